@@ -1,0 +1,53 @@
+# Each target builds the virtual environment that it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-tensorflow lint format bench
+
+demo: .venv/base
+	$(BIN)/tabular sql "select carrier, count(*) as flights, avg(delay) as mean_delay \
+	from 'samples/flights.csv' where delay > 0 group by carrier order by mean_delay desc"
+	mkdir -p build
+	$(BIN)/tabular convert samples/flights.csv build/flights.parquet --verify
+	$(BIN)/tabular schema build/flights.parquet
+
+test: .venv/dev
+	$(BIN)/pytest -q -n auto $(ARGS)
+
+# TensorFlow 2.16 needs a NumPy that pyarrow refuses, so it gets an environment of its own.
+test-tensorflow: .venv/dev .venv-tensorflow/ready
+	$(BIN)/pytest -q tests/tensorflow/test_*.py $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: .venv/bench $(if $(filter tfrecord write,$(or $(SUITE),write)),.venv-tensorflow/ready)
+	$(BIN)/python -m tests.benchmarks $(SUITE) $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(PIP) -e .
+	touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(PIP) -e '.[dev]'
+	touch $@
+
+.venv/bench: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(PIP) -e '.[dev,bench]'
+	touch $@
+
+.venv-tensorflow/ready: tests/tensorflow/requirements.txt
+	$(PYTHON) -m venv .venv-tensorflow
+	.venv-tensorflow/bin/python $(PIP) -r $<
+	touch $@

@@ -1,0 +1,15 @@
+"""Settings for the tests and for the examples in docstrings."""
+
+import os
+from pathlib import Path
+
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("TABULAR_CHECKED", "1")
+os.environ.setdefault("TABULAR_CACHE_DIR", str(Path(__file__).parent / "build" / "kernels"))
+
+# The first example of a test also compiles its kernels, so no example has a deadline.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
