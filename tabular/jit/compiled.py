@@ -1,0 +1,66 @@
+"""A kernel after compiling: how to call it, and the loaded machine code."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from typing import Any, NamedTuple
+
+from tabular.jit.errors import KernelCompileError, KernelFault, Place
+from tabular.jit.scalars import Array
+
+#: A report starts with the number of the failed check, or 0, and two numbers for its message.
+FAULT_WORDS = 3
+
+# ctypes releases the GIL around a call through CFUNCTYPE.
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)
+
+
+class Interface(NamedTuple):
+    """What a caller needs to know about compiled code. Plain data, so that JSON can cache it."""
+
+    argument_codes: str
+    result_codes: str
+    returns_tuple: bool
+    written_arrays: list[int]
+    faults: list[tuple[str, Place]]
+
+    def fault(self, number: int, *details: int) -> KernelFault:
+        """The error for the first words of a report."""
+        message, place = self.faults[number - 1]
+        return KernelFault(message.format(*details) if "{}" in message else message, Place(*place))
+
+
+class Ptx(NamedTuple):
+    """A kernel for an NVIDIA GPU. Its last parameter is a zeroed report of `FAULT_WORDS` words."""
+
+    text: str
+    symbol: str
+    interface: Interface
+
+
+class MachineCode:
+    """A kernel loaded into this process."""
+
+    def __init__(self, name: str, interface: Interface, address: int) -> None:
+        self._name = name
+        self._interface = interface
+        self._function = _PROTOTYPE(address)
+        self._pack = struct.Struct(interface.argument_codes).pack
+        result = struct.Struct(f"{8 * FAULT_WORDS}x{interface.result_codes}")
+        self._unpack = result.unpack
+        self._report = ctypes.c_int64 * (result.size // 8)
+
+    def run(self, words: list[Any], arrays: list[Array]) -> Any:
+        interface = self._interface
+        for position in interface.written_arrays:
+            if not arrays[position].flags.writeable:
+                raise KernelCompileError(f"{self._name} writes to its read-only array {position}")
+        report = self._report()
+        self._function(self._pack(*words), report)
+        if report[0]:
+            raise interface.fault(*report[:FAULT_WORDS])
+        if not interface.result_codes:
+            return None
+        results = self._unpack(report)
+        return results if interface.returns_tuple else results[0]
