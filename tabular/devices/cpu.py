@@ -1,0 +1,63 @@
+"""The host: NumPy arrays, and kernels on the thread pool."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tabular.devices.pool import parallel_ranges
+from tabular.devices.protocol import Device
+from tabular.dtypes import DType
+from tabular.errors import LimitError
+from tabular.jit import Array, Kernel
+
+
+def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
+    """A host array with undefined contents. Every array that grows with the data starts here."""
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError as error:
+        raise LimitError(f"out of memory: {error}") from None
+
+
+class CpuDevice(Device[Array]):
+    name = "cpu"
+
+    @property
+    def namespace(self) -> Any:
+        return np
+
+    def allocate(self, nbytes: int) -> Array:
+        return empty(nbytes, np.uint8)
+
+    def copy_from_host(self, source: Array, target: Array) -> None:
+        target[:] = source
+
+    def copy_to_host(self, source: Array, target: Array) -> None:
+        target[:] = source
+
+    def view(
+        self,
+        buffer: Array,
+        dtype: DType,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        offset: int,
+        writable: bool,
+    ) -> Array:
+        size = dtype.itemsize
+        start = 0 if 0 in shape else offset * size
+        array: Array = np.ndarray(shape, dtype.numpy, buffer, start, [size * x for x in strides])
+        if not writable:
+            array.flags.writeable = False
+        return array
+
+    def launch(self, kernel: Kernel[..., None], size: int, *arguments: Any, cost: int = 1) -> None:
+        parallel_ranges(lambda start, stop: kernel(start, stop, *arguments), size, cost)
+
+    def __reduce__(self) -> str:
+        return "CPU"
+
+
+CPU = CpuDevice()

@@ -1,0 +1,226 @@
+"""The one thread pool.
+
+Whoever waits for tasks also runs them. So the pool needs one thread fewer than it has to use, and
+parallel work inside parallel work neither deadlocks nor starts more threads.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
+from itertools import islice
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar, cast
+
+from tabular.errors import TabularError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Work on fewer elements than this is over before another thread would wake.
+_LEAST_SHARE = 1 << 16
+# A kernel cannot be interrupted, so Ctrl-C has to wait for this many elements.
+_LARGEST_SHARE = 1 << 21
+
+
+class _Task(Generic[R]):
+    """A call that runs once, on the first thread to claim it."""
+
+    def __init__(self, call: Callable[[], R]) -> None:
+        self._unclaimed = [partial(copy_context().run, call)]
+        self._outcome: R | None = None
+        self._error: BaseException | None = None
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def _claim(self) -> Callable[[], R] | None:
+        try:
+            return self._unclaimed.pop()
+        except IndexError:
+            return None
+
+    def run(self) -> None:
+        if call := self._claim():
+            try:
+                self._outcome = call()
+            except BaseException as error:
+                self._error = error
+                if isinstance(error, KeyboardInterrupt):
+                    raise
+            finally:
+                self._running.release()
+
+    def is_done(self) -> bool:
+        return not self._running.locked()
+
+    def result(self) -> R:
+        with self._running:
+            # The queue may hold this task for a while yet, and must not keep its result alive.
+            outcome, error, self._outcome, self._error = self._outcome, self._error, None, None
+        if error is not None:
+            raise error
+        return cast(R, outcome)
+
+    def cancel(self) -> None:
+        """Make sure that the call is not running, and never will."""
+        if self._claim():
+            self._running.release()
+        with self._running:
+            self._outcome = self._error = None
+
+
+class _Pool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._queue: SimpleQueue[_Task[Any] | None] = SimpleQueue()
+        self._unstarted = list(range(1, size))
+
+    def submit(self, call: Callable[[], R]) -> _Task[R]:
+        task = _Task(call)
+        self._queue.put(task)
+        if self._unstarted:
+            self._start_worker()
+        return task
+
+    def _start_worker(self) -> None:
+        try:
+            number = self._unstarted.pop()
+        except IndexError:  # another thread started the last one
+            return
+        threading.Thread(target=self._work, name=f"tabular-{number}", daemon=True).start()
+
+    def _work(self) -> None:
+        while task := self._queue.get():
+            task.run()
+
+    def close(self) -> None:
+        for _ in range(self.size):
+            self._queue.put(None)
+
+
+_pools: list[_Pool] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pools.clear)
+
+
+def _pool() -> _Pool:
+    if not _pools:
+        _pools.append(_Pool(_configured_threads()))
+    return _pools[-1]
+
+
+def _configured_threads() -> int:
+    if setting := os.environ.get("TABULAR_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise TabularError(f"TABULAR_THREADS must be a positive whole number, not {setting!r}")
+        return int(setting)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def thread_count() -> int:
+    """How many threads work at once: `TABULAR_THREADS`, or the CPUs this process may use."""
+    return _pool().size
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Run the whole process on a pool of another size for a while, to test or to measure."""
+    _pools.append(pool := _Pool(count))
+    try:
+        yield
+    finally:
+        _pools.remove(pool)
+        pool.close()
+
+
+def parallel_stream(
+    function: Callable[[T], R], items: Iterable[T], ahead: int | None = None
+) -> Generator[R, None, None]:
+    """`map(function, items)` in order, computing at most `ahead` results before they are taken.
+
+    The first error in order is raised. Once the generator ends or is closed, no call is running.
+    """
+    pool, waiting = _pool(), iter(items)
+    if pool.size == 1:
+        yield from map(function, waiting)
+        return
+    tasks: deque[_Task[R]] = deque()
+    try:
+        while True:
+            for item in islice(waiting, (ahead or 2 * pool.size) - len(tasks)):
+                tasks.append(pool.submit(partial(function, item)))
+            if not tasks:
+                return
+            for task in tasks:
+                if tasks[0].is_done():
+                    break
+                task.run()
+            yield tasks[0].result()
+            tasks.popleft()
+    finally:
+        for task in reversed(tasks):
+            task.cancel()
+
+
+def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`list(map(function, items))`, on all threads."""
+    listed = list(items)
+    if len(listed) < 2:
+        return list(map(function, listed))
+    return list(parallel_stream(function, listed, ahead=16 * thread_count()))
+
+
+def parallel_fold(
+    start: Callable[[], R], step: Callable[[R, T], object], items: Iterable[T]
+) -> list[R]:
+    """Feed the items to one state per thread, and return the states; none if there are no items.
+
+    Each state sees its items in their order. Of several errors, the earliest item's is raised.
+    """
+    numbered, taking = enumerate(items), threading.Lock()
+    errors: dict[int, BaseException] = {}
+
+    def take() -> tuple[int, T] | None:
+        with taking:
+            return None if errors else next(numbered, None)
+
+    def fold(_: int) -> list[R]:
+        states: list[R] = []
+        number = -1
+        try:
+            while taken := take():
+                number, item = taken
+                states = states or [start()]
+                step(states[0], item)
+        except BaseException as error:
+            errors[-1 if isinstance(error, KeyboardInterrupt) else number] = error
+        return states
+
+    states = [state for lane in parallel_map(fold, range(thread_count())) for state in lane]
+    if errors:
+        raise errors[min(errors)]
+    return states
+
+
+def split_range(size: int, cost: int = 1) -> list[tuple[int, int]]:
+    """`range(size)` cut into shares for the pool, where an item touches `cost` elements."""
+    work = size * cost
+    if work < 2 * _LEAST_SHARE:
+        return [(0, size)]
+    share = min(max(work // (4 * thread_count()), _LEAST_SHARE), _LARGEST_SHARE)
+    step = max(share // cost, 1)
+    return [(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def parallel_ranges(function: Callable[[int, int], R], size: int, cost: int = 1) -> list[R]:
+    """`function(start, stop)` for each share of `range(size)`, in order."""
+    if size * cost < 2 * _LEAST_SHARE:
+        return [function(0, size)]
+    return parallel_map(lambda share: function(*share), split_range(size, cost))

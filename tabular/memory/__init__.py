@@ -1,0 +1,1 @@
+"""The memory under tensors, and the buffers that the engine reuses."""

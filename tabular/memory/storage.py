@@ -1,0 +1,55 @@
+"""A block of bytes with a copy on each device that has used it."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from tabular.devices import CPU, Device
+
+ArrayT = TypeVar("ArrayT")
+
+
+class Storage:
+    """Knows which of its copies are current, and transfers only to one that is stale.
+
+    `shared` marks host memory that someone else can write, which is copied at each transfer.
+    """
+
+    __slots__ = ("__weakref__", "_copies", "current", "nbytes", "shared")
+
+    def __init__(
+        self, device: Device[ArrayT], buffer: ArrayT, nbytes: int, shared: bool = False
+    ) -> None:
+        self._copies: dict[Device[Any], Any] = {device: buffer}
+        self.current: set[Device[Any]] = {device}
+        self.nbytes = nbytes
+        self.shared = shared
+
+    @classmethod
+    def allocate(cls, nbytes: int, device: Device[Any]) -> Storage:
+        return cls(device, device.allocate(nbytes), nbytes)
+
+    def read(self, device: Device[ArrayT]) -> ArrayT:
+        """The flat bytes on `device`, brought up to date."""
+        if device not in self.current:
+            self._refresh(device)
+        buffer: ArrayT = self._copies[device]
+        return buffer
+
+    def write(self, device: Device[ArrayT]) -> ArrayT:
+        """As `read`, and every other copy becomes stale."""
+        buffer = self.read(device)
+        self.current = {device}
+        return buffer
+
+    def _refresh(self, device: Device[Any]) -> None:
+        if device not in self._copies:
+            self._copies[device] = device.allocate(self.nbytes)
+        if device is CPU:
+            holder = next(iter(self.current))
+            holder.copy_to_host(self._copies[holder], self._copies[CPU])
+            self.current = {CPU} if self.shared else {CPU, *self.current}
+        else:
+            device.copy_from_host(self.read(CPU), self._copies[device])
+            if not self.shared:
+                self.current = {device, *self.current}

@@ -1,0 +1,1 @@
+"""Every numeric operation, defined once; graphs of them; and a graph written out as a kernel."""

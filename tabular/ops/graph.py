@@ -1,0 +1,171 @@
+"""The op graph: typed nodes that each stand for one number per element.
+
+A graph knows nothing of shapes or nulls. Frames carry validity through it as boolean nodes.
+Nodes compare by identity, so a node that is used twice is computed once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from tabular import dtypes
+from tabular.dtypes import DType
+from tabular.errors import SchemaError
+
+if TYPE_CHECKING:
+    from tabular.ops.definition import Op
+
+Operand: TypeAlias = "Node | complex"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One number per element. Arithmetic on nodes builds more nodes."""
+
+    dtype: DType
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return ()
+
+    def __add__(self, other: Operand) -> Node:
+        return _apply("add", self, other)
+
+    def __radd__(self, other: Operand) -> Node:
+        return _apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Node:
+        return _apply("subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> Node:
+        return _apply("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> Node:
+        return _apply("multiply", self, other)
+
+    def __rmul__(self, other: Operand) -> Node:
+        return _apply("multiply", other, self)
+
+    def __truediv__(self, other: Operand) -> Node:
+        return _apply("divide", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Node:
+        return _apply("divide", other, self)
+
+    def __neg__(self) -> Node:
+        return _apply("negative", self)
+
+    def __lt__(self, other: Operand) -> Node:
+        return _apply("less", self, other)
+
+    def __le__(self, other: Operand) -> Node:
+        return _apply("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Node:
+        return _apply("less", other, self)
+
+    def __ge__(self, other: Operand) -> Node:
+        return _apply("less_equal", other, self)
+
+    def __and__(self, other: Operand) -> Node:
+        return _apply("bitwise_and", self, other)
+
+    def __or__(self, other: Operand) -> Node:
+        return _apply("bitwise_or", self, other)
+
+    def __invert__(self) -> Node:
+        return _apply("bitwise_invert", self)
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Node):
+    """The elements of the input array numbered `slot`; if `constant`, its only element."""
+
+    slot: int
+    constant: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Node):
+    """A number. It reaches the kernel as an argument, so that changing it compiles nothing."""
+
+    value: complex
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Node):
+    """`inputs[slot][index]`, for an index that is known to be in range."""
+
+    slot: int
+    index: Node
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.index,)
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Node):
+    """An unchecked conversion: integers wrap, and floats truncate and saturate.
+
+    Small floats are computed in float32. Only a cast that `rounds`, or storing, narrows them.
+    """
+
+    operand: Node
+    rounds: bool = True
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Node):
+    """An op on operands that already have the dtypes that its rule asks for."""
+
+    op: Op
+    arguments: tuple[Node, ...]
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self.arguments
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    """The node converted to `dtype`, unchecked; `tabular.ops.casts.fits` is the check."""
+    return node if node.dtype is dtype and not dtype.is_small_float else Cast(dtype, node)
+
+
+def literal(value: complex, dtype: DType | None = None) -> Literal:
+    """A Python number as a node: of `dtype`, which must hold it, or else of its natural dtype."""
+    dtype = dtype or natural_dtype(value)
+    if dtype.is_integer and not fits_integer(value, dtype):
+        raise SchemaError(f"{value} does not fit in {dtype}; cast to a wider dtype first")
+    return Literal(dtype, value)
+
+
+def natural_dtype(value: complex) -> DType:
+    """The dtype of a Python number that meets no other."""
+    if isinstance(value, int) and not isinstance(value, bool) and value >= 1 << 63:
+        return dtypes.uint64
+    return dtypes.promote_scalar(dtypes.bool_, value)
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """The least and the greatest value of an integer dtype."""
+    bits = 8 * dtype.itemsize
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype.is_signed else (0, (1 << bits) - 1)
+
+
+def fits_integer(value: complex, dtype: DType) -> bool:
+    """Whether a Python number is an integer within the dtype's range."""
+    low, high = integer_range(dtype)
+    return isinstance(value, int) and low <= value <= high
+
+
+def _apply(name: str, *operands: Operand) -> Node:
+    from tabular.ops.catalog import OPS
+
+    node: Node = OPS[name](*operands)
+    return node

@@ -1,0 +1,176 @@
+"""Writes op graphs out as kernel source, for any loop that wants their values.
+
+Only slots, dtypes and op names reach the text. Literals are arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from tabular.dtypes import DType
+from tabular.jit import Kernel, ScalarType, f32, kernel_from_source, language, scalar_type
+from tabular.ops import small_floats
+from tabular.ops.definition import real_dtype
+from tabular.ops.graph import Apply, Cast, Input, Literal, Lookup, Node
+
+
+def register_type(dtype: DType) -> ScalarType:
+    """The kernel type in which a dtype, or each part of a complex one, is computed."""
+    return f32 if dtype.is_small_float else scalar_type(real_dtype(dtype).name)
+
+
+@cache
+def kernel_dtype(dtype: DType) -> np.dtype[Any]:
+    """The NumPy dtype as which a kernel takes an array: small floats as bits, complex as parts."""
+    return np.dtype(f"u{dtype.itemsize}") if dtype.is_small_float else real_dtype(dtype).numpy
+
+
+class KernelWriter:
+    """The source of one kernel, line by line.
+
+    `value` refers to the parameters `inputs`, a tuple of arrays of `kernel_dtype`, and `literals`,
+    for which pass `tuple(writer.literals)`. Inputs are read at the variable `i`.
+    """
+
+    def __init__(self) -> None:
+        self.literals: list[Any] = []
+        self._lines: list[str] = []
+        self._globals: dict[str, Any] = {}
+        # One scope for each open block: a value computed inside a block is gone after it.
+        self._scopes: list[dict[Node, str]] = [{}]
+        self._variables = 0
+
+    def line(self, text: str) -> None:
+        self._lines.append("    " * len(self._scopes) + text)
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        """Indent what follows under `head`, such as `if x` or `for i in range(n)`."""
+        self.line(f"{head}:")
+        self._scopes.append({})
+        written = len(self._lines)
+        yield
+        if len(self._lines) == written:
+            self.line("pass")
+        self._scopes.pop()
+
+    def let(self, expression: str) -> str:
+        """Assign to a new variable, and return its name."""
+        self._variables += 1
+        self.line(f"v{self._variables} = {expression}")
+        return f"v{self._variables}"
+
+    def name(self, thing: Any) -> str:
+        """The global name under which the source can use a kernel, a type or a constant."""
+        source = getattr(thing, "source", thing)
+        stem = getattr(source, "name", None) or getattr(source, "__name__", "constant")
+        name = f"{stem}_"
+        while self._globals.setdefault(name, thing) is not thing:
+            name += "_"
+        return name
+
+    def call(self, function: Any, *arguments: object) -> str:
+        """The text of a call."""
+        return f"{self.name(function)}({', '.join(map(str, arguments))})"
+
+    def value(self, node: Node) -> str:
+        """The variable that holds the node's value, writing the lines that compute it."""
+        pending = [node]  # a loop, since a long chain of ops would overflow the Python stack
+        while pending:
+            if missing := [x for x in pending[-1].operands if not self._variable(x)]:
+                pending += reversed(missing)
+            elif not self._variable(current := pending.pop()):
+                self._scopes[-1][current] = self.let(self._expression(current))
+        return self._variable(node)
+
+    def input_index(self, node: Input) -> str:
+        """Where in its array an input is read. A loop over strided tensors overrides this."""
+        return "0" if node.constant else "i"
+
+    def load(self, array: str, index: str, dtype: DType) -> str:
+        """The text that reads one element into its register form."""
+        if dtype.is_complex:
+            return f"({array}[2 * ({index})], {array}[2 * ({index}) + 1])"
+        return self.decoded(f"{array}[{index}]", dtype)
+
+    def store(self, array: str, index: str, dtype: DType, value: str) -> None:
+        """Write one element from its register form."""
+        if dtype.is_complex:
+            self.line(f"{array}[2 * ({index})], {array}[2 * ({index}) + 1] = {value}")
+        else:
+            self.line(f"{array}[{index}] = {self.encoded(value, dtype)}")
+
+    def decoded(self, stored: str, dtype: DType) -> str:
+        """The text for a real number's register form, given its stored form."""
+        return self._recoded(small_floats.decode, stored, dtype)
+
+    def encoded(self, value: str, dtype: DType) -> str:
+        """The text for a real number's stored form, given its register form."""
+        return self._recoded(small_floats.encode, value, dtype)
+
+    def finish(self, name: str, *parameters: str) -> Kernel[..., Any]:
+        """The kernel whose body has been written. The same text gives the same object."""
+        text = "\n".join([f"def {name}({', '.join(parameters)}):", *self._lines, ""])
+        return _kernel(text, tuple(self._globals.items()))
+
+    def _recoded(self, function: Kernel[..., Any], text: str, dtype: DType) -> str:
+        if not dtype.is_small_float:
+            return text
+        return self.call(function, text, self.name(small_floats.ENCODINGS[dtype]))
+
+    def _variable(self, node: Node) -> str:
+        return next((scope[node] for scope in self._scopes if node in scope), "")
+
+    def _expression(self, node: Node) -> str:
+        operands = [self._variable(operand) for operand in node.operands]
+        match node:
+            case Input():
+                return self.load(f"inputs[{node.slot}]", self.input_index(node), node.dtype)
+            case Lookup():
+                return self.load(f"inputs[{node.slot}]", operands[0], node.dtype)
+            case Literal():
+                self.literals.append(_argument(node))
+                return f"literals[{len(self.literals) - 1}]"
+            case Cast():
+                return self._cast(operands[0], node)
+            case Apply():
+                is_complex = any(operand.dtype.is_complex for operand in node.operands)
+                return self.call(node.op.complex if is_complex else node.op.scalar, *operands)
+        raise TypeError(f"unknown node {node!r}")
+
+    def _cast(self, value: str, node: Cast) -> str:
+        source, dtype = node.operand.dtype, node.dtype
+        convert = register_type(dtype)
+        if dtype.is_complex:
+            parts = (f"{value}[0]", f"{value}[1]") if source.is_complex else (value, "0")
+            return f"({self.call(convert, parts[0])}, {self.call(convert, parts[1])})"
+        if source.is_complex:
+            value = f"({value}[0] != 0) | ({value}[1] != 0)" if dtype.is_bool else f"{value}[0]"
+        if dtype.is_small_float and node.rounds:
+            return self.decoded(self.encoded(value, dtype), dtype)
+        return self.call(convert, value)
+
+    def grid(self, *bounds: str) -> str:
+        """The head of a loop over `i` whose iterations are independent."""
+        return f"for i in {self.call(language.grid, *bounds)}"
+
+
+def _argument(node: Literal) -> Any:
+    """A literal in its register form, after rounding to its own dtype."""
+    convert = register_type(node.dtype)
+    with np.errstate(over="ignore"):
+        if node.dtype.is_complex:
+            return convert(node.value.real), convert(node.value.imag)
+        if node.dtype.is_small_float:
+            return convert(node.dtype.numpy.type(float(node.value.real)))
+        return convert(node.value)
+
+
+@lru_cache(maxsize=4096)
+def _kernel(text: str, names: tuple[tuple[str, Any], ...]) -> Kernel[..., Any]:
+    return kernel_from_source(text, dict(names))

@@ -1,0 +1,1 @@
+"""Tensors whose dtype is a run-time value."""

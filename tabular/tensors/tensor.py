@@ -1,0 +1,107 @@
+"""`Tensor`: a dtype, shape, strides and offset over a `Storage`."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tabular.devices import CPU, Device, get_device
+from tabular.dtypes import DType, from_numpy_dtype
+from tabular.errors import ComputeError
+from tabular.jit import Array
+from tabular.memory.storage import Storage
+
+ArrayT = TypeVar("ArrayT")
+
+
+class Tensor:
+    """An N-dimensional array. `strides` and `offset` count elements."""
+
+    __slots__ = ("_arrays", "device", "dtype", "offset", "shape", "storage", "strides", "writable")
+
+    def __init__(
+        self,
+        storage: Storage,
+        dtype: DType,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...] | None = None,
+        offset: int = 0,
+        device: Device[Any] = CPU,
+        writable: bool = True,
+    ) -> None:
+        self.storage = storage
+        self.dtype = dtype
+        self.shape = shape
+        self.strides = contiguous_strides(shape) if strides is None else strides
+        self.offset = offset
+        self.device = device
+        self.writable = writable
+        self._arrays: dict[Device[Any], Any] = {}
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def read(self, device: Device[ArrayT]) -> ArrayT:
+        """A read-only array on `device`, copying there only if that copy is stale."""
+        array: ArrayT
+        if device in self.storage.current and device in self._arrays:
+            array = self._arrays[device]
+        else:
+            array = self._arrays[device] = self._over(device, self.storage.read(device), False)
+        return array
+
+    def write(self, device: Device[ArrayT]) -> ArrayT:
+        """A writable array on `device`. The copies on other devices become stale."""
+        if not self.writable:
+            raise ComputeError("this tensor is read-only; write to a copy of it")
+        return self._over(device, self.storage.write(device), True)
+
+    def _over(self, device: Device[ArrayT], buffer: ArrayT, writable: bool) -> ArrayT:
+        return device.view(buffer, self.dtype, self.shape, self.strides, self.offset, writable)
+
+    def numpy(self) -> Array:
+        """A read-only NumPy view."""
+        return self.read(CPU)
+
+    def to(self, device: str | Device[Any]) -> Tensor:
+        """The same tensor with another home device. Its data moves when it is first used there."""
+        layout = self.dtype, self.shape, self.strides, self.offset
+        return Tensor(self.storage, *layout, get_device(device), self.writable)
+
+
+def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The strides of a row-major tensor with no gaps."""
+    return (1,) if len(shape) == 1 else tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def adopt(array: Array, writable: bool = True) -> Tensor:
+    """A tensor that takes over a host array which nobody else will write.
+
+    It is copied only if it is not row-major or not in this machine's byte order.
+    """
+    dtype = from_numpy_dtype(array.dtype)
+    array = np.asarray(array, dtype.numpy, order="C")
+    storage = Storage(CPU, array.reshape(-1).view(np.uint8), array.nbytes)
+    return Tensor(storage, dtype, array.shape, writable=writable and array.flags.writeable)
+
+
+def row_slice(tensor: Tensor, start: int, stop: int) -> Tensor:
+    """`tensor[start:stop]` for bounds that are known to be in range."""
+    shape, offset = (stop - start, *tensor.shape[1:]), tensor.offset + start * tensor.strides[0]
+    return Tensor(
+        tensor.storage, tensor.dtype, shape, tensor.strides, offset, tensor.device, tensor.writable
+    )
