@@ -1,0 +1,102 @@
+"""Joining columns end to end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import TypeVar
+
+import numpy as np
+
+from tabular.column.dictionary import DictionaryBuilder, decode
+from tabular.column.layouts import (
+    BytesColumn,
+    Column,
+    DictionaryColumn,
+    FixedColumn,
+    ListColumn,
+    NullColumn,
+    SpanColumn,
+    StructColumn,
+)
+from tabular.devices.cpu import empty
+from tabular.devices.pool import parallel_map
+from tabular.jit import Array
+
+C = TypeVar("C", bound=Column)
+
+# Below this, handing the copies to other threads costs more than making them.
+_PARALLEL_BYTES = 1 << 22
+
+
+def concat(columns: Sequence[Column]) -> Column:
+    """One or more columns of the same type as one."""
+    parts = [column for column in columns if len(column)] or columns[:1]
+    if len(parts) == 1:
+        return parts[0]
+    validity = None
+    if any(part.validity is not None for part in parts):
+        masks = [np.ones(len(p), np.bool_) if p.valid is None else p.valid for p in parts]
+        validity = concat_arrays(masks)
+    match first := parts[0]:
+        case FixedColumn():
+            values = concat_arrays([part.values.numpy() for part in _all(FixedColumn, parts)])
+            return FixedColumn(first.type, values, validity)
+        case BytesColumn() | DictionaryColumn():
+            return _concat_text(parts).with_validity(validity)
+        case ListColumn():
+            lists = _all(ListColumn, parts)
+            items = concat([part.items.slice(*part.span) for part in lists])
+            return ListColumn(first.type, _concat_offsets(lists), items, validity)
+        case StructColumn():
+            structs = _all(StructColumn, parts)
+            fields = {
+                name: concat([part.fields[name] for part in structs]) for name in first.fields
+            }
+            return StructColumn(fields, sum(map(len, parts)), validity)
+    return NullColumn(sum(map(len, parts)))
+
+
+def concat_arrays(arrays: Sequence[Array]) -> Array:
+    """`np.concatenate`, in parallel."""
+    ends = list(accumulate(map(len, arrays)))
+    result = empty((ends[-1], *arrays[0].shape[1:]), arrays[0].dtype)
+    if result.nbytes < _PARALLEL_BYTES:
+        return np.concatenate(arrays, out=result)
+
+    def place(k: int) -> None:
+        result[ends[k] - len(arrays[k]) : ends[k]] = arrays[k]
+
+    parallel_map(place, range(len(arrays)))
+    return result
+
+
+def _all(layout: type[C], parts: Sequence[Column]) -> list[C]:
+    matching = [part for part in parts if isinstance(part, layout) and part.type == parts[0].type]
+    if len(matching) != len(parts):
+        raise TypeError(f"cannot concatenate {parts}")
+    return matching
+
+
+def _concat_offsets(parts: Sequence[SpanColumn]) -> Array:
+    offsets = empty(sum(map(len, parts)) + 1, np.int64)
+    offsets[0] = row = 0
+    for part in parts:
+        shift = offsets[row] - part.span[0]
+        np.add(part.offsets.numpy()[1:], shift, out=offsets[row + 1 : row + 1 + len(part)])
+        row += len(part)
+    return offsets
+
+
+def _concat_text(parts: Sequence[Column]) -> Column:
+    encoded = [part for part in parts if isinstance(part, DictionaryColumn)]
+    if len(encoded) == len(parts) and all(p.dictionary is encoded[0].dictionary for p in encoded):
+        codes = concat_arrays([part.codes.numpy() for part in encoded])
+        return DictionaryColumn(codes, encoded[0].dictionary)
+    if 4 * sum(map(len, encoded)) >= 3 * sum(map(len, parts)):
+        builder = DictionaryBuilder(parts[0].type)
+        codes = concat_arrays([builder.add(part) for part in parts])
+        return DictionaryColumn(codes, builder.dictionary())
+    plain = [decode(part) for part in parts]
+    data = concat_arrays([part.data.numpy()[slice(*part.span)] for part in plain])
+    return BytesColumn(parts[0].type, _concat_offsets(plain), data)

@@ -1,0 +1,60 @@
+"""`Schema`: the names and types of a table's columns, and the notes that travel with them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tabular.column.types import as_type
+from tabular.dtypes import DataType
+from tabular.errors import SchemaError, suggestion
+
+
+class Schema(Mapping[str, DataType]):
+    """Column name to type, in order.
+
+    `attrs` are the table's notes and `column_attrs` each column's. They play no part in equality.
+    """
+
+    def __init__(
+        self,
+        types: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
+        attrs: Mapping[str, Any] | None = None,
+        column_attrs: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> None:
+        self._types: dict[str, DataType] = {}
+        for name, kind in types.items() if isinstance(types, Mapping) else types:
+            if name in self._types:
+                raise SchemaError(f"two columns are named {name!r}; rename one with alias()")
+            self._types[name] = as_type(kind)
+        self.attrs = dict(attrs or {})
+        noted = (column_attrs or {}).items()
+        self.column_attrs = {name: dict(notes) for name, notes in noted if name in self._types}
+
+    def __getitem__(self, name: str) -> DataType:
+        return self._types[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._types
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._types)
+
+    def __len__(self) -> int:
+        return len(self._types)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mapping) and list(self.items()) == list(other.items())
+
+    def __repr__(self) -> str:
+        return f"Schema({self._types})"
+
+    def type_of(self, name: str) -> DataType:
+        """A column's type; for an unknown name, an error that gives the nearest."""
+        if name not in self._types:
+            raise SchemaError(f"no column {name!r}{suggestion(str(name), self._types)}")
+        return self._types[name]
+
+    def select(self, names: Iterable[str]) -> Schema:
+        """These columns in this order, with their notes."""
+        return Schema([(name, self.type_of(name)) for name in names], self.attrs, self.column_attrs)

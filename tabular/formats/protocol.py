@@ -1,0 +1,171 @@
+"""What a file format provides. It knows its bytes, and nothing of queries, devices or the CLI."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from tabular.column import Batch, Schema
+from tabular.devices.pool import parallel_stream
+from tabular.dtypes import DataType
+from tabular.formats.file import File
+from tabular.formats.limits import Limits
+from tabular.formats.rejects import Rejects
+from tabular.memory.workspace import Workspace
+from tabular.tensors.tensor import Tensor
+
+#: Reads some consecutive rows, a few megabytes' worth. Pieces run in any order, on any thread.
+#: The workspace is that thread's, inside a scope; the batch must not point into its buffers.
+Piece: TypeAlias = Callable[[Workspace], Batch]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How the caller wants files to be read.
+
+    `schema` overrides the types of some columns. A text format parses straight to them; what a
+    table returns in another type is cast afterwards. `settings` are the format's own options.
+    A bad record goes to `rejects.add`, which raises unless the caller chose to skip.
+    """
+
+    key: str | None = None
+    schema: Mapping[str, DataType] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
+    rejects: Rejects = field(default_factory=Rejects)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """How the caller wants a file to be written. Unless `lossy`, no value may change."""
+
+    key: str | None = None
+    lossy: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Condition(NamedTuple):
+    """`column <test> value`, by the rules of frames: NaN is highest, and a null passes nothing."""
+
+    column: str
+    test: Literal["==", "!=", "<", "<=", ">", ">=", "is_null", "is_not_null"]
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The part of a table that is wanted.
+
+    `columns` must be honoured, in order; None means all, and with none the batches still have their
+    lengths. The rest are hints: a table may leave out rows that fail one of the `conditions`,
+    and may stop after the first `limit` rows.
+    """
+
+    columns: tuple[str, ...] | None = None
+    conditions: tuple[Condition, ...] = ()
+    limit: int | None = None
+
+
+class Table(ABC):
+    """The rows of one file. Opening it is cheap; asking for `schema` may take a pass over it."""
+
+    @property
+    @abstractmethod
+    def schema(self) -> Schema:
+        """The columns with their final types, and the file's attrs."""
+
+    @abstractmethod
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        """The rows in order, in the types of `schema`."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The column names, for a format that knows them sooner than their types."""
+        return list(self.schema)
+
+    @property
+    def row_count(self) -> int | None:
+        """The number of rows, where the file states it or the type pass has counted them."""
+        return None
+
+    @property
+    def notes(self) -> Mapping[str, str]:
+        """What was inferred or skipped, such as `{"separator": "';'"}`, for `tabular schema`."""
+        return {}
+
+    def read(self, request: Request) -> tuple[Schema, Batch]:
+        """All the wanted rows at once. A text format guesses the types here, and checks them."""
+        schema = self.schema if request.columns is None else self.schema.select(request.columns)
+        batches = list(run_pieces(self.pieces(request)))
+        return schema, Batch.concat(batches) if batches else Batch.empty(schema)
+
+    def preview(self, rows: int) -> tuple[Batch, bool]:
+        """The first rows, reading only the start, and whether their types are provisional."""
+        batches = [Batch.empty(self.schema)]
+        for piece in self.pieces(Request(limit=rows)):
+            batches.append(run_piece(piece, Workspace()))
+            if sum(map(len, batches)) >= rows:
+                break
+        return Batch.concat(batches).slice(0, rows), False
+
+
+class Writer(ABC):
+    """Writes one file, batch by batch. Its path is temporary, and is removed after a failure."""
+
+    def encode(self, batch: Batch) -> Any:
+        """Prepare a batch for `write`. This runs on any thread, for several batches at once."""
+        return batch
+
+    @abstractmethod
+    def write(self, encoded: Any) -> None:
+        """Append what `encode` gave. This is called in order."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Finish the file. This is called after a failure too."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """A file format. A package adds one through the entry point group `tabular.formats`.
+
+    `recognises` sees the start of the decompressed file. `open` gets all the shards at once and
+    gives a table for each, so that a format which infers types can infer them across shards.
+    `writer` refuses, with a `SchemaError` that names the column, a schema that it cannot hold.
+    `keys` lists the tables in a file that can have several.
+    """
+
+    name: str
+    suffixes: Sequence[str]
+    recognises: Callable[[bytes], bool]
+    open: Callable[[Sequence[File], ReadOptions], Sequence[Table]] | None = None
+    writer: Callable[[Path, Schema, WriteOptions], Writer] | None = None
+    load_tensors: Callable[[File, ReadOptions], Mapping[str, Tensor]] | None = None
+    save_tensors: Callable[[Mapping[str, Tensor], Path, WriteOptions], None] | None = None
+    keys: Callable[[File, ReadOptions], Sequence[str]] | None = None
+    read_settings: Sequence[str] = ()
+    write_settings: Sequence[str] = ()
+
+
+def run_piece(piece: Piece, workspace: Workspace) -> Batch:
+    with workspace.scope():
+        return piece(workspace)
+
+
+def run_pieces(pieces: Iterator[Piece]) -> Iterator[Batch]:
+    """The batches of some pieces in order, read in parallel."""
+    idle: list[Workspace] = []
+
+    def run(piece: Piece) -> Batch:
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            workspace = Workspace()
+        batch = run_piece(piece, workspace)
+        idle.append(workspace)
+        return batch
+
+    return parallel_stream(run, pieces)

@@ -1,0 +1,38 @@
+"""What happens to a bad record."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tabular.errors import FormatError
+
+
+class Reject(NamedTuple):
+    """A record that was skipped: where it is, what is wrong, and its bytes."""
+
+    file: str
+    line: int | None
+    record: int | None
+    offset: int | None
+    reason: str
+    data: bytes
+
+
+class Rejects:
+    """Raises at the first bad record or, if `skipping`, lists them. Any thread may add to it."""
+
+    def __init__(self, skipping: bool = False) -> None:
+        self.skipping = skipping
+        # By place, so that a record met in both the type pass and the read counts once.
+        self._by_place: dict[tuple[str, int, int, int], Reject] = {}
+
+    def add(self, error: FormatError, data: bytes = b"") -> None:
+        if not self.skipping:
+            raise error
+        place = error.path, error.offset or 0, error.line or 0, error.record or 0
+        reject = Reject(error.path, error.line, error.record, error.offset, error.reason, data)
+        self._by_place[place] = reject
+
+    def listed(self) -> list[Reject]:
+        """The records skipped so far, in the order of their files."""
+        return [reject for _, reject in sorted(self._by_place.items())]

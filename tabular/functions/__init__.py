@@ -1,0 +1,1 @@
+"""Functions on whole columns: casts, text, time, decimals, lists and structs."""

@@ -1,0 +1,45 @@
+"""`make bench [SUITE=name] [ARGS=--help]`: each module in `suites` yields its `cases(settings)`."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from tabular.devices.pool import thread_count
+from tests.benchmarks.harness import Settings, run_suite
+
+SUITES = sorted(path.stem for path in Path(__file__).with_name("suites").glob("*.py"))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", nargs="?", choices=SUITES, help="default: all")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of rows")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keys", type=int, default=100, help="the number of small groups")
+    parser.add_argument("--skew", type=float, default=0.0, help="0 for uniform keys; try 3")
+    parser.add_argument("--nulls", type=float, default=0.0, help="the share of null cells")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--only", default="", help="a pattern for the names of cases")
+    parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the data")
+    options = vars(parser.parse_args())
+    suite = options.pop("suite")
+    if suite is None:
+        # A process each, so that no suite inherits another's memory or compiled kernels.
+        commands = ([sys.executable, "-m", __package__, name, *sys.argv[1:]] for name in SUITES)
+        return max(subprocess.call(command) for command in commands)
+    options["folder"].mkdir(parents=True, exist_ok=True)
+    for variable in ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "NUMEXPR_NUM_THREADS"):
+        os.environ[variable] = str(thread_count())
+    with tempfile.TemporaryDirectory() as cold_cache:
+        os.environ["TABULAR_CACHE_DIR"] = cold_cache
+        settings = Settings(**options)
+        run_suite(suite, import_module(f"{__package__}.suites.{suite}").cases(settings), settings)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
