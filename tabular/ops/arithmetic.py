@@ -8,6 +8,7 @@ from tabular.jit import Scalar, f64, kernel
 from tabular.jit.language import copysign, floor, fma, select, sqrt, trunc, type_of
 from tabular.ops import rounding
 from tabular.ops.definition import BOOLS, NUMBERS, REALS, elementwise, inexact, magnitude, same
+from tabular.ops.graph import Node
 
 
 @kernel
@@ -168,6 +169,19 @@ def negative(x: Scalar) -> Scalar:
 
 
 @kernel
+def _conj_complex(x: Scalar) -> Scalar:
+    return x[0], -x[1]
+
+
+@elementwise(
+    same, BOOLS | NUMBERS, complex=_conj_complex, gradient=lambda grad, out, x: (conj(grad),)
+)
+def conj(x: Scalar) -> Scalar:
+    """The complex conjugate."""
+    return x
+
+
+@kernel
 def modulus(x: Scalar) -> Scalar:
     """The length of a complex number, without overflow on the way."""
     a, b = abs(f64(x[0])), abs(f64(x[1]))
@@ -183,7 +197,15 @@ def _sign_complex(x: Scalar) -> Scalar:
     return x if length == 0 else (x[0] / length, x[1] / length)
 
 
-@elementwise(same, NUMBERS, complex=_sign_complex, sql=("sign",), onnx="Sign")
+def _sign_gradient(grad: Node, out: Node, x: Node) -> tuple[Node | None]:
+    if not x.dtype.is_complex:
+        return (None,)
+    return ((grad - conj(grad * out * out)) / (2 * absolute(x)),)
+
+
+@elementwise(
+    same, NUMBERS, complex=_sign_complex, gradient=_sign_gradient, sql=("sign",), onnx="Sign"
+)
 def sign(x: Scalar) -> Scalar:
     """-1, 0 or 1, and NaN for NaN; of a complex number, its direction."""
     return select(x != x, x, type_of(x)(x > 0) - type_of(x)(x < 0))
@@ -194,7 +216,7 @@ def sign(x: Scalar) -> Scalar:
     BOOLS | NUMBERS,
     name="abs",
     complex=modulus,
-    gradient=lambda grad, out, x: (grad * sign(x),),
+    gradient=lambda grad, out, x: (grad * conj(sign(x)),),
     sql=("abs",),
     onnx="Abs",
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tabular import dtypes
 from tabular.dtypes import DType
@@ -25,6 +25,13 @@ REALS = INTEGERS | FLOATS
 NUMBERS = REALS | {"complex"}
 
 
+class Shortcut(NamedTuple):
+    """A quicker kernel that gives the op's very result, except where `fails` says so."""
+
+    scalar: Kernel[..., Any]
+    fails: Kernel[..., Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """An elementwise operation. Called on nodes it builds a node; a kernel may call it as well."""
@@ -37,6 +44,14 @@ class Op:
     gradient: Gradient | None
     sql: tuple[str, ...]
     onnx: str | None
+    summary: str = ""
+    #: Roughly how many machine instructions an element takes.
+    cost: int = 1
+    #: From the converted operands: a cheaper node for the same result, or None.
+    simpler: Callable[..., Node | None] | None = None
+    shortcut: Shortcut | None = None
+    #: The less accurate kernel that `fuse(fast=True)` uses.
+    fast: Kernel[..., Any] | None = None
 
     @property
     def source(self) -> Source:
@@ -51,8 +66,9 @@ class Op:
         nodes = self._with_literals(operands)
         wanted, result = self.signature(*(node.dtype for node in nodes))
         pairs = zip(nodes, wanted, strict=True)
-        converted = (n if n.dtype is to else Cast(to, n, rounds=False) for n, to in pairs)
-        return Apply(result, self, tuple(converted))
+        converted = [n if n.dtype is to else Cast(to, n, rounds=False) for n, to in pairs]
+        simpler = self.simpler and self.simpler(*converted)
+        return simpler or Apply(result, self, tuple(converted))
 
     def signature(self, *given: DType) -> tuple[Sequence[DType], DType]:
         """The dtypes that operands of these dtypes are converted to, and the result's."""
@@ -83,6 +99,8 @@ def elementwise(
     gradient: Gradient | None = None,
     sql: tuple[str, ...] = (),
     onnx: str | None = None,
+    cost: int = 1,
+    simpler: Callable[..., Node | None] | None = None,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Define an op by its kernel on one element. Small floats reach it as float32.
 
@@ -90,8 +108,9 @@ def elementwise(
     """
 
     def define(function: Callable[..., Any]) -> Op:
-        scalar = kernel(function)
-        return Op(name or function.__name__, rule, accepts, scalar, complex, gradient, sql, onnx)
+        kernels, summary = (kernel(function), complex), function.__doc__ or ""
+        label = name or function.__name__
+        return Op(label, rule, accepts, *kernels, gradient, sql, onnx, summary, cost, simpler)
 
     return define
 
@@ -124,6 +143,11 @@ def magnitude(given: DType) -> tuple[Sequence[DType], DType]:
     """As `same`, but a complex operand gives a real result."""
     dtype = dtypes.promote(given)
     return [dtype], real_dtype(dtype)
+
+
+def inexact_magnitude(given: DType) -> tuple[Sequence[DType], DType]:
+    """As `inexact`, but a complex operand gives a real result."""
+    return magnitude(inexact(given)[1])
 
 
 def comparison(*given: DType) -> tuple[Sequence[DType], DType]:
