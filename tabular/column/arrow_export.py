@@ -1,0 +1,138 @@
+"""Columns as Arrow arrays, built from buffers: pyarrow's own converters load pandas and round."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+import pyarrow as pa
+
+from tabular import dtypes
+from tabular.column import types
+from tabular.column.arrow_types import WIDENED, complex_part
+from tabular.column.dictionary import decode
+from tabular.column.gather import take, true_rows
+from tabular.column.layouts import (
+    BytesColumn,
+    Column,
+    DictionaryColumn,
+    FixedColumn,
+    ListColumn,
+    SpanColumn,
+    StructColumn,
+    valid_in_all,
+)
+from tabular.dtypes import DType
+from tabular.errors import LimitError, SchemaError
+from tabular.jit import Array
+
+_MOST_SECONDS = (2**63 - 1) // 1000
+
+
+def export(column: Column, stored: pa.DataType) -> pa.Array:
+    """The column as an array of `stored`, which `type_to_arrow` gave. Memory is shared if it can be."""
+    match column:
+        case FixedColumn() if isinstance(column.type, types.TensorType):
+            return _tensors(column, column.type, stored)
+        case FixedColumn() if isinstance(column.type, DType):
+            return _numbers(column, column.type, stored)
+        case FixedColumn():
+            return _array(stored, column, _ticks_or_words(column, stored))
+        case BytesColumn() | DictionaryColumn():
+            text = decode(column)
+            return _array(
+                stored, text, _offsets(text, stored), text.data.numpy()[slice(*text.span)]
+            )
+        case ListColumn():
+            return _lists(_emptied_under_nulls(column), stored)
+        case StructColumn():
+            return _structs(column, stored)
+    return pa.nulls(len(column))
+
+
+def _array(
+    stored: pa.DataType, column: Column, *buffers: Array, children: list[pa.Array] | None = None
+) -> pa.Array:
+    null_count = column.null_count
+    bitmap = pa.py_buffer(_bits(column.valid)) if column.valid is not None and null_count else None
+    wrapped = [pa.py_buffer(buffer.reshape(-1).view(np.uint8)) for buffer in buffers]
+    return pa.Array.from_buffers(stored, len(column), [bitmap, *wrapped], null_count, 0, children)
+
+
+def _bits(flags: Array) -> Array:
+    return np.packbits(flags, bitorder="little")
+
+
+def _numbers(column: FixedColumn, dtype: DType, stored: pa.DataType) -> pa.Array:
+    values = column.values.numpy()
+    if dtype.is_complex:
+        parts = (FixedColumn(complex_part(dtype), part) for part in (values.real, values.imag))
+        return _array(stored, column, children=[export(part, stored[0].type) for part in parts])
+    if dtype is dtypes.bfloat16:
+        values = values.view(np.uint16).astype(np.uint32) << 16
+    elif dtype in WIDENED:
+        values = values.astype(np.float32)
+    return _array(stored, column, _bits(values) if dtype.is_bool else values)
+
+
+def _tensors(column: FixedColumn, kind: types.TensorType, stored: pa.DataType) -> pa.Array:
+    elements = FixedColumn(kind.dtype, column.values.numpy().reshape(-1))
+    children = [export(elements, stored.value_type)]
+    if isinstance(stored, pa.FixedShapeTensorType):
+        storage = _array(stored.storage_type, column, children=children)
+        return pa.ExtensionArray.from_storage(stored, storage)
+    offsets = np.arange(len(column) + 1, dtype=np.int32) * prod(kind.shape)
+    return _array(stored, column, offsets, children=children)
+
+
+def _ticks_or_words(column: FixedColumn, stored: pa.DataType) -> Array:
+    values = column.values.numpy()
+    if not isinstance(column.type, types.Timestamp) or column.type.unit == stored.unit:
+        return values
+    too_far = (values > _MOST_SECONDS) | (values < -_MOST_SECONDS)
+    if np.any(valid_in_all(too_far, column.valid)):  # type: ignore[arg-type]
+        raise SchemaError("a timestamp is too far from 1970 to be stored in milliseconds")
+    return values * 1000
+
+
+def _offsets(column: SpanColumn, stored: pa.DataType) -> Array:
+    offsets, (start, stop) = column.offsets.numpy(), column.span
+    if start:
+        offsets = offsets - start
+    if stored in (pa.large_string(), pa.large_binary()) or isinstance(stored, pa.LargeListType):
+        return offsets
+    if stop - start >= 2**31:
+        raise LimitError(f"{stop - start:,} items or bytes do not fit one Arrow {stored} array")
+    return offsets.astype(np.int32)
+
+
+def _emptied_under_nulls(column: ListColumn) -> ListColumn:
+    """The same lists with no items under a null, which Parquet refuses and others would show."""
+    if column.valid is None:
+        return column
+    sizes = np.diff(column.offsets.numpy())
+    if not sizes[~column.valid].any():
+        return column
+    items = take(column.items.slice(*column.span), true_rows(np.repeat(column.valid, sizes)))
+    offsets = np.concatenate([[0], np.cumsum(sizes * column.valid)])
+    return ListColumn(column.type, offsets, items, column.validity)
+
+
+def _lists(column: ListColumn, stored: pa.DataType) -> pa.Array:
+    items = column.items.slice(*column.span)
+    if isinstance(column.type, types.Map) and isinstance(items, StructColumn):
+        if items.null_count or items.fields["key"].null_count:
+            raise SchemaError("a map has a null key, which Arrow does not allow")
+    children = [export(items, stored.field(0).type)]
+    return _array(stored, column, _offsets(column, stored), children=children)
+
+
+def _structs(column: StructColumn, stored: pa.DataType) -> pa.Array:
+    if pa.types.is_boolean(stored):
+        return _array(stored, column, _bits(np.ones(len(column), np.bool_)))
+    # A field's contents under a null struct are arbitrary, and Arrow would validate them.
+    children = [
+        export(field.with_validity(valid_in_all(field.valid, column.valid)), child.type)
+        for field, child in zip(column.fields.values(), stored, strict=True)
+    ]
+    return _array(stored, column, children=children)

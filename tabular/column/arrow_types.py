@@ -1,0 +1,237 @@
+"""Column types as Arrow types and back.
+
+A type that Arrow lacks is stored as a wider plain one, which any program reads correctly. The
+field's metadata names the original, and is believed only where it fits the stored type.
+"""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterable, Mapping
+from math import prod
+from typing import Any, Literal, TypeAlias
+
+import pyarrow as pa
+
+from tabular import dtypes
+from tabular.column import types
+from tabular.column.arrow_attrs import decode_attrs, encode_attrs
+from tabular.column.schema import Schema
+from tabular.dtypes import DataType, DType
+from tabular.errors import SchemaError, TabularWarning
+
+#: Where the data goes. In memory, offsets stay 64-bit; files get the 32-bit ones that every reader
+#: knows. Parquet also has no seconds, no empty struct and no fixed-size list of size zero.
+Destination: TypeAlias = Literal["memory", "ipc", "parquet"]
+
+METADATA_KEY = b"tabular"
+METADATA_VERSION = 1
+# Other programs' accounts of the columns, which go stale once a column changes.
+_NOT_ATTRS = (METADATA_KEY, b"pandas", b"ARROW:", b"PARQUET:", b"org.apache.spark.")
+
+WIDENED = (dtypes.bfloat16, dtypes.float8_e4m3fn, dtypes.float8_e5m2)
+_NATIVE = {
+    dtype: pa.type_for_alias(dtype.name)
+    for dtype in dtypes.DTYPES
+    if dtype not in WIDENED and not dtype.is_complex
+}
+_BY_ID: dict[int, DataType] = {
+    **{stored.id: dtype for dtype, stored in _NATIVE.items()},
+    **{kind.id: types.string for kind in (pa.string(), pa.large_string(), pa.string_view())},
+    **{
+        kind.id: types.binary
+        for kind in (pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1))
+    },
+    **{kind.id: types.date for kind in (pa.date32(), pa.date64())},
+    **{kind.id: types.time for kind in (pa.time32("s"), pa.time64("ns"))},
+    pa.null().id: types.null,
+}
+
+
+def type_to_arrow(kind: DataType, to: Destination = "memory") -> pa.DataType:
+    """The Arrow type in which a column of this type is stored."""
+    large = to == "memory"
+    match kind:
+        case DType() if kind.is_complex:
+            part = type_to_arrow(complex_part(kind))
+            return pa.struct([("re", part), ("im", part)])
+        case DType():
+            return _NATIVE.get(kind, pa.float32())
+        case types.TensorType():
+            item = type_to_arrow(kind.dtype)
+            if to == "parquet" and 0 in kind.shape:
+                return pa.list_(item)
+            return pa.fixed_shape_tensor(item, kind.shape)
+        case types.Timestamp():
+            return pa.timestamp("ms" if (kind.unit, to) == ("s", "parquet") else kind.unit, kind.tz)
+        case types.Duration():
+            return pa.duration(kind.unit)
+        case types.Decimal():
+            decimal = pa.decimal128 if kind.precision <= types.DECIMAL_DIGITS else pa.decimal256
+            return decimal(kind.precision, kind.scale)
+        case types.List():
+            return (pa.large_list if large else pa.list_)(type_to_arrow(kind.item, to))
+        case types.Map():
+            if kind.key is types.null:
+                raise SchemaError("Arrow has no maps whose keys are null")
+            return pa.map_(type_to_arrow(kind.key, to), type_to_arrow(kind.value, to))
+        case types.Struct():
+            if to == "parquet" and not kind.fields:
+                return pa.bool_()
+            return pa.struct([(name, type_to_arrow(field, to)) for name, field in kind.fields])
+    if types.is_text(kind):
+        return pa.type_for_alias(f"large_{kind}" if large else kind.name)
+    return {types.date: pa.date32(), types.time: pa.time64("ns"), types.null: pa.null()}[kind]  # type: ignore[index]
+
+
+def type_from_arrow(stored: pa.DataType) -> DataType:
+    """The column type that holds every value of an Arrow type."""
+    if isinstance(stored, pa.FixedShapeTensorType) and stored.shape:
+        if isinstance(dtype := _BY_ID.get(stored.value_type.id), DType):
+            axes = stored.permutation or range(len(stored.shape))
+            return types.TensorType(dtype, [stored.shape[axis] for axis in axes])
+    if isinstance(stored, pa.BaseExtensionType):
+        return type_from_arrow(stored.storage_type)
+    if stored.id in _BY_ID:
+        return _BY_ID[stored.id]
+    match stored:
+        case pa.DictionaryType() | pa.RunEndEncodedType():
+            return type_from_arrow(stored.value_type)
+        case pa.TimestampType():
+            return types.Timestamp(stored.unit, stored.tz)
+        case pa.DurationType():
+            return types.Duration(stored.unit)
+        case pa.MapType():
+            return types.Map(type_from_arrow(stored.key_type), type_from_arrow(stored.item_type))
+        case pa.StructType():
+            names = distinct_names(field.name for field in stored)
+            return types.Struct(zip(names, (type_from_arrow(f.type) for f in stored), strict=True))
+        case pa.FixedSizeListType() if not stored.value_field.nullable:
+            if isinstance(dtype := _BY_ID.get(stored.value_type.id), DType):
+                return types.TensorType(dtype, stored.list_size)
+    if pa.types.is_decimal(stored):
+        scale = max(stored.scale, 0)
+        return types.Decimal(max(stored.precision - stored.scale, 0) + scale, scale)
+    if hasattr(stored, "value_field"):
+        return types.List(type_from_arrow(stored.value_type))
+    family = "union" if pa.types.is_union(stored) else "calendar interval"
+    raise SchemaError(f"there is no {family} type to hold Arrow's {stored}")
+
+
+def field_to_arrow(
+    name: str, kind: DataType, attrs: Mapping[str, Any] | None = None, to: Destination = "memory"
+) -> pa.Field:
+    """The Arrow field for a column, with whatever metadata restores its type and attrs."""
+    try:
+        stored = type_to_arrow(kind, to)
+        original = {} if type_from_arrow(stored) == kind else {"type": kind.name}
+        return pa.field(name, stored, metadata=_metadata(original, attrs))
+    except (SchemaError, UnicodeEncodeError, OverflowError, pa.ArrowException) as error:
+        raise SchemaError(f"column {name!r}: {error}") from None
+
+
+def field_from_arrow(field: pa.Field) -> tuple[DataType, dict[str, Any]]:
+    """A column's type and attrs."""
+    try:
+        plain = type_from_arrow(field.type)
+    except SchemaError as error:
+        reason = f"column {field.name!r}: {error}; leave it out with columns=[...]"
+        raise SchemaError(reason) from None
+    original, attrs = _read_metadata(field.metadata, f"column {field.name!r}")
+    return original if original and _stands_for(plain, original) else plain, attrs
+
+
+def schema_to_arrow(schema: Schema, to: Destination = "memory") -> pa.Schema:
+    """The Arrow schema, with the attrs in its metadata."""
+    notes = schema.column_attrs
+    fields = [field_to_arrow(name, kind, notes.get(name), to) for name, kind in schema.items()]
+    return pa.schema(fields, _metadata({}, schema.attrs))
+
+
+def schema_from_arrow(stored: pa.Schema) -> Schema:
+    """Our schema, attrs included. A repeated name gets `_2`, `_3` and so on."""
+    fields = dict(zip(distinct_names(stored.names), map(field_from_arrow, stored), strict=True))
+    return Schema(
+        {name: kind for name, (kind, _) in fields.items()},
+        _read_metadata(stored.metadata, "the table")[1],
+        {name: attrs for name, (_, attrs) in fields.items() if attrs},
+    )
+
+
+def complex_part(dtype: DType) -> DType:
+    """The dtype of a complex number's real and imaginary parts."""
+    return dtypes.float32 if dtype is dtypes.complex64 else dtypes.float64
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """The names, with repeats numbered.
+
+    >>> distinct_names(["a", "a", "a_2"])
+    ['a', 'a_3', 'a_2']
+    """
+    listed = list(names)
+    taken, counts = set(listed), dict.fromkeys(listed, 0)
+    for position, name in enumerate(listed):
+        counts[name] += 1
+        if counts[name] > 1:
+            while f"{name}_{counts[name]}" in taken:
+                counts[name] += 1
+            listed[position] = f"{name}_{counts[name]}"
+            taken.add(listed[position])
+    return listed
+
+
+def _metadata(entries: dict[str, Any], attrs: Mapping[str, Any] | None) -> dict[bytes, str] | None:
+    if encoded := encode_attrs(attrs or {}):
+        entries = {**entries, "attrs": encoded}
+    return {METADATA_KEY: json.dumps({"version": METADATA_VERSION, **entries})} if entries else None
+
+
+def _read_metadata(
+    metadata: Mapping[bytes, bytes] | None, owner: str
+) -> tuple[DataType | None, dict[str, Any]]:
+    """The original type and the attrs. The values are right without them, so faults only warn."""
+    metadata = metadata or {}
+    attrs = {
+        key.decode(errors="backslashreplace"): _text_or_bytes(value)
+        for key, value in metadata.items()
+        if not key.startswith(_NOT_ATTRS)
+    }
+    if METADATA_KEY not in metadata:
+        return None, attrs
+    try:
+        entries = json.loads(metadata[METADATA_KEY])
+        if entries["version"] != METADATA_VERSION:
+            raise ValueError(f"it is of version {entries['version']}; upgrade tabular to use it")
+        original = types.as_type(entries["type"]) if "type" in entries else None
+        return original, attrs | decode_attrs(entries.get("attrs", {}))
+    except (ValueError, TypeError, KeyError, RecursionError, SchemaError) as error:
+        message = f"tabular's metadata on {owner} is ignored: {error}"
+        warnings.warn(message, TabularWarning, stacklevel=2)
+        return None, attrs
+
+
+def _text_or_bytes(value: bytes) -> str | bytes:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value
+
+
+def _stands_for(plain: DataType, original: DataType) -> bool:
+    """Whether `plain` is a form in which `original` is stored."""
+    match plain, original:
+        case types.TensorType(), types.TensorType():
+            return plain.shape == original.shape and _stands_for(plain.dtype, original.dtype)
+        case types.List(), types.TensorType():
+            unshaped = original.dtype.is_complex or not prod(original.shape)
+            return unshaped and _stands_for(plain.item, original.dtype)
+        case (types.List(), types.List()) | (types.Map(), types.Map()):
+            return _stands_for(plain.item, original.item)  # type: ignore[attr-defined]
+        case types.Struct(), types.Struct():
+            return len(plain.fields) == len(original.fields) and all(
+                ours[0] == theirs[0] and _stands_for(ours[1], theirs[1])
+                for ours, theirs in zip(plain.fields, original.fields, strict=True)
+            )
+    return plain in (original, type_from_arrow(type_to_arrow(original, "parquet")))
