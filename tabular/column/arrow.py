@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 
@@ -37,6 +38,7 @@ __all__ = [
     "naming_column",
     "schema_from_arrow",
     "schema_to_arrow",
+    "table_of",
     "to_arrow",
     "type_from_arrow",
     "type_to_arrow",
@@ -84,6 +86,22 @@ def batch_from_arrow(data: pa.RecordBatch | pa.Table) -> Batch:
 
     columns = parallel_map(imported, enumerate(schema))
     return Batch(dict(zip(schema, columns, strict=True)), data.num_rows)
+
+
+def table_of(data: Any) -> pa.Table:
+    """Any table that speaks Arrow's C interface, as pyarrow's. `pa.table` would load pandas."""
+    if isinstance(data, pa.Table):
+        return data
+    try:
+        if hasattr(data, "__arrow_c_stream__"):
+            return pa.RecordBatchReader.from_stream(data).read_all()
+        if hasattr(data, "__arrow_c_array__"):
+            return pa.Table.from_batches([pa.record_batch(data)])
+    except pa.ArrowException as error:
+        raise SchemaError(f"cannot take this {type(data).__name__} as a table: {error}") from error
+    raise SchemaError(
+        f"a {type(data).__name__} is not an Arrow table: it has no __arrow_c_stream__"
+    )
 
 
 @contextmanager

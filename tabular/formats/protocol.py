@@ -150,6 +150,11 @@ class Format:
     write_settings: Sequence[str] = ()
 
 
+def given_piece(batch: Batch) -> Piece:
+    """A piece for rows that are already in memory."""
+    return lambda _: batch
+
+
 def run_piece(piece: Piece, workspace: Workspace) -> Batch:
     with workspace.scope():
         return piece(workspace)

@@ -1,0 +1,266 @@
+"""`Dataset`: all the files of a source as one table."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from tabular.column import Batch, Column, Schema, types
+from tabular.column.gather import repeat
+from tabular.column.layouts import nulls
+from tabular.dtypes import DataType
+from tabular.errors import ComputeError, FormatError, SchemaError, TabularWarning, suggestion
+from tabular.formats import registry
+from tabular.formats.conditions import rules_out_value
+from tabular.formats.file import File
+from tabular.formats.limits import Limits
+from tabular.formats.opening import Opened, open_inputs
+from tabular.formats.partitions import partition_columns
+from tabular.formats.protocol import Piece, ReadOptions, Request, Table
+from tabular.formats.rejects import Rejects
+from tabular.formats.sources import Source, find_inputs
+from tabular.formats.widening import conflict, merge_schemas, widened
+from tabular.memory.workspace import Workspace
+
+
+def open_dataset(
+    source: Source,
+    *,
+    format: str | None = None,
+    key: str | None = None,
+    schema: Mapping[str, Any] | None = None,
+    on_error: str = "raise",
+    limits: Limits | None = None,
+    **settings: Any,
+) -> Dataset:
+    """The table that a source holds. A setting of None is left to the format."""
+    options = read_options(key=key, schema=schema, on_error=on_error, limits=limits, **settings)
+    asked = None if format is None else registry.get_format(format)
+    return Dataset(open_inputs(find_inputs(source), asked, options.rejects), options)
+
+
+def read_options(
+    *,
+    key: str | None = None,
+    schema: Mapping[str, Any] | None = None,
+    on_error: str = "raise",
+    limits: Limits | None = None,
+    **settings: Any,
+) -> ReadOptions:
+    """A caller's arguments, checked."""
+    if on_error not in ("raise", "skip"):
+        raise SchemaError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
+    if not isinstance(schema, Mapping | None):
+        raise SchemaError("schema= maps column names to types, as in {'zip': 'string'}")
+    if not isinstance(limits, Limits | None):
+        raise SchemaError("limits= takes a tb.Limits(...)")
+    kinds = {name: types.as_type(kind) for name, kind in (schema or {}).items()}
+    given = {name: value for name, value in settings.items() if value is not None}
+    return ReadOptions(key, kinds, limits or Limits(), Rejects(on_error == "skip"), given)
+
+
+class _Shard(NamedTuple):
+    file: File
+    table: Table
+    #: The values of its `key=value` folders, as columns of one row.
+    partition: Mapping[str, Column]
+
+
+class Dataset(Table):
+    """Shards matched by column name, with the caller's types and the folders' columns."""
+
+    def __init__(self, opened: Sequence[Opened], options: ReadOptions) -> None:
+        self.opened = opened
+        self.options = options
+        self.files = [each.file for each in opened]
+        self.rejects = options.rejects
+        more = f" and {len(opened) - 1} more" if len(opened) > 1 else ""
+        self.name = self.files[0].name + more
+        self._warned = 0
+        keys = partition_columns([each.input.folders for each in opened], options.schema)
+        self._partition_types = {name: column.type for name, column in keys.items()}
+        self._all_shards = [
+            _Shard(file, table, {name: column.slice(k, k + 1) for name, column in keys.items()})
+            for k, (file, table) in enumerate(
+                zip(self.files, _open_tables(opened, options), strict=True)
+            )
+        ]
+        self._is_one_table = len(opened) == 1 and not keys
+
+    @cached_property
+    def _shards(self) -> list[_Shard]:
+        """Those that can be read at all; when skipping, the others are rejects."""
+        readable, errors = [], []
+        for shard in self._all_shards:
+            try:
+                _ = shard.table.schema
+                readable.append(shard)
+            except FormatError as error:
+                if not self.rejects.skipping:
+                    raise
+                errors.append(error)
+        if not readable:
+            raise errors[0]
+        for fault in errors:
+            self.rejects.add(fault)
+        return readable
+
+    @cached_property
+    def schema(self) -> Schema:
+        overrides = dict(self.options.schema)
+        named = [(shard.file.name, shard.table.schema) for shard in self._shards]
+        merged = merge_schemas(named, overrides)
+        kinds = dict(merged)
+        for name, kind in self._partition_types.items():
+            kinds.setdefault(name, overrides.get(name, kind))
+        self._check_overrides(list(kinds))
+        self.options.limits.check("columns", len(kinds), self.name)
+        return Schema(kinds, merged.attrs, merged.column_attrs)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._all_shards[0].table.names if self._is_one_table else list(self.schema)
+
+    @property
+    def row_count(self) -> int | None:
+        shards = self._all_shards if self._is_one_table else self._shards
+        counts = [shard.table.row_count for shard in shards]
+        return None if None in counts else sum(filter(None, counts))
+
+    @property
+    def notes(self) -> Mapping[str, str]:
+        """The format and compression, then each format's own notes, as they are in any shard."""
+        found: dict[str, dict[str, None]] = {}
+        own = [
+            {"format": each.format.name, "compression": each.input.compression}
+            for each in self.opened
+        ]
+        for notes in (*own, *(shard.table.notes for shard in self._shards)):
+            for name, text in notes.items():
+                if text:
+                    found.setdefault(name, {})[text] = None
+        return {name: "; ".join(list(texts)[:5]) for name, texts in found.items()}
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        wanted = self.schema if request.columns is None else self.schema.select(request.columns)
+        for shard in self._shards:
+            own = shard.table.schema
+            keys = {name: value for name, value in shard.partition.items() if name not in own}
+            # A condition is on the final type; a shard's statistics are in its own.
+            held = {**own, **{name: value.type for name, value in keys.items()}}
+            usable = [c for c in request.conditions if held.get(c.column) == self.schema[c.column]]
+            if any(c.column in keys and rules_out_value(c, keys[c.column]) for c in usable):
+                continue
+            columns = tuple(name for name in wanted if name in own)
+            conditions = tuple(c for c in usable if c.column in own)
+            # Rows are counted after all the conditions, so a shard that sees some cannot count.
+            limit = request.limit if len(conditions) == len(request.conditions) else None
+            for piece in shard.table.pieces(Request(columns, conditions, limit)):
+                yield partial(self._read_piece, piece, shard, wanted)
+
+    def read(self, request: Request) -> tuple[Schema, Batch]:
+        if request.columns is not None and len(set(request.columns)) < len(request.columns):
+            raise SchemaError(f"columns= names a column twice: {list(request.columns)}")
+        if not self._is_one_table:
+            return super().read(request)
+        [shard] = self._all_shards
+        conditions = tuple(c for c in request.conditions if c.column not in self.options.schema)
+        limit = request.limit if len(conditions) == len(request.conditions) else None
+        found, batch = shard.table.read(Request(request.columns, conditions, limit))
+        if not self.options.schema.keys() <= found.keys():
+            self._check_overrides(self.names)
+        schema = merge_schemas([(self.name, found)], dict(self.options.schema))
+        return schema, self._conformed(batch, shard, schema)
+
+    def preview(self, rows: int) -> tuple[Batch, bool]:
+        """The first rows of the first shards. Later ones might add columns or widen types."""
+        parts: list[tuple[_Shard, Batch]] = []
+        provisional = False
+        for shard in self._all_shards:
+            missing = rows - sum(len(batch) for _, batch in parts)
+            if parts and not missing:
+                provisional = True
+                break
+            batch, guessed = shard.table.preview(missing)
+            parts.append((shard, batch))
+            provisional |= guessed
+        named = [(shard.file.name, batch.schema) for shard, batch in parts]
+        folders = (self.name, Schema(self._partition_types))
+        try:
+            schema = merge_schemas([*named, folders], dict(self.options.schema))
+        except SchemaError:
+            return super().preview(rows)  # the guesses disagree, which the true types may not
+        batches = [self._conformed(batch, shard, schema) for shard, batch in parts]
+        return Batch.concat(batches), provisional
+
+    def warn_of_rejects(self) -> None:
+        """Warn that records were skipped, unless that was already said of them all."""
+        listed = self.rejects.listed()
+        if len(listed) > self._warned:
+            self._warned, first = len(listed), listed[0]
+            place = {"line": first.line, "record": first.record, "offset": first.offset}
+            error = FormatError(first.file, first.reason, **place)  # type: ignore[arg-type]
+            count = "1 bad record:" if len(listed) == 1 else f"{len(listed):,} bad records, first"
+            warnings.warn(f"skipped {count} {error}", TabularWarning, stacklevel=4)
+
+    def _check_overrides(self, names: Sequence[str]) -> None:
+        for name in self.options.schema.keys() - names:
+            hint = suggestion(str(name), names)
+            raise SchemaError(f"schema= names {name!r}, but {self.name} has no such column{hint}")
+
+    def _read_piece(self, piece: Piece, shard: _Shard, wanted: Schema, space: Workspace) -> Batch:
+        return self._conformed(piece(space), shard, wanted)
+
+    def _conformed(self, batch: Batch, shard: _Shard, wanted: Schema) -> Batch:
+        columns = {}
+        for name, kind in wanted.items():
+            if name in batch.columns:
+                columns[name] = self._as_type(batch[name], kind, name, shard)
+            elif name in shard.partition:
+                value = self._as_type(shard.partition[name], kind, name, shard)
+                columns[name] = repeat(value, len(batch))
+            else:
+                columns[name] = nulls(kind, len(batch))
+        return Batch(columns, len(batch))
+
+    def _as_type(self, column: Column, kind: DataType, name: str, shard: _Shard) -> Column:
+        if column.type == kind:
+            return column
+        if name in self.options.schema or name not in shard.table.names:
+            from tabular.functions.cast import cast
+
+            try:
+                return cast(column, kind)
+            except (ComputeError, SchemaError) as error:
+                raise FormatError(shard.file.name, f"column {name!r}: {error}") from error
+        try:
+            return widened(column, kind)
+        except ComputeError as error:
+            typed = ((s.file.name, s.table.schema.get(name, column.type)) for s in self._shards)
+            other = next(pair for pair in typed if pair[1] != column.type)
+            raise conflict(name, (shard.file.name, column.type), other, f", and {error}") from error
+
+
+def _open_tables(opened: Sequence[Opened], options: ReadOptions) -> list[Table]:
+    """A table for each file. A format gets all of its files at once, to infer types across them."""
+    formats = {each.format.name: each.format for each in opened}
+    known = [name for format in formats.values() for name in format.read_settings]
+    registry.check_settings(options.settings, known, f"reading {' and '.join(formats)}")
+    tables: dict[int, Table] = {}
+    for format in formats.values():
+        files = {k: each.file for k, each in enumerate(opened) if each.format is format}
+        first = next(iter(files.values()))
+        if format.open is None:
+            raise FormatError(first.name, f"{format.name} cannot be read as a table")
+        if options.key is not None and format.keys is None and registry.family(format) in _KEYLESS:
+            raise SchemaError(f"{first.name} is {format.name}, which has one table; leave out key=")
+        own = {k: value for k, value in options.settings.items() if k in format.read_settings}
+        listed = format.open(list(files.values()), replace(options, settings=own))
+        tables.update(zip(files, listed, strict=True))
+    return [tables[k] for k in range(len(opened))]
+
+
+_KEYLESS = ("csv", "parquet", "arrow", "tfrecord")

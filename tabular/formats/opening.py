@@ -1,0 +1,120 @@
+"""From the inputs that a source names to local files of known format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tabular.devices.pool import parallel_map
+from tabular.errors import FormatError
+from tabular.formats import registry
+from tabular.formats.detection import HEAD_BYTES, detect_format
+from tabular.formats.file import File
+from tabular.formats.protocol import Format
+from tabular.formats.rejects import Rejects
+from tabular.formats.sources import Input
+
+#: Formats that are a run of records with nothing around them: any start of such a file is one too.
+RECORD_FORMATS = ("csv", "jsonl", "tfrecord")
+
+
+class Opened(NamedTuple):
+    input: Input
+    file: File
+    format: Format
+
+
+def open_inputs(
+    inputs: Sequence[Input], format: Format | None, rejects: Rejects, at_least: int | None = None
+) -> list[Opened]:
+    """Each input that holds data, decompressed wholly or for `at_least` bytes."""
+    if format is not None:
+        inputs = [found for found in inputs if not _is_bystander(found, format)] or inputs
+
+    def attempt(found: Input) -> Opened | FormatError | None:
+        try:
+            return _open(found, format, rejects, at_least)
+        except FormatError as error:
+            return error
+
+    outcomes = parallel_map(attempt, inputs)
+    opened = [outcome for outcome in outcomes if isinstance(outcome, Opened)]
+    for found, outcome in zip(inputs, outcomes, strict=True):
+        if outcome is None and not (opened and _may_be_empty(opened[0].format)):
+            outcome = FormatError(found.name, "the file is empty")
+        if isinstance(outcome, FormatError):
+            if not opened or isinstance(outcome.__cause__, OSError):
+                raise outcome
+            rejects.add(outcome)
+    _check_folders_hold_one_format(opened)
+    return opened
+
+
+def _may_be_empty(format: Format) -> bool:
+    return format.name in RECORD_FORMATS or registry.family(format) == "json"
+
+
+def _is_bystander(found: Input, format: Format) -> bool:
+    """Whether a file in a folder is named as another format than the one asked for."""
+    named = found.in_folder and registry.format_by_suffix(found.name, plugins=False)
+    return bool(named and registry.family(named) != registry.family(format))
+
+
+def _open(
+    found: Input, format: Format | None, rejects: Rejects, at_least: int | None
+) -> Opened | None:
+    file = found.file(at_least)
+    if found.damage and not (rejects.skipping and file.size):
+        raise FormatError(found.name, str(found.damage))
+    if not file.size:
+        return None
+    format = detect_format(file) if format is None else _form_of(format, file)
+    if found.damage:
+        file = _salvaged(found, file, format, rejects)
+    return Opened(found, file, format)
+
+
+def _form_of(asked: Format, file: File) -> Format:
+    """The format asked for, or its sibling that the bytes show: the stream form of Arrow, say."""
+    head = file.read(0, HEAD_BYTES)
+    if asked.name not in registry.BUILT_IN or asked.recognises(head):
+        return asked
+    for other in registry.built_in_formats():
+        if registry.family(other) == registry.family(asked) and other.recognises(head):
+            return other
+    try:
+        actual = detect_format(file)
+    except FormatError:
+        return asked
+    if registry.family(actual) not in ("csv", "json") and actual.recognises(head):
+        raise FormatError(file.name, f"it is {actual.name}, but was to be read as {asked.name}")
+    return asked
+
+
+def _salvaged(found: Input, file: File, format: Format, rejects: Rejects) -> File:
+    """What can be trusted of a file whose compression is damaged."""
+    error = FormatError(found.name, str(found.damage), offset=file.size)
+    if format.name == "tfrecord":  # its records have checksums of their own
+        rejects.add(error)
+        return file
+    if format.name not in RECORD_FORMATS or not (found.damage and found.damage.cut):
+        raise error
+    start = max(file.size - HEAD_BYTES * 16, 0)
+    lines, newline, cut_line = file.read(start, file.size).rpartition(b"\n")
+    if not newline:
+        raise error
+    rejects.add(error, cut_line)
+    os.truncate(file.path, start + len(lines) + 1)
+    return found.file()
+
+
+def _check_folders_hold_one_format(opened: Sequence[Opened]) -> None:
+    families = {registry.family(each.format): each for each in opened if each.input.in_folder}
+    if len(families) > 1:
+        first, second, *_ = families.values()
+        raise FormatError(
+            second.file.name,
+            f"it is {second.format.name}, but {first.file.name} is {first.format.name}",
+            detail="Pick the files in this folder with a glob, or with format=.",
+        )

@@ -1,0 +1,78 @@
+"""Temporary copies of inputs that cannot be read by position: pipes, URLs and compressed files."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from tabular.errors import FormatError
+from tabular.formats.compression import DamagedStreamError, without_compression_suffix
+from tabular.formats.file import File
+
+
+class TemporaryFolder:
+    """A private folder that is removed with the last reference to it, or at exit."""
+
+    def __init__(self, parent: Path | None = None, prefix: str = "tabular-") -> None:
+        self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+        self.remove = weakref.finalize(self, _remove, self.path, os.getpid())
+
+
+def _remove(folder: Path, owner: int) -> None:
+    # A forked worker that exits must leave its parent's files alone.
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def plain_name(name: str) -> str:
+    """The last part of a path or URL, without its compression suffix, fit to name a file."""
+    last = without_compression_suffix(re.split(r"[/\\]", name)[-1]).replace("\0", "")
+    return last if last.strip(".") and len(os.fsencode(last)) < 256 else "data"
+
+
+class SpooledFile(File):
+    """A file that keeps its temporary folder alive."""
+
+    def __init__(self, folder: TemporaryFolder, path: Path, name: str) -> None:
+        super().__init__(path, name)
+        self._folder = folder
+
+
+class Spool:
+    """Copies chunks to a file, as far as they are asked for. `damage` is what stopped them."""
+
+    def __init__(self, name: str, chunks: Iterator[bytes]) -> None:
+        self._name = name
+        self._chunks = chunks
+        self._folder: TemporaryFolder | None = None
+        self.is_complete = False
+        self.damage: DamagedStreamError | None = None
+
+    def file(self, at_least: int | None = None) -> File:
+        """The whole copy, or one of at least so many bytes."""
+        try:
+            self._folder = self._folder or TemporaryFolder()
+            path = self._folder.path / plain_name(self._name)
+            with open(path, "ab") as copy:
+                while not self.is_complete and (at_least is None or copy.tell() < at_least):
+                    copy.write(self._next_chunk())
+        except OSError as error:
+            reason = f"cannot make a temporary copy of it: {error.strerror or error}"
+            detail = "Set TMPDIR to a folder with more room."
+            raise FormatError(self._name, reason, detail=detail) from error
+        return SpooledFile(self._folder, path, self._name)
+
+    def _next_chunk(self) -> bytes:
+        try:
+            return next(self._chunks)
+        except StopIteration:
+            pass
+        except DamagedStreamError as error:
+            self.damage = error
+        self.is_complete = True
+        return b""

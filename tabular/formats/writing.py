@@ -1,0 +1,182 @@
+"""Writing rows in order and in bounded memory, as one file or as shards."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tabular.column import Batch, Schema
+from tabular.devices.pool import parallel_stream
+from tabular.errors import SchemaError, TabularWarning
+from tabular.formats import registry
+from tabular.formats.compression import without_compression_suffix
+from tabular.formats.file import File
+from tabular.formats.opening import RECORD_FORMATS
+from tabular.formats.output import Output
+from tabular.formats.protocol import (
+    Format,
+    Piece,
+    ReadOptions,
+    Request,
+    WriteOptions,
+    given_piece,
+    run_piece,
+)
+from tabular.formats.targets import Stream, Target
+from tabular.memory.workspace import Workspace
+
+_MOST_SHARDS = 99_999
+
+
+def write_pieces(
+    pieces: Iterator[Piece],
+    schema: Schema,
+    target: Target,
+    *,
+    format: str | None = None,
+    key: str | None = None,
+    lossy: bool = False,
+    shards: int | None = None,
+    sources: Sequence[File] = (),
+    row_count: int | None = None,
+    before_publishing: Callable[[Sequence[Path], Output], None] | None = None,
+    **settings: Any,
+) -> None:
+    """Write the rows to a temporary name, then rename it: a failure leaves the old file whole.
+
+    Shards are named `train-00000-of-00004.tfrecord` and hold equal runs of rows. Without a
+    `row_count`, the rows pass through a temporary file to be counted. No file in `sources` is ever
+    replaced. `before_publishing` sees the finished files, and may raise to stop them appearing.
+    """
+    output = Output(target, format, key, lossy, settings)
+    if output.format.writer is None:
+        raise SchemaError(f"{output.format.name} holds tensors, not a table; see save_tensors")
+    names = [output.file_name] if shards is None else _shard_names(output, shards)
+    output.protect(sources, names)
+    with output.staging(names) as paths:
+        if shards is None:
+            sent = None if before_publishing else _sender(output, paths[0])
+            _write_file(pieces, schema, paths[0], output.format, output.options, sent)
+        else:
+            _write_shards(pieces, schema, paths, output, row_count)
+        if before_publishing:
+            before_publishing(paths, output)
+    if shards is not None:
+        _warn_of_older_shards(output, names)
+
+
+def _sender(output: Output, path: Path) -> Callable[[], None] | None:
+    """For a format that only appends, a call that passes on the rows so far to a waiting reader."""
+    stream = output.destination
+    appends = output.format.name in RECORD_FORMATS and not output.compression
+    if appends and isinstance(stream, Stream) and stream.stays_open:
+        return partial(stream.send, path)
+    return None
+
+
+def _write_file(
+    pieces: Iterable[Piece],
+    schema: Schema,
+    path: Path,
+    format: Format,
+    options: WriteOptions,
+    after_each: Callable[[], None] | None = None,
+) -> None:
+    assert format.writer is not None
+    writer = format.writer(path, schema, options)
+    try:
+        with closing(_run(pieces, writer.encode)) as encodings:
+            for encoded in encodings:
+                writer.write(encoded)
+                del encoded
+                if after_each:
+                    after_each()
+    except BaseException:
+        with suppress(Exception):  # the first error is the one that explains
+            writer.close()
+        raise
+    writer.close()
+
+
+def _run(pieces: Iterable[Piece], then: Callable[[Batch], Any]) -> Any:
+    """A generator of `then(batch)` for each batch that has rows, in order, computed in parallel."""
+    idle: list[Workspace] = []
+
+    def run(piece: Piece) -> list[Any]:
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            workspace = Workspace()
+        batch = run_piece(piece, workspace)
+        idle.append(workspace)
+        return [then(batch)] if len(batch) else []
+
+    with closing(parallel_stream(run, pieces)) as results:
+        for result in results:
+            while result:
+                yield result.pop()
+
+
+def _shard_names(output: Output, count: int) -> list[str]:
+    if not isinstance(count, int) or not 1 <= count <= _MOST_SHARDS:
+        raise SchemaError(
+            f"shards must be a whole number from 1 to {_MOST_SHARDS:,}, not {count!r}"
+        )
+    if isinstance(output.destination, Stream):
+        raise SchemaError("shards are several files, so they need a path")
+    name = output.destination.file_name or f"part{output.format.suffixes[0]}"
+    stem = os.path.splitext(without_compression_suffix(name))[0]
+    return [f"{stem}-{k:05}-of-{count:05}{name[len(stem) :]}" for k in range(count)]
+
+
+def _write_shards(
+    pieces: Iterator[Piece], schema: Schema, paths: Sequence[Path], output: Output, rows: int | None
+) -> None:
+    with ExitStack() as cleanup:
+        if rows is None:
+            cleanup.callback((counted := paths[0].with_name(".rows")).unlink, missing_ok=True)
+            pieces, rows = _through_file(pieces, schema, counted)
+        batches = _Rations(cleanup.enter_context(closing(_run(pieces, lambda batch: batch))))
+        for k, path in enumerate(paths):
+            share = None if path is paths[-1] else len(range(k, rows, len(paths)))
+            _write_file(batches.take(share), schema, path, output.format, output.options)
+
+
+def _through_file(
+    pieces: Iterator[Piece], schema: Schema, path: Path
+) -> tuple[Iterator[Piece], int]:
+    arrow = registry.get_format("arrow")
+    _write_file(pieces, Schema(schema), path, arrow, WriteOptions())
+    assert arrow.open is not None
+    [table] = arrow.open([File(path)], ReadOptions())
+    return table.pieces(Request()), table.row_count or 0
+
+
+class _Rations:
+    """Hands out a stream of batches, so many rows at a time."""
+
+    def __init__(self, batches: Iterator[Batch]) -> None:
+        self._batches = batches
+        self._rest: Batch | None = None
+
+    def take(self, rows: int | None) -> Iterator[Piece]:
+        """The next rows, or all that are left."""
+        while rows != 0 and (batch := self._rest or next(self._batches, None)):
+            count = len(batch) if rows is None else min(rows, len(batch))
+            self._rest = batch.slice(count, len(batch))
+            rows = None if rows is None else rows - count
+            yield given_piece(batch.slice(0, count))
+
+
+def _warn_of_older_shards(output: Output, names: Sequence[str]) -> None:
+    stem, _, ending = names[0].rpartition(f"-00000-of-{len(names):05}")
+    pattern = re.compile(rf"{re.escape(stem)}-\d{{5}}-of-\d{{5}}{re.escape(ending)}")
+    if older := sorted(set(filter(pattern.fullmatch, output.destination.neighbours())) - {*names}):
+        message = f"{len(older)} older shards, such as {older[0]}, lie beside those just written"
+        warnings.warn(f"{message}; a glob would read both", TabularWarning, stacklevel=4)

@@ -1,0 +1,456 @@
+"""Frames from files: `read` loads the rows now, and `scan` leaves that to the query."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from tabular.errors import SchemaError
+from tabular.formats.dataset import Dataset, open_dataset
+from tabular.formats.limits import Limits
+from tabular.formats.protocol import Request
+from tabular.formats.sources import Source
+from tabular.frame.eager import Frame
+from tabular.frame.lazy import LazyFrame
+from tabular.plan.nodes import Scan
+
+OnError: TypeAlias = Literal["raise", "skip"]
+Types: TypeAlias = Mapping[str, Any]
+
+
+def read(
+    source: Source,
+    *,
+    format: str | None = None,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+    **settings: Any,
+) -> Frame:
+    """The table in a file, with its format, compression and types taken from its bytes.
+
+    `source` is a path, glob, folder, URL, file object, `"-"` for standard input, or a list of
+    them. Shards are matched by column name, and `key=value` folders become columns.
+    `key` picks one table in a file that has several. `schema` overrides the types of some columns.
+    With `on_error="skip"`, bad records are left out and listed in the frame's `rejects`.
+    `settings` are the format's own, as in `read_csv`.
+
+    >>> import io, tabular as tb
+    >>> tb.read(io.BytesIO(b"zip,n\\n01234,1\\n99501,\\n")).to_dict()
+    {'zip': ['01234', '99501'], 'n': [1, None]}
+    """
+    dataset = open_dataset(
+        source, format=format, key=key, schema=schema, on_error=on_error, limits=limits, **settings
+    )
+    return _loaded(dataset, columns)
+
+
+def scan(
+    source: Source,
+    *,
+    format: str | None = None,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+    **settings: Any,
+) -> LazyFrame:
+    """A query over a file, which reads only the columns and rows that it needs, as a stream.
+
+    The arguments are those of `read`. CSV, JSON and TFRecord take one full pass to find their
+    types, unless `schema` gives them all.
+    """
+    dataset = open_dataset(
+        source, format=format, key=key, schema=schema, on_error=on_error, limits=limits, **settings
+    )
+    whole = LazyFrame._of(Scan(dataset))
+    if (names := _column_names(columns)) is None:
+        return whole
+    return whole.select(*names)
+
+
+def read_csv(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    sep: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    encoding: str | None = None,
+    quote: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    null_values: str | Sequence[str] | None = None,
+    dayfirst: bool | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> Frame:
+    """The table in delimited text. Whatever is not given is inferred from the whole file.
+
+    `sep` and `quote` are the separator and the quote mark. `header` says whether the first row
+    names the columns, and `skip_rows` how many lines come before it. `decimal` and `thousands` are
+    the marks in numbers, `null_values` the spellings of null, and `dayfirst` the order in
+    `01/02/2024`. The other arguments are those of `read`.
+
+    >>> import io, tabular as tb
+    >>> tb.read_csv(io.StringIO("a;b\\n1,5;-\\n"), decimal=",", null_values="-").to_dict()
+    {'a': [1.5], 'b': [None]}
+    """
+    return read(
+        source,
+        format="csv",
+        columns=columns,
+        sep=sep,
+        header=header,
+        skip_rows=skip_rows,
+        encoding=encoding,
+        quote=quote,
+        decimal=decimal,
+        thousands=thousands,
+        null_values=null_values,
+        dayfirst=dayfirst,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def scan_csv(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    sep: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    encoding: str | None = None,
+    quote: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    null_values: str | Sequence[str] | None = None,
+    dayfirst: bool | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> LazyFrame:
+    """`read_csv` as a query; see `scan`."""
+    return scan(
+        source,
+        format="csv",
+        columns=columns,
+        sep=sep,
+        header=header,
+        skip_rows=skip_rows,
+        encoding=encoding,
+        quote=quote,
+        decimal=decimal,
+        thousands=thousands,
+        null_values=null_values,
+        dayfirst=dayfirst,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def read_json(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> Frame:
+    """The table in JSON or JSON Lines. Objects become structs and arrays lists.
+
+    `key="data.items"` picks a nested array. The other arguments are those of `read`.
+    """
+    return read(
+        source,
+        format="json",
+        columns=columns,
+        key=key,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def scan_json(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> LazyFrame:
+    """`read_json` as a query; see `scan`."""
+    return scan(
+        source,
+        format="json",
+        columns=columns,
+        key=key,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def read_parquet(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> Frame:
+    """The table in Parquet, with its page checksums verified. The arguments are those of `read`."""
+    return read(
+        source, format="parquet", columns=columns, schema=schema, on_error=on_error, limits=limits
+    )
+
+
+def scan_parquet(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> LazyFrame:
+    """`read_parquet` as a query; see `scan`."""
+    return scan(
+        source, format="parquet", columns=columns, schema=schema, on_error=on_error, limits=limits
+    )
+
+
+def read_arrow(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> Frame:
+    """The table in an Arrow IPC file or stream, validated. The arguments are those of `read`."""
+    return read(
+        source, format="arrow", columns=columns, schema=schema, on_error=on_error, limits=limits
+    )
+
+
+def scan_arrow(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> LazyFrame:
+    """`read_arrow` as a query; see `scan`."""
+    return scan(
+        source, format="arrow", columns=columns, schema=schema, on_error=on_error, limits=limits
+    )
+
+
+def read_tfrecord(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    raw: bool = False,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> Frame:
+    """The features of Example or SequenceExample records, a column each, with no schema needed.
+
+    With `raw=True`, any records are one binary column. The other arguments are those of `read`.
+    """
+    return read(
+        source,
+        format="tfrecord",
+        columns=columns,
+        raw=raw,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def scan_tfrecord(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    raw: bool = False,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> LazyFrame:
+    """`read_tfrecord` as a query; see `scan`."""
+    return scan(
+        source,
+        format="tfrecord",
+        columns=columns,
+        raw=raw,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def read_hdf5(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    allow_external: Any = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> Frame:
+    """A compound dataset, a group of datasets, a single dataset or a pandas store, as a table.
+
+    `key` is its path in the file. Links to other files must stay in or under this file's folder,
+    unless `allow_external` allows more. The other arguments are those of `read`.
+    """
+    return read(
+        source,
+        format="hdf5",
+        columns=columns,
+        key=key,
+        allow_external=allow_external,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def scan_hdf5(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    allow_external: Any = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> LazyFrame:
+    """`read_hdf5` as a query; see `scan`."""
+    return scan(
+        source,
+        format="hdf5",
+        columns=columns,
+        key=key,
+        allow_external=allow_external,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def read_onnx(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    allow_external: Any = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> Frame:
+    """A table about a model: `key` is `"tensors"`, `"nodes"`, `"inputs"` or `"outputs"`.
+
+    For the weights themselves, see `load_tensors`. The other arguments are those of `read`.
+    """
+    return read(
+        source,
+        format="onnx",
+        columns=columns,
+        key=key,
+        allow_external=allow_external,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def read_numpy(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> Frame:
+    """The arrays of an npy or npz file as columns or, with `key="tensors"`, a table about them.
+
+    Nothing is unpickled. The other arguments are those of `read`.
+    """
+    return read(
+        source,
+        format="npy",
+        columns=columns,
+        key=key,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def read_safetensors(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+) -> Frame:
+    """A table about the tensors of a checkpoint, or the columns of a frame that was written so.
+
+    For the tensors themselves, see `load_tensors`. The other arguments are those of `read`.
+    """
+    return read(
+        source,
+        format="safetensors",
+        columns=columns,
+        key=key,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+    )
+
+
+def from_arrow(data: Any) -> Frame:
+    """A frame of any table that speaks Arrow: pyarrow's, Polars', DuckDB's or pandas'.
+
+    The data is validated, and shared rather than copied where the layouts agree.
+
+    >>> import pyarrow as pa, tabular as tb
+    >>> tb.from_arrow(pa.table({"x": [1, None]})).to_dict()
+    {'x': [1, None]}
+    """
+    from tabular.column import arrow
+
+    table = arrow.table_of(data)
+    return Frame._of(arrow.batch_from_arrow(table), arrow.schema_from_arrow(table.schema))
+
+
+def _loaded(dataset: Dataset, columns: Sequence[str] | None) -> Frame:
+    schema, batch = dataset.read(Request(_column_names(columns)))
+    dataset.warn_of_rejects()
+    return Frame._of(batch, schema, rejects=dataset.rejects.listed())
+
+
+def _column_names(columns: Sequence[str] | None) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    names = (columns,) if isinstance(columns, str | int) else tuple(columns)
+    if not all(isinstance(name, str) for name in names):
+        raise SchemaError(f"columns= takes a list of names, not {columns!r}")
+    return names
