@@ -1,0 +1,131 @@
+"""The columns of an input: which feature each one is, its type, and reading a block as them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tabular.column import Batch, Schema, types
+from tabular.column.layouts import nulls
+from tabular.dtypes import DataType
+from tabular.errors import FormatError, SchemaError, suggestion
+from tabular.formats.file import File
+from tabular.formats.protocol import ReadOptions
+from tabular_io.tfrecord.decoder import TextPacker, decode, width_of
+from tabular_io.tfrecord.index import RAW_HINT, Index
+from tabular_io.tfrecord.overrides import decode_as, drop_misfits
+from tabular_io.tfrecord.survey import Survey
+from tabular_io.tfrecord.usage import (
+    Key,
+    Place,
+    Usage,
+    conflict,
+    infer_type,
+    merge_usages,
+    name_columns,
+)
+
+
+class UndeclaredFeature(FormatError):
+    """`schema=` was taken to be complete, but a later record has a feature that it lacks."""
+
+
+class Catalog:
+    """What some surveys and `schema=` say of the columns.
+
+    If not `is_whole`, the surveys cover only the start, and `schema=` names all that they found.
+    """
+
+    def __init__(
+        self, surveys: Mapping[File, Survey], options: ReadOptions, is_whole: bool = True
+    ) -> None:
+        self.surveys = surveys
+        self.is_whole = is_whole
+        self.usages: dict[Key, Usage] = {}
+        for file, survey in surveys.items():
+            merge_usages(self.usages, survey.usages)
+            options.limits.check("columns", len(self.usages), file.name)
+        self.keys = name_columns(self.usages)
+        self._overrides = options.schema
+        self._packer = TextPacker()
+        #: Whether `schema=` names every feature found, and so may name others that are absent.
+        self.is_declared = bool(options.schema) and self.keys.keys() <= options.schema.keys()
+        self.names = sorted(options.schema if self.is_declared else self.keys)
+        if not self.keys:
+            self._check_for_examples()
+
+    def _check_for_examples(self) -> None:
+        for file, survey in self.surveys.items():
+            if survey.foreign:
+                reason = "its records are not Examples or SequenceExamples"
+                raise FormatError(file.name, reason, detail=f"{RAW_HINT}.")
+        if not self._overrides and not any(file.size for file in self.surveys):
+            reason = "the file is empty, so it has no columns"
+            detail = "Give schema= to read it as a frame with no rows."
+            raise FormatError(next(iter(self.surveys)).name, reason, detail=detail)
+
+    def schema(self, names: Sequence[str] | None = None) -> Schema:
+        return Schema({name: self._type(name) for name in (self.names if names is None else names)})
+
+    def _type(self, name: str) -> DataType:
+        if name in self._overrides and (self.is_declared or name in self.keys):
+            return self._overrides[name]
+        if name not in self.keys:
+            raise SchemaError(f"no column {name!r}{suggestion(name, self.names)}")
+        key = self.keys[name]
+        if kind := infer_type(self.usages[key], key.is_list):
+            return kind
+        places: dict[tuple[Key, int], Place] = {}
+        for file, survey in self.surveys.items():
+            for at, first in survey.firsts.items():
+                places.setdefault(at, Place(file.name, *first))
+        raise conflict(key, places)
+
+    def read(self, index: Index, schema: Schema) -> Batch:
+        """Some of the columns, from one block."""
+        keys = self.keys if self.is_whole else self._keys_with(index, schema)
+        drop_misfits(index, {keys[n]: kind for n, kind in self._overrides.items() if n in keys})
+        present = {name: keys[name] for name in schema if keys.get(name) in index.tallies}
+        inferred = {key: schema[n] for n, key in present.items() if n not in self._overrides}
+        for key, kind in inferred.items():
+            if infer_type(self.usages[key].merge(index.usages[key]), key.is_list) != kind:
+                raise FormatError(index.block.span.file.name, "it changed while being read")
+        decoded = decode(index, inferred)
+        columns = {}
+        for name, kind in schema.items():
+            if key := present.get(name):
+                column = decoded[key] if key in decoded else decode_as(index, key, kind)
+                columns[name] = self._packer.pack(key, column)
+            else:
+                columns[name] = nulls(kind, len(index))
+        return Batch(columns, len(index))
+
+    def _keys_with(self, index: Index, schema: Schema) -> dict[str, Key]:
+        """The keys of the columns, given a block that may have features not met before."""
+        if index.usages.keys() <= self.usages.keys():
+            return self.keys
+        merge_usages(usages := dict(self.usages), index.usages)
+        keys = name_columns(usages)
+        moved = [name for name, key in self.keys.items() if keys.get(name) != key]
+        undeclared = [name for name in keys if name not in self._overrides]
+        if undeclared and (moved or len(schema) == len(self.names)):
+            key = keys[undeclared[0]]
+            slots = [tally.slot for tally in index.tallies.get(key, {}).values()]
+            record, offset = index.block.place(
+                min(index.rows_of(index.entries_in(slots)), default=0)
+            )
+            raise UndeclaredFeature(
+                index.block.span.file.name,
+                f"{key} is not in schema=, which was taken to be complete",
+                record=record,
+                offset=offset,
+                detail=f"Add {undeclared[0]!r} to schema=, or leave out one that all records have.",
+            )
+        return keys
+
+
+def row_bytes(schema: Schema) -> int:
+    """The memory that a row takes even when all its features are missing."""
+    return sum(
+        1 + (width_of(kind) * kind.dtype.itemsize if isinstance(kind, types.TensorType) else 8)
+        for kind in schema.values()
+    )

@@ -1,0 +1,92 @@
+"""Reading whole files in one pass, with no type pass before it.
+
+Each block is decoded in the types that fit all the blocks seen so far. At the end, the blocks
+whose types a later one has widened are decoded again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from tabular.column import Batch, Column, Schema
+from tabular.column.layouts import nulls
+from tabular.formats.file import File
+from tabular.formats.limits import check_fits_memory
+from tabular.formats.protocol import Piece, ReadOptions, run_pieces
+from tabular.memory.workspace import Workspace
+from tabular_io.tfrecord.blocks import Block, Visit, read_block, visit_blocks
+from tabular_io.tfrecord.catalog import Catalog, row_bytes
+from tabular_io.tfrecord.decoder import TextPacker, decode
+from tabular_io.tfrecord.index import Index
+from tabular_io.tfrecord.survey import Summary, Survey, remember, summarise
+from tabular_io.tfrecord.usage import Key, Usage, infer_type, merge_usages
+
+_Guess = tuple[Summary, dict[Key, Column]]
+
+
+class EagerRead:
+    """Some columns of all the files, or all their columns. `schema=` plays no part."""
+
+    def __init__(
+        self, files: Sequence[File], options: ReadOptions, columns: Sequence[str] | None
+    ) -> None:
+        self._options = options
+        self._wanted = None if columns is None else set(columns)
+        self._seen: dict[Key, Usage] = {}
+        self._packer = TextPacker()
+        self._visits: dict[File, list[Visit[_Guess]]] = {file: [] for file in files}
+        surveys = {file: Survey() for file in files}
+        for visit in visit_blocks(files, options, self._guess):
+            file, summary = visit.span.file, visit.result[0]
+            merge_usages(self._seen, summary.usages)
+            options.limits.check("columns", len(self._seen), file.name)
+            surveys[file].add(visit, summary)
+            self._visits[file].append(visit)
+        for file, survey in surveys.items():
+            remember(file, options, survey)
+        self.catalog = Catalog(surveys, options)
+
+    def _guess(self, block: Block) -> _Guess:
+        index, guessed = Index(block), {}
+        for key, usage in index.usages.items():
+            if self._wanted is None or key.name in self._wanted:
+                kind = infer_type(usage.merge(self._seen.get(key, usage)), key.is_list)
+                guessed |= {key: kind} if kind else {}
+        columns = decode(index, guessed)
+        return summarise(index), {key: self._packer.pack(key, c) for key, c in columns.items()}
+
+    def has(self, file: File) -> bool:
+        return file in self._visits
+
+    def take(self, file: File, schema: Schema) -> list[Batch]:
+        """The batches of one file. They can be taken once."""
+        check_fits_memory(self.catalog.surveys[file].rows * row_bytes(schema), file.name)
+        visits = self._visits.pop(file)
+        batches = [self._kept(visit, schema) for visit in visits]
+        redone = run_pieces(self._pieces_for(visits, batches, schema))
+        return [next(redone) if batch is None else batch for batch in batches]
+
+    def _kept(self, visit: Visit[_Guess], schema: Schema) -> Batch | None:
+        """A block's batch, if its types were guessed right."""
+        (summary, guessed), columns = visit.result, {}
+        for name, kind in schema.items():
+            key = self.catalog.keys[name]
+            if key not in summary.usages:
+                columns[name] = nulls(kind, summary.rows)
+            elif key in guessed and guessed[key].type == kind:
+                columns[name] = guessed[key]
+            else:
+                guessed.clear()
+                return None
+        return Batch(columns, summary.rows)
+
+    def _pieces_for(
+        self, visits: list[Visit[_Guess]], batches: list[Batch | None], schema: Schema
+    ) -> Iterator[Piece]:
+        def redo(visit: Visit[_Guess], workspace: Workspace) -> Batch:
+            index = Index(read_block(visit.span, self._options, workspace))
+            return self.catalog.read(index, schema)
+
+        pairs = zip(visits, batches, strict=True)
+        return (partial(redo, visit) for visit, batch in pairs if batch is None)

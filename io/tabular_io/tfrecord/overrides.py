@@ -1,0 +1,108 @@
+"""Reading a feature as the type that `schema=` gives it.
+
+The type settles how values are grouped into rows. They are decoded as they are stored, then cast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from tabular.column import Column, types
+from tabular.column.concat import concat
+from tabular.column.gather import take
+from tabular.dtypes import DataType, DType
+from tabular.errors import ComputeError, SchemaError
+from tabular_io.tfrecord.decoder import decode, width_of
+from tabular_io.tfrecord.entries import Kind
+from tabular_io.tfrecord.index import Index, Tally
+from tabular_io.tfrecord.scatter import RAGGED
+from tabular_io.tfrecord.usage import ITEM_TYPES, Key, Place, conflict
+
+_HINT = 'Change its type in schema=, or leave such records out with on_error="skip".'
+_BYTES = Kind.STRING, Kind.BINARY
+
+
+def drop_misfits(index: Index, overrides: Mapping[Key, DataType]) -> None:
+    """Reject the records in which a feature has too many values for its type, or too few."""
+    reasons: dict[int, str] = {}
+    for key, kind in overrides.items():
+        for stored, tally in index.tallies.get(key, {}).items():
+            if tally.filled and stored != Kind.STEPS:
+                for row, found in _misfits(index, key, kind, stored, tally):
+                    reasons.setdefault(row, f"{key} has {found}, but schema= says {kind}")
+    if reasons:
+        index.drop(reasons, _HINT)
+
+
+def _misfits(
+    index: Index, key: Key, kind: DataType, stored: int, tally: Tally
+) -> Iterator[tuple[int, str]]:
+    cell = _cell_type(key, kind)
+    width = width_of(cell)
+    item = cell.item if isinstance(cell, types.List) else cell
+    if stored == Kind.BINARY and item is types.string:
+        for row in index.rows_of(index.entries_in([tally.slot])):
+            yield row, "bytes that are not UTF-8"
+    elif width != RAGGED and not tally.fewest == tally.most == width:
+        entries = index.entries_in([tally.slot])
+        entries = entries[~np.isin(index.entries.counts[entries], (0, width))]
+        for row, count in zip(index.rows_of(entries), index.entries.counts[entries], strict=True):
+            yield row, f"{count} value{'s' * int(count > 1)}{' in a step' * key.is_list}"
+
+
+def decode_as(index: Index, key: Key, kind: DataType) -> Column:
+    """A feature's column in any type, once the misfits are gone."""
+    kinds = index.usages[key].item_kinds
+    if len(kinds) == 1:
+        return _cast(index, key, decode(index, {key: _stored_type(key, kind, kinds[0])})[key], kind)
+    if key.is_list:
+        name, rows = index.block.span.file.name, index.first_rows()
+        raise conflict(key, {at: Place(name, *index.block.place(row)) for at, row in rows.items()})
+    parts, picks = [], np.arange(len(index))
+    for stored in kinds:
+        others = {k for other in kinds if other != stored for k in _family(other)}
+        part = decode(index, {key: _stored_type(key, kind, stored)}, set(Kind) - others)[key]
+        rows_here = np.arange(len(index)) if part.valid is None else np.flatnonzero(part.valid)
+        picks[rows_here] = rows_here + len(parts) * len(index)
+        parts.append(_cast(index, key, part, kind))
+    return take(concat(parts), picks)
+
+
+def _family(kind: int) -> tuple[int, ...]:
+    return _BYTES if kind in _BYTES else (kind,)
+
+
+def _cell_type(key: Key, kind: DataType) -> DataType:
+    """The type of what one Feature holds: a row, or a step of a feature list."""
+    if key.is_list and not isinstance(kind, types.List):
+        raise SchemaError(f"{key} needs a list type, but schema= says {kind}; try list<{kind}>")
+    cell = kind.item if key.is_list and isinstance(kind, types.List) else kind
+    item = cell.item if isinstance(cell, types.List) else cell
+    is_nested = isinstance(item, types.List | types.Map | types.Struct)
+    if is_nested or (item is not cell and isinstance(item, types.TensorType)):
+        raise SchemaError(f"{key} cannot be {kind}: a Feature holds one flat list of values")
+    return cell
+
+
+def _stored_type(key: Key, kind: DataType, stored: int) -> DataType:
+    cell, item = _cell_type(key, kind), ITEM_TYPES[stored or Kind.INT]
+    if isinstance(cell, types.TensorType):
+        if not isinstance(item, DType):
+            raise SchemaError(f"{key} holds bytes, which cannot be read as {kind}")
+        item = types.TensorType(item, cell.shape)
+    elif isinstance(cell, types.List):
+        item = types.List(item)
+    return types.List(item) if key.is_list else item
+
+
+def _cast(index: Index, key: Key, column: Column, kind: DataType) -> Column:
+    if column.type == kind:
+        return column
+    from tabular.functions.cast import cast
+
+    try:
+        return cast(column, kind)
+    except (ComputeError, SchemaError) as error:
+        raise type(error)(f"{index.block.span.file.name}: {key}: {error}") from None

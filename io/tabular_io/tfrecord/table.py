@@ -1,0 +1,158 @@
+"""The tables of a set of shards, which share their columns and types."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+from tabular.column import Batch, Schema
+from tabular.formats.file import File
+from tabular.formats.limits import check_fits_memory
+from tabular.formats.protocol import Piece, ReadOptions, Request, Table, run_pieces
+from tabular.memory.workspace import Workspace
+from tabular_io.tfrecord.blocks import BLOCK_BYTES, Span, find_spans, first_blocks, read_block
+from tabular_io.tfrecord.catalog import Catalog, UndeclaredFeature, row_bytes
+from tabular_io.tfrecord.eager import EagerRead
+from tabular_io.tfrecord.index import Index
+from tabular_io.tfrecord.survey import Survey, recall, summarise, survey_files
+
+#: `schema=` counts as complete if it names every feature in this many records at the start.
+SAMPLE_RECORDS = 100
+# A sparse block can be far larger as columns than as records. It is then read in parts.
+_LARGEST_BATCH_BYTES = 1 << 24
+
+
+def open_examples(files: Sequence[File], options: ReadOptions) -> list[Table]:
+    shards = _Shards(files, options)
+    return [ExampleTable(file, shards) for file in files]
+
+
+def _survey_start(file: File, options: ReadOptions, rows: int) -> Survey:
+    survey = Survey()
+    for block in first_blocks(file, options, rows):
+        survey.add(block, summarise(Index(block)))
+    return survey
+
+
+class _Shards:
+    """What the tables of one input have found out between them."""
+
+    def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
+        self.files = list(dict.fromkeys(files))
+        self.options = options
+        self.known: Catalog | None = None
+        self._eager: tuple[Sequence[str] | None, EagerRead] | None = None
+        self._lock = threading.Lock()
+
+    def catalog(self, whole: bool = False) -> Catalog:
+        """The columns, by the type pass unless a complete `schema=` spares it."""
+        with self._lock:
+            if self.known is None and not whole:
+                self.known = self._declared()
+            if self.known is None or (whole and not self.known.is_whole):
+                self.known = Catalog(survey_files(self.files, self.options), self.options)
+            return self.known
+
+    def _declared(self) -> Catalog | None:
+        is_small = sum(file.size for file in self.files) <= BLOCK_BYTES
+        if not self.options.schema or is_small or self.is_remembered():
+            return None
+        file = next(file for file in self.files if file.size)
+        sample = {file: _survey_start(file, self.options, SAMPLE_RECORDS)}
+        if not sample[file].usages:
+            return None
+        catalog = Catalog(sample, self.options, is_whole=False)
+        return catalog if catalog.is_declared else None
+
+    def is_remembered(self) -> bool:
+        return all(recall(file, self.options) for file in self.files)
+
+    def eager_read(self, file: File, columns: Sequence[str] | None) -> EagerRead | None:
+        """The one pass that reads these columns of all the shards, unless it is too late for it."""
+        with self._lock:
+            if self.known is None and not self.options.schema:
+                self._eager = columns, EagerRead(self.files, self.options, columns)
+                self.known = self._eager[1].catalog
+            if self._eager and self._eager[0] == columns and self._eager[1].has(file):
+                return self._eager[1]
+            return None
+
+
+class ExampleTable(Table):
+    """One file of Examples or SequenceExamples. Its schema is that of all the shards."""
+
+    def __init__(self, file: File, shards: _Shards) -> None:
+        self._file = file
+        self._shards = shards
+        self._options = shards.options
+
+    @property
+    def schema(self) -> Schema:
+        return self._shards.catalog().schema()
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._shards.catalog().names
+
+    @property
+    def row_count(self) -> int | None:
+        known = self._shards.known
+        return known.surveys[self._file].rows if known and not self._options.schema else None
+
+    @property
+    def notes(self) -> Mapping[str, str]:
+        keys = self._shards.catalog().keys
+        notes = {
+            "records": "SequenceExample" if any(k.is_list for k in keys.values()) else "Example"
+        }
+        renamed = [f"{key} is column {name!r}" for name, key in keys.items() if name != key.name]
+        return notes | ({"renamed": "; ".join(renamed)} if renamed else {})
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        catalog = self._shards.catalog()
+        return self._pieces(catalog, catalog.schema(request.columns))
+
+    def read(self, request: Request) -> tuple[Schema, Batch]:
+        if eager := self._shards.eager_read(self._file, request.columns):
+            schema = eager.catalog.schema(request.columns)
+            batches = eager.take(self._file, schema)
+        else:
+            try:
+                schema, batches = self._read_all(self._shards.catalog(), request)
+            except UndeclaredFeature:
+                schema, batches = self._read_all(self._shards.catalog(whole=True), request)
+        return schema, Batch.concat(batches) if batches else Batch.empty(schema)
+
+    def preview(self, rows: int) -> tuple[Batch, bool]:
+        if self._shards.known or self._shards.is_remembered():
+            return super().preview(rows)
+        survey = _survey_start(self._file, self._options, max(rows, 1))
+        if not survey.rows:
+            return super().preview(rows)
+        catalog = Catalog({self._file: survey}, self._options)
+        schema = catalog.schema()
+        batches = list(run_pieces(self._pieces(catalog, schema)))
+        return Batch.concat(batches).slice(0, rows), True
+
+    def _read_all(self, catalog: Catalog, request: Request) -> tuple[Schema, list[Batch]]:
+        schema = catalog.schema(request.columns)
+        if catalog.is_whole:
+            rows = catalog.surveys[self._file].rows
+            check_fits_memory(2 * rows * row_bytes(schema), self._file.name)
+        return schema, list(run_pieces(self._pieces(catalog, schema)))
+
+    def _pieces(self, catalog: Catalog, schema: Schema) -> Iterator[Piece]:
+        def read(span: Span, rows: slice, workspace: Workspace) -> Batch:
+            block = read_block(span, self._options, workspace)
+            return catalog.read(Index(block.select(rows)), schema)
+
+        spans: Iterable[tuple[Span, int]]
+        if catalog.is_whole:
+            spans = catalog.surveys[self._file].spans(self._file)
+        else:
+            spans = find_spans(self._file, self._options)
+        step = max(_LARGEST_BATCH_BYTES // max(row_bytes(schema), 1), 1)
+        for span, count in spans:
+            for start in range(0, count, step):
+                yield partial(read, span, slice(start, start + step))
