@@ -1,0 +1,1 @@
+"""`Frame` and `LazyFrame`, and the functions that make them."""

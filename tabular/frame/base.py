@@ -1,0 +1,79 @@
+"""What `Frame` and `LazyFrame` have underneath: a plan, and a way to go on from it."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Collection, Mapping
+from typing import IO, Any, Self
+
+from tabular.column import Schema
+from tabular.errors import SchemaError, suggestion
+from tabular.plan import building
+from tabular.plan.expr_base import bind_each
+from tabular.plan.nodes import Plan
+from tabular.plan.terms import Term
+
+
+class FrameBase:
+    _plan: Plan
+
+    def _then(self, plan: Plan) -> Self:
+        """The frame of this kind that a plan gives."""
+        raise NotImplementedError
+
+    @property
+    def schema(self) -> Schema:
+        """Each column's name and type, in order."""
+        return self._plan.schema
+
+    @property
+    def columns(self) -> list[str]:
+        """The column names, in order."""
+        return list(self.schema)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """Notes on the whole frame, such as a file's attributes. Change them with `with_attrs`."""
+        from types import MappingProxyType
+
+        return MappingProxyType(self.schema.attrs)
+
+    def write(
+        self,
+        target: str | os.PathLike[str] | IO[bytes],
+        *,
+        format: str | None = None,
+        key: str | None = None,
+        lossy: bool = False,
+        shards: int | None = None,
+        **settings: Any,
+    ) -> None:
+        """Write the rows to a file, in the format that its suffix names.
+
+        The file appears whole or not at all. A column that the format cannot hold exactly is
+        refused unless `lossy`. `settings` are the format's own, such as `sep` or `excel` for CSV.
+        """
+        from tabular.engine.running import write
+
+        write(self._plan, target, format=format, key=key, lossy=lossy, shards=shards, **settings)
+
+    def _replacing(self, terms: Mapping[str, Term]) -> Self:
+        return self._then(building.project(self._plan, {**self._plan.refs(), **terms}))
+
+    def _names(self, columns: Any) -> list[str]:
+        """The columns meant by names or by `col(...)`; all of them for None."""
+        if columns is None:
+            return self.columns
+        return [self._plan.ref(named.name).name for named in bind_each(self.schema, [columns])]
+
+
+def check_count(name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or value < 0:
+        raise SchemaError(f"{name} must be a whole number from 0 up, not {value!r}")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise SchemaError(f"{name} cannot be {value!r}{suggestion(str(value), choices)}")

@@ -1,0 +1,67 @@
+"""`concat`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeVar, cast
+
+from tabular.errors import SchemaError
+from tabular.frame.base import FrameBase, check_choice
+from tabular.plan import building, calls, nodes, windows
+from tabular.tensors.tensor import Tensor
+
+T = TypeVar("T", bound=FrameBase | Tensor)
+
+
+def concat(
+    items: Iterable[T],
+    *,
+    how: Literal["vertical", "diagonal", "horizontal"] = "vertical",
+    axis: int | None = 0,
+) -> T:
+    """Frames end to end, or tensors along `axis`.
+
+    Frames are matched by column name, and their types widen to meet. They must have the same
+    columns, unless "diagonal" fills the gaps with nulls. "horizontal" puts them side by side,
+    padding the shorter with nulls.
+
+    >>> import tabular as tb
+    >>> tb.concat([tb.Frame({"a": [1]}), tb.Frame({"b": ["x"]})], how="diagonal").to_dict()
+    {'a': [1, None], 'b': [None, 'x']}
+    """
+    parts: list[Any] = list(items)
+    if not parts:
+        raise SchemaError("concat needs at least one frame or tensor")
+    if not any(isinstance(part, FrameBase) for part in parts):
+        from tabular.tensors import joining
+
+        return cast(T, joining.concat(parts, axis=axis))
+    if axis != 0 or not all(isinstance(part, FrameBase) for part in parts):
+        raise SchemaError("concat takes frames with how=, or else tensors with axis=")
+    check_choice("how", how, ("vertical", "diagonal", "horizontal"))
+    plans = [part._plan for part in parts]
+    return cast(T, parts[0]._then(_beside(plans) if how == "horizontal" else _stacked(plans, how)))
+
+
+def _stacked(plans: Sequence[nodes.Plan], how: str) -> nodes.Plan:
+    names = list(dict.fromkeys(name for plan in plans for name in plan.schema))
+    for number, plan in enumerate(plans, 1):
+        if how == "vertical" and (missing := [name for name in names if name not in plan.schema]):
+            raise SchemaError(
+                f"frame {number} has no column {missing[0]!r}; how='diagonal' fills it with nulls"
+            )
+    return building.union(plans, names)
+
+
+def _beside(plans: Sequence[nodes.Plan]) -> nodes.Plan:
+    names = [name for plan in plans for name in plan.schema]
+    keys = [building.unused_name(f"row{k}_", names) for k in range(len(plans))]
+    numbered = [
+        nodes.Windows(plan, {key: windows.window("row_number")})
+        for plan, key in zip(plans, keys, strict=True)
+    ]
+    joined: nodes.Plan = numbered[0]
+    for count, (plan, key) in enumerate(zip(numbered[1:], keys[1:], strict=True), 1):
+        so_far = calls.coalesce(*joined.refs(keys[:count]).values())
+        joined = nodes.Join(joined, plan, (so_far,), (plan.ref(key),), "full")
+    return nodes.Project(joined, joined.refs(names))

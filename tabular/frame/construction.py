@@ -1,0 +1,95 @@
+"""The rows of a new frame, from Python's and NumPy's containers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tabular.column import Batch, Column, Schema
+from tabular.column.from_python import from_numpy, from_python
+from tabular.column.gather import repeat
+from tabular.dtypes import DataType
+from tabular.errors import SchemaError
+from tabular.frame.series import Series
+from tabular.tensors.tensor import Tensor
+
+
+def build_batch(data: Any, schema: Schema) -> Batch:
+    """Columns from a mapping of them, a list of rows as mappings, or a structured array."""
+    given = _by_column(data, schema)
+    if unknown := [name for name in schema if name not in given]:
+        raise SchemaError(f"schema= has a column {unknown[0]!r} that the data lacks")
+    columns: dict[str, Column] = {}
+    for name, values in given.items():
+        if not isinstance(name, str):
+            raise SchemaError(f"a column's name must be a string, not {name!r}")
+        try:
+            columns[name] = as_column([values] if _is_single(values) else values, schema.get(name))
+        except SchemaError as error:
+            raise SchemaError(f"column {name!r}: {error}") from None
+    lengths = {len(columns[name]): name for name in given if not _is_single(given[name])}
+    if len(lengths) > 1:
+        shown = " and ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise SchemaError(f"columns must be equally long, but {shown}")
+    length = next(iter(lengths), min(len(columns), 1))
+    return Batch(
+        {name: x if len(x) == length else repeat(x, length) for name, x in columns.items()}, length
+    )
+
+
+def as_column(values: Any, kind: DataType | None = None) -> Column:
+    """A column that shares no memory with anything that can still be written."""
+    if isinstance(values, Series):
+        column = values._column
+    elif isinstance(values, Tensor):
+        column = from_numpy(values.numpy().copy())
+    elif isinstance(values, np.ndarray) and not (values.dtype == object and kind):
+        column = from_numpy(values.copy())
+    elif hasattr(values, "__arrow_c_array__") or hasattr(values, "__arrow_c_stream__"):
+        column = _from_arrow(values)
+    elif hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray):
+        import tabular
+
+        column = from_numpy(tabular.from_dlpack(values).numpy().copy())
+    else:
+        return from_python(values, kind)
+    if kind is None or kind == column.type:
+        return column
+    from tabular.functions.cast import cast
+
+    return cast(column, kind)
+
+
+def _from_arrow(values: Any) -> Column:
+    import pyarrow as pa
+
+    from tabular.column.arrow import from_arrow
+    from tabular.column.gather import take
+
+    is_array = hasattr(values, "__arrow_c_array__")
+    column: Column = from_arrow(pa.array(values) if is_array else pa.chunked_array(values))
+    return take(column, np.arange(len(column)))  # Arrow may be borrowing a NumPy array
+
+
+def _is_single(value: Any) -> bool:
+    is_arrow = hasattr(value, "__arrow_c_array__") or hasattr(value, "__arrow_c_stream__")
+    is_many = is_arrow or isinstance(value, Iterable | Tensor)
+    return isinstance(value, str | bytes | Mapping) or not is_many
+
+
+def _by_column(data: Any, schema: Schema) -> Mapping[Any, Any]:
+    if isinstance(data, Mapping):
+        return data
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return {name: data[name] for name in data.dtype.names}
+    if data is None or isinstance(data, list | tuple):
+        rows = data or ()
+        if all(isinstance(row, Mapping) for row in rows):
+            names = dict.fromkeys([*(name for row in rows for name in row), *schema])
+            return {name: [row.get(name) for row in rows] for name in names}
+    raise SchemaError(
+        f"cannot make a frame from a {type(data).__name__}; pass a dict of columns or a list of "
+        "dicts, or use tb.from_arrow"
+    )

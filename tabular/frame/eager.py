@@ -1,0 +1,283 @@
+"""`Frame`: a table in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import numpy as np
+
+from tabular.column import Batch, Schema, types
+from tabular.column.to_python import to_python
+from tabular.dtypes import DataType, int64
+from tabular.errors import SchemaError
+from tabular.frame.construction import as_column, build_batch
+from tabular.frame.lazy import LazyFrame
+from tabular.frame.series import Series
+from tabular.frame.verbs import Verbs
+from tabular.plan import nodes
+from tabular.tensors.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tabular.formats.rejects import Reject
+
+_ROWS_AT_A_TIME = 4096
+_REJECTS = {"file": types.string, "line": int64, "record": int64, "offset": int64}
+_REJECTS |= {"reason": types.string, "data": types.binary}
+
+
+class Frame(Verbs):
+    """Named columns of one length. A frame never changes: each verb gives a new one.
+
+    `data` is a dict of columns, a list of rows as dicts, or a structured array; it is copied.
+    An array with several axes becomes a tensor column. `schema` sets the types of some columns.
+
+    >>> import numpy as np, tabular as tb
+    >>> tb.Frame({"id": [1, None], "emb": np.ones((2, 3), np.float32)}).schema
+    Schema({'id': int64, 'emb': float32[3]})
+    """
+
+    _plan: nodes.Source
+    _rejects: Sequence[Reject] = ()
+
+    def __init__(
+        self,
+        data: Any = None,
+        schema: Mapping[str, DataType | str] | None = None,
+        *,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        batch = build_batch(data, Schema(schema or {}))
+        given = data.items() if isinstance(data, Mapping) else ()
+        notes = {name: x.attrs for name, x in given if isinstance(x, Series) and x.attrs}
+        self._plan = nodes.Source(batch, Schema(batch.schema, attrs, notes))
+
+    @classmethod
+    def _of(cls, batch: Batch, schema: Schema, rejects: Sequence[Reject] = ()) -> Self:
+        self = cls.__new__(cls)
+        self._plan, self._rejects = nodes.Source(batch, schema), rejects
+        return self
+
+    @classmethod
+    def _run(cls, plan: nodes.Plan, optimise: bool = True) -> Self:
+        from tabular.engine.running import collect, rejects_of
+
+        return cls._of(collect(plan, optimise), plan.schema, rejects_of(plan))
+
+    def _then(self, plan: nodes.Plan) -> Self:
+        return self._run(plan)
+
+    @property
+    def _batch(self) -> Batch:
+        return self._plan.batch
+
+    def lazy(self) -> LazyFrame:
+        """The same rows as the start of a query, whose verbs are optimised together."""
+        return LazyFrame._of(self._plan)
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+    @property
+    def height(self) -> int:
+        """The number of rows."""
+        return len(self)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return len(self.schema)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
+        return self.height, self.width
+
+    @property
+    def rejects(self) -> Frame:
+        """The records that `on_error="skip"` left out of the read that gave this frame."""
+        return Frame([reject._asdict() for reject in self._rejects], _REJECTS)
+
+    def estimated_size(self) -> int:
+        """The bytes that the rows take."""
+        return self._batch.nbytes
+
+    def with_attrs(self, attrs: Mapping[str, Any], *, column: str | None = None) -> Self:
+        """The frame with these notes added to its own, or to those of one column."""
+        own, notes = self.schema.attrs, self.schema.column_attrs
+        if column is None:
+            own = {**own, **attrs}
+        else:
+            notes = {**notes, column: {**self[column].attrs, **attrs}}
+        return self._of(self._batch, Schema(self.schema, own, notes))
+
+    def with_columns(self, *exprs: Any, **named: Any) -> Self:
+        """All the columns, with these added or put in the place of those of their names.
+
+        A series, array or tensor given by name is a column of values, one for each row.
+        """
+        given = {x.name: x for x in exprs if isinstance(x, Series)}
+        given |= {
+            name: x for name, x in named.items() if isinstance(x, Series | Tensor | np.ndarray)
+        }
+        if not given:
+            return super().with_columns(*exprs, **named)
+        formulas = [x for x in exprs if not isinstance(x, Series)]
+        computed = super().with_columns(*formulas, **{k: named[k] for k in named if k not in given})
+        columns = computed._batch.columns | {name: as_column(x) for name, x in given.items()}
+        if odd := [name for name in given if len(columns[name]) != len(self)]:
+            raise SchemaError(
+                f"column {odd[0]!r} has {len(columns[odd[0]])} rows, but the frame has {len(self)}; "
+                "for one value in every row, use tb.lit"
+            )
+        batch = Batch(columns, len(self))
+        notes = computed.schema.column_attrs | {
+            k: getattr(x, "attrs", {}) for k, x in given.items()
+        }
+        return self._of(batch, Schema(batch.schema, self.attrs, notes))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.schema
+
+    def __iter__(self) -> Iterator[Series]:
+        return (self[name] for name in self.schema)
+
+    @overload
+    def __getitem__(self, key: str) -> Series: ...
+    @overload
+    def __getitem__(self, key: int | slice | list[str] | list[int] | np.ndarray) -> Self: ...
+    def __getitem__(self, key: Any) -> Series | Self:
+        """A column by name; a frame by a list of names, or by rows: a slice, or their numbers."""
+        if isinstance(key, str):
+            self.schema.type_of(key)
+            return Series(key, self._batch[key], self.schema.column_attrs.get(key, {}))
+        if isinstance(key, slice):
+            rows = range(len(self))[key]
+            return (
+                self.slice(rows.start, len(rows)) if rows.step == 1 else self[np.array(rows, int)]
+            )
+        if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
+            return self.select(key)
+        return self._of(self._batch.take(self._row_numbers(key)), self.schema)
+
+    def _row_numbers(self, key: Any) -> np.ndarray:
+        rows = np.atleast_1d(key)
+        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+            raise SchemaError(
+                "index a frame by names, a slice or row numbers; for a mask, use filter"
+            )
+        if len(outside := rows[(rows < -len(self)) | (rows >= len(self))]):
+            raise IndexError(f"row {outside[0]} is outside a frame of {len(self)} rows")
+        return rows.astype(np.int64) % max(len(self), 1)
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Each column as a list of Python values, with None for a null."""
+        return {name: to_python(column) for name, column in self._batch.columns.items()}
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """Each row as a dict."""
+        return [dict(zip(self.columns, row, strict=True)) for row in self.iter_rows()]
+
+    def iter_rows(self) -> Iterator[tuple[Any, ...]]:
+        """Each row as a tuple."""
+        for start in range(0, len(self), _ROWS_AT_A_TIME):
+            batch = self._batch.slice(start, start + _ROWS_AT_A_TIME)
+            yield from zip(*map(to_python, batch.columns.values()), strict=True)
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        """Each row as a tuple."""
+        return list(self.iter_rows())
+
+    def row(self, index: int) -> tuple[Any, ...]:
+        """One row as a tuple."""
+        return tuple(column[index] for column in self)
+
+    def item(self) -> Any:
+        """The value of a frame of one row and one column."""
+        if self.shape != (1, 1):
+            raise SchemaError(f"item() needs one row and one column, but the shape is {self.shape}")
+        return self.row(0)[0]
+
+    def equals(self, other: Frame) -> bool:
+        """Whether the names, types and values are the same, null equalling null and NaN NaN."""
+        from tabular.frame.summaries import same_values
+
+        return self.schema == other.schema and len(self) == len(other) and same_values(self, other)
+
+    def null_count(self) -> Frame:
+        """One row, with each column's number of nulls."""
+        return Frame({column.name: [column.null_count()] for column in self})
+
+    def describe(self) -> Frame:
+        """A row for each column, with its type, counts, range and, of numbers, their spread."""
+        from tabular.frame.summaries import describe
+
+        return describe(self)
+
+    def pivot(
+        self,
+        on: str,
+        *,
+        index: str | Sequence[str] | None = None,
+        values: str | Sequence[str] | None = None,
+        aggregate_function: str | None = None,
+        sort_columns: bool = False,
+    ) -> Frame:
+        """A column for each distinct value of `on`, and a row for each distinct `index`.
+
+        Several rows for one cell are an error, unless `aggregate_function` names how to reduce them:
+        "sum", "mean", "min", "max", "median", "first", "last", "count" or "len".
+
+        >>> import tabular as tb
+        >>> long = tb.Frame({"run": [1, 1, 2], "metric": ["acc", "loss", "acc"], "x": [0.5, 2.0, 0.75]})
+        >>> long.pivot("metric", index="run").to_dict()
+        {'run': [1, 2], 'acc': [0.5, 0.75], 'loss': [2.0, None]}
+        """
+        from tabular.frame.pivoting import pivot
+
+        return pivot(self, on, index, values, aggregate_function, sort_columns)
+
+    def nearest(self, column: str, queries: Any, k: int = 10, metric: str = "cosine") -> Frame:
+        """The `k` rows whose tensor in `column` is nearest to each query, the nearest first."""
+        from tabular.frame.nearest import nearest
+
+        self.schema.type_of(column)
+        batch = nearest(self._batch, column, queries, k, metric)
+        return Frame._of(batch, Schema(batch.schema, self.attrs, self.schema.column_attrs))
+
+    def __repr__(self) -> str:
+        from tabular.frame.display import render_table
+
+        return render_table(self._batch)
+
+    def _repr_html_(self) -> str:
+        from tabular.frame.display import render_html
+
+        return render_html(self._batch)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        import pyarrow as pa
+
+        from tabular.column.arrow import batch_to_arrow
+
+        batch = batch_to_arrow(self._batch, self.schema)
+        return pa.RecordBatchReader.from_batches(batch.schema, [batch]).__arrow_c_stream__(
+            requested_schema
+        )
+
+
+def batch_function(
+    function: Callable[[Frame], Frame], source: Schema, result: Schema
+) -> Callable[[Batch], Batch]:
+    """A user's function of frames as one of batches, checking what it gives."""
+
+    def mapped(batch: Batch) -> Batch:
+        frame = function(Frame._of(batch, source))
+        if not isinstance(frame, Frame) or frame.schema != result:
+            found = frame.schema if isinstance(frame, Frame) else f"a {type(frame).__name__}"
+            raise SchemaError(
+                f"map_batches expected a frame with {result}, but got {found}; pass schema="
+            )
+        return frame._batch
+
+    return mapped

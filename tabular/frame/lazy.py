@@ -1,0 +1,51 @@
+"""`LazyFrame`: a query that has not run yet."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+from tabular.frame.verbs import Verbs
+from tabular.plan.nodes import Plan
+
+if TYPE_CHECKING:
+    from tabular.frame.eager import Frame
+
+
+class LazyFrame(Verbs):
+    """A query, from `tb.scan`, `tb.sql` or `Frame.lazy`. It runs at `collect` or `write`.
+
+    Each verb checks its names and types at once. Running reads only the columns that the result
+    needs, and streams the rows.
+    """
+
+    def __init__(self) -> None:
+        raise TypeError("a LazyFrame comes from tb.scan, tb.sql or Frame.lazy")
+
+    @classmethod
+    def _of(cls, plan: Plan) -> Self:
+        self = cls.__new__(cls)
+        self._plan = plan
+        return self
+
+    def _then(self, plan: Plan) -> Self:
+        plan.schema  # noqa: B018 - a bad query fails when it is built
+        return self._of(plan)
+
+    def __repr__(self) -> str:
+        return f"LazyFrame({dict(self.schema)})"
+
+    def lazy(self) -> Self:
+        """This query itself."""
+        return self
+
+    def collect(self, *, optimise: bool = True) -> Frame:
+        """Run the query. `optimise=False` runs it exactly as it was written."""
+        from tabular.frame.eager import Frame
+
+        return Frame._run(self._plan, optimise)
+
+    def explain(self, *, analyze: bool = False, optimise: bool = True) -> str:
+        """The plan as text. `analyze` runs it, and adds each operator's rows and time."""
+        from tabular.engine.running import explain
+
+        return explain(self._plan, analyze, optimise)

@@ -1,0 +1,106 @@
+"""`Series`: one column of a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from tabular.column import Batch, Column, FixedColumn, Schema, types
+from tabular.column.to_python import to_python
+from tabular.dtypes import DataType, DType
+from tabular.errors import ComputeError, SchemaError
+from tabular.jit import Array
+from tabular.tensors.tensor import Tensor
+
+_ROWS_AT_A_TIME = 4096
+
+
+class Series:
+    """A column's values, as `frame["name"]` gives them. To compute on it, use `tb.col`."""
+
+    def __init__(self, name: str, column: Column, attrs: Mapping[str, Any]) -> None:
+        self.name = name
+        self.attrs = MappingProxyType(attrs)
+        self._column = column
+
+    @property
+    def dtype(self) -> DataType:
+        return self._column.type
+
+    def null_count(self) -> int:
+        return self._column.null_count
+
+    def __len__(self) -> int:
+        return len(self._column)
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self), _ROWS_AT_A_TIME):
+            yield from to_python(self._column.slice(start, start + _ROWS_AT_A_TIME))
+
+    def __getitem__(self, row: int) -> Any:
+        if not -len(self) <= row < len(self):
+            raise IndexError(f"row {row} is outside a column of {len(self)} rows")
+        return to_python(self._column.slice(row % len(self), row % len(self) + 1))[0]
+
+    def __repr__(self) -> str:
+        from tabular.frame.display import render_table
+
+        return render_table(Batch({self.name: self._column}))
+
+    def to_list(self) -> list[Any]:
+        """The values as Python objects, with None for a null.
+
+        A time that `datetime` cannot hold exactly is a NumPy `datetime64` or `timedelta64`.
+        """
+        return to_python(self._column)
+
+    def to_tensor(self) -> Tensor:
+        """A read-only view of a numeric or tensor column, whose first axis is the rows."""
+        column = self._column
+        if not (
+            isinstance(column, FixedColumn) and isinstance(column.type, DType | types.TensorType)
+        ):
+            raise SchemaError(f"column {self.name!r} is {column.type}, which a tensor cannot hold")
+        self._refuse_nulls("a tensor")
+        return column.values
+
+    def to_numpy(self) -> Array:
+        """The values as an array: a read-only view of numbers, else times or Python objects.
+
+        Nulls among numbers are an error, since NaN would stand for something else.
+        """
+        column, kind = self._column, self.dtype
+        if isinstance(kind, DType | types.TensorType):
+            self._refuse_nulls("a NumPy array of numbers")
+            return self.to_tensor().numpy()
+        if isinstance(column, FixedColumn) and types.is_temporal(kind):
+            letter = "M" if kind is types.date or isinstance(kind, types.Timestamp) else "m"
+            unit = "D" if kind is types.date else getattr(kind, "unit", "ns")
+            times = column.values.numpy().astype(f"{letter}8[{unit}]")
+            if column.valid is not None:
+                times[~column.valid] = "NaT"
+            return times
+        return np.fromiter(self, object, len(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.to_numpy(), dtype, copy=copy)
+
+    def __arrow_c_array__(self, requested_schema: Any = None) -> Any:
+        from tabular.column.arrow import batch_to_arrow
+
+        batch = Batch({self.name: self._column})
+        return (
+            batch_to_arrow(batch, Schema(batch.schema))
+            .column(0)
+            .__arrow_c_array__(requested_schema)
+        )
+
+    def _refuse_nulls(self, target: str) -> None:
+        if count := self._column.null_count:
+            raise ComputeError(
+                f"column {self.name!r} has {count:,} null{'s' * (count > 1)}, which {target} "
+                "cannot hold; use fill_null or drop_nulls first"
+            )

@@ -1,0 +1,226 @@
+"""The verbs of a frame. Each builds a plan, which `Frame` runs at once and `LazyFrame` later."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from tabular.column import Schema, types
+from tabular.dtypes import DataType
+from tabular.errors import SchemaError
+from tabular.frame.base import FrameBase, check_choice, check_count
+from tabular.frame.grouping import GroupBy
+from tabular.frame.joining import JoinVerbs
+from tabular.frame.reshaping import ReshapeVerbs
+from tabular.plan import building, calls, nodes, windows
+from tabular.plan.builders import col
+from tabular.plan.constants import constant
+from tabular.plan.expr import Expr
+from tabular.plan.expr_base import bind_each, bind_named
+from tabular.plan.expr_windows import sort_keys
+from tabular.plan.terms import Const, Term
+
+if TYPE_CHECKING:
+    from tabular.frame.eager import Frame
+
+
+class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
+    def select(self, *exprs: Any, **named: Any) -> Self:
+        """These columns alone. If all are aggregates the result is one row.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"a": [1, 2], "b": [3, 4]}).select("b", total=tb.col("a") + tb.col("b")).to_dict()
+        {'b': [3, 4], 'total': [4, 6]}
+        """
+        return self._then(building.select(self._plan, bind_named(self.schema, exprs, named)))
+
+    def with_columns(self, *exprs: Any, **named: Any) -> Self:
+        """All the columns, with these added or put in the place of those of their names."""
+        return self._replacing(bind_named(self.schema, exprs, named))
+
+    def filter(self, *conditions: Any, **equalities: Any) -> Self:
+        """The rows for which every condition is true. `name=value` asks for equality."""
+        equal = [col(name) == value for name, value in equalities.items()]
+        terms = [named.term for named in bind_each(self.schema, [*conditions, *equal])]
+        return self._then(building.filter_rows(self._plan, calls.all_of(terms)))
+
+    def group_by(self, *keys: Any, maintain_order: bool = False, **named: Any) -> GroupBy[Self]:
+        """Group the rows by keys of any type, null being one; follow it with `agg`.
+
+        Groups come in any order, or with `maintain_order` in that of their first rows.
+        """
+        return GroupBy(self, bind_named(self.schema, keys, named), maintain_order)
+
+    def sort(
+        self,
+        *by: Any,
+        descending: bool | Sequence[bool] = False,
+        nulls_last: bool | Sequence[bool] = True,
+    ) -> Self:
+        """The rows in order. Ties keep their order, and NaN is above every number."""
+        return self._then(self._sorted(by, descending, nulls_last))
+
+    def top_k(self, k: int, *, by: Any, reverse: bool | Sequence[bool] = False) -> Self:
+        """The `k` rows with the greatest keys, the greatest first; nulls come last."""
+        descending = not reverse if isinstance(reverse, bool) else [not flag for flag in reverse]
+        return self._then(nodes.Slice(self._sorted([by], descending, True), 0, check_count("k", k)))
+
+    def bottom_k(self, k: int, *, by: Any, reverse: bool | Sequence[bool] = False) -> Self:
+        """The `k` rows with the least keys, the least first; nulls come last."""
+        return self._then(nodes.Slice(self._sorted([by], reverse, True), 0, check_count("k", k)))
+
+    def _sorted(
+        self,
+        by: Sequence[Any],
+        descending: bool | Sequence[bool],
+        nulls_last: bool | Sequence[bool],
+    ) -> nodes.Plan:
+        terms = [named.term for named in bind_each(self.schema, by)]
+        if not terms:
+            raise SchemaError("sorting needs at least one key")
+        return building.sort(self._plan, sort_keys(terms, descending, nulls_last))
+
+    def reverse(self) -> Self:
+        """The rows from last to first."""
+        keys = sort_keys([windows.window("row_number")], True, True)
+        return self._then(building.sort(self._plan, keys))
+
+    def slice(self, offset: int, length: int | None = None) -> Self:
+        """`length` rows, or all, from `offset`, which counts from the end if it is negative."""
+        check_count("offset", abs(offset))
+        length = None if length is None else check_count("length", length)
+        return self._then(nodes.Slice(self._plan, int(offset), length))
+
+    def head(self, n: int = 5) -> Self:
+        """The first `n` rows."""
+        return self.slice(0, n)
+
+    def limit(self, n: int = 5) -> Self:
+        """The first `n` rows."""
+        return self.slice(0, n)
+
+    def tail(self, n: int = 5) -> Self:
+        """The last `n` rows."""
+        return self.slice(-check_count("n", n), n)
+
+    def sample(
+        self,
+        n: int | None = None,
+        *,
+        fraction: float | None = None,
+        with_replacement: bool = False,
+        shuffle: bool = False,
+        seed: int | None = None,
+    ) -> Self:
+        """`n` random rows, or a fraction of them. They keep their order unless `shuffle`."""
+        if fraction is None:
+            n = 1 if n is None else check_count("n", n)
+        elif n is not None or not fraction >= 0:
+            raise SchemaError("sample takes either n, or a fraction from 0 up")
+        return self._then(nodes.Sample(self._plan, n, fraction, with_replacement, shuffle, seed))
+
+    def unique(
+        self,
+        subset: str | Sequence[str] | None = None,
+        *,
+        keep: Literal["first", "last", "any", "none"] = "first",
+        maintain_order: bool = True,
+    ) -> Self:
+        """One row for each distinct value of `subset`, by default of all columns, in their order.
+
+        `keep="none"` drops every row that has a twin. The order is kept whatever `maintain_order`.
+        """
+        check_choice("keep", keep, ("first", "last", "any", "none"))
+        names = tuple(self._names(subset))
+        return self._then(nodes.Distinct(self._plan, names, "first" if keep == "any" else keep))
+
+    def value_counts(self, *columns: Any, name: str = "count") -> Self:
+        """How often each distinct value of these columns, or of all, occurs; the commonest first."""
+        keys = bind_named(self.schema, columns or self.columns, {})
+        counted = building.summarise(self._plan, keys, {name: building.reduce_rows("len")}, True)
+        return self._then(building.sort(counted, sort_keys([counted.ref(name)], True, True)))
+
+    def rename(self, mapping: Mapping[str, str] | Callable[[str], str]) -> Self:
+        """Rename columns, by a mapping from old names to new ones or by a function."""
+        if callable(mapping):
+            mapping = {name: mapping(name) for name in self.columns}
+        self.schema.select(mapping)
+        names = Schema((mapping.get(name, name), kind) for name, kind in self.schema.items())
+        terms = dict(zip(names, self._plan.refs().values(), strict=True))
+        return self._then(nodes.Project(self._plan, terms))
+
+    def drop(self, *columns: Any) -> Self:
+        """All the columns but these."""
+        dropped = set(self._names(list(columns)))
+        kept = [name for name in self.columns if name not in dropped]
+        return self._then(nodes.Project(self._plan, self._plan.refs(kept)))
+
+    def cast(
+        self, dtypes: Mapping[str, DataType | str] | DataType | str, *, strict: bool = True
+    ) -> Self:
+        """Convert the named columns, or all of them, as `Expr.cast` does."""
+        wanted = dtypes if isinstance(dtypes, Mapping) else dict.fromkeys(self.columns, dtypes)
+        return self.with_columns(col(name).cast(to, strict=strict) for name, to in wanted.items())
+
+    def drop_nulls(self, subset: str | Sequence[str] | None = None) -> Self:
+        """The rows with no null in these columns, or in any."""
+        present = (calls.is_not_null(self._plan.ref(name)) for name in self._names(subset))
+        return self._then(nodes.Filter(self._plan, calls.all_of(present)))
+
+    def fill_null(
+        self, value: Any = None, strategy: str | None = None, limit: int | None = None
+    ) -> Self:
+        """`Expr.fill_null` on each column whose type it suits. It is an error if it suits none."""
+        return self._where_it_fits(lambda column: column.fill_null(value, strategy, limit))
+
+    def fill_nan(self, value: Any) -> Self:
+        """Replace NaN with `value`, which may be None, in every float column."""
+        floats = [name for name, kind in self.schema.items() if getattr(kind, "is_float", False)]
+        return self.with_columns(col(floats).fill_nan(value))
+
+    def _where_it_fits(self, change: Callable[[Expr], Expr]) -> Self:
+        terms: dict[str, Term] = {}
+        refusal = None
+        for name, kind in self.schema.items():
+            expr = change(col(name))
+            try:
+                term = expr._bind(self.schema)[0].term
+            except SchemaError as error:
+                refusal = error
+                continue
+            # Filling a bool column with a number would turn its values into numbers.
+            if kind is types.null or getattr(kind, "is_bool", False) <= (term.type is kind):
+                terms[name] = term
+        if refusal and not terms:
+            raise refusal
+        return self._replacing(terms)
+
+    def with_row_index(self, name: str = "index", offset: int = 0) -> Self:
+        """The frame with a first column that counts its rows from `offset`."""
+        if name in self.schema:
+            raise SchemaError(f"there is already a column {name!r}; give the index another name")
+        first: Const = constant(offset - 1)
+        index = calls.apply("add", windows.window("row_number"), first)
+        return self._then(building.project(self._plan, {name: index, **self._plan.refs()}))
+
+    def map_batches(
+        self,
+        function: Callable[[Frame], Frame],
+        *,
+        schema: Mapping[str, DataType | str] | None = None,
+        streamable: bool = False,
+    ) -> Self:
+        """Pass the rows through a Python function from frame to frame.
+
+        It is called once with all the rows or, if `streamable`, with each batch, on any thread.
+        Its result must have `schema`, by default the same as its input.
+        """
+        from tabular.frame.eager import batch_function
+
+        result = self.schema if schema is None else Schema(schema, self.attrs)
+        mapped = batch_function(function, self.schema, result)
+        return self._then(nodes.MapBatches(self._plan, mapped, result, streamable))
+
+    def pipe(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """`function(self, *args, **kwargs)`, to keep a chain of verbs going."""
+        return function(self, *args, **kwargs)

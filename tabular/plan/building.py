@@ -1,0 +1,179 @@
+"""Puts terms into plan nodes, giving their aggregates and windows nodes of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import count
+
+from tabular.column import Schema
+from tabular.errors import SchemaError
+from tabular.functions.supertype import common_type
+from tabular.plan import calls, nodes, windows
+from tabular.plan.aggregates import aggregate
+from tabular.plan.constants import constant
+from tabular.plan.nodes import Plan
+from tabular.plan.terms import Call, Reduce, Ref, SortKey, Term, Window, contains, rewrite, walk
+
+
+def unused_name(stem: str, *taken: Container[str]) -> str:
+    """A name for a column that only the plan sees."""
+    names = (f"${stem}{number}" for number in count(1))
+    return next(name for name in names if not any(name in group for group in taken))
+
+
+def project(plan: Plan, terms: Mapping[str, Term]) -> Plan:
+    """A row for each input row. An aggregate is taken over all rows and repeated."""
+    plan, plain = _without_windows(plan, terms.values())
+    return nodes.Project(plan, dict(zip(terms, plain, strict=True)))
+
+
+def select(plan: Plan, terms: Mapping[str, Term]) -> Plan:
+    """As `project`, but terms that are all aggregates or constants give one row."""
+    if terms and not any(map(varies_by_row, terms.values())):
+        return summarise(plan, {}, terms)
+    return project(plan, terms)
+
+
+def filter_rows(plan: Plan, condition: Term) -> Plan:
+    widened, (plain,) = _without_windows(plan, [calls.as_condition(condition)])
+    return _narrowed(nodes.Filter(widened, plain), plan.schema)
+
+
+def sort(plan: Plan, keys: Sequence[SortKey]) -> Plan:
+    widened, terms = _without_windows(plan, (key.term for key in keys))
+    plain = tuple(key._replace(term=term) for key, term in zip(keys, terms, strict=True))
+    return _narrowed(nodes.Sort(widened, plain), plan.schema) if keys else plan
+
+
+def summarise(
+    plan: Plan, keys: Mapping[str, Term], terms: Mapping[str, Term], maintain_order: bool = False
+) -> Plan:
+    """The keys, then the terms, for each group. A term that varies by row becomes a list."""
+    if repeated := keys.keys() & terms.keys():
+        raise SchemaError(f"two columns are named {repeated.pop()!r}; rename one with alias()")
+    reduces: dict[Reduce, str] = {}
+
+    def extract(part: Term) -> Term | None:
+        if not isinstance(part, Reduce):
+            return None
+        return Ref(part.type, reduces.setdefault(part, unused_name(f"agg{len(reduces)}_", keys)))
+
+    listed = {name: as_list(x) if varies_by_row(x) else x for name, x in terms.items()}
+    results = {name: rewrite(term, extract) for name, term in listed.items()}
+    plan, key_terms = _without_windows(plan, keys.values())
+    # An aggregate or a window inside an aggregate works within the group.
+    placed = [r.map_children(lambda child: windows.over(child, key_terms)) for r in reduces]
+    plan, children = _without_windows(plan, (child for r in placed for child in r.children))
+    plain = dict(zip((child for r in placed for child in r.children), children, strict=True))
+    aggregates = {
+        name: r.map_children(plain.__getitem__)
+        for r, name in zip(placed, reduces.values(), strict=True)
+    }
+    grouped = nodes.Aggregate(
+        plan, dict(zip(keys, key_terms, strict=True)), aggregates, maintain_order
+    )
+    return nodes.Project(grouped, grouped.refs(keys) | results)
+
+
+def as_list(term: Term) -> Term:
+    return reduce_rows("list", term)
+
+
+def reduce_rows(name: str, *arguments: Term, **options: object) -> Term:
+    """An aggregate of the rows that its arguments' `Expr.filter` calls let through."""
+    conditions: list[Term] = []
+
+    def unfiltered(part: Term) -> Term | None:
+        if isinstance(part, Call) and part.function == "filter":
+            conditions.append(part.arguments[1])
+            return rewrite(part.arguments[0], unfiltered)
+        return part if isinstance(part, Reduce | Window) else None
+
+    plain = [rewrite(argument, unfiltered) for argument in arguments]
+    return aggregate(
+        name, *plain, where=calls.all_of(conditions) if conditions else None, **options
+    )
+
+
+def varies_by_row(term: Term) -> bool:
+    if isinstance(term, Ref | Window):
+        return True
+    return not isinstance(term, Reduce) and any(map(varies_by_row, term.children))
+
+
+def union(plans: Sequence[Plan], names: Sequence[str]) -> Plan:
+    """The plans end to end, matched by column name; one that lacks a column gives nulls."""
+    kinds = {}
+    for name in names:
+        try:
+            kinds[name] = common_type(*(plan.schema[name] for plan in plans if name in plan.schema))
+        except SchemaError as error:
+            raise SchemaError(f"column {name!r}: {error}") from None
+
+    def conformed(plan: Plan) -> Plan:
+        terms = {name: plan.ref(name) if name in plan.schema else constant(None) for name in names}
+        return nodes.Project(plan, {name: calls.cast(terms[name], kinds[name]) for name in names})
+
+    return nodes.Union(tuple(map(conformed, plans)))
+
+
+def join_keys(left: Term, right: Term) -> tuple[Term, Term]:
+    """A pair of keys in types that a join compares exactly as `==` does."""
+    left, right = (row_by_row(key, "a join's key") for key in (left, right))
+    try:
+        equality = calls.compare("==", left, right)
+        if all(getattr(key.type, "is_integer", False) for key in (left, right)):
+            return left, right
+        sides = equality.children or (left, right)
+        left, right = calls.unify(sides)
+    except SchemaError:
+        from tabular.plan.explain import show
+
+        described = " with ".join(f"{show(key)} ({key.type})" for key in (left, right))
+        raise SchemaError(f"cannot join {described}; cast one of them") from None
+    return left, right
+
+
+def _narrowed(plan: Plan, schema: Schema) -> Plan:
+    return plan if len(plan.schema) == len(schema) else nodes.Project(plan, plan.refs(schema))
+
+
+def _without_windows(plan: Plan, terms: Iterable[Term]) -> tuple[Plan, list[Term]]:
+    """The plan with a column for each window and aggregate, and the terms that read those."""
+    plain = list(terms)
+    parts = list(walk(*plain))
+    if any(isinstance(part, Call) and part.function == "filter" for part in parts):
+        raise SchemaError(
+            "an expression's filter() must be followed by an aggregate, such as sum()"
+        )
+    if not any(isinstance(part, Reduce | Window) for part in parts):
+        return plan, plain
+    plain = [windows.within(term) for term in plain]
+    while innermost := [part for part in walk(*plain) if _is_innermost_window(part)]:
+        named: dict[str, Window] = {}
+        for part in innermost:
+            assert isinstance(part, Window)
+            named[unused_name("window", plan.schema, named)] = part
+        plan = nodes.Windows(plan, named)
+        refs: dict[Term, Term] = {part: plan.ref(name) for name, part in named.items()}
+        plain = [rewrite(term, refs.get) for term in plain]
+    return plan, plain
+
+
+def _is_innermost_window(term: Term) -> bool:
+    return isinstance(term, Window) and not any(contains(x, Window) for x in term.children)
+
+
+def asof_keys(left: Term, right: Term) -> tuple[Term, Term]:
+    """The positions of an as-of join, as numbers or times of one type."""
+    left, right = calls.unify(join_keys(left, right))
+    if not calls.is_scalar(left.type) or getattr(left.type, "is_complex", False):
+        raise SchemaError(f"an as-of join needs integers, floats or times, not {left.type}")
+    return left, right
+
+
+def row_by_row(term: Term, place: str) -> Term:
+    """The term itself, unless it has an aggregate or a window."""
+    if contains(term, (Reduce, Window)):
+        raise SchemaError(f"{place} cannot have an aggregate or a window; make that a column first")
+    return term

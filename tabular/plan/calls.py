@@ -1,0 +1,332 @@
+"""Builds the terms that work row by row, checking their types and choosing what computes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+from tabular import dtypes
+from tabular.column import Column, types
+from tabular.column.concat import concat
+from tabular.column.from_python import from_python
+from tabular.column.gather import take, true_rows
+from tabular.dtypes import DataType, DType
+from tabular.errors import ComputeError, SchemaError
+from tabular.functions.registry import get_function
+from tabular.functions.supertype import common_type
+from tabular.ops.casts import fits
+from tabular.ops.catalog import OPS
+from tabular.ops.graph import Input
+from tabular.plan.constants import adapted, constant
+from tabular.plan.terms import Call, Const, Term, as_options, rewrite, walk
+
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+#: Calls that are neither ops nor column functions, since they look at nulls or at NaN.
+#: `only_if(x, condition)` is `x` where the condition holds and null elsewhere.
+SPECIAL = (*COMPARISONS, "and", "or", "is_null", "if", "only_if", "cast")
+
+_ARITHMETIC = ("add", "subtract", "multiply", "negative", "floor_divide", "remainder")
+_DECIMAL_OPS = ("add", "subtract", "multiply", "negative", "abs", "sign", "floor", "ceil", "trunc")
+_TEMPORAL_OPS = ("add", "subtract", "multiply", "divide", "floor_divide", "negative", "abs")
+_LONGEST_CHAIN = 8
+_MOST_SEPARATE_CONSTANTS = 100
+
+
+def is_scalar(kind: DataType) -> bool:
+    """Whether a row of this type is one number, which the fused loop can carry."""
+    return isinstance(kind, DType) or types.is_temporal(kind)
+
+
+def function(name: str, *arguments: Term, **options: Any) -> Term:
+    """A registered column function, such as `"str.contains"`."""
+    kind = get_function(name).result_type(*(argument.type for argument in arguments), **options)
+    return Call(kind, name, arguments, as_options(options))
+
+
+def apply(name: str, *arguments: Term) -> Term:
+    """An op of `tabular.ops`, or what it means for decimals, times, text and tensors."""
+    arguments = _adapted(arguments)
+    kinds = [argument.type for argument in arguments]
+    if all(kind is types.null for kind in kinds):
+        return apply(name, *[constant(None, dtypes.int64)] * len(kinds))
+    if any(isinstance(kind, types.TensorType) for kind in kinds):
+        return function("tensor.apply", *arguments, op=name)
+    if name == "add" and all(kind is types.string for kind in kinds):
+        return function("str.concat", *arguments)
+    if name in _TEMPORAL_OPS and any(map(types.is_temporal, kinds)):
+        return function(f"dt.{name}", *arguments)
+    if any(isinstance(kind, types.Decimal) for kind in kinds):
+        return _apply_to_decimals(name, arguments)
+    numbers = [kind for kind in kinds if isinstance(kind, DType)]
+    if len(numbers) < len(kinds):
+        if types.null in kinds:
+            return apply(name, *unify(arguments))
+        raise SchemaError(f"{name} does not apply to {' and '.join(map(str, kinds))}")
+    if name in _ARITHMETIC and all(dtype.is_bool for dtype in numbers):
+        return apply(name, *(cast(argument, dtypes.int64) for argument in arguments))
+    return Call(OPS[name].signature(*numbers)[1], name, arguments)
+
+
+def _apply_to_decimals(name: str, arguments: Sequence[Term]) -> Term:
+    if not any(getattr(argument.type, "is_float", False) for argument in arguments):
+        exact = [_as_decimal(argument) for argument in arguments]
+        if name in _DECIMAL_OPS or name == "truncated_remainder":
+            return function(f"decimal.{name.removeprefix('truncated_')}", *exact)
+        if name == "remainder":
+            rest = function("decimal.remainder", *exact)
+            crossed = compare(
+                "<", apply("multiply", *(apply("sign", x) for x in (rest, exact[1]))), constant(0)
+            )
+            return choose(crossed, apply("add", rest, exact[1]), rest)
+    floats = (x if isinstance(x.type, DType) else cast(x, dtypes.float64) for x in arguments)
+    return apply(name, *floats)
+
+
+def _as_decimal(term: Term) -> Term:
+    if isinstance(term.type, types.Decimal):
+        return term
+    return cast(term, common_type(term.type, types.Decimal(1, 0)))
+
+
+def round_to(term: Term, digits: int, half_away: bool) -> Term:
+    """`term` rounded to some decimal places, which may be negative."""
+    if isinstance(term.type, types.Decimal):
+        return function("decimal.round", term, digits=digits, half_away=half_away)
+    if getattr(term.type, "is_integer", False):
+        return (
+            term if digits >= 0 else cast(round_to(_as_decimal(term), digits, half_away), term.type)
+        )
+    name = "round_half_away" if half_away else "round"
+    if digits == 0:
+        return apply(name, term)
+    scale = constant(10.0 ** min(abs(digits), 308), dtypes.float64)
+    forth, back = ("multiply", "divide") if digits > 0 else ("divide", "multiply")
+    scaled = apply(forth, term, scale)
+    rounded = apply(back, apply(name, scaled), scale)
+    if isinstance(term.type, DType) and term.type.is_float:
+        # From here up a float has no fraction, and scaling it back and forth could only harm it.
+        rounded = choose(compare("<", apply("abs", scaled), constant(2.0**52)), rounded, term)
+    return cast(rounded, apply(name, term).type)
+
+
+def compare(test: str, left: Term, right: Term) -> Term:
+    """One of `COMPARISONS`, by the rules of frames: NaN equals NaN and is above all else."""
+    left, right = _adapted((left, right), exactly=True)
+    kinds = left.type, right.type
+    if types.null in kinds:
+        return constant(None, dtypes.bool_)
+    if isinstance(left.type, DType) and isinstance(right.type, DType):
+        OPS["equal" if test in ("==", "!=") else "less"].signature(left.type, right.type)
+        return Call(dtypes.bool_, test, (left, right))
+    if all(isinstance(k, types.Decimal) or getattr(k, "is_integer", False) for k in kinds):
+        return function("decimal.compare", _as_decimal(left), _as_decimal(right), test=test)
+    try:
+        left, right = unify((left, right))
+    except SchemaError:
+        raise SchemaError(f"cannot compare {kinds[0]} with {kinds[1]}; cast one of them") from None
+    if is_scalar(left.type):
+        return Call(dtypes.bool_, test, (left, right))
+    return function("any.compare", left, right, test=test)
+
+
+def not_distinct(left: Term, right: Term) -> Term:
+    """Equality in which null equals null, so that the answer is never null."""
+    return coalesce(compare("==", left, right), all_of([is_null(left), is_null(right)]))
+
+
+def as_condition(term: Term) -> Term:
+    """The term itself if it is boolean."""
+    if term.type is types.null:
+        return constant(None, dtypes.bool_)
+    if term.type is not dtypes.bool_:
+        raise SchemaError(f"a condition must be bool, not {term.type}; compare it with something")
+    return term
+
+
+def negate(term: Term) -> Term:
+    return apply("logical_not", as_condition(term))
+
+
+def all_of(conditions: Iterable[Term]) -> Term:
+    """Three-valued AND."""
+    return balanced(_connective("and"), [*map(as_condition, conditions)] or [constant(True)])
+
+
+def any_of(conditions: Iterable[Term]) -> Term:
+    """Three-valued OR."""
+    return balanced(_connective("or"), [*map(as_condition, conditions)] or [constant(False)])
+
+
+def parts_of(term: Term, connective: str = "and") -> list[Term]:
+    """The conditions that `all_of`, or with `"or"` `any_of`, would join into this one."""
+    if isinstance(term, Call) and term.function == connective:
+        return [part for side in term.arguments for part in parts_of(side, connective)]
+    return [term]
+
+
+def _connective(name: str) -> Callable[[Term, Term], Term]:
+    return lambda left, right: Call(dtypes.bool_, name, (left, right))
+
+
+def balanced(join: Callable[[Term, Term], Term], terms: Sequence[Term]) -> Term:
+    """A shallow tree, so that thousands of terms do not overflow the stack."""
+    if len(terms) == 1:
+        return terms[0]
+    half = len(terms) // 2
+    return join(balanced(join, terms[:half]), balanced(join, terms[half:]))
+
+
+def is_null(term: Term) -> Term:
+    return Call(dtypes.bool_, "is_null", (term,))
+
+
+def is_not_null(term: Term) -> Term:
+    return negate(is_null(term))
+
+
+def is_in(term: Term, values: Sequence[Term]) -> Term:
+    """Whether `term` equals one of the values; null if it does not and one of them is null."""
+    is_short = is_scalar(term.type) and len(values) <= _LONGEST_CHAIN
+    if values and not is_short:
+        values = [adapted(value, term.type, exactly=True) for value in values]
+        term, *values = unify([term, *values])
+        columns = [value.column for value in values if isinstance(value, Const)]
+        if len(columns) == len(values):
+            return function("any.is_in", term, values=concat(columns))
+    return any_of(compare("==", term, value) for value in values)
+
+
+def is_among(term: Term, values: Sequence[Any]) -> Term:
+    """`is_in` for Python values, of which there may be millions; null for a null."""
+    if not values:
+        return only_if(constant(False), is_not_null(term))
+    if len(values) > _MOST_SEPARATE_CONSTANTS:
+        column = from_python(values)
+        if column.type == term.type:
+            return function("any.is_in", term, values=column)
+        if all(getattr(kind, "is_integer", False) for kind in (column.type, term.type)):
+            # A value outside the column's range equals none of its rows.
+            column = _cast_column(column, term.type, strict=False)
+            kept = column if column.valid is None else take(column, true_rows(column.valid))
+            return function("any.is_in", term, values=kept)
+    return is_in(term, [constant(value) for value in values])
+
+
+def only_if(term: Term, condition: Term) -> Term:
+    return Call(term.type, "only_if", (term, as_condition(condition)))
+
+
+def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
+    """`if_true` where the condition holds. Neither side raises on a row that takes the other."""
+    condition = as_condition(condition)
+    if_true, otherwise = unify((if_true, otherwise))
+    if can_fail(if_true):
+        if_true = _guarded(if_true, condition)
+    if can_fail(otherwise):
+        otherwise = _guarded(otherwise, negate(coalesce(condition, constant(False))))
+    if is_scalar(if_true.type):
+        return Call(if_true.type, "if", (condition, if_true, otherwise))
+    return function("any.choose", condition, if_true, otherwise)
+
+
+def first_case(cases: Sequence[tuple[Term, Term]], otherwise: Term) -> Term:
+    """The value of the first pair of condition and value whose condition holds."""
+    otherwise, *values = unify([otherwise, *(value for _, value in cases)])
+    conditions = [condition for condition, _ in cases]
+
+    def among(start: int, stop: int, rest: Term) -> Term:
+        if stop - start <= _LONGEST_CHAIN or any(map(can_fail, conditions[start:stop])):
+            for k in reversed(range(start, stop)):
+                rest = choose(conditions[k], values[k], rest)
+            return rest
+        half = (start + stop) // 2
+        earlier = among(start, half - 1, values[half - 1])
+        return choose(any_of(conditions[start:half]), earlier, among(half, stop, rest))
+
+    return among(0, len(cases), otherwise)
+
+
+def coalesce(*terms: Term) -> Term:
+    """The first of these that is not null."""
+    return balanced(lambda first, rest: choose(is_not_null(first), first, rest), unify(terms))
+
+
+def extreme(test: str, terms: Sequence[Term]) -> Term:
+    """The least (`"<"`) or the greatest (`">"`) of these in each row, skipping nulls."""
+
+    def better(best: Term, other: Term) -> Term:
+        return choose(any_of([is_null(best), compare(test, other, best)]), other, best)
+
+    return balanced(better, unify(terms))
+
+
+def cast(term: Term, kind: DataType, strict: bool = True, rounding: bool = False) -> Term:
+    """A value out of range raises, or is null unless `strict`. `rounding` is SQL's way to integers."""
+    source = term.type
+    if source == kind:
+        return Const(kind, term.column) if isinstance(term, Const) else term
+    if isinstance(term, Const) and (folded := _cast_constant(term, kind, strict, rounding)):
+        return folded
+    if isinstance(source, DType) and isinstance(kind, DType):
+        rounds = rounding and source.is_float and kind.is_integer
+        if not rounds and (not strict or fits(Input(source, 0), kind) is None):
+            return Call(kind, "cast", (term,))
+    return function("any.cast", term, to=kind, strict=strict, rounding=rounding)
+
+
+def _cast_constant(term: Const, kind: DataType, strict: bool, rounding: bool) -> Const | None:
+    if term.column.null_count:
+        return constant(None, kind)
+    if isinstance(kind, DType) and type(term.value) is int and term.weak:
+        candidate = adapted(term, kind)
+        if isinstance(candidate, Const) and candidate.type is kind:
+            return candidate
+    try:
+        return Const(kind, _cast_column(term.column, kind, strict=strict, rounding=rounding))
+    except ComputeError:  # it is an error only if some row comes to need it
+        return None
+
+
+def _cast_column(column: Column, kind: DataType, strict: bool, rounding: bool = False) -> Column:
+    return get_function("any.cast").apply(column, to=kind, strict=strict, rounding=rounding)
+
+
+def unify(terms: Sequence[Term]) -> list[Term]:
+    """The terms cast to the one type in which they meet."""
+    terms = _adapted(terms, exactly=True)
+    kind = common_type(*dict.fromkeys(term.type for term in terms))
+    return [cast(term, kind) for term in terms]
+
+
+def _adapted(terms: Sequence[Term], exactly: bool = False) -> tuple[Term, ...]:
+    typed = [term for term in terms if term.type is not types.null]
+    firm = [term.type for term in typed if not (isinstance(term, Const) and term.weak)]
+    if firm:
+        numbers = [kind for kind in firm if isinstance(kind, DType)]
+        beside = reduce(dtypes.promote, numbers) if len(numbers) == len(firm) > 1 else firm[0]
+        return tuple(adapted(term, beside, exactly) for term in terms)
+    return tuple(adapted(x, typed[0].type) if typed and x not in typed else x for x in terms)
+
+
+def can_fail(term: Term) -> bool:
+    """Whether some value could make this raise, so that it must not see rows it was not given."""
+    return any(map(_fails_itself, walk(term)))
+
+
+def _fails_itself(term: Term) -> bool:
+    if not isinstance(term, Call) or term.function == "decimal.compare":
+        return False
+    family, _, name = term.function.partition(".")
+    is_arithmetic = family == "decimal" or (family == "dt" and name in _TEMPORAL_OPS)
+    return is_arithmetic or ("strict", True) in term.options
+
+
+def _guarded(term: Term, condition: Term) -> Term:
+    def guard(part: Term) -> Term | None:
+        if not (isinstance(part, Call) and _fails_itself(part)):
+            return None
+        first, *rest = (rewrite(argument, guard) for argument in part.arguments)
+        return Call(part.type, part.function, (only_if(first, condition), *rest), part.options)
+
+    return rewrite(term, guard)

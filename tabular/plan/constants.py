@@ -1,0 +1,80 @@
+"""Python values as terms, and how a literal takes the type of the column beside it."""
+
+from __future__ import annotations
+
+import decimal
+from typing import Any
+
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import types
+from tabular.column.from_python import from_python
+from tabular.dtypes import DataType, DType
+from tabular.errors import ComputeError, SchemaError
+from tabular.ops.graph import fits_integer
+from tabular.plan.terms import Const, Term
+
+
+def constant(value: Any, kind: DataType | None = None) -> Const:
+    """A value as a term. A Python number or string is weak unless its type is given."""
+    column = from_python([value], kind)
+    weak = kind is None and type(value) in (int, float, complex, str, decimal.Decimal)
+    return Const(column.type, column, weak)
+
+
+def adapted(term: Term, beside: DataType, exactly: bool = False) -> Term:
+    """A weak constant in the type that suits it beside another; any other term as it is.
+
+    `exactly` keeps an integer from being rounded to a narrow float.
+    """
+    if not isinstance(term, Const):
+        return term
+    if term.type is types.null:
+        return constant(None, beside)
+    if not term.weak:
+        return term
+    if isinstance(beside, types.TensorType):
+        beside = beside.dtype
+    if term.type is types.string:
+        return (
+            _parsed(term, beside) if types.is_temporal(beside) or beside is types.binary else term
+        )
+    if isinstance(beside, types.Decimal) and isinstance(term.value, int):
+        return constant(decimal.Decimal(term.value))
+    if isinstance(beside, DType):
+        return _as_number(term, beside, exactly)
+    return term
+
+
+def _parsed(text: Const, kind: DataType) -> Const:
+    from tabular.functions.cast import cast
+
+    # Text with a time of day, or a finer one than the column has, must not be cut to fit.
+    finer = [types.Timestamp(unit, getattr(kind, "tz", None)) for unit in ("us", "ns")]
+    is_moment = isinstance(kind, types.Timestamp) or (kind is types.date and ":" in text.value)
+    if is_moment:
+        digits = len(text.value.partition(".")[2].split("+")[0].split("-")[0].rstrip("Z0"))
+        if kind is types.date or 10**digits > types.TICKS_PER_SECOND[getattr(kind, "unit", "s")]:
+            kind = finer[digits > 6]
+    try:
+        return Const(kind, cast(text.column, kind))
+    except ComputeError:
+        raise SchemaError(f"{text.value!r} is not a {kind}; write it in ISO 8601") from None
+
+
+def _as_number(term: Const, beside: DType, exactly: bool) -> Const:
+    value = term.value
+    if isinstance(value, decimal.Decimal):
+        if not (beside.is_float or beside.is_complex):
+            return term
+        value = float(value)
+    dtype = dtypes.promote_scalar(beside, value)
+    if dtype.is_integer:
+        return constant(value, dtype) if fits_integer(value, dtype) else term
+    with np.errstate(over="ignore"):
+        narrowed = complex(dtype.numpy.type(value if dtype.is_complex else float(value)))
+    overflows = np.isfinite(complex(value)) and not np.isfinite(narrowed)
+    if overflows or (exactly and isinstance(value, int) and narrowed != value):
+        dtype = dtypes.promote(dtype, dtypes.float64)
+    return constant(value, dtype)

@@ -1,0 +1,125 @@
+"""Terms and plans as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from tabular.column import Column
+from tabular.plan import nodes
+from tabular.plan.calls import COMPARISONS
+from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, Window
+
+_INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "and": "and", "or": "or"}
+_INFIX |= {test: test for test in COMPARISONS}
+_LONGEST_VALUE = 40
+
+
+def show(term: Term) -> str:
+    """A term as a formula."""
+    match term:
+        case Ref():
+            return _name(term.name)
+        case Const():
+            text = repr(term.value) if isinstance(term.value, str | bytes) else str(term.value)
+            return text if len(text) <= _LONGEST_VALUE else f"<{term.type}>"
+        case Call(function="cast" | "any.cast"):
+            return f"cast({show(term.arguments[0])} as {term.type})"
+        case Call() if symbol := _INFIX.get(term.function) or dict(term.options).get("test"):
+            return f"({f' {symbol} '.join(map(show, term.arguments))})"
+    assert isinstance(term, Call | Reduce | Window)
+    options = (
+        f"{name}={f'<{len(value)} values>' if isinstance(value, Column) else repr(value)}"
+        for name, value in term.options
+    )
+    text = (
+        f"{term.function.removeprefix('any.')}({', '.join([*map(show, term.arguments), *options])})"
+    )
+    if not isinstance(term, Call) and term.where is not None:
+        text += f" where {show(term.where)}"
+    return f"{text} over ({_window(term)})" if isinstance(term, Window) else text
+
+
+def explain(plan: nodes.Plan, remarks: Mapping[nodes.Plan, str] | None = None) -> str:
+    """A plan as an indented tree, with each node's remark after it."""
+
+    def lines(node: nodes.Plan, depth: int) -> Iterator[str]:
+        remark = (remarks or {}).get(node)
+        title = f"{type(node).__name__} {_details(node)}".rstrip()
+        yield "  " * depth + title + (f"  [{remark}]" if remark else "")
+        for child in node.inputs:
+            yield from lines(child, depth + 1)
+
+    return "\n".join(lines(plan, 0))
+
+
+def _name(name: str) -> str:
+    return name if name.lstrip("$").isidentifier() else repr(name)
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(map(_name, names))
+
+
+def _named(terms: Mapping[str, Term]) -> str:
+    return ", ".join(
+        show(term) if term == Ref(term.type, name) else f"{_name(name)} = {show(term)}"
+        for name, term in terms.items()
+    )
+
+
+def _order(keys: Iterable[SortKey]) -> str:
+    return ", ".join(
+        show(key.term) + " desc" * key.descending + " nulls first" * (not key.nulls_last)
+        for key in keys
+    )
+
+
+def _clauses(**clauses: object) -> str:
+    present = {word: text for word, text in clauses.items() if text not in (None, "")}
+    return " ".join(f"{word.replace('_', ' ').strip()} {text}" for word, text in present.items())
+
+
+def _window(term: Window) -> str:
+    extent = term.extent and f"{term.extent.start} to {term.extent.end} {term.extent.unit}"
+    partition = ", ".join(map(show, term.partition_by))
+    return _clauses(partition_by=partition, order_by=_order(term.order_by), from_=extent)
+
+
+def _equalities(node: nodes.Binary) -> str:
+    pairs = zip(node.left_keys, node.right_keys, strict=True)
+    return ", ".join(f"{show(left)} == {show(right)}" for left, right in pairs)
+
+
+def _details(node: nodes.Plan) -> str:
+    match node:
+        case nodes.Source():
+            return f"{len(node.batch):,} rows: {_names(node.schema)}"
+        case nodes.Scan():
+            tests = (f"{_name(c.column)} {c.test} {c.value!r}" for c in node.request.conditions)
+            hints = _clauses(skipping_unless=", ".join(tests), limit=node.request.limit)
+            return f"{getattr(node.table, 'name', 'table')!r}: {_names(node.schema)} {hints}"
+        case nodes.Project():
+            return _named(node.terms)
+        case nodes.Filter():
+            return show(node.condition)
+        case nodes.Aggregate():
+            return f"{_named(node.aggregates)} {_clauses(by=_named(node.keys))}".strip()
+        case nodes.Windows():
+            return _named(node.windows)
+        case nodes.Sort():
+            return _clauses(by=_order(node.keys), limit=node.limit)
+        case nodes.Slice():
+            return _clauses(offset=node.offset or None, limit=node.length)
+        case nodes.Distinct():
+            return _clauses(on=_names(node.keys), keep=node.keep)
+        case nodes.Sample():
+            return _clauses(rows=node.count, fraction=node.fraction, seed=node.seed)
+        case nodes.Explode():
+            return _names(node.columns)
+        case nodes.Join():
+            condition = node.condition and show(node.condition)
+            return f"{node.kind} {_clauses(on=_equalities(node), where=condition)}"
+        case nodes.AsofJoin():
+            on = f"{show(node.left_on)}, {show(node.right_on)}"
+            return f"{node.strategy} {_clauses(on=on, by=_equalities(node))}"
+    return ""

@@ -1,0 +1,139 @@
+"""The methods of `Expr` that reduce rows to one value. They skip nulls unless they say otherwise."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Self
+
+from tabular import dtypes
+from tabular.plan import calls
+from tabular.plan.building import reduce_rows
+from tabular.plan.constants import constant
+from tabular.plan.expr_base import ExprBase, as_expr
+from tabular.plan.terms import Call, Term
+
+
+def _filtered(term: Term, condition: Term) -> Term:
+    return Call(term.type, "filter", (term, calls.as_condition(condition)))
+
+
+class Aggregates(ExprBase):
+    def _reduce(self, name: str, *others: Any, **options: Any) -> Self:
+        return self._derive(name, partial(reduce_rows, name, **options), *others)
+
+    def filter(self, condition: Any) -> Self:
+        """Only the rows where `condition` is true, for the aggregate that follows.
+
+        >>> import tabular as tb
+        >>> x = tb.col("x")
+        >>> tb.Frame({"x": [3, -1, 4]}).select(x.filter(x > 0).sum()).item()
+        7
+        """
+        return self._derive("filter", _filtered, as_expr(condition))
+
+    def drop_nulls(self) -> Self:
+        """Only the rows that are not null, for the aggregate that follows."""
+        return self._derive("drop_nulls", lambda x: _filtered(x, calls.is_not_null(x)))
+
+    def len(self) -> Self:
+        """The number of rows, nulls included."""
+        return self._derive("len", lambda x: reduce_rows("count", calls.is_null(x)))
+
+    def count(self) -> Self:
+        """The number of rows that are not null."""
+        return self._reduce("count")
+
+    def null_count(self) -> Self:
+        """The number of nulls."""
+        return self._derive(
+            "null_count",
+            lambda x: calls.coalesce(reduce_rows("sum", calls.is_null(x)), constant(0)),
+        )
+
+    def n_unique(self) -> Self:
+        """The number of distinct values. Null is not one; NaN is."""
+        return self._reduce("n_unique")
+
+    def sum(self) -> Self:
+        """The sum, as a 64-bit number; null if there are no values. An overflow raises."""
+        return self._reduce("sum")
+
+    def product(self) -> Self:
+        """The product, as float64."""
+        return self._reduce("product")
+
+    def mean(self) -> Self:
+        """The mean, as float64. Of a tensor column it is a tensor; see also `.tensor.mean`."""
+        return self._reduce("mean")
+
+    def min(self) -> Self:
+        """The least value."""
+        return self._reduce("min")
+
+    def max(self) -> Self:
+        """The greatest value, which is NaN if there is one."""
+        return self._reduce("max")
+
+    def min_by(self, by: Any) -> Self:
+        """The value in the first row where `by` is least."""
+        return self._reduce("min_by", as_expr(by))
+
+    def max_by(self, by: Any) -> Self:
+        """The value in the first row where `by` is greatest."""
+        return self._reduce("max_by", as_expr(by))
+
+    def first(self, *, ignore_nulls: bool = False) -> Self:
+        """The value in the first row, which may be null unless `ignore_nulls`."""
+        return (self.drop_nulls() if ignore_nulls else self)._reduce("first")
+
+    def last(self, *, ignore_nulls: bool = False) -> Self:
+        """The value in the last row, which may be null unless `ignore_nulls`."""
+        return (self.drop_nulls() if ignore_nulls else self)._reduce("last")
+
+    def any(self) -> Self:
+        """Whether some value is true."""
+        return self._verdict("any", False)
+
+    def all(self) -> Self:
+        """Whether no value is false."""
+        return self._verdict("all", True)
+
+    def _verdict(self, name: str, of_nothing: bool) -> Self:
+        default = constant(of_nothing, dtypes.bool_)
+        return self._derive(name, lambda x: calls.coalesce(reduce_rows(name, x), default))
+
+    def var(self, ddof: int = 1) -> Self:
+        """The variance of a sample; `ddof=0` for that of a population."""
+        return self._reduce("var", ddof=ddof)
+
+    def std(self, ddof: int = 1) -> Self:
+        """The standard deviation of a sample; `ddof=0` for that of a population."""
+        return self._reduce("std", ddof=ddof)
+
+    def median(self) -> Self:
+        """The middle value, or the mean of the middle two."""
+        return self._reduce("median")
+
+    def quantile(self, quantile: float, interpolation: str = "nearest") -> Self:
+        """The value below which this share of the values lies.
+
+        Between two values, `interpolation` takes the "nearest", the "lower", the "higher",
+        their "midpoint" or a "linear" mix.
+        """
+        return self._reduce("quantile", quantile=quantile, interpolation=interpolation)
+
+    def mode(self) -> Self:
+        """The most frequent value; of several, the one that comes first."""
+        return self._reduce("mode")
+
+    def top_k(self, k: int = 5) -> Self:
+        """A list of the `k` greatest values, the greatest first."""
+        return self._reduce("top_k", k=k, descending=True)
+
+    def bottom_k(self, k: int = 5) -> Self:
+        """A list of the `k` least values, the least first."""
+        return self._reduce("top_k", k=k, descending=False)
+
+    def implode(self) -> Self:
+        """A list of the values in their order, nulls included."""
+        return self._reduce("list")

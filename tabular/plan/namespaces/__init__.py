@@ -1,0 +1,1 @@
+"""The methods under `Expr.str`, `.dt`, `.list`, `.struct`, `.tensor` and `.name`."""

@@ -1,0 +1,29 @@
+"""`Expr.name`: renaming each column that an expression stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tabular.plan.namespaces.base import Namespace
+
+if TYPE_CHECKING:
+    from tabular.plan.expr import Expr
+
+
+class NameNamespace(Namespace):
+    def map(self, function: Callable[[str], str]) -> Expr:
+        """Rename each column by a function of its name."""
+        expr = self._expr
+        return type(expr)(
+            lambda schema: [each._replace(name=function(each.name)) for each in expr._bind(schema)],
+            f"{expr!r}.name.map(...)",
+        )
+
+    def prefix(self, prefix: str) -> Expr:
+        """Put text before each name."""
+        return self.map(lambda name: prefix + name)
+
+    def suffix(self, suffix: str) -> Expr:
+        """Put text after each name."""
+        return self.map(lambda name: name + suffix)

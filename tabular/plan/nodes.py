@@ -1,0 +1,306 @@
+"""The logical plan: an immutable tree of operators. Nodes compare by identity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+from tabular import dtypes
+from tabular.column import Batch, Schema, types
+from tabular.dtypes import DataType
+from tabular.errors import SchemaError
+from tabular.formats.protocol import Request, Table
+from tabular.plan.terms import Reduce, Ref, SortKey, Term, Window
+
+JoinKind = Literal["inner", "left", "full", "semi", "anti", "mark"]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    @cached_property
+    def schema(self) -> Schema:
+        return self._schema()
+
+    def _schema(self) -> Schema:
+        raise NotImplementedError
+
+    @property
+    def inputs(self) -> tuple[Plan, ...]:
+        return ()
+
+    def with_inputs(self, *inputs: Plan) -> Self:
+        return self
+
+    def map_inputs(self, change: Callable[[Plan], Plan]) -> Self:
+        changed = tuple(map(change, self.inputs))
+        return self if changed == self.inputs else self.with_inputs(*changed)
+
+    def ref(self, name: str) -> Ref:
+        """One of this node's columns as a term."""
+        return Ref(self.schema.type_of(name), name)
+
+    def refs(self, names: Iterable[str] | None = None) -> dict[str, Term]:
+        """These columns, or all of them, as the terms of a `Project`."""
+        return {name: self.ref(name) for name in (self.schema if names is None else names)}
+
+
+@dataclass(frozen=True, eq=False)
+class Source(Plan):
+    """Rows in memory. `described` is their schema with its attrs."""
+
+    batch: Batch
+    described: Schema
+
+    def _schema(self) -> Schema:
+        return self.described
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Plan):
+    """Rows in files."""
+
+    table: Table
+    request: Request = Request()  # noqa: RUF009
+
+    def _schema(self) -> Schema:
+        wanted = self.request.columns
+        return self.table.schema if wanted is None else self.table.schema.select(wanted)
+
+
+@dataclass(frozen=True, eq=False)
+class Unary(Plan):
+    input: Plan
+
+    def _schema(self) -> Schema:
+        return self.input.schema
+
+    @property
+    def inputs(self) -> tuple[Plan, ...]:
+        return (self.input,)
+
+    def with_inputs(self, *inputs: Plan) -> Self:
+        return replace(self, input=inputs[0])
+
+    def _schema_of(self, terms: Mapping[str, Term]) -> Schema:
+        """A column that passes through keeps its attrs, even under another name."""
+        known = self.input.schema
+        passing = {name: term.name for name, term in terms.items() if isinstance(term, Ref)}
+        notes = {
+            new: known.column_attrs[old]
+            for new, old in passing.items()
+            if old in known.column_attrs
+        }
+        return Schema({name: term.type for name, term in terms.items()}, known.attrs, notes)
+
+
+@dataclass(frozen=True, eq=False)
+class Project(Unary):
+    """A column for each term. The terms work row by row."""
+
+    terms: Mapping[str, Term]
+
+    def _schema(self) -> Schema:
+        return self._schema_of(self.terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Unary):
+    """The rows for which the condition is true. Its parts are tried in order.
+
+    `keep` names the columns to pass on, if not all.
+    """
+
+    condition: Term
+    keep: tuple[str, ...] | None = None
+
+    def _schema(self) -> Schema:
+        return self.input.schema if self.keep is None else self.input.schema.select(self.keep)
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate(Unary):
+    """A row for each distinct key; with no keys, exactly one row."""
+
+    keys: Mapping[str, Term]
+    aggregates: Mapping[str, Reduce]
+    maintain_order: bool = False
+
+    def _schema(self) -> Schema:
+        return self._schema_of({**self.keys, **self.aggregates})
+
+
+@dataclass(frozen=True, eq=False)
+class Windows(Unary):
+    """The input with a new column for each window. No window has another inside it."""
+
+    windows: Mapping[str, Window]
+
+    def _schema(self) -> Schema:
+        return self._schema_of({**self.input.refs(), **self.windows})
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(Unary):
+    """The rows in a stable order; only the first `limit` of them if there is one."""
+
+    keys: tuple[SortKey, ...]
+    limit: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Unary):
+    """`length` rows, or all, from `offset`, which counts from the end if it is negative."""
+
+    offset: int
+    length: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct(Unary):
+    """The first or the last row of each key, or with `"none"` those whose key occurs once."""
+
+    keys: tuple[str, ...]
+    keep: Literal["first", "last", "none"] = "first"
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Unary):
+    """`count` random rows, or that `fraction` of them; in their order unless `shuffle`."""
+
+    count: int | None
+    fraction: float | None
+    with_replacement: bool
+    shuffle: bool
+    seed: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Explode(Unary):
+    """A row for each item of the lists, or of the tensors' first axis, in these columns.
+
+    An empty or null list gives one null if `keep_empty`, else no row. Lists of one row must be
+    equally long, unless `pad` fills the shorter with nulls.
+    """
+
+    columns: tuple[str, ...]
+    keep_empty: bool = True
+    pad: bool = False
+
+    def _schema(self) -> Schema:
+        items = {name: Ref(item_type(self.input.ref(name)), name) for name in self.columns}
+        return self._schema_of(self.input.refs() | items)
+
+
+@dataclass(frozen=True, eq=False)
+class MapBatches(Unary):
+    """A Python function of the whole input or, if `streamable`, of each batch."""
+
+    function: Callable[[Batch], Batch]
+    result: Schema
+    streamable: bool
+
+    def _schema(self) -> Schema:
+        return self.result
+
+
+@dataclass(frozen=True, eq=False)
+class Shared(Unary):
+    """An input that is computed once, however many nodes have this very node as their input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Plan):
+    """Inputs of one schema, end to end."""
+
+    parts: tuple[Plan, ...]
+
+    def _schema(self) -> Schema:
+        return self.parts[0].schema
+
+    @property
+    def inputs(self) -> tuple[Plan, ...]:
+        return self.parts
+
+    def with_inputs(self, *inputs: Plan) -> Self:
+        return replace(self, parts=inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Binary(Plan):
+    """Two inputs with no column name in common. Their keys are paired, and each pair comparable."""
+
+    left: Plan
+    right: Plan
+    left_keys: tuple[Term, ...]
+    right_keys: tuple[Term, ...]
+
+    def _schema(self) -> Schema:
+        left, right = self.left.schema, self.right.schema
+        notes = left.column_attrs | right.column_attrs
+        return Schema([*left.items(), *right.items()], right.attrs | left.attrs, notes)
+
+    @property
+    def inputs(self) -> tuple[Plan, ...]:
+        return self.left, self.right
+
+    def with_inputs(self, *inputs: Plan) -> Self:
+        return replace(self, left=inputs[0], right=inputs[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Join(Binary):
+    """Pairs of rows with equal keys for which `condition` holds. With no keys, every pair is tried.
+
+    The right input is indexed and the left one streams past it, keeping its order. A semi or an
+    anti join gives the left columns; a mark join adds the column `mark`, true where a row has a
+    match. A null key matches only where `nulls_equal` has its position. `keep` is as in `Filter`.
+    """
+
+    kind: JoinKind = "inner"
+    condition: Term | None = None
+    nulls_equal: frozenset[int] = frozenset()
+    mark: str = ""
+    keep: tuple[str, ...] | None = None
+
+    def _schema(self) -> Schema:
+        schema = super()._schema() if self.kind in ("inner", "left", "full") else self.left.schema
+        if self.kind == "mark":
+            schema = Schema({**schema, self.mark: dtypes.bool_}, schema.attrs, schema.column_attrs)
+        return schema if self.keep is None else schema.select(self.keep)
+
+
+@dataclass(frozen=True, eq=False)
+class AsofJoin(Binary):
+    """Each left row with the right row of equal keys whose `right_on` is next to its `left_on`.
+
+    `tolerance` is in the ticks of those two, which have one type. Neither input need be sorted.
+    """
+
+    left_on: Term
+    right_on: Term
+    strategy: Literal["backward", "forward", "nearest"] = "backward"
+    allow_equal: bool = True
+    tolerance: float | None = None
+
+
+def item_type(column: Ref) -> DataType:
+    """The type of the items of a list, a map, or a tensor along its first axis."""
+    kind = column.type
+    if isinstance(kind, types.List | types.Map):
+        return kind.item
+    if isinstance(kind, types.TensorType):
+        return types.TensorType(kind.dtype, kind.shape[1:]) if kind.shape[1:] else kind.dtype
+    raise SchemaError(f"cannot explode column {column.name!r}: it is {kind}, not a list")
+
+
+def walk_plan(plan: Plan) -> Iterator[Plan]:
+    """Each distinct node, parents first."""
+    seen: set[Plan] = set()
+    pending = [plan]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            yield node
+            pending += reversed(node.inputs)

@@ -1,0 +1,202 @@
+"""Typed expression trees. An `Expr` becomes terms when it meets a schema; SQL builds them directly.
+
+Terms are immutable and compare by structure. Build them with `calls`, `aggregates` and `windows`,
+which check the types.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from tabular.column import Column, FixedColumn
+from tabular.column.to_python import to_python
+from tabular.dtypes import DataType
+
+Options: TypeAlias = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    type: DataType
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return ()
+
+    def map_children(self, change: Callable[[Term], Term]) -> Term:
+        """The same term over changed children, whose types must stay as they are."""
+        return self
+
+    @cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, part.name) for part in fields(self) if part.compare)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self._identity)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, type(self))
+            and self._hash == other._hash
+            and self._identity == other._identity
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The hashes of strings differ from one process to the next.
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+
+@dataclass(frozen=True, eq=False)
+class Ref(Term):
+    """A column of the input."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Term):
+    """One value, held as a column of one row. A `weak` one adapts to the type that it meets."""
+
+    column: Column = field(compare=False)
+    weak: bool = False
+
+    @cached_property
+    def value(self) -> Any:
+        return to_python(self.column)[0]
+
+    @cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        if isinstance(self.column, FixedColumn) and not self.column.null_count:
+            return self.type, self.weak, self.column.values.numpy().tobytes()
+        return self.type, self.weak, repr(self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Term):
+    """A function of each row: an op, a registered column function, or one of `calls.SPECIAL`."""
+
+    function: str
+    arguments: tuple[Term, ...]
+    options: Options = ()
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return self.arguments
+
+    def map_children(self, change: Callable[[Term], Term]) -> Term:
+        return replace(self, arguments=tuple(map(change, self.arguments)))
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Term):
+    """An aggregate of the rows of a group for which `where` holds."""
+
+    function: str
+    arguments: tuple[Term, ...]
+    options: Options = ()
+    where: Term | None = None
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return self.arguments if self.where is None else (*self.arguments, self.where)
+
+    def map_children(self, change: Callable[[Term], Term]) -> Reduce:
+        where = self.where and change(self.where)
+        return replace(self, arguments=tuple(map(change, self.arguments)), where=where)
+
+
+class SortKey(NamedTuple):
+    term: Term
+    descending: bool = False
+    nulls_last: bool = True
+
+
+class Extent(NamedTuple):
+    """The rows that a window aggregate sees, from `start` to `end` relative to the current one.
+
+    None is unbounded and a negative distance looks back. A distance counts `rows`, `groups` of
+    rows that tie in the order, or for a `range` the ticks of the one order key.
+    """
+
+    unit: str
+    start: float | None
+    end: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Term):
+    """A value for each row, computed from the rows of its partition in order.
+
+    `function` is an aggregate, which sees the whole partition unless there is an `extent`,
+    or one of `windows.FUNCTIONS`. Without `order_by`, and among ties, rows keep their order.
+    """
+
+    function: str
+    arguments: tuple[Term, ...]
+    options: Options = ()
+    where: Term | None = None
+    partition_by: tuple[Term, ...] = ()
+    order_by: tuple[SortKey, ...] = ()
+    extent: Extent | None = None
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        where = () if self.where is None else (self.where,)
+        return (*self.arguments, *where, *self.partition_by, *(key.term for key in self.order_by))
+
+    def map_children(self, change: Callable[[Term], Term]) -> Window:
+        return replace(
+            self,
+            arguments=tuple(map(change, self.arguments)),
+            where=self.where and change(self.where),
+            partition_by=tuple(map(change, self.partition_by)),
+            order_by=tuple(key._replace(term=change(key.term)) for key in self.order_by),
+        )
+
+
+def as_options(options: Mapping[str, Any]) -> Options:
+    return tuple(sorted(options.items()))
+
+
+def walk(*terms: Term) -> Iterator[Term]:
+    """Each distinct term in these trees, parents first."""
+    seen: set[Term] = set()
+    pending = list(reversed(terms))
+    while pending:
+        if (term := pending.pop()) not in seen:
+            seen.add(term)
+            yield term
+            pending += reversed(term.children)
+
+
+def contains(term: Term, kind: type[Term] | tuple[type[Term], ...]) -> bool:
+    return any(isinstance(part, kind) for part in walk(term))
+
+
+def columns_of(terms: Iterable[Term]) -> set[str]:
+    """The names of the columns that these terms read."""
+    return {term.name for term in walk(*terms) if isinstance(term, Ref)}
+
+
+def rewrite(term: Term, rule: Callable[[Term], Term | None]) -> Term:
+    """Replace the outermost terms for which `rule` gives something, and keep the rest."""
+    done: dict[Term, Term] = {}
+
+    def visit(part: Term) -> Term:
+        if part not in done:
+            done[part] = rule(part) or part.map_children(visit)
+        return done[part]
+
+    return visit(term)
+
+
+def substitute(term: Term, values: Mapping[str, Term]) -> Term:
+    """The term with these in the place of the columns of those names."""
+    return rewrite(term, lambda part: values.get(part.name) if isinstance(part, Ref) else None)
