@@ -1,0 +1,98 @@
+"""Nested values from JSON text, one level at a time: split each row, then cast the parts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import BytesColumn, Column, FixedColumn, StructColumn, types
+from tabular.column.dictionary import DictionaryBuilder
+from tabular.column.from_python import from_python
+from tabular.column.gather import take
+from tabular.column.layouts import nulls
+from tabular.dtypes import DataType, DType
+from tabular.functions.cast.failures import Mode, settled
+from tabular.functions.cast.json_splitting import Members, split_members
+from tabular.functions.cast.nested import assembled_complex, assembled_list, assembled_tensor
+from tabular.functions.cast.routes import convert, item_type
+from tabular.functions.choosing import choose
+from tabular.functions.nesting import complex_struct_type, masked
+from tabular.jit import Array
+
+
+def parse_json(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
+    """Lists, maps, structs, tensor cells or complex numbers."""
+    if isinstance(kind, DType):
+        return _complex(text, kind, mode)
+    if isinstance(kind, types.Struct):
+        return _struct(text, kind, mode)
+    if isinstance(kind, types.Map):
+        return _map(text, kind, mode)
+    return _sequence(text, kind, mode)
+
+
+def _split(text: BytesColumn, kind: DataType, mode: Mode, objects: bool) -> tuple[Column, Members]:
+    """The text with its malformed rows as nulls, and the members of the others."""
+    members = split_members(text, objects)
+    reason = f"it is not a JSON {'object' if objects else 'array'}"
+    checked = settled(text, nulls(kind, len(text)).with_validity(None), members.ok, mode, reason)
+    return masked(text, checked.valid), members
+
+
+def _part(values: Column, kind: DataType, mode: Mode) -> Column:
+    if kind is types.null:
+        assert values.valid is not None
+        return settled(values, nulls(kind, len(values)), ~values.valid, mode, "it is not null")
+    return convert(values, kind, mode)
+
+
+def _sequence(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
+    source, members = _split(text, kind, mode, objects=False)
+    items = _part(members.values, item_type(kind), mode)
+    if isinstance(kind, types.TensorType):
+        return assembled_tensor(source, kind, members.offsets, items, mode)
+    assert isinstance(kind, types.List | types.Map)
+    return assembled_list(source, kind, members.offsets, items, mode)
+
+
+def _map(text: BytesColumn, kind: types.Map, mode: Mode) -> Column:
+    """From an object, or from an array of keys and values."""
+    members = split_members(text, objects=True)
+    pairs = {
+        "key": _part(members.keys, kind.key, mode),
+        "value": _part(members.values, kind.value, mode),
+    }
+    items = StructColumn(pairs, len(members.values))
+    from_objects = assembled_list(text, kind, members.offsets, items, mode)
+    return _either(members.ok, from_objects, _sequence(masked(text, ~members.ok), kind, mode))
+
+
+def _struct(text: BytesColumn, kind: types.Struct, mode: Mode) -> Column:
+    source, members = _split(text, kind, mode, objects=True)
+    names = DictionaryBuilder(types.string)
+    names.add(from_python([name for name, _ in kind.fields], types.string))
+    field_of = names.find(members.keys)
+    row_of = np.repeat(np.arange(len(text)), np.diff(members.offsets))
+    # The extra last line takes the members whose key is unknown.
+    member_at = np.full((len(kind.fields) + 1, len(text)), -1)
+    member_at[field_of, row_of] = np.arange(len(field_of))
+    fields = {
+        name: _part(take(members.values, at, nullable=True), field, mode)
+        for (name, field), at in zip(kind.fields, member_at, strict=False)
+    }
+    all_kept = (member_at[:-1] >= 0).sum(axis=0) == np.diff(members.offsets)
+    result = StructColumn(fields, len(text), source.validity)
+    return settled(source, result, all_kept, mode, "a key is repeated, or is none of the fields")
+
+
+def _complex(text: BytesColumn, dtype: DType, mode: Mode) -> Column:
+    """From an object with `re` and `im`, or from a real number."""
+    parts, is_object = complex_struct_type(dtype), split_members(text, objects=True).ok
+    objects = masked(text, is_object)
+    from_objects = assembled_complex(objects, dtype, _struct(objects, parts, mode), mode)
+    reals = convert(masked(text, ~is_object), parts.fields[0][1], mode)
+    return _either(is_object, from_objects, convert(reals, dtype, mode))
+
+
+def _either(mask: Array, if_true: Column, if_false: Column) -> Column:
+    return choose(FixedColumn(dtypes.bool_, mask), if_true, if_false)

@@ -1,0 +1,121 @@
+"""Which function converts each pair of types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import import_module
+
+from tabular.column import Column, types
+from tabular.column.layouts import nulls
+from tabular.dtypes import DataType, DType
+from tabular.errors import SchemaError
+from tabular.functions.cast.failures import Mode
+from tabular.functions.nesting import complex_struct_type
+
+_NUMBERS = ("bool", "integer", "float", "complex")
+_REALS = ("bool", "integer", "float")
+_TEMPORAL = ("date", "time", "timestamp", "duration")
+_SCALARS = (*_REALS, "decimal", *_TEMPORAL)
+_NESTED = ("list", "map", "struct", "tensor", "complex")
+
+#: Sources, targets and the function, which is imported when it is first needed. The first row wins.
+_ROUTES = (
+    (_NUMBERS, _NUMBERS, "numbers.between_dtypes"),
+    (("bool", "integer", "decimal"), ("decimal",), "decimals.from_exact"),
+    (("float",), ("decimal",), "decimals.from_float"),
+    (("decimal",), ("bool", "integer"), "decimals.to_integer"),
+    (("decimal",), ("float", "complex"), "decimals.to_inexact"),
+    (_TEMPORAL, ("integer", "float"), "numbers.between_dtypes"),
+    (("integer",), _TEMPORAL, "temporal.from_integer"),
+    (("date", "timestamp"), ("date", "timestamp"), "temporal.between_units"),
+    (("time", "duration"), ("time", "duration"), "temporal.between_units"),
+    (("timestamp",), ("time",), "temporal.time_of_day"),
+    (("text",), ("text",), "text.between_texts"),
+    ((*_SCALARS, *_NESTED), ("text",), "text.to_string"),
+    (("text",), (*_SCALARS, *_NESTED), "text.from_text"),
+    (("list", "map", "tensor"), ("list", "map"), "nested.to_list"),
+    (("list",), ("tensor",), "nested.list_to_tensor"),
+    (("tensor",), ("tensor",), "nested.between_tensors"),
+    (("struct", "complex"), ("struct",), "nested.to_struct"),
+    (("struct",), ("complex",), "nested.struct_to_complex"),
+)
+
+
+def convert(column: Column, kind: DataType, mode: Mode) -> Column:
+    """The column in a type that `check_cast` has allowed."""
+    if column.type == kind:
+        return column
+    if column.type is types.null or not len(column):
+        return nulls(kind, len(column))
+    return _converter(_family(column.type), _family(kind))(column, kind, mode)
+
+
+def check_cast(source: DataType, target: DataType) -> None:
+    """Raise a `SchemaError` unless values of one type can be converted to the other."""
+    if source == target or source is types.null:
+        return
+    if not _route(_family(source), _family(target)):
+        raise SchemaError(f"cannot cast {source} to {target}")
+    try:
+        for pair in _parts(source, target):
+            check_cast(*pair)
+    except SchemaError as error:
+        raise SchemaError(f"cannot cast {source} to {target}: {error}") from None
+    if isinstance(target, types.Timestamp) and target.tz:
+        from tabular.column.to_python import time_zone
+
+        time_zone(target.tz)
+
+
+def item_type(kind: DataType) -> DataType:
+    """What a list, a map or a tensor cell holds along its first axis."""
+    if isinstance(kind, types.TensorType):
+        return types.TensorType(kind.dtype, kind.shape[1:]) if kind.shape[1:] else kind.dtype
+    assert isinstance(kind, types.List | types.Map)
+    return kind.item
+
+
+def _parts(source: DataType, target: DataType) -> Iterable[tuple[DataType, DataType]]:
+    """The casts that a cast between nested types is made of."""
+    if isinstance(source, types.TensorType) and isinstance(target, types.TensorType):
+        if source.shape != target.shape:
+            raise SchemaError("their shapes differ")
+        return []
+    if isinstance(source, types.List | types.Map | types.TensorType):
+        return [] if types.is_text(target) else [(item_type(source), item_type(target))]
+    if {_family(source), _family(target)} in ({"struct"}, {"struct", "complex"}):
+        old, new = _fields(source), _fields(target)
+        if lost := [name for name in old if name not in new]:
+            raise SchemaError(f"the field {lost[0]!r} would be lost")
+        return [(kind, new[name]) for name, kind in old.items()]
+    return []
+
+
+def _fields(kind: DataType) -> dict[str, DataType]:
+    struct = complex_struct_type(kind) if isinstance(kind, DType) else kind
+    assert isinstance(struct, types.Struct)
+    return dict(struct.fields)
+
+
+def _family(kind: DataType) -> str:
+    if isinstance(kind, DType):
+        return "integer" if kind.is_integer else kind.kind
+    if isinstance(kind, types.SimpleType):
+        return "text" if types.is_text(kind) else kind.name
+    return "tensor" if isinstance(kind, types.TensorType) else type(kind).__name__.lower()
+
+
+def _route(source: str, target: str) -> str:
+    fitting = (
+        name for sources, targets, name in _ROUTES if source in sources and target in targets
+    )
+    return next(fitting, "")
+
+
+@cache
+def _converter(source: str, target: str) -> Callable[[Column, DataType, Mode], Column]:
+    module, name = _route(source, target).split(".")
+    converter: Callable[[Column, DataType, Mode], Column]
+    converter = getattr(import_module(f"{__package__}.{module}"), name)
+    return converter

@@ -1,0 +1,53 @@
+"""Casts to and from strings and binary."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabular.column import BytesColumn, Column, DictionaryColumn, types
+from tabular.column.dictionary import decode
+from tabular.column.gather import take
+from tabular.dtypes import DataType
+from tabular.functions.cast.failures import Mode, settled
+from tabular.functions.formatting import to_text
+from tabular.functions.formatting.columns import is_scalar
+from tabular.functions.formatting.escaping import utf8_rows
+from tabular.functions.nesting import masked
+
+
+def to_string(column: Column, kind: DataType, mode: Mode) -> Column:
+    return _retyped(to_text(column, separator=" "), kind)
+
+
+def between_texts(column: Column, kind: DataType, mode: Mode) -> Column:
+    entries = column.dictionary if isinstance(column, DictionaryColumn) else decode(column)
+    if kind is types.binary or utf8_rows(entries).all():
+        return _retyped(column, kind)
+    raw = decode(column)
+    return settled(raw, _retyped(raw, kind), utf8_rows(raw), mode, "it is not UTF-8")
+
+
+def from_text(column: Column, kind: DataType, mode: Mode) -> Column:
+    if isinstance(column, DictionaryColumn) and len(column.dictionary) < len(column):
+        codes, used = column.codes.numpy(), np.zeros(len(column.dictionary), np.bool_)
+        used[codes if column.valid is None else codes[column.valid]] = True
+        entries = from_text(column.dictionary.with_validity(used), kind, mode)
+        if entries.null_count == len(used) - np.count_nonzero(used):
+            return take(entries.with_validity(None), codes).with_validity(column.validity)
+        return masked(take(entries, codes), column.valid)
+    if is_scalar(kind):
+        from tabular.functions.cast.parsing import parse_scalars
+
+        return parse_scalars(decode(column), kind, mode)
+    from tabular.functions.cast.json_text import parse_json
+
+    strings = between_texts(column, types.string, mode) if column.type is types.binary else column
+    return parse_json(decode(strings), kind, mode)
+
+
+def _retyped(column: Column, kind: DataType) -> Column:
+    if isinstance(column, DictionaryColumn):
+        entries = decode(_retyped(column.dictionary, kind))
+        return DictionaryColumn(column.codes, entries, column.validity)
+    text = decode(column)
+    return BytesColumn(kind, text.offsets, text.data, text.validity)
