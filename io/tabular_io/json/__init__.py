@@ -1,0 +1,39 @@
+"""JSON and JSON Lines. One reader serves both, and takes a file's shape from its content.
+
+`walk` checks a chunk's syntax and notes its values by path; `profile` infers types from them;
+`columns` builds the arrays. `chunks` runs those over a file, and `table` over all the shards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from tabular.column import Schema
+from tabular.formats.file import File
+from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
+from tabular_io.json.recognition import recognises
+
+
+def _open(files: Sequence[File], options: ReadOptions, lines: bool) -> Sequence[Table]:
+    from tabular_io.json.table import open_tables
+
+    return open_tables(files, options, lines)
+
+
+def _writer(path: Path, schema: Schema, options: WriteOptions, lines: bool) -> Writer:
+    from tabular_io.json.writer import JsonWriter
+
+    return JsonWriter(path, schema, options, lines)
+
+
+def _format(name: str, suffixes: Sequence[str], lines: bool) -> Format:
+    opener, writer = partial(_open, lines=lines), partial(_writer, lines=lines)
+    return Format(name, suffixes, recognises, open=opener, writer=writer)
+
+
+FORMATS = (
+    _format("json", (".json", ".geojson"), lines=False),
+    _format("jsonl", (".jsonl", ".ndjson"), lines=True),
+)

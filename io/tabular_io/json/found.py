@@ -1,0 +1,121 @@
+"""The values that a walk found, as a tree of Python objects."""
+
+from __future__ import annotations
+
+from typing import cast
+
+import numpy as np
+
+from tabular.jit import Array
+from tabular.memory.workspace import Workspace
+from tabular_io.json import cells, tokens, tree, values
+from tabular_io.json.profile import Profile
+from tabular_io.json.walk import ENTRY, START
+
+# Every integer of this many digits is exact in a float64.
+_SAFE_DIGITS = 15
+
+
+class Found(Profile):
+    """A profile with its values. `cells` last only as long as the workspace's scope."""
+
+    __slots__ = ("cells", "keys", "size")
+
+    def __init__(self, own: Array, size: int = 0, *seen: int) -> None:
+        super().__init__(len(own) // ENTRY, *seen)
+        self.cells = own
+        #: The bytes that the values take in the file.
+        self.size = size
+        #: The keys of a map, whose values are `item`.
+        self.keys: Found | None = None
+
+    @property
+    def members(self) -> dict[str, Found]:
+        return cast(dict[str, Found], self.fields)
+
+    @property
+    def items(self) -> Found:
+        return cast(Found, self.item or NOTHING)
+
+
+NOTHING = Found(np.zeros(0, np.uint32))
+
+
+def column_name(position: int) -> str:
+    """The name of the column that a position, from 0, in arrays gives."""
+    return f"column_{position + 1}"
+
+
+class Findings:
+    """`rows` has the values of the rows' node, and all below it.
+
+    `repeated` is a key that an object had twice, and where. `ignored` are the keys of rows that
+    were not wanted; of very many, only some.
+    """
+
+    def __init__(
+        self, data: Array, paths: tree.Tree, tape: Array, rows: int, workspace: Workspace
+    ) -> None:
+        self.repeated: tuple[str, int] | None = None
+        self.ignored: list[str] = []
+        self._data = data
+        self._cells = workspace.working(len(tape), np.uint32)
+        cells.sort_cells(data, paths.nodes[: paths.used[0]], tape, rows, self._cells)
+        self._names = paths.names[: paths.used[1]].tobytes()
+        self.rows = self._gather(paths.rows().tolist(), rows // tree.WIDTH)
+
+    def _gather(self, nodes: list[list[int]], rows: int) -> Found:
+        found = {rows: self._found(nodes[rows])}
+        self._note_repeat(nodes[rows], by_position=False)
+        # By first value rather than by node, for some nodes were planted before the walk.
+        members: list[tuple[int, str, Found, Found]] = []
+        for number in range(rows + 1, len(nodes)):
+            node = nodes[number]
+            above = node[tree.PARENT] // tree.WIDTH
+            if above not in found:
+                continue
+            by_position = bool(nodes[above][tree.RULE] & tree.POSITIONS)
+            if not node[tree.COUNT]:
+                if above == rows and node[tree.RULE] == tree.IGNORE:
+                    self.ignored.append(self._name(node, by_position))
+                continue
+            child = found[number] = self._found(node)
+            if node[tree.NAME_SIZE] != tree.UNNAMED:
+                name = self._name(node, by_position)
+                members.append((child.cells.item(START), name, found[above], child))
+                self._note_repeat(node, by_position)
+            elif nodes[above][tree.MAP_KEY] == number * tree.WIDTH:
+                found[above].keys = child
+            else:
+                found[above].item = child
+        for _, name, parent, child in sorted(members):
+            parent.fields[name] = child
+        return found[rows]
+
+    def _note_repeat(self, node: list[int], by_position: bool) -> None:
+        if node[tree.REPEATED] and not self.repeated:
+            self.repeated = self._name(node, by_position), node[tree.REPEATED]
+
+    def _name(self, node: list[int], by_position: bool) -> str:
+        name = self._names[node[tree.NAME] : node[tree.NAME] + node[tree.NAME_SIZE]]
+        return column_name(int.from_bytes(name, "little")) if by_position else name.decode()
+
+    def _found(self, node: list[int]) -> Found:
+        end, tags, size, whole_digits, places = node[cells.CELLS_END : cells.MOST_PLACES + 1]
+        own = self._cells[end - ENTRY * node[tree.COUNT] : end]
+        if tags & tokens.INTEGER and whole_digits > _SAFE_DIGITS:
+            tags |= values.inspect_integers(self._data, own)
+        if tags & tokens.EXTREME:
+            tags |= self._inspect_floats(own)
+        if tags & tokens.STRING and not tags & cells.PROSE:
+            tags |= values.read_moments(self._data, own, 0, 0, *self._scratch(own, np.int64))[1]
+        return Found(own, size, tags, whole_digits, places)
+
+    def _inspect_floats(self, own: Array) -> int:
+        floats, valid = self._scratch(own, np.float64)
+        count = values.read_floats(self._data, own, floats, valid)
+        return values.PAST_FLOAT_RANGE if count < values.mark_kind(own, tokens.NUMBER, valid) else 0
+
+    def _scratch(self, own: Array, dtype: type) -> tuple[Array, Array]:
+        count = len(own) // ENTRY
+        return np.empty(count, dtype), np.empty(count, np.bool_)

@@ -1,0 +1,283 @@
+"""JSON files as tables, whose types come from all of them together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property, partial, wraps
+from typing import ParamSpec, TypeVar
+
+from tabular.column import Batch, Schema
+from tabular.devices.pool import parallel_map
+from tabular.dtypes import DataType
+from tabular.errors import FormatError, LimitError
+from tabular.formats.file import File
+from tabular.formats.limits import check_fits_memory
+from tabular.formats.protocol import Piece, ReadOptions, Request, Table
+from tabular.memory.workspace import Workspace
+from tabular_io.json.chunk import KEYS_AS_DATA, Chunk, Span, check_columns
+from tabular_io.json.columns import Builder, Vocabularies, conform_all
+from tabular_io.json.profile import Profile, doubts, infer
+from tabular_io.json.reader import Reader
+from tabular_io.json.shard import Shard, Survey, warn
+from tabular_io.json.vocabulary import Vocabulary
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+#: If `schema=` names every key in this much of each file, it is taken to be complete.
+SAMPLE_BYTES = 1 << 20
+_PREVIEW_BYTES = 1 << 16
+_BYTES_PER_SLOT = 9
+# A chunk whose columns have more slots than this is mostly nulls: its keys are probably data.
+_MOST_SLOTS_ON_A_GUESS = 1 << 24
+_MOST_DOUBTS_SHOWN = 5
+
+
+def open_tables(files: Sequence[File], options: ReadOptions, lines: bool) -> list[Table]:
+    group = _Group([Shard(file, options, lines) for file in files], options)
+    return [JsonTable(shard, group) for shard in group.shards]
+
+
+def _within_recursion(function: Callable[P, R]) -> Callable[P, R]:
+    """Types are built by recursion, which a raised limit on nesting can exhaust."""
+
+    @wraps(function)
+    def guarded(*arguments: P.args, **named: P.kwargs) -> R:
+        try:
+            return function(*arguments, **named)
+        except RecursionError:
+            advice = "declare the column as a string in schema="
+            raise LimitError(f"this JSON's nesting is too deep for a type; {advice}") from None
+
+    return guarded
+
+
+class _Group:
+    """The shards that were opened together, and their one schema."""
+
+    def __init__(self, shards: list[Shard], options: ReadOptions) -> None:
+        self.shards, self.options = shards, options
+        self.name = shards[0].name + (" and other files" if shards[1:] else "")
+        self._has_warned = False
+
+    @cached_property
+    def declared_schema(self) -> Schema | None:
+        """The caller's schema, in the files' order, if it seems to be complete."""
+        if not (declared := self.options.schema):
+            return None
+        seen: dict[str, object] = {}
+        for shard in self.shards:
+            seen |= shard.survey_start(SAMPLE_BYTES, 1).profile.fields
+            if not seen.keys() <= declared.keys():
+                return None
+        return Schema({name: declared[name] for name in {**seen, **declared}})
+
+    @cached_property
+    def surveys(self) -> dict[Shard, Survey]:
+        return dict(zip(self.shards, parallel_map(Shard.survey, self.shards), strict=True))
+
+    @cached_property
+    def schema(self) -> Schema:
+        if self.declared_schema is not None:
+            return self.declared_schema
+        total, count = Profile(), 0
+        for shard, survey in self.surveys.items():
+            count += total.absorb(survey.profile)
+            check_columns(self.options.limits, count, shard.name)
+            shard.warn_of_repeat(survey.repeated)
+        return self.schema_of(total)
+
+    def schema_of(self, table: Profile) -> Schema:
+        """The final types, with a warning of any that are text for want of another."""
+        if not table.count and all(s.source.start == s.source.size for s in self.shards):
+            raise FormatError(self.name, "the file is empty: it holds no JSON value")
+        declared = self.options.schema
+        inferred = {name: field for name, field in table.fields.items() if name not in declared}
+        found = [doubt for name, field in inferred.items() for doubt in doubts(field, name)]
+        if found and not self._has_warned:
+            self._has_warned = True
+            shown = [
+                f"{path!r} is read as text because {why}"
+                for path, why in found[:_MOST_DOUBTS_SHOWN]
+            ]
+            more = f"; and {len(found) - len(shown):,} more" if len(found) > len(shown) else ""
+            warn(f"{self.name}: column {'; '.join(shown)}{more}. Choose a type with schema=.")
+        return Schema(self.types_of(table))
+
+    def types_of(self, table: Profile, elsewhere: Profile | None = None) -> dict[str, DataType]:
+        declared, others = self.options.schema, elsewhere.fields if elsewhere else {}
+        fields = table.fields.items()
+        return {
+            name: declared.get(name) or infer(field, others.get(name)) for name, field in fields
+        }
+
+
+class JsonTable(Table):
+    def __init__(self, shard: Shard, group: _Group) -> None:
+        self._shard, self._group, self._options = shard, group, group.options
+
+    @property
+    @_within_recursion
+    def schema(self) -> Schema:
+        return self._group.schema
+
+    @property
+    def row_count(self) -> int | None:
+        if self._options.schema and (self._options.rejects.skipping or self._is_declared):
+            return None
+        return self._group.surveys[self._shard].profile.count
+
+    @property
+    def notes(self) -> Mapping[str, str]:
+        return {"layout": self._shard.layout.shape.value, "encoding": self._shard.source.encoding}
+
+    @property
+    def _is_declared(self) -> bool:
+        return self._group.declared_schema is not None
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        schema = self.schema if request.columns is None else self.schema.select(request.columns)
+        reader = self._shard.reader(self._walked(schema))
+        build = partial(self._build, dict(schema), defaultdict(Vocabulary))
+        if self._is_declared:
+            yield from self._unsurveyed_pieces(reader, build)
+            return
+        survey = self._group.surveys[self._shard]
+        largest = max(rows for _, rows in survey.spans)
+        self._check_memory(survey.profile, schema, largest / max(survey.profile.count, 1))
+        for span, rows in survey.spans:
+            if rows:
+                yield partial(self._read_span, reader, build, span)
+
+    def _read_span(
+        self,
+        reader: Reader,
+        build: Callable[[Chunk, Workspace], Batch],
+        span: Span,
+        workspace: Workspace,
+    ) -> Batch:
+        self._shard.check_unchanged()
+        return build(reader.chunk(span, workspace), workspace)
+
+    def _unsurveyed_pieces(
+        self, reader: Reader, build: Callable[[Chunk, Workspace], Batch]
+    ) -> Iterator[Piece]:
+        """With no pass to say where chunks start, each is read before it is handed out."""
+        has_warned = False
+        for outcome in reader.in_parallel(
+            lambda chunk, space: (build(chunk, space), chunk.found.ignored)
+        ):
+            batch, ignored = outcome.result
+            self._shard.warn_of_repeat(outcome.repeated)
+            missed = [name for name in ignored if name not in self._options.schema]
+            if missed and not has_warned:
+                has_warned = True
+                warn(
+                    f"{self._shard.name}: the key {missed[0]!r} is left out, because schema= names "
+                    "every key at the start of the file and was taken to be complete; add it there"
+                )
+            yield partial(_ready, batch)
+
+    @_within_recursion
+    def read(self, request: Request) -> tuple[Schema, Batch]:
+        if len(self._group.shards) > 1:
+            return super().read(request)
+        shard, survey, wanted = self._shard, Survey(), request.columns
+        reader = shard.reader(None if wanted is None else self._walked(wanted))
+        vocabularies: Vocabularies = defaultdict(Vocabulary)
+
+        def build_on_a_guess(chunk: Chunk, workspace: Workspace) -> tuple[Profile, Batch | None]:
+            table = shard.layout.table(chunk.found.rows)
+            if table.slots(table.count) > _MOST_SLOTS_ON_A_GUESS:
+                return table, None
+            kinds = self._group.types_of(table, survey.profile)
+            return table, Builder(chunk, vocabularies, self._options, workspace).batch(table, kinds)
+
+        parts = []
+        for outcome in reader.in_parallel(build_on_a_guess):
+            shard.extend(survey, outcome, outcome.result[0])
+            parts.append((outcome.span, outcome.result[1]))
+        shard.warn_of_repeat(survey.repeated)
+        schema = self._final_schema(survey.profile, wanted)
+        self._check_memory(survey.profile, schema)
+        return schema, self._joined(parts, reader, dict(schema), vocabularies)
+
+    def _final_schema(self, table: Profile, wanted: Sequence[str] | None) -> Schema:
+        declared = self._group.declared_schema or {}
+        if declared and not table.fields:
+            schema = Schema(declared)
+        else:
+            schema = Schema({**declared, **self._group.schema_of(table)})
+        if wanted is None:
+            return schema
+        # Only the whole schema can suggest a name for one that is missing.
+        return (schema if schema.keys() >= set(wanted) else self.schema).select(wanted)
+
+    def _joined(
+        self,
+        parts: list[tuple[Span, Batch | None]],
+        reader: Reader,
+        kinds: dict[str, DataType],
+        vocabularies: Vocabularies,
+    ) -> Batch:
+        """One batch of the final types, reading again the chunks whose guess was wrong."""
+
+        def conformed(batch: Batch | None) -> Batch | None:
+            if batch is None:
+                return None
+            columns = conform_all(batch.columns, len(batch), kinds, vocabularies)
+            return None if columns is None else Batch(columns, len(batch))
+
+        def again(span: Span) -> Batch:
+            return reader.run(partial(self._build, kinds, vocabularies), span).result
+
+        batches = {span: conformed(batch) for span, batch in parts}
+        if wrong := [span for span, batch in batches.items() if batch is None]:
+            batches.update(zip(wrong, parallel_map(again, wrong), strict=True))
+            batches = {span: conformed(batch) for span, batch in batches.items()}
+        return Batch.concat([batch for batch in batches.values() if batch is not None])
+
+    @_within_recursion
+    def preview(self, rows: int) -> tuple[Batch, bool]:
+        survey = self._shard.survey_start(_PREVIEW_BYTES, max(rows, 1))
+        self._shard.warn_of_repeat(survey.repeated)
+        is_alone = len(self._group.shards) == 1
+        kinds = dict((self._group.schema_of if is_alone else self._group.types_of)(survey.profile))
+        self._check_memory(survey.profile, kinds)
+        reader, build = (
+            self._shard.reader(None),
+            partial(self._build, kinds, defaultdict(Vocabulary)),
+        )
+        batch = Batch.concat([reader.run(build, span).result for span, _ in survey.spans])
+        return batch.slice(0, rows), not (survey.is_whole and is_alone)
+
+    def _walked(self, wanted: Collection[str]) -> list[str]:
+        """The columns to look at. A declared one can cost a row its place, wanted or not."""
+        deciding = self._options.schema if self._options.rejects.skipping else {}
+        return list(dict.fromkeys([*wanted, *deciding]))
+
+    def _build(
+        self,
+        kinds: dict[str, DataType],
+        vocabularies: Vocabularies,
+        chunk: Chunk,
+        workspace: Workspace,
+    ) -> Batch:
+        table = self._shard.layout.table(chunk.found.rows)
+        declared = self._options.schema
+        walked = {name: kinds.get(name) or declared[name] for name in self._walked(kinds)}
+        batch = Builder(chunk, vocabularies, self._options, workspace).batch(table, walked)
+        return batch.select(kinds)
+
+    def _check_memory(self, table: Profile, wanted: Collection[str], share: float = 1.0) -> None:
+        fields = (field for name, field in table.fields.items() if name in wanted)
+        slots = sum(table.count + field.slots(table.count) for field in fields)
+        try:
+            check_fits_memory(int(_BYTES_PER_SLOT * slots * share), self._shard.name)
+        except LimitError as error:
+            raise LimitError(f"{error}\n{KEYS_AS_DATA}") from None
+
+
+def _ready(batch: Batch, _: Workspace) -> Batch:
+    return batch

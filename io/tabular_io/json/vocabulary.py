@@ -1,0 +1,45 @@
+"""One dictionary for a text column across its chunks, for as long as its strings repeat."""
+
+from __future__ import annotations
+
+import threading
+
+from tabular.column import BytesColumn, DictionaryColumn, types
+from tabular.column.dictionary import DictionaryBuilder
+
+_FEWEST_ROWS = 1024
+_LONGEST_AVERAGE = 256
+_MOST_BYTES = 1 << 25
+# Strings that are drawn from many take a while to start repeating.
+_TRIAL_ROWS = 1 << 19
+
+
+class Vocabulary:
+    """Any thread may `encode`. A string keeps its code, so a later dictionary serves earlier codes."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._builder: DictionaryBuilder | None = DictionaryBuilder(types.string)
+        self._rows = 0
+        self.dictionary: BytesColumn | None = None
+
+    def suits(self, rows: int, size: int) -> bool:
+        """Whether to encode so many strings, of this size in all."""
+        is_enough = self._rows + rows >= _FEWEST_ROWS
+        return self._builder is not None and is_enough and size <= _LONGEST_AVERAGE * rows
+
+    def encode(self, text: BytesColumn, count: int) -> DictionaryColumn | None:
+        """The column, which has `count` strings, as codes; None once that has stopped paying."""
+        with self._lock:
+            if (builder := self._builder) is None:
+                return None
+            codes = builder.add(text)
+            self._rows += count
+            if self.dictionary is None or len(self.dictionary) < len(builder):
+                most = self._rows * (0.97 if self._rows < _TRIAL_ROWS else 0.5)
+                dictionary = builder.dictionary()
+                if len(builder) > most or dictionary.data.nbytes > _MOST_BYTES:
+                    self._builder = None
+                    return None
+                self.dictionary = dictionary
+            return DictionaryColumn(codes, self.dictionary, text.validity)
