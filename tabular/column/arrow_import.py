@@ -30,10 +30,11 @@ from tabular.errors import SchemaError
 from tabular.jit import Array
 
 _DAY_MILLISECONDS = 86_400_000
+_FEW_ROWS = 1000
 
 
 class Importer:
-    """Converts the arrays of one column, in turn. Those that share a dictionary go on sharing it."""
+    """Converts the arrays of one column. Those that share a dictionary go on sharing it."""
 
     def __init__(self, kind: DataType) -> None:
         self._type = kind
@@ -45,7 +46,7 @@ class Importer:
             if isinstance(array, pa.DictionaryArray):
                 array.validate()
                 return self._dictionary(array.dictionary).look_up(array.indices, None)
-            array.validate(full=True)
+            _validate(array)
             return _column(array, self._type)
         except pa.ArrowException as error:
             raise SchemaError(f"its data is not valid: {error}") from None
@@ -53,10 +54,22 @@ class Importer:
     def _dictionary(self, entries: pa.Array) -> _Dictionary:
         last = self._last
         if last is None or _place(last[0]) != _place(entries):
-            entries.validate(full=True)
+            _validate(entries)
             # Holding the array keeps another from taking its place in memory.
             last = self._last = entries, _Dictionary(_column(entries, self._type))
         return last[1]
+
+
+def _validate(array: pa.Array) -> None:
+    if isinstance(array, pa.StringArray | pa.LargeStringArray) and len(array) > _FEW_ROWS:
+        # Arrow checks UTF-8 one string at a time; ASCII is seen many times faster in bulk.
+        raw = array.view(pa.binary() if isinstance(array, pa.StringArray) else pa.large_binary())
+        raw.validate(full=True)
+        offsets = _values(array, np.int32 if raw.type == pa.binary() else np.int64, extra=1)
+        data = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+        if data.max(initial=0) < 128:
+            return
+    array.validate(full=True)
 
 
 def _place(array: pa.Array) -> list[Any]:

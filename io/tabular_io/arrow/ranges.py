@@ -1,0 +1,183 @@
+"""Reading any rows of uncompressed record batches straight into one array.
+
+No batch is held whole and nothing is copied twice. Only the bounds of each read are checked here:
+the arrays are validated afterwards, like any others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tabular.devices.cpu import empty
+from tabular.devices.pool import parallel_map
+from tabular.errors import SchemaError
+from tabular.formats.file import File
+from tabular.jit import Array
+from tabular_io.arrow.messages import Block
+from tabular_io.arrow.table import children_of
+
+_TEXT = {
+    pa.string(): (np.int32, pa.large_string()),
+    pa.large_string(): (np.int64, pa.large_string()),
+    pa.binary(): (np.int32, pa.large_binary()),
+    pa.large_binary(): (np.int64, pa.large_binary()),
+}
+_LISTS = pa.ListType, pa.LargeListType
+# Below this, handing reads to other threads costs more than making them.
+_PARALLEL_BYTES = 1 << 23
+
+
+class Span(NamedTuple):
+    """Some rows of a batch, or some items of a column nested in it."""
+
+    block: Block
+    start: int
+    stop: int
+
+    @property
+    def length(self) -> int:
+        return self.stop - self.start
+
+
+class Place(NamedTuple):
+    """The numbers of an array's node and of its first buffer, which are the same in every batch."""
+
+    node: int = 0
+    buffer: int = 0
+
+    def after(self, stored: pa.DataType) -> Place:
+        """The place of the array that follows one of this type."""
+        place = self.of_children(stored)
+        for child in children_of(stored):
+            place = place.after(child)
+        return place
+
+    def of_children(self, stored: pa.DataType) -> Place:
+        storage = getattr(stored, "storage_type", stored)
+        return Place(self.node + 1, self.buffer + storage.num_buffers * (storage != pa.null()))
+
+
+def is_plain(stored: pa.DataType) -> bool:
+    """Whether `read_rows` knows the layout of this type."""
+    if isinstance(stored, pa.BaseExtensionType):
+        return not getattr(stored, "permutation", None) and is_plain(stored.storage_type)
+    if isinstance(stored, (*_LISTS, pa.FixedSizeListType, pa.StructType)):
+        return all(map(is_plain, children_of(stored)))
+    fixed = pa.types.is_primitive, pa.types.is_decimal, pa.types.is_fixed_size_binary
+    return stored in _TEXT or stored == pa.null() or any(test(stored) for test in fixed)
+
+
+def read_rows(file: File, stored: pa.DataType, place: Place, spans: Sequence[Span]) -> pa.Array:
+    """The rows as one array, with 64-bit offsets and with extension types as their storage."""
+    stored = getattr(stored, "storage_type", stored)
+    spans = [span for span in spans if span.length]
+    if any(not 0 <= s.start <= s.stop <= s.block.nodes[place.node][0] for s in spans):
+        raise SchemaError("its data is not valid: an offset or a length is out of range")
+    length = sum(span.length for span in spans)
+    if stored == pa.null():
+        return pa.Array.from_buffers(stored, length, [None])
+    stored, buffers, children = _contents(file, stored, place, spans)
+    has_nulls = any(span.block.nodes[place.node][1] for span in spans)
+    validity = pa.py_buffer(_bits(file, place, spans, buffer=0)) if has_nulls else None
+    wrapped = [validity, *map(pa.py_buffer, buffers)]
+    return pa.Array.from_buffers(stored, length, wrapped, children=children)
+
+
+def _contents(
+    file: File, stored: pa.DataType, place: Place, spans: Sequence[Span]
+) -> tuple[pa.DataType, list[Array], list[pa.Array] | None]:
+    """An array's type, its buffers after the validity, and its children."""
+    inner = place.of_children(stored)
+    if stored in _TEXT:
+        offsets, spanned = _offsets(file, place.buffer + 1, spans, _TEXT[stored][0])
+        return _TEXT[stored][1], [offsets, _bytes(file, place.buffer + 2, spanned)], None
+    if isinstance(stored, _LISTS):
+        dtype = np.int64 if isinstance(stored, pa.LargeListType) else np.int32
+        offsets, spanned = _offsets(file, place.buffer + 1, spans, dtype)
+        items = read_rows(file, stored.field(0).type, inner, spanned)
+        return pa.large_list(items.type), [offsets], [items]
+    if isinstance(stored, pa.FixedSizeListType):
+        items = read_rows(file, stored.value_type, inner, _scaled(spans, stored.list_size))
+        return pa.list_(items.type, stored.list_size), [], [items]
+    if isinstance(stored, pa.StructType):
+        kinds = children_of(stored)
+        places = accumulate(kinds, Place.after, initial=inner)
+        fields = [read_rows(file, *pair, spans) for pair in zip(kinds, places, strict=False)]
+        return pa.struct([("", field.type) for field in fields]), [], fields
+    if stored == pa.bool_():
+        return stored, [_bits(file, place, spans, buffer=1)], None
+    return stored, [_bytes(file, place.buffer + 1, _scaled(spans, stored.byte_width))], None
+
+
+def _scaled(spans: Sequence[Span], factor: int) -> list[Span]:
+    return [Span(block, start * factor, stop * factor) for block, start, stop in spans]
+
+
+def _position(buffer: int, span: Span) -> int:
+    """Where in the file a span of a buffer's bytes starts."""
+    offset, size = span.block.buffers[buffer]
+    if not (0 <= span.start <= span.stop <= size and 0 <= offset <= span.block.body_size - size):
+        raise SchemaError("its data is not valid: it reaches outside its buffer")
+    return span.block.body_offset + offset + span.start
+
+
+def _bytes(file: File, buffer: int, spans: Sequence[Span]) -> Array:
+    positions = [_position(buffer, span) for span in spans]
+    bounds = list(accumulate((span.length for span in spans), initial=0))
+    data = empty(bounds[-1], np.uint8)
+
+    def fill(k: int) -> None:
+        file.read_into(positions[k], data[bounds[k] : bounds[k + 1]])
+
+    list((parallel_map if len(data) > _PARALLEL_BYTES else map)(fill, range(len(spans))))
+    return data
+
+
+def _bits(file: File, place: Place, spans: Sequence[Span], buffer: int) -> Array:
+    """A bitmap of the spans. A batch with no nulls may leave out its validity, which is buffer 0."""
+    parts = [np.zeros(0, np.uint8)]
+    for span in spans:
+        if buffer or span.block.nodes[place.node][1]:
+            packed = Span(span.block, span.start // 8, (span.stop + 7) // 8)
+            flags = np.unpackbits(_bytes(file, place.buffer + buffer, [packed]), bitorder="little")
+            parts.append(flags[span.start % 8 :][: span.length])
+        else:
+            parts.append(np.ones(span.length, np.uint8))
+    return np.packbits(np.concatenate(parts), bitorder="little")
+
+
+def _offsets(
+    file: File, buffer: int, spans: Sequence[Span], dtype: type[np.integer]
+) -> tuple[Array, list[Span]]:
+    """The offsets of the rows as if they were one batch, and the spans of what they lead to."""
+    size = np.dtype(dtype).itemsize
+    raw = _scaled([Span(block, start, stop + 1) for block, start, stop in spans], size)
+    positions = [_position(buffer, span) for span in raw]
+
+    def offset_at(position: int) -> int:
+        return int.from_bytes(file.read(position, size), "little", signed=True)
+
+    spanned = [
+        Span(span.block, offset_at(at), offset_at(at + span.length - size))
+        for span, at in zip(raw, positions, strict=True)
+    ]
+    rows = list(accumulate((span.length for span in spans), initial=0))
+    shifts = list(accumulate((span.length for span in spanned), initial=0))
+    if any(not 0 <= span.start <= span.stop for span in spanned):
+        raise SchemaError("its data is not valid: its offsets run backwards")
+    offsets = empty(rows[-1] + 1, np.int64)
+    offsets[0] = 0
+
+    def fill(k: int) -> None:
+        ends = _bytes(file, buffer, [raw[k]]).view(dtype)[1:]
+        np.add(
+            ends, np.int64(shifts[k] - spanned[k].start), out=offsets[rows[k] + 1 : rows[k + 1] + 1]
+        )
+
+    list((parallel_map if offsets.nbytes > _PARALLEL_BYTES else map)(fill, range(len(spans))))
+    return offsets, spanned

@@ -1,0 +1,198 @@
+"""Reading Arrow IPC. Every array is validated in full, since pyarrow trusts a file's offsets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from itertools import accumulate
+
+import pyarrow as pa
+
+from tabular.column import Batch, Column, Schema
+from tabular.column.arrow import naming_column
+from tabular.devices.pool import parallel_map
+from tabular.errors import FormatError
+from tabular.formats.file import File
+from tabular.formats.limits import check_fits_memory
+from tabular.formats.protocol import Piece, ReadOptions, Request
+from tabular.memory.workspace import Workspace
+from tabular_io.arrow import FILE_MAGIC
+from tabular_io.arrow.messages import Block, Layout, file_layout, stream_layout
+from tabular_io.arrow.ranges import Place, Span, is_plain, read_rows
+from tabular_io.arrow.table import PIECE_BYTES, ArrowTable, Converter, sliced_pieces
+
+# For smaller columns than this, a read for each buffer costs more than pyarrow's one for the batch.
+_LEAST_RANGED_BYTES = 1 << 14
+_MOST_PIECE_ROWS = 1 << 20
+
+
+class IpcTable(ArrowTable):
+    label = "Arrow"
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        self._is_stream = file.read(0, 6) != FILE_MAGIC[:6]
+
+    @cached_property
+    def _layout(self) -> Layout:
+        layout = (stream_layout if self._is_stream else file_layout)(self.file)
+        if layout.damage and not layout.damage.offset:
+            raise FormatError(self.file.name, "it does not start as Arrow data does")
+        if layout.damage:
+            self.options.rejects.add(layout.damage)
+        return layout
+
+    def _read_stored_schema(self) -> pa.Schema:
+        _ = self._layout  # its account of damage is the clearer one
+        with self._reader(()) as reader:
+            return reader.schema
+
+    @property
+    def row_count(self) -> int:
+        return sum(block.rows for block in self._layout.blocks)
+
+    @property
+    def notes(self) -> Mapping[str, str]:
+        return {"record batches": f"{len(self._layout.blocks):,}", **super().notes}
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        converter = Converter(self.wanted(request))
+        if not self._is_ranged(converter.wanted):
+            yield from self._decoded_pieces(converter)
+            return
+        for block in self._layout.blocks:
+            for span in _cut(block):
+                yield partial(self._read_span, converter, span)
+
+    def read(self, request: Request) -> tuple[Schema, Batch]:
+        wanted = self.wanted(request)
+        if self._is_ranged(wanted) and len(wanted) and request.limit is None:
+            spans = [span for block in self._layout.blocks for span in _cut(block)]
+            check_fits_memory(self._stored_bytes(wanted), self.file.name)
+            try:
+                with self.decoding():
+                    return wanted, self._read_spans(Converter(wanted), spans)
+            except FormatError:
+                pass  # reading piece by piece tells which batch is damaged
+        return super().read(request)
+
+    @cached_property
+    def _places(self) -> list[Place] | None:
+        """Each column's place in a batch, and the end, if all batches can be read by ranges."""
+        kinds, blocks = self.stored.types, self._layout.blocks
+        if not (self._layout.is_little_endian and all(map(is_plain, kinds))):
+            return None
+        places = list(accumulate(kinds, Place.after, initial=Place()))
+        for block in blocks:
+            if block.is_compressed or places[-1] != (len(block.nodes), len(block.buffers)):
+                return None
+            if any(block.nodes[place.node][0] != block.rows for place in places[:-1]):
+                return None
+        mean_size = sum(block.body_size for block in blocks) / max(len(blocks) * len(kinds), 1)
+        return places if mean_size >= _LEAST_RANGED_BYTES else None
+
+    def _is_ranged(self, wanted: Schema) -> bool:
+        return not wanted or self._places is not None
+
+    def _stored_bytes(self, wanted: Schema) -> int:
+        places = self._places or []
+        columns = [places[k : k + 2] for k in map(self.positions.__getitem__, wanted)]
+        return sum(
+            min(size, block.body_size)
+            for block in self._layout.blocks
+            for first, following in columns
+            for _, size in block.buffers[first.buffer : following.buffer]
+        )
+
+    def _read_span(self, converter: Converter, span: Span, _: Workspace) -> Batch:
+        try:
+            with self.decoding(*_part(span.block)):
+                return self._read_spans(converter, [span])
+        except FormatError as error:
+            return self.rejected(error, converter.wanted)
+
+    def _read_spans(self, converter: Converter, spans: Sequence[Span]) -> Batch:
+        rows = sum(span.length for span in spans)
+
+        def read_column(name: str) -> Column:
+            assert self._places is not None
+            position = self.positions[name]
+            with naming_column(name):
+                stored = self.stored.field(position).type
+                array = read_rows(self.file, stored, self._places[position], spans)
+            return converter.column(name, array, rows)
+
+        columns = (parallel_map if len(spans) > 1 else map)(read_column, converter.wanted)
+        return Batch(dict(zip(converter.wanted, columns, strict=True)), rows)
+
+    @contextmanager
+    def _reader(self, names: Sequence[str]) -> Iterator[pa.RecordBatchReader]:
+        positions = [self.positions[name] for name in names]
+        if not self._layout.is_little_endian:
+            positions = []  # pyarrow swaps the bytes of the wrong columns if some are left out
+        options = pa.ipc.IpcReadOptions(included_fields=positions)
+        opener = pa.ipc.open_stream if self._is_stream else pa.ipc.open_file
+        with pa.OSFile(str(self.file.path)) as source:
+            yield opener(source, options=options)
+
+    def _decoded_pieces(self, converter: Converter) -> Iterator[Piece]:
+        """pyarrow reads the batches in turn. Small ones share a piece, and large ones make several."""
+        held: list[tuple[Block, pa.RecordBatch]] = []
+        size = 0
+        for block, batch in self._decoded(self.in_file_order(converter.wanted)):
+            held.append((block, batch))
+            size += batch.get_total_buffer_size() + 256 * batch.num_columns
+            if size > 2 * PIECE_BYTES:
+                yield from sliced_pieces(self._converted(converter, held))
+            elif size > PIECE_BYTES // 4:
+                yield partial(self._converted, converter, held)
+            else:
+                continue
+            held, size = [], 0
+        if held:
+            yield partial(self._converted, converter, held)
+
+    def _decoded(self, names: Sequence[str]) -> Iterator[tuple[Block, pa.RecordBatch]]:
+        with self.decoding(), self._reader(names) as reader:
+            for block in self._layout.blocks:
+                try:
+                    with self.decoding(*_part(block)):
+                        batch = (
+                            reader.read_next_batch()
+                            if self._is_stream
+                            else reader.get_batch(block.number)
+                        )
+                except FormatError as error:
+                    self.options.rejects.add(error)
+                    continue
+                if batch.num_columns > len(names):
+                    batch = batch.select([self.positions[name] for name in names])
+                yield block, batch
+
+    def _converted(
+        self,
+        converter: Converter,
+        held: Sequence[tuple[Block, pa.RecordBatch]],
+        _: Workspace | None = None,
+    ) -> Batch:
+        names, batches = self.in_file_order(converter.wanted), []
+        for block, batch in held:
+            try:
+                with self.decoding(*_part(block)):
+                    batch.validate()
+                    batches.append(converter.batch(names, batch.columns, block.rows))
+            except FormatError as error:
+                batches.append(self.rejected(error, converter.wanted))
+        return Batch.concat(batches)
+
+
+def _part(block: Block) -> tuple[str, int]:
+    return f"record batch {block.number + 1}", block.offset
+
+
+def _cut(block: Block) -> Iterator[Span]:
+    """A batch as spans of equal length, each small enough for a piece."""
+    count = max(round(block.body_size / PIECE_BYTES), -(-block.rows // _MOST_PIECE_ROWS), 1)
+    step = max(-(-block.rows // count), 1)
+    return (Span(block, row, min(row + step, block.rows)) for row in range(0, block.rows, step))

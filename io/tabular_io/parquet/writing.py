@@ -1,0 +1,89 @@
+"""Writing Parquet, with a checksum on every page."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tabular.column import Batch, Schema
+from tabular.column.arrow import schema_to_arrow
+from tabular.errors import SchemaError
+from tabular.formats.protocol import WriteOptions, Writer
+from tabular_io.arrow.writing import checked_codec, exported_in_parts
+
+_CODECS = ("zstd", "snappy", "gzip", "lz4", "brotli", "none")
+_GROUP_ROWS = 1 << 20
+_GROUP_BYTES = 48 << 20
+
+
+class ParquetWriter(Writer):
+    """Gathers batches into row groups."""
+
+    def __init__(self, path: Path, schema: Schema, options: WriteOptions) -> None:
+        settings = options.settings
+        if not schema:
+            raise SchemaError("Parquet cannot hold a table with no columns")
+        self._group_rows = settings.get("row_group_size", _GROUP_ROWS)
+        if not isinstance(self._group_rows, int) or self._group_rows < 1:
+            raise SchemaError(f"row_group_size must be a count of rows, not {self._group_rows!r}")
+        self._is_size_chosen = "row_group_size" in settings
+        self._stored = schema_to_arrow(schema, "parquet")
+        self._held: list[pa.RecordBatch] = []
+        self._rows = self._bytes = 0
+        try:
+            self._writer = pq.ParquetWriter(
+                pa.OSFile(str(path), "wb"),
+                self._stored,
+                compression=checked_codec(settings.get("compression", "zstd"), _CODECS),
+                compression_level=settings.get("compression_level"),
+                use_dictionary=_dictionary_leaves(self._stored),
+                # Older readers crash on the run-length booleans of version 2 pages.
+                data_page_version="1.0",
+                write_page_checksum=True,
+            )
+        except (pa.ArrowException, TypeError) as error:
+            raise SchemaError(f"cannot write this table as Parquet: {error}") from error
+
+    def encode(self, batch: Batch) -> list[pa.RecordBatch]:
+        return exported_in_parts(batch, self._stored)
+
+    def write(self, encoded: list[pa.RecordBatch]) -> None:
+        for batch in encoded:
+            self._held.append(batch)
+            self._rows += len(batch)
+            self._bytes += batch.nbytes
+            if self._rows >= self._group_rows:
+                self._write_rows(self._rows - self._rows % self._group_rows)
+            elif self._bytes >= _GROUP_BYTES and not self._is_size_chosen:
+                self._write_rows(self._rows)
+
+    def _write_rows(self, count: int) -> None:
+        table, self._held = pa.Table.from_batches(self._held, self._stored), []
+        self._rows = self._bytes = 0
+        try:
+            self._writer.write_table(table.slice(0, count), row_group_size=self._group_rows)
+        except pa.ArrowException as error:
+            raise SchemaError(f"cannot write this table as Parquet: {error}") from error
+        if count < len(table):
+            self.write(table.slice(count).to_batches())
+
+    def close(self) -> None:
+        with self._writer.where, self._writer:
+            if self._rows:
+                self._write_rows(self._rows)
+
+
+def _dictionary_leaves(stored: pa.Schema) -> list[str]:
+    """The leaves worth a dictionary: all but floats, which seldom repeat and have two zeros."""
+    sink = pa.BufferOutputStream()
+    pq.ParquetWriter(sink, stored, store_schema=False).close()
+    reader = pq.ParquetReader()
+    reader.open(pa.BufferReader(sink.getvalue()), schema_depth_limit=1 << 12)
+    leaves = reader.metadata.schema
+    return [
+        leaf.path
+        for leaf in map(leaves.column, range(len(leaves)))
+        if leaf.physical_type not in ("FLOAT", "DOUBLE") and leaf.logical_type.type != "FLOAT16"
+    ]
