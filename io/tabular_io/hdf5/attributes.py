@@ -1,0 +1,61 @@
+"""HDF5 attributes, and small datasets, as attrs: Python scalars, NumPy arrays and lists."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tabular import dtypes
+from tabular.jit import Array
+from tabular_io.hdf5.store import FAULTS, Node, Store
+from tabular_io.tensor_tables import metadata
+
+# They tie datasets to their dimension scales, and mean nothing outside the file.
+PLUMBING = ("DIMENSION_LIST", "REFERENCE_LIST", metadata.KEY)
+
+
+def read_attrs(store: Store, node: Node) -> dict[str, Any]:
+    """An object's attributes. One of a type that h5py cannot read has the value None."""
+    holder = store.get(node)
+    found = {}
+    for name in holder.attrs:
+        if name not in PLUMBING:
+            try:
+                value = plain(holder.attrs[name], holder)
+            except FAULTS:
+                value = None
+            found[name if isinstance(name, str) else name.decode(errors="backslashreplace")] = value
+    return found
+
+
+def plain(value: Any, holder: Any) -> Any:
+    """A value as h5py gives it, with text decoded and references as paths."""
+    match value:
+        case h5py.Empty():
+            return "" if value.dtype.kind == "S" else None
+        case h5py.Reference():
+            return holder[value].name if value else None
+        case str():
+            return plain(value.encode(errors="surrogateescape"), holder)
+        case bytes():
+            try:
+                return value.decode()
+            except UnicodeDecodeError:
+                return bytes(value)
+        case np.void() if value.dtype.names:
+            return {name: plain(value[name], holder) for name in value.dtype.names}
+        case np.generic():
+            return value.item()
+        case np.ndarray():
+            return _plain_array(value, holder)
+    return value
+
+
+def _plain_array(array: Array, holder: Any) -> Any:
+    if not array.ndim:
+        return plain(array[()], holder)
+    if array.dtype.name in dtypes.BY_NAME:
+        return array.astype(dtypes.BY_NAME[array.dtype.name].numpy)
+    return [plain(item, holder) for item in array]

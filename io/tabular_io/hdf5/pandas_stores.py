@@ -1,0 +1,307 @@
+"""A pandas store, fixed or table, as its index followed by its columns in their own order."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from h5py import h5t
+
+from tabular import dtypes
+from tabular.column import Column, FixedColumn, types
+from tabular.column.layouts import nulls
+from tabular.column.to_python import to_python
+from tabular.jit import Array
+from tabular_io.hdf5 import pickles
+from tabular_io.hdf5.datasets import Dataset
+from tabular_io.hdf5.groups import table_of
+from tabular_io.hdf5.pandas_values import Attributes, Meaning, warn_of_periods
+from tabular_io.hdf5.pickled_values import as_text, label, object_array, object_column
+from tabular_io.hdf5.store import Node, Store
+from tabular_io.tensor_tables.parts import Part, PartsTable, unique_name
+
+_BLOCK_ROWS = 1 << 20
+# A pickle stores a repeated text once, in two bytes a mention, so it may unfold this many times.
+_UNFOLDING = 1000
+_PLAIN_DTYPE = r"bool|(u?int|float|complex)\d+"
+
+
+class _Block(NamedTuple):
+    """Columns that are stored together; `read(positions, start, stop)` gives some of them.
+
+    A label is None for an index with no name.
+    """
+
+    labels: Sequence[str | None]
+    read: Callable[[Sequence[int], int, int], Sequence[Column]]
+    length: int
+    row_bytes: int = 8
+    holds_periods: bool = False
+
+    def whole(self) -> Column:
+        return self.read([0], 0, self.length)[0]
+
+
+class _Frame(NamedTuple):
+    index: list[_Block]
+    blocks: list[_Block]
+    order: list[str]
+
+
+def is_pandas(store: Store, group: Node) -> bool:
+    return "pandas_type" in store.get(group).attrs
+
+
+def pandas_table(store: Store, group: Node) -> PartsTable:
+    with store.opened(f"the pandas store {group.path!r}"):
+        kind = Attributes(store, group).text("pandas_type")
+        if kind not in ("frame", "series", "frame_table", "series_table"):
+            raise ValueError(f"it is a {kind!r:.40}; only frames and series can be read")
+        reader = (_TableFormat if kind.endswith("_table") else _FixedFormat)(store, group)
+        return _assemble(store, group, reader.frame())
+
+
+def _assemble(store: Store, group: Node, frame: _Frame) -> PartsTable:
+    length = frame.index[0].length
+    if any(block.length != length for block in (*frame.index, *frame.blocks)):
+        raise ValueError("its blocks differ in length")
+    table = table_of(store, group, length, [], {}, {})
+    taken: set[str] = set()
+    names_of: dict[str | None, list[str]] = {}
+
+    def add(block: _Block, labels: Sequence[Any]) -> list[str]:
+        names = [unique_name(each, taken) for each in labels]
+        for name in names if block.holds_periods else ():
+            warn_of_periods(table.where, name)
+        if names:
+            read = partial(_read, store, block, {name: k for k, name in enumerate(names)})
+            table.parts.append(Part(names, read, block.row_bytes, guesses_text=True))
+        return names
+
+    for block in frame.blocks:
+        for stored, name in zip(block.labels, add(block, block.labels), strict=True):
+            names_of.setdefault(stored, []).append(name)
+    if sorted(frame.order) != sorted(
+        x for x, names in names_of.items() for _ in names if x is not None
+    ):
+        raise ValueError("its blocks do not hold the columns that it lists")
+    index = []
+    for level, block in enumerate([] if _is_default(frame.index) else frame.index):
+        unnamed = "index" if len(frame.index) == 1 else f"level_{level}"
+        index += add(block, [unnamed if block.labels[0] is None else block.labels[0]])
+    table.order = index + [names_of[stored].pop(0) for stored in frame.order]
+    return table
+
+
+def _read(
+    store: Store, block: _Block, positions: dict[str, int], names: Sequence[str], *span: int
+) -> Sequence[Column]:
+    with store.opened(f"column {', '.join(map(repr, names[:5]))}"):
+        return block.read([positions[name] for name in names], *span)
+
+
+def _is_default(index: list[_Block]) -> bool:
+    """Whether the index has no name and only counts the rows."""
+    block = index[0]
+    if len(index) > 1 or block.labels[0] is not None or block.holds_periods:
+        return False
+    for start in range(0, block.length, _BLOCK_ROWS):
+        stop = min(start + _BLOCK_ROWS, block.length)
+        [column] = block.read([0], start, stop)
+        if not (isinstance(column, FixedColumn) and column.type is dtypes.int64):
+            return False
+        if column.null_count or not np.array_equal(column.values.numpy(), np.arange(start, stop)):
+            return False
+    return block.length > 0 or not types.is_temporal(block.whole().type)
+
+
+def _columns(
+    meaning: Meaning, rows: Callable[[int, int], Array], positions: Sequence[int], *span: int
+) -> list[Column]:
+    array = rows(*span)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"a block has {array.ndim} axes")
+    matrix = array[:, None] if array.ndim == 1 else array
+    return [meaning.column(matrix[:, position]) for position in positions]
+
+
+def _name(stored: Any) -> str | None:
+    return None if stored is None else label(stored)
+
+
+class _Format:
+    def __init__(self, store: Store, group: Node) -> None:
+        self.store, self.group = store, group
+        self.attrs = Attributes(store, group)
+        self.encoding = self.attrs.text("encoding") or "utf-8"
+
+    def dataset(self, name: str) -> tuple[Dataset, Attributes]:
+        node = self.store.find(self.group, name)
+        if node is None or not node.is_dataset:
+            raise ValueError(f"its dataset {name!r} is missing")
+        return Dataset(self.store, node), Attributes(self.store, node)
+
+
+class _FixedFormat(_Format):
+    """An array for each axis, and one for each block of columns of one dtype."""
+
+    def frame(self) -> _Frame:
+        if self.attrs.text("pandas_type") == "series":
+            name = _name(self.attrs.get("name")) or "values"
+            return _Frame(self._axis("index"), [self._block("values", [name])], [name])
+        blocks = [
+            self._block(f"block{k}_values", self._labels(f"block{k}_items"))
+            for k in range(self.attrs.get("nblocks"))
+        ]
+        return _Frame(self._axis("axis1"), blocks, self._labels("axis0"))
+
+    def _labels(self, key: str) -> list[str]:
+        levels = [to_python(level.whole()) for level in self._axis(key)]
+        return [label(parts) for parts in zip(*levels, strict=True)]
+
+    def _axis(self, key: str) -> list[_Block]:
+        if self.attrs.text(f"{key}_variety") != "multi":
+            return [self._index(key)]
+        return [self._level(key, k) for k in range(self.attrs.get(f"{key}_nlevels"))]
+
+    def _level(self, key: str, level: int) -> _Block:
+        values = self._index(f"{key}_level{level}")
+        meaning = Meaning("", categories=values.whole())
+        codes = self._block(f"{key}_label{level}", values.labels, meaning)
+        return codes._replace(holds_periods=values.holds_periods)
+
+    def _index(self, key: str) -> _Block:
+        _, attrs = self.dataset(key)
+        kind, missing = attrs.text("kind"), attrs.text("nan_rep", "nan") or None
+        meaning = Meaning(kind, self.encoding, attrs.get("tz"), missing)
+        if kind == "category":
+            meaning = replace(meaning, categories=self._index(f"{key}_categories").whole())
+        # A column may well be named "nan".
+        elif key == "axis0" or key.endswith("_items"):
+            meaning = replace(meaning, missing=None)
+        block = self._block(key, [_name(attrs.get("name"))], meaning)
+        return block._replace(holds_periods=attrs.text("index_class") == "period")
+
+    def _block(
+        self, key: str, labels: Sequence[str | None], meaning: Meaning | None = None
+    ) -> _Block:
+        dataset, attrs = self.dataset(key)
+        if attrs.text("PSEUDOATOM") == "object":
+            return self._pickled(dataset, labels, attrs.get("transposed"))
+        stored = attrs.text("value_type") or ("bool" if _is_bitfield(dataset) else "")
+        meaning = meaning or Meaning(stored, self.encoding, attrs.get("tz"))
+        rows, length = dataset.rows, dataset.length
+        if "shape" in attrs:  # an empty array, for which one element stands in
+            dtype = np.dtype(stored if re.fullmatch(_PLAIN_DTYPE, stored) else np.int64)
+            nothing = np.zeros((0, len(labels)), "S1" if meaning.kind == "string" else dtype)
+            rows, length = lambda *_: nothing, 0
+        elif dataset.row_shape not in ((len(labels),), () if len(labels) == 1 else None):
+            raise ValueError(f"{key!r} has the shape {dataset.shape}, for {len(labels)} columns")
+        read = partial(_columns, meaning, rows)
+        return _Block(labels, read, length, dataset.row_bytes, stored.startswith("period"))
+
+    def _pickled(self, dataset: Dataset, labels: Sequence[str | None], transposed: Any) -> _Block:
+        """Objects are one pickle, which is decoded whole when first a column of it is wanted."""
+
+        @cache
+        def cells() -> tuple[Array, int]:
+            data = dataset.rows(0, 1)[0].tobytes()
+            array = object_array(pickles.decode(data))
+            matrix = array[:, None] if array.ndim == 1 else array if transposed else array.T
+            if matrix.ndim != 2 or matrix.shape[1] != len(labels):
+                raise ValueError(f"a pickle has the shape {array.shape}, for {len(labels)} columns")
+            return matrix, len(data)
+
+        @cache
+        def column(position: int) -> Column:
+            matrix, size = cells()
+            budget = (1 << 24) + _UNFOLDING * size
+            return object_column(matrix[:, position].tolist(), labels[position] or "index", budget)
+
+        def read(positions: Sequence[int], start: int, stop: int) -> list[Column]:
+            if stop > len(cells()[0]):
+                raise ValueError("its blocks differ in length")
+            return [column(position).slice(start, stop) for position in positions]
+
+        is_values = dataset.name.endswith("values")
+        length = self._index_length() if is_values else len(cells()[0])
+        return _Block(labels, read, length, 64 * len(labels))
+
+    def _index_length(self) -> int:
+        return self._axis("axis1" if "axis1_variety" in self.attrs else "index")[0].length
+
+
+class _TableFormat(_Format):
+    """One compound dataset, with a field for the index and for each block."""
+
+    def __init__(self, store: Store, group: Node) -> None:
+        super().__init__(store, group)
+        self._table, self._table_attrs = self.dataset("table")
+        info = self.attrs.get("info") or {}
+        self._info = {as_text(field): _with_text_keys(notes) for field, notes in info.items()}
+        levels = self.attrs.get("levels")
+        self._levels = [label(level) for level in levels] if isinstance(levels, list) else []
+
+    def frame(self) -> _Frame:
+        [(axis, index_field)] = self.attrs.get("index_cols")
+        [(_, columns)] = self.attrs.get("non_index_axes")
+        if axis != 0:
+            raise ValueError("it is stored transposed; write it again without axes=")
+        order = [label(column) for column in columns]
+        blocks = [self._block(label(field)) for field in self.attrs.get("values_cols")]
+        if not self._levels:
+            return _Frame([self._index(label(index_field))], blocks, order)
+        # The levels of a MultiIndex are stored as columns.
+        alone = {block.labels[0]: block for block in blocks if len(block.labels) == 1}
+        index = [alone[level] for level in self._levels]
+        blocks = [block for block in blocks if not any(block is level for level in index)]
+        return _Frame(index, blocks, [name for name in order if name not in self._levels])
+
+    def _index(self, field: str) -> _Block:
+        notes = self._info.get(field, {})
+        kind = self._table_attrs.text(f"{field}_kind")
+        missing = self._table_attrs.text(f"{field}_nan_rep", "nan") or None
+        block = self._field(field, [_name(notes.get("index_name"))], kind, missing)
+        return block._replace(holds_periods=kind == "integer" and notes.get("freq") is not None)
+
+    def _block(self, field: str) -> _Block:
+        labels = [label(column) for column in self._table_attrs.get(f"{field}_kind")]
+        has_own = self.attrs.get("data_col_nan_rep") or (
+            field in self._levels and self.attrs.get("mi_level_nan_rep")
+        )
+        own = self._table_attrs.text(f"{field}_nan_rep") or None
+        missing = own if has_own else self.attrs.text("nan_rep", "nan")
+        return self._field(field, labels, self._table_attrs.text(f"{field}_dtype"), missing)
+
+    def _field(
+        self, field: str, labels: Sequence[str | None], kind: str, missing: str | None
+    ) -> _Block:
+        table, zone = self._table, self._info.get(field, {}).get("tz")
+        if (table.dtype[field].shape or (1,)) != (len(labels),):
+            raise ValueError(f"the field {field!r} does not have {len(labels)} columns")
+        meaning = Meaning(kind, self.encoding, zone, missing, self._categories(field))
+        read = partial(_columns, meaning, lambda *span: table.fields([field], *span)[0])
+        size = table.dtype[field].itemsize
+        return _Block(labels, read, table.length, size, kind.startswith("period"))
+
+    def _categories(self, field: str) -> Column | None:
+        node = self.store.find(self.group, f"meta/{field}/meta")
+        if node is None:
+            is_category = self._table_attrs.text(f"{field}_meta") == "category"
+            return nulls(types.string, 0) if is_category else None
+        if self.group.path.count("/meta/") > 1:
+            raise ValueError("its categories have categories")
+        return _TableFormat(self.store, node).frame().blocks[0].whole()
+
+
+def _with_text_keys(notes: dict[Any, Any]) -> dict[str, Any]:
+    return {as_text(name): value for name, value in notes.items()}
+
+
+def _is_bitfield(dataset: Dataset) -> bool:
+    """PyTables stores booleans so."""
+    return bool(dataset.store.get(dataset.node).id.get_type().get_class() == h5t.BITFIELD)

@@ -1,0 +1,146 @@
+"""Appends columns to the datasets that hold them; `layout` describes those."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5s, h5t
+
+from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
+from tabular.column.dictionary import decode
+from tabular.dtypes import DataType
+from tabular.jit import Array
+from tabular_io.hdf5 import layout
+from tabular_io.tensor_tables.arrays import approximate, blank_under_nulls
+from tabular_io.tensor_tables.small_floats import widen
+
+_CHUNK_BYTES = 1 << 20
+
+
+class Growing:
+    """A dataset that is appended to. It is made at the first flush, with chunks to suit its size.
+
+    With a `default`, it is made only if some value differs from that.
+    """
+
+    def __init__(
+        self, group: Any, name: str, filters: dict[str, Any], default: bool | None = None
+    ) -> None:
+        self._group, self._name, self._filters, self._default = group, name, filters, default
+        self._dataset: Any = None
+        self._length = 0
+
+    def skip(self, rows: int) -> None:
+        """Append this many of the default."""
+        self._length += rows
+        if self._dataset is not None:
+            self._dataset.resize(self._length, axis=0)
+
+    def append(self, array: Array, is_last: bool) -> None:
+        if self._default is not None and (array == self._default).all():
+            return self.skip(len(array))
+        start, self._length = self._length, self._length + len(array)
+        if self._dataset is None:
+            self._dataset = self._create(array, is_last and not start)
+        if self._dataset.shape[0] != self._length:
+            self._dataset.resize(self._length, axis=0)
+        if array.size:
+            # Not by assignment, which takes sequences of equal lengths for a further axis.
+            space = self._dataset.id.get_space()
+            space.select_hyperslab((start, *[0] * (array.ndim - 1)), array.shape)
+            source, kind = h5s.create_simple(array.shape), h5t.py_create(array.dtype)
+            self._dataset.id.write(source, space, np.ascontiguousarray(array), kind)
+
+    def _create(self, array: Array, is_whole: bool) -> Any:
+        cell = array.shape[1:]
+        settings: dict[str, Any] = {"fillvalue": self._default, "track_times": False}
+        if not is_whole or (self._filters and array.size):
+            rows = min(len(array) if is_whole else max(len(array), 1024), _CHUNK_BYTES)
+            chunks = _chunk_shape((rows, *cell), 16 if array.dtype.hasobject else array.itemsize)
+            maxshape = (None, *(size or None for size in cell))
+            settings |= {"chunks": chunks, "maxshape": maxshape, "rdcc_nbytes": 0, **self._filters}
+        return self._group.create_dataset(
+            self._name, (self._length, *cell), array.dtype, **settings
+        )
+
+
+class Sink:
+    """Where one column, or a field or the items of one, goes."""
+
+    def __init__(self, group: Any, link: str, kind: DataType, filters: dict[str, Any]) -> None:
+        self._valid = Growing(group, link + layout.VALID, filters, default=True)
+        self._escaped = Growing(group, link + layout.ESCAPED, filters, default=False)
+        self._exact = Growing(group, link + layout.EXACT, filters)
+        self._values = Growing(group, link, filters)
+        self._inner: dict[str, Sink] = {}
+        self._item_count: int | None = None
+        if isinstance(kind, types.Struct):
+            inner = group.create_group(link)
+            self._inner = {x: Sink(inner, layout.link_name(x), y, filters) for x, y in kind.fields}
+        elif isinstance(kind, types.List | types.Map):
+            inner = group.create_group(link)
+            self._values = Growing(inner, layout.OFFSETS, filters)
+            self._inner = {layout.ITEMS: Sink(inner, layout.ITEMS, kind.item, filters)}
+
+    def append(self, column: Column, is_last: bool) -> None:
+        if column.valid is None:
+            self._valid.skip(len(column))
+        else:
+            self._valid.append(column.valid, is_last)
+        if isinstance(column, StructColumn):
+            for name, sink in self._inner.items():
+                sink.append(column.fields[name], is_last)
+        elif isinstance(column, ListColumn):
+            self._append_lists(column, is_last)
+        else:
+            self._values.append(self._plain(column, is_last), is_last)
+
+    def _append_lists(self, column: ListColumn, is_last: bool) -> None:
+        first, last = column.span
+        offsets = column.offsets.numpy() + ((self._item_count or 0) - first)
+        self._values.append(offsets if self._item_count is None else offsets[1:], is_last)
+        self._item_count = int(offsets[-1])
+        self._inner[layout.ITEMS].append(column.items.slice(first, last), is_last)
+
+    def _plain(self, column: Column, is_last: bool) -> Array:
+        """The values as other programs are to see them."""
+        if types.is_text(column.type):
+            return self._text(column, is_last)
+        if not isinstance(column, FixedColumn):
+            return np.full(len(column), np.nan, np.float32)
+        values = column.values.numpy()
+        if isinstance(column.type, types.Decimal):
+            self._exact.append(values := blank_under_nulls(values, column.valid), is_last)
+            values = approximate(values, column.type)
+        return widen(blank_under_nulls(values, column.valid))
+
+    def _text(self, column: Column, is_last: bool) -> Array:
+        plain = decode(column)
+        data = plain.data.numpy()[slice(*plain.span)]
+        spans = pairwise((plain.offsets.numpy() - plain.span[0]).tolist())
+        is_binary = column.type is types.binary
+        whole: Any = data if is_binary else data.tobytes()
+        dtype = h5py.vlen_dtype(np.uint8) if is_binary else h5py.string_dtype()
+        cells = np.fromiter((whole[start:stop] for start, stop in spans), object, len(column))
+        if column.valid is not None:
+            for row in np.flatnonzero(~column.valid):
+                cells[row] = whole[:0]
+        if is_binary or data.all():
+            self._escaped.skip(len(cells))
+        else:
+            flags = np.array([b"\0" in cell for cell in cells], np.bool_)
+            self._escaped.append(flags, is_last)
+            cells[flags] = [layout.escape(cell) for cell in cells[flags]]
+        return cells.view(dtype)
+
+
+def _chunk_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """As much of `shape` as makes about a megabyte, cutting the first axes first."""
+    chunk = [max(size, 1) for size in shape]
+    for axis in range(len(chunk)):
+        chunk[axis] = min(chunk[axis], max(_CHUNK_BYTES // (prod(chunk[axis + 1 :]) * itemsize), 1))
+    return tuple(chunk)

@@ -1,0 +1,134 @@
+"""Opens a model without reading its large weights, and walks its graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from tabular.errors import FormatError
+from tabular.formats.file import File
+from tabular.formats.limits import check_fits_memory
+from tabular_io.onnx import GRAPH
+from tabular_io.onnx.wire import LENGTH_DELIMITED, Field, WireError, fields, prefix
+
+INITIALIZER = 5
+RAW_DATA = 9
+#: Raw data of at least this many bytes stays in the file until it is asked for.
+LARGE = 4096
+
+
+class Span(NamedTuple):
+    """Where a tensor's raw data lies."""
+
+    file: File
+    offset: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Model:
+    """`left_in_file` has the raw data of the main graph's large initializers, by their position."""
+
+    file: File
+    proto: onnx.ModelProto
+    left_in_file: dict[int, Span]
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """The main graph, a subgraph or a function. `path` is empty for the first."""
+
+    path: str
+    body: Any
+    parent: Scope | None = None
+
+    def nodes(self) -> Iterator[tuple[str, onnx.NodeProto]]:
+        """Each node with its name or, if it has none, its op and position."""
+        for index, node in enumerate(self.body.node):
+            yield text(node.name) or f"{text(node.op_type)}_{index}", node
+
+    def qualified(self, name: str) -> str:
+        return f"{self.path}/{name}" if self.path else name
+
+
+def read_model(file: File) -> Model:
+    left: dict[int, Span] = {}
+    try:
+        with open(file.path, "rb") as stream:
+            proto = onnx.ModelProto.FromString(_without_weights(file, stream, left))
+    except (WireError, DecodeError) as error:
+        reason = f"it is cut short or damaged, or is not an ONNX model: {error}"
+        raise FormatError(file.name, reason, offset=getattr(error, "offset", None)) from error
+    # Any whole number of fields is a valid protobuf, and so is an empty file.
+    if not proto.HasField("graph") or not (proto.opset_import or 0 < proto.ir_version < 3):
+        missing = "opset" if proto.HasField("graph") else "graph"
+        reason = f"it is cut short, or is not an ONNX model: it has no {missing}"
+        raise FormatError(file.name, reason if file.size else "the file is empty")
+    return Model(file, proto, left)
+
+
+def scopes(proto: onnx.ModelProto) -> Iterator[Scope]:
+    """The main graph first, and every scope before those inside it."""
+    yield from _with_subgraphs(Scope("", proto.graph))
+    for function in proto.functions:
+        yield from _with_subgraphs(Scope(text(function.name) or "function", function))
+
+
+def text(value: str | bytes) -> str:
+    """A string field, which protobuf hands over as bytes if it is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def _with_subgraphs(scope: Scope) -> Iterator[Scope]:
+    yield scope
+    for label, node in scope.nodes():
+        for attribute in node.attribute:
+            if attribute.HasField("g") or attribute.graphs:
+                path = scope.qualified(f"{label}/{text(attribute.name)}")
+                if attribute.HasField("g"):
+                    yield from _with_subgraphs(Scope(path, attribute.g, scope))
+                for index, graph in enumerate(attribute.graphs):
+                    yield from _with_subgraphs(Scope(f"{path}/{index}", graph, scope))
+
+
+def _without_weights(file: File, stream: IO[bytes], left: dict[int, Span]) -> bytes:
+    """The model's bytes less the large raw data, whose places go into `left`."""
+    position = kept_bytes = 0
+
+    def verbatim(field: Field) -> bytes:
+        nonlocal kept_bytes
+        kept_bytes += field.stop - field.start
+        if field.stop - field.start > 1 << 20:
+            check_fits_memory(3 * kept_bytes, file.name)
+        stream.seek(field.start)
+        return stream.read(field.stop - field.start)
+
+    def rebuilt(outer: Field, path: tuple[int, ...]) -> bytes:
+        """The fields inside `outer`, looking for raw data down the field numbers of `path`."""
+        nonlocal position
+        kept = []
+        for field in fields(stream, outer.body, outer.stop):
+            is_on_path = field.number == path[0] and field.wire_type == LENGTH_DELIMITED
+            size = field.stop - field.body
+            if is_on_path and field.number == RAW_DATA:
+                left[position] = Span(file, field.body, size)
+            elif is_on_path and (field.number == GRAPH or _may_hold_raw_data(stream, field)):
+                inner = rebuilt(field, path[1:])
+                kept.append(prefix(field.number, len(inner)) + inner)
+            else:
+                kept.append(verbatim(field))
+            position += is_on_path and field.number == INITIALIZER
+        return b"".join(kept)
+
+    return rebuilt(Field(0, LENGTH_DELIMITED, 0, 0, file.size), (GRAPH, INITIALIZER, RAW_DATA))
+
+
+def _may_hold_raw_data(stream: IO[bytes], tensor: Field) -> bool:
+    """Whether it is large but of few fields, unlike text or unpacked numbers."""
+    if tensor.stop - tensor.body < LARGE:
+        return False
+    return all(count < 100 for count, _ in enumerate(fields(stream, tensor.body, tensor.stop)))

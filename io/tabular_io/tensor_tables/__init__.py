@@ -1,0 +1,37 @@
+"""What the formats of named arrays share: HDF5, ONNX, npy, npz and safetensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+from tabular.formats.protocol import Format
+
+
+def deferred_format(
+    name: str,
+    suffixes: Sequence[str],
+    recognises: Callable[[bytes], bool],
+    package: str,
+    read_settings: Sequence[str] = (),
+    write_settings: Sequence[str] = (),
+) -> Format:
+    """A format that imports the `reading` and `writing` modules of `package` when first used."""
+
+    def deferred(module: str, function: str) -> Callable[..., Any]:
+        return lambda *given: getattr(import_module(f"{package}.{module}"), function)(*given)
+
+    open_table = deferred("reading", "open_table")
+    return Format(
+        name,
+        suffixes,
+        recognises,
+        open=lambda files, options: [open_table(file, options) for file in files],
+        keys=deferred("reading", "keys"),
+        load_tensors=deferred("reading", "load_tensors"),
+        writer=deferred("writing", f"{name}_writer"),
+        save_tensors=deferred("writing", f"save_{name}"),
+        read_settings=("mmap", *read_settings),
+        write_settings=write_settings,
+    )

@@ -1,0 +1,167 @@
+"""Columns from the NumPy arrays that files hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, StructColumn, types
+from tabular.column.from_python import from_numpy
+from tabular.dtypes import DataType
+from tabular.jit import Array
+
+
+def column_of(array: Array, special: Callable[[Array], Column | None] | None = None) -> Column:
+    """A row for each index of the first axis. Raises `ValueError` for values that none can hold.
+
+    `special` gets first refusal of each flat array, for the types that one format has.
+    """
+    is_number = array.dtype.name in dtypes.BY_NAME and "enum" not in (array.dtype.metadata or ())
+    if is_number or array.dtype.kind in "bfc":
+        return from_numpy(numbers(array))
+    if array.ndim > 1:
+        rows, width = array.shape[:2]
+        items = column_of(array.reshape(rows * width, *array.shape[2:]), special)
+        return ListColumn(types.List(items.type), np.arange(rows + 1) * width, items)
+    if array.dtype.names is not None:
+        fields = {name: column_of(array[name], special) for name in array.dtype.names}
+        return StructColumn(fields, len(array))
+    if special and (column := special(array)) is not None:
+        return column
+    match array.dtype.kind:
+        case "S":
+            return _padded_text(array)
+        case "U":
+            return _padded_text(_as_utf8(array))
+        case "V":
+            data = (
+                np.ascontiguousarray(array).view(np.uint8) if array.itemsize else np.zeros(0, "u1")
+            )
+            return BytesColumn(types.binary, np.arange(len(array) + 1) * array.itemsize, data)
+    return from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+
+def numbers(array: Array) -> Array:
+    """The same numbers in one of our dtypes, with each true as the byte 1."""
+    if array.dtype.kind == "b":
+        flags = array.view(np.uint8)
+        return array if flags.max(initial=0) <= 1 else np.asarray(flags != 0)
+    if array.dtype.name in dtypes.BY_NAME:
+        return array if array.flags.aligned else array.copy()
+    with np.errstate(all="ignore"):
+        narrow = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    if not np.array_equal(narrow, array, equal_nan=True):
+        raise ValueError(f"its {array.dtype.name} values would be rounded as {narrow.dtype.name}")
+    return narrow
+
+
+def text_column(offsets: Array, data: Array) -> BytesColumn:
+    """These spans of bytes: string if each is UTF-8, else binary."""
+    return BytesColumn(types.string if is_utf8(offsets, data) else types.binary, offsets, data)
+
+
+def joined_text(cells: list[bytes]) -> BytesColumn:
+    """`text_column` of these values."""
+    sizes = np.fromiter(map(len, cells), np.int64, len(cells))
+    return text_column(offsets_of(sizes), np.frombuffer(b"".join(cells), np.uint8))
+
+
+def is_utf8(offsets: Array, data: Array) -> bool:
+    if data.max(initial=0) < 0x80:
+        return True
+    try:
+        str(data.data, "utf-8")
+    except UnicodeDecodeError:
+        return False
+    # The whole is UTF-8, so each span is unless it starts inside a character.
+    return not (data[offsets[offsets < len(data)]] & 0xC0 == 0x80).any()
+
+
+def offsets_of(sizes: Array) -> Array:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def row_bytes(dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> int:
+    """About how much one row takes in memory; a Python object is taken for a short text."""
+    return prod(shape[1:]) * (dtype.itemsize + 64 * dtype.hasobject)
+
+
+def blank_under_nulls(values: Array, valid: Array | None) -> Array:
+    """What other programs see at a null: NaN where the dtype has it, and else zero."""
+    if valid is None or valid.all():
+        return values
+    dtype, blanked = dtypes.from_numpy_dtype(values.dtype), values.copy()
+    blanked[~valid] = np.nan if dtype.is_float or dtype.is_complex else 0
+    return blanked
+
+
+def approximate(words: Array, kind: types.Decimal) -> Array:
+    """Decimals as the nearest float64."""
+    low = words[:, 0].view(np.int64)
+    is_short = (words[:, 1:].view(np.int64) == (low >> 63)[:, None]).all(axis=1)
+    # One division of two exact floats is correctly rounded; Python's integers do the rest.
+    is_exact = is_short & (low > -(1 << 53)) & (low < 1 << 53) & (kind.scale <= 22)
+    result: Array = low / float(10**kind.scale)
+    for row in np.flatnonzero(~is_exact):
+        result[row] = int.from_bytes(words[row].tobytes(), "little", signed=True) / 10**kind.scale
+    return result
+
+
+def holds_string(kind: DataType) -> bool:
+    if isinstance(kind, types.Struct):
+        return any(holds_string(field) for _, field in kind.fields)
+    return holds_string(kind.item) if isinstance(kind, types.List) else kind is types.string
+
+
+def text_union(left: DataType, right: DataType) -> DataType:
+    """Of two types that differ only as string and binary do, the one that holds both."""
+    if isinstance(left, types.Struct) and isinstance(right, types.Struct):
+        others = dict(right.fields)
+        return types.Struct({name: text_union(kind, others[name]) for name, kind in left.fields})
+    if isinstance(left, types.List) and isinstance(right, types.List):
+        return types.List(text_union(left.item, right.item))
+    return left if left == right else types.binary
+
+
+def relabel(column: Column, kind: DataType) -> Column:
+    """The same storage under another type. Raises `ValueError` if it does not fit that type."""
+    if column.type == kind:
+        return column
+    match column:
+        case BytesColumn() if kind is types.binary:
+            return BytesColumn(kind, column.offsets, column.data, column.validity)
+        case FixedColumn() if types.fixed_layout(kind) == types.fixed_layout(column.type):
+            return FixedColumn(kind, column.values, column.validity)
+        case ListColumn() if isinstance(kind, types.List):
+            items = relabel(column.items, kind.item)
+            return ListColumn(kind, column.offsets, items, column.validity)
+        case StructColumn() if isinstance(kind, types.Struct):
+            fields = {name: relabel(column.fields[name], field) for name, field in kind.fields}
+            return StructColumn(fields, len(column), column.validity)
+    raise ValueError(f"it is stored as {column.type}, but the metadata says {kind}")
+
+
+def _padded_text(array: Array) -> BytesColumn:
+    sizes = np.strings.str_len(array)
+    width = int(sizes.max(initial=0))
+    if not width:
+        return text_column(offsets_of(sizes), np.zeros(0, np.uint8))
+    cells = np.ascontiguousarray(array).view(np.uint8).reshape(len(array), -1)[:, :width]
+    data = cells.ravel() if sizes.min() == width else cells[np.arange(width) < sizes[:, None]]
+    return text_column(offsets_of(sizes), data)
+
+
+def _as_utf8(array: Array) -> Array:
+    if not array.size or not array.itemsize:
+        return np.zeros(len(array), "S1")
+    points = np.ascontiguousarray(array, array.dtype.newbyteorder("=")).view(np.uint32)
+    if (highest := int(points.max())) < 0x80:
+        return points.astype(np.uint8).view(f"S{array.itemsize // 4}")
+    if highest > 0x10FFFF:
+        raise ValueError(f"its text has the code point {highest:#x}, which Unicode lacks")
+    return np.array([text.encode() for text in array.tolist()], "S")
