@@ -9,7 +9,7 @@ from tabular.column.layouts import valid_in_all
 from tabular.jit import Array
 
 
-def row_count(*columns: Column) -> int:
+def row_count(*columns: Column | Array) -> int:
     """The length of a function's result."""
     return next((len(column) for column in columns if len(column) != 1), 1)
 

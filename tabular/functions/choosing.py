@@ -24,7 +24,12 @@ def choose(condition: Column, if_true: Column, if_false: Column) -> Column:
     if isinstance(condition, FixedColumn):
         values = condition.values.numpy()
         mask = values if condition.valid is None else values & mask
-    length, chosen = row_count(condition, if_true, if_false), np.count_nonzero(mask)
+    return choose_by(mask, if_true, if_false)
+
+
+def choose_by(mask: Array, if_true: Column, if_false: Column) -> Column:
+    """`choose` by an array of booleans."""
+    length, chosen = row_count(mask, if_true, if_false), np.count_nonzero(mask)
     if chosen in (0, len(mask)):
         only = if_true if chosen else if_false
         return only if len(only) == length else repeat(only, length)

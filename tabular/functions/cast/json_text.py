@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabular import dtypes
-from tabular.column import BytesColumn, Column, FixedColumn, StructColumn, types
+from tabular.column import BytesColumn, Column, StructColumn, types
 from tabular.column.dictionary import DictionaryBuilder
 from tabular.column.from_python import from_python
 from tabular.column.gather import take
@@ -15,9 +14,8 @@ from tabular.functions.cast.failures import Mode, settled
 from tabular.functions.cast.json_splitting import Members, split_members
 from tabular.functions.cast.nested import assembled_complex, assembled_list, assembled_tensor
 from tabular.functions.cast.routes import convert, item_type
-from tabular.functions.choosing import choose
+from tabular.functions.choosing import choose_by
 from tabular.functions.nesting import complex_struct_type, masked
-from tabular.jit import Array
 
 
 def parse_json(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
@@ -64,7 +62,7 @@ def _map(text: BytesColumn, kind: types.Map, mode: Mode) -> Column:
     }
     items = StructColumn(pairs, len(members.values))
     from_objects = assembled_list(text, kind, members.offsets, items, mode)
-    return _either(members.ok, from_objects, _sequence(masked(text, ~members.ok), kind, mode))
+    return choose_by(members.ok, from_objects, _sequence(masked(text, ~members.ok), kind, mode))
 
 
 def _struct(text: BytesColumn, kind: types.Struct, mode: Mode) -> Column:
@@ -91,8 +89,4 @@ def _complex(text: BytesColumn, dtype: DType, mode: Mode) -> Column:
     objects = masked(text, is_object)
     from_objects = assembled_complex(objects, dtype, _struct(objects, parts, mode), mode)
     reals = convert(masked(text, ~is_object), parts.fields[0][1], mode)
-    return _either(is_object, from_objects, convert(reals, dtype, mode))
-
-
-def _either(mask: Array, if_true: Column, if_false: Column) -> Column:
-    return choose(FixedColumn(dtypes.bool_, mask), if_true, if_false)
+    return choose_by(is_object, from_objects, convert(reals, dtype, mode))

@@ -1,0 +1,141 @@
+"""Writes CSV that reads back to the same values.
+
+A null is an empty cell and the empty string is `""`. Readers skip a row with nothing in it, so in
+a row of nulls a column that is not text has `""`, which there means null too.
+"""
+
+from __future__ import annotations
+
+import codecs
+import warnings
+from collections.abc import Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, Schema, types
+from tabular.column.dictionary import decode
+from tabular.column.from_python import from_python
+from tabular.dtypes import DataType
+from tabular.errors import SchemaError, TabularWarning
+from tabular.formats.compression import without_compression_suffix
+from tabular.formats.protocol import WriteOptions
+from tabular.functions.choosing import choose_by
+from tabular.functions.formatting import to_text
+from tabular.functions.formatting.columns import is_scalar
+from tabular.functions.formatting.joining import Field, join_fields
+from tabular.jit import Array
+from tabular_io.csv.quoting import Quoting, quoted
+from tabular_io.csv.settings import SPACES, checked_settings
+from tabular_io.text_writer import TextWriter, refusing_binary
+
+_SEPARATOR_BY_SUFFIX = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
+_LINE_END = b"\n"
+#: A separator that starts with one of these, a letter or a digit can turn up in a number or a date.
+_IN_SCALARS = b"+-.:"
+
+
+class CsvWriter(TextWriter):
+    """The settings are `sep`, `header` and `excel`."""
+
+    def __init__(self, path: Path, schema: Schema, options: WriteOptions) -> None:
+        separator, header, excel = _checked(options.settings, path)
+        self._separator, self._lossy = separator, options.lossy
+        # Left bare, the words in a single column could pass for columns lined up with spaces.
+        also = ord(" " if len(schema) == 1 else '"')
+        self._quoting = Quoting(separator[0], also, excel)
+        self._quotes_scalars = separator[:1].isalnum() or separator[0] in _IN_SCALARS
+        self._marked = next((name for name, kind in schema.items() if _reads_as_typed(kind)), None)
+        self._is_lone_text = len(schema) == 1 and self._marked is None
+        self._dictionaries: dict[str, tuple[BytesColumn, BytesColumn]] = {}
+        self._has_blank_rows = self._owes_blank_line = False
+        names = self._header(schema) if header and schema else b""
+        super().__init__(path, codecs.BOM_UTF8 * excel + names)
+
+    def encode_rows(self, batch: Batch) -> Array:
+        if not batch.columns:
+            raise SchemaError("CSV cannot hold rows that have no columns")
+        cells = {name: self._cells(name, column) for name, column in batch.columns.items()}
+        if (blank := _null_rows(batch)) is not None:
+            if self._marked is None:
+                self._has_blank_rows = True
+            else:
+                cells[self._marked] = choose_by(blank, from_python(['""']), cells[self._marked])
+        *first, last = cells.values()
+        fields = [*(Field(text, self._separator) for text in first), Field(last, _LINE_END)]
+        lines = join_fields(fields, len(batch))
+        return lines.data.numpy()[slice(*lines.span)]
+
+    def write(self, encoded: list[Array]) -> None:
+        if encoded and self._is_lone_text:
+            # A blank line is a null only between rows, so the last one waits to see what follows.
+            owed = np.frombuffer(_LINE_END * self._owes_blank_line, np.uint8)
+            self._owes_blank_line = not encoded[-1][-2:].tobytes().strip(_LINE_END)
+            encoded = [owed, *encoded[:-1], encoded[-1][: -1 if self._owes_blank_line else None]]
+        super().write(encoded)
+
+    def ending(self) -> bytes:
+        return self._separator + _LINE_END if self._owes_blank_line else b""
+
+    def close(self) -> None:
+        super().close()
+        if self._has_blank_rows and not (self._is_lone_text or self._lossy):
+            warnings.warn(
+                "some rows are null in every column, and in a CSV of text they are blank rows,"
+                " which reading skips; add a column of numbers, or write Parquet, to keep them",
+                TabularWarning,
+                stacklevel=2,
+            )
+
+    def _header(self, schema: Schema) -> bytes:
+        quoting = Quoting(self._quoting.separator, excel=self._quoting.excel)
+        names = quoted(decode(from_python(schema, types.string)), quoting)
+        data, offsets = names.data.numpy().tobytes(), names.offsets.numpy().tolist()
+        return self._separator.join(data[a:b] for a, b in pairwise(offsets)) + _LINE_END
+
+    def _cells(self, name: str, column: Column) -> Column:
+        if isinstance(column, DictionaryColumn) and column.type is types.string:
+            # Batches tend to share a dictionary.
+            known = self._dictionaries.get(name)
+            if known is None or known[0] is not column.dictionary:
+                known = column.dictionary, quoted(column.dictionary, self._quoting)
+                self._dictionaries[name] = known
+            return DictionaryColumn(column.codes, known[1], column.validity)
+        with refusing_binary(name, "CSV"):
+            text = to_text(column, lossy=self._lossy)
+        if not _reads_as_typed(column.type):
+            return quoted(text, self._quoting._replace(excel=self._defuses(column.type)))
+        return quoted(text, self._quoting._replace(excel=False)) if self._quotes_scalars else text
+
+    def _defuses(self, kind: DataType) -> bool:
+        return self._quoting.excel and not isinstance(kind, types.Decimal)
+
+
+def _checked(settings: Mapping[str, Any], path: Path) -> tuple[bytes, bool, bool]:
+    """The separator, whether to write a header, and whether the file is for a spreadsheet."""
+    shared = checked_settings({name: settings.get(name) for name in ("sep", "header")})
+    if shared.sep == SPACES or '"' in (shared.sep or ""):
+        raise SchemaError(f"sep= cannot be {shared.sep!r} when writing; try ',' or a tab")
+    if not isinstance(excel := settings.get("excel", False), bool):
+        raise SchemaError(f"excel= must be True or False, not {excel!r}")
+    suffix = Path(without_compression_suffix(path.name)).suffix.lower()
+    separator = shared.sep or _SEPARATOR_BY_SUFFIX.get(suffix, ",")
+    return separator.encode(), shared.header is not False, excel
+
+
+def _reads_as_typed(kind: DataType) -> bool:
+    """Whether a reader takes such a column for something other than text."""
+    if isinstance(kind, types.Decimal):
+        return kind.precision <= types.DECIMAL_DIGITS
+    return kind is types.null or (is_scalar(kind) and not isinstance(kind, types.Duration))
+
+
+def _null_rows(batch: Batch) -> Array | None:
+    """Where every column is null, or None if that is nowhere."""
+    blank = np.ones(1, np.bool_)
+    for column in batch.columns.values():
+        if column.valid is None or not (blank := blank & ~column.valid).any():
+            return None
+    return blank
