@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -17,13 +18,15 @@ from tabular.formats import registry
 from tabular.formats.conditions import rules_out_value
 from tabular.formats.file import File
 from tabular.formats.limits import Limits
-from tabular.formats.opening import Opened, open_inputs
+from tabular.formats.opening import RECORD_FORMATS, Opened, open_inputs
 from tabular.formats.partitions import partition_columns
 from tabular.formats.protocol import Piece, ReadOptions, Request, Table
-from tabular.formats.rejects import Rejects
+from tabular.formats.rejects import Rejects, describe
 from tabular.formats.sources import Source, find_inputs
 from tabular.formats.widening import conflict, merge_schemas, widened
 from tabular.memory.workspace import Workspace
+
+_PREVIEW_BYTES = 16 << 20
 
 
 def open_dataset(
@@ -40,6 +43,27 @@ def open_dataset(
     options = read_options(key=key, schema=schema, on_error=on_error, limits=limits, **settings)
     asked = None if format is None else registry.get_format(format)
     return Dataset(open_inputs(find_inputs(source), asked, options.rejects), options)
+
+
+def preview_source(
+    source: Source, rows: int, format: str | None, options: ReadOptions
+) -> tuple[Batch, bool]:
+    """The first rows and whether their types are provisional, from as little input as will do."""
+    inputs = find_inputs(source)
+    asked = None if format is None else registry.get_format(format)
+    with suppress(FormatError, SchemaError):  # the rest of the input may set these right
+        start = open_inputs(inputs[:1], asked, Rejects(), at_least=_PREVIEW_BYTES)
+        is_whole = start[0].input.is_complete
+        can_be_cut = start[0].format.name in (*RECORD_FORMATS, "json")
+        if (len(inputs) > 1 and is_whole) or (can_be_cut and not is_whole):
+            # A row beyond those wanted shows that the last of them was not cut.
+            batch, _ = Dataset(start, replace(options, rejects=Rejects())).preview(rows + 1)
+            if len(batch) > rows:
+                return batch.slice(0, rows), True
+    dataset = Dataset(open_inputs(inputs, asked, options.rejects), options)
+    preview = dataset.preview(rows)
+    dataset.warn_of_rejects()
+    return preview
 
 
 def read_options(
@@ -201,10 +225,8 @@ class Dataset(Table):
         listed = self.rejects.listed()
         if len(listed) > self._warned:
             self._warned, first = len(listed), listed[0]
-            place = {"line": first.line, "record": first.record, "offset": first.offset}
-            error = FormatError(first.file, first.reason, **place)  # type: ignore[arg-type]
             count = "1 bad record:" if len(listed) == 1 else f"{len(listed):,} bad records, first"
-            warnings.warn(f"skipped {count} {error}", TabularWarning, stacklevel=4)
+            warnings.warn(f"skipped {count} {describe(first)}", TabularWarning, stacklevel=4)
 
     def _check_overrides(self, names: Sequence[str]) -> None:
         for name in self.options.schema.keys() - names:
@@ -255,12 +277,9 @@ def _open_tables(opened: Sequence[Opened], options: ReadOptions) -> list[Table]:
         first = next(iter(files.values()))
         if format.open is None:
             raise FormatError(first.name, f"{format.name} cannot be read as a table")
-        if options.key is not None and format.keys is None and registry.family(format) in _KEYLESS:
+        if options.key is not None and not registry.takes_key(format):
             raise SchemaError(f"{first.name} is {format.name}, which has one table; leave out key=")
         own = {k: value for k, value in options.settings.items() if k in format.read_settings}
         listed = format.open(list(files.values()), replace(options, settings=own))
         tables.update(zip(files, listed, strict=True))
     return [tables[k] for k in range(len(opened))]
-
-
-_KEYLESS = ("csv", "parquet", "arrow", "tfrecord")

@@ -90,6 +90,11 @@ def family(format: Format) -> str:
     return BUILT_IN.get(format.name, format.name)
 
 
+def takes_key(format: Format) -> bool:
+    """Whether `key` can mean anything. Another package's format is taken to know for itself."""
+    return family(format) not in ("csv", "parquet", "arrow", "tfrecord")
+
+
 def check_settings(settings: Mapping[str, Any], known: Iterable[str], action: str) -> None:
     """Refuse a setting that would have no effect. `action` is such as "reading csv"."""
     names = list(known)

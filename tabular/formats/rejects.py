@@ -18,6 +18,12 @@ class Reject(NamedTuple):
     data: bytes
 
 
+def describe(reject: Reject) -> str:
+    """Where the record is and what is wrong with it, as its error would have said."""
+    file, line, record, offset, reason, _ = reject
+    return str(FormatError(file, reason, line=line, record=record, offset=offset))
+
+
 class Rejects:
     """Raises at the first bad record or, if `skipping`, lists them. Any thread may add to it."""
 

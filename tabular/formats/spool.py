@@ -50,11 +50,14 @@ class Spool:
         self._name = name
         self._chunks = chunks
         self._folder: TemporaryFolder | None = None
+        self._failure: FormatError | None = None
         self.is_complete = False
         self.damage: DamagedStreamError | None = None
 
     def file(self, at_least: int | None = None) -> File:
         """The whole copy, or one of at least so many bytes."""
+        if self._failure:
+            raise self._failure
         try:
             self._folder = self._folder or TemporaryFolder()
             path = self._folder.path / plain_name(self._name)
@@ -64,12 +67,17 @@ class Spool:
         except OSError as error:
             reason = f"cannot make a temporary copy of it: {error.strerror or error}"
             detail = "Set TMPDIR to a folder with more room."
-            raise FormatError(self._name, reason, detail=detail) from error
+            self._failure = FormatError(self._name, reason, detail=detail)
+            raise self._failure from error
         return SpooledFile(self._folder, path, self._name)
 
     def _next_chunk(self) -> bytes:
         try:
             return next(self._chunks)
+        except FormatError as error:
+            # The chunks would now simply end, which a second attempt must not take for the end.
+            self._failure = error
+            raise
         except StopIteration:
             pass
         except DamagedStreamError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,12 @@ import numpy as np
 from tabular.errors import FormatError, SchemaError
 from tabular.formats import registry
 from tabular.formats.dataset import read_options
+from tabular.formats.detection import HEAD_BYTES
 from tabular.formats.limits import Limits
 from tabular.formats.opening import Opened, open_inputs
 from tabular.formats.output import Output
-from tabular.formats.protocol import ReadOptions
-from tabular.formats.sources import Source, find_inputs
+from tabular.formats.protocol import Format, ReadOptions
+from tabular.formats.sources import Input, Source, find_inputs
 from tabular.formats.targets import Target
 from tabular.tensors.tensor import Tensor, adopt
 
@@ -26,7 +27,7 @@ def load_tensors(
     *,
     mmap: bool = False,
     format: str | None = None,
-    allow_external: Any = None,
+    allow_external: bool = False,
     limits: Limits | None = None,
     **settings: Any,
 ) -> Mapping[str, Tensor]:
@@ -34,7 +35,7 @@ def load_tensors(
 
     `path` is any source that `read` takes; the shards of a checkpoint form one mapping. A tensor
     never depends on the file staying put, unless `mmap=True`, which maps the file where it can.
-    Side files must lie in or under the file's folder, unless `allow_external` allows more.
+    Side files must lie in or under the file's folder, unless `allow_external=True`.
 
     >>> import io, numpy as np, tabular as tb
     >>> tb.save_tensors({"w": np.eye(2)}, file := io.BytesIO(), format="safetensors")
@@ -43,39 +44,57 @@ def load_tensors(
     """
     options = read_options(limits=limits, **settings)
     asked = None if format is None else registry.get_format(format)
-    opened = open_inputs(find_inputs(path), asked, options.rejects)
-    return load_opened(opened, options, mmap=mmap or None, allow_external=allow_external)
+    inputs = find_inputs(path)
+    # A model's folder also has its settings and its vocabulary.
+    inputs = [
+        found for found in inputs if not found.in_folder or _is_named_for_tensors(found)
+    ] or inputs
+    opened = open_inputs(inputs, asked, options.rejects)
+    return Tensors(opened, options, mmap=mmap, allow_external=allow_external)
 
 
-def load_opened(opened: list[Opened], options: ReadOptions, **wishes: Any) -> Mapping[str, Tensor]:
-    """The tensors of these files. `wishes` are settings for the formats that have them."""
-    homes: dict[str, tuple[Opened, Mapping[str, Tensor]]] = {}
-    for each in opened:
-        format = each.format
-        if format.load_tensors is None:
-            reason = f"it is {format.name}, which holds a table, not named tensors; use read()"
-            raise FormatError(each.file.name, reason)
-        registry.check_settings(options.settings, format.read_settings, f"reading {format.name}")
-        wished = {name: wish for name, wish in wishes.items() if wish is not None}
-        tensors = format.load_tensors(
-            each.file, replace(options, settings={**wished, **options.settings})
-        )
-        for name in tensors:
-            if name in homes:
-                reason = f"the tensor {name!r} is also in {homes[name][0].file.name}"
-                raise FormatError(each.file.name, reason)
-            homes[name] = each, tensors
-    return _Tensors(homes)
+def _is_named_for_tensors(found: Input) -> bool:
+    named = registry.format_by_suffix(found.name)
+    return named is not None and named.load_tensors is not None
 
 
-class _Tensors(Mapping[str, Tensor]):
-    """Each name's file and the mapping that loads it. Holding a file keeps a temporary one alive."""
+def tensor_format(opened: Opened) -> Format | None:
+    """The format by which a file holds tensors. The index of a sharded checkpoint is JSON too."""
+    if opened.format.load_tensors:
+        return opened.format
+    head = opened.file.read(0, HEAD_BYTES)
+    return next(
+        (f for f in registry.built_in_formats() if f.load_tensors and f.recognises(head)), None
+    )
 
-    def __init__(self, homes: Mapping[str, tuple[Opened, Mapping[str, Tensor]]]) -> None:
-        self._homes = homes
+
+class Tensors(Mapping[str, Tensor]):
+    """The tensors of one or more files. `wishes` are settings for the formats that have them."""
+
+    def __init__(self, opened: Sequence[Opened], options: ReadOptions, **wishes: Any) -> None:
+        self._opened = opened  # holding a file keeps a temporary one alive
+        wished = {name: wish for name, wish in wishes.items() if wish}
+        self._parts = [_load(each, options, wished) for each in opened]
+        self._homes: dict[str, int] = {}
+        for number, part in enumerate(self._parts):
+            for name in part:
+                if (first := self._homes.setdefault(name, number)) != number:
+                    reason = f"the tensor {name!r} is also in {opened[first].file.name}"
+                    raise FormatError(opened[number].file.name, reason)
+
+    @property
+    def left_out(self) -> list[str]:
+        """The arrays that a tensor cannot hold, such as text, for a format that lists them."""
+        arrays = (name for part in self._parts for name in getattr(part, "arrays", ()))
+        return [name for name in arrays if name not in self]
+
+    @property
+    def was_frame(self) -> bool:
+        """Whether the files say that they were written from a frame."""
+        return all(getattr(part, "frame", None) is not None for part in self._parts)
 
     def __getitem__(self, name: str) -> Tensor:
-        return self._homes[name][1][name]
+        return self._parts[self._homes.get(name, 0)][name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._homes
@@ -87,8 +106,18 @@ class _Tensors(Mapping[str, Tensor]):
         return len(self._homes)
 
     def __repr__(self) -> str:
-        names = [repr(name) for name in list(self._homes)[:6]] + ["..."] * (len(self) > 6)
-        return f"<{len(self)} tensors: {', '.join(names)}>"
+        return " + ".join(map(repr, self._parts))
+
+
+def _load(opened: Opened, options: ReadOptions, wished: Mapping[str, Any]) -> Mapping[str, Tensor]:
+    format = tensor_format(opened)
+    if format is None or format.load_tensors is None:
+        reason = f"it is {opened.format.name}, which holds a table, not named tensors; use read()"
+        raise FormatError(opened.file.name, reason)
+    registry.check_settings(options.settings, format.read_settings, f"reading {format.name}")
+    return format.load_tensors(
+        opened.file, replace(options, settings={**wished, **options.settings})
+    )
 
 
 def save_tensors(
@@ -108,15 +137,10 @@ def save_tensors(
     if not isinstance(mapping, Mapping) or not all(isinstance(name, str) for name in mapping):
         raise SchemaError("save_tensors takes a mapping of names to tensors, as in {'w': tensor}")
     output = Output(path, format, None, lossy, {"like": like, **settings})
-    with output.staging([output.file_name]) as [staged]:
-        saver_of(output)(_AsTensors(mapping), staged, output.options)
-
-
-def saver_of(output: Output) -> Any:
-    """The format's `save_tensors`, or an error if it has none."""
-    if output.format.save_tensors is None:
+    if (save := output.format.save_tensors) is None:
         raise SchemaError(f"{output.format.name} holds a table, not named tensors; use write()")
-    return output.format.save_tensors
+    with output.staging([output.file_name]) as [staged]:
+        save(_AsTensors(mapping), staged, output.options)
 
 
 class _AsTensors(Mapping[str, Tensor]):

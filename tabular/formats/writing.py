@@ -44,17 +44,31 @@ def write_pieces(
     lossy: bool = False,
     shards: int | None = None,
     sources: Sequence[File] = (),
-    row_count: int | None = None,
-    before_publishing: Callable[[Sequence[Path], Output], None] | None = None,
     **settings: Any,
 ) -> None:
     """Write the rows to a temporary name, then rename it: a failure leaves the old file whole.
 
-    Shards are named `train-00000-of-00004.tfrecord` and hold equal runs of rows. Without a
-    `row_count`, the rows pass through a temporary file to be counted. No file in `sources` is ever
-    replaced. `before_publishing` sees the finished files, and may raise to stop them appearing.
+    Shards are named `train-00000-of-00004.tfrecord` and hold equal runs of rows. No file in
+    `sources` is ever replaced.
     """
     output = Output(target, format, key, lossy, settings)
+    write_output(pieces, schema, output, shards=shards, sources=sources)
+
+
+def write_output(
+    pieces: Iterator[Piece],
+    schema: Schema,
+    output: Output,
+    *,
+    shards: int | None = None,
+    sources: Sequence[File] = (),
+    row_count: int | None = None,
+    before_publishing: Callable[[Sequence[Path]], None] | None = None,
+) -> None:
+    """As `write_pieces`. `before_publishing` sees the finished files, and may raise to stop them.
+
+    Without a `row_count`, the rows for shards pass through a temporary file to be counted.
+    """
     if output.format.writer is None:
         raise SchemaError(f"{output.format.name} holds tensors, not a table; see save_tensors")
     names = [output.file_name] if shards is None else _shard_names(output, shards)
@@ -66,7 +80,7 @@ def write_pieces(
         else:
             _write_shards(pieces, schema, paths, output, row_count)
         if before_publishing:
-            before_publishing(paths, output)
+            before_publishing(paths)
     if shards is not None:
         _warn_of_older_shards(output, names)
 
@@ -142,10 +156,12 @@ def _write_shards(
         if rows is None:
             cleanup.callback((counted := paths[0].with_name(".rows")).unlink, missing_ok=True)
             pieces, rows = _through_file(pieces, schema, counted)
-        batches = _Rations(cleanup.enter_context(closing(_run(pieces, lambda batch: batch))))
+        batches = Rations(cleanup.enter_context(closing(_run(pieces, lambda batch: batch))))
         for k, path in enumerate(paths):
             share = None if path is paths[-1] else len(range(k, rows, len(paths)))
-            _write_file(batches.take(share), schema, path, output.format, output.options)
+            _write_file(
+                map(given_piece, batches.take(share)), schema, path, output.format, output.options
+            )
 
 
 def _through_file(
@@ -158,20 +174,20 @@ def _through_file(
     return table.pieces(Request()), table.row_count or 0
 
 
-class _Rations:
+class Rations:
     """Hands out a stream of batches, so many rows at a time."""
 
     def __init__(self, batches: Iterator[Batch]) -> None:
-        self._batches = batches
+        self._batches = filter(len, batches)
         self._rest: Batch | None = None
 
-    def take(self, rows: int | None) -> Iterator[Piece]:
+    def take(self, rows: int | None) -> Iterator[Batch]:
         """The next rows, or all that are left."""
         while rows != 0 and (batch := self._rest or next(self._batches, None)):
             count = len(batch) if rows is None else min(rows, len(batch))
             self._rest = batch.slice(count, len(batch))
             rows = None if rows is None else rows - count
-            yield given_piece(batch.slice(0, count))
+            yield batch.slice(0, count)
 
 
 def _warn_of_older_shards(output: Output, names: Sequence[str]) -> None:

@@ -307,7 +307,7 @@ def read_hdf5(
     *,
     columns: Sequence[str] | None = None,
     key: str | None = None,
-    allow_external: Any = None,
+    allow_external: bool = False,
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
@@ -315,7 +315,7 @@ def read_hdf5(
     """A compound dataset, a group of datasets, a single dataset or a pandas store, as a table.
 
     `key` is its path in the file. Links to other files must stay in or under this file's folder,
-    unless `allow_external` allows more. The other arguments are those of `read`.
+    unless `allow_external=True`. The other arguments are those of `read`.
     """
     return read(
         source,
@@ -334,7 +334,7 @@ def scan_hdf5(
     *,
     columns: Sequence[str] | None = None,
     key: str | None = None,
-    allow_external: Any = None,
+    allow_external: bool = False,
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
@@ -357,7 +357,7 @@ def read_onnx(
     *,
     columns: Sequence[str] | None = None,
     key: str | None = None,
-    allow_external: Any = None,
+    allow_external: bool = False,
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,

@@ -1,0 +1,74 @@
+"""`tabular check`: read everything, and list what is damaged."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from tabular.cli.options import Reader, debug_option, keys_of, reader_options
+from tabular.cli.terminal import counted, one_line, show
+from tabular.errors import FormatError, LimitError
+
+if TYPE_CHECKING:
+    from tabular.formats.opening import Opened
+    from tabular.formats.protocol import ReadOptions
+    from tabular.formats.sources import Input
+
+
+@click.command("check")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@reader_options
+@debug_option
+@click.pass_context
+def command(context: click.Context, files: tuple[str, ...], reader: Reader) -> None:
+    """Read each file in full and list its bad records. Exit with 1 if there are any."""
+    from tabular.formats.sources import find_inputs
+
+    faults = 0
+    for file in files:
+        try:
+            faults += sum(_check(found, reader) for found in find_inputs(file))
+        except FormatError as error:
+            show(str(error))
+            faults += 1
+    context.exit(1 if faults else 0)
+
+
+def _check(found: Input, reader: Reader) -> int:
+    """Print one file's faults and its summary, and return the number of faults."""
+    from tabular.formats.rejects import describe
+
+    options = reader.options(on_error="skip")
+    fatal = None
+    try:
+        [opened] = reader.open_files([found], options)
+        good = _read_everything(opened, options)
+    except (FormatError, LimitError) as error:
+        fatal = str(error)
+    faults = [describe(reject) for reject in options.rejects.listed()]
+    for fault in faults:
+        show(one_line(fault))
+    if fatal:
+        show(fatal)
+        return len(faults) + 1
+    verdict = counted(len(faults), "bad record") if faults else "ok"
+    show(f"{one_line(found.name)}: {verdict}, {good} read")
+    return len(faults)
+
+
+def _read_everything(opened: Opened, options: ReadOptions) -> str:
+    """What the file holds, in words, once all of it has been decoded."""
+    from tabular.formats.dataset import Dataset
+    from tabular.formats.protocol import Request, run_pieces
+
+    keys = keys_of(opened, options)
+    if "tensors" in keys and opened.format.load_tensors:
+        tensors = opened.format.load_tensors(opened.file, options)
+        return counted(sum(tensors[name] is not None for name in tensors), "tensor")
+    rows = 0
+    for key in keys if len(keys) > 1 else [options.key]:
+        dataset = Dataset([opened], replace(options, key=key))
+        rows += sum(map(len, run_pieces(dataset.pieces(Request()))))
+    return counted(rows, "row") + (f" in {len(keys)} tables" if len(keys) > 1 else "")

@@ -1,0 +1,205 @@
+"""`tabular convert`: any format to any other, as a stream."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tabular.cli.options import (
+    Reader,
+    columns_option,
+    debug_option,
+    keys_of,
+    parse_format,
+    parse_separator,
+    reader_options,
+)
+from tabular.cli.terminal import counted, progress, say, standard_output
+from tabular.column import Batch, types
+from tabular.errors import SchemaError
+from tabular.formats import registry
+from tabular.formats.dataset import Dataset
+from tabular.formats.opening import Opened
+from tabular.formats.output import Output
+from tabular.formats.protocol import Piece, ReadOptions, Request, given_piece, run_pieces
+from tabular.formats.sources import find_inputs
+from tabular.formats.tensor_files import Tensors, tensor_format
+from tabular.formats.writing import write_output
+from tabular.memory.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class _Job:
+    opened: list[Opened]
+    options: ReadOptions
+    output: Output
+    columns: tuple[str, ...] | None
+    shards: int | None
+    verify: bool
+
+
+@click.command("convert")
+@click.argument("sources", metavar="SRC...", nargs=-1, required=True)
+@click.argument("target", metavar="DST")
+@click.option(
+    "--to",
+    metavar="FORMAT",
+    callback=parse_format,
+    help="The output's format, if its suffix does not tell.",
+)
+@columns_option
+@click.option("--verify", is_flag=True, help="Read the output back and compare, before it appears.")
+@click.option(
+    "--shards", type=click.IntRange(1, 99_999), metavar="N", help="Write N files of equal length."
+)
+@click.option("--lossy", is_flag=True, help="Write even if the format would change values.")
+@click.option("--skip-bad", is_flag=True, help="Leave out bad records.")
+@click.option("--rejects", metavar="FILE", help="Leave out bad records, and list them in FILE.")
+@click.option("--out-key", metavar="KEY", help="HDF5: the group to write the table to.")
+@click.option(
+    "--out-sep", "separator", callback=parse_separator, help="CSV: the separator to write."
+)
+@click.option("--excel", is_flag=True, default=None, help="CSV: write it safe for a spreadsheet.")
+@click.option("--compression", metavar="CODEC", help="Such as zstd, gzip or none.")
+@click.option("--like", metavar="MODEL", help="ONNX: the model whose weights to replace.")
+@reader_options
+@debug_option
+def command(
+    sources: tuple[str, ...],
+    target: str,
+    to: str | None,
+    columns: tuple[str, ...] | None,
+    verify: bool,
+    shards: int | None,
+    lossy: bool,
+    skip_bad: bool,
+    rejects: str | None,
+    out_key: str | None,
+    separator: str | None,
+    reader: Reader,
+    **settings: Any,
+) -> None:
+    """Convert files to another format, in bounded memory.
+
+    Several inputs become one table. DST appears whole or not at all, and never replaces an input.
+    Between files of tensors, the tensors are carried bit for bit.
+    """
+    if rejects and os.path.realpath(rejects) == os.path.realpath(target):
+        raise click.UsageError("--rejects names the output itself")
+    try:
+        destination = standard_output() if target == "-" else target
+        output = Output(destination, to, out_key, lossy, {"sep": separator, **settings})
+    except SchemaError as error:
+        raise click.UsageError(str(error).replace("format=", "--to")) from None
+    options = reader.options(on_error="skip" if skip_bad or rejects else "raise")
+    opened = reader.open_files(find_inputs(sources), options)
+    if not registry.takes_key(opened[0].format) and output.format.name == "hdf5" and not out_key:
+        # The input has one table, so the key can only be meant for the output.
+        output.options = replace(output.options, key=options.key)
+        options = replace(options, key=None)
+    listing = None if rejects is None else _rejects_output(rejects, opened)
+    job = _Job(opened, options, output, columns, shards, verify)
+    tensors = _tensors_to_carry(job)
+    written = _convert_table(job) if tensors is None else _carry(tensors, job)
+    if listing:
+        _write_rejects(options, listing)
+    if target != "-":
+        say(f"{output.name}: {written}")
+
+
+def _convert_table(job: _Job) -> str:
+    from tabular.formats.verifying import verify_rows
+
+    dataset = Dataset(job.opened, job.options)
+    with progress("Finding the types", None):
+        schema = dataset.schema if job.columns is None else dataset.schema.select(job.columns)
+    request, lengths = Request(job.columns), list[int]()
+
+    def verify(paths: Sequence[Path]) -> None:
+        verify_rows(run_pieces(dataset.pieces(request)), schema, paths, job.output)
+
+    with progress("Converting", dataset.row_count) as advance:
+
+        def run(piece: Piece, workspace: Workspace) -> Batch:
+            batch = piece(workspace)
+            lengths.append(len(batch))
+            advance(len(batch))
+            return batch
+
+        write_output(
+            (partial(run, piece) for piece in dataset.pieces(request)),
+            schema,
+            job.output,
+            shards=job.shards,
+            sources=dataset.files,
+            row_count=None if dataset.rejects.skipping else dataset.row_count,
+            before_publishing=verify if job.verify else None,
+        )
+    dataset.warn_of_rejects()
+    parts = [counted(sum(lengths), "row"), counted(len(schema), "column")]
+    parts += [counted(job.shards, "shard")] if job.shards else []
+    checked = "rows counted" if job.output.options.lossy else "verified"
+    return ", ".join(parts + [checked] * job.verify)
+
+
+def _tensors_to_carry(job: _Job) -> Tensors | None:
+    """The input's tensors, unless it is to be converted as a table."""
+    options = job.options
+    if job.output.format.save_tensors is None or not all(map(tensor_format, job.opened)):
+        return None
+    if job.columns or job.shards or options.schema or options.key or job.output.options.key:
+        return None
+    first = Tensors(job.opened[:1], options)
+    is_table = first.was_frame or (first.left_out and len(keys_of(job.opened[0], options)) < 2)
+    if is_table:
+        return None
+    return first if len(job.opened) == 1 else Tensors(job.opened, options)
+
+
+def _carry(tensors: Tensors, job: _Job) -> str:
+    from tabular.formats.verifying import verify_tensors
+
+    output = job.output
+    if tensors.left_out and not output.options.lossy:
+        raise SchemaError(
+            f"{', '.join(map(repr, tensors.left_out[:5]))} cannot be carried as tensors; "
+            "leave them out with --lossy, or convert one table with --key"
+        )
+    output.protect([each.file for each in job.opened], [output.file_name])
+    with output.staging([output.file_name]) as [path]:
+        assert output.format.save_tensors is not None
+        output.format.save_tensors(tensors, path, output.options)
+        if job.verify:
+            verify_tensors(tensors, path, output)
+    return counted(len(tensors), "tensor") + ", verified" * job.verify
+
+
+def _rejects_output(path: str, opened: Sequence[Opened]) -> Output:
+    """Checked before the work starts, so that a slip in its name does not waste that work."""
+    output = Output(path, None if registry.format_by_suffix(path) else "csv", None, False, {})
+    output.protect([each.file for each in opened], [output.file_name])
+    return output
+
+
+def _write_rejects(options: ReadOptions, output: Output) -> None:
+    from tabular.column.from_python import from_python
+
+    listed = options.rejects.listed()
+    kinds = dict.fromkeys(("file", "line", "record", "offset", "reason"), types.as_type("int64"))
+    kinds |= {"file": types.string, "reason": types.string}
+    columns = {
+        name: from_python([getattr(reject, name) for reject in listed], kind)
+        for name, kind in kinds.items()
+    }
+    try:
+        columns["data"] = from_python([reject.data.decode() for reject in listed], types.string)
+    except UnicodeDecodeError:
+        columns["data"] = from_python([bytes(reject.data) for reject in listed], types.binary)
+    batch = Batch(columns)
+    write_output(iter([given_piece(batch)]), batch.schema, output)

@@ -1,0 +1,53 @@
+"""`tabular head`: the first rows, from the start of the file alone."""
+
+from __future__ import annotations
+
+import click
+
+from tabular.cli.options import Reader, columns_option, debug_option, layout_option, reader_options
+from tabular.cli.terminal import chosen_layout, one_line, say, show, show_table, standard_output
+
+
+@click.command("head")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "-n",
+    "--rows",
+    type=click.IntRange(0),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="How many rows.",
+)
+@columns_option
+@layout_option
+@click.option("--skip-bad", is_flag=True, help="Leave out bad records.")
+@reader_options
+@debug_option
+def command(
+    files: tuple[str, ...],
+    rows: int,
+    columns: tuple[str, ...] | None,
+    layout: str | None,
+    skip_bad: bool,
+    reader: Reader,
+) -> None:
+    """Print the first rows of each file, reading only its start."""
+    from tabular.formats.dataset import preview_source
+    from tabular.formats.protocol import given_piece
+    from tabular.formats.writing import write_pieces
+
+    layout = chosen_layout(layout)
+    for file in files:
+        options = reader.options(on_error="skip" if skip_bad else "raise")
+        batch, is_provisional = preview_source(file, rows, reader.format, options)
+        if columns:
+            batch = batch.select(batch.schema.select(columns))
+        if len(files) > 1:
+            (show if layout == "table" else say)(f"==> {one_line(file)} <==")
+        if layout == "table":
+            show_table(batch)
+        else:
+            write_pieces(iter([given_piece(batch)]), batch.schema, standard_output(), format=layout)
+        if is_provisional:
+            say("Types are provisional: only the start was read. `tabular schema` reads it all.")

@@ -1,0 +1,195 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tabular.errors import SchemaError
+
+if TYPE_CHECKING:
+    from tabular.formats.opening import Opened
+    from tabular.formats.protocol import ReadOptions
+    from tabular.formats.sources import Input
+
+
+def _note_debug(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    context.meta["debug"] = wanted or context.meta.get("debug")
+
+
+debug_option = click.option(
+    "--debug",
+    is_flag=True,
+    expose_value=False,
+    callback=_note_debug,
+    help="Show a traceback with an error.",
+)
+layout_option = click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "csv", "jsonl"]),
+    help="How to print rows.  [default: a table on a terminal, CSV in a pipe]",
+)
+
+
+def split_list(text: str) -> list[str]:
+    """The parts between commas, apart from commas in brackets or double quotes.
+
+    >>> split_list('a=decimal(9, 2), "b,c"')
+    ['a=decimal(9, 2)', '"b,c"']
+    """
+    parts, depth = [""], 0
+    for token in re.findall(r'"[^"]*"|.', text, re.DOTALL):
+        if token == "," and not depth:
+            parts.append("")
+            continue
+        depth = max(depth + (token in ("(", "[", "<")) - (token in (")", "]", ">")), 0)
+        parts[-1] += token
+    return [part.strip() for part in parts]
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name
+
+
+def _parse_columns(_: click.Context, __: click.Parameter, given: Sequence[str]) -> Any:
+    names = [_unquoted(name) for text in given for name in split_list(text)]
+    if len(set(names)) < len(names):
+        raise click.BadParameter("it names a column twice")
+    return tuple(names) or None
+
+
+def _parse_schema(_: click.Context, __: click.Parameter, given: Sequence[str]) -> Any:
+    from tabular.column.types import as_type
+
+    kinds = {}
+    for part in (part for text in given for part in split_list(text.strip().strip("{}"))):
+        pair = re.fullmatch(r'("[^"]*"|[^=]+?)\s*=\s*(.+)|("[^"]*"|[^:]+?)\s*:\s*(.+)', part)
+        if pair is None:
+            raise click.BadParameter(f"write NAME=TYPE, such as zip=string, not {part!r}")
+        name, kind = (_unquoted(text) for text in pair.groups() if text is not None)
+        try:
+            kinds[name] = as_type(kind)
+        except SchemaError as error:
+            raise click.BadParameter(str(error)) from None
+    return kinds
+
+
+def parse_format(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    from tabular.formats.registry import get_format
+
+    try:
+        return name and get_format(name).name
+    except SchemaError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def parse_separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    return "\t" if text in ("\\t", "tab") else text
+
+
+columns_option = click.option(
+    "--columns",
+    multiple=True,
+    callback=_parse_columns,
+    metavar="A,B",
+    help="Only these columns, in this order.",
+)
+
+_READER_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "format": (
+        "--from",
+        {
+            "metavar": "FORMAT",
+            "callback": parse_format,
+            "help": "The input's format, if its bytes do not tell.",
+        },
+    ),
+    "key": ("--key", {"help": "Which table, in a file that has several."}),
+    "schema": (
+        "--schema",
+        {
+            "multiple": True,
+            "callback": _parse_schema,
+            "metavar": "NAME=TYPE,...",
+            "help": "Types for some columns.",
+        },
+    ),
+    "sep": ("--sep", {"callback": parse_separator, "help": "CSV: the separator; \\t is a tab."}),
+    "header": (
+        "--header/--no-header",
+        {"default": None, "help": "CSV: whether the first row names the columns."},
+    ),
+    "skip_rows": (
+        "--skip-rows",
+        {"type": click.IntRange(0), "metavar": "N", "help": "CSV: lines before the table."},
+    ),
+    "encoding": ("--encoding", {"help": "CSV: the text encoding."}),
+    "quote": ("--quote", {"help": "CSV: the quote mark."}),
+    "decimal": ("--decimal", {"help": "CSV: the decimal mark."}),
+    "thousands": ("--thousands", {"help": "CSV: the thousands mark."}),
+    "null_values": (
+        "--null-values",
+        {"multiple": True, "help": "CSV: a spelling of null; may be repeated."},
+    ),
+    "dayfirst": (
+        "--dayfirst/--monthfirst",
+        {"default": None, "help": "CSV: the order in 01/02/2024."},
+    ),
+    "raw": (
+        "--raw",
+        {"is_flag": True, "default": None, "help": "TFRecord: records as one binary column."},
+    ),
+    "allow_external": (
+        "--allow-external",
+        {"is_flag": True, "default": None, "help": "Read side files outside the file's folder."},
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Reader:
+    """The reader options of one call."""
+
+    format: str | None
+    settings: dict[str, Any]
+
+    def options(self, **more: Any) -> ReadOptions:
+        from tabular.formats.dataset import read_options
+
+        return read_options(**{**self.settings, **more})
+
+    def open_files(self, inputs: Sequence[Input], options: ReadOptions) -> list[Opened]:
+        from tabular.formats.opening import open_inputs
+        from tabular.formats.registry import get_format
+
+        return open_inputs(
+            inputs, get_format(self.format) if self.format else None, options.rejects
+        )
+
+
+def reader_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say how to read files. The command gets them as one `reader`."""
+
+    @wraps(command)
+    def with_reader(**given: Any) -> None:
+        settings = {name: given.pop(name) for name in _READER_OPTIONS}
+        settings["null_values"] = list(settings["null_values"]) or None
+        command(reader=Reader(settings.pop("format"), settings), **given)
+
+    decorated: Callable[..., None] = with_reader
+    for name, (flag, details) in reversed(_READER_OPTIONS.items()):
+        decorated = click.option(flag, name, **details)(decorated)
+    return decorated
+
+
+def keys_of(opened: Opened, options: ReadOptions) -> Sequence[str]:
+    """The tables to choose from in a file, unless one has been chosen."""
+    if options.key is not None or opened.format.keys is None:
+        return []
+    return opened.format.keys(opened.file, options)

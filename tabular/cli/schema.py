@@ -1,0 +1,87 @@
+"""`tabular schema`: the columns of each table, and what was inferred about its file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tabular.cli.options import Reader, debug_option, keys_of, reader_options
+from tabular.cli.terminal import counted, one_line, show
+from tabular.errors import TabularError
+
+if TYPE_CHECKING:
+    from tabular.formats.dataset import Dataset
+
+_MOST_TABLES = 20
+_LONGEST_VALUE = 80
+
+
+@click.command("schema")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--skip-bad", is_flag=True, help="Leave out bad records.")
+@reader_options
+@debug_option
+def command(files: tuple[str, ...], skip_bad: bool, reader: Reader) -> None:
+    """Print the columns and types of each file, and what was inferred."""
+    for number, file in enumerate(files):
+        if number:
+            show()
+        _show_source(file, reader, "skip" if skip_bad else "raise")
+
+
+def _show_source(source: str, reader: Reader, on_error: str) -> None:
+    from tabular.formats.dataset import Dataset
+    from tabular.formats.sources import find_inputs
+
+    options = reader.options(on_error=on_error)
+    opened = reader.open_files(find_inputs(source), options)
+    keys = keys_of(opened[0], options)
+    if len(keys) < 2:
+        dataset = Dataset(opened, options)
+        _show_table(dataset.name, dataset)
+        return
+    show(f"{one_line(opened[0].file.name)}: {counted(len(keys), 'table')}; choose one with --key")
+    for key in keys[:_MOST_TABLES]:
+        show()
+        try:
+            _show_table(key, Dataset(opened, replace(options, key=key)))
+        except TabularError as error:
+            show(f"{one_line(key)}: cannot be read as a table: {error}")
+    if rest := keys[_MOST_TABLES:]:
+        show(f"\n{len(rest):,} more:")
+        show("\n".join(f"  {one_line(key)}" for key in rest))
+
+
+def _show_table(title: str, dataset: Dataset) -> None:
+    schema, rows = dataset.schema, dataset.row_count
+    size = ("" if rows is None else f"{counted(rows, 'row')}, ") + counted(len(schema), "column")
+    show(f"{one_line(title)}: {size}")
+    notes = schema.column_attrs
+    _show_pairs({name: f"{kind}{_listed(notes.get(name, {}))}" for name, kind in schema.items()})
+    for heading, pairs in (
+        ("notes", dataset.notes),
+        ("attrs", {name: _brief(value) for name, value in schema.attrs.items()}),
+    ):
+        if pairs:
+            show(f"{heading}:")
+            _show_pairs(pairs)
+    dataset.warn_of_rejects()
+
+
+def _show_pairs(pairs: Mapping[str, str]) -> None:
+    labels = [one_line(str(name)) for name in pairs]
+    width = min(max(map(len, labels), default=0), 40)
+    for label, text in zip(labels, pairs.values(), strict=True):
+        show(f"  {label:{width}}  {one_line(text)}")
+
+
+def _listed(attrs: Mapping[str, Any]) -> str:
+    return f"  ({', '.join(f'{k}={_brief(v)}' for k, v in attrs.items())})" if attrs else ""
+
+
+def _brief(value: Any) -> str:
+    text = repr(value) if isinstance(value, str | bytes) else " ".join(str(value).split())
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."

@@ -1,0 +1,52 @@
+"""`tabular sql`: run one query."""
+
+from __future__ import annotations
+
+import click
+
+from tabular.cli.options import debug_option, layout_option
+from tabular.cli.terminal import chosen_layout, say, show_table, standard_output
+from tabular.errors import FormatError, SchemaError
+
+_TERMINAL_ROWS = 40
+
+
+@click.command("sql")
+@click.argument("query")
+@click.option("-o", "--output", metavar="FILE", help="Write the result to a file, by its suffix.")
+@layout_option
+@click.option("--max-rows", type=click.IntRange(1), metavar="N", help="The most rows in a table.")
+@click.option("--lossy", is_flag=True, help="Write even if the format would change values.")
+@debug_option
+@click.pass_context
+def command(
+    context: click.Context,
+    query: str,
+    output: str | None,
+    layout: str | None,
+    max_rows: int | None,
+    lossy: bool,
+) -> None:
+    """Run a query, whose tables are files.
+
+    \b
+    tabular sql "select carrier, avg(delay) from 'flights.csv' group by carrier"
+    """
+    from tabular.query.api import sql
+
+    to_file = output not in (None, "-")
+    if to_file and layout == "table":
+        raise click.UsageError("--format table is for printing; a file takes csv or jsonl")
+    try:
+        result = sql(query)
+    except SchemaError as error:
+        if isinstance(error, FormatError) or context.meta.get("debug"):
+            raise
+        say(f"error: {error}")
+        context.exit(2)
+    if output and to_file:
+        result.write(output, format=layout, lossy=lossy)
+    elif chosen_layout(layout) == "table":
+        show_table(result.collect()._batch, max_rows or (None if layout else _TERMINAL_ROWS))
+    else:
+        result.write(standard_output(), format=chosen_layout(layout), lossy=lossy)
