@@ -162,13 +162,14 @@ class Visit(Generic[R]):
 
 
 def visit_blocks(
-    files: Sequence[File], options: ReadOptions, work: Callable[[Block], R]
+    files: Sequence[File], options: ReadOptions, work: Callable[[Block], R], scale: int = 1
 ) -> Iterator[Visit[R]]:
     """Do some work on every block of these files, in parallel, and give the results in order.
 
     Only the record before it tells for certain where a record starts. So each thread guesses,
     from the first sound header in its range, and counts records from 0. A block is done again,
     in order and with true numbers, if the guess proves wrong or if anything in it is bad.
+    Blocks are `scale` times the usual size.
     """
     strict = replace(options, rejects=Rejects())
     idle: list[Workspace] = []
@@ -192,9 +193,9 @@ def visit_blocks(
             return span, None
 
     ranges = (
-        Span(file, start, min(start + BLOCK_BYTES, file.size), 0)
+        Span(file, start, min(start + scale * BLOCK_BYTES, file.size), 0)
         for file in files
-        for start in range(0, file.size, BLOCK_BYTES)
+        for start in range(0, file.size, scale * BLOCK_BYTES)
     )
     position = number = 0
     for span, done in parallel_stream(guess, ranges):

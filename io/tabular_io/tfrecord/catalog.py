@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from tabular.column import Batch, Schema, types
 from tabular.column.layouts import nulls
@@ -32,7 +33,7 @@ class UndeclaredFeature(FormatError):
 class Catalog:
     """What some surveys and `schema=` say of the columns.
 
-    If not `is_whole`, the surveys cover only the start, and `schema=` names all that they found.
+    If not `is_whole`, the surveys cover only the start, and `schema=` names just what they found.
     """
 
     def __init__(
@@ -47,9 +48,8 @@ class Catalog:
         self.keys = name_columns(self.usages)
         self._overrides = options.schema
         self._packer = TextPacker()
-        #: Whether `schema=` names every feature found, and so may name others that are absent.
-        self.is_declared = bool(options.schema) and self.keys.keys() <= options.schema.keys()
-        self.names = sorted(options.schema if self.is_declared else self.keys)
+        has_records = any(survey.rows for survey in surveys.values())
+        self.names = list(self.keys) if has_records else sorted(options.schema)
         if not self.keys:
             self._check_for_examples()
 
@@ -58,16 +58,16 @@ class Catalog:
             if survey.foreign:
                 reason = "its records are not Examples or SequenceExamples"
                 raise FormatError(file.name, reason, detail=f"{RAW_HINT}.")
-        if not self._overrides and not any(file.size for file in self.surveys):
-            reason = "the file is empty, so it has no columns"
-            detail = "Give schema= to read it as a frame with no rows."
-            raise FormatError(next(iter(self.surveys)).name, reason, detail=detail)
 
     def schema(self, names: Sequence[str] | None = None) -> Schema:
-        return Schema({name: self._type(name) for name in (self.names if names is None else names)})
+        return self._full_schema if names is None else Schema({n: self._type(n) for n in names})
+
+    @cached_property
+    def _full_schema(self) -> Schema:
+        return self.schema(self.names)
 
     def _type(self, name: str) -> DataType:
-        if name in self._overrides and (self.is_declared or name in self.keys):
+        if name in self._overrides and (name in self.keys or name in self.names):
             return self._overrides[name]
         if name not in self.keys:
             raise SchemaError(f"no column {name!r}{suggestion(name, self.names)}")
@@ -101,7 +101,7 @@ class Catalog:
 
     def _keys_with(self, index: Index, schema: Schema) -> dict[str, Key]:
         """The keys of the columns, given a block that may have features not met before."""
-        if index.usages.keys() <= self.usages.keys():
+        if index.usages.keys() <= set(self.keys.values()):
             return self.keys
         merge_usages(usages := dict(self.usages), index.usages)
         keys = name_columns(usages)

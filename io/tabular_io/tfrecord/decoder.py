@@ -45,18 +45,25 @@ def width_of(kind: DataType) -> int:
     return RAGGED if isinstance(kind, types.List) else 1
 
 
+def zeroed_bytes(size: int) -> Array:
+    return np.zeros(size, np.uint8)
+
+
 def decode(
-    index: Index, wanted: Mapping[Key, DataType], kinds: Collection[int] = tuple(Kind)
+    index: Index,
+    wanted: Mapping[Key, DataType],
+    kinds: Collection[int] = tuple(Kind),
+    zeros: Callable[[int], Array] = zeroed_bytes,
 ) -> dict[Key, Column]:
     """The columns of features that the block has, in types that their usages fit.
 
-    Entries that are not of the given `kinds` count as missing.
+    Entries that are not of the given `kinds` count as missing. `zeros` gives the memory.
     """
     layout, makers = _Layout(index), {}
     for key, kind in wanted.items():
         tallies = {found: tally for found, tally in index.tallies[key].items() if found in kinds}
         makers[key] = layout.add(kind, tallies, len(index), by_step=False)
-    arena = layout.fill()
+    arena = layout.fill(zeros)
     return {key: make(arena) for key, make in makers.items()}
 
 
@@ -100,10 +107,10 @@ class _Layout:
             )
         return make
 
-    def fill(self) -> Array:
+    def fill(self, zeros: Callable[[int], Array]) -> Array:
         index = self._index
         check_fits_memory(self._size, index.block.span.file.name)
-        arena = np.zeros(self._size, np.uint8)
+        arena = zeros(self._size)
         if self._sinks:
             sinks = np.array(self._sinks, np.int64)
             scatter_values(index.block.data, index.entries, index.ends, self._routes, sinks, arena)

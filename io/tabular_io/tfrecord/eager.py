@@ -6,23 +6,43 @@ whose types a later one has widened are decoded again.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tabular.column import Batch, Column, Schema
 from tabular.column.layouts import nulls
+from tabular.devices.pool import thread_count
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions, run_pieces
+from tabular.jit import Array
 from tabular.memory.workspace import Workspace
-from tabular_io.tfrecord.blocks import Block, Visit, read_block, visit_blocks
+from tabular_io.tfrecord.blocks import BLOCK_BYTES, Block, Visit, read_block, visit_blocks
 from tabular_io.tfrecord.catalog import Catalog, row_bytes
-from tabular_io.tfrecord.decoder import TextPacker, decode
+from tabular_io.tfrecord.decoder import TextPacker, decode, zeroed_bytes
 from tabular_io.tfrecord.index import Index
 from tabular_io.tfrecord.survey import Summary, Survey, remember, summarise
 from tabular_io.tfrecord.usage import Key, Usage, infer_type, merge_usages
 
 _Guess = tuple[Summary, dict[Key, Column]]
+_SLAB_BYTES = 1 << 25
+
+
+class _Slabs:
+    """Cuts buffers out of large allocations, which get huge pages and so far fewer page faults."""
+
+    def __init__(self, slab_bytes: int) -> None:
+        self._slab_bytes = slab_bytes
+        self._rest = zeroed_bytes(0)
+        self._lock = threading.Lock()
+
+    def zeros(self, size: int) -> Array:
+        with self._lock:
+            if size > len(self._rest):
+                self._rest = zeroed_bytes(max(size, self._slab_bytes))
+            buffer, self._rest = self._rest[:size], self._rest[size:]
+        return buffer
 
 
 class EagerRead:
@@ -35,9 +55,13 @@ class EagerRead:
         self._wanted = None if columns is None else set(columns)
         self._seen: dict[Key, Usage] = {}
         self._packer = TextPacker()
+        size = sum(file.size for file in files)
+        self._slabs = _Slabs(min(size, _SLAB_BYTES))
         self._visits: dict[File, list[Visit[_Guess]]] = {file: [] for file in files}
         surveys = {file: Survey() for file in files}
-        for visit in visit_blocks(files, options, self._guess):
+        # Larger blocks spend less of their time under the GIL, if there are enough to go round.
+        scale = 2 if size > 8 * BLOCK_BYTES * thread_count() else 1
+        for visit in visit_blocks(files, options, self._guess, scale):
             file, summary = visit.span.file, visit.result[0]
             merge_usages(self._seen, summary.usages)
             options.limits.check("columns", len(self._seen), file.name)
@@ -53,7 +77,7 @@ class EagerRead:
             if self._wanted is None or key.name in self._wanted:
                 kind = infer_type(usage.merge(self._seen.get(key, usage)), key.is_list)
                 guessed |= {key: kind} if kind else {}
-        columns = decode(index, guessed)
+        columns = decode(index, guessed, zeros=self._slabs.zeros)
         return summarise(index), {key: self._packer.pack(key, c) for key, c in columns.items()}
 
     def has(self, file: File) -> bool:

@@ -12,7 +12,7 @@ from tabular.jit.language import CRC32C_POLYNOMIAL, crc32c, load, store
 from tabular_io.tfrecord.checksums import FOOTER_BYTES, HEADER_BYTES, MASK_DELTA
 
 #: Kernels load whole words and vectors, so a buffer needs this many bytes after its contents.
-PADDING = 64
+PADDING = 256
 
 
 def _state_before_zeros(count: int) -> int:

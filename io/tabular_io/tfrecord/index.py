@@ -11,18 +11,15 @@ from tabular.jit import Array
 from tabular_io.tfrecord.blocks import Block
 from tabular_io.tfrecord.entries import (
     ENTRIES,
-    ENTRIES_FULL,
-    FEATURE_WORDS,
     KINDS,
-    NAMES_FULL,
     REPLACED,
     TALLY_WORDS,
     Entries,
     Kind,
-    Names,
-    parse_records,
     tally_entries,
 )
+from tabular_io.tfrecord.names import FEATURE_WORDS, IS_LIST, Names
+from tabular_io.tfrecord.parser import ENTRIES_FULL, NAMES_FULL, parse_records
 from tabular_io.tfrecord.usage import Key, Usage
 
 RAW_HINT = "raw=True reads other payloads as one binary column"
@@ -102,10 +99,10 @@ class Index:
         """Set `entries`, and return the row of words of each feature."""
         block, lend = self.block, self.block.workspace.working
         payloads = block.data, block.size, block.records.starts, block.records.stops
-        most_entries, most_names = min(block.size // 8 + 64, 1 << 19), 256
+        most_entries, most_names = min(block.size // 8 + 64, 1 << 20), 256
         while True:
             entries = Entries(*lend((2, most_entries), np.int32), lend(most_entries, np.int64))
-            features = lend((most_names, FEATURE_WORDS), np.int64)
+            features = np.zeros((most_names, FEATURE_WORDS), np.int64)
             names = Names(np.zeros(4 * most_names, np.int32), features)
             count, named, self.foreign = parse_records(
                 *payloads, entries, names, self.ends, malformed
@@ -123,10 +120,10 @@ class Index:
         tally_entries(self.block.data, self.entries, words)
         words[REPLACED] = 0
         slots = np.flatnonzero(words[:, ENTRIES])
-        names, data = features[slots // KINDS].tolist(), self.block.data.data
+        names, data = features[slots // KINDS, : IS_LIST + 1].tolist(), self.block.data.data
         tallies: dict[Key, dict[int, Tally]] = {}
         for slot, name, row in zip(slots.tolist(), names, words[slots].tolist(), strict=True):
-            start, size, is_list, _ = name
+            start, size, is_list = name
             key = Key(str(data[start : start + size], "utf-8", "surrogateescape"), bool(is_list))
             tallies.setdefault(key, {})[slot % KINDS] = Tally(slot, *row)
         return tallies

@@ -12,6 +12,7 @@ import numpy as np
 from tabular.column import Column, types
 from tabular.column.concat import concat
 from tabular.column.gather import take
+from tabular.column.layouts import nulls
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular_io.tfrecord.decoder import decode, width_of
@@ -54,7 +55,13 @@ def _misfits(
 
 def decode_as(index: Index, key: Key, kind: DataType) -> Column:
     """A feature's column in any type, once the misfits are gone."""
-    kinds = index.usages[key].item_kinds
+    usage = index.usages[key]
+    kinds = usage.item_kinds
+    if kinds == [Kind.UNSET] and not key.is_list:
+        return nulls(kind, len(index))
+    if not usage.kinds:
+        _cell_type(key, kind)
+        return decode(index, {key: kind})[key]
     if len(kinds) == 1:
         return _cast(index, key, decode(index, {key: _stored_type(key, kind, kinds[0])})[key], kind)
     if key.is_list:
@@ -87,7 +94,7 @@ def _cell_type(key: Key, kind: DataType) -> DataType:
 
 
 def _stored_type(key: Key, kind: DataType, stored: int) -> DataType:
-    cell, item = _cell_type(key, kind), ITEM_TYPES[stored or Kind.INT]
+    cell, item = _cell_type(key, kind), ITEM_TYPES[stored]
     if isinstance(cell, types.TensorType):
         if not isinstance(item, DType):
             raise SchemaError(f"{key} holds bytes, which cannot be read as {kind}")

@@ -1,4 +1,4 @@
-"""The type pass: what is in each file, block by block, remembered for as long as it is unchanged."""
+"""The type pass: what each file holds, remembered for as long as the file is unchanged."""
 
 from __future__ import annotations
 

@@ -17,8 +17,8 @@ from tabular_io.tfrecord.eager import EagerRead
 from tabular_io.tfrecord.index import Index
 from tabular_io.tfrecord.survey import Survey, recall, summarise, survey_files
 
-#: `schema=` counts as complete if it names every feature in this many records at the start.
-SAMPLE_RECORDS = 100
+#: `schema=` counts as complete if it names just the features of this many records at the start.
+SAMPLE_RECORDS = 1000
 # A sparse block can be far larger as columns than as records. It is then read in parts.
 _LARGEST_BATCH_BYTES = 1 << 24
 
@@ -63,7 +63,7 @@ class _Shards:
         if not sample[file].usages:
             return None
         catalog = Catalog(sample, self.options, is_whole=False)
-        return catalog if catalog.is_declared else None
+        return catalog if catalog.keys.keys() == self.options.schema.keys() else None
 
     def is_remembered(self) -> bool:
         return all(recall(file, self.options) for file in self.files)

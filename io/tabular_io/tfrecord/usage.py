@@ -115,8 +115,7 @@ def conflict(key: Key, places: Places) -> FormatError:
         f"{key} is {second_kind} here, but {first_kind} in {first.file}, "
         f"record {first.record}, offset {first.offset}"
     )
-    cure = "" if key.is_list else ", or give it a type that holds both with schema="
-    detail = f"Leave it out with columns={cure}."
+    detail = None if key.is_list else "Give it a type that holds both with schema=."
     return FormatError(
         second.file, reason, record=second.record, offset=second.offset, detail=detail
     )

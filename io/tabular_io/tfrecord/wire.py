@@ -106,6 +106,9 @@ def sound_field(data: Array, position: int) -> tuple[int, int]:
 def count_varints(data: Array, start: int, stop: int) -> int:
     """How many varints are packed in a span, or `MALFORMED` if one is cut or over ten bytes."""
     count, earlier = stop - start, u64(0)
+    if 0 < count <= 8:
+        flags = load(data, start, u64) << u64(64 - 8 * count) & _CONTINUATION_BITS
+        return MALFORMED if flags >> 63 else count - count_ones(flags)
     for position in range(start, stop, 32):
         inside = (u64(1) << u64(min(stop - position, 32))) - 1
         continued = bitmask(load_vector(data, position, 32) >= 0x80) & inside
