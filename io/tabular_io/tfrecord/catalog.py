@@ -92,7 +92,8 @@ class Catalog:
         decoded = decode(index, inferred)
         columns = {}
         for name, kind in schema.items():
-            if key := present.get(name):
+            if name in present:
+                key = present[name]
                 column = decoded[key] if key in decoded else decode_as(index, key, kind)
                 columns[name] = self._packer.pack(key, column)
             else:

@@ -13,6 +13,7 @@ from functools import partial
 from tabular.column import Batch, Column, Schema
 from tabular.column.layouts import nulls
 from tabular.devices.pool import thread_count
+from tabular.dtypes import DataType
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions, run_pieces
@@ -72,11 +73,12 @@ class EagerRead:
         self.catalog = Catalog(surveys, options)
 
     def _guess(self, block: Block) -> _Guess:
-        index, guessed = Index(block), {}
+        index = Index(block)
+        guessed: dict[Key, DataType] = {}
         for key, usage in index.usages.items():
-            if self._wanted is None or key.name in self._wanted:
-                kind = infer_type(usage.merge(self._seen.get(key, usage)), key.is_list)
-                guessed |= {key: kind} if kind else {}
+            kind = infer_type(usage.merge(self._seen.get(key, usage)), key.is_list)
+            if kind and (self._wanted is None or key.name in self._wanted):
+                guessed[key] = kind
         columns = decode(index, guessed, zeros=self._slabs.zeros)
         return summarise(index), {key: self._packer.pack(key, c) for key, c in columns.items()}
 

@@ -101,7 +101,9 @@ class Index:
         payloads = block.data, block.size, block.records.starts, block.records.stops
         most_entries, most_names = min(block.size // 8 + 64, 1 << 20), 256
         while True:
-            entries = Entries(*lend((2, most_entries), np.int32), lend(most_entries, np.int64))
+            entries = Entries(
+                *(lend(most_entries, kind) for kind in (np.int32, np.int32, np.int64))
+            )
             features = np.zeros((most_names, FEATURE_WORDS), np.int64)
             names = Names(np.zeros(4 * most_names, np.int32), features)
             count, named, self.foreign = parse_records(

@@ -34,7 +34,7 @@ class Names(NamedTuple):
 def _probe(data: Array, key: int, size: int, is_list: int, names: Names) -> int:
     """The position in the hash table that has this key, or would have."""
     table, features = names
-    position = i64(hash_bytes(data, key, size) >> 32) & (len(table) - 1)
+    position = int(hash_bytes(data, key, size) >> 32) & (len(table) - 1)
     while table[position] != 0:
         row = i64(table[position]) * FEATURE_WORDS
         alike = features[row + KEY_SIZE] == size and features[row + IS_LIST] == is_list
@@ -57,7 +57,7 @@ def number_feature(data: Array, key: int, size: int, is_list: int, names: Names,
         features[row + KEY_SIZE] = size
         features[row + IS_LIST] = is_list
         features[row + LATEST_ENTRY] = -1
-    return i64(table[position])
+    return int(table[position])
 
 
 @kernel

@@ -67,7 +67,8 @@ def decode_as(index: Index, key: Key, kind: DataType) -> Column:
     if key.is_list:
         name, rows = index.block.span.file.name, index.first_rows()
         raise conflict(key, {at: Place(name, *index.block.place(row)) for at, row in rows.items()})
-    parts, picks = [], np.arange(len(index))
+    parts: list[Column] = []
+    picks = np.arange(len(index))
     for stored in kinds:
         others = {k for other in kinds if other != stored for k in _family(other)}
         part = decode(index, {key: _stored_type(key, kind, stored)}, set(Kind) - others)[key]

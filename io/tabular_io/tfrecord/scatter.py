@@ -40,7 +40,7 @@ def scatter_values(
 @kernel
 def _make_room(sink: Array, arena: Array, row: int, kind: int, count: int) -> int:
     """Mark the entry's row or step as present, and return the position of its first item."""
-    position, width = row, sink[WIDTH]
+    position, width = row, int(sink[WIDTH])
     if sink[BY_STEP]:
         position = sink[_STEPS]
         sink[_STEPS] = position + 1
@@ -48,7 +48,7 @@ def _make_room(sink: Array, arena: Array, row: int, kind: int, count: int) -> in
         assert count == width or count == 0, "a feature does not fit its column"
         arena[sink[VALID] + position] = count > 0
         return position * width
-    item = sink[_ITEMS]
+    item = int(sink[_ITEMS])
     sink[_ITEMS] = item + count
     store(arena, sink[ENDS] + 8 * (position + 1), item + count)
     arena[sink[VALID] + position] = kind != Kind.UNSET
