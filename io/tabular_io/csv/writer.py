@@ -25,7 +25,7 @@ from tabular.formats.protocol import WriteOptions
 from tabular.functions.choosing import choose_by
 from tabular.functions.formatting import to_text
 from tabular.functions.formatting.columns import is_scalar
-from tabular.functions.formatting.joining import Field, join_fields
+from tabular.functions.formatting.joining import Field, is_plain_number
 from tabular.jit import Array
 from tabular_io.csv.quoting import Quoting, quoted
 from tabular_io.csv.settings import SPACES, checked_settings
@@ -62,19 +62,19 @@ class CsvWriter(TextWriter):
             if self._marked is None:
                 self._has_blank_rows = True
             else:
-                cells[self._marked] = choose_by(blank, from_python(['""']), cells[self._marked])
+                marked = to_text(cells[self._marked])
+                cells[self._marked] = choose_by(blank, from_python(['""']), marked)
         *first, last = cells.values()
         fields = [*(Field(text, self._separator) for text in first), Field(last, _LINE_END)]
-        lines = join_fields(fields, len(batch))
-        return lines.data.numpy()[slice(*lines.span)]
+        return self.joined(fields, len(batch))
 
-    def write(self, encoded: list[Array]) -> None:
-        if encoded and self._is_lone_text:
-            # A blank line is a null only between rows, so the last one waits to see what follows.
-            owed = np.frombuffer(_LINE_END * self._owes_blank_line, np.uint8)
-            self._owes_blank_line = not encoded[-1][-2:].tobytes().strip(_LINE_END)
-            encoded = [owed, *encoded[:-1], encoded[-1][: -1 if self._owes_blank_line else None]]
-        super().write(encoded)
+    def placed(self, rows: Array) -> Array:
+        if not self._is_lone_text:
+            return rows
+        # A blank line is a null only between rows, so the last one waits to see what follows.
+        owed = np.frombuffer(_LINE_END * self._owes_blank_line, np.uint8)
+        self._owes_blank_line = not rows[-2:].tobytes().strip(_LINE_END)
+        return np.concatenate([owed, rows[: len(rows) - self._owes_blank_line]])
 
     def ending(self) -> bytes:
         return self._separator + _LINE_END if self._owes_blank_line else b""
@@ -103,6 +103,8 @@ class CsvWriter(TextWriter):
                 known = column.dictionary, quoted(column.dictionary, self._quoting)
                 self._dictionaries[name] = known
             return DictionaryColumn(column.codes, known[1], column.validity)
+        if is_plain_number(column.type) and not self._quotes_scalars:
+            return column
         with refusing_binary(name, "CSV"):
             text = to_text(column, lossy=self._lossy)
         if not _reads_as_typed(column.type):

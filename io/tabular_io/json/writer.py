@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tabular.column import Batch, Schema
 from tabular.formats.protocol import WriteOptions
-from tabular.functions.formatting.columns import json_objects, json_values
+from tabular.functions.formatting.columns import json_values, object_fields
 from tabular.jit import Array
 from tabular_io.text_writer import TextWriter, refusing_binary
 
@@ -26,15 +26,13 @@ class JsonWriter(TextWriter):
         for name, column in batch.columns.items():
             with refusing_binary(name, "JSON"):
                 values[name] = json_values(column, self._lossy)
-        before, after = (b"", b"\n") if self._lines else (_BETWEEN, b"")
-        text = json_objects(values, len(batch), before, after)
-        return text.data.numpy()[slice(*text.span)]
+        opening, fields = object_fields(values, b"\n" if self._lines else b"")
+        before = opening if self._lines else _BETWEEN + opening
+        return self.joined(fields, len(batch), before, json=True)
 
-    def write(self, encoded: list[Array]) -> None:
-        if encoded and not (self._lines or self._has_rows):
-            encoded = [encoded[0][1:], *encoded[1:]]  # no comma comes before the first row
-            self._has_rows = True
-        super().write(encoded)
+    def placed(self, rows: Array) -> Array:
+        is_first, self._has_rows = not self._has_rows, True
+        return rows[1:] if is_first and not self._lines else rows  # without its comma
 
     def ending(self) -> bytes:
         return b"" if self._lines else b"\n]\n" if self._has_rows else b"]\n"

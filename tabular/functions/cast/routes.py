@@ -13,6 +13,8 @@ from tabular.errors import SchemaError
 from tabular.functions.cast.failures import Mode
 from tabular.functions.nesting import complex_struct_type
 
+_Converter = Callable[[Column, DataType, Mode], Column]
+
 _NUMBERS = ("bool", "integer", "float", "complex")
 _REALS = ("bool", "integer", "float")
 _TEMPORAL = ("date", "time", "timestamp", "duration")
@@ -114,8 +116,7 @@ def _route(source: str, target: str) -> str:
 
 
 @cache
-def _converter(source: str, target: str) -> Callable[[Column, DataType, Mode], Column]:
+def _converter(source: str, target: str) -> _Converter:
     module, name = _route(source, target).split(".")
-    converter: Callable[[Column, DataType, Mode], Column]
-    converter = getattr(import_module(f"{__package__}.{module}"), name)
+    converter: _Converter = getattr(import_module(f"{__package__}.{module}"), name)
     return converter

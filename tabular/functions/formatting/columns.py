@@ -10,7 +10,7 @@ from tabular.column.dictionary import decode
 from tabular.column.layouts import nulls
 from tabular.dtypes import DataType, DType
 from tabular.functions.formatting.escaping import binary_text, json_strings
-from tabular.functions.formatting.joining import Field, join_fields, join_lists
+from tabular.functions.formatting.joining import Field, is_plain_number, join_fields, join_lists
 from tabular.functions.formatting.scalars import scalar_text
 from tabular.functions.nesting import complex_as_struct, list_items, struct_fields, tensor_as_list
 
@@ -46,7 +46,8 @@ def to_json(column: Column, *, lossy: bool = True) -> BytesColumn:
     >>> to_python(to_json(from_python([{"tags": ["a", None], "loss": float("inf")}])))
     ['{"tags":["a",null],"loss":Infinity}']
     """
-    return decode(json_values(column, lossy))
+    values = json_values(column, lossy)
+    return scalar_text(values, json=True) if isinstance(values, FixedColumn) else decode(values)
 
 
 def is_scalar(kind: DataType) -> bool:
@@ -57,8 +58,10 @@ def is_scalar(kind: DataType) -> bool:
 
 
 def json_values(column: Column, lossy: bool) -> Column:
-    """`to_json`, except that the result may be dictionary-encoded."""
+    """`to_json` for a `Field`: a dictionary may stay one, and plain numbers stay numbers."""
     match column:
+        case FixedColumn() if is_plain_number(column.type):
+            return column
         case FixedColumn() if is_scalar(column.type):
             text = scalar_text(column, json=True)
             return json_strings(text) if types.is_temporal(column.type) else text
@@ -71,23 +74,21 @@ def json_values(column: Column, lossy: bool) -> Column:
             return join_lists(offsets, json_values(items, lossy)).with_validity(column.validity)
         case StructColumn():
             fields = {name: json_values(x, lossy) for name, x in struct_fields(column).items()}
-            return json_objects(fields, len(column)).with_validity(column.validity)
+            opening, members = object_fields(fields)
+            offsets, data = join_fields(members, len(column), opening, json=True)
+            return BytesColumn(types.string, offsets, data, column.validity)
     if column.type is types.null:
         return nulls(types.string, len(column))
     return json_strings(binary_text(column, lossy) if column.type is types.binary else column)
 
 
-def json_objects(
-    values: Mapping[str, Column], length: int, before: bytes = b"", after: bytes = b""
-) -> BytesColumn:
-    """An object for each row of some columns of JSON text, between `before` and `after`."""
+def object_fields(values: Mapping[str, Column], after: bytes = b"") -> tuple[bytes, list[Field]]:
+    """What to join, given some `json_values`, for an object in each row and then `after`."""
     keys = (_json_key(name) for name in values)
     joints = [b"," + key if position else key for position, key in enumerate(keys)]
     first, *rest = [*joints, b"}" + after]
-    fields = [
-        Field(text, joint, b"null") for text, joint in zip(values.values(), rest, strict=True)
-    ]
-    return join_fields(fields, length, before + b"{" + first)
+    pairs = zip(values.values(), rest, strict=True)
+    return b"{" + first, [Field(column, joint, b"null") for column, joint in pairs]
 
 
 def _json_key(name: str) -> bytes:

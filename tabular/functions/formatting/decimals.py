@@ -29,7 +29,7 @@ def write_decimal(out: Array, position: int, words: Array, scale: int) -> int:
     position += point - first
     out[position] = ord(".")
     copy(out, position + 1, digits, point, scale)
-    return position + scale + i64(scale > 0)
+    return position + scale + int(scale > 0)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Integers and booleans as text.
+"""Integers, booleans and runs of bytes as text.
 
 A `write_` kernel puts a value at `out[position]` and returns where it ends. It writes whole words,
 so `out` needs `SLACK` bytes to spare after that.
@@ -7,9 +7,11 @@ so `out` needs `SLACK` bytes to spare after that.
 from __future__ import annotations
 
 from tabular.jit import Array, Scalar, i64, kernel, u64
-from tabular.jit.language import likely, select, store, trailing_zeros
+from tabular.jit.language import copy, likely, load_vector, select, store, trailing_zeros
 
 SLACK = 64
+#: So many bytes are copied as one vector.
+SHORT = 32
 ASCII_ZEROS = 0x3030_3030_3030_3030
 _EIGHT_DIGITS = 10**8
 
@@ -27,6 +29,16 @@ def write_word(out: Array, position: int, word: Scalar, size: int) -> int:
     """The first `size` bytes of a little-endian word."""
     store(out, position, u64(word))
     return position + size
+
+
+@kernel
+def write_bytes(out: Array, position: int, data: Array, start: int, stop: int) -> int:
+    """A copy of `data[start:stop]`."""
+    if likely((stop - start <= SHORT) & (start + SHORT <= len(data))):
+        store(out, position, load_vector(data, start, SHORT))
+    else:
+        copy(out, position, data, start, stop - start)
+    return position + stop - start
 
 
 @kernel

@@ -9,8 +9,7 @@ from tabular.column.dictionary import decode
 from tabular.devices.cpu import CPU, empty
 from tabular.errors import ComputeError
 from tabular.functions.broadcast import first_failure
-from tabular.functions.formatting.digits import SLACK, word_of, write_word
-from tabular.functions.formatting.joining import write_bytes
+from tabular.functions.formatting.digits import SLACK, word_of, write_bytes, write_word
 from tabular.functions.parsing.utf8 import first_invalid, sequence_size
 from tabular.jit import Array, Scalar, i64, kernel, u64
 
