@@ -6,8 +6,8 @@ container that holds it.
 
 from __future__ import annotations
 
-from tabular.jit import Array, i64, kernel
-from tabular.jit.language import load_vector, select, store
+from tabular.jit import Array, i64, kernel, u8, u32
+from tabular.jit.language import load_vector, local_array, select, splat, store, view
 from tabular_io.json.tokens import PLACES, STRING, WHOLE_DIGITS
 from tabular_io.json.tree import COUNT, FIRST, NAME_SIZE, PARENT, UNNAMED, UNWANTED, WIDTH
 from tabular_io.json.walk import END, ENTRY, NODE, START, TAG
@@ -22,7 +22,7 @@ PROSE = 1 << 11
 
 @kernel
 def sort_cells(data: Array, nodes: Array, tape: Array, rows: int, cells: Array) -> None:
-    """Fill `cells`, which is as long as the tape, and sum up each node. `rows` is the rows' node."""
+    """Fill `cells`, as long as the tape, and sum up each node. `rows` is the rows' node."""
     total = 0
     for node in range(WIDTH, len(nodes), WIDTH):
         nodes[node + CELLS_END], nodes[node + _ROW] = total, -1
@@ -43,12 +43,18 @@ def sort_cells(data: Array, nodes: Array, tape: Array, rows: int, cells: Array) 
 
 @kernel
 def _sum_up(data: Array, cells: Array, node: Array) -> None:
-    tags, size, whole, places = 0, 0, 0, 0
+    # A whole cell at a time; each total is then of use in only some of its lanes.
+    any_bits = total = splat(u32(0), ENTRY)
+    highest = splat(u8(0), 4 * ENTRY)
     for cell in range(0, len(cells), ENTRY):
-        tag = i64(cells[cell + TAG])
-        tags |= tag
-        size += i64(cells[cell + END] - cells[cell + START])
-        whole, places = max(whole, tag >> WHOLE_DIGITS & 0xFF), max(places, tag >> PLACES)
+        words = load_vector(cells, cell, ENTRY)
+        any_bits, total = any_bits | words, total + words
+        highest = max(highest, load_vector(view(cells, u8), 4 * cell, 4 * ENTRY))
+    lanes = local_array(3 * ENTRY, u32)
+    for k, vector in enumerate((any_bits, total, highest)):
+        store(lanes, k * ENTRY, vector)
+    tags, size = i64(lanes[TAG]), lanes[ENTRY + END] - lanes[ENTRY + START]
+    whole, places = lanes[2 * ENTRY + TAG] >> WHOLE_DIGITS & 0xFF, lanes[2 * ENTRY + TAG] >> PLACES
     if tags & STRING:
         for cell in range(0, len(cells), ENTRY):
             if cells[cell + TAG] & STRING and data[cells[cell + START] + 5] != ord("-"):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from tabular_io.json.walk import END, ENTRY, START, TAG
 Trail: TypeAlias = tuple[str, ...]
 ITEMS = "\0[]"
 Vocabularies: TypeAlias = defaultdict[Trail, Vocabulary]
+Allocator: TypeAlias = Callable[[int, Any], Array]
 
 _READERS = {
     dtypes.int64: (tokens.INTEGER, values.read_integers),
@@ -49,12 +50,18 @@ class Builder:
     """Builds one chunk's columns. Only a type that the caller declared can fail to hold a value."""
 
     def __init__(
-        self, chunk: Chunk, vocabularies: Vocabularies, options: ReadOptions, workspace: Workspace
+        self,
+        chunk: Chunk,
+        vocabularies: Vocabularies,
+        options: ReadOptions,
+        workspace: Workspace,
+        allocate: Allocator = empty,
     ) -> None:
         self._chunk, self._data = chunk, chunk.data
         self._vocabularies, self._workspace = vocabularies, workspace
+        self._allocate = allocate
         self._declared, self._rejects = options.schema, options.rejects
-        #: For the start of each value that its type cannot hold: its end, where it is, and the type.
+        #: By the start of each value that its type cannot hold: its end, trail and type.
         self._misfits: dict[int, tuple[int, Trail, DataType]] = {}
 
     def batch(self, table: Found, kinds: Mapping[str, DataType]) -> Batch:
@@ -110,7 +117,7 @@ class Builder:
         if isinstance(kind, dtypes.DType) and kind in _READERS:
             readable, read = _READERS[kind]
             if not found.tags & tokens.KINDS & ~(readable | tokens.NULL):
-                numbers = _blank(found, rows, kind.numpy)
+                numbers = self._blank(found, rows, kind.numpy)
                 count = read(self._data, found.cells, numbers, valid)
                 return FixedColumn(kind, numbers), count
         if kind is types.date or (isinstance(kind, types.Timestamp) and kind.tz in (None, "UTC")):
@@ -122,7 +129,7 @@ class Builder:
         return column.with_validity(None), len(column) - column.null_count
 
     def _moments(self, found: Found, kind: DataType, valid: Array) -> tuple[Column, int]:
-        ticks, how = _blank(found, len(valid), np.int64), (0, values.CLOCK)
+        ticks, how = self._blank(found, len(valid), np.int64), (0, values.CLOCK)
         if isinstance(kind, types.Timestamp):
             how = types.TICKS_PER_SECOND[kind.unit], 0
         count, _ = values.read_moments(self._data, found.cells, *how, ticks, valid)
@@ -138,12 +145,19 @@ class Builder:
 
     def _text(self, found: Found, rows: int, lent: bool) -> tuple[BytesColumn, int]:
         """The values as text, and how many are not null. If `lent`, in the workspace's buffers."""
-        allocate = self._workspace.working if lent else empty
+        allocate = self._workspace.working if lent else self._allocate
         offsets, text = allocate(rows + 1, np.int64), allocate(found.size + tokens.LANES, np.uint8)
         valid = np.zeros(rows, np.bool_)
         count = values.read_text(self._data, found.cells, offsets, text, valid)
         validity = None if count == rows else valid
         return BytesColumn(types.string, offsets, text[: offsets[-1]], validity), count
+
+    def _blank(self, found: Found, rows: int, dtype: Any) -> Array:
+        """An array for a column's values, with zeros wherever none will go."""
+        array = self._allocate(rows, dtype)
+        if found.count < rows or found.tags & tokens.NULL:
+            array.fill(0)
+        return array
 
     def _note_misfits(self, found: Found, valid: Array, kind: DataType, trail: Trail) -> None:
         cells = found.cells.reshape(-1, ENTRY)
@@ -168,12 +182,6 @@ class Builder:
                 record = self._data[records[ENTRY * row + START] : records[ENTRY * row + END]]
                 self._rejects.add(error, record.tobytes())
         return batch.take(np.flatnonzero(keep))
-
-
-def _blank(found: Found, rows: int, dtype: np.dtype[np.generic] | type) -> Array:
-    """An array for a column's values, with zeros wherever none will go."""
-    is_full = found.count == rows and not found.tags & tokens.NULL
-    return empty(rows, dtype) if is_full else np.zeros(rows, dtype)
 
 
 def conform(

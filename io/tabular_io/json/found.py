@@ -12,9 +12,6 @@ from tabular_io.json import cells, tokens, tree, values
 from tabular_io.json.profile import Profile
 from tabular_io.json.walk import ENTRY, START
 
-# Every integer of this many digits is exact in a float64.
-_SAFE_DIGITS = 15
-
 
 class Found(Profile):
     """A profile with its values. `cells` last only as long as the workspace's scope."""
@@ -103,7 +100,7 @@ class Findings:
     def _found(self, node: list[int]) -> Found:
         end, tags, size, whole_digits, places = node[cells.CELLS_END : cells.MOST_PLACES + 1]
         own = self._cells[end - ENTRY * node[tree.COUNT] : end]
-        if tags & tokens.INTEGER and whole_digits > _SAFE_DIGITS:
+        if tags & tokens.INTEGER and whole_digits > values.DIGITS_IN_A_FLOAT:
             tags |= values.inspect_integers(self._data, own)
         if tags & tokens.EXTREME:
             tags |= self._inspect_floats(own)

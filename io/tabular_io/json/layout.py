@@ -99,7 +99,7 @@ def _profile(source: Source, path: Path, options: ReadOptions) -> Profile:
 
 
 def _containers(profile: Profile, path: Path, prefix: str) -> Iterator[tuple[str, Path]]:
-    """Each array and object under a key: its dotted name, and the path of the rows that it gives."""
+    """Each array and object under a key: its dotted name, and the path of its rows."""
     for key, field in profile.fields.items():
         if field.tags & (ARRAY | OBJECT):
             yield prefix + key, (*path, key, None) if field.tags & ARRAY else (*path, key)

@@ -1,4 +1,4 @@
-"""Where a file's rows are and what they look like, and the tree that reads some of their columns."""
+"""Where a file's rows are and what they look like, and the tree that reads their columns."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Shape(Enum):
 
 @dataclass(frozen=True)
 class Layout:
-    """`record_size` is typical of the first records. `length` is that of `Shape.COLUMNS`' arrays."""
+    """`record_size` is typical of the first records. `length` is that of any columns' arrays."""
 
     path: Path
     shape: Shape

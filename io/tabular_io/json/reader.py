@@ -17,7 +17,8 @@ from tabular_io.json.source import Source
 
 R = TypeVar("R")
 
-#: A chunk is this long, unless shorter ones are needed to give every thread a few.
+#: A chunk is this long, unless shorter ones are needed to give every thread a few. Each costs
+#: about a millisecond under the GIL, and some five times its size in buffers.
 CHUNK_BYTES = 1 << 22
 _SHORTEST_CHUNK = 1 << 18
 
@@ -81,8 +82,13 @@ class Reader:
             yield outcome
             place = outcome.following
 
-    def in_parallel(self, work: Callable[[Chunk, Workspace], R]) -> Iterator[Outcome[R]]:
-        """Work on the whole file. A chunk's result is used only once its start is known to be true."""
+    def in_parallel(
+        self, work: Callable[[Chunk, Workspace], R], scale: int = 1
+    ) -> Iterator[Outcome[R]]:
+        """Work on the whole file, in chunks `scale` times the usual size.
+
+        A chunk's result is used only once its start has proved to be true.
+        """
 
         def attempt(guess: tuple[Place | None, int]) -> tuple[int, Outcome[R] | None]:
             start, stop = guess
@@ -97,7 +103,7 @@ class Reader:
                 return stop, None
 
         place: Place | None = Place(self._source.start)
-        for stop, outcome in parallel_stream(attempt, self._guesses()):
+        for stop, outcome in parallel_stream(attempt, self._guesses(scale * CHUNK_BYTES)):
             if place is None:
                 break
             if place.offset < stop:
@@ -106,10 +112,10 @@ class Reader:
                 place = outcome.following
                 yield self._report(outcome)
 
-    def _guesses(self) -> Iterator[tuple[Place | None, int]]:
+    def _guesses(self, longest: int) -> Iterator[tuple[Place | None, int]]:
         """Each chunk's likely start, if there is one, and its stop."""
         source, in_array = self._source, self._plan.in_array
-        size = min(max(source.size // (4 * thread_count()), _SHORTEST_CHUNK), CHUNK_BYTES)
+        size = min(max(source.size // (4 * thread_count()), _SHORTEST_CHUNK), longest)
         start: Place | None = Place(source.start)
         offset = source.start + size
         while offset < source.size:

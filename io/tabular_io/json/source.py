@@ -21,7 +21,7 @@ _LINE_END = re.compile(rb"[\r\n]")
 
 
 class Source:
-    """The bytes that the reader walks. `start` is where the first value is, or `size` if none is."""
+    """The bytes that the reader walks. `start` is where the first value is, or else `size`."""
 
     def __init__(self, file: File) -> None:
         self.name = file.name

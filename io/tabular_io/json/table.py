@@ -8,6 +8,7 @@ from functools import cached_property, partial, wraps
 from typing import ParamSpec, TypeVar
 
 from tabular.column import Batch, Schema
+from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map
 from tabular.dtypes import DataType
 from tabular.errors import FormatError, LimitError
@@ -20,6 +21,7 @@ from tabular_io.json.columns import Builder, Vocabularies, conform_all
 from tabular_io.json.profile import Profile, doubts, infer
 from tabular_io.json.reader import Reader
 from tabular_io.json.shard import Shard, Survey, warn
+from tabular_io.json.slabs import Slabs
 from tabular_io.json.vocabulary import Vocabulary
 
 P = ParamSpec("P")
@@ -28,6 +30,7 @@ R = TypeVar("R")
 #: If `schema=` names every key in this much of each file, it is taken to be complete.
 SAMPLE_BYTES = 1 << 20
 _PREVIEW_BYTES = 1 << 16
+_LARGE_FILE = 1 << 25
 _BYTES_PER_SLOT = 9
 # A chunk whose columns have more slots than this is mostly nulls: its keys are probably data.
 _MOST_SLOTS_ON_A_GUESS = 1 << 24
@@ -186,16 +189,18 @@ class JsonTable(Table):
         shard, survey, wanted = self._shard, Survey(), request.columns
         reader = shard.reader(None if wanted is None else self._walked(wanted))
         vocabularies: Vocabularies = defaultdict(Vocabulary)
+        allocate = Slabs().empty if shard.source.size > _LARGE_FILE else empty
 
         def build_on_a_guess(chunk: Chunk, workspace: Workspace) -> tuple[Profile, Batch | None]:
             table = shard.layout.table(chunk.found.rows)
             if table.slots(table.count) > _MOST_SLOTS_ON_A_GUESS:
                 return table, None
             kinds = self._group.types_of(table, survey.profile)
-            return table, Builder(chunk, vocabularies, self._options, workspace).batch(table, kinds)
+            builder = Builder(chunk, vocabularies, self._options, workspace, allocate)
+            return table, builder.batch(table, kinds)
 
         parts = []
-        for outcome in reader.in_parallel(build_on_a_guess):
+        for outcome in reader.in_parallel(build_on_a_guess, scale=2):
             shard.extend(survey, outcome, outcome.result[0])
             parts.append((outcome.span, outcome.result[1]))
         shard.warn_of_repeat(survey.repeated)

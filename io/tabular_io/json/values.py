@@ -9,17 +9,21 @@ from __future__ import annotations
 import numpy as np
 
 from tabular.functions.parsing.numbers import parse_float64, parse_int64, parse_magnitude
+from tabular.functions.parsing.rounding import FLOAT64, nearest
 from tabular.functions.parsing.temporal import SECONDS_PER_DAY, parse_timestamp, to_ticks
 from tabular.jit import Array, Scalar, f64, i64, kernel, u8, u64
 from tabular.jit.language import (
+    bitcast,
     leading_zeros,
     likely,
     load,
     load_vector,
     local_array,
+    prefetch,
     select,
     store,
     trailing_zeros,
+    unlikely,
 )
 from tabular_io.json.cells import OWNER, PROSE, row_of
 from tabular_io.json.tokens import (
@@ -46,28 +50,48 @@ PAST_INT64, PAST_UINT64, PAST_FLOAT_DIGITS, PAST_FLOAT_RANGE = (1 << bit for bit
 # ...and about its strings, if all are dates or timestamps.
 CLOCK, NAIVE, ZONED, NANOSECONDS, PAST_NANOSECOND_RANGE = (1 << bit for bit in range(20, 25))
 
-_POWERS_OF_TEN = np.array([10**power for power in range(9)], np.int64)
+#: Every integer of so many digits is exact in a float64.
+DIGITS_IN_A_FLOAT = 15
+_DIGITS_IN_A_WORD = 19
+_POWERS_OF_TEN = np.array([10**power for power in range(DIGITS_IN_A_FLOAT + 1)], np.uint64)
 _LONGEST_TIMESTAMP = 96
+_PREFETCH_DISTANCE = 32
 
 
 @kernel
-def _eight_digits(data: Array, start: int, count: int) -> int:
+def _open_cell(data: Array, cells: Array, cell: int) -> tuple[int, int, int]:
+    """A cell's tag, start and end. A column's values lie far apart, so a later one is sent for."""
+    prefetch(data, cells[min(cell + _PREFETCH_DISTANCE * ENTRY, len(cells) - ENTRY) + START])
+    return i64(cells[cell + TAG]), i64(cells[cell + START]), i64(cells[cell + END])
+
+
+@kernel
+def _eight_digits(data: Array, start: int, count: int) -> Scalar:
     """The number in up to eight digits, by three multiplications."""
     word = (load(data, start, u64) & 0x0F0F_0F0F_0F0F_0F0F) << u64(64 - 8 * count)
     word = (word * 2561 >> 8) & 0x00FF_00FF_00FF_00FF
     word = (word * 6_553_601 >> 16) & 0x0000_FFFF_0000_FFFF
-    return int(word * 42_949_672_960_001 >> 32)
+    return word * 42_949_672_960_001 >> 32
+
+
+@kernel
+def _more_digits(number: Scalar, data: Array, start: int, count: int) -> Scalar:
+    """A uint64 with some digits written after it."""
+    while unlikely(count > 8):
+        number = number * 10**8 + _eight_digits(data, start, 8)
+        start, count = start + 8, count - 8
+    return number * _POWERS_OF_TEN[count] + _eight_digits(data, start, count)
 
 
 @kernel
 def read_integers(data: Array, cells: Array, values: Array, valid: Array) -> int:
     count = 0
     for cell in range(0, len(cells), ENTRY):
-        tag, start, end = i64(cells[cell + TAG]), i64(cells[cell + START]), i64(cells[cell + END])
+        tag, start, end = _open_cell(data, cells, cell)
         if likely(tag & INTEGER):
             digits = tag >> WHOLE_DIGITS
-            if likely(digits <= 8):
-                ok, value = True, _eight_digits(data, end - digits, digits)
+            if likely(digits < _DIGITS_IN_A_WORD):
+                ok, value = True, i64(_more_digits(u64(0), data, end - digits, digits))
                 value = select(tag & NEGATIVE != 0, -value, value)
             else:
                 ok, value = parse_int64(data, start, end)
@@ -82,14 +106,14 @@ def read_floats(data: Array, cells: Array, values: Array, valid: Array) -> int:
     """A number that would become infinite or zero is not read."""
     count = 0
     for cell in range(0, len(cells), ENTRY):
-        tag, start, end = i64(cells[cell + TAG]), i64(cells[cell + START]), i64(cells[cell + END])
+        tag, start, end = _open_cell(data, cells, cell)
         if likely(tag & NUMBER):
             whole, places = tag >> WHOLE_DIGITS & 0xFF, tag >> PLACES
-            if likely((whole <= 7) & (places <= 8) & (tag & SCIENTIFIC == 0)):
-                # Both sides of the division are exact, so it rounds correctly.
-                digits = _eight_digits(data, start + i64(tag & NEGATIVE != 0), whole)
-                digits = digits * _POWERS_OF_TEN[places] + _eight_digits(data, end - places, places)
-                ok, value = True, f64(digits) / f64(_POWERS_OF_TEN[places])
+            if likely((whole + places <= _DIGITS_IN_A_WORD) & (tag & SCIENTIFIC == 0)):
+                ok, value = (
+                    True,
+                    _plain_float(data, start + i64(tag & NEGATIVE != 0), whole, places),
+                )
                 value = select(tag & NEGATIVE != 0, -value, value)
             else:
                 ok, value = parse_float64(data, start, end)
@@ -99,6 +123,16 @@ def read_floats(data: Array, cells: Array, values: Array, valid: Array) -> int:
             values[row], valid[row] = value, ok
             count += i64(ok)
     return count
+
+
+@kernel
+def _plain_float(data: Array, start: int, whole: int, places: int) -> Scalar:
+    """The float nearest to some digits before and after a point."""
+    digits = _more_digits(_more_digits(u64(0), data, start, whole), data, start + whole + 1, places)
+    if whole + places <= DIGITS_IN_A_FLOAT:
+        # Both sides of the division are exact, so it rounds correctly.
+        return f64(i64(digits)) / f64(i64(_POWERS_OF_TEN[places]))
+    return bitcast(nearest(digits, -places, FLOAT64), f64)
 
 
 @kernel
@@ -143,7 +177,7 @@ def read_text(data: Array, cells: Array, offsets: Array, text: Array, valid: Arr
     """Strings as themselves, other values as JSON. `text` is `LANES` longer than all the cells."""
     count, used, filled = 0, 0, 0
     for cell in range(0, len(cells), ENTRY):
-        tag, start, end = cells[cell + TAG], i64(cells[cell + START]), i64(cells[cell + END])
+        tag, start, end = _open_cell(data, cells, cell)
         if tag == NULL:
             continue
         row = row_of(cells, cell, len(valid))

@@ -15,7 +15,7 @@ _TRIAL_ROWS = 1 << 19
 
 
 class Vocabulary:
-    """Any thread may `encode`. A string keeps its code, so a later dictionary serves earlier codes."""
+    """Any thread may `encode`. Codes never change, so a later dictionary serves earlier ones."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
