@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,9 @@ class CpuDevice(Device[Array]):
     @property
     def namespace(self) -> Any:
         return np
+
+    def scipy(self, module: str) -> Any:
+        return import_module(f"scipy.{module}")
 
     def allocate(self, nbytes: int) -> Array:
         return empty(nbytes, np.uint8)

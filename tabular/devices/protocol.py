@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tabular.dtypes import DType
+from tabular.errors import DeviceError
 from tabular.jit import Array, Kernel
 
 if TYPE_CHECKING:
@@ -58,6 +59,10 @@ class Device(ABC, Generic[ArrayT]):
 
         `cost` is roughly how many elements one iteration touches.
         """
+
+    def scipy(self, module: str) -> Any:
+        """The module that stands in for SciPy's `"fft"` or `"signal"` on this device's arrays."""
+        raise DeviceError(f"{self.name} has no counterpart of scipy.{module}; use .to('cpu') first")
 
     def run(
         self, program: Program, size: int, inputs: Sequence[ArrayT], outputs: Sequence[ArrayT]

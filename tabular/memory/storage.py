@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from tabular.devices import CPU, Device
+from tabular.errors import ComputeError
+from tabular.memory.accounting import note_allocation
 
 ArrayT = TypeVar("ArrayT")
 
@@ -27,6 +29,7 @@ class Storage:
 
     @classmethod
     def allocate(cls, nbytes: int, device: Device[Any]) -> Storage:
+        note_allocation("result", nbytes)
         return cls(device, device.allocate(nbytes), nbytes)
 
     def read(self, device: Device[ArrayT]) -> ArrayT:
@@ -42,7 +45,16 @@ class Storage:
         self.current = {device}
         return buffer
 
+    def expire(self) -> None:
+        """Give up memory that was only on loan. Any later use is an error."""
+        self._copies, self.current = {}, set()
+
     def _refresh(self, device: Device[Any]) -> None:
+        if not self.current:
+            raise ComputeError(
+                "a workspace's buffer was used after its scope ended; "
+                "whatever outlives the scope must be allocated as a result"
+            )
         if device not in self._copies:
             self._copies[device] = device.allocate(self.nbytes)
         if device is CPU:

@@ -5,27 +5,44 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tabular.devices.cpu import empty
 from tabular.errors import ComputeError
 from tabular.jit import Array
+from tabular.jit.kernels import CHECKED
+from tabular.memory.accounting import note_allocation
+from tabular.memory.storage import Storage
 
 Role = Literal["input", "working"]
+
+# As a float this is a huge number, and as an offset or an index it is out of range.
+_POISON = 0xFB
+
+# By the id of each block that is on loan: the storages that have been laid over it.
+_borrowers: dict[int, list[Storage]] = {}
+
+
+class _Loan(NamedTuple):
+    role: Role
+    block: Array
+    lent: Array
 
 
 class Workspace:
     """Lends buffers by role: an `input` is filled from a file, a `working` one by a kernel.
 
     Both come back when the innermost `scope` ends. A `result` is new memory that outlives it.
+    After the scope a lent array refuses writes, and a tensor or a column made from it raises
+    `ComputeError` at any use. In checked mode its contents are also overwritten with junk.
     """
 
     def __init__(self) -> None:
         self.allocations = 0
         self._free: dict[Role, list[Array]] = {"input": [], "working": []}
-        self._scopes: list[list[tuple[Role, Array]]] = []
+        self._scopes: list[list[_Loan]] = []
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -33,22 +50,31 @@ class Workspace:
         try:
             yield
         finally:
-            for role, block in self._scopes.pop():
-                self._free[role].append(block)
+            for loan in self._scopes.pop():
+                self._take_back(loan)
 
     def input(self, nbytes: int) -> Array:
-        return self._lend("input", nbytes)
+        return self._lend("input", nbytes, np.dtype(np.uint8))
 
     def working(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
-        count = shape if isinstance(shape, int) else prod(shape)
-        return np.ndarray(shape, dtype, self._lend("working", count * np.dtype(dtype).itemsize))
+        return self._lend("working", shape, np.dtype(dtype))
 
     def result(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
-        return empty(shape, dtype)
+        array = empty(shape, dtype)
+        note_allocation("result", array.nbytes)
+        return array
 
-    def _lend(self, role: Role, nbytes: int) -> Array:
+    def trim(self, nbytes: int) -> None:
+        """Free the largest idle buffers until those of each role take at most `nbytes`."""
+        for free in self._free.values():
+            free.sort(key=len)
+            while sum(map(len, free)) > nbytes:
+                free.pop()
+
+    def _lend(self, role: Role, shape: int | tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         if not self._scopes:
             raise ComputeError(f"a {role} buffer was asked for outside a workspace scope")
+        nbytes = int(prod(shape) if isinstance(shape, tuple) else shape) * dtype.itemsize
         free = self._free[role]
         fitting = [position for position, block in enumerate(free) if len(block) >= nbytes]
         if fitting:
@@ -57,5 +83,23 @@ class Workspace:
             # Rounding up lets the next, slightly larger batch reuse the block.
             block = empty(1 << max(nbytes - 1, 63).bit_length(), np.uint8)
             self.allocations += 1
-        self._scopes[-1].append((role, block))
-        return block[:nbytes]
+            note_allocation(role, len(block))
+        lent: Array = np.ndarray(shape, dtype, block)
+        _borrowers[id(block)] = []
+        self._scopes[-1].append(_Loan(role, block, lent))
+        return lent
+
+    def _take_back(self, loan: _Loan) -> None:
+        for storage in _borrowers.pop(id(loan.block)):
+            storage.expire()
+        loan.lent.flags.writeable = False
+        if CHECKED:
+            loan.block[: loan.lent.nbytes] = _POISON
+        self._free[loan.role].append(loan.block)
+
+
+def expire_with_loan(storage: Storage, array: Array) -> None:
+    """If `array` is on loan from a workspace, make the storage over it end with the loan."""
+    borrowers = _borrowers.get(id(array.base))
+    if borrowers is not None:
+        borrowers.append(storage)

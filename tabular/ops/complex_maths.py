@@ -1,6 +1,7 @@
 """Maths on complex numbers, each a pair of real and imaginary part.
 
-The inverse functions use Kahan's formulas, so the sign of a zero picks the side of a branch cut.
+Names are as in C. The inverse functions use Kahan's formulas, so the sign of a zero picks the side
+of a branch cut.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 from math import inf
 
 from tabular.jit import Scalar, f64, kernel
-from tabular.jit.language import copysign, fma, select, sqrt as real_sqrt, trunc, type_of
+from tabular.jit.language import copysign, fma, select, sqrt, trunc, type_of
 from tabular.ops import exponential, logarithm
 from tabular.ops.arithmetic import divide_complex, modulus, multiply_complex
 from tabular.ops.coefficients import DOUBLE
@@ -57,7 +58,7 @@ def square(z: Scalar) -> Scalar:
 
 
 @kernel
-def reciprocal(z: Scalar) -> Scalar:
+def creciprocal(z: Scalar) -> Scalar:
     return divide_complex((type_of(z[0])(1), type_of(z[0])(0)), z)
 
 
@@ -67,34 +68,34 @@ def angle(z: Scalar) -> Scalar:
 
 
 @kernel
-def sqrt(z: Scalar) -> Scalar:
+def csqrt(z: Scalar) -> Scalar:
     x, y = z
     kind = type_of(x)
     # Scaling keeps the sum below from overflowing or being subnormal.
     scale = select(max(abs(x), abs(y)) > 1, kind(0.5), kind(2.0**30))
     a, b = abs(x) * scale * scale, y * scale * scale
-    larger = real_sqrt(0.5 * (a + modulus((a, b)))) / scale
+    larger = sqrt(0.5 * (a + modulus((a, b)))) / scale
     larger = select(abs(y) == inf, kind(inf), larger)
     smaller = select((larger == 0) | (abs(y) == inf), larger, abs(y) / (2 * larger))
     return select(x < 0, smaller, larger), copysign(select(x < 0, larger, smaller), y)
 
 
 @kernel
-def exp(z: Scalar) -> Scalar:
+def cexp(z: Scalar) -> Scalar:
     size = exponential.exp(z[0])
     sine, cosine = sin_and_cos(select((size == 0) & ~(abs(z[1]) < inf), size, z[1]))
     return size * cosine, _times(size, sine)
 
 
 @kernel
-def exp2(z: Scalar) -> Scalar:
+def cexp2(z: Scalar) -> Scalar:
     size = exponential.exp2(z[0])
     sine, cosine = sin_and_cos(f64(z[1]) * DOUBLE.ln2[0])
     return size * type_of(size)(cosine), _times(size, type_of(size)(sine))
 
 
 @kernel
-def expm1(z: Scalar) -> Scalar:
+def cexpm1(z: Scalar) -> Scalar:
     grown = exponential.expm1(z[0])
     sine, cosine = sin_and_cos(z[1])
     versine = select(cosine > 0, sine * sine / (1 + cosine), 1 - cosine)
@@ -109,26 +110,26 @@ def _log_size(z: Scalar, square_less_one: Scalar) -> Scalar:
 
 
 @kernel
-def log(z: Scalar) -> Scalar:
+def clog(z: Scalar) -> Scalar:
     larger, smaller = max(abs(z[0]), abs(z[1])), min(abs(z[1]), abs(z[0]))
     excess = fma(smaller, smaller, fma(larger, larger, -1))
     return _log_size(z, excess), angle(z)
 
 
 @kernel
-def log1p(z: Scalar) -> Scalar:
+def clog1p(z: Scalar) -> Scalar:
     whole = (1 + z[0], z[1])
     return _log_size(whole, fma(z[1], z[1], z[0] * (2 + z[0]))), angle(whole)
 
 
 @kernel
-def log2(z: Scalar) -> Scalar:
-    return _scaled(log(z), DOUBLE.log2_e[0])
+def clog2(z: Scalar) -> Scalar:
+    return _scaled(clog(z), DOUBLE.log2_e[0])
 
 
 @kernel
-def log10(z: Scalar) -> Scalar:
-    return _scaled(log(z), DOUBLE.log10_e[0])
+def clog10(z: Scalar) -> Scalar:
+    return _scaled(clog(z), DOUBLE.log10_e[0])
 
 
 @kernel
@@ -138,7 +139,7 @@ def power(z: Scalar, w: Scalar) -> Scalar:
         return _whole_power(z, int(w[0]))
     if z[0] == 0 and z[1] == 0 and w[0] > 0:
         return kind(0), kind(0)
-    found = exp(multiply_complex((f64(w[0]), f64(w[1])), log((f64(z[0]), f64(z[1])))))
+    found = cexp(multiply_complex((f64(w[0]), f64(w[1])), clog((f64(z[0]), f64(z[1])))))
     return kind(found[0]), kind(found[1])
 
 
@@ -151,23 +152,23 @@ def _whole_power(z: Scalar, exponent: int) -> Scalar:
             product = multiply_complex(product, z)
         z = square(z)
         count >>= 1
-    return reciprocal(product) if exponent < 0 else product
+    return creciprocal(product) if exponent < 0 else product
 
 
 @kernel
-def sinh(z: Scalar) -> Scalar:
+def csinh(z: Scalar) -> Scalar:
     sine, cosine = sin_and_cos(z[1])
     return exponential.sinh(z[0]) * cosine, _times(exponential.cosh(z[0]), sine)
 
 
 @kernel
-def cosh(z: Scalar) -> Scalar:
+def ccosh(z: Scalar) -> Scalar:
     sine, cosine = sin_and_cos(z[1])
     return exponential.cosh(z[0]) * cosine, _times(exponential.sinh(z[0]), sine)
 
 
 @kernel
-def tanh(z: Scalar) -> Scalar:
+def ctanh(z: Scalar) -> Scalar:
     sine, cosine = sin_and_cos(z[1])
     slope, stretch = exponential.tanh(z[0]), exponential.cosh(z[0])
     # Both parts are divided through by cosh², which may be infinite.
@@ -176,53 +177,53 @@ def tanh(z: Scalar) -> Scalar:
 
 
 @kernel
-def sigmoid(z: Scalar) -> Scalar:
+def csigmoid(z: Scalar) -> Scalar:
     is_left, kind = z[0] < 0, type_of(z[0])
-    small = exp((-abs(z[0]), select(is_left, z[1], -z[1])))
+    small = cexp((-abs(z[0]), select(is_left, z[1], -z[1])))
     top = (select(is_left, small[0], kind(1)), select(is_left, small[1], kind(0)))
     return divide_complex(top, (1 + small[0], small[1]))
 
 
 @kernel
-def sin(z: Scalar) -> Scalar:
-    return _turned_right(sinh(_turned_left(z)))
+def csin(z: Scalar) -> Scalar:
+    return _turned_right(csinh(_turned_left(z)))
 
 
 @kernel
-def cos(z: Scalar) -> Scalar:
-    return cosh(_turned_left(z))
+def ccos(z: Scalar) -> Scalar:
+    return ccosh(_turned_left(z))
 
 
 @kernel
-def tan(z: Scalar) -> Scalar:
-    return _turned_right(tanh(_turned_left(z)))
+def ctan(z: Scalar) -> Scalar:
+    return _turned_right(ctanh(_turned_left(z)))
 
 
 @kernel
-def asin(z: Scalar) -> Scalar:
-    a, b = sqrt((1 - z[0], -z[1])), sqrt((1 + z[0], z[1]))
+def casin(z: Scalar) -> Scalar:
+    a, b = csqrt((1 - z[0], -z[1])), csqrt((1 + z[0], z[1]))
     return atan2(z[0], a[0] * b[0] - a[1] * b[1]), logarithm.asinh(a[0] * b[1] - a[1] * b[0])
 
 
 @kernel
-def acos(z: Scalar) -> Scalar:
-    a, b = sqrt((1 - z[0], -z[1])), sqrt((1 + z[0], z[1]))
+def cacos(z: Scalar) -> Scalar:
+    a, b = csqrt((1 - z[0], -z[1])), csqrt((1 + z[0], z[1]))
     return 2 * atan2(a[0], b[0]), logarithm.asinh(b[0] * a[1] - b[1] * a[0])
 
 
 @kernel
-def asinh(z: Scalar) -> Scalar:
-    return _turned_right(asin(_turned_left(z)))
+def casinh(z: Scalar) -> Scalar:
+    return _turned_right(casin(_turned_left(z)))
 
 
 @kernel
-def acosh(z: Scalar) -> Scalar:
-    a, b = sqrt((z[0] - 1, z[1])), sqrt((z[0] + 1, z[1]))
+def cacosh(z: Scalar) -> Scalar:
+    a, b = csqrt((z[0] - 1, z[1])), csqrt((z[0] + 1, z[1]))
     return logarithm.asinh(a[0] * b[0] + a[1] * b[1]), 2 * atan2(a[1], b[0])
 
 
 @kernel
-def atanh(z: Scalar) -> Scalar:
+def catanh(z: Scalar) -> Scalar:
     size, y = abs(z[0]), z[1]
     distance = modulus((1 - size, y))
     across = 0.25 * logarithm.log1p(4 * (size / distance) / distance)
@@ -230,5 +231,5 @@ def atanh(z: Scalar) -> Scalar:
 
 
 @kernel
-def atan(z: Scalar) -> Scalar:
-    return _turned_right(atanh(_turned_left(z)))
+def catan(z: Scalar) -> Scalar:
+    return _turned_right(catanh(_turned_left(z)))

@@ -39,7 +39,7 @@ def _function(
 ) -> Op:
     """An op on one float or complex number, whose derivative is `slope(result, x)`."""
     name = scalar.source.name.lstrip("_")
-    complex_form = getattr(complex_maths, name, None)
+    complex_form = getattr(complex_maths, f"c{name}", None)
     return Op(
         name,
         inexact,

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from tabular.devices import CPU, Device, get_device
 from tabular.dtypes import DType, from_numpy_dtype
-from tabular.errors import ComputeError
+from tabular.errors import ComputeError, SchemaError
 from tabular.jit import Array
 from tabular.memory.storage import Storage
+from tabular.memory.workspace import expire_with_loan
+from tabular.tensors.methods import TensorMethods
 
 ArrayT = TypeVar("ArrayT")
+#: A tensor, a number, nested lists of numbers, or another library's array.
+TensorLike: TypeAlias = Any
+DTypeLike: TypeAlias = DType | str | type | np.dtype[Any]
 
 
-class Tensor:
-    """An N-dimensional array. `strides` and `offset` count elements."""
+class Tensor(TensorMethods):
+    """An N-dimensional array whose dtype is a run-time value. Make one with `tabular.tensor`.
+
+    `strides` count elements. The constructor, `storage` and `offset` are the engine's own, and
+    may change.
+    """
 
     __slots__ = ("_arrays", "device", "dtype", "offset", "shape", "storage", "strides", "writable")
 
@@ -53,7 +62,12 @@ class Tensor:
         return self.size * self.dtype.itemsize
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise _NoLength("a tensor of shape () has no length; .item() gives its number")
         return self.shape[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.numpy().tobytes(), self.dtype, self.shape, self.writable)
 
     def read(self, device: Device[ArrayT]) -> ArrayT:
         """A read-only array on `device`, copying there only if that copy is stale."""
@@ -83,6 +97,15 @@ class Tensor:
         return Tensor(self.storage, *layout, get_device(device), self.writable)
 
 
+class _NoLength(SchemaError, TypeError):
+    """Python and NumPy expect a `TypeError` from `len` of a scalar."""
+
+
+def _unpickled(data: bytes, dtype: DType, shape: tuple[int, ...], writable: bool) -> Tensor:
+    memory = np.frombuffer(bytearray(data) if writable else data, np.uint8)
+    return Tensor(Storage(CPU, memory, len(data)), dtype, shape, writable=writable)
+
+
 def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides of a row-major tensor with no gaps."""
     return (1,) if len(shape) == 1 else tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
@@ -96,6 +119,7 @@ def adopt(array: Array, writable: bool = True) -> Tensor:
     dtype = from_numpy_dtype(array.dtype)
     array = np.asarray(array, dtype.numpy, order="C")
     storage = Storage(CPU, array.reshape(-1).view(np.uint8), array.nbytes)
+    expire_with_loan(storage, array)
     return Tensor(storage, dtype, array.shape, writable=writable and array.flags.writeable)
 
 

@@ -1,0 +1,149 @@
+"""A graph made ready to run: its steps, bound to the slots that the memory planner chose."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabular.devices import CPU
+from tabular.dtypes import DType, from_numpy_dtype
+from tabular.errors import ComputeError
+from tabular.memory.accounting import note_allocation
+from tabular.memory.planner import Buffer, MemoryPlan
+from tabular.memory.storage import Storage
+from tabular.memory.workspace import Workspace
+from tabular.ops.writer import kernel_dtype
+from tabular.tensors.graph import Argument, Assign, Check, Constant, Graph
+from tabular.tensors.layout import Shape
+from tabular.tensors.loops import Loop
+from tabular.tensors.routines import Gather, Routine
+from tabular.tensors.schedule import Place, Schedule, Step
+from tabular.tensors.tensor import Tensor
+
+# A thread keeps this much working memory between calls, and frees the rest.
+_KEPT_BYTES = 256 << 20
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.workspace = Workspace()
+
+
+_thread = _PerThread()
+
+
+class _Access(NamedTuple):
+    """An array over one block of memory. `parts` of its elements make one of the tensor's."""
+
+    block: int
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: int
+    parts: int
+
+
+class Executable:
+    """Runs a graph on tensors that have the dtypes and layouts for which it was traced."""
+
+    def __init__(self, graph: Graph, fast: bool = False) -> None:
+        self.graph = graph
+        self.schedule = schedule = Schedule(graph, fast)
+        self.memory = MemoryPlan([step.use for step in schedule.steps])
+        self._assigns = any(isinstance(value.primitive, Assign) for value in graph.outputs)
+        # Blocks are numbered in this order: inputs, results, working memory.
+        self._inputs = [value.primitive for value in schedule.inputs.values()]
+        slots = sorted(self.memory.slots, key=lambda slot: not slot.is_result)
+        self._result_sizes = [slot.nbytes for slot in slots if slot.is_result]
+        self._working_sizes = [slot.nbytes for slot in slots if not slot.is_result]
+        self._zero_offsets = [0] * len(slots)
+        self._blocks: dict[Buffer, int] = {buffer: at for at, buffer in enumerate(schedule.inputs)}
+        for buffer, slot in self.memory.slot_of.items():
+            self._blocks[buffer] = len(self._inputs) + slots.index(slot)
+        self._steps = [
+            (step.action, self._accesses(step)) for step in filter(_has_work, schedule.steps)
+        ]
+        self._results = [
+            (self._blocks[place.buffer] - len(self._inputs), place.dtype, *place.layout[:2])
+            for place in schedule.results
+        ]
+
+    def _accesses(self, step: Step) -> list[_Access]:
+        access = self._flat if isinstance(step.action, Loop) else self._shaped
+        return [access(place) for place in (*step.reads, step.target) if place]
+
+    def _shaped(self, place: Place) -> _Access:
+        return _Access(self._blocks[place.buffer], place.dtype, *place.layout, 1)
+
+    def _flat(self, place: Place) -> _Access:
+        dtype, parts = from_numpy_dtype(kernel_dtype(place.dtype)), 1 + place.dtype.is_complex
+        low, count = place.layout.extent
+        return _Access(
+            self._blocks[place.buffer], dtype, (count * parts,), (1,), low * parts, parts
+        )
+
+    def run(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        device = self.graph.device
+        blocks, offsets = [], []
+        for source in self._inputs:
+            if isinstance(source, Argument):
+                tensor = arguments[source.position]
+            else:
+                assert isinstance(source, Constant)
+                tensor = source.tensor
+            blocks.append(tensor.storage.read(device))
+            offsets.append(tensor.offset)
+        if self._assigns:
+            arguments[0].storage.write(device)
+        storages = [Storage.allocate(nbytes, device) for nbytes in self._result_sizes]
+        blocks += [storage.read(device) for storage in storages]
+        offsets += self._zero_offsets
+        if self._working_sizes:
+            self._run_with_working_memory(blocks, offsets)
+        else:
+            self._run_steps(blocks, offsets)
+        return [
+            Tensor(storages[at], dtype, shape, strides, 0, device)
+            for at, dtype, shape, strides in self._results
+        ]
+
+    def _run_with_working_memory(self, blocks: list[Any], offsets: list[int]) -> None:
+        device, workspace = self.graph.device, _thread.workspace
+        if device is not CPU:  # a device pools its own memory
+            for nbytes in self._working_sizes:
+                note_allocation("working", nbytes)
+                blocks.append(device.allocate(nbytes))
+            self._run_steps(blocks, offsets)
+            return
+        try:
+            with workspace.scope():
+                blocks += [workspace.working(nbytes, np.uint8) for nbytes in self._working_sizes]
+                self._run_steps(blocks, offsets)
+        finally:
+            workspace.trim(_KEPT_BYTES)
+
+    def _run_steps(self, blocks: list[Any], offsets: list[int]) -> None:
+        device = self.graph.device
+        for action, accesses in self._steps:
+            *reads, last = [
+                device.view(blocks[at], dtype, shape, strides, offsets[at] * parts + offset, True)
+                for at, dtype, shape, strides, offset, parts in accesses
+            ]
+            if isinstance(action, Loop):
+                action.run(tuple(reads), last)
+            elif isinstance(action, Routine):
+                with np.errstate(all="ignore"):
+                    action.run(device, last, *reads)
+            elif not last.item():
+                raise ComputeError(action.message)
+
+
+def _has_work(step: Step) -> bool:
+    """An empty result needs no step, though its indices are still checked."""
+    if step.target is None or isinstance(step.action, Check | Gather):
+        return True
+    return prod(step.target.layout.shape) > 0

@@ -1,0 +1,79 @@
+"""`fuse`: a Python function on tensors as a few kernels with planned memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from tabular.errors import SchemaError
+from tabular.tensors.explanation import explain
+from tabular.tensors.graph import Graph
+from tabular.tensors.hosting import as_tensor
+from tabular.tensors.staging import Compiled, Stage
+from tabular.tensors.surroundings import surroundings
+from tabular.tensors.tensor import Tensor
+from tabular.tensors.tracing import map_tensors, recording, state
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Each executable keeps alive the tensors that its function reached, so few are kept.
+_MOST_SIGNATURES = 32
+
+
+class Fused(Generic[P, R]):
+    """A function that is traced once for each signature and then runs as compiled kernels."""
+
+    def __init__(self, function: Callable[P, R], fast: bool) -> None:
+        if not callable(function):
+            raise SchemaError(f"expected a function, not {type(function).__name__}")
+        update_wrapper(self, function, updated=())
+        self._function = function
+        self._stage = Stage(function, fast, _MOST_SIGNATURES)
+
+    def __call__(self, *arguments: P.args, **named: P.kwargs) -> R:
+        result: R
+        if state.trace is not None:
+            given, keywords = map_tensors(as_tensor, (arguments, named))
+            result = self._function(*given, **keywords)
+        else:
+            tensors: list[Tensor] = []
+            result = self._compiled(arguments, named, tensors).run(tensors)
+        return result
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else partial(self, instance)
+
+    def explain(self, *arguments: P.args, **named: P.kwargs) -> str:
+        """The kernels, the buffers' lifetimes and the peak memory of this call. Nothing is run."""
+        with recording(None):
+            return explain(self._compiled(arguments, named, []).executable)
+
+    def _compiled(self, arguments: Any, named: Any, tensors: list[Tensor]) -> Compiled:
+        context = surroundings(self._function, (arguments, named))
+        return self._stage.compiled(arguments, named, tensors, context)
+
+
+def traced_graph(function: Callable[..., Any], *arguments: Any) -> tuple[Graph, Any]:
+    """The graph of a call, and what the call returned, with a stand-in for each graph output."""
+    compiled = Fused(function, fast=False)._compiled(arguments, {}, [])
+    return compiled.executable.graph, compiled.returned
+
+
+@overload
+def fuse(function: Callable[P, R], /, *, fast: bool = False) -> Fused[P, R]: ...
+@overload
+def fuse(*, fast: bool = False) -> Callable[[Callable[P, R]], Fused[P, R]]: ...
+def fuse(function: Callable[P, R] | None = None, /, *, fast: bool = False) -> Any:
+    """The function with its elementwise chains, and the reductions they feed, as single loops.
+
+    It is traced on stand-ins for its tensors, so it cannot branch on their values. `fast=True`
+    allows exp, sigmoid and tanh a larger error; docs/tensors.md gives the bounds.
+
+    >>> import tabular as tb
+    >>> swish = tb.fuse(lambda x, y: y * tb.sigmoid(x) + x * x)
+    >>> swish(tb.zeros(2), tb.tensor([2.0, 4.0]))
+    tensor([1., 2.], dtype=float64)
+    """
+    return partial(fuse, fast=fast) if function is None else Fused(function, fast)

@@ -1,0 +1,116 @@
+"""Tensors over host data: NumPy arrays, and Python numbers and lists."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tabular.devices import CPU, Device
+from tabular.dtypes import DType, from_numpy_dtype
+from tabular.errors import ComputeError, SchemaError
+from tabular.jit import Array
+from tabular.memory.storage import Storage
+from tabular.tensors.layout import Layout
+from tabular.tensors.tensor import Tensor, adopt
+
+
+def from_numpy(array: Array, /) -> Tensor:
+    """A tensor over the array's own memory, so that a write to either shows in both.
+
+    >>> import numpy as np, tabular as tb
+    >>> array = np.zeros(3)
+    >>> tb.from_numpy(array)[1] = 5
+    >>> array
+    array([0., 5., 0.])
+    """
+    if not isinstance(array, np.ndarray):
+        raise SchemaError(f"from_numpy takes a NumPy array, not {type(array).__name__}; use tensor")
+    array = _plain(array)
+    dtype = from_numpy_dtype(array.dtype)
+    if not _can_borrow(array):
+        raise SchemaError(
+            f"an array of {array.dtype.str} with byte strides {array.strides} cannot be shared; "
+            "tb.tensor(array) copies it"
+        )
+    if array.flags.c_contiguous:
+        memory = array.reshape(-1).view(np.uint8)
+        storage = Storage(CPU, memory, array.nbytes, shared=True)
+        return Tensor(storage, dtype, array.shape, writable=array.flags.writeable)
+    strides = tuple(stride // dtype.itemsize for stride in array.strides)
+    low, count = Layout(array.shape, strides).extent
+    lowest = array[tuple(slice(-1, None) if stride < 0 else slice(1) for stride in strides)]
+    start, nbytes = lowest.reshape(1).view(np.uint8), count * dtype.itemsize
+    storage = Storage(CPU, np.lib.stride_tricks.as_strided(start, (nbytes,), (1,)), nbytes, True)
+    writable = array.flags.writeable and count >= array.size
+    return Tensor(storage, dtype, array.shape, strides, -low, CPU, writable)
+
+
+def _can_borrow(array: Array) -> bool:
+    return array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
+
+
+def _plain(array: Array) -> Array:
+    if type(array) is not np.ndarray and np.any(getattr(array, "mask", False)):
+        raise SchemaError("a tensor has no missing values; fill the masked array first")
+    return np.asarray(array)
+
+
+def as_tensor(data: Any) -> Tensor:
+    """`data` as a tensor, sharing its memory if it can."""
+    if isinstance(data, Tensor):
+        return data
+    if isinstance(data, np.ndarray) and _can_borrow(data):
+        return from_numpy(data)
+    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+        from tabular.tensors.dlpack import from_dlpack
+
+        return from_dlpack(data)
+    return copy_of_host_data(data)
+
+
+def from_device_array(array: Any, device: Device[Any]) -> Tensor:
+    """A tensor of an array that the device's namespace has just made."""
+    if device is CPU:
+        return adopt(array)
+    dtype = from_numpy_dtype(array.dtype)
+    made = Tensor(Storage.allocate(array.nbytes, device), dtype, array.shape, device=device)
+    made.write(device)[...] = array
+    return made
+
+
+def copy_of_host_data(data: Any, intended: DType | None = None) -> Tensor:
+    """A new tensor in the data's natural dtype. `intended` is what it will be converted to."""
+    try:
+        array = np.array(_plain(data) if isinstance(data, np.ndarray) else data, order="C")
+    except ValueError as error:
+        raise SchemaError(f"a tensor's rows must all have one shape: {error}") from None
+    if isinstance(data, list | tuple | int) and _may_have_rounded_integers(array):
+        array = _large_numbers(np.array(data, object), intended)
+    if array.dtype.kind in "OUS":
+        odd = next((x for x in array.ravel().tolist() if not isinstance(x, int | float)), data)
+        raise SchemaError(f"a tensor holds numbers, not {type(odd).__name__}")
+    return adopt(array)
+
+
+def _may_have_rounded_integers(array: Array) -> bool:
+    return array.dtype == object or (array.dtype == float and bool((abs(array) >= 2.0**53).any()))
+
+
+def _large_numbers(items: Array, intended: DType | None) -> Array:
+    """NumPy turns integers into floats or objects when no one of its dtypes holds them all."""
+    numbers = items.ravel().tolist()
+    if not all(isinstance(item, int | float | np.integer | np.floating) for item in numbers):
+        return items
+    wants_integers = all(isinstance(item, int | np.integer) for item in numbers)
+    wants_integers = intended.is_integer if intended else wants_integers
+    try:
+        if not wants_integers:
+            return items.astype(np.float64)
+        whole = [int(item) for item in numbers]
+        return np.array(whole, np.int64 if max(whole) < 1 << 63 else np.uint64).reshape(items.shape)
+    except (OverflowError, ValueError):
+        wanted = intended or "any integer dtype; ask for dtype=tb.float64 to round them"
+        raise ComputeError(
+            f"numbers from {min(numbers)} to {max(numbers)} do not fit in {wanted}"
+        ) from None

@@ -1,0 +1,187 @@
+"""The primitives that a device's array library computes, rather than a generated loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tabular.devices import Device
+from tabular.errors import ComputeError
+from tabular.ops.definition import Op
+from tabular.tensors.graph import Primitive
+
+# A convolution with a kernel longer than this is quicker by FFT.
+_LONGEST_DIRECT_KERNEL = 32
+
+
+class OutOfRange(ComputeError, IndexError):
+    """An index is outside its axis. It is an `IndexError` too, as Python code expects."""
+
+    @classmethod
+    def of(cls, index: int, axis: int, size: int) -> OutOfRange:
+        return cls(f"index {index} is out of range for axis {axis}, which has size {size}")
+
+
+class Routine(Primitive):
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        """Fill `out`, which is contiguous, not empty, and shares no memory with the inputs."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Concat(Routine):
+    axis: int
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        device.namespace.concatenate(arrays, axis=self.axis, out=out)
+
+
+@dataclass(frozen=True)
+class Embed(Routine):
+    """Zeros, with the input at these positions along each axis: the reverse of `Slice`."""
+
+    ranges: tuple[range, ...]
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        out[...] = 0
+        if arrays[0].size:
+            key = [
+                slice(at.start, at.stop if at.stop >= 0 else None, at.step) for at in self.ranges
+            ]
+            out[tuple(key)] = arrays[0]
+
+
+def check_indices(indices: tuple[Any, ...], shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
+    """Raise unless each array indexes within its size, counting back if negative."""
+    for index, size, axis in zip(indices, shape, axes, strict=False):
+        for extreme in (int(index.min()), int(index.max())) if index.size else ():
+            if not -size <= extreme < size:
+                raise OutOfRange.of(extreme, axis, size)
+
+
+@dataclass(frozen=True)
+class Gather(Routine):
+    """`x[i, j, ...]` for integer tensors on the leading axes, which the user knows as `axes`."""
+
+    axes: tuple[int, ...]
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        source, indices = arrays[0], arrays[1:]
+        check_indices(indices, source.shape, self.axes)
+        if len(indices) == 1 and source.flags.c_contiguous and indices[0].dtype.kind == "i":
+            source.take(indices[0], axis=0, out=out)
+        else:
+            out[...] = source[indices]
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Routine):
+    """Zeros, with the first input added at the indices that follow: the reverse of `Gather`."""
+
+    axes: tuple[int, ...]
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        check_indices(arrays[1:], out.shape, self.axes)
+        out[...] = 0
+        device.namespace.add.at(out, arrays[1:], arrays[0])
+
+
+@dataclass(frozen=True)
+class MatMul(Routine):
+    """The product of two stacks of matrices."""
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        device.namespace.matmul(*arrays, out=out)
+
+
+@dataclass(frozen=True)
+class Cumulative(Routine):
+    """The running result of `add` or `multiply`."""
+
+    op: Op
+    axis: int
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        running = device.namespace.cumsum if self.op.name == "add" else device.namespace.cumprod
+        running(arrays[0], axis=self.axis, dtype=out.dtype, out=out)
+
+
+@dataclass(frozen=True)
+class Sort(Routine):
+    """Ascending, with NaN last."""
+
+    axis: int
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        out[...] = arrays[0]
+        out.sort(axis=self.axis)
+
+
+@dataclass(frozen=True)
+class ArgSort(Routine):
+    """The positions that sort stably, with NaN last."""
+
+    axis: int
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        out[...] = device.namespace.argsort(arrays[0], axis=self.axis, kind="stable")
+
+
+@dataclass(frozen=True)
+class SearchSorted(Routine):
+    """Where the second input's elements would go in the first, which is sorted."""
+
+    side: str
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        out[...] = device.namespace.searchsorted(*arrays, side=self.side)
+
+
+@dataclass(frozen=True)
+class Fourier(Routine):
+    """`fft`, `ifft`, `rfft` or `irfft` of a signal of `length` points, with no padding to do."""
+
+    transform: str
+    length: int
+    axis: int
+    norm: str
+
+    @property
+    def name(self) -> str:
+        return self.transform
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        transform = getattr(device.scipy("fft"), self.transform)
+        out[...] = transform(arrays[0], n=self.length, axis=self.axis, norm=self.norm)
+
+
+@dataclass(frozen=True)
+class Convolve(Routine):
+    """The full convolution along the last axis. The other axes broadcast."""
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        kernel, signal = sorted(arrays, key=lambda array: array.shape[-1])
+        # An FFT would round integers, and would spread one NaN over the whole result.
+        if (
+            kernel.shape[-1] > _LONGEST_DIRECT_KERNEL
+            and out.dtype.kind in "fc"
+            and all(device.namespace.isfinite(array).all() for array in arrays)
+        ):
+            out[...] = device.scipy("signal").fftconvolve(signal, kernel, axes=-1)
+        elif out.ndim == 1:
+            out[...] = device.namespace.convolve(signal, kernel)
+        else:
+            out[...] = 0
+            for tap in range(kernel.shape[-1]):
+                out[..., tap : tap + signal.shape[-1]] += signal * kernel[..., tap : tap + 1]
+
+
+@dataclass(frozen=True)
+class LinearFilter(Routine):
+    """The filter with numerator `b` and denominator `a`, along the last axis of `x`."""
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        b, a, x = arrays
+        if a[0] == 0:
+            raise ComputeError("lfilter divides by a[0], which is 0")
+        out[...] = device.scipy("signal").lfilter(b, a, x, axis=-1)
