@@ -34,11 +34,13 @@ def read():
     }
     options = tf.data.Options()
     options.threading.private_threadpool_size = threads
+    # A run would otherwise end only when the autotuner next wakes, up to twice as late.
+    options.autotune.enabled = False
     dataset = (
         tf.data.TFRecordDataset(records_path, buffer_size=1 << 20)
         .batch(BATCH)
         .map(lambda records: tf.io.parse_example(records, features), num_parallel_calls=threads)
-        .prefetch(tf.data.AUTOTUNE)
+        .prefetch(2 * threads)
         .with_options(options)
     )
     return lambda: list(dataset)

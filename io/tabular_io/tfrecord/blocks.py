@@ -89,6 +89,7 @@ class _BlockReader:
         self._workspace = workspace
         self._data: Array = np.empty(0, np.uint8)
         self._size = 0
+        self._checked_up_to = 0
 
     def read(self) -> Block:
         stop = self._span.stop - self._span.start
@@ -102,7 +103,7 @@ class _BlockReader:
             )
             number = self._span.first + count + skipped
             if halt != Halt.DONE and (reason := self._diagnose(halt, position, number)):
-                position = self._skip(position, number, reason)
+                position = self._skip(halt, position, number, reason)
                 skipped += 1
         extent = self._span, self._span.start + position, count + skipped
         records = Records(*(array[:count] for array in found))
@@ -131,7 +132,7 @@ class _BlockReader:
         left = self._file.size - self._span.start - position
         if left < HEADER_BYTES:
             return f"the file is cut short: it ends in a record's header, after {left} of 12 bytes"
-        length = int.from_bytes(self._data[position : position + 8].tobytes(), "little")
+        length = self._length_at(position)
         if (needed := length + _FRAME_BYTES) > left:
             return (
                 f"the file is cut short: the record needs {needed:,} bytes, but {left:,} are left"
@@ -141,14 +142,27 @@ class _BlockReader:
         self._load(position + needed)
         return None
 
-    def _skip(self, position: int, number: int, reason: str) -> int:
+    def _skip(self, halt: int, position: int, number: int, reason: str) -> int:
         file, offset = self._file, self._span.start + position
         error = FormatError(file.name, reason, record=number, offset=offset, detail=_SKIP_HINT)
         if not self._options.rejects.skipping:
             raise error
-        end = end_of_damage(file, offset)
+        end = self._resumption(halt, position)
         self._options.rejects.add(error, file.read(offset, min(end - offset, _LONGEST_REJECT)))
         return end - self._span.start
+
+    def _resumption(self, halt: int, position: int) -> int:
+        """The offset at which to go on after a bad record."""
+        offset = self._span.start + position
+        if halt == Halt.BAD_PAYLOAD:
+            overlaps = offset < self._checked_up_to
+            self._checked_up_to = offset + self._length_at(position) + _FRAME_BYTES
+            if overlaps:  # searching bad records within bad records could take quadratic time
+                return next_header(self._file, self._checked_up_to, self._file.size)
+        return end_of_damage(self._file, offset)
+
+    def _length_at(self, position: int) -> int:
+        return int.from_bytes(self._data[position : position + 8].tobytes(), "little")
 
 
 @dataclass(frozen=True)
