@@ -131,7 +131,7 @@ def test_nested_values_are_json():
     expected = [row and json.dumps(row, separators=(",", ":"), default=str) for row in rows]
     assert texts(rows) == expected
     assert to_python(to_text(from_python(rows).slice(2, 3))) == expected[2:]
-    assert texts([{1: "x"}], "map<int64, string>") == ['[{"key":1,"value":"x"}]']
+    assert texts([{1: "x"}], "map<int64, string>") == ['{"1":"x"}']
     assert texts([np.array([[1, 2], [3, 4]]), None]) == ["[[1,2],[3,4]]", None]
     assert texts([np.zeros((2, 0))]) == ["[[],[]]"]
     assert texts([complex(1, -0.5)]) == ['{"re":1.0,"im":-0.5}']

@@ -38,7 +38,7 @@ def to_text(column: Column, *, separator: str = "T", lossy: bool = True) -> Byte
 def to_json(column: Column, *, lossy: bool = True) -> BytesColumn:
     """Each value as compact JSON. A null row stays null, and a null inside a value is `null`.
 
-    A map is an array of `{"key":…,"value":…}`, a complex number is `{"re":…,"im":…}`, and dates and
+    A map is an object with its keys as text, a complex number is `{"re":…,"im":…}`, and dates and
     times are ISO 8601 strings. NaN and the infinities are as Python's `json` writes them.
 
     >>> from tabular.column.from_python import from_python
@@ -70,8 +70,7 @@ def json_values(column: Column, lossy: bool) -> Column:
         case FixedColumn():
             return json_values(complex_as_struct(column), lossy)
         case ListColumn():
-            offsets, items = list_items(column)
-            return join_lists(offsets, json_values(items, lossy)).with_validity(column.validity)
+            return _json_lists(column, lossy).with_validity(column.validity)
         case StructColumn():
             fields = {name: json_values(x, lossy) for name, x in struct_fields(column).items()}
             opening, members = object_fields(fields)
@@ -80,6 +79,16 @@ def json_values(column: Column, lossy: bool) -> Column:
     if column.type is types.null:
         return nulls(types.string, len(column))
     return json_strings(binary_text(column, lossy) if column.type is types.binary else column)
+
+
+def _json_lists(column: ListColumn, lossy: bool) -> BytesColumn:
+    offsets, items = list_items(column)
+    if isinstance(column.type, types.List):
+        return join_lists(offsets, [Field(json_values(items, lossy), b",", b"null")], b"[]")
+    assert isinstance(items, StructColumn)
+    keys, values = struct_fields(items).values()
+    names = Field(json_strings(to_text(keys, lossy=lossy)), b":")
+    return join_lists(offsets, [names, Field(json_values(values, lossy), b",", b"null")], b"{}")
 
 
 def object_fields(values: Mapping[str, Column], after: bytes = b"") -> tuple[bytes, list[Field]]:

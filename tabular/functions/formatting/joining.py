@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, DictionaryColumn, FixedColumn, types
 from tabular.column.layouts import nulls
-from tabular.devices.cpu import empty
+from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType
 from tabular.functions.formatting.digits import SHORT, SLACK, write_bytes, write_integer
 from tabular.functions.formatting.floats import powers_of_ten, write_float
@@ -70,7 +69,7 @@ def join_fields(
     length: int,
     before: bytes = b"",
     json: bool = False,
-    allocate: Callable[[int], Array] = partial(empty, dtype=np.uint8),
+    allocate: Callable[[int], Array] = CPU.allocate,
 ) -> tuple[Array, Array]:
     """The offsets and the bytes of rows that each hold `before` and then the fields."""
     if before:
@@ -95,12 +94,12 @@ def join_fields(
     return offsets, data
 
 
-def join_lists(offsets: Array, items: Column) -> BytesColumn:
-    """A JSON array for each span of `items`, which are JSON already. The offsets start at 0."""
-    item_offsets, text = join_fields([Field(items, b",", b"null")], len(items), json=True)
+def join_lists(offsets: Array, fields: Sequence[Field], brackets: bytes) -> BytesColumn:
+    """Each span of rows of the fields, in brackets and without its last byte, which is a comma."""
+    item_offsets, text = join_fields(fields, int(offsets[-1]), json=True)
     starts = empty(len(offsets), np.int64)
     data = empty(int(item_offsets[-1]) + 2 * len(offsets) + SLACK, np.uint8)
-    _bracket(offsets, item_offsets, text, data, starts)
+    _bracket(offsets, item_offsets, text, tuple(brackets), data, starts)
     return BytesColumn(types.string, starts, data)
 
 
@@ -261,11 +260,13 @@ def _span(source: _Source, row: int) -> tuple[int, int]:
 
 
 @kernel
-def _bracket(spans: Array, offsets: Array, data: Array, out: Array, starts: Array) -> None:
+def _bracket(
+    spans: Array, offsets: Array, data: Array, brackets: tuple[int, ...], out: Array, starts: Array
+) -> None:
     position = starts[0] = 0
     for row in range(len(spans) - 1):
         first, last = offsets[spans[row]], offsets[spans[row + 1]]
-        out[position] = ord("[")
+        out[position] = u8(brackets[0])
         position = write_bytes(out, position + 1, data, first, max(last - 1, first))
-        out[position] = ord("]")
+        out[position] = u8(brackets[1])
         position = starts[row + 1] = position + 1
