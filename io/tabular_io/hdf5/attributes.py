@@ -36,7 +36,7 @@ def plain(value: Any, holder: Any) -> Any:
         case h5py.Empty():
             return "" if value.dtype.kind == "S" else None
         case h5py.Reference():
-            return holder[value].name if value else None
+            return holder.file[value].name if value else None
         case str():
             return plain(value.encode(errors="surrogateescape"), holder)
         case bytes():

@@ -199,6 +199,9 @@ class _FixedFormat(_Format):
             dtype = np.dtype(stored if re.fullmatch(_PLAIN_DTYPE, stored) else np.int64)
             nothing = np.zeros((0, len(labels)), "S1" if meaning.kind == "string" else dtype)
             rows, length = lambda *_: nothing, 0
+        elif dataset.row_shape and not attrs.get("transposed"):
+            whole = cache(lambda: dataset.rows(0, dataset.length).T)
+            rows, length = lambda start, stop: whole()[start:stop], dataset.row_shape[0]
         elif dataset.row_shape not in ((len(labels),), () if len(labels) == 1 else None):
             raise ValueError(f"{key!r} has the shape {dataset.shape}, for {len(labels)} columns")
         read = partial(_columns, meaning, rows)

@@ -219,6 +219,7 @@ def _decimal(text: Any) -> decimal.Decimal | None:
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "builtins.complex": complex,
+    "__builtin__.complex": complex,
     "datetime.date": _packed(dt.date),
     "datetime.datetime": _packed(dt.datetime),
     "datetime.time": _packed(dt.time),

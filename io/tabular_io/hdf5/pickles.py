@@ -144,6 +144,8 @@ def _called(function: Call, arguments: Any) -> Any:
     if not isinstance(arguments, tuple):
         raise ValueError("a pickled call has no arguments")
     match function.name, arguments:
+        case "__builtin__.bytes", ():
+            return b""
         case "_codecs.encode", (str(text), "latin1"):  # how the old protocols spell bytes
             return text.encode("latin-1")
         case (("builtins.getattr" | "__builtin__.getattr"), (Call(name=owner), str(member))):

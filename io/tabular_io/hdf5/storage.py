@@ -25,6 +25,9 @@ def check_storage(store: Store, node: Node, within: tuple[Node, ...] = ()) -> No
         return
     itemsize = dataset.id.get_type().get_size()
     size = prod(dataset.shape or ()) * itemsize
+    if plan.get_external_count() and within:
+        reason = f"the source {node.path!r} of a virtual dataset has external storage"
+        raise FormatError(node.file.name, f"{reason}, which cannot be kept to its folder")
     if plan.get_external_count():
         _check_external(store, node, plan, size)
     elif size > 1 << 24 and size > _BEST_COMPRESSION * dataset.id.get_storage_size():

@@ -83,15 +83,17 @@ class Store:
 
     def get(self, node: Node) -> Any:
         """The h5py group or dataset."""
-        handle = self._handle(node.file)
-        if not node.is_dataset:
-            return handle[node.address]
-        # The library would look for a dataset's side files in the working directory.
-        folder = os.fsencode(os.path.dirname(os.path.abspath(node.file.name)))
-        access = h5p.create(h5p.DATASET_ACCESS)
-        access.set_efile_prefix(folder)
-        access.set_virtual_prefix(folder)
-        return h5py.Dataset(h5d.open(handle.id, node.address, access), readonly=True)
+        return self._handle(node.file)[node.address]
+
+    def data(self, node: Node, has_side_files: bool) -> Any:
+        """A dataset's low-level handle, for reading. No other may be open if it has side files."""
+        access = None
+        if has_side_files:  # which the library would look for in the working directory
+            folder = os.fsencode(os.path.dirname(os.path.abspath(node.file.name)))
+            access = h5p.create(h5p.DATASET_ACCESS)
+            access.set_efile_prefix(folder)
+            access.set_virtual_prefix(folder)
+        return h5d.open(self._handle(node.file).id, node.address, access)
 
     def find(self, start: Node, path: str) -> Node | None:
         """The object at a path from `start`, if there is one."""
@@ -118,7 +120,7 @@ class Store:
     def walk(
         self, top: Node, enter: Callable[[Node, Node], bool] | None = None
     ) -> Iterator[tuple[Node, list[Node]]]:
-        """Each group with its children, passing over a child for which `enter(group, child)` is false.
+        """Each group with its children, but for those that fail `enter(group, child)`.
 
         A group with several names is entered under each, but not inside itself, and not below an
         alias: a few links could otherwise make more paths than there is time to list.
@@ -155,15 +157,16 @@ class Store:
         if kind == h5l.TYPE_HARD:
             return self._node(group.file, address)
         hops[0] += 1
-        if kind == h5l.TYPE_SOFT:
-            return self._follow(group, links.get_val(address), hops)
-        location, target = links.get_val(address)
-        what = f"{address.decode(errors='replace')!r} is an external link to"
-        other = self.side_file(group.file, location, what)
+        shown, start, target = repr(address.decode(errors="replace")), group, links.get_val(address)
+        if kind != h5l.TYPE_SOFT:
+            location, target = target
+            start = self.root(self.side_file(group.file, location, f"{shown} is a link to"))
         try:
-            return self._follow(self.root(other), target, hops)
-        except BrokenLinkError:
-            reason = f"{what} {os.fsdecode(target)!r} in {other.name}, which is missing"
+            return self._follow(start, target, hops)
+        except BrokenLinkError as error:
+            if kind == h5l.TYPE_SOFT and error.path == group.file.name:
+                raise
+            reason = f"{shown} is a link to an object that is missing from {error.path}"
             raise FormatError(group.file.name, reason) from None
 
     def _node(self, file: File, address: bytes) -> Node:

@@ -132,7 +132,7 @@ def _tensor_paths(names: list[str]) -> dict[str, str]:
 
 
 def _set_attributes(holder: Any, attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Store as HDF5 attributes all that can be; return those that only our metadata keeps exactly."""
+    """Store what HDF5 attributes can hold; return those that only our metadata keeps exactly."""
     rest = {}
     for name, value in attrs.items():
         is_named = isinstance(name, str) and _is_plain_text(name) and 0 < len(name) < 1000

@@ -59,7 +59,7 @@ def _load_npz(file: File, mmap: bool) -> StoredTensors:
         for info in archive.infolist():
             name = info.filename.removesuffix(".npy")
             if name == info.filename:
-                others += [] if info.is_dir() else [name]
+                others += [] if name.endswith("/") else [name]
                 continue
             if name in arrays:
                 raise FormatError(file.name, f"it has two arrays named {name!r}")

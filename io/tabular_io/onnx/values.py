@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -141,8 +142,8 @@ def _packed_size(tensor: TensorProto) -> int:
     """The bytes of raw data that its shape calls for."""
     dtype = declared_dtype(tensor.data_type)
     # The types of fewer than eight bits say how many in their names, as int4 does.
-    digits = dtype.name.partition("_")[0].lstrip("uintfloat")
-    bits = int(digits) if digits in ("2", "4", "6") else 8 * dtype.itemsize
+    packed = re.fullmatch(r"(?:u?int|float)([246])(?:_.*)?", dtype.name)
+    bits = int(packed[1]) if packed else 8 * dtype.itemsize
     return -(-prod(tensor.dims) * bits // 8)
 
 

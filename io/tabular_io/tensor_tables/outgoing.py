@@ -35,10 +35,15 @@ class Outgoing:
 def outgoing_tensors(tensors: Mapping[str, Tensor], options: WriteOptions) -> dict[str, Outgoing]:
     """These tensors, none of which is held: a lazy mapping loads each when its turn comes."""
     check_nothing_left_out(tensors, options)
-    if isinstance(tensors, StoredTensors):
-        forms = {name: (x.dtype.newbyteorder("="), x.shape) for name, x in tensors.tensors.items()}
-    else:
-        forms = {name: (x.dtype.numpy, x.shape) for name, x in tensors.items()}
+    described = {name: x for origin in _origins(tensors) for name, x in origin.tensors.items()}
+    forms = {}
+    for name in tensors:
+        if name in described:
+            forms[name] = described[name].dtype.newbyteorder("="), described[name].shape
+        else:
+            tensor = tensors[name]
+            forms[name] = tensor.dtype.numpy, tensor.shape
+            del tensor
     for name in forms:
         check_name(name)
     return {name: Outgoing(*form, partial(_chunks, tensors, name)) for name, form in forms.items()}
@@ -46,8 +51,8 @@ def outgoing_tensors(tensors: Mapping[str, Tensor], options: WriteOptions) -> di
 
 def text_attrs(tensors: Mapping[str, Tensor]) -> dict[str, str]:
     """The notes of the file that the tensors come from, which go with them to the next."""
-    attrs = tensors.attrs if isinstance(tensors, StoredTensors) else {}
-    return {name: value for name, value in attrs.items() if isinstance(value, str)}
+    notes = (note for origin in _origins(tensors) for note in origin.attrs.items())
+    return {name: value for name, value in notes if isinstance(value, str)}
 
 
 def check_name(name: str) -> None:
@@ -64,14 +69,20 @@ def as_bytes(chunk: Array) -> memoryview:
 
 def check_nothing_left_out(tensors: Mapping[str, Tensor], options: WriteOptions) -> None:
     """Refuse to copy a file whose mapping passes over some of its arrays."""
-    if not isinstance(tensors, StoredTensors):
-        return
-    for name, array in tensors.arrays.items():
-        if not array.is_tensor and not options.lossy:
-            raise SchemaError(
-                f"{name!r} in {tensors.file.name} holds {array.type_name} values, which are no "
-                "tensor and would be left out; pass lossy=True to write the rest"
-            )
+    for origin in () if options.lossy else _origins(tensors):
+        for name, array in origin.arrays.items():
+            if not array.is_tensor:
+                raise SchemaError(
+                    f"{name!r} in {origin.file.name} holds {array.type_name} values, which are no "
+                    "tensor and would be left out; pass lossy=True to write the rest"
+                )
+
+
+def _origins(tensors: Mapping[str, Any]) -> list[StoredTensors]:
+    """The files whose tensors these are, if they come straight from `load_tensors`."""
+    # The public functions wrap a format's mapping, to join shards and to accept arrays.
+    tensors = getattr(tensors, "_values", tensors)
+    return [x for x in getattr(tensors, "_parts", [tensors]) if isinstance(x, StoredTensors)]
 
 
 def _chunks(tensors: Mapping[str, Tensor], name: str) -> Iterator[Array]:
