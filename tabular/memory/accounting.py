@@ -25,7 +25,8 @@ def note_allocation(role: Role, nbytes: int) -> None:
 @contextmanager
 def counting_allocations() -> Iterator[list[Allocation]]:
     """The new memory that storages and workspaces take, on any thread, while the block runs."""
-    _records.append(record := [])
+    record: list[Allocation] = []
+    _records.append(record)
     try:
         yield record
     finally:

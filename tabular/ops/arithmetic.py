@@ -173,9 +173,11 @@ def _conj_complex(x: Scalar) -> Scalar:
     return x[0], -x[1]
 
 
-@elementwise(
-    same, BOOLS | NUMBERS, complex=_conj_complex, gradient=lambda grad, out, x: (conj(grad),)
-)
+def _conj_gradient(grad: Node, out: Node, x: Node) -> tuple[Node]:
+    return (conj(grad),)
+
+
+@elementwise(same, BOOLS | NUMBERS, complex=_conj_complex, gradient=_conj_gradient)
 def conj(x: Scalar) -> Scalar:
     """The complex conjugate."""
     return x

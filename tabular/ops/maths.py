@@ -251,11 +251,11 @@ def logaddexp(x: Scalar, y: Scalar) -> Scalar:
     return logarithm.logaddexp(x, y)
 
 
-@elementwise(
-    inexact,
-    FLOATS,
-    gradient=lambda grad, out, x, y: (grad * copysign(1, x) * copysign(1, y), None),
-)
+def _copysign_gradient(grad: Node, out: Node, x: Node, y: Node) -> tuple[Node, None]:
+    return grad * copysign(1, x) * copysign(1, y), None
+
+
+@elementwise(inexact, FLOATS, gradient=_copysign_gradient)
 def copysign(x: Scalar, y: Scalar) -> Scalar:
     """The size of `x` with the sign of `y`."""
     return language.copysign(x, y)

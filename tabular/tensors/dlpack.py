@@ -93,7 +93,7 @@ def from_dlpack(source: Any, /) -> Tensor:
             raise DeviceError(
                 f"this {kind} is on DLPack device {place}, not the cpu; move it first"
             )
-        array = np.from_dlpack(wrapped := _AsUnsigned(source))  # type: ignore[arg-type]
+        array = np.from_dlpack(wrapped := _AsUnsigned(source))
     except (BufferError, RuntimeError, TypeError) as error:
         raise SchemaError(f"this {kind} cannot share its memory: {error}") from error
     return from_numpy(array.view(wrapped.dtype.numpy) if wrapped.dtype else array)

@@ -29,7 +29,7 @@ class Fused(Generic[P, R]):
         if not callable(function):
             raise SchemaError(f"expected a function, not {type(function).__name__}")
         update_wrapper(self, function, updated=())
-        self._function = function
+        self._function: Callable[..., R] = function
         self._stage = Stage(function, fast, _MOST_SIGNATURES)
 
     def __call__(self, *arguments: P.args, **named: P.kwargs) -> R:

@@ -16,7 +16,15 @@ from tabular.tensors.hosting import as_tensor
 from tabular.tensors.layout import as_integers
 from tabular.tensors.reductions import sum
 from tabular.tensors.tensor import Tensor
-from tabular.tensors.tracing import Traced, convert, current_trace, map_tensors, record, tensors_in
+from tabular.tensors.tracing import (
+    Traced,
+    convert,
+    current_trace,
+    like_sequence,
+    map_tensors,
+    record,
+    tensors_in,
+)
 from tabular.tensors.views import reshape
 
 
@@ -65,8 +73,7 @@ def _as_parameters(argument: Any, position: int) -> Any:
     if isinstance(argument, dict):
         return {key: _as_parameters(item, position) for key, item in argument.items()}
     if isinstance(argument, list | tuple):
-        items = [_as_parameters(item, position) for item in argument]
-        return items if isinstance(argument, list) else tuple.__new__(type(argument), items)
+        return like_sequence(argument, [_as_parameters(item, position) for item in argument])
     x = as_tensor(argument)
     if not _is_inexact(x):
         raise SchemaError(

@@ -75,8 +75,13 @@ def as_integer(value: Any, meaning: str) -> int:
 
 def as_integers(values: Any, meaning: str) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    listed = values if isinstance(values, Sequence) or getattr(values, "ndim", 0) else [values]
+    listed = values if is_several(values) else [values]
     return tuple([as_integer(value, meaning) for value in listed])
+
+
+def is_several(values: Any) -> bool:
+    """Whether this is a sequence or an array with axes, rather than one number."""
+    return isinstance(values, Sequence) or bool(getattr(values, "ndim", 0))
 
 
 def as_shape(shape: ShapeLike) -> Shape:

@@ -78,9 +78,9 @@ class Stage:
         return found
 
 
-def signature(tree: Any, tensors: list[Tensor]) -> Hashable:
+def signature(tree: Any, tensors: list[Tensor]) -> Any:
     """All that a trace can depend on in some arguments. Their tensors are added to `tensors`."""
-    kind = type(tree)
+    kind: Any = type(tree)
     if kind is Tensor:
         tensors.append(tree)
         return tree.dtype, tree.shape, tree.strides, tree.device

@@ -63,7 +63,7 @@ def _objects_in(arguments: Any) -> Iterator[Any]:
         yield arguments
 
 
-def _mark(thing: Any) -> Hashable:
+def _mark(thing: Any) -> Any:
     if isinstance(thing, _CONTAINERS):
         return tuple(thing) if isinstance(thing, dict) else len(thing)
     return _Identity(thing) if isinstance(thing, FunctionType) else type(thing)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,12 @@ from tabular.memory.storage import Storage
 from tabular.memory.workspace import expire_with_loan
 from tabular.tensors.methods import TensorMethods
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 ArrayT = TypeVar("ArrayT")
 #: A tensor, a number, nested lists of numbers, or another library's array.
-TensorLike: TypeAlias = Any
+TensorLike: TypeAlias = "Tensor | ArrayLike"
 DTypeLike: TypeAlias = DType | str | type | np.dtype[Any]
 
 

@@ -144,7 +144,7 @@ def record_nodes(
             given.append(nodes.Literal(dtypes.as_dtype(operand.dtype), operand.item()))
         else:
             given.append(operand)
-    return [node and Traced(_lifted(node, values)) for node in build(*given)]
+    return [None if node is None else Traced(_lifted(node, values)) for node in build(*given)]
 
 
 def _lifted(node: nodes.Node, values: dict[nodes.Node, Value]) -> Value:
@@ -173,7 +173,12 @@ def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
     if not isinstance(tree, tuple | list):
         return tree
     items = [map_tensors(function, item) for item in tree]
-    return tuple.__new__(type(tree), items) if hasattr(tree, "_fields") else type(tree)(items)
+    return like_sequence(tree, items)
+
+
+def like_sequence(model: Any, items: list[Any]) -> Any:
+    """The items as the same kind of list, tuple or named tuple as `model`."""
+    return model._make(items) if hasattr(model, "_make") else type(model)(items)
 
 
 def tensors_in(tree: Any) -> list[Any]:

@@ -21,6 +21,7 @@ from tabular.tensors.layout import (
     as_shape,
     broadcast_shapes,
     checked_shape,
+    is_several,
     stretches_to,
 )
 from tabular.tensors.tensor import Tensor, TensorLike
@@ -139,7 +140,7 @@ def split(x: TensorLike, /, parts: ShapeLike, axis: int = 0) -> list[Tensor]:
     x = as_tensor(x)
     axis = as_axis(axis, x.shape)
     size = x.shape[axis]
-    if isinstance(parts, Sequence) or getattr(parts, "ndim", 0):
+    if is_several(parts):
         cuts = [0, *as_integers(parts, "a cut"), size]
     else:
         count = as_integer(parts, "the number of parts")
