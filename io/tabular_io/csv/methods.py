@@ -1,0 +1,94 @@
+"""Which reader suits a type, and which might take a cell that another has refused."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tabular import dtypes
+from tabular.column import types
+from tabular.dtypes import DataType, DType
+from tabular.jit import i128, scalar_type
+from tabular_io.csv import plain
+from tabular_io.csv.jobs import Method, Options
+from tabular_io.csv.settings import Settings
+from tabular_io.csv.shapes import may_be_moment, may_be_number
+
+_PLAIN: dict[DataType, Method] = {
+    dtypes.int64: plain.INTEGERS,
+    dtypes.float64: plain.FLOATS,
+    dtypes.float32: plain.SINGLES,
+    dtypes.bool_: plain.BOOLS,
+    types.date: plain.DATES,
+    types.time: plain.TIMES,
+}
+
+
+class Probe(NamedTuple):
+    """A way to gather facts about a column."""
+
+    method: Method
+    options: Options
+
+
+FIRST_PROBE = Probe(plain.INTEGERS, Options())
+
+
+def plain_method(kind: DataType) -> Method | None:
+    """The fast way to a type, which gathers facts as it goes."""
+    if isinstance(kind, types.Timestamp):
+        return plain.TIMESTAMPS
+    if isinstance(kind, DType) and kind not in _PLAIN:
+        return plain.integer_method(scalar_type(kind.name))
+    return _PLAIN.get(kind)
+
+
+def thorough_method(kind: DataType) -> Method:
+    """The way to a type that takes every spelling."""
+    if kind is dtypes.bool_:
+        return plain.BOOLS
+    if types.is_temporal(kind):
+        from tabular_io.csv import moments
+
+        return {types.date: moments.DATES, types.time: moments.TIMES}.get(kind, moments.TIMESTAMPS)
+    from tabular_io.csv.numerals import converter
+
+    return converter(scalar_type(kind.name) if isinstance(kind, DType) else i128)
+
+
+def number_probe(settings: Settings, declared: bool = False) -> Probe:
+    from tabular_io.csv.numerals import SURVEY
+
+    point = ord(settings.decimal) if settings.decimal else 0
+    return Probe(SURVEY, Options(point, settings.marks, declared=int(declared)))
+
+
+def moment_probe() -> Probe:
+    from tabular_io.csv.moments import SURVEY
+
+    return Probe(SURVEY, Options())
+
+
+def declared_probe(kind: DataType, settings: Settings) -> Probe | None:
+    """How to learn the spelling of a column whose type is known; None if there is no choice."""
+    if kind in (dtypes.bool_, types.time) or types.is_text(kind):
+        return None
+    return moment_probe() if types.is_temporal(kind) else number_probe(settings, True)
+
+
+def probes_for(raw: bytes, settings: Settings) -> Iterator[Probe]:
+    """The probes that might take a cell, cheapest first. If it is not text, one of them will."""
+    cell = raw.decode(errors="replace").strip(" \t")
+    if cell.lower() in ("true", "false"):
+        yield Probe(plain.BOOLS, Options())
+    if may_be_number(cell) and not re.match("[-+]?0[0-9]", cell):
+        point = settings.decimal or ("," if "," in cell and "." not in cell else ".")
+        yield Probe(plain.FLOATS, Options(ord(point)))
+        yield number_probe(settings)
+    if may_be_moment(cell):
+        if re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", cell):
+            yield Probe(plain.DATES if len(cell) == 10 else plain.TIMESTAMPS, Options())
+        elif re.match("[0-9]{2}:", cell):
+            yield Probe(plain.TIMES, Options())
+        yield moment_probe()

@@ -1,0 +1,255 @@
+"""Cutting bytes into records and cells, one cell at a time. This is the grammar of every dialect.
+
+A cell that starts with a quote runs to the closing one. If more text follows that, the quotes
+were no quoting and the cell is read as it stands; but if they held a separator or a line break
+there is no telling where the cell ends, and the record is broken.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tabular.jit import Array, i64, kernel, u8
+from tabular.jit.language import bitmask, load_vector, trailing_zeros
+from tabular.memory.workspace import Workspace
+
+LF, CR, SPACE, TAB, BACKSLASH = b"\n\r \t\\"
+#: Kernels may read this far before and after the bytes of a chunk. Line feeds fill both margins.
+MARGIN = 128
+#: `Records.flaws` of a record with an extra cell, and of one that is not UTF-8.
+TOO_WIDE, NOT_UTF8 = 1, 2
+
+
+class Dialect(NamedTuple):
+    """How a file spells its cells."""
+
+    separator: bytes = b","  # a line feed if there is none
+    quote: bytes = b'"'  # empty if there is none
+    aligned: bool = False  # any run of spaces and tabs is one separator
+    padded: bool = False  # spaces may come before an opening quote
+    backslash: bool = False  # in quotes, a backslash escapes a quote or a backslash
+
+
+class _Syntax(NamedTuple):
+    separator: Array
+    quote: int
+    aligned: bool
+    padded: bool
+    backslash: bool
+
+
+class Records(NamedTuple):
+    """Record `r` starts at `starts[r]` and has the cells `firsts[r]` up to `firsts[r + 1]`.
+
+    Cell `c` lies between the bytes `before[c]` and `after[c]`, which are its quotes if it has any.
+    `flaws[r]` is 0, one of the codes above, or the position of the quote that broke the record.
+    """
+
+    starts: Array
+    firsts: Array
+    flaws: Array
+    before: Array
+    after: Array
+
+
+def fill_margins(data: Array, line_end: bytes = b"\n") -> None:
+    """Make a buffer ready for the kernels, ending its last line as the others end."""
+    data[:MARGIN] = data[-MARGIN:] = LF
+    data[-MARGIN] = line_end[0]
+
+
+def split_records(
+    data: Array, start: int, limit: int, at_end: bool, dialect: Dialect, space: Workspace, most: int
+) -> tuple[Records, bool]:
+    """Up to `most` records that start before `limit`, and whether the last of those was whole.
+
+    Escaped quotes are undone in `data` itself. `at_end` says that the file ends where it does.
+    """
+    cells = len(data) - start
+    room = Records(*(space.working(n, np.uint32) for n in (most + 1, most + 1, most, cells, cells)))
+    quote = dialect.quote[0] if dialect.quote else -1
+    syntax = _Syntax(np.frombuffer(dialect.separator, np.uint8), quote, *dialect[2:])
+    count, whole = _split(data, start, limit, at_end, syntax, room)
+    starts, firsts = room.starts[: count + 1], room.firsts[: count + 1]
+    return Records(starts, firsts, room.flaws[:count], room.before, room.after), whole
+
+
+@kernel
+def _split(
+    data: Array, position: int, limit: int, at_end: bool, syntax: _Syntax, out: Records
+) -> tuple[int, bool]:
+    stop = len(data) - MARGIN
+    count = cell = 0
+    while True:
+        out.starts[count], out.firsts[count] = min(position, stop), cell
+        if position >= limit or count == len(out.flaws):
+            return count, True
+        out.flaws[count] = 0
+        while syntax.aligned and _is_blank(data[position]):
+            position += 1
+        while True:
+            before, after, position, broken, reach = _read_cell(data, position, stop, syntax)
+            # One byte more is needed to tell a CR from a CR LF.
+            if reach >= stop - 1 and not at_end:
+                return count, False
+            out.before[cell], out.after[cell] = before, after
+            cell += 1
+            if broken:
+                out.flaws[count] = before
+            if data[position] in (LF, CR):
+                break
+            position += len(syntax.separator)
+        position += 1 + i64(data[position] == CR and data[position + 1] == LF)
+        count += 1
+
+
+@kernel
+def _read_cell(
+    data: Array, start: int, stop: int, syntax: _Syntax
+) -> tuple[int, int, int, bool, int]:
+    """`(before, after, end, broken, furthest position looked at)` of the cell at `start`."""
+    opening = reach = start
+    while syntax.padded and data[opening] == SPACE:
+        opening += 1
+    if data[opening] == syntax.quote:
+        closing, escapes = _closing_quote(data, opening + 1, stop, syntax)
+        reach = _past_blanks(data, closing + 1, syntax)
+        ends = data[reach] in (LF, CR) or _is_separator(data, reach, syntax)
+        if closing < stop and ends:
+            if escapes:
+                closing = unescape(data, opening + 1, closing, syntax.backslash)
+            return opening, closing, reach, False, reach
+    after = _cell_end(data, opening, syntax)
+    if after < reach and data[opening] == syntax.quote:
+        while data[after] not in (LF, CR):
+            after += 1
+        return opening, after, after, True, max(reach, after)
+    end = _past_blanks(data, after, syntax)
+    return start - 1, after, end, False, end
+
+
+@kernel
+def _is_blank(byte: int) -> bool:
+    return byte in (SPACE, TAB)
+
+
+@kernel
+def _past_blanks(data: Array, start: int, syntax: _Syntax) -> int:
+    """Where the separator or line end should be, after a cell that ends at `start`."""
+    position = start
+    while _is_blank(data[position]) and (syntax.aligned or data[position] != syntax.separator[0]):
+        position += 1
+    # Of a run that separates cells, the last blank stands for all.
+    return position - i64(syntax.aligned and position > start and data[position] not in (LF, CR))
+
+
+@kernel
+def _is_separator(data: Array, position: int, syntax: _Syntax) -> bool:
+    if syntax.aligned:
+        return _is_blank(data[position])
+    matched = 0
+    while matched < len(syntax.separator) and data[position + matched] == syntax.separator[matched]:
+        matched += 1
+    return matched == len(syntax.separator)
+
+
+@kernel
+def _cell_end(data: Array, position: int, syntax: _Syntax) -> int:
+    first = syntax.separator[0]
+    other = u8(TAB) if syntax.aligned else first
+    while True:
+        block = load_vector(data, position, 32)
+        found = bitmask((block == first) | (block == other) | (block == LF) | (block == CR))
+        if not found:
+            position += 32
+            continue
+        position += trailing_zeros(found)
+        if len(syntax.separator) == 1 or data[position] in (LF, CR):
+            return position
+        if _is_separator(data, position, syntax):
+            return position
+        position += 1
+
+
+@kernel
+def _closing_quote(data: Array, position: int, stop: int, syntax: _Syntax) -> tuple[int, bool]:
+    """Where a quoted cell is closed, or `stop`; and whether it has escapes."""
+    quote = u8(syntax.quote)
+    escape, escapes = u8(BACKSLASH) if syntax.backslash else quote, False
+    while position < stop:
+        block = load_vector(data, position, 32)
+        found = bitmask((block == quote) | (block == escape))
+        if not found:
+            position += 32
+            continue
+        position += trailing_zeros(found)
+        is_pair = data[position + 1] in (quote, data[position])
+        if data[position] == quote and not is_pair:
+            return position, escapes
+        escapes |= is_pair
+        position += 1 + i64(is_pair)
+    return stop, escapes
+
+
+@kernel
+def unescape(data: Array, start: int, closing: int, backslash: bool) -> int:
+    """Drop the escapes of a quoted cell in place, and return where it now ends."""
+    quote, end, position = data[closing], start, start
+    while position < closing:
+        byte = data[position]
+        is_escape = byte == quote or (backslash and byte == BACKSLASH)
+        position += i64(is_escape and data[position + 1] in (quote, byte))
+        data[end] = data[position]
+        end, position = end + 1, position + 1
+    position = end
+    while position < closing:  # what is left behind must not be half of a character
+        data[position] = quote
+        position += 1
+    return end
+
+
+@kernel
+def arrange(
+    data: Array,
+    records: Records,
+    width: int,
+    quote: int,
+    all_quoted: bool,
+    grid: tuple[Array, Array],
+) -> tuple[int, int, bool]:
+    """Copy the good records to a grid: `(rows, bad records, whether any cell is unquoted)`.
+
+    Blank rows are left out, short ones are padded, and empty cells past `width` are dropped.
+    """
+    before, after = grid
+    rows, bad, any_bare = 0, 0, False
+    for record in range(len(records.flaws)):
+        first, last = i64(records.firsts[record]), i64(records.firsts[record + 1])
+        filled = bare = False
+        cell = first
+        while cell < last:
+            left, right = i64(records.before[cell]), i64(records.after[cell])
+            quoted = data[left] == quote
+            if cell - first < width:
+                before[rows * width + cell - first] = left
+                after[rows * width + cell - first] = right
+                bare |= not quoted
+            if cell - first >= width or last - first == 1:
+                while right > left + 1 and _is_blank(data[right - 1]):
+                    right -= 1
+            if right > left + 1 and cell - first >= width and not records.flaws[record]:
+                records.flaws[record] = TOO_WIDE
+            filled |= right > left + 1 or (quoted and not all_quoted)
+            cell += 1
+        if records.flaws[record]:
+            bad += 1
+        elif filled or width == 1:
+            while cell - first < width:
+                before[rows * width + cell - first] = 0  # an empty cell in the margin
+                after[rows * width + cell - first] = 1
+                cell += 1
+            rows += 1
+            any_bare |= bare
+    return rows, bad, any_bare

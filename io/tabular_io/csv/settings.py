@@ -1,0 +1,109 @@
+"""The caller's settings for reading, checked."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from tabular.errors import SchemaError
+
+#: The value of `sep` for columns that are lined up with spaces or tabs.
+SPACES = r"\s+"
+
+
+class Mark(IntEnum):
+    """Bits for the thousands marks that a column may have."""
+
+    COMMA = 1
+    POINT = 2
+    SPACE = 4
+    HARD_SPACE = 8
+    APOSTROPHE = 16
+    UNDERSCORE = 32
+    INDIAN = 64  # commas may set off pairs of digits, as in 12,34,567
+
+
+_INFERRED_MARKS = Mark.COMMA | Mark.POINT | Mark.SPACE | Mark.HARD_SPACE | Mark.APOSTROPHE
+_MARKS = {"": 0, ",": Mark.COMMA | Mark.INDIAN, ".": Mark.POINT, "_": Mark.UNDERSCORE}
+_MARKS |= dict.fromkeys(" \u00a0\u202f", Mark.SPACE | Mark.HARD_SPACE)
+_MARKS |= dict.fromkeys("'\u2019", Mark.APOSTROPHE)
+
+
+class Settings(NamedTuple):
+    """What the caller has settled. None leaves a thing to be inferred."""
+
+    sep: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    encoding: str | None = None
+    quote: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    null_values: tuple[str, ...] | None = None
+    dayfirst: bool | None = None
+
+    @property
+    def marks(self) -> int:
+        """The thousands marks that are allowed, as `Mark` bits."""
+        return int(_INFERRED_MARKS if self.thousands is None else _MARKS[self.thousands])
+
+
+def checked_settings(given: Mapping[str, Any]) -> Settings:
+    """`given` in one spelling, with the decimal mark that its thousands mark implies."""
+    values = {name: value for name, value in given.items() if value is not None}
+    for name, value in values.items():
+        is_right, expected = _RULES[name]
+        if not is_right(value):
+            raise SchemaError(f"{name}= must be {expected}, not {value!r}")
+    if values.get("sep") == r"\t":
+        values["sep"] = "\t"
+    if "encoding" in values:
+        values["encoding"] = codecs.lookup(values["encoding"]).name
+    if (words := values.get("null_values")) is not None:
+        values["null_values"] = (words,) if isinstance(words, str) else tuple(words)
+    if values.get("thousands") in (",", "."):
+        values.setdefault("decimal", "," if values["thousands"] == "." else ".")
+    settings = Settings(**values)
+    if settings.decimal and settings.decimal == settings.thousands:
+        raise SchemaError(f"decimal= and thousands= are both {settings.decimal!r}")
+    if settings.quote and settings.quote in (settings.sep or ""):
+        raise SchemaError(f"sep= and quote= are both {settings.quote!r}")
+    return settings
+
+
+def _is_separator(value: Any) -> bool:
+    if not isinstance(value, str) or "\n" in value or "\r" in value:
+        return False
+    return 0 < len(value) <= 8 and all(mark.isascii() or mark.isprintable() for mark in value)
+
+
+def _is_quote(value: Any) -> bool:
+    return isinstance(value, str) and (value == "" or (len(value) == 1 and "!" <= value <= "~"))
+
+
+def _is_encoding(value: Any) -> bool:
+    try:
+        "a".encode(value)
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True
+
+
+def _are_words(value: Any) -> bool:
+    words = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    return all(isinstance(word, str) for word in words)
+
+
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "sep": (_is_separator, f"one to eight characters with no line break, or '{SPACES}'"),
+    "header": (lambda value: isinstance(value, bool), "True or False"),
+    "skip_rows": (lambda value: type(value) is int and value >= 0, "a number of lines"),
+    "encoding": (_is_encoding, "the name of a text encoding, such as 'utf-8' or 'cp1251'"),
+    "quote": (_is_quote, "one ASCII character, or '' for no quoting"),
+    "decimal": (lambda value: value in (".", ","), "'.' or ','"),
+    "thousands": (lambda value: value in tuple(_MARKS), "one of , . ' _, a space, or ''"),
+    "null_values": (_are_words, "a string or a list of strings"),
+    "dayfirst": (lambda value: isinstance(value, bool), "True or False"),
+}

@@ -1,0 +1,59 @@
+"""What a single cell looks like. These tests only choose what to try; kernels have the last word."""
+
+from __future__ import annotations
+
+import re
+
+MONTHS = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+]
+WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+#: Cells that are null in a column that is otherwise not text.
+NULL_WORDS = (
+    b"NA", b"N/A", b"n/a", b"na", b"N.A.", b"n.a.", b"#N/A", b"#NA", b"<NA>", b"NULL", b"Null",
+    b"null", b"(null)", b"None", b"nil", b"NaT", b"\\N",
+)  # fmt: skip
+
+_DATE_WORDS = {word[:size] for word in MONTHS + WEEKDAYS for size in (3, 9)}
+_DATE_WORDS |= {"sept", "t", "z", "utc", "gmt", "am", "pm", "st", "nd", "rd", "th"}
+_NUMBER = re.compile(
+    r"[-+\u2212]?(?:(?:[.,]?[0-9][0-9.,'_ \u00a0\u202f\u2019]*)(?:e[-+]?[0-9]+)?|nan|inf|infinity)",
+    re.IGNORECASE,
+)
+
+
+def may_be_number(cell: str) -> bool:
+    """True of every number, and of some things that are not."""
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def may_be_moment(cell: str) -> bool:
+    """True of every date, time and timestamp, and of some things that are not."""
+    if len(cell) > 100 or not cell.isascii():
+        return False
+    numbers, words = re.findall("[0-9]+", cell), re.findall("[a-z]+", cell.lower())
+    if len(numbers) < 2 or not _DATE_WORDS.issuperset(words):
+        return False
+    if len(numbers[0]) not in (1, 2, 4) or len(numbers[1]) not in (1, 2, 4):
+        return False
+    return len(numbers) > 2 or ":" in cell or any(len(word) > 2 for word in words)
+
+
+def kind_of(cell: str) -> str | None:
+    """`"number"`, `"moment"`, `"bool"` or `"text"`; None if the cell could be in any column."""
+    if not cell or cell.encode() in NULL_WORDS or cell.lower() == "nan":
+        return None
+    if cell.lower() in ("true", "false"):
+        return "bool"
+    return "number" if may_be_number(cell) else "moment" if may_be_moment(cell) else "text"

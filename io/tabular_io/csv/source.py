@@ -1,0 +1,205 @@
+"""`Source`: a file as UTF-8, with its dialect, its column names and the place of its rows."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tabular.errors import FormatError
+from tabular.formats.file import File
+from tabular.formats.limits import Limits
+from tabular_io.csv import encoding as encodings
+from tabular_io.csv.header import column_names, is_header, usual_width
+from tabular_io.csv.lines import LineCounter, skip_lines
+from tabular_io.csv.records import Dialect
+from tabular_io.csv.sample import Row, sample_rows
+from tabular_io.csv.settings import Settings
+from tabular_io.csv.sniffing import NO_SEPARATOR, Reading, sniff
+
+_HEAD_BYTES = 1 << 15
+_LEAST_LINES = 4
+_LINE = rb"[^\r\n]*(?:\r\n?|\n|\Z)"
+_SEP_LINE = re.compile(rb'("?)sep=([^\r\n])\1[,;\t]*(?:\r\n?|\n|\Z)', re.IGNORECASE)
+_PREAMBLE = re.compile(rb"(?:[ \t]*(?:\r\n?|\n)|#(?![^ #\r\n])" + _LINE + rb")*+")
+_SEPARATOR_NAMES = {b"\t": "tab", NO_SEPARATOR: "none"}
+_LINE_END_NAMES = {b"\n": "LF", b"\r\n": "CRLF", b"\r": "CR"}
+
+
+class Source(NamedTuple):
+    """What the start of a file shows. The rest can still disprove `encoding` and `all_quoted`."""
+
+    original: File
+    file: File
+    settings: Settings
+    limits: Limits
+    lines: LineCounter
+    encoding: str
+    dialect: Dialect = Dialect()
+    line_end: bytes = b"\n"
+    #: The rows lie between these offsets, without the last line end.
+    start: int = 0
+    stop: int = 0
+    names: Sequence[str] = ()
+    has_header: bool = False
+    #: How many of the last columns have no name, and so are dropped if they hold nothing.
+    unnamed: int = 0
+    #: Whether every cell is in quotes, which makes `""` null even among text.
+    all_quoted: bool = False
+    row_bytes: float = 1
+    #: The lines above the table, and whether they are surely no part of it.
+    skipped: bytes = b""
+    skipped_surely: bool = True
+
+    def notes(self) -> dict[str, str]:
+        """What was inferred or skipped, in words."""
+        dialect = self.dialect
+        separator = _SEPARATOR_NAMES.get(dialect.separator, repr(dialect.separator.decode()))
+        quote = repr(dialect.quote.decode()) if dialect.quote else "none"
+        notes = {
+            "encoding": "windows-1252"
+            if self.encoding == encodings.WINDOWS_1252
+            else self.encoding,
+            "separator": "runs of spaces" if dialect.aligned else separator,
+            "quote": quote + (", escaped by a backslash" if dialect.backslash else ""),
+            "line ends": _LINE_END_NAMES[self.line_end],
+            "header": "yes" if self.has_header else "none",
+        }
+        if self.skipped.strip():
+            lines = self.skipped.splitlines()
+            first = next(line for line in lines if line.strip()).decode(errors="replace")
+            count = "1 line:" if len(lines) == 1 else f"{len(lines):,} lines, from"
+            notes["skipped"] = f"{count} {first[:60]!r}"
+        return notes
+
+    def doubts(self) -> list[str]:
+        """Warnings about what could be read in another way."""
+        doubts = []
+        if not self.skipped_surely:
+            lines = len(self.skipped.splitlines())
+            doubts.append(
+                f"skipped a title above the header ({self.notes()['skipped']}); "
+                f"pass skip_rows={lines} to confirm that, or skip_rows=0 to keep it"
+            )
+        is_guess = self.settings.encoding is None and self.encoding == encodings.WINDOWS_1252
+        if is_guess and encodings.doubts_windows_1252(self.original):
+            doubts.append(
+                "it is not UTF-8 and was read as Windows-1252, but looks like something else; "
+                "pass encoding=, such as 'cp1251', 'gbk', 'cp932' or 'cp949'"
+            )
+        return [f"{self.file.name}: {doubt}" for doubt in doubts]
+
+
+def open_source(
+    original: File,
+    settings: Settings,
+    limits: Limits,
+    encoding: str | None = None,
+    at_least: int | None = None,
+) -> Source:
+    """Sniff a file. With `at_least`, one that needs transcoding may be cut after so many bytes."""
+    encoding = encoding or encodings.starting_encoding(original, settings.encoding)
+    file = encodings.as_utf8(original, encoding, at_least)
+    source = Source(original, file, settings, limits, LineCounter(file), encoding)
+    text_start = len(codecs.BOM_UTF8) * (file.read(0, 3) == codecs.BOM_UTF8)
+    start = skip_lines(file, text_start, settings.skip_rows or 0)
+    if declared := _SEP_LINE.match(file.read(start, 256)):
+        settings = settings._replace(sep=settings.sep or declared[2].decode("latin-1"))
+        start += declared.end()
+    comments, reading = _sniff_head(source, start, settings)
+    if not reading.rows:
+        return source
+    start += len(comments)
+    source = _with_header(source._replace(dialect=reading.dialect), reading, comments, start)
+    limits.check("columns", len(source.names), file.name)
+    top, last = reading.rows[0], reading.all_rows[-1]
+    line_end = re.search(rb"\r\n?\Z", reading.text[max(top.end - 2, 0) : top.end])
+    return source._replace(
+        line_end=line_end[0] if line_end else b"\n",
+        stop=_end_of_rows(file, source.start),
+        row_bytes=(last.end - top.start) / (len(reading.all_rows) - reading.top.row),
+        skipped=file.read(text_start, min(start + top.start - text_start, 1 << 20)),
+        skipped_surely=reading.top.sure,
+    )
+
+
+def _sniff_head(source: Source, start: int, settings: Settings) -> tuple[bytes, Reading]:
+    """The leading comments, and the best reading of enough of what follows them."""
+    file, size = source.file, _HEAD_BYTES
+    while True:
+        head = file.read(start, size)
+        at_end = start + size >= file.size
+        preamble = _PREAMBLE.match(head) if settings.skip_rows is None else None
+        comments = preamble[0] if preamble else b""
+        text = head[len(comments) :]
+        is_large = size > min(source.limits.record_bytes, 1 << 22)
+        if at_end or is_large or max(text.count(b"\n"), text.count(b"\r")) >= _LEAST_LINES:
+            reading = sniff(text, at_end, settings, file.name)
+            if at_end or len(reading.rows) >= (1 if is_large else 2):
+                return comments, reading
+            if len(reading.all_rows) > 50 and not reading.rows:  # nothing but blank rows so far
+                skipped = len(comments) + reading.all_rows[-1].end
+                more, reading = _sniff_head(source, start + skipped, settings)
+                return head[:skipped] + more, reading
+        if len(text.splitlines()) == 1 or is_large:
+            source.limits.check("record_bytes", len(text), f"{file.name}, near its start")
+        size *= 4
+
+
+def _with_header(source: Source, reading: Reading, comments: bytes, offset: int) -> Source:
+    first, below = reading.rows[0], reading.rows[1:20]
+    line = source.lines.line_at
+    if first.broken:
+        reason = "a quote in the first row is not closed where its cell ends"
+        hint = "If quotes are ordinary characters in this file, pass quote=''."
+        raise FormatError(source.file.name, reason, line=line(offset + first.start), detail=hint)
+    asked = source.settings.header
+    header: Row | None = first if asked or (asked is None and is_header(first, below)) else None
+    cells = header.cells if header else None
+    if header is None and asked is None and reading.top.row == 0:
+        cells = _commented_header(comments, first, source.dialect)
+    if header and "\ufffd" in "".join(header.cells):
+        _check_encoding(source, reading.text[first.start : first.end], line(offset + first.start))
+    has_header, cells = cells is not None, cells or [""] * usual_width(reading.rows)
+    named = max((k + 1 for k, cell in enumerate(cells) if cell), default=first.reach)
+    return source._replace(
+        start=offset + (first.end if header else first.start),
+        names=column_names(cells),
+        has_header=has_header,
+        unnamed=len(cells) - named,
+        all_quoted=all(first.quoted(source.dialect.quote)[: first.reach]),
+    )
+
+
+def _commented_header(comments: bytes, first: Row, dialect: Dialect) -> list[str] | None:
+    """The names in a last comment such as `# x,y`, which is how NumPy writes a header."""
+    line = comments.splitlines()[-1] if comments else b""
+    if not line.startswith(b"# ") or first.width == 1:
+        return None
+    rows = sample_rows(line if line.startswith(b"# of ") else line[2:], True, dialect)
+    if len(rows) != 1 or rows[0].broken or rows[0].typed or rows[0].width != first.width:
+        return None
+    return rows[0].cells
+
+
+def _check_encoding(source: Source, header: bytes, line: int) -> None:
+    try:
+        header.decode()
+    except UnicodeDecodeError:
+        reason = f"the header is not valid {source.encoding}"
+        raise FormatError(source.file.name, reason, line=line, detail=ENCODING_HINT) from None
+
+
+ENCODING_HINT = "If the file is in another encoding, name it: encoding='windows-1252', say."
+
+
+def _end_of_rows(file: File, start: int) -> int:
+    """The end of the file, less its last line ends and the Ctrl-Z with which DOS closed a file."""
+    stop = file.size - (file.size > start and file.read(file.size - 2, 2) in (b"\n\x1a", b"\r\x1a"))
+    while stop > start:
+        tail = file.read(offset := max(stop - 4096, start), stop - offset).rstrip(b"\r\n")
+        stop = offset + len(tail)
+        if tail:
+            break
+    return stop

@@ -1,0 +1,105 @@
+"""Gathering the facts of a file's columns, chunk by chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from tabular.column import types
+from tabular.dtypes import DataType
+from tabular.jit import Array
+from tabular.memory.workspace import Workspace
+from tabular_io.csv import methods
+from tabular_io.csv.chunks import Cells
+from tabular_io.csv.facts import Facts, Seen, no_facts
+from tabular_io.csv.jobs import Method, Task, job_table, run_jobs
+from tabular_io.csv.methods import Probe
+from tabular_io.csv.settings import Settings
+
+_Groups = list[tuple[Method, list[tuple[int, Probe]], Array]]
+
+
+class Survey:
+    """Each column is read by the probe that last suited it. A cell that none takes makes it text.
+
+    Any number of threads may examine chunks at once.
+    """
+
+    def __init__(self, width: int, settings: Settings, declared: Mapping[int, DataType]) -> None:
+        self.facts: Facts = no_facts(width)
+        self._settings, self._declared = settings, declared
+        self._probes: list[Probe | None] = [methods.FIRST_PROBE] * width
+        for column, kind in declared.items():
+            if types.is_text(kind):
+                self._probes[column] = None
+                self.facts.seen[column] = Seen.TEXT
+        self._grouped: dict[tuple[int, ...], _Groups] = {}
+
+    def task(self, cells: Cells, space: Workspace, first_row: int = 0) -> Task:
+        scratch = space.working(len(cells.data), np.uint8)
+        return Task(self.facts, scratch, first_row, self._settings.null_values is None)
+
+    def examine(self, cells: Cells, columns: tuple[int, ...], task: Task) -> None:
+        """Add what some columns of a chunk hold to the facts."""
+        known = self._grouped
+        if (groups := known.get(columns)) is None:
+            groups = known[columns] = _group((column, self._probes[column]) for column in columns)
+        tried: dict[int, set[Probe]] = {}
+        while groups:
+            stopped = [
+                (*members[job], row)
+                for method, members, jobs in groups
+                for job, row in run_jobs(method, cells, jobs, task)
+            ]
+            for column, probe, _ in stopped:
+                tried.setdefault(column, set()).add(probe)
+            following = [(c, self._follow(cells, c, row, tried[c], task)) for c, _, row in stopped]
+            groups = _group(following)
+
+    def count_digits(self, cells: Cells, columns: Iterable[int], task: Task) -> None:
+        """Read some columns of numbers thoroughly, which also counts their digits."""
+        for method, _, jobs in _group((c, methods.number_probe(self._settings)) for c in columns):
+            run_jobs(method, cells, jobs, task)
+
+    def _follow(
+        self, cells: Cells, column: int, row: int, tried: set[Probe], task: Task
+    ) -> Probe | None:
+        """The next probe for a column, after one has stopped at this row."""
+        probes = methods.probes_for(cells.text(row, column), self._settings)
+        if column in self._declared:
+            return self._follow_declared(cells, column, next(probes, None), tried, task)
+        probe = next((probe for probe in probes if probe not in tried), None)
+        if probe is None:
+            self.facts.seen[column] |= Seen.TEXT
+        self._remember(column, None if self.facts.seen[column] & Seen.TEXT else probe)
+        return probe
+
+    def _follow_declared(
+        self, cells: Cells, column: int, cheapest: Probe | None, tried: set[Probe], task: Task
+    ) -> Probe | None:
+        """A bad cell in a declared column is reported when it is converted, and passed over here."""
+        if cheapest is not None and cheapest not in tried:
+            self._remember(column, cheapest)
+            return cheapest
+        if probe := methods.declared_probe(self._declared[column], self._settings):
+            jobs = job_table([(column, 0, 0, probe.options)])
+            run_jobs(probe.method, cells, jobs, task, np.empty(cells.rows, np.int32))
+        return None
+
+    def _remember(self, column: int, probe: Probe | None) -> None:
+        if self._probes[column] != probe:
+            self._probes[column] = probe
+            self._grouped = {}
+
+
+def _group(probes: Iterable[tuple[int, Probe | None]]) -> _Groups:
+    """A table of jobs for each method."""
+    by_method: dict[Method, list[tuple[int, Probe]]] = {}
+    for column, probe in probes:
+        if probe is not None:
+            by_method.setdefault(probe.method, []).append((column, probe))
+    return [
+        (method, members, job_table([(column, 0, 0, probe.options) for column, probe in members]))
+        for method, members in by_method.items()
+    ]

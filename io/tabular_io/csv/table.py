@@ -1,0 +1,224 @@
+"""A CSV file as a `Table`: read at once, streamed, or previewed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+
+from tabular.column import Batch, Schema
+from tabular.devices.pool import parallel_map
+from tabular.errors import FormatError, SchemaError, suggestion
+from tabular.formats.file import File
+from tabular.formats.protocol import Piece, ReadOptions, Request, Table
+from tabular.memory.workspace import Workspace
+from tabular_io.csv.assembly import TextForm
+from tabular_io.csv.faults import report_faults
+from tabular_io.csv.inference import kept_columns, plans_from, settle, warn_of_doubts
+from tabular_io.csv.plans import Plan, describe_spellings, is_unsettled, needs_digits
+from tabular_io.csv.reader import SAMPLE_BYTES, GuessFailed, Plans, Reader
+from tabular_io.csv.settings import checked_settings
+from tabular_io.csv.walk import Span
+
+# Enough for any preview but an enormous one, which then transcodes the whole file.
+_PREVIEW_BYTES = 1 << 24
+
+
+def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:
+    settings = checked_settings(options.settings)
+    shards = _Shards([Reader(file, settings, options) for file in files])
+    return [CsvTable(reader, shards) for reader in shards.readers]
+
+
+class _Shards:
+    """The files that were opened together, whose columns of one name get one type."""
+
+    def __init__(self, readers: Sequence[Reader]) -> None:
+        self.readers = readers
+        self.settled: dict[str, Plan] | None = None
+        self._errors: dict[Reader, FormatError] = {}
+        self._settling = threading.Lock()
+
+    def plans(self, asking: Reader) -> dict[str, Plan]:
+        """The plans by name, from a type pass over every file that can be read."""
+        with self._settling:
+            if self.settled is None:
+                parallel_map(self._type_pass, self.readers)
+                readable = [reader for reader in self.readers if reader not in self._errors]
+                self.settled = settle(readable) if readable else {}
+                if readable:
+                    warn_of_doubts(readable, self.settled)
+        if asking in self._errors:
+            raise self._errors[asking]
+        return self.settled
+
+    def _type_pass(self, reader: Reader) -> None:
+        try:
+            reader.type_pass()
+        except FormatError as error:
+            if not reader.options.rejects.skipping:
+                raise
+            self._errors[reader] = error
+
+
+class CsvTable(Table):
+    def __init__(self, reader: Reader, shards: _Shards) -> None:
+        self._reader, self._shards = reader, shards
+
+    @property
+    def _is_declared(self) -> bool:
+        return len(self._reader.declared) == len(self._reader.source.names)
+
+    @cached_property
+    def schema(self) -> Schema:
+        reader = self._reader
+        if self._is_declared:
+            return Schema(zip(reader.source.names, reader.declared.values(), strict=True))
+        settled = self._shards.plans(reader)
+        names = reader.source.names[: len(kept_columns(reader, reader.findings.survey.facts))]
+        return Schema((name, settled[name].type) for name in names)
+
+    @property
+    def names(self) -> Sequence[str]:
+        source = self._reader.source
+        return list(self.schema if source.unnamed else source.names)
+
+    @property
+    def row_count(self) -> int | None:
+        reader = self._reader
+        # Unless the rows are converted, there is no knowing which of them are bad.
+        if reader.findings.spans is None or reader.findings.has_faults:
+            return None
+        return None if reader.declared and reader.options.rejects.skipping else reader.findings.rows
+
+    @property
+    def notes(self) -> Mapping[str, str]:
+        names = list(self.schema)
+        settled = self._shards.settled or {}
+        own = {name: settled[name] for name in names if name in settled}
+        return self._reader.source.notes() | describe_spellings(own)
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        reader = self._reader
+        wanted = self._positions(self.schema if request.columns is None else request.columns)
+        reader.check_unchanged()
+        if self._is_declared and (started := reader.retrying(lambda: self._declared(request))):
+            by_name, spans = started
+        else:
+            by_name, spans = self._shards.plans(reader), reader.findings.spans or []
+        plans = self._by_position(by_name, wanted)
+        rows = sum(span.rows for span in spans)
+        forms = reader.forms(plans, min(rows, request.limit or rows), streaming=True)
+        for span in spans:
+            yield partial(self._read_piece, span, wanted, plans, forms)
+
+    def _declared(self, request: Request) -> tuple[dict[str, Plan], list[Span]] | None:
+        """Plans and chunks with no type pass, unless the sample leaves some spelling open."""
+        reader = self._reader
+        reader.survey_sample(survey := reader.new_survey(), reader.declared)
+        if self._shards.settled is not None or any(map(is_unsettled, survey.facts.seen.tolist())):
+            return None
+        by_name = plans_from([(reader, survey.facts)])
+        if request.limit is None or reader.options.rejects.skipping or reader.source.all_quoted:
+            reader.examine(())
+        spans = reader.findings.spans or reader.find_spans(rows=request.limit)
+        warn_of_doubts([reader], {})
+        return by_name, spans
+
+    def _read_piece(
+        self,
+        span: Span,
+        wanted: Sequence[int],
+        plans: Plans,
+        forms: Mapping[int, TextForm],
+        space: Workspace,
+    ) -> Batch:
+        columns, dropped = self._reader.read_span(span, plans, forms, space)
+        return self._reader.batch(columns, wanted, span.rows, dropped)
+
+    def read(self, request: Request) -> tuple[Schema, Batch]:
+        reader, batch = self._reader, None
+        if self._shards.settled is None and len(self._shards.readers) == 1:
+            with suppress(GuessFailed):
+                batch = reader.retrying(lambda: self._read_guessing(request))
+        if batch is None:
+            by_name = self._shards.plans(reader)
+            wanted = self._positions(self.schema if request.columns is None else request.columns)
+            columns, dropped = reader.convert_settled(self._by_position(by_name, wanted))
+            batch = reader.batch(columns, wanted, reader.findings.rows, dropped)
+        return batch.schema, batch
+
+    def _read_guessing(self, request: Request) -> Batch:
+        """Convert as the sample suggests, then read again the columns that prove to be otherwise."""
+        reader = self._reader
+        names, survey = reader.source.names, reader.findings.survey
+        wanted: Sequence[int] = self._positions(
+            names if request.columns is None else request.columns
+        )
+        capacity = reader.survey_sample(survey, self._converted(wanted))
+        guess = self._by_position(plans_from([(reader, survey.facts)]), wanted)
+        forms = reader.forms(guess, capacity, streaming=False)
+        columns, rows, dropped = reader.convert(guess, forms, capacity, guessing=True)
+        settled = settle([reader], (names[column] for column in guess))
+        plans = self._by_position(settled, wanted)
+        columns = {c: column for c, column in columns.items() if plans[c].reads_like(guess[c])}
+        if wrong := {column: plan for column, plan in plans.items() if column not in columns}:
+            corrected, dropped = reader.convert_settled(wrong)
+            columns |= corrected
+        if request.columns is None:
+            wanted = kept_columns(reader, survey.facts)
+        warn_of_doubts([reader], {names[column]: plans[column] for column in wanted})
+        return reader.batch(columns, wanted, rows, dropped)
+
+    def preview(self, rows: int) -> tuple[Batch, bool]:
+        own = self._reader
+        reader = Reader(own.file, own.settings, own.options, at_least=_PREVIEW_BYTES)
+        batch, is_whole = reader.retrying(lambda: _preview(reader, rows))
+        is_cut = reader.source.file is not own.file and reader.source.file.size >= _PREVIEW_BYTES
+        if is_cut and (len(batch) < rows or is_whole):
+            batch, is_whole = own.retrying(lambda: _preview(own, rows))
+        is_final = is_whole and len(self._shards.readers) == 1
+        return batch, not (is_final or len(reader.declared) == len(reader.source.names))
+
+    def _positions(self, names: Iterable[str]) -> list[int]:
+        known = {name: column for column, name in enumerate(self._reader.source.names)}
+        for name in (listed := list(names)):
+            if name not in known:
+                raise SchemaError(f"no column {name!r}{suggestion(str(name), known)}")
+        return [known[name] for name in listed]
+
+    def _converted(self, wanted: Sequence[int]) -> list[int]:
+        """Which rows are skipped must not depend on which columns are wanted."""
+        reader = self._reader
+        checked = reader.declared if reader.options.rejects.skipping else ()
+        return list(dict.fromkeys([*wanted, *checked]))
+
+    def _by_position(self, by_name: Mapping[str, Plan], wanted: Sequence[int]) -> dict[int, Plan]:
+        names = self._reader.source.names
+        return {column: by_name[names[column]] for column in self._converted(wanted)}
+
+
+def _preview(reader: Reader, rows: int) -> tuple[Batch, bool]:
+    """The first rows in the types of a sample, and whether that was the whole file."""
+    source, size = reader.source, SAMPLE_BYTES[0]
+    every = tuple(range(len(source.names)))
+    while True:
+        with (space := Workspace()).scope():
+            chunk, survey = reader.sample(space, size), reader.new_survey()
+            cells, is_whole = chunk.cells, chunk.end >= source.stop
+            task = survey.task(cells, space)
+            survey.examine(cells, every, task)
+            exact = [c for c in every if needs_digits(survey.facts.seen[c])]
+            survey.count_digits(cells, exact, task)
+            by_name = plans_from([(reader, survey.facts)])
+            plans = dict(enumerate(by_name.values()))
+            columns, bad_cells = reader.convert_chunk(chunk, plans, {}, space)
+            if cells.rows - len(bad_cells) >= rows or is_whole:
+                report_faults(source, chunk, bad_cells, reader.options.rejects, rows)
+                break
+        size *= 4
+    if is_whole:
+        warn_of_doubts([reader], by_name)
+    batch = reader.batch(columns, kept_columns(reader, survey.facts), cells.rows, list(bad_cells))
+    return batch.slice(0, rows), is_whole
