@@ -95,6 +95,7 @@ def test_conversions(source, target, values, expected):
 FAILURES = [
     ("float64", "int8", [128.0, NAN, -INF]),
     ("float64", "float32", [1e39]),
+    ("int64", "float16", [70_000]),
     ("complex128", "float64", [1j]),
     ("uint64", "decimal(22, 4)", [10**18]),
     ("float64", "decimal(5, 2)", [999.999, NAN, INF, 1e300]),
@@ -111,6 +112,7 @@ FAILURES = [
     ("string", "decimal(40, 0)", ["9" * 40 + ".5", "1e40", "x"]),
     ("string", "date", ["2023-02-29", "24-01-01", "2024/1/1", "2024-01-01x", "", "+9999999-01-01"]),
     ("string", "time", ["24:00"]),
+    ("string", "null", ["a"]),
     ("string", "timestamp[ns]", ["2300-01-01", "2024-01-01 25:00"]),
     ("string", "duration[ns]", ["P", "PT", "P1M", "P1Y", "5", "1:60", "P999999D", "P1DT"]),
     ("binary", "string", [b"\xff", b"\xed\xa0\x80"]),

@@ -37,16 +37,9 @@ def _split(text: BytesColumn, kind: DataType, mode: Mode, objects: bool) -> tupl
     return masked(text, checked.valid), members
 
 
-def _part(values: Column, kind: DataType, mode: Mode) -> Column:
-    if kind is types.null:
-        assert values.valid is not None
-        return settled(values, nulls(kind, len(values)), ~values.valid, mode, "it is not null")
-    return convert(values, kind, mode)
-
-
 def _sequence(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
     source, members = _split(text, kind, mode, objects=False)
-    items = _part(members.values, item_type(kind), mode)
+    items = convert(members.values, item_type(kind), mode)
     if isinstance(kind, types.TensorType):
         return assembled_tensor(source, kind, members.offsets, items, mode)
     assert isinstance(kind, types.List | types.Map)
@@ -57,8 +50,8 @@ def _map(text: BytesColumn, kind: types.Map, mode: Mode) -> Column:
     """From an object, or from an array of keys and values."""
     members = split_members(text, objects=True)
     pairs = {
-        "key": _part(members.keys, kind.key, mode),
-        "value": _part(members.values, kind.value, mode),
+        "key": convert(members.keys, kind.key, mode),
+        "value": convert(members.values, kind.value, mode),
     }
     items = StructColumn(pairs, len(members.values))
     from_objects = assembled_list(text, kind, members.offsets, items, mode)
@@ -75,7 +68,7 @@ def _struct(text: BytesColumn, kind: types.Struct, mode: Mode) -> Column:
     member_at = np.full((len(kind.fields) + 1, len(text)), -1)
     member_at[field_of, row_of] = np.arange(len(field_of))
     fields = {
-        name: _part(take(members.values, at, nullable=True), field, mode)
+        name: convert(take(members.values, at, nullable=True), field, mode)
         for (name, field), at in zip(kind.fields, member_at, strict=False)
     }
     all_kept = (member_at[:-1] >= 0).sum(axis=0) == np.diff(members.offsets)

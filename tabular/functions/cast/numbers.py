@@ -8,7 +8,7 @@ import numpy as np
 
 from tabular.column import Column, FixedColumn
 from tabular.devices.cpu import CPU, empty
-from tabular.dtypes import DType, from_numpy_dtype
+from tabular.dtypes import DType, float64, from_numpy_dtype
 from tabular.functions.cast.failures import OUT_OF_RANGE, Mode, settled
 from tabular.jit import Array
 from tabular.ops import graph
@@ -46,5 +46,7 @@ def _program(source: DType, dtype: DType, rounding: bool) -> Program:
     node: graph.Node = graph.Input(source, 0)
     if rounding and dtype.is_integer and (source.is_float or source.is_complex):
         node = round_half_even(node)
+    if source.is_integer and dtype.is_small_float:
+        node = graph.cast(node, float64)
     in_range = fits(node, dtype)
     return Program([graph.cast(node, dtype), *([] if in_range is None else [in_range])])

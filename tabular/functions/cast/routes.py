@@ -35,6 +35,7 @@ _ROUTES = (
     (("timestamp",), ("time",), "temporal.time_of_day"),
     (("text",), ("text",), "text.between_texts"),
     ((*_SCALARS, *_NESTED), ("text",), "text.to_string"),
+    (("text",), ("null",), "text.to_null"),
     (("text",), (*_SCALARS, *_NESTED), "text.from_text"),
     (("list", "map", "tensor"), ("list", "map"), "nested.to_list"),
     (("list",), ("tensor",), "nested.list_to_tensor"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabular.column import BytesColumn, Column, DictionaryColumn, types
+from tabular.column import BytesColumn, Column, DictionaryColumn, NullColumn, types
 from tabular.column.dictionary import decode
 from tabular.column.gather import take
 from tabular.dtypes import DataType
@@ -25,6 +25,11 @@ def between_texts(column: Column, kind: DataType, mode: Mode) -> Column:
         return _retyped(column, kind)
     raw = decode(column)
     return settled(raw, _retyped(raw, kind), utf8_rows(raw), mode, "it is not UTF-8")
+
+
+def to_null(column: Column, kind: DataType, mode: Mode) -> Column:
+    converted = np.zeros(len(column), np.bool_)
+    return settled(column, NullColumn(len(column)), converted, mode, "it is not null")
 
 
 def from_text(column: Column, kind: DataType, mode: Mode) -> Column:
