@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from h5py import h5s
+from h5py import h5s, h5t
 
 from tabular.column import Column
 from tabular.devices.cpu import empty
@@ -153,7 +153,9 @@ class Dataset:
         dataset = self.store.get(self.node)
         if self.dtype.char not in "bBhHiIlLqQefdFD" or self._has_side_files or not self.shape:
             return None
-        if not dataset.id.get_storage_size() or dataset.id.get_type() != memory_type(self._element):
+        if not dataset.id.get_storage_size() or dataset.id.get_type() != h5t.py_create(
+            self._element
+        ):
             return None
         offset, file = dataset.id.get_offset(), self.node.file
         if offset is None or offset + self.length * self.row_bytes > file.size:
