@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
+import h5py
 import numpy as np
-from h5py import h5s, h5t
+from h5py import h5a, h5d, h5s, h5t
 
 from tabular.column import Column
 from tabular.devices.cpu import empty
+from tabular.devices.pool import parallel_map
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
+from tabular_io.hdf5.direct import Direct, direct_access
 from tabular_io.hdf5.element_types import element_dtype, is_unreadable, memory_type
+from tabular_io.hdf5.heap import HANDLE, read_strings
 from tabular_io.hdf5.special_values import has_text, special_column
-from tabular_io.hdf5.storage import check_storage
+from tabular_io.hdf5.storage import SMALL_BYTES, check_storage
 from tabular_io.hdf5.store import Node, Store
 from tabular_io.tensor_tables.arrays import column_of, row_bytes
 from tabular_io.tensor_tables.parts import Part, single
+from tabular_io.tensor_tables.small_floats import WIDENED
 from tabular_io.tensor_tables.stored import Region, Stored
 
 # Records are split into their fields while they are still in the processor's cache.
 _RECORD_BLOCK_BYTES = 1 << 19
-_PARALLEL_BYTES = 8 << 20
+# Below these, the library is as quick, and no kernel need be compiled.
+_LEAST_DIRECT_BYTES = 1 << 20
+_LEAST_HEAP_ROWS = 10_000
 
 
 class Dataset:
@@ -34,15 +41,20 @@ class Dataset:
         self.store = store
         self.node = node
         self._is_checked = False
-        dataset = store.get(node)
-        if dataset.is_virtual:  # even its shape may come from its sources
+        dataset = store.data(node, has_side_files=False)
+        plan = dataset.get_create_plist()
+        layout = plan.get_layout()
+        self._has_side_files = layout == h5d.VIRTUAL or plan.get_external_count() > 0
+        if layout == h5d.VIRTUAL:  # even its shape may come from its sources
             self._check_storage()
-        self._has_side_files = bool(dataset.is_virtual or dataset.external)
         self._space: tuple[int, ...] | None = dataset.shape
-        self.chunk_rows: int = (dataset.chunks or (1,))[0]
-        self._element = element_dtype(dataset.id.get_type())
+        self._element = element_dtype(dataset.get_type())
         self.dtype = self._element.base
         self.shape = None if self._space is None else (*self._space, *self._element.shape)
+        self.chunk_rows: int = plan.get_chunk()[0] if layout == h5d.CHUNKED else 1
+        self.has_attributes = h5a.get_num_attrs(dataset) > 0
+        is_plain = not self._has_side_files and layout != h5d.CHUNKED
+        self._is_checked |= is_plain and self.length * self.row_bytes < SMALL_BYTES
 
     @property
     def name(self) -> str:
@@ -68,8 +80,8 @@ class Dataset:
     def stored(self, mmap: bool = False) -> Stored:
         def read() -> Array:
             with self.store.opened(f"dataset {self.node.path!r}"):
-                if mmap and (region := self._region()):
-                    return region.mapped()
+                if mmap and (mapped := self._mapped()) is not None:
+                    return mapped
                 return self.rows(0, self.length).reshape(self.shape or ())
 
         return Stored(self.dtype, self.shape or (), read)
@@ -83,6 +95,11 @@ class Dataset:
 
     def column(self, start: int, stop: int) -> Column:
         with self.store.opened(f"dataset {self.node.path!r}"):
+            is_many = stop - start >= _LEAST_HEAP_ROWS and stop <= self.length
+            if is_many and (direct := self._handles):
+                check_fits_memory((stop - start) * self.row_bytes, self.node.file.name)
+                direct.fill(start, handles := empty(stop - start, HANDLE))
+                return read_strings(self.node.file, handles)
             return self.as_column(self.rows(start, stop))
 
     def columns(self, names: Sequence[str], start: int, stop: int) -> list[Column]:
@@ -105,30 +122,41 @@ class Dataset:
         self._check_storage()
         size = row_bytes(element, (1, *shape))
         check_fits_memory(size, f"{self.node.file.name}, dataset {self.node.path!r}")
-        if size >= _PARALLEL_BYTES and (region := self._region()):
-            return region.rows(start, stop)
-        return self._read(self._data(), start, empty(shape, element), element)
+        array = empty(shape, element)
+        if size >= _LEAST_DIRECT_BYTES and element is self._element and (direct := self._verbatim):
+            direct.fill(start, array)
+            return array
+        return self._read(self._data(), start, array, element)
 
     def fields(self, names: Sequence[str], start: int, stop: int) -> list[Array]:
         """Some fields of a compound, each in an array of its own."""
         picked = np.dtype([(name, self.dtype[name]) for name in names])
-        if picked.hasobject or self._element.shape or stop - start < 2:
+        is_large = (stop - start) * self.row_bytes >= _LEAST_DIRECT_BYTES
+        if picked.hasobject or self._element.shape or not self._space or not is_large:
             records = self.rows(start, stop, np.dtype((picked, self._element.shape)))
             return [records[name] for name in names]
         self._check_storage()
         # The library copies whole records much faster than it picks fields out of them.
         element = picked if self.dtype.hasobject or is_unreadable(self.dtype) else self.dtype
-        cells = (self._space or ())[1:]
+        cells, direct = self._space[1:], self._verbatim
+        dataset = None if direct else self._data()
         arrays = [empty((stop - start, *cells), _native(picked[name])) for name in names]
-        step = max(_RECORD_BLOCK_BYTES // max(self.row_bytes, 1), 1, self.chunk_rows)
-        dataset, block = (
-            self._data(),
-            empty((min(step, stop - start), *cells), element),
-        )
-        for at in range(start, stop if block.size else 0, step):
-            records = self._read(dataset, at, block[: stop - at], element)
+
+        def split(span: tuple[int, int]) -> None:
+            records = empty((span[1] - span[0], *cells), element)
+            if direct:
+                direct.read(span[0], records)
+            else:
+                self._read(dataset, span[0], records, element)
             for name, array in zip(names, arrays, strict=True):
-                array[at - start : at - start + len(records)] = records[name]
+                array[span[0] - start : span[1] - start] = records[name]
+
+        if direct:
+            parallel_map(split, direct.spans(start, stop, _RECORD_BLOCK_BYTES))
+        else:
+            step = max(_RECORD_BLOCK_BYTES // self.row_bytes, self.chunk_rows)
+            for at in range(start, stop, step):
+                split((at, min(at + step, stop)))
         return arrays
 
     def _check_storage(self) -> None:
@@ -148,19 +176,34 @@ class Dataset:
         dataset.read(target, source, into, memory_type(element, dataset.get_type()))
         return into
 
-    def _region(self) -> Region | None:
-        """Where the elements lie, if they are plain numbers that lie together in the file."""
-        dataset = self.store.get(self.node)
-        if self.dtype.char not in "bBhHiIlLqQefdFD" or self._has_side_files or not self.shape:
+    @cached_property
+    def _verbatim(self) -> Direct | None:
+        """Direct access, if the stored bytes of an element are those of its dtype."""
+        if self.dtype.hasobject or is_unreadable(self.dtype) or self.dtype.name in WIDENED:
             return None
-        if not dataset.id.get_storage_size() or dataset.id.get_type() != h5t.py_create(
-            self._element
-        ):
+        is_same = self.store.get(self.node).id.get_type() == h5t.py_create(self._element, True)
+        return self._direct(self._element.itemsize) if is_same else None
+
+    @cached_property
+    def _handles(self) -> Direct | None:
+        """Direct access to one axis of variable-length strings, in a file of the usual kind."""
+        if h5py.check_vlen_dtype(self.dtype) not in (str, bytes) or self.row_shape:
             return None
-        offset, file = dataset.id.get_offset(), self.node.file
-        if offset is None or offset + self.length * self.row_bytes > file.size:
+        plan = self.store.get(self.node).file.id.get_create_plist()
+        is_usual = plan.get_sizes() == (8, 8) and not plan.get_userblock()
+        return self._direct(HANDLE.itemsize) if is_usual else None
+
+    def _direct(self, itemsize: int) -> Direct | None:
+        if self._has_side_files or not self._space or not self.length * self.row_bytes:
             return None
-        return Region(file, offset, self.dtype, self.shape)
+        self._check_storage()
+        return direct_access(self.node.file, self.store.get(self.node), itemsize)
+
+    def _mapped(self) -> Array | None:
+        direct = self._verbatim if self.dtype.kind in "iufc" else None
+        if direct is None or direct.is_deflated or len(direct.places) > 1:
+            return None
+        return Region(self.node.file, direct.places[0][0], self.dtype, self.shape or ()).mapped()
 
 
 def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -19,13 +19,15 @@ _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 
 def datasets_among(store: Store, nodes: Iterable[Node]) -> list[Dataset]:
     """The datasets, but for netCDF's placeholders for dimensions, which hold no values."""
-
-    def is_placeholder(node: Node) -> bool:
-        attrs = store.get(node).attrs
-        name = attrs.get("NAME") if "NAME" in attrs else None
-        return isinstance(name, bytes) and name.startswith(_BARE_DIMENSION)
-
-    return [Dataset(store, node) for node in nodes if node.is_dataset and not is_placeholder(node)]
+    found = []
+    for node in (node for node in nodes if node.is_dataset):
+        if node not in store.known:
+            dataset = Dataset(store, node)
+            name = store.get(node).attrs.get("NAME") if dataset.has_attributes else None
+            is_placeholder = isinstance(name, bytes) and name.startswith(_BARE_DIMENSION)
+            store.known[node] = None if is_placeholder else dataset
+        found.append(store.known[node])
+    return [dataset for dataset in found if dataset is not None]
 
 
 def table_keys(group: Node, datasets: Sequence[Dataset]) -> list[str]:
@@ -82,7 +84,7 @@ def add_datasets(table: PartsTable, datasets: Iterable[Dataset]) -> None:
         store = dataset.store
         if dataset.has_rows and dataset.length == table.length:
             table.parts.append(dataset.part())
-            if attrs := read_attrs(store, dataset.node):
+            if dataset.has_attributes and (attrs := read_attrs(store, dataset.node)):
                 table.column_attrs[dataset.name] = attrs
         elif dataset.length * dataset.row_bytes <= MOST_ATTR_BYTES:
             value = None if dataset.shape is None else dataset.stored().read()
@@ -96,7 +98,8 @@ def add_datasets(table: PartsTable, datasets: Iterable[Dataset]) -> None:
 def _row_count(arrays: Sequence[Dataset]) -> int | None:
     """The commonest first dimension. Between equals, the one that is no other dataset's axis."""
     counts = Counter(array.length for array in arrays)
-    tied = [length for length, count in counts.items() if count == max(counts.values())]
+    most = max(counts.values(), default=0)
+    tied = [length for length, count in counts.items() if count == most]
     if len(tied) > 1:
         axes = {
             size for x in arrays if x.length in tied for size in x.row_shape if size != x.length

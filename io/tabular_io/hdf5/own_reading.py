@@ -128,13 +128,13 @@ def _leaf(dataset: Dataset, kind: DataType, escaped: Dataset | None, *span: int)
     start, stop = span
     if kind is types.null:
         return NullColumn(stop - start)
-    array = dataset.rows(start, stop)
     if not types.is_text(kind):
-        return restored(array, kind)
+        return restored(dataset.rows(start, stop), kind)
     if escaped is not None and len(rows := np.flatnonzero(_flags(escaped, start, stop))):
+        array = dataset.rows(start, stop)
         array[rows] = [layout.unescape(cell) for cell in array[rows]]
         return relabel(joined_text(array.tolist()), kind)
-    column = dataset.as_column(array)
+    column = dataset.column(start, stop)
     if isinstance(column, ListColumn) and column.type.item is dtypes.uint8 and kind is types.binary:
         return BytesColumn(kind, column.offsets, column.items.values)  # type: ignore[attr-defined]
     return relabel(column, kind)

@@ -59,7 +59,7 @@ class Growing:
         cell = array.shape[1:]
         settings: dict[str, Any] = {"fillvalue": self._default, "track_times": False}
         if not is_whole or (self._filters and array.size):
-            rows = min(len(array) if is_whole else max(len(array), 1024), _CHUNK_BYTES)
+            rows = min(len(array) if is_whole else max(len(array), 4096), _CHUNK_BYTES)
             chunks = _chunk_shape((rows, *cell), 16 if array.dtype.hasobject else array.itemsize)
             maxshape = (None, *(size or None for size in cell))
             settings |= {"chunks": chunks, "maxshape": maxshape, "rdcc_nbytes": 0, **self._filters}

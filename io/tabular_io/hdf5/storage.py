@@ -13,6 +13,7 @@ from tabular_io.hdf5.store import Node, Store
 
 # No filter packs real data tighter than this, so the rest was declared and never written.
 _BEST_COMPRESSION = 100_000
+SMALL_BYTES = 16 << 20
 
 
 def check_storage(store: Store, node: Node, within: tuple[Node, ...] = ()) -> None:
@@ -30,7 +31,7 @@ def check_storage(store: Store, node: Node, within: tuple[Node, ...] = ()) -> No
         raise FormatError(node.file.name, f"{reason}, which cannot be kept to its folder")
     if plan.get_external_count():
         _check_external(store, node, plan, size)
-    elif size > 1 << 24 and size > _BEST_COMPRESSION * dataset.id.get_storage_size():
+    elif size >= SMALL_BYTES and size > _BEST_COMPRESSION * dataset.id.get_storage_size():
         check_fits_memory(size, f"{where}, which declares far more than the file holds")
     if plan.get_layout() == h5d.CHUNKED and size:
         check_fits_memory(prod(plan.get_chunk()) * itemsize, f"{where}, one chunk")

@@ -60,12 +60,16 @@ class Store:
         self.limits = options.limits
         self._allow_external = bool(options.settings.get("allow_external"))
         self._local = threading.local()
+        self._children: dict[Node, list[Node]] = {}
+        #: What has been learnt of each dataset, for whoever opens it next.
+        self.known: dict[Node, Any] = {}
 
     @contextmanager
     def opened(self, what: str = "it as HDF5") -> Iterator[None]:
         """Keep the files open for this thread, and report the library's errors as ours."""
         is_outermost = not hasattr(self._local, "handles")
         if is_outermost:
+            check_unchanged(self.file)
             self._local.handles = {}
         try:
             yield
@@ -106,6 +110,11 @@ class Store:
 
     def children(self, group: Node) -> list[Node]:
         """The groups and datasets in a group, sorted by name."""
+        if group not in self._children:
+            self._children[group] = self._listed(group)
+        return self._children[group]
+
+    def _listed(self, group: Node) -> list[Node]:
         found = []
         for name in h5g.open(self._handle(group.file).id, group.address):
             try:

@@ -68,6 +68,7 @@ def test_several_tables_need_a_key(path):
 @pytest.mark.parametrize("text", ["S4", h5py.string_dtype()])
 def test_a_compound_with_gaps_and_every_kind_of_field(path, text, monkeypatch):
     monkeypatch.setattr("tabular_io.hdf5.datasets._RECORD_BLOCK_BYTES", 200)
+    monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_DIRECT_BYTES", 1)
     colour = h5py.enum_dtype({"red": 1, "blue": 5}, ">i2")
     fields = [("b", "?"), ("z", ">c8"), ("box", ">i2", (2, 2)), ("t", text), ("colour", colour)]
     fields += [("inner", [("k", "u1"), ("colour", colour)]), ("names", "S1", (2,))]
@@ -154,7 +155,7 @@ def test_a_field_of_a_type_that_nothing_holds_can_be_left_out(path):
 
 @pytest.mark.parametrize("block", [0, 512, 1 << 17])
 def test_user_blocks_and_direct_reads(tmp_path, block, monkeypatch):
-    monkeypatch.setattr("tabular_io.hdf5.datasets._PARALLEL_BYTES", 1)
+    monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_DIRECT_BYTES", 1)
     monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 20)
     grid = np.arange(12).reshape(6, 2)
     path = make(tmp_path / "unnamed", {"x": grid.astype(">i4")}, userblock_size=block)
