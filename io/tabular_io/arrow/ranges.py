@@ -6,20 +6,19 @@ the arrays are validated afterwards, like any others.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tabular.devices.cpu import empty
-from tabular.devices.pool import parallel_map
+from tabular.devices.pool import parallel_ranges
 from tabular.errors import SchemaError
 from tabular.formats.file import File
 from tabular.jit import Array
 from tabular_io.arrow.messages import Block
-from tabular_io.arrow.table import children_of
+from tabular_io.arrow.table import children_of, pooled
 
 _TEXT = {
     pa.string(): (np.int32, pa.large_string()),
@@ -27,9 +26,7 @@ _TEXT = {
     pa.binary(): (np.int32, pa.large_binary()),
     pa.large_binary(): (np.int64, pa.large_binary()),
 }
-_LISTS = pa.ListType, pa.LargeListType
-# Below this, handing reads to other threads costs more than making them.
-_PARALLEL_BYTES = 1 << 23
+_LISTS = pa.ListType, pa.LargeListType, pa.MapType
 
 
 class Span(NamedTuple):
@@ -129,17 +126,17 @@ def _position(buffer: int, span: Span) -> int:
 def _bytes(file: File, buffer: int, spans: Sequence[Span]) -> Array:
     positions = [_position(buffer, span) for span in spans]
     bounds = list(accumulate((span.length for span in spans), initial=0))
-    data = empty(bounds[-1], np.uint8)
+    data = pooled((bounds[-1],), np.uint8)
 
     def fill(k: int) -> None:
         file.read_into(positions[k], data[bounds[k] : bounds[k + 1]])
 
-    list((parallel_map if len(data) > _PARALLEL_BYTES else map)(fill, range(len(spans))))
+    _for_each(fill, len(spans), len(data))
     return data
 
 
 def _bits(file: File, place: Place, spans: Sequence[Span], buffer: int) -> Array:
-    """A bitmap of the spans. A batch with no nulls may leave out its validity, which is buffer 0."""
+    """A bitmap of the spans. A batch with no nulls may leave out buffer 0, its validity."""
     parts = [np.zeros(0, np.uint8)]
     for span in spans:
         if buffer or span.block.nodes[place.node][1]:
@@ -155,29 +152,25 @@ def _offsets(
     file: File, buffer: int, spans: Sequence[Span], dtype: type[np.integer]
 ) -> tuple[Array, list[Span]]:
     """The offsets of the rows as if they were one batch, and the spans of what they lead to."""
-    size = np.dtype(dtype).itemsize
-    raw = _scaled([Span(block, start, stop + 1) for block, start, stop in spans], size)
-    positions = [_position(buffer, span) for span in raw]
-
-    def offset_at(position: int) -> int:
-        return int.from_bytes(file.read(position, size), "little", signed=True)
-
-    spanned = [
-        Span(span.block, offset_at(at), offset_at(at + span.length - size))
-        for span, at in zip(raw, positions, strict=True)
-    ]
+    fenced = [Span(block, start, stop + 1) for block, start, stop in spans]
+    raw = _bytes(file, buffer, _scaled(fenced, np.dtype(dtype).itemsize)).view(dtype)
     rows = list(accumulate((span.length for span in spans), initial=0))
+    parts = [raw[rows[k] + k : rows[k + 1] + k + 1] for k in range(len(spans))]
+    spanned = [Span(s.block, int(p[0]), int(p[-1])) for s, p in zip(spans, parts, strict=True)]
+    if any(not 0 <= span.start <= span.stop < 2**48 for span in spanned):
+        raise SchemaError("its data is not valid: an offset is out of range")
     shifts = list(accumulate((span.length for span in spanned), initial=0))
-    if any(not 0 <= span.start <= span.stop for span in spanned):
-        raise SchemaError("its data is not valid: its offsets run backwards")
-    offsets = empty(rows[-1] + 1, np.int64)
+    offsets = pooled((rows[-1] + 1,), np.int64)
     offsets[0] = 0
 
     def fill(k: int) -> None:
-        ends = _bytes(file, buffer, [raw[k]]).view(dtype)[1:]
-        np.add(
-            ends, np.int64(shifts[k] - spanned[k].start), out=offsets[rows[k] + 1 : rows[k + 1] + 1]
-        )
+        ends = offsets[rows[k] + 1 : rows[k + 1] + 1]
+        ends[:] = parts[k][1:]
+        ends += shifts[k] - spanned[k].start
 
-    list((parallel_map if offsets.nbytes > _PARALLEL_BYTES else map)(fill, range(len(spans))))
+    _for_each(fill, len(spans), offsets.nbytes)
     return offsets, spanned
+
+
+def _for_each(step: Callable[[int], None], count: int, nbytes: int) -> None:
+    parallel_ranges(lambda *share: list(map(step, range(*share))), count, nbytes // (8 * count + 1))

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from math import prod
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tabular.column import Batch, Column, Schema, types
@@ -21,6 +23,7 @@ from tabular.errors import FormatError, LimitError, SchemaError
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions, Request, Table, given_piece
+from tabular.jit import Array
 
 #: How much of the decoded data a piece should hold.
 PIECE_BYTES = 8 << 20
@@ -142,6 +145,12 @@ class Converter:
     def batch(self, names: Sequence[str], arrays: Sequence[pa.Array], rows: int) -> Batch:
         by_name = dict(zip(names, arrays, strict=False))
         return Batch({name: self.column(name, by_name[name], rows) for name in self.wanted}, rows)
+
+
+def pooled(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An empty array from Arrow's pool, which reuses pages that NumPy would have to fault in."""
+    nbytes = prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, pa.allocate_buffer(nbytes) if nbytes else None)
 
 
 def least_row_bytes(kind: DataType) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -12,9 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tabular.column import Batch, Column, Schema, types
-from tabular.column.concat import concat
-from tabular.devices.pool import parallel_map, thread_count
+from tabular.column import Batch, Schema
 from tabular.errors import FormatError, SchemaError
 from tabular.formats.conditions import rules_out
 from tabular.formats.protocol import Condition, Piece, Request, given_piece
@@ -24,8 +22,8 @@ from tabular_io.arrow.table import (
     ArrowTable,
     Converter,
     children_of,
-    least_row_bytes,
 )
+from tabular_io.parquet.row_groups import RowGroup, read_whole
 from tabular_io.parquet.statistics import statistics_of
 
 # A larger row group is decoded a part at a time.
@@ -55,7 +53,6 @@ class ParquetTable(ArrowTable):
         reader = pq.ParquetReader()
         reader.open(
             pa.OSFile(str(self.file.path)),
-            binary_type=pa.large_binary(),
             buffer_size=_READ_BUFFER_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
@@ -125,27 +122,38 @@ class ParquetTable(ArrowTable):
     def pieces(self, request: Request) -> Iterator[Piece]:
         converter = Converter(self.wanted(request))
         for number in self._groups(request.conditions):
-            group = _RowGroup(self, number, converter)
-            if group.nbytes <= _WHOLE_GROUP_BYTES and not group.is_longer_than(request.limit):
-                yield group.read
-            else:
-                yield from map(given_piece, group.parts(request.limit))
+            group = self._row_group(number, converter)
+            is_cut_short = request.limit is not None and group.rows > request.limit
+            if group.nbytes <= (PIECE_BYTES // 8 if is_cut_short else _WHOLE_GROUP_BYTES):
+                yield partial(self._read_group, group)
+                continue
+            try:
+                yield from map(given_piece, group.parts(2 * PIECE_BYTES, request.limit))
+            except FormatError as error:
+                self.options.rejects.add(error)
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
         wanted = self.wanted(request)
-        if request.limit is not None or self.options.rejects.skipping or not wanted:
+        if request.limit is not None or self.options.rejects.skipping:
             return super().read(request)
         self.check_fits(request)
         converter = Converter(wanted)
-        groups = [_RowGroup(self, k, converter) for k in self._groups(request.conditions)]
-        if not groups:
-            return wanted, Batch.empty(wanted)
+        groups = [self._row_group(k, converter) for k in self._groups(request.conditions)]
+        with self.decoding():
+            return wanted, read_whole(groups, wanted) if groups else Batch.empty(wanted)
 
-        # One column at a time on each thread, so that only those are ever held twice.
-        def whole_column(name: str) -> Column:
-            return concat(parallel_map(lambda group: group.column(name), groups))
+    def _row_group(self, number: int, converter: Converter) -> RowGroup:
+        decoding = partial(self.decoding, f"row group {number + 1}")
+        leaves = {name: self._leaves[name] for name in self.in_file_order(converter.wanted)}
+        with decoding():
+            metadata = self._metadata.row_group(number)
+            return RowGroup(number, metadata, leaves, converter, self._reader, decoding)
 
-        return wanted, Batch(dict(zip(wanted, parallel_map(whole_column, wanted), strict=True)))
+    def _read_group(self, group: RowGroup, _: Workspace) -> Batch:
+        try:
+            return group.read()
+        except FormatError as error:
+            return self.rejected(error, group.wanted)
 
     def _groups(self, conditions: Sequence[Condition]) -> list[int]:
         """The row groups that may hold a row that passes."""
@@ -169,111 +177,5 @@ class ParquetTable(ArrowTable):
         return self.stored.field(self.positions[name]).type
 
 
-class _RowGroup:
-    """The wanted columns of one row group."""
-
-    def __init__(self, table: ParquetTable, number: int, converter: Converter) -> None:
-        self._table = table
-        self._number = number
-        self._converter = converter
-        self._decoding = partial(table.decoding, f"row group {number + 1}")
-        self._sizes: dict[str, int] = {}
-        self._dictionaries: list[int] = []
-        with self._decoding():
-            metadata = table._metadata.row_group(number)
-            self.rows = metadata.num_rows
-            for name, kind in converter.wanted.items():
-                chunks = [metadata.column(leaf) for leaf in table._leaves[name]]
-                encoded = sum(max(c.total_uncompressed_size, 4 * c.num_values) for c in chunks)
-                self._sizes[name] = max(encoded, self.rows * least_row_bytes(kind))
-                if types.is_text(kind) and _is_repetitive(chunks[0]):
-                    self._dictionaries += table._leaves[name]
-        self.nbytes = sum(self._sizes.values())
-
-    def is_longer_than(self, limit: int | None) -> bool:
-        return limit is not None and self.rows > limit and self.nbytes > PIECE_BYTES // 8
-
-    def read(self, _: Workspace) -> Batch:
-        wanted = self._converter.wanted
-        try:
-            if not wanted:
-                return Batch({}, self.rows)
-            return Batch(self._columns(self._table.in_file_order(wanted))).select(wanted)
-        except FormatError as error:
-            return self._table.rejected(error, wanted)
-
-    def column(self, name: str) -> Column:
-        return self._columns([name])[name]
-
-    def _columns(self, names: Sequence[str]) -> dict[str, Column]:
-        with self._decoding(), self._table._reader(self._dictionaries) as reader:
-            # Batches, unlike one table, get round the 2 GiB that a nested column's offsets reach.
-            batches = self._batches(reader, names, self._step(names, 1 << 30))
-            arrays = zip(*(batch.columns for batch in batches), strict=True)
-            return {
-                name: self._converter.column(name, pa.chunked_array(chunks), self.rows)
-                for name, chunks in zip(names, arrays, strict=True)
-            }
-
-    def parts(self, limit: int | None) -> Iterator[Batch]:
-        """The rows a few at a time. A column decodes only in order, so threads take columns."""
-        wanted = self._converter.wanted
-        step = self._step(list(wanted), 2 * PIECE_BYTES)
-        step = step if limit is None else min(step, max(limit, 1 << 12))
-        try:
-            with self._decoding(), ExitStack() as readers:
-                lanes = [
-                    (names, self._batches(reader, names, step))
-                    for names in self._lanes()
-                    for reader in [readers.enter_context(self._table._reader(self._dictionaries))]
-                ]
-                for start in range(0, self.rows, step):
-                    rows = min(step, self.rows - start)
-                    found = parallel_map(partial(self._next_columns, rows), lanes)
-                    columns = {name: column for lane in found for name, column in lane.items()}
-                    yield Batch(columns, rows).select(wanted)
-        except FormatError as error:
-            self._table.options.rejects.add(error)
-
-    def _next_columns(
-        self, rows: int, lane: tuple[Sequence[str], Iterator[pa.RecordBatch]]
-    ) -> dict[str, Column]:
-        names, batches = lane
-        taken: list[pa.RecordBatch] = []
-        while sum(map(len, taken)) < rows:
-            if (batch := next(batches, None)) is None:
-                raise ValueError("it has fewer rows than the footer says")
-            taken.append(batch)
-        table = pa.Table.from_batches(taken)
-        return {n: self._converter.column(n, table.column(k), rows) for k, n in enumerate(names)}
-
-    def _lanes(self) -> list[list[str]]:
-        """The columns in sets that threads can take, the largest first."""
-        ranked = sorted(self._sizes, key=self._sizes.__getitem__, reverse=True)
-        count = min(len(ranked), 4 * thread_count())
-        return [
-            sorted(ranked[k::count], key=self._table.positions.__getitem__) for k in range(count)
-        ]
-
-    def _step(self, names: Sequence[str], nbytes: int) -> int:
-        """How many rows of these columns take about so many bytes."""
-        size = max(sum(map(self._sizes.__getitem__, names)), 1)
-        return int(min(max(self.rows * nbytes // size, 1), self.rows))
-
-    def _batches(
-        self, reader: pq.ParquetReader, names: Sequence[str], rows: int
-    ) -> Iterator[pa.RecordBatch]:
-        leaves = [leaf for name in names for leaf in self._table._leaves[name]]
-        return iter(reader.iter_batches(rows, [self._number], leaves, use_threads=False))
-
-
 def _leaf_count(stored: pa.DataType) -> int:
     return sum(map(_leaf_count, children_of(stored))) or 1
-
-
-def _is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
-    """Whether nearly all of a chunk is codes: a string that is written out takes over 4 bytes."""
-    is_encoded = any("DICTIONARY" in encoding for encoding in chunk.encodings)
-    if not is_encoded or chunk.physical_type != "BYTE_ARRAY":
-        return False
-    return bool(chunk.total_uncompressed_size < 6 * chunk.num_values)

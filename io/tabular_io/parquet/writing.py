@@ -28,6 +28,8 @@ class ParquetWriter(Writer):
         self._group_rows = settings.get("row_group_size", _GROUP_ROWS)
         if not isinstance(self._group_rows, int) or self._group_rows < 1:
             raise SchemaError(f"row_group_size must be a count of rows, not {self._group_rows!r}")
+        if not isinstance(level := settings.get("compression_level"), int | None):
+            raise SchemaError(f"compression_level must be a whole number, not {level!r}")
         self._is_size_chosen = "row_group_size" in settings
         self._stored = schema_to_arrow(schema, "parquet")
         self._held: list[pa.RecordBatch] = []
@@ -37,7 +39,7 @@ class ParquetWriter(Writer):
                 pa.OSFile(str(path), "wb"),
                 self._stored,
                 compression=checked_codec(settings.get("compression", "zstd"), _CODECS),
-                compression_level=settings.get("compression_level"),
+                compression_level=level,
                 use_dictionary=_dictionary_leaves(self._stored),
                 # Older readers crash on the run-length booleans of version 2 pages.
                 data_page_version="1.0",
