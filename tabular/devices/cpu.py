@@ -7,19 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tabular.devices.host_memory import empty, zeros
 from tabular.devices.pool import parallel_ranges
 from tabular.devices.protocol import Device
 from tabular.dtypes import DType
-from tabular.errors import LimitError
 from tabular.jit import Array, Kernel
 
-
-def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
-    """A host array with undefined contents. Every array that grows with the data starts here."""
-    try:
-        return np.empty(shape, dtype)
-    except MemoryError as error:
-        raise LimitError(f"out of memory: {error}") from None
+__all__ = ["CPU", "CpuDevice", "empty", "zeros"]
 
 
 class CpuDevice(Device[Array]):

@@ -28,6 +28,15 @@ _LEAST_SHARE = 1 << 16
 _LARGEST_SHARE = 1 << 21
 
 
+class _Nesting(threading.local):
+    """How many tasks this thread is inside."""
+
+    depth = 0
+
+
+_nesting = _Nesting()
+
+
 class _Task(Generic[R]):
     """A call that runs once, on the first thread to claim it."""
 
@@ -46,6 +55,7 @@ class _Task(Generic[R]):
 
     def run(self) -> None:
         if call := self._claim():
+            _nesting.depth += 1
             try:
                 self._outcome = call()
             except BaseException as error:
@@ -53,6 +63,7 @@ class _Task(Generic[R]):
                 if isinstance(error, KeyboardInterrupt):
                     raise
             finally:
+                _nesting.depth -= 1
                 self._running.release()
 
     def is_done(self) -> bool:
@@ -79,6 +90,7 @@ class _Pool:
         self.size = size
         self._queue: SimpleQueue[_Task[Any] | None] = SimpleQueue()
         self._unstarted = list(range(1, size))
+        self.idle = set(self._unstarted)
 
     def submit(self, call: Callable[[], R]) -> _Task[R]:
         task = _Task(call)
@@ -92,11 +104,15 @@ class _Pool:
             number = self._unstarted.pop()
         except IndexError:  # another thread started the last one
             return
-        threading.Thread(target=self._work, name=f"tabular-{number}", daemon=True).start()
+        threading.Thread(
+            target=self._work, args=[number], name=f"tabular-{number}", daemon=True
+        ).start()
 
-    def _work(self) -> None:
+    def _work(self, number: int) -> None:
         while task := self._queue.get():
+            self.idle.discard(number)
             task.run()
+            self.idle.add(number)
 
     def close(self) -> None:
         for _ in range(self.size):
@@ -214,7 +230,10 @@ def split_range(size: int, cost: int = 1) -> list[tuple[int, int]]:
     work = size * cost
     if work < 2 * _LEAST_SHARE:
         return [(0, size)]
-    share = min(max(work // (4 * thread_count()), _LEAST_SHARE), _LARGEST_SHARE)
+    pool = _pool()
+    # Inside a task, small shares are of use only if there is a thread to take them.
+    takers = len(pool.idle) if _nesting.depth else pool.size
+    share = min(max(work // (4 * takers or 1), _LEAST_SHARE), _LARGEST_SHARE)
     step = max(share // cost, 1)
     return [(start, min(start + step, size)) for start in range(0, size, step)]
 

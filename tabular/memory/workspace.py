@@ -85,12 +85,12 @@ class Workspace:
             self.allocations += 1
             note_allocation(role, len(block))
         lent: Array = np.ndarray(shape, dtype, block)
-        _borrowers[id(block)] = []
+        _borrowers[id(lent.base)] = []
         self._scopes[-1].append(_Loan(role, block, lent))
         return lent
 
     def _take_back(self, loan: _Loan) -> None:
-        for storage in _borrowers.pop(id(loan.block)):
+        for storage in _borrowers.pop(id(loan.lent.base)):
             storage.expire()
         loan.lent.flags.writeable = False
         if CHECKED:

@@ -1,0 +1,111 @@
+"""Host arrays. The large ones come from a pool, since fresh pages cost more than a pass over them.
+
+The pool holds little more than was in use at once, and gives a block back to the system after it
+has lain idle for a moment.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import defaultdict, deque
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tabular.devices.pool import parallel_ranges
+from tabular.errors import LimitError
+from tabular.jit import Array
+
+_LEAST_POOLED_BYTES = 1 << 17
+_IDLE_SECONDS = 5.0
+_SPARE_BYTES = 1 << 26
+
+# By size: the blocks that nothing uses, oldest first, each with the time it was given up.
+# A lease can end inside any allocation, so all changes are single calls that need no lock.
+_idle: defaultdict[int, deque[tuple[float, Array]]] = defaultdict(deque)
+_sweepers: list[threading.Thread] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_sweepers.clear)
+
+
+class _Lease:
+    """The base of every view of a pooled block. When the last view goes, the block is idle."""
+
+    __slots__ = ("__array_interface__", "_block", "_home")
+    _now = time.monotonic
+
+    def __init__(self, block: Array, nbytes: int) -> None:
+        self._block, self._home = block, _idle[len(block)]
+        self.__array_interface__ = {**block.__array_interface__, "shape": (nbytes,)}
+
+    def __del__(self) -> None:
+        self._home.append((self._now(), self._block))
+
+
+def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
+    """A host array with undefined contents. Every array that grows with the data starts here."""
+    dtype = np.dtype(dtype)
+    nbytes = (prod(map(int, shape)) if isinstance(shape, tuple) else int(shape)) * dtype.itemsize
+    if nbytes < _LEAST_POOLED_BYTES:
+        return np.empty(shape, dtype)
+    return np.asarray(_Lease(_block(nbytes), nbytes)).view(dtype).reshape(shape)
+
+
+def zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
+    """As `empty`, but filled with zeros."""
+    array = empty(shape, dtype)
+    raw = array.reshape(-1).view(np.uint8)
+    parallel_ranges(lambda start, stop: raw[64 * start : 64 * stop].fill(0), -(-len(raw) // 64))
+    return array
+
+
+def release(idle_seconds: float = 0.0) -> None:
+    """Give back to the system the blocks that have been idle for this long."""
+    deadline = time.monotonic() - idle_seconds
+    for blocks in list(_idle.values()):
+        try:
+            while blocks[0][0] <= deadline:
+                blocks.popleft()
+        except IndexError:
+            pass
+
+
+def _block(nbytes: int) -> Array:
+    # Four sizes for each power of two; the pages that are rounded up are never touched.
+    step = 1 << nbytes.bit_length() - 3
+    size = -(-nbytes // step) * step
+    try:
+        return _idle[size].pop()[1]
+    except IndexError:
+        _make_room(size)
+    if not _sweepers:
+        _sweepers.append(threading.Thread(target=_sweep, name="tabular-memory", daemon=True))
+        _sweepers[-1].start()
+    try:
+        return np.empty(size, np.uint8)
+    except (MemoryError, ValueError, OverflowError):
+        release()
+        raise LimitError(f"out of memory: cannot allocate {nbytes / 1e9:,.2f} GB") from None
+
+
+def _make_room(nbytes: int) -> None:
+    """Drop idle blocks of other sizes, oldest first, so that a new one adds nothing to the peak."""
+    excess = sum(size * len(blocks) for size, blocks in list(_idle.items())) - _SPARE_BYTES
+    nbytes = min(nbytes, excess)
+    while nbytes > 0:
+        try:
+            oldest = min(
+                (blocks for blocks in list(_idle.values()) if blocks), key=lambda b: b[0][0]
+            )
+            nbytes -= len(oldest.popleft()[1])
+        except (IndexError, ValueError):
+            return
+
+
+def _sweep() -> None:
+    while True:
+        time.sleep(_IDLE_SECONDS / 2)
+        release(_IDLE_SECONDS)
