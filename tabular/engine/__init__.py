@@ -1,0 +1,1 @@
+"""Runs a plan: batches stream through pipelines on the thread pool."""

@@ -48,6 +48,14 @@ def aggregate(name: str, *arguments: Term, where: Term | None = None, **options:
         )
     if name == "median":
         return aggregate("quantile", *arguments, where=where, quantile=0.5, interpolation="linear")
+    if name == "join":
+        present = calls.all_of([calls.is_not_null(arguments[0]), *([where] if where else [])])
+        joined = calls.function(
+            "list.join", aggregate("list", *arguments, where=present), **options
+        )
+        return calls.only_if(
+            joined, calls.compare(">", aggregate("len", where=present), constant(0))
+        )
     if name == "std":
         return calls.apply("sqrt", aggregate("var", *arguments, where=where, **options))
     if name == "mean" and isinstance(kind, types.Decimal):
@@ -145,5 +153,4 @@ _RESULT_TYPES: dict[str, Callable[..., DataType | None]] = {
     "quantile": _quantile,
     "top_k": _top_k,
     "list": types.List,
-    "join": lambda kind, separator: kind if kind is types.string else None,
 }

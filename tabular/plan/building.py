@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import count
 
-from tabular.column import Schema
+from tabular import dtypes
+from tabular.column import Schema, types
 from tabular.errors import SchemaError
 from tabular.functions.supertype import common_type
 from tabular.plan import calls, nodes, windows
@@ -118,13 +119,15 @@ def union(plans: Sequence[Plan], names: Sequence[str]) -> Plan:
 
 
 def join_keys(left: Term, right: Term) -> tuple[Term, Term]:
-    """A pair of keys in types that a join compares exactly as `==` does."""
+    """A pair of keys in the one type in which a join compares them as `==` does."""
     left, right = (row_by_row(key, "a join's key") for key in (left, right))
     try:
         equality = calls.compare("==", left, right)
-        if all(getattr(key.type, "is_integer", False) for key in (left, right)):
-            return left, right
         sides = equality.children or (left, right)
+        if all(getattr(side.type, "is_integer", False) for side in sides):
+            kinds = [dtypes.as_dtype(side.type) for side in sides]
+            if dtypes.promote(*kinds).is_float:  # uint64 beside a signed key
+                sides = tuple(calls.cast(side, types.Decimal(20, 0)) for side in sides)
         left, right = calls.unify(sides)
     except SchemaError:
         from tabular.plan.explain import show
@@ -166,7 +169,7 @@ def _is_innermost_window(term: Term) -> bool:
 
 def asof_keys(left: Term, right: Term) -> tuple[Term, Term]:
     """The positions of an as-of join, as numbers or times of one type."""
-    left, right = calls.unify(join_keys(left, right))
+    left, right = join_keys(left, right)
     if not calls.is_scalar(left.type) or getattr(left.type, "is_complex", False):
         raise SchemaError(f"an as-of join needs integers, floats or times, not {left.type}")
     return left, right

@@ -31,6 +31,10 @@ class Term:
         return self
 
     @cached_property
+    def reads_columns(self) -> bool:
+        return isinstance(self, Ref) or any(child.reads_columns for child in self.children)
+
+    @cached_property
     def _identity(self) -> tuple[Any, ...]:
         return tuple(getattr(self, part.name) for part in fields(self) if part.compare)
 

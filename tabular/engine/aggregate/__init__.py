@@ -1,0 +1,1 @@
+"""Aggregation: a partial state for each group and thread, and a merge."""

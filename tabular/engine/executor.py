@@ -1,0 +1,220 @@
+"""Turns a plan into pieces: calls that each give a batch, and can run on any thread.
+
+An operator that works batch by batch wraps the pieces of its input, so that a thread takes one
+batch through a whole pipeline while it is in the cache. One that needs all its input runs first,
+and its result is the source of the next pipeline.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import chain, islice
+
+from tabular.column import Batch
+from tabular.devices.pool import thread_count
+from tabular.engine import rows
+from tabular.engine.aggregate.operator import run_aggregate
+from tabular.engine.evaluation import Evaluator
+from tabular.engine.filtering import Predicate
+from tabular.engine.join.asof import join_asof
+from tabular.engine.join.operator import Joiner, streams
+from tabular.engine.sort.sorting import sort_batch
+from tabular.engine.window.operator import add_windows
+from tabular.formats.protocol import Piece, run_piece, run_pieces
+from tabular.memory.workspace import Workspace
+from tabular.plan import nodes
+
+#: The bounds on the rows of a piece of a batch in memory. Each piece costs some Python.
+LEAST_PIECE_ROWS = 1 << 16
+MOST_PIECE_ROWS = 1 << 19
+
+Transform = Callable[[Batch, Workspace], Batch]
+
+
+class Executor:
+    """Runs one plan. If it `measures`, it counts each node's rows and its threads' seconds."""
+
+    def __init__(self, measures: bool = False) -> None:
+        self.measures = measures
+        self.rows: Counter[nodes.Plan] = Counter()
+        self.seconds: dict[nodes.Plan, float] = {}
+        self._counting = threading.Lock()
+        self._shared: dict[nodes.Plan, Batch] = {}
+
+    def collect(self, plan: nodes.Plan) -> Batch:
+        """All the rows of a plan."""
+        if isinstance(plan, nodes.Scan) and plan.request.limit is None:
+            with self.timing(plan):
+                return self._counted(plan, plan.table.read(plan.request)[1])
+        return self._gathered(plan, self.stream(plan, whole=True))
+
+    def stream(self, plan: nodes.Plan, whole: bool = False) -> Iterator[Piece]:
+        """The rows of a plan in order. What must run before the first piece has run on return.
+
+        With `whole`, rows in memory stay one piece: each operator then works in parallel inside
+        itself and allocates its result where it ends up.
+        """
+        match plan:
+            case nodes.Scan():
+                pieces = plan.table.pieces(plan.request)
+                return (
+                    (self._measured(plan, piece) for piece in pieces) if self.measures else pieces
+                )
+            case nodes.Union():
+                return chain.from_iterable([self.stream(part, whole) for part in plan.parts])
+            case nodes.Slice() if plan.offset >= 0 and not _is_in_memory(plan.input):
+                return self._sliced(plan, self.stream(plan.input))
+        if transform := self._transform(plan):
+            pieces = self.stream(plan.inputs[0], whole)
+            return (self._through(plan, transform, piece) for piece in pieces)
+        return _pieces_of(self._counted(plan, self._compute(plan)), whole)
+
+    def _transform(self, plan: nodes.Plan) -> Transform | None:
+        """What a node does to each batch of its first input, if it can work so."""
+        match plan:
+            case nodes.Project():
+                evaluator, names = Evaluator(list(plan.terms.values())), list(plan.terms)
+                return lambda batch, _: Batch(
+                    dict(zip(names, evaluator.columns(batch), strict=True)), len(batch)
+                )
+            case nodes.Filter():
+                return _filtering(plan)
+            case nodes.Explode():
+                return lambda batch, _: rows.explode(batch, plan)
+            case nodes.MapBatches(streamable=True):
+                return lambda batch, _: plan.function(batch)
+            case nodes.Join() if streams(plan):
+                right = self.collect(plan.right)
+                with self.timing(plan):
+                    joiner = Joiner(plan, right)
+                return lambda batch, _: joiner(batch)
+        return None
+
+    def _compute(self, plan: nodes.Plan) -> Batch:
+        """The result of a node that needs all of its input."""
+        match plan:
+            case nodes.Source():
+                return plan.batch
+            case nodes.Aggregate():
+                return run_aggregate(self, plan)
+            case nodes.Shared():
+                if plan not in self._shared:
+                    self._shared[plan] = self.collect(plan.input)
+                return self._shared[plan]
+            case nodes.Sort(limit=int()) if not _is_in_memory(plan.input):
+                inputs = [self._best_of_each_piece(plan)]
+            case _:
+                inputs = [self.collect(each) for each in plan.inputs]
+        with self.timing(plan):
+            return _apply(plan, *inputs)
+
+    def _best_of_each_piece(self, plan: nodes.Sort) -> Batch:
+        def best(piece: Piece) -> Piece:
+            return lambda workspace: sort_batch(piece(workspace), plan.keys, plan.limit)
+
+        return self._gathered(plan, map(best, self.stream(plan.input)))
+
+    def _gathered(self, plan: nodes.Plan, pieces: Iterator[Piece]) -> Batch:
+        first = list(islice(pieces, 2))
+        if len(first) < 2:  # run here, so that every other thread is free to help inside it
+            return run_piece(first[0], Workspace()) if first else Batch.empty(plan.schema)
+        return Batch.concat(list(run_pieces(chain(first, pieces))))
+
+    def _sliced(self, plan: nodes.Slice, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        start, stop = plan.offset, plan.offset + (1 << 62 if plan.length is None else plan.length)
+        if start == stop:
+            return
+        with closing(run_pieces(pieces)) as batches:  # type: ignore[type-var]
+            for batch in batches:
+                if start < len(batch):
+                    yield _ready(self._counted(plan, batch.slice(start, stop)))
+                start, stop = max(start - len(batch), 0), stop - len(batch)
+                if stop <= 0:
+                    return
+
+    def _through(self, plan: nodes.Plan, transform: Transform, piece: Piece) -> Piece:
+        if not self.measures:
+            return lambda workspace: transform(piece(workspace), workspace)
+
+        def run(workspace: Workspace) -> Batch:
+            batch = piece(workspace)
+            return self._measured(plan, lambda _: transform(batch, workspace))(workspace)
+
+        return run
+
+    def _measured(self, plan: nodes.Plan, piece: Piece) -> Piece:
+        def run(workspace: Workspace) -> Batch:
+            with self.timing(plan):
+                return self._counted(plan, piece(workspace))
+
+        return run
+
+    def _counted(self, plan: nodes.Plan, batch: Batch) -> Batch:
+        if self.measures:
+            with self._counting:
+                self.rows[plan] += len(batch)
+        return batch
+
+    @contextmanager
+    def timing(self, plan: nodes.Plan) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        if self.measures:
+            with self._counting:
+                self.seconds[plan] = self.seconds.get(plan, 0) + time.perf_counter() - started
+
+
+def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
+    match plan:
+        case nodes.Sort():
+            return sort_batch(batch, plan.keys, plan.limit)
+        case nodes.Slice():
+            start = plan.offset if plan.offset >= 0 else len(batch) + plan.offset
+            stop = len(batch) if plan.length is None else start + plan.length
+            return batch.slice(max(start, 0), max(stop, 0))
+        case nodes.Windows():
+            return add_windows(batch, plan.windows)
+        case nodes.Distinct():
+            return rows.distinct(batch, plan)
+        case nodes.Sample():
+            return rows.sample(batch, plan)
+        case nodes.MapBatches():
+            return plan.function(batch)
+        case nodes.Join() if right is not None:
+            return Joiner(plan, right, batch)(batch)
+        case nodes.AsofJoin() if right is not None:
+            return join_asof(plan, batch, right)
+    raise TypeError(f"no operator runs {plan}")
+
+
+def _filtering(plan: nodes.Filter) -> Transform:
+    predicate = Predicate(plan.condition)
+
+    def transform(batch: Batch, workspace: Workspace) -> Batch:
+        passing = predicate.rows(batch, workspace.working)
+        kept = batch if plan.keep is None else batch.select(plan.keep)
+        return kept if passing is None else kept.take(passing)
+
+    return transform
+
+
+def _is_in_memory(plan: nodes.Plan) -> bool:
+    """Whether all of a plan's rows are at hand as soon as its first is."""
+    return isinstance(
+        plan, nodes.Source | nodes.Sort | nodes.Aggregate | nodes.Windows | nodes.Shared
+    )
+
+
+def _ready(batch: Batch) -> Piece:
+    return lambda _: batch
+
+
+def _pieces_of(batch: Batch, whole: bool) -> Iterator[Piece]:
+    if whole or len(batch) <= LEAST_PIECE_ROWS:
+        return iter([_ready(batch)])
+    size = min(max(len(batch) // (4 * thread_count()), LEAST_PIECE_ROWS), MOST_PIECE_ROWS)
+    return (_ready(batch.slice(start, start + size)) for start in range(0, len(batch), size))

@@ -1,0 +1,47 @@
+"""Finds the rows for which a condition is true."""
+
+from __future__ import annotations
+
+from tabular.column import Batch
+from tabular.column.gather import gather, true_rows
+from tabular.engine.evaluation import Allocator, Evaluator, true_flags
+from tabular.engine.lowering import leaves_of
+from tabular.jit import Array
+from tabular.plan import calls
+from tabular.plan.terms import Call, Const, Ref, Term, columns_of
+
+_CHEAP_FUNCTIONS = ("any.compare", "any.is_in", "decimal.compare")
+
+
+def is_cheap(term: Term) -> bool:
+    """Whether computing a term for every row costs less than first picking out the rows."""
+    return all(
+        isinstance(leaf, Ref | Const)
+        or (
+            isinstance(leaf, Call)
+            and leaf.function in _CHEAP_FUNCTIONS
+            and all(map(is_cheap, leaf.arguments))
+        )
+        for leaf in leaves_of([term])
+    )
+
+
+class Predicate:
+    """Tests the cheap parts of a condition in one loop, then each other part on the rows left."""
+
+    def __init__(self, condition: Term) -> None:
+        parts = calls.parts_of(condition)
+        cheap = list(filter(is_cheap, parts))
+        stages = [calls.all_of(cheap)] if cheap else []
+        stages += [part for part in parts if part not in cheap]
+        self._stages = [(Evaluator([stage]), sorted(columns_of([stage]))) for stage in stages]
+
+    def rows(self, batch: Batch, scratch: Allocator) -> Array | None:
+        """The positions of the rows that pass, or None if all do."""
+        rows = None
+        for evaluator, names in self._stages:
+            left = batch if rows is None else batch.select(names).take(rows)
+            passing = true_rows(true_flags(evaluator.columns(left, scratch)[0]))
+            if len(passing) < len(left):
+                rows = passing if rows is None else gather(rows, passing)
+        return rows

@@ -1,0 +1,1 @@
+"""Joins on equal keys, on conditions, and on the nearest position."""

@@ -1,0 +1,1 @@
+"""Keys of any type as machine words, for grouping, joining and sorting."""

@@ -1,0 +1,1 @@
+"""Stable sorting, and the first rows of a sort."""

@@ -1,0 +1,125 @@
+"""Guesses at how many rows a plan gives. They choose between plans, and never change a result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple, Protocol
+
+from tabular.column import Batch, DictionaryColumn, FixedColumn, types
+from tabular.column.ordinals import ordinal_range
+from tabular.plan import calls, nodes
+from tabular.plan.nodes import Plan
+from tabular.plan.statistics import origin
+from tabular.plan.terms import Call, Const, Term
+
+_BYTES_IN_A_ROW = 100
+_SHARE_PASSING = {"==": 0.05, "or": 0.4}
+_USUAL_SHARE_PASSING = 0.3
+
+
+class Runner(Protocol):
+    """The little that the optimiser needs to have computed."""
+
+    def constant(self, term: Term) -> Const | None:
+        """The value of a term that reads no column, unless computing it fails."""
+
+    def share_passing(self, batch: Batch, condition: Term) -> float:
+        """About what share of the rows pass, from a sample."""
+
+
+class Domain(NamedTuple):
+    """About how many values a key can take, and the rows of the table that it comes from."""
+
+    values: float
+    rows: float
+
+
+class Estimates:
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self._rows: dict[Plan, float] = {}
+
+    def rows(self, plan: Plan) -> float:
+        if plan not in self._rows:
+            self._rows[plan] = max(self._estimate(plan), 1.0)
+        return self._rows[plan]
+
+    def domain(self, plan: Plan, key: Term) -> Domain:
+        known = origin(plan, key)
+        if known is None:
+            rows = self._unfiltered_rows(plan)
+            return Domain(rows, rows)
+        column = known.column
+        values = rows = max(len(column), 1)
+        if isinstance(column, DictionaryColumn):
+            values = len(column.dictionary)
+        elif isinstance(column, FixedColumn) and (
+            getattr(key.type, "is_integer", False) or types.is_temporal(key.type)
+        ):
+            low, high = ordinal_range(column)
+            values = high - low + 1
+        return Domain(max(min(values, rows), 1), rows)
+
+    def key_values(self, join: nodes.Join) -> float:
+        """How many values the keys of a join can take together."""
+        pairs = zip(join.left_keys, join.right_keys, strict=True)
+        return joint_values(
+            [min(self.domain(join.left, a), self.domain(join.right, b)) for a, b in pairs],
+            min(self._unfiltered_rows(side) for side in join.inputs),
+        )
+
+    def _unfiltered_rows(self, plan: Plan) -> float:
+        if isinstance(plan, nodes.Filter | nodes.Project | nodes.Shared | nodes.Join):
+            return max(map(self._unfiltered_rows, plan.inputs))
+        return self.rows(plan)
+
+    def _estimate(self, plan: Plan) -> float:
+        match plan:
+            case nodes.Source():
+                return len(plan.batch)
+            case nodes.Scan():
+                size = sum(file.size for file in getattr(plan.table, "files", ()))
+                return (
+                    size / _BYTES_IN_A_ROW if plan.table.row_count is None else plan.table.row_count
+                )
+            case nodes.Filter():
+                return self.rows(plan.input) * self._share_passing(plan)
+            case nodes.Aggregate():
+                groups = prod(self.domain(plan.input, key).values for key in plan.keys.values())
+                return min(groups, self.rows(plan.input))
+            case nodes.Slice(length=int() as most) | nodes.Sort(limit=int() as most):
+                return min(most, self.rows(plan.input))
+            case nodes.Union():
+                return sum(map(self.rows, plan.parts))
+            case nodes.Join():
+                return self._join_rows(plan)
+        return self.rows(plan.inputs[0])
+
+    def _share_passing(self, plan: nodes.Filter) -> float:
+        parts = calls.parts_of(plan.condition)
+        if isinstance(plan.input, nodes.Source) and not calls.can_fail(plan.condition):
+            return self.runner.share_passing(plan.input.batch, plan.condition)
+        tests = (
+            dict(x.options).get("test", x.function) if isinstance(x, Call) else "" for x in parts
+        )
+        return prod(_SHARE_PASSING.get(test, _USUAL_SHARE_PASSING) for test in tests)
+
+    def _join_rows(self, join: nodes.Join) -> float:
+        left = self.rows(join.left)
+        matches = self.rows(join.right) / self.key_values(join)
+        if join.condition is not None:
+            matches *= _USUAL_SHARE_PASSING
+        if join.kind == "inner":
+            return left * matches
+        if join.kind == "semi":
+            return left * min(matches, 1)
+        if join.kind == "anti":
+            return left * max(1 - matches, _USUAL_SHARE_PASSING)
+        return left if join.kind == "mark" else left * max(matches, 1)
+
+
+def joint_values(domains: Sequence[Domain], rows: float) -> float:
+    """How many values several keys take together. They seldom vary freely: `rows` bounds them."""
+    values = [domain.values for domain in domains]
+    return max(min(prod(values), rows), *values) if values else 1

@@ -1,0 +1,131 @@
+"""Merges projections into the nodes above them, and drops each column after its last reader."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tabular.ops.catalog import OPS
+from tabular.plan import calls, nodes
+from tabular.plan.nodes import Plan
+from tabular.plan.optimiser.estimates import Estimates
+from tabular.plan.optimiser.rewriting import bottom_up, inputs_first, map_terms, with_columns_of
+from tabular.plan.terms import Call, Ref, Term, columns_of, substitute, walk
+
+# A longer formula is worth a column: inlining it again and again would make one huge kernel.
+_LARGEST_INLINED = 24
+
+
+def can_inline(term: Term) -> bool:
+    """Whether a term may stand in for its column: it joins the fused loop, and gives the same value."""
+    if not isinstance(term, Call):
+        return True
+    parts = [part for part in walk(term) if isinstance(part, Call)]
+    fused = all(
+        (x.function in OPS or x.function in calls.SPECIAL) and calls.is_scalar(x.type)
+        for x in parts
+    )
+    # A column of small floats is rounded, and a value inside a loop is not.
+    return (
+        fused and len(parts) <= _LARGEST_INLINED and not getattr(term.type, "is_small_float", False)
+    )
+
+
+def inline_projections(plan: Plan, estimates: Estimates) -> Plan:
+    def inlined(node: Plan) -> Plan:
+        if not isinstance(node, nodes.Project | nodes.Aggregate) or not isinstance(
+            node.input, nodes.Project
+        ):
+            return node
+        below = node.input
+        terms = list(_terms_of(node))
+        only_picks = isinstance(node, nodes.Project) and all(
+            isinstance(term, Ref) for term in terms
+        )
+        if not only_picks and not all(can_inline(below.terms[name]) for name in columns_of(terms)):
+            return node
+        return inlined(
+            map_terms(node, lambda term: substitute(term, below.terms)).with_inputs(below.input)
+        )
+
+    return bottom_up(plan, inlined)
+
+
+def prune_columns(plan: Plan, estimates: Estimates) -> Plan:
+    order = inputs_first(plan)
+    wanted: defaultdict[Plan, set[str]] = defaultdict(set, {plan: set(plan.schema)})
+    narrowed: dict[Plan, Plan] = {}
+    for node in reversed(order):
+        narrowed[node] = _narrowed(node, wanted[node])
+        read = _columns_read(narrowed[node], wanted[node])
+        for each in node.inputs:
+            wanted[each] |= read & set(each.schema)
+    done: dict[Plan, Plan] = {}
+    for node in order:
+        kept = [name for name in node.schema if name in wanted[node]]
+        done[node] = _rebuilt(narrowed[node], [done[each] for each in node.inputs], kept)
+    return with_columns_of(done[plan], plan.schema)
+
+
+def _narrowed(node: Plan, wanted: set[str]) -> Plan:
+    """The node without the terms that nothing reads."""
+    match node:
+        case nodes.Project():
+            return replace(node, terms={k: term for k, term in node.terms.items() if k in wanted})
+        case nodes.Aggregate():
+            return replace(
+                node, aggregates={k: x for k, x in node.aggregates.items() if k in wanted}
+            )
+        case nodes.Windows():
+            return replace(node, windows={k: x for k, x in node.windows.items() if k in wanted})
+    return node
+
+
+def _terms_of(node: Plan) -> Iterable[Term]:
+    match node:
+        case nodes.Project():
+            return node.terms.values()
+        case nodes.Aggregate():
+            return (*node.keys.values(), *node.aggregates.values())
+        case nodes.Windows():
+            return node.windows.values()
+        case nodes.Filter():
+            return (node.condition,)
+        case nodes.Sort():
+            return (key.term for key in node.keys)
+        case nodes.Join():
+            return (
+                *node.left_keys,
+                *node.right_keys,
+                *([node.condition] if node.condition else ()),
+            )
+        case nodes.AsofJoin():
+            return (*node.left_keys, *node.right_keys, node.left_on, node.right_on)
+        case nodes.Distinct(keys=names) | nodes.Explode(columns=names):
+            return node.input.refs(names).values()
+        case nodes.MapBatches():
+            return node.input.refs().values()
+    return ()
+
+
+def _columns_read(node: Plan, wanted: set[str]) -> set[str]:
+    read = columns_of(_terms_of(node))
+    return read if isinstance(node, nodes.Project | nodes.Aggregate) else read | wanted
+
+
+def _rebuilt(node: Plan, inputs: list[Plan], kept: list[str]) -> Plan:
+    match node:
+        case nodes.Source():
+            return nodes.Source(node.batch.select(kept), node.schema.select(kept))
+        case nodes.Scan():
+            return replace(node, request=replace(node.request, columns=tuple(kept)))
+        case nodes.Filter() | nodes.Join():
+            return replace(node.with_inputs(*inputs), keep=tuple(kept))
+        case nodes.Union():
+            return nodes.Union(tuple(with_columns_of(each, kept) for each in inputs))
+        case nodes.Windows() if not node.windows:
+            return inputs[0]
+        case nodes.Project() if list(node.terms.items()) == list(inputs[0].refs().items()):
+            return inputs[0]
+    return node.with_inputs(*inputs)

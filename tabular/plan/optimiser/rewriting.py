@@ -1,0 +1,59 @@
+"""What the passes have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from tabular.plan import calls, nodes
+from tabular.plan.nodes import Plan
+from tabular.plan.terms import Term
+
+
+def bottom_up(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
+    """Apply a rule to each node after its inputs. A node with two parents stays one node."""
+    done: dict[Plan, Plan] = {}
+    for node in inputs_first(plan):
+        done[node] = rule(node.map_inputs(done.__getitem__))
+    return done[plan]
+
+
+def inputs_first(plan: Plan) -> list[Plan]:
+    """Each distinct node, after all of its inputs."""
+    ordered: dict[Plan, None] = {}
+    pending = [plan]
+    while pending:
+        if missing := [node for node in pending[-1].inputs if node not in ordered]:
+            pending += reversed(missing)
+        else:
+            ordered[pending.pop()] = None
+    return list(ordered)
+
+
+def map_terms(node: Plan, change: Callable[[Term], Term]) -> Plan:
+    """The node with each of its row-by-row terms changed."""
+    match node:
+        case nodes.Project():
+            return replace(node, terms={name: change(term) for name, term in node.terms.items()})
+        case nodes.Filter():
+            return replace(node, condition=change(node.condition))
+        case nodes.Aggregate():
+            keys = {name: change(term) for name, term in node.keys.items()}
+            reduces = {name: term.map_children(change) for name, term in node.aggregates.items()}
+            return replace(node, keys=keys, aggregates=reduces)
+        case nodes.Join():
+            left, right = (tuple(map(change, keys)) for keys in (node.left_keys, node.right_keys))
+            condition = node.condition and change(node.condition)
+            return replace(node, left_keys=left, right_keys=right, condition=condition)
+    return node
+
+
+def filtered(plan: Plan, conditions: Iterable[Term]) -> Plan:
+    parts = list(dict.fromkeys(conditions))
+    return nodes.Filter(plan, calls.all_of(parts)) if parts else plan
+
+
+def with_columns_of(plan: Plan, names: Iterable[str]) -> Plan:
+    """The plan with exactly these columns, in this order."""
+    wanted = list(names)
+    return plan if list(plan.schema) == wanted else nodes.Project(plan, plan.refs(wanted))

@@ -1,0 +1,49 @@
+"""What can be known of a plan's rows before it runs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tabular.column import Column
+from tabular.plan import nodes
+from tabular.plan.terms import Ref, Term
+
+_UNKNOWN_ROWS = 1 << 24
+
+
+class Origin(NamedTuple):
+    """A column in memory that has every value which a term can take."""
+
+    column: Column
+    nullable: bool
+
+
+def origin(plan: nodes.Plan, term: Term | None) -> Origin | None:
+    """Where the values of a term over `plan` come from, if they only pass through from a source."""
+    if not isinstance(term, Ref):
+        return None
+    match plan:
+        case nodes.Source():
+            column = plan.batch[term.name]
+            return Origin(column, column.validity is not None)
+        case nodes.Project():
+            return origin(plan.input, plan.terms[term.name])
+        case nodes.Aggregate():
+            return origin(plan.input, plan.keys.get(term.name))
+        case nodes.Windows() if term.name not in plan.windows:
+            return origin(plan.input, term)
+        case nodes.Filter() | nodes.Sort() | nodes.Slice() | nodes.Distinct() | nodes.Shared():
+            return origin(plan.input, term)
+        case nodes.Join() if term.name != plan.mark:
+            from_left = term.name in plan.left.schema
+            found = origin(plan.left if from_left else plan.right, term)
+            padded = plan.kind == "full" or (plan.kind == "left" and not from_left)
+            return found and found._replace(nullable=found.nullable or padded)
+    return None
+
+
+def largest_input(plan: nodes.Plan) -> int:
+    """The rows of the largest source under a plan: a rough size for the tables that it fills."""
+    if isinstance(plan, nodes.Source):
+        return len(plan.batch)
+    return max(map(largest_input, plan.inputs), default=_UNKNOWN_ROWS)
