@@ -30,7 +30,7 @@ _MOST_SECONDS = (2**63 - 1) // 1000
 
 
 def export(column: Column, stored: pa.DataType) -> pa.Array:
-    """The column as an array of `stored`, which `type_to_arrow` gave. Memory is shared if it can be."""
+    """The column as an array of `stored`, which `type_to_arrow` gave, sharing what it can."""
     match column:
         case FixedColumn() if isinstance(column.type, types.TensorType):
             return _tensors(column, column.type, stored)
@@ -90,7 +90,7 @@ def _ticks_or_words(column: FixedColumn, stored: pa.DataType) -> Array:
     if not isinstance(column.type, types.Timestamp) or column.type.unit == stored.unit:
         return values
     too_far = (values > _MOST_SECONDS) | (values < -_MOST_SECONDS)
-    if np.any(valid_in_all(too_far, column.valid)):  # type: ignore[arg-type]
+    if (too_far if column.valid is None else too_far & column.valid).any():
         raise SchemaError("a timestamp is too far from 1970 to be stored in milliseconds")
     return values * 1000
 
@@ -120,9 +120,13 @@ def _emptied_under_nulls(column: ListColumn) -> ListColumn:
 
 def _lists(column: ListColumn, stored: pa.DataType) -> pa.Array:
     items = column.items.slice(*column.span)
-    if isinstance(column.type, types.Map) and isinstance(items, StructColumn):
-        if items.null_count or items.fields["key"].null_count:
-            raise SchemaError("a map has a null key, which Arrow does not allow")
+    is_map = isinstance(column.type, types.Map)
+    if (
+        is_map
+        and isinstance(items, StructColumn)
+        and items.null_count + items.fields["key"].null_count
+    ):
+        raise SchemaError("a map has a null key, which Arrow does not allow")
     children = [export(items, stored.field(0).type)]
     return _array(stored, column, _offsets(column, stored), children=children)
 

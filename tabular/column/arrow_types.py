@@ -87,10 +87,10 @@ def type_to_arrow(kind: DataType, to: Destination = "memory") -> pa.DataType:
 
 def type_from_arrow(stored: pa.DataType) -> DataType:
     """The column type that holds every value of an Arrow type."""
-    if isinstance(stored, pa.FixedShapeTensorType) and stored.shape:
-        if isinstance(dtype := _BY_ID.get(stored.value_type.id), DType):
-            axes = stored.permutation or range(len(stored.shape))
-            return types.TensorType(dtype, [stored.shape[axis] for axis in axes])
+    is_tensor = isinstance(stored, pa.FixedShapeTensorType) and stored.shape
+    if is_tensor and isinstance(dtype := _BY_ID.get(stored.value_type.id), DType):
+        axes = stored.permutation or range(len(stored.shape))
+        return types.TensorType(dtype, [stored.shape[axis] for axis in axes])
     if isinstance(stored, pa.BaseExtensionType):
         return type_from_arrow(stored.storage_type)
     if stored.id in _BY_ID:

@@ -43,11 +43,8 @@ def get_format(name: str) -> Format:
 def built_in_format(name: str) -> Format | None:
     if name not in BUILT_IN:
         return None
-    try:
-        module = import_module(f"tabular_io.{BUILT_IN[name]}")
-    except ModuleNotFoundError:
-        return None
-    return next((known for known in getattr(module, "FORMATS", ()) if known.name == name), None)
+    formats: Iterable[Format] = import_module(f"tabular_io.{BUILT_IN[name]}").FORMATS
+    return next(known for known in formats if known.name == name)
 
 
 def built_in_formats() -> Iterator[Format]:

@@ -10,7 +10,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import chain
+from itertools import chain, takewhile
 from typing import IO, Any, TypeAlias
 
 from tabular.errors import FormatError, SchemaError, TabularError, suggestion
@@ -121,7 +121,7 @@ def shown_url(url: str) -> str:
 
 
 def find_inputs(source: Source) -> list[Input]:
-    """The files that a source stands for: sorted within a glob or folder, else in the order given."""
+    """The files that a source stands for. A glob or folder is sorted; a list keeps its order."""
     if isinstance(source, bytes | bytearray | memoryview):
         return [Input("<bytes>", lambda: io.BytesIO(source))]
     if isinstance(source, str | os.PathLike):
@@ -144,7 +144,7 @@ def find_inputs(source: Source) -> list[Input]:
 def _with_differing_folders(inputs: list[Input]) -> list[Input]:
     """In a list, the folders below the deepest one that all files share can name columns."""
     paths = [found.name.replace(os.sep, "/").split("/")[:-1] for found in inputs]
-    shared = len(os.path.commonprefix(paths))
+    shared = len(list(takewhile(lambda level: len({*level}) == 1, zip(*paths, strict=False))))
     for found, folders in zip(inputs, paths, strict=True):
         found.folders = max(found.folders, tuple(folders[shared:]), key=len)
     return inputs

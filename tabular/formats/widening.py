@@ -18,7 +18,7 @@ class ShardConflictError(FormatError, SchemaError):
 
 
 def merge_schemas(named: Sequence[tuple[str, Schema]], settled: dict[str, DataType]) -> Schema:
-    """The columns of these files in first-seen order. Those in `settled` take the type given there."""
+    """The columns of these files in first-seen order. `settled` fixes the types of some."""
     kinds: dict[str, DataType] = {}
     for file, schema in named:
         for name, kind in schema.items():

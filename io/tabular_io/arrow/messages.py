@@ -18,7 +18,7 @@ _SCHEMA, _RECORD_BATCH = 1, 3
 
 
 class Block(NamedTuple):
-    """One record batch. `nodes` are pairs of length and null count; `buffers` of offset and size."""
+    """One record batch. A node is a length and a null count; a buffer, an offset and a size."""
 
     number: int
     offset: int

@@ -137,7 +137,7 @@ class IpcTable(ArrowTable):
             yield opener(source, options=options)
 
     def _decoded_pieces(self, converter: Converter) -> Iterator[Piece]:
-        """pyarrow reads the batches in turn. Small ones share a piece, and large ones make several."""
+        """pyarrow reads the batches in turn. Small ones share a piece; a large one is several."""
         held: list[tuple[Block, pa.RecordBatch]] = []
         size = 0
         for block, batch in self._decoded(self.in_file_order(converter.wanted)):
