@@ -72,13 +72,21 @@ from tabular.frame.reading import (
 )
 from tabular.frame.series import Series as Series
 from tabular.plan.builders import (
+    all_horizontal as all_horizontal,
+    any_horizontal as any_horizontal,
     coalesce as coalesce,
     col as col,
+    concat_str as concat_str,
     corr as corr,
     cov as cov,
+    exclude as exclude,
     lit as lit,
+    max_horizontal as max_horizontal,
+    min_horizontal as min_horizontal,
     row_count as len,  # noqa: F401
+    row_number as row_number,
     struct as struct,
+    sum_horizontal as sum_horizontal,
     when as when,
 )
 from tabular.plan.expr import Expr as Expr

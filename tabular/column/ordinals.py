@@ -50,13 +50,15 @@ def possible_range(dtype: DType) -> tuple[int, int]:
 
 
 def ordinal_range(column: FixedColumn) -> tuple[int, int]:
-    """The least and the greatest ordinal of a column of real numbers; remembered with the column."""
+    """The least and the greatest ordinal of a column of real numbers, which is remembered."""
     dtype = column.values.dtype
     if dtype.is_small_float:
         return possible_range(dtype)
     if column not in _ranges:
         values, valid = column.values.numpy(), column.valid
-        shares = parallel_ranges(lambda *share: _extremes(*share, values, valid), len(column))
+        shares = parallel_ranges(
+            lambda start, stop: _extremes(start, stop, values, valid), len(column)
+        )
         low, high = min(low for low, _ in shares), max(high for _, high in shares)
         _ranges[column] = (low, high) if low <= high else (possible_range(dtype)[0],) * 2
     return _ranges[column]

@@ -35,7 +35,7 @@ class _Lease:
     """The base of every view of a pooled block. When the last view goes, the block is idle."""
 
     __slots__ = ("__array_interface__", "_block", "_home")
-    _now = time.monotonic
+    _now = staticmethod(time.monotonic)  # at exit, the module's own names may be gone
 
     def __init__(self, block: Array, nbytes: int) -> None:
         self._block, self._home = block, _idle[len(block)]
@@ -51,7 +51,8 @@ def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
     nbytes = (prod(map(int, shape)) if isinstance(shape, tuple) else int(shape)) * dtype.itemsize
     if nbytes < _LEAST_POOLED_BYTES:
         return np.empty(shape, dtype)
-    return np.asarray(_Lease(_block(nbytes), nbytes)).view(dtype).reshape(shape)
+    array: Array = np.asarray(_Lease(_block(nbytes), nbytes)).view(dtype).reshape(shape)
+    return array
 
 
 def zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:

@@ -80,7 +80,7 @@ class Evaluator:
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self._terms = terms
-        # A term that reads a function's result has a loop of its own, as that may need another term.
+        # A term that reads a function's result loops alone: the function may need another term.
         fused = list(dict.fromkeys(filter(_reads_only_columns, terms)))
         groups = (fused[k : k + _TERMS_IN_A_LOOP] for k in range(0, len(fused), _TERMS_IN_A_LOOP))
         self._loops = {term: loop for loop in map(_Loop, groups) for term in loop.terms}

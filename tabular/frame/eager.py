@@ -116,7 +116,7 @@ class Frame(Verbs):
 
         A series, array or tensor given by name is a column of values, one for each row.
         """
-        given = {x.name: x for x in exprs if isinstance(x, Series)}
+        given: dict[str, Any] = {x.name: x for x in exprs if isinstance(x, Series)}
         given |= {
             name: x for name, x in named.items() if isinstance(x, Series | Tensor | np.ndarray)
         }
@@ -127,8 +127,8 @@ class Frame(Verbs):
         columns = computed._batch.columns | {name: as_column(x) for name, x in given.items()}
         if odd := [name for name in given if len(columns[name]) != len(self)]:
             raise SchemaError(
-                f"column {odd[0]!r} has {len(columns[odd[0]])} rows, but the frame has {len(self)}; "
-                "for one value in every row, use tb.lit"
+                f"column {odd[0]!r} has {len(columns[odd[0]])} rows, but the frame has "
+                f"{len(self)}; for one value in every row, use tb.lit"
             )
         batch = Batch(columns, len(self))
         notes = computed.schema.column_attrs | {
@@ -225,12 +225,12 @@ class Frame(Verbs):
     ) -> Frame:
         """A column for each distinct value of `on`, and a row for each distinct `index`.
 
-        Several rows for one cell are an error, unless `aggregate_function` names how to reduce them:
+        Several rows for one cell are an error, unless `aggregate_function` reduces them:
         "sum", "mean", "min", "max", "median", "first", "last", "count" or "len".
 
         >>> import tabular as tb
-        >>> long = tb.Frame({"run": [1, 1, 2], "metric": ["acc", "loss", "acc"], "x": [0.5, 2.0, 0.75]})
-        >>> long.pivot("metric", index="run").to_dict()
+        >>> long = tb.Frame({"run": [1, 1, 2], "of": ["acc", "loss", "acc"], "x": [0.5, 2.0, 0.75]})
+        >>> long.pivot("of", index="run").to_dict()
         {'run': [1, 2], 'acc': [0.5, 0.75], 'loss': [2.0, None]}
         """
         from tabular.frame.pivoting import pivot

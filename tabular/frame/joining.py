@@ -126,9 +126,9 @@ class JoinVerbs(FrameBase):
         if how != "cross" and not pairs and condition is None:
             raise SchemaError("a join needs keys in on=, or a condition; or else how='cross'")
         left_keys, right_keys = _comparable(pairs)
-        inputs = (sides.left, sides.right, left_keys, right_keys)
+        inputs: tuple[Any, Any, Any, Any] = sides.left, sides.right, left_keys, right_keys
         if how == "right":
-            inputs = (sides.right, sides.left, right_keys, left_keys)
+            inputs = sides.right, sides.left, right_keys, left_keys
         kind: nodes.JoinKind = "inner" if how == "cross" else "left" if how == "right" else how
         equal = frozenset(range(len(pairs)) if nulls_equal else ())
         joined = nodes.Join(*inputs, kind, sides.condition(condition), equal)

@@ -26,7 +26,7 @@ class ReshapeVerbs(FrameBase):
         return self._then(nodes.Explode(self._plan, tuple(names)))
 
     def unnest(self, *columns: Any, separator: str | None = None) -> Self:
-        """The fields of these struct columns in their place, as `column<separator>field` if given."""
+        """Put the fields of struct columns in their place; `separator` joins the two names."""
         structs = set(self._names(list(columns)))
         terms: list[tuple[str, Term]] = []
         for name, ref in self._plan.refs().items():
@@ -49,7 +49,7 @@ class ReshapeVerbs(FrameBase):
         variable_name: str = "variable",
         value_name: str = "value",
     ) -> Self:
-        """Stack the columns `on`, by default all but `index`, into a column of names and one of values.
+        """Stack the columns `on`, by default all but `index`, as pairs of name and value.
 
         >>> import tabular as tb
         >>> tb.Frame({"id": [7], "a": [1], "b": [2.5]}).unpivot(index="id").to_dict()

@@ -29,7 +29,8 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         """These columns alone. If all are aggregates the result is one row.
 
         >>> import tabular as tb
-        >>> tb.Frame({"a": [1, 2], "b": [3, 4]}).select("b", total=tb.col("a") + tb.col("b")).to_dict()
+        >>> frame = tb.Frame({"a": [1, 2], "b": [3, 4]})
+        >>> frame.select("b", total=tb.col("a") + tb.col("b")).to_dict()
         {'b': [3, 4], 'total': [4, 6]}
         """
         return self._then(building.select(self._plan, bind_named(self.schema, exprs, named)))
@@ -126,7 +127,7 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         keep: Literal["first", "last", "any", "none"] = "first",
         maintain_order: bool = True,
     ) -> Self:
-        """One row for each distinct value of `subset`, by default of all columns, in their order.
+        """One row for each distinct value of `subset`, by default of all columns.
 
         `keep="none"` drops every row that has a twin. The order is kept whatever `maintain_order`.
         """
@@ -135,7 +136,7 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         return self._then(nodes.Distinct(self._plan, names, "first" if keep == "any" else keep))
 
     def value_counts(self, *columns: Any, name: str = "count") -> Self:
-        """How often each distinct value of these columns, or of all, occurs; the commonest first."""
+        """How often each distinct value of these columns, or of all, occurs; commonest first."""
         keys = bind_named(self.schema, columns or self.columns, {})
         counted = building.summarise(self._plan, keys, {name: building.reduce_rows("len")}, True)
         return self._then(building.sort(counted, sort_keys([counted.ref(name)], True, True)))

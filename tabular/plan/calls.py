@@ -262,7 +262,7 @@ def extreme(test: str, terms: Sequence[Term]) -> Term:
 
 
 def cast(term: Term, kind: DataType, strict: bool = True, rounding: bool = False) -> Term:
-    """A value out of range raises, or is null unless `strict`. `rounding` is SQL's way to integers."""
+    """A value out of range raises, or is null unless `strict`. SQL asks for `rounding`."""
     source = term.type
     if source == kind:
         return Const(kind, term.column) if isinstance(term, Const) else term

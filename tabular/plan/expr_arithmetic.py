@@ -180,7 +180,7 @@ class Arithmetic(ExprBase):
             return self._op("log")
         if base in (2, 10):
             return self._op(f"log{base:.0f}")
-        return self._op("log") / self._reflected(float(base)).log()
+        return self._op("log") / self._reflected(float(base))._op("log")
 
     def abs(self) -> Self:
         """The distance from zero."""

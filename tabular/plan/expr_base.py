@@ -46,7 +46,7 @@ class ExprBase:
 
         An other that is not an expression is a value. `label` names the method, for `repr`.
         """
-        operands = [self, *map(as_value, others)]
+        operands: list[ExprBase] = [self, *map(as_value, others)]
         shown = ", ".join(operand._text for operand in operands[1:])
         text = (
             f"{self._text}.{label}({shown})"

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tabular.devices import host_memory
 from tabular.jit import Kernel
 
 
@@ -90,6 +91,7 @@ def timed(call):
 def peak_megabytes(call):
     """How far the call raises the resident memory of this process. Only Linux can tell."""
     gc.collect()
+    host_memory.release()
     try:
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:

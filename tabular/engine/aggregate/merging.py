@@ -33,7 +33,6 @@ def merge_runs(runs: Sequence[Array], shape: Shape, merges: Any) -> list[Array]:
     starts = counts_to_cursors(cursors)
     records = empty(total // 8, np.uint64)
     parallel_map(lambda k: _spread(chunks[k], *shape, bits, cursors[k], records), numbers)
-    del chunks
 
     def merge(partitions: tuple[int, int]) -> Array:
         bounds = starts[partitions[0] : partitions[1] + 1]

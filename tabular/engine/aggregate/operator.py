@@ -63,7 +63,7 @@ def _in_memory(batch: Batch, node: nodes.Aggregate) -> list[Column]:
 def _streamed(executor: Executor, node: nodes.Aggregate) -> list[Column]:
     source, predicate = node.input, None
     if isinstance(source, nodes.Filter) and _joins_the_loop(source, node) and not executor.measures:
-        source, predicate = source.input, source.condition
+        predicate, source = source.condition, source.input
     ordering = [_FIRST_POSITION] if node.maintain_order and node.keys else []
     keys, reduces = list(node.keys.values()), [*node.aggregates.values(), *ordering]
     pieces = executor.stream(source)

@@ -207,8 +207,8 @@ class Aggregation:
             for place, field, output in zip(
                 self._layout.places, self._layout.fields, outputs, strict=True
             ):
-                words = (self._shape.state + word for word in place)
-                _unpack(chunks[k], stride, *words, field, starts[k], *output)
+                word, null_word = (self._shape.state + word for word in place)
+                _unpack(chunks[k], stride, word, null_word, field, starts[k], *output)
             for result in results:
                 result.fill(chunks[k], stride, starts[k])
 

@@ -118,7 +118,7 @@ def _write_updates(
     counter: int,
     slots: Sequence[Slot],
 ) -> None:
-    where = condition.where and lowering.holds(condition.where)
+    where = lowering.holds(condition.where) if condition.where else None
     taken = all_valid(where, *(lowering(term).valid for term in condition.present))
     with writer.block(f"if {writer.value(taken)}") if taken else nullcontext():
         writer.line(f"state[at + {counter}] += 1")

@@ -58,7 +58,7 @@ class Matcher:
 
     @cached_property
     def alike(self) -> tuple[Array, Array]:
-        """The right rows by key: those with the key of a first row `r` are `rows[starts[r]:starts[r + 1]]`."""
+        """`(starts, rows)`: a first row `r` has the key of `rows[starts[r] : starts[r + 1]]`."""
         firsts = self._index.find(self._keys, self._length)
         return arrange(Groups(firsts, self._length), firsts >= 0)
 

@@ -42,7 +42,7 @@ class Joiner:
         if left is not None:
             self._left_keys, keys = comparable_keys(self._evaluator.columns(left), keys)
         self._matcher = Matcher(keys, len(right), node.nulls_equal, largest_input(node.left))
-        self._predicate = node.condition and Predicate(node.condition)
+        self._predicate = Predicate(node.condition) if node.condition else None
         self._tested = columns_of([node.condition] if node.condition else [])
         if not self._matcher.is_unique and (
             node.condition or node.kind in ("inner", "left", "full")

@@ -61,7 +61,7 @@ def arrange(
 
 
 def counts_to_cursors(counts: Array) -> Array:
-    """Turn each share's count of each bucket into where it is to write; return the buckets' starts."""
+    """Turn each share's count of each bucket into where it writes; return the buckets' starts."""
     starts = empty(counts.shape[1] + 1, np.int64)
     _accumulate(counts, len(counts), starts)
     return starts

@@ -64,9 +64,7 @@ class KeyIndex:
         else:
             self._words = empty((layout.words, length), np.uint64)
             self._slots = zeros(2 << length.bit_length(), np.uint64)
-        counts = parallel_ranges(
-            lambda *share: self._insert(columns, *share, slots_of_rows), length
-        )
+        counts = parallel_ranges(lambda a, b: self._insert(columns, a, b, slots_of_rows), length)
         #: The number of distinct keys, and whether no two indexed rows have the same one.
         self.count = sum(distinct for distinct, _ in counts)
         self.is_unique = self.count == sum(indexed for _, indexed in counts)
@@ -138,7 +136,7 @@ class KeyIndex:
         return true_rows(is_first)
 
     def number_slots(self, slots_of_rows: Array, first_rows: Array) -> None:
-        """Turn each row's slot into the position of its key in `first_rows`. This ends the index."""
+        """Turn each row's slot into its key's position in `first_rows`. This ends the index."""
         CPU.launch(_number_slots, len(first_rows), first_rows, slots_of_rows, self._slots)
         CPU.launch(_read_slots, len(slots_of_rows), self._slots, slots_of_rows)
 

@@ -77,14 +77,12 @@ class KeyLayout:
             flags = (flag, 0) if key.nulls_last else (0, flag)
             numbers = (key.low, key.high - key.low, (used[word] - end) % 64, (1 << bits) - 1)
             self.places.append(Place(word, null_word if key.nullable else -1))
-            self.fields.append(Field(*map(u64, numbers), key.descending, *map(u64, flags)))  # type: ignore[call-arg]
+            self.fields.append(Field._make([*map(u64, numbers), key.descending, *map(u64, flags)]))
 
     def encode(self, columns: Sequence[FixedColumn], length: int) -> Array:
         """The words of every row, as an array of shape `(words, length)`."""
         words = empty((self.words, length), np.uint64)
-        parallel_ranges(
-            lambda *share: self.encode_into(columns, *share, words[:, slice(*share)]), length
-        )
+        parallel_ranges(lambda a, b: self.encode_into(columns, a, b, words[:, a:b]), length)
         return words
 
     def encode_into(
@@ -95,7 +93,7 @@ class KeyLayout:
         words: Array,
         inside: Array | None = None,
     ) -> None:
-        """Write the words of some rows, and clear `inside` where a key is not one that can be held."""
+        """Write the words of some rows, and clear `inside` where a key cannot be held."""
         if len(columns) != 1 or self.words > 1:
             words[:] = 0
         for column, place, field in zip(columns, self.places, self.fields, strict=True):

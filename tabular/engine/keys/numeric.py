@@ -1,4 +1,4 @@
-"""A column of any type as one of numbers that are equal, and if need be ordered, as its rows are."""
+"""A column of any type as numbers that are equal, and if need be ordered, as its rows are."""
 
 from __future__ import annotations
 

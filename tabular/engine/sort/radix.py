@@ -41,7 +41,10 @@ class _Pairs(NamedTuple):
 
 def order_words(words: Array) -> Array:
     """The int32 rows in the order of their words, which have shape `(words, rows)`."""
-    return _order(_Keys(_table_word, _table_continues, (words, words.shape[1])), words.shape[1])
+    count, length = words.shape
+    if count == 1 and length and all(parallel_ranges(lambda a, b: _survey(a, b, words)[2], length)):
+        return np.arange(length, dtype=np.int32)
+    return _order(_Keys(_table_word, _table_continues, (words, length)), length)
 
 
 def order_text(column: BytesColumn, descending: bool = False) -> Array:
@@ -96,17 +99,15 @@ def _sort(keys: _Keys, pairs: _Pairs, spare: _Pairs, depth: int, task_size: int)
         _sort_buckets_now(keys, pairs, spare, np.array([0, length]), depth)
         return pairs.rows
     while True:
-        lows, highs, ordered = zip(
-            *parallel_ranges(lambda *s: _survey(*s, pairs.words), length), strict=True
+        lows, highs, _ = zip(
+            *parallel_ranges(lambda a, b: _survey(a, b, pairs.words), length), strict=True
         )
         low, high = min(lows), max(highs)
         if low < high or not keys.continues(keys.data, u64(low), depth):
             break
         depth += 1
         CPU.launch(_fetch, length, keys, pairs, depth)
-    if all(ordered) and (
-        low == high or (keys.word is _table_word and not keys.continues(keys.data, u64(low), depth))
-    ):
+    if low == high:
         return pairs.rows
     starts = _partition(pairs, spare, low, max((high - low).bit_length() - _DIGIT_BITS, 0))
     sizes = np.diff(starts)

@@ -17,7 +17,6 @@ from tabular.engine.keys.groups import Groups
 from tabular.engine.keys.numeric import numbers
 from tabular.engine.window.partitions import Partitions
 from tabular.engine.window.sliding import reduce_windows
-from tabular.jit import Array
 from tabular.plan.terms import Extent, Reduce, Window, columns_of
 from tabular.plan.windows import FUNCTIONS
 
@@ -86,7 +85,7 @@ def _function(window: Window, partitions: Partitions, placed: Batch) -> Column:
     return take(concat([column, fill]), np.where(inside, rows, fills))
 
 
-def _rank(name: str, partitions: Partitions, buckets: int = 1) -> Array:
+def _rank(name: str, partitions: Partitions, buckets: int = 1) -> Any:
     start, end = partitions.bounds
     before, size = partitions.places - start, end - start
     if name == "row_number":

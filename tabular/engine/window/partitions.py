@@ -24,7 +24,7 @@ from tabular.plan.terms import Extent, SortKey, Term
 
 
 class Partitions:
-    """The partitions of a batch. A place is a row's position once they are laid end to end, in order."""
+    """A batch's partitions. A place is a row's position once they are sorted and end to end."""
 
     def __init__(
         self, batch: Batch, partition_by: Sequence[Term], order_by: Sequence[SortKey]
@@ -79,7 +79,7 @@ class Partitions:
 
     @cached_property
     def ties(self) -> tuple[Array, Array]:
-        """The number of each place's run of rows that tie in the order, and where the runs start."""
+        """Which run of rows that tie in the order each place is in, and where the runs start."""
         begins = self.places == self.bounds[0]
         if self.order_by and self._rows is not None:
             for word in self._words:
@@ -105,7 +105,7 @@ class Partitions:
         else:
             runs, starts = self.ties
             edge = gather(starts, np.clip(runs + steps, 0, len(starts) - 1))
-        return np.clip(edge, *self.bounds)
+        return np.asarray(np.clip(edge, *self.bounds))
 
     def _range_edge(self, distance: float, beyond: bool) -> Array:
         key = self.in_places(Batch({"key": numeric_key(self._keys[0])}))["key"]

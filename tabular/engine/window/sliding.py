@@ -43,7 +43,7 @@ def _slid(low: Array, high: Array, batch: Batch, reduces: Sequence[Reduce]) -> l
 def _spelt_out(
     low: Array, high: Array, reduce: Reduce, column: Column, wanted: Array | None
 ) -> Column:
-    """An aggregate with no accumulator, by making each window a group with its own copy of the rows."""
+    """An aggregate with no accumulator: each window becomes a group, with a copy of its rows."""
     sizes = high - low
     ends = np.cumsum(sizes)
     cuts = np.searchsorted(ends, range(0, int(sizes.sum()), _ROWS_SPELT_OUT_AT_ONCE))
@@ -63,7 +63,7 @@ def _spelt_out(
 def _slide(
     states: Array, low: Array, high: Array, words: Const[int], merges: Const[Any], windows: Array
 ) -> None:
-    """Each window is a suffix of older rows merged with the newer ones, so nothing is ever subtracted.
+    """A window is a suffix of older rows merged with the newer ones: nothing is subtracted.
 
     Rows before `middle` have been turned into the merge of themselves and all up to `middle`.
     `newer` is the merge of the rows from `middle` up to `end`.

@@ -110,7 +110,7 @@ def _reads_only(names: Collection[str]) -> Callable[[Term], bool]:
 def _split(
     conditions: Sequence[Term], can_go: Callable[[Term], bool], drops_rows: bool
 ) -> tuple[list[Term], list[Term]]:
-    """Those that go and those that stay. One that can fail must not meet rows that it would not have."""
+    """Those that go and those that stay. One that can fail must meet no rows but its own."""
     going: list[Term] = []
     staying: list[Term] = []
     for condition in conditions:
@@ -129,7 +129,7 @@ def _exact_keys(keys: Mapping[str, Term]) -> dict[str, Term]:
 
 
 def _factored(condition: Term) -> list[Term]:
-    """The parts of an AND, with what all the sides of an OR have in common as parts of their own."""
+    """The parts of an AND, with what all the sides of an OR share as parts of their own."""
     parts = []
     for part in calls.parts_of(condition):
         sides = [calls.parts_of(side) for side in calls.parts_of(part, "or")]

@@ -18,7 +18,7 @@ _LARGEST_INLINED = 24
 
 
 def can_inline(term: Term) -> bool:
-    """Whether a term may stand in for its column: it joins the fused loop, and gives the same value."""
+    """Whether a term may stand in for its column: it fuses, and gives the same value."""
     if not isinstance(term, Call):
         return True
     parts = [part for part in walk(term) if isinstance(part, Call)]
