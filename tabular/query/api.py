@@ -1,0 +1,88 @@
+"""`sql`, and what a shell needs around it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlglot import exp
+
+from tabular.errors import LimitError, SchemaError
+from tabular.frame.lazy import LazyFrame
+from tabular.query import calling
+from tabular.query.parameters import Parameters
+from tabular.query.parsing import parse, statements_of
+from tabular.query.places import QueryError
+from tabular.query.queries import plan_query
+from tabular.query.scope import Statement, Surroundings
+from tabular.query.statements import plan_statement
+from tabular.query.tables import TABLE_FUNCTIONS
+
+_KEYWORDS = """
+    ALL, ANALYZE, AND, ANTI, ANY, AS, ASC, ASOF, BETWEEN, BY NAME, CASE, CAST, COPY, CROSS, CUBE,
+    CURRENT ROW, DESC, DESCRIBE, DISTINCT, ELSE, END, ESCAPE, EXCEPT, EXCLUDE, EXISTS, EXPLAIN,
+    EXTRACT, FALSE, FILTER, FOLLOWING, FROM, FULL, GROUP BY, GROUPING SETS, GROUPS, HAVING,
+    IGNORE NULLS, ILIKE, IN, INNER, INTERSECT, INTERVAL, IS, JOIN, LATERAL, LEFT, LIKE, LIMIT,
+    NATURAL, NOT, NULL, NULLS FIRST, NULLS LAST, OFFSET, ON, OR, ORDER BY, OUTER, OVER,
+    PARTITION BY, PRECEDING, QUALIFY, RANGE, RENAME, REPLACE, RIGHT, ROLLUP, ROWS, SELECT, SEMI,
+    SHOW TABLES, THEN, TO, TRUE, TRY_CAST, UNBOUNDED, UNION, USING, VALUES, WHEN, WHERE, WINDOW, WITH
+"""
+
+
+def sql(
+    query: str,
+    tables: Mapping[str, Any] | None = None,
+    *,
+    params: Sequence[Any] | Mapping[str, Any] | None = None,
+) -> LazyFrame:
+    """The result of one SQL statement, as a query that runs at `collect` or `write`.
+
+    `tables` gives frames their names, and a path or a glob in single quotes is a table too.
+    `params` is a list of values for `?` and `$1`, or a dict for `$name`; they are never read as
+    SQL. The dialect is DuckDB's. COPY and EXPLAIN ANALYZE run at once.
+
+    >>> import tabular as tb
+    >>> runs = tb.Frame({"tag": ["a", "b", "a"], "loss": [0.5, 4.0, 0.25]})
+    >>> query = "select tag, sum(loss) from runs where loss < ? group by tag"
+    >>> tb.sql(query, {"runs": runs}, params=[1]).collect().to_dict()
+    {'tag': ['a'], 'sum(loss)': [0.75]}
+    """
+    if not isinstance(query, str):
+        raise SchemaError(f"a query must be text, not a {type(query).__name__}")
+    if not isinstance(tables, Mapping | None):
+        raise SchemaError(
+            f"tables must map names to frames; it cannot be a {type(tables).__name__}"
+        )
+    parameters = Parameters(params)
+    try:
+        tree = parse(query)
+        if params:
+            parameters.check_all_used({node.name for node in tree.find_all(exp.Placeholder)})
+        statement = Statement(query, {} if tables is None else tables, parameters, plan_query)
+        return plan_statement(tree, Surroundings(statement))
+    except QueryError as error:
+        raise error.shown_in(query) from None
+    except RecursionError:
+        raise LimitError("this query is nested too deeply") from None
+
+
+def split_statements(script: str) -> list[str]:
+    """The statements between a script's semicolons.
+
+    >>> split_statements("select ';'; -- a comment;\\n from t")
+    ["select ';'", 'from t']
+    """
+    try:
+        return [script[words[0].start : words[-1].end + 1] for words in statements_of(script)]
+    except QueryError as error:
+        raise error.shown_in(script) from None
+
+
+def function_names() -> list[str]:
+    """The name of every function, in order, for completion."""
+    return sorted({*calling.function_names(), *TABLE_FUNCTIONS})
+
+
+def keywords() -> list[str]:
+    """The words of the language, in order, for completion."""
+    return [word.strip() for word in _KEYWORDS.split(",")]

@@ -1,0 +1,13 @@
+"""The functions of SQL. Importing this fills the tables in `table`."""
+
+from tabular.query.functions import (  # noqa: F401
+    aggregate,
+    conditional,
+    intervals,
+    nested,
+    numeric,
+    tensor,
+    text,
+    time,
+    window,
+)

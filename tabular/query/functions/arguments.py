@@ -1,0 +1,97 @@
+"""SQL's implicit conversions, and arguments that must be constant."""
+
+from __future__ import annotations
+
+import decimal
+from collections.abc import Sequence
+from typing import Any, TypeGuard, TypeVar
+
+from tabular import dtypes
+from tabular.column import Batch, Schema, types
+from tabular.dtypes import DataType, DType
+from tabular.errors import SchemaError
+from tabular.plan import calls, nodes
+from tabular.plan.constants import constant
+from tabular.plan.terms import Call, Const, Term, walk
+
+T = TypeVar("T")
+
+#: What a SELECT without FROM reads.
+ONE_ROW = nodes.Source(Batch({}, 1), Schema())
+
+_DESCRIPTIONS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+
+
+def is_constant(term: Term) -> bool:
+    """Whether the term is the same in every row."""
+    return all(isinstance(part, Const | Call) for part in walk(term))
+
+
+def is_literal(term: Term, kind: DataType) -> TypeGuard[Const]:
+    """Whether the term is a literal or a parameter of this type, which no cast has fixed."""
+    return isinstance(term, Const) and term.weak and term.type is kind
+
+
+def evaluated(term: Term, what: str = "this") -> Const:
+    """The one value of a constant term, computed now."""
+    if isinstance(term, Const):
+        return term
+    if not is_constant(term):
+        raise SchemaError(f"{what} must be a constant")
+    from tabular.engine.running import collect
+
+    return Const(term.type, collect(nodes.Project(ONE_ROW, {"value": term}), False)["value"])
+
+
+def constant_of(term: Term, kind: type[T], what: str) -> T:
+    """The Python value of a constant argument: an `int`, `float`, `str`, `bool` or `list`."""
+    value: Any = evaluated(term, what).value
+    if kind is float and type(value) in (int, decimal.Decimal):
+        value = float(value)
+    if type(value) is not kind:
+        shown = "NULL" if value is None else repr(value) if isinstance(value, str) else value
+        raise SchemaError(f"{what} must be {_DESCRIPTIONS.get(kind, 'a list')}, not {shown}")
+    return value
+
+
+def convert(term: Term, kind: DataType, strict: bool = True) -> Term:
+    """SQL's CAST."""
+    return calls.cast(term, kind, strict, rounding=True)
+
+
+def as_text(term: Term) -> Term:
+    """Any value as text, as `||` takes it."""
+    return convert(term, types.string)
+
+
+def as_integer(term: Term, what: str = "this") -> Term:
+    """An integer of any width, or NULL, as int64."""
+    if term.type is not types.null and not is_integer(term.type):
+        raise SchemaError(f"{what} must be a whole number, not {term.type}")
+    return convert(term, dtypes.int64)
+
+
+def as_truth(term: Term) -> Term:
+    """A condition. A number is true unless it is zero."""
+    if is_number(term.type):
+        return calls.compare("!=", term, constant(0))
+    if is_literal(term, types.string):
+        return convert(term, dtypes.bool_)
+    return calls.as_condition(term)
+
+
+def is_integer(kind: DataType) -> bool:
+    return isinstance(kind, DType) and kind.is_integer
+
+
+def is_number(kind: DataType) -> bool:
+    return isinstance(kind, types.Decimal) or (isinstance(kind, DType) and not kind.is_bool)
+
+
+def meeting(terms: Sequence[Term]) -> list[Term]:
+    """Terms about to be compared or chosen between, with text literals read as the others' type."""
+    others = (x.type for x in terms if x.type is not types.null and x.type is not types.string)
+    kind = next(others, None)
+    if not isinstance(kind, DType | types.Decimal):
+        return list(terms)
+    return [convert(x, kind) if is_literal(x, types.string) else x for x in terms]

@@ -1,0 +1,63 @@
+"""Comparisons, and the functions that choose between values."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Sequence
+
+from tabular.column import types
+from tabular.errors import ComputeError
+from tabular.plan import calls
+from tabular.plan.constants import constant
+from tabular.plan.terms import Term
+from tabular.query.functions.arguments import as_truth, evaluated, is_constant, meeting
+from tabular.query.functions.table import scalar
+
+
+def compare(test: str, left: Term, right: Term) -> Term:
+    """One of `calls.COMPARISONS`, after SQL's implicit conversions."""
+    left, right = meeting((left, right))
+    return calls.compare(test, _as_date_beside(left, right), _as_date_beside(right, left))
+
+
+def not_distinct(left: Term, right: Term) -> Term:
+    return calls.not_distinct(*meeting((left, right)))
+
+
+def is_in(term: Term, values: Sequence[Term]) -> Term:
+    term, *values = meeting([term, *values])
+    if term.type is types.null:
+        return calls.as_condition(term)
+    return calls.is_in(term, values)
+
+
+def case(cases: Sequence[tuple[Term, Term]], otherwise: Term) -> Term:
+    """The value of the first pair of condition and value whose condition holds."""
+    otherwise, *values = meeting([otherwise, *(value for _, value in cases)])
+    conditions = (as_truth(condition) for condition, _ in cases)
+    return calls.first_case(list(zip(conditions, values, strict=True)), otherwise)
+
+
+def _as_date_beside(term: Term, other: Term) -> Term:
+    """A date plus an interval is a timestamp, but a column of dates need not be widened for it."""
+    if other.type is not types.date or term.type != types.Timestamp() or not is_constant(term):
+        return term
+    try:
+        moment = evaluated(term).value
+    except ComputeError:  # it is an error only if some row comes to need it
+        return term
+    is_midnight = isinstance(moment, dt.datetime) and moment.time() == dt.time()
+    return constant(moment.date()) if is_midnight else term
+
+
+scalar("coalesce")(lambda first, *others: calls.coalesce(*meeting([first, *others])))
+scalar("ifnull")(lambda x, otherwise: calls.coalesce(*meeting([x, otherwise])))
+scalar("if")(lambda condition, if_true, otherwise: case([(condition, if_true)], otherwise))
+scalar("least")(lambda first, *others: calls.extreme("<", meeting([first, *others])))
+scalar("greatest")(lambda first, *others: calls.extreme(">", meeting([first, *others])))
+scalar("typeof")(lambda x: constant(x.type.name, types.string))
+
+
+@scalar("nullif")
+def null_if(x: Term, value: Term) -> Term:
+    return calls.only_if(x, calls.coalesce(compare("!=", x, value), constant(True)))

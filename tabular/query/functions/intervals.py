@@ -1,0 +1,178 @@
+"""INTERVAL, and adding one to a date or a time.
+
+Days and less make a duration. No column type holds months, so an interval that has them exists
+only while the query is planned, until it is added to something.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import decimal
+import re
+from dataclasses import dataclass
+
+from tabular import dtypes
+from tabular.column import types
+from tabular.errors import SchemaError, suggestion
+from tabular.plan import calls
+from tabular.plan.constants import constant
+from tabular.plan.terms import Const, Term
+from tabular.query.functions.arguments import as_integer, constant_of, convert, is_literal
+from tabular.query.functions.table import scalar
+
+MONTHS = types.SimpleType("an interval of months")
+
+_SECOND = 10**6
+_MONTHS_IN = {"month": 1, "quarter": 3, "year": 12, "decade": 120}
+_MONTHS_IN |= {"century": 1200, "millennium": 12000}
+_MICROSECONDS_IN = {"microsecond": 1, "millisecond": 1000, "second": _SECOND}
+_MICROSECONDS_IN |= {"minute": 60 * _SECOND, "hour": 3600 * _SECOND, "day": 86400 * _SECOND}
+_MICROSECONDS_IN |= {"week": 7 * 86400 * _SECOND}
+#: The units that may follow an amount, by each of their spellings.
+UNITS = {unit + end: unit for unit in (*_MONTHS_IN, *_MICROSECONDS_IN) for end in ("", "s")}
+UNITS |= {"centuries": "century", "millennia": "millennium"}
+_SHORT_UNITS = {
+    spelling: unit
+    for unit, spellings in {
+        "year": "y yr yrs",
+        "month": "mon mons",
+        "week": "w",
+        "day": "d",
+        "hour": "h hr hrs",
+        "minute": "m min mins",
+        "second": "s sec secs",
+        "millisecond": "ms msec msecs",
+        "microsecond": "us usec usecs",
+    }.items()
+    for spelling in spellings.split()
+}
+_NUMBER = r"[-+]?\d{1,19}(?:\.\d+)?"
+_PART = re.compile(
+    rf"\s*(?:(?P<amount>{_NUMBER})\s*(?P<unit>[a-z]+)"
+    r"|(?P<minus>-?)(?P<hour>\d{1,9}):(?P<minute>[0-5]?\d)(?::(?P<second>[0-5]?\d(?:\.\d+)?))?)\s*"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Interval(Term):
+    """Some months, as int64, and then perhaps a duration."""
+
+    months: Term
+    rest: Term | None = None
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return (self.months,) if self.rest is None else (self.months, self.rest)
+
+
+@scalar("interval")
+def interval(amount: Term, unit: Term | None = None) -> Term:
+    if unit is None:
+        return parse_interval(constant_of(amount, str, "an interval without a unit"))
+    if is_literal(amount, types.string):
+        if not re.fullmatch(_NUMBER, amount.value.strip()):
+            raise SchemaError(f"the amount of an interval must be a number, not {amount.value!r}")
+        amount = constant(decimal.Decimal(amount.value))
+    return _of_unit(amount, _unit(constant_of(unit, str, "the unit")))
+
+
+def parse_interval(text: str) -> Term:
+    """The interval written as in `1 year 2 days 03:04:05`."""
+    months = ticks = decimal.Decimal(0)
+    lowered, position = text.lower(), 0
+    while position < len(lowered) or not position:
+        if (part := _PART.match(lowered, position)) is None:
+            raise SchemaError(f"{text!r} is not an interval; write it like '1 day 2 hours'")
+        position = part.end()
+        if part["unit"]:
+            amount, unit = decimal.Decimal(part["amount"]), _unit(part["unit"])
+            months += amount * _MONTHS_IN.get(unit, 0)
+            ticks += amount * _MICROSECONDS_IN.get(unit, 0)
+        else:
+            units = ("hour", "minute", "second")
+            clock = sum(decimal.Decimal(part[u] or 0) * _MICROSECONDS_IN[u] for u in units)
+            ticks += -clock if part["minus"] else clock
+    if months != int(months):
+        raise SchemaError(f"{text!r} is not a whole number of months")
+    if not months:
+        return _duration(int(ticks))
+    return Interval(MONTHS, _months(int(months)), _duration(int(ticks)) if ticks else None)
+
+
+def is_interval(term: Term) -> bool:
+    return isinstance(term, Interval) or isinstance(term.type, types.Duration)
+
+
+def add_interval(moment: Term, span: Term) -> Term:
+    """A date, a time or another interval, plus an interval. A date becomes a timestamp."""
+    if isinstance(moment, Interval) or (is_interval(moment) and isinstance(span, Interval)):
+        return _sum(moment, span)
+    if moment.type is types.date or moment.type is types.null:
+        moment = convert(moment, types.Timestamp())
+    if not isinstance(span, Interval):
+        return calls.apply("add", moment, span)
+    shifted = calls.function("dt.offset", moment, span.months)
+    return shifted if span.rest is None else calls.apply("add", shifted, span.rest)
+
+
+def scale_interval(span: Interval, factor: Term) -> Term:
+    factor = as_integer(factor, "a multiplier of months")
+    rest = span.rest and calls.apply("multiply", span.rest, factor)
+    return Interval(MONTHS, calls.apply("multiply", span.months, factor), rest)
+
+
+def _sum(*spans: Term) -> Term:
+    def total(terms: list[Term]) -> Term:
+        return calls.balanced(lambda a, b: calls.apply("add", a, b), terms)
+
+    months = [span.months for span in spans if isinstance(span, Interval)]
+    rests = [rest for x in spans if (rest := x.rest if isinstance(x, Interval) else x)]
+    return Interval(MONTHS, total(months), total(rests) if rests else None)
+
+
+def _unit(spelling: str) -> str:
+    if unit := UNITS.get(spelling.lower()) or _SHORT_UNITS.get(spelling.lower()):
+        return unit
+    raise SchemaError(f"no unit of time {spelling!r}{suggestion(spelling, UNITS)}")
+
+
+def _of_unit(amount: Term, unit: str) -> Term:
+    keeps_fraction = unit in ("second", "millisecond")
+    if isinstance(amount, Const) and type(amount.value) in (int, decimal.Decimal):
+        count = amount.value if keeps_fraction else int(amount.value)
+        if unit in _MONTHS_IN:
+            return Interval(MONTHS, _months(count * _MONTHS_IN[unit]))
+        return _duration(int(count * _MICROSECONDS_IN[unit]))
+    if keeps_fraction:
+        exact = convert(amount, dtypes.float64)
+        amount, unit = (
+            calls.apply("multiply", exact, constant(_MICROSECONDS_IN[unit])),
+            "microsecond",
+        )
+    whole = calls.cast(amount, dtypes.int64, rounding=keeps_fraction)
+    if unit in _MONTHS_IN:
+        # Through int32, so that the product cannot wrap.
+        size = constant(_MONTHS_IN[unit], dtypes.int64)
+        return Interval(MONTHS, calls.apply("multiply", convert(whole, dtypes.int32), size))
+    return calls.apply("multiply", _duration(_MICROSECONDS_IN[unit]), whole)
+
+
+def _months(count: int) -> Term:
+    if abs(count) >= 2**31:
+        raise SchemaError("this interval is too long")
+    return constant(count, dtypes.int64)
+
+
+def _duration(microseconds: int) -> Term:
+    if abs(microseconds) >= 2**63:
+        raise SchemaError("this interval is too long")
+    return constant(dt.timedelta(microseconds=microseconds), types.Duration())
+
+
+def _register_constructor(name: str, unit: str) -> None:
+    scalar(name)(lambda amount: _of_unit(amount, unit))
+
+
+for _spelling, _name in UNITS.items():
+    if _spelling != _name and _spelling not in ("centurys", "millenniums"):
+        _register_constructor(f"to_{_spelling}", _name)

@@ -1,0 +1,78 @@
+"""Joins from conditions: finds the equalities that can be keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tabular.column import types
+from tabular.plan import building, calls, nodes
+from tabular.plan.nodes import Plan
+from tabular.plan.terms import Call, Term, columns_of
+
+
+class Key(NamedTuple):
+    left: Term
+    right: Term
+    nulls_equal: bool = False
+
+
+class Match(NamedTuple):
+    """The rows of `right` that go with a row: those with equal keys that meet the conditions."""
+
+    right: Plan
+    keys: Sequence[Key] = ()
+    conditions: Sequence[Term] = ()
+
+    def joined(self, left: Plan, kind: nodes.JoinKind, mark: str = "") -> nodes.Join:
+        return nodes.Join(
+            left,
+            self.right,
+            tuple(key.left for key in self.keys),
+            tuple(key.right for key in self.keys),
+            kind,
+            calls.all_of(self.conditions) if self.conditions else None,
+            frozenset(k for k, key in enumerate(self.keys) if key.nulls_equal),
+            mark,
+        )
+
+    def narrowed(self, left: Plan, conditions: Iterable[Term]) -> Match:
+        """The match with more conditions, as keys where they can be."""
+        keys, rest = list(self.keys), list(self.conditions)
+        for condition in conditions:
+            if key := _as_key(condition, left, self.right):
+                keys.append(key)
+            else:
+                rest.append(condition)
+        return Match(self.right, keys, rest)
+
+
+def compared(condition: Term) -> tuple[str, Term, Term] | None:
+    """The test and the two sides, if the term is a comparison."""
+    if not isinstance(condition, Call):
+        return None
+    test = dict(condition.options).get("test", condition.function)
+    return (
+        (test, condition.arguments[0], condition.arguments[1])
+        if test in calls.COMPARISONS
+        else None
+    )
+
+
+def reads_only(term: Term, plan: Plan) -> bool:
+    """Whether the term reads some of the plan's columns, and no others."""
+    read = columns_of([term])
+    return bool(read) and all(name in plan.schema for name in read)
+
+
+def _as_key(condition: Term, left: Plan, right: Plan) -> Key | None:
+    nulls_equal = isinstance(condition, Call) and condition.function == "if"
+    parts = compared(condition.children[1] if nulls_equal else condition)
+    if parts is None or parts[0] != "==" or types.null in (parts[1].type, parts[2].type):
+        return None
+    if nulls_equal and condition != calls.not_distinct(*parts[1:]):
+        return None
+    for a, b in (parts[1:], parts[:0:-1]):
+        if reads_only(a, left) and reads_only(b, right):
+            return Key(*building.join_keys(a, b), nulls_equal)
+    return None

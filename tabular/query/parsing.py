@@ -1,0 +1,79 @@
+"""From text to a tree that holds only what we understand."""
+
+from __future__ import annotations
+
+import re
+from itertools import groupby, pairwise
+
+from sqlglot import exp
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.tokens import Token, TokenType
+
+from tabular.query.allowed import check_allowed
+from tabular.query.dialect import Parser, Tabular
+from tabular.query.places import QueryError
+
+_DIALECT = Tabular()
+_CLOSED = re.compile(
+    r"""(?:'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1|(?!/\*|\$\w*\$)[^'"])*+""", re.DOTALL
+)
+_NEED_A_SEQUEL = {TokenType.ALIAS, TokenType.ON, TokenType.GROUP_BY, TokenType.PARTITION_BY}
+_NEED_A_SEQUEL |= {TokenType.ELSE, TokenType.SELECT, TokenType.USING, TokenType.WINDOW}
+_ENDINGS = {TokenType.SEMICOLON, TokenType.R_PAREN, TokenType.COMMA, TokenType.WHERE}
+_ENDINGS |= {TokenType.GROUP_BY, TokenType.ORDER_BY, TokenType.HAVING, TokenType.JOIN}
+
+
+def statements_of(text: str) -> list[list[Token]]:
+    """The tokens of each statement that is not empty."""
+    runs = groupby(tokens_of(text), lambda token: token.token_type == TokenType.SEMICOLON)
+    return [list(run) for is_separator, run in runs if not is_separator]
+
+
+def tokens_of(text: str) -> list[Token]:
+    try:
+        return _DIALECT.tokenize(text)
+    except TokenError as error:
+        closed = _CLOSED.match(text)
+        if closed and closed.end() < len(text):
+            raise QueryError("this quote or comment is never closed", closed.end()) from None
+        raise QueryError("syntax error", getattr(error, "start", None) or 0) from None
+
+
+def parse(text: str) -> exp.Expr:
+    """The tree of the one statement in `text`."""
+    statements = statements_of(text)
+    if not statements:
+        raise QueryError("the query is empty")
+    if len(statements) > 1:
+        raise QueryError("give one statement at a time", statements[1][0].start)
+    (words,) = statements
+    try:
+        tree = Parser(dialect=_DIALECT).statement(words, text)
+    except ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise error.__cause__ from None
+        raise _syntax_error(error, words) from None
+    _check_nothing_dangles(words)
+    check_allowed(tree)
+    return tree
+
+
+def _check_nothing_dangles(words: list[Token]) -> None:
+    """sqlglot lets these words go with nothing after them, as if they were not there."""
+    kinds = [TokenType.SEMICOLON, *(word.token_type for word in words), TokenType.SEMICOLON]
+    for index, (kind, following) in enumerate(pairwise(kinds[1:])):
+        if kind in _NEED_A_SEQUEL and following in _ENDINGS and kinds[index] != TokenType.DOT:
+            word = words[index]
+            raise QueryError(f"syntax error: expected something after {word.text}", word.start)
+
+
+def _syntax_error(error: ParseError, words: list[Token]) -> QueryError:
+    reason, offset = error.errors[0]["description"], error.errors[0]["col"]
+    found = next((word for word in words if word.start == offset), None)
+    where = f"at {found.text!r}" if found else "at the end"
+    # Other messages name sqlglot's classes and tokens, which would mean nothing to a user.
+    is_plain = reason.startswith(("Expect", "Found")) and not re.search(r"[<_]|TokenType", reason)
+    detail = (
+        f": {reason[0].lower()}{reason[1:]}".replace("expecting", "expected") if is_plain else ""
+    )
+    return QueryError(f"syntax error {where}{detail}", found.start if found else words[-1].end + 1)

@@ -1,0 +1,59 @@
+"""Statements: a query, or DESCRIBE, EXPLAIN, COPY or SHOW TABLES."""
+
+from __future__ import annotations
+
+from sqlglot import exp
+
+from tabular.column import Batch, types
+from tabular.errors import SchemaError
+from tabular.frame.eager import Frame
+from tabular.frame.lazy import LazyFrame
+from tabular.plan import nodes
+from tabular.query.expressions import Binder
+from tabular.query.files import our_settings
+from tabular.query.places import at
+from tabular.query.queries import plan_query
+from tabular.query.scope import Scope, Surroundings, distinct_names
+from tabular.query.tables import settings_of
+
+
+def plan_statement(tree: exp.Expr, surroundings: Surroundings) -> LazyFrame:
+    if isinstance(tree, exp.Show):
+        return _text_frame(name=sorted(surroundings.statement.tables))
+    if not isinstance(tree, exp.Describe | exp.Copy):
+        return _result(tree, surroundings)
+    result = _result(tree.this, surroundings)
+    if isinstance(tree, exp.Copy):
+        with at(tree.args["files"][0]):
+            return _copy(result, tree, surroundings)
+    if style := tree.args.get("style"):
+        return _text_frame(plan=result.explain(analyze=style == "analyze").splitlines())
+    kinds = [kind.name for kind in result.schema.values()]
+    return _text_frame(column_name=result.columns, column_type=kinds)
+
+
+def _result(query: exp.Expr, surroundings: Surroundings) -> LazyFrame:
+    plan, fields = plan_query(query, surroundings)
+    return LazyFrame._of(nodes.Project(plan, {x.name: x.term for x in distinct_names(fields)}))
+
+
+def _text_frame(**columns: list[str]) -> LazyFrame:
+    return Frame(columns, dict.fromkeys(columns, types.string)).lazy()
+
+
+def _copy(result: LazyFrame, copy: exp.Expr, surroundings: Surroundings) -> LazyFrame:
+    settings = our_settings(settings_of(copy.args["params"], Binder(Scope(surroundings))))
+    if spare := settings.keys() & {"self", "target", "plan"}:
+        raise SchemaError(f"COPY has no setting {spare.pop()!r}")
+    for name in ("format", "compression"):
+        if isinstance(settings.get(name), str):
+            settings[name] = settings[name].lower()
+    counts: list[int] = []
+
+    def counted(batch: Batch) -> Batch:
+        counts.append(len(batch))
+        return batch
+
+    counting = nodes.MapBatches(result._plan, counted, result.schema, streamable=True)
+    LazyFrame._of(counting).write(copy.args["files"][0].name, **settings)
+    return Frame({"Count": [sum(counts)]}).lazy()
