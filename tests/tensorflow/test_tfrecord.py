@@ -19,6 +19,7 @@ COLUMNS = {
     "tokens": [["", "a", "bc"][: k % 4] for k in range(ROWS)],
 }
 TYPES = {"embedding": tb.TensorType(tb.float32, 40), "score": tb.float32}
+DEFAULTS = {"score": -1, "absent": []}
 PAYLOADS = ["", "any bytes", "x" * 1000]
 FILES = [
     f"{message}.tfrecord{suffix}"
@@ -49,7 +50,7 @@ def read_by_tensorflow(folder):
 @pytest.mark.parametrize("name", FILES)
 def test_tensorflow_reads_ours(read_by_tensorflow, name):
     with_defaults = {
-        key: [-1 if value is None else value for value in rows]
+        key: [DEFAULTS[key] if value is None else value for value in rows]
         for key, rows in columns_in(name).items()
     }
     assert read_by_tensorflow[name] == with_defaults

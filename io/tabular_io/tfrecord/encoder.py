@@ -6,12 +6,11 @@ The kernels write backwards from the end of their buffer; see `wire`.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, NullColumn, types
+from tabular.column import Batch, BytesColumn, Column, FixedColumn, ListColumn, NullColumn, types
 from tabular.column.dictionary import decode
 from tabular.devices.cpu import empty
 from tabular.jit import Array, ScalarType, boolean, i64, kernel, u8, u32
@@ -33,31 +32,23 @@ _VECTOR = 32
 _NOTHING = np.zeros(0, np.uint8)
 
 
-class Source(NamedTuple):
-    """A column to encode. Its items are int64, float32, text or null."""
-
-    name: str
-    column: Column
-
-
-def is_feature_list(column: Column) -> bool:
+def _is_feature_list(column: Column) -> bool:
     """Whether the column's rows are lists of lists or of tensors."""
     return isinstance(column, ListColumn) and isinstance(
         column.type.item, types.List | types.TensorType
     )
 
 
-def encode_examples(
-    sources: Iterable[Source], rows: int, marked: Iterable[str] = ()
-) -> Array | None:
+def encode_examples(features: Batch, marked: Iterable[str] = ()) -> Array | None:
     """The framed records of some rows, or None if one is too long to be a message.
 
-    A null is left out, except that each of the `marked` names gets a Feature of no kind in row 0.
+    The columns' items are int64, float32, text or null. A null is left out, except that each of
+    the `marked` names gets a Feature of no kind in the first row.
     """
-    context, lists = _Sources(), _Sources()
-    for name, column in sources:
-        (lists if is_feature_list(column) else context).add(name, column)
-    for name in marked:
+    context, lists, rows = _Sources(), _Sources(), len(features)
+    for name, column in features.columns.items():
+        (lists if _is_feature_list(column) else context).add(name, column)
+    for name in sorted(marked):
         context.add(name, NullColumn(rows), marked_row=0)
     frames = rows * (HEADER_BYTES + FOOTER_BYTES + 2 * _HEADER_BYTES)
     out = empty(2 * PADDING + frames + context.most_bytes + lists.most_bytes, np.uint8)
@@ -88,7 +79,7 @@ class _Sources:
         arrays: dict[int, Array | None] = {_NAME: np.frombuffer(padded_name, np.uint8)}
         pairs = len(column) - column.null_count + (marked_row >= 0)
         self.most_bytes += pairs * (len(padded_name) - _VECTOR + 3 * _HEADER_BYTES)
-        if is_feature_list(column):
+        if _is_feature_list(column):
             arrays[_ROW_VALID] = column.valid
             arrays[_ROW_OFFSETS], column = _opened(column)
         arrays[_VALID], width = column.valid, width_of(column.type)

@@ -13,7 +13,6 @@ from tabular.column.layouts import valid_in_all
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.jit import Array
-from tabular_io.tfrecord.encoder import Source
 
 
 def loss_in(kind: DataType) -> tuple[str, str] | None:
@@ -63,18 +62,18 @@ def feature_names(name: str, kind: DataType) -> Iterator[str]:
         yield name
 
 
-def as_sources(name: str, column: Column, lossy: bool) -> Iterator[Source]:
-    """A column in the forms that the encoder takes."""
+def as_features(name: str, column: Column, lossy: bool) -> Iterator[tuple[str, Column]]:
+    """The names and the values of the features that a column becomes, as the encoder takes them."""
     if isinstance(column, StructColumn):
         for field, values in column.fields.items():
             nulled = values.with_validity(valid_in_all(values.valid, column.valid))
-            yield from as_sources(f"{name}/{field}", nulled, lossy)
+            yield from as_features(f"{name}/{field}", nulled, lossy)
     elif _leaf(column.type) is None:
         from tabular.functions.formatting import to_json
 
-        yield Source(name, to_json(column).with_validity(column.valid))
+        yield name, to_json(column).with_validity(column.valid)
     else:
-        yield Source(name, _storable(name, column, lossy))
+        yield name, _storable(name, column, lossy)
 
 
 def _storable(name: str, column: Column, lossy: bool) -> Column:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from tabular.column import Batch, Column, DictionaryColumn, Schema, types
 from tabular.column.dictionary import decode
@@ -13,65 +14,73 @@ from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.jit import Array
 from tabular_io.tfrecord.encoder import encode_examples, encode_records
-from tabular_io.tfrecord.storable import as_sources, feature_names, loss_in, refusal
+from tabular_io.tfrecord.storable import as_features, feature_names, loss_in, refusal
 
 # Each kernel call takes about this much of a batch. Every value brings a name and headers.
 _PART_BYTES = 1 << 23
 _BYTES_ROUND_A_VALUE = 16
 
 
-class _RecordWriter(Writer):
-    def __init__(self, path: Path) -> None:
-        self._stream = path.open("wb")
+class _Part(NamedTuple):
+    """Some rows, encoded. If any feature is null in all of them, the last row is held back."""
 
-    def encode(self, batch: Batch) -> list[Array]:
-        size = _BYTES_ROUND_A_VALUE * len(batch) + sum(map(_encoded_size, batch.columns.values()))
-        step = max(len(batch) * _PART_BYTES // (size + 1), 1)
-        parts = [batch.slice(start, start + step) for start in range(0, len(batch), step)]
-        return parallel_map(self._encode_part, parts)
-
-    @abstractmethod
-    def _encode_part(self, batch: Batch) -> Array: ...
-
-    def write(self, encoded: list[Array]) -> None:
-        for records in encoded:
-            self._stream.write(records.data)
-
-    def close(self) -> None:
-        self._stream.close()
+    records: Array
+    absent: set[str]
+    last_row: Batch | None
 
 
-def _encoded_size(column: Column) -> int:
-    """Roughly what a column takes in a file."""
-    size = column.nbytes
-    if isinstance(column, DictionaryColumn):
-        size = len(column) * column.dictionary.nbytes // max(len(column.dictionary), 1)
-    return size + _BYTES_ROUND_A_VALUE * len(column)
+class ExampleWriter(Writer):
+    """Writes Examples, or SequenceExamples if a column has lists of lists.
 
-
-class ExampleWriter(_RecordWriter):
-    """Writes Examples, or SequenceExamples if a column has lists of lists."""
+    A null is an absent feature, so a column of nothing else would vanish. The file's last record
+    gets a Feature of no kind for each such column.
+    """
 
     def __init__(self, path: Path, schema: Schema, options: WriteOptions) -> None:
         for name, kind in schema.items():
             if not options.lossy and (loss := loss_in(kind)):
                 raise refusal(name, f"it is {kind}, and {loss[0]}", loss[1])
-        _check_names(schema)
+        self._never_written = _checked_names(schema)
         self._lossy = options.lossy
-        super().__init__(path)
+        self._last_row: Batch | None = None
+        self._stream = path.open("wb")
 
-    def _encode_part(self, batch: Batch) -> Array:
-        columns = batch.columns.items()
-        sources = [one for name, column in columns for one in as_sources(name, column, self._lossy)]
-        # A null is an absent feature, so a column of nothing else would vanish.
-        marked = [name for name, column in sources if column.null_count == len(batch)]
-        records = encode_examples(sources, len(batch), marked)
-        if records is None:
-            raise LimitError("a row takes over 2 GiB, which is more than an Example can hold")
-        return records
+    def encode(self, batch: Batch) -> list[_Part]:
+        return parallel_map(self._encode_part, _in_parts(batch))
+
+    def _encode_part(self, batch: Batch) -> _Part:
+        columns, rows = batch.columns.items(), len(batch)
+        features = Batch(dict(f for pair in columns for f in as_features(*pair, self._lossy)), rows)
+        absent = {name for name, column in features.columns.items() if column.null_count == rows}
+        if not absent:
+            return _Part(_examples(features), absent, None)
+        return _Part(_examples(features.slice(0, rows - 1)), absent, features.slice(rows - 1, rows))
+
+    def write(self, encoded: list[_Part]) -> None:
+        for part in encoded:
+            self._write_last_row(marked=())
+            self._stream.write(part.records.data)
+            self._never_written &= part.absent
+            self._last_row = part.last_row
+
+    def close(self) -> None:
+        with self._stream:
+            self._write_last_row(marked=self._never_written)
+
+    def _write_last_row(self, marked: Collection[str]) -> None:
+        if self._last_row is not None:
+            self._stream.write(_examples(self._last_row, marked).data)
+            self._last_row = None
 
 
-def _check_names(schema: Schema) -> None:
+def _examples(features: Batch, marked: Collection[str] = ()) -> Array:
+    records = encode_examples(features, marked)
+    if records is None:
+        raise LimitError("a row takes over 2 GiB, which is more than an Example can hold")
+    return records
+
+
+def _checked_names(schema: Schema) -> set[str]:
     names = Counter(one for name, kind in schema.items() for one in feature_names(name, kind))
     for name, count in names.items():
         if count > 1:
@@ -80,9 +89,10 @@ def _check_names(schema: Schema) -> None:
             name.encode()
         except UnicodeEncodeError:
             raise SchemaError(f"column {name!r} needs a name that is valid Unicode") from None
+    return set(names)
 
 
-class RawWriter(_RecordWriter):
+class RawWriter(Writer):
     """Writes each value of one binary or string column as the payload of a record."""
 
     def __init__(self, path: Path, schema: Schema, options: WriteOptions) -> None:
@@ -90,12 +100,32 @@ class RawWriter(_RecordWriter):
             found = ", ".join(f"{name!r} ({kind})" for name, kind in list(schema.items())[:5])
             raise SchemaError(f"raw=True writes one binary column, but found {found or 'none'}")
         self._lossy = options.lossy
-        super().__init__(path)
+        self._stream = path.open("wb")
 
-    def _encode_part(self, batch: Batch) -> Array:
+    def encode(self, batch: Batch) -> list[Array]:
         ((name, column),) = batch.columns.items()
         if column.valid is not None and column.null_count:
             if not self._lossy:
                 raise refusal(name, "a record cannot be null", "leave out the null rows")
-            column = batch.take(column.valid.nonzero()[0])[name]
-        return encode_records(decode(column))
+            batch = batch.take(column.valid.nonzero()[0])
+        return parallel_map(lambda part: encode_records(decode(part[name])), _in_parts(batch))
+
+    def write(self, encoded: list[Array]) -> None:
+        self._stream.writelines(records.data for records in encoded)
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _in_parts(batch: Batch) -> list[Batch]:
+    size = _BYTES_ROUND_A_VALUE * len(batch) + sum(map(_encoded_size, batch.columns.values()))
+    step = max(len(batch) * _PART_BYTES // (size + 1), 1)
+    return [batch.slice(start, start + step) for start in range(0, len(batch), step)]
+
+
+def _encoded_size(column: Column) -> int:
+    """Roughly what a column takes in a file."""
+    size = column.nbytes
+    if isinstance(column, DictionaryColumn):
+        size = len(column) * column.dictionary.nbytes // max(len(column.dictionary), 1)
+    return size + _BYTES_ROUND_A_VALUE * len(column)

@@ -139,6 +139,9 @@ def test_a_frame_comes_back_from_many_parts(path, monkeypatch):
         frame.write(path)
         frame, before = tb.read(path), frame
         assert (frame.schema, frame.to_dict()) == (before.schema, before.to_dict())
+    contexts = [parse(payload)[0] for payload in payloads_of(path.read_bytes())]
+    kindless = [name for context in contexts for name in context if context[name] is None]
+    assert kindless == ["nothing"]
 
 
 def test_flattened_fields_may_not_collide(path):

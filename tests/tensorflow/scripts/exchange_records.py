@@ -10,7 +10,7 @@ COMPRESSIONS = {"": "", ".gz": "GZIP", ".zlib": "ZLIB"}
 FEATURES = {
     "id": tf.io.FixedLenFeature([], tf.int64),
     "score": tf.io.FixedLenFeature([], tf.float32, -1.0),
-    "absent": tf.io.FixedLenFeature([], tf.int64, -1),
+    "absent": tf.io.RaggedFeature(tf.int64),
     "name": tf.io.FixedLenFeature([], tf.string),
     "embedding": tf.io.FixedLenFeature([40], tf.float32),
     "tokens": tf.io.RaggedFeature(tf.string),
@@ -52,7 +52,7 @@ def serialised(row, message):
     features = {"feature": {name: feature(row[name], spec.dtype) for name, spec in present.items()}}
     if message == "example":
         return tf.train.Example(features=features).SerializeToString()
-    steps = {"steps": {"feature": [feature(step, tf.int64) for step in row["steps"]]}}
+    steps = {"steps": tf.train.FeatureList(feature=[feature(s, tf.int64) for s in row["steps"]])}
     sequence = tf.train.SequenceExample(context=features, feature_lists={"feature_list": steps})
     return sequence.SerializeToString()
 
