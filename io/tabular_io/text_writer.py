@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from tabular.column import Batch
 from tabular.devices.cpu import empty
-from tabular.devices.pool import parallel_map
+from tabular.devices.pool import parallel_stream
 from tabular.errors import ComputeError, SchemaError
 from tabular.formats.protocol import Writer
 from tabular.functions.formatting.joining import Field, join_fields
 from tabular.jit import Array
 
-_ROWS_AT_ONCE = 1 << 16
+_ROWS, _MOST_ROWS_AHEAD = 1 << 16, 1 << 17
 _WRITEBACK_BYTES = 1 << 23
 
 
@@ -49,21 +49,33 @@ class TextWriter(Writer):
         offsets, data = join_fields(fields, length, before, json, self._buffer)
         return data[: offsets[-1]]
 
-    def encode(self, batch: Batch) -> list[Array]:
-        starts = range(0, len(batch), _ROWS_AT_ONCE)
-        return parallel_map(self.encode_rows, [batch.slice(k, k + _ROWS_AT_ONCE) for k in starts])
+    def encode(self, batch: Batch) -> tuple[Array | None, Batch]:
+        """The first rows as text, and the rest, whose text would take too much memory at once."""
+        if len(batch) <= _MOST_ROWS_AHEAD:
+            return self.encode_rows(batch) if len(batch) else None, batch.slice(0, 0)
+        return self.encode_rows(batch.slice(0, _ROWS)), batch.slice(_ROWS, len(batch))
 
-    def write(self, encoded: list[Array]) -> None:
-        self._file.writelines(self.placed(rows).data for rows in encoded)
+    def write(self, encoded: tuple[Array | None, Batch]) -> None:
+        first, rest = encoded
+        if first is not None:
+            self._append(first)
+        runs = (rest.slice(start, start + _ROWS) for start in range(0, len(rest), _ROWS))
+        with closing(parallel_stream(self.encode_rows, runs)) as texts:
+            for rows in texts:
+                self._append(rows)
         # The file may be on its way to a pipe, whose reader is waiting.
         self._file.flush()
-        self._spare += [rows.base for rows in encoded if rows.base is not None]
-        self._start_writeback()
 
     def close(self) -> None:
         if not self._file.closed:
             with self._file:
                 self._file.write(self.ending())
+
+    def _append(self, rows: Array) -> None:
+        self._file.write(self.placed(rows).data)
+        self._start_writeback()
+        if rows.base is not None:
+            self._spare.append(rows.base)
 
     def _buffer(self, size: int) -> Array:
         # Touching fresh pages costs more than filling them does.

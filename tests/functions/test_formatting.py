@@ -29,7 +29,11 @@ def test_integers_of_every_length(dtype):
     limits = np.iinfo(dtype.numpy)
     near = [sign * (10**k + step) for k in range(20) for step in (-1, 0, 1) for sign in (1, -1)]
     spread = np.random.default_rng(0).integers(limits.min, limits.max, 5000, dtype.numpy).tolist()
-    values = [x for x in [*near, *spread, limits.min, limits.max] if limits.min <= x <= limits.max]
+    values = [
+        x
+        for x in [*near, *range(-9, 1100), *spread, limits.min, limits.max]
+        if limits.min <= x <= limits.max
+    ]
     assert texts(values, dtype) == list(map(str, values))
 
 
@@ -45,6 +49,9 @@ def test_float64_is_as_repr():
             np.round(rng.random(20_000) * 100, 6),
             rng.integers(0, 10**17, 20_000) / 10.0 ** rng.integers(0, 22, 20_000),
             powers,
+            np.nextafter(np.round(rng.random(20_000) * 1e7, 8), rng.choice([0, np.inf], 20_000)),
+            rng.integers(0, 10**15, 20_000) / 1e8,
+            np.arange(9_990, 10_010) / 1e8,
             np.nextafter(powers, 0),
             np.nextafter(powers, np.inf),
             [0.0, -0.0, np.inf, -np.inf, np.nan, 1e23, 9007199254740993.0, 1e-4, 1e16, 1e15],

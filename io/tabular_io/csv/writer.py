@@ -29,6 +29,7 @@ from tabular.functions.formatting.joining import Field, is_plain_number
 from tabular.jit import Array
 from tabular_io.csv.quoting import Quoting, quoted
 from tabular_io.csv.settings import SPACES, checked_settings
+from tabular_io.csv.shapes import kind_of
 from tabular_io.text_writer import TextWriter, refusing_binary
 
 _SEPARATOR_BY_SUFFIX = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
@@ -47,8 +48,8 @@ class CsvWriter(TextWriter):
         also = ord(" " if len(schema) == 1 else '"')
         self._quoting = Quoting(separator[0], also, excel)
         self._quotes_scalars = separator[:1].isalnum() or separator[0] in _IN_SCALARS
-        self._marked = next((name for name, kind in schema.items() if _reads_as_typed(kind)), None)
-        self._is_lone_text = len(schema) == 1 and self._marked is None
+        self._typed = [name for name, kind in schema.items() if _reads_as_typed(kind)]
+        self._is_lone_text = len(schema) == 1 and not self._typed
         self._dictionaries: dict[str, tuple[BytesColumn, BytesColumn]] = {}
         self._has_blank_rows = self._owes_blank_line = False
         names = self._header(schema) if header and schema else b""
@@ -59,11 +60,11 @@ class CsvWriter(TextWriter):
             raise SchemaError("CSV cannot hold rows that have no columns")
         cells = {name: self._cells(name, column) for name, column in batch.columns.items()}
         if (blank := _null_rows(batch)) is not None:
-            if self._marked is None:
-                self._has_blank_rows = True
-            else:
-                marked = to_text(cells[self._marked])
-                cells[self._marked] = choose_by(blank, from_python(['""']), marked)
+            self._has_blank_rows = not self._typed
+            if self._typed:
+                # A column's other values are what show that it is not text.
+                name = min(self._typed, key=lambda name: batch[name].null_count == len(batch))
+                cells[name] = choose_by(blank, from_python(['""']), to_text(cells[name]))
         *first, last = cells.values()
         fields = [*(Field(text, self._separator) for text in first), Field(last, _LINE_END)]
         return self.joined(fields, len(batch))
@@ -93,7 +94,12 @@ class CsvWriter(TextWriter):
         quoting = Quoting(self._quoting.separator, excel=self._quoting.excel)
         names = quoted(decode(from_python(schema, types.string)), quoting)
         data, offsets = names.data.numpy().tobytes(), names.offsets.numpy().tolist()
-        return self._separator.join(data[a:b] for a, b in pairwise(offsets)) + _LINE_END
+        cells = (data[start:stop] for start, stop in pairwise(offsets))
+        # Quotes tell a reader that a name such as 2024 is not a value.
+        labels = (
+            x if x[:1] == b'"' or kind_of(x.decode()) == "text" else b'"%s"' % x for x in cells
+        )
+        return self._separator.join(labels) + _LINE_END
 
     def _cells(self, name: str, column: Column) -> Column:
         if isinstance(column, DictionaryColumn) and column.type is types.string:

@@ -6,6 +6,8 @@ so `out` needs `SLACK` bytes to spare after that.
 
 from __future__ import annotations
 
+import numpy as np
+
 from tabular.jit import Array, Scalar, i64, kernel, u64
 from tabular.jit.language import copy, likely, load_vector, select, store, trailing_zeros
 
@@ -22,6 +24,10 @@ def word_of(text: bytes) -> int:
 
 
 _TRUE, _FALSE = word_of(b"true"), word_of(b"false")
+#: The text of each small number, with its length in the fourth byte.
+_SMALL = np.array(
+    [word_of(text) | len(text) << 24 for text in map(b"%d".__mod__, range(1000))], "u4"
+)
 
 
 @kernel
@@ -88,5 +94,7 @@ def write_unsigned(out: Array, position: int, number: Scalar, width: int = 1) ->
 @kernel
 def write_integer(out: Array, position: int, value: Scalar) -> int:
     """An integer of up to 64 bits."""
+    if u64(value) < len(_SMALL):
+        return write_word(out, position, _SMALL[value], i64(_SMALL[value] >> 24))
     size = select(value < 0, -u64(value), u64(value))
     return write_unsigned(out, write_minus(out, position, value < 0), size)

@@ -20,7 +20,7 @@ from tabular.functions.formatting.digits import (
     write_word,
 )
 from tabular.jit import Array, Scalar, f64, i64, kernel, u8, u32, u64, u128
-from tabular.jit.language import bitcast, leading_zeros, select, store, type_of, unlikely
+from tabular.jit.language import bitcast, leading_zeros, rint, select, store, type_of, unlikely
 
 _LOWEST_POWER, _HIGHEST_POWER = -292, 324
 _MOST_DIGITS = 17
@@ -90,10 +90,23 @@ def write_float(out: Array, position: int, value: Scalar, powers: Array, json: b
         return write_word(out, position, select(json, _JSON_INF, _INF), select(json, 8, 3))
     if size == 0:
         return write_word(out, position, _ZERO, 3)
+    if type_of(size) is f64 and 1e-4 <= size < 1e7:
+        # No other number of at most 15 digits reads back to the same float64.
+        units = rint(size * 1e8)
+        if units / 1e8 == size:
+            return _write_fixed(out, position, i64(size), i64(units) - i64(size) * 10**8)
     digits, exponent = shortest(size, powers)
     count = (64 - leading_zeros(digits)) * 1233 >> 12
     count += i64(digits >= _TENS[count])
     return _lay_out(out, position, digits * _TENS[_MOST_DIGITS - count], exponent + count)
+
+
+@kernel
+def _write_fixed(out: Array, position: int, whole: int, fraction: int) -> int:
+    """A whole part, and a fraction of eight digits less its trailing zeros."""
+    digits = eight_digits(u64(fraction))
+    position = write_word(out, write_padded(out, position, whole, 1), ord("."), 1)
+    return write_word(out, position, digits | ASCII_ZEROS, 8 - (leading_zeros(digits | 1) >> 3))
 
 
 @kernel

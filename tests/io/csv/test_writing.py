@@ -113,6 +113,7 @@ def test_a_row_of_nulls_is_not_blank(path):
     assert written(path, columns) == 's,n\na,1\n,""\n"",\n,""\n'
     assert tb.read(path).to_dict() == columns
     assert duckdb.read_csv(str(path)).fetchall()[1] == (None, None)
+    assert written(path, {"none": [None, None], "n": [1, None]}) == 'none,n\n,1\n,""\n'
 
 
 def test_a_row_of_nulls_among_text_is_warned_of(path):
@@ -121,7 +122,7 @@ def test_a_row_of_nulls_among_text_is_warned_of(path):
 
 
 def test_many_rows_are_as_python_writes_them(path):
-    rng, rows = np.random.default_rng(0), 70_000
+    rng, rows = np.random.default_rng(0), 140_000
     columns = {
         "n": from_numpy(rng.integers(-(2**63), 2**63 - 1, rows) >> rng.integers(0, 64, rows)),
         "x": from_numpy(rng.integers(0, 2**63, rows).view(float)).with_validity(
@@ -140,6 +141,7 @@ def test_settings(path):
     assert written(path, columns, header=False, sep="::") == '1.5::"x::y"\n'
     assert written(path, columns, sep=".") == 'a.b\n"1.5".x::y\n'
     assert written(path.with_suffix(".tsv"), columns) == "a\tb\n1.5\tx::y\n"
+    assert written(path, {"2024": [1], "b": [2]}) == '"2024",b\n1,2\n'
     assert written(path, {"a": []}) == "a\n"
     for bad in ({"sep": ""}, {"sep": '"'}, {"sep": "\n"}, {"header": "no"}, {"excel": 1}):
         with pytest.raises(tb.SchemaError, match=next(iter(bad))):
