@@ -72,6 +72,8 @@ class Chunk:
     ) -> None:
         self.source, self.base = source, span.start.offset
         self.damaged: list[damage.Damage] = []
+        #: Rows that turn out, when columns are built, not to suit the declared types.
+        self.misfits: list[damage.Damage] = []
         self._plan, self._stop, self._limits = plan, span.stop, limits
         self._skipping, self._guessed, self._workspace = skipping, guessed, workspace
         self.data, self._size = np.zeros(PADDING, np.uint8), 0
@@ -82,6 +84,7 @@ class Chunk:
         levels = max(min(limits.nesting, _DEEPEST) + 1, len(plan.stack) // LEVEL)
         self._stack = np.empty(LEVEL * levels, np.int64)
         self.following = self._walk(span.start)
+        self._check_columns(min(span.stop - self.base, self._size))
         self.found = Findings(self.data, self._tree, self._tape[: self._used], plan.rows, workspace)
         if self._size > limits.record_bytes:
             self._check_record_sizes()
@@ -100,9 +103,9 @@ class Chunk:
         while place and place.offset < min(self._stop, self.source.size):
             self._stack[: len(plan.stack)] = plan.stack
             level = len(plan.stack) - LEVEL if place.inside else 0
-            span = place.offset - self.base, self._stop - self.base
+            first, stop = place.offset - self.base, self._stop - self.base
             state = self._tree, self._stack, level, self._tape, self._used
-            halt = _Halt(*walk(self.data, *span, plan.route, *state))
+            halt = _Halt._make(walk(self.data, first, stop, plan.route, *state))
             if halt.record_start >= 0:
                 place = Place(self.base + halt.record_start, plan.in_array)
             place = self._go_on(halt, place)
@@ -124,7 +127,8 @@ class Chunk:
             tape[: self._used], self._tape = self._tape[: self._used], tape
         elif halt.status == Stop.TREE_FULL:
             self._rewind(halt)
-            self._grow_tree(halt.position, halt.position - (record.offset - self.base))
+            self._check_columns(halt.position)
+            self._tree = self._tree.grown(self.base + halt.position - record.offset)
         elif is_cut and halt.position + _LONGEST_CUT_TOKEN >= self._size:
             self._rewind(halt)
             self._read_on(record.offset)
@@ -140,12 +144,13 @@ class Chunk:
             rewind(self._tree.nodes, self._tape, halt.record_used, halt.used)
         self._used = halt.record_used
 
-    def _grow_tree(self, position: int, longest_key: int) -> None:
+    def _check_columns(self, position: int) -> None:
         nodes = self._tree.rows()
+        if len(nodes) <= self._limits.columns:
+            return
         is_column = (nodes[:, tree.RULE] & tree.RECORD != 0) & (nodes[:, tree.NAME_SIZE] >= 0)
         if (count := int(np.count_nonzero(is_column))) > self._limits.columns:
             check_columns(self._limits, count, self.source.where(self.base + position))
-        self._tree = self._tree.grown(longest_key)
 
     def _read_on(self, record: int) -> None:
         so_far = self.base + self._size - record
@@ -176,14 +181,16 @@ class Chunk:
         else:
             self._rewind(halt)
             start, inside = record
-        if inside:
+        if inside and not self._skipping:
+            end = following = offset + 1
+        elif inside:
             end, following = damage.next_item(source, start)
         else:
             end = following = damage.next_line(source, start)
         data = source.read(start, end - start).rstrip()
         blame = damage.describe(source, Fault(halt.status), offset, data, start)
         good = int(self._tree.nodes[plan.rows + tree.COUNT])
-        self.damaged.append(damage.Damage(*blame, data, good))
+        self.damaged.append(damage.Damage(*blame, data, len(self.damaged) + good))
         return Place(following, inside) if self._skipping else None
 
     def _is_whole(self, halt: _Halt, among_rows: bool) -> bool:

@@ -29,6 +29,7 @@ from tabular.memory.workspace import Workspace
 from tabular_io.json import tokens, values
 from tabular_io.json.cells import OWNER
 from tabular_io.json.chunk import Chunk
+from tabular_io.json.damage import Damage
 from tabular_io.json.found import NOTHING, Found
 from tabular_io.json.vocabulary import Vocabulary
 from tabular_io.json.walk import END, ENTRY, START, TAG
@@ -60,7 +61,7 @@ class Builder:
         self._chunk, self._data = chunk, chunk.data
         self._vocabularies, self._workspace = vocabularies, workspace
         self._allocate = allocate
-        self._declared, self._rejects = options.schema, options.rejects
+        self._declared, self._skipping = options.schema, options.rejects.skipping
         #: By the start of each value that its type cannot hold: its end, trail and type.
         self._misfits: dict[int, tuple[int, Trail, DataType]] = {}
 
@@ -100,7 +101,7 @@ class Builder:
         count, rows = values.mark_kind(found.cells, container, valid), len(valid)
         if isinstance(kind, types.Struct):
             return StructColumn(self._fields(found, dict(kind.fields), rows, trail), rows), count
-        offsets, inside, trail = np.zeros(rows + 1, np.int64), found.items, (*trail, ITEMS)
+        offsets, inside, trail = self._allocate(rows + 1, np.int64), found.items, (*trail, ITEMS)
         values.list_offsets(inside.cells, offsets)
         if isinstance(kind, types.List):
             items = self._column(inside, kind.item, inside.count, trail)
@@ -163,11 +164,10 @@ class Builder:
         cells = found.cells.reshape(-1, ENTRY)
         was_read = valid if found.count == len(valid) else valid[cells[:, OWNER]]
         bad = cells[~was_read & (cells[:, TAG] != tokens.NULL)]
-        for start, end in bad[: None if self._rejects.skipping else 1, START:].tolist():
+        for start, end in bad[: None if self._skipping else 1, START:].tolist():
             self._misfits[start] = end, trail, kind
 
     def _without_misfits(self, batch: Batch, table: Found) -> Batch:
-        source, base = self._chunk.source, self._chunk.base
         keep = np.ones(len(batch), np.bool_)
         for start, (end, trail, kind) in sorted(self._misfits.items()):
             # In an object of arrays a row has no bytes of its own, so its item stands for it.
@@ -177,10 +177,10 @@ class Builder:
                 keep[row] = False
                 shown = self._data[start : min(end, start + 40)].tobytes().decode(errors="ignore")
                 name = ".".join(trail).replace(f".{ITEMS}", "[]")
-                reason = f"column {name!r} is declared as {kind}, which cannot hold {shown!r}"
-                error = source.error(base + start, reason, advice="Change its type in schema=.")
+                reason = f"column {name!r} is {kind} in schema=, which cannot hold {shown!r}"
                 record = self._data[records[ENTRY * row + START] : records[ENTRY * row + END]]
-                self._rejects.add(error, record.tobytes())
+                misfit = Damage(self._chunk.base + start, reason, record.tobytes())
+                self._chunk.misfits.append(misfit)
         return batch.take(np.flatnonzero(keep))
 
 
@@ -202,9 +202,9 @@ def conform(
             return None if fields is None else StructColumn(fields, len(column), column.validity)
         case ListColumn() if isinstance(kind, types.List | types.Map):
             items = conform(column.items, kind.item, vocabularies, (*trail, ITEMS))
-            return (
-                None if items is None else ListColumn(kind, column.offsets, items, column.validity)
-            )
+            if items is None:
+                return None
+            return ListColumn(kind, column.offsets, items, column.validity)
     return column if column.type == kind else None
 
 

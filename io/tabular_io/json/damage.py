@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tabular.errors import FormatError
 from tabular_io.json.source import Source
 from tabular_io.json.tokens import Fault
 
@@ -23,21 +22,31 @@ _REASONS = {
     Fault.NOT_AN_OBJECT: "expected an object like the others, but found {}",
     Fault.NOT_AN_ARRAY: "expected an array like the others, but found {}",
 }
+_CAUSES = {
+    (b"//", b"/*", b"#"): "JSON has no comments",
+    (b"```",): "remove the Markdown fence around the JSON",
+    (
+        b"'",
+        b"None",
+        b"True",
+        b"False",
+    ): "this looks like Python's notation; write it with json.dumps",
+    (b"\xef\xbb\xbf",): "this is a byte order mark, so were files joined end to end?",
+}
 _DEEPEST_INDENT = 256
 _WORD = re.compile(rb"[\w.+-]{1,20}|[\x00-\x7f]")
 _STRUCTURE = re.compile(rb'"(?:[^"\\\n]|\\.)*+"?|[\[\]{},]')
+_SEAM_IN_STRING = re.compile(rb'\} ?, ?(\{) ?"\Z')
 
 
 class Damage(NamedTuple):
-    """A bad record: the offset to blame and why, its bytes, and how many good ones came before."""
+    """A bad record: the offset to blame and why, and its bytes."""
 
     offset: int
     reason: str
     data: bytes
-    good_before: int
-
-    def error(self, source: Source, record: int | None) -> FormatError:
-        return source.error(self.offset, self.reason, record)
+    #: How many records of its chunk come before it, if that is known.
+    rank: int | None = None
 
 
 def describe(
@@ -47,7 +56,7 @@ def describe(
     content = record.rstrip()
     last = start + len(content)
     if offset >= source.size:
-        tail = source.read(max(offset - _DEEPEST_INDENT, 0), _DEEPEST_INDENT)
+        tail = _tail(source, offset)
         last = offset - len(tail) + len(tail.rstrip())
         return last, "the file ends before its JSON does; was it cut short (truncated)?"
     found = source.read(offset, 20)
@@ -58,7 +67,21 @@ def describe(
         return last, "the line ends before its record does"
     word = _WORD.match(found)
     shown = repr(word[0].decode()) if word else f"the byte 0x{found[0]:02X}"
-    return offset, _REASONS[fault].format(shown)
+    return offset, _REASONS[fault].format(shown) + _likely_cause(source, fault, offset, found)
+
+
+def _likely_cause(source: Source, fault: Fault, offset: int, found: bytes) -> str:
+    if fault in (Fault.NO_VALUE, Fault.NO_KEY) and found[0] in b"]}":
+        after_comma = _tail(source, offset).rstrip().endswith(b",")
+        return "; JSON allows no trailing comma" if after_comma else ""
+    causes = (cause for starts, cause in _CAUSES.items() if found.startswith(starts))
+    return next((f"; {cause}" for cause in causes), "")
+
+
+def _tail(source: Source, offset: int) -> bytes:
+    """The last few bytes before an offset."""
+    start = max(offset - _DEEPEST_INDENT, 0)
+    return source.read(start, offset - start)
 
 
 def next_line(source: Source, start: int) -> int:
@@ -86,14 +109,18 @@ def _indent(source: Source, start: int) -> bytes | None:
 
 def _match_brackets(source: Source, start: int) -> tuple[int, int]:
     for window in source.windows(start):
-        waiting = bytearray()
+        waiting, previous = bytearray(), b""
         for match in _STRUCTURE.finditer(window):
-            token = match[0]
+            token, end = match[0], start + match.start()
+            if token == b"{" and previous == b"," and waiting == b"}":
+                return end, end  # a key is due here, so the item lacks its last brace
+            if seam := _SEAM_IN_STRING.search(token):
+                return end + seam.start(1), end + seam.start(1)  # the item lacks a quote
+            previous = token
             if token in (b"[", b"{"):
                 waiting.append(token[0] + 2)
             elif token in (b"]", b"}") and token in waiting:
                 del waiting[waiting.rindex(token) :]
             elif token in (b"]", b",") and not waiting:
-                end = start + match.start()
                 return end, end + (token == b",")
     return source.size, source.size

@@ -23,6 +23,7 @@ from tabular_io.json.walk import ENTRY, TAG
 _SAMPLE = 1 << 16
 _LONGEST_FIRST_LINE = 1 << 20
 _STRINGS = re.compile(rb'"(?:[^"\\]|\\.)*+"?')
+_ARRAYS_OF_OBJECTS = re.compile(rb"(?:\[\s*\]\s*)*+\[\s*\{")
 _ARRAY_AFTER_ARRAY = re.compile(rb"\]\s*\[")
 # Deep enough to count the items of an object's arrays, and no deeper.
 _TWO_LEVELS = with_children(RECORD | KEYS, with_children(RECORD | ITEMS, RECORD))
@@ -52,9 +53,9 @@ def _top_path(source: Source, lines: bool) -> Path:
     """Whether the rows are the top-level values, or are the items of a top-level array."""
     if source.read(source.start, 1) != b"[":
         return ()
-    if source.read(source.skip_space(source.start + 1), 1) == b"{":
-        return (None,)
     head = source.read(source.start, _LONGEST_FIRST_LINE)
+    if _ARRAYS_OF_OBJECTS.match(head):
+        return (None,)
     is_one_line = lines and b"\n" not in head.rstrip()
     is_sequence = _ARRAY_AFTER_ARRAY.search(head) and _ARRAY_AFTER_ARRAY.search(
         _STRINGS.sub(b"0", head)

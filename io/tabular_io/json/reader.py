@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from contextlib import contextmanager
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from tabular.devices.pool import parallel_stream, thread_count
 from tabular.errors import FormatError, TabularError
@@ -16,11 +17,14 @@ from tabular_io.json.plan import Plan
 from tabular_io.json.source import Source
 
 R = TypeVar("R")
+Work: TypeAlias = Callable[[Chunk, Workspace], R]
 
 #: A chunk is this long, unless shorter ones are needed to give every thread a few. Each costs
 #: about a millisecond under the GIL, and some five times its size in buffers.
 CHUNK_BYTES = 1 << 22
 _SHORTEST_CHUNK = 1 << 18
+# Each column of each chunk has a cost of its own, so wide records need longer chunks.
+_FEWEST_RECORDS = 1024
 
 
 class Outcome(NamedTuple, Generic[R]):
@@ -30,6 +34,8 @@ class Outcome(NamedTuple, Generic[R]):
     following: Place | None
     rows: int
     damaged: list[Damage]
+    misfits: list[Damage]
+    #: A key that an object had twice, and its offset.
     repeated: tuple[str, int] | None
     result: R
 
@@ -50,41 +56,46 @@ class Reader:
         self._skipping, self._reject, self._record_size = skipping, reject, record_size
         self._idle: list[Workspace] = []
         self._records = 0
-        #: The first key that an object had twice, and its offset.
-        self.repeated: tuple[str, int] | None = None
 
-    def chunk(self, span: Span, workspace: Workspace, guessed: bool = False) -> Chunk:
-        return Chunk(
-            self._source, self._plan, span, self._limits, self._skipping, workspace, guessed
-        )
+    def again(self, work: Work[R], span: Span, workspace: Workspace | None = None) -> R:
+        """Work on a chunk that has been walked before. Any thread may."""
+        outcome = self._run(work, span, workspace=workspace)
+        self._report_all(outcome.misfits if self._skipping else outcome.misfits + outcome.damaged)
+        return outcome.result
 
-    def run(
-        self, work: Callable[[Chunk, Workspace], R], span: Span, guessed: bool = False
+    def _run(
+        self, work: Work[R], span: Span, guessed: bool = False, workspace: Workspace | None = None
     ) -> Outcome[R]:
-        """Do some work on one chunk, reporting nothing. Any thread may."""
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = Workspace()
-        with workspace.scope():
-            chunk = self.chunk(span, workspace, guessed)
+        with self._scope(workspace) as space:
+            how = self._limits, self._skipping, space, guessed
+            chunk = Chunk(self._source, self._plan, span, *how)
             repeated, rows = chunk.found.repeated, chunk.found.rows.count
             repeated = repeated and (repeated[0], chunk.base + repeated[1])
-            result = work(chunk, workspace)
-        self._idle.append(workspace)
-        return Outcome(span, chunk.following, rows, chunk.damaged, repeated, result)
+            result = work(chunk, space)
+        return Outcome(span, chunk.following, rows, chunk.damaged, chunk.misfits, repeated, result)
 
-    def in_turn(self, work: Callable[[Chunk, Workspace], R], size: int) -> Iterator[Outcome[R]]:
+    @contextmanager
+    def _scope(self, given: Workspace | None) -> Iterator[Workspace]:
+        try:
+            workspace = given or self._idle.pop()
+        except IndexError:
+            workspace = Workspace()
+        try:
+            with workspace.scope():
+                yield workspace
+        finally:
+            if workspace is not given:
+                self._idle.append(workspace)
+
+    def in_turn(self, work: Work[R], size: int) -> Iterator[Outcome[R]]:
         """Work on chunks of about this size from the start, reading nothing ahead."""
         place: Place | None = Place(self._source.start)
         while place:
-            outcome = self._report(self.run(work, Span(place, place.offset + size)))
+            outcome = self._report(self._run(work, Span(place, place.offset + size)))
             yield outcome
             place = outcome.following
 
-    def in_parallel(
-        self, work: Callable[[Chunk, Workspace], R], scale: int = 1
-    ) -> Iterator[Outcome[R]]:
+    def in_parallel(self, work: Work[R], scale: int = 1) -> Iterator[Outcome[R]]:
         """Work on the whole file, in chunks `scale` times the usual size.
 
         A chunk's result is used only once its start has proved to be true.
@@ -96,7 +107,7 @@ class Reader:
                 return stop, None
             is_guess = start != place
             try:
-                return stop, self.run(work, Span(start, stop), is_guess)
+                return stop, self._run(work, Span(start, stop), is_guess)
             except (WrongGuess, TabularError):
                 if not is_guess:
                     raise
@@ -108,14 +119,15 @@ class Reader:
                 break
             if place.offset < stop:
                 if outcome is None or outcome.span.start != place:
-                    outcome = self.run(work, Span(place, stop))
+                    outcome = self._run(work, Span(place, stop))
                 place = outcome.following
                 yield self._report(outcome)
 
     def _guesses(self, longest: int) -> Iterator[tuple[Place | None, int]]:
         """Each chunk's likely start, if there is one, and its stop."""
         source, in_array = self._source, self._plan.in_array
-        size = min(max(source.size // (4 * thread_count()), _SHORTEST_CHUNK), longest)
+        shortest = max(_SHORTEST_CHUNK, _FEWEST_RECORDS * self._record_size)
+        size = min(max(source.size // (4 * thread_count()), shortest), longest)
         start: Place | None = Place(source.start)
         offset = source.start + size
         while offset < source.size:
@@ -128,9 +140,13 @@ class Reader:
         yield start, source.size + 1
 
     def _report(self, outcome: Outcome[R]) -> Outcome[R]:
-        for number, bad in enumerate(outcome.damaged, self._records + 1):
-            record = number + bad.good_before if self._plan.in_array else None
-            self._reject(bad.error(self._source, record), bad.data)
+        self._report_all(outcome.damaged + outcome.misfits, self._records)
         self._records += outcome.rows + len(outcome.damaged)
-        self.repeated = self.repeated or outcome.repeated
         return outcome
+
+    def _report_all(self, damaged: list[Damage], records_before: int | None = None) -> None:
+        for offset, reason, data, rank in sorted(damaged, key=lambda bad: bad.offset):
+            record = None
+            if self._plan.in_array and records_before is not None and rank is not None:
+                record = records_before + rank + 1
+            self._reject(self._source.error(offset, reason, record), data)

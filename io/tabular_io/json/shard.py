@@ -85,9 +85,13 @@ class Shard:
         survey.repeated = survey.repeated or outcome.repeated
         survey.is_whole = outcome.following is None
 
+    @property
+    def remembered_survey(self) -> Survey | None:
+        return _surveys.get(self._key)
+
     def survey(self) -> Survey:
         """One pass over the whole file, unless that has been made before."""
-        if survey := _surveys.get(self._key):
+        if survey := self.remembered_survey:
             for rejected in survey.rejected:
                 self.options.rejects.add(*rejected)
             return survey

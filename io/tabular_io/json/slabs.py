@@ -28,4 +28,4 @@ class Slabs:
         with self._lock:
             block = self._rest if size <= len(self._rest) else empty(_SLAB_BYTES, np.uint8)
             self._rest = block[size + -size % _ALIGNMENT :]
-        return block[:size].view(dtype)
+        return np.ndarray(length, dtype, block)

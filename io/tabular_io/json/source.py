@@ -85,18 +85,18 @@ class Source:
     def where(self, offset: int) -> str:
         return f"{self.name}, line {self.line_at(offset)}"
 
-    def error(
-        self, offset: int, reason: str, record: int | None = None, advice: str = ""
-    ) -> FormatError:
+    def error(self, offset: int, reason: str, record: int | None = None) -> FormatError:
         """An error that shows the text at an offset."""
         line = self.line_at(offset)
         left = f"  {line} | {_printable(self.before(offset, _CONTEXT))}"
         right = _printable(_LINE_END.split(self.read(offset, _CONTEXT))[0])
-        detail = f"{left}{right}\n{' ' * len(left)}^\n{advice}".rstrip()
+        detail = f"{left}{right}\n{' ' * len(left)}^"
         place = offset if self.encoding == "utf-8" else None
         return FormatError(self.name, reason, line=line, record=record, offset=place, detail=detail)
 
 
 def _printable(text: bytes) -> str:
     characters = text.decode(errors="replace").replace("\t", " ")
+    if characters.isprintable():
+        return characters
     return "".join(character if character.isprintable() else "?" for character in characters)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial, wraps
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeAlias, TypeVar
 
 from tabular.column import Batch, Schema
 from tabular.devices.cpu import empty
@@ -19,13 +19,15 @@ from tabular.memory.workspace import Workspace
 from tabular_io.json.chunk import KEYS_AS_DATA, Chunk, Span, check_columns
 from tabular_io.json.columns import Builder, Vocabularies, conform_all
 from tabular_io.json.profile import Profile, doubts, infer
-from tabular_io.json.reader import Reader
+from tabular_io.json.reader import Reader, Work
 from tabular_io.json.shard import Shard, Survey, warn
 from tabular_io.json.slabs import Slabs
 from tabular_io.json.vocabulary import Vocabulary
 
 P = ParamSpec("P")
 R = TypeVar("R")
+# A chunk's profile, the keys that were passed over, and its rows unless it is mostly nulls.
+_Guess: TypeAlias = tuple[Profile, list[str], Batch | None]
 
 #: If `schema=` names every key in this much of each file, it is taken to be complete.
 SAMPLE_BYTES = 1 << 20
@@ -63,6 +65,7 @@ class _Group:
         self.shards, self.options = shards, options
         self.name = shards[0].name + (" and other files" if shards[1:] else "")
         self._has_warned = False
+        self._is_schema_assumed = False
 
     @cached_property
     def declared_schema(self) -> Schema | None:
@@ -83,6 +86,7 @@ class _Group:
     @cached_property
     def schema(self) -> Schema:
         if self.declared_schema is not None:
+            self._is_schema_assumed = True
             return self.declared_schema
         total, count = Profile(), 0
         for shard, survey in self.surveys.items():
@@ -107,6 +111,16 @@ class _Group:
             more = f"; and {len(found) - len(shown):,} more" if len(found) > len(shown) else ""
             warn(f"{self.name}: column {'; '.join(shown)}{more}. Choose a type with schema=.")
         return Schema(self.types_of(table))
+
+    def warn_of_undeclared(self, shard: Shard, keys: Sequence[str]) -> None:
+        """Warn if a schema that was given out unchecked turns out to lack one of these keys."""
+        missed = [key for key in keys if key not in self.options.schema]
+        if missed and self._is_schema_assumed and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"{shard.name}: the key {missed[0]!r} is left out, because schema= names every "
+                "key at the start of the file and was taken to be complete; add it there"
+            )
 
     def types_of(self, table: Profile, elsewhere: Profile | None = None) -> dict[str, DataType]:
         declared, others = self.options.schema, elsewhere.fields if elsewhere else {}
@@ -144,6 +158,7 @@ class JsonTable(Table):
         reader = self._shard.reader(self._walked(schema))
         build = partial(self._build, dict(schema), defaultdict(Vocabulary))
         if self._is_declared:
+            self._shard.check_unchanged()
             yield from self._unsurveyed_pieces(reader, build)
             return
         survey = self._group.surveys[self._shard]
@@ -156,30 +171,23 @@ class JsonTable(Table):
     def _read_span(
         self,
         reader: Reader,
-        build: Callable[[Chunk, Workspace], Batch],
+        build: Work[Batch],
         span: Span,
         workspace: Workspace,
     ) -> Batch:
         self._shard.check_unchanged()
-        return build(reader.chunk(span, workspace), workspace)
+        return reader.again(build, span, workspace)
 
-    def _unsurveyed_pieces(
-        self, reader: Reader, build: Callable[[Chunk, Workspace], Batch]
-    ) -> Iterator[Piece]:
+    def _unsurveyed_pieces(self, reader: Reader, build: Work[Batch]) -> Iterator[Piece]:
         """With no pass to say where chunks start, each is read before it is handed out."""
-        has_warned = False
-        for outcome in reader.in_parallel(
-            lambda chunk, space: (build(chunk, space), chunk.found.ignored)
-        ):
+
+        def work(chunk: Chunk, workspace: Workspace) -> tuple[Batch, list[str]]:
+            return build(chunk, workspace), chunk.found.ignored
+
+        for outcome in reader.in_parallel(work):
             batch, ignored = outcome.result
             self._shard.warn_of_repeat(outcome.repeated)
-            missed = [name for name in ignored if name not in self._options.schema]
-            if missed and not has_warned:
-                has_warned = True
-                warn(
-                    f"{self._shard.name}: the key {missed[0]!r} is left out, because schema= names "
-                    "every key at the start of the file and was taken to be complete; add it there"
-                )
+            self._group.warn_of_undeclared(self._shard, ignored)
             yield partial(_ready, batch)
 
     @_within_recursion
@@ -187,29 +195,33 @@ class JsonTable(Table):
         if len(self._group.shards) > 1:
             return super().read(request)
         shard, survey, wanted = self._shard, Survey(), request.columns
+        shard.check_unchanged()
+        known = (shard.remembered_survey or survey).profile
         reader = shard.reader(None if wanted is None else self._walked(wanted))
         vocabularies: Vocabularies = defaultdict(Vocabulary)
         allocate = Slabs().empty if shard.source.size > _LARGE_FILE else empty
 
-        def build_on_a_guess(chunk: Chunk, workspace: Workspace) -> tuple[Profile, Batch | None]:
-            table = shard.layout.table(chunk.found.rows)
+        def build_on_a_guess(chunk: Chunk, workspace: Workspace) -> _Guess:
+            table, ignored = shard.layout.table(chunk.found.rows), chunk.found.ignored
             if table.slots(table.count) > _MOST_SLOTS_ON_A_GUESS:
-                return table, None
-            kinds = self._group.types_of(table, survey.profile)
+                return table, ignored, None
+            kinds = self._group.types_of(table, known)
             builder = Builder(chunk, vocabularies, self._options, workspace, allocate)
-            return table, builder.batch(table, kinds)
+            return table, ignored, builder.batch(table, kinds)
 
         parts = []
         for outcome in reader.in_parallel(build_on_a_guess, scale=2):
-            shard.extend(survey, outcome, outcome.result[0])
-            parts.append((outcome.span, outcome.result[1]))
+            table, ignored, batch = outcome.result
+            shard.extend(survey, outcome, table)
+            self._group.warn_of_undeclared(shard, ignored)
+            parts.append((outcome.span, batch))
         shard.warn_of_repeat(survey.repeated)
         schema = self._final_schema(survey.profile, wanted)
         self._check_memory(survey.profile, schema)
         return schema, self._joined(parts, reader, dict(schema), vocabularies)
 
     def _final_schema(self, table: Profile, wanted: Sequence[str] | None) -> Schema:
-        declared = self._group.declared_schema or {}
+        declared = self._group.declared_schema or Schema()
         if declared and not table.fields:
             schema = Schema(declared)
         else:
@@ -234,9 +246,7 @@ class JsonTable(Table):
             columns = conform_all(batch.columns, len(batch), kinds, vocabularies)
             return None if columns is None else Batch(columns, len(batch))
 
-        def again(span: Span) -> Batch:
-            return reader.run(partial(self._build, kinds, vocabularies), span).result
-
+        again = partial(reader.again, partial(self._build, kinds, vocabularies))
         batches = {span: conformed(batch) for span, batch in parts}
         if wrong := [span for span, batch in batches.items() if batch is None]:
             batches.update(zip(wrong, parallel_map(again, wrong), strict=True))
@@ -250,11 +260,9 @@ class JsonTable(Table):
         is_alone = len(self._group.shards) == 1
         kinds = dict((self._group.schema_of if is_alone else self._group.types_of)(survey.profile))
         self._check_memory(survey.profile, kinds)
-        reader, build = (
-            self._shard.reader(None),
-            partial(self._build, kinds, defaultdict(Vocabulary)),
-        )
-        batch = Batch.concat([reader.run(build, span).result for span, _ in survey.spans])
+        reader = self._shard.reader(None)
+        build = partial(self._build, kinds, defaultdict(Vocabulary))
+        batch = Batch.concat([reader.again(build, span) for span, _ in survey.spans])
         return batch.slice(0, rows), not (survey.is_whole and is_alone)
 
     def _walked(self, wanted: Collection[str]) -> list[str]:

@@ -154,7 +154,7 @@ def _append_utf8(out: Array, used: int, character: int) -> int:
         word, character = word << 8 | 0x80 | character & 0x3F, character >> 6
     lead = select(following == 0, 0, 0xFF80 >> following & 0xFF)
     store(out, used, u32(word << 8 | lead | character))
-    return used + following + 1
+    return int(used + following + 1)
 
 
 @kernel

@@ -66,8 +66,8 @@ class Tree(NamedTuple):
         """The same tree with room for more nodes, and for a key of this size."""
         nodes = np.zeros(4 * int(self.used[0]) + _SPARE_NODES * WIDTH, np.int64)
         names = np.zeros(4 * int(self.used[1]) + name_size + 32 * _SPARE_NODES, np.uint8)
-        for new, old, used in zip((nodes, names), self, self.used, strict=False):
-            new[:used] = old[:used]
+        nodes[: self.used[0]] = self.nodes[: self.used[0]]
+        names[: self.used[1]] = self.names[: self.used[1]]
         return Tree(nodes, names, self.buckets, self.used)
 
     def rows(self) -> Array:

@@ -164,7 +164,9 @@ def mark_kind(cells: Array, kind: int, valid: Array) -> int:
 
 @kernel
 def list_offsets(items: Array, offsets: Array) -> None:
-    """Fill in offsets, which start as zeros, from the cells of the lists' items."""
+    """Fill in offsets from the cells of the lists' items."""
+    for row in range(len(offsets)):
+        offsets[row] = 0
     for cell in range(0, len(items), ENTRY):
         offsets[items[cell + OWNER] + 1] = cell // ENTRY + 1
     end = 0

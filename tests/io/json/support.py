@@ -8,6 +8,9 @@ import warnings
 import pytest
 
 import tabular as tb
+from tabular.column.to_python import to_python
+from tabular.formats.dataset import open_dataset
+from tabular.formats.protocol import Request, Table
 from tabular_io.json import chunk, reader
 
 _numbers = itertools.count()
@@ -39,10 +42,18 @@ def read_both_ways(path, **options):
     eager = tb.read(path, **options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tb.TabularWarning)
-        lazy = tb.scan(path, **options).collect()
-    assert lazy.schema == eager.schema
-    assert repr(lazy.to_dict()) == repr(eager.to_dict())
+        schema, streamed = stream(path, **options)
+    assert schema == eager.schema
+    assert repr(streamed) == repr(eager.to_dict())
     return eager
+
+
+def stream(path, columns=None, **options):
+    """The schema and the values that a type pass, and then the pieces, give."""
+    dataset = open_dataset(path, **options)
+    schema, batch = Table.read(dataset, Request(columns and tuple(columns)))
+    assert batch.schema == schema
+    return schema, {name: to_python(column) for name, column in batch.columns.items()}
 
 
 def use_tiny_chunks(monkeypatch, size):

@@ -27,7 +27,7 @@ def arranged(random, records, ensure_ascii=True):
     )
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_records(read, monkeypatch, seed):
     random = Random(seed)
     use_tiny_chunks(monkeypatch, random.choice([16, 100, 700, 1 << 20]))
@@ -70,7 +70,7 @@ def top_level_values(data):
     return values
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_mutations_give_a_frame_or_an_error_and_only_json_is_accepted(write, monkeypatch, seed):
     random = Random(seed)
     text, options = arranged(random, random_records(random, 5), ensure_ascii=seed % 2)

@@ -14,11 +14,12 @@ BAD_RECORDS = [
     (b'{"a":', "line ends before"),
     (b'{"a": [1, 2}', "expected ',' or ']'"),
     (b'{"a": 1 "b": 2}', "expected ',' or '}'"),
-    (b'{"a": 1,}', "expected a key"),
+    (b'{"a": 1,}', "expected a key.*trailing comma"),
+    (b"// a note", "no comments"),
     (b"{'a': 1}", "double quotes"),
     (b'{"a" 1}', "expected ':'"),
     (b'{"a": [1,]}', "expected a JSON value"),
-    (b'{"a": None}', "found 'None'"),
+    (b'{"a": None}', "found 'None'.*Python"),
     (b'{"a": 01}', "leading zero"),
     (b'{"a": 1.}', "lacks a digit"),
     (b'{"a": 1e}', "lacks a digit"),
@@ -103,7 +104,7 @@ def test_nesting_is_limited(read):
 
     assert read(nested(128)).shape == (1, 2)
     for levels in (129, 100_000):
-        with pytest.raises(tb.LimitError, match="line 1.*nesting"):
+        with pytest.raises(tb.LimitError, match=r"line 1.*nesting"):
             read(nested(levels), on_error="skip")
     with pytest.raises(tb.LimitError, match="nesting"):
         read(nested(3000), limits=tb.Limits(nesting=5000))
@@ -132,5 +133,12 @@ def test_columns_of_nulls_that_would_not_fit_in_memory(write, monkeypatch):
 def test_a_record_is_limited(read, length):
     text = as_lines([{"a": "x"}, {"a": "x" * length}, {"a": "x"}])
     assert len(read(text).to_dict()["a"][1]) == length
-    with pytest.raises(tb.LimitError, match="line 2.*record"):
+    with pytest.raises(tb.LimitError, match=r"line 2.*record"):
         read(text, limits=tb.Limits(record_bytes=100))
+
+
+@pytest.mark.parametrize("bad", ['{"a":2', '{"a":"2}', '{"a":[2}', '{"a:2}', '{"a":2}}'])
+def test_skipping_an_item_that_lacks_a_bracket_or_a_quote(read, bad):
+    frame = skipping(read, '[{"a":1},' + bad + ',{"a":3},{"a":4}]')
+    assert [a for a in frame.to_dict()["a"] if a != 2] == [1, 3, 4]
+    assert len(frame.rejects) == 1

@@ -27,7 +27,7 @@ TABLE = {"a": [1, 2], "b": ["é", None]}
         "\n \n" + as_lines(ROWS).replace("\n", "\n\n\t\n"),
         as_lines(ROWS).replace("\n", ""),
         as_lines(ROWS, indent=4),
-        as_lines([ROWS[:1], [], ROWS[1:]]),
+        as_lines([[], ROWS[:1], [], ROWS[1:]]),
     ],
 )
 def test_records_are_found_in_every_arrangement(read, text, suffix):
@@ -118,7 +118,7 @@ def test_a_key_gathers_the_rows_of_every_page(read):
     assert read(as_lines(pages), key="rows").to_dict() == TABLE
     assert read(json.dumps(pages), key="rows").to_dict() == TABLE
     assert read(json.dumps({"pages": pages}), key="pages.rows").to_dict() == TABLE
-    with pytest.raises(tb.FormatError, match="line 5.*expected an array"):
+    with pytest.raises(tb.FormatError, match=r"line 5.*expected an array"):
         read(as_lines([*pages, {"rows": "none"}]), key="rows")
 
 

@@ -12,7 +12,7 @@ from tabular.column import BytesColumn, DictionaryColumn
 from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request
 from tabular_io.json import shard, table
-from tests.io.json.support import as_lines, read_both_ways, use_tiny_chunks
+from tests.io.json.support import as_lines, read_both_ways, stream, use_tiny_chunks
 
 NOON = dt.datetime(2024, 2, 29, 12)
 
@@ -179,9 +179,15 @@ def test_a_complete_schema_skips_the_type_pass(write, monkeypatch):
     monkeypatch.setattr(shard.Shard, "survey", None)
     monkeypatch.setattr(table, "SAMPLE_BYTES", 10)
     path = write(as_lines([{"b": 1}] * 3 + [{"a": 2, "late": 3}]))
-    query = tb.scan(path, schema={"a": "int64", "b": "int64"})
+    schema, values = (
+        {"a": "int64", "b": "int64"},
+        {"b": [1, 1, 1, None], "a": [None, None, None, 2]},
+    )
     with pytest.warns(tb.TabularWarning, match="'late' is left out"):
-        assert query.collect().to_dict() == {"b": [1, 1, 1, None], "a": [None, None, None, 2]}
+        assert tb.scan(path, schema=schema).collect().to_dict() == values
+    with pytest.warns(tb.TabularWarning, match="'late' is left out"):
+        assert stream(path, schema=schema)[1] == values
+    assert tb.read(path, schema=schema).columns == ["b", "a", "late"]
 
 
 def test_the_type_pass_is_remembered_until_the_file_changes(write, monkeypatch):
