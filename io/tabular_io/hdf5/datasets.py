@@ -31,6 +31,7 @@ from tabular_io.tensor_tables.stored import Region, Stored
 _RECORD_BLOCK_BYTES = 1 << 19
 # Below these, the library is as quick, and no kernel need be compiled.
 _LEAST_DIRECT_BYTES = 1 << 20
+_LEAST_DIRECT_CHUNK_BYTES = 256 << 10
 _LEAST_HEAP_ROWS = 10_000
 
 
@@ -51,9 +52,10 @@ class Dataset:
         self._element = element_dtype(dataset.get_type())
         self.dtype = self._element.base
         self.shape = None if self._space is None else (*self._space, *self._element.shape)
-        self.chunk_rows: int = plan.get_chunk()[0] if layout == h5d.CHUNKED else 1
+        self._is_chunked = layout == h5d.CHUNKED
+        self.chunk_rows: int = plan.get_chunk()[0] if self._is_chunked else 1
         self.has_attributes = h5a.get_num_attrs(dataset) > 0
-        is_plain = not self._has_side_files and layout != h5d.CHUNKED
+        is_plain = not self._has_side_files and not self._is_chunked
         self._is_checked |= is_plain and self.length * self.row_bytes < SMALL_BYTES
 
     @property
@@ -180,6 +182,8 @@ class Dataset:
     def _verbatim(self) -> Direct | None:
         """Direct access, if the stored bytes of an element are those of its dtype."""
         if self.dtype.hasobject or is_unreadable(self.dtype) or self.dtype.name in WIDENED:
+            return None
+        if self._is_chunked and self.chunk_rows * self.row_bytes < _LEAST_DIRECT_CHUNK_BYTES:
             return None
         is_same = self.store.get(self.node).id.get_type() == h5t.py_create(self._element, True)
         return self._direct(self._element.itemsize) if is_same else None

@@ -15,9 +15,11 @@ from tabular.formats.file import File
 from tabular.jit import Array
 
 _TASK_BYTES = 2 << 20
-# For smaller chunks the library's own loop is quicker than one in Python.
-_LEAST_CHUNK_BYTES = 16 << 10
-_KNOWN_PIPELINES = ([], [h5z.FILTER_DEFLATE], [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE])
+_KNOWN_PIPELINES: tuple[list[int], ...] = (
+    [],
+    [h5z.FILTER_DEFLATE],
+    [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE],
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,6 @@ def _chunked(file: File, dataset: Any, row_bytes: int, itemsize: int) -> Direct 
     shuffle = (*filters[0][2], -1)[0] if len(filters) == 2 else 0
     if (
         tuple(cell) != dataset.shape[1:]
-        or rows * row_bytes < _LEAST_CHUNK_BYTES
         or [each[0] for each in filters] not in _KNOWN_PIPELINES
         or shuffle not in (0, itemsize)
         # Versions of the library differ on whether a chunk's address counts a user block.

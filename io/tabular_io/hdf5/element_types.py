@@ -44,7 +44,7 @@ def is_unreadable(dtype: np.dtype[Any]) -> bool:
 
 def memory_type(dtype: np.dtype[Any], stored: Any) -> Any:
     """The HDF5 type in which to read values of type `stored` into an array of `dtype`."""
-    notes = dtype.metadata or {}
+    notes = dict(dtype.metadata or {})
     if "unreadable" in notes:
         raise ValueError(f"{notes['unreadable']}; leave it out with columns=[...]")
     if stored.get_class() == h5t.TIME or dtype.name in _SMALL_FLOATS.values():

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tabular.errors import SchemaError, TabularWarning
+from tabular.errors import FormatError, SchemaError, TabularWarning
 from tabular_io.hdf5.attributes import plain, read_attrs
 from tabular_io.hdf5.datasets import Dataset
 from tabular_io.hdf5.store import Node, Store
@@ -86,13 +86,22 @@ def add_datasets(table: PartsTable, datasets: Iterable[Dataset]) -> None:
             table.parts.append(dataset.part())
             if dataset.has_attributes and (attrs := read_attrs(store, dataset.node)):
                 table.column_attrs[dataset.name] = attrs
-        elif dataset.length * dataset.row_bytes <= MOST_ATTR_BYTES:
-            value = None if dataset.shape is None else dataset.stored().read()
-            table.attrs[dataset.name] = plain(value, store.get(dataset.node))
-        else:
+        elif reason := _add_attr(table, dataset):
             path = dataset.node.path
-            message = f"{table.where}: {path!r} has another length and is too large for attrs"
-            warnings.warn(f"{message}; read it with key={path!r}", TabularWarning, stacklevel=2)
+            message = f"{table.where}: {path!r} is no column, and is left out of attrs: {reason}"
+            warnings.warn(message, TabularWarning, stacklevel=2)
+
+
+def _add_attr(table: PartsTable, dataset: Dataset) -> str | None:
+    """Keep the dataset's values in the table's attrs, or say why not."""
+    if dataset.length * dataset.row_bytes > MOST_ATTR_BYTES:
+        return f"it is too large; read it with key={dataset.node.path!r}"
+    try:
+        value = None if dataset.shape is None else dataset.stored().read()
+    except FormatError as error:
+        return error.reason
+    table.attrs[dataset.name] = plain(value, dataset.store.get(dataset.node))
+    return None
 
 
 def _row_count(arrays: Sequence[Dataset]) -> int | None:

@@ -57,7 +57,7 @@ def own_table(store: Store, group: Node, frame: dict[str, Any]) -> PartsTable:
     noted = {}
     for name, kind in schema.items():
         native = read_attrs(store, children[layout.link_name(name)])
-        if layout.time_units(kind) == native.get("units", ""):
+        if isinstance(units := native.get("units"), str) and units == layout.time_units(kind):
             del native["units"]
         if attrs := {**native, **schema.column_attrs.get(name, {})}:
             noted[name] = attrs

@@ -40,14 +40,15 @@ class _Block(NamedTuple):
     read: Callable[[Sequence[int], int, int], Sequence[Column]]
     length: int
     row_bytes: int = 8
-    holds_periods: bool = False
+    #: The positions of the columns that hold periods.
+    periods: Sequence[int] = ()
 
     def whole(self) -> Column:
         return self.read([0], 0, self.length)[0]
 
 
 class _Frame(NamedTuple):
-    index: list[_Block]
+    levels: list[_Block]
     blocks: list[_Block]
     order: list[str]
 
@@ -66,8 +67,8 @@ def pandas_table(store: Store, group: Node) -> PartsTable:
 
 
 def _assemble(store: Store, group: Node, frame: _Frame) -> PartsTable:
-    length = frame.index[0].length
-    if any(block.length != length for block in (*frame.index, *frame.blocks)):
+    length = frame.levels[0].length
+    if any(block.length != length for block in (*frame.levels, *frame.blocks)):
         raise ValueError("its blocks differ in length")
     table = table_of(store, group, length, [], {}, {})
     taken: set[str] = set()
@@ -75,8 +76,8 @@ def _assemble(store: Store, group: Node, frame: _Frame) -> PartsTable:
 
     def add(block: _Block, labels: Sequence[Any]) -> list[str]:
         names = [unique_name(each, taken) for each in labels]
-        for name in names if block.holds_periods else ():
-            warn_of_periods(table.where, name)
+        for position in block.periods:
+            warn_of_periods(table.where, names[position])
         if names:
             read = partial(_read, store, block, {name: k for k, name in enumerate(names)})
             table.parts.append(Part(names, read, block.row_bytes, guesses_text=True))
@@ -90,8 +91,8 @@ def _assemble(store: Store, group: Node, frame: _Frame) -> PartsTable:
     ):
         raise ValueError("its blocks do not hold the columns that it lists")
     index = []
-    for level, block in enumerate([] if _is_default(frame.index) else frame.index):
-        unnamed = "index" if len(frame.index) == 1 else f"level_{level}"
+    for level, block in enumerate([] if _is_default(frame.levels) else frame.levels):
+        unnamed = "index" if len(frame.levels) == 1 else f"level_{level}"
         index += add(block, [unnamed if block.labels[0] is None else block.labels[0]])
     table.order = index + [names_of[stored].pop(0) for stored in frame.order]
     return table
@@ -107,7 +108,7 @@ def _read(
 def _is_default(index: list[_Block]) -> bool:
     """Whether the index has no name and only counts the rows."""
     block = index[0]
-    if len(index) > 1 or block.labels[0] is not None or block.holds_periods:
+    if len(index) > 1 or block.labels[0] is not None or block.periods:
         return False
     for start in range(0, block.length, _BLOCK_ROWS):
         stop = min(start + _BLOCK_ROWS, block.length)
@@ -122,11 +123,14 @@ def _is_default(index: list[_Block]) -> bool:
 def _columns(
     meaning: Meaning, rows: Callable[[int, int], Array], positions: Sequence[int], *span: int
 ) -> list[Column]:
-    array = rows(*span)
+    matrix = _matrix(rows(*span))
+    return [meaning.column(matrix[:, position]) for position in positions]
+
+
+def _matrix(array: Array) -> Array:
     if array.ndim not in (1, 2):
         raise ValueError(f"a block has {array.ndim} axes")
-    matrix = array[:, None] if array.ndim == 1 else array
-    return [meaning.column(matrix[:, position]) for position in positions]
+    return array[:, None] if array.ndim == 1 else array
 
 
 def _name(stored: Any) -> str | None:
@@ -172,7 +176,7 @@ class _FixedFormat(_Format):
         values = self._index(f"{key}_level{level}")
         meaning = Meaning("", categories=values.whole())
         codes = self._block(f"{key}_label{level}", values.labels, meaning)
-        return codes._replace(holds_periods=values.holds_periods)
+        return codes._replace(periods=values.periods)
 
     def _index(self, key: str) -> _Block:
         _, attrs = self.dataset(key)
@@ -184,7 +188,7 @@ class _FixedFormat(_Format):
         elif key == "axis0" or key.endswith("_items"):
             meaning = replace(meaning, missing=None)
         block = self._block(key, [_name(attrs.get("name"))], meaning)
-        return block._replace(holds_periods=attrs.text("index_class") == "period")
+        return block._replace(periods=[0] if attrs.text("index_class") == "period" else ())
 
     def _block(
         self, key: str, labels: Sequence[str | None], meaning: Meaning | None = None
@@ -194,7 +198,8 @@ class _FixedFormat(_Format):
             return self._pickled(dataset, labels, attrs.get("transposed"))
         stored = attrs.text("value_type") or ("bool" if _is_bitfield(dataset) else "")
         meaning = meaning or Meaning(stored, self.encoding, attrs.get("tz"))
-        rows, length = dataset.rows, dataset.length
+        rows: Callable[[int, int], Array] = dataset.rows
+        length = dataset.length
         if "shape" in attrs:  # an empty array, for which one element stands in
             dtype = np.dtype(stored if re.fullmatch(_PLAIN_DTYPE, stored) else np.int64)
             nothing = np.zeros((0, len(labels)), "S1" if meaning.kind == "string" else dtype)
@@ -205,7 +210,8 @@ class _FixedFormat(_Format):
         elif dataset.row_shape not in ((len(labels),), () if len(labels) == 1 else None):
             raise ValueError(f"{key!r} has the shape {dataset.shape}, for {len(labels)} columns")
         read = partial(_columns, meaning, rows)
-        return _Block(labels, read, length, dataset.row_bytes, stored.startswith("period"))
+        periods = range(len(labels)) if stored.startswith("period") else ()
+        return _Block(labels, read, length, dataset.row_bytes, periods)
 
     def _pickled(self, dataset: Dataset, labels: Sequence[str | None], transposed: Any) -> _Block:
         """Objects are one pickle, which is decoded whole when first a column of it is wanted."""
@@ -238,6 +244,15 @@ class _FixedFormat(_Format):
         return self._axis("axis1" if "axis1_variety" in self.attrs else "index")[0].length
 
 
+class _Cell(NamedTuple):
+    """Where a column lies in each record."""
+
+    label: str | None
+    field: str
+    position: int
+    meaning: Meaning
+
+
 class _TableFormat(_Format):
     """One compound dataset, with a field for the index and for each block."""
 
@@ -255,41 +270,55 @@ class _TableFormat(_Format):
         if axis != 0:
             raise ValueError("it is stored transposed; write it again without axes=")
         order = [label(column) for column in columns]
-        blocks = [self._block(label(field)) for field in self.attrs.get("values_cols")]
+        cells = [
+            cell for field in self.attrs.get("values_cols") for cell in self._cells(label(field))
+        ]
         if not self._levels:
-            return _Frame([self._index(label(index_field))], blocks, order)
+            return _Frame([self._index(label(index_field))], [self._block(cells)], order)
         # The levels of a MultiIndex are stored as columns.
-        alone = {block.labels[0]: block for block in blocks if len(block.labels) == 1}
-        index = [alone[level] for level in self._levels]
-        blocks = [block for block in blocks if not any(block is level for level in index)]
-        return _Frame(index, blocks, [name for name in order if name not in self._levels])
+        by_label = {cell.label: cell for cell in cells}
+        index = [self._block([by_label[level]]) for level in self._levels]
+        rest = self._block([cell for cell in cells if cell.label not in self._levels])
+        return _Frame(index, [rest], [name for name in order if name not in self._levels])
 
     def _index(self, field: str) -> _Block:
         notes = self._info.get(field, {})
         kind = self._table_attrs.text(f"{field}_kind")
+        if kind == "integer" and notes.get("freq") is not None:
+            kind = "period"
         missing = self._table_attrs.text(f"{field}_nan_rep", "nan") or None
-        block = self._field(field, [_name(notes.get("index_name"))], kind, missing)
-        return block._replace(holds_periods=kind == "integer" and notes.get("freq") is not None)
+        meaning = self._meaning(field, kind, missing)
+        return self._block([_Cell(_name(notes.get("index_name")), field, 0, meaning)])
 
-    def _block(self, field: str) -> _Block:
+    def _cells(self, field: str) -> list[_Cell]:
         labels = [label(column) for column in self._table_attrs.get(f"{field}_kind")]
+        if (self._table.dtype[field].shape or (1,)) != (len(labels),):
+            raise ValueError(f"the field {field!r} does not have {len(labels)} columns")
         has_own = self.attrs.get("data_col_nan_rep") or (
             field in self._levels and self.attrs.get("mi_level_nan_rep")
         )
         own = self._table_attrs.text(f"{field}_nan_rep") or None
         missing = own if has_own else self.attrs.text("nan_rep", "nan")
-        return self._field(field, labels, self._table_attrs.text(f"{field}_dtype"), missing)
+        meaning = self._meaning(field, self._table_attrs.text(f"{field}_dtype"), missing)
+        return [_Cell(name, field, position, meaning) for position, name in enumerate(labels)]
 
-    def _field(
-        self, field: str, labels: Sequence[str | None], kind: str, missing: str | None
-    ) -> _Block:
-        table, zone = self._table, self._info.get(field, {}).get("tz")
-        if (table.dtype[field].shape or (1,)) != (len(labels),):
-            raise ValueError(f"the field {field!r} does not have {len(labels)} columns")
-        meaning = Meaning(kind, self.encoding, zone, missing, self._categories(field))
-        read = partial(_columns, meaning, lambda *span: table.fields([field], *span)[0])
-        size = table.dtype[field].itemsize
-        return _Block(labels, read, table.length, size, kind.startswith("period"))
+    def _meaning(self, field: str, kind: str, missing: str | None) -> Meaning:
+        zone = self._info.get(field, {}).get("tz")
+        return Meaning(kind, self.encoding, zone, missing, self._categories(field))
+
+    def _block(self, cells: list[_Cell]) -> _Block:
+        """These columns, which one pass over the records reads."""
+        table = self._table
+
+        def read(positions: Sequence[int], start: int, stop: int) -> list[Column]:
+            wanted = [cells[position] for position in positions]
+            fields = list({cell.field: None for cell in wanted})
+            arrays = dict(zip(fields, table.fields(fields, start, stop), strict=True))
+            return [x.meaning.column(_matrix(arrays[x.field])[:, x.position]) for x in wanted]
+
+        size = sum(table.dtype[cell.field].base.itemsize for cell in cells)
+        periods = [k for k, cell in enumerate(cells) if cell.meaning.kind.startswith("period")]
+        return _Block([cell.label for cell in cells], read, table.length, size, periods)
 
     def _categories(self, field: str) -> Column | None:
         node = self.store.find(self.group, f"meta/{field}/meta")

@@ -23,7 +23,7 @@ from tabular_io.tensor_tables.stored import check_shape
 
 _MOST_NESTING = 64
 # pandas' numbers for NumPy's time units.
-_UNITS = {7: "s", 8: "ms", 9: "us", 10: "ns"}
+_UNITS: dict[int, Any] = {7: "s", 8: "ms", 9: "us", 10: "ns"}
 
 
 def object_array(pickled: Any) -> Array:

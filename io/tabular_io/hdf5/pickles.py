@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import pickletools
-import warnings
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
@@ -37,8 +36,7 @@ class Call:
 def decode(data: bytes) -> Any:
     """Plain values, lists, tuples, dicts and `Call`s. Raises `ValueError` for anything else."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # of bad escapes in old strings
-            return _Machine().run(BytesIO(data))
+        return _Machine().run(BytesIO(data))
     except (LookupError, TypeError, AttributeError, OverflowError, MemoryError) as error:
         raise ValueError(f"a pickle is damaged ({type(error).__name__}: {error})") from None
 

@@ -45,13 +45,16 @@ def open_table(file: File, options: ReadOptions) -> Table:
 def load_tensors(file: File, options: ReadOptions) -> StoredTensors:
     store, mmap = Store(file, options), bool(options.settings.get("mmap"))
     arrays: dict[str, Stored] = {}
+    frame: dict[str, Any] | None = None
     with store.opened():
         root = store.root()
-        for _, children in store.walk(root, _is_data):
+        for group, children in store.walk(root):
+            if is_pandas(store, group) or _frame_metadata(store, group) is not None:
+                frame = {}
             for dataset in datasets_among(store, children):
                 if dataset.shape is not None:
                     arrays[dataset.node.path] = dataset.stored(mmap)
-        return StoredTensors(file, own_tensors(store, arrays), read_attrs(store, root))
+        return StoredTensors(file, own_tensors(store, arrays), read_attrs(store, root), frame)
 
 
 def _table_at(store: Store, node: Node) -> PartsTable:
@@ -107,11 +110,7 @@ def _is_own_table(store: Store, parent: Node, child: Node, whole: set[str]) -> b
     if parent.path in whole:
         is_marked = is_pandas(store, child) or _frame_metadata(store, child) is not None
         return is_marked and child.name != "meta"
-    return _is_data(parent, child)
-
-
-def _is_data(parent: Node, child: Node) -> bool:
-    """False for PyTables' indexes and MATLAB's heap of cells."""
+    # PyTables' indexes and MATLAB's heap of cells are no tables of the user's.
     return not child.name.startswith("_i_") and child.path not in ("#refs#", "#subsystem#")
 
 

@@ -125,7 +125,9 @@ class Sink:
         is_binary = column.type is types.binary
         whole: Any = data if is_binary else data.tobytes()
         dtype = h5py.vlen_dtype(np.uint8) if is_binary else h5py.string_dtype()
-        cells = np.fromiter((whole[start:stop] for start, stop in spans), object, len(column))
+        cells: Array = np.fromiter(
+            (whole[start:stop] for start, stop in spans), object, len(column)
+        )
         if column.valid is not None:
             for row in np.flatnonzero(~column.valid):
                 cells[row] = whole[:0]
@@ -135,7 +137,7 @@ class Sink:
             flags = np.array([b"\0" in cell for cell in cells], np.bool_)
             self._escaped.append(flags, is_last)
             cells[flags] = [layout.escape(cell) for cell in cells[flags]]
-        return cells.view(dtype)
+        return np.asarray(cells.view(dtype))
 
 
 def _chunk_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import Batch, Schema
+from tabular.column import Batch, Schema, types
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.tensors.tensor import Tensor
@@ -24,6 +24,7 @@ from tabular_io.tensor_tables.small_floats import widen
 
 # Batches are gathered up to this size, so that a small table needs no chunks.
 _FLUSH_BYTES = 16 << 20
+_MOST_FLUSH_BYTES = 64 << 20
 # The file's oldest layout, which every reader knows, keeps an object's attributes within 64 KiB.
 _MOST_ATTRIBUTE_BYTES = 16 << 10
 _FILTERS: dict[str, dict[str, Any]] = {
@@ -60,6 +61,7 @@ class _FrameWriter(Writer):
             check_name(name + kind.name)
         filters, key = _filters(options), (options.key or "").strip("/")
         self._path, self._schema = path, schema
+        self._text_columns = sum(types.fixed_layout(kind) is None for kind in schema.values())
         self._held: list[Batch] = []
         self._held_bytes = self._rows = 0
         with _reporting(path):
@@ -71,10 +73,14 @@ class _FrameWriter(Writer):
             }
 
     def write(self, encoded: Batch) -> None:
-        if self._held_bytes >= _FLUSH_BYTES:
-            self._flush(is_last=False)
-        self._held.append(encoded)
-        self._held_bytes += encoded.nbytes + 64 * len(encoded)
+        # Text passes through a Python object for each row.
+        size = encoded.nbytes + 64 * len(encoded) * self._text_columns
+        step = max(len(encoded) * _MOST_FLUSH_BYTES // max(size, 1), 1)
+        for start in range(0, len(encoded), step):
+            if self._held_bytes >= _FLUSH_BYTES:
+                self._flush(is_last=False)
+            self._held.append(encoded.slice(start, start + step))
+            self._held_bytes += size * len(self._held[-1]) // len(encoded)
 
     def close(self) -> None:
         with _reporting(self._path), self._file:

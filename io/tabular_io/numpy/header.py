@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from math import prod
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from tabular import dtypes
 from tabular.errors import LimitError
 from tabular_io.numpy import MAGIC
 from tabular_io.tensor_tables.stored import check_shape
@@ -74,10 +74,8 @@ def header_bytes(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 def _parse(text: str) -> tuple[np.dtype[Any], tuple[int, ...], bool]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            fields = _literal(text)
-            descr, shape, order = fields["descr"], fields["shape"], fields["fortran_order"]
-            dtype = _dtype(descr)
+        fields = _literal(text)
+        dtype, shape, order = _dtype(fields["descr"]), fields["shape"], fields["fortran_order"]
     except (SyntaxError, TypeError, LookupError, MemoryError, RecursionError) as error:
         raise ValueError(f"its header is damaged ({error}): {text.strip()!r:.120}") from None
     if dtype.hasobject:
@@ -101,7 +99,5 @@ def _literal(text: str) -> Any:
 def _dtype(descr: Any) -> np.dtype[Any]:
     # NumPy writes this for ml_dtypes' float8_e5m2 alone, and cannot read it back.
     if descr in ("<f1", "|f1"):
-        from tabular import dtypes
-
         return dtypes.float8_e5m2.numpy
     return np.lib.format.descr_to_dtype(descr)

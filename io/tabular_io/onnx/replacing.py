@@ -122,7 +122,7 @@ def _set_data(tensor: TensorProto, name: str, array: Array) -> None:
 
 def _clear_data(tensor: TensorProto) -> None:
     for field in _DATA_FIELDS:
-        tensor.ClearField(field)  # type: ignore[arg-type]
+        tensor.ClearField(field)
 
 
 def _take_in_external_data(model: Model, loader: Loader) -> dict[int, RawData]:

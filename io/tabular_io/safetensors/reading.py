@@ -64,7 +64,7 @@ def _stored(file: File, entry: Entry, mmap: bool) -> Stored:
     def unpacked() -> Array:
         pairs = Region(file, entry.start, np.dtype(np.uint8), (entry.stop - entry.start,)).read()
         nibbles = np.stack([pairs & 15, pairs >> 4], axis=1)
-        return nibbles.view(dtype).astype(_FLOAT32).reshape(entry.shape)
+        return np.asarray(nibbles.view(dtype), _FLOAT32).reshape(entry.shape)
 
     return Stored(_FLOAT32, entry.shape, unpacked)
 

@@ -13,7 +13,6 @@ from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, Request, Table
-from tabular.memory.workspace import Workspace
 from tabular_io.tensor_tables.arrays import holds_string, relabel, text_union
 
 PIECE_BYTES = 8 << 20
@@ -76,21 +75,16 @@ class PartsTable(Table):
         kinds = self._types(names)
 
         def piece(start: int, stop: int) -> Piece:
-            def read(_: Workspace) -> Batch:
-                found = self._rows(names, start, stop)
-                return Batch(
-                    {name: relabel(found[name], kinds[name]) for name in names}, len(found)
-                )
-
-            return read
+            return lambda _: self._typed_rows(kinds, start, stop)
 
         return (piece(*span) for span in self._spans(names, self._length_for(request)))
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
         names, length = self._wanted(request), self._length_for(request)
-        if length < self.length:
-            return super().read(request)
-        batch = self._rows(names, 0, length)
+        if length < self.length:  # the rows that are left out have a say in the types
+            batch = self._typed_rows(self._types(names), 0, length)
+        else:
+            batch = self._rows(names, 0, length)
         return Schema(batch.schema, self.attrs, self.column_attrs), batch
 
     def preview(self, rows: int) -> tuple[Batch, bool]:
@@ -133,6 +127,10 @@ class PartsTable(Table):
             for part, wanted in self._by_part(names):
                 columns.update(zip(wanted, part.read(wanted, start, stop), strict=True))
         return Batch({name: columns[name] for name in names}, stop - start)
+
+    def _typed_rows(self, kinds: Mapping[str, DataType], start: int, stop: int) -> Batch:
+        found = self._rows(list(kinds), start, stop)
+        return Batch({name: relabel(found[name], kind) for name, kind in kinds.items()}, len(found))
 
     def _guessed(self, kinds: Mapping[str, DataType]) -> list[str]:
         guessing = (name for name in kinds if self.parts[self._part_of[name]].guesses_text)

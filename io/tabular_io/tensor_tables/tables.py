@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -88,5 +89,5 @@ def _objects(array: Array) -> Column | None:
     return joined_text(array.tolist()) if array.dtype.kind == "O" else None
 
 
-def _has_bytes(dtype: np.dtype[np.generic]) -> bool:
+def _has_bytes(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "SO" or any(_has_bytes(dtype[name].base) for name in dtype.names or ())

@@ -18,7 +18,7 @@ def always_direct(monkeypatch):
     monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_DIRECT_BYTES", 1)
     monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_HEAP_ROWS", 1)
     monkeypatch.setattr("tabular_io.hdf5.datasets._RECORD_BLOCK_BYTES", 1000)
-    monkeypatch.setattr("tabular_io.hdf5.direct._LEAST_CHUNK_BYTES", 1)
+    monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_DIRECT_CHUNK_BYTES", 1)
     monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 5000)
 
 

@@ -127,3 +127,14 @@ def test_another_programs_edits_are_seen_or_refused(tmp_path):
         file.attrs["tabular"] = '{"version": 2}'
     with pytest.warns(tb.TabularWarning, match="version 2"):
         assert tb.read(path, key="/").columns == ["added", "x"]
+
+
+def test_frames_write_and_scan_through_the_public_calls(tmp_path):
+    frame = tb.Frame({"k": ["a", None, "a"], "emb": np.eye(3, dtype=ml_dtypes.bfloat16)})
+    frame.with_attrs({"run": 7}).write(path := tmp_path / "a.h5", key="train")
+    found = tb.scan(path).filter(tb.col("k") == "a").collect()
+    assert (found.rows(), found.attrs) == ([("a", [1, 0, 0]), ("a", [0, 0, 1])], {"run": 7})
+    assert tb.load_tensors(path).was_frame
+    frame.write(path, key="test")
+    with h5py.File(path) as file:
+        assert list(file) == ["test"]

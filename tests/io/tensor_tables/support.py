@@ -65,7 +65,7 @@ def mutations(data, count, seed, within=None):
 def is_refused(action):
     """Whether it raises a `TabularError`. Any other error fails the test."""
     try:
-        with warnings.catch_warnings(action="ignore", category=tb.TabularWarning):
+        with warnings.catch_warnings(action="ignore"):
             action()
     except tb.TabularError:
         return True
