@@ -18,11 +18,12 @@ from tabular.column.hashing import hash_bytes, same_bytes
 from tabular.column.layouts import nulls
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
-from tabular.jit import Array, Scalar, boolean, i32, i64, kernel, u8, u64, u128
+from tabular.jit import Array, Scalar, i32, i64, kernel, u8, u32, u64
 from tabular.jit.language import (
     array_at,
     compare_and_swap,
     copy,
+    crc32c,
     likely,
     load,
     local_array,
@@ -30,7 +31,7 @@ from tabular.jit.language import (
     select,
 )
 from tabular_io.csv.chunks import Cells, span
-from tabular_io.csv.jobs import BLOCK
+from tabular_io.csv.jobs import BLOCK, COLUMN, HAS_NULLS, VALUES, mark_null
 from tabular_io.csv.storage import Storage, address_of, cut_down
 
 _SHORT = 15  # a string of up to this many bytes is its own key
@@ -39,11 +40,11 @@ _MASKS = np.array(
     np.uint64,
 )
 _LONG = 0xFF << 56
-_SEEDS = 0x243F_6A88_85A3_08D3, 0x9E37_79B9_7F4A_7C15
+_MULTIPLIER = 0x9E37_79B9
 # Only strings chosen to collide get this far from their slot.
 _MOST_PROBES = 200
 _UNKNOWN = -1
-_COLUMN, _CODES, _NULLS, _HAS_NULLS, _JOB_SIZE = range(5)
+_JOB_SIZE = HAS_NULLS + 1  # as the start of a reader's job, with codes for values
 _TABLE_SIZE = 8
 
 
@@ -157,7 +158,7 @@ class EncodedColumns:
         strings = dictionary.strings()
         if not len(strings):
             return nulls(strings.type, rows)
-        validity = storage.validity(self._nulls[job], rows, self._jobs[job, _HAS_NULLS])
+        validity = storage.validity(self._nulls[job], rows, self._jobs[job, HAS_NULLS])
         return DictionaryColumn(cut_down(self.codes[job], rows), strings, validity)
 
 
@@ -181,8 +182,8 @@ def _key(data: Array, start: int, size: int) -> tuple[Scalar, Scalar]:
 
 @kernel
 def _home(low: Scalar, high: Scalar, slots: Array) -> int:
-    product = u128(low ^ _SEEDS[0]) * (high ^ _SEEDS[1])
-    return i64((u64(product) ^ u64(product >> 64)) * _SEEDS[1] >> 32) & (len(slots) - 1)  # type: ignore[no-any-return]
+    # A CRC alone is linear, so that similar strings would crowd together.
+    return int(u64(crc32c(crc32c(u32(0), low), high) * _MULTIPLIER) * u64(len(slots)) >> 32)
 
 
 @kernel
@@ -215,16 +216,15 @@ def _look_up(
             if not len(table.slots):
                 continue
             codes, cell = (
-                array_at(job[_CODES] + 4 * first, count, i32),
-                block * cells.stride + job[_COLUMN],
+                array_at(job[VALUES] + 4 * first, count, i32),
+                block * cells.stride + job[COLUMN],
             )
             for miss in range(_try_first_slots(cells, cell, table, codes, missed)):
                 k = i64(missed[miss])
                 start, stop = span(cells, cell + k * cells.stride)
                 if start == stop and cells.data[start - 1] != empty_quote:
-                    array_at(job[_NULLS] + first, count, boolean)[k], codes[k] = True, 0
-                    if not job[_HAS_NULLS]:
-                        job[_HAS_NULLS] = 1
+                    mark_null(job, first + k)
+                    codes[k] = 0
                     continue
                 codes[k] = _probe(table, cells.data, start, stop - start)[0] - 1
                 if codes[k] == _UNKNOWN:
@@ -244,7 +244,7 @@ def _table_at(words: Array) -> _Table:
 
 @kernel
 def _try_first_slots(cells: Cells, cell: int, table: _Table, codes: Array, missed: Array) -> int:
-    """Code the short strings that are in their first slot, without a branch; list the other rows."""
+    """Code the short strings that are in their first slot, without a branch; list the rest."""
     keys = local_array(2 * BLOCK, u64)
     for k in range(len(codes)):
         start, stop = span(cells, cell + k * cells.stride)

@@ -1,7 +1,7 @@
 """The loop that reads cells as values: one compiled copy for each way of reading, for any columns.
 
 A *reader* is a kernel `(data, start, stop, context) -> (ok, value, Seen bits)` for one cell.
-It refuses an empty cell. It may load past the cell, since a chunk has margins.
+The cell is not empty. It may load past the cell, since a chunk has margins.
 """
 
 from __future__ import annotations
@@ -12,8 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabular.functions.parsing.numbers import trim
-from tabular.jit import Array, Const, Kernel, ScalarType, boolean, i64, kernel, u64
-from tabular.jit.language import array_at, likely, load, local_array, type_of
+from tabular.jit import Array, Const, Kernel, ScalarType, boolean, i64, kernel, u8, u64
+from tabular.jit.language import (
+    array_at,
+    bitmask,
+    likely,
+    load,
+    load_vector,
+    local_array,
+    trailing_zeros,
+)
 from tabular_io.csv.chunks import Cells, span
 from tabular_io.csv.facts import Facts, Seen, add_bits
 from tabular_io.csv.shapes import NULL_WORDS
@@ -37,10 +45,11 @@ class Options(NamedTuple):
 
 
 class Method(NamedTuple):
-    """A reader, and the machine type that it stores."""
+    """A reader, the machine type that it stores, and any sweep that can go ahead of it."""
 
     reader: Kernel[..., Any]
     kind: ScalarType
+    sweep: Kernel[..., Any] | None = None
 
 
 class Context(NamedTuple):
@@ -54,13 +63,13 @@ class Context(NamedTuple):
 
 
 # A job is a row of int64. A job with no address for its values only gathers facts.
-COLUMN, VALUES, NULLS, HAS_NULLS, OPTIONS = range(5)
+COLUMN, VALUES, NULLS, HAS_NULLS, _UNSWEPT, OPTIONS = range(6)
 _JOB_SIZE = OPTIONS + len(Options._fields)
 
 
 def job_table(jobs: Sequence[tuple[int, int, int, Options]]) -> Array:
     """Jobs from each one's column, the addresses of its values and its null mask, and options."""
-    rows = [(column, values, nulls, 0, *options) for column, values, nulls, options in jobs]
+    rows = [(column, values, nulls, 0, 0, *options) for column, values, nulls, options in jobs]
     return np.array(rows, np.int64).reshape(len(rows), _JOB_SIZE)
 
 
@@ -73,6 +82,8 @@ class Task(NamedTuple):
     #: Where the chunk's first row goes.
     first_row: int
     knows_null_words: bool
+    #: Whether the file is large enough for sweeps to be worth compiling.
+    sweeps: bool
 
 
 def run_jobs(
@@ -82,8 +93,9 @@ def run_jobs(
 
     With `refused` none stops: a row that has such a cell gets its column there, counting from 1.
     """
-    stops = np.zeros(len(jobs), np.int64)
-    if not _read_cells(cells, jobs, task, stops, _NOWHERE if refused is None else refused, *method):
+    stops, refused = np.zeros(len(jobs), np.int64), _NOWHERE if refused is None else refused
+    sweep = method.sweep if task.sweeps else None
+    if not _read_cells(cells, jobs, task, stops, refused, method.reader, method.kind, sweep):
         return []
     return [(job, int(stops[job]) - 1) for job in np.flatnonzero(stops).tolist()]
 
@@ -100,8 +112,9 @@ def _read_cells(
     refused: Array,
     reader: Const[Kernel[..., Any]],
     kind: Const[ScalarType],
+    sweep: Const[Kernel[..., Any] | None],
 ) -> bool:
-    discarded, any_stopped = local_array(BLOCK, kind), False
+    discarded, listed, any_stopped = local_array(BLOCK, kind), local_array(BLOCK, u8), False
     for block in range(0, cells.rows, BLOCK):
         count, first = min(BLOCK, cells.rows - block), task.first_row + block
         for number in range(len(stops)):
@@ -109,32 +122,56 @@ def _read_cells(
                 continue
             job = jobs[number * _JOB_SIZE : (number + 1) * _JOB_SIZE]
             column, options = job[COLUMN], _options(job[OPTIONS:])
-            values = discarded
+            values = discarded[:count]
             if job[VALUES]:
                 values = array_at(job[VALUES] + first * kind.size, count, kind)
-            seen, cell = task.facts.seen[column], block * cells.stride + column
-            for k in range(count):
-                start, stop = span(cells, cell)
-                cell += cells.stride
-                context = Context(options, column, seen, task.facts, task.scratch)
-                ok, is_null, value, found = _read_cell(
-                    cells.data, start, stop, context, task, reader
+            seen, cell, left = task.facts.seen[column], block * cells.stride + column, count
+            # Where a sweep has lately missed most cells, it is only tried now and then.
+            if sweep is not None and (not job[_UNSWEPT] or block % (16 * BLOCK) == 0):
+                context, missed = Context(options, column, seen, *task[:2]), local_array(BLOCK, u8)
+                seen |= sweep(cells, cell, context, values, missed)
+                left = _list_missed(missed, count, listed)
+                if job[_UNSWEPT] != i64(2 * left > count):
+                    job[_UNSWEPT] = i64(2 * left > count)
+            for turn in range(left):
+                k = turn if sweep is None or left == count else i64(listed[turn])
+                start, stop = span(cells, cell + k * cells.stride)
+                context = Context(options, column, seen, *task[:2])
+                ok, is_null, values[k], found = _read_cell(
+                    cells.data, start, stop, context, task, Method(reader, kind)
                 )
-                values[k] = value
                 seen |= found
                 if likely(ok):
                     continue
-                if not (is_null or len(refused)):
+                if is_null:
+                    mark_null(job, first + k)
+                elif len(refused):
+                    refused[block + k] = column + 1
+                else:
                     stops[number], any_stopped = block + k + 1, True
                     break
-                if not is_null:
-                    refused[block + k] = column + 1
-                elif job[NULLS]:
-                    array_at(job[NULLS] + first, count, boolean)[k] = True
-                    if not job[HAS_NULLS]:
-                        job[HAS_NULLS] = 1
             add_bits(task.facts.seen, column, seen)
     return any_stopped
+
+
+@kernel
+def _list_missed(missed: Array, count: int, listed: Array) -> int:
+    left = 0
+    for base in range(0, count, 64):
+        bits = bitmask(load_vector(missed, base, 64) != 0) & ~(~u64(0) << u64(count - base))
+        while bits:
+            listed[left] = base + trailing_zeros(bits)
+            left, bits = left + 1, bits & bits - 1
+    return left
+
+
+@kernel
+def mark_null(job: Array, row: int) -> None:
+    """Note a null in a job's mask, if it has one."""
+    if job[NULLS]:
+        array_at(job[NULLS], row + 1, boolean)[row] = True
+        if not job[HAS_NULLS]:  # all threads read this line of the cache
+            job[HAS_NULLS] = 1
 
 
 @kernel
@@ -144,20 +181,21 @@ def _options(words: Array) -> Options:
 
 @kernel
 def _read_cell(
-    data: Array, start: int, stop: int, context: Context, task: Task, reader: Kernel[..., Any]
+    data: Array, start: int, stop: int, context: Context, task: Task, method: Method
 ) -> tuple[bool, bool, Any, int]:
-    """`(is a value, is null, value, Seen bits)`, trying again without any spaces around the cell."""
+    """`(is a value, is null, value, Seen bits)`, trying again without spaces around the cell."""
+    reader, kind, _ = method
+    if start == stop:
+        return False, True, kind(0), 0
     while True:
         ok, value, found = reader(data, start, stop, context)
         if likely(ok):
-            return True, False, value, i64(found)
-        if start == stop:
-            return False, True, type_of(value)(0), 0
+            return True, False, kind(value), i64(found)
         size = stop - start
         start, stop = trim(data, start, stop)
         if start == stop or stop - start == size:
             found = _as_null(data, start, stop - start, task.knows_null_words)
-            return False, found != 0, type_of(value)(0), found
+            return False, found != 0, kind(0), found
 
 
 @kernel

@@ -77,7 +77,7 @@ def _survey(data: Array, start: int, stop: int, context: Context) -> tuple[bool,
     """Read a cell with each decimal mark that is allowed, to see which of them make sense."""
     options, text = context.options, context.scratch
     is_special, special = numbers.parse_non_finite(data, start, stop)
-    if is_special or start == stop:
+    if is_special:
         infinity = Seen.NUMBER | Seen.FRACTION | Seen.INFINITY
         return is_special, 0, select(special != special, Seen.NAN, infinity)
     with_point = with_comma = whole_digits = places = 0
@@ -144,9 +144,8 @@ SURVEY = Method(_survey, u8)
 @kernel
 def _plainly(data: Array, start: int, stop: int, context: Context) -> tuple[Array, int, int]:
     """A cell as the arguments of a parser, without its thousands marks."""
-    options, size = context.options, 0
-    if start < stop:
-        size = _respell(data, start, stop, options.point, options.marks, context.scratch)[0]
+    options = context.options
+    size = _respell(data, start, stop, options.point, options.marks, context.scratch)[0]
     return context.scratch, 0, size
 
 

@@ -33,6 +33,7 @@ from tabular.jit.language import (
     trailing_zeros,
     unlikely,
 )
+from tabular_io.csv import sweeps
 from tabular_io.csv.facts import NEAR_DAYS, Seen
 from tabular_io.csv.jobs import Context, Method
 
@@ -220,10 +221,10 @@ def _timestamp(data: Array, start: int, stop: int, context: Context) -> tuple[bo
     return ok & (fits | (context.options.ticks == 0)), ticks, found
 
 
-INTEGERS = Method(_integer, i64)
-FLOATS = Method(_float64, f64)
+INTEGERS = Method(_integer, i64, sweeps.integers)
+FLOATS = Method(_float64, f64, sweeps.floats)
 SINGLES = Method(_float32, f32)
 BOOLS = Method(_bool, boolean)
-DATES = Method(_date, i32)
+DATES = Method(_date, i32, sweeps.dates)
 TIMES = Method(_time, i64)
-TIMESTAMPS = Method(_timestamp, i64)
+TIMESTAMPS = Method(_timestamp, i64, sweeps.timestamps)

@@ -63,7 +63,7 @@ class Reader:
         return Findings(self.new_survey())
 
     def new_survey(self) -> Survey:
-        return Survey(len(self.source.names), self.settings, self.declared)
+        return Survey(self.source, self.declared)
 
     def retrying(self, action: Callable[[], R]) -> R:
         """Run a pass, starting over if it finds that the sniffing was wrong."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabular.jit import Array, i64, kernel, u8
-from tabular.jit.language import bitmask, load_vector, trailing_zeros
+from tabular.jit.language import bitmask, copy, load_vector, trailing_zeros
 from tabular.memory.workspace import Workspace
 
 LF, CR, SPACE, TAB, BACKSLASH = b"\n\r \t\\"
@@ -197,12 +197,16 @@ def _closing_quote(data: Array, position: int, stop: int, syntax: _Syntax) -> tu
 def unescape(data: Array, start: int, closing: int, backslash: bool) -> int:
     """Drop the escapes of a quoted cell in place, and return where it now ends."""
     quote, end, position = data[closing], start, start
+    escape = u8(BACKSLASH) if backslash else quote
     while position < closing:
-        byte = data[position]
-        is_escape = byte == quote or (backslash and byte == BACKSLASH)
-        position += i64(is_escape and data[position + 1] in (quote, byte))
-        data[end] = data[position]
-        end, position = end + 1, position + 1
+        block = load_vector(data, position, 32)
+        run = min(trailing_zeros(bitmask((block == quote) | (block == escape))), 32)
+        copy(data, end, data, position, run)
+        end, position = end + run, position + run
+        if run < 32 and position < closing:
+            position += i64(data[position + 1] in (quote, data[position]))
+            data[end] = data[position]
+            end, position = end + 1, position + 1
     position = end
     while position < closing:  # what is left behind must not be half of a character
         data[position] = quote

@@ -15,8 +15,10 @@ from tabular_io.csv.chunks import Cells
 from tabular_io.csv.facts import Facts, Seen, no_facts
 from tabular_io.csv.jobs import Method, Task, job_table, run_jobs
 from tabular_io.csv.methods import Probe
-from tabular_io.csv.settings import Settings
+from tabular_io.csv.source import Source
 
+#: A smaller file is read before the sweeps would have compiled.
+LEAST_SWEPT_BYTES = 1 << 20
 _Groups = list[tuple[Method, list[tuple[int, Probe]], Array]]
 
 
@@ -26,9 +28,11 @@ class Survey:
     Any number of threads may examine chunks at once.
     """
 
-    def __init__(self, width: int, settings: Settings, declared: Mapping[int, DataType]) -> None:
+    def __init__(self, source: Source, declared: Mapping[int, DataType]) -> None:
+        width = len(source.names)
         self.facts: Facts = no_facts(width)
-        self._settings, self._declared = settings, declared
+        self._settings, self._declared = source.settings, declared
+        self._sweeps = source.stop - source.start >= LEAST_SWEPT_BYTES
         self._probes: list[Probe | None] = [methods.FIRST_PROBE] * width
         for column, kind in declared.items():
             if types.is_text(kind):
@@ -38,7 +42,9 @@ class Survey:
 
     def task(self, cells: Cells, space: Workspace, first_row: int = 0) -> Task:
         scratch = space.working(len(cells.data), np.uint8)
-        return Task(self.facts, scratch, first_row, self._settings.null_values is None)
+        return Task(
+            self.facts, scratch, first_row, self._settings.null_values is None, self._sweeps
+        )
 
     def examine(self, cells: Cells, columns: tuple[int, ...], task: Task) -> None:
         """Add what some columns of a chunk hold to the facts."""

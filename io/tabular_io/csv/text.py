@@ -10,14 +10,14 @@ from tabular.column import BytesColumn
 from tabular.column.concat import concat_arrays
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
-from tabular.jit import Array, boolean, i64, kernel, u8
+from tabular.jit import Array, i64, kernel, u8
 from tabular.jit.language import array_at, copy, likely, load_vector, store, unlikely
 from tabular_io.csv.chunks import Cells, span
-from tabular_io.csv.jobs import BLOCK
+from tabular_io.csv.jobs import BLOCK, COLUMN, HAS_NULLS, VALUES, mark_null
 from tabular_io.csv.storage import Storage, address_of, cut_down
 from tabular_io.csv.walk import Visit
 
-_COLUMN, _OFFSETS, _NULLS, _HAS_NULLS, _JOB_SIZE = range(5)
+_JOB_SIZE = HAS_NULLS + 1  # as the start of a reader's job, with offsets for values
 
 
 class TextColumns:
@@ -68,7 +68,7 @@ class TextColumns:
         parts = [part for part in parts if len(part)] or parts[:1]
         offsets = cut_down(self._offsets[job], rows + 1)
         offsets[0] = 0
-        validity = storage.validity(self._nulls[job], rows, self._jobs[job, _HAS_NULLS])
+        validity = storage.validity(self._nulls[job], rows, self._jobs[job, HAS_NULLS])
         return BytesColumn(kind, offsets, concat_arrays(parts) if parts[1:] else parts[0], validity)
 
 
@@ -76,7 +76,7 @@ class TextColumns:
 def _measure(cells: Cells, jobs: Array, sizes: Array) -> None:
     for block in range(0, cells.rows, BLOCK):
         for number in range(len(sizes)):
-            cell, size = block * cells.stride + jobs[number * _JOB_SIZE + _COLUMN], 0
+            cell, size = block * cells.stride + jobs[number * _JOB_SIZE + COLUMN], 0
             last = cell + min(BLOCK, cells.rows - block) * cells.stride
             while cell < last:
                 start, stop = span(cells, cell)
@@ -113,18 +113,16 @@ def _copy_cells(
         count, first = min(BLOCK, cells.rows - block), first_row + block
         for number in range(len(left)):
             job = jobs[number * _JOB_SIZE : (number + 1) * _JOB_SIZE]
-            offsets = array_at(job[_OFFSETS] + 8 * (first + 1), count, i64)
+            offsets = array_at(job[VALUES] + 8 * (first + 1), count, i64)
             base = positions[number]
             out, used = array_at(origins[number] + base, left[number], u8), 0
             for k in range(count):
-                start, stop = span(cells, (block + k) * cells.stride + job[_COLUMN])
+                start, stop = span(cells, (block + k) * cells.stride + job[COLUMN])
                 _copy_bytes(out, used, cells.data, start, stop - start)
                 used += stop - start
                 offsets[k] = base + used
                 if unlikely(start == stop) and cells.data[start - 1] != empty_quote:
-                    array_at(job[_NULLS] + first, count, boolean)[k] = True
-                    if not job[_HAS_NULLS]:
-                        job[_HAS_NULLS] = 1
+                    mark_null(job, first + k)
             positions[number] += used
             left[number] -= used
 
