@@ -21,7 +21,7 @@ from tabular.cli.options import (
     reader_options,
 )
 from tabular.cli.terminal import counted, progress, say, standard_output
-from tabular.column import Batch, types
+from tabular.column import Batch, Schema, types
 from tabular.errors import SchemaError
 from tabular.formats import registry
 from tabular.formats.dataset import Dataset
@@ -191,15 +191,15 @@ def _write_rejects(options: ReadOptions, output: Output) -> None:
     from tabular.column.from_python import from_python
 
     listed = options.rejects.listed()
-    kinds = dict.fromkeys(("file", "line", "record", "offset", "reason"), types.as_type("int64"))
-    kinds |= {"file": types.string, "reason": types.string}
+    kinds = Schema({"file": str, "line": int, "record": int, "offset": int, "reason": str})
     columns = {
         name: from_python([getattr(reject, name) for reject in listed], kind)
         for name, kind in kinds.items()
     }
-    try:
-        columns["data"] = from_python([reject.data.decode() for reject in listed], types.string)
-    except UnicodeDecodeError:
-        columns["data"] = from_python([bytes(reject.data) for reject in listed], types.binary)
+    if registry.family(output.format) in ("csv", "json"):
+        texts = [reject.data.decode(errors="backslashreplace") for reject in listed]
+        columns["data"] = from_python(texts, types.string)
+    else:
+        columns["data"] = from_python([reject.data for reject in listed], types.binary)
     batch = Batch(columns)
     write_output(iter([given_piece(batch)]), batch.schema, output)

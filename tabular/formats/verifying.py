@@ -56,12 +56,13 @@ def verify_tensors(expected: Mapping[str, Tensor], path: Path, output: Output) -
         stored_as = next(iter(written)) if output.format.name == "npy" else name
         if stored_as not in written:
             raise _failure(output, f"the tensor {name!r} is missing")
-        ours, theirs = expected[name], written[stored_as]
-        is_same = (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape) and np.array_equal(
-            *(np.ravel(tensor.numpy()).view(np.uint8) for tensor in (ours, theirs))
-        )
-        if not is_same and not output.options.lossy:
+        if not (output.options.lossy or _have_same_bits(expected[name], written[stored_as])):
             raise _failure(output, f"the tensor {name!r} differs")
+
+
+def _have_same_bits(left: Tensor, right: Tensor) -> bool:
+    a, b = (np.ravel(tensor.numpy()).view(np.uint8) for tensor in (left, right))
+    return (left.dtype, left.shape) == (right.dtype, right.shape) and np.array_equal(a, b)
 
 
 def _read_back(paths: Sequence[Path], schema: Schema, output: Output) -> Iterator[Batch]:

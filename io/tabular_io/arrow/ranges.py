@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -149,7 +149,7 @@ def _bits(file: File, place: Place, spans: Sequence[Span], buffer: int) -> Array
 
 
 def _offsets(
-    file: File, buffer: int, spans: Sequence[Span], dtype: type[np.integer]
+    file: File, buffer: int, spans: Sequence[Span], dtype: Any
 ) -> tuple[Array, list[Span]]:
     """The offsets of the rows as if they were one batch, and the spans of what they lead to."""
     fenced = [Span(block, start, stop + 1) for block, start, stop in spans]

@@ -1,4 +1,4 @@
-"""Parquet, through pyarrow."""
+"""Parquet, through pyarrow, apart from the large flat columns that `chunks` decodes faster."""
 
 from __future__ import annotations
 

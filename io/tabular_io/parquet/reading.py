@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tabular.column import Batch, Schema
+from tabular.column import Batch, Schema, types
 from tabular.errors import FormatError, SchemaError
 from tabular.formats.conditions import rules_out
 from tabular.formats.protocol import Condition, Piece, Request, given_piece
@@ -23,7 +23,9 @@ from tabular_io.arrow.table import (
     Converter,
     children_of,
 )
-from tabular_io.parquet.row_groups import RowGroup, read_whole
+from tabular_io.parquet.chunks import is_simple
+from tabular_io.parquet.eager import read_whole
+from tabular_io.parquet.row_groups import RowGroup, StoredColumn
 from tabular_io.parquet.statistics import statistics_of
 
 # A larger row group is decoded a part at a time.
@@ -62,7 +64,8 @@ class ParquetTable(ArrowTable):
         )
         return reader
 
-    def _reader(self, dictionaries: Sequence[int] = ()) -> closing[pq.ParquetReader]:
+    def reader(self, dictionaries: Sequence[int] = ()) -> closing[pq.ParquetReader]:
+        """A reader for one thread, which keeps these leaves as dictionaries."""
         reader = self._open(
             metadata=self._metadata,
             coerce_int96_timestamp_unit=self._int96_unit,
@@ -71,7 +74,7 @@ class ParquetTable(ArrowTable):
         return closing(reader)
 
     def _read_stored_schema(self) -> pa.Schema:
-        with self._reader() as reader:
+        with self.reader() as reader:
             return reader.schema_arrow
 
     @cached_property
@@ -103,10 +106,14 @@ class ParquetTable(ArrowTable):
                     yield np.frombuffer(array.buffers()[1], np.int64, len(array), 8 * array.offset)
 
     @cached_property
-    def _leaves(self) -> dict[str, range]:
-        """Each column's leaves. They go by number, since a name with a dot is ambiguous."""
+    def _columns(self) -> dict[str, StoredColumn]:
         bounds = pairwise(accumulate(map(_leaf_count, self.stored.types), initial=0))
-        return {name: range(*pair) for name, pair in zip(self.schema, bounds, strict=True)}
+        columns = {}
+        for (name, kind), (first, stop) in zip(self.schema.items(), bounds, strict=True):
+            leaf, stored = self._metadata.schema.column(first), self._stored_type(name)
+            simple = kind is not types.null and is_simple(leaf, stored, kind)
+            columns[name] = StoredColumn(range(first, stop), simple, leaf.max_definition_level > 0)
+        return columns
 
     @property
     def row_count(self) -> int:
@@ -143,11 +150,9 @@ class ParquetTable(ArrowTable):
             return wanted, read_whole(groups, wanted) if groups else Batch.empty(wanted)
 
     def _row_group(self, number: int, converter: Converter) -> RowGroup:
-        decoding = partial(self.decoding, f"row group {number + 1}")
-        leaves = {name: self._leaves[name] for name in self.in_file_order(converter.wanted)}
-        with decoding():
-            metadata = self._metadata.row_group(number)
-            return RowGroup(number, metadata, leaves, converter, self._reader, decoding)
+        with self.decoding("footer"):
+            stored = {name: self._columns[name] for name in self.in_file_order(converter.wanted)}
+            return RowGroup(self, number, self._metadata.row_group(number), stored, converter)
 
     def _read_group(self, group: RowGroup, _: Workspace) -> Batch:
         try:
@@ -161,7 +166,7 @@ class ParquetTable(ArrowTable):
 
         def is_ruled_out(group: pq.RowGroupMetaData, condition: Condition) -> bool:
             name = condition.column
-            chunk = group.column(self._leaves[name][0])
+            chunk = group.column(self._columns[name].leaves[0])
             known = statistics_of(chunk, group.num_rows, self.schema[name], self._stored_type(name))
             return rules_out(condition, known)
 

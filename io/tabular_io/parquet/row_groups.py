@@ -1,99 +1,137 @@
-"""Decoding row groups: one whole, one a part at a time, or many into a single batch."""
+"""Decoding one row group: whole, or a part at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
-from itertools import accumulate, islice, product
+from typing import NamedTuple, Protocol
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tabular.column import Batch, Column, FixedColumn, Schema, types
+from tabular.column import Batch, Column, FixedColumn, types
+from tabular.column.arrow import type_to_arrow
 from tabular.column.concat import concat
-from tabular.devices.pool import parallel_map, parallel_stream, thread_count
-from tabular.dtypes import DataType
+from tabular.devices.pool import parallel_map, thread_count
+from tabular.formats.file import File
 from tabular.jit import Array
 from tabular_io.arrow.table import Converter, least_row_bytes, pooled
+from tabular_io.parquet import chunks
+from tabular_io.parquet.pages import UnusualError
 
-# Values that are copied on should still be in the cache.
-_CACHED_BYTES = 1 << 22
 # pyarrow cannot split a nested array whose 32-bit offsets overflow.
 _MOST_ARRAY_BYTES = 1 << 28
 _FEW_ROWS = 1 << 12
 
 
+class StoredColumn(NamedTuple):
+    """A column's leaves go by number, since a name with a dot is ambiguous."""
+
+    leaves: range
+    is_simple: bool
+    is_nullable: bool
+
+
+class Owner(Protocol):
+    """What a row group needs of its file."""
+
+    file: File
+
+    def reader(self, dictionaries: Sequence[int]) -> AbstractContextManager[pq.ParquetReader]: ...
+
+    def decoding(self, part: str) -> AbstractContextManager[None]: ...
+
+
 class RowGroup:
-    """The wanted columns of one row group. `leaves` lists them in the order of the file."""
+    """The wanted columns of one row group, which `stored` lists in the order of the file."""
 
     def __init__(
         self,
+        owner: Owner,
         number: int,
         metadata: pq.RowGroupMetaData,
-        leaves: Mapping[str, range],
+        stored: Mapping[str, StoredColumn],
         converter: Converter,
-        open_reader: Callable[[Sequence[int]], AbstractContextManager[pq.ParquetReader]],
-        decoding: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self.rows: int = metadata.num_rows
         self.wanted = converter.wanted
-        self.names = list(leaves)
-        self._number = number
-        self._leaves = leaves
-        self._converter = converter
-        self._decoding = decoding
+        self.names = list(stored)
+        #: The text columns that are nearly all codes.
+        self.repetitive: set[str] = set()
+        self._owner, self._number, self._metadata = owner, number, metadata
+        self._stored, self._converter = stored, converter
+        self._decoding = partial(owner.decoding, f"row group {number + 1}")
         self._sizes: dict[str, int] = {}
-        dictionaries: list[int] = []
         for name, kind in self.wanted.items():
-            chunks = [metadata.column(leaf) for leaf in leaves[name]]
-            encoded = sum(max(c.total_uncompressed_size, 4 * c.num_values) for c in chunks)
+            leaves = [metadata.column(leaf) for leaf in stored[name].leaves]
+            encoded = sum(max(leaf.total_uncompressed_size, 4 * leaf.num_values) for leaf in leaves)
             self._sizes[name] = max(encoded, self.rows * least_row_bytes(kind))
-            if types.is_text(kind) and _is_repetitive(chunks[0]):
-                dictionaries += leaves[name]
-        self._open_reader = partial(open_reader, dictionaries)
+            if types.is_text(kind) and _is_repetitive(leaves[0]):
+                self.repetitive.add(name)
         #: About how much memory the decoded columns take.
         self.nbytes = sum(self._sizes.values())
 
     def read(self) -> Batch:
-        parts = list(self.decode(self.names, _MOST_ARRAY_BYTES))
-        return Batch.concat(parts).select(self.wanted)
+        found = self.decode(self.names, {})
+        return Batch({name: concat(found[name]) for name in self.wanted}, self.rows)
 
-    def decode(self, names: Sequence[str], nbytes: int) -> Iterator[Batch]:
-        """These columns, which are in the order of the file, about `nbytes` of each at a time."""
-        return self._decode(
-            names, self._step(nbytes, max(map(self._sizes.__getitem__, names), default=0))
-        )
+    def decode(self, names: Sequence[str], places: Mapping[str, Array]) -> dict[str, list[Column]]:
+        """Each column's rows, in one or more parts. Numbers may be put in their `places`."""
+        found: dict[str, list[Column]] = {}
+        for name in names if self.rows >= chunks.LEAST_VALUES else ():
+            if self._stored[name].is_simple:
+                with self._decoding(), suppress(UnusualError):
+                    found[name] = self._decode_simple(name, places.get(name))
+        if rest := [name for name in names if name not in found]:
+            step = self._step(_MOST_ARRAY_BYTES, max(map(self._sizes.__getitem__, rest)))
+            parts = list(self._through_pyarrow(rest, step))
+            found |= {name: [part[name] for part in parts] for name in rest}
+        return found
+
+    def _decode_simple(self, name: str, place: Array | None) -> list[Column]:
+        stored, kind = self._stored[name], self.wanted[name]
+        details = self._metadata.column(stored.leaves[0])
+        chunk = chunks.Chunk(self._owner.file, details, self.rows, stored.is_nullable)
+        if layout := types.fixed_layout(kind):
+            values = pooled((self.rows,), layout[0].numpy) if place is None else place
+            chunk.put_numbers(values)
+            return [FixedColumn(kind, values, chunk.valid)]
+        arrays = chunk.text(type_to_arrow(kind))
+        return [self._converter.column(name, array, len(array)) for array in arrays]
 
     def parts(self, nbytes: int, limit: int | None) -> Iterator[Batch]:
         """The rows, `nbytes` or so at a time. A column decodes in order; threads take columns."""
         step = self._step(nbytes, self.nbytes)
         step = step if limit is None else min(step, max(limit, _FEW_ROWS))
         with ExitStack() as running:
-            lanes = [
-                running.enter_context(closing(self._decode(names, step)))
-                for names in _lanes(self.names)
+            readers = [
+                running.enter_context(closing(self._through_pyarrow(names, step)))
+                for names in lanes(self.names)
             ]
             for _ in range(0, self.rows, step):
-                found = parallel_map(next, lanes)
+                found = parallel_map(next, readers)
                 columns = {name: lane[name] for lane in found for name in lane.columns}
                 yield Batch(columns).select(self.wanted)
 
     def _step(self, nbytes: int, whole: int) -> int:
         return min(max(self.rows * nbytes // max(whole, 1), 1), self.rows)
 
-    def _decode(self, names: Sequence[str], step: int) -> Generator[Batch]:
-        if not names:
-            yield Batch({}, self.rows)
-            return
-        leaves = [leaf for name in names for leaf in self._leaves[name]]
-        with self._decoding(), self._open_reader() as reader:
+    def _through_pyarrow(self, names: Sequence[str], step: int) -> Generator[Batch]:
+        leaves = [leaf for name in names for leaf in self._stored[name].leaves]
+        dictionaries = [self._stored[name].leaves[0] for name in names if name in self.repetitive]
+        with self._decoding(), self._owner.reader(dictionaries) as reader:
             batches = reader.iter_batches(step, [self._number], leaves, use_threads=False)
             for start in range(0, self.rows, step):
                 rows = min(step, self.rows - start)
                 arrays = zip(names, _take_rows(batches, rows), strict=True)
                 yield Batch({n: self._converter.column(n, array, rows) for n, array in arrays})
+
+
+def lanes(names: Sequence[str]) -> list[Sequence[str]]:
+    """Sets of columns that share a reader, since opening one takes long in a wide file."""
+    count = min(len(names), 4 * thread_count())
+    return [names[k::count] for k in range(count)]
 
 
 def _take_rows(batches: Iterator[pa.RecordBatch], rows: int) -> list[pa.ChunkedArray]:
@@ -111,68 +149,3 @@ def _is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
     is_encoded = any("DICTIONARY" in encoding for encoding in chunk.encodings)
     is_small = chunk.total_uncompressed_size < 6 * chunk.num_values
     return bool(is_encoded and is_small and chunk.physical_type == "BYTE_ARRAY")
-
-
-def read_whole(groups: Sequence[RowGroup], wanted: Schema) -> Batch:
-    """All the rows. Numbers go straight to where they end up; the rest is joined as it comes."""
-    *starts, rows = accumulate((group.rows for group in groups), initial=0)
-    filled = {
-        name: _Filling(kind, rows) for name, kind in wanted.items() if types.fixed_layout(kind)
-    }
-    joined = [name for name in groups[0].names if name not in filled]
-    lanes = [*_lanes(joined), *_lanes([name for name in groups[0].names if name in filled])]
-
-    def decode(task: tuple[list[str], int]) -> list[Batch]:
-        names, k = task
-        if names[0] not in filled:
-            return list(groups[k].decode(names, _MOST_ARRAY_BYTES))
-        row = starts[k]
-        for part in groups[k].decode(names, _CACHED_BYTES):
-            for name in names:
-                filled[name].put(row, part[name])
-            row += len(part)
-        return []
-
-    columns: dict[str, Column] = {}
-    tasks = product(lanes, range(len(groups)))
-    with closing(parallel_stream(decode, tasks, ahead=16 * thread_count())) as decoded:
-        for names in lanes:
-            parts = [part for found in islice(decoded, len(groups)) for part in found]
-            for name in names:
-                columns[name] = (
-                    filled[name].column()
-                    if name in filled
-                    else concat([part[name] for part in parts])
-                )
-    return Batch(columns, rows).select(wanted)
-
-
-def _lanes(names: Sequence[str]) -> list[list[str]]:
-    """Sets of columns that share a reader, since opening one takes long in a wide file."""
-    count = min(len(names), 4 * thread_count())
-    return [list(names[k::count]) for k in range(count)]
-
-
-class _Filling:
-    """A column of fixed width, whose parts threads put in place."""
-
-    def __init__(self, kind: DataType, rows: int) -> None:
-        layout = types.fixed_layout(kind)
-        assert layout is not None
-        self._type = kind
-        self._values = pooled((rows, *layout[1]), layout[0].numpy)
-        self._validities: list[tuple[int, Array]] = []
-
-    def put(self, row: int, part: Column) -> None:
-        assert isinstance(part, FixedColumn)
-        self._values[row : row + len(part)] = part.values.numpy()
-        if part.valid is not None:
-            self._validities.append((row, part.valid))
-
-    def column(self) -> FixedColumn:
-        if not self._validities:
-            return FixedColumn(self._type, self._values)
-        validity = np.ones(len(self._values), np.bool_)
-        for row, valid in self._validities:
-            validity[row : row + len(valid)] = valid
-        return FixedColumn(self._type, self._values, validity)
