@@ -19,7 +19,7 @@ from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
 from tabular.ops.graph import Input
 from tabular.plan.constants import adapted, constant
-from tabular.plan.terms import Call, Const, Term, as_options, rewrite, walk
+from tabular.plan.terms import Call, Const, Reduce, Term, Window, as_options, rewrite, walk
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 #: Calls that are neither ops nor column functions, since they look at nulls or at NaN.
@@ -324,6 +324,8 @@ def _fails_itself(term: Term) -> bool:
 
 def _guarded(term: Term, condition: Term) -> Term:
     def guard(part: Term) -> Term | None:
+        if isinstance(part, Reduce | Window):  # it reads other rows, whatever this one's condition
+            return part
         if not (isinstance(part, Call) and _fails_itself(part)):
             return None
         first, *rest = (rewrite(argument, guard) for argument in part.arguments)
