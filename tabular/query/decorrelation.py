@@ -16,7 +16,7 @@ from tabular.plan import calls, nodes
 from tabular.plan.constants import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.rewriting import filtered, map_terms
-from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, rewrite, walk
+from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, contains, rewrite, walk
 from tabular.plan.windows import window
 from tabular.query.matching import Key, Match
 from tabular.query.scope import Names
@@ -77,9 +77,9 @@ class Correlation:
             return filtered(lifted[0], own), lifted[1] + [x for x in parts if x not in own]
         if not isinstance(plan, nodes.Project | nodes.Join) or self.reads_outer(_terms_of(plan)):
             return None
-        if isinstance(plan, nodes.Join) and plan.kind != "inner":
-            if plan.kind == "full" or self.is_dependent(plan.right):
-                return None
+        kind = plan.kind if isinstance(plan, nodes.Join) else "inner"
+        if kind == "full" or (kind != "inner" and self.is_dependent(plan.inputs[1])):
+            return None
         sides = [side for side in map(self._lift, plan.inputs) if side is not None]
         if len(sides) < len(plan.inputs):
             return None
@@ -199,6 +199,14 @@ class Correlation:
             return joined, carried
         either = {by_left[x].name: calls.coalesce(by_left[x], by_right[x]) for x in by_left}
         return nodes.Project(joined, joined.refs(plan.schema) | either), carried
+
+
+def used_outers(plan: Plan, arguments: Mapping[Term, Term]) -> Mapping[Term, Term]:
+    """Without the columns that were only read for an aggregate of the outer query."""
+    if not any(contains(term, Reduce) for term in arguments.values()):
+        return arguments
+    read = {part for node in nodes.walk_plan(plan) for part in walk(*_terms_of(node))}
+    return {outer: term for outer, term in arguments.items() if outer in read}
 
 
 def shared(plan: Plan) -> Plan:

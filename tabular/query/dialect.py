@@ -7,6 +7,7 @@ word. A parsed type is in the `meta` of its node.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from sqlglot import exp, tokens
@@ -33,6 +34,9 @@ _TYPE_TOKENS = DuckDBParser.TYPE_TOKENS - {
 }
 _OTHER_DIALECTS_WORDS = ("/*+", "SORT BY", "DIV", "XOR", "RLIKE", "REGEXP", "<=>", "??", "UNNEST")
 _QUERY_STARTS = (TokenType.SELECT, TokenType.FROM, TokenType.WITH, TokenType.VALUES)
+_CLAUSE_ORDER = {TokenType.WHERE: 1, TokenType.GROUP_BY: 2, TokenType.HAVING: 3}
+_CLAUSE_ORDER |= {TokenType.WINDOW: 4, TokenType.QUALIFY: 4, TokenType.ORDER_BY: 5}
+_CLAUSE_ORDER |= {TokenType.LIMIT: 6, TokenType.OFFSET: 6, TokenType.FETCH: 6}
 _LONGEST_TYPE_NAME = 4
 
 
@@ -85,6 +89,13 @@ class Parser(DuckDBParser):
         TokenType.PLACEHOLDER: lambda self: self._anonymous_parameter(),
         TokenType.PARAMETER: DuckDBParser.PLACEHOLDER_PARSERS[TokenType.PARAMETER],
     }
+
+    QUERY_MODIFIER_PARSERS: ClassVar[dict[TokenType, Any]] = {
+        kind: partial(lambda parse, self: self._clause(parse), parse)
+        for kind, parse in DuckDBParser.QUERY_MODIFIER_PARSERS.items()
+    }
+
+    _latest_clause: tuple[Token, int] | None = None
 
     def statement(self, words: list[Token], text: str) -> exp.Expr:
         """The tree of one statement."""
@@ -173,6 +184,18 @@ class Parser(DuckDBParser):
         self._match_set((TokenType.EQ, TokenType.FARROW))
         return exp.Kwarg(this=name, expression=self._parse_unary() or exp.true())
 
+    def _clause(self, parse: Callable[[Parser], T]) -> T:
+        """sqlglot takes clauses in any order, so that `LIMIT 1 WHERE f` would filter first."""
+        word = self._curr
+        if self._latest_clause and self._latest_clause[1] == self._index:
+            before = self._latest_clause[0]
+            if _CLAUSE_ORDER.get(word.token_type, 9) < _CLAUSE_ORDER.get(before.token_type, 0):
+                reason = f"{word.text.upper()} must come before {before.text.upper()}"
+                raise QueryError(reason, word.start)
+        clause = parse(self)
+        self._latest_clause = word, self._index
+        return clause
+
     def _parse_join(self, *arguments: Any, **settings: Any) -> exp.Join | None:
         first = self._curr
         join = super()._parse_join(*arguments, **settings)
@@ -238,10 +261,9 @@ class Parser(DuckDBParser):
         is_negative = self._match(TokenType.DASH)
         amount = self._needed(self._parse_primary() or self._parse_placeholder())
         parts = [exp.Neg(this=amount) if is_negative else amount]
-        if self._curr.token_type == TokenType.VAR and len(self._curr.text) > 2:
-            if self._curr.text.lower() in UNITS:
-                parts.append(exp.Literal.string(self._curr.text))
-                self._advance()
+        if self._curr.token_type == TokenType.VAR and self._curr.text.lower() in UNITS:
+            parts.append(exp.Literal.string(self._curr.text))
+            self._advance()
         return self.expression(_call("interval", *parts), first)
 
     def _cast(self, kind: type[exp.Cast]) -> exp.Expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import decimal
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from tabular.plan.constants import constant
 from tabular.plan.terms import Reduce, SortKey, Term, Window, walk
 from tabular.query import calling
 from tabular.query.allowed import name_of
+from tabular.query.decorrelation import used_outers
 from tabular.query.functions import tensor
 from tabular.query.functions.arguments import as_truth, convert, is_literal
 from tabular.query.functions.conditional import case, compare, is_in, not_distinct
@@ -259,7 +261,8 @@ class Binder:
             raise QueryError(f"this subquery must have {wanted} column(s), not {len(values)}", node)
         for operand, value in zip(operands, values, strict=False):
             compare(test, operand, value)
-        outers, arguments = tuple(border.captured.values()), tuple(border.captured)
+        used = used_outers(relation.plan, border.arguments)
+        outers, arguments = tuple(used), tuple(used.values())
         result = values[0].type if kind == "scalar" else dtypes.bool_
         return Subquery(result, kind, relation.plan, values, outers, arguments, (*operands,), test)
 
@@ -319,6 +322,8 @@ def _number(text: str) -> Term:
         raise SchemaError(f"{text} is not a number") from None
     digits = text.lstrip("-0").replace(".", "")
     if "e" in text.lower() or len(digits) > types.DECIMAL_DIGITS:
+        if math.isinf(float(value)):
+            raise SchemaError("this number is too large for a float64")
         return constant(float(value), dtypes.float64)
     is_int64 = "." not in text and -(2**63) <= value < 2**63
     return constant(int(value) if is_int64 else value)

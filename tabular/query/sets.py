@@ -103,8 +103,7 @@ def _operands(node: exp.SetOperation) -> list[exp.Expr]:
     operands = [first, *reversed(rest)]
     for side in operands:
         if isinstance(side, exp.Select) and any(map(side.args.get, _ENDINGS)):
-            reason = f"a SELECT with its own WITH, ORDER BY or LIMIT needs parentheses in {node.key.upper()}"
-            raise QueryError(reason, side)
+            raise QueryError("with its own WITH, ORDER BY or LIMIT, this needs parentheses", side)
     return operands
 
 

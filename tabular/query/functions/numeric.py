@@ -126,7 +126,7 @@ def remainder(x: Term, y: Term) -> Term:
 
 @scalar("**", "pow", "power")
 def power(x: Term, y: Term) -> Term:
-    return _in_doubles("power", x, y)
+    return _in_doubles("pow", x, y)
 
 
 scalar("&")(lambda x, y: calls.apply("bitwise_and", x, y))
