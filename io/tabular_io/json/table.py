@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeAlias, TypeVar
 
 from tabular.column import Batch, Schema
 from tabular.devices.cpu import empty
-from tabular.devices.pool import parallel_map
+from tabular.devices.pool import parallel_map, thread_count
 from tabular.dtypes import DataType
 from tabular.errors import FormatError, LimitError
 from tabular.formats.file import File
@@ -209,8 +209,9 @@ class JsonTable(Table):
             builder = Builder(chunk, vocabularies, self._options, workspace, allocate)
             return table, ignored, builder.batch(table, kinds)
 
-        parts = []
-        for outcome in reader.in_parallel(build_on_a_guess, scale=2):
+        # Long chunks spend less of their time under the GIL, and short ones stay in the cache.
+        parts, scale = [], 2 if thread_count() <= 4 else 4
+        for outcome in reader.in_parallel(build_on_a_guess, scale):
             table, ignored, batch = outcome.result
             shard.extend(survey, outcome, table)
             self._group.warn_of_undeclared(shard, ignored)

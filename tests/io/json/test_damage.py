@@ -119,7 +119,11 @@ def test_keys_that_are_data_meet_the_limit_on_columns(read, monkeypatch, size):
     with pytest.raises(tb.LimitError, match=r"(?s)columns.*tb\.Map"):
         read(text, limits=few)
     assert read(text, limits=few, schema={"by": "map<string, int64>"}).shape == (600, 2)
-    assert read(text).shape == (600, 2)
+
+
+def test_many_keys_within_the_limit(read):
+    rows = [{f"key {n}": n for n in range(row, 400, 2)} for row in range(2)]
+    assert read(as_lines(rows)).to_dict()["key 399"] == [None, 399]
 
 
 def test_columns_of_nulls_that_would_not_fit_in_memory(write, monkeypatch):
