@@ -8,6 +8,7 @@ out the same on any number of threads.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -25,6 +26,8 @@ from tabular.tensors.layout import Shape
 _RUN = 4096
 # How many rows a tile combines, where the reduced axis is not the innermost.
 _ROWS = 128
+# The side of a tile over a transposed operand, whose cache lines then serve several rows.
+_SQUARE = 32
 # Below this length an innermost axis is not worth vectorising.
 _SHORT = 8
 
@@ -53,9 +56,24 @@ def tile_lengths(axes: Sequence[Axis], reduced: int | None, device: Device[Any])
     last = len(axes) - 1
     if device is not CPU:  # each of its many threads takes one tile
         return {last: 1} if reduced is None else {reduced: _ROWS}
+    if (
+        reduced is None
+        and axes[last].size > _SQUARE
+        and (across := _crossing_axis(axes)) is not None
+    ):
+        return {across: _SQUARE, last: _SQUARE}
     if reduced is None or reduced == last:
         return {last: _RUN}
     return {reduced: _ROWS} if axes[last].size < _SHORT else {reduced: _ROWS, last: _RUN}
+
+
+def _crossing_axis(axes: Sequence[Axis]) -> int | None:
+    """An outer axis along which some operand is contiguous, though the loop strides across it."""
+    for at, axis in enumerate(axes[:-1]):
+        pairs = zip(axis.strides, axes[-1].strides, strict=True)
+        if any(abs(outer) == 1 and abs(inner) > _SQUARE for outer, inner in pairs):
+            return at
+    return None
 
 
 @dataclass(frozen=True)
@@ -166,17 +184,16 @@ class _Writer(KernelWriter):
             target = [tile[at] if at == loop.reduced else name for at, name in enumerate(counters)]
             place = self._position(-1, target)
             *rows, last = lengths
+            heads = [f"for i{at} in range({bounds[at]})" for at in lengths]
             if last == loop.reduced:
-                self._write_total(f"for i{last} in range({bounds[last]})", counters, place)
-            elif rows:
-                heads = (
-                    f"for i{rows[0]} in range({bounds[rows[0]]})",
-                    f"for i{last} in {inner}({bounds[last]})",
-                )
-                self._write_row_totals(*heads, counters, place)
+                self._write_total(heads[0], counters, place)
             else:
-                with self.block(f"for i{last} in {inner}({bounds[last]})"):
-                    self.store("output", place, loop.node.dtype, self._element(counters))
+                run = f"for i{last} in {inner}({bounds[last]})"
+                if loop.reducer:
+                    self._write_row_totals(heads[0], run, counters, place)
+                else:
+                    with self.block(heads[0]) if rows else nullcontext(), self.block(run):
+                        self.store("output", place, loop.node.dtype, self._element(counters))
         return prod(counts), prod(min(n, loop.axes[at].size) for at, n in lengths.items())
 
     def _locate_tile(self, counts: Sequence[int]) -> list[str]:

@@ -33,6 +33,11 @@ def test_long_rows_are_cut_into_tiles_without_a_seam():
     assert_same(tb.from_numpy(x) - y, x - y)
 
 
+def test_a_transposed_operand_is_read_in_square_tiles():
+    x, y = numbers((2, 70, 45)), numbers((45, 70), seed=1)
+    assert_same(tb.from_numpy(x) - y.T, x - y.T)
+
+
 def test_python_numbers_adapt_and_numpy_scalars_do_not():
     x = tb.ones(2, tb.int8)
     found = [x + 1, x + 1.5, x + np.int32(1), tb.ones(2, tb.bfloat16) * 0.5, x == 1000]
@@ -121,5 +126,6 @@ def test_creation_matches_numpy():
 @pytest.mark.parametrize("dtype", ["float8_e5m2", "int32"])
 def test_a_pickled_view_carries_only_its_own_elements(dtype):
     x = tb.tensor(np.ones((100, 100), dtypes.as_dtype(dtype).numpy))[:2, :3].T
-    assert len(data := pickle.dumps(x)) < 300
+    data = pickle.dumps(x)
+    assert len(data) < 300
     assert_same(pickle.loads(data), x.numpy())
