@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -31,13 +30,12 @@ from tabular_io.json.cells import OWNER
 from tabular_io.json.chunk import Chunk
 from tabular_io.json.damage import Damage
 from tabular_io.json.found import NOTHING, Found
-from tabular_io.json.vocabulary import Vocabulary
+from tabular_io.json.vocabulary import Vocabularies
 from tabular_io.json.walk import END, ENTRY, START, TAG
 
 #: A column's name and the fields inside it; `ITEMS` is the step into a list.
 Trail: TypeAlias = tuple[str, ...]
 ITEMS = "\0[]"
-Vocabularies: TypeAlias = defaultdict[Trail, Vocabulary]
 Allocator: TypeAlias = Callable[[int, Any], Array]
 
 _READERS = {

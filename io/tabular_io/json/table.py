@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial, wraps
 from typing import ParamSpec, TypeAlias, TypeVar
@@ -17,12 +16,12 @@ from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions, Request, Table
 from tabular.memory.workspace import Workspace
 from tabular_io.json.chunk import KEYS_AS_DATA, Chunk, Span, check_columns
-from tabular_io.json.columns import Builder, Vocabularies, conform_all
+from tabular_io.json.columns import Builder, conform_all
 from tabular_io.json.profile import Profile, doubts, infer
 from tabular_io.json.reader import Reader, Work
 from tabular_io.json.shard import Shard, Survey, warn
 from tabular_io.json.slabs import Slabs
-from tabular_io.json.vocabulary import Vocabulary
+from tabular_io.json.vocabulary import Vocabularies
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -156,7 +155,7 @@ class JsonTable(Table):
     def pieces(self, request: Request) -> Iterator[Piece]:
         schema = self.schema if request.columns is None else self.schema.select(request.columns)
         reader = self._shard.reader(self._walked(schema))
-        build = partial(self._build, dict(schema), defaultdict(Vocabulary))
+        build = partial(self._build, dict(schema), Vocabularies())
         if self._is_declared:
             self._shard.check_unchanged()
             yield from self._unsurveyed_pieces(reader, build)
@@ -198,7 +197,7 @@ class JsonTable(Table):
         shard.check_unchanged()
         known = (shard.remembered_survey or survey).profile
         reader = shard.reader(None if wanted is None else self._walked(wanted))
-        vocabularies: Vocabularies = defaultdict(Vocabulary)
+        vocabularies = Vocabularies()
         allocate = Slabs().empty if shard.source.size > _LARGE_FILE else empty
 
         def build_on_a_guess(chunk: Chunk, workspace: Workspace) -> _Guess:
@@ -262,7 +261,7 @@ class JsonTable(Table):
         kinds = dict((self._group.schema_of if is_alone else self._group.types_of)(survey.profile))
         self._check_memory(survey.profile, kinds)
         reader = self._shard.reader(None)
-        build = partial(self._build, kinds, defaultdict(Vocabulary))
+        build = partial(self._build, kinds, Vocabularies())
         batch = Batch.concat([reader.again(build, span) for span, _ in survey.spans])
         return batch.slice(0, rows), not (survey.is_whole and is_alone)
 

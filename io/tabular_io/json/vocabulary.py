@@ -43,3 +43,11 @@ class Vocabulary:
                     return None
                 self.dictionary = dictionary
             return DictionaryColumn(codes, self.dictionary, text.validity)
+
+
+class Vocabularies(dict[tuple[str, ...], Vocabulary]):
+    """A vocabulary for each text column, made on first use."""
+
+    def __missing__(self, trail: tuple[str, ...]) -> Vocabulary:
+        # Unlike a defaultdict, this gives the same one to two threads that ask at once.
+        return self.setdefault(trail, Vocabulary())

@@ -3,15 +3,19 @@
 import datetime as dt
 import json
 import math
+import threading
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
 
 import tabular as tb
 from tabular.column import BytesColumn, DictionaryColumn
+from tabular.devices.pool import using_threads
 from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request
 from tabular_io.json import shard, table
+from tabular_io.json.vocabulary import Vocabulary
 from tests.io.json.support import as_lines, read_both_ways, stream, use_tiny_chunks
 
 NOON = dt.datetime(2024, 2, 29, 12)
@@ -239,6 +243,21 @@ def test_repetitive_text_is_encoded_and_full_columns_have_no_validity(write, mon
     assert isinstance(batch["all"], BytesColumn)
     assert [column.validity is None for column in batch.columns.values()] == [True, True, False]
     assert read_both_ways(path).to_dict()["few"] == [row["few"] for row in rows]
+
+
+def test_threads_that_meet_a_text_column_at_once_share_its_dictionary(write, monkeypatch):
+    use_tiny_chunks(monkeypatch, 20_000)
+    together, create = threading.Barrier(2, timeout=5), Vocabulary.__init__
+
+    def create_together(self):
+        create(self)
+        with suppress(threading.BrokenBarrierError):
+            together.wait()
+
+    monkeypatch.setattr(Vocabulary, "__init__", create_together)
+    words = [f"k{n // 100}" for n in range(6000)]
+    with using_threads(2):
+        assert tb.read(write(as_lines({"x": word} for word in words))).to_dict() == {"x": words}
 
 
 @pytest.mark.parametrize("suffix", [".json", ".jsonl"])
