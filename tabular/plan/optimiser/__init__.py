@@ -8,7 +8,7 @@ from tabular.plan.optimiser.folding import fold_constants
 from tabular.plan.optimiser.join_order import order_joins
 from tabular.plan.optimiser.limits import push_limits
 from tabular.plan.optimiser.predicates import push_predicates
-from tabular.plan.optimiser.projections import inline_projections, prune_columns
+from tabular.plan.optimiser.projections import inline_projections, lift_projections, prune_columns
 from tabular.plan.optimiser.semi_joins import push_semi_joins, reduce_by_semi_joins
 from tabular.plan.optimiser.sharing import share_subexpressions, share_subplans
 
@@ -16,6 +16,7 @@ PASSES = (
     share_subplans,  # first, while a plan that is used twice is still one node
     fold_constants,  # so that scans get plain bounds, and estimates plain conditions
     push_predicates,  # turns filtered cross joins into keyed ones
+    lift_projections,  # leaves joins next to each other
     push_semi_joins,  # a selective one makes its table small before the joins are ordered
     order_joins,
     reduce_by_semi_joins,  # needs to know which side is small

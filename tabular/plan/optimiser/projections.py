@@ -32,6 +32,28 @@ def can_inline(term: Term) -> bool:
     )
 
 
+def lift_projections(plan: Plan, estimates: Estimates) -> Plan:
+    """Move a projection that only picks or renames columns from between two joins to above them."""
+
+    def lifted(node: Plan) -> Plan:
+        if not isinstance(node, nodes.Join) or node.kind != "inner":
+            return node
+        inputs, terms = list(node.inputs), node.refs()
+        for k, side in enumerate(inputs):
+            if not isinstance(side, nodes.Project) or not isinstance(side.input, nodes.Join):
+                continue
+            only_picks = all(isinstance(term, Ref) for term in side.terms.values())
+            if only_picks and not any(name in inputs[1 - k].schema for name in side.input.schema):
+                inputs[k], terms = side.input, terms | dict(side.terms)
+        if tuple(inputs) == node.inputs:
+            return node
+        return nodes.Project(
+            map_terms(node, lambda x: substitute(x, terms)).with_inputs(*inputs), terms
+        )
+
+    return bottom_up(plan, lifted)
+
+
 def inline_projections(plan: Plan, estimates: Estimates) -> Plan:
     def inlined(node: Plan) -> Plan:
         if not isinstance(node, nodes.Project | nodes.Aggregate) or not isinstance(

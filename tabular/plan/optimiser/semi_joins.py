@@ -8,7 +8,7 @@ from dataclasses import replace
 from tabular.plan import calls, nodes
 from tabular.plan.building import unused_name
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.estimates import Estimates
+from tabular.plan.optimiser.estimates import Estimates, joint_values
 from tabular.plan.optimiser.rewriting import bottom_up
 from tabular.plan.terms import Ref, Term, columns_of, substitute
 
@@ -52,7 +52,8 @@ def reduce_by_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
         work = max(estimates.rows(each) for each in (large, *_aggregates(large)))
         if work < max(4 * estimates.rows(small), _LEAST_ROWS_TO_REDUCE):
             return node
-        if estimates.rows(small) > _SELECTIVE * estimates.key_values(node):
+        values = joint_values([estimates.domain(large, key) for key in large_keys], work)
+        if estimates.rows(small) > _SELECTIVE * min(values, work):
             return node
         taken = {name for each in nodes.walk_plan(large) for name in each.schema}
         names = [unused_name(f"key{k}_", taken) for k in range(len(small_keys))]

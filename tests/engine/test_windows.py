@@ -1,0 +1,76 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import tabular as tb
+from tests.engine.oracles import ask_duckdb, assert_same_rows, seeded
+
+x, s = tb.col("x"), tb.col("s")
+
+
+@pytest.fixture(scope="module")
+def frame():
+    random = seeded(0)
+    columns = {
+        name: random.integers(most, size=400) for name, most in [("k", 5), ("x", 30), ("at", 60)]
+    }
+    columns["s"] = random.choice(list("abcdef"), 400)
+    return tb.Frame(
+        {name: np.ma.array(v, mask=random.random(400) < 0.15) for name, v in columns.items()}
+    )
+
+
+AS_IN_POLARS = {
+    "shift": lambda e: e.col("s").shift(2),
+    "shift back, filled": lambda e: e.col("x").shift(-1, fill_value=0),
+    "diff": lambda e: e.col("x").diff(),
+    "rank": lambda e: e.col("x").rank(),
+    **{
+        f"rank {m}": lambda e, m=m: e.col("s").rank(m, descending=True)
+        for m in ("min", "max", "dense", "ordinal")
+    },
+    "cum_sum": lambda e: e.col("x").cum_sum(),
+    "cum_max reversed": lambda e: e.col("x").cum_max(reverse=True),
+    "cum_count": lambda e: e.col("x").cum_count(),
+    "rolling_sum": lambda e: e.col("x").rolling_sum(3),
+    "rolling_mean centred": lambda e: e.col("x").rolling_mean(4, min_samples=1, center=True),
+    "rolling_min": lambda e: e.col("x").rolling_min(5, min_samples=2),
+    "rolling_std": lambda e: e.col("x").rolling_std(6, min_samples=3),
+    "rolling_median": lambda e: e.col("x").rolling_median(5, min_samples=1),
+    "forward": lambda e: e.col("s").fill_null(strategy="forward"),
+    "backward, limited": lambda e: e.col("x").fill_null(strategy="backward", limit=1),
+    "centred": lambda e: e.col("x") - e.col("x").mean(),
+    "last": lambda e: e.col("s").last(),
+    "is_duplicated": lambda e: e.col("at").is_duplicated(),
+    "is_first_distinct": lambda e: e.col("at").is_first_distinct(),
+    "nested": lambda e: e.col("x").diff().cum_sum().max(),
+}
+
+
+@pytest.mark.parametrize("name", AS_IN_POLARS)
+def test_windows_agree_with_polars(name, frame, small_steps):
+    def ask(table, engine):
+        expr = AS_IN_POLARS[name](engine)
+        return table.with_columns(a=expr, b=expr.over("k")).select("a", "b").rows()
+
+    assert_same_rows(ask(frame, tb), ask(pl.DataFrame(frame), pl), ordered=True)
+    assert ask(frame.head(0), tb) == []
+
+
+def test_an_order_within_partitions_agrees_with_duckdb(frame, small_steps):
+    frame = frame.with_row_index()
+    exprs = [tb.row_number(), x.shift(), x.rolling_max(3, min_samples=1), s.first()]
+    found = frame.select(
+        [e.over("k", order_by="at", descending=True).alias(str(n)) for n, e in enumerate(exprs)]
+    )
+    expected = ask_duckdb(
+        "select row_number() over w, lag(x) over w, max(x) over (w rows 2 preceding), "
+        'first(s) over w from t window w as (partition by k order by "at" desc, index) order by index',
+        t=frame,
+    )
+    assert_same_rows(found, expected, ordered=True)
+
+
+def test_a_rolling_sum_forgets_what_has_left_its_window():
+    values = [1e30, float("nan"), 1.0, 2.0, 3.0]
+    assert tb.Frame({"x": values}).select(x.rolling_sum(2))["x"].to_list()[3:] == [3.0, 5.0]
