@@ -20,6 +20,14 @@ READERS = {
 }
 _OUR_NAMES = {"delim": "sep", "delimiter": "sep", "separator": "sep", "skip": "skip_rows"}
 _OUR_NAMES |= {"nullstr": "null_values", "decimal_separator": "decimal", "types": "schema"}
+#: A format checks its own settings.
+_COMMON_SETTINGS: dict[str, tuple[type, str]] = {
+    **dict.fromkeys(("format", "key", "on_error"), (str, "text")),
+    "schema": (dict, "written as {'column': 'type'}"),
+    "columns": (list, "a list of names; give their types with schema"),
+    "lossy": (bool, "true or false"),
+    "shards": (int, "a whole number"),
+}
 
 
 def open_file(reader: str, source: Any, settings: Mapping[str, Any]) -> Plan:
@@ -43,4 +51,7 @@ def our_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     ours = {_OUR_NAMES.get(name, name): value for name, value in settings.items()}
     if len(ours) < len(settings):
         raise SchemaError("one setting is given under two names")
+    for name, (kind, described) in _COMMON_SETTINGS.items():
+        if name in ours and not isinstance(ours[name], kind):
+            raise SchemaError(f"{name} must be {described}")
     return ours

@@ -22,6 +22,7 @@ VALUES = {
     "bool": [True, False],
 }
 ARROW = {"int": pa.int64(), "float": pa.float64(), "text": pa.string(), "bool": pa.bool_()}
+SQL = {"int": "bigint", "float": "double", "text": "varchar", "bool": "boolean"}
 COLUMNS = {"a": "int", "b": "int", "x": "float", "s": "text", "f": "bool"}
 KINDS = ["int", "int", "int", "float", "text", "bool"]
 TESTS = ["=", "=", "=", "<>", "<", "<=", ">", ">="]
@@ -67,7 +68,7 @@ class Writer:
         if columns and self.sometimes(0.85):
             return self.pick(*columns)
         if self.sometimes(0.1):
-            return f"cast(null as {dict(int='bigint', float='double').get(kind, kind)})"
+            return f"cast(null as {SQL[kind]})"
         value = self.pick(*VALUES[kind])
         return f"({value!r}{'::double' * (kind == 'float')})"
 

@@ -62,7 +62,7 @@ REFUSALS = {
     "select sum(a ‸ignore nulls) from t": "IGNORE NULLS with sum() is not supported",
     "select list(a ‸order by b) over () from t": "ORDER BY with list() is not supported",
     "select sum(a) over (rows 1 preceding ‸exclude ties) from t": "EXCLUDE in a window's frame",
-    "with recursive p as (select 1 union from ‸p) from p": "RECURSIVE use of a CTE",
+    "with ‸recursive p as (select 1 union from p) from p": "RECURSIVE use of a CTE",
     "select 1 as k ‸except by name select 1 as k": "EXCEPT BY NAME is not supported",
     "select ‸interval 1 month": "can only be added to a date",
     # Meaning
@@ -76,7 +76,7 @@ REFUSALS = {
     "select ‸rank() from t": "needs OVER",
     "select a from t order by ‸2": "from 1 to 1",
     "select a from t order by ‸'a'": "the number of a column",
-    "select a from t limit ‸-1": "cannot be negative",
+    "select a from t limit -‸1": "cannot be negative",
     "select a from t limit ‸'x'": "must be a whole number",
     "select ‸round(x, a) from t": "must be a constant",
     "select ‸sqrt(1, 2)": "write sqrt(x)",
