@@ -19,7 +19,7 @@ from tabular.functions.formatting.scalars import scalar_text
 from tabular.jit import Array, boolean, f64, i32, i64, kernel, u8
 from tabular.jit.language import array_at, likely, load_vector, select, store, view
 
-_LANES = bytes(range(SHORT))
+_LANES = np.arange(SHORT, dtype=np.uint8)
 _WIDEST_NUMBER = 24
 #: The room for one staged cell, and how many of them fit in the first-level cache.
 _CELL, _STAGED_CELLS = 2 * SHORT, 320
@@ -255,7 +255,7 @@ def _is_valid(source: _Source, row: int) -> bool:
 
 @kernel
 def _span(source: _Source, row: int) -> tuple[int, int]:
-    entry = i64(source.codes[row]) if len(source.codes) else row
+    entry = int(source.codes[row]) if len(source.codes) else row
     return source.offsets[entry], source.offsets[entry + 1]
 
 

@@ -13,7 +13,8 @@ from tabular.column.from_python import from_numpy, from_python
 from tabular.column.to_python import to_python
 from tabular.formats.protocol import given_piece
 from tabular.formats.writing import write_pieces
-from tests.random_columns import ALL_TYPES, exact_values, random_column
+from tests.io.written_types import WRITTEN_TYPES
+from tests.random_columns import exact_values, random_column
 
 AWKWARD = [
     *("", " ", "NA", "null", " 1", "1 ", "#tag", "# note", "a b", "a  b", "'x'", "'", "\ufeffx"),
@@ -54,7 +55,7 @@ def test_each_type_has_its_plain_text(path):
     ]
 
 
-@pytest.mark.parametrize("kind", ALL_TYPES, ids=str)
+@pytest.mark.parametrize("kind", WRITTEN_TYPES, ids=str)
 def test_a_schema_restores_every_type(path, kind):
     column = random_column(np.random.default_rng(0), kind, 40)
     if kind is tb.binary:

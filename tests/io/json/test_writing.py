@@ -8,7 +8,8 @@ from tabular.column import Batch
 from tabular.column.from_python import from_python
 from tabular.formats.protocol import given_piece
 from tabular.formats.writing import write_pieces
-from tests.random_columns import ALL_TYPES, exact_values, random_column
+from tests.io.written_types import WRITTEN_TYPES
+from tests.random_columns import exact_values, random_column
 
 ROWS = [
     {"n": 2**63 - 1, "x": 1.0, 'a "long" name\n' * 3: "é\0\\", "inner": {"ok": [True, None]}},
@@ -41,7 +42,7 @@ def test_no_rows(tmp_path):
     assert write_rows(tmp_path / "a.jsonl", [], 1) == ""
 
 
-@pytest.mark.parametrize("kind", [kind for kind in ALL_TYPES if kind is not tb.binary], ids=str)
+@pytest.mark.parametrize("kind", [kind for kind in WRITTEN_TYPES if kind is not tb.binary], ids=str)
 def test_a_schema_restores_every_type(tmp_path, kind):
     batch = Batch({"x": random_column(np.random.default_rng(0), kind, 40)})
     write_pieces(iter([given_piece(batch)]), batch.schema, path := tmp_path / "a.jsonl")
