@@ -20,6 +20,13 @@ from tabular.cli.terminal import say
 from tabular.errors import TabularError, TabularWarning
 
 COMMANDS = ("sql", "convert", "schema", "head", "check")
+# The library's advice, in the words of the command line.
+_SPELLINGS = {
+    "lossy=True": "--lossy",
+    'on_error="skip"': "--skip-bad",
+    "allow_external=True": "--allow-external",
+    "raw=True": "--raw",
+}
 
 
 class _Commands(click.Group):
@@ -64,7 +71,10 @@ def _reporting(context: click.Context) -> Iterator[None]:
 def _message(error: BaseException) -> str:
     match error:
         case TabularError() | OSError():
-            return f"error: {error}"
+            message = str(error)
+            for argument, option in _SPELLINGS.items():
+                message = message.replace(argument, option)
+            return f"error: {message}"
         case KeyboardInterrupt():
             return "interrupted"
         case MemoryError():

@@ -84,9 +84,11 @@ def parse_format(_: click.Context, __: click.Parameter, name: str | None) -> str
     from tabular.formats.registry import get_format
 
     try:
-        return name and get_format(name).name
+        if name is not None:
+            get_format(name)
     except SchemaError as error:
         raise click.BadParameter(str(error)) from None
+    return name
 
 
 def parse_separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:

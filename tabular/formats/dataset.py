@@ -54,7 +54,7 @@ def preview_source(
     with suppress(FormatError, SchemaError):  # the rest of the input may set these right
         start = open_inputs(inputs[:1], asked, Rejects(), at_least=_PREVIEW_BYTES)
         is_whole = start[0].input.is_complete
-        can_be_cut = start[0].format.name in (*RECORD_FORMATS, "json")
+        can_be_cut = start[0].format.name in RECORD_FORMATS
         if (len(inputs) > 1 and is_whole) or (can_be_cut and not is_whole):
             # A row beyond those wanted shows that the last of them was not cut.
             batch, _ = Dataset(start, replace(options, rejects=Rejects())).preview(rows + 1)

@@ -15,8 +15,8 @@ from tabular.formats.protocol import Format
 from tabular.formats.rejects import Rejects
 from tabular.formats.sources import Input
 
-#: Formats that are a run of records with nothing around them: any start of such a file is one too.
-RECORD_FORMATS = ("csv", "jsonl", "tfrecord")
+#: Formats that are a run of records with no index: the start of such a file can be read alone.
+RECORD_FORMATS = ("csv", "json", "jsonl", "tfrecord")
 
 
 class Opened(NamedTuple):
@@ -41,7 +41,7 @@ def open_inputs(
     outcomes = parallel_map(attempt, inputs)
     opened = [outcome for outcome in outcomes if isinstance(outcome, Opened)]
     for found, outcome in zip(inputs, outcomes, strict=True):
-        if outcome is None and not (opened and _may_be_empty(opened[0].format)):
+        if outcome is None and not (opened and opened[0].format.name in RECORD_FORMATS):
             outcome = FormatError(found.name, "the file is empty")
         if isinstance(outcome, FormatError):
             if not opened or isinstance(outcome.__cause__, OSError):
@@ -49,10 +49,6 @@ def open_inputs(
             rejects.add(outcome)
     _check_folders_hold_one_format(opened)
     return opened
-
-
-def _may_be_empty(format: Format) -> bool:
-    return format.name in RECORD_FORMATS or registry.family(format) == "json"
 
 
 def _is_bystander(found: Input, format: Format) -> bool:
@@ -78,6 +74,8 @@ def _open(
 def _form_of(asked: Format, file: File) -> Format:
     """The format asked for, or its sibling that the bytes show: the stream form of Arrow, say."""
     head = file.read(0, HEAD_BYTES)
+    if asked.name == "json" and (named := registry.format_by_suffix(file.name, plugins=False)):
+        asked = named if named.name == "jsonl" else asked  # the bytes of the two can be the same
     if asked.name not in registry.BUILT_IN or asked.recognises(head):
         return asked
     for other in registry.built_in_formats():

@@ -13,6 +13,8 @@ from tabular.formats.file import File
 from tabular.formats.protocol import Format, WriteOptions
 from tabular.formats.targets import Stream, Target, destination_of, writing_errors
 
+_SEPARATORS = {"tsv": "\t", "tab": "\t", "psv": "|"}
+
 
 class Output:
     """A checked request to write. Nothing is touched until `staging`."""
@@ -32,6 +34,11 @@ class Output:
         self.compression = compression.compression_by_suffix(self.name)
         if "compression" in given and "compression" not in self.format.write_settings:
             self.compression = _checked_codec(given.pop("compression"))
+        suffix = compression.without_compression_suffix(self.name).rpartition(".")[2].lower()
+        if self.format.name == "csv" and (
+            mark := _SEPARATORS.get(format or "") or _SEPARATORS.get(suffix)
+        ):
+            given.setdefault("sep", mark)  # the writer sees only the temporary name
         registry.check_settings(given, self.format.write_settings, f"writing {self.format.name}")
         self.options = WriteOptions(key, lossy, given)
 
@@ -68,8 +75,9 @@ class Output:
             try:
                 paths = [folder.path / name for name in file_names]
                 yield paths
-                for path in paths if self.compression else ():
-                    _compress_in_place(path, self.compression or "")
+                if self.compression:
+                    for path in paths:
+                        _compress_in_place(path, self.compression)
                 side_files = sorted(set(folder.path.iterdir()) - set(paths))
                 self.destination.publish([*side_files, *paths])
             except FormatError as error:

@@ -24,8 +24,8 @@ BUILT_IN = {
     "safetensors": "safetensors",
     "arrows": "arrow",
     "onnx": "onnx",
-    "jsonl": "json",
     "json": "json",
+    "jsonl": "json",
     "csv": "csv",
 }
 _SHARD_NUMBER = re.compile(r"[-_.]\d+(-of-\d+)?$")

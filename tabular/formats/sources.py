@@ -27,6 +27,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 # What writers of shards leave beside them.
 _MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|started_\d+|committed_\d+)$")
 _DOCUMENTATION = re.compile(r"(?i)(readme|license)(\.(txt|rst))?$|.*\.md$")
+_TIMEOUT_SECONDS = 60
 
 
 class Input:
@@ -207,10 +208,23 @@ def _found(
     return inputs
 
 
+@contextmanager
+def _download(url: str) -> Iterator[IO[bytes]]:
+    """fsspec would need two more packages for this."""
+    from urllib.request import urlopen
+
+    with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+        yield response
+        if response.length:
+            raise OSError(f"the download stopped {response.length:,} bytes short")
+
+
 def _remote(url: str) -> list[Input]:
+    shown = shown_url(url)
+    if re.match(r"https?://[^/@]*(/|$)", url):
+        return [Input(shown, lambda: _download(url))]
     import fsspec
 
-    shown = shown_url(url)
     with reading_errors(shown):
         system, path = fsspec.core.url_to_fs(url)
         if url.startswith(("file://", "local://")):

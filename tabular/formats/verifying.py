@@ -69,7 +69,7 @@ def _read_back(paths: Sequence[Path], schema: Schema, output: Output) -> Iterato
     settings = output.options.settings
     shared = {name: settings[name] for name in output.format.read_settings if name in settings}
     if output.format.name == "csv":
-        shared = {"header": True, "sep": _separator(output), "skip_rows": 0, **shared}
+        shared = {"header": True, "skip_rows": 0, **shared}
     options = ReadOptions(output.options.key, settings=shared)
     for path in paths:
         if path.stat().st_size:
@@ -77,10 +77,6 @@ def _read_back(paths: Sequence[Path], schema: Schema, output: Output) -> Iterato
             present = {*Dataset(opened, options).names}
             kinds = {name: kind for name, kind in schema.items() if name in present}
             yield from run_pieces(Dataset(opened, replace(options, schema=kinds)).pieces(Request()))
-
-
-def _separator(output: Output) -> str | None:
-    return "\t" if ".tsv" in output.name.lower() else ","
 
 
 def _compare(name: str, expected: Column, found: Column | None, row: int, output: Output) -> None:

@@ -91,6 +91,12 @@ def test_file_objects_and_standard_output(capfd):
         numbers(0, 2).write(io.StringIO(), format="parquet")
 
 
+@pytest.mark.parametrize(("format", "text"), [("tsv", "a\tb\n1\t2\n"), ("json", '[{"a":1,"b":2}]')])
+def test_a_format_may_be_named_by_any_of_its_suffixes(format, text):
+    tb.Frame({"a": [1], "b": [2]}).write(file := io.StringIO(), format=format)
+    assert file.getvalue().replace("\n", "") == text.replace("\n", "")
+
+
 def test_a_link_is_followed_and_permissions_are_kept():
     numbers(0, 1).write("real.arrow")
     os.chmod("real.arrow", 0o600)

@@ -6,8 +6,6 @@ damaged raises `UnusualError`, and is then left to pyarrow to read or to explain
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,7 +17,8 @@ from tabular.formats.file import File
 from tabular.jit import Array
 from tabular_io.arrow.table import pooled
 from tabular_io.parquet import decoding
-from tabular_io.parquet.pages import CODECS, Page, UnusualError, read_pages
+from tabular_io.parquet.decoding import Slot
+from tabular_io.parquet.pages import CODECS, UnusualError, read_pages, require
 
 # For fewer values, pyarrow is done before a kernel would have been loaded.
 LEAST_VALUES = 1 << 15
@@ -55,74 +54,64 @@ class Chunk:
         is_usual = chunk.compression in CODECS and not chunk.file_path and chunk.num_values == rows
         if not is_usual or rows < LEAST_VALUES or chunk.total_uncompressed_size > _MOST_BYTES:
             raise UnusualError
-        self._dictionary, self._pages = read_pages(file, chunk, is_nullable)
-        _require(sum(page.rows for page in self._pages) == rows)
-        self._table = _page_table(self._pages)
+        self._pages = read_pages(file, chunk, is_nullable)
+        table = self._pages.data
+        require(table[:, Slot.ROWS].sum() == rows)
         self.valid: Array | None = None
         if is_nullable:
             valid = pooled((rows,), np.uint8)
-            _require(decoding.decode_levels(self._table, valid))
-            if self._table[:, decoding.Slot.PRESENT].sum() < rows:
+            require(decoding.decode_levels(table, valid))
+            if table[:, Slot.PRESENT].sum() < rows:
                 self.valid = valid.view(np.bool_)
 
     def put_numbers(self, out: Array) -> None:
         words = out.view(f"u{out.itemsize}")
-        entries = np.zeros(0, words.dtype)
-        if page := self._dictionary:
-            _require(page.rows * out.itemsize <= len(page.values))
-            entries = np.frombuffer(page.values, words.dtype, page.rows).copy()
-        _put_words(self._table, entries, self.valid, words)
+        table, entries = self._dictionary(out.itemsize), np.zeros(0, words.dtype)
+        if len(table):
+            entries = pooled((int(table[0, Slot.ROWS]),), words.dtype)
+            _put_words(table, entries[:0], None, entries)
+        _put_words(self._pages.data, entries, self.valid, words)
 
     def text(self, stored: pa.DataType) -> list[pa.Array]:
         """Arrays to be validated: the rows that are codes, then those that are written out."""
-        coded = sum(page.is_codes for page in self._pages)
-        _require(all(page.is_codes for page in self._pages[:coded]))
-        split = sum(page.rows for page in self._pages[:coded])
+        table = self._pages.data
+        coded = int(table[:, Slot.IS_CODES].sum())
+        require(table[:coded, Slot.IS_CODES])
+        split = int(table[:coded, Slot.ROWS].sum())
         early, late = (None, None) if self.valid is None else np.split(self.valid, [split])
         arrays = []
-        if coded:
-            if self._dictionary is None or not 0 < 4 * self._dictionary.rows <= len(
-                self._dictionary.values
-            ):
-                raise UnusualError
-            entries = _plain_text(_page_table([self._dictionary]), None, stored)
+        if split:
+            entries = _plain_text(self._dictionary(4), None, stored)
             codes = pooled((split,), np.uint32)
-            _put_words(self._table[:coded], np.arange(len(entries), dtype=np.uint32), early, codes)
+            _put_words(table[:coded], np.arange(len(entries), dtype=np.uint32), early, codes)
             indices = pa.Array.from_buffers(
                 pa.int32(), split, [_bitmap(early), pa.py_buffer(codes)]
             )
             arrays.append(pa.DictionaryArray.from_arrays(indices, entries, safe=False))
-        if coded < len(self._pages):
-            arrays.append(_plain_text(self._table[coded:], late, stored))
+        if coded < len(table):
+            arrays.append(_plain_text(table[coded:], late, stored))
         return arrays
 
-
-def _require(holds: object) -> None:
-    if not holds:
-        raise UnusualError
-
-
-def _page_table(pages: Sequence[Page]) -> Array:
-    """The table that the kernels take. It holds addresses, so the pages must outlive it."""
-    slots = [
-        (rows, is_codes, levels.address, levels.size, values.address, values.size, rows)
-        for rows, is_codes, levels, values in pages
-    ]
-    return np.array(slots, np.int64)
+    def _dictionary(self, least_entry_bytes: int) -> Array:
+        """The table of the dictionary page, which is plain whatever encoding it names."""
+        table = self._pages.dictionary
+        require(table[:, Slot.ROWS] * least_entry_bytes <= table[:, Slot.VALUES_SIZE])
+        table[:, Slot.IS_CODES] = False
+        return table
 
 
 def _put_words(table: Array, entries: Array, valid: Array | None, out: Array) -> None:
-    present = table[:, decoding.Slot.PRESENT]
+    present = table[:, Slot.PRESENT]
     codes = pooled((int(present.max()),), np.uint32)
-    _require(decoding.decode_words(table, entries, codes, out, out.itemsize))
+    require(decoding.decode_words(table, entries, codes, out, out.itemsize))
     if valid is not None:
         decoding.spread(out, valid, int(present.sum()))
 
 
 def _plain_text(table: Array, valid: Array | None, stored: pa.DataType) -> pa.Array:
-    rows, nbytes = (int(table[:, k].sum()) for k in (decoding.Slot.ROWS, decoding.Slot.VALUES_SIZE))
+    rows, nbytes = (int(table[:, k].sum()) for k in (Slot.ROWS, Slot.VALUES_SIZE))
     offsets, data = pooled((rows + 1,), np.int64), pooled((nbytes + 32,), np.uint8)
-    _require(decoding.decode_text(table, valid, offsets, data))
+    require(decoding.decode_text(table, valid, offsets, data))
     buffers = [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(stored, rows, buffers)
 

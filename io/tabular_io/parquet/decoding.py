@@ -9,8 +9,8 @@ from enum import IntEnum
 
 from tabular.column.hashing import short_word
 from tabular.jit import Array, i64, kernel, u8, u32, u64
-from tabular.jit.language import array_at, copy, load, load_vector, store, type_of, view
-from tabular_io.parquet.pages import read_varint
+from tabular.jit.language import array_at, copy, load, load_vector, store, type_of, unroll, view
+from tabular_io.parquet.snappy import read_varint
 
 
 class Slot(IntEnum):
@@ -24,12 +24,28 @@ class Slot(IntEnum):
 
 
 SLOTS = len(Slot)
+#: As the size of a page's levels: they lead its values, after their length.
+LEADING = -1
+
+
+@kernel
+def _unpack(data: Array, width: int, out: Array) -> None:
+    mask = (u64(1) << u64(width)) - u64(1)
+    # Eight numbers take `width` bytes. The last few groups have no room for whole words.
+    groups = min(len(out) >> 3, max(len(data) - 8, 0) // max(width, 1))
+    for group in range(groups):
+        for k in unroll(8):
+            word = load(data, group * width + (k * width >> 3), u64)
+            out[8 * group + k] = type_of(out)(word >> u64(k * width & 7) & mask)
+    for i in range(8 * groups, len(out)):
+        word = short_word(data, i * width >> 3, min(len(data) - (i * width >> 3), 7))
+        out[i] = type_of(out)(word >> u64(i * width & 7) & mask)
 
 
 @kernel
 def _unpack_runs(data: Array, position: int, width: int, out: Array) -> bool:
     """Fill `out` from runs of numbers of `width` bits, each run repeated or packed."""
-    done, mask = 0, (u64(1) << u64(width)) - u64(1)
+    done = 0
     while done < len(out):
         header, position = read_varint(data, position)
         if not 1 < header < 1 << 32:
@@ -42,21 +58,25 @@ def _unpack_runs(data: Array, position: int, width: int, out: Array) -> bool:
         run = out[done : done + count]
         if not is_packed:
             value = short_word(data, position, size)
-            if value > mask:
+            if value >> u64(width):
                 return False
             for i in range(count):
                 run[i] = type_of(out)(value)
-        elif position + size + 8 <= len(data):
-            for i in range(count):
-                word = load(data, position + (i * width >> 3), u64)
-                run[i] = type_of(out)(word >> u64(i * width & 7) & mask)
         else:
-            for i in range(count):
-                at = position + (i * width >> 3)
-                word = short_word(data, at, min(len(data) - at, 7))
-                run[i] = type_of(out)(word >> u64(i * width & 7) & mask)
+            _unpack(data[position:], width, run)
         done, position = done + count, position + size
     return True
+
+
+@kernel
+def _part_levels(page: Array) -> bool:
+    if page[Slot.VALUES_SIZE] < 4:
+        return False
+    size = i64(load(array_at(page[Slot.VALUES], 4, u8), 0, u32))
+    page[Slot.LEVELS], page[Slot.LEVELS_SIZE] = page[Slot.VALUES] + 4, size
+    page[Slot.VALUES] += 4 + size
+    page[Slot.VALUES_SIZE] -= 4 + size
+    return bool(page[Slot.VALUES_SIZE] >= 0)
 
 
 @kernel
@@ -64,10 +84,11 @@ def decode_levels(pages: Array, valid: Array) -> bool:
     """Fill in `valid`, as bytes, and the number of values that each page holds."""
     row = 0
     for k in range(0, len(pages), SLOTS):
+        if pages[k + Slot.LEVELS_SIZE] == LEADING and not _part_levels(pages[k : k + SLOTS]):
+            return False
         flags = valid[row : row + pages[k + Slot.ROWS]]
-        if not _unpack_runs(
-            array_at(pages[k + Slot.LEVELS], pages[k + Slot.LEVELS_SIZE], u8), 0, 1, flags
-        ):
+        levels = array_at(pages[k + Slot.LEVELS], pages[k + Slot.LEVELS_SIZE], u8)
+        if not _unpack_runs(levels, 0, 1, flags):
             return False
         present = u32(0)
         for i in range(len(flags)):
@@ -95,14 +116,15 @@ def decode_words(pages: Array, dictionary: Array, codes: Array, out: Array, widt
                 or not _unpack_runs(data, 1, i64(data[0]), codes[:count])
             ):
                 return False
-            if not _look_up(dictionary, codes[:count], out[done : done + count]):
+            if not look_up(dictionary, codes[:count], out[done : done + count]):
                 return False
         done += count
     return True
 
 
 @kernel
-def _look_up(dictionary: Array, codes: Array, out: Array) -> bool:
+def look_up(dictionary: Array, codes: Array, out: Array) -> bool:
+    """`out[:] = dictionary[codes]`, for uint32 codes."""
     highest = u32(0)
     for i in range(len(codes)):
         highest = max(highest, codes[i])

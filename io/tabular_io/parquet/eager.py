@@ -16,6 +16,7 @@ from tabular.devices.pool import parallel_stream, thread_count
 from tabular.dtypes import DataType
 from tabular.jit import Array
 from tabular_io.arrow.table import pooled
+from tabular_io.parquet.decoding import look_up
 from tabular_io.parquet.row_groups import RowGroup, lanes
 
 
@@ -69,7 +70,7 @@ class _Filling:
         for part in parts:
             place = self.values[row : row + len(part)]
             if isinstance(part, DictionaryColumn):
-                np.take(self._codes(part.dictionary), part.codes.numpy(), out=place, mode="wrap")
+                look_up(self._codes(part.dictionary), part.codes.numpy().view(np.uint32), place)
             elif not isinstance(part, FixedColumn):
                 place[:] = self._codes(part)
             elif not np.may_share_memory(place, part.values.numpy()):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from contextlib import suppress
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +14,9 @@ from tabular.formats.file import File
 from tabular.jit import Array, i64, kernel
 from tabular.jit.language import local_array
 from tabular_io.arrow.table import pooled
+from tabular_io.parquet import snappy
+from tabular_io.parquet.decoding import LEADING, Slot
+from tabular_io.parquet.snappy import read_varint
 
 CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_2 = 0, 2, 3
@@ -33,7 +35,6 @@ class _Field(IntEnum):
     """Where a header's fields are put: the page's at their ids, its inner struct's 8 later."""
 
     BODY = 0
-    KIND = 1
     PLAIN_SIZE = 2
     STORED_SIZE = 3
 
@@ -41,95 +42,89 @@ class _Field(IntEnum):
 _FIELDS = 16
 
 
-class Page(NamedTuple):
-    """`levels` say which rows are null, and `values` holds the others."""
+class Pages(NamedTuple):
+    """A row of `Slot`s for each page. They hold addresses in `buffers`, which must outlive them."""
 
-    rows: int
-    is_codes: bool
-    levels: pa.Buffer
-    values: pa.Buffer
+    dictionary: Array
+    data: Array
+    buffers: tuple[Array, Array]
 
 
-def read_pages(
-    file: File, chunk: pq.ColumnChunkMetaData, is_nullable: bool
-) -> tuple[Page | None, list[Page]]:
+def require(*conditions: Any) -> None:
+    if not all(map(np.all, conditions)):
+        raise UnusualError
+
+
+def read_pages(file: File, chunk: pq.ColumnChunkMetaData, is_nullable: bool) -> Pages:
     """The dictionary page, if there is one, and the data pages of a column that is not nested."""
     start, size = chunk.data_page_offset, chunk.total_compressed_size
     if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
         start = chunk.dictionary_page_offset
-    if not 0 < start < start + size <= file.size:
-        raise UnusualError
-    file.read_into(start, data := pooled((size,), np.uint8))
+    require(0 < start < start + size <= file.size, chunk.total_uncompressed_size >= 0)
+    room = chunk.total_uncompressed_size if chunk.compression == "SNAPPY" else 0
+    stored = pooled((size + room + 2 * snappy.PADDING,), np.uint8)
+    file.read_into(start, stored[:size])
     table = np.full((chunk.num_values // _LEAST_PAGE_VALUES + 64, _FIELDS), _ABSENT)
-    headers = table[: max(_parse_headers(data, table), 0)].tolist()
-    if not headers or sum(h[_Field.PLAIN_SIZE] for h in headers) > chunk.total_uncompressed_size:
-        raise UnusualError
-    codec = None if chunk.compression == "UNCOMPRESSED" else pa.Codec(chunk.compression)
-    stored = pa.py_buffer(data)
-    pages = [_page(header, stored, codec, is_nullable) for header in headers]
-    kinds = [header[_Field.KIND] for header in headers]
-    if _DICTIONARY_PAGE in kinds[1:]:
-        raise UnusualError
-    return (pages[0], pages[1:]) if kinds[0] == _DICTIONARY_PAGE else (None, pages)
-
-
-def _page(header: list[int], stored: pa.Buffer, codec: pa.Codec | None, is_nullable: bool) -> Page:
-    start, kind, size, stored_size, checksum = header[:5]
-    # The two versions of a data page give the same ids to different fields.
-    count, encoding, level_encoding, encoding_2, split, repeats, is_compressed = header[9:]
-    body = stored.slice(start, stored_size)
-    if checksum != _ABSENT and zlib.crc32(body) != checksum % 2**32:
-        raise UnusualError
-    if kind == _DATA_PAGE_2 and not repeats and 0 <= split <= min(size, stored_size):
-        values = _plain(body.slice(split), size - split, codec if is_compressed else None)
-        levels, encoding = body.slice(0, split), encoding_2
-    elif kind == _DATA_PAGE and is_nullable and level_encoding == _RLE:
-        plain = _plain(body, size, codec)
-        split = int.from_bytes(plain[:4], "little")
-        if split + 4 > size:
+    headers = table[: max(_parse_headers(stored[:size], table), 0)]
+    require(len(headers), headers[:, _Field.PLAIN_SIZE].sum() <= chunk.total_uncompressed_size)
+    for body, _, _, length, checksum in headers[:, :5].tolist():
+        if (
+            checksum != _ABSENT
+            and zlib.crc32(stored[body : body + length].data) != checksum % 2**32
+        ):
             raise UnusualError
-        levels, values = plain.slice(4, split), plain.slice(4 + split)
-    elif kind == _DICTIONARY_PAGE or (kind == _DATA_PAGE and not is_nullable):
-        levels, values = body.slice(0, 0), _plain(body, size, codec)
-    else:
-        raise UnusualError
-    if count < 0 or encoding not in (_PLAIN, _PLAIN_DICTIONARY, _RLE_DICTIONARY):
-        raise UnusualError
-    return Page(count, encoding != _PLAIN, levels, values)
+    return _located(headers, stored, size, chunk.compression, is_nullable)
 
 
-def _plain(body: pa.Buffer, size: int, codec: pa.Codec | None) -> pa.Buffer:
-    if codec is None:
-        if len(body) == size:
-            return body
-    elif codec.name != "snappy" or _snappy_size(body[:5].to_pybytes()) == size:
-        with suppress(OSError, pa.ArrowException):
-            return codec.decompress(body, size)
-    raise UnusualError
+def _located(headers: Array, stored: Array, used: int, codec: str, is_nullable: bool) -> Pages:
+    body, kind, plain_size, stored_size = headers.T[:4]
+    # The two versions of a data page give the same ids to different fields.
+    rows, encoding, level_encoding, encoding_2, levels_size, repeats, compressed = headers.T[9:]
+    is_first, is_second = kind == _DATA_PAGE, kind == _DATA_PAGE_2
+    first_data = int(kind[0] == _DICTIONARY_PAGE)
+    encoding = np.where(is_second, encoding_2, encoding)
+    levels_size = levels_size * is_second
+    is_packed = (~is_second | (compressed != 0)) & (codec != "UNCOMPRESSED")
+    require(
+        (is_first | is_second)[first_data:],
+        (rows >= 0) & (rows < 2**31) & (repeats * is_second == 0),
+        (encoding == _PLAIN) | (encoding == _PLAIN_DICTIONARY) | (encoding == _RLE_DICTIONARY),
+        (level_encoding[is_first] == _RLE) | (not is_nullable),
+        (levels_size >= 0) & (levels_size <= np.minimum(plain_size, stored_size)),
+        is_packed | (plain_size == stored_size),
+    )
+    starts, sizes = body + levels_size, plain_size - levels_size
+    bounds = np.concatenate([[0], np.cumsum(sizes[is_packed])])
+    spans = starts[is_packed], (stored_size - levels_size)[is_packed]
+    plain = _decompressed(stored, used, *spans, bounds, codec)
+    table = np.empty((len(headers), len(Slot)), np.int64)
+    table[:, Slot.ROWS] = table[:, Slot.PRESENT] = rows
+    table[:, Slot.IS_CODES] = encoding != _PLAIN
+    table[:, Slot.LEVELS] = stored.ctypes.data + body
+    table[:, Slot.LEVELS_SIZE] = np.where(is_first, LEADING, levels_size)
+    table[:, Slot.VALUES] = stored.ctypes.data + starts
+    table[is_packed, Slot.VALUES] = plain.ctypes.data + bounds[:-1]
+    table[:, Slot.VALUES_SIZE] = sizes
+    return Pages(table[:first_data], table[first_data:], (stored, plain))
 
 
-def _snappy_size(start: bytes) -> int:
-    """pyarrow lets Snappy fill less than it was told to, so the size that leads it is checked."""
-    size = 0
-    for k, byte in enumerate(start):
-        size |= (byte & 0x7F) << 7 * k
-        if byte < 0x80:
-            break
-    return size
-
-
-@kernel
-def read_varint(data: Array, position: int) -> tuple[int, int]:
-    """A number in base 128, and the position after it, which is past the data if it is cut."""
-    value = 0
-    for shift in range(0, 70, 7):
-        if position >= len(data):
-            break
-        value |= i64(data[position] & 0x7F) << shift
-        position += 1
-        if data[position - 1] < 0x80:
-            return value, position
-    return 0, len(data) + 1
+def _decompressed(
+    stored: Array, used: int, starts: Array, sizes: Array, bounds: Array, codec: str
+) -> Array:
+    """The plain bytes of these spans, end to end. Snappy's go after the `used` part of `stored`."""
+    if not len(starts):
+        return stored
+    if codec == "SNAPPY":
+        require(snappy.decompress_all(stored, starts, sizes, bounds + used + snappy.PADDING))
+        return stored[used + snappy.PADDING :]
+    # Zstandard frames can be joined, which makes one call of many.
+    frames = np.concatenate(
+        [stored[at : at + size] for at, size in zip(starts, sizes, strict=True)]
+    )
+    try:
+        return np.frombuffer(pa.decompress(frames, int(bounds[-1]), "zstd"), np.uint8)
+    except (OSError, pa.ArrowException):
+        raise UnusualError from None
 
 
 @kernel
@@ -143,7 +138,7 @@ def _parse_headers(data: Array, table: Array) -> int:
         position = _parse_header(data, position, fields)
         if position < 0 or not 0 <= fields[_Field.STORED_SIZE] <= len(data) - position:
             return -1
-        if fields[_Field.PLAIN_SIZE] < 0:
+        if not 0 <= fields[_Field.PLAIN_SIZE] < 1 << 31:
             return -1
         fields[_Field.BODY] = position
         position += fields[_Field.STORED_SIZE]

@@ -84,11 +84,20 @@ def test_what_is_unusual_is_left_to_pyarrow(nulls):
     assert tb.read(data).to_dict() == table.to_pydict()
 
 
-@pytest.mark.parametrize("checksums", [False, True])
-def test_a_flipped_bit_never_reaches_outside_a_page(checksums):
+def test_snappy_of_long_literals_and_overlapping_matches(without_pyarrow):
+    random = np.random.default_rng(2)
+    cells = [random.bytes(size) * times for size in (1, 3, 17, 61, 300, 70_000) for times in (1, 9)]
+    data = written(pa.table({"b": cells}), use_dictionary=False, compression="snappy")
+    assert tb.read(data).to_dict() == {"b": cells}
+
+
+@pytest.mark.parametrize(
+    ("compression", "checksums"), [("none", False), ("snappy", False), ("zstd", True)]
+)
+def test_a_flipped_bit_never_reaches_outside_a_page(compression, checksums):
     table = table_of(60, 0.2).select(["few", "words", "names"])
     settings = {
-        "compression": "none",
+        "compression": compression,
         "use_dictionary": ["few", "words"],
         "write_statistics": False,
     }
