@@ -50,16 +50,15 @@ def sql(
     """
     if not isinstance(query, str):
         raise SchemaError(f"a query must be text, not a {type(query).__name__}")
-    if not isinstance(tables, Mapping | None):
-        raise SchemaError(
-            f"tables must map names to frames; it cannot be a {type(tables).__name__}"
-        )
+    tables = {} if tables is None else tables
+    if not isinstance(tables, Mapping) or not all(isinstance(name, str) for name in tables):
+        raise SchemaError("tables must be a mapping from names to frames, such as {'runs': frame}")
     parameters = Parameters(params)
     try:
         tree = parse(query)
         if params:
             parameters.check_all_used({node.name for node in tree.find_all(exp.Placeholder)})
-        statement = Statement(query, {} if tables is None else tables, parameters, plan_query)
+        statement = Statement(query, tables, parameters, plan_query)
         return plan_statement(tree, Surroundings(statement))
     except QueryError as error:
         raise error.shown_in(query) from None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,12 @@ from tabular.query.scope import Outer
 if TYPE_CHECKING:
     from tabular.query.expressions import Binder
 
-CALLS = (exp.Anonymous, exp.Window, exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
+_NULLS: dict[type[exp.Expr], str] = {exp.IgnoreNulls: "IGNORE NULLS"}
+_NULLS |= {exp.RespectNulls: "RESPECT NULLS"}
+_AFTER_ARGUMENTS = _NULLS | {exp.Order: "ORDER BY"}
+_AFTER_A_CALL = _NULLS | {exp.Window: "OVER", exp.Filter: "FILTER", exp.WithinGroup: "WITHIN GROUP"}
+
+CALLS = (exp.Anonymous, *_AFTER_A_CALL)
 #: Functions that are part of the language, and so in no table.
 SPECIAL_FUNCTIONS = ("unnest", "grouping", "grouping_id")
 
@@ -106,28 +111,22 @@ def _unknown(name: str) -> SchemaError:
 
 
 def _as_written(node: exp.Expr) -> _Call:
-    words = {exp.Window: "OVER", exp.Filter: "FILTER", exp.WithinGroup: "WITHIN GROUP"}
-    words |= {exp.IgnoreNulls: "IGNORE NULLS", exp.RespectNulls: "RESPECT NULLS"}
-    words |= {exp.Order: "ORDER BY"}
     written = _Call()
 
-    def unwrapped(part: exp.Expr) -> exp.Expr:
-        while type(part) in words:
-            word = words[type(part)]
+    def unwrapped(part: exp.Expr, words: Mapping[type[exp.Expr], str]) -> exp.Expr:
+        while word := words.get(type(part)):
             if word in written.clauses or part.this is None:
                 raise unsupported(f"{word} in this place", part)
             written.clauses[word] = part
             part = part.this
         return part
 
-    function = unwrapped(node)
+    function = unwrapped(node, _AFTER_A_CALL)
     if not isinstance(function, exp.Anonymous):
         raise unsupported(f"{next(reversed(written.clauses))} without a function before it", node)
     written.name, arguments = function.name.lower(), list(function.expressions)
-    if arguments and (
-        not isinstance(last := arguments[-1], CALLS) or "Nulls" in type(last).__name__
-    ):
-        arguments[-1] = unwrapped(last)
+    if arguments:
+        arguments[-1] = unwrapped(arguments[-1], _AFTER_ARGUMENTS)
     if len(arguments) == 1 and isinstance(arguments[0], exp.Distinct):
         written.clauses["DISTINCT"] = arguments[0]
         arguments = list(arguments[0].expressions)
@@ -159,7 +158,7 @@ def _aggregate(binder: Binder, written: _Call) -> Term:
         written.refuse_all_but("OVER", "FILTER", "DISTINCT")
     else:
         written.refuse_all_but("FILTER", "DISTINCT", "ORDER BY", "WITHIN GROUP")
-        binder = binder.within_aggregate()
+        binder = binder.among_columns()
     arguments, named = bind_arguments(written.arguments, binder.term)
     where = binder.condition(clauses["FILTER"].expression.this) if "FILTER" in clauses else None
     order = [binder.sort_key(x) for x in clauses.get("ORDER BY", exp.Order()).expressions]

@@ -14,7 +14,7 @@ from sqlglot import exp, tokens
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import ParseError
 from sqlglot.parsers.duckdb import DuckDBParser
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from tabular.column import types
 from tabular.dtypes import DataType, DType
@@ -32,7 +32,7 @@ _TYPE_TOKENS = DuckDBParser.TYPE_TOKENS - {
     TokenType.RANGE,
     TokenType.UNKNOWN,
 }
-_OTHER_DIALECTS_WORDS = ("/*+", "SORT BY", "DIV", "XOR", "RLIKE", "REGEXP", "<=>", "??", "UNNEST")
+_OTHER_DIALECTS_WORDS = ("/*+", "SORT BY", "DIV", "XOR", "RLIKE", "REGEXP", "<=>", "UNNEST")
 _QUERY_STARTS = (TokenType.SELECT, TokenType.FROM, TokenType.WITH, TokenType.VALUES)
 _CLAUSE_ORDER = {TokenType.WHERE: 1, TokenType.GROUP_BY: 2, TokenType.HAVING: 3}
 _CLAUSE_ORDER |= {TokenType.WINDOW: 4, TokenType.QUALIFY: 4, TokenType.ORDER_BY: 5}
@@ -53,7 +53,8 @@ class Tokenizer(tokens.Tokenizer):
             word: token
             for word, token in tokens.Tokenizer.KEYWORDS.items()
             if token not in _TYPE_TOKENS and token != TokenType.COMMAND
-            if word not in _OTHER_DIALECTS_WORDS and not word.startswith(("{", "}", "-}", "+}"))
+            if word not in _OTHER_DIALECTS_WORDS
+            and not word.startswith(("{", "}", "-}", "+}", "?"))
         },
         "//": TokenType.DIV,
         "**": TokenType.DSTAR,
@@ -78,12 +79,17 @@ class Parser(DuckDBParser):
     }
     NO_PAREN_FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         "CASE": lambda self: self._parse_case(),
-        "@": lambda self: _call("abs", self._needed(self._parse_bitwise())),
+        "@": lambda self: _call("abs", self._needed(self._parse_term())),
     }
     NO_PAREN_FUNCTIONS: ClassVar[dict[TokenType, Any]] = {
         TokenType.CURRENT_DATE: lambda: _call("current_date"),
         TokenType.CURRENT_TIME: lambda: _call("current_time"),
         TokenType.CURRENT_TIMESTAMP: lambda: _call("current_timestamp"),
+    }
+    UNARY_PARSERS: ClassVar[dict[TokenType, Any]] = {
+        **DuckDBParser.UNARY_PARSERS,
+        TokenType.PLUS: lambda self: _call("+", self._needed(self._parse_unary())),
+        TokenType.TILDE: lambda self: exp.BitwiseNot(this=self._needed(self._parse_term())),
     }
     PLACEHOLDER_PARSERS: ClassVar[dict[TokenType, Any]] = {
         TokenType.PLACEHOLDER: lambda self: self._anonymous_parameter(),

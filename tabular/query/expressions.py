@@ -5,6 +5,7 @@ from __future__ import annotations
 import decimal
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -78,6 +79,10 @@ class Binder:
         bind = _BINDERS.get(type(node))
         if bind is None:
             raise unsupported(f"{'*' if node.is_star else name_of(node)} in this place", node)
+        if self.scope.preferred and self.scope.keys:
+            with suppress(SchemaError):
+                if (key := self.among_columns().operand(node)) in self.scope.keys:
+                    return key
         with at(node):
             return bind(self, node)
 
@@ -88,8 +93,8 @@ class Binder:
     def sort_key(self, node: exp.Expr) -> SortKey:
         return ordered_as(node, self.term(node.this))
 
-    def within_aggregate(self) -> Binder:
-        """Where a name is a column even if an alias would win outside."""
+    def among_columns(self) -> Binder:
+        """Where a name is a column even if an alias would otherwise win."""
         return Binder(replace(self.scope, preferred=())) if self.scope.preferred else self
 
     def call(self, name: str, *arguments: exp.Expr) -> Term:

@@ -44,7 +44,8 @@ def open_file(reader: str, source: Any, settings: Mapping[str, Any]) -> Plan:
         raise SchemaError(f"{reader} takes no format; use read(..., format => ...)")
     if spare := settings.keys() & {"source", "limits"}:
         raise SchemaError(f"{spare.pop()} cannot be set from SQL")
-    return reading.scan(source, **({"format": format} | settings))._plan
+    settings.setdefault("format", format)
+    return reading.scan(source, **settings)._plan
 
 
 def our_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -216,7 +216,8 @@ def _subqueries_apart(
             raise SchemaError("in an outer join, a subquery that reads both sides is not supported")
         k = int(bool(read[1]))
         sides[k], values = lowered(sides[k], found[:1], border.scope.names)
-        conditions = [rewrite(x, dict(zip(found, values, strict=False)).get) for x in conditions]
+        columns: dict[Term, Term] = {found[0]: values[0]}
+        conditions = [rewrite(condition, columns.get) for condition in conditions]
     return sides[0], sides[1], conditions
 
 

@@ -49,6 +49,8 @@ def _printed(node: exp.Expr) -> str:
             return _printed(node.this)
         case exp.Neg():
             return f"-{node.this.name}" if node.this.is_number else f"(-({_printed(node.this)}))"
+        case exp.Anonymous(name="+"):
+            return f"(+({_listed(node)}))"
         case exp.Distinct():
             return f"DISTINCT {_listed(node)}"
         case exp.Filter():

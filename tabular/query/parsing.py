@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 
 from sqlglot import exp
 from sqlglot.errors import ParseError, TokenError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from tabular.query.allowed import check_allowed
 from tabular.query.dialect import Parser, Tabular

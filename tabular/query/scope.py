@@ -7,7 +7,7 @@ A `Field` ties what the user calls a column to the term that reads it.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -120,12 +120,16 @@ class Surroundings:
 
 @dataclass(frozen=True)
 class Scope:
-    """A name is one of `preferred`, else a field, else one of `aliases`, else an outer query's."""
+    """A name is one of `preferred`, else a field, else one of `aliases`, else an outer query's.
+
+    In an expression that is one of the `keys` of a GROUP BY, no alias is preferred.
+    """
 
     surroundings: Surroundings
     fields: Sequence[Field] = ()
     aliases: Sequence[Field] = ()
     preferred: Sequence[Field] = ()
+    keys: Container[Term] = ()
     windows: Sequence[exp.Window] = ()
 
     @property

@@ -104,15 +104,16 @@ def _key_sets(select: exp.Select, outputs: Outputs, binder: Binder) -> list[KeyS
     if group.args.get("all") and not group.expressions:
         terms = (each.term for each in outputs.fields)
         sets = [tuple(x for x in terms if contains(x, Ref) and not contains(x, (Reduce, Window)))]
-        if not sets[0] and not any(contains(each.term, Reduce) for each in outputs.fields):
-            sets = [tuple(each.term for each in outputs.fields)]
-    elif group.args.get("all") or not group.expressions:
-        raise QueryError("GROUP BY needs either ALL or some keys", group, "GROUP")
+        if not sets[0]:
+            return None
+    elif group.args.get("all") is not None or not group.expressions:
+        raise QueryError("GROUP BY needs ALL or some keys, and nothing else", group, "GROUP")
     else:
 
         def key(node: exp.Expr) -> Term:
-            if isinstance(node, exp.Literal) and node.is_int:
-                return outputs.fields[position(node, len(outputs.fields))].term
+            bare = node.unnest() if isinstance(node, exp.Paren) else node
+            if isinstance(bare, exp.Literal) and bare.is_int:
+                return outputs.fields[position(bare, len(outputs.fields))].term
             return binder.term(node)
 
         sets = key_sets(group.expressions, key)
@@ -128,7 +129,7 @@ def _bind_clauses(
         # A column that is not a key is out of reach here, so an alias of its name is what is meant.
         keys = {key for keys in sets or () for key in keys}
         free = [x for x in outputs.aliases if not any(y.term in keys for y in scope.alike(x.name))]
-        scope = replace(scope, preferred=free)
+        scope = replace(scope, preferred=[x for x in free if scope.alike(x.name)], keys=keys)
     binder = Binder(scope)
     order = sort_keys(select, outputs, binder)
     on = select.args.get("distinct") and select.args["distinct"].args.get("on")

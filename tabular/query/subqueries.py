@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tabular import dtypes
+from tabular.column import types
 from tabular.plan import calls, nodes
 from tabular.plan.aggregates import aggregate
 from tabular.plan.constants import constant
@@ -57,17 +58,15 @@ def _unprojected(subquery: Subquery) -> tuple[Plan, list[Term]]:
     """The subquery below its last projections, and its columns as terms of that."""
     plan, values = subquery.plan, list(subquery.values)
     while isinstance(plan, nodes.Project):
-        terms = {plan.ref(name): term for name, term in plan.terms.items()}
+        terms: dict[Term, Term] = {plan.ref(name): term for name, term in plan.terms.items()}
         # A literal in a subquery has its own type, and must not adapt to what it is compared with.
         values = [calls.cast(rewrite(value, terms.get), value.type) for value in values]
-        if any(isinstance(node, nodes.Shared) for node in plan.inputs):
-            return subquery.plan, list(subquery.values)
         plan = plan.input
     return plan, values
 
 
 def _apart(plan: Plan, values: list[Term], outer: Plan, names: Names) -> tuple[Plan, list[Term]]:
-    """The plan under other names if it has any of the outer one's, as after a second use."""
+    """The plan under other names if it has any of the outer one's, as a CTE's or a frame's may."""
     if not any(name in outer.schema for name in plan.schema):
         return plan, values
     renamed = {ref: Ref(ref.type, names.fresh(name)) for name, ref in plan.refs().items()}
@@ -114,7 +113,7 @@ def _independent(
     """With one column and no correlation, a summary of the column saves trying every pair."""
     (operand,), test = subquery.operands, subquery.test
     plan = shared(plan) if needs_unknown else plan
-    if test == "==":
+    if test == "==" or value.type is types.null:
         yield Match(plan).narrowed(outer, [compare(test, operand, value)])
     else:
         ends = {"<": ["max"], ">": ["min"], "!": ["min", "max"]}[test[0]]

@@ -61,7 +61,7 @@ def _named(node: exp.Table, surroundings: Surroundings) -> Relation:
         if (cte := surroundings.ctes[ctes[-1]]) is None:
             raise unsupported("RECURSIVE use of a CTE", node)
         return statement.names.renamed(cte)
-    found = [name] if name in statement.tables else spelt_like(name, statement.tables)
+    found = spelt_like(name, statement.tables)
     if len(found) > 1:
         raise SchemaError(f"the table name {name!r} is ambiguous; write {' or '.join(found)}")
     is_text = statement.text[node.this.meta.get("start", 0)] == "'"

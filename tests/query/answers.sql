@@ -7,7 +7,7 @@ select 0.1 + 0.2 = 0.3, 1.5 * 1.5, 1.10 % 0.3, 1 / 0, x / 0 from t;
 select tiny * 1000, tiny + 200, -tiny, 3 * 100 * tiny, small * tiny from t;
 select d + 0.005, d * 2, d * d, d / 4, d = 1.25, d > a, d + x, -d, abs(d), sign(d) from t;
 select x * 0.1, x = 2.5, x between 0.5 - 0.25 and 2 + 0.5, a * 1.5, a > 1.5, a = 1.0 from t;
-select a & 6, a | 8, ~a, xor(a, 3), abs(a) << 2, a >> 1, @a, mod(a, 2) from t;
+select a & 6, a | 8, ~a + 1, xor(a, 3), abs(a) << 2, a >> 1, @a, mod(a, 2) from t;
 select round(2.5), round(-2.5), round(x), round(x, 1), round(d, 1), round(a * 15, -1), round(2.345, 2), round_even(2.5, 0) from t;
 select floor(x), ceil(x), trunc(x), trunc(d, 1), trunc(x, 1), floor(d), even(x), sign(a) from t;
 select sqrt(abs(x)), ln(abs(x) + 1), log(100), log(2, 8), exp(a), pow(a, 2), pi(), degrees(x), atan2(x, a), isnan(x) from t;
@@ -78,6 +78,7 @@ select a + b as k, sum(x) * 2, (a + b) * 2 from t group by a + b;
 select a % 2 as parity, count(*) as n from t group by parity having n > 1 and min(id) > 0;
 select sum(a) as a from t having a > 0;
 select -a as a, count(*) from t group by a having a > 1;
+select 1 from t group by all;
 select 1 from t having count(*) > 100;
 select 'k', count(*) from t where false group by 1;
 select b from t group by b, null;
@@ -105,6 +106,7 @@ select a, id from t order by a desc, 2; -- in order
 select id from t order by s nulls first, x desc nulls last, id; -- in order
 select -a as a, id from t order by a, id; -- in order
 select -a as a, id from t order by a + 0, id; -- in order
+select -id as id from t order by +id; -- in order
 select a, b from t order by all desc; -- in order
 select b from t group by b order by sum(id) desc limit 2; -- in order
 select id from t order by id limit 1 + 1 offset 3; -- in order
@@ -195,4 +197,5 @@ select sum((select min(c) from u where u.a = t.a)), count(*) filter (where a in 
 select (select max(c) from u where u.a = t.a) as k, count(*) from t group by k;
 select a in (select a from u) as found from t where found;
 select (select a from u where c = 10) in (select a from t);
+select a in (select null), null in (select null), 'a' > any (select null) from t;
 select (select 1000) * tiny, (select 'a') = s from t;

@@ -160,6 +160,10 @@ def test_departures_from_duckdb(expression, value):
     assert row(f"select {expression}") == [value]
 
 
+def test_a_key_in_having_is_the_key_even_if_an_alias_has_its_columns_name():
+    assert run("select -id as id from runs group by -id having -id < -2") == {"id": [-3]}
+
+
 def test_long_chains_do_not_overflow_the_stack():
     assert row("select count(*) from (" + " union all ".join(["select 1"] * 1200) + ")") == [1200]
     query = "select id from runs where " + " or ".join(f"id = {k}" for k in range(3, 1200))

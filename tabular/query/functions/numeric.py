@@ -59,7 +59,7 @@ def _widened(term: Term) -> Term:
 
 
 def _arithmetic(name: str, x: Term, y: Term) -> Term:
-    if x.type is types.string or y.type is types.string:
+    if types.string in (x.type, y.type) or isinstance(x, Interval):
         advice = "; || joins text" if name == "add" else ""
         raise SchemaError(f"cannot {name.rpartition('_')[2]} {x.type} and {y.type}{advice}")
     if is_literal(x, dtypes.int64) or is_literal(y, dtypes.int64):
@@ -69,7 +69,11 @@ def _arithmetic(name: str, x: Term, y: Term) -> Term:
 
 
 @scalar("+", "add", takes_months=True)
-def add(x: Term, y: Term) -> Term:
+def add(x: Term, y: Term | None = None) -> Term:
+    if y is None:
+        if not (is_number(x.type) or x.type is types.null or isinstance(x.type, types.TensorType)):
+            raise SchemaError(f"+ does not apply to {x.type}")
+        return x
     if is_interval(y):
         return add_interval(x, y)
     return add_interval(y, x) if is_interval(x) else _arithmetic("add", x, y)
