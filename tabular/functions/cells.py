@@ -136,6 +136,10 @@ def _aligned(*tensors: Tensor) -> list[Tensor]:
     return [_with_rank(x, ndim) if x.ndim else x for x in tensors]
 
 
+def _broadcasting(compute: TensorFunction, *tensors: Tensor, **options: Any) -> Tensor:
+    return compute(*_aligned(*tensors), **options)
+
+
 def _over_axes(compute: TensorFunction, x: Tensor, axis: Axes, **options: Any) -> Tensor:
     return compute(x, axis=[at + 1 for at in as_axes(axis, x.shape[1:])], **options)
 
@@ -205,7 +209,7 @@ for _name, _compute in {**_ALONG_AN_AXIS, "lfilter": _filter_cell}.items():
 for _name, _compute in {"convolve": signal.convolve, "correlate": signal.correlate}.items():
     _register(_name, _compute, partial(_convolve_rows, _compute))
 
-_register("apply", _apply_to_cells, lambda *rows, op: _apply_to_cells(*_aligned(*rows), op=op))
+_register("apply", _apply_to_cells, partial(_broadcasting, _apply_to_cells))
 _register("index", lambda x, key: x[_decoded(key)], lambda x, key: x[:, *_decoded(key)])
 _register("take", _take_from_cell, partial(_along_an_axis, _take_from_cell))
 _register("reshape", views.reshape, _reshape_rows)
@@ -217,5 +221,5 @@ _register(
     ),
 )
 _register("matmul", products.matmul, _matmul_rows)
-_register("dot", products.vecdot, lambda x, y: products.vecdot(*_aligned(x, y)))
-_register("cosine", _cosine, lambda x, y: _cosine(*_aligned(x, y)))
+_register("dot", products.vecdot, partial(_broadcasting, products.vecdot))
+_register("cosine", _cosine, partial(_broadcasting, _cosine))

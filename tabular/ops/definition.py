@@ -11,7 +11,7 @@ from tabular.dtypes import DType
 from tabular.errors import SchemaError
 from tabular.jit import Kernel, kernel
 from tabular.jit.source import Source
-from tabular.ops.graph import Apply, Cast, Node, Operand, fits_integer, literal
+from tabular.ops.graph import Apply, Cast, Node, Operand, fits_number, literal
 
 #: From the operands' dtypes: those to convert them to, and the result's.
 Rule = Callable[..., tuple[Sequence[DType], DType]]
@@ -84,7 +84,7 @@ class Op:
 
         def typed(value: complex) -> Node:
             dtype = dtypes.promote_scalar(beside, value)
-            outside = dtype.is_integer and not fits_integer(value, dtype)
+            outside = not fits_number(value, dtype)
             return literal(value, None if outside and self.rule is comparison else dtype)
 
         return [operand if isinstance(operand, Node) else typed(operand) for operand in operands]

@@ -7,6 +7,7 @@ Nodes compare by identity, so a node that is used twice is computed once.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import inf, nextafter
 from typing import TYPE_CHECKING, TypeAlias
 
 from tabular import dtypes
@@ -17,6 +18,16 @@ if TYPE_CHECKING:
     from tabular.ops.definition import Op
 
 Operand: TypeAlias = "Node | complex"
+
+# The least size that rounds to more than a narrow float can hold.
+_OVERFLOWS_AT = {
+    dtypes.float8_e4m3fn: nextafter(464, inf),
+    dtypes.float8_e5m2: 2.0**16 - 2.0**12,
+    dtypes.float16: 2.0**16 - 2.0**4,
+    dtypes.bfloat16: 2.0**128 - 2.0**119,
+    dtypes.float32: 2.0**128 - 2.0**103,
+    dtypes.complex64: 2.0**128 - 2.0**103,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +151,7 @@ def cast(node: Node, dtype: DType) -> Node:
 def literal(value: complex, dtype: DType | None = None) -> Literal:
     """A Python number as a node: of `dtype`, which must hold it, or else of its natural dtype."""
     dtype = dtype or natural_dtype(value)
-    if dtype.is_integer and not fits_integer(value, dtype):
+    if not fits_number(value, dtype):
         raise SchemaError(f"{value} does not fit in {dtype}; cast to a wider dtype first")
     return Literal(dtype, value)
 
@@ -162,6 +173,14 @@ def fits_integer(value: complex, dtype: DType) -> bool:
     """Whether a Python number is an integer within the dtype's range."""
     low, high = integer_range(dtype)
     return isinstance(value, int) and low <= value <= high
+
+
+def fits_number(value: complex, dtype: DType) -> bool:
+    """Whether a Python number is within the dtype's range. Rounding to a float does not count."""
+    if dtype.is_integer:
+        return fits_integer(value, dtype)
+    limit = _OVERFLOWS_AT.get(dtype, 2**1024 - 2**970)
+    return not any(limit <= abs(part) < inf for part in (value.real, value.imag))
 
 
 def _apply(name: str, *operands: Operand) -> Node:

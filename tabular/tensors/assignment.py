@@ -40,7 +40,7 @@ def assignable(values: TensorLike, target: Tensor) -> Tensor:
 def _require_equal(converted: Tensor, source: Tensor) -> None:
     require(
         converted == source,
-        f"these {source.dtype} values would change in a {converted.dtype} tensor; "
+        f"these {source.dtype} values would change in a tensor of {converted.dtype}; "
         f"convert them first with .astype({converted.dtype.name!r}) if that is what you mean",
     )
 
@@ -82,7 +82,7 @@ def update(op: Op, x: Tensor, other: TensorLike) -> Tensor:
 
 def replace(x: Tensor, result: Tensor) -> Tensor:
     """`x`, now holding a result that was computed from it."""
-    if isinstance(x, Traced) and not x.is_aliased:
+    if isinstance(x, Traced) and x.writable and not x.is_aliased:
         x.value = x.trace.value_of(_in_place_of(x, result))
     else:
         set_item(x, ..., _in_place_of(x, result))

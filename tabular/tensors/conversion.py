@@ -111,7 +111,7 @@ def _where_it_fits(x: Tensor, dtype: DType) -> Tensor | None:
 @Stage
 def _checked_conversion(x: Tensor, dtype: DType) -> Tensor:
     if (fitting := _where_it_fits(x, dtype)) is not None:
-        require(fitting, f"a value of a {x.dtype} tensor does not fit in {dtype}")
+        require(fitting, f"one of these {x.dtype} values does not fit in {dtype}")
     return record(Convert(rounds=True), [x], dtype, x.shape)
 
 

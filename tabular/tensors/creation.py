@@ -173,7 +173,9 @@ def _linspace(
 ) -> Tensor:
     current_trace().use(device)
     index, gaps = positions((count,), 0), max(count - bool(endpoint), 1)
-    points = where(index == gaps, stop, index * ((stop - start) / gaps) + start)
+    scale = 1 if isfinite(abs(stop - start)) else 2  # half the span cannot overflow
+    points = (index * ((stop / scale - start / scale) / gaps) + start / scale) * scale
+    points = where(index == gaps, stop, points)
     return astype(points, dtype or points.dtype, copy=False)
 
 

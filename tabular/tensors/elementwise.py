@@ -35,7 +35,8 @@ def apply(op: Op, *operands: TensorLike) -> Tensor:
 @Stage
 def _apply(op: Op, *operands: Any) -> Tensor:
     def build(*given: Any) -> list[Node]:
-        if not any(isinstance(operand, Node) for operand in given[op is OPS["where"] :]):
+        values = given[1:] if op is OPS["where"] else given
+        if not any(isinstance(value, Node) for value in values):  # there is no dtype to adapt to
             given = (*given[:-1], literal(given[-1]))
         return [op(*given)]
 
@@ -116,7 +117,7 @@ def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
 @Stage
 def _round_to(x: Tensor, scale: float) -> Tensor:
     if x.dtype.is_complex:
-        return _round_to(real(x), scale) + 1j * _round_to(imag(x), scale)
+        return add(_round_to(real(x), scale), 1j * _round_to(imag(x), scale))
     scaled = convert(x, dtypes.float64) * scale
     return where(abs(scaled) < 2.0**52, convert(round(scaled) / scale, x.dtype), x)
 

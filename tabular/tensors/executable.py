@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabular.devices import CPU
+from tabular.devices import CPU, Device
 from tabular.dtypes import DType, from_numpy_dtype
-from tabular.errors import ComputeError
+from tabular.errors import ComputeError, LimitError
 from tabular.memory.accounting import note_allocation
 from tabular.memory.planner import Buffer, MemoryPlan
 from tabular.memory.storage import Storage
@@ -136,10 +136,17 @@ class Executable:
             if isinstance(action, Loop):
                 action.run(tuple(reads), last)
             elif isinstance(action, Routine):
-                with np.errstate(all="ignore"):
-                    action.run(device, last, *reads)
+                _run_routine(action, device, last, reads)
             elif not last.item():
                 raise ComputeError(action.message)
+
+
+def _run_routine(routine: Routine, device: Device[Any], out: Any, reads: list[Any]) -> None:
+    try:
+        with np.errstate(all="ignore"):
+            routine.run(device, out, *reads)
+    except MemoryError as error:
+        raise LimitError(f"out of memory in {routine.name}: {error}") from None
 
 
 def _has_work(step: Step) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
+from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from tabular.errors import SchemaError
@@ -43,7 +44,7 @@ class Fused(Generic[P, R]):
         return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else partial(self, instance)
+        return self if instance is None else MethodType(self, instance)
 
     def explain(self, *arguments: P.args, **named: P.kwargs) -> str:
         """The kernels, the buffers' lifetimes and the peak memory of this call. Nothing is run."""

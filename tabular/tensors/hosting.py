@@ -56,6 +56,11 @@ def _plain(array: Array) -> Array:
     return np.asarray(array)
 
 
+def is_array(value: Any) -> bool:
+    """Whether this is a tensor, or any library's array. A NumPy scalar is not one."""
+    return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
+
+
 def as_tensor(data: Any) -> Tensor:
     """`data` as a tensor, sharing its memory if it can."""
     if isinstance(data, Tensor):
@@ -85,22 +90,25 @@ def copy_of_host_data(data: Any, intended: DType | None = None) -> Tensor:
         array = np.array(_plain(data) if isinstance(data, np.ndarray) else data, order="C")
     except ValueError as error:
         raise SchemaError(f"a tensor's rows must all have one shape: {error}") from None
-    if isinstance(data, list | tuple | int) and _may_have_rounded_integers(array):
+    if array.dtype == object or (isinstance(data, list | tuple) and _may_be_rounded(array)):
         array = _large_numbers(np.array(data, object), intended)
     if array.dtype.kind in "OUS":
         odd = next((x for x in array.ravel().tolist() if not isinstance(x, int | float)), data)
-        raise SchemaError(f"a tensor holds numbers, not {type(odd).__name__}")
+        hint = "" if array.ndim else "; for a frame's column, use a method of tb.col(name)"
+        raise SchemaError(f"a tensor holds numbers, not {type(odd).__name__}{hint}")
     return adopt(array)
 
 
-def _may_have_rounded_integers(array: Array) -> bool:
-    return array.dtype == object or (array.dtype == float and bool((abs(array) >= 2.0**53).any()))
+def _may_be_rounded(array: Array) -> bool:
+    return array.dtype == float and bool((abs(array) >= 2.0**53).any())
 
 
 def _large_numbers(items: Array, intended: DType | None) -> Array:
     """NumPy turns integers into floats or objects when no one of its dtypes holds them all."""
     numbers = items.ravel().tolist()
-    if not all(isinstance(item, int | float | np.integer | np.floating) for item in numbers):
+    if not numbers or not all(
+        isinstance(item, int | float | np.integer | np.floating) for item in numbers
+    ):
         return items
     wants_integers = all(isinstance(item, int | np.integer) for item in numbers)
     wants_integers = intended.is_integer if intended else wants_integers

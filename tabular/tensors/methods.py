@@ -57,8 +57,7 @@ else:
 
 def _is_operand(other: object) -> bool:
     """Anything else, such as a frame's expression, gets its own turn at the operator."""
-    known = TensorMethods, int, float, complex, np.ndarray, np.generic, list, tuple
-    return isinstance(other, known)
+    return isinstance(other, _OPERANDS)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, TensorLike], Tensor]:
@@ -178,7 +177,7 @@ class TensorMethods:
     def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
         """NumPy's functions see a tensor as its read-only array."""
         arguments, named = tracing.map_tensors(np.asanyarray, (arguments, named))
-        return function._implementation(*arguments, **named)
+        return getattr(function, "_implementation", function)(*arguments, **named)
 
     def __dlpack__(self: Any, *, copy: bool | None = None, **options: Any) -> Any:
         return dlpack.export(self, copy, **options)
@@ -272,6 +271,10 @@ class TensorMethods:
         return reductions.all(self, axis, keepdims=keepdims)
 
 
+_OPERANDS = (TensorMethods, int, float, complex, np.ndarray, np.generic, list, tuple)
+
+
 def _read_only(copy: Tensor) -> Tensor:
     """In NumPy these are views, so a write that would be lost on a copy is refused."""
-    return views.broadcast_to(copy, copy.shape)
+    copy.writable = False
+    return copy

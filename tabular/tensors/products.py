@@ -10,7 +10,7 @@ from tabular.errors import SchemaError
 from tabular.ops.definition import common
 from tabular.tensors import reductions
 from tabular.tensors.elementwise import conj
-from tabular.tensors.layout import as_axes, as_axis, as_integer, broadcast_shapes
+from tabular.tensors.layout import as_axes, as_axis, as_integer, as_shape, broadcast_shapes
 from tabular.tensors.routines import MatMul
 from tabular.tensors.staging import staged
 from tabular.tensors.tensor import Tensor
@@ -59,7 +59,8 @@ def vecdot(x: Tensor, y: Tensor, /, axis: int = -1) -> Tensor:
 def tensordot(x: Tensor, y: Tensor, /, axes: int | Sequence[Sequence[int]] = 2) -> Tensor:
     """Products summed over the last `axes` axes of `x` and the first of `y`, or over two lists."""
     if not isinstance(axes, Sequence):
-        axes = range(-as_integer(axes, "axes"), 0), range(axes)
+        (count,) = as_shape(as_integer(axes, "axes"))
+        axes = range(-count, 0), range(count)
     if len(axes) != 2:
         raise SchemaError(f"axes must be a count or a pair of lists, not {axes}")
     ours, theirs = as_axes(axes[0], x.shape), as_axes(axes[1], y.shape)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import builtins
 import math
 
+import numpy as np
+
 from tabular import dtypes
 from tabular.dtypes import DType, as_dtype
 from tabular.errors import SchemaError
@@ -144,8 +146,10 @@ def var(
 ) -> Tensor:
     """The variance. It divides by the count less `correction`, so 1 gives that of a sample."""
     terms, dtype = _as_inexact(x)
+    if not isinstance(correction, int | float | np.number):
+        raise SchemaError(f"correction must be a number, not {correction!r}")
     squares = _squared_size(terms - mean(terms, axis, keepdims=True))
-    freedom = builtins.max(_count(x, axis) - correction, 0)
+    freedom = builtins.max(_count(x, axis) - float(correction), 0)
     return convert(sum(squares, axis, keepdims=keepdims) / freedom, real_dtype(dtype))
 
 
@@ -173,7 +177,9 @@ def vector_norm(
     elif ord == 2 and sizes.dtype is dtypes.float32:  # its squares cannot overflow a float64
         norm = _root(sum(convert(sizes, dtypes.float64) ** 2, axis, keepdims=True), 2)
     else:
-        norm = _reduce("maximum" if ord > 0 else "minimum", sizes, axis, True, 0)
+        norm = (
+            _reduce("maximum", sizes, axis, True, 0) if ord > 0 else min(sizes, axis, keepdims=True)
+        )
         if math.isfinite(ord):
             scale = stop_gradient(where((norm > 0) & (norm < math.inf), norm, 1))
             norm = scale * _root(sum((sizes / scale) ** ord, axis, keepdims=True), ord)

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 import numpy as np
 
 from tabular.devices import CPU
+from tabular.dtypes import DType
 from tabular.errors import SchemaError
+from tabular.ops.definition import Op
 from tabular.tensors.executable import Executable
 from tabular.tensors.graph import Argument, Graph, Value
-from tabular.tensors.hosting import as_tensor
+from tabular.tensors.hosting import as_tensor, is_array
 from tabular.tensors.tensor import Tensor
 from tabular.tensors.tracing import Trace, Traced, map_tensors, recording, state, tensors_in
 
@@ -23,6 +25,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _MOST_SIGNATURES = 1024
+_PLAIN_KINDS = {Op, DType, int, bool, str, type(None)}
+_NUMBERS = (float, complex, np.generic)
 
 
 class Compiled(NamedTuple):
@@ -84,20 +88,19 @@ def signature(tree: Any, tensors: list[Tensor]) -> Any:
     if kind is Tensor:
         tensors.append(tree)
         return tree.dtype, tree.shape, tree.strides, tree.device
-    if kind is tuple or kind is list or isinstance(tree, tuple | list):
+    if kind in _PLAIN_KINDS:
+        return kind, tree
+    if isinstance(tree, (tuple, list)):
         return (kind, *[signature(item, tensors) for item in tree])
     if isinstance(tree, _NUMBERS):
         return kind, repr(tree)  # 0.0 equals -0.0, and NaN does not equal itself
     if kind is Traced:
         tree.refuse()
-    if isinstance(tree, np.ndarray):
+    if is_array(tree):
         return signature(as_tensor(tree), tensors)
     if isinstance(tree, Mapping):
         return (dict, *[(key, signature(item, tensors)) for key, item in tree.items()])
     return kind, tree
-
-
-_NUMBERS = (float, complex, np.generic)
 
 
 def trace(
@@ -133,8 +136,15 @@ def staged(tensors: int = 1) -> Callable[[Callable[P, R]], Callable[P, R]]:
 
         @wraps(function)
         def call(*arguments: Any, **named: Any) -> Any:
-            return stage(*map(as_tensor, arguments[:tensors]), *arguments[tensors:], **named)
+            options = {name: _as_option(value) for name, value in named.items()}
+            rest = map(_as_option, arguments[tensors:])
+            return stage(*map(as_tensor, arguments[:tensors]), *rest, **options)
 
         return cast(Callable[P, R], call)
 
     return decorate
+
+
+def _as_option(value: Any) -> Any:
+    """An axis or a count may come as an array, but the trace needs its values."""
+    return value.tolist() if isinstance(value, (Tensor, np.ndarray)) else value

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tabular.dtypes import DType
-from tabular.tensors.tensor import Tensor
+from tabular.tensors.hosting import is_array
 
 _PLAIN = (int, float, complex, str, np.generic, DType, range, slice, type(None))
 _CONTAINERS = (tuple, list, dict)
@@ -45,7 +45,7 @@ def surroundings(function: Callable[..., Any], arguments: Any) -> Hashable:
         thing = pending.pop()
         if isinstance(thing, _PLAIN):
             found.append(repr(thing))
-        elif isinstance(thing, Tensor | np.ndarray):
+        elif is_array(thing):
             found.append(_Identity(thing))
         elif id(thing) not in seen:
             seen[id(thing)] = thing
@@ -59,7 +59,7 @@ def _objects_in(arguments: Any) -> Iterator[Any]:
     if isinstance(arguments, _CONTAINERS):
         for item in arguments.values() if isinstance(arguments, dict) else arguments:
             yield from _objects_in(item)
-    elif not isinstance(arguments, (Tensor, np.ndarray, *_PLAIN)):
+    elif not is_array(arguments) and not isinstance(arguments, _PLAIN):
         yield arguments
 
 

@@ -15,6 +15,7 @@ from tabular.dtypes import DType
 from tabular.errors import ComputeError, DeviceError
 from tabular.ops import graph as nodes
 from tabular.tensors.graph import Constant, Convert, Elementwise, Fill, Primitive, Value
+from tabular.tensors.hosting import is_array
 from tabular.tensors.layout import Shape, broadcast_shapes, checked_shape
 from tabular.tensors.tensor import Tensor, contiguous_strides
 
@@ -166,7 +167,7 @@ def _primitive(node: nodes.Node) -> Primitive:
 
 def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
     """Nested tuples, lists and dicts, with `function` applied to each tensor or array in them."""
-    if isinstance(tree, Tensor | np.ndarray):
+    if is_array(tree):
         return function(tree)
     if isinstance(tree, Mapping):
         return {key: map_tensors(function, item) for key, item in tree.items()}

@@ -33,11 +33,10 @@ def as_stored(arrays):
 
 def erf(x):
     """By a series of positive terms, which loses nothing to cancellation."""
-    x = np.clip(x, -6.5, 6.5)
-    total = np.ones_like(x)
-    for n in range(150, 0, -1):
-        total = 1 + total * (2 * x * x) / (2 * n + 1)
-    near = total * x * np.exp(-x * x) / np.sqrt(np.arctan(x.dtype.type(1)))
+    total, square = np.ones_like(x), np.where(abs(x) <= 2.5, x * x, 0)
+    for n in range(50, 0, -1):
+        total = 1 + total * (2 * square) / (2 * n + 1)
+    near = total * x * np.exp(-square) / np.sqrt(np.arctan(x.dtype.type(1)))
     tail = np.vectorize(math.erfc)(abs(x).astype(float)).astype(x.dtype)
     return np.where(abs(x) > 2.5, np.copysign(1 - tail, x), near)
 
@@ -106,7 +105,7 @@ def measure(dtype, count):
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 500_000
+    count = int(sys.argv[1]) if sys.argv[1:] else 200_000
     single, double = measure(np.float32, count), measure(np.float64, count)
     print("| Function | float32 | float64 |\n|---|---|---|")
     for name in single:

@@ -42,6 +42,7 @@ def test_python_numbers_adapt_and_numpy_scalars_do_not():
     x = tb.ones(2, tb.int8)
     found = [x + 1, x + 1.5, x + np.int32(1), tb.ones(2, tb.bfloat16) * 0.5, x == 1000]
     assert [each.dtype.name for each in found] == ["int8", "float64", "int32", "bfloat16", "bool"]
+    assert (tb.full(1, np.inf, tb.float16) > 1e5).item()
     with pytest.raises(tb.SchemaError, match="1000 does not fit in int8"):
         x + 1000
 
@@ -86,6 +87,9 @@ def test_an_array_on_the_left_gives_a_tensor_and_numpy_functions_take_one():
         (lambda: tb.ones((2, 3)) + tb.ones(4), tb.SchemaError, r"\(2, 3\) and \(4,\)"),
         (lambda: tb.ones(2) & tb.ones(2), tb.SchemaError, "bitwise_and .* float64"),
         (lambda: tb.arange(3) ** tb.tensor(-1), tb.ComputeError, "negative power"),
+        (lambda: tb.zeros(2, tb.float16) * 1e5, tb.SchemaError, "does not fit in float16"),
+        (lambda: tb.ones(2) + 10**400, tb.SchemaError, "does not fit in float64"),
+        (lambda: tb.sum("name"), tb.SchemaError, r"tb.col\(name\)"),
         (lambda: bool(tb.ones(2)), tb.SchemaError, "not one number"),
         (lambda: tb.tensor([1, 300], tb.int8), tb.ComputeError, r"300 at index \(1,\) .* int8"),
         (lambda: tb.tensor([np.nan]).astype(int), tb.ComputeError, "nan"),
@@ -113,6 +117,7 @@ def test_creation_matches_numpy():
     assert_same(tb.arange(0, 1, 0.25, dtype=tb.float32), np.arange(0, 1, 0.25, dtype=np.float32))
     assert_same(tb.linspace(0.1, 0.7, 7), np.linspace(0.1, 0.7, 7))
     assert_same(tb.linspace(0, 1, 4, endpoint=False), np.linspace(0, 1, 4, endpoint=False))
+    assert_same(tb.linspace(-1e308, 1e308, 3), [-1e308, 0, 1e308])
     assert_same(tb.eye(3, 4, k=1), np.eye(3, 4, 1))
     assert_same(tb.tril(x, -1), np.tril(x, -1))
     assert_same(tb.triu(x), np.triu(x))

@@ -74,6 +74,14 @@ def test_pytorch_gets_a_copy_of_what_it_could_damage():
         tb.from_dlpack(torch.ones(1, requires_grad=True))
 
 
+def test_a_fused_function_takes_another_librarys_array_as_a_tensor():
+    torch = pytest.importorskip("torch")
+    double, theirs = tb.fuse(lambda x: x * 2), torch.ones(1, dtype=torch.float64)
+    double(theirs)
+    theirs += 1
+    assert_same(double(theirs), [4.0])
+
+
 def test_data_moves_only_when_a_copy_is_stale():
     device = OtherDevice()
     x = tb.ones(4)
