@@ -159,7 +159,7 @@ def _cut_regular(
     # A row that is no longer than this may be blank.
     blank_bytes = 0 if width == 1 else 3 * width if source.all_quoted else width
     rows, stride = masks.count_rows(
-        data, marks[: found.count], found.line_ends, limit - origin, width, blank_bytes + 1
+        data, marks[: found.total], found.line_ends, limit - origin, width, blank_bytes + 1
     )
     count, stop = rows * stride, origin + len(data) - MARGIN
     end = origin + int(marks[count]) + 1

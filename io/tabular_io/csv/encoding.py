@@ -129,4 +129,4 @@ def _decoder(encoding: str) -> Callable[[bytes, bool], str]:
         return codecs.getincrementaldecoder(encoding)(_KEEP_FAULT).decode
     # Windows reads the five bytes that Python leaves undefined as the control codes of Latin-1.
     table = "".join(bytes([code]).decode(encoding, "ignore") or chr(code) for code in range(256))
-    return lambda block, _: codecs.charmap_decode(block, "strict", table)[0]  # type: ignore[arg-type]
+    return lambda block, _: codecs.charmap_decode(block, "strict", table)[0]

@@ -1,4 +1,4 @@
-"""What has been seen in each column. Facts only accumulate, so any order of chunks gives the same."""
+"""What has been seen in each column. Facts only accumulate, so chunks may come in any order."""
 
 from __future__ import annotations
 
@@ -47,6 +47,8 @@ class Seen(IntEnum):
     EITHER_FIRST = 1 << 28
     SLASHED = 1 << 29  # and its parts are not set off by dots
     SHORT_YEAR = 1 << 30
+
+    QUOTED_WORD = 1 << 31  # a null word in quotes, which is how writers say that it is text
 
 
 MOMENT = Seen.DATE | Seen.NAIVE | Seen.ZONED

@@ -69,7 +69,18 @@ def _starts_table(
 
 def is_header(first: Row, below: Sequence[Row]) -> bool:
     """Whether the first row names the columns. It does unless it looks like the rows below it."""
-    return not first.typed or _labels_a_column(first, below) or _counts_columns(first, below)
+    if not first.typed or _labels_a_column(first, below):
+        return True
+    return _counts_columns(first, below) or _is_set_off_by_quotes(first, below)
+
+
+def _is_set_off_by_quotes(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row's numbers and dates are all in quotes, as those below them are not."""
+    typed = [column for column, kind in enumerate(row.kinds) if kind not in (None, "text")]
+    quoted, under = row.quoted(b'"'), [other.quoted(b'"') for other in below]
+    if not all(quoted[column] and "," not in row.cell(column) for column in typed):
+        return False
+    return not below or any(not flags[k] for flags in under for k in typed if k < len(flags))
 
 
 def _labels_a_column(row: Row, below: Sequence[Row]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tabular.devices.cpu import empty
 from tabular.functions.parsing.numbers import trim
 from tabular.jit import Array, Const, Kernel, ScalarType, boolean, i64, kernel, u8, u64
 from tabular.jit.language import (
@@ -50,6 +51,8 @@ class Method(NamedTuple):
     reader: Kernel[..., Any]
     kind: ScalarType
     sweep: Kernel[..., Any] | None = None
+    #: Whether the reader needs room for a copy of the cell.
+    respells: bool = False
 
 
 class Context(NamedTuple):
@@ -77,8 +80,6 @@ class Task(NamedTuple):
     """What `read_cells` works on besides the cells and the jobs."""
 
     facts: Facts
-    #: Room for the longest cell.
-    scratch: Array
     #: Where the chunk's first row goes.
     first_row: int
     knows_null_words: bool
@@ -94,8 +95,11 @@ def run_jobs(
     With `refused` none stops: a row that has such a cell gets its column there, counting from 1.
     """
     stops, refused = np.zeros(len(jobs), np.int64), _NOWHERE if refused is None else refused
+    scratch = empty(len(cells.data), np.uint8) if method.respells else cells.data[:0]
     sweep = method.sweep if task.sweeps else None
-    if not _read_cells(cells, jobs, task, stops, refused, method.reader, method.kind, sweep):
+    if not _read_cells(
+        cells, jobs, task, stops, refused, scratch, method.reader, method.kind, sweep
+    ):
         return []
     return [(job, int(stops[job]) - 1) for job in np.flatnonzero(stops).tolist()]
 
@@ -110,6 +114,7 @@ def _read_cells(
     task: Task,
     stops: Array,
     refused: Array,
+    scratch: Array,
     reader: Const[Kernel[..., Any]],
     kind: Const[ScalarType],
     sweep: Const[Kernel[..., Any] | None],
@@ -128,7 +133,10 @@ def _read_cells(
             seen, cell, left = task.facts.seen[column], block * cells.stride + column, count
             # Where a sweep has lately missed most cells, it is only tried now and then.
             if sweep is not None and (not job[_UNSWEPT] or block % (16 * BLOCK) == 0):
-                context, missed = Context(options, column, seen, *task[:2]), local_array(BLOCK, u8)
+                context, missed = (
+                    Context(options, column, seen, task.facts, scratch),
+                    local_array(BLOCK, u8),
+                )
                 seen |= sweep(cells, cell, context, values, missed)
                 left = _list_missed(missed, count, listed)
                 if job[_UNSWEPT] != i64(2 * left > count):
@@ -136,7 +144,7 @@ def _read_cells(
             for turn in range(left):
                 k = turn if sweep is None or left == count else i64(listed[turn])
                 start, stop = span(cells, cell + k * cells.stride)
-                context = Context(options, column, seen, *task[:2])
+                context = Context(options, column, seen, task.facts, scratch)
                 ok, is_null, values[k], found = _read_cell(
                     cells.data, start, stop, context, task, Method(reader, kind)
                 )
@@ -184,7 +192,7 @@ def _read_cell(
     data: Array, start: int, stop: int, context: Context, task: Task, method: Method
 ) -> tuple[bool, bool, Any, int]:
     """`(is a value, is null, value, Seen bits)`, trying again without spaces around the cell."""
-    reader, kind, _ = method
+    reader, kind = method[:2]
     if start == stop:
         return False, True, kind(0), 0
     while True:
@@ -207,6 +215,6 @@ def _as_null(data: Array, start: int, size: int, knows_words: bool) -> int:
         return 0
     word = load(data, start, u64) & ~(~u64(0) << u64(8 * size & 63)) | u64(size) << 56
     if word in _NULL_WORDS:
-        return Seen.NULL_WORD
+        return Seen.NULL_WORD | Seen.QUOTED_WORD * int(data[start - 1] == ord('"'))
     # Among dates and booleans, NaN is how some programs write a null. It makes integers floats.
     return Seen.NAN if word | _LOWER_CASE == _NAN else 0

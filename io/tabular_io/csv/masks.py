@@ -23,7 +23,7 @@ from tabular_io.csv.records import CR, LF, MARGIN, unescape
 class Marks(NamedTuple):
     """What `find_marks` found. A kernel's result arrives as a plain tuple."""
 
-    count: int
+    total: int
     line_ends: int
     any_quotes: bool
     escaped: int
@@ -151,13 +151,13 @@ def guess_record_start(data: Array, start: int, limit: int, quote: int) -> int:
     for position in range(start - 1, limit):
         inside ^= data[position] == quote
         if data[position] in (LF, CR) and not inside:
-            return position + 1 + i64(data[position] == CR and data[position + 1] == LF)
+            return position + 1 + int(data[position] == CR and data[position + 1] == LF)
     return limit
 
 
 @kernel
 def _seems_quoted(data: Array, start: int, stop: int, quote: int) -> bool:
-    """Whether `start` is inside quotes, going by the first quote that touches a word on one side."""
+    """Whether `start` is inside quotes, by the first quote that touches a word on one side."""
     odd = False
     for position in range(start, stop):
         if data[position] == quote:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from tabular import dtypes
@@ -15,6 +16,7 @@ from tabular_io.csv.jobs import Method, Options
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.shapes import may_be_moment, may_be_number
 
+_DIGITS_AS_ONES = bytes.maketrans(b"23456789", b"1" * 8)
 _PLAIN: dict[DataType, Method] = {
     dtypes.int64: plain.INTEGERS,
     dtypes.float64: plain.FLOATS,
@@ -51,7 +53,9 @@ def thorough_method(kind: DataType) -> Method:
     if types.is_temporal(kind):
         from tabular_io.csv import moments
 
-        return {types.date: moments.DATES, types.time: moments.TIMES}.get(kind, moments.TIMESTAMPS)
+        if isinstance(kind, types.Timestamp):
+            return moments.TIMESTAMPS
+        return moments.DATES if kind is types.date else moments.TIMES
     from tabular_io.csv.numerals import converter
 
     return converter(scalar_type(kind.name) if isinstance(kind, DType) else i128)
@@ -77,18 +81,34 @@ def declared_probe(kind: DataType, settings: Settings) -> Probe | None:
     return moment_probe() if types.is_temporal(kind) else number_probe(settings, True)
 
 
-def probes_for(raw: bytes, settings: Settings) -> Iterator[Probe]:
+def probes_for(cell: bytes, settings: Settings) -> Iterator[Probe]:
     """The probes that might take a cell, cheapest first. If it is not text, one of them will."""
-    cell = raw.decode(errors="replace").strip(" \t")
-    if cell.lower() in ("true", "false"):
-        yield Probe(plain.BOOLS, Options())
-    if may_be_number(cell) and not re.match("[-+]?0[0-9]", cell):
-        point = settings.decimal or ("," if "," in cell and "." not in cell else ".")
-        yield Probe(plain.FLOATS, Options(ord(point)))
+    shape = cell.translate(_DIGITS_AS_ONES).strip(b" \t")
+    look = _remembered_look if len(shape) < 40 else _look
+    cheapest, is_number, is_moment = look(shape, settings.decimal)
+    if cheapest:
+        yield cheapest
+    if is_number:
         yield number_probe(settings)
-    if may_be_moment(cell):
-        if re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", cell):
-            yield Probe(plain.DATES if len(cell) == 10 else plain.TIMESTAMPS, Options())
-        elif re.match("[0-9]{2}:", cell):
-            yield Probe(plain.TIMES, Options())
+    if is_moment:
         yield moment_probe()
+
+
+def _look(shape: bytes, decimal: str | None) -> tuple[Probe | None, bool, bool]:
+    """A plain probe for a cell, whether it may be a number, and whether a date or time."""
+    cell = shape.decode(errors="replace")
+    is_number = may_be_number(cell) and not re.match("[-+]?0[01]", cell)
+    cheapest: Probe | None
+    if cell.lower() in ("true", "false"):
+        cheapest = Probe(plain.BOOLS, Options())
+    elif is_number:
+        point = decimal or ("," if "," in cell and "." not in cell else ".")
+        cheapest = Probe(plain.FLOATS, Options(ord(point)))
+    elif re.match("[01]{4}-[01]{2}-[01]{2}", cell):
+        cheapest = Probe(plain.DATES if len(cell) == 10 else plain.TIMESTAMPS, Options())
+    else:
+        cheapest = Probe(plain.TIMES, Options()) if re.match("[01]{2}:[01]{2}", cell) else None
+    return cheapest, is_number, may_be_moment(cell)
+
+
+_remembered_look = lru_cache(1024)(_look)

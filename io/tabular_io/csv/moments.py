@@ -83,7 +83,7 @@ def _part(data: Array, start: int, stop: int) -> tuple[_Part, int]:
 
 @kernel
 def _gap(data: Array, position: int, stop: int) -> tuple[int, int]:
-    """The mark between two parts, which is a space if spaces are all there is, and where it ends."""
+    """The mark between two parts, or else a space if there is any, and where the gap ends."""
     mark = 0
     if position < stop and data[position] in (_COMMA, _DASH, _DOT, _SLASH):
         mark, position = i64(data[position]), position + 1
@@ -137,7 +137,7 @@ def _read_date(data: Array, position: int, stop: int, order: int) -> tuple[int, 
 def _order_bits(first: int, second: int, mark: int) -> int:
     if first > 12 or second > 12:
         return int(select(first > 12, Seen.DAY_FIRST, Seen.MONTH_FIRST))
-    return Seen.EITHER_FIRST * i64(first != second) | Seen.SLASHED * i64(mark != _DOT)
+    return Seen.EITHER_FIRST * int(first != second) | Seen.SLASHED * int(mark != _DOT)
 
 
 @kernel

@@ -11,6 +11,7 @@ from tabular.functions.parsing.numbers import trim
 from tabular.jit import Array, kernel
 from tabular.memory.workspace import Workspace
 from tabular_io.csv.chunks import Cells, span
+from tabular_io.csv.records import NOWHERE
 
 
 def without_words(cells: Cells, words: Sequence[str], space: Workspace) -> Cells:
@@ -31,4 +32,4 @@ def _empty_matches(cells: Cells, words: Array, offsets: Array, before: Array, af
         for word in range(len(offsets) - 1):
             size = offsets[word + 1] - offsets[word]
             if size == stop - start and same_bytes(words, offsets[word], cells.data, start, size):
-                before[cell], after[cell] = 0, 1  # an empty cell in the margin
+                before[cell], after[cell] = NOWHERE, NOWHERE + 1

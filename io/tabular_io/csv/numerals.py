@@ -138,7 +138,7 @@ def _number_bits(text: Array, number: numbers.Numeral) -> tuple[int, int]:
     return found | Seen.ROUNDED * i64(significant_bits > 53), whole_digits
 
 
-SURVEY = Method(_survey, u8)
+SURVEY = Method(_survey, u8, respells=True)
 
 
 @kernel
@@ -170,4 +170,4 @@ def converter(kind: ScalarType) -> Method:
         )
         return ok & (kind(value) == value), kind(value), 0
 
-    return Method(to_float if kind in (f32, f64) else to_exact, kind)
+    return Method(to_float if kind in (f32, f64) else to_exact, kind, respells=True)

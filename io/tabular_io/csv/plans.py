@@ -78,7 +78,9 @@ def infer(seen: int, whole_digits: int, places: int, around: Surroundings) -> Pl
     if families == [Seen.NUMBER] or (not families and seen & Seen.NAN):
         return _infer_number(seen, whole_digits, places, around)
     if not families:
-        return Plan(types.string, is_void=bool(seen & Seen.NULL_WORD))
+        return Plan(
+            types.string, is_void=seen & (Seen.NULL_WORD | Seen.QUOTED_WORD) == Seen.NULL_WORD
+        )
     if families == [MOMENT]:
         return _infer_moment(seen, around)
     if families in ([Seen.BOOL], [Seen.TIME]):
@@ -103,7 +105,7 @@ def _infer_number(seen: int, whole_digits: int, places: int, around: Surrounding
     if (point := _decimal_mark(seen, around)) is None:
         example = "1,234" if seen & Seen.LIKE_1_COMMA_234 else "1.234"
         return _doubt(
-            f"a number like {example} may be a fraction or thousands; pass decimal='.' or decimal=','"
+            f"a number like {example} may be a fraction or thousands; pass decimal='.' or ','"
         )
     like_fraction = Seen.LIKE_1_POINT_234 if point == _POINT else Seen.LIKE_1_COMMA_234
     has_fractions = seen & (Seen.FRACTION | like_fraction)

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from tabular.column import Batch, Column
+from tabular.column import Batch, Column, types
 from tabular.dtypes import DataType
 from tabular.errors import FormatError
 from tabular.formats.file import File
+from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import ReadOptions
 from tabular.memory.workspace import Workspace
 from tabular_io.csv import findings as remembered
@@ -93,7 +94,7 @@ class Reader:
         source = self.source
         with (space := Workspace()).scope():
             chunk = self.sample(space)
-            survey.examine(chunk.cells, tuple(columns), survey.task(chunk.cells, space))
+            survey.examine(chunk.cells, tuple(columns))
         if chunk.end >= source.stop:
             return chunk.cells.rows
         size = source.stop - source.start
@@ -124,10 +125,9 @@ class Reader:
         findings = self.findings
 
         def visitor(visit: Visit) -> None:
-            cells = visit.chunk.cells
             findings.has_faults |= visit.chunk.bad > 0
             report_faults(self.source, visit.chunk, {}, self.options.rejects)
-            findings.survey.examine(cells, columns, findings.survey.task(cells, visit.space))
+            findings.survey.examine(visit.chunk.cells, columns)
 
         return walk(self.source, visitor, rows)
 
@@ -136,8 +136,7 @@ class Reader:
         if missing := [column for column in columns if column not in findings.counted]:
 
             def visitor(visit: Visit) -> None:
-                task = findings.survey.task(visit.chunk.cells, visit.space)
-                findings.survey.count_digits(visit.chunk.cells, missing, task)
+                findings.survey.count_digits(visit.chunk.cells, missing)
 
             walk(self.source, visitor)
             findings.counted.update(missing)
@@ -154,16 +153,19 @@ class Reader:
         """
         findings, dropped = self.findings, list[int]()
         survey = findings.survey if guessing else self.new_survey()
+        # A guessed capacity is generous, so only what the columns will surely need is checked.
+        check_fits_memory(
+            sum(map(_least_row_bytes, plans.values())) * capacity // (1 + guessing), self.file.name
+        )
         assembly = Assembly(self.source, plans, forms, capacity)
 
         def visitor(visit: Visit) -> None:
-            task = survey.task(visit.chunk.cells, visit.space, visit.first_row)
-            unexamined, bad_cells = assembly.fill(visit, task)
+            unexamined, bad_cells = assembly.fill(visit, survey.task(visit.first_row))
             if guessing:
                 if bad_cells:
                     raise GuessFailed
                 findings.has_faults |= visit.chunk.bad > 0
-                survey.examine(visit.chunk.cells, unexamined, task)
+                survey.examine(visit.chunk.cells, unexamined)
             report_faults(self.source, visit.chunk, bad_cells, self.options.rejects)
             dropped.extend([visit.first_row + row for row in bad_cells])
 
@@ -187,11 +189,11 @@ class Reader:
         return columns, dropped
 
     def convert_chunk(
-        self, chunk: Chunk, plans: Plans, forms: Mapping[int, TextForm], space: Workspace
+        self, chunk: Chunk, plans: Plans, forms: Mapping[int, TextForm]
     ) -> tuple[dict[int, Column], Mapping[int, tuple[int, Plan]]]:
         """One chunk's columns, and its bad cells."""
-        cells, visit = chunk.cells, lone_visit(chunk, space)
-        task = self.spare_survey.task(cells, space)
+        cells, visit = chunk.cells, lone_visit(chunk)
+        task = self._spare_survey.task()
         assembly = Assembly(self.source, plans, forms, cells.rows)
         bad_cells = assembly.fill(visit, task).bad_cells
         finished = ((column, assembly.finish(column, cells.rows)) for column in plans)
@@ -199,11 +201,11 @@ class Reader:
         if rest := {column: plan for column, plan in plans.items() if column not in columns}:
             if not all(column in forms for column in rest):
                 raise self.changed()
-            columns |= self.convert_chunk(chunk, rest, {}, space)[0]
+            columns |= self.convert_chunk(chunk, rest, {})[0]
         return columns, bad_cells
 
     @cached_property
-    def spare_survey(self) -> Survey:
+    def _spare_survey(self) -> Survey:
         """Takes the facts that converting gathers, where they are no longer needed."""
         return self.new_survey()
 
@@ -213,7 +215,7 @@ class Reader:
         chunk = load_chunk(self.source, span.start, span.end, space)
         if (chunk.end, chunk.cells.rows) != (span.end, span.rows):
             raise self.changed()
-        columns, bad_cells = self.convert_chunk(chunk, plans, forms, space)
+        columns, bad_cells = self.convert_chunk(chunk, plans, forms)
         report_faults(self.source, chunk, bad_cells, self.options.rejects)
         return columns, list(bad_cells)
 
@@ -236,3 +238,8 @@ class Reader:
         names = self.source.names
         batch = Batch({names[column]: columns[column] for column in wanted}, rows)
         return batch.take(np.delete(np.arange(rows), dropped)) if dropped else batch
+
+
+def _least_row_bytes(plan: Plan) -> int:
+    layout = types.fixed_layout(plan.type)
+    return layout[0].itemsize if layout else np.dtype(np.int32).itemsize  # a dictionary's code

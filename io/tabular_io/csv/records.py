@@ -18,6 +18,8 @@ from tabular.memory.workspace import Workspace
 LF, CR, SPACE, TAB, BACKSLASH = b"\n\r \t\\"
 #: Kernels may read this far before and after the bytes of a chunk. Line feeds fill both margins.
 MARGIN = 128
+#: An empty cell that is not in the file lies just after this byte of the margin.
+NOWHERE = MARGIN // 2
 #: `Records.flaws` of a record with an extra cell, and of one that is not UTF-8.
 TOO_WIDE, NOT_UTF8 = 1, 2
 
@@ -142,7 +144,7 @@ def _past_blanks(data: Array, start: int, syntax: _Syntax) -> int:
     while _is_blank(data[position]) and (syntax.aligned or data[position] != syntax.separator[0]):
         position += 1
     # Of a run that separates cells, the last blank stands for all.
-    return position - i64(syntax.aligned and position > start and data[position] not in (LF, CR))
+    return position - int(syntax.aligned and position > start and data[position] not in (LF, CR))
 
 
 @kernel
@@ -251,8 +253,8 @@ def arrange(
             bad += 1
         elif filled or width == 1:
             while cell - first < width:
-                before[rows * width + cell - first] = 0  # an empty cell in the margin
-                after[rows * width + cell - first] = 1
+                before[rows * width + cell - first] = NOWHERE
+                after[rows * width + cell - first] = NOWHERE + 1
                 cell += 1
             rows += 1
             any_bare |= bare

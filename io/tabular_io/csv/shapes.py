@@ -1,4 +1,4 @@
-"""What a single cell looks like. These tests only choose what to try; kernels have the last word."""
+"""What a single cell looks like. This only chooses what to try; kernels have the last word."""
 
 from __future__ import annotations
 

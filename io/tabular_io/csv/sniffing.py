@@ -137,7 +137,7 @@ def _one_column(reading: Reading) -> Reading:
 
 def _choose_quote(reading: Reading) -> Reading:
     """Single quotes, if they go round the whole header or are needed to make the rows fit."""
-    if not re.search(rb"(?:^|[\r\n,;|\t])'", reading.text):
+    if b"'" not in reading.text or not re.search(rb"(?:^|[\r\n,;|\t])'", reading.text):
         return reading
     single = reading.under(reading.dialect._replace(quote=b"'"))
     if not single.rows or any(any(row.quoted(b'"')) for row in reading.rows):

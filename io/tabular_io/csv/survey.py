@@ -9,7 +9,6 @@ import numpy as np
 from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.jit import Array
-from tabular.memory.workspace import Workspace
 from tabular_io.csv import methods
 from tabular_io.csv.chunks import Cells
 from tabular_io.csv.facts import Facts, Seen, no_facts
@@ -40,15 +39,12 @@ class Survey:
                 self.facts.seen[column] = Seen.TEXT
         self._grouped: dict[tuple[int, ...], _Groups] = {}
 
-    def task(self, cells: Cells, space: Workspace, first_row: int = 0) -> Task:
-        scratch = space.working(len(cells.data), np.uint8)
-        return Task(
-            self.facts, scratch, first_row, self._settings.null_values is None, self._sweeps
-        )
+    def task(self, first_row: int = 0) -> Task:
+        return Task(self.facts, first_row, self._settings.null_values is None, self._sweeps)
 
-    def examine(self, cells: Cells, columns: tuple[int, ...], task: Task) -> None:
+    def examine(self, cells: Cells, columns: tuple[int, ...]) -> None:
         """Add what some columns of a chunk hold to the facts."""
-        known = self._grouped
+        known, task = self._grouped, self.task()
         if (groups := known.get(columns)) is None:
             groups = known[columns] = _group((column, self._probes[column]) for column in columns)
         tried: dict[int, set[Probe]] = {}
@@ -63,10 +59,10 @@ class Survey:
             following = [(c, self._follow(cells, c, row, tried[c], task)) for c, _, row in stopped]
             groups = _group(following)
 
-    def count_digits(self, cells: Cells, columns: Iterable[int], task: Task) -> None:
+    def count_digits(self, cells: Cells, columns: Iterable[int]) -> None:
         """Read some columns of numbers thoroughly, which also counts their digits."""
         for method, _, jobs in _group((c, methods.number_probe(self._settings)) for c in columns):
-            run_jobs(method, cells, jobs, task)
+            run_jobs(method, cells, jobs, self.task())
 
     def _follow(
         self, cells: Cells, column: int, row: int, tried: set[Probe], task: Task
@@ -77,14 +73,14 @@ class Survey:
             return self._follow_declared(cells, column, next(probes, None), tried, task)
         probe = next((probe for probe in probes if probe not in tried), None)
         if probe is None:
-            self.facts.seen[column] |= Seen.TEXT
-        self._remember(column, None if self.facts.seen[column] & Seen.TEXT else probe)
+            self.facts.seen[column] |= int(Seen.TEXT)
+        self._remember(column, None if int(self.facts.seen[column]) & Seen.TEXT else probe)
         return probe
 
     def _follow_declared(
         self, cells: Cells, column: int, cheapest: Probe | None, tried: set[Probe], task: Task
     ) -> Probe | None:
-        """A bad cell in a declared column is reported when it is converted, and passed over here."""
+        """A bad cell in a declared column is passed over here, and reported when converted."""
         if cheapest is not None and cheapest not in tried:
             self._remember(column, cheapest)
             return cheapest

@@ -147,10 +147,11 @@ class CsvTable(Table):
             wanted = self._positions(self.schema if request.columns is None else request.columns)
             columns, dropped = reader.convert_settled(self._by_position(by_name, wanted))
             batch = reader.batch(columns, wanted, reader.findings.rows, dropped)
+        reader.check_unchanged()
         return batch.schema, batch
 
     def _read_guessing(self, request: Request) -> Batch:
-        """Convert as the sample suggests, then read again the columns that prove to be otherwise."""
+        """Convert as the sample suggests, then read again the columns that prove otherwise."""
         reader = self._reader
         names, survey = reader.source.names, reader.findings.survey
         wanted: Sequence[int] = self._positions(
@@ -207,13 +208,12 @@ def _preview(reader: Reader, rows: int) -> tuple[Batch, bool]:
         with (space := Workspace()).scope():
             chunk, survey = reader.sample(space, size), reader.new_survey()
             cells, is_whole = chunk.cells, chunk.end >= source.stop
-            task = survey.task(cells, space)
-            survey.examine(cells, every, task)
-            exact = [c for c in every if needs_digits(survey.facts.seen[c])]
-            survey.count_digits(cells, exact, task)
+            survey.examine(cells, every)
+            exact = [c for c in every if needs_digits(int(survey.facts.seen[c]))]
+            survey.count_digits(cells, exact)
             by_name = plans_from([(reader, survey.facts)])
             plans = dict(enumerate(by_name.values()))
-            columns, bad_cells = reader.convert_chunk(chunk, plans, {}, space)
+            columns, bad_cells = reader.convert_chunk(chunk, plans, {})
             if cells.rows - len(bad_cells) >= rows or is_whole:
                 report_faults(source, chunk, bad_cells, reader.options.rejects, rows)
                 break

@@ -29,7 +29,7 @@ def text_forms(
     rows: int,
     streaming: bool,
 ) -> dict[int, TextForm]:
-    """The forms of the text columns of about so many rows. One with no form is sized as it fills."""
+    """The forms of text columns of about so many rows. One with no form is sized as it fills."""
     columns = [c for c, plan in plans.items() if types.is_text(plan.type) and not plan.is_void]
     if rows < LEAST_ROWS or not columns:
         return {}

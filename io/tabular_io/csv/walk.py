@@ -16,9 +16,11 @@ from tabular.memory.workspace import Workspace
 from tabular_io.csv.chunks import Chunk, check_chunk, guess_chunk, load_chunk
 from tabular_io.csv.source import Source
 
-#: A little under a power of two, so that a chunk and its overhang fill a workspace's buffer.
-CHUNK_BYTES = (1 << 22) - (1 << 16)
-_CHUNK_CELLS = 1 << 21
+#: Each chunk costs some Python, under the GIL. With its overhang, this fills a workspace's buffer.
+CHUNK_BYTES = (1 << 23) - (1 << 16)
+_CHUNK_CELLS = 1 << 22
+# What the chunks of all threads may take together.
+_BYTES_AT_ONCE = 1 << 26
 
 
 class Span(NamedTuple):
@@ -34,12 +36,11 @@ class Visit(NamedTuple):
 
     chunk: Chunk
     first_row: int
-    space: Workspace
     in_order: Callable[[Callable[[], None]], None]
 
 
-def lone_visit(chunk: Chunk, space: Workspace) -> Visit:
-    return Visit(chunk, 0, space, lambda step: step())
+def lone_visit(chunk: Chunk) -> Visit:
+    return Visit(chunk, 0, lambda step: step())
 
 
 def walk(source: Source, visitor: Callable[[Visit], None], rows: int | None = None) -> list[Span]:
@@ -125,7 +126,7 @@ class _Walk:
             step()
             self._steps.pass_on(number)
 
-        self._visitor(Visit(chunk, first_row, space, in_order))
+        self._visitor(Visit(chunk, first_row, in_order))
 
     def _has_enough(self) -> bool:
         return self._enough is not None and self._rows >= self._enough
@@ -139,5 +140,6 @@ class _Walk:
 def _chunk_bytes(source: Source) -> int:
     """Few enough that a grid stays small, and that a middling file still uses every thread."""
     share = max((source.stop - source.start) // (4 * thread_count()), 1 << 18)
+    share = min(share, max(_BYTES_AT_ONCE // thread_count(), CHUNK_BYTES // 4))
     for_grid = int(_CHUNK_CELLS * source.row_bytes / max(len(source.names), 1))
     return max(min(CHUNK_BYTES, share, for_grid), 1)

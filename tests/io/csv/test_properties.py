@@ -57,7 +57,7 @@ def test_cells_agree_with_pythons_csv_module(read, shrink, seed):
 def outcome(action):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        with contextlib.suppress(tb.TabularError):
+        with contextlib.suppress(tb.FormatError):
             frame = action()
             return frame.schema, repr(frame.to_dict())
     return None

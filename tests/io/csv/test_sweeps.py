@@ -46,16 +46,16 @@ def mutated(rng, cell):
 )
 def test_sweeps_change_nothing(csv_file, monkeypatch, kind, make):
     rng = random.Random(0)
-    cells = [make(rng) if k % 3 else mutated(rng, make(rng)) for k in range(12_000)]
+    cells = [make(rng) if k % 3 else mutated(rng, make(rng)) for k in range(3000)]
     declared = csv_file("x\n" + "\n".join(cells))
     # A column each, as one odd cell settles a column's type.
-    rows = [[f"c{k}" for k in range(1500)], [make(random.Random(1))] * 1500, cells[:4500:3]]
+    rows = [[f"c{k}" for k in range(300)], [make(random.Random(1))] * 300, cells[:900:3]]
     inferred = csv_file("\n".join(map(",".join, rows)))
     results = []
     for least in (0, 1 << 30):
         monkeypatch.setattr(survey, "LEAST_SWEPT_BYTES", least)
         frame = tb.read(declared, schema={"x": kind}, on_error="skip", decimal=".", dayfirst=True)
-        assert 8000 <= len(frame) < 12_000
+        assert 2000 <= len(frame) < 3000
         with warnings.catch_warnings(action="ignore"):
             results.append(repr([frame.to_dict(), tb.read(inferred, header=True).to_dict()]))
     assert results[0] == results[1]

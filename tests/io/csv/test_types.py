@@ -49,6 +49,7 @@ def column(read):
         (["1'234.5", "1\u00a0234"], "float64", [1234.5, 1234]),
         (["", ""], "string", [None, None]),
         (["NA", ""], "string", [None, None]),
+        (['"NA"', ""], "string", ["NA", None]),
         (["NA", "FR", "", '""', " "], "string", ["NA", "FR", None, "", " "]),
         (
             ["2024-02-29", "NaN", "2024/3/1"],
