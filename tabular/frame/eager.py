@@ -12,6 +12,7 @@ from tabular.column.to_python import to_python
 from tabular.dtypes import DataType, int64
 from tabular.errors import SchemaError
 from tabular.frame.construction import as_column, build_batch
+from tabular.frame.exporting import FrameExports
 from tabular.frame.lazy import LazyFrame
 from tabular.frame.series import Series
 from tabular.frame.verbs import Verbs
@@ -26,7 +27,7 @@ _REJECTS = {"file": types.string, "line": int64, "record": int64, "offset": int6
 _REJECTS |= {"reason": types.string, "data": types.binary}
 
 
-class Frame(Verbs):
+class Frame(Verbs, FrameExports):
     """Named columns of one length. A frame never changes: each verb gives a new one.
 
     `data` is a dict of columns, a list of rows as dicts, or a structured array; it is copied.

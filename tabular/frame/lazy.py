@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
+from tabular.frame.exporting import Exports
 from tabular.frame.verbs import Verbs
 from tabular.plan.nodes import Plan
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from tabular.frame.eager import Frame
 
 
-class LazyFrame(Verbs):
+class LazyFrame(Verbs, Exports):
     """A query, from `tb.scan`, `tb.sql` or `Frame.lazy`. It runs at `collect` or `write`.
 
     Each verb checks its names and types at once. Running reads only the columns that the result
