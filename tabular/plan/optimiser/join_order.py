@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
 from typing import TypeGuard
 
@@ -48,7 +49,7 @@ def _joins(node: Plan) -> list[nodes.Join]:
     return [node, *_joins(node.left), *_joins(node.right)] if _is_movable(node) else []
 
 
-@dataclass
+@dataclass(eq=False)
 class _Tree:
     """A way to join the tables whose numbers are the bits of `tables`."""
 
@@ -95,10 +96,11 @@ class _Graph:
         trees = [_Tree(1 << k, self._estimates.rows(x)) for k, x in enumerate(self._tables)]
         if len(trees) <= _MOST_TABLES_SEARCHED:
             trees = self._search(trees)
+        joined = cache(self._joined)  # most pairs are the same from one round to the next
         while len(trees) > 1:
             pairs = list(combinations(trees, 2))
-            keyed = [tree for a, b in pairs if (tree := self._joined(a, b, keyed_only=True))]
-            options = keyed or [tree for a, b in pairs if (tree := self._joined(a, b, False))]
+            keyed = [tree for a, b in pairs if (tree := joined(a, b, keyed_only=True))]
+            options = keyed or [tree for a, b in pairs if (tree := joined(a, b, False))]
             chosen = min(options, key=lambda tree: tree.rows)
             trees = [chosen, *(tree for tree in trees if not tree.tables & chosen.tables)]
         return self._plan(trees[0])
