@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from math import factorial
+
 from tabular.jit import Scalar, f32, kernel
 from tabular.jit.language import bitcast, copysign, fma, select, type_of
 from tabular.ops.floats import clamp, coefficients_of, format_of, ordered_two_sum, polynomial
+
+_SINH_SERIES = tuple(1 / factorial(n) for n in range(19, 1, -2))
 
 
 @kernel
@@ -132,10 +136,10 @@ def fast_tanh(x: Scalar) -> Scalar:
 
 @kernel
 def sinh(x: Scalar) -> Scalar:
-    size = abs(x)
-    grown = expm1(size)
-    near = 0.5 * (grown + grown / (grown + 1))
-    return copysign(select(size < 20, near, _half_exp(size)), x)
+    size, square = abs(x), x * x
+    near = fma(size * square, polynomial(square, _SINH_SERIES), size)
+    half = _half_exp(size)
+    return copysign(select(size < 1, near, half - 0.25 / half), x)
 
 
 @kernel
