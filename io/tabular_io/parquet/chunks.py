@@ -18,6 +18,7 @@ from tabular.jit import Array
 from tabular_io.arrow.table import pooled
 from tabular_io.parquet import decoding
 from tabular_io.parquet.decoding import Slot
+from tabular_io.parquet.footer import ChunkDetails
 from tabular_io.parquet.pages import CODECS, UnusualError, read_pages, require
 
 # For fewer values, pyarrow is done before a kernel would have been loaded.
@@ -48,11 +49,9 @@ def is_simple(leaf: pq.ColumnSchema, stored: pa.DataType, kind: DataType) -> boo
 class Chunk:
     """The pages of a simple column in one row group. `valid` is None if no row is null."""
 
-    def __init__(
-        self, file: File, chunk: pq.ColumnChunkMetaData, rows: int, is_nullable: bool
-    ) -> None:
-        is_usual = chunk.compression in CODECS and not chunk.file_path and chunk.num_values == rows
-        if not is_usual or rows < LEAST_VALUES or chunk.total_uncompressed_size > _MOST_BYTES:
+    def __init__(self, file: File, chunk: ChunkDetails, rows: int, is_nullable: bool) -> None:
+        is_usual = chunk.codec in CODECS and chunk.other_file < 0 and chunk.values == rows
+        if not is_usual or rows < LEAST_VALUES or chunk.plain_size > _MOST_BYTES:
             raise UnusualError
         self._pages = read_pages(file, chunk, is_nullable)
         table = self._pages.data

@@ -3,43 +3,46 @@
 from __future__ import annotations
 
 import zlib
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tabular.formats.file import File
-from tabular.jit import Array, i64, kernel
-from tabular.jit.language import local_array
+from tabular.jit import Array, kernel
 from tabular_io.arrow.table import pooled
 from tabular_io.parquet import snappy
 from tabular_io.parquet.decoding import LEADING, Slot
-from tabular_io.parquet.snappy import read_varint
+from tabular_io.parquet.footer import ChunkDetails
+from tabular_io.parquet.thrift import ABSENT, pick, wanted_paths
 
-CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")
+CODECS = _UNCOMPRESSED, _SNAPPY, _ZSTD = 0, 1, 6
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_2 = 0, 2, 3
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
-_ABSENT = -(2**40)
-_DEEPEST = 4
+#: The encodings that are codes, as bits.
+CODED = 1 << _PLAIN_DICTIONARY | 1 << _RLE_DICTIONARY
+# The ids in `parquet.thrift` of what a page's header says. Each kind of page has its own struct.
+_HEADER: dict[str, list[tuple[int, ...]]] = {
+    "body": [],
+    "plain size": [(2,)],
+    "stored size": [(3,)],
+    "checksum": [(4,)],
+    "kind": [(1,)],
+    "rows": [(5, 1), (7, 1), (8, 1)],
+    "encoding": [(5, 2), (7, 2), (8, 4)],
+    "level encoding": [(5, 3)],
+    "size of levels": [(8, 5)],
+    "size of repeats": [(8, 6)],
+    "is compressed": [(8, 7)],
+}
+_WANTED, _FIELDS = wanted_paths(_HEADER.values()), len(_HEADER)
+_BODY, _PLAIN_SIZE, _STORED_SIZE = range(3)
 # Pages are seldom smaller than this; a chunk with more of them is left to pyarrow.
 _LEAST_PAGE_VALUES = 256
 
 
 class UnusualError(Exception):
     """The chunk is damaged, or is laid out in a rare way. pyarrow can tell which."""
-
-
-class _Field(IntEnum):
-    """Where a header's fields are put: the page's at their ids, its inner struct's 8 later."""
-
-    BODY = 0
-    PLAIN_SIZE = 2
-    STORED_SIZE = 3
-
-
-_FIELDS = 16
 
 
 class Pages(NamedTuple):
@@ -55,36 +58,31 @@ def require(*conditions: Any) -> None:
         raise UnusualError
 
 
-def read_pages(file: File, chunk: pq.ColumnChunkMetaData, is_nullable: bool) -> Pages:
+def read_pages(file: File, chunk: ChunkDetails, is_nullable: bool) -> Pages:
     """The dictionary page, if there is one, and the data pages of a column that is not nested."""
-    start, size = chunk.data_page_offset, chunk.total_compressed_size
-    if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
-        start = chunk.dictionary_page_offset
-    require(0 < start < start + size <= file.size, chunk.total_uncompressed_size >= 0)
-    room = chunk.total_uncompressed_size if chunk.compression == "SNAPPY" else 0
+    start, size = chunk.data_offset, chunk.stored_size
+    if 0 < chunk.dictionary_offset < start:
+        start = chunk.dictionary_offset
+    require(0 < start < start + size <= file.size, chunk.plain_size >= 0)
+    room = chunk.plain_size if chunk.codec == _SNAPPY else 0
     stored = pooled((size + room + 2 * snappy.PADDING,), np.uint8)
     file.read_into(start, stored[:size])
-    table = np.full((chunk.num_values // _LEAST_PAGE_VALUES + 64, _FIELDS), _ABSENT)
-    headers = table[: max(_parse_headers(stored[:size], table), 0)]
-    require(len(headers), headers[:, _Field.PLAIN_SIZE].sum() <= chunk.total_uncompressed_size)
-    for body, _, _, length, checksum in headers[:, :5].tolist():
-        if (
-            checksum != _ABSENT
-            and zlib.crc32(stored[body : body + length].data) != checksum % 2**32
-        ):
+    table = np.full((chunk.values // _LEAST_PAGE_VALUES + 64, _FIELDS), ABSENT)
+    headers = table[: max(_parse_headers(stored[:size], _WANTED, table), 0)]
+    require(len(headers), headers[:, _PLAIN_SIZE].sum() <= chunk.plain_size)
+    for body, _, length, checksum in headers[:, :4].tolist():
+        if checksum != ABSENT and zlib.crc32(stored[body : body + length].data) != checksum % 2**32:
             raise UnusualError
-    return _located(headers, stored, size, chunk.compression, is_nullable)
+    return _located(headers, stored, size, chunk.codec, is_nullable)
 
 
-def _located(headers: Array, stored: Array, used: int, codec: str, is_nullable: bool) -> Pages:
-    body, kind, plain_size, stored_size = headers.T[:4]
-    # The two versions of a data page give the same ids to different fields.
-    rows, encoding, level_encoding, encoding_2, levels_size, repeats, compressed = headers.T[9:]
+def _located(headers: Array, stored: Array, used: int, codec: int, is_nullable: bool) -> Pages:
+    body, plain_size, stored_size, _, kind, rows, encoding = headers.T[:7]
+    level_encoding, levels_size, repeats, compressed = headers.T[7:]
     is_first, is_second = kind == _DATA_PAGE, kind == _DATA_PAGE_2
     first_data = int(kind[0] == _DICTIONARY_PAGE)
-    encoding = np.where(is_second, encoding_2, encoding)
     levels_size = levels_size * is_second
-    is_packed = (~is_second | (compressed != 0)) & (codec != "UNCOMPRESSED")
+    is_packed = (~is_second | (compressed != 0)) & (codec != _UNCOMPRESSED)
     require(
         (is_first | is_second)[first_data:],
         (rows >= 0) & (rows < 2**31) & (repeats * is_second == 0),
@@ -109,12 +107,12 @@ def _located(headers: Array, stored: Array, used: int, codec: str, is_nullable: 
 
 
 def _decompressed(
-    stored: Array, used: int, starts: Array, sizes: Array, bounds: Array, codec: str
+    stored: Array, used: int, starts: Array, sizes: Array, bounds: Array, codec: int
 ) -> Array:
     """The plain bytes of these spans, end to end. Snappy's go after the `used` part of `stored`."""
     if not len(starts):
         return stored
-    if codec == "SNAPPY":
+    if codec == _SNAPPY:
         require(snappy.decompress_all(stored, starts, sizes, bounds + used + snappy.PADDING))
         return stored[used + snappy.PADDING :]
     # Zstandard frames can be joined, which makes one call of many.
@@ -128,51 +126,19 @@ def _decompressed(
 
 
 @kernel
-def _parse_headers(data: Array, table: Array) -> int:
+def _parse_headers(data: Array, wanted: Array, table: Array) -> int:
     """Fill a row of the table for each page, and return their number, or -1."""
     position = count = 0
     while position < len(data):
         if (count + 1) * _FIELDS > len(table):
             return -1
         fields = table[count * _FIELDS : (count + 1) * _FIELDS]
-        position = _parse_header(data, position, fields)
-        if position < 0 or not 0 <= fields[_Field.STORED_SIZE] <= len(data) - position:
+        position, _ = pick(data, position, wanted, 0, fields, _FIELDS)
+        if position < 0 or not 0 <= fields[_STORED_SIZE] <= len(data) - position:
             return -1
-        if not 0 <= fields[_Field.PLAIN_SIZE] < 1 << 31:
+        if not 0 <= fields[_PLAIN_SIZE] < 1 << 31:
             return -1
-        fields[_Field.BODY] = position
-        position += fields[_Field.STORED_SIZE]
+        fields[_BODY] = position
+        position += fields[_STORED_SIZE]
         count += 1
     return count
-
-
-@kernel
-def _parse_header(data: Array, position: int, fields: Array) -> int:
-    """Note the numbers of a struct in Thrift's compact form. Returns where it ends, or -1."""
-    outer_ids = local_array(_DEEPEST, i64)
-    depth = field = 0
-    while position < len(data):
-        step, kind = i64(data[position] >> 4), i64(data[position] & 15)
-        position += 1
-        field += step
-        if kind == 0:  # the end of a struct
-            if depth == 0:
-                return position
-            depth -= 1
-            field = outer_ids[depth]
-        elif step == 0:
-            return -1
-        elif kind == 12 and depth < _DEEPEST:
-            outer_ids[depth] = field
-            depth, field = depth + 1, 0
-        elif kind in (1, 2, 4, 5, 6, 8):
-            value = 2 * i64(kind == 1)  # a boolean is told by its kind
-            if kind > 2:
-                value, position = read_varint(data, position)
-            if kind == 8:  # bytes
-                position += value if 0 <= value <= len(data) else len(data)
-            elif depth < 2 and field < 8:
-                fields[8 * depth + field] = (value >> 1) ^ -(value & 1)
-        else:
-            return -1
-    return -1

@@ -25,6 +25,7 @@ from tabular_io.arrow.table import (
 )
 from tabular_io.parquet.chunks import is_simple
 from tabular_io.parquet.eager import read_whole
+from tabular_io.parquet.footer import Footer
 from tabular_io.parquet.row_groups import RowGroup, StoredColumn
 from tabular_io.parquet.statistics import statistics_of
 
@@ -44,12 +45,24 @@ class ParquetTable(ArrowTable):
             cut = "the Parquet footer is missing; the file is cut short, or is not Parquet"
             raise FormatError(self.file.name, "it is encrypted" if ending == b"PARE" else cut)
         with self.decoding("footer"), closing(self._open(metadata=None)) as reader:
-            metadata = reader.metadata
-            counts = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
+            return reader.metadata
+
+    @cached_property
+    def _group_rows(self) -> list[int]:
+        metadata = self._metadata
+        with self.decoding("footer"):
+            groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+            counts = [group.num_rows for group in groups]
             # Some writers leave the total at zero.
             if min(counts, default=0) < 0 or metadata.num_rows not in (0, sum(counts)):
                 raise ValueError("its row groups do not add up to its number of rows")
-            return metadata
+            if any(group.num_columns != metadata.num_columns for group in groups):
+                raise ValueError("a row group does not have the columns of the file")
+            return counts
+
+    @cached_property
+    def footer(self) -> Footer:
+        return Footer(self.file, len(self._group_rows), self._metadata.num_columns)
 
     def _open(self, **settings: Any) -> pq.ParquetReader:
         reader = pq.ParquetReader()
@@ -74,6 +87,7 @@ class ParquetTable(ArrowTable):
         return closing(reader)
 
     def _read_stored_schema(self) -> pa.Schema:
+        _ = self._group_rows  # a shard whose counts are damaged is not opened
         with self.reader() as reader:
             return reader.schema_arrow
 
@@ -112,13 +126,14 @@ class ParquetTable(ArrowTable):
         for (name, kind), (first, stop) in zip(self.schema.items(), bounds, strict=True):
             leaf, stored = self._metadata.schema.column(first), self._stored_type(name)
             simple = kind is not types.null and is_simple(leaf, stored, kind)
-            columns[name] = StoredColumn(range(first, stop), simple, leaf.max_definition_level > 0)
+            columns[name] = StoredColumn(
+                range(first, stop), leaf.physical_type, simple, leaf.max_definition_level > 0
+            )
         return columns
 
     @property
     def row_count(self) -> int:
-        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
-        return sum(group.num_rows for group in groups)
+        return sum(self._group_rows)
 
     @property
     def notes(self) -> Mapping[str, str]:
@@ -152,7 +167,7 @@ class ParquetTable(ArrowTable):
     def _row_group(self, number: int, converter: Converter) -> RowGroup:
         with self.decoding("footer"):
             stored = {name: self._columns[name] for name in self.in_file_order(converter.wanted)}
-            return RowGroup(self, number, self._metadata.row_group(number), stored, converter)
+            return RowGroup(self, number, self._group_rows[number], stored, converter)
 
     def _read_group(self, group: RowGroup, _: Workspace) -> Batch:
         try:
@@ -162,21 +177,26 @@ class ParquetTable(ArrowTable):
 
     def _groups(self, conditions: Sequence[Condition]) -> list[int]:
         """The row groups that may hold a row that passes."""
-        flat = [c for c in conditions if not children_of(self._stored_type(c.column))]
 
-        def is_ruled_out(group: pq.RowGroupMetaData, condition: Condition) -> bool:
-            name = condition.column
-            chunk = group.column(self._columns[name].leaves[0])
-            known = statistics_of(chunk, group.num_rows, self.schema[name], self._stored_type(name))
-            return rules_out(condition, known)
+        def is_ruled_out(number: int, condition: Condition) -> bool:
+            name, column = condition.column, self._columns[condition.column]
+            chunk = self.footer.chunk(number, column.leaves[0])
+            kinds = column.physical_type, self.schema[name], self._stored_type(name)
+            return rules_out(condition, statistics_of(self.footer, chunk, *kinds))
 
         with self.decoding("footer"):
-            groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+            usable = [c for c in conditions if self._has_usable_statistics(c.column)]
             return [
                 number
-                for number, group in enumerate(groups)
-                if group.num_rows and not any(is_ruled_out(group, c) for c in flat)
+                for number, rows in enumerate(self._group_rows)
+                if rows and not any(is_ruled_out(number, condition) for condition in usable)
             ]
+
+    def _has_usable_statistics(self, name: str) -> bool:
+        # Until it joined Arrow, the C++ writer put some decimals in the wrong order.
+        is_old = (self._metadata.created_by or "").startswith("parquet-cpp version")
+        is_misordered = is_old and isinstance(self.schema[name], types.Decimal)
+        return not (children_of(self._stored_type(name)) or is_misordered)
 
     def _stored_type(self, name: str) -> pa.DataType:
         return self.stored.field(self.positions[name]).type

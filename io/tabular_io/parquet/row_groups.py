@@ -18,7 +18,8 @@ from tabular.formats.file import File
 from tabular.jit import Array
 from tabular_io.arrow.table import Converter, least_row_bytes, pooled
 from tabular_io.parquet import chunks
-from tabular_io.parquet.pages import UnusualError
+from tabular_io.parquet.footer import ChunkDetails, Footer
+from tabular_io.parquet.pages import CODED, UnusualError
 
 # pyarrow cannot split a nested array whose 32-bit offsets overflow.
 _MOST_ARRAY_BYTES = 1 << 28
@@ -29,6 +30,7 @@ class StoredColumn(NamedTuple):
     """A column's leaves go by number, since a name with a dot is ambiguous."""
 
     leaves: range
+    physical_type: str
     is_simple: bool
     is_nullable: bool
 
@@ -37,6 +39,9 @@ class Owner(Protocol):
     """What a row group needs of its file."""
 
     file: File
+
+    @property
+    def footer(self) -> Footer: ...
 
     def reader(self, dictionaries: Sequence[int]) -> AbstractContextManager[pq.ParquetReader]: ...
 
@@ -50,24 +55,25 @@ class RowGroup:
         self,
         owner: Owner,
         number: int,
-        metadata: pq.RowGroupMetaData,
+        rows: int,
         stored: Mapping[str, StoredColumn],
         converter: Converter,
     ) -> None:
-        self.rows: int = metadata.num_rows
+        self.rows = rows
         self.wanted = converter.wanted
         self.names = list(stored)
         #: The text columns that are nearly all codes.
         self.repetitive: set[str] = set()
-        self._owner, self._number, self._metadata = owner, number, metadata
+        self._owner, self._number = owner, number
         self._stored, self._converter = stored, converter
         self._decoding = partial(owner.decoding, f"row group {number + 1}")
         self._sizes: dict[str, int] = {}
         for name, kind in self.wanted.items():
-            leaves = [metadata.column(leaf) for leaf in stored[name].leaves]
-            encoded = sum(max(leaf.total_uncompressed_size, 4 * leaf.num_values) for leaf in leaves)
+            leaves = [owner.footer.chunk(number, leaf) for leaf in stored[name].leaves]
+            encoded = sum(max(leaf.plain_size, 4 * leaf.values) for leaf in leaves)
             self._sizes[name] = max(encoded, self.rows * least_row_bytes(kind))
-            if types.is_text(kind) and _is_repetitive(leaves[0]):
+            is_text = types.is_text(kind) and stored[name].physical_type == "BYTE_ARRAY"
+            if is_text and _is_repetitive(leaves[0]):
                 self.repetitive.add(name)
         #: About how much memory the decoded columns take.
         self.nbytes = sum(self._sizes.values())
@@ -91,7 +97,7 @@ class RowGroup:
 
     def _decode_simple(self, name: str, place: Array | None) -> list[Column]:
         stored, kind = self._stored[name], self.wanted[name]
-        details = self._metadata.column(stored.leaves[0])
+        details = self._owner.footer.chunk(self._number, stored.leaves[0])
         chunk = chunks.Chunk(self._owner.file, details, self.rows, stored.is_nullable)
         if layout := types.fixed_layout(kind):
             values = pooled((self.rows,), layout[0].numpy) if place is None else place
@@ -144,8 +150,6 @@ def _take_rows(batches: Iterator[pa.RecordBatch], rows: int) -> list[pa.ChunkedA
     return list(pa.Table.from_batches(taken).columns)
 
 
-def _is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
+def _is_repetitive(chunk: ChunkDetails) -> bool:
     """Whether nearly all of a chunk is codes: a string that is written out takes over 4 bytes."""
-    is_encoded = any("DICTIONARY" in encoding for encoding in chunk.encodings)
-    is_small = chunk.total_uncompressed_size < 6 * chunk.num_values
-    return bool(is_encoded and is_small and chunk.physical_type == "BYTE_ARRAY")
+    return bool(chunk.encodings & CODED) and chunk.plain_size < 6 * chunk.values

@@ -6,36 +6,38 @@ import struct
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.formats.conditions import Statistics
+from tabular_io.parquet.footer import ChunkDetails, Footer
+
+_SIGNED = {"INT32": "<i", "INT64": "<q", "FLOAT": "<f", "DOUBLE": "<d", "BOOLEAN": "?"}
 
 
 def statistics_of(
-    chunk: pq.ColumnChunkMetaData, rows: int, kind: DataType, stored: pa.DataType
+    footer: Footer, chunk: ChunkDetails, physical: str, kind: DataType, stored: pa.DataType
 ) -> Statistics:
     """The statistics of a column that is not nested."""
-    found = chunk.statistics
-    if found is None or chunk.physical_type == "INT96":
-        return Statistics(kind, rows)
     if isinstance(kind, types.Timestamp):
         kind = types.Timestamp(getattr(stored, "unit", kind.unit), kind.tz)
-    null_count = found.null_count if found.has_null_count else None
-    if not found.has_min_max:
-        return Statistics(kind, rows, null_count)
-    # The raw bounds are exact; the others pass through Python's datetime, or pandas.
-    lowest, highest = (_bound(raw, kind) for raw in (found.min_raw, found.max_raw))
-    return Statistics(kind, rows, null_count, lowest, highest)
+    places = chunk.lowest, chunk.highest
+    code = _SIGNED.get(physical)
+    if code and isinstance(kind, DType) and kind.is_unsigned:
+        code = code.upper()
+    elif code and min(places) < 0:
+        # Older writers compared everything as signed, which is right only for these.
+        places = chunk.signed_lowest, chunk.signed_highest
+    lowest, highest = (_bound(footer.bytes_at(place), code, kind) for place in places)
+    null_count = chunk.null_count if chunk.null_count >= 0 else None
+    return Statistics(kind, chunk.values, null_count, lowest, highest)
 
 
-def _bound(raw: Any, kind: DataType) -> Any:
-    match kind, raw:
-        case DType(is_unsigned=True), int():
-            return raw % 2 ** (8 * max(kind.itemsize, 4))
-        case DType(is_float=True), bytes() if len(raw) == 2:
-            return struct.unpack("<e", raw)[0]
-        case types.Decimal(), bytes():
-            return int.from_bytes(raw, "big", signed=True)
-    return raw if isinstance(raw, bytes) == types.is_text(kind) else None
+def _bound(raw: bytes | None, code: str | None, kind: DataType) -> Any:
+    if raw is None or types.is_text(kind):
+        return None if code else raw
+    if code is None and isinstance(kind, types.Decimal):
+        return int.from_bytes(raw, "big", signed=True) if raw else None
+    if code is None and isinstance(kind, DType) and kind.is_float:
+        code = "<e"
+    return struct.unpack(code, raw)[0] if code and len(raw) == struct.calcsize(code) else None

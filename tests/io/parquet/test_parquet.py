@@ -1,6 +1,7 @@
 import datetime as dt
 import decimal
 import math
+from itertools import product
 
 import duckdb
 import numpy as np
@@ -68,6 +69,19 @@ def test_a_flipped_bit_is_noticed_and_its_row_group_can_be_skipped(path):
     with pytest.warns(tb.TabularWarning, match="skipped 1"):
         frame = tb.read(path, on_error="skip")
     assert frame.to_dict()["x"] == [*range(100), *range(200, 300)]
+
+
+def test_no_flipped_bit_in_the_footer_aborts_the_process(path):
+    pq.write_table(pa.table({"x": [1, None]}), path, store_schema=False)
+    data, size = path.read_bytes(), pq.read_metadata(path).serialized_size
+    outcomes = set()
+    for position, bit in product(range(len(data) - 8 - size, len(data) - 8), (1, 2, 16)):
+        path.write_bytes(data[:position] + bytes([data[position] ^ bit]) + data[position + 1 :])
+        try:
+            outcomes.add(rows_read(path, ">", 0))
+        except tb.TabularError:
+            outcomes.add("refused")
+    assert outcomes >= {2, "refused"}
 
 
 def test_a_cut_file_says_so(path):
