@@ -58,8 +58,10 @@ class Names:
         """The same rows under names that nothing else in the plan has."""
         terms = {self.fresh(each.name): each.term for each in relation.fields}
         plan = relation.plan
-        if list(terms.items()) != list(plan.refs().items()):
-            plan = nodes.Project(plan, terms)
+        is_as_it_was = all(type(term) is Ref and term.name == name for name, term in terms.items())
+        if is_as_it_was and len(terms) == len(plan.schema):
+            return relation
+        plan = nodes.Project(plan, terms)
         pairs = zip(relation.fields, terms, strict=True)
         return Relation(plan, [each._replace(term=plan.ref(name)) for each, name in pairs])
 

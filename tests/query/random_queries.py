@@ -251,4 +251,4 @@ if __name__ == "__main__":
             agreed += check_seed(seed)
         except Exception as error:
             print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
-    print(f"{agreed} queries agreed")
+        print(f"{agreed} queries agree up to seed {seed}", end="\r", file=sys.stderr)
