@@ -14,6 +14,7 @@ WINDOWS_1252 = "cp1252"
 
 _BLOCK = 1 << 20
 _SAMPLE = 1 << 16
+_HIGH_BYTES = bytes(range(128, 256))
 _MARKS = {
     codecs.BOM_UTF8: UTF_8,
     codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's, with which it starts
@@ -89,9 +90,6 @@ def _first_accented(file: File) -> bytes:
             sample = file.read(offset, 2 * _SAMPLE)
             return sample if offset + len(sample) == file.size else sample.rstrip(_HIGH_BYTES)
     return b""
-
-
-_HIGH_BYTES = bytes(range(128, 256))
 
 
 def _count_utf8(sample: bytes) -> tuple[int, int]:

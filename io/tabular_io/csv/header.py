@@ -64,7 +64,9 @@ def _starts_table(
         return are_single
     if row.typed or not are_single or any(title.typed for title in titles):
         return None
-    return None if row.is_spaced or (row.width == 2 and titles[0].width == 2) else False
+    # Over two columns of text, one word or a cell and a blank is more likely a header itself.
+    is_name = row.width == 2 and (titles[0].width == 2 or " " not in titles[0].cell(0))
+    return None if row.is_spaced or is_name else False
 
 
 def is_header(first: Row, below: Sequence[Row]) -> bool:

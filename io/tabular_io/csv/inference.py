@@ -12,6 +12,7 @@ from tabular_io.csv import plans
 from tabular_io.csv.facts import Facts, Seen
 from tabular_io.csv.plans import Plan, Surroundings
 from tabular_io.csv.reader import Reader
+from tabular_io.csv.sniffing import NO_SEPARATOR
 
 #: `Seen` bits, and the most digits before and after the decimal mark.
 _ColumnFacts = tuple[int, int, int]
@@ -88,5 +89,12 @@ def warn_of_doubts(readers: Sequence[Reader], settled: Mapping[str, Plan]) -> No
         others = ", ".join(map(repr, names[1:9])) + (" and more" if names[9:] else "")
         likewise = f" (likewise {others})" if others else ""
         messages.append(f"{where}: column {names[0]!r} is kept as text, as {cause}{likewise}")
+    is_undivided = readers[0].source.dialect.separator == NO_SEPARATOR
+    has_commas = any(plan.options.point == ord(",") for plan in settled.values())
+    if is_undivided and has_commas and readers[0].settings.decimal is None:
+        messages.append(
+            f"{where}: it has one name, so its commas were read as decimal marks; "
+            "pass decimal=',' to confirm that, or sep=','"
+        )
     for message in messages:
         warnings.warn(message, TabularWarning, stacklevel=2)

@@ -97,7 +97,7 @@ def _doubt(reason: str) -> Plan:
 
 
 def _infer_number(seen: int, whole_digits: int, places: int, around: Surroundings) -> Plan:
-    points, commas = Seen.POINT | 0, Seen.COMMA | 0
+    points, commas = int(Seen.POINT), int(Seen.COMMA)
     if around.settings.thousands is not None:
         points, commas = points | Seen.LIKE_1_POINT_234, commas | Seen.LIKE_1_COMMA_234
     if seen & points and seen & commas:

@@ -18,7 +18,10 @@ from tabular_io.csv.sample import Row, sample_rows
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffing import NO_SEPARATOR, Reading, sniff
 
+ENCODING_HINT = "If the file is in another encoding, name it: encoding='windows-1252', say."
+
 _HEAD_BYTES = 1 << 15
+_LARGE_HEAD_BYTES = 1 << 22
 _LEAST_LINES = 4
 _LINE = rb"[^\r\n]*(?:\r\n?|\n|\Z)"
 _SEP_LINE = re.compile(rb'("?)sep=([^\r\n])\1[,;\t]*(?:\r\n?|\n|\Z)', re.IGNORECASE)
@@ -107,10 +110,9 @@ def open_source(
     if declared := _SEP_LINE.match(file.read(start, 256)):
         settings = settings._replace(sep=settings.sep or declared[2].decode("latin-1"))
         start += declared.end()
-    comments, reading = _sniff_head(source, start, settings)
+    comments, start, reading = _sniff_head(source, start, settings)
     if not reading.rows:
         return source
-    start += len(comments)
     source = _with_header(source._replace(dialect=reading.dialect), reading, comments, start)
     limits.check("columns", len(source.names), file.name)
     top, last = reading.rows[0], reading.all_rows[-1]
@@ -124,27 +126,35 @@ def open_source(
     )
 
 
-def _sniff_head(source: Source, start: int, settings: Settings) -> tuple[bytes, Reading]:
-    """The leading comments, and the best reading of enough of what follows them."""
+def _sniff_head(source: Source, start: int, settings: Settings) -> tuple[bytes, int, Reading]:
+    """The leading comments, the offset after them, and the best reading of what is there."""
     file, size = source.file, _HEAD_BYTES
     while True:
         head = file.read(start, size)
-        at_end = start + size >= file.size
+        at_end, is_large = start + size >= file.size, size > _LARGE_HEAD_BYTES
         preamble = _PREAMBLE.match(head) if settings.skip_rows is None else None
         comments = preamble[0] if preamble else b""
         text = head[len(comments) :]
-        is_large = size > min(source.limits.record_bytes, 1 << 22)
+        if is_large:
+            _check_first_line(source, text)
         if at_end or is_large or max(text.count(b"\n"), text.count(b"\r")) >= _LEAST_LINES:
             reading = sniff(text, at_end, settings, file.name)
+            if len(reading.all_rows) > 1 and not reading.rows:  # nothing but blank rows so far
+                start += len(comments) + reading.all_rows[-1].end
+                continue
             if at_end or len(reading.rows) >= (1 if is_large else 2):
-                return comments, reading
-            if len(reading.all_rows) > 50 and not reading.rows:  # nothing but blank rows so far
-                skipped = len(comments) + reading.all_rows[-1].end
-                more, reading = _sniff_head(source, start + skipped, settings)
-                return head[:skipped] + more, reading
-        if len(text.splitlines()) == 1 or is_large:
+                return comments, start + len(comments), reading
+        if is_large:
             source.limits.check("record_bytes", len(text), f"{file.name}, near its start")
         size *= 4
+
+
+def _check_first_line(source: Source, text: bytes) -> None:
+    """Refuse a line of millions of cells before sniffing lists them."""
+    line = re.match(rb'[^\r\n"]*', text)
+    if line and source.settings.sep is None:
+        cells = 1 + min(filter(None, map(line[0].count, b",;\t|")), default=0)
+        source.limits.check("columns", cells, source.file.name)
 
 
 def _with_header(source: Source, reading: Reading, comments: bytes, offset: int) -> Source:
@@ -189,9 +199,6 @@ def _check_encoding(source: Source, header: bytes, line: int) -> None:
     except UnicodeDecodeError:
         reason = f"the header is not valid {source.encoding}"
         raise FormatError(source.file.name, reason, line=line, detail=ENCODING_HINT) from None
-
-
-ENCODING_HINT = "If the file is in another encoding, name it: encoding='windows-1252', say."
 
 
 def _end_of_rows(file: File, start: int) -> int:

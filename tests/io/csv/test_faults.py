@@ -63,7 +63,7 @@ def test_a_message_cannot_steer_the_terminal(read):
 
 
 def test_broken_utf16_names_its_line(read):
-    with pytest.raises(tb.FormatError, match="line 3: .*not valid utf-16"):
+    with pytest.raises(tb.FormatError, match=r"line 3: .*not valid utf-16"):
         read("a,b\n1,x\n2,\ud800y\n".encode("utf-16", "surrogatepass"))
 
 

@@ -61,7 +61,7 @@ def test_a_right_guess_takes_one_pass(csv_file, shrink, passes):
 def test_rows_and_text_may_outgrow_the_sample(read, shrink):
     shrink()
     for texts in (
-        ["x" * 300] + list(map("t{}".format, range(900))),
+        ["x" * 300, *map("t{}".format, range(900))],
         [f"t{k}" * (1 + k // 9) for k in range(200)],
     ):
         assert read("n,t\n" + "".join(f"1,{text}\n" for text in texts)).to_dict()["t"] == texts

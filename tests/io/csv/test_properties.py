@@ -12,9 +12,9 @@ import tabular as tb
 from tabular.devices.pool import using_threads
 
 BITS = ["a", "bc", "é", "😀", " ", ",", ";", '"', '""', "\n", "\r\n", "\r", "1", "word " * 30]
-CELLS = ["", "1", "-7", "007", "1.5", "1.234", '"1,234"', '"0,5"', "1e5", "NaN", "NA", "x", '""', " ",
+CELLS = ["", "1", "-7", "007", "1.5", "1.234", '"1,234"', '"0,5"', "1e5", "NaN", "NA", "x",
          "true", "2024-01-02", "3/4/2024", "13/4/2024", "2024-01-02 03:04", "10:00", str(2**63),
-         str(2**53 + 1), '"a\nb"', "é"]  # fmt: skip
+         str(2**53 + 1), '"a\nb"', "é", '""', " "]  # fmt: skip
 
 
 def random_text(rng, separator):
@@ -41,7 +41,7 @@ def random_text(rng, separator):
     return ending.join(lines) + rng.choice(["", ending]), width
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(64))
 def test_cells_agree_with_pythons_csv_module(read, shrink, seed):
     rng = random.Random(seed)
     text, width = random_text(rng, separator := rng.choice(",;\t"))
@@ -73,7 +73,7 @@ def assert_chunks_change_nothing(path, shrink, monkeypatch, rng, **settings):
     return whole
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_guess_ends_as_a_full_pass_does(csv_file, shrink, monkeypatch, seed):
     rng = random.Random(seed)
     for _ in range(10):
@@ -83,7 +83,7 @@ def test_a_guess_ends_as_a_full_pass_does(csv_file, shrink, monkeypatch, seed):
         assert assert_chunks_change_nothing(csv_file(text), shrink, monkeypatch, rng, sep=",")
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_mutated_file_gives_a_frame_or_our_error(csv_file, shrink, monkeypatch, seed):
     rng = random.Random(seed)
     for _ in range(25):

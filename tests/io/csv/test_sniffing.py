@@ -25,6 +25,7 @@ LINES = "name,n\nZoë,1\nBo,2\n"
         "sep=:\n" + LINES.replace(",", ":"),
         "\n\n" + LINES + ",\n  \n",
         '# made by "hand, today\n#\n' + LINES,
+        pytest.param(",\n" * 20_000 + LINES, id="many blank rows"),
         "#made,today\n" + LINES,
         "Staff list\n" + LINES,
         "Staff list,\n,\n" + LINES,
@@ -60,11 +61,14 @@ def test_one_table_however_it_is_saved(read, content):
             {"a": [1], "a_3": [2], "column_3": [3], "a_2": [4], "column_5": [5]},
         ),
         ('"a\nb",c\n1,2\n', {"a\nb": [1], "c": [2]}),
+        ("\n\n", {}),
+        ("# nothing here\n", {}),
         ("a,b\n", {"a": [], "b": []}),
         ("a,b,c\n1\n2,3\n", {"a": [1, 2], "b": [None, 3], "c": [None, None]}),
         ("a\n1\n\n2\n\n\n", {"a": [1, None, 2]}),
         ("full name\nAda King\nBo Li\n", {"full name": ["Ada King", "Bo Li"]}),
         ("name\nKing, Ada\nLi, Bo\n", {"name": ["King, Ada", "Li, Bo"]}),
+        ("url\nx/y;z\nu/v;w\n", {"url": ["x/y;z", "u/v;w"]}),
         ("a,tags\n1,x;y;z\n2,u;v;w\n", {"a": [1, 2], "tags": ["x;y;z", "u;v;w"]}),
         ('a,b\n1,3/4" pipe\n2,"Big" Al\n', {"a": [1, 2], "b": ['3/4" pipe', '"Big" Al']}),
         ("a,b\n1,'tis\n2,the '90s\n", {"a": [1, 2], "b": ["'tis", "the '90s"]}),
@@ -125,6 +129,11 @@ def test_notes_say_what_was_inferred(csv_file):
 def test_a_title_that_could_be_data_is_warned_of(read):
     with pytest.warns(TabularWarning, match="skip_rows=1"):
         assert read("Staff\na,b,c\nx,y,z\n").columns == ["a", "b", "c"]
+
+
+def test_decimal_commas_in_a_single_column_are_warned_of(read):
+    with pytest.warns(TabularWarning, match="decimal=','"):
+        assert read("x\n1,5\n2,25\n").to_dict() == {"x": [1.5, 2.25]}
 
 
 def test_a_late_byte_settles_the_encoding(read):

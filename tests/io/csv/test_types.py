@@ -176,8 +176,9 @@ def test_declared(column, kind, cells, values):
 
 @pytest.mark.parametrize(
     ("kind", "cell"),
-    [("int8", "128"), ("int8", "1.5"), ("int8", "x"), ("float32", "1e39"), ("decimal(5, 2)", "0.001"),
-     ("date", "2024-01-01 10:00"), ("date", "1/2/2024"), ("timestamp[s]", "2024-01-01 10:00:00.5")],
+    [("int8", "128"), ("int8", "1.5"), ("int8", "x"), ("float32", "1e39"),
+     ("decimal(5, 2)", "0.001"), ("date", "2024-01-01 10:00"),
+     ("date", "1/2/2024"), ("timestamp[s]", "2024-01-01 10:00:00.5")],
 )  # fmt: skip
 def test_a_declared_type_never_changes_a_value(column, kind, cell):
     with pytest.raises(tb.FormatError, match=r"line 3: cannot read .* column 'x'"):
@@ -192,11 +193,10 @@ def test_floats_are_correctly_rounded(column):
         assert column(cells)[1] == list(map(float, cells))
 
 
-def test_integers_of_every_length(column):
+def test_integers_of_every_length(column, read):
     rng = random.Random(0)
     values = [rng.randrange(-(2**bits), 2**bits) for bits in range(64) for _ in range(20)]
     assert column(list(map(str, values))) == ("int64", values)
-    for size in range(2, 20):
-        for position in range(1, size):
-            cell = "1" * position + ":" + "1" * (size - position - 1)
-            assert position < 3 or column(["1", cell])[0] == "string"
+    cells = ["1" * at + "x" + "1" * (size - at - 1) for size in range(1, 20) for at in range(size)]
+    frame = read(f"{','.join(cells)}\n{','.join('1' * len(cells))}\n{','.join(cells)}", header=True)
+    assert set(frame.schema.values()) == {tb.string}
