@@ -66,7 +66,8 @@ def _objects_in(arguments: Any) -> Iterator[Any]:
 def _mark(thing: Any) -> Any:
     if isinstance(thing, _CONTAINERS):
         return tuple(thing) if isinstance(thing, dict) else len(thing)
-    return _Identity(thing) if isinstance(thing, FunctionType) else type(thing)
+    # Each lookup of a method makes a new object, so only its parts are marked.
+    return MethodType if isinstance(thing, MethodType) else _Identity(thing)
 
 
 def _parts(thing: Any) -> Iterator[Any]:
@@ -87,6 +88,7 @@ def _parts(thing: Any) -> Iterator[Any]:
         yield wrapped
     elif _is_users(type(thing).__module__) or type(thing).__name__.endswith("Namespace"):
         yield from (type(thing), *getattr(thing, "__dict__", {}).values())
+        yield from (getattr(thing, name, None) for name in getattr(thing, "__slots__", ()))
 
 
 def _reached_by(function: FunctionType) -> Iterator[Any]:

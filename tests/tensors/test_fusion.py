@@ -133,6 +133,14 @@ def test_changes_to_what_a_function_reaches_are_never_missed():
     assert (function(x).item(), model.scale(x).item()) == (112, 2)
 
 
+def test_replacing_a_frame_that_a_function_reaches_traces_it_again():
+    frame = tb.Frame({"w": [1.0]})
+    scaled = tb.fuse(lambda x: x * frame["w"].to_tensor())
+    assert scaled(tb.ones(1)).item() == 1
+    frame = tb.Frame({"w": [2.0]})
+    assert scaled(tb.ones(1)).item() == 2
+
+
 def test_arguments_and_results_may_be_nested_and_results_are_new_memory():
     x = tb.ones(2)
     found = tb.fuse(lambda p, *, by: {"sum": p["a"] + p["b"][0] * by, "same": [p["a"], 7]})(
