@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping
 from typing import Any
 
 from tabular.column.types import as_type
@@ -26,7 +26,7 @@ class Schema(Mapping[str, DataType]):
         for name, kind in types.items() if isinstance(types, Mapping) else types:
             if name in self._types:
                 raise SchemaError(f"two columns are named {name!r}; rename one with alias()")
-            self._types[name] = as_type(kind)
+            self._types[name] = kind if isinstance(kind, DataType) else as_type(kind)
         self.attrs = dict(attrs or {})
         noted = (column_attrs or {}).items()
         self.column_attrs = {name: dict(notes) for name, notes in noted if name in self._types}
@@ -39,6 +39,9 @@ class Schema(Mapping[str, DataType]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._types)
+
+    def items(self) -> ItemsView[str, DataType]:
+        return self._types.items()
 
     def __len__(self) -> int:
         return len(self._types)

@@ -156,7 +156,7 @@ class Executor:
     def _counted(self, plan: nodes.Plan, batch: Batch) -> Batch:
         if self.measures:
             with self._counting:
-                self.rows[plan] += len(batch)
+                self.rows[plan] = len(batch) + (0 if plan in self._shared else self.rows[plan])
         return batch
 
     @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -52,12 +53,17 @@ def split(argument: Any, words: list[Any], arrays: list[Array]) -> Any:
         return (kind, *[split(item, words, arrays) for item in argument])
     if isinstance(argument, np.generic):
         words.append(argument.item())
-        return scalar_type(argument.dtype)
+        return _numpy_scalar(kind)
     if isinstance(argument, int):
         return split(int(argument), words, arrays)
     if callable(argument):
         return Fixed(argument)
     raise KernelCompileError(f"cannot pass a {kind.__name__} to a kernel, except as a Const")
+
+
+@cache
+def _numpy_scalar(kind: type) -> ScalarType:
+    return scalar_type(np.dtype(kind))
 
 
 def describe_signature(part: Any) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf
 
-from tabular.jit import Scalar, kernel
+from tabular.jit import Scalar, boolean, kernel
 from tabular.jit.language import select, type_of
 from tabular.ops.definition import BOOLS, NUMBERS, REALS, comparison, elementwise, same
 from tabular.ops.graph import Node
@@ -76,7 +76,7 @@ def _isinf_complex(x: Scalar) -> Scalar:
 @elementwise(comparison, BOOLS | NUMBERS, complex=_isinf_complex, sql=("isinf",), onnx="IsInf")
 def isinf(x: Scalar) -> Scalar:
     """Whether `x`, or either part of it, is infinite."""
-    return abs(x) == inf if type_of(x).is_float else False
+    return abs(x) == inf if type_of(x).is_float else boolean(False)
 
 
 @kernel
@@ -87,7 +87,7 @@ def _isfinite_complex(x: Scalar) -> Scalar:
 @elementwise(comparison, BOOLS | NUMBERS, complex=_isfinite_complex, sql=("isfinite",))
 def isfinite(x: Scalar) -> Scalar:
     """Whether `x` is neither infinite nor NaN."""
-    return abs(x) < inf if type_of(x).is_float else True
+    return abs(x) < inf if type_of(x).is_float else boolean(True)
 
 
 def _to_the_winner(grad: Node, out: Node, x: Node, y: Node) -> tuple[Node, Node]:

@@ -41,10 +41,18 @@ def show(term: Term) -> str:
 
 def explain(plan: nodes.Plan, remarks: Mapping[nodes.Plan, str] | None = None) -> str:
     """A plan as an indented tree, with each node's remark after it."""
+    shared: dict[nodes.Plan, int] = {}
+    shown: set[nodes.Plan] = set()
 
     def lines(node: nodes.Plan, depth: int) -> Iterator[str]:
         remark = (remarks or {}).get(node)
         title = f"{type(node).__name__} {_details(node)}".rstrip()
+        if isinstance(node, nodes.Shared):
+            title += f" {shared.setdefault(node, len(shared) + 1)}"
+            if node in shown:
+                yield f"{'  ' * depth}{title}, as above"
+                return
+            shown.add(node)
         yield "  " * depth + title + (f"  [{remark}]" if remark else "")
         for child in node.inputs:
             yield from lines(child, depth + 1)

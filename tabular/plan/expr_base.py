@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn, Self
 
 from tabular.column import Schema
+from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.plan.constants import constant
 from tabular.plan.terms import Ref, Term, columns_of
@@ -25,6 +26,9 @@ class GroupedSchema(Schema):
 
     def __iter__(self) -> Iterator[str]:
         return (name for name in super().__iter__() if name not in self._keys)
+
+    def items(self) -> ItemsView[str, DataType]:
+        return ItemsView(self)
 
 
 class ExprBase:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, Self
 
 from tabular import dtypes
+from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
@@ -121,11 +121,15 @@ class Filter(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Aggregate(Unary):
-    """A row for each distinct key; with no keys, exactly one row."""
+    """A row for each distinct key; with no keys, exactly one row.
+
+    `small_input` is the optimiser's guess that the input is better computed whole than streamed.
+    """
 
     keys: Mapping[str, Term]
     aggregates: Mapping[str, Reduce]
     maintain_order: bool = False
+    small_input: bool = False
 
     def _schema(self) -> Schema:
         return self._schema_of({**self.keys, **self.aggregates})

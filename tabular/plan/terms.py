@@ -7,10 +7,11 @@ which check the types.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, fields, replace
+from operator import is_
 from typing import Any, NamedTuple, TypeAlias
 
+from tabular.caching import cached_property
 from tabular.column import Column, FixedColumn
 from tabular.column.to_python import to_python
 from tabular.dtypes import DataType
@@ -31,12 +32,18 @@ class Term:
         return self
 
     @cached_property
+    def columns(self) -> frozenset[str]:
+        """The names of the columns that this reads."""
+        own = [self.name] if isinstance(self, Ref) else []
+        return frozenset(own).union(*[child.columns for child in self.children])
+
+    @property
     def reads_columns(self) -> bool:
-        return isinstance(self, Ref) or any(child.reads_columns for child in self.children)
+        return bool(self.columns)
 
     @cached_property
     def _identity(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, part.name) for part in fields(self) if part.compare)
+        return tuple([getattr(self, name) for name in self.__match_args__])
 
     @cached_property
     def _hash(self) -> int:
@@ -68,7 +75,7 @@ class Ref(Term):
 class Const(Term):
     """One value, held as a column of one row. A `weak` one adapts to the type that it meets."""
 
-    column: Column = field(compare=False)
+    column: Column
     weak: bool = False
 
     @cached_property
@@ -95,7 +102,10 @@ class Call(Term):
         return self.arguments
 
     def map_children(self, change: Callable[[Term], Term]) -> Term:
-        return replace(self, arguments=tuple(map(change, self.arguments)))
+        arguments = tuple(map(change, self.arguments))
+        if all(map(is_, arguments, self.arguments)):
+            return self
+        return Call(self.type, self.function, arguments, self.options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +196,7 @@ def contains(term: Term, kind: type[Term] | tuple[type[Term], ...]) -> bool:
 
 def columns_of(terms: Iterable[Term]) -> set[str]:
     """The names of the columns that these terms read."""
-    return {term.name for term in walk(*terms) if isinstance(term, Ref)}
+    return {name for term in terms for name in term.columns}
 
 
 def rewrite(term: Term, rule: Callable[[Term], Term | None]) -> Term:

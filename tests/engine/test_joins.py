@@ -47,6 +47,20 @@ def test_each_kind_of_join_agrees_with_duckdb(how, keys, small_steps):
                 assert_same_rows(joined.select(columns), ask_duckdb(sql, a=left, b=right))
 
 
+@pytest.mark.parametrize("how", ["inner", "semi"])
+@pytest.mark.parametrize("keys", [["k"], ["k", "j"]], ids=str)
+def test_sparse_keys_are_sifted_first(how, keys, small_steps):
+    def table(rows, number):
+        random = seeded(rows)
+        keys = np.ma.array(random.integers(-500, 500, rows), mask=random.random(rows) < 0.1)
+        return tb.Frame({"k": keys, "j": random.integers(2, size=rows)}).with_row_index(number)
+
+    left, right = table(3000, "l"), table(60, "r").filter(tb.col("k").abs() < 400)
+    joined = left.lazy().filter(tb.col("l") % 3 > 0).join(right, on=keys, how=how).select("l")
+    sql = f"select l from a {how} join b using ({', '.join(keys)}) where l % 3 > 0"
+    assert_same_rows(joined.collect(), ask_duckdb(sql, a=left, b=right))
+
+
 def test_any_payload_comes_along():
     nested = types.as_type("map<string, list<float32[2]>>")
     right = random_frame(seeded(0), 9, t=tb.TensorType(tb.bfloat16, 3), n=nested).with_row_index(

@@ -65,7 +65,8 @@ def test_an_order_within_partitions_agrees_with_duckdb(frame, small_steps):
     )
     expected = ask_duckdb(
         "select row_number() over w, lag(x) over w, max(x) over (w rows 2 preceding), "
-        'first(s) over w from t window w as (partition by k order by "at" desc, index) order by index',
+        "first(s) over w from t "
+        'window w as (partition by k order by "at" desc, index) order by index',
         t=frame,
     )
     assert_same_rows(found, expected, ordered=True)

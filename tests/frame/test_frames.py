@@ -117,7 +117,7 @@ def test_ways_to_make_a_frame():
     assert tb.Frame(schema={"a": "int8"}).shape == (0, 1)
     with pytest.raises(tb.SchemaError, match="'a' has 1 and 'b' has 2"):
         tb.Frame({"a": [1], "b": [1, 2]})
-    with pytest.raises(tb.SchemaError, match="column 'a': .* cannot hold the str"):
+    with pytest.raises(tb.SchemaError, match=r"column 'a': .* cannot hold the str"):
         tb.Frame({"a": [1, "x"]})
 
 

@@ -11,7 +11,7 @@ from tabular import dtypes
 from tabular.column import Batch, Column, DictionaryColumn, types
 from tabular.column.gather import take_all
 from tabular.devices.cpu import zeros
-from tabular.devices.pool import parallel_fold
+from tabular.devices.pool import parallel_fold, parallel_map
 from tabular.engine.aggregate.in_memory import MOST_IN_A_LOOP, reduce_groups
 from tabular.engine.aggregate.states import accumulator_for
 from tabular.engine.aggregate.streaming import Aggregation, is_simple_key
@@ -42,7 +42,8 @@ def run_aggregate(executor: Executor, node: nodes.Aggregate) -> Batch:
         and all(map(accumulator_for, reduces))
         and len(keys) + len(reduces) <= 2 * MOST_IN_A_LOOP
     )
-    if streams:
+    # Text that is not encoded yet is numbered sooner in one go than batch by batch.
+    if streams and not (node.small_input and not _has_known_texts(node.input, node)):
         columns = _streamed(executor, node)
     else:
         batch = executor.collect(node.input)
@@ -56,7 +57,7 @@ def _in_memory(batch: Batch, node: nodes.Aggregate) -> list[Column]:
     if not node.keys:
         return reduce_groups(batch, reduces, Groups(zeros(len(batch), np.int32), 1))
     keys = evaluate(list(node.keys.values()), batch)
-    groups, first_rows = number_groups([numeric_key(key) for key in keys], len(batch))
+    groups, first_rows = number_groups(parallel_map(numeric_key, keys), len(batch))
     return [*take_all(keys, first_rows), *reduce_groups(batch, reduces, groups)]
 
 
@@ -64,6 +65,8 @@ def _streamed(executor: Executor, node: nodes.Aggregate) -> list[Column]:
     source, predicate = node.input, None
     if isinstance(source, nodes.Filter) and _joins_the_loop(source, node) and not executor.measures:
         predicate, source = source.condition, source.input
+    elif node.small_input:
+        source = nodes.Source(executor.collect(source), source.schema)
     ordering = [_FIRST_POSITION] if node.maintain_order and node.keys else []
     keys, reduces = list(node.keys.values()), [*node.aggregates.values(), *ordering]
     pieces = executor.stream(source)
@@ -90,7 +93,11 @@ def _streamed(executor: Executor, node: nodes.Aggregate) -> list[Column]:
 def _joins_the_loop(filtering: nodes.Filter, node: nodes.Aggregate) -> bool:
     """Whether the filter can be left to the aggregate's loop, which sees the failing rows too."""
     arguments = (child for reduce in node.aggregates.values() for child in reduce.children)
-    texts = (origin(filtering, key) for key in node.keys.values() if types.is_text(key.type))
-    return all(map(is_cheap, (filtering.condition, *node.keys.values(), *arguments))) and all(
-        known and isinstance(known.column, DictionaryColumn) for known in texts
-    )
+    terms = filtering.condition, *node.keys.values(), *arguments
+    return all(map(is_cheap, terms)) and _has_known_texts(filtering, node)
+
+
+def _has_known_texts(source: nodes.Plan, node: nodes.Aggregate) -> bool:
+    """Whether each text key comes from a column with one dictionary."""
+    texts = (origin(source, key) for key in node.keys.values() if types.is_text(key.type))
+    return all(known and isinstance(known.column, DictionaryColumn) for known in texts)

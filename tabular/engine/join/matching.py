@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
+from tabular.caching import cached_property
 from tabular.column import Column, DictionaryColumn, FixedColumn, types
 from tabular.column.concat import concat
 from tabular.column.dictionary import DictionaryBuilder
 from tabular.column.gather import accumulate_offsets, gather, true_rows
 from tabular.devices.cpu import CPU, empty
+from tabular.engine.keys.bitmap import KeyBitmap, share_of_range
 from tabular.engine.keys.groups import Groups, arrange
 from tabular.engine.keys.index import KeyIndex
 from tabular.engine.keys.layout import Key
 from tabular.engine.keys.numeric import numbers, numeric_key
 from tabular.jit import Array, kernel
 from tabular.jit.language import grid, select
+
+_SELECTIVE = 0.3
 
 
 class Matcher:
@@ -32,11 +35,35 @@ class Matcher:
         }
         self._dictionaries: dict[int, Column] = {}
         self._keys = [self._right_key(k, key) for k, key in enumerate(keys)]
+        self._nulls_equal, self._lookups = nulls_equal, lookups
+        self._sieve: tuple[int, KeyBitmap] | None = None
+
+    def add_sieve(self) -> bool:
+        """Make `candidates` work, if some key takes few of the values in its range."""
+        strict = [k for k in range(len(self._keys)) if k not in self._nulls_equal]
+        share, k = min(((share_of_range(self._keys[k]), k) for k in strict), default=(1, 0))
+        if share <= _SELECTIVE:
+            self._sieve = k, KeyBitmap(self._keys[k])
+            self._lookups = int(self._lookups * share)
+        return self._sieve is not None
+
+    def candidates(self, keys: Sequence[Column]) -> Array:
+        """The left rows that match in the key of the sieve."""
+        assert self._sieve is not None
+        k, bitmap = self._sieve
+        return bitmap.rows_among(self._left_key(k, keys[k]))
+
+    @cached_property
+    def _index(self) -> KeyIndex:
         bounds = [
-            Key.of(key)._replace(nullable=k in nulls_equal) for k, key in enumerate(self._keys)
+            Key.of(key)._replace(nullable=k in self._nulls_equal)
+            for k, key in enumerate(self._keys)
         ]
-        self._index = KeyIndex(self._keys, length, bounds, lookups)
-        self.is_unique = self._index.is_unique
+        return KeyIndex(self._keys, self._length, bounds, self._lookups)
+
+    @property
+    def is_unique(self) -> bool:
+        return self._index.is_unique
 
     def _right_key(self, k: int, key: Column) -> FixedColumn:
         if k not in self._texts:

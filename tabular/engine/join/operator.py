@@ -44,12 +44,20 @@ class Joiner:
         self._matcher = Matcher(keys, len(right), node.nulls_equal, largest_input(node.left))
         self._predicate = Predicate(node.condition) if node.condition else None
         self._tested = columns_of([node.condition] if node.condition else [])
-        if not self._matcher.is_unique and (
-            node.condition or node.kind in ("inner", "left", "full")
-        ):
+        self._sifts = left is None and node.kind in ("inner", "semi") and self._matcher.add_sieve()
+        self._only_sifts = (
+            self._sifts and node.kind == "semi" and len(keys) == 1 and not node.condition
+        )
+        pairs_up = node.condition or node.kind in ("inner", "left", "full")
+        if not self._only_sifts and not self._matcher.is_unique and pairs_up:
             self._matcher.alike  # noqa: B018 - worked out now, while every thread is free to help
 
     def __call__(self, left: Batch) -> Batch:
+        if self._sifts:
+            candidates = self._matcher.candidates(self._evaluator.columns(left))
+            if self._only_sifts:
+                return self._rows_of(left, candidates, None)
+            left = left.take(candidates)
         keys = self._evaluator.columns(left) if self._left_keys is None else self._left_keys
         firsts = self._matcher.first_matches(keys, len(left))
         kind = self._node.kind

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from math import ceil, floor
 
 import numpy as np
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Column
 from tabular.column.gather import gather, take, true_rows
 from tabular.column.ordinals import ordinal

@@ -11,6 +11,7 @@ from tabular.plan.optimiser.predicates import push_predicates
 from tabular.plan.optimiser.projections import inline_projections, lift_projections, prune_columns
 from tabular.plan.optimiser.semi_joins import push_semi_joins, reduce_by_semi_joins
 from tabular.plan.optimiser.sharing import share_subexpressions, share_subplans
+from tabular.plan.optimiser.tactics import delay_filters, note_small_inputs
 
 PASSES = (
     share_subplans,  # first, while a plan that is used twice is still one node
@@ -20,7 +21,9 @@ PASSES = (
     push_semi_joins,  # a selective one makes its table small before the joins are ordered
     order_joins,
     reduce_by_semi_joins,  # needs to know which side is small
+    delay_filters,  # once each join has its sides
     inline_projections,
+    note_small_inputs,
     push_limits,
     share_subexpressions,
     prune_columns,  # last, since the others change what is read

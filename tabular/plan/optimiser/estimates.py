@@ -39,6 +39,7 @@ class Estimates:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self._rows: dict[Plan, float] = {}
+        self._shares: dict[tuple[Plan, Term], float] = {}
 
     def rows(self, plan: Plan) -> float:
         if plan not in self._rows:
@@ -61,13 +62,15 @@ class Estimates:
             values = high - low + 1
         return Domain(max(min(values, rows), 1), rows)
 
-    def key_values(self, join: nodes.Join) -> float:
-        """How many values the keys of a join can take together."""
+    def matches(self, join: nodes.Join) -> float:
+        """How many right rows have the keys of a left row."""
         pairs = zip(join.left_keys, join.right_keys, strict=True)
-        return joint_values(
-            [min(self.domain(join.left, a), self.domain(join.right, b)) for a, b in pairs],
-            min(self._unfiltered_rows(side) for side in join.inputs),
-        )
+        domains = [min(self.domain(join.left, a), self.domain(join.right, b)) for a, b in pairs]
+        rows = max((domain.rows for domain in domains), default=1)
+        values = joint_values(domains, rows)
+        if _is_grouped(join.right):  # each group is one value, however many a range suggests
+            values = max(values, self._unfiltered_rows(join.right))
+        return self.rows(join.right) / values
 
     def _unfiltered_rows(self, plan: Plan) -> float:
         if isinstance(plan, nodes.Filter | nodes.Project | nodes.Shared | nodes.Join):
@@ -99,7 +102,10 @@ class Estimates:
     def _share_passing(self, plan: nodes.Filter) -> float:
         parts = calls.parts_of(plan.condition)
         if isinstance(plan.input, nodes.Source) and not calls.can_fail(plan.condition):
-            return self.runner.share_passing(plan.input.batch, plan.condition)
+            asked = plan.input, plan.condition
+            if asked not in self._shares:
+                self._shares[asked] = self.runner.share_passing(plan.input.batch, plan.condition)
+            return self._shares[asked]
         tests = (
             dict(x.options).get("test", x.function) if isinstance(x, Call) else "" for x in parts
         )
@@ -107,7 +113,7 @@ class Estimates:
 
     def _join_rows(self, join: nodes.Join) -> float:
         left = self.rows(join.left)
-        matches = self.rows(join.right) / self.key_values(join)
+        matches = self.matches(join)
         if join.condition is not None:
             matches *= _USUAL_SHARE_PASSING
         if join.kind == "inner":
@@ -117,6 +123,12 @@ class Estimates:
         if join.kind == "anti":
             return left * max(1 - matches, _USUAL_SHARE_PASSING)
         return left if join.kind == "mark" else left * max(matches, 1)
+
+
+def _is_grouped(plan: Plan) -> bool:
+    while isinstance(plan, nodes.Filter | nodes.Project):
+        plan = plan.input
+    return isinstance(plan, nodes.Aggregate)
 
 
 def joint_values(domains: Sequence[Domain], rows: float) -> float:

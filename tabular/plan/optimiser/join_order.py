@@ -11,7 +11,7 @@ from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Domain, Estimates, joint_values
 from tabular.plan.optimiser.rewriting import filtered, with_columns_of
-from tabular.plan.terms import Term, columns_of
+from tabular.plan.terms import Term
 
 _MOST_TABLES_SEARCHED = 8
 # What indexing a row and writing one out cost, beside looking one up.
@@ -78,7 +78,7 @@ class _Graph:
         self._classes = [(keys, self._domains(keys)) for keys in classes]
 
     def _needs(self, term: Term) -> int:
-        return sum({self._owners[name] for name in columns_of([term])})
+        return sum({self._owners[name] for name in term.columns})
 
     def _domains(self, keys: dict[Term, int]) -> dict[int, Domain]:
         """By the tables that a key reads, the values it takes: no more than any equal key does."""

@@ -104,7 +104,7 @@ class _Pusher:
 
 
 def _reads_only(names: Collection[str]) -> Callable[[Term], bool]:
-    return lambda term: all(name in names for name in columns_of([term]))
+    return lambda term: all(name in names for name in term.columns)
 
 
 def _split(

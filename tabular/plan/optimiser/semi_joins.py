@@ -23,11 +23,7 @@ def push_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
     def pushed(node: Plan) -> Plan:
         if not isinstance(node, nodes.Join) or node.kind != "semi" or not _is_plain(node):
             return node
-        if not isinstance(node.left, nodes.Join) or estimates.rows(
-            node.right
-        ) > _SELECTIVE * estimates.key_values(node):
-            return node
-        return _sunk(node)
+        return _sunk(node) if estimates.matches(node) <= _SELECTIVE else node
 
     return bottom_up(plan, pushed)
 
@@ -94,7 +90,7 @@ def _sunk(semi: nodes.Join) -> Plan:
             node.input, terms
         ):
             return node.with_inputs(moved)
-        case nodes.Filter() if not isinstance(node.input, nodes.Scan) and (
+        case nodes.Filter() if not isinstance(node.input, nodes.Scan | nodes.Source) and (
             moved := onto(node.input, node.refs())
         ):
             return node.with_inputs(moved)

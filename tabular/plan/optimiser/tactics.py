@@ -1,0 +1,77 @@
+"""Choices of how to run a node, once the plan has its shape."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tabular.plan import calls, nodes
+from tabular.plan.nodes import Plan
+from tabular.plan.optimiser.estimates import Estimates
+from tabular.plan.optimiser.rewriting import bottom_up
+from tabular.plan.terms import Ref, columns_of, substitute
+
+_FEW_MATCHES = 0.15
+_MOST_ROWS_COMPUTED_WHOLE = 1_000_000
+
+
+def delay_filters(plan: Plan, estimates: Estimates) -> Plan:
+    """Filter a table in memory after a join that keeps far fewer of its rows, not before."""
+
+    def delayed(node: Plan) -> Plan:
+        if (
+            not isinstance(node, nodes.Join)
+            or node.kind not in ("inner", "semi")
+            or not node.left_keys
+        ):
+            return node
+        if any(
+            map(calls.can_fail, (*node.left_keys, *([node.condition] if node.condition else ())))
+        ):
+            return node
+        renaming = node.left if isinstance(node.left, nodes.Project) else None
+        filtering = renaming.input if renaming else node.left
+        if not (isinstance(filtering, nodes.Filter) and isinstance(filtering.input, nodes.Source)):
+            return node
+        names = (
+            {
+                term.name: renaming.ref(name)
+                for name, term in renaming.terms.items()
+                if isinstance(term, Ref)
+            }
+            if renaming
+            else filtering.refs()
+        )
+        if (renaming and len(names) < len(renaming.terms)) or not columns_of(
+            [filtering.condition]
+        ) <= names.keys():
+            return node
+        share = estimates.rows(filtering) / estimates.rows(filtering.input)
+        if estimates.matches(node) > min(_FEW_MATCHES, share / 2):
+            return node
+        left = renaming.with_inputs(filtering.input) if renaming else filtering.input
+        return nodes.Filter(
+            node.with_inputs(left, node.right), substitute(filtering.condition, names)
+        )
+
+    return bottom_up(plan, delayed)
+
+
+def note_small_inputs(plan: Plan, estimates: Estimates) -> Plan:
+    """A pipeline costs some Python for every batch, which one with little output does not repay."""
+
+    def noted(node: Plan) -> Plan:
+        if not isinstance(node, nodes.Aggregate):
+            return node
+        below = list(nodes.walk_plan(node.input))
+        joins_in_memory = any(isinstance(each, nodes.Join) for each in below) and not any(
+            isinstance(each, nodes.Scan | nodes.MapBatches) for each in below
+        )
+        if joins_in_memory and all(
+            estimates.rows(x) <= _MOST_ROWS_COMPUTED_WHOLE
+            for x in below
+            if isinstance(x, nodes.Join)
+        ):
+            return replace(node, small_input=True)
+        return node
+
+    return bottom_up(plan, noted)
