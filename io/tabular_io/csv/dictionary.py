@@ -120,9 +120,11 @@ class Dictionary:
 
 def _new_table(entries: int, size: int) -> _Table:
     # A cell whose string is not in its first slot takes a slower path, so most slots stay free.
-    slots = np.zeros(max(4 * entries, min(64 * entries, 1 << 15)), np.int32)
-    keys, offsets = empty(2 * entries, np.uint64), empty(entries, np.int64)
-    keys[:2], offsets[0] = u64.max, 0
+    slot_count = max(4 * entries, min(8 * entries, 1 << 20), min(64 * entries, 1 << 15))
+    # One block for both is large enough, sooner, to get huge pages.
+    block, offsets = empty(2 * entries + slot_count // 2, np.uint64), empty(entries, np.int64)
+    keys, slots = block[: 2 * entries], block[2 * entries :].view(np.int32)
+    keys[:2], slots[:], offsets[0] = u64.max, 0, 0
     return _Table(slots, keys, offsets, empty(size, np.uint8))
 
 
@@ -250,7 +252,11 @@ def _try_first_slots(cells: Cells, cell: int, table: _Table, codes: Array, misse
         start, stop = span(cells, cell + k * cells.stride)
         low, high = _short_key(cells.data, start, stop - start)
         keys[2 * k], keys[2 * k + 1] = low, high
-        entry = table.slots[_home(low, high, table.slots)]
+        codes[k] = _home(low, high, table.slots)
+        prefetch(table.slots, codes[k])
+    # Each loop asks for what the next will need, so that the cache misses overlap.
+    for k in range(len(codes)):
+        entry = table.slots[codes[k]]
         codes[k] = entry - 1
         prefetch(table.keys, 2 * i64(entry))
     misses = 0
