@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from tabular.errors import FormatError
@@ -32,14 +33,19 @@ class File:
 
     def read_into(self, offset: int, buffer: Array | bytearray) -> None:
         """Fill a flat buffer of bytes."""
-        rest = memoryview(buffer) if isinstance(buffer, bytearray) else buffer.data
+        self.read_each([(offset, buffer)])
+
+    def read_each(self, parts: Iterable[tuple[int, Array | bytearray]]) -> None:
+        """`read_into` for several pairs of offset and buffer, opening the file once."""
         try:
             with open(self.path, "rb", buffering=0) as stream:
-                stream.seek(offset)
-                while len(rest):
-                    if not (count := stream.readinto(rest)):
-                        reason = "the file ends early; was it changed while being read?"
-                        raise FormatError(self.name, reason, offset=stream.tell())
-                    rest = rest[count:]
+                for offset, buffer in parts:
+                    rest = memoryview(buffer) if isinstance(buffer, bytearray) else buffer.data
+                    stream.seek(offset)
+                    while len(rest):
+                        if not (count := stream.readinto(rest)):
+                            reason = "the file ends early; was it changed while being read?"
+                            raise FormatError(self.name, reason, offset=stream.tell())
+                        rest = rest[count:]
         except OSError as error:
             raise FormatError(self.name, f"cannot read it: {error.strerror}") from error

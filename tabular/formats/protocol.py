@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from tabular.column import Batch, Schema
 from tabular.devices.pool import parallel_stream
@@ -16,6 +16,8 @@ from tabular.formats.limits import Limits
 from tabular.formats.rejects import Rejects
 from tabular.memory.workspace import Workspace
 from tabular.tensors.tensor import Tensor
+
+R = TypeVar("R")
 
 #: Reads some consecutive rows, a few megabytes' worth. Pieces run in any order, on any thread.
 #: The workspace is that thread's, inside a scope; the batch must not point into its buffers.
@@ -162,15 +164,20 @@ def run_piece(piece: Piece, workspace: Workspace) -> Batch:
 
 def run_pieces(pieces: Iterator[Piece]) -> Iterator[Batch]:
     """The batches of some pieces in order, read in parallel."""
+    return map_pieces(lambda batch: batch, pieces)
+
+
+def map_pieces(function: Callable[[Batch], R], pieces: Iterable[Piece]) -> Generator[R]:
+    """`function` of each piece's batch, in order. Both run in parallel."""
     idle: list[Workspace] = []
 
-    def run(piece: Piece) -> Batch:
+    def run(piece: Piece) -> R:
         try:
             workspace = idle.pop()
         except IndexError:
             workspace = Workspace()
         batch = run_piece(piece, workspace)
         idle.append(workspace)
-        return batch
+        return function(batch)
 
     return parallel_stream(run, pieces)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from tabular.column import Batch, Schema
-from tabular.devices.pool import parallel_stream
 from tabular.errors import SchemaError, TabularWarning
 from tabular.formats import registry
 from tabular.formats.compression import without_compression_suffix
@@ -26,10 +25,9 @@ from tabular.formats.protocol import (
     Request,
     WriteOptions,
     given_piece,
-    run_piece,
+    map_pieces,
 )
 from tabular.formats.targets import Stream, Target
-from tabular.memory.workspace import Workspace
 
 _MOST_SHARDS = 99_999
 
@@ -105,10 +103,10 @@ def _write_file(
     assert format.writer is not None
     writer = format.writer(path, schema, options)
     try:
-        with closing(_run(pieces, writer.encode)) as encodings:
-            for encoded in encodings:
-                writer.write(encoded)
-                del encoded
+        encodings = map_pieces(lambda batch: [writer.encode(batch)] if len(batch) else [], pieces)
+        with closing(encodings):
+            for encoded in filter(None, encodings):
+                writer.write(encoded.pop())
                 if after_each:
                     after_each()
     except BaseException:
@@ -116,25 +114,6 @@ def _write_file(
             writer.close()
         raise
     writer.close()
-
-
-def _run(pieces: Iterable[Piece], then: Callable[[Batch], Any]) -> Any:
-    """A generator of `then(batch)` for each batch that has rows, in order, computed in parallel."""
-    idle: list[Workspace] = []
-
-    def run(piece: Piece) -> list[Any]:
-        try:
-            workspace = idle.pop()
-        except IndexError:
-            workspace = Workspace()
-        batch = run_piece(piece, workspace)
-        idle.append(workspace)
-        return [then(batch)] if len(batch) else []
-
-    with closing(parallel_stream(run, pieces)) as results:
-        for result in results:
-            while result:
-                yield result.pop()
 
 
 def _shard_names(output: Output, count: int) -> list[str]:
@@ -156,7 +135,7 @@ def _write_shards(
         if rows is None:
             cleanup.callback((counted := paths[0].with_name(".rows")).unlink, missing_ok=True)
             pieces, rows = _through_file(pieces, schema, counted)
-        batches = Rations(cleanup.enter_context(closing(_run(pieces, lambda batch: batch))))
+        batches = Rations(cleanup.enter_context(closing(map_pieces(lambda batch: batch, pieces))))
         for k, path in enumerate(paths):
             share = None if path is paths[-1] else len(range(k, rows, len(paths)))
             _write_file(

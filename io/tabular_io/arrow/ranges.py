@@ -6,7 +6,7 @@ the arrays are validated afterwards, like any others.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ import pyarrow as pa
 from tabular.devices.pool import parallel_ranges
 from tabular.errors import SchemaError
 from tabular.formats.file import File
-from tabular.jit import Array
+from tabular.jit import Array, i64, kernel
+from tabular.jit.language import grid
 from tabular_io.arrow.messages import Block
 from tabular_io.arrow.table import children_of, pooled
 
@@ -128,10 +129,10 @@ def _bytes(file: File, buffer: int, spans: Sequence[Span]) -> Array:
     bounds = list(accumulate((span.length for span in spans), initial=0))
     data = pooled((bounds[-1],), np.uint8)
 
-    def fill(k: int) -> None:
-        file.read_into(positions[k], data[bounds[k] : bounds[k + 1]])
+    def fill(start: int, stop: int) -> None:
+        file.read_each((positions[k], data[bounds[k] : bounds[k + 1]]) for k in range(start, stop))
 
-    _for_each(fill, len(spans), len(data))
+    parallel_ranges(fill, len(spans), _cost(data, spans))
     return data
 
 
@@ -163,14 +164,21 @@ def _offsets(
     offsets = pooled((rows[-1] + 1,), np.int64)
     offsets[0] = 0
 
-    def fill(k: int) -> None:
-        ends = offsets[rows[k] + 1 : rows[k + 1] + 1]
-        ends[:] = parts[k][1:]
-        ends += shifts[k] - spanned[k].start
+    def fill(start: int, stop: int) -> None:
+        for k in range(start, stop):
+            ends = offsets[rows[k] + 1 : rows[k + 1] + 1]
+            _shift(parts[k][1:], shifts[k] - spanned[k].start, ends)
 
-    _for_each(fill, len(spans), offsets.nbytes)
+    parallel_ranges(fill, len(spans), _cost(offsets, spans))
     return offsets, spanned
 
 
-def _for_each(step: Callable[[int], None], count: int, nbytes: int) -> None:
-    parallel_ranges(lambda *share: list(map(step, range(*share))), count, nbytes // (8 * count + 1))
+def _cost(result: Array, spans: Sequence[Span]) -> int:
+    """The words that a span fills, on average."""
+    return result.nbytes // (8 * len(spans) + 1)
+
+
+@kernel
+def _shift(offsets: Array, by: int, out: Array) -> None:
+    for i in grid(len(out)):
+        out[i] = i64(offsets[i]) + by
