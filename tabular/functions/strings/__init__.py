@@ -1,3 +1,3 @@
 """The `str.` functions. Importing this registers them."""
 
-from tabular.functions.strings import building, like, slicing  # noqa: F401
+from tabular.functions.strings import building, integers, like, searching, slicing  # noqa: F401

@@ -1,3 +1,3 @@
 """The `dt.` functions. Importing this registers them."""
 
-from tabular.functions.temporal import arithmetic, parts, shifting  # noqa: F401
+from tabular.functions.temporal import arithmetic, parts, reading, shifting, writing, zones  # noqa: F401

@@ -9,7 +9,14 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
 from tabular.dtypes import DataType
-from tabular.functions.signatures import null_if_any, require, require_choice, values_of
+from tabular.functions.signatures import (
+    counts_of,
+    null_if_any,
+    require,
+    require_choice,
+    require_integers,
+    values_of,
+)
 from tabular.functions.temporal import calendar
 from tabular.functions.temporal.calendar import each
 from tabular.functions.temporal.ticks import (
@@ -104,3 +111,18 @@ def fractional_count(column: Column, unit: str) -> Column:
     ticks, old, new = ticks_of(column), tick_of(column.type), NANOSECONDS_IN[unit]
     counts = ticks * float(old // new) if old >= new else ticks / (new // old)
     return FixedColumn(dtypes.float64, counts)
+
+
+def _date_type(*kinds: DataType, strict: bool = True) -> DataType:
+    require_integers(*kinds)
+    return types.date
+
+
+@null_if_any("dt.make_date", _date_type)
+def make_date(year: Column, month: Column, day: Column, strict: bool = True) -> Column:
+    years, months, days = (np.clip(counts_of(x), -(2**32), 2**32) for x in (year, month, day))
+    since_1970 = 12 * (years - 1970) + months - 1
+    is_real = (months >= 1) & (months <= 12) & (days >= 1)
+    is_real = is_real & (days <= calendar.month_length(since_1970))
+    dates = each(calendar.first_day, since_1970) + days - 1
+    return checked(year, types.date, dates, is_real, strict, "that year has no such month and day")

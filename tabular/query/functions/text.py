@@ -1,25 +1,87 @@
-"""Functions of text."""
+"""Functions of text. Positions count characters, from 1."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
+from typing import Any
+
+from tabular import dtypes
+from tabular.column import types
+from tabular.errors import SchemaError
 from tabular.plan import calls
-from tabular.plan.terms import Term
+from tabular.plan.constants import constant
+from tabular.plan.terms import Const, Term
+from tabular.query.functions import nested
 from tabular.query.functions.arguments import as_integer, as_text, constant_of
 from tabular.query.functions.table import scalar
+
+#: What TRIM takes off unless it is told: Unicode's space separators, so neither tabs nor newlines.
+_SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_GLOB_TOKEN = re.compile(r"\\(.)|\[(!?)(\]?[^\]]*)\]|(.)", re.DOTALL)
+
+
+def _text(value: str) -> Term:
+    return constant(value, types.string)
+
+
+def _unary(name: str, **options: Any) -> Callable[[Term], Term]:
+    return lambda text: calls.function(name, text, **options)
+
+
+def _search(name: str, *arguments: Term, **options: Any) -> Term:
+    from tabular.plan.namespaces.patterns import search
+
+    return search(name, *arguments, **options)
+
+
+def _or_else(result: Term, otherwise: Term, *arguments: Term) -> Term:
+    """`otherwise` for a null result, unless an argument is null."""
+    present = calls.all_of(map(calls.is_not_null, arguments))
+    return calls.only_if(calls.coalesce(result, otherwise), present)
 
 
 @scalar("||")
 def joined(left: Term, right: Term) -> Term:
+    if nested.is_list(left) or nested.is_list(right):
+        return calls.function("list.concat", left, right)
+    if left.type is right.type is types.binary:
+        raise SchemaError("|| does not apply to binary")
     return calls.function("str.concat", as_text(left), as_text(right))
 
 
-def _like(text: Term, pattern: Term, escape: Term | None, ignore_case: bool) -> Term:
-    mark = None if escape is None else constant_of(escape, str, "the escape character")
-    return calls.function("str.like", text, pattern, escape=mark, ignore_case=ignore_case)
+@scalar("concat")
+def concat(first: Term, *others: Term) -> Term:
+    if any(map(nested.is_list, (first, *others))):
+        return nested.list_concat(first, *others)
+    return calls.function("str.concat", *map(as_text, (first, *others)), ignore_nulls=True)
 
 
-scalar("like_escape")(lambda text, pattern, escape=None: _like(text, pattern, escape, False))
-scalar("ilike_escape")(lambda text, pattern, escape=None: _like(text, pattern, escape, True))
+@scalar("concat_ws")
+def concat_ws(separator: Term, first: Term, *others: Term) -> Term:
+    if separator.type is types.null:
+        return constant(None, types.string)
+    between, texts = constant_of(separator, str, "the separator"), map(as_text, (first, *others))
+    return calls.function("str.concat", *texts, separator=between, ignore_nulls=True)
+
+
+@scalar("length", "len", "char_length", "character_length")
+def length(value: Term) -> Term:
+    return calls.function("list.len" if nested.is_list(value) else "str.len_chars", value)
+
+
+scalar("strlen", "octet_length")(_unary("str.len_bytes"))
+scalar("bit_length")(lambda x: calls.apply("multiply", _unary("str.len_bytes")(x), constant(8)))
+scalar("lower", "lcase")(_unary("str.change_case", case="lower"))
+scalar("upper", "ucase")(_unary("str.change_case", case="upper"))
+scalar("reverse")(_unary("str.reverse"))
+scalar("ascii")(_unary("str.code_point", if_empty=0))
+scalar("unicode", "ord")(_unary("str.code_point", if_empty=-1))
+scalar("left")(lambda text, count: calls.function("str.head", text, count))
+scalar("right")(lambda text, count: calls.function("str.tail", text, count))
+scalar("repeat")(lambda text, count: calls.function("str.repeat", text, count))
+scalar("starts_with", "prefix")(lambda x, y: calls.function("str.has_affix", x, y, at_end=False))
+scalar("ends_with", "suffix")(lambda x, y: calls.function("str.has_affix", x, y, at_end=True))
 
 
 @scalar("substring", "substr")
@@ -28,3 +90,169 @@ def substring(text: Term, start: Term, length: Term | None = None) -> Term:
     if length is not None:
         bounds.append(as_integer(length, "the length"))
     return calls.function("str.substring", text, *bounds)
+
+
+def _trim(start: bool, end: bool) -> Callable[..., Term]:
+    return lambda text, characters=None: calls.function(
+        "str.strip", text, characters or _text(_SPACES), start=start, end=end
+    )
+
+
+def _pad(at_end: bool) -> Callable[..., Term]:
+    def pad(text: Term, count: Term, fill: Term) -> Term:
+        count = as_integer(count, "the length")
+        cut = calls.function("str.slice", text, constant(0), count)
+        return calls.function("str.pad", cut, count, fill, at_end=at_end)
+
+    return pad
+
+
+scalar("trim")(_trim(start=True, end=True))
+scalar("ltrim")(_trim(start=True, end=False))
+scalar("rtrim")(_trim(start=False, end=True))
+scalar("lpad")(_pad(at_end=False))
+scalar("rpad")(_pad(at_end=True))
+
+
+@scalar("contains")
+def contains(whole: Term, part: Term) -> Term:
+    if isinstance(whole.type, types.Map):
+        return nested.map_contains(whole, part)
+    if nested.is_list(whole):
+        return nested.list_contains(whole, part)
+    return calls.function("str.contains", whole, part, literal=True)
+
+
+@scalar("strpos", "instr", "position")
+def position(text: Term, part: Term) -> Term:
+    found = calls.apply("add", calls.function("str.find", text, part, literal=True), constant(1))
+    return _or_else(found, constant(0, dtypes.int64), text, part)
+
+
+@scalar("replace")
+def replace(text: Term, old: Term, new: Term) -> Term:
+    # An empty `old` is found nowhere, which is as if it were replaced by nothing.
+    if not (isinstance(old, Const) and old.value):
+        new = calls.choose(calls.compare("==", old, _text("")), _or_nothing(new), new)
+    return calls.function("str.replace", text, old, new, literal=True)
+
+
+def _or_nothing(text: Term) -> Term:
+    return calls.only_if(_text(""), calls.is_not_null(text))
+
+
+@scalar("string_split", "str_split", "split", "string_to_array")
+def split(text: Term, separator: Term) -> Term:
+    parts = calls.function("str.split", text, separator, literal=True)
+    if isinstance(separator, Const) and separator.value is not None:
+        return parts
+    whole = calls.only_if(calls.function("list.pack", as_text(text)), calls.is_not_null(text))
+    return calls.coalesce(parts, whole)
+
+
+@scalar("split_part")
+def split_part(text: Term, separator: Term, index: Term) -> Term:
+    part = nested.list_extract(calls.function("str.split", text, separator, literal=True), index)
+    return _or_else(part, _text(""), text, separator, index)
+
+
+# Patterns
+
+
+def _like(text: Term, pattern: Term, escape: Term | None, ignore_case: bool) -> Term:
+    mark = None if escape is None else constant_of(escape, str, "the escape character")
+    options: dict[str, Any] = {"escape": mark, "ignore_case": ignore_case}
+    if mark and not isinstance(pattern, Const):
+        options["strict"] = True
+    elif mark and isinstance(pattern, Const) and isinstance(pattern.value, str):
+        from tabular.functions.strings.like import parts_of
+
+        parts_of(pattern.value, mark)
+    return calls.function("str.like", text, pattern, **options)
+
+
+scalar("like_escape")(lambda text, pattern, escape=None: _like(text, pattern, escape, False))
+scalar("ilike_escape")(lambda text, pattern, escape=None: _like(text, pattern, escape, True))
+
+
+@scalar("glob")
+def glob(text: Term, pattern: Term) -> Term:
+    def translated(token: re.Match[str]) -> str:
+        escaped, negation, members, character = token.groups()
+        if members is not None:
+            return f"[{'^' * bool(negation)}{''.join(map(_member, members))}]"
+        return {"*": ".*", "?": "."}.get(character) or _itself(escaped or character)
+
+    regex = _GLOB_TOKEN.sub(translated, constant_of(pattern, str, "the pattern"))
+    return regexp_full_match(text, _text(regex), _text("s"))
+
+
+def _itself(character: str) -> str:
+    return f"\\x{{{ord(character):x}}}"
+
+
+def _member(character: str) -> str:
+    return character if character == "-" else _itself(character)
+
+
+def _with_options(pattern: Term, options: Term | None, allowed: str = "") -> tuple[Term, str]:
+    """The pattern with DuckDB's option letters written into it, and those letters."""
+    letters = "" if options is None else constant_of(options, str, "the options")
+    if unknown := set(letters) - set("cilmnps " + allowed):
+        raise SchemaError(f"no option {min(unknown)!r} for this regular expression")
+    if "l" in letters:
+        pattern = _text("".join(map(_itself, constant_of(pattern, str, "a literal pattern"))))
+    flags = "i" * (letters.rfind("i") > letters.rfind("c"))
+    flags += "s" * (letters.rfind("s") > max(map(letters.rfind, "mnp")))
+    return (_between(f"(?{flags})", pattern, "") if flags else pattern), letters
+
+
+def _between(before: str, pattern: Term, after: str) -> Term:
+    if isinstance(pattern, Const) and pattern.type is types.string and pattern.value is not None:
+        return _text(before + pattern.value + after)
+    return calls.function("str.concat", _text(before), pattern, _text(after))
+
+
+@scalar("regexp_matches")
+def regexp_matches(text: Term, pattern: Term, options: Term | None = None) -> Term:
+    return _search("str.contains", text, _with_options(pattern, options)[0])
+
+
+@scalar("regexp_full_match")
+def regexp_full_match(text: Term, pattern: Term, options: Term | None = None) -> Term:
+    regexp_matches(text, pattern, options)  # so that an error shows the pattern as it was written
+    whole = _between(r"\A(?:", _with_options(pattern, options)[0], r")\z")
+    return _search("str.contains", text, whole)
+
+
+@scalar("regexp_replace")
+def regexp_replace(text: Term, pattern: Term, new: Term, options: Term | None = None) -> Term:
+    pattern, letters = _with_options(pattern, options, "g")
+    return _search("str.replace", text, pattern, new, count=-1 if "g" in letters else 1)
+
+
+def _extracted(
+    name: str, text: Term, pattern: Term, group: Term | None, options: Term | None
+) -> Term:
+    number = 0 if group is None else constant_of(group, int, "the group")
+    return _search(name, text, _with_options(pattern, options)[0], group=number)
+
+
+@scalar("regexp_extract")
+def regexp_extract(
+    text: Term, pattern: Term, group: Term | None = None, options: Term | None = None
+) -> Term:
+    found = _extracted("str.extract", text, pattern, group, options)
+    return _or_else(found, _text(""), text, pattern)
+
+
+@scalar("regexp_extract_all")
+def regexp_extract_all(
+    text: Term, pattern: Term, group: Term | None = None, options: Term | None = None
+) -> Term:
+    return _extracted("str.extract_all", text, pattern, group, options)
+
+
+@scalar("regexp_split_to_array", "string_split_regex", "str_split_regex")
+def regexp_split(text: Term, pattern: Term, options: Term | None = None) -> Term:
+    return _search("str.split", text, _with_options(pattern, options)[0])
