@@ -37,6 +37,8 @@ _QUERY_STARTS = (TokenType.SELECT, TokenType.FROM, TokenType.WITH, TokenType.VAL
 _CLAUSE_ORDER = {TokenType.WHERE: 1, TokenType.GROUP_BY: 2, TokenType.HAVING: 3}
 _CLAUSE_ORDER |= {TokenType.WINDOW: 4, TokenType.QUALIFY: 4, TokenType.ORDER_BY: 5}
 _CLAUSE_ORDER |= {TokenType.LIMIT: 6, TokenType.OFFSET: 6, TokenType.FETCH: 6}
+_RESERVED = {"ALL", "ANTI", "ANY", "ASC", "BY", "CASE", "DESC", "END", "FALSE", "FULL", "GROUP"}
+_RESERVED |= {"IN", "IS", "LEFT", "LIMIT", "NULL", "OFFSET", "ORDER", "RIGHT", "SEMI", "TRUE"}
 _LONGEST_TYPE_NAME = 4
 
 
@@ -105,9 +107,10 @@ class Parser(DuckDBParser):
 
     def statement(self, words: list[Token], text: str) -> exp.Expr:
         """The tree of one statement."""
-        (tree,) = self.parse(words, text)
-        assert tree is not None
-        return tree
+        trees = self.parse(words, text)
+        if len(trees) != 1 or trees[0] is None:
+            self.raise_error("Not a statement", words[0])
+        return self._needed(trees[0])
 
     def expression(
         self, instance: E, token: Token | None = None, comments: list[str] | None = None
@@ -211,7 +214,25 @@ class Parser(DuckDBParser):
                 join.set("kind", "INNER")  # which is refused, since it has no condition
         return join
 
+    def _parse_table_alias(self, *arguments: Any, **settings: Any) -> exp.TableAlias | None:
+        return (
+            None if self._at_reserved_word() else super()._parse_table_alias(*arguments, **settings)
+        )
+
+    def _parse_alias(self, this: exp.Expr | None, explicit: bool = False) -> exp.Expr | None:
+        return this if self._at_reserved_word() else super()._parse_alias(this, explicit)
+
+    def _at_reserved_word(self) -> bool:
+        """One of these left over is a mistake, not an alias without AS."""
+        return (
+            self._curr.token_type != TokenType.IDENTIFIER and self._curr.text.upper() in _RESERVED
+        )
+
     # Expressions
+
+    def _parse_bracket(self, this: exp.Expr | None = None) -> exp.Expr | None:
+        is_stray_struct = this is not None and self._curr.token_type == TokenType.L_BRACE
+        return this if is_stray_struct else super()._parse_bracket(this)
 
     def _parse_between(self, this: exp.Expr | None) -> exp.Between:
         is_symmetric = self._match_text_seq("SYMMETRIC")

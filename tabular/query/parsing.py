@@ -19,8 +19,11 @@ _CLOSED = re.compile(
 )
 _NEED_A_SEQUEL = {TokenType.ALIAS, TokenType.ON, TokenType.GROUP_BY, TokenType.PARTITION_BY}
 _NEED_A_SEQUEL |= {TokenType.ELSE, TokenType.SELECT, TokenType.USING, TokenType.WINDOW}
+_NEED_A_SEQUEL |= {TokenType.OVER}
+_BEFORE_A_NAME = (TokenType.DOT, TokenType.ALIAS)
 _ENDINGS = {TokenType.SEMICOLON, TokenType.R_PAREN, TokenType.COMMA, TokenType.WHERE}
 _ENDINGS |= {TokenType.GROUP_BY, TokenType.ORDER_BY, TokenType.HAVING, TokenType.JOIN}
+_ENDINGS |= {TokenType.ALIAS, TokenType.FROM}
 
 
 def statements_of(text: str) -> list[list[Token]]:
@@ -62,7 +65,7 @@ def _check_nothing_dangles(words: list[Token]) -> None:
     """sqlglot lets these words go with nothing after them, as if they were not there."""
     kinds = [TokenType.SEMICOLON, *(word.token_type for word in words), TokenType.SEMICOLON]
     for index, (kind, following) in enumerate(pairwise(kinds[1:])):
-        if kind in _NEED_A_SEQUEL and following in _ENDINGS and kinds[index] != TokenType.DOT:
+        if kind in _NEED_A_SEQUEL and following in _ENDINGS and kinds[index] not in _BEFORE_A_NAME:
             word = words[index]
             raise QueryError(f"syntax error: expected something after {word.text}", word.start)
 

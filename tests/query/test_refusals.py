@@ -39,7 +39,12 @@ REFUSALS = {
     "select 1 from t ‸join u": "needs ON or USING",
     "select 1 from t ‸group by": "expected something after",
     "select a between 1 ‸2 from t": "expected AND",
-    "‸select from t": "at least one column",
+    "‸select from t": "expected something after select",
+    "select 1 ‸null": "syntax error at 'null'",
+    "select 1 from t ‸order limit 1": "syntax error at 'order'",
+    "select (pair).p ‸{'k': 1} from t": "syntax error at '{'",
+    "select sum(a) ‸over from t": "expected something after over",
+    "‸else 1": "syntax error",
     "select ‸*": "needs a table",
     "select a is ‸3 from t": "IS must be followed by",
     "select ‸a in () from t": "at least one value",
@@ -131,7 +136,7 @@ def damaged(query, chance):
     words = query.replace("(", " ( ").replace(")", " ) ").replace(",", " , ").split()
     for _ in range(chance.randint(1, 2)):
         spare = chance.choice(chance.choice(list(QUERIES.values())).split())
-        start = chance.randrange(len(words))
+        start = chance.randint(0, len(words))
         words[start : start + chance.randint(0, 2)] = [spare] * chance.randint(0, 1)
     return " ".join(words)
 
