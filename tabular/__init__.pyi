@@ -18,7 +18,7 @@ from tabular.dtypes import (
     DataType as DataType,
     DType as DType,
     bfloat16 as bfloat16,
-    bool_ as bool,  # noqa: F401
+    bool_ as bool,
     complex64 as complex64,
     complex128 as complex128,
     float8_e4m3fn as float8_e4m3fn,
@@ -50,6 +50,7 @@ from tabular.formats.tensor_files import load_tensors as load_tensors, save_tens
 from tabular.frame.combining import concat as concat
 from tabular.frame.eager import Frame as Frame
 from tabular.frame.lazy import LazyFrame as LazyFrame
+from tabular.frame.pandas_frames import from_pandas as from_pandas
 from tabular.frame.reading import (
     from_arrow as from_arrow,
     read as read,
@@ -71,6 +72,16 @@ from tabular.frame.reading import (
     scan_tfrecord as scan_tfrecord,
 )
 from tabular.frame.series import Series as Series
+from tabular.frame.shorthands import (
+    all as all,
+    any as any,
+    max as max,
+    mean as mean,
+    min as min,
+    std as std,
+    sum as sum,
+    var as var,
+)
 from tabular.plan.builders import (
     all_horizontal as all_horizontal,
     any_horizontal as any_horizontal,
@@ -83,7 +94,7 @@ from tabular.plan.builders import (
     lit as lit,
     max_horizontal as max_horizontal,
     min_horizontal as min_horizontal,
-    row_count as len,  # noqa: F401
+    row_count as len,
     row_number as row_number,
     struct as struct,
     sum_horizontal as sum_horizontal,
@@ -208,8 +219,6 @@ from tabular.tensors.joining import (
 )
 from tabular.tensors.products import matmul as matmul, tensordot as tensordot, vecdot as vecdot
 from tabular.tensors.reductions import (
-    all as all,
-    any as any,
     argmax as argmax,
     argmin as argmin,
     count_nonzero as count_nonzero,
@@ -218,14 +227,8 @@ from tabular.tensors.reductions import (
     diff as diff,
     log_softmax as log_softmax,
     logsumexp as logsumexp,
-    max as max,
-    mean as mean,
-    min as min,
     prod as prod,
     softmax as softmax,
-    std as std,
-    sum as sum,
-    var as var,
     vector_norm as vector_norm,
 )
 from tabular.tensors.signal import (
@@ -259,4 +262,6 @@ from tabular.tensors.views import (
     unstack as unstack,
 )
 
+# Type checkers take a name as exported only if it is imported as itself, or listed here.
+__all__ = ["bool", "len"]
 __version__: str

@@ -15,9 +15,9 @@ T = TypeVar("T", bound=FrameBase | Tensor)
 
 def concat(
     items: Iterable[T],
+    axis: int | None = 0,
     *,
     how: Literal["vertical", "diagonal", "horizontal"] = "vertical",
-    axis: int | None = 0,
 ) -> T:
     """Frames end to end, or tensors along `axis`.
 

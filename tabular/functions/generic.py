@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tabular import dtypes
-from tabular.column import Column, types
+from tabular.column import Column, FixedColumn, types
+from tabular.column.layouts import valid_in_all
 from tabular.dtypes import DataType, DType
-from tabular.errors import SchemaError
+from tabular.errors import ComputeError, SchemaError
 from tabular.functions.cast import cast, check_cast
 from tabular.functions.choosing import choose
 from tabular.functions.comparing import check_test, compare
@@ -65,3 +66,13 @@ def _holds_complex(kind: DataType) -> bool:
         case types.TensorType():
             return kind.dtype.is_complex
     return isinstance(kind, DType) and kind.is_complex
+
+
+@function("any.refuse", lambda kind, *_, **options: kind, keeps_nulls=False)
+def refuse(column: Column, bad: Column, *, reason: str, strict: bool) -> Column:
+    """The column itself, unless `bad` is true in one of its rows that is not null."""
+    assert isinstance(bad, FixedColumn)
+    found = valid_in_all(bad.values.numpy(), bad.valid, column.valid)
+    if found is not None and found.any():
+        raise ComputeError(reason)
+    return column

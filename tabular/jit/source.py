@@ -6,14 +6,17 @@ import ast
 import builtins
 import hashlib
 import linecache
+import opcode
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tabular.jit.errors import KernelCompileError
+
+_LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
 
 
 class Source:
@@ -73,7 +76,7 @@ class Source:
 
     def _used(self) -> Iterator[Any]:
         code, scope = self.function.__code__, self.function.__globals__
-        names = [*code.co_freevars, *(name for name in code.co_names if name in scope)]
+        names = [*code.co_freevars, *(name for name in _global_names(code) if name in scope)]
         for value in map(self.resolve, names):
             if getattr(value, "source", None) is self:
                 continue
@@ -81,6 +84,17 @@ class Source:
             if isinstance(value, ModuleType | type):
                 members = vars(value)
                 yield from (getattr(value, name) for name in code.co_names if name in members)
+
+
+def _global_names(code: CodeType) -> dict[str, None]:
+    """The globals that code reads. `co_names` alone would include the names of attributes."""
+    names: dict[str, None] = {}
+    extension = 0
+    for operation, argument in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+        if operation == _LOAD_GLOBAL:
+            names[code.co_names[(extension | argument) >> 1]] = None
+        extension = (extension | argument) << 8 if operation == opcode.EXTENDED_ARG else 0
+    return names
 
 
 def describe(constant: Any) -> str:

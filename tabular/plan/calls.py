@@ -65,7 +65,19 @@ def apply(name: str, *arguments: Term) -> Term:
         raise SchemaError(f"{name} does not apply to {' and '.join(map(str, kinds))}")
     if name in _ARITHMETIC and all(dtype.is_bool for dtype in numbers):
         return apply(name, *(cast(argument, dtypes.int64) for argument in arguments))
-    return Call(OPS[name].signature(*numbers)[1], name, arguments)
+    result = OPS[name].signature(*numbers)[1]
+    if name == "pow" and result.is_integer and numbers[1].is_signed:
+        arguments = arguments[0], _not_negative(arguments[1])
+    return Call(result, name, arguments)
+
+
+def _not_negative(exponent: Term) -> Term:
+    if isinstance(exponent, Const) and (exponent.value or 0) >= 0:
+        return exponent
+    reason = "a negative power of an integer is a fraction; cast the base to a float first"
+    return function(
+        "any.refuse", exponent, compare("<", exponent, constant(0)), reason=reason, strict=True
+    )
 
 
 def _apply_to_decimals(name: str, arguments: Sequence[Term]) -> Term:
@@ -74,11 +86,7 @@ def _apply_to_decimals(name: str, arguments: Sequence[Term]) -> Term:
         if name in _DECIMAL_OPS or name == "truncated_remainder":
             return function(f"decimal.{name.removeprefix('truncated_')}", *exact)
         if name == "remainder":
-            rest = function("decimal.remainder", *exact)
-            crossed = compare(
-                "<", apply("multiply", *(apply("sign", x) for x in (rest, exact[1]))), constant(0)
-            )
-            return choose(crossed, apply("add", rest, exact[1]), rest)
+            return function("decimal.remainder", *exact, floored=True)
     floats = (x if isinstance(x.type, DType) else cast(x, dtypes.float64) for x in arguments)
     return apply(name, *floats)
 

@@ -32,6 +32,8 @@ def adapted(term: Term, beside: DataType, exactly: bool = False) -> Term:
         return term
     if term.type is types.null:
         return constant(None, beside)
+    if isinstance(beside, types.TensorType) and isinstance(term.type, types.List):
+        return _as_cell(term)
     if not term.weak:
         return term
     if isinstance(beside, types.TensorType):
@@ -45,6 +47,15 @@ def adapted(term: Term, beside: DataType, exactly: bool = False) -> Term:
     if isinstance(beside, DType):
         return _as_number(term, beside, exactly)
     return term
+
+
+def _as_cell(term: Const) -> Const:
+    """A list of numbers, or of such lists, as a tensor."""
+    try:
+        cell = np.array(term.value)
+    except ValueError:
+        return term
+    return term if cell.dtype.kind not in "biufc" else constant(cell)
 
 
 def _parsed(text: Const, kind: DataType) -> Const:

@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from tabular.column.types import as_type
+from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls
@@ -61,7 +61,7 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
         >>> tb.Frame({"x": ["7", "300"]}).select(tb.col("x").cast(tb.int8, strict=False)).to_dict()
         {'x': [7, None]}
         """
-        kind = as_type(dtype)
+        kind = types.as_type(dtype)
         return self._derive("cast", lambda x: calls.cast(x, kind, strict))
 
     def is_null(self) -> Self:
@@ -135,6 +135,10 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
         """Pull values that are outside the bounds to the nearer one. NaN stays."""
 
         def build(term: Term, lower: Term, upper: Term) -> Term:
+            if isinstance(term.type, types.TensorType):
+                for name, bound in (("maximum", lower), ("minimum", upper)):
+                    term = term if bound.type is types.null else calls.apply(name, term, bound)
+                return term
             term = calls.choose(calls.compare("<", term, lower), lower, term)
             above = calls.compare(">", term, upper)
             if getattr(term.type, "is_float", False):

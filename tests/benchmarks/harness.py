@@ -1,5 +1,6 @@
 """Times `tabular` and its peers in turn, checks that they agree, and prints the ratios."""
 
+import ctypes
 import gc
 import re
 import statistics
@@ -93,8 +94,9 @@ def peak_megabytes(call):
     gc.collect()
     host_memory.release()
     try:
+        ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what is already resident
         Path("/proc/self/clear_refs").write_text("5")
-    except OSError:
+    except (OSError, AttributeError):
         return "?"
     before = status_kilobytes("VmRSS")
     call()

@@ -47,7 +47,7 @@ class DuckTable:
         self._connection = connection
 
     def __len__(self):
-        return self._connection.sql("select count(*) from answer").fetchone()[0]
+        return self._connection.sql("select count(*) from answer").fetchall()[0][0]
 
     def __arrow_c_stream__(self, requested_schema=None):
         return (

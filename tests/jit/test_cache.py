@@ -33,6 +33,13 @@ def test_a_changed_constant_callee_or_mode_compiles_again(compiled):
     assert len(compiled) == 4
 
 
+def test_an_attribute_may_share_its_name_with_a_kernel(compiled):
+    helper = kernel_from_source("def helper(x):\n    return x + FACTOR.real\n", {"FACTOR": 2})
+    outer = kernel_from_source(TEXT, {"helper": helper, "FACTOR": 2})
+    helper.source.function.__globals__["real"] = outer
+    assert outer(1) == 6
+
+
 @pytest.mark.parametrize(
     "damage", [lambda x: x[: len(x) // 2], lambda x: b"", lambda x: x[:-9] + b"\xff" * 9]
 )

@@ -28,7 +28,7 @@ def result(expr, schema=None, **columns):
         (a / b, None, {"a": [1, 1], "b": [2, 0]}, ("float64", [0.5, math.inf])),
         (a // b, None, {"a": [-7, 1], "b": [2, 0]}, ("int64", [-4, None])),
         (a % b, None, {"a": [-7, 1], "b": [2, 0]}, ("int64", [1, None])),
-        (a % 2, None, {"a": [Decimal("-7.5")]}, ("decimal(3, 1)", [Decimal("0.5")])),
+        (a % 2, None, {"a": [Decimal("-7.5")]}, ("decimal(2, 1)", [Decimal("0.5")])),
         (a**-1, None, {"a": [2]}, ("float64", [0.5])),
         (10 - a, None, {"a": [3]}, ("int64", [7])),
         (a.exp(), {"a": "int8"}, {"a": [0]}, ("float64", [1])),
@@ -100,6 +100,19 @@ def test_a_bad_query_fails_when_it_is_built(expr, reason):
     frame = tb.Frame({"name": ["x"], "a": [1], "big": [2**63], "day": [dt.date(2024, 1, 1)]})
     with pytest.raises(tb.SchemaError, match=reason):
         frame.lazy().select(expr)
+
+
+def test_a_negative_power_of_an_integer_is_refused():
+    assert result(a**b, a=[2, 2], b=[3, None]) == ("int64", [8, None])
+    with pytest.raises(tb.ComputeError, match="cast the base to a float"):
+        result(a**b, a=[2], b=[-1])
+
+
+def test_reductions_take_tensors_or_column_names():
+    frame = tb.Frame({"a": [1, 2], "t": np.array([[1, 5], [3, -1]])})
+    assert frame.select(tb.all()).columns == ["a", "t"]
+    assert frame.select(tb.sum("a")).item() == tb.sum(frame["a"].to_tensor()).item() == 3
+    assert frame.select((tb.col("t") * [1, 2]).clip(0, 4))["t"].to_list() == [[1, 4], [3, 0]]
 
 
 def test_python_logic_is_refused():
