@@ -40,13 +40,16 @@ class Importer:
         self._type = kind
         self._last: tuple[pa.Array, _Dictionary] | None = None
 
-    def convert(self, array: pa.Array) -> Column:
-        """The array as a column, once all its offsets, codes and text have been checked."""
+    def convert(self, array: pa.Array, is_ordered: bool = False) -> Column:
+        """The array as a column, once all its offsets, codes and text have been checked.
+
+        `is_ordered` promises that its offsets never decrease, which spares a pass over them.
+        """
         try:
             if isinstance(array, pa.DictionaryArray):
                 array.validate()
                 return self._dictionary(array.dictionary).look_up(array.indices, None)
-            _validate(array)
+            _validate(array, is_ordered)
             return _column(array, self._type)
         except pa.ArrowException as error:
             raise SchemaError(f"its data is not valid: {error}") from None
@@ -60,11 +63,11 @@ class Importer:
         return last[1]
 
 
-def _validate(array: pa.Array) -> None:
+def _validate(array: pa.Array, is_ordered: bool = False) -> None:
     if isinstance(array, pa.StringArray | pa.LargeStringArray) and len(array) > _FEW_ROWS:
         # Arrow checks UTF-8 one string at a time; ASCII is seen many times faster in bulk.
         raw = array.view(pa.binary() if isinstance(array, pa.StringArray) else pa.large_binary())
-        raw.validate(full=True)
+        raw.validate(full=not is_ordered)
         offsets = _values(array, np.int32 if raw.type == pa.binary() else np.int64, extra=1)
         data = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
         if data.max(initial=0) < 128:

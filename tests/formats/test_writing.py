@@ -38,6 +38,8 @@ def failing(error):
         raise error
 
     yield from pieces(6)
+    if isinstance(error, KeyboardInterrupt):  # which only the main thread ever gets
+        raise error
     yield piece
 
 

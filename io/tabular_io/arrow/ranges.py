@@ -1,7 +1,7 @@
 """Reading any rows of uncompressed record batches straight into one array.
 
-No batch is held whole and nothing is copied twice. Only the bounds of each read are checked here:
-the arrays are validated afterwards, like any others.
+No batch is held whole and nothing is copied twice. Bounds and the order of offsets are checked
+here; the values are validated afterwards, like any others.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from tabular.devices.pool import parallel_ranges
 from tabular.errors import SchemaError
 from tabular.formats.file import File
 from tabular.jit import Array, i64, kernel
-from tabular.jit.language import grid
 from tabular_io.arrow.messages import Block
 from tabular_io.arrow.table import children_of, pooled
 
@@ -167,7 +166,8 @@ def _offsets(
     def fill(start: int, stop: int) -> None:
         for k in range(start, stop):
             ends = offsets[rows[k] + 1 : rows[k + 1] + 1]
-            _shift(parts[k][1:], shifts[k] - spanned[k].start, ends)
+            if _shift(parts[k], shifts[k] - spanned[k].start, ends):
+                raise SchemaError("its data is not valid: its offsets run backwards")
 
     parallel_ranges(fill, len(spans), _cost(offsets, spans))
     return offsets, spanned
@@ -179,6 +179,10 @@ def _cost(result: Array, spans: Sequence[Span]) -> int:
 
 
 @kernel
-def _shift(offsets: Array, by: int, out: Array) -> None:
-    for i in grid(len(out)):
-        out[i] = i64(offsets[i]) + by
+def _shift(offsets: Array, by: int, out: Array) -> int:
+    """Move all but the first offset, and count those that are below the one before."""
+    backwards = 0
+    for i in range(len(out)):
+        backwards += i64(offsets[i + 1] < offsets[i])
+        out[i] = i64(offsets[i + 1]) + by
+    return backwards

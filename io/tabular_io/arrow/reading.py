@@ -121,7 +121,7 @@ class IpcTable(ArrowTable):
             with naming_column(name):
                 stored = self.stored.field(position).type
                 array = read_rows(self.file, stored, self._places[position], spans)
-            return converter.column(name, array, rows)
+            return converter.column(name, array, rows, is_ordered=True)
 
         columns = (parallel_map if len(spans) > 1 else map)(read_column, converter.wanted)
         return Batch(dict(zip(converter.wanted, columns, strict=True)), rows)

@@ -134,12 +134,14 @@ class Converter:
         self.wanted = wanted
         self._importers = {name: Importer(kind) for name, kind in wanted.items()}
 
-    def column(self, name: str, array: pa.Array | pa.ChunkedArray, rows: int) -> Column:
+    def column(
+        self, name: str, array: pa.Array | pa.ChunkedArray, rows: int, is_ordered: bool = False
+    ) -> Column:
         with naming_column(name):
             if len(array) != rows:
                 raise SchemaError(f"it has {len(array):,} rows, but should have {rows:,}")
             chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
-            parts = list(map(self._importers[name].convert, chunks))
+            parts = [self._importers[name].convert(chunk, is_ordered) for chunk in chunks]
             return concat(parts or [nulls(self.wanted[name], 0)])
 
     def batch(self, names: Sequence[str], arrays: Sequence[pa.Array], rows: int) -> Batch:

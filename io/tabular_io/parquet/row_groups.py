@@ -104,7 +104,9 @@ class RowGroup:
             chunk.put_numbers(values)
             return [FixedColumn(kind, values, chunk.valid)]
         arrays = chunk.text(type_to_arrow(kind))
-        return [self._converter.column(name, array, len(array)) for array in arrays]
+        return [
+            self._converter.column(name, array, len(array), is_ordered=True) for array in arrays
+        ]
 
     def parts(self, nbytes: int, limit: int | None) -> Iterator[Batch]:
         """The rows, `nbytes` or so at a time. A column decodes in order; threads take columns."""
