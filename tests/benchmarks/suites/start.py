@@ -14,7 +14,8 @@ from tests.benchmarks.harness import Case
 
 SCRIPT = """
 import sys, {module} as e
-print(e.read_csv(sys.argv[1]).group_by("id1").agg(e.col("v1").sum(), e.col("v3").mean()).sort("id1"))
+table = e.read_csv(sys.argv[1])
+print(table.group_by("id1").agg(e.col("v1").sum(), e.col("v3").mean()).sort("id1"))
 """
 
 
