@@ -14,7 +14,7 @@ s like '%!%%' escape '!'; s ilike '%bÉ%'; s not like '%aa%'; 'aéa' like wild; 
 s similar to 'a.*'; s ^@ p; s || i; concat(s, i, p); concat_ws('é', s, p, null); length(s)
 strlen(s); upper(s); reverse(s); ascii(s); unicode(s); left(s, i); right(s, i); repeat(p, i)
 substring(s, i); substring(ascii, i, n - 5); substring(s, i, n); s[i]; s[i:n]; s[:-2]
-trim(s); ltrim(s, p); rtrim(s, 'aé'); lpad(s, n, p); rpad(s, i, 'é日x'); contains(s, p)
+trim(s); ltrim(s, p); rtrim(s, 'aé'); lpad(s, n, p); rpad(s, n - 2, 'é日x'); contains(s, p)
 strpos(s, p); instr(s, ''); replace(s, p, ascii); replace(s, '', p); string_split(s, p)
 string_split(s, ''); split_part(s, 'a', i); ends_with(s, p); upper(null); length(null)
 regexp_matches(s, 'B.', 'i'); regexp_matches(s, p); regexp_replace(s, '(a)(.)', '\2\1')
@@ -39,6 +39,8 @@ list_min(words); list_max(prices); list_sort(ints); list_sort(words, 'desc', 'nu
 list_sort(list_distinct(words)); list_unique(ints); list_count(ints); list_reverse(floats)
 ints || ints; list_concat(ints, [n]); list_append(words, p); flatten([ints, null, [i]])
 array_to_string(words, '-'); array_to_string(ints, ''); list_first(ints); contains(ints, 1)
+list_position(ints, i); regexp_extract_all(s, '(a)?b', 1); regexp_extract(s, '(a)|(b)', 2)
+list_contains(ints, null); [null][1]; len([]); list_sort([]); list_sum([null]); null || ints
 pairs['a']; pairs[p]; map_keys(pairs); map_values(pairs); map_contains(pairs, p); cardinality(pairs)
 """
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from tabular.column import BytesColumn, Column, types
+from tabular.column import Column, types
 from tabular.column.concat import concat
 from tabular.column.from_python import from_python
 from tabular.column.gather import take
@@ -15,7 +13,15 @@ from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.broadcast import joint_validity, row_count
 from tabular.functions.cast import cast
-from tabular.functions.lists.items import closed, first_marked, item_type, kept, list_type, opened
+from tabular.functions.lists.items import (
+    closed,
+    first_marked,
+    item_type,
+    kept,
+    list_type,
+    null_flags,
+    opened,
+)
 from tabular.functions.nesting import masked
 from tabular.functions.registry import function
 from tabular.functions.signatures import null_if_any, require_text, spread
@@ -47,12 +53,8 @@ def concat_lists(*lists: Column, ignore_nulls: bool = False) -> Column:
     parts = list(map(_present_items, typed))
     items = concat([cast(items, kind.item) for _, items in parts])
     order = np.argsort(np.concatenate([owners_of(offsets) for offsets, _ in parts]), kind="stable")
-    joined = closed(_total([offsets for offsets, _ in parts]), take(items, order))
+    joined = closed(np.sum([offsets for offsets, _ in parts], axis=0), take(items, order))
     return joined if ignore_nulls else masked(joined, joint_validity(*lists))
-
-
-def _total(arrays: Sequence[Array]) -> Array:
-    return np.asarray(np.sum(arrays, axis=0))
 
 
 def _present_items(lists: Column) -> tuple[Array, Column]:
@@ -95,10 +97,9 @@ def _join_type(kind: DataType, separator: str = "", ignore_nulls: bool = True) -
 def join(lists: Column, separator: str = "", ignore_nulls: bool = True) -> Column:
     """The strings of each list end to end. A null makes the row null, unless it is ignored."""
     offsets, items = opened(lists)
-    has_nulls = not ignore_nulls and items.valid is not None
-    whole = first_marked(offsets, ~items.valid) < 0 if has_nulls else None  # type: ignore[operator]
+    whole = None if ignore_nulls else first_marked(offsets, null_flags(items)) < 0
     offsets, items = kept(offsets, items, items.valid)
-    followed: BytesColumn = concat_texts(items, from_python([separator]))
+    followed = concat_texts(items, from_python([separator]))
     bounds = followed.offsets.numpy()[offsets]
     stops = np.maximum(bounds[1:] - len(separator.encode()), bounds[:-1])
     return masked(pieces(followed.data.numpy(), bounds[:-1], stops), whole)

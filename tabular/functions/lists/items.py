@@ -36,6 +36,10 @@ def closed(offsets: Array, items: Column) -> ListColumn:
     return ListColumn(types.List(items.type), offsets, items)
 
 
+def null_flags(items: Column) -> Array:
+    return np.zeros(len(items), np.bool_) if items.valid is None else ~items.valid
+
+
 def kept(offsets: Array, items: Column, mask: Array | None) -> tuple[Array, Column]:
     """The lists with only the items that a mask marks."""
     if mask is None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,14 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.functions.broadcast import first_failure
 from tabular.functions.cast import cast
 from tabular.functions.comparing import compare
-from tabular.functions.lists.items import closed, first_marked, item_type, list_type, opened
+from tabular.functions.lists.items import (
+    closed,
+    first_marked,
+    item_type,
+    list_type,
+    null_flags,
+    opened,
+)
 from tabular.functions.nesting import struct_fields
 from tabular.functions.signatures import (
     counts_of,
@@ -120,6 +126,13 @@ def find(lists: Column, wanted: Column) -> Column:
     return FixedColumn(dtypes.int64, places - offsets[:-1], places >= 0)
 
 
+@null_if_any("list.find_null", _length_type)
+def find_null(lists: Column) -> Column:
+    offsets, items = opened(lists)
+    places = first_marked(offsets, null_flags(items))
+    return FixedColumn(dtypes.int64, places - offsets[:-1], places >= 0)
+
+
 def _side_type(kind: DataType, side: str) -> DataType:
     require(kind, isinstance(kind, types.Map), "a map")
     return dict(kind.item.fields)[side] if isinstance(kind, types.Map) else types.null
@@ -138,7 +151,7 @@ def map_side(maps: Column, side: str) -> Column:
     return closed(offsets, sides[side])
 
 
-def _lookup_type(kind: DataType, key: DataType, **options: Any) -> DataType:
+def _lookup_type(kind: DataType, key: DataType) -> DataType:
     _meeting_type(_side_type(kind, "key"), key)
     return _side_type(kind, "value")
 

@@ -17,7 +17,7 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.functions.broadcast import first_failure
 from tabular.functions.cast import cast
 from tabular.functions.int128 import has_digits, load_decimal, store_decimal
-from tabular.functions.lists.items import closed, item_type, kept, list_type, opened
+from tabular.functions.lists.items import closed, item_type, kept, list_type, null_flags, opened
 from tabular.functions.signatures import null_if_any, require, values_of
 from tabular.functions.spans import owners_of
 from tabular.jit import Array, i128, kernel, u64
@@ -91,7 +91,7 @@ def extreme(lists: Column, greatest: bool) -> Column:
 def sort(lists: Column, descending: bool = False, nulls_last: bool = True) -> Column:
     offsets, items = opened(lists)
     keys = _keys(items)
-    late = _is_null(items) if nulls_last else ~_is_null(items)
+    late = null_flags(items) if nulls_last else ~null_flags(items)
     order = np.lexsort((~keys if descending else keys, 2 * owners_of(offsets) + late))
     return closed(offsets, take(items, order))
 
@@ -100,7 +100,7 @@ def sort(lists: Column, descending: bool = False, nulls_last: bool = True) -> Co
 def unique(lists: Column) -> Column:
     """The first of each value, a null too, in the order that they had."""
     offsets, items = opened(lists)
-    keys, groups = _keys(items) * ~_is_null(items), 2 * owners_of(offsets) + _is_null(items)
+    keys, groups = _keys(items) * ~null_flags(items), 2 * owners_of(offsets) + null_flags(items)
     order, is_first = np.lexsort((keys, groups)), np.ones(len(items), np.bool_)
     is_first[order[1:]] = (np.diff(keys[order]) != 0) | (np.diff(groups[order]) != 0)
     return closed(*kept(offsets, items, is_first))
@@ -109,10 +109,6 @@ def unique(lists: Column) -> Column:
 def _present(lists: Column) -> tuple[Array, Column]:
     offsets, items = opened(lists)
     return kept(offsets, items, items.valid)
-
-
-def _is_null(items: Column) -> Array:
-    return np.zeros(len(items), np.bool_) if items.valid is None else ~items.valid
 
 
 def _keys(items: Column) -> Array:

@@ -28,7 +28,7 @@ from tabular.functions.strings.text import (
     text_of,
     used_bytes,
 )
-from tabular.jit import Array, i64, kernel, u8
+from tabular.jit import Array, Scalar, i64, kernel, u8
 from tabular.jit.language import copy, grid, select, type_of
 
 
@@ -188,7 +188,7 @@ def _reverse(offsets: Array, data: Array, out: Array) -> None:
 
 
 @kernel
-def _flip_case(data: Array, letter_a: int, out: Array) -> None:
+def _flip_case(data: Array, letter_a: Scalar, out: Array) -> None:
     for i in grid(len(data)):
         out[i] = data[i] ^ select(data[i] - letter_a < 26, u8(32), u8(0))
 

@@ -1,9 +1,10 @@
-"""Where plain text or a regular expression occurs in each row, from the left and without overlap."""
+"""Where plain text or a regular expression occurs in each row, from the left, with no overlap."""
 
 from __future__ import annotations
 
 import re
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from tabular.jit import Array, kernel
 _MARK = b"\xff"  # no UTF-8 has this byte
 _SPECIAL = frozenset("\\.^$*+?()[]{}|")
 _PATTERN_TOKEN = re.compile(
-    r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*+\]|\(\?P?<(\w+)>|\(\??", re.DOTALL
+    r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*+\]|\(\?P?<(\w+)>|\(\??|\)", re.DOTALL
 )
 _REFERENCE = re.compile(r"\$(?:(\$)|\{(\w+)\}|(\w+))|\\", re.ASCII)
 
@@ -93,6 +94,21 @@ def group_template(group: int) -> str:
     if type(group) is not int or not 0 <= group <= 9:
         raise SchemaError(f"a group's number must be 0 to 9, not {group!r}")
     return f"\\{group}"
+
+
+@lru_cache(maxsize=256)
+def may_be_empty(pattern: str, group: int) -> bool:
+    """Whether a group could match no text. If not, an empty one took no part in its match."""
+    tokens = list(_PATTERN_TOKEN.finditer(pattern))
+    openings = [k for k, token in enumerate(tokens) if token[1] or token[0] == "("]
+    if not 0 < group <= len(openings):
+        return True
+    inside = tokens[openings[group - 1] :]
+    depths = accumulate((token[0][0] == "(") - (token[0] == ")") for token in inside)
+    closing = next(token for token, depth in zip(inside, depths, strict=True) if not depth)
+    own = pattern[inside[0].start() : closing.end()]
+    matched = compute("match_substring_regex", from_python([""], types.string), pattern=own)
+    return r"\b" in own or bool(matched.true_count)
 
 
 def from_dollars(template: str, pattern: str) -> str:

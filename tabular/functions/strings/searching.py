@@ -29,6 +29,7 @@ from tabular.functions.strings.matches import (
     group_template,
     is_plain,
     literal_matches,
+    may_be_empty,
     regex_matches,
 )
 from tabular.functions.strings.text import (
@@ -92,8 +93,10 @@ def _split(text: BytesColumn, found: Matches, inclusive: bool = False) -> Column
     starts = np.insert(resumes[real], firsts[:-1], offsets[:-1])
     stops = np.insert((resumes if inclusive else cuts)[real], firsts[1:], offsets[1:])
     bounds = firsts + np.arange(len(firsts))
-    if inclusive:  # a separator at the end belongs to the last piece, and starts no other
-        filled = np.flatnonzero(stops > starts)
+    # Empty text has no characters to split into, and a kept separator at the end starts no piece.
+    is_void = (np.diff(offsets) == 0) & (np.diff(found.offsets) > 0)
+    if inclusive or is_void.any():
+        filled = np.flatnonzero(stops > starts if inclusive else ~is_void[owners_of(bounds)])
         bounds, starts, stops = np.searchsorted(filled, bounds), starts[filled], stops[filled]
     return ListColumn(_STRINGS, bounds, pieces(data, starts, stops))
 
@@ -125,6 +128,8 @@ def _contains_regex(text: BytesColumn, pattern: str) -> Column:
 def extract_all(text: BytesColumn, pattern: Column, group: int = 0, strict: bool = False) -> Column:
     def groups(rows: BytesColumn, regex: str) -> Column:
         found, captured = regex_matches(rows, regex, group_template(group))
+        if not may_be_empty(regex, group):
+            captured = captured.with_validity(np.diff(captured.offsets.numpy()) > 0)
         return ListColumn(_STRINGS, found.offsets, captured)
 
     return by_setting(groups, text, pattern)
@@ -149,7 +154,7 @@ def replace(
     dollars: bool = False,
     strict: bool = False,
 ) -> Column:
-    r"""With its first `count` matches replaced, or all. `value` names groups as `\1`, or as `$1`."""
+    r"""With its first `count` matches replaced, or all. A group in `value` is `\1`, or `$1`."""
 
     def by_regex(rows: BytesColumn, regex: str, template: str) -> Column:
         template = from_dollars(template, regex) if dollars else template

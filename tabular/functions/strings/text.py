@@ -166,7 +166,7 @@ def find(data: Array, start: int, stop: int, needle: Array) -> int:
         while hits:
             position = start + i64(trailing_zeros(hits))
             if position <= latest and holds_at(data, position, needle):
-                return position
+                return int(position)
             hits &= hits - 1
         start += _LANES
     for position in range(start, latest + 1):

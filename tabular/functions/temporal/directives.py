@@ -54,7 +54,7 @@ def parse_format(format: str) -> list[Directive | str]:
     for piece in _PIECE.finditer(format):
         flag, code = piece.groups()
         if code is None or code in _CHARACTERS:
-            found.append(_CHARACTERS.get(code, piece[0]))
+            found.append(piece[0] if code is None else _CHARACTERS[code])
         elif code in _SHORTHANDS and (not flag or code in "ekl"):
             found += parse_format(_SHORTHANDS[code].replace("_", flag or "_"))
         elif code in OF_DATES | OF_CLOCKS | OF_ZONES:

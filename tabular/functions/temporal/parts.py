@@ -80,7 +80,27 @@ def part_of(column: Column, part: str) -> Array:
     if part == "utc_offset":
         return np.asarray((wall_ticks(column) - ticks_of(column)) * tick // SECOND)
     length, whole = _OF_CLOCKS[part]
-    return days_and_ticks(column)[1] * tick % whole // length
+    return np.asarray(days_and_ticks(column)[1] * tick % whole // length)
+
+
+def _day_type(kind: DataType, strict: bool = True) -> DataType:
+    require_moment(kind)
+    return types.date
+
+
+@null_if_any("dt.date", _day_type)
+def date_of(column: Column, strict: bool = True) -> Column:
+    return checked(column, types.date, days_and_ticks(column)[0], np.ones(1, np.bool_), strict)
+
+
+def _clock_type(kind: DataType) -> DataType:
+    _part_type(kind, "hour")
+    return types.time
+
+
+@null_if_any("dt.time", _clock_type)
+def time_of(column: Column) -> Column:
+    return FixedColumn(types.time, days_and_ticks(column)[1] * tick_of(column.type))
 
 
 def _count_type(kind: DataType, unit: str, strict: bool = True) -> DataType:

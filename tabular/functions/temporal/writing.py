@@ -50,8 +50,7 @@ _WIDEST = 20
 
 def _text_type(kind: DataType, format: str) -> DataType:
     require(kind, is_moment(kind) or kind is types.time, "a date, a time or a timestamp")
-    lacking = codes_in(format) & (OF_DATES | OF_ZONES) if kind is types.time else ()
-    if lacking:
+    if (lacking := codes_in(format) & (OF_DATES | OF_ZONES)) and kind is types.time:
         raise SchemaError(f"a time of day has no %{min(lacking)}")
     return types.string
 

@@ -1,4 +1,4 @@
-"""Calls of the functions that take a regular expression, which is checked as soon as it is known."""
+"""Calls of the functions that take a regular expression, which is checked once it is known."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.signatures import require
-from tabular.functions.temporal.ticks import DAY, NANOSECONDS_IN, is_moment, require_moment, tick_of
+from tabular.functions.temporal.ticks import DAY, NANOSECONDS_IN, require_moment, tick_of
 from tabular.plan import calls
 from tabular.plan.constants import constant
 from tabular.plan.namespaces.base import Namespace
@@ -115,11 +115,11 @@ class TemporalNamespace(Namespace):
 
     def date(self) -> Expr:
         """The date of a timestamp."""
-        return self._cast("dt.date", is_moment, lambda _: types.date)
+        return self._call("dt.date", strict=True)
 
     def time(self) -> Expr:
         """The time of day of a timestamp."""
-        return self._cast("dt.time", types.is_temporal, lambda _: types.time)
+        return self._call("dt.time")
 
     def truncate(self, every: str | dt.timedelta) -> Expr:
         """The start of the period that each value is in. Weeks start on Monday."""
@@ -205,8 +205,8 @@ class TemporalNamespace(Namespace):
     ) -> Expr:
         """The same time on the clock, in another zone or in none.
 
-        A time that comes twice raises, unless `ambiguous` is "earliest", "latest" or "null". So does
-        one that is skipped, unless `non_existent` is "null", or "shift" to move it on by the gap.
+        A time that comes twice raises, unless `ambiguous` is "earliest", "latest" or "null". A
+        skipped time raises, unless `non_existent` is "null", or "shift" to move it on by the gap.
         """
         choices = {"ambiguous": ambiguous, "non_existent": non_existent}
         return self._call("dt.replace_zone", zone=time_zone, strict=True, **choices)

@@ -9,7 +9,7 @@ from tabular.column import types
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls
 from tabular.plan.constants import constant
-from tabular.plan.terms import Term
+from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting
 from tabular.query.functions.table import scalar
 
@@ -89,9 +89,6 @@ scalar("to_json")(lambda value: calls.function("struct.to_json", value))
 scalar("list_first")(lambda items: list_extract(items, constant(1)))
 scalar("list_last")(lambda items: list_extract(items, constant(-1)))
 scalar("list_count")(lambda items: _unary("list.len")(_unary("list.drop_nulls")(items)))
-scalar("list_unique", "array_unique")(lambda items: _unary("list.len")(list_distinct(items)))
-scalar("list_append", "array_append")(lambda items, x: list_concat(items, list_value(x)))
-scalar("list_prepend", "array_prepend")(lambda x, items: list_concat(list_value(x), items))
 
 
 @scalar("list_slice", "array_slice")
@@ -106,12 +103,19 @@ def list_slice(items: Term, first: Term, last: Term, step: Term | None = None) -
 
 @scalar("list_contains", "array_contains", "list_has", "array_has")
 def list_contains(items: Term, wanted: Term) -> Term:
-    return _look("list.contains", items, wanted)
+    found = _look("list.contains", items, wanted)
+    if isinstance(wanted, Const) and wanted.value is not None:
+        return found
+    is_empty = calls.compare("==", calls.function("list.len", items), constant(0))
+    return calls.choose(is_empty, constant(False), found)  # even when looking for a null
 
 
 @scalar("list_position", "list_indexof", "array_position", "array_indexof")
 def list_position(items: Term, wanted: Term) -> Term:
-    return calls.apply("add", _look("list.find", items, wanted), constant(1))
+    found = _look("list.find", items, wanted)
+    if not isinstance(wanted, Const) or wanted.value is None:
+        found = calls.choose(calls.is_null(wanted), calls.function("list.find_null", items), found)
+    return calls.apply("add", found, constant(1))
 
 
 @scalar("list_concat", "list_cat", "array_concat", "array_cat")
@@ -122,6 +126,11 @@ def list_concat(first: Term, *others: Term) -> Term:
 @scalar("list_distinct", "array_distinct")
 def list_distinct(items: Term) -> Term:
     return calls.function("list.unique", calls.function("list.drop_nulls", items))
+
+
+scalar("list_unique", "array_unique")(lambda items: _unary("list.len")(list_distinct(items)))
+scalar("list_append", "array_append")(lambda items, x: list_concat(items, list_value(x)))
+scalar("list_prepend", "array_prepend")(lambda x, items: list_concat(list_value(x), items))
 
 
 def _is_second(word: Term | None, what: str, first: str, second: str) -> bool:

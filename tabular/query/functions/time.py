@@ -183,7 +183,8 @@ def date_add(moment: Term, span: Term) -> Term:
 
 @scalar("last_day")
 def last_day(moment: Term) -> Term:
-    return calls.function("dt.month_edge", convert(moment, types.date), last=True, strict=True)
+    day = calls.function("dt.date", _moment(moment), strict=True)
+    return calls.function("dt.month_edge", day, last=True, strict=True)
 
 
 scalar("dayname")(lambda moment: calls.function("dt.strftime", _moment(moment), format="%A"))
@@ -200,6 +201,8 @@ def epoch_ms(value: Term) -> Term:
     """The milliseconds of a moment, or the moment of some milliseconds."""
     if is_integer(value.type):
         return convert(convert(value, types.Timestamp("ms")), types.Timestamp())
+    if isinstance(value.type, types.Timestamp):
+        value = convert(value, types.Timestamp("ms", value.type.tz))
     return calls.function("dt.count", value, unit="ms", strict=True)
 
 
