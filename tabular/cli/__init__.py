@@ -10,23 +10,31 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tabular import __version__
 from tabular.cli.options import debug_option
+from tabular.cli.reporting import explained
 from tabular.cli.terminal import say
-from tabular.errors import TabularError, TabularWarning
+from tabular.errors import TabularWarning, suggestion
 
-COMMANDS = ("sql", "convert", "schema", "head", "check")
-# The library's advice, in the words of the command line.
-_SPELLINGS = {
-    "lossy=True": "--lossy",
-    'on_error="skip"': "--skip-bad",
-    "allow_external=True": "--allow-external",
-    "raw=True": "--raw",
-}
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+COMMANDS = (
+    "repl",
+    "sql",
+    "convert",
+    "schema",
+    "head",
+    "describe",
+    "check",
+    "diff",
+    "completion",
+)
+_OWN_OPTIONS = ("-h", "--help", "--version")
 
 
 class _Commands(click.Group):
@@ -41,6 +49,21 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Arguments that name no command are those of the REPL."""
+        first = next((word for word in args if word != "--debug"), None)
+        is_ours = ctx.resilient_parsing if first is None else first in (*COMMANDS, *_OWN_OPTIONS)
+        if is_ours:
+            return super().parse_args(ctx, args)
+        if first and first.isalpha() and not os.path.exists(first) and not ctx.resilient_parsing:
+            ctx.fail(f"no file or command {first!r}{suggestion(first, COMMANDS)}")
+        return super().parse_args(ctx, ["repl", *args])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        return super().shell_complete(ctx, incomplete) or [CompletionItem(incomplete, type="file")]
+
     def invoke(self, ctx: click.Context) -> Any:
         with _reporting(ctx):
             result = super().invoke(ctx)
@@ -53,7 +76,7 @@ def _reporting(context: click.Context) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", TabularWarning)
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", "warning")
             yield
     except (click.ClickException, click.exceptions.Exit, click.Abort):
         raise
@@ -64,30 +87,24 @@ def _reporting(context: click.Context) -> Iterator[None]:
     except (Exception, KeyboardInterrupt) as error:
         if context.meta.get("debug"):
             raise
-        say(_message(error))
-        context.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+        if isinstance(error, KeyboardInterrupt):
+            say("interrupted")
+            context.exit(130)
+        say(f"error: {explained(error)}", "error")
+        context.exit(1)
 
 
-def _message(error: BaseException) -> str:
-    match error:
-        case TabularError() | OSError():
-            message = str(error)
-            for argument, option in _SPELLINGS.items():
-                message = message.replace(argument, option)
-            return f"error: {message}"
-        case KeyboardInterrupt():
-            return "interrupted"
-        case MemoryError():
-            return "error: out of memory"
-    return f"error: a fault in tabular: {error!r}\nRun it again with --debug to see where."
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    subcommand_metavar="[FILE... | COMMAND [ARGS]...]",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="tabular", message="%(prog)s %(version)s")
 @debug_option
 def tabular() -> None:
     """Query, convert and inspect data files, with their types taken from the files themselves.
 
+    With no command, it opens each FILE as a table in a REPL for SQL and Python.
     A FILE is a path, a glob, a folder, a URL, or - for standard input.
     """
 

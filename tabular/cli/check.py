@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tabular.cli.options import Reader, debug_option, keys_of, reader_options
+from tabular.cli.options import Reader, debug_option, files_argument, keys_of, reader_options
 from tabular.cli.terminal import counted, one_line, show
 from tabular.errors import FormatError, LimitError
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command("check")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@files_argument
 @reader_options
 @debug_option
 @click.pass_context

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from tabular.cli.options import (
+    PATH,
     Reader,
     columns_option,
     debug_option,
@@ -45,8 +46,8 @@ class _Job:
 
 
 @click.command("convert")
-@click.argument("sources", metavar="SRC...", nargs=-1, required=True)
-@click.argument("target", metavar="DST")
+@click.argument("sources", metavar="SRC...", nargs=-1, required=True, type=PATH)
+@click.argument("target", metavar="DST", type=PATH)
 @click.option(
     "--to",
     metavar="FORMAT",

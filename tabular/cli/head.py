@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import click
 
-from tabular.cli.options import Reader, columns_option, debug_option, layout_option, reader_options
+from tabular.cli.options import (
+    Reader,
+    columns_option,
+    debug_option,
+    files_argument,
+    layout_option,
+    reader_options,
+)
 from tabular.cli.terminal import chosen_layout, one_line, say, show, show_table, standard_output
 
 
 @click.command("head")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@files_argument
 @click.option(
     "-n",
     "--rows",

@@ -22,6 +22,13 @@ def _note_debug(context: click.Context, _: click.Parameter, wanted: bool) -> Non
     context.meta["debug"] = wanted or context.meta.get("debug")
 
 
+#: Any source or target. It checks nothing, and makes a shell complete file names.
+PATH = click.Path(readable=False)
+
+files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON: a line for each table."
+)
 debug_option = click.option(
     "--debug",
     is_flag=True,
@@ -57,7 +64,7 @@ def _unquoted(name: str) -> str:
     return name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name
 
 
-def _parse_columns(_: click.Context, __: click.Parameter, given: Sequence[str]) -> Any:
+def parse_columns(_: click.Context, __: click.Parameter, given: Sequence[str]) -> Any:
     names = [_unquoted(name) for text in given for name in split_list(text)]
     if len(set(names)) < len(names):
         raise click.BadParameter("it names a column twice")
@@ -98,7 +105,7 @@ def parse_separator(_: click.Context, __: click.Parameter, text: str | None) -> 
 columns_option = click.option(
     "--columns",
     multiple=True,
-    callback=_parse_columns,
+    callback=parse_columns,
     metavar="A,B",
     help="Only these columns, in this order.",
 )

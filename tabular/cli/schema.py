@@ -8,35 +8,75 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabular.cli.options import Reader, debug_option, keys_of, reader_options
-from tabular.cli.terminal import counted, one_line, show
+from tabular.cli.options import (
+    Reader,
+    debug_option,
+    files_argument,
+    json_option,
+    keys_of,
+    reader_options,
+)
+from tabular.cli.terminal import counted, one_line, show, show_json
 from tabular.errors import TabularError
 
 if TYPE_CHECKING:
     from tabular.formats.dataset import Dataset
+    from tabular.formats.protocol import ReadOptions
 
 _MOST_TABLES = 20
 _LONGEST_VALUE = 80
 
 
 @click.command("schema")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@files_argument
+@json_option
 @click.option("--skip-bad", is_flag=True, help="Leave out bad records.")
 @reader_options
 @debug_option
-def command(files: tuple[str, ...], skip_bad: bool, reader: Reader) -> None:
+def command(files: tuple[str, ...], as_json: bool, skip_bad: bool, reader: Reader) -> None:
     """Print the columns and types of each file, and what was inferred."""
     for number, file in enumerate(files):
-        if number:
+        options = reader.options(on_error="skip" if skip_bad else "raise")
+        if number and not as_json:
             show()
-        _show_source(file, reader, "skip" if skip_bad else "raise")
+        (_show_json if as_json else _show_source)(file, reader, options)
 
 
-def _show_source(source: str, reader: Reader, on_error: str) -> None:
+def _show_json(source: str, reader: Reader, options: ReadOptions) -> None:
     from tabular.formats.dataset import Dataset
     from tabular.formats.sources import find_inputs
 
-    options = reader.options(on_error=on_error)
+    opened = reader.open_files(find_inputs(source), options)
+    keys = keys_of(opened[0], options)
+    for key in keys if len(keys) > 1 else [options.key]:
+        try:
+            dataset = Dataset(opened, replace(options, key=key))
+            show_json({"file": source, "key": key, **_facts(dataset)})
+            dataset.warn_of_rejects()
+        except TabularError as error:
+            if len(keys) < 2:
+                raise
+            show_json({"file": source, "key": key, "error": str(error)})
+
+
+def _facts(dataset: Dataset) -> dict[str, Any]:
+    schema = dataset.schema
+    columns = [
+        {"name": name, "type": kind.name, "attrs": schema.column_attrs.get(name, {})}
+        for name, kind in schema.items()
+    ]
+    return {
+        "rows": dataset.row_count,
+        "columns": columns,
+        "notes": dataset.notes,
+        "attrs": schema.attrs,
+    }
+
+
+def _show_source(source: str, reader: Reader, options: ReadOptions) -> None:
+    from tabular.formats.dataset import Dataset
+    from tabular.formats.sources import find_inputs
+
     opened = reader.open_files(find_inputs(source), options)
     keys = keys_of(opened[0], options)
     if len(keys) < 2:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import io
+import math
+import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from tabular.column import Batch
 
 # Control characters but tab and newline, those that reorder text, and undecodable bytes.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+Style = Literal["bold", "dim", "error", "warning"]
+_CODES: dict[Style, int] = {"bold": 1, "dim": 2, "error": 31, "warning": 33}
 
 
 def escaped(text: str) -> str:
@@ -29,19 +34,47 @@ def one_line(text: str) -> str:
     return text.replace("\n", "\\n").replace("\t", "\\t")
 
 
-def show(text: str = "") -> None:
+def show(text: str = "", style: Style | None = None) -> None:
     """Print a result, on standard output."""
-    _print(text, sys.stdout)
+    _print(_styled(text, style, sys.stdout), sys.stdout)
 
 
-def say(text: str) -> None:
+def say(text: str, style: Style | None = None) -> None:
     """Print a warning, an error or a remark, on standard error."""
-    _print(text, sys.stderr)
+    _print(_styled(text, style, sys.stderr), sys.stderr)
+
+
+def show_json(value: Any) -> None:
+    """Print one line of strict JSON, in ASCII, so that no escape code passes."""
+    import json
+
+    print(json.dumps(_plain(value), allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """What JSON has no form for becomes text."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    is_finite = isinstance(value, float) and math.isfinite(value)
+    return value if is_finite or isinstance(value, str | int | None) else str(value)
+
+
+def has_colour(stream: IO[str]) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _styled(text: str, style: Style | None, stream: IO[str]) -> str:
+    text = escaped(text)
+    return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and has_colour(stream) else text
 
 
 def _print(text: str, stream: IO[str]) -> None:
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    print(escaped(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
 def counted(count: int, noun: str) -> str:
@@ -53,13 +86,24 @@ def chosen_layout(asked: str | None) -> str:
     return asked or ("table" if sys.stdout.isatty() else "csv")
 
 
-def show_table(batch: Batch, max_rows: int | None = None) -> None:
+def output_width() -> int:
+    """The terminal's width. A pipe has no limit."""
     from shutil import get_terminal_size
 
+    return get_terminal_size().columns if sys.stdout.isatty() else 1 << 20
+
+
+def show_table(batch: Batch, max_rows: int | None = None, total_rows: int | None = None) -> None:
     from tabular.frame.display import render_table
 
-    width = get_terminal_size().columns if sys.stdout.isatty() else 1 << 20
-    show(render_table(batch, max_rows=max_rows or max(len(batch), 1), width=width))
+    table = render_table(
+        batch,
+        max_rows=max_rows or max(len(batch), 1),
+        width=output_width(),
+        total_rows=total_rows,
+        colour=has_colour(sys.stdout),
+    )
+    _print(table, sys.stdout)
 
 
 class _EscapingOutput(io.TextIOBase):
@@ -75,7 +119,7 @@ def standard_output() -> Any:
 
 
 @contextmanager
-def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int | None, unit: str = "rows") -> Iterator[Callable[[int], None]]:
     """A call that advances a bar by so many rows, from any thread. Only a terminal shows it."""
     if not sys.stderr.isatty():
         yield lambda _: None
@@ -87,7 +131,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
         bars.TextColumn(label),
         bars.BarColumn(),
         bars.TaskProgressColumn(),
-        bars.TextColumn("{task.completed:,.0f} rows"),
+        bars.TextColumn("{task.completed:,.0f} " + unit),
         bars.TimeRemainingColumn(),
     )
     with bars.Progress(

@@ -25,6 +25,7 @@ _DEFAULT_WIDTH = 100
 # Long text is cut to this width before any column is left out.
 _NARROW_TEXT = 24
 _MOST_HTML_COLUMNS = 100
+_BOLD, _FAINT = "\x1b[1m{}\x1b[0m", "\x1b[2m{}\x1b[0m"
 
 
 class _Shown(NamedTuple):
@@ -40,11 +41,17 @@ class _Shown(NamedTuple):
 
 
 def render_table(
-    batch: Batch, *, max_rows: int = 10, width: int | None = None, total_rows: int | None = None
+    batch: Batch,
+    *,
+    max_rows: int = 10,
+    width: int | None = None,
+    total_rows: int | None = None,
+    colour: bool = False,
 ) -> str:
     """The first and last rows and columns that fit in `width`, by default the terminal's.
 
     If `total_rows` is more than the batch has, the batch is taken to be the start of a table.
+    With `colour`, the names are bold, and nulls and all else that is not data are faint.
 
     >>> from tabular.column.from_python import from_python
     >>> columns = {"city": from_python(["Oslo", "null", None]), "n": from_python([1, 250, None])}
@@ -60,9 +67,10 @@ def render_table(
     total = max(len(batch), total_rows or 0)
     rows, width = _chosen_rows(len(batch), total, max_rows), width or _terminal_width()
     columns, hidden = _fitting_columns(batch, rows, width)
-    blocks = [_block(*pair) for pair in zip(columns, _widths(columns, width), strict=True)]
+    blocks = [_block(*pair, colour) for pair in zip(columns, _widths(columns, width), strict=True)]
     lines = [_GAP.join(cells).rstrip(" ") for cells in zip(*blocks, strict=True)]
-    return "\n".join([*lines, _summary(total, len(batch.columns), hidden)])
+    summary = _summary(total, len(batch.columns), hidden)
+    return "\n".join([*lines, _FAINT.format(summary) if colour else summary])
 
 
 def render_html(batch: Batch, *, max_rows: int = 10) -> str:
@@ -140,14 +148,17 @@ def _widths(columns: Sequence[_Shown], width: int) -> list[int]:
     return least
 
 
-def _block(column: _Shown, width: int) -> list[str]:
+def _block(column: _Shown, width: int, colour: bool) -> list[str]:
     """A column's lines, all of one width."""
     lines = []
-    for line in column.lines:
+    for number, line in enumerate(column.lines):
         text = shortened(line or NULL, width)
         padding = " " * (width - screen_width(text))
+        if colour and (number < 2 or line is None):
+            text = (_FAINT if number else _BOLD).format(text)
         lines.append(padding + text if column.is_number else text + padding)
-    return [*lines[:2], "─" * width, *lines[2:]]
+    rule = "─" * width
+    return [*lines[:2], _FAINT.format(rule) if colour else rule, *lines[2:]]
 
 
 def _html_cell(column: _Shown, line: int) -> str:

@@ -1,0 +1,1 @@
+"""How two tables, or two sets of tensors, differ."""

@@ -1,0 +1,1 @@
+"""What is in each column, found in one pass and in bounded memory."""
