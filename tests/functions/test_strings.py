@@ -32,6 +32,7 @@ s.str.tail(i); ascii.str.tail(2); s.str.strip_chars(); s.str.strip_chars("aé�
 s.str.strip_chars_start("ab"); s.str.strip_chars_end("日a"); s.str.strip_prefix(p)
 s.str.strip_suffix("a"); s.str.pad_start(8, "é"); s.str.pad_end(n); ascii.str.zfill(6)
 s.str.extract("(a)?(b|(é))", 1); s.str.extract("[(]?(a*)b"); s.str.split("")
+s.str.slice(1, 3); s.str.head(2); s.str.tail(0); s.str.slice(3, 0)
 s.str.join("é"); s + p; ascii.str.to_integer(base=12, strict=False)
 """
 

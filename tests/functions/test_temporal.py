@@ -41,6 +41,11 @@ def test_parts_agree_with_polars(part):
         check_against_polars(f"{column}.dt.{part}()")
 
 
+def test_parts_of_many_rows_to_a_day():
+    days = [dt.date(2020, 12, 28) + dt.timedelta(k % 9) for k in range(50)]
+    assert of(days, lambda x: x.dt.week()) == [day.isocalendar().week for day in days]
+
+
 def test_rounding_to_months_finds_the_nearer_edge():
     days = [dt.date(2023, 2, 14), dt.date(2023, 2, 15), dt.date(1969, 12, 17)]
     found = of(days, lambda x: x.dt.round("1mo"))

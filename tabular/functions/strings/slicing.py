@@ -9,11 +9,13 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn, types
 from tabular.column.from_python import from_python
+from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
-from tabular.functions.signatures import counts_of, null_if_any, require
+from tabular.functions.signatures import FARTHEST, counts_of, null_if_any, require
 from tabular.functions.spans import RULES, cut
 from tabular.functions.strings.text import (
     Text,
+    append,
     backward,
     find,
     forward,
@@ -28,6 +30,7 @@ from tabular.functions.strings.text import (
 )
 from tabular.jit import Array, kernel
 
+_NEAR, _LONGEST_CHARACTER = 16, 4
 #: Unicode's White_Space.
 _SPACES = " \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
@@ -51,11 +54,25 @@ def len_chars(text: BytesColumn) -> Column:
 
 def _sliced(rule: str, text: BytesColumn, *counts: Column) -> Column:
     offsets, data, _ = text_of(text)
-    starts, stops = cut(rule, lengths_of(text), *map(counts_of, counts))
+    numbers = [counts_of(count) for count in counts]
+    if all(len(number) == 1 and 0 <= number[0] <= _NEAR for number in numbers):
+        # A run near the start, wherever the row ends, is found without measuring the row.
+        (first,), (last,) = cut(rule, np.array([FARTHEST]), *numbers)
+        if last <= 2 * _NEAR:
+            return _leading(text, int(first), int(last))
+    starts, stops = cut(rule, lengths_of(text), *numbers)
     if is_ascii(text):
         return pieces(data, starts + offsets[:-1], stops + offsets[:-1])
     _to_positions(offsets, data, starts, stops)
     return pieces(data, starts, stops)
+
+
+def _leading(text: BytesColumn, first: int, last: int) -> Column:
+    start, stop = text.span
+    offsets = empty(len(text) + 1, np.int64)
+    out = empty(min(stop - start, _LONGEST_CHARACTER * (last - first) * len(text)), np.uint8)
+    _copy_leading(text_of(text), first, last, offsets, out)
+    return BytesColumn(types.string, offsets, out[: offsets[-1]])
 
 
 for _rule in RULES:
@@ -89,6 +106,18 @@ def strip_affix(text: BytesColumn, affix: BytesColumn, at_end: bool) -> Column:
     if at_end:
         return pieces(data, offsets[:-1], offsets[1:] - sizes)
     return pieces(data, offsets[:-1] + sizes, offsets[1:])
+
+
+@kernel
+def _copy_leading(text: Text, first: int, last: int, offsets: Array, out: Array) -> None:
+    position = offsets[0] = 0
+    for i in range(len(offsets) - 1):
+        start, stop = span(text, i)
+        start = forward(text.data, start, stop, first)
+        # Bytes under a null need not be UTF-8, so a character's length is not taken on trust.
+        stop = min(stop, start + _LONGEST_CHARACTER * (last - first))
+        end = forward(text.data, start, stop, last - first)
+        position = offsets[i + 1] = append(out, position, text.data, start, end)
 
 
 @kernel

@@ -8,6 +8,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
+from tabular.column.gather import gather
 from tabular.dtypes import DataType
 from tabular.functions.signatures import (
     counts_of,
@@ -76,11 +77,20 @@ def part_of(column: Column, part: str) -> Array:
     tick = tick_of(column.type)
     if part in _OF_DAYS:
         is_date = column.type is types.date
-        return _OF_DAYS[part](values_of(column) if is_date else wall_ticks(column) // (DAY // tick))
+        days = values_of(column) if is_date else wall_ticks(column) // (DAY // tick)
+        return _once_per_day(_OF_DAYS[part], days)
     if part == "utc_offset":
         return np.asarray((wall_ticks(column) - ticks_of(column)) * tick // SECOND)
     length, whole = _OF_CLOCKS[part]
     return np.asarray(days_and_ticks(column)[1] * tick % whole // length)
+
+
+def _once_per_day(rule: Callable[[Array], Array], days: Array) -> Array:
+    """Through a table, if there are many rows to a day."""
+    first, last = int(days.min()), int(days.max())
+    if 2 * (last - first + 1) > len(days):
+        return rule(days)
+    return gather(rule(np.arange(first, last + 1)), days - first)
 
 
 def _day_type(kind: DataType, strict: bool = True) -> DataType:
