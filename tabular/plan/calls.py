@@ -331,8 +331,12 @@ def _fails_itself(term: Term) -> bool:
 
 
 def _guarded(term: Term, condition: Term) -> Term:
+    computed_anyway = set(walk(condition))
+
     def guard(part: Term) -> Term | None:
         if isinstance(part, Reduce | Window):  # it reads other rows, whatever this one's condition
+            return part
+        if part in computed_anyway:
             return part
         if not (isinstance(part, Call) and _fails_itself(part)):
             return None
