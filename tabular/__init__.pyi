@@ -82,6 +82,8 @@ from tabular.frame.shorthands import (
     sum as sum,
     var as var,
 )
+from tabular.models.export import export_onnx as export_onnx
+from tabular.models.model import Model as Model, load_model as load_model
 from tabular.plan.builders import (
     all_horizontal as all_horizontal,
     any_horizontal as any_horizontal,

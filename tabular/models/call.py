@@ -1,0 +1,196 @@
+"""One use of a model on columns: its types when the query is built, and its rows when it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import Column, types
+from tabular.dtypes import DataType, DType
+from tabular.errors import ComputeError, SchemaError
+from tabular.frame.padding import filler
+from tabular.jit import Array
+from tabular.models.feeding import named_sizes, with_numbers_spread
+from tabular.models.ports import check_shape
+from tabular.models.session import Session
+
+# Rows and list length of the trial runs. They differ, so that each is recognised in a shape.
+_TRIALS = ((2, 19), (3, 23))
+
+
+class Free(NamedTuple):
+    """A size that differs from batch to batch: the rows, or the length of one input's lists."""
+
+    of_input: str | None = None
+
+    def __str__(self) -> str:
+        return "rows" if self.of_input is None else "length"
+
+
+ROWS = Free()
+Sizes = tuple[int | Free, ...]
+
+
+@dataclass(frozen=True)
+class Options:
+    outputs: Sequence[str]
+    batch_size: int
+    pad: Any
+    mask: str | None
+    pool: str | None
+
+
+class Result(NamedTuple):
+    """One output: the type of its column, and what follows the rows in the model's own shape."""
+
+    type: DataType
+    sizes: Sizes
+
+
+class ModelCall:
+    """A model with the types of the columns that it is given, and its other inputs' values."""
+
+    def __init__(
+        self,
+        session: Session,
+        kinds: Mapping[str, DataType],
+        constants: Mapping[str, Array],
+        options: Options,
+    ) -> None:
+        self.session, self.constants, self.options = session, constants, options
+        self.shapes = {name: self._shape_of(name, kind) for name, kind in kinds.items()}
+        lists = {name: kind.item for name, kind in kinds.items() if isinstance(kind, types.List)}
+        #: For each list, the item that fills it out. Without `pad` none is ever used.
+        self.fillers = {name: self._filler(name, item) for name, item in lists.items()}
+        if not lists and (options.mask or options.pool):
+            raise SchemaError("mask= and pool= are for a column of lists, and no input is one")
+        declared = [session.inputs[name].shape[:1] for name in kinds]
+        #: The one number of rows that the model takes, if it declares one.
+        self.fixed_rows = next((s[0] for s in declared if s and isinstance(s[0], int)), None)
+        if options.mask:
+            self.shapes[options.mask] = self.shapes[next(iter(lists))][:2]
+            check_shape(options.mask, session.inputs[options.mask], self.shapes[options.mask])
+        for name, array in constants.items():
+            if array.ndim:
+                check_shape(name, session.inputs[name], array.shape)
+        self._tried: list[dict[str, tuple[int, ...]]] = []
+        self.results = {name: self._result(name) for name in options.outputs}
+
+    def __repr__(self) -> str:
+        return Path(self.session.path).name
+
+    @property
+    def type(self) -> DataType:
+        kinds = {name: result.type for name, result in self.results.items()}
+        return types.Struct(kinds) if len(kinds) > 1 else next(iter(kinds.values()))
+
+    def fixed_length(self, name: str) -> int | None:
+        """The one length that the model takes for an input's lists, if it declares one."""
+        declared = self.session.inputs[name].shape[1:2]
+        return declared[0] if declared and isinstance(declared[0], int) else None
+
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        feeds = with_numbers_spread(self.session.inputs, {**arrays, **self.constants})
+        names = self.options.outputs
+        return dict(zip(names, self.session.run(feeds, names), strict=True))
+
+    def _shape_of(self, name: str, kind: DataType) -> Sizes:
+        port = self.session.inputs[name]
+        item = kind.item if isinstance(kind, types.List) else kind
+        element, cell = (
+            (item.dtype, item.shape) if isinstance(item, types.TensorType) else (item, ())
+        )
+        are_numbers = isinstance(element, DType) and isinstance(port.dtype, DType)
+        if not (are_numbers or element is port.dtype):
+            raise SchemaError(f"input {name!r} is {port}, which a column of {kind} cannot give")
+        shape: Sizes = (ROWS, *([Free(name)] if item is not kind else []), *cell)
+        if shape == (ROWS,) and port.shape[1:] == (1,):
+            shape = ROWS, 1
+        check_shape(name, port, shape)
+        return shape
+
+    def _filler(self, name: str, item: DataType) -> Column:
+        pad = self.options.pad
+        pad = pad.get(name) if isinstance(pad, Mapping) else pad
+        if pad is None and self.options.pad is not None:
+            raise SchemaError(f"pad= has no value for input {name!r}")
+        try:
+            return filler(("" if item is types.string else 0) if pad is None else pad, item)
+        except SchemaError as error:
+            raise SchemaError(f"input {name!r}: {error}") from None
+
+    def _result(self, name: str) -> Result:
+        port = self.session.outputs[name]
+        sizes = self._declared_sizes(name) or self._tried_sizes(name)
+        is_listed = len(sizes) > 1 and isinstance(sizes[1], Free)
+        pool = self.options.pool
+        cell = [size for size in sizes[1 + (is_listed or bool(pool)) :] if isinstance(size, int)]
+        if sizes[:1] != (ROWS,) or any(isinstance(size, Free) for size in sizes[2:]):
+            raise self._unfit(name)
+        if pool and not (is_listed or sizes[1:2] == (self.fixed_length(next(iter(self.fillers))),)):
+            raise SchemaError(f"output {name!r} is {port}, not one item for each of the input's")
+        if not isinstance(port.dtype, DType):
+            if prod(cell) != 1 or pool:
+                raise self._unfit(name)
+            item: DataType = port.dtype
+        else:
+            dtype = dtypes.float64 if pool == "mean" and not port.dtype.is_float else port.dtype
+            item = types.TensorType(dtype, cell) if cell else dtype
+        return Result(types.List(item) if is_listed and not pool else item, sizes[1:])
+
+    def _unfit(self, name: str) -> SchemaError:
+        return SchemaError(
+            f"output {name!r} is {self.session.outputs[name]}, which is not a cell or a list of "
+            "cells for each row; choose another with output=, or call the model on tensors"
+        )
+
+    def _declared_sizes(self, name: str) -> Sizes | None:
+        known = named_sizes(self.session.inputs, self.shapes)
+        declared = self.session.outputs[name].shape
+        sizes: list[Any] = [known.get(size) if isinstance(size, str) else size for size in declared]
+        if self.fixed_rows and sizes[:1] == [self.fixed_rows]:
+            sizes[0] = ROWS
+        return None if None in sizes or ROWS in sizes[1:] else tuple(sizes)
+
+    def _tried_sizes(self, name: str) -> Sizes:
+        """An output's sizes where the model leaves them unsaid, from two runs on made-up rows."""
+        self._tried = self._tried or [self._trial(*trial) for trial in _TRIALS]
+        first, second = (shapes[name] for shapes in self._tried)
+        rows, lengths = zip(*_TRIALS, strict=True)
+        rows = (self.fixed_rows,) * 2 if self.fixed_rows else rows
+        pairs = list(zip(first, second, strict=False))
+        if len(first) != len(second) or pairs[:1] != [rows]:
+            raise self._unfit(name)
+        sizes: list[int | Free] = [ROWS]
+        for pair in pairs[1:]:
+            if pair[0] != pair[1] and (pair != lengths or not self.fillers):
+                raise self._unfit(name)
+            sizes.append(pair[0] if pair[0] == pair[1] else Free(next(iter(self.fillers))))
+        return tuple(sizes)
+
+    def _trial(self, rows: int, length: int) -> dict[str, tuple[int, ...]]:
+        def size(of: int | Free) -> int:
+            if isinstance(of, int):
+                return of
+            if of.of_input is None:
+                return self.fixed_rows or rows
+            return self.fixed_length(of.of_input) or length
+
+        arrays = {}
+        for name, shape in self.shapes.items():
+            dtype = self.session.inputs[name].dtype
+            is_mask = name == self.options.mask
+            value = np.array(is_mask, dtype.numpy) if isinstance(dtype, DType) else ""
+            arrays[name] = np.full(tuple(map(size, shape)), value)
+        try:
+            return {name: array.shape for name, array in self.run(arrays).items()}
+        except ComputeError as error:
+            raise SchemaError(
+                f"the shapes of the outputs are not declared, and on rows of zeros {error}"
+            ) from None

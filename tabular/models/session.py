@@ -1,0 +1,133 @@
+"""One model in onnxruntime, on NumPy arrays of exactly its declared dtypes."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from tabular.column import types
+from tabular.devices.pool import thread_count
+from tabular.dtypes import DType
+from tabular.errors import ComputeError, FormatError, SchemaError, TabularError
+from tabular.formats.sources import reading_errors
+from tabular.jit import Array
+from tabular.models.ports import ELEMENT_CODES, ELEMENTS, Port, check_shape, fitted
+
+_ONLY_FATAL = 4
+
+
+class Session:
+    """A loaded model. It is loaded afresh from its path after a fork or a pickle."""
+
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+        self._loading = threading.Lock()
+        self._loaded: Any = _load(path)
+        _sessions.add(self)
+        self.inputs = _ports(self._loaded.get_inputs())
+        self.outputs = _ports(self._loaded.get_outputs())
+        unfit = [each for each in self._loaded.get_inputs() if each.name not in self.inputs]
+        if unfit := unfit or ([] if self.outputs else self._loaded.get_outputs()):
+            reason = f"{unfit[0].name!r} is a {unfit[0].type}, which tabular has no tensor for"
+            raise FormatError(path, reason)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Session, (self.path,)
+
+    def run(self, given: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
+        """These outputs, for inputs that are first checked and cast."""
+        for name, array in given.items():
+            check_shape(name, self.inputs[name], array.shape)
+        feeds = {name: self._fed(name, array) for name, array in given.items()}
+        with self._loading:
+            loaded = self._loaded = self._loaded or _load(self.path)
+        kinds = [self.outputs[name].dtype for name in wanted]
+        try:
+            if not any(map(_is_unknown_to_runtime, kinds)):
+                return list(loaded.run(wanted, feeds))
+            return list(map(_array_of, loaded.run_with_ort_values(wanted, feeds), kinds))
+        except Exception as error:  # onnxruntime's errors have no base class of their own
+            raise ComputeError(f"the model {self.path} failed: {_reason(error)}") from None
+
+    def _fed(self, name: str, array: Array) -> Any:
+        port = self.inputs[name]
+        array = fitted(name, port, array)
+        if port.dtype is types.string:
+            return array
+        bits = array.view(f"u{array.itemsize}")
+        wrap = _onnxruntime().OrtValue.ortvalue_from_numpy_with_onnx_type
+        return wrap(bits, ELEMENT_CODES[port.dtype])
+
+
+def _onnxruntime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise TabularError(
+            "running a model needs onnxruntime; install it with: "
+            "pip install 'tabular-engine[models]'"
+        ) from error
+    return onnxruntime
+
+
+def _load(path: str) -> Any:
+    runtime = _onnxruntime()
+    with reading_errors(path), open(path, "rb"):
+        pass
+    options = runtime.SessionOptions()
+    options.log_severity_level = _ONLY_FATAL
+    options.intra_op_num_threads = thread_count()
+    # Between runs its threads would spin, on the cores that the rest of the query needs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise FormatError(path, f"cannot load it as an ONNX model: {_reason(error)}") from None
+
+
+def _reason(error: Exception) -> str:
+    # An exported function's check is a node that is named after its message.
+    if check := re.search(r"Name:'(.*) \(check \d+\)'", str(error)):
+        return check[1]
+    return str(error).split(" : ", 3)[-1].strip()
+
+
+def _ports(declared: Sequence[Any]) -> dict[str, Port]:
+    """Those that are tensors; the others are sequences, maps, or of dtypes that we lack."""
+    known = {f"tensor({name})": kind for name, (kind, _) in ELEMENTS.items()}
+    return {x.name: Port(known[x.type], tuple(x.shape)) for x in declared if x.type in known}
+
+
+def _is_unknown_to_runtime(kind: object) -> bool:
+    return isinstance(kind, DType) and kind.name.startswith(("bfloat", "float8"))
+
+
+def _array_of(value: Any, kind: object) -> Array:
+    if not isinstance(kind, DType):
+        raise SchemaError("text cannot be given together with bfloat16 or float8; use output=")
+    array = np.empty(value.shape(), kind.numpy)
+    if array.size:
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
+_sessions: WeakSet[Session] = WeakSet()
+_inherited: list[Any] = []
+
+
+def _set_aside_after_fork() -> None:
+    """A child lacks the runtime's threads, for which both running and freeing would wait."""
+    for session in _sessions:
+        _inherited.append(session._loaded)
+        session._loaded, session._loading = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_set_aside_after_fork)
