@@ -118,7 +118,10 @@ class Binder:
     def _column(self, node: exp.Column) -> Term:
         if not all(isinstance(part, exp.Identifier) for part in node.parts):
             raise unsupported("* in this place" if node.is_star else "this name", node)
-        term, fields = self.scope.resolve([part.name for part in node.parts])
+        return self._dotted(node.parts)
+
+    def _dotted(self, parts: Sequence[exp.Expr]) -> Term:
+        term, fields = self.scope.resolve([part.name for part in parts])
         for name in fields:
             term = field_of(term, name)
         return term
@@ -228,9 +231,13 @@ class Binder:
     def _dot(self, node: exp.Dot) -> Term:
         right = node.expression
         if isinstance(right, exp.Anonymous):
-            return self.call(right.name.lower(), _as_column(node.this), *right.expressions)
+            return self.call(right.name.lower(), node.this, *right.expressions)
         if not isinstance(right, exp.Identifier):
             raise unsupported("* in this place" if right.is_star else "this name", node)
+        # Before a method's name, sqlglot leaves the name of a column as bare words.
+        parts = list(chained(node, exp.Dot))
+        if all(isinstance(part, exp.Identifier) for part in parts):
+            return self._dotted(parts)
         return field_of(self.term(node.this), right.name)
 
     def _index(self, node: exp.Bracket) -> Term:
@@ -299,6 +306,7 @@ _BINDERS: dict[type[exp.Expr], Callable[[Binder, Any], Term]] = {
         node.name
     ),
     exp.Column: Binder._column,
+    exp.Identifier: lambda self, node: self._dotted([node]),
     exp.PositionalColumn: Binder._numbered_column,
     exp.Paren: lambda self, node: self.operand(node.this),
     exp.Neg: Binder._negative,
@@ -332,17 +340,6 @@ def _number(text: str) -> Term:
         return constant(float(value), dtypes.float64)
     is_int64 = "." not in text and -(2**63) <= value < 2**63
     return constant(int(value) if is_int64 else value)
-
-
-def _as_column(node: exp.Expr) -> exp.Expr:
-    """Before a method's name, sqlglot leaves a column's name as bare words."""
-    if isinstance(node, exp.Identifier):
-        return exp.Column(this=node.copy())
-    if isinstance(node, exp.Dot) and all(
-        isinstance(x, exp.Identifier) for x in node.iter_expressions()
-    ):
-        return exp.Column(this=node.expression.copy(), table=node.this.copy())
-    return node
 
 
 def field_of(struct: Term, name: str) -> Term:

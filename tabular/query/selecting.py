@@ -117,7 +117,7 @@ def _key_sets(select: exp.Select, outputs: Outputs, binder: Binder) -> list[KeyS
             return binder.term(node)
 
         sets = key_sets(group.expressions, key)
-    forbid([key for keys in sets for key in keys], group, "GROUP BY")
+    forbid([key for keys in sets for key in keys], group, "GROUP BY", Reduce, Window)
     return sets
 
 

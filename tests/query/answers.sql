@@ -53,6 +53,8 @@ select a, item from t, unnest(items) as z(item);
 select a, item from t left join lateral unnest(items) as z(item) on true;
 select * from unnest([5, 6]) with ordinality;
 select a, (select sum(item) from unnest(items) z(item)) from t;
+select unnest(items), count(*) from t group by 1;
+select 2 in [1, null], 1 in items, s.upper(), t.s.upper(), (t.a + b).abs(), interval 1 day = '24 hours' from t;
 select a = any([1, 2]), a > all(items) from t;
 
 -- Lists, structs, text and time
@@ -79,6 +81,7 @@ select a % 2 as parity, count(*) as n from t group by parity having n > 1 and mi
 select sum(a) as a from t having a > 0;
 select -a as a, count(*) from t group by a having a > 1;
 select 1 from t group by all;
+select coalesce(d * 2, 0), case when d * 2 > 1 then d * 2 end from t group by d * 2;
 select 1 from t having count(*) > 100;
 select 'k', count(*) from t where false group by 1;
 select b from t group by b, null;

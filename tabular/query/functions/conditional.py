@@ -10,14 +10,15 @@ from tabular.errors import ComputeError
 from tabular.plan import calls
 from tabular.plan.constants import constant
 from tabular.plan.terms import Term
-from tabular.query.functions.arguments import as_truth, evaluated, is_constant, meeting
+from tabular.query.functions.arguments import as_truth, evaluated, is_constant, is_literal, meeting
+from tabular.query.functions.intervals import parse_interval
 from tabular.query.functions.table import scalar
 
 
 def compare(test: str, left: Term, right: Term) -> Term:
     """One of `calls.COMPARISONS`, after SQL's implicit conversions."""
     left, right = meeting((left, right))
-    return calls.compare(test, _as_date_beside(left, right), _as_date_beside(right, left))
+    return calls.compare(test, _beside(left, right), _beside(right, left))
 
 
 def not_distinct(left: Term, right: Term) -> Term:
@@ -38,8 +39,11 @@ def case(cases: Sequence[tuple[Term, Term]], otherwise: Term) -> Term:
     return calls.first_case(list(zip(conditions, values, strict=True)), otherwise)
 
 
-def _as_date_beside(term: Term, other: Term) -> Term:
-    """A date plus an interval is a timestamp, but a column of dates need not be widened for it."""
+def _beside(term: Term, other: Term) -> Term:
+    """A constant in the type of the date or the duration that it is compared with."""
+    if isinstance(other.type, types.Duration) and is_literal(term, types.string):
+        return parse_interval(term.value)
+    # A date plus an interval is a timestamp, but a column of dates need not be widened for it.
     if other.type is not types.date or term.type != types.Timestamp() or not is_constant(term):
         return term
     try:
