@@ -319,10 +319,10 @@ def _adapted(terms: Sequence[Term], exactly: bool = False) -> tuple[Term, ...]:
 
 def can_fail(term: Term) -> bool:
     """Whether some value could make this raise, so that it must not see rows it was not given."""
-    return any(map(_fails_itself, walk(term)))
+    return any(map(fails_itself, walk(term)))
 
 
-def _fails_itself(term: Term) -> bool:
+def fails_itself(term: Term) -> bool:
     if not isinstance(term, Call) or term.function == "decimal.compare":
         return False
     family, _, name = term.function.partition(".")
@@ -338,7 +338,7 @@ def _guarded(term: Term, condition: Term) -> Term:
             return part
         if part in computed_anyway:
             return part
-        if not (isinstance(part, Call) and _fails_itself(part)):
+        if not (isinstance(part, Call) and fails_itself(part)):
             return None
         first, *rest = (rewrite(argument, guard) for argument in part.arguments)
         return Call(part.type, part.function, (only_if(first, condition), *rest), part.options)

@@ -29,7 +29,7 @@ _NULLS |= {exp.RespectNulls: "RESPECT NULLS"}
 _AFTER_ARGUMENTS = _NULLS | {exp.Order: "ORDER BY"}
 _AFTER_A_CALL = _NULLS | {exp.Window: "OVER", exp.Filter: "FILTER", exp.WithinGroup: "WITHIN GROUP"}
 
-CALLS = (exp.Anonymous, *_AFTER_A_CALL)
+CALLS: tuple[type[exp.Expr], ...] = (exp.Anonymous, *_AFTER_A_CALL)
 #: Functions that are part of the language, and so in no table.
 SPECIAL_FUNCTIONS = ("unnest", "grouping", "grouping_id")
 

@@ -15,7 +15,7 @@ from tabular.plan import calls, nodes
 from tabular.plan.aggregates import aggregate
 from tabular.plan.constants import constant
 from tabular.plan.nodes import Plan
-from tabular.plan.terms import Const, Reduce, Ref, SortKey, Term, rewrite, walk
+from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, rewrite, walk
 from tabular.plan.windows import window
 from tabular.query.decorrelation import shared
 from tabular.query.lowering import lowered
@@ -81,6 +81,8 @@ def grouped(
             return part
         if isinstance(part, Ref) and part not in columns:
             raise Ungrouped(part)
+        if part not in columns and (guarded := _without_guards(part)) and guarded[0] in keys:
+            return calls.only_if(columns[guarded[0]], rewrite(guarded[1], above))
         return columns.get(part)
 
     results = [rewrite(term, above) for term in terms]
@@ -98,6 +100,25 @@ def grouped(
             part = nodes.Project(part, filled)
         parts.append(part)
     return parts[0] if len(parts) == 1 else nodes.Union(tuple(parts)), results
+
+
+def _without_guards(term: Term) -> tuple[Term, Term] | None:
+    """A call that a CASE keeps from some rows: as it was written, and the condition on it."""
+
+    def is_guard(part: Term) -> bool:
+        return isinstance(part, Call) and part.function == "only_if"
+
+    conditions = []
+    first = term.children[0] if calls.fails_itself(term) else term
+    while first is not term and is_guard(first):
+        first, condition = first.children
+        conditions.append(condition)
+
+    def bare(part: Term) -> Term | None:
+        is_ours = is_guard(part) and part.children[1] in conditions
+        return rewrite(part.children[0], bare) if is_ours else None
+
+    return (rewrite(term, bare), calls.all_of(conditions)) if conditions else None
 
 
 def _stem(term: Term) -> str:

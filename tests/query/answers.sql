@@ -81,6 +81,7 @@ select a % 2 as parity, count(*) as n from t group by parity having n > 1 and mi
 select sum(a) as a from t having a > 0;
 select -a as a, count(*) from t group by a having a > 1;
 select 1 from t group by all;
+select case when f then d * 2 + 1 when b > 1 then coalesce(b, -(d * 2 + 1)) end from t group by f, b, d * 2 + 1;
 select coalesce(d * 2, 0), case when d * 2 > 1 then d * 2 end from t group by d * 2;
 select 1 from t having count(*) > 100;
 select 'k', count(*) from t where false group by 1;
