@@ -70,7 +70,8 @@ def test_dividing_durations():
     def ticks(build):
         return of([7, -7], lambda x: build(x).cast(tb.int64), pa.duration("us"))
 
-    assert ticks(lambda x: x / 2) == [3, -3]
+    assert ticks(lambda x: x / 2) == [4, -4]
+    assert ticks(lambda x: x / -3) == [-2, 2]
     assert ticks(lambda x: x // 2) == [3, -4]
     assert ticks(lambda x: x // 0) == [None, None]
     assert ticks(lambda x: x * 0.3) == [2, -2]

@@ -145,7 +145,7 @@ def multiply(left: Column, right: Column) -> Column:
 
 
 def _divided(left: Column, right: Column, floor: bool) -> Column:
-    """A duration over a number is a duration, cut toward zero unless `floor`; over zero, null."""
+    """A duration over a number is a duration, to the nearest tick unless `floor`; over zero, null."""
     kind = _quotient_type(dtypes.int64 if floor else dtypes.float64, left.type, right.type)
     if isinstance(right.type, Duration):
         if not floor:
@@ -163,7 +163,9 @@ def _divided(left: Column, right: Column, floor: bool) -> Column:
             rounded = np.floor(ticks / divisor) if floor else np.rint(ticks / divisor)
             return masked(_from_floats(left, kind, rounded), defined)
         whole, rest = np.divmod(ticks, divisor)
-    whole += (whole < 0) & (rest != 0) & (not floor)
+    if not floor:  # a half goes to the even tick
+        below, above = np.abs(rest), np.abs(divisor - rest)
+        whole += (rest != 0) & ((below > above) | ((below == above) & (whole % 2 == 1)))
     return masked(checked(left, kind, whole, (ticks != _LOWEST) | (divisor != -1)), defined)
 
 
