@@ -145,7 +145,7 @@ def multiply(left: Column, right: Column) -> Column:
 
 
 def _divided(left: Column, right: Column, floor: bool) -> Column:
-    """A duration over a number is a duration, to the nearest tick unless `floor`; over zero, null."""
+    """A duration over a number is one, to the nearest tick unless `floor`; over zero, null."""
     kind = _quotient_type(dtypes.int64 if floor else dtypes.float64, left.type, right.type)
     if isinstance(right.type, Duration):
         if not floor:
