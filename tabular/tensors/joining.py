@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabular import dtypes
-from tabular.errors import SchemaError, suggestion
+from tabular.errors import ComputeError, SchemaError, suggestion
 from tabular.ops.definition import choice
 from tabular.tensors.assignment import assignable
 from tabular.tensors.conversion import copy_of
@@ -170,7 +170,10 @@ def pad(
         widths = [as_shape(pair) for pair in np.broadcast_to(pad_width, (x.ndim, 2)).tolist()]
     except ValueError:
         raise SchemaError(f"widths {pad_width} do not give each axis of {x.shape} a pair") from None
-    result: Tensor = _pad(x, widths, mode, fitted_number(constant_values, x.dtype)[0])
+    number = fitted_number(constant_values, x.dtype)[0]
+    if (x.dtype.is_integer or x.dtype.is_bool) and number != constant_values:
+        raise ComputeError(f"a tensor of {x.dtype} cannot hold the padding {constant_values}")
+    result: Tensor = _pad(x, widths, mode, number)
     return result
 
 

@@ -198,6 +198,23 @@ class TensorMethods:
         sizes: Any = shape[0] if len(shape) == 1 else shape
         return views.reshape(self, sizes)
 
+    def ravel(self: Any) -> Tensor:
+        """The elements as a vector; a view if strides allow."""
+        return views.reshape(self, -1)
+
+    def flatten(self: Any) -> Tensor:
+        """The elements as a vector, in new memory."""
+        return views.reshape(self, -1, copy=True)
+
+    def squeeze(self: Any, axis: Axes = None) -> Tensor:
+        """A view without axes of size 1; see `tabular.squeeze`."""
+        return views.squeeze(self, axis)
+
+    def transpose(self: Any, *axes: int | Sequence[int]) -> Tensor:
+        """A view with the axes in this order, or else reversed."""
+        order: Any = axes[0] if len(axes) == 1 else axes
+        return views.permute_dims(self, order if axes else range(self.ndim)[::-1])
+
     @property
     def T(self: Any) -> Tensor:
         """A view with the axes in reverse order."""
@@ -218,6 +235,22 @@ class TensorMethods:
         """The imaginary parts, read-only."""
         return _read_only(elementwise.imag(self))
 
+    def clip(self: Any, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+        """The values brought within the bounds; see `tabular.clip`."""
+        return elementwise.clip(self, min, max)
+
+    def round(self: Any, decimals: int = 0) -> Tensor:
+        """The values rounded, halves to even; see `tabular.round`."""
+        return elementwise.round(self, decimals)
+
+    def conj(self: Any) -> Tensor:
+        """The complex conjugates."""
+        return elementwise.conj(self)
+
+    def cumsum(self: Any, axis: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
+        """The running total along an axis, or through all the elements."""
+        return reductions.cumulative_sum(self.ravel() if axis is None else self, axis, dtype=dtype)
+
     def sum(
         self: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
     ) -> Tensor:
@@ -235,16 +268,26 @@ class TensorMethods:
         return reductions.mean(self, axis, keepdims=keepdims)
 
     def var(
-        self: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
+        self: Any,
+        axis: Axes = None,
+        *,
+        correction: float = 0,
+        ddof: float = 0,
+        keepdims: bool = False,
     ) -> Tensor:
-        """The variance; see `tabular.var`."""
-        return reductions.var(self, axis, correction=correction, keepdims=keepdims)
+        """The variance; see `tabular.var`. `ddof` is NumPy's name for `correction`."""
+        return reductions.var(self, axis, correction=_either(correction, ddof), keepdims=keepdims)
 
     def std(
-        self: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
+        self: Any,
+        axis: Axes = None,
+        *,
+        correction: float = 0,
+        ddof: float = 0,
+        keepdims: bool = False,
     ) -> Tensor:
-        """The standard deviation; see `tabular.std`."""
-        return reductions.std(self, axis, correction=correction, keepdims=keepdims)
+        """The standard deviation; see `tabular.std`. `ddof` is NumPy's name for `correction`."""
+        return reductions.std(self, axis, correction=_either(correction, ddof), keepdims=keepdims)
 
     def min(self: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """The least element; see `tabular.min`."""
@@ -272,6 +315,12 @@ class TensorMethods:
 
 
 _OPERANDS = (TensorMethods, int, float, complex, np.ndarray, np.generic, list, tuple)
+
+
+def _either(correction: float, ddof: float) -> float:
+    if correction and ddof:
+        raise SchemaError("correction and ddof mean the same; give only one")
+    return correction or ddof
 
 
 def _read_only(copy: Tensor) -> Tensor:

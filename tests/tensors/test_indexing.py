@@ -175,6 +175,12 @@ ARRANGEMENTS = [
     lambda xp, x: xp.take_along_axis(x, xp.argsort(-x, axis=1), axis=1),
     lambda xp, x: xp.stack(xp.nonzero(x > 50)),
     lambda xp, x: xp.diff(x * x, 2, axis=1),
+    lambda xp, x: x.transpose().ravel(),
+    lambda xp, x: x.transpose(1, 0, 2).transpose((0, 2, 1)).flatten(),
+    lambda xp, x: x[:1, :, :1].squeeze(),
+    lambda xp, x: x.cumsum(),
+    lambda xp, x: x.cumsum(1).clip(5, 90).conj(),
+    lambda xp, x: (x / 8).round(1),
 ]
 
 
@@ -200,3 +206,15 @@ def test_arrangements_match_numpy(arrange):
 def test_a_shape_mistake_shows_both_sides(call, message):
     with pytest.raises(tb.TabularError, match=message):
         call(tb.tensor(counting()))
+
+
+def test_ravel_is_a_view_and_flatten_a_copy():
+    x = tb.zeros((2, 2))
+    x.ravel()[0], x.flatten()[1] = 1, 2
+    assert x.tolist() == [[1, 0], [0, 0]]
+
+
+def test_padding_is_not_truncated():
+    assert tb.pad([7], 1, constant_values=2.0).tolist() == [2, 7, 2]
+    with pytest.raises(tb.ComputeError, match=r"int64 cannot hold the padding 0\.5"):
+        tb.pad([7], 1, constant_values=0.5)

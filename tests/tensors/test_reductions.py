@@ -174,3 +174,10 @@ def test_lfilter():
     assert_same(tb.lfilter([1, 2], [2, -1], x, 0), scipy.signal.lfilter([1, 2], [2, -1], x, 0))
     with pytest.raises(tb.ComputeError, match=r"a\[0\]"):
         tb.lfilter([1], [0, 1], x)
+
+
+def test_ddof_is_another_name_for_correction():
+    x = tb.tensor([1.0, 3.0, 5.0])
+    assert (x.var(ddof=1).item(), x.std(ddof=1).item()) == (4, 2)
+    with pytest.raises(tb.SchemaError, match="only one"):
+        x.var(ddof=1, correction=1)
