@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabular.devices.host_memory import empty, zeros
-from tabular.devices.pool import parallel_ranges
+from tabular.devices.pool import parallel_ranges, thread_count
 from tabular.devices.protocol import Device
 from tabular.dtypes import DType
 from tabular.jit import Array, Kernel
@@ -18,6 +18,10 @@ __all__ = ["CPU", "CpuDevice", "empty", "zeros"]
 
 class CpuDevice(Device[Array]):
     name = "cpu"
+
+    @property
+    def description(self) -> str:
+        return f"{thread_count()} thread{'s' * (thread_count() > 1)}"
 
     @property
     def namespace(self) -> Any:

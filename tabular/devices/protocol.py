@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tabular.dtypes import DType
@@ -23,6 +24,11 @@ class Device(ABC, Generic[ArrayT]):
     """
 
     name: str
+
+    @property
+    def description(self) -> str:
+        """A few words on the hardware, for `tabular devices`."""
+        return ""
 
     @property
     @abstractmethod
@@ -59,6 +65,21 @@ class Device(ABC, Generic[ArrayT]):
 
         `cost` is roughly how many elements one iteration touches.
         """
+
+    def active(self) -> AbstractContextManager[None]:
+        """The block in which the namespace and the arrays' own methods are used.
+
+        It selects this device among several, and turns the library's failures into `DeviceError`.
+        """
+        return nullcontext()
+
+    def borrow(self, source: Any) -> ArrayT:
+        """An array over the memory of another library's array on this device."""
+        raise DeviceError(f"{self.name} cannot share memory; move the array to the cpu first")
+
+    def bytes_under(self, array: ArrayT, start: int, nbytes: int) -> ArrayT:
+        """The flat bytes of a borrowed array, from `start` bytes past its first element."""
+        raise NotImplementedError
 
     def scipy(self, module: str) -> Any:
         """The module that stands in for SciPy's `"fft"` or `"signal"` on this device's arrays."""

@@ -22,12 +22,23 @@ def get_device(device: str | Device[Any]) -> Device[Any]:
     return _open(kind, int(number or 0))
 
 
-@cache
-def _open(kind: str, number: int) -> Device[Any]:
+def installed_plugins() -> dict[str, Any]:
+    """The entry point of each kind of device, by name."""
     from importlib.metadata import entry_points
 
-    plugins = {plugin.name: plugin for plugin in entry_points(group="tabular.devices")}
+    return {plugin.name: plugin for plugin in entry_points(group="tabular.devices")}
+
+
+@cache
+def _open(kind: str, number: int) -> Device[Any]:
+    if kind == "cpu":
+        raise DeviceError("the cpu has no number; write 'cpu'")
+    plugins = installed_plugins()
     if kind not in plugins:
         raise DeviceError(f"no device {kind!r}{suggestion(kind, ['cpu', *plugins])}")
-    device: Device[Any] = plugins[kind].load()(number)
+    try:
+        open_device = plugins[kind].load()
+    except (ImportError, AttributeError) as error:
+        raise DeviceError(f"the plug-in for {kind!r} is broken ({error}); reinstall it") from error
+    device: Device[Any] = open_device(number)
     return device

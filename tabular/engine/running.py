@@ -3,32 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from tabular.column import Batch
+from tabular.devices import CPU, Device, get_device
 from tabular.engine.executor import Executor
+from tabular.engine.homes import common_home, home_of
 from tabular.engine.sampling import Sampler
 from tabular.formats.rejects import Reject
 from tabular.plan import nodes, optimiser
 from tabular.plan.explain import explain as plan_text
 
+DeviceChoice: TypeAlias = "str | Device[Any] | None"
 
-def collect(plan: nodes.Plan, optimise: bool = True) -> Batch:
-    batch = Executor().collect(_optimised(plan) if optimise else plan)
+
+def collect(plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None) -> Batch:
+    if chosen := _device_for(plan, device):
+        from tabular.engine.portable import running
+
+        batch = running.collect(plan, chosen, optimise)
+    else:
+        batch = Executor().collect(_optimised(plan) if optimise else plan)
     _warn_of_rejects(plan)
     return batch
 
 
-def write(plan: nodes.Plan, target: Any, **options: Any) -> None:
+def write(plan: nodes.Plan, target: Any, device: DeviceChoice = None, **options: Any) -> None:
     from tabular.formats.writing import write_pieces
 
     sources = [file for dataset in _datasets(plan) for file in dataset.files]
-    pieces = Executor().stream(_optimised(plan))
+    if chosen := _device_for(plan, device):
+        from tabular.engine.portable import running
+
+        pieces = running.stream(plan, chosen)
+    else:
+        pieces = Executor().stream(_optimised(plan))
     write_pieces(pieces, plan.schema, target, sources=sources, **options)
     _warn_of_rejects(plan)
 
 
-def explain(plan: nodes.Plan, analyze: bool, optimise: bool) -> str:
+def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoice = None) -> str:
+    if chosen := _device_for(plan, device):
+        from tabular.engine.portable import running
+
+        return running.explain(plan, chosen, analyze, optimise)
     plan = _optimised(plan) if optimise else plan
     if not analyze:
         return plan_text(plan)
@@ -39,6 +57,15 @@ def explain(plan: nodes.Plan, analyze: bool, optimise: bool) -> str:
         for node, rows in executor.rows.items()
     }
     return plan_text(plan, remarks)
+
+
+def _device_for(plan: nodes.Plan, asked: DeviceChoice) -> Device[Any] | None:
+    """The device asked for, or else that of the plan's frames; None if all is on the CPU."""
+    batches = [node.batch for node in nodes.walk_plan(plan) if isinstance(node, nodes.Source)]
+    # An empty source may be the planner's own, and can join a frame on any device.
+    homes = [home for batch in batches if (home := home_of(batch)) is not CPU or len(batch)]
+    device = (common_home(*homes) or CPU) if asked is None else get_device(asked)
+    return None if {device, *homes} <= {CPU, None} else device
 
 
 def _optimised(plan: nodes.Plan) -> nodes.Plan:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import IO, Any, Self
 
 from tabular.column import Schema
+from tabular.devices import Device
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import building
 from tabular.plan.expr_base import bind_each
@@ -47,16 +48,19 @@ class FrameBase:
         key: str | None = None,
         lossy: bool = False,
         shards: int | None = None,
+        device: str | Device[Any] | None = None,
         **settings: Any,
     ) -> None:
         """Write the rows to a file, in the format that its suffix names.
 
         The file appears whole or not at all. A column that the format cannot hold exactly is
         refused unless `lossy`. `settings` are the format's own, such as `sep` or `excel` for CSV.
+        A query runs on `device`, as in `collect`.
         """
         from tabular.engine.running import write
 
-        write(self._plan, target, format=format, key=key, lossy=lossy, shards=shards, **settings)
+        options = {"format": format, "key": key, "lossy": lossy, "shards": shards}
+        write(self._plan, target, device, **options, **settings)
 
     def _replacing(self, terms: Mapping[str, Term]) -> Self:
         return self._then(building.project(self._plan, {**self._plan.refs(), **terms}))

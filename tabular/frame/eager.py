@@ -9,7 +9,9 @@ import numpy as np
 
 from tabular.column import Batch, Schema, types
 from tabular.column.to_python import to_python
+from tabular.devices import CPU, Device, get_device
 from tabular.dtypes import DataType, int64
+from tabular.engine.homes import column_home, common_home, home_of
 from tabular.errors import SchemaError
 from tabular.frame.construction import as_column, build_batch
 from tabular.frame.exporting import FrameExports
@@ -51,6 +53,8 @@ class Frame(Verbs, FrameExports):
         batch = build_batch(data, Schema(schema or {}))
         given = data.items() if isinstance(data, Mapping) else ()
         notes = {name: x.attrs for name, x in given if isinstance(x, Series) and x.attrs}
+        if any(isinstance(x, Series) for _, x in given):
+            batch = _moved(batch, CPU)
         self._plan = nodes.Source(batch, Schema(batch.schema, attrs, notes))
 
     @classmethod
@@ -60,10 +64,12 @@ class Frame(Verbs, FrameExports):
         return self
 
     @classmethod
-    def _run(cls, plan: nodes.Plan, optimise: bool = True) -> Self:
+    def _run(
+        cls, plan: nodes.Plan, optimise: bool = True, device: str | Device[Any] | None = None
+    ) -> Self:
         from tabular.engine.running import collect, rejects_of
 
-        return cls._of(collect(plan, optimise), plan.schema, rejects_of(plan))
+        return cls._of(collect(plan, optimise, device), plan.schema, rejects_of(plan))
 
     def _then(self, plan: nodes.Plan) -> Self:
         return self._run(plan)
@@ -75,6 +81,15 @@ class Frame(Verbs, FrameExports):
     def lazy(self) -> LazyFrame:
         """The same rows as the start of a query, whose verbs are optimised together."""
         return LazyFrame._of(self._plan)
+
+    @property
+    def device(self) -> Device[Any]:
+        """Where the rows are, and where the verbs run."""
+        return home_of(self._batch) or CPU
+
+    def to(self, device: str | Device[Any]) -> Self:
+        """The same rows on another device, such as `"cuda"`. Copies already there are reused."""
+        return self._of(_moved(self._batch, get_device(device)), self.schema, self._rejects)
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -131,7 +146,9 @@ class Frame(Verbs, FrameExports):
                 f"column {odd[0]!r} has {len(columns[odd[0]])} rows, but the frame has "
                 f"{len(self)}; for one value in every row, use tb.lit"
             )
-        batch = Batch(columns, len(self))
+        series = [x for x in given.values() if isinstance(x, Series)]
+        homes = home_of(self._batch), *(column_home(x._column) for x in series)
+        batch = _moved(Batch(columns, len(self)), common_home(*homes) or CPU)
         notes = computed.schema.column_attrs | {
             k: getattr(x, "attrs", {}) for k, x in given.items()
         }
@@ -159,7 +176,7 @@ class Frame(Verbs, FrameExports):
             )
         if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
             return self.select(key)
-        return self._of(self._batch.take(self._row_numbers(key)), self.schema)
+        return self._of(self._batch.take(self._row_numbers(key)), self.schema).to(self.device)
 
     def _row_numbers(self, key: Any) -> np.ndarray:
         rows = np.atleast_1d(key)
@@ -203,7 +220,8 @@ class Frame(Verbs, FrameExports):
         """Whether the names, types and values are the same, null equalling null and NaN NaN."""
         from tabular.frame.summaries import same_values
 
-        return self.schema == other.schema and len(self) == len(other) and same_values(self, other)
+        alike = self.schema == other.schema and len(self) == len(other)
+        return alike and same_values(self.to(CPU), other.to(CPU))
 
     def null_count(self) -> Frame:
         """One row, with each column's number of nulls."""
@@ -213,7 +231,7 @@ class Frame(Verbs, FrameExports):
         """A row for each column, with its type, counts, range and, of numbers, their spread."""
         from tabular.frame.summaries import describe
 
-        return describe(self)
+        return describe(self.to(CPU))
 
     def pivot(
         self,
@@ -236,14 +254,15 @@ class Frame(Verbs, FrameExports):
         """
         from tabular.frame.pivoting import pivot
 
-        return pivot(self, on, index, values, aggregate_function, sort_columns)
+        wide = pivot(self.to(CPU), on, index, values, aggregate_function, sort_columns)
+        return wide.to(self.device)
 
     def nearest(self, column: str, queries: Any, k: int = 10, metric: str = "cosine") -> Frame:
         """The `k` rows whose tensor in `column` is nearest to each query, the nearest first."""
         from tabular.frame.nearest import nearest
 
         self.schema.type_of(column)
-        batch = nearest(self._batch, column, queries, k, metric)
+        batch = _moved(nearest(self.to(CPU)._batch, column, queries, k, metric), self.device)
         return Frame._of(batch, Schema(batch.schema, self.attrs, self.schema.column_attrs))
 
     def __repr__(self) -> str:
@@ -267,6 +286,14 @@ class Frame(Verbs, FrameExports):
         )
 
 
+def _moved(batch: Batch, device: Device[Any]) -> Batch:
+    if all(column_home(column) is device for column in batch.columns.values()):
+        return batch
+    from tabular.engine.portable.moving import moved
+
+    return moved(batch, device)
+
+
 def batch_function(
     function: Callable[[Frame], Frame], source: Schema, result: Schema
 ) -> Callable[[Batch], Batch]:
@@ -279,6 +306,6 @@ def batch_function(
             raise SchemaError(
                 f"map_batches expected a frame with {result}, but got {found}; pass schema="
             )
-        return frame._batch
+        return frame.to(CPU)._batch
 
     return mapped

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from tabular.devices import Device
 from tabular.frame.exporting import Exports
 from tabular.frame.verbs import Verbs
 from tabular.plan.nodes import Plan
@@ -39,14 +40,26 @@ class LazyFrame(Verbs, Exports):
         """This query itself."""
         return self
 
-    def collect(self, *, optimise: bool = True) -> Frame:
-        """Run the query. `optimise=False` runs it exactly as it was written."""
+    def collect(self, *, device: str | Device[Any] | None = None, optimise: bool = True) -> Frame:
+        """Run the query. `optimise=False` runs it exactly as it was written.
+
+        It runs on `device`, or else where its frames are, and the result stays there.
+        """
         from tabular.frame.eager import Frame
 
-        return Frame._run(self._plan, optimise)
+        return Frame._run(self._plan, optimise, device)
 
-    def explain(self, *, analyze: bool = False, optimise: bool = True) -> str:
-        """The plan as text. `analyze` runs it, and adds each operator's rows and time."""
+    def explain(
+        self,
+        *,
+        analyze: bool = False,
+        device: str | Device[Any] | None = None,
+        optimise: bool = True,
+    ) -> str:
+        """The plan as text. `analyze` runs it, and adds each operator's rows and time.
+
+        Where a device is involved, it shows where each operator runs, and each transfer.
+        """
         from tabular.engine.running import explain
 
-        return explain(self._plan, analyze, optimise)
+        return explain(self._plan, analyze, optimise, device)
