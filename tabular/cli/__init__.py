@@ -31,6 +31,7 @@ COMMANDS = (
     "head",
     "describe",
     "check",
+    "devices",
     "diff",
     "completion",
 )

@@ -17,6 +17,7 @@ _TERMINAL_ROWS = 40
 @layout_option
 @click.option("--max-rows", type=click.IntRange(1), metavar="N", help="The most rows in a table.")
 @click.option("--lossy", is_flag=True, help="Write even if the format would change values.")
+@click.option("--device", metavar="NAME", help="Where to compute, such as cuda or cuda:1.")
 @debug_option
 @click.pass_context
 def command(
@@ -26,6 +27,7 @@ def command(
     layout: str | None,
     max_rows: int | None,
     lossy: bool,
+    device: str | None,
 ) -> None:
     """Run a query, whose tables are files.
 
@@ -45,8 +47,10 @@ def command(
         say(f"error: {error}")
         context.exit(2)
     if output and to_file:
-        result.write(output, format=layout, lossy=lossy)
+        result.write(output, format=layout, lossy=lossy, device=device)
     elif chosen_layout(layout) == "table":
-        show_table(result.collect()._batch, max_rows or (None if layout else _TERMINAL_ROWS))
+        show_table(
+            result.collect(device=device)._batch, max_rows or (None if layout else _TERMINAL_ROWS)
+        )
     else:
-        result.write(standard_output(), format=chosen_layout(layout), lossy=lossy)
+        result.write(standard_output(), format=chosen_layout(layout), lossy=lossy, device=device)
