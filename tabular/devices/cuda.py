@@ -1,4 +1,4 @@
-"""NVIDIA GPUs: the only module that touches CuPy. Kernels reach it as PTX, so nvcc is not needed."""
+"""NVIDIA GPUs: the only module that imports CuPy. Kernels reach it as PTX, with no nvcc."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from tabular.jit.signature import Fixed, split
 THREADS_IN_A_BLOCK = 256
 # Enough to fill the largest card many times over. Past that, each thread takes several turns.
 _MOST_BLOCKS = 1 << 16
-_WORD_TYPES = {"q": np.int64, "Q": np.uint64, "d": np.float64}
+_WORD_TYPES: dict[str, Any] = {"q": np.int64, "Q": np.uint64, "d": np.float64}
 
 
 def blocks_for(size: int) -> int:

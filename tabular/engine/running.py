@@ -10,6 +10,7 @@ from tabular.devices import CPU, Device, get_device
 from tabular.engine.executor import Executor
 from tabular.engine.homes import common_home, home_of
 from tabular.engine.sampling import Sampler
+from tabular.formats.protocol import Piece
 from tabular.formats.rejects import Reject
 from tabular.plan import nodes, optimiser
 from tabular.plan.explain import explain as plan_text
@@ -28,17 +29,20 @@ def collect(plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None
     return batch
 
 
+def stream(plan: nodes.Plan, device: DeviceChoice = None) -> Iterator[Piece]:
+    """The rows in order, on the host."""
+    if chosen := _device_for(plan, device):
+        from tabular.engine.portable import running
+
+        return running.stream(plan, chosen)
+    return Executor().stream(_optimised(plan))
+
+
 def write(plan: nodes.Plan, target: Any, device: DeviceChoice = None, **options: Any) -> None:
     from tabular.formats.writing import write_pieces
 
     sources = [file for dataset in _datasets(plan) for file in dataset.files]
-    if chosen := _device_for(plan, device):
-        from tabular.engine.portable import running
-
-        pieces = running.stream(plan, chosen)
-    else:
-        pieces = Executor().stream(_optimised(plan))
-    write_pieces(pieces, plan.schema, target, sources=sources, **options)
+    write_pieces(stream(plan, device), plan.schema, target, sources=sources, **options)
     _warn_of_rejects(plan)
 
 

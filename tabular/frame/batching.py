@@ -9,7 +9,6 @@ import numpy as np
 
 from tabular.column import Batch
 from tabular.engine import running
-from tabular.engine.executor import Executor
 from tabular.errors import SchemaError
 from tabular.formats.protocol import run_pieces
 from tabular.frame.base import check_count
@@ -21,7 +20,7 @@ _GATHERED_BYTES = 1 << 22
 
 def streamed(plan: nodes.Plan) -> Iterator[Batch]:
     """A plan's rows in order. Nothing runs until the first batch is asked for."""
-    yield from run_pieces(Executor().stream(running._optimised(plan)))
+    yield from run_pieces(running.stream(plan))
     running._warn_of_rejects(plan)
 
 

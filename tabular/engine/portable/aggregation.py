@@ -1,4 +1,4 @@
-"""Aggregates by group, with atomic updates. Each group has totals of its own, so a NaN stays in it."""
+"""Aggregates by group, with atomic updates. A group has its own totals, so a NaN stays in it."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def aggregate(arrays: Arrays, batch: Batch, node: nodes.Aggregate) -> Batch:
 
 
 class _Grouped:
-    """Rows that each belong to one of `size` groups. `wanted` masks those that an aggregate takes."""
+    """Rows that each belong to one of `size` groups. `wanted` masks those that count."""
 
     def __init__(self, arrays: Arrays, ids: Any, size: int) -> None:
         self._arrays, self._ids, self._size = arrays, ids, size

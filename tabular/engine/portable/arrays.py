@@ -90,10 +90,11 @@ class Arrays:
         if not len(column):
             return moved_column(nulls(column.type, rows.size), self.device)
         values = self._gathered(values_of(column), rows)
+        validity = None
         if column.validity is not None:
             validity = self._gathered(column.validity, rows)
-        else:
-            validity = self.held(rows >= 0, dtypes.bool_) if nullable else None
+        elif nullable:
+            validity = self.held(rows >= 0, dtypes.bool_)
         if isinstance(column, DictionaryColumn):
             return DictionaryColumn(values, column.dictionary, validity)
         return FixedColumn(column.type, values, validity)
