@@ -93,6 +93,12 @@ class FrameExports(Exports):
 
         return as_records(self._batch) if structured else as_matrix(self._batch)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        # Without this NumPy would iterate over the columns, and give the matrix transposed.
+        if copy is False:
+            raise ValueError("a frame cannot become an array without a copy")
+        return self.to_numpy() if dtype is None else self.to_numpy().astype(dtype)
+
     def __reduce__(self) -> tuple[Any, ...]:
         from tabular.frame.pickling import reduced
 

@@ -17,7 +17,6 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.frame.padding import filler
 from tabular.jit import Array
 from tabular.models.feeding import named_sizes, with_numbers_spread
-from tabular.models.ports import check_shape
 from tabular.models.session import Session
 
 # Rows and list length of the trial runs. They differ, so that each is recognised in a shape.
@@ -75,10 +74,10 @@ class ModelCall:
         self.fixed_rows = next((s[0] for s in declared if s and isinstance(s[0], int)), None)
         if options.mask:
             self.shapes[options.mask] = self.shapes[next(iter(lists))][:2]
-            check_shape(options.mask, session.inputs[options.mask], self.shapes[options.mask])
+            self.session.check_shape(options.mask, self.shapes[options.mask])
         for name, array in constants.items():
             if array.ndim:
-                check_shape(name, session.inputs[name], array.shape)
+                self.session.check_shape(name, array.shape)
         self._tried: list[dict[str, tuple[int, ...]]] = []
         self.results = {name: self._result(name) for name in options.outputs}
 
@@ -112,7 +111,7 @@ class ModelCall:
         shape: Sizes = (ROWS, *([Free(name)] if item is not kind else []), *cell)
         if shape == (ROWS,) and port.shape[1:] == (1,):
             shape = ROWS, 1
-        check_shape(name, port, shape)
+        self.session.check_shape(name, shape)
         return shape
 
     def _filler(self, name: str, item: DataType) -> Column:

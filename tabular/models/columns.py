@@ -21,7 +21,6 @@ from tabular.functions.registry import function
 from tabular.functions.signatures import spread
 from tabular.jit import Array
 from tabular.models.call import Free, ModelCall
-from tabular.models.ports import check_shape
 
 
 @function("model", lambda *kinds, call: call.type, keeps_nulls=False)
@@ -59,7 +58,7 @@ def _check_lengths(call: ModelCall, lengths: Mapping[str, Array]) -> None:
             odd = found[found != fixed if call.options.pad is None else found > fixed]
             if len(odd):
                 rows, _, *cell = call.shapes[name]
-                check_shape(name, ports[name], (rows, int(odd[0]), *cell))
+                call.session.check_shape(name, (rows, int(odd[0]), *cell))
     for one, other in combinations(lengths, 2):
         size = ports[one].shape[1:2]
         is_shared = size and isinstance(size[0], str) and size == ports[other].shape[1:2]

@@ -68,15 +68,26 @@ def export_onnx(
 
 def _named_examples(function: Callable[..., Any], given: Any) -> dict[str, Tensor]:
     if isinstance(given, Mapping):
-        return {str(name): _example(value) for name, value in given.items()}
+        named = {str(name): _example(value) for name, value in given.items()}
+        _parameter_names(function, **named)
+        return named
     tensors = [_example(value) for value in (given if isinstance(given, tuple | list) else [given])]
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
-    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    names = _parameter_names(function, *tensors)
     names += [f"input_{position}" for position in range(len(names), len(tensors))]
     return dict(zip(names, tensors, strict=False))
+
+
+def _parameter_names(function: Callable[..., Any], /, *given: Tensor, **named: Tensor) -> list[str]:
+    """The names of the positional parameters, once it is seen that the examples fit them."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return []
+    try:
+        signature.bind(*given, **named)
+    except TypeError as error:
+        raise SchemaError(f"the example inputs do not fit the function: {error}") from None
+    return [x.name for x in signature.parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD]
 
 
 def _example(value: Any) -> Tensor:

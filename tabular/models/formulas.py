@@ -1,7 +1,7 @@
 """Our elementwise ops in ONNX's operators.
 
-An op goes out as its twin, `Op.onnx`, unless it is listed here. Those here have no twin, or one that
-onnxruntime lacks for the dtype, or one that differs: ONNX's integer division traps on zero, say.
+An op goes out as its twin, `Op.onnx`, unless it is listed here. Those here have no twin, or one
+that onnxruntime lacks for the dtype, or one that differs, as its integer division does at zero.
 """
 
 from __future__ import annotations

@@ -18,7 +18,7 @@ from tabular.jit import Array
 from tabular.models import columns  # noqa: F401 - it registers the function
 from tabular.models.call import ModelCall, Options
 from tabular.models.feeding import with_numbers_spread
-from tabular.models.ports import Port, check_shape
+from tabular.models.ports import Port
 from tabular.models.session import Session
 from tabular.plan import calls
 from tabular.plan.expr import Expr
@@ -130,9 +130,6 @@ class Model:
 
     def _on_tensors(self, given: Mapping[str, Any], wanted: list[str], size: int | None) -> Any:
         arrays = {name: self._array(name, value) for name, value in given.items()}
-        for name, array in arrays.items():
-            if array.ndim and not size:
-                check_shape(name, self.inputs[name], array.shape)
         batches = _split(arrays, size) if size else [arrays]
         runs = [self._session.run(with_numbers_spread(self.inputs, x), wanted) for x in batches]
         results = {}

@@ -46,21 +46,7 @@ class Port(NamedTuple):
     shape: tuple[int | str | None, ...]
 
     def __repr__(self) -> str:
-        return f"{self.dtype}[{_sizes(self.shape)}]"
-
-
-def check_shape(name: str, port: Port, given: Sequence[Any]) -> None:
-    """Refuse a shape that cannot be the port's. Only the sizes that are numbers are compared."""
-    if port.shape and (
-        len(given) != len(port.shape)
-        or any(
-            isinstance(ours, int) and isinstance(theirs, int) and ours != theirs
-            for ours, theirs in zip(given, port.shape, strict=True)
-        )
-    ):
-        raise SchemaError(
-            f"input {name!r} must have the shape ({_sizes(port.shape)}), but has ({_sizes(given)})"
-        )
+        return f"{self.dtype}[{sizes_text(self.shape)}]"
 
 
 def fitted(name: str, port: Port, array: Array) -> Array:
@@ -80,5 +66,5 @@ def fitted(name: str, port: Port, array: Array) -> Array:
     return converted.reshape(given.shape)
 
 
-def _sizes(shape: Sequence[Any]) -> str:
+def sizes_text(shape: Sequence[Any]) -> str:
     return ", ".join("?" if size is None else str(size) for size in shape)

@@ -18,7 +18,7 @@ from tabular.dtypes import DType
 from tabular.errors import ComputeError, FormatError, SchemaError, TabularError
 from tabular.formats.sources import reading_errors
 from tabular.jit import Array
-from tabular.models.ports import ELEMENT_CODES, ELEMENTS, Port, check_shape, fitted
+from tabular.models.ports import ELEMENT_CODES, ELEMENTS, Port, fitted, sizes_text
 
 _ONLY_FATAL = 4
 
@@ -37,6 +37,8 @@ class Session:
         if unfit := unfit or ([] if self.outputs else self._loaded.get_outputs()):
             reason = f"{unfit[0].name!r} is a {unfit[0].type}, which tabular has no tensor for"
             raise FormatError(path, reason)
+        has_bare = any(not port.shape for port in self.inputs.values())
+        self._ranked = _inputs_of_known_rank(path) if has_bare else set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Session, (self.path,)
@@ -44,7 +46,7 @@ class Session:
     def run(self, given: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
         """These outputs, for inputs that are first checked and cast."""
         for name, array in given.items():
-            check_shape(name, self.inputs[name], array.shape)
+            self.check_shape(name, array.shape)
         feeds = {name: self._fed(name, array) for name, array in given.items()}
         with self._loading:
             loaded = self._loaded = self._loaded or _load(self.path)
@@ -55,6 +57,19 @@ class Session:
             return list(map(_array_of, loaded.run_with_ort_values(wanted, feeds), kinds))
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise ComputeError(f"the model {self.path} failed: {_reason(error)}") from None
+
+    def check_shape(self, name: str, given: Sequence[Any]) -> None:
+        """Refuse a shape that an input cannot have. Only sizes that are numbers are compared."""
+        declared = self.inputs[name].shape
+        if not declared and name not in self._ranked:
+            return
+        pairs = zip(given, declared, strict=False)
+        numbers = [pair for pair in pairs if all(isinstance(size, int) for size in pair)]
+        if len(given) != len(declared) or any(ours != theirs for ours, theirs in numbers):
+            raise SchemaError(
+                f"input {name!r} must have the shape ({sizes_text(declared)}), "
+                f"but has ({sizes_text(given)})"
+            )
 
     def _fed(self, name: str, array: Array) -> Any:
         port = self.inputs[name]
@@ -103,6 +118,17 @@ def _ports(declared: Sequence[Any]) -> dict[str, Port]:
     """Those that are tensors; the others are sequences, maps, or of dtypes that we lack."""
     known = {f"tensor({name})": kind for name, (kind, _) in ELEMENTS.items()}
     return {x.name: Port(known[x.type], tuple(x.shape)) for x in declared if x.type in known}
+
+
+def _inputs_of_known_rank(path: str) -> set[str]:
+    """onnxruntime does not tell a single number from a tensor of unknown rank, and checks neither."""
+    import onnx
+
+    try:
+        inputs = onnx.load(path, "protobuf", load_external_data=False).graph.input
+    except Exception as error:
+        raise FormatError(path, f"cannot load it as an ONNX model: {error}") from None
+    return {each.name for each in inputs if each.type.tensor_type.HasField("shape")}
 
 
 def _is_unknown_to_runtime(kind: object) -> bool:

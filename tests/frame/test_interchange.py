@@ -191,6 +191,7 @@ def test_from_pandas_names_a_column_that_it_cannot_keep(values):
 def test_to_numpy_never_rounds():
     frame = tb.Frame({"n": [BIG], "x": [0.5], "text": ["a"], "cell": np.ones((1, 2), np.int8)})
     assert frame.select("n").to_numpy().tolist() == [[BIG]]
+    assert np.asarray(tb.Frame({"a": [1, 2], "b": [3, 4]})).tolist() == [[1, 3], [2, 4]]
     with pytest.raises(tb.ComputeError, match="would round"):
         frame.select("n", "x").to_numpy()
     with pytest.raises(tb.SchemaError, match="structured=True"):

@@ -165,7 +165,8 @@ def test_dynamic_refuses_what_depends_on_the_rows(reloaded, function):
     ("function", "message"),
     [
         (tb.sort, "sort cannot be exported"),
-        (tb.fft, "cannot be exported"),
+        (lambda x, y: x, "missing a required argument: 'y'"),
+        (tb.fft, "fft cannot be exported"),
         (lambda x: tb.erf(x.astype(tb.float64)), "erf of float64"),
         (lambda x: {"x": x}, "named 'x'"),
         (lambda x: None, "must return a tensor"),

@@ -48,7 +48,7 @@ def test_a_model_runs_on_tensors_of_any_numeric_type(load):
 def test_a_cast_changes_no_value(load, element, value):
     model = load(f"({element}[n] x) => ({element}[n] y) {{ y = Identity(x) }}")
     assert model([1.0]).tolist() == [1]
-    with pytest.raises(tb.ComputeError, match="input 'x' is .* cannot hold"):
+    with pytest.raises(tb.ComputeError, match=r"input 'x' is .* cannot hold"):
         model([1, value])
     with pytest.raises(tb.ComputeError, match="cannot hold"):
         tb.Frame({"x": [1, value]}).select(model("x"))
@@ -79,6 +79,14 @@ def test_a_wrong_shape_names_the_input_and_both_shapes(load):
 def test_a_bad_call_fails_when_it_is_built(load, options, message):
     with pytest.raises(tb.SchemaError, match=message):
         LISTS.lazy().select(load(TOKENS)(**options))
+
+
+def test_a_single_number_is_told_from_an_unknown_rank(load):
+    model = load("(float by, float[] x) => (float[] y) { y = Mul(x, by) }")
+    assert model(2, [[1, 2]]).tolist() == [[2, 4]]
+    assert tb.Frame({"x": [1, 2]}).select(model(3, "x")).to_dict() == {"x": [3, 6]}
+    with pytest.raises(tb.SchemaError, match=r"'by' must have the shape \(\), but has \(2\)"):
+        model([1, 2], [1, 2])
 
 
 def test_a_model_streams_in_a_query_and_passes_nulls(load, tmp_path):
