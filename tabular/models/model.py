@@ -22,7 +22,7 @@ from tabular.models.ports import Port
 from tabular.models.session import Session
 from tabular.plan import calls
 from tabular.plan.expr import Expr
-from tabular.plan.expr_base import ExprBase, as_expr, combined
+from tabular.plan.expr_base import Combined, ExprBase, as_expr
 from tabular.plan.terms import Term
 from tabular.tensors.hosting import as_tensor
 from tabular.tensors.tensor import adopt
@@ -148,7 +148,7 @@ class Model:
             return calls.function("model", *terms, call=call)
 
         text = f"model({', '.join(map(repr, operands.values()))})"
-        return Expr(combined(build, list(operands.values())), text)
+        return Expr(Combined(build, list(operands.values())), text)
 
     def _on_series(self, given: Mapping[str, Any], options: Options) -> Series:
         series = {name: value for name, value in given.items() if isinstance(value, Series)}

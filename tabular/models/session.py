@@ -121,7 +121,7 @@ def _ports(declared: Sequence[Any]) -> dict[str, Port]:
 
 
 def _inputs_of_known_rank(path: str) -> set[str]:
-    """onnxruntime does not tell a single number from a tensor of unknown rank, and checks neither."""
+    """To onnxruntime a single number looks like a tensor of unknown rank, and goes unchecked."""
     import onnx
 
     try:
