@@ -5,13 +5,15 @@ For a long run: `python -m tests.query.random_queries FIRST_SEED COUNT`.
 
 import random
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
+from unittest.mock import patch
 
 import duckdb
 import pyarrow as pa
 
 from tabular.devices.pool import using_threads
+from tabular.engine import executor
 from tests.query.oracle import Oracle
 
 # Floats are quarters, so that a sum is the same in any order.
@@ -232,12 +234,19 @@ class Writer:
         return text
 
 
+@contextmanager
+def several_threads():
+    """With pieces so small that even these tables are shared out."""
+    with using_threads(3), patch.multiple(executor, LEAST_PIECE_ROWS=3, MOST_PIECE_ROWS=3):
+        yield
+
+
 def check_seed(seed):
     """Compare some queries over one set of tables. Gives how many of them DuckDB could answer."""
     oracle, writer, answered = Oracle(**random_tables(seed)), Writer(seed), 0
     for number in range(QUERIES_PER_SEED):
         query = writer.statement()
-        with suppress(duckdb.Error), using_threads(1 if number % 2 else 3):
+        with suppress(duckdb.Error), using_threads(1) if number % 2 else several_threads():
             oracle.check(query)
             answered += 1
     return answered

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.query.oracle import Oracle
+from tests.query.random_queries import several_threads
 from tests.query.tables import TABLES
 
 LINES = (Path(__file__).parent / "answers.sql").read_text().splitlines()
@@ -18,4 +19,7 @@ def oracle():
 
 @pytest.mark.parametrize("line", QUERIES)
 def test_answer(oracle, line):
-    oracle.check(QUERIES[line], in_order=QUERIES[line].endswith("-- in order"))
+    query = QUERIES[line]
+    oracle.check(query, in_order=query.endswith("-- in order"))
+    with several_threads():
+        oracle.check(query, in_order=query.endswith("-- in order"), optimise=[True])
