@@ -96,6 +96,8 @@ class _Report:
         hint = f"If it is part of column {source.names[-1]!r}, put the value in double quotes."
         if record == 0 and self._chunk.start == source.start:
             hint += " If the table starts further down, pass skip_rows=."
+            if source.has_header and last - first == width + 1:
+                hint += " If rows start with a name, as R's do, pass skip_rows=1 and header=False."
         reason = f"found {last - first} fields, but {owner} has {width}"
         return self._error(position, reason, f"this {separator} starts field {width + 1}", hint)
 

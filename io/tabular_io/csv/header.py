@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tabular_io.csv.sample import Row
+from tabular_io.csv.shapes import kind_of
 
 _MOST_TITLES = 60
 _WITNESSES = 12
@@ -76,6 +77,11 @@ def is_header(first: Row, below: Sequence[Row]) -> bool:
     return _counts_columns(first, below) or _is_set_off_by_quotes(first, below)
 
 
+def is_surely_header(first: Row, below: Sequence[Row]) -> bool:
+    """Whether the first row is a header by some sign, and not merely by default."""
+    return bool(first.typed) or _labels_a_column(first, below)
+
+
 def _is_set_off_by_quotes(row: Row, below: Sequence[Row]) -> bool:
     """Whether the row's numbers and dates are all in quotes, as those below them are not."""
     typed = [column for column, kind in enumerate(row.kinds) if kind not in (None, "text")]
@@ -95,7 +101,7 @@ def _labels_a_column(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _counts_columns(row: Row, below: Sequence[Row]) -> bool:
-    """Whether the row's numbers are labels: a run of years, or 0, 1, 2 over other things."""
+    """Whether the row's numbers are labels: years, wavelengths, or 0, 1, 2 over other things."""
     columns = [column for column, kind in enumerate(row.kinds) if kind not in (None, "text")]
     if not all(_is_count(row.cell(column)) for column in columns):
         return False
@@ -107,7 +113,16 @@ def _counts_columns(row: Row, below: Sequence[Row]) -> bool:
         return bool(cells) and not near and (len(labels) > 1 or row.width > 1)
     has_index = columns[0] == 1 and not row.cell(0)
     are_fractions = bool(cells) and not any(_is_count(cell.lstrip("-")) for cell in cells)
+    if labels[0] >= 100 and len(labels) > 2 and len(steps) == 1 and 0 not in steps:
+        return are_fractions and all(_is_far_below(cell, min(labels)) for cell in cells)
     return labels[0] == 0 and steps == {1} and (has_index or are_fractions)
+
+
+def _is_far_below(cell: str, label: int) -> bool:
+    try:
+        return not abs(float(cell.replace(",", "."))) >= label / 2
+    except ValueError:
+        return kind_of(cell) is None
 
 
 def _is_count(cell: str) -> bool:

@@ -85,6 +85,12 @@ def warn_of_doubts(readers: Sequence[Reader], settled: Mapping[str, Plan]) -> No
             by_cause.setdefault(plan.doubt, []).append(name)
     where = readers[0].file.name + (f" and {len(readers) - 1} more" if readers[1:] else "")
     messages = [doubt for reader in readers for doubt in reader.source.doubts()][:3]
+    by_header = {r.source.has_header: r.file.name for r in readers if r.source.names}
+    if len(by_header) > 1:
+        messages.append(
+            f"{by_header[True]} seems to have a header, but {by_header[False]} does not; "
+            "pass header=True or header=False"
+        )
     for cause, names in by_cause.items():
         others = ", ".join(map(repr, names[1:9])) + (" and more" if names[9:] else "")
         likewise = f" (likewise {others})" if others else ""

@@ -148,6 +148,10 @@ def _decimal_mark(seen: int, around: Surroundings) -> int | None:
     if around.settings.thousands is not None:  # which is then neither a point nor a comma
         return _COMMA if seen & (Seen.COMMA | Seen.LIKE_1_COMMA_234) else _POINT
     if seen & (Seen.POINT | Seen.COMMA):
+        # Shards with commas and with semicolons come from two locales; one cannot settle the other.
+        in_doubt = Seen.LIKE_1_COMMA_234 if seen & Seen.POINT else _EITHER_MARK
+        if seen & in_doubt and set(b",;") <= set(around.separator):
+            return None
         return _POINT if seen & Seen.POINT else _COMMA
     if not asks_neighbours(seen, around):
         return _POINT

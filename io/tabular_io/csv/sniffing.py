@@ -109,6 +109,8 @@ def _is_aligned_table(reading: Reading, named_csv: bool) -> bool:
     rows = reading.rows
     if reading.width < 2 or not reading.top.sure:
         return False
+    if all(rows[0].quoted(b'"')) and {row.width for row in rows[1:]} == {reading.width + 1}:
+        return True  # R's `write.table`, which gives the row names no header
     last = reading.text[rows[-1].start : rows[-1].end].strip()
     if kind_of(last.decode(errors="replace")) == "moment" and len(last.split()) <= 3:
         return False

@@ -11,7 +11,7 @@ from tabular.errors import FormatError
 from tabular.formats.file import File
 from tabular.formats.limits import Limits
 from tabular_io.csv import encoding as encodings
-from tabular_io.csv.header import column_names, is_header, usual_width
+from tabular_io.csv.header import column_names, is_header, is_surely_header, usual_width
 from tabular_io.csv.lines import LineCounter, skip_lines
 from tabular_io.csv.records import Dialect
 from tabular_io.csv.sample import Row, sample_rows
@@ -122,7 +122,7 @@ def open_source(
         stop=_end_of_rows(file, source.start),
         row_bytes=(last.end - top.start) / (len(reading.all_rows) - reading.top.row),
         skipped=file.read(text_start, min(start + top.start - text_start, 1 << 20)),
-        skipped_surely=reading.top.sure,
+        skipped_surely=reading.top.sure and not _may_skip_header(source, reading, comments),
     )
 
 
@@ -180,6 +180,16 @@ def _with_header(source: Source, reading: Reading, comments: bytes, offset: int)
         unnamed=len(cells) - named,
         all_quoted=all(first.quoted(source.dialect.quote)[: first.reach]),
     )
+
+
+def _may_skip_header(source: Source, reading: Reading, comments: bytes) -> bool:
+    """Whether the last comment, such as `# city,country`, is as good a header as the row below."""
+    first, dialect = reading.rows[0], source.dialect
+    names = None if reading.top.row else _commented_header(comments, first, dialect)
+    if not names or source.names == column_names(names) or source.settings.header is not None:
+        return False
+    is_prose = dialect.aligned or dialect.separator + b" " in comments.splitlines()[-1]
+    return not is_prose and not is_surely_header(first, reading.rows[1:20])
 
 
 def _commented_header(comments: bytes, first: Row, dialect: Dialect) -> list[str] | None:

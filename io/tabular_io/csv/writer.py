@@ -27,6 +27,7 @@ from tabular.functions.formatting import to_text
 from tabular.functions.formatting.columns import is_scalar
 from tabular.functions.formatting.joining import Field, is_plain_number
 from tabular.jit import Array
+from tabular_io.csv.misreadings import Misreadings
 from tabular_io.csv.quoting import Quoting, quoted
 from tabular_io.csv.settings import SPACES, checked_settings
 from tabular_io.csv.shapes import kind_of
@@ -51,20 +52,24 @@ class CsvWriter(TextWriter):
         self._typed = [name for name, kind in schema.items() if _reads_as_typed(kind)]
         self._is_lone_text = len(schema) == 1 and not self._typed
         self._dictionaries: dict[str, tuple[BytesColumn, BytesColumn]] = {}
-        self._has_blank_rows = self._owes_blank_line = False
-        names = self._header(schema) if header and schema else b""
+        self._owes_blank_line = False
+        labels = self._labels(schema) if header and schema else []
+        self._misreadings = Misreadings(path, list(schema) if labels else [], labels, separator)
+        names = separator.join(labels) + _LINE_END * bool(labels)
         super().__init__(path, codecs.BOM_UTF8 * excel + names)
 
     def encode_rows(self, batch: Batch) -> Array:
         if not batch.columns:
             raise SchemaError("CSV cannot hold rows that have no columns")
         cells = {name: self._cells(name, column) for name, column in batch.columns.items()}
+        self._misreadings.note_rows(batch, cells)
         if (blank := _null_rows(batch)) is not None:
-            self._has_blank_rows = not self._typed
+            self._misreadings.has_blank_rows = not (self._typed or self._is_lone_text)
             if self._typed:
                 # A column's other values are what show that it is not text.
                 name = min(self._typed, key=lambda name: batch[name].null_count == len(batch))
                 cells[name] = choose_by(blank, from_python(['""']), to_text(cells[name]))
+                self._misreadings.padded.add(name)
         *first, last = cells.values()
         fields = [*(Field(text, self._separator) for text in first), Field(last, _LINE_END)]
         return self.joined(fields, len(batch))
@@ -82,24 +87,16 @@ class CsvWriter(TextWriter):
 
     def close(self) -> None:
         super().close()
-        if self._has_blank_rows and not (self._is_lone_text or self._lossy):
-            warnings.warn(
-                "some rows are null in every column, and in a CSV of text they are blank rows,"
-                " which reading skips; add a column of numbers, or write Parquet, to keep them",
-                TabularWarning,
-                stacklevel=2,
-            )
+        for message in () if self._lossy else self._misreadings.messages():
+            warnings.warn(message, TabularWarning, stacklevel=2)
 
-    def _header(self, schema: Schema) -> bytes:
+    def _labels(self, schema: Schema) -> list[bytes]:
         quoting = Quoting(self._quoting.separator, excel=self._quoting.excel)
         names = quoted(decode(from_python(schema, types.string)), quoting)
         data, offsets = names.data.numpy().tobytes(), names.offsets.numpy().tolist()
         cells = (data[start:stop] for start, stop in pairwise(offsets))
         # Quotes tell a reader that a name such as 2024 is not a value.
-        labels = (
-            x if x[:1] == b'"' or kind_of(x.decode()) == "text" else b'"%s"' % x for x in cells
-        )
-        return self._separator.join(labels) + _LINE_END
+        return [x if x[:1] == b'"' or kind_of(x.decode()) == "text" else b'"%s"' % x for x in cells]
 
     def _cells(self, name: str, column: Column) -> Column:
         if isinstance(column, DictionaryColumn) and column.type is types.string:

@@ -152,3 +152,35 @@ def test_binary_junk_is_refused(csv_file, seed):
     for read in (tb.read, tb.read_csv):
         with pytest.raises(tb.FormatError, match="not text"):
             read(path)
+
+
+def test_a_comment_that_could_be_the_header_is_warned_of(read):
+    with pytest.warns(TabularWarning, match="skip_rows=0"):
+        assert read("# city,land\nRome,IT\nOslo,NO\n").columns == ["Rome", "IT"]
+
+
+def test_wavelengths_are_a_header_only_over_far_smaller_numbers(read):
+    assert read("nm,400,410,420\na,0.1,0.2,0.3\n").columns == ["nm", "400", "410", "420"]
+    assert len(read("a,400,410,420\nb,400.5,410.5,420.5\n")) == 2
+
+
+@pytest.mark.parametrize("sep", [" ", "\t"])
+def test_row_names_as_r_writes_them_get_a_way_out(read, sep):
+    content = '"x" "y"\n"1" 1.5 "a"\n"2" 2 "b"\n'.replace(" ", sep)
+    with pytest.raises(tb.FormatError, match="skip_rows=1 and header=False"):
+        read(content)
+    assert read(content, skip_rows=1, header=False).rows() == [(1, 1.5, "a"), (2, 2, "b")]
+
+
+def test_shards_that_differ_in_having_a_header_are_warned_of(csv_file):
+    shards = [csv_file("id,2019\n1,2\n"), csv_file("id,2019\n")]
+    with pytest.warns(TabularWarning, match="header=True"):
+        tb.read(shards)
+    assert tb.read_csv(shards, header=True).to_dict() == {"id": [1], "2019": [2]}
+
+
+@pytest.mark.parametrize("cells", [("1.250", "1,5"), ("1.5", "1,250"), ('"1,250"', "1,5")])
+def test_a_shard_does_not_settle_the_marks_of_another_locale(csv_file, cells):
+    shards = [csv_file(f"a,b\n{cells[0]},x\n"), csv_file(f"a;b\n{cells[1]};y\n")]
+    with pytest.warns(TabularWarning, match="kept as text"):
+        assert tb.read(shards).to_dict()["a"] == [cell.strip('"') for cell in cells]

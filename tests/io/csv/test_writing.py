@@ -165,3 +165,46 @@ def test_binary_that_is_not_text_is_refused_unless_lossy(path):
             written(path, {"blob": values})
         assert not path.exists()
     assert written(path, {"blob": [b"ok", b"\xff"]}, lossy=True) == "blob\nok\n\\xff\n"
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning"),
+    [
+        ({"1": ["a b", "c,"]}, "header=True"),
+        ({"1,5": ["a", "b"], "x": ["c", "d"]}, "header=True"),
+        ({"a": [1], "a ": [2]}, "'a ' will be read as 'a_2'"),
+        ({"": [1], "b": [2]}, "'' will be read as 'column_1'"),
+        ({"a,": ["x,", "y,"], "b,": ["", "z,"]}, "empty strings of column 'b,'"),
+        ({"a": [None, None]}, "column 'a' holds only nulls"),
+        ({"s": ["x", None], "a": [None, None]}, "column 'a' holds only nulls"),
+    ],
+)
+def test_what_reading_would_change_is_warned_of(path, columns, warning):
+    with pytest.warns(tb.TabularWarning, match=warning):
+        written(path, columns)
+    if warning == "header=True":
+        assert tb.read_csv(path, header=True, skip_rows=0).to_dict() == columns
+    if "only nulls" in warning:
+        assert tb.read(path, schema={"a": "int64"}).to_dict() == columns
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"1": [1, 2], "2": [3, 4]},
+        {"1": ["a", "b"], "2": ["c", "d"]},
+        {"a,": ["x,", ""], "b,": ["y", "z,"]},
+        {"a": [1, 2], "b": [None, None]},
+    ],
+)
+def test_what_reads_back_is_not_warned_of(path, columns):
+    written(path, columns)
+    assert tb.read(path).to_dict() == columns
+
+
+def test_others_read_a_last_null_in_a_single_column(path):
+    polars = pytest.importorskip("polars")
+    written(path, {"a": ["x", None]})
+    assert duckdb.read_csv(str(path)).fetchall() == [("x",), (None,)]
+    assert polars.read_csv(path, truncate_ragged_lines=True).rows() == [("x",), (None,)]
