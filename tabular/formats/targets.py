@@ -35,6 +35,10 @@ class Destination(ABC):
         """Whether publishing a file of this name would replace that input."""
         return False
 
+    def existing(self, file_name: str) -> str | None:
+        """The path or URL of the file that writing this one would replace, if there is one."""
+        return None
+
     def neighbours(self) -> list[str]:
         """The names of the files that are already there."""
         return []
@@ -104,6 +108,9 @@ class _Local(Destination):
             return os.path.samestat(os.stat(self._folder / file_name), read)
         return False
 
+    def existing(self, file_name: str) -> str | None:
+        return str(path) if (path := self._folder / file_name).is_file() else None
+
     def neighbours(self) -> list[str]:
         return os.listdir(self._folder)
 
@@ -152,7 +159,7 @@ class _Remote(Destination):
         import fsspec
 
         self._system, self.path = fsspec.core.url_to_fs(url)
-        is_folder = url.endswith("/")
+        self._url, is_folder = url, url.endswith("/")
         self._folder, _, name = (self.path + "/" * is_folder).rpartition("/")
         super().__init__(shown_url(url), name)
 
@@ -161,6 +168,11 @@ class _Remote(Destination):
 
         mine = (self._system, f"{self._folder}/{file_name}")
         return is_url(source) and tuple(fsspec.core.url_to_fs(source)) == mine
+
+    def existing(self, file_name: str) -> str | None:
+        with writing_errors(self.name, Exception):
+            is_there = self._system.isfile(f"{self._folder}/{file_name}")
+        return f"{self._url.rpartition('/')[0]}/{file_name}" if is_there else None
 
     def publish(self, staged: Sequence[Path]) -> None:
         token = os.urandom(6).hex()

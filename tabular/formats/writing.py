@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from tabular.column import Batch, Schema
-from tabular.errors import SchemaError, TabularWarning
+from tabular.errors import FormatError, SchemaError, TabularWarning
 from tabular.formats import registry
 from tabular.formats.compression import without_compression_suffix
 from tabular.formats.file import File
-from tabular.formats.opening import RECORD_FORMATS
+from tabular.formats.opening import RECORD_FORMATS, open_inputs
 from tabular.formats.output import Output
 from tabular.formats.protocol import (
     Format,
@@ -27,6 +27,8 @@ from tabular.formats.protocol import (
     given_piece,
     map_pieces,
 )
+from tabular.formats.rejects import Rejects
+from tabular.formats.sources import find_inputs
 from tabular.formats.targets import Stream, Target
 
 _MOST_SHARDS = 99_999
@@ -71,6 +73,7 @@ def write_output(
         raise SchemaError(f"{output.format.name} holds tensors, not a table; see save_tensors")
     names = [output.file_name] if shards is None else _shard_names(output, shards)
     output.protect(sources, names)
+    _protect_other_tables(output, names)
     with output.staging(names) as paths:
         if shards is None:
             sent = None if before_publishing else _sender(output, paths[0])
@@ -81,6 +84,26 @@ def write_output(
             before_publishing(paths)
     if shards is not None:
         _warn_of_older_shards(output, names)
+
+
+def _protect_other_tables(output: Output, file_names: Sequence[str]) -> None:
+    """Whoever names a table expects the file's other tables to stay, but a write replaces it."""
+    key, keys = output.options.key, output.format.keys
+    if key is None or keys is None or output.format.name != "hdf5":
+        return
+    for old in filter(None, map(output.destination.existing, file_names)):
+        try:
+            [opened] = open_inputs(find_inputs(old), None, Rejects())
+        except FormatError:  # it is empty, or in no known format
+            continue
+        held = keys(opened.file, ReadOptions()) if opened.format is output.format else []
+        if others := [repr(name) for name in held if name.strip("/") != key.strip("/")]:
+            listed = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
+            raise FormatError(
+                opened.file.name,
+                f"writing {key!r} replaces the whole file, and would lose its tables {listed}",
+                detail="Give each table its own file, or delete this one first.",
+            )
 
 
 def _sender(output: Output, path: Path) -> Callable[[], None] | None:

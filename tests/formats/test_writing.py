@@ -166,3 +166,13 @@ def test_verification_finds_exactly_the_rows_that_differ(kind):
     expected = [a != b for a, b in zip(exact_values(left), exact_values(right), strict=True)]
     assert differing_rows(left, right).tolist() == expected
     assert not differing_rows(left, left).any()
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".tfrecord"])
+def test_no_rows_make_an_empty_file_that_reads_only_among_shards(tmp_path, suffix):
+    frame = tb.Frame({"x": [1]})
+    frame.head(0).write(empty := tmp_path / f"a{suffix}")
+    frame.write(tmp_path / f"b{suffix}")
+    with pytest.raises(tb.FormatError, match="is empty"):
+        tb.read(empty)
+    assert tb.read(tmp_path).to_dict() == {"x": [1]}

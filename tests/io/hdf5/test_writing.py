@@ -135,6 +135,15 @@ def test_frames_write_and_scan_through_the_public_calls(tmp_path):
     found = tb.scan(path).filter(tb.col("k") == "a").collect()
     assert (found.rows(), found.attrs) == ([("a", [1, 0, 0]), ("a", [0, 0, 1])], {"run": 7})
     assert tb.load_tensors(path).was_frame
-    frame.write(path, key="test")
-    with h5py.File(path) as file:
-        assert list(file) == ["test"]
+
+
+@pytest.mark.parametrize("name", ["{}/a.h5", "{}/a.h5.gz", "memory://{}/a.h5"])
+def test_a_key_does_not_replace_other_tables(tmp_path, name):
+    target = name.format(tmp_path)
+    tb.Frame({"x": [1]}).write(target, key="train")
+    tb.Frame({"x": [2]}).write(target, key="/train")
+    with pytest.raises(tb.FormatError, match="would lose its tables 'train'"):
+        tb.Frame({"x": [3]}).write(target, key="test")
+    assert tb.read(target, key="train").to_dict() == {"x": [2]}
+    tb.Frame({"x": [4]}).write(target)
+    assert tb.read(target).to_dict() == {"x": [4]}
