@@ -189,7 +189,10 @@ class Dataset(Table):
         if request.columns is not None and len(set(request.columns)) < len(request.columns):
             raise SchemaError(f"columns= names a column twice: {list(request.columns)}")
         if not self._is_one_table:
-            return super().read(request)
+            tables = [shard.table for shard in self._all_shards]
+            is_as_stored = not (self._partition_types or self.options.schema)
+            together = tables[0].read_together(tables, request) if is_as_stored else None
+            return together or super().read(request)
         [shard] = self._all_shards
         conditions = tuple(c for c in request.conditions if c.column not in self.options.schema)
         limit = request.limit if len(conditions) == len(request.conditions) else None

@@ -104,6 +104,12 @@ class Table(ABC):
         batches = list(run_pieces(self.pieces(request)))
         return schema, Batch.concat(batches) if batches else Batch.empty(schema)
 
+    def read_together(
+        self, tables: Sequence[Table], request: Request
+    ) -> tuple[Schema, Batch] | None:
+        """`read` of all these shards, this the first, if that can spare a type pass; else None."""
+        return None
+
     def preview(self, rows: int) -> tuple[Batch, bool]:
         """The first rows, reading only the start, and whether their types are provisional."""
         batches = [Batch.empty(self.schema)]

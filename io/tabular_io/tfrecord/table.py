@@ -124,6 +124,18 @@ class ExampleTable(Table):
                 schema, batches = self._read_all(self._shards.catalog(whole=True), request)
         return schema, Batch.concat(batches) if batches else Batch.empty(schema)
 
+    def read_together(
+        self, tables: Sequence[Table], request: Request
+    ) -> tuple[Schema, Batch] | None:
+        files = self._shards.files
+        # Otherwise some are of another format, or a file is listed twice.
+        is_all = len(files) == len(tables)
+        if not (eager := is_all and self._shards.eager_read(self._file, request.columns)):
+            return None
+        schema = eager.catalog.schema(request.columns)
+        batches = [batch for file in files for batch in eager.take(file, schema)]
+        return schema, Batch.concat(batches) if batches else Batch.empty(schema)
+
     def preview(self, rows: int) -> tuple[Batch, bool]:
         if self._shards.known or self._shards.is_remembered():
             return super().preview(rows)

@@ -268,3 +268,19 @@ def test_limits(records):
         tb.read(path, limits=tb.Limits(record_bytes=100), on_error="skip")
     with pytest.raises(tb.LimitError, match="2 columns"):
         tb.read(path, limits=tb.Limits(columns=1))
+
+
+def test_shards_are_read_with_no_type_pass(tmp_path, monkeypatch):
+    parts = [{"x": [1], "s": ["a"]}, {"x": [[2, 3]]}, {"s": [b"\xff"]}]
+    paths = [tmp_path / f"{k}.tfrecord" for k in range(3)]
+    for path, part in zip(paths, parts, strict=True):
+        tb.Frame(part).write(path)
+    with monkeypatch.context() as patch:
+        patch.delattr("tabular_io.tfrecord.table.survey_files")
+        frame, some = tb.read(paths), tb.read(paths, columns=["x"])
+    assert frame.to_dict() == scanned(paths)
+    assert frame.to_dict()["s"] == [b"a", None, b"\xff"]
+    assert some.to_dict() == {"x": frame.to_dict()["x"]}
+    assert tb.read([paths[0], paths[0]]).to_dict() == {"s": ["a", "a"], "x": [1, 1]}
+    with pytest.raises(tb.SchemaError, match="'y'"):
+        tb.read(paths, columns=["y"])
