@@ -74,9 +74,10 @@ class Tensors(Mapping[str, Tensor]):
     def __init__(self, opened: Sequence[Opened], options: ReadOptions, **wishes: Any) -> None:
         self._opened = opened  # holding a file keeps a temporary one alive
         wished = {name: wish for name, wish in wishes.items() if wish}
-        self._parts = [_load(each, options, wished) for each in opened]
+        #: Each file's own mapping, as its format gave it.
+        self.parts = [_load(each, options, wished) for each in opened]
         self._homes: dict[str, int] = {}
-        for number, part in enumerate(self._parts):
+        for number, part in enumerate(self.parts):
             for name in part:
                 if (first := self._homes.setdefault(name, number)) != number:
                     reason = f"the tensor {name!r} is also in {opened[first].file.name}"
@@ -85,16 +86,16 @@ class Tensors(Mapping[str, Tensor]):
     @property
     def left_out(self) -> list[str]:
         """The arrays that a tensor cannot hold, such as text, for a format that lists them."""
-        arrays = (name for part in self._parts for name in getattr(part, "arrays", ()))
+        arrays = (name for part in self.parts for name in getattr(part, "arrays", ()))
         return [name for name in arrays if name not in self]
 
     @property
     def was_frame(self) -> bool:
         """Whether the files say that they were written from a frame."""
-        return all(getattr(part, "frame", None) is not None for part in self._parts)
+        return all(getattr(part, "frame", None) is not None for part in self.parts)
 
     def __getitem__(self, name: str) -> Tensor:
-        return self._parts[self._homes.get(name, 0)][name]
+        return self.parts[self._homes.get(name, 0)][name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._homes
@@ -106,7 +107,7 @@ class Tensors(Mapping[str, Tensor]):
         return len(self._homes)
 
     def __repr__(self) -> str:
-        return " + ".join(map(repr, self._parts))
+        return " + ".join(map(repr, self.parts))
 
 
 def _load(opened: Opened, options: ReadOptions, wished: Mapping[str, Any]) -> Mapping[str, Tensor]:
@@ -143,14 +144,20 @@ def save_tensors(
         save(_AsTensors(mapping), staged, output.options)
 
 
+def mappings_behind(tensors: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
+    """The mapping of each file that these tensors were loaded from, or else the one given."""
+    given = tensors.given if isinstance(tensors, _AsTensors) else tensors
+    return given.parts if isinstance(given, Tensors) else [given]
+
+
 class _AsTensors(Mapping[str, Tensor]):
     """Converts each array as it is asked for, so that a lazy mapping stays lazy."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = values
+        self.given = values
 
     def __getitem__(self, name: str) -> Tensor:
-        if isinstance(value := self._values[name], Tensor):
+        if isinstance(value := self.given[name], Tensor):
             return value
         try:
             return adopt(np.asarray(value), writable=False)
@@ -158,10 +165,10 @@ class _AsTensors(Mapping[str, Tensor]):
             raise SchemaError(f"cannot save {name!r} as a tensor: {error}") from None
 
     def __contains__(self, name: object) -> bool:
-        return name in self._values
+        return name in self.given
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+        return iter(self.given)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self.given)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tabular.errors import SchemaError
 from tabular.formats.protocol import WriteOptions
+from tabular.formats.tensor_files import mappings_behind
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
 from tabular_io.tensor_tables.stored import StoredTensors
@@ -80,9 +81,7 @@ def check_nothing_left_out(tensors: Mapping[str, Tensor], options: WriteOptions)
 
 def _origins(tensors: Mapping[str, Any]) -> list[StoredTensors]:
     """The files whose tensors these are, if they come straight from `load_tensors`."""
-    # The public functions wrap a format's mapping, to join shards and to accept arrays.
-    tensors = getattr(tensors, "_values", tensors)
-    return [x for x in getattr(tensors, "_parts", [tensors]) if isinstance(x, StoredTensors)]
+    return [x for x in mappings_behind(tensors) if isinstance(x, StoredTensors)]
 
 
 def _chunks(tensors: Mapping[str, Tensor], name: str) -> Iterator[Array]:
