@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial
 from itertools import islice
 from queue import SimpleQueue
@@ -37,6 +37,19 @@ class _Nesting(threading.local):
 _nesting = _Nesting()
 
 
+class _Abandoned(KeyboardInterrupt):
+    """Ends a task whose result nobody wants, since Ctrl-C reaches only the main thread."""
+
+
+#: Shared by the tasks of one outermost call, at any depth. Ctrl-C leaves a mark in it.
+_interruptions: ContextVar[list[bool] | None] = ContextVar("interruptions", default=None)
+
+
+def _stop_if_interrupted() -> None:
+    if _interruptions.get():
+        raise _Abandoned
+
+
 class _Task(Generic[R]):
     """A call that runs once, on the first thread to claim it."""
 
@@ -60,7 +73,7 @@ class _Task(Generic[R]):
                 self._outcome = call()
             except BaseException as error:
                 self._error = error
-                if isinstance(error, KeyboardInterrupt):
+                if isinstance(error, KeyboardInterrupt) and not isinstance(error, _Abandoned):
                     raise
             finally:
                 _nesting.depth -= 1
@@ -168,10 +181,18 @@ def parallel_stream(
         yield from map(function, waiting)
         return
     tasks: deque[_Task[R]] = deque()
+    if (interruptions := _interruptions.get()) is None:
+        interruptions = []
+
+    def call(item: T) -> R:
+        _interruptions.set(interruptions)
+        return function(item)
+
     try:
         while True:
+            _stop_if_interrupted()
             for item in islice(waiting, (ahead or 2 * pool.size) - len(tasks)):
-                tasks.append(pool.submit(partial(function, item)))
+                tasks.append(pool.submit(partial(call, item)))
             if not tasks:
                 return
             for task in tasks:
@@ -180,6 +201,9 @@ def parallel_stream(
                 task.run()
             yield tasks[0].result()
             tasks.popleft()
+    except KeyboardInterrupt:
+        interruptions.append(True)
+        raise
     finally:
         for task in reversed(tasks):
             task.cancel()
@@ -216,7 +240,9 @@ def parallel_fold(
                 states = states or [start()]
                 step(states[0], item)
         except BaseException as error:
-            errors[-1 if isinstance(error, KeyboardInterrupt) else number] = error
+            errors[number] = error
+            if isinstance(error, KeyboardInterrupt):
+                raise
         return states
 
     states = [state for lane in parallel_map(fold, range(thread_count())) for state in lane]
@@ -240,6 +266,7 @@ def split_range(size: int, cost: int = 1) -> list[tuple[int, int]]:
 
 def parallel_ranges(function: Callable[[int, int], R], size: int, cost: int = 1) -> list[R]:
     """`function(start, stop)` for each share of `range(size)`, in order."""
+    _stop_if_interrupted()
     if size * cost < 2 * _LEAST_SHARE:
         return [function(0, size)]
     return parallel_map(lambda share: function(*share), split_range(size, cost))

@@ -93,3 +93,21 @@ def test_a_pooled_block_is_reused_only_after_its_last_view():
 def test_an_impossible_allocation_is_a_limit_error():
     with pytest.raises(tb.LimitError, match="out of memory"):
         host_memory.empty(1 << 60, np.uint8)
+
+
+@pytest.mark.parametrize("is_fold", [False, True])
+def test_an_interrupt_ends_the_long_tasks_of_other_threads(is_fold):
+    both_started = threading.Barrier(2, timeout=120)
+
+    def work(*_):
+        both_started.wait()
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        while True:
+            parallel_ranges(max, 1)
+
+    with using_threads(2):
+        with pytest.raises(KeyboardInterrupt):
+            parallel_fold(list, work, range(2)) if is_fold else parallel_map(work, range(2))
+        # The worker is still there to meet the main thread.
+        assert sorted(parallel_map(lambda _: both_started.wait(), range(2))) == [0, 1]
