@@ -137,8 +137,9 @@ def on_a_terminal(*arguments):
 
 
 @pytest.mark.parametrize("arguments", [["head"], ["head", "--format", "csv"], ["schema"]])
-def test_a_files_text_cannot_control_a_terminal(arguments):
+def test_a_files_text_cannot_control_a_terminal(arguments, monkeypatch):
     tb.Frame({"\x1b]0;name\x07": ["\x1b[2Jcell"]}).write("a.arrow")
+    monkeypatch.setenv("NO_COLOR", "1")
     shown = on_a_terminal(*arguments, "a.arrow")
     assert "name" in shown and "\x1b" not in shown and "\x07" not in shown
 

@@ -1,4 +1,5 @@
 import datetime as dt
+import re
 import subprocess
 import sys
 from decimal import Decimal
@@ -111,3 +112,10 @@ def test_rendering_loads_no_compiler():
         "assert not {'llvmlite', 'pyarrow', 'rich'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_colour_sets_nulls_apart_and_moves_nothing():
+    batch = Batch({"s": from_python(["null", None, "\x1b[2m"]), "n": from_python([1, None, 300])})
+    coloured = render_table(batch, colour=True)
+    assert coloured.count("\x1b[2mnull\x1b[0m") == 2
+    assert re.sub("\x1b\\[\\dm", "", coloured) == render_table(batch)

@@ -77,7 +77,15 @@ def _unequal(left: Column, right: Column) -> Array:
         result = Frame._of(pair, pair.schema).select(unequal=col("left") != col("right"))
     except SchemaError:
         return _unequal(to_text(left), to_text(right))
-    return result["unequal"].to_numpy().copy()
+    mask = result["unequal"].to_numpy().copy()
+    if left.type != right.type and _is_number(left.type) and _is_number(right.type):
+        # They were compared as floats, which rounds large integers. Python does not.
+        for column in (left, right):
+            if isinstance(column, FixedColumn) and getattr(column.type, "is_integer", False):
+                rows = true_rows(~mask & (np.abs(widened(column.values.numpy())) >= 2.0**53))
+                pairs = zip(to_python(take(left, rows)), to_python(take(right, rows)), strict=True)
+                mask[rows] = [a != b for a, b in pairs]
+    return mask
 
 
 def _is_number(kind: DataType) -> bool:

@@ -72,7 +72,7 @@ def errors_of(a: Array, b: Array, tolerance: float) -> Errors:
                 x, y = x[finite], y[finite]
             pairs = (distances, distances), (x, x), (y, y), (x, y)
             products = [(p.conj() * q).real.sum() for p, q in pairs]
-        return [distances.max(), np.count_nonzero(distances > tolerance), *products]
+        return [distances.max(), int((distances > tolerance).sum()), *products]
 
     parts = np.array(parallel_map(sums, range(0, len(a), _SHARE)) or [[0.0] * 6])
     with np.errstate(all="ignore"):

@@ -49,7 +49,7 @@ class Dequantised(Mapping[str, Tensor]):
         if (recipe := self.recipes.get(name)) is None:
             return self._tensors[name]
         stored = self._tensors[recipe.values].numpy()
-        values = stored.astype(np.float32 if stored.itemsize <= 2 else np.float64)
+        values: Array = stored.astype(np.float32 if stored.itemsize <= 2 else np.float64)
         if recipe.zero_point:
             values -= self._spread(recipe.zero_point, values, recipe)
         values *= self._spread(recipe.scale, values, recipe)
@@ -98,7 +98,7 @@ def _original(name: str, tensors: Mapping[str, Tensor]) -> str:
 def _stated_recipes(nodes: Sequence[Mapping[str, Any]]) -> Iterator[_Recipe]:
     for node in nodes:
         if node["op_type"] == "DequantizeLinear" and len(node["inputs"]) > 1:
-            values, scale, zero_point = [*node["inputs"], None][:3]
+            values, scale, zero_point = [*node["inputs"], ""][:3]
             settings = dict(node["attributes"] or ())
             axis, block_size = int(settings.get("axis", 1)), int(settings.get("block_size", 0))
             yield _Recipe(values, scale, zero_point or None, axis, block_size)

@@ -97,7 +97,7 @@ def _text(column: Column, row: int) -> str:
 
 
 def show_differences(a: Side, b: Side, on: Sequence[str], tolerance: float, most: int) -> bool:
-    """Print the differences, with at most so many rows of each sort. Return whether there are any."""
+    """Print the differences, at most so many rows of each sort, and say if there are any."""
     rows = compare_rows(a, b, on, tolerance)
     for letter, side in zip("AB", (a, b), strict=True):
         size = f"{counted(len(side.batch), 'row')}, {counted(len(side.batch.columns), 'column')}"

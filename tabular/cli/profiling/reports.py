@@ -56,7 +56,7 @@ def show_description(title: str, description: Description) -> None:
         lines = [[*line, _whole_items(top, room)] for line, top in zip(lines, tops, strict=True)]
         show_grid(lines, numbers=range(2, 4))
     else:
-        show_grid(lines, numbers=range(2, 4))
+        _show_in_parts(lines)
         room = output_width() - max(screen_width(line[0]) for line in lines) - len(GAP)
         below = [[x[0], _whole_items(top, room)] for x, top in zip(lines, tops, strict=True) if top]
         if len(below) > 1:
@@ -64,6 +64,15 @@ def show_description(title: str, description: Description) -> None:
             show_grid(below)
     for remark in _remarks(profiles):
         show(remark, "dim")
+
+
+def _show_in_parts(lines: list[list[str]]) -> None:
+    """Ranges get a table of their own where they would be cut, and read as other values."""
+    if grid_width(lines) <= output_width():
+        return show_grid(lines, numbers=range(2, 4))
+    show_grid([[*line[:4], line[6]] for line in lines], numbers=range(2, 4))
+    show()
+    show_grid([[line[0], *line[4:6]] for line in lines if line[4]])
 
 
 def _line(name: str, profile: Profile) -> list[str]:

@@ -41,7 +41,8 @@ def _canonical(values: Array) -> Array:
         return values
     zero, nan = np.array([0, np.nan], values.dtype)
     with np.errstate(invalid="ignore"):
-        return np.where(np.isnan(values), nan, values + zero)
+        canonical: Array = np.where(np.isnan(values), nan, values + zero)
+    return canonical
 
 
 @kernel

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,9 +26,9 @@ from tabular.frame.lazy import LazyFrame
 from tabular.plan import nodes
 
 _INTRODUCTION = """\
-SQL ends with a semicolon:  select carrier, avg(delay) from flights group by all;
+SQL ends with a semicolon:  select avg(delay) from flights where fare > 99;
 Anything else is Python:    flights.filter(col("delay") > 60).sort("delay")
-Both see the same tables, and `_` is the last result. CREATE TABLE x AS makes one.
+Both see the same tables. CREATE TABLE x AS makes one; `_` is the last result.
 """
 _KEYS = """
 A TABLE is a name, a query or a Python expression; left out, it is `_`.
@@ -85,7 +86,7 @@ def _table(session: Session, text: str) -> LazyFrame:
 def _open_words(session: Session, words: tuple[str, ...], skip_bad: bool, reader: Reader) -> None:
     name = None
     if len(words) == 3 and words[1].lower() == "as":
-        words, name = words[:1], words[2]
+        name, words = words[-1], words[:1]
         if name != as_variable(name):
             raise SchemaError(f"{name!r} cannot name a table; try {as_variable(name)}")
     if not words or "-" in words:
@@ -214,7 +215,7 @@ def _help(session: Session, _: str) -> None:
 
 
 def _quit(session: Session, _: str) -> None:
-    raise SystemExit
+    sys.exit(1 if session.has_failed and not sys.stdin.isatty() else 0)
 
 
 COMMANDS = {

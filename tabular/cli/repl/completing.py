@@ -27,6 +27,7 @@ from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.plan.expr import Expr
 from tabular.query.api import function_names, keywords
+from tabular.query.tables import TABLE_FUNCTIONS
 
 #: Quoted text or a comment. `open` is text that is never closed.
 PYTHON_TEXT = re.compile(
@@ -93,20 +94,20 @@ class ReplCompleter(Completer):
         lead = before[: len(before) - len(typed)]
         if re.search(r"(?i)\b(from|join|table|view|describe|summarize)\s+$", lead):
             yield from _offers(typed, self._tables(), in_sql)
-            if not typed:
-                return
-        elif owner := _last(r"\w+\.", lead)[:-1]:
+            if typed:
+                yield from _offers(typed, ((x, "function") for x in TABLE_FUNCTIONS), _called)
+            return
+        if owner := _last(r"\w+\.", lead)[:-1]:
             aliased = re.search(rf"(?i)(\w+)\s+(?:as\s+)?{owner}\b(?!\.)", whole)
             scope = owner if owner in self._session.tables or not aliased else aliased[1]
             yield from _offers(typed, self._columns(scope), in_sql)
             return
-        else:
-            yield from _offers(typed, self._columns(whole), in_sql)
-            yield from _offers(typed, self._tables(), in_sql)
+        yield from _offers(typed, self._columns(whole), in_sql)
+        yield from _offers(typed, self._tables(), in_sql)
         if typed:
             yield from _keywords(typed)
             functions = ((name, "function") for name in function_names())
-            yield from _offers(typed, functions, lambda name: f"{name}(")
+            yield from _offers(typed, functions, _called)
 
     def _in_python(self, before: str, whole: str) -> Iterator[Completion]:
         if typed := _open_text(PYTHON_TEXT, before):
@@ -129,13 +130,13 @@ class ReplCompleter(Completer):
         yield from _offers(typed, (x for x in self._tables() if x[0].isidentifier()))
         if typed and not lead.strip():
             starts = ("select", "from", "with", "create", "describe", "explain", "copy", "drop")
-            yield from (x for x in _keywords(typed, starts))
+            yield from _keywords(typed, starts)
         known = [*self._session.variables, *keyword.kwlist, *dir(builtins)]
         plain = (x for x in known if x.isidentifier() and x.startswith(typed) and x[0] != "_")
         yield from _offers(typed, ((name, "") for name in plain if typed))
 
     def _owner(self, code: str) -> Any:
-        """What stands before a dot: the object if names alone lead to it, or else its likely class."""
+        """What stands before a dot: the object that names lead to, or else a likely class."""
         code = PYTHON_TEXT.sub("", code)
         while (flat := re.sub(r"\([^()]*\)", "§", code)) != code:
             code = flat
@@ -203,6 +204,10 @@ def _paths(typed: str, path: str, spell: Callable[[str], str]) -> Iterator[Compl
     for name in names:
         if start or not name.startswith("."):
             yield Completion(spell(os.path.join(folder, name)), -len(typed), escaped(name))
+
+
+def _called(function: str) -> str:
+    return f"{function}("
 
 
 def _doubled(text: str, quote: str) -> str:

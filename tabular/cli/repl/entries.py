@@ -13,7 +13,7 @@ Language = Literal["command", "sql", "python"]
 
 _SQL_START = re.compile(
     r"""[\s(]*(?:--|/\*|(select|from|with|values|create|drop|describe|summarize|explain|copy|show
-    |insert|update|delete|alter|pivot|unpivot|pragma|set(?=\s+\w))\b(?!\s*[=.]|\s+[-+*/|&]=))""",
+    |insert|update|delete|alter|pivot|unpivot|pragma|set(?=\s+\w))\b(?!\.|\s*=|\s+[-+*/|&]=))""",
     re.IGNORECASE | re.VERBOSE,
 )
 #: Quoted text or a comment. `open` is one that is never closed.

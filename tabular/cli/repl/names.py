@@ -20,7 +20,7 @@ PROVIDED = ("tb", "col", "_")
 @lru_cache(maxsize=4096)
 def is_bare_in_sql(name: str) -> bool:
     """Whether SQL takes the word for a table's or a column's name without quotes."""
-    if not name.isidentifier():
+    if not name.isidentifier() or name.lower() in ("order", "group"):  # reserved only before BY
         return False
     try:
         tree = parse(f"select {name}, 1 from {name} where {name} > 1")
@@ -60,6 +60,6 @@ def named_after(source: str) -> tuple[str, str]:
     """
     path = source.partition("?")[0] if "://" in source else source
     name, _, suffixes = PurePath(path).name.lstrip(".").partition(".")
-    parents = (part for part in reversed(PurePath(path).parts[:-1]))
+    parents = reversed(PurePath(path).parts[:-1])
     stems = (re.split(r"[*?\[]", part)[0].strip("-_. /") for part in (name, *parents))
     return as_variable(next(filter(None, stems), "")), suffixes.partition(".")[0]

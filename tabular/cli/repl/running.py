@@ -48,13 +48,14 @@ def _run(session: Session, text: str, language: Language) -> None:
 
 @contextmanager
 def attempt(session: Session, language: Language, place: str = "") -> Iterator[None]:
+    """Turn an error into a message. A warning is shown every time, not only the first."""
+    warnings.simplefilter("always", TabularWarning)
     try:
-        warnings.simplefilter("always", TabularWarning)
         yield
         sys.stdout.flush()
-    except BrokenPipeError:
-        raise
     except Exception as error:
+        if isinstance(error, BrokenPipeError) and not sys.stdout.isatty():
+            raise
         session.has_failed = True
         sys.stdout.flush()
         say(f"error: {place}{_message(error, session, language)}", "error")

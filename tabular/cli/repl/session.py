@@ -106,9 +106,7 @@ class Session:
         if self.layout != "table":
             return query.write(standard_output(), format=self.layout)
         show_table(query.head(self.max_rows).collect()._batch)
-        say(
-            f"That is the start of at least {counted(rows, 'row')}. `_` is the whole query, not run."
-        )
+        say(f"That is the start of {counted(rows, 'row')} or more. `_` is the whole query.")
 
     def _show_rows(self, frame: Frame) -> None:
         if self.layout == "table":
