@@ -23,7 +23,12 @@ class Schema(Mapping[str, DataType]):
         column_attrs: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         self._types: dict[str, DataType] = {}
-        for name, kind in types.items() if isinstance(types, Mapping) else types:
+        for pair in types.items() if isinstance(types, Mapping) else types:
+            if isinstance(pair, str):
+                raise SchemaError("a schema maps names to types, as in {'id': 'int64'}")
+            name, kind = pair
+            if not isinstance(name, str):
+                raise SchemaError(f"a column's name must be a string, not {name!r}")
             if name in self._types:
                 raise SchemaError(f"two columns are named {name!r}; rename one with alias()")
             self._types[name] = kind if isinstance(kind, DataType) else as_type(kind)

@@ -42,17 +42,20 @@ def is_fused(term: Term) -> bool:
 
 def leaves_of(terms: Sequence[Term]) -> list[Term]:
     """The terms that one loop over `terms` needs as columns."""
-    leaves: list[Term] = []
+    leaves: dict[Term, None] = {}
     seen: set[Term] = set()
     pending = list(reversed(terms))
     while pending:
-        if (term := pending.pop()) not in seen:
-            seen.add(term)
-            if is_fused(term):
-                pending += reversed(term.children)
-            else:
-                leaves.append(term)
-    return leaves
+        if (term := pending.pop()) in seen:
+            continue
+        seen.add(term)
+        if not is_fused(term):
+            leaves[term] = None
+        elif term.is_large:
+            leaves |= {x: None for x in term.children if not (isinstance(x, Const) and is_fused(x))}
+        else:
+            pending += reversed(term.children)
+    return list(leaves)
 
 
 def storage_dtype(kind: DataType) -> DType:

@@ -25,7 +25,7 @@ def collect(plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None
         batch = running.collect(plan, chosen, optimise)
     else:
         batch = Executor().collect(_optimised(plan) if optimise else plan)
-    _warn_of_rejects(plan)
+    warn_of_rejects(plan)
     return batch
 
 
@@ -43,7 +43,7 @@ def write(plan: nodes.Plan, target: Any, device: DeviceChoice = None, **options:
 
     sources = [file for dataset in _datasets(plan) for file in dataset.files]
     write_pieces(stream(plan, device), plan.schema, target, sources=sources, **options)
-    _warn_of_rejects(plan)
+    warn_of_rejects(plan)
 
 
 def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoice = None) -> str:
@@ -81,7 +81,7 @@ def rejects_of(plan: nodes.Plan) -> list[Reject]:
     return [reject for dataset in _datasets(plan) for reject in dataset.rejects.listed()]
 
 
-def _warn_of_rejects(plan: nodes.Plan) -> None:
+def warn_of_rejects(plan: nodes.Plan) -> None:
     for dataset in _datasets(plan):
         dataset.warn_of_rejects()
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 from collections.abc import Collection, Mapping
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
 from tabular.column import Schema
 from tabular.devices import Device
+from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import building
 from tabular.plan.expr_base import bind_each
+from tabular.plan.hints import no_attribute
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Term
 
@@ -32,6 +33,16 @@ class FrameBase:
     def columns(self) -> list[str]:
         """The column names, in order."""
         return list(self.schema)
+
+    @property
+    def dtypes(self) -> list[DataType]:
+        """The column types, in order."""
+        return list(self.schema.values())
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise no_attribute(self, name)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -70,12 +81,6 @@ class FrameBase:
         if columns is None:
             return self.columns
         return [self._plan.ref(named.name).name for named in bind_each(self.schema, [columns])]
-
-
-def check_count(name: str, value: Any) -> int:
-    if not isinstance(value, numbers.Integral) or value < 0:
-        raise SchemaError(f"{name} must be a whole number from 0 up, not {value!r}")
-    return int(value)
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:

@@ -11,8 +11,8 @@ from tabular.column import Batch
 from tabular.engine import running
 from tabular.errors import SchemaError
 from tabular.formats.protocol import run_pieces
-from tabular.frame.base import check_count
 from tabular.plan import nodes
+from tabular.plan.expr_base import whole_number
 
 # Gathering rows costs some Python for each column, so small batches are gathered many at a time.
 _GATHERED_BYTES = 1 << 22
@@ -21,7 +21,7 @@ _GATHERED_BYTES = 1 << 22
 def streamed(plan: nodes.Plan) -> Iterator[Batch]:
     """A plan's rows in order. Nothing runs until the first batch is asked for."""
     yield from run_pieces(running.stream(plan))
-    running._warn_of_rejects(plan)
+    running.warn_of_rejects(plan)
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,14 @@ class Dealer:
 
     def __post_init__(self) -> None:
         for name in ("size", "buffer_rows"):
-            if not check_count(name, getattr(self, name)):
+            if not whole_number(name, getattr(self, name)):
                 raise SchemaError(f"{name} must be at least 1")
         if self.seed is not None:
-            check_count("seed", self.seed)
+            whole_number("seed", self.seed)
         is_pair = isinstance(self.shard, tuple | list) and len(self.shard) == 2
-        if not is_pair or check_count("rank", self.shard[0]) >= check_count("world", self.shard[1]):
+        if not is_pair or whole_number("rank", self.shard[0]) >= whole_number(
+            "world", self.shard[1]
+        ):
             raise SchemaError(f"shard must be (rank, world) with rank < world, not {self.shard!r}")
 
     def deal(self, plan: nodes.Plan) -> Iterator[Batch]:

@@ -29,7 +29,7 @@ def concat(
     >>> tb.concat([tb.Frame({"a": [1]}), tb.Frame({"b": ["x"]})], how="diagonal").to_dict()
     {'a': [1, None], 'b': [None, 'x']}
     """
-    parts: list[Any] = list(items)
+    parts: list[Any] = [items] if isinstance(items, FrameBase) else list(items)
     if not parts:
         raise SchemaError("concat needs at least one frame or tensor")
     if not any(isinstance(part, FrameBase) for part in parts):

@@ -10,6 +10,7 @@ import numpy as np
 from tabular.column import Batch, Column, Schema
 from tabular.column.from_python import from_numpy, from_python
 from tabular.column.gather import repeat
+from tabular.column.to_python import to_python
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.frame.series import Series
@@ -59,6 +60,8 @@ def as_column(values: Any, kind: DataType | None = None) -> Column:
         return column
     from tabular.functions.cast import cast
 
+    if getattr(kind, "is_integer", False) and not getattr(column.type, "is_integer", False):
+        return from_python(to_python(column), kind)  # which refuses to drop a fraction
     return cast(column, kind)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tabular.column import Batch, Schema, types
 from tabular.column.to_python import to_python
 from tabular.devices import CPU, Device, get_device
-from tabular.dtypes import DataType, int64
+from tabular.dtypes import DataType, bool_, int64
 from tabular.engine.homes import column_home, common_home, home_of
 from tabular.errors import SchemaError
 from tabular.frame.construction import as_column, build_batch
@@ -19,6 +19,7 @@ from tabular.frame.lazy import LazyFrame
 from tabular.frame.series import Series
 from tabular.frame.verbs import Verbs
 from tabular.plan import nodes
+from tabular.plan.building import unused_name
 from tabular.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -154,6 +155,22 @@ class Frame(Verbs, FrameExports):
         }
         return self._of(batch, Schema(batch.schema, self.attrs, notes))
 
+    def filter(self, *conditions: Any, **equalities: Any) -> Self:
+        """The rows for which every condition is true. `name=value` asks for equality.
+
+        A condition may also be a series, an array or a list with a flag for each row.
+        """
+        masks = {
+            unused_name(f"mask{k}_", self.schema): x
+            for k, x in enumerate(conditions)
+            if _is_mask(x)
+        }
+        if not masks:
+            return super().filter(*conditions, **equalities)
+        flags = {name: Series(name, as_column(mask), {}) for name, mask in masks.items()}
+        others = [each for each in conditions if not _is_mask(each)]
+        return self.with_columns(**flags).filter(*masks, *others, **equalities).select(self.columns)
+
     def __contains__(self, name: object) -> bool:
         return name in self.schema
 
@@ -163,12 +180,16 @@ class Frame(Verbs, FrameExports):
     @overload
     def __getitem__(self, key: str) -> Series: ...
     @overload
-    def __getitem__(self, key: int | slice | list[str] | list[int] | np.ndarray) -> Self: ...
+    def __getitem__(
+        self, key: int | slice | list[str] | list[int] | np.ndarray | Series
+    ) -> Self: ...
     def __getitem__(self, key: Any) -> Series | Self:
         """A column by name; a frame by a list of names, or by rows: a slice, or their numbers."""
         if isinstance(key, str):
             self.schema.type_of(key)
             return Series(key, self._batch[key], self.schema.column_attrs.get(key, {}))
+        if isinstance(key, Series) and key.dtype is bool_:
+            return self.filter(key)
         if isinstance(key, slice):
             rows = range(len(self))[key]
             return (
@@ -220,8 +241,18 @@ class Frame(Verbs, FrameExports):
         """Whether the names, types and values are the same, null equalling null and NaN NaN."""
         from tabular.frame.summaries import same_values
 
-        alike = self.schema == other.schema and len(self) == len(other)
+        alike = isinstance(other, Frame) and self.schema == other.schema and len(self) == len(other)
         return alike and same_values(self.to(CPU), other.to(CPU))
+
+    def is_empty(self) -> bool:
+        """Whether there are no rows."""
+        return not len(self)
+
+    def partition_by(self, *keys: Any) -> list[Self]:
+        """A frame for each distinct value of these columns, in the order of their first rows."""
+        row = unused_name("row", self.schema)
+        groups = self.with_row_index(row).group_by(self._names(list(keys)), maintain_order=True)
+        return [self[np.array(rows, np.int64)] for rows in groups.agg(row)[row]]
 
     def null_count(self) -> Frame:
         """One row, with each column's number of nulls."""
@@ -275,16 +306,6 @@ class Frame(Verbs, FrameExports):
 
         return render_html(self._batch)
 
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        import pyarrow as pa
-
-        from tabular.column.arrow import batch_to_arrow
-
-        batch = batch_to_arrow(self._batch, self.schema)
-        return pa.RecordBatchReader.from_batches(batch.schema, [batch]).__arrow_c_stream__(
-            requested_schema
-        )
-
 
 def _moved(batch: Batch, device: Device[Any]) -> Batch:
     if all(column_home(column) is device for column in batch.columns.values()):
@@ -292,6 +313,15 @@ def _moved(batch: Batch, device: Device[Any]) -> Batch:
     from tabular.engine.portable.moving import moved
 
     return moved(batch, device)
+
+
+def _is_mask(value: Any) -> bool:
+    is_flags = (
+        isinstance(value, list)
+        and value
+        and all(isinstance(x, bool | np.bool_ | None) for x in value)
+    )
+    return bool(is_flags) or isinstance(value, Series | Tensor | np.ndarray)
 
 
 def batch_function(

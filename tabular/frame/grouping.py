@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
-from tabular.frame.base import FrameBase, check_count
+from tabular.frame.base import FrameBase
 from tabular.plan import building, calls, windows
 from tabular.plan.builders import all_columns, row_count
 from tabular.plan.constants import constant
-from tabular.plan.expr_base import GroupedSchema, bind_named
+from tabular.plan.expr_base import GroupedSchema, bind_named, whole_number
 from tabular.plan.terms import SortKey, Term
 
 F = TypeVar("F", bound=FrameBase)
@@ -49,7 +49,7 @@ class GroupBy(Generic[F]):
 
     def _numbered(self, n: int, order: list[SortKey]) -> F:
         number = windows.over(windows.window("row_number"), list(self._keys.values()), order)
-        within = calls.compare("<=", number, constant(check_count("n", n)))
+        within = calls.compare("<=", number, constant(whole_number("n", n)))
         return self._frame._then(building.filter_rows(self._frame._plan, within))
 
     def sum(self) -> F:

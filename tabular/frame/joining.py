@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, Literal, Self
 
 from tabular.column import FixedColumn, Schema, types
@@ -88,7 +89,9 @@ def _comparable(pairs: Sequence[tuple[Term, Term]]) -> tuple[tuple[Term, ...], t
 
 
 def _plain(pairs: Sequence[tuple[Term, Term]]) -> list[tuple[Term, Term]]:
-    return [pair for pair in pairs if all(isinstance(key, Ref) for key in pair)]
+    """The pairs of bare columns, of which neither is in another pair."""
+    keys = [key for pair in pairs for key in pair]
+    return [pair for pair in pairs if all(isinstance(x, Ref) and keys.count(x) == 1 for x in pair)]
 
 
 class JoinVerbs(FrameBase):
@@ -160,8 +163,8 @@ class JoinVerbs(FrameBase):
     ) -> Self:
         """Each left row with the last right row at or before it, among those with equal `by`.
 
-        "forward" takes the first at or after it, and "nearest" the closer of the two, if it is
-        within `tolerance`. `on` is a number or a time. Neither frame need be sorted.
+        "forward" takes the first at or after it, and "nearest" the closer of the two or on a tie
+        the earlier, if it is within `tolerance`. `on` is a number or a time. Neither frame need be sorted.
         """
         check_choice("strategy", strategy, ("backward", "forward", "nearest"))
         sides = _Sides(self, other, suffix)
@@ -186,7 +189,7 @@ class JoinVerbs(FrameBase):
 
 def _ticks(tolerance: float | dt.timedelta, key: Term) -> float:
     """A distance in the key's own unit."""
-    if isinstance(tolerance, dt.timedelta) != types.is_temporal(key.type):
+    if not isinstance(tolerance, dt.timedelta if types.is_temporal(key.type) else Real):
         wanted = "a timedelta" if types.is_temporal(key.type) else "a number"
         raise SchemaError(f"the tolerance for a key of {key.type} must be {wanted}")
     if not isinstance(tolerance, dt.timedelta):

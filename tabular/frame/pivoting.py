@@ -29,6 +29,8 @@ def pivot(
 ) -> Frame:
     if index is None and values is None:
         raise SchemaError("pivot needs index=, values= or both")
+    if not isinstance(on, str):
+        raise SchemaError(f"pivot takes the name of one column for on, not {on!r}")
     named = [*frame._names(on), *frame._names(index or ()), *frame._names(values or ())]
     others = [name for name in frame.columns if name not in named]
     keys, spread = (others if names is None else frame._names(names) for names in (index, values))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from operator import getitem
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,14 +13,27 @@ from tabular.column import Batch, Column, FixedColumn, Schema, types
 from tabular.column.to_python import to_python
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
+from tabular.frame.series_methods import Computing
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tabular.frame.eager import Frame
 
 _ROWS_AT_A_TIME = 4096
 
 
-class Series:
-    """A column's values, as `frame["name"]` gives them. To compute on it, use `tb.col`."""
+class Series(Computing):
+    """A column's values, as `frame["name"]` gives them.
+
+    It has the operators and the methods of `Expr`, which run at once: an aggregate gives a value,
+    and anything else a series.
+
+    >>> import tabular as tb
+    >>> loss = tb.Frame({"loss": [0.5, None, 0.25]})["loss"]
+    >>> loss.min(), (loss.fill_null(1) * 4).to_list()
+    (0.25, [2.0, 4.0, 1.0])
+    """
 
     def __init__(self, name: str, column: Column, attrs: Mapping[str, Any]) -> None:
         self.name = name
@@ -33,6 +47,9 @@ class Series:
     def null_count(self) -> int:
         return self._column.null_count
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getitem, (self.to_frame(), self.name)
+
     def __len__(self) -> int:
         return len(self._column)
 
@@ -40,7 +57,9 @@ class Series:
         for start in range(0, len(self), _ROWS_AT_A_TIME):
             yield from to_python(self._column.slice(start, start + _ROWS_AT_A_TIME))
 
-    def __getitem__(self, row: int) -> Any:
+    def __getitem__(self, row: int | slice) -> Any:
+        if not isinstance(row, int | np.integer):
+            return self.to_frame()[row][self.name]
         if not -len(self) <= row < len(self):
             raise IndexError(f"row {row} is outside a column of {len(self)} rows")
         return to_python(self._column.slice(row % len(self), row % len(self) + 1))[0]
@@ -49,6 +68,13 @@ class Series:
         from tabular.frame.display import render_table
 
         return render_table(Batch({self.name: self._column}))
+
+    def to_frame(self) -> Frame:
+        """A frame of this one column."""
+        from tabular.frame.eager import Frame
+
+        batch = Batch({self.name: self._column})
+        return Frame._of(batch, Schema(batch.schema, None, {self.name: self.attrs}))
 
     def to_list(self) -> list[Any]:
         """The values as Python objects, with None for a null.

@@ -18,7 +18,7 @@ P = ParamSpec("P")
 
 class Reduction(Protocol[P]):
     @overload
-    def __call__(self, *columns: str) -> Expr: ...
+    def __call__(self, *columns: str) -> Expr: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Tensor: ...
 

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from math import inf
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
+
 from tabular.column import Schema, types
-from tabular.dtypes import DataType
+from tabular.dtypes import DataType, bool_
 from tabular.errors import SchemaError
-from tabular.frame.base import FrameBase, check_choice, check_count
+from tabular.frame.base import FrameBase, check_choice
 from tabular.frame.grouping import GroupBy
 from tabular.frame.joining import JoinVerbs
 from tabular.frame.reshaping import ReshapeVerbs
 from tabular.plan import building, calls, nodes, windows
-from tabular.plan.builders import col
+from tabular.plan.builders import all_columns, col
 from tabular.plan.constants import constant
-from tabular.plan.expr import Expr
-from tabular.plan.expr_base import bind_each, bind_named
+from tabular.plan.expr_base import bind_each, bind_named, flattened, whole_number
 from tabular.plan.expr_windows import sort_keys
 from tabular.plan.terms import Const, Term
 
@@ -41,7 +44,12 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
 
     def filter(self, *conditions: Any, **equalities: Any) -> Self:
         """The rows for which every condition is true. `name=value` asks for equality."""
-        equal = [col(name) == value for name, value in equalities.items()]
+        conditions = tuple(flattened(conditions))
+        if any(isinstance(each, bool | np.bool_ | None) for each in conditions):
+            raise SchemaError(
+                "a condition must be an expression, as in tb.col('x').is_null(), or tb.lit(...)"
+            )
+        equal = [col(name).eq_missing(value) for name, value in equalities.items()]
         terms = [named.term for named in bind_each(self.schema, [*conditions, *equal])]
         return self._then(building.filter_rows(self._plan, calls.all_of(terms)))
 
@@ -54,21 +62,24 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
 
     def sort(
         self,
-        *by: Any,
+        by: Any,
+        *more_by: Any,
         descending: bool | Sequence[bool] = False,
         nulls_last: bool | Sequence[bool] = True,
     ) -> Self:
         """The rows in order. Ties keep their order, and NaN is above every number."""
-        return self._then(self._sorted(by, descending, nulls_last))
+        return self._then(self._sorted([by, *more_by], descending, nulls_last))
 
     def top_k(self, k: int, *, by: Any, reverse: bool | Sequence[bool] = False) -> Self:
         """The `k` rows with the greatest keys, the greatest first; nulls come last."""
         descending = not reverse if isinstance(reverse, bool) else [not flag for flag in reverse]
-        return self._then(nodes.Slice(self._sorted([by], descending, True), 0, check_count("k", k)))
+        return self._then(
+            nodes.Slice(self._sorted([by], descending, True), 0, whole_number("k", k))
+        )
 
     def bottom_k(self, k: int, *, by: Any, reverse: bool | Sequence[bool] = False) -> Self:
         """The `k` rows with the least keys, the least first; nulls come last."""
-        return self._then(nodes.Slice(self._sorted([by], reverse, True), 0, check_count("k", k)))
+        return self._then(nodes.Slice(self._sorted([by], reverse, True), 0, whole_number("k", k)))
 
     def _sorted(
         self,
@@ -88,9 +99,9 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
 
     def slice(self, offset: int, length: int | None = None) -> Self:
         """`length` rows, or all, from `offset`, which counts from the end if it is negative."""
-        check_count("offset", abs(offset))
-        length = None if length is None else check_count("length", length)
-        return self._then(nodes.Slice(self._plan, int(offset), length))
+        offset = whole_number("offset", offset, -inf)
+        length = None if length is None else whole_number("length", length)
+        return self._then(nodes.Slice(self._plan, offset, length))
 
     def head(self, n: int = 5) -> Self:
         """The first `n` rows."""
@@ -102,7 +113,7 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
 
     def tail(self, n: int = 5) -> Self:
         """The last `n` rows."""
-        return self.slice(-check_count("n", n), n)
+        return self.slice(-whole_number("n", n), n)
 
     def sample(
         self,
@@ -115,9 +126,10 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
     ) -> Self:
         """`n` random rows, or a fraction of them. They keep their order unless `shuffle`."""
         if fraction is None:
-            n = 1 if n is None else check_count("n", n)
-        elif n is not None or not fraction >= 0:
+            n = 1 if n is None else whole_number("n", n)
+        elif n is not None or not 0 <= fraction < inf:
             raise SchemaError("sample takes either n, or a fraction from 0 up")
+        seed = None if seed is None else whole_number("seed", seed)
         return self._then(nodes.Sample(self._plan, n, fraction, with_replacement, shuffle, seed))
 
     def unique(
@@ -171,36 +183,58 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
     def fill_null(
         self, value: Any = None, strategy: str | None = None, limit: int | None = None
     ) -> Self:
-        """`Expr.fill_null` on each column whose type it suits. It is an error if it suits none."""
-        return self._where_it_fits(lambda column: column.fill_null(value, strategy, limit))
+        """`Expr.fill_null` on each column that can take the value in its own type.
+
+        It is an error if none can. The strategy "mean" also makes floats of integers.
+        """
+        terms: dict[str, Term] = {}
+        for name, kind in self.schema.items():
+            expr = col(name).fill_null(value, strategy, limit)
+            if isinstance(value, bool) and kind not in (bool_, types.null):
+                continue
+            with suppress(SchemaError):
+                term = expr._bind(self.schema)[0].term
+                are_decimals = all(isinstance(x, types.Decimal) for x in (kind, term.type))
+                if (
+                    kind in (term.type, types.null)
+                    or are_decimals
+                    or (strategy == "mean" and kind is not bool_)
+                ):
+                    terms[name] = term
+        if self.schema and not terms:
+            raise SchemaError(f"no column can be filled with {strategy or value!r}; cast one first")
+        return self._replacing(terms)
 
     def fill_nan(self, value: Any) -> Self:
         """Replace NaN with `value`, which may be None, in every float column."""
         floats = [name for name, kind in self.schema.items() if getattr(kind, "is_float", False)]
         return self.with_columns(col(floats).fill_nan(value))
 
-    def _where_it_fits(self, change: Callable[[Expr], Expr]) -> Self:
-        terms: dict[str, Term] = {}
-        refusal = None
-        for name, kind in self.schema.items():
-            expr = change(col(name))
-            try:
-                term = expr._bind(self.schema)[0].term
-            except SchemaError as error:
-                refusal = error
-                continue
-            # Filling a bool column with a number would turn its values into numbers.
-            if kind is types.null or getattr(kind, "is_bool", False) <= (term.type is kind):
-                terms[name] = term
-        if refusal and not terms:
-            raise refusal
-        return self._replacing(terms)
+    def sum(self) -> Self:
+        """One row, with `Expr.sum` of every column."""
+        return self.select(all_columns().sum())
+
+    def mean(self) -> Self:
+        """One row, with `Expr.mean` of every column."""
+        return self.select(all_columns().mean())
+
+    def min(self) -> Self:
+        """One row, with `Expr.min` of every column."""
+        return self.select(all_columns().min())
+
+    def max(self) -> Self:
+        """One row, with `Expr.max` of every column."""
+        return self.select(all_columns().max())
+
+    def count(self) -> Self:
+        """One row, with `Expr.count` of every column."""
+        return self.select(all_columns().count())
 
     def with_row_index(self, name: str = "index", offset: int = 0) -> Self:
         """The frame with a first column that counts its rows from `offset`."""
         if name in self.schema:
             raise SchemaError(f"there is already a column {name!r}; give the index another name")
-        first: Const = constant(offset - 1)
+        first: Const = constant(whole_number("offset", offset, -inf) - 1)
         index = calls.apply("add", windows.window("row_number"), first)
         return self._then(building.project(self._plan, {name: index, **self._plan.refs()}))
 

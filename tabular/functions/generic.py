@@ -10,7 +10,7 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.functions.cast import cast, check_cast
 from tabular.functions.choosing import choose
 from tabular.functions.comparing import check_test, compare
-from tabular.functions.membership import is_in
+from tabular.functions.membership import is_in, lookup
 from tabular.functions.registry import function
 
 
@@ -50,6 +50,7 @@ def _membership_type(kind: DataType, values: Column) -> DataType:
 function("any.compare", _comparison_type)(compare)
 function("any.choose", _choice_type, keeps_nulls=False)(choose)
 function("any.is_in", _membership_type)(is_in)
+function("any.lookup", lambda kind, keys, values: values.type)(lookup)
 
 
 def _require_same(action: str, left: DataType, right: DataType) -> None:

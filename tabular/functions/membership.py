@@ -40,6 +40,14 @@ def is_in(column: Column, values: Column) -> Column:
     return FixedColumn(dtypes.bool_, found, validity)
 
 
+def lookup(column: Column, keys: Column, values: Column) -> Column:
+    """The value beside the key that each row equals, else null. The keys hold no null."""
+    numbering = _Numbering()
+    _, first_of_code = np.unique(numbering.codes(keys, adding=True), return_index=True)
+    codes = numbering.codes(column, adding=False)
+    return take(values, np.where(codes < 0, -1, first_of_code[np.maximum(codes, 0)]), nullable=True)
+
+
 class _ValueSet:
     """Some values, prepared once and then asked about from any thread."""
 

@@ -12,6 +12,7 @@ from tabular.jit.errors import KernelCompileError
 from tabular.jit.scalars import Array, ScalarType, boolean, f64, i64, scalar_type
 from tabular.jit.source import describe
 
+_numpy_scalar = cache(scalar_type)
 _PYTHON_SCALARS: dict[type, ScalarType] = {int: i64, float: f64, bool: boolean}
 
 
@@ -53,17 +54,12 @@ def split(argument: Any, words: list[Any], arrays: list[Array]) -> Any:
         return (kind, *[split(item, words, arrays) for item in argument])
     if isinstance(argument, np.generic):
         words.append(argument.item())
-        return _numpy_scalar(kind)
+        return _numpy_scalar(argument.dtype)
     if isinstance(argument, int):
         return split(int(argument), words, arrays)
     if callable(argument):
         return Fixed(argument)
     raise KernelCompileError(f"cannot pass a {kind.__name__} to a kernel, except as a Const")
-
-
-@cache
-def _numpy_scalar(kind: type) -> ScalarType:
-    return scalar_type(np.dtype(kind))
 
 
 def describe_signature(part: Any) -> str:

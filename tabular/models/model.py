@@ -11,7 +11,7 @@ import numpy as np
 from tabular.column import Batch, Schema
 from tabular.dtypes import DType
 from tabular.errors import ComputeError, SchemaError, suggestion
-from tabular.frame.base import check_choice, check_count
+from tabular.frame.base import check_choice
 from tabular.frame.eager import Frame
 from tabular.frame.series import Series
 from tabular.jit import Array
@@ -22,7 +22,7 @@ from tabular.models.ports import Port
 from tabular.models.session import Session
 from tabular.plan import calls
 from tabular.plan.expr import Expr
-from tabular.plan.expr_base import Combined, ExprBase, as_expr
+from tabular.plan.expr_base import Combined, ExprBase, as_expr, whole_number
 from tabular.plan.terms import Term
 from tabular.tensors.hosting import as_tensor
 from tabular.tensors.tensor import adopt
@@ -79,7 +79,7 @@ class Model:
             named["mask"], mask = mask, None
         given = self._by_name(inputs, named, mask)
         wanted = self._chosen(output)
-        if batch_size is not None and not check_count("batch_size", batch_size):
+        if batch_size is not None and not whole_number("batch_size", batch_size):
             raise SchemaError("batch_size must be at least 1")
         if pool is not None:
             check_choice("pool", pool, ("mean", "first"))

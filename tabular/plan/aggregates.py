@@ -7,6 +7,7 @@ which give 0, and `first`, `last`, `item` and `list`, which take rows as they co
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 from tabular import dtypes
@@ -58,6 +59,10 @@ def aggregate(name: str, *arguments: Term, where: Term | None = None, **options:
         )
     if name == "std":
         return calls.apply("sqrt", aggregate("var", *arguments, where=where, **options))
+    if name == "mean" and kind is types.date:
+        return aggregate(name, calls.cast(arguments[0], types.Timestamp()), where=where)
+    if name == "var" and isinstance(kind, types.TensorType):
+        return _variance_of_cells(arguments[0], where, **options)
     if name == "mean" and isinstance(kind, types.Decimal):
         total, count = (aggregate(part, *arguments, where=where) for part in ("sum", "count"))
         return calls.apply("divide", total, count)
@@ -72,6 +77,17 @@ def aggregate(name: str, *arguments: Term, where: Term | None = None, **options:
     if calls.can_fail(calls.all_of(map(calls.is_null, arguments))) and where is not None:
         arguments = tuple(calls.choose(where, x, constant(None)) for x in arguments)
     return Reduce(result, name, arguments, as_options(options), where)
+
+
+def _variance_of_cells(cells: Term, where: Term | None, ddof: int = 1) -> Term:
+    distance = calls.apply(
+        "abs", calls.apply("subtract", cells, aggregate("mean", cells, where=where))
+    )
+    freedom = calls.apply("subtract", aggregate("count", cells, where=where), constant(ddof))
+    freedom = calls.only_if(freedom, calls.compare(">", freedom, constant(0)))
+    return calls.apply(
+        "divide", aggregate("sum", calls.apply("square", distance), where=where), freedom
+    )
 
 
 def _decimal_as_float(term: Term) -> Term:
@@ -107,7 +123,7 @@ def _mean(kind: DataType) -> DataType | None:
         return _of_cells(_mean, kind)
     if isinstance(kind, DType):
         return dtypes.promote(kind, dtypes.float64)
-    return kind if types.is_temporal(kind) and kind is not types.date else None
+    return kind if types.is_temporal(kind) else None
 
 
 def _ordered(kind: DataType) -> DataType | None:
@@ -122,8 +138,8 @@ def _statistic(*kinds: DataType, ddof: int = 1) -> DataType | None:
 
 
 def _quantile(kind: DataType, quantile: float, interpolation: str) -> DataType | None:
-    if not 0 <= quantile <= 1:
-        raise SchemaError(f"a quantile is between 0 and 1, not {quantile}")
+    if not (isinstance(quantile, Real) and 0 <= float(quantile) <= 1):
+        raise SchemaError(f"a quantile is between 0 and 1, not {quantile!r}")
     if interpolation == "discrete":
         return _ordered(kind)
     if interpolation not in INTERPOLATIONS:

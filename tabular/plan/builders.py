@@ -8,7 +8,7 @@ from typing import Any
 
 from tabular.column import Schema
 from tabular.column.types import as_type
-from tabular.dtypes import DataType
+from tabular.dtypes import DataType, DType, int64
 from tabular.errors import SchemaError
 from tabular.plan import calls, windows
 from tabular.plan.aggregates import aggregate
@@ -16,13 +16,13 @@ from tabular.plan.building import reduce_rows
 from tabular.plan.constants import constant
 from tabular.plan.expr import Expr
 from tabular.plan.expr_base import (
+    Combined,
     ExprBase,
     Named,
     as_expr,
     bind_each,
     bind_named,
     column_terms,
-    combined,
     flattened,
 )
 from tabular.plan.terms import Ref, Term
@@ -57,9 +57,8 @@ def exclude(*columns: Any) -> Expr:
 
 def lit(value: Any, dtype: DataType | str | None = None) -> Expr:
     """A constant. Without `dtype`, a Python number takes the type of the column beside it."""
-    return _fixed(
-        "literal", constant(value, None if dtype is None else as_type(dtype)), f"lit({value!r:.60})"
-    )
+    term = constant(value, None if dtype is None else as_type(dtype))
+    return Expr(lambda schema: [Named("literal", term, is_literal=True)], f"lit({value!r:.60})")
 
 
 def row_count() -> Expr:
@@ -79,14 +78,14 @@ def _fixed(name: str, term: Term, text: str) -> Expr:
 def corr(a: str | Expr, b: str | Expr) -> Expr:
     """Pearson's correlation, over the rows where both have a value."""
     return Expr(
-        combined(partial(reduce_rows, "corr"), [as_expr(a), as_expr(b)]), f"corr({a!r}, {b!r})"
+        Combined(partial(reduce_rows, "corr"), [as_expr(a), as_expr(b)]), f"corr({a!r}, {b!r})"
     )
 
 
 def cov(a: str | Expr, b: str | Expr, *, ddof: int = 1) -> Expr:
     """The covariance of a sample, over the rows where both have a value."""
     build = partial(reduce_rows, "cov", ddof=ddof)
-    return Expr(combined(build, [as_expr(a), as_expr(b)]), f"cov({a!r}, {b!r})")
+    return Expr(Combined(build, [as_expr(a), as_expr(b)]), f"cov({a!r}, {b!r})")
 
 
 def across(label: str, build: Callable[[list[Term]], Term], values: Sequence[Any]) -> Expr:
@@ -117,13 +116,19 @@ def max_horizontal(*values: Any) -> Expr:
 
 
 def sum_horizontal(*values: Any) -> Expr:
-    """The sum of these in each row, skipping nulls; null if all are."""
+    """The sum of these in each row, skipping nulls; null if all are. Integers add in 64 bits."""
+
+    def widened(term: Term) -> Term:
+        is_narrow = isinstance(term.type, DType) and term.type.is_integer and term.type.itemsize < 8
+        return calls.cast(term, int64) if is_narrow else term
 
     def add(a: Term, b: Term) -> Term:
         total = calls.apply("add", a, b)
         return calls.coalesce(total, *(calls.cast(side, total.type) for side in (a, b)))
 
-    return across("sum_horizontal", partial(calls.balanced, add), values)
+    return across(
+        "sum_horizontal", lambda terms: calls.balanced(add, [*map(widened, terms)]), values
+    )
 
 
 def all_horizontal(*conditions: Any) -> Expr:
@@ -213,4 +218,4 @@ def _choice(values_and_conditions: list[ExprBase], otherwise: Any) -> Expr:
     pairs = zip(values_and_conditions[1::2], values_and_conditions[::2], strict=True)
     text = ".".join(f"when({condition!r}).then({value!r})" for condition, value in pairs)
     operands = [*values_and_conditions, as_expr(otherwise)]
-    return Expr(combined(build, operands), f"{text}.otherwise({otherwise!r})")
+    return Expr(Combined(build, operands, slice(None, None, 2)), f"{text}.otherwise({otherwise!r})")

@@ -12,8 +12,27 @@ from tabular.functions.supertype import common_type
 from tabular.plan import calls, nodes, windows
 from tabular.plan.aggregates import aggregate
 from tabular.plan.constants import constant
+from tabular.plan.keeping import widened
 from tabular.plan.nodes import Plan
-from tabular.plan.terms import Call, Reduce, Ref, SortKey, Term, Window, contains, rewrite, walk
+from tabular.plan.terms import (
+    Call,
+    Reduce,
+    Ref,
+    SortKey,
+    Term,
+    Window,
+    contains,
+    inputs_first,
+    rewrite,
+    walk,
+)
+
+#: Calls that choose the rows of the aggregate around them, by a condition or by their places.
+ROW_CHOICES = ("filter", "sort_by")
+_LOOSE_CHOICE = (
+    "an expression's filter() must be followed by an aggregate, such as sum(), "
+    "and its sort_by() by first() or last()"
+)
 
 
 def unused_name(stem: str, *taken: Container[str]) -> str:
@@ -36,14 +55,16 @@ def select(plan: Plan, terms: Mapping[str, Term]) -> Plan:
 
 
 def filter_rows(plan: Plan, condition: Term) -> Plan:
-    widened, (plain,) = _without_windows(plan, [calls.as_condition(condition)])
-    return _narrowed(nodes.Filter(widened, plain), plan.schema)
+    source, (plain,) = _without_windows(plan, [calls.as_condition(condition)])
+    if isinstance(source, nodes.Filter):  # one node, however many times a loop has filtered
+        plain, source = calls.all_of([*calls.parts_of(source.condition), plain]), source.input
+    return _narrowed(nodes.Filter(source, plain), plan.schema)
 
 
 def sort(plan: Plan, keys: Sequence[SortKey]) -> Plan:
-    widened, terms = _without_windows(plan, (key.term for key in keys))
+    source, terms = _without_windows(plan, (key.term for key in keys))
     plain = tuple(key._replace(term=term) for key, term in zip(keys, terms, strict=True))
-    return _narrowed(nodes.Sort(widened, plain), plan.schema) if keys else plan
+    return _narrowed(nodes.Sort(source, plain), plan.schema) if keys else plan
 
 
 def summarise(
@@ -83,23 +104,29 @@ def as_list(term: Term) -> Term:
 def reduce_rows(name: str, *arguments: Term, **options: object) -> Term:
     """An aggregate of the rows that its arguments' `Expr.filter` calls let through."""
     conditions: list[Term] = []
+    places: list[Term] = []
 
     def unfiltered(part: Term) -> Term | None:
-        if isinstance(part, Call) and part.function == "filter":
-            conditions.append(part.arguments[1])
+        if isinstance(part, Call) and part.function in ROW_CHOICES:
+            (conditions if part.function == "filter" else places).append(part.arguments[1])
             return rewrite(part.arguments[0], unfiltered)
         return part if isinstance(part, Reduce | Window) else None
 
     plain = [rewrite(argument, unfiltered) for argument in arguments]
+    if not any(map(varies_by_row, plain)) and any(contains(x, Reduce) for x in plain):
+        raise SchemaError(f"cannot take the {name} of an aggregate, which is already one value")
+    if places and name in ("first", "last"):
+        name, plain = "min_by" if name == "first" else "max_by", [*plain, places[0]]
+    elif places:
+        raise SchemaError(_LOOSE_CHOICE)
     return aggregate(
         name, *plain, where=calls.all_of(conditions) if conditions else None, **options
     )
 
 
 def varies_by_row(term: Term) -> bool:
-    if isinstance(term, Ref | Window):
-        return True
-    return not isinstance(term, Reduce) and any(map(varies_by_row, term.children))
+    outside = inputs_first(term, lambda part: () if isinstance(part, Reduce) else part.children)
+    return any(isinstance(part, Ref | Window) for part in outside)
 
 
 def union(plans: Sequence[Plan], names: Sequence[str]) -> Plan:
@@ -111,11 +138,13 @@ def union(plans: Sequence[Plan], names: Sequence[str]) -> Plan:
         except SchemaError as error:
             raise SchemaError(f"column {name!r}: {error}") from None
 
-    def conformed(plan: Plan) -> Plan:
+    def parts(plan: Plan) -> Sequence[Plan]:
+        if plan.schema == kinds:
+            return plan.parts if isinstance(plan, nodes.Union) else [plan]
         terms = {name: plan.ref(name) if name in plan.schema else constant(None) for name in names}
-        return nodes.Project(plan, {name: calls.cast(terms[name], kinds[name]) for name in names})
+        return [nodes.Project(plan, {name: widened(terms[name], kinds[name]) for name in names})]
 
-    return nodes.Union(tuple(map(conformed, plans)))
+    return nodes.Union(tuple(part for plan in plans for part in parts(plan)))
 
 
 def join_keys(left: Term, right: Term) -> tuple[Term, Term]:
@@ -145,10 +174,8 @@ def _without_windows(plan: Plan, terms: Iterable[Term]) -> tuple[Plan, list[Term
     """The plan with a column for each window and aggregate, and the terms that read those."""
     plain = list(terms)
     parts = list(walk(*plain))
-    if any(isinstance(part, Call) and part.function == "filter" for part in parts):
-        raise SchemaError(
-            "an expression's filter() must be followed by an aggregate, such as sum()"
-        )
+    if any(isinstance(part, Call) and part.function in ROW_CHOICES for part in parts):
+        raise SchemaError(_LOOSE_CHOICE)
     if not any(isinstance(part, Reduce | Window) for part in parts):
         return plan, plain
     plain = [windows.within(term) for term in plain]

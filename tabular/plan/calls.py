@@ -19,7 +19,17 @@ from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
 from tabular.ops.graph import Input
 from tabular.plan.constants import adapted, constant
-from tabular.plan.terms import Call, Const, Reduce, Term, Window, as_options, rewrite, walk
+from tabular.plan.terms import (
+    Call,
+    Const,
+    Reduce,
+    Term,
+    Window,
+    as_options,
+    inputs_first,
+    rewrite,
+    walk,
+)
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 #: Calls that are neither ops nor column functions, since they look at nulls or at NaN.
@@ -46,11 +56,21 @@ def function(name: str, *arguments: Term, **options: Any) -> Term:
 
 def apply(name: str, *arguments: Term) -> Term:
     """An op of `tabular.ops`, or what it means for decimals, times, text and tensors."""
+    if name in _TEMPORAL_OPS and any(types.is_temporal(argument.type) for argument in arguments):
+        # A bare null stands for what moves a time, or scales a duration.
+        step = types.Duration() if name in ("add", "subtract") else dtypes.int64
+        arguments = tuple(constant(None, step) if x.type is types.null else x for x in arguments)
     arguments = _adapted(arguments)
     kinds = [argument.type for argument in arguments]
     if all(kind is types.null for kind in kinds):
         return apply(name, *[constant(None, dtypes.int64)] * len(kinds))
     if any(isinstance(kind, types.TensorType) for kind in kinds):
+        cells = [x for x in arguments if isinstance(x.type, types.TensorType)]
+        if all(isinstance(x, Const) and x.weak for x in cells):
+            raise SchemaError(
+                "an array beside a column of numbers is ambiguous: for a cell in each row use "
+                "tb.lit, and for a value in each row make it a column with Frame.with_columns"
+            )
         return function("tensor.apply", *arguments, op=name)
     if name == "add" and all(kind is types.string for kind in kinds):
         return function("str.concat", *arguments)
@@ -75,9 +95,12 @@ def _not_negative(exponent: Term) -> Term:
     if isinstance(exponent, Const) and (exponent.value or 0) >= 0:
         return exponent
     reason = "a negative power of an integer is a fraction; cast the base to a float first"
-    return function(
-        "any.refuse", exponent, compare("<", exponent, constant(0)), reason=reason, strict=True
-    )
+    return refusing(exponent, compare("<", exponent, constant(0)), reason)
+
+
+def refusing(term: Term, bad: Term, reason: str) -> Term:
+    """The term, but an error if it has a value in a row where `bad` is true."""
+    return function("any.refuse", term, bad, reason=reason, strict=True)
 
 
 def _apply_to_decimals(name: str, arguments: Sequence[Term]) -> Term:
@@ -168,9 +191,11 @@ def any_of(conditions: Iterable[Term]) -> Term:
 
 def parts_of(term: Term, connective: str = "and") -> list[Term]:
     """The conditions that `all_of`, or with `"or"` `any_of`, would join into this one."""
-    if isinstance(term, Call) and term.function == connective:
-        return [part for side in term.arguments for part in parts_of(side, connective)]
-    return [term]
+
+    def sides(part: Term) -> tuple[Term, ...]:
+        return part.children if isinstance(part, Call) and part.function == connective else ()
+
+    return [part for part in inputs_first(term, sides) if not sides(part)]
 
 
 def _connective(name: str) -> Callable[[Term, Term], Term]:
@@ -198,11 +223,26 @@ def is_in(term: Term, values: Sequence[Term]) -> Term:
     is_short = is_scalar(term.type) and len(values) <= _LONGEST_CHAIN
     if values and not is_short:
         values = [adapted(value, term.type, exactly=True) for value in values]
-        term, *values = unify([term, *values])
-        columns = [value.column for value in values if isinstance(value, Const)]
-        if len(columns) == len(values):
-            return function("any.is_in", term, values=concat(columns))
+        if all(
+            getattr(x.type, "is_integer", False) and isinstance(x, Const) for x in values
+        ) and getattr(term.type, "is_integer", False):
+            # A value outside the column's range equals none of its rows.
+            fitted = [cast(value, term.type, strict=False) for value in values]
+            values = [
+                new
+                for old, new in zip(values, fitted, strict=True)
+                if _is_null_constant(old) or not _is_null_constant(new)
+            ] or values[:1]
+        if len(values) > 1 or not is_scalar(term.type):
+            common, *unified = unify([term, *values])
+            columns = [value.column for value in unified if isinstance(value, Const)]
+            if len(columns) == len(values):
+                return function("any.is_in", common, values=concat(columns))
     return any_of(compare("==", term, value) for value in values)
+
+
+def _is_null_constant(term: Term) -> bool:
+    return isinstance(term, Const) and term.value is None
 
 
 def is_among(term: Term, values: Sequence[Any]) -> Term:
@@ -227,6 +267,8 @@ def only_if(term: Term, condition: Term) -> Term:
 
 def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
     """`if_true` where the condition holds. Neither side raises on a row that takes the other."""
+    if isinstance(condition.type, types.TensorType):
+        return apply("where", condition, if_true, otherwise)
     condition = as_condition(condition)
     if_true, otherwise = unify((if_true, otherwise))
     if can_fail(if_true):
@@ -240,6 +282,8 @@ def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
 
 def first_case(cases: Sequence[tuple[Term, Term]], otherwise: Term) -> Term:
     """The value of the first pair of condition and value whose condition holds."""
+    if any(isinstance(condition.type, types.TensorType) for condition, _ in cases):
+        return reduce(lambda rest, case: choose(case[0], case[1], rest), reversed(cases), otherwise)
     otherwise, *values = unify([otherwise, *(value for _, value in cases)])
     conditions = [condition for condition, _ in cases]
 
@@ -264,6 +308,10 @@ def extreme(test: str, terms: Sequence[Term]) -> Term:
     """The least (`"<"`) or the greatest (`">"`) of these in each row, skipping nulls."""
 
     def better(best: Term, other: Term) -> Term:
+        if isinstance(best.type, types.TensorType):
+            return coalesce(
+                apply("minimum" if test == "<" else "maximum", best, other), best, other
+            )
         return choose(any_of([is_null(best), compare(test, other, best)]), other, best)
 
     return balanced(better, unify(terms))

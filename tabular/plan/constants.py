@@ -34,7 +34,7 @@ def adapted(term: Term, beside: DataType, exactly: bool = False) -> Term:
         return constant(None, beside)
     if isinstance(beside, types.TensorType) and isinstance(term.type, types.List):
         return _as_cell(term)
-    if not term.weak:
+    if not term.weak or isinstance(term.type, types.TensorType):
         return term
     if isinstance(beside, types.TensorType):
         beside = beside.dtype

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 from tabular.column import Column
 from tabular.plan import nodes
@@ -14,25 +15,30 @@ _INFIX |= {test: test for test in COMPARISONS}
 _LONGEST_VALUE = 40
 
 
-def show(term: Term) -> str:
-    """A term as a formula."""
+def show(term: Term, depth: int = 8) -> str:
+    """A term as a formula, down to some depth."""
+    if not depth and term.children:
+        return "..."
+    part = partial(show, depth=depth - 1)
     match term:
+        case Call(function="any.refuse"):
+            return part(term.arguments[0])
         case Ref():
             return _name(term.name)
         case Const():
             text = repr(term.value) if isinstance(term.value, str | bytes) else str(term.value)
             return text if len(text) <= _LONGEST_VALUE else f"<{term.type}>"
         case Call(function="cast" | "any.cast"):
-            return f"cast({show(term.arguments[0])} as {term.type})"
+            return f"cast({part(term.arguments[0])} as {term.type})"
         case Call() if symbol := _INFIX.get(term.function) or dict(term.options).get("test"):
-            return f"({f' {symbol} '.join(map(show, term.arguments))})"
+            return f"({f' {symbol} '.join(map(part, term.arguments))})"
     assert isinstance(term, Call | Reduce | Window)
     options = (
         f"{name}={f'<{len(value)} values>' if isinstance(value, Column) else repr(value)}"
         for name, value in term.options
     )
     text = (
-        f"{term.function.removeprefix('any.')}({', '.join([*map(show, term.arguments), *options])})"
+        f"{term.function.removeprefix('any.')}({', '.join([*map(part, term.arguments), *options])})"
     )
     if not isinstance(term, Call) and term.where is not None:
         text += f" where {show(term.where)}"

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from tabular.column import types
-from tabular.dtypes import DataType
+from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, suggestion
-from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan import calls, keeping
 from tabular.plan.expr_aggregates import Aggregates
 from tabular.plan.expr_arithmetic import Arithmetic
 from tabular.plan.expr_base import ExprBase, as_expr, bind_each
@@ -55,6 +54,8 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
     def cast(self, dtype: DataType | builtins.str | type, *, strict: bool = True) -> Self:
         """Convert to another type. A float loses its fraction on the way to an integer.
 
+        For a tensor column, a dtype is that of its cells.
+
         A value that is out of range or cannot be parsed raises, or with `strict=False` is null.
 
         >>> import tabular as tb
@@ -62,7 +63,13 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
         {'x': [7, None]}
         """
         kind = types.as_type(dtype)
-        return self._derive("cast", lambda x: calls.cast(x, kind, strict))
+
+        def build(term: Term) -> Term:
+            if isinstance(term.type, types.TensorType) and isinstance(kind, DType):
+                return calls.cast(term, types.TensorType(kind, term.type.shape), strict)
+            return calls.cast(term, kind, strict)
+
+        return self._derive("cast", build)
 
     def is_null(self) -> Self:
         """Whether the value is missing. NaN is not."""
@@ -105,7 +112,9 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
                 hint = suggestion(strategy, ["forward", "backward", *values])
                 raise SchemaError(f"no strategy {strategy!r}{hint}")
             value = values[strategy]
-        return self._derive("fill_null", calls.coalesce, value)
+        return self._derive(
+            "fill_null", lambda *both: calls.coalesce(*keeping.beside(*both)), value
+        )
 
     def fill_nan(self, value: Any) -> Self:
         """Replace NaN with `value`, which may be None."""
@@ -114,7 +123,10 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
         )
 
     def is_between(self, lower: Any, upper: Any, closed: builtins.str = "both") -> Self:
-        """Whether this lies between the bounds; `closed` is "both", "left", "right" or "none"."""
+        """Whether this lies between the bounds; `closed` is "both", "left", "right" or "none".
+
+        A string is text here, so name a column with `tb.col`.
+        """
         if closed not in _BOUND_TESTS:
             raise SchemaError(f"closed cannot be {closed!r}{suggestion(closed, _BOUND_TESTS)}")
         above, below = _BOUND_TESTS[closed]
@@ -126,7 +138,7 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
             return self._derive(
                 "is_in", lambda x, items: calls.function("list.contains", items, x), values
             )
-        if isinstance(values, str | bytes):
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise SchemaError(f"is_in takes a collection; write [{values!r}]")
         present = [value for value in values if value is not None]
         return self._derive("is_in", lambda x: calls.is_among(x, present))
@@ -139,6 +151,7 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
                 for name, bound in (("maximum", lower), ("minimum", upper)):
                     term = term if bound.type is types.null else calls.apply(name, term, bound)
                 return term
+            term, lower, upper = keeping.beside(term, lower, upper)
             term = calls.choose(calls.compare("<", term, lower), lower, term)
             above = calls.compare(">", term, upper)
             if getattr(term.type, "is_float", False):
@@ -147,23 +160,19 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
 
         return self._derive("clip", build, *(as_expr(x) for x in (lower_bound, upper_bound)))
 
-    def replace(self, mapping: Mapping[Any, Any]) -> Self:
-        """Replace the values that are keys of `mapping`, and keep the others."""
-        return self._replaced(mapping, self)
+    def replace(self, old: Any, new: Any = None) -> Self:
+        """Replace the values that are keys of a mapping, or `old` with `new`, and keep the others."""
+        if not isinstance(old, Mapping):
+            olds = old if isinstance(old, list | tuple) else [old]
+            news = new if isinstance(new, list | tuple) else [new] * len(olds)
+            if len(news) != len(olds):
+                raise SchemaError(f"cannot replace {len(olds)} values with {len(news)}")
+            old = dict(zip(olds, news, strict=True))
+        return self.replace_strict(old, default=self)
 
     def replace_strict(self, mapping: Mapping[Any, Any], *, default: Any) -> Self:
         """Replace the values that are keys of `mapping`, and all others with `default`."""
-        return self._replaced(mapping, default)
-
-    def _replaced(self, mapping: Mapping[Any, Any], default: Any) -> Self:
-        def build(term: Term, otherwise: Term) -> Term:
-            cases = [
-                (calls.not_distinct(term, constant(old)), constant(new))
-                for old, new in mapping.items()
-            ]
-            return calls.first_case(cases, otherwise)
-
-        return self._derive("replace", build, default)
+        return self._derive("replace", lambda x, rest: keeping.replaced(x, mapping, rest), default)
 
     @property
     def name(self) -> NameNamespace:

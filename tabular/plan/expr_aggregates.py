@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from tabular import dtypes
-from tabular.plan import calls
-from tabular.plan.building import reduce_rows
+from tabular.errors import SchemaError
+from tabular.plan import calls, windows
+from tabular.plan.building import ROW_CHOICES, reduce_rows
 from tabular.plan.constants import constant
-from tabular.plan.expr_base import ExprBase, as_expr
-from tabular.plan.terms import Call, Term
+from tabular.plan.expr_base import ExprBase, as_expr, flattened, whole_number
+from tabular.plan.expr_windows import sort_keys
+from tabular.plan.terms import Call, Term, walk
 
 
 def _filtered(term: Term, condition: Term) -> Term:
     return Call(term.type, "filter", (term, calls.as_condition(condition)))
+
+
+def _position_of(extreme: str, term: Term) -> Term:
+    if any(isinstance(x, Call) and x.function in ROW_CHOICES for x in walk(term)):
+        raise SchemaError(
+            "a position cannot follow filter() or sort_by(); filter or sort the frame"
+        )
+    return calls.apply(
+        "subtract", reduce_rows(extreme, windows.window("row_number"), term), constant(1)
+    )
 
 
 class Aggregates(ExprBase):
@@ -30,6 +44,17 @@ class Aggregates(ExprBase):
         7
         """
         return self._derive("filter", _filtered, as_expr(condition))
+
+    def sort_by(self, by: Any, *more_by: Any, descending: bool | Sequence[bool] = False) -> Self:
+        """The rows in the order of other columns, for the `first` or `last` that follows."""
+        keys = [as_expr(key) for key in flattened([by, *more_by])]
+
+        def build(term: Term, *terms: Term) -> Term:
+            order = tuple(sort_keys(terms, descending, True))
+            place = replace(windows.window("row_number"), order_by=order)
+            return Call(term.type, "sort_by", (term, place))
+
+        return self._derive("sort_by", build, *keys)
 
     def drop_nulls(self) -> Self:
         """Only the rows that are not null, for the aggregate that follows."""
@@ -82,6 +107,14 @@ class Aggregates(ExprBase):
         """The value in the first row where `by` is greatest."""
         return self._reduce("max_by", as_expr(by))
 
+    def arg_min(self) -> Self:
+        """The position, from 0, of the first least value."""
+        return self._derive("arg_min", partial(_position_of, "min_by"))
+
+    def arg_max(self) -> Self:
+        """The position, from 0, of the first greatest value."""
+        return self._derive("arg_max", partial(_position_of, "max_by"))
+
     def first(self, *, ignore_nulls: bool = False) -> Self:
         """The value in the first row, which may be null unless `ignore_nulls`."""
         return (self.drop_nulls() if ignore_nulls else self)._reduce("first")
@@ -104,11 +137,11 @@ class Aggregates(ExprBase):
 
     def var(self, ddof: int = 1) -> Self:
         """The variance of a sample; `ddof=0` for that of a population."""
-        return self._reduce("var", ddof=ddof)
+        return self._reduce("var", ddof=whole_number("ddof", ddof))
 
     def std(self, ddof: int = 1) -> Self:
         """The standard deviation of a sample; `ddof=0` for that of a population."""
-        return self._reduce("std", ddof=ddof)
+        return self._reduce("std", ddof=whole_number("ddof", ddof))
 
     def median(self) -> Self:
         """The middle value, or the mean of the middle two."""
@@ -128,11 +161,11 @@ class Aggregates(ExprBase):
 
     def top_k(self, k: int = 5) -> Self:
         """A list of the `k` greatest values, the greatest first."""
-        return self._reduce("top_k", k=k, descending=True)
+        return self._reduce("top_k", k=whole_number("k", k), descending=True)
 
     def bottom_k(self, k: int = 5) -> Self:
         """A list of the `k` least values, the least first."""
-        return self._reduce("top_k", k=k, descending=False)
+        return self._reduce("top_k", k=whole_number("k", k), descending=False)
 
     def implode(self) -> Self:
         """A list of the values in their order, nulls included."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import partial
+from math import inf
 from typing import Any, Self
 
 from tabular import dtypes
 from tabular.column import types
 from tabular.plan import calls
-from tabular.plan.expr_base import ExprBase, as_value
+from tabular.plan.expr_base import ExprBase, as_value, whole_number
 from tabular.plan.terms import Term
 
 _CELL_COMPARISONS = dict(
@@ -27,8 +28,8 @@ def _logic(bitwise: str, left: Term, right: Term) -> Term:
 
 
 def _compared(test: str, left: Term, right: Term) -> Term:
-    """Two tensor columns compare as wholes; a tensor and a number, element by element."""
-    if isinstance(left.type, types.TensorType) != isinstance(right.type, types.TensorType):
+    """Tensors compare element by element; `eq_missing` compares them as wholes."""
+    if isinstance(left.type, types.TensorType) or isinstance(right.type, types.TensorType):
         return calls.apply(_CELL_COMPARISONS[test], left, right)
     return calls.compare(test, left, right)
 
@@ -172,15 +173,16 @@ class Arithmetic(ExprBase):
         >>> tb.Frame({"x": [0.5, 1.5, 2.5]}).select(tb.col("x").round()).to_dict()
         {'x': [0.0, 2.0, 2.0]}
         """
-        return self._derive("round", lambda x: calls.round_to(x, decimals, half_away=False))
+        digits = whole_number("decimals", decimals, -inf)
+        return self._derive("round", lambda x: calls.round_to(x, digits, half_away=False))
 
-    def log(self, base: float | None = None) -> Self:
+    def log(self, base: float | ExprBase | None = None) -> Self:
         """The logarithm: natural, or to `base`."""
         if base is None:
             return self._op("log")
-        if base in (2, 10):
+        if not isinstance(base, ExprBase) and base in (2, 10):
             return self._op(f"log{base:.0f}")
-        return self._op("log") / self._reflected(float(base))._op("log")
+        return self._op("log")._op("divide", self._reflected(base)._op("log"), label="/")
 
     def abs(self) -> Self:
         """The distance from zero."""
@@ -213,6 +215,10 @@ class Arithmetic(ExprBase):
     def expm1(self) -> Self:
         """`exp() - 1`, accurate near zero."""
         return self._op("expm1")
+
+    def log2(self) -> Self:
+        """The logarithm to base 2."""
+        return self._op("log2")
 
     def log10(self) -> Self:
         """The logarithm to base 10."""

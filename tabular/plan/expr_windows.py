@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any, Self
+
+import numpy as np
 
 from tabular.column import Schema
 from tabular.errors import SchemaError, suggestion
-from tabular.plan import calls, windows
+from tabular.plan import calls, keeping, windows
 from tabular.plan.aggregates import aggregate
 from tabular.plan.constants import constant
-from tabular.plan.expr_base import ExprBase, Named, bind_each
+from tabular.plan.expr_base import ExprBase, Named, bind_each, whole_number
 from tabular.plan.terms import Extent, SortKey, Term
 
 _RANKS = {"min": "rank", "max": "last_rank", "dense": "dense_rank", "ordinal": "row_number"}
@@ -21,17 +24,18 @@ def sort_keys(
 ) -> list[SortKey]:
     """Keys from flags that are given once for all, or once for each."""
     flags = [
-        [flag] * len(terms) if isinstance(flag, bool) else flag for flag in (descending, nulls_last)
+        np.broadcast_to(x, len(terms)) if np.ndim(x) == 0 else np.array(x)
+        for x in (descending, nulls_last)
     ]
-    if any(len(each) != len(terms) for each in flags):
+    if terms and any(each.shape != (len(terms),) or each.dtype != bool for each in flags):
         raise SchemaError(
-            f"descending and nulls_last need one flag, or one for each of {len(terms)} keys"
+            f"descending and nulls_last need one bool, or one for each of {len(terms)} keys"
         )
-    return [SortKey(*parts) for parts in zip(terms, *flags, strict=True)]
+    return [SortKey(*parts) for parts in zip(terms, *(x.tolist() for x in flags), strict=True)]
 
 
 def _shifted(term: Term, fill: Term, by: int) -> Term:
-    return windows.window("shift", *calls.unify([term, fill]), by=by)
+    return windows.window("shift", *keeping.beside(term, fill), by=whole_number("n", by, -inf))
 
 
 def _rank(term: Term, method: str, descending: bool) -> Term:
@@ -66,7 +70,8 @@ class WindowMethods(ExprBase):
             )
             ordered = sort_keys(order, descending, nulls_last)
             return [
-                Named(name, windows.over(term, keys, ordered)) for name, term in self._bind(schema)
+                Named(name, windows.over(term, keys, ordered))
+                for name, term, _ in self._bind(schema)
             ]
 
         return type(self)(bind, f"{self!r}.over({', '.join(map(repr, partition_by))})")
@@ -84,6 +89,15 @@ class WindowMethods(ExprBase):
             return calls.apply("subtract", term, _shifted(term, constant(None), n))
 
         return self._derive("diff", build)
+
+    def pct_change(self, n: int = 1) -> Self:
+        """The change since `n` rows earlier, as a share of the earlier value."""
+
+        def build(term: Term) -> Term:
+            ratio = calls.apply("divide", term, _shifted(term, constant(None), n))
+            return calls.apply("subtract", ratio, constant(1))
+
+        return self._derive("pct_change", build)
 
     def rank(self, method: str = "average", *, descending: bool = False) -> Self:
         """Each value's place in order, from 1; null for a null.
@@ -127,11 +141,10 @@ class WindowMethods(ExprBase):
     def _rolling(
         self, name: str, size: int, least: int | None, center: bool, **options: Any
     ) -> Self:
-        least = size if least is None else least
-        if not (isinstance(size, int) and size >= 1 and 0 <= least <= size):
-            raise SchemaError(
-                f"need 1 <= window_size and min_samples <= window_size, not {size!r} and {least!r}"
-            )
+        size = whole_number("window_size", size, 1)
+        least = size if least is None else whole_number("min_samples", least)
+        if least > size:
+            raise SchemaError(f"min_samples is {least}, but a window has only {size} rows")
         ahead = (size - 1) // 2 if center else 0
         extent = Extent("rows", ahead + 1 - size, ahead)
 
@@ -198,11 +211,13 @@ class WindowMethods(ExprBase):
 
     def forward_fill(self, limit: int | None = None) -> Self:
         """Replace each null with the last value before it, at most `limit` rows back."""
-        return self._filled("last", Extent("rows", None if limit is None else -limit, 0))
+        return self._filled(
+            "last", Extent("rows", None if limit is None else -whole_number("limit", limit), 0)
+        )
 
     def backward_fill(self, limit: int | None = None) -> Self:
         """Replace each null with the first value after it, at most `limit` rows on."""
-        return self._filled("first", Extent("rows", 0, limit))
+        return self._filled("first", Extent("rows", 0, limit and whole_number("limit", limit)))
 
     def _filled(self, name: str, extent: Extent) -> Self:
         def build(term: Term) -> Term:

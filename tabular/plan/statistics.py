@@ -44,6 +44,5 @@ def origin(plan: nodes.Plan, term: Term | None) -> Origin | None:
 
 def largest_input(plan: nodes.Plan) -> int:
     """The rows of the largest source under a plan: a rough size for the tables that it fills."""
-    if isinstance(plan, nodes.Source):
-        return len(plan.batch)
-    return max(map(largest_input, plan.inputs), default=_UNKNOWN_ROWS)
+    leaves = (node for node in nodes.walk_plan(plan) if not node.inputs)
+    return max(len(x.batch) if isinstance(x, nodes.Source) else _UNKNOWN_ROWS for x in leaves)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from operator import is_
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from tabular.caching import cached_property
 from tabular.column import Column, FixedColumn
@@ -17,11 +17,21 @@ from tabular.column.to_python import to_python
 from tabular.dtypes import DataType
 
 Options: TypeAlias = tuple[tuple[str, Any], ...]
+T = TypeVar("T")
+
+_LARGEST_LOOP = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
     type: DataType
+
+    #: The names of the columns that this reads.
+    columns: ClassVar[frozenset[str]]
+    #: Whether this is too much for one loop to compile quickly, so that its children get their own.
+    is_large: ClassVar[bool]
+    _size: ClassVar[int]
+    _hash: ClassVar[int]
 
     @property
     def children(self) -> tuple[Term, ...]:
@@ -31,11 +41,18 @@ class Term:
         """The same term over changed children, whose types must stay as they are."""
         return self
 
-    @cached_property
-    def columns(self) -> frozenset[str]:
-        """The names of the columns that this reads."""
+    def __post_init__(self) -> None:
+        # Worked out as the tree grows, so that no question about it has to recurse.
+        children = self.children
         own = [self.name] if isinstance(self, Ref) else []
-        return frozenset(own).union(*[child.columns for child in self.children])
+        size = 1 + sum([child._size for child in children])
+        is_large = size > _LARGEST_LOOP
+        vars(self).update(
+            columns=frozenset(own).union(*[child.columns for child in children]),
+            is_large=is_large,
+            _size=1 + len(children) if is_large else size,
+            _hash=hash(self._identity),
+        )
 
     @property
     def reads_columns(self) -> bool:
@@ -45,23 +62,19 @@ class Term:
     def _identity(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in self.__match_args__])
 
-    @cached_property
-    def _hash(self) -> int:
-        return hash(self._identity)
-
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, type(self))
-            and self._hash == other._hash
-            and self._identity == other._identity
-        )
+        if not isinstance(other, type(self)) or self._hash != other._hash:
+            return False
+        if self._identity is not other._identity and self._identity == other._identity:
+            vars(other)["_identity"] = self._identity  # so that shared parts are compared once
+        return self._identity is other._identity or self._identity == other._identity
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple[Any, ...]:
         # The hashes of strings differ from one process to the next.
-        return {part.name: getattr(self, part.name) for part in fields(self)}
+        return type(self), tuple(getattr(self, part.name) for part in fields(self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,18 +212,38 @@ def columns_of(terms: Iterable[Term]) -> set[str]:
     return {name for term in terms for name in term.columns}
 
 
+def inputs_first(root: T, inputs: Callable[[T], Iterable[T]]) -> list[T]:
+    """Each distinct node of a graph, after all of its inputs."""
+    ordered: dict[T, None] = {}
+    pending = [(root, iter(inputs(root)))]
+    while pending:
+        for each in pending[-1][1]:
+            if each not in ordered:
+                pending.append((each, iter(inputs(each))))
+                break
+        else:
+            ordered[pending.pop()[0]] = None
+    return list(ordered)
+
+
 def rewrite(term: Term, rule: Callable[[Term], Term | None]) -> Term:
     """Replace the outermost terms for which `rule` gives something, and keep the rest."""
     done: dict[Term, Term] = {}
 
-    def visit(part: Term) -> Term:
-        if part not in done:
-            done[part] = rule(part) or part.map_children(visit)
-        return done[part]
+    def unreplaced_children(part: Term) -> tuple[Term, ...]:
+        if (replacement := rule(part)) is None:
+            return part.children
+        done[part] = replacement
+        return ()
 
-    return visit(term)
+    for part in inputs_first(term, unreplaced_children):
+        if part not in done:
+            done[part] = part.map_children(done.__getitem__)
+    return done[term]
 
 
 def substitute(term: Term, values: Mapping[str, Term]) -> Term:
     """The term with these in the place of the columns of those names."""
+    if isinstance(term, Ref):
+        return values.get(term.name, term)
     return rewrite(term, lambda part: values.get(part.name) if isinstance(part, Ref) else None)

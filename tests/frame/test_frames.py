@@ -34,6 +34,12 @@ AS_IN_POLARS = {
     "group head": lambda f, e: f.group_by("k").head(2).sort("k", "a", nulls_last=True),
     "group tail": lambda f, e: f.group_by("k").tail(1).sort("k", nulls_last=True),
     "group max": lambda f, e: f.drop("l").group_by("k", maintain_order=True).max(),
+    "sort_by": lambda f, e: (
+        f.drop_nulls("a").group_by("k", maintain_order=True).agg(e.col("l").sort_by("a").first())
+    ),
+    "arg_min": lambda f, e: f.group_by("k", maintain_order=True).agg(e.col("a").arg_min()),
+    "pct_change": lambda f, e: f.drop_nulls("a").select(e.col("a").pct_change()),
+    "max": lambda f, e: f.drop("l").max(),
     "concat": lambda f, e: e.concat([f, f.select("a")], how="diagonal"),
 }
 
@@ -115,6 +121,8 @@ def test_ways_to_make_a_frame():
         tb.Frame(np.array([(1, "x"), (2, "x")], [("a", "i8"), ("b", "U1")])).to_dict() == expected
     )
     assert tb.Frame(schema={"a": "int8"}).shape == (0, 1)
+    with pytest.raises(tb.SchemaError, match="cannot hold the float 1.5"):
+        tb.Frame({"a": np.array([1.5])}, {"a": tb.int64})
     with pytest.raises(tb.SchemaError, match="'a' has 1 and 'b' has 2"):
         tb.Frame({"a": [1], "b": [1, 2]})
     with pytest.raises(tb.SchemaError, match=r"column 'a': .* cannot hold the str"):
@@ -128,6 +136,74 @@ def test_indexing():
     assert (frame["a"][-1], frame.row(1)) == (2, ("y", None, []))
     with pytest.raises(IndexError, match="row 5"):
         frame[[5]]
+
+
+def test_a_series_computes_and_filters():
+    frame = tb.Frame(DATA)
+    values = frame["a"]
+    assert (values.sum(), values.n_unique(), frame["k"].str.len_chars().max()) == (9, 3, 1)
+    assert (10 - values * values + np.arange(5)).to_list() == [1, None, 3, 12, 10]
+    assert values.unique().sort().to_list() == [1, 2, 3, None] and values[1:3].to_list() == [
+        None,
+        3,
+    ]
+    for threes in (
+        frame.filter(values == 3),
+        frame[values == 3],
+        frame.filter([True, False, True, False, None]),
+    ):
+        assert threes.equals(frame[[0, 2]])
+    with pytest.raises(tb.SchemaError, match="no truth value"):
+        assert values == 3
+    with pytest.raises(tb.SchemaError, match="must be an expression"):
+        frame.lazy().filter([True] * 5)
+
+
+def test_a_choice_is_never_named_after_its_condition():
+    frame = tb.Frame({"a": [1, 2], "b": [5, 6]})
+    assert frame.with_columns(tb.when(a > 1).then(1).otherwise(0)).columns == ["a", "b", "literal"]
+    assert frame.with_columns(tb.when(a > 1).then(1).otherwise("b")).rows() == [(1, 5), (2, 1)]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda f: f.filter(a is None),
+        lambda f: f.group_by("k").agg({"a": "sum"}),
+        lambda f: f.rename({"a": 1}),
+        lambda f: f.select(a.forward_fill(-1)),
+        lambda f: f.select(a.sort_by("k")),
+        lambda f: f.select(a.is_in(5)),
+        lambda f: f.sort("k", "a", descending="no"),
+        lambda f: f.slice("a"),
+    ],
+)
+def test_a_mistaken_call_is_refused(mistake):
+    with pytest.raises(tb.SchemaError):
+        mistake(tb.Frame(DATA))
+
+
+def test_another_library_s_spelling_gets_ours():
+    with pytest.raises(AttributeError, match=r"use write\(path\)"):
+        tb.Frame(DATA).write_csv("x.csv")
+    with pytest.raises(AttributeError, match="did you mean 'cum_sum'"):
+        a.cumsum()
+
+
+def test_partition_by():
+    assert [part["a"].to_list() for part in tb.Frame(DATA).partition_by("k")] == [
+        [3, 3, 2],
+        [None],
+        [1],
+    ]
+
+
+def test_filling_a_frame_changes_no_type():
+    frame = tb.Frame({"i": [1, None], "f": [0.5, None], "b": [True, None]})
+    assert frame.fill_null(0.5).row(1) == (None, 0.5, None)
+    assert frame.fill_null(False).row(1) == (None, None, False)
+    with pytest.raises(tb.SchemaError, match="no column can be filled with 'x'"):
+        frame.fill_null("x")
 
 
 def test_nulls_never_become_nan():
@@ -147,6 +223,7 @@ def test_attrs_survive_selects_filters_and_joins():
 def test_equality_and_pickling():
     frame = tb.Frame({**DATA, "f": [float("nan")] * 5})
     assert pickle.loads(pickle.dumps(frame)).equals(frame)
+    assert pickle.loads(pickle.dumps(frame["a"])).to_list() == DATA["a"]
     assert not frame.equals(frame.fill_null(0))
 
 

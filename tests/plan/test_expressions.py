@@ -74,6 +74,49 @@ def result(expr, schema=None, **columns):
         (a.sum(), {"a": "int32"}, {"a": [None]}, ("int64", [None])),
         (a.null_count(), None, {"a": [None, 1]}, ("int64", [1])),
         (a.max(), None, {"a": [NAN, 1]}, ("float64", ["nan"])),
+        (a.clip(0.0, None), None, {"a": [2**53 + 1, -1]}, ("int64", [2**53 + 1, 0])),
+        (a.replace(3, 4.0), None, {"a": [2**53 + 1, 3]}, ("int64", [2**53 + 1, 4])),
+        (
+            a.replace({None: 0, **{k: k + 1 for k in range(2000)}}),
+            None,
+            {"a": [None, 5, -5]},
+            ("int64", [0, 6, -5]),
+        ),
+        (
+            a.fill_null(0.5),
+            None,
+            {"a": [Decimal("0.1"), None]},
+            ("decimal(1, 1)", [Decimal("0.1"), Decimal("0.5")]),
+        ),
+        (
+            a.is_in([-1, *range(20)]),
+            {"a": "uint64"},
+            {"a": [2**64 - 1, 3]},
+            ("bool", [False, True]),
+        ),
+        (tb.sum_horizontal("a", "a"), {"a": "int8"}, {"a": [100]}, ("int64", [200])),
+        (tb.corr("a", "a"), None, {"a": [1e9 + 1, 1e9 + 2, 1e9 + 3]}, ("float64", [1])),
+        (a > np.array([1, 0]), None, {"a": np.array([[0, 1]])}, ("bool[2]", [[False, True]])),
+        (
+            tb.max_horizontal("a", "b"),
+            None,
+            {"a": np.eye(2)[:1], "b": np.eye(2)[1:]},
+            ("float64[2]", [[1, 1]]),
+        ),
+        (
+            a.fill_nan(0).cast(tb.float16),
+            None,
+            {"a": np.array([[NAN, 1]])},
+            ("float16[2]", [[0, 1]]),
+        ),
+        (a.std(), None, {"a": np.array([[0, 1], [2, 1], [4, 1]])}, ("float64[2]", [[2, 0]])),
+        (a + None, None, {"a": [dt.date(2024, 1, 2)]}, ("date", [None])),
+        (
+            a.cast("timestamp[s, Europe/Paris]").cast(tb.int64),
+            None,
+            {"a": ["2050-07-01 02:00"]},
+            ("int64", [2540246400]),
+        ),
         (a + None, None, {"a": [1]}, ("int64", [None])),
     ],
     ids=lambda value: repr(value) if isinstance(value, tb.Expr) else "",
@@ -93,6 +136,9 @@ def test_the_rules_of_frames(expr, schema, columns, expected):
         (tb.col("day") > "soon", "'soon' is not a date"),
         (a.filter(a > 0), "must be followed by an aggregate"),
         (tb.when(a).then(1), "a condition must be bool"),
+        (a.sum().sum(), "cannot take the sum of an aggregate"),
+        (np.arange(3), "a bare array is ambiguous"),
+        (a + np.arange(3), "an array beside a column of numbers is ambiguous"),
         ([a, a + 1], "two columns are named 'a'"),
     ],
 )
@@ -113,6 +159,38 @@ def test_reductions_take_tensors_or_column_names():
     assert frame.select(tb.all()).columns == ["a", "t"]
     assert frame.select(tb.sum("a")).item() == tb.sum(frame["a"].to_tensor()).item() == 3
     assert frame.select((tb.col("t") * [1, 2]).clip(0, 4))["t"].to_list() == [[1, 4], [3, 0]]
+
+
+def test_a_value_that_a_float_would_round_is_not_filled_or_stacked():
+    ids = tb.Frame({"a": [2**53 + 1, None]})
+    with pytest.raises(tb.ComputeError, match="would be rounded as float64"):
+        ids.select(a.fill_null(0.5))
+    with pytest.raises(tb.ComputeError, match="would be rounded as float64"):
+        tb.concat([ids, tb.Frame({"a": [0.5]})])
+    assert ids.fill_null(0.0)["a"].to_list() == [2**53 + 1, 0]
+
+
+def test_a_column_may_be_called_literal():
+    frame = tb.Frame({"literal": [3], "a": [2]})
+    assert frame.with_columns(tb.col("literal") + a).row(0) == (5, 2)
+
+
+def test_long_and_much_shared_expressions():
+    doubled = a
+    for _ in range(40):
+        doubled = doubled + doubled
+    assert result(doubled, a=[1]) == ("int64", [2**40])
+    assert result(sum(a + k for k in range(1500)), a=[1]) == ("int64", [1500 * 1501 // 2])
+
+
+def test_long_chains_of_verbs():
+    start = query = stacked = tb.Frame({"a": [1]}).lazy()
+    for k in range(400):
+        query = query.with_columns(a + a if k < 40 else a + 1)
+        stacked = tb.concat([stacked, start])
+    for _ in range(400):
+        query = query.filter(a > 0)
+    assert (query.collect().item(), len(stacked.collect())) == (2**40 + 360, 401)
 
 
 def test_python_logic_is_refused():

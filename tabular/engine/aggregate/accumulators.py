@@ -391,7 +391,9 @@ def _finish_covariance(rows: Array, at: int, count: int, out: Array, i: int, ddo
 
 @kernel
 def _finish_correlation(rows: Array, at: int, count: int, out: Array, i: int, option: int) -> bool:
-    scale = sqrt(_spread(rows, at + 1, count)) * sqrt(_spread(rows, at + 4, count))
+    x, y = _spread(rows, at + 1, count), _spread(rows, at + 4, count)
+    # One root is exact for a perfect fit; two keep a product from overflowing.
+    scale = sqrt(x * y) if 1e-300 < x * y < 1e300 else sqrt(x) * sqrt(y)
     out[i] = max(min(_joint_spread(rows, at, count) / scale, 1.0), -1.0) if scale > 0 else nan
     return count > 0
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tabular.column import Batch, Column
 from tabular.column.concat import concat
-from tabular.column.gather import gather, take, take_all
+from tabular.column.gather import gather, repeat, take, take_all
 from tabular.engine.aggregate.in_memory import reduce_groups
 from tabular.engine.evaluation import Evaluator, evaluate
 from tabular.engine.keys.groups import Groups
@@ -64,21 +64,27 @@ def _aggregates(
 
 
 def _function(window: Window, partitions: Partitions, placed: Batch) -> Column:
-    options, places = dict(window.options), partitions.places
+    options = dict(window.options)
     if window.function == "nth_value":
         low, high = partitions.extent(window.extent)
-        rows = low + min(options["n"] - 1, len(places))
+        rows = low + min(options["n"] - 1, len(placed))
         return take(evaluate(window.arguments, placed)[0], np.where(rows < high, rows, -1), True)
     if window.function == "row_number" and partitions.groups.size == 1:
-        return numbers(places + 1)
-    start, end = partitions.bounds
+        return numbers(np.arange(1, len(placed) + 1))
     if window.function != "shift":
         return numbers(_rank(window.function, partitions, **options))
-    rows = places - min(max(options["by"], -len(places)), len(places))
-    inside = (start <= rows) & (rows < end)
+    return _shifted(window, partitions, placed, min(max(options["by"], -len(placed)), len(placed)))
+
+
+def _shifted(window: Window, partitions: Partitions, placed: Batch, by: int) -> Column:
     column, fill = Evaluator(window.arguments).compact(placed)
-    if len(column) != len(places):
-        column = take(column, np.zeros(len(places), np.int32))
+    column = column if len(column) == len(placed) else repeat(column, len(placed))
+    if partitions.groups.size == len(fill) == 1:
+        kept, gap = column.slice(max(-by, 0), len(column) - max(by, 0)), repeat(fill, abs(by))
+        return concat([gap, kept] if by > 0 else [kept, gap])
+    places, (start, end) = partitions.places, partitions.bounds
+    rows = places - by
+    inside = (start <= rows) & (rows < end)
     if fill.null_count == len(fill):
         return take(column, np.where(inside, rows, -1), nullable=True)
     fills = len(column) + (places if len(fill) > 1 else 0)

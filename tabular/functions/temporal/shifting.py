@@ -9,10 +9,10 @@ import numpy as np
 from tabular.column import Column, types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
+from tabular.functions.cast.zones import from_wall_clock, to_wall_clock
 from tabular.functions.signatures import counts_of, null_if_any, require, require_integers
 from tabular.functions.temporal import calendar
 from tabular.functions.temporal.calendar import each
-from tabular.functions.temporal.clocks import from_wall_clock, to_wall_clock
 from tabular.functions.temporal.ticks import (
     DAY,
     checked,

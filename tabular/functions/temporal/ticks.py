@@ -10,9 +10,9 @@ from tabular.dtypes import DataType
 from tabular.errors import ComputeError
 from tabular.functions.broadcast import first_failure, row_count
 from tabular.functions.cast.failures import shown
+from tabular.functions.cast.zones import to_wall_clock
 from tabular.functions.nesting import masked
 from tabular.functions.signatures import require, values_of
-from tabular.functions.temporal.clocks import to_wall_clock
 from tabular.jit import Array, i64, i128, kernel
 from tabular.jit.language import grid
 

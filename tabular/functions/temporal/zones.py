@@ -11,9 +11,9 @@ from tabular.column.to_python import time_zone
 from tabular.column.types import Timestamp
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
+from tabular.functions.cast.zones import from_wall_clock, to_wall_clock
 from tabular.functions.nesting import masked
 from tabular.functions.signatures import null_if_any, require, require_choice
-from tabular.functions.temporal.clocks import from_wall_clock, to_wall_clock
 from tabular.functions.temporal.ticks import DAY, checked, tick_of, ticks_of, wall_ticks
 
 

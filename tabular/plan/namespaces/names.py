@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tabular.plan.expr_base import Named
 from tabular.plan.namespaces.base import Namespace
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ class NameNamespace(Namespace):
         """Rename each column by a function of its name."""
         expr = self._expr
         return type(expr)(
-            lambda schema: [each._replace(name=function(each.name)) for each in expr._bind(schema)],
+            lambda schema: [Named(function(each.name), each.term) for each in expr._bind(schema)],
             f"{expr!r}.name.map(...)",
         )
 

@@ -13,7 +13,7 @@ from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Estimates
 from tabular.plan.optimiser.projections import can_inline
 from tabular.plan.optimiser.rewriting import filtered
-from tabular.plan.terms import Call, Const, Ref, Term, columns_of, substitute
+from tabular.plan.terms import Call, Const, Ref, Term, columns_of, inputs_first, substitute
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
@@ -173,15 +173,18 @@ def _key_pair(
 
 def _rejects_nulls(term: Term, names: Collection[str]) -> bool:
     """Whether a term is null whenever all of these columns are."""
-    if isinstance(term, Ref):
-        return term.name in names
-    keeps_nulls = isinstance(term, Call) and (
-        (term.function in OPS and term.function != "where")
-        or term.function in ("cast", "any.cast")
-        or term.function.startswith("decimal.")
-        or _comparison(term) is not None
-    )
-    return keeps_nulls and any(_rejects_nulls(child, names) for child in term.children)
+
+    def operands_that_keep_nulls(part: Term) -> tuple[Term, ...]:
+        keeps_nulls = isinstance(part, Call) and (
+            (part.function in OPS and part.function != "where")
+            or part.function in ("cast", "any.cast")
+            or part.function.startswith("decimal.")
+            or _comparison(part) is not None
+        )
+        return part.children if keeps_nulls else ()
+
+    parts = inputs_first(term, operands_that_keep_nulls)
+    return any(isinstance(part, Ref) and part.name in names for part in parts)
 
 
 def _hints(condition: Term) -> Iterator[Condition]:

@@ -54,22 +54,36 @@ def lift_projections(plan: Plan, estimates: Estimates) -> Plan:
     return bottom_up(plan, lifted)
 
 
+def merge_projections(plan: Plan, estimates: Estimates) -> Plan:
+    """Make one projection of two that follow each other."""
+    return _inlining(plan, into_aggregates=False)
+
+
 def inline_projections(plan: Plan, estimates: Estimates) -> Plan:
+    """Put a projection's terms into the projection or the aggregate above it."""
+    return _inlining(plan, into_aggregates=True)
+
+
+def _inlining(plan: Plan, into_aggregates: bool) -> Plan:
     def inlined(node: Plan) -> Plan:
-        if not isinstance(node, nodes.Project | nodes.Aggregate) or not isinstance(
-            node.input, nodes.Project
+        takes_terms = isinstance(node, nodes.Project) or (
+            into_aggregates and isinstance(node, nodes.Aggregate)
+        )
+        if not (
+            takes_terms and isinstance(node, nodes.Unary) and isinstance(node.input, nodes.Project)
         ):
             return node
         below = node.input
-        terms = list(_terms_of(node))
-        only_picks = isinstance(node, nodes.Project) and all(
-            isinstance(term, Ref) for term in terms
-        )
-        if not only_picks and not all(can_inline(below.terms[name]) for name in columns_of(terms)):
+        # A column that is only picked needs no inlining: its term just moves up.
+        terms = [
+            x
+            for x in _terms_of(node)
+            if not (isinstance(x, Ref) and isinstance(node, nodes.Project))
+        ]
+        if not all(can_inline(below.terms[name]) for name in columns_of(terms)):
             return node
-        return inlined(
-            map_terms(node, lambda term: substitute(term, below.terms)).with_inputs(below.input)
-        )
+        merged = map_terms(node, lambda term: substitute(term, below.terms))
+        return inlined(merged.with_inputs(below.input))
 
     return bottom_up(plan, inlined)
 
@@ -82,7 +96,7 @@ def prune_columns(plan: Plan, estimates: Estimates) -> Plan:
         narrowed[node] = _narrowed(node, wanted[node])
         read = _columns_read(narrowed[node], wanted[node])
         for each in node.inputs:
-            wanted[each] |= read & set(each.schema)
+            wanted[each] |= {name for name in read if name in each.schema}
     done: dict[Plan, Plan] = {}
     for node in order:
         kept = [name for name in node.schema if name in wanted[node]]
@@ -136,6 +150,11 @@ def _columns_read(node: Plan, wanted: set[str]) -> set[str]:
     return read if isinstance(node, nodes.Project | nodes.Aggregate) else read | wanted
 
 
+def _changes_nothing(node: nodes.Project, source: Plan) -> bool:
+    same_width = len(node.terms) == len(source.schema)
+    return same_width and list(node.terms.items()) == list(source.refs().items())
+
+
 def _rebuilt(node: Plan, inputs: list[Plan], kept: list[str]) -> Plan:
     match node:
         case nodes.Source():
@@ -148,6 +167,6 @@ def _rebuilt(node: Plan, inputs: list[Plan], kept: list[str]) -> Plan:
             return nodes.Union(tuple(with_columns_of(each, kept) for each in inputs))
         case nodes.Windows() if not node.windows:
             return inputs[0]
-        case nodes.Project() if list(node.terms.items()) == list(inputs[0].refs().items()):
+        case nodes.Project() if _changes_nothing(node, inputs[0]):
             return inputs[0]
     return node.with_inputs(*inputs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from tabular.plan import calls, nodes
+from tabular.plan import calls, nodes, terms
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Term
 
@@ -19,15 +19,7 @@ def bottom_up(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
 
 
 def inputs_first(plan: Plan) -> list[Plan]:
-    """Each distinct node, after all of its inputs."""
-    ordered: dict[Plan, None] = {}
-    pending = [plan]
-    while pending:
-        if missing := [node for node in pending[-1].inputs if node not in ordered]:
-            pending += reversed(missing)
-        else:
-            ordered[pending.pop()] = None
-    return list(ordered)
+    return terms.inputs_first(plan, lambda node: node.inputs)
 
 
 def map_terms(node: Plan, change: Callable[[Term], Term]) -> Plan:

@@ -1,0 +1,96 @@
+"""Lets a `Series` compute, by running the same method of `Expr` on a frame of its one column."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from tabular.column import types
+from tabular.errors import SchemaError
+from tabular.plan.builders import col
+from tabular.plan.building import varies_by_row
+from tabular.plan.expr import Expr
+
+if TYPE_CHECKING:
+    from tabular.frame.eager import Frame
+    from tabular.frame.series import Series
+
+_NAMESPACES = ("str", "dt", "list", "struct", "tensor")
+#: The verbs of a frame that change its rows, and so give a series again.
+_VERBS = ("head", "tail", "slice", "sample", "reverse", "unique", "drop_nulls", "filter")
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    return lambda self, *others: self._run((f"__{name}__",), *others)
+
+
+class Computing:
+    name: str
+
+    def to_frame(self) -> Frame:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _VERBS:
+            return lambda *args, **kwargs: getattr(self.to_frame(), name)(*args, **kwargs)[
+                self.name
+            ]
+        if name.startswith("_") or not hasattr(Expr, name):
+            raise AttributeError(f"a Series has no attribute {name!r}")
+        return _Namespace(self, name) if name in _NAMESPACES else partial(self._run, (name,))
+
+    def sort(self, *, descending: bool = False, nulls_last: bool = True) -> Series:
+        """The values in order."""
+        return self.to_frame().sort(self.name, descending=descending, nulls_last=nulls_last)[
+            self.name
+        ]
+
+    def value_counts(self, *, name: str = "count") -> Frame:
+        """How often each value occurs, the commonest first."""
+        return self.to_frame().value_counts(name=name)
+
+    def _run(self, path: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
+        frame = self.to_frame()
+        of_cells = isinstance(frame.schema[self.name], types.TensorType)
+        operands = list(args)
+        for k, arg in enumerate(args):
+            by_row = isinstance(arg, Computing) or (isinstance(arg, np.ndarray) and not of_cells)
+            if by_row and path != ("is_in",):
+                frame = frame.with_columns(**{f"{self.name}{k}": arg})
+                operands[k] = col(f"{self.name}{k}")
+        method: Any = reduce(getattr, path, col(self.name))
+        expr = method(*operands, **kwargs)
+        result = frame.select(expr)
+        if result.width != 1:
+            return result
+        column = result[result.columns[0]]
+        return column if varies_by_row(expr._bind(frame.schema)[0].term) else column[0]
+
+    def __bool__(self) -> NoReturn:
+        raise SchemaError("a series has no truth value; use any(), all() or len(), and & | ~")
+
+    __array_priority__ = 100  # so that `array + series` is ours to work out
+    __hash__ = None  # type: ignore[assignment]
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(
+        _operator, ["eq", "ne", "lt", "le", "gt", "ge"]
+    )
+    __add__, __radd__, __sub__, __rsub__ = map(_operator, ["add", "radd", "sub", "rsub"])
+    __mul__, __rmul__, __pow__, __rpow__ = map(_operator, ["mul", "rmul", "pow", "rpow"])
+    __truediv__, __rtruediv__, __matmul__ = map(_operator, ["truediv", "rtruediv", "matmul"])
+    __floordiv__, __rfloordiv__, __mod__, __rmod__ = map(
+        _operator, ["floordiv", "rfloordiv", "mod", "rmod"]
+    )
+    __and__, __or__, __xor__ = map(_operator, ["and", "or", "xor"])
+    __neg__, __invert__, __abs__ = map(_operator, ["neg", "invert", "abs"])
+
+
+class _Namespace:
+    def __init__(self, series: Computing, name: str) -> None:
+        self._series, self._name = series, name
+
+    def __getattr__(self, method: str) -> Any:
+        getattr(getattr(col(""), self._name), method)  # raises if there is none
+        return partial(self._series._run, (self._name, method))
