@@ -199,7 +199,7 @@ def _convolve_rows(compute: TensorFunction, x: Tensor, y: Tensor, mode: str, axi
 
 
 def _filter_cell(x: Tensor, b: tuple[complex, ...], a: tuple[complex, ...], axis: int) -> Tensor:
-    return signal.lfilter(as_tensor(b), as_tensor(a), x, axis)
+    return signal.lfilter(as_tensor(b).to(x.device), as_tensor(a).to(x.device), x, axis)
 
 
 for _name, _compute in _OVER_AXES.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any, TypeVar
 
 from tabular.devices import CPU, Device
@@ -10,14 +11,17 @@ from tabular.memory.accounting import note_allocation
 
 ArrayT = TypeVar("ArrayT")
 
+# Threads that read one stale storage must not each give it a buffer.
+_transferring = threading.RLock()
+
 
 class Storage:
     """Knows which of its copies are current, and transfers only to one that is stale.
 
-    `shared` marks host memory that someone else can write, which is copied at each transfer.
+    `shared_on` is the device whose copy someone else can write. Each transfer copies it afresh.
     """
 
-    __slots__ = ("__weakref__", "_copies", "current", "nbytes", "shared")
+    __slots__ = ("__weakref__", "_copies", "current", "nbytes", "shared_on")
 
     def __init__(
         self, device: Device[ArrayT], buffer: ArrayT, nbytes: int, shared: bool = False
@@ -25,7 +29,7 @@ class Storage:
         self._copies: dict[Device[Any], Any] = {device: buffer}
         self.current: set[Device[Any]] = {device}
         self.nbytes = nbytes
-        self.shared = shared
+        self.shared_on: Device[Any] | None = device if shared else None
 
     @classmethod
     def allocate(cls, nbytes: int, device: Device[Any]) -> Storage:
@@ -35,7 +39,9 @@ class Storage:
     def read(self, device: Device[ArrayT]) -> ArrayT:
         """The flat bytes on `device`, brought up to date."""
         if device not in self.current:
-            self._refresh(device)
+            with _transferring:
+                if device not in self.current:
+                    self._refresh(device)
         buffer: ArrayT = self._copies[device]
         return buffer
 
@@ -60,8 +66,9 @@ class Storage:
         if device is CPU:
             holder = next(iter(self.current))
             holder.copy_to_host(self._copies[holder], self._copies[CPU])
-            self.current = {CPU} if self.shared else {CPU, *self.current}
         else:
             device.copy_from_host(self.read(CPU), self._copies[device])
-            if not self.shared:
-                self.current = {device, *self.current}
+        if self.shared_on is None:
+            self.current = {device, *self.current}
+        elif self.shared_on is device:
+            self.current = {device}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,28 @@ def _scatter(chosen: Selection, source: Tensor) -> None:
     for tensor in (target, source, *indices):
         devices.use(tensor.device)
     *key, values = (_apart(each, target, True).read(target.device) for each in (*indices, source))
-    check_indices(tuple(key), target.shape, chosen.axes)
-    target.write(target.device)[tuple(key)] = values
+    with target.device.active():
+        check_indices(tuple(key), target.shape, chosen.axes)
+        if target.device is not CPU and prod(picked) > 1:
+            key, values = _without_repeats(target, key, values, picked)
+        target.write(target.device)[tuple(key)] = values
+
+
+def _without_repeats(
+    target: Tensor, key: list[Any], values: Any, picked: Shape
+) -> tuple[list[Any], Any]:
+    """Only the last write to each element, since a GPU's threads write in any order."""
+    xp = target.device.namespace
+    key = [xp.broadcast_to(index, picked).astype(np.int64).ravel() for index in key]
+    places: Any = 0
+    for index, size in zip(key, target.shape, strict=False):
+        places = places * size + index % size
+    order = xp.argsort(places, kind="stable")
+    is_last = xp.full(order.size, True, np.bool_)
+    is_last[:-1] = places[order[1:]] != places[order[:-1]]
+    kept = order[is_last]
+    rows = values.reshape((order.size, *target.shape[len(key) :]))
+    return [index[kept] for index in key], rows[kept]
 
 
 def update(op: Op, x: Tensor, other: TensorLike) -> Tensor:
@@ -141,5 +162,6 @@ def _apart(source: Tensor, target: Tensor, in_any_order: bool = False) -> Tensor
     if target.device is CPU and source.device is CPU:
         overlaps = np.may_share_memory(source.numpy(), target.numpy())
     else:
-        overlaps = source.storage is target.storage
+        are_shared = source.storage.shared_on and target.storage.shared_on
+        overlaps = source.storage is target.storage or bool(are_shared)
     return copy_of(source) if overlaps else source

@@ -13,7 +13,7 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.ops.casts import fits
 from tabular.tensors.elementwise import require
 from tabular.tensors.graph import Convert
-from tabular.tensors.hosting import as_tensor, copy_of_host_data
+from tabular.tensors.hosting import as_tensor, copy_of_host_data, is_cuda_array
 from tabular.tensors.staging import Stage, staged
 from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
 from tabular.tensors.tracing import record, record_nodes, state, tensors_in
@@ -41,6 +41,7 @@ def tensor(
             [3., 4.]], dtype=bfloat16)
     """
     wanted = None if dtype is None else as_dtype(dtype)
+    data = as_tensor(data, device) if is_cuda_array(data) else data
     if isinstance(data, list | tuple) and data and _starts_with_tensor(data):
         from tabular.tensors.joining import stack
 
@@ -65,6 +66,7 @@ def asarray(
     copy: bool | None = None,
 ) -> Tensor:
     """`data` as a tensor that shares its memory if it can; `copy=False` insists on that."""
+    data = as_tensor(data, device) if is_cuda_array(data) else data
     if copy or (copy is None and not hasattr(data, "__dlpack__")):
         return tensor(data, dtype, device)
     if copy is False and not isinstance(data, Tensor):

@@ -1,7 +1,7 @@
-"""DLPack in both directions.
+"""DLPack in both directions, and the CUDA array interface.
 
-NumPy makes and takes the capsules. It knows neither bfloat16 nor float8, so those travel through
-it as unsigned integers, and the type code in the capsule is changed on the way.
+A device's array library makes and takes the capsules. It may know neither bfloat16 nor float8, so
+those travel through it as unsigned integers, and the capsule's type code is changed on the way.
 """
 
 from __future__ import annotations
@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 
 from tabular import dtypes
-from tabular.devices import CPU
+from tabular.devices import CPU, Device, get_device
 from tabular.dtypes import DType
 from tabular.errors import DeviceError, SchemaError
-from tabular.tensors.hosting import from_numpy
+from tabular.tensors.hosting import borrowed, from_numpy
 from tabular.tensors.tensor import Tensor
+
+#: Our name for each kind of device, by DLPack's number for it. 13 is CUDA's managed memory.
+DEVICE_KINDS = {2: "cuda", 13: "cuda"}
 
 _HOST = 1
 _UNSIGNED = 1
@@ -47,23 +50,55 @@ def device_of(x: Tensor) -> tuple[int, int]:
 def export(x: Tensor, copy: bool | None, **options: Any) -> Any:
     """A capsule over the tensor's own memory, or over a copy where sharing would be unsafe."""
     # PyTorch writes into read-only memory if asked, and cannot take a negative stride.
-    if copy or (copy is None and (not x.writable or min(x.strides, default=0) < 0)):
+    if copy or (copy is None and (not _can_lend(x) or min(x.strides, default=0) < 0)):
         x = x.copy()
-    array = x.write(x.device) if x.writable else x.read(x.device)
-    x.storage.shared |= x.writable and x.device is CPU
-    if x.dtype not in _TYPE_CODES:
-        return array.__dlpack__(**options)
-    capsule = array.view(f"u{x.dtype.itemsize}").__dlpack__(**options)
+    if not _can_lend(x) and x.device is not CPU:
+        raise BufferError(f"this tensor is read-only to others, which {x.device} cannot enforce")
+    array = _lent(x)
+    with x.device.active():
+        if x.dtype not in _TYPE_CODES:
+            return array.__dlpack__(**options)
+        capsule = array.view(f"u{x.dtype.itemsize}").__dlpack__(**options)
     _type_code(capsule).value = _TYPE_CODES[x.dtype]
     return capsule
 
 
+def cuda_array_interface(x: Tensor) -> dict[str, Any]:
+    if x.device is CPU or x.dtype in _TYPE_CODES:
+        raise AttributeError(f"a {x.dtype} tensor on {x.device} has no CUDA array interface")
+    with x.device.active():
+        described = _lent(x).__cuda_array_interface__
+    return {**described, "data": (described["data"][0], not _can_lend(x))}
+
+
+def _can_lend(x: Tensor) -> bool:
+    """Whether others may write it. They may on one device only, or their writes would be lost."""
+    return x.writable and x.storage.shared_on in (None, x.device)
+
+
+def _lent(x: Tensor) -> Any:
+    if not _can_lend(x):
+        return x.read(x.device)
+    array = x.write(x.device)
+    x.storage.shared_on = x.device
+    return array
+
+
+def from_cuda_array(source: Any, device: Device[Any]) -> Tensor:
+    """A tensor over the memory of an array that has the CUDA array interface."""
+    _, is_read_only = source.__cuda_array_interface__["data"]
+    return borrowed(device.borrow(source), device, writable=not is_read_only)
+
+
 class _AsUnsigned:
-    """Hands NumPy another library's capsule, in a type that NumPy knows."""
+    """Hands on another library's capsule, in a type that NumPy knows."""
 
     def __init__(self, source: Any) -> None:
         self._source = source
         self.dtype: DType | None = None
+
+    def __dlpack_device__(self) -> Any:
+        return self._source.__dlpack_device__()
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._source.__dlpack__(**options)
@@ -89,11 +124,13 @@ def from_dlpack(source: Any, /) -> Tensor:
     if getattr(source, "is_neg", bool)():
         raise SchemaError("this tensor's negation is still pending; call .resolve_neg() first")
     try:
-        if (place := source.__dlpack_device__())[0] != _HOST:
-            raise DeviceError(
-                f"this {kind} is on DLPack device {place}, not the cpu; move it first"
-            )
-        array = np.from_dlpack(wrapped := _AsUnsigned(source))
+        place, wrapped = source.__dlpack_device__(), _AsUnsigned(source)
+        if place[0] in DEVICE_KINDS:
+            device = get_device(f"{DEVICE_KINDS[place[0]]}:{place[1]}")
+            return borrowed(device.borrow(wrapped), device, wrapped.dtype)
+        if place[0] != _HOST:
+            raise DeviceError(f"this {kind} is on DLPack device {place}; move it to the cpu first")
+        array = np.from_dlpack(wrapped)
     except (BufferError, RuntimeError, TypeError) as error:
         raise SchemaError(f"this {kind} cannot share its memory: {error}") from error
     return from_numpy(array.view(wrapped.dtype.numpy) if wrapped.dtype else array)

@@ -102,7 +102,9 @@ class Executable:
         storages = [Storage.allocate(nbytes, device) for nbytes in self._result_sizes]
         blocks += [storage.read(device) for storage in storages]
         offsets += self._zero_offsets
-        if self._working_sizes:
+        if device is not CPU:
+            self._run_on_device(blocks, offsets)
+        elif self._working_sizes:
             self._run_with_working_memory(blocks, offsets)
         else:
             self._run_steps(blocks, offsets)
@@ -111,14 +113,17 @@ class Executable:
             for at, dtype, shape, strides in self._results
         ]
 
-    def _run_with_working_memory(self, blocks: list[Any], offsets: list[int]) -> None:
-        device, workspace = self.graph.device, _thread.workspace
-        if device is not CPU:  # a device pools its own memory
+    def _run_on_device(self, blocks: list[Any], offsets: list[int]) -> None:
+        """A device pools its own memory."""
+        device = self.graph.device
+        with device.active():
             for nbytes in self._working_sizes:
                 note_allocation("working", nbytes)
                 blocks.append(device.allocate(nbytes))
             self._run_steps(blocks, offsets)
-            return
+
+    def _run_with_working_memory(self, blocks: list[Any], offsets: list[int]) -> None:
+        workspace = _thread.workspace
         try:
             with workspace.scope():
                 blocks += [workspace.working(nbytes, np.uint8) for nbytes in self._working_sizes]
@@ -143,7 +148,7 @@ class Executable:
 
 def _run_routine(routine: Routine, device: Device[Any], out: Any, reads: list[Any]) -> None:
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), device.active():
             routine.run(device, out, *reads)
     except MemoryError as error:
         raise LimitError(f"out of memory in {routine.name}: {error}") from None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tabular.devices import CPU, Device
+from tabular.devices import CPU, Device, get_device
 from tabular.dtypes import DType, from_numpy_dtype
 from tabular.errors import ComputeError, SchemaError
 from tabular.jit import Array
@@ -46,6 +46,21 @@ def from_numpy(array: Array, /) -> Tensor:
     return Tensor(storage, dtype, array.shape, strides, -low, CPU, writable)
 
 
+def borrowed(
+    array: Any, device: Device[Any], dtype: DType | None = None, writable: bool = True
+) -> Tensor:
+    """A tensor over a device's array that someone else can write. `dtype` is what its bits mean."""
+    dtype = dtype or from_numpy_dtype(array.dtype)
+    if any(place % dtype.itemsize for place in array.strides):
+        raise SchemaError(f"an array of {dtype} with byte strides {array.strides} cannot be shared")
+    strides = tuple(stride // dtype.itemsize for stride in array.strides)
+    low, count = Layout(array.shape, strides).extent
+    memory = device.bytes_under(array, low * dtype.itemsize, count * dtype.itemsize)
+    storage = Storage(device, memory, count * dtype.itemsize, shared=True)
+    writable = writable and count >= array.size
+    return Tensor(storage, dtype, array.shape, strides, -low, device, writable)
+
+
 def _can_borrow(array: Array) -> bool:
     return array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
 
@@ -61,8 +76,13 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
 
 
-def as_tensor(data: Any) -> Tensor:
-    """`data` as a tensor, sharing its memory if it can."""
+def is_cuda_array(value: Any) -> bool:
+    """Whether this is an array on a GPU that DLPack cannot share."""
+    return not hasattr(value, "__dlpack__") and hasattr(value, "__cuda_array_interface__")
+
+
+def as_tensor(data: Any, card: str | Device[Any] | None = None) -> Tensor:
+    """`data` as a tensor, sharing its memory if it can. `card` is where a CUDA array is."""
     if isinstance(data, Tensor):
         return data
     if isinstance(data, np.ndarray) and _can_borrow(data):
@@ -71,6 +91,10 @@ def as_tensor(data: Any) -> Tensor:
         from tabular.tensors.dlpack import from_dlpack
 
         return from_dlpack(data)
+    if is_cuda_array(data):
+        from tabular.tensors.dlpack import from_cuda_array
+
+        return from_cuda_array(data, get_device("cuda" if card in (None, "cpu", CPU) else card))
     return copy_of_host_data(data)
 
 

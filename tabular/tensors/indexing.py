@@ -176,4 +176,6 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     if not x.ndim:
         raise SchemaError("a tensor of shape () has no positions; reshape it to (1,) first")
     mask = x.astype(dtypes.bool_, copy=False).read(x.device)
-    return tuple(from_device_array(found, x.device) for found in x.device.namespace.nonzero(mask))
+    with x.device.active():
+        found = x.device.namespace.nonzero(mask)
+        return tuple(from_device_array(positions, x.device) for positions in found)

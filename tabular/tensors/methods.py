@@ -185,6 +185,10 @@ class TensorMethods:
     def __dlpack_device__(self: Any) -> tuple[int, int]:
         return dlpack.device_of(self)
 
+    @property
+    def __cuda_array_interface__(self: Any) -> dict[str, Any]:
+        return dlpack.cuda_array_interface(self)
+
     def copy(self: Any) -> Tensor:
         """The same values in new, writable memory."""
         return conversion.copy_of(self)

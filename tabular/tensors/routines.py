@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tabular.devices import Device
+from tabular.devices import CPU, Device
 from tabular.errors import ComputeError
 from tabular.ops.definition import Op
 from tabular.tensors.graph import Primitive
@@ -83,7 +83,11 @@ class ScatterAdd(Routine):
     def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
         check_indices(arrays[1:], out.shape, self.axes)
         out[...] = 0
-        device.namespace.add.at(out, arrays[1:], arrays[0])
+        if out.dtype.kind == "c":  # a GPU has no atomic sum of complex numbers
+            device.namespace.add.at(out.real, arrays[1:], arrays[0].real)
+            device.namespace.add.at(out.imag, arrays[1:], arrays[0].imag)
+        else:
+            device.namespace.add.at(out, arrays[1:], arrays[0])
 
 
 @dataclass(frozen=True)
@@ -168,7 +172,7 @@ class Convolve(Routine):
             and all(device.namespace.isfinite(array).all() for array in arrays)
         ):
             out[...] = device.scipy("signal").fftconvolve(signal, kernel, axes=-1)
-        elif out.ndim == 1:
+        elif out.ndim == 1 and device is CPU:  # CuPy's may choose an FFT by itself
             out[...] = device.namespace.convolve(signal, kernel)
         else:
             out[...] = 0

@@ -97,13 +97,14 @@ class Terms:
             column, condition = map(self.column, term.arguments)
             valid = both(self._arrays.valid(column), self._arrays.true_flags(condition))
             return self._arrays.with_valid(column, valid)
+        for argument in term.arguments:  # first, so that an error names only the term that failed
+            if argument.reads_columns:
+                self._compact(argument)
         try:
             if _is_by_entry(term):
                 return self._by_entry(term)
             return self._checked_cast(term) if _is_checked_cast(term) else self._of_cells(term)
         except ComputeError as error:
-            if str(error).startswith("in "):  # an argument has failed, and says so itself
-                raise
             raise ComputeError(f"in {show(term)}: {error}") from None
 
     def _fused(self, term: Term, leaves: Sequence[Term], columns: Sequence[Column]) -> Column:
