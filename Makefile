@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-tensorflow lint format bench
+.PHONY: demo test test-nvidia test-tensorflow lint format bench
 
 demo: .venv/base
 	$(BIN)/tabular sql "select carrier, count(*) as flights, avg(delay) as mean_delay \
@@ -14,6 +14,10 @@ demo: .venv/base
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto $(ARGS)
+
+# NVIDIA's assembler and CuPy check the GPU code. Neither needs a GPU.
+test-nvidia: .venv/dev
+	$(BIN)/pytest -q -n auto tests/nvidia/test_*.py $(ARGS)
 
 # TensorFlow 2.16 needs a NumPy that pyarrow refuses, so it gets an environment of its own.
 test-tensorflow: .venv/dev .venv-tensorflow/ready

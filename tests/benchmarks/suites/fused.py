@@ -1,6 +1,5 @@
 """Chains of elementwise maths on 20M float32. Every side makes a new array for its result."""
 
-import math
 import timeit
 
 import numexpr
@@ -10,24 +9,8 @@ import torch
 
 import tabular as tb
 from tabular.devices import CPU
+from tests.benchmarks.formulas import GELU_SCALE, RADIANS, gelu, haversine, swish
 from tests.benchmarks.harness import Case, Timed
-
-GELU_SCALE = math.sqrt(2 / math.pi)
-RADIANS = math.pi / 180
-
-
-def swish(xp, x, y):
-    return y * xp.sigmoid(x) + x * x
-
-
-def gelu(xp, x):
-    return 0.5 * x * (1 + xp.tanh(GELU_SCALE * (x + 0.044715 * (x * x * x))))
-
-
-def haversine(xp, a, b, c, d):
-    along, across = xp.sin((c - a) * (RADIANS / 2)), xp.sin((d - b) * (RADIANS / 2))
-    chord = along * along + xp.cos(a * RADIANS) * xp.cos(c * RADIANS) * (across * across)
-    return 12742 * xp.asin(xp.sqrt(chord))
 
 
 class NumPyMaths:
