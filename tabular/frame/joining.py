@@ -164,7 +164,8 @@ class JoinVerbs(FrameBase):
         """Each left row with the last right row at or before it, among those with equal `by`.
 
         "forward" takes the first at or after it, and "nearest" the closer of the two or on a tie
-        the earlier, if it is within `tolerance`. `on` is a number or a time. Neither frame need be sorted.
+        the earlier, if it is within `tolerance`. `on` is a number or a time. Neither frame need
+        be sorted.
         """
         check_choice("strategy", strategy, ("backward", "forward", "nearest"))
         sides = _Sides(self, other, suffix)

@@ -161,7 +161,7 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
         return self._derive("clip", build, *(as_expr(x) for x in (lower_bound, upper_bound)))
 
     def replace(self, old: Any, new: Any = None) -> Self:
-        """Replace the values that are keys of a mapping, or `old` with `new`, and keep the others."""
+        """Replace `old` with `new`, or the keys of a mapping with its values; keep the others."""
         if not isinstance(old, Mapping):
             olds = old if isinstance(old, list | tuple) else [old]
             news = new if isinstance(new, list | tuple) else [new] * len(olds)

@@ -121,7 +121,7 @@ def test_ways_to_make_a_frame():
         tb.Frame(np.array([(1, "x"), (2, "x")], [("a", "i8"), ("b", "U1")])).to_dict() == expected
     )
     assert tb.Frame(schema={"a": "int8"}).shape == (0, 1)
-    with pytest.raises(tb.SchemaError, match="cannot hold the float 1.5"):
+    with pytest.raises(tb.SchemaError, match=r"cannot hold the float 1\.5"):
         tb.Frame({"a": np.array([1.5])}, {"a": tb.int64})
     with pytest.raises(tb.SchemaError, match="'a' has 1 and 'b' has 2"):
         tb.Frame({"a": [1], "b": [1, 2]})
