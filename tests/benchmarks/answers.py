@@ -19,10 +19,11 @@ def same_in_order(ours, theirs):
     assert_frame_equal(as_polars(ours), as_polars(theirs), rel_tol=1e-7, abs_tol=1e-9)
 
 
-def same_rows(keys):
+def same_rows(keys, empty_groups=False):
     """A check for rows in any order, which their first `keys` columns tell apart.
 
     Of a large table it compares the row count and the rows whose keys hash to a sixteenth.
+    With `empty_groups`, null, NaN and 0 count as one: the engines differ on a group with no values.
     """
     names = [str(k) for k in range(keys)]
 
@@ -30,6 +31,8 @@ def same_rows(keys):
         frame = as_polars(result)
         if len(frame) > 1_000_000:
             frame = frame.filter(pl.struct(names).hash() % 16 == 0)
+        if empty_groups:
+            frame = frame.with_columns(pl.exclude(names).fill_nan(0).fill_null(0))
         return frame.sort(names)
 
     def check(ours, theirs):

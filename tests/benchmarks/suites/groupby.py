@@ -24,7 +24,7 @@ QUESTIONS = [
     ("id3", lambda e: [e.col("v1").max() - e.col("v2").min()], "max(v1) - min(v2)"),
     ("id6", lambda e: [e.col("v3").drop_nulls().top_k(2)], "unnest(max(v3, 2))"),
     ("id2, id4", lambda e: [e.corr("v1", "v2") ** 2], "corr(v1, v2) ** 2"),
-    (ALL_KEYS, lambda e: [e.col("v3").sum(), e.len()], "coalesce(sum(v3), 0), count(*)"),
+    (ALL_KEYS, lambda e: [e.col("v3").sum(), e.len()], "sum(v3), count(*)"),
 ]
 
 
@@ -37,13 +37,8 @@ def cases(settings):
 
         def ask(frame, engine, names=names, aggregates=aggregates, explodes=explodes):
             groups = frame.group_by(names).agg(aggregates(engine))
-            return groups.explode("v3") if explodes else groups
-
-        def check(ours, theirs, names=names, explodes=explodes):
-            # The sum of nothing but nulls is 0 in Polars.
-            same_rows(len(names) + explodes)(
-                ours.with_columns(tb.col("v3").fill_null(0)) if len(names) == 6 else ours, theirs
-            )
+            rows = groups.explode("v3") if explodes else groups
+            return rows.drop_nulls("v3") if explodes and settings.nulls else rows
 
         yield Case(
             f"q{number}",
@@ -53,5 +48,5 @@ def cases(settings):
                 f"select {keys}, {sql} from x group by {keys}",
                 categories_matter=any(name < "id4" for name in names),
             ),
-            check,
+            same_rows(len(names) + explodes, empty_groups=bool(settings.nulls)),
         )

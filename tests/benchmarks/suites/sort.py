@@ -31,7 +31,7 @@ def make_table(settings):
         "f": pl.Series(random.normal(size=rows)),
         "s": "id" + integers(rows).cast(pl.String).str.zfill(10),
     }
-    for column in columns.values():
+    for column in list(columns.values())[1:]:  # a row of only nulls would be a blank line of CSV
         column.scatter(np.flatnonzero(random.random(rows) < settings.nulls), None)
     return pl.DataFrame(columns)
 
