@@ -84,7 +84,7 @@ def _reporting(context: click.Context) -> Iterator[None]:
     except BrokenPipeError:
         # Whoever was reading has had enough. Python would complain of the pipe again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        context.exit(0)
+        context.exit(context.meta.get("verdict", 0))
     except (Exception, KeyboardInterrupt) as error:
         if context.meta.get("debug"):
             raise

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import math
+import sys
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 import click
@@ -55,31 +58,49 @@ def command(
     reader: Reader,
 ) -> None:
     """Compare two tables, or two models. Exit with 1 if they differ."""
+    if not math.isfinite(tolerance):
+        raise click.BadParameter("it must be a finite number", param_hint="--tolerance")
+    if a == b == "-":
+        raise click.UsageError("only one of A and B can be standard input")
+    if dequantize and (on or reader.settings["key"]):
+        raise click.UsageError("--dequantize compares models; --on and --key compare tables")
+    # The report for a pipe is held back, so that the verdict stands if the pipe is closed early.
+    held = io.StringIO()
+    with redirect_stdout(sys.stdout if sys.stdout.isatty() else held):
+        differ = _report((a, b), reader, on or (), tolerance, dequantize, max_rows)
+    context.meta["verdict"] = int(differ)
+    if not differ:
+        show(f"{held.getvalue()}No differences{f' beyond {tolerance:g}' if tolerance else ''}.")
+    elif held.tell():
+        show(held.getvalue().rstrip("\n"))
+    sys.stdout.flush()
+    context.exit(int(differ))
+
+
+def _report(
+    files: tuple[str, str],
+    reader: Reader,
+    on: tuple[str, ...],
+    tolerance: float,
+    dequantize: bool,
+    max_rows: int | None,
+) -> bool:
+    """Print the differences, and return whether there are any."""
     from tabular.cli.comparing import models, tables
     from tabular.formats.dataset import Dataset
     from tabular.formats.protocol import Request
     from tabular.formats.sources import find_inputs
 
-    if not math.isfinite(tolerance):
-        raise click.BadParameter("it must be a finite number", param_hint="--tolerance")
-    if a == b == "-":
-        raise click.UsageError("only one of A and B can be standard input")
     options = reader.options()
-    if dequantize and (on or options.key):
-        raise click.UsageError("--dequantize compares models; --on and --key compare tables")
-    sides = [(name, reader.open_files(find_inputs(name), options)) for name in (a, b)]
+    sides = [(name, reader.open_files(find_inputs(name), options)) for name in files]
     if dequantize or (not on and _are_models([opened[0] for _, opened in sides], options)):
         old, new = (models.Model(*side, options, dequantize) for side in sides)
-        differ = models.show_differences(old, new, tolerance, max_rows)
-    else:
-        left, right = (
-            tables.Side(name, Dataset(opened, options).read(Request())[1]) for name, opened in sides
-        )
-        most = _SHOWN_ROWS if max_rows is None else max_rows
-        differ = tables.show_differences(left, right, on or (), tolerance, most)
-    if not differ:
-        show(f"No differences{f' beyond {tolerance:g}' if tolerance else ''}.")
-    context.exit(int(differ))
+        return models.show_differences(old, new, tolerance, max_rows)
+    left, right = (
+        tables.Side(name, Dataset(opened, options).read(Request())[1]) for name, opened in sides
+    )
+    most = _SHOWN_ROWS if max_rows is None else max_rows
+    return tables.show_differences(left, right, on, tolerance, most)
 
 
 def _are_models(files: list[Opened], options: ReadOptions) -> bool:

@@ -9,6 +9,8 @@ import pexpect
 import pyte
 
 PATIENCE = 180
+# The editor would ask where the cursor is, and print a warning if the answer came late.
+SETTINGS = {"TERM": "xterm-256color", "PYTHONUTF8": "1", "PROMPT_TOOLKIT_NO_CPR": "1"}
 
 
 class Terminal:
@@ -22,11 +24,9 @@ class Terminal:
             sys.executable,
             ["-m", "tabular", *arguments],
             dimensions=(rows, columns),
-            env={**inherited, "TERM": "xterm-256color", "PYTHONUTF8": "1", **environment},
+            env={**inherited, **SETTINGS, **environment},
         )
         self.process.delaybeforesend = None
-        # The editor asks where the cursor is.
-        self.screen.write_process_input = self.process.send
 
     def __enter__(self):
         return self

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -45,6 +48,24 @@ def test_rows_by_position_are_limited_but_all_counted(diff):
     printed = diff({"n": range(30)}, {"n": range(1, 33)}, "--max-rows", "2")
     assert "1 n 0 1\n2 n 1 2\n" in printed and "3 n 2 3" not in printed
     assert "0 the same, 30 changed, 0 only in A, 2 only in B" in printed
+
+
+def test_a_change_deep_in_a_cell_is_shown_in_full(diff):
+    cells = np.ones((1, 2, 3))
+    a = {"t": cells.copy(), "s": [{"n": 1, "v": [1.0, 2.0]}], "l": [[1]]}
+    cells[0, 1, 2] = 1.000001
+    printed = diff(a, {"t": cells, "s": [{"n": 1, "v": [1.0, None]}], "l": [[1, 2]]})
+    assert "1 t[1, 2] 1.0 1.000001\n1 s.v[1] 2.0 null\n1 l [1] [1, 2]" in printed
+
+
+@pytest.mark.parametrize(("other", "code"), [("model.onnx", 0), ("weights.safetensors", 1)])
+def test_a_closed_pipe_does_not_change_the_verdict(other, code):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "tabular", "diff", "model.onnx", other]
+    ended = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (code, b"")
 
 
 def test_columns(diff):

@@ -70,7 +70,8 @@ def test_sql_and_python_share_one_namespace(script):
 
 
 def test_python_blocks_keep_their_blank_lines(script):
-    text = "import functools\n@functools.cache\ndef f(x):\n  y = x\n\n  return y\nif f(0):\n  a = 1\nelse:\n  a = 2\na\n"
+    text = "import functools\n@functools.cache\ndef f(x):\n  y = x\n\n  return y\n"
+    text += "if f(0):\n  a = 1\nelse:\n  a = 2\na\n"
     assert script(text).out == "2\n"
 
 

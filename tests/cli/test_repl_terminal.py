@@ -11,6 +11,17 @@ from tests.cli.terminal import Terminal
 
 UP, CTRL_C, CTRL_D, CTRL_R = "\x1b[A", "\x03", "\x04", "\x12"
 COLOUR = re.compile(rb"\x1b\[(\d+;)*(3[0-8]|9[0-7])(;\d+)*m")
+# Speaks once the process has done a second's work, by when the query is well under way.
+WATCHER = """
+import threading, time
+
+def tell(start):
+    while time.process_time() < start + 1:
+        time.sleep(0.01)
+    print("BUSY")
+
+threading.Thread(target=tell, args=[time.process_time()]).start()
+"""
 
 
 def started(*files, **environment):
@@ -74,14 +85,9 @@ def test_ctrl_c_cancels_a_query_and_keeps_the_variables(query):
         terminal.enter("kept = 42", "42")
         terminal.type("half a line", "half a line")
         terminal.type(CTRL_C, r"half a line\ntb>\Z")
-        # The word comes from another thread once the query has used some time.
-        terminal.enter("import threading, time", "time")
-        terminal.enter(
-            "def tell(t):\r  while time.process_time() < t + 1: time.sleep(0.01)\r  print('BU' + 'SY')\r",
-            r"'SY'\)",
-        )
-        start = f'q = tb.sql("{query}"); threading.Thread(target=tell, args=[time.process_time()]).start(); q'
-        terminal.type(f"{start}\r", "BUSY")
+        Path("watcher.py").write_text(WATCHER)
+        terminal.enter(f'q = tb.sql("{query}"); 1 + 1', "2")
+        terminal.type("import watcher; q\r", "BUSY")
         terminal.type(CTRL_C, r"Cancelled\.\ntb>\Z")
         terminal.enter("kept + 1", "43")
         terminal.enter("select 5 + 5 as ten;", r"10\n1 row, 1 column")

@@ -29,6 +29,30 @@ def differing(left: Column, right: Column, tolerance: float) -> Array:
     return mask
 
 
+def first_difference(left: Column, right: Column, tolerance: float) -> tuple[str, Column, Column]:
+    """The path into two differing columns of one row, and the innermost values that differ."""
+    if left.null_count or right.null_count:
+        return "", left, right
+    match left, right:
+        case StructColumn(), StructColumn() if left.fields.keys() == right.fields.keys():
+            pairs = ((f".{k}", field, right.fields[k]) for k, field in left.fields.items())
+            step, a, b = next(pair for pair in pairs if differing(*pair[1:], tolerance)[0])
+        case ListColumn(), ListColumn():
+            if len(a := _items(left)) != len(b := _items(right)):
+                return "", left, right
+            k = int(differing(a, b, tolerance).argmax())
+            step, a, b = f"[{k}]", a.slice(k, k + 1), b.slice(k, k + 1)
+        case FixedColumn(type=types.TensorType() as x), FixedColumn(type=types.TensorType() as y):
+            if x.shape != y.shape:
+                return "", left, right
+            path, a, b = first_difference(cells_as_lists(left), cells_as_lists(right), tolerance)
+            return str([int(k) for k in np.unravel_index(int(path[1:-1]), x.shape)]), a, b
+        case _:
+            return "", left, right
+    path, a, b = first_difference(a, b, tolerance)
+    return step + path, a, b
+
+
 def _values_differ(left: Column, right: Column, tolerance: float) -> Array:
     match left, right:
         case StructColumn(), StructColumn() if left.fields.keys() == right.fields.keys():

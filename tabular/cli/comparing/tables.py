@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabular.cli.comparing.cells import differing
+from tabular.cli.comparing.cells import differing, first_difference
 from tabular.cli.layout import show_grid
 from tabular.cli.terminal import counted, show, show_table
 from tabular.column import Batch, Column, Schema
@@ -110,7 +110,7 @@ def show_differences(a: Side, b: Side, on: Sequence[str], tolerance: float, most
     if rows.changed:
         counts = ", ".join(f"{readable(name)} ({len(x):,})" for name, x in rows.changed.items())
         show(f"\nChanged: {counts}", "bold")
-        _show_changes(a, b, on, rows, changed[:most])
+        _show_changes(a, b, on, rows, changed[:most], tolerance)
     for letter, side, alone in (("A", a, rows.only_left), ("B", b, rows.only_right)):
         if len(alone) and most:
             show(f"\nOnly in {letter}:", "bold")
@@ -138,14 +138,17 @@ def _schema_changes(a: Schema, b: Schema) -> list[str]:
     return [escaped(line) for line in lines]
 
 
-def _show_changes(a: Side, b: Side, on: Sequence[str], rows: RowDifferences, pairs: Array) -> None:
+def _show_changes(
+    a: Side, b: Side, on: Sequence[str], rows: RowDifferences, pairs: Array, tolerance: float
+) -> None:
     lines = [[*(map(readable, on) if on else ["row"]), "column", "A", "B"]]
     for pair in pairs.tolist():
-        left, right = rows.left[pair], rows.right[pair]
+        left, right = int(rows.left[pair]), int(rows.right[pair])
         place = [_text(a.batch[name], left) for name in on] or [str(left + 1)]
         for name, changed in rows.changed.items():
             if pair in changed[: len(pairs)]:
-                values = _text(a.batch[name], left), _text(b.batch[name], right)
-                lines.append([*place, readable(name), *values])
+                cells = a.batch[name].slice(left, left + 1), b.batch[name].slice(right, right + 1)
+                path, old, new = first_difference(*cells, tolerance)
+                lines.append([*place, readable(name) + escaped(path), _text(old, 0), _text(new, 0)])
     if len(lines) > 1:
         show_grid(lines)

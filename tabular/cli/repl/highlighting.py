@@ -28,7 +28,7 @@ STYLE = Style.from_dict(
         "comment": "ansibrightblack italic",
     }
 )
-_SQL_WORDS = {word.lower() for phrase in keywords() for word in phrase.split()}
+_SQL_WORDS = {word.lower() for phrase in keywords() for word in phrase.split()} - {"name"}
 _SQL_WORDS |= {"create", "drop", "table", "view", "if", "summarize"}
 _WORD = re.compile(r"(?P<number>\d[\w.]*)|(?P<word>\w+)(?P<call>(?=\())?|\W+")
 # The editor spells out control characters itself, but not those that reorder text.
