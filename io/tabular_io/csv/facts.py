@@ -49,6 +49,8 @@ class Seen(IntEnum):
     SHORT_YEAR = 1 << 30
 
     QUOTED_WORD = 1 << 31  # a null word in quotes, which is how writers say that it is text
+    ADDRESS = 1 << 32  # grouped like 192.168.100.200
+    AMOUNT = 1 << 33  # grouped, and not like that
 
 
 MOMENT = Seen.DATE | Seen.NAIVE | Seen.ZONED

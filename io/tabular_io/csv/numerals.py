@@ -93,6 +93,9 @@ def _survey(data: Array, start: int, stop: int, context: Context) -> tuple[bool,
         found, whole_digits = _number_bits(text, number)
         places = number.places
         found |= Seen.GROUPED * i64(count > 0) | Seen.SPACED * i64(mark == Mark.SPACE)
+        if count:
+            is_address = mark == Mark.POINT and count == 3 and _are_octets(text, size)
+            found |= select(is_address, Seen.ADDRESS, Seen.AMOUNT)
         if mark in (Mark.COMMA, Mark.POINT) or _has_byte(text, size, point):
             found |= select(point == _POINT, Seen.POINT, Seen.COMMA)
         with_point = select(point == _POINT, found, with_point)
@@ -106,6 +109,19 @@ def _survey(data: Array, start: int, stop: int, context: Context) -> tuple[bool,
     if places > context.facts.places[context.column]:
         atomic_max(context.facts.places, context.column, places)
     return found != 0, 0, found
+
+
+@kernel
+def _are_octets(text: Array, size: int) -> bool:
+    """Whether this is only digits, and each group of three from the end is at most 255."""
+    group = 0
+    for k in range(size):
+        group = group * 10 + (text[k] - _ZERO)
+        if text[k] - _ZERO > 9 or group > 255:
+            return False
+        if (size - 1 - k) % 3 == 0:
+            group = 0
+    return True
 
 
 @kernel

@@ -111,6 +111,9 @@ def _infer_number(seen: int, whole_digits: int, places: int, around: Surrounding
     has_fractions = seen & (Seen.FRACTION | like_fraction)
     if not has_fractions and _is_code(seen, around):
         return TEXT
+    is_declared = around.settings.thousands or around.settings.decimal
+    if seen & (Seen.ADDRESS | Seen.AMOUNT) == Seen.ADDRESS and not (has_fractions or is_declared):
+        return _doubt("a value like 192.168.100.200 may be an address; pass thousands='.' if not")
     is_grouped = seen & (Seen.GROUPED | _EITHER_MARK & ~like_fraction)
     options = Options(point, around.settings.marks if is_grouped else 0)
     if seen & Seen.OVERFLOW:

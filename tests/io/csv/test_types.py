@@ -200,3 +200,12 @@ def test_integers_of_every_length(column, read):
     cells = ["1" * at + "x" + "1" * (size - at - 1) for size in range(1, 20) for at in range(size)]
     frame = read(f"{','.join(cells)}\n{','.join('1' * len(cells))}\n{','.join(cells)}", header=True)
     assert set(frame.schema.values()) == {tb.string}
+
+
+def test_addresses_in_a_semicolon_file_are_not_taken_for_thousands(read, shrink):
+    shrink()
+    addresses = "host;n\n" + "192.168.100.200;1\n10.120.130.255;2\n" * 40
+    with pytest.warns(tb.TabularWarning, match="may be an address"):
+        assert read(addresses)["host"][0] == "192.168.100.200"
+    assert read(addresses, thousands=".")["host"][0] == 192_168_100_200
+    assert read(addresses + "1.500.000.000;3\n")["host"][0] == 192_168_100_200
