@@ -17,13 +17,13 @@ def home_of(batch: Batch) -> Device[Any] | None:
 
 def common_home(*homes: Device[Any] | None) -> Device[Any] | None:
     """The one device of some frames that are used together."""
-    first, *others = [home for home in dict.fromkeys(homes) if home is not None] or [None]
-    if others:
+    found = [home for home in dict.fromkeys(homes) if home is not None]
+    if len(found) > 1:
         raise DeviceError(
-            f"one frame is on {first} and another on {others[0]}; "
-            f"move one with .to({str(others[0])!r})"
+            f"one frame is on {found[0]} and another on {found[1]}; "
+            f"move one with .to({found[1].name!r})"
         )
-    return first
+    return found[0] if found else None
 
 
 def column_home(column: Column) -> Device[Any] | None:

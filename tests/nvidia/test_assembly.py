@@ -1,4 +1,4 @@
-"""`ptxas` accepts every kernel that a GPU can be given, for each architecture that we compile for."""
+"""`ptxas` accepts every kernel that a GPU can be given, for each of our architectures."""
 
 import numpy as np
 import pytest
