@@ -89,7 +89,7 @@ def test_an_array_on_the_left_gives_a_tensor_and_numpy_functions_take_one():
         (lambda: tb.arange(3) ** tb.tensor(-1), tb.ComputeError, "negative power"),
         (lambda: tb.zeros(2, tb.float16) * 1e5, tb.SchemaError, "does not fit in float16"),
         (lambda: tb.ones(2) + 10**400, tb.SchemaError, "does not fit in float64"),
-        (lambda: tb.sum("name"), tb.SchemaError, r"tb.col\(name\)"),
+        (lambda: tb.exp("name"), tb.SchemaError, r"tb.col\(name\)"),
         (lambda: bool(tb.ones(2)), tb.SchemaError, "not one number"),
         (lambda: tb.tensor([1, 300], tb.int8), tb.ComputeError, r"300 at index \(1,\) .* int8"),
         (lambda: tb.tensor([np.nan]).astype(int), tb.ComputeError, "nan"),
