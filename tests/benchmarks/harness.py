@@ -2,12 +2,15 @@
 
 import ctypes
 import gc
+import math
 import re
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import pyarrow as pa
 
 from tabular.devices import host_memory
 from tabular.jit import Kernel
@@ -64,12 +67,13 @@ def run_suite(name, cases, settings):
 
 def run_case(case, repeats):
     compiled_before = Kernel.compile_seconds
-    expected = timed(case.ours).result
+    case.ours()
     compile_seconds = Kernel.compile_seconds - compiled_before
+    peak = peak_megabytes(case.ours)
+    expected = timed(case.ours).result
     for peer in case.peers.values():
         case.check(expected, timed(peer).result)
     del expected
-    peak = peak_megabytes(case.ours)
     calls = {"ours": case.ours, **case.peers}
     rounds = [{who: timed(call).seconds for who, call in calls.items()} for _ in range(repeats)]
     medians = {who: statistics.median(times[who] for times in rounds) for who in calls}
@@ -90,17 +94,21 @@ def timed(call):
 
 
 def peak_megabytes(call):
-    """How far the call raises the resident memory of this process. Only Linux can tell."""
+    """How far the call raises resident memory, its result included. Only Linux can tell."""
+    marks = Path("/proc/self/clear_refs")
+    if not marks.exists():
+        return "?"
+    # Memory that an allocator holds idle would be reused, or given back, and so hide the rise.
     gc.collect()
     host_memory.release()
-    try:
-        ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what is already resident
-        Path("/proc/self/clear_refs").write_text("5")
-    except (OSError, AttributeError):
-        return "?"
-    before = status_kilobytes("VmRSS")
+    pa.default_memory_pool().release_unused()
+    ctypes.CDLL(None).malloc_trim(0)
+    before = math.inf
+    while before - (before := status_kilobytes("VmRSS")) > 1024:
+        time.sleep(0.3)
+    marks.write_text("5")
     call()
-    return f"{(status_kilobytes('VmHWM') - before) / 1024:.0f}"
+    return f"{max(status_kilobytes('VmHWM') - before, 0) / 1024:.0f}"
 
 
 def status_kilobytes(field):
