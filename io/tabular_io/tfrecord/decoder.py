@@ -10,6 +10,7 @@ import numpy as np
 
 from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, NullColumn, types
 from tabular.column.dictionary import DictionaryBuilder, encode
+from tabular.devices import host_memory
 from tabular.dtypes import DataType
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
@@ -46,7 +47,7 @@ def width_of(kind: DataType) -> int:
 
 
 def zeroed_bytes(size: int) -> Array:
-    return np.zeros(size, np.uint8)
+    return host_memory.zeros(size, np.uint8)
 
 
 def decode(
