@@ -164,7 +164,7 @@ class Arithmetic(ExprBase):
 
     def pow(self, exponent: Any) -> Self:
         """`self ** exponent`."""
-        return self**exponent
+        return self.__pow__(exponent)
 
     def round(self, decimals: int = 0) -> Self:
         """Round to some decimal places, with halves going to the even digit.
