@@ -65,7 +65,7 @@ def _streamed(executor: Executor, node: nodes.Aggregate) -> list[Column]:
     source, predicate = node.input, None
     if isinstance(source, nodes.Filter) and _joins_the_loop(source, node) and not executor.measures:
         predicate, source = source.condition, source.input
-    elif node.small_input:
+    if node.small_input:
         source = nodes.Source(executor.collect(source), source.schema)
     ordering = [_FIRST_POSITION] if node.maintain_order and node.keys else []
     keys, reduces = list(node.keys.values()), [*node.aggregates.values(), *ordering]
