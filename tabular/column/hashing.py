@@ -17,6 +17,15 @@ def mix(state: Scalar, word: Scalar) -> Scalar:
 
 
 @kernel
+def hash_words(words: Array, start: int, step: int, count: int) -> Scalar:
+    """A uint64 hash of `count` words that lie `step` apart."""
+    state = u64(0)
+    for w in range(count):
+        state = mix(state, words[start + w * step])
+    return state
+
+
+@kernel
 def short_word(data: Array, start: int, size: int) -> Scalar:
     """Up to eight bytes as a little-endian uint64, with zeros above them."""
     if likely(start + 8 <= len(data)):

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tabular.column.hashing import hash_words
 from tabular.devices.cpu import empty, zeros
 from tabular.devices.pool import parallel_map
 from tabular.engine.aggregate.states import merge_states
-from tabular.engine.aggregate.tables import Shape, hash_key, same_key
+from tabular.engine.aggregate.tables import Shape, same_key
 from tabular.engine.keys.groups import counts_to_cursors
 from tabular.jit import Array, Const, i64, kernel
 from tabular.jit.language import copy, leading_zeros, prefetch
@@ -51,7 +52,7 @@ def _spread(
     """Copy each record to its partition's cursor, or with no `records` only count it there."""
     stride = state + key
     for start in range(0, len(run), stride):
-        partition = hash_key(run, start + state, 1, key) >> 1 >> ((63 - bits) & 63)
+        partition = hash_words(run, start + state, 1, key) >> 1 >> ((63 - bits) & 63)
         if records is not None:
             prefetch(records, cursors[partition] * stride + 16)
             copy(records, cursors[partition] * stride, run, start, stride)
@@ -75,7 +76,7 @@ def _merge_partitions(
         for slot in range(mask + 1):
             slots[slot] = -1
         for start in range(bounds[partition] * stride, bounds[partition + 1] * stride, stride):
-            slot = i64(hash_key(records, start + state, 1, key)) & mask
+            slot = i64(hash_words(records, start + state, 1, key)) & mask
             while slots[slot] >= 0 and not same_key(
                 records, (first + slots[slot]) * stride + state, records, start + state, 1, key
             ):

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabular.column.hashing import mix
+from tabular.column.hashing import hash_words
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.engine.aggregate.states import merge_states
 from tabular.engine.aggregate.updating import BLOCK
-from tabular.jit import Array, Const, Kernel, Scalar, i64, kernel, u64
+from tabular.jit import Array, Const, Kernel, i64, kernel, u64
 from tabular.jit.language import copy, prefetch
 
 _CACHE_BYTES = 1 << 18
@@ -175,7 +175,7 @@ def _hashed(state: int, key: int) -> Placing:
     def prepare(rows: Array, words: Array, hashes: Array, size: int, used: int) -> bool:
         slots = len(rows) // stride
         for k in range(size):
-            hashes[k] = hash_key(words, k, BLOCK, key) & u64(slots - 1)
+            hashes[k] = hash_words(words, k, BLOCK, key) & u64(slots - 1)
             prefetch(rows, i64(hashes[k]) * stride)
         return 2 * (used + BLOCK) <= slots
 
@@ -211,14 +211,6 @@ def _appended(state: int, key: int) -> Placing:
         return at, used + 1
 
     return Placing(prepare, place)
-
-
-@kernel
-def hash_key(words: Array, start: int, step: int, count: int) -> Scalar:
-    state = u64(0)
-    for w in range(count):
-        state = mix(state, words[start + w * step])
-    return state
 
 
 @kernel
@@ -270,7 +262,7 @@ def _move_records(old: Array, new: Array, state: Const[int], key: Const[int]) ->
     mask = u64(len(new) // stride - 1)
     for start in range(0, len(old), stride):
         if old[start]:
-            slot = hash_key(old, start + state, 1, key) & mask
+            slot = hash_words(old, start + state, 1, key) & mask
             while new[i64(slot) * stride]:
                 slot = (slot + 1) & mask
             copy(new, i64(slot) * stride, old, start, stride)

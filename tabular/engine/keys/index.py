@@ -8,7 +8,7 @@ import numpy as np
 
 from tabular.column import FixedColumn
 from tabular.column.gather import true_rows
-from tabular.column.hashing import mix
+from tabular.column.hashing import hash_words
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.devices.pool import parallel_ranges
 from tabular.engine.keys.layout import Field, Key, KeyLayout, field_bits
@@ -159,14 +159,6 @@ def _insert_direct(
 
 
 @kernel
-def _hash_row(words: Array, row: int, step: int, count: int) -> Scalar:
-    state = u64(0)
-    for w in range(count):
-        state = mix(state, words[w * step + row])
-    return state
-
-
-@kernel
 def _holds_key(
     entry: Scalar, hashed: Scalar, own: Array, words: Array, row: int, count: int
 ) -> bool:
@@ -193,7 +185,7 @@ def _insert_hashed(
     for base in range(0, len(inside), _BLOCK):
         size = min(_BLOCK, len(inside) - base)
         for k in range(size):
-            hashes[k] = _hash_row(words, first + base + k, length, count)
+            hashes[k] = hash_words(words, first + base + k, length, count)
             prefetch(slots, i64(hashes[k]) & mask)
         for k in range(size):
             if not inside[base + k]:
@@ -254,7 +246,7 @@ def _find_hashed(
     for base in range(0, len(rows), _BLOCK):
         size, pending = min(_BLOCK, len(rows) - base), 0
         for k in range(size):
-            hashes[k] = _hash_row(words, base + k, len(rows), count)
+            hashes[k] = hash_words(words, base + k, len(rows), count)
             prefetch(slots, i64(hashes[k]) & mask)
         # Rows whose slot is free are weeded out without a branch that could be mispredicted.
         for k in range(size):
