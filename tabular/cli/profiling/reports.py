@@ -13,13 +13,13 @@ from tabular.cli.profiling.values import subject_of
 from tabular.cli.terminal import counted, one_line, output_width, progress, show
 from tabular.column import Column, types
 from tabular.column.to_python import to_python
-from tabular.engine.executor import Executor
-from tabular.engine.sampling import Sampler
+from tabular.devices import CPU
+from tabular.engine import running
 from tabular.errors import SchemaError
 from tabular.formats.protocol import run_pieces
 from tabular.frame.cell_text import NULL, cell_text, escaped, readable, screen_width, shortened
 from tabular.functions.formatting import to_json
-from tabular.plan import nodes, optimiser
+from tabular.plan import nodes
 
 _SPARK_BINS = 10
 _CHART_BINS = 16
@@ -40,7 +40,7 @@ def describe(plan: nodes.Plan) -> Description:
     """The profiles of a plan's columns, from one pass over its rows."""
     total = plan.table.row_count if isinstance(plan, nodes.Scan) else None
     with progress("Describing", total) as advance:
-        batches = run_pieces(Executor().stream(optimiser.optimise(plan, Sampler())))
+        batches = run_pieces(running.stream(plan, CPU))
         return Description(*profile_batches(batches, dict(plan.schema), advance))
 
 
