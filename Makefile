@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-nvidia test-tensorflow lint format bench
+.PHONY: demo test test-nvidia test-tensorflow fuzz lint format bench
 
 demo: .venv/base
 	$(BIN)/tabular sql "select carrier, count(*) as flights, avg(delay) as mean_delay \
@@ -22,6 +22,9 @@ test-nvidia: .venv/dev
 # TensorFlow 2.16 needs a NumPy that pyarrow refuses, so it gets an environment of its own.
 test-tensorflow: .venv/dev .venv-tensorflow/ready
 	$(BIN)/pytest -q tests/tensorflow/test_*.py $(ARGS)
+
+fuzz: .venv/dev
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
