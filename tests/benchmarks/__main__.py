@@ -22,6 +22,14 @@ def main():
     parser.add_argument("--keys", type=int, default=100, help="the number of small groups")
     parser.add_argument("--skew", type=float, default=0.0, help="0 for uniform keys; try 3")
     parser.add_argument("--nulls", type=float, default=0.0, help="the share of null cells")
+    parser.add_argument("--sorted", action="store_true", help="rows in the order of their keys")
+    parser.add_argument("--long-strings", action="store_true", help="long text keys")
+    parser.add_argument(
+        "--origin",
+        choices=["csv", "parquet", "arrow"],
+        default="csv",
+        help="the format that our frames are read from",
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", default="", help="a pattern for the names of cases")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the data")

@@ -26,6 +26,9 @@ class Settings:
     keys: int = 100
     skew: float = 0.0
     nulls: float = 0.0
+    sorted: bool = False
+    long_strings: bool = False
+    origin: str = "csv"
     repeats: int = 5
     only: str = ""
 
