@@ -29,7 +29,7 @@ def chosen_device(device: DeviceLike) -> Device[Any]:
 
 
 def tensor(
-    data: TensorLike, /, dtype: DTypeLike | None = None, device: DeviceLike = None
+    data: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None
 ) -> Tensor:
     """A new tensor holding a copy of a number, nested lists, an array or another tensor.
 
@@ -68,7 +68,7 @@ def asarray(
     """`data` as a tensor that shares its memory if it can; `copy=False` insists on that."""
     data = as_tensor(data, device) if is_cuda_array(data) else data
     if copy or (copy is None and not hasattr(data, "__dlpack__")):
-        return tensor(data, dtype, device)
+        return tensor(data, dtype, device=device)
     if copy is False and not isinstance(data, Tensor):
         from tabular.tensors.dlpack import from_dlpack
 

@@ -53,7 +53,11 @@ def _full(shape: Shape, number: complex, dtype: DType, device: Device[Any]) -> T
 
 
 def full(
-    shape: ShapeLike, fill_value: complex, dtype: DTypeLike | None = None, device: DeviceLike = None
+    shape: ShapeLike,
+    fill_value: complex,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike = None,
 ) -> Tensor:
     """A tensor with one number everywhere."""
     number, kind = fitted_number(fill_value, None if dtype is None else as_dtype(dtype))
@@ -61,48 +65,53 @@ def full(
     return result
 
 
-def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
     """A tensor of zeros, float64 by default."""
-    return full(shape, 0, dtypes.float64 if dtype is None else dtype, device)
+    return full(shape, 0, dtypes.float64 if dtype is None else dtype, device=device)
 
 
-def ones(shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
     """A tensor of ones, float64 by default."""
-    return full(shape, 1, dtypes.float64 if dtype is None else dtype, device)
+    return full(shape, 1, dtypes.float64 if dtype is None else dtype, device=device)
 
 
-def empty(shape: ShapeLike, dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
+def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
     """A tensor to be assigned to, whose contents are not specified."""
-    return zeros(shape, dtype, device)
+    return zeros(shape, dtype, device=device)
 
 
 def full_like(
-    x: TensorLike, /, fill_value: complex, dtype: DTypeLike | None = None, device: DeviceLike = None
+    x: TensorLike,
+    /,
+    fill_value: complex,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike = None,
 ) -> Tensor:
     """One number in the shape, dtype and device of `x`, whose values are not read."""
     x = as_tensor(x)
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device or x.device)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device or x.device)
 
 
 def zeros_like(
-    x: TensorLike, /, dtype: DTypeLike | None = None, device: DeviceLike = None
+    x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None
 ) -> Tensor:
     """Zeros in the shape, dtype and device of `x`."""
-    return full_like(x, 0, dtype, device)
+    return full_like(x, 0, dtype, device=device)
 
 
 def ones_like(
-    x: TensorLike, /, dtype: DTypeLike | None = None, device: DeviceLike = None
+    x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None
 ) -> Tensor:
     """Ones in the shape, dtype and device of `x`."""
-    return full_like(x, 1, dtype, device)
+    return full_like(x, 1, dtype, device=device)
 
 
 def empty_like(
-    x: TensorLike, /, dtype: DTypeLike | None = None, device: DeviceLike = None
+    x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None
 ) -> Tensor:
     """As `empty`, in the shape, dtype and device of `x`."""
-    return zeros_like(x, dtype, device)
+    return zeros_like(x, dtype, device=device)
 
 
 def _real_number(value: Any, meaning: str) -> float:
@@ -118,6 +127,7 @@ def arange(
     stop: float | None = None,
     step: float = 1,
     dtype: DTypeLike | None = None,
+    *,
     device: DeviceLike = None,
 ) -> Tensor:
     """Numbers from `start` up to but not including `stop`; with one bound, from 0 up to it."""
@@ -185,6 +195,7 @@ def eye(
     /,
     k: int = 0,
     dtype: DTypeLike | None = None,
+    *,
     device: DeviceLike = None,
 ) -> Tensor:
     """A matrix of zeros, with ones on the diagonal that is `k` above the main one."""

@@ -76,7 +76,7 @@ def test_every_dtype(device, dtype):
 
 
 def test_small_floats_sort_and_multiply(device):
-    x = tb.tensor([2.0, float("nan"), -1.5, 0.25], tb.bfloat16, device)
+    x = tb.tensor([2.0, float("nan"), -1.5, 0.25], tb.bfloat16, device=device)
     np.testing.assert_array_equal(tb.sort(x).tolist(), [-1.5, 0.25, 2, np.nan])
     assert (x[2:] @ x[2:]).item() == 2.3125
     assert tb.cumulative_sum(x[2:]).tolist() == [-1.5, -1.25]
