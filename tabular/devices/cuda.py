@@ -139,7 +139,7 @@ class CudaDevice(Device[Any]):
         held = _HELD_AS_BITS.get(dtype, dtype).numpy
         return cupy.ndarray(shape, held, first, tuple([size * step for step in strides]))
 
-    def borrow(self, source: Any) -> Any:
+    def _borrow(self, source: Any) -> Any:
         cupy = self._cupy
         with self.active():
             if hasattr(source, "__dlpack__"):
@@ -151,7 +151,7 @@ class CudaDevice(Device[Any]):
                 raise DeviceError(f"this array is on {there}, not {self}; pass device={there!r}")
             return cupy.asarray(source)
 
-    def bytes_under(self, array: Any, start: int, nbytes: int) -> Any:
+    def _bytes_under(self, array: Any, start: int, nbytes: int) -> Any:
         cupy = self._cupy
         return cupy.ndarray((nbytes,), np.uint8, array.data + start)
 

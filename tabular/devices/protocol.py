@@ -73,11 +73,11 @@ class Device(ABC, Generic[ArrayT]):
         """
         return nullcontext()
 
-    def borrow(self, source: Any) -> ArrayT:
+    def _borrow(self, source: Any) -> ArrayT:
         """An array over the memory of another library's array on this device."""
         raise DeviceError(f"{self.name} cannot share memory; move the array to the cpu first")
 
-    def bytes_under(self, array: ArrayT, start: int, nbytes: int) -> ArrayT:
+    def _bytes_under(self, array: ArrayT, start: int, nbytes: int) -> ArrayT:
         """The flat bytes of a borrowed array, from `start` bytes past its first element."""
         raise NotImplementedError
 

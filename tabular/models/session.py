@@ -86,8 +86,7 @@ def _onnxruntime() -> Any:
         import onnxruntime
     except ImportError as error:
         raise TabularError(
-            "running a model needs onnxruntime; install it with: "
-            "pip install 'tabular-engine[models]'"
+            "running a model needs onnxruntime; in a clone of tabular, run: pip install '.[models]'"
         ) from error
     return onnxruntime
 

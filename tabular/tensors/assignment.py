@@ -151,7 +151,7 @@ def _fitted(source: Tensor, shape: Shape) -> Tensor:
 
 
 def _is_same_view(x: Tensor, y: Tensor) -> bool:
-    forms = [(each.storage, each.dtype, each.shape, each.strides, each.offset) for each in (x, y)]
+    forms = [(each._storage, each.dtype, each.shape, each.strides, each._offset) for each in (x, y)]
     return forms[0] == forms[1]
 
 
@@ -162,6 +162,6 @@ def _apart(source: Tensor, target: Tensor, in_any_order: bool = False) -> Tensor
     if target.device is CPU and source.device is CPU:
         overlaps = np.may_share_memory(source.numpy(), target.numpy())
     else:
-        are_shared = source.storage.shared_on and target.storage.shared_on
-        overlaps = source.storage is target.storage or bool(are_shared)
+        are_shared = source._storage.shared_on and target._storage.shared_on
+        overlaps = source._storage is target._storage or bool(are_shared)
     return copy_of(source) if overlaps else source

@@ -60,8 +60,8 @@ def _starts_with_tensor(data: Any) -> bool:
 def asarray(
     data: TensorLike,
     /,
-    *,
     dtype: DTypeLike | None = None,
+    *,
     device: DeviceLike = None,
     copy: bool | None = None,
 ) -> Tensor:

@@ -73,21 +73,21 @@ def cuda_array_interface(x: Tensor) -> dict[str, Any]:
 
 def _can_lend(x: Tensor) -> bool:
     """Whether others may write it. They may on one device only, or their writes would be lost."""
-    return x.writable and x.storage.shared_on in (None, x.device)
+    return x.writable and x._storage.shared_on in (None, x.device)
 
 
 def _lent(x: Tensor) -> Any:
     if not _can_lend(x):
         return x.read(x.device)
     array = x.write(x.device)
-    x.storage.shared_on = x.device
+    x._storage.shared_on = x.device
     return array
 
 
 def from_cuda_array(source: Any, device: Device[Any]) -> Tensor:
     """A tensor over the memory of an array that has the CUDA array interface."""
     _, is_read_only = source.__cuda_array_interface__["data"]
-    return borrowed(device.borrow(source), device, writable=not is_read_only)
+    return borrowed(device._borrow(source), device, writable=not is_read_only)
 
 
 class _AsUnsigned:
@@ -127,7 +127,7 @@ def from_dlpack(source: Any, /) -> Tensor:
         place, wrapped = source.__dlpack_device__(), _AsUnsigned(source)
         if place[0] in DEVICE_KINDS:
             device = get_device(f"{DEVICE_KINDS[place[0]]}:{place[1]}")
-            return borrowed(device.borrow(wrapped), device, wrapped.dtype)
+            return borrowed(device._borrow(wrapped), device, wrapped.dtype)
         if place[0] != _HOST:
             raise DeviceError(f"this {kind} is on DLPack device {place}; move it to the cpu first")
         array = np.from_dlpack(wrapped)

@@ -95,10 +95,10 @@ class Executable:
             else:
                 assert isinstance(source, Constant)
                 tensor = source.tensor
-            blocks.append(tensor.storage.read(device))
-            offsets.append(tensor.offset)
+            blocks.append(tensor._storage.read(device))
+            offsets.append(tensor._offset)
         if self._assigns:
-            arguments[0].storage.write(device)
+            arguments[0]._storage.write(device)
         storages = [Storage.allocate(nbytes, device) for nbytes in self._result_sizes]
         blocks += [storage.read(device) for storage in storages]
         offsets += self._zero_offsets

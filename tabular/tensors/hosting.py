@@ -55,7 +55,7 @@ def borrowed(
         raise SchemaError(f"an array of {dtype} with byte strides {array.strides} cannot be shared")
     strides = tuple(stride // dtype.itemsize for stride in array.strides)
     low, count = Layout(array.shape, strides).extent
-    memory = device.bytes_under(array, low * dtype.itemsize, count * dtype.itemsize)
+    memory = device._bytes_under(array, low * dtype.itemsize, count * dtype.itemsize)
     storage = Storage(device, memory, count * dtype.itemsize, shared=True)
     writable = writable and count >= array.size
     return Tensor(storage, dtype, array.shape, strides, -low, device, writable)

@@ -120,8 +120,8 @@ def _as_positions(index: Tensor, sizes: Shape, axis: int) -> Sequence[Tensor]:
 
 def get_item(x: Tensor, key: Any) -> Tensor:
     if type(key) is int and type(x) is Tensor and x.shape and 0 <= key < x.shape[0]:
-        offset = x.offset + key * x.strides[0]  # the common case, as when iterating, made quick
-        return Tensor(x.storage, x.dtype, x.shape[1:], x.strides[1:], offset, x.device, x.writable)
+        offset = x._offset + key * x.strides[0]  # the common case, as when iterating, made quick
+        return Tensor(x._storage, x.dtype, x.shape[1:], x.strides[1:], offset, x.device, x.writable)
     chosen = select(x, key)
     if not chosen.indices:
         return chosen.view

@@ -27,11 +27,19 @@ DTypeLike: TypeAlias = DType | str | type | np.dtype[Any]
 class Tensor(TensorMethods):
     """An N-dimensional array whose dtype is a run-time value. Make one with `tabular.tensor`.
 
-    `strides` count elements. The constructor, `storage` and `offset` are the engine's own, and
-    may change.
+    `strides` count elements. The constructor is not public.
     """
 
-    __slots__ = ("_arrays", "device", "dtype", "offset", "shape", "storage", "strides", "writable")
+    __slots__ = (
+        "_arrays",
+        "_offset",
+        "_storage",
+        "device",
+        "dtype",
+        "shape",
+        "strides",
+        "writable",
+    )
 
     def __init__(
         self,
@@ -43,11 +51,11 @@ class Tensor(TensorMethods):
         device: Device[Any] = CPU,
         writable: bool = True,
     ) -> None:
-        self.storage = storage
+        self._storage = storage
         self.dtype = dtype
         self.shape = shape
         self.strides = contiguous_strides(shape) if strides is None else strides
-        self.offset = offset
+        self._offset = offset
         self.device = device
         self.writable = writable
         self._arrays: dict[Device[Any], Any] = {}
@@ -70,25 +78,27 @@ class Tensor(TensorMethods):
         return self.shape[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.numpy().tobytes(), self.dtype, self.shape, self.writable)
+        from tabular.tensors.pickling import reduced
+
+        return reduced(self)
 
     def read(self, device: Device[ArrayT]) -> ArrayT:
         """A read-only array on `device`, copying there only if that copy is stale."""
         array: ArrayT
-        if device in self.storage.current and device in self._arrays:
+        if device in self._storage.current and device in self._arrays:
             array = self._arrays[device]
         else:
-            array = self._arrays[device] = self._over(device, self.storage.read(device), False)
+            array = self._arrays[device] = self._over(device, self._storage.read(device), False)
         return array
 
     def write(self, device: Device[ArrayT]) -> ArrayT:
         """A writable array on `device`. The copies on other devices become stale."""
         if not self.writable:
             raise ComputeError("this tensor is read-only; write to a copy of it")
-        return self._over(device, self.storage.write(device), True)
+        return self._over(device, self._storage.write(device), True)
 
     def _over(self, device: Device[ArrayT], buffer: ArrayT, writable: bool) -> ArrayT:
-        return device.view(buffer, self.dtype, self.shape, self.strides, self.offset, writable)
+        return device.view(buffer, self.dtype, self.shape, self.strides, self._offset, writable)
 
     def numpy(self) -> Array:
         """A read-only NumPy view."""
@@ -96,17 +106,12 @@ class Tensor(TensorMethods):
 
     def to(self, device: str | Device[Any]) -> Tensor:
         """The same tensor with another home device. Its data moves when it is first used there."""
-        layout = self.dtype, self.shape, self.strides, self.offset
-        return Tensor(self.storage, *layout, get_device(device), self.writable)
+        layout = self.dtype, self.shape, self.strides, self._offset
+        return Tensor(self._storage, *layout, get_device(device), self.writable)
 
 
 class _NoLength(SchemaError, TypeError):
     """Python and NumPy expect a `TypeError` from `len` of a scalar."""
-
-
-def _unpickled(data: bytes, dtype: DType, shape: tuple[int, ...], writable: bool) -> Tensor:
-    memory = np.frombuffer(bytearray(data) if writable else data, np.uint8)
-    return Tensor(Storage(CPU, memory, len(data)), dtype, shape, writable=writable)
 
 
 def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -128,7 +133,7 @@ def adopt(array: Array, writable: bool = True) -> Tensor:
 
 def row_slice(tensor: Tensor, start: int, stop: int) -> Tensor:
     """`tensor[start:stop]` for bounds that are known to be in range."""
-    shape, offset = (stop - start, *tensor.shape[1:]), tensor.offset + start * tensor.strides[0]
+    shape, offset = (stop - start, *tensor.shape[1:]), tensor._offset + start * tensor.strides[0]
     return Tensor(
-        tensor.storage, tensor.dtype, shape, tensor.strides, offset, tensor.device, tensor.writable
+        tensor._storage, tensor.dtype, shape, tensor.strides, offset, tensor.device, tensor.writable
     )

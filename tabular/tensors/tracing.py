@@ -88,12 +88,12 @@ class Traced(Tensor):
         #: Whether an eager run would have another tensor looking at the same memory.
         self.is_aliased = is_aliased
         self.dtype, self.shape, self.writable = value.dtype, value.shape, True
-        self.strides, self.offset = contiguous_strides(value.shape), 0
+        self.strides, self._offset = contiguous_strides(value.shape), 0
 
     def __getattr__(self, name: str) -> Any:
         if name == "device":
             return self.trace.device or CPU
-        if name == "storage":
+        if name == "_storage":
             self.refuse()
         raise AttributeError(f"a tensor has no attribute {name!r}")
 

@@ -33,11 +33,11 @@ def _view(view: View, x: Tensor, shape: Shape) -> Tensor:
         seen = record(view, [x], x.dtype, shape)
         x.is_aliased = seen.is_aliased = True
         return seen
-    layout = view.layout(Layout(x.shape, x.strides, x.offset), shape)
+    layout = view.layout(Layout(x.shape, x.strides, x._offset), shape)
     if layout is None:
         return _view(view, x.copy(), shape)
     writable = x.writable and not isinstance(view, Broadcast)
-    return Tensor(x.storage, x.dtype, *layout, x.device, writable)
+    return Tensor(x._storage, x.dtype, *layout, x.device, writable)
 
 
 def sliced(x: Tensor, ranges: Sequence[range]) -> Tensor:

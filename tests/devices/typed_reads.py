@@ -14,6 +14,6 @@ def reads(x: Tensor, other: Device[OtherArray]) -> Array:
     assert_type(x.read(CPU), Array)
     assert_type(x.write(CPU), Array)
     assert_type(x.read(other), OtherArray)
-    assert_type(x.storage.write(other), OtherArray)
+    assert_type(x._storage.write(other), OtherArray)
     # Strict mypy reports an `ignore` that is not needed, so this line must be an error.
     return x.read(other)  # type: ignore[arg-type]

@@ -182,7 +182,7 @@ def test_weights_outside_the_folder_are_refused(tmp_path):
 
 def test_a_missing_runtime_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(tb.TabularError, match=r"pip install 'tabular-engine\[models\]'"):
+    with pytest.raises(tb.TabularError, match=r"pip install '\.\[models\]'"):
         tb.load_model("model.onnx")
 
 

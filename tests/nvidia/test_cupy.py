@@ -115,7 +115,7 @@ def test_views_over_cupys_own_arrays():
     buffer = cupy.ndarray((64,), np.uint8, memory)
     view = device.view(buffer, tb.bfloat16, (2, 3), (-3, 1), 4, True)
     assert (view.dtype, view.strides, view.data.ptr) == (np.uint16, (-6, 2), 4096 + 8)
-    assert device.bytes_under(view, -6, 12).data.ptr == 4096 + 2
+    assert device._bytes_under(view, -6, 12).data.ptr == 4096 + 2
     assert device.view(buffer, tb.int64, (8,), (1,), 0, True).flags.c_contiguous
     assert device.view(buffer, tb.float32, (4, 2), (0, 1), 0, True).strides == (0, 4)
     assert device.view(buffer, tb.complex64, (0,), (1,), 99, True).size == 0

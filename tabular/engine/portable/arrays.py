@@ -48,8 +48,8 @@ class Arrays:
     def elements(self, tensor: Tensor, dtype: DType | None = None) -> Any:
         """A contiguous tensor as a kernel takes it, or as a dtype that is no wider."""
         dtype = dtype or from_numpy_dtype(kernel_dtype(tensor.dtype))
-        parts, memory = tensor.dtype.itemsize // dtype.itemsize, tensor.storage.read(self.device)
-        shape, offset = (tensor.size * parts,), tensor.offset * parts
+        parts, memory = tensor.dtype.itemsize // dtype.itemsize, tensor._storage.read(self.device)
+        shape, offset = (tensor.size * parts,), tensor._offset * parts
         return self.device.view(memory, dtype, shape, (1,), offset, True)
 
     def held(self, array: Any, dtype: DType, shape: tuple[int, ...] | None = None) -> Tensor:

@@ -53,17 +53,17 @@ def _with_tensors(column: Column, change: Callable[[Tensor], Tensor]) -> Column:
 
 
 def _copied_to(tensor: Tensor, device: Device[Any]) -> Tensor:
-    if device not in tensor.storage.current:
+    if device not in tensor._storage.current:
         tensor = _alone(tensor)
-        tensor.storage.read(device)
+        tensor._storage.read(device)
     return tensor.to(device)
 
 
 def _alone(tensor: Tensor) -> Tensor:
     """A storage moves whole, so a small part of one gets its own, over the same memory."""
-    if 2 * tensor.nbytes >= tensor.storage.nbytes:
+    if 2 * tensor.nbytes >= tensor._storage.nbytes:
         return tensor
-    home, start = tensor.device, tensor.offset * tensor.dtype.itemsize
-    part = home.view(tensor.storage.read(home), dtypes.uint8, (tensor.nbytes,), (1,), start, False)
+    home, start = tensor.device, tensor._offset * tensor.dtype.itemsize
+    part = home.view(tensor._storage.read(home), dtypes.uint8, (tensor.nbytes,), (1,), start, False)
     storage = Storage(home, part, tensor.nbytes)
     return Tensor(storage, tensor.dtype, tensor.shape, device=home, writable=False)
