@@ -11,7 +11,8 @@ from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats import compression, registry
 from tabular.formats.file import File
 from tabular.formats.protocol import Format, WriteOptions
-from tabular.formats.targets import Stream, Target, destination_of, writing_errors
+from tabular.formats.staging import SharedStaging, finished_files, finishing
+from tabular.formats.targets import Files, Stream, Target, destination_of, writing_errors
 
 _SEPARATORS = {"tsv": "\t", "tab": "\t", "psv": "|"}
 
@@ -27,10 +28,11 @@ class Output:
         lossy: bool,
         settings: Mapping[str, Any],
     ) -> None:
-        self.destination = destination_of(target)
+        given = {name: value for name, value in settings.items() if value is not None}
+        self.storage_options = given.pop("storage_options", None)
+        self.destination = destination_of(target, self.storage_options)
         self.name = self.destination.name
         self.format = self._named_format() if format is None else registry.get_format(format)
-        given = {name: value for name, value in settings.items() if value is not None}
         self.compression = compression.compression_by_suffix(self.name)
         if "compression" in given and "compression" not in self.format.write_settings:
             self.compression = _checked_codec(given.pop("compression"))
@@ -61,32 +63,37 @@ class Output:
 
     def protect(self, sources: Sequence[File], file_names: Sequence[str]) -> None:
         """Refuse to replace an input, whatever links lead to it."""
-        for file_name in file_names:
-            for source in sources:
-                if self.destination.is_same_file(file_name, source.name):
-                    reason = f"this would overwrite the input {source.name}; write to another name"
-                    raise FormatError(self.name, reason)
+        if source := self.destination.overwritten(file_names, sources):
+            reason = f"this would overwrite the input {source.name}; write to another name"
+            raise FormatError(self.name, reason)
 
     @contextmanager
     def staging(self, file_names: Sequence[str]) -> Iterator[list[Path]]:
         """Paths to write these files at. They, and any side files, are published on success."""
         with writing_errors(self.name):
-            folder = self.destination.staging_folder()
-            try:
-                paths = [folder.path / name for name in file_names]
-                yield paths
-                if self.compression:
-                    for path in paths:
-                        _compress_in_place(path, self.compression)
-                side_files = sorted(set(folder.path.iterdir()) - set(paths))
-                self.destination.publish([*side_files, *paths])
-            except FormatError as error:
-                if not error.path.startswith(str(folder.path)):
-                    raise
-                place: dict[str, Any] = {"line": error.line, "record": error.record}
-                raise FormatError(self.name, error.reason, detail=error.detail, **place) from error
-            finally:
-                folder.remove()
+            self.destination.prepare()
+            scratch = self.destination.staging_folder()
+            with finishing(scratch, self.name):
+                yield [scratch.path / name for name in file_names]
+                self.destination.publish(finished_files(scratch, file_names, self.compression))
+
+    @contextmanager
+    def shared_staging(self, file_names: Sequence[str]) -> Iterator[SharedStaging]:
+        """As `staging`, for writers in other processes. Each file needs a successful attempt."""
+        destination = self.destination
+        if not isinstance(destination, Files):
+            raise SchemaError(f"other processes cannot write to {self.name}; give a path or a URL")
+        with writing_errors(self.name):
+            destination.prepare()
+        with destination.hidden_folder() as inner:
+            yield SharedStaging(destination, inner, self.compression)
+            with destination.errors():
+                arrived = set(destination.folder.names(inner))
+                for name in sorted({*file_names} - arrived):
+                    reason = f"cannot write it: {name} did not arrive from the process that made it"
+                    raise FormatError(self.name, reason)
+                side_files = sorted(n for n in arrived - {*file_names} if not n.startswith("."))
+                destination.publish_hidden(inner, [*side_files, *file_names])
 
 
 def _checked_codec(name: Any) -> str | None:
@@ -94,10 +101,3 @@ def _checked_codec(name: Any) -> str | None:
     if name not in (*codecs, "none"):
         raise SchemaError(f"no compression {name!r}{suggestion(str(name), codecs)}")
     return None if name == "none" else str(name)
-
-
-def _compress_in_place(path: Path, codec: str) -> None:
-    packed = path.with_name(".compressed")
-    with open(path, "rb") as plain, open(packed, "wb") as out:
-        out.writelines(compression.compress(compression.chunks_of(plain), codec))
-    packed.replace(path)

@@ -5,18 +5,21 @@ from __future__ import annotations
 import codecs
 import io
 import os
-import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from tabular.errors import FormatError, SchemaError, TabularError
+from tabular.formats import journal
 from tabular.formats.compression import chunks_of
-from tabular.formats.sources import is_url, shown_url
+from tabular.formats.file import File
+from tabular.formats.folders import Folder, LocalFolder, RemoteFolder
 from tabular.formats.spool import TemporaryFolder
+from tabular.formats.stores import StorageOptions, Store, is_url, shown_url
 
 Target: TypeAlias = str | os.PathLike[str] | IO[Any]
 
@@ -28,12 +31,15 @@ class Destination(ABC):
         self.name = name
         self.file_name = os.path.basename(name) if file_name is None else file_name
 
+    def prepare(self) -> None:  # noqa: B027
+        """Refuse, before any work is done, what cannot be written."""
+
     def staging_folder(self) -> TemporaryFolder:
         return TemporaryFolder()
 
-    def is_same_file(self, file_name: str, source: str) -> bool:
-        """Whether publishing a file of this name would replace that input."""
-        return False
+    def overwritten(self, file_names: Sequence[str], sources: Sequence[File]) -> File | None:
+        """An input that publishing files of these names would replace, if there is one."""
+        return None
 
     def existing(self, file_name: str) -> str | None:
         """The path or URL of the file that writing this one would replace, if there is one."""
@@ -48,7 +54,7 @@ class Destination(ABC):
         """Put finished files in place, under their own names: all of them or none."""
 
 
-def destination_of(target: Target) -> Destination:
+def destination_of(target: Target, storage_options: StorageOptions = None) -> Destination:
     if hasattr(target, "write"):
         name = getattr(target, "name", None)
         return Stream(name if isinstance(name, str) else "<stream>", target)
@@ -59,9 +65,9 @@ def destination_of(target: Target) -> Destination:
     if name == "-":
         return Stream("<stdout>", sys.stdout)
     if is_url(name):
-        with writing_errors(shown_url(name), Exception):
-            remote = _Remote(name)
-        return _Local(remote.path) if name.startswith(("file://", "local://")) else remote
+        store = Store(name, storage_options)
+        is_local = name.startswith(("file://", "local://"))
+        return _Local(store.path + "/" * name.endswith("/")) if is_local else _Remote(store)
     name = os.path.expanduser(name)
     is_special = os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name)
     # /dev/stdout can lead to a regular file, which is not ours to replace.
@@ -84,110 +90,111 @@ def writing_errors(name: str, caught: type[Exception] = OSError) -> Iterator[Non
         raise FormatError(name, f"cannot write it: {cause}") from error
 
 
-class _Local(Destination):
+class Files(Destination):
+    """A file in a folder, or the folder itself if `file_name` is empty."""
+
+    folder: Folder
+
+    def errors(self) -> AbstractContextManager[None]:
+        """Reports the failures of `folder`."""
+        return writing_errors(self.name)
+
+    def replaced(self, file_names: Sequence[str]) -> list[str]:
+        """These names and, if they are shards, those of the earlier shards."""
+        if self.file_name in file_names:
+            return list(file_names)
+        with self.errors():
+            return list({*file_names, *journal.earlier_shards(self.folder, file_names[-1])})
+
+    @contextmanager
+    def hidden_folder(self) -> Iterator[str]:
+        """An inner folder for files that wait to be published."""
+        inner = journal.hidden_name()
+        try:
+            with self.errors():
+                self.folder.make(inner)
+            yield inner
+        finally:
+            self.folder.discard(inner)
+
+    def publish(self, staged: Sequence[Path]) -> None:
+        paths = {path.name: path for path in staged}
+        with self.hidden_folder() as inner, self.errors():
+            self.folder.each(lambda n: self.folder.receive(paths[n], f"{inner}/{n}"), paths)
+            self.publish_hidden(inner, list(paths))
+
+    def publish_hidden(self, inner: str, names: Sequence[str]) -> None:
+        journal.publish(self.folder, inner, names, are_shards=self.file_name not in names)
+
+
+class _Local(Files):
     def __init__(self, name: str) -> None:
         # Writing to a link changes the file that it leads to, as `open` would.
         real = Path(os.path.realpath(name))
         is_folder = real.is_dir() or name.endswith(("/", os.sep))
-        self._folder = real if is_folder else real.parent
+        self._path = real if is_folder else real.parent
+        self.folder = LocalFolder(self._path)
         super().__init__(name, "" if is_folder else real.name)
 
-    def staging_folder(self) -> TemporaryFolder:
+    def prepare(self) -> None:
         if not self.file_name:
-            self._folder.mkdir(exist_ok=True)
-        if not self._folder.is_dir():
+            self._path.mkdir(exist_ok=True)
+        if not self._path.is_dir():
             raise FormatError(self.name, "cannot write it: its folder does not exist")
-        path = self._folder / self.file_name
+        path = self._path / self.file_name
         if path.exists() and not os.access(path, os.W_OK):
             raise FormatError(self.name, "cannot write it: it is read-only")
-        return TemporaryFolder(self._folder, ".tabular-")
 
-    def is_same_file(self, file_name: str, source: str) -> bool:
-        with suppress(OSError, ValueError):
-            read = os.fstat(sys.stdin.fileno()) if source == "<stdin>" else os.stat(source)
-            return os.path.samestat(os.stat(self._folder / file_name), read)
-        return False
+    def staging_folder(self) -> TemporaryFolder:
+        return TemporaryFolder(self._path, ".tabular-")
 
-    def existing(self, file_name: str) -> str | None:
-        return str(path) if (path := self._folder / file_name).is_file() else None
-
-    def neighbours(self) -> list[str]:
-        return os.listdir(self._folder)
-
-    def publish(self, staged: Sequence[Path]) -> None:
-        for path in staged:
-            if (old := self._folder / path.name).is_dir():
-                raise FormatError(old, "cannot write it: it is a folder")
-            _flush(path)
-            with suppress(FileNotFoundError):
-                shutil.copymode(old, path)
-        if len(staged) == 1:
-            os.replace(staged[0], self._folder / staged[0].name)
-        else:
-            self._replace_all(staged)
-        with suppress(OSError):  # not every system can flush a folder
-            _flush(self._folder, os.O_RDONLY)
-
-    def _replace_all(self, staged: Sequence[Path]) -> None:
-        """No system renames several files at once, so each step is undone if a later one fails."""
-        aside = TemporaryFolder(self._folder, ".tabular-")
-        finals = [self._folder / path.name for path in staged]
-        moves = [(final, aside.path / final.name) for final in finals if os.path.lexists(final)]
-        done = []
-        try:
-            for move in (*moves, *zip(staged, finals, strict=True)):
-                os.replace(*move)
-                done.append(move)
-        except BaseException:
-            for source, target in reversed(done):
-                os.replace(target, source)
-            raise
-        finally:
-            aside.remove()
-
-
-def _flush(path: Path, mode: int = os.O_RDWR) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-class _Remote(Destination):
-    def __init__(self, url: str) -> None:
-        import fsspec
-
-        self._system, self.path = fsspec.core.url_to_fs(url)
-        self._url, is_folder = url, url.endswith("/")
-        self._folder, _, name = (self.path + "/" * is_folder).rpartition("/")
-        super().__init__(shown_url(url), name)
-
-    def is_same_file(self, file_name: str, source: str) -> bool:
-        import fsspec
-
-        mine = (self._system, f"{self._folder}/{file_name}")
-        return is_url(source) and tuple(fsspec.core.url_to_fs(source)) == mine
+    def overwritten(self, file_names: Sequence[str], sources: Sequence[File]) -> File | None:
+        written = {_inode(self._path / name) for name in self.replaced(file_names)} - {None}
+        return next((file for file in sources if written and _inode(file.name) in written), None)
 
     def existing(self, file_name: str) -> str | None:
-        with writing_errors(self.name, Exception):
-            is_there = self._system.isfile(f"{self._folder}/{file_name}")
-        return f"{self._url.rpartition('/')[0]}/{file_name}" if is_there else None
+        return str(path) if (path := self._path / file_name).is_file() else None
+
+
+def _inode(path: str | Path) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        status = os.fstat(sys.stdin.fileno()) if path == "<stdin>" else os.stat(path)
+        return status.st_dev, status.st_ino
+    return None
+
+
+class _Remote(Files):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._path, _, name = (store.path + "/" * store.url.endswith("/")).rpartition("/")
+        self._path = self._path.rstrip("/")
+        self.folder = RemoteFolder(store, self._path)
+        super().__init__(store.name, name)
+
+    def errors(self) -> AbstractContextManager[None]:
+        return self._store.errors("write")
+
+    def _url_of(self, file_name: str) -> str:
+        return self._store.url_of(f"{self._path}/{file_name}")
+
+    def overwritten(self, file_names: Sequence[str], sources: Sequence[File]) -> File | None:
+        def place(url: str) -> str:  # a store may go by several protocols, as s3 and s3a do
+            return str(self._store.system._strip_protocol(url))
+
+        remote = [file for file in sources if is_url(file.name)]
+        names = self.replaced(file_names) if remote else []
+        written = {place(shown_url(self._url_of(name))) for name in names}
+        return next((file for file in remote if place(file.name) in written), None)
+
+    def existing(self, file_name: str) -> str | None:
+        with self.errors():
+            return self._url_of(file_name) if self.folder.has(file_name) else None
 
     def publish(self, staged: Sequence[Path]) -> None:
-        token = os.urandom(6).hex()
-        uploads = {f"{self._folder}/.{path.name}.{token}": path for path in staged}
-        with writing_errors(self.name, Exception):
-            try:
-                for upload, path in uploads.items():
-                    self._system.put_file(str(path), upload)
-                for upload, path in uploads.items():
-                    self._system.mv(upload, f"{self._folder}/{path.name}")
-            except BaseException:
-                for upload in uploads:
-                    with suppress(Exception):
-                        self._system.rm_file(upload)
-                raise
+        if [path.name for path in staged] != [self.file_name] or journal.is_shard(self.file_name):
+            return super().publish(staged)
+        with self.errors():
+            self.folder.each(partial(self.folder.receive, staged[0]), [self.file_name])
 
 
 class Stream(Destination):

@@ -3,8 +3,10 @@ import gzip
 import io
 import lzma
 import os
+import pickle
 import zlib
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -12,6 +14,7 @@ import pytest
 import tabular as tb
 from tabular.devices.pool import using_threads
 from tabular.formats import compression
+from tabular.formats.output import Output
 from tabular.formats.protocol import given_piece
 from tabular.formats.verifying import differing_rows
 from tabular.formats.writing import write_pieces
@@ -133,8 +136,42 @@ def test_shards_hold_equal_runs_in_order():
     assert sorted(os.listdir()) == names
     assert [len(tb.read(name)) for name in names] == [3, 3, 2, 2]
     assert tb.read("train*").to_dict() == {"x": list(range(10))}
-    with pytest.warns(tb.TabularWarning, match="4 older shards"):
-        numbers(0, 2).write("train.v1.jsonl.gz", shards=2)
+
+
+def test_shards_replace_the_earlier_shards_of_their_name_and_nothing_else():
+    for name, shards in [("a.arrow", 4), ("a.arrow", None), ("a.csv", 1), ("ab.arrow", 1)]:
+        numbers(0, 4).write(name, shards=shards)
+    with pytest.raises(tb.FormatError, match="would overwrite the input a-00000-of-00004"):
+        tb.scan("a-*.arrow").write("a.arrow", shards=2)
+    numbers(7, 9).write("a.arrow", shards=2)
+    assert tb.read("a-*.arrow").to_dict() == {"x": [7, 8]} and len(os.listdir()) == 5
+    numbers(0, 1).write("a-00000-of-00002.arrow")
+    assert tb.read("a-*.arrow").to_dict() == {"x": [0, 8]}
+
+
+@pytest.mark.parametrize("folder", ["out/", "memory://staged/"])
+def test_attempts_at_a_shard_never_double_or_tear_it(folder):
+    names = [f"part-0000{k}-of-00002.csv" for k in range(2)]
+    output = Output(folder, "csv", None, False, {"compression": "gzip"})
+    with output.shared_staging(names) as staging:
+        staging = pickle.loads(pickle.dumps(staging))
+        with staging.attempt(names[0]) as slow, staging.attempt(names[0]) as quick:
+            slow.write_text("x\n1\n")
+            quick.write_text("x\n1\n")
+        with staging.attempt(names[1]) as path:
+            path.write_text("x\n2\n")
+        with pytest.raises(KeyError), staging.attempt(names[1]) as path:
+            path.write_text("x\n")
+            raise KeyError
+        with pytest.raises(tb.FormatError, match=r"no data files|no such file"):
+            tb.read(folder)
+    missing = pytest.raises(tb.FormatError, match=r"part-00001-of-00002\.csv did not arrive")
+    with missing, output.shared_staging(names) as staging, staging.attempt(names[0]) as path:
+        path.write_text("x\n9\n")
+    assert tb.read(folder).to_dict() == {"x": [1, 2]}
+    system, path = fsspec.url_to_fs(folder)
+    assert len(system.find(path)) == 2
+    system.rm(path, recursive=True)
 
 
 def test_shards_may_outnumber_rows_and_fill_a_folder():
@@ -142,7 +179,7 @@ def test_shards_may_outnumber_rows_and_fill_a_folder():
     assert len(os.listdir("out")) == 3 and tb.read("out").to_dict() == {"x": [0]}
 
 
-@pytest.mark.parametrize("failing_rename", [2, 5])
+@pytest.mark.parametrize("failing_rename", [2, 5, 8, 10])
 def test_shards_appear_whole_or_not_at_all(monkeypatch, failing_rename):
     numbers(0, 3).write("a.arrow", shards=3)
     rename, calls = os.replace, []

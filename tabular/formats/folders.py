@@ -1,0 +1,231 @@
+"""The few things that publishing does to a folder, on a disk or in a store."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from tabular.errors import FormatError
+from tabular.formats.spool import TemporaryFolder
+from tabular.formats.stores import Store, concurrently
+
+
+class Folder(ABC):
+    """Names are relative to it, with `/`. Each change to one file is whole or does not happen."""
+
+    @abstractmethod
+    def names(self, inner: str = "") -> list[str]:
+        """The files directly in it, or in an inner folder."""
+
+    @abstractmethod
+    def has(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def make(self, inner: str) -> None: ...
+
+    @abstractmethod
+    def scratch(self, inner: str) -> TemporaryFolder:
+        """A local folder from which `receive` is cheap."""
+
+    @abstractmethod
+    def receive(self, path: Path, name: str) -> None:
+        """Take in a finished local file."""
+
+    @abstractmethod
+    def copy(self, name: str, to: str) -> None: ...
+
+    @abstractmethod
+    def move(self, name: str, to: str) -> None:
+        """As `copy`, but the original may go."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """It need not exist."""
+
+    @abstractmethod
+    def discard(self, inner: str) -> None:
+        """Remove an inner folder, as far as that can be done."""
+
+    @abstractmethod
+    def flush(self, inner: str = "") -> None:
+        """Make the changes so far outlast a power cut."""
+
+    @abstractmethod
+    def each(self, change: Callable[[str], object], names: Iterable[str]) -> None:
+        """Make a change for every name, in any order. None is under way once this ends."""
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Keeps other writers waiting, where that can be done."""
+        return nullcontext()
+
+
+class LocalFolder(Folder):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def names(self, inner: str = "") -> list[str]:
+        with suppress(FileNotFoundError), os.scandir(self.path / inner) as entries:
+            return [entry.name for entry in entries if not entry.is_dir()]
+        return []
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(self.path / name)
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self.path / name).read_bytes() if self.has(name) else None
+        return None
+
+    def make(self, inner: str) -> None:
+        (self.path / inner).mkdir()
+
+    def scratch(self, inner: str) -> TemporaryFolder:
+        return TemporaryFolder(self.path / inner, ".attempt-")
+
+    def receive(self, path: Path, name: str) -> None:
+        _flush(path, os.O_RDWR)
+        os.replace(path, self.path / name)
+
+    def copy(self, name: str, to: str) -> None:
+        source = os.path.realpath(self.path / name)
+        hidden = max(name, to, key=lambda either: "/" in either)
+        spare = (self.path / hidden).with_name(f".{os.urandom(6).hex()}")
+        try:
+            os.link(source, spare)
+        except OSError:  # not every file system has hard links
+            shutil.copy2(source, spare)
+            _flush(spare, os.O_RDONLY)
+        os.replace(spare, self.path / to)
+
+    def move(self, name: str, to: str) -> None:
+        if (final := self.path / to).is_dir():
+            raise FormatError(final, "cannot write it: it is a folder")
+        with suppress(FileNotFoundError):
+            shutil.copymode(final, self.path / name)
+        os.replace(self.path / name, final)
+
+    def remove(self, name: str) -> None:
+        if not (self.path / name).is_dir():
+            (self.path / name).unlink(missing_ok=True)
+
+    def discard(self, inner: str) -> None:
+        shutil.rmtree(self.path / inner, ignore_errors=True)
+
+    def flush(self, inner: str = "") -> None:
+        with suppress(OSError):  # not every system can flush a folder
+            _flush(self.path / inner, os.O_RDONLY)
+
+    def each(self, change: Callable[[str], object], names: Iterable[str]) -> None:
+        for name in names:
+            change(name)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with ExitStack() as held:
+            with suppress(ImportError, OSError):  # not every system can lock a folder
+                import fcntl
+
+                held.callback(os.close, descriptor := os.open(self.path, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                # Closing is not enough if a forked child has the descriptor too.
+                held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+            yield
+
+
+def _flush(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class RemoteFolder(Folder):
+    """It uses fsspec's calls for one file, since the others take a name for a glob."""
+
+    def __init__(self, store: Store, path: str) -> None:
+        self.store, self.path = store, path
+
+    def _at(self, name: str) -> str:
+        return f"{self.path}/{name}"
+
+    def names(self, inner: str = "") -> list[str]:
+        self.store.system.invalidate_cache()
+        with suppress(FileNotFoundError):
+            entries = self.store.system.ls(self._at(inner), detail=True)
+            return [e["name"].rpartition("/")[2] for e in entries if e["type"] == "file"]
+        return []
+
+    def has(self, name: str) -> bool:
+        self.store.system.invalidate_cache()
+        with suppress(FileNotFoundError):
+            return bool(self.store.system.info(self._at(name))["type"] == "file")
+        return False
+
+    def read(self, name: str) -> bytes | None:
+        self.store.system.invalidate_cache()
+        with suppress(FileNotFoundError):
+            return bytes(self.store.system.cat_file(self._at(name)))
+        return None
+
+    def make(self, inner: str) -> None:
+        if not self.store.holds_objects:  # where this would create a misspelt bucket
+            self.store.system.makedirs(self._at(inner), exist_ok=True)
+
+    def scratch(self, inner: str) -> TemporaryFolder:
+        return TemporaryFolder()
+
+    def receive(self, path: Path, name: str) -> None:
+        self._put(lambda to: self.store.system.put_file(str(path), to), name)
+
+    def copy(self, name: str, to: str) -> None:
+        system = self.store.system
+
+        def copy_to(target: str) -> None:
+            try:
+                system.cp_file(self._at(name), target)
+            except NotImplementedError:
+                with system.open(self._at(name), "rb") as old, system.open(target, "wb") as new:
+                    shutil.copyfileobj(old, new)
+
+        self._put(copy_to, to)
+
+    def _put(self, write: Callable[[str], object], name: str) -> None:
+        if self.store.holds_objects:
+            write(self._at(name))
+            return
+        spare = f"{self._at(name).rpartition('/')[0]}/.{os.urandom(6).hex()}"
+        try:
+            write(spare)
+            self.store.system.mv(spare, self._at(name))
+        except BaseException:
+            with suppress(Exception):
+                self.store.system.rm_file(spare)
+            raise
+
+    def move(self, name: str, to: str) -> None:
+        self.copy(name, to)
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.store.system.rm_file(self._at(name))
+
+    def discard(self, inner: str) -> None:
+        with suppress(Exception):
+            self.each(self.remove, [f"{inner}/{name}" for name in self.names(inner)])
+            if not self.store.holds_objects:
+                self.store.system.rmdir(self._at(inner))
+
+    def flush(self, inner: str = "") -> None:
+        pass  # a store has kept what it has acknowledged
+
+    def each(self, change: Callable[[str], object], names: Iterable[str]) -> None:
+        concurrently(change, names)

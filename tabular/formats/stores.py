@@ -1,0 +1,170 @@
+"""Object stores and other file systems behind a URL, through fsspec."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+from urllib.parse import unquote
+
+from tabular.errors import FormatError, SchemaError, TabularError
+
+T = TypeVar("T")
+R = TypeVar("R")
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+_URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]+://")
+# A password may hold any character, and on the web a lone user name is a token.
+_LOGIN = re.compile(
+    r"(?<=://)[^/:\[]*:(?!\d*/[^@]*/)(?:(?!::).)*@|(?:(?<=tp://)|(?<=tps://))[^/]*@"
+)
+_QUERY = re.compile(r"\?\w[^/]*?=.*")
+_SECRET_OPTION = re.compile(r"(?i)secret|token|password|key|credential|connection_string|auth")
+# These have no folders, and an object appears whole or not at all.
+_OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "az"}
+_PACKAGES = {
+    "s3": "s3fs",
+    "s3a": "s3fs",
+    "gs": "gcsfs",
+    "gcs": "gcsfs",
+    "abfs": "adlfs",
+    "az": "adlfs",
+}
+_REQUESTS_AT_ONCE = 16
+
+
+def is_url(name: str) -> bool:
+    return _URL.match(name) is not None
+
+
+def shown_url(url: str) -> str:
+    """The URL without its password or its query, which may be a token."""
+    return _QUERY.sub("", _LOGIN.sub("", url))
+
+
+def without_secrets(text: str, url: str, options: StorageOptions = None) -> str:
+    """Another library's message, less whatever `shown_url` hides and the secrets in `options`."""
+    hidden = [*_LOGIN.findall(url), *_QUERY.findall(url)]
+    parts = [part for whole in hidden for part in re.split(r"[:@/?&=]", whole) if len(part) > 3]
+    secrets = {*hidden, *parts, *map(unquote, parts), *_secret_options(options or {})}
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
+
+
+def _secret_options(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secret_options(value)
+        elif isinstance(value, str) and value and _SECRET_OPTION.search(name):
+            yield value
+        elif isinstance(value, str) and is_url(value):
+            yield from _LOGIN.findall(value)
+
+
+class Store:
+    """The file system that a URL names, and the `path` in it. It connects anew in each process."""
+
+    def __init__(self, url: str, options: StorageOptions = None) -> None:
+        if not isinstance(options, Mapping | None):
+            raise SchemaError("storage_options= maps fsspec's option names to their values")
+        self.url, self.options = url, dict(options or {})
+        self.name = shown_url(url)
+        self._connected: tuple[int, Any] | None = None
+        self.path = self._connect()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_connected": None}
+
+    @property
+    def system(self) -> Any:
+        if self._connected is None or self._connected[0] != os.getpid():
+            self._connect()
+        assert self._connected is not None
+        return self._connected[1]
+
+    @property
+    def holds_objects(self) -> bool:
+        protocol = self.system.protocol
+        return not _OBJECT_STORES.isdisjoint([protocol] if isinstance(protocol, str) else protocol)
+
+    def _connect(self) -> str:
+        import fsspec
+
+        try:
+            system, path = fsspec.core.url_to_fs(self.url, **self.options)
+        except Exception as error:
+            reason = without_secrets(str(error), self.url, self.options)
+            protocol = self.url.partition("://")[0].rpartition("::")[2]
+            if isinstance(error, ImportError) and protocol in _PACKAGES:
+                reason = f"{protocol}:// needs a driver: pip install {_PACKAGES[protocol]}"
+            raise FormatError(self.name, f"cannot open it: {reason}") from None
+        self._connected = os.getpid(), system
+        return str(path)
+
+    def url_of(self, path: str) -> str:
+        """The whole URL, with its login, of another path in this store."""
+        return self.url if path == self.path else self._joined(path)
+
+    def _joined(self, path: str) -> str:
+        head, chained, outer = (
+            self.url.partition("::") if "://" in self.url.split("::")[0] else (self.url, "", "")
+        )
+        own = self.path.strip("/")
+        if (at := head.rfind(own)) < 0:
+            return str(self.system.unstrip_protocol(path))
+        start = head[:at] if own else head.removesuffix("/") + "/"
+        return start + path.lstrip("/") + chained + outer
+
+    @contextmanager
+    def errors(self, action: str, name: str | None = None) -> Iterator[None]:
+        """Report whatever the driver raises as a `FormatError`. `action` is "read" or "write"."""
+        try:
+            yield
+        except TabularError:
+            raise
+        except Exception as error:
+            reason, detail = self._explained(error, action)
+            reason = without_secrets(reason, self.url, self.options)
+            # The driver's own error may quote the URL, so a traceback must not show it.
+            raise FormatError(name or self.name, reason, detail=detail) from OSError(reason)
+
+    def _explained(self, error: Exception, action: str) -> tuple[str, str | None]:
+        said = str(getattr(error, "strerror", None) or error) or type(error).__name__
+        if isinstance(error, FileNotFoundError):
+            if missing := self.missing_bucket():
+                return missing, None
+            if action == "read":
+                return "there is no such file", None
+        is_denied = isinstance(error, PermissionError) or getattr(error, "errno", 0) == errno.EACCES
+        if is_denied or "Credentials" in type(error).__name__:
+            advice = "Give credentials that allow this, in the environment or in storage_options=."
+            return f"no permission to {action} it: {said}", advice
+        return f"cannot {action} it: {said}", None
+
+    def missing_bucket(self) -> str | None:
+        """The reason to give, if the bucket is known not to exist."""
+        bucket = self.path.partition("/")[0]
+        try:
+            if self.holds_objects:
+                self.system.invalidate_cache()
+                self.system.info(bucket)
+        except FileNotFoundError:
+            return f"there is no bucket {bucket!r}"
+        except Exception:  # the error that led here explains more
+            return None
+        return None
+
+
+def concurrently(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`list(map(...))` of calls that mostly wait. Even after Ctrl-C, none is left running."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    threads = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "tabular-request")
+    try:
+        return list(threads.map(request, items))
+    finally:
+        threads.shutdown(cancel_futures=True)
