@@ -191,7 +191,10 @@ def _metadata(entries: dict[str, Any], attrs: Mapping[str, Any] | None) -> dict[
 def _read_metadata(
     metadata: Mapping[bytes, bytes] | None, owner: str
 ) -> tuple[DataType | None, dict[str, Any]]:
-    """The original type and the attrs. The values are right without them, so faults only warn."""
+    """The original type and the attrs. The values are right without them, so damage only warns.
+
+    A newer version is refused, since it may give the stored values another meaning.
+    """
     metadata = metadata or {}
     attrs = {
         key.decode(errors="backslashreplace"): _text_or_bytes(value)
@@ -202,14 +205,17 @@ def _read_metadata(
         return None, attrs
     try:
         entries = json.loads(metadata[METADATA_KEY])
-        if entries["version"] != METADATA_VERSION:
-            raise ValueError(f"it is of version {entries['version']}; upgrade tabular to use it")
-        original = types.as_type(entries["type"]) if "type" in entries else None
-        return original, attrs | decode_attrs(entries.get("attrs", {}))
+        if (version := entries["version"]) == METADATA_VERSION:
+            original = types.as_type(entries["type"]) if "type" in entries else None
+            return original, attrs | decode_attrs(entries.get("attrs", {}))
     except (ValueError, TypeError, KeyError, RecursionError, SchemaError) as error:
         message = f"tabular's metadata on {owner} is ignored: {error}"
         warnings.warn(message, TabularWarning, stacklevel=2)
         return None, attrs
+    raise SchemaError(
+        f"tabular's metadata on {owner} is of version {version!r:.20}, and this release reads up "
+        f"to {METADATA_VERSION}; upgrade tabular to read it"
+    )
 
 
 def _text_or_bytes(value: bytes) -> str | bytes:

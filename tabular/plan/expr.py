@@ -122,7 +122,7 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
             "fill_nan", lambda x, fill: calls.choose(calls.apply("isnan", x), fill, x), value
         )
 
-    def is_between(self, lower: Any, upper: Any, closed: builtins.str = "both") -> Self:
+    def is_between(self, lower_bound: Any, upper_bound: Any, closed: builtins.str = "both") -> Self:
         """Whether this lies between the bounds; `closed` is "both", "left", "right" or "none".
 
         A string is text here, so name a column with `tb.col`.
@@ -130,7 +130,7 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
         if closed not in _BOUND_TESTS:
             raise SchemaError(f"closed cannot be {closed!r}{suggestion(closed, _BOUND_TESTS)}")
         above, below = _BOUND_TESTS[closed]
-        return self._compare(above, lower) & self._compare(below, upper)
+        return self._compare(above, lower_bound) & self._compare(below, upper_bound)
 
     def is_in(self, values: Iterable[Any] | Expr) -> Self:
         """Whether this is one of the values, or is in a list column's row; null for a null."""

@@ -152,12 +152,11 @@ def test_stale_metadata_never_changes_a_value():
 @pytest.mark.parametrize(
     "entries",
     [
-        {"version": 2},
         {"type": "list<"},
         {"attrs": {"a": {"array": ["O", [1], {"bytes": "AAAAAAAAAAE="}]}}},
     ],
 )
-def test_newer_or_broken_metadata_is_ignored_with_a_warning(entries):
+def test_broken_metadata_is_ignored_with_a_warning(entries):
     with pytest.warns(tb.TabularWarning, match="metadata on column 'x' is ignored"):
         frame = tb.from_arrow(marked([1.5], **{"type": "bfloat16", **entries}))
     assert frame.schema == {"x": tb.float32}
