@@ -45,12 +45,12 @@ from tabular.errors import (
     TabularWarning as TabularWarning,
 )
 from tabular.formats.limits import Limits as Limits
-from tabular.formats.protocol import Format as Format
 from tabular.formats.tensor_files import load_tensors as load_tensors, save_tensors as save_tensors
 from tabular.frame.combining import concat as concat
 from tabular.frame.eager import Frame as Frame
 from tabular.frame.lazy import LazyFrame as LazyFrame
 from tabular.frame.pandas_frames import from_pandas as from_pandas
+from tabular.frame.plugin_formats import Format as Format
 from tabular.frame.reading import (
     from_arrow as from_arrow,
     read as read,

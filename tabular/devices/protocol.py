@@ -24,6 +24,7 @@ class Device(ABC, Generic[ArrayT]):
     """
 
     name: str
+    """The kind and the number, such as `"cuda:0"`."""
 
     @property
     def description(self) -> str:
@@ -63,7 +64,8 @@ class Device(ABC, Generic[ArrayT]):
     def launch(self, kernel: Kernel[..., None], size: int, *arguments: Any, cost: int = 1) -> None:
         """Call `kernel(start, stop, *arguments)` so that its `grid` loop covers `range(size)`.
 
-        `cost` is roughly how many elements one iteration touches.
+        `cost` is roughly how many elements one iteration touches. A kernel can be called so on
+        NumPy arrays, from any thread; its other members are not public.
         """
 
     def active(self) -> AbstractContextManager[None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib import import_module
@@ -29,6 +30,13 @@ BUILT_IN = {
     "csv": "csv",
 }
 _SHARD_NUMBER = re.compile(r"[-_.]\d+(-of-\d+)?$")
+
+
+class Plugin(ABC):
+    """What an entry point names. `tb.Format` is one, and lives with the frames that it gives."""
+
+    @abstractmethod
+    def _for_engine(self) -> Format: ...
 
 
 def get_format(name: str) -> Format:
@@ -60,10 +68,9 @@ def plugin_formats() -> list[Format]:
     for entry in entry_points(group="tabular.formats"):
         try:
             loaded = entry.load()
-            listed = [loaded] if isinstance(loaded, Format) else list(loaded)
-            if not all(isinstance(known, Format) for known in listed):
-                raise TypeError("it is not a Format or a sequence of them")
-            formats += listed
+            if not isinstance(loaded, Plugin):
+                raise TypeError("it is not an instance of a subclass of tb.Format")
+            formats.append(loaded._for_engine())
         except Exception as error:
             message = f"the format plug-in {entry.name!r} did not load: {error}"
             warnings.warn(message, TabularWarning, stacklevel=2)

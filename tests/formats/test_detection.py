@@ -137,15 +137,13 @@ def test_decompression_holds_little_at_a_time():
 
 PLUGIN = """
 import tabular as tb
-from tabular.formats.protocol import Table, given_piece
 
-class Count(Table):
-    schema = tb.Schema({"size": "int64"})
-    def __init__(self, file): self.file = file
-    def pieces(self, request): yield given_piece(tb.Frame({"size": [self.file.size]})._batch)
+class Count(tb.Format):
+    name, suffixes = "count", [".count"]
+    def matches(self, head): return head.startswith(b"COUNT")
+    def read(self, path): yield tb.Frame({"size": [path.stat().st_size]})
 
-FORMAT = tb.Format("count", [".count"], lambda head: head.startswith(b"COUNT"),
-                   open=lambda files, options: [Count(file) for file in files])
+FORMAT = Count()
 """
 
 
