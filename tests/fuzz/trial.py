@@ -1,0 +1,121 @@
+"""Reads one mutated file in several ways, and judges the outcome.
+
+Each way must give a frame that can be read to its end, or a `TabularError`. Ways that give frames
+must give the same one. A `KernelFault` fails even if it is caught: unchecked, it is a stray access.
+"""
+
+import warnings
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from random import Random
+from unittest import mock
+
+import pyarrow as pa
+
+import tabular as tb
+from tabular.jit import KernelCompileError, KernelFault
+from tests.fuzz.targets import TARGETS
+
+# A few bytes can rightly declare billions of nulls.
+_MOST_ROWS = 2000
+
+# With these, a small file takes the paths of a large one.
+_SHRUNK = {
+    "csv": {
+        "csv.walk.CHUNK_BYTES": 300,
+        "csv.chunks.OVERHANG": 8,
+        "csv.chunks.LEAST_MASKED_BYTES": 0,
+        "csv.survey.LEAST_SWEPT_BYTES": 0,
+        "csv.reader.SAMPLE_BYTES": (400, 400),
+        "csv.text_forms.LEAST_ROWS": 16,
+    },
+    "json": {"json.reader.CHUNK_BYTES": 500, "json.table.SAMPLE_BYTES": 300},
+    "tfrecord": {
+        "tfrecord.blocks.BLOCK_BYTES": 700,
+        "tfrecord.table.BLOCK_BYTES": 700,
+        "tfrecord.blocks._READ_AHEAD": 40,
+        "tfrecord.table.SAMPLE_RECORDS": 5,
+    },
+    "parquet": {"parquet.chunks.LEAST_VALUES": 0},
+    "arrow": {"arrow.reading._LEAST_RANGED_BYTES": 0},
+    "hdf5": {"hdf5.datasets._LEAST_DIRECT_BYTES": 0, "hdf5.datasets._LEAST_HEAP_ROWS": 0},
+}
+
+
+def case(name, seed):
+    """The bytes and the settings for reading them, which the name and the seed fix."""
+    random, target = Random(f"{name} {seed}"), TARGETS[name]
+    settings = {"on_error": random.choice(["raise", "skip"]), **random.choice(target.settings)}
+    return target.mutated(random), settings
+
+
+def gives_frame(name, path, settings):
+    """Whether the file is read rather than refused. Any other outcome is raised."""
+    with warnings.catch_warnings(action="ignore"), _no_kernel_faults():
+        read = partial(tb.read, path, **settings)
+        outcomes = {"read": _contents(read)}
+        with _shrunk(name):
+            if name in _SHRUNK:
+                outcomes["read in small parts"] = _contents(read)
+            outcomes["scan"] = _contents(
+                lambda: tb.scan(path, **settings).head(_MOST_ROWS).collect()
+            )
+        if TARGETS[name].holds_tensors:
+            _load_tensors(path)
+    frames = {way: found for way, found in outcomes.items() if found is not None}
+    assert len(set(frames.values())) < 2, _difference(frames)
+    return bool(frames)
+
+
+def _contents(read):
+    try:
+        frame = read()
+    except KernelCompileError:
+        raise
+    except tb.TabularError as error:
+        str(error).encode(errors="backslashreplace")
+        return None
+    rejects, frame = frame.rejects, frame if len(frame) <= _MOST_ROWS else frame.head(_MOST_ROWS)
+    rejects.to_dict()
+    with suppress(tb.LimitError, tb.SchemaError):  # Arrow nests less deeply than we do
+        pa.table(frame).validate(full=True)
+    try:
+        return f"{frame.schema} {frame.to_dict()}"
+    except tb.ComputeError:  # Python's dates end sooner than ours
+        return str(frame.schema)
+
+
+def _load_tensors(path):
+    with suppress(tb.TabularError):
+        for name in (tensors := tb.load_tensors(path)):
+            with suppress(tb.TabularError):
+                tensors[name].numpy().tobytes()
+
+
+def _difference(frames):
+    columns = enumerate(zip(*frames.values(), strict=False))
+    at = next((at for at, marks in columns if len(set(marks)) > 1), 0)
+    shown = (f"{way}: {found[max(at - 80, 0) : at + 80]}" for way, found in frames.items())
+    return "\n".join(["the ways of reading disagree", *shown])
+
+
+@contextmanager
+def _shrunk(name):
+    with ExitStack() as stack:
+        for constant, value in _SHRUNK.get(name, {}).items():
+            stack.enter_context(mock.patch(f"tabular_io.{constant}", value))
+        yield
+
+
+@contextmanager
+def _no_kernel_faults():
+    faults, construct = [], KernelFault.__init__
+
+    def recording(fault, *given):
+        construct(fault, *given)
+        faults.append(fault)
+
+    with mock.patch.object(KernelFault, "__init__", recording):
+        yield
+    if faults:
+        raise faults[0]
