@@ -10,6 +10,10 @@ from typing import Any
 class TabularError(Exception):
     """The base of every error that `tabular` raises on purpose."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default would call the constructor with `args`, which most subclasses do not take.
+        return _restore, (type(self), self.args), self.__dict__
+
 
 class FormatError(TabularError):
     """A file is damaged, is not what it claims to be, or cannot be read or written.
@@ -37,9 +41,6 @@ class FormatError(TabularError):
         places = {"line": line, "record": record, "offset": offset}
         where = [self.path, *(f"{name} {at}" for name, at in places.items() if at is not None)]
         super().__init__(f"{', '.join(where)}: {reason}" + (f"\n{detail}" if detail else ""))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.args), self.__dict__
 
 
 class SchemaError(TabularError):

@@ -6,25 +6,22 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
-from tabular.column import Batch, Column, Schema, types
-from tabular.column.gather import repeat
-from tabular.column.layouts import nulls
-from tabular.dtypes import DataType
-from tabular.errors import ComputeError, FormatError, SchemaError, TabularWarning, suggestion
+from tabular.column import Batch, Schema, types
+from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
 from tabular.formats import registry
-from tabular.formats.conditions import rules_out_value
+from tabular.formats.distant import DistantFile, distant_file, location_of
 from tabular.formats.file import File
 from tabular.formats.limits import Limits
-from tabular.formats.opening import RECORD_FORMATS, Opened, open_inputs
+from tabular.formats.opening import RECORD_FORMATS, Opened, open_inputs, options_for
 from tabular.formats.partitions import partition_columns
-from tabular.formats.protocol import Piece, ReadOptions, Request, Table
+from tabular.formats.protocol import Piece, ReadOptions, Request, Spread, Table
 from tabular.formats.rejects import Rejects, describe
+from tabular.formats.shards import Conformer, Shard
 from tabular.formats.sources import Source, find_inputs
-from tabular.formats.widening import conflict, merge_schemas, widened
-from tabular.memory.workspace import Workspace
+from tabular.formats.widening import merge_schemas
 
 _PREVIEW_BYTES = 16 << 20
 
@@ -37,12 +34,13 @@ def open_dataset(
     schema: Mapping[str, Any] | None = None,
     on_error: str = "raise",
     limits: Limits | None = None,
+    spread: Spread | None = None,
     **settings: Any,
 ) -> Dataset:
     """The table that a source holds. A setting of None is left to the format."""
     options = read_options(key=key, schema=schema, on_error=on_error, limits=limits, **settings)
     asked = None if format is None else registry.get_format(format)
-    return Dataset(open_inputs(find_inputs(source), asked, options.rejects), options)
+    return Dataset(open_inputs(find_inputs(source), asked, options.rejects), options, spread)
 
 
 def preview_source(
@@ -86,28 +84,26 @@ def read_options(
     return ReadOptions(key, kinds, limits or Limits(), Rejects(on_error == "skip"), given)
 
 
-class _Shard(NamedTuple):
-    file: File
-    table: Table
-    #: The values of its `key=value` folders, as columns of one row.
-    partition: Mapping[str, Column]
-
-
 class Dataset(Table):
     """Shards matched by column name, with the caller's types and the folders' columns."""
 
-    def __init__(self, opened: Sequence[Opened], options: ReadOptions) -> None:
+    def __init__(
+        self, opened: Sequence[Opened], options: ReadOptions, spread: Spread | None = None
+    ) -> None:
         self.opened = opened
+        self.spread = spread
         self.options = options
         self.files = [each.file for each in opened]
         self.rejects = options.rejects
         more = f" and {len(opened) - 1} more" if len(opened) > 1 else ""
         self.name = self.files[0].name + more
         self._warned = 0
+        # Found now, since the working folder may change.
+        self._origins = {each.file: (each, location_of(each.input)) for each in opened}
         keys = partition_columns([each.input.folders for each in opened], options.schema)
         self._partition_types = {name: column.type for name, column in keys.items()}
         self._all_shards = [
-            _Shard(file, table, {name: column.slice(k, k + 1) for name, column in keys.items()})
+            Shard(file, table, {name: column.slice(k, k + 1) for name, column in keys.items()})
             for k, (file, table) in enumerate(
                 zip(self.files, _open_tables(opened, options), strict=True)
             )
@@ -115,7 +111,7 @@ class Dataset(Table):
         self._is_one_table = len(opened) == 1 and not keys
 
     @cached_property
-    def _shards(self) -> list[_Shard]:
+    def shards(self) -> list[Shard]:
         """Those that can be read at all; when skipping, the others are rejects."""
         readable, errors = [], []
         for shard in self._all_shards:
@@ -135,7 +131,7 @@ class Dataset(Table):
     @cached_property
     def schema(self) -> Schema:
         overrides = dict(self.options.schema)
-        named = [(shard.file.name, shard.table.schema) for shard in self._shards]
+        named = [(shard.file.name, shard.table.schema) for shard in self.shards]
         merged = merge_schemas(named, overrides)
         kinds = dict(merged)
         for name, kind in self._partition_types.items():
@@ -150,7 +146,7 @@ class Dataset(Table):
 
     @property
     def row_count(self) -> int | None:
-        shards = self._all_shards if self._is_one_table else self._shards
+        shards = self._all_shards if self._is_one_table else self.shards
         counts = [shard.table.row_count for shard in shards]
         return None if None in counts else sum(filter(None, counts))
 
@@ -162,28 +158,24 @@ class Dataset(Table):
             {"format": each.format.name, "compression": each.input.compression}
             for each in self.opened
         ]
-        for notes in (*own, *(shard.table.notes for shard in self._shards)):
+        for notes in (*own, *(shard.table.notes for shard in self.shards)):
             for name, text in notes.items():
                 if text:
                     found.setdefault(name, {})[text] = None
         return {name: "; ".join(list(texts)[:5]) for name, texts in found.items()}
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        wanted = self.schema if request.columns is None else self.schema.select(request.columns)
-        for shard in self._shards:
-            own = shard.table.schema
-            keys = {name: value for name, value in shard.partition.items() if name not in own}
-            # A condition is on the final type; a shard's statistics are in its own.
-            held = {**own, **{name: value.type for name, value in keys.items()}}
-            usable = [c for c in request.conditions if held.get(c.column) == self.schema[c.column]]
-            if any(c.column in keys and rules_out_value(c, keys[c.column]) for c in usable):
-                continue
-            columns = tuple(name for name in wanted if name in own)
-            conditions = tuple(c for c in usable if c.column in own)
-            # Rows are counted after all the conditions, so a shard that sees some cannot count.
-            limit = request.limit if len(conditions) == len(request.conditions) else None
-            for piece in shard.table.pieces(Request(columns, conditions, limit)):
-                yield partial(self._read_piece, piece, shard, wanted)
+        for shard in self.shards:
+            yield from self.conformer.pieces(shard, request)
+
+    @cached_property
+    def conformer(self) -> Conformer:
+        named = [(shard.file.name, shard.table.schema) for shard in self.shards]
+        return Conformer(self.schema, self.options.schema, named)
+
+    def distant(self, file: File) -> DistantFile:
+        """What another process needs to open one of the `files`."""
+        return distant_file(*self._origins[file])
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
         if request.columns is not None and len(set(request.columns)) < len(request.columns):
@@ -200,11 +192,11 @@ class Dataset(Table):
         if not self.options.schema.keys() <= found.keys():
             self._check_overrides(self.names)
         schema = merge_schemas([(self.name, found)], dict(self.options.schema))
-        return schema, self._conformed(batch, shard, schema)
+        return schema, Conformer(schema, self.options.schema, []).conformed(batch, shard, schema)
 
     def preview(self, rows: int) -> tuple[Batch, bool]:
         """The first rows of the first shards. Later ones might add columns or widen types."""
-        parts: list[tuple[_Shard, Batch]] = []
+        parts: list[tuple[Shard, Batch]] = []
         provisional = False
         for shard in self._all_shards:
             missing = rows - sum(len(batch) for _, batch in parts)
@@ -220,7 +212,8 @@ class Dataset(Table):
             schema = merge_schemas([*named, folders], dict(self.options.schema))
         except SchemaError:
             return super().preview(rows)  # the guesses disagree, which the true types may not
-        batches = [self._conformed(batch, shard, schema) for shard, batch in parts]
+        conformer = Conformer(schema, self.options.schema, named)
+        batches = [conformer.conformed(batch, shard, schema) for shard, batch in parts]
         return Batch.concat(batches), provisional
 
     def warn_of_rejects(self) -> None:
@@ -236,38 +229,6 @@ class Dataset(Table):
             hint = suggestion(str(name), names)
             raise SchemaError(f"schema= names {name!r}, but {self.name} has no such column{hint}")
 
-    def _read_piece(self, piece: Piece, shard: _Shard, wanted: Schema, space: Workspace) -> Batch:
-        return self._conformed(piece(space), shard, wanted)
-
-    def _conformed(self, batch: Batch, shard: _Shard, wanted: Schema) -> Batch:
-        columns = {}
-        for name, kind in wanted.items():
-            if name in batch.columns:
-                columns[name] = self._as_type(batch[name], kind, name, shard)
-            elif name in shard.partition:
-                value = self._as_type(shard.partition[name], kind, name, shard)
-                columns[name] = repeat(value, len(batch))
-            else:
-                columns[name] = nulls(kind, len(batch))
-        return Batch(columns, len(batch))
-
-    def _as_type(self, column: Column, kind: DataType, name: str, shard: _Shard) -> Column:
-        if column.type == kind:
-            return column
-        if name in self.options.schema or name not in shard.table.names:
-            from tabular.functions.cast import cast
-
-            try:
-                return cast(column, kind)
-            except (ComputeError, SchemaError) as error:
-                raise FormatError(shard.file.name, f"column {name!r}: {error}") from error
-        try:
-            return widened(column, kind)
-        except ComputeError as error:
-            typed = ((s.file.name, s.table.schema.get(name, column.type)) for s in self._shards)
-            other = next(pair for pair in typed if pair[1] != column.type)
-            raise conflict(name, (shard.file.name, column.type), other, f", and {error}") from error
-
 
 def _open_tables(opened: Sequence[Opened], options: ReadOptions) -> list[Table]:
     """A table for each file. A format gets all of its files at once, to infer types across them."""
@@ -282,7 +243,6 @@ def _open_tables(opened: Sequence[Opened], options: ReadOptions) -> list[Table]:
             raise FormatError(first.name, f"{format.name} cannot be read as a table")
         if options.key is not None and not registry.takes_key(format):
             raise SchemaError(f"{first.name} is {format.name}, which has one table; leave out key=")
-        own = {k: value for k, value in options.settings.items() if k in format.read_settings}
-        listed = format.open(list(files.values()), replace(options, settings=own))
+        listed = format.open(list(files.values()), options_for(format, options))
         tables.update(zip(files, listed, strict=True))
     return [tables[k] for k in range(len(opened))]

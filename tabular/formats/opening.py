@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tabular.devices.pool import parallel_map
@@ -11,7 +12,7 @@ from tabular.errors import FormatError
 from tabular.formats import registry
 from tabular.formats.detection import HEAD_BYTES, detect_format
 from tabular.formats.file import File
-from tabular.formats.protocol import Format
+from tabular.formats.protocol import Format, ReadOptions
 from tabular.formats.rejects import Rejects
 from tabular.formats.sources import Input
 
@@ -34,7 +35,7 @@ def open_inputs(
 
     def attempt(found: Input) -> Opened | FormatError | None:
         try:
-            return _open(found, format, rejects, at_least)
+            return open_input(found, format, rejects, at_least)
         except FormatError as error:
             return error
 
@@ -51,15 +52,22 @@ def open_inputs(
     return opened
 
 
+def options_for(format: Format, options: ReadOptions) -> ReadOptions:
+    """The options without the settings of other formats."""
+    own = {name: value for name, value in options.settings.items() if name in format.read_settings}
+    return replace(options, settings=own)
+
+
 def _is_bystander(found: Input, format: Format) -> bool:
     """Whether a file in a folder is named as another format than the one asked for."""
     named = found.in_folder and registry.format_by_suffix(found.name, plugins=False)
     return bool(named and registry.family(named) != registry.family(format))
 
 
-def _open(
-    found: Input, format: Format | None, rejects: Rejects, at_least: int | None
+def open_input(
+    found: Input, format: Format | None, rejects: Rejects, at_least: int | None = None
 ) -> Opened | None:
+    """One input, or None if it is empty."""
     file = found.file(at_least)
     if found.damage and not (rejects.skipping and file.size):
         raise FormatError(found.name, str(found.damage))

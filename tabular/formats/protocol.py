@@ -22,6 +22,8 @@ R = TypeVar("R")
 #: Reads some consecutive rows, a few megabytes' worth. Pieces run in any order, on any thread.
 #: The workspace is that thread's, inside a scope; the batch must not point into its buffers.
 Piece: TypeAlias = Callable[[Workspace], Batch]
+#: A `map` that may run in other processes, so its function, items and results have to pickle.
+Spread: TypeAlias = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,17 @@ class Request:
     limit: int | None = None
 
 
+class Cut(NamedTuple):
+    """Some consecutive rows of a file, for another process to read.
+
+    `open` pickles. Given the file there, it returns a table of just these rows, with no type pass.
+    """
+
+    open: Callable[[File, ReadOptions], Table]
+    nbytes: int
+    rows: int | None = None
+
+
 class Table(ABC):
     """The rows of one file. Opening it is cheap; asking for `schema` may take a pass over it."""
 
@@ -108,6 +121,13 @@ class Table(ABC):
         self, tables: Sequence[Table], request: Request
     ) -> tuple[Schema, Batch] | None:
         """`read` of all these shards, this the first, if that can spare a type pass; else None."""
+        return None
+
+    def cuts(self, request: Request, about_bytes: int | None) -> Sequence[Cut] | None:
+        """The rows in order, in cuts of about so many bytes of the file, or with None in one.
+
+        The default, None, has the other process open the whole file afresh.
+        """
         return None
 
     def preview(self, rows: int) -> tuple[Batch, bool]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tabular.errors import FormatError
@@ -35,9 +36,15 @@ class Rejects:
     def add(self, error: FormatError, data: bytes = b"") -> None:
         if not self.skipping:
             raise error
-        place = error.path, error.offset or 0, error.line or 0, error.record or 0
-        reject = Reject(error.path, error.line, error.record, error.offset, error.reason, data)
-        self._by_place[place] = reject
+        self.extend(
+            [Reject(error.path, error.line, error.record, error.offset, error.reason, data)]
+        )
+
+    def extend(self, rejects: Iterable[Reject]) -> None:
+        """List records that were skipped elsewhere."""
+        for reject in rejects:
+            place = reject.file, reject.offset or 0, reject.line or 0, reject.record or 0
+            self._by_place[place] = reject
 
     def listed(self) -> list[Reject]:
         """The records skipped so far, in the order of their files."""

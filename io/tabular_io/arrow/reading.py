@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import accumulate
+from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -15,7 +16,8 @@ from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Piece, ReadOptions, Request
+from tabular.formats.protocol import Cut, Piece, ReadOptions, Request
+from tabular.formats.runs import runs_of
 from tabular.memory.workspace import Workspace
 from tabular_io.arrow import FILE_MAGIC
 from tabular_io.arrow.messages import Block, Layout, file_layout, stream_layout
@@ -27,11 +29,19 @@ _LEAST_RANGED_BYTES = 1 << 14
 _MOST_PIECE_ROWS = 1 << 20
 
 
+#: The number of a batch, and the start and the stop of some of its rows.
+Rows: TypeAlias = tuple[int, int, int]
+
+
 class IpcTable(ArrowTable):
     label = "Arrow"
 
-    def __init__(self, file: File, options: ReadOptions) -> None:
+    def __init__(
+        self, file: File, options: ReadOptions, only: Sequence[Rows] | None = None
+    ) -> None:
+        """`only` has the rows that make up the table, if not all do."""
         super().__init__(file, options)
+        self._only = only
         self._is_stream = file.read(0, 6) != FILE_MAGIC[:6]
 
     @cached_property
@@ -50,7 +60,16 @@ class IpcTable(ArrowTable):
 
     @property
     def row_count(self) -> int:
-        return sum(block.rows for block in self._layout.blocks)
+        return sum(span.length for span in self._spans)
+
+    @cached_property
+    def _spans(self) -> list[Span]:
+        blocks = self._layout.blocks
+        if self._only is None:
+            return [Span(block, 0, block.rows) for block in blocks]
+        if any(k >= len(blocks) or stop > blocks[k].rows for k, _, stop in self._only):
+            raise FormatError(self.file.name, "the file has changed since it was opened")
+        return [Span(blocks[number], start, stop) for number, start, stop in self._only]
 
     @property
     def notes(self) -> Mapping[str, str]:
@@ -61,14 +80,32 @@ class IpcTable(ArrowTable):
         if not self._is_ranged(converter.wanted):
             yield from self._decoded_pieces(converter)
             return
-        for block in self._layout.blocks:
-            for span in _cut(block):
+        for whole in self._spans:
+            for span in _cut(whole, PIECE_BYTES):
                 yield partial(self._read_span, converter, span)
+
+    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
+        self.wanted(request)
+        spans = self._spans
+        if self._is_stream and self._places is None:
+            about_bytes = None  # pyarrow reads a stream only from its start
+        elif about_bytes and self._places and not self.options.rejects.skipping:
+            spans = [span for whole in spans for span in _cut(whole, about_bytes)]
+        return [
+            Cut(
+                partial(
+                    IpcTable, only=[(span.block.number, span.start, span.stop) for span in run]
+                ),
+                sum(map(_stored_size, run)),
+                sum(span.length for span in run),
+            )
+            for run in runs_of(spans, _stored_size, about_bytes)
+        ]
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
         wanted = self.wanted(request)
         if self._is_ranged(wanted) and len(wanted) and request.limit is None:
-            spans = [span for block in self._layout.blocks for span in _cut(block)]
+            spans = [span for whole in self._spans for span in _cut(whole, PIECE_BYTES)]
             check_fits_memory(self._stored_bytes(wanted), self.file.name)
             try:
                 with self.decoding():
@@ -155,7 +192,7 @@ class IpcTable(ArrowTable):
 
     def _decoded(self, names: Sequence[str]) -> Iterator[tuple[Block, pa.RecordBatch]]:
         with self.decoding(), self._reader(names) as reader:
-            for block in self._layout.blocks:
+            for block, _, _ in self._spans:
                 try:
                     with self.decoding(*_part(block)):
                         batch = (
@@ -191,8 +228,13 @@ def _part(block: Block) -> tuple[str, int]:
     return f"record batch {block.number + 1}", block.offset
 
 
-def _cut(block: Block) -> Iterator[Span]:
-    """A batch as spans of equal length, each small enough for a piece."""
-    count = max(round(block.body_size / PIECE_BYTES), -(-block.rows // _MOST_PIECE_ROWS), 1)
-    step = max(-(-block.rows // count), 1)
-    return (Span(block, row, min(row + step, block.rows)) for row in range(0, block.rows, step))
+def _stored_size(span: Span) -> int:
+    return span.block.body_size * span.length // max(span.block.rows, 1)
+
+
+def _cut(whole: Span, nbytes: int) -> Iterator[Span]:
+    """Some rows as spans of equal length, each of about so many bytes."""
+    count = max(round(_stored_size(whole) / nbytes), -(-whole.length // _MOST_PIECE_ROWS), 1)
+    step = max(-(-whole.length // count), 1)
+    starts = range(whole.start, whole.stop, step)
+    return (Span(whole.block, row, min(row + step, whole.stop)) for row in starts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tabular.errors import FormatError
 from tabular.formats.file import File
@@ -92,6 +92,21 @@ class Source(NamedTuple):
                 "pass encoding=, such as 'cp1251', 'gbk', 'cp932' or 'cp949'"
             )
         return [f"{self.file.name}: {doubt}" for doubt in doubts]
+
+
+#: The fields of a `Source` but for its files, which can be sent to another process.
+Sniffed: TypeAlias = dict[str, Any]
+
+
+def sniffed(source: Source) -> Sniffed:
+    own = ("original", "file", "lines")
+    return {name: value for name, value in source._asdict().items() if name not in own}
+
+
+def reopened(known: Sniffed, original: File) -> Source:
+    """The source of a file that another process has sniffed."""
+    file = encodings.as_utf8(original, known["encoding"])
+    return Source(original, file, lines=LineCounter(file), **known)
 
 
 def open_source(

@@ -11,14 +11,18 @@ from tabular.column import Batch, Schema
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats.file import File
-from tabular.formats.protocol import Piece, ReadOptions, Request, Table
+from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table
+from tabular.formats.runs import Window, extent_of, windows_in_runs
 from tabular.memory.workspace import Workspace
 from tabular_io.csv.assembly import TextForm
+from tabular_io.csv.cuts import CsvCut, Settled, converted_columns
+from tabular_io.csv.encoding import UTF_8
 from tabular_io.csv.faults import report_faults
 from tabular_io.csv.inference import kept_columns, plans_from, settle, warn_of_doubts
 from tabular_io.csv.plans import Plan, describe_spellings, is_unsettled, needs_digits
 from tabular_io.csv.reader import SAMPLE_BYTES, GuessFailed, Plans, Reader
 from tabular_io.csv.settings import checked_settings
+from tabular_io.csv.source import sniffed
 from tabular_io.csv.walk import Span
 
 # Enough for any preview but an enormous one, which then transcodes the whole file.
@@ -103,15 +107,28 @@ class CsvTable(Table):
         reader = self._reader
         wanted = self._positions(self.schema if request.columns is None else request.columns)
         reader.check_unchanged()
-        if self._is_declared and (started := reader.retrying(lambda: self._declared(request))):
-            by_name, spans = started
-        else:
-            by_name, spans = self._shards.plans(reader), reader.findings.spans or []
+        by_name, spans = self._plans_and_spans(request)
         plans = self._by_position(by_name, wanted)
         rows = sum(span.rows for span in spans)
         forms = reader.forms(plans, min(rows, request.limit or rows), streaming=True)
         for span in spans:
             yield partial(self._read_piece, span, wanted, plans, forms)
+
+    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
+        by_name, spans = self._plans_and_spans(request)
+        source = self._reader.source
+        plans = {name: by_name[name] for name in source.names}
+        settled = Settled(sniffed(source._replace(skipped=b"")), self.schema, plans)
+        whole = (Window(span, span.start, span.end, span.rows) for span in spans)
+        # Each cut of a file in another encoding would have to transcode all of it.
+        runs = windows_in_runs(whole, about_bytes if source.encoding == UTF_8 else None)
+        return [Cut(partial(CsvCut, settled, run), *extent_of(run)) for run in runs]
+
+    def _plans_and_spans(self, request: Request) -> tuple[dict[str, Plan], list[Span]]:
+        reader = self._reader
+        if self._is_declared and (started := reader.retrying(lambda: self._declared(request))):
+            return started
+        return self._shards.plans(reader), reader.findings.spans or []
 
     def _declared(self, request: Request) -> tuple[dict[str, Plan], list[Span]] | None:
         """Plans and chunks with no type pass, unless the sample leaves some spelling open."""
@@ -157,7 +174,7 @@ class CsvTable(Table):
         wanted: Sequence[int] = self._positions(
             names if request.columns is None else request.columns
         )
-        capacity = reader.survey_sample(survey, self._converted(wanted))
+        capacity = reader.survey_sample(survey, converted_columns(self._reader, wanted))
         guess = self._by_position(plans_from([(reader, survey.facts)]), wanted)
         forms = reader.forms(guess, capacity, streaming=False)
         columns, rows, dropped = reader.convert(guess, forms, capacity, guessing=True)
@@ -189,15 +206,11 @@ class CsvTable(Table):
                 raise SchemaError(f"no column {name!r}{suggestion(str(name), known)}")
         return [known[name] for name in listed]
 
-    def _converted(self, wanted: Sequence[int]) -> list[int]:
-        """Which rows are skipped must not depend on which columns are wanted."""
-        reader = self._reader
-        checked = reader.declared if reader.options.rejects.skipping else ()
-        return list(dict.fromkeys([*wanted, *checked]))
-
     def _by_position(self, by_name: Mapping[str, Plan], wanted: Sequence[int]) -> dict[int, Plan]:
         names = self._reader.source.names
-        return {column: by_name[names[column]] for column in self._converted(wanted)}
+        return {
+            column: by_name[names[column]] for column in converted_columns(self._reader, wanted)
+        }
 
 
 def _preview(reader: Reader, rows: int) -> tuple[Batch, bool]:

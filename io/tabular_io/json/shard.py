@@ -7,16 +7,20 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tabular.column import Batch
+from tabular.dtypes import DataType
 from tabular.errors import FormatError, TabularWarning
 from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions
 from tabular.memory.workspace import Workspace
 from tabular_io.json.chunk import Chunk, Span, check_columns
+from tabular_io.json.columns import Builder
 from tabular_io.json.layout import find_layout
 from tabular_io.json.plan import Layout, Plan
 from tabular_io.json.profile import Profile
 from tabular_io.json.reader import Outcome, Reader
 from tabular_io.json.source import Source
+from tabular_io.json.vocabulary import Vocabularies
 
 _MOST_REMEMBERED = 4096
 
@@ -41,13 +45,15 @@ _layouts: dict[Hashable, Layout] = {}
 class Shard:
     """Opening one reads nothing."""
 
-    def __init__(self, file: File, options: ReadOptions, lines: bool) -> None:
+    def __init__(
+        self, file: File, options: ReadOptions, lines: bool, layout: Layout | None = None
+    ) -> None:
         self.name, self.options = file.name, options
         self._file, self._lines = file, lines
         settings = options.key, tuple(options.schema.items()), options.limits
         self._key = file.identity, file.name, lines, options.rejects.skipping, settings
         self._source: Source | None = None
-        self._layout = _layouts.get(self._key)
+        self._layout = layout or _layouts.get(self._key)
         self._has_warned = False
 
     # Before Python 3.12, `cached_property` would let only one shard at a time compute these.
@@ -73,6 +79,23 @@ class Shard:
         plan = Plan.for_columns(self.layout, options.schema, wanted)
         reject = reject or options.rejects.add
         return Reader(self.source, plan, options.limits, options.rejects.skipping, reject, size)
+
+    def walked(self, wanted: Collection[str]) -> list[str]:
+        """The columns to look at. A declared one can cost a row its place, wanted or not."""
+        deciding = self.options.schema if self.options.rejects.skipping else {}
+        return list(dict.fromkeys([*wanted, *deciding]))
+
+    def build(
+        self,
+        kinds: dict[str, DataType],
+        vocabularies: Vocabularies,
+        chunk: Chunk,
+        workspace: Workspace,
+    ) -> Batch:
+        table, declared = self.layout.table(chunk.found.rows), self.options.schema
+        walked = {name: kinds.get(name) or declared[name] for name in self.walked(kinds)}
+        batch = Builder(chunk, vocabularies, self.options, workspace).batch(table, walked)
+        return batch.select(kinds)
 
     def profile(self, chunk: Chunk, _: Workspace) -> Profile:
         return self.layout.table(chunk.found.rows)

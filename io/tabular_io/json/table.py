@@ -13,10 +13,13 @@ from tabular.dtypes import DataType
 from tabular.errors import FormatError, LimitError
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Piece, ReadOptions, Request, Table
+from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table
+from tabular.formats.runs import Window, extent_of, windows_in_runs
 from tabular.memory.workspace import Workspace
 from tabular_io.json.chunk import KEYS_AS_DATA, Chunk, Span, check_columns
 from tabular_io.json.columns import Builder, conform_all
+from tabular_io.json.cuts import JsonCut
+from tabular_io.json.plan import Shape
 from tabular_io.json.profile import Profile, doubts, infer
 from tabular_io.json.reader import Reader, Work
 from tabular_io.json.shard import Shard, Survey, warn
@@ -154,18 +157,33 @@ class JsonTable(Table):
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         schema = self.schema if request.columns is None else self.schema.select(request.columns)
-        reader = self._shard.reader(self._walked(schema))
-        build = partial(self._build, dict(schema), Vocabularies())
+        reader = self._shard.reader(self._shard.walked(schema))
+        build = partial(self._shard.build, dict(schema), Vocabularies())
         if self._is_declared:
             self._shard.check_unchanged()
             yield from self._unsurveyed_pieces(reader, build)
             return
+        for span, _ in self._surveyed_spans(schema):
+            yield partial(self._read_span, reader, build, span)
+
+    def _surveyed_spans(self, wanted: Collection[str]) -> list[tuple[Span, int]]:
         survey = self._group.surveys[self._shard]
         largest = max(rows for _, rows in survey.spans)
-        self._check_memory(survey.profile, schema, largest / max(survey.profile.count, 1))
-        for span, rows in survey.spans:
-            if rows:
-                yield partial(self._read_span, reader, build, span)
+        self._check_memory(survey.profile, wanted, largest / max(survey.profile.count, 1))
+        return [(span, rows) for span, rows in survey.spans if rows]
+
+    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
+        """Even a complete `schema=` takes a pass here, to find where records start."""
+        shard, schema = self._shard, self.schema
+        spans = self._surveyed_spans(schema if request.columns is None else request.columns)
+        survey = self._group.surveys[shard]
+        shard.warn_of_repeat(survey.repeated)
+        self._group.warn_of_undeclared(shard, list(survey.profile.fields))
+        whole = (Window(span, span.start.offset, span.stop, rows) for span, rows in spans)
+        # Each cut of a file in another encoding would have to transcode all of it.
+        is_divisible = shard.source.encoding == "utf-8" and shard.layout.shape is not Shape.COLUMNS
+        runs = windows_in_runs(whole, about_bytes if is_divisible else None)
+        return [Cut(partial(JsonCut, shard.layout, schema, run), *extent_of(run)) for run in runs]
 
     def _read_span(
         self,
@@ -196,7 +214,7 @@ class JsonTable(Table):
         shard, survey, wanted = self._shard, Survey(), request.columns
         shard.check_unchanged()
         known = (shard.remembered_survey or survey).profile
-        reader = shard.reader(None if wanted is None else self._walked(wanted))
+        reader = shard.reader(None if wanted is None else self._shard.walked(wanted))
         vocabularies = Vocabularies()
         allocate = Slabs().empty if shard.source.size > _LARGE_FILE else empty
 
@@ -246,7 +264,7 @@ class JsonTable(Table):
             columns = conform_all(batch.columns, len(batch), kinds, vocabularies)
             return None if columns is None else Batch(columns, len(batch))
 
-        again = partial(reader.again, partial(self._build, kinds, vocabularies))
+        again = partial(reader.again, partial(self._shard.build, kinds, vocabularies))
         batches = {span: conformed(batch) for span, batch in parts}
         if wrong := [span for span, batch in batches.items() if batch is None]:
             batches.update(zip(wrong, parallel_map(again, wrong), strict=True))
@@ -261,27 +279,9 @@ class JsonTable(Table):
         kinds = dict((self._group.schema_of if is_alone else self._group.types_of)(survey.profile))
         self._check_memory(survey.profile, kinds)
         reader = self._shard.reader(None)
-        build = partial(self._build, kinds, Vocabularies())
+        build = partial(self._shard.build, kinds, Vocabularies())
         batch = Batch.concat([reader.again(build, span) for span, _ in survey.spans])
         return batch.slice(0, rows), not (survey.is_whole and is_alone)
-
-    def _walked(self, wanted: Collection[str]) -> list[str]:
-        """The columns to look at. A declared one can cost a row its place, wanted or not."""
-        deciding = self._options.schema if self._options.rejects.skipping else {}
-        return list(dict.fromkeys([*wanted, *deciding]))
-
-    def _build(
-        self,
-        kinds: dict[str, DataType],
-        vocabularies: Vocabularies,
-        chunk: Chunk,
-        workspace: Workspace,
-    ) -> Batch:
-        table = self._shard.layout.table(chunk.found.rows)
-        declared = self._options.schema
-        walked = {name: kinds.get(name) or declared[name] for name in self._walked(kinds)}
-        batch = Builder(chunk, vocabularies, self._options, workspace).batch(table, walked)
-        return batch.select(kinds)
 
     def _check_memory(self, table: Profile, wanted: Collection[str], share: float = 1.0) -> None:
         fields = (field for name, field in table.fields.items() if name in wanted)

@@ -15,7 +15,9 @@ import pyarrow.parquet as pq
 from tabular.column import Batch, Schema, types
 from tabular.errors import FormatError, SchemaError
 from tabular.formats.conditions import rules_out
-from tabular.formats.protocol import Condition, Piece, Request, given_piece
+from tabular.formats.file import File
+from tabular.formats.protocol import Condition, Cut, Piece, ReadOptions, Request, given_piece
+from tabular.formats.runs import runs_of
 from tabular.memory.workspace import Workspace
 from tabular_io.arrow.table import (
     PIECE_BYTES,
@@ -37,6 +39,11 @@ _NANOSECOND_REACH_MS = (2**63 - 1) // 10**6 - 1
 
 class ParquetTable(ArrowTable):
     label = "Parquet"
+
+    def __init__(self, file: File, options: ReadOptions, only: Sequence[int] | None = None) -> None:
+        """`only` has the numbers of the row groups that make up the table, if not all do."""
+        super().__init__(file, options)
+        self._only = only
 
     @cached_property
     def _metadata(self) -> pq.FileMetaData:
@@ -133,7 +140,7 @@ class ParquetTable(ArrowTable):
 
     @property
     def row_count(self) -> int:
-        return sum(self._group_rows)
+        return sum(self._group_rows[number] for number in self._groups(()))
 
     @property
     def notes(self) -> Mapping[str, str]:
@@ -164,6 +171,25 @@ class ParquetTable(ArrowTable):
         with self.decoding():
             return wanted, read_whole(groups, wanted) if groups else Batch.empty(wanted)
 
+    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
+        self.wanted(request)
+        with self.decoding("footer"):
+            sizes = {
+                number: self._stored_bytes(number) for number in self._groups(request.conditions)
+            }
+        return [
+            Cut(
+                partial(ParquetTable, only=run),
+                sum(sizes[number] for number in run),
+                sum(self._group_rows[number] for number in run),
+            )
+            for run in runs_of(sizes, sizes.__getitem__, about_bytes)
+        ]
+
+    def _stored_bytes(self, group: int) -> int:
+        chunks = (self.footer.chunk(group, leaf) for leaf in range(self._metadata.num_columns))
+        return sum(max(chunk.stored_size, 0) for chunk in chunks)
+
     def _row_group(self, number: int, converter: Converter) -> RowGroup:
         with self.decoding("footer"):
             stored = {name: self._columns[name] for name in self.in_file_order(converter.wanted)}
@@ -188,8 +214,9 @@ class ParquetTable(ArrowTable):
             usable = [c for c in conditions if self._has_usable_statistics(c.column)]
             return [
                 number
-                for number, rows in enumerate(self._group_rows)
-                if rows and not any(is_ruled_out(number, condition) for condition in usable)
+                for number in (range(len(self._group_rows)) if self._only is None else self._only)
+                if self._group_rows[number]
+                and not any(is_ruled_out(number, condition) for condition in usable)
             ]
 
     def _has_usable_statistics(self, name: str) -> bool:

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from tabular.column import Batch, Schema
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Piece, ReadOptions, Request, Table, run_pieces
-from tabular.memory.workspace import Workspace
-from tabular_io.tfrecord.blocks import BLOCK_BYTES, Span, find_spans, first_blocks, read_block
+from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table, run_pieces
+from tabular_io.tfrecord.blocks import BLOCK_BYTES, find_spans, first_blocks
 from tabular_io.tfrecord.catalog import Catalog, UndeclaredFeature, row_bytes
+from tabular_io.tfrecord.cuts import ExampleCut, Settled, Spans, cuts_of_spans, example_pieces
 from tabular_io.tfrecord.eager import EagerRead
 from tabular_io.tfrecord.index import Index
 from tabular_io.tfrecord.survey import Survey, recall, summarise, survey_files
 
 #: `schema=` counts as complete if it names just the features of this many records at the start.
 SAMPLE_RECORDS = 1000
-# A sparse block can be far larger as columns than as records. It is then read in parts.
-_LARGEST_BATCH_BYTES = 1 << 24
 
 
 def open_examples(files: Sequence[File], options: ReadOptions) -> list[Table]:
@@ -155,16 +153,16 @@ class ExampleTable(Table):
         return schema, list(run_pieces(self._pieces(catalog, schema)))
 
     def _pieces(self, catalog: Catalog, schema: Schema) -> Iterator[Piece]:
-        def read(span: Span, rows: slice, workspace: Workspace) -> Batch:
-            block = read_block(span, self._options, workspace)
-            return catalog.read(Index(block.select(rows)), schema)
+        return example_pieces(self._spans(catalog), catalog, schema, self._options)
 
-        spans: Iterable[tuple[Span, int]]
+    def _spans(self, catalog: Catalog) -> Spans:
         if catalog.is_whole:
-            spans = catalog.surveys[self._file].spans(self._file)
-        else:
-            spans = find_spans(self._file, self._options)
-        step = max(_LARGEST_BATCH_BYTES // max(row_bytes(schema), 1), 1)
-        for span, count in spans:
-            for start in range(0, count, step):
-                yield partial(read, span, slice(start, start + step))
+            return catalog.surveys[self._file].spans(self._file)
+        return find_spans(self._file, self._options)
+
+    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
+        catalog = self._shards.catalog()
+        opener = partial(ExampleCut, Settled(catalog.schema(), catalog.usages, catalog.is_whole))
+        if not catalog.is_whole and (about_bytes is None or self._file.size <= about_bytes):
+            return [Cut(partial(opener, None), self._file.size)]
+        return cuts_of_spans(opener, self._spans(catalog), about_bytes)
