@@ -1,9 +1,10 @@
 # Each target builds the virtual environment that it needs.
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.13
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-nvidia test-tensorflow fuzz lint format bench
+.PHONY: demo test test-nvidia test-tensorflow test-oldest test-install fuzz lint format docs surface bench
 
 demo: .venv/base
 	$(BIN)/tabular sql "select carrier, count(*) as flights, avg(delay) as mean_delay \
@@ -23,6 +24,14 @@ test-nvidia: .venv/dev
 test-tensorflow: .venv/dev .venv-tensorflow/ready
 	$(BIN)/pytest -q tests/tensorflow/test_*.py $(ARGS)
 
+# The same tests, with each dependency at its lower bound in pyproject.toml.
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/pytest -q -n auto $(ARGS)
+
+# A wheel and a git URL, each installed for each of PYTHONS and used away from the checkout.
+test-install: | $(BIN)/python
+	$(BIN)/python tests/release/installing.py $(PYTHONS)
+
 fuzz: .venv/dev
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
@@ -35,6 +44,13 @@ lint: .venv/dev
 format: .venv/dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: .venv/docs
+	$(BIN)/mkdocs build --strict
+
+# Records additions to the public names in tests/release/surface.txt.
+surface: .venv/base
+	$(BIN)/python -m tests.release.surface $(ARGS)
 
 bench: .venv/bench $(if $(filter tfrecord write,$(or $(SUITE),write)),.venv-tensorflow/ready)
 	$(BIN)/python -m tests.benchmarks $(SUITE) $(ARGS)
@@ -50,8 +66,18 @@ $(BIN)/python:
 	$(BIN)/python $(PIP) -e '.[dev]'
 	touch $@
 
+.venv/docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(PIP) -e '.[docs]'
+	touch $@
+
 .venv/bench: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(PIP) -e '.[dev,bench]'
+	touch $@
+
+.venv-oldest/ready: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python tests/release/oldest.py > .venv-oldest/bounds.txt
+	.venv-oldest/bin/python $(PIP) --constraint .venv-oldest/bounds.txt -e '.[dev]'
 	touch $@
 
 .venv-tensorflow/ready: tests/tensorflow/requirements.txt

@@ -84,7 +84,8 @@ class Computing:
         _operator, ["floordiv", "rfloordiv", "mod", "rmod"]
     )
     __and__, __or__, __xor__ = map(_operator, ["and", "or", "xor"])
-    __neg__, __invert__, __abs__ = map(_operator, ["neg", "invert", "abs"])
+    __rand__, __ror__, __rxor__ = map(_operator, ["rand", "ror", "rxor"])
+    __neg__, __pos__, __invert__, __abs__ = map(_operator, ["neg", "pos", "invert", "abs"])
 
 
 class _Namespace:
