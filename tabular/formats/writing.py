@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -12,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tabular.column import Batch, Schema
-from tabular.errors import FormatError, SchemaError, TabularWarning
+from tabular.errors import FormatError, SchemaError
 from tabular.formats import registry
 from tabular.formats.compression import without_compression_suffix
 from tabular.formats.file import File
@@ -45,14 +43,14 @@ def write_pieces(
     shards: int | None = None,
     sources: Sequence[File] = (),
     **settings: Any,
-) -> None:
+) -> int:
     """Write the rows to a temporary name, then rename it: a failure leaves the old file whole.
 
     Shards are named `train-00000-of-00004.tfrecord` and hold equal runs of rows. No file in
-    `sources` is ever replaced.
+    `sources` is ever replaced. Gives the number of rows.
     """
     output = Output(target, format, key, lossy, settings)
-    write_output(pieces, schema, output, shards=shards, sources=sources)
+    return write_output(pieces, schema, output, shards=shards, sources=sources)
 
 
 def write_output(
@@ -64,26 +62,34 @@ def write_output(
     sources: Sequence[File] = (),
     row_count: int | None = None,
     before_publishing: Callable[[Sequence[Path]], None] | None = None,
-) -> None:
+) -> int:
     """As `write_pieces`. `before_publishing` sees the finished files, and may raise to stop them.
 
     Without a `row_count`, the rows for shards pass through a temporary file to be counted.
     """
+    with output.staging(checked_names(output, shards, sources)) as paths:
+        if shards is None:
+            sent = None if before_publishing else _sender(output, paths[0])
+            rows = write_file(pieces, schema, paths[0], output.format, output.options, sent)
+        else:
+            rows = _write_shards(pieces, schema, paths, output, row_count)
+        if before_publishing:
+            before_publishing(paths)
+    return rows
+
+
+def checked_names(output: Output, shards: int | None, sources: Sequence[File]) -> list[str]:
+    """The names of the files to write, unless writing them would lose something."""
     if output.format.writer is None:
         raise SchemaError(f"{output.format.name} holds tensors, not a table; see save_tensors")
     names = [output.file_name] if shards is None else _shard_names(output, shards)
     output.protect(sources, names)
     _protect_other_tables(output, names)
-    with output.staging(names) as paths:
-        if shards is None:
-            sent = None if before_publishing else _sender(output, paths[0])
-            _write_file(pieces, schema, paths[0], output.format, output.options, sent)
-        else:
-            _write_shards(pieces, schema, paths, output, row_count)
-        if before_publishing:
-            before_publishing(paths)
-    if shards is not None:
-        _warn_of_older_shards(output, names)
+    return names
+
+
+def shard_lengths(rows: int, shards: int) -> list[int]:
+    return [len(range(k, rows, shards)) for k in range(shards)]
 
 
 def _protect_other_tables(output: Output, file_names: Sequence[str]) -> None:
@@ -115,18 +121,24 @@ def _sender(output: Output, path: Path) -> Callable[[], None] | None:
     return None
 
 
-def _write_file(
+def write_file(
     pieces: Iterable[Piece],
     schema: Schema,
     path: Path,
     format: Format,
     options: WriteOptions,
     after_each: Callable[[], None] | None = None,
-) -> None:
+) -> int:
+    """Write the rows to a staged path, and give their number."""
     assert format.writer is not None
-    writer = format.writer(path, schema, options)
+    writer, lengths = format.writer(path, schema, options), list[int]()
+
+    def encode(batch: Batch) -> list[Any]:
+        lengths.append(len(batch))
+        return [writer.encode(batch)] if len(batch) else []
+
     try:
-        encodings = map_pieces(lambda batch: [writer.encode(batch)] if len(batch) else [], pieces)
+        encodings = map_pieces(encode, pieces)
         with closing(encodings):
             for encoded in filter(None, encodings):
                 writer.write(encoded.pop())
@@ -137,6 +149,7 @@ def _write_file(
             writer.close()
         raise
     writer.close()
+    return sum(lengths)
 
 
 def _shard_names(output: Output, count: int) -> list[str]:
@@ -153,24 +166,24 @@ def _shard_names(output: Output, count: int) -> list[str]:
 
 def _write_shards(
     pieces: Iterator[Piece], schema: Schema, paths: Sequence[Path], output: Output, rows: int | None
-) -> None:
+) -> int:
     with ExitStack() as cleanup:
         if rows is None:
             cleanup.callback((counted := paths[0].with_name(".rows")).unlink, missing_ok=True)
             pieces, rows = _through_file(pieces, schema, counted)
         batches = Rations(cleanup.enter_context(closing(map_pieces(lambda batch: batch, pieces))))
-        for k, path in enumerate(paths):
-            share = None if path is paths[-1] else len(range(k, rows, len(paths)))
-            _write_file(
-                map(given_piece, batches.take(share)), schema, path, output.format, output.options
-            )
+        written, shares = 0, [*shard_lengths(rows, len(paths))[:-1], None]
+        for path, share in zip(paths, shares, strict=True):
+            own = map(given_piece, batches.take(share))
+            written += write_file(own, schema, path, output.format, output.options)
+    return written
 
 
 def _through_file(
     pieces: Iterator[Piece], schema: Schema, path: Path
 ) -> tuple[Iterator[Piece], int]:
     arrow = registry.get_format("arrow")
-    _write_file(pieces, Schema(schema), path, arrow, WriteOptions())
+    write_file(pieces, Schema(schema), path, arrow, WriteOptions())
     assert arrow.open is not None
     [table] = arrow.open([File(path)], ReadOptions())
     return table.pieces(Request()), table.row_count or 0
@@ -190,11 +203,3 @@ class Rations:
             self._rest = batch.slice(count, len(batch))
             rows = None if rows is None else rows - count
             yield batch.slice(0, count)
-
-
-def _warn_of_older_shards(output: Output, names: Sequence[str]) -> None:
-    stem, _, ending = names[0].rpartition(f"-00000-of-{len(names):05}")
-    pattern = re.compile(rf"{re.escape(stem)}-\d{{5}}-of-\d{{5}}{re.escape(ending)}")
-    if older := sorted(set(filter(pattern.fullmatch, output.destination.neighbours())) - {*names}):
-        message = f"{len(older)} older shards, such as {older[0]}, lie beside those just written"
-        warnings.warn(f"{message}; a glob would read both", TabularWarning, stacklevel=4)
