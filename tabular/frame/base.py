@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Mapping
 from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
+from tabular.cluster import ClusterChoice
 from tabular.column import Schema
 from tabular.devices import Device
 from tabular.dtypes import DataType
@@ -19,6 +20,8 @@ from tabular.plan.terms import Term
 
 class FrameBase:
     _plan: Plan
+    #: Where the query runs, unless a call says otherwise.
+    _cluster: ClusterChoice = None
 
     def _then(self, plan: Plan) -> Self:
         """The frame of this kind that a plan gives."""
@@ -60,18 +63,24 @@ class FrameBase:
         lossy: bool = False,
         shards: int | None = None,
         device: str | Device[Any] | None = None,
+        memory_limit: int | str | None = None,
+        cluster: ClusterChoice = None,
         **settings: Any,
     ) -> None:
         """Write the rows to a file, in the format that its suffix names.
 
         The file appears whole or not at all. A column that the format cannot hold exactly is
         refused unless `lossy`. `settings` are the format's own, such as `sep` or `excel` for CSV.
-        A query runs on `device`, as in `collect`.
+        `storage_options` are fsspec's, for a URL. `shards` writes so many files of equal length.
+
+        `device`, `memory_limit` and `cluster` are as in `collect`. On a cluster the workers write
+        the files, so they must all see the target's folder.
         """
-        from tabular.engine.running import write
+        from tabular.frame.running import write
 
         options = {"format": format, "key": key, "lossy": lossy, "shards": shards}
-        write(self._plan, target, device, **options, **settings)
+        cluster = self._cluster if cluster is None else cluster
+        write(self._plan, target, device, memory_limit, cluster, options | settings)
 
     def _replacing(self, terms: Mapping[str, Term]) -> Self:
         return self._then(building.project(self._plan, {**self._plan.refs(), **terms}))

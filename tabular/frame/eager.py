@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
+from tabular.cluster import ClusterChoice
 from tabular.column import Batch, Schema, types
 from tabular.column.to_python import to_python
 from tabular.devices import CPU, Device, get_device
@@ -66,11 +67,18 @@ class Frame(Verbs, FrameExports):
 
     @classmethod
     def _run(
-        cls, plan: nodes.Plan, optimise: bool = True, device: str | Device[Any] | None = None
+        cls,
+        plan: nodes.Plan,
+        optimise: bool = True,
+        device: str | Device[Any] | None = None,
+        memory_limit: int | str | None = None,
+        cluster: ClusterChoice = None,
     ) -> Self:
-        from tabular.engine.running import collect, rejects_of
+        from tabular.engine.running import rejects_of
+        from tabular.frame.running import collect
 
-        return cls._of(collect(plan, optimise, device), plan.schema, rejects_of(plan))
+        batch = collect(plan, optimise, device, memory_limit, cluster)
+        return cls._of(batch, plan.schema, rejects_of(plan))
 
     def _then(self, plan: nodes.Plan) -> Self:
         return self._run(plan)

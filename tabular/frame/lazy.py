@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
+from tabular.cluster import ClusterChoice
 from tabular.devices import Device
 from tabular.frame.exporting import Exports
 from tabular.frame.verbs import Verbs
@@ -24,14 +25,14 @@ class LazyFrame(Verbs, Exports):
         raise TypeError("a LazyFrame comes from tb.scan, tb.sql or Frame.lazy")
 
     @classmethod
-    def _of(cls, plan: Plan) -> Self:
+    def _of(cls, plan: Plan, cluster: ClusterChoice = None) -> Self:
         self = cls.__new__(cls)
-        self._plan = plan
+        self._plan, self._cluster = plan, cluster
         return self
 
     def _then(self, plan: Plan) -> Self:
         plan.schema  # noqa: B018 - a bad query fails when it is built
-        return self._of(plan)
+        return self._of(plan, self._cluster)
 
     def __repr__(self) -> str:
         return f"LazyFrame({dict(self.schema)})"
@@ -40,26 +41,41 @@ class LazyFrame(Verbs, Exports):
         """This query itself."""
         return self
 
-    def collect(self, *, device: str | Device[Any] | None = None, optimise: bool = True) -> Frame:
-        """Run the query. `optimise=False` runs it exactly as it was written.
+    def collect(
+        self,
+        *,
+        device: str | Device[Any] | None = None,
+        memory_limit: int | str | None = None,
+        cluster: ClusterChoice = None,
+        optimize: bool = True,
+    ) -> Frame:
+        """Run the query. `optimize=False` runs it exactly as it was written.
 
         It runs on `device`, or else where its frames are, and the result stays there.
+
+        Past `memory_limit`, in bytes or as text such as `"2GB"`, sorts, joins and groups spill to
+        disk. The result must still fit in memory; `write` one that does not.
+
+        `cluster` is a `distributed.Client` or a Dask scheduler's address, by default the one given
+        to `scan` or `sql`. Only the result comes back from it, to this machine's CPU.
+        `memory_limit` and `device` then apply to each worker.
         """
         from tabular.frame.eager import Frame
 
-        return Frame._run(self._plan, optimise, device)
+        cluster = self._cluster if cluster is None else cluster
+        return Frame._run(self._plan, optimize, device, memory_limit, cluster)
 
     def explain(
         self,
         *,
         analyze: bool = False,
         device: str | Device[Any] | None = None,
-        optimise: bool = True,
+        optimize: bool = True,
     ) -> str:
-        """The plan as text. `analyze` runs it, and adds each operator's rows and time.
+        """The plan as text. `analyze` runs it here, and adds each operator's rows and time.
 
         Where a device is involved, it shows where each operator runs, and each transfer.
         """
         from tabular.engine.running import explain
 
-        return explain(self._plan, analyze, optimise, device)
+        return explain(self._plan, analyze, optimize, device)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+from tabular.cluster import ClusterChoice, Spread
 from tabular.errors import SchemaError
 from tabular.formats.dataset import Dataset, open_dataset
 from tabular.formats.limits import Limits
@@ -35,7 +36,7 @@ def read(
     them. Shards are matched by column name, and `key=value` folders become columns.
     `key` picks one table in a file that has several. `schema` overrides the types of some columns.
     With `on_error="skip"`, bad records are left out and listed in the frame's `rejects`.
-    `settings` are the format's own, as in `read_csv`.
+    `settings` are the format's own, as in `read_csv`, and `storage_options`, fsspec's for a URL.
 
     >>> import io, tabular as tb
     >>> tb.read(io.BytesIO(b"zip,n\\n01234,1\\n99501,\\n")).to_dict()
@@ -56,17 +57,26 @@ def scan(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    cluster: ClusterChoice = None,
     **settings: Any,
 ) -> LazyFrame:
     """A query over a file, which reads only the columns and rows that it needs, as a stream.
 
     The arguments are those of `read`. CSV, JSON and TFRecord take one full pass to find their
-    types, unless `schema` gives them all.
+    types, unless `schema` gives them all. With a `cluster`, as in `LazyFrame.collect`, its workers
+    make that pass, and `collect` and `write` run there too.
     """
     dataset = open_dataset(
-        source, format=format, key=key, schema=schema, on_error=on_error, limits=limits, **settings
+        source,
+        format=format,
+        key=key,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+        spread=None if cluster is None else Spread(cluster),
+        **settings,
     )
-    whole = LazyFrame._of(Scan(dataset))
+    whole = LazyFrame._of(Scan(dataset), cluster)
     if (names := _column_names(columns)) is None:
         return whole
     return whole.select(*names)

@@ -16,7 +16,7 @@ def table(rows, **values):
 
 def operators(query):
     """The optimised plan's lines, once its rows are known to be those of the plan as written."""
-    assert_same_rows(query.collect(), query.collect(optimise=False))
+    assert_same_rows(query.collect(), query.collect(optimize=False))
     return [line.strip() for line in query.explain().splitlines()]
 
 

@@ -22,7 +22,7 @@ class Oracle:
         return rows_of(self.duckdb.sql(query).to_arrow_table())
 
     def found(self, query, optimise=True):
-        return rows_of(pa.table(tb.sql(query, self.frames).collect(optimise=optimise)))
+        return rows_of(pa.table(tb.sql(query, self.frames).collect(optimize=optimise)))
 
     def check(self, query, in_order=False, optimise=(True, False)):
         expected = self.expected(query)

@@ -1,0 +1,24 @@
+"""A plan on Dask. The engine's operators do the work, and Dask's scheduler places it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+#: A `distributed.Client`, a Dask cluster, a scheduler's address, or None for this process.
+ClusterChoice: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A `map` on a cluster, with which a dataset finds its types."""
+
+    cluster: ClusterChoice
+
+    def __call__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        from tabular.cluster.job import Call, job_on
+
+        with job_on(self.cluster) as job:
+            return job.run("types", [Call(partial(function, item)) for item in items])

@@ -1,0 +1,131 @@
+"""The piece of a plan that one task runs, and the rows that pass between tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from tabular.cluster import worker
+from tabular.cluster.job import Call, Future
+from tabular.column import Batch, Schema
+from tabular.engine import running
+from tabular.engine.dividing.ipc import from_ipc, to_ipc
+from tabular.errors import ComputeError
+from tabular.formats.protocol import Piece, run_pieces
+from tabular.formats.splitting import rejects_of_part
+from tabular.plan import nodes
+
+#: Consecutive rows that one task can compute: a plan whose leaves are `Split` or `Received`.
+Part: TypeAlias = nodes.Plan
+
+_ALIGNMENT = 16
+
+
+class Packed(NamedTuple):
+    """A batch as Arrow IPC. A pickled slice would carry the whole of its buffers."""
+
+    stream: pa.Buffer
+    rows: int
+
+    @classmethod
+    def of(cls, batch: Batch) -> Packed:
+        return cls(to_ipc(batch), len(batch))
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.stream.size)
+
+    def batch(self) -> Batch:
+        # Dask receives several buffers as one, end to end.
+        is_aligned = self.stream.address % _ALIGNMENT == 0
+        return from_ipc(self.stream if is_aligned else self.stream.to_pybytes())
+
+
+@dataclass(frozen=True, eq=False)
+class Split(nodes.Scan):
+    """A scan of part of a table. `number` is the table's place in `Job.rejects`, if it skips."""
+
+    number: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Received(nodes.Plan):
+    """The results of other tasks, end to end. On a worker, `results` are places in its inputs."""
+
+    results: tuple[Future, ...]
+    described: Schema
+
+    def _schema(self) -> Schema:
+        return self.described
+
+
+@dataclass(frozen=True, eq=False)
+class Held(Received):
+    """Results that have been computed and measured."""
+
+    rows: int
+    nbytes: int
+
+
+def call_on(part: Part, function: Callable[..., Any]) -> Call:
+    """A task that gives `function(plan)`, where the plan has the part's rows and can be run."""
+    inputs: dict[Future, int] = {}
+
+    def numbered(node: nodes.Plan) -> nodes.Plan:
+        if not isinstance(node, Received):
+            return node.map_inputs(numbered)
+        return replace(node, results=tuple(inputs.setdefault(x, len(inputs)) for x in node.results))
+
+    return Call(partial(_run, numbered(part), function), list(inputs))
+
+
+def _run(part: Part, function: Callable[..., Any], *inputs: Packed) -> Any:
+    def filled(node: nodes.Plan) -> nodes.Plan:
+        if not isinstance(node, Received):
+            return node.map_inputs(filled)
+        batch = Batch.concat([inputs[place].batch() for place in node.results])
+        if isinstance(node, Held):
+            check_same_count(len(batch), node.rows)
+        return nodes.Source(batch, batch.schema)
+
+    with _noting_rejects(part):
+        return function(filled(part))
+
+
+def check_same_count(found: int, counted: int) -> None:
+    if found != counted:
+        raise ComputeError(
+            f"a part of the query had {counted:,} rows, and {found:,} when it was computed again; "
+            "did a file change, or does a function for map_batches vary from call to call?"
+        )
+
+
+@contextmanager
+def _noting_rejects(part: Part) -> Iterator[None]:
+    yield
+    for node in nodes.walk_plan(part):
+        if isinstance(node, Split) and node.number is not None:
+            worker.remarks().rejects.append((node.number, rejects_of_part(node.table)))
+
+
+def pieces_of(plan: nodes.Plan) -> Iterator[Piece]:
+    """Run a plan on this worker, as it is."""
+    terms = worker.terms()
+    return worker.until_abandoned(
+        running.stream(plan, device=terms.device, memory_limit=terms.memory_limit, optimise=False)
+    )
+
+
+def batch_of(plan: nodes.Plan) -> Batch:
+    if isinstance(plan, nodes.Source):
+        return plan.batch
+    return Batch.concat(list(run_pieces(pieces_of(plan))) or [Batch.empty(plan.schema)])
+
+
+def packed(plan: nodes.Plan) -> Packed:
+    return Packed.of(batch_of(plan))

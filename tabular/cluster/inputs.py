@@ -1,0 +1,83 @@
+"""Where a plan's rows come from: files are split, and frames are sent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from math import ceil
+
+from tabular.cluster.exchange import Exchange
+from tabular.cluster.fragments import Held, Packed, Part, Split
+from tabular.cluster.job import Call, Job
+from tabular.column import Batch, Column
+from tabular.formats.dataset import Dataset
+from tabular.formats.splitting import split_table
+from tabular.plan import nodes
+
+
+def scan_parts(exchange: Exchange, scan: nodes.Scan) -> list[Part]:
+    table = scan.table
+    size = sum(file.size for file in table.files) if isinstance(table, Dataset) else 0
+    about_bytes = ceil(size / exchange.count_for(size)) or exchange.sizes.part
+    return split_scan(exchange.job, scan, about_bytes)
+
+
+def split_scan(job: Job, scan: nodes.Scan, about_bytes: int) -> list[Part]:
+    table, number = scan.table, None
+    if isinstance(table, Dataset) and table.rejects.skipping:
+        number = len(job.rejects)
+        job.rejects.append(table.rejects)
+    parts = split_table(table, scan.request, about_bytes)
+    return [Split(part, scan.request, number) for part in parts]
+
+
+def end_to_end(parts: Sequence[Part]) -> Part:
+    return parts[0] if len(parts) == 1 else nodes.Union((*parts,))
+
+
+def no_rows(like: nodes.Plan) -> Part:
+    return nodes.Source(Batch.empty(like.schema), like.schema)
+
+
+class Frames:
+    """Sends each column of a plan's frames once, however many of its nodes read it."""
+
+    def __init__(self, exchange: Exchange, plan: nodes.Plan) -> None:
+        self._exchange = exchange
+        #: For each frame, the columns that are read of it, by their identity.
+        self._frames: list[dict[str, Column]] = []
+        self._sent: dict[int, list[Held]] = {}
+        for node in nodes.walk_plan(plan):
+            if isinstance(node, nodes.Source):
+                columns = {_name(column): column for column in node.batch.columns.values()}
+                related = [frame for frame in self._frames if not columns.keys().isdisjoint(frame)]
+                self._frames = [x for x in self._frames if columns.keys().isdisjoint(x)]
+                self._frames.append(dict(pair for x in (*related, columns) for pair in x.items()))
+
+    def parts(self, source: nodes.Source) -> list[Part]:
+        names = {name: _name(column) for name, column in source.batch.columns.items()}
+        if not names:
+            return [source]
+        any_name = next(iter(names.values()))
+        number = next(k for k, frame in enumerate(self._frames) if any_name in frame)
+        if number not in self._sent:
+            self._sent[number] = self._send(Batch(self._frames[number]))
+        held = self._sent[number]
+        terms = {name: held[0].ref(sent_as) for name, sent_as in names.items()}
+        return [nodes.Project(part, terms) for part in held]
+
+    def _send(self, batch: Batch) -> list[Held]:
+        """The rows are part of a task, which Dask can run again. Scattered data would be lost."""
+        count = min(self._exchange.count_for(batch.nbytes), max(len(batch), 1))
+        edges = pairwise(len(batch) * k // count for k in range(count + 1))
+        held = []
+        for start, stop in edges:
+            rows = Packed.of(batch.slice(start, stop))
+            sent = self._exchange.job.start("frame", [Call(partial(Packed, *rows))])
+            held.append(Held((*sent,), batch.schema, rows.rows, rows.nbytes))
+        return held
+
+
+def _name(column: Column) -> str:
+    return f"{id(column):x}"

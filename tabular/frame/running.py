@@ -1,0 +1,85 @@
+"""Where a query runs: in this process, or on a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from tabular.cluster import ClusterChoice
+from tabular.column import Batch
+from tabular.devices import Device
+from tabular.engine import running
+from tabular.engine.running import DeviceChoice
+from tabular.errors import SchemaError
+from tabular.formats.dataset import Dataset
+from tabular.plan import nodes
+
+if TYPE_CHECKING:
+    from tabular.cluster.job import Job
+
+
+def collect(
+    plan: nodes.Plan,
+    optimise: bool,
+    device: DeviceChoice,
+    memory_limit: int | str | None,
+    cluster: ClusterChoice,
+) -> Batch:
+    if (cluster := chosen_cluster(plan, cluster)) is None:
+        return running.collect(plan, optimise, device, memory_limit)
+    from tabular.cluster.running import collect as collect_there
+
+    with _job(cluster, memory_limit, device) as job:
+        batch = collect_there(job, plan, optimise)
+    running.warn_of_rejects(plan)
+    return batch
+
+
+def write(
+    plan: nodes.Plan,
+    target: Any,
+    device: DeviceChoice,
+    memory_limit: int | str | None,
+    cluster: ClusterChoice,
+    options: Mapping[str, Any],
+) -> int:
+    """Write the rows, and give their number."""
+    if (cluster := chosen_cluster(plan, cluster)) is None:
+        return running.write(plan, target, device, memory_limit, **options)
+    from tabular.cluster.running import write as write_there
+    from tabular.formats.output import Output
+
+    settings = {"format": None, "key": None, "lossy": False, "shards": None, **options}
+    format, key, lossy, shards = map(settings.pop, ("format", "key", "lossy", "shards"))
+    output = Output(target, format, key, lossy, settings)
+    sources = [file for dataset in _datasets(plan) for file in dataset.files]
+    with _job(cluster, memory_limit, device) as job:
+        rows = write_there(job, plan, output, shards=shards, sources=sources)
+    running.warn_of_rejects(plan)
+    return rows
+
+
+def chosen_cluster(plan: nodes.Plan, asked: ClusterChoice) -> ClusterChoice:
+    """The cluster asked for, or else the one on which the plan's files were scanned."""
+    if asked is not None:
+        return asked
+    spreads = (dataset.spread for dataset in _datasets(plan))
+    found = [getattr(spread, "cluster", None) for spread in spreads if spread]
+    if any(cluster != found[0] for cluster in found):
+        raise SchemaError("this query was scanned on several clusters; choose one with cluster=")
+    return found[0] if found else None
+
+
+def _datasets(plan: nodes.Plan) -> list[Dataset]:
+    tables = (node.table for node in nodes.walk_plan(plan) if isinstance(node, nodes.Scan))
+    return [table for table in tables if isinstance(table, Dataset)]
+
+
+def _job(
+    cluster: ClusterChoice, memory_limit: int | str | None, device: DeviceChoice
+) -> AbstractContextManager[Job]:
+    from tabular.cluster.job import job_on
+
+    # The device is the workers', and the client need not have one.
+    return job_on(cluster, memory_limit, device.name if isinstance(device, Device) else device)
