@@ -49,7 +49,9 @@ def detect_format(file: File) -> Format:
     for format in registry.built_in_formats():
         if format.name != "csv" and format.recognises(head):
             return format
-    if _has_late_hdf5_signature(file):
+    # In a store, each place to look is a request.
+    is_worth_it = file.url is None or named is None or named.name not in _TEXT_FORMATS
+    if is_worth_it and _has_late_hdf5_signature(file):
         return registry.get_format("hdf5")
     for pattern, what in _STRANGERS.items():
         if re.match(pattern, head[:512], re.DOTALL):

@@ -1,15 +1,21 @@
-"""The few things that publishing does to a folder, on a disk or in a store."""
+"""The few things that readers and writers do to a folder, on a disk or in a store."""
 
 from __future__ import annotations
 
 import os
+import posixpath
 import shutil
+import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, Any
 
 from tabular.errors import FormatError
+from tabular.formats.file import AccessError, File
+from tabular.formats.remote_file import RemoteFile
 from tabular.formats.spool import TemporaryFolder
 from tabular.formats.stores import Store, concurrently
 
@@ -27,6 +33,21 @@ class Folder(ABC):
     @abstractmethod
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
+
+    @abstractmethod
+    def file(self, name: str, shown: str) -> File | None:
+        """The file as it is now, if it is there and can be read by position."""
+
+    @abstractmethod
+    def open(self, name: str, shown: str) -> AbstractContextManager[IO[bytes]]: ...
+
+    @abstractmethod
+    def reading(self, shown: str) -> AbstractContextManager[None]:
+        """Reports a failure to read."""
+
+    @abstractmethod
+    def address(self, name: str) -> str:
+        """The absolute path, or the URL with its login."""
 
     @abstractmethod
     def make(self, inner: str) -> None: ...
@@ -67,9 +88,9 @@ class Folder(ABC):
         return nullcontext()
 
 
+@dataclass(frozen=True)
 class LocalFolder(Folder):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    path: Path
 
     def names(self, inner: str = "") -> list[str]:
         with suppress(FileNotFoundError), os.scandir(self.path / inner) as entries:
@@ -83,6 +104,29 @@ class LocalFolder(Folder):
         with suppress(FileNotFoundError):
             return (self.path / name).read_bytes() if self.has(name) else None
         return None
+
+    def file(self, name: str, shown: str) -> File | None:
+        with suppress(OSError, ValueError):  # opening it will say why
+            status = os.stat(path := self.path / name)
+            # The kernel's own files claim to be empty.
+            if stat.S_ISREG(status.st_mode) and (
+                status.st_size or not path.is_relative_to("/proc")
+            ):
+                return File(path, shown)
+        return None
+
+    def open(self, name: str, shown: str) -> IO[bytes]:
+        return open(self.path / name, "rb")
+
+    @contextmanager
+    def reading(self, shown: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise AccessError(shown, f"cannot read it: {error}") from error
+
+    def address(self, name: str) -> str:
+        return str(self.path / name)
 
     def make(self, inner: str) -> None:
         (self.path / inner).mkdir()
@@ -148,14 +192,16 @@ def _flush(path: Path, mode: int) -> None:
         os.close(descriptor)
 
 
+@dataclass(frozen=True)
 class RemoteFolder(Folder):
     """It uses fsspec's calls for one file, since the others take a name for a glob."""
 
-    def __init__(self, store: Store, path: str) -> None:
-        self.store, self.path = store, path
+    store: Store = field(compare=False)
+    #: It ends in a slash, unless it is empty.
+    prefix: str
 
     def _at(self, name: str) -> str:
-        return f"{self.path}/{name}"
+        return self.prefix + name
 
     def names(self, inner: str = "") -> list[str]:
         self.store.system.invalidate_cache()
@@ -165,10 +211,34 @@ class RemoteFolder(Folder):
         return []
 
     def has(self, name: str) -> bool:
+        return self._details(name) is not None
+
+    def _details(self, name: str) -> Mapping[str, Any] | None:
         self.store.system.invalidate_cache()
         with suppress(FileNotFoundError):
-            return bool(self.store.system.info(self._at(name))["type"] == "file")
-        return False
+            details = self.store.system.info(self._at(name))
+            return details if details["type"] == "file" else None
+        return None
+
+    def file(self, name: str, shown: str) -> File | None:
+        details = self._details(name)
+        return None if details is None else self.listed_file(name, shown, details)
+
+    def listed_file(self, name: str, shown: str, details: Mapping[str, Any]) -> File | None:
+        if not self.store.serves_ranges:
+            return None
+        return RemoteFile(self.store, self._at(name), shown, details)
+
+    @contextmanager
+    def open(self, name: str, shown: str) -> Iterator[IO[bytes]]:
+        with self.reading(shown), self.store.system.open(self._at(name), "rb") as stream:
+            yield stream
+
+    def reading(self, shown: str) -> AbstractContextManager[None]:
+        return self.store.errors("read", shown)
+
+    def address(self, name: str) -> str:
+        return self.store.url_of(self._at(name))
 
     def read(self, name: str) -> bytes | None:
         self.store.system.invalidate_cache()
@@ -202,7 +272,7 @@ class RemoteFolder(Folder):
         if self.store.holds_objects:
             write(self._at(name))
             return
-        spare = f"{self._at(name).rpartition('/')[0]}/.{os.urandom(6).hex()}"
+        spare = self._at(posixpath.join(posixpath.dirname(name), f".{os.urandom(6).hex()}"))
         try:
             write(spare)
             self.store.system.mv(spare, self._at(name))

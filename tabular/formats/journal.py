@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from tabular.errors import FormatError
 from tabular.formats.folders import Folder
+from tabular.formats.stores import shown_url
 
-_SHARD = re.compile(r"(.*)-\d{5}-of-\d{5}((?:\..*)?)", re.DOTALL)
+_SHARD = re.compile(r"(.*)-\d{5}-of-\d{5}((?:\.[^/]*)?)", re.DOTALL)
 _HIDDEN_FOLDER = re.compile(r"\.tabular-[0-9a-f]+")
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\0]+" if os.sep == "/" else r"(?!\.\.?\Z)[^/\\:\0]+")
 _VERSION = 1
@@ -63,7 +64,8 @@ def read_journal(folder: Folder, name: str) -> Journal | None:
         if fields["version"] == _VERSION and is_plain and _HIDDEN_FOLDER.fullmatch(journal.copies):
             return journal
     reason = "this journal of an unfinished write is damaged, or comes from a newer version"
-    raise FormatError(name, reason, detail="Delete it and the shards beside it, and write again.")
+    detail = "Delete it and the shards beside it, and write again."
+    raise FormatError(shown_url(folder.address(name)), reason, detail=detail)
 
 
 def publish(folder: Folder, staged: str, names: Sequence[str], are_shards: bool) -> None:

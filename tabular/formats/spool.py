@@ -42,6 +42,9 @@ class SpooledFile(File):
         super().__init__(path, name)
         self._folder = folder
 
+    def check_opened(self, opened: int | Path) -> None:
+        pass  # it is ours, and may have grown
+
 
 class Spool:
     """Copies chunks to a file, as far as they are asked for. `damage` is what stopped them."""

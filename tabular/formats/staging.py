@@ -22,6 +22,10 @@ class SharedStaging:
     inner: str
     codec: str | None
 
+    def scratch(self, name: str) -> str:
+        """A path or URL for a working file that all can see. It is removed, never published."""
+        return self.destination.folder.address(f"{self.inner}/.{name}")
+
     @contextmanager
     def attempt(self, name: str) -> Iterator[Path]:
         """A private local path to write one file at. On success it replaces any earlier attempt."""
@@ -30,7 +34,7 @@ class SharedStaging:
             try:
                 scratch = destination.folder.scratch(self.inner)
             except FileNotFoundError as error:
-                reason = "cannot write it: this process does not see the folder made for it"
+                reason = "cannot write it: this worker cannot see the folder"
                 detail = "Workers need a file system that they share with the client, or a store."
                 raise FormatError(destination.name, reason, detail=detail) from error
         with finishing(scratch, destination.name):

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from tabular.errors import FormatError, SchemaError, TabularError
+from tabular.formats.file import AccessError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -87,9 +88,23 @@ class Store:
         return self._connected[1]
 
     @property
+    def is_local(self) -> bool:
+        return self.url.startswith(("file://", "local://"))
+
+    @property
     def holds_objects(self) -> bool:
+        return not _OBJECT_STORES.isdisjoint(self._protocols)
+
+    @property
+    def serves_ranges(self) -> bool:
+        """Archives, FTP and the like seek slowly, or for one thread at a time."""
+        return self.holds_objects or "memory" in self._protocols
+
+    @property
+    def _protocols(self) -> Iterable[str]:
         protocol = self.system.protocol
-        return not _OBJECT_STORES.isdisjoint([protocol] if isinstance(protocol, str) else protocol)
+        # A chain, such as a cache in front of a store, goes by the name of the store.
+        return [] if "::" in self.url else [protocol] if isinstance(protocol, str) else protocol
 
     def _connect(self) -> str:
         import fsspec
@@ -107,17 +122,16 @@ class Store:
 
     def url_of(self, path: str) -> str:
         """The whole URL, with its login, of another path in this store."""
-        return self.url if path == self.path else self._joined(path)
-
-    def _joined(self, path: str) -> str:
-        head, chained, outer = (
-            self.url.partition("::") if "://" in self.url.split("::")[0] else (self.url, "", "")
-        )
         own = self.path.strip("/")
-        if (at := head.rfind(own)) < 0:
+        # In "zip://*.csv::s3://bucket/a.zip" the path is in the first link.
+        end = self.url.find("::", self.url.index("://"))
+        link, outer = (self.url, "") if end < 0 else (self.url[:end], self.url[end:])
+        if path == self.path:
+            return self.url
+        if (at := link.rfind(own)) < 0:
             return str(self.system.unstrip_protocol(path))
-        start = head[:at] if own else head.removesuffix("/") + "/"
-        return start + path.lstrip("/") + chained + outer
+        start = link[:at] if own else link.removesuffix("/") + "/"
+        return start + path.lstrip("/") + outer
 
     @contextmanager
     def errors(self, action: str, name: str | None = None) -> Iterator[None]:
@@ -130,7 +144,7 @@ class Store:
             reason, detail = self._explained(error, action)
             reason = without_secrets(reason, self.url, self.options)
             # The driver's own error may quote the URL, so a traceback must not show it.
-            raise FormatError(name or self.name, reason, detail=detail) from OSError(reason)
+            raise AccessError(name or self.name, reason, detail=detail) from OSError(reason)
 
     def _explained(self, error: Exception, action: str) -> tuple[str, str | None]:
         said = str(getattr(error, "strerror", None) or error) or type(error).__name__

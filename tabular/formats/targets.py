@@ -66,8 +66,7 @@ def destination_of(target: Target, storage_options: StorageOptions = None) -> De
         return Stream("<stdout>", sys.stdout)
     if is_url(name):
         store = Store(name, storage_options)
-        is_local = name.startswith(("file://", "local://"))
-        return _Local(store.path + "/" * name.endswith("/")) if is_local else _Remote(store)
+        return _Local(store.path + "/" * name.endswith("/")) if store.is_local else _Remote(store)
     name = os.path.expanduser(name)
     is_special = os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name)
     # /dev/stdout can lead to a regular file, which is not ours to replace.
@@ -166,16 +165,20 @@ def _inode(path: str | Path) -> tuple[int, int] | None:
 class _Remote(Files):
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._path, _, name = (store.path + "/" * store.url.endswith("/")).rpartition("/")
-        self._path = self._path.rstrip("/")
-        self.folder = RemoteFolder(store, self._path)
+        path = store.path.rstrip("/")
+        is_folder = store.url.endswith("/") or (store.holds_objects and "/" not in path)
+        parent, slash, name = (path + "/" * is_folder).rpartition("/")
+        self.folder = RemoteFolder(store, parent + slash)
         super().__init__(store.name, name)
 
     def errors(self) -> AbstractContextManager[None]:
         return self._store.errors("write")
 
-    def _url_of(self, file_name: str) -> str:
-        return self._store.url_of(f"{self._path}/{file_name}")
+    def prepare(self) -> None:
+        if missing := self._store.missing_bucket():
+            raise FormatError(self.name, missing)
+        with self.errors():
+            self.folder.make("")
 
     def overwritten(self, file_names: Sequence[str], sources: Sequence[File]) -> File | None:
         def place(url: str) -> str:  # a store may go by several protocols, as s3 and s3a do
@@ -183,12 +186,12 @@ class _Remote(Files):
 
         remote = [file for file in sources if is_url(file.name)]
         names = self.replaced(file_names) if remote else []
-        written = {place(shown_url(self._url_of(name))) for name in names}
+        written = {place(shown_url(self.folder.address(name))) for name in names}
         return next((file for file in remote if place(file.name) in written), None)
 
     def existing(self, file_name: str) -> str | None:
         with self.errors():
-            return self._url_of(file_name) if self.folder.has(file_name) else None
+            return self.folder.address(file_name) if self.folder.has(file_name) else None
 
     def publish(self, staged: Sequence[Path]) -> None:
         if [path.name for path in staged] != [self.file_name] or journal.is_shard(self.file_name):

@@ -16,7 +16,7 @@ import tabular as tb
 from tabular.formats import limits
 from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Condition, Request
-from tabular.formats.sources import shown_url
+from tabular.formats.stores import shown_url
 
 
 @pytest.fixture(autouse=True)

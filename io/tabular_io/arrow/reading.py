@@ -22,6 +22,7 @@ from tabular.memory.workspace import Workspace
 from tabular_io.arrow import FILE_MAGIC
 from tabular_io.arrow.messages import Block, Layout, file_layout, stream_layout
 from tabular_io.arrow.ranges import Place, Span, is_plain, read_rows
+from tabular_io.arrow.source import arrow_source
 from tabular_io.arrow.table import PIECE_BYTES, ArrowTable, Converter, sliced_pieces
 
 # For smaller columns than this, a read for each buffer costs more than pyarrow's one for the batch.
@@ -168,9 +169,10 @@ class IpcTable(ArrowTable):
         positions = [self.positions[name] for name in names]
         if not self._layout.is_little_endian:
             positions = []  # pyarrow swaps the bytes of the wrong columns if some are left out
-        options = pa.ipc.IpcReadOptions(included_fields=positions)
+        # Arrow's threads must not hold Python's buffers when the interpreter exits.
+        options = pa.ipc.IpcReadOptions(included_fields=positions, use_threads=not self.file.url)
         opener = pa.ipc.open_stream if self._is_stream else pa.ipc.open_file
-        with pa.OSFile(str(self.file.path)) as source:
+        with arrow_source(self.file) as source:
             yield opener(source, options=options)
 
     def _decoded_pieces(self, converter: Converter) -> Iterator[Piece]:

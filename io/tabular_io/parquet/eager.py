@@ -31,6 +31,8 @@ def read_whole(groups: Sequence[RowGroup], wanted: Schema) -> Batch:
     }
     joined = [name for name in names if name not in filled]
     shares = [*lanes(joined), *lanes([name for name in names if name in filled])]
+    if groups[0].is_remote:
+        shares = [names]  # so that neighbouring columns come in one request
 
     def decode(task: tuple[Sequence[str], int]) -> dict[str, list[Column]]:
         share, k = task

@@ -30,6 +30,13 @@ class ChunkDetails(NamedTuple):
     highest: int
     lowest: int
 
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """Where its pages start and stop in the file."""
+        has_dictionary = 0 < self.dictionary_offset < self.data_offset
+        start = self.dictionary_offset if has_dictionary else self.data_offset
+        return start, start + self.stored_size
+
 
 # The ids of `parquet.thrift`, in the order of `ChunkDetails`.
 _CHUNK = 4, 1

@@ -60,9 +60,7 @@ def require(*conditions: Any) -> None:
 
 def read_pages(file: File, chunk: ChunkDetails, is_nullable: bool) -> Pages:
     """The dictionary page, if there is one, and the data pages of a column that is not nested."""
-    start, size = chunk.data_offset, chunk.stored_size
-    if 0 < chunk.dictionary_offset < start:
-        start = chunk.dictionary_offset
+    start, size = chunk.bounds[0], chunk.stored_size
     require(0 < start < start + size <= file.size, chunk.plain_size >= 0)
     room = chunk.plain_size if chunk.codec == _SNAPPY else 0
     stored = pooled((size + room + 2 * snappy.PADDING,), np.uint8)

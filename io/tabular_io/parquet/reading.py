@@ -19,6 +19,7 @@ from tabular.formats.file import File
 from tabular.formats.protocol import Condition, Cut, Piece, ReadOptions, Request, given_piece
 from tabular.formats.runs import runs_of
 from tabular.memory.workspace import Workspace
+from tabular_io.arrow.source import arrow_source
 from tabular_io.arrow.table import (
     PIECE_BYTES,
     ArrowTable,
@@ -28,12 +29,14 @@ from tabular_io.arrow.table import (
 from tabular_io.parquet.chunks import is_simple
 from tabular_io.parquet.eager import read_whole
 from tabular_io.parquet.footer import Footer
+from tabular_io.parquet.opening import open_reader
 from tabular_io.parquet.row_groups import RowGroup, StoredColumn
 from tabular_io.parquet.statistics import statistics_of
 
 # A larger row group is decoded a part at a time.
 _WHOLE_GROUP_BYTES = 3 * PIECE_BYTES
 _READ_BUFFER_BYTES = 1 << 18
+_REQUEST_BYTES = 1 << 21
 _NANOSECOND_REACH_MS = (2**63 - 1) // 10**6 - 1
 
 
@@ -71,22 +74,22 @@ class ParquetTable(ArrowTable):
     def footer(self) -> Footer:
         return Footer(self.file, len(self._group_rows), self._metadata.num_columns)
 
-    def _open(self, **settings: Any) -> pq.ParquetReader:
-        reader = pq.ParquetReader()
-        reader.open(
-            pa.OSFile(str(self.file.path)),
-            buffer_size=_READ_BUFFER_BYTES,
+    def _open(self, file: File | None = None, **settings: Any) -> pq.ParquetReader:
+        return open_reader(
+            arrow_source(file or self.file),
+            self.options.limits.nesting,
+            buffer_size=_REQUEST_BYTES if self.file.url else _READ_BUFFER_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
-            # A list takes two levels of a Parquet schema.
-            schema_depth_limit=2 * self.options.limits.nesting + 8,
             **settings,
         )
-        return reader
 
-    def reader(self, dictionaries: Sequence[int] = ()) -> closing[pq.ParquetReader]:
+    def reader(
+        self, dictionaries: Sequence[int] = (), file: File | None = None
+    ) -> closing[pq.ParquetReader]:
         """A reader for one thread, which keeps these leaves as dictionaries."""
         reader = self._open(
+            file,
             metadata=self._metadata,
             coerce_int96_timestamp_unit=self._int96_unit,
             read_dictionary=dictionaries,

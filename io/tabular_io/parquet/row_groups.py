@@ -24,6 +24,7 @@ from tabular_io.parquet.pages import CODED, UnusualError
 # pyarrow cannot split a nested array whose 32-bit offsets overflow.
 _MOST_ARRAY_BYTES = 1 << 28
 _FEW_ROWS = 1 << 12
+_MOST_FETCHED_BYTES = 1 << 27
 
 
 class StoredColumn(NamedTuple):
@@ -43,7 +44,9 @@ class Owner(Protocol):
     @property
     def footer(self) -> Footer: ...
 
-    def reader(self, dictionaries: Sequence[int]) -> AbstractContextManager[pq.ParquetReader]: ...
+    def reader(
+        self, dictionaries: Sequence[int], file: File
+    ) -> AbstractContextManager[pq.ParquetReader]: ...
 
     def decoding(self, part: str) -> AbstractContextManager[None]: ...
 
@@ -62,6 +65,7 @@ class RowGroup:
         self.rows = rows
         self.wanted = converter.wanted
         self.names = list(stored)
+        self.is_remote = owner.file.url is not None
         #: The text columns that are nearly all codes.
         self.repetitive: set[str] = set()
         self._owner, self._number = owner, number
@@ -85,20 +89,30 @@ class RowGroup:
     def decode(self, names: Sequence[str], places: Mapping[str, Array]) -> dict[str, list[Column]]:
         """Each column's rows, in one or more parts. Numbers may be put in their `places`."""
         found: dict[str, list[Column]] = {}
+        file = self._fetched(names)
         for name in names if self.rows >= chunks.LEAST_VALUES else ():
             if self._stored[name].is_simple:
                 with self._decoding(), suppress(UnusualError):
-                    found[name] = self._decode_simple(name, places.get(name))
+                    found[name] = self._decode_simple(file, name, places.get(name))
         if rest := [name for name in names if name not in found]:
             step = self._step(_MOST_ARRAY_BYTES, max(map(self._sizes.__getitem__, rest)))
-            parts = list(self._through_pyarrow(rest, step))
+            parts = list(self._through_pyarrow(file, rest, step))
             found |= {name: [part[name] for part in parts] for name in rest}
         return found
 
-    def _decode_simple(self, name: str, place: Array | None) -> list[Column]:
+    def _fetched(self, names: Sequence[str]) -> File:
+        """The file, with these columns brought from its store at once, unless too large."""
+        if not self.is_remote:
+            return self._owner.file
+        leaves = (leaf for name in names for leaf in self._stored[name].leaves)
+        ranges = [self._owner.footer.chunk(self._number, leaf).bounds for leaf in leaves]
+        fits = sum(stop - start for start, stop in ranges) <= _MOST_FETCHED_BYTES
+        return self._owner.file.fetched(ranges if fits else ())
+
+    def _decode_simple(self, file: File, name: str, place: Array | None) -> list[Column]:
         stored, kind = self._stored[name], self.wanted[name]
         details = self._owner.footer.chunk(self._number, stored.leaves[0])
-        chunk = chunks.Chunk(self._owner.file, details, self.rows, stored.is_nullable)
+        chunk = chunks.Chunk(file, details, self.rows, stored.is_nullable)
         if layout := types.fixed_layout(kind):
             values = pooled((self.rows,), layout[0].numpy) if place is None else place
             chunk.put_numbers(values)
@@ -112,9 +126,10 @@ class RowGroup:
         """The rows, `nbytes` or so at a time. A column decodes in order; threads take columns."""
         step = self._step(nbytes, self.nbytes)
         step = step if limit is None else min(step, max(limit, _FEW_ROWS))
+        file = self._fetched(self.names) if limit is None else self._owner.file
         with ExitStack() as running:
             readers = [
-                running.enter_context(closing(self._through_pyarrow(names, step)))
+                running.enter_context(closing(self._through_pyarrow(file, names, step)))
                 for names in lanes(self.names)
             ]
             for _ in range(0, self.rows, step):
@@ -125,10 +140,10 @@ class RowGroup:
     def _step(self, nbytes: int, whole: int) -> int:
         return min(max(self.rows * nbytes // max(whole, 1), 1), self.rows)
 
-    def _through_pyarrow(self, names: Sequence[str], step: int) -> Generator[Batch]:
+    def _through_pyarrow(self, file: File, names: Sequence[str], step: int) -> Generator[Batch]:
         leaves = [leaf for name in names for leaf in self._stored[name].leaves]
         dictionaries = [self._stored[name].leaves[0] for name in names if name in self.repetitive]
-        with self._decoding(), self._owner.reader(dictionaries) as reader:
+        with self._decoding(), self._owner.reader(dictionaries, file) as reader:
             batches = reader.iter_batches(step, [self._number], leaves, use_threads=False)
             for start in range(0, self.rows, step):
                 rows = min(step, self.rows - start)

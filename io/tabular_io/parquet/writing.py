@@ -12,10 +12,12 @@ from tabular.column.arrow import schema_to_arrow
 from tabular.errors import SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular_io.arrow.writing import checked_codec, exported_in_parts
+from tabular_io.parquet.opening import open_reader
 
 _CODECS = ("zstd", "snappy", "gzip", "lz4", "brotli", "none")
 _GROUP_ROWS = 1 << 20
 _GROUP_BYTES = 48 << 20
+_MOST_NESTING = 1 << 11
 
 
 class ParquetWriter(Writer):
@@ -81,9 +83,7 @@ def _dictionary_leaves(stored: pa.Schema) -> list[str]:
     """The leaves worth a dictionary: all but floats, which seldom repeat and have two zeros."""
     sink = pa.BufferOutputStream()
     pq.ParquetWriter(sink, stored, store_schema=False).close()
-    reader = pq.ParquetReader()
-    reader.open(pa.BufferReader(sink.getvalue()), schema_depth_limit=1 << 12)
-    leaves = reader.metadata.schema
+    leaves = open_reader(pa.BufferReader(sink.getvalue()), _MOST_NESTING).metadata.schema
     return [
         leaf.path
         for leaf in map(leaves.column, range(len(leaves)))

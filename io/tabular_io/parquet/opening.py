@@ -1,0 +1,21 @@
+"""pyarrow's Parquet reader, whichever settings its version has."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+
+def open_reader(source: pa.NativeFile, nesting: int, **settings: Any) -> pq.ParquetReader:
+    """A reader of schemas up to so many levels deep."""
+    reader = pq.ParquetReader()
+    try:
+        # A list takes two levels of a Parquet schema.
+        reader.open(source, schema_depth_limit=2 * nesting + 8, **settings)
+    except TypeError as error:
+        if "schema_depth_limit" not in str(error):
+            raise
+        reader.open(source, **settings)  # an older pyarrow, which has no such limit
+    return reader
