@@ -260,6 +260,7 @@ class Join(Binary):
     The right input is indexed and the left one streams past it, keeping its order. A semi or an
     anti join gives the left columns; a mark join adds the column `mark`, true where a row has a
     match. A null key matches only where `nulls_equal` has its position. `keep` is as in `Filter`.
+    An inner join may give its rows in any order, unless it `was_left`.
     """
 
     kind: JoinKind = "inner"
@@ -267,6 +268,12 @@ class Join(Binary):
     nulls_equal: frozenset[int] = frozenset()
     mark: str = ""
     keep: tuple[str, ...] | None = None
+    was_left: bool = False
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether its rows must come in the order of the left input."""
+        return self.was_left or self.kind not in ("inner", "full")
 
     def _schema(self) -> Schema:
         schema = super()._schema() if self.kind in ("inner", "left", "full") else self.left.schema

@@ -35,7 +35,12 @@ def order_joins(plan: Plan, estimates: Estimates) -> Plan:
 
 
 def _is_movable(node: Plan) -> TypeGuard[nodes.Join]:
-    if not isinstance(node, nodes.Join) or node.kind != "inner" or node.nulls_equal:
+    if (
+        not isinstance(node, nodes.Join)
+        or node.kind != "inner"
+        or node.nulls_equal
+        or node.was_left
+    ):
         return False
     terms = (*node.left_keys, *node.right_keys, *([node.condition] if node.condition else ()))
     return all(term.reads_columns and not calls.can_fail(term) for term in terms)

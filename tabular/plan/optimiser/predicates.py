@@ -76,7 +76,7 @@ class _Pusher:
     def _join(self, join: nodes.Join, conditions: list[Term]) -> Plan:
         on_left, on_right = _reads_only(join.left.schema), _reads_only(join.right.schema)
         if join.kind == "left" and any(_rejects_nulls(x, join.right.schema) for x in conditions):
-            join = replace(join, kind="inner")
+            join = replace(join, kind="inner", was_left=True)
         own = _factored(join.condition) if join.condition else []
         left: list[Term] = []
         right: list[Term] = []
