@@ -11,26 +11,23 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 
 from tabular.column import Batch
-from tabular.devices.pool import thread_count
 from tabular.engine import rows
 from tabular.engine.aggregate.operator import run_aggregate
 from tabular.engine.evaluation import Evaluator
 from tabular.engine.filtering import Predicate
 from tabular.engine.join.asof import join_asof
 from tabular.engine.join.operator import Joiner, streams
+from tabular.engine.pieces import changed, pieces_of, sliced
 from tabular.engine.sort.sorting import sort_batch
 from tabular.engine.window.operator import add_windows
 from tabular.formats.protocol import Piece, run_piece, run_pieces
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
-
-#: The bounds on the rows of a piece of a batch in memory. Each piece costs some Python.
-LEAST_PIECE_ROWS = 1 << 16
-MOST_PIECE_ROWS = 1 << 19
 
 Transform = Callable[[Batch, Workspace], Batch]
 
@@ -44,6 +41,9 @@ class Executor:
         self.seconds: dict[nodes.Plan, float] = {}
         self._counting = threading.Lock()
         self._shared: dict[nodes.Plan, Batch] = {}
+
+    def close(self) -> None:
+        """Give back what the plan holds outside memory. No piece may run afterwards."""
 
     def collect(self, plan: nodes.Plan) -> Batch:
         """All the rows of a plan."""
@@ -60,18 +60,16 @@ class Executor:
         """
         match plan:
             case nodes.Scan():
-                pieces = plan.table.pieces(plan.request)
-                return (
-                    (self._measured(plan, piece) for piece in pieces) if self.measures else pieces
-                )
+                return self._each_measured(plan, plan.table.pieces(plan.request))
             case nodes.Union():
                 return chain.from_iterable([self.stream(part, whole) for part in plan.parts])
             case nodes.Slice() if plan.offset >= 0 and not _is_in_memory(plan.input):
-                return self._sliced(plan, self.stream(plan.input))
+                pieces = sliced(self.stream(plan.input), plan.offset, plan.length)
+                return self._each_measured(plan, pieces)
         if transform := self._transform(plan):
             pieces = self.stream(plan.inputs[0], whole)
             return (self._through(plan, transform, piece) for piece in pieces)
-        return _pieces_of(self._counted(plan, self._compute(plan)), whole)
+        return pieces_of(self._counted(plan, self._compute(plan)), whole)
 
     def _transform(self, plan: nodes.Plan) -> Transform | None:
         """What a node does to each batch of its first input, if it can work so."""
@@ -113,28 +111,14 @@ class Executor:
             return _apply(plan, *inputs)
 
     def _best_of_each_piece(self, plan: nodes.Sort) -> Batch:
-        def best(piece: Piece) -> Piece:
-            return lambda workspace: sort_batch(piece(workspace), plan.keys, plan.limit)
-
-        return self._gathered(plan, map(best, self.stream(plan.input)))
+        best = partial(sort_batch, keys=plan.keys, limit=plan.limit)
+        return self._gathered(plan, changed(self.stream(plan.input), best))
 
     def _gathered(self, plan: nodes.Plan, pieces: Iterator[Piece]) -> Batch:
         first = list(islice(pieces, 2))
         if len(first) < 2:  # run here, so that every other thread is free to help inside it
             return run_piece(first[0], Workspace()) if first else Batch.empty(plan.schema)
         return Batch.concat(list(run_pieces(chain(first, pieces))))
-
-    def _sliced(self, plan: nodes.Slice, pieces: Iterator[Piece]) -> Iterator[Piece]:
-        start, stop = plan.offset, plan.offset + (1 << 62 if plan.length is None else plan.length)
-        if start == stop:
-            return
-        with closing(run_pieces(pieces)) as batches:  # type: ignore[type-var]
-            for batch in batches:
-                if start < len(batch):
-                    yield _ready(self._counted(plan, batch.slice(start, stop)))
-                start, stop = max(start - len(batch), 0), stop - len(batch)
-                if stop <= 0:
-                    return
 
     def _through(self, plan: nodes.Plan, transform: Transform, piece: Piece) -> Piece:
         if not self.measures:
@@ -145,6 +129,9 @@ class Executor:
             return self._measured(plan, lambda _: transform(batch, workspace))(workspace)
 
         return run
+
+    def _each_measured(self, plan: nodes.Plan, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        return (self._measured(plan, piece) for piece in pieces) if self.measures else pieces
 
     def _measured(self, plan: nodes.Plan, piece: Piece) -> Piece:
         def run(workspace: Workspace) -> Batch:
@@ -166,6 +153,12 @@ class Executor:
         if self.measures:
             with self._counting:
                 self.seconds[plan] = self.seconds.get(plan, 0) + time.perf_counter() - started
+
+
+def run_on(node: nodes.Plan, *inputs: Batch) -> Batch:
+    """A node's result for these rows in the place of its inputs."""
+    sources = (nodes.Source(batch, batch.schema) for batch in inputs)
+    return Executor().collect(node.with_inputs(*sources))
 
 
 def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
@@ -207,14 +200,3 @@ def _is_in_memory(plan: nodes.Plan) -> bool:
     return isinstance(
         plan, nodes.Source | nodes.Sort | nodes.Aggregate | nodes.Windows | nodes.Shared
     )
-
-
-def _ready(batch: Batch) -> Piece:
-    return lambda _: batch
-
-
-def _pieces_of(batch: Batch, whole: bool) -> Iterator[Piece]:
-    if whole or len(batch) <= LEAST_PIECE_ROWS:
-        return iter([_ready(batch)])
-    size = min(max(len(batch) // (4 * thread_count()), LEAST_PIECE_ROWS), MOST_PIECE_ROWS)
-    return (_ready(batch.slice(start, start + size)) for start in range(0, len(batch), size))

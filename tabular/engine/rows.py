@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tabular.column import Batch, Column, FixedColumn, ListColumn, types
-from tabular.column.gather import gather, take
+from tabular.column.gather import gather, take, true_rows
 from tabular.engine.keys.groups import number_groups
 from tabular.engine.keys.numeric import numeric_key
 from tabular.errors import ComputeError
@@ -27,13 +29,29 @@ def distinct(batch: Batch, node: nodes.Distinct) -> Batch:
     return batch.take(rows)
 
 
+def first_and_last(batch: Batch, keys: Sequence[str]) -> Batch:
+    """The first and the last row of each key, which is all that any `distinct` has to see."""
+    groups, rows = number_groups([numeric_key(batch[name]) for name in keys], len(batch))
+    if groups.size == len(batch):
+        return batch
+    kept = np.zeros(len(batch), np.bool_)
+    kept[rows] = True
+    np.maximum.at(rows, groups.ids, np.arange(len(batch)))
+    kept[rows] = True
+    return batch.take(true_rows(kept))
+
+
 def sample(batch: Batch, node: nodes.Sample) -> Batch:
-    count = int(len(batch) * node.fraction) if node.fraction is not None else node.count or 0
-    if count > len(batch) and not (node.with_replacement and len(batch)):
-        raise ComputeError(f"cannot sample {count:,} rows from {len(batch):,} without replacement")
-    check_fits_memory(count * (8 + batch.nbytes // max(len(batch), 1)), "the sample")
-    rows = np.random.default_rng(node.seed).choice(len(batch), count, replace=node.with_replacement)
-    return batch.take(rows if node.shuffle else np.sort(rows))
+    return batch.take(sampled_rows(len(batch), node, batch.nbytes // max(len(batch), 1)))
+
+
+def sampled_rows(length: int, node: nodes.Sample, row_bytes: int) -> Array:
+    count = int(length * node.fraction) if node.fraction is not None else node.count or 0
+    if count > length and not (node.with_replacement and length):
+        raise ComputeError(f"cannot sample {count:,} rows from {length:,} without replacement")
+    check_fits_memory(count * (8 + row_bytes), "the sample")
+    rows = np.random.default_rng(node.seed).choice(length, count, replace=node.with_replacement)
+    return rows if node.shuffle else np.sort(rows)
 
 
 def explode(batch: Batch, node: nodes.Explode) -> Batch:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, TypeAlias
 
 from tabular.column import Batch
@@ -10,6 +11,7 @@ from tabular.devices import CPU, Device, get_device
 from tabular.engine.executor import Executor
 from tabular.engine.homes import common_home, home_of
 from tabular.engine.sampling import Sampler
+from tabular.engine.spill import Size, executor_for
 from tabular.formats.protocol import Piece
 from tabular.formats.rejects import Reject
 from tabular.plan import nodes, optimiser
@@ -18,32 +20,59 @@ from tabular.plan.explain import explain as plan_text
 DeviceChoice: TypeAlias = "str | Device[Any] | None"
 
 
-def collect(plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None) -> Batch:
+def collect(
+    plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None, memory_limit: Size = None
+) -> Batch:
     if chosen := _device_for(plan, device):
         from tabular.engine.portable import running
 
-        batch = running.collect(plan, chosen, optimise)
+        batch = running.collect(plan, chosen, optimise, memory_limit)
     else:
-        batch = Executor().collect(_optimised(plan) if optimise else plan)
+        chosen_plan = optimised(plan) if optimise else plan
+        with closing(executor_for(chosen_plan, memory_limit)) as executor:
+            batch = executor.collect(chosen_plan)
     warn_of_rejects(plan)
     return batch
 
 
-def stream(plan: nodes.Plan, device: DeviceChoice = None) -> Iterator[Piece]:
-    """The rows in order, on the host."""
+def stream(
+    plan: nodes.Plan, device: DeviceChoice = None, memory_limit: Size = None, optimise: bool = True
+) -> Iterator[Piece]:
+    """The rows in order, on the host. What they spill goes with the last of the pieces."""
+    executor, plan = _prepared(plan, device, memory_limit, optimise)
+    return executor.stream(plan)
+
+
+def _prepared(
+    plan: nodes.Plan, device: DeviceChoice, memory_limit: Size, optimise: bool
+) -> tuple[Executor, nodes.Plan]:
+    """The plan that the CPU has to run, once any device has done its part, and its executor."""
     if chosen := _device_for(plan, device):
         from tabular.engine.portable import running
 
-        return running.stream(plan, chosen)
-    return Executor().stream(_optimised(plan))
+        plan = running.rest_on_host(plan, chosen, memory_limit)
+    elif optimise:
+        plan = optimised(plan)
+    return executor_for(plan, memory_limit), plan
 
 
-def write(plan: nodes.Plan, target: Any, device: DeviceChoice = None, **options: Any) -> None:
+def write(
+    plan: nodes.Plan,
+    target: Any,
+    device: DeviceChoice = None,
+    memory_limit: Size = None,
+    **options: Any,
+) -> int:
+    """Write the rows, and say how many there were."""
     from tabular.formats.writing import write_pieces
 
     sources = [file for dataset in _datasets(plan) for file in dataset.files]
-    write_pieces(stream(plan, device), plan.schema, target, sources=sources, **options)
+    executor, on_host = _prepared(plan, device, memory_limit, optimise=True)
+    with closing(executor):
+        pieces = executor.stream(on_host)
+        rows = write_pieces(pieces, plan.schema, target, sources=sources, **options)
     warn_of_rejects(plan)
+    return rows
 
 
 def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoice = None) -> str:
@@ -51,11 +80,11 @@ def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoic
         from tabular.engine.portable import running
 
         return running.explain(plan, chosen, analyze, optimise)
-    plan = _optimised(plan) if optimise else plan
+    plan = optimised(plan) if optimise else plan
     if not analyze:
         return plan_text(plan)
-    executor = Executor(measures=True)
-    executor.collect(plan)
+    with closing(executor_for(plan, None, measures=True)) as executor:
+        executor.collect(plan)
     remarks = {
         node: f"{rows:,} rows, {1000 * executor.seconds.get(node, 0):.1f} ms"
         for node, rows in executor.rows.items()
@@ -72,7 +101,7 @@ def _device_for(plan: nodes.Plan, asked: DeviceChoice) -> Device[Any] | None:
     return None if {device, *homes} <= {CPU, None} else device
 
 
-def _optimised(plan: nodes.Plan) -> nodes.Plan:
+def optimised(plan: nodes.Plan) -> nodes.Plan:
     return optimiser.optimise(plan, Sampler())
 
 

@@ -1,20 +1,30 @@
-"""Limits on what a file may ask of us."""
+"""Limits on what a file may ask of us, and on the memory that there is to give."""
 
 from __future__ import annotations
 
 import os
 import re
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from math import isfinite
+from numbers import Real
 from pathlib import Path
 
-from tabular.errors import LimitError
+from tabular.errors import LimitError, SchemaError
 
 _UNITS = {"nesting": "levels of nesting", "columns": "columns", "record_bytes": "bytes in a record"}
 # Asking the system takes longer than allocating this much.
 _ALWAYS_FITS = 32 << 20
+_ASSUMED_MEMORY = 8 << 30
+_PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
+_SIZE = re.compile(
+    r"(?P<number>\d+(?:\.\d*)?|\.\d+) *(?P<prefix>[kmgt]?)(?P<binary>(?<=[kmgt])i)?b?", re.I | re.A
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Limits:
     """Input past one of these gets a `LimitError`. Pass `limits=tb.Limits(...)` to raise them."""
 
@@ -40,35 +50,76 @@ def check_fits_memory(nbytes: int, where: str) -> None:
         )
 
 
+def parse_size(size: int | str) -> int:
+    """The bytes of a memory limit.
+
+    >>> parse_size("1.5GB"), parse_size("64 MiB"), parse_size(4096)
+    (1500000000, 67108864, 4096)
+    """
+    nbytes = 0
+    if isinstance(size, str) and (found := _SIZE.fullmatch(size.strip())):
+        base = 1024 if found["binary"] else 1000
+        nbytes = int(float(found["number"]) * base ** " kmgt".index(found["prefix"].lower() or " "))
+    elif isinstance(size, Real) and not isinstance(size, bool) and isfinite(size):
+        nbytes = int(size)
+    if nbytes < 1:
+        raise SchemaError(f"a memory limit is a size such as '500MB' or '2GiB', not {size!r}")
+    return nbytes
+
+
+def default_memory_limit() -> int:
+    """Half of what this process may use, which leaves room for results and for other programs."""
+    return min(_ceilings(), default=_ASSUMED_MEMORY) // 2
+
+
 def free_memory() -> int | None:
     """The bytes that this process can still get, within its container; None if unknown."""
-    known = [free for free in (_free_in_system(), _free_in_container()) if free is not None]
-    return min(known, default=None)
+    kilobytes = _number_in(_PROC / "meminfo", "MemAvailable:")
+    free = [_installed_memory() if kilobytes is None else 1024 * kilobytes]
+    # Cached file pages count as used but are given back, so only the rest is taken off.
+    for allowed, folder in _control_groups():
+        used = _number_in(folder / "memory.stat", "(?:anon|total_rss)")
+        free.append(max(allowed - (used or 0), 0))
+    return min((nbytes for nbytes in free if nbytes is not None), default=None)
 
 
-def _free_in_system() -> int | None:
-    if (kilobytes := _number_in("/proc/meminfo", "MemAvailable:")) is not None:
-        return kilobytes * 1024
+def _ceilings() -> Iterator[int]:
+    yield from filter(None, [_installed_memory()])
+    yield from (allowed for allowed, _ in _control_groups())
+    if sys.platform != "win32":
+        import resource
+
+        caps = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        yield from (cap for cap in caps if cap > 0)
+
+
+def _installed_memory() -> int | None:
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError, OSError):
         return None
 
 
-def _free_in_container() -> int | None:
-    # Cached file pages count as used but are given back, so only the rest is taken off.
-    for limit, usage, label in (
-        ("memory.max", "memory.stat", "anon"),
-        ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
-    ):
-        if (allowed := _number_in(f"/sys/fs/cgroup/{limit}")) is not None:
-            return max(allowed - (_number_in(f"/sys/fs/cgroup/{usage}", label) or 0), 0)
-    return None
+@cache
+def _control_groups() -> list[tuple[int, Path]]:
+    """The limit and the folder of this process's cgroup and of each above it that has a limit."""
+    own = dict(re.findall(r"^\d+:([^:]*):/(.*)$", _text_of(_PROC / "self/cgroup"), re.MULTILINE))
+    found = []
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        group = Path(own.get(controller, ""))
+        for folder in (_CGROUPS / controller / each for each in (group, *group.parents)):
+            if (allowed := _number_in(folder / name)) is not None:
+                found.append((allowed, folder))
+    return found
 
 
-def _number_in(path: str, label: str = "") -> int | None:
-    try:
-        found = re.search(rf"^{label}\s*(\d+)", Path(path).read_text(), re.MULTILINE)
-    except OSError:
-        return None
+def _number_in(path: Path, label: str = "") -> int | None:
+    found = re.search(rf"^{label}\s*(\d+)", _text_of(path), re.MULTILINE)
     return int(found[1]) if found else None
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,7 +1,7 @@
 import pytest
 
 from tabular.devices import pool
-from tabular.engine import executor
+from tabular.engine import pieces
 from tabular.engine.aggregate import merging, tables
 from tabular.engine.join import operator as joining
 from tabular.engine.sort import radix
@@ -14,7 +14,7 @@ def small_steps(request, monkeypatch):
         yield
         return
     for module, name, size in [
-        (executor, "LEAST_PIECE_ROWS", 16),
+        (pieces, "LEAST_PIECE_ROWS", 16),
         (pool, "_LEAST_SHARE", 64),
         (tables, "_LARGEST_HASH_BYTES", 1),
         (tables, "_RUN_BYTES", 1),

@@ -3,13 +3,13 @@ import pytest
 
 import tabular as tb
 from tabular.devices.pool import using_threads
-from tabular.engine import executor
+from tabular.engine import executor, pieces
 from tabular.memory.accounting import counting_allocations
 
 
 def test_a_pipeline_takes_no_working_memory_after_its_first_batch(monkeypatch):
-    monkeypatch.setattr(executor, "MOST_PIECE_ROWS", 1000)
-    monkeypatch.setattr(executor, "LEAST_PIECE_ROWS", 1000)
+    monkeypatch.setattr(pieces, "MOST_PIECE_ROWS", 1000)
+    monkeypatch.setattr(pieces, "LEAST_PIECE_ROWS", 1000)
 
     def working_allocations(rows):
         frame = tb.Frame({"x": np.arange(rows), "s": np.arange(rows).astype(str)}).lazy()

@@ -13,7 +13,7 @@ import duckdb
 import pyarrow as pa
 
 from tabular.devices.pool import using_threads
-from tabular.engine import executor
+from tabular.engine import pieces
 from tests.query.oracle import Oracle
 
 # Floats are quarters, so that a sum is the same in any order.
@@ -237,7 +237,7 @@ class Writer:
 @contextmanager
 def several_threads():
     """With pieces so small that even these tables are shared out."""
-    with using_threads(3), patch.multiple(executor, LEAST_PIECE_ROWS=3, MOST_PIECE_ROWS=3):
+    with using_threads(3), patch.multiple(pieces, LEAST_PIECE_ROWS=3, MOST_PIECE_ROWS=3):
         yield
 
 

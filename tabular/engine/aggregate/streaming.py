@@ -10,6 +10,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch, Column, DictionaryColumn, FixedColumn, types
+from tabular.column.concat import concat_arrays
 from tabular.column.dictionary import DictionaryBuilder, encode
 from tabular.column.layouts import nulls
 from tabular.column.ordinals import from_ordinal, ordinal_range, possible_range
@@ -17,7 +18,7 @@ from tabular.devices.cpu import empty, zeros
 from tabular.devices.pool import parallel_map
 from tabular.dtypes import DataType
 from tabular.engine.aggregate.merging import merge_runs
-from tabular.engine.aggregate.states import StateLayout, is_real
+from tabular.engine.aggregate.states import Result, StateLayout, is_real
 from tabular.engine.aggregate.tables import (
     Adder,
     DirectTable,
@@ -67,6 +68,12 @@ class _TextCodes:
             if self._known is not None and not len(self._builder):
                 self._builder.add(self._known)
             return FixedColumn(dtypes.int32, self._builder.add(column), column.validity)
+
+    @property
+    def nbytes(self) -> int:
+        """About the memory of the strings numbered so far, with their table and its slack."""
+        with self._lock:
+            return 2 * self._builder.dictionary().nbytes + 24 * len(self._builder)
 
     def decode(self, codes: Array, valid: Array | None) -> Column:
         dictionary = self._builder.dictionary()
@@ -178,8 +185,24 @@ class Aggregation:
 
         return adder
 
+    def held_bytes(self, tables: Sequence[DirectTable | HashTable]) -> int:
+        """The memory that grows with the number of groups."""
+        hashed = [table.nbytes for table in tables if isinstance(table, HashTable)]
+        return sum(hashed) + sum(text.nbytes for text in self._texts.values() if hashed)
+
     def finish(self, tables: Sequence[DirectTable | HashTable]) -> list[Column]:
         """The key columns, then the aggregates. Without keys there is always one row."""
+        return self.columns(self._runs(tables, merged=True), sum(self._shape))
+
+    def partials(self, tables: Sequence[DirectTable | HashTable], merged: bool) -> list[Column]:
+        """The key columns, then one of states. Unless `merged`, a key may have several rows."""
+        stride, words = sum(self._shape), self._shape.state
+        runs = self._runs(tables, merged)
+        keys = self._filled(runs, stride, lambda _: [])
+        states = concat_arrays([run.reshape(-1, stride)[:, :words] for run in runs])
+        return [*keys, FixedColumn(types.TensorType(dtypes.uint64, words), states)]
+
+    def _runs(self, tables: Sequence[DirectTable | HashTable], merged: bool) -> list[Array]:
         tables = tables or [self.table()]
         first = tables[0]
         if isinstance(first, DirectTable):
@@ -191,16 +214,21 @@ class Aggregation:
             runs = [
                 run for each in parallel_map(lambda table: table.runs(), tables) for run in each
             ]
-            if len(tables) > 1 or first.repeats:
+            if merged and (len(tables) > 1 or first.repeats):
                 runs = merge_runs(runs, self._shape, self.states.merges)
-        return self.columns(runs, sum(self._shape))
+        return runs
 
     def columns(self, runs: Sequence[Array], stride: int) -> list[Column]:
         """The keys and the aggregates of records that are each a different group."""
+        return self._filled(runs, stride, self.states.results)
+
+    def _filled(
+        self, runs: Sequence[Array], stride: int, results_for: Callable[[int], list[Result]]
+    ) -> list[Column]:
         step = max(_FINISHING_BYTES // 8 // stride, 1) * stride
         chunks = [run[start : start + step] for run in runs for start in range(0, len(run), step)]
         starts = [0, *accumulate(len(chunk) // stride for chunk in chunks)]
-        results = self.states.results(starts[-1])
+        results = results_for(starts[-1])
         outputs = [self._key_output(k, starts[-1]) for k in range(len(self._keys))]
 
         def finish_chunk(k: int) -> None:

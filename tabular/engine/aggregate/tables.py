@@ -130,6 +130,11 @@ class HashTable:
     def run_bytes(self) -> int:
         return sum(run.nbytes for run in self._runs)
 
+    @property
+    def nbytes(self) -> int:
+        """The memory of the groups so far."""
+        return self.run_bytes + 8 * self._used * self._stride
+
     def runs(self) -> list[Array]:
         """The groups so far. The table is then empty."""
         self._close_run()

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
 
 from tabular.column import Batch
 from tabular.devices import CPU
-from tabular.engine.executor import Executor
 from tabular.engine.portable.aggregation import aggregate
 from tabular.engine.portable.arrays import Arrays
 from tabular.engine.portable.evaluation import Terms, passing_rows
@@ -15,14 +13,16 @@ from tabular.engine.portable.joining import join
 from tabular.engine.portable.keys import equality_words, number_groups, sort_order
 from tabular.engine.portable.moving import moved, sliced
 from tabular.engine.portable.placement import Placement, Transfer
-from tabular.formats.protocol import Piece
+from tabular.engine.spill import Size, executor_for
 from tabular.plan import nodes
 
 
 class DeviceExecutor:
-    def __init__(self, placement: Placement, measures: bool = False) -> None:
+    def __init__(
+        self, placement: Placement, memory_limit: Size = None, measures: bool = False
+    ) -> None:
         self._placement = placement
-        self._cpu = Executor(measures)
+        self._cpu = executor_for(placement.plan, memory_limit, measures)
         self._for_cpu: dict[nodes.Plan, nodes.Plan] = {}
         self._shared: dict[nodes.Plan, Batch] = {}
         self._measured: dict[nodes.Plan, tuple[int, float]] = {}
@@ -30,7 +30,7 @@ class DeviceExecutor:
     def collect(self, plan: nodes.Plan) -> Batch:
         device = self._placement.devices[plan]
         if device is CPU and not isinstance(plan, Transfer):
-            return self._cpu.collect(self._handed_over(plan))
+            return self._cpu.collect(self.handed_over(plan))
         if plan in self._shared:
             return self._shared[plan]
         inputs = [self.collect(each) for each in plan.inputs]
@@ -42,10 +42,6 @@ class DeviceExecutor:
             self._shared[plan] = batch
         return batch
 
-    def stream(self, plan: nodes.Plan) -> Iterator[Piece]:
-        """The rows of a plan that ends on the CPU."""
-        return self._cpu.stream(self._handed_over(plan))
-
     def measures(self) -> dict[nodes.Plan, tuple[int, float]]:
         """Each node's rows and seconds."""
         on_cpu = {
@@ -55,13 +51,13 @@ class DeviceExecutor:
         }
         return on_cpu | self._measured
 
-    def _handed_over(self, plan: nodes.Plan) -> nodes.Plan:
+    def handed_over(self, plan: nodes.Plan) -> nodes.Plan:
         """A plan on the CPU, with the rows that come from a device as its sources."""
         if plan not in self._for_cpu:
             if isinstance(plan, Transfer):
                 self._for_cpu[plan] = nodes.Source(self.collect(plan), plan.schema)
             else:
-                self._for_cpu[plan] = plan.map_inputs(self._handed_over)
+                self._for_cpu[plan] = plan.map_inputs(self.handed_over)
         return self._for_cpu[plan]
 
 

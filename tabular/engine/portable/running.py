@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from tabular.column import Batch
 from tabular.devices import CPU, Device
 from tabular.engine.portable.executor import DeviceExecutor
 from tabular.engine.portable.placement import Placement, optimised_unseen
-from tabular.formats.protocol import Piece
+from tabular.engine.spill import Size
 from tabular.plan import nodes
 from tabular.plan.explain import explain as plan_text
 
 
-def collect(plan: nodes.Plan, device: Device[Any], optimise: bool) -> Batch:
+def collect(plan: nodes.Plan, device: Device[Any], optimise: bool, memory_limit: Size) -> Batch:
     """The rows, left on the device."""
     placement = Placement(optimised_unseen(plan) if optimise else plan, device, device)
-    return DeviceExecutor(placement).collect(placement.plan)
+    return DeviceExecutor(placement, memory_limit).collect(placement.plan)
 
 
-def stream(plan: nodes.Plan, device: Device[Any]) -> Iterator[Piece]:
-    """The rows, brought to the host."""
+def rest_on_host(plan: nodes.Plan, device: Device[Any], memory_limit: Size) -> nodes.Plan:
+    """Run the device's part of a plan, and give what is left for the CPU to do with its rows."""
     placement = Placement(optimised_unseen(plan), device, CPU)
-    return DeviceExecutor(placement).stream(placement.plan)
+    return DeviceExecutor(placement, memory_limit).handed_over(placement.plan)
 
 
 def explain(plan: nodes.Plan, device: Device[Any], analyze: bool, optimise: bool) -> str:

@@ -1,0 +1,36 @@
+"""Whose row order can be seen in a plan's result. Restoring an order on disk costs a sort."""
+
+from __future__ import annotations
+
+from tabular.plan import nodes
+
+_BLIND_TO_ORDER = frozenset(
+    "len count n_unique sum product mean min max var cov corr quantile top_k".split()  # noqa: SIM905
+)
+
+
+def unordered_nodes(root: nodes.Plan) -> set[nodes.Plan]:
+    """The nodes that need not give their rows in the order that they have in memory."""
+    ordered = {root}
+    pending, seen = [root], {(root, True)}
+    while pending:
+        node = pending.pop()
+        needed = _sees_order(node, node in ordered)
+        for each in node.inputs:
+            if (each, needed) not in seen:
+                seen.add((each, needed))
+                pending.append(each)
+                ordered.update([each] if needed else [])
+    return {node for node, _ in seen} - ordered
+
+
+def _sees_order(node: nodes.Plan, is_seen: bool) -> bool:
+    match node:
+        case nodes.Project() | nodes.Filter() | nodes.Explode() | nodes.Union() | nodes.Shared():
+            return is_seen
+        case nodes.Join():
+            return is_seen and node.keeps_order
+        case nodes.Aggregate():
+            functions = {reduce.function for reduce in node.aggregates.values()}
+            return node.maintain_order or not functions <= _BLIND_TO_ORDER
+    return True
