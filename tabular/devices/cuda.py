@@ -36,8 +36,8 @@ def open_device(number: int) -> CudaDevice:
         import cupy
     except ImportError as error:
         raise DeviceError(
-            f"cuda needs CuPy, which cannot be imported ({str(error).strip()}); install "
-            "'tabular-engine[cuda12]' or 'tabular-engine[cuda13]', for the CUDA version that "
+            f"cuda needs CuPy, which cannot be imported ({str(error).strip()}); in a clone of "
+            "tabular, run pip install '.[cuda12]' or '.[cuda13]', for the CUDA version that "
             "nvidia-smi shows"
         ) from error
     return CudaDevice(cupy, number)
@@ -108,8 +108,8 @@ class CudaDevice(Device[Any]):
             ) from error
         except ImportError as error:  # CuPy loads each of NVIDIA's libraries when it first needs it
             raise DeviceError(
-                f"CuPy lacks a library ({error}); the extras 'tabular-engine[cuda12]' and "
-                "'tabular-engine[cuda13]' bring them all"
+                f"CuPy lacks a library ({error}); in a clone of tabular, "
+                "pip install '.[cuda12]' or '.[cuda13]' brings them all"
             ) from error
 
     def allocate(self, nbytes: int) -> Any:

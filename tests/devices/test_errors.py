@@ -40,7 +40,7 @@ def test_without_cupy_nothing_falls_back_to_the_cpu(no_cupy, tmp_path):
         lambda: frame.write(tmp_path / "out.csv", device="cuda"),
         lambda: tb.asarray(SimpleNamespace(__cuda_array_interface__={})),
     ):
-        with pytest.raises(tb.DeviceError, match=r"install 'tabular-engine\[cuda12\]'"):
+        with pytest.raises(tb.DeviceError, match=r"pip install '\.\[cuda12\]'"):
             attempt()
     assert not list(tmp_path.iterdir())
 
