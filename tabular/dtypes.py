@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from typing import Any, Literal
 
 import numpy as np
 
+from tabular.caching import cached_property
 from tabular.errors import SchemaError, suggestion
 
 Kind = Literal["bool", "signed", "unsigned", "float", "complex"]
