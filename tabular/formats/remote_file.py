@@ -40,17 +40,17 @@ class RemoteFile(File):
         self.size = int(details["size"])
         self.identity = self.url, self.size, version_of(details)
         self._object = _Object(store, key, name, self.identity)
-        self._copy: File | None = None
+        self._copies: list[File] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_copy": None}
+        return {**self.__dict__, "_copies": []}
 
     @property
     def path(self) -> Path:
         """A local copy, which is downloaded on first use."""
-        if self._copy is None:
-            self._copy = Spool(self.name, self.chunks()).file()
-        return self._copy.path
+        if not self._copies:
+            self._copies.append(Spool(self.name, self.chunks()).file())
+        return self._copies[0].path
 
     def chunks(self) -> Iterator[bytes]:
         """They grow: a preview wants only the start, and a download wants parallel requests."""
@@ -60,11 +60,12 @@ class RemoteFile(File):
             offset, size = offset + size, min(4 * size, 4 * _LARGEST_REQUEST)
 
     def check_unchanged(self) -> None:
-        self._object.check_unchanged()
+        if not self._copies:
+            self._object.check_unchanged()
 
     def read_each(self, parts: Iterable[Part]) -> None:
-        if self._copy is not None:
-            return self._copy.read_each(parts)
+        if self._copies:
+            return self._copies[0].read_each(parts)
         views = [(offset, view) for offset, buffer in parts if len(view := as_bytes(buffer))]
         ranges = [(offset, offset + len(view)) for offset, view in views]
         if len(ranges) == 1 and len(views[0][1]) <= _BLOCK_BYTES:

@@ -18,9 +18,12 @@ R = TypeVar("R")
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]+://")
-# A password may hold any character, and on the web a lone user name is a token.
 _LOGIN = re.compile(
-    r"(?<=://)[^/:\[]*:(?!\d*/[^@]*/)(?:(?!::).)*@|(?:(?<=tp://)|(?<=tps://))[^/]*@"
+    r"""(?x)
+    (?<=://) [^/:\[]* : (?!:|\d+/) (?:(?!::).)* @  # a password may hold any character
+    | (?<=s3://) [^/:]* : \d (?:(?!::).)* @        # a bucket has no port, so this is one too
+    | (?: (?<=http://) | (?<=https://) ) [^/]* @   # on the web, a lone user name is a token
+    """
 )
 _QUERY = re.compile(r"\?\w[^/]*?=.*")
 _SECRET_OPTION = re.compile(r"(?i)secret|token|password|key|credential|connection_string|auth")
