@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import warnings
 from typing import Any
 
 from tabular.column import Schema
 from tabular.column.arrow_attrs import decode_attrs, encode_attrs
-from tabular.errors import FormatError, SchemaError, TabularWarning
+from tabular.errors import FormatError, SchemaError
 from tabular.formats.file import File
 
 #: The name of the attribute or the entry that holds it.
@@ -21,17 +20,16 @@ def dump(metadata: dict[str, Any]) -> str:
 
 
 def parse(file: File, text: Any) -> dict[str, Any]:
-    """What `dump` was given. That of a newer version is ignored: the values stand without it."""
+    """What `dump` was given. A newer version is refused: it may give the values another meaning."""
     try:
         metadata: dict[str, Any] = json.loads(text)
         version = metadata["version"]
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise damaged(file, error) from error
-    if version == VERSION:
-        return metadata
-    message = f"{file.name}: tabular's metadata is of version {version!r:.20}, and is ignored"
-    warnings.warn(f"{message}; upgrade tabular to use it", TabularWarning, stacklevel=2)
-    return {}
+    if version != VERSION:
+        reason = f"tabular's metadata is of version {version!r:.20}, and this release reads up to"
+        raise FormatError(file.name, f"{reason} {VERSION}; upgrade tabular to read it")
+    return metadata
 
 
 def schema_metadata(schema: Schema) -> dict[str, Any]:

@@ -83,10 +83,10 @@ def test_mutated_headers_give_a_result_or_our_error(tmp_path):
     assert 500 < refused < 1000
 
 
-def test_newer_metadata_is_ignored_with_a_warning(tmp_path):
+def test_newer_metadata_is_refused(tmp_path):
     header = {"__metadata__": {"tabular": '{"version": 99}'}, "a": entry("U8", [1], 0, 1)}
-    with pytest.warns(tb.TabularWarning, match="version 99"):
-        assert list(tb.load_tensors(build(tmp_path / "a.safetensors", header, b"x"))) == ["a"]
+    with pytest.raises(tb.FormatError, match="version 99"):
+        tb.load_tensors(build(tmp_path / "a.safetensors", header, b"x"))
 
 
 def test_an_index_joins_its_shards_and_keeps_to_its_folder(tmp_path):
