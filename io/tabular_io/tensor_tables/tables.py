@@ -81,7 +81,16 @@ def restored(array: Array, kind: DataType | None) -> Column:
     if layout and layout[0].name in WIDENED and array.dtype.name != layout[0].name:
         array = narrow(array, layout[0])
     column = column_of(array, _objects)
-    return column if kind is None else relabel(column, kind)
+    return column if kind is None else _in_range(relabel(column, kind))
+
+
+def _in_range(column: Column) -> Column:
+    """Stored integers can have more digits than their decimal type, or more hours than a day."""
+    if isinstance(column.type, types.Decimal) or column.type is types.time:
+        from tabular.column.arrow import to_arrow
+
+        to_arrow(column).validate(full=True)
+    return column
 
 
 def _objects(array: Array) -> Column | None:

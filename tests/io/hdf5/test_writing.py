@@ -125,8 +125,19 @@ def test_another_programs_edits_are_seen_or_refused(tmp_path):
             tb.read(path, columns=[name])
     with h5py.File(path, "r+") as file:
         file.attrs["tabular"] = '{"version": 2}'
-    with pytest.warns(tb.TabularWarning, match="version 2"):
-        assert tb.read(path, key="/").columns == ["added", "x"]
+    with pytest.raises(tb.FormatError, match="version 2"):
+        tb.read(path, key="/")
+
+
+@pytest.mark.parametrize(
+    ("value", "link"), [(decimal.Decimal("1.5"), "x.exact"), (dt.time(9), "x")], ids=str
+)
+def test_a_stored_integer_past_the_range_of_its_type_is_refused(tmp_path, value, link):
+    tb.Frame({"x": [value]}).write(path := tmp_path / "a.h5")
+    with h5py.File(path, "r+") as file:
+        file[link][0] = 2**62
+    with pytest.raises(tb.FormatError, match=r"column 'x'.*(does not fit|not within)"):
+        tb.read(path)
 
 
 def test_frames_write_and_scan_through_the_public_calls(tmp_path):
