@@ -27,6 +27,8 @@ BLOCK_BYTES = 7 << 19
 _FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
 _READ_AHEAD = 1 << 12
 _LONGEST_REJECT = 1 << 24
+# Without a bound, searching bad records within bad records could take quadratic time.
+_MOST_OVERLAPS = 6
 _SKIP_HINT = 'on_error="skip" keeps the other records.'
 
 
@@ -89,7 +91,7 @@ class _BlockReader:
         self._workspace = workspace
         self._data: Array = np.empty(0, np.uint8)
         self._size = 0
-        self._checked_up_to = 0
+        self._checked_up_to = self._overlaps = 0
 
     def read(self) -> Block:
         stop = self._span.stop - self._span.start
@@ -155,9 +157,10 @@ class _BlockReader:
         """The offset at which to go on after a bad record."""
         offset = self._span.start + position
         if halt == Halt.BAD_PAYLOAD:
-            overlaps = offset < self._checked_up_to
-            self._checked_up_to = offset + self._length_at(position) + _FRAME_BYTES
-            if overlaps:  # searching bad records within bad records could take quadratic time
+            self._overlaps = self._overlaps + 1 if offset < self._checked_up_to else 0
+            end = offset + self._length_at(position) + _FRAME_BYTES
+            self._checked_up_to = max(self._checked_up_to, end)
+            if self._overlaps > _MOST_OVERLAPS:
                 return next_header(self._file, self._checked_up_to, self._file.size)
         return end_of_damage(self._file, offset)
 

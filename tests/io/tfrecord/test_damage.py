@@ -82,6 +82,11 @@ def test_salvage_does_not_take_records_from_inside_a_payload(records):
         assert salvaged(records(flipped(data, 8 * byte + 2)))[0] == [0, 1]
 
 
+def test_a_good_record_after_two_cut_ones_is_kept(records):
+    cut = framed(PAYLOADS[:1])[:14]
+    assert salvaged(records(cut + cut + framed(PAYLOADS[:3])))[0] == [0, 1, 2]
+
+
 def test_overlapping_bad_records_are_not_each_checked(records):
     keys, rejects = salvaged(records(header(12_000) * 3000 + bytes(12_004) + framed(PAYLOADS)))
     assert keys == list(range(100))
