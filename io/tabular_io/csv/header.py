@@ -74,12 +74,46 @@ def is_header(first: Row, below: Sequence[Row]) -> bool:
     """Whether the first row names the columns. It does unless it looks like the rows below it."""
     if not first.typed or _labels_a_column(first, below):
         return True
-    return _counts_columns(first, below) or _is_set_off_by_quotes(first, below)
+    signs = _counts_columns, _numbers_other_things, _is_set_off_by_quotes
+    return any(sign(first, below) for sign in signs)
 
 
 def is_surely_header(first: Row, below: Sequence[Row]) -> bool:
     """Whether the first row is a header by some sign, and not merely by default."""
     return bool(first.typed) or _labels_a_column(first, below)
+
+
+def may_be_numbered_header(first: Row, below: Sequence[Row]) -> bool:
+    """Whether a first row that passes for data could as well be pandas' `0,1,2`."""
+    if not _is_numbered(first) or not below:
+        return False
+    if first.width == 1:
+        return not _holds_integers(below, 0)
+    # A grid of 0, 1, 2, 3 and so on is plainly data.
+    return below[0].cells != [str(first.width + k) for k in range(first.width)]
+
+
+def _is_numbered(row: Row) -> bool:
+    return all(row.cell(column) == str(column) for column in range(row.width))
+
+
+def _holds_integers(rows: Sequence[Row], column: int) -> bool:
+    return any(_is_count(row.cell(column).lstrip("-")) for row in rows if column < row.width)
+
+
+def _numbers_other_things(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row is `0,1,2`, and some column below could not have started with its number."""
+    if row.width < 2 or not _is_numbered(row):
+        return False
+    # Beside a count of the rows, fractions may well start at 1 and 2.
+    allows_fractions = row.width == 2 or (bool(below) and below[0].cell(0) == "1")
+    for column in range(len(row.kinds)):
+        kinds = {other.kind(column) for other in below} - {None}
+        if kinds and not (
+            "number" in kinds and (allows_fractions or _holds_integers(below, column))
+        ):
+            return True
+    return False
 
 
 def _is_set_off_by_quotes(row: Row, below: Sequence[Row]) -> bool:

@@ -107,10 +107,10 @@ def _choose_separator(readings: list[Reading], hinted: bytes) -> Reading | None:
 def _is_aligned_table(reading: Reading, named_csv: bool) -> bool:
     """Whether spaces separate columns, rather than the words of a single one."""
     rows = reading.rows
+    if _has_row_names(reading):
+        return True
     if reading.width < 2 or not reading.top.sure:
         return False
-    if all(rows[0].quoted(b'"')) and {row.width for row in rows[1:]} == {reading.width + 1}:
-        return True  # R's `write.table`, which gives the row names no header
     last = reading.text[rows[-1].start : rows[-1].end].strip()
     if kind_of(last.decode(errors="replace")) == "moment" and len(last.split()) <= 3:
         return False
@@ -124,6 +124,26 @@ def _is_aligned_table(reading: Reading, named_csv: bool) -> bool:
         reading.fit > 0.95
         and all(r.width == reading.width for r in rows)
         and (reading.typed_share >= enough)
+    )
+
+
+def _has_row_names(reading: Reading) -> bool:
+    """Whether it is from R's `write.table`, which gives the row names no header."""
+    if len(reading.rows) < 2:
+        return False
+    header, *rows = reading.rows
+    if not reading.top.sure or {row.width for row in rows} != {header.width + 1}:
+        return False
+    if all(header.quoted(b'"')):
+        return header.width > 1 or all(row.quoted(b'"')[0] for row in rows)
+    if header.width < 2 or header.typed or len(rows) < 2:
+        return False
+    # Without quotes, only numbers tell such rows from a column of phrases.
+    if all(row.cell(0) == str(number) for number, row in enumerate(rows, 1)):
+        return all("number" in row.kinds[1:] for row in rows)
+    has_fractions = any("." in cell for row in rows for cell in row.cells[1:])
+    return has_fractions and all(
+        row.kinds[0] == "text" and "text" not in row.kinds[1:] for row in rows
     )
 
 

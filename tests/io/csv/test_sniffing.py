@@ -66,6 +66,11 @@ def test_one_table_however_it_is_saved(read, content):
         ("a,b\n", {"a": [], "b": []}),
         ("a,b,c\n1\n2,3\n", {"a": [1, 2], "b": [None, 3], "c": [None, None]}),
         ("a\n1\n\n2\n\n\n", {"a": [1, None, 2]}),
+        ("street address\n1 Main St\n2 Elm Rd\n", {"street address": ["1 Main St", "2 Elm Rd"]}),
+        ("0,1\n5,a\n", {"0": [5], "1": ["a"]}),
+        ("0,1,2\n5,6,0.5\n", {"0": [5], "1": [6], "2": [0.5]}),
+        ("0,1\n2,3\n", {"column_1": [0, 2], "column_2": [1, 3]}),
+        ("0\n5\n", {"column_1": [0, 5]}),
         ("full name\nAda King\nBo Li\n", {"full name": ["Ada King", "Bo Li"]}),
         ("name\nKing, Ada\nLi, Bo\n", {"name": ["King, Ada", "Li, Bo"]}),
         ("url\nx/y;z\nu/v;w\n", {"url": ["x/y;z", "u/v;w"]}),
@@ -164,12 +169,21 @@ def test_wavelengths_are_a_header_only_over_far_smaller_numbers(read):
     assert len(read("a,400,410,420\nb,400.5,410.5,420.5\n")) == 2
 
 
-@pytest.mark.parametrize("sep", [" ", "\t"])
-def test_row_names_as_r_writes_them_get_a_way_out(read, sep):
-    content = '"x" "y"\n"1" 1.5 "a"\n"2" 2 "b"\n'.replace(" ", sep)
-    with pytest.raises(tb.FormatError, match="skip_rows=1 and header=False"):
+@pytest.mark.parametrize("sep", [" ", "\t", ","])
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ('"x" "y"\n"1" 1.5 "a"\n"2" 2 "b"\n', [(1, 1.5, "a"), (2, 2, "b")]),
+        ("x y\n1 1.5 a\n2 2 b\n", [(1, 1.5, "a"), (2, 2, "b")]),
+        ("x y\nFiat 1.5 4\nSaab 2 6\n", [("Fiat", 1.5, 4), ("Saab", 2, 6)]),
+        ('"x"\n"1" 1.5\n"2" 2\n', [(1, 1.5), (2, 2)]),
+    ],
+)
+def test_row_names_as_r_writes_them_get_a_way_out(read, content, rows, sep):
+    content = content.replace(" ", sep)
+    with pytest.raises(tb.FormatError, match=r"(?s)line 2.*skip_rows=1 and header=False"):
         read(content)
-    assert read(content, skip_rows=1, header=False).rows() == [(1, 1.5, "a"), (2, 2, "b")]
+    assert read(content, skip_rows=1, header=False).rows() == rows
 
 
 def test_shards_that_differ_in_having_a_header_are_warned_of(csv_file):
