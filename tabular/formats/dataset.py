@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
+from tabular.devices.pool import parallel_map, parallel_stream, thread_count
 from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
 from tabular.formats import registry
-from tabular.formats.distant import DistantFile, distant_file, location_of
-from tabular.formats.file import File
+from tabular.formats.compression import compression_by_suffix
+from tabular.formats.distant import DistantFile, distant_file, identify_inputs
+from tabular.formats.file import AccessError, File
 from tabular.formats.limits import Limits
 from tabular.formats.opening import RECORD_FORMATS, Opened, open_inputs, options_for
+from tabular.formats.outlines import open_elsewhere
 from tabular.formats.partitions import partition_columns
-from tabular.formats.protocol import Piece, ReadOptions, Request, Spread, Table
+from tabular.formats.protocol import Format, Piece, ReadOptions, Request, Spread, Table
 from tabular.formats.rejects import Rejects, describe
 from tabular.formats.shards import Conformer, Shard
-from tabular.formats.sources import Source, find_inputs
+from tabular.formats.sources import Input, Source, find_inputs
+from tabular.formats.stores import StorageOptions
 from tabular.formats.widening import merge_schemas
 
+#: Compressed shards of at most this size in all are decompressed once, and the copies kept.
+MOST_KEPT_PACKED_BYTES = 1 << 29
 _PREVIEW_BYTES = 16 << 20
 
 
@@ -34,20 +41,46 @@ def open_dataset(
     schema: Mapping[str, Any] | None = None,
     on_error: str = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
     spread: Spread | None = None,
     **settings: Any,
 ) -> Dataset:
-    """The table that a source holds. A setting of None is left to the format."""
+    """The table that a source holds. A setting of None is left to the format.
+
+    With `spread`, this process only lists the files. All that it takes to find their formats and
+    types is done through that, by file or by range of bytes.
+    """
     options = read_options(key=key, schema=schema, on_error=on_error, limits=limits, **settings)
     asked = None if format is None else registry.get_format(format)
-    return Dataset(open_inputs(find_inputs(source), asked, options.rejects), options, spread)
+    inputs = find_inputs(source, storage_options)
+    if spread or _are_too_large_to_unpack(inputs):
+        opened = identify_inputs(inputs, asked, options.rejects, spread or parallel_map)
+    else:
+        opened = open_inputs(inputs, asked, options.rejects)
+    return Dataset(opened, options, spread)
+
+
+def _are_too_large_to_unpack(inputs: Sequence[Input]) -> bool:
+    """Whether to decompress shards for each pass, a few at a time, and not keep copies of all."""
+    packed = [found.stored for found in inputs if compression_by_suffix(found.name)]
+    if len(packed) < 2 or not all(found.is_shareable for found in inputs):
+        return False
+    import shutil
+    import tempfile
+
+    room = shutil.disk_usage(tempfile.gettempdir()).free
+    return sum(file.size for file in packed if file) > min(MOST_KEPT_PACKED_BYTES, room // 20)
 
 
 def preview_source(
-    source: Source, rows: int, format: str | None, options: ReadOptions
+    source: Source,
+    rows: int,
+    format: str | None,
+    options: ReadOptions,
+    storage_options: StorageOptions = None,
 ) -> tuple[Batch, bool]:
     """The first rows and whether their types are provisional, from as little input as will do."""
-    inputs = find_inputs(source)
+    inputs = find_inputs(source, storage_options)
     asked = None if format is None else registry.get_format(format)
     with suppress(FormatError, SchemaError):  # the rest of the input may set these right
         start = open_inputs(inputs[:1], asked, Rejects(), at_least=_PREVIEW_BYTES)
@@ -91,24 +124,70 @@ class Dataset(Table):
         self, opened: Sequence[Opened], options: ReadOptions, spread: Spread | None = None
     ) -> None:
         self.opened = opened
-        self.spread = spread
         self.options = options
         self.files = [each.file for each in opened]
         self.rejects = options.rejects
         more = f" and {len(opened) - 1} more" if len(opened) > 1 else ""
         self.name = self.files[0].name + more
         self._warned = 0
-        # Found now, since the working folder may change.
-        self._origins = {each.file: (each, location_of(each.input)) for each in opened}
-        keys = partition_columns([each.input.folders for each in opened], options.schema)
-        self._partition_types = {name: column.type for name, column in keys.items()}
-        self._all_shards = [
-            Shard(file, table, {name: column.slice(k, k + 1) for name, column in keys.items()})
-            for k, (file, table) in enumerate(
-                zip(self.files, _open_tables(opened, options), strict=True)
-            )
+        self._by_file = {each.file: each for each in opened}
+        self._keys = partition_columns([each.input.folders for each in opened], options.schema)
+        self._partition_types = {name: column.type for name, column in self._keys.items()}
+        self._is_one_table = len(opened) == 1 and not self._keys
+        _check_options(opened, options)
+        self._spread, self._prefers_elsewhere = spread, False
+        is_distant = spread is not None or isinstance(self.files[0], DistantFile)
+        self._shards_here = None if is_distant else self._open_shards(self._open_here)
+
+    @property
+    def spread(self) -> Spread | None:
+        """Where the passes that are still to be made will run; None for this process."""
+        return self._spread
+
+    @spread.setter
+    def spread(self, spread: Spread | None) -> None:
+        # Rows that have been counted have been passed over, so their seams are known too.
+        is_surveyed = "shards" in vars(self) and self.row_count is not None
+        self._spread, self._prefers_elsewhere = spread, spread is not None and not is_surveyed
+        vars(self).pop("shards", None)
+
+    @property
+    def _all_shards(self) -> list[Shard]:
+        if self._shards_here is None or self._prefers_elsewhere:
+            return self._shards_elsewhere
+        return vars(self).get("_shards_elsewhere", self._shards_here)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _shards_elsewhere(self) -> list[Shard]:
+        return self._open_shards(self._open_elsewhere)
+
+    def _open_shards(
+        self, opener: Callable[[Format, list[File], ReadOptions], Sequence[Table]]
+    ) -> list[Shard]:
+        """A format gets all of its files at once, to infer types across them."""
+        tables: dict[int, Table] = {}
+        for format in {each.format.name: each.format for each in self.opened}.values():
+            files = {k: each.file for k, each in enumerate(self.opened) if each.format is format}
+            listed = opener(format, list(files.values()), options_for(format, self.options))
+            tables.update(zip(files, listed, strict=True))
+        return [
+            Shard(file, tables[k], {name: key.slice(k, k + 1) for name, key in self._keys.items()})
+            for k, file in enumerate(self.files)
         ]
-        self._is_one_table = len(opened) == 1 and not keys
+
+    def _open_here(
+        self, format: Format, files: list[File], options: ReadOptions
+    ) -> Sequence[Table]:
+        assert format.open is not None
+        return format.open(files, options)
+
+    def _open_elsewhere(
+        self, format: Format, files: list[File], options: ReadOptions
+    ) -> Sequence[Table]:
+        def spread(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+            return (self._spread or parallel_map)(function, items)
+
+        return open_elsewhere(format, list(map(self.distant, files)), options, spread)
 
     @cached_property
     def shards(self) -> list[Shard]:
@@ -119,7 +198,7 @@ class Dataset(Table):
                 _ = shard.table.schema
                 readable.append(shard)
             except FormatError as error:
-                if not self.rejects.skipping:
+                if not self.rejects.skipping or isinstance(error, AccessError):
                     raise
                 errors.append(error)
         if not readable:
@@ -165,8 +244,17 @@ class Dataset(Table):
         return {name: "; ".join(list(texts)[:5]) for name, texts in found.items()}
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        for shard in self.shards:
-            yield from self.conformer.pieces(shard, request)
+        streams = (self.conformer.pieces(shard, request) for shard in self.shards)
+        if self._all_shards is self._shards_here or request.limit is not None:
+            yield from chain.from_iterable(streams)
+            return
+
+        def started(pieces: Iterator[Piece]) -> Iterator[Piece]:
+            return chain(list(islice(pieces, 1)), pieces)
+
+        # A shard is decompressed for its first piece, which other threads can do ahead.
+        with closing(parallel_stream(started, streams, ahead=thread_count())) as ready:
+            yield from chain.from_iterable(ready)
 
     @cached_property
     def conformer(self) -> Conformer:
@@ -175,7 +263,7 @@ class Dataset(Table):
 
     def distant(self, file: File) -> DistantFile:
         """What another process needs to open one of the `files`."""
-        return distant_file(*self._origins[file])
+        return distant_file(self._by_file[file])
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
         if request.columns is not None and len(set(request.columns)) < len(request.columns):
@@ -230,19 +318,14 @@ class Dataset(Table):
             raise SchemaError(f"schema= names {name!r}, but {self.name} has no such column{hint}")
 
 
-def _open_tables(opened: Sequence[Opened], options: ReadOptions) -> list[Table]:
-    """A table for each file. A format gets all of its files at once, to infer types across them."""
+def _check_options(opened: Sequence[Opened], options: ReadOptions) -> None:
+    firsts = {each.format.name: each for each in reversed(opened)}
     formats = {each.format.name: each.format for each in opened}
     known = [name for format in formats.values() for name in format.read_settings]
     registry.check_settings(options.settings, known, f"reading {' and '.join(formats)}")
-    tables: dict[int, Table] = {}
     for format in formats.values():
-        files = {k: each.file for k, each in enumerate(opened) if each.format is format}
-        first = next(iter(files.values()))
+        first = firsts[format.name].file
         if format.open is None:
             raise FormatError(first.name, f"{format.name} cannot be read as a table")
         if options.key is not None and not registry.takes_key(format):
             raise SchemaError(f"{first.name} is {format.name}, which has one table; leave out key=")
-        listed = format.open(list(files.values()), options_for(format, options))
-        tables.update(zip(files, listed, strict=True))
-    return [tables[k] for k in range(len(opened))]

@@ -2,141 +2,148 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar, cast
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from tabular.errors import FormatError, SchemaError, TabularError
 from tabular.formats import registry
-from tabular.formats.detection import HEAD_BYTES, detect_compression
-from tabular.formats.file import File
-from tabular.formats.opening import Opened, open_input, options_for
-from tabular.formats.protocol import ReadOptions, Spread
+from tabular.formats.detection import HEAD_BYTES
+from tabular.formats.file import AccessError, File
+from tabular.formats.opening import Opened, accepted, open_input, options_for, wanted_inputs
+from tabular.formats.protocol import Format, ReadOptions, Spread
 from tabular.formats.rejects import Reject, Rejects
-from tabular.formats.sources import Input, find_inputs, is_url, reading_errors
-from tabular.formats.spool import SpooledFile
+from tabular.formats.sources import Input
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_SAME_PATH = "Every worker needs the same file at the same path: use a shared folder, or a URL."
-
-
-class UnseenFileError(FormatError):
-    """A worker lacks a file, or has another by its name. Skipping bad records does not cover it."""
+_SAME_FILE = "Every worker needs the same file at the same path: use a shared folder, or a URL."
+# Where there are more files than this, several share a task.
+_MOST_TASKS = 512
 
 
 class DistantFile(File):
     """Stands for a file in a process that does not read it. It pickles; `open` gives the bytes.
 
-    `size` is that of the stored file, and 0 where that is not known. If `is_divisible`, a range of
+    `size` is that of the stored file, or 1 where that is not known. If `is_divisible`, a range of
     it can be read without fetching or decompressing the rest.
     """
 
-    def __init__(
-        self, name: str, location: str, size: int, format: str | None, is_divisible: bool
-    ) -> None:
-        self.name, self.location, self.size = name, location, size
-        self.format, self.is_divisible = format, is_divisible
-        self.identity = location, size, 0
+    def __init__(self, found: Input, format: str | None, is_divisible: bool) -> None:
+        if not found.is_shareable:
+            raise SchemaError(
+                f"{found.name} is a stream, which only this process can read; save it as a file "
+                "that the workers can open, or run without a cluster"
+            )
+        self.name, self.format, self.is_divisible = found.name, format, is_divisible
+        self.is_sized = found.stored is not None
+        self.size = found.stored.size if found.stored else 1
+        self.identity = found.stored.identity if found.stored else (found.name, 0, 0)
+        self._input = copy(found)
+        self._was_sent = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_was_sent": True}
+
+    @property
+    def path(self) -> Path:
+        raise AssertionError(f"{self.name} is to be read by another process")
 
     def open(self, rejects: Rejects) -> File:
-        opened = self.opened(rejects)
-        if opened is None:
-            raise self.unseen("a worker finds it empty")
-        return opened.file
+        if opened := self.opened(rejects):
+            return opened.file
+        raise AccessError(self.name, "the file has become empty since it was opened")
 
     def opened(self, rejects: Rejects, at_least: int | None = None) -> Opened | None:
-        """The file here, decompressed wholly or for `at_least` bytes; None if it is empty."""
-        format = None if self.format is None else registry.get_format(self.format)
-        if not is_url(self.location):
-            self._check_path()
-            return open_input(_Moved(self.name, self.location), format, rejects, at_least)
+        """The file here, or None if it is empty. A decompressed copy goes with the result."""
+        found = copy(self._input)
         try:
-            [found] = find_inputs(self.location)
-            opened = open_input(found, format, rejects, at_least)
-        except FormatError as error:
-            if error.__cause__ is None:
-                raise
-            raise self.unseen(f"on a worker, {error.reason}") from error
-        if opened and self.size and found.is_complete and not found.compression:
-            self._check_size(opened.file.size)
-        return opened
+            found.stored_size()
+        except AccessError as error:
+            raise self._unseen(error) if self._was_sent else error from None
+        format = None if self.format is None else registry.get_format(self.format)
+        return open_input(found, format, rejects, at_least)
 
     def own(self, options: ReadOptions) -> ReadOptions:
         """The options without the settings of other formats."""
-        return options_for(registry.get_format(self.format or ""), options)
+        return options_for(registry.get_format(self.format), options) if self.format else options
 
-    def _check_path(self) -> None:
-        try:
-            with open(self.location, "rb") as stream:
-                size = os.fstat(stream.fileno()).st_size
-        except OSError as error:
-            reason = f"a worker cannot open it at {self.location}: {error.strerror}"
-            raise self.unseen(reason) from error
-        self._check_size(size)
-
-    def _check_size(self, size: int) -> None:
-        if size != self.size:
-            raise self.unseen(
-                f"a worker sees another file by this name, of {size:,} bytes and not "
-                f"{self.size:,}; was it changed after it was opened?"
-            )
-
-    def unseen(self, reason: str) -> UnseenFileError:
-        return UnseenFileError(self.name, reason, detail=_SAME_PATH)
+    def _unseen(self, error: AccessError) -> AccessError:
+        stored, reason = self._input.stored, f"on a worker, {error.reason}"
+        if stored and not stored.url:
+            try:
+                size = stored.path.stat().st_size
+            except OSError as cause:
+                reason = f"a worker cannot see it at {stored.path}: {cause.strerror}"
+            else:
+                reason = f"a worker sees another file at {stored.path}, " + (
+                    "with another time of modification"
+                    if size == self.size
+                    else f"of {size:,} bytes and not {self.size:,}"
+                )
+        return AccessError(self.name, reason, detail=_SAME_FILE)
 
 
-class _Moved(Input):
-    """A local input whose name need not lead to it from this process's working folder."""
-
-    def __init__(self, name: str, path: str) -> None:
-        super().__init__(name, lambda: open(path, "rb"))  # noqa: SIM115
-        self._path = path
-
-    def file(self, at_least: int | None = None) -> File:
-        file = File(self._path, self.name)
-        return super().file(at_least) if detect_compression(file.read(0, HEAD_BYTES)) else file
-
-
-def location_of(found: Input) -> str | None:
-    """The absolute path or the URL by which any process can open an input, if there is one."""
-    if found._stream is not None:
-        return found.name if is_url(found.name) else None
-    path = os.path.abspath(found.name)
-    if path.startswith(
-        ("/dev/", "/proc/")
-    ):  # such as /dev/stdin, which each process has its own of
-        path = os.path.realpath(path)
-    return path if os.path.isfile(path) else None
-
-
-def distant_file(opened: Opened, location: str | None) -> DistantFile:
+def distant_file(opened: Opened) -> DistantFile:
     """What another process needs to open a file that this one has opened."""
     found, file, format = opened
     if isinstance(file, DistantFile):
         return file
-    if location is None:
-        raise unshared(found.name)
-    is_copy = isinstance(file, SpooledFile)
-    if is_url(location):
-        size = 0 if found.compression else file.size
+    return DistantFile(found, format.name, is_divisible=file is found.stored)
+
+
+def identify_inputs(
+    inputs: Sequence[Input], format: Format | None, rejects: Rejects, spread: Spread
+) -> list[Opened]:
+    """As `open_inputs`, but it reads only starts, through `spread`, and gives distant files."""
+    inputs = wanted_inputs(inputs, format)
+    files = [DistantFile(found, format and format.name, False) for found in inputs]
+    answers = _in_batches(spread, partial(_identify, rejects.skipping), files)
+    outcomes: list[Opened | FormatError | None] = []
+    for found, answer in zip(inputs, answers, strict=True):
+        if isinstance(answer, tuple):
+            name, found.compression, is_divisible = answer
+            answer = Opened(
+                found, DistantFile(found, name, is_divisible), registry.get_format(name)
+            )
+        outcomes.append(answer)
+    return accepted(inputs, outcomes, rejects)
+
+
+def _identify(
+    skipping: bool, file: DistantFile
+) -> tuple[str, str | None, bool] | FormatError | None:
+    # Damage to the compression, further on, may be what makes the start unrecognisable.
+    for at_least in HEAD_BYTES, None:
+        try:
+            opened = file.opened(Rejects(skipping), at_least)
+        except FormatError as error:
+            fault = error
+            if isinstance(error.__cause__, OSError):  # a cause is lost in pickling
+                return AccessError(error.path, error.reason, detail=error.detail)
+        else:
+            break
     else:
-        with reading_errors(found.name):
-            status = os.stat(location)
-        size = status.st_size
-        if not is_copy and (size, status.st_mtime_ns) != file.identity[1:]:
-            raise FormatError(file.name, "the file has changed since it was opened; open it again")
-    return DistantFile(found.name, location, size, format.name, not is_copy)
+        return fault
+    if opened is None:
+        return None
+    return opened.format.name, opened.input.compression, opened.file is opened.input.stored
 
 
-def unshared(name: str) -> SchemaError:
-    return SchemaError(
-        f"{name} is a stream, which only this process can read; save it as a file that the "
-        "workers can open, or run without a cluster"
-    )
+def _in_batches(spread: Spread, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if not items:
+        return []
+    size = -(-len(items) // _MOST_TASKS)
+    batches = [items[k : k + size] for k in range(0, len(items), size)]
+    return [result for done in spread(partial(_each, function), batches) for result in done]
+
+
+def _each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    return list(map(function, items))
 
 
 class Outcome(NamedTuple, Generic[R]):
@@ -160,12 +167,10 @@ def on_files(
     tasks: Sequence[tuple[DistantFile, T]],
     options: ReadOptions,
 ) -> list[Outcome[R]]:
-    """`work` on each file, wherever `spread` runs it. Only an `UnseenFileError` is raised."""
-    if not tasks:
-        return []
-    outcomes: list[Outcome[R]] = spread(partial(_attempt, work, detached(options)), list(tasks))
+    """`work` on each file, wherever `spread` runs it. Only an `AccessError` is raised."""
+    outcomes = _in_batches(spread, partial(_attempt, work, detached(options)), tasks)
     for outcome in outcomes:
-        if isinstance(outcome.error, UnseenFileError):
+        if isinstance(outcome.error, AccessError):
             raise outcome.error
     return outcomes
 

@@ -30,8 +30,7 @@ def open_inputs(
     inputs: Sequence[Input], format: Format | None, rejects: Rejects, at_least: int | None = None
 ) -> list[Opened]:
     """Each input that holds data, decompressed wholly or for `at_least` bytes."""
-    if format is not None:
-        inputs = [found for found in inputs if not _is_bystander(found, format)] or inputs
+    inputs = wanted_inputs(inputs, format)
 
     def attempt(found: Input) -> Opened | FormatError | None:
         try:
@@ -39,7 +38,17 @@ def open_inputs(
         except FormatError as error:
             return error
 
-    outcomes = parallel_map(attempt, inputs)
+    return accepted(inputs, parallel_map(attempt, inputs), rejects)
+
+
+def wanted_inputs(inputs: Sequence[Input], format: Format | None) -> Sequence[Input]:
+    return [found for found in inputs if not (format and _is_bystander(found, format))] or inputs
+
+
+def accepted(
+    inputs: Sequence[Input], outcomes: Sequence[Opened | FormatError | None], rejects: Rejects
+) -> list[Opened]:
+    """The inputs that opened. The others are errors or rejects, unless it is right to be empty."""
     opened = [outcome for outcome in outcomes if isinstance(outcome, Opened)]
     for found, outcome in zip(inputs, outcomes, strict=True):
         if outcome is None and not (opened and opened[0].format.name in RECORD_FORMATS):

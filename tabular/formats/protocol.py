@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from tabular.column import Batch, Schema
 from tabular.devices.pool import parallel_stream
@@ -16,6 +16,9 @@ from tabular.formats.limits import Limits
 from tabular.formats.rejects import Rejects
 from tabular.memory.workspace import Workspace
 from tabular.tensors.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tabular.formats.distant import DistantFile
 
 R = TypeVar("R")
 
@@ -164,6 +167,9 @@ class Format:
     gives a table for each, so that a format which infers types can infer them across shards.
     `writer` refuses, with a `SchemaError` that names the column, a schema that it cannot hold.
     `keys` lists the tables in a file that can have several.
+
+    `open_elsewhere` is `open` for a process that must leave the reading to others. Only a format
+    that infers types across shards needs it. Its tables are asked for `cuts`, never for rows.
     """
 
     name: str
@@ -176,6 +182,9 @@ class Format:
     keys: Callable[[File, ReadOptions], Sequence[str]] | None = None
     read_settings: Sequence[str] = ()
     write_settings: Sequence[str] = ()
+    open_elsewhere: (
+        Callable[[Sequence[DistantFile], ReadOptions, Spread], Sequence[Table]] | None
+    ) = None
 
 
 def given_piece(batch: Batch) -> Piece:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tabular.errors import FormatError
+from tabular.formats.file import AccessError
 
 
 class Reject(NamedTuple):
@@ -34,7 +35,7 @@ class Rejects:
         self._by_place: dict[tuple[str, int, int, int], Reject] = {}
 
     def add(self, error: FormatError, data: bytes = b"") -> None:
-        if not self.skipping:
+        if not self.skipping or isinstance(error, AccessError):
             raise error
         self.extend(
             [Reject(error.path, error.line, error.record, error.offset, error.reason, data)]

@@ -12,7 +12,7 @@ from tabular.column.gather import take
 from tabular.errors import SchemaError
 from tabular.formats.dataset import Dataset
 from tabular.formats.distant import DistantFile, detached
-from tabular.formats.outlines import cuts_of
+from tabular.formats.outlines import cuts_of, open_cut
 from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table
 from tabular.formats.rejects import Reject
 from tabular.formats.runs import runs_of
@@ -51,8 +51,8 @@ class Part(Table):
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         for file, cut, partition in self._portions:
-            table = cut.open(file.open(self.rejects), file.own(self._options))
-            yield from self._conformer.pieces(Shard(file, table, partition), request)
+            if table := open_cut(file, cut, self._options):
+                yield from self._conformer.pieces(Shard(file, table, partition), request)
 
 
 def split_table(table: Table, request: Request, about_bytes: int) -> list[Table]:

@@ -1,3 +1,6 @@
+import io
+import json
+import os
 import pickle
 import random
 import warnings
@@ -8,10 +11,15 @@ import pytest
 import tabular as tb
 from tabular.column import Batch
 from tabular.column.to_python import to_python
-from tabular.errors import TabularError
+from tabular.devices.pool import using_threads
+from tabular.errors import FormatError, SchemaError, TabularError
+from tabular.formats import dataset as datasets, seams, spool
 from tabular.formats.dataset import open_dataset
-from tabular.formats.protocol import Request, run_pieces
+from tabular.formats.file import AccessError, File
+from tabular.formats.protocol import Condition, Request, run_pieces
 from tabular.formats.splitting import rejects_of_part, split_table
+from tabular.query.places import QueryError
+from tests.io.tfrecord.oracle import example, framed
 
 ROWS = 60
 TEXTS = ["plain", 'a "quote"', "two\nlines", "7,x\n8,y\n", '"\n1,"', "\r\n", '}\n{"n": 1}', "é"]
@@ -28,7 +36,8 @@ def elsewhere(function, items):
 
 
 @pytest.fixture(params=[None, elsewhere], ids=["typed here", "typed elsewhere"])
-def spread(request):
+def spread(request, monkeypatch):
+    monkeypatch.setattr(seams, "RANGE_BYTES", (150, 150))
     return request.param
 
 
@@ -86,7 +95,7 @@ def test_one_file_is_divided(tmp_path, spread, suffix):
         frame().write(path, **({"row_group_size": 7} if suffix == "parquet" else {}))
     (_, _, values), _, _ = assert_parts_agree(path, spread)
     assert values == frame().to_dict()
-    assert len(split_table(open_dataset(path, spread=spread), ALL, 97)) > 5
+    assert len(split_table(open_dataset(path, spread=spread), ALL, 97)) > 3
     for columns in (), ("text",):
         assert_parts_agree(path, spread, [200], request=Request(columns))
 
@@ -98,3 +107,234 @@ def test_a_file_that_cannot_be_divided_is_one_part(tmp_path, spread, suffix):
     assert assert_parts_agree(tmp_path, spread, [1])[0][1] == 3 * ROWS
     dataset = open_dataset(tmp_path, spread=spread)
     assert [len(split_table(dataset, ALL, size)) for size in (1, 10**6)] == [3, 1]
+
+
+@pytest.mark.parametrize("suffix", ["arrow", "arrows"])
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_arrow_batches(tmp_path, spread, suffix, compression):
+    path, table = tmp_path / f"t.{suffix}", pa.table({"n": range(20_000)})
+    write_batches(path, table, 5000, compression=compression)
+    assert assert_parts_agree(path, spread, [10_000])[0][2] == table.to_pydict()
+    count = len(split_table(open_dataset(path, spread=spread), ALL, 1 if compression else 10_000))
+    assert count == (16 if not compression else 4 if suffix == "arrow" else 1)
+
+
+def numbered_lines(last, rows=ROWS, line="{0},{0}\n"):
+    return "a,b\n" + "".join(map(line.format, range(rows))) + last
+
+
+LATE_SURPRISES = {
+    "a fraction": numbered_lines("1.5,x\n").encode(),
+    "a decimal": numbered_lines(f"{2**53 + 1},1\n0.125,1\n", line="{0}.5,{0}\n").encode(),
+    "the order of dates": numbered_lines("25/12/2020,1\n", line="01/02/2020,{0}\n").encode(),
+    "a cell without quotes": numbered_lines("x,1\n", line='"","{0}"\n')
+    .replace("a,b", '"a","b"')
+    .encode(),
+    "another encoding": numbered_lines("café,1\n", 20, "x" * 4000 + ",{0}\n").encode("cp1252"),
+    "a cell longer than a range": numbered_lines('"' + "1,2\n" * 200 + '",1\n2,2\n').encode(),
+    "utf-16": numbered_lines("é,1\n").encode("utf-16"),
+    "no rows": b"a,b\n",
+}
+
+
+@pytest.mark.parametrize("content", LATE_SURPRISES.values(), ids=LATE_SURPRISES)
+def test_csv_types_come_from_the_whole_file(tmp_path, spread, monkeypatch, content):
+    (path := tmp_path / "t.csv").write_bytes(content)
+    monkeypatch.setattr(seams, "RANGE_BYTES", (len(content) // 5 + 1,) * 2)
+    rows, rejects, _ = assert_parts_agree(path, spread, [len(content) // 7 + 1])
+    assert rows[2] == tb.read(path).to_dict() and not rejects
+
+
+def test_a_wrong_guess_at_a_seam_is_done_again(tmp_path, monkeypatch):
+    """Inside its quotes, this file looks just as it does outside them."""
+    monkeypatch.setattr(seams, "RANGE_BYTES", (64, 64))
+    (path := tmp_path / "t.csv").write_text("a,b\n" + ('1,"\n' + "2.5,2\n" * 30 + '"\n') * 4)
+    rounds = []
+
+    def counting(function, items):
+        rounds.append(len(items))
+        return elsewhere(function, items)
+
+    (schema, count, _), _, _ = assert_parts_agree(path, counting, [50])
+    assert (schema["a"], count) == (tb.int64, 4) and len(rounds) > 3
+
+
+def damaged(suffix):
+    """A file with two bad records."""
+    if suffix == "csv":
+        return (numbered_lines("1,2,3\n") + numbered_lines('"4,4\n')[4:]).encode()
+    if suffix == "tfrecord":
+        records = [framed([example({"a": [k]})]) for k in range(ROWS)]
+        records[25], records[50] = records[25][:-1] + b"?", framed([b"\xff\xff"])
+        return b"".join(records)
+    lines = [json.dumps({"a": k}) for k in range(ROWS)]
+    lines[25], lines[50] = '{"a": 01}', '{"a": nope}'
+    return ("\n".join(lines) if suffix == "jsonl" else "[\n" + ",\n".join(lines) + "]").encode()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "tfrecord"])
+@pytest.mark.parametrize("schema", [None, {"a": "int32"}])
+def test_bad_records_are_reported_in_their_true_places(tmp_path, spread, suffix, schema):
+    (path := tmp_path / f"t.{suffix}").write_bytes(damaged(suffix))
+    kind, message = assert_parts_agree(path, spread, [60], schema=schema)
+    assert kind is FormatError and any(f"{at}" in message for at in ("line 62", " 26"))
+    _, rejects, _ = assert_parts_agree(path, spread, [60], schema=schema, on_error="skip")
+    assert len(rejects) == 2
+
+
+def test_a_complete_schema_spares_tfrecord_its_type_pass(tmp_path, spread, monkeypatch):
+    monkeypatch.setattr("tabular_io.tfrecord.table.BLOCK_BYTES", 100)
+    monkeypatch.setattr("tabular_io.tfrecord.table.SAMPLE_RECORDS", 5)
+    payloads = [example({"a": [k], **({"b": [1]} if k == 50 else {})}) for k in range(ROWS)]
+    (path := tmp_path / "t.tfrecord").write_bytes(framed(payloads))
+    _, message = assert_parts_agree(path, spread, schema={"a": "int64"})
+    assert "record 51" in message and "taken to be complete" in message
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_value_that_does_not_fit_a_complete_schema(tmp_path, spread, suffix):
+    tb.Frame({"a": [*range(ROWS), 1000, 1]}).write(path := tmp_path / f"t.{suffix}")
+    kind, message = assert_parts_agree(path, spread, [60], schema={"a": "int8"})
+    assert kind is FormatError and "1000" in message
+    rows, rejects, _ = assert_parts_agree(path, spread, [60], schema={"a": "int8"}, on_error="skip")
+    assert (rows[1], len(rejects)) == (ROWS + 1, 1)
+
+
+def test_json_warnings_reach_the_caller(tmp_path, spread, monkeypatch):
+    monkeypatch.setattr("tabular_io.json.table.SAMPLE_BYTES", 20)
+    (path := tmp_path / "t.jsonl").write_text('{"a": 1}\n' * ROWS + '{"a": 1, "a": 2, "b": 3}\n')
+    _, _, [repeat] = assert_parts_agree(path, spread, [60])
+    _, _, [again, left_out] = assert_parts_agree(path, spread, [60], schema={"a": "int8"})
+    assert "line 61" in repeat and again == repeat and "'b' is left out" in left_out
+
+
+def test_tfrecord_payloads_that_hold_records(tmp_path, spread):
+    payloads = [framed([b"x" * k] * 5) for k in range(20)]
+    (path := tmp_path / "t.tfrecord").write_bytes(framed(payloads))
+    assert assert_parts_agree(path, spread, raw=True)[0][2] == {"record": payloads}
+
+
+def test_conflicting_features_name_both_records(tmp_path, spread):
+    payloads = [example({"a": [1] if k < 40 else [b"x"]} if k > 19 else {}) for k in range(ROWS)]
+    (path := tmp_path / "t.tfrecord").write_bytes(framed(payloads))
+    _, message = assert_parts_agree(path, spread, [60])
+    assert "record 41" in message and "record 21" in message
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl.gz", "parquet"])
+def test_folders_widening_and_overrides(tmp_path, spread, suffix):
+    shards = [{"x": [1, 2], "y": [1, 2]}, {"x": [0.5], "z": ["new"]}, {"x": [3], "y": [4]}]
+    for k, columns in enumerate(shards):
+        (folder := tmp_path / f"day={k}").mkdir()
+        tb.Frame(columns).write(folder / f"t.{suffix}")
+    (_, _, values), _, _ = assert_parts_agree(tmp_path, spread, schema={"y": "int8"})
+    assert (values["x"], values["day"]) == ([1.0, 2.0, 0.5, 3.0], [0, 0, 1, 2])
+    dataset = open_dataset(tmp_path, spread=spread)
+    for day, rows in (1, 1), (7, 0):
+        request = Request(conditions=(Condition("day", "==", day),))
+        [part] = split_table(dataset, request, 1)
+        assert rows_of([copied(part)])[1] == rows
+
+
+def test_a_value_that_widening_would_round_names_both_files(tmp_path, spread):
+    tb.Frame({"x": [2**53 + 1]}).write(tmp_path / "a.parquet")
+    tb.Frame({"x": [0.5]}).write(tmp_path / "b.parquet")
+    _, message = assert_parts_agree(tmp_path, spread, [1])
+    assert "a.parquet" in message and "b.parquet" in message
+
+
+def test_row_groups_that_cannot_matter_are_in_no_part(tmp_path, spread):
+    frame().write(path := tmp_path / "t.parquet", row_group_size=10)
+    dataset = open_dataset(path, spread=spread)
+    late = split_table(dataset, Request(conditions=(Condition("n", ">=", 45),)), 1)
+    assert rows_of(late)[2]["n"] == list(range(40, ROWS))
+    assert [part.row_count for part in split_table(dataset, Request(limit=15), 1)] == [10, 10]
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "tfrecord.gz", "parquet"])
+def test_a_damaged_shard_and_an_empty_one(tmp_path, spread, suffix):
+    for k in range(3):
+        frame(start=k).write(tmp_path / f"{k}.{suffix}")
+    (cut := tmp_path / f"1.{suffix}").write_bytes(cut.read_bytes()[:-30])
+    (tmp_path / f"3.{suffix}").touch()
+    assert_parts_agree(sorted(tmp_path.iterdir())[:3], spread, [500])
+    rows, rejects, _ = assert_parts_agree(tmp_path, spread, [500], on_error="skip")
+    assert rows[1] >= 2 * ROWS and rejects[0].file == str(cut)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])
+def test_what_a_worker_sees(tmp_path, spread, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    frame().write(name)
+    dataset = open_dataset(name, spread=spread, on_error="skip")
+    sent = pickle.dumps(split_table(dataset, ALL, 10**6))
+    monkeypatch.chdir(tmp_path.parent)
+    assert rows_of(pickle.loads(sent))[2] == frame().to_dict()
+    frame(5).write(tmp_path / name)
+    with pytest.raises(AccessError, match=rf"^{name}: a worker sees another file.* bytes and not"):
+        rows_of(pickle.loads(sent))
+    (tmp_path / name).unlink()
+    with pytest.raises(AccessError, match=rf"^{name}: a worker cannot see it at {tmp_path}"):
+        rows_of(pickle.loads(sent))
+
+
+def test_a_stream_cannot_be_split(spread):
+    with pytest.raises(SchemaError, match="<stream> is a stream, which only this process can read"):
+        split_table(open_dataset(io.BytesIO(b"a\n1\n"), spread=spread), ALL, 100)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "tfrecord", "parquet", "arrow", "csv.gz"])
+def test_the_caller_reads_nothing_and_sends_no_rows(tmp_path, monkeypatch, suffix):
+    tb.Frame({"n": list(range(20_000))}).write(tmp_path / f"t.{suffix}", shards=2)
+    monkeypatch.setattr(seams, "RANGE_BYTES", (20_000, 20_000))
+    read_each = File.read_each
+
+    def worker(function, items):
+        with monkeypatch.context() as patch:
+            patch.setattr(File, "read_each", read_each)
+            return elsewhere(function, items)
+
+    monkeypatch.setattr(File, "read_each", None)
+    dataset = open_dataset(tmp_path, spread=worker)
+    parts = split_table(dataset, ALL, 10_000)
+    assert dataset.row_count == 20_000 and dataset.notes["format"] in suffix
+    assert max(len(pickle.dumps(part)) for part in parts) < 4000
+    assert sum(worker(count_rows, parts)) == 20_000
+
+
+def count_rows(part):
+    return rows_of([part])[1]
+
+
+def test_a_spread_that_is_set_later_takes_the_passes_that_remain(tmp_path):
+    frame().write(path := tmp_path / "t.jsonl")
+    for schema, is_used in (None, False), (frame().schema, True):
+        dataset, calls = open_dataset(path, schema=schema), []
+        assert dataset.schema == frame().schema
+        dataset.spread = lambda *given, calls=calls: calls.append(1) or elsewhere(*given)
+        assert rows_of(split_table(dataset, ALL, 200))[2] == frame().to_dict()
+        dataset.spread = None
+        assert rows_of([dataset])[2] == frame().to_dict() and bool(calls) == is_used
+
+
+def test_many_compressed_shards_are_not_all_unpacked_at_once(tmp_path, monkeypatch):
+    frame().write(tmp_path / "t.csv.gz", shards=20)
+    monkeypatch.setattr(datasets, "MOST_KEPT_PACKED_BYTES", 100)
+    (temporary := tmp_path / ".temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    counts, create = [], spool.TemporaryFolder.__init__
+
+    def counting(folder):
+        create(folder)
+        counts.append(len(os.listdir(temporary)))
+
+    monkeypatch.setattr(spool.TemporaryFolder, "__init__", counting)
+    with using_threads(2):
+        assert rows_of([open_dataset(tmp_path)])[2] == frame().to_dict()
+    assert max(counts) <= 10
+
+
+def test_errors_pickle_whole():
+    for error in FormatError("f", "bad", line=3, detail="why"), QueryError("no", 4, "word"):
+        again = copied(error)
+        assert (type(again), str(again), vars(again)) == (type(error), str(error), vars(error))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tabular.errors import FormatError
-from tabular.formats.file import File
+from tabular.formats.file import AccessError, File
 from tabular_io.arrow import CONTINUATION, FILE_MAGIC
 
 _SCHEMA, _RECORD_BATCH = 1, 3
@@ -115,6 +115,8 @@ def stream_layout(file: File) -> Layout:
                     layout.blocks.append(_block(len(layout.blocks), offset, message))
             except struct.error:
                 raise _damaged(file, offset) from None
+    except AccessError:
+        raise
     except FormatError as error:
         return layout._replace(damage=error)
     return layout

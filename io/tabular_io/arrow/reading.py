@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from typing import TypeAlias
 
 import pyarrow as pa
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema
 from tabular.column.arrow import naming_column
 from tabular.devices.pool import parallel_map

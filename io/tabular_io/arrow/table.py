@@ -5,13 +5,13 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema, types
 from tabular.column.arrow import naming_column, schema_from_arrow, type_from_arrow
 from tabular.column.arrow_import import Importer

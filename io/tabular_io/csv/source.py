@@ -54,6 +54,8 @@ class Source(NamedTuple):
     #: The lines above the table, and whether they are surely no part of it.
     skipped: bytes = b""
     skipped_surely: bool = True
+    #: The `doubts`, where another process has worked them out.
+    known_doubts: list[str] | None = None
 
     def notes(self) -> dict[str, str]:
         """What was inferred or skipped, in words."""
@@ -78,6 +80,8 @@ class Source(NamedTuple):
 
     def doubts(self) -> list[str]:
         """Warnings about what could be read in another way."""
+        if self.known_doubts is not None:
+            return self.known_doubts
         doubts = []
         if not self.skipped_surely:
             lines = len(self.skipped.splitlines())
@@ -100,7 +104,8 @@ Sniffed: TypeAlias = dict[str, Any]
 
 def sniffed(source: Source) -> Sniffed:
     own = ("original", "file", "lines")
-    return {name: value for name, value in source._asdict().items() if name not in own}
+    fields = source._replace(known_doubts=source.doubts())._asdict()
+    return {name: value for name, value in fields.items() if name not in own}
 
 
 def reopened(known: Sniffed, original: File) -> Source:

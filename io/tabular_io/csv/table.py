@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Schema
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError, SchemaError, suggestion
-from tabular.formats.file import File
+from tabular.formats.file import AccessError, File
 from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table
 from tabular.formats.runs import Window, extent_of, windows_in_runs
 from tabular.memory.workspace import Workspace
@@ -31,7 +32,11 @@ _PREVIEW_BYTES = 1 << 24
 
 def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:
     settings = checked_settings(options.settings)
-    shards = _Shards([Reader(file, settings, options) for file in files])
+    return tables_of([Reader(file, settings, options) for file in files])
+
+
+def tables_of(readers: Sequence[Reader]) -> list[Table]:
+    shards = _Shards(readers)
     return [CsvTable(reader, shards) for reader in shards.readers]
 
 
@@ -61,7 +66,7 @@ class _Shards:
         try:
             reader.type_pass()
         except FormatError as error:
-            if not reader.options.rejects.skipping:
+            if not reader.options.rejects.skipping or isinstance(error, AccessError):
                 raise
             self._errors[reader] = error
 
@@ -106,7 +111,7 @@ class CsvTable(Table):
     def pieces(self, request: Request) -> Iterator[Piece]:
         reader = self._reader
         wanted = self._positions(self.schema if request.columns is None else request.columns)
-        reader.check_unchanged()
+        reader.file.check_unchanged()
         by_name, spans = self._plans_and_spans(request)
         plans = self._by_position(by_name, wanted)
         rows = sum(span.rows for span in spans)
@@ -118,7 +123,9 @@ class CsvTable(Table):
         by_name, spans = self._plans_and_spans(request)
         source = self._reader.source
         plans = {name: by_name[name] for name in source.names}
-        settled = Settled(sniffed(source._replace(skipped=b"")), self.schema, plans)
+        settled = Settled(
+            sniffed(source._replace(skipped=b"", known_doubts=[])), self.schema, plans
+        )
         whole = (Window(span, span.start, span.end, span.rows) for span in spans)
         # Each cut of a file in another encoding would have to transcode all of it.
         runs = windows_in_runs(whole, about_bytes if source.encoding == UTF_8 else None)
@@ -164,7 +171,7 @@ class CsvTable(Table):
             wanted = self._positions(self.schema if request.columns is None else request.columns)
             columns, dropped = reader.convert_settled(self._by_position(by_name, wanted))
             batch = reader.batch(columns, wanted, reader.findings.rows, dropped)
-        reader.check_unchanged()
+        reader.file.check_unchanged()
         return batch.schema, batch
 
     def _read_guessing(self, request: Request) -> Batch:

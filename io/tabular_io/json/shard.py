@@ -69,6 +69,21 @@ class Shard:
             _remember(_layouts, self._key, self._layout)
         return self._layout
 
+    @property
+    def encoding(self) -> str:
+        return self.source.encoding
+
+    @property
+    def is_blank(self) -> bool:
+        return self.source.start == self.source.size
+
+    def where(self, offset: int) -> str:
+        return self.source.where(offset)
+
+    def first_keys(self, size: int) -> list[str]:
+        """The keys of the rows in so many bytes at the start."""
+        return list(self.survey_start(size, 1).profile.fields)
+
     def reader(
         self,
         wanted: Collection[str] | None,
@@ -140,18 +155,13 @@ class Shard:
 
     def check_unchanged(self) -> None:
         """Raise unless what a survey found still holds."""
-        try:
-            is_same = File(self._file.path).identity == self._file.identity
-        except OSError as error:
-            raise FormatError(self.name, f"cannot read it: {error.strerror}") from error
-        if not is_same:
-            raise FormatError(self.name, "the file has changed since it was opened; scan it again")
+        self._file.check_unchanged()
 
     def warn_of_repeat(self, repeated: tuple[str, int] | None) -> None:
         if repeated and not self._has_warned:
             self._has_warned, (key, offset) = True, repeated
             warn(
-                f"{self.source.where(offset)}: an object has the duplicate key {key!r}; wherever "
+                f"{self.where(offset)}: an object has the duplicate key {key!r}; wherever "
                 "a key repeats, its last value is kept. To keep all, declare the object as a "
                 "tb.Map or a string in schema=."
             )

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property, partial, wraps
+from functools import partial, wraps
 from typing import ParamSpec, TypeAlias, TypeVar
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Schema
 from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map, thread_count
@@ -42,11 +43,15 @@ _MOST_DOUBTS_SHOWN = 5
 
 
 def open_tables(files: Sequence[File], options: ReadOptions, lines: bool) -> list[Table]:
-    group = _Group([Shard(file, options, lines) for file in files], options)
+    return tables_of([Shard(file, options, lines) for file in files], options)
+
+
+def tables_of(shards: list[Shard], options: ReadOptions) -> list[Table]:
+    group = _Group(shards, options)
     return [JsonTable(shard, group) for shard in group.shards]
 
 
-def _within_recursion(function: Callable[P, R]) -> Callable[P, R]:
+def within_recursion(function: Callable[P, R]) -> Callable[P, R]:
     """Types are built by recursion, which a raised limit on nesting can exhaust."""
 
     @wraps(function)
@@ -76,14 +81,15 @@ class _Group:
             return None
         seen: dict[str, object] = {}
         for shard in self.shards:
-            seen |= shard.survey_start(SAMPLE_BYTES, 1).profile.fields
+            seen |= dict.fromkeys(shard.first_keys(SAMPLE_BYTES))
             if not seen.keys() <= declared.keys():
                 return None
         return Schema({name: declared[name] for name in {**seen, **declared}})
 
     @cached_property
     def surveys(self) -> dict[Shard, Survey]:
-        return dict(zip(self.shards, parallel_map(Shard.survey, self.shards), strict=True))
+        surveys = parallel_map(lambda shard: shard.survey(), self.shards)
+        return dict(zip(self.shards, surveys, strict=True))
 
     @cached_property
     def schema(self) -> Schema:
@@ -99,7 +105,7 @@ class _Group:
 
     def schema_of(self, table: Profile) -> Schema:
         """The final types, with a warning of any that are text for want of another."""
-        if not table.count and all(s.source.start == s.source.size for s in self.shards):
+        if not table.count and all(shard.is_blank for shard in self.shards):
             raise FormatError(self.name, "the file is empty: it holds no JSON value")
         declared = self.options.schema
         inferred = {name: field for name, field in table.fields.items() if name not in declared}
@@ -137,7 +143,7 @@ class JsonTable(Table):
         self._shard, self._group, self._options = shard, group, group.options
 
     @property
-    @_within_recursion
+    @within_recursion
     def schema(self) -> Schema:
         return self._group.schema
 
@@ -149,7 +155,7 @@ class JsonTable(Table):
 
     @property
     def notes(self) -> Mapping[str, str]:
-        return {"layout": self._shard.layout.shape.value, "encoding": self._shard.source.encoding}
+        return {"layout": self._shard.layout.shape.value, "encoding": self._shard.encoding}
 
     @property
     def _is_declared(self) -> bool:
@@ -168,7 +174,7 @@ class JsonTable(Table):
 
     def _surveyed_spans(self, wanted: Collection[str]) -> list[tuple[Span, int]]:
         survey = self._group.surveys[self._shard]
-        largest = max(rows for _, rows in survey.spans)
+        largest = max((rows for _, rows in survey.spans), default=0)
         self._check_memory(survey.profile, wanted, largest / max(survey.profile.count, 1))
         return [(span, rows) for span, rows in survey.spans if rows]
 
@@ -181,7 +187,7 @@ class JsonTable(Table):
         self._group.warn_of_undeclared(shard, list(survey.profile.fields))
         whole = (Window(span, span.start.offset, span.stop, rows) for span, rows in spans)
         # Each cut of a file in another encoding would have to transcode all of it.
-        is_divisible = shard.source.encoding == "utf-8" and shard.layout.shape is not Shape.COLUMNS
+        is_divisible = shard.encoding == "utf-8" and shard.layout.shape is not Shape.COLUMNS
         runs = windows_in_runs(whole, about_bytes if is_divisible else None)
         return [Cut(partial(JsonCut, shard.layout, schema, run), *extent_of(run)) for run in runs]
 
@@ -207,7 +213,7 @@ class JsonTable(Table):
             self._group.warn_of_undeclared(self._shard, ignored)
             yield partial(_ready, batch)
 
-    @_within_recursion
+    @within_recursion
     def read(self, request: Request) -> tuple[Schema, Batch]:
         if len(self._group.shards) > 1:
             return super().read(request)
@@ -271,7 +277,7 @@ class JsonTable(Table):
             batches = {span: conformed(batch) for span, batch in batches.items()}
         return Batch.concat([batch for batch in batches.values() if batch is not None])
 
-    @_within_recursion
+    @within_recursion
     def preview(self, rows: int) -> tuple[Batch, bool]:
         survey = self._shard.survey_start(_PREVIEW_BYTES, max(rows, 1))
         self._shard.warn_of_repeat(survey.repeated)

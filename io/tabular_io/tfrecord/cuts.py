@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from tabular_io.tfrecord.blocks import Span, find_spans, read_block
 from tabular_io.tfrecord.catalog import Catalog, row_bytes
 from tabular_io.tfrecord.index import Index
 from tabular_io.tfrecord.raw import RawTable, _payloads
-from tabular_io.tfrecord.survey import Survey
+from tabular_io.tfrecord.survey import Passes, Spans, Survey
 from tabular_io.tfrecord.usage import Key, Usage
 
 # A sparse block can be far larger as columns than as records. It is then read in parts.
@@ -25,7 +25,7 @@ _LARGEST_BATCH_BYTES = 1 << 24
 
 #: Windows whose spans are an offset and the number of the record there; None for a whole file.
 Windows = Sequence[Window[tuple[int, int]]] | None
-Spans = Iterable[tuple[Span, int]]
+_Opener = Callable[[Windows, File, ReadOptions], Table]
 
 
 def example_pieces(
@@ -43,13 +43,20 @@ def example_pieces(
             yield partial(read, span, slice(start, start + step))
 
 
-def cuts_of_spans(
-    opener: Callable[[Windows, File, ReadOptions], Table], spans: Spans, about_bytes: int | None
-) -> list[Cut]:
+def cuts_of_spans(opener: _Opener, spans: Spans, about_bytes: int | None) -> list[Cut]:
     whole = (Window((s.start, s.first), s.start, s.stop, count) for s, count in spans)
     return [
         Cut(partial(opener, run), *extent_of(run)) for run in windows_in_runs(whole, about_bytes)
     ]
+
+
+def unsurveyed_cuts(
+    opener: _Opener, file: File, passes: Passes, about_bytes: int | None
+) -> list[Cut]:
+    """With no type pass to say where records start, only a file that is divided takes a pass."""
+    if about_bytes is None or file.size <= about_bytes:
+        return [Cut(partial(opener, None), file.size)]
+    return cuts_of_spans(opener, passes.spans(file), about_bytes)
 
 
 def _spans(windows: Windows, file: File, options: ReadOptions) -> Iterator[tuple[Span, int]]:
@@ -99,9 +106,16 @@ class ExampleCut(Table):
         return example_pieces(spans, self._catalog, schema, self._options)
 
 
-class RawCut(RawTable):
-    """Some payloads of a file, or all."""
+class RawFile(RawTable):
+    def __init__(self, file: File, passes: Passes) -> None:
+        super().__init__(file, passes.options)
+        self._passes = passes
 
+    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
+        return unsurveyed_cuts(_RawCut, self._file, self._passes, about_bytes)
+
+
+class _RawCut(RawTable):
     def __init__(self, windows: Windows, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)
         self._windows = windows

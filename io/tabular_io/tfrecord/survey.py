@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions
-from tabular_io.tfrecord.blocks import Block, Span, Visit, visit_blocks
+from tabular_io.tfrecord.blocks import Block, Span, Visit, find_spans, first_blocks, visit_blocks
 from tabular_io.tfrecord.index import Index
 from tabular_io.tfrecord.usage import Key, Usage, Usages, merge_usages
 
 _MOST_REMEMBERED = 1 << 14
+
+#: The spans of some blocks, each with its count of records.
+Spans = Iterable[tuple[Span, int]]
 
 
 class Summary(NamedTuple):
@@ -50,6 +53,18 @@ class Survey:
         for at, (number, offset) in summary.firsts.items():
             self.firsts.setdefault(at, (first + number, offset))
 
+    def extend(self, later: Survey) -> None:
+        """Add the survey of the next records, whatever number it gave to the first of them."""
+        if not later.blocks:
+            return
+        shift = (sum(self.blocks[-1][2:]) if self.blocks else 1) - later.blocks[0][2]
+        self.blocks += [(start, stop, first + shift, n) for start, stop, first, n in later.blocks]
+        self.rows += later.rows
+        self.foreign += later.foreign
+        merge_usages(self.usages, later.usages)
+        for at, (number, offset) in later.firsts.items():
+            self.firsts.setdefault(at, (number + shift, offset))
+
     def spans(self, file: File) -> list[tuple[Span, int]]:
         """Each block's span, with its count of records."""
         return [(Span(file, *extent), count) for *extent, count in self.blocks]
@@ -79,3 +94,31 @@ def survey_files(files: Sequence[File], options: ReadOptions) -> dict[File, Surv
     for file, survey in fresh.items():
         remember(file, options, survey)
     return {file: survey or fresh[file] for file, survey in known.items()}
+
+
+def survey_start(file: File, options: ReadOptions, rows: int) -> Survey:
+    survey = Survey()
+    for block in first_blocks(file, options, rows):
+        survey.add(block, summarise(Index(block)))
+    return survey
+
+
+class Passes:
+    """The passes that find out about some files before their rows are read."""
+
+    def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
+        self.files = list(dict.fromkeys(files))
+        self.options = options
+
+    def is_remembered(self) -> bool:
+        return all(recall(file, self.options) for file in self.files)
+
+    def sample(self, file: File, rows: int) -> Survey:
+        return survey_start(file, self.options, rows)
+
+    def surveys(self) -> Mapping[File, Survey]:
+        return survey_files(self.files, self.options)
+
+    def spans(self, file: File) -> Spans:
+        """A file's blocks, by a pass that looks only at the frames of its records."""
+        return find_spans(file, self.options)

@@ -9,36 +9,36 @@ from functools import partial
 from tabular.column import Batch, Schema
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table, run_pieces
-from tabular_io.tfrecord.blocks import BLOCK_BYTES, find_spans, first_blocks
+from tabular.formats.protocol import Cut, Piece, Request, Table, run_pieces
+from tabular_io.tfrecord.blocks import BLOCK_BYTES, find_spans
 from tabular_io.tfrecord.catalog import Catalog, UndeclaredFeature, row_bytes
-from tabular_io.tfrecord.cuts import ExampleCut, Settled, Spans, cuts_of_spans, example_pieces
+from tabular_io.tfrecord.cuts import (
+    ExampleCut,
+    RawFile,
+    Settled,
+    cuts_of_spans,
+    example_pieces,
+    unsurveyed_cuts,
+)
 from tabular_io.tfrecord.eager import EagerRead
-from tabular_io.tfrecord.index import Index
-from tabular_io.tfrecord.survey import Survey, recall, summarise, survey_files
+from tabular_io.tfrecord.survey import Passes, Spans
 
 #: `schema=` counts as complete if it names just the features of this many records at the start.
 SAMPLE_RECORDS = 1000
 
 
-def open_examples(files: Sequence[File], options: ReadOptions) -> list[Table]:
-    shards = _Shards(files, options)
+def open_tables(files: Sequence[File], passes: Passes) -> list[Table]:
+    if passes.options.settings.get("raw"):
+        return [RawFile(file, passes) for file in files]
+    shards = _Shards(passes)
     return [ExampleTable(file, shards) for file in files]
-
-
-def _survey_start(file: File, options: ReadOptions, rows: int) -> Survey:
-    survey = Survey()
-    for block in first_blocks(file, options, rows):
-        survey.add(block, summarise(Index(block)))
-    return survey
 
 
 class _Shards:
     """What the tables of one input have found out between them."""
 
-    def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
-        self.files = list(dict.fromkeys(files))
-        self.options = options
+    def __init__(self, passes: Passes) -> None:
+        self.passes, self.files, self.options = passes, passes.files, passes.options
         self.known: Catalog | None = None
         self._eager: tuple[Sequence[str] | None, EagerRead] | None = None
         self._lock = threading.Lock()
@@ -49,22 +49,19 @@ class _Shards:
             if self.known is None and not whole:
                 self.known = self._declared()
             if self.known is None or (whole and not self.known.is_whole):
-                self.known = Catalog(survey_files(self.files, self.options), self.options)
+                self.known = Catalog(self.passes.surveys(), self.options)
             return self.known
 
     def _declared(self) -> Catalog | None:
         is_small = sum(file.size for file in self.files) <= BLOCK_BYTES
-        if not self.options.schema or is_small or self.is_remembered():
+        if not self.options.schema or is_small or self.passes.is_remembered():
             return None
         file = next(file for file in self.files if file.size)
-        sample = {file: _survey_start(file, self.options, SAMPLE_RECORDS)}
+        sample = {file: self.passes.sample(file, SAMPLE_RECORDS)}
         if not sample[file].usages:
             return None
         catalog = Catalog(sample, self.options, is_whole=False)
         return catalog if catalog.keys.keys() == self.options.schema.keys() else None
-
-    def is_remembered(self) -> bool:
-        return all(recall(file, self.options) for file in self.files)
 
     def eager_read(self, file: File, columns: Sequence[str] | None) -> EagerRead | None:
         """The one pass that reads these columns of all the shards, unless it is too late for it."""
@@ -135,9 +132,9 @@ class ExampleTable(Table):
         return schema, Batch.concat(batches) if batches else Batch.empty(schema)
 
     def preview(self, rows: int) -> tuple[Batch, bool]:
-        if self._shards.known or self._shards.is_remembered():
+        if self._shards.known or self._shards.passes.is_remembered():
             return super().preview(rows)
-        survey = _survey_start(self._file, self._options, max(rows, 1))
+        survey = self._shards.passes.sample(self._file, max(rows, 1))
         if not survey.rows:
             return super().preview(rows)
         catalog = Catalog({self._file: survey}, self._options)
@@ -163,6 +160,6 @@ class ExampleTable(Table):
     def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
         catalog = self._shards.catalog()
         opener = partial(ExampleCut, Settled(catalog.schema(), catalog.usages, catalog.is_whole))
-        if not catalog.is_whole and (about_bytes is None or self._file.size <= about_bytes):
-            return [Cut(partial(opener, None), self._file.size)]
+        if not catalog.is_whole:
+            return unsurveyed_cuts(opener, self._file, self._shards.passes, about_bytes)
         return cuts_of_spans(opener, self._spans(catalog), about_bytes)
