@@ -51,9 +51,7 @@ from tabular.frame.eager import Frame as Frame
 from tabular.frame.lazy import LazyFrame as LazyFrame
 from tabular.frame.pandas_frames import from_pandas as from_pandas
 from tabular.frame.plugin_formats import Format as Format
-from tabular.frame.reading import (
-    from_arrow as from_arrow,
-    read as read,
+from tabular.frame.readers import (
     read_arrow as read_arrow,
     read_csv as read_csv,
     read_hdf5 as read_hdf5,
@@ -63,7 +61,6 @@ from tabular.frame.reading import (
     read_parquet as read_parquet,
     read_safetensors as read_safetensors,
     read_tfrecord as read_tfrecord,
-    scan as scan,
     scan_arrow as scan_arrow,
     scan_csv as scan_csv,
     scan_hdf5 as scan_hdf5,
@@ -71,6 +68,7 @@ from tabular.frame.reading import (
     scan_parquet as scan_parquet,
     scan_tfrecord as scan_tfrecord,
 )
+from tabular.frame.reading import from_arrow as from_arrow, read as read, scan as scan
 from tabular.frame.series import Series as Series
 from tabular.frame.shorthands import (
     all as all,
