@@ -1,0 +1,77 @@
+site_name: tabular
+site_description: A dataframe and scientific-IO engine
+site_dir: build/site
+use_directory_urls: false # so that the pages open from the disk
+exclude_docs: |
+  *.py
+  __pycache__/
+theme:
+  name: readthedocs
+  highlightjs: false
+extra_css: [site.css]
+hooks: [docs/site/pages.py]
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [docs/site/docstrings.py]
+            docstring_style: null
+            inherited_members: true
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_labels: false
+            show_overloads: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Home: index.md
+  - Computing:
+      - frames.md
+      - functions.md
+      - sql.md
+      - tensors.md
+      - models.md
+      - interchange.md
+      - scaling.md
+      - devices.md
+  - Files:
+      - formats.md
+      - formats/csv.md
+      - formats/json.md
+      - formats/tfrecord.md
+      - formats/hdf5.md
+      - formats/tensors.md
+  - The command:
+      - cli.md
+      - repl.md
+  - API reference:
+      - reference/files.md
+      - reference/frames.md
+      - reference/expressions.md
+      - reference/tensors.md
+      - reference/types.md
+      - reference/models.md
+      - reference/plugins.md
+      - reference/errors.md
+  - The project:
+      - compatibility.md
+      - performance.md
+      - architecture.md
+      - kernels.md
+      - CONTRIBUTING.md
