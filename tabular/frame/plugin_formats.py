@@ -9,10 +9,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Schema
 from tabular.errors import FormatError, SchemaError
 from tabular.formats import protocol, registry

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from typing import Any, TypeVar
 
@@ -13,6 +14,16 @@ ArrayT = TypeVar("ArrayT")
 
 # Threads that read one stale storage must not each give it a buffer.
 _transferring = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """A child forked during a transfer would wait for a thread that it does not have."""
+    global _transferring
+    _transferring = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Storage:
