@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,14 +14,18 @@ import click
 from tabular.cli.options import (
     PATH,
     Reader,
+    client_for,
+    cluster_option,
     columns_option,
     debug_option,
     keys_of,
+    memory_limit_option,
     parse_format,
     parse_separator,
     reader_options,
 )
 from tabular.cli.terminal import counted, progress, say, standard_output
+from tabular.cluster import Spread
 from tabular.column import Batch, Schema, types
 from tabular.errors import SchemaError
 from tabular.formats import registry
@@ -43,6 +47,7 @@ class _Job:
     columns: tuple[str, ...] | None
     shards: int | None
     verify: bool
+    memory_limit: int | None
 
 
 @click.command("convert")
@@ -69,6 +74,8 @@ class _Job:
 @click.option("--excel", is_flag=True, default=None, help="CSV: write it safe for a spreadsheet.")
 @click.option("--compression", metavar="CODEC", help="Such as zstd, gzip or none.")
 @click.option("--like", metavar="MODEL", help="ONNX: the model whose weights to replace.")
+@memory_limit_option
+@cluster_option
 @reader_options
 @debug_option
 def command(
@@ -83,6 +90,8 @@ def command(
     rejects: str | None,
     out_key: str | None,
     separator: str | None,
+    memory_limit: int | None,
+    cluster: str | None,
     reader: Reader,
     **settings: Any,
 ) -> None:
@@ -99,42 +108,63 @@ def command(
     except SchemaError as error:
         raise click.UsageError(str(error).replace("format=", "--to")) from None
     options = reader.options(on_error="skip" if skip_bad or rejects else "raise")
-    opened = reader.open_files(find_inputs(sources), options)
+    inputs = find_inputs(sources)
+    client = click.get_current_context().with_resource(client_for(cluster))
+    spread = None if client is None else Spread(client)
+    opened = reader.open_files(inputs, options, spread)
     if not registry.takes_key(opened[0].format) and output.format.name == "hdf5" and not out_key:
         # The input has one table, so the key can only be meant for the output.
         output.options = replace(output.options, key=options.key)
         options = replace(options, key=None)
     listing = None if rejects is None else _rejects_output(rejects, opened)
-    job = _Job(opened, options, output, columns, shards, verify)
-    tensors = _tensors_to_carry(job)
-    written = _convert_table(job) if tensors is None else _carry(tensors, job)
+    job = _Job(opened, options, output, columns, shards, verify, memory_limit)
+    tensors = None
+    if output.format.save_tensors and all(map(_may_hold_tensors, opened)):
+        # Tensors are carried by this process, so it needs the files itself.
+        here = reader.open_files(inputs, options) if spread else opened
+        tensors = _tensors_to_carry(replace(job, opened=here))
+    written = _convert_table(job, spread) if tensors is None else _carry(tensors, job)
     if listing:
         _write_rejects(options, listing)
     if target != "-":
         say(f"{output.name}: {written}")
 
 
-def _convert_table(job: _Job) -> str:
-    from tabular.formats.verifying import verify_rows
-
-    dataset = Dataset(job.opened, job.options)
+def _convert_table(job: _Job, spread: Spread | None) -> str:
+    dataset = Dataset(job.opened, job.options, spread)
     with progress("Finding the types", None):
         schema = dataset.schema if job.columns is None else dataset.schema.select(job.columns)
-    request, lengths = Request(job.columns), list[int]()
+    rows = _write_there(job, dataset, spread) if spread else _write_here(job, dataset, schema)
+    dataset.warn_of_rejects()
+    parts = [counted(rows, "row"), counted(len(schema), "column")]
+    parts += [counted(job.shards, "shard")] if job.shards else []
+    checked = "rows counted" if job.output.options.lossy else "verified"
+    return ", ".join(parts + [checked] * job.verify)
+
+
+def _write_here(job: _Job, dataset: Dataset, schema: Schema) -> int:
+    from tabular.formats.verifying import verify_rows
+
+    def pieces() -> Iterator[Piece]:
+        if job.memory_limit is None:  # the engine takes a while to import
+            return dataset.pieces(Request(job.columns))
+        from tabular.engine.running import stream
+        from tabular.plan.nodes import Scan
+
+        return stream(Scan(dataset, Request(job.columns)), memory_limit=job.memory_limit)
 
     def verify(paths: Sequence[Path]) -> None:
-        verify_rows(run_pieces(dataset.pieces(request)), schema, paths, job.output)
+        verify_rows(run_pieces(pieces()), schema, paths, job.output)
 
     with progress("Converting", dataset.row_count) as advance:
 
         def run(piece: Piece, workspace: Workspace) -> Batch:
             batch = piece(workspace)
-            lengths.append(len(batch))
             advance(len(batch))
             return batch
 
-        write_output(
-            (partial(run, piece) for piece in dataset.pieces(request)),
+        return write_output(
+            (partial(run, piece) for piece in pieces()),
             schema,
             job.output,
             shards=job.shards,
@@ -142,17 +172,29 @@ def _convert_table(job: _Job) -> str:
             row_count=None if dataset.rejects.skipping else dataset.row_count,
             before_publishing=verify if job.verify else None,
         )
-    dataset.warn_of_rejects()
-    parts = [counted(sum(lengths), "row"), counted(len(schema), "column")]
-    parts += [counted(job.shards, "shard")] if job.shards else []
-    checked = "rows counted" if job.output.options.lossy else "verified"
-    return ", ".join(parts + [checked] * job.verify)
+
+
+def _write_there(job: _Job, dataset: Dataset, spread: Spread) -> int:
+    from tabular.cluster.job import job_on
+    from tabular.cluster.running import write
+    from tabular.plan.nodes import Scan
+
+    scan = Scan(dataset, Request(job.columns))
+    with progress("Converting", None), job_on(spread.cluster, job.memory_limit) as work:
+        return write(
+            work, scan, job.output, shards=job.shards, sources=dataset.files, verify=job.verify
+        )
+
+
+def _may_hold_tensors(opened: Opened) -> bool:
+    """The index of a sharded checkpoint is JSON."""
+    return opened.format.load_tensors is not None or registry.family(opened.format) == "json"
 
 
 def _tensors_to_carry(job: _Job) -> Tensors | None:
     """The input's tensors, unless it is to be converted as a table."""
     options = job.options
-    if job.output.format.save_tensors is None or not all(map(tensor_format, job.opened)):
+    if not all(map(tensor_format, job.opened)):
         return None
     if job.columns or job.shards or options.schema or options.key or job.output.options.key:
         return None

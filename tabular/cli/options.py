@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from tabular.errors import SchemaError
 
 if TYPE_CHECKING:
     from tabular.formats.opening import Opened
-    from tabular.formats.protocol import ReadOptions
+    from tabular.formats.protocol import ReadOptions, Spread
     from tabular.formats.sources import Input
 
 
@@ -110,6 +111,55 @@ columns_option = click.option(
     help="Only these columns, in this order.",
 )
 
+
+def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    from tabular.formats.limits import parse_size
+
+    try:
+        return parse_size(text)
+    except SchemaError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+memory_limit_option = click.option(
+    "--memory-limit",
+    metavar="SIZE",
+    callback=_parse_size,
+    help="Spill to disk past this much, such as 2GB; on a cluster, for each worker.",
+)
+cluster_option = click.option(
+    "--cluster",
+    metavar="ADDRESS|local",
+    help="Run on the Dask scheduler at ADDRESS, or on a worker process for each CPU.",
+)
+
+
+@contextmanager
+def client_for(cluster: str | None) -> Iterator[Any]:
+    """The Dask client that `--cluster` asks for, or None. Dask logs only with `--debug`."""
+    if cluster is None:
+        yield None
+        return
+    import logging
+
+    from tabular.cluster.connecting import connected, local_cluster
+
+    with ExitStack() as opened:
+        if not click.get_current_context().meta.get("debug"):
+            opened.callback(logging.disable, logging.root.manager.disable)
+            logging.disable()
+        try:
+            client = opened.enter_context(
+                local_cluster() if cluster == "local" else connected(cluster)
+            )
+        except SchemaError:
+            reason = f"write local, or an address such as tcp://host:8786, not {cluster!r}"
+            raise click.BadParameter(reason, param_hint="'--cluster'") from None
+        yield client
+
+
 _READER_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "format": (
         "--from",
@@ -173,13 +223,19 @@ class Reader:
 
         return read_options(**{**self.settings, **more})
 
-    def open_files(self, inputs: Sequence[Input], options: ReadOptions) -> list[Opened]:
+    def open_files(
+        self, inputs: Sequence[Input], options: ReadOptions, spread: Spread | None = None
+    ) -> list[Opened]:
+        """With `spread`, other processes open them."""
         from tabular.formats.opening import open_inputs
         from tabular.formats.registry import get_format
 
-        return open_inputs(
-            inputs, get_format(self.format) if self.format else None, options.rejects
-        )
+        format = get_format(self.format) if self.format else None
+        if spread is None:
+            return open_inputs(inputs, format, options.rejects)
+        from tabular.formats.distant import identify_inputs
+
+        return identify_inputs(inputs, format, options.rejects, spread)
 
 
 def reader_options(command: Callable[..., None]) -> Callable[..., None]:
