@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
+from tabular.caching import cached_property
 from tabular.devices import CPU, Device
 from tabular.jit import Kernel, language
 from tabular.ops import reducers
