@@ -6,7 +6,7 @@ exclude_docs: |
   *.py
   __pycache__/
 theme:
-  name: readthedocs
+  name: mkdocs
   highlightjs: false
 extra_css: [site.css]
 hooks: [docs/site/pages.py]

@@ -17,7 +17,9 @@ class Docstrings(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
         for name, (module, original) in tb._HOMES.items():
             home, value = pkg[module.removeprefix("tabular.")], getattr(tb, name)
-            _describe_if_made(home, original, value)
+            if name != original:
+                home.set_member(name, griffe.Attribute(name))
+            _describe_if_made(home, name, value)
             for base in filter(_is_ours, getattr(value, "__mro__", ())):
                 owner = pkg[f"{base.__module__.removeprefix('tabular.')}.{base.__name__}"]
                 for member, function in vars(base).items():

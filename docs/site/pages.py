@@ -30,8 +30,8 @@ PAGES = {
     "errors": ("Errors", ("errors",)),
 }
 STYLE = """
-.wy-nav-content { max-width: 1000px; }
-.wy-table-responsive table td, .wy-table-responsive table th { white-space: normal; }
+.doc-contents { margin-left: 1.5em; }
+h3.doc-heading { font-size: 1.2em; }
 """
 
 
@@ -60,13 +60,14 @@ def _reference() -> dict[str, str]:
         page = next(page for page, (_, starts) in PAGES.items() if inside.startswith(starts))
         listed = members[heading.replace("(...)", "[]")] or members[heading.removeprefix("tb.")]
         options = {"heading": heading, "toc_label": heading, "members": listed}
+        options["merge_init_into_class"] = f"\n{heading}(" in record
         texts[page] += f"::: {module}.{name}\n    options: {options}\n\n"
     return {f"reference/{page}.md": text for page, text in texts.items()}
 
 
 def _exported() -> dict[str, tuple[str, str]]:
     names = sorted(tb.__all__, key=lambda name: not inspect.isclass(getattr(tb, name)))
-    return {f"tb.{name}": tb._HOMES[name] for name in names}
+    return {f"tb.{name}": (tb._HOMES[name][0], name) for name in names}
 
 
 def _reached() -> dict[str, tuple[str, str]]:

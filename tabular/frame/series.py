@@ -42,9 +42,11 @@ class Series(Computing):
 
     @property
     def dtype(self) -> DataType:
+        """The column's type."""
         return self._column.type
 
     def null_count(self) -> int:
+        """The number of nulls."""
         return self._column.null_count
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -62,14 +62,17 @@ class Tensor(TensorMethods):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the elements would take with no gaps."""
         return self.size * self.dtype.itemsize
 
     def __len__(self) -> int:
