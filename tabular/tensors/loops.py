@@ -209,8 +209,12 @@ class _Writer(KernelWriter):
         return [rest, *reversed(found)]
 
     def _bounds(self, at: int, tile: str, length: int) -> str:
+        loop, size = self._loop, self._loop.axes[at].size
+        if loop.device is not CPU and at == loop.reduced == len(loop.axes) - 1:
+            # Tiles interleave, so that neighbouring threads read neighbouring elements.
+            return f"{tile}, {self._number(size)}, {self._number(max(-(-size // length), 1))}"
         first = self.let(f"{tile} * {length}")
-        return f"{first}, min({first} + {length}, {self._number(self._loop.axes[at].size)})"
+        return f"{first}, min({first} + {length}, {self._number(size)})"
 
     def _identity(self) -> str:
         loop = self._loop

@@ -53,5 +53,6 @@ def pair(cupy, name, formula, *arrays):
     yield Case(name, ours, {"CuPy": awaited(lambda: formula(eager, *theirs))}, agree)
     moved = sum(x.nbytes for x in arrays) + ours().nbytes
     block = cupy.zeros(math.ceil(moved / 2), np.uint8)  # a copy reads each byte and writes it
-    peers = {"copy": awaited(block.copy)}
+    target = cupy.empty_like(block)
+    peers = {"copy": awaited(lambda: target.data.copy_from_device(block.data, block.nbytes))}
     yield Case(f"{name}, share of bandwidth", ours, peers, lambda *_: None, counts=False)
