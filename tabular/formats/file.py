@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from tabular.errors import FormatError
 from tabular.formats.compression import CHUNK_BYTES
+from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
 
 #: An offset, and a flat buffer of bytes to fill from there.
@@ -55,12 +56,14 @@ class File:
 
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes; fewer only where the file ends."""
-        buffer = bytearray(max(min(size, self.size - offset), 0))
-        self.read_into(offset, buffer)
+        size = max(min(size, self.size - offset), 0)
+        check_fits_memory(2 * size, self.name)
+        self.read_each([(offset, buffer := bytearray(size))])
         return bytes(buffer)
 
     def read_into(self, offset: int, buffer: Array | bytearray) -> None:
         """Fill a flat buffer of bytes."""
+        check_fits_memory(len(buffer), self.name)  # its pages are not yet taken
         self.read_each([(offset, buffer)])
 
     def read_each(self, parts: Iterable[Part]) -> None:

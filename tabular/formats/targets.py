@@ -45,10 +45,6 @@ class Destination(ABC):
         """The path or URL of the file that writing this one would replace, if there is one."""
         return None
 
-    def neighbours(self) -> list[str]:
-        """The names of the files that are already there."""
-        return []
-
     @abstractmethod
     def publish(self, staged: Sequence[Path]) -> None:
         """Put finished files in place, under their own names: all of them or none."""

@@ -14,6 +14,7 @@ from tabular.column.concat import concat
 from tabular.column.dictionary import DictionaryBuilder
 from tabular.devices.pool import parallel_stream, thread_count
 from tabular.dtypes import DataType
+from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
 from tabular_io.arrow.table import pooled
 from tabular_io.parquet.decoding import look_up
@@ -22,6 +23,7 @@ from tabular_io.parquet.row_groups import RowGroup, lanes
 
 def read_whole(groups: Sequence[RowGroup], wanted: Schema) -> Batch:
     """All the rows. Numbers and codes go straight to their places; the rest is joined."""
+    check_fits_memory(sum(group.least_bytes for group in groups), groups[0].file_name)
     bounds = list(accumulate((group.rows for group in groups), initial=0))
     names = groups[0].names
     filled = {

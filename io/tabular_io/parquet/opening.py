@@ -7,9 +7,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tabular.errors import LimitError
 
-def open_reader(source: pa.NativeFile, nesting: int, **settings: Any) -> pq.ParquetReader:
-    """A reader of schemas up to so many levels deep."""
+
+def open_reader(
+    source: pa.NativeFile, name: str, nesting: int, **settings: Any
+) -> pq.ParquetReader:
+    """A reader of schemas up to so many levels deep. `name` is the file's, for messages."""
     reader = pq.ParquetReader()
     try:
         # A list takes two levels of a Parquet schema.
@@ -17,5 +21,12 @@ def open_reader(source: pa.NativeFile, nesting: int, **settings: Any) -> pq.Parq
     except TypeError as error:
         if "schema_depth_limit" not in str(error):
             raise
-        reader.open(source, **settings)  # an older pyarrow, which has no such limit
+        reader.open(source, **settings)  # an older pyarrow, which has no such setting
+    except (OSError, pa.ArrowException) as error:
+        if "too deeply nested" not in str(error):
+            raise
+        raise LimitError(
+            f"{name}: its nesting is past the limit of {nesting:,} levels; "
+            "raise it with limits=tb.Limits(nesting=...)"
+        ) from None
     return reader

@@ -78,6 +78,7 @@ class ParquetTable(ArrowTable):
     def _open(self, file: File | None = None, **settings: Any) -> pq.ParquetReader:
         return open_reader(
             arrow_source(file or self.file),
+            self.file.name,
             self.options.limits.nesting,
             buffer_size=_REQUEST_BYTES if self.file.url else _READ_BUFFER_BYTES,
             pre_buffer=False,

@@ -65,6 +65,7 @@ class RowGroup:
         self.rows = rows
         self.wanted = converter.wanted
         self.names = list(stored)
+        self.file_name = owner.file.name
         self.is_remote = owner.file.url is not None
         #: The text columns that are nearly all codes.
         self.repetitive: set[str] = set()
@@ -72,10 +73,14 @@ class RowGroup:
         self._stored, self._converter = stored, converter
         self._decoding = partial(owner.decoding, f"row group {number + 1}")
         self._sizes: dict[str, int] = {}
+        #: The memory that the decoded columns take at the least.
+        self.least_bytes = 0
         for name, kind in self.wanted.items():
             leaves = [owner.footer.chunk(number, leaf) for leaf in stored[name].leaves]
             encoded = sum(max(leaf.plain_size, 4 * leaf.values) for leaf in leaves)
             self._sizes[name] = max(encoded, self.rows * least_row_bytes(kind))
+            written_out = 0 if types.fixed_layout(kind) else sum(x.plain_size for x in leaves)
+            self.least_bytes += max(written_out, self.rows * least_row_bytes(kind))
             is_text = types.is_text(kind) and stored[name].physical_type == "BYTE_ARRAY"
             if is_text and _is_repetitive(leaves[0]):
                 self.repetitive.add(name)

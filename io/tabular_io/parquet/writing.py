@@ -83,7 +83,8 @@ def _dictionary_leaves(stored: pa.Schema) -> list[str]:
     """The leaves worth a dictionary: all but floats, which seldom repeat and have two zeros."""
     sink = pa.BufferOutputStream()
     pq.ParquetWriter(sink, stored, store_schema=False).close()
-    leaves = open_reader(pa.BufferReader(sink.getvalue()), _MOST_NESTING).metadata.schema
+    reader = open_reader(pa.BufferReader(sink.getvalue()), "the table", _MOST_NESTING)
+    leaves = reader.metadata.schema
     return [
         leaf.path
         for leaf in map(leaves.column, range(len(leaves)))
