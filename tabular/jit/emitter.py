@@ -106,11 +106,13 @@ class Emitter(Arithmetic):
         self._describe_access(code, buffer)
         return self.convert(Number(code, stored, lanes), kind)
 
-    def store(self, buffer: Buffer, index: Value, number: Number) -> None:
+    def store(self, buffer: Buffer, index: Value, number: Number) -> ir.Instruction:
         stored = self.convert(number, u8) if number.type is boolean else number
         pointer = self._spanning(buffer, index, stored.type.size * (stored.lanes or 1))
-        self._describe_access(self.builder.store(stored.code, pointer), buffer)
+        instruction = self.builder.store(stored.code, pointer)
+        self._describe_access(instruction, buffer)
         self.written.append(buffer.origins)
+        return instruction
 
     def slice(self, buffer: Buffer, start: Value, stop: Value) -> Buffer:
         first = self.index(0 if start is None else start)

@@ -89,6 +89,10 @@ def _load_vector(emit: Emitter, array: Value, index: Value, lanes: int) -> Numbe
     return emit.load(buffer, index, buffer.type, lanes)
 
 
+def _store(emit: Emitter, array: Value, index: Value, value: Value) -> None:
+    emit.store(emit.buffer(array), index, emit.number(value))
+
+
 def _copy(
     emit: Emitter, target: Value, target_start: Value, source: Value, start: Value, count: Value
 ) -> None:
@@ -100,6 +104,18 @@ def _copy(
     size = emit.builder.mul(count, WORD(source.type.size))
     emit.call("llvm.memmove.p0.p0.i64", ir.VoidType(), to, origin, size, _FALSE)
     emit.written.append(target.origins)
+
+
+def _store_uncached(emit: Emitter, array: Value, index: Value, value: Value) -> None:
+    buffer = emit.buffer(array)
+    instruction = emit.store(buffer, index, emit.coerce(value, buffer.type))
+    instruction.align = buffer.type.size
+    instruction.set_metadata("nontemporal", emit.builder.module.add_metadata([_INT(1)]))
+
+
+def _finish_stores(emit: Emitter) -> None:
+    if emit.target == "cpu" and host_has("sse"):
+        emit.call("llvm.x86.sse.sfence", ir.VoidType())
 
 
 def _prefetch(emit: Emitter, array: Value, index: Value) -> None:
@@ -238,9 +254,9 @@ _FORMS: dict[Any, Callable[..., Value]] = {
     language.array_at: _array_at,
     language.view: _view,
     language.load: lambda emit, array, index, kind: emit.load(emit.buffer(array), index, kind),
-    language.store: lambda emit, array, index, x: emit.store(
-        emit.buffer(array), index, emit.number(x)
-    ),
+    language.store: _store,
+    language.store_uncached: _store_uncached,
+    language.finish_stores: _finish_stores,
     language.copy: _copy,
     language.prefetch: _prefetch,
     language.load_vector: _load_vector,

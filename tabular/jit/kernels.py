@@ -62,6 +62,7 @@ class Kernel(Generic[P, R]):
         self.source = Source(cast(FunctionType, function))
         self.__doc__ = function.__doc__
         self._checked = checked
+        self._constants = [k for k, constant in enumerate(self.source.is_constant) if constant]
         self._loaded: dict[tuple[Any, ...], MachineCode] = {}
 
     def __repr__(self) -> str:
@@ -117,11 +118,12 @@ class Kernel(Generic[P, R]):
     def _signature(
         self, given: tuple[Any, ...], named: dict[str, Any], words: list[Any], arrays: list[Array]
     ) -> tuple[Any, ...]:
-        is_constant = self.source.is_constant
-        if named or len(given) != len(is_constant):
+        if named or len(given) != len(self.source.parameters):
             given = self.source.bind(given, named)
-        pairs = zip(given, is_constant, strict=True)
-        return tuple([Fixed(x) if constant else split(x, words, arrays) for x, constant in pairs])
+        arguments = list(given)
+        for position in self._constants:
+            arguments[position] = Fixed(given[position])
+        return tuple(split(arguments, words, arrays))
 
     def _load(self, signature: tuple[Any, ...]) -> MachineCode:
         with _compiling:

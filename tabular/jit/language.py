@@ -91,6 +91,18 @@ def store(array: Array, index: Scalar, value: Scalar) -> None:
     _bytes_at(array, index, len(raw))[:] = raw
 
 
+def store_uncached(array: Array, index: Scalar, value: Scalar) -> None:
+    """`array[index] = value` past the cache, which spares reading memory only to overwrite it.
+
+    It pays for long runs that will not be read soon. Call `finish_stores` after the last.
+    """
+    array[index] = value
+
+
+def finish_stores() -> None:
+    """Make what `store_uncached` wrote visible to other threads."""
+
+
 def copy(target: Array, target_start: Scalar, source: Array, start: Scalar, count: Scalar) -> None:
     """Copy `count` elements between arrays of one type. The two ranges may overlap."""
     size = int(count) * source.itemsize

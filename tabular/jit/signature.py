@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -12,15 +12,20 @@ from tabular.jit.errors import KernelCompileError
 from tabular.jit.scalars import Array, ScalarType, boolean, f64, i64, scalar_type
 from tabular.jit.source import describe
 
+_ARRAY = np.ndarray
 _numpy_scalar = cache(scalar_type)
-_PYTHON_SCALARS: dict[type, ScalarType] = {int: i64, float: f64, bool: boolean}
+# The scalars that `struct` packs as they are.
+_SCALARS: dict[type, ScalarType] = {int: i64, float: f64, bool: boolean}
+_SCALARS |= {np.dtype(code).type: scalar_type(np.dtype(code)) for code in "bhilqBHILQfd"}
 
 
-@dataclass(frozen=True, eq=False)
 class Fixed:
     """In a signature, an argument whose value is compiled in."""
 
-    value: Any
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
     def __hash__(self) -> int:
         return hash(self.value)
@@ -32,34 +37,43 @@ class Fixed:
         )
 
 
-def split(argument: Any, words: list[Any], arrays: list[Array]) -> Any:
-    """The argument's part of the signature. Its run-time part is added to `words` and `arrays`.
+def split(arguments: Iterable[Any], words: list[Any], arrays: list[Array]) -> list[Any]:
+    """Each argument's part of the signature. Its run-time part is added to `words` and `arrays`.
 
     An array's part is its NumPy dtype, a scalar's its `ScalarType`, and a tuple's a tuple of
     its class and its items' parts. None stays None; a kernel or a type is `Fixed`.
     """
-    kind = type(argument)
-    if kind is np.ndarray or isinstance(argument, np.ndarray):
-        if not argument.flags.c_contiguous:
-            raise KernelCompileError("an array passed to a kernel must be contiguous")
-        words += (id(argument), argument.size)
-        arrays.append(argument)
-        return argument.dtype
-    if argument is None:
-        return None
-    if kind in _PYTHON_SCALARS:
-        words.append(argument)
-        return _PYTHON_SCALARS[kind]
-    if isinstance(argument, tuple):
-        return (kind, *[split(item, words, arrays) for item in argument])
-    if isinstance(argument, np.generic):
-        words.append(argument.item())
-        return _numpy_scalar(argument.dtype)
-    if isinstance(argument, int):
-        return split(int(argument), words, arrays)
-    if callable(argument):
-        return Fixed(argument)
-    raise KernelCompileError(f"cannot pass a {kind.__name__} to a kernel, except as a Const")
+    # Every call of a kernel comes through here with the GIL held, so the usual cases come first.
+    parts: list[Any] = []
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _SCALARS:
+            words.append(argument)
+            parts.append(_SCALARS[kind])
+        elif isinstance(argument, _ARRAY):
+            if not argument.flags.c_contiguous:
+                raise KernelCompileError("an array passed to a kernel must be contiguous")
+            words.append(id(argument))
+            words.append(argument.size)
+            arrays.append(argument)
+            parts.append(argument.dtype)
+        elif argument is None or kind is Fixed:
+            parts.append(argument)
+        elif isinstance(argument, tuple):
+            parts.append((kind, *split(argument, words, arrays)))
+        elif isinstance(argument, np.generic):
+            words.append(argument.item())
+            parts.append(_numpy_scalar(argument.dtype))
+        elif isinstance(argument, int):
+            words.append(int(argument))
+            parts.append(i64)
+        elif callable(argument):
+            parts.append(Fixed(argument))
+        else:
+            raise KernelCompileError(
+                f"cannot pass a {kind.__name__} to a kernel, except as a Const"
+            )
+    return parts
 
 
 def describe_signature(part: Any) -> str:

@@ -8,12 +8,13 @@ import hashlib
 import linecache
 import opcode
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from tabular.caching import cached_property
 from tabular.jit.errors import KernelCompileError
 
 _LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
