@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sqlglot import exp
@@ -16,7 +17,7 @@ from tabular.plan.constants import constant
 from tabular.plan.terms import Extent, Reduce, Ref, SortKey, Term, Window, contains, rewrite, walk
 from tabular.plan.windows import window
 from tabular.query.framing import Over, bind_over
-from tabular.query.functions.table import AGGREGATES, SCALARS, WINDOWS
+from tabular.query.functions.table import AGGREGATES, SCALARS, WINDOWS, Entry
 from tabular.query.pending import Refined, Unnest
 from tabular.query.places import QueryError, unsupported
 from tabular.query.scope import Outer
@@ -72,6 +73,8 @@ def call_scalar(binder: Binder, name: str, arguments: Sequence[exp.Expr]) -> Ter
     if name not in SCALARS:
         raise _unknown(name)
     entry = SCALARS[name]
+    if entry.reads_clock:
+        entry = Entry(partial(entry.build, binder.scope.surroundings.statement.began))
     bind = binder.operand if entry.takes_months else binder.term
     return entry.call(name, *bind_arguments(arguments, bind))
 

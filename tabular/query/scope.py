@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlglot import exp
 
+from tabular.caching import cached_property
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import nodes
 from tabular.plan.nodes import Plan
@@ -74,6 +75,7 @@ class Statement:
     tables: Mapping[str, Any]
     parameters: Parameters
     plan_query: Callable[[exp.Expr, Surroundings], Relation]
+    began: datetime = field(default_factory=lambda: datetime.now(UTC))
     names: Names = field(default_factory=Names)
     opened: dict[str, Plan] = field(default_factory=dict)
 

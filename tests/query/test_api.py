@@ -175,3 +175,10 @@ def test_what_a_shell_needs():
     assert split_statements(script) == ["select 'a;b'", 'select "c;" from t']
     assert {"sum", "rank", "read_csv", "sqrt", "tensor_sum"} <= set(function_names())
     assert "GROUP BY" in keywords()
+
+
+def test_now_is_one_moment_throughout_a_statement():
+    query = "select now(), current_timestamp, (select now()), today() = now()::date"
+    ((first, *others, is_today),) = tb.sql(query).collect().rows()
+    assert others == [first, first] and is_today
+    assert tb.sql("select now()").collect().rows()[0][0] > first

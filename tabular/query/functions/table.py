@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from inspect import Parameter, Signature, signature
 from typing import TypeVar
 
+from tabular.caching import cached_property
 from tabular.errors import SchemaError
 from tabular.plan.terms import Term
 
@@ -22,10 +22,14 @@ F = TypeVar("F", bound=Callable[..., Term])
 
 @dataclass(frozen=True)
 class Entry:
-    """`takes_months` lets in an `intervals.Interval`, which nothing else may see."""
+    """`takes_months` lets in an `intervals.Interval`, which nothing else may see.
+
+    One that `reads_clock` is given the time at which the statement began, before its arguments.
+    """
 
     build: Callable[..., Term]
     takes_months: bool = False
+    reads_clock: bool = False
 
     @cached_property
     def _signature(self) -> Signature:
@@ -43,11 +47,11 @@ class Entry:
 
 
 class Table(dict[str, Entry]):
-    def register(self, *names: str, takes_months: bool = False) -> Callable[[F], F]:
+    def register(self, *names: str, **traits: bool) -> Callable[[F], F]:
         """A decorator that enters a function under these names, which are in lower case."""
 
         def enter(build: F) -> F:
-            self.update(dict.fromkeys(names, Entry(build, takes_months)))
+            self.update(dict.fromkeys(names, Entry(build, **traits)))
             return build
 
         return enter

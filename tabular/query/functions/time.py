@@ -252,10 +252,9 @@ def at_time_zone(zone: Term, moment: Term) -> Term:
     return calls.function("dt.convert_zone", there, zone="UTC")
 
 
-@scalar("now", "current_timestamp", "get_current_timestamp")
-def now() -> Term:
-    """The time at which the query is planned."""
-    return constant(dt.datetime.now(dt.UTC), _UTC)
+@scalar("now", "current_timestamp", "get_current_timestamp", reads_clock=True)
+def now(began: dt.datetime) -> Term:
+    return constant(began, _UTC)
 
 
-scalar("current_date", "today")(lambda: convert(now(), types.date))
+scalar("current_date", "today", reads_clock=True)(lambda began: convert(now(began), types.date))
