@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from itertools import accumulate
 
 import numpy as np
 
+from tabular.column.gathering import Gathering
 from tabular.column.layouts import (
     BytesColumn,
     Column,
@@ -17,7 +18,6 @@ from tabular.column.layouts import (
     SpanColumn,
     StructColumn,
     nulls,
-    valid_in_all,
 )
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.pool import parallel_map, parallel_ranges, split_range
@@ -26,14 +26,17 @@ from tabular.jit.language import (
     bitmask,
     copy,
     grid,
+    likely,
     load_vector,
     prefetch,
+    select,
     store,
     trailing_zeros,
     view,
 )
 
 _PREFETCH_DISTANCE = 16
+_SIZE_BITS = 20
 
 
 def take(column: Column, rows: Array, nullable: bool = False) -> Column:
@@ -43,54 +46,63 @@ def take(column: Column, rows: Array, nullable: bool = False) -> Column:
 
 def take_all(columns: Sequence[Column], rows: Array, nullable: bool = False) -> list[Column]:
     """`take` of several columns of one length."""
-    if not nullable or not columns or (found := rows >= 0).all():
-        return [_take(column, rows) for column in columns]
-    if not len(columns[0]):
+    if not columns:
+        return []
+    found = rows >= 0 if nullable else None
+    if found is not None and found.all():
+        found = None
+    if found is not None and not len(columns[0]):
         return [nulls(column.type, len(rows)) for column in columns]
-    taken = take_all(columns, np.maximum(rows, 0))
-    return [column.with_validity(valid_in_all(column.valid, found)) for column in taken]
+    gathering = Gathering(rows, found)
+    taken = [_take(column, gathering, found) for column in columns]
+    gathering.run()
+    return taken
 
 
-def _take(column: Column, rows: Array) -> Column:
-    validity = None if column.valid is None else gather(column.valid, rows)
+def _take(column: Column, gathering: Gathering, found: Array | None = None) -> Column:
+    """A column that has its rows once `gathering` has run."""
+    validity = found if column.valid is None else gathering.of_validity(column.valid)
     match column:
         case FixedColumn():
-            return FixedColumn(column.type, gather(column.values.numpy(), rows), validity)
+            return FixedColumn(column.type, gathering.of(column.values.numpy()), validity)
         case DictionaryColumn():
-            return DictionaryColumn(gather(column.codes.numpy(), rows), column.dictionary, validity)
+            return DictionaryColumn(gathering.of(column.codes.numpy()), column.dictionary, validity)
         case BytesColumn():
-            return take_bytes(column, rows, validity)
+            return take_bytes(column, gathering.rows_in_range, validity)
         case ListColumn():
+            rows = gathering.rows_in_range
             offsets = _taken_offsets(column, rows)
             positions = empty(int(offsets[-1]), np.int64)
             CPU.launch(_spread_spans, len(rows), column.offsets.numpy(), rows, offsets, positions)
-            return ListColumn(column.type, offsets, _take(column.items, positions), validity)
+            return ListColumn(column.type, offsets, take(column.items, positions), validity)
         case StructColumn():
-            fields = {name: _take(field, rows) for name, field in column.fields.items()}
-            return StructColumn(fields, len(rows), validity)
-    return NullColumn(len(rows))
+            fields = {name: _take(field, gathering) for name, field in column.fields.items()}
+            return StructColumn(fields, len(gathering), validity)
+    return NullColumn(len(gathering))
 
 
 def take_bytes(column: BytesColumn, rows: Array, validity: Array | None = None) -> BytesColumn:
     """The bytes of these rows, under a validity that the caller has worked out."""
-    offsets = _taken_offsets(column, rows)
-    data = empty(int(offsets[-1]), np.uint8)
-    source = column.offsets.numpy(), column.data.numpy()
-    cost = 4 + len(data) // (8 * len(rows) + 1)
-    CPU.launch(_copy_spans, len(rows), *source, rows, offsets, data, cost=cost)
-    return BytesColumn(column.type, offsets, data, validity)
+    source, data = column.offsets.numpy(), column.data.numpy()
+    shares = split_range(len(rows), 4 + int(source[-1] - source[0]) // (8 * len(column) + 1))
+    offsets = empty(len(rows) + 1, np.int64)
+    sizes = parallel_map(lambda share: _note_spans(*share, source, rows, offsets), shares)
+    starts = [0, *accumulate(sizes)]
+    out = empty(starts[-1], np.uint8)
+
+    def copy_share(k: int) -> None:
+        _copy_spans(*shares[k], source, data, rows, starts[k], offsets, out[: starts[k + 1]])
+
+    parallel_map(copy_share, range(len(shares)))
+    offsets[-1] = starts[-1]
+    return BytesColumn(column.type, offsets, out, validity)
 
 
 def gather(values: Array, rows: Array) -> Array:
     """`values[rows]`, in parallel, for any dtype and cell shape."""
-    result = empty((len(rows), *values.shape[1:]), values.dtype)
-    width = values.itemsize * prod(values.shape[1:])
-    if width in (1, 2, 4, 8):
-        source, target = (array.reshape(-1).view(f"u{width}") for array in (values, result))
-        CPU.launch(_gather, len(rows), source, rows, target)
-    elif width:
-        source, target = (array.reshape(-1).view(np.uint8) for array in (values, result))
-        CPU.launch(_gather_wide, len(rows), source, rows, target, width, cost=1 + width // 8)
+    gathering = Gathering(rows)
+    result = gathering.of(values)
+    gathering.run()
     return result
 
 
@@ -99,8 +111,8 @@ def true_rows(mask: Array) -> Array:
     shares = split_range(len(mask))
     counts = parallel_map(lambda share: int(np.count_nonzero(mask[slice(*share)])), shares)
     rows = empty(sum(counts), np.int64)
-    outputs = np.split(rows, np.cumsum(counts[:-1])) if len(counts) > 1 else [rows]
-    parallel_map(lambda k: _list_true(*shares[k], mask, outputs[k]), range(len(shares)))
+    starts = [0, *accumulate(counts)]
+    parallel_map(lambda k: _list_true(*shares[k], mask, rows[starts[k] :]), range(len(shares)))
     return rows
 
 
@@ -130,26 +142,6 @@ def accumulate_offsets(offsets: Array) -> None:
 
 
 @kernel
-def _gather(start: int, stop: int, values: Array, rows: Array, result: Array) -> None:
-    for i in grid(start, stop):
-        row = rows[i]
-        assert 0 <= row < len(values), "a row number is out of range"
-        result[i] = values[row]
-
-
-@kernel
-def _gather_wide(start: int, stop: int, data: Array, rows: Array, out: Array, width: int) -> None:
-    count = len(data) // width
-    for i in grid(start, stop):
-        row = i64(rows[i])
-        assert 0 <= row < count, "a row number is out of range"
-        if width == 16:
-            store(out, i * 16, load_vector(data, row * 16, 16))
-        else:
-            copy(out, i * width, data, row * width, width)
-
-
-@kernel
 def _span_sizes(start: int, stop: int, offsets: Array, rows: Array, sizes: Array) -> None:
     for i in range(start, stop):
         row = i64(rows[i])
@@ -158,21 +150,44 @@ def _span_sizes(start: int, stop: int, offsets: Array, rows: Array, sizes: Array
 
 
 @kernel
-def _copy_spans(
-    start: int, stop: int, offsets: Array, data: Array, rows: Array, new_offsets: Array, out: Array
-) -> None:
-    end = new_offsets[stop]
+def _note_spans(start: int, stop: int, offsets: Array, rows: Array, notes: Array) -> int:
+    """Note each row's start and size in one word, or -1 if they do not fit. Give the total size."""
+    total = 0
     for i in range(start, stop):
-        if i + 2 * _PREFETCH_DISTANCE < stop:
-            prefetch(offsets, rows[i + 2 * _PREFETCH_DISTANCE])
-            prefetch(data, offsets[rows[i + _PREFETCH_DISTANCE]])
-        source, target = offsets[rows[i]], new_offsets[i]
-        size = new_offsets[i + 1] - target
+        row = i64(rows[i])
+        assert 0 <= row < len(offsets) - 1, "a row number is out of range"
+        prefetch(offsets, rows[min(i + 2 * _PREFETCH_DISTANCE, stop - 1)])
+        source, size = offsets[row], offsets[row + 1] - offsets[row]
+        fits = (source >> 63 - _SIZE_BITS == 0) & (size >> _SIZE_BITS == 0)
+        notes[i] = select(fits, source << _SIZE_BITS | size, -1)
+        total += size
+    return total
+
+
+@kernel
+def _copy_spans(
+    start: int,
+    stop: int,
+    offsets: Array,
+    data: Array,
+    rows: Array,
+    target: int,
+    notes: Array,
+    out: Array,
+) -> None:
+    """Copy the noted spans to `out` from `target` on, and turn the notes into their offsets."""
+    for i in range(start, stop):
+        prefetch(data, notes[min(i + _PREFETCH_DISTANCE, stop - 1)] >> _SIZE_BITS)
+        source, size = notes[i] >> _SIZE_BITS, notes[i] & (1 << _SIZE_BITS) - 1
         # A short string is copied as one vector; the rows after it overwrite the excess.
-        if size <= 32 and source + 32 <= len(data) and target + 32 <= end:
+        if likely(size <= 32 and source + 32 <= len(data) and target + 32 <= len(out)):
             store(out, target, load_vector(data, source, 32))
         else:
+            if source < 0:
+                source, size = offsets[rows[i]], offsets[rows[i] + 1] - offsets[rows[i]]
             copy(out, target, data, source, size)
+        notes[i] = target
+        target += size
 
 
 @kernel

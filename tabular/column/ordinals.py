@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import nan
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from tabular.column.layouts import FixedColumn
@@ -13,7 +14,19 @@ from tabular.jit.language import bitcast, select, type_of
 from tabular.ops.graph import integer_range
 
 _SIGN = 1 << 63
-_ranges: WeakKeyDictionary[FixedColumn, tuple[int, int]] = WeakKeyDictionary()
+
+
+class Spread(NamedTuple):
+    """A column's extreme ordinals. The other two take the values under nulls as they come."""
+
+    low: int
+    high: int
+    #: The number of runs of equal values, which bounds that of distinct ones.
+    runs: int
+    is_ascending: bool
+
+
+_spreads: WeakKeyDictionary[FixedColumn, Spread] = WeakKeyDictionary()
 
 
 @kernel
@@ -50,24 +63,31 @@ def possible_range(dtype: DType) -> tuple[int, int]:
 
 
 def ordinal_range(column: FixedColumn) -> tuple[int, int]:
-    """The least and the greatest ordinal of a column of real numbers, which is remembered."""
+    """The least and the greatest ordinal of a column of real numbers."""
     dtype = column.values.dtype
-    if dtype.is_small_float:
-        return possible_range(dtype)
-    if column not in _ranges:
+    return possible_range(dtype) if dtype.is_small_float else spread_of(column)[:2]
+
+
+def spread_of(column: FixedColumn) -> Spread:
+    """The spread of a column of real numbers other than small floats, which is remembered."""
+    if (known := _spreads.get(column)) is None:
         values, valid = column.values.numpy(), column.valid
-        shares = parallel_ranges(
-            lambda start, stop: _extremes(start, stop, values, valid), len(column)
-        )
-        low, high = min(low for low, _ in shares), max(high for _, high in shares)
-        _ranges[column] = (low, high) if low <= high else (possible_range(dtype)[0],) * 2
-    return _ranges[column]
+        shares = parallel_ranges(lambda a, b: _survey(a, b, values, valid), len(column))
+        lows, highs, rises, falls = zip(*shares, strict=True)
+        low, high = min(lows), max(highs)
+        if low > high:
+            low = high = possible_range(column.values.dtype)[0]
+        known = Spread(low, high, 1 + sum(rises) + sum(falls), not any(falls))
+        _spreads[column] = known
+    return known
 
 
 @kernel
-def _extremes(start: int, stop: int, values: Array, valid: Array | None) -> tuple[int, int]:
-    low, high = ~u64(0), u64(0)
+def _survey(start: int, stop: int, values: Array, valid: Array | None) -> tuple[int, int, int, int]:
+    low, high, rises, falls = ~u64(0), u64(0), 0, 0
+    before = ordinal(values[max(start - 1, 0)]) if start < stop else u64(0)
     for i in range(start, stop):
         number, counts = ordinal(values[i]), True if valid is None else valid[i]
         low, high = min(low, select(counts, number, ~u64(0))), max(high, select(counts, number, 0))
-    return low, high
+        rises, falls, before = rises + i64(before < number), falls + i64(before > number), number
+    return low, high, rises, falls

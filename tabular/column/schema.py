@@ -23,7 +23,7 @@ class Schema(Mapping[str, DataType]):
         column_attrs: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         self._types: dict[str, DataType] = {}
-        for pair in types.items() if isinstance(types, Mapping) else types:
+        for pair in types.items() if isinstance(types, dict | Mapping) else types:
             if isinstance(pair, str):
                 raise SchemaError("a schema maps names to types, as in {'id': 'int64'}")
             name, kind = pair
@@ -52,6 +52,8 @@ class Schema(Mapping[str, DataType]):
         return len(self._types)
 
     def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
         return isinstance(other, Mapping) and list(self.items()) == list(other.items())
 
     def __repr__(self) -> str:

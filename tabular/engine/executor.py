@@ -19,7 +19,7 @@ from tabular.column import Batch
 from tabular.engine import rows
 from tabular.engine.aggregate.operator import run_aggregate
 from tabular.engine.evaluation import Evaluator
-from tabular.engine.filtering import Predicate
+from tabular.engine.filtering import Predicate, kept_rows
 from tabular.engine.join.asof import join_asof
 from tabular.engine.join.operator import Joiner, streams
 from tabular.engine.pieces import changed, pieces_of, sliced
@@ -188,9 +188,7 @@ def _filtering(plan: nodes.Filter) -> Transform:
     predicate = Predicate(plan.condition)
 
     def transform(batch: Batch, workspace: Workspace) -> Batch:
-        passing = predicate.rows(batch, workspace.working)
-        kept = batch if plan.keep is None else batch.select(plan.keep)
-        return kept if passing is None else kept.take(passing)
+        return kept_rows(plan, batch, predicate.rows(batch, workspace.working))
 
     return transform
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from tabular.column import Batch
+from tabular.column.deferred import DeferredBatch
 from tabular.column.gather import gather, true_rows
 from tabular.engine.evaluation import Allocator, Evaluator, true_flags
 from tabular.engine.lowering import leaves_of
 from tabular.jit import Array
-from tabular.plan import calls
+from tabular.plan import calls, nodes
 from tabular.plan.terms import Call, Const, Ref, Term, columns_of
 
 _CHEAP_FUNCTIONS = ("any.compare", "any.is_in", "decimal.compare")
@@ -45,3 +46,10 @@ class Predicate:
             if len(passing) < len(left):
                 rows = passing if rows is None else gather(rows, passing)
         return rows
+
+
+def kept_rows(node: nodes.Filter, batch: Batch, passing: Array | None) -> Batch:
+    """What a filter gives for a batch, of which `Predicate.rows` found these to pass."""
+    kept = DeferredBatch.of(batch if node.keep is None else batch.select(node.keep))
+    kept = kept if passing is None else kept.pick(passing)
+    return kept if node.defers else kept.gathered()

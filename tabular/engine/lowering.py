@@ -14,10 +14,10 @@ from tabular.jit import Array
 from tabular.ops import comparison
 from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
-from tabular.ops.graph import Input, Literal, Node, cast
+from tabular.ops.graph import Input, Literal, Node, cast, integer_range
 from tabular.ops.logic import where
 from tabular.ops.writer import kernel_dtype
-from tabular.plan.calls import COMPARISONS, SPECIAL, is_scalar
+from tabular.plan.calls import COMPARISONS, SPECIAL, is_scalar, rounds_beside
 from tabular.plan.terms import Call, Const, Term
 
 _DIVISIONS = ("floor_divide", "remainder", "truncated_divide", "truncated_remainder")
@@ -183,8 +183,29 @@ def _compare(test: str, left: Node, right: Node) -> Node:
         return ~_compare("==", left, right)
     by_ieee: Any = {"==": comparison.equal, "<": comparison.less, "<=": comparison.less_equal}[test]
     result: Node = by_ieee(left, right)
+    if _may_round(left, right) or _may_round(right, left):
+        # Rounding keeps the order, so it can only make a tie, which the integer then breaks.
+        less, greater = _off_rounded(left) if left.dtype.is_integer else _off_rounded(right)[::-1]
+        tie = comparison.equal(left, right)
+        if test == "<":
+            result = result | (tie & less)
+        else:
+            result = result & ~(tie & (greater if test == "<=" else less | greater))
     if not any(side.dtype.is_float or side.dtype.is_complex for side in (left, right)):
         return result
     left_nan: Node = comparison.isnan(left)
     right_nan: Node = comparison.isnan(right)
     return result | {"==": left_nan & right_nan, "<": ~left_nan & right_nan, "<=": right_nan}[test]
+
+
+def _may_round(integer: Node, other: Node) -> bool:
+    """Whether comparing these as float64 could find two different numbers equal."""
+    is_small = any(isinstance(x, Literal) and abs(x.value) < 2**53 for x in (integer, other))
+    return rounds_beside(integer.dtype, other.dtype) and not is_small
+
+
+def _off_rounded(integer: Node) -> tuple[Node, Node]:
+    """Where an integer is below the float64 nearest to it, and where it is above."""
+    rounded = cast(integer, dtypes.float64)
+    back = cast(rounded, integer.dtype)
+    return (integer < back) | (rounded >= float(integer_range(integer.dtype)[1])), integer > back

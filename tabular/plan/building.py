@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from decimal import Decimal
 from itertools import count
 
 from tabular import dtypes
@@ -29,6 +30,7 @@ from tabular.plan.terms import (
 
 #: Calls that choose the rows of the aggregate around them, by a condition or by their places.
 ROW_CHOICES = ("filter", "sort_by")
+_ANY_INTEGER = types.Decimal(20, 0)
 _LOOSE_CHOICE = (
     "an expression's filter() must be followed by an aggregate, such as sum(), "
     "and its sort_by() by first() or last()"
@@ -156,7 +158,9 @@ def join_keys(left: Term, right: Term) -> tuple[Term, Term]:
         if all(getattr(side.type, "is_integer", False) for side in sides):
             kinds = [dtypes.as_dtype(side.type) for side in sides]
             if dtypes.promote(*kinds).is_float:  # uint64 beside a signed key
-                sides = tuple(calls.cast(side, types.Decimal(20, 0)) for side in sides)
+                sides = tuple(calls.cast(side, _ANY_INTEGER) for side in sides)
+        elif _rounds(*sides):
+            sides = tuple(map(_as_whole_number, sides))
         left, right = calls.unify(sides)
     except SchemaError:
         from tabular.plan.explain import show
@@ -164,6 +168,21 @@ def join_keys(left: Term, right: Term) -> tuple[Term, Term]:
         described = " with ".join(f"{show(key)} ({key.type})" for key in (left, right))
         raise SchemaError(f"cannot join {described}; cast one of them") from None
     return left, right
+
+
+def _rounds(left: Term, right: Term) -> bool:
+    return calls.rounds_beside(left.type, right.type) or calls.rounds_beside(right.type, left.type)
+
+
+def _as_whole_number(key: Term) -> Term:
+    """A number as a decimal. Those that equal no 64-bit integer become one beyond them all."""
+    if getattr(key.type, "is_integer", False):
+        return calls.cast(key, _ANY_INTEGER)
+    cases = [(calls.is_null(key), constant(None))]
+    for dtype in (dtypes.int64, dtypes.uint64):
+        whole = calls.cast(key, dtype, strict=False)
+        cases.append((calls.compare("==", whole, key), calls.cast(whole, _ANY_INTEGER)))
+    return calls.first_case(cases, constant(Decimal(10**20 - 1), _ANY_INTEGER))
 
 
 def _narrowed(plan: Plan, schema: Schema) -> Plan:
@@ -196,6 +215,9 @@ def _is_innermost_window(term: Term) -> bool:
 
 def asof_keys(left: Term, right: Term) -> tuple[Term, Term]:
     """The positions of an as-of join, as numbers or times of one type."""
+    if _rounds(left, right):
+        kind = common_type(left.type, right.type)
+        left, right = widened(left, kind), widened(right, kind)
     left, right = join_keys(left, right)
     if not calls.is_scalar(left.type) or getattr(left.type, "is_complex", False):
         raise SchemaError(f"an as-of join needs integers, floats or times, not {left.type}")

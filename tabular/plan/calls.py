@@ -17,9 +17,10 @@ from tabular.functions.registry import get_function
 from tabular.functions.supertype import common_type
 from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
-from tabular.ops.graph import Input
+from tabular.ops.graph import Input, fits_integer
 from tabular.plan.constants import adapted, constant
 from tabular.plan.terms import (
+    TEMPORAL_OPS,
     Call,
     Const,
     Reduce,
@@ -38,7 +39,6 @@ SPECIAL = (*COMPARISONS, "and", "or", "is_null", "if", "only_if", "cast")
 
 _ARITHMETIC = ("add", "subtract", "multiply", "negative", "floor_divide", "remainder")
 _DECIMAL_OPS = ("add", "subtract", "multiply", "negative", "abs", "sign", "floor", "ceil", "trunc")
-_TEMPORAL_OPS = ("add", "subtract", "multiply", "divide", "floor_divide", "negative", "abs")
 _LONGEST_CHAIN = 8
 _MOST_SEPARATE_CONSTANTS = 100
 
@@ -46,6 +46,13 @@ _MOST_SEPARATE_CONSTANTS = 100
 def is_scalar(kind: DataType) -> bool:
     """Whether a row of this type is one number, which the fused loop can carry."""
     return isinstance(kind, DType) or types.is_temporal(kind)
+
+
+def rounds_beside(kind: DataType, other: DataType) -> bool:
+    """Whether `kind` is an integer that may be rounded when it meets the other type."""
+    if not (isinstance(kind, DType) and isinstance(other, DType)):
+        return False
+    return kind.is_integer and kind.itemsize == 8 and (other.is_float or other.is_complex)
 
 
 def function(name: str, *arguments: Term, **options: Any) -> Term:
@@ -56,7 +63,7 @@ def function(name: str, *arguments: Term, **options: Any) -> Term:
 
 def apply(name: str, *arguments: Term) -> Term:
     """An op of `tabular.ops`, or what it means for decimals, times, text and tensors."""
-    if name in _TEMPORAL_OPS and any(types.is_temporal(argument.type) for argument in arguments):
+    if name in TEMPORAL_OPS and any(types.is_temporal(argument.type) for argument in arguments):
         # A bare null stands for what moves a time, or scales a duration.
         step = types.Duration() if name in ("add", "subtract") else dtypes.int64
         arguments = tuple(constant(None, step) if x.type is types.null else x for x in arguments)
@@ -74,7 +81,7 @@ def apply(name: str, *arguments: Term) -> Term:
         return function("tensor.apply", *arguments, op=name)
     if name == "add" and all(kind is types.string for kind in kinds):
         return function("str.concat", *arguments)
-    if name in _TEMPORAL_OPS and any(map(types.is_temporal, kinds)):
+    if name in TEMPORAL_OPS and any(map(types.is_temporal, kinds)):
         return function(f"dt.{name}", *arguments)
     if any(isinstance(kind, types.Decimal) for kind in kinds):
         return _apply_to_decimals(name, arguments)
@@ -195,7 +202,9 @@ def parts_of(term: Term, connective: str = "and") -> list[Term]:
     def sides(part: Term) -> tuple[Term, ...]:
         return part.children if isinstance(part, Call) and part.function == connective else ()
 
-    return [part for part in inputs_first(term, sides) if not sides(part)]
+    return (
+        [part for part in inputs_first(term, sides) if not sides(part)] if sides(term) else [term]
+    )
 
 
 def _connective(name: str) -> Callable[[Term, Term], Term]:
@@ -223,6 +232,7 @@ def is_in(term: Term, values: Sequence[Term]) -> Term:
     is_short = is_scalar(term.type) and len(values) <= _LONGEST_CHAIN
     if values and not is_short:
         values = [adapted(value, term.type, exactly=True) for value in values]
+        values = [x for value in values if (x := exactly_beside(value, term.type))] or values[:1]
         if all(
             getattr(x.type, "is_integer", False) and isinstance(x, Const) for x in values
         ) and getattr(term.type, "is_integer", False):
@@ -239,6 +249,20 @@ def is_in(term: Term, values: Sequence[Term]) -> Term:
             if len(columns) == len(values):
                 return function("any.is_in", common, values=concat(columns))
     return any_of(compare("==", term, value) for value in values)
+
+
+def exactly_beside(value: Term, kind: DataType) -> Term | None:
+    """A constant in a form that meets `kind` unrounded, or None if it equals no such value."""
+    if not isinstance(value, Const) or value.value is None:
+        return value
+    if rounds_beside(value.type, kind):
+        return value if float(value.value) == value.value else None
+    if isinstance(kind, DType) and rounds_beside(kind, value.type):
+        number = complex(value.value)
+        is_whole = not number.imag and number.real.is_integer()
+        whole = int(number.real) if is_whole else 0
+        return constant(whole, kind) if is_whole and fits_integer(whole, kind) else None
+    return value
 
 
 def _is_null_constant(term: Term) -> bool:
@@ -367,15 +391,7 @@ def _adapted(terms: Sequence[Term], exactly: bool = False) -> tuple[Term, ...]:
 
 def can_fail(term: Term) -> bool:
     """Whether some value could make this raise, so that it must not see rows it was not given."""
-    return any(map(fails_itself, walk(term)))
-
-
-def fails_itself(term: Term) -> bool:
-    if not isinstance(term, Call) or term.function == "decimal.compare":
-        return False
-    family, _, name = term.function.partition(".")
-    is_arithmetic = family == "decimal" or (family == "dt" and name in _TEMPORAL_OPS)
-    return is_arithmetic or ("strict", True) in term.options
+    return term.can_fail
 
 
 def _guarded(term: Term, condition: Term) -> Term:
@@ -386,7 +402,7 @@ def _guarded(term: Term, condition: Term) -> Term:
             return part
         if part in computed_anyway:
             return part
-        if not (isinstance(part, Call) and fails_itself(part)):
+        if not (isinstance(part, Call) and part.fails_itself):
             return None
         first, *rest = (rewrite(argument, guard) for argument in part.arguments)
         return Call(part.type, part.function, (only_if(first, condition), *rest), part.options)

@@ -26,7 +26,7 @@ def constant(value: Any, kind: DataType | None = None) -> Const:
 def adapted(term: Term, beside: DataType, exactly: bool = False) -> Term:
     """A weak constant in the type that suits it beside another; any other term as it is.
 
-    `exactly` keeps an integer from being rounded to a narrow float.
+    `exactly` keeps an integer from being rounded to a float.
     """
     if not isinstance(term, Const):
         return term
@@ -86,6 +86,8 @@ def _as_number(term: Const, beside: DType, exactly: bool) -> Const:
     with np.errstate(over="ignore"):
         narrowed = complex(dtype.numpy.type(value if dtype.is_complex else float(value)))
     overflows = np.isfinite(complex(value)) and not np.isfinite(narrowed)
+    if exactly and isinstance(value, int) and float(value) != value:
+        return term
     if overflows or (exactly and isinstance(value, int) and narrowed != value):
         dtype = dtypes.promote(dtype, dtypes.float64)
     return constant(value, dtype)

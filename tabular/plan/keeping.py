@@ -52,7 +52,8 @@ def _in_type_of(value: Term, kind: DataType) -> Term:
 def replaced(term: Term, mapping: Mapping[Any, Any], default: Term) -> Term:
     """The mapping's value where `term` is one of its keys, and `default` elsewhere."""
     default, *values = beside(default, *map(constant, mapping.values()))
-    cases = [(constant(key), value) for key, value in zip(mapping, values, strict=True)]
+    exact = (calls.exactly_beside(constant(key), term.type) for key in mapping)
+    cases = [(key, value) for key, value in zip(exact, values, strict=True) if key]
     present = [case for case in cases if case[0].type is not types.null]
     if len(present) > _MOST_CASES:
         common, *keys = calls.unify([term, *(key for key, _ in present)])

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal, Self
 
 from tabular import dtypes
 from tabular.caching import cached_property
@@ -15,6 +16,9 @@ from tabular.formats.protocol import Request, Table
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, Window
 
 JoinKind = Literal["inner", "left", "full", "semi", "anti", "mark"]
+
+# Every pass asks for the same columns again.
+_ref = lru_cache(maxsize=1 << 12)(Ref)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +38,26 @@ class Plan:
         return self
 
     def map_inputs(self, change: Callable[[Plan], Plan]) -> Self:
-        changed = tuple(map(change, self.inputs))
-        return self if changed == self.inputs else self.with_inputs(*changed)
+        inputs = self.inputs
+        changed = tuple(map(change, inputs))
+        return self if changed == inputs else self.with_inputs(*changed)
+
+    def but(self, **changes: Any) -> Self:
+        """`dataclasses.replace`, in a fraction of its time."""
+        node = object.__new__(type(self))
+        node.__dict__.update(self.__dict__, **changes)
+        node.__dict__.pop("schema", None)
+        return node
 
     def ref(self, name: str) -> Ref:
         """One of this node's columns as a term."""
-        return Ref(self.schema.type_of(name), name)
+        return _ref(self.schema.type_of(name), name)
 
     def refs(self, names: Iterable[str] | None = None) -> dict[str, Term]:
         """These columns, or all of them, as the terms of a `Project`."""
-        return {name: self.ref(name) for name in (self.schema if names is None else names)}
+        if names is None:
+            return {name: _ref(kind, name) for name, kind in self.schema.items()}
+        return {name: self.ref(name) for name in names}
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,16 +95,15 @@ class Unary(Plan):
         return (self.input,)
 
     def with_inputs(self, *inputs: Plan) -> Self:
-        return replace(self, input=inputs[0])
+        return self.but(input=inputs[0])
 
     def _schema_of(self, terms: Mapping[str, Term]) -> Schema:
         """A column that passes through keeps its attrs, even under another name."""
         known = self.input.schema
-        passing = {name: term.name for name, term in terms.items() if isinstance(term, Ref)}
-        notes = {
-            new: known.column_attrs[old]
-            for new, old in passing.items()
-            if old in known.column_attrs
+        notes = known.column_attrs and {
+            name: known.column_attrs[term.name]
+            for name, term in terms.items()
+            if isinstance(term, Ref) and term.name in known.column_attrs
         }
         return Schema({name: term.type for name, term in terms.items()}, known.attrs, notes)
 
@@ -109,11 +122,13 @@ class Project(Unary):
 class Filter(Unary):
     """The rows for which the condition is true. Its parts are tried in order.
 
-    `keep` names the columns to pass on, if not all.
+    `keep` names the columns to pass on, if not all. If it `defers`, the node above picks among
+    the rows again, so they need not be gathered yet.
     """
 
     condition: Term
     keep: tuple[str, ...] | None = None
+    defers: bool = False
 
     def _schema(self) -> Schema:
         return self.input.schema if self.keep is None else self.input.schema.select(self.keep)
@@ -228,7 +243,7 @@ class Union(Plan):
         return self.parts
 
     def with_inputs(self, *inputs: Plan) -> Self:
-        return replace(self, parts=inputs)
+        return self.but(parts=inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,7 +265,7 @@ class Binary(Plan):
         return self.left, self.right
 
     def with_inputs(self, *inputs: Plan) -> Self:
-        return replace(self, left=inputs[0], right=inputs[1])
+        return self.but(left=inputs[0], right=inputs[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -259,8 +274,8 @@ class Join(Binary):
 
     The right input is indexed and the left one streams past it, keeping its order. A semi or an
     anti join gives the left columns; a mark join adds the column `mark`, true where a row has a
-    match. A null key matches only where `nulls_equal` has its position. `keep` is as in `Filter`.
-    An inner join may give its rows in any order, unless it `was_left`.
+    match. A null key matches only where `nulls_equal` has its position. `keep` and `defers` are
+    as in `Filter`. An inner join may give its rows in any order, unless it `was_left`.
     """
 
     kind: JoinKind = "inner"
@@ -268,6 +283,7 @@ class Join(Binary):
     nulls_equal: frozenset[int] = frozenset()
     mark: str = ""
     keep: tuple[str, ...] | None = None
+    defers: bool = False
     was_left: bool = False
 
     @property

@@ -6,6 +6,7 @@ which check the types.
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from operator import is_
@@ -19,6 +20,7 @@ from tabular.dtypes import DataType
 Options: TypeAlias = tuple[tuple[str, Any], ...]
 T = TypeVar("T")
 
+TEMPORAL_OPS = ("add", "subtract", "multiply", "divide", "floor_divide", "negative", "abs")
 _LARGEST_LOOP = 128
 
 
@@ -30,7 +32,11 @@ class Term:
     columns: ClassVar[frozenset[str]]
     #: Whether this is too much for one loop to compile quickly, so that its children get their own.
     is_large: ClassVar[bool]
+    #: Whether some value could make this raise, so that it must not see rows it was not given.
+    can_fail: ClassVar[bool]
     _size: ClassVar[int]
+    _classes: ClassVar[frozenset[builtins.type[Term]]]
+    _identity: ClassVar[tuple[Any, ...]]
     _hash: ClassVar[int]
 
     @property
@@ -44,22 +50,32 @@ class Term:
     def __post_init__(self) -> None:
         # Worked out as the tree grows, so that no question about it has to recurse.
         children = self.children
-        own = [self.name] if isinstance(self, Ref) else []
-        size = 1 + sum([child._size for child in children])
-        is_large = size > _LARGEST_LOOP
-        vars(self).update(
-            columns=frozenset(own).union(*[child.columns for child in children]),
+        size, can_fail, classes = 1, self.fails_itself, frozenset([type(self)])
+        for child in children:
+            size, can_fail = size + child._size, can_fail or child.can_fail
+            classes |= child._classes
+        own = frozenset([self.name] if isinstance(self, Ref) else ())
+        identity, is_large = self._identify(), size > _LARGEST_LOOP
+        self.__dict__.update(
+            columns=own.union(*[child.columns for child in children]) if children else own,
+            can_fail=can_fail,
             is_large=is_large,
             _size=1 + len(children) if is_large else size,
-            _hash=hash(self._identity),
+            _classes=classes,
+            _identity=identity,
+            _hash=hash(identity),
         )
+
+    @property
+    def fails_itself(self) -> bool:
+        """Whether this can raise even though its children do not."""
+        return False
 
     @property
     def reads_columns(self) -> bool:
         return bool(self.columns)
 
-    @cached_property
-    def _identity(self) -> tuple[Any, ...]:
+    def _identify(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in self.__match_args__])
 
     def __hash__(self) -> int:
@@ -95,8 +111,7 @@ class Const(Term):
     def value(self) -> Any:
         return to_python(self.column)[0]
 
-    @cached_property
-    def _identity(self) -> tuple[Any, ...]:
+    def _identify(self) -> tuple[Any, ...]:
         if isinstance(self.column, FixedColumn) and not self.column.null_count:
             return self.type, self.weak, self.column.values.numpy().tobytes()
         return self.type, self.weak, repr(self.value)
@@ -113,6 +128,16 @@ class Call(Term):
     @property
     def children(self) -> tuple[Term, ...]:
         return self.arguments
+
+    @property
+    def fails_itself(self) -> bool:
+        family, _, name = self.function.partition(".")
+        if family == "decimal":
+            return name != "compare"
+        return (family == "dt" and name in TEMPORAL_OPS) or ("strict", True) in self.options
+
+    def _identify(self) -> tuple[Any, ...]:
+        return self.type, self.function, self.arguments, self.options
 
     def map_children(self, change: Callable[[Term], Term]) -> Term:
         arguments = tuple(map(change, self.arguments))
@@ -135,8 +160,10 @@ class Reduce(Term):
         return self.arguments if self.where is None else (*self.arguments, self.where)
 
     def map_children(self, change: Callable[[Term], Term]) -> Reduce:
-        where = self.where and change(self.where)
-        return replace(self, arguments=tuple(map(change, self.arguments)), where=where)
+        arguments, where = tuple(map(change, self.arguments)), self.where and change(self.where)
+        if where is self.where and all(map(is_, arguments, self.arguments)):
+            return self
+        return replace(self, arguments=arguments, where=where)
 
 
 class SortKey(NamedTuple):
@@ -204,7 +231,7 @@ def walk(*terms: Term) -> Iterator[Term]:
 
 
 def contains(term: Term, kind: type[Term] | tuple[type[Term], ...]) -> bool:
-    return any(isinstance(part, kind) for part in walk(term))
+    return any(issubclass(each, kind) for each in term._classes)
 
 
 def columns_of(terms: Iterable[Term]) -> set[str]:
@@ -228,6 +255,8 @@ def inputs_first(root: T, inputs: Callable[[T], Iterable[T]]) -> list[T]:
 
 def rewrite(term: Term, rule: Callable[[Term], Term | None]) -> Term:
     """Replace the outermost terms for which `rule` gives something, and keep the rest."""
+    if not term.children:
+        return rule(term) or term
     done: dict[Term, Term] = {}
 
     def unreplaced_children(part: Term) -> tuple[Term, ...]:
@@ -246,4 +275,15 @@ def substitute(term: Term, values: Mapping[str, Term]) -> Term:
     """The term with these in the place of the columns of those names."""
     if isinstance(term, Ref):
         return values.get(term.name, term)
-    return rewrite(term, lambda part: values.get(part.name) if isinstance(part, Ref) else None)
+    changed = {
+        name
+        for name in term.columns
+        if name in values and not (type(new := values[name]) is Ref and new.name == name)
+    }
+
+    def replaced(part: Term) -> Term | None:
+        if changed.isdisjoint(part.columns):
+            return part
+        return values[part.name] if isinstance(part, Ref) else None
+
+    return rewrite(term, replaced)

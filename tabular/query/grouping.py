@@ -109,7 +109,7 @@ def _without_guards(term: Term) -> tuple[Term, Term] | None:
         return isinstance(part, Call) and part.function == "only_if"
 
     conditions = []
-    first = term.children[0] if calls.fails_itself(term) else term
+    first = term.children[0] if term.fails_itself else term
     while first is not term and is_guard(first):
         first, condition = first.children
         conditions.append(condition)

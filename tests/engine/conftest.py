@@ -3,7 +3,7 @@ import pytest
 from tabular.devices import pool
 from tabular.engine import pieces
 from tabular.engine.aggregate import merging, tables
-from tabular.engine.join import operator as joining
+from tabular.engine.join import matching, operator as joining
 from tabular.engine.sort import radix
 
 
@@ -22,6 +22,9 @@ def small_steps(request, monkeypatch):
         (merging, "_TASK_BYTES", 4096),
         (joining, "_PAIRS_AT_A_TIME", 100),
         (radix, "_PARALLEL_SIZE", 64),
+        (radix, "_FEW_ROWS", -1),
+        (joining, "_LEAST_ROWS_TO_ENCODE", 0),
+        (matching, "_LEAST_ROWS_TO_RANK", 0),
     ]:
         monkeypatch.setattr(module, name, size)
     with pool.using_threads(3):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tabular as tb
+from tabular.plan.optimiser import grouping
 from tests.engine.oracles import assert_same_rows, seeded
 
 a, b, k = tb.col("a"), tb.col("b"), tb.col("k")
@@ -102,3 +103,20 @@ def test_a_column_of_small_floats_is_rounded_whatever_the_plan():
 def test_analyze_shows_rows_and_time():
     text = table(1000, a=10).filter(a >= 0).group_by("a").len().explain(analyze=True)
     assert "Filter (a >= 0)  [1,000 rows, " in text and "[10 rows, " in text and " ms]" in text
+
+
+@pytest.mark.parametrize("how", ["inner", "left"])
+def test_many_right_rows_to_a_key_are_aggregated_before_the_join(how, monkeypatch):
+    monkeypatch.setattr(grouping, "_LEAST_ROWS_TO_AGGREGATE", 0)
+    right = table(400, k=15, a=9).with_columns(a=tb.when(a > 0).then(a))
+    right = right.collect().lazy()
+    joined = table(500, k=20, b=30).join(right, on="k", how=how)
+    lines = operators(joined.group_by("b").agg(a.count(), top=a.max()))
+    assert sum(line.startswith("Aggregate") for line in lines) == 2
+
+
+@pytest.mark.parametrize(("ids", "keys"), [([1, 2, 5], "k"), ([1, 2, 2], "k, name")])
+def test_text_that_a_unique_key_settles_is_no_key(ids, keys):
+    people = tb.Frame({"k": ids, "name": ["x", None, "y"]}).lazy()
+    lines = operators(table(50, k=6, a=9).join(people, on="k").group_by("k", "name").agg(a.sum()))
+    assert next(line for line in lines if line.startswith("Aggregate")).endswith(f" by {keys}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch, Column, FixedColumn, types
-from tabular.column.gather import take
+from tabular.column.gather import take, take_all
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.pool import parallel_fold, split_range
 from tabular.engine.aggregate.holistic import reduce_holistic
@@ -22,7 +22,7 @@ from tabular.engine.sort.radix import scatter
 from tabular.jit import Array
 from tabular.plan.building import unused_name
 from tabular.plan.statistics import Origin
-from tabular.plan.terms import Reduce, Ref, Term
+from tabular.plan.terms import Reduce, Ref, Term, columns_of
 
 #: More aggregates than this in one loop would take too long to compile.
 MOST_IN_A_LOOP = 16
@@ -35,9 +35,31 @@ Holistic = Callable[[Reduce, Column, Array | None], Column]
 
 def reduce_groups(batch: Batch, reduces: Sequence[Reduce], groups: Groups) -> list[Column]:
     """Each aggregate for each group, in the order of their numbers."""
-    return reduce_with(
-        batch, reduces, partial(_accumulate, groups), partial(reduce_holistic, groups)
-    )
+    accumulate = partial(_accumulate, groups)
+    done = _firsts(batch, reduces, accumulate)
+    rest = [reduce for reduce in reduces if reduce not in done]
+    columns = reduce_with(batch, rest, accumulate, partial(reduce_holistic, groups))
+    done.update(zip(rest, columns, strict=True))
+    return [done[reduce] for reduce in reduces]
+
+
+def _firsts(
+    batch: Batch, reduces: Sequence[Reduce], accumulate: Accumulate
+) -> dict[Reduce, Column]:
+    """The plain `first` of any number of columns, from one search for the groups' first rows."""
+    names = {
+        reduce: column.name
+        for reduce in reduces
+        if reduce.function == "first" and reduce.where is None
+        if isinstance(column := reduce.arguments[0], Ref)
+    }
+    if not len(batch) or all(map(accumulator_for, names)):
+        return {}
+    row_numbers = Batch({"row": numbers(np.arange(len(batch)))})
+    (rows,) = accumulate(row_numbers, [Reduce(dtypes.int64, "first", (Ref(dtypes.int64, "row"),))])
+    assert isinstance(rows, FixedColumn)
+    taken = batch.select(names.values()).take(rows.values.numpy())
+    return {reduce: taken[name] for reduce, name in names.items()}
 
 
 def reduce_with(
@@ -89,6 +111,7 @@ def _picked(
 
 
 def _accumulate(groups: Groups, batch: Batch, reduces: Sequence[Reduce]) -> list[Column]:
+    batch = batch.select(columns_of(reduces))
     name = unused_name("group", batch.columns)
     batch = Batch({**batch.columns, name: numbers(groups.ids)})
     key, origin = Ref(dtypes.int32, name), origins_in(batch)
@@ -114,4 +137,4 @@ def _accumulate(groups: Groups, batch: Batch, reduces: Sequence[Reduce]) -> list
         columns[0].values.numpy(),
         places,
     )
-    return [take(column, places) for column in columns[1:]]
+    return take_all(columns[1:], places)

@@ -21,6 +21,7 @@ from tabular.jit import Array, kernel
 from tabular.jit.language import grid, select
 
 _SELECTIVE = 0.3
+_LEAST_ROWS_TO_RANK = 1024
 
 
 class Matcher:
@@ -57,9 +58,21 @@ class Matcher:
     def _index(self) -> KeyIndex:
         bounds = [
             Key.of(key)._replace(nullable=k in self._nulls_equal)
-            for k, key in enumerate(self._keys)
+            for k, key in enumerate(self._dense_keys)
         ]
-        return KeyIndex(self._keys, self._length, bounds, self._lookups)
+        return KeyIndex(self._dense_keys, self._length, bounds, self._lookups)
+
+    @cached_property
+    def _dense_keys(self) -> list[FixedColumn]:
+        return self._without_gaps(self._keys)
+
+    def _without_gaps(self, keys: Sequence[FixedColumn]) -> list[FixedColumn]:
+        """The keys, with the sieve's replaced by its rank, which can index a small array."""
+        dense = list(keys)
+        if self._sieve is not None and self._length >= _LEAST_ROWS_TO_RANK:
+            k, bitmap = self._sieve
+            dense[k] = bitmap.ranks(keys[k])
+        return dense
 
     @property
     def is_unique(self) -> bool:
@@ -74,7 +87,8 @@ class Matcher:
 
     def first_matches(self, keys: Sequence[Column], length: int) -> Array:
         """For each left row, the first right row with its key, or -1."""
-        return self._index.find([self._left_key(k, key) for k, key in enumerate(keys)], length)
+        numeric = [self._left_key(k, key) for k, key in enumerate(keys)]
+        return self._index.find(self._without_gaps(numeric), length)
 
     def _left_key(self, k: int, key: Column) -> FixedColumn:
         if k not in self._texts:
@@ -86,7 +100,7 @@ class Matcher:
     @cached_property
     def alike(self) -> tuple[Array, Array]:
         """`(starts, rows)`: a first row `r` has the key of `rows[starts[r] : starts[r + 1]]`."""
-        firsts = self._index.find(self._keys, self._length)
+        firsts = self._index.find(self._dense_keys, self._length)
         return arrange(Groups(firsts, self._length), firsts >= 0)
 
     def pair_offsets(self, firsts: Array) -> Array:

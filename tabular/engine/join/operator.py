@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
-from tabular.column import Batch, Column
+from tabular.caching import cached_property
+from tabular.column import Batch, BytesColumn, Column
 from tabular.column.concat import concat_arrays
+from tabular.column.deferred import DeferredBatch
+from tabular.column.dictionary import encode
 from tabular.column.gather import gather, true_rows
 from tabular.devices.cpu import empty, zeros
 from tabular.engine.aggregate.streaming import is_simple_key
@@ -24,6 +27,9 @@ from tabular.plan.terms import columns_of
 
 _PAIRS_AT_A_TIME = 1 << 20
 _ALL_PAIRS = 1 << 62
+# Right rows that are each given this often are worth making compact first.
+_MANY_REPEATS = 8
+_LEAST_ROWS_TO_ENCODE = 1024
 
 
 def streams(node: nodes.Join) -> bool:
@@ -35,7 +41,8 @@ class Joiner:
     """Joins left batches, on any thread. A join that does not stream is given its `left` whole."""
 
     def __init__(self, node: nodes.Join, right: Batch, left: Batch | None = None) -> None:
-        self._node, self._right = node, right
+        self._node, self._right = node, DeferredBatch.of(right)
+        self._payload = self._right.select(_among(self._right, node.schema))
         self._evaluator = Evaluator(node.left_keys)
         self._left_keys: list[Column] | None = None
         keys = evaluate(node.right_keys, right)
@@ -53,20 +60,22 @@ class Joiner:
             self._matcher.alike  # noqa: B018 - worked out now, while every thread is free to help
 
     def __call__(self, left: Batch) -> Batch:
+        joined = self._joined(DeferredBatch.of(left)).select(self._node.schema)
+        return joined if self._node.defers else joined.gathered()
+
+    def _joined(self, left: DeferredBatch) -> DeferredBatch:
         if self._sifts:
             candidates = self._matcher.candidates(self._evaluator.columns(left))
             if self._only_sifts:
                 return self._rows_of(left, candidates, None)
-            left = left.take(candidates)
+            left = left.pick(candidates)
         keys = self._evaluator.columns(left) if self._left_keys is None else self._left_keys
         firsts = self._matcher.first_matches(keys, len(left))
         kind = self._node.kind
         if kind in ("semi", "anti", "mark"):
             matched = self._matched(left, firsts)
             if kind == "mark":
-                return Batch({**left.columns, self._node.mark: numbers(matched)}).select(
-                    self._node.schema
-                )
+                return left.beside(Batch({self._node.mark: numbers(matched)}))
             return self._rows_of(left, true_rows(matched if kind == "semi" else ~matched), None)
         if kind == "left" and self._matcher.is_unique and self._predicate is None:
             return self._rows_of(left, None, firsts)
@@ -82,21 +91,34 @@ class Joiner:
         each_once = kind == "inner" and self._matcher.is_unique and len(left_rows) == len(left)
         return self._rows_of(left, None if each_once else left_rows, right_rows)
 
-    def _rows_of(self, left: Batch, left_rows: Array | None, right_rows: Array | None) -> Batch:
-        schema, kind = self._node.schema, self._node.kind
-        kept = left.select(name for name in left.columns if name in schema)
-        if left_rows is not None:
-            kept = kept.take(left_rows, nullable=kind == "full")
-        if right_rows is not None:
-            right = self._right.select(name for name in self._right.columns if name in schema)
-            kept.columns |= right.take(right_rows, nullable=kind != "inner").columns
-        return kept.select(schema)
+    def _rows_of(
+        self, left: DeferredBatch, left_rows: Array | None, right_rows: Array | None
+    ) -> DeferredBatch:
+        kind, kept = self._node.kind, left.select(_among(left, self._node.schema))
+        if left_rows is not None and kind == "full":
+            kept = DeferredBatch.of(kept.take(left_rows, nullable=True))
+        elif left_rows is not None:
+            kept = kept.pick(left_rows)
+        if right_rows is None:
+            return kept
+        repeats = len(right_rows) > _MANY_REPEATS * len(self._right) + _LEAST_ROWS_TO_ENCODE
+        right = self._compact_payload if repeats else self._payload
+        return kept.beside(
+            right.pick(right_rows) if kind == "inner" else right.take(right_rows, nullable=True)
+        )
 
-    def _pairs(self, left: Batch, firsts: Array) -> Iterator[tuple[Array, Array]]:
+    @cached_property
+    def _compact_payload(self) -> DeferredBatch:
+        """The right columns gathered, and their text as codes."""
+        columns = self._payload.columns.items()
+        encoded = {name: encode(x) if isinstance(x, BytesColumn) else x for name, x in columns}
+        return DeferredBatch.of(Batch(encoded, len(self._right)))
+
+    def _pairs(self, left: DeferredBatch, firsts: Array) -> Iterator[tuple[Array, Array]]:
         if self._predicate is None:
             yield from self._matcher.pairs(firsts, _ALL_PAIRS)
             return
-        sides = [side.select(self._tested & side.columns.keys()) for side in (left, self._right)]
+        sides = [side.select(_among(side, self._tested)) for side in (left, self._right)]
         for left_rows, right_rows in self._matcher.pairs(firsts, _PAIRS_AT_A_TIME):
             columns = sides[0].take(left_rows).columns | sides[1].take(right_rows).columns
             passing = self._predicate.rows(Batch(columns, len(left_rows)), empty)
@@ -104,7 +126,7 @@ class Joiner:
                 left_rows, right_rows = gather(left_rows, passing), gather(right_rows, passing)
             yield left_rows, right_rows
 
-    def _matched(self, left: Batch, firsts: Array) -> Array:
+    def _matched(self, left: DeferredBatch, firsts: Array) -> Array:
         if self._predicate is None:
             return firsts >= 0
         matched = zeros(len(left), np.bool_)
@@ -112,7 +134,7 @@ class Joiner:
             matched[left_rows] = True
         return matched
 
-    def _all_pairs(self, left: Batch, firsts: Array) -> tuple[Array, Array]:
+    def _all_pairs(self, left: DeferredBatch, firsts: Array) -> tuple[Array, Array]:
         if self._predicate is None and not self._matcher.is_unique:
             self._check_room(left, int(self._matcher.pair_offsets(firsts)[-1]))
         parts, count = [], 0
@@ -125,19 +147,20 @@ class Joiner:
             [rows for _, rows in parts]
         )
 
-    def _check_room(self, left: Batch, pairs: int) -> None:
+    def _check_room(self, left: DeferredBatch, pairs: int) -> None:
         if pairs <= max(len(left), _PAIRS_AT_A_TIME):
             return
-        sides = (
-            side.select(side.columns.keys() & set(self._node.schema))
-            for side in (left, self._right)
-        )
+        sides = left.select(_among(left, self._node.schema)), self._payload
         needed = pairs * (12 + sum(side.nbytes / len(side) for side in sides))
         if (free := free_memory()) is not None and needed > free:
             raise LimitError(
                 f"the join gives at least {pairs:,} rows, which need {needed / 1e9:,.1f} GB of "
                 f"memory, but {free / 1e9:,.1f} GB is free; is a key missing?"
             )
+
+
+def _among(batch: DeferredBatch, names: Container[str]) -> list[str]:
+    return [name for name in batch.names if name in names]
 
 
 def comparable_keys(

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from tabular import dtypes
+from tabular.caching import cached_property
 from tabular.column import FixedColumn
 from tabular.column.concat import concat_arrays
 from tabular.column.ordinals import ordinal, ordinal_range
-from tabular.devices.cpu import empty, zeros
+from tabular.devices.cpu import CPU, empty, zeros
 from tabular.devices.pool import parallel_ranges
 from tabular.jit import Array, Scalar, kernel, u8, u32, u64
-from tabular.jit.language import bitmask, grid, load_vector, local_array, trailing_zeros
+from tabular.jit.language import (
+    bitmask,
+    count_ones,
+    grid,
+    load_vector,
+    local_array,
+    select,
+    trailing_zeros,
+)
 
 _MOST_BITS = 1 << 27
 _BLOCK = 256
@@ -44,6 +54,19 @@ class KeyBitmap:
         parts = parallel_ranges(share, len(column))
         return parts[0] if len(parts) == 1 else concat_arrays(parts)
 
+    def ranks(self, column: FixedColumn) -> FixedColumn:
+        """Each value's place among those that this has, or -1: a key with no gaps in its range."""
+        ranks = empty(len(column), np.int32)
+        arrays = column.values.numpy(), *self._range, self._words, self._bits_before, ranks
+        CPU.launch(_rank, len(column), *arrays)
+        return FixedColumn(dtypes.int32, ranks, column.validity)
+
+    @cached_property
+    def _bits_before(self) -> Array:
+        counts = empty(len(self._words), np.int32)
+        _count_bits_before(self._words, counts)
+        return counts
+
 
 @kernel
 def _set_bits(values: Array, valid: Array | None, low: Scalar, size: Scalar, words: Array) -> None:
@@ -52,6 +75,31 @@ def _set_bits(values: Array, valid: Array | None, low: Scalar, size: Scalar, wor
             bit = ordinal(values[i]) - low
             assert bit < size, "a key is outside the range of its column"
             words[bit >> 5] |= u32(1) << u32(bit & 31)
+
+
+@kernel
+def _count_bits_before(words: Array, counts: Array) -> None:
+    total = 0
+    for i in range(len(words)):
+        counts[i] = total
+        total += count_ones(words[i])
+
+
+@kernel
+def _rank(
+    start: int,
+    stop: int,
+    values: Array,
+    low: Scalar,
+    size: Scalar,
+    words: Array,
+    before: Array,
+    ranks: Array,
+) -> None:
+    for i in range(start, stop):
+        bit = min(ordinal(values[i]) - low, size)
+        word, own = words[bit >> 5], u32(1) << u32(bit & 31)
+        ranks[i] = select(word & own != 0, before[bit >> 5] + count_ones(word & (own - 1)), -1)
 
 
 @kernel

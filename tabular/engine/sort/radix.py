@@ -20,6 +20,8 @@ from tabular.errors import LimitError
 from tabular.jit import Array, Kernel, Scalar, i32, i64, kernel, u64
 from tabular.jit.language import copy, grid, leading_zeros, local_array, prefetch, swap_bytes
 
+# So few rows are sorted sooner than the kernels are called, let alone compiled.
+_FEW_ROWS = 256
 _DIGIT_BITS = 11
 _INSERTION_SIZE = 24
 _PARALLEL_SIZE = 1 << 17
@@ -42,6 +44,8 @@ class _Pairs(NamedTuple):
 def order_words(words: Array) -> Array:
     """The int32 rows in the order of their words, which have shape `(words, rows)`."""
     count, length = words.shape
+    if length <= _FEW_ROWS:
+        return np.lexsort(words[::-1]).astype(np.int32)
     if count == 1 and length and all(parallel_ranges(lambda a, b: _survey(a, b, words)[2], length)):
         return np.arange(length, dtype=np.int32)
     return _order(_Keys(_table_word, _table_continues, (words, length)), length)
@@ -49,6 +53,9 @@ def order_words(words: Array) -> Array:
 
 def order_text(column: BytesColumn, descending: bool = False) -> Array:
     """The int32 rows in the order of their bytes, nulls taking no special place."""
+    if len(column) <= _FEW_ROWS:
+        rows = sorted(range(len(column)), key=_texts(column).__getitem__, reverse=descending)
+        return np.array(rows, np.int32)
     data = column.offsets.numpy(), column.data.numpy(), u64(-descending)
     return _order(_Keys(_text_word, _text_continues, data), len(column))
 
@@ -68,7 +75,16 @@ def rank_words(words: Array) -> Array:
 
 def rank_text(column: BytesColumn) -> Array:
     """Each row's int32 place among the distinct strings."""
+    if len(column) <= _FEW_ROWS:
+        texts = _texts(column)
+        ranks = {text: rank for rank, text in enumerate(sorted(set(texts)))}
+        return np.array([ranks[text] for text in texts], np.int32)
     return _ranks(order_text(column), _same_text, (column.offsets.numpy(), column.data.numpy()))
+
+
+def _texts(column: BytesColumn) -> list[bytes]:
+    data = column.data.numpy().data
+    return [bytes(data[start:stop]) for start, stop in pairwise(column.offsets.numpy().tolist())]
 
 
 def _ranks(order: Array, same: Kernel[..., Any], data: Any) -> Array:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tabular.errors import LimitError
-from tabular.plan.nodes import Plan
+from tabular.plan.nodes import Join, Plan, walk_plan
 from tabular.plan.optimiser.estimates import Estimates, Runner
 from tabular.plan.optimiser.folding import fold_constants
+from tabular.plan.optimiser.grouping import aggregate_before_joins, drop_dependent_keys
 from tabular.plan.optimiser.join_order import order_joins
 from tabular.plan.optimiser.limits import push_limits
 from tabular.plan.optimiser.predicates import push_predicates
@@ -17,7 +18,7 @@ from tabular.plan.optimiser.projections import (
 )
 from tabular.plan.optimiser.semi_joins import push_semi_joins, reduce_by_semi_joins
 from tabular.plan.optimiser.sharing import share_subexpressions, share_subplans
-from tabular.plan.optimiser.tactics import delay_filters, note_small_inputs
+from tabular.plan.optimiser.tactics import defer_gathers, delay_filters, note_small_inputs
 
 PASSES = (
     share_subplans,  # first, while a plan that is used twice is still one node
@@ -30,16 +31,24 @@ PASSES = (
     reduce_by_semi_joins,  # needs to know which side is small
     delay_filters,  # once each join has its sides
     inline_projections,
+    aggregate_before_joins,
     note_small_inputs,
+    drop_dependent_keys,  # only where the rows will be at hand anyway
     push_limits,
     share_subexpressions,
-    prune_columns,  # last, since the others change what is read
+    prune_columns,  # after all that change what is read
+    defer_gathers,
 )
+_OF_JOINS = {lift_projections, push_semi_joins, order_joins, reduce_by_semi_joins, delay_filters}
+_OF_JOINS |= {aggregate_before_joins, note_small_inputs, drop_dependent_keys, defer_gathers}
 
 
 def optimise(plan: Plan, runner: Runner) -> Plan:
     estimates, schema = Estimates(runner), plan.schema
+    has_joins = any(isinstance(node, Join) for node in walk_plan(plan))
     for rewrite in PASSES:
+        if rewrite in _OF_JOINS and not has_joins:
+            continue
         try:
             plan = rewrite(plan, estimates)
         except RecursionError:

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple, Protocol
 
 from tabular.column import Batch, DictionaryColumn, FixedColumn, types
-from tabular.column.ordinals import ordinal_range
+from tabular.column.ordinals import spread_of
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.statistics import origin
@@ -58,8 +58,8 @@ class Estimates:
         elif isinstance(column, FixedColumn) and (
             getattr(key.type, "is_integer", False) or types.is_temporal(key.type)
         ):
-            low, high = ordinal_range(column)
-            values = high - low + 1
+            spread = spread_of(column)
+            values = min(spread.high - spread.low + 1, spread.runs)
         return Domain(max(min(values, rows), 1), rows)
 
     def matches(self, join: nodes.Join) -> float:

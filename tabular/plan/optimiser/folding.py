@@ -6,12 +6,12 @@ from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Estimates
 from tabular.plan.optimiser.rewriting import bottom_up, filtered, map_terms
-from tabular.plan.terms import Call, Const, Term, rewrite
+from tabular.plan.terms import Call, Const, Term, contains, rewrite
 
 
 def fold_constants(plan: Plan, estimates: Estimates) -> Plan:
     def fold(term: Term) -> Term | None:
-        if not isinstance(term, Call):
+        if not isinstance(term, Call) or not contains(term, Const):
             return term
         return None if term.reads_columns else estimates.runner.constant(term)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 from typing import TypeGuard
@@ -168,7 +168,7 @@ class _Graph:
             return filtered(self._tables[tree.tables.bit_length() - 1], conditions)
         left, right = map(self._plan, tree.sides)
         join = nodes.Join(left, right, tuple(a for a, _ in pairs), tuple(b for _, b in pairs))
-        return replace(join, condition=calls.all_of(conditions)) if conditions else join
+        return join.but(condition=calls.all_of(conditions)) if conditions else join
 
 
 def _first_met(needs: int, tables: int, sides: list[int]) -> bool:

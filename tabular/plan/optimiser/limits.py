@@ -28,9 +28,9 @@ def _limited(plan: Plan, rows: int) -> Plan:
     """A plan that has the same first `rows` rows, and may stop after them."""
     match plan:
         case nodes.Sort():
-            return replace(plan, limit=rows if plan.limit is None else min(rows, plan.limit))
+            return plan.but(limit=rows if plan.limit is None else min(rows, plan.limit))
         case nodes.Scan():
-            return replace(plan, request=replace(plan.request, limit=rows))
+            return plan.but(request=replace(plan.request, limit=rows))
         case nodes.Union() | nodes.Project():
             return plan.map_inputs(lambda each: _lowered(nodes.Slice(each, 0, rows)))
         case nodes.Join(kind="left" | "mark"):

@@ -55,7 +55,7 @@ class _Pusher:
             case nodes.Scan():
                 hints = tuple(hint for condition in conditions for hint in _hints(condition))
                 return filtered(
-                    replace(plan, request=replace(plan.request, conditions=hints)), conditions
+                    plan.but(request=replace(plan.request, conditions=hints)), conditions
                 )
         if plan not in self._shared:
             self._shared[plan] = plan.map_inputs(lambda each: self.push(each, []))
@@ -76,7 +76,7 @@ class _Pusher:
     def _join(self, join: nodes.Join, conditions: list[Term]) -> Plan:
         on_left, on_right = _reads_only(join.left.schema), _reads_only(join.right.schema)
         if join.kind == "left" and any(_rejects_nulls(x, join.right.schema) for x in conditions):
-            join = replace(join, kind="inner", was_left=True)
+            join = join.but(kind="inner", was_left=True)
         own = _factored(join.condition) if join.condition else []
         left: list[Term] = []
         right: list[Term] = []
@@ -92,8 +92,7 @@ class _Pusher:
             right += [x for condition in own for x in _implied(condition, on_right)]
         keyed = {x: pair for x in own if (pair := _key_pair(x, on_left, on_right))}
         own = [condition for condition in own if condition not in keyed]
-        joined = replace(
-            join,
+        joined = join.but(
             left=self.push(join.left, left),
             right=self.push(join.right, right),
             left_keys=(*join.left_keys, *(a for a, _ in keyed.values())),
@@ -193,7 +192,7 @@ def _hints(condition: Term) -> Iterator[Condition]:
     if isinstance(a, Const) and test:
         test, a, b = _MIRRORED[test], b, a
     if isinstance(a, Ref) and isinstance(b, Const) and b.value is not None:
-        # An integer compared with a float is first rounded to one, which a file would not do.
+        # A file might round an integer to compare it with a float.
         if getattr(a.type, "is_float", False) == getattr(b.type, "is_float", False):
             yield Condition(a.name, test, b.value)  # type: ignore[arg-type]
     elif len(names := columns_of([condition])) == 1:

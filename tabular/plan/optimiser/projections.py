@@ -108,13 +108,11 @@ def _narrowed(node: Plan, wanted: set[str]) -> Plan:
     """The node without the terms that nothing reads."""
     match node:
         case nodes.Project():
-            return replace(node, terms={k: term for k, term in node.terms.items() if k in wanted})
+            return node.but(terms={k: term for k, term in node.terms.items() if k in wanted})
         case nodes.Aggregate():
-            return replace(
-                node, aggregates={k: x for k, x in node.aggregates.items() if k in wanted}
-            )
+            return node.but(aggregates={k: x for k, x in node.aggregates.items() if k in wanted})
         case nodes.Windows():
-            return replace(node, windows={k: x for k, x in node.windows.items() if k in wanted})
+            return node.but(windows={k: x for k, x in node.windows.items() if k in wanted})
     return node
 
 
@@ -160,9 +158,9 @@ def _rebuilt(node: Plan, inputs: list[Plan], kept: list[str]) -> Plan:
         case nodes.Source():
             return nodes.Source(node.batch.select(kept), node.schema.select(kept))
         case nodes.Scan():
-            return replace(node, request=replace(node.request, columns=tuple(kept)))
+            return node.but(request=replace(node.request, columns=tuple(kept)))
         case nodes.Filter() | nodes.Join():
-            return replace(node.with_inputs(*inputs), keep=tuple(kept))
+            return node.with_inputs(*inputs).but(keep=tuple(kept))
         case nodes.Union():
             return nodes.Union(tuple(with_columns_of(each, kept) for each in inputs))
         case nodes.Windows() if not node.windows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from operator import attrgetter
 
 from tabular.plan import calls, nodes, terms
 from tabular.plan.nodes import Plan
@@ -19,24 +19,24 @@ def bottom_up(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
 
 
 def inputs_first(plan: Plan) -> list[Plan]:
-    return terms.inputs_first(plan, lambda node: node.inputs)
+    return terms.inputs_first(plan, attrgetter("inputs"))
 
 
 def map_terms(node: Plan, change: Callable[[Term], Term]) -> Plan:
     """The node with each of its row-by-row terms changed."""
     match node:
         case nodes.Project():
-            return replace(node, terms={name: change(term) for name, term in node.terms.items()})
+            return node.but(terms={name: change(term) for name, term in node.terms.items()})
         case nodes.Filter():
-            return replace(node, condition=change(node.condition))
+            return node.but(condition=change(node.condition))
         case nodes.Aggregate():
             keys = {name: change(term) for name, term in node.keys.items()}
             reduces = {name: term.map_children(change) for name, term in node.aggregates.items()}
-            return replace(node, keys=keys, aggregates=reduces)
+            return node.but(keys=keys, aggregates=reduces)
         case nodes.Join():
             left, right = (tuple(map(change, keys)) for keys in (node.left_keys, node.right_keys))
             condition = node.condition and change(node.condition)
-            return replace(node, left_keys=left, right_keys=right, condition=condition)
+            return node.but(left_keys=left, right_keys=right, condition=condition)
     return node
 
 

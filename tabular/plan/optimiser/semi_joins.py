@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tabular.plan import calls, nodes
 from tabular.plan.building import unused_name
@@ -35,7 +34,7 @@ def reduce_by_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
         if (
             not isinstance(node, nodes.Join)
             or node.kind == "full"
-            or not _is_plain(replace(node, condition=None))
+            or not _is_plain(node.but(condition=None))
         ):
             return node
         large_is_left = node.kind == "inner" and _aggregates(node.left)
@@ -83,7 +82,7 @@ def _sunk(semi: nodes.Join) -> Plan:
         ):
             return None
         keys = tuple(substitute(key, terms) for key in semi.left_keys)
-        return _sunk(replace(semi, left=below, left_keys=keys))
+        return _sunk(semi.but(left=below, left_keys=keys))
 
     match node:
         case nodes.Project(terms=terms) | nodes.Aggregate(keys=terms) if moved := onto(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Estimates
@@ -71,7 +69,26 @@ def note_small_inputs(plan: Plan, estimates: Estimates) -> Plan:
             for x in below
             if isinstance(x, nodes.Join)
         ):
-            return replace(node, small_input=True)
+            return node.but(small_input=True)
         return node
 
     return bottom_up(plan, noted)
+
+
+def defer_gathers(plan: Plan, estimates: Estimates) -> Plan:
+    """Let a filter or a join over tables in memory pass on row numbers to a node that picks."""
+    if any(isinstance(node, nodes.Scan) for node in nodes.walk_plan(plan)):
+        return plan  # row numbers would keep whole batches of a file alive
+
+    def deferring(node: Plan) -> Plan:
+        return node.but(defers=True) if isinstance(node, nodes.Filter | nodes.Join) else node
+
+    def deferred(node: Plan) -> Plan:
+        picks = isinstance(node, nodes.Filter | nodes.Join) or (
+            isinstance(node, nodes.Aggregate)
+            and node.small_input
+            and any(reduce.function == "first" for reduce in node.aggregates.values())
+        )
+        return node.map_inputs(deferring) if picks else node
+
+    return bottom_up(plan, deferred)
