@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -17,19 +16,18 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.formats.protocol import Writer
 from tabular.functions.formatting.joining import Field, join_fields
 from tabular.jit import Array
+from tabular_io.writeback import WritebackFile
 
 _ROWS, _MOST_ROWS_AHEAD = 1 << 16, 1 << 17
-_WRITEBACK_BYTES = 1 << 23
 
 
 class TextWriter(Writer):
     """Writes a start, the text of each run of rows, and an ending."""
 
     def __init__(self, path: Path, start: bytes) -> None:
-        self._file = path.open("wb")
+        self._file = WritebackFile(path)
         self._file.write(start)
         self._spare: list[Array] = []
-        self._sent = 0
 
     @abstractmethod
     def encode_rows(self, batch: Batch) -> Array:
@@ -73,7 +71,6 @@ class TextWriter(Writer):
 
     def _append(self, rows: Array) -> None:
         self._file.write(self.placed(rows).data)
-        self._start_writeback()
         if rows.base is not None:
             self._spare.append(rows.base)
 
@@ -83,14 +80,6 @@ class TextWriter(Writer):
             if len(buffer := self._spare.pop()) >= size:
                 return buffer
         return empty(size + size // 8, np.uint8)
-
-    def _start_writeback(self) -> None:
-        """Have the disk work while later rows are encoded, not all at the final flush."""
-        unsent = self._file.tell() - self._sent
-        if unsent >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
-            with suppress(OSError):
-                os.posix_fadvise(self._file.fileno(), self._sent, unsent, os.POSIX_FADV_DONTNEED)
-            self._sent += unsent
 
 
 @contextmanager

@@ -20,7 +20,6 @@ from tabular.column.dictionary import decode
 from tabular.column.from_python import from_python
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, TabularWarning
-from tabular.formats.compression import without_compression_suffix
 from tabular.formats.protocol import WriteOptions
 from tabular.functions.choosing import choose_by
 from tabular.functions.formatting import to_text
@@ -33,7 +32,6 @@ from tabular_io.csv.settings import SPACES, checked_settings
 from tabular_io.csv.shapes import kind_of
 from tabular_io.text_writer import TextWriter, refusing_binary
 
-_SEPARATOR_BY_SUFFIX = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _LINE_END = b"\n"
 #: A separator that starts with one of these, a letter or a digit can turn up in a number or a date.
 _IN_SCALARS = b"+-.:"
@@ -43,7 +41,7 @@ class CsvWriter(TextWriter):
     """The settings are `sep`, `header` and `excel`."""
 
     def __init__(self, path: Path, schema: Schema, options: WriteOptions) -> None:
-        separator, header, excel = _checked(options.settings, path)
+        separator, header, excel = _checked(options.settings)
         self._separator, self._lossy = separator, options.lossy
         # Left bare, the words in a single column could pass for columns lined up with spaces.
         also = ord(" " if len(schema) == 1 else '"')
@@ -118,16 +116,14 @@ class CsvWriter(TextWriter):
         return self._quoting.excel and not isinstance(kind, types.Decimal)
 
 
-def _checked(settings: Mapping[str, Any], path: Path) -> tuple[bytes, bool, bool]:
+def _checked(settings: Mapping[str, Any]) -> tuple[bytes, bool, bool]:
     """The separator, whether to write a header, and whether the file is for a spreadsheet."""
     shared = checked_settings({name: settings.get(name) for name in ("sep", "header")})
     if shared.sep == SPACES or '"' in (shared.sep or ""):
         raise SchemaError(f"sep= cannot be {shared.sep!r} when writing; try ',' or a tab")
     if not isinstance(excel := settings.get("excel", False), bool):
         raise SchemaError(f"excel= must be True or False, not {excel!r}")
-    suffix = Path(without_compression_suffix(path.name)).suffix.lower()
-    separator = shared.sep or _SEPARATOR_BY_SUFFIX.get(suffix, ",")
-    return separator.encode(), shared.header is not False, excel
+    return (shared.sep or ",").encode(), shared.header is not False, excel
 
 
 def _reads_as_typed(kind: DataType) -> bool:

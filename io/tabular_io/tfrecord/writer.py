@@ -15,6 +15,7 @@ from tabular.formats.protocol import WriteOptions, Writer
 from tabular.jit import Array
 from tabular_io.tfrecord.encoder import encode_examples, encode_records
 from tabular_io.tfrecord.storable import as_features, feature_names, loss_in, refusal
+from tabular_io.writeback import WritebackFile
 
 # Each kernel call takes about this much of a batch. Every value brings a name and headers.
 _PART_BYTES = 1 << 23
@@ -43,7 +44,7 @@ class ExampleWriter(Writer):
         self._never_written = _checked_names(schema)
         self._lossy = options.lossy
         self._last_row: Batch | None = None
-        self._stream = path.open("wb")
+        self._stream = WritebackFile(path)
 
     def encode(self, batch: Batch) -> list[_Part]:
         return parallel_map(self._encode_part, _in_parts(batch))
@@ -100,7 +101,7 @@ class RawWriter(Writer):
             found = ", ".join(f"{name!r} ({kind})" for name, kind in list(schema.items())[:5])
             raise SchemaError(f"raw=True writes one binary column, but found {found or 'none'}")
         self._lossy = options.lossy
-        self._stream = path.open("wb")
+        self._stream = WritebackFile(path)
 
     def encode(self, batch: Batch) -> list[Array]:
         ((name, column),) = batch.columns.items()
@@ -111,7 +112,8 @@ class RawWriter(Writer):
         return parallel_map(lambda part: encode_records(decode(part[name])), _in_parts(batch))
 
     def write(self, encoded: list[Array]) -> None:
-        self._stream.writelines(records.data for records in encoded)
+        for records in encoded:
+            self._stream.write(records.data)
 
     def close(self) -> None:
         self._stream.close()
