@@ -1,10 +1,14 @@
-"""`make bench [SUITE=name] [ARGS=--help]`: each module in `suites` yields its `cases(settings)`."""
+"""`make bench [SUITE=name] [ARGS=--help]`.
+
+Each module in `suites` yields its `cases(settings)`, or has no peers and prints its own `report`.
+"""
 
 import argparse
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from importlib import import_module
 from pathlib import Path
 
@@ -45,7 +49,12 @@ def main():
     with tempfile.TemporaryDirectory() as cold_cache:
         os.environ["TABULAR_CACHE_DIR"] = cold_cache
         settings = Settings(**options)
-        run_suite(suite, import_module(f"{__package__}.suites.{suite}").cases(settings), settings)
+        module, started = import_module(f"{__package__}.suites.{suite}"), time.monotonic()
+        if hasattr(module, "cases"):
+            run_suite(suite, module.cases(settings), settings)
+        else:
+            module.report(settings)
+        print(f"({suite} took {time.monotonic() - started:.0f} s)", flush=True)
     return 0
 
 

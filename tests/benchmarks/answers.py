@@ -5,10 +5,17 @@ import pyarrow as pa
 from polars.testing import assert_frame_equal
 
 
+def by_position(result):
+    """Any engine's table in Polars, its columns named by position."""
+    frame = result
+    if not isinstance(result, pl.DataFrame):
+        frame = pl.from_arrow(pa.table(result), rechunk=False)
+    return frame.rename({name: str(k) for k, name in enumerate(frame.columns)})
+
+
 def as_polars(result):
-    """Any engine's table with plain strings and float64 numbers, its columns named by position."""
-    frame = result if isinstance(result, pl.DataFrame) else pl.from_arrow(pa.table(result))
-    frame = frame.rename({name: str(k) for k, name in enumerate(frame.columns)})
+    """As `by_position`, with plain strings and float64 numbers."""
+    frame = by_position(result)
     numbers = [name for name, kind in frame.schema.items() if kind.is_numeric()]
     return frame.with_columns(
         pl.col(pl.Categorical, pl.Enum).cast(pl.String), pl.col(numbers).cast(pl.Float64)
@@ -28,15 +35,19 @@ def same_rows(keys, empty_groups=False):
     names = [str(k) for k in range(keys)]
 
     def ordered(result):
-        frame = as_polars(result)
+        frame = by_position(result)
         if len(frame) > 1_000_000:
-            frame = frame.filter(pl.struct(names).hash() % 16 == 0)
+            frame = frame.filter(as_polars(frame.select(names)).hash_rows() % 16 == 0)
+        frame = as_polars(frame)
         if empty_groups:
             frame = frame.with_columns(pl.exclude(names).fill_nan(0).fill_null(0))
         return frame.sort(names)
 
+    expected = []  # one result of ours meets every peer's
+
     def check(ours, theirs):
         assert len(ours) == len(theirs)
-        same_in_order(ordered(ours), ordered(theirs))
+        expected[:] = expected or [ordered(ours)]
+        same_in_order(expected[0], ordered(theirs))
 
     return check

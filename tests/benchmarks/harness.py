@@ -5,15 +5,23 @@ import gc
 import math
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 import pyarrow as pa
 
 from tabular.devices import host_memory
 from tabular.jit import Kernel
+from tests.tensorflow.environment import TENSORFLOW_PYTHON
+
+COLUMNS = ["case", "ours, ms", "fastest peer", "its ms", "ratio", "compile, s", "peak, MB"]
+COLUMNS += ["other peers, ms"]
+FAR_BEHIND = 1.6
 
 
 @dataclass(frozen=True)
@@ -54,10 +62,7 @@ class Case:
 
 
 def run_suite(name, cases, settings):
-    print(f"\n## {name}\n")
-    print(
-        "| case | ours, s | peers, s | ratio | compile, s | peak, MB |\n|---|---|---|---|---|---|"
-    )
+    print_header(name, *COLUMNS)
     ratios = []
     for case in cases:
         if re.search(settings.only, case.name):
@@ -68,24 +73,70 @@ def run_suite(name, cases, settings):
         print(f"\n{name}: geometric mean {mean:.2f}, lowest {min(ratios):.2f}")
 
 
+def print_header(name, *columns):
+    print(f"\n## {name}\n")
+    print_row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def run_case(case, repeats):
     compiled_before = Kernel.compile_seconds
-    case.ours()
-    compile_seconds = Kernel.compile_seconds - compiled_before
-    peak = peak_megabytes(case.ours)
     expected = timed(case.ours).result
-    for peer in case.peers.values():
-        case.check(expected, timed(peer).result)
+    compile_seconds = Kernel.compile_seconds - compiled_before
+    first_runs = {}
+    for who, peer in case.peers.items():
+        run = timed(peer)
+        first_runs[who] = run.seconds
+        case.check(expected, run.result)
+        del run
     del expected
-    calls = {"ours": case.ours, **case.peers}
-    rounds = [{who: timed(call).seconds for who, call in calls.items()} for _ in range(repeats)]
-    medians = {who: statistics.median(times[who] for times in rounds) for who in calls}
+    peak = peak_megabytes(case.ours)
+    case.ours()  # measuring the peak emptied the pool of blocks
+    times = timed_in_turn(case, first_runs, repeats)
+    medians = {who: statistics.median(runs or [first_runs[who]]) for who, runs in times.items()}
     ours = medians.pop("ours")
-    ratio = min(medians.values()) / ours
-    peers = ", ".join(f"{who} {seconds:.3g}" for who, seconds in medians.items())
-    row = [case.name, f"{ours:.3g}", peers, f"{ratio:.2f}", f"{compile_seconds:.2f}", peak]
-    print(f"| {' | '.join(row)} |", flush=True)
-    return ratio
+    fastest = min((who for who in medians if len(times[who]) == repeats), key=medians.get)
+    best = medians.pop(fastest)
+    others = ", ".join(f"{who} {milliseconds(seconds)}" for who, seconds in medians.items())
+    figures = f"{best / ours:.2f}", f"{compile_seconds:.2f}", peak
+    peer = f"{fastest} ({version_of(fastest)})", milliseconds(best)
+    print_row(case.name, milliseconds(ours), *peer, *figures, others)
+    return best / ours
+
+
+def timed_in_turn(case, first_runs, repeats):
+    """Each side's seconds. A peer drops out once even its best run is far behind another's."""
+    times = {who: [] for who in ("ours", *case.peers)}
+    bests = dict(first_runs)
+    for number in range(repeats):
+        # A first run may be slow for once-only reasons, so it takes more to drop out after it.
+        limit = (FAR_BEHIND if number else 2 * FAR_BEHIND) * min(bests.values())
+        bests = {who: best for who, best in bests.items() if best <= limit}
+        times["ours"].append(timed(case.ours).seconds)
+        for who in bests:
+            times[who].append(timed(case.peers[who]).seconds)
+            bests[who] = min(bests[who], times[who][-1])
+    return times
+
+
+def milliseconds(seconds):
+    return f"{1000 * seconds:,.{1 if seconds < 0.1 else 0}f}"
+
+
+@cache
+def version_of(peer):
+    """The version of the package that a peer's name starts with."""
+    word = re.match(r"\w+", peer)[0].lower()
+    package = {"pytorch": "torch", "tf": "tensorflow"}.get(word, word)
+    homes = map(str, Path(TENSORFLOW_PYTHON).parents[1].glob("lib/*/site-packages"))
+    for found in metadata.distributions(path=list(homes) if package == "tensorflow" else sys.path):
+        if found.name.lower().partition("-")[0].partition("_")[0] == package:
+            return found.version
+    return "?"
 
 
 def timed(call):

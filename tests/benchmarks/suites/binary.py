@@ -38,7 +38,7 @@ def same_table(ours, theirs):
 
 
 def parquet_cases(settings):
-    path = cached(settings, "groupby.parquet", lambda to: pq.write_table(arrow_table(settings), to))
+    path = cached(settings, "pyarrow.parquet", lambda to: pq.write_table(arrow_table(settings), to))
     peers = {
         "pyarrow": lambda: pq.read_table(path),
         "pyarrow dictionaries": lambda: pq.read_table(path, read_dictionary=TEXT[:2]),
@@ -61,7 +61,7 @@ def arrow_case(settings):
         with pa.OSFile(str(path)) as file:
             return pa.ipc.open_file(file).read_all()
 
-    path = cached(settings, "groupby.arrow", write)
+    path = cached(settings, "pyarrow.arrow", write)
     return Case("Arrow", lambda: tb.read_arrow(path), {"pyarrow": read}, same_table)
 
 

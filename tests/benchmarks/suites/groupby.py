@@ -4,7 +4,7 @@ import polars as pl
 
 import tabular as tb
 from tests.benchmarks.answers import same_rows
-from tests.benchmarks.data import groupby_csv
+from tests.benchmarks.data import groupby_table, loaded
 from tests.benchmarks.harness import Case
 from tests.benchmarks.peers import Peers
 
@@ -29,9 +29,8 @@ QUESTIONS = [
 
 
 def cases(settings):
-    path = groupby_csv(settings)
-    table = tb.read_csv(path)
-    peers = Peers({"x": pl.read_csv(path)}, categorical=["id1", "id2", "id3"])
+    table, theirs = loaded(settings, "groupby", lambda: groupby_table(settings))
+    peers = Peers({"x": theirs}, categorical=["id1", "id2", "id3"])
     for number, (keys, aggregates, sql) in enumerate(QUESTIONS, 1):
         names, explodes = keys.split(", "), "unnest" in sql
 

@@ -1,11 +1,12 @@
 """The five joins of db-benchmark, on tables in memory."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
-import tabular as tb
 from tests.benchmarks.answers import same_rows
-from tests.benchmarks.data import cached
+from tests.benchmarks.data import loaded, text_keys
 from tests.benchmarks.harness import Case
 from tests.benchmarks.peers import Peers
 
@@ -19,6 +20,7 @@ def make_table(settings, name):
     sizes = {"id1": 10, "id2": 10_000, "id3": rows}
     length = {"x": rows, "small": 10, "medium": 10_000, "big": rows}[name]
     own = np.random.default_rng([settings.seed, len(name)])
+    nulls = np.random.default_rng(settings.seed)
     keys = {}
     for key, size in sizes.items():
         if size <= length:
@@ -26,25 +28,23 @@ def make_table(settings, name):
             values = values[:size] if name == "x" else values[-size:]
             drawn = (own.random(length) ** (1 + settings.skew) * size).astype(np.int64)
             keys[key] = pl.Series(own.permutation(values) if size == length else values[drawn])
-    texts = {f"id{int(key[2]) + 3}": "id" + column.cast(pl.String) for key, column in keys.items()}
+    if settings.sorted:
+        keys = {key: column.sort() for key, column in keys.items()}
+    for key in ("id1", "id2") if name == "x" else ():  # id3 tells the rows apart in the check
+        keys[key].scatter(np.flatnonzero(nulls.random(length) < settings.nulls), None)
+    texts = {f"id{int(key[2]) + 3}": text_keys(settings, column) for key, column in keys.items()}
     value = pl.Series(np.round(own.random(length) * 100, 6))
     value.scatter(np.flatnonzero(own.random(length) < settings.nulls), None)
     return pl.DataFrame({**keys, **texts, "v1" if name == "x" else "v2": value})
 
 
 def cases(settings):
-    paths = {
-        name: cached(
-            settings,
-            f"join-{name}.csv",
-            lambda path, name=name: make_table(settings, name).write_csv(path),
+    ours, theirs = {}, {}
+    for name in ("x", "small", "medium", "big"):
+        ours[name], theirs[name] = loaded(
+            settings, f"join-{name}", partial(make_table, settings, name)
         )
-        for name in ("x", "small", "medium", "big")
-    }
-    ours = {name: tb.read_csv(path) for name, path in paths.items()}
-    peers = Peers(
-        {name: pl.read_csv(path) for name, path in paths.items()}, categorical=["id4", "id5"]
-    )
+    peers = Peers(theirs, categorical=["id4", "id5"])
     for right, key, how in JOINS:
         others = ", ".join(
             f"r.{name} as {name}_right" for name in ours[right].columns if name != key

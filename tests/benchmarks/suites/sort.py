@@ -3,9 +3,8 @@
 import numpy as np
 import polars as pl
 
-import tabular as tb
 from tests.benchmarks.answers import as_polars, same_in_order
-from tests.benchmarks.data import cached
+from tests.benchmarks.data import loaded, text_keys
 from tests.benchmarks.harness import Case
 from tests.benchmarks.peers import Peers
 
@@ -29,17 +28,18 @@ def make_table(settings):
         "k": integers(settings.keys),
         "i": integers(10**12),
         "f": pl.Series(random.normal(size=rows)),
-        "s": "id" + integers(rows).cast(pl.String).str.zfill(10),
+        "s": text_keys(settings, integers(rows), 10),
     }
+    if settings.sorted:
+        columns = {name: column.sort() for name, column in columns.items()}
     for column in list(columns.values())[1:]:  # a row of only nulls would be a blank line of CSV
         column.scatter(np.flatnonzero(random.random(rows) < settings.nulls), None)
     return pl.DataFrame(columns)
 
 
 def cases(settings):
-    path = cached(settings, "sort.csv", lambda path: make_table(settings).write_csv(path))
-    table = tb.read_csv(path)
-    peers = Peers({"x": pl.read_csv(path)})
+    table, theirs = loaded(settings, "sort", lambda: make_table(settings))
+    peers = Peers({"x": theirs})
     for name, keys in SORTS.items():
         limit = 100 if name == "top 100" else None
         positions = [str(table.columns.index(key)) for key in keys]
