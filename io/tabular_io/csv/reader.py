@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Column, types
 from tabular.dtypes import DataType
 from tabular.errors import FormatError
@@ -218,14 +217,6 @@ class Reader:
         columns, bad_cells = self.convert_chunk(chunk, plans, forms)
         report_faults(self.source, chunk, bad_cells, self.options.rejects)
         return columns, list(bad_cells)
-
-    def check_unchanged(self) -> None:
-        try:
-            status = os.stat(self.file.path)
-        except OSError as error:
-            raise FormatError(self.file.name, f"cannot read it: {error.strerror}") from error
-        if (status.st_size, status.st_mtime_ns) != self.file.identity[1:]:
-            raise self.changed()
 
     def changed(self) -> FormatError:
         return FormatError(

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
+from tabular.caching import cached_property
 from tabular.memory.workspace import Workspace
 from tabular_io.csv.records import MARGIN, SPACE, Dialect, fill_margins, split_records
 from tabular_io.csv.shapes import kind_of

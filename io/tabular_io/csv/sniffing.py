@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 
+from tabular.caching import cached_property
 from tabular_io.csv.header import Top, find_top
 from tabular_io.csv.records import Dialect
 from tabular_io.csv.sample import Row, sample_rows

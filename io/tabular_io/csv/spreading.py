@@ -26,7 +26,7 @@ from tabular_io.csv.settings import checked_settings
 from tabular_io.csv.source import Sniffed, Source, reopened, sniffed
 from tabular_io.csv.survey import Survey
 from tabular_io.csv.table import tables_of
-from tabular_io.csv.walk import Span, _chunk_bytes
+from tabular_io.csv.walk import Span, chunk_bytes
 
 # A guess at where a record starts is judged by the records in this many bytes.
 _TRIAL_BYTES = 1 << 16
@@ -148,7 +148,7 @@ def _survey_range(
     position, spans, has_faults = start, [], False
     while position < stop:
         with space.scope():
-            chunk = load_chunk(source, position, min(position + _chunk_bytes(source), stop), space)
+            chunk = load_chunk(source, position, min(position + chunk_bytes(source), stop), space)
             try:
                 check_chunk(source, chunk)
             except Misread as misread:

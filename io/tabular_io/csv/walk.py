@@ -73,7 +73,7 @@ class _Turns:
 class _Walk:
     def __init__(self, source: Source, visitor: Callable[[Visit], None], rows: int | None) -> None:
         self._source, self._visitor, self._enough = source, visitor, rows
-        self._offsets = range(source.start, source.stop, _chunk_bytes(source))
+        self._offsets = range(source.start, source.stop, chunk_bytes(source))
         self._numbers = count()
         self._seams, self._steps = _Turns(len(self._offsets)), _Turns(len(self._offsets))
         self._errors: dict[int, BaseException] = {}
@@ -137,7 +137,7 @@ class _Walk:
             raise _Abandoned
 
 
-def _chunk_bytes(source: Source) -> int:
+def chunk_bytes(source: Source) -> int:
     """Few enough that a grid stays small, and that a middling file still uses every thread."""
     share = max((source.stop - source.start) // (4 * thread_count()), 1 << 18)
     share = min(share, max(_BYTES_AT_ONCE // thread_count(), CHUNK_BYTES // 4))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5s, h5t
 
+from tabular.caching import cached_property
 from tabular.column import Column
 from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map

@@ -18,7 +18,6 @@ from tabular.errors import FormatError, LimitError
 from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions
 from tabular_io.tensor_tables.side_files import side_file
-from tabular_io.tensor_tables.stored import check_unchanged
 
 # What h5py raises for a damaged file, and what follows from metadata that makes no sense.
 FAULTS = (OSError, RuntimeError, ValueError, TypeError, LookupError, AttributeError, OverflowError)
@@ -69,7 +68,7 @@ class Store:
         """Keep the files open for this thread, and report the library's errors as ours."""
         is_outermost = not hasattr(self._local, "handles")
         if is_outermost:
-            check_unchanged(self.file)
+            self.file.check_unchanged()
             self._local.handles = {}
         try:
             yield
@@ -185,7 +184,7 @@ class Store:
     def _handle(self, file: File) -> Any:
         handles = self._local.handles
         if file.identity not in handles:
-            check_unchanged(file)
+            file.check_unchanged()
             if not file.size:
                 raise FormatError(file.name, "the file is empty")
             try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -112,7 +114,12 @@ class _FrameWriter(Writer):
 def _reporting(path: Path, what: str = "it") -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, ValueError, TypeError) as error:
+    except (OSError, RuntimeError, ValueError, TypeError) as error:
+        # The library buries a full disk and the like in a paragraph about its temporary file.
+        if found := re.search(r"errno = (\d+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+        if isinstance(error, OSError):
+            raise
         raise FormatError(path, f"cannot write {what}: {error}") from error
 
 

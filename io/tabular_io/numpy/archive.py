@@ -22,7 +22,7 @@ from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
 from tabular_io.numpy.header import Header
-from tabular_io.tensor_tables.stored import Region, Stored, check_unchanged
+from tabular_io.tensor_tables.stored import Region, Stored
 
 _BLOCK = 4 << 20
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
@@ -30,7 +30,7 @@ _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError
 
 @contextmanager
 def open_archive(file: File) -> Iterator[zipfile.ZipFile]:
-    check_unchanged(file)
+    file.check_unchanged()
     try:
         with zipfile.ZipFile(file.path) as archive:
             yield archive
@@ -86,7 +86,7 @@ class Member:
         return self._region(self._file, self._start())
 
     def _plain_bytes(self) -> Array:
-        check_unchanged(self._file)
+        self._file.check_unchanged()
         whole = Region(self._file, self._start(), np.dtype(np.uint8), (self._info.file_size,))
         data = whole.read()
         if zlib.crc32(data.data) != self._info.CRC:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema, types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -124,16 +123,6 @@ def blaming(file: File, what: str) -> Iterator[None]:
         raise FormatError(file.name, f"cannot read {what}: {error}") from error
 
 
-def check_unchanged(file: File) -> None:
-    """Offsets and shapes that were read earlier mean nothing in another file."""
-    try:
-        status = os.stat(file.path)
-    except OSError as error:
-        raise FormatError(file.name, f"cannot read it any more: {error.strerror}") from error
-    if (status.st_size, status.st_mtime_ns) != (file.size, file.identity[2]):
-        raise FormatError(file.name, "it has changed since it was opened; open it again")
-
-
 def check_shape(shape: Any, itemsize: int = 16) -> tuple[int, ...]:
     """A shape from a file, as a tuple. Raises `ValueError` unless NumPy could have it."""
     if not isinstance(shape, list | tuple) or any(type(n) is not int or n < 0 for n in shape):
@@ -173,7 +162,7 @@ class Region:
     def mapped(self) -> Array:
         if not prod(self.shape) * self.dtype.itemsize:
             return self.read()
-        check_unchanged(self.file)
+        self.file.check_unchanged()
         size = prod(self.shape) * self.dtype.itemsize
         try:
             data = np.asarray(np.memmap(self.file.path, np.uint8, "r", self.offset, size))
@@ -193,7 +182,7 @@ class Region:
                 range(0, size, _READ_BYTES),
             )
         except TabularError:
-            check_unchanged(self.file)
+            self.file.check_unchanged()
             raise
-        check_unchanged(self.file)
+        self.file.check_unchanged()
         return data.view(self.dtype).reshape(shape)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
+from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
 from tabular.column.layouts import nulls
 from tabular.dtypes import DataType

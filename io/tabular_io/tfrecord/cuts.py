@@ -16,7 +16,7 @@ from tabular.memory.workspace import Workspace
 from tabular_io.tfrecord.blocks import Span, find_spans, read_block
 from tabular_io.tfrecord.catalog import Catalog, row_bytes
 from tabular_io.tfrecord.index import Index
-from tabular_io.tfrecord.raw import RawTable, _payloads
+from tabular_io.tfrecord.raw import RawTable, payloads
 from tabular_io.tfrecord.survey import Passes, Spans, Survey
 from tabular_io.tfrecord.usage import Key, Usage
 
@@ -124,6 +124,6 @@ class _RawCut(RawTable):
         schema = self._selected(request)
 
         def read(span: Span, workspace: Workspace) -> Batch:
-            return _payloads(schema, read_block(span, self._options, workspace))
+            return payloads(schema, read_block(span, self._options, workspace))
 
         return (partial(read, span) for span, _ in _spans(self._windows, self._file, self._options))

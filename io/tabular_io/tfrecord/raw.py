@@ -37,25 +37,25 @@ class RawTable(Table):
         schema = self._selected(request)
 
         def read(span: Span, workspace: Workspace) -> Batch:
-            return _payloads(schema, read_block(span, self._options, workspace))
+            return payloads(schema, read_block(span, self._options, workspace))
 
         return (partial(read, span) for span, _ in find_spans(self._file, self._options))
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
         schema = self._selected(request)
-        visits = visit_blocks([self._file], self._options, partial(_payloads, schema))
+        visits = visit_blocks([self._file], self._options, partial(payloads, schema))
         return schema, Batch.concat([Batch.empty(schema), *(visit.result for visit in visits)])
 
     def preview(self, rows: int) -> tuple[Batch, bool]:
         blocks = first_blocks(self._file, self._options, rows)
-        batches = [_payloads(self.schema, block) for block in blocks]
+        batches = [payloads(self.schema, block) for block in blocks]
         return Batch.concat([Batch.empty(self.schema), *batches]), False
 
     def _selected(self, request: Request) -> Schema:
         return self.schema if request.columns is None else self.schema.select(request.columns)
 
 
-def _payloads(schema: Schema, block: Block) -> Batch:
+def payloads(schema: Schema, block: Block) -> Batch:
     if not schema or not len(block):
         return Batch(Batch.empty(schema).columns, len(block))
     # Seen as a column, the buffer has a payload in every other row and a frame between.

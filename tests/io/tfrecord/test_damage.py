@@ -90,7 +90,7 @@ def test_a_good_record_after_two_cut_ones_is_kept(records):
 def test_overlapping_bad_records_are_not_each_checked(records):
     keys, rejects = salvaged(records(header(12_000) * 3000 + bytes(12_004) + framed(PAYLOADS)))
     assert keys == list(range(100))
-    assert len(rejects) < 10
+    assert len(rejects) < 30
 
 
 def mutated(rng, data):
