@@ -67,6 +67,8 @@ class Meaning:
     categories: Column | None = None
 
     def column(self, array: Array) -> Column:
+        if array.dtype.hasobject:
+            raise ValueError("it holds values of varying length that are not marked as a pickle")
         if self.categories is not None:
             return decoded(array, self.categories)
         if array.dtype.kind == "S":

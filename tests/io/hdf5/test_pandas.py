@@ -191,6 +191,15 @@ def with_pickle(path, data):
     return path
 
 
+def test_a_pickle_that_has_lost_its_mark_is_refused(tmp_path):
+    pd.DataFrame({"x": [[1]]}).to_hdf(path := tmp_path / "a.h5", key="k")
+    with h5py.File(path, "r+") as file:
+        del file["k/block0_values"].attrs["PSEUDOATOM"]
+    for read in (read_batch, stream_batch):
+        with pytest.raises(tb.FormatError, match="not marked as a pickle"):
+            read(path)
+
+
 def test_a_pickle_that_unfolds_without_end_is_refused(tmp_path):
     pd.DataFrame({"x": [[1]]}).to_hdf(path := tmp_path / "a.h5", key="k")
     doubled, circular = [], []
