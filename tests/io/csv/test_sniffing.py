@@ -29,6 +29,7 @@ LINES = "name,n\nZoë,1\nBo,2\n"
         "#made,today\n" + LINES,
         "Staff list\n" + LINES,
         "Staff list,\n,\n" + LINES,
+        "```csv\n" + LINES + "```\n",
         "Staff, by name, with counts\n\n" + LINES.replace(",", ";"),
         "Staff list\n# note\nExported 2024-01-01\n\n" + LINES,
         "# name,n\nZoë,1\nBo,2\n",
@@ -70,6 +71,14 @@ def test_one_table_however_it_is_saved(read, content):
         ("0,1\n5,a\n", {"0": [5], "1": ["a"]}),
         ("0,1,2\n5,6,0.5\n", {"0": [5], "1": [6], "2": [0.5]}),
         ("0,1\n2,3\n", {"column_1": [0, 2], "column_2": [1, 3]}),
+        ("# of items\n1\n2\n", {"# of items": [1, 2]}),
+        ("# x\n1.5\n", {"x": [1.5]}),
+        ("# made by hand\n1.5\n", {"column_1": [1.5]}),
+        ("# note\nx\n1.5\n", {"x": [1.5]}),
+        ("sep=x\n", {"sep=x": []}),
+        ("sep=x\nbox\n", {"sep=x": ["box"]}),
+        ("sep=;\na\n1\n", {"a": [1]}),
+        ("a,b\nx,y\n```\n", {"a": ["x", "```"], "b": ["y", None]}),
         ("0\n5\n", {"column_1": [0, 5]}),
         ("full name\nAda King\nBo Li\n", {"full name": ["Ada King", "Bo Li"]}),
         ("name\nKing, Ada\nLi, Bo\n", {"name": ["King, Ada", "Li, Bo"]}),
@@ -162,6 +171,21 @@ def test_binary_junk_is_refused(csv_file, seed):
 def test_a_comment_that_could_be_the_header_is_warned_of(read):
     with pytest.warns(TabularWarning, match="skip_rows=0"):
         assert read("# city,land\nRome,IT\nOslo,NO\n").columns == ["Rome", "IT"]
+
+
+@pytest.mark.parametrize("name", ["# tags", "# of legs"])
+def test_a_comment_that_could_head_one_column_of_text_is_warned_of(read, name):
+    with pytest.warns(TabularWarning, match="skip_rows=0"):
+        read(f"{name}\nfew\nmany\n")
+    assert read(f"{name}\nfew\nmany\n", skip_rows=0).to_dict() == {name: ["few", "many"]}
+
+
+@pytest.mark.parametrize("content", ["0,1,2\n5,6,7\n", "0,1,2\n1,1.5,4\n", "0\n1.5\n", "0\na\n"])
+def test_numbers_that_could_be_a_header_are_kept_and_warned_of(read, content):
+    with pytest.warns(TabularWarning, match="header=True"):
+        assert len(read(content)) == 2
+    assert len(read(content, header=False)) == 2
+    assert read(content, header=True).columns == content.split()[0].split(",")
 
 
 def test_wavelengths_are_a_header_only_over_far_smaller_numbers(read):
