@@ -14,8 +14,7 @@ from tabular.column import Batch, Schema, types
 from tabular.devices.pool import parallel_map, parallel_stream, thread_count
 from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
 from tabular.formats import registry
-from tabular.formats.compression import compression_by_suffix
-from tabular.formats.distant import DistantFile, distant_file, identify_inputs
+from tabular.formats.distant import DistantFile, distant_file, open_shards
 from tabular.formats.file import AccessError, File
 from tabular.formats.limits import Limits
 from tabular.formats.opening import RECORD_FORMATS, Opened, open_inputs, options_for
@@ -24,12 +23,10 @@ from tabular.formats.partitions import partition_columns
 from tabular.formats.protocol import Format, Piece, ReadOptions, Request, Spread, Table
 from tabular.formats.rejects import Rejects, describe
 from tabular.formats.shards import Conformer, Shard
-from tabular.formats.sources import Input, Source, find_inputs
+from tabular.formats.sources import Source, find_inputs
 from tabular.formats.stores import StorageOptions
 from tabular.formats.widening import merge_schemas
 
-#: Compressed shards of at most this size in all are decompressed once, and the copies kept.
-MOST_KEPT_PACKED_BYTES = 1 << 29
 _PREVIEW_BYTES = 16 << 20
 
 
@@ -52,24 +49,8 @@ def open_dataset(
     """
     options = read_options(key=key, schema=schema, on_error=on_error, limits=limits, **settings)
     asked = None if format is None else registry.get_format(format)
-    inputs = find_inputs(source, storage_options)
-    if spread or _are_too_large_to_unpack(inputs):
-        opened = identify_inputs(inputs, asked, options.rejects, spread or parallel_map)
-    else:
-        opened = open_inputs(inputs, asked, options.rejects)
+    opened = open_shards(find_inputs(source, storage_options), asked, options.rejects, spread)
     return Dataset(opened, options, spread)
-
-
-def _are_too_large_to_unpack(inputs: Sequence[Input]) -> bool:
-    """Whether to decompress shards for each pass, a few at a time, and not keep copies of all."""
-    packed = [found.stored for found in inputs if compression_by_suffix(found.name)]
-    if len(packed) < 2 or not all(found.is_shareable for found in inputs):
-        return False
-    import shutil
-    import tempfile
-
-    room = shutil.disk_usage(tempfile.gettempdir()).free
-    return sum(file.size for file in packed if file) > min(MOST_KEPT_PACKED_BYTES, room // 20)
 
 
 def preview_source(

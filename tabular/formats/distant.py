@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -9,11 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
+from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError, SchemaError, TabularError
 from tabular.formats import registry
+from tabular.formats.compression import compression_by_suffix
 from tabular.formats.detection import HEAD_BYTES
 from tabular.formats.file import AccessError, File
-from tabular.formats.opening import Opened, accepted, open_input, options_for, wanted_inputs
+from tabular.formats.opening import (
+    Opened,
+    accepted,
+    open_input,
+    open_inputs,
+    options_for,
+    wanted_inputs,
+)
 from tabular.formats.protocol import Format, ReadOptions, Spread
 from tabular.formats.rejects import Reject, Rejects
 from tabular.formats.sources import Input
@@ -21,6 +32,8 @@ from tabular.formats.sources import Input
 T = TypeVar("T")
 R = TypeVar("R")
 
+#: Compressed shards of at most this size in all are decompressed once, and the copies kept.
+MOST_KEPT_PACKED_BYTES = 1 << 29
 _SAME_FILE = "Every worker needs the same file at the same path: use a shared folder, or a URL."
 # Where there are more files than this, several share a task.
 _MOST_TASKS = 512
@@ -94,6 +107,24 @@ def distant_file(opened: Opened) -> DistantFile:
     if isinstance(file, DistantFile):
         return file
     return DistantFile(found, format.name, is_divisible=file is found.stored)
+
+
+def open_shards(
+    inputs: Sequence[Input], format: Format | None, rejects: Rejects, spread: Spread | None = None
+) -> list[Opened]:
+    """`open_inputs` for a `Dataset`, which alone can read the files if they are distant."""
+    if spread or _are_too_large_to_unpack(inputs):
+        return identify_inputs(inputs, format, rejects, spread or parallel_map)
+    return open_inputs(inputs, format, rejects)
+
+
+def _are_too_large_to_unpack(inputs: Sequence[Input]) -> bool:
+    """Whether to decompress shards for each pass, a few at a time, and not keep copies of all."""
+    packed = [found.stored for found in inputs if compression_by_suffix(found.name)]
+    if len(packed) < 2 or not all(found.is_shareable for found in inputs):
+        return False
+    room = shutil.disk_usage(tempfile.gettempdir()).free
+    return sum(file.size for file in packed if file) > min(MOST_KEPT_PACKED_BYTES, room // 20)
 
 
 def identify_inputs(

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
-from tabular.column import Batch, Schema
+from tabular.column import Batch, DictionaryColumn, Schema
 from tabular.devices.pool import parallel_stream
 from tabular.dtypes import DataType
 from tabular.formats.file import File
-from tabular.formats.limits import Limits
+from tabular.formats.limits import Limits, check_fits_memory
 from tabular.formats.rejects import Rejects
 from tabular.memory.workspace import Workspace
 from tabular.tensors.tensor import Tensor
@@ -117,8 +118,9 @@ class Table(ABC):
     def read(self, request: Request) -> tuple[Schema, Batch]:
         """All the wanted rows at once. A text format guesses the types here, and checks them."""
         schema = self.schema if request.columns is None else self.schema.select(request.columns)
-        batches = list(run_pieces(self.pieces(request)))
-        return schema, Batch.concat(batches) if batches else Batch.empty(schema)
+        return schema, gather_pieces(
+            self.pieces(request), schema, getattr(self, "name", "the table")
+        )
 
     def read_together(
         self, tables: Sequence[Table], request: Request
@@ -200,6 +202,20 @@ def run_piece(piece: Piece, workspace: Workspace) -> Batch:
 def run_pieces(pieces: Iterator[Piece]) -> Iterator[Batch]:
     """The batches of some pieces in order, read in parallel."""
     return map_pieces(lambda batch: batch, pieces)
+
+
+def gather_pieces(pieces: Iterator[Piece], schema: Schema, name: str) -> Batch:
+    """The rows as one batch, or a `LimitError` as soon as there would be no room to join them."""
+    batches, total = [], 0
+    with closing(map_pieces(lambda batch: batch, pieces)) as stream:
+        for batch in stream:
+            batches.append(batch)
+            # Batches share their dictionaries.
+            own = (
+                c.codes if isinstance(c, DictionaryColumn) else c for c in batch.columns.values()
+            )
+            check_fits_memory(total := total + sum(column.nbytes for column in own), name)
+    return Batch.concat(batches) if batches else Batch.empty(schema)
 
 
 def map_pieces(function: Callable[[Batch], R], pieces: Iterable[Piece]) -> Generator[R]:

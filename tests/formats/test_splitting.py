@@ -13,12 +13,13 @@ from tabular.column import Batch
 from tabular.column.to_python import to_python
 from tabular.devices.pool import using_threads
 from tabular.errors import FormatError, SchemaError, TabularError
-from tabular.formats import dataset as datasets, seams, spool
+from tabular.formats import distant, seams, spool
 from tabular.formats.dataset import open_dataset
 from tabular.formats.file import AccessError, File
 from tabular.formats.protocol import Condition, Request, run_pieces
 from tabular.formats.splitting import rejects_of_part, split_table
 from tabular.query.places import QueryError
+from tabular_io.arrow import reading as arrow_reading
 from tests.io.tfrecord.oracle import example, framed
 
 ROWS = 60
@@ -117,6 +118,34 @@ def test_arrow_batches(tmp_path, spread, suffix, compression):
     assert assert_parts_agree(path, spread, [10_000])[0][2] == table.to_pydict()
     count = len(split_table(open_dataset(path, spread=spread), ALL, 1 if compression else 10_000))
     assert count == (16 if not compression else 4 if suffix == "arrow" else 1)
+
+
+@pytest.mark.parametrize("suffix", ["arrow", "arrows"])
+@pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
+def test_a_huge_arrow_batch_is_scanned_in_small_pieces(tmp_path, monkeypatch, suffix, compression):
+    monkeypatch.setattr(arrow_reading, "LARGEST_WHOLE_BYTES", 5000)
+    monkeypatch.setattr(arrow_reading, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(arrow_reading.IpcTable, "_decoded", None)
+
+    def half(k):
+        # A stream may replace its dictionary; a file may not.
+        names = pa.array(["a", f"b{k}" if suffix == "arrows" else "b", None] * 300)
+        lists = [[n] * (n % 3) if n % 7 else None for n in range(900)]
+        return pa.table({"n": range(900), "name": names.dictionary_encode(), "list": lists})
+
+    table = pa.concat_tables([half(0), half(1)])
+    write_batches(path := tmp_path / f"t.{suffix}", table, 900, compression=compression)
+    assert assert_parts_agree(path, None, [1])[0][2] == table.to_pydict()
+    assert outcome(path, request=Request(("list",)))[0][2] == {"list": table["list"].to_pylist()}
+    assert max(map(len, run_pieces(open_dataset(path).pieces(ALL)))) < 200
+    if compression:
+        content = path.read_bytes()
+        frame_start = content.rindex(b"\x04\x22\x4d\x18" if compression == "lz4" else b"\x28\xb5")
+        path.write_bytes(content[:frame_start] + b"??" + content[frame_start + 2 :])
+        (_, count, _), [reject], _ = outcome(path, on_error="skip")
+        assert count == 900 and reject.reason.startswith(
+            "record batch 2: the Arrow data is damaged"
+        )
 
 
 def numbered_lines(last, rows=ROWS, line="{0},{0}\n"):
@@ -319,7 +348,7 @@ def test_a_spread_that_is_set_later_takes_the_passes_that_remain(tmp_path):
 
 def test_many_compressed_shards_are_not_all_unpacked_at_once(tmp_path, monkeypatch):
     frame().write(tmp_path / "t.csv.gz", shards=20)
-    monkeypatch.setattr(datasets, "MOST_KEPT_PACKED_BYTES", 100)
+    monkeypatch.setattr(distant, "MOST_KEPT_PACKED_BYTES", 100)
     (temporary := tmp_path / ".temporary").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(temporary))
     counts, create = [], spool.TemporaryFolder.__init__

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tabular.errors import FormatError
@@ -15,6 +16,7 @@ from tabular.formats.file import AccessError, File
 from tabular_io.arrow import CONTINUATION, FILE_MAGIC
 
 _SCHEMA, _RECORD_BATCH = 1, 3
+_CODECS = {0: "lz4", 1: "zstd"}
 
 
 class Block(NamedTuple):
@@ -27,13 +29,15 @@ class Block(NamedTuple):
     body_size: int
     nodes: list[tuple[int, int]]
     buffers: list[tuple[int, int]]
-    is_compressed: bool
+    codec: str | None
 
 
 class Layout(NamedTuple):
     """The record batches of a file or stream, up to the `damage`, if there is any."""
 
     blocks: list[Block]
+    #: The offset and the size of the schema's message and of each dictionary's.
+    others: list[tuple[int, int]]
     is_little_endian: bool
     damage: FormatError | None = None
 
@@ -97,22 +101,38 @@ def file_layout(file: File) -> Layout:
         footer = _Flat(file.read(start, footer_size))
         offsets = [offset for offset, _, _ in footer.structs(3, "<qi4xq")]
         blocks = [_block(k, at, _message(file, at)) for k, at in enumerate(offsets)]
-        return Layout(blocks, footer.table(1).number(0, "<h") == 0)
+        others = [(at, head + body) for at, head, body in footer.structs(2, "<qi4xq")]
+        if others and (schema := _first_message(file)):
+            others.insert(0, schema)
+        else:
+            others = []
+        return Layout(blocks, others, footer.table(1).number(0, "<h") == 0)
     except struct.error:
         reason = "the Arrow footer, or a header that it leads to, is damaged"
         raise FormatError(file.name, reason, offset=start) from None
 
 
+def _first_message(file: File) -> tuple[int, int] | None:
+    """Where the schema follows a file's magic. Writers may pad before it, or leave it out."""
+    offset = file.read(0, 72).find(CONTINUATION, len(FILE_MAGIC))
+    with suppress(FormatError, struct.error):
+        if (message := _message(file, offset)).kind == _SCHEMA:
+            return offset, message.body_offset - offset
+    return None
+
+
 def stream_layout(file: File) -> Layout:
     """The batches of an IPC stream, which must end with its marker and have nothing after it."""
-    layout = Layout([], True)
+    layout = Layout([], [], True)
     try:
         for offset, message in _stream_messages(file):
             try:
                 if message.header and message.kind == _SCHEMA:
                     layout = layout._replace(is_little_endian=message.header.number(0, "<h") == 0)
-                elif message.kind == _RECORD_BATCH:
+                if message.kind == _RECORD_BATCH:
                     layout.blocks.append(_block(len(layout.blocks), offset, message))
+                else:
+                    layout.others.append((offset, message.body_offset + message.body_size - offset))
             except struct.error:
                 raise _damaged(file, offset) from None
     except AccessError:
@@ -165,7 +185,8 @@ def _block(number: int, offset: int, message: _Message) -> Block:
         raise struct.error("this is not a record batch")
     body = message.body_offset, message.body_size
     parts = header.structs(1, "<qq"), header.structs(2, "<qq")
-    return Block(number, offset, header.number(0, "<q"), *body, *parts, header.has(3))
+    codec = _CODECS.get(header.table(3).number(0, "<b"), "unknown") if header.has(3) else None
+    return Block(number, offset, header.number(0, "<q"), *body, *parts, codec)
 
 
 def _damaged(file: File, offset: int) -> FormatError:

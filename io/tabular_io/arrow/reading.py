@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from itertools import accumulate
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -15,12 +15,13 @@ from tabular.column import Batch, Column, Schema
 from tabular.column.arrow import naming_column
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError
-from tabular.formats.file import File
+from tabular.formats.file import File, changed
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Cut, Piece, ReadOptions, Request
+from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, gather_pieces
 from tabular.formats.runs import runs_of
 from tabular.memory.workspace import Workspace
 from tabular_io.arrow import FILE_MAGIC
+from tabular_io.arrow.large import decompressed, dictionaries_of, plain_sizes
 from tabular_io.arrow.messages import Block, Layout, file_layout, stream_layout
 from tabular_io.arrow.ranges import Place, Span, is_plain, read_rows
 from tabular_io.arrow.source import arrow_source
@@ -29,10 +30,20 @@ from tabular_io.arrow.table import PIECE_BYTES, ArrowTable, Converter, sliced_pi
 # For smaller columns than this, a read for each buffer costs more than pyarrow's one for the batch.
 _LEAST_RANGED_BYTES = 1 << 14
 _MOST_PIECE_ROWS = 1 << 20
-
+#: A scan decodes no larger batch whole, if its types can be read by ranges.
+LARGEST_WHOLE_BYTES = 48 << 20
+# However well it is compressed, a batch of this size fits in memory.
+_NEVER_TOO_LARGE_BYTES = 1 << 10
 
 #: The number of a batch, and the start and the stop of some of its rows.
 Rows: TypeAlias = tuple[int, int, int]
+
+
+class _Body(NamedTuple):
+    """The file that holds a batch's plain buffers, and the batch's dictionaries by column."""
+
+    file: File
+    dictionaries: Mapping[int, pa.Array]
 
 
 class IpcTable(ArrowTable):
@@ -70,7 +81,7 @@ class IpcTable(ArrowTable):
         if self._only is None:
             return [Span(block, 0, block.rows) for block in blocks]
         if any(k >= len(blocks) or stop > blocks[k].rows for k, _, stop in self._only):
-            raise FormatError(self.file.name, "the file has changed since it was opened")
+            raise changed(self.file.name)
         return [Span(blocks[number], start, stop) for number, start, stop in self._only]
 
     @property
@@ -79,19 +90,53 @@ class IpcTable(ArrowTable):
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         converter = Converter(self.wanted(request))
-        if not self._is_ranged(converter.wanted):
+        if not (self._is_ranged(converter.wanted) or self._has_huge_batch(converter.wanted)):
             yield from self._decoded_pieces(converter)
             return
-        for whole in self._spans:
-            for span in _cut(whole, PIECE_BYTES):
-                yield partial(self._read_span, converter, span)
+        dictionaries = lru_cache(1)(partial(dictionaries_of, self.file, self.stored))
+        for block, start, stop in self._spans:
+            try:
+                with self.decoding(*_part(block)):
+                    body, plain = self._body(block, converter.wanted, dictionaries)
+            except FormatError as error:
+                self.options.rejects.add(error)
+                continue
+            for span in _cut(Span(plain, start, stop), PIECE_BYTES):
+                yield partial(self._read_span, converter, body, span)
+
+    def _has_huge_batch(self, wanted: Schema) -> bool:
+        """Whether some batch is too large to decode whole, and need not be."""
+        blocks = (span.block for span in self._spans)
+        likely = [b for b in blocks if max(4 * b.body_size, 256 * b.rows) > LARGEST_WHOLE_BYTES]
+        if not likely or self._places is None:
+            return False
+        buffers = self._buffers(wanted)
+        with self.decoding(), suppress(ValueError):  # decoding it will tell which batch is damaged
+            return any(
+                sum(plain_sizes(self.file, b, buffers)) > LARGEST_WHOLE_BYTES for b in likely
+            )
+        return False
+
+    def _body(
+        self, block: Block, wanted: Schema, dictionaries: Callable[[Any], dict[int, pa.Array]]
+    ) -> tuple[_Body, Block]:
+        """What the wanted columns of a batch are read from, and how the batch lies in that."""
+        body, kinds = _Body(self.file, {}), self.stored.types
+        if any(pa.types.is_dictionary(kinds[self.positions[name]]) for name in wanted):
+            others = self._layout.others
+            known = tuple(m for m in others if m[0] < block.offset or not self._is_stream)
+            body = body._replace(dictionaries=dictionaries(known))
+        if block.codec and wanted:
+            file, block = decompressed(self.file, block, self._buffers(wanted))
+            body = body._replace(file=file)
+        return body, block
 
     def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
         self.wanted(request)
         spans = self._spans
-        if self._is_stream and self._places is None:
+        if self._is_stream and not self._is_all_ranged:
             about_bytes = None  # pyarrow reads a stream only from its start
-        elif about_bytes and self._places and not self.options.rejects.skipping:
+        elif about_bytes and self._is_all_ranged and not self.options.rejects.skipping:
             spans = [span for whole in spans for span in _cut(whole, about_bytes)]
         return [
             Cut(
@@ -111,47 +156,59 @@ class IpcTable(ArrowTable):
             check_fits_memory(self._stored_bytes(wanted), self.file.name)
             try:
                 with self.decoding():
-                    return wanted, self._read_spans(Converter(wanted), spans)
+                    return wanted, self._read_spans(Converter(wanted), _Body(self.file, {}), spans)
             except FormatError:
                 pass  # reading piece by piece tells which batch is damaged
-        return super().read(request)
+        if self._is_ranged(wanted) or request.limit is not None:
+            return super().read(request)
+        self.check_fits(request)
+        return wanted, gather_pieces(self._decoded_pieces(Converter(wanted)), wanted, self.name)
 
     @cached_property
     def _places(self) -> list[Place] | None:
         """Each column's place in a batch, and the end, if all batches can be read by ranges."""
-        kinds, blocks = self.stored.types, self._layout.blocks
-        if not (self._layout.is_little_endian and all(map(is_plain, kinds))):
+        kinds, layout = list(map(_in_batch, self.stored.types)), self._layout
+        if not (layout.is_little_endian and all(map(is_plain, kinds))):
+            return None
+        if kinds != self.stored.types and not layout.others:
             return None
         places = list(accumulate(kinds, Place.after, initial=Place()))
-        for block in blocks:
-            if block.is_compressed or places[-1] != (len(block.nodes), len(block.buffers)):
+        for block in layout.blocks:
+            if places[-1] != (len(block.nodes), len(block.buffers)):
                 return None
             if any(block.nodes[place.node][0] != block.rows for place in places[:-1]):
                 return None
+        return places
+
+    @cached_property
+    def _is_all_ranged(self) -> bool:
+        """Whether ranges are the fastest way to read, too."""
+        kinds, blocks = self.stored.types, self._layout.blocks
+        if any(map(pa.types.is_dictionary, kinds)) or any(block.codec for block in blocks):
+            return False
         mean_size = sum(block.body_size for block in blocks) / max(len(blocks) * len(kinds), 1)
-        return places if mean_size >= _LEAST_RANGED_BYTES else None
+        return mean_size >= _LEAST_RANGED_BYTES and self._places is not None
 
     def _is_ranged(self, wanted: Schema) -> bool:
-        return not wanted or self._places is not None
+        return not wanted or self._is_all_ranged
+
+    def _buffers(self, names: Iterable[str]) -> list[int]:
+        places = self._places or []
+        columns = (places[k : k + 2] for k in map(self.positions.__getitem__, names))
+        return [k for first, following in columns for k in range(first.buffer, following.buffer)]
 
     def _stored_bytes(self, wanted: Schema) -> int:
-        places = self._places or []
-        columns = [places[k : k + 2] for k in map(self.positions.__getitem__, wanted)]
-        return sum(
-            min(size, block.body_size)
-            for block in self._layout.blocks
-            for first, following in columns
-            for _, size in block.buffers[first.buffer : following.buffer]
-        )
+        buffers, blocks = self._buffers(wanted), self._layout.blocks
+        return sum(min(block.buffers[k][1], block.body_size) for block in blocks for k in buffers)
 
-    def _read_span(self, converter: Converter, span: Span, _: Workspace) -> Batch:
+    def _read_span(self, converter: Converter, body: _Body, span: Span, _: Workspace) -> Batch:
         try:
             with self.decoding(*_part(span.block)):
-                return self._read_spans(converter, [span])
+                return self._read_spans(converter, body, [span])
         except FormatError as error:
             return self.rejected(error, converter.wanted)
 
-    def _read_spans(self, converter: Converter, spans: Sequence[Span]) -> Batch:
+    def _read_spans(self, converter: Converter, body: _Body, spans: Sequence[Span]) -> Batch:
         rows = sum(span.length for span in spans)
 
         def read_column(name: str) -> Column:
@@ -159,7 +216,10 @@ class IpcTable(ArrowTable):
             position = self.positions[name]
             with naming_column(name):
                 stored = self.stored.field(position).type
-                array = read_rows(self.file, stored, self._places[position], spans)
+                array = read_rows(body.file, _in_batch(stored), self._places[position], spans)
+                if pa.types.is_dictionary(stored):
+                    entries = body.dictionaries[position]
+                    array = pa.DictionaryArray.from_arrays(array, entries, safe=False)
             return converter.column(name, array, rows, is_ordered=True)
 
         columns = (parallel_map if len(spans) > 1 else map)(read_column, converter.wanted)
@@ -198,6 +258,7 @@ class IpcTable(ArrowTable):
             for block, _, _ in self._spans:
                 try:
                     with self.decoding(*_part(block)):
+                        self._check_plain_size(block, names)
                         batch = (
                             reader.read_next_batch()
                             if self._is_stream
@@ -209,6 +270,13 @@ class IpcTable(ArrowTable):
                 if batch.num_columns > len(names):
                     batch = batch.select([self.positions[name] for name in names])
                 yield block, batch
+
+    def _check_plain_size(self, block: Block, names: Sequence[str]) -> None:
+        if block.codec and block.body_size > _NEVER_TOO_LARGE_BYTES:
+            is_known = self._places is not None
+            buffers = self._buffers(names) if is_known else range(len(block.buffers))
+            with suppress(ValueError):  # pyarrow must see the batch, to keep its place in a stream
+                check_fits_memory(sum(plain_sizes(self.file, block, buffers)), self.file.name)
 
     def _converted(
         self,
@@ -225,6 +293,10 @@ class IpcTable(ArrowTable):
             except FormatError as error:
                 batches.append(self.rejected(error, converter.wanted))
         return Batch.concat(batches)
+
+
+def _in_batch(stored: pa.DataType) -> pa.DataType:
+    return stored.index_type if pa.types.is_dictionary(stored) else stored
 
 
 def _part(block: Block) -> tuple[str, int]:

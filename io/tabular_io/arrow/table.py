@@ -37,6 +37,7 @@ class ArrowTable(Table):
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.file = file
+        self.name = file.name
         self.options = options
         self._refused: dict[str, str] = {}
 
@@ -117,6 +118,7 @@ class ArrowTable(Table):
         except SchemaError as error:
             raise FormatError(self.file.name, f"{where}{error}", offset=offset) from error
         except (pa.ArrowException, OSError, ValueError, OverflowError, IndexError) as error:
+            self.file.check_unchanged()
             cause = " ".join(str(error).split())
             reason = f"{where}the {self.label} data is damaged or unsupported: {cause}"
             raise FormatError(self.file.name, reason, offset=offset) from error

@@ -11,10 +11,17 @@ from tabular.errors import FormatError
 from tabular.formats.file import File
 from tabular.formats.limits import Limits
 from tabular_io.csv import encoding as encodings
-from tabular_io.csv.header import column_names, is_header, is_surely_header, usual_width
+from tabular_io.csv.header import (
+    column_names,
+    is_header,
+    is_surely_header,
+    may_be_numbered_header,
+    usual_width,
+)
 from tabular_io.csv.lines import LineCounter, skip_lines
+from tabular_io.csv.preamble import COMMENTS, SEP_LINE, before_closing_fence, commented_names
 from tabular_io.csv.records import Dialect
-from tabular_io.csv.sample import Row, sample_rows
+from tabular_io.csv.sample import Row
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffing import NO_SEPARATOR, Reading, sniff
 
@@ -23,9 +30,6 @@ ENCODING_HINT = "If the file is in another encoding, name it: encoding='windows-
 _HEAD_BYTES = 1 << 15
 _LARGE_HEAD_BYTES = 1 << 22
 _LEAST_LINES = 4
-_LINE = rb"[^\r\n]*(?:\r\n?|\n|\Z)"
-_SEP_LINE = re.compile(rb'("?)sep=([^\r\n])\1[,;\t]*(?:\r\n?|\n|\Z)', re.IGNORECASE)
-_PREAMBLE = re.compile(rb"(?:[ \t]*(?:\r\n?|\n)|#(?![^ #\r\n])" + _LINE + rb")*+")
 _SEPARATOR_NAMES = {b"\t": "tab", NO_SEPARATOR: "none"}
 _LINE_END_NAMES = {b"\n": "LF", b"\r\n": "CRLF", b"\r": "CR"}
 
@@ -54,6 +58,8 @@ class Source(NamedTuple):
     #: The lines above the table, and whether they are surely no part of it.
     skipped: bytes = b""
     skipped_surely: bool = True
+    #: Whether the first row, which is read as data, could as well be a header of numbers.
+    may_be_numbered: bool = False
     #: The `doubts`, where another process has worked them out.
     known_doubts: list[str] | None = None
 
@@ -88,6 +94,11 @@ class Source(NamedTuple):
             doubts.append(
                 f"skipped a title above the header ({self.notes()['skipped']}); "
                 f"pass skip_rows={lines} to confirm that, or skip_rows=0 to keep it"
+            )
+        if self.may_be_numbered:
+            doubts.append(
+                "its first row counts from 0, as pandas names columns, and was read as data; "
+                "pass header=False to confirm that, or header=True to take it for the names"
             )
         is_guess = self.settings.encoding is None and self.encoding == encodings.WINDOWS_1252
         if is_guess and encodings.doubts_windows_1252(self.original):
@@ -127,7 +138,7 @@ def open_source(
     source = Source(original, file, settings, limits, LineCounter(file), encoding)
     text_start = len(codecs.BOM_UTF8) * (file.read(0, 3) == codecs.BOM_UTF8)
     start = skip_lines(file, text_start, settings.skip_rows or 0)
-    if declared := _SEP_LINE.match(file.read(start, 256)):
+    if declared := SEP_LINE.match(file.read(start, 256)):
         settings = settings._replace(sep=settings.sep or declared[2].decode("latin-1"))
         start += declared.end()
     comments, start, reading = _sniff_head(source, start, settings)
@@ -137,11 +148,12 @@ def open_source(
     limits.check("columns", len(source.names), file.name)
     top, last = reading.rows[0], reading.all_rows[-1]
     line_end = re.search(rb"\r\n?\Z", reading.text[max(top.end - 2, 0) : top.end])
+    skipped = file.read(text_start, min(start + top.start - text_start, 1 << 20))
     return source._replace(
         line_end=line_end[0] if line_end else b"\n",
-        stop=_end_of_rows(file, source.start),
+        stop=before_closing_fence(file, skipped, source.start, _end_of_rows(file, source.start)),
         row_bytes=(last.end - top.start) / (len(reading.all_rows) - reading.top.row),
-        skipped=file.read(text_start, min(start + top.start - text_start, 1 << 20)),
+        skipped=skipped,
         skipped_surely=reading.top.sure and not _may_skip_header(source, reading, comments),
     )
 
@@ -152,7 +164,7 @@ def _sniff_head(source: Source, start: int, settings: Settings) -> tuple[bytes, 
     while True:
         head = file.read(start, size)
         at_end, is_large = start + size >= file.size, size > _LARGE_HEAD_BYTES
-        preamble = _PREAMBLE.match(head) if settings.skip_rows is None else None
+        preamble = COMMENTS.match(head) if settings.skip_rows is None else None
         comments = preamble[0] if preamble else b""
         text = head[len(comments) :]
         if is_large:
@@ -188,7 +200,7 @@ def _with_header(source: Source, reading: Reading, comments: bytes, offset: int)
     header: Row | None = first if asked or (asked is None and is_header(first, below)) else None
     cells = header.cells if header else None
     if header is None and asked is None and reading.top.row == 0:
-        cells = _commented_header(comments, first, source.dialect)
+        cells = commented_names(comments, first, source.dialect)
     if header and "\ufffd" in "".join(header.cells):
         _check_encoding(source, reading.text[first.start : first.end], line(offset + first.start))
     has_header, cells = cells is not None, cells or [""] * usual_width(reading.rows)
@@ -197,6 +209,7 @@ def _with_header(source: Source, reading: Reading, comments: bytes, offset: int)
         start=offset + (first.end if header else first.start),
         names=column_names(cells),
         has_header=has_header,
+        may_be_numbered=asked is None and not has_header and may_be_numbered_header(first, below),
         unnamed=len(cells) - named,
         all_quoted=all(first.quoted(source.dialect.quote)[: first.reach]),
     )
@@ -205,22 +218,11 @@ def _with_header(source: Source, reading: Reading, comments: bytes, offset: int)
 def _may_skip_header(source: Source, reading: Reading, comments: bytes) -> bool:
     """Whether the last comment, such as `# city,country`, is as good a header as the row below."""
     first, dialect = reading.rows[0], source.dialect
-    names = None if reading.top.row else _commented_header(comments, first, dialect)
+    names = None if reading.top.row else commented_names(comments, first, dialect)
     if not names or source.names == column_names(names) or source.settings.header is not None:
         return False
     is_prose = dialect.aligned or dialect.separator + b" " in comments.splitlines()[-1]
     return not is_prose and not is_surely_header(first, reading.rows[1:20])
-
-
-def _commented_header(comments: bytes, first: Row, dialect: Dialect) -> list[str] | None:
-    """The names in a last comment such as `# x,y`, which is how NumPy writes a header."""
-    line = comments.splitlines()[-1] if comments else b""
-    if not line.startswith(b"# ") or first.width == 1:
-        return None
-    rows = sample_rows(line if line.startswith(b"# of ") else line[2:], True, dialect)
-    if len(rows) != 1 or rows[0].broken or rows[0].typed or rows[0].width != first.width:
-        return None
-    return rows[0].cells
 
 
 def _check_encoding(source: Source, header: bytes, line: int) -> None:
