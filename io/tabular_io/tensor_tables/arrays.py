@@ -12,6 +12,7 @@ from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, StructC
 from tabular.column.from_python import from_numpy
 from tabular.dtypes import DataType
 from tabular.jit import Array
+from tabular_io.tensor_tables.padding import unpadded
 
 
 def column_of(array: Array, special: Callable[[Array], Column | None] | None = None) -> Column:
@@ -33,9 +34,9 @@ def column_of(array: Array, special: Callable[[Array], Column | None] | None = N
         return column
     match array.dtype.kind:
         case "S":
-            return _padded_text(array)
+            return text_column(*unpadded(array))
         case "U":
-            return _padded_text(_as_utf8(array))
+            return text_column(*unpadded(_as_utf8(array)))
         case "V":
             data = (
                 np.ascontiguousarray(array).view(np.uint8) if array.itemsize else np.zeros(0, "u1")
@@ -144,16 +145,6 @@ def relabel(column: Column, kind: DataType) -> Column:
             fields = {name: relabel(column.fields[name], field) for name, field in kind.fields}
             return StructColumn(fields, len(column), column.validity)
     raise ValueError(f"it is stored as {column.type}, but the metadata says {kind}")
-
-
-def _padded_text(array: Array) -> BytesColumn:
-    sizes = np.strings.str_len(array)
-    width = int(sizes.max(initial=0))
-    if not width:
-        return text_column(offsets_of(sizes), np.zeros(0, np.uint8))
-    cells = np.ascontiguousarray(array).view(np.uint8).reshape(len(array), -1)[:, :width]
-    data = cells.ravel() if sizes.min() == width else cells[np.arange(width) < sizes[:, None]]
-    return text_column(offsets_of(sizes), data)
 
 
 def _as_utf8(array: Array) -> Array:
