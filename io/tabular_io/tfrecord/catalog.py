@@ -13,7 +13,7 @@ from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions
 from tabular_io.tfrecord.decoder import TextPacker, decode, width_of
 from tabular_io.tfrecord.index import RAW_HINT, Index
-from tabular_io.tfrecord.overrides import decode_as, drop_misfits
+from tabular_io.tfrecord.overrides import decode_declared
 from tabular_io.tfrecord.survey import Survey
 from tabular_io.tfrecord.usage import (
     Key,
@@ -83,19 +83,19 @@ class Catalog:
     def read(self, index: Index, schema: Schema) -> Batch:
         """Some of the columns, from one block."""
         keys = self.keys if self.is_whole else self._keys_with(index, schema)
-        drop_misfits(index, {keys[n]: kind for n, kind in self._overrides.items() if n in keys})
+        overrides = {keys[name]: kind for name, kind in self._overrides.items() if name in keys}
+        decoded = decode_declared(index, overrides)
         present = {name: keys[name] for name in schema if keys.get(name) in index.tallies}
         inferred = {key: schema[n] for n, key in present.items() if n not in self._overrides}
         for key, kind in inferred.items():
             if infer_type(self.usages[key].merge(index.usages[key]), key.is_list) != kind:
                 raise FormatError(index.block.span.file.name, "it changed while being read")
-        decoded = decode(index, inferred)
+        decoded |= decode(index, inferred)
         columns = {}
         for name, kind in schema.items():
             if name in present:
                 key = present[name]
-                column = decoded[key] if key in decoded else decode_as(index, key, kind)
-                columns[name] = self._packer.pack(key, column)
+                columns[name] = self._packer.pack(key, decoded[key])
             else:
                 columns[name] = nulls(kind, len(index))
         return Batch(columns, len(index))

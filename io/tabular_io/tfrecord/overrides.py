@@ -6,6 +6,7 @@ The type settles how values are grouped into rows. They are decoded as they are 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 
@@ -25,7 +26,26 @@ _HINT = 'Change its type in schema=, or leave such records out with on_error="sk
 _BYTES = Kind.STRING, Kind.BINARY
 
 
-def drop_misfits(index: Index, overrides: Mapping[Key, DataType]) -> None:
+class _UncastableError(Exception):
+    """`reasons` says, by row, why a feature's values are not of their declared type."""
+
+    def __init__(self, reasons: dict[int, str]) -> None:
+        self.reasons = reasons
+
+
+def decode_declared(index: Index, overrides: Mapping[Key, DataType]) -> dict[Key, Column]:
+    """The block's features that `schema=` names. Records that do not fit it leave the index."""
+    _drop_misfits(index, overrides)
+    while True:
+        present = [key for key in overrides if key in index.tallies]
+        try:
+            return {key: _decode_as(index, key, overrides[key]) for key in present}
+        except _UncastableError as error:
+            reasons = error.reasons
+        index.drop(reasons, _HINT)
+
+
+def _drop_misfits(index: Index, overrides: Mapping[Key, DataType]) -> None:
     """Reject the records in which a feature has too many values for its type, or too few."""
     reasons: dict[int, str] = {}
     for key, kind in overrides.items():
@@ -53,7 +73,7 @@ def _misfits(
             yield row, f"{count} value{'s' * int(count > 1)}{' in a step' * key.is_list}"
 
 
-def decode_as(index: Index, key: Key, kind: DataType) -> Column:
+def _decode_as(index: Index, key: Key, kind: DataType) -> Column:
     """A feature's column in any type, once the misfits are gone."""
     usage = index.usages[key]
     kinds = usage.item_kinds
@@ -112,5 +132,27 @@ def _cast(index: Index, key: Key, column: Column, kind: DataType) -> Column:
 
     try:
         return cast(column, kind)
-    except (ComputeError, SchemaError) as error:
-        raise type(error)(f"{index.block.span.file.name}: {key}: {error}") from None
+    except SchemaError as error:
+        raise SchemaError(f"{index.block.span.file.name}: {key}: {error}") from None
+    except ComputeError:
+        most = None if index.block.options.rejects.skipping else 1
+        failures = islice(_failures(column, kind, 0, len(column)), most)
+        if not (reasons := {row: f"{key}: {reason}" for row, reason in failures}):
+            raise
+        raise _UncastableError(reasons) from None
+
+
+def _failures(column: Column, kind: DataType, start: int, stop: int) -> Iterator[tuple[int, str]]:
+    """The rows that cannot be cast, found by halving, since a cast tells only of its first."""
+    from tabular.functions.cast import cast
+
+    try:
+        cast(column.slice(start, stop), kind)
+    except ComputeError as error:
+        if stop - start <= 1:
+            yield start, str(error).splitlines()[0]
+            return
+    else:
+        return
+    yield from _failures(column, kind, start, middle := (start + stop) // 2)
+    yield from _failures(column, kind, middle, stop)

@@ -82,6 +82,15 @@ def test_salvage_does_not_take_records_from_inside_a_payload(records):
         assert salvaged(records(flipped(data, 8 * byte + 2)))[0] == [0, 1]
 
 
+@pytest.mark.parametrize("kind", ["int8", "list<int8>", "int8[1]"])
+def test_a_value_that_its_declared_type_cannot_hold_is_a_bad_record(records, kind):
+    path = records([example({"k": [k], "x": [1000 if k in (2, 6) else k]}) for k in range(8)])
+    with pytest.raises(tb.FormatError, match=r"record 3, offset \d+: feature 'x': .*1000"):
+        tb.read(path, schema={"x": kind})
+    keys, rejects = salvaged(path, schema={"x": kind})
+    assert (keys, [reject.record for reject in rejects]) == ([0, 1, 3, 4, 5, 7], [3, 7])
+
+
 def test_a_good_record_after_two_cut_ones_is_kept(records):
     cut = framed(PAYLOADS[:1])[:14]
     assert salvaged(records(cut + cut + framed(PAYLOADS[:3])))[0] == [0, 1, 2]

@@ -276,7 +276,7 @@ def test_shards_are_read_with_no_type_pass(tmp_path, monkeypatch):
     for path, part in zip(paths, parts, strict=True):
         tb.Frame(part).write(path)
     with monkeypatch.context() as patch:
-        patch.delattr("tabular_io.tfrecord.table.survey_files")
+        patch.delattr("tabular_io.tfrecord.survey.survey_files")
         frame, some = tb.read(paths), tb.read(paths, columns=["x"])
     assert frame.to_dict() == scanned(paths)
     assert frame.to_dict()["s"] == [b"a", None, b"\xff"]
