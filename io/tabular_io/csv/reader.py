@@ -10,8 +10,7 @@ import numpy as np
 from tabular.caching import cached_property
 from tabular.column import Batch, Column, types
 from tabular.dtypes import DataType
-from tabular.errors import FormatError
-from tabular.formats.file import File
+from tabular.formats.file import File, changed
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import ReadOptions
 from tabular.memory.workspace import Workspace
@@ -184,7 +183,7 @@ class Reader:
         if abandoned := {column: plan for column, plan in plans.items() if column not in columns}:
             columns |= self.convert(abandoned, forms, rows, guessing=False)[0]
         if found != rows or len(columns) < len(plans):
-            raise self.changed()
+            raise changed(self.file.name)
         return columns, dropped
 
     def convert_chunk(
@@ -199,7 +198,7 @@ class Reader:
         columns = {column: done for column, done in finished if done is not None}
         if rest := {column: plan for column, plan in plans.items() if column not in columns}:
             if not all(column in forms for column in rest):
-                raise self.changed()
+                raise changed(self.file.name)
             columns |= self.convert_chunk(chunk, rest, {})[0]
         return columns, bad_cells
 
@@ -213,15 +212,10 @@ class Reader:
     ) -> tuple[dict[int, Column], list[int]]:
         chunk = load_chunk(self.source, span.start, span.end, space)
         if (chunk.end, chunk.cells.rows) != (span.end, span.rows):
-            raise self.changed()
+            raise changed(self.file.name)
         columns, bad_cells = self.convert_chunk(chunk, plans, forms)
         report_faults(self.source, chunk, bad_cells, self.options.rejects)
         return columns, list(bad_cells)
-
-    def changed(self) -> FormatError:
-        return FormatError(
-            self.file.name, "the file has changed since it was opened; open it again"
-        )
 
     def batch(
         self, columns: Mapping[int, Column], wanted: Iterable[int], rows: int, dropped: list[int]

@@ -42,6 +42,7 @@ def own_metadata(store: Store, group: Node) -> dict[str, Any]:
 def own_table(store: Store, group: Node, frame: dict[str, Any]) -> PartsTable:
     """Another program may have added datasets or attributes since; they are read too."""
     schema = metadata.read_schema(store.file, frame)
+    store.limits.check("nesting", max(map(_depth, schema.values()), default=0), store.file.name)
     children = {child.name: child for child in store.children(group)}
     readers = {
         name: _reader(store, children, layout.link_name(name), kind)
@@ -83,6 +84,12 @@ def _written(ours: dict[str, Any]) -> list[tuple[str, str, str]]:
     columns = ours["frame"]["columns"] if "frame" in ours else []
     named = [(name, layout.link_name(name), kind.partition("[")[0]) for name, kind in columns]
     return list(ours.get("tensors", named))
+
+
+def _depth(kind: DataType) -> int:
+    if isinstance(kind, types.Struct):
+        return 1 + max((_depth(field) for _, field in kind.fields), default=0)
+    return 1 + _depth(kind.item) if isinstance(kind, types.List | types.Map) else 0
 
 
 def _blamed(
