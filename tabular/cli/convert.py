@@ -30,6 +30,7 @@ from tabular.column import Batch, Schema, types
 from tabular.errors import SchemaError
 from tabular.formats import registry
 from tabular.formats.dataset import Dataset
+from tabular.formats.distant import DistantFile, open_shards
 from tabular.formats.opening import Opened
 from tabular.formats.output import Output
 from tabular.formats.protocol import Piece, ReadOptions, Request, given_piece, run_pieces
@@ -111,7 +112,8 @@ def command(
     inputs = find_inputs(sources)
     client = click.get_current_context().with_resource(client_for(cluster))
     spread = None if client is None else Spread(client)
-    opened = reader.open_files(inputs, options, spread)
+    format = registry.get_format(reader.format) if reader.format else None
+    opened = open_shards(inputs, format, options.rejects, spread)
     if not registry.takes_key(opened[0].format) and output.format.name == "hdf5" and not out_key:
         # The input has one table, so the key can only be meant for the output.
         output.options = replace(output.options, key=options.key)
@@ -121,7 +123,8 @@ def command(
     tensors = None
     if output.format.save_tensors and all(map(_may_hold_tensors, opened)):
         # Tensors are carried by this process, so it needs the files itself.
-        here = reader.open_files(inputs, options) if spread else opened
+        is_distant = isinstance(opened[0].file, DistantFile)
+        here = reader.open_files(inputs, options) if is_distant else opened
         tensors = _tensors_to_carry(replace(job, opened=here))
     written = _convert_table(job, spread) if tensors is None else _carry(tensors, job)
     if listing:

@@ -15,7 +15,7 @@ from tabular.errors import SchemaError
 
 if TYPE_CHECKING:
     from tabular.formats.opening import Opened
-    from tabular.formats.protocol import ReadOptions, Spread
+    from tabular.formats.protocol import ReadOptions
     from tabular.formats.sources import Input
 
 
@@ -223,19 +223,12 @@ class Reader:
 
         return read_options(**{**self.settings, **more})
 
-    def open_files(
-        self, inputs: Sequence[Input], options: ReadOptions, spread: Spread | None = None
-    ) -> list[Opened]:
-        """With `spread`, other processes open them."""
+    def open_files(self, inputs: Sequence[Input], options: ReadOptions) -> list[Opened]:
         from tabular.formats.opening import open_inputs
         from tabular.formats.registry import get_format
 
         format = get_format(self.format) if self.format else None
-        if spread is None:
-            return open_inputs(inputs, format, options.rejects)
-        from tabular.formats.distant import identify_inputs
-
-        return identify_inputs(inputs, format, options.rejects, spread)
+        return open_inputs(inputs, format, options.rejects)
 
 
 def reader_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
-from tabular.cli.options import debug_option, layout_option
+from tabular.cli.options import (
+    client_for,
+    cluster_option,
+    debug_option,
+    layout_option,
+    memory_limit_option,
+)
 from tabular.cli.terminal import chosen_layout, say, show_table, standard_output
 from tabular.errors import FormatError, SchemaError
 
@@ -18,6 +26,8 @@ _TERMINAL_ROWS = 40
 @click.option("--max-rows", type=click.IntRange(1), metavar="N", help="The most rows in a table.")
 @click.option("--lossy", is_flag=True, help="Write even if the format would change values.")
 @click.option("--device", metavar="NAME", help="Where to compute, such as cuda or cuda:1.")
+@memory_limit_option
+@cluster_option
 @debug_option
 @click.pass_context
 def command(
@@ -28,6 +38,8 @@ def command(
     max_rows: int | None,
     lossy: bool,
     device: str | None,
+    memory_limit: int | None,
+    cluster: str | None,
 ) -> None:
     """Run a query, whose tables are files.
 
@@ -39,18 +51,19 @@ def command(
     to_file = output not in (None, "-")
     if to_file and layout == "table":
         raise click.UsageError("--format table is for printing; a file takes csv or jsonl")
-    try:
-        result = sql(query)
-    except SchemaError as error:
-        if isinstance(error, FormatError) or context.meta.get("debug"):
-            raise
-        say(f"error: {error}")
-        context.exit(2)
-    if output and to_file:
-        result.write(output, format=layout, lossy=lossy, device=device)
-    elif chosen_layout(layout) == "table":
-        show_table(
-            result.collect(device=device)._batch, max_rows or (None if layout else _TERMINAL_ROWS)
-        )
-    else:
-        result.write(standard_output(), format=chosen_layout(layout), lossy=lossy, device=device)
+    with client_for(cluster) as client:
+        try:
+            result = sql(query, cluster=client)
+        except SchemaError as error:
+            if isinstance(error, FormatError) or context.meta.get("debug"):
+                raise
+            say(f"error: {error}")
+            context.exit(2)
+        how: dict[str, Any] = {"device": device, "memory_limit": memory_limit}
+        if output and to_file:
+            result.write(output, format=layout, lossy=lossy, **how)
+        elif chosen_layout(layout) == "table":
+            most = max_rows or (None if layout else _TERMINAL_ROWS)
+            show_table(result.collect(**how)._batch, most)
+        else:
+            result.write(standard_output(), format=chosen_layout(layout), lossy=lossy, **how)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import signal
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -52,6 +54,8 @@ def connected(cluster: ClusterChoice) -> Iterator[Any]:
             f"'tcp://host:8786', not {cluster!r}"
         )
     try:
+        if isinstance(cluster, str):
+            _knock(address)
         client = distributed.Client(
             cluster, timeout=CONNECT_SECONDS, set_as_default=False, name="tabular"
         )
@@ -66,6 +70,21 @@ def connected(cluster: ClusterChoice) -> Iterator[Any]:
         yield client
     finally:
         client.close()
+
+
+def _knock(address: str) -> None:
+    """A client would wait for ever at a port that accepts a connection and says nothing."""
+    distributed = dask_distributed()
+    security = distributed.Security().get_connection_args("client")
+    distributed.comm.normalize_address(address)
+
+    async def greet() -> None:
+        greeting = distributed.comm.connect(address, CONNECT_SECONDS, **security)
+        await (await asyncio.wait_for(greeting, CONNECT_SECONDS)).close()
+
+    with ThreadPoolExecutor(1) as thread:  # this one may have an event loop, as in a notebook
+        if error := thread.submit(asyncio.run, greet()).exception():
+            raise ConnectionError(address) from error
 
 
 def workers_of(client: Any) -> list[Worker]:

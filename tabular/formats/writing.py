@@ -99,7 +99,7 @@ def _protect_other_tables(output: Output, file_names: Sequence[str]) -> None:
         return
     for old in filter(None, map(output.destination.existing, file_names)):
         try:
-            [opened] = open_inputs(find_inputs(old), None, Rejects())
+            [opened] = open_inputs(find_inputs(old, output.storage_options), None, Rejects())
         except FormatError:  # it is empty, or in no known format
             continue
         held = keys(opened.file, ReadOptions()) if opened.format is output.format else []

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from tabular.cluster import ClusterChoice
 from tabular.errors import LimitError, SchemaError
 from tabular.frame.lazy import LazyFrame
 from tabular.query import calling
@@ -35,12 +36,14 @@ def sql(
     tables: Mapping[str, Any] | None = None,
     *,
     params: Sequence[Any] | Mapping[str, Any] | None = None,
+    cluster: ClusterChoice = None,
 ) -> LazyFrame:
     """The result of one SQL statement, as a query that runs at `collect` or `write`.
 
     `tables` gives frames their names, and a path or a glob in single quotes is a table too.
     `params` is a list of values for `?` and `$1`, or a dict for `$name`; they are never read as
-    SQL. The dialect is DuckDB's. COPY and EXPLAIN ANALYZE run at once.
+    SQL. The dialect is DuckDB's. COPY and EXPLAIN ANALYZE run at once. With a `cluster`, as in
+    `LazyFrame.collect`, its workers find the types of the files, and the query runs there too.
 
     >>> import tabular as tb
     >>> runs = tb.Frame({"tag": ["a", "b", "a"], "loss": [0.5, 4.0, 0.25]})
@@ -58,7 +61,7 @@ def sql(
         tree = parse(query)
         if params:
             parameters.check_all_used({node.name for node in tree.find_all(exp.Placeholder)})
-        statement = Statement(query, tables, parameters, plan_query)
+        statement = Statement(query, tables, parameters, plan_query, cluster=cluster)
         return plan_statement(tree, Surroundings(statement))
     except QueryError as error:
         raise error.shown_in(query) from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tabular.cluster import ClusterChoice
 from tabular.errors import SchemaError
 from tabular.plan.nodes import Plan
 from tabular.query.type_names import TYPES
@@ -30,8 +31,9 @@ _COMMON_SETTINGS: dict[str, tuple[type, str]] = {
 }
 
 
-def open_file(reader: str, source: Any, settings: Mapping[str, Any]) -> Plan:
-
+def open_file(
+    reader: str, source: Any, settings: Mapping[str, Any], cluster: ClusterChoice
+) -> Plan:
     from tabular.frame import reading
 
     paths = source if isinstance(source, list) else [source]
@@ -45,13 +47,15 @@ def open_file(reader: str, source: Any, settings: Mapping[str, Any]) -> Plan:
     if spare := settings.keys() & {"source", "limits"}:
         raise SchemaError(f"{spare.pop()} cannot be set from SQL")
     settings.setdefault("format", format)
-    return reading.scan(source, **settings)._plan
+    return reading.scan(source, cluster=cluster, **settings)._plan
 
 
 def our_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     ours = {_OUR_NAMES.get(name, name): value for name, value in settings.items()}
     if len(ours) < len(settings):
         raise SchemaError("one setting is given under two names")
+    if "cluster" in ours:  # the text of a query never chooses where its rows are sent
+        raise SchemaError("cluster cannot be set from SQL")
     for name, (kind, described) in _COMMON_SETTINGS.items():
         if name in ours and not isinstance(ours[name], kind):
             raise SchemaError(f"{name} must be {described}")

@@ -78,6 +78,8 @@ class Statement:
     began: datetime = field(default_factory=lambda: datetime.now(UTC))
     names: Names = field(default_factory=Names)
     opened: dict[str, Plan] = field(default_factory=dict)
+    #: Where its files are opened and it runs, if not here.
+    cluster: Any = None
 
 
 @dataclass(frozen=True, eq=False)

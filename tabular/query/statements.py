@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from tabular.column import Batch, types
+from tabular.column import types
 from tabular.errors import SchemaError
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
+from tabular.frame.running import write
 from tabular.plan import nodes
 from tabular.query.expressions import Binder
 from tabular.query.files import our_settings
@@ -34,7 +35,8 @@ def plan_statement(tree: exp.Expr, surroundings: Surroundings) -> LazyFrame:
 
 def _result(query: exp.Expr, surroundings: Surroundings) -> LazyFrame:
     plan, fields = plan_query(query, surroundings)
-    return LazyFrame._of(nodes.Project(plan, {x.name: x.term for x in distinct_names(fields)}))
+    named = nodes.Project(plan, {x.name: x.term for x in distinct_names(fields)})
+    return LazyFrame._of(named, surroundings.statement.cluster)
 
 
 def _text_frame(**columns: list[str]) -> LazyFrame:
@@ -48,12 +50,6 @@ def _copy(result: LazyFrame, copy: exp.Expr, surroundings: Surroundings) -> Lazy
     for name in ("format", "compression"):
         if isinstance(settings.get(name), str):
             settings[name] = settings[name].lower()
-    counts: list[int] = []
-
-    def counted(batch: Batch) -> Batch:
-        counts.append(len(batch))
-        return batch
-
-    counting = nodes.MapBatches(result._plan, counted, result.schema, streamable=True)
-    LazyFrame._of(counting).write(copy.args["files"][0].name, **settings)
-    return Frame({"Count": [sum(counts)]}).lazy()
+    device, limit = settings.pop("device", None), settings.pop("memory_limit", None)
+    rows = write(result._plan, copy.args["files"][0].name, device, limit, result._cluster, settings)
+    return Frame({"Count": [rows]}).lazy()

@@ -47,7 +47,8 @@ def plan_table(node: exp.Expr, surroundings: Surroundings) -> Relation:
         raise unsupported("ORDINALITY without a function", node)
     if isinstance(node.this, exp.Placeholder):
         path = constant_of(Binder(Scope(surroundings)).term(node.this), str, "a file's name")
-        return _whole(open_file("read", path, {}), _stem(path), surroundings.statement)
+        statement = surroundings.statement
+        return _whole(open_file("read", path, {}, statement.cluster), _stem(path), statement)
     if not isinstance(node, exp.Table) or not all(
         isinstance(x, exp.Identifier) for x in node.parts
     ):
@@ -72,8 +73,11 @@ def _named(node: exp.Table, surroundings: Surroundings) -> Relation:
         )
     key = found[0] if found else name
     if key not in statement.opened:
-        plan = _plan_of(statement.tables[key], key) if found else open_file("read", key, {})
-        statement.opened[key] = plan
+        statement.opened[key] = (
+            _plan_of(statement.tables[key], key)
+            if found
+            else open_file("read", key, {}, statement.cluster)
+        )
     return _whole(statement.opened[key], name if found else _stem(name), statement)
 
 
@@ -102,7 +106,7 @@ def _called(call: exp.Anonymous, surroundings: Surroundings) -> Relation:
         raise SchemaError(f"no table function {name!r}{suggestion(name, TABLE_FUNCTIONS)}")
     binder = Binder(Scope(surroundings))
     if name in READERS:
-        return _whole(_read(name, call.expressions, binder), name, statement)
+        return _whole(_read(name, call.expressions, binder, statement), name, statement)
     arguments, named = bind_arguments(call.expressions, binder.term)
     forbid(arguments, call, name)
     if named:
@@ -114,10 +118,11 @@ def _called(call: exp.Anonymous, surroundings: Surroundings) -> Relation:
     return Relation(plan, [Field("unnest", items, "unnest")])
 
 
-def _read(name: str, arguments: Sequence[exp.Expr], binder: Binder) -> Plan:
+def _read(name: str, arguments: Sequence[exp.Expr], binder: Binder, statement: Statement) -> Plan:
     if not arguments or isinstance(arguments[0], exp.EQ | exp.Kwarg | exp.PropertyEQ):
         raise SchemaError(f"{name} needs the name of a file first")
-    return open_file(name, constant_value(arguments[0], binder), settings_of(arguments[1:], binder))
+    source, settings = constant_value(arguments[0], binder), settings_of(arguments[1:], binder)
+    return open_file(name, source, settings, statement.cluster)
 
 
 def settings_of(arguments: Sequence[exp.Expr], binder: Binder) -> dict[str, Any]:
