@@ -83,8 +83,8 @@ class Folder(ABC):
     def each(self, change: Callable[[str], object], names: Iterable[str]) -> None:
         """Make a change for every name, in any order. None is under way once this ends."""
 
-    def locked(self) -> AbstractContextManager[object]:
-        """Keeps other writers waiting, where that can be done."""
+    def locked(self, name: str) -> AbstractContextManager[object]:
+        """Keeps other holders of a lock of this name waiting, where that can be done."""
         return nullcontext()
 
 
@@ -136,12 +136,15 @@ class LocalFolder(Folder):
 
     def receive(self, path: Path, name: str) -> None:
         _flush(path, os.O_RDWR)
+        with suppress(FileNotFoundError):  # it takes the permissions of the file it is to replace
+            if self.has(path.name):
+                shutil.copymode(self.path / path.name, path)
         os.replace(path, self.path / name)
 
     def copy(self, name: str, to: str) -> None:
         source = os.path.realpath(self.path / name)
-        hidden = max(name, to, key=lambda either: "/" in either)
-        spare = (self.path / hidden).with_name(f".{os.urandom(6).hex()}")
+        hidden = posixpath.dirname(to) or posixpath.dirname(name)
+        spare = self.path / hidden / f".{os.urandom(6).hex()}"
         try:
             os.link(source, spare)
         except OSError:  # not every file system has hard links
@@ -152,8 +155,6 @@ class LocalFolder(Folder):
     def move(self, name: str, to: str) -> None:
         if (final := self.path / to).is_dir():
             raise FormatError(final, "cannot write it: it is a folder")
-        with suppress(FileNotFoundError):
-            shutil.copymode(final, self.path / name)
         os.replace(self.path / name, final)
 
     def remove(self, name: str) -> None:
@@ -172,16 +173,37 @@ class LocalFolder(Folder):
             change(name)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, name: str) -> Iterator[None]:
         with ExitStack() as held:
-            with suppress(ImportError, OSError):  # not every system can lock a folder
-                import fcntl
-
-                held.callback(os.close, descriptor := os.open(self.path, os.O_RDONLY))
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                # Closing is not enough if a forked child has the descriptor too.
-                held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+            with suppress(ImportError, OSError):  # not every system can lock
+                held.enter_context(_lock_file(self.path / name))
             yield
+
+
+@contextmanager
+def _lock_file(path: Path) -> Iterator[None]:
+    import fcntl
+
+    while True:
+        with open(path, "ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                # Its last holder removed it, and someone may have made another since.
+                if _is_at(lock.fileno(), path):
+                    try:
+                        yield
+                        return
+                    finally:
+                        with suppress(OSError):
+                            path.unlink()
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)  # a forked child may keep it open
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    return False
 
 
 def _flush(path: Path, mode: int) -> None:

@@ -71,13 +71,13 @@ def read_journal(folder: Folder, name: str) -> Journal | None:
 def publish(folder: Folder, staged: str, names: Sequence[str], are_shards: bool) -> None:
     """Move these files up from the inner folder `staged`. Shards replace all earlier ones."""
     journal_file = journal_name(names[-1])
-    with folder.locked():
+    if len(names) == 1 and not are_shards and not folder.has(journal_file):
+        folder.move(f"{staged}/{names[0]}", names[0])
+        folder.flush()
+        return
+    with folder.locked(f"{journal_file}.lock"):
         _undo(folder, journal_file)
         old = earlier_shards(folder, names[-1]) if are_shards else []
-        if len(names) == 1 and set(old) <= set(names):
-            folder.move(f"{staged}/{names[0]}", names[0])
-            folder.flush()
-            return
         old += [name for name in names if not (are_shards and is_shard(name)) and folder.has(name)]
         journal = Journal(hidden_name(), old, list(names))
         try:
@@ -99,7 +99,7 @@ def _begin(folder: Folder, journal_file: str, journal: Journal) -> None:
     folder.flush(journal.copies)
     scratch = folder.scratch(journal.copies)
     try:
-        draft = scratch.path / "journal"
+        draft = scratch.path / journal_file
         draft.write_text(json.dumps({"version": _VERSION, **journal._asdict()}))
         folder.each(lambda name: folder.receive(draft, name), [journal_file])
     finally:
