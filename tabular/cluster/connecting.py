@@ -76,7 +76,6 @@ def _knock(address: str) -> None:
     """A client would wait for ever at a port that accepts a connection and says nothing."""
     distributed = dask_distributed()
     security = distributed.Security().get_connection_args("client")
-    distributed.comm.normalize_address(address)
 
     async def greet() -> None:
         greeting = distributed.comm.connect(address, CONNECT_SECONDS, **security)
@@ -84,6 +83,8 @@ def _knock(address: str) -> None:
 
     with ThreadPoolExecutor(1) as thread:  # this one may have an event loop, as in a notebook
         if error := thread.submit(asyncio.run, greet()).exception():
+            if type(error) is ValueError:  # the address does not parse
+                raise error
             raise ConnectionError(address) from error
 
 
@@ -119,8 +120,14 @@ def lost_scheduler() -> TabularError:
 def local_cluster(workers: int | None = None) -> Iterator[Any]:
     """The client of a quiet cluster on loopback: by default, a one-thread process for each CPU."""
     distributed = dask_distributed()
+    import dask
+
     with ExitStack() as started:
-        with _interrupts_held_back():
+        # Dask's profiler wakes a hundred times a second, and only its dashboard would show it.
+        with (
+            _interrupts_held_back(),
+            dask.config.set({"distributed.worker.profile.enabled": False}),
+        ):
             cluster = distributed.LocalCluster(
                 n_workers=workers or thread_count(),
                 threads_per_worker=1,

@@ -17,10 +17,13 @@ from tabular.plan import nodes
 
 
 def scan_parts(exchange: Exchange, scan: nodes.Scan) -> list[Part]:
-    table = scan.table
-    size = sum(file.size for file in table.files) if isinstance(table, Dataset) else 0
+    size = stored_bytes(scan)
     about_bytes = ceil(size / exchange.count_for(size)) or exchange.sizes.part
     return split_scan(exchange.job, scan, about_bytes)
+
+
+def stored_bytes(scan: nodes.Scan) -> int:
+    return sum(file.size for file in scan.table.files) if isinstance(scan.table, Dataset) else 0
 
 
 def split_scan(job: Job, scan: nodes.Scan, about_bytes: int) -> list[Part]:

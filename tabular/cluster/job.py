@@ -151,8 +151,6 @@ class Job:
             ) from error
         except (futures.CancelledError, distributed.comm.CommClosedError) as error:
             raise lost_scheduler() from error
-        finally:
-            gathering.cancel()
 
     def _hear(self, remarks: worker.Remarks) -> None:
         for number, rejects in remarks.rejects:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tabular.cluster.dividing import Divider
 from tabular.cluster.exchange import Exchange, each
 from tabular.cluster.fragments import Part, call_on, check_same_count, pieces_of
-from tabular.cluster.inputs import end_to_end, no_rows, split_scan
+from tabular.cluster.inputs import end_to_end, no_rows, split_scan, stored_bytes
 from tabular.cluster.ordering import cut
 from tabular.column import Schema
 from tabular.errors import FormatError
@@ -23,6 +23,9 @@ from tabular.formats.verifying import verify_rows
 from tabular.formats.writing import shard_lengths, write_file, write_pieces
 from tabular.plan import nodes
 from tabular.plan.terms import Ref
+
+# Two shards both read the part in which they meet, so parts are much smaller than shards.
+_PARTS_IN_A_SHARD = 16
 
 
 class Writing(NamedTuple):
@@ -43,7 +46,7 @@ def write_files(
     files in the staging folder, which tell their number, and which a writer can stream.
     """
     job, is_one_file = exchange.job, len(names) == 1
-    parts = _copied_parts(exchange, plan)
+    parts = _copied_parts(exchange, plan, 1 if is_one_file else _PARTS_IN_A_SHARD * len(names))
     counts = [_known_rows(part) for part in parts]
     if not parts or (None in counts and not is_one_file):
         parts = Divider(exchange, plan).parts(plan)
@@ -63,13 +66,13 @@ def write_files(
     return sum(job.run("write", calls))
 
 
-def _copied_parts(exchange: Exchange, plan: nodes.Plan) -> list[Part]:
+def _copied_parts(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Part]:
     """The parts of a plan that only picks columns from files; none for any other."""
     if isinstance(plan, nodes.Scan):
-        # Small ones, since two shards both read the part in which they meet.
-        return split_scan(exchange.job, plan, exchange.sizes.least_part)
+        about_bytes = max(stored_bytes(plan) // count, exchange.sizes.least_part // 4, 1)
+        return split_scan(exchange.job, plan, about_bytes)
     if isinstance(plan, nodes.Project) and all(isinstance(x, Ref) for x in plan.terms.values()):
-        return each(plan, _copied_parts(exchange, plan.input))
+        return each(plan, _copied_parts(exchange, plan.input, count))
     return []
 
 
