@@ -288,8 +288,8 @@ class Join(Binary):
 
     @property
     def keeps_order(self) -> bool:
-        """Whether its rows must come in the order of the left input."""
-        return self.was_left or self.kind not in ("inner", "full")
+        """Whether its rows must come in the order of the left input, and then of the right."""
+        return self.was_left or self.kind != "inner"
 
     def _schema(self) -> Schema:
         schema = super()._schema() if self.kind in ("inner", "left", "full") else self.left.schema

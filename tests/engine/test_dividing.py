@@ -6,7 +6,7 @@ import tabular as tb
 from tabular.column import Batch, types
 from tabular.column.dictionary import decode, encode
 from tabular.engine.dividing.hashing import parts_by_hash
-from tabular.engine.dividing.ipc import from_ipc, to_ipc
+from tabular.engine.dividing.ipc import Sendable, from_ipc, to_ipc
 from tabular.engine.dividing.parts import divide
 from tabular.engine.dividing.ranges import choose_bounds, parts_by_range
 from tabular.engine.sort.sorting import sort_batch
@@ -29,6 +29,17 @@ def test_every_type_passes_through_arrow_ipc(length):
     assert_same_batch(from_ipc(stream.to_pybytes()), batch)
     pa.ipc.open_stream(stream).read_all().validate(full=True)
     assert len(from_ipc(to_ipc(Batch({}, length)))) == length
+
+
+def test_cuts_of_batches_join_whatever_their_encodings():
+    batches = [random_batch(seeded(0), ALL_TYPES, 0)]
+    for seed in range(6):
+        columns = random_batch(seeded(seed), ALL_TYPES, 60).columns.values()
+        batches.append(Batch(dict(zip(batches[0].columns, columns, strict=True))))
+    for name in batches[0].columns:
+        parts = [batch.select([name]) for batch in batches]
+        streams = [Sendable(x).stream(*span) for x in parts[1:] for span in [(0, 13), (13, 60)]]
+        assert_same_batch(from_ipc(*streams), Batch.concat(parts))
 
 
 def test_a_few_rows_leave_a_large_dictionary_behind():

@@ -110,7 +110,7 @@ def test_unique_keeps_its_rows_in_order(keep, spilled):
 @pytest.mark.parametrize("how", ["inner", "left", "full", "semi", "anti"])
 def test_joins(how, spilled):
     left, right = table(1, 3000).lazy(), table(2, 2000).lazy()
-    ordered = how not in ("inner", "full")
+    ordered = how != "inner"
     check(left.join(right, on="k", how=how), spilled, ordered)
     check(left.join(right, on=["s", "few"], how=how), spilled, ordered)
 

@@ -7,6 +7,7 @@ type passes bit for bit, and reading copies nothing. The bytes are our own, and 
 from __future__ import annotations
 
 from functools import lru_cache
+from itertools import groupby
 from math import prod
 from typing import Any
 
@@ -31,31 +32,47 @@ from tabular.jit import Array
 _type_named = lru_cache(1024)(types.as_type)
 
 
+class Sendable:
+    """A batch in Arrow's form, from which about so many `cuts` can be made cheaply."""
+
+    def __init__(self, batch: Batch, cuts: int = 1) -> None:
+        arrays = [_to_arrow(column, cuts) for column in batch.columns.values()]
+        fields = [
+            pa.field(name, array.type, metadata={"type": column.type.name})
+            for (name, column), array in zip(batch.columns.items(), arrays, strict=True)
+        ]
+        rows = pa.Array.from_buffers(pa.struct(fields), len(batch), [None], children=arrays)
+        self._records = pa.RecordBatch.from_struct_array(rows)
+
+    def stream(self, start: int, stop: int) -> pa.Buffer:
+        records, sink = self._records.slice(start, stop - start), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, records.schema) as writer:
+            writer.write_batch(records)
+        return sink.getvalue()
+
+
 def to_ipc(batch: Batch) -> pa.Buffer:
-    arrays = [_to_arrow(column) for column in batch.columns.values()]
-    fields = [
-        pa.field(name, array.type, metadata={"type": column.type.name})
-        for (name, column), array in zip(batch.columns.items(), arrays, strict=True)
-    ]
-    rows = pa.Array.from_buffers(pa.struct(fields), len(batch), [None], children=arrays)
-    records, sink = pa.RecordBatch.from_struct_array(rows), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, records.schema) as writer:
-        writer.write_batch(records)
-    return sink.getvalue()
+    return Sendable(batch).stream(0, len(batch))
 
 
-def from_ipc(stream: Any) -> Batch:
-    """The batch in a buffer from `to_ipc`, which it keeps alive."""
-    records = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
-    columns = {
-        field.name: _from_arrow(array, _type_named(field.metadata[b"type"].decode()))
-        for field, array in zip(records.schema, records.columns, strict=True)
-    }
-    return Batch(columns, records.num_rows)
+def from_ipc(*streams: Any) -> Batch:
+    """The rows of one or more streams, end to end. The batch may keep their buffers alive."""
+    read = (pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch() for stream in streams)
+    # One stream may have a dictionary where the next has plain text.
+    return Batch.concat([_joined(list(alike)) for _, alike in groupby(read, lambda x: x.schema)])
 
 
-def _to_arrow(column: Column) -> pa.Array:
-    if isinstance(column, DictionaryColumn) and not _is_worth_its_dictionary(column):
+def _joined(records: list[pa.RecordBatch]) -> Batch:
+    columns = {}
+    for k, field in enumerate(records[0].schema):
+        arrays = [each.column(k) for each in records]
+        array = pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
+        columns[field.name] = _from_arrow(array, _type_named(field.metadata[b"type"].decode()))
+    return Batch(columns, sum(each.num_rows for each in records))
+
+
+def _to_arrow(column: Column, cuts: int) -> pa.Array:
+    if isinstance(column, DictionaryColumn) and not _is_worth_its_dictionary(column, cuts):
         column = decode(column)
     length = len(column)
     valid = None if column.valid is None else _buffer(np.packbits(column.valid, bitorder="little"))
@@ -68,27 +85,27 @@ def _to_arrow(column: Column) -> pa.Array:
             kind = pa.dictionary(pa.int32(), pa.large_binary())
             buffers = [valid, _buffer(column.codes.numpy())]
             return pa.DictionaryArray.from_buffers(
-                kind, length, buffers, _to_arrow(column.dictionary)
+                kind, length, buffers, _to_arrow(column.dictionary, cuts)
             )
         case BytesColumn():
             data = _buffer(column.data.numpy()[slice(*column.span)])
             return pa.Array.from_buffers(pa.large_binary(), length, [valid, _offsets(column), data])
         case ListColumn():
-            items = _to_arrow(column.items.slice(*column.span))
+            items = _to_arrow(column.items.slice(*column.span), cuts)
             buffers = [valid, _offsets(column)]
             return pa.Array.from_buffers(
                 pa.large_list(items.type), length, buffers, children=[items]
             )
         case StructColumn():
-            fields = [_to_arrow(field) for field in column.fields.values()]
+            fields = [_to_arrow(field, cuts) for field in column.fields.values()]
             kind = pa.struct([(str(k), field.type) for k, field in enumerate(fields)])
             return pa.Array.from_buffers(kind, length, [valid], children=fields)
     return pa.nulls(length)
 
 
-def _is_worth_its_dictionary(column: DictionaryColumn) -> bool:
-    """A few rows of a large column still have its whole dictionary."""
-    size = column.dictionary.nbytes
+def _is_worth_its_dictionary(column: DictionaryColumn, cuts: int) -> bool:
+    """Each cut would have the whole dictionary, however few its rows."""
+    size = cuts * column.dictionary.nbytes
     if size <= 4 * len(column):
         return True
     offsets, codes = column.dictionary.offsets.numpy(), column.codes.numpy()

@@ -11,6 +11,14 @@ from tabular.jit import Array
 
 def divide(batch: Batch, parts: Array, count: int) -> list[Batch]:
     """The rows of each of `count` parts, in their order."""
+    arranged, spans = in_order_of_parts(batch, parts, count)
+    return [arranged.slice(*span) for span in spans]
+
+
+def in_order_of_parts(
+    batch: Batch, parts: Array, count: int
+) -> tuple[Batch, list[tuple[int, int]]]:
+    """The rows part by part, and where each part starts and stops."""
     starts, rows = arrange(Groups(parts, count))
-    arranged = batch.take(rows)
-    return [arranged.slice(start, stop) for start, stop in pairwise(starts.tolist())]
+    spans = list(pairwise(starts.tolist()))
+    return batch if (0, len(batch)) in spans else batch.take(rows), spans

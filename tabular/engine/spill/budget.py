@@ -11,9 +11,10 @@ from weakref import WeakSet
 
 from tabular.column import Batch
 from tabular.devices.pool import thread_count
+from tabular.engine.dividing.parts import in_order_of_parts
 from tabular.engine.spill.files import SpillFile
 from tabular.engine.spill.loads import Rows, cut, in_loads, joined, weight
-from tabular.engine.spill.parts import Part, write_parts
+from tabular.engine.spill.parts import Part
 from tabular.errors import TabularWarning
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece
@@ -21,7 +22,7 @@ from tabular.jit import Array
 
 LEAST_LOAD_BYTES = 1 << 17
 # Each chunk costs some Python, which a smaller one would not repay.
-_CHUNK_BYTES = 1 << 19
+_CHUNK_BYTES = 3 << 17
 _LEAST_PARTS, _MOST_PARTS = 16, 256
 _LARGEST_PIECE_BYTES = 1 << 26
 
@@ -36,8 +37,8 @@ class Budget:
 
     def share(self) -> Share:
         room = max(self.limit - sum(self._held), self.limit // 8)
-        # Working on rows takes their input, their keys and their output.
-        return Share(self, max(room // 3, LEAST_LOAD_BYTES))
+        # Work takes its input twice while that is put together, then its keys and its output.
+        return Share(self, max(room // 4, LEAST_LOAD_BYTES))
 
     def holding(self, nbytes: int, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """The same pieces, with so much memory set aside from now until the last is taken."""
@@ -79,7 +80,7 @@ class Budget:
             total += weight(batch)
             if total > self.limit:
                 check_fits_memory(total, need)
-        if total > max(self.limit, 3 * LEAST_LOAD_BYTES):
+        if total > max(self.limit, 4 * LEAST_LOAD_BYTES):
             warnings.warn(
                 f"{need} needs {total / 1e6:,.1f} MB of rows in memory at once, which is past the "
                 f"memory limit of {self.limit / 1e6:,.1f} MB",
@@ -98,7 +99,7 @@ class Share(NamedTuple):
     @property
     def piece(self) -> int:
         """The weight of the rows that one thread may work on while the others do the same."""
-        return min(self.load // min(2 * thread_count(), 32), _LARGEST_PIECE_BYTES)
+        return min(2 * self.load // min(5 * thread_count(), 64), _LARGEST_PIECE_BYTES)
 
     @property
     def part_count(self) -> int:
@@ -107,16 +108,30 @@ class Share(NamedTuple):
     def divided(
         self, batches: Iterator[Batch], choose: Callable[[Batch], Array], count: int
     ) -> list[Part]:
+        """Write each row to the part, of `count`, that is chosen for it."""
+        file = self.budget.new_file()
+        parts = [Part(file, self.piece // 4) for _ in range(count)]
+
+        def write(load: Batch) -> None:
+            arranged, spans = in_order_of_parts(load, choose(load), count)
+            used = [k for k, (start, stop) in enumerate(spans) if start < stop]
+            for k, chunk in zip(used, file.write(arranged, [spans[k] for k in used]), strict=True):
+                parts[k].add(chunk)
+
+        # A loop's variable would hold one load while the next is made.
+        deque(map(write, self.in_loads(batches)), maxlen=0)
+        return parts
+
+    def in_loads(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         # Larger loads than this gain nothing, and miss the cache more.
-        size = min(self.load, _MOST_PARTS * _CHUNK_BYTES)
-        return write_parts(self.budget.new_file(), in_loads(batches, size), choose, count)
+        return in_loads(batches, min(self.load, 2 * _MOST_PARTS * _CHUNK_BYTES))
 
     def written(self, batches: Iterator[Batch]) -> Part:
-        part = Part(self.budget.new_file())
+        part = Part(self.budget.new_file(), self.piece)
         for batch in cut(batches, self.piece):
             part.append(batch)
         return part
 
     def while_reading(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """The pieces of a spilled operator, which need memory of their own as they run."""
-        return self.budget.holding(3 * self.load // 2, pieces)
+        return self.budget.holding(2 * self.load, pieces)

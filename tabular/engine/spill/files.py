@@ -9,15 +9,18 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabular.column import Batch
 from tabular.devices.cpu import empty
+from tabular.devices.pool import parallel_map
 from tabular.errors import LimitError
+from tabular.jit import Array
 
 
 class Chunk(NamedTuple):
@@ -38,27 +41,38 @@ class SpillFile:
         self._lock = threading.Lock()
         self.size = 0
 
-    def write(self, batch: Batch) -> Chunk:
-        from tabular.engine.dividing.ipc import to_ipc
+    def write(self, batch: Batch, spans: Sequence[tuple[int, int]]) -> list[Chunk]:
+        """A chunk for each span of rows."""
+        from tabular.engine.dividing.ipc import Sendable
 
-        rest = memoryview(to_ipc(batch))
+        rows = Sendable(batch, len(spans))
+        return parallel_map(lambda span: self._write(rows.stream(*span), span[1] - span[0]), spans)
+
+    def _write(self, stream: Any, rows: int) -> Chunk:
+        rest = memoryview(stream)
         with self._lock, _disk_errors():
-            chunk = Chunk(self._file.seek(self.size), len(rest), len(batch))
+            chunk = Chunk(self._file.seek(self.size), len(rest), rows)
             self.size += len(rest)
             while rest:
                 rest = rest[self._file.write(rest) :]
         return chunk
 
-    def read(self, chunk: Chunk) -> Batch:
+    def read(self, chunks: Sequence[Chunk]) -> Batch:
         from tabular.engine.dividing.ipc import from_ipc
 
-        stream, done = empty(chunk.size, np.uint8), 0
+        # One block for all, which the pool can use again. Streams are whole numbers of words.
+        ends = list(accumulate(chunk.size for chunk in chunks))
+        streams = np.split(empty(ends[-1], np.uint8), ends[:-1])
+        parallel_map(lambda pair: self._fill(*pair), zip(chunks, streams, strict=True))
+        return from_ipc(*streams)
+
+    def _fill(self, chunk: Chunk, stream: Array) -> None:
+        done = 0
         with _disk_errors():
             while done < chunk.size:
                 if not (count := self._read_at(chunk.offset + done, stream[done:].data)):
                     raise OSError("the file ends early")
                 done += count
-        return from_ipc(stream)
 
     def _read_at(self, offset: int, buffer: memoryview) -> int:
         if hasattr(os, "preadv"):

@@ -47,6 +47,8 @@ class Grouping:
         share = self.share
         if part.weight <= share.piece:
             return part.pieces(2 * share.piece, self.work)
+        if part.weight <= share.load:
+            return pieces_of(self.work(part.read()))
         rows = gather(part.batches(), share.load, self.shrink)
         if isinstance(rows, Batch):
             return pieces_of(self.work(rows))

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tabular import dtypes
-from tabular.column import Batch, Schema
+from tabular.column import Batch, FixedColumn, Schema
 from tabular.engine.executor import run_on
 from tabular.engine.join.operator import Joiner, streams
+from tabular.engine.keys.numeric import numbers
 from tabular.engine.pieces import changed, pieces_of
 from tabular.engine.spill.budget import Share
 from tabular.engine.spill.grouping import by_hash
-from tabular.engine.spill.loads import weight
+from tabular.engine.spill.loads import as_batches, weight
 from tabular.engine.spill.parts import Part
 from tabular.engine.spill.sorting import in_first_order, with_positions
 from tabular.formats.protocol import Piece
@@ -24,44 +28,79 @@ from tabular.plan.building import unused_name
 if TYPE_CHECKING:
     from tabular.engine.spill.executor import SpillingExecutor
 
+_AFTER_THE_LEFT = 1 << 62
+
 
 def join(executor: SpillingExecutor, node: nodes.Binary, whole: bool) -> Batch | Iterator[Piece]:
     budget = executor.budget
     share, right = executor.gather(node.right)
     if not node.right_keys:
         right = budget.whole(right, "the right side of a join without keys")
-    if isinstance(right, Batch) and isinstance(node, nodes.Join) and streams(node):
-        with executor.timing(node):
-            joiner = Joiner(node, right)
-        with budget.lending(2 * weight(right)):
-            left = executor.stream(node.left, whole)
-        return budget.holding(2 * weight(right), changed(left, joiner))
-    if not isinstance(right, Batch):
-        rights = _divided(share, node, right, 0)
-        share, left_rows = executor.gather(node.left)
-    else:
+    left = None
+    if isinstance(right, Batch):
+        if isinstance(node, nodes.Join) and streams(node):
+            return _streamed(executor, node, right, whole)
         with budget.lending(weight(right)):
-            share, left_rows = executor.gather(node.left)
-        if isinstance(left_rows, Batch) or not node.left_keys:
-            left_rows = budget.whole(left_rows, "the left side of a join without keys")
-            return executor.run(node, left_rows, right)
-        rights = _divided(share, node, iter([right]), 0)
-    del right
-    batches = iter([left_rows]) if isinstance(left_rows, Batch) else left_rows
-    if node in executor.unordered or (isinstance(node, nodes.Join) and not node.keeps_order):
-        return share.while_reading(_Joining(share, node).pieces(batches, rights, 0))
-    position = unused_name("position", {*node.schema, *node.left.schema, *node.right.schema})
-    joining = _Joining(share, _carrying(node, position))
-    pieces = share.while_reading(joining.pieces(with_positions(batches, position), rights, 0))
-    return in_first_order(budget, pieces, position)
+            share, left = executor.gather(node.left)
+        if isinstance(left, Batch) or not node.left_keys:
+            left = budget.whole(left, "the left side of a join without keys")
+            return executor.run(node, left, right)
+    in_order = node not in executor.unordered and (
+        node.keeps_order if isinstance(node, nodes.Join) else True
+    )
+    taken = {*node.schema, *node.left.schema, *node.right.schema}
+    position, lone = unused_name("position", taken), unused_name("lone", taken)
+    right = as_batches(right)
+    if in_order and _is_full(node):
+        right = with_positions(right, lone, _AFTER_THE_LEFT)
+    rights = _divided(share, node, right, 0)
+    if left is None:
+        share, left = executor.gather(node.left)
+    if not in_order:
+        return share.while_reading(_Joining(share, node).pieces(as_batches(left), rights, 0))
+    joining = _Joining(share, _carrying(node, position, lone))
+    pieces = joining.pieces(with_positions(as_batches(left), position), rights, 0)
+    if _is_full(node):
+        pieces = changed(pieces, partial(_with_lone_rows_last, position, lone))
+    return in_first_order(budget, share.while_reading(pieces), position)
 
 
-def _carrying(node: nodes.Binary, position: str) -> nodes.Binary:
-    """The same join, of left rows with a column of positions that it passes on."""
-    schema = Schema({**node.left.schema, position: dtypes.int64})
+def _streamed(
+    executor: SpillingExecutor, node: nodes.Join, right: Batch, whole: bool
+) -> Iterator[Piece]:
+    with executor.timing(node):
+        joiner = Joiner(node, right)
+    held = 2 * weight(right)  # with its index
+    with executor.budget.lending(held):
+        left = executor.stream(node.left, whole)
+    return executor.budget.holding(held, changed(left, joiner))
+
+
+def _is_full(node: nodes.Binary) -> bool:
+    return isinstance(node, nodes.Join) and node.kind == "full"
+
+
+def _carrying(node: nodes.Binary, position: str, lone: str) -> nodes.Binary:
+    """The same join, passing on the positions of the left rows, and if it is full of the right."""
+
+    def with_column(side: nodes.Plan, name: str) -> nodes.Plan:
+        schema = Schema({**side.schema, name: dtypes.int64})
+        return nodes.Source(Batch.empty(schema), schema)
+
     if isinstance(node, nodes.Join) and node.keep is not None:
-        node = replace(node, keep=(*node.keep, position))
-    return node.with_inputs(nodes.Source(Batch.empty(schema), schema), node.right)
+        node = replace(node, keep=(*node.keep, position, *[lone] * _is_full(node)))
+    right = with_column(node.right, lone) if _is_full(node) else node.right
+    return node.with_inputs(with_column(node.left, position), right)
+
+
+def _with_lone_rows_last(position: str, lone: str, rows: Batch) -> Batch:
+    """A right row that matched nothing has no left position, and takes its own."""
+    columns = dict(rows.columns)
+    left, right = columns[position], columns.pop(lone)
+    assert isinstance(left, FixedColumn) and isinstance(right, FixedColumn)
+    if left.valid is not None:
+        columns[position] = numbers(np.where(left.valid, left.values.numpy(), right.values.numpy()))
+    return Batch(columns)
 
 
 def _divided(share: Share, node: nodes.Binary, right: Iterator[Batch], depth: int) -> list[Part]:
@@ -90,7 +129,7 @@ class _Joining:
 
     def _of(self, left: Part, right: Part, depth: int, can_divide: bool) -> Iterator[Piece]:
         share, node = self.share, self.node
-        if not left.rows and not (isinstance(node, nodes.Join) and node.kind == "full"):
+        if not left.rows and not _is_full(node):
             return iter(())
         if left.weight + right.weight <= share.piece:
             return iter([lambda _: run_on(node, *map(self._whole, (left, right), node.inputs))])

@@ -40,16 +40,24 @@ def gather(
     held: deque[Batch] = deque()
     total = 0
     for batch in filter(len, batches):
+        own = weight(batch)
+        fits = total + own <= most
+        if shrink and not fits:
+            # Unless that frees half the room, it would only have to be done again and again.
+            held = deque([shrink(joined(held))] if held else [])
+            total = sum(map(weight, held))
+            if fits := 2 * total <= most:
+                batch = shrink(batch) if total + own > most else batch
+                fits = total + (own := weight(batch)) <= most
         held.append(batch)
-        total += weight(batch)
-        if total <= most:
-            continue
-        if shrink:
-            held = deque([shrink(joined(held))])
-            total = weight(held[0])
-        if 2 * total > most:
+        total += own
+        if not fits:
             return _draining(held, batches)
     return joined(held) if held else Batch({}) if nothing is None else nothing
+
+
+def as_batches(rows: Rows) -> Iterator[Batch]:
+    return _draining(deque([rows]), iter(())) if isinstance(rows, Batch) else rows
 
 
 def joined(held: deque[Batch]) -> Batch:

@@ -16,7 +16,7 @@ from tabular.engine.keys.numeric import numbers
 from tabular.engine.pieces import changed, pieces_of, sliced
 from tabular.engine.sort.sorting import sort_batch
 from tabular.engine.spill.budget import Budget, Share
-from tabular.engine.spill.loads import gather, in_loads
+from tabular.engine.spill.loads import gather
 from tabular.engine.spill.parts import Part
 from tabular.formats.protocol import Piece, run_pieces
 from tabular.plan import nodes
@@ -43,7 +43,7 @@ def sort(executor: SpillingExecutor, node: nodes.Sort) -> Batch | Iterator[Piece
 
 def _on_disk(share: Share, batches: Iterator[Batch], keys: Sequence[SortKey]) -> Iterator[Piece]:
     # The first rows stand for all. Where they mislead, a part is too large and is divided again.
-    first = [next(batches := in_loads(batches, share.load))]
+    first = [next(batches := share.in_loads(batches))]
     bounds = choose_bounds(_sample(first[0], keys, len(first[0])), keys, share.part_count)
     loads = chain((first.pop() for _ in range(1)), batches)
     parts = share.divided(loads, lambda x: parts_by_range(x, keys, bounds), len(bounds) + 1)
@@ -72,9 +72,8 @@ def _sample(batch: Batch, keys: Sequence[SortKey], among: int) -> Batch:
     return batch.select(columns_of(key.term for key in keys)).take(rows)
 
 
-def with_positions(batches: Iterator[Batch], name: str) -> Iterator[Batch]:
+def with_positions(batches: Iterator[Batch], name: str, start: int = 0) -> Iterator[Batch]:
     """The same rows with their numbers in a new column."""
-    start = 0
     for batch in batches:
         positions = numbers(np.arange(start, start := start + len(batch)))
         yield Batch({**batch.columns, name: positions})
