@@ -144,7 +144,7 @@ def find_inputs(source: Source, storage_options: StorageOptions = None) -> list[
 
 
 def _is_one(source: Any) -> bool:
-    kinds = bytes | bytearray | memoryview | str | os.PathLike
+    kinds = bytes, bytearray, memoryview, str, os.PathLike
     return isinstance(source, kinds) or hasattr(source, "read")
 
 

@@ -156,6 +156,9 @@ class Store:
                 return missing, None
             if action == "read":
                 return "there is no such file", None
+        if "Invalid bucket name" in said:
+            advice = "Credentials go in the environment or in storage_options=, not in the URL."
+            return "no bucket can have this name", advice if _LOGIN.search(self.url) else None
         is_denied = isinstance(error, PermissionError) or getattr(error, "errno", 0) == errno.EACCES
         if is_denied or "Credentials" in type(error).__name__:
             advice = "Give credentials that allow this, in the environment or in storage_options=."

@@ -1,0 +1,230 @@
+import itertools
+import os
+import pickle
+import sys
+import traceback
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tabular as tb
+from tabular.formats import journal, remote_file
+from tabular.formats.output import Output
+from tabular.formats.sources import find_inputs
+from tabular.formats.stores import shown_url
+from tests.formats import s3_server
+
+ROWS, GROUP_ROWS = 160_000, 40_000
+CHUNK_BYTES = 8 * GROUP_ROWS
+# The first block, and the one or two that hold the footer.
+ENDS = 3 << 16
+bucket_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def server():
+    """Nothing here can reach another address: the endpoint is named, and so are the credentials."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.upper().startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+            patch.setenv(name, os.devnull)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        with s3_server.running() as running:
+            patch.setenv("AWS_ENDPOINT_URL", running.endpoint)
+            patch.setattr(fsspec.config, "conf", {"s3": {"endpoint_url": running.endpoint}})
+            running.system = fsspec.filesystem("s3", use_listings_cache=False)
+            assert running.system.s3.meta.endpoint_url == running.endpoint
+            yield running
+            type(running.system).clear_instance_cache()
+
+
+@pytest.fixture
+def bucket(server):
+    server.denies = lambda request: False
+    server.system.mkdir(name := f"lake{next(bucket_numbers)}")
+    return f"s3://{name}"
+
+
+@pytest.fixture(scope="module")
+def wide():
+    random = np.random.default_rng(8)
+    return pa.table({"n": np.arange(ROWS), **{name: random.random(ROWS) for name in "abcde"}})
+
+
+def put_parquet(server, url, table, **settings):
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, GROUP_ROWS, use_dictionary=False, compression="none", **settings)
+    server.system.pipe_file(url, sink.getvalue().to_pybytes())
+    server.log.clear()
+
+
+def keys(server, bucket):
+    return [key.partition("/")[2] for key in server.system.find(bucket)]
+
+
+@pytest.mark.parametrize(
+    "suffix", ["parquet", "arrows", "csv", "csv.gz", "jsonl", "tfrecord", "h5", "npz"]
+)
+def test_a_file_is_written_and_read(server, bucket, suffix):
+    frame = tb.Frame({"x": [1, 2, 3]})
+    frame.write(url := f"{bucket}/in/a[1].{suffix}")
+    assert keys(server, bucket) == [f"in/a[1].{suffix}"]
+    assert tb.read(url).to_dict() == tb.scan(url).collect().to_dict() == frame.to_dict()
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "BYTE_STREAM_SPLIT"], ids=["ours", "pyarrow's"])
+def test_parquet_fetches_only_the_wanted_chunks(server, bucket, wide, encoding):
+    put_parquet(server, url := f"{bucket}/t.parquet", wide, column_encoding=encoding)
+    lazy = tb.scan(url)
+    assert lazy.schema["a"] is tb.float64 and sum(server.downloads(".parquet")) <= ENDS
+
+    last = lazy.filter(tb.col("n") >= ROWS - 10).select("d").collect()
+    assert last.to_dict() == wide.select(["d"]).slice(ROWS - 10).to_pydict()
+    assert server.downloads(".parquet") == pytest.approx([CHUNK_BYTES] * 2, rel=0.01)
+
+    neighbours = tb.read(url, columns=["b", "c"])
+    assert pa.table(neighbours).equals(wide.select(["b", "c"]))
+    large = [size for size in server.downloads(".parquet") if size > 1 << 16]
+    assert large == pytest.approx([2 * CHUNK_BYTES] * 4, rel=0.01)
+
+
+def test_a_long_range_is_cut_and_near_ones_are_joined(monkeypatch):
+    monkeypatch.setattr(remote_file, "_LARGEST_GAP", 5)
+    monkeypatch.setattr(remote_file, "_LARGEST_REQUEST", 20)
+    requests = remote_file.requests_for([(50, 95), (0, 8), (2, 4), (12, 15), (30, 31)])
+    assert list(requests) == [(0, 15), (30, 31), (50, 70), (70, 90), (90, 95)]
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_arrow_fetches_only_the_wanted_columns(server, bucket, wide, compression):
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.ipc.new_file(sink, wide.schema, options=options) as writer:
+        writer.write_table(wide)
+    server.system.pipe_file(url := f"{bucket}/t.arrow", sink.getvalue().to_pybytes())
+    assert pa.table(tb.read(url, columns=["c"])).equals(wide.select(["c"]))
+    assert 8 * ROWS <= sum(server.downloads(".arrow")) <= 8 * ROWS * 1.01 + ENDS
+
+
+def test_folders_and_globs(server, bucket):
+    for k in (2, 1):
+        tb.Frame({"x": [k]}).write(f"{bucket}/t/k={k}/part.parquet")
+    for key in ("t/_SUCCESS", "t/.hidden/k=3/part.parquet", "t/k=1/.part.parquet", "t/k=2/"):
+        server.system.call_s3("put_object", Bucket=bucket[5:], Key=key)
+    for source in ("", "/t", "/t/", "/t/*", "/t/**", "/t/*/*.parquet", "/**/part.parquet"):
+        assert tb.read(bucket + source).to_dict() == {"x": [1, 2], "k": [1, 2]}, source
+    listed = [f"{bucket}/t/k={k}/part.parquet" for k in (2, 1)]
+    assert tb.read(listed).to_dict() == {"x": [2, 1], "k": [2, 1]}
+    server.system.copy(listed[0], f"{bucket}/t/k=3/part.parquet")
+    assert tb.read(f"{bucket}/t").to_dict()["k"] == [1, 2, 3]
+    with pytest.raises(tb.FormatError, match="would overwrite the input"):
+        tb.scan(f"{bucket}/t").write(listed[0])
+
+
+def test_an_object_replaced_in_mid_read_is_an_error_even_when_skipping(server, bucket, wide):
+    put_parquet(server, url := f"{bucket}/t.parquet", wide.select(["a"]))
+    lazy = tb.scan(url, on_error="skip")
+    put_parquet(server, url, wide.select(["b"]).rename_columns(["a"]))
+    with pytest.raises(tb.FormatError, match=r"t\.parquet: the file has changed"):
+        lazy.collect()
+
+
+def test_storage_options_reach_the_driver_and_travel_with_a_file(server, bucket):
+    options = {"key": "other", "secret": "hunter22", "endpoint_url": server.endpoint}
+    server.denies = lambda request: "Credential=other/" not in request.headers["Authorization"]
+    tb.Frame({"x": [1, 2]}).write(f"{bucket}/a.csv", shards=2, storage_options=options)
+    assert tb.read(bucket, storage_options=options).to_dict() == {"x": [1, 2]}
+    sent = pickle.loads(pickle.dumps(find_inputs(bucket, options)))
+    assert [found.file().read(0, 9) for found in sent] == [b"x\n1\n", b"x\n2\n"]
+    for source in (bucket, f"{bucket}/*.csv", f"{bucket}/a-00000-of-00002.csv"):
+        with pytest.raises(tb.FormatError, match="no permission to read it"):
+            tb.read(source, on_error="skip")
+    with pytest.raises(tb.FormatError, match=r"b\.csv: no permission to write it"):
+        tb.Frame({"x": [1]}).write(f"{bucket}/b.csv")
+
+
+def test_what_is_missing_is_named(server, bucket, monkeypatch):
+    for source, message in [
+        (f"{bucket}/a.csv", r"a\.csv: there is no such file"),
+        (f"{bucket}/*.csv", "no file matches"),
+        (bucket, "no data files"),
+        ("s3://nowhere/a.csv", "there is no bucket 'nowhere'"),
+        ("s3://me:pass@lake/a.csv", "no bucket can have this name\nCredentials go in"),
+        ("s3://nowhere/*.csv", "there is no bucket 'nowhere'"),
+    ]:
+        with pytest.raises(tb.FormatError, match=message):
+            tb.read(source)
+    with pytest.raises(tb.FormatError, match="there is no bucket 'nowhere'"):
+        tb.Frame({"x": [1]}).write("s3://nowhere/a.csv", shards=2)
+    assert not server.system.exists("nowhere")
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    monkeypatch.setattr("fsspec.core.get_filesystem_class", lambda _: __import__("s3fs"))
+    with pytest.raises(tb.FormatError, match="needs a driver: pip install s3fs"):
+        tb.read(f"{bucket}/a.csv")
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://me:hunter22@lake/a.csv", "s3://me:1/ter22@lake/a.csv", "s3://no/a.csv?t=ter22"]
+)
+def test_no_traceback_shows_a_secret(bucket, url):
+    for action in (tb.read, lambda url: tb.Frame({"x": [1]}).write(url, format="csv")):
+        with pytest.raises(tb.FormatError) as caught:
+            action(url)
+        assert "ter22" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("sftp://me:p@ss/w:rd@host/a.csv", "sftp://host/a.csv"),
+        ("https://token@host/a.csv?sig=a/b&c=d", "https://host/a.csv"),
+        ("zip://a.csv::ftp://me:12@host/a.zip", "zip://a.csv::ftp://host/a.zip"),
+        ("http://host:80/at@home.csv", None),
+        ("abfs://container@account/a?.csv", None),
+        ("s3://bucket/day=0?/hour=1/12:00@x.csv", None),
+    ],
+)
+def test_a_url_is_shown_without_its_secrets(url, shown):
+    assert shown_url(url) == (shown or url)
+
+
+def test_a_store_that_fails_at_any_request_shows_the_old_shards_or_the_new(server, bucket):
+    """Once every request is refused, the writer can do no more than if it had been killed."""
+    old, new = tb.Frame({"x": [1, 2]}), tb.Frame({"x": [7, 8, 9]})
+    old.write(url := f"{bucket}/a.csv", shards=2)
+    before = server.system.cat(f"{bucket}/a-*")
+
+    def publish():
+        name = "a-00000-of-00001.csv"
+        output = Output(url, None, None, False, {})
+        with output.shared_staging([name]) as staging, staging.attempt(name) as path:
+            new.write(path)
+
+    for allowed in itertools.count(2):  # the earlier ones only touch hidden folders
+        changes = []
+
+        def denies(request, changes=changes, allowed=allowed):
+            changes += [request.method] * (request.method in ("PUT", "DELETE", "POST"))
+            return len(changes) > allowed
+
+        server.denies = denies
+        try:
+            publish()
+            break
+        except tb.FormatError as error:
+            assert "no permission" in str(error)
+        server.denies = lambda request: False
+        assert tb.read(bucket).to_dict() == old.to_dict()
+        if ".a.csv.journal" in keys(server, bucket):
+            journal._undo(Output(url, None, None, False, {}).destination.folder, ".a.csv.journal")
+            assert server.system.cat(f"{bucket}/a-*") == before
+    server.denies = lambda request: False
+    assert allowed > 5 and tb.read(f"{bucket}/a-*").to_dict() == new.to_dict()
+    assert [key for key in keys(server, bucket) if "/" not in key] == ["a-00000-of-00001.csv"]
