@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections import Counter
 
 import pytest
@@ -45,10 +46,9 @@ class Watch:
     def started(self, label, futures):
         self.tasks[label] += len(futures)
         if label == self.kill_after:
-            from distributed import wait
-
             self.kill_after = None
-            wait(futures)
+            while not all(future.done() for future in futures):
+                time.sleep(0.01)
             holder, *_ = self.client.who_has(futures[:1])[futures[0].key]
             self.killed.append(pid := self.client.run(os.getpid, workers=[holder])[holder])
             os.kill(pid, signal.SIGKILL)
