@@ -16,6 +16,8 @@ class Origin(NamedTuple):
 
     column: Column
     nullable: bool
+    #: Whether the values still come in the column's order.
+    in_order: bool = False
 
 
 def origin(plan: nodes.Plan, term: Term | None) -> Origin | None:
@@ -25,20 +27,26 @@ def origin(plan: nodes.Plan, term: Term | None) -> Origin | None:
     match plan:
         case nodes.Source():
             column = plan.batch[term.name]
-            return Origin(column, column.validity is not None)
+            return Origin(column, column.validity is not None, in_order=True)
         case nodes.Project():
             return origin(plan.input, plan.terms[term.name])
         case nodes.Aggregate():
-            return origin(plan.input, plan.keys.get(term.name))
+            found = origin(plan.input, plan.keys.get(term.name))
+            return found and found._replace(in_order=False)
+        case nodes.Sort():
+            found = origin(plan.input, term)
+            return found and found._replace(in_order=False)
         case nodes.Windows() if term.name not in plan.windows:
             return origin(plan.input, term)
-        case nodes.Filter() | nodes.Sort() | nodes.Slice() | nodes.Distinct() | nodes.Shared():
+        case nodes.Filter() | nodes.Slice() | nodes.Distinct() | nodes.Shared():
             return origin(plan.input, term)
         case nodes.Join() if term.name != plan.mark:
             from_left = term.name in plan.left.schema
             found = origin(plan.left if from_left else plan.right, term)
             padded = plan.kind == "full" or (plan.kind == "left" and not from_left)
-            return found and found._replace(nullable=found.nullable or padded)
+            return found and Origin(
+                found.column, found.nullable or padded, found.in_order and from_left
+            )
     return None
 
 

@@ -3,11 +3,13 @@ from collections import defaultdict
 from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import tabular as tb
 from tabular import dtypes
 from tabular.column import types
+from tabular.column.repetition import encoded_if_repetitive
 from tabular.engine.aggregate import streaming
 from tests.engine.oracles import ask_duckdb, assert_same_rows, random_frame, ranks, seeded
 from tests.random_columns import NESTED_TYPES
@@ -191,3 +193,22 @@ def test_an_aggregate_inside_an_aggregate_works_within_the_group():
 def test_hundreds_of_aggregates():
     frame = tb.Frame({"k": [0, 1, 0], **{f"c{n}": [n, 1, 1] for n in range(300)}})
     assert frame.group_by("k").sum().sort("k").row(0) == (0, *range(1, 301))
+
+
+@pytest.mark.parametrize("repeats", [1, 3, 200])
+def test_sorted_keys_meet_across_batches(repeats, small_steps):
+    keys = np.arange(600) // repeats * 10**9
+    groups = tb.Frame({"k": keys, "v": np.arange(600)}).group_by("k").agg(tb.col("v").sum())
+    assert dict(groups.rows()) == {k: np.flatnonzero(keys == k).sum() for k in set(keys)}
+    assert len(groups) == 600 // repeats
+
+
+def test_repetitive_plain_text_is_encoded_once():
+    words = pa.array(np.array(["b", "", "a", None] * 20_000))
+    frame = tb.from_arrow(pa.table({"k": words}))
+    for _ in range(2):
+        assert dict(frame.group_by("k").agg(tb.len()).rows()) == dict.fromkeys(
+            ["b", "", "a", None], 20_000
+        )
+    column = frame._plan.batch["k"]
+    assert encoded_if_repetitive(column) is encoded_if_repetitive(column) is not column

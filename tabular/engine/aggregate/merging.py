@@ -45,6 +45,31 @@ def merge_runs(runs: Sequence[Array], shape: Shape, merges: Any) -> list[Array]:
     return parallel_map(merge, pairwise(k * (1 << bits) // tasks for k in range(tasks + 1)))
 
 
+def merge_seams(runs: Sequence[Array], shape: Shape, merges: Any) -> list[Array]:
+    """As `merge_runs`, but quick if keys of one word rise through runs that only touch."""
+    stride, key = sum(shape), shape.state
+    ordered = sorted(filter(len, runs), key=lambda run: (run[key], run[-1]))
+    only_touch = all(before[-1] <= after[key] for before, after in pairwise(ordered))
+    if not (only_touch and all(parallel_map(lambda run: _rises(run, stride), ordered))):
+        return merge_runs(runs, shape, merges)
+    merged = ordered[:1] or list(runs)
+    for run in ordered[1:]:
+        last = merged[-1]
+        if last[-1] == run[key]:
+            merge_states(last, len(last) - stride, run, 0, merges)
+            run = run[stride:]
+        merged += [run] if len(run) else []
+    return merged
+
+
+@kernel
+def _rises(run: Array, stride: int) -> bool:
+    rises = True
+    for at in range(2 * stride - 1, len(run), stride):
+        rises &= run[at - stride] < run[at]
+    return rises
+
+
 @kernel
 def _spread(
     run: Array, state: Const[int], key: Const[int], bits: int, cursors: Array, records: Array | None

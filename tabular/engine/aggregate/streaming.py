@@ -13,11 +13,11 @@ from tabular.column import Batch, Column, DictionaryColumn, FixedColumn, types
 from tabular.column.concat import concat_arrays
 from tabular.column.dictionary import DictionaryBuilder, encode
 from tabular.column.layouts import nulls
-from tabular.column.ordinals import from_ordinal, ordinal_range, possible_range
+from tabular.column.ordinals import from_ordinal, ordinal_range, possible_range, spread_of
 from tabular.devices.cpu import empty, zeros
 from tabular.devices.pool import parallel_map
 from tabular.dtypes import DataType
-from tabular.engine.aggregate.merging import merge_runs
+from tabular.engine.aggregate.merging import merge_runs, merge_seams
 from tabular.engine.aggregate.states import Result, StateLayout, is_real
 from tabular.engine.aggregate.tables import (
     Adder,
@@ -123,6 +123,7 @@ class Aggregation:
         self._direct = (
             slots <= max(4 * rows, 1024) and 8 * self._shape.state * slots <= _LARGEST_DIRECT_BYTES
         )
+        self._ascending = len(keys) == 1 and _is_ascending(origins.get(keys[0]))
         self._updates: dict[tuple[Pattern, bool], Update] = {}
         self._compact_at = _LEAST_BYTES_TO_COMPACT
 
@@ -135,9 +136,9 @@ class Aggregation:
         return possible_range(dtype)
 
     def table(self) -> DirectTable | HashTable:
-        return (
-            DirectTable(self._shape, self._layout.bits) if self._direct else HashTable(self._shape)
-        )
+        if self._direct:
+            return DirectTable(self._shape, self._layout.bits)
+        return HashTable(self._shape, self._ascending)
 
     def add(
         self,
@@ -215,7 +216,8 @@ class Aggregation:
                 run for each in parallel_map(lambda table: table.runs(), tables) for run in each
             ]
             if merged and (len(tables) > 1 or first.repeats):
-                runs = merge_runs(runs, self._shape, self.states.merges)
+                merge = merge_seams if self._ascending else merge_runs
+                runs = merge(runs, self._shape, self.states.merges)
         return runs
 
     def columns(self, runs: Sequence[Array], stride: int) -> list[Column]:
@@ -258,6 +260,15 @@ class Aggregation:
         return FixedColumn(
             key.type, values.astype(storage_dtype(key.type).numpy, copy=False), valid
         )
+
+
+def _is_ascending(known: Origin | None) -> bool:
+    if known is None or known.nullable or not known.in_order:
+        return False
+    column = known.column
+    if not (isinstance(column, FixedColumn) and column.values.dtype.is_integer):
+        return False
+    return spread_of(column).is_ascending
 
 
 @kernel

@@ -82,17 +82,18 @@ class DirectTable:
 class HashTable:
     """Records in an open hash table, which is emptied into a run when it outgrows the cache.
 
-    Once that shows that few rows share a key, rows go straight to the runs instead.
+    Once that shows that few rows share a key, rows go straight to the runs instead. So they do
+    from the start if the keys are expected to be `ascending`, and each batch then has its own run.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape, self._stride = shape, sum(shape)
+    def __init__(self, shape: Shape, ascending: bool = False) -> None:
+        self._shape, self._stride, self._ascending = shape, sum(shape), ascending
         self._rows = zeros(4 * BLOCK * self._stride, np.uint64)
         self._used = self._rows_seen = 0
-        self._hashing = True
+        self._hashing = not ascending
         self._runs: list[Array] = []
         #: Whether a key may be in more than one of the records handed over.
-        self.repeats = False
+        self.repeats = ascending
 
     def add(self, adder: Adder, length: int) -> None:
         row = 0
@@ -103,6 +104,8 @@ class HashTable:
             self._rows_seen += row - start
             if row == start:
                 self._make_room()
+        if self._ascending:
+            self._close_run()
 
     def _make_room(self) -> None:
         if self._hashing and 4 * self._rows.nbytes <= _LARGEST_HASH_BYTES:
@@ -122,7 +125,7 @@ class HashTable:
             run = empty(len(run), np.uint64)
             _empty_into(self._rows, self._stride, run)
         else:
-            self._rows = self._rows[:0]
+            self._rows = self._rows[len(run) :]
         self._runs.append(run)
         self._used = self._rows_seen = 0
 

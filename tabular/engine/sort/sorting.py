@@ -33,8 +33,9 @@ def sort_batch(batch: Batch, keys: Sequence[SortKey], limit: int | None = None) 
 
 def sort_order(columns: Sequence[Column], keys: Sequence[SortKey]) -> Array:
     """The int32 rows in a stable order. `keys` say which way each column goes."""
-    if len(columns) == 1 and isinstance(columns[0], BytesColumn) and columns[0].valid is None:
-        return order_text(columns[0], keys[0].descending)
+    if len(columns) == 1 and isinstance(columns[0], BytesColumn):
+        order = order_text(columns[0], keys[0].descending)
+        return _with_nulls_placed(order, columns[0].valid, keys[0].nulls_last)
     return order_words(sort_words(columns, keys))
 
 
@@ -46,6 +47,14 @@ def sort_words(columns: Sequence[Column], keys: Sequence[SortKey]) -> Array:
         for column, key in zip(numeric, keys, strict=True)
     ]
     return KeyLayout(directed).encode(numeric, len(columns[0]))
+
+
+def _with_nulls_placed(order: Array, valid: Array | None, nulls_last: bool) -> Array:
+    """An order that took no notice of nulls, with them moved to one end."""
+    if valid is None:
+        return order
+    present, nulls = gather(order, true_rows(gather(valid, order))), true_rows(~valid)
+    return np.concatenate([present, nulls] if nulls_last else [nulls, present], dtype=np.int32)
 
 
 def _candidates(column: Column, key: SortKey, limit: int) -> Array:

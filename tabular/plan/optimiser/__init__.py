@@ -18,7 +18,12 @@ from tabular.plan.optimiser.projections import (
 )
 from tabular.plan.optimiser.semi_joins import push_semi_joins, reduce_by_semi_joins
 from tabular.plan.optimiser.sharing import share_subexpressions, share_subplans
-from tabular.plan.optimiser.tactics import defer_gathers, delay_filters, note_small_inputs
+from tabular.plan.optimiser.tactics import (
+    defer_gathers,
+    delay_filters,
+    encode_keys,
+    note_small_inputs,
+)
 
 PASSES = (
     share_subplans,  # first, while a plan that is used twice is still one node
@@ -34,6 +39,7 @@ PASSES = (
     aggregate_before_joins,
     note_small_inputs,
     drop_dependent_keys,  # only where the rows will be at hand anyway
+    encode_keys,
     push_limits,
     share_subexpressions,
     prune_columns,  # after all that change what is read

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from tabular.column import Batch, BytesColumn, Column, types
+from tabular.column.repetition import encoded_if_repetitive
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Estimates
 from tabular.plan.optimiser.rewriting import bottom_up
-from tabular.plan.terms import Ref, columns_of, substitute
+from tabular.plan.statistics import origin
+from tabular.plan.terms import Ref, Term, columns_of, substitute
 
+_LEAST_ROWS_TO_ENCODE = 1 << 16
 _FEW_MATCHES = 0.15
 _MOST_ROWS_COMPUTED_WHOLE = 1_000_000
 
@@ -92,3 +96,30 @@ def defer_gathers(plan: Plan, estimates: Estimates) -> Plan:
         return node.map_inputs(deferring) if picks else node
 
     return bottom_up(plan, deferred)
+
+
+def encode_keys(plan: Plan, estimates: Estimates) -> Plan:
+    """Use codes for plain text in memory that is a key for many of its rows."""
+    encoded: dict[Column, Column] = {}
+    for node in nodes.walk_plan(plan):
+        for rows, key in _keys_of(node):
+            known = origin(rows, key) if types.is_text(key.type) else None
+            column = known.column if known else None
+            if not isinstance(column, BytesColumn) or len(column) < _LEAST_ROWS_TO_ENCODE:
+                continue
+            if estimates.rows(rows) >= len(column) / 4:
+                encoded[column] = encoded_if_repetitive(column)
+
+    def with_codes(node: Plan) -> Plan:
+        if not isinstance(node, nodes.Source):
+            return node
+        columns = {name: encoded.get(x, x) for name, x in node.batch.columns.items()}
+        return node.but(batch=Batch(columns, len(node.batch)))
+
+    return bottom_up(plan, with_codes) if encoded else plan
+
+
+def _keys_of(node: Plan) -> list[tuple[Plan, Term]]:
+    if isinstance(node, nodes.Aggregate):
+        return [(node.input, key) for key in node.keys.values()]
+    return [(node.left, key) for key in node.left_keys] if isinstance(node, nodes.Join) else []
