@@ -116,6 +116,9 @@ class Dataset(Table):
         self._partition_types = {name: column.type for name, column in self._keys.items()}
         self._is_one_table = len(opened) == 1 and not self._keys
         _check_options(opened, options)
+        if not (self.files[0].size or options.schema or options.settings.get("raw")):
+            message = f"{self.name}: the file is empty, so it has no rows and no columns"
+            warnings.warn(f"{message}; name them with schema=", TabularWarning, stacklevel=4)
         self._spread, self._prefers_elsewhere = spread, False
         is_distant = spread is not None or isinstance(self.files[0], DistantFile)
         self._shards_here = None if is_distant else self._open_shards(self._open_here)

@@ -67,9 +67,8 @@ class DistantFile(File):
         raise AssertionError(f"{self.name} is to be read by another process")
 
     def open(self, rejects: Rejects) -> File:
-        if opened := self.opened(rejects):
-            return opened.file
-        raise AccessError(self.name, "the file has become empty since it was opened")
+        opened = self.opened(rejects)
+        return opened.file if opened else copy(self._input).file()
 
     def opened(self, rejects: Rejects, at_least: int | None = None) -> Opened | None:
         """The file here, or None if it is empty. A decompressed copy goes with the result."""
@@ -132,17 +131,17 @@ def identify_inputs(
 ) -> list[Opened]:
     """As `open_inputs`, but it reads only starts, through `spread`, and gives distant files."""
     inputs = wanted_inputs(inputs, format)
-    files = [DistantFile(found, format and format.name, False) for found in inputs]
+    files = [DistantFile(found, format.name if format else None, False) for found in inputs]
     answers = _in_batches(spread, partial(_identify, rejects.skipping), files)
     outcomes: list[Opened | FormatError | None] = []
     for found, answer in zip(inputs, answers, strict=True):
-        if isinstance(answer, tuple):
-            name, found.compression, is_divisible = answer
-            answer = Opened(
-                found, DistantFile(found, name, is_divisible), registry.get_format(name)
-            )
-        outcomes.append(answer)
-    return accepted(inputs, outcomes, rejects)
+        if not isinstance(answer, tuple):
+            outcomes.append(answer)
+            continue
+        name, found.compression, is_divisible = answer
+        file = DistantFile(found, name, is_divisible)
+        outcomes.append(Opened(found, file, registry.get_format(name)))
+    return accepted(inputs, outcomes, format, rejects)
 
 
 def _identify(

@@ -38,7 +38,7 @@ def open_inputs(
         except FormatError as error:
             return error
 
-    return accepted(inputs, parallel_map(attempt, inputs), rejects)
+    return accepted(inputs, parallel_map(attempt, inputs), format, rejects)
 
 
 def wanted_inputs(inputs: Sequence[Input], format: Format | None) -> Sequence[Input]:
@@ -46,9 +46,16 @@ def wanted_inputs(inputs: Sequence[Input], format: Format | None) -> Sequence[In
 
 
 def accepted(
-    inputs: Sequence[Input], outcomes: Sequence[Opened | FormatError | None], rejects: Rejects
+    inputs: Sequence[Input],
+    outcomes: Sequence[Opened | FormatError | None],
+    format: Format | None,
+    rejects: Rejects,
 ) -> list[Opened]:
     """The inputs that opened. The others are errors or rejects, unless it is right to be empty."""
+    if not any(outcomes):
+        named = {_headerless_format(found, format) for found in inputs}
+        if len(named) == 1 and (name := named.pop()):
+            return [Opened(found, found.file(), registry.get_format(name)) for found in inputs]
     opened = [outcome for outcome in outcomes if isinstance(outcome, Opened)]
     for found, outcome in zip(inputs, outcomes, strict=True):
         if outcome is None and not (opened and opened[0].format.name in RECORD_FORMATS):
@@ -59,6 +66,15 @@ def accepted(
             rejects.add(outcome)
     _check_folders_hold_one_format(opened)
     return opened
+
+
+def _headerless_format(found: Input, asked: Format | None) -> str | None:
+    """The format of an empty file, if it is one in which no rows take no bytes."""
+    named = registry.format_by_suffix(found.name, plugins=False)
+    format = (
+        named if asked is None or (asked.name, named and named.name) == ("json", "jsonl") else asked
+    )
+    return format.name if format and format.name in ("jsonl", "tfrecord") else None
 
 
 def options_for(format: Format, options: ReadOptions) -> ReadOptions:

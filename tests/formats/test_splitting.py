@@ -5,6 +5,7 @@ import pickle
 import random
 import warnings
 
+import fsspec
 import pyarrow as pa
 import pytest
 
@@ -367,3 +368,44 @@ def test_errors_pickle_whole():
     for error in FormatError("f", "bad", line=3, detail="why"), QueryError("no", 4, "word"):
         again = copied(error)
         assert (type(again), str(again), vars(again)) == (type(error), str(error), vars(error))
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.tfrecord", "t.jsonl.gz"])
+def test_a_table_of_no_rows_comes_back_from_an_empty_file(tmp_path, spread, name):
+    frame().head(0).write(path := tmp_path / name)
+    (schema, count, _), _, [warning] = assert_parts_agree(path, spread, [1])
+    assert (len(schema), count) == (0, 0) and "the file is empty" in warning
+    assert assert_parts_agree(path, spread, [1], schema=frame().schema)[0][:2] == (
+        frame().schema,
+        0,
+    )
+    assert tb.read(path, schema=frame().schema).schema == frame().schema
+    with pytest.warns(tb.TabularWarning, match="is empty"):
+        assert tb.read(path).shape == (0, 0)
+
+
+def test_parts_of_a_file_in_a_store(spread):
+    for suffix in "csv", "parquet":
+        url = f"memory://splitting/t.{suffix}"
+        frame().write(url, **({"row_group_size": 7} if suffix == "parquet" else {}))
+        parts = split_table(open_dataset(url, spread=spread), ALL, 100)
+        assert len(parts) > 3 and rows_of(copied(parts))[2] == frame().to_dict()
+        fsspec.filesystem("memory").rm(url)
+        with pytest.raises(AccessError, match=f"t.{suffix}: on a worker"):
+            rows_of(copied(parts))
+
+
+@pytest.mark.parametrize("columns", [None, ("z", "x"), ()])
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_shards_are_read_at_once_with_no_type_pass(tmp_path, monkeypatch, suffix, columns):
+    shards = [{"x": [1, 2], "y": [1, 2]}, {"x": [0.5], "z": ["new"]}, {"y": [2.5], "x": [None]}]
+    for k, values in enumerate(shards):
+        tb.Frame(values).write(tmp_path / f"{k}.{suffix}")
+    schema, count, values = outcome(tmp_path, request=Request(columns))[0]
+    with pytest.raises(SchemaError, match="no column 'w'"):
+        tb.read(tmp_path, columns=["w"])
+    monkeypatch.setattr("tabular_io.csv.reader.Reader.type_pass", None)
+    monkeypatch.setattr("tabular_io.json.shard.Shard.survey", None)
+    found, batch = open_dataset(tmp_path).read(Request(columns))
+    assert (found, batch.schema, len(batch)) == (schema, schema, count)
+    assert {name: to_python(column) for name, column in batch.columns.items()} == values

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from tabular.caching import cached_property
-from tabular.column import Batch, Schema
+from tabular.column import Batch, Column, Schema
+from tabular.column.layouts import nulls
+from tabular.devices.locks import ProcessLock
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats.file import AccessError, File
@@ -47,7 +49,7 @@ class _Shards:
         self.readers = readers
         self.settled: dict[str, Plan] | None = None
         self._errors: dict[Reader, FormatError] = {}
-        self._settling = threading.Lock()
+        self._settling = ProcessLock()
 
     def plans(self, asking: Reader) -> dict[str, Plan]:
         """The plans by name, from a type pass over every file that can be read."""
@@ -69,6 +71,15 @@ class _Shards:
             if not reader.options.rejects.skipping or isinstance(error, AccessError):
                 raise
             self._errors[reader] = error
+
+
+class _Guess(NamedTuple):
+    """The plans that a sample suggested, and what a pass made with them."""
+
+    plans: Plans
+    columns: dict[int, Column]
+    rows: int
+    dropped: list[int]
 
 
 class CsvTable(Table):
@@ -174,27 +185,71 @@ class CsvTable(Table):
         reader.file.check_unchanged()
         return batch.schema, batch
 
+    def read_together(
+        self, tables: Sequence[Table], request: Request
+    ) -> tuple[Schema, Batch] | None:
+        own = [table for table in tables if isinstance(table, CsvTable)]
+        # When skipping, the type pass is what finds the shards that cannot be read at all.
+        if len(own) < len(tables) or self._shards.settled or self._reader.options.rejects.skipping:
+            return None
+        guesses = parallel_map(lambda table: table._guessed(request), own)
+        names = dict.fromkeys(name for table in own for name in table._kept(request))
+        if not names.keys() >= set(request.columns or ()):
+            return None
+        readers, wanted = self._shards.readers, _among(request.columns, list(names))
+        settled = settle(readers, wanted)
+        schema = Schema((name, settled[name].type) for name in wanted)
+
+        def finished(k: int) -> Batch:
+            batch = own[k]._corrected(guesses[k], settled, own[k]._kept(request))
+            own[k]._reader.file.check_unchanged()
+            lacking = {n: nulls(schema[n], len(batch)) for n in schema if n not in batch.columns}
+            return Batch({**batch.columns, **lacking}, len(batch)).select(schema)
+
+        batches = parallel_map(finished, range(len(own)))
+        warn_of_doubts(readers, {name: settled[name] for name in schema})
+        return schema, Batch.concat(batches)
+
     def _read_guessing(self, request: Request) -> Batch:
         """Convert as the sample suggests, then read again the columns that prove otherwise."""
         reader = self._reader
+        self._positions(request.columns or ())
+        guess = self._guess(request)
+        settled = settle([reader], (reader.source.names[column] for column in guess.plans))
+        batch = self._corrected(guess, settled, self._kept(request))
+        warn_of_doubts([reader], {name: settled[name] for name in batch.columns})
+        return batch
+
+    def _guessed(self, request: Request) -> _Guess:
+        return self._reader.retrying(lambda: self._guess(request))
+
+    def _guess(self, request: Request) -> _Guess:
+        """One pass that converts those of the wanted columns that this file has."""
+        reader = self._reader
         names, survey = reader.source.names, reader.findings.survey
-        wanted: Sequence[int] = self._positions(
-            names if request.columns is None else request.columns
-        )
-        capacity = reader.survey_sample(survey, converted_columns(self._reader, wanted))
-        guess = self._by_position(plans_from([(reader, survey.facts)]), wanted)
-        forms = reader.forms(guess, capacity, streaming=False)
-        columns, rows, dropped = reader.convert(guess, forms, capacity, guessing=True)
-        settled = settle([reader], (names[column] for column in guess))
+        wanted = self._positions(_among(request.columns, names))
+        capacity = reader.survey_sample(survey, converted_columns(reader, wanted))
+        plans = self._by_position(plans_from([(reader, survey.facts)]), wanted)
+        forms = reader.forms(plans, capacity, streaming=False)
+        return _Guess(plans, *reader.convert(plans, forms, capacity, guessing=True))
+
+    def _kept(self, request: Request) -> Sequence[str]:
+        """The wanted columns that this file has, once a pass has examined them."""
+        reader, names = self._reader, self._reader.source.names
+        if request.columns is not None:
+            return _among(request.columns, names)
+        return names[: len(kept_columns(reader, reader.findings.survey.facts))]
+
+    def _corrected(self, guess: _Guess, settled: Mapping[str, Plan], names: Sequence[str]) -> Batch:
+        reader, wanted, dropped = self._reader, self._positions(names), guess.dropped
         plans = self._by_position(settled, wanted)
-        columns = {c: column for c, column in columns.items() if plans[c].reads_like(guess[c])}
+        right = (c for c in guess.columns.keys() & plans if plans[c].reads_like(guess.plans[c]))
+        columns = {column: guess.columns[column] for column in right}
+        guess.columns.clear()
         if wrong := {column: plan for column, plan in plans.items() if column not in columns}:
             corrected, dropped = reader.convert_settled(wrong)
             columns |= corrected
-        if request.columns is None:
-            wanted = kept_columns(reader, survey.facts)
-        warn_of_doubts([reader], {names[column]: plans[column] for column in wanted})
-        return reader.batch(columns, wanted, rows, dropped)
+        return reader.batch(columns, wanted, guess.rows, dropped)
 
     def preview(self, rows: int) -> tuple[Batch, bool]:
         own = self._reader
@@ -218,6 +273,10 @@ class CsvTable(Table):
         return {
             column: by_name[names[column]] for column in converted_columns(self._reader, wanted)
         }
+
+
+def _among(wanted: Sequence[str] | None, names: Sequence[str]) -> Sequence[str]:
+    return names if wanted is None else list(filter(set(names).__contains__, wanted))
 
 
 def _preview(reader: Reader, rows: int) -> tuple[Batch, bool]:

@@ -75,7 +75,8 @@ class Shard:
 
     @property
     def is_blank(self) -> bool:
-        return self.source.start == self.source.size
+        """Whether it has no value, though it should: JSON Lines with no rows has no bytes."""
+        return self.source.start == self.source.size and not (self._lines and not self._file.size)
 
     def where(self, offset: int) -> str:
         return self.source.where(offset)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial, wraps
-from typing import ParamSpec, TypeAlias, TypeVar
+from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema
@@ -16,6 +16,7 @@ from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table
 from tabular.formats.runs import Window, extent_of, windows_in_runs
+from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular_io.json.chunk import KEYS_AS_DATA, Chunk, Span, check_columns
 from tabular_io.json.columns import Builder, conform_all
@@ -40,6 +41,15 @@ _BYTES_PER_SLOT = 9
 # A chunk whose columns have more slots than this is mostly nulls: its keys are probably data.
 _MOST_SLOTS_ON_A_GUESS = 1 << 24
 _MOST_DOUBTS_SHOWN = 5
+
+
+class _Part(NamedTuple):
+    """A chunk, and its rows in the types that were guessed for it."""
+
+    shard: Shard
+    reader: Reader
+    span: Span
+    batch: Batch | None
 
 
 def open_tables(files: Sequence[File], options: ReadOptions, lines: bool) -> list[Table]:
@@ -217,12 +227,43 @@ class JsonTable(Table):
     def read(self, request: Request) -> tuple[Schema, Batch]:
         if len(self._group.shards) > 1:
             return super().read(request)
-        shard, survey, wanted = self._shard, Survey(), request.columns
+        return self._read_guessing([self], request.columns)
+
+    @within_recursion
+    def read_together(
+        self, tables: Sequence[Table], request: Request
+    ) -> tuple[Schema, Batch] | None:
+        own = [table for table in tables if isinstance(table, JsonTable)]
+        is_one_group = len(own) == len(tables) == len(self._group.shards)
+        return self._read_guessing(own, request.columns) if is_one_group else None
+
+    def _read_guessing(
+        self, tables: Sequence[JsonTable], wanted: Sequence[str] | None
+    ) -> tuple[Schema, Batch]:
+        """One pass over each of the group's shards, and another over the chunks that misled."""
+        vocabularies, total, count = Vocabularies(), Profile(), 0
+        is_large = sum(table._shard.source.size for table in tables) > _LARGE_FILE
+        allocate = Slabs().empty if is_large else empty
+        guesses = parallel_map(lambda table: table._guess(wanted, vocabularies, allocate), tables)
+        for table, (survey, _) in zip(tables, guesses, strict=True):
+            count += total.absorb(survey.profile)
+            check_columns(self._options.limits, count, table._shard.name)
+            table._shard.warn_of_repeat(survey.repeated)
+        schema = self._final_schema(total, wanted)
+        self._check_memory(total, schema)
+        parts = [part for _, own in guesses for part in own]
+        return schema, _joined(parts, dict(schema), vocabularies)
+
+    def _guess(
+        self,
+        wanted: Sequence[str] | None,
+        vocabularies: Vocabularies,
+        allocate: Callable[..., Array],
+    ) -> tuple[Survey, list[_Part]]:
+        shard, survey = self._shard, Survey()
         shard.check_unchanged()
         known = (shard.remembered_survey or survey).profile
-        reader = shard.reader(None if wanted is None else self._shard.walked(wanted))
-        vocabularies = Vocabularies()
-        allocate = Slabs().empty if shard.source.size > _LARGE_FILE else empty
+        reader = shard.reader(None if wanted is None else shard.walked(wanted))
 
         def build_on_a_guess(chunk: Chunk, workspace: Workspace) -> _Guess:
             table, ignored = shard.layout.table(chunk.found.rows), chunk.found.ignored
@@ -238,11 +279,8 @@ class JsonTable(Table):
             table, ignored, batch = outcome.result
             shard.extend(survey, outcome, table)
             self._group.warn_of_undeclared(shard, ignored)
-            parts.append((outcome.span, batch))
-        shard.warn_of_repeat(survey.repeated)
-        schema = self._final_schema(survey.profile, wanted)
-        self._check_memory(survey.profile, schema)
-        return schema, self._joined(parts, reader, dict(schema), vocabularies)
+            parts.append(_Part(shard, reader, outcome.span, batch))
+        return survey, parts
 
     def _final_schema(self, table: Profile, wanted: Sequence[str] | None) -> Schema:
         declared = self._group.declared_schema or Schema()
@@ -254,28 +292,6 @@ class JsonTable(Table):
             return schema
         # Only the whole schema can suggest a name for one that is missing.
         return (schema if schema.keys() >= set(wanted) else self.schema).select(wanted)
-
-    def _joined(
-        self,
-        parts: list[tuple[Span, Batch | None]],
-        reader: Reader,
-        kinds: dict[str, DataType],
-        vocabularies: Vocabularies,
-    ) -> Batch:
-        """One batch of the final types, reading again the chunks whose guess was wrong."""
-
-        def conformed(batch: Batch | None) -> Batch | None:
-            if batch is None:
-                return None
-            columns = conform_all(batch.columns, len(batch), kinds, vocabularies)
-            return None if columns is None else Batch(columns, len(batch))
-
-        again = partial(reader.again, partial(self._shard.build, kinds, vocabularies))
-        batches = {span: conformed(batch) for span, batch in parts}
-        if wrong := [span for span, batch in batches.items() if batch is None]:
-            batches.update(zip(wrong, parallel_map(again, wrong), strict=True))
-            batches = {span: conformed(batch) for span, batch in batches.items()}
-        return Batch.concat([batch for batch in batches.values() if batch is not None])
 
     @within_recursion
     def preview(self, rows: int) -> tuple[Batch, bool]:
@@ -296,6 +312,26 @@ class JsonTable(Table):
             check_fits_memory(int(_BYTES_PER_SLOT * slots * share), self._shard.name)
         except LimitError as error:
             raise LimitError(f"{error}\n{KEYS_AS_DATA}") from None
+
+
+def _joined(parts: list[_Part], kinds: dict[str, DataType], vocabularies: Vocabularies) -> Batch:
+    """One batch of the final types, reading again the chunks whose guess was wrong."""
+
+    def conformed(batch: Batch | None) -> Batch | None:
+        if batch is None:
+            return None
+        columns = conform_all(batch.columns, len(batch), kinds, vocabularies)
+        return None if columns is None else Batch(columns, len(batch))
+
+    def again(k: int) -> Batch:
+        shard, reader, span, _ = parts[k]
+        return reader.again(partial(shard.build, kinds, vocabularies), span)
+
+    batches = {k: conformed(part.batch) for k, part in enumerate(parts)}
+    if wrong := [k for k, batch in batches.items() if batch is None]:
+        batches.update(zip(wrong, parallel_map(again, wrong), strict=True))
+        batches = {k: conformed(batch) for k, batch in batches.items()}
+    return Batch.concat([batch for batch in batches.values() if batch is not None])
 
 
 def _ready(batch: Batch, _: Workspace) -> Batch:

@@ -162,7 +162,7 @@ class ParquetTable(ArrowTable):
                 yield partial(self._read_group, group)
                 continue
             try:
-                yield from map(given_piece, group.parts(2 * PIECE_BYTES, request.limit))
+                yield from map(given_piece, group.parts(PIECE_BYTES, request.limit))
             except FormatError as error:
                 self.options.rejects.add(error)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from tabular.column import Batch, Schema
+from tabular.devices.locks import ProcessLock
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Cut, Piece, Request, Table, run_pieces
@@ -41,7 +41,7 @@ class _Shards:
         self.passes, self.files, self.options = passes, passes.files, passes.options
         self.known: Catalog | None = None
         self._eager: tuple[Sequence[str] | None, EagerRead] | None = None
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def catalog(self, whole: bool = False) -> Catalog:
         """The columns, by the type pass unless a complete `schema=` spares it."""
