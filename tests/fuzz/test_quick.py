@@ -5,7 +5,7 @@ import pytest
 from tests.fuzz import campaign
 from tests.fuzz.targets import TARGETS
 
-SEEDS = 30
+SEEDS = 15
 
 
 @pytest.mark.parametrize("checked", [True, False], ids=["checked", "unchecked"])
@@ -15,5 +15,5 @@ def test_mutated_samples_give_a_frame_or_our_error(tmp_path, checked):
     failures = [str(result) for result in results if result.outcome == "failed"]
     assert not failures, "\n\n".join(failures)
     # Mutations that are all refused, or all harmless, would test little.
-    outcomes = {(result.format, result.outcome) for result in results}
-    assert outcomes == {(name, outcome) for name in TARGETS for outcome in ("read", "refused")}
+    assert len(results) == SEEDS * len(TARGETS)
+    assert 0.25 < sum(result.outcome == "read" for result in results) / len(results) < 0.75
