@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-import threading
 from bisect import bisect_right
 
+from tabular.devices.locks import ProcessLock
 from tabular.formats.file import File
 
 _BLOCK = 1 << 20
@@ -17,7 +17,7 @@ class LineCounter:
     def __init__(self, file: File) -> None:
         self._file = file
         self._offsets, self._lines = [0], [1]
-        self._counting = threading.Lock()
+        self._counting = ProcessLock()
 
     def line_at(self, offset: int) -> int:
         """The number, from 1, of the line that holds this byte."""

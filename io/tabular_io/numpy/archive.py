@@ -6,7 +6,6 @@ import lzma
 import os
 import shutil
 import tempfile
-import threading
 import weakref
 import zipfile
 import zlib
@@ -17,6 +16,7 @@ from math import prod
 import numpy as np
 
 from tabular.devices.cpu import empty
+from tabular.devices.locks import ProcessLock
 from tabular.errors import FormatError, LimitError
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
@@ -46,7 +46,7 @@ class Member:
         self._file = file
         self._info = info
         self._header = header
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
         self._checked: Region | None = None
         self._is_plain = info.compress_type == zipfile.ZIP_STORED
 
