@@ -77,7 +77,7 @@ $(BIN)/python:
 .venv-oldest/ready: pyproject.toml
 	$(PYTHON) -m venv --clear .venv-oldest
 	.venv-oldest/bin/python tests/release/oldest.py > .venv-oldest/bounds.txt
-	.venv-oldest/bin/python $(PIP) --constraint .venv-oldest/bounds.txt -e '.[dev]'
+	.venv-oldest/bin/python $(PIP) --no-compile --constraint .venv-oldest/bounds.txt -e '.[dev]'
 	touch $@
 
 .venv-tensorflow/ready: tests/tensorflow/requirements.txt

@@ -44,7 +44,7 @@ def run(*command, **options):
 def check(python, source, folder):
     run(python, "-m", "venv", folder / "env")
     programs = folder / "env" / "bin"
-    run(programs / "python", *PIP, "install", source)
+    run(programs / "python", *PIP, "install", "--no-compile", source)
     shutil.copytree(ROOT / "samples", folder / "samples")
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "TABULAR"))}
     away = {"cwd": folder, "env": variables | {"TABULAR_CACHE_DIR": str(folder / "kernels")}}
