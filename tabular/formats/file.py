@@ -105,6 +105,9 @@ class File:
     def _accessing(self) -> Iterator[None]:
         try:
             yield
+        except FileNotFoundError as error:
+            reason = "cannot read it: it has been removed since it was opened"
+            raise AccessError(self.name, reason) from error
         except OSError as error:
             # No seek goes to a negative or huge offset, which only damage can ask for.
             kind = FormatError if error.errno == errno.EINVAL else AccessError

@@ -74,7 +74,7 @@ def zipped():
     [
         ("a.csv", b"", "is empty"),
         ("a.parquet", b"", "is empty"),
-        ("a.jsonl.gz", gzip.compress(b""), "is empty"),
+        ("a.json.gz", gzip.compress(b""), "is empty"),
         ("a.parquet", b"just some words", "named as parquet, but holds text"),
         ("a.onnx", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         ("a.csv", b"<!DOCTYPE html><html>Not found</html>", "web page"),

@@ -206,10 +206,10 @@ def test_verification_finds_exactly_the_rows_that_differ(kind):
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".tfrecord"])
-def test_no_rows_make_an_empty_file_that_reads_only_among_shards(tmp_path, suffix):
+def test_no_rows_make_an_empty_file_that_reads_back(tmp_path, suffix):
     frame = tb.Frame({"x": [1]})
     frame.head(0).write(empty := tmp_path / f"a{suffix}")
     frame.write(tmp_path / f"b{suffix}")
-    with pytest.raises(tb.FormatError, match="is empty"):
-        tb.read(empty)
+    with pytest.warns(tb.TabularWarning, match="is empty"):
+        assert tb.read(empty).shape == (0, 0)
     assert tb.read(tmp_path).to_dict() == {"x": [1]}
