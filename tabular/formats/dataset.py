@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from copy import copy
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -252,6 +253,14 @@ class Dataset(Table):
     def read(self, request: Request) -> tuple[Schema, Batch]:
         if request.columns is not None and len(set(request.columns)) < len(request.columns):
             raise SchemaError(f"columns= names a column twice: {list(request.columns)}")
+        if self._shards_here is None and not (self._spread or "_shards_elsewhere" in vars(self)):
+            formats = [each.format for each in self.opened]
+            if all(format is formats[0] for format in formats):
+                # What fits in memory can be unpacked at once, which spares doing so for each pass.
+                inputs = [copy(each.input) for each in self.opened]
+                return Dataset(open_inputs(inputs, formats[0], self.rejects), self.options).read(
+                    request
+                )
         if not self._is_one_table:
             tables = [shard.table for shard in self._all_shards]
             is_as_stored = not (self._partition_types or self.options.schema)

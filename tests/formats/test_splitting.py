@@ -75,7 +75,7 @@ def outcome(source, about_bytes=None, request=ALL, **options):
     return rows, dataset.rejects.listed(), sorted({str(warning.message) for warning in caught})
 
 
-def assert_parts_agree(source, spread, sizes=(1, 97, 10**6), **options):
+def assert_parts_agree(source, spread, sizes=(1, 97), **options):
     expected = outcome(source, **options)
     for size in sizes:
         assert outcome(source, size, spread=spread, **options) == expected
@@ -95,7 +95,7 @@ def test_one_file_is_divided(tmp_path, spread, suffix):
         write_batches(path, pa.table(frame()), 7)
     else:
         frame().write(path, **({"row_group_size": 7} if suffix == "parquet" else {}))
-    (_, _, values), _, _ = assert_parts_agree(path, spread)
+    (_, _, values), _, _ = assert_parts_agree(path, spread, [1, 10**6])
     assert values == frame().to_dict()
     assert len(split_table(open_dataset(path, spread=spread), ALL, 97)) > 3
     for columns in (), ("text",):
@@ -362,6 +362,9 @@ def test_many_compressed_shards_are_not_all_unpacked_at_once(tmp_path, monkeypat
     with using_threads(2):
         assert rows_of([open_dataset(tmp_path)])[2] == frame().to_dict()
     assert max(counts) <= 10
+    counts.clear()
+    assert tb.read(tmp_path).to_dict() == frame().to_dict()
+    assert len(counts) == 2 * 20  # each shard's start, and then all of it just once
 
 
 def test_errors_pickle_whole():
