@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from tabular.column import Batch, Column, Schema
+from tabular.column import Batch, Column, Schema, types
 from tabular.column.from_python import from_numpy, from_python
 from tabular.column.gather import repeat
 from tabular.column.to_python import to_python
-from tabular.dtypes import DataType
+from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.frame.series import Series
+from tabular.functions.broadcast import first_failure
+from tabular.functions.signatures import values_of
 from tabular.tensors.tensor import Tensor
 
 
@@ -42,6 +45,8 @@ def build_batch(data: Any, schema: Schema) -> Batch:
 
 def as_column(values: Any, kind: DataType | None = None) -> Column:
     """A column that shares no memory with anything that can still be written."""
+    if isinstance(values, set | frozenset):
+        raise SchemaError("a set has no order, so its values have no rows; sort it first")
     if isinstance(values, Series):
         column = values._column
     elif isinstance(values, Tensor):
@@ -56,13 +61,28 @@ def as_column(values: Any, kind: DataType | None = None) -> Column:
         column = from_numpy(tabular.from_dlpack(values).numpy().copy())
     else:
         return from_python(values, kind)
-    if kind is None or kind == column.type:
-        return column
+    return column if kind is None or kind == column.type else _in_type(column, kind)
+
+
+def _in_type(column: Column, kind: DataType) -> Column:
+    """As with Python's values, a float may be rounded but nothing else may change."""
     from tabular.functions.cast import cast
 
-    if getattr(kind, "is_integer", False) and not getattr(column.type, "is_integer", False):
-        return from_python(to_python(column), kind)  # which refuses to drop a fraction
-    return cast(column, kind)
+    element = kind.dtype if isinstance(kind, types.TensorType) else kind
+    if isinstance(element, DType) and (element.is_float or element.is_complex):
+        return cast(column, kind)
+    with suppress(SchemaError):  # there may be no cast, or none back
+        converted = cast(column, kind, strict=False)
+        if _are_equal(column, cast(converted, column.type, strict=False)):
+            return converted
+    return from_python(to_python(column), kind)  # which names the value that does not fit
+
+
+def _are_equal(column: Column, restored: Column) -> bool:
+    from tabular.functions.comparing import compare
+
+    equal = values_of(compare(column, restored, "=="))
+    return restored.null_count == column.null_count and first_failure(equal, column.valid) is None
 
 
 def _from_arrow(values: Any) -> Column:
@@ -79,7 +99,7 @@ def _from_arrow(values: Any) -> Column:
 def _is_single(value: Any) -> bool:
     is_arrow = hasattr(value, "__arrow_c_array__") or hasattr(value, "__arrow_c_stream__")
     is_many = is_arrow or isinstance(value, Iterable | Tensor)
-    return isinstance(value, str | bytes | Mapping) or not is_many
+    return isinstance(value, str | bytes | bytearray | Mapping) or not is_many
 
 
 def _by_column(data: Any, schema: Schema) -> Mapping[Any, Any]:
