@@ -11,9 +11,9 @@ import numpy as np
 from tabular.column import Batch, Column, ListColumn, Schema, types
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError, TabularError
-from tabular.frame.base import check_choice
 from tabular.frame.padding import filler, padded
 from tabular.frame.series import Series
+from tabular.functions.signatures import require_choice
 from tabular.jit import Array
 
 
@@ -21,7 +21,7 @@ class Collator:
     """Checks once that a framework can hold every column, and then converts batch after batch."""
 
     def __init__(self, schema: Schema, pad: Any, framework: str) -> None:
-        check_choice("framework", framework, ("numpy", "torch", "tensorflow"))
+        require_choice("framework", framework, ("numpy", "torch", "tensorflow"))
         self._framework = framework
         for name in pad if isinstance(pad, Mapping) else ():
             if not isinstance(schema.type_of(name), types.List):

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeVar, cast
 
 from tabular.errors import SchemaError
-from tabular.frame.base import FrameBase, check_choice
+from tabular.frame.base import FrameBase
+from tabular.functions.signatures import require_choice
 from tabular.plan import building, calls, nodes, windows
 from tabular.tensors.tensor import Tensor
 
@@ -29,6 +30,8 @@ def concat(
     >>> tb.concat([tb.Frame({"a": [1]}), tb.Frame({"b": ["x"]})], how="diagonal").to_dict()
     {'a': [1, None], 'b': [None, 'x']}
     """
+    if not isinstance(items, Iterable | FrameBase):
+        raise SchemaError(f"concat takes a list of frames or tensors, not {items!r:.60}")
     parts: list[Any] = [items] if isinstance(items, FrameBase) else list(items)
     if not parts:
         raise SchemaError("concat needs at least one frame or tensor")
@@ -38,7 +41,7 @@ def concat(
         return cast(T, joining.concat(parts, axis=axis))
     if axis != 0 or not all(isinstance(part, FrameBase) for part in parts):
         raise SchemaError("concat takes frames with how=, or else tensors with axis=")
-    check_choice("how", how, ("vertical", "diagonal", "horizontal"))
+    require_choice("how", how, ("vertical", "diagonal", "horizontal"))
     plans = [part._plan for part in parts]
     return cast(T, parts[0]._then(_beside(plans) if how == "horizontal" else _stacked(plans, how)))
 

@@ -9,7 +9,8 @@ from typing import Any, Literal, Self
 
 from tabular.column import FixedColumn, Schema, types
 from tabular.errors import SchemaError
-from tabular.frame.base import FrameBase, check_choice
+from tabular.frame.base import FrameBase
+from tabular.functions.signatures import require_choice, require_string
 from tabular.plan import building, calls, nodes
 from tabular.plan.constants import constant
 from tabular.plan.expr_base import bind_each
@@ -24,6 +25,7 @@ class _Sides:
     def __init__(self, left: FrameBase, right: Any, suffix: str) -> None:
         if not isinstance(right, FrameBase):
             raise SchemaError(f"can only join a frame, not a {type(right).__name__}")
+        require_string("suffix", suffix)
         self.left, self._original, self._suffix = left._plan, right._plan, suffix
         self._renamed: dict[str, str] = {}
         for name in right.schema:
@@ -38,9 +40,8 @@ class _Sides:
 
     def keys(self, on: Any, left_on: Any, right_on: Any, word: str) -> list[tuple[Term, Term]]:
         """Pairs of keys as the caller wrote them, before any cast."""
-        if (on is not None and (left_on is not None or right_on is not None)) or (
-            left_on is None
-        ) != (right_on is None):
+        sided = (left_on is not None) + (right_on is not None)
+        if sided == 1 or (sided and on is not None):
             raise SchemaError(f"give either {word}, or both of its left and right forms")
         if on is None and left_on is None:
             return []
@@ -121,7 +122,7 @@ class JoinVerbs(FrameBase):
         >>> runs.join(tb.Frame({"id": [2], "tag": ["best"]}), on="id", how="left").to_dict()
         {'id': [1, 2, None], 'loss': [0.5, 0.25, 0.75], 'tag': [None, 'best', None]}
         """
-        check_choice("how", how, ("inner", "left", "right", "full", "semi", "anti", "cross"))
+        require_choice("how", how, ("inner", "left", "right", "full", "semi", "anti", "cross"))
         sides = _Sides(self, other, suffix)
         pairs = sides.keys(on, left_on, right_on, "on")
         if how == "cross" and pairs:
@@ -144,7 +145,7 @@ class JoinVerbs(FrameBase):
 
     def join_where(self, other: FrameBase, *conditions: Any, suffix: str = "_right") -> Self:
         """The pairs of rows for which every condition is true; see `join`."""
-        return self.join(other, condition=list(conditions), suffix=suffix)
+        return self.join(other, condition=list(conditions) or None, suffix=suffix)
 
     def join_asof(
         self,
@@ -167,7 +168,7 @@ class JoinVerbs(FrameBase):
         the earlier, if it is within `tolerance`. `on` is a number or a time. Neither frame need
         be sorted.
         """
-        check_choice("strategy", strategy, ("backward", "forward", "nearest"))
+        require_choice("strategy", strategy, ("backward", "forward", "nearest"))
         sides = _Sides(self, other, suffix)
         positions = sides.keys(on, left_on, right_on, "on")
         if len(positions) != 1:

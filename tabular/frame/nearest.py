@@ -59,7 +59,7 @@ def nearest(batch: Batch, column: str, queries: Any, k: int, metric: str) -> Bat
         raise SchemaError(f"nearest needs a tensor column, but {column!r} is {cells.type}")
     shape = cells.type.shape
     _check(cells.type, asked, k, metric)
-    is_stack, width = asked.shape != shape, prod(shape)
+    is_stack, width, k = asked.shape != shape, prod(shape), min(k, len(cells))
     for name in ("distance", "query")[: 1 + is_stack]:
         if name in batch.columns:
             raise SchemaError(f"nearest adds a column {name!r}; rename the one that the frame has")

@@ -12,8 +12,8 @@ from tabular.engine.keys.groups import number_groups
 from tabular.engine.keys.numeric import numeric_key
 from tabular.errors import ComputeError, SchemaError
 from tabular.formats.limits import Limits, check_fits_memory
-from tabular.frame.base import check_choice
 from tabular.frame.eager import Frame
+from tabular.functions.signatures import require_choice
 from tabular.plan.builders import col
 
 _FUNCTIONS = ("sum", "mean", "min", "max", "median", "first", "last", "count", "len")
@@ -35,7 +35,7 @@ def pivot(
     others = [name for name in frame.columns if name not in named]
     keys, spread = (others if names is None else frame._names(names) for names in (index, values))
     if function is not None:
-        check_choice("aggregate_function", function, _FUNCTIONS)
+        require_choice("aggregate_function", function, _FUNCTIONS)
         cells = (getattr(col(name), function)() for name in spread)
         frame = frame.group_by(*keys, on, maintain_order=True).agg(cells)
     batch = frame._batch

@@ -8,6 +8,7 @@ from typing import Any, Self
 from tabular.column import Schema, types
 from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
+from tabular.functions.signatures import require_string
 from tabular.plan import building, calls, nodes
 from tabular.plan.constants import constant
 from tabular.plan.terms import Term
@@ -27,6 +28,8 @@ class ReshapeVerbs(FrameBase):
 
     def unnest(self, *columns: Any, separator: str | None = None) -> Self:
         """Put the fields of struct columns in their place; `separator` joins the two names."""
+        if separator is not None:
+            require_string("separator", separator)
         structs = set(self._names(list(columns)))
         terms: list[tuple[str, Term]] = []
         for name, ref in self._plan.refs().items():

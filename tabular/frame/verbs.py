@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from math import inf
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -12,19 +13,23 @@ import numpy as np
 from tabular.column import Schema, types
 from tabular.dtypes import DataType, bool_
 from tabular.errors import SchemaError
-from tabular.frame.base import FrameBase, check_choice
+from tabular.frame.base import FrameBase
 from tabular.frame.grouping import GroupBy
 from tabular.frame.joining import JoinVerbs
 from tabular.frame.reshaping import ReshapeVerbs
+from tabular.functions.signatures import require_choice
 from tabular.plan import building, calls, nodes, windows
 from tabular.plan.builders import all_columns, col
 from tabular.plan.constants import constant
 from tabular.plan.expr_base import bind_each, bind_named, flattened, whole_number
 from tabular.plan.expr_windows import sort_keys
-from tabular.plan.terms import Const, Term
+from tabular.plan.terms import SortKey, Term
 
 if TYPE_CHECKING:
     from tabular.frame.eager import Frame
+
+# No count of rows can carry an index from here past int64, where it would wrap.
+_FARTHEST_OFFSET = 2**62
 
 
 class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
@@ -68,29 +73,31 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         nulls_last: bool | Sequence[bool] = True,
     ) -> Self:
         """The rows in order. Ties keep their order, and NaN is above every number."""
-        return self._then(self._sorted([by, *more_by], descending, nulls_last))
+        keys = self._sort_keys([by, *more_by], descending, nulls_last)
+        return self._then(building.sort(self._plan, keys))
 
     def top_k(self, k: int, *, by: Any, reverse: bool | Sequence[bool] = False) -> Self:
         """The `k` rows with the greatest keys, the greatest first; nulls come last."""
-        descending = not reverse if isinstance(reverse, bool) else [not flag for flag in reverse]
-        return self._then(
-            nodes.Slice(self._sorted([by], descending, True), 0, whole_number("k", k))
-        )
+        keys = self._sort_keys([by], reverse, True)
+        return self._first_by([key._replace(descending=not key.descending) for key in keys], k)
 
     def bottom_k(self, k: int, *, by: Any, reverse: bool | Sequence[bool] = False) -> Self:
         """The `k` rows with the least keys, the least first; nulls come last."""
-        return self._then(nodes.Slice(self._sorted([by], reverse, True), 0, whole_number("k", k)))
+        return self._first_by(self._sort_keys([by], reverse, True), k)
 
-    def _sorted(
+    def _first_by(self, keys: list[SortKey], k: int) -> Self:
+        return self._then(nodes.Slice(building.sort(self._plan, keys), 0, whole_number("k", k)))
+
+    def _sort_keys(
         self,
         by: Sequence[Any],
         descending: bool | Sequence[bool],
         nulls_last: bool | Sequence[bool],
-    ) -> nodes.Plan:
+    ) -> list[SortKey]:
         terms = [named.term for named in bind_each(self.schema, by)]
         if not terms:
             raise SchemaError("sorting needs at least one key")
-        return building.sort(self._plan, sort_keys(terms, descending, nulls_last))
+        return sort_keys(terms, descending, nulls_last)
 
     def reverse(self) -> Self:
         """The rows from last to first."""
@@ -127,7 +134,7 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         """`n` random rows, or a fraction of them. They keep their order unless `shuffle`."""
         if fraction is None:
             n = 1 if n is None else whole_number("n", n)
-        elif n is not None or not 0 <= fraction < inf:
+        elif n is not None or not (isinstance(fraction, Real) and 0 <= fraction < inf):
             raise SchemaError("sample takes either n, or a fraction from 0 up")
         seed = None if seed is None else whole_number("seed", seed)
         return self._then(nodes.Sample(self._plan, n, fraction, with_replacement, shuffle, seed))
@@ -143,7 +150,7 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
 
         `keep="none"` drops every row that has a twin. The order is kept whatever `maintain_order`.
         """
-        check_choice("keep", keep, ("first", "last", "any", "none"))
+        require_choice("keep", keep, ("first", "last", "any", "none"))
         names = tuple(self._names(subset))
         return self._then(nodes.Distinct(self._plan, names, "first" if keep == "any" else keep))
 
@@ -157,6 +164,8 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         """Rename columns, by a mapping from old names to new ones or by a function."""
         if callable(mapping):
             mapping = {name: mapping(name) for name in self.columns}
+        elif not isinstance(mapping, Mapping):
+            raise SchemaError(f"rename takes {{old: new}} or a function, not {mapping!r:.60}")
         self.schema.select(mapping)
         names = Schema((mapping.get(name, name), kind) for name, kind in self.schema.items())
         terms = dict(zip(names, self._plan.refs().values(), strict=True))
@@ -234,8 +243,9 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         """The frame with a first column that counts its rows from `offset`."""
         if name in self.schema:
             raise SchemaError(f"there is already a column {name!r}; give the index another name")
-        first: Const = constant(whole_number("offset", offset, -inf) - 1)
-        index = calls.apply("add", windows.window("row_number"), first)
+        if abs(first := whole_number("offset", offset, -inf)) > _FARTHEST_OFFSET:
+            raise SchemaError(f"offset must be within 2**62 of zero, not {offset}")
+        index = calls.apply("add", windows.window("row_number"), constant(first - 1))
         return self._then(building.project(self._plan, {name: index, **self._plan.refs()}))
 
     def map_batches(
@@ -252,6 +262,8 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         """
         from tabular.frame.eager import batch_function
 
+        if not callable(function):
+            raise SchemaError(f"map_batches takes a function, not {function!r:.60}")
         result = self.schema if schema is None else Schema(schema, self.attrs)
         mapped = batch_function(function, self.schema, result)
         return self._then(nodes.MapBatches(self._plan, mapped, result, streamable))

@@ -90,3 +90,13 @@ def require_integers(*kinds: DataType) -> None:
 def require_choice(what: str, choice: object, choices: Collection[str]) -> None:
     if not isinstance(choice, str) or choice not in choices:
         raise SchemaError(f"{what} cannot be {choice!r}{suggestion(str(choice), choices)}")
+
+
+def require_string(what: str, value: object) -> None:
+    """Refuse a setting that is not text, or is text that UTF-8 cannot hold."""
+    if not isinstance(value, str):
+        raise SchemaError(f"{what} must be a string, not {value!r}")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise SchemaError(f"{what} {value!r:.60} has a lone surrogate, which UTF-8 lacks") from None

@@ -10,7 +10,7 @@ from tabular.errors import SchemaError, suggestion
 from tabular.functions.broadcast import row_count
 from tabular.functions.nesting import masked
 from tabular.functions.registry import function
-from tabular.functions.signatures import null_if_any, spread
+from tabular.functions.signatures import null_if_any, require_string, spread
 
 
 def fields_of(kind: DataType) -> dict[str, DataType]:
@@ -20,9 +20,10 @@ def fields_of(kind: DataType) -> dict[str, DataType]:
 
 
 def _field_type(kind: DataType, field: str) -> DataType:
+    require_string("the name of a field", field)
     fields = fields_of(kind)
     if field not in fields:
-        raise SchemaError(f"no field {field!r}{suggestion(str(field), fields)}")
+        raise SchemaError(f"no field {field!r}{suggestion(field, fields)}")
     return fields[field]
 
 

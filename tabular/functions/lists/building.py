@@ -10,7 +10,6 @@ from tabular.column.from_python import from_python
 from tabular.column.gather import take
 from tabular.column.layouts import nulls
 from tabular.dtypes import DataType
-from tabular.errors import SchemaError
 from tabular.functions.broadcast import joint_validity, row_count
 from tabular.functions.cast import cast
 from tabular.functions.lists.items import (
@@ -24,7 +23,7 @@ from tabular.functions.lists.items import (
 )
 from tabular.functions.nesting import masked
 from tabular.functions.registry import function
-from tabular.functions.signatures import null_if_any, require_text, spread
+from tabular.functions.signatures import null_if_any, require_string, require_text, spread
 from tabular.functions.spans import owners_of
 from tabular.functions.strings.building import concat_texts
 from tabular.functions.strings.text import pieces
@@ -88,8 +87,7 @@ def reverse(lists: Column) -> Column:
 
 def _join_type(kind: DataType, separator: str = "", ignore_nulls: bool = True) -> DataType:
     require_text(item_type(kind))
-    if not isinstance(separator, str):
-        raise SchemaError(f"the separator must be a string, not {separator!r}")
+    require_string("the separator", separator)
     return types.string
 
 

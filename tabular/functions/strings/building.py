@@ -12,7 +12,7 @@ from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.broadcast import joint_validity, row_count
 from tabular.functions.registry import function
-from tabular.functions.signatures import counts_of, null_if_any, plain, require_text
+from tabular.functions.signatures import counts_of, null_if_any, plain, require_string, require_text
 from tabular.functions.spans import offsets_of
 from tabular.functions.strings.arrow import computed
 from tabular.functions.strings.text import (
@@ -34,8 +34,9 @@ from tabular.jit.language import copy, grid, select, type_of
 
 def _concat_type(*kinds: DataType, separator: str = "", ignore_nulls: bool = False) -> DataType:
     require_text(*kinds)
-    if not kinds or not isinstance(separator, str):
-        raise SchemaError("joining text takes at least one value, and a string as the separator")
+    require_string("the separator", separator)
+    if not kinds:
+        raise SchemaError("joining text takes at least one value")
     return types.string
 
 

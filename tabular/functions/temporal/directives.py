@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from tabular.errors import SchemaError
+from tabular.functions.signatures import require_string
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July"),
@@ -48,8 +49,7 @@ class Directive(NamedTuple):
 
 def parse_format(format: str) -> list[Directive | str]:
     """The directives, and the text between them."""
-    if not isinstance(format, str):
-        raise SchemaError(f"a format must be a string, not {format!r}")
+    require_string("a format", format)
     found: list[Directive | str] = []
     for piece in _PIECE.finditer(format):
         flag, code = piece.groups()

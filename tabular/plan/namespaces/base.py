@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from tabular.errors import SchemaError
 from tabular.plan import calls
+from tabular.plan.expr_base import as_expr
 
 if TYPE_CHECKING:
     from tabular.plan.expr import Expr
@@ -20,4 +23,16 @@ class Namespace:
 
         The options must be hashable. For more than one call, use `Expr._derive`.
         """
+        for name, value in options.items():
+            try:
+                hash(value)
+            except TypeError:
+                raise SchemaError(f"{name} cannot be {value!r:.60} in {function}") from None
         return self._expr._derive(function, partial(calls.function, function, **options), *others)
+
+    def _slice(self, function: str, offset: Any, length: Any) -> Expr:
+        """A slice of text or of a list, which runs to the end if `length` is None."""
+        if isinstance(length, Integral) and length < 0:
+            raise SchemaError(f"a length cannot be negative, as {length} is; see head")
+        bounds = [offset] if length is None else [offset, length]
+        return self._call(function, *map(as_expr, bounds))

@@ -13,8 +13,8 @@ from tabular.plan import calls
 from tabular.plan.constants import adapted
 from tabular.plan.expr_base import as_expr
 from tabular.plan.namespaces.base import Namespace
-from tabular.plan.namespaces.strings import check_length
 from tabular.plan.terms import Term
+from tabular.tensors.layout import as_integers
 
 if TYPE_CHECKING:
     from tabular.plan.expr import Expr
@@ -48,8 +48,7 @@ class ListNamespace(Namespace):
 
     def slice(self, offset: int | Expr, length: int | Expr | None = None) -> Expr:
         """`length` items, or all, from a position that counts from the end if negative."""
-        check_length(length)
-        return self._call("list.slice", *(as_expr(x) for x in (offset, length) if x is not None))
+        return self._slice("list.slice", offset, length)
 
     def head(self, n: int | Expr = 5) -> Expr:
         """The first `n` items, or all but the last `-n`."""
@@ -116,7 +115,7 @@ class ListNamespace(Namespace):
                 dtype = item_type(dtype)
             if not isinstance(dtype, DType):
                 raise SchemaError(f"a tensor cannot hold {dtype}; cast the list first")
-            return calls.cast(term, types.TensorType(dtype, shape), strict)
+            return calls.cast(term, types.TensorType(dtype, as_integers(shape, "a size")), strict)
 
         return self._expr._derive("list.to_tensor", build)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tabular.errors import SchemaError
+from tabular.functions.signatures import require_string
 from tabular.plan.expr_base import Named
 from tabular.plan.namespaces.base import Namespace
 
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 class NameNamespace(Namespace):
     def map(self, function: Callable[[str], str]) -> Expr:
         """Rename each column by a function of its name."""
+        if not callable(function):
+            raise SchemaError(f"name.map takes a function of a name, not {function!r}")
         expr = self._expr
         return type(expr)(
             lambda schema: [Named(function(each.name), each.term) for each in expr._bind(schema)],
@@ -23,8 +27,10 @@ class NameNamespace(Namespace):
 
     def prefix(self, prefix: str) -> Expr:
         """Put text before each name."""
+        require_string("a prefix", prefix)
         return self.map(lambda name: prefix + name)
 
     def suffix(self, suffix: str) -> Expr:
         """Put text after each name."""
+        require_string("a suffix", suffix)
         return self.map(lambda name: name + suffix)

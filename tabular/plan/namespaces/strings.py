@@ -96,8 +96,7 @@ class StringNamespace(Namespace):
 
     def slice(self, offset: int | Expr, length: int | Expr | None = None) -> Expr:
         """`length` characters, or all, from a position that counts from the end if negative."""
-        check_length(length)
-        return self._call("str.slice", *(as_expr(x) for x in (offset, length) if x is not None))
+        return self._slice("str.slice", offset, length)
 
     def head(self, n: int | Expr) -> Expr:
         """The first `n` characters, or all but the last `-n`."""
@@ -165,7 +164,7 @@ class StringNamespace(Namespace):
 
     def to_integer(self, *, base: int = 10, strict: bool = True) -> Expr:
         """The text as int64. Other text raises, or with `strict=False` is null."""
-        return self._call("str.to_integer", base=base, strict=strict)
+        return self._call("str.to_integer", base=as_integer(base, "the base"), strict=strict)
 
     def to_decimal(self, *, scale: int, strict: bool = True) -> Expr:
         """The text as a decimal of 38 digits, rounded to `scale` places."""
@@ -235,11 +234,6 @@ class StringNamespace(Namespace):
             return calls.cast(term, kind, strict)
 
         return self._expr._derive("cast", build)
-
-
-def check_length(length: object) -> None:
-    if isinstance(length, int) and length < 0:
-        raise SchemaError(f"a length cannot be negative, as {length} is; see head")
 
 
 def _character(text: str) -> str:

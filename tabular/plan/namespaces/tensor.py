@@ -104,15 +104,11 @@ class TensorNamespace(Namespace):
 
     def argmin(self, axis: int | None = None) -> Expr:
         """The first position of the least element along an axis, or in the flat cell."""
-        return self._call(
-            "tensor.argmin", axis=None if axis is None else as_integer(axis, "an axis")
-        )
+        return self._call("tensor.argmin", axis=_axis(axis))
 
     def argmax(self, axis: int | None = None) -> Expr:
         """The first position of the greatest element along an axis, or in the flat cell."""
-        return self._call(
-            "tensor.argmax", axis=None if axis is None else as_integer(axis, "an axis")
-        )
+        return self._call("tensor.argmax", axis=_axis(axis))
 
     def softmax(self, axis: Axes = -1) -> Expr:
         """`exp(cell)` scaled to add up to 1 along an axis."""
@@ -172,6 +168,10 @@ class TensorNamespace(Namespace):
 
     def _along(self, name: str, axis: int, *others: Any, **options: Any) -> Expr:
         return self._call(f"tensor.{name}", *others, axis=as_integer(axis, "an axis"), **options)
+
+
+def _axis(axis: int | None) -> int | None:
+    return None if axis is None else as_integer(axis, "an axis")
 
 
 def _axes(axes: Axes) -> tuple[int, ...] | None:
