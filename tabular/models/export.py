@@ -13,7 +13,7 @@ import numpy as np
 import tabular
 from tabular.errors import SchemaError, TabularError
 from tabular.formats.output import Output
-from tabular.frame.base import check_choice
+from tabular.functions.signatures import require_choice
 from tabular.models.ports import ELEMENT_CODES, Port
 from tabular.models.rows import TRIED_ROWS, not_free, with_free_rows
 from tabular.models.translation import translate
@@ -59,9 +59,7 @@ def export_onnx(
 
     traced = _traced(call, examples)
     if dynamic:
-        names = [dynamic] if isinstance(dynamic, str) else dynamic
-        free = [name for name in examples if examples[name].ndim] if names is True else list(names)
-        traced = _traced_for_any_rows(call, examples, free, traced)
+        traced = _traced_for_any_rows(call, examples, _free_inputs(dynamic, examples), traced)
     with output.staging([output.file_name]) as [staged]:
         _save(traced, staged)
 
@@ -128,14 +126,22 @@ def _output_names(returned: Any) -> list[str]:
     return list(map(str, returned))
 
 
+def _free_inputs(dynamic: Any, examples: Mapping[str, Tensor]) -> list[str]:
+    if isinstance(dynamic, bool | np.bool_):
+        return [name for name, example in examples.items() if example.ndim]
+    is_several = isinstance(dynamic, Collection) and not isinstance(dynamic, str)
+    names = list(dynamic) if is_several else [dynamic]
+    for name in names:
+        require_choice("dynamic", name, examples)
+    return names
+
+
 def _traced_for_any_rows(
     function: Callable[..., Any],
     examples: Mapping[str, Tensor],
     free: Sequence[str],
     example: _Traced,
 ) -> _Traced:
-    for name in free:
-        check_choice("dynamic", name, examples)
     counts = {examples[name].shape[:1] for name in free}
     if len(counts) != 1 or () in counts:
         raise SchemaError("dynamic inputs must have as many rows; name them, as in dynamic=['x']")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,9 +11,9 @@ import numpy as np
 from tabular.column import Batch, Schema
 from tabular.dtypes import DType
 from tabular.errors import ComputeError, SchemaError, suggestion
-from tabular.frame.base import check_choice
 from tabular.frame.eager import Frame
 from tabular.frame.series import Series
+from tabular.functions.signatures import require_choice
 from tabular.jit import Array
 from tabular.models import columns  # noqa: F401 - it registers the function
 from tabular.models.call import ModelCall, Options
@@ -82,7 +82,7 @@ class Model:
         if batch_size is not None and not whole_number("batch_size", batch_size):
             raise SchemaError("batch_size must be at least 1")
         if pool is not None:
-            check_choice("pool", pool, ("mean", "first"))
+            require_choice("pool", pool, ("mean", "first"))
         options = Options(wanted, batch_size or _COLUMN_BATCH_ROWS, pad, mask, pool)
         if any(isinstance(value, Series) for value in given.values()):
             return self._on_series(given, options)
@@ -115,9 +115,10 @@ class Model:
         return {name: {**given, **named}[name] for name in names}
 
     def _chosen(self, output: str | Sequence[str] | None) -> list[str]:
-        names = [output] if isinstance(output, str) else list(output or self.outputs)
+        is_several = isinstance(output, Iterable | None) and not isinstance(output, str)
+        names: list[Any] = list(output or self.outputs) if is_several else [output]
         for name in names:
-            check_choice("output", name, self.outputs)
+            require_choice("output", name, self.outputs)
         return list(dict.fromkeys(names))
 
     def _array(self, name: str, value: Any) -> Array:

@@ -11,6 +11,7 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
+from tabular.frame.cell_text import escaped
 from tabular.functions.cast.numbers import converted_array
 from tabular.jit import Array
 
@@ -67,4 +68,4 @@ def fitted(name: str, port: Port, array: Array) -> Array:
 
 
 def sizes_text(shape: Sequence[Any]) -> str:
-    return ", ".join("?" if size is None else str(size) for size in shape)
+    return ", ".join("?" if size is None else escaped(str(size)) for size in shape)

@@ -199,3 +199,18 @@ def test_a_model_survives_a_fork_and_a_pickle(load):
     child.start()
     child.join(120)
     assert child.exitcode == 0
+
+
+def test_the_name_of_a_size_cannot_act_on_a_terminal(load, tmp_path):
+    load(DOUBLE)
+    stored = onnx.load(tmp_path / "model.onnx")
+    stored.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "\x1b[2J"
+    onnx.save(stored, tmp_path / "odd.onnx")
+    assert "float32[\\x1b[2J, 2]" in repr(tb.load_model(tmp_path / "odd.onnx"))
+
+
+def test_an_output_or_a_dynamic_input_is_chosen_by_name(load, tmp_path):
+    with pytest.raises(tb.SchemaError, match="output cannot be 0; there are 'y'"):
+        load(DOUBLE)(np.ones((1, 2)), output=0)
+    with pytest.raises(tb.SchemaError, match="dynamic cannot be 1; there are 'x'"):
+        tb.export_onnx(lambda x: x + 1, np.ones(2), tmp_path / "out.onnx", dynamic=1)
