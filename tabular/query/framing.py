@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlglot import exp
@@ -111,7 +112,9 @@ def _ticks(distance: Term, key: Term) -> float:
     if is_number(kind) and is_number(fixed.type):
         if not (is_integer(kind) or isinstance(kind, types.Decimal)):
             return float(fixed.value)
-        ticks = fixed.value * 10 ** getattr(kind, "scale", 0)
+        # Arithmetic on a `Decimal` would round to the precision of the caller's context.
+        size = Fraction(fixed.value) if isinstance(fixed.type, types.Decimal) else fixed.value
+        ticks = size * 10 ** getattr(kind, "scale", 0)
         return int(ticks) if math.isfinite(ticks) and ticks == int(ticks) else float(ticks)
     if kind is types.date and is_integer(fixed.type):
         return int(fixed.value)

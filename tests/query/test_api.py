@@ -1,6 +1,7 @@
 """Parameters, files, statements, tensors, and the departures from DuckDB."""
 
 import datetime as dt
+import decimal
 from collections.abc import Mapping
 
 import duckdb
@@ -182,3 +183,16 @@ def test_now_is_one_moment_throughout_a_statement():
     ((first, *others, is_today),) = tb.sql(query).collect().rows()
     assert others == [first, first] and is_today
     assert tb.sql("select now()").collect().rows()[0][0] > first
+
+
+def test_the_precision_of_pythons_decimals_changes_no_answer():
+    query = """
+        select interval '123456 seconds' a, interval 1234.5 second b,
+            date '2000-01-01' + interval '1234 months' c,
+            count(*) over (order by x range 1.2345 preceding) n
+        from (values (0.0), (1.2345)) t(x) order by x desc limit 1
+    """
+    with decimal.localcontext(prec=3):
+        (row,) = tb.sql(query).collect().rows()
+    spans = dt.timedelta(seconds=123456), dt.timedelta(seconds=1234.5)
+    assert row == (*spans, dt.datetime(2102, 11, 1), 2)

@@ -10,6 +10,7 @@ import datetime as dt
 import decimal
 import re
 from dataclasses import dataclass
+from fractions import Fraction
 
 from tabular import dtypes
 from tabular.column import types
@@ -78,19 +79,19 @@ def interval(amount: Term, unit: Term | None = None) -> Term:
 
 def parse_interval(text: str) -> Term:
     """The interval written as in `1 year 2 days 03:04:05`."""
-    months = ticks = decimal.Decimal(0)
+    months = ticks = Fraction(0)
     lowered, position = text.lower(), 0
     while position < len(lowered) or not position:
         if (part := _PART.match(lowered, position)) is None:
             raise SchemaError(f"{text!r} is not an interval; write it like '1 day 2 hours'")
         position = part.end()
         if part["unit"]:
-            amount, unit = decimal.Decimal(part["amount"]), _unit(part["unit"])
+            amount, unit = _exactly(part["amount"]), _unit(part["unit"])
             months += amount * _MONTHS_IN.get(unit, 0)
             ticks += amount * _MICROSECONDS_IN.get(unit, 0)
         else:
             units = ("hour", "minute", "second")
-            clock = sum(decimal.Decimal(part[u] or 0) * _MICROSECONDS_IN[u] for u in units)
+            clock = sum(_exactly(part[u] or 0) * _MICROSECONDS_IN[u] for u in units)
             ticks += -clock if part["minus"] else clock
     if months != int(months):
         raise SchemaError(f"{text!r} is not a whole number of months")
@@ -130,6 +131,11 @@ def _sum(*spans: Term) -> Term:
     return Interval(MONTHS, total(months), total(rests) if rests else None)
 
 
+def _exactly(number: str | int | decimal.Decimal) -> Fraction:
+    """Arithmetic on a `Decimal` would round to the precision of the caller's context."""
+    return Fraction(decimal.Decimal(number))
+
+
 def _unit(spelling: str) -> str:
     if unit := UNITS.get(spelling.lower()) or _SHORT_UNITS.get(spelling.lower()):
         return unit
@@ -139,9 +145,9 @@ def _unit(spelling: str) -> str:
 def _of_unit(amount: Term, unit: str) -> Term:
     keeps_fraction = unit in ("second", "millisecond")
     if isinstance(amount, Const) and type(amount.value) in (int, decimal.Decimal):
-        count = amount.value if keeps_fraction else int(amount.value)
+        count = _exactly(amount.value) if keeps_fraction else int(amount.value)
         if unit in _MONTHS_IN:
-            return Interval(MONTHS, _months(count * _MONTHS_IN[unit]))
+            return Interval(MONTHS, _months(int(count) * _MONTHS_IN[unit]))
         return _duration(int(count * _MICROSECONDS_IN[unit]))
     if keeps_fraction:
         exact = convert(amount, dtypes.float64)
