@@ -137,6 +137,9 @@ def test_another_graph_over_the_same_weights_is_a_difference(run):
     model.graph.node[1].op_type = "Tanh"
     onnx.save(model, "tanh.onnx")
     assert "The graphs differ" in run("diff", "model.onnx", "tanh.onnx", code=1).out
+    del model.graph.node[:]
+    onnx.save(model, "bare.onnx")
+    assert "The graphs differ" in run("diff", "model.onnx", "bare.onnx", code=1).out
 
 
 def save_model(path, nodes, **weights):

@@ -103,7 +103,9 @@ def show_differences(a: Model, b: Model, tolerance: float, most: int | None) -> 
     _show_list("Only in A", only_a, most)
     _show_list("Only in B", only_b, most)
     differ = len(changed.keys() | mismatched.keys())
-    graphs_differ = bool(a.graph and b.graph and _tables_differ(a.graph, b.graph, 0))
+    graphs_differ = (
+        a.graph is not None and b.graph is not None and _tables_differ(a.graph, b.graph, 0)
+    )
     if differ or only_a or only_b or graphs_differ:
         show(
             f"\nTensors: {len(shared) - differ:,} the same, {differ:,} changed, "
