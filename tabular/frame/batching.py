@@ -45,9 +45,8 @@ class Dealer:
         if self.seed is not None:
             whole_number("seed", self.seed)
         is_pair = isinstance(self.shard, tuple | list) and len(self.shard) == 2
-        if not is_pair or whole_number("rank", self.shard[0]) >= whole_number(
-            "world", self.shard[1]
-        ):
+        rank, world = map(whole_number, ("rank", "world"), self.shard) if is_pair else (0, 0)
+        if rank >= world:
             raise SchemaError(f"shard must be (rank, world) with rank < world, not {self.shard!r}")
 
     def deal(self, plan: nodes.Plan) -> Iterator[Batch]:

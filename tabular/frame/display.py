@@ -7,8 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tabular.column import Batch, types
-from tabular.dtypes import DType
+from tabular.column import Batch
 from tabular.frame.cell_text import (
     ELLIPSIS,
     LONGEST,
@@ -19,6 +18,7 @@ from tabular.frame.cell_text import (
     screen_width,
     shortened,
 )
+from tabular.functions.signatures import is_number
 
 _GAP = "  "
 _DEFAULT_WIDTH = 100
@@ -113,8 +113,7 @@ def _chosen_rows(present: int, total: int, most: int) -> list[int | None]:
 def _shown(batch: Batch, name: str, rows: Sequence[int | None]) -> _Shown:
     column, kind = batch[name], batch[name].type
     cells = [ELLIPSIS if row is None else cell_text(column, row) for row in rows]
-    is_number = not kind.is_bool if isinstance(kind, DType) else isinstance(kind, types.Decimal)
-    return _Shown([readable(name), escaped(kind.name), *cells], is_number)
+    return _Shown([readable(name), escaped(kind.name), *cells], is_number(kind))
 
 
 def _gap(rows: Sequence[int | None]) -> _Shown:

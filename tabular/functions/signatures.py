@@ -71,6 +71,18 @@ def is_integer(kind: DataType) -> bool:
     return isinstance(kind, DType) and kind.is_integer
 
 
+def is_number(kind: DataType) -> bool:
+    return isinstance(kind, types.Decimal) or (isinstance(kind, DType) and not kind.is_bool)
+
+
+def item_type(kind: DataType) -> DataType:
+    """What a list or a map holds, or a tensor cell along its first axis."""
+    if isinstance(kind, types.TensorType):
+        return types.TensorType(kind.dtype, kind.shape[1:]) if kind.shape[1:] else kind.dtype
+    require(kind, isinstance(kind, types.List | types.Map), "a list")
+    return kind.item if isinstance(kind, types.List | types.Map) else types.null
+
+
 def require(kind: DataType, fits: bool, expected: str) -> None:
     """Refuse a type that does not fit, unless it is that of a bare null."""
     if not fits and kind is not types.null:

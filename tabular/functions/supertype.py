@@ -48,6 +48,12 @@ def as_decimal(kind: DataType) -> types.Decimal | None:
     return None
 
 
+def finest_unit(*kinds: DataType) -> str:
+    """That of the timestamps and durations among these; microseconds if there are none."""
+    units = [kind.unit for kind in kinds if isinstance(kind, types.Timestamp | types.Duration)]
+    return max(units, key=types.TICKS_PER_SECOND.__getitem__, default="us")
+
+
 def _common_number(kinds: Sequence[DataType]) -> DataType | None:
     if _all(kinds, DType):
         return common(*kinds)
@@ -65,7 +71,7 @@ def _common_number(kinds: Sequence[DataType]) -> DataType | None:
 
 def _common_temporal(kinds: Sequence[DataType]) -> DataType | None:
     if _all(kinds, types.Duration):
-        return types.Duration(_finest([kind.unit for kind in kinds]))
+        return types.Duration(finest_unit(*kinds))
     stamps = [kind for kind in kinds if kind is not types.date]
     if not _all(stamps, types.Timestamp):
         return None
@@ -76,7 +82,7 @@ def _common_temporal(kinds: Sequence[DataType]) -> DataType | None:
             " give both a time zone, or neither"
         )
     zone = zones.pop() if len(zones) == 1 else "UTC"
-    return types.Timestamp(_finest([kind.unit for kind in stamps]), zone)
+    return types.Timestamp(finest_unit(*stamps), zone)
 
 
 def _common_nested(kinds: Sequence[DataType]) -> DataType | None:
@@ -99,10 +105,6 @@ def _common_nested(kinds: Sequence[DataType]) -> DataType | None:
 
 def _all(kinds: Sequence[DataType], family: type[T]) -> TypeGuard[Sequence[T]]:
     return all(isinstance(kind, family) for kind in kinds)
-
-
-def _finest(units: Sequence[str]) -> str:
-    return max(units, key=types.TICKS_PER_SECOND.__getitem__)
 
 
 def _listed(kinds: Sequence[DataType]) -> str:

@@ -9,11 +9,12 @@ import numpy as np
 from tabular.column import Batch, Column, FixedColumn, ListColumn, StructColumn, types
 from tabular.column.gather import take, true_rows
 from tabular.column.to_python import to_python
-from tabular.dtypes import DataType, DType
+from tabular.dtypes import DType
 from tabular.engine.keys.numeric import cells_as_lists
 from tabular.errors import SchemaError
 from tabular.frame.eager import Frame
 from tabular.functions.formatting import to_text
+from tabular.functions.signatures import is_number
 from tabular.jit import Array
 from tabular.plan.builders import col
 
@@ -71,7 +72,7 @@ def _values_differ(left: Column, right: Column, tolerance: float) -> Array:
         case ListColumn(), FixedColumn(type=types.TensorType(shape=(_,))):
             return _lists_differ(left, cells_as_lists(right), tolerance)
     mask = _unequal(left, right)
-    if tolerance and _is_number(left.type) and _is_number(right.type):
+    if tolerance and is_number(left.type) and is_number(right.type):
         rows = true_rows(mask)
         mask[rows] = ~_within(take(left, rows), take(right, rows), tolerance)
     return mask
@@ -102,7 +103,7 @@ def _unequal(left: Column, right: Column) -> Array:
     except SchemaError:
         return _unequal(to_text(left), to_text(right))
     mask = result["unequal"].to_numpy().copy()
-    if left.type != right.type and _is_number(left.type) and _is_number(right.type):
+    if left.type != right.type and is_number(left.type) and is_number(right.type):
         # They were compared as floats, which rounds large integers. Python does not.
         for column in (left, right):
             if isinstance(column, FixedColumn) and getattr(column.type, "is_integer", False):
@@ -110,10 +111,6 @@ def _unequal(left: Column, right: Column) -> Array:
                 pairs = zip(to_python(take(left, rows)), to_python(take(right, rows)), strict=True)
                 mask[rows] = [a != b for a, b in pairs]
     return mask
-
-
-def _is_number(kind: DataType) -> bool:
-    return isinstance(kind, types.Decimal) or (isinstance(kind, DType) and not kind.is_bool)
 
 
 def _within(left: Column, right: Column, tolerance: float) -> Array:

@@ -13,9 +13,10 @@ from tabular.dtypes import DataType, DType
 from tabular.functions.cast.failures import Mode, settled
 from tabular.functions.cast.json_splitting import Members, split_members
 from tabular.functions.cast.nested import assembled_complex, assembled_list, assembled_tensor
-from tabular.functions.cast.routes import convert, item_type
+from tabular.functions.cast.routes import convert
 from tabular.functions.choosing import choose_by
 from tabular.functions.nesting import complex_struct_type, masked
+from tabular.functions.signatures import item_type
 
 
 def parse_json(text: BytesColumn, kind: DataType, mode: Mode) -> Column:

@@ -11,7 +11,7 @@ from tabular.devices.cpu import empty
 from tabular.dtypes import DType
 from tabular.functions.cast.failures import Mode, settled
 from tabular.functions.cast.numbers import converted_array
-from tabular.functions.cast.routes import convert, item_type
+from tabular.functions.cast.routes import convert
 from tabular.functions.nesting import (
     complex_as_struct,
     complex_struct_type,
@@ -19,6 +19,7 @@ from tabular.functions.nesting import (
     struct_fields,
     tensor_as_list,
 )
+from tabular.functions.signatures import item_type
 from tabular.jit import Array
 
 

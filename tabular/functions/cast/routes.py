@@ -12,6 +12,7 @@ from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.functions.cast.failures import Mode
 from tabular.functions.nesting import complex_struct_type
+from tabular.functions.signatures import item_type
 
 _Converter = Callable[[Column, DataType, Mode], Column]
 
@@ -69,14 +70,6 @@ def check_cast(source: DataType, target: DataType) -> None:
         from tabular.column.to_python import time_zone
 
         time_zone(target.tz)
-
-
-def item_type(kind: DataType) -> DataType:
-    """What a list, a map or a tensor cell holds along its first axis."""
-    if isinstance(kind, types.TensorType):
-        return types.TensorType(kind.dtype, kind.shape[1:]) if kind.shape[1:] else kind.dtype
-    assert isinstance(kind, types.List | types.Map)
-    return kind.item
 
 
 def _parts(source: DataType, target: DataType) -> Iterable[tuple[DataType, DataType]]:

@@ -12,18 +12,16 @@ from tabular.column.layouts import nulls
 from tabular.dtypes import DataType
 from tabular.functions.broadcast import joint_validity, row_count
 from tabular.functions.cast import cast
-from tabular.functions.lists.items import (
-    closed,
-    first_marked,
-    item_type,
-    kept,
-    list_type,
-    null_flags,
-    opened,
-)
+from tabular.functions.lists.items import closed, first_marked, kept, list_type, null_flags, opened
 from tabular.functions.nesting import masked
 from tabular.functions.registry import function
-from tabular.functions.signatures import null_if_any, require_string, require_text, spread
+from tabular.functions.signatures import (
+    item_type,
+    null_if_any,
+    require_string,
+    require_text,
+    spread,
+)
 from tabular.functions.spans import owners_of
 from tabular.functions.strings.building import concat_texts
 from tabular.functions.strings.text import pieces

@@ -10,15 +10,8 @@ from tabular.column import Column, FixedColumn, ListColumn, types
 from tabular.column.gather import take, true_rows
 from tabular.dtypes import DataType
 from tabular.functions.nesting import list_items, tensor_as_list
-from tabular.functions.signatures import require
+from tabular.functions.signatures import item_type
 from tabular.jit import Array
-
-
-def item_type(kind: DataType) -> DataType:
-    if isinstance(kind, types.TensorType):
-        return types.TensorType(kind.dtype, kind.shape[1:]) if kind.shape[1:] else kind.dtype
-    require(kind, isinstance(kind, types.List | types.Map), "a list")
-    return kind.item if isinstance(kind, types.List | types.Map) else types.null
 
 
 def list_type(kind: DataType, **options: Any) -> DataType:

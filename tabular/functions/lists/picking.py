@@ -15,18 +15,12 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.functions.broadcast import first_failure
 from tabular.functions.cast import cast
 from tabular.functions.comparing import compare
-from tabular.functions.lists.items import (
-    closed,
-    first_marked,
-    item_type,
-    list_type,
-    null_flags,
-    opened,
-)
+from tabular.functions.lists.items import closed, first_marked, list_type, null_flags, opened
 from tabular.functions.nesting import struct_fields
 from tabular.functions.signatures import (
     counts_of,
     is_integer,
+    item_type,
     null_if_any,
     require,
     require_integers,

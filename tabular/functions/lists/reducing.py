@@ -17,8 +17,8 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.functions.broadcast import first_failure
 from tabular.functions.cast import cast
 from tabular.functions.int128 import has_digits, load_decimal, store_decimal
-from tabular.functions.lists.items import closed, item_type, kept, list_type, null_flags, opened
-from tabular.functions.signatures import null_if_any, require, values_of
+from tabular.functions.lists.items import closed, kept, list_type, null_flags, opened
+from tabular.functions.signatures import item_type, null_if_any, require, values_of
 from tabular.functions.spans import owners_of
 from tabular.jit import Array, i128, kernel, u64
 from tabular.jit.language import type_of

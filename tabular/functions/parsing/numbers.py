@@ -73,13 +73,6 @@ def parse_int64(data: Array, start: int, stop: int) -> tuple[bool, Scalar]:
     return ok & fits, select(negative, i64(~magnitude) + 1, i64(magnitude))
 
 
-@kernel
-def parse_uint64(data: Array, start: int, stop: int) -> tuple[bool, Scalar]:
-    """An integer; not ok if it is outside uint64."""
-    ok, negative, magnitude = parse_magnitude(data, start, stop)
-    return ok and not (negative and magnitude != 0), magnitude
-
-
 class Numeral(NamedTuple):
     """A number as written. Its size is `significand * 10**exponent`, or a bit more if `cut`."""
 

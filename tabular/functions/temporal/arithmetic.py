@@ -20,6 +20,7 @@ from tabular.functions.broadcast import row_step
 from tabular.functions.cast import cast
 from tabular.functions.nesting import masked
 from tabular.functions.signatures import is_integer, null_if_any, values_of
+from tabular.functions.supertype import finest_unit
 from tabular.functions.temporal.ticks import (
     DAY,
     checked,
@@ -34,11 +35,6 @@ from tabular.jit import Array, i64, i128, kernel
 _LOWEST = -(2**63)
 
 
-def _finer_unit(*kinds: DataType) -> str:
-    units = [kind.unit for kind in kinds if isinstance(kind, Timestamp | Duration)]
-    return max(units, key=types.TICKS_PER_SECOND.__getitem__, default="us")
-
-
 def _is_real(kind: DataType) -> bool:
     is_float = isinstance(kind, DType) and kind.is_float
     return is_float or is_integer(kind) or isinstance(kind, types.Decimal)
@@ -51,8 +47,8 @@ def _shifted_type(left: DataType, right: DataType) -> DataType | None:
     if not isinstance(right, Duration) or not types.is_temporal(left):
         return None
     if isinstance(left, Timestamp):
-        return Timestamp(_finer_unit(left, right), left.tz)
-    return Duration(_finer_unit(left, right)) if isinstance(left, Duration) else left
+        return Timestamp(finest_unit(left, right), left.tz)
+    return Duration(finest_unit(left, right)) if isinstance(left, Duration) else left
 
 
 def _sum_type(left: DataType, right: DataType) -> DataType:
@@ -67,7 +63,7 @@ def _difference_type(left: DataType, right: DataType) -> DataType:
     if is_moment(left) and is_moment(right):
         if (zone_of(left) is None) != (zone_of(right) is None):
             raise SchemaError(f"cannot subtract {right} from {left}: only one has a time zone")
-        return Duration(_finer_unit(left, right))
+        return Duration(finest_unit(left, right))
     if left is right is types.time:
         return Duration("ns")
     if kind := _shifted_type(left, right):
@@ -152,7 +148,7 @@ def _divided(left: Column, right: Column, floor: bool) -> Column:
             with np.errstate(all="ignore"):
                 ratio = ticks_of(left) / ticks_of(right) * tick_of(left.type) / tick_of(right.type)
             return FixedColumn(kind, ratio)
-        unit = Duration(_finer_unit(left.type, right.type))
+        unit = Duration(finest_unit(left.type, right.type))
         left, right = cast(left, unit), cast(right, unit)
     is_exact = is_integer(right.type) or isinstance(right.type, Duration)
     divisor = _integers(right, left) if is_exact else _floats(right)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tabular.column import types
 from tabular.dtypes import DType
 from tabular.errors import SchemaError
-from tabular.functions.lists.items import item_type
+from tabular.functions.signatures import item_type
 from tabular.plan import calls
 from tabular.plan.constants import adapted
 from tabular.plan.expr_base import as_expr

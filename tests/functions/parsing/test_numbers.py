@@ -62,7 +62,7 @@ def test_float32_rounds_once():
     ["", "-", ".", "e5", "1e", "1e+", "1.2.3", " 1", "1 ", "0x10", "1_0", "in", "nano", "--1"],
 )
 def test_other_text_is_no_number(text):
-    for parse in (numbers.parse_float64, numbers.parse_int64, numbers.parse_uint64):
+    for parse in (numbers.parse_float64, numbers.parse_int64):
         assert not parse(*span(text))[0]
 
 
@@ -71,8 +71,9 @@ def test_integers_notice_overflow():
         for value in range(edge - 2, edge + 3):
             ok, found = numbers.parse_int64(*span(str(value)))
             assert ok == (-(2**63) <= value < 2**63) and (not ok or found == value)
-            ok, found = numbers.parse_uint64(*span(f"{value:+030}"))
-            assert ok == (0 <= value < 2**64) and (not ok or found == value)
+            ok, negative, size = numbers.parse_magnitude(*span(f"{value:+030}"))
+            assert ok == (abs(value) < 2**64)
+            assert not ok or (negative, size) == (value < 0, abs(value))
 
 
 @kernel
