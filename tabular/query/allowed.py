@@ -8,7 +8,9 @@ from sqlglot import exp
 
 from tabular.query.places import unsupported
 
-_ENDINGS = "with_ order limit offset"
+#: The clauses that any kind of query may have around it.
+CLAUSES_AROUND = ("with_", "order", "limit", "offset")
+_AROUND = " ".join(CLAUSES_AROUND)
 _BINARY = (
     *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Pow, exp.DPipe),
     *(exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseLeftShift, exp.BitwiseRightShift),
@@ -28,13 +30,13 @@ _SPELT: dict[type[exp.Expr], str] = {
     **dict.fromkeys(_UNARY, "this"),
     **dict.fromkeys(_LISTS, "expressions"),
     **dict.fromkeys(
-        (exp.Union, exp.Intersect, exp.Except), f"this expression distinct by_name {_ENDINGS}"
+        (exp.Union, exp.Intersect, exp.Except), f"this expression distinct by_name {_AROUND}"
     ),
     **dict.fromkeys((exp.Like, exp.ILike, exp.Is), "this expression negate"),
     **dict.fromkeys((exp.Cast, exp.TryCast), "this to"),
-    exp.Select: f"expressions distinct from_ joins where group having qualify windows {_ENDINGS}",
-    exp.Subquery: f"this alias joins {_ENDINGS}",
-    exp.Values: f"expressions alias {_ENDINGS}",
+    exp.Select: f"expressions distinct from_ joins where group having qualify windows {_AROUND}",
+    exp.Subquery: f"this alias joins {_AROUND}",
+    exp.Values: f"expressions alias {_AROUND}",
     exp.With: "expressions recursive",
     exp.CTE: "this alias materialized",
     exp.Table: "this db catalog alias joins ordinality",

@@ -18,7 +18,7 @@ from tabular.errors import SchemaError
 from tabular.plan import calls
 from tabular.plan.constants import constant
 from tabular.plan.terms import Reduce, SortKey, Term, Window, walk
-from tabular.query import calling
+from tabular.query import aggregating, calling
 from tabular.query.allowed import name_of
 from tabular.query.decorrelation import used_outers
 from tabular.query.functions import tensor
@@ -28,6 +28,7 @@ from tabular.query.functions.intervals import Interval, parse_interval
 from tabular.query.pending import Subquery, Unnest
 from tabular.query.places import QueryError, at, unsupported
 from tabular.query.scope import Scope
+from tabular.query.written_calls import CALLS, as_written
 
 QUERIES = (exp.Select, exp.SetOperation, exp.Subquery, exp.Values)
 TESTS: dict[type[exp.Expr], str] = {exp.EQ: "==", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<="}
@@ -283,13 +284,16 @@ class Binder:
             if len(node.expressions) != 1 or not isinstance(node.expressions[0], QUERIES):
                 raise SchemaError("EXISTS takes one subquery")
             return self.subquery("exists", node.expressions[0])
-        return calling.call(self, node)
+        written = as_written(node)
+        if aggregating.reads_many_rows(written):
+            return aggregating.call(self, written)
+        return calling.call(self, written)
 
 
 _BINDERS: dict[type[exp.Expr], Callable[[Binder, Any], Term]] = {
     **dict.fromkeys(OPERATORS, Binder._operator),
     **dict.fromkeys(TESTS, Binder._comparison),
-    **dict.fromkeys(calling.CALLS, Binder._function),
+    **dict.fromkeys(CALLS, Binder._function),
     **dict.fromkeys((exp.And, exp.Or), Binder._connective),
     **dict.fromkeys((exp.Cast, exp.TryCast), Binder._cast),
     **dict.fromkeys(

@@ -12,6 +12,7 @@ from tabular.plan import building, calls, nodes
 from tabular.plan.constants import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Ref, Term, columns_of, rewrite, walk
+from tabular.query.allowed import CLAUSES_AROUND
 from tabular.query.decorrelation import Correlation
 from tabular.query.expressions import Binder, forbid
 from tabular.query.functions.arguments import ONE_ROW
@@ -24,6 +25,7 @@ from tabular.query.scope import Border, Field, Relation, Scope, Surroundings, di
 from tabular.query.tables import plan_table
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_KINDS: dict[str, nodes.JoinKind] = {"left": "left", "full": "full", "semi": "semi", "anti": "anti"}
 
 
 def plan_from(select: exp.Select, surroundings: Surroundings) -> Relation:
@@ -80,10 +82,9 @@ def _plan_item(node: exp.Expr, surroundings: Surroundings) -> Relation:
 
 def _is_parenthesised_join(node: exp.Subquery) -> bool:
     inner = node.this
-    has_ending = any(node.args.get(name) for name in ("with_", "order", "limit", "offset"))
-    if isinstance(inner, exp.Subquery):
-        return not has_ending
-    return not has_ending and (isinstance(inner, exp.Table) or bool(inner.args.get("alias")))
+    if any(map(node.args.get, CLAUSES_AROUND)):
+        return False
+    return isinstance(inner, exp.Subquery | exp.Table) or bool(inner.args.get("alias"))
 
 
 def aliased(relation: Relation, alias: exp.Expr) -> Relation:
@@ -186,9 +187,6 @@ def _joined(left: Plan, right: Plan, kind: str, conditions: list[Term], border: 
     plan = match._replace(conditions=()).joined(left, "inner")
     rest = [*match.conditions, *(part for part in conditions if part not in plain)]
     return where(plan, calls.all_of(rest), names) if rest else plan
-
-
-_KINDS: dict[str, nodes.JoinKind] = {"left": "left", "full": "full", "semi": "semi", "anti": "anti"}
 
 
 def _in_place(right: Plan, left: Plan, border: Border) -> Plan | None:

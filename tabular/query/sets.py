@@ -16,14 +16,13 @@ from tabular.plan.constants import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Const, Term
 from tabular.plan.windows import window
+from tabular.query.allowed import CLAUSES_AROUND
 from tabular.query.expressions import Binder, forbid
 from tabular.query.functions.arguments import ONE_ROW, meeting
 from tabular.query.lowering import lowered
 from tabular.query.matching import Key, Match
 from tabular.query.places import QueryError, at, unsupported
 from tabular.query.scope import Field, Names, Relation, Scope, Surroundings
-
-_ENDINGS = ("with_", "order", "limit", "offset")
 
 
 def plan_values(node: exp.Values, surroundings: Surroundings) -> Relation:
@@ -96,13 +95,13 @@ def _operands(node: exp.SetOperation) -> list[exp.Expr]:
 
     first, rest = node.this, [node.expression]
     while isinstance(node, exp.Union) and form(first) == form(node):
-        if any(map(first.args.get, _ENDINGS)):
+        if any(map(first.args.get, CLAUSES_AROUND)):
             break
         rest.append(first.expression)
         first = first.this
     operands = [first, *reversed(rest)]
     for side in operands:
-        if isinstance(side, exp.Select) and any(map(side.args.get, _ENDINGS)):
+        if isinstance(side, exp.Select) and any(map(side.args.get, CLAUSES_AROUND)):
             raise QueryError("with its own WITH, ORDER BY or LIMIT, this needs parentheses", side)
     return operands
 

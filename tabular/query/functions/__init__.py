@@ -1,4 +1,4 @@
-"""The functions of SQL. Importing this fills the tables in `table`."""
+"""The functions of SQL. Importing this fills the `registry`."""
 
 from tabular.query.functions import (  # noqa: F401
     aggregate,

@@ -12,7 +12,7 @@ from tabular.plan.aggregates import aggregate
 from tabular.plan.constants import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_text, as_truth, constant_of, convert, evaluated
-from tabular.query.functions.table import AGGREGATES, SCALARS
+from tabular.query.functions.registry import AGGREGATES, SCALARS
 
 entry = AGGREGATES.register
 

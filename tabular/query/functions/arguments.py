@@ -10,6 +10,7 @@ from tabular import dtypes
 from tabular.column import Batch, Schema, types
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
+from tabular.functions.signatures import is_integer, is_number
 from tabular.plan import calls, nodes
 from tabular.plan.constants import constant
 from tabular.plan.terms import Call, Const, Term, walk
@@ -78,14 +79,6 @@ def as_truth(term: Term) -> Term:
     if is_literal(term, types.string):
         return convert(term, dtypes.bool_)
     return calls.as_condition(term)
-
-
-def is_integer(kind: DataType) -> bool:
-    return isinstance(kind, DType) and kind.is_integer
-
-
-def is_number(kind: DataType) -> bool:
-    return isinstance(kind, types.Decimal) or (isinstance(kind, DType) and not kind.is_bool)
 
 
 def meeting(terms: Sequence[Term]) -> list[Term]:

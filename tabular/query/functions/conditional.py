@@ -12,7 +12,7 @@ from tabular.plan.constants import constant
 from tabular.plan.terms import Term
 from tabular.query.functions.arguments import as_truth, evaluated, is_constant, is_literal, meeting
 from tabular.query.functions.intervals import parse_interval
-from tabular.query.functions.table import scalar
+from tabular.query.functions.registry import scalar
 
 
 def compare(test: str, left: Term, right: Term) -> Term:

@@ -19,18 +19,18 @@ from tabular.plan import calls
 from tabular.plan.constants import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, is_literal
-from tabular.query.functions.table import scalar
+from tabular.query.functions.registry import scalar
 
 MONTHS = types.SimpleType("an interval of months")
 
 _SECOND = 10**6
-_MONTHS_IN = {"month": 1, "quarter": 3, "year": 12, "decade": 120}
-_MONTHS_IN |= {"century": 1200, "millennium": 12000}
-_MICROSECONDS_IN = {"microsecond": 1, "millisecond": 1000, "second": _SECOND}
-_MICROSECONDS_IN |= {"minute": 60 * _SECOND, "hour": 3600 * _SECOND, "day": 86400 * _SECOND}
-_MICROSECONDS_IN |= {"week": 7 * 86400 * _SECOND}
+MONTHS_IN = {"month": 1, "quarter": 3, "year": 12, "decade": 120}
+MONTHS_IN |= {"century": 1200, "millennium": 12000}
+MICROSECONDS_IN = {"microsecond": 1, "millisecond": 1000, "second": _SECOND}
+MICROSECONDS_IN |= {"minute": 60 * _SECOND, "hour": 3600 * _SECOND, "day": 86400 * _SECOND}
+MICROSECONDS_IN |= {"week": 7 * 86400 * _SECOND}
 #: The units that may follow an amount, by each of their spellings.
-UNITS = {unit + end: unit for unit in (*_MONTHS_IN, *_MICROSECONDS_IN) for end in ("", "s")}
+UNITS = {unit + end: unit for unit in (*MONTHS_IN, *MICROSECONDS_IN) for end in ("", "s")}
 UNITS |= {"centuries": "century", "millennia": "millennium"}
 _SHORT_UNITS = {
     spelling: unit
@@ -87,11 +87,11 @@ def parse_interval(text: str) -> Term:
         position = part.end()
         if part["unit"]:
             amount, unit = _exactly(part["amount"]), _unit(part["unit"])
-            months += amount * _MONTHS_IN.get(unit, 0)
-            ticks += amount * _MICROSECONDS_IN.get(unit, 0)
+            months += amount * MONTHS_IN.get(unit, 0)
+            ticks += amount * MICROSECONDS_IN.get(unit, 0)
         else:
             units = ("hour", "minute", "second")
-            clock = sum(_exactly(part[u] or 0) * _MICROSECONDS_IN[u] for u in units)
+            clock = sum(_exactly(part[u] or 0) * MICROSECONDS_IN[u] for u in units)
             ticks += -clock if part["minus"] else clock
     if months != int(months):
         raise SchemaError(f"{text!r} is not a whole number of months")
@@ -146,21 +146,21 @@ def _of_unit(amount: Term, unit: str) -> Term:
     keeps_fraction = unit in ("second", "millisecond")
     if isinstance(amount, Const) and type(amount.value) in (int, decimal.Decimal):
         count = _exactly(amount.value) if keeps_fraction else int(amount.value)
-        if unit in _MONTHS_IN:
-            return Interval(MONTHS, _months(int(count) * _MONTHS_IN[unit]))
-        return _duration(int(count * _MICROSECONDS_IN[unit]))
+        if unit in MONTHS_IN:
+            return Interval(MONTHS, _months(int(count) * MONTHS_IN[unit]))
+        return _duration(int(count * MICROSECONDS_IN[unit]))
     if keeps_fraction:
         exact = convert(amount, dtypes.float64)
         amount, unit = (
-            calls.apply("multiply", exact, constant(_MICROSECONDS_IN[unit])),
+            calls.apply("multiply", exact, constant(MICROSECONDS_IN[unit])),
             "microsecond",
         )
     whole = calls.cast(amount, dtypes.int64, rounding=keeps_fraction)
-    if unit in _MONTHS_IN:
+    if unit in MONTHS_IN:
         # Through int32, so that the product cannot wrap.
-        size = constant(_MONTHS_IN[unit], dtypes.int64)
+        size = constant(MONTHS_IN[unit], dtypes.int64)
         return Interval(MONTHS, calls.apply("multiply", convert(whole, dtypes.int32), size))
-    return calls.apply("multiply", _duration(_MICROSECONDS_IN[unit]), whole)
+    return calls.apply("multiply", _duration(MICROSECONDS_IN[unit]), whole)
 
 
 def _months(count: int) -> Term:

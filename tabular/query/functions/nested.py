@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls
 from tabular.plan.constants import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting
-from tabular.query.functions.table import scalar
+from tabular.query.functions.registry import scalar, unary
 
 
 @scalar("list_value", "list_pack")
@@ -65,30 +62,28 @@ def is_list(term: Term) -> bool:
     return isinstance(term.type, types.List | types.Map | types.TensorType)
 
 
-def _unary(name: str, **options: Any) -> Callable[[Term], Term]:
-    return lambda items: calls.function(name, items, **options)
-
-
 def _look(name: str, items: Term, wanted: Term) -> Term:
     from tabular.plan.namespaces.lists import look
 
     return look(name, items, wanted)
 
 
-scalar("array_length", "cardinality")(_unary("list.len"))
-scalar("list_sum")(_unary("list.sum", strict=True))
-scalar("list_avg")(_unary("list.mean"))
-scalar("list_min")(_unary("list.extreme", greatest=False))
-scalar("list_max")(_unary("list.extreme", greatest=True))
-scalar("list_reverse", "array_reverse")(_unary("list.reverse"))
-scalar("flatten")(_unary("list.flatten"))
-scalar("map_keys")(_unary("list.map_side", side="key"))
-scalar("map_values")(_unary("list.map_side", side="value"))
+scalar("array_length", "cardinality")(unary("list.len"))
+scalar("list_sum")(unary("list.sum", strict=True))
+scalar("list_avg")(unary("list.mean"))
+scalar("list_min")(unary("list.extreme", greatest=False))
+scalar("list_max")(unary("list.extreme", greatest=True))
+scalar("list_reverse", "array_reverse")(unary("list.reverse"))
+scalar("flatten")(unary("list.flatten"))
+scalar("map_keys")(unary("list.map_side", side="key"))
+scalar("map_values")(unary("list.map_side", side="value"))
 scalar("map_extract_value")(lambda pairs, key: _look("list.lookup", pairs, key))
 scalar("to_json")(lambda value: calls.function("struct.to_json", value))
 scalar("list_first")(lambda items: list_extract(items, constant(1)))
 scalar("list_last")(lambda items: list_extract(items, constant(-1)))
-scalar("list_count")(lambda items: _unary("list.len")(_unary("list.drop_nulls")(items)))
+scalar("list_count")(
+    lambda items: calls.function("list.len", calls.function("list.drop_nulls", items))
+)
 
 
 @scalar("list_slice", "array_slice")
@@ -128,7 +123,9 @@ def list_distinct(items: Term) -> Term:
     return calls.function("list.unique", calls.function("list.drop_nulls", items))
 
 
-scalar("list_unique", "array_unique")(lambda items: _unary("list.len")(list_distinct(items)))
+scalar("list_unique", "array_unique")(
+    lambda items: calls.function("list.len", list_distinct(items))
+)
 scalar("list_append", "array_append")(lambda items, x: list_concat(items, list_value(x)))
 scalar("list_prepend", "array_prepend")(lambda x, items: list_concat(list_value(x), items))
 
@@ -157,7 +154,9 @@ def array_to_string(items: Term, separator: Term) -> Term:
     joined = calls.function(
         "list.join", texts, separator=constant_of(separator, str, "the separator")
     )
-    size, count = (calls.function("list.len", x) for x in (texts, _unary("list.drop_nulls")(texts)))
+    size, count = (
+        calls.function("list.len", x) for x in (texts, calls.function("list.drop_nulls", texts))
+    )
     is_empty = calls.compare("==", size, constant(0))
     return calls.only_if(joined, calls.any_of([is_empty, calls.compare(">", count, constant(0))]))
 

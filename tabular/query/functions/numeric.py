@@ -10,21 +10,15 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DType
 from tabular.errors import SchemaError
+from tabular.functions.signatures import is_integer, is_number
 from tabular.ops.catalog import OPS
 from tabular.ops.definition import Op, inexact
 from tabular.plan import calls
 from tabular.plan.constants import constant
 from tabular.plan.terms import Const, Term
-from tabular.query.functions.arguments import (
-    constant_of,
-    convert,
-    evaluated,
-    is_integer,
-    is_literal,
-    is_number,
-)
+from tabular.query.functions.arguments import constant_of, convert, evaluated, is_literal
 from tabular.query.functions.intervals import Interval, add_interval, is_interval, scale_interval
-from tabular.query.functions.table import scalar
+from tabular.query.functions.registry import scalar
 
 
 def _as_double(term: Term) -> Term:

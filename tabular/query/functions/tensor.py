@@ -15,7 +15,7 @@ from tabular.plan.expr_base import Named
 from tabular.plan.namespaces.tensor import TensorNamespace
 from tabular.plan.terms import Term
 from tabular.query.functions.arguments import constant_of, evaluated, is_constant
-from tabular.query.functions.table import SCALARS, scalar
+from tabular.query.functions.registry import SCALARS, scalar
 
 #: The methods whose names mean nothing else in SQL, and so need no prefix.
 _UNPREFIXED = ("softmax", "log_softmax", "logsumexp", "norm", "dot", "cosine", "reshape")

@@ -14,7 +14,7 @@ from tabular.plan.constants import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions import nested
 from tabular.query.functions.arguments import as_integer, as_text, constant_of
-from tabular.query.functions.table import scalar
+from tabular.query.functions.registry import scalar, unary
 
 #: What TRIM takes off unless it is told: Unicode's space separators, so neither tabs nor newlines.
 _SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -23,10 +23,6 @@ _GLOB_TOKEN = re.compile(r"\\(.)|\[(!?)(\]?[^\]]*)\]|(.)", re.DOTALL)
 
 def _text(value: str) -> Term:
     return constant(value, types.string)
-
-
-def _unary(name: str, **options: Any) -> Callable[[Term], Term]:
-    return lambda text: calls.function(name, text, **options)
 
 
 def _search(name: str, *arguments: Term, **options: Any) -> Term:
@@ -70,13 +66,15 @@ def length(value: Term) -> Term:
     return calls.function("list.len" if nested.is_list(value) else "str.len_chars", value)
 
 
-scalar("strlen", "octet_length")(_unary("str.len_bytes"))
-scalar("bit_length")(lambda x: calls.apply("multiply", _unary("str.len_bytes")(x), constant(8)))
-scalar("lower", "lcase")(_unary("str.change_case", case="lower"))
-scalar("upper", "ucase")(_unary("str.change_case", case="upper"))
-scalar("reverse")(_unary("str.reverse"))
-scalar("ascii")(_unary("str.code_point", if_empty=0))
-scalar("unicode", "ord")(_unary("str.code_point", if_empty=-1))
+scalar("strlen", "octet_length")(unary("str.len_bytes"))
+scalar("bit_length")(
+    lambda x: calls.apply("multiply", calls.function("str.len_bytes", x), constant(8))
+)
+scalar("lower", "lcase")(unary("str.change_case", case="lower"))
+scalar("upper", "ucase")(unary("str.change_case", case="upper"))
+scalar("reverse")(unary("str.reverse"))
+scalar("ascii")(unary("str.code_point", if_empty=0))
+scalar("unicode", "ord")(unary("str.code_point", if_empty=-1))
 scalar("left")(lambda text, count: calls.function("str.head", text, count))
 scalar("right")(lambda text, count: calls.function("str.tail", text, count))
 scalar("repeat")(lambda text, count: calls.function("str.repeat", text, count))

@@ -10,22 +10,20 @@ from typing import Any
 from tabular import dtypes
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
+from tabular.functions.signatures import is_integer
 from tabular.plan import calls
 from tabular.plan.constants import constant
 from tabular.plan.terms import Term
-from tabular.query.functions.arguments import (
-    constant_of,
-    convert,
-    is_integer,
-    is_literal,
+from tabular.query.functions.arguments import constant_of, convert, is_literal
+from tabular.query.functions.intervals import (
+    MICROSECONDS_IN,
+    MONTHS_IN,
+    Interval,
+    add_interval,
+    is_interval,
 )
-from tabular.query.functions.intervals import Interval, add_interval, is_interval
-from tabular.query.functions.table import scalar
+from tabular.query.functions.registry import scalar
 
-_MONTHS_IN = {"month": 1, "quarter": 3, "year": 12, "decade": 120}
-_MONTHS_IN |= {"century": 1200, "millennium": 12000}
-_MICROSECONDS_IN = {"microsecond": 1, "millisecond": 1000, "second": 10**6, "minute": 60 * 10**6}
-_MICROSECONDS_IN |= {"hour": 3600 * 10**6, "day": 86_400 * 10**6, "week": 7 * 86_400 * 10**6}
 _FIRST_MONDAY, _MONDAY_IN_2000 = 4, 10_959  # in days since 1970
 _UTC = types.Timestamp("us", "UTC")
 
@@ -37,15 +35,8 @@ _SPELLINGS = {
         *("millennium millennia millenniums mil mils", "week weeks w weekofyear"),
         *("hour hours h hr hrs", "minute minutes m min mins", "second seconds s sec secs"),
         *("millisecond milliseconds ms msec msecs", "microsecond microseconds us usec usecs"),
-        *(
-            "dayofweek dow weekday",
-            "isodow",
-            "dayofyear doy",
-            "isoyear",
-            "yearweek",
-            "epoch",
-            "era",
-        ),
+        *("dayofweek dow weekday", "isodow", "dayofyear doy", "isoyear", "yearweek"),
+        *("epoch", "era"),
     )
     for spelling in spellings.split()
 }
@@ -82,12 +73,12 @@ def _part(name: str, moment: Term) -> Term:
         case "dayofweek":
             return _op("remainder", own("weekday"), 7)
         case "millisecond" | "microsecond":
-            seconds = _op("multiply", own("second"), 10**6 // _MICROSECONDS_IN[name])
+            seconds = _op("multiply", own("second"), 10**6 // MICROSECONDS_IN[name])
             return calls.apply("add", seconds, own(name))
         case "decade":
             return _op("truncated_divide", own("year"), 10)
         case "century" | "millennium":  # which start with the year 1, and have no number 0
-            count = _op("floor_divide", _op("subtract", own("year"), 1), _MONTHS_IN[name] // 12)
+            count = _op("floor_divide", _op("subtract", own("year"), 1), MONTHS_IN[name] // 12)
             return calls.apply("add", count, _part("era", moment))
         case "era":
             return convert(calls.compare(">", own("year"), constant(0)), dtypes.int64)
@@ -97,12 +88,12 @@ def _part(name: str, moment: Term) -> Term:
 
 
 def _part_of_interval(name: str, span: Term) -> Term:
-    if name not in _MICROSECONDS_IN or name == "week":
+    if name not in MICROSECONDS_IN or name == "week":
         raise SchemaError(f"a duration has no {name}")
     rest = calls.function("dt.count", span, unit="us", strict=True)
     if whole := {"day": None, "hour": "day", "minute": "hour"}.get(name, "minute"):
-        rest = _op("truncated_remainder", rest, _MICROSECONDS_IN[whole])
-    return _op("truncated_divide", rest, _MICROSECONDS_IN[name])
+        rest = _op("truncated_remainder", rest, MICROSECONDS_IN[whole])
+    return _op("truncated_divide", rest, MICROSECONDS_IN[name])
 
 
 def _part_entry(name: str) -> Callable[[Term], Term]:
@@ -124,7 +115,7 @@ def _as_timestamp(moment: Term) -> Term:
 
 
 def _unit_name(part: Term) -> str:
-    if (name := _part_name(part)) not in _MONTHS_IN | _MICROSECONDS_IN:
+    if (name := _part_name(part)) not in MONTHS_IN | MICROSECONDS_IN:
         raise SchemaError(f"{name} is not a unit of time")
     return name
 
@@ -132,9 +123,9 @@ def _unit_name(part: Term) -> str:
 @scalar("date_trunc", "datetrunc")
 def date_trunc(part: Term, moment: Term) -> Term:
     name, moment = _unit_name(part), _as_timestamp(moment)
-    if name in _MONTHS_IN:
-        return _truncated(moment, months=_MONTHS_IN[name], origin=-1970 * 12)
-    return _truncated(moment, nanoseconds=1000 * _MICROSECONDS_IN[name], origin=_FIRST_MONDAY)
+    if name in MONTHS_IN:
+        return _truncated(moment, months=MONTHS_IN[name], origin=-1970 * 12)
+    return _truncated(moment, nanoseconds=1000 * MICROSECONDS_IN[name], origin=_FIRST_MONDAY)
 
 
 @scalar("time_bucket", takes_months=True)
@@ -156,13 +147,13 @@ def date_diff(part: Term, start: Term, end: Term) -> Term:
     name = _unit_name(part)
 
     def number(moment: Term) -> Term:
-        if name in _MONTHS_IN:
+        if name in MONTHS_IN:
             months = calls.apply("add", _op("multiply", _part("year", moment), 12), _month(moment))
-            return _op("floor_divide", months, _MONTHS_IN[name])
+            return _op("floor_divide", months, MONTHS_IN[name])
         if name in ("day", "week"):
             return calls.function("dt.part", moment, part="days_since_1970")
         ticks = calls.function("dt.count", moment, unit="us", strict=True)
-        return _op("floor_divide", ticks, _MICROSECONDS_IN[name])
+        return _op("floor_divide", ticks, MICROSECONDS_IN[name])
 
     count = calls.apply("subtract", number(_moment(end)), number(_moment(start)))
     return _op("truncated_divide", count, 7) if name == "week" else count

@@ -10,7 +10,7 @@ from tabular.plan.constants import constant
 from tabular.plan.terms import Term, Window
 from tabular.plan.windows import window
 from tabular.query.functions.arguments import constant_of, convert
-from tabular.query.functions.table import WINDOWS
+from tabular.query.functions.registry import WINDOWS
 
 entry = WINDOWS.register
 

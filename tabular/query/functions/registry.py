@@ -1,4 +1,4 @@
-"""The tables of functions, by the name that a user writes.
+"""The functions of SQL, by the name that a user writes.
 
 An entry is a Python function from terms to a term. Its signature is the SQL signature: parameters
 with defaults are optional, and keyword-only ones are written `name := value`. It raises
@@ -11,10 +11,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tabular.caching import cached_property
 from tabular.errors import SchemaError
+from tabular.plan import calls
 from tabular.plan.terms import Term
 
 F = TypeVar("F", bound=Callable[..., Term])
@@ -46,7 +47,7 @@ class Entry:
         return self.build(*arguments, **named)
 
 
-class Table(dict[str, Entry]):
+class Registry(dict[str, Entry]):
     def register(self, *names: str, **traits: bool) -> Callable[[F], F]:
         """A decorator that enters a function under these names, which are in lower case."""
 
@@ -57,13 +58,18 @@ class Table(dict[str, Entry]):
         return enter
 
 
-SCALARS = Table()
+SCALARS = Registry()
 #: An entry gives a formula of `Reduce` terms; the caller applies DISTINCT, FILTER, ORDER BY, OVER.
-AGGREGATES = Table()
+AGGREGATES = Registry()
 #: An entry gives one `Window` term, as from `plan.windows.window`.
-WINDOWS = Table()
+WINDOWS = Registry()
 
 scalar = SCALARS.register
+
+
+def unary(function: str, **options: Any) -> Callable[[Term], Term]:
+    """The entry that calls a column function, such as `"list.len"`, on its one argument."""
+    return lambda value: calls.function(function, value, **options)
 
 
 def _usage(parameter: Parameter) -> str:
