@@ -16,7 +16,7 @@ from tabular.cli.options import (
     keys_of,
     reader_options,
 )
-from tabular.cli.terminal import counted, one_line, show, show_json
+from tabular.cli.terminal import counted, one_line, show, show_json, table_size
 from tabular.errors import TabularError
 
 if TYPE_CHECKING:
@@ -96,9 +96,8 @@ def _show_source(source: str, reader: Reader, options: ReadOptions) -> None:
 
 
 def _show_table(title: str, dataset: Dataset) -> None:
-    schema, rows = dataset.schema, dataset.row_count
-    size = ("" if rows is None else f"{counted(rows, 'row')}, ") + counted(len(schema), "column")
-    show(f"{one_line(title)}: {size}")
+    schema = dataset.schema
+    show(f"{one_line(title)}: {table_size(dataset.row_count, len(schema))}")
     notes = schema.column_attrs
     _show_pairs({name: f"{kind}{_listed(notes.get(name, {}))}" for name, kind in schema.items()})
     for heading, pairs in (

@@ -21,10 +21,10 @@ Style = Literal["bold", "dim", "error", "warning"]
 _CODES: dict[Style, int] = {"bold": 1, "dim": 2, "error": 31, "warning": 33}
 
 
-def escaped(text: str) -> str:
-    """The text with each control character spelt out.
+def _defused(text: str) -> str:
+    """Whole lines with their control characters spelt out. For a cell, see `cell_text.escaped`.
 
-    >>> print(escaped("\\x1b[2Jgone"))
+    >>> print(_defused("\\x1b[2Jgone"))
     \\x1b[2Jgone
     """
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
@@ -68,7 +68,7 @@ def has_colour(stream: IO[str]) -> bool:
 
 
 def _styled(text: str, style: Style | None, stream: IO[str]) -> str:
-    text = escaped(text)
+    text = _defused(text)
     return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and has_colour(stream) else text
 
 
@@ -79,6 +79,11 @@ def _print(text: str, stream: IO[str]) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table_size(rows: int | None, columns: int) -> str:
+    """The numbers of rows, if that is known, and of columns."""
+    return ("" if rows is None else f"{counted(rows, 'row')}, ") + counted(columns, "column")
 
 
 def chosen_layout(asked: str | None) -> str:
@@ -110,7 +115,7 @@ class _EscapingOutput(io.TextIOBase):
     name = "<stdout>"
 
     def write(self, text: str) -> int:
-        return sys.stdout.write(escaped(text))
+        return sys.stdout.write(_defused(text))
 
 
 def standard_output() -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tabular as tb
-from tabular.cli.profiling import reports
+from tabular.cli.profiling import charts, json_report, reports
 from tabular.cli.profiling.profiles import profile_batches
 from tabular.column import Batch
 from tabular.devices.pool import using_threads
@@ -19,7 +19,7 @@ def strict_json(text):
 
 def described(*batches):
     description = reports.Description(*profile_batches(iter(batches), dict(batches[0].schema), int))
-    return reports.as_json(description)["columns"][0]
+    return json_report.as_json(description)["columns"][0]
 
 
 def in_batches(values, size):
@@ -117,7 +117,7 @@ def test_every_type_is_described_alike_however_it_is_batched(kind, capsys):
     description = reports.describe(tb.Frame._of(batch, batch.schema)._plan)
     reports.show_description("t", description)
     if whole["histogram"] or whole["top"]:
-        reports.show_chart("x", description.profiles["x"])
+        charts.show_chart("x", description.profiles["x"])
     assert capsys.readouterr().out.replace("\n", "").replace("\u200d", "").isprintable()
 
 

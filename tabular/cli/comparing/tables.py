@@ -9,7 +9,7 @@ import numpy as np
 
 from tabular.cli.comparing.cells import differing, first_difference
 from tabular.cli.layout import show_grid
-from tabular.cli.terminal import counted, show, show_table
+from tabular.cli.terminal import show, show_table, table_size
 from tabular.column import Batch, Column, Schema
 from tabular.column.gather import take, true_rows
 from tabular.errors import SchemaError, suggestion
@@ -100,7 +100,7 @@ def show_differences(a: Side, b: Side, on: Sequence[str], tolerance: float, most
     """Print the differences, at most so many rows of each sort, and say if there are any."""
     rows = compare_rows(a, b, on, tolerance)
     for letter, side in zip("AB", (a, b), strict=True):
-        size = f"{counted(len(side.batch), 'row')}, {counted(len(side.batch.columns), 'column')}"
+        size = table_size(len(side.batch), len(side.batch.columns))
         show(f"{letter}: {escaped(side.name)}: {size}")
     changes = _schema_changes(a.batch.schema, b.batch.schema)
     if changes:

@@ -13,7 +13,7 @@ import click
 
 from tabular.cli.layout import show_grid
 from tabular.cli.options import Reader, reader_options
-from tabular.cli.profiling import reports
+from tabular.cli.profiling import charts, reports
 from tabular.cli.repl.entries import language_of
 from tabular.cli.repl.names import as_variable
 from tabular.cli.repl.opening import known_rows, open_source, origin_of, size_of
@@ -144,7 +144,7 @@ def _hist(session: Session, text: str) -> None:
         name = name[1:-1].replace('""', '"')
     query = _table(session, table or _table_with(session, name))
     column = nodes.Project(query._plan, {name: query._plan.ref(name)})
-    reports.show_chart(name, reports.describe(column).profiles[name])
+    charts.show_chart(name, reports.describe(column).profiles[name])
 
 
 def _table_with(session: Session, column: str) -> str:

@@ -19,8 +19,8 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from tabular.cli.repl.commands import COMMANDS
-from tabular.cli.repl.entries import SQL_TEXT, language_of
-from tabular.cli.repl.names import in_sql
+from tabular.cli.repl.entries import PYTHON_TEXT, SQL_TEXT, language_of
+from tabular.cli.repl.names import in_sql, quoted
 from tabular.cli.repl.session import Session
 from tabular.frame.cell_text import escaped
 from tabular.frame.eager import Frame
@@ -29,12 +29,6 @@ from tabular.plan.expr import Expr
 from tabular.query.api import function_names, keywords
 from tabular.query.tables import TABLE_FUNCTIONS
 
-#: Quoted text or a comment. `open` is text that is never closed.
-PYTHON_TEXT = re.compile(
-    r"""("{3}|'{3}).*?\1|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'
-    |(?P<comment>\#[^\n]*)|(?P<open>['"].*)""",
-    re.DOTALL | re.VERBOSE,
-)
 _MOST = 300
 #: Names, each with a remark on what it is.
 _Named = Iterable[tuple[str, str]]
@@ -88,7 +82,7 @@ class ReplCompleter(Completer):
                 yield from _paths(typed, typed[1:], _in_sql_text)
             elif typed[0] == '"':
                 names = [*self._columns(whole), *self._tables()]
-                yield from _offers(typed, names, lambda x: _doubled(x, '"'), typed[1:])
+                yield from _offers(typed, names, lambda x: quoted(x, '"'), typed[1:])
             return
         typed = _last(r"\w*", before)
         lead = before[: len(before) - len(typed)]
@@ -210,13 +204,9 @@ def _called(function: str) -> str:
     return f"{function}("
 
 
-def _doubled(text: str, quote: str) -> str:
-    return quote + text.replace(quote, 2 * quote) + quote
-
-
 def _in_sql_text(path: str) -> str:
     """A folder's quote is left open, for the rest of the path."""
-    return _doubled(path, "'")[: -1 if path.endswith("/") else None]
+    return quoted(path, "'")[: -1 if path.endswith("/") else None]
 
 
 def _in_shell(path: str) -> str:

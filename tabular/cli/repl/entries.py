@@ -22,6 +22,12 @@ SQL_TEXT = re.compile(
     |(?P<comment>--[^\n]*|/\*.*?\*/)|(?P<open>(?:['"]|/\*|\$\$).*)""",
     re.DOTALL | re.VERBOSE,
 )
+#: The same in Python.
+PYTHON_TEXT = re.compile(
+    r"""("{3}|'{3}).*?\1|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'
+    |(?P<comment>\#[^\n]*)|(?P<open>['"].*)""",
+    re.DOTALL | re.VERBOSE,
+)
 _PYTHON_START = re.compile(r"\s*(from\s+[\w.]+\s+import\b|with\b[^\n']*:[ \t]*(\n|$))")
 _BLOCK_START = re.compile(r"\s*(@|(if|for|while|def|class|try|with|async)\b|match\b.*:)")
 _BLOCK_GOES_ON = re.compile(r"\s|$|#|(else|elif|except|finally)\b")

@@ -12,8 +12,7 @@ from prompt_toolkit.formatted_text.utils import split_lines
 from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.styles import Style
 
-from tabular.cli.repl.completing import PYTHON_TEXT
-from tabular.cli.repl.entries import SQL_TEXT, language_of
+from tabular.cli.repl.entries import PYTHON_TEXT, SQL_TEXT, language_of
 from tabular.query.api import keywords
 
 # The terminal's own palette, which suits a light background as well as a dark one.

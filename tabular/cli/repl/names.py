@@ -35,7 +35,11 @@ def in_sql(name: str) -> str:
     >>> print(*map(in_sql, ["delay", "order", 'a "b"']))
     delay "order" "a ""b\"""
     """
-    return name if is_bare_in_sql(name) else '"' + name.replace('"', '""') + '"'
+    return name if is_bare_in_sql(name) else quoted(name, '"')
+
+
+def quoted(text: str, quote: str) -> str:
+    return quote + text.replace(quote, 2 * quote) + quote
 
 
 def as_variable(text: str) -> str:

@@ -10,7 +10,7 @@ from tabular.cli.layout import tree_lines
 from tabular.cli.options import Reader, keys_of
 from tabular.cli.repl.names import as_variable, named_after
 from tabular.cli.repl.session import Session
-from tabular.cli.terminal import counted, progress, show
+from tabular.cli.terminal import progress, show, table_size
 from tabular.errors import TabularError
 from tabular.formats.dataset import Dataset
 from tabular.formats.opening import Opened
@@ -112,7 +112,4 @@ def known_rows(query: LazyFrame) -> int | None:
 
 
 def size_of(query: LazyFrame) -> str:
-    rows = known_rows(query)
-    return ("" if rows is None else f"{counted(rows, 'row')}, ") + counted(
-        len(query.schema), "column"
-    )
+    return table_size(known_rows(query), len(query.schema))

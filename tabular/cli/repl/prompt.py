@@ -78,9 +78,8 @@ def _hint(session: Session, editor: PromptSession[str]) -> str:
     text = editor.default_buffer.text
     if editor.app.is_done or "\n" not in text or text.rpartition("\n")[2].strip():
         return ""
-    if language_of(text, session.variables) == "sql":
-        return "" if is_complete(text) else "end with ;"
-    return ""
+    is_open_sql = language_of(text, session.variables) == "sql" and not is_complete(text)
+    return "end with ;" if is_open_sql else ""
 
 
 def _keys(session: Session, completer: Completer) -> KeyBindings:
