@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tabular.cluster.dividing import Divider
 from tabular.cluster.exchange import Exchange, each
@@ -17,8 +17,8 @@ from tabular.errors import FormatError
 from tabular.formats.dataset import open_dataset
 from tabular.formats.output import Output
 from tabular.formats.protocol import Piece, Request, Table, run_pieces
-from tabular.formats.sources import shown_url
 from tabular.formats.staging import SharedStaging
+from tabular.formats.stores import shown_url
 from tabular.formats.verifying import verify_rows
 from tabular.formats.writing import shard_lengths, write_file, write_pieces
 from tabular.plan import nodes
@@ -99,7 +99,9 @@ def _set_down(exchange: Exchange, parts: Sequence[Part], writing: Writing) -> li
 class _Scratch(Table):
     """A file that only the workers open."""
 
-    def __init__(self, place: str, options: object, schema: Schema, rows: int) -> None:
+    def __init__(
+        self, place: str, options: Mapping[str, Any] | None, schema: Schema, rows: int
+    ) -> None:
         self._place, self._options, self._schema, self._rows = place, options, schema, rows
 
     @property

@@ -178,7 +178,7 @@ def _as_whole_number(key: Term) -> Term:
     """A number as a decimal. Those that equal no 64-bit integer become one beyond them all."""
     if getattr(key.type, "is_integer", False):
         return calls.cast(key, _ANY_INTEGER)
-    cases = [(calls.is_null(key), constant(None))]
+    cases: list[tuple[Term, Term]] = [(calls.is_null(key), constant(None))]
     for dtype in (dtypes.int64, dtypes.uint64):
         whole = calls.cast(key, dtype, strict=False)
         cases.append((calls.compare("==", whole, key), calls.cast(whole, _ANY_INTEGER)))

@@ -90,7 +90,7 @@ def _compare(words: Array, count: int, left: int, right: int) -> int:
     for w in range(count):
         a, b = words[w * length + left], words[w * length + right]
         if a != b:
-            return select(a < b, -1, 1)
+            return -1 if a < b else 1
     return 0
 
 

@@ -35,7 +35,8 @@ def add_windows(executor: SpillingExecutor, node: nodes.Windows) -> Batch | Iter
     if unpartitioned := passes.pop((), None):
         rows = _over_all_rows(share, rows, unpartitioned)
     position = unused_name("position", node.schema)
-    pieces = map(given_piece, with_positions(rows, position) if passes else rows)
+    numbered = with_positions(rows, position) if passes else rows
+    pieces: Iterator[Piece] = map(given_piece, numbered)
     for k, (keys, windows) in enumerate(passes.items()):
         work = partial(_over_partitions, windows, position if k else None)
         grouping = Grouping(executor.budget.share(), keys, work, "a window's partition")
