@@ -35,10 +35,11 @@ class Launch:
         self._words: list[Any] = []
         pairs = list(zip(kernel.source.bind(arguments, {}), kernel.source.is_constant, strict=True))
         self.stand_ins = [x if constant else self._stand_in(x) for x, constant in pairs]
-        self.signature = tuple(
-            Fixed(x) if constant else split(x, self._words, [])
+        marked = [
+            Fixed(x) if constant else x
             for x, constant in zip(self.stand_ins, kernel.source.is_constant, strict=True)
-        )
+        ]
+        self.signature = tuple(split(marked, self._words, []))
 
     def parameters(self, interface: Interface) -> list[Any]:
         """An array and then its length for each array, and a 64-bit scalar for each number."""
