@@ -4,7 +4,7 @@ PYTHONS ?= python3.11 python3.13
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-nvidia test-tensorflow test-oldest test-install fuzz lint format docs surface bench
+.PHONY: demo test test-optimised test-nvidia test-tensorflow test-oldest test-install fuzz lint format docs surface bench
 
 demo: .venv/base
 	$(BIN)/tabular sql "select carrier, count(*) as flights, avg(delay) as mean_delay \
@@ -15,6 +15,10 @@ demo: .venv/base
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto $(ARGS)
+
+# Small inputs mostly run on unoptimised drafts of the kernels. Here, none does.
+test-optimised: .venv/dev
+	TABULAR_DRAFTS=0 $(BIN)/pytest -q -n auto $(ARGS)
 
 # NVIDIA's assembler and CuPy check the GPU code. Neither needs a GPU.
 test-nvidia: .venv/dev
@@ -33,7 +37,7 @@ test-install: | $(BIN)/python
 	$(BIN)/python tests/release/installing.py $(PYTHONS)
 
 fuzz: .venv/dev
-	$(BIN)/python -m tests.fuzz $(ARGS)
+	TABULAR_DRAFTS=0 $(BIN)/python -m tests.fuzz $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -6,7 +6,9 @@ from pathlib import Path
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TABULAR_CHECKED", "1")
-os.environ.setdefault("TABULAR_CACHE_DIR", str(Path(__file__).parent / "build" / "kernels"))
+# Optimised kernels in the cache would take the place of drafts, so each way has its own.
+cache = "kernels-optimised" if os.environ.get("TABULAR_DRAFTS") == "0" else "kernels"
+os.environ.setdefault("TABULAR_CACHE_DIR", str(Path(__file__).parent / "build" / cache))
 
 # The first example of a test also compiles its kernels, so no example has a deadline.
 settings.register_profile(

@@ -29,6 +29,7 @@ def host_has(feature: str) -> bool:
     return bool(_host_features().get(feature))
 
 
+@cache
 def host_description() -> str:
     """Everything about LLVM and this CPU on which machine code depends."""
     cpu = f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {_host_features().flatten()}"
@@ -36,13 +37,13 @@ def host_description() -> str:
 
 
 @cache
-def _host_machine() -> Any:
+def _host_machine(level: int = 3) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),
         features=_host_features().flatten(),
-        opt=3,
+        opt=level,
         reloc="pic",
         codemodel="small",
         jit=True,
@@ -62,10 +63,15 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(_host_machine(), suppress_errors=True)
 
 
-def _optimised(text: str, machine: Any) -> Any:
+def _parsed(text: str, machine: Any) -> Any:
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
+    return module
+
+
+def _optimised(text: str, machine: Any) -> Any:
+    module = _parsed(text, machine)
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization = tuning.slp_vectorization = True
     passes = llvm.create_pass_builder(machine, tuning)
@@ -76,6 +82,11 @@ def _optimised(text: str, machine: Any) -> Any:
 def object_file(text: str) -> bytes:
     """Machine code for this CPU."""
     return bytes(_host_machine().emit_object(_optimised(text, _host_machine())))
+
+
+def draft_object_file(text: str) -> bytes:
+    """The same, with no optimisation."""
+    return bytes(_host_machine(0).emit_object(_parsed(text, _host_machine(0))))
 
 
 def assembly(text: str, architecture: str | None = None) -> str:

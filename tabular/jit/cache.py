@@ -36,6 +36,11 @@ def _compiler_version() -> str:
     return digest.hexdigest()
 
 
+def has(name: str) -> bool:
+    """Whether there is such an entry, whole or not."""
+    return os.path.exists(folder() / name)
+
+
 def fetch(name: str) -> tuple[Interface, bytes] | None:
     """An entry's interface and code, or None unless it is there and whole."""
     try:

@@ -6,17 +6,19 @@ import hashlib
 import linecache
 import os
 import threading
-import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from tabular.jit import cache
-from tabular.jit.compiled import Interface, MachineCode, Ptx
+from tabular.jit import drafts
+from tabular.jit.building import Build
+from tabular.jit.compiled import MachineCode, Ptx
+from tabular.jit.drafts import Draft
 from tabular.jit.scalars import Array
-from tabular.jit.signature import Fixed, describe_signature, split
+from tabular.jit.signature import Fixed, Signature, split
 from tabular.jit.source import Source
 
 if TYPE_CHECKING:
@@ -55,15 +57,12 @@ _mode = _Mode()
 class Kernel(Generic[P, R]):
     """A function in the kernel language. It is compiled for each signature on first call."""
 
-    #: The time that this process has spent compiling, for benchmarks to report.
-    compile_seconds = 0.0
-
     def __init__(self, function: Callable[P, R], checked: bool = CHECKED) -> None:
         self.source = Source(cast(FunctionType, function))
         self.__doc__ = function.__doc__
         self._checked = checked
         self._constants = [k for k, constant in enumerate(self.source.is_constant) if constant]
-        self._loaded: dict[tuple[Any, ...], MachineCode] = {}
+        self._loaded: dict[Signature, MachineCode | Draft] = {}
 
     def __repr__(self) -> str:
         return f"<kernel {self.source.name}>"
@@ -74,7 +73,7 @@ class Kernel(Generic[P, R]):
         words: list[Any] = []
         arrays: list[Array] = []
         signature = self._signature(arguments, named, words, arrays)
-        code = self._loaded.get(signature) or self._load(signature)
+        code = self._loaded.get(signature) or self._load(signature, arrays)
         result: R = code.run(words, arrays)
         return result
 
@@ -92,32 +91,18 @@ class Kernel(Generic[P, R]):
 
     def ptx(self, architecture: str, /, *arguments: P.args, **named: P.kwargs) -> Ptx:
         """This kernel for a GPU such as `sm_75`, specialised on arguments of these types."""
-        from tabular.jit import backend
-
-        def generate(text: str) -> bytes:
-            return backend.assembly(text, architecture).encode()
-
-        signature = self._signature(arguments, named, [], [])
+        build = self._build(self._signature(arguments, named, [], []), "ptx")
         with _compiling:
-            interface, code = self._compile(signature, "ptx", architecture, generate)
-        return Ptx(code.decode(), self._symbol, interface)
+            return build.ptx(architecture)
 
     def assembly(self, *arguments: P.args, **named: P.kwargs) -> str:
         """The CPU assembly for arguments of these types, to read while tuning."""
-        from tabular.jit import backend, entry
-
-        signature = self._signature(arguments, named, [], [])
         with _compiling:
-            text, _ = entry.build_module(self.source, signature, self._symbol, "cpu", self._checked)
-            return backend.assembly(text)
-
-    @property
-    def _symbol(self) -> str:
-        return f"tabular_{self.source.name}"
+            return self._build(self._signature(arguments, named, [], [])).assembly()
 
     def _signature(
         self, given: tuple[Any, ...], named: dict[str, Any], words: list[Any], arrays: list[Array]
-    ) -> tuple[Any, ...]:
+    ) -> Signature:
         if named or len(given) != len(self.source.parameters):
             given = self.source.bind(given, named)
         arguments = list(given)
@@ -125,39 +110,25 @@ class Kernel(Generic[P, R]):
             arguments[position] = Fixed(given[position])
         return tuple(split(arguments, words, arrays))
 
-    def _load(self, signature: tuple[Any, ...]) -> MachineCode:
+    def _load(self, signature: Signature, arrays: list[Array]) -> MachineCode | Draft:
         with _compiling:
-            from tabular.jit import backend
-
             if signature not in self._loaded:
-                interface, code = self._compile(signature, "cpu", "host", backend.object_file)
-                address = backend.load(code, self._symbol)
-                self._loaded[signature] = MachineCode(self.source.name, interface, address)
+                build = self._build(signature)
+                if drafts.suits(arrays) and (draft := build.draft()):
+                    optimise = partial(self._optimise, signature, build)
+                    self._loaded[signature] = Draft(build.loaded(draft), optimise)
+                else:
+                    self._optimise(signature, build)
             return self._loaded[signature]
 
-    def _compile(
-        self,
-        signature: tuple[Any, ...],
-        target: Target,
-        architecture: str,
-        generate: Callable[[str], bytes],
-    ) -> tuple[Interface, bytes]:
-        from tabular.jit import backend
+    def _optimise(self, signature: Signature, build: Build) -> MachineCode:
+        with _compiling:
+            if not isinstance(code := self._loaded.get(signature), MachineCode):
+                code = self._loaded[signature] = build.loaded(build.optimised())
+            return code
 
-        setting = f"{architecture} {self._checked} {backend.host_description()}"
-        name = cache.key(self.source.fingerprint, describe_signature(signature), setting)
-        if found := cache.fetch(name):
-            return found
-        from tabular.jit import entry
-
-        started = time.perf_counter()
-        text, interface = entry.build_module(
-            self.source, signature, self._symbol, target, self._checked
-        )
-        code = generate(text)
-        Kernel.compile_seconds += time.perf_counter() - started
-        cache.keep(name, interface, code)
-        return interface, code
+    def _build(self, signature: Signature, target: Target = "cpu") -> Build:
+        return Build(self.source, signature, target, self._checked)
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tabular.jit.errors import KernelCompileError
 from tabular.jit.scalars import Array, ScalarType, boolean, f64, i64, scalar_type
 from tabular.jit.source import describe
+
+#: All that a kernel is specialised on.
+Signature: TypeAlias = tuple[Any, ...]
 
 _ARRAY = np.ndarray
 _numpy_scalar = cache(scalar_type)

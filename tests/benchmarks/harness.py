@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tabular.devices import host_memory
-from tabular.jit import Kernel
+from tabular.jit.building import Build
 from tests.tensorflow.environment import TENSORFLOW_PYTHON
 
 COLUMNS = ["case", "ours, ms", "fastest peer", "its ms", "ratio", "compile, s", "peak, MB"]
@@ -84,9 +84,9 @@ def print_row(*cells):
 
 
 def run_case(case, repeats):
-    compiled_before = Kernel.compile_seconds
+    compiled_before = Build.seconds
     expected = timed(case.ours).result
-    compile_seconds = Kernel.compile_seconds - compiled_before
+    compile_seconds = Build.seconds - compiled_before
     first_runs = {}
     for who, peer in case.peers.items():
         run = timed(peer)

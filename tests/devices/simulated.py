@@ -60,7 +60,7 @@ class SimulatedDevice(CudaDevice):
 @cache
 def _loaded(kernel, signature):
     with kernels._compiling:
-        interface, code = kernel._compile(signature, "ptx", _VERSION, _for_the_host)
+        interface, code = kernel._build(signature, "ptx").compiled(_VERSION, _for_the_host)
         run_block = _BLOCK(backend.load(code, "run_block"))
 
     def function(grid, block, parameters):

@@ -133,7 +133,7 @@ def test_a_read_only_cache_is_used_and_left_alone(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Path, "write_bytes", refuse)
     assert fresh_kernel()(0.5) == 1.0 and os.listdir() == entries
-    monkeypatch.setattr(backend, "object_file", None)
+    monkeypatch.setattr(backend, "_parsed", None)
     assert fresh_kernel()(2) == 4
 
 

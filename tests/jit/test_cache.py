@@ -1,6 +1,6 @@
 import pytest
 
-from tabular.jit import Kernel, backend, kernel_from_source
+from tabular.jit import Kernel, backend, drafts, kernel_from_source
 
 TEXT = "def scaled(x):\n    return helper(x) * FACTOR\n"
 
@@ -9,6 +9,7 @@ TEXT = "def scaled(x):\n    return helper(x) * FACTOR\n"
 def compiled(tmp_path, monkeypatch):
     """The modules that LLVM is asked to compile, with an empty cache."""
     monkeypatch.setenv("TABULAR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(drafts, "ENABLED", False)
     modules, compile_module = [], backend.object_file
     monkeypatch.setattr(
         backend, "object_file", lambda text: modules.append(text) or compile_module(text)

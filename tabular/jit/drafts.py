@@ -1,0 +1,38 @@
+"""Unoptimised code for small work. It compiles about 25 times as fast, and gives the same bits."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from tabular.jit.compiled import MachineCode
+from tabular.jit.scalars import Array
+
+#: Whether there are drafts at all. The tests run both ways.
+ENABLED = os.environ.get("TABULAR_DRAFTS") != "0"
+#: A call with an array of more elements is worth optimising for.
+LARGEST_ARRAY = 1 << 18
+#: So is a kernel whose draft has run for this long in all.
+MOST_SECONDS = 0.005
+
+
+def suits(arrays: list[Array]) -> bool:
+    return ENABLED and all(array.size <= LARGEST_ARRAY for array in arrays)
+
+
+class Draft:
+    """Stands in for a kernel until optimising it would pay."""
+
+    def __init__(self, code: MachineCode, optimise: Callable[[], MachineCode]) -> None:
+        self._code, self._optimise = code, optimise
+        self._seconds = 0.0
+
+    def run(self, words: list[Any], arrays: list[Array]) -> Any:
+        if self._seconds > MOST_SECONDS or not suits(arrays):
+            return self._optimise().run(words, arrays)
+        started = perf_counter()
+        result = self._code.run(words, arrays)
+        self._seconds += perf_counter() - started
+        return result
