@@ -59,6 +59,8 @@ class Case:
     check: Callable[[object, object], None]
     #: False for a figure that is reported but is no part of the suite's mean.
     counts: bool = field(default=True, kw_only=True)
+    #: True if our side runs in other processes, whose memory this one cannot see.
+    elsewhere: bool = field(default=False, kw_only=True)
 
 
 def run_suite(name, cases, settings):
@@ -94,8 +96,10 @@ def run_case(case, repeats):
         case.check(expected, run.result)
         del run
     del expected
-    peak = peak_megabytes(case.ours)
-    case.ours()  # measuring the peak emptied the pool of blocks
+    peak = ""
+    if not case.elsewhere:
+        peak = peak_megabytes(case.ours)
+        case.ours()  # measuring the peak emptied the pool of blocks
     times = timed_in_turn(case, first_runs, repeats)
     medians = {who: statistics.median(runs or [first_runs[who]]) for who, runs in times.items()}
     ours = medians.pop("ours")
@@ -103,7 +107,7 @@ def run_case(case, repeats):
     best = medians.pop(fastest)
     others = ", ".join(f"{who} {milliseconds(seconds)}" for who, seconds in medians.items())
     figures = f"{best / ours:.2f}", f"{compile_seconds:.2f}", peak
-    peer = f"{fastest} ({version_of(fastest)})", milliseconds(best)
+    peer = f"{fastest} {version_of(fastest)}".strip(), milliseconds(best)
     print_row(case.name, milliseconds(ours), *peer, *figures, others)
     return best / ours
 
@@ -124,6 +128,8 @@ def timed_in_turn(case, first_runs, repeats):
 
 
 def milliseconds(seconds):
+    if seconds < 0.001:
+        return f"{1000 * seconds:.2g}"
     return f"{1000 * seconds:,.{1 if seconds < 0.1 else 0}f}"
 
 
@@ -136,7 +142,7 @@ def version_of(peer):
     for found in metadata.distributions(path=list(homes) if package == "tensorflow" else sys.path):
         if found.name.lower().partition("-")[0].partition("_")[0] == package:
             return found.version
-    return "?"
+    return ""
 
 
 def timed(call):

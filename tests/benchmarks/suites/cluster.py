@@ -1,6 +1,7 @@
 """Converting TFRecord shards to Parquet shards on two one-thread workers, against one."""
 
 import shutil
+from functools import partial
 
 import pyarrow as pa
 
@@ -34,6 +35,7 @@ def cases(settings):
 
     with local_cluster(2) as two, local_cluster(1) as one:
         peers = {"one worker": lambda: convert(one, outputs[1])}
-        yield Case("TFRecord to Parquet", lambda: convert(two, outputs[0]), peers, check)
+        ours = partial(convert, two, outputs[0])
+        yield Case("TFRecord to Parquet", ours, peers, check, elsewhere=True)
     for folder in outputs:
         shutil.rmtree(folder, ignore_errors=True)

@@ -78,7 +78,7 @@ WORK = {
 
 def report(settings):
     times = "a tenth, ms", "all, ms", "growth", "its limit", "one thread, ms"
-    print_header("scaling", "case", *times, "gain from two", "GIL held, at most")
+    print_header("scaling", "case", *times, "gain from two", "GIL held")
     for name, (prepare, limit) in WORK.items():
         if not re.search(settings.only, name):
             continue

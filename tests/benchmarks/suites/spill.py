@@ -63,7 +63,7 @@ def cases(settings):
     for name in QUERIES:
         in_memory = {"in memory": partial(run, name, 1 << 40)}
         check = partial(agree, name.startswith(("sort", "left")))
-        yield Case(name, partial(run, name, limit), in_memory, check)
+        yield Case(name, partial(run, name, limit), in_memory, check, elsewhere=True)
     for result in folder.glob("result-*"):
         result.unlink()
     print("\n| case | limit, MB | resident peak of the process, MB |\n|---|---|---|")

@@ -45,5 +45,5 @@ def cases(settings):
         assert next(first_rows)[:2] == next(first_rows)[:2]
 
     peers = {"polars": lambda: run("polars")}
-    yield Case("warm cache", lambda: run("tabular"), peers, check)
-    yield Case("cold cache", run_cold, peers, check, counts=False)
+    yield Case("warm cache", lambda: run("tabular"), peers, check, elsewhere=True)
+    yield Case("cold cache", run_cold, peers, check, counts=False, elsewhere=True)
