@@ -16,6 +16,8 @@ ENABLED = os.environ.get("TABULAR_DRAFTS") != "0"
 LARGEST_ARRAY = 1 << 18
 #: So is a kernel whose draft has run for this long in all.
 MOST_SECONDS = 0.005
+# What any call costs, however good its code.
+_CALL_SECONDS = 2e-5
 
 
 def suits(arrays: list[Array]) -> bool:
@@ -34,5 +36,5 @@ class Draft:
             return self._optimise().run(words, arrays)
         started = perf_counter()
         result = self._code.run(words, arrays)
-        self._seconds += perf_counter() - started
+        self._seconds += max(perf_counter() - started - _CALL_SECONDS, 0)
         return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -71,6 +72,7 @@ def scalar_type(dtype: np.dtype[Any] | str) -> ScalarType:
     return _BY_NAME[name]
 
 
+@cache
 def common_type(left: ScalarType, right: ScalarType) -> ScalarType | None:
     """NumPy's promotion, but None where it would turn two integers into a float."""
     if left.is_float or right.is_float:

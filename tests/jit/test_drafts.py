@@ -1,3 +1,5 @@
+from itertools import count
+
 import numpy as np
 import pytest
 
@@ -54,7 +56,8 @@ def test_optimised_code_on_disk_is_preferred(made):
 
 
 def test_a_draft_that_has_run_for_long_is_replaced(made, monkeypatch):
-    monkeypatch.setattr(drafts, "MOST_SECONDS", 0)
+    monkeypatch.setattr(drafts, "MOST_SECONDS", 0.5)
+    monkeypatch.setattr(drafts, "perf_counter", count().__next__)
     kernel = Kernel(first_and_last)
     assert (kernel(FEW), made) == (3, ["draft"])
     assert (kernel(FEW), kernel(FEW), made) == (3, 3, ["draft", "optimised"])
