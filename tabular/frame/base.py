@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
 from tabular.cluster import ClusterChoice
 from tabular.column import Schema
 from tabular.devices import Device
 from tabular.dtypes import DataType
-from tabular.errors import SchemaError, suggestion
 from tabular.plan import building
 from tabular.plan.expr_base import bind_each
 from tabular.plan.hints import no_attribute
@@ -90,8 +89,3 @@ class FrameBase:
         if columns is None:
             return self.columns
         return [self._plan.ref(named.name).name for named in bind_each(self.schema, [columns])]
-
-
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise SchemaError(f"{name} cannot be {value!r}{suggestion(str(value), choices)}")

@@ -74,11 +74,11 @@ class _Sides:
                 terms[name] = ref
         return terms
 
-    def condition(self, conditions: Any, hidden: Sequence[Term] = ()) -> Term | None:
+    def condition(self, conditions: Any) -> Term | None:
         """An expression in the names that the result would have with all its columns."""
         if conditions is None:
             return None
-        columns = self.columns(hidden)
+        columns = self.columns()
         schema = Schema({name: term.type for name, term in columns.items()})
         term = calls.all_of(named.term for named in bind_each(schema, [conditions]))
         return substitute(building.row_by_row(term, "a join's condition"), columns)

@@ -82,7 +82,7 @@ def summarise(
             return None
         return Ref(part.type, reduces.setdefault(part, unused_name(f"agg{len(reduces)}_", keys)))
 
-    listed = {name: as_list(x) if varies_by_row(x) else x for name, x in terms.items()}
+    listed = {name: reduce_rows("list", x) if varies_by_row(x) else x for name, x in terms.items()}
     results = {name: rewrite(term, extract) for name, term in listed.items()}
     plan, key_terms = _without_windows(plan, keys.values())
     # An aggregate or a window inside an aggregate works within the group.
@@ -97,10 +97,6 @@ def summarise(
         plan, dict(zip(keys, key_terms, strict=True)), aggregates, maintain_order
     )
     return nodes.Project(grouped, grouped.refs(keys) | results)
-
-
-def as_list(term: Term) -> Term:
-    return reduce_rows("list", term)
 
 
 def reduce_rows(name: str, *arguments: Term, **options: object) -> Term:

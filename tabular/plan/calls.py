@@ -33,6 +33,8 @@ from tabular.plan.terms import (
 )
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+#: The test that means the same once its sides are swapped.
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 #: Calls that are neither ops nor column functions, since they look at nulls or at NaN.
 #: `only_if(x, condition)` is `x` where the condition holds and null elsewhere.
 SPECIAL = (*COMPARISONS, "and", "or", "is_null", "if", "only_if", "cast")
@@ -166,6 +168,14 @@ def compare(test: str, left: Term, right: Term) -> Term:
     if is_scalar(left.type):
         return Call(dtypes.bool_, test, (left, right))
     return function("any.compare", left, right, test=test)
+
+
+def compared(term: Term) -> tuple[str, Term, Term] | None:
+    """The test and the two sides, if the term is a comparison."""
+    if not isinstance(term, Call):
+        return None
+    test = dict(term.options).get("test", term.function)
+    return (test, term.arguments[0], term.arguments[1]) if test in COMPARISONS else None
 
 
 def not_distinct(left: Term, right: Term) -> Term:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, suggestion
+from tabular.functions.signatures import require_choice
 from tabular.plan import calls, keeping
 from tabular.plan.expr_aggregates import Aggregates
 from tabular.plan.expr_arithmetic import Arithmetic
@@ -127,8 +128,7 @@ class Expr(Arithmetic, Aggregates, WindowMethods):
 
         A string is text here, so name a column with `tb.col`.
         """
-        if closed not in _BOUND_TESTS:
-            raise SchemaError(f"closed cannot be {closed!r}{suggestion(closed, _BOUND_TESTS)}")
+        require_choice("closed", closed, _BOUND_TESTS)
         above, below = _BOUND_TESTS[closed]
         return self._compare(above, lower_bound) & self._compare(below, upper_bound)
 

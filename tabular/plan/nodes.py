@@ -13,6 +13,7 @@ from tabular.column import Batch, Schema, types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.formats.protocol import Request, Table
+from tabular.functions import signatures
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, Window
 
 JoinKind = Literal["inner", "left", "full", "semi", "anti", "mark"]
@@ -314,12 +315,9 @@ class AsofJoin(Binary):
 
 def item_type(column: Ref) -> DataType:
     """The type of the items of a list, a map, or a tensor along its first axis."""
-    kind = column.type
-    if isinstance(kind, types.List | types.Map):
-        return kind.item
-    if isinstance(kind, types.TensorType):
-        return types.TensorType(kind.dtype, kind.shape[1:]) if kind.shape[1:] else kind.dtype
-    raise SchemaError(f"cannot explode column {column.name!r}: it is {kind}, not a list")
+    if not isinstance(column.type, types.List | types.Map | types.TensorType):
+        raise SchemaError(f"cannot explode column {column.name!r}: it is {column.type}, not a list")
+    return signatures.item_type(column.type)
 
 
 def walk_plan(plan: Plan) -> Iterator[Plan]:

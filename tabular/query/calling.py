@@ -11,9 +11,9 @@ from sqlglot import exp
 from tabular import dtypes
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
-from tabular.plan import nodes
+from tabular.functions.signatures import item_type
 from tabular.plan.constants import constant
-from tabular.plan.terms import Reduce, Ref, Term
+from tabular.plan.terms import Reduce, Term
 from tabular.query.functions.registry import AGGREGATES, SCALARS, WINDOWS, Entry
 from tabular.query.pending import Unnest
 from tabular.query.places import QueryError
@@ -89,4 +89,4 @@ def unnest(arguments: Sequence[Term]) -> Term:
         items = constant(None, types.List(types.null))
     if not isinstance(items.type, types.List | types.TensorType):
         raise SchemaError(f"unnest takes a list or a tensor in this place, not {items.type}")
-    return Unnest(nodes.item_type(Ref(items.type, "")), items)
+    return Unnest(item_type(items.type), items)

@@ -15,7 +15,7 @@ from tabular.errors import SchemaError
 from tabular.plan import calls, nodes
 from tabular.plan.constants import constant
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.rewriting import filtered, map_terms
+from tabular.plan.optimiser.rewriting import filtered, map_terms, terms_of
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, contains, rewrite, walk
 from tabular.plan.windows import window
 from tabular.query.matching import Key, Match
@@ -41,7 +41,7 @@ class Correlation:
     def is_dependent(self, plan: Plan) -> bool:
         if plan not in self._dependent:
             self._dependent[plan] = bool(self._arguments) and (
-                self.reads_outer(_terms_of(plan)) or any(map(self.is_dependent, plan.inputs))
+                self.reads_outer(terms_of(plan)) or any(map(self.is_dependent, plan.inputs))
             )
         return self._dependent[plan]
 
@@ -75,7 +75,7 @@ class Correlation:
             parts = calls.parts_of(plan.condition)
             own = [part for part in parts if not self.reads_outer([part])]
             return filtered(lifted[0], own), lifted[1] + [x for x in parts if x not in own]
-        if not isinstance(plan, nodes.Project | nodes.Join) or self.reads_outer(_terms_of(plan)):
+        if not isinstance(plan, nodes.Project | nodes.Join) or self.reads_outer(terms_of(plan)):
             return None
         kind = plan.kind if isinstance(plan, nodes.Join) else "inner"
         if kind == "full" or (kind != "inner" and self.is_dependent(plan.inputs[1])):
@@ -180,7 +180,7 @@ class Correlation:
         kind = plan.kind if isinstance(plan, nodes.Join) else "asof"
         on_left = self.is_dependent(plan.left) or self.reads_outer(plan.left_keys)
         on_right = self.is_dependent(plan.right) or self.reads_outer(plan.right_keys)
-        if not isinstance(plan, nodes.Join) and (on_right or self.reads_outer(_terms_of(plan))):
+        if not isinstance(plan, nodes.Join) and (on_right or self.reads_outer(terms_of(plan))):
             raise SchemaError("an ASOF JOIN that depends on an outer query is not supported")
         on_left = on_left or kind != "inner" or not on_right
         left, by_left = self._push(plan.left) if on_left else (plan.left, {})
@@ -205,7 +205,7 @@ def used_outers(plan: Plan, arguments: Mapping[Term, Term]) -> Mapping[Term, Ter
     """Without the columns that were only read for an aggregate of the outer query."""
     if not any(contains(term, Reduce) for term in arguments.values()):
         return arguments
-    read = {part for node in nodes.walk_plan(plan) for part in walk(*_terms_of(node))}
+    read = {part for node in nodes.walk_plan(plan) for part in walk(*terms_of(node))}
     return {outer: term for outer, term in arguments.items() if outer in read}
 
 
@@ -221,29 +221,6 @@ def or_empty(column: Term, aggregate: Reduce) -> Term:
 
 def _same_values(left: Carried, right: Carried) -> list[Key]:
     return [Key(left[outer], right[outer], True) for outer in left]
-
-
-def _terms_of(plan: Plan) -> Iterable[Term]:
-    match plan:
-        case nodes.Project():
-            return plan.terms.values()
-        case nodes.Filter():
-            return [plan.condition]
-        case nodes.Aggregate():
-            return [*plan.keys.values(), *plan.aggregates.values()]
-        case nodes.Windows():
-            return plan.windows.values()
-        case nodes.Sort():
-            return [key.term for key in plan.keys]
-        case nodes.Join():
-            return [
-                *plan.left_keys,
-                *plan.right_keys,
-                *([plan.condition] if plan.condition else []),
-            ]
-        case nodes.AsofJoin():
-            return [*plan.left_keys, *plan.right_keys, plan.left_on, plan.right_on]
-    return ()
 
 
 def _map_terms(plan: Plan, change: Callable[[Term], Term]) -> Plan:

@@ -18,13 +18,13 @@ from tabular.query.expressions import Binder, forbid
 from tabular.query.functions.arguments import ONE_ROW
 from tabular.query.functions.conditional import compare
 from tabular.query.lowering import lowered, where
-from tabular.query.matching import Match, compared, reads_only
+from tabular.query.matching import Match, reads_only
 from tabular.query.pending import Subquery
 from tabular.query.places import QueryError, at, unsupported
 from tabular.query.scope import Border, Field, Relation, Scope, Surroundings, distinct_names
 from tabular.query.tables import plan_table
 
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_ORDERINGS = ("<", "<=", ">", ">=")
 _KINDS: dict[str, nodes.JoinKind] = {"left": "left", "full": "full", "semi": "semi", "anti": "anti"}
 
 
@@ -224,10 +224,10 @@ def _asof(left: Plan, right: Plan, kind: str, conditions: list[Term], border: Bo
         raise SchemaError("an ASOF JOIN must be an inner or a left one, and not lateral")
     left, right, conditions = _subqueries_apart(left, right, conditions, border)
     match = Match(right).narrowed(left, conditions)
-    parts = compared(match.conditions[0]) if len(match.conditions) == 1 else None
-    if parts and parts[0] in _MIRRORED and reads_only(parts[1], right):
-        parts = _MIRRORED[parts[0]], parts[2], parts[1]
-    is_ordered = parts and parts[0] in _MIRRORED and not any(key.nulls_equal for key in match.keys)
+    parts = calls.compared(match.conditions[0]) if len(match.conditions) == 1 else None
+    if parts and parts[0] in _ORDERINGS and reads_only(parts[1], right):
+        parts = calls.MIRRORED[parts[0]], parts[2], parts[1]
+    is_ordered = parts and parts[0] in _ORDERINGS and not any(key.nulls_equal for key in match.keys)
     if not (parts and is_ordered and reads_only(parts[1], left) and reads_only(parts[2], right)):
         raise SchemaError(
             "an ASOF JOIN needs one of <, <=, > or >= between its sides, and else only ="

@@ -47,18 +47,6 @@ class Match(NamedTuple):
         return Match(self.right, keys, rest)
 
 
-def compared(condition: Term) -> tuple[str, Term, Term] | None:
-    """The test and the two sides, if the term is a comparison."""
-    if not isinstance(condition, Call):
-        return None
-    test = dict(condition.options).get("test", condition.function)
-    return (
-        (test, condition.arguments[0], condition.arguments[1])
-        if test in calls.COMPARISONS
-        else None
-    )
-
-
 def reads_only(term: Term, plan: Plan) -> bool:
     """Whether the term reads some of the plan's columns, and no others."""
     read = columns_of([term])
@@ -67,7 +55,7 @@ def reads_only(term: Term, plan: Plan) -> bool:
 
 def _as_key(condition: Term, left: Plan, right: Plan) -> Key | None:
     nulls_equal = isinstance(condition, Call) and condition.function == "if"
-    parts = compared(condition.children[1] if nulls_equal else condition)
+    parts = calls.compared(condition.children[1] if nulls_equal else condition)
     if parts is None or parts[0] != "==" or types.null in (parts[1].type, parts[2].type):
         return None
     if nulls_equal and condition != calls.not_distinct(*parts[1:]):

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from tabular.caching import cached_property
+from tabular.cluster import ClusterChoice
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import nodes
 from tabular.plan.nodes import Plan
@@ -79,7 +80,7 @@ class Statement:
     names: Names = field(default_factory=Names)
     opened: dict[str, Plan] = field(default_factory=dict)
     #: Where its files are opened and it runs, if not here.
-    cluster: Any = None
+    cluster: ClusterChoice = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from tabular.query.places import unsupported
-
-if TYPE_CHECKING:
-    pass
 
 _NULLS: dict[type[exp.Expr], str] = {exp.IgnoreNulls: "IGNORE NULLS"}
 _NULLS |= {exp.RespectNulls: "RESPECT NULLS"}

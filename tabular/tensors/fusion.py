@@ -9,7 +9,6 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from tabular.errors import SchemaError
 from tabular.tensors.explanation import explain
-from tabular.tensors.graph import Graph
 from tabular.tensors.hosting import as_tensor
 from tabular.tensors.staging import Compiled, Stage
 from tabular.tensors.surroundings import surroundings
@@ -54,12 +53,6 @@ class Fused(Generic[P, R]):
     def _compiled(self, arguments: Any, named: Any, tensors: list[Tensor]) -> Compiled:
         context = surroundings(self._function, (arguments, named))
         return self._stage.compiled(arguments, named, tensors, context)
-
-
-def traced_graph(function: Callable[..., Any], *arguments: Any) -> tuple[Graph, Any]:
-    """The graph of a call, and what the call returned, with a stand-in for each graph output."""
-    compiled = Fused(function, fast=False)._compiled(arguments, {}, [])
-    return compiled.executable.graph, compiled.returned
 
 
 @overload

@@ -5,7 +5,6 @@ from hypothesis import given, settings, strategies as st
 import tabular as tb
 from tabular.jit import Kernel
 from tabular.memory.accounting import Allocation, counting_allocations
-from tabular.tensors.fusion import traced_graph
 from tests.ops import accuracy
 from tests.tensors.checks import assert_same, numbers
 
@@ -204,16 +203,6 @@ def test_a_stand_in_that_is_kept_cannot_be_used():
     for use in (lambda x: x + 1, lambda x: x[0], tb.Tensor.numpy):
         with pytest.raises(tb.ComputeError, match="no values outside"):
             use(kept[0])
-
-
-def test_the_traced_graph_can_be_inspected():
-    graph, _ = traced_graph(lambda x: tb.exp(x @ x).sum(0, keepdims=True), tb.ones((2, 2)))
-    assert [value.primitive.name for value in graph.values] == [
-        "argument",
-        "matmul",
-        "exp",
-        "reduce",
-    ]
 
 
 @pytest.mark.parametrize(("dtype", "bound"), [(np.float32, 1e-5), (np.float64, 1e-13)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn
 from tabular.column.ordinals import spread_of
+from tabular.functions.signatures import is_integer
 from tabular.plan import calls, nodes
 from tabular.plan.building import unused_name
 from tabular.plan.constants import constant
@@ -76,7 +77,7 @@ def drop_dependent_keys(plan: Plan, estimates: Estimates) -> Plan:
             return node
         refs = {name: key for name, key in node.keys.items() if isinstance(key, Ref)}
         texts = [name for name, key in refs.items() if _is_plain_text(node.input, key)]
-        for leader in (key for key in refs.values() if texts and _is_integer(key)):
+        for leader in (key for key in refs.values() if texts and is_integer(key.type)):
             settled = _settled_by(node.input, {leader.name}) - {leader.name}
             if any(refs[name].name in settled for name in texts):
                 firsts = {
@@ -112,7 +113,7 @@ def _settled_in_join(join: nodes.Join, names: set[str]) -> set[str]:
     equal = [
         {a.name, b.name}
         for a, b in zip(join.left_keys, join.right_keys, strict=True)
-        if isinstance(a, Ref) and isinstance(b, Ref) and _is_integer(a)
+        if isinstance(a, Ref) and isinstance(b, Ref) and is_integer(a.type)
     ]
     sides = sorted(join.inputs, key=lambda side: names.isdisjoint(side.schema))
     for side in sides:
@@ -122,10 +123,6 @@ def _settled_in_join(join: nodes.Join, names: set[str]) -> set[str]:
     return names
 
 
-def _is_integer(term: Term) -> bool:
-    return bool(getattr(term.type, "is_integer", False))
-
-
 def _is_plain_text(plan: Plan, key: Term) -> bool:
     known = origin(plan, key)
     return known is not None and isinstance(known.column, BytesColumn)
@@ -133,7 +130,7 @@ def _is_plain_text(plan: Plan, key: Term) -> bool:
 
 def _is_unique(column: Column) -> bool:
     """Whether a column's values are seen to differ, as they do if they only rise."""
-    if not isinstance(column, FixedColumn) or not getattr(column.type, "is_integer", False):
+    if not isinstance(column, FixedColumn) or not is_integer(column.type):
         return False
     spread = spread_of(column)
     return column.validity is None and spread.is_ascending and spread.runs == len(column)

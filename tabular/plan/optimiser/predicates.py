@@ -15,8 +15,6 @@ from tabular.plan.optimiser.projections import can_inline
 from tabular.plan.optimiser.rewriting import filtered
 from tabular.plan.terms import Call, Const, Ref, Term, columns_of, inputs_first, substitute
 
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
-
 
 def push_predicates(plan: Plan, estimates: Estimates) -> Plan:
     return _Pusher().push(plan, [])
@@ -149,19 +147,10 @@ def _implied(condition: Term, on_side: Callable[[Term], bool]) -> Iterator[Term]
         yield calls.any_of(map(calls.all_of, own))
 
 
-def _comparison(term: Term) -> tuple[str, Term, Term] | None:
-    if (
-        isinstance(term, Call)
-        and (test := dict(term.options).get("test", term.function)) in _MIRRORED
-    ):
-        return test, term.arguments[0], term.arguments[1]
-    return None
-
-
 def _key_pair(
     condition: Term, on_left: Callable[[Term], bool], on_right: Callable[[Term], bool]
 ) -> tuple[Term, Term] | None:
-    test, a, b = _comparison(condition) or ("", condition, condition)
+    test, a, b = calls.compared(condition) or ("", condition, condition)
     if test != "==" or not (a.reads_columns and b.reads_columns) or calls.can_fail(condition):
         return None
     for left, right in ((a, b), (b, a)):
@@ -178,7 +167,7 @@ def _rejects_nulls(term: Term, names: Collection[str]) -> bool:
             (part.function in OPS and part.function != "where")
             or part.function in ("cast", "any.cast")
             or part.function.startswith("decimal.")
-            or _comparison(part) is not None
+            or calls.compared(part) is not None
         )
         return part.children if keeps_nulls else ()
 
@@ -188,9 +177,9 @@ def _rejects_nulls(term: Term, names: Collection[str]) -> bool:
 
 def _hints(condition: Term) -> Iterator[Condition]:
     """The condition in the form by which a file can skip rows, if it has one."""
-    test, a, b = _comparison(condition) or ("", condition, condition)
+    test, a, b = calls.compared(condition) or ("", condition, condition)
     if isinstance(a, Const) and test:
-        test, a, b = _MIRRORED[test], b, a
+        test, a, b = calls.MIRRORED[test], b, a
     if isinstance(a, Ref) and isinstance(b, Const) and b.value is not None:
         # A file might round an integer to compare it with a float.
         if getattr(a.type, "is_float", False) == getattr(b.type, "is_float", False):

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 
 from tabular.ops.catalog import OPS
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Estimates
-from tabular.plan.optimiser.rewriting import bottom_up, inputs_first, map_terms, with_columns_of
+from tabular.plan.optimiser.rewriting import (
+    bottom_up,
+    inputs_first,
+    map_terms,
+    terms_of,
+    with_columns_of,
+)
 from tabular.plan.terms import Call, Ref, Term, columns_of, substitute, walk
 
 # A longer formula is worth a column: inlining it again and again would make one huge kernel.
@@ -77,7 +82,7 @@ def _inlining(plan: Plan, into_aggregates: bool) -> Plan:
         # A column that is only picked needs no inlining: its term just moves up.
         terms = [
             x
-            for x in _terms_of(node)
+            for x in terms_of(node)
             if not (isinstance(x, Ref) and isinstance(node, nodes.Project))
         ]
         if not all(can_inline(below.terms[name]) for name in columns_of(terms)):
@@ -116,35 +121,8 @@ def _narrowed(node: Plan, wanted: set[str]) -> Plan:
     return node
 
 
-def _terms_of(node: Plan) -> Iterable[Term]:
-    match node:
-        case nodes.Project():
-            return node.terms.values()
-        case nodes.Aggregate():
-            return (*node.keys.values(), *node.aggregates.values())
-        case nodes.Windows():
-            return node.windows.values()
-        case nodes.Filter():
-            return (node.condition,)
-        case nodes.Sort():
-            return (key.term for key in node.keys)
-        case nodes.Join():
-            return (
-                *node.left_keys,
-                *node.right_keys,
-                *([node.condition] if node.condition else ()),
-            )
-        case nodes.AsofJoin():
-            return (*node.left_keys, *node.right_keys, node.left_on, node.right_on)
-        case nodes.Distinct(keys=names) | nodes.Explode(columns=names):
-            return node.input.refs(names).values()
-        case nodes.MapBatches():
-            return node.input.refs().values()
-    return ()
-
-
 def _columns_read(node: Plan, wanted: set[str]) -> set[str]:
-    read = columns_of(_terms_of(node))
+    read = columns_of(terms_of(node))
     return read if isinstance(node, nodes.Project | nodes.Aggregate) else read | wanted
 
 

@@ -22,6 +22,34 @@ def inputs_first(plan: Plan) -> list[Plan]:
     return terms.inputs_first(plan, attrgetter("inputs"))
 
 
+def terms_of(node: Plan) -> Iterable[Term]:
+    """All that a node computes from its inputs, or reads by name."""
+    match node:
+        case nodes.Project():
+            return node.terms.values()
+        case nodes.Aggregate():
+            return (*node.keys.values(), *node.aggregates.values())
+        case nodes.Windows():
+            return node.windows.values()
+        case nodes.Filter():
+            return (node.condition,)
+        case nodes.Sort():
+            return (key.term for key in node.keys)
+        case nodes.Join():
+            return (
+                *node.left_keys,
+                *node.right_keys,
+                *([node.condition] if node.condition else ()),
+            )
+        case nodes.AsofJoin():
+            return (*node.left_keys, *node.right_keys, node.left_on, node.right_on)
+        case nodes.Distinct(keys=names) | nodes.Explode(columns=names):
+            return node.input.refs(names).values()
+        case nodes.MapBatches():
+            return node.input.refs().values()
+    return ()
+
+
 def map_terms(node: Plan, change: Callable[[Term], Term]) -> Plan:
     """The node with each of its row-by-row terms changed."""
     match node:
