@@ -47,6 +47,8 @@ def _on_disk(share: Share, batches: Iterator[Batch], keys: Sequence[SortKey]) ->
     bounds = choose_bounds(_sample(first[0], keys, len(first[0])), keys, share.part_count)
     loads = chain((first.pop() for _ in range(1)), batches)
     parts = share.divided(loads, lambda x: parts_by_range(x, keys, bounds), len(bounds) + 1)
+    # What made the rows has ended. With its memory, fewer parts must be divided again.
+    share = share.budget.share()
     return share.while_reading(chain.from_iterable(_sorted(share, x, keys) for x in parts))
 
 
