@@ -123,6 +123,28 @@ def test_a_left_join_keeps_its_order_under_a_filter_and_with_one_heavy_key(spill
     assert rows == sorted(rows)
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select a.*, b.x as y from a left join b on a.k = b.k and a.x < b.x",
+        "select a.k, b.s from a left join b on a.k = b.k",
+        "select a.s, a.k in (select k from b) as found from a",
+        "select a.s from a where exists (from b where b.k = a.k + 1990)",
+        "select a.s from a where exists (from b where b.k = a.k + 5000)",
+    ],
+)
+def test_left_columns_return_to_their_rows(sql, spilled):
+    check(tb.sql(sql, {"a": table(1, 3000), "b": table(2)}), spilled)
+
+
+def test_a_left_join_carries_every_layout(spilled):
+    kinds = {"a": tb.bfloat16, "b": tb.Decimal(9, 2), "c": types.as_type("list<struct<a: string>>")}
+    left = random_frame(seeded(1), 1000, **kinds).with_row_index("at")
+    query = left.lazy().with_columns(k=col("at").cast(tb.int64)).join(table().lazy(), "k", "left")
+    assert_same_batch(query.collect(memory_limit=LIMIT)._plan.batch, query.collect()._plan.batch)
+    assert spilled
+
+
 def test_an_asof_join(spilled):
     left, right = table(1, 3000).lazy(), table(2, 3000).lazy()
     check(left.join_asof(right, on="row", by="k"), spilled)

@@ -20,10 +20,12 @@ from tabular.engine.spill.budget import Share
 from tabular.engine.spill.grouping import by_hash
 from tabular.engine.spill.loads import as_batches, weight
 from tabular.engine.spill.parts import Part
-from tabular.engine.spill.sorting import in_first_order, with_positions
+from tabular.engine.spill.sorting import in_first_order, sorted_by_position, with_positions
+from tabular.engine.spill.waiting import WaitingColumns
 from tabular.formats.protocol import Piece
 from tabular.plan import nodes
 from tabular.plan.building import unused_name
+from tabular.plan.terms import columns_of
 
 if TYPE_CHECKING:
     from tabular.engine.spill.executor import SpillingExecutor
@@ -58,6 +60,8 @@ def join(executor: SpillingExecutor, node: nodes.Binary, whole: bool) -> Batch |
         share, left = executor.gather(node.left)
     if not in_order:
         return share.while_reading(_Joining(share, node).pieces(as_batches(left), rights, 0))
+    if isinstance(node, nodes.Join) and not _is_full(node) and _has_left_payload(node):
+        return _by_keys_alone(share, node, as_batches(left), rights, position)
     joining = _Joining(share, _carrying(node, position, lone))
     pieces = joining.pieces(with_positions(as_batches(left), position), rights, 0)
     if _is_full(node):
@@ -74,6 +78,30 @@ def _streamed(
     with executor.budget.lending(held):
         left = executor.stream(node.left, whole)
     return executor.budget.holding(held, changed(left, joiner))
+
+
+def _left_columns_read(node: nodes.Join) -> list[str]:
+    read = columns_of([*node.left_keys, *([node.condition] if node.condition else [])])
+    return [name for name in node.left.schema if name in read]
+
+
+def _has_left_payload(node: nodes.Join) -> bool:
+    return bool({*node.left.schema} & {*node.schema} - {*_left_columns_read(node)})
+
+
+def _by_keys_alone(
+    share: Share, node: nodes.Join, left: Iterator[Batch], rights: list[Part], position: str
+) -> Iterator[Piece]:
+    """A join in the left order, which divides and sorts only the left columns that it reads."""
+    read = _left_columns_read(node)
+    waiting = WaitingColumns(share, [name for name in node.schema if name in node.left.schema])
+    schema = Schema({**node.left.schema.select(read), position: dtypes.int64})
+    keep = *(name for name in node.schema if name not in node.left.schema), position
+    narrow = replace(node, left=nodes.Source(Batch.empty(schema), schema), keep=keep)
+    keys = with_positions(waiting.taken_from(left, read), position)
+    pieces = share.while_reading(_Joining(share, narrow).pieces(keys, rights, 0))
+    pieces = waiting.given_back(sorted_by_position(share.budget, pieces, position), position)
+    return changed(pieces, lambda batch: batch.select(node.schema))
 
 
 def _is_full(node: nodes.Binary) -> bool:

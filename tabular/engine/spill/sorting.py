@@ -85,12 +85,15 @@ def by_position(name: str) -> list[SortKey]:
     return [SortKey(Ref(dtypes.int64, name))]
 
 
-def in_first_order(budget: Budget, pieces: Iterator[Piece], name: str) -> Iterator[Piece]:
-    """The rows in the order of a column of positions, and without it."""
+def sorted_by_position(budget: Budget, pieces: Iterator[Piece], name: str) -> Iterator[Piece]:
     share, keys = budget.share(), by_position(name)
     rows = gather(run_pieces(pieces), share.load)
     if not isinstance(rows, Batch):
-        pieces = _on_disk(share, rows, keys)
-    else:
-        pieces = pieces_of(sort_batch(rows, keys)) if len(rows) else iter(())
+        return _on_disk(share, rows, keys)
+    return pieces_of(sort_batch(rows, keys)) if len(rows) else iter(())
+
+
+def in_first_order(budget: Budget, pieces: Iterator[Piece], name: str) -> Iterator[Piece]:
+    """The rows in the order of a column of positions, and without it."""
+    pieces = sorted_by_position(budget, pieces, name)
     return changed(pieces, lambda batch: batch.select(x for x in batch.columns if x != name))
