@@ -99,9 +99,12 @@ def list_remote(store: Store) -> list[Entry]:
             raise FileNotFoundError
         base = _before_wildcards(path)
         hidden = [step for step in _steps(base, path) if step.startswith(".")]
+        listed = {}
+        with suppress(FileNotFoundError):
+            listed = system.glob(path, detail=True)
         matches = {
             name: details
-            for name, details in system.glob(path, detail=True).items()
+            for name, details in listed.items()
             if all(_is_shown(step, hidden) for step in _steps(base, name))
         }
         files = entries(matches)

@@ -6,7 +6,7 @@ import errno
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
@@ -173,6 +173,10 @@ class Store:
                 self.system.invalidate_cache()
                 self.system.info(bucket)
         except FileNotFoundError:
+            # To an older s3fs, an empty bucket has no `info`.
+            with suppress(Exception):
+                if self.system.exists(bucket):
+                    return None
             return f"there is no bucket {bucket!r}"
         except Exception:  # the error that led here explains more
             return None
