@@ -96,6 +96,9 @@ def list_remote(store: Store) -> list[Entry]:
         if details:
             return _found(store.name, path, path, below(path.rstrip("/")))
         if not _WILDCARD.search(path):
+            # An older s3fs has no `info` of an empty bucket.
+            if store.holds_objects and "/" not in path.strip("/") and system.exists(path):
+                return _found(store.name, path, path, {})
             raise FileNotFoundError
         base = _before_wildcards(path)
         hidden = [step for step in _steps(base, path) if step.startswith(".")]
