@@ -73,7 +73,9 @@ def _parsed(text: str, machine: Any) -> Any:
 def _optimised(text: str, machine: Any) -> Any:
     module = _parsed(text, machine)
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-    tuning.loop_vectorization = tuning.slp_vectorization = True
+    tuning.loop_vectorization = True
+    # It merges unlike steps into one vector, and on AVX-512 LLVM then loses a mask beside a shift.
+    tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return module

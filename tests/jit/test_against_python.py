@@ -86,6 +86,17 @@ def test_conversions_wrap_and_saturate(x):
         agree(conversions, x)
 
 
+def test_optimised_code_keeps_sign_and_zero_extension_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("TABULAR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(jit.drafts, "ENABLED", False)
+
+    @kernel
+    def widened(x):
+        return jit.i8(x), u8(x), jit.i16(x), jit.u16(x), jit.i32(x), u32(x), i64(x), u64(x)
+
+    assert widened(np.int16(-1)) == (-1, 2**8 - 1, -1, 2**16 - 1, -1, 2**32 - 1, -1, 2**64 - 1)
+
+
 @pytest.mark.parametrize("pair", ["int64 uint64", "uint64 int8", "uint8 int8", "int32 float32"])
 @given(st.data())
 def test_comparisons_across_types(pair, data):
