@@ -7,7 +7,7 @@ from contextlib import closing
 
 from tabular.column import Batch
 from tabular.devices.pool import thread_count
-from tabular.formats.protocol import Piece, given_piece, map_pieces
+from tabular.formats.protocol import Piece, given_piece, run_pieces
 
 #: The bounds on the rows of a piece of a batch in memory. Each piece costs some Python.
 LEAST_PIECE_ROWS = 1 << 16
@@ -35,7 +35,7 @@ def sliced(pieces: Iterator[Piece], start: int, length: int | None) -> Iterator[
     stop = start + (1 << 62 if length is None else length)
     if start == stop:
         return
-    with closing(map_pieces(lambda batch: batch, pieces)) as batches:
+    with closing(run_pieces(pieces)) as batches:
         for batch in batches:
             if start < len(batch):
                 yield given_piece(batch.slice(start, stop))

@@ -90,15 +90,12 @@ def list_remote(store: Store) -> list[Entry]:
             return [_remote(store, path, None)]
         details = None
         with suppress(FileNotFoundError):
-            details = system.info(path)
+            details = store.info(path)
         if details and details["type"] != "directory":
             return [_remote(store, path, details)]
         if details:
             return _found(store.name, path, path, below(path.rstrip("/")))
         if not _WILDCARD.search(path):
-            # An older s3fs has no `info` of an empty bucket.
-            if store.holds_objects and "/" not in path.strip("/") and system.exists(path):
-                return _found(store.name, path, path, {})
             raise FileNotFoundError
         base = _before_wildcards(path)
         hidden = [step for step in _steps(base, path) if step.startswith(".")]

@@ -199,7 +199,7 @@ def run_piece(piece: Piece, workspace: Workspace) -> Batch:
         return piece(workspace)
 
 
-def run_pieces(pieces: Iterator[Piece]) -> Iterator[Batch]:
+def run_pieces(pieces: Iterator[Piece]) -> Generator[Batch]:
     """The batches of some pieces in order, read in parallel."""
     return map_pieces(lambda batch: batch, pieces)
 
@@ -207,7 +207,7 @@ def run_pieces(pieces: Iterator[Piece]) -> Iterator[Batch]:
 def gather_pieces(pieces: Iterator[Piece], schema: Schema, name: str) -> Batch:
     """The rows as one batch, or a `LimitError` as soon as there would be no room to join them."""
     batches, total = [], 0
-    with closing(map_pieces(lambda batch: batch, pieces)) as stream:
+    with closing(run_pieces(pieces)) as stream:
         for batch in stream:
             batches.append(batch)
             # Batches share their dictionaries.

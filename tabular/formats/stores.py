@@ -6,7 +6,7 @@ import errno
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
@@ -165,18 +165,23 @@ class Store:
             return f"no permission to {action} it: {said}", advice
         return f"cannot {action} it: {said}", None
 
+    def info(self, path: str) -> Mapping[str, Any]:
+        """The driver's details of a path. An older s3fs has none for an empty bucket."""
+        try:
+            return dict(self.system.info(path))
+        except FileNotFoundError:
+            if self.holds_objects and "/" not in path.strip("/") and self.system.exists(path):
+                return {"type": "directory"}
+            raise
+
     def missing_bucket(self) -> str | None:
         """The reason to give, if the bucket is known not to exist."""
         bucket = self.path.partition("/")[0]
         try:
             if self.holds_objects:
                 self.system.invalidate_cache()
-                self.system.info(bucket)
+                self.info(bucket)
         except FileNotFoundError:
-            # To an older s3fs, an empty bucket has no `info`.
-            with suppress(Exception):
-                if self.system.exists(bucket):
-                    return None
             return f"there is no bucket {bucket!r}"
         except Exception:  # the error that led here explains more
             return None

@@ -24,6 +24,7 @@ from tabular.formats.protocol import (
     WriteOptions,
     given_piece,
     map_pieces,
+    run_pieces,
 )
 from tabular.formats.rejects import Rejects
 from tabular.formats.sources import find_inputs
@@ -171,7 +172,7 @@ def _write_shards(
         if rows is None:
             cleanup.callback((counted := paths[0].with_name(".rows")).unlink, missing_ok=True)
             pieces, rows = _through_file(pieces, schema, counted)
-        batches = Rations(cleanup.enter_context(closing(map_pieces(lambda batch: batch, pieces))))
+        batches = Rations(cleanup.enter_context(closing(run_pieces(pieces))))
         written, shares = 0, [*shard_lengths(rows, len(paths))[:-1], None]
         for path, share in zip(paths, shares, strict=True):
             own = map(given_piece, batches.take(share))

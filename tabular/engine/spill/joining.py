@@ -25,6 +25,7 @@ from tabular.engine.spill.waiting import WaitingColumns
 from tabular.formats.protocol import Piece
 from tabular.plan import nodes
 from tabular.plan.building import unused_name
+from tabular.plan.optimiser.rewriting import terms_of
 from tabular.plan.terms import columns_of
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def _streamed(
 
 
 def _left_columns_read(node: nodes.Join) -> list[str]:
-    read = columns_of([*node.left_keys, *([node.condition] if node.condition else [])])
+    read = columns_of(terms_of(node))
     return [name for name in node.left.schema if name in read]
 
 

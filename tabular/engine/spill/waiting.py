@@ -13,12 +13,12 @@ from tabular.column import Batch, FixedColumn
 from tabular.engine.spill.budget import Share
 from tabular.engine.spill.files import Chunk
 from tabular.engine.spill.loads import cut
-from tabular.formats.protocol import Piece, map_pieces
+from tabular.formats.protocol import Piece, run_pieces
 from tabular.jit import Array
 
 
 class WaitingColumns:
-    """They are written once and read once, where an operator that carried them would sort them."""
+    """They are written and read in order, where an operator that carried them would sort them."""
 
     def __init__(self, share: Share, names: Collection[str]) -> None:
         self._file, self._names = share.budget.new_file(), names
@@ -35,7 +35,7 @@ class WaitingColumns:
     def given_back(self, pieces: Iterator[Piece], position: str) -> Iterator[Piece]:
         """Rows that are in the order of their positions, with the waiting columns beside them."""
         starts = np.array([0, *accumulate(chunk.rows for chunk in self._chunks)])
-        with closing(map_pieces(lambda batch: batch, pieces)) as batches:
+        with closing(run_pieces(pieces)) as batches:
             for batch in batches:
                 column = batch[position]
                 assert isinstance(column, FixedColumn)
