@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.thresholds import using_thresholds
 
 os.environ.setdefault("TABULAR_CHECKED", "1")
 # Optimised kernels in the cache would take the place of drafts, so each way has its own.
@@ -15,3 +18,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def restored_thresholds():
+    with using_thresholds():
+        yield

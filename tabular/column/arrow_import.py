@@ -28,9 +28,9 @@ from tabular.devices.cpu import empty
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 
 _DAY_MILLISECONDS = 86_400_000
-_FEW_ROWS = 1000
 
 
 class Importer:
@@ -64,7 +64,10 @@ class Importer:
 
 
 def _validate(array: pa.Array, is_ordered: bool = False) -> None:
-    if isinstance(array, pa.StringArray | pa.LargeStringArray) and len(array) > _FEW_ROWS:
+    if (
+        isinstance(array, pa.StringArray | pa.LargeStringArray)
+        and len(array) > thresholds.arrow_least_bulk_checked_rows
+    ):
         # Arrow checks UTF-8 one string at a time; ASCII is seen many times faster in bulk.
         raw = array.view(pa.binary() if isinstance(array, pa.StringArray) else pa.large_binary())
         raw.validate(full=not is_ordered)

@@ -22,11 +22,9 @@ from tabular.column.layouts import (
 from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 
 C = TypeVar("C", bound=Column)
-
-# Below this, handing the copies to other threads costs more than making them.
-_PARALLEL_BYTES = 1 << 22
 
 
 def concat(columns: Sequence[Column]) -> Column:
@@ -61,7 +59,7 @@ def concat_arrays(arrays: Sequence[Array]) -> Array:
     """`np.concatenate`, in parallel."""
     ends = list(accumulate(map(len, arrays)))
     result = empty((ends[-1], *arrays[0].shape[1:]), arrays[0].dtype)
-    if result.nbytes < _PARALLEL_BYTES:
+    if result.nbytes < thresholds.concat_least_parallel_bytes:
         return np.concatenate(arrays, out=result)
 
     def place(k: int) -> None:

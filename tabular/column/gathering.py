@@ -16,10 +16,9 @@ from tabular.jit.language import (
     store,
     store_uncached,
 )
+from tabular.thresholds import thresholds
 
 _BLOCK = 2048
-# Results larger than this would have left the cache before anything read them.
-_LEAST_UNCACHED_BYTES = 1 << 25
 # For each array, the table has its address, its result's, and the bytes of a row.
 _TABLE_WIDTH = 3
 
@@ -68,7 +67,7 @@ class Gathering:
         count = min([len(values) for values, _ in self._pairs])
         width = sum(table[2::_TABLE_WIDTH])
         lowest = 0 if self._found is None else -1
-        uncached = width * len(self) >= _LEAST_UNCACHED_BYTES
+        uncached = width * len(self) >= thresholds.take_least_uncached_bytes
         arguments = self._rows, lowest, count, np.array(table, np.int64), uncached
         CPU.launch(_gather, len(self), *arguments, cost=max(width // 8, 1))
         if self._found is not None:

@@ -18,12 +18,11 @@ from queue import SimpleQueue
 from typing import Any, Generic, TypeVar, cast
 
 from tabular.errors import TabularError
+from tabular.thresholds import thresholds
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Work on fewer elements than this is over before another thread would wake.
-_LEAST_SHARE = 1 << 16
 # A kernel cannot be interrupted, so Ctrl-C has to wait for this many elements.
 _LARGEST_SHARE = 1 << 21
 
@@ -254,12 +253,12 @@ def parallel_fold(
 def split_range(size: int, cost: int = 1) -> list[tuple[int, int]]:
     """`range(size)` cut into shares for the pool, where an item touches `cost` elements."""
     work = size * cost
-    if work < 2 * _LEAST_SHARE:
+    if work < 2 * thresholds.least_task_work:
         return [(0, size)]
     pool = _pool()
     # Inside a task, small shares are of use only if there is a thread to take them.
     takers = len(pool.idle) if _nesting.depth else pool.size
-    share = min(max(work // (4 * takers or 1), _LEAST_SHARE), _LARGEST_SHARE)
+    share = min(max(work // (4 * takers or 1), thresholds.least_task_work), _LARGEST_SHARE)
     step = max(share // cost, 1)
     return [(start, min(start + step, size)) for start in range(0, size, step)]
 
@@ -267,6 +266,6 @@ def split_range(size: int, cost: int = 1) -> list[tuple[int, int]]:
 def parallel_ranges(function: Callable[[int, int], R], size: int, cost: int = 1) -> list[R]:
     """`function(start, stop)` for each share of `range(size)`, in order."""
     _stop_if_interrupted()
-    if size * cost < 2 * _LEAST_SHARE:
+    if size * cost < 2 * thresholds.least_task_work:
         return [function(0, size)]
     return parallel_map(lambda share: function(*share), split_range(size, cost))

@@ -8,16 +8,16 @@ from contextlib import closing
 from tabular.column import Batch
 from tabular.devices.pool import thread_count
 from tabular.formats.protocol import Piece, given_piece, run_pieces
-
-#: The bounds on the rows of a piece of a batch in memory. Each piece costs some Python.
-LEAST_PIECE_ROWS = 1 << 16
-MOST_PIECE_ROWS = 1 << 19
+from tabular.thresholds import thresholds
 
 
 def pieces_of(batch: Batch, whole: bool = False) -> Iterator[Piece]:
-    if whole or len(batch) <= LEAST_PIECE_ROWS:
+    if whole or len(batch) <= thresholds.least_morsel_rows:
         return iter([given_piece(batch)])
-    size = min(max(len(batch) // (4 * thread_count()), LEAST_PIECE_ROWS), MOST_PIECE_ROWS)
+    size = min(
+        max(len(batch) // (4 * thread_count()), thresholds.least_morsel_rows),
+        thresholds.most_morsel_rows,
+    )
     return (given_piece(batch.slice(start, start + size)) for start in range(0, len(batch), size))
 
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, Protocol
 
 from tabular.devices.pool import parallel_stream
+from tabular.thresholds import thresholds
 
-CHUNK_BYTES = 1 << 20
 SUFFIXES = {
     ".gz": "gzip",
     ".gzip": "gzip",
@@ -63,7 +63,7 @@ def _is_rarer_zlib(head: bytes) -> bool:
         return False
     trial = zlib.decompressobj()
     try:
-        return bool(trial.decompress(head[:4096], CHUNK_BYTES)) and (
+        return bool(trial.decompress(head[:4096], thresholds.stream_chunk_bytes)) and (
             trial.eof or re.search(rb"[\0-\x08]", head[:4096]) is not None
         )
     except zlib.error:
@@ -72,7 +72,7 @@ def _is_rarer_zlib(head: bytes) -> bool:
 
 def chunks_of(stream: IO[Any]) -> Iterator[bytes]:
     """The rest of a stream. Text becomes UTF-8."""
-    while chunk := stream.read(CHUNK_BYTES):
+    while chunk := stream.read(thresholds.stream_chunk_bytes):
         yield chunk.encode(errors="surrogateescape") if isinstance(chunk, str) else chunk
 
 
@@ -123,7 +123,7 @@ def _decompress_members(
         while member or (chunk := chunk.lstrip(b"\0")):
             member = member or start()
             try:
-                plain = member.decompress(chunk, 4 * CHUNK_BYTES)
+                plain = member.decompress(chunk, 4 * thresholds.stream_chunk_bytes)
             except fault as error:
                 raise DamagedStreamError(codec, error) from None
             yield plain

@@ -27,8 +27,7 @@ from tabular.formats.shards import Conformer, Shard
 from tabular.formats.sources import Source, find_inputs
 from tabular.formats.stores import StorageOptions
 from tabular.formats.widening import merge_schemas
-
-_PREVIEW_BYTES = 16 << 20
+from tabular.thresholds import thresholds
 
 
 def open_dataset(
@@ -65,7 +64,7 @@ def preview_source(
     inputs = find_inputs(source, storage_options)
     asked = None if format is None else registry.get_format(format)
     with suppress(FormatError, SchemaError):  # the rest of the input may set these right
-        start = open_inputs(inputs[:1], asked, Rejects(), at_least=_PREVIEW_BYTES)
+        start = open_inputs(inputs[:1], asked, Rejects(), at_least=thresholds.preview_bytes)
         is_whole = start[0].input.is_complete
         can_be_cut = start[0].format.name in RECORD_FORMATS
         if (len(inputs) > 1 and is_whole) or (can_be_cut and not is_whole):

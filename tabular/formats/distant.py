@@ -28,12 +28,11 @@ from tabular.formats.opening import (
 from tabular.formats.protocol import Format, ReadOptions, Spread
 from tabular.formats.rejects import Reject, Rejects
 from tabular.formats.sources import Input
+from tabular.thresholds import thresholds
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-#: Compressed shards of at most this size in all are decompressed once, and the copies kept.
-MOST_KEPT_PACKED_BYTES = 1 << 29
 _SAME_FILE = "Every worker needs the same file at the same path: use a shared folder, or a URL."
 # Where there are more files than this, several share a task.
 _MOST_TASKS = 512
@@ -123,7 +122,9 @@ def _are_too_large_to_unpack(inputs: Sequence[Input]) -> bool:
     if len(packed) < 2 or not all(found.is_shareable for found in inputs):
         return False
     room = shutil.disk_usage(tempfile.gettempdir()).free
-    return sum(file.size for file in packed if file) > min(MOST_KEPT_PACKED_BYTES, room // 20)
+    return sum(file.size for file in packed if file) > min(
+        thresholds.most_kept_packed_bytes, room // 20
+    )
 
 
 def identify_inputs(

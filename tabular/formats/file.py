@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tabular.errors import FormatError
-from tabular.formats.compression import CHUNK_BYTES
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 
 #: An offset, and a flat buffer of bytes to fill from there.
 Part: TypeAlias = tuple[int, Array | bytearray | memoryview]
@@ -81,7 +81,10 @@ class File:
 
     def chunks(self) -> Iterator[bytes]:
         """All the bytes, in order."""
-        return (self.read(offset, CHUNK_BYTES) for offset in range(0, self.size, CHUNK_BYTES))
+        return (
+            self.read(offset, thresholds.stream_chunk_bytes)
+            for offset in range(0, self.size, thresholds.stream_chunk_bytes)
+        )
 
     def fetched(self, ranges: Iterable[tuple[int, int]]) -> File:
         """This file, with the bytes from each start to its stop at hand if they were far away."""

@@ -13,15 +13,13 @@ from typing import Any
 from tabular.formats.file import File, Part, as_bytes, changed
 from tabular.formats.spool import Spool
 from tabular.formats.stores import Store, concurrently, shown_url
+from tabular.thresholds import thresholds
 
 Range = tuple[int, int]
 
 # Headers and footers are read a few bytes at a time, so small reads go by blocks, which are kept.
 _BLOCK_BYTES = 1 << 16
 _KEPT_BLOCKS = 512
-# Fetching a gap of this size takes less time than another request.
-_LARGEST_GAP = 1 << 16
-_LARGEST_REQUEST = 8 << 20
 _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "created")
 
 
@@ -57,7 +55,7 @@ class RemoteFile(File):
         offset, size = 0, _BLOCK_BYTES
         while offset < self.size:
             yield self.read(offset, size)
-            offset, size = offset + size, min(4 * size, 4 * _LARGEST_REQUEST)
+            offset, size = offset + size, min(4 * size, 4 * thresholds.store_request_bytes)
 
     def check_unchanged(self) -> None:
         if not self._copies:
@@ -97,13 +95,13 @@ def requests_for(ranges: Iterable[Range]) -> Iterator[Range]:
     """The ranges in order, near ones joined and long ones cut so that they download in parallel."""
     joined: list[list[int]] = []
     for start, stop in sorted(ranges):
-        if joined and start <= joined[-1][1] + _LARGEST_GAP:
+        if joined and start <= joined[-1][1] + thresholds.store_gap_bytes:
             joined[-1][1] = max(joined[-1][1], stop)
         else:
             joined.append([start, stop])
     for start, stop in joined:
-        for offset in range(start, stop, _LARGEST_REQUEST):
-            yield offset, min(offset + _LARGEST_REQUEST, stop)
+        for offset in range(start, stop, thresholds.store_request_bytes):
+            yield offset, min(offset + thresholds.store_request_bytes, stop)
 
 
 class _Held(File):

@@ -14,12 +14,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from tabular.formats.distant import DistantFile, Outcome, on_files
 from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions, Spread
+from tabular.thresholds import thresholds
 
 R = TypeVar("R")
 C = TypeVar("C")
 
-#: The least and the most bytes in a range.
-RANGE_BYTES = 1 << 23, 1 << 27
 _FEWEST_RANGES = 32
 #: The stop of a file's last range.
 END = 1 << 62
@@ -68,7 +67,10 @@ Work = Callable[[File, ReadOptions, Range[C]], Leg[R] | None]
 
 
 def range_bytes(files: Sequence[DistantFile]) -> int:
-    return min(max(sum(f.size for f in files) // _FEWEST_RANGES, RANGE_BYTES[0]), RANGE_BYTES[1])
+    return min(
+        max(sum(f.size for f in files) // _FEWEST_RANGES, thresholds.worker_split_bytes[0]),
+        thresholds.worker_split_bytes[1],
+    )
 
 
 def pass_over(

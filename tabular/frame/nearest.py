@@ -22,11 +22,11 @@ from tabular.tensors.reductions import vector_norm
 from tabular.tensors.staging import Stage
 from tabular.tensors.tensor import Tensor
 from tabular.tensors.tracing import convert
+from tabular.thresholds import thresholds
 
 METRICS = ("cosine", "euclidean", "dot")
 
 _QUERIES_AT_ONCE = 256
-_ELEMENTS_AT_ONCE = 1 << 22
 
 
 class _Matches(NamedTuple):
@@ -95,8 +95,8 @@ def _check(kind: types.TensorType, asked: Tensor, k: int, metric: str) -> None:
 def _search(points: Tensor, valid: Array | None, asked: Tensor, k: int, metric: str) -> _Matches:
     width = max(points.shape[1], 1)
     step, pairs = (
-        max(_ELEMENTS_AT_ONCE // max(len(asked), width), 1),
-        max(_ELEMENTS_AT_ONCE // width, 1),
+        max(thresholds.nearest_block_elements // max(len(asked), width), 1),
+        max(thresholds.nearest_block_elements // width, 1),
     )
     best, limit = _joined([]), np.full(len(asked), np.inf)
     for start in range(0, len(points), step):

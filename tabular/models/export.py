@@ -22,10 +22,9 @@ from tabular.tensors.hosting import as_tensor, is_array
 from tabular.tensors.staging import trace
 from tabular.tensors.tensor import Tensor
 from tabular.tensors.views import broadcast_to
+from tabular.thresholds import thresholds
 
 OPSET, IR_VERSION = 21, 10
-# A protobuf must be smaller than 2 GiB, so weights that come near that go in a side file.
-_MOST_INSIDE_BYTES = 2**31 - 2**26
 
 
 class _Traced(NamedTuple):
@@ -194,7 +193,9 @@ def _save(traced: _Traced, path: Path) -> None:
     used = {name for node in traced.sketch.nodes for name in node.inputs}
     constants = {name: array for name, array in traced.sketch.constants.items() if name in used}
     model.graph.initializer.extend(numpy_helper.from_array(x, k) for k, x in constants.items())
-    is_large = sum(array.nbytes for array in constants.values()) > _MOST_INSIDE_BYTES
+    is_large = (
+        sum(array.nbytes for array in constants.values()) > thresholds.onnx_export_inline_bytes
+    )
     onnx.save_model(
         model, path, "protobuf", save_as_external_data=is_large, location=f"{path.name}.data"
     )

@@ -14,7 +14,7 @@ import pytest
 
 import tabular as tb
 from tabular.cli import tabular
-from tabular.formats import dataset
+from tests.thresholds import set_thresholds
 
 COMMAND = [sys.executable, "-m", "tabular"]
 QUERY = "select carrier, count(*) as n from 'flights.csv' where delay > 0 group by 1 order by 1"
@@ -63,8 +63,8 @@ def test_head_prints_the_first_rows(run):
 
 
 @pytest.mark.parametrize("pack", [bytes, lambda data: gzip.compress(data, 0)[:-9]])
-def test_head_never_reaches_damage_at_the_end(run, monkeypatch, pack):
-    monkeypatch.setattr(dataset, "_PREVIEW_BYTES", 1 << 21)
+def test_head_never_reaches_damage_at_the_end(run, pack):
+    set_thresholds(preview_bytes=1 << 21)
     Path("long.csv").write_bytes(pack(b"a,b\n" + b"1,2\n" * 2_000_000 + b'3,4,"5\n'))
     done = run("head", "long.csv", "-n", "2")
     assert done.out == "a,b\n1,2\n1,2\n" and "provisional" in done.err

@@ -14,6 +14,7 @@ from tabular.cli.repl.completing import ReplCompleter
 from tabular.cli.repl.entries import is_complete, language_of
 from tabular.cli.repl.history import open_history
 from tabular.cli.repl.running import run_lines
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture
@@ -180,8 +181,8 @@ def test_save_writes_the_last_result_or_a_table(script):
     assert tb.read("o ne.parquet").to_dict() == {"a": [1]} and len(tb.read("two.csv")) == 2
 
 
-def test_a_result_too_large_to_keep_stays_a_query(script, monkeypatch):
-    monkeypatch.setattr(sessions, "LARGEST_RESULT", 1000)
+def test_a_result_too_large_to_keep_stays_a_query(script):
+    set_thresholds(repl_result_bytes=1000)
     printed = script("from range(1000000000000);\ntype(_).__name__", "--format", "table")
     assert " 19\n" in printed.out and "'LazyFrame'" in printed.out and "or more" in printed.err
 

@@ -3,11 +3,12 @@ import pickle
 import numpy as np
 import pytest
 
-from tabular.column import Batch, gather, gathering
+from tabular.column import Batch, gather
 from tabular.column.deferred import DeferredBatch
 from tabular.column.from_python import from_python
 from tabular.column.to_python import to_python
 from tabular.jit import KernelFault
+from tests.thresholds import set_thresholds
 
 
 def values(batch):
@@ -15,8 +16,8 @@ def values(batch):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8", "c16", "(3,)i8"])
-def test_uncached_stores_give_the_same_rows(dtype, monkeypatch):
-    monkeypatch.setattr(gathering, "_LEAST_UNCACHED_BYTES", 0)
+def test_uncached_stores_give_the_same_rows(dtype):
+    set_thresholds(take_least_uncached_bytes=0)
     array = np.zeros(100, dtype)
     array.flat, rows = np.arange(array.size), np.arange(5000) * 7 % 100
     assert np.array_equal(gather.gather(array, rows), array[rows])

@@ -10,9 +10,9 @@ import tabular as tb
 from tabular import dtypes
 from tabular.column import types
 from tabular.column.repetition import encoded_if_repetitive
-from tabular.engine.aggregate import streaming
 from tests.engine.oracles import ask_duckdb, assert_same_rows, random_frame, ranks, seeded
 from tests.random_columns import NESTED_TYPES
+from tests.thresholds import set_thresholds
 
 k, x, y = tb.col("k"), tb.col("x"), tb.col("y")
 IN_DUCKDB = [
@@ -126,8 +126,8 @@ def test_streamed_groups_keep_their_order_when_asked(small_steps):
     assert grouped["k"].to_list() == list(dict.fromkeys(frame["k"]))
 
 
-def test_runs_are_compacted_while_streaming(small_steps, monkeypatch):
-    monkeypatch.setattr(streaming, "_LEAST_BYTES_TO_COMPACT", 1)
+def test_runs_are_compacted_while_streaming(small_steps):
+    set_thresholds(aggregate_least_compacted_bytes=1)
     keys = np.arange(30_000) % 2000 * 10**10
     counts = tb.Frame({"k": keys}).group_by("k").len()
     assert (len(counts), set(counts["len"])) == (2000, {15})

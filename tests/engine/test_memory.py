@@ -3,13 +3,13 @@ import pytest
 
 import tabular as tb
 from tabular.devices.pool import using_threads
-from tabular.engine import executor, pieces
+from tabular.engine import executor
 from tabular.memory.accounting import counting_allocations
+from tests.thresholds import set_thresholds
 
 
-def test_a_pipeline_takes_no_working_memory_after_its_first_batch(monkeypatch):
-    monkeypatch.setattr(pieces, "MOST_PIECE_ROWS", 1000)
-    monkeypatch.setattr(pieces, "LEAST_PIECE_ROWS", 1000)
+def test_a_pipeline_takes_no_working_memory_after_its_first_batch():
+    set_thresholds(most_morsel_rows=1000, least_morsel_rows=1000)
 
     def working_allocations(rows):
         frame = tb.Frame({"x": np.arange(rows), "s": np.arange(rows).astype(str)}).lazy()

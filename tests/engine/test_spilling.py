@@ -10,11 +10,11 @@ import tabular as tb
 from tabular import col
 from tabular.column import types
 from tabular.devices import pool
-from tabular.engine import pieces
-from tabular.engine.spill import budget, files
+from tabular.engine.spill import files
 from tabular.formats import limits
 from tests.engine.oracles import assert_same_rows, random_frame, seeded
 from tests.random_columns import assert_same_batch
+from tests.thresholds import set_thresholds
 
 LIMIT = "60KB"
 ROWS = 6000
@@ -31,10 +31,12 @@ def spilled(monkeypatch, tmp_path):
         return opened[-1]
 
     monkeypatch.setattr(files.tempfile, "TemporaryFile", recorded)
-    monkeypatch.setattr(budget, "LEAST_LOAD_BYTES", 16_000)
-    monkeypatch.setattr(budget, "_LEAST_PARTS", 6)
-    monkeypatch.setattr(pieces, "LEAST_PIECE_ROWS", 300)
-    monkeypatch.setattr(pieces, "MOST_PIECE_ROWS", 300)
+    set_thresholds(
+        spill_least_buffer_bytes=16_000,
+        spill_least_partitions=6,
+        least_morsel_rows=300,
+        most_morsel_rows=300,
+    )
     with pool.using_threads(2):
         yield opened
     assert all(file.closed for file in opened)

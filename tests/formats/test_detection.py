@@ -17,6 +17,7 @@ import pytest
 import tabular as tb
 from tabular.formats import compression, registry
 from tabular.formats.dataset import open_dataset
+from tests.thresholds import set_thresholds
 
 SAMPLES = sorted(
     p for p in (Path(__file__).parents[2] / "samples").glob("*.*") if p.suffix != ".py"
@@ -100,8 +101,8 @@ def test_asking_for_the_wrong_format_names_the_right_one():
 
 
 @pytest.mark.parametrize("codec", CODECS)
-def test_every_member_is_read(codec, monkeypatch):
-    monkeypatch.setattr(compression, "CHUNK_BYTES", 1000)
+def test_every_member_is_read(codec):
+    set_thresholds(stream_chunk_bytes=1000)
     members = [CODECS[codec](b"".join(part)) for part in (LINES[:4000], [], LINES[4000:])]
     assert tb.read(b"".join(members)).to_dict() == {"x": list(range(5000))}
 

@@ -16,6 +16,7 @@ from tabular.formats.output import Output
 from tabular.formats.sources import find_inputs
 from tabular.formats.stores import shown_url
 from tests.formats import s3_server
+from tests.thresholds import set_thresholds
 
 ROWS, GROUP_ROWS = 160_000, 40_000
 CHUNK_BYTES = 8 * GROUP_ROWS
@@ -96,9 +97,8 @@ def test_parquet_fetches_only_the_wanted_chunks(server, bucket, wide, encoding):
     assert large == pytest.approx([2 * CHUNK_BYTES] * 4, rel=0.01)
 
 
-def test_a_long_range_is_cut_and_near_ones_are_joined(monkeypatch):
-    monkeypatch.setattr(remote_file, "_LARGEST_GAP", 5)
-    monkeypatch.setattr(remote_file, "_LARGEST_REQUEST", 20)
+def test_a_long_range_is_cut_and_near_ones_are_joined():
+    set_thresholds(store_gap_bytes=5, store_request_bytes=20)
     requests = remote_file.requests_for([(50, 95), (0, 8), (2, 4), (12, 15), (30, 31)])
     assert list(requests) == [(0, 15), (30, 31), (50, 70), (70, 90), (90, 95)]
 

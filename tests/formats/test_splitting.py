@@ -14,7 +14,7 @@ from tabular.column import Batch
 from tabular.column.to_python import to_python
 from tabular.devices.pool import using_threads
 from tabular.errors import FormatError, SchemaError, TabularError
-from tabular.formats import distant, seams, spool
+from tabular.formats import spool
 from tabular.formats.dataset import open_dataset
 from tabular.formats.file import AccessError, File
 from tabular.formats.protocol import Condition, Request, run_pieces
@@ -22,6 +22,7 @@ from tabular.formats.splitting import rejects_of_part, split_table
 from tabular.query.places import QueryError
 from tabular_io.arrow import reading as arrow_reading
 from tests.io.tfrecord.oracle import example, framed
+from tests.thresholds import set_thresholds
 
 ROWS = 60
 TEXTS = ["plain", 'a "quote"', "two\nlines", "7,x\n8,y\n", '"\n1,"', "\r\n", '}\n{"n": 1}', "é"]
@@ -38,8 +39,8 @@ def elsewhere(function, items):
 
 
 @pytest.fixture(params=[None, elsewhere], ids=["typed here", "typed elsewhere"])
-def spread(request, monkeypatch):
-    monkeypatch.setattr(seams, "RANGE_BYTES", (150, 150))
+def spread(request):
+    set_thresholds(worker_split_bytes=(150, 150))
     return request.param
 
 
@@ -124,8 +125,7 @@ def test_arrow_batches(tmp_path, spread, suffix, compression):
 @pytest.mark.parametrize("suffix", ["arrow", "arrows"])
 @pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
 def test_a_huge_arrow_batch_is_scanned_in_small_pieces(tmp_path, monkeypatch, suffix, compression):
-    monkeypatch.setattr(arrow_reading, "LARGEST_WHOLE_BYTES", 5000)
-    monkeypatch.setattr(arrow_reading, "PIECE_BYTES", 2000)
+    set_thresholds(arrow_whole_batch_bytes=5000, arrow_morsel_bytes=2000)
     monkeypatch.setattr(arrow_reading.IpcTable, "_decoded", None)
 
     def half(k):
@@ -168,16 +168,16 @@ LATE_SURPRISES = {
 
 
 @pytest.mark.parametrize("content", LATE_SURPRISES.values(), ids=LATE_SURPRISES)
-def test_csv_types_come_from_the_whole_file(tmp_path, spread, monkeypatch, content):
+def test_csv_types_come_from_the_whole_file(tmp_path, spread, content):
     (path := tmp_path / "t.csv").write_bytes(content)
-    monkeypatch.setattr(seams, "RANGE_BYTES", (len(content) // 5 + 1,) * 2)
+    set_thresholds(worker_split_bytes=(len(content) // 5 + 1,) * 2)
     rows, rejects, _ = assert_parts_agree(path, spread, [len(content) // 7 + 1])
     assert rows[2] == tb.read(path).to_dict() and not rejects
 
 
-def test_a_wrong_guess_at_a_seam_is_done_again(tmp_path, monkeypatch):
+def test_a_wrong_guess_at_a_seam_is_done_again(tmp_path):
     """Inside its quotes, this file looks just as it does outside them."""
-    monkeypatch.setattr(seams, "RANGE_BYTES", (64, 64))
+    set_thresholds(worker_split_bytes=(64, 64))
     (path := tmp_path / "t.csv").write_text("a,b\n" + ('1,"\n' + "2.5,2\n" * 30 + '"\n') * 4)
     rounds = []
 
@@ -212,9 +212,8 @@ def test_bad_records_are_reported_in_their_true_places(tmp_path, spread, suffix,
     assert len(rejects) == 2
 
 
-def test_a_complete_schema_spares_tfrecord_its_type_pass(tmp_path, spread, monkeypatch):
-    monkeypatch.setattr("tabular_io.tfrecord.table.BLOCK_BYTES", 100)
-    monkeypatch.setattr("tabular_io.tfrecord.table.SAMPLE_RECORDS", 5)
+def test_a_complete_schema_spares_tfrecord_its_type_pass(tmp_path, spread):
+    set_thresholds(tfrecord_split_bytes=100, tfrecord_sample_records=5)
     payloads = [example({"a": [k], **({"b": [1]} if k == 50 else {})}) for k in range(ROWS)]
     (path := tmp_path / "t.tfrecord").write_bytes(framed(payloads))
     _, message = assert_parts_agree(path, spread, schema={"a": "int64"})
@@ -230,8 +229,8 @@ def test_a_value_that_does_not_fit_a_complete_schema(tmp_path, spread, suffix):
     assert (rows[1], len(rejects)) == (ROWS + 1, 1)
 
 
-def test_json_warnings_reach_the_caller(tmp_path, spread, monkeypatch):
-    monkeypatch.setattr("tabular_io.json.table.SAMPLE_BYTES", 20)
+def test_json_warnings_reach_the_caller(tmp_path, spread):
+    set_thresholds(json_sample_bytes=20)
     (path := tmp_path / "t.jsonl").write_text('{"a": 1}\n' * ROWS + '{"a": 1, "a": 2, "b": 3}\n')
     _, _, [repeat] = assert_parts_agree(path, spread, [60])
     _, _, [again, left_out] = assert_parts_agree(path, spread, [60], schema={"a": "int8"})
@@ -316,7 +315,7 @@ def test_a_stream_cannot_be_split(spread):
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "tfrecord", "parquet", "arrow", "csv.gz"])
 def test_the_caller_reads_nothing_and_sends_no_rows(tmp_path, monkeypatch, suffix):
     tb.Frame({"n": list(range(20_000))}).write(tmp_path / f"t.{suffix}", shards=2)
-    monkeypatch.setattr(seams, "RANGE_BYTES", (20_000, 20_000))
+    set_thresholds(worker_split_bytes=(20_000, 20_000))
     read_each = File.read_each
 
     def worker(function, items):
@@ -349,7 +348,7 @@ def test_a_spread_that_is_set_later_takes_the_passes_that_remain(tmp_path):
 
 def test_many_compressed_shards_are_not_all_unpacked_at_once(tmp_path, monkeypatch):
     frame().write(tmp_path / "t.csv.gz", shards=20)
-    monkeypatch.setattr(distant, "MOST_KEPT_PACKED_BYTES", 100)
+    set_thresholds(most_kept_packed_bytes=100)
     (temporary := tmp_path / ".temporary").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(temporary))
     counts, create = [], spool.TemporaryFolder.__init__

@@ -13,12 +13,12 @@ import pytest
 
 import tabular as tb
 from tabular.devices.pool import using_threads
-from tabular.formats import compression
 from tabular.formats.output import Output
 from tabular.formats.protocol import given_piece
 from tabular.formats.verifying import differing_rows
 from tabular.formats.writing import write_pieces
 from tests.random_columns import ALL_TYPES, exact_values, random_column
+from tests.thresholds import set_thresholds
 
 SCHEMA = tb.Schema({"x": "int64"})
 
@@ -79,8 +79,8 @@ def test_pieces_are_written_in_order_and_only_a_few_are_ahead():
         ("zst", lambda data: pa.input_stream(pa.py_buffer(data), "zstd").read()),
     ],
 )
-def test_the_suffix_chooses_compression(tmp_path, monkeypatch, suffix, decompress):
-    monkeypatch.setattr(compression, "CHUNK_BYTES", 1000)
+def test_the_suffix_chooses_compression(tmp_path, suffix, decompress):
+    set_thresholds(stream_chunk_bytes=1000)
     for name in ("a.csv", f"a.csv.{suffix}"):
         numbers(0, 2000).write(name)
     assert decompress((tmp_path / name).read_bytes()) == (tmp_path / "a.csv").read_bytes()

@@ -4,13 +4,14 @@ from scipy.spatial.distance import cdist
 
 import tabular as tb
 from tabular.frame import nearest
+from tests.thresholds import set_thresholds
 
 
 @pytest.mark.parametrize("metric", nearest.METRICS)
 @pytest.mark.parametrize("offset", [0, 1e4])
-def test_the_order_is_that_of_an_exact_search(metric, offset, monkeypatch):
+def test_the_order_is_that_of_an_exact_search(metric, offset):
     """Far from the origin, a float32 matrix product alone cannot tell these rows apart."""
-    monkeypatch.setattr(nearest, "_ELEMENTS_AT_ONCE", 1000)
+    set_thresholds(nearest_block_elements=1000)
     random = np.random.default_rng(0)
     points, queries = (random.normal(offset, 1, (n, 8)).astype(np.float32) for n in (400, 3))
     found = tb.Frame({"row": np.arange(400), "v": points}).nearest("v", queries, 4, metric)

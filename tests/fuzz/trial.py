@@ -5,7 +5,7 @@ must give the same one. A `KernelFault` fails even if it is caught: unchecked, i
 """
 
 import warnings
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from random import Random
 from unittest import mock
@@ -15,30 +15,19 @@ import pyarrow as pa
 import tabular as tb
 from tabular.jit import KernelCompileError, KernelFault
 from tests.fuzz.targets import TARGETS
+from tests.thresholds import small, using_thresholds
 
 # A few bytes can rightly declare billions of nulls.
 _MOST_ROWS = 2000
 
 # With these, a small file takes the paths of a large one.
 _SHRUNK = {
-    "csv": {
-        "csv.walk.CHUNK_BYTES": 300,
-        "csv.chunks.OVERHANG": 8,
-        "csv.chunks.LEAST_MASKED_BYTES": 0,
-        "csv.survey.LEAST_SWEPT_BYTES": 0,
-        "csv.reader.SAMPLE_BYTES": (400, 400),
-        "csv.text_forms.LEAST_ROWS": 16,
-    },
-    "json": {"json.reader.CHUNK_BYTES": 500, "json.table.SAMPLE_BYTES": 300},
-    "tfrecord": {
-        "tfrecord.blocks.BLOCK_BYTES": 700,
-        "tfrecord.table.BLOCK_BYTES": 700,
-        "tfrecord.blocks._READ_AHEAD": 40,
-        "tfrecord.table.SAMPLE_RECORDS": 5,
-    },
-    "parquet": {"parquet.chunks.LEAST_VALUES": 0},
-    "arrow": {"arrow.reading._LEAST_RANGED_BYTES": 0},
-    "hdf5": {"hdf5.datasets._LEAST_DIRECT_BYTES": 0, "hdf5.datasets._LEAST_HEAP_ROWS": 0},
+    "csv": small("csv_"),
+    "json": small("json_"),
+    "tfrecord": small("tfrecord_"),
+    "parquet": small("parquet_least"),
+    "arrow": small("arrow_least_ranged"),
+    "hdf5": small("hdf5_least"),
 }
 
 
@@ -54,7 +43,7 @@ def gives_frame(name, path, settings):
     with warnings.catch_warnings(action="ignore"), _no_kernel_faults():
         read = partial(tb.read, path, **settings)
         outcomes = {"read": _contents(read)}
-        with _shrunk(name):
+        with using_thresholds(**_SHRUNK.get(name, {})):
             if name in _SHRUNK:
                 outcomes["read in small parts"] = _contents(read)
             outcomes["scan"] = _contents(
@@ -101,14 +90,6 @@ def _difference(frames):
     at = next((at for at, marks in columns if len(set(marks)) > 1), 0)
     shown = (f"{way}: {found[max(at - 80, 0) : at + 80]}" for way, found in frames.items())
     return "\n".join(["the ways of reading disagree", *shown])
-
-
-@contextmanager
-def _shrunk(name):
-    with ExitStack() as stack:
-        for constant, value in _SHRUNK.get(name, {}).items():
-            stack.enter_context(mock.patch(f"tabular_io.{constant}", value))
-        yield
 
 
 @contextmanager

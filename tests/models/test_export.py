@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import tabular as tb
-from tabular.models import export
 from tabular.ops.catalog import OPS
 from tabular.tensors.elementwise import apply
+from tests.thresholds import set_thresholds
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(5, 4)).astype(np.float32)
@@ -179,8 +179,8 @@ def test_a_refusal_says_why_and_leaves_the_old_file(tmp_path, function, message)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
 
 
-def test_large_weights_go_in_a_side_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_MOST_INSIDE_BYTES", 100)
+def test_large_weights_go_in_a_side_file(tmp_path):
+    set_thresholds(onnx_export_inline_bytes=100)
     weights = tb.tensor(np.arange(4000.0))
     tb.export_onnx(lambda *, by: weights * by, {"by": np.float64(1)}, tmp_path / "f.onnx")
     assert sorted(each.name for each in tmp_path.iterdir()) == ["f.onnx", "f.onnx.data"]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import tabular as tb
-from tabular.plan.optimiser import grouping
 from tests.engine.oracles import assert_same_rows, seeded
+from tests.thresholds import set_thresholds
 
 a, b, k = tb.col("a"), tb.col("b"), tb.col("k")
 
@@ -106,8 +106,8 @@ def test_analyze_shows_rows_and_time():
 
 
 @pytest.mark.parametrize("how", ["inner", "left"])
-def test_many_right_rows_to_a_key_are_aggregated_before_the_join(how, monkeypatch):
-    monkeypatch.setattr(grouping, "_LEAST_ROWS_TO_AGGREGATE", 0)
+def test_many_right_rows_to_a_key_are_aggregated_before_the_join(how):
+    set_thresholds(aggregate_pushdown_least_rows=0)
     right = table(400, k=15, a=9).with_columns(a=tb.when(a > 0).then(a))
     right = right.collect().lazy()
     joined = table(500, k=20, b=30).join(right, on="k", how=how)

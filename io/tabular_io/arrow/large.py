@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from tabular.formats.compression import CHUNK_BYTES
 from tabular.formats.file import File
 from tabular.formats.spool import Spool
+from tabular.thresholds import thresholds
 from tabular_io.arrow.messages import Block
 from tabular_io.arrow.source import arrow_source
 
@@ -59,7 +59,7 @@ def _plain_chunks(file: File, block: Block, number: int, missing: int) -> Iterat
         with arrow_source(file) as source:
             stream = source.get_stream(start + _SIZE_BYTES, size - _SIZE_BYTES)
             stream = stream if is_plain else pa.CompressedInputStream(stream, block.codec)
-            while missing >= 0 and (chunk := stream.read(CHUNK_BYTES)):
+            while missing >= 0 and (chunk := stream.read(thresholds.stream_chunk_bytes)):
                 missing -= len(chunk)
                 yield chunk
     except OSError as error:  # which the spool would blame on its own disk

@@ -20,18 +20,14 @@ from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, gather_pieces
 from tabular.formats.runs import runs_of
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.arrow import FILE_MAGIC
 from tabular_io.arrow.large import decompressed, dictionaries_of, plain_sizes
 from tabular_io.arrow.messages import Block, Layout, file_layout, stream_layout
 from tabular_io.arrow.ranges import Place, Span, is_plain, read_rows
 from tabular_io.arrow.source import arrow_source
-from tabular_io.arrow.table import PIECE_BYTES, ArrowTable, Converter, sliced_pieces
+from tabular_io.arrow.table import ArrowTable, Converter, sliced_pieces
 
-# For smaller columns than this, a read for each buffer costs more than pyarrow's one for the batch.
-_LEAST_RANGED_BYTES = 1 << 14
-_MOST_PIECE_ROWS = 1 << 20
-#: A scan decodes no larger batch whole, if its types can be read by ranges.
-LARGEST_WHOLE_BYTES = 48 << 20
 # However well it is compressed, a batch of this size fits in memory.
 _NEVER_TOO_LARGE_BYTES = 1 << 10
 
@@ -101,19 +97,24 @@ class IpcTable(ArrowTable):
             except FormatError as error:
                 self.options.rejects.add(error)
                 continue
-            for span in _cut(Span(plain, start, stop), PIECE_BYTES):
+            for span in _cut(Span(plain, start, stop), thresholds.arrow_morsel_bytes):
                 yield partial(self._read_span, converter, body, span)
 
     def _has_huge_batch(self, wanted: Schema) -> bool:
         """Whether some batch is too large to decode whole, and need not be."""
         blocks = (span.block for span in self._spans)
-        likely = [b for b in blocks if max(4 * b.body_size, 256 * b.rows) > LARGEST_WHOLE_BYTES]
+        likely = [
+            b
+            for b in blocks
+            if max(4 * b.body_size, 256 * b.rows) > thresholds.arrow_whole_batch_bytes
+        ]
         if not likely or self._places is None:
             return False
         buffers = self._buffers(wanted)
         with self.decoding(), suppress(ValueError):  # decoding it will tell which batch is damaged
             return any(
-                sum(plain_sizes(self.file, b, buffers)) > LARGEST_WHOLE_BYTES for b in likely
+                sum(plain_sizes(self.file, b, buffers)) > thresholds.arrow_whole_batch_bytes
+                for b in likely
             )
         return False
 
@@ -152,7 +153,9 @@ class IpcTable(ArrowTable):
     def read(self, request: Request) -> tuple[Schema, Batch]:
         wanted = self.wanted(request)
         if self._is_ranged(wanted) and len(wanted) and request.limit is None:
-            spans = [span for whole in self._spans for span in _cut(whole, PIECE_BYTES)]
+            spans = [
+                span for whole in self._spans for span in _cut(whole, thresholds.arrow_morsel_bytes)
+            ]
             check_fits_memory(self._stored_bytes(wanted), self.file.name)
             try:
                 with self.decoding():
@@ -187,7 +190,7 @@ class IpcTable(ArrowTable):
         if any(map(pa.types.is_dictionary, kinds)) or any(block.codec for block in blocks):
             return False
         mean_size = sum(block.body_size for block in blocks) / max(len(blocks) * len(kinds), 1)
-        return mean_size >= _LEAST_RANGED_BYTES and self._places is not None
+        return mean_size >= thresholds.arrow_least_ranged_bytes and self._places is not None
 
     def _is_ranged(self, wanted: Schema) -> bool:
         return not wanted or self._is_all_ranged
@@ -243,9 +246,9 @@ class IpcTable(ArrowTable):
         for block, batch in self._decoded(self.in_file_order(converter.wanted)):
             held.append((block, batch))
             size += batch.get_total_buffer_size() + 256 * batch.num_columns
-            if size > 2 * PIECE_BYTES:
+            if size > 2 * thresholds.arrow_morsel_bytes:
                 yield from sliced_pieces(self._converted(converter, held))
-            elif size > PIECE_BYTES // 4:
+            elif size > thresholds.arrow_morsel_bytes // 4:
                 yield partial(self._converted, converter, held)
             else:
                 continue
@@ -309,7 +312,9 @@ def _stored_size(span: Span) -> int:
 
 def _cut(whole: Span, nbytes: int) -> Iterator[Span]:
     """Some rows as spans of equal length, each of about so many bytes."""
-    count = max(round(_stored_size(whole) / nbytes), -(-whole.length // _MOST_PIECE_ROWS), 1)
+    count = max(
+        round(_stored_size(whole) / nbytes), -(-whole.length // thresholds.arrow_morsel_rows), 1
+    )
     step = max(-(-whole.length // count), 1)
     starts = range(whole.start, whole.stop, step)
     return (Span(whole.block, row, min(row + step, whole.stop)) for row in starts)

@@ -24,9 +24,7 @@ from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions, Request, Table, given_piece
 from tabular.jit import Array
-
-#: How much of the decoded data a piece should hold.
-PIECE_BYTES = 8 << 20
+from tabular.thresholds import thresholds
 
 
 class ArrowTable(Table):
@@ -168,7 +166,7 @@ def least_row_bytes(kind: DataType) -> int:
 
 def sliced_pieces(batch: Batch) -> Iterator[Piece]:
     """A batch that has been read, as pieces of a size that later steps can work on."""
-    step = max(len(batch) * PIECE_BYTES // max(batch.nbytes, 1), 1)
+    step = max(len(batch) * thresholds.arrow_morsel_bytes // max(batch.nbytes, 1), 1)
     return (given_piece(batch.slice(row, row + step)) for row in range(0, len(batch), step))
 
 

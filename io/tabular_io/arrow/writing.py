@@ -12,8 +12,7 @@ from tabular.column import Batch, Column, DictionaryColumn, Schema
 from tabular.column.arrow import export_batch, schema_to_arrow
 from tabular.errors import LimitError, SchemaError, suggestion
 from tabular.formats.protocol import WriteOptions, Writer
-
-_MOST_BATCH_BYTES = 64 << 20
+from tabular.thresholds import thresholds
 
 
 class IpcWriter(Writer):
@@ -52,7 +51,10 @@ def checked_codec(name: Any, known: Sequence[str]) -> str:
 
 def exported_in_parts(batch: Batch, stored: pa.Schema) -> list[pa.RecordBatch]:
     """The batch as record batches that are small enough to read back, and for their offsets."""
-    if len(batch) < 2 or sum(map(_decoded_bytes, batch.columns.values())) <= _MOST_BATCH_BYTES:
+    if (
+        len(batch) < 2
+        or sum(map(_decoded_bytes, batch.columns.values())) <= thresholds.arrow_write_batch_bytes
+    ):
         try:
             return [export_batch(batch, stored)]
         except LimitError:

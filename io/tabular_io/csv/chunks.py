@@ -10,14 +10,11 @@ from tabular.errors import LimitError
 from tabular.functions.parsing.utf8 import first_invalid
 from tabular.jit import Array, i64, kernel
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.csv import encoding
 from tabular_io.csv.records import MARGIN, NOT_UTF8, Records, arrange, fill_margins, split_records
 from tabular_io.csv.source import Source, open_source
 
-#: How far past its range a chunk is read at first, to finish its last record.
-OVERHANG = 1 << 13
-#: A smaller chunk is not worth compiling the masks for.
-LEAST_MASKED_BYTES = 1 << 17
 # Positions are uint32, and a grid takes eight bytes a cell.
 _MOST_BYTES = (1 << 32) - 4 * MARGIN
 _MOST_CELLS = 1 << 28
@@ -67,7 +64,7 @@ class Misread(Exception):
 
 def load_chunk(source: Source, start: int, limit: int, space: Workspace) -> Chunk:
     """The records that start from `start`, where one does, up to `limit`."""
-    overhang = OVERHANG + int(2 * source.row_bytes)
+    overhang = thresholds.csv_read_ahead_bytes + int(2 * source.row_bytes)
     while True:
         data = _read(source, start, limit + overhang, space)
         if chunk := _cut(source, data, start - MARGIN, start, limit, space):
@@ -84,7 +81,12 @@ def guess_chunk(
     """`load_chunk` from where the first record after `offset` seems to start, if that is easy."""
     from tabular_io.csv.masks import guess_record_start
 
-    data = _read(source, offset - 1, limit + OVERHANG + int(2 * source.row_bytes), space)
+    data = _read(
+        source,
+        offset - 1,
+        limit + thresholds.csv_read_ahead_bytes + int(2 * source.row_bytes),
+        space,
+    )
     origin, quote = offset - 1 - MARGIN, _quote(source) if multiline else -1
     start = origin + guess_record_start(data, offset - origin, limit - origin, quote)
     try:
@@ -135,7 +137,11 @@ def _cut(
     dialect, size = source.dialect, limit - start
     is_simple = len(dialect.separator) == 1 and not any(dialect[2:])
     chunk = None
-    if is_simple and size >= LEAST_MASKED_BYTES and len(data) <= source.limits.record_bytes:
+    if (
+        is_simple
+        and size >= thresholds.csv_least_simd_scan_bytes
+        and len(data) <= source.limits.record_bytes
+    ):
         chunk = _cut_regular(source, data, origin, start, limit, space)
     chunk = chunk or _cut_any(source, data, origin, start, limit, space)
     if chunk and source.settings.null_values:

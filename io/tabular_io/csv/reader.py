@@ -14,6 +14,7 @@ from tabular.formats.file import File, changed
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import ReadOptions
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.csv import findings as remembered
 from tabular_io.csv.assembly import Assembly, TextForm
 from tabular_io.csv.chunks import Chunk, Misread, check_chunk, load_chunk
@@ -28,9 +29,6 @@ from tabular_io.csv.walk import Span, Visit, lone_visit, walk
 
 R = TypeVar("R")
 Plans = Mapping[int, Plan]
-
-#: The least and the most bytes from which types are guessed.
-SAMPLE_BYTES = 1 << 18, 1 << 21
 
 
 class GuessFailed(Exception):
@@ -81,7 +79,8 @@ class Reader:
         """The first chunk, of a size that depends on the file alone unless it is given."""
         source = self.source
         size = size or min(
-            max((source.stop - source.start) // 256, SAMPLE_BYTES[0]), SAMPLE_BYTES[1]
+            max((source.stop - source.start) // 256, thresholds.csv_sample_bytes[0]),
+            thresholds.csv_sample_bytes[1],
         )
         chunk = load_chunk(source, source.start, min(source.start + size, source.stop), space)
         check_chunk(source, chunk)
@@ -107,7 +106,7 @@ class Reader:
                 self._correct(open_source(self.file, self.settings, self.options.limits, encoding))
             self.source, self.findings = self.source._replace(all_quoted=all_quoted), findings
         self.retrying(lambda: self.examine(range(len(self.source.names))))
-        if self.file.size > SAMPLE_BYTES[0]:
+        if self.file.size > thresholds.csv_sample_bytes[0]:
             remembered.keep(key, (self.source.encoding, self.source.all_quoted, self.findings))
 
     def examine(self, columns: Iterable[int]) -> None:

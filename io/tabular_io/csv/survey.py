@@ -9,6 +9,7 @@ import numpy as np
 from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.csv import methods
 from tabular_io.csv.chunks import Cells
 from tabular_io.csv.facts import Facts, Seen, no_facts
@@ -16,8 +17,6 @@ from tabular_io.csv.jobs import Method, Task, job_table, run_jobs
 from tabular_io.csv.methods import Probe
 from tabular_io.csv.source import Source
 
-#: A smaller file is read before the sweeps would have compiled.
-LEAST_SWEPT_BYTES = 1 << 20
 _Groups = list[tuple[Method, list[tuple[int, Probe]], Array]]
 
 
@@ -31,7 +30,7 @@ class Survey:
         width = len(source.names)
         self.facts: Facts = no_facts(width)
         self._settings, self._declared = source.settings, declared
-        self._sweeps = source.stop - source.start >= LEAST_SWEPT_BYTES
+        self._sweeps = source.stop - source.start >= thresholds.csv_least_simd_convert_bytes
         self._probes: list[Probe | None] = [methods.FIRST_PROBE] * width
         for column, kind in declared.items():
             if types.is_text(kind):

@@ -17,13 +17,14 @@ from tabular.formats.file import AccessError, File
 from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table
 from tabular.formats.runs import Window, extent_of, windows_in_runs
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.csv.assembly import TextForm
 from tabular_io.csv.cuts import CsvCut, Settled, converted_columns
 from tabular_io.csv.encoding import UTF_8
 from tabular_io.csv.faults import report_faults
 from tabular_io.csv.inference import kept_columns, plans_from, settle, warn_of_doubts
 from tabular_io.csv.plans import Plan, describe_spellings, is_unsettled, needs_digits
-from tabular_io.csv.reader import SAMPLE_BYTES, GuessFailed, Plans, Reader
+from tabular_io.csv.reader import GuessFailed, Plans, Reader
 from tabular_io.csv.settings import checked_settings
 from tabular_io.csv.source import sniffed
 from tabular_io.csv.walk import Span
@@ -281,7 +282,7 @@ def _among(wanted: Sequence[str] | None, names: Sequence[str]) -> Sequence[str]:
 
 def _preview(reader: Reader, rows: int) -> tuple[Batch, bool]:
     """The first rows in the types of a sample, and whether that was the whole file."""
-    source, size = reader.source, SAMPLE_BYTES[0]
+    source, size = reader.source, thresholds.csv_sample_bytes[0]
     every = tuple(range(len(source.names)))
     while True:
         with (space := Workspace()).scope():

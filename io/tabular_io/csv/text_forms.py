@@ -9,13 +9,12 @@ import numpy as np
 from tabular.column import types
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.csv.assembly import TextForm
 from tabular_io.csv.chunks import Cells, Chunk
 from tabular_io.csv.plans import Plan
 from tabular_io.csv.source import Source
 
-#: With fewer rows than this, a dictionary saves less than it costs to set up.
-LEAST_ROWS = 4096
 _LEAST_SAMPLE_ROWS = 32
 _MOST_ENTRIES = 1 << 22
 # What the dictionaries of a stream may hold together. Their tables take several times as much.
@@ -31,7 +30,7 @@ def text_forms(
 ) -> dict[int, TextForm]:
     """The forms of text columns of about so many rows. One with no form is sized as it fills."""
     columns = [c for c, plan in plans.items() if types.is_text(plan.type) and not plan.is_void]
-    if rows < LEAST_ROWS or not columns:
+    if rows < thresholds.csv_least_encoded_rows or not columns:
         return {}
     from tabular_io.csv.dictionary import Dictionary
 

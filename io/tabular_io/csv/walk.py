@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 from tabular.devices.pool import parallel_map, thread_count
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.csv.chunks import Chunk, check_chunk, guess_chunk, load_chunk
 from tabular_io.csv.source import Source
 
-#: Each chunk costs some Python, under the GIL. With its overhang, this fills a workspace's buffer.
-CHUNK_BYTES = (1 << 23) - (1 << 16)
 _CHUNK_CELLS = 1 << 22
 # What the chunks of all threads may take together.
 _BYTES_AT_ONCE = 1 << 26
@@ -140,6 +139,6 @@ class _Walk:
 def chunk_bytes(source: Source) -> int:
     """Few enough that a grid stays small, and that a middling file still uses every thread."""
     share = max((source.stop - source.start) // (4 * thread_count()), 1 << 18)
-    share = min(share, max(_BYTES_AT_ONCE // thread_count(), CHUNK_BYTES // 4))
+    share = min(share, max(_BYTES_AT_ONCE // thread_count(), thresholds.csv_split_bytes // 4))
     for_grid = int(_CHUNK_CELLS * source.row_bytes / max(len(source.names), 1))
-    return max(min(CHUNK_BYTES, share, for_grid), 1)
+    return max(min(thresholds.csv_split_bytes, share, for_grid), 1)

@@ -17,6 +17,7 @@ from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.hdf5.direct import Direct, direct_access
 from tabular_io.hdf5.element_types import element_dtype, is_unreadable, memory_type
 from tabular_io.hdf5.heap import HANDLE, read_strings
@@ -27,13 +28,6 @@ from tabular_io.tensor_tables.arrays import column_of, row_bytes
 from tabular_io.tensor_tables.parts import Part, single
 from tabular_io.tensor_tables.small_floats import WIDENED
 from tabular_io.tensor_tables.stored import Region, Stored
-
-# Records are split into their fields while they are still in the processor's cache.
-_RECORD_BLOCK_BYTES = 1 << 19
-# Below these, the library is as quick, and no kernel need be compiled.
-_LEAST_DIRECT_BYTES = 1 << 20
-_LEAST_DIRECT_CHUNK_BYTES = 256 << 10
-_LEAST_HEAP_ROWS = 10_000
 
 
 class Dataset:
@@ -98,7 +92,7 @@ class Dataset:
 
     def column(self, start: int, stop: int) -> Column:
         with self.store.opened(f"dataset {self.node.path!r}"):
-            is_many = stop - start >= _LEAST_HEAP_ROWS and stop <= self.length
+            is_many = stop - start >= thresholds.hdf5_least_heap_rows and stop <= self.length
             if is_many and (direct := self._handles):
                 check_fits_memory((stop - start) * self.row_bytes, self.node.file.name)
                 direct.fill(start, handles := empty(stop - start, HANDLE))
@@ -126,7 +120,11 @@ class Dataset:
         size = row_bytes(element, (1, *shape))
         check_fits_memory(size, f"{self.node.file.name}, dataset {self.node.path!r}")
         array = empty(shape, element)
-        if size >= _LEAST_DIRECT_BYTES and element is self._element and (direct := self._verbatim):
+        if (
+            size >= thresholds.hdf5_least_direct_bytes
+            and element is self._element
+            and (direct := self._verbatim)
+        ):
             direct.fill(start, array)
             return array
         return self._read(self._data(), start, array, element)
@@ -134,7 +132,7 @@ class Dataset:
     def fields(self, names: Sequence[str], start: int, stop: int) -> list[Array]:
         """Some fields of a compound, each in an array of its own."""
         picked = np.dtype([(name, self.dtype[name]) for name in names])
-        is_large = (stop - start) * self.row_bytes >= _LEAST_DIRECT_BYTES
+        is_large = (stop - start) * self.row_bytes >= thresholds.hdf5_least_direct_bytes
         if picked.hasobject or self._element.shape or not self._space or not is_large:
             records = self.rows(start, stop, np.dtype((picked, self._element.shape)))
             return [records[name] for name in names]
@@ -155,9 +153,9 @@ class Dataset:
                 array[span[0] - start : span[1] - start] = records[name]
 
         if direct:
-            parallel_map(split, direct.spans(start, stop, _RECORD_BLOCK_BYTES))
+            parallel_map(split, direct.spans(start, stop, thresholds.hdf5_record_block_bytes))
         else:
-            step = max(_RECORD_BLOCK_BYTES // self.row_bytes, self.chunk_rows)
+            step = max(thresholds.hdf5_record_block_bytes // self.row_bytes, self.chunk_rows)
             for at in range(start, stop, step):
                 split((at, min(at + step, stop)))
         return arrays
@@ -184,7 +182,10 @@ class Dataset:
         """Direct access, if the stored bytes of an element are those of its dtype."""
         if self.dtype.hasobject or is_unreadable(self.dtype) or self.dtype.name in WIDENED:
             return None
-        if self._is_chunked and self.chunk_rows * self.row_bytes < _LEAST_DIRECT_CHUNK_BYTES:
+        if (
+            self._is_chunked
+            and self.chunk_rows * self.row_bytes < thresholds.hdf5_least_direct_chunk_bytes
+        ):
             return None
         is_same = self.store.get(self.node).id.get_type() == h5t.py_create(self._element, True)
         return self._direct(self._element.itemsize) if is_same else None

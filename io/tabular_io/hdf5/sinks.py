@@ -14,11 +14,10 @@ from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
 from tabular.column.dictionary import decode
 from tabular.dtypes import DataType
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.hdf5 import layout
 from tabular_io.tensor_tables.arrays import approximate, blank_under_nulls
 from tabular_io.tensor_tables.small_floats import widen
-
-_CHUNK_BYTES = 1 << 20
 
 
 class Growing:
@@ -59,7 +58,9 @@ class Growing:
         cell = array.shape[1:]
         settings: dict[str, Any] = {"fillvalue": self._default, "track_times": False}
         if not is_whole or (self._filters and array.size):
-            rows = min(len(array) if is_whole else max(len(array), 4096), _CHUNK_BYTES)
+            rows = min(
+                len(array) if is_whole else max(len(array), 4096), thresholds.hdf5_chunk_bytes
+            )
             chunks = _chunk_shape((rows, *cell), 16 if array.dtype.hasobject else array.itemsize)
             maxshape = (None, *(size or None for size in cell))
             settings |= {"chunks": chunks, "maxshape": maxshape, "rdcc_nbytes": 0, **self._filters}
@@ -144,5 +145,7 @@ def _chunk_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     """As much of `shape` as makes about a megabyte, cutting the first axes first."""
     chunk = [max(size, 1) for size in shape]
     for axis in range(len(chunk)):
-        chunk[axis] = min(chunk[axis], max(_CHUNK_BYTES // (prod(chunk[axis + 1 :]) * itemsize), 1))
+        chunk[axis] = min(
+            chunk[axis], max(thresholds.hdf5_chunk_bytes // (prod(chunk[axis + 1 :]) * itemsize), 1)
+        )
     return tuple(chunk)

@@ -17,6 +17,7 @@ from tabular.column import Batch, Schema, types
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.tensors.tensor import Tensor
+from tabular.thresholds import thresholds
 from tabular_io.hdf5 import layout
 from tabular_io.hdf5.attributes import PLUMBING
 from tabular_io.hdf5.sinks import Growing, Sink
@@ -24,8 +25,6 @@ from tabular_io.tensor_tables import metadata
 from tabular_io.tensor_tables.outgoing import check_name, check_nothing_left_out, text_attrs
 from tabular_io.tensor_tables.small_floats import widen
 
-# Batches are gathered up to this size, so that a small table needs no chunks.
-_FLUSH_BYTES = 16 << 20
 _MOST_FLUSH_BYTES = 64 << 20
 # The file's oldest layout, which every reader knows, keeps an object's attributes within 64 KiB.
 _MOST_ATTRIBUTE_BYTES = 16 << 10
@@ -79,7 +78,7 @@ class _FrameWriter(Writer):
         size = encoded.nbytes + 64 * len(encoded) * self._text_columns
         step = max(len(encoded) * _MOST_FLUSH_BYTES // max(size, 1), 1)
         for start in range(0, len(encoded), step):
-            if self._held_bytes >= _FLUSH_BYTES:
+            if self._held_bytes >= thresholds.hdf5_flush_bytes:
                 self._flush(is_last=False)
             self._held.append(encoded.slice(start, start + step))
             self._held_bytes += size * len(self._held[-1]) // len(encoded)

@@ -9,6 +9,7 @@ import numpy as np
 from tabular.errors import LimitError
 from tabular.formats.limits import Limits
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.json import damage, tree
 from tabular_io.json.found import Findings
 from tabular_io.json.plan import Plan
@@ -16,8 +17,6 @@ from tabular_io.json.source import Source
 from tabular_io.json.tokens import ARRAY, OBJECT, PADDING, Fault
 from tabular_io.json.walk import END, ENTRY, LEVEL, START, TAG, Stop, rewind, walk
 
-#: How far past its stop a chunk reads at first, for the sake of its last record.
-READ_AHEAD = 1 << 15
 # A token that was cut by the end of the buffer fails no further than this from that end.
 _LONGEST_CUT_TOKEN = 16
 _LARGEST_BUFFER = (1 << 32) - 2 * PADDING  # the tape's positions are uint32
@@ -77,7 +76,7 @@ class Chunk:
         self._plan, self._stop, self._limits = plan, span.stop, limits
         self._skipping, self._guessed, self._workspace = skipping, guessed, workspace
         self.data, self._size = np.zeros(PADDING, np.uint8), 0
-        self._read(span.stop - self.base + READ_AHEAD)
+        self._read(span.stop - self.base + thresholds.json_read_ahead_bytes)
         self._tree = plan.tree.copy()
         self._tape = workspace.working(ENTRY * (self._size // 6 + 16), np.uint32)
         self._used = ENTRY
@@ -154,13 +153,18 @@ class Chunk:
 
     def _read_on(self, record: int) -> None:
         so_far = self.base + self._size - record
-        if self._guessed and so_far > max(self._stop - self.base, READ_AHEAD):
+        if self._guessed and so_far > max(self._stop - self.base, thresholds.json_read_ahead_bytes):
             raise WrongGuess
-        if so_far > min(self._limits.record_bytes + READ_AHEAD, _LARGEST_BUFFER // 8 * 7):
+        if so_far > min(
+            self._limits.record_bytes + thresholds.json_read_ahead_bytes, _LARGEST_BUFFER // 8 * 7
+        ):
             where = self.source.where(record)
             self._limits.check("record_bytes", so_far, where)
             raise LimitError(f"{where}: a JSON record this near to 4 GiB cannot be read")
-        ahead = min(8 * so_far, self._limits.record_bytes + READ_AHEAD) + READ_AHEAD
+        ahead = (
+            min(8 * so_far, self._limits.record_bytes + thresholds.json_read_ahead_bytes)
+            + thresholds.json_read_ahead_bytes
+        )
         self._read(record - self.base + ahead)
 
     def _check_record_sizes(self) -> None:

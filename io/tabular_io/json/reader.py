@@ -10,6 +10,7 @@ from tabular.devices.pool import parallel_stream, thread_count
 from tabular.errors import FormatError, TabularError
 from tabular.formats.limits import Limits
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.json import seams
 from tabular_io.json.chunk import Chunk, Place, Span, WrongGuess
 from tabular_io.json.damage import Damage
@@ -19,9 +20,6 @@ from tabular_io.json.source import Source
 R = TypeVar("R")
 Work: TypeAlias = Callable[[Chunk, Workspace], R]
 
-#: A chunk is this long, unless shorter ones are needed to give every thread a few. Each costs
-#: about a millisecond under the GIL, and some five times its size in buffers.
-CHUNK_BYTES = 1 << 22
 _SHORTEST_CHUNK = 1 << 18
 # Each column of each chunk has a cost of its own, so wide records need longer chunks.
 _FEWEST_RECORDS = 1024
@@ -114,7 +112,9 @@ class Reader:
                 return stop, None
 
         place: Place | None = Place(self._source.start)
-        for stop, outcome in parallel_stream(attempt, self._guesses(scale * CHUNK_BYTES)):
+        for stop, outcome in parallel_stream(
+            attempt, self._guesses(scale * thresholds.json_split_bytes)
+        ):
             if place is None:
                 break
             if place.offset < stop:

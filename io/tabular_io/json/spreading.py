@@ -13,6 +13,7 @@ from tabular.formats.file import File
 from tabular.formats.outlines import Unreadable, result_or_fault
 from tabular.formats.protocol import ReadOptions, Spread, Table
 from tabular.formats.seams import Course, Leg, Range, Seam, pass_over, range_bytes
+from tabular.thresholds import thresholds
 from tabular_io.json import reader, seams, table
 from tabular_io.json.chunk import Place, Span, WrongGuess, check_columns
 from tabular_io.json.plan import Layout, Plan, Shape
@@ -96,7 +97,7 @@ def open_elsewhere(
 @table.within_recursion
 def _report(file: File, options: ReadOptions, is_large: bool, lines: bool) -> _Report:
     shard = Shard(file, options, lines)
-    keys = shard.first_keys(table.SAMPLE_BYTES) if options.schema else []
+    keys = shard.first_keys(thresholds.json_sample_bytes) if options.schema else []
     is_divisible = shard.encoding == "utf-8" and shard.layout.shape is not Shape.COLUMNS
     found = [] if is_large and is_divisible else [_found(shard, shard.survey())]
     return _Report(shard.layout, shard.encoding, shard.source.start, shard.is_blank, keys, found)
@@ -131,7 +132,7 @@ class _RangeReader(reader.Reader):
     ) -> Iterator[reader.Outcome[Profile]]:
         place: Place | None = start
         while place and place.offset < stop:
-            span = Span(place, min(place.offset + reader.CHUNK_BYTES, stop))
+            span = Span(place, min(place.offset + thresholds.json_split_bytes, stop))
             outcome = self._report(self._run(self._shard.profile, span, is_guess))
             yield outcome
             place = outcome.following

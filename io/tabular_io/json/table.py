@@ -18,6 +18,7 @@ from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table
 from tabular.formats.runs import Window, extent_of, windows_in_runs
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.json.chunk import KEYS_AS_DATA, Chunk, Span, check_columns
 from tabular_io.json.columns import Builder, conform_all
 from tabular_io.json.cuts import JsonCut
@@ -33,8 +34,6 @@ R = TypeVar("R")
 # A chunk's profile, the keys that were passed over, and its rows unless it is mostly nulls.
 _Guess: TypeAlias = tuple[Profile, list[str], Batch | None]
 
-#: If `schema=` names every key in this much of each file, it is taken to be complete.
-SAMPLE_BYTES = 1 << 20
 _PREVIEW_BYTES = 1 << 16
 _LARGE_FILE = 1 << 25
 _BYTES_PER_SLOT = 9
@@ -91,7 +90,7 @@ class _Group:
             return None
         seen: dict[str, object] = {}
         for shard in self.shards:
-            seen |= dict.fromkeys(shard.first_keys(SAMPLE_BYTES))
+            seen |= dict.fromkeys(shard.first_keys(thresholds.json_sample_bytes))
             if not seen.keys() <= declared.keys():
                 return None
         return Schema({name: declared[name] for name in {**seen, **declared}})

@@ -6,8 +6,8 @@ import threading
 
 from tabular.column import BytesColumn, DictionaryColumn, types
 from tabular.column.dictionary import DictionaryBuilder
+from tabular.thresholds import thresholds
 
-_FEWEST_ROWS = 1024
 _LONGEST_AVERAGE = 256
 _MOST_BYTES = 1 << 25
 # Strings that are drawn from many take a while to start repeating.
@@ -25,7 +25,7 @@ class Vocabulary:
 
     def suits(self, rows: int, size: int) -> bool:
         """Whether to encode so many strings, of this size in all."""
-        is_enough = self._rows + rows >= _FEWEST_ROWS
+        is_enough = self._rows + rows >= thresholds.json_least_encoded_rows
         return self._builder is not None and is_enough and size <= _LONGEST_AVERAGE * rows
 
     def encode(self, text: BytesColumn, count: int) -> DictionaryColumn | None:

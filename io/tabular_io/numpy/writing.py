@@ -14,10 +14,11 @@ from tabular.errors import SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
+from tabular.thresholds import thresholds
 from tabular_io.numpy.header import TRAILER_MAGIC, header_bytes
 from tabular_io.tensor_tables import metadata
 from tabular_io.tensor_tables.frames import SpoolingWriter, Target
-from tabular_io.tensor_tables.outgoing import CHUNK_BYTES, Outgoing, as_bytes, outgoing_tensors
+from tabular_io.tensor_tables.outgoing import Outgoing, as_bytes, outgoing_tensors
 from tabular_io.tensor_tables.small_floats import WIDENED, widen, widened_dtype
 
 
@@ -79,7 +80,7 @@ def _records(columns: dict[str, Outgoing]) -> Outgoing:
     """The columns as the fields of one structured array."""
     dtype = np.dtype([(name, widened_dtype(x.dtype), x.shape[1:]) for name, x in columns.items()])
     length = next((column.shape[0] for column in columns.values()), 0)
-    step = max(CHUNK_BYTES // max(dtype.itemsize, 1), 1)
+    step = max(thresholds.tensor_write_bytes // max(dtype.itemsize, 1), 1)
 
     def chunks() -> Iterator[Array]:
         sources = {name: _in_steps(x.chunks(), step) for name, x in columns.items() if x.nbytes}

@@ -16,11 +16,11 @@ from tabular.formats.file import File
 from tabular.formats.protocol import WriteOptions
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
+from tabular.thresholds import thresholds
 from tabular_io.onnx.model import Model, Span, read_model, scopes
 from tabular_io.onnx.saving import RawData, write_model
 from tabular_io.onnx.values import Loader, declared_dtype, raw_bytes
 from tabular_io.onnx.weights import PLAIN_CONSTANTS, Weight, find_weights
-from tabular_io.tensor_tables.outgoing import CHUNK_BYTES
 from tabular_io.tensor_tables.stored import Stored, blaming
 
 _DATA_FIELDS = (
@@ -84,8 +84,14 @@ def _is_streamed(weight: Weight, old: Stored) -> bool:
 
 def _copied(span: Span) -> RawData:
     def chunks() -> Iterator[Array]:
-        for at in range(0, span.length, CHUNK_BYTES):
-            yield raw_bytes(Span(span.file, span.offset + at, min(CHUNK_BYTES, span.length - at)))
+        for at in range(0, span.length, thresholds.tensor_write_bytes):
+            yield raw_bytes(
+                Span(
+                    span.file,
+                    span.offset + at,
+                    min(thresholds.tensor_write_bytes, span.length - at),
+                )
+            )
 
     return RawData(span.length, chunks)
 

@@ -12,13 +12,12 @@ from google.protobuf.message import EncodeError
 
 from tabular.errors import LimitError
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.onnx import GRAPH
 from tabular_io.onnx.model import INITIALIZER, LARGE, RAW_DATA
 from tabular_io.onnx.wire import Field, fields, prefix
 from tabular_io.tensor_tables.outgoing import as_bytes
 
-#: A protobuf must be smaller than 2 GiB.
-MOST_BYTES = (1 << 31) - 1
 # At page boundaries, a runtime can map external weights rather than copy them.
 _PAGE = 4096
 
@@ -33,7 +32,7 @@ class RawData(NamedTuple):
 def write_model(path: Path, proto: onnx.ModelProto, raw: dict[int, RawData]) -> None:
     """`raw` has the data of the main graph's initializers that lack it, by their position."""
     segments = _segments(_serialised(proto), raw)
-    if _total(segments) > MOST_BYTES:
+    if _total(segments) > thresholds.onnx_protobuf_bytes:
         _write_side_file(path.with_name(f"{path.name}.data"), proto, raw)
         segments = [_serialised(proto)]
     with open(path, "wb") as stream:
@@ -49,7 +48,7 @@ def _serialised(proto: onnx.ModelProto) -> bytes:
         data: bytes | None = proto.SerializeToString()
     except (EncodeError, ValueError):
         data = None
-    if data is None or len(data) > MOST_BYTES:
+    if data is None or len(data) > thresholds.onnx_protobuf_bytes:
         raise LimitError("the graph, text and constants of an ONNX model must fit in 2 GiB")
     return data
 

@@ -15,14 +15,13 @@ from tabular.column.arrow import type_from_arrow
 from tabular.dtypes import DataType, DType
 from tabular.formats.file import File
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.arrow.table import pooled
 from tabular_io.parquet import decoding
 from tabular_io.parquet.decoding import Slot
 from tabular_io.parquet.footer import ChunkDetails
 from tabular_io.parquet.pages import CODECS, UnusualError, read_pages, require
 
-# For fewer values, pyarrow is done before a kernel would have been loaded.
-LEAST_VALUES = 1 << 15
 _MOST_BYTES = 1 << 28
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
 
@@ -51,7 +50,11 @@ class Chunk:
 
     def __init__(self, file: File, chunk: ChunkDetails, rows: int, is_nullable: bool) -> None:
         is_usual = chunk.codec in CODECS and chunk.other_file < 0 and chunk.values == rows
-        if not is_usual or rows < LEAST_VALUES or chunk.plain_size > _MOST_BYTES:
+        if (
+            not is_usual
+            or rows < thresholds.parquet_least_native_values
+            or chunk.plain_size > _MOST_BYTES
+        ):
             raise UnusualError
         self._pages = read_pages(file, chunk, is_nullable)
         table = self._pages.data

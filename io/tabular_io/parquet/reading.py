@@ -20,13 +20,9 @@ from tabular.formats.file import File
 from tabular.formats.protocol import Condition, Cut, Piece, ReadOptions, Request, given_piece
 from tabular.formats.runs import runs_of
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.arrow.source import arrow_source
-from tabular_io.arrow.table import (
-    PIECE_BYTES,
-    ArrowTable,
-    Converter,
-    children_of,
-)
+from tabular_io.arrow.table import ArrowTable, Converter, children_of
 from tabular_io.parquet.chunks import is_simple
 from tabular_io.parquet.eager import read_whole
 from tabular_io.parquet.footer import Footer
@@ -34,8 +30,6 @@ from tabular_io.parquet.opening import open_reader
 from tabular_io.parquet.row_groups import RowGroup, StoredColumn
 from tabular_io.parquet.statistics import statistics_of
 
-# A larger row group is decoded a part at a time.
-_WHOLE_GROUP_BYTES = 3 * PIECE_BYTES
 _READ_BUFFER_BYTES = 1 << 18
 _REQUEST_BYTES = 1 << 21
 _NANOSECOND_REACH_MS = (2**63 - 1) // 10**6 - 1
@@ -158,11 +152,17 @@ class ParquetTable(ArrowTable):
         for number in self._groups(request.conditions):
             group = self._row_group(number, converter)
             is_cut_short = request.limit is not None and group.rows > request.limit
-            if group.nbytes <= (PIECE_BYTES // 8 if is_cut_short else _WHOLE_GROUP_BYTES):
+            if group.nbytes <= (
+                thresholds.arrow_morsel_bytes // 8
+                if is_cut_short
+                else thresholds.parquet_whole_group_bytes
+            ):
                 yield partial(self._read_group, group)
                 continue
             try:
-                yield from map(given_piece, group.parts(PIECE_BYTES, request.limit))
+                yield from map(
+                    given_piece, group.parts(thresholds.arrow_morsel_bytes, request.limit)
+                )
             except FormatError as error:
                 self.options.rejects.add(error)
 

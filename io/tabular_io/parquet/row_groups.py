@@ -16,13 +16,12 @@ from tabular.column.concat import concat
 from tabular.devices.pool import parallel_map, thread_count
 from tabular.formats.file import File
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.arrow.table import Converter, least_row_bytes, pooled
 from tabular_io.parquet import chunks
 from tabular_io.parquet.footer import ChunkDetails, Footer
 from tabular_io.parquet.pages import CODED, UnusualError
 
-# pyarrow cannot split a nested array whose 32-bit offsets overflow.
-_MOST_ARRAY_BYTES = 1 << 28
 _FEW_ROWS = 1 << 12
 _MOST_FETCHED_BYTES = 1 << 27
 
@@ -95,12 +94,14 @@ class RowGroup:
         """Each column's rows, in one or more parts. Numbers may be put in their `places`."""
         found: dict[str, list[Column]] = {}
         file = self._fetched(names)
-        for name in names if self.rows >= chunks.LEAST_VALUES else ():
+        for name in names if self.rows >= thresholds.parquet_least_native_values else ():
             if self._stored[name].is_simple:
                 with self._decoding(), suppress(UnusualError):
                     found[name] = self._decode_simple(file, name, places.get(name))
         if rest := [name for name in names if name not in found]:
-            step = self._step(_MOST_ARRAY_BYTES, max(map(self._sizes.__getitem__, rest)))
+            step = self._step(
+                thresholds.parquet_array_bytes, max(map(self._sizes.__getitem__, rest))
+            )
             parts = list(self._through_pyarrow(file, rest, step))
             found |= {name: [part[name] for part in parts] for name in rest}
         return found

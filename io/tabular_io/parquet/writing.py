@@ -11,12 +11,11 @@ from tabular.column import Batch, Schema
 from tabular.column.arrow import schema_to_arrow
 from tabular.errors import SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
+from tabular.thresholds import thresholds
 from tabular_io.arrow.writing import checked_codec, exported_in_parts
 from tabular_io.parquet.opening import open_reader
 
 _CODECS = ("zstd", "snappy", "gzip", "lz4", "brotli", "none")
-_GROUP_ROWS = 1 << 20
-_GROUP_BYTES = 48 << 20
 _MOST_NESTING = 1 << 11
 
 
@@ -27,7 +26,7 @@ class ParquetWriter(Writer):
         settings = options.settings
         if not schema:
             raise SchemaError("Parquet cannot hold a table with no columns")
-        self._group_rows = settings.get("row_group_size", _GROUP_ROWS)
+        self._group_rows = settings.get("row_group_size", thresholds.parquet_write_group_rows)
         if not isinstance(self._group_rows, int) or self._group_rows < 1:
             raise SchemaError(f"row_group_size must be a count of rows, not {self._group_rows!r}")
         if not isinstance(level := settings.get("compression_level"), int | None):
@@ -60,7 +59,7 @@ class ParquetWriter(Writer):
             self._bytes += batch.nbytes
             if self._rows >= self._group_rows:
                 self._write_rows(self._rows - self._rows % self._group_rows)
-            elif self._bytes >= _GROUP_BYTES and not self._is_size_chosen:
+            elif self._bytes >= thresholds.parquet_write_group_bytes and not self._is_size_chosen:
                 self._write_rows(self._rows)
 
     def _write_rows(self, count: int) -> None:

@@ -20,9 +20,10 @@ from tabular.dtypes import DataType
 from tabular.errors import SchemaError, TabularWarning
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.tensor_tables.arrays import approximate, blank_under_nulls
 from tabular_io.tensor_tables.metadata import schema_metadata
-from tabular_io.tensor_tables.outgoing import CHUNK_BYTES, Outgoing, as_bytes, check_name
+from tabular_io.tensor_tables.outgoing import Outgoing, as_bytes, check_name
 
 _NAT = np.iinfo(np.int64).min
 
@@ -143,7 +144,7 @@ class SpoolingWriter(Writer):
 
         width = max((max(map(len, chunk), default=1) for chunk in cells()), default=1)
         padded = np.dtype(f"{'U' if is_string else 'S'}{max(width, 1)}")
-        step = max(CHUNK_BYTES // padded.itemsize, 1)
+        step = max(thresholds.tensor_write_bytes // padded.itemsize, 1)
 
         def padded_chunks() -> Iterator[Array]:
             for chunk in cells():

@@ -15,9 +15,8 @@ from tabular.formats.protocol import WriteOptions
 from tabular.formats.tensor_files import mappings_behind
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
+from tabular.thresholds import thresholds
 from tabular_io.tensor_tables.stored import StoredTensors
-
-CHUNK_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -87,5 +86,5 @@ def _origins(tensors: Mapping[str, Any]) -> list[StoredTensors]:
 def _chunks(tensors: Mapping[str, Tensor], name: str) -> Iterator[Array]:
     array = np.atleast_1d(tensors[name].numpy())
     if array.size:
-        step = max(CHUNK_BYTES // (array.nbytes // len(array)), 1)
+        step = max(thresholds.tensor_write_bytes // (array.nbytes // len(array)), 1)
         yield from (array[start : start + step] for start in range(0, len(array), step))

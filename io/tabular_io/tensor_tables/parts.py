@@ -13,9 +13,8 @@ from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, Request, Table
+from tabular.thresholds import thresholds
 from tabular_io.tensor_tables.arrays import holds_string, relabel, text_union
-
-PIECE_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ class PartsTable(Table):
         return sum(part.row_bytes * len(wanted) // len(part.names) for part, wanted in grouped)
 
     def _spans(self, names: Sequence[str], length: int) -> Iterator[tuple[int, int]]:
-        step = max(PIECE_BYTES // max(self._row_bytes(names), 1), 1)
+        step = max(thresholds.tensor_morsel_bytes // max(self._row_bytes(names), 1), 1)
         chunk = max((part.chunk_rows for part, _ in self._by_part(names)), default=1)
         # A compressed chunk is inflated whole, so a piece may grow somewhat to take all of one.
         if chunk <= 4 * step:

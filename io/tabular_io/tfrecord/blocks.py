@@ -16,16 +16,14 @@ from tabular.formats.protocol import ReadOptions
 from tabular.formats.rejects import Rejects
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.tfrecord.checksums import FOOTER_BYTES, HEADER_BYTES
 from tabular_io.tfrecord.framing import PADDING, Halt, Records, find_records
 from tabular_io.tfrecord.salvage import end_of_damage, next_header
 
 R = TypeVar("R")
 
-#: A block holds the records that start within this many bytes.
-BLOCK_BYTES = 7 << 19
 _FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
-_READ_AHEAD = 1 << 12
 _LONGEST_REJECT = 1 << 24
 # Without a bound, searching bad records within bad records could take quadratic time.
 _MOST_OVERLAPS = 6
@@ -95,7 +93,7 @@ class _BlockReader:
 
     def read(self) -> Block:
         stop = self._span.stop - self._span.start
-        self._load(stop + _READ_AHEAD)
+        self._load(stop + thresholds.tfrecord_read_ahead_bytes)
         found = Records(*self._workspace.working((3, stop // _FRAME_BYTES + 1), np.int64))
         longest = min(self._options.limits.record_bytes, self._file.size)
         position = count = skipped = 0
@@ -115,9 +113,11 @@ class _BlockReader:
         """Have the first `size` bytes in memory, or as many as the file has."""
         size = min(size, self._file.size - self._span.start)
         if 2 * (size + PADDING) > len(self._data):
-            if size > 16 * BLOCK_BYTES:
+            if size > 16 * thresholds.tfrecord_split_bytes:
                 check_fits_memory(2 * size, self._file.name)
-            larger = self._workspace.input(2 * (size + min(size, BLOCK_BYTES) // 8 + PADDING))
+            larger = self._workspace.input(
+                2 * (size + min(size, thresholds.tfrecord_split_bytes) // 8 + PADDING)
+            )
             larger[: self._size] = self._data[: self._size]
             self._data = larger
         self._file.read_into(self._span.start + self._size, self._data[self._size : size])
@@ -210,9 +210,9 @@ def visit_blocks(
             return span, None
 
     ranges = (
-        Span(file, start, min(start + scale * BLOCK_BYTES, file.size), 0)
+        Span(file, start, min(start + scale * thresholds.tfrecord_split_bytes, file.size), 0)
         for file in files
-        for start in range(0, file.size, scale * BLOCK_BYTES)
+        for start in range(0, file.size, scale * thresholds.tfrecord_split_bytes)
     )
     position = number = 0
     for span, done in parallel_stream(guess, ranges):
@@ -228,7 +228,7 @@ def visit_blocks(
 def first_blocks(file: File, options: ReadOptions, rows: int) -> Iterator[Block]:
     """The first records that pass their CRCs. Damage after them goes unreported."""
     lenient = replace(options, rejects=Rejects(skipping=True))
-    position, number, step = 0, 1, _READ_AHEAD
+    position, number, step = 0, 1, thresholds.tfrecord_read_ahead_bytes
     while rows > 0 and position < file.size:
         workspace = Workspace()
         with workspace.scope():
@@ -238,7 +238,7 @@ def first_blocks(file: File, options: ReadOptions, rows: int) -> Iterator[Block]
                 span = span._replace(stop=block.place(rows - 1)[1] + 1)
             yield read_block(span, options, workspace)
         position, number, rows = block.end, number + block.count, rows - len(block)
-        step = min(8 * step, BLOCK_BYTES)
+        step = min(8 * step, thresholds.tfrecord_split_bytes)
 
 
 def find_spans(file: File, options: ReadOptions) -> Iterator[tuple[Span, int]]:

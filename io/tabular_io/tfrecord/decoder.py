@@ -14,6 +14,7 @@ from tabular.devices import host_memory
 from tabular.dtypes import DataType
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.tfrecord.entries import Kind
 from tabular_io.tfrecord.index import Index, Tally
 from tabular_io.tfrecord.scatter import (
@@ -33,7 +34,6 @@ from tabular_io.tfrecord.scatter import (
 from tabular_io.tfrecord.usage import Key
 
 _SAMPLE_ROWS = 4096
-_FEWEST_ROWS_TO_ENCODE = 256
 
 #: Makes a column out of the arena, once that has been filled.
 _Maker: TypeAlias = Callable[[Array], Column]
@@ -160,7 +160,7 @@ class TextPacker:
         self._is_repetitive: dict[Key, bool] = {}
 
     def pack(self, key: Key, column: Column) -> Column:
-        if column.type is not types.string or len(column) < _FEWEST_ROWS_TO_ENCODE:
+        if column.type is not types.string or len(column) < thresholds.tfrecord_least_encoded_rows:
             return column
         if key not in self._is_repetitive:
             sample, distinct = column.slice(0, _SAMPLE_ROWS), DictionaryBuilder(types.string)

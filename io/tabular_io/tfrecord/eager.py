@@ -19,7 +19,8 @@ from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions, run_pieces
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
-from tabular_io.tfrecord.blocks import BLOCK_BYTES, Block, Visit, read_block, visit_blocks
+from tabular.thresholds import thresholds
+from tabular_io.tfrecord.blocks import Block, Visit, read_block, visit_blocks
 from tabular_io.tfrecord.catalog import Catalog, row_bytes
 from tabular_io.tfrecord.decoder import TextPacker, decode, zeroed_bytes
 from tabular_io.tfrecord.index import Index
@@ -61,7 +62,7 @@ class EagerRead:
         self._visits: dict[File, list[Visit[_Guess]]] = {file: [] for file in files}
         surveys = {file: Survey() for file in files}
         # Larger blocks spend less of their time under the GIL, if there are enough to go round.
-        scale = 2 if size > 8 * BLOCK_BYTES * thread_count() else 1
+        scale = 2 if size > 8 * thresholds.tfrecord_split_bytes * thread_count() else 1
         for visit in visit_blocks(files, options, self._guess, scale):
             file, summary = visit.span.file, visit.result[0]
             merge_usages(self._seen, summary.usages)

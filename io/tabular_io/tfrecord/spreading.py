@@ -12,7 +12,7 @@ from tabular.formats.outlines import result_or_fault
 from tabular.formats.protocol import ReadOptions, Spread
 from tabular.formats.seams import Course, Leg, Range, Seam, pass_over, range_bytes
 from tabular.memory.workspace import Workspace
-from tabular_io.tfrecord import blocks
+from tabular.thresholds import thresholds
 from tabular_io.tfrecord.blocks import Span, read_block
 from tabular_io.tfrecord.index import Index
 from tabular_io.tfrecord.salvage import next_header
@@ -66,7 +66,7 @@ def _survey_range(file: File, options: ReadOptions, extent: Range[bool]) -> Leg[
     survey, workspace = Survey(), Workspace()
     position, number = start, extent.before + 1
     while position < stop:
-        span = Span(file, position, min(position + blocks.BLOCK_BYTES, stop), number)
+        span = Span(file, position, min(position + thresholds.tfrecord_split_bytes, stop), number)
         with workspace.scope():
             block = read_block(span, options, workspace)
             survey.add(block, summarise(Index(block)) if extent.context else Summary(0, 0, {}, {}))

@@ -10,7 +10,8 @@ from tabular.devices.locks import ProcessLock
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Cut, Piece, Request, Table, run_pieces
-from tabular_io.tfrecord.blocks import BLOCK_BYTES, find_spans
+from tabular.thresholds import thresholds
+from tabular_io.tfrecord.blocks import find_spans
 from tabular_io.tfrecord.catalog import Catalog, UndeclaredFeature, row_bytes
 from tabular_io.tfrecord.cuts import (
     ExampleCut,
@@ -22,9 +23,6 @@ from tabular_io.tfrecord.cuts import (
 )
 from tabular_io.tfrecord.eager import EagerRead
 from tabular_io.tfrecord.survey import Passes, Spans
-
-#: `schema=` counts as complete if it names just the features of this many records at the start.
-SAMPLE_RECORDS = 1000
 
 
 def open_tables(files: Sequence[File], passes: Passes) -> list[Table]:
@@ -53,11 +51,11 @@ class _Shards:
             return self.known
 
     def _declared(self) -> Catalog | None:
-        is_small = sum(file.size for file in self.files) <= BLOCK_BYTES
+        is_small = sum(file.size for file in self.files) <= thresholds.tfrecord_split_bytes
         if not self.options.schema or is_small or self.passes.is_remembered():
             return None
         file = next(file for file in self.files if file.size)
-        sample = {file: self.passes.sample(file, SAMPLE_RECORDS)}
+        sample = {file: self.passes.sample(file, thresholds.tfrecord_sample_records)}
         if not sample[file].usages:
             return None
         catalog = Catalog(sample, self.options, is_whole=False)

@@ -13,12 +13,11 @@ from tabular.devices.pool import parallel_map
 from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.tfrecord.encoder import encode_examples, encode_records
 from tabular_io.tfrecord.storable import as_features, feature_names, loss_in, refusal
 from tabular_io.writeback import WritebackFile
 
-# Each kernel call takes about this much of a batch. Every value brings a name and headers.
-_PART_BYTES = 1 << 23
 _BYTES_ROUND_A_VALUE = 16
 
 
@@ -121,7 +120,7 @@ class RawWriter(Writer):
 
 def _in_parts(batch: Batch) -> list[Batch]:
     size = _BYTES_ROUND_A_VALUE * len(batch) + sum(map(_encoded_size, batch.columns.values()))
-    step = max(len(batch) * _PART_BYTES // (size + 1), 1)
+    step = max(len(batch) * thresholds.tfrecord_write_bytes // (size + 1), 1)
     return [batch.slice(start, start + step) for start in range(0, len(batch), step)]
 
 

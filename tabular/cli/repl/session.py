@@ -14,9 +14,8 @@ from tabular.frame.reading import from_arrow
 from tabular.frame.series import Series
 from tabular.plan.builders import col
 from tabular.query.api import sql
+from tabular.thresholds import thresholds
 
-#: A result that streams past this is left as a query, and only its start is shown.
-LARGEST_RESULT = 1 << 30
 _TERMINAL_ROWS = 20
 
 
@@ -94,7 +93,7 @@ class Session:
 
         def watch(batch: Frame) -> Frame:
             # A result that comes as one batch is in memory already.
-            if sum(size for _, size in sizes) > LARGEST_RESULT:
+            if sum(size for _, size in sizes) > thresholds.repl_result_bytes:
                 raise _TooLarge(sum(rows for rows, _ in sizes))
             sizes.append((len(batch), batch.estimated_size()))
             return batch

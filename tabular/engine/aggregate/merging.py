@@ -16,17 +16,16 @@ from tabular.engine.aggregate.tables import Shape, same_key
 from tabular.engine.keys.groups import counts_to_cursors
 from tabular.jit import Array, Const, i64, kernel
 from tabular.jit.language import copy, leading_zeros, prefetch
+from tabular.thresholds import thresholds
 
-_PARTITION_BYTES = 1 << 17
 _MOST_PARTITION_BITS = 11
-_TASK_BYTES = 1 << 22
 
 
 def merge_runs(runs: Sequence[Array], shape: Shape, merges: Any) -> list[Array]:
     """Runs in which each key appears once."""
     stride, total = sum(shape), sum(run.nbytes for run in runs)
-    bits = min((total // _PARTITION_BYTES).bit_length(), _MOST_PARTITION_BITS)
-    step = _TASK_BYTES // 8 // stride * stride
+    bits = min((total // thresholds.aggregate_partition_bytes).bit_length(), _MOST_PARTITION_BITS)
+    step = thresholds.aggregate_merge_task_bytes // 8 // stride * stride
     chunks = [run[start : start + step] for run in runs for start in range(0, len(run), step)]
     cursors = zeros((len(chunks), 1 << bits), np.int64)
     numbers = range(len(chunks))
@@ -41,7 +40,14 @@ def merge_runs(runs: Sequence[Array], shape: Shape, merges: Any) -> list[Array]:
         end = _merge_partitions(records, bounds, slots, *shape, merges)
         return records[bounds[0] * stride : end * stride]
 
-    tasks = min(max(total // _TASK_BYTES, total // _PARTITION_BYTES and 4, 1), 1 << bits)
+    tasks = min(
+        max(
+            total // thresholds.aggregate_merge_task_bytes,
+            total // thresholds.aggregate_partition_bytes and 4,
+            1,
+        ),
+        1 << bits,
+    )
     return parallel_map(merge, pairwise(k * (1 << bits) // tasks for k in range(tasks + 1)))
 
 

@@ -35,11 +35,11 @@ from tabular.jit import Array, kernel
 from tabular.jit.language import type_of
 from tabular.plan.statistics import Origin
 from tabular.plan.terms import Reduce, Term
+from tabular.thresholds import thresholds
 
 _LARGEST_DIRECT_BYTES = 1 << 25
 _ROWS_PER_CALL = 1 << 21
 _FINISHING_BYTES = 1 << 19
-_LEAST_BYTES_TO_COMPACT = 1 << 28
 _FIRST_CODE = possible_range(dtypes.int32)[0] + (1 << 31)
 
 
@@ -125,7 +125,7 @@ class Aggregation:
         )
         self._ascending = len(keys) == 1 and _is_ascending(origins.get(keys[0]))
         self._updates: dict[tuple[Pattern, bool], Update] = {}
-        self._compact_at = _LEAST_BYTES_TO_COMPACT
+        self._compact_at = thresholds.aggregate_least_compacted_bytes
 
     def _range(self, key: Term, known: Origin | None) -> tuple[int, int]:
         if key in self._texts:

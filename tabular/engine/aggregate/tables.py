@@ -17,10 +17,9 @@ from tabular.engine.aggregate.states import merge_states
 from tabular.engine.aggregate.updating import BLOCK
 from tabular.jit import Array, Const, Kernel, i64, kernel, u64
 from tabular.jit.language import copy, prefetch
+from tabular.thresholds import thresholds
 
 _CACHE_BYTES = 1 << 18
-_LARGEST_HASH_BYTES = 1 << 24
-_RUN_BYTES = 1 << 24
 # With fewer rows than this for each group, a full hash table is not worth its cache misses.
 _LEAST_REDUCTION = 5
 
@@ -108,7 +107,7 @@ class HashTable:
             self._close_run()
 
     def _make_room(self) -> None:
-        if self._hashing and 4 * self._rows.nbytes <= _LARGEST_HASH_BYTES:
+        if self._hashing and 4 * self._rows.nbytes <= thresholds.aggregate_table_bytes:
             old, self._rows = self._rows, zeros(4 * len(self._rows), np.uint64)
             _move_records(old, self._rows, *self._shape)
             return
@@ -117,7 +116,9 @@ class HashTable:
         self._close_run()
         if not worthwhile:
             self._hashing = False
-            self._rows = empty(max(_RUN_BYTES // 8, 4 * BLOCK * self._stride), np.uint64)
+            self._rows = empty(
+                max(thresholds.aggregate_run_bytes // 8, 4 * BLOCK * self._stride), np.uint64
+            )
 
     def _close_run(self) -> None:
         run = self._rows[: self._used * self._stride]

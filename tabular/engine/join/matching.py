@@ -19,9 +19,9 @@ from tabular.engine.keys.layout import Key
 from tabular.engine.keys.numeric import numbers, numeric_key
 from tabular.jit import Array, kernel
 from tabular.jit.language import grid, select
+from tabular.thresholds import thresholds
 
 _SELECTIVE = 0.3
-_LEAST_ROWS_TO_RANK = 1024
 
 
 class Matcher:
@@ -69,7 +69,7 @@ class Matcher:
     def _without_gaps(self, keys: Sequence[FixedColumn]) -> list[FixedColumn]:
         """The keys, with the sieve's replaced by its rank, which can index a small array."""
         dense = list(keys)
-        if self._sieve is not None and self._length >= _LEAST_ROWS_TO_RANK:
+        if self._sieve is not None and self._length >= thresholds.join_least_ranked_rows:
             k, bitmap = self._sieve
             dense[k] = bitmap.ranks(keys[k])
         return dense

@@ -24,12 +24,11 @@ from tabular.jit import Array, kernel
 from tabular.plan import nodes
 from tabular.plan.statistics import largest_input
 from tabular.plan.terms import columns_of
+from tabular.thresholds import thresholds
 
-_PAIRS_AT_A_TIME = 1 << 20
 _ALL_PAIRS = 1 << 62
 # Right rows that are each given this often are worth making compact first.
 _MANY_REPEATS = 8
-_LEAST_ROWS_TO_ENCODE = 1024
 
 
 def streams(node: nodes.Join) -> bool:
@@ -101,7 +100,9 @@ class Joiner:
             kept = kept.pick(left_rows)
         if right_rows is None:
             return kept
-        repeats = len(right_rows) > _MANY_REPEATS * len(self._right) + _LEAST_ROWS_TO_ENCODE
+        repeats = (
+            len(right_rows) > _MANY_REPEATS * len(self._right) + thresholds.join_least_encoded_rows
+        )
         right = self._compact_payload if repeats else self._payload
         return kept.beside(
             right.pick(right_rows) if kind == "inner" else right.take(right_rows, nullable=True)
@@ -119,7 +120,7 @@ class Joiner:
             yield from self._matcher.pairs(firsts, _ALL_PAIRS)
             return
         sides = [side.select(_among(side, self._tested)) for side in (left, self._right)]
-        for left_rows, right_rows in self._matcher.pairs(firsts, _PAIRS_AT_A_TIME):
+        for left_rows, right_rows in self._matcher.pairs(firsts, thresholds.join_batch_pairs):
             columns = sides[0].take(left_rows).columns | sides[1].take(right_rows).columns
             passing = self._predicate.rows(Batch(columns, len(left_rows)), empty)
             if passing is not None:
@@ -148,7 +149,7 @@ class Joiner:
         )
 
     def _check_room(self, left: DeferredBatch, pairs: int) -> None:
-        if pairs <= max(len(left), _PAIRS_AT_A_TIME):
+        if pairs <= max(len(left), thresholds.join_batch_pairs):
             return
         sides = left.select(_among(left, self._node.schema)), self._payload
         needed = pairs * (12 + sum(side.nbytes / len(side) for side in sides))

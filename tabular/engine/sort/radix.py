@@ -19,12 +19,10 @@ from tabular.engine.keys.index import MOST_ROWS
 from tabular.errors import LimitError
 from tabular.jit import Array, Kernel, Scalar, i32, i64, kernel, u64
 from tabular.jit.language import copy, grid, leading_zeros, local_array, prefetch, swap_bytes
+from tabular.thresholds import thresholds
 
-# So few rows are sorted sooner than the kernels are called, let alone compiled.
-_FEW_ROWS = 256
 _DIGIT_BITS = 11
 _INSERTION_SIZE = 24
-_PARALLEL_SIZE = 1 << 17
 _TEXT_BYTES = 7
 
 
@@ -44,7 +42,7 @@ class _Pairs(NamedTuple):
 def order_words(words: Array) -> Array:
     """The int32 rows in the order of their words, which have shape `(words, rows)`."""
     count, length = words.shape
-    if length <= _FEW_ROWS:
+    if length <= thresholds.sort_few_rows:
         return np.lexsort(words[::-1]).astype(np.int32)
     if count == 1 and length and all(parallel_ranges(lambda a, b: _survey(a, b, words)[2], length)):
         return np.arange(length, dtype=np.int32)
@@ -53,7 +51,7 @@ def order_words(words: Array) -> Array:
 
 def order_text(column: BytesColumn, descending: bool = False) -> Array:
     """The int32 rows in the order of their bytes, nulls taking no special place."""
-    if len(column) <= _FEW_ROWS:
+    if len(column) <= thresholds.sort_few_rows:
         rows = sorted(range(len(column)), key=_texts(column).__getitem__, reverse=descending)
         return np.array(rows, np.int32)
     data = column.offsets.numpy(), column.data.numpy(), u64(-descending)
@@ -75,7 +73,7 @@ def rank_words(words: Array) -> Array:
 
 def rank_text(column: BytesColumn) -> Array:
     """Each row's int32 place among the distinct strings."""
-    if len(column) <= _FEW_ROWS:
+    if len(column) <= thresholds.sort_few_rows:
         texts = _texts(column)
         ranks = {text: rank for rank, text in enumerate(sorted(set(texts)))}
         return np.array([ranks[text] for text in texts], np.int32)
@@ -104,7 +102,11 @@ def _order(keys: _Keys, length: int) -> Array:
     pairs = _new_pairs(length)
     CPU.launch(_begin, length, keys, pairs)
     return _sort(
-        keys, pairs, _new_pairs(length), 0, max(length // (4 * thread_count()), _PARALLEL_SIZE)
+        keys,
+        pairs,
+        _new_pairs(length),
+        0,
+        max(length // (4 * thread_count()), thresholds.sort_least_parallel_rows),
     )
 
 
@@ -132,7 +134,12 @@ def _sort(keys: _Keys, pairs: _Pairs, spare: _Pairs, depth: int, task_size: int)
         inner, outer = (_Pairs(each.words[part], each.rows[part]) for each in (spare, pairs))
         if (rows := _sort(keys, inner, outer, depth, task_size)) is not inner.rows:
             inner.rows[:] = rows
-    cuts = np.unique([*np.searchsorted(starts, range(0, length, _PARALLEL_SIZE)), len(sizes)])
+    cuts = np.unique(
+        [
+            *np.searchsorted(starts, range(0, length, thresholds.sort_least_parallel_rows)),
+            len(sizes),
+        ]
+    )
 
     def sort_some(buckets: tuple[int, int]) -> None:
         _sort_buckets_now(keys, spare, pairs, starts[buckets[0] : buckets[1] + 1], depth, task_size)

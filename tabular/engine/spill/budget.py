@@ -19,11 +19,11 @@ from tabular.errors import TabularWarning
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 
-LEAST_LOAD_BYTES = 1 << 17
 # Each chunk costs some Python, which a smaller one would not repay.
 _CHUNK_BYTES = 3 << 17
-_LEAST_PARTS, _MOST_PARTS = 16, 256
+_MOST_PARTS = 256
 _LARGEST_PIECE_BYTES = 1 << 26
 
 
@@ -38,7 +38,7 @@ class Budget:
     def share(self) -> Share:
         room = max(self.limit - sum(self._held), self.limit // 8)
         # Work takes its input twice while that is put together, then its keys and its output.
-        return Share(self, max(room // 4, LEAST_LOAD_BYTES))
+        return Share(self, max(room // 4, thresholds.spill_least_buffer_bytes))
 
     def holding(self, nbytes: int, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """The same pieces, with so much memory set aside from now until the last is taken."""
@@ -80,7 +80,7 @@ class Budget:
             total += weight(batch)
             if total > self.limit:
                 check_fits_memory(total, need)
-        if total > max(self.limit, 4 * LEAST_LOAD_BYTES):
+        if total > max(self.limit, 4 * thresholds.spill_least_buffer_bytes):
             warnings.warn(
                 f"{need} needs {total / 1e6:,.1f} MB of rows in memory at once, which is past the "
                 f"memory limit of {self.limit / 1e6:,.1f} MB",
@@ -103,7 +103,7 @@ class Share(NamedTuple):
 
     @property
     def part_count(self) -> int:
-        return min(max(self.load // _CHUNK_BYTES, _LEAST_PARTS), _MOST_PARTS)
+        return min(max(self.load // _CHUNK_BYTES, thresholds.spill_least_partitions), _MOST_PARTS)
 
     def divided(
         self, batches: Iterator[Batch], choose: Callable[[Batch], Array], count: int

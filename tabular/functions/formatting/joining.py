@@ -18,6 +18,7 @@ from tabular.functions.formatting.floats import powers_of_ten, write_float
 from tabular.functions.formatting.scalars import scalar_text
 from tabular.jit import Array, boolean, f64, i32, i64, kernel, u8
 from tabular.jit.language import array_at, likely, load_vector, select, store, view
+from tabular.thresholds import thresholds
 
 _LANES = np.arange(SHORT, dtype=np.uint8)
 _WIDEST_NUMBER = 24
@@ -25,8 +26,6 @@ _WIDEST_NUMBER = 24
 _CELL, _STAGED_CELLS = 2 * SHORT, 320
 #: The size of a cell that is too long to have been staged.
 _UNSTAGED = 255
-#: Compiling the loop that also writes numbers repays itself only over many rows.
-_LEAST_ROWS_FOR_NUMBERS = 1 << 12
 
 
 class Field(NamedTuple):
@@ -105,7 +104,9 @@ def join_lists(offsets: Array, fields: Sequence[Field], brackets: bytes) -> Byte
 
 def _stageable(field: Field, json: bool) -> Field:
     column, fits = field.column, len(field.after) + len(field.null) <= SHORT
-    if isinstance(column, FixedColumn) and not (fits and len(column) >= _LEAST_ROWS_FOR_NUMBERS):
+    if isinstance(column, FixedColumn) and not (
+        fits and len(column) >= thresholds.format_least_fused_rows
+    ):
         return field._replace(column=scalar_text(column, json))
     return field
 

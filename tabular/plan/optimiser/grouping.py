@@ -14,9 +14,9 @@ from tabular.plan.optimiser.estimates import Estimates
 from tabular.plan.optimiser.rewriting import bottom_up, with_columns_of
 from tabular.plan.statistics import origin
 from tabular.plan.terms import Reduce, Ref, Term
+from tabular.thresholds import thresholds
 
 _LEAST_MATCHES = 4
-_LEAST_ROWS_TO_AGGREGATE = 50_000
 
 
 def aggregate_before_joins(plan: Plan, estimates: Estimates) -> Plan:
@@ -28,7 +28,7 @@ def aggregate_before_joins(plan: Plan, estimates: Estimates) -> Plan:
         if not _can_aggregate_first(node, join):
             return node
         rows = estimates.rows(join.right)
-        if rows < _LEAST_ROWS_TO_AGGREGATE or estimates.rows(join) < rows / 2:
+        if rows < thresholds.aggregate_pushdown_least_rows or estimates.rows(join) < rows / 2:
             return node
         if estimates.matches(join) < _LEAST_MATCHES:
             return node

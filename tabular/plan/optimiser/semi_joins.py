@@ -10,10 +10,10 @@ from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Estimates, joint_values
 from tabular.plan.optimiser.rewriting import bottom_up
 from tabular.plan.terms import Ref, Term, columns_of, substitute
+from tabular.thresholds import thresholds
 
 # A semi join is worth adding, or moving down, if it is likely to keep less than this share.
 _SELECTIVE = 0.4
-_LEAST_ROWS_TO_REDUCE = 50_000
 
 
 def push_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
@@ -45,7 +45,7 @@ def reduce_by_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
             else (node.left_keys, node.right_keys)
         )
         work = max(estimates.rows(each) for each in (large, *_aggregates(large)))
-        if work < max(4 * estimates.rows(small), _LEAST_ROWS_TO_REDUCE):
+        if work < max(4 * estimates.rows(small), thresholds.semi_join_least_rows):
             return node
         values = joint_values([estimates.domain(large, key) for key in large_keys], work)
         if estimates.rows(small) > _SELECTIVE * min(values, work):

@@ -10,8 +10,8 @@ from tabular.plan.optimiser.estimates import Estimates
 from tabular.plan.optimiser.rewriting import bottom_up
 from tabular.plan.statistics import origin
 from tabular.plan.terms import Ref, Term, columns_of, substitute
+from tabular.thresholds import thresholds
 
-_LEAST_ROWS_TO_ENCODE = 1 << 16
 _FEW_MATCHES = 0.15
 _MOST_ROWS_COMPUTED_WHOLE = 1_000_000
 
@@ -105,7 +105,10 @@ def encode_keys(plan: Plan, estimates: Estimates) -> Plan:
         for rows, key in _keys_of(node):
             known = origin(rows, key) if types.is_text(key.type) else None
             column = known.column if known else None
-            if not isinstance(column, BytesColumn) or len(column) < _LEAST_ROWS_TO_ENCODE:
+            if (
+                not isinstance(column, BytesColumn)
+                or len(column) < thresholds.plan_least_encoded_rows
+            ):
                 continue
             if estimates.rows(rows) >= len(column) / 4:
                 encoded[column] = encoded_if_repetitive(column)

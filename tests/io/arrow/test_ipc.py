@@ -9,8 +9,8 @@ import tabular as tb
 from tabular.column import Batch, arrow
 from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request, run_pieces
-from tabular_io.arrow import reading
 from tests.random_columns import ALL_TYPES, assert_same_batch, random_batch, random_type
+from tests.thresholds import set_thresholds
 
 
 def ipc(table, new=pa.ipc.new_stream, rows=None, **options):
@@ -21,14 +21,13 @@ def ipc(table, new=pa.ipc.new_stream, rows=None, **options):
 
 
 @pytest.fixture(params=["ranges", "pyarrow"])
-def each_decoder(request, monkeypatch):
-    monkeypatch.setattr(reading, "_LEAST_RANGED_BYTES", 0 if request.param == "ranges" else 1e9)
+def each_decoder(request):
+    set_thresholds(arrow_least_ranged_bytes=0 if request.param == "ranges" else 1e9)
 
 
 @pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
-def test_large_batches_are_read_by_ranges_of_rows(monkeypatch, new):
-    monkeypatch.setattr(reading, "_LEAST_RANGED_BYTES", 0)
-    monkeypatch.setattr(reading, "_MOST_PIECE_ROWS", 13)
+def test_large_batches_are_read_by_ranges_of_rows(new):
+    set_thresholds(arrow_least_ranged_bytes=0, arrow_morsel_rows=13)
     random = np.random.default_rng(4)
     batch = random_batch(random, ALL_TYPES + [random_type(random) for _ in range(15)], 50)
     dataset = open_dataset(ipc(pa.table(arrow.batch_to_arrow(batch)), new, rows=37))

@@ -4,7 +4,7 @@ import pytest
 
 import tabular as tb
 from tabular.errors import TabularWarning
-from tabular_io.csv import chunks, reader, survey, text_forms, walk
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture
@@ -37,15 +37,17 @@ def read(csv_file):
 
 
 @pytest.fixture
-def shrink(monkeypatch):
+def shrink():
     """Makes chunks and samples tiny, so that a small file takes the paths of a large one."""
 
     def shrink(chunk_bytes=64, masks=True):
-        monkeypatch.setattr(walk, "CHUNK_BYTES", chunk_bytes)
-        monkeypatch.setattr(chunks, "OVERHANG", 8)
-        monkeypatch.setattr(chunks, "LEAST_MASKED_BYTES", 0 if masks else 1 << 30)
-        monkeypatch.setattr(survey, "LEAST_SWEPT_BYTES", 0 if masks else 1 << 30)
-        monkeypatch.setattr(reader, "SAMPLE_BYTES", (4 * chunk_bytes, 4 * chunk_bytes))
-        monkeypatch.setattr(text_forms, "LEAST_ROWS", 16)
+        set_thresholds(
+            csv_split_bytes=chunk_bytes,
+            csv_read_ahead_bytes=8,
+            csv_least_simd_scan_bytes=0 if masks else 1 << 30,
+            csv_least_simd_convert_bytes=0 if masks else 1 << 30,
+            csv_sample_bytes=(4 * chunk_bytes, 4 * chunk_bytes),
+            csv_least_encoded_rows=16,
+        )
 
     return shrink

@@ -7,7 +7,7 @@ import warnings
 import pytest
 
 import tabular as tb
-from tabular_io.csv import survey
+from tests.thresholds import set_thresholds
 
 
 def integer(rng):
@@ -44,7 +44,7 @@ def mutated(rng, cell):
     ("kind", "make"),
     [("int64", integer), ("float64", fraction), ("date", date), ("timestamp[us]", timestamp)],
 )
-def test_sweeps_change_nothing(csv_file, monkeypatch, kind, make):
+def test_sweeps_change_nothing(csv_file, kind, make):
     rng = random.Random(0)
     cells = [make(rng) if k % 3 else mutated(rng, make(rng)) for k in range(3000)]
     declared = csv_file("x\n" + "\n".join(cells))
@@ -53,7 +53,7 @@ def test_sweeps_change_nothing(csv_file, monkeypatch, kind, make):
     inferred = csv_file("\n".join(map(",".join, rows)))
     results = []
     for least in (0, 1 << 30):
-        monkeypatch.setattr(survey, "LEAST_SWEPT_BYTES", least)
+        set_thresholds(csv_least_simd_convert_bytes=least)
         frame = tb.read(declared, schema={"x": kind}, on_error="skip", decimal=".", dayfirst=True)
         assert 2000 <= len(frame) < 3000
         with warnings.catch_warnings(action="ignore"):

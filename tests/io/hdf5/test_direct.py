@@ -7,6 +7,7 @@ import pytest
 import tabular as tb
 from tabular.column.to_python import to_python
 from tests.io.tensor_tables.support import is_refused, mutations, stream_batch
+from tests.thresholds import set_thresholds
 
 ROWS = 700
 GZIP = {"compression": "gzip"}
@@ -14,12 +15,14 @@ STORAGE = [{}, {"chunks": 64}, {"chunks": 300, **GZIP}, {"chunks": 64, "shuffle"
 
 
 @pytest.fixture(autouse=True)
-def always_direct(monkeypatch):
-    monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_DIRECT_BYTES", 1)
-    monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_HEAP_ROWS", 1)
-    monkeypatch.setattr("tabular_io.hdf5.datasets._RECORD_BLOCK_BYTES", 1000)
-    monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_DIRECT_CHUNK_BYTES", 1)
-    monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 5000)
+def always_direct():
+    set_thresholds(
+        hdf5_least_direct_bytes=1,
+        hdf5_least_heap_rows=1,
+        hdf5_record_block_bytes=1000,
+        hdf5_least_direct_chunk_bytes=1,
+        tensor_morsel_bytes=5000,
+    )
 
 
 def create(path, data, chunks=None, libver=None, **storage):

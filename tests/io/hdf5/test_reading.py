@@ -10,6 +10,7 @@ from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request, run_pieces
 from tests.io.tensor_tables.support import read_batch, stream_batch
 from tests.random_columns import assert_same_batch
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture
@@ -66,9 +67,8 @@ def test_several_tables_need_a_key(path):
 
 
 @pytest.mark.parametrize("text", ["S4", h5py.string_dtype()])
-def test_a_compound_with_gaps_and_every_kind_of_field(path, text, monkeypatch):
-    monkeypatch.setattr("tabular_io.hdf5.datasets._RECORD_BLOCK_BYTES", 200)
-    monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_DIRECT_BYTES", 1)
+def test_a_compound_with_gaps_and_every_kind_of_field(path, text):
+    set_thresholds(hdf5_record_block_bytes=200, hdf5_least_direct_bytes=1)
     colour = h5py.enum_dtype({"red": 1, "blue": 5}, ">i2")
     fields = [("b", "?"), ("z", ">c8"), ("box", ">i2", (2, 2)), ("t", text), ("colour", colour)]
     fields += [("inner", [("k", "u1"), ("colour", colour)]), ("names", "S1", (2,))]
@@ -106,8 +106,8 @@ def test_sequences_enums_and_references(path, item):
 
 
 @pytest.mark.parametrize("dtype", ["S2", h5py.string_dtype("ascii")])
-def test_bytes_are_text_only_if_every_row_is_utf8(path, dtype, monkeypatch):
-    monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 4)
+def test_bytes_are_text_only_if_every_row_is_utf8(path, dtype):
+    set_thresholds(tensor_morsel_bytes=4)
     late, split = [b"a"] * 5 + [b"\xff"], [b"\xc3", b"\xa9"] * 3
     make(path, {"late": np.array(late, dtype), "split": np.array(split, dtype)})
     assert rows(path) == {"late": late, "split": split}
@@ -154,17 +154,16 @@ def test_a_field_of_a_type_that_nothing_holds_can_be_left_out(path):
 
 
 @pytest.mark.parametrize("block", [0, 512, 1 << 17])
-def test_user_blocks_and_direct_reads(tmp_path, block, monkeypatch):
-    monkeypatch.setattr("tabular_io.hdf5.datasets._LEAST_DIRECT_BYTES", 1)
-    monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 20)
+def test_user_blocks_and_direct_reads(tmp_path, block):
+    set_thresholds(hdf5_least_direct_bytes=1, tensor_morsel_bytes=20)
     grid = np.arange(12).reshape(6, 2)
     path = make(tmp_path / "unnamed", {"x": grid.astype(">i4")}, userblock_size=block)
     assert rows(path) == {"x": grid.tolist()}
     assert tb.load_tensors(path, mmap=True)["x"].numpy().tolist() == grid.tolist()
 
 
-def test_only_the_columns_and_rows_asked_for_are_read(path, monkeypatch):
-    monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 800)
+def test_only_the_columns_and_rows_asked_for_are_read(path):
+    set_thresholds(tensor_morsel_bytes=800)
     with h5py.File(path, "w") as file:
         file["good"] = np.arange(1000)
         bad = file.create_dataset("bad", data=np.arange(1000), chunks=(100,), **hdf5plugin.Zstd())

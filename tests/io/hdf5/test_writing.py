@@ -12,12 +12,12 @@ from tabular.column import Batch, types
 from tabular.column.from_python import from_python
 from tests.io.tensor_tables.support import read_batch, stream_batch, write_batch
 from tests.random_columns import ALL_TYPES, assert_same_batch, random_batch, random_type
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture
-def small_steps(monkeypatch):
-    monkeypatch.setattr("tabular_io.hdf5.writing._FLUSH_BYTES", 1)
-    monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 10_000)
+def small_steps():
+    set_thresholds(hdf5_flush_bytes=1, tensor_morsel_bytes=10_000)
 
 
 def assert_round_trip(batch, path, step=None, **options):

@@ -11,7 +11,7 @@ import tabular as tb
 from tabular.column.to_python import to_python
 from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request, Table
-from tabular_io.json import chunk, reader
+from tests.thresholds import set_thresholds
 
 _numbers = itertools.count()
 
@@ -56,9 +56,8 @@ def stream(path, columns=None, **options):
     return schema, {name: to_python(column) for name, column in batch.columns.items()}
 
 
-def use_tiny_chunks(monkeypatch, size):
-    monkeypatch.setattr(reader, "CHUNK_BYTES", size)
-    monkeypatch.setattr(chunk, "READ_AHEAD", 8)
+def use_tiny_chunks(size):
+    set_thresholds(json_split_bytes=size, json_read_ahead_bytes=8)
 
 
 def as_lines(records, **style):

@@ -28,9 +28,9 @@ def arranged(random, records, ensure_ascii=True):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_random_records(read, monkeypatch, seed):
+def test_random_records(read, seed):
     random = Random(seed)
-    use_tiny_chunks(monkeypatch, random.choice([16, 100, 700, 1 << 20]))
+    use_tiny_chunks(random.choice([16, 100, 700, 1 << 20]))
     records, ensure_ascii = random_records(random, random.randrange(2, 30)), random.random() < 0.5
     text, options = arranged(random, records, ensure_ascii)
     expected = expected_table(records, ensure_ascii)
@@ -71,12 +71,12 @@ def top_level_values(data):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_mutations_give_a_frame_or_an_error_and_only_json_is_accepted(write, monkeypatch, seed):
+def test_mutations_give_a_frame_or_an_error_and_only_json_is_accepted(write, seed):
     random = Random(seed)
     text, options = arranged(random, random_records(random, 5), ensure_ascii=seed % 2)
 
     def outcome(path, size, **more):
-        use_tiny_chunks(monkeypatch, size)
+        use_tiny_chunks(size)
         try:
             return repr(tb.read(path, format="json", **options, **more).to_dict())
         except tb.TabularError as error:

@@ -42,8 +42,8 @@ def skipping(read, text, **options):
 
 @pytest.mark.parametrize("size", [7, 1 << 20])
 @pytest.mark.parametrize(("bad", "why"), BAD_RECORDS)
-def test_a_bad_line(read, monkeypatch, bad, why, size):
-    use_tiny_chunks(monkeypatch, size)
+def test_a_bad_line(read, bad, why, size):
+    use_tiny_chunks(size)
     text = b'{"a": 1}\n\n{"a": 2}\n' + bad + b'\n{"a": 3}\n{"a": 4}\n'
     with pytest.raises(tb.FormatError, match=why) as raised:
         read(text)
@@ -75,8 +75,8 @@ def test_damage_in_an_unwanted_column_is_still_damage(read):
         lambda rows: as_lines(rows, indent=2),
     ],
 )
-def test_skipping_a_record_that_spans_lines_or_shares_one(read, monkeypatch, arrange, size):
-    use_tiny_chunks(monkeypatch, size)
+def test_skipping_a_record_that_spans_lines_or_shares_one(read, arrange, size):
+    use_tiny_chunks(size)
     rows = [{"a": n, "in": [{"a": 0}, {"a": 0}]} for n in range(1, 6)]
     text = arrange(rows).replace('"a": 1', '"a": x').replace('"a": 3', '"a" 3').replace("5", "05")
     frame = skipping(read, text)
@@ -113,8 +113,8 @@ def test_nesting_is_limited(read):
 
 
 @pytest.mark.parametrize("size", [200, 1 << 20])
-def test_keys_that_are_data_meet_the_limit_on_columns(read, monkeypatch, size):
-    use_tiny_chunks(monkeypatch, size)
+def test_keys_that_are_data_meet_the_limit_on_columns(read, size):
+    use_tiny_chunks(size)
     text, few = as_lines({"n": n, "by": {f"user{n}": n}} for n in range(600)), tb.Limits(columns=50)
     with pytest.raises(tb.LimitError, match=r"(?s)columns.*tb\.Map"):
         read(text, limits=few)

@@ -101,8 +101,8 @@ DOCUMENT = {
 
 @pytest.mark.parametrize("size", [5, 1 << 20])
 @pytest.mark.parametrize("key", ["data.items", "data.table", "a.b"])
-def test_a_key_picks_the_rows(read, monkeypatch, key, size):
-    use_tiny_chunks(monkeypatch, size)
+def test_a_key_picks_the_rows(read, key, size):
+    use_tiny_chunks(size)
     assert read(json.dumps(DOCUMENT), key=key).to_dict() == TABLE
 
 

@@ -14,9 +14,10 @@ from tabular.column import BytesColumn, DictionaryColumn
 from tabular.devices.pool import using_threads
 from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request
-from tabular_io.json import shard, table
+from tabular_io.json import shard
 from tabular_io.json.vocabulary import Vocabulary
 from tests.io.json.support import as_lines, read_both_ways, stream, use_tiny_chunks
+from tests.thresholds import set_thresholds
 
 NOON = dt.datetime(2024, 2, 29, 12)
 
@@ -26,8 +27,8 @@ def column_of(*texts):
 
 
 @pytest.fixture(params=[4, 1 << 20], ids=["a chunk each", "one chunk"])
-def any_chunks(request, monkeypatch):
-    use_tiny_chunks(monkeypatch, request.param)
+def any_chunks(request):
+    use_tiny_chunks(request.param)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +182,7 @@ def test_a_value_that_its_declared_type_cannot_hold(write, any_chunks, good, bad
 
 def test_a_complete_schema_skips_the_type_pass(write, monkeypatch):
     monkeypatch.setattr(shard.Shard, "survey", None)
-    monkeypatch.setattr(table, "SAMPLE_BYTES", 10)
+    set_thresholds(json_sample_bytes=10)
     path = write(as_lines([{"b": 1}] * 3 + [{"a": 2, "late": 3}]))
     schema, values = (
         {"a": "int64", "b": "int64"},
@@ -227,15 +228,15 @@ def test_a_preview_reads_only_the_start(write, text):
 
 
 @pytest.mark.parametrize("arrange", [as_lines, json.dumps, lambda rows: json.dumps(rows, indent=1)])
-def test_a_scan_comes_in_small_pieces(write, monkeypatch, arrange):
-    use_tiny_chunks(monkeypatch, 1000)
+def test_a_scan_comes_in_small_pieces(write, arrange):
+    use_tiny_chunks(1000)
     dataset = open_dataset(write(arrange([{"a": [{"a": n}, {"a": n}]} for n in range(1000)])))
     assert len(list(dataset.pieces(Request()))) > 20
     assert dataset.row_count == 1000
 
 
-def test_repetitive_text_is_encoded_and_full_columns_have_no_validity(write, monkeypatch):
-    use_tiny_chunks(monkeypatch, 50_000)
+def test_repetitive_text_is_encoded_and_full_columns_have_no_validity(write):
+    use_tiny_chunks(50_000)
     rows = [{"few": f"k{n // 700}", "all": f"u{n}", "some": n % 2 or None} for n in range(9000)]
     path = write(as_lines(rows))
     _, batch = open_dataset(path).read(Request())
@@ -246,7 +247,7 @@ def test_repetitive_text_is_encoded_and_full_columns_have_no_validity(write, mon
 
 
 def test_threads_that_meet_a_text_column_at_once_share_its_dictionary(write, monkeypatch):
-    use_tiny_chunks(monkeypatch, 20_000)
+    use_tiny_chunks(20_000)
     together, create = threading.Barrier(2, timeout=5), Vocabulary.__init__
 
     def create_together(self):

@@ -8,12 +8,13 @@ import pytest
 import tabular as tb
 from tabular.column.to_python import to_python
 from tests.io.tensor_tables.support import stream_batch
+from tests.thresholds import set_thresholds
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
 @pytest.mark.parametrize("order", "CF")
-def test_either_order_reads_whole_and_in_pieces(tmp_path, save, order, monkeypatch):
-    monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 100)
+def test_either_order_reads_whole_and_in_pieces(tmp_path, save, order):
+    set_thresholds(tensor_morsel_bytes=100)
     cube = np.arange(120).reshape(20, 2, 3).astype(">i4", order=order)
     save(path := tmp_path / ("arr_0.npy" if save is np.save else "a.npz"), cube)
     assert tb.read(path).to_dict() == {"arr_0": cube.tolist()}
@@ -78,8 +79,8 @@ def test_long_doubles_are_read_only_if_nothing_is_rounded(tmp_path):
             tb.read(path)
 
 
-def test_a_flipped_bit_in_an_archive_is_noticed(tmp_path, monkeypatch):
-    monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 10_000)
+def test_a_flipped_bit_in_an_archive_is_noticed(tmp_path):
+    set_thresholds(tensor_morsel_bytes=10_000)
     np.savez(path := tmp_path / "a.npz", x=np.zeros(10_000))
     data = bytearray(path.read_bytes())
     data[50_000] ^= 1

@@ -9,6 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 import tabular as tb
 from tests.io.tensor_tables.support import every_dtype, is_refused, mutations
+from tests.thresholds import set_thresholds
 
 FLOAT = TensorProto.FLOAT
 WEIGHT = np.arange(4096, dtype=np.float32).reshape(64, 64)
@@ -268,8 +269,8 @@ def test_weights_that_do_not_fit_are_refused(tmp_path, weights, message):
     assert list(tmp_path.iterdir()) == [old]
 
 
-def test_weights_past_the_protobuf_limit_go_to_a_side_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("tabular_io.onnx.saving.MOST_BYTES", 10_000)
+def test_weights_past_the_protobuf_limit_go_to_a_side_file(tmp_path):
+    set_thresholds(onnx_protobuf_bytes=10_000)
     tb.save_tensors({"small": np.ones(2), "w": WEIGHT, "v": -WEIGHT}, path := tmp_path / "m.onnx")
     assert sorted(x.name for x in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
     theirs = {x.name: numpy_helper.to_array(x).tolist() for x in onnx.load(path).graph.initializer}

@@ -11,14 +11,14 @@ import pytest
 
 import tabular as tb
 from tabular.column import arrow
-from tabular_io.parquet import chunks
 from tabular_io.parquet.row_groups import RowGroup
 from tests.random_columns import FLAT_TYPES, assert_same_batch, random_batch
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture(autouse=True)
-def for_any_size(monkeypatch):
-    monkeypatch.setattr(chunks, "LEAST_VALUES", 0)
+def for_any_size():
+    set_thresholds(parquet_least_native_values=0)
 
 
 @pytest.fixture

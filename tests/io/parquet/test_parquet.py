@@ -14,8 +14,8 @@ import tabular as tb
 from tabular.column import Batch, DictionaryColumn, FixedColumn
 from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Condition, Request, run_pieces
-from tabular_io.parquet import reading
 from tests.random_columns import assert_same_batch, random_batch, random_type
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture
@@ -123,9 +123,8 @@ def test_int96_timestamps_do_not_wrap(path, moments):
     assert tb.read(path).to_dict() == data
 
 
-def test_a_large_row_group_is_read_in_parts(path, monkeypatch):
-    monkeypatch.setattr(reading, "PIECE_BYTES", 10_000)
-    monkeypatch.setattr(reading, "_WHOLE_GROUP_BYTES", 10_000)
+def test_a_large_row_group_is_read_in_parts(path):
+    set_thresholds(arrow_morsel_bytes=10_000, parquet_whole_group_bytes=10_000)
     random = np.random.default_rng(3)
     batch = random_batch(random, [tb.string, *(random_type(random, 2) for _ in range(12))], 600)
     tb.Frame._of(batch, batch.schema).write(path)

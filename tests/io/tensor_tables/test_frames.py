@@ -10,6 +10,7 @@ from tabular.column import Batch, types
 from tabular.column.from_python import from_python
 from tests.io.tensor_tables.support import read_batch, stream_batch, write_batch
 from tests.random_columns import ALL_TYPES, assert_same_batch, random_batch
+from tests.thresholds import set_thresholds
 
 every_format = pytest.mark.parametrize("suffix", ["safetensors", "onnx", "npz", "npy"])
 FIXED = [x for x in ALL_TYPES if types.fixed_layout(x) and not isinstance(x, types.Decimal)]
@@ -21,9 +22,8 @@ def batch_of(**columns):
 
 @every_format
 @pytest.mark.parametrize("length", [0, 1, 50])
-def test_columns_of_fixed_size_round_trip(tmp_path, suffix, length, monkeypatch):
-    monkeypatch.setattr("tabular_io.tensor_tables.parts.PIECE_BYTES", 10_000)
-    monkeypatch.setattr("tabular_io.numpy.writing.CHUNK_BYTES", 10_000)
+def test_columns_of_fixed_size_round_trip(tmp_path, suffix, length):
+    set_thresholds(tensor_morsel_bytes=10_000, tensor_write_bytes=10_000)
     batch = random_batch(np.random.default_rng(length), FIXED, length, nulls=0)
     notes = {"c1": {"unit": "m"}}
     write_batch(batch, path := tmp_path / f"a.{suffix}", 7, {"run": (1, b"x")}, notes)

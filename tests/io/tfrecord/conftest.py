@@ -2,8 +2,8 @@ from itertools import count
 
 import pytest
 
-from tabular_io.tfrecord import blocks, table
 from tests.io.tfrecord.oracle import framed
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture
@@ -20,9 +20,8 @@ def records(tmp_path):
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def small_blocks():
     """Lets a small file have many blocks, and so many seams."""
-    for module in blocks, table:
-        monkeypatch.setattr(module, "BLOCK_BYTES", 500)
-    monkeypatch.setattr(blocks, "_READ_AHEAD", 40)
-    monkeypatch.setattr(table, "SAMPLE_RECORDS", 5)
+    set_thresholds(
+        tfrecord_split_bytes=500, tfrecord_read_ahead_bytes=40, tfrecord_sample_records=5
+    )

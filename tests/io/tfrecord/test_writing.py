@@ -11,8 +11,8 @@ from tabular.column.from_python import from_python
 from tabular.column.types import as_type
 from tabular.formats.protocol import given_piece
 from tabular.formats.writing import write_pieces
-from tabular_io.tfrecord import writer
 from tests.io.tfrecord.oracle import example, framed, parse, payloads_of
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture
@@ -124,8 +124,8 @@ def test_null_items_outside_the_rows_do_not_count(path):
     assert [context.get("x") for context, _ in written] == [[1], None, [3]]
 
 
-def test_a_frame_comes_back_from_many_parts(path, monkeypatch):
-    monkeypatch.setattr(writer, "_PART_BYTES", 2000)
+def test_a_frame_comes_back_from_many_parts(path):
+    set_thresholds(tfrecord_write_bytes=2000)
     columns = {
         "": list(range(400)),
         "cells": np.arange(1200, dtype=np.float32).reshape(400, 3),

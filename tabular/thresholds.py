@@ -1,0 +1,127 @@
+"""Size thresholds: where work is divided, or takes another code path.
+
+No result depends on them. They are read at each use, so tests can lower them and send a few rows
+down the paths of many. A size that a format or a kernel fixes stays beside its code.
+"""
+
+
+class Thresholds:
+    # Columns and threads
+    # Work on fewer elements than this is over before another thread would wake.
+    least_task_work = 1 << 16
+    arrow_least_bulk_checked_rows = 1000
+    # Below this, handing the copies to other threads costs more than making them.
+    concat_least_parallel_bytes = 1 << 22
+    # Results larger than this would have left the cache before anything read them.
+    take_least_uncached_bytes = 1 << 25
+    # Compiling the loop that also writes numbers repays itself only over many rows.
+    format_least_fused_rows = 1 << 12
+    nearest_block_elements = 1 << 22
+
+    # The optimiser
+    aggregate_pushdown_least_rows = 50_000
+    semi_join_least_rows = 50_000
+    plan_least_encoded_rows = 1 << 16
+
+    # The operators
+    # Each morsel of a batch in memory costs some Python.
+    least_morsel_rows = 1 << 16
+    most_morsel_rows = 1 << 19
+    aggregate_table_bytes = 1 << 24
+    aggregate_run_bytes = 1 << 24
+    aggregate_partition_bytes = 1 << 17
+    aggregate_merge_task_bytes = 1 << 22
+    aggregate_least_compacted_bytes = 1 << 28
+    join_batch_pairs = 1 << 20
+    join_least_encoded_rows = 1024
+    join_least_ranked_rows = 1024
+    # So few rows are sorted sooner than the kernels are called, let alone compiled.
+    sort_few_rows = 256
+    sort_least_parallel_rows = 1 << 17
+    spill_least_buffer_bytes = 1 << 17
+    spill_least_partitions = 16
+
+    # Files
+    stream_chunk_bytes = 1 << 20
+    preview_bytes = 16 << 20
+    # The least and the most bytes in a range.
+    worker_split_bytes = 1 << 23, 1 << 27
+    # Compressed shards of at most this size in all are decompressed once, and the copies kept.
+    most_kept_packed_bytes = 1 << 29
+    # Fetching a gap of this size takes less time than another request.
+    store_gap_bytes = 1 << 16
+    store_request_bytes = 8 << 20
+
+    # CSV
+    # Each split costs some Python. With its read-ahead, this fills a workspace's buffer.
+    csv_split_bytes = (1 << 23) - (1 << 16)
+    # How far past its range a chunk is read at first, to finish its last record.
+    csv_read_ahead_bytes = 1 << 13
+    # A smaller chunk is not worth compiling the masks for.
+    csv_least_simd_scan_bytes = 1 << 17
+    # A smaller file is read before the sweeps would have compiled.
+    csv_least_simd_convert_bytes = 1 << 20
+    # The least and the most bytes from which types are guessed.
+    csv_sample_bytes = 1 << 18, 1 << 21
+    # With fewer rows than this, a dictionary saves less than it costs to set up.
+    csv_least_encoded_rows = 4096
+
+    # JSON
+    # A split is this long, unless shorter ones are needed to give every thread a few. Each costs
+    # about a millisecond under the GIL, and some five times its size in buffers.
+    json_split_bytes = 1 << 22
+    # How far past its stop a chunk reads at first, for the sake of its last record.
+    json_read_ahead_bytes = 1 << 15
+    # If `schema=` names every key in this much of each file, it is taken to be complete.
+    json_sample_bytes = 1 << 20
+    json_least_encoded_rows = 1024
+
+    # TFRecord
+    # A block holds the records that start within this many bytes.
+    tfrecord_split_bytes = 7 << 19
+    tfrecord_read_ahead_bytes = 1 << 12
+    # `schema=` counts as complete if it names just the features of this many records at the start.
+    tfrecord_sample_records = 1000
+    tfrecord_least_encoded_rows = 256
+    # Each kernel call takes about this much of a batch. Every value brings a name and headers.
+    tfrecord_write_bytes = 1 << 23
+
+    # Arrow and Parquet
+    # How much of the decoded data a morsel should hold.
+    arrow_morsel_bytes = 8 << 20
+    arrow_morsel_rows = 1 << 20
+    # For smaller columns, a read for each buffer costs more than pyarrow's one for the batch.
+    arrow_least_ranged_bytes = 1 << 14
+    # A scan decodes no larger batch whole, if its types can be read by ranges.
+    arrow_whole_batch_bytes = 48 << 20
+    arrow_write_batch_bytes = 64 << 20
+    # A larger row group is decoded a part at a time.
+    parquet_whole_group_bytes = 24 << 20
+    # For fewer values, pyarrow is done before a kernel would have been loaded.
+    parquet_least_native_values = 1 << 15
+    # pyarrow cannot split a nested array whose 32-bit offsets overflow.
+    parquet_array_bytes = 1 << 28
+    parquet_write_group_rows = 1 << 20
+    parquet_write_group_bytes = 48 << 20
+
+    # HDF5 and files of tensors
+    # Records are split into their fields while they are still in the processor's cache.
+    hdf5_record_block_bytes = 1 << 19
+    # Below these, the library is as quick, and no kernel need be compiled.
+    hdf5_least_direct_bytes = 1 << 20
+    hdf5_least_direct_chunk_bytes = 256 << 10
+    hdf5_least_heap_rows = 10_000
+    # Batches are gathered up to this size, so that a small table needs no chunks.
+    hdf5_flush_bytes = 16 << 20
+    hdf5_chunk_bytes = 1 << 20
+    tensor_morsel_bytes = 8 << 20
+    tensor_write_bytes = 8 << 20
+    # A protobuf must be smaller than 2 GiB.
+    onnx_protobuf_bytes = (1 << 31) - 1
+    # A protobuf must be smaller than 2 GiB, so weights that come near that go in a side file.
+    onnx_export_inline_bytes = 2**31 - 2**26
+    # A result that streams past this is left as a query, and only its start is shown.
+    repl_result_bytes = 1 << 30
+
+
+thresholds = Thresholds()
