@@ -18,10 +18,21 @@ _loaded_libraries: list[Any] = []
 
 @cache
 def _host_features() -> Any:
-    try:
-        return llvm.get_host_cpu_features()
-    except RuntimeError:  # LLVM cannot ask on every platform; the CPU's name then decides
-        return llvm.FeatureMap()
+    features = llvm.get_host_cpu_features()
+    # On Apple Silicon and under emulators LLVM lists nothing, and compiles by the CPU's name.
+    # All of those have the CRC instructions, which Arm has required since v8.1.
+    if llvm.get_process_triple().startswith(("arm64", "aarch64")) and not any(features.values()):
+        features["crc"] = True
+    return features
+
+
+def _has_jitlink() -> bool:
+    """Whether kernels are loaded by JITLink, which maps all of an object file in one piece.
+
+    Windows has only the older RuntimeDyld. That maps each section wherever there is room, so code
+    can land gigabytes from its constants, and a 32-bit offset between them aborts the process.
+    """
+    return "windows" not in llvm.get_process_triple()
 
 
 def host_has(feature: str) -> bool:
@@ -40,12 +51,14 @@ def host_description() -> str:
 def _host_machine(level: int = 3) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    # On Windows "jitdefault" is ELF in the large code model, where every address has 64 bits.
+    reloc, codemodel = ("pic", "small") if _has_jitlink() else ("static", "jitdefault")
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),
         features=_host_features().flatten(),
         opt=level,
-        reloc="pic",
-        codemodel="small",
+        reloc=reloc,
+        codemodel=codemodel,
         jit=True,
     )
 
@@ -60,7 +73,8 @@ def _gpu_machine(architecture: str) -> Any:
 @cache
 def _linker() -> Any:
     # ORC raises on a missing symbol, where MCJIT would crash.
-    return llvm.create_lljit_compiler(_host_machine(), suppress_errors=True)
+    machine = _host_machine()
+    return llvm.create_lljit_compiler(machine, use_jit_link=_has_jitlink(), suppress_errors=True)
 
 
 def _parsed(text: str, machine: Any) -> Any:
