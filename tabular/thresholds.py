@@ -9,6 +9,7 @@ class Thresholds:
     # Columns and threads
     # Work on fewer elements than this is over before another thread would wake.
     least_task_work = 1 << 16
+    least_pooled_bytes = 1 << 17
     arrow_least_bulk_checked_rows = 1000
     # Below this, handing the copies to other threads costs more than making them.
     concat_least_parallel_bytes = 1 << 22
@@ -113,6 +114,7 @@ class Thresholds:
     hdf5_least_heap_rows = 10_000
     # Batches are gathered up to this size, so that a small table needs no chunks.
     hdf5_flush_bytes = 16 << 20
+    hdf5_most_flush_bytes = 64 << 20
     hdf5_chunk_bytes = 1 << 20
     tensor_morsel_bytes = 8 << 20
     tensor_write_bytes = 8 << 20

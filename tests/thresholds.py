@@ -6,6 +6,7 @@ from tabular.thresholds import Thresholds, thresholds
 
 SMALL = {
     "least_task_work": 64,
+    "least_pooled_bytes": 256,
     "arrow_least_bulk_checked_rows": 0,
     "concat_least_parallel_bytes": 0,
     "take_least_uncached_bytes": 0,
@@ -64,6 +65,7 @@ SMALL = {
     "hdf5_least_direct_chunk_bytes": 1,
     "hdf5_least_heap_rows": 1,
     "hdf5_flush_bytes": 1,
+    "hdf5_most_flush_bytes": 50_000,
     "hdf5_chunk_bytes": 2000,
     "tensor_morsel_bytes": 5000,
     "tensor_write_bytes": 5000,

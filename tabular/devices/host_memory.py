@@ -18,8 +18,8 @@ import numpy as np
 from tabular.devices.pool import parallel_ranges
 from tabular.errors import LimitError
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 
-_LEAST_POOLED_BYTES = 1 << 17
 _IDLE_SECONDS = 5.0
 _SPARE_BYTES = 1 << 26
 
@@ -49,7 +49,8 @@ def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """A host array with undefined contents. Every array that grows with the data starts here."""
     dtype = np.dtype(dtype)
     nbytes = (prod(map(int, shape)) if isinstance(shape, tuple) else int(shape)) * dtype.itemsize
-    if nbytes < _LEAST_POOLED_BYTES:
+    # Raw bytes cannot be viewed as Python objects, nor as a dtype that has a shape of its own.
+    if nbytes < thresholds.least_pooled_bytes or dtype.hasobject or dtype.shape:
         return np.empty(shape, dtype)
     array: Array = np.asarray(_Lease(_block(nbytes), nbytes)).view(dtype).reshape(shape)
     return array

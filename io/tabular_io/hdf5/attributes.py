@@ -18,12 +18,12 @@ PLUMBING = ("DIMENSION_LIST", "REFERENCE_LIST", metadata.KEY)
 
 def read_attrs(store: Store, node: Node) -> dict[str, Any]:
     """An object's attributes. One of a type that h5py cannot read has the value None."""
-    holder = store.get(node)
+    holder, attrs = store.get(node), store.attrs(node)
     found = {}
-    for name in holder.attrs:
+    for name in attrs:
         if name not in PLUMBING:
             try:
-                value = plain(holder.attrs[name], holder)
+                value = plain(attrs[name], holder)
             except FAULTS:
                 value = None
             found[name if isinstance(name, str) else name.decode(errors="backslashreplace")] = value

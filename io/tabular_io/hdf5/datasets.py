@@ -24,6 +24,7 @@ from tabular_io.hdf5.heap import HANDLE, read_strings
 from tabular_io.hdf5.special_values import has_text, special_column
 from tabular_io.hdf5.storage import SMALL_BYTES, check_storage
 from tabular_io.hdf5.store import Node, Store
+from tabular_io.hdf5.validation import check_type
 from tabular_io.tensor_tables.arrays import column_of, row_bytes
 from tabular_io.tensor_tables.parts import Part, single
 from tabular_io.tensor_tables.small_floats import WIDENED
@@ -93,10 +94,8 @@ class Dataset:
     def column(self, start: int, stop: int) -> Column:
         with self.store.opened(f"dataset {self.node.path!r}"):
             is_many = stop - start >= thresholds.hdf5_least_heap_rows and stop <= self.length
-            if is_many and (direct := self._handles):
-                check_fits_memory((stop - start) * self.row_bytes, self.node.file.name)
-                direct.fill(start, handles := empty(stop - start, HANDLE))
-                return read_strings(self.node.file, handles)
+            if is_many and self._is_text and self._handles:
+                return read_strings(self.node.file, self._read_handles(self._handles, start, stop))
             return self.as_column(self.rows(start, stop))
 
     def columns(self, names: Sequence[str], start: int, stop: int) -> list[Column]:
@@ -119,6 +118,8 @@ class Dataset:
         self._check_storage()
         size = row_bytes(element, (1, *shape))
         check_fits_memory(size, f"{self.node.file.name}, dataset {self.node.path!r}")
+        if self._handles:
+            self.store.check_handles(self.node.file, self._read_handles(self._handles, start, stop))
         array = empty(shape, element)
         if (
             size >= thresholds.hdf5_least_direct_bytes
@@ -174,7 +175,8 @@ class Dataset:
             count = (len(into), *self._space[1:])
             source, target = dataset.get_space(), h5s.create_simple(count)
             source.select_hyperslab((start, *[0] * (len(count) - 1)), count)
-        dataset.read(target, source, into, memory_type(element, dataset.get_type()))
+        check_type(stored := dataset.get_type())
+        dataset.read(target, source, into, memory_type(element, stored))
         return into
 
     @cached_property
@@ -190,14 +192,22 @@ class Dataset:
         is_same = self.store.get(self.node).id.get_type() == h5t.py_create(self._element, True)
         return self._direct(self._element.itemsize) if is_same else None
 
+    @property
+    def _is_text(self) -> bool:
+        return h5py.check_vlen_dtype(self.dtype) in (str, bytes) and not self.row_shape
+
     @cached_property
     def _handles(self) -> Direct | None:
-        """Direct access to one axis of variable-length strings, in a file of the usual kind."""
-        if h5py.check_vlen_dtype(self.dtype) not in (str, bytes) or self.row_shape:
+        """Direct access to the handles of variable-length values, in a file of the usual kind."""
+        if h5py.check_vlen_dtype(self.dtype) is None or self._element.shape:
             return None
-        plan = self.store.get(self.node).file.id.get_create_plist()
-        is_usual = plan.get_sizes() == (8, 8) and not plan.get_userblock()
+        is_usual = self.store.has_usual_addresses(self.node.file)
         return self._direct(HANDLE.itemsize) if is_usual else None
+
+    def _read_handles(self, direct: Direct, start: int, stop: int) -> Array:
+        check_fits_memory((stop - start) * direct.row_bytes, self.node.file.name)
+        direct.fill(start, handles := empty((stop - start, *self.row_shape), HANDLE))
+        return handles
 
     def _direct(self, itemsize: int) -> Direct | None:
         if self._has_side_files or not self._space or not self.length * self.row_bytes:

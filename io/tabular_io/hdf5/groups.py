@@ -23,7 +23,7 @@ def datasets_among(store: Store, nodes: Iterable[Node]) -> list[Dataset]:
     for node in (node for node in nodes if node.is_dataset):
         if node not in store.known:
             dataset = Dataset(store, node)
-            name = store.get(node).attrs.get("NAME") if dataset.has_attributes else None
+            name = store.attrs(node).get("NAME") if dataset.has_attributes else None
             is_placeholder = isinstance(name, bytes) and name.startswith(_BARE_DIMENSION)
             store.known[node] = None if is_placeholder else dataset
         found.append(store.known[node])

@@ -16,7 +16,8 @@ from tabular.jit import Array, i64, kernel
 from tabular_io.tensor_tables.arrays import offsets_of, text_column
 
 HANDLE = np.dtype([("length", "<u4"), ("address", "<i8"), ("number", "<u4")])
-_HEADER = 16
+SIGNATURE = b"GCOL\1"
+HEADER_BYTES = 16
 _NUMBERS = 1 << 16
 
 
@@ -45,12 +46,12 @@ def _collections(file: File, addresses: list[int]) -> tuple[Array, Array]:
     with open(file.path, "rb", buffering=0) as stream:
         for address in addresses:
             stream.seek(max(min(address, file.size), 0))
-            header = stream.read(_HEADER)
+            header = stream.read(HEADER_BYTES)
             sizes.append(size := int.from_bytes(header[8:], "little"))
             if (
-                header[:5] != b"GCOL\1"
+                not header.startswith(SIGNATURE)
                 or address < end
-                or not _HEADER <= size <= file.size - address
+                or not HEADER_BYTES <= size <= file.size - address
             ):
                 raise ValueError(
                     f"the heap that holds its strings is damaged at offset {address:,}"
@@ -84,13 +85,13 @@ def _copy(
 ) -> bool:
     """Copy the strings of `rows[runs[k]:runs[k + 1]]` from collection `k`. False if one is bad."""
     for k in range(len(bounds) - 1):
-        position = bounds[k] + _HEADER
-        while position + _HEADER <= bounds[k + 1]:
+        position = bounds[k] + HEADER_BYTES
+        while position + HEADER_BYTES <= bounds[k + 1]:
             number, size = _number_at(heap, position, 2), _number_at(heap, position + 8, 8)
-            if number == 0 or size < 0 or size > bounds[k + 1] - position - _HEADER:
+            if number == 0 or size < 0 or size > bounds[k + 1] - position - HEADER_BYTES:
                 break
             places[number] = position
-            position += _HEADER + (size + 7) // 8 * 8
+            position += HEADER_BYTES + (size + 7) // 8 * 8
         for at in range(runs[k], runs[k + 1]):
             row = rows[at]
             if numbers[row] >= _NUMBERS or places[numbers[row]] <= bounds[k]:
@@ -98,7 +99,7 @@ def _copy(
             place, length = places[numbers[row]], offsets[row + 1] - offsets[row]
             if _number_at(heap, place + 8, 8) != length:
                 return False
-            source, target = place + _HEADER, offsets[row]
+            source, target = place + HEADER_BYTES, offsets[row]
             for byte in range(length):
                 data[target + byte] = heap[source + byte]
     return True

@@ -34,7 +34,7 @@ class _Reader(NamedTuple):
 
 
 def own_metadata(store: Store, group: Node) -> dict[str, Any]:
-    text = store.get(group).attrs.get(metadata.KEY)
+    text = store.attrs(group).get(metadata.KEY)
     is_ours = isinstance(text, str) and text.startswith('{"version"')
     return metadata.parse(store.file, text) if is_ours else {}
 

@@ -30,7 +30,7 @@ class Attributes:
     """An object's attributes. PyTables pickles each that is not a number or text."""
 
     def __init__(self, store: Store, node: Node) -> None:
-        self._attrs = store.get(node).attrs
+        self._attrs = store.attrs(node)
 
     def __contains__(self, name: str) -> bool:
         return name in self._attrs

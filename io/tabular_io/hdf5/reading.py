@@ -111,7 +111,8 @@ def _is_own_table(store: Store, parent: Node, child: Node, whole: set[str]) -> b
         is_marked = is_pandas(store, child) or _frame_metadata(store, child) is not None
         return is_marked and child.name != "meta"
     # PyTables' indexes and MATLAB's heap of cells are no tables of the user's.
-    return not child.name.startswith("_i_") and child.path not in ("#refs#", "#subsystem#")
+    is_internal = child.name.startswith("_i_") or child.path in ("#refs#", "#subsystem#")
+    return not is_internal or _frame_metadata(store, child) is not None
 
 
 def _frame_metadata(store: Store, group: Node) -> dict[str, Any] | None:

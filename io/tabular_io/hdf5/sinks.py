@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from itertools import pairwise, product
 from math import prod
 from typing import Any
 
@@ -16,8 +16,9 @@ from tabular.dtypes import DataType
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.hdf5 import layout
+from tabular_io.hdf5.new_file import NewFile
 from tabular_io.tensor_tables.arrays import approximate, blank_under_nulls
-from tabular_io.tensor_tables.small_floats import widen
+from tabular_io.tensor_tables.small_floats import widen, widened_dtype
 
 
 class Growing:
@@ -44,29 +45,56 @@ class Growing:
             return self.skip(len(array))
         start, self._length = self._length, self._length + len(array)
         if self._dataset is None:
-            self._dataset = self._create(array, is_last and not start)
+            shape, is_whole = (self._length, *array.shape[1:]), is_last and not start
+            self._dataset = _create(
+                self._group, self._name, shape, array.dtype, self._filters, is_whole, self._default
+            )
         if self._dataset.shape[0] != self._length:
             self._dataset.resize(self._length, axis=0)
         if array.size:
-            # Not by assignment, which takes sequences of equal lengths for a further axis.
-            space = self._dataset.id.get_space()
-            space.select_hyperslab((start, *[0] * (array.ndim - 1)), array.shape)
-            source, kind = h5s.create_simple(array.shape), h5t.py_create(array.dtype)
-            self._dataset.id.write(source, space, np.ascontiguousarray(array), kind)
+            _write_block(self._dataset, (start, *[0] * (array.ndim - 1)), array)
 
-    def _create(self, array: Array, is_whole: bool) -> Any:
-        cell = array.shape[1:]
-        settings: dict[str, Any] = {"fillvalue": self._default, "track_times": False}
-        if not is_whole or (self._filters and array.size):
-            rows = min(
-                len(array) if is_whole else max(len(array), 4096), thresholds.hdf5_chunk_bytes
-            )
-            chunks = _chunk_shape((rows, *cell), 16 if array.dtype.hasobject else array.itemsize)
-            maxshape = (None, *(size or None for size in cell))
-            settings |= {"chunks": chunks, "maxshape": maxshape, "rdcc_nbytes": 0, **self._filters}
-        return self._group.create_dataset(
-            self._name, (self._length, *cell), array.dtype, **settings
-        )
+
+def write_array(file: NewFile, link: str, array: Array, filters: dict[str, Any]) -> None:
+    """Write a whole dataset a chunk at a time, so that a failure or Ctrl-C soon stops it."""
+    if not array.ndim:
+        file.root.create_dataset(link, data=widen(array), track_times=False)
+        return
+    dtype = widened_dtype(array.dtype)
+    dataset = _create(file.root, link, array.shape, dtype, filters, is_whole=True)
+    block = _chunk_shape(array.shape, dtype)
+    for corner in product(*map(range, [0] * array.ndim, array.shape, block)):
+        with file.step(repr(link)):
+            part = tuple(slice(at, at + size) for at, size in zip(corner, block, strict=True))
+            _write_block(dataset, corner, widen(array[part]))
+
+
+def _create(
+    group: Any,
+    name: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    filters: dict[str, Any],
+    is_whole: bool,
+    default: bool | None = None,
+) -> Any:
+    settings: dict[str, Any] = {"fillvalue": default, "track_times": False}
+    if not is_whole or (filters and prod(shape)):
+        rows, *cell = shape
+        chunks = _chunk_shape((rows if is_whole else max(rows, 4096), *cell), dtype)
+        maxshape = (None, *(size or None for size in cell))
+        settings |= {"chunks": chunks, "maxshape": maxshape, "rdcc_nbytes": 0, **filters}
+        if dtype.hasobject:  # the library lists that filter but skips it, which bars direct reads
+            settings.pop("shuffle", None)
+    return group.create_dataset(name, shape, dtype, **settings)
+
+
+def _write_block(dataset: Any, corner: tuple[int, ...], array: Array) -> None:
+    # Not by assignment, which takes sequences of equal lengths for a further axis.
+    space = dataset.id.get_space()
+    space.select_hyperslab(corner, array.shape)
+    source, kind = h5s.create_simple(array.shape), h5t.py_create(array.dtype)
+    dataset.id.write(source, space, np.ascontiguousarray(array), kind)
 
 
 class Sink:
@@ -141,11 +169,10 @@ class Sink:
         return np.asarray(cells.view(dtype))
 
 
-def _chunk_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+def _chunk_shape(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
     """As much of `shape` as makes about a megabyte, cutting the first axes first."""
     chunk = [max(size, 1) for size in shape]
+    elements = thresholds.hdf5_chunk_bytes // (16 if dtype.hasobject else dtype.itemsize)
     for axis in range(len(chunk)):
-        chunk[axis] = min(
-            chunk[axis], max(thresholds.hdf5_chunk_bytes // (prod(chunk[axis + 1 :]) * itemsize), 1)
-        )
+        chunk[axis] = min(chunk[axis], max(elements // prod(chunk[axis + 1 :]), 1))
     return tuple(chunk)

@@ -12,11 +12,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import h5py
-from h5py import h5d, h5g, h5l, h5p
+from h5py import h5d, h5g, h5l, h5p, h5t
 
 from tabular.errors import FormatError, LimitError
 from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions
+from tabular.jit import Array
+from tabular_io.hdf5 import validation
 from tabular_io.tensor_tables.side_files import side_file
 
 # What h5py raises for a damaged file, and what follows from metadata that makes no sense.
@@ -60,6 +62,8 @@ class Store:
         self._allow_external = bool(options.settings.get("allow_external"))
         self._local = threading.local()
         self._children: dict[Node, list[Node]] = {}
+        self._sound_heaps: dict[Any, set[int]] = {}
+        self._sound_attrs: set[Node] = set()
         #: What has been learnt of each dataset, for whoever opens it next.
         self.known: dict[Node, Any] = {}
 
@@ -73,6 +77,7 @@ class Store:
         try:
             yield
         except FAULTS as error:
+            self.file.check_unchanged()  # the better explanation
             raise FormatError(self.file.name, f"cannot read {what}: {error}") from error
         except MemoryError:
             raise LimitError(f"{self.file.name}: out of memory while reading {what}") from None
@@ -87,6 +92,36 @@ class Store:
     def get(self, node: Node) -> Any:
         """The h5py group or dataset."""
         return self._handle(node.file)[node.address]
+
+    def attrs(self, node: Node) -> Any:
+        """The h5py attributes of a group or a dataset, once they are safe to read."""
+        holder = self.get(node)
+        if node not in self._sound_attrs:
+            counts = {}
+            for name in holder.attrs:
+                try:
+                    stored = (attribute := holder.attrs.get_id(name)).get_type()
+                except FAULTS:  # then h5py cannot read its value either
+                    continue
+                validation.check_type(stored)
+                is_text = stored.get_class() == h5t.STRING and stored.is_variable_str()
+                if is_text or stored.get_class() == h5t.VLEN:
+                    counts[attribute.name] = attribute.get_space().get_simple_extent_npoints()
+            if counts and self.has_usual_addresses(node.file):
+                low, high = node.identity[1]  # two C longs, which on Windows have 32 bits
+                for name, handles in validation.attribute_handles(node.file, low | high << 32):
+                    if name in counts:
+                        self.check_handles(node.file, handles[: counts[name]])
+            self._sound_attrs.add(node)
+        return holder.attrs
+
+    def check_handles(self, file: File, handles: Array) -> None:
+        validation.check_handles(file, handles, self._sound_heaps.setdefault(file.identity, set()))
+
+    def has_usual_addresses(self, file: File) -> bool:
+        """Whether they have 8 bytes and count from the start of the file, with no user block."""
+        plan = self._handle(file).id.get_create_plist()
+        return plan.get_sizes() == (8, 8) and not plan.get_userblock()
 
     def data(self, node: Node, has_side_files: bool) -> Any:
         """A dataset's low-level handle, for reading. No other may be open if it has side files."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +12,19 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch, Schema, types
-from tabular.errors import FormatError, SchemaError, suggestion
+from tabular.errors import SchemaError, suggestion
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.tensors.tensor import Tensor
 from tabular.thresholds import thresholds
 from tabular_io.hdf5 import layout
 from tabular_io.hdf5.attributes import PLUMBING
-from tabular_io.hdf5.sinks import Growing, Sink
+from tabular_io.hdf5.new_file import NewFile
+from tabular_io.hdf5.sinks import Sink, write_array
+from tabular_io.names import check_name, check_names
 from tabular_io.tensor_tables import metadata
-from tabular_io.tensor_tables.outgoing import check_name, check_nothing_left_out, text_attrs
+from tabular_io.tensor_tables.outgoing import check_nothing_left_out, text_attrs
 from tabular_io.tensor_tables.small_floats import widen
 
-_MOST_FLUSH_BYTES = 64 << 20
 # The file's oldest layout, which every reader knows, keeps an object's attributes within 64 KiB.
 _MOST_ATTRIBUTE_BYTES = 16 << 10
 _FILTERS: dict[str, dict[str, Any]] = {
@@ -42,32 +41,34 @@ def hdf5_writer(path: Path, schema: Schema, options: WriteOptions) -> Writer:
 
 def save_hdf5(tensors: Mapping[str, Tensor], path: Path, options: WriteOptions) -> None:
     check_nothing_left_out(tensors, options)
-    filters, written = _filters(options), []
-    with _reporting(path), h5py.File(path, "w") as file:
-        for name, link in _tensor_paths(list(tensors)).items():
+    filters, links, written = _filters(options), _tensor_paths(list(tensors)), []
+    with closing(NewFile(path)) as file:
+        for name, link in links.items():
             tensor = tensors[name]
-            if tensor.ndim:
-                Growing(file, link, filters).append(widen(tensor.numpy()), is_last=True)
-            else:
-                file.create_dataset(link, data=widen(tensor.numpy()), track_times=False)
+            array = tensor.numpy()
+            with file.writing():
+                write_array(file, link, array, filters)
             written.append([name, link, tensor.dtype.name])
-            del tensor
-        _set_attributes(file, text_attrs(tensors))
-        file.attrs[metadata.KEY] = metadata.dump({"tensors": written})
+            del tensor, array
+        with file.writing():
+            _set_attributes(file.root, text_attrs(tensors))
+            file.root.attrs[metadata.KEY] = metadata.dump({"tensors": written})
 
 
 class _FrameWriter(Writer):
     def __init__(self, path: Path, schema: Schema, options: WriteOptions) -> None:
-        for name, kind in schema.items():
-            check_name(name + kind.name)
         filters, key = _filters(options), (options.key or "").strip("/")
-        self._path, self._schema = path, schema
+        check_names(schema)
+        check_name(key)
+        if "\0" in key:
+            raise SchemaError(f"an HDF5 key cannot have a NUL in it, as {key!r:.80} does")
+        self._schema = schema
         self._text_columns = sum(types.fixed_layout(kind) is None for kind in schema.values())
         self._held: list[Batch] = []
         self._held_bytes = self._rows = 0
-        with _reporting(path):
-            self._file = h5py.File(path, "w")
-            self._group = self._file.require_group(key or "/")
+        self._file = NewFile(path)
+        with self._file.writing():
+            self._group = self._file.root.require_group(key or "/")
             self._sinks = {
                 name: Sink(self._group, layout.link_name(name), kind, filters)
                 for name, kind in schema.items()
@@ -76,7 +77,7 @@ class _FrameWriter(Writer):
     def write(self, encoded: Batch) -> None:
         # Text passes through a Python object for each row.
         size = encoded.nbytes + 64 * len(encoded) * self._text_columns
-        step = max(len(encoded) * _MOST_FLUSH_BYTES // max(size, 1), 1)
+        step = max(len(encoded) * thresholds.hdf5_most_flush_bytes // max(size, 1), 1)
         for start in range(0, len(encoded), step):
             if self._held_bytes >= thresholds.hdf5_flush_bytes:
                 self._flush(is_last=False)
@@ -84,17 +85,19 @@ class _FrameWriter(Writer):
             self._held_bytes += size * len(self._held[-1]) // len(encoded)
 
     def close(self) -> None:
-        with _reporting(self._path), self._file:
+        with closing(self._file):
             self._flush(is_last=True)
-            self._describe()
+            with self._file.writing():
+                self._describe()
 
     def _flush(self, is_last: bool) -> None:
         batch = Batch.concat(self._held) if self._held else Batch.empty(self._schema)
         self._held, self._held_bytes = [], 0
         self._rows += len(batch)
-        for name, sink in self._sinks.items():
-            with _reporting(self._path, f"column {name!r}"):
-                sink.append(batch[name], is_last)
+        with self._file.writing():
+            for name, sink in self._sinks.items():
+                with self._file.step(f"column {name!r}"):
+                    sink.append(batch[name], is_last)
 
     def _describe(self) -> None:
         schema, noted = self._schema, {}
@@ -107,19 +110,6 @@ class _FrameWriter(Writer):
         rest = Schema(schema, _set_attributes(self._group, schema.attrs), noted)
         frame = {**metadata.schema_metadata(rest), "rows": self._rows}
         self._group.attrs[metadata.KEY] = metadata.dump({"frame": frame})
-
-
-@contextmanager
-def _reporting(path: Path, what: str = "it") -> Iterator[None]:
-    try:
-        yield
-    except (OSError, RuntimeError, ValueError, TypeError) as error:
-        # The library buries a full disk and the like in a paragraph about its temporary file.
-        if found := re.search(r"errno = (\d+)", str(error)):
-            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
-        if isinstance(error, OSError):
-            raise
-        raise FormatError(path, f"cannot write {what}: {error}") from error
 
 
 def _filters(options: WriteOptions) -> dict[str, Any]:

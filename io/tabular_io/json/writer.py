@@ -8,6 +8,7 @@ from tabular.column import Batch, Schema
 from tabular.formats.protocol import WriteOptions
 from tabular.functions.formatting.columns import json_values, object_fields
 from tabular.jit import Array
+from tabular_io.names import check_names
 from tabular_io.text_writer import TextWriter, refusing_binary
 
 _BETWEEN = b",\n"
@@ -17,6 +18,7 @@ class JsonWriter(TextWriter):
     """A null is `null`. NaN and the infinities are as Python writes them, since null is not NaN."""
 
     def __init__(self, path: Path, schema: Schema, options: WriteOptions, lines: bool) -> None:
+        check_names(schema)
         self._lossy, self._lines = options.lossy, lines
         self._has_rows = False
         super().__init__(path, b"" if lines else b"[")

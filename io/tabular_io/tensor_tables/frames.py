@@ -21,9 +21,10 @@ from tabular.errors import SchemaError, TabularWarning
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.jit import Array
 from tabular.thresholds import thresholds
+from tabular_io.names import check_name
 from tabular_io.tensor_tables.arrays import approximate, blank_under_nulls
 from tabular_io.tensor_tables.metadata import schema_metadata
-from tabular_io.tensor_tables.outgoing import Outgoing, as_bytes, check_name
+from tabular_io.tensor_tables.outgoing import Outgoing, as_bytes
 
 _NAT = np.iinfo(np.int64).min
 

@@ -16,6 +16,7 @@ from tabular.formats.tensor_files import mappings_behind
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
 from tabular.thresholds import thresholds
+from tabular_io.names import check_name
 from tabular_io.tensor_tables.stored import StoredTensors
 
 
@@ -53,13 +54,6 @@ def text_attrs(tensors: Mapping[str, Tensor]) -> dict[str, str]:
     """The notes of the file that the tensors come from, which go with them to the next."""
     notes = (note for origin in _origins(tensors) for note in origin.attrs.items())
     return {name: value for name, value in notes if isinstance(value, str)}
-
-
-def check_name(name: str) -> None:
-    try:
-        str.encode(name)
-    except (TypeError, UnicodeEncodeError):
-        raise SchemaError(f"the name {name!r} is not text that UTF-8 can hold") from None
 
 
 def as_bytes(chunk: Array) -> memoryview:

@@ -14,6 +14,7 @@ from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.jit import Array
 from tabular.thresholds import thresholds
+from tabular_io.names import check_name
 from tabular_io.tfrecord.encoder import encode_examples, encode_records
 from tabular_io.tfrecord.storable import as_features, feature_names, loss_in, refusal
 from tabular_io.writeback import WritebackFile
@@ -85,10 +86,7 @@ def _checked_names(schema: Schema) -> set[str]:
     for name, count in names.items():
         if count > 1:
             raise SchemaError(f"two features would be named {name!r}; rename a column or a field")
-        try:
-            name.encode()
-        except UnicodeEncodeError:
-            raise SchemaError(f"column {name!r} needs a name that is valid Unicode") from None
+        check_name(name)
     return set(names)
 
 
