@@ -139,7 +139,7 @@ def identify_inputs(
         if not isinstance(answer, tuple):
             outcomes.append(answer)
             continue
-        name, found.compression, is_divisible = answer
+        name, found.compression, found.version, is_divisible = answer
         file = DistantFile(found, name, is_divisible)
         outcomes.append(Opened(found, file, registry.get_format(name)))
     return accepted(inputs, outcomes, format, rejects)
@@ -147,7 +147,7 @@ def identify_inputs(
 
 def _identify(
     skipping: bool, file: DistantFile
-) -> tuple[str, str | None, bool] | FormatError | None:
+) -> tuple[str, str | None, dict[str, str], bool] | FormatError | None:
     # Damage to the compression, further on, may be what makes the start unrecognisable.
     for at_least in HEAD_BYTES, None:
         try:
@@ -162,7 +162,8 @@ def _identify(
         return fault
     if opened is None:
         return None
-    return opened.format.name, opened.input.compression, opened.file is opened.input.stored
+    found = opened.input
+    return opened.format.name, found.compression, found.version, opened.file is found.stored
 
 
 def _in_batches(spread: Spread, function: Callable[[T], R], items: Sequence[T]) -> list[R]:

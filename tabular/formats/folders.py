@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
 import posixpath
 import shutil
 import stat
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -14,10 +16,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from tabular.errors import FormatError
-from tabular.formats.file import AccessError, File
-from tabular.formats.remote_file import RemoteFile
+from tabular.formats.compression import chunks_of
+from tabular.formats.file import AccessError, File, changed
+from tabular.formats.remote_file import RemoteFile, is_transcoded, version_of
 from tabular.formats.spool import TemporaryFolder
-from tabular.formats.stores import Store, concurrently
+from tabular.formats.stores import Store, concurrently, is_denied
+
+#: How long a copy within a store may take: so many seconds, and one more for each 10 MB.
+COPY_SECONDS = 20.0
 
 
 class Folder(ABC):
@@ -233,28 +239,45 @@ class RemoteFolder(Folder):
         return []
 
     def has(self, name: str) -> bool:
-        return self._details(name) is not None
+        return self._details(self._at(name)) is not None
 
-    def _details(self, name: str) -> Mapping[str, Any] | None:
+    def _details(self, path: str) -> Mapping[str, Any] | None:
         self.store.system.invalidate_cache()
         with suppress(FileNotFoundError):
-            details = self.store.system.info(self._at(name))
+            details = self.store.system.info(path)
             return details if details["type"] == "file" else None
         return None
 
     def file(self, name: str, shown: str) -> File | None:
-        details = self._details(name)
+        details = self._details(self._at(name))
         return None if details is None else self.listed_file(name, shown, details)
 
     def listed_file(self, name: str, shown: str, details: Mapping[str, Any]) -> File | None:
-        if not self.store.serves_ranges:
+        if not self.store.serves_ranges or is_transcoded(details):
             return None
         return RemoteFile(self.store, self._at(name), shown, details)
 
     @contextmanager
-    def open(self, name: str, shown: str) -> Iterator[IO[bytes]]:
-        with self.reading(shown), self.store.system.open(self._at(name), "rb") as stream:
-            yield stream
+    def open(self, name: str, shown: str, listed: str | None = None) -> Iterator[IO[bytes]]:
+        """A stream to read to its end. It is then checked to be whole, and the `listed` version."""
+        system, path = self.store.system, self._at(name)
+        with self.reading(shown):
+            if self.store.is_chain:  # a cache may rightly hold another version
+                with system.open(path, "rb") as stream:
+                    yield stream
+                return
+            system.invalidate_cache()
+            details = system.info(path)
+            # The driver's file would stop a transcoded object at its compressed size.
+            is_whole = is_transcoded(details)
+            with io.BytesIO(system.cat_file(path)) if is_whole else system.open(path) as stream:
+                yield stream
+                missing = 0 if is_whole else (details["size"] or 0) - stream.tell()
+            system.invalidate_cache()
+            if version_of(system.info(path)) != (listed or version_of(details)):
+                raise changed(shown)
+            if missing > 0:
+                raise OSError(f"the download stopped {missing:,} bytes short")
 
     def reading(self, shown: str) -> AbstractContextManager[None]:
         return self.store.errors("read", shown)
@@ -264,9 +287,23 @@ class RemoteFolder(Folder):
 
     def read(self, name: str) -> bytes | None:
         self.store.system.invalidate_cache()
-        with suppress(FileNotFoundError):
+        try:
             return bytes(self.store.system.cat_file(self._at(name)))
-        return None
+        except FileNotFoundError:
+            return None
+        except Exception as error:
+            # S3 denies a missing key to those who may not list the bucket.
+            if is_denied(error) and not self._is_listed(name):
+                return None
+            raise
+
+    def _is_listed(self, name: str) -> bool:
+        try:
+            return name in self.names()
+        except Exception as error:
+            if is_denied(error):
+                return False
+            raise
 
     def make(self, inner: str) -> None:
         if not self.store.holds_objects:  # where this would create a misspelt bucket
@@ -279,29 +316,62 @@ class RemoteFolder(Folder):
         self._put(lambda to: self.store.system.put_file(str(path), to), name)
 
     def copy(self, name: str, to: str) -> None:
-        system = self.store.system
-
-        def copy_to(target: str) -> None:
-            try:
-                system.cp_file(self._at(name), target)
-            except NotImplementedError:
-                with system.open(self._at(name), "rb") as old, system.open(target, "wb") as new:
-                    shutil.copyfileobj(old, new)
-
-        self._put(copy_to, to)
+        self._put(lambda target: self._copy_and_wait(self._at(name), target), to)
 
     def _put(self, write: Callable[[str], object], name: str) -> None:
+        from fsspec import AbstractFileSystem
+
+        system = self.store.system
         if self.store.holds_objects:
             write(self._at(name))
             return
         spare = self._at(posixpath.join(posixpath.dirname(name), f".{os.urandom(6).hex()}"))
         try:
             write(spare)
-            self.store.system.mv(spare, self._at(name))
+            # A driver that cannot rename inherits a move that deletes as soon as its copy returns.
+            if getattr(system.mv, "__func__", None) is AbstractFileSystem.mv:
+                self._copy_and_wait(spare, self._at(name))
+                system.rm_file(spare)
+            else:
+                system.mv(spare, self._at(name))
         except BaseException:
             with suppress(Exception):
-                self.store.system.rm_file(spare)
+                system.rm_file(spare)
             raise
+
+    def _copy_and_wait(self, source: str, target: str) -> None:
+        """Return once `target` is complete. adlfs only starts a copy, which may then fail."""
+        system = self.store.system
+        is_synchronous = self.store.copies_synchronously
+        earlier = None if is_synchronous else self._details(target)
+        try:
+            system.cp_file(source, target)
+        except NotImplementedError:
+            with system.open(source, "rb") as old, system.open(target, "wb") as new:
+                shutil.copyfileobj(old, new)
+            return
+        if is_synchronous:
+            return
+        size = system.info(source)["size"] or 0
+        patience, pause = COPY_SECONDS + size / 10e6, 0.01
+        deadline = time.monotonic() + patience
+        while not self._has_arrived(source, size, target, earlier):
+            if time.monotonic() > deadline:
+                name = posixpath.basename(target)
+                raise OSError(f"the store did not finish its copy of {name} in {patience:.0f} s")
+            time.sleep(pause := min(2 * pause, 1))
+
+    def _has_arrived(
+        self, source: str, size: int, target: str, earlier: Mapping[str, Any] | None
+    ) -> bool:
+        now = self._details(target)
+        if now is None or (now["size"] or 0) != size:
+            return False
+        if earlier is None or version_of(earlier) != version_of(now):
+            return True
+        # Only the bytes can tell the copy from the file that it is to replace.
+        with self.store.system.open(source) as old, self.store.system.open(target) as new:
+            return all(chunk == new.read(len(chunk)) for chunk in chunks_of(old))
 
     def move(self, name: str, to: str) -> None:
         self.copy(name, to)

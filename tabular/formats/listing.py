@@ -15,7 +15,8 @@ from typing import Any
 from tabular.errors import FormatError
 from tabular.formats.file import AccessError, File
 from tabular.formats.folders import Folder, LocalFolder, RemoteFolder
-from tabular.formats.stores import Store, shown_url
+from tabular.formats.remote_file import version_of
+from tabular.formats.stores import Store, is_denied, shown_url
 
 _WILDCARD = re.compile(r"[*?\[]")
 # What writers of shards leave beside them.
@@ -36,6 +37,8 @@ class Entry:
     #: Those between it and the folder or glob that found it.
     folders: tuple[str, ...] = ()
     in_folder: bool = False
+    #: In a store, its version when it was listed.
+    version: str | None = None
 
 
 def list_local(name: str) -> list[Entry]:
@@ -71,50 +74,69 @@ def _walk(root: str) -> Iterator[str]:
 
 
 def list_remote(store: Store) -> list[Entry]:
-    system, path = store.system, store.path
-
-    def entries(found: Mapping[str, Mapping[str, Any]]) -> dict[str, Entry]:
-        return {
-            name: _remote(store, name, details)
-            for name, details in found.items()
-            if details["type"] == "file" and not name.endswith("/")
-        }
-
-    def below(folder: str) -> dict[str, Entry]:
-        found = system.find(folder, detail=True)
-        return entries({n: found[n] for n in found if all(map(_holds_data, _steps(folder, n)))})
-
+    """A file that is named outright needs permission to read it, and no other."""
+    path = store.path
     with store.errors("read"):
-        system.invalidate_cache()
-        if store.url.startswith(("http://", "https://")):
-            return [_remote(store, path, None)]
-        details = None
-        with suppress(FileNotFoundError):
+        store.system.invalidate_cache()
+        details, denial = None, None
+        try:
             details = store.info(path)
+        except FileNotFoundError:
+            if not _WILDCARD.search(path):
+                raise
+        except Exception as error:
+            # S3 also denies a key that is missing, unless the whole bucket may be listed.
+            if not (is_denied(error) and store.holds_objects):
+                raise
+            denial = error
         if details and details["type"] != "directory":
             return [_remote(store, path, details)]
-        if details:
-            return _found(store.name, path, path, below(path.rstrip("/")))
-        if not _WILDCARD.search(path):
-            raise FileNotFoundError
-        base = _before_wildcards(path)
-        hidden = [step for step in _steps(base, path) if step.startswith(".")]
-        listed = {}
-        with suppress(FileNotFoundError):
-            listed = system.glob(path, detail=True)
-        matches = {
-            name: details
-            for name, details in listed.items()
-            if all(_is_shown(step, hidden) for step in _steps(base, name))
-        }
-        files = entries(matches)
-        for name, details in matches.items():
-            # Below "**" everything has matched already.
-            if details["type"] == "directory" and not path.endswith("**"):
-                files |= below(name.rstrip("/"))
-        if not files and (missing := store.missing_bucket()):
+        is_glob = not details and _WILDCARD.search(path) is not None
+        try:
+            files = _glob_remote(store) if is_glob else _walk_remote(store, path.rstrip("/"))
+        except Exception as error:
+            may_be_file = denial and not is_glob and "/" in path and not store.url.endswith("/")
+            if is_denied(error) and store.holds_objects and not may_be_file:
+                raise store.listing_denied(error) from None
+            raise
+        if denial and not is_glob and (not files or path in files):
+            raise denial
+        if is_glob and not files and (missing := store.missing_bucket()):
             raise AccessError(store.name, missing)
-        return _found(store.name, path, base, files)
+        return _found(store.name, path, _before_wildcards(path) if is_glob else path, files)
+
+
+def _remote_files(store: Store, found: Mapping[str, Mapping[str, Any]]) -> dict[str, Entry]:
+    return {
+        name: _remote(store, name, details)
+        for name, details in found.items()
+        if details["type"] == "file" and not name.endswith("/")
+    }
+
+
+def _walk_remote(store: Store, folder: str) -> dict[str, Entry]:
+    found = store.system.find(folder, detail=True)
+    wanted = {name: found[name] for name in found if all(map(_holds_data, _steps(folder, name)))}
+    return _remote_files(store, wanted)
+
+
+def _glob_remote(store: Store) -> dict[str, Entry]:
+    path, base = store.path, _before_wildcards(store.path)
+    hidden = [step for step in _steps(base, path) if step.startswith(".")]
+    listed = {}
+    with suppress(FileNotFoundError):
+        listed = store.system.glob(path, detail=True)
+    matches = {
+        name: details
+        for name, details in listed.items()
+        if all(_is_shown(step, hidden) for step in _steps(base, name))
+    }
+    files = _remote_files(store, matches)
+    for name, details in matches.items():
+        # Below "**" everything has matched already.
+        if details["type"] == "directory" and not path.endswith("**"):
+            files |= _walk_remote(store, name.rstrip("/"))
+    return files
 
 
 def _is_shown(name: str, patterns: Iterable[str]) -> bool:
@@ -122,10 +144,11 @@ def _is_shown(name: str, patterns: Iterable[str]) -> bool:
     return not name.startswith(".") or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _remote(store: Store, path: str, details: Mapping[str, Any] | None) -> Entry:
+def _remote(store: Store, path: str, details: Mapping[str, Any]) -> Entry:
     parent, slash, key = path.rpartition("/")
     folder, name = RemoteFolder(store, parent + slash), shown_url(store.url_of(path))
-    return Entry(name, folder, key, folder.listed_file(key, name, details) if details else None)
+    file = folder.listed_file(key, name, details)
+    return Entry(name, folder, key, file, version=version_of(details))
 
 
 def _before_wildcards(pattern: str) -> str:

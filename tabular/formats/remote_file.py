@@ -20,13 +20,19 @@ Range = tuple[int, int]
 # Headers and footers are read a few bytes at a time, so small reads go by blocks, which are kept.
 _BLOCK_BYTES = 1 << 16
 _KEPT_BLOCKS = 512
-_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "created")
+_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "created", "modify")
 
 
 def version_of(details: Mapping[str, Any]) -> str:
     """What changes when a file does, from fsspec's account of it."""
     mark = next(filter(None, map(details.get, _VERSION_FIELDS)), "")
-    return str(mark.timestamp() if isinstance(mark, datetime) else mark)
+    return f"{details['size']} {mark.timestamp() if isinstance(mark, datetime) else mark}"
+
+
+def is_transcoded(details: Mapping[str, Any]) -> bool:
+    """Whether GCS or Azure decompresses it on the way, so that its size and ranges do not apply."""
+    azure = details.get("content_settings") or {}
+    return (details.get("contentEncoding") or azure.get("content_encoding")) == "gzip"
 
 
 class RemoteFile(File):
@@ -180,7 +186,7 @@ class _Object:
             self._compare(self._store.system.info(self._key))
 
     def _compare(self, details: Mapping[str, Any]) -> None:
-        if (details["size"], version_of(details)) != (self.size, self._version):
+        if version_of(details) != self._version:
             raise changed(self._name)
 
 

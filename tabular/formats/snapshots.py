@@ -21,7 +21,7 @@ def settled(listing: Callable[[], list[list[Entry]]]) -> list[list[Entry]]:
         journals: dict[tuple[Folder, str], Journal | None] = {}
         sources = [list(_published(entries, journals)) for entries in listing()]
         shards = [e for entries in sources for e in entries if is_shard(e.name)]
-        versions = [(entry.name, entry.file and entry.file.identity[1:]) for entry in shards]
+        versions = [(e.name, e.file.identity[1:] if e.file else e.version) for e in shards]
         if not shards or versions == seen:
             return sources
         seen = versions
@@ -59,4 +59,5 @@ def unfinished(name: str) -> AccessError:
 def _copy(neighbour: Entry, journal: Journal, old: str) -> Entry:
     name, key = neighbour.name.removesuffix(neighbour.key) + old, f"{journal.copies}/{old}"
     with neighbour.folder.reading(name):
-        return replace(neighbour, name=name, key=key, file=neighbour.folder.file(key, name))
+        file = neighbour.folder.file(key, name)
+    return replace(neighbour, name=name, key=key, file=file, version=None)

@@ -15,26 +15,26 @@ from typing import IO, Any, TypeAlias
 from tabular.errors import FormatError, SchemaError, TabularError, suggestion
 from tabular.formats.compression import DamagedStreamError, chunks_of, decompress
 from tabular.formats.detection import HEAD_BYTES, detect_compression
-from tabular.formats.file import File
+from tabular.formats.file import File, changed
+from tabular.formats.folders import RemoteFolder
 from tabular.formats.listing import Entry, list_local, list_remote
 from tabular.formats.snapshots import settled, unfinished
 from tabular.formats.spool import Spool
 from tabular.formats.stores import (
     StorageOptions,
     Store,
+    check_options,
     concurrently,
     is_url,
+    is_web_url,
     shown_url,
-    without_secrets,
 )
 
 OneSource: TypeAlias = str | os.PathLike[str] | IO[Any] | bytes
 Source: TypeAlias = OneSource | Iterable[OneSource]
 Opener: TypeAlias = Callable[[], AbstractContextManager[IO[Any]]]
 
-_PLAIN_WEB_ADDRESS = re.compile(r"https?://[^/@]*(/|$)")
 _OWN_TO_A_PROCESS = re.compile(r"/dev/(stdin$|fd/)|/proc/")
-_TIMEOUT_SECONDS = 60
 
 
 class Input:
@@ -59,6 +59,8 @@ class Input:
         self.stored = stored
         self.is_shareable = is_shareable
         self.compression: str | None = None
+        #: What a web server has said of the file, which any later download must match.
+        self.version: dict[str, str] = {}
         self._stream = stream
         self._spool: Spool | None = None
 
@@ -92,12 +94,36 @@ class Input:
 
     def _plain_chunks(self) -> Iterator[bytes]:
         raw = self.stored.chunks() if self.stored else _streamed(self.name, self._stream)
+        return self._decompress(raw)
+
+    def _decompress(self, raw: Iterator[bytes]) -> Iterator[bytes]:
         head = b""
         while len(head) < HEAD_BYTES and (chunk := next(raw, None)):
             head += chunk
-        self.compression = detect_compression(head[:HEAD_BYTES])
-        chunks = chain([head], raw)
-        return decompress(chunks, self.compression) if self.compression else chunks
+        codec, chunks = detect_compression(head[:HEAD_BYTES]), chain([head], raw)
+        self.compression = codec or self.compression
+        return decompress(chunks, codec) if codec else chunks
+
+
+class _WebInput(Input):
+    """Each process that reads it downloads it."""
+
+    def __init__(self, url: str, options: StorageOptions) -> None:
+        super().__init__(shown_url(url), is_shareable=True)
+        self._url, self._options = url, check_options(options)
+
+    def _plain_chunks(self) -> Iterator[bytes]:
+        from tabular.formats.download import Download  # it imports ssl, which is slow
+
+        download = Download(self._url, self._options, self._check_version)
+        chunks = self._decompress(download.chunks())
+        # A file that is compressed already can be compressed again by the server.
+        yield from self._decompress(chunks) if download.is_encoded else chunks
+
+    def _check_version(self, seen: dict[str, str]) -> None:
+        if any(self.version.get(field, value) != value for field, value in seen.items()):
+            raise changed(self.name)
+        self.version = self.version | seen
 
 
 def _streamed(name: str, opener: Opener | None) -> Iterator[bytes]:
@@ -143,6 +169,14 @@ def find_inputs(source: Source, storage_options: StorageOptions = None) -> list[
     return inputs if _is_one(source) else _with_differing_folders(inputs)
 
 
+def find_input(url: str, storage_options: StorageOptions = None) -> Input:
+    """The one file that a URL stands for."""
+    first, *others = find_inputs(url, storage_options)
+    if others:
+        raise FormatError(shown_url(url), f"it names {len(others) + 1} files, but one is needed")
+    return first
+
+
 def _is_one(source: Any) -> bool:
     kinds = bytes, bytearray, memoryview, str, os.PathLike
     return isinstance(source, kinds) or hasattr(source, "read")
@@ -169,9 +203,7 @@ def _stream_of(source: Any, storage_options: StorageOptions) -> Input | None:
         return Input(name if isinstance(name, str) else "<stream>", lambda: nullcontext(source))
     if (name := os.fsdecode(source)) == "-":
         return Input("<stdin>", lambda: nullcontext(getattr(sys.stdin, "buffer", sys.stdin)))
-    if _PLAIN_WEB_ADDRESS.match(name) and not storage_options:
-        return Input(shown_url(name), partial(_download, name), is_shareable=True)
-    return None
+    return _WebInput(name, storage_options) if is_web_url(name) else None
 
 
 def _listed(storage_options: StorageOptions, name: str) -> list[Entry]:
@@ -192,7 +224,9 @@ def _input(entry: Entry) -> Input:
     name, folder, file = entry.name, entry.folder, entry.file
     address = folder.address(entry.key)
     is_remote = is_url(address)
-    stream = partial(folder.open, entry.key, name) if is_remote or file is None else None
+    stream: Opener | None = partial(folder.open, entry.key, name) if file is None else None
+    if isinstance(folder, RemoteFolder):
+        stream = partial(folder.open, entry.key, name, entry.version)
     is_shareable = is_remote or (file is not None and not _OWN_TO_A_PROCESS.match(address))
     return Input(name, stream, entry.folders, entry.in_folder, file, is_shareable)
 
@@ -204,17 +238,3 @@ def _with_differing_folders(inputs: list[Input]) -> list[Input]:
     for found, folders in zip(inputs, paths, strict=True):
         found.folders = max(found.folders, tuple(folders[shared:]), key=len)
     return inputs
-
-
-@contextmanager
-def _download(url: str) -> Iterator[IO[bytes]]:
-    """fsspec would need two more packages for this."""
-    from urllib.request import urlopen
-
-    try:
-        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            yield response
-            if response.length:
-                raise OSError(f"the download stopped {response.length:,} bytes short")
-    except Exception as error:
-        raise OSError(without_secrets(str(error), url)) from None

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from tabular.errors import FormatError, SchemaError, TabularError
 from tabular.formats.file import AccessError
@@ -25,10 +25,15 @@ _LOGIN = re.compile(
     | (?: (?<=http://) | (?<=https://) ) [^/]* @   # on the web, a lone user name is a token
     """
 )
+_WEB_URL = re.compile(r"(?i)https?://")
 _QUERY = re.compile(r"\?\w[^/]*?=.*")
+# On the web a question mark is never a wildcard.
+_WEB_QUERY = re.compile(r"(?is)(https?://[^?#]*)([?#].*)")
 _SECRET_OPTION = re.compile(r"(?i)secret|token|password|key|credential|connection_string|auth")
 # These have no folders, and an object appears whole or not at all.
 _OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "az"}
+# Their drivers return from a copy only once it is complete.
+_SYNCHRONOUS_COPIES = {"s3", "gs", "gcs"}
 _PACKAGES = {
     "s3": "s3fs",
     "s3a": "s3fs",
@@ -44,16 +49,32 @@ def is_url(name: str) -> bool:
     return _URL.match(name) is not None
 
 
+def is_web_url(name: str) -> bool:
+    return _WEB_URL.match(name) is not None
+
+
+def is_denied(error: BaseException) -> bool:
+    """Whether a store answered 403, which each driver reports in its own way."""
+    return (
+        isinstance(error, PermissionError)
+        or getattr(error, "errno", None) == errno.EACCES
+        or getattr(error, "status_code", None) == 403  # adlfs
+        or (isinstance(error, OSError) and str(error).startswith("Forbidden"))  # gcsfs
+    )
+
+
 def shown_url(url: str) -> str:
     """The URL without its password or its query, which may be a token."""
-    return _QUERY.sub("", _LOGIN.sub("", url))
+    return _QUERY.sub("", _WEB_QUERY.sub(r"\1", _LOGIN.sub("", url)))
 
 
 def without_secrets(text: str, url: str, options: StorageOptions = None) -> str:
     """Another library's message, less whatever `shown_url` hides and the secrets in `options`."""
     hidden = [*_LOGIN.findall(url), *_QUERY.findall(url)]
+    hidden += [query for _, query in _WEB_QUERY.findall(url) if query[1:]]
     parts = [part for whole in hidden for part in re.split(r"[:@/?&=]", whole) if len(part) > 3]
     secrets = {*hidden, *parts, *map(unquote, parts), *_secret_options(options or {})}
+    secrets |= {quote(part, errors="replace") for part in parts}
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
     return text
@@ -69,13 +90,17 @@ def _secret_options(options: Mapping[str, Any]) -> Iterator[str]:
             yield from _LOGIN.findall(value)
 
 
+def check_options(options: StorageOptions) -> dict[str, Any]:
+    if not isinstance(options, Mapping | None):
+        raise SchemaError("storage_options= maps fsspec's option names to their values")
+    return dict(options or {})
+
+
 class Store:
     """The file system that a URL names, and the `path` in it. It connects anew in each process."""
 
     def __init__(self, url: str, options: StorageOptions = None) -> None:
-        if not isinstance(options, Mapping | None):
-            raise SchemaError("storage_options= maps fsspec's option names to their values")
-        self.url, self.options = url, dict(options or {})
+        self.url, self.options = url, check_options(options)
         self.name = shown_url(url)
         self._connected: tuple[int, Any] | None = None
         self.path = self._connect()
@@ -95,8 +120,16 @@ class Store:
         return self.url.startswith(("file://", "local://"))
 
     @property
+    def is_chain(self) -> bool:
+        return "::" in self.url
+
+    @property
     def holds_objects(self) -> bool:
         return not _OBJECT_STORES.isdisjoint(self._protocols)
+
+    @property
+    def copies_synchronously(self) -> bool:
+        return not _SYNCHRONOUS_COPIES.isdisjoint(self._protocols)
 
     @property
     def serves_ranges(self) -> bool:
@@ -107,13 +140,15 @@ class Store:
     def _protocols(self) -> Iterable[str]:
         protocol = self.system.protocol
         # A chain, such as a cache in front of a store, goes by the name of the store.
-        return [] if "::" in self.url else [protocol] if isinstance(protocol, str) else protocol
+        return [] if self.is_chain else [protocol] if isinstance(protocol, str) else protocol
 
     def _connect(self) -> str:
         import fsspec
 
+        # fsspec would take "::" in a web address for a chain.
+        url = self.url.partition("::")[0] if is_web_url(self.url) else self.url
         try:
-            system, path = fsspec.core.url_to_fs(self.url, **self.options)
+            system, path = fsspec.core.url_to_fs(url, **self.options)
         except Exception as error:
             reason = without_secrets(str(error), self.url, self.options)
             protocol = self.url.partition("://")[0].rpartition("::")[2]
@@ -150,7 +185,7 @@ class Store:
             raise AccessError(name or self.name, reason, detail=detail) from OSError(reason)
 
     def _explained(self, error: Exception, action: str) -> tuple[str, str | None]:
-        said = str(getattr(error, "strerror", None) or error) or type(error).__name__
+        said = _message_of(error)
         if isinstance(error, FileNotFoundError):
             if missing := self.missing_bucket():
                 return missing, None
@@ -159,9 +194,13 @@ class Store:
         if "Invalid bucket name" in said:
             advice = "Credentials go in the environment or in storage_options=, not in the URL."
             return "no bucket can have this name", advice if _LOGIN.search(self.url) else None
-        is_denied = isinstance(error, PermissionError) or getattr(error, "errno", 0) == errno.EACCES
-        if is_denied or "Credentials" in type(error).__name__:
+        if is_denied(error) or "Credentials" in type(error).__name__:
             advice = "Give credentials that allow this, in the environment or in storage_options=."
+            if is_denied(error) and action == "read" and self.holds_objects:
+                advice += (
+                    " Without permission to list the bucket (s3:ListBucket), a folder and a"
+                    " missing file get this answer too."
+                )
             return f"no permission to {action} it: {said}", advice
         return f"cannot {action} it: {said}", None
 
@@ -173,6 +212,14 @@ class Store:
             if self.holds_objects and "/" not in path.strip("/") and self.system.exists(path):
                 return {"type": "directory"}
             raise
+
+    def listing_denied(self, error: Exception) -> AccessError:
+        said = without_secrets(_message_of(error), self.url, self.options)
+        return AccessError(
+            self.name,
+            f"no permission to read it: a glob or a folder has to be listed ({said})",
+            detail="Name each file, or give credentials that may list the bucket (s3:ListBucket).",
+        )
 
     def missing_bucket(self) -> str | None:
         """The reason to give, if the bucket is known not to exist."""
@@ -186,6 +233,10 @@ class Store:
         except Exception:  # the error that led here explains more
             return None
         return None
+
+
+def _message_of(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error) or type(error).__name__
 
 
 def concurrently(request: Callable[[T], R], items: Iterable[T]) -> list[R]:

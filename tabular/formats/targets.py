@@ -19,7 +19,7 @@ from tabular.formats.compression import chunks_of
 from tabular.formats.file import File
 from tabular.formats.folders import Folder, LocalFolder, RemoteFolder
 from tabular.formats.spool import TemporaryFolder
-from tabular.formats.stores import StorageOptions, Store, is_url, shown_url
+from tabular.formats.stores import StorageOptions, Store, is_url, is_web_url, shown_url
 
 Target: TypeAlias = str | os.PathLike[str] | IO[Any]
 
@@ -60,6 +60,9 @@ def destination_of(target: Target, storage_options: StorageOptions = None) -> De
     name = os.fsdecode(target)
     if name == "-":
         return Stream("<stdout>", sys.stdout)
+    if is_web_url(name):
+        detail = "Write to a path, or to a store's own URL, such as s3://."
+        raise FormatError(shown_url(name), "cannot write it: HTTP is only read", detail=detail)
     if is_url(name):
         store = Store(name, storage_options)
         return _Local(store.path + "/" * name.endswith("/")) if store.is_local else _Remote(store)

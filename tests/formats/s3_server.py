@@ -26,7 +26,24 @@ class Server:
         self._moto = create_backend_app("s3")
         self._one_at_a_time = threading.Lock()
         self.log = []
+        self.reset()
+
+    def reset(self):
         self.denies = lambda request: False
+        #: Without s3:ListBucket on the whole bucket, S3 answers 403 for a missing key.
+        self.hides_missing_keys = False
+        #: Stands between moto's response and the client.
+        self.alters = lambda request, response: response
+
+    def allow_only_get_object(self, listed_prefix=None):
+        """With a prefix, also s3:ListBucket on the condition that the listing is below it."""
+
+        def denies(request):
+            if "/" in request.path.strip("/"):
+                return request.method not in ("GET", "HEAD")
+            return not (listed_prefix and request.args.get("prefix", "").startswith(listed_prefix))
+
+        self.denies, self.hides_missing_keys = denies, True
 
     @Request.application
     def __call__(self, request):
@@ -35,10 +52,12 @@ class Server:
                 request.get_data()
                 return Response(DENIAL, 403)
             response = Response.from_app(self._moto, request.environ, buffered=True)
+            if self.hides_missing_keys and response.status_code == 404:
+                return Response(DENIAL, 403)
             wanted, signature = map(request.headers.get, ["Range", "Authorization"])
             sent = len(response.get_data())
             self.log.append(Exchange(request.method, request.path, wanted, sent, signature or ""))
-            return response
+            return self.alters(request, response)
 
     def downloads(self, ending):
         """The sizes of what has been fetched from such files since the last call."""

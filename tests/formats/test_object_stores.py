@@ -1,4 +1,7 @@
+import gzip
+import io
 import itertools
+import json
 import os
 import pickle
 import sys
@@ -9,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 import tabular as tb
-from tabular.formats import journal, remote_file
+from tabular.formats import folders, journal, remote_file
 from tabular.formats.output import Output
 from tabular.formats.sources import find_inputs
 from tabular.formats.stores import shown_url
@@ -49,7 +53,7 @@ def server():
 
 @pytest.fixture
 def bucket(server):
-    server.denies = lambda request: False
+    server.reset()
     server.system.mkdir(name := f"lake{next(bucket_numbers)}")
     return f"s3://{name}"
 
@@ -186,6 +190,7 @@ def test_no_traceback_shows_a_secret(bucket, url):
         ("sftp://me:p@ss/w:rd@host/a.csv", "sftp://host/a.csv"),
         ("https://token@host/a.csv?sig=a/b&c=d", "https://host/a.csv"),
         ("zip://a.csv::ftp://me:12@host/a.zip", "zip://a.csv::ftp://host/a.zip"),
+        ("https://host/a.csv?token#part", "https://host/a.csv"),
         ("http://host:80/at@home.csv", None),
         ("abfs://container@account/a?.csv", None),
         ("s3://bucket/day=0?/hour=1/12:00@x.csv", None),
@@ -228,3 +233,130 @@ def test_a_store_that_fails_at_any_request_shows_the_old_shards_or_the_new(serve
     server.denies = lambda request: False
     assert allowed > 5 and tb.read(f"{bucket}/a-*").to_dict() == new.to_dict()
     assert [key for key in keys(server, bucket) if "/" not in key] == ["a-00000-of-00001.csv"]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv.gz", "h5"])
+def test_named_files_need_only_get_object(server, bucket, suffix):
+    frame = tb.Frame({"x": [1, 2]})
+    frame.write(f"{bucket}/t/a.{suffix}", shards=2)
+    frame.write(odd := f"{bucket}/t/é [1]+%20*.{suffix}")
+    server.allow_only_get_object()
+    shards = [f"{bucket}/t/a-0000{k}-of-00002.{suffix}" for k in (0, 1)]
+    assert tb.read(shards[1]).to_dict() == {"x": [2]}
+    assert tb.scan(shards).collect().to_dict() == tb.read(odd).to_dict() == frame.to_dict()
+
+
+def test_what_needs_a_listing_says_so(server, bucket):
+    tb.Frame({"x": [1, 2]}).write(f"{bucket}/t/a.csv", shards=2)
+    server.allow_only_get_object()
+    for source in ("", "/t/", "/t/*.csv", "/**"):
+        with pytest.raises(tb.FormatError, match=r"(?s)has to be listed.*s3:ListBucket"):
+            tb.read(bucket + source)
+    for source in ("/t", "/t/missing.csv"):
+        with pytest.raises(tb.FormatError, match=r"s3:ListBucket\), a folder and a missing file"):
+            tb.read(bucket + source)
+    server.allow_only_get_object(listed_prefix="t/")
+    for source in ("/t", "/t/", "/t/*.csv"):
+        assert tb.read(bucket + source).to_dict() == {"x": [1, 2]}, source
+
+
+def test_a_journal_is_never_passed_over(server, bucket):
+    tb.Frame({"x": [1]}).write(f"{bucket}/a.csv", shards=1)
+    name = "a-00000-of-00001.csv"
+    server.system.pipe_file(f"{bucket}/.tabular-0/{name}", b"x\n0\n")
+    fields = {"version": 1, "copies": ".tabular-0", "old": [name], "new": [name]}
+    server.system.pipe_file(f"{bucket}/.a.csv.journal", json.dumps(fields).encode())
+    server.allow_only_get_object()
+    assert tb.read(f"{bucket}/{name}").to_dict() == {"x": [0]}
+    server.denies = lambda request: request.path.endswith(".journal")
+    with pytest.raises(tb.FormatError, match="no permission to read it"):
+        tb.read(f"{bucket}/{name}")
+
+
+def test_a_range_that_is_short_is_an_error(server, bucket):
+    server.system.pipe_file(url := f"{bucket}/a.csv", b"x\n1\n2\n")
+
+    def shorten(request, response):
+        if request.method == "GET":
+            return type(response)(response.get_data()[:-2], response.status)
+        return response
+
+    server.alters = shorten
+    with pytest.raises(tb.FormatError, match="4 bytes came, of 6"):
+        tb.read(url, on_error="skip")
+
+
+class LateCopies(MemoryFileSystem):
+    """As adlfs, `cp_file` only starts a copy. It ends at the third look, unless it `fails`."""
+
+    protocol, cachable = "late", False
+    mv = fsspec.AbstractFileSystem.mv
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.rpartition("://")[2])
+
+    def cp_file(self, source, target):
+        self.pending[target] = source, itertools.count(-2), self.fails(source)
+        if self.empties_target:
+            self.pipe_file(target, b"")
+
+    def info(self, path, **settings):
+        source, looks, fails = self.pending.get(path, (None, None, True))
+        if not fails and not next(looks):
+            self.pipe_file(path, self.cat_file(source))
+        return super().info(path, **settings)
+
+
+@pytest.fixture(params=["az", "late"], ids=["an object store", "a file system"])
+def driver(request, monkeypatch):
+    """A class of its own for each test, behind `mock://`."""
+    state = {"store": {}, "pseudo_dirs": [""], "pending": {}, "empties_target": True}
+    state |= {"protocol": request.param, "fails": staticmethod(lambda source: False)}
+    driver = type("Driver", (LateCopies,), state)
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "mock", driver)
+    driver().mkdir("/lake")
+    return driver
+
+
+@pytest.mark.parametrize("empties_target", [True, False])
+def test_no_source_is_deleted_before_its_copy_has_finished(driver, empties_target):
+    driver.empties_target = empties_target
+    for rows in [1, 2], [3, 4]:  # the second shards are as long as the first
+        tb.Frame({"x": rows}).write("mock://lake/a.csv", shards=2)
+        assert tb.read("mock://lake/a-*").to_dict() == {"x": rows}
+    assert sorted(driver.store) == [f"/lake/a-0000{k}-of-00002.csv" for k in (0, 1)]
+
+
+@pytest.mark.parametrize("content", [b"x\n1\n", b"x\n4\n"], ids=["the old shard", "the new one"])
+def test_a_copy_that_fails_leaves_the_earlier_shards(driver, monkeypatch, content):
+    tb.Frame({"x": [1, 2]}).write("mock://lake/a.csv", shards=2)
+    monkeypatch.setattr(folders, "COPY_SECONDS", 0.1)
+    driver.fails = lambda self, source: self.cat_file(source) == content
+    with pytest.raises(tb.FormatError, match="the store did not finish its copy"):
+        tb.Frame({"x": [3, 4]}).write("mock://lake/a.csv", shards=2)
+    assert tb.read("mock://lake/a-*").to_dict() == {"x": [1, 2]}
+
+
+def test_a_transcoded_object_is_read_whole(driver):
+    """GCS gives the compressed size, ignores ranges, and sends the plain bytes."""
+    text = b"x\n" + b"1\n" * 500
+    size = len(gzip.compress(text))
+    driver().pipe_file("/lake/a.csv", text)
+    details = {"type": "file", "size": size, "contentEncoding": "gzip", "generation": "1"}
+    driver.info = lambda self, path: details
+    driver.cat_file = lambda self, path, *bounds: text
+    driver._open = lambda self, path, **settings: io.BytesIO(text[:size])
+    assert len(tb.read("mock://lake/a.csv")) == 500
+
+
+@pytest.mark.parametrize("driver", ["late"], indirect=True)
+def test_a_file_that_is_copied_whole_must_be_whole_and_as_listed(driver):
+    driver().pipe_file("/lake/a.csv", b"x\n1\n2\n")
+    [found] = find_inputs("mock://lake/a.csv")
+    driver().pipe_file("/lake/a.csv", b"x\n3\n4\n")
+    with pytest.raises(tb.FormatError, match="has changed"):
+        found.file()
+    driver._open = lambda self, path, **settings: io.BytesIO(b"x\n3\n")
+    with pytest.raises(tb.FormatError, match="2 bytes short"):
+        tb.read("mock://lake/a.csv", on_error="skip")

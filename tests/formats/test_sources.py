@@ -2,7 +2,6 @@ import datetime as dt
 import decimal
 import gc
 import gzip
-import http.server
 import io
 import os
 import tempfile
@@ -117,27 +116,6 @@ def test_urls_are_read_and_written():
         fsspec.filesystem("memory").rm("/lake", recursive=True)
     tb.Frame({"x": [1]}).write(url := f"file://{os.path.abspath('a.arrow')}")
     assert tb.read(url).to_dict() == {"x": [1]}
-
-
-def test_a_download_must_be_whole(monkeypatch):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(404 if "gone" in self.path else 200)
-            self.send_header("Content-Length", "9" if "cut" in self.path else "4")
-            self.end_headers()
-            self.wfile.write(b"x\n1\n")
-
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            base = f"http://127.0.0.1:{server.server_port}"
-            assert tb.read(f"{base}/a.csv?version=2").to_dict() == {"x": [1]}
-            for name, message in {"cut.csv": "5 bytes short", "gone.csv": "404"}.items():
-                with pytest.raises(tb.FormatError, match=message):
-                    tb.read(f"{base}/{name}")
-        finally:
-            server.shutdown()
 
 
 def test_messages_keep_no_secrets_from_a_url():
