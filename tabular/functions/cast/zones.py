@@ -29,7 +29,7 @@ def to_wall_clock(ticks: Array, kind: types.Timestamp) -> Array:
     if kind.tz is None or kind.tz == "UTC":
         return ticks
     per_second = types.TICKS_PER_SECOND[kind.unit]
-    shift = _offsets(ticks // per_second, kind.tz) * per_second
+    shift = utc_offsets(ticks // per_second, kind.tz) * per_second
     lowest, highest = _LIMITS.min - np.minimum(shift, 0), _LIMITS.max - np.maximum(shift, 0)
     return np.asarray(np.clip(ticks, lowest, highest) + shift)
 
@@ -43,13 +43,15 @@ def from_wall_clock(ticks: Array, kind: types.Timestamp) -> tuple[Array, Array]:
         return ticks, np.ones(1, np.bool_)
     per_second = types.TICKS_PER_SECOND[kind.unit]
     seconds = ticks // per_second
-    old, new = (_offsets(seconds + shift, kind.tz) for shift in (-_DAY, _DAY))
-    is_new = (_offsets(seconds - old, kind.tz) != old) & (_offsets(seconds - new, kind.tz) == new)
+    old, new = (utc_offsets(seconds + shift, kind.tz) for shift in (-_DAY, _DAY))
+    is_new = (utc_offsets(seconds - old, kind.tz) != old) & (
+        utc_offsets(seconds - new, kind.tz) == new
+    )
     shift = np.where(is_new, new, old) * per_second
     return ticks - shift, (ticks - shift < ticks) == (shift > 0)
 
 
-def _offsets(seconds: Array, zone: str) -> Array:
+def utc_offsets(seconds: Array, zone: str) -> Array:
     """How many seconds the zone is east of UTC at each instant."""
     if not len(seconds):
         return seconds

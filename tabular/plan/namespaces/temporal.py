@@ -126,7 +126,10 @@ class TemporalNamespace(Namespace):
         return self._rounded(every, nearest=False)
 
     def round(self, every: str | dt.timedelta) -> Expr:
-        """The nearest start of a period; the later one in a tie."""
+        """The nearest start of a period; the later one in a tie.
+
+        Where the clocks change, a period of less than a day is rounded by elapsed time.
+        """
         return self._rounded(every, nearest=True)
 
     def offset_by(self, by: str | dt.timedelta) -> Expr:
