@@ -175,3 +175,22 @@ def test_checkpoints_scale_rows_and_odd_scales_are_refused():
     assert list(floats) == ["w"] and floats["w"].numpy().tolist() == [[2, 2], [3, 3]]
     with pytest.raises(tb.SchemaError, match=r"'w_scale' has the shape \(3,\)"):
         Dequantised({"w": codes, "w_scale": tb.tensor([1.0, 2.0, 3.0])}, [])["w"]
+
+
+@pytest.mark.parametrize("odd", [NAN, INF, -INF])
+def test_no_statistic_hides_a_weight_that_is_not_finite(run, odd):
+    good, bad = np.array([1.0, 2, 3]), np.array([1.0, odd, 3])
+    for pair in ((good, bad), (bad, good), (np.zeros(3), bad)):
+        errors = errors_of(*pair, tolerance=0.5)
+        assert errors[:4] == (1 if pair[0].any() else 3, INF, INF, INF)
+        assert np.isnan(errors.cosine)
+    np.savez("a.npz", w=good, v=np.ones((2, 2)))
+    np.savez("b.npz", w=bad, v=np.ones((2, 2)))
+    assert "w 1 inf inf inf nan" in " ".join(run("diff", "a.npz", "b.npz", code=1).out.split())
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+def test_statistics_hold_at_any_scale_beside_a_shared_nan(scale):
+    errors = errors_of(np.array([3, 4, NAN]) * scale, np.array([4, 3, NAN]) * scale, 0)
+    expected = [2, scale, (2 / 3) ** 0.5 * scale, 2**0.5 / 5, 24 / 25]
+    np.testing.assert_allclose(errors, expected, 1e-12)

@@ -60,26 +60,40 @@ class Errors(NamedTuple):
 
 
 def errors_of(a: Array, b: Array, tolerance: float) -> Errors:
+    """A NaN or an infinity that both have is left out. Any other leaves no cosine."""
     a, b = a.reshape(-1), b.reshape(-1)
 
-    def sums(start: int) -> list[float]:
+    def measure(start: int) -> list[float]:
         x, y = a[start : start + _SHARE], b[start : start + _SHARE]
         distances = gaps(x, y)
         with np.errstate(all="ignore"):
             x, y = widened(x), widened(y)
-            # A NaN or an infinity that both have says nothing about the rest.
             if not (finite := np.isfinite(x) & np.isfinite(y)).all():
-                x, y = x[finite], y[finite]
-            pairs = (distances, distances), (x, x), (y, y), (x, y)
-            products = [(p.conj() * q).real.sum() for p, q in pairs]
-        return [distances.max(), int((distances > tolerance).sum()), *products]
+                kept = finite | (distances != 0)
+                x, y = x[kept], y[kept]
+            (_, error), (x, x_norm), (y, y_norm) = map(_normalise, (distances, x, y))
+            cosine = (x.conj() * y).real.sum()
+        return [distances.max(), int((distances > tolerance).sum()), error, x_norm, y_norm, cosine]
 
-    parts = np.array(parallel_map(sums, range(0, len(a), _SHARE)) or [[0.0] * 6])
+    parts = np.array(parallel_map(measure, range(0, len(a), _SHARE)) or [[0.0] * 6])
+    largest, changed, errors, a_norms, b_norms, cosines = parts.T
     with np.errstate(all="ignore"):
-        changed, squares, a_squares, b_squares, product = parts[:, 1:].sum(axis=0)
-        rms, relative = np.sqrt([squares / max(len(a), 1), squares and squares / a_squares])
-        cosine = product / np.sqrt(a_squares) / np.sqrt(b_squares)
-    return Errors(int(changed), parts[:, 0].max(), rms, relative, cosine)
+        (_, error), (a_shares, a_norm), (b_shares, b_norm) = map(
+            _normalise, (errors, a_norms, b_norms)
+        )
+        relative = error if error in (0, math.inf) else np.float64(error) / a_norm
+        cosine = (a_shares * b_shares * cosines).sum() if a_norm and b_norm else math.nan
+    rms = error / math.sqrt(max(len(a), 1))
+    return Errors(int(changed.sum()), largest.max(), rms, relative, cosine)
+
+
+def _normalise(values: Array) -> tuple[Array, float]:
+    """The values over their norm, and that norm. Scaling first keeps the squares in range."""
+    if not (largest := float(np.abs(values).max(initial=0))):
+        return values, 0.0
+    scaled = values / largest
+    norm = math.sqrt((scaled.conj() * scaled).real.sum())
+    return scaled / norm, largest * norm if largest < math.inf else largest
 
 
 def show_differences(a: Model, b: Model, tolerance: float, most: int | None) -> bool:
@@ -150,7 +164,8 @@ def _show_errors(changed: Mapping[str, Errors], most: int | None) -> None:
     lines = [["tensor", "changed", "max error", "rms error", "relative", "cosine"]]
     for name in worst[:most]:
         count, *sizes, cosine = changed[name]
-        angle = "" if math.isnan(cosine) else f"{cosine:.6f}"
+        # A tensor of zeros has no direction, which is no fault; a NaN among the weights is one.
+        angle = "" if math.isnan(cosine) and math.isfinite(sizes[0]) else f"{cosine:.6f}"
         lines.append([readable(name), f"{count:,}", *(f"{size:.3g}" for size in sizes), angle])
     show_grid(lines, numbers=range(1, 6))
     _show_rest(len(worst), most)
