@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,19 @@ import numpy as np
 import tabular
 from tabular.errors import SchemaError, TabularError
 from tabular.formats.output import Output
-from tabular.functions.signatures import require_choice
+from tabular.models.dynamic_axes import (
+    Places,
+    find_dynamic_axes,
+    merge_sketches,
+    name_sizes,
+    not_dynamic,
+    sizes_to_try,
+)
 from tabular.models.ports import ELEMENT_CODES, Port
-from tabular.models.rows import TRIED_ROWS, not_free, with_free_rows
 from tabular.models.translation import translate
 from tabular.models.wires import Sketch, refusal
 from tabular.tensors.hosting import as_tensor, is_array
+from tabular.tensors.layout import with_size
 from tabular.tensors.staging import trace
 from tabular.tensors.tensor import Tensor
 from tabular.tensors.views import broadcast_to
@@ -38,13 +45,14 @@ def export_onnx(
     example_inputs: Any,
     path: str | os.PathLike[str],
     *,
-    dynamic: bool | Collection[str] = False,
+    dynamic: bool | Collection[str] | Mapping[str, Any] = False,
 ) -> None:
     """Save a function of tensors, with the weights that it uses, as an ONNX model.
 
     `example_inputs` is a tensor, a tuple or list of them, or a dict by parameter name. They fix
     the dtypes and shapes, except that `dynamic` frees the first axis of every input, or of those
-    named. The function returns a tensor, or a tuple or dict of them.
+    named. As a dict it frees any axes: `{"x": [0, 1]}`, or with names `{"x": {1: "length"}}`. The
+    function returns a tensor, or a tuple or dict of them.
     """
     if not callable(function):
         raise SchemaError(f"expected a function, not {type(function).__name__}")
@@ -57,8 +65,10 @@ def export_onnx(
             return function(**dict(zip(examples, tensors, strict=True)))
 
     traced = _traced(call, examples)
-    if dynamic:
-        traced = _traced_for_any_rows(call, examples, _free_inputs(dynamic, examples), traced)
+    if dynamic and (
+        places := find_dynamic_axes(dynamic, {k: x.shape for k, x in examples.items()})
+    ):
+        traced = _traced_for_any_sizes(call, examples, places, traced)
     with output.staging([output.file_name]) as [staged]:
         _save(traced, staged)
 
@@ -125,47 +135,35 @@ def _output_names(returned: Any) -> list[str]:
     return list(map(str, returned))
 
 
-def _free_inputs(dynamic: Any, examples: Mapping[str, Tensor]) -> list[str]:
-    if isinstance(dynamic, bool | np.bool_):
-        return [name for name, example in examples.items() if example.ndim]
-    is_several = isinstance(dynamic, Collection) and not isinstance(dynamic, str)
-    names = list(dynamic) if is_several else [dynamic]
-    for name in names:
-        require_choice("dynamic", name, examples)
-    return names
-
-
-def _traced_for_any_rows(
-    function: Callable[..., Any],
-    examples: Mapping[str, Tensor],
-    free: Sequence[str],
-    example: _Traced,
+def _traced_for_any_sizes(
+    function: Callable[..., Any], examples: Mapping[str, Tensor], places: Places, example: _Traced
 ) -> _Traced:
-    counts = {examples[name].shape[:1] for name in free}
-    if len(counts) != 1 or () in counts:
-        raise SchemaError("dynamic inputs must have as many rows; name them, as in dynamic=['x']")
-    tried = {examples[free[0]].shape[0] or 1: example}
-    for rows in TRIED_ROWS:
-        resized = {name: _with_rows(examples[name], rows) for name in free}
+    given = tuple(examples[name].shape[axis] for (name, axis), *_ in places.values())
+    tried = {} if 0 in given else {given: example}
+    for sizes in sizes_to_try(len(places)):
+        resized = dict(examples)
+        for size, found in zip(sizes, places.values(), strict=True):
+            for name, axis in found:
+                resized[name] = _resized(resized[name], axis, size)
         try:
-            tried[rows] = _traced(function, {**examples, **resized})
+            tried[sizes] = _traced(function, resized)
         except TabularError as error:
-            raise not_free(f"for {rows}: {error}") from None
-    sketch = with_free_rows({rows: each.sketch for rows, each in tried.items()}, free[0])
-    inputs = {name: _freed(port, tried[2].inputs[name]) for name, port in tried[1].inputs.items()}
-    outputs = {name: _freed(x, tried[2].outputs[name]) for name, x in tried[1].outputs.items()}
-    return _Traced(sketch, inputs, outputs)
+            raise not_dynamic(places, f"for {' and '.join(map(str, sizes))}: {error}") from None
+    sketch = merge_sketches({sizes: each.sketch for sizes, each in tried.items()}, places)
+    ports = {sizes: each.inputs | each.outputs for sizes, each in tried.items()}
+
+    def dynamic_ports(fixed: Mapping[str, Port]) -> dict[str, Port]:
+        return {
+            name: Port(port.dtype, name_sizes({k: x[name].shape for k, x in ports.items()}, places))
+            for name, port in fixed.items()
+        }
+
+    return _Traced(sketch, dynamic_ports(example.inputs), dynamic_ports(example.outputs))
 
 
-def _with_rows(example: Tensor, rows: int) -> Tensor:
+def _resized(example: Tensor, axis: int, size: int) -> Tensor:
     zero = as_tensor(np.zeros((), example.dtype.numpy)).to(example.device)
-    return broadcast_to(zero, (rows, *example.shape[1:]))
-
-
-def _freed(for_one: Port, for_two: Port) -> Port:
-    pairs = zip(for_one.shape, for_two.shape, strict=True)
-    sizes = [one if one == two else "rows" if (one, two) == (1, 2) else None for one, two in pairs]
-    return Port(for_one.dtype, tuple(sizes))
+    return broadcast_to(zero, with_size(example.shape, axis, size))
 
 
 def _save(traced: _Traced, path: Path) -> None:

@@ -155,6 +155,44 @@ def test_dynamic_frees_the_rows(reloaded):
         assert_same(model(x, bias), function(tb.tensor(x), bias))
 
 
+@pytest.mark.parametrize(
+    ("axes", "shape", "other"),
+    [
+        ([1], (2, "axis_1", 4), (2, 7, 4)),
+        (-2, (2, "axis_1", 4), (2, 1, 4)),
+        ((0, 1), ("rows", "axis_1", 4), (3, 9, 4)),
+        ({0: "batch", 1: "length"}, ("batch", "length", 4), (6, 2, 4)),
+        (False, (2, 5, 4), (2, 5, 4)),
+    ],
+)
+def test_dynamic_frees_any_axes(reloaded, axes, shape, other):
+    def function(x):
+        scores = tb.softmax(x @ tb.permute_dims(x, (0, 2, 1)))
+        flat = (scores @ x - tb.mean(scores)).reshape((-1, 4)) @ W
+        return flat.reshape((*x.shape[:2], 3))
+
+    model = reloaded(function, np.stack([X, X]), dynamic={"x": axes})
+    assert (model.inputs["x"].shape, model.outputs["output"].shape) == (shape, (*shape[:2], 3))
+    x = RANDOM.normal(size=other).astype(np.float32)
+    np.testing.assert_allclose(model(x).numpy(), function(tb.tensor(x)).numpy(), atol=1e-5)
+
+
+def test_dynamic_axes_of_two_inputs(reloaded):
+    model = reloaded(lambda x, y: x @ y.T, X, X[:3], dynamic={"x": {0: "n"}, "y": {0: "m"}})
+    assert model.outputs["output"].shape == ("n", "m")
+    assert model(X[:2], X).shape == (2, 5)
+    with pytest.raises(tb.SchemaError, match="5 in 'x', 3 in 'y'"):
+        reloaded(lambda x, y: x @ y.T, X, X[:3], dynamic=True)
+    with pytest.raises(tb.SchemaError, match="any size of 'n' and size of 'm'"):
+        reloaded(lambda x, y: x + y, X, X, dynamic={"x": {0: "n"}, "y": {0: "m"}})
+
+
+@pytest.mark.parametrize(("axes", "message"), [([1], "size of 'axis_1'"), ([2], "axis 2 cannot")])
+def test_an_axis_that_cannot_be_dynamic_is_refused_by_name(reloaded, axes, message):
+    with pytest.raises(tb.SchemaError, match=message):
+        reloaded(lambda x: x @ W, X, dynamic={"x": axes})
+
+
 @pytest.mark.parametrize("function", [lambda x: tb.mean(x[:4]), lambda x: x + X, lambda x: x[-1]])
 def test_dynamic_refuses_what_depends_on_the_rows(reloaded, function):
     with pytest.raises(tb.SchemaError, match="any number of rows"):
