@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
@@ -188,11 +189,28 @@ class Frame(Verbs, FrameExports):
     @overload
     def __getitem__(self, key: str) -> Series: ...
     @overload
+    def __getitem__(self, key: tuple[Any, ...]) -> Any: ...
+    @overload
     def __getitem__(
         self, key: int | slice | list[str] | list[int] | np.ndarray | Series
     ) -> Self: ...
-    def __getitem__(self, key: Any) -> Series | Self:
-        """A column by name; a frame by a list of names, or by rows: a slice, or their numbers."""
+    def __getitem__(self, key: Any) -> Any:
+        """A column by name; a frame by a list of names, or by rows: a slice, or their numbers.
+
+        In `frame[rows, columns]`, columns go by name or position, and a slice of names includes
+        its end. One row of one column is a value, and other rows of one column are a series.
+
+        >>> import tabular as tb
+        >>> frame = tb.Frame({"x": [10, 20], "y": [1, 2]})
+        >>> frame[0, 1], frame[:, "x"].to_list(), frame[[1], :].to_dict()
+        (1, [10, 20], {'x': [20], 'y': [2]})
+        """
+        if isinstance(key, tuple) and key and all(isinstance(name, str) for name in key):
+            return self[:, list(key)]
+        if isinstance(key, tuple) and len(key) == 2:
+            return self._rows_and_columns(*key)
+        if isinstance(key, slice) and str in (type(key.start), type(key.stop)):
+            return self[:, key]
         if isinstance(key, str):
             self.schema.type_of(key)
             return Series(key, self._batch[key], self.schema.column_attrs.get(key, {}))
@@ -206,6 +224,19 @@ class Frame(Verbs, FrameExports):
         if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
             return self.select(key)
         return self._of(self._batch.take(self._row_numbers(key)), self.schema).to(self.device)
+
+    def _rows_and_columns(self, rows: Any, columns: Any) -> Any:
+        listed = rows if isinstance(rows, list | tuple) else [rows]
+        if isinstance(rows, slice):
+            listed = [rows.start, rows.stop]
+        if any(isinstance(row, str) for row in listed):
+            raise SchemaError("in frame[rows, columns] the rows come first, and go by number")
+        rows = list(rows) if isinstance(rows, tuple) else rows
+        names = _column_names(self.schema, columns)
+        if isinstance(columns, str | int | np.integer):
+            return self[names[0]][rows]
+        schema = self.schema.select(names)
+        return self._of(self._batch.select(names), schema)[rows]
 
     def _row_numbers(self, key: Any) -> np.ndarray:
         rows = np.atleast_1d(key)
@@ -321,6 +352,34 @@ def _moved(batch: Batch, device: Device[Any]) -> Batch:
     from tabular.engine.portable.moving import moved
 
     return moved(batch, device)
+
+
+def _column_names(schema: Schema, key: Any) -> list[str]:
+    """The columns meant by a name, a position, a slice or a list of either, or a flag for each."""
+    names = list(schema)
+
+    def position(column: Any) -> int:
+        if isinstance(column, str):
+            schema.type_of(column)
+            return names.index(column)
+        if isinstance(column, bool) or not isinstance(column, int | np.integer):
+            raise SchemaError(f"a column goes by its name or its position, not by {column!r:.60}")
+        if not -len(names) <= column < len(names):
+            raise IndexError(f"column {column} is outside a frame of {len(names)} columns")
+        return int(column)
+
+    if isinstance(key, slice):
+        start, stop = (position(x) if isinstance(x, str) else x for x in (key.start, key.stop))
+        if isinstance(key.stop, str):
+            stop = stop + 1 if (key.step or 1) > 0 else stop - 1 if stop else None
+        return names[start : stop : key.step]
+    several = isinstance(key, list | tuple | range | np.ndarray | Series)
+    columns = list(key) if several else [key]
+    if several and columns and all(isinstance(flag, bool | np.bool_) for flag in columns):
+        if len(columns) != len(names):
+            raise SchemaError(f"there are {len(names)} columns, but {len(columns)} flags")
+        return list(compress(names, columns))
+    return [names[position(column)] for column in columns]
 
 
 def _is_mask(value: Any) -> bool:

@@ -61,7 +61,7 @@ class Series(Computing):
 
     def __getitem__(self, row: int | slice) -> Any:
         if not isinstance(row, int | np.integer):
-            return self.to_frame()[row][self.name]
+            return self.to_frame()[list(row) if isinstance(row, tuple) else row][self.name]
         if not -len(self) <= row < len(self):
             raise IndexError(f"row {row} is outside a column of {len(self)} rows")
         return to_python(self._column.slice(row % len(self), row % len(self) + 1))[0]
