@@ -9,6 +9,7 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, ListColumn, Schema, StructColumn, types
 from tabular.column.layouts import nulls, valid_in_all
+from tabular.column.merging_attrs import stack_attrs
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, FormatError, SchemaError
 
@@ -28,12 +29,7 @@ def merge_schemas(named: Sequence[tuple[str, Schema]], settled: dict[str, DataTy
                 clashing = (pair for pair in earlier if widen(pair[1], kind) is None)
                 raise conflict(name, (file, kind), next(clashing, earlier[0]))
             kinds[name] = wider
-    backwards = [schema for _, schema in reversed(named)]
-    return Schema(
-        kinds,
-        {name: value for schema in backwards for name, value in schema.attrs.items()},
-        {name: attrs for schema in backwards for name, attrs in schema.column_attrs.items()},
-    )
+    return stack_attrs(kinds, (schema for _, schema in named), "these files")
 
 
 def conflict(

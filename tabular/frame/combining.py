@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeVar, cast
 
+from tabular.column import Schema
+from tabular.column.merging_attrs import merge_attrs
 from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
 from tabular.functions.signatures import require_choice
@@ -24,7 +26,7 @@ def concat(
 
     Frames are matched by column name, and their types widen to meet. They must have the same
     columns, unless "diagonal" fills the gaps with nulls. "horizontal" puts them side by side,
-    padding the shorter with nulls.
+    padding the shorter with nulls. An attr that differs between the frames is dropped.
 
     >>> import tabular as tb
     >>> tb.concat([tb.Frame({"a": [1]}), tb.Frame({"b": ["x"]})], how="diagonal").to_dict()
@@ -67,4 +69,6 @@ def _beside(plans: Sequence[nodes.Plan]) -> nodes.Plan:
     for count, (plan, key) in enumerate(zip(numbered[1:], keys[1:], strict=True), 1):
         so_far = calls.coalesce(*joined.refs(keys[:count]).values())
         joined = nodes.Join(joined, plan, (so_far,), (plan.ref(key),), "full")
-    return nodes.Project(joined, joined.refs(names))
+    attrs = merge_attrs([plan.schema.attrs for plan in plans], "these frames", stacked=False)
+    labels = Schema(joined.schema, attrs, joined.schema.column_attrs)
+    return nodes.Project(joined, joined.refs(names), labels)

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, Literal, Self
 
 from tabular.column import FixedColumn, Schema, types
+from tabular.column.merging_attrs import join_attrs, merge_attrs
 from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
 from tabular.functions.signatures import require_choice, require_string
@@ -73,6 +74,25 @@ class _Sides:
                     )
                 terms[name] = ref
         return terms
+
+    def result(
+        self, joined: nodes.Plan, terms: Mapping[str, Term], merged: Sequence[tuple[Term, Term]]
+    ) -> nodes.Plan:
+        """The join's columns. Keys that were `merged` into one keep no unit that they differ in."""
+        plain = nodes.Project(joined, terms)
+        notes, known = dict(plain.schema.column_attrs), joined.schema.column_attrs
+        for name, term in terms.items() if known else ():
+            for pair in merged:
+                sides = [known.get(key.name, {}) for key in pair if isinstance(key, Ref)]
+                if term in pair:
+                    own = sides[pair.index(term)]
+                    kept = join_attrs(own, sides[1 - pair.index(term)], f"key {name!r}")
+                    notes[name] = {attr: kept[attr] for attr in own if attr in kept}
+                elif not isinstance(term, Ref) and name == getattr(pair[0], "name", None):
+                    notes[name] = merge_attrs(sides, f"key {name!r}", stacked=False)
+        attrs = join_attrs(self.left.schema.attrs, self.right.schema.attrs, "these frames")
+        notes = {name: found for name, found in notes.items() if found}
+        return plain.but(labels=Schema(plain.schema, attrs, notes))
 
     def condition(self, conditions: Any) -> Term | None:
         """An expression in the names that the result would have with all its columns."""
@@ -141,7 +161,7 @@ class JoinVerbs(FrameBase):
         merging = _plain(pairs) if (how != "full" if coalesce is None else coalesce) else []
         left_out = [left if how == "right" else right for left, right in merging]
         merged = {left: calls.coalesce(left, right) for left, right in merging if how == "full"}
-        return self._then(nodes.Project(joined, sides.columns(left_out, merged)))
+        return self._then(sides.result(joined, sides.columns(left_out, merged), merging))
 
     def join_where(self, other: FrameBase, *conditions: Any, suffix: str = "_right") -> Self:
         """The pairs of rows for which every condition is true; see `join`."""
@@ -185,8 +205,8 @@ class JoinVerbs(FrameBase):
             allow_exact_matches,
             None if tolerance is None else _ticks(tolerance, left),
         )
-        left_out = [key for _, key in _plain(groups if on is None else groups + positions)]
-        return self._then(nodes.Project(joined, sides.columns(left_out)))
+        merging = _plain(groups if on is None else groups + positions)
+        return self._then(sides.result(joined, sides.columns([key for _, key in merging]), merging))
 
 
 def _ticks(tolerance: float | dt.timedelta, key: Term) -> float:

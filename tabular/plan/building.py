@@ -8,6 +8,7 @@ from itertools import count
 
 from tabular import dtypes
 from tabular.column import Schema, types
+from tabular.column.merging_attrs import stack_attrs
 from tabular.errors import SchemaError
 from tabular.functions.supertype import common_type
 from tabular.plan import calls, nodes, windows
@@ -142,7 +143,10 @@ def union(plans: Sequence[Plan], names: Sequence[str]) -> Plan:
         terms = {name: plan.ref(name) if name in plan.schema else constant(None) for name in names}
         return [nodes.Project(plan, {name: widened(terms[name], kinds[name]) for name in names})]
 
-    return nodes.Union(tuple(part for plan in plans for part in parts(plan)))
+    # An empty frame, such as a loop starts from, has no rows to be mislabelled.
+    filled = [plan for plan in plans if not isinstance(plan, nodes.Source) or len(plan.batch)]
+    labels = stack_attrs(kinds, (plan.schema for plan in filled or plans), "these frames")
+    return nodes.Union(tuple(part for plan in plans for part in parts(plan)), labels)
 
 
 def join_keys(left: Term, right: Term) -> tuple[Term, Term]:

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
+from tabular.column.merging_attrs import join_attrs
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.formats.protocol import Request, Table
@@ -111,12 +112,16 @@ class Unary(Plan):
 
 @dataclass(frozen=True, eq=False)
 class Project(Unary):
-    """A column for each term. The terms work row by row."""
+    """A column for each term. The terms work row by row.
+
+    `labels` has the result's attrs, where they are not simply those of the input.
+    """
 
     terms: Mapping[str, Term]
+    labels: Schema | None = None
 
     def _schema(self) -> Schema:
-        return self._schema_of(self.terms)
+        return _with_attrs(self._schema_of(self.terms), self.labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,12 +237,13 @@ class Shared(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Union(Plan):
-    """Inputs of one schema, end to end."""
+    """Inputs of one schema, end to end. `labels` has their merged attrs."""
 
     parts: tuple[Plan, ...]
+    labels: Schema | None = None
 
     def _schema(self) -> Schema:
-        return self.parts[0].schema
+        return _with_attrs(self.parts[0].schema, self.labels)
 
     @property
     def inputs(self) -> tuple[Plan, ...]:
@@ -259,7 +265,8 @@ class Binary(Plan):
     def _schema(self) -> Schema:
         left, right = self.left.schema, self.right.schema
         notes = left.column_attrs | right.column_attrs
-        return Schema([*left.items(), *right.items()], right.attrs | left.attrs, notes)
+        attrs = join_attrs(left.attrs, right.attrs)
+        return Schema([*left.items(), *right.items()], attrs, notes)
 
     @property
     def inputs(self) -> tuple[Plan, ...]:
@@ -311,6 +318,10 @@ class AsofJoin(Binary):
     strategy: Literal["backward", "forward", "nearest"] = "backward"
     allow_equal: bool = True
     tolerance: float | None = None
+
+
+def _with_attrs(schema: Schema, labels: Schema | None) -> Schema:
+    return schema if labels is None else Schema(schema, labels.attrs, labels.column_attrs)
 
 
 def item_type(column: Ref) -> DataType:

@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from tabular.column import Batch
 from tabular.column.concat import concat
+from tabular.column.merging_attrs import stack_attrs
 from tabular.errors import SchemaError
 from tabular.functions.supertype import common_type
 from tabular.plan import calls, nodes
@@ -67,12 +68,15 @@ def plan_set_operation(node: exp.SetOperation, surroundings: Surroundings) -> Re
     sides = [surroundings.statement.plan_query(side, surroundings) for side in _operands(node)]
     with at(node.expression):
         labels, rows = _by_name(sides) if node.args.get("by_name") else _by_position(sides, node)
-        rows = _in_common_types(labels, rows)
+        uncast, rows = rows, _in_common_types(labels, rows)
     columns = [names.fresh(label) for label in labels]
     plan: Plan
     if isinstance(node, exp.Union):
         pairs = zip(sides, rows, strict=True)
-        plan = nodes.Union(tuple(_projected(side, columns, row) for side, row in pairs))
+        parts = tuple(_projected(side, columns, row) for side, row in pairs)
+        schemas = (_projected(x, columns, row).schema for x, row in zip(sides, uncast, strict=True))
+        shown = dict(zip(columns, labels, strict=True))
+        plan = nodes.Union(parts, stack_attrs(parts[0].schema, schemas, "this UNION", shown))
     else:
         others = [names.fresh(label) for label in labels]
         left, right = map(_projected, sides, (columns, others), rows)
