@@ -28,6 +28,7 @@ from tabular.devices.cpu import empty
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.jit import Array
+from tabular.tensors.masks import fill_with_nan
 from tabular.thresholds import thresholds
 
 _DAY_MILLISECONDS = 86_400_000
@@ -188,7 +189,7 @@ def _numbers(array: pa.Array, dtype: DType, valid: Array | None) -> Array:
     if dtype.is_complex:
         values = empty(len(array), dtype.numpy)
         for k, target in enumerate((values.real, values.imag)):
-            target[:] = _elements(array.field(k), complex_part(dtype), valid, dtype)
+            target[:] = _part(array.field(k), dtype, valid)
         return values
     if dtype not in WIDENED:
         return _values(array, dtype.numpy)
@@ -203,13 +204,21 @@ def _numbers(array: pa.Array, dtype: DType, valid: Array | None) -> Array:
     return narrow
 
 
-def _elements(array: pa.Array, dtype: DType, needed: Array | None, owner: DataType) -> Array:
-    """The numbers inside a complex number or a tensor, none of which can be null by itself."""
-    column = _column(array, dtype, needed)
+def _part(array: pa.Array, dtype: DType, needed: Array | None) -> Array:
+    """The real or the imaginary parts of complex numbers, which cannot be null by themselves."""
+    column = _column(array, complex_part(dtype), needed)
     assert isinstance(column, FixedColumn)
     if column.valid is not None:
-        _require(column.valid, needed, owner)
+        _require(column.valid, needed, dtype)
     return column.values.numpy()
+
+
+def _elements(items: Column, needed: Array | None) -> Array:
+    """The elements of tensors, with NaN for a null among those that are `needed`."""
+    assert isinstance(items, FixedColumn)
+    if items.valid is None:
+        return items.values.numpy()
+    return fill_with_nan(items.values.numpy(), ~items.valid & (True if needed is None else needed))
 
 
 def _tensors(array: pa.Array, kind: types.TensorType, valid: Array | None) -> FixedColumn:
@@ -218,16 +227,15 @@ def _tensors(array: pa.Array, kind: types.TensorType, valid: Array | None) -> Fi
         _require(np.asarray(array.type.list_size == width), None, kind)
         flat = array.values.slice(array.offset * width, len(array) * width)
         needed = None if valid is None else np.repeat(valid, width)
-        return FixedColumn(kind, _elements(flat, kind.dtype, needed, kind).reshape(shape), valid)
+        items = _column(flat, kind.dtype, needed)
+        return FixedColumn(kind, _elements(items, needed).reshape(shape), valid)
     lists = _lists(array, types.List(kind.dtype), valid)
     offsets = lists.offsets.numpy()
     _require(np.diff(offsets) == width, valid, kind)
     rows = np.arange(len(array)) if valid is None else np.flatnonzero(valid)
     items = take(lists.items, (offsets[rows, None] + np.arange(width)).reshape(-1))
-    assert isinstance(items, FixedColumn)
-    _require(np.asarray(not items.null_count), None, kind)
     values = np.zeros(shape, kind.dtype.numpy)
-    values[rows] = items.values.numpy().reshape(len(rows), *kind.shape)
+    values[rows] = _elements(items, None).reshape(len(rows), *kind.shape)
     return FixedColumn(kind, values, valid)
 
 

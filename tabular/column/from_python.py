@@ -19,10 +19,12 @@ from tabular.column.layouts import (
     ListColumn,
     StructColumn,
     nulls,
+    valid_in_all,
 )
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.jit import Array
+from tabular.tensors.masks import fill_masks, fill_with_nan, is_masked_array
 from tabular.tensors.tensor import Tensor
 
 _EPOCH = dt.datetime(1970, 1, 1)
@@ -36,9 +38,12 @@ def from_python(values: Iterable[Any], kind: DataType | None = None) -> Column:
     >>> from_python([1, None, 2.5]).type, from_python([{"tags": ["a"]}]).type
     (float64, struct<tags: list<string>>)
     """
-    rows = [value.numpy() if isinstance(value, Tensor) else value for value in values]
+    rows = _plain_values(values)
     present = [value for value in rows if value is not None]
     kind = infer_type(present) if kind is None else kind
+    if isinstance(kind, types.TensorType) and any(map(is_masked_array, present)):
+        rows = [None if _is_all_masked(value) else value for value in rows]
+        present = [value for value in rows if value is not None]
     if not present:
         return nulls(kind, len(rows))
     validity = np.array([value is not None for value in rows]) if len(present) < len(rows) else None
@@ -64,9 +69,9 @@ def from_numpy(array: Array) -> Column:
     """A column that takes over the array: one row for each index of its first axis."""
     if array.ndim == 0:
         raise SchemaError("a column needs an array with at least one axis")
-    if isinstance(array, np.ma.MaskedArray):
-        masked = np.ma.getmaskarray(array).any(axis=tuple(range(1, array.ndim)))
-        return from_numpy(array.data).with_validity(np.asarray(~masked))
+    is_nested = array.dtype.names or (array.ndim > 1 and array.dtype.name not in dtypes.BY_NAME)
+    if is_masked_array(array) and not is_nested:
+        return _from_masked(np.asarray(array), np.ma.getmaskarray(array))
     if array.dtype.names is not None and array.ndim == 1:
         return StructColumn(
             {name: from_numpy(array[name]) for name in array.dtype.names}, len(array)
@@ -82,6 +87,31 @@ def from_numpy(array: Array) -> Column:
         return _temporal_column(array)
     text = {"U": types.string, "T": types.string, "S": types.binary, "V": types.binary}
     return from_python(array.tolist(), text.get(array.dtype.kind))
+
+
+def _from_masked(values: Array, mask: Array) -> Column:
+    """A row that is masked whole is null. In a cell that is masked in part, the rest stays."""
+    cell_axes = tuple(range(1, values.ndim))
+    is_null = np.asarray(mask.all(cell_axes) & mask.any(cell_axes))
+    if values.dtype == object:  # what a mask hides may be of any type
+        return from_python(np.where(mask, None, values))  # type: ignore[call-overload]
+    if cell_axes:
+        values = fill_with_nan(values, mask & ~np.expand_dims(is_null, cell_axes))
+    column = from_numpy(values)
+    return column.with_validity(valid_in_all(column.valid, ~is_null))
+
+
+def _is_all_masked(value: Any) -> bool:
+    return is_masked_array(value) and not value.dtype.names and value.size and not value.count()
+
+
+def _plain_values(values: Iterable[Any]) -> list[Any]:
+    """The values with arrays for tensors, and None for NumPy's `masked`."""
+    rows = list(values)
+    if not any(issubclass(each, Tensor | np.ndarray) for each in set(map(type, rows))):
+        return rows
+    arrays = (value.numpy() if isinstance(value, Tensor) else value for value in rows)
+    return [None if _is_all_masked(x) and not x.ndim else x for x in arrays]
 
 
 def infer_type(values: Sequence[Any]) -> DataType:
@@ -117,14 +147,14 @@ def infer_type(values: Sequence[Any]) -> DataType:
 
 
 def _type_of(values: Iterable[Any]) -> DataType:
-    return infer_type([value for value in values if value is not None])
+    return infer_type([value for value in _plain_values(values) if value is not None])
 
 
 def _array_type(values: Sequence[Any]) -> DataType:
     _require(values, (list, tuple, np.ndarray))
     forms = {(getattr(value, "dtype", None), getattr(value, "shape", None)) for value in values}
     if len(forms) == 1:
-        return from_numpy(values[0][None]).type
+        return from_numpy(np.asarray(values[0])[None]).type
     return types.List(_type_of(item for value in values for item in value))
 
 
@@ -223,6 +253,7 @@ def _fixed_values(values: Sequence[Any], kind: DataType) -> Array:
     if isinstance(kind, DType):
         return _numbers(values, kind)
     if isinstance(kind, types.TensorType):
+        values = fill_masks(values, kind.dtype.is_float or kind.dtype.is_complex)
         cells = [x if isinstance(x, np.ndarray) else np.array(x, dtype=object) for x in values]
         if odd := [x for x, cell in zip(values, cells, strict=True) if cell.shape != kind.shape]:
             raise _misfit(odd[0], kind)

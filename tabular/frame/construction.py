@@ -17,6 +17,7 @@ from tabular.errors import SchemaError
 from tabular.frame.series import Series
 from tabular.functions.broadcast import first_failure
 from tabular.functions.signatures import values_of
+from tabular.tensors.masks import is_masked_array
 from tabular.tensors.tensor import Tensor
 
 
@@ -51,6 +52,8 @@ def as_column(values: Any, kind: DataType | None = None) -> Column:
         column = values._column
     elif isinstance(values, Tensor):
         column = from_numpy(values.numpy().copy())
+    elif kind and is_masked_array(values) and values.ndim > 1 and np.ma.is_masked(values):
+        return from_python(values, kind)  # which may hold a gap that the array's own dtype cannot
     elif isinstance(values, np.ndarray) and not (values.dtype == object and kind):
         column = from_numpy(values.copy())
     elif hasattr(values, "__arrow_c_array__") or hasattr(values, "__arrow_c_stream__"):

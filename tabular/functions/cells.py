@@ -15,11 +15,12 @@ import numpy as np
 from tabular.column import Column, FixedColumn, types
 from tabular.column.layouts import valid_in_all
 from tabular.dtypes import DataType, DType, float64
-from tabular.errors import SchemaError
+from tabular.errors import ComputeError, SchemaError
 from tabular.functions.registry import function
 from tabular.ops.catalog import OPS
 from tabular.ops.definition import inexact
 from tabular.tensors import elementwise, products, reductions, signal, sorting, views
+from tabular.tensors.creation import full
 from tabular.tensors.graph import Argument, Value
 from tabular.tensors.hosting import as_tensor
 from tabular.tensors.indexing import take
@@ -157,6 +158,52 @@ def _reshape_rows(x: Tensor, shape: Shape) -> Tensor:
 
 def _apply_to_cells(*cells: Tensor, op: str) -> Tensor:
     return elementwise.apply(OPS[op], *cells)
+
+
+def _choice_type(*kinds: DataType, strict: bool) -> DataType:
+    return _result_type("where", _apply_to_cells, kinds, {"op": "where"})
+
+
+@function("tensor.where", _choice_type, keeps_nulls=False)
+def _choose_elements(*columns: Column, strict: bool) -> Column:
+    """Each element from one of two branches. `strict` says that the result has no NaN.
+
+    Where a branch is null, the elements taken from it are NaN; if that is all of them, the row is
+    null. Nulls are dealt with as tensors, so that this runs on any device.
+    """
+    fixed = [column for column in columns if isinstance(column, FixedColumn)]
+    with recording(None):
+        values, valid, is_patchy = _select([(x.values, x.validity) for x in fixed], strict)
+    if is_patchy is not None and is_patchy.item():
+        raise ComputeError(
+            f"some elements of a cell would be null, and {values.dtype} has no NaN to stand for "
+            "them; cast to a float, or use fill_null first"
+        )
+    values.writable = False
+    return FixedColumn(_type_of_cell(values.dtype, values.shape[1:]), values, valid)
+
+
+@Stage
+def _select(
+    operands: list[tuple[Tensor, Tensor | None]], strict: bool
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """The values, their validity and, if `strict`, whether some cell is null only in part."""
+    condition, x, y = _aligned(*(values for values, _ in operands))
+    values, valid = elementwise.where(condition, x, y), operands[0][1]
+    is_patchy = None
+    if any(flags is not None for _, flags in operands[1:]):
+        sides = (False if at is None else ~_with_rank(at, x.ndim) for _, at in operands[1:])
+        missing = elementwise.where(condition, *sides)
+        cell_axes = list(range(1, missing.ndim))
+        some, every = (test(missing, cell_axes) for test in (reductions.any, reductions.all))
+        valid = ~(some & every) if valid is None else valid & ~(some & every)
+        if strict:
+            is_patchy = reductions.any(some & valid)
+        else:
+            values = elementwise.where(missing, np.nan, values)
+    if valid is not None and len(valid) != len(values):
+        valid = valid & full((len(values),), True, device=values.device)
+    return values, valid, is_patchy
 
 
 def _decoded(key: tuple[Any, ...]) -> tuple[Any, ...]:

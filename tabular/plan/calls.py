@@ -170,6 +170,22 @@ def compare(test: str, left: Term, right: Term) -> Term:
     return function("any.compare", left, right, test=test)
 
 
+def compare_elements(test: str, left: Term, right: Term) -> Term:
+    """As `compare`, but tensors give a tensor of booleans, where `compare` takes them whole."""
+    if isinstance(left.type, types.TensorType) or isinstance(right.type, types.TensorType):
+        ops = "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"
+        return apply(ops[COMPARISONS.index(test)], left, right)
+    return compare(test, left, right)
+
+
+def is_tensor_and_number(left: Term, right: Term) -> bool:
+    """Whether these can only meet element by element."""
+    return any(
+        isinstance(a.type, types.TensorType) and isinstance(b.type, DType | types.Decimal)
+        for a, b in ((left, right), (right, left))
+    )
+
+
 def compared(term: Term) -> tuple[str, Term, Term] | None:
     """The test and the two sides, if the term is a comparison."""
     if not isinstance(term, Call):
@@ -302,7 +318,9 @@ def only_if(term: Term, condition: Term) -> Term:
 def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
     """`if_true` where the condition holds. Neither side raises on a row that takes the other."""
     if isinstance(condition.type, types.TensorType):
-        return apply("where", condition, if_true, otherwise)
+        if_true, otherwise = _nulls_as_nan([if_true, otherwise])
+        chosen = apply("where", condition, if_true, otherwise)
+        return function("tensor.where", *chosen.children, strict=not _has_nan(chosen.type))
     condition = as_condition(condition)
     if_true, otherwise = unify((if_true, otherwise))
     if can_fail(if_true):
@@ -314,9 +332,31 @@ def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
     return function("any.choose", condition, if_true, otherwise)
 
 
+def _has_nan(kind: DataType) -> bool:
+    element = kind.dtype if isinstance(kind, types.TensorType) else kind
+    return isinstance(element, DType) and (element.is_float or element.is_complex)
+
+
+def _nulls_as_nan(branches: list[Term]) -> list[Term]:
+    """The branches of a choice between elements of tensors, where NaN stands for a null."""
+    kinds = [x.type for x in branches if not _is_null_constant(x)]
+    if len(kinds) in (0, len(branches)):
+        return branches
+    if (kind := next(filter(_has_nan, [*kinds, *(x.type for x in branches)]), None)) is None:
+        raise SchemaError(
+            f"an element of a tensor cannot be null, and {kinds[0]} has no NaN to stand for it; "
+            "cast to a float, or give every branch a value"
+        )
+    nan = constant(float("nan"), kind.dtype if isinstance(kind, types.TensorType) else kind)
+    return [nan if _is_null_constant(x) else x for x in branches]
+
+
 def first_case(cases: Sequence[tuple[Term, Term]], otherwise: Term) -> Term:
     """The value of the first pair of condition and value whose condition holds."""
     if any(isinstance(condition.type, types.TensorType) for condition, _ in cases):
+        if all(isinstance(condition.type, types.TensorType) for condition, _ in cases):
+            otherwise, *values = _nulls_as_nan([otherwise, *(value for _, value in cases)])
+            cases = [(case[0], value) for case, value in zip(cases, values, strict=True)]
         return reduce(lambda rest, case: choose(case[0], case[1], rest), reversed(cases), otherwise)
     otherwise, *values = unify([otherwise, *(value for _, value in cases)])
     conditions = [condition for condition, _ in cases]

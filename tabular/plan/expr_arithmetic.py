@@ -12,26 +12,11 @@ from tabular.plan import calls
 from tabular.plan.expr_base import ExprBase, as_value, whole_number
 from tabular.plan.terms import Term
 
-_CELL_COMPARISONS = dict(
-    zip(
-        calls.COMPARISONS,
-        ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-        strict=True,
-    )
-)
-
 
 def _logic(bitwise: str, left: Term, right: Term) -> Term:
     if {left.type, right.type} <= {dtypes.bool_, types.null}:
         return (calls.all_of if bitwise == "bitwise_and" else calls.any_of)([left, right])
     return calls.apply(bitwise, left, right)
-
-
-def _compared(test: str, left: Term, right: Term) -> Term:
-    """Tensors compare element by element; `eq_missing` compares them as wholes."""
-    if isinstance(left.type, types.TensorType) or isinstance(right.type, types.TensorType):
-        return calls.apply(_CELL_COMPARISONS[test], left, right)
-    return calls.compare(test, left, right)
 
 
 class Arithmetic(ExprBase):
@@ -134,7 +119,7 @@ class Arithmetic(ExprBase):
         return ~self
 
     def _compare(self, test: str, other: Any) -> Self:
-        return self._derive(test, partial(_compared, test), other)
+        return self._derive(test, partial(calls.compare_elements, test), other)
 
     def __eq__(self, other: object) -> Self:  # type: ignore[override]
         return self._compare("==", other)

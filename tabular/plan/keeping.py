@@ -51,6 +51,8 @@ def _in_type_of(value: Term, kind: DataType) -> Term:
 
 def replaced(term: Term, mapping: Mapping[Any, Any], default: Term) -> Term:
     """The mapping's value where `term` is one of its keys, and `default` elsewhere."""
+    if mapping and all(calls.is_tensor_and_number(term, constant(key)) for key in mapping):
+        return _replace_elements(term, mapping, default)
     default, *values = beside(default, *map(constant, mapping.values()))
     exact = (calls.exactly_beside(constant(key), term.type) for key in mapping)
     cases = [(key, value) for key, value in zip(exact, values, strict=True) if key]
@@ -67,3 +69,17 @@ def replaced(term: Term, mapping: Mapping[Any, Any], default: Term) -> Term:
             default = calls.choose(found, calls.function("any.lookup", common, **tables), default)
             cases = [case for case in cases if case[0].type is types.null]
     return calls.first_case([(calls.not_distinct(term, key), x) for key, x in cases], default)
+
+
+def _replace_elements(term: Term, mapping: Mapping[Any, Any], default: Term) -> Term:
+    def matches(key: Any) -> Term:
+        if key != key:
+            return calls.apply("isnan", term)
+        return calls.compare_elements("==", term, constant(key))
+
+    def typed(value: Any) -> Term:
+        """No longer weak, so that it keeps the column's dtype beside the booleans that choose."""
+        fitted = _in_type_of(constant(value), getattr(default.type, "dtype", default.type))
+        return calls.cast(fitted, fitted.type)
+
+    return calls.first_case([(matches(key), typed(new)) for key, new in mapping.items()], default)

@@ -23,7 +23,7 @@ from tabular.query.allowed import name_of
 from tabular.query.decorrelation import used_outers
 from tabular.query.functions import tensor
 from tabular.query.functions.arguments import as_truth, convert, is_literal
-from tabular.query.functions.conditional import case, compare, is_in, not_distinct
+from tabular.query.functions.conditional import as_choice, case, compare, is_in, not_distinct
 from tabular.query.functions.intervals import Interval, parse_interval
 from tabular.query.pending import Subquery, Unnest
 from tabular.query.places import QueryError, at, unsupported
@@ -211,7 +211,10 @@ class Binder:
         subject = node.this and self.term(node.this)
 
         def holds(test: exp.Expr) -> Term:
-            return compare("==", subject, self.term(test)) if subject else self.condition(test)
+            if subject:
+                return compare("==", subject, self.term(test))
+            with at(test):
+                return as_choice(self.term(test))
 
         cases = [(holds(when.this), self.term(when.args["true"])) for when in node.args["ifs"]]
         otherwise = node.args.get("default")

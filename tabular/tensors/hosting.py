@@ -12,6 +12,7 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.jit import Array
 from tabular.memory.storage import Storage
 from tabular.tensors.layout import Layout
+from tabular.tensors.masks import fill_masks, is_masked_array
 from tabular.tensors.tensor import Tensor, adopt
 
 
@@ -65,9 +66,16 @@ def _can_borrow(array: Array) -> bool:
     return array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
 
 
+def _has_masked(array: Array) -> bool:
+    return is_masked_array(array) and not array.dtype.names and np.ma.is_masked(array)
+
+
 def _plain(array: Array) -> Array:
-    if type(array) is not np.ndarray and np.any(getattr(array, "mask", False)):
-        raise SchemaError("a tensor has no missing values; fill the masked array first")
+    if _has_masked(array):
+        raise SchemaError(
+            "a tensor has no missing values, so a masked array cannot be shared; "
+            "tb.tensor(array) copies floats with NaN in their place"
+        )
     return np.asarray(array)
 
 
@@ -85,7 +93,7 @@ def as_tensor(data: Any, card: str | Device[Any] | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory if it can. `card` is where a CUDA array is."""
     if isinstance(data, Tensor):
         return data
-    if isinstance(data, np.ndarray) and _can_borrow(data):
+    if isinstance(data, np.ndarray) and _can_borrow(data) and not _has_masked(data):
         return from_numpy(data)
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
         from tabular.tensors.dlpack import from_dlpack
@@ -110,8 +118,9 @@ def from_device_array(array: Any, device: Device[Any]) -> Tensor:
 
 def copy_of_host_data(data: Any, intended: DType | None = None) -> Tensor:
     """A new tensor in the data's natural dtype. `intended` is what it will be converted to."""
+    data = fill_masks(data, intended is not None and (intended.is_float or intended.is_complex))
     try:
-        array = np.array(_plain(data) if isinstance(data, np.ndarray) else data, order="C")
+        array = np.array(data, order="C")
     except ValueError as error:
         raise SchemaError(f"a tensor's rows must all have one shape: {error}") from None
     if array.dtype == object or (isinstance(data, list | tuple) and _may_be_rounded(array)):

@@ -216,6 +216,8 @@ def test_tensor_columns(device):
         power=col("emb").tensor.fft().abs() ** 2,
         scaled=col("emb") * col("x").cast(tb.float32),
         projected=col("emb") @ np.eye(4, 2, dtype=np.float32),
+        masked=tb.when(col("emb") > 0).then("emb"),
+        patched=tb.when(col("emb") > 0).then("emb").otherwise("x"),
         smoothed=col("emb").tensor.lfilter([0.5, 0.5], [1.0]),
     )
     check(query, device)

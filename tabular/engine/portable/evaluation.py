@@ -146,6 +146,8 @@ class Terms:
 
     def _of_cells(self, term: Call) -> Column:
         """Nulls are dealt with here, since the function would look at them on the host."""
+        if not (function := get_function(term.function)).keeps_nulls:
+            return function.apply(*map(self._compact, term.arguments), **dict(term.options))
         arrays, valid = self._arrays, None
         operands = []
         for argument in term.arguments:
@@ -159,5 +161,5 @@ class Terms:
                         column, arrays.xp.where(mask, arrays.rows(len(column)), -1)
                     )
             operands.append(column.with_validity(None))
-        result = get_function(term.function).apply(*operands, **dict(term.options))
+        result = function.apply(*operands, **dict(term.options))
         return arrays.with_valid(result, valid)

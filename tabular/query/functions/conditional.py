@@ -17,6 +17,8 @@ from tabular.query.functions.registry import scalar
 
 def compare(test: str, left: Term, right: Term) -> Term:
     """One of `calls.COMPARISONS`, after SQL's implicit conversions."""
+    if calls.is_tensor_and_number(left, right):
+        return calls.compare_elements(test, left, right)
     left, right = meeting((left, right))
     return calls.compare(test, _beside(left, right), _beside(right, left))
 
@@ -32,10 +34,15 @@ def is_in(term: Term, values: Sequence[Term]) -> Term:
     return calls.is_in(term, values)
 
 
+def as_choice(condition: Term) -> Term:
+    """The condition of a CASE. A tensor chooses element by element."""
+    return condition if isinstance(condition.type, types.TensorType) else as_truth(condition)
+
+
 def case(cases: Sequence[tuple[Term, Term]], otherwise: Term) -> Term:
     """The value of the first pair of condition and value whose condition holds."""
     otherwise, *values = meeting([otherwise, *(value for _, value in cases)])
-    conditions = (as_truth(condition) for condition, _ in cases)
+    conditions = (as_choice(condition) for condition, _ in cases)
     return calls.first_case(list(zip(conditions, values, strict=True)), otherwise)
 
 
@@ -64,4 +71,6 @@ scalar("typeof")(lambda x: constant(x.type.name, types.string))
 
 @scalar("nullif")
 def null_if(x: Term, value: Term) -> Term:
+    if calls.is_tensor_and_number(x, value):
+        return calls.choose(compare("==", x, value), constant(None), x)
     return calls.only_if(x, calls.coalesce(compare("!=", x, value), constant(True)))
