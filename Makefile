@@ -4,7 +4,7 @@ PYTHONS ?= python3.11 python3.13
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-optimised test-nvidia test-tensorflow test-oldest test-install fuzz lint format docs surface bench
+.PHONY: demo test test-optimised test-nvidia test-tensorflow test-oldest test-install test-platforms fuzz lint format docs surface bench
 
 demo: .venv/base
 	$(BIN)/tabular sql "select carrier, count(*) as flights, avg(delay) as mean_delay \
@@ -35,6 +35,10 @@ test-oldest: .venv-oldest/ready
 # A wheel and a git URL, each installed for each of PYTHONS and used away from the checkout.
 test-install: | $(BIN)/python
 	$(BIN)/python tests/release/installing.py $(PYTHONS)
+
+# Windows under Wine and Arm under qemu; for Apple Silicon the kernels are only compiled.
+test-platforms: .venv/dev
+	$(BIN)/python -m tests.platforms $(ARGS)
 
 fuzz: .venv/dev
 	TABULAR_DRAFTS=0 $(BIN)/python -m tests.fuzz $(ARGS)

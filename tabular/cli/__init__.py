@@ -115,4 +115,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if threading.current_thread() is threading.main_thread():
         # Leaving by an exception removes the temporary files.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    tabular.main(arguments, prog_name="tabular")
+    if sys.platform == "win32":
+        from tabular.cli.windows_console import prepare_streams
+
+        prepare_streams()
+    # On Windows click would expand globs, which name one source, and `%` and `$` inside SQL.
+    tabular.main(arguments, prog_name="tabular", windows_expand_args=False)

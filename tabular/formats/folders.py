@@ -18,6 +18,13 @@ from typing import IO, Any
 from tabular.errors import FormatError
 from tabular.formats.compression import chunks_of
 from tabular.formats.file import AccessError, File, changed
+from tabular.formats.local_files import (
+    flush_file,
+    flush_folder,
+    lock_file,
+    replace_file,
+    retry_while_open,
+)
 from tabular.formats.remote_file import RemoteFile, is_transcoded, version_of
 from tabular.formats.spool import TemporaryFolder
 from tabular.formats.stores import Store, concurrently, is_denied
@@ -141,11 +148,11 @@ class LocalFolder(Folder):
         return TemporaryFolder(self.path / inner, ".attempt-")
 
     def receive(self, path: Path, name: str) -> None:
-        _flush(path, os.O_RDWR)
+        flush_file(path)
         with suppress(FileNotFoundError):  # it takes the permissions of the file it is to replace
             if self.has(path.name):
                 shutil.copymode(self.path / path.name, path)
-        os.replace(path, self.path / name)
+        replace_file(path, self.path / name)
 
     def copy(self, name: str, to: str) -> None:
         source = os.path.realpath(self.path / name)
@@ -154,25 +161,25 @@ class LocalFolder(Folder):
         try:
             os.link(source, spare)
         except OSError:  # not every file system has hard links
-            shutil.copy2(source, spare)
-            _flush(spare, os.O_RDONLY)
-        os.replace(spare, self.path / to)
+            shutil.copyfile(source, spare)
+            flush_file(spare)
+            shutil.copystat(source, spare)
+        replace_file(spare, self.path / to)
 
     def move(self, name: str, to: str) -> None:
         if (final := self.path / to).is_dir():
             raise FormatError(final, "cannot write it: it is a folder")
-        os.replace(self.path / name, final)
+        replace_file(self.path / name, final)
 
     def remove(self, name: str) -> None:
-        if not (self.path / name).is_dir():
-            (self.path / name).unlink(missing_ok=True)
+        if not (path := self.path / name).is_dir():
+            retry_while_open(lambda: path.unlink(missing_ok=True))
 
     def discard(self, inner: str) -> None:
         shutil.rmtree(self.path / inner, ignore_errors=True)
 
     def flush(self, inner: str = "") -> None:
-        with suppress(OSError):  # not every system can flush a folder
-            _flush(self.path / inner, os.O_RDONLY)
+        flush_folder(self.path / inner)
 
     def each(self, change: Callable[[str], object], names: Iterable[str]) -> None:
         for name in names:
@@ -181,43 +188,9 @@ class LocalFolder(Folder):
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
         with ExitStack() as held:
-            with suppress(ImportError, OSError):  # not every system can lock
-                held.enter_context(_lock_file(self.path / name))
+            with suppress(OSError):  # not every file system can lock
+                held.enter_context(lock_file(self.path / name))
             yield
-
-
-@contextmanager
-def _lock_file(path: Path) -> Iterator[None]:
-    import fcntl
-
-    while True:
-        with open(path, "ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                # Its last holder removed it, and someone may have made another since.
-                if _is_at(lock.fileno(), path):
-                    try:
-                        yield
-                        return
-                    finally:
-                        with suppress(OSError):
-                            path.unlink()
-            finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)  # a forked child may keep it open
-
-
-def _is_at(descriptor: int, path: Path) -> bool:
-    with suppress(FileNotFoundError):
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    return False
-
-
-def _flush(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @dataclass(frozen=True)

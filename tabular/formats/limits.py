@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -12,12 +11,12 @@ from math import isfinite
 from numbers import Real
 from pathlib import Path
 
+from tabular.devices.system_memory import available_memory, installed_memory
 from tabular.errors import LimitError, SchemaError
 
 _UNITS = {"nesting": "levels of nesting", "columns": "columns", "record_bytes": "bytes in a record"}
 # Asking the system takes longer than allocating this much.
 _ALWAYS_FITS = 32 << 20
-_ASSUMED_MEMORY = 8 << 30
 _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 _SIZE = re.compile(
     r"(?P<number>\d+(?:\.\d*)?|\.\d+) *(?P<prefix>[kmgt]?)(?P<binary>(?<=[kmgt])i)?b?", re.I | re.A
@@ -43,7 +42,7 @@ class Limits:
 
 def check_fits_memory(nbytes: int, where: str) -> None:
     """Raise before a size that a file declares is allocated. `where` names the file and place."""
-    if nbytes > _ALWAYS_FITS and (free := free_memory()) is not None and nbytes > free:
+    if nbytes > _ALWAYS_FITS and nbytes > (free := free_memory()):
         raise LimitError(
             f"{where}: this needs {nbytes / 1e9:,.2f} GB of memory, but {free / 1e9:,.2f} GB is "
             "free; read fewer columns or rows, or stream it with scan()"
@@ -69,35 +68,27 @@ def parse_size(size: int | str) -> int:
 
 def default_memory_limit() -> int:
     """Half of what this process may use, which leaves room for results and for other programs."""
-    return min(_ceilings(), default=_ASSUMED_MEMORY) // 2
+    return min(_ceilings()) // 2
 
 
-def free_memory() -> int | None:
-    """The bytes that this process can still get, within its container; None if unknown."""
-    kilobytes = _number_in(_PROC / "meminfo", "MemAvailable:")
-    free = [_installed_memory() if kilobytes is None else 1024 * kilobytes]
+def free_memory() -> int:
+    """The bytes that this process can still get, within its container."""
+    free = [available_memory()]
     # Cached file pages count as used but are given back, so only the rest is taken off.
     for allowed, folder in _control_groups():
         used = _number_in(folder / "memory.stat", "(?:anon|total_rss)")
         free.append(max(allowed - (used or 0), 0))
-    return min((nbytes for nbytes in free if nbytes is not None), default=None)
+    return min(free)
 
 
 def _ceilings() -> Iterator[int]:
-    yield from filter(None, [_installed_memory()])
+    yield installed_memory()
     yield from (allowed for allowed, _ in _control_groups())
     if sys.platform != "win32":
         import resource
 
         caps = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
         yield from (cap for cap in caps if cap > 0)
-
-
-def _installed_memory() -> int | None:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return None
 
 
 @cache

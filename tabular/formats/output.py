@@ -10,6 +10,7 @@ from typing import Any
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats import compression, registry
 from tabular.formats.file import File
+from tabular.formats.local_files import check_file_name
 from tabular.formats.protocol import Format, WriteOptions
 from tabular.formats.staging import SharedStaging, finished_files, finishing
 from tabular.formats.targets import Files, Stream, Target, destination_of, writing_errors
@@ -67,9 +68,14 @@ class Output:
             reason = f"this would overwrite the input {source.name}; write to another name"
             raise FormatError(self.name, reason)
 
+    def _check_names(self, file_names: Sequence[str]) -> None:
+        for name in file_names:  # a file for a store is staged under its own name too
+            check_file_name(name, self.name)
+
     @contextmanager
     def staging(self, file_names: Sequence[str]) -> Iterator[list[Path]]:
         """Paths to write these files at. They, and any side files, are published on success."""
+        self._check_names(file_names)
         with writing_errors(self.name):
             self.destination.prepare()
             scratch = self.destination.staging_folder()
@@ -83,6 +89,7 @@ class Output:
         destination = self.destination
         if not isinstance(destination, Files):
             raise SchemaError(f"other processes cannot write to {self.name}; give a path or a URL")
+        self._check_names(file_names)
         with writing_errors(self.name):
             destination.prepare()
         with destination.hidden_folder() as inner:

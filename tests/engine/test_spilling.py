@@ -181,7 +181,7 @@ def test_rows_that_cannot_be_divided_are_held_with_a_warning(spilled):
 
 def test_a_file_is_sorted_into_a_file_under_the_default_limit(spilled, tmp_path, monkeypatch):
     table().write(tmp_path / "in.parquet")
-    monkeypatch.setattr(limits, "_installed_memory", lambda: 120_000)
+    monkeypatch.setattr(limits, "installed_memory", lambda: 120_000)
     tb.scan(tmp_path / "in.parquet").sort("s").write(tmp_path / "out.arrow")
     assert spilled
     assert tb.read(tmp_path / "out.arrow").rows() == table().sort("s").rows()

@@ -59,8 +59,11 @@ def _misuse(name: str) -> SchemaError:
 
 
 def _words(text: str) -> list[str]:
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    words.escape = words.escape.replace(os.sep, "")  # on Windows a backslash parts folders
     try:
-        return shlex.split(text)
+        return list(words)
     except ValueError:
         raise SchemaError("a quote is never closed") from None
 

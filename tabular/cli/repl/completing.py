@@ -63,7 +63,7 @@ class ReplCompleter(Completer):
         if not space:
             yield from _offers(name, ((k, command.summary) for k, command in COMMANDS.items()))
         elif name == ".open" or (name == ".save" and typed == rest.lstrip()):
-            yield from _paths(typed, re.sub(r"""\\(.)|['"]""", r"\1", typed), _in_shell)
+            yield from _paths(typed, _unquote(typed), _in_shell)
         elif name in COMMANDS and COMMANDS[name].choices:
             yield from _offers(typed, ((choice, "") for choice in COMMANDS[name].choices))
         elif name == ".device":
@@ -207,6 +207,13 @@ def _called(function: str) -> str:
 def _in_sql_text(path: str) -> str:
     """A folder's quote is left open, for the rest of the path."""
     return quoted(path, "'")[: -1 if path.endswith("/") else None]
+
+
+def _unquote(word: str) -> str:
+    """On Windows a backslash parts folders, and escapes nothing."""
+    if os.sep == "\\":
+        return re.sub("['\"]", "", word)
+    return re.sub(r"""\\(.)|['"]""", r"\1", word)
 
 
 def _in_shell(path: str) -> str:

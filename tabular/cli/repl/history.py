@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
@@ -36,6 +37,6 @@ def open_history() -> History:
 
 def _make_private(path: Path) -> None:
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+    open(path, "a+b", buffering=0, opener=partial(os.open, mode=0o600)).close()
     if stat.S_ISREG(mode := path.stat().st_mode) and mode & 0o077:
         path.chmod(0o600)

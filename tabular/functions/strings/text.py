@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from tabular.column.concat import concat
 from tabular.column.gather import take
 from tabular.column.to_python import to_python
 from tabular.devices.cpu import empty
+from tabular.devices.system_memory import installed_memory
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, LimitError, SchemaError
 from tabular.functions.broadcast import row_step
@@ -84,7 +84,7 @@ def pieces(data: Array, starts: Array, stops: Array) -> BytesColumn:
 
 def check_room(nbytes: float) -> None:
     """Refuse to build more text than the machine could hold."""
-    if nbytes > _SURELY_FITS and nbytes > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+    if nbytes > _SURELY_FITS and nbytes > installed_memory():
         raise LimitError(f"the result would be {nbytes / 1e9:.3g} GB of text, more than the memory")
 
 
