@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tabular.jit.kernels import CHECKED
 from tabular.memory.accounting import note_allocation
 from tabular.memory.storage import Storage
 
+T = TypeVar("T")
 Role = Literal["input", "working"]
 
 # As a float this is a huge number, and as an offset or an index it is out of range.
@@ -52,6 +53,14 @@ class Workspace:
         finally:
             for loan in self._scopes.pop():
                 self._take_back(loan)
+
+    def attempt(self, work: Callable[[], T | None]) -> T | None:
+        """Run work that may give None. If it does, its buffers come back at once."""
+        with self.scope():
+            if (result := work()) is not None:
+                self._scopes[-2] += self._scopes[-1]
+                self._scopes[-1] = []
+        return result
 
     def input(self, nbytes: int) -> Array:
         return self._lend("input", nbytes, np.dtype(np.uint8))

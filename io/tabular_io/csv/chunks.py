@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -64,15 +65,18 @@ class Misread(Exception):
 
 def load_chunk(source: Source, start: int, limit: int, space: Workspace) -> Chunk:
     """The records that start from `start`, where one does, up to `limit`."""
-    overhang = thresholds.csv_read_ahead_bytes + int(2 * source.row_bytes)
-    while True:
+    overhang = _overhang(source, limit - start)
+
+    def load() -> Chunk | None:
         data = _read(source, start, limit + overhang, space)
-        if chunk := _cut(source, data, start - MARGIN, start, limit, space):
-            return chunk
+        return _cut(source, data, start - MARGIN, start, limit, space)
+
+    while (chunk := space.attempt(load)) is None:
         if overhang > source.limits.record_bytes:
             where = f"{source.file.name}, from line {source.lines.line_at(start)} on"
             source.limits.check("record_bytes", overhang, where)
-        overhang = min(4 * overhang, source.limits.record_bytes + 2)
+        overhang = min(max(4 * overhang, (limit - start) // 4), source.limits.record_bytes + 2)
+    return chunk
 
 
 def guess_chunk(
@@ -81,12 +85,7 @@ def guess_chunk(
     """`load_chunk` from where the first record after `offset` seems to start, if that is easy."""
     from tabular_io.csv.masks import guess_record_start
 
-    data = _read(
-        source,
-        offset - 1,
-        limit + thresholds.csv_read_ahead_bytes + int(2 * source.row_bytes),
-        space,
-    )
+    data = _read(source, offset - 1, limit + _overhang(source, limit - offset), space)
     origin, quote = offset - 1 - MARGIN, _quote(source) if multiline else -1
     start = origin + guess_record_start(data, offset - origin, limit - origin, quote)
     try:
@@ -115,6 +114,11 @@ def check_chunk(source: Source, chunk: Chunk) -> None:
             raise Misread(open_source(source.original, source.settings, source.limits, likelier))
 
 
+def _overhang(source: Source, size: int) -> int:
+    """How far to read past a range at first. Ranges inside one record must not each read it all."""
+    return thresholds.csv_read_ahead_bytes + min(int(2 * source.row_bytes), size)
+
+
 def _quote(source: Source) -> int:
     return source.dialect.quote[0] if source.dialect.quote else -1
 
@@ -136,13 +140,11 @@ def _cut(
     """The chunk in a buffer, or None if its last record goes on past the buffer."""
     dialect, size = source.dialect, limit - start
     is_simple = len(dialect.separator) == 1 and not any(dialect[2:])
-    chunk = None
-    if (
-        is_simple
-        and size >= thresholds.csv_least_simd_scan_bytes
-        and len(data) <= source.limits.record_bytes
-    ):
-        chunk = _cut_regular(source, data, origin, start, limit, space)
+    chunk: Chunk | None = None
+    # The SIMD scanner reserves five bytes for each byte of the buffer.
+    is_short = len(data) <= min(source.limits.record_bytes, thresholds.csv_long_buffer_bytes)
+    if is_simple and is_short and size >= thresholds.csv_least_simd_scan_bytes:
+        chunk = space.attempt(partial(_cut_regular, source, data, origin, start, limit, space))
     chunk = chunk or _cut_any(source, data, origin, start, limit, space)
     if chunk and source.settings.null_values:
         from tabular_io.csv.null_values import without_words

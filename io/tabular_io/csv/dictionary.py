@@ -99,9 +99,9 @@ class Dictionary:
             self.abandoned = True
             return
         entries = len(old.offsets) * (4 if count + 1 == len(old.offsets) else 1)
-        table = _new_table(
-            entries, max((used + needed) * entries // (count + 1), 2 * used + needed)
-        )
+        # One long string says nothing of those to come.
+        expected = min((used + needed) * entries // (count + 1), 4 * used + needed + 256 * entries)
+        table = _new_table(entries, max(expected, 2 * used + needed))
         table.keys[: 2 * count + 2] = old.keys[: 2 * count + 2]
         table.offsets[: count + 1] = old.offsets[: count + 1]
         table.data[:used] = old.data[:used]

@@ -14,6 +14,7 @@ import numpy as np
 from tabular.jit import Array, i64, kernel, u8
 from tabular.jit.language import bitmask, copy, load_vector, trailing_zeros
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 
 LF, CR, SPACE, TAB, BACKSLASH = b"\n\r \t\\"
 #: Kernels may read this far before and after the bytes of a chunk. Line feeds fill both margins.
@@ -70,12 +71,25 @@ def split_records(
     Escaped quotes are undone in `data` itself. `at_end` says that the file ends where it does.
     """
     cells = len(data) - start
+    if cells > thresholds.csv_long_buffer_bytes:  # it holds a long cell, and so few cells
+        cells = _count_cell_ends(data[start:], dialect.separator[0], dialect.aligned)
     room = Records(*(space.working(n, np.uint32) for n in (most + 1, most + 1, most, cells, cells)))
     quote = dialect.quote[0] if dialect.quote else -1
     syntax = _Syntax(np.frombuffer(dialect.separator, np.uint8), quote, *dialect[2:])
     count, whole = _split(data, start, limit, at_end, syntax, room)
     starts, firsts = room.starts[: count + 1], room.firsts[: count + 1]
     return Records(starts, firsts, room.flaws[:count], room.before, room.after), whole
+
+
+@kernel
+def _count_cell_ends(data: Array, separator: int, aligned: bool) -> int:
+    """How many bytes could end a cell."""
+    count = 0
+    for position in range(len(data)):
+        byte = data[position]
+        count += i64((byte == separator) | (byte == LF) | (byte == CR))
+        count += i64(aligned & ((byte == SPACE) | (byte == TAB)))
+    return count
 
 
 @kernel

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -105,7 +106,8 @@ class _Walk:
     def _visit(self, number: int, space: Workspace) -> None:
         source, offset = self._source, self._offsets[number]
         limit = min(offset + self._offsets.step, source.stop)
-        chunk = guess_chunk(source, offset, limit, self._multiline, space) if number else None
+        guess = partial(guess_chunk, source, offset, limit, self._multiline, space)
+        chunk = space.attempt(guess) if number else None
         self._wait(self._seams, number)
         if self._end >= limit or self._has_enough():  # one long record may cover the range
             self._seams.pass_on(number)
