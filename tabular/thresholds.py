@@ -47,8 +47,8 @@ class Thresholds:
     preview_bytes = 16 << 20
     # The least and the most bytes in a range.
     worker_split_bytes = 1 << 23, 1 << 27
-    # Compressed shards of at most this size in all are decompressed once, and the copies kept.
-    most_kept_packed_bytes = 1 << 29
+    # Shards whose temporary copies take at most this in all are copied once, and the copies kept.
+    most_kept_copy_bytes = 5 << 29
     # Fetching a gap of this size takes less time than another request.
     store_gap_bytes = 1 << 16
     store_request_bytes = 8 << 20
@@ -58,6 +58,8 @@ class Thresholds:
     csv_split_bytes = (1 << 23) - (1 << 16)
     # How far past its range a chunk is read at first, to finish its last record.
     csv_read_ahead_bytes = 1 << 13
+    # Only a long record needs a larger buffer, whose cells are counted to size their index.
+    csv_long_buffer_bytes = 1 << 24
     # A smaller chunk is not worth compiling the masks for.
     csv_least_simd_scan_bytes = 1 << 17
     # A smaller file is read before the sweeps would have compiled.

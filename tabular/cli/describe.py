@@ -36,12 +36,11 @@ def command(
     from tabular.cli.profiling import json_report, reports
     from tabular.formats.dataset import Dataset
     from tabular.formats.protocol import Request
-    from tabular.formats.sources import find_inputs
     from tabular.plan.nodes import Scan
 
     for number, file in enumerate(files):
         options = reader.options(on_error="skip" if skip_bad else "raise")
-        dataset = Dataset(reader.open_files(find_inputs(file), options), options)
+        dataset = Dataset(reader.open_shards(file, options), options)
         scan = Scan(dataset, Request(columns))
         with progress("Finding the types", None):
             _ = scan.schema

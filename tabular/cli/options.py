@@ -16,7 +16,7 @@ from tabular.errors import SchemaError
 if TYPE_CHECKING:
     from tabular.formats.opening import Opened
     from tabular.formats.protocol import ReadOptions
-    from tabular.formats.sources import Input
+    from tabular.formats.sources import Input, Source
 
 
 def _note_debug(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -230,6 +230,15 @@ class Reader:
         format = get_format(self.format) if self.format else None
         return open_inputs(inputs, format, options.rejects)
 
+    def open_shards(self, source: Source, options: ReadOptions) -> list[Opened]:
+        """As `open_files`, for a `Dataset`, which need not hold a copy of every shard at once."""
+        from tabular.formats.distant import open_shards
+        from tabular.formats.registry import get_format
+        from tabular.formats.sources import find_inputs
+
+        format = get_format(self.format) if self.format else None
+        return open_shards(find_inputs(source), format, options.rejects)
+
 
 def reader_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that say how to read files. The command gets them as one `reader`."""
@@ -250,4 +259,9 @@ def keys_of(opened: Opened, options: ReadOptions) -> Sequence[str]:
     """The tables to choose from in a file, unless one has been chosen."""
     if options.key is not None or opened.format.keys is None:
         return []
-    return opened.format.keys(opened.file, options)
+    from tabular.formats.distant import DistantFile
+
+    file = opened.file
+    return opened.format.keys(
+        file.open(options.rejects) if isinstance(file, DistantFile) else file, options
+    )

@@ -44,9 +44,8 @@ def command(files: tuple[str, ...], as_json: bool, skip_bad: bool, reader: Reade
 
 def _show_json(source: str, reader: Reader, options: ReadOptions) -> None:
     from tabular.formats.dataset import Dataset
-    from tabular.formats.sources import find_inputs
 
-    opened = reader.open_files(find_inputs(source), options)
+    opened = reader.open_shards(source, options)
     keys = keys_of(opened[0], options)
     for key in keys if len(keys) > 1 else [options.key]:
         try:
@@ -75,9 +74,8 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
 
 def _show_source(source: str, reader: Reader, options: ReadOptions) -> None:
     from tabular.formats.dataset import Dataset
-    from tabular.formats.sources import find_inputs
 
-    opened = reader.open_files(find_inputs(source), options)
+    opened = reader.open_shards(source, options)
     keys = keys_of(opened[0], options)
     if len(keys) < 2:
         dataset = Dataset(opened, options)

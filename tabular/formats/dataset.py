@@ -15,7 +15,7 @@ from tabular.column import Batch, Schema, types
 from tabular.devices.pool import parallel_map, parallel_stream, thread_count
 from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
 from tabular.formats import registry
-from tabular.formats.distant import DistantFile, distant_file, open_shards
+from tabular.formats.distant import DistantFile, distant_file, open_if_room, open_shards
 from tabular.formats.file import AccessError, File
 from tabular.formats.limits import Limits
 from tabular.formats.opening import RECORD_FORMATS, Opened, open_inputs, options_for
@@ -72,7 +72,7 @@ def preview_source(
             batch, _ = Dataset(start, replace(options, rejects=Rejects())).preview(rows + 1)
             if len(batch) > rows:
                 return batch.slice(0, rows), True
-    dataset = Dataset(open_inputs(inputs, asked, options.rejects), options)
+    dataset = Dataset(open_shards(inputs, asked, options.rejects), options)
     preview = dataset.preview(rows)
     dataset.warn_of_rejects()
     return preview
@@ -255,11 +255,10 @@ class Dataset(Table):
         if self._shards_here is None and not (self._spread or "_shards_elsewhere" in vars(self)):
             formats = [each.format for each in self.opened]
             if all(format is formats[0] for format in formats):
-                # What fits in memory can be unpacked at once, which spares doing so for each pass.
+                # Unpacking all at once, if there is room, spares doing so for each pass.
                 inputs = [copy(each.input) for each in self.opened]
-                return Dataset(open_inputs(inputs, formats[0], self.rejects), self.options).read(
-                    request
-                )
+                if opened := open_if_room(inputs, formats[0], self.rejects):
+                    return Dataset(opened, self.options).read(request)
         if not self._is_one_table:
             tables = [shard.table for shard in self._all_shards]
             is_as_stored = not (self._partition_types or self.options.schema)

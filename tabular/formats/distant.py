@@ -5,9 +5,11 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
@@ -18,6 +20,7 @@ from tabular.formats.compression import compression_by_suffix
 from tabular.formats.detection import HEAD_BYTES
 from tabular.formats.file import AccessError, File
 from tabular.formats.opening import (
+    NoRoomError,
     Opened,
     accepted,
     open_input,
@@ -36,6 +39,7 @@ R = TypeVar("R")
 _SAME_FILE = "Every worker needs the same file at the same path: use a shared folder, or a URL."
 # Where there are more files than this, several share a task.
 _MOST_TASKS = 512
+_USUAL_COMPRESSION = 5
 
 
 class DistantFile(File):
@@ -111,20 +115,33 @@ def open_shards(
     inputs: Sequence[Input], format: Format | None, rejects: Rejects, spread: Spread | None = None
 ) -> list[Opened]:
     """`open_inputs` for a `Dataset`, which alone can read the files if they are distant."""
-    if spread or _are_too_large_to_unpack(inputs):
-        return identify_inputs(inputs, format, rejects, spread or parallel_map)
-    return open_inputs(inputs, format, rejects)
+    if spread:
+        return identify_inputs(inputs, format, rejects, spread)
+    opened = open_if_room(inputs, format, rejects, thresholds.most_kept_copy_bytes)
+    return opened or identify_inputs(inputs, format, rejects, parallel_map)
 
 
-def _are_too_large_to_unpack(inputs: Sequence[Input]) -> bool:
-    """Whether to decompress shards for each pass, a few at a time, and not keep copies of all."""
+def open_if_room(
+    inputs: Sequence[Input], format: Format | None, rejects: Rejects, most_bytes: float = inf
+) -> list[Opened] | None:
+    """`open_inputs`; None if shards must be copied anew for each pass, a few at a time."""
+    if len(inputs) < 2 or not all(found.is_shareable for found in inputs):
+        return open_inputs(inputs, format, rejects)
+    room = min(_free_temporary_bytes() // 4, most_bytes)
     packed = [found.stored for found in inputs if compression_by_suffix(found.name)]
-    if len(packed) < 2 or not all(found.is_shareable for found in inputs):
-        return False
-    room = shutil.disk_usage(tempfile.gettempdir()).free
-    return sum(file.size for file in packed if file) > min(
-        thresholds.most_kept_packed_bytes, room // 20
-    )
+    if _USUAL_COMPRESSION * sum(file.size for file in packed if file) > room:
+        return None
+    # Only decompressing tells the true size. Giving up drops these inputs, and their copies.
+    with suppress(NoRoomError):
+        return open_inputs(list(map(copy, inputs)), format, rejects, room=int(room))
+    return None
+
+
+def _free_temporary_bytes() -> int:
+    try:
+        return shutil.disk_usage(tempfile.gettempdir()).free
+    except OSError:  # files that are read in place need no temporary folder
+        return 0
 
 
 def identify_inputs(

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+import sys
+import time
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
@@ -16,6 +18,9 @@ from tabular.thresholds import thresholds
 
 #: An offset, and a flat buffer of bytes to fill from there.
 Part: TypeAlias = tuple[int, Array | bytearray | memoryview]
+
+# Linux stamps files every 10 ms at the slowest, and Windows every 16.
+_TICK_NS = 20 * 10**6
 
 
 class AccessError(FormatError):
@@ -31,6 +36,38 @@ def as_bytes(buffer: Array | bytearray | memoryview) -> memoryview:
     return view.cast("B") if len(view) else view
 
 
+class Stamp(NamedTuple):
+    """What tells a local file from another of the same path, size and time of modification."""
+
+    inode: int
+    #: The time of the last change to the bytes, or to any of the `metadata`. No program can set it.
+    changed_ns: int
+    metadata: tuple[int, ...]
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Stamp:
+        if sys.platform == "win32":
+            # There `st_ctime`, and the inode's upper half, differ between `stat` and `fstat`.
+            return cls(status.st_ino % 2**64, 0, ())
+        metadata = status.st_mode, status.st_uid, status.st_gid, status.st_nlink
+        return cls(status.st_ino, status.st_ctime_ns, metadata)
+
+    def is_followed_by(self, later: Stamp) -> bool:
+        """Whether the bytes are the same, taking a `chmod` or a new link to explain a change."""
+        is_explained = later.changed_ns == self.changed_ns or later.metadata != self.metadata
+        return later.inode == self.inode and is_explained
+
+
+def _is_recent(changed_ns: int) -> bool:
+    """Whether the file system's clock may still show this time, so that a write would keep it."""
+    tick_ns = _TICK_NS if changed_ns % 10**9 else 2 * 10**9
+    return abs(time.time_ns() - changed_ns) < tick_ns
+
+
+def host_name() -> str:
+    return os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
+
+
 class File:
     """`name` is what the user called it, for messages. `path` holds its decompressed bytes.
 
@@ -40,15 +77,33 @@ class File:
 
     #: Where it is, if in a store. Then every read is a request, and `path` is a download.
     url: str | None = None
-    #: Changes when the file does, so that what was learnt about it can be remembered.
-    identity: tuple[str, int, int | str]
+    #: Its address, size and version, which change when the file does.
+    identity: tuple[str, int, Hashable]
+    _stamp: Stamp | None = None
+    _nonce = b""
 
     def __init__(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         self._path = Path(path).absolute()
         self.name = os.fspath(path) if name is None else name
         status = self._path.stat()
         self.size = status.st_size
-        self.identity = os.path.abspath(path), status.st_size, status.st_mtime_ns
+        self._modified_ns, self._stamp = status.st_mtime_ns, Stamp.of(status)
+        self.identity = os.path.abspath(path), self.size, (self._modified_ns, *self._stamp[:2])
+        if _is_recent(self._stamp.changed_ns or self._modified_ns):
+            self._nonce = os.urandom(8)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "host": host_name()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if vars(self).pop("host", None) != host_name():
+            self._stamp = None  # another host may have a copy of its own
+
+    @property
+    def cache_key(self) -> Hashable:
+        """A key for what is learnt of the bytes. One that was just written shares it with none."""
+        return self.identity, self._nonce
 
     @property
     def path(self) -> Path:
@@ -98,8 +153,12 @@ class File:
         """Raise unless this descriptor, which was opened at `path`, is of the file as it was."""
         with self._accessing():
             status = os.stat(opened)
-        if (status.st_size, status.st_mtime_ns) != self.identity[1:]:
+        if (status.st_size, status.st_mtime_ns) != (self.size, self._modified_ns):
             raise changed(self.name)
+        if self._stamp and (stamp := Stamp.of(status)) != self._stamp:
+            if not self._stamp.is_followed_by(stamp):
+                raise changed(self.name)
+            self._stamp = stamp
 
     def ends_early(self, offset: int) -> FormatError:
         return FormatError(self.name, "the file ends early", offset=offset)

@@ -26,8 +26,8 @@ from tabular.formats.local_files import (
     retry_while_open,
 )
 from tabular.formats.remote_file import RemoteFile, is_transcoded, version_of
-from tabular.formats.spool import TemporaryFolder
 from tabular.formats.stores import Store, concurrently, is_denied
+from tabular.formats.temporary import TemporaryFolder
 
 #: How long a copy within a store may take: so many seconds, and one more for each 10 MB.
 COPY_SECONDS = 20.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from tabular.formats.sources import Input
 
 #: Formats that are a run of records with no index: the start of such a file can be read alone.
 RECORD_FORMATS = ("csv", "json", "jsonl", "tfrecord")
+_DISK_FULL = errno.ENOSPC, errno.EDQUOT
 
 
 class Opened(NamedTuple):
@@ -26,17 +28,33 @@ class Opened(NamedTuple):
     format: Format
 
 
+class NoRoomError(Exception):
+    """The temporary copies of the inputs would not fit together in the given room."""
+
+
 def open_inputs(
-    inputs: Sequence[Input], format: Format | None, rejects: Rejects, at_least: int | None = None
+    inputs: Sequence[Input],
+    format: Format | None,
+    rejects: Rejects,
+    at_least: int | None = None,
+    room: int | None = None,
 ) -> list[Opened]:
     """Each input that holds data, decompressed wholly or for `at_least` bytes."""
     inputs = wanted_inputs(inputs, format)
+    copied: list[int] = []
 
     def attempt(found: Input) -> Opened | FormatError | None:
         try:
-            return open_input(found, format, rejects, at_least)
+            opened = open_input(found, format, rejects, at_least)
         except FormatError as error:
+            if room is not None and getattr(error.__cause__, "errno", None) in _DISK_FULL:
+                raise NoRoomError from None
             return error
+        if room is not None and opened and opened.file is not found.stored:
+            copied.append(opened.file.size)
+            if sum(copied) > room:
+                raise NoRoomError
+        return opened
 
     return accepted(inputs, parallel_map(attempt, inputs), format, rejects)
 

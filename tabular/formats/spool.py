@@ -2,37 +2,26 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
 from tabular.errors import FormatError
 from tabular.formats.compression import DamagedStreamError, without_compression_suffix
 from tabular.formats.file import File
+from tabular.formats.temporary import TemporaryFolder
 
-
-class TemporaryFolder:
-    """A private folder that is removed with the last reference to it, or at exit."""
-
-    def __init__(self, parent: Path | None = None, prefix: str = "tabular-") -> None:
-        self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
-        self.remove = weakref.finalize(self, _remove, self.path, os.getpid())
-
-
-def _remove(folder: Path, owner: int) -> None:
-    # A forked worker that exits must leave its parent's files alone.
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+# Windows refuses these characters in a name, drops a final dot or space, and has these devices.
+_UNFIT_CHARACTER = re.compile(r'[\0-\x1f<>:"|?*\ud800-\udfff]|[. ]\Z')
+_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|\Z)", re.IGNORECASE)
 
 
 def plain_name(name: str) -> str:
     """The last part of a path or URL, without its compression suffix, fit to name a file."""
-    last = without_compression_suffix(re.split(r"[/\\]", name)[-1]).replace("\0", "")
-    return last if last.strip(".") and len(os.fsencode(last)) < 256 else "data"
+    last = without_compression_suffix(re.split(r"[/\\]", name)[-1])
+    if not last.strip(".") or len(last.encode(errors="replace")) > 254:
+        return "data"
+    return "_" * bool(_DEVICE_NAME.match(last)) + _UNFIT_CHARACTER.sub("_", last)
 
 
 class SpooledFile(File):

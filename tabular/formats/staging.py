@@ -10,8 +10,8 @@ from typing import Any
 
 from tabular.errors import FormatError
 from tabular.formats import compression
-from tabular.formats.spool import TemporaryFolder
 from tabular.formats.targets import Files, writing_errors
+from tabular.formats.temporary import TemporaryFolder
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from tabular.formats import journal
 from tabular.formats.compression import chunks_of
 from tabular.formats.file import File
 from tabular.formats.folders import Folder, LocalFolder, RemoteFolder
-from tabular.formats.spool import TemporaryFolder
 from tabular.formats.stores import StorageOptions, Store, is_url, is_web_url, shown_url
+from tabular.formats.temporary import TemporaryFolder
 
 Target: TypeAlias = str | os.PathLike[str] | IO[Any]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.io.conftest import no_kernel_faults  # noqa: F401
+from tests.io.conftest import aged_files, no_kernel_faults  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,5 @@
 import io
 import json
-import os
 import pickle
 import random
 import warnings
@@ -348,19 +347,19 @@ def test_a_spread_that_is_set_later_takes_the_passes_that_remain(tmp_path):
 
 def test_many_compressed_shards_are_not_all_unpacked_at_once(tmp_path, monkeypatch):
     frame().write(tmp_path / "t.csv.gz", shards=20)
-    set_thresholds(most_kept_packed_bytes=100)
+    set_thresholds(most_kept_copy_bytes=100)
     (temporary := tmp_path / ".temporary").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(temporary))
     counts, create = [], spool.TemporaryFolder.__init__
 
     def counting(folder):
         create(folder)
-        counts.append(len(os.listdir(temporary)))
+        counts.append(len(list(temporary.glob("*/*/"))))
 
     monkeypatch.setattr(spool.TemporaryFolder, "__init__", counting)
     with using_threads(2):
         assert rows_of([open_dataset(tmp_path)])[2] == frame().to_dict()
-    assert max(counts) <= 10
+    assert 1 < max(counts) <= 10
     counts.clear()
     assert tb.read(tmp_path).to_dict() == frame().to_dict()
     assert len(counts) == 2 * 20  # each shard's start, and then all of it just once

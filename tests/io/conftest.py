@@ -1,5 +1,6 @@
 import pytest
 
+from tabular.formats import file
 from tabular.jit import KernelFault
 
 
@@ -15,3 +16,9 @@ def no_kernel_faults(monkeypatch):
     monkeypatch.setattr(KernelFault, "__init__", recording)
     yield
     assert not faults, faults[0]
+
+
+@pytest.fixture
+def aged_files(monkeypatch):
+    """Nothing is remembered of a file that was written a moment ago, but for this."""
+    monkeypatch.setattr(file, "_is_recent", lambda _: False)

@@ -36,7 +36,7 @@ _memories: dict[Hashable, Memory] = {}
 
 def key_of(file: File, settings: Settings, options: ReadOptions) -> Hashable:
     schema = tuple(options.schema.items())
-    return file.identity, settings, schema, options.limits, options.rejects.skipping
+    return file.cache_key, settings, schema, options.limits, options.rejects.skipping
 
 
 def recall(key: Hashable) -> Memory | None:

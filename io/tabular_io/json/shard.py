@@ -51,7 +51,7 @@ class Shard:
         self.name, self.options = file.name, options
         self._file, self._lines = file, lines
         settings = options.key, tuple(options.schema.items()), options.limits
-        self._key = file.identity, file.name, lines, options.rejects.skipping, settings
+        self._key = file.cache_key, file.name, lines, options.rejects.skipping, settings
         self._source: Source | None = None
         self._layout = layout or _layouts.get(self._key)
         self._has_warned = False

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import codecs
-import os
 import re
-import tempfile
-import weakref
 from collections.abc import Iterator
 
 from tabular.errors import FormatError
 from tabular.formats.file import File
+from tabular.formats.spool import Spool
 from tabular_io.json.recognition import encoding_of
 
 _BLOCK = 1 << 20
@@ -28,28 +26,24 @@ class Source:
         head = file.read(0, _FIRST_WINDOW)
         self.encoding, mark = encoding_of(head)
         if self.encoding != "utf-8":
-            file, mark = self._as_utf8(file, mark), 0
+            file, mark = Spool(file.name, self._as_utf8(file, mark)).file(), 0
         self.read, self.read_into, self.size = file.read, file.read_into, file.size
         self._mark = mark
         self._newline = b"\r" if b"\r" in head.rstrip(b"\r") and b"\n" not in head else b"\n"
         self._counted = 0, 1
         self.start = self.skip_space(mark)
 
-    def _as_utf8(self, file: File, mark: int) -> File:
-        handle, path = tempfile.mkstemp(prefix="tabular-", suffix=".json")
-        weakref.finalize(self, os.unlink, path)
+    def _as_utf8(self, file: File, mark: int) -> Iterator[bytes]:
         decoder, line = codecs.getincrementaldecoder(self.encoding)(), 1
-        with open(handle, "wb") as copy:
-            for offset in range(mark, file.size, _BLOCK):
-                try:
-                    text = decoder.decode(file.read(offset, _BLOCK), offset + _BLOCK >= file.size)
-                except UnicodeDecodeError as error:
-                    line += error.object[: error.start].decode(self.encoding).count("\n")
-                    reason = f"this is not {self.encoding.upper()} text: {error.reason}"
-                    raise FormatError(self.name, reason, line=line) from None
-                line += text.count("\n")
-                copy.write(text.encode())
-        return File(path, file.name)
+        for offset in range(mark, file.size, _BLOCK):
+            try:
+                text = decoder.decode(file.read(offset, _BLOCK), offset + _BLOCK >= file.size)
+            except UnicodeDecodeError as error:
+                line += error.object[: error.start].decode(self.encoding).count("\n")
+                reason = f"this is not {self.encoding.upper()} text: {error.reason}"
+                raise FormatError(self.name, reason, line=line) from None
+            line += text.count("\n")
+            yield text.encode()
 
     def windows(self, offset: int) -> Iterator[bytes]:
         """Ever longer runs of bytes from an offset, the last reaching the end of the file."""

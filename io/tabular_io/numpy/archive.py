@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import lzma
-import os
 import shutil
 import tempfile
-import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -20,6 +18,7 @@ from tabular.devices.locks import ProcessLock
 from tabular.errors import FormatError, LimitError
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
+from tabular.formats.spool import Spool
 from tabular.jit import Array
 from tabular_io.numpy.header import Header
 from tabular_io.tensor_tables.stored import Region, Stored
@@ -122,8 +121,4 @@ class Member:
                 f"{self._file.name}: {self._info.filename!r} inflates to "
                 f"{self._info.file_size:,} bytes, more than the temporary folder has free"
             )
-        descriptor, path = tempfile.mkstemp(prefix="tabular-", suffix=".npy")
-        weakref.finalize(self, os.unlink, path)
-        with open(descriptor, "wb") as stream:
-            stream.writelines(self._blocks())
-        return self._region(File(path, self._file.name), 0)
+        return self._region(Spool(self._file.name, self._blocks()).file(), 0)

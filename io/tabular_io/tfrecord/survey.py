@@ -74,7 +74,7 @@ _remembered: dict[Hashable, Survey] = {}
 
 
 def recall(file: File, options: ReadOptions) -> Survey | None:
-    return _remembered.get((file.identity, options.limits))
+    return _remembered.get((file.cache_key, options.limits))
 
 
 def remember(file: File, options: ReadOptions, survey: Survey) -> None:
@@ -82,7 +82,7 @@ def remember(file: File, options: ReadOptions, survey: Survey) -> None:
     if survey.rows == sum(count for *_, count in survey.blocks):
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
-        _remembered[file.identity, options.limits] = survey
+        _remembered[file.cache_key, options.limits] = survey
 
 
 def survey_files(files: Sequence[File], options: ReadOptions) -> dict[File, Survey]:

@@ -15,7 +15,6 @@ from tabular.errors import TabularError
 from tabular.formats.dataset import Dataset
 from tabular.formats.opening import Opened
 from tabular.formats.protocol import ReadOptions
-from tabular.formats.sources import find_inputs
 from tabular.frame.cell_text import escaped
 from tabular.frame.lazy import LazyFrame
 from tabular.plan import nodes
@@ -33,7 +32,7 @@ def open_source(
 ) -> None:
     """Make a variable of each table in a source, and say what they are called."""
     options = reader.options(on_error="skip" if skip_bad else "raise")
-    opened = reader.open_files(find_inputs(source), options)
+    opened = reader.open_shards(source, options)
     if len(keys := keys_of(opened[0], options)) > 1:
         lines = _open_all(session, source, opened, options, keys, name)
     else:

@@ -4,15 +4,18 @@ import datetime as dt
 import random
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 import tabular as tb
 from tabular.column import BytesColumn, DictionaryColumn
+from tabular.devices import host_memory
 from tabular.devices.pool import using_threads
 from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request
 from tabular_io.csv import reader
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture
@@ -67,6 +70,7 @@ def test_rows_and_text_may_outgrow_the_sample(read, shrink):
         assert read("n,t\n" + "".join(f"1,{text}\n" for text in texts)).to_dict()["t"] == texts
 
 
+@pytest.mark.usefixtures("aged_files")
 def test_the_type_pass_is_remembered_or_skipped(csv_file, shrink, passes):
     shrink()
     path = csv_file("a,b\n" + "1,x\n" * 200)
@@ -123,3 +127,24 @@ def test_a_small_read_imports_nothing_heavy(csv_file):
     command = [sys.executable, "-c", script, csv_file("a,b,c\n1,x,0.5\n")]
     modules = set(subprocess.check_output(command, text=True).split())
     assert not modules & {"pyarrow", "pandas", "scipy", "h5py", "onnx", "tabular_io.csv.moments"}
+
+
+@pytest.mark.parametrize("cell", ["a" * 8, 'ab,""c\nd'], ids=["plain", "quoted"])
+@pytest.mark.parametrize("short_rows", [0, 20_000])
+def test_a_long_cell_reserves_a_small_multiple_of_its_size(csv_file, cell, short_rows):
+    set_thresholds(csv_split_bytes=1 << 16, csv_long_buffer_bytes=1 << 17)
+    set_thresholds(csv_sample_bytes=(1 << 14, 1 << 14), csv_least_simd_scan_bytes=1 << 12)
+    long = cell * (1 << 19)
+    short = "x,1\n" * short_rows
+    path = csv_file(f"s,k\n{short}" + f'"{long}",1\n' * 3 + short)
+    with using_threads(2):
+        tb.scan(path).collect()  # compiling takes memory too
+        host_memory.release()
+        tracemalloc.start()
+        try:
+            frame = tb.scan(path).collect()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert frame["s"][short_rows] == long.replace('""', '"') and len(frame) == 2 * short_rows + 3
+    assert peak < 16 * path.stat().st_size

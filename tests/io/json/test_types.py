@@ -195,6 +195,7 @@ def test_a_complete_schema_skips_the_type_pass(write, monkeypatch):
     assert tb.read(path, schema=schema).columns == ["b", "a", "late"]
 
 
+@pytest.mark.usefixtures("aged_files")
 def test_the_type_pass_is_remembered_until_the_file_changes(write, monkeypatch):
     path = write(column_of(1, 2))
     stale = tb.scan(path)

@@ -179,6 +179,7 @@ def test_a_type_that_no_feature_can_have_is_refused(records):
         tb.read(path, schema={"x": "int8"})
 
 
+@pytest.mark.usefixtures("aged_files")
 def test_the_type_pass_is_remembered_until_the_file_changes(records, type_passes):
     path = records([example({"x": [1]})])
     assert open_dataset(path).schema == open_dataset(path).schema == {"x": tb.int64}

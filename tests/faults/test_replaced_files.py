@@ -1,0 +1,69 @@
+"""A file that is replaced is noticed, even if its size and its time of modification are kept."""
+
+import os
+import pickle
+import time
+from pathlib import Path
+
+import pytest
+
+import tabular as tb
+from tabular.formats import file
+from tests.thresholds import set_thresholds, small
+
+OLD, NEW = (tb.Frame({"code": ["100"] * 200, last: [1] * 200}) for last in "bc")
+
+
+def put(path, frame, in_place=False):
+    frame.write(f"new-{path}")
+    if in_place:
+        time.sleep(0.02)  # the file system's clock must tick
+        Path(path).write_bytes(Path(f"new-{path}").read_bytes())
+    else:
+        os.replace(f"new-{path}", path)
+    os.utime(path, (1_700_000_000, 1_700_000_000))
+
+
+@pytest.mark.usefixtures("aged_files")
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "tfrecord", "parquet", "arrow", "h5", "npz"])
+def test_an_old_scan_fails_and_a_new_one_reads_the_new_file(suffix, in_place):
+    set_thresholds(**small("csv_sample"))
+    put(path := f"a.{suffix}", OLD)
+    size, old = os.path.getsize(path), tb.scan(path)
+    assert "b" in old.collect().columns
+    put(path, NEW, in_place)
+    assert os.path.getsize(path) == size
+    with pytest.raises(tb.FormatError, match="changed since it was opened"):
+        old.collect()
+    assert tb.scan(path).collect().equals(tb.read(path))
+    assert "c" in tb.scan(path).schema
+
+
+def test_types_are_not_remembered_of_a_file_that_could_change_unseen(monkeypatch):
+    put("a.jsonl", OLD)
+    stopped_clock = os.stat("a.jsonl")
+    monkeypatch.setattr(time, "time_ns", lambda: stopped_clock.st_ctime_ns)
+    monkeypatch.setattr(file.Stamp, "of", lambda _: file.Stamp(1, stopped_clock.st_ctime_ns, ()))
+    assert "b" in tb.scan("a.jsonl").schema
+    put("a.jsonl", NEW)
+    assert "c" in tb.scan("a.jsonl").schema
+
+
+def test_new_permissions_or_links_are_no_change():
+    put("a.parquet", OLD)
+    query = tb.scan("a.parquet")
+    for change in lambda: os.chmod("a.parquet", 0o400), lambda: os.link("a.parquet", "b"):
+        time.sleep(0.02)
+        change()
+        assert query.collect().equals(OLD)
+
+
+def test_another_host_may_have_a_copy_of_its_own(monkeypatch):
+    put("a.csv", OLD)
+    sent = pickle.dumps(file.File("a.csv"))
+    put("a.csv", OLD)
+    with pytest.raises(tb.FormatError, match="changed"):
+        pickle.loads(sent).check_unchanged()
+    monkeypatch.setattr(file, "host_name", lambda: "worker")
+    assert pickle.loads(sent).read(0, 6) == b"code,b"
