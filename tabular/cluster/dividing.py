@@ -6,8 +6,9 @@ import secrets
 from dataclasses import replace
 
 from tabular.cluster import grouping, inputs, joins, ordering
-from tabular.cluster.exchange import Exchange, each
+from tabular.cluster.exchange import Exchange, coalesced, each, size_of
 from tabular.cluster.fragments import Part
+from tabular.devices.stack import recursive
 from tabular.plan import nodes
 
 
@@ -22,6 +23,7 @@ class Divider:
         self._frames = inputs.Frames(exchange, plan)
         self._shared: dict[nodes.Plan, list[Part]] = {}
 
+    @recursive
     def parts(self, node: nodes.Plan, ordered: bool = True) -> list[Part]:
         """At least one part. Restoring an order costs a shuffle, so only if `ordered`."""
         exchange = self._exchange
@@ -38,7 +40,9 @@ class Divider:
                 return each(node, self.parts(node.input))
             case nodes.Shared():
                 if node not in self._shared:
-                    self._shared[node] = [*exchange.hold("shared", self.parts(node.input))]
+                    held = exchange.hold("shared", self.parts(node.input))
+                    # Or the parts would multiply from one union to the next.
+                    self._shared[node] = [*coalesced(held, exchange.count_for(size_of(held)))]
                 return self._shared[node]
             case nodes.Binary():
                 return self._join(node, ordered)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tabular.cluster import worker
 from tabular.cluster.job import Call, Future
 from tabular.column import Batch, Schema
+from tabular.devices.stack import recursive
 from tabular.engine import running
 from tabular.engine.dividing.ipc import from_ipc, to_ipc
 from tabular.errors import ComputeError
@@ -76,6 +77,7 @@ def call_on(part: Part, function: Callable[..., Any]) -> Call:
     """A task that gives `function(plan)`, where the plan has the part's rows and can be run."""
     inputs: dict[Future, int] = {}
 
+    @recursive
     def numbered(node: nodes.Plan) -> nodes.Plan:
         if not isinstance(node, Received):
             return node.map_inputs(numbered)
@@ -85,6 +87,7 @@ def call_on(part: Part, function: Callable[..., Any]) -> Call:
 
 
 def _run(part: Part, function: Callable[..., Any], *inputs: Packed) -> Any:
+    @recursive
     def filled(node: nodes.Plan) -> nodes.Plan:
         if not isinstance(node, Received):
             return node.map_inputs(filled)

@@ -13,6 +13,7 @@ from tabular.cluster.fragments import Part, call_on, check_same_count, pieces_of
 from tabular.cluster.inputs import end_to_end, no_rows, split_scan, stored_bytes
 from tabular.cluster.ordering import cut
 from tabular.column import Schema
+from tabular.devices.stack import recursive
 from tabular.errors import FormatError
 from tabular.formats.dataset import open_dataset
 from tabular.formats.output import Output
@@ -66,6 +67,7 @@ def write_files(
     return sum(job.run("write", calls))
 
 
+@recursive
 def _copied_parts(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Part]:
     """The parts of a plan that only picks columns from files; none for any other."""
     if isinstance(plan, nodes.Scan):
@@ -76,6 +78,7 @@ def _copied_parts(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Part
     return []
 
 
+@recursive
 def _known_rows(part: Part) -> int | None:
     if isinstance(part, nodes.Project):
         return _known_rows(part.input)

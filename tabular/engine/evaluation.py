@@ -13,6 +13,7 @@ from tabular.column.gather import repeat, take
 from tabular.column.layouts import valid_in_all
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.pool import parallel_ranges
+from tabular.devices.stack import recursive
 from tabular.engine.lowering import (
     Lowered,
     Lowering,
@@ -96,6 +97,7 @@ class Evaluator:
         known: dict[Term, Column] = {}
         return [self._column(term, batch, known, allocate) for term in self._terms]
 
+    @recursive
     def _column(
         self, term: Term, batch: Batch, known: dict[Term, Column], allocate: Allocator
     ) -> Column:

@@ -16,6 +16,7 @@ from functools import partial
 from itertools import chain, islice
 
 from tabular.column import Batch
+from tabular.devices.stack import ChainLink, is_deep, recursive
 from tabular.engine import rows
 from tabular.engine.aggregate.operator import run_aggregate
 from tabular.engine.evaluation import Evaluator
@@ -52,12 +53,18 @@ class Executor:
                 return self._counted(plan, plan.table.read(plan.request)[1])
         return self._gathered(plan, self.stream(plan, whole=True))
 
+    @recursive
     def stream(self, plan: nodes.Plan, whole: bool = False) -> Iterator[Piece]:
         """The rows of a plan in order. What must run before the first piece has run on return.
 
         With `whole`, rows in memory stay one piece: each operator then works in parallel inside
         itself and allocates its result where it ends up.
         """
+        pieces = self._stream(plan, whole)
+        # Taking a piece, and running it, both go down the whole of a pipeline.
+        return ChainLink(partial(_run_deep, x) for x in pieces) if is_deep() else pieces
+
+    def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Piece]:
         match plan:
             case nodes.Scan():
                 return self._each_measured(plan, plan.table.pieces(plan.request))
@@ -153,6 +160,11 @@ class Executor:
         if self.measures:
             with self._counting:
                 self.seconds[plan] = self.seconds.get(plan, 0) + time.perf_counter() - started
+
+
+@recursive
+def _run_deep(piece: Piece, workspace: Workspace) -> Batch:
+    return piece(workspace)
 
 
 def run_on(node: nodes.Plan, *inputs: Batch) -> Batch:

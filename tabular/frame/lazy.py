@@ -8,7 +8,7 @@ from tabular.cluster import ClusterChoice
 from tabular.devices import Device
 from tabular.frame.exporting import Exports
 from tabular.frame.verbs import Verbs
-from tabular.plan.nodes import Plan
+from tabular.plan.nodes import Filter, Plan, Project, check_depth
 
 if TYPE_CHECKING:
     from tabular.frame.eager import Frame
@@ -26,12 +26,15 @@ class LazyFrame(Verbs, Exports):
 
     @classmethod
     def _of(cls, plan: Plan, cluster: ClusterChoice = None) -> Self:
+        check_depth(plan)
         self = cls.__new__(cls)
         self._plan, self._cluster = plan, cluster
         return self
 
     def _then(self, plan: Plan) -> Self:
         plan.schema  # noqa: B018 - a bad query fails when it is built
+        if isinstance(plan, Filter) and plan.condition.is_large:
+            plan = Project(plan, plan.refs())  # or each further filter would rebuild the condition
         return self._of(plan, self._cluster)
 
     def __repr__(self) -> str:

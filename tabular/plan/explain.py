@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from tabular.column import Column
@@ -13,6 +13,7 @@ from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, Window
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "and": "and", "or": "or"}
 _INFIX |= {test: test for test in COMPARISONS}
 _LONGEST_VALUE = 40
+_DEEPEST_INDENT = 100
 
 
 def show(term: Term, depth: int = 8) -> str:
@@ -41,29 +42,28 @@ def show(term: Term, depth: int = 8) -> str:
         f"{term.function.removeprefix('any.')}({', '.join([*map(part, term.arguments), *options])})"
     )
     if not isinstance(term, Call) and term.where is not None:
-        text += f" where {show(term.where)}"
-    return f"{text} over ({_window(term)})" if isinstance(term, Window) else text
+        text += f" where {part(term.where)}"
+    return f"{text} over ({_window(term, depth - 1)})" if isinstance(term, Window) else text
 
 
 def explain(plan: nodes.Plan, remarks: Mapping[nodes.Plan, str] | None = None) -> str:
     """A plan as an indented tree, with each node's remark after it."""
     shared: dict[nodes.Plan, int] = {}
-    shown: set[nodes.Plan] = set()
-
-    def lines(node: nodes.Plan, depth: int) -> Iterator[str]:
-        remark = (remarks or {}).get(node)
+    lines, pending = [], [(plan, 0)]
+    while pending:
+        node, depth = pending.pop()
+        # Indenting without end would take space in the square of the depth.
+        margin = "  " * min(depth, _DEEPEST_INDENT) + f"({depth}) " * (depth > _DEEPEST_INDENT)
         title = f"{type(node).__name__} {_details(node)}".rstrip()
+        if node in shared:
+            lines.append(f"{margin}{title} {shared[node]}, as above")
+            continue
         if isinstance(node, nodes.Shared):
             title += f" {shared.setdefault(node, len(shared) + 1)}"
-            if node in shown:
-                yield f"{'  ' * depth}{title}, as above"
-                return
-            shown.add(node)
-        yield "  " * depth + title + (f"  [{remark}]" if remark else "")
-        for child in node.inputs:
-            yield from lines(child, depth + 1)
-
-    return "\n".join(lines(plan, 0))
+        remark = (remarks or {}).get(node)
+        lines.append(margin + title + (f"  [{remark}]" if remark else ""))
+        pending += [(child, depth + 1) for child in reversed(node.inputs)]
+    return "\n".join(lines)
 
 
 def _name(name: str) -> str:
@@ -81,9 +81,9 @@ def _named(terms: Mapping[str, Term]) -> str:
     )
 
 
-def _order(keys: Iterable[SortKey]) -> str:
+def _order(keys: Iterable[SortKey], depth: int = 8) -> str:
     return ", ".join(
-        show(key.term) + " desc" * key.descending + " nulls first" * (not key.nulls_last)
+        show(key.term, depth) + " desc" * key.descending + " nulls first" * (not key.nulls_last)
         for key in keys
     )
 
@@ -93,10 +93,10 @@ def _clauses(**clauses: object) -> str:
     return " ".join(f"{word.replace('_', ' ').strip()} {text}" for word, text in present.items())
 
 
-def _window(term: Window) -> str:
+def _window(term: Window, depth: int) -> str:
     extent = term.extent and f"{term.extent.start} to {term.extent.end} {term.extent.unit}"
-    partition = ", ".join(map(show, term.partition_by))
-    return _clauses(partition_by=partition, order_by=_order(term.order_by), from_=extent)
+    partition = ", ".join(show(key, depth) for key in term.partition_by)
+    return _clauses(partition_by=partition, order_by=_order(term.order_by, depth), from_=extent)
 
 
 def _equalities(node: nodes.Binary) -> str:

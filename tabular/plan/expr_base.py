@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from math import inf
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeAlias
 
 from tabular.column import Schema
 from tabular.column.types import TensorType
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.plan.constants import constant
@@ -45,7 +47,7 @@ class GroupedSchema(Schema):
 
 class ExprBase:
     def __init__(self, bind: Binder, text: str) -> None:
-        self._bind = bind
+        self._bind = bind if isinstance(bind, Combined) else partial(_call_binder, bind)
         self._text = text
 
     def __repr__(self) -> str:
@@ -77,6 +79,11 @@ class ExprBase:
         return type(self)(
             Combined(build, operands), text if len(text) < 500 else f"{text[:497]}..."
         )
+
+
+@recursive
+def _call_binder(bind: Binder, schema: Schema) -> list[Named]:
+    return bind(schema)
 
 
 class Combined:

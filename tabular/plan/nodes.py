@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, Self
+from operator import attrgetter
+from typing import Any, Literal, Self, SupportsIndex, cast
 
 from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
 from tabular.column.merging_attrs import join_attrs
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
-from tabular.errors import SchemaError
+from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import Request, Table
 from tabular.functions import signatures
-from tabular.plan.terms import Reduce, Ref, SortKey, Term, Window
+from tabular.plan.terms import MAX_DEPTH, Reduce, Ref, SortKey, Term, Window, inputs_first
 
 JoinKind = Literal["inner", "left", "full", "semi", "anti", "mark"]
 
@@ -26,8 +28,15 @@ _ref = lru_cache(maxsize=1 << 12)(Ref)
 @dataclass(frozen=True, eq=False)
 class Plan:
     @cached_property
+    @recursive
     def schema(self) -> Schema:
         return self._schema()
+
+    @cached_property
+    @recursive
+    def depth(self) -> int:
+        """The number of nodes on the longest path from here to a source."""
+        return 1 + max([each.depth for each in self.inputs], default=0)
 
     def _schema(self) -> Schema:
         raise NotImplementedError
@@ -49,7 +58,16 @@ class Plan:
         node = object.__new__(type(self))
         node.__dict__.update(self.__dict__, **changes)
         node.__dict__.pop("schema", None)
+        node.__dict__.pop("depth", None)
         return node
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if not self.inputs or not isinstance(self.inputs[0], Plan):
+            return super().__reduce_ex__(protocol)
+        # As a list in which inputs are positions, since pickle would recurse through them.
+        order = inputs_first(self, attrgetter("inputs"))
+        positions: dict[Plan, Any] = {node: k for k, node in enumerate(order)}
+        return _link_nodes, ([node.map_inputs(positions.__getitem__) for node in order],)
 
     def ref(self, name: str) -> Ref:
         """One of this node's columns as a term."""
@@ -322,6 +340,20 @@ class AsofJoin(Binary):
 
 def _with_attrs(schema: Schema, labels: Schema | None) -> Schema:
     return schema if labels is None else Schema(schema, labels.attrs, labels.column_attrs)
+
+
+def _link_nodes(unlinked: list[Plan]) -> Plan:
+    linked: list[Any] = []
+    for node in unlinked:
+        linked.append(node.map_inputs(cast(Any, linked.__getitem__)))
+    return cast(Plan, linked[-1])
+
+
+def check_depth(plan: Plan) -> None:
+    if plan.depth > MAX_DEPTH:
+        raise LimitError(
+            f"this query is more than {MAX_DEPTH:,} operators deep; collect() part of it first"
+        )
 
 
 def item_type(column: Ref) -> DataType:

@@ -9,32 +9,43 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
-from operator import is_
+from operator import attrgetter, eq, is_
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from tabular.caching import cached_property
 from tabular.column import Column, FixedColumn
 from tabular.column.to_python import to_python
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
+from tabular.errors import LimitError
 
 Options: TypeAlias = tuple[tuple[str, Any], ...]
 T = TypeVar("T")
 
 TEMPORAL_OPS = ("add", "subtract", "multiply", "divide", "floor_divide", "negative", "abs")
+#: The most levels that a term or a plan may have.
+MAX_DEPTH = 20_000
 _LARGEST_LOOP = 128
+# Python can be left to recurse through a term of this depth.
+_SHALLOW = 8
+# A set of names in every partial sum of n columns would take memory in n squared.
+_MOST_COLUMNS_STORED = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
     type: DataType
 
-    #: The names of the columns that this reads.
-    columns: ClassVar[frozenset[str]]
+    reads_columns: ClassVar[bool]
     #: Whether this is too much for one loop to compile quickly, so that its children get their own.
     is_large: ClassVar[bool]
     #: Whether some value could make this raise, so that it must not see rows it was not given.
     can_fail: ClassVar[bool]
+    #: The number of terms on the longest path from here to a leaf.
+    depth: ClassVar[int]
     _size: ClassVar[int]
+    #: Whether `columns` has to be found by a walk.
+    _is_wide: ClassVar[bool]
     _classes: ClassVar[frozenset[builtins.type[Term]]]
     _identity: ClassVar[tuple[Any, ...]]
     _hash: ClassVar[int]
@@ -50,30 +61,42 @@ class Term:
     def __post_init__(self) -> None:
         # Worked out as the tree grows, so that no question about it has to recurse.
         children = self.children
-        size, can_fail, classes = 1, self.fails_itself, frozenset([type(self)])
+        size, depth, can_fail, classes = 1, 0, self.fails_itself, frozenset([type(self)])
+        is_wide = False
         for child in children:
             size, can_fail = size + child._size, can_fail or child.can_fail
             classes |= child._classes
-        own = frozenset([self.name] if isinstance(self, Ref) else ())
+            is_wide = is_wide or child._is_wide or len(child.columns) > _MOST_COLUMNS_STORED
+            depth = child.depth if child.depth > depth else depth
+        if depth >= MAX_DEPTH:
+            raise LimitError(f"this expression is more than {MAX_DEPTH:,} operations deep")
+        if not is_wide:
+            own = frozenset([self.name] if isinstance(self, Ref) else ())
+            columns = own.union(*[child.columns for child in children]) if children else own
+            self.__dict__["columns"] = columns
         identity, is_large = self._identify(), size > _LARGEST_LOOP
         self.__dict__.update(
-            columns=own.union(*[child.columns for child in children]) if children else own,
+            reads_columns=is_wide or bool(columns),
             can_fail=can_fail,
             is_large=is_large,
             _size=1 + len(children) if is_large else size,
+            depth=depth + 1,
+            _is_wide=is_wide,
             _classes=classes,
             _identity=identity,
             _hash=hash(identity),
         )
 
+    @cached_property
+    def columns(self) -> frozenset[str]:
+        """The names of the columns that this reads."""
+        parts = inputs_first(self, lambda part: part.children if part._is_wide else ())
+        return frozenset().union(*[part.columns for part in parts if not part._is_wide])
+
     @property
     def fails_itself(self) -> bool:
         """Whether this can raise even though its children do not."""
         return False
-
-    @property
-    def reads_columns(self) -> bool:
-        return bool(self.columns)
 
     def _identify(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in self.__match_args__])
@@ -84,13 +107,31 @@ class Term:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, type(self)) or self._hash != other._hash:
             return False
-        if self._identity is not other._identity and self._identity == other._identity:
-            vars(other)["_identity"] = self._identity  # so that shared parts are compared once
-        return self._identity is other._identity or self._identity == other._identity
+        if self._identity is other._identity:
+            return True
+        if not (eq if self.depth <= _SHALLOW else _deep_eq)(self._identity, other._identity):
+            return False
+        vars(other)["_identity"] = self._identity  # so that shared parts are compared once
+        return True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The hashes of strings differ from one process to the next.
-        return type(self), tuple(getattr(self, part.name) for part in fields(self))
+        if self.depth <= _SHALLOW:
+            # The hashes of strings differ from one process to the next.
+            return type(self), tuple(getattr(self, part.name) for part in fields(self))
+        # As a list in which children are positions, since pickle would recurse through them.
+        order = inputs_first(self, attrgetter("children"))
+        positions = {part: Ref(part.type, str(k)) for k, part in enumerate(order)}
+        return _link_terms, ([part.map_children(positions.__getitem__) for part in order],)
+
+
+_deep_eq = recursive(eq)
+
+
+def _link_terms(unlinked: list[Term]) -> Term:
+    linked: dict[Term, Term] = {}
+    for k, part in enumerate(unlinked):
+        term = linked[Ref(part.type, str(k))] = part.map_children(linked.__getitem__)
+    return term
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,6 +294,7 @@ def inputs_first(root: T, inputs: Callable[[T], Iterable[T]]) -> list[T]:
     return list(ordered)
 
 
+@recursive
 def rewrite(term: Term, rule: Callable[[Term], Term | None]) -> Term:
     """Replace the outermost terms for which `rule` gives something, and keep the rest."""
     if not term.children:
@@ -282,7 +324,7 @@ def substitute(term: Term, values: Mapping[str, Term]) -> Term:
     }
 
     def replaced(part: Term) -> Term | None:
-        if changed.isdisjoint(part.columns):
+        if not part._is_wide and changed.isdisjoint(part.columns):
             return part
         return values[part.name] if isinstance(part, Ref) else None
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
+from tabular.devices.stack import recursive
 from tabular.errors import SchemaError
 from tabular.plan import calls, nodes
 from tabular.plan.constants import constant
@@ -38,6 +39,7 @@ class Correlation:
     def reads_outer(self, terms: Iterable[Term]) -> bool:
         return any(part in self._arguments for part in walk(*terms))
 
+    @recursive
     def is_dependent(self, plan: Plan) -> bool:
         if plan not in self._dependent:
             self._dependent[plan] = bool(self._arguments) and (
@@ -65,6 +67,7 @@ class Correlation:
         plan, carried = self._push(plan)
         return Match(plan, [Key(term, carried[x], True) for x, term in self._arguments.items()])
 
+    @recursive
     def _lift(self, plan: Plan) -> tuple[Plan, list[Term]] | None:
         """An independent plan, and the conditions that would make it this one."""
         if not self.is_dependent(plan):
@@ -101,6 +104,7 @@ class Correlation:
         terms = {fresh[x].name: column for x, column in carried.items()}
         return nodes.Project(plan, {**plan.refs(kept), **terms}), fresh
 
+    @recursive
     def _push(self, plan: Plan) -> tuple[Plan, Carried]:
         """The plan's rows for every value of the domain, each with that value."""
         if not self.is_dependent(plan):

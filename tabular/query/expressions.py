@@ -14,6 +14,7 @@ from sqlglot import exp
 
 from tabular import dtypes
 from tabular.column import types
+from tabular.devices.stack import recursive
 from tabular.errors import SchemaError
 from tabular.plan import calls
 from tabular.plan.constants import constant
@@ -75,6 +76,7 @@ class Binder:
             raise QueryError(reason, node)
         return term
 
+    @recursive
     def operand(self, node: exp.Expr) -> Term:
         """As `term`, but it may be an interval of months."""
         bind = _BINDERS.get(type(node))

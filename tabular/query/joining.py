@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from tabular.devices.stack import recursive
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import building, calls, nodes
 from tabular.plan.constants import constant
@@ -63,6 +64,7 @@ def _plan_chain(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: Surrou
     return relation
 
 
+@recursive
 def _plan_item(node: exp.Expr, surroundings: Surroundings) -> Relation:
     if joins := node.args.get("joins"):
         node.set("joins", None)

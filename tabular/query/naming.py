@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from sqlglot import exp
 
+from tabular.devices.stack import recursive
+
 _INFIX: dict[type[exp.Expr], str] = {
     exp.Add: "+",
     exp.Sub: "-",
@@ -35,6 +37,7 @@ def result_name(node: exp.Expr) -> str:
         return " ".join(node.meta.get("text", node.key).split())
 
 
+@recursive
 def _printed(node: exp.Expr) -> str:
     match node:
         case exp.Column():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 
 from sqlglot import exp
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
+from tabular.devices.stack import recursive
+from tabular.errors import LimitError
 from tabular.query.allowed import check_allowed
 from tabular.query.dialect import Parser, Tabular
 from tabular.query.places import QueryError
@@ -24,6 +26,19 @@ _BEFORE_A_NAME = (TokenType.DOT, TokenType.ALIAS)
 _ENDINGS = {TokenType.SEMICOLON, TokenType.R_PAREN, TokenType.COMMA, TokenType.WHERE}
 _ENDINGS |= {TokenType.GROUP_BY, TokenType.ORDER_BY, TokenType.HAVING, TokenType.JOIN}
 _ENDINGS |= {TokenType.ALIAS, TokenType.FROM}
+#: How deeply brackets of any kind may nest.
+MAX_NESTING = 4_000
+_NESTING = dict.fromkeys((TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE), 1)
+_NESTING |= dict.fromkeys((TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE), -1)
+
+
+class _DeepParser(Parser):
+    """Nested expressions, queries, joins and subscripts each recurse through one of these."""
+
+    _parse_unary = recursive(Parser._parse_unary)
+    _parse_select = recursive(Parser._parse_select)
+    _parse_table = recursive(Parser._parse_table)
+    _parse_bracket = recursive(Parser._parse_bracket)
 
 
 def statements_of(text: str) -> list[list[Token]]:
@@ -50,8 +65,10 @@ def parse(text: str) -> exp.Expr:
     if len(statements) > 1:
         raise QueryError("give one statement at a time", statements[1][0].start)
     (words,) = statements
+    if max(accumulate(_NESTING.get(word.token_type, 0) for word in words)) > MAX_NESTING:
+        raise LimitError(f"this query is nested too deeply: past {MAX_NESTING:,} brackets")
     try:
-        tree = Parser(dialect=_DIALECT).statement(words, text)
+        tree = _DeepParser(dialect=_DIALECT).statement(words, text)
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError):
             raise error.__cause__ from None

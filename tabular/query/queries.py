@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from tabular.devices.stack import recursive
 from tabular.plan import nodes
 from tabular.query.allowed import name_of
 from tabular.query.joining import aliased
@@ -17,6 +18,7 @@ from tabular.query.selecting import plan_select
 from tabular.query.sets import plan_set_operation, plan_values
 
 
+@recursive
 def plan_query(node: exp.Expr, surroundings: Surroundings) -> Relation:
     with at(node):
         if node.args.get("with_"):

@@ -6,6 +6,7 @@ import time
 
 from tabular.column import Batch
 from tabular.devices import CPU
+from tabular.devices.stack import recursive
 from tabular.engine.portable.aggregation import aggregate
 from tabular.engine.portable.arrays import Arrays
 from tabular.engine.portable.evaluation import Terms, passing_rows
@@ -27,6 +28,7 @@ class DeviceExecutor:
         self._shared: dict[nodes.Plan, Batch] = {}
         self._measured: dict[nodes.Plan, tuple[int, float]] = {}
 
+    @recursive
     def collect(self, plan: nodes.Plan) -> Batch:
         device = self._placement.devices[plan]
         if device is CPU and not isinstance(plan, Transfer):
@@ -51,6 +53,7 @@ class DeviceExecutor:
         }
         return on_cpu | self._measured
 
+    @recursive
     def handed_over(self, plan: nodes.Plan) -> nodes.Plan:
         """A plan on the CPU, with the rows that come from a device as its sources."""
         if plan not in self._for_cpu:

@@ -8,7 +8,9 @@ from typing import Any
 
 from tabular.column import Schema
 from tabular.devices import CPU, Device
+from tabular.devices.stack import recursive
 from tabular.engine.homes import home_of
+from tabular.engine.lowering import is_fused
 from tabular.engine.portable.aggregation import can_aggregate
 from tabular.engine.portable.evaluation import can_evaluate
 from tabular.engine.portable.joining import can_join
@@ -17,8 +19,10 @@ from tabular.engine.portable.moving import travels
 from tabular.engine.sampling import Sampler
 from tabular.formats.protocol import Piece, Request, Table
 from tabular.plan import nodes, optimiser
-from tabular.plan.optimiser.rewriting import bottom_up
-from tabular.plan.terms import Ref
+from tabular.plan.optimiser.rewriting import bottom_up, terms_of
+from tabular.plan.terms import Call, Ref, Term, walk
+
+_MOST_NESTED_KERNELS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,7 @@ class Placement:
         names = ", ".join(repr(name) for name, kind in node.schema.items() if travels(kind))
         return f"{self.devices[node.input]} to {self.devices[node]}: {names or 'no columns'}"
 
+    @recursive
     def _place(self, node: nodes.Plan) -> nodes.Plan:
         if node not in self._placed:
             placed = node.map_inputs(self._place)
@@ -69,7 +74,17 @@ def _only_passes_rows_on(node: nodes.Plan) -> bool:
     return isinstance(node, nodes.Slice | nodes.Shared)
 
 
+def _is_too_deep(term: Term) -> bool:
+    """A device evaluates a term by plain recursion, with a level for each kernel."""
+    if term.depth <= _MOST_NESTED_KERNELS:
+        return False
+    calls = (part for part in walk(term) if isinstance(part, Call))
+    return sum(call.is_large or not is_fused(call) for call in calls) > _MOST_NESTED_KERNELS
+
+
 def _has_device_form(node: nodes.Plan) -> bool:
+    if any(map(_is_too_deep, terms_of(node))):
+        return False
     carries = all(map(travels, node.schema.values()))
     match node:
         case nodes.Project():

@@ -31,7 +31,7 @@ class SpillingExecutor(Executor):
     def close(self) -> None:
         self.budget.close()
 
-    def stream(self, plan: nodes.Plan, whole: bool = False) -> Iterator[Piece]:
+    def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Piece]:
         result: Batch | Iterator[Piece]
         match plan:
             case nodes.Sort():
@@ -56,7 +56,7 @@ class SpillingExecutor(Executor):
                 rows = self.gather(plan.input)[1]
                 result = self.run(plan, self.budget.whole(rows, "a function of the whole frame"))
             case _:
-                return super().stream(plan, whole)
+                return super()._stream(plan, whole)
         if isinstance(result, Batch):
             pieces = pieces_of(self._counted(plan, result), whole)
             return self.budget.holding(weight(result), pieces)

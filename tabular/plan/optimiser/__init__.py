@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tabular.errors import LimitError
 from tabular.plan.nodes import Join, Plan, walk_plan
 from tabular.plan.optimiser.estimates import Estimates, Runner
 from tabular.plan.optimiser.folding import fold_constants
@@ -55,9 +54,6 @@ def optimise(plan: Plan, runner: Runner) -> Plan:
     for rewrite in PASSES:
         if rewrite in _OF_JOINS and not has_joins:
             continue
-        try:
-            plan = rewrite(plan, estimates)
-        except RecursionError:
-            raise LimitError("this query has too many steps; collect() part of it first") from None
+        plan = rewrite(plan, estimates)
         assert plan.schema == schema, f"{rewrite.__name__} changed the schema"
     return plan

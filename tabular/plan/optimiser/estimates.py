@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from tabular.column import Batch, DictionaryColumn, FixedColumn, types
 from tabular.column.ordinals import spread_of
+from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.statistics import origin
@@ -39,8 +40,10 @@ class Estimates:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self._rows: dict[Plan, float] = {}
+        self._unfiltered: dict[Plan, float] = {}
         self._shares: dict[tuple[Plan, Term], float] = {}
 
+    @recursive
     def rows(self, plan: Plan) -> float:
         if plan not in self._rows:
             self._rows[plan] = max(self._estimate(plan), 1.0)
@@ -72,10 +75,13 @@ class Estimates:
             values = max(values, self._unfiltered_rows(join.right))
         return self.rows(join.right) / values
 
+    @recursive
     def _unfiltered_rows(self, plan: Plan) -> float:
-        if isinstance(plan, nodes.Filter | nodes.Project | nodes.Shared | nodes.Join):
-            return max(map(self._unfiltered_rows, plan.inputs))
-        return self.rows(plan)
+        if not isinstance(plan, nodes.Filter | nodes.Project | nodes.Shared | nodes.Join):
+            return self.rows(plan)
+        if plan not in self._unfiltered:
+            self._unfiltered[plan] = max(map(self._unfiltered_rows, plan.inputs))
+        return self._unfiltered[plan]
 
     def _estimate(self, plan: Plan) -> float:
         match plan:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn
 from tabular.column.ordinals import spread_of
+from tabular.devices.stack import recursive
 from tabular.functions.signatures import is_integer
 from tabular.plan import calls, nodes
 from tabular.plan.building import unused_name
@@ -93,6 +94,7 @@ def drop_dependent_keys(plan: Plan, estimates: Estimates) -> Plan:
     return bottom_up(plan, rewritten)
 
 
+@recursive
 def _settled_by(plan: Plan, names: set[str]) -> set[str]:
     """The columns in which two of a plan's rows must agree if they agree in these."""
     match plan:

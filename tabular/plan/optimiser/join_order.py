@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 from typing import TypeGuard
 
+from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Domain, Estimates, joint_values
@@ -14,6 +15,7 @@ from tabular.plan.optimiser.rewriting import filtered, with_columns_of
 from tabular.plan.terms import Term
 
 _MOST_TABLES_SEARCHED = 8
+_MOST_TABLES_PAIRED = 100
 # What indexing a row and writing one out cost, beside looking one up.
 _INDEXING_COST = 4
 _OUTPUT_COST = 3
@@ -22,6 +24,7 @@ _OUTPUT_COST = 3
 def order_joins(plan: Plan, estimates: Estimates) -> Plan:
     done: dict[Plan, Plan] = {}
 
+    @recursive
     def visit(node: Plan) -> Plan:
         if node not in done:
             if _is_movable(node):
@@ -46,10 +49,12 @@ def _is_movable(node: Plan) -> TypeGuard[nodes.Join]:
     return all(term.reads_columns and not calls.can_fail(term) for term in terms)
 
 
+@recursive
 def _tables(node: Plan) -> list[Plan]:
     return [x for side in node.inputs for x in _tables(side)] if _is_movable(node) else [node]
 
 
+@recursive
 def _joins(node: Plan) -> list[nodes.Join]:
     return [node, *_joins(node.left), *_joins(node.right)] if _is_movable(node) else []
 
@@ -101,6 +106,8 @@ class _Graph:
         trees = [_Tree(1 << k, self._estimates.rows(x)) for k, x in enumerate(self._tables)]
         if len(trees) <= _MOST_TABLES_SEARCHED:
             trees = self._search(trees)
+        elif len(trees) > _MOST_TABLES_PAIRED:
+            trees = [self._left_deep(trees)]
         joined = cache(self._joined)  # most pairs are the same from one round to the next
         while len(trees) > 1:
             pairs = list(combinations(trees, 2))
@@ -109,6 +116,17 @@ class _Graph:
             chosen = min(options, key=lambda tree: tree.rows)
             trees = [chosen, *(tree for tree in trees if not tree.tables & chosen.tables)]
         return self._plan(trees[0])
+
+    def _left_deep(self, singles: list[_Tree]) -> _Tree:
+        """The tables as they were written, except that each waits until a key connects it."""
+        tree, *rest = singles
+        while rest:
+            for keyed_only, other in product((True, False), rest):
+                if joined := self._joined(tree, other, keyed_only):
+                    tree = joined
+                    rest.remove(other)
+                    break
+        return tree
 
     def _search(self, singles: list[_Tree]) -> list[_Tree]:
         """The cheapest tree for each group of tables that keys connect."""
@@ -148,6 +166,7 @@ class _Graph:
         cost = a.cost + b.cost + large.rows + _INDEXING_COST * small.rows + _OUTPUT_COST * rows
         return _Tree(a.tables | b.tables, rows, cost, (large, small))
 
+    @recursive
     def _plan(self, tree: _Tree) -> Plan:
         sides = [side.tables for side in tree.sides or ()]
         pairs: list[tuple[Term, Term]] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tabular.devices.stack import recursive
 from tabular.plan import nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Estimates
@@ -14,6 +15,7 @@ def push_limits(plan: Plan, estimates: Estimates) -> Plan:
     return bottom_up(plan, _lowered)
 
 
+@recursive
 def _lowered(node: Plan) -> Plan:
     if not isinstance(node, nodes.Slice):
         return node

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from tabular.devices.stack import recursive
 from tabular.formats.protocol import Condition
 from tabular.ops.catalog import OPS
 from tabular.plan import calls, nodes
@@ -15,6 +16,11 @@ from tabular.plan.optimiser.projections import can_inline
 from tabular.plan.optimiser.rewriting import filtered
 from tabular.plan.terms import Call, Const, Ref, Term, columns_of, inputs_first, substitute
 
+# A condition is rewritten, and may grow, at each node that it passes. To keep the pass linear in a
+# long plan, that work is paid for, in levels of terms, from a budget to which each node adds.
+_INITIAL_BUDGET = 10_000
+_BUDGET_PER_NODE = 10
+
 
 def push_predicates(plan: Plan, estimates: Estimates) -> Plan:
     return _Pusher().push(plan, [])
@@ -23,9 +29,16 @@ def push_predicates(plan: Plan, estimates: Estimates) -> Plan:
 class _Pusher:
     def __init__(self) -> None:
         self._shared: dict[Plan, Plan] = {}
+        self._budget = _INITIAL_BUDGET
 
+    @recursive
     def push(self, plan: Plan, conditions: list[Term]) -> Plan:
         """The rows of `plan` that pass the conditions, which are tried in order."""
+        self._budget += _BUDGET_PER_NODE
+        if conditions and plan.inputs and not isinstance(plan, nodes.Filter | nodes.Join):
+            if (cost := sum(condition.depth for condition in conditions)) > self._budget:
+                return filtered(self.push(plan, []), conditions)
+            self._budget -= cost
         match plan:
             case nodes.Filter():
                 return self.push(plan.input, [*_factored(plan.condition), *conditions])

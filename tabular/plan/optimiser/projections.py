@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
+from tabular.devices.stack import recursive
 from tabular.ops.catalog import OPS
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
@@ -70,6 +71,7 @@ def inline_projections(plan: Plan, estimates: Estimates) -> Plan:
 
 
 def _inlining(plan: Plan, into_aggregates: bool) -> Plan:
+    @recursive
     def inlined(node: Plan) -> Plan:
         takes_terms = isinstance(node, nodes.Project) or (
             into_aggregates and isinstance(node, nodes.Aggregate)

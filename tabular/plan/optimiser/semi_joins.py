@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
 from tabular.plan.building import unused_name
 from tabular.plan.nodes import Plan
@@ -72,6 +73,7 @@ def _aggregates(plan: Plan) -> list[Plan]:
     return [plan.input] if isinstance(plan, nodes.Aggregate) and plan.keys else []
 
 
+@recursive
 def _sunk(semi: nodes.Join) -> Plan:
     """A semi join moved below the nodes that only pass its left keys through."""
     node, names = semi.left, columns_of(semi.left_keys)

@@ -15,6 +15,11 @@ from tabular.plan.optimiser.rewriting import bottom_up, inputs_first, map_terms
 from tabular.plan.terms import Call, Term, rewrite, walk
 
 _STREAMING = (nodes.Source, nodes.Scan, nodes.Project, nodes.Filter, nodes.Union)
+# Each input of a union passes through all the nodes above it alone. So nested unions cost the
+# square of their number, or two to its power if their inputs are read twice. At these depths of
+# nesting, the rows are gathered.
+_NESTED_UNIONS = 32
+_NESTED_UNIONS_READ_TWICE = 4
 
 
 def share_subplans(plan: Plan, estimates: Estimates) -> Plan:
@@ -23,6 +28,7 @@ def share_subplans(plan: Plan, estimates: Estimates) -> Plan:
     parents = Counter(each for node in order for each in node.inputs)
     done: dict[Plan, Plan] = {}
     streams: dict[Plan, bool] = {}
+    unions: dict[Plan, int] = {}
     for node in order:
         below = all(streams[each] for each in node.inputs)
         streams[node] = below and isinstance(node, (*_STREAMING, nodes.Shared))
@@ -31,7 +37,13 @@ def share_subplans(plan: Plan, estimates: Estimates) -> Plan:
             if isinstance(node, nodes.Shared)
             else node.map_inputs(done.__getitem__)
         )
-        done[node] = nodes.Shared(inner) if parents[node] > 1 and not streams[node] else inner
+        nested = isinstance(node, nodes.Union) + max(
+            map(unions.__getitem__, node.inputs), default=0
+        )
+        is_kept = nested >= _NESTED_UNIONS or (
+            parents[node] > 1 and (not streams[node] or nested >= _NESTED_UNIONS_READ_TWICE)
+        )
+        done[node], unions[node] = (nodes.Shared(inner), 0) if is_kept else (inner, nested)
     return done[plan]
 
 

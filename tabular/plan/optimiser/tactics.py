@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from tabular.column import Batch, BytesColumn, Column, types
 from tabular.column.repetition import encoded_if_repetitive
+from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Estimates
@@ -61,19 +64,26 @@ def delay_filters(plan: Plan, estimates: Estimates) -> Plan:
 def note_small_inputs(plan: Plan, estimates: Estimates) -> Plan:
     """A pipeline costs some Python for every batch, which one with little output does not repay."""
 
-    def noted(node: Plan) -> Plan:
-        if not isinstance(node, nodes.Aggregate):
-            return node
-        below = list(nodes.walk_plan(node.input))
-        joins_in_memory = any(isinstance(each, nodes.Join) for each in below) and not any(
-            isinstance(each, nodes.Scan | nodes.MapBatches) for each in below
+    @cache
+    @recursive
+    def joins_in_memory(node: Plan) -> tuple[bool, bool]:
+        """Whether there is a join at or below a node, and whether all there is in memory."""
+        below = list(map(joins_in_memory, node.inputs))
+        return (
+            isinstance(node, nodes.Join) or any(has_join for has_join, _ in below),
+            not isinstance(node, nodes.Scan | nodes.MapBatches) and all(x for _, x in below),
         )
-        if joins_in_memory and all(
-            estimates.rows(x) <= _MOST_ROWS_COMPUTED_WHOLE
-            for x in below
-            if isinstance(x, nodes.Join)
-        ):
-            return node.but(small_input=True)
+
+    @cache
+    @recursive
+    def joins_are_small(node: Plan) -> bool:
+        if isinstance(node, nodes.Join) and estimates.rows(node) > _MOST_ROWS_COMPUTED_WHOLE:
+            return False
+        return all(map(joins_are_small, node.inputs))
+
+    def noted(node: Plan) -> Plan:
+        if isinstance(node, nodes.Aggregate) and all(joins_in_memory(node)):
+            return node.but(small_input=True) if joins_are_small(node) else node
         return node
 
     return bottom_up(plan, noted)

@@ -1,0 +1,126 @@
+"""Segmented stacks: recursion that continues on a new thread when its stack is part full.
+
+Python counts frames for each thread, and gives each thread a C stack of its own. So a deep plan
+needs neither a higher recursion limit nor a large stack. Only one of the threads runs at a time,
+and shallow recursion never starts one.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from tabular.devices.pool import _interruptions, _stop_if_interrupted, _Task
+from tabular.errors import LimitError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Counting frames takes a walk over them, so it is done only at every few levels.
+_LEVELS_PER_CHECK = 4
+_UNCHECKED_LEVELS = 8
+# The rest of Python's 1,000 is for what runs at the bottom, such as the compiler or an import.
+_FRAMES_PER_SEGMENT = 250
+_MOST_SEGMENTS = 1500
+
+
+class _Segment(threading.local):
+    def __init__(self) -> None:
+        #: The `recursive` calls in progress on this thread. A list is quicker to update.
+        self.levels = [0]
+        self.number = 0
+        self.to_free: list[object] = []
+
+
+_segment = _Segment()
+
+
+def recursive(function: Callable[P, T]) -> Callable[P, T]:
+    """Let a function recurse to any depth. It must not rely on thread-local state or an RLock."""
+
+    @wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        levels = _segment.levels
+        level = levels[0]
+        try:
+            levels[0] = level + 1
+            if level >= _UNCHECKED_LEVELS and not level % _LEVELS_PER_CHECK and _is_full():
+                return _call_on_new_segment(partial(function, *args, **kwargs))
+            return function(*args, **kwargs)
+        finally:
+            levels[0] = level
+
+    return guarded
+
+
+def is_deep() -> bool:
+    """Whether this call is inside more than a few `recursive` ones."""
+    return _segment.levels[0] >= _UNCHECKED_LEVELS or _segment.number > 0
+
+
+def _is_full() -> bool:
+    _stop_if_interrupted()
+    try:
+        sys._getframe(min(_FRAMES_PER_SEGMENT, sys.getrecursionlimit() // 4))
+    except ValueError:
+        return False
+    return True
+
+
+def _call_on_new_segment(call: Callable[[], T]) -> T:
+    if (number := _segment.number + 1) > _MOST_SEGMENTS:
+        raise LimitError("this query is nested too deeply")
+    if (interruptions := _interruptions.get()) is None:
+        interruptions = []
+
+    def run() -> T:
+        _segment.number = number
+        _interruptions.set(interruptions)
+        return call()
+
+    task = _Task(run)
+    thread = threading.Thread(target=task.run, name=f"tabular-stack-{number}", daemon=True)
+    try:
+        try:
+            thread.start()
+        except RuntimeError as error:
+            raise LimitError(f"this query is nested too deeply: {error}") from None
+        # On Windows, Ctrl-C does not end a wait.
+        while threading.current_thread() is threading.main_thread() and not task.is_done():
+            thread.join(0.1)
+        return task.result()
+    except KeyboardInterrupt:
+        interruptions.append(True)
+        raise
+    finally:
+        task.cancel()
+
+
+class ChainLink(Generic[T]):
+    """An iterator as one link of a chain of any length, in which each pulls from the next."""
+
+    def __init__(self, items: Iterator[T]) -> None:
+        self._items: Any = items
+
+    def __iter__(self) -> Iterator[T]:
+        return self
+
+    @recursive
+    def __next__(self) -> T:
+        item: T = next(self._items)
+        return item
+
+    def __del__(self, segment: _Segment = _segment) -> None:
+        # Freeing a generator closes it and frees its input. The outermost link does so in a loop.
+        to_free = segment.to_free
+        to_free.append(self._items)
+        self._items = None
+        if len(to_free) == 1:
+            try:
+                for index, _ in enumerate(map(id, to_free)):
+                    to_free[index] = None
+            finally:
+                to_free.clear()
