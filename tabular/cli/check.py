@@ -24,12 +24,11 @@ if TYPE_CHECKING:
 @click.pass_context
 def command(context: click.Context, files: tuple[str, ...], reader: Reader) -> None:
     """Read each file in full and list its bad records. Exit with 1 if there are any."""
-    from tabular.formats.sources import find_inputs
 
     faults = 0
     for file in files:
         try:
-            faults += sum(_check(found, reader) for found in find_inputs(file))
+            faults += sum(_check(found, reader) for found in reader.find_inputs(file))
         except FormatError as error:
             show(str(error))
             faults += 1

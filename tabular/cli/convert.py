@@ -34,7 +34,6 @@ from tabular.formats.distant import DistantFile, open_shards
 from tabular.formats.opening import Opened
 from tabular.formats.output import Output
 from tabular.formats.protocol import Piece, ReadOptions, Request, given_piece, run_pieces
-from tabular.formats.sources import find_inputs
 from tabular.formats.tensor_files import Tensors, tensor_format
 from tabular.formats.writing import write_output
 from tabular.memory.workspace import Workspace
@@ -103,13 +102,14 @@ def command(
     """
     if rejects and os.path.realpath(rejects) == os.path.realpath(target):
         raise click.UsageError("--rejects names the output itself")
+    storage = {"storage_options": reader.storage_options}
     try:
         destination = standard_output() if target == "-" else target
-        output = Output(destination, to, out_key, lossy, {"sep": separator, **settings})
+        output = Output(destination, to, out_key, lossy, {"sep": separator, **storage, **settings})
     except SchemaError as error:
         raise click.UsageError(str(error).replace("format=", "--to")) from None
     options = reader.options(on_error="skip" if skip_bad or rejects else "raise")
-    inputs = find_inputs(sources)
+    inputs = reader.find_inputs(sources)
     client = click.get_current_context().with_resource(client_for(cluster))
     spread = None if client is None else Spread(client)
     format = registry.get_format(reader.format) if reader.format else None
@@ -118,7 +118,7 @@ def command(
         # The input has one table, so the key can only be meant for the output.
         output.options = replace(output.options, key=options.key)
         options = replace(options, key=None)
-    listing = None if rejects is None else _rejects_output(rejects, opened)
+    listing = None if rejects is None else _rejects_output(rejects, opened, storage)
     job = _Job(opened, options, output, columns, shards, verify, memory_limit)
     tensors = None
     if output.format.save_tensors and all(map(_may_hold_tensors, opened)):
@@ -226,9 +226,9 @@ def _carry(tensors: Tensors, job: _Job) -> str:
     return counted(len(tensors), "tensor") + ", verified" * job.verify
 
 
-def _rejects_output(path: str, opened: Sequence[Opened]) -> Output:
+def _rejects_output(path: str, opened: Sequence[Opened], settings: dict[str, Any]) -> Output:
     """Checked before the work starts, so that a slip in its name does not waste that work."""
-    output = Output(path, None if registry.format_by_suffix(path) else "csv", None, False, {})
+    output = Output(path, None if registry.format_by_suffix(path) else "csv", None, False, settings)
     output.protect([each.file for each in opened], [output.file_name])
     return output
 

@@ -89,10 +89,9 @@ def _report(
     from tabular.cli.comparing import models, tables
     from tabular.formats.dataset import Dataset
     from tabular.formats.protocol import Request
-    from tabular.formats.sources import find_inputs
 
     options = reader.options()
-    sides = [(name, reader.open_files(find_inputs(name), options)) for name in files]
+    sides = [(name, reader.open_files(reader.find_inputs(name), options)) for name in files]
     if dequantize or (not on and _are_models([opened[0] for _, opened in sides], options)):
         old, new = (models.Model(*side, options, dequantize) for side in sides)
         return models.show_differences(old, new, tolerance, max_rows)

@@ -47,7 +47,9 @@ def command(
     layout = chosen_layout(layout)
     for file in files:
         options = reader.options(on_error="skip" if skip_bad else "raise")
-        batch, is_provisional = preview_source(file, rows, reader.format, options)
+        batch, is_provisional = preview_source(
+            file, rows, reader.format, options, reader.storage_options
+        )
         if columns:
             batch = batch.select(batch.schema.select(columns))
         if len(files) > 1:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -101,6 +102,16 @@ def parse_format(_: click.Context, __: click.Parameter, name: str | None) -> str
 
 def parse_separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     return "\t" if text in ("\\t", "tab") else text
+
+
+def _parse_storage_options(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if isinstance(options := json.loads(text), dict):
+            return options
+    # The text may hold a secret, so it is not quoted.
+    raise click.BadParameter("""write a JSON object, such as '{"anon": true}'""")
 
 
 columns_option = click.option(
@@ -208,6 +219,10 @@ _READER_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         "--allow-external",
         {"is_flag": True, "default": None, "help": "Read side files outside the file's folder."},
     ),
+    "storage_options": (
+        "--storage-options",
+        {"metavar": "JSON", "callback": _parse_storage_options, "help": "fsspec's, for URLs."},
+    ),
 }
 
 
@@ -217,6 +232,12 @@ class Reader:
 
     format: str | None
     settings: dict[str, Any]
+    storage_options: dict[str, Any] | None = None
+
+    def find_inputs(self, source: str | Sequence[str]) -> list[Input]:
+        from tabular.formats.sources import find_inputs
+
+        return find_inputs(source, self.storage_options)
 
     def options(self, **more: Any) -> ReadOptions:
         from tabular.formats.dataset import read_options
@@ -234,10 +255,9 @@ class Reader:
         """As `open_files`, for a `Dataset`, which need not hold a copy of every shard at once."""
         from tabular.formats.distant import open_shards
         from tabular.formats.registry import get_format
-        from tabular.formats.sources import find_inputs
 
         format = get_format(self.format) if self.format else None
-        return open_shards(find_inputs(source), format, options.rejects)
+        return open_shards(self.find_inputs(source), format, options.rejects)
 
 
 def reader_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -247,7 +267,8 @@ def reader_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_reader(**given: Any) -> None:
         settings = {name: given.pop(name) for name in _READER_OPTIONS}
         settings["null_values"] = list(settings["null_values"]) or None
-        command(reader=Reader(settings.pop("format"), settings), **given)
+        format, storage_options = settings.pop("format"), settings.pop("storage_options")
+        command(reader=Reader(format, settings, storage_options), **given)
 
     decorated: Callable[..., None] = with_reader
     for name, (flag, details) in reversed(_READER_OPTIONS.items()):

@@ -43,7 +43,7 @@ class Output:
         ):
             given.setdefault("sep", mark)  # the writer sees only the temporary name
         registry.check_settings(given, self.format.write_settings, f"writing {self.format.name}")
-        self.options = WriteOptions(key, lossy, given)
+        self.options = WriteOptions(key, lossy, given, self.storage_options)
 
     def _named_format(self) -> Format:
         if found := registry.format_by_suffix(self.name):

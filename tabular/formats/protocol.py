@@ -53,6 +53,8 @@ class WriteOptions:
     key: str | None = None
     lossy: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
+    #: For a setting that names a file to read. They may hold secrets.
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
 
 class Condition(NamedTuple):

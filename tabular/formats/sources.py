@@ -23,10 +23,10 @@ from tabular.formats.spool import Spool
 from tabular.formats.stores import (
     StorageOptions,
     Store,
-    check_options,
     concurrently,
     is_url,
     is_web_url,
+    select_options,
     shown_url,
 )
 
@@ -110,7 +110,7 @@ class _WebInput(Input):
 
     def __init__(self, url: str, options: StorageOptions) -> None:
         super().__init__(shown_url(url), is_shareable=True)
-        self._url, self._options = url, check_options(options)
+        self._url, self._options = url, select_options(url, options)
 
     def _plain_chunks(self) -> Iterator[bytes]:
         from tabular.formats.download import Download  # it imports ssl, which is slow

@@ -90,17 +90,20 @@ def _secret_options(options: Mapping[str, Any]) -> Iterator[str]:
             yield from _LOGIN.findall(value)
 
 
-def check_options(options: StorageOptions) -> dict[str, Any]:
+def select_options(url: str, options: StorageOptions) -> dict[str, Any]:
+    """The options, less those nested under the name of a protocol that this URL does not use."""
     if not isinstance(options, Mapping | None):
         raise SchemaError("storage_options= maps fsspec's option names to their values")
-    return dict(options or {})
+    unused = {*_PACKAGES, "http", "https"} - {*re.findall(r"(?:^|::)(\w+)(?=://|::)", url)}
+    given = (options or {}).items()
+    return {name: x for name, x in given if not (name in unused and isinstance(x, Mapping))}
 
 
 class Store:
     """The file system that a URL names, and the `path` in it. It connects anew in each process."""
 
     def __init__(self, url: str, options: StorageOptions = None) -> None:
-        self.url, self.options = url, check_options(options)
+        self.url, self.options = url, select_options(url, options)
         self.name = shown_url(url)
         self._connected: tuple[int, Any] | None = None
         self.path = self._connect()

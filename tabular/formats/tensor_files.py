@@ -18,6 +18,7 @@ from tabular.formats.opening import Opened, open_inputs
 from tabular.formats.output import Output
 from tabular.formats.protocol import Format, ReadOptions
 from tabular.formats.sources import Input, Source, find_inputs
+from tabular.formats.stores import StorageOptions
 from tabular.formats.targets import Target
 from tabular.tensors.tensor import Tensor, adopt
 
@@ -29,6 +30,7 @@ def load_tensors(
     format: str | None = None,
     allow_external: bool = False,
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
     **settings: Any,
 ) -> Mapping[str, Tensor]:
     """A mapping of name to tensor, which loads each tensor when it is asked for.
@@ -36,6 +38,7 @@ def load_tensors(
     `path` is any source that `read` takes; the shards of a checkpoint form one mapping. A tensor
     never depends on the file staying put, unless `mmap=True`, which maps the file where it can.
     Side files must lie in or under the file's folder, unless `allow_external=True`.
+    `storage_options` are fsspec's, for a URL.
 
     >>> import io, numpy as np, tabular as tb
     >>> tb.save_tensors({"w": np.eye(2)}, file := io.BytesIO(), format="safetensors")
@@ -44,7 +47,7 @@ def load_tensors(
     """
     options = read_options(limits=limits, **settings)
     asked = None if format is None else registry.get_format(format)
-    inputs = find_inputs(path)
+    inputs = find_inputs(path, storage_options)
     # A model's folder also has its settings and its vocabulary.
     inputs = [
         found for found in inputs if not found.in_folder or _is_named_for_tensors(found)
@@ -128,16 +131,18 @@ def save_tensors(
     like: str | os.PathLike[str] | None = None,
     format: str | None = None,
     lossy: bool = False,
+    storage_options: StorageOptions = None,
     **settings: Any,
 ) -> None:
     """Write named tensors or NumPy arrays bit for bit, in the format of the suffix.
 
     `like` names an ONNX model: the result is a copy of it with these weights in place of its own.
-    A failure leaves any old file whole.
+    `storage_options` are fsspec's, for a URL in either. A failure leaves any old file whole.
     """
     if not isinstance(mapping, Mapping) or not all(isinstance(name, str) for name in mapping):
         raise SchemaError("save_tensors takes a mapping of names to tensors, as in {'w': tensor}")
-    output = Output(path, format, None, lossy, {"like": like, **settings})
+    settings |= {"like": like, "storage_options": storage_options}
+    output = Output(path, format, None, lossy, settings)
     if (save := output.format.save_tensors) is None:
         raise SchemaError(f"{output.format.name} holds a table, not named tensors; use write()")
     with output.staging([output.file_name]) as [staged]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tabular.cluster import ClusterChoice
 from tabular.formats.limits import Limits
 from tabular.formats.sources import Source
+from tabular.formats.stores import StorageOptions
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.frame.reading import OnError, Types, read, scan
@@ -28,6 +29,7 @@ def read_csv(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> Frame:
     """The table in delimited text. Whatever is not given is inferred from the whole file.
 
@@ -56,6 +58,7 @@ def read_csv(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
     )
 
 
@@ -75,6 +78,7 @@ def scan_csv(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
     """`read_csv` as a query; see `scan`."""
@@ -94,6 +98,7 @@ def scan_csv(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
         cluster=cluster,
     )
 
@@ -106,6 +111,7 @@ def read_json(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> Frame:
     """The table in JSON or JSON Lines. Objects become structs and arrays lists.
 
@@ -119,6 +125,7 @@ def read_json(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
     )
 
 
@@ -130,6 +137,7 @@ def scan_json(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
     """`read_json` as a query; see `scan`."""
@@ -141,6 +149,7 @@ def scan_json(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
         cluster=cluster,
     )
 
@@ -152,10 +161,17 @@ def read_parquet(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> Frame:
     """The table in Parquet, with its page checksums verified. The arguments are those of `read`."""
     return read(
-        source, format="parquet", columns=columns, schema=schema, on_error=on_error, limits=limits
+        source,
+        format="parquet",
+        columns=columns,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+        storage_options=storage_options,
     )
 
 
@@ -166,6 +182,7 @@ def scan_parquet(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
     """`read_parquet` as a query; see `scan`."""
@@ -176,6 +193,7 @@ def scan_parquet(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
         cluster=cluster,
     )
 
@@ -187,10 +205,17 @@ def read_arrow(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> Frame:
     """The table in an Arrow IPC file or stream, validated. The arguments are those of `read`."""
     return read(
-        source, format="arrow", columns=columns, schema=schema, on_error=on_error, limits=limits
+        source,
+        format="arrow",
+        columns=columns,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+        storage_options=storage_options,
     )
 
 
@@ -201,6 +226,7 @@ def scan_arrow(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
     """`read_arrow` as a query; see `scan`."""
@@ -211,6 +237,7 @@ def scan_arrow(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
         cluster=cluster,
     )
 
@@ -223,6 +250,7 @@ def read_tfrecord(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> Frame:
     """The features of Example or SequenceExample records, a column each, with no schema needed.
 
@@ -236,6 +264,7 @@ def read_tfrecord(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
     )
 
 
@@ -247,6 +276,7 @@ def scan_tfrecord(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
     """`read_tfrecord` as a query; see `scan`."""
@@ -258,6 +288,7 @@ def scan_tfrecord(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
         cluster=cluster,
     )
 
@@ -271,6 +302,7 @@ def read_hdf5(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> Frame:
     """A compound dataset, a group of datasets, a single dataset or a pandas store, as a table.
 
@@ -286,6 +318,7 @@ def read_hdf5(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
     )
 
 
@@ -298,6 +331,7 @@ def scan_hdf5(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
     """`read_hdf5` as a query; see `scan`."""
@@ -310,6 +344,7 @@ def scan_hdf5(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
         cluster=cluster,
     )
 
@@ -323,6 +358,7 @@ def read_onnx(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> Frame:
     """A table about a model: `key` is `"tensors"`, `"nodes"`, `"inputs"` or `"outputs"`.
 
@@ -337,6 +373,7 @@ def read_onnx(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
     )
 
 
@@ -348,6 +385,7 @@ def read_numpy(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> Frame:
     """The arrays of an npy or npz file as columns or, with `key="tensors"`, a table about them.
 
@@ -361,6 +399,7 @@ def read_numpy(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
     )
 
 
@@ -372,6 +411,7 @@ def read_safetensors(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    storage_options: StorageOptions = None,
 ) -> Frame:
     """A table about the tensors of a checkpoint, or the columns of a frame that was written so.
 
@@ -385,4 +425,5 @@ def read_safetensors(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        storage_options=storage_options,
     )

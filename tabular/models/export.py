@@ -13,6 +13,7 @@ import numpy as np
 import tabular
 from tabular.errors import SchemaError, TabularError
 from tabular.formats.output import Output
+from tabular.formats.stores import StorageOptions
 from tabular.models.dynamic_axes import (
     Places,
     find_dynamic_axes,
@@ -46,6 +47,7 @@ def export_onnx(
     path: str | os.PathLike[str],
     *,
     dynamic: bool | Collection[str] | Mapping[str, Any] = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Save a function of tensors, with the weights that it uses, as an ONNX model.
 
@@ -56,7 +58,7 @@ def export_onnx(
     """
     if not callable(function):
         raise SchemaError(f"expected a function, not {type(function).__name__}")
-    output = Output(path, "onnx", None, False, {})
+    output = Output(path, "onnx", None, False, {"storage_options": storage_options})
     examples = _named_examples(function, example_inputs)
     call = function
     if isinstance(example_inputs, Mapping):

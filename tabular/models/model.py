@@ -11,6 +11,8 @@ import numpy as np
 from tabular.column import Batch, Schema
 from tabular.dtypes import DType
 from tabular.errors import ComputeError, SchemaError, suggestion
+from tabular.formats.sources import find_input
+from tabular.formats.stores import StorageOptions, is_url
 from tabular.frame.eager import Frame
 from tabular.frame.series import Series
 from tabular.functions.signatures import require_choice
@@ -30,10 +32,15 @@ from tabular.tensors.tensor import adopt
 _COLUMN_BATCH_ROWS = 64
 
 
-def load_model(path: str | os.PathLike[str]) -> Model:
-    """An ONNX model, to call on tensors or on columns. It needs the `models` extra."""
+def load_model(path: str | os.PathLike[str], *, storage_options: StorageOptions = None) -> Model:
+    """An ONNX model, to call on tensors or on columns. It needs the `models` extra.
+
+    `path` may be a URL, with fsspec's `storage_options`, if the model has no side files.
+    """
     if not isinstance(path, str | os.PathLike):
         raise SchemaError(f"load_model takes the path of a file, not a {type(path).__name__}")
+    if isinstance(path, str) and is_url(path):
+        return Model(Session(find_input(path, storage_options)))
     return Model(Session(os.path.expanduser(path)))
 
 

@@ -16,7 +16,7 @@ from tabular.column import types
 from tabular.devices.pool import thread_count
 from tabular.dtypes import DType
 from tabular.errors import ComputeError, FormatError, SchemaError, TabularError
-from tabular.formats.sources import reading_errors
+from tabular.formats.sources import Input, reading_errors
 from tabular.jit import Array
 from tabular.models.ports import ELEMENT_CODES, ELEMENTS, Port, fitted, sizes_text
 
@@ -26,22 +26,29 @@ _ONLY_FATAL = 4
 class Session:
     """A loaded model. It is loaded afresh from its path after a fork or a pickle."""
 
-    def __init__(self, path: str) -> None:
-        self.path = os.path.abspath(path)
+    def __init__(self, source: str | Input) -> None:
+        if isinstance(source, str):
+            self._source: str | Input = os.path.abspath(source)
+            self.path, name = os.path.abspath(source), source
+            self._local_path = self.path
+        else:
+            self._source, self._download = source, source.file()  # holding it keeps its copy
+            self.path = name = source.name
+            self._local_path = str(self._download.path)
         self._loading = threading.Lock()
-        self._loaded: Any = _load(path)
+        self._loaded: Any = _load(self._local_path, name)
         _sessions.add(self)
         self.inputs = _ports(self._loaded.get_inputs())
         self.outputs = _ports(self._loaded.get_outputs())
         unfit = [each for each in self._loaded.get_inputs() if each.name not in self.inputs]
         if unfit := unfit or ([] if self.outputs else self._loaded.get_outputs()):
             reason = f"{unfit[0].name!r} is a {unfit[0].type}, which tabular has no tensor for"
-            raise FormatError(path, reason)
+            raise FormatError(name, reason)
         has_bare = any(not port.shape for port in self.inputs.values())
-        self._ranked = _inputs_of_known_rank(path) if has_bare else set()
+        self._ranked = _inputs_of_known_rank(self._local_path, name) if has_bare else set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Session, (self.path,)
+        return Session, (self._source,)
 
     def run(self, given: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
         """These outputs, for inputs that are first checked and cast."""
@@ -49,7 +56,7 @@ class Session:
             self.check_shape(name, array.shape)
         feeds = {name: self._fed(name, array) for name, array in given.items()}
         with self._loading:
-            loaded = self._loaded = self._loaded or _load(self.path)
+            loaded = self._loaded = self._loaded or _load(self._local_path, self.path)
         kinds = [self.outputs[name].dtype for name in wanted]
         try:
             if not any(map(_is_unknown_to_runtime, kinds)):
@@ -91,9 +98,9 @@ def _onnxruntime() -> Any:
     return onnxruntime
 
 
-def _load(path: str) -> Any:
+def _load(path: str, name: str) -> Any:
     runtime = _onnxruntime()
-    with reading_errors(path), open(path, "rb"):
+    with reading_errors(name), open(path, "rb"):
         pass
     options = runtime.SessionOptions()
     options.log_severity_level = _ONLY_FATAL
@@ -103,7 +110,7 @@ def _load(path: str) -> Any:
     try:
         return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:
-        raise FormatError(path, f"cannot load it as an ONNX model: {_reason(error)}") from None
+        raise FormatError(name, f"cannot load it as an ONNX model: {_reason(error)}") from None
 
 
 def _reason(error: Exception) -> str:
@@ -119,14 +126,14 @@ def _ports(declared: Sequence[Any]) -> dict[str, Port]:
     return {x.name: Port(known[x.type], tuple(x.shape)) for x in declared if x.type in known}
 
 
-def _inputs_of_known_rank(path: str) -> set[str]:
+def _inputs_of_known_rank(path: str, name: str) -> set[str]:
     """To onnxruntime a single number looks like a tensor of unknown rank, and goes unchecked."""
     import onnx
 
     try:
         inputs = onnx.load(path, "protobuf", load_external_data=False).graph.input
     except Exception as error:
-        raise FormatError(path, f"cannot load it as an ONNX model: {error}") from None
+        raise FormatError(name, f"cannot load it as an ONNX model: {error}") from None
     return {each.name for each in inputs if each.type.tensor_type.HasField("shape")}
 
 

@@ -6,6 +6,7 @@ import pickle
 import random
 import threading
 import traceback
+import zipfile
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
@@ -225,6 +226,20 @@ def test_a_refusal_is_final_and_shows_no_secret(server, read, status, message):
 def test_a_login_in_the_url_is_sent(server):
     assert len(tb.read(server.base.replace("//", "//me:pw@") + "/a.csv")) == len(NUMBERS)
     assert server.requests[0][1]["Authorization"] == "Basic bWU6cHc="
+
+
+def test_options_may_be_given_by_protocol(server):
+    options = {"s3": {"anon": True}, "http": {"headers": {"X-Token": "1"}}}
+    for given, token in (options, "1"), ({"s3": options["s3"]}, None):
+        assert len(tb.read(f"{server.base}/a.csv", storage_options=given)) == len(NUMBERS)
+        assert server.requests.pop()[1]["X-Token"] == token
+
+
+def test_a_member_of_an_archive_is_read_through_a_cache_without_ranges(server):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a.csv", CSV)
+    server.replies = [{"body": file.getvalue()}]
+    assert tb.read(f"zip://a.csv::simplecache::{server.base}/a.zip").to_dict() == {"x": NUMBERS}
 
 
 def test_a_web_address_is_not_written(server):

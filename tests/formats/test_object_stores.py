@@ -12,9 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 from fsspec.implementations.memory import MemoryFileSystem
 
 import tabular as tb
+from tabular.cli import tabular
 from tabular.formats import folders, journal, remote_file
 from tabular.formats.output import Output
 from tabular.formats.sources import find_inputs
@@ -360,3 +362,49 @@ def test_a_file_that_is_copied_whole_must_be_whole_and_as_listed(driver):
     driver._open = lambda self, path, **settings: io.BytesIO(b"x\n3\n")
     with pytest.raises(tb.FormatError, match="2 bytes short"):
         tb.read("mock://lake/a.csv", on_error="skip")
+
+
+@pytest.fixture
+def options(server, bucket):
+    """The only credentials that the server takes."""
+    server.denies = lambda request: "Credential=other/" not in request.headers["Authorization"]
+    return {"key": "other", "secret": "hunter22", "endpoint_url": server.endpoint}
+
+
+def test_every_reader_passes_on_storage_options():
+    for name in [name for name in tb.__all__ if name.startswith(("read", "scan", "load_"))]:
+        with pytest.raises(tb.SchemaError, match="maps fsspec's option names"):
+            getattr(tb, name)("memory://a", storage_options="anon")
+
+
+def test_tensors_and_models_take_storage_options(bucket, options):
+    weight, given = tb.tensor([2.0, 3.0]), {"storage_options": options}
+    tb.export_onnx(lambda x: x * weight, weight, first := f"{bucket}/a.onnx", **given)
+    [name] = tb.load_tensors(first, **given)
+    tb.save_tensors({name: weight + 1}, second := f"{bucket}/b.onnx", like=first, **given)
+    model = tb.load_model(second, **given)
+    for each in model, pickle.loads(pickle.dumps(model)):
+        assert each(weight).numpy().tolist() == [6, 12]
+    with pytest.raises(tb.FormatError, match="it names 2 files"):
+        tb.load_model(f"{bucket}/*.onnx", **given)
+
+
+def test_commands_and_sql_take_storage_options(bucket, options):
+    copy = f"copy (select 7 as x) to '{bucket}/a.csv' (storage_options {options})"
+    tb.sql(copy)
+    a, b = f"{bucket}/a.csv", f"{bucket}/b.parquet"
+    reading = [[name, b] for name in ("head", "schema", "describe", "check")]
+    for words in ["convert", a, b, "--rejects", f"{bucket}/r.csv"], ["diff", a, b], *reading:
+        done = CliRunner().invoke(tabular, [*words, "--storage-options", json.dumps(options)])
+        assert done.exit_code == 0, done.output
+    done = CliRunner().invoke(tabular, ["head", b, "--storage-options", "secret=hunter22"])
+    assert done.exit_code == 2 and "JSON object" in done.output and "hunter" not in done.output
+    query = tb.sql(f"from read('{b}', storage_options => {options})")
+    assert query.collect().to_dict() == {"x": [7]}
+
+
+def test_one_file_is_written_with_put_object_alone(server, bucket):
+    server.denies = lambda request: request.method != "PUT"
+    tb.Frame({"x": [1]}).write(url := f"{bucket}/a.csv")
+    server.reset()
+    assert tb.read(url).to_dict() == {"x": [1]}

@@ -14,6 +14,8 @@ from onnx import TensorProto, numpy_helper
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats.file import File
 from tabular.formats.protocol import WriteOptions
+from tabular.formats.sources import find_input
+from tabular.formats.stores import StorageOptions, is_url
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
 from tabular.thresholds import thresholds
@@ -31,7 +33,7 @@ _DATA_FIELDS = (
 
 def save_like(tensors: Mapping[str, Tensor], path: Path, options: WriteOptions) -> None:
     """The copy is complete in itself: it needs none of the original's side files."""
-    model = read_model(_file(options.settings["like"]))
+    model = read_model(_file(options.settings["like"], options.storage_options))
     loader = Loader(model.file, bool(options.settings.get("allow_external")))
     weights = find_weights(model)
     with blaming(model.file, "its weights"):
@@ -55,9 +57,11 @@ def save_like(tensors: Mapping[str, Tensor], path: Path, options: WriteOptions) 
     write_model(path, model.proto, raw)
 
 
-def _file(like: object) -> File:
+def _file(like: object, storage_options: StorageOptions) -> File:
     if not isinstance(like, str | os.PathLike):
         raise SchemaError(f"like= takes the path of an ONNX model, not a {type(like).__name__}")
+    if isinstance(like, str) and is_url(like):
+        return find_input(like, storage_options).file()
     if not os.path.isfile(path := os.path.expanduser(like)):
         raise FormatError(like, "there is no such file to copy the model from")
     return File(path)
