@@ -195,8 +195,17 @@ def modulus(x: Scalar) -> Scalar:
 
 @kernel
 def _sign_complex(x: Scalar) -> Scalar:
-    length = modulus(x)
-    return x if length == 0 else (x[0] / length, x[1] / length)
+    kind = type_of(x[0])
+    if abs(x[0]) == inf and abs(x[1]) != inf:
+        return copysign(kind(1), x[0]), kind(0)
+    if abs(x[1]) == inf and abs(x[0]) != inf:
+        return kind(0), copysign(kind(1), x[1])
+    # Scaling keeps the length from overflowing or being subnormal.
+    size = abs(x[0]) + abs(x[1])
+    scale = select(size > 1e30, kind(0.25), select(size < 1e-30, kind(2.0**60), kind(1)))
+    a, b = x[0] * scale, x[1] * scale
+    length = modulus((a, b))
+    return (kind(0), kind(0)) if length == 0 else (a / length, b / length)
 
 
 def _sign_gradient(grad: Node, out: Node, x: Node) -> tuple[Node | None]:

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -72,6 +74,48 @@ def test_complex_functions_match_numpy_on_both_sides_of_each_cut():
                 (name == "log1p") & (abs(z) < 1e-8), z - z * z / 2, getattr(np, name)(z)
             )
         np.testing.assert_allclose(found, expected, rtol=2e-14, err_msg=name)
+
+
+def assert_same_special_values(found, expected, label):
+    """Each part on its own: NaN, infinities and the signs of zeros must be the same."""
+    tolerance = 100 * np.finfo(found.dtype).eps
+    for part in (np.real, np.imag):
+        ours, theirs = part(found), part(expected)
+        np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=label)
+        zeros = (ours == 0) & (theirs == 0)
+        assert (np.signbit(ours) == np.signbit(theirs))[zeros].all(), label
+
+
+def complex_grid(sizes, dtype):
+    parts = [*map(float, sizes), *(-float(size) for size in sizes), np.nan]
+    return np.array([complex(a, b) for a in parts for b in parts], dtype)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="NumPy takes these from the C library")
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@np.errstate(all="ignore")
+def test_complex_functions_match_numpy_at_special_values(dtype):
+    names = [*COMPLEX_FUNCTIONS, "sign", "reciprocal", "square", "abs", "angle"]
+    names = [name for name in dict.fromkeys(names) if name != "sigmoid"]
+    limits = np.finfo(dtype)
+    special = complex_grid([0, 0.5, 1, 2, np.inf], dtype)
+    extreme = [0, limits.smallest_subnormal, 1, np.log(limits.max) + 0.3, limits.max]
+    z = np.concatenate([special, complex_grid(extreme, dtype)])
+    results = evaluate(lambda z: [OPS[name](z) for name in names], z)
+    for name, found in zip(names, results, strict=True):
+        # NumPy's own formulas for these overflow, or lose digits, at the extremes.
+        count = len(special if name in ("sign", "square", "exp2", "expm1", "log1p") else z)
+        assert_same_special_values(found[:count], getattr(np, name)(z[:count]), name)
+    z, w = (x.ravel() for x in np.meshgrid(*[complex_grid([0, 0.5, 1, 2, 3, np.inf], dtype)] * 2))
+    names = ["multiply", "divide", "pow"]
+    results = evaluate(lambda z, w: [OPS[name](z, w) for name in names], z, w)
+    for name, found in zip(names, results, strict=True):
+        expected = getattr(np, name)(z, w)
+        # A part that cancels is only as exact as the modulus.
+        scale = np.where(np.isfinite(abs(expected)), abs(expected), 1).clip(1)
+        for x in (found, expected):
+            x.real, x.imag = x.real / scale, x.imag / scale
+        assert_same_special_values(found, expected, name)
 
 
 def test_complex_powers():
