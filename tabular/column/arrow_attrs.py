@@ -8,6 +8,7 @@ from __future__ import annotations
 import datetime as dt
 import decimal
 import math
+import re
 import warnings
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
@@ -26,7 +27,7 @@ def encode_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
     encoded = {}
     for name, value in attrs.items():
         try:
-            encoded[str(name)] = _encode(value)
+            encoded[_encode(str(name))] = _encode(value)
         except (TypeError, RecursionError) as error:
             warnings.warn(f"the attr {name!r} is left out: {error}", TabularWarning, stacklevel=2)
     return encoded
@@ -50,6 +51,8 @@ def _encode(value: Any) -> Any:
             return {"tensor": _encode_array(value.numpy())}
         case float() if not math.isfinite(value):
             return {"float": repr(value)}
+        case str() if not value.isascii() and re.search("[\ud800-\udbff][\udc00-\udfff]", value):
+            raise TypeError("JSON would join two of its surrogates into one character")
         case None | int() | float() | str():
             return value
         case list():

@@ -17,7 +17,7 @@ from tabular.thresholds import thresholds
 
 class IpcWriter(Writer):
     def __init__(self, path: Path, schema: Schema, options: WriteOptions, is_stream: bool) -> None:
-        self._stored = schema_to_arrow(schema, "ipc")
+        self._stored = checked_nesting(schema_to_arrow(schema, "ipc"))
         codec = checked_codec(options.settings.get("compression", "none"), ("none", "lz4", "zstd"))
         settings = pa.ipc.IpcWriteOptions(compression=None if codec == "none" else codec)
         self._sink = pa.OSFile(str(path), "wb")
@@ -41,6 +41,20 @@ class IpcWriter(Writer):
     def close(self) -> None:
         with self._sink:
             self._writer.close()
+
+
+def checked_nesting(stored: pa.Schema) -> pa.Schema:
+    """pyarrow writes schemas that are deeper than it reads. Parquet's footer holds one too."""
+    for field in stored:
+        try:
+            if pa.types.is_nested(field.type):
+                pa.ipc.read_schema(pa.schema([field]).serialize())
+        except (OSError, pa.ArrowException):
+            raise LimitError(
+                f"column {field.name!r} is nested too deeply for Arrow and Parquet, whose limit is "
+                "about 124 levels; write HDF5 or JSON instead"
+            ) from None
+    return stored
 
 
 def checked_codec(name: Any, known: Sequence[str]) -> str:

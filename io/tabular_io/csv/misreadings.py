@@ -9,10 +9,13 @@ import numpy as np
 
 from tabular.column import Batch, BytesColumn, Column, DictionaryColumn
 from tabular.column.dictionary import decode
-from tabular.errors import FormatError, LimitError
+from tabular.errors import FormatError, LimitError, SchemaError
+from tabular.formats.detection import HEAD_BYTES, detect_compression, detect_format
 from tabular.formats.file import File
 from tabular.formats.limits import Limits
+from tabular_io.csv.encoding import UTF_8, evident_encoding, is_text
 from tabular_io.csv.header import column_names
+from tabular_io.csv.preamble import SEP_LINE
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.shapes import kind_of
 from tabular_io.csv.source import open_source
@@ -25,6 +28,7 @@ class Misreadings:
         self, path: Path, names: Sequence[str], labels: Sequence[bytes], separator: bytes
     ) -> None:
         self._path, self._names, self._separator = path, names, separator
+        self._header = separator.join(labels)
         self.has_blank_rows = False
         #: The columns that have `""` for a null, to keep a row from being blank.
         self.padded: set[str] = set()
@@ -51,7 +55,8 @@ class Misreadings:
         self._is_all_quoted = False
 
     def messages(self) -> Iterator[str]:
-        """The warnings for the finished file."""
+        """The warnings for the finished file. Names that make it unreadable are an error."""
+        yield from self._about_recognition()
         if self.has_blank_rows:
             yield (
                 "some rows are null in every column, and in a CSV of text they are blank rows,"
@@ -68,6 +73,21 @@ class Misreadings:
                 " null, since every cell of the file needs quotes; write Parquet to keep them"
             )
         yield from self._about_names()
+
+    def _about_recognition(self) -> Iterator[str]:
+        file = File(self._path, "written.csv")
+        head = file.read(0, HEAD_BYTES)
+        if not SEP_LINE.match(head) and _is_utf8_text(head) and _is_detected_as_csv(file, head):
+            return
+        if self._header and (_is_utf8_text(head) or not _is_utf8_text(self._header)):
+            raise SchemaError(
+                f"a file with the header {self._header.decode()!r:.80} is not read as CSV;"
+                " rename the columns, or pass lossy=True to write it all the same"
+            )
+        yield (
+            "the first values make the file pass for something other than CSV;"
+            " read it with format='csv' and encoding='utf-8', or write Parquet"
+        )
 
     def _about_names(self) -> Iterator[str]:
         read = column_names([name.strip() for name in self._names])
@@ -89,3 +109,14 @@ class Misreadings:
             return open_source(File(self._path), settings, Limits()).names == names
         except (FormatError, LimitError):
             return False
+
+
+def _is_utf8_text(head: bytes) -> bool:
+    return is_text(head) and evident_encoding(head) in (None, UTF_8)
+
+
+def _is_detected_as_csv(file: File, head: bytes) -> bool:
+    try:
+        return not head or (not detect_compression(head) and detect_format(file).name == "csv")
+    except FormatError:
+        return False

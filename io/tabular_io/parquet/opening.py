@@ -15,6 +15,8 @@ def open_reader(
 ) -> pq.ParquetReader:
     """A reader of schemas up to so many levels deep. `name` is the file's, for messages."""
     reader = pq.ParquetReader()
+    # The attrs are one string of the footer, which by default may have only 100 MB.
+    settings["thrift_string_size_limit"] = min(source.size() + 1, 2**31 - 1)
     try:
         # A list takes two levels of a Parquet schema.
         reader.open(source, schema_depth_limit=2 * nesting + 8, **settings)

@@ -9,14 +9,16 @@ import pyarrow.parquet as pq
 
 from tabular.column import Batch, Schema
 from tabular.column.arrow import schema_to_arrow
-from tabular.errors import SchemaError
+from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.thresholds import thresholds
-from tabular_io.arrow.writing import checked_codec, exported_in_parts
+from tabular_io.arrow.writing import checked_codec, checked_nesting, exported_in_parts
 from tabular_io.parquet.opening import open_reader
 
 _CODECS = ("zstd", "snappy", "gzip", "lz4", "brotli", "none")
 _MOST_NESTING = 1 << 11
+# pyarrow reads no longer list from a footer.
+_MOST_GROUPS = 1_000_000
 
 
 class ParquetWriter(Writer):
@@ -32,9 +34,9 @@ class ParquetWriter(Writer):
         if not isinstance(level := settings.get("compression_level"), int | None):
             raise SchemaError(f"compression_level must be a whole number, not {level!r}")
         self._is_size_chosen = "row_group_size" in settings
-        self._stored = schema_to_arrow(schema, "parquet")
+        self._stored = checked_nesting(schema_to_arrow(schema, "parquet"))
         self._held: list[pa.RecordBatch] = []
-        self._rows = self._bytes = 0
+        self._rows = self._bytes = self._groups = 0
         try:
             self._writer = pq.ParquetWriter(
                 pa.OSFile(str(path), "wb"),
@@ -65,6 +67,11 @@ class ParquetWriter(Writer):
     def _write_rows(self, count: int) -> None:
         table, self._held = pa.Table.from_batches(self._held, self._stored), []
         self._rows = self._bytes = 0
+        self._groups += -(-count // self._group_rows)
+        if self._groups > _MOST_GROUPS:
+            raise LimitError(
+                f"a Parquet file holds at most {_MOST_GROUPS:,} row groups; raise row_group_size"
+            )
         try:
             self._writer.write_table(table.slice(0, count), row_group_size=self._group_rows)
         except pa.ArrowException as error:
