@@ -41,6 +41,7 @@ class Download:
         #: Whether the server has compressed the body for the journey. It is passed on like that.
         self.is_encoded = False
         self._can_resume = False
+        self._size: int | None = None
         self._received = 0
         self._digest = hashlib.sha256()
 
@@ -80,6 +81,7 @@ class Download:
             is_chunked = "chunked" in headers.get("Transfer-Encoding", "").lower()
             position, size = _extent(headers, is_chunked)
             self._accept(headers, size)
+            self._size = size = self._size if size is None else size
             if position not in (0, self._received):
                 raise ValueError(f"the server sent the bytes from {position:,} on, unasked")
             repeated = hashlib.sha256()

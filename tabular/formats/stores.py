@@ -124,7 +124,7 @@ class Store:
 
     @property
     def is_chain(self) -> bool:
-        return "::" in self.url
+        return "::" in self.url or "target_protocol" in self.options
 
     @property
     def holds_objects(self) -> bool:
@@ -143,7 +143,7 @@ class Store:
     def _protocols(self) -> Iterable[str]:
         protocol = self.system.protocol
         # A chain, such as a cache in front of a store, goes by the name of the store.
-        return [] if self.is_chain else [protocol] if isinstance(protocol, str) else protocol
+        return [] if "::" in self.url else [protocol] if isinstance(protocol, str) else protocol
 
     def _connect(self) -> str:
         import fsspec

@@ -168,6 +168,11 @@ def test_a_download_that_is_cut_anywhere_is_completed(read, framing, ranges):
         assert read({**whole, "cut": first}, {"status": 503}, second, whole) == NUMBERS
 
 
+def test_a_length_that_was_given_once_is_remembered(read):
+    with pytest.raises(tb.FormatError, match="1,500 bytes short"):
+        read({"cut": CUT}, {"cut": CUT, "framing": "none"})
+
+
 def test_a_download_resumes_for_as_long_as_it_advances(server):
     server.replies = [{"cut": 200, "ranges": True, "ETag": '"1"'}]
     assert tb.read(f"{server.base}/a.csv").to_dict() == {"x": NUMBERS}
