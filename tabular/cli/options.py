@@ -234,7 +234,7 @@ class Reader:
     settings: dict[str, Any]
     storage_options: dict[str, Any] | None = None
 
-    def find_inputs(self, source: str | Sequence[str]) -> list[Input]:
+    def find_inputs(self, source: Source) -> list[Input]:
         from tabular.formats.sources import find_inputs
 
         return find_inputs(source, self.storage_options)
