@@ -52,6 +52,9 @@ class Thresholds:
     # Fetching a gap of this size takes less time than another request.
     store_gap_bytes = 1 << 16
     store_request_bytes = 8 << 20
+    # CSV and JSON are formatted in runs of this many rows.
+    text_write_rows = 1 << 16
+    writeback_bytes = 1 << 23
 
     # CSV
     # Each split costs some Python. With its read-ahead, this fills a workspace's buffer.
@@ -68,6 +71,8 @@ class Thresholds:
     csv_sample_bytes = 1 << 18, 1 << 21
     # With fewer rows than this, a dictionary saves less than it costs to set up.
     csv_least_encoded_rows = 4096
+    # The system backs an array of this size with huge pages, which are far cheaper to touch.
+    csv_huge_page_bytes = 1 << 22
 
     # JSON
     # A split is this long, unless shorter ones are needed to give every thread a few. Each costs
@@ -78,6 +83,7 @@ class Thresholds:
     # If `schema=` names every key in this much of each file, it is taken to be complete.
     json_sample_bytes = 1 << 20
     json_least_encoded_rows = 1024
+    json_least_slab_file_bytes = 1 << 25
 
     # TFRecord
     # A block holds the records that start within this many bytes.
@@ -86,6 +92,8 @@ class Thresholds:
     # `schema=` counts as complete if it names just the features of this many records at the start.
     tfrecord_sample_records = 1000
     tfrecord_least_encoded_rows = 256
+    # A sparse block can be far larger as columns than as records. It is then read in parts.
+    tfrecord_batch_bytes = 1 << 24
     # Each kernel call takes about this much of a batch. Every value brings a name and headers.
     tfrecord_write_bytes = 1 << 23
 
@@ -102,6 +110,9 @@ class Thresholds:
     parquet_whole_group_bytes = 24 << 20
     # For fewer values, pyarrow is done before a kernel would have been loaded.
     parquet_least_native_values = 1 << 15
+    parquet_most_native_bytes = 1 << 28
+    parquet_least_limited_rows = 1 << 12
+    parquet_most_fetched_bytes = 1 << 27
     # pyarrow cannot split a nested array whose 32-bit offsets overflow.
     parquet_array_bytes = 1 << 28
     parquet_write_group_rows = 1 << 20
@@ -110,16 +121,21 @@ class Thresholds:
     # HDF5 and files of tensors
     # Records are split into their fields while they are still in the processor's cache.
     hdf5_record_block_bytes = 1 << 19
+    hdf5_task_bytes = 2 << 20
     # Below these, the library is as quick, and no kernel need be compiled.
     hdf5_least_direct_bytes = 1 << 20
     hdf5_least_direct_chunk_bytes = 256 << 10
     hdf5_least_heap_rows = 10_000
+    hdf5_pandas_index_rows = 1 << 20
     # Batches are gathered up to this size, so that a small table needs no chunks.
     hdf5_flush_bytes = 16 << 20
     hdf5_most_flush_bytes = 64 << 20
     hdf5_chunk_bytes = 1 << 20
     tensor_morsel_bytes = 8 << 20
+    tensor_read_bytes = 4 << 20
     tensor_write_bytes = 8 << 20
+    tensor_statistics_elements = 1 << 16
+    npz_inflate_bytes = 4 << 20
     # A protobuf must be smaller than 2 GiB.
     onnx_protobuf_bytes = (1 << 31) - 1
     # A protobuf must be smaller than 2 GiB, so weights that come near that go in a side file.

@@ -16,9 +16,8 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.formats.protocol import Writer
 from tabular.functions.formatting.joining import Field, join_fields
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.writeback import WritebackFile
-
-_ROWS, _MOST_ROWS_AHEAD = 1 << 16, 1 << 17
 
 
 class TextWriter(Writer):
@@ -49,15 +48,17 @@ class TextWriter(Writer):
 
     def encode(self, batch: Batch) -> tuple[Array | None, Batch]:
         """The first rows as text, and the rest, whose text would take too much memory at once."""
-        if len(batch) <= _MOST_ROWS_AHEAD:
+        step = thresholds.text_write_rows
+        if len(batch) <= 2 * step:
             return self.encode_rows(batch) if len(batch) else None, batch.slice(0, 0)
-        return self.encode_rows(batch.slice(0, _ROWS)), batch.slice(_ROWS, len(batch))
+        return self.encode_rows(batch.slice(0, step)), batch.slice(step, len(batch))
 
     def write(self, encoded: tuple[Array | None, Batch]) -> None:
         first, rest = encoded
         if first is not None:
             self._append(first)
-        runs = (rest.slice(start, start + _ROWS) for start in range(0, len(rest), _ROWS))
+        step = thresholds.text_write_rows
+        runs = (rest.slice(start, start + step) for start in range(0, len(rest), step))
         with closing(parallel_stream(self.encode_rows, runs)) as texts:
             for rows in texts:
                 self._append(rows)

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tabular.thresholds import thresholds
+
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
-
-_WRITEBACK_BYTES = 1 << 23
 
 
 class WritebackFile(io.BufferedWriter):
@@ -24,7 +24,7 @@ class WritebackFile(io.BufferedWriter):
     def write(self, data: ReadableBuffer, /) -> int:
         size = super().write(data)
         self._unsent += size
-        if self._unsent >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
+        if self._unsent >= thresholds.writeback_bytes and hasattr(os, "posix_fadvise"):
             with suppress(OSError):
                 os.posix_fadvise(self.fileno(), self._sent, self._unsent, os.POSIX_FADV_DONTNEED)
             self._sent, self._unsent = self._sent + self._unsent, 0

@@ -10,9 +10,7 @@ import numpy as np
 from tabular.devices.cpu import empty
 from tabular.errors import LimitError
 from tabular.jit import Array
-
-# The system backs an array of this size with huge pages, which are far cheaper to touch.
-_LARGE = 1 << 22
+from tabular.thresholds import thresholds
 
 
 class Storage:
@@ -20,17 +18,17 @@ class Storage:
 
     def __init__(self, capacity: int, columns: int) -> None:
         self.capacity = capacity
-        self._is_wide = 8 * capacity * columns > 8 * _LARGE
+        self._is_wide = 8 * capacity * columns > 8 * thresholds.csv_huge_page_bytes
         self._slab = empty(0, np.uint8)
 
     def values(self, dtype: np.dtype[Any], cell: tuple[int, ...] = (), extra: int = 0) -> Array:
         shape = (self.capacity + extra, *cell)
         size = prod(shape) * dtype.itemsize
-        if size >= _LARGE or not self._is_wide:
+        if size >= thresholds.csv_huge_page_bytes or not self._is_wide:
             return empty(shape, dtype)
         # The many short columns of a wide table share their pages.
         if size > len(self._slab):
-            self._slab = empty(4 * _LARGE, np.uint8)
+            self._slab = empty(4 * thresholds.csv_huge_page_bytes, np.uint8)
         array = self._slab[:size].view(dtype).reshape(shape)
         self._slab = self._slab[size + -size % 64 :]
         return array

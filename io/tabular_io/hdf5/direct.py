@@ -13,8 +13,8 @@ from h5py import h5d, h5z
 from tabular.devices.pool import parallel_map
 from tabular.formats.file import File
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 
-_TASK_BYTES = 2 << 20
 _KNOWN_PIPELINES: tuple[list[int], ...] = (
     [],
     [h5z.FILTER_DEFLATE],
@@ -39,12 +39,12 @@ class Direct:
 
     def fill(self, start: int, into: Array) -> None:
         """Read the rows from `start` on into a contiguous array, on all threads."""
-        spans = self.spans(start, start + len(into))
+        spans = self.spans(start, start + len(into), thresholds.hdf5_task_bytes)
         parallel_map(
             lambda span: self.read(span[0], into[span[0] - start : span[1] - start]), spans
         )
 
-    def spans(self, start: int, stop: int, size: int = _TASK_BYTES) -> list[tuple[int, int]]:
+    def spans(self, start: int, stop: int, size: int) -> list[tuple[int, int]]:
         """These rows in shares of about `size` bytes, which cut no compressed chunk in two."""
         step = max(size // self.row_bytes, 1)
         if self.is_deflated:

@@ -16,6 +16,7 @@ from tabular.column import Column, FixedColumn, types
 from tabular.column.layouts import nulls
 from tabular.column.to_python import to_python
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.hdf5 import pickles
 from tabular_io.hdf5.datasets import Dataset
 from tabular_io.hdf5.groups import table_of
@@ -24,7 +25,6 @@ from tabular_io.hdf5.pickled_values import as_text, label, object_array, object_
 from tabular_io.hdf5.store import Node, Store
 from tabular_io.tensor_tables.parts import Part, PartsTable, unique_name
 
-_BLOCK_ROWS = 1 << 20
 # A pickle stores a repeated text once, in two bytes a mention, so it may unfold this many times.
 _UNFOLDING = 1000
 _PLAIN_DTYPE = r"bool|(u?int|float|complex)\d+"
@@ -110,8 +110,8 @@ def _is_default(index: list[_Block]) -> bool:
     block = index[0]
     if len(index) > 1 or block.labels[0] is not None or block.periods:
         return False
-    for start in range(0, block.length, _BLOCK_ROWS):
-        stop = min(start + _BLOCK_ROWS, block.length)
+    for start in range(0, block.length, thresholds.hdf5_pandas_index_rows):
+        stop = min(start + thresholds.hdf5_pandas_index_rows, block.length)
         [column] = block.read([0], start, stop)
         if not (isinstance(column, FixedColumn) and column.type is dtypes.int64):
             return False

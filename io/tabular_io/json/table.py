@@ -35,7 +35,6 @@ R = TypeVar("R")
 _Guess: TypeAlias = tuple[Profile, list[str], Batch | None]
 
 _PREVIEW_BYTES = 1 << 16
-_LARGE_FILE = 1 << 25
 _BYTES_PER_SLOT = 9
 # A chunk whose columns have more slots than this is mostly nulls: its keys are probably data.
 _MOST_SLOTS_ON_A_GUESS = 1 << 24
@@ -241,7 +240,10 @@ class JsonTable(Table):
     ) -> tuple[Schema, Batch]:
         """One pass over each of the group's shards, and another over the chunks that misled."""
         vocabularies, total, count = Vocabularies(), Profile(), 0
-        is_large = sum(table._shard.source.size for table in tables) > _LARGE_FILE
+        is_large = (
+            sum(table._shard.source.size for table in tables)
+            > thresholds.json_least_slab_file_bytes
+        )
         allocate = Slabs().empty if is_large else empty
         guesses = parallel_map(lambda table: table._guess(wanted, vocabularies, allocate), tables)
         for table, (survey, _) in zip(tables, guesses, strict=True):

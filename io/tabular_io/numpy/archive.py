@@ -20,10 +20,10 @@ from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.spool import Spool
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.numpy.header import Header
 from tabular_io.tensor_tables.stored import Region, Stored
 
-_BLOCK = 4 << 20
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 
 
@@ -104,7 +104,7 @@ class Member:
     def _blocks(self) -> Iterator[bytes]:
         """The member's bytes. `zipfile` checks the CRC as the last is read."""
         with open_archive(self._file) as archive, archive.open(self._info) as stream:
-            while block := stream.read(_BLOCK):
+            while block := stream.read(thresholds.npz_inflate_bytes):
                 yield block
             if stream.tell() != self._info.file_size:
                 raise EOFError(f"{self._info.filename!r} is shorter than it declares")

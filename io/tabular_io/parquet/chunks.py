@@ -22,7 +22,6 @@ from tabular_io.parquet.decoding import Slot
 from tabular_io.parquet.footer import ChunkDetails
 from tabular_io.parquet.pages import CODECS, UnusualError, read_pages, require
 
-_MOST_BYTES = 1 << 28
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
 
 
@@ -53,7 +52,7 @@ class Chunk:
         if (
             not is_usual
             or rows < thresholds.parquet_least_native_values
-            or chunk.plain_size > _MOST_BYTES
+            or chunk.plain_size > thresholds.parquet_most_native_bytes
         ):
             raise UnusualError
         self._pages = read_pages(file, chunk, is_nullable)

@@ -22,9 +22,6 @@ from tabular_io.parquet import chunks
 from tabular_io.parquet.footer import ChunkDetails, Footer
 from tabular_io.parquet.pages import CODED, UnusualError
 
-_FEW_ROWS = 1 << 12
-_MOST_FETCHED_BYTES = 1 << 27
-
 
 class StoredColumn(NamedTuple):
     """A column's leaves go by number, since a name with a dot is ambiguous."""
@@ -112,7 +109,7 @@ class RowGroup:
             return self._owner.file
         leaves = (leaf for name in names for leaf in self._stored[name].leaves)
         ranges = [self._owner.footer.chunk(self._number, leaf).bounds for leaf in leaves]
-        fits = sum(stop - start for start, stop in ranges) <= _MOST_FETCHED_BYTES
+        fits = sum(stop - start for start, stop in ranges) <= thresholds.parquet_most_fetched_bytes
         return self._owner.file.fetched(ranges if fits else ())
 
     def _decode_simple(self, file: File, name: str, place: Array | None) -> list[Column]:
@@ -131,7 +128,9 @@ class RowGroup:
     def parts(self, nbytes: int, limit: int | None) -> Iterator[Batch]:
         """The rows, `nbytes` or so at a time. A column decodes in order; threads take columns."""
         step = self._step(nbytes, self.nbytes)
-        step = step if limit is None else min(step, max(limit, _FEW_ROWS))
+        step = (
+            step if limit is None else min(step, max(limit, thresholds.parquet_least_limited_rows))
+        )
         file = self._fetched(self.names) if limit is None else self._owner.file
         with ExitStack() as running:
             readers = [

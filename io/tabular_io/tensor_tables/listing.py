@@ -13,10 +13,9 @@ from tabular import dtypes
 from tabular.column import Column, types
 from tabular.column.from_python import from_python
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 from tabular_io.tensor_tables.parts import Part, PartsTable, in_memory
 from tabular_io.tensor_tables.stored import StoredTensors
-
-_BLOCK = 1 << 16
 
 
 class Statistics(NamedTuple):
@@ -81,8 +80,8 @@ def statistics(array: Array) -> Statistics:
 
 def _blocks(array: Array) -> Iterator[Array]:
     flat = array.ravel(order="K")
-    for start in range(0, len(flat), _BLOCK):
-        block = flat[start : start + _BLOCK]
+    for start in range(0, len(flat), thresholds.tensor_statistics_elements):
+        block = flat[start : start + thresholds.tensor_statistics_elements]
         if block.dtype.kind == "c":
             block = np.where(np.isnan(block), np.nan, np.abs(block.astype(np.complex128)))
         block = block.astype(np.float64)

@@ -18,9 +18,8 @@ from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor, adopt
+from tabular.thresholds import thresholds
 from tabular_io.tensor_tables.arrays import numbers
-
-_READ_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -178,8 +177,10 @@ class Region:
         data, offset = empty(size, np.uint8), self.offset + first * self.dtype.itemsize
         try:
             parallel_map(
-                lambda at: self.file.read_into(offset + at, data[at : at + _READ_BYTES]),
-                range(0, size, _READ_BYTES),
+                lambda at: self.file.read_into(
+                    offset + at, data[at : at + thresholds.tensor_read_bytes]
+                ),
+                range(0, size, thresholds.tensor_read_bytes),
             )
         except TabularError:
             self.file.check_unchanged()

@@ -13,15 +13,13 @@ from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table
 from tabular.formats.rejects import Rejects
 from tabular.formats.runs import Window, extent_of, windows_in_runs
 from tabular.memory.workspace import Workspace
+from tabular.thresholds import thresholds
 from tabular_io.tfrecord.blocks import Span, find_spans, read_block
 from tabular_io.tfrecord.catalog import Catalog, row_bytes
 from tabular_io.tfrecord.index import Index
 from tabular_io.tfrecord.raw import RawTable, payloads
 from tabular_io.tfrecord.survey import Passes, Spans, Survey
 from tabular_io.tfrecord.usage import Key, Usage
-
-# A sparse block can be far larger as columns than as records. It is then read in parts.
-_LARGEST_BATCH_BYTES = 1 << 24
 
 #: Windows whose spans are an offset and the number of the record there; None for a whole file.
 Windows = Sequence[Window[tuple[int, int]]] | None
@@ -37,7 +35,7 @@ def example_pieces(
         block = read_block(span, options, workspace)
         return catalog.read(Index(block.select(rows)), schema)
 
-    step = max(_LARGEST_BATCH_BYTES // max(row_bytes(schema), 1), 1)
+    step = max(thresholds.tfrecord_batch_bytes // max(row_bytes(schema), 1), 1)
     for span, count in spans:
         for start in range(0, count, step):
             yield partial(read, span, slice(start, start + step))
