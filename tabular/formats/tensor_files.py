@@ -20,6 +20,7 @@ from tabular.formats.protocol import Format, ReadOptions
 from tabular.formats.sources import Input, Source, find_inputs
 from tabular.formats.stores import StorageOptions
 from tabular.formats.targets import Target
+from tabular.tensors.masks import fill_masks
 from tabular.tensors.tensor import Tensor, adopt
 
 
@@ -165,7 +166,7 @@ class _AsTensors(Mapping[str, Tensor]):
         if isinstance(value := self.given[name], Tensor):
             return value
         try:
-            return adopt(np.asarray(value), writable=False)
+            return adopt(np.asarray(fill_masks(value)), writable=False)
         except (SchemaError, TypeError, ValueError, RuntimeError) as error:
             raise SchemaError(f"cannot save {name!r} as a tensor: {error}") from None
 

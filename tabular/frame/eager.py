@@ -22,6 +22,7 @@ from tabular.frame.series import Series
 from tabular.frame.verbs import Verbs
 from tabular.plan import nodes
 from tabular.plan.building import unused_name
+from tabular.tensors.masks import is_masked_array
 from tabular.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -240,6 +241,8 @@ class Frame(Verbs, FrameExports):
 
     def _row_numbers(self, key: Any) -> np.ndarray:
         rows = np.atleast_1d(key)
+        if is_masked_array(rows) and np.ma.is_masked(rows):
+            raise SchemaError("a row number cannot be masked")
         if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
             raise SchemaError(
                 "index a frame by names, a slice or row numbers; for a mask, use filter"

@@ -80,7 +80,7 @@ def apply(name: str, *arguments: Term) -> Term:
                 "an array beside a column of numbers is ambiguous: for a cell in each row use "
                 "tb.lit, and for a value in each row make it a column with Frame.with_columns"
             )
-        return function("tensor.apply", *arguments, op=name)
+        return function("tensor.apply", *map(_as_element, arguments), op=name)
     if name == "add" and all(kind is types.string for kind in kinds):
         return function("str.concat", *arguments)
     if name in TEMPORAL_OPS and any(map(types.is_temporal, kinds)):
@@ -332,6 +332,12 @@ def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
     return function("any.choose", condition, if_true, otherwise)
 
 
+def _as_element(term: Term) -> Term:
+    """A tensor holds no decimals, so beside one a literal such as SQL's `1.5` is a float."""
+    is_literal = isinstance(term, Const) and isinstance(term.type, types.Decimal)
+    return cast(term, dtypes.float64) if is_literal else term
+
+
 def _has_nan(kind: DataType) -> bool:
     element = kind.dtype if isinstance(kind, types.TensorType) else kind
     return isinstance(element, DType) and (element.is_float or element.is_complex)
@@ -339,6 +345,7 @@ def _has_nan(kind: DataType) -> bool:
 
 def _nulls_as_nan(branches: list[Term]) -> list[Term]:
     """The branches of a choice between elements of tensors, where NaN stands for a null."""
+    branches = list(map(_as_element, branches))
     kinds = [x.type for x in branches if not _is_null_constant(x)]
     if len(kinds) in (0, len(branches)):
         return branches

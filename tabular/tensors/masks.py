@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from tabular.dtypes import from_numpy_dtype
+from tabular.dtypes import BY_NAME, from_numpy_dtype
 from tabular.errors import SchemaError
 from tabular.jit import Array
+
+_MOST_AXES = 64  # NumPy's limit
 
 
 def is_masked_array(value: Any) -> bool:
@@ -34,15 +38,28 @@ def fill_with_nan(values: Array, missing: Array) -> Array:
 
 def fill_masks(data: Any, to_float: bool = False) -> Any:
     """An array, or nested lists, with NaN for what is masked. `to_float` allows it in integers."""
-    if is_masked_array(data):
-        values, missing = np.asarray(data), np.ma.getmaskarray(data)
-        if values.dtype.kind in "OUSTMm" or values.dtype.names:  # no tensor can hold these anyway
-            return np.asarray(data.tolist(), object) if values.dtype == object else values
-        if to_float and values.dtype.kind in "biu" and missing.any():
-            values = values.astype(np.float64)
-        return fill_with_nan(values, missing)
-    if isinstance(data, list | tuple) and any(
-        issubclass(each, list | tuple | np.ndarray) for each in set(map(type, data))
-    ):
+    if isinstance(data, list | tuple) and _holds_masked_array(data):
         return [fill_masks(item, to_float) for item in data]
-    return data
+    if not is_masked_array(data):
+        return data
+    values, missing = np.asarray(data), np.ma.getmaskarray(data)
+    if values.dtype.name not in BY_NAME:  # None among them has the values refused
+        return np.array(data.tolist(), object) if values.dtype == object else values
+    if to_float and values.dtype.kind in "biu" and missing.any():
+        values = values.astype(np.float64)
+    return fill_with_nan(values, missing)
+
+
+def _holds_masked_array(items: Sequence[Any]) -> bool:
+    """Searches a level at a time, which costs less than NumPy takes to read the lists."""
+    for _ in range(_MOST_AXES):
+        classes = set(map(type, items))
+        has_arrays = any(issubclass(each, np.ndarray) for each in classes)
+        if has_arrays and any(map(is_masked_array, items)):
+            return True
+        if not any(issubclass(each, list | tuple) for each in classes):
+            break
+        if not classes <= {list, tuple}:
+            items = [item for item in items if isinstance(item, list | tuple)]
+        items = list(chain.from_iterable(items))
+    return False

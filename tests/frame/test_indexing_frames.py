@@ -47,6 +47,7 @@ def test_attrs_and_odd_names_stay():
         ((0, 3), IndexError, "column 3"),
         ((0, "w"), tb.SchemaError, "no column 'w'"),
         (("x", 0), tb.SchemaError, "rows come first"),
+        (np.ma.masked_equal([0, 1], 1), tb.SchemaError, "cannot be masked"),
         ((0, 1.5), tb.SchemaError, "name or its position"),
         ((0, True), tb.SchemaError, "name or its position"),
         ((0, [True]), tb.SchemaError, "3 columns, but 1 flags"),

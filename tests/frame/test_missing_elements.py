@@ -30,6 +30,7 @@ def assert_rows(series, expected):
         "case a when -9 then null else a end",
         "if(a <> -9, a, null)",
         "nullif(a, -9)",
+        "nullif(a, -9.0)",
     ],
     ids=str,
 )
@@ -52,6 +53,12 @@ def test_a_null_branch_among_integers_is_refused():
         frame.select(a=when(A < 0).then(0.5).when(A < 5).then(1))["a"], [[1, 0.5, 1], [1, NAN, NAN]]
     )
     assert frame.select(A.replace(-9, 0))["a"].to_list() == [[1, 0, 3], [4, 5, 6]]
+
+
+def test_a_decimal_literal_beside_a_tensor_is_a_float():
+    query = "select case when a > 1.5 then 0.5 end as a from f"
+    found = tb.sql(query, {"f": tb.Frame({"a": RAW})}).collect()
+    assert_rows(found["a"], [[NAN, NAN, 0.5], [0.5] * 3])
 
 
 def test_a_branch_that_is_null_in_some_rows():
@@ -85,6 +92,11 @@ def test_a_masked_element_spares_its_cell(way):
     assert masked.data[0, 1] == -9
     with pytest.raises(tb.SchemaError, match="int64 has no NaN"):
         WAYS_IN[way](np.ma.masked_equal(RAW, -9))
+
+
+def test_what_a_mask_hides_is_not_saved(tmp_path):
+    tb.save_tensors({"w": np.ma.masked_equal(RAW * 1.0, -9)}, tmp_path / "w.npz")
+    np.testing.assert_equal(tb.load_tensors(tmp_path / "w.npz")["w"].tolist(), FILLED)
 
 
 def test_a_type_that_holds_a_gap_takes_masked_integers():
