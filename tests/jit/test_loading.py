@@ -3,10 +3,11 @@
 import subprocess
 import sys
 
-# The only free page near the earlier mappings lies 5 GiB from all other free pages, so a loader
+# One free page lies 5 GiB from the next that the system would hand out, so a loader
 # that maps a kernel's sections one by one puts them out of reach of a 32-bit offset.
 SCATTERED = """
-import mmap
+import ctypes, mmap, sys
+from ctypes import c_size_t
 import numpy as np
 from tabular.jit import drafts, kernel_from_source
 
@@ -23,20 +24,26 @@ def check_new_kernel(offset):
     pick = kernel_from_source(SOURCE, {"TABLE": np.arange(8.0) + offset})
     assert [pick(k, 3.0) for k in range(6)] == [4 + offset, 3.75, -3 - 3 * offset, 4, 11.5, 3]
 
-def map_page():
-    return mmap.mmap(-1, mmap.ALLOCATIONGRANULARITY)
-
-def is_above(page, array):
-    return np.frombuffer(page, np.uint8).ctypes.data > array.ctypes.data
+if sys.platform == "win32":
+    system = ctypes.windll.kernel32
+    system.VirtualAlloc.restype = c_size_t
+    reserve = lambda size: system.VirtualAlloc(None, c_size_t(size), 0x2000, 1)
+    release = lambda address, size: system.VirtualFree(c_size_t(address), c_size_t(0), 0x8000)
+else:
+    system, flags = ctypes.CDLL(None), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    system.mmap.restype = c_size_t
+    reserve = lambda size: system.mmap(None, c_size_t(size), 0, flags, -1, c_size_t(0))
+    release = lambda address, size: system.munmap(c_size_t(address), c_size_t(size))
 
 check_new_kernel(0)
-kept = []
+PAGE = mmap.ALLOCATIONGRANULARITY
 for offset, drafts.ENABLED in enumerate([True, False], 1):
-    hole, array = map_page(), np.empty(5 << 30, np.uint8)  # its pages are never touched
-    while is_above(page := map_page(), array) == is_above(hole, array) and len(kept) < 30_000:
-        kept.append(page)
-    kept.append(array)
-    hole.close()
+    hole = reserve(PAGE)
+    for size in (1 << 28, 1 << 24, 1 << 20, PAGE):
+        while abs((address := reserve(size)) - hole) < 5 << 30:
+            pass
+        release(address, size)
+    release(hole, PAGE)
     check_new_kernel(offset)
 """
 

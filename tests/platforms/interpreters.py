@@ -41,7 +41,7 @@ def prepare_windows(folder):
         "WINEPREFIX": str(folder / "prefix"),
         "WINEDEBUG": "-all",
         # Microsoft's own C runtime decides how files are opened. Wine's WMI crashes `platform`.
-        "WINEDLLOVERRIDES": "ucrtbase=n;mscoree,mshtml,wbemprox,winedbg.exe=",
+        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,wbemprox,winedbg.exe=",
         "WINEPATH": f"Z:{home / 'Library' / 'bin'}",
         "LC_ALL": "C.UTF-8",
         "PYTHONPATH": ";".join(f"Z:{path}" for path in [ROOT, ROOT / "io", packages]),
