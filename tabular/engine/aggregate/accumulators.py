@@ -15,7 +15,7 @@ from math import nan
 from typing import Any, NamedTuple
 
 from tabular.column.ordinals import exact_ordinal, from_ordinal, ordinal
-from tabular.jit import Array, Kernel, Scalar, f64, i64, i128, kernel, u64, u128
+from tabular.jit import Array, Const, Kernel, Scalar, f64, i64, i128, kernel, u64, u128
 from tabular.jit.language import (
     add_in_any_order,
     bitcast,
@@ -302,30 +302,71 @@ MIN_BY = FIRST._replace(update=_pick_least)
 MAX_BY = FIRST._replace(update=_pick_greatest)
 
 # Moments are summed about a group's first value, which keeps a large mean from cancelling the
-# spread. A variable has its pivot, the sum of distances from it, and the sum of their squares.
+# spread. After the count, variable `k` has its pivot, the sum of distances from it, and the sum of
+# their squares; a pair also has the sum of their products.
+#
+# Once a distance is huge, that variable's distances are held scaled down, so that only a result can
+# overflow. A top bit of the count says so.
+_HUGE, _SCALE = 2.0**450, 2.0**-600
+_COUNT_BITS = 62
+_COUNT = (1 << _COUNT_BITS) - 1
 
 
 @kernel
-def _add_distance(rows: Array, at: int, is_first: bool, x: Scalar) -> Scalar:
-    if unlikely(is_first):
-        store(rows, at, f64(x))
-    distance = f64(x) - load(rows, at, f64)
-    _add_float(rows, at + 1, 0, distance)
-    _add_float(rows, at + 2, 0, distance * distance)
+def _is_scaled(rows: Array, at: int, k: Const[int]) -> Scalar:
+    return rows[at] & 1 << _COUNT_BITS + k != 0
+
+
+@kernel
+def _scale_of(rows: Array, at: int, k: Const[int]) -> Scalar:
+    return select(_is_scaled(rows, at, k), _SCALE, 1.0)
+
+
+@kernel
+def _measure_distance(
+    rows: Array, at: int, k: Const[int], is_pair: Const[bool], x: Scalar, must_scale: bool
+) -> Scalar:
+    """From the pivot to `x`, in the variable's scale, which this may change."""
+    own = at + 1 + 3 * k
+    if unlikely(rows[at] & _COUNT == 0):
+        store(rows, own, x)
+    pivot = load(rows, own, f64)
+    if not unlikely((abs(x - pivot) > _HUGE) | _is_scaled(rows, at, k) | must_scale):
+        return x - pivot
+    if not _is_scaled(rows, at, k):
+        rows[at] |= 1 << _COUNT_BITS + k
+        store(rows, own + 1, load(rows, own + 1, f64) * _SCALE)
+        store(rows, own + 2, load(rows, own + 2, f64) * _SCALE * _SCALE)
+        if is_pair:
+            store(rows, at + 7, load(rows, at + 7, f64) * _SCALE)
+    return x * _SCALE - pivot * _SCALE
+
+
+@kernel
+def _add_distance(rows: Array, at: int, k: Const[int], is_pair: Const[bool], x: Scalar) -> Scalar:
+    distance = _measure_distance(rows, at, k, is_pair, f64(x), False)
+    _add_float(rows, at + 3 * k + 2, 0, distance)
+    _add_float(rows, at + 3 * k + 3, 0, distance * distance)
     return distance
 
 
 @kernel
 def _merge_distances(
-    rows: Array, at: int, is_first: bool, other: Array, start: int, count: Scalar
-) -> Scalar:
-    """Move the other's sums to our pivot and add them; return how far that was."""
-    if is_first:
-        rows[at] = other[start]
-    gap, total = load(other, start, f64) - load(rows, at, f64), load(other, start + 1, f64)
-    _add_float(rows, at + 1, 0, total + count * gap)
-    _add_float(rows, at + 2, 0, load(other, start + 2, f64) + gap * (2 * total + count * gap))
-    return gap
+    rows: Array, at: int, k: Const[int], is_pair: Const[bool], other: Array, start: int
+) -> tuple[Scalar, Scalar, Scalar]:
+    """Move the other's sums to our pivot and scale, and add them.
+
+    Return how far that was, its sum of distances, and the factor that brought it to our scale.
+    """
+    theirs, count = start + 1 + 3 * k, f64(other[start] & _COUNT)
+    is_scaled = _is_scaled(other, start, k)
+    gap = _measure_distance(rows, at, k, is_pair, load(other, theirs, f64), is_scaled)
+    factor = select(is_scaled, 1.0, _scale_of(rows, at, k))
+    total = load(other, theirs + 1, f64) * factor
+    squares = load(other, theirs + 2, f64) * factor * factor
+    _add_float(rows, at + 3 * k + 2, 0, total + count * gap)
+    _add_float(rows, at + 3 * k + 3, 0, squares + gap * (2 * total + count * gap))
+    return gap, total, factor
 
 
 @kernel
@@ -338,20 +379,21 @@ def _spread(rows: Array, at: int, count: int) -> Scalar:
 
 @kernel
 def _add_moments(rows: Array, at: int, position: int, x: Scalar) -> None:
-    _add_distance(rows, at + 1, rows[at] == 0, x)
+    _add_distance(rows, at, 0, False, x)
     rows[at] += 1
 
 
 @kernel
 def _merge_moments(rows: Array, at: int, other: Array, start: int) -> None:
     if other[start]:
-        _merge_distances(rows, at + 1, rows[at] == 0, other, start + 1, f64(other[start]))
-        rows[at] += other[start]
+        _merge_distances(rows, at, 0, False, other, start)
+        rows[at] += other[start] & _COUNT
 
 
 @kernel
 def _finish_variance(rows: Array, at: int, count: int, out: Array, i: int, ddof: int) -> bool:
-    out[i] = _spread(rows, at + 1, count) / (count - ddof)
+    scale = _scale_of(rows, at, 0)
+    out[i] = _spread(rows, at + 1, count) / (count - ddof) / scale / scale
     return count > ddof
 
 
@@ -360,8 +402,7 @@ VARIANCE = Accumulator(4, _add_moments, _merge_moments, _finish_variance)
 
 @kernel
 def _add_pair(rows: Array, at: int, position: int, x: Scalar, y: Scalar) -> None:
-    is_first = rows[at] == 0
-    product = _add_distance(rows, at + 1, is_first, x) * _add_distance(rows, at + 4, is_first, y)
+    product = _add_distance(rows, at, 0, True, x) * _add_distance(rows, at, 1, True, y)
     _add_float(rows, at + 7, 0, product)
     rows[at] += 1
 
@@ -369,13 +410,12 @@ def _add_pair(rows: Array, at: int, position: int, x: Scalar, y: Scalar) -> None
 @kernel
 def _merge_pairs(rows: Array, at: int, other: Array, start: int) -> None:
     if other[start]:
-        count, is_first = f64(other[start]), rows[at] == 0
-        x_gap = _merge_distances(rows, at + 1, is_first, other, start + 1, count)
-        y_gap = _merge_distances(rows, at + 4, is_first, other, start + 4, count)
-        x_total, y_total = load(other, start + 2, f64), load(other, start + 5, f64)
-        moved = x_gap * y_total + y_gap * x_total + count * x_gap * y_gap
-        _add_float(rows, at + 7, 0, load(other, start + 7, f64) + moved)
-        rows[at] += other[start]
+        x_gap, x_total, x_factor = _merge_distances(rows, at, 0, True, other, start)
+        y_gap, y_total, y_factor = _merge_distances(rows, at, 1, True, other, start)
+        count = other[start] & _COUNT
+        moved = x_gap * y_total + y_gap * x_total + f64(count) * x_gap * y_gap
+        _add_float(rows, at + 7, 0, load(other, start + 7, f64) * x_factor * y_factor + moved)
+        rows[at] += count
 
 
 @kernel
@@ -385,7 +425,8 @@ def _joint_spread(rows: Array, at: int, count: int) -> Scalar:
 
 @kernel
 def _finish_covariance(rows: Array, at: int, count: int, out: Array, i: int, ddof: int) -> bool:
-    out[i] = _joint_spread(rows, at, count) / (count - ddof)
+    scaled = _joint_spread(rows, at, count) / (count - ddof)
+    out[i] = scaled / _scale_of(rows, at, 0) / _scale_of(rows, at, 1)
     return count > ddof
 
 
