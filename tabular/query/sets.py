@@ -19,7 +19,7 @@ from tabular.plan.terms import Const, Term
 from tabular.plan.windows import window
 from tabular.query.allowed import CLAUSES_AROUND
 from tabular.query.expressions import Binder, forbid
-from tabular.query.functions.arguments import ONE_ROW, meeting
+from tabular.query.functions.arguments import ONE_ROW, meeting, name_rows
 from tabular.query.lowering import lowered
 from tabular.query.matching import Key, Match
 from tabular.query.places import QueryError, at, unsupported
@@ -132,13 +132,13 @@ def _by_name(sides: Sequence[Relation]) -> tuple[list[str], list[list[Term]]]:
 
 
 def _in_common_types(labels: Sequence[str], rows: list[list[Term]]) -> list[list[Term]]:
-    kinds = []
-    for label, column in zip(labels, zip(*rows, strict=True), strict=True):
+    kinds, columns = [], list(map(name_rows, zip(*rows, strict=True)))
+    for label, column in zip(labels, columns, strict=True):
         try:
             kinds.append(common_type(*(term.type for term in column)))
         except SchemaError as error:
             raise SchemaError(f"column {label!r}: {error}") from None
-    return [list(map(calls.cast, row, kinds)) for row in rows]
+    return [list(map(calls.cast, row, kinds)) for row in zip(*columns, strict=True)]
 
 
 def _projected(side: Relation, columns: Sequence[str], row: Sequence[Term]) -> Plan:

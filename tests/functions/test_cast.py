@@ -110,10 +110,10 @@ FAILURES = [
     ("string", "bool", ["", "2", "truest", "falsely", "t\0"]),
     ("string", "decimal(4, 2)", ["99.996", "nan", "-"]),
     ("string", "decimal(40, 0)", ["9" * 40 + ".5", "1e40", "x"]),
-    ("string", "date", ["2023-02-29", "24-01-01", "2024/1/1", "2024-01-01x", "", "+9999999-01-01"]),
-    ("string", "time", ["24:00"]),
+    ("string", "date", ["2023-02-29", "24-01-01", "2024/1-1", "2024-01-01x", "", "+9999999-01-01"]),
+    ("string", "time", ["24:00", "3", "3:04 PM", "3::4"]),
     ("string", "null", ["a"]),
-    ("string", "timestamp[ns]", ["2300-01-01", "2024-01-01 25:00"]),
+    ("string", "timestamp[ns]", ["2300-01-01", "2024-01-01 25:00", "2024-01-01 3:00 PM"]),
     ("string", "duration[ns]", ["P", "PT", "P1M", "P1Y", "5", "1:60", "P999999D", "P1DT"]),
     ("binary", "string", [b"\xff", b"\xed\xa0\x80"]),
     ("int64", "date", [2**31]),
@@ -125,9 +125,9 @@ FAILURES = [
     (
         "string",
         "list<string>",
-        ["", "[", "[1,]", "[,1]", '["a]', '["a" "b"]', "[1]]", r'["\ud800"]'],
+        ["", "[", '["a]', "['a]", "[[1]", "[1]]", r'["\ud800"]', "[a\\", "['\\]"],
     ),
-    ("string", "struct<a: int8>", ['{"b":1}', '{"a":1,"a":2}', '{"a"}', '{"a":}', "{a:1}", "[]"]),
+    ("string", "struct<a: int8>", ['{"b":1}', '{"a":1,"a":2}', '{"a"}', "{a:1,}", "(1,2)", "[]"]),
     ("string", "complex128", ['{"re":1}', "i"]),
 ]
 
@@ -229,7 +229,7 @@ def test_damaged_json_fails_cleanly():
         to_python(to_text(from_python(NESTED_ROWS[:1], as_type(NESTED)))),
         random.Random(0),
     )
-    cuts = [(rng.randrange(len(text)), rng.choice(["", *'"\\,:[]{}u '])) for _ in range(1000)]
+    cuts = [(rng.randrange(len(text)), rng.choice(["", *"\"'\\,:=[]{}()u "])) for _ in range(1000)]
     damaged = [text[:at] + letter + text[at + 1 :] for at, letter in cuts]
     damaged += [text[:at] + "}" for at in range(len(text))]
     lenient = converted(damaged, "string", NESTED, strict=False)

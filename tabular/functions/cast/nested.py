@@ -11,7 +11,7 @@ from tabular.devices.cpu import empty
 from tabular.dtypes import DType
 from tabular.functions.cast.failures import Mode, settled
 from tabular.functions.cast.numbers import converted_array
-from tabular.functions.cast.routes import convert
+from tabular.functions.cast.routes import convert, match_fields
 from tabular.functions.nesting import (
     complex_as_struct,
     complex_struct_type,
@@ -74,10 +74,13 @@ def between_tensors(column: FixedColumn, kind: types.TensorType, mode: Mode) -> 
 
 
 def to_struct(column: StructColumn | FixedColumn, kind: types.Struct, mode: Mode) -> Column:
-    """Fields are matched by name, and new ones are null."""
+    """A field that no old one fills is null."""
     old = struct_fields(complex_as_struct(column) if isinstance(column, FixedColumn) else column)
+    source = match_fields(list(old), [name for name, _ in kind.fields])
     fields = {
-        name: convert(old[name], field, mode) if name in old else nulls(field, len(column))
+        name: convert(old[source[name]], field, mode)
+        if name in source
+        else nulls(field, len(column))
         for name, field in kind.fields
     }
     return StructColumn(fields, len(column), column.validity)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn, types
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType, DType
+from tabular.errors import SchemaError
 from tabular.functions.cast import temporal_text
 from tabular.functions.cast.failures import Mode, settled
 from tabular.functions.cast.numbers import converted_array
+from tabular.functions.cast.temporal_text import lower_word
 from tabular.functions.cast.zones import from_wall_clock
 from tabular.functions.formatting.digits import word_of
 from tabular.functions.int128 import MOST_DIGITS, has_digits, magnitude, rounded
@@ -23,7 +26,6 @@ from tabular.functions.parsing.numbers import (
     parse_scaled,
     scan_number,
 )
-from tabular.functions.parsing.temporal import parse_time
 from tabular.jit import Array, Kernel, Scalar, i64, i128, kernel, u64, u128
 from tabular.jit.language import likely, local_array, select, store, type_of
 
@@ -70,17 +72,34 @@ def _parsed(text: BytesColumn, kind: DataType, mode: Mode) -> tuple[Array, Array
             return values, ok, "a duration in range, such as P1DT2H30M or 26:30:00"
     if kind is types.date:
         return *_run(text, kind, temporal_text.read_date), "a date such as 2024-03-01"
-    return *_run(text, kind, _read_time), "a time such as 12:30:00"
+    return *_run(text, kind, temporal_text.read_time), "a time such as 12:30:00"
 
 
 def _timestamps(text: BytesColumn, kind: types.Timestamp, mode: Mode) -> tuple[Array, Array]:
-    zoned = np.zeros(len(text), np.bool_)
-    settings = types.TICKS_PER_SECOND[kind.unit], mode.rounding, zoned
+    zoned, named = np.zeros((2, len(text)), np.bool_)
+    # DuckDB cuts text to the microsecond, and rounds only to coarser units.
+    settings = types.TICKS_PER_SECOND[kind.unit], mode.rounding and kind.unit != "us", zoned, named
     ticks, ok = _run(text, kind, temporal_text.read_timestamp, *settings)
+    if named.any():
+        _apply_named_zones(text, np.flatnonzero(named), kind.unit, ticks, ok)
     if kind.tz in (None, "UTC") or zoned.all():
         return ticks, ok
     instants, fits = from_wall_clock(ticks, kind)
     return np.where(zoned, ticks, instants), ok & (zoned | fits)
+
+
+def _apply_named_zones(text: BytesColumn, rows: Array, unit: str, ticks: Array, ok: Array) -> None:
+    """Bring to UTC the rows whose last word is a zone, and fail those where it is not."""
+    by_name: defaultdict[bytes, list[int]] = defaultdict(list)
+    offsets, data = text.offsets.numpy(), text.data.numpy()
+    for row in rows.tolist():
+        by_name[data[offsets[row] : offsets[row + 1]].tobytes().split()[-1]].append(row)
+    for name, at in by_name.items():
+        try:
+            ticks[at], fits = from_wall_clock(ticks[at], types.Timestamp(unit, name.decode()))
+            ok[at] &= fits
+        except SchemaError:
+            ok[at] = False
 
 
 def _run(
@@ -127,10 +146,7 @@ def _read_rows(
 
 @kernel
 def _read_bool(data: Array, start: int, stop: int, out: Array, row: int) -> Scalar:
-    word = u64(0)
-    for position in range(min(stop, start + 6) - 1, start - 1, -1):
-        byte = data[position]
-        word = word << 8 | select(byte - 65 < 26, byte + 32, max(byte, 1))
+    word = lower_word(data, start, stop)
     out[row] = word in _TRUE
     return out[row] | (word in _FALSE)
 
@@ -154,12 +170,6 @@ def _read_float(data: Array, start: int, stop: int, out: Array, row: int) -> Sca
     ok, out[row] = parse(data, start, stop)
     # An infinity that was written in digits is a finite number which is too large.
     return ok and (abs(out[row]) != float("inf") or data[stop - 1] > ord("9"))
-
-
-@kernel
-def _read_time(data: Array, start: int, stop: int, out: Array, row: int) -> Scalar:
-    ok, out[row] = parse_time(data, start, stop)
-    return ok
 
 
 @kernel

@@ -82,10 +82,29 @@ def _parts(source: DataType, target: DataType) -> Iterable[tuple[DataType, DataT
         return [] if types.is_text(target) else [(item_type(source), item_type(target))]
     if {_family(source), _family(target)} in ({"struct"}, {"struct", "complex"}):
         old, new = _fields(source), _fields(target)
-        if lost := [name for name in old if name not in new]:
-            raise SchemaError(f"the field {lost[0]!r} would be lost")
-        return [(kind, new[name]) for name, kind in old.items()]
+        return [(old[x], new[name]) for name, x in match_fields(list(old), list(new)).items()]
     return []
+
+
+def row_names(count: int) -> list[str]:
+    """What the fields of SQL's `row(...)`, which have no names of their own, are called."""
+    return [f"v{k}" for k in range(1, count + 1)]
+
+
+def match_fields(old: list[str], new: list[str]) -> dict[str, str]:
+    """The old field that fills each new one: by name in any case, else a row's by position."""
+    matched = {name: name for name in set(old).intersection(new)}
+    for name in (name for name in old if name not in matched):
+        alike = [x for x in new if x not in matched and x.lower() == name.lower()]
+        if len(alike) == 1:
+            matched[alike[0]] = name
+        elif old != row_names(len(old)):
+            raise SchemaError(f"the field {name!r} would be lost")
+        elif len(old) != len(new):
+            raise SchemaError(f"a row of {len(old)} values needs as many fields, not {len(new)}")
+        else:
+            return dict(zip(new, old, strict=True))
+    return {name: matched[name] for name in new if name in matched}
 
 
 def _fields(kind: DataType) -> dict[str, DataType]:

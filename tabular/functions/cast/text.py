@@ -44,10 +44,10 @@ def from_text(column: Column, kind: DataType, mode: Mode) -> Column:
         from tabular.functions.cast.parsing import parse_scalars
 
         return parse_scalars(decode(column), kind, mode)
-    from tabular.functions.cast.json_text import parse_json
+    from tabular.functions.cast.nested_text import parse_nested
 
     strings = between_texts(column, types.string, mode) if column.type is types.binary else column
-    return parse_json(decode(strings), kind, mode)
+    return parse_nested(decode(strings), kind, mode)
 
 
 def _retyped(column: Column, kind: DataType) -> Column:

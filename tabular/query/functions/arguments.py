@@ -10,6 +10,7 @@ from tabular import dtypes
 from tabular.column import Batch, Schema, types
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
+from tabular.functions.cast.routes import row_names
 from tabular.functions.signatures import is_integer, is_number
 from tabular.plan import calls, nodes
 from tabular.plan.constants import constant
@@ -81,8 +82,22 @@ def as_truth(term: Term) -> Term:
     return calls.as_condition(term)
 
 
+def name_rows(terms: Sequence[Term]) -> Sequence[Term]:
+    """The terms, with each `row(...)` taking the field names of a struct that it meets."""
+    fields = {x: tuple(dict(x.type.fields)) for x in terms if isinstance(x.type, types.Struct)}
+    rows = {x for x, names in fields.items() if list(names) == row_names(len(names))}
+    names = next((names for x, names in fields.items() if x not in rows), ())
+    return [
+        calls.function("struct.rename", x, names=names)
+        if x in rows and len(fields[x]) == len(names) and set(fields[x]) != set(names)
+        else x
+        for x in terms
+    ]
+
+
 def meeting(terms: Sequence[Term]) -> list[Term]:
     """Terms about to be compared or chosen between, with text literals read as the others' type."""
+    terms = name_rows(terms)
     others = (x.type for x in terms if x.type is not types.null and x.type is not types.string)
     kind = next(others, None)
     if not isinstance(kind, DType | types.Decimal):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
+from tabular.functions.cast.routes import row_names
 from tabular.plan import calls
 from tabular.plan.constants import constant
 from tabular.plan.terms import Const, Term
@@ -42,7 +43,7 @@ def struct_pack(**fields: Term) -> Term:
 
 @scalar("row")
 def row(first: Term, *others: Term) -> Term:
-    return struct_pack(**{f"v{k}": value for k, value in enumerate((first, *others), 1)})
+    return struct_pack(**dict(zip(row_names(1 + len(others)), (first, *others), strict=True)))
 
 
 @scalar("struct_extract")

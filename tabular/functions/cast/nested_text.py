@@ -1,4 +1,4 @@
-"""Nested values from JSON text, one level at a time: split each row, then cast the parts."""
+"""Nested values from JSON or SQL text, one level at a time: split each row, then cast the parts."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ from tabular.column.gather import take
 from tabular.column.layouts import nulls
 from tabular.dtypes import DataType, DType
 from tabular.functions.cast.failures import Mode, settled
-from tabular.functions.cast.json_splitting import Members, split_members
 from tabular.functions.cast.nested import assembled_complex, assembled_list, assembled_tensor
 from tabular.functions.cast.routes import convert
+from tabular.functions.cast.splitting import Form, Members, split_members
 from tabular.functions.choosing import choose_by
 from tabular.functions.nesting import complex_struct_type, masked
 from tabular.functions.signatures import item_type
 
+_EXAMPLES = {Form.LIST: "[1, 2]", Form.STRUCT: "{'a': 1, 'b': 2}", Form.MAP: "{a=1, b=2}"}
 
-def parse_json(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
+
+def parse_nested(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
     """Lists, maps, structs, tensor cells or complex numbers."""
     if isinstance(kind, DType):
         return _complex(text, kind, mode)
@@ -30,16 +32,17 @@ def parse_json(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
     return _sequence(text, kind, mode)
 
 
-def _split(text: BytesColumn, kind: DataType, mode: Mode, objects: bool) -> tuple[Column, Members]:
+def _split(text: BytesColumn, kind: DataType, mode: Mode, form: Form) -> tuple[Column, Members]:
     """The text with its malformed rows as nulls, and the members of the others."""
-    members = split_members(text, objects)
-    reason = f"it is not a JSON {'object' if objects else 'array'}"
+    members = split_members(text, form)
+    example = _EXAMPLES[Form.MAP if isinstance(kind, types.Map) else form]
+    reason = f"it is not written like {example}"
     checked = settled(text, nulls(kind, len(text)).with_validity(None), members.ok, mode, reason)
     return masked(text, checked.valid), members
 
 
 def _sequence(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
-    source, members = _split(text, kind, mode, objects=False)
+    source, members = _split(text, kind, mode, Form.LIST)
     items = convert(members.values, item_type(kind), mode)
     if isinstance(kind, types.TensorType):
         return assembled_tensor(source, kind, members.offsets, items, mode)
@@ -49,7 +52,7 @@ def _sequence(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
 
 def _map(text: BytesColumn, kind: types.Map, mode: Mode) -> Column:
     """From an object, or from an array of keys and values."""
-    members = split_members(text, objects=True)
+    members = split_members(text, Form.MAP)
     pairs = {
         "key": convert(members.keys, kind.key, mode),
         "value": convert(members.values, kind.value, mode),
@@ -60,11 +63,14 @@ def _map(text: BytesColumn, kind: types.Map, mode: Mode) -> Column:
 
 
 def _struct(text: BytesColumn, kind: types.Struct, mode: Mode) -> Column:
-    source, members = _split(text, kind, mode, objects=True)
+    source, members = _split(text, kind, mode, Form.STRUCT)
     names = DictionaryBuilder(types.string)
     names.add(from_python([name for name, _ in kind.fields], types.string))
-    field_of = names.find(members.keys)
+    field_of = names.find(members.keys.with_validity(None))
     row_of = np.repeat(np.arange(len(text)), np.diff(members.offsets))
+    if members.keys.valid is not None:
+        place = np.minimum(np.arange(len(row_of)) - members.offsets[row_of], len(kind.fields))
+        field_of = np.where(members.keys.valid, field_of, place)
     # The extra last line takes the members whose key is unknown.
     member_at = np.full((len(kind.fields) + 1, len(text)), -1)
     member_at[field_of, row_of] = np.arange(len(field_of))
@@ -74,12 +80,12 @@ def _struct(text: BytesColumn, kind: types.Struct, mode: Mode) -> Column:
     }
     all_kept = (member_at[:-1] >= 0).sum(axis=0) == np.diff(members.offsets)
     result = StructColumn(fields, len(text), source.validity)
-    return settled(source, result, all_kept, mode, "a key is repeated, or is none of the fields")
+    return settled(source, result, all_kept, mode, "a member is repeated, or is none of the fields")
 
 
 def _complex(text: BytesColumn, dtype: DType, mode: Mode) -> Column:
     """From an object with `re` and `im`, or from a real number."""
-    parts, is_object = complex_struct_type(dtype), split_members(text, objects=True).ok
+    parts, is_object = complex_struct_type(dtype), split_members(text, Form.STRUCT).ok
     objects = masked(text, is_object)
     from_objects = assembled_complex(objects, dtype, _struct(objects, parts, mode), mode)
     reals = convert(masked(text, ~is_object), parts.fields[0][1], mode)
