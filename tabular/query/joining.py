@@ -22,7 +22,7 @@ from tabular.query.lowering import lowered, where
 from tabular.query.matching import Match, reads_only
 from tabular.query.pending import Subquery
 from tabular.query.places import QueryError, at, unsupported
-from tabular.query.scope import Border, Field, Relation, Scope, Surroundings, distinct_names
+from tabular.query.scope import Border, Field, Names, Relation, Scope, Surroundings, distinct_names
 from tabular.query.tables import plan_table
 
 _ORDERINGS = ("<", "<=", ">", ">=")
@@ -115,7 +115,7 @@ def _plan_join(left: Relation, join: exp.Expr, surroundings: Surroundings) -> Re
         conditions = [compare("==", a.term, b.term) for a, b in pairs]
         if method == "ASOF":
             conditions[-1] = compare(">=", pairs[-1][0].term, pairs[-1][1].term)
-        fields = _merged(fields, pairs, kind)
+        fields = _merged(fields, pairs, kind, surroundings.statement.names)
     elif join.text("kind").upper() != "CROSS":
         raise SchemaError("this join needs ON or USING")
     if method == "ASOF":
@@ -157,16 +157,23 @@ def _shared_columns(
     ]
 
 
-def _merged(fields: list[Field], pairs: Sequence[tuple[Field, Field]], kind: str) -> list[Field]:
+def _merged(
+    fields: list[Field], pairs: Sequence[tuple[Field, Field]], kind: str, names: Names
+) -> list[Field]:
     """The fields with one column in the place of each left one of these pairs."""
-    partners, result = dict(pairs), []
-    for each in fields:
-        if other := partners.get(each):
-            term = other.term if kind == "right" else each.term
-            term = calls.coalesce(term, other.term) if kind == "full" else term
-            result.append(Field(each.name, term))
-        result.append(each._replace(hidden=True) if other or each in partners.values() else each)
-    return result
+    for left, right in dict(pairs).items():
+        term = right.term if kind == "right" else left.term
+        term = calls.coalesce(term, right.term) if kind == "full" else term
+        label, earlier = names.fresh("$using"), {left.using, right.using} - {""}
+        before, fields = fields, []
+        for each in before:
+            if each == left:
+                fields.append(Field(each.name, term, using=label))
+            if each in (left, right):
+                fields += [] if each.using else [each._replace(hidden=True, using=label)]
+            else:
+                fields.append(each._replace(using=label) if each.using in earlier else each)
+    return fields
 
 
 def _joined(left: Plan, right: Plan, kind: str, conditions: list[Term], border: Border) -> Plan:

@@ -45,7 +45,7 @@ def _unnamed(item: exp.Expr, binder: Binder) -> list[Field]:
     if isinstance(item, exp.Star):
         if not binder.scope.fields:
             raise SchemaError("* needs a table with columns in FROM")
-        return _edited([each for each in binder.scope.fields if not each.hidden], item, binder)
+        return _edited(_star_fields(binder.scope), item, binder)
     if isinstance(item, exp.Column) and isinstance(item.this, exp.Star):
         return _edited(_all_of(item, binder), item.this, binder)
     if isinstance(item, exp.Dot) and isinstance(item.expression, exp.Star):
@@ -60,6 +60,16 @@ def _unnamed(item: exp.Expr, binder: Binder) -> list[Field]:
         return [Field(result_name(item), term)]
     spellings = (x.name for x in binder.scope.alike(bare.name) if x.term == term)
     return [Field(next(spellings, bare.name), term)]
+
+
+def _star_fields(scope: Scope) -> list[Field]:
+    """A column of USING is listed under each of its tables, and shown at the first that is left."""
+    merged = {each.using: each for each in scope.fields if each.using and not each.hidden}
+    return [
+        merged[each.using]._replace(table=each.table) if each.using else each
+        for each in scope.fields
+        if each.hidden or not each.using
+    ]
 
 
 def _all_of(column: exp.Column, binder: Binder) -> list[Field]:
@@ -111,4 +121,7 @@ def _edited(fields: list[Field], star: exp.Star, binder: Binder) -> list[Field]:
             for k in meant(item.args["alias"] if clause == "replace" else item.this):
                 term = binder.term(item.this) if clause == "replace" else fields[k].term
                 edited[k] = Field(item.alias, term)
-    return [Field(each.name, each.term) for each in edited.values()]
+    shown: dict[str | int, Field] = {}
+    for k, each in edited.items():
+        shown.setdefault(fields[k].using or k, Field(each.name, each.term))
+    return list(shown.values())

@@ -24,12 +24,16 @@ from tabular.query.parameters import Parameters
 
 
 class Field(NamedTuple):
-    """A `hidden` field, which USING has merged with another, needs its table's name."""
+    """A `hidden` field, which USING has merged with another, needs its table's name.
+
+    The merged field and all that it hides have the same label in `using`.
+    """
 
     name: str
     term: Term
     table: str = ""
     hidden: bool = False
+    using: str = ""
 
 
 class Relation(NamedTuple):
