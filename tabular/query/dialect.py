@@ -12,9 +12,9 @@ from typing import Any, ClassVar, TypeVar
 
 from sqlglot import exp, tokens
 from sqlglot.dialects.dialect import Dialect
-from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import Token, TokenType
 
+from tabular.query.base_parser import DuckDBParser
 from tabular.query.functions.intervals import UNITS
 from tabular.query.places import QueryError
 from tabular.query.type_grammar import TypeParser

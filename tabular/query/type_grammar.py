@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 from sqlglot import exp
 from sqlglot.errors import ParseError
-from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
+from tabular.query.base_parser import DuckDBParser
 from tabular.query.places import QueryError
 from tabular.query.type_names import TYPES, named_type
 
