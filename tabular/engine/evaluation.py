@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, FixedColumn
 from tabular.column.concat import concat
 from tabular.column.dictionary import decode, encode
@@ -23,11 +25,13 @@ from tabular.engine.lowering import (
     kernel_view,
     leaves_of,
 )
+from tabular.engine.short_circuit import ShortCircuit
 from tabular.errors import ComputeError
 from tabular.functions.registry import get_function
 from tabular.jit import Array
 from tabular.ops.graph import Input, Node
 from tabular.ops.program import Program
+from tabular.plan.calls import short_circuits
 from tabular.plan.explain import show
 from tabular.plan.terms import Call, Const, Ref, Term
 
@@ -86,6 +90,7 @@ class Evaluator:
         groups = (fused[k : k + _TERMS_IN_A_LOOP] for k in range(0, len(fused), _TERMS_IN_A_LOOP))
         self._loops = {term: loop for loop in map(_Loop, groups) for term in loop.terms}
         self._per_entry: dict[Term, tuple[BytesColumn, Column | None]] = {}
+        self._operands: dict[Term, Evaluator] = {}
 
     def columns(self, batch: Batch, allocate: Allocator = empty) -> list[Column]:
         """A column of the batch's length for each term."""
@@ -113,9 +118,25 @@ class Evaluator:
             loop = self._loops.get(term) or self._loops.setdefault(term, _Loop([term]))
             columns = loop.run(list(map(compute, loop.leaves)), len(batch), allocate)
             known.update(zip(loop.terms, columns, strict=True))
+        elif short_circuits(term):
+            known[term] = self._short_circuit(term, batch, compute)
         else:
             known[term] = self._call(term, list(map(compute, term.arguments)))
         return known[term]
+
+    def _short_circuit(self, term: Term, batch: Batch, compute: Callable[[Term], Column]) -> Column:
+        def operand(part: Term, rows: Array | None) -> tuple[Array, Array | None]:
+            if rows is None:
+                column, length = compute(part), len(batch) if term.reads_columns else 1
+                column = column if len(column) == length else repeat(column, length)
+            else:
+                if part not in self._operands:
+                    self._operands[part] = Evaluator([part])
+                (column,) = self._operands[part].columns(batch.select(part.columns).take(rows))
+            assert isinstance(column, FixedColumn)
+            return column.values.numpy(), column.valid
+
+        return FixedColumn(term.type, *ShortCircuit(np, operand).run(term))
 
     def _call(self, term: Call, arguments: list[Column]) -> Column:
         if term.function == "only_if":

@@ -9,7 +9,7 @@ from tabular.engine.evaluation import Allocator, Evaluator, true_flags
 from tabular.engine.lowering import leaves_of
 from tabular.jit import Array
 from tabular.plan import calls, nodes
-from tabular.plan.terms import Call, Const, Ref, Term, columns_of
+from tabular.plan.terms import Call, Const, Ref, Term
 
 _CHEAP_FUNCTIONS = ("any.compare", "any.is_in", "decimal.compare")
 
@@ -27,15 +27,19 @@ def is_cheap(term: Term) -> bool:
     )
 
 
+def split_stages(condition: Term) -> list[Term]:
+    """The cheap parts of a condition as one test, then each other part in order."""
+    parts = calls.parts_of(condition)
+    cheap = list(filter(is_cheap, parts))
+    stages = [calls.all_of(cheap)] if cheap else []
+    return stages + [calls.as_test(part) for part in parts if part not in cheap]
+
+
 class Predicate:
-    """Tests the cheap parts of a condition in one loop, then each other part on the rows left."""
+    """Tests each stage of a condition on the rows that the earlier ones left."""
 
     def __init__(self, condition: Term) -> None:
-        parts = calls.parts_of(condition)
-        cheap = list(filter(is_cheap, parts))
-        stages = [calls.all_of(cheap)] if cheap else []
-        stages += [part for part in parts if part not in cheap]
-        self._stages = [(Evaluator([stage]), sorted(columns_of([stage]))) for stage in stages]
+        self._stages = [(Evaluator([x]), sorted(x.columns)) for x in split_stages(condition)]
 
     def rows(self, batch: Batch, scratch: Allocator) -> Array | None:
         """The positions of the rows that pass, or None if all do."""
@@ -43,6 +47,8 @@ class Predicate:
         for evaluator, names in self._stages:
             left = batch if rows is None else batch.select(names).take(rows)
             passing = true_rows(true_flags(evaluator.columns(left, scratch)[0]))
+            if not len(passing):  # a later stage could fail on a constant
+                return passing
             if len(passing) < len(left):
                 rows = passing if rows is None else gather(rows, passing)
         return rows

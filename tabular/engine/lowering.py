@@ -16,8 +16,9 @@ from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
 from tabular.ops.graph import Input, Literal, Node, cast, integer_range
 from tabular.ops.logic import where
+from tabular.ops.rounding import round_to_places
 from tabular.ops.writer import kernel_dtype
-from tabular.plan.calls import COMPARISONS, SPECIAL, is_scalar, rounds_beside
+from tabular.plan.calls import COMPARISONS, SPECIAL, is_scalar, rounds_beside, short_circuits
 from tabular.plan.terms import Call, Const, Term
 
 _DIVISIONS = ("floor_divide", "remainder", "truncated_divide", "truncated_remainder")
@@ -36,7 +37,8 @@ class Lowered(NamedTuple):
 def is_fused(term: Term) -> bool:
     """Whether the fused loop computes this term itself, rather than reading it from a column."""
     if isinstance(term, Call):
-        return (term.function in SPECIAL or term.function in OPS) and is_scalar(term.type)
+        has_code = term.function in SPECIAL or term.function in OPS
+        return has_code and is_scalar(term.type) and not short_circuits(term)
     return isinstance(term, Const) and is_scalar(term.type)
 
 
@@ -121,12 +123,16 @@ class Lowering:
         match name:
             case "and" | "or":
                 return _connective(name == "or", *operands)
+            case "is_true":
+                return Lowered(_is_true(first), None)
             case "is_null":
                 return Lowered(_flag(False) if valid is None else ~valid, None)
             case "only_if":
                 return Lowered(first.value, all_valid(first.valid, _is_true(operands[1])))
             case "if":
                 return _choice(term, *operands)
+            case "round_to":
+                return Lowered(round_to_places(**dict(term.options))(*values), valid)
             case "cast":
                 dtype = storage_dtype(term.type)
                 return Lowered(cast(first.value, dtype), all_valid(valid, fits(first.value, dtype)))

@@ -12,6 +12,7 @@ from tabular.functions.choosing import choose
 from tabular.functions.comparing import check_test, compare
 from tabular.functions.membership import is_in, lookup
 from tabular.functions.registry import function
+from tabular.functions.rounding import round_floats
 
 
 def _cast_type(
@@ -51,6 +52,7 @@ function("any.compare", _comparison_type)(compare)
 function("any.choose", _choice_type, keeps_nulls=False)(choose)
 function("any.is_in", _membership_type)(is_in)
 function("any.lookup", lambda kind, keys, values: values.type)(lookup)
+function("any.round", lambda kind, digits, half_away: kind)(round_floats)
 
 
 def _require_same(action: str, left: DataType, right: DataType) -> None:

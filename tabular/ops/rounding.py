@@ -1,10 +1,15 @@
-"""Rounding to whole numbers. Integers pass through."""
+"""Rounding to whole numbers, where integers pass through, and to decimal places."""
 
 from __future__ import annotations
 
+from functools import cache
+
 from tabular.jit import Scalar, kernel, language
-from tabular.jit.language import copysign, rint, select, type_of
-from tabular.ops.definition import BOOLS, NUMBERS, REALS, elementwise, same
+from tabular.jit.language import copysign, fma, rint, select, type_of
+from tabular.ops.definition import BOOLS, FLOATS, NUMBERS, REALS, Op, elementwise, same
+
+#: The last power of ten that a float64 holds exactly.
+MOST_EXACT_PLACES = 22
 
 
 @elementwise(same, BOOLS | REALS, sql=("floor",), onnx="Floor")
@@ -43,3 +48,28 @@ def round_half_away(x: Scalar) -> Scalar:
         return x
     whole = language.trunc(x)
     return select(abs(x - whole) >= 0.5, whole + copysign(1, x), whole)
+
+
+@cache
+def round_to_places(is_fraction: bool, half_away: bool) -> Op:
+    """The op that rounds a float64 to a multiple of a power of ten, or of its reciprocal.
+
+    Scaling can land on a half that the exact value misses, so its rounding error breaks the tie.
+    """
+
+    @elementwise(same, FLOATS, cost=8)
+    def round_scaled(x: Scalar, scale: Scalar) -> Scalar:
+        size = abs(x)
+        scaled = size * scale if is_fraction else size / scale
+        whole = language.trunc(scaled)
+        if is_fraction:
+            past_half = scaled - whole - 0.5 + fma(size, scale, -scaled)
+        else:
+            past_half = fma(scaled - whole - 0.5, scale, fma(-scaled, scale, size))
+        tie_goes_up = True if half_away else language.trunc(whole * 0.5) * 2 != whole
+        whole = select((past_half > 0) | ((past_half == 0) & tie_goes_up), whole + 1, whole)
+        rounded = whole / scale if is_fraction else whole * scale
+        # From here up, the multiples lie closer together than the floats do.
+        return select(scaled < 2.0**53, copysign(rounded, x), x)
+
+    return round_scaled

@@ -19,6 +19,7 @@ from tabular.plan.constants import constant
 from tabular.plan.terms import Reduce, Term, as_options
 
 INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
+_IN_FLOATS = ("var", "cov", "corr", "product", "quantile")
 
 
 def aggregate(name: str, *arguments: Term, where: Term | None = None, **options: Any) -> Term:
@@ -36,7 +37,7 @@ def aggregate(name: str, *arguments: Term, where: Term | None = None, **options:
     | top_k | x | k, descending |
     | join | text | separator |
     """
-    where = where and calls.as_condition(where)
+    where = where and calls.as_test(where)
     if name not in ("count", "n_unique", *_KEEPING_TYPE, "list"):
         empty = {"any": dtypes.bool_, "all": dtypes.bool_, "join": types.string}.get(
             name, dtypes.int64
@@ -66,7 +67,7 @@ def aggregate(name: str, *arguments: Term, where: Term | None = None, **options:
     if name == "mean" and isinstance(kind, types.Decimal):
         total, count = (aggregate(part, *arguments, where=where) for part in ("sum", "count"))
         return calls.apply("divide", total, count)
-    if name in ("var", "cov", "corr", "quantile") and options.get("interpolation") != "discrete":
+    if name in _IN_FLOATS and options.get("interpolation") != "discrete":
         arguments = tuple(_decimal_as_float(argument) for argument in arguments)
     if name not in _RESULT_TYPES:
         raise SchemaError(f"no aggregate {name!r}{suggestion(name, _RESULT_TYPES)}")

@@ -18,6 +18,7 @@ from tabular.functions.supertype import common_type
 from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
 from tabular.ops.graph import Input, fits_integer
+from tabular.ops.rounding import MOST_EXACT_PLACES
 from tabular.plan.constants import adapted, constant
 from tabular.plan.terms import (
     TEMPORAL_OPS,
@@ -29,15 +30,14 @@ from tabular.plan.terms import (
     as_options,
     inputs_first,
     rewrite,
-    walk,
 )
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 #: The test that means the same once its sides are swapped.
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
-#: Calls that are neither ops nor column functions, since they look at nulls or at NaN.
+#: Calls that are neither ops nor column functions, since they look at nulls, NaN or options.
 #: `only_if(x, condition)` is `x` where the condition holds and null elsewhere.
-SPECIAL = (*COMPARISONS, "and", "or", "is_null", "if", "only_if", "cast")
+SPECIAL = (*COMPARISONS, "and", "or", "is_true", "is_null", "if", "only_if", "cast", "round_to")
 
 _ARITHMETIC = ("add", "subtract", "multiply", "negative", "floor_divide", "remainder")
 _DECIMAL_OPS = ("add", "subtract", "multiply", "negative", "abs", "sign", "floor", "ceil", "trunc")
@@ -130,7 +130,7 @@ def _as_decimal(term: Term) -> Term:
 
 
 def round_to(term: Term, digits: int, half_away: bool) -> Term:
-    """`term` rounded to some decimal places, which may be negative."""
+    """`term` rounded to some decimal places, which may be negative, by its exact value."""
     if isinstance(term.type, types.Decimal):
         return function("decimal.round", term, digits=digits, half_away=half_away)
     if getattr(term.type, "is_integer", False):
@@ -140,14 +140,23 @@ def round_to(term: Term, digits: int, half_away: bool) -> Term:
     name = "round_half_away" if half_away else "round"
     if digits == 0:
         return apply(name, term)
-    scale = constant(10.0 ** min(abs(digits), 308), dtypes.float64)
-    forth, back = ("multiply", "divide") if digits > 0 else ("divide", "multiply")
-    scaled = apply(forth, term, scale)
-    rounded = apply(back, apply(name, scaled), scale)
-    if isinstance(term.type, DType) and term.type.is_float:
-        # From here up a float has no fraction, and scaling it back and forth could only harm it.
-        rounded = choose(compare("<", apply("abs", scaled), constant(2.0**52)), rounded, term)
-    return cast(rounded, apply(name, term).type)
+    kind = apply(name, term).type
+    element = kind.dtype if isinstance(kind, types.TensorType) else kind
+    assert isinstance(element, DType)
+    if not (element.is_float or element.is_complex):
+        if digits > 0:
+            return cast(term, kind)
+        wide: DataType = dtypes.float64
+        if isinstance(kind, types.TensorType):
+            wide = types.TensorType(dtypes.float64, kind.shape)
+        return cast(round_to(cast(term, wide), digits, half_away), kind)
+    if kind is not element or element.is_complex or abs(digits) > MOST_EXACT_PLACES:
+        return function("any.round", cast(term, kind), digits=digits, half_away=half_away)
+    operands = cast(term, dtypes.float64), constant(10.0 ** abs(digits), dtypes.float64)
+    options = as_options({"is_fraction": digits > 0, "half_away": half_away})
+    rounded = cast(Call(dtypes.float64, "round_to", operands, options), kind, strict=False)
+    # A narrow float whose result would overflow stays as it is.
+    return rounded if kind is dtypes.float64 else coalesce(rounded, term)
 
 
 def compare(test: str, left: Term, right: Term) -> Term:
@@ -206,6 +215,24 @@ def as_condition(term: Term) -> Term:
     if term.type is not dtypes.bool_:
         raise SchemaError(f"a condition must be bool, not {term.type}; compare it with something")
     return term
+
+
+def as_test(term: Term) -> Term:
+    """A condition of which only truth counts, so that a null guards what follows it in an AND."""
+    term = as_condition(term)
+    if isinstance(term, Call) and term.can_fail and term.function in ("and", "or", "logical_not"):
+        return Call(dtypes.bool_, "is_true", (term,))
+    return term
+
+
+def short_circuits(term: Term) -> bool:
+    """Whether this is logic whose later operands must see only the rows that are undecided."""
+    return term.can_fail and isinstance(term, Call) and term.function in ("and", "or", "is_true")
+
+
+def unconditional_parts(term: Term) -> list[Term]:
+    """The parts of a term that are computed for all of its rows."""
+    return inputs_first(term, lambda x: x.children[:1] if short_circuits(x) else x.children)
 
 
 def negate(term: Term) -> Term:
@@ -312,7 +339,7 @@ def is_among(term: Term, values: Sequence[Any]) -> Term:
 
 
 def only_if(term: Term, condition: Term) -> Term:
-    return Call(term.type, "only_if", (term, as_condition(condition)))
+    return Call(term.type, "only_if", (term, as_test(condition)))
 
 
 def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
@@ -321,7 +348,7 @@ def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
         if_true, otherwise = _nulls_as_nan([if_true, otherwise])
         chosen = apply("where", condition, if_true, otherwise)
         return function("tensor.where", *chosen.children, strict=not _has_nan(chosen.type))
-    condition = as_condition(condition)
+    condition = as_test(condition)
     if_true, otherwise = unify((if_true, otherwise))
     if can_fail(if_true):
         if_true = _guarded(if_true, condition)
@@ -452,7 +479,7 @@ def can_fail(term: Term) -> bool:
 
 
 def _guarded(term: Term, condition: Term) -> Term:
-    computed_anyway = set(walk(condition))
+    computed_anyway = set(unconditional_parts(condition))
 
     def guard(part: Term) -> Term | None:
         if isinstance(part, Reduce | Window):  # it reads other rows, whatever this one's condition

@@ -175,6 +175,8 @@ class Call(Term):
         family, _, name = self.function.partition(".")
         if family == "decimal":
             return name != "compare"
+        if self.function in ("str.repeat", "str.pad", "struct.to_json"):  # too long; not UTF-8
+            return True
         return (family == "dt" and name in TEMPORAL_OPS) or ("strict", True) in self.options
 
     def _identify(self) -> tuple[Any, ...]:

@@ -60,6 +60,7 @@ def _aggregate(binder: Binder, written: WrittenCall) -> Term:
     if "DISTINCT" in clauses and not arguments:
         raise SchemaError("DISTINCT needs a value")
     if where is not None:
+        where = calls.as_test(where)
         arguments = [
             calls.choose(where, x, constant(None)) if calls.can_fail(x) and contains(x, Ref) else x
             for x in arguments

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tabular.column import types
 from tabular.plan import building, calls, nodes
+from tabular.plan.constants import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Term, columns_of
 
@@ -41,7 +42,8 @@ class Match(NamedTuple):
         keys, rest = list(self.keys), list(self.conditions)
         for condition in conditions:
             if key := _as_key(condition, left, self.right):
-                keys.append(key)
+                sides = _guard_key(key.left, left, rest), _guard_key(key.right, self.right, rest)
+                keys.append(Key(*sides, key.nulls_equal))
             else:
                 rest.append(condition)
         return Match(self.right, keys, rest)
@@ -51,6 +53,14 @@ def reads_only(term: Term, plan: Plan) -> bool:
     """Whether the term reads some of the plan's columns, and no others."""
     read = columns_of([term])
     return bool(read) and all(name in plan.schema for name in read)
+
+
+def _guard_key(key: Term, side: Plan, earlier: Sequence[Term]) -> Term:
+    """A key is computed for all rows of its side, so the conditions on that side must guard it."""
+    guards = [condition for condition in earlier if reads_only(condition, side)]
+    if not (key.can_fail and guards):
+        return key
+    return calls.choose(calls.all_of(guards), key, constant(None))
 
 
 def _as_key(condition: Term, left: Plan, right: Plan) -> Key | None:

@@ -203,3 +203,18 @@ select a in (select a from u) as found from t where found;
 select (select a from u where c = 10) in (select a from t);
 select a in (select null), null in (select null), 'a' > any (select null) from t;
 select (select 1000) * tiny, (select 'a') = s from t;
+
+-- Rows by position, products of decimals, and stars over USING
+select row(a, s)::struct(x int, y varchar), (a, b)::struct(v2 int, v1 int), [row(a, b)]::struct(p int, q double)[], {'a': a}::struct(A int) from t
+select r::struct(p int, q struct(c int, e date)) from (select row(a, row(b, '2020/1/2')) r from t)
+select pair = row(0, 'x'), coalesce(pair, row(9, 'w')) from t
+select pair from t union all select row(9, 'w')
+select b, product(d), product(distinct d) from t group by b
+select product(d) over (order by id rows 1 preceding) from t
+select * exclude (u.a) from u join (select a, id from t) t using (a)
+select * exclude (t.a) from u natural right join (select a, id from t) t
+select * exclude (u.a) from u full join (select id, a from t) t using (a)
+select * exclude (u.a, t.a) from u join (select id, a from t) t using (a) join (select c e, a from u) w using (a)
+select * exclude (u.a, w.a) from u join ((select id, a from t) t join (select c e, a from u) w using (a)) using (a)
+select k from (select * rename (u.a as k) from u full join t using (a))
+select * replace (a + 7 as a) from u join (select id, a from t) t using (a)

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from tabular import dtypes
 from tabular.column import Batch, Column, DictionaryColumn, FixedColumn, types
 from tabular.devices import CPU
 from tabular.dtypes import DType
 from tabular.engine.evaluation import evaluate
-from tabular.engine.filtering import is_cheap
+from tabular.engine.filtering import split_stages
 from tabular.engine.lowering import Lowering, is_fused, leaves_of
 from tabular.engine.portable.arrays import Arrays, both, values_of
 from tabular.engine.portable.moving import moved_column, travels
+from tabular.engine.short_circuit import ShortCircuit
 from tabular.errors import ComputeError
 from tabular.functions.registry import get_function
 from tabular.ops.graph import Input
@@ -31,6 +33,8 @@ def can_evaluate(term: Term) -> bool:
 
 def _has_form(term: Term) -> bool:
     if not isinstance(term, Call) or not term.reads_columns or is_fused(term):
+        return True
+    if calls.short_circuits(term):
         return True
     is_cellwise = term.function.startswith("tensor.")
     return is_cellwise or term.function == "only_if" or _is_by_entry(term) or _is_checked_cast(term)
@@ -56,15 +60,14 @@ def _is_checked_cast(term: Call) -> bool:
 
 def passing_rows(arrays: Arrays, batch: Batch, condition: Term) -> Any:
     """The rows for which a condition is true. As on the CPU, a costly part sees only those left."""
-    parts = calls.parts_of(condition)
-    cheap = list(filter(is_cheap, parts))
-    stages = [calls.all_of(cheap)] if cheap else []
     rows = None
-    for stage in stages + [part for part in parts if part not in cheap]:
+    for stage in split_stages(condition):
         left = batch.select(columns_of([stage]))
         left = left if rows is None else arrays.take_rows(left, rows)
         passing = arrays.xp.flatnonzero(arrays.true_flags(Terms(arrays, left).column(stage)))
         rows = passing if rows is None else rows[passing]
+        if not rows.size:
+            break
     return rows
 
 
@@ -93,10 +96,14 @@ class Terms:
         if is_fused(term):
             leaves = leaves_of([term])
             return self._fused(term, leaves, list(map(self._compact, leaves)))
-        if term.function == "only_if":
-            column, condition = map(self.column, term.arguments)
-            valid = both(self._arrays.valid(column), self._arrays.true_flags(condition))
+        if calls.short_circuits(term):
+            values, valid = ShortCircuit(self._arrays.xp, self._operand).run(term)
+            column = FixedColumn(term.type, self._arrays.held(values, dtypes.bool_))
             return self._arrays.with_valid(column, valid)
+        if term.function == "only_if":
+            value, condition = map(self.column, term.arguments)
+            valid = both(self._arrays.valid(value), self._arrays.true_flags(condition))
+            return self._arrays.with_valid(value, valid)
         for argument in term.arguments:  # first, so that an error names only the term that failed
             if argument.reads_columns:
                 self._compact(argument)
@@ -106,6 +113,13 @@ class Terms:
             return self._checked_cast(term) if _is_checked_cast(term) else self._of_cells(term)
         except ComputeError as error:
             raise ComputeError(f"in {show(term)}: {error}") from None
+
+    def _operand(self, term: Term, rows: Any) -> tuple[Any, Any]:
+        arrays, terms = self._arrays, self
+        if rows is not None:
+            terms = Terms(arrays, arrays.take_rows(self._batch.select(term.columns), rows))
+        column = terms.column(term)
+        return arrays.elements(values_of(column)), arrays.valid(column)
 
     def _fused(self, term: Term, leaves: Sequence[Term], columns: Sequence[Column]) -> Column:
         arrays, length = self._arrays, len(self._batch)

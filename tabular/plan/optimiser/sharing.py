@@ -58,7 +58,7 @@ def share_subexpressions(plan: Plan, estimates: Estimates) -> Plan:
             return node
         above = set(walk(*node.terms.values()))
         columns: dict[str, Term] = {}
-        for term in walk(condition):
+        for term in calls.unconditional_parts(condition):
             if term in above and isinstance(term, Call) and "." in term.function:
                 columns[unused_name("common", source.schema, columns)] = term
         if not columns:

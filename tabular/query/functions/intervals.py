@@ -112,7 +112,7 @@ def add_interval(moment: Term, span: Term) -> Term:
         moment = convert(moment, types.Timestamp())
     if not isinstance(span, Interval):
         return calls.apply("add", moment, span)
-    shifted = calls.function("dt.offset", moment, span.months)
+    shifted = calls.function("dt.offset", moment, span.months, strict=True)
     return shifted if span.rest is None else calls.apply("add", shifted, span.rest)
 
 
