@@ -7,14 +7,13 @@ import random
 import sys
 from contextlib import contextmanager, suppress
 from itertools import count
-from unittest.mock import patch
 
 import duckdb
 import pyarrow as pa
 
 from tabular.devices.pool import using_threads
-from tabular.engine import pieces
 from tests.query.oracle import Oracle
+from tests.thresholds import using_thresholds
 
 # Floats are quarters, so that a sum is the same in any order.
 VALUES = {
@@ -237,7 +236,7 @@ class Writer:
 @contextmanager
 def several_threads():
     """With pieces so small that even these tables are shared out."""
-    with using_threads(3), patch.multiple(pieces, LEAST_PIECE_ROWS=3, MOST_PIECE_ROWS=3):
+    with using_threads(3), using_thresholds(least_morsel_rows=3, most_morsel_rows=3):
         yield
 
 
