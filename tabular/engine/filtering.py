@@ -47,10 +47,10 @@ class Predicate:
         for evaluator, names in self._stages:
             left = batch if rows is None else batch.select(names).take(rows)
             passing = true_rows(true_flags(evaluator.columns(left, scratch)[0]))
-            if not len(passing):  # a later stage could fail on a constant
-                return passing
             if len(passing) < len(left):
                 rows = passing if rows is None else gather(rows, passing)
+            if not len(passing):  # a later stage could fail on a constant
+                break
         return rows
 
 

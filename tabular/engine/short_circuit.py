@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from tabular.plan import calls
 from tabular.plan.terms import Call, Term
 
@@ -62,18 +64,19 @@ class ShortCircuit:
         rows: Any,
         wanted: bool | None,
     ) -> tuple[Any, Any]:
-        true, false = (flags.copy() for flags in decide(next(operands), rows, wanted))
+        true, false = decide(next(operands), rows, wanted)
         for operand in operands:
             undecided = true if wanted else ~false
             if not undecided.any():
                 break
-            at, among = slice(None), rows
             if operand.can_fail and not undecided.all():
                 at = self.xp.flatnonzero(undecided)
+                also_true, also_false = (self.xp.zeros(true.size, np.bool_) for _ in range(2))
                 among = at if rows is None else rows[at]
-            also_true, also_false = decide(operand, among, wanted)
-            true[at] &= also_true
-            false[at] |= also_false
+                also_true[at], also_false[at] = decide(operand, among, wanted)
+            else:
+                also_true, also_false = decide(operand, rows, wanted)
+            true, false = true & also_true, false | also_false
         return true, false
 
 

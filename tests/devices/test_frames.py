@@ -62,6 +62,16 @@ def check(query, device):
     return found
 
 
+def test_logic_guards_a_cast_and_rounding_is_exact(device):
+    unsigned = col("k").cast(tb.uint8) > 3
+    guarded = (col("k") < 0) | unsigned
+    query = TABLE.lazy().select(
+        guarded, chosen=tb.when((col("k") >= 0) & unsigned).then(col("x").round(2))
+    )
+    check(query, device)
+    check(TABLE.lazy().filter(guarded).select("row"), device)
+
+
 def test_expressions(device):
     query = TABLE.lazy().select(
         "s",
