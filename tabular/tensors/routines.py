@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tabular.devices import CPU, Device
 from tabular.errors import ComputeError
 from tabular.ops.definition import Op
+from tabular.tensors import tiling
 from tabular.tensors.graph import Primitive
 
 # A convolution with a kernel longer than this is quicker by FFT.
@@ -26,6 +29,17 @@ class Routine(Primitive):
     def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
         """Fill `out`, which is contiguous, not empty, and shares no memory with the inputs."""
         raise NotImplementedError
+
+
+def _by_lines(
+    device: Device[Any], compute: Callable[..., Any], axis: int | None, out: Any, *arrays: Any
+) -> None:
+    """`out[...] = compute(*arrays)`, where the lines along an axis do not depend on each other."""
+
+    def fill(part: Any, *inputs: Any) -> None:
+        part[...] = compute(*inputs)
+
+    return tiling.map_lines(fill, axis, out, *arrays) if device is CPU else fill(out, *arrays)
 
 
 @dataclass(frozen=True)
@@ -95,7 +109,10 @@ class MatMul(Routine):
     """The product of two stacks of matrices."""
 
     def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
-        device.namespace.matmul(*arrays, out=out)
+        if device is CPU:
+            tiling.multiply_matrices(out, *arrays)
+        else:
+            device.namespace.matmul(*arrays, out=out)
 
 
 @dataclass(frozen=True)
@@ -118,7 +135,10 @@ class Sort(Routine):
 
     def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
         out[...] = arrays[0]
-        out.sort(axis=self.axis)
+        if device is CPU:
+            tiling.map_lines(partial(tiling.sort_lines, axis=self.axis), self.axis, out)
+        else:
+            out.sort(axis=self.axis)
 
 
 @dataclass(frozen=True)
@@ -128,7 +148,9 @@ class ArgSort(Routine):
     axis: int
 
     def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
-        out[...] = device.namespace.argsort(arrays[0], axis=self.axis, kind="stable")
+        stable = partial(device.namespace.argsort, kind="stable")
+        argsort = partial(tiling.argsort_lines if device is CPU else stable, axis=self.axis)
+        _by_lines(device, argsort, self.axis, out, arrays[0])
 
 
 @dataclass(frozen=True)
@@ -138,7 +160,8 @@ class SearchSorted(Routine):
     side: str
 
     def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
-        out[...] = device.namespace.searchsorted(*arrays, side=self.side)
+        search = partial(device.namespace.searchsorted, arrays[0], side=self.side)
+        _by_lines(device, search, None, out, arrays[1])
 
 
 @dataclass(frozen=True)
@@ -156,7 +179,8 @@ class Fourier(Routine):
 
     def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
         transform = getattr(device.scipy("fft"), self.transform)
-        out[...] = transform(arrays[0], n=self.length, axis=self.axis, norm=self.norm)
+        transform = partial(transform, n=self.length, axis=self.axis, norm=self.norm)
+        _by_lines(device, transform, self.axis, out, arrays[0])
 
 
 @dataclass(frozen=True)
@@ -171,9 +195,10 @@ class Convolve(Routine):
             and out.dtype.kind in "fc"
             and all(device.namespace.isfinite(array).all() for array in arrays)
         ):
-            out[...] = device.scipy("signal").fftconvolve(signal, kernel, axes=-1)
+            convolve = partial(device.scipy("signal").fftconvolve, axes=-1)
+            _by_lines(device, convolve, out.ndim - 1, out, signal, kernel)
         elif out.ndim == 1 and device is CPU:  # CuPy's may choose an FFT by itself
-            out[...] = device.namespace.convolve(signal, kernel)
+            tiling.convolve_vectors(out, signal, kernel)
         else:
             out[...] = 0
             for tap in range(kernel.shape[-1]):
@@ -188,4 +213,9 @@ class LinearFilter(Routine):
         b, a, x = arrays
         if a[0] == 0:
             raise ComputeError("lfilter divides by a[0], which is 0")
-        out[...] = device.scipy("signal").lfilter(b, a, x, axis=-1)
+        lfilter = partial(device.scipy("signal").lfilter, b, a, axis=-1)
+        if device is CPU:
+            order = max(len(a), len(b)) - 1
+            tiling.map_lines(partial(tiling.filter_lines, lfilter, order), x.ndim - 1, out, x)
+        else:
+            out[...] = lfilter(x)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
@@ -36,6 +36,8 @@ from tabular.tensors.routines import Routine
 # and for each of the elements over which it is broadcast.
 _CHEAP_TO_REPEAT = 30
 _CHEAP_TO_STRETCH = 4
+# Compile time grows faster than a kernel's length, so a longer chain is cut into several.
+_MOST_OPS_IN_A_LOOP = 256
 
 
 class Place(NamedTuple):
@@ -240,19 +242,22 @@ def _stored_pointwise(values: list[Value], outputs: Sequence[Value]) -> dict[Val
     # For each value, the loops that would compute it, with the number of elements in each.
     loops: dict[Value, dict[Value, int]] = defaultdict(dict)
     stored: dict[Value, DType] = {}
+    lengths: Counter[Value] = Counter()
     for value in reversed(values):
+        overflows = value.inputs and any(lengths[x] >= _MOST_OPS_IN_A_LOOP for x in loops[value])
         if isinstance(value.primitive, Reduce | Assign):
             within = {value: value.inputs[0].size}
         elif not isinstance(value.primitive, Pointwise):
             exposed.update(value.inputs)
             continue
-        elif value in exposed or _too_costly(value, costs[value], loops[value]):
+        elif value in exposed or overflows or _too_costly(value, costs[value], loops[value]):
             # Where only loops will read it, a small float need not be rounded yet.
             is_widened = value.dtype.is_small_float and value not in exposed
             stored[value] = dtypes.float32 if is_widened else value.dtype
             within = {value: value.size}
         else:
             within = loops[value]
+        lengths.update(within.keys() if value.inputs else ())
         for operand in value.inputs:
             loops[operand] |= within
     return stored

@@ -9,6 +9,9 @@ from tabular.plan import calls, nodes, terms
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Term
 
+#: How many nodes another may be moved past. With no bound, a long plan takes quadratic time.
+REACH = 32
+
 
 def bottom_up(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
     """Apply a rule to each node after its inputs. A node with two parents stays one node."""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
 from tabular.plan.building import unused_name
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.estimates import Estimates, joint_values
-from tabular.plan.optimiser.rewriting import bottom_up
+from tabular.plan.optimiser.rewriting import REACH, bottom_up
 from tabular.plan.terms import Ref, Term, columns_of, substitute
 from tabular.thresholds import thresholds
 
@@ -73,8 +72,7 @@ def _aggregates(plan: Plan) -> list[Plan]:
     return [plan.input] if isinstance(plan, nodes.Aggregate) and plan.keys else []
 
 
-@recursive
-def _sunk(semi: nodes.Join) -> Plan:
+def _sunk(semi: nodes.Join, reach: int = REACH) -> Plan:
     """A semi join moved below the nodes that only pass its left keys through."""
     node, names = semi.left, columns_of(semi.left_keys)
 
@@ -84,7 +82,7 @@ def _sunk(semi: nodes.Join) -> Plan:
         ):
             return None
         keys = tuple(substitute(key, terms) for key in semi.left_keys)
-        return _sunk(semi.but(left=below, left_keys=keys))
+        return _sunk(semi.but(left=below, left_keys=keys), reach - 1) if reach else None
 
     match node:
         case nodes.Project(terms=terms) | nodes.Aggregate(keys=terms) if moved := onto(
