@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Generic, ParamSpec, TypeVar
 
 from tabular.devices.pool import _interruptions, _stop_if_interrupted, _Task
 from tabular.errors import LimitError
@@ -25,6 +25,8 @@ _UNCHECKED_LEVELS = 8
 # The rest of Python's 1,000 is for what runs at the bottom, such as the compiler or an import.
 _FRAMES_PER_SEGMENT = 250
 _MOST_SEGMENTS = 1500
+#: A chain up to this long needs no `Link`.
+SHORT_CHAIN = 100
 
 
 class _Segment(threading.local):
@@ -99,28 +101,33 @@ def _call_on_new_segment(call: Callable[[], T]) -> T:
         task.cancel()
 
 
-class ChainLink(Generic[T]):
-    """An iterator as one link of a chain of any length, in which each pulls from the next."""
+class Link(Generic[T]):
+    """A reference to the rest of a long chain, which frees it in a loop and not by recursion.
 
-    def __init__(self, items: Iterator[T]) -> None:
-        self._items: Any = items
+    Python would close a chain of generators one inside another, and 3.13 frees any chain with more
+    C stack than a small thread has. An object's link must be its last attribute to be set.
+    """
+
+    def __init__(self, target: T) -> None:
+        self.target = target
+
+    def __del__(self, segment: _Segment = _segment) -> None:
+        to_free = segment.to_free
+        to_free.append(vars(self).pop("target"))
+        if len(to_free) == 1:  # the outermost link frees what the others add
+            try:
+                for index, _ in enumerate(map(id, to_free)):
+                    to_free[index] = None
+            finally:
+                to_free.clear()
+
+
+class LinkedIterator(Link[Iterator[T]]):
+    """One of any number of iterators, each of which pulls from the next."""
 
     def __iter__(self) -> Iterator[T]:
         return self
 
     @recursive
     def __next__(self) -> T:
-        item: T = next(self._items)
-        return item
-
-    def __del__(self, segment: _Segment = _segment) -> None:
-        # Freeing a generator closes it and frees its input. The outermost link does so in a loop.
-        to_free = segment.to_free
-        to_free.append(self._items)
-        self._items = None
-        if len(to_free) == 1:
-            try:
-                for index, _ in enumerate(map(id, to_free)):
-                    to_free[index] = None
-            finally:
-                to_free.clear()
+        return next(self.target)

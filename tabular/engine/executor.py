@@ -16,7 +16,7 @@ from functools import partial
 from itertools import chain, islice
 
 from tabular.column import Batch
-from tabular.devices.stack import ChainLink, is_deep, recursive
+from tabular.devices.stack import Link, LinkedIterator, is_deep, recursive
 from tabular.engine import rows
 from tabular.engine.aggregate.operator import run_aggregate
 from tabular.engine.evaluation import Evaluator
@@ -62,7 +62,7 @@ class Executor:
         """
         pieces = self._stream(plan, whole)
         # Taking a piece, and running it, both go down the whole of a pipeline.
-        return ChainLink(partial(_run_deep, x) for x in pieces) if is_deep() else pieces
+        return LinkedIterator(partial(_run_deep, Link(x)) for x in pieces) if is_deep() else pieces
 
     def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Piece]:
         match plan:
@@ -163,8 +163,8 @@ class Executor:
 
 
 @recursive
-def _run_deep(piece: Piece, workspace: Workspace) -> Batch:
-    return piece(workspace)
+def _run_deep(piece: Link[Piece], workspace: Workspace) -> Batch:
+    return piece.target(workspace)
 
 
 def run_on(node: nodes.Plan, *inputs: Batch) -> Batch:

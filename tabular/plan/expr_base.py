@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeAlias
 
 from tabular.column import Schema
 from tabular.column.types import TensorType
-from tabular.devices.stack import recursive
+from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.plan.constants import constant
@@ -47,7 +47,7 @@ class GroupedSchema(Schema):
 
 class ExprBase:
     def __init__(self, bind: Binder, text: str) -> None:
-        self._bind = bind if isinstance(bind, Combined) else partial(_call_binder, bind)
+        self._bind: Binder = bind if isinstance(bind, Combined) else partial(_call_binder, bind)
         self._text = text
 
     def __repr__(self) -> str:
@@ -98,6 +98,9 @@ class Combined:
     ) -> None:
         self._build, self._naming = build, naming
         self._operands = [operand._bind for operand in operands]
+        self._depth: int = 1 + max([getattr(x, "_depth", 0) for x in self._operands], default=0)
+        if self._depth > SHORT_CHAIN:
+            self._link = Link(self._operands)
 
     def __call__(self, schema: Schema) -> list[Named]:
         # Each operand is bound once however often it is used, and with no recursion.

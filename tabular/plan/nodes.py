@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, Literal, Self, SupportsIndex, cast
+from typing import Any, ClassVar, Literal, Self, SupportsIndex, cast
 
 from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
 from tabular.column.merging_attrs import join_attrs
-from tabular.devices.stack import recursive
+from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType
 from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import Request, Table
@@ -27,16 +27,21 @@ _ref = lru_cache(maxsize=1 << 12)(Ref)
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    #: The number of nodes on the longest path from here to a source.
+    depth: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        depth = 0
+        for each in self.inputs:
+            depth = max(depth, getattr(each, "depth", 0))  # in a pickle, an input is a number
+        self.__dict__["depth"] = depth + 1
+        if depth > SHORT_CHAIN:
+            self.__dict__["_link"] = Link(self.inputs)
+
     @cached_property
     @recursive
     def schema(self) -> Schema:
         return self._schema()
-
-    @cached_property
-    @recursive
-    def depth(self) -> int:
-        """The number of nodes on the longest path from here to a source."""
-        return 1 + max([each.depth for each in self.inputs], default=0)
 
     def _schema(self) -> Schema:
         raise NotImplementedError
@@ -58,7 +63,8 @@ class Plan:
         node = object.__new__(type(self))
         node.__dict__.update(self.__dict__, **changes)
         node.__dict__.pop("schema", None)
-        node.__dict__.pop("depth", None)
+        node.__dict__.pop("_link", None)
+        node.__post_init__()
         return node
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:

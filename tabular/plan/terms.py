@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 from tabular.caching import cached_property
 from tabular.column import Column, FixedColumn
 from tabular.column.to_python import to_python
-from tabular.devices.stack import recursive
+from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType
 from tabular.errors import LimitError
 
@@ -86,6 +86,8 @@ class Term:
             _identity=identity,
             _hash=hash(identity),
         )
+        if depth > SHORT_CHAIN:
+            self.__dict__["_link"] = Link(identity)
 
     @cached_property
     def columns(self) -> frozenset[str]:
