@@ -174,7 +174,7 @@ def _skip_brackets(data: Array, start: int, stop: int) -> int:
             position += i64(_escapes_quote(data, position, stop))
             depth += i64(byte == opener) - i64(byte == _CLOSERS[opener])
             if depth == 0:
-                return position + 1
+                return int(position + 1)
         position += 1
     return stop + 1
 

@@ -45,7 +45,7 @@ def read_time(data: Array, start: int, stop: int, out: Array, row: int) -> Scala
         ok, _, seconds, nanoseconds, end = _scan_moment(data, start, stop)
     if end < stop:
         is_zone, _, is_named = _scan_zone(data, end, stop)
-        ok &= is_zone & ~is_named  # a name may as well be "PM"
+        ok &= is_zone and not is_named  # a name may as well be "PM"
     out[row] = seconds * NANOSECONDS + nanoseconds
     return ok & (seconds < SECONDS_PER_DAY)
 
