@@ -13,9 +13,11 @@ from tabular.jit import Array
 
 #: The work of one call, in multiply-adds by BLAS: a few tenths of a second on one core.
 TILE_WORK = 1 << 32
-# In those units: a multiply-add in a plain loop, and sorting or transforming one element.
+# In those units: a multiply-add in a plain loop; sorting or transforming one element; a binary
+# search that misses the cache.
 _LOOP_COST = 32
 _SORT_COST = 4096
+_SEARCH_COST = 1 << 15
 # Cutting the summed axis costs a pass over the result, so it is cut only if it is much the longest.
 _INNER_RATIO = 8
 
@@ -54,10 +56,13 @@ def multiply_matrices(out: Array, left: Array, right: Array) -> None:
 
 
 def map_lines(compute: Callable[..., None], axis: int | None, out: Array, *arrays: Array) -> None:
-    """`compute(out, *arrays)`, for a few of the independent lines along an axis at a time."""
+    """`compute(out, *arrays)`, for a few of the independent lines along an axis at a time.
+
+    With no axis, each element is a search of its own.
+    """
     _stop_if_interrupted()
     others = [k for k, size in enumerate(out.shape) if k != axis and size > 1]
-    if out.size * _SORT_COST <= TILE_WORK or not others:
+    if out.size * (_SEARCH_COST if axis is None else _SORT_COST) <= TILE_WORK or not others:
         return compute(out, *arrays)
     for half in _halves(out.shape[others[0]]):
         map_lines(compute, axis, *(_cut(x, others[0] - out.ndim, half) for x in (out, *arrays)))
