@@ -126,4 +126,5 @@ def _cut(array: Array, axis: int, part: slice) -> Array:
     """A part along an axis that counts from the end, unless the array is broadcast along it."""
     if -axis > array.ndim or array.shape[axis] == 1:
         return array
-    return array[(..., part, *[slice(None)] * (-axis - 1))]
+    key: tuple[Any, ...] = ..., part, *[slice(None)] * (-axis - 1)
+    return array[key]
