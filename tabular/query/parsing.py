@@ -37,8 +37,8 @@ class _DeepParser(Parser):
 
     _parse_unary = recursive(Parser._parse_unary)
     _parse_select = recursive(Parser._parse_select)
-    _parse_table = recursive(Parser._parse_table)
-    _parse_bracket = recursive(Parser._parse_bracket)
+    _parse_table = recursive(Parser._parse_table)  # type: ignore[arg-type]
+    _parse_bracket = recursive(Parser._parse_bracket)  # type: ignore[arg-type]
 
 
 def statements_of(text: str) -> list[list[Token]]:
