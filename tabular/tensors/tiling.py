@@ -127,4 +127,5 @@ def _cut(array: Array, axis: int, part: slice) -> Array:
     if -axis > array.ndim or array.shape[axis] == 1:
         return array
     key: tuple[Any, ...] = ..., part, *[slice(None)] * (-axis - 1)
-    return array[key]
+    cut: Array = array[key]
+    return cut
