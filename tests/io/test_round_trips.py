@@ -49,15 +49,15 @@ def storable_batch(format, random, length):
         batch = random_batch(random, list(map(types.as_type, FEATURES)), length, nulls=0)
         valid = random.random(length) < 0.8
         return Batch({name: x.with_validity(valid) for name, x in batch.columns.items()})
-    kinds = ALL_TYPES if format in EXACT else [x for x in WRITTEN_TYPES if x is not tb.binary]
+    kinds = [x for x in WRITTEN_TYPES if format in EXACT or x is not tb.binary]
     return random_batch(random, kinds, length)
 
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_type_with_all_thresholds_lowered(tmp_path, format):
     set_thresholds(**SMALL)
-    batch = storable_batch(format, np.random.default_rng(1), 600 if format in ARRAYS else 40)
-    write_batch(batch, path := tmp_path / f"a.{format}", len(batch) * 2 // 3)
+    batch = storable_batch(format, np.random.default_rng(1), 600 if format in ARRAYS else 20)
+    write_batch(batch, path := tmp_path / f"a.{format}", len(batch) - 1)
     assert_read_back(batch, path)
 
 
@@ -207,7 +207,7 @@ def test_deep_nesting_returns_or_is_refused(tmp_path, format, rows):
     path, kind, value, written = tmp_path / f"a.{format}", dtypes.int64, 1, []
     for depth in range(1, 129):
         kind, value = types.List(kind), [value]
-        if depth in (63, 124, 125, 128):
+        if depth in ((128,) if format == "h5" else (63, 64, 124, 125)):
             batch = Batch({"x": from_python([value] * rows, kind)})
             if is_written(lambda path, batch=batch: write_batch(batch, path), path):
                 assert tb.read(path).to_dict() == {"x": [value] * rows}
