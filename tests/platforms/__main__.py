@@ -23,9 +23,7 @@ PYTEST = ["-q", "-p", "no:cacheprovider"]
 def plan_run(platform, folder):
     """The command and the environment variables for a platform. It installs what is missing."""
     if platform == "apple":
-        return [sys.executable, "-m", "tests.platforms.apple"], {
-            "TABULAR_CACHE_DIR": str(folder / "kernels")
-        }
+        return [sys.executable, "-m", "tests.platforms.apple"], interpreters.locate_caches(folder)
     prepare = interpreters.prepare_arm if platform == "arm" else interpreters.prepare_windows
     python, variables = prepare(folder)
     return [*python, "-m", "pytest"], variables

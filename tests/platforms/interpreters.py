@@ -27,7 +27,7 @@ def prepare_arm(folder):
         "QEMU_LD_PREFIX": str(home / "aarch64-conda-linux-gnu" / "sysroot"),
         "QEMU_CPU": "neoverse-n1",
         "PYTHONPATH": ":".join(map(str, [ROOT, ROOT / "io", packages])),
-        "TABULAR_CACHE_DIR": str(folder / "kernels"),
+        **locate_caches(str(folder)),
     }
 
 
@@ -45,11 +45,20 @@ def prepare_windows(folder):
         "WINEPATH": f"Z:{home / 'Library' / 'bin'}",
         "LC_ALL": "C.UTF-8",
         "PYTHONPATH": ";".join(f"Z:{path}" for path in [ROOT, ROOT / "io", packages]),
-        "TABULAR_CACHE_DIR": f"Z:{folder / 'kernels'}",
+        **locate_caches(f"Z:{folder}"),
     }
     if not (folder / "prefix").exists():
         subprocess.run(["wine", "winecfg", "-v", "win10"], env=os.environ | variables, check=True)
     return ["wine", home / "python.exe"], variables
+
+
+def locate_caches(folder):
+    """Compiling, to byte code or to machine code, takes most of the time under emulation."""
+    return {
+        "TABULAR_CACHE_DIR": f"{folder}/kernels",
+        "PYTHONPYCACHEPREFIX": f"{folder}/bytecode",
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
 
 
 def install_program(program, *packages):
