@@ -12,10 +12,6 @@ from typing import TYPE_CHECKING, TextIO
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-assert sys.platform == "win32"
-
-import msvcrt  # noqa: E402
-
 _VIRTUAL_TERMINAL_PROCESSING = 4
 
 
@@ -39,10 +35,7 @@ def prepare_streams() -> None:
 
 def _prepare_stream(stream: TextIO) -> TextIO:
     if stream.isatty():
-        console, mode = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno())), ctypes.c_uint32()
-        if ctypes.windll.kernel32.GetConsoleMode(console, ctypes.byref(mode)):
-            wanted = mode.value | _VIRTUAL_TERMINAL_PROCESSING
-            ctypes.windll.kernel32.SetConsoleMode(console, wanted)
+        _enable_colours(stream.fileno())
         return stream
     stream.flush()
     pipe = _Pipe(stream.fileno(), "wb", closefd=False)
@@ -53,3 +46,13 @@ def _prepare_stream(stream: TextIO) -> TextIO:
         errors=stream.errors,
         line_buffering=bool(stream.line_buffering),
     )
+
+
+def _enable_colours(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        system = ctypes.windll.kernel32
+        console, mode = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor)), ctypes.c_uint32()
+        if system.GetConsoleMode(console, ctypes.byref(mode)):
+            system.SetConsoleMode(console, mode.value | _VIRTUAL_TERMINAL_PROCESSING)
