@@ -27,10 +27,10 @@ class _Pipe(io.FileIO):
 
 def prepare_streams() -> None:
     """A console gets to understand colours. A pipe or a file gets UTF-8, as data does."""
-    if sys.stdout and sys.stdout is sys.__stdout__:
-        sys.stdout = _prepare_stream(sys.stdout)
-    if sys.stderr and sys.stderr is sys.__stderr__:
-        sys.stderr = _prepare_stream(sys.stderr)
+    if sys.__stdout__ and sys.stdout is sys.__stdout__:
+        sys.stdout = _prepare_stream(sys.__stdout__)
+    if sys.__stderr__ and sys.stderr is sys.__stderr__:
+        sys.stderr = _prepare_stream(sys.__stderr__)
 
 
 def _prepare_stream(stream: TextIO) -> TextIO:
