@@ -30,10 +30,10 @@ from tabular.column import Batch, Schema, types
 from tabular.errors import SchemaError
 from tabular.formats import registry
 from tabular.formats.dataset import Dataset
-from tabular.formats.distant import DistantFile, open_shards
 from tabular.formats.opening import Opened
 from tabular.formats.output import Output
 from tabular.formats.protocol import Piece, ReadOptions, Request, given_piece, run_pieces
+from tabular.formats.read import dataset_of, open_shards
 from tabular.formats.tensor_files import Tensors, tensor_format
 from tabular.formats.writing import write_output
 from tabular.memory.workspace import Workspace
@@ -123,8 +123,7 @@ def command(
     tensors = None
     if output.format.save_tensors and all(map(_may_hold_tensors, opened)):
         # Tensors are carried by this process, so it needs the files itself.
-        is_distant = isinstance(opened[0].file, DistantFile)
-        here = reader.open_files(inputs, options) if is_distant else opened
+        here = opened if opened[0].file.is_readable_here else reader.open_files(inputs, options)
         tensors = _tensors_to_carry(replace(job, opened=here))
     written = _convert_table(job, spread) if tensors is None else _carry(tensors, job)
     if listing:
@@ -134,7 +133,7 @@ def command(
 
 
 def _convert_table(job: _Job, spread: Spread | None) -> str:
-    dataset = Dataset(job.opened, job.options, spread)
+    dataset = dataset_of(job.opened, job.options, spread)
     with progress("Finding the types", None):
         schema = dataset.schema if job.columns is None else dataset.schema.select(job.columns)
     rows = _write_there(job, dataset, spread) if spread else _write_here(job, dataset, schema)

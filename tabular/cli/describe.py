@@ -34,13 +34,13 @@ def command(
     It takes one pass in bounded memory. A tilde marks a figure that is approximate.
     """
     from tabular.cli.profiling import json_report, reports
-    from tabular.formats.dataset import Dataset
     from tabular.formats.protocol import Request
+    from tabular.formats.read import dataset_of
     from tabular.plan.nodes import Scan
 
     for number, file in enumerate(files):
         options = reader.options(on_error="skip" if skip_bad else "raise")
-        dataset = Dataset(reader.open_shards(file, options), options)
+        dataset = dataset_of(reader.open_shards(file, options), options)
         scan = Scan(dataset, Request(columns))
         with progress("Finding the types", None):
             _ = scan.schema

@@ -40,8 +40,8 @@ def command(
     reader: Reader,
 ) -> None:
     """Print the first rows of each file, reading only its start."""
-    from tabular.formats.dataset import preview_source
     from tabular.formats.protocol import given_piece
+    from tabular.formats.read import preview_source
     from tabular.formats.writing import write_pieces
 
     layout = chosen_layout(layout)

@@ -240,7 +240,7 @@ class Reader:
         return find_inputs(source, self.storage_options)
 
     def options(self, **more: Any) -> ReadOptions:
-        from tabular.formats.dataset import read_options
+        from tabular.formats.read import read_options
 
         return read_options(**{**self.settings, **more})
 
@@ -253,7 +253,7 @@ class Reader:
 
     def open_shards(self, source: Source, options: ReadOptions) -> list[Opened]:
         """As `open_files`, for a `Dataset`, which need not hold a copy of every shard at once."""
-        from tabular.formats.distant import open_shards
+        from tabular.formats.read import open_shards
         from tabular.formats.registry import get_format
 
         format = get_format(self.format) if self.format else None
@@ -280,9 +280,4 @@ def keys_of(opened: Opened, options: ReadOptions) -> Sequence[str]:
     """The tables to choose from in a file, unless one has been chosen."""
     if options.key is not None or opened.format.keys is None:
         return []
-    from tabular.formats.distant import DistantFile
-
-    file = opened.file
-    return opened.format.keys(
-        file.open(options.rejects) if isinstance(file, DistantFile) else file, options
-    )
+    return opened.format.keys(opened.file.open(options.rejects), options)

@@ -43,13 +43,13 @@ def command(files: tuple[str, ...], as_json: bool, skip_bad: bool, reader: Reade
 
 
 def _show_json(source: str, reader: Reader, options: ReadOptions) -> None:
-    from tabular.formats.dataset import Dataset
+    from tabular.formats.read import dataset_of
 
     opened = reader.open_shards(source, options)
     keys = keys_of(opened[0], options)
     for key in keys if len(keys) > 1 else [options.key]:
         try:
-            dataset = Dataset(opened, replace(options, key=key))
+            dataset = dataset_of(opened, replace(options, key=key))
             show_json({"file": source, "key": key, **_facts(dataset)})
             dataset.warn_of_rejects()
         except TabularError as error:
@@ -73,19 +73,19 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
 
 
 def _show_source(source: str, reader: Reader, options: ReadOptions) -> None:
-    from tabular.formats.dataset import Dataset
+    from tabular.formats.read import dataset_of
 
     opened = reader.open_shards(source, options)
     keys = keys_of(opened[0], options)
     if len(keys) < 2:
-        dataset = Dataset(opened, options)
+        dataset = dataset_of(opened, options)
         _show_table(dataset.name, dataset)
         return
     show(f"{one_line(opened[0].file.name)}: {counted(len(keys), 'table')}; choose one with --key")
     for key in keys[:_MOST_TABLES]:
         show()
         try:
-            _show_table(key, Dataset(opened, replace(options, key=key)))
+            _show_table(key, dataset_of(opened, replace(options, key=key)))
         except TabularError as error:
             show(f"{one_line(key)}: cannot be read as a table: {error}")
     if rest := keys[_MOST_TABLES:]:

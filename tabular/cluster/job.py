@@ -23,7 +23,7 @@ from tabular.cluster.connecting import (
     lost_scheduler,
     workers_of,
 )
-from tabular.devices.pool import _stop_if_interrupted
+from tabular.devices.pool import stop_if_interrupted
 from tabular.errors import LimitError, SchemaError, TabularError, TabularWarning
 from tabular.formats.limits import parse_size
 from tabular.formats.rejects import Rejects
@@ -140,7 +140,7 @@ class Job:
         last_seen = time.monotonic()
         try:
             while not futures.wait([gathering], timeout=min(DESERTED_SECONDS, 2)).done:
-                _stop_if_interrupted()  # deep in a plan, this is not the main thread
+                stop_if_interrupted()  # deep in a plan, this is not the main thread
                 if workers_of(client):
                     last_seen = time.monotonic()
                 elif time.monotonic() - last_seen > DESERTED_SECONDS:

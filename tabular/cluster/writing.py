@@ -15,9 +15,9 @@ from tabular.cluster.ordering import cut
 from tabular.column import Schema
 from tabular.devices.stack import recursive
 from tabular.errors import FormatError
-from tabular.formats.dataset import open_dataset
 from tabular.formats.output import Output
 from tabular.formats.protocol import Piece, Request, Table, run_pieces
+from tabular.formats.read import open_dataset
 from tabular.formats.staging import SharedStaging
 from tabular.formats.stores import shown_url
 from tabular.formats.verifying import verify_rows

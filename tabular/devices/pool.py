@@ -44,7 +44,7 @@ class _Abandoned(KeyboardInterrupt):
 _interruptions: ContextVar[list[bool] | None] = ContextVar("interruptions", default=None)
 
 
-def _stop_if_interrupted() -> None:
+def stop_if_interrupted() -> None:
     if _interruptions.get():
         raise _Abandoned
 
@@ -189,7 +189,7 @@ def parallel_stream(
 
     try:
         while True:
-            _stop_if_interrupted()
+            stop_if_interrupted()
             for item in islice(waiting, (ahead or 2 * pool.size) - len(tasks)):
                 tasks.append(pool.submit(partial(call, item)))
             if not tasks:
@@ -265,7 +265,7 @@ def split_range(size: int, cost: int = 1) -> list[tuple[int, int]]:
 
 def parallel_ranges(function: Callable[[int, int], R], size: int, cost: int = 1) -> list[R]:
     """`function(start, stop)` for each share of `range(size)`, in order."""
-    _stop_if_interrupted()
+    stop_if_interrupted()
     if size * cost < 2 * thresholds.least_task_work:
         return [function(0, size)]
     return parallel_map(lambda share: function(*share), split_range(size, cost))

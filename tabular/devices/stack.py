@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from typing import Generic, ParamSpec, TypeVar
 
-from tabular.devices.pool import _interruptions, _stop_if_interrupted, _Task
+from tabular.devices.pool import _interruptions, _Task, stop_if_interrupted
 from tabular.errors import LimitError
 
 P = ParamSpec("P")
@@ -64,7 +64,7 @@ def is_deep() -> bool:
 
 
 def _is_full() -> bool:
-    _stop_if_interrupted()
+    stop_if_interrupted()
     try:
         sys._getframe(min(_FRAMES_PER_SEGMENT, sys.getrecursionlimit() // 4))
     except ValueError:

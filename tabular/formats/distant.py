@@ -2,36 +2,27 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from math import inf
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
-from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError, SchemaError, TabularError
 from tabular.formats import registry
-from tabular.formats.compression import compression_by_suffix
 from tabular.formats.detection import HEAD_BYTES
 from tabular.formats.file import AccessError, File
 from tabular.formats.opening import (
-    NoRoomError,
     Opened,
     accepted,
     open_input,
-    open_inputs,
     options_for,
     wanted_inputs,
 )
 from tabular.formats.protocol import Format, ReadOptions, Spread
 from tabular.formats.rejects import Reject, Rejects
 from tabular.formats.sources import Input
-from tabular.thresholds import thresholds
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,7 +30,6 @@ R = TypeVar("R")
 _SAME_FILE = "Every worker needs the same file at the same path: use a shared folder, or a URL."
 # Where there are more files than this, several share a task.
 _MOST_TASKS = 512
-_USUAL_COMPRESSION = 5
 
 
 class DistantFile(File):
@@ -48,6 +38,8 @@ class DistantFile(File):
     `size` is that of the stored file, or 1 where that is not known. If `is_divisible`, a range of
     it can be read without fetching or decompressing the rest.
     """
+
+    is_readable_here = False
 
     def __init__(self, found: Input, format: str | None, is_divisible: bool) -> None:
         if not found.is_shareable:
@@ -109,39 +101,6 @@ def distant_file(opened: Opened) -> DistantFile:
     if isinstance(file, DistantFile):
         return file
     return DistantFile(found, format.name, is_divisible=file is found.stored)
-
-
-def open_shards(
-    inputs: Sequence[Input], format: Format | None, rejects: Rejects, spread: Spread | None = None
-) -> list[Opened]:
-    """`open_inputs` for a `Dataset`, which alone can read the files if they are distant."""
-    if spread:
-        return identify_inputs(inputs, format, rejects, spread)
-    opened = open_if_room(inputs, format, rejects, thresholds.most_kept_copy_bytes)
-    return opened or identify_inputs(inputs, format, rejects, parallel_map)
-
-
-def open_if_room(
-    inputs: Sequence[Input], format: Format | None, rejects: Rejects, most_bytes: float = inf
-) -> list[Opened] | None:
-    """`open_inputs`; None if shards must be copied anew for each pass, a few at a time."""
-    if len(inputs) < 2 or not all(found.is_shareable for found in inputs):
-        return open_inputs(inputs, format, rejects)
-    room = min(_free_temporary_bytes() // 4, most_bytes)
-    packed = [found.stored for found in inputs if compression_by_suffix(found.name)]
-    if _USUAL_COMPRESSION * sum(file.size for file in packed if file) > room:
-        return None
-    # Only decompressing tells the true size. Giving up drops these inputs, and their copies.
-    with suppress(NoRoomError):
-        return open_inputs(list(map(copy, inputs)), format, rejects, room=int(room))
-    return None
-
-
-def _free_temporary_bytes() -> int:
-    try:
-        return shutil.disk_usage(tempfile.gettempdir()).free
-    except OSError:  # files that are read in place need no temporary folder
-        return 0
 
 
 def identify_inputs(
@@ -226,7 +185,7 @@ def on_files(
 
 def detached(options: ReadOptions) -> ReadOptions:
     """The options with a list of rejects of their own."""
-    return replace(options, rejects=Rejects(options.rejects.skipping))
+    return replace(options, rejects=Rejects(options.rejects.skipping), workers=None)
 
 
 def _attempt(

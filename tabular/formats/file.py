@@ -9,11 +9,14 @@ import time
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
+
+if TYPE_CHECKING:
+    from tabular.formats.rejects import Rejects
 from tabular.thresholds import thresholds
 
 #: An offset, and a flat buffer of bytes to fill from there.
@@ -77,6 +80,8 @@ class File:
 
     #: Where it is, if in a store. Then every read is a request, and `path` is a download.
     url: str | None = None
+    #: False for a stand-in whose bytes are read by workers.
+    is_readable_here = True
     #: Its address, size and version, which change when the file does.
     identity: tuple[str, int, Hashable]
     _stamp: Stamp | None = None
@@ -140,6 +145,10 @@ class File:
             self.read(offset, thresholds.stream_chunk_bytes)
             for offset in range(0, self.size, thresholds.stream_chunk_bytes)
         )
+
+    def open(self, rejects: Rejects) -> File:
+        """This file, with bytes that can be read here."""
+        return self
 
     def fetched(self, ranges: Iterable[tuple[int, int]]) -> File:
         """This file, with the bytes from each start to its stop at hand if they were far away."""

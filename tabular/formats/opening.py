@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
+from math import inf
 from typing import NamedTuple
 
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError
 from tabular.formats import registry
+from tabular.formats.compression import compression_by_suffix
 from tabular.formats.detection import HEAD_BYTES, detect_format
 from tabular.formats.file import File
 from tabular.formats.protocol import Format, ReadOptions
 from tabular.formats.rejects import Rejects
 from tabular.formats.sources import Input
 
-#: Formats that are a run of records with no index: the start of such a file can be read alone.
-RECORD_FORMATS = ("csv", "json", "jsonl", "tfrecord")
+_USUAL_COMPRESSION = 5
 _DISK_FULL = errno.ENOSPC, errno.EDQUOT
 
 
@@ -28,7 +33,7 @@ class Opened(NamedTuple):
     format: Format
 
 
-class NoRoomError(Exception):
+class _NoRoomError(Exception):
     """The temporary copies of the inputs would not fit together in the given room."""
 
 
@@ -48,15 +53,38 @@ def open_inputs(
             opened = open_input(found, format, rejects, at_least)
         except FormatError as error:
             if room is not None and getattr(error.__cause__, "errno", None) in _DISK_FULL:
-                raise NoRoomError from None
+                raise _NoRoomError from None
             return error
         if room is not None and opened and opened.file is not found.stored:
             copied.append(opened.file.size)
             if sum(copied) > room:
-                raise NoRoomError
+                raise _NoRoomError
         return opened
 
     return accepted(inputs, parallel_map(attempt, inputs), format, rejects)
+
+
+def open_if_room(
+    inputs: Sequence[Input], format: Format | None, rejects: Rejects, most_bytes: float = inf
+) -> list[Opened] | None:
+    """`open_inputs`; None if shards must be copied anew for each pass, a few at a time."""
+    if len(inputs) < 2 or not all(found.is_shareable for found in inputs):
+        return open_inputs(inputs, format, rejects)
+    room = min(_free_temporary_bytes() // 4, most_bytes)
+    packed = [found.stored for found in inputs if compression_by_suffix(found.name)]
+    if _USUAL_COMPRESSION * sum(file.size for file in packed if file) > room:
+        return None
+    # Only decompressing tells the true size. Giving up drops these inputs, and their copies.
+    with suppress(_NoRoomError):
+        return open_inputs(list(map(copy, inputs)), format, rejects, room=int(room))
+    return None
+
+
+def _free_temporary_bytes() -> int:
+    try:
+        return shutil.disk_usage(tempfile.gettempdir()).free
+    except OSError:  # files that are read in place need no temporary folder
+        return 0
 
 
 def wanted_inputs(inputs: Sequence[Input], format: Format | None) -> Sequence[Input]:
@@ -76,7 +104,7 @@ def accepted(
             return [Opened(found, found.file(), registry.get_format(name)) for found in inputs]
     opened = [outcome for outcome in outcomes if isinstance(outcome, Opened)]
     for found, outcome in zip(inputs, outcomes, strict=True):
-        if outcome is None and not (opened and opened[0].format.name in RECORD_FORMATS):
+        if outcome is None and not (opened and opened[0].format.of_records):
             outcome = FormatError(found.name, "the file is empty")
         if isinstance(outcome, FormatError):
             if not opened or isinstance(outcome.__cause__, OSError):
@@ -147,7 +175,7 @@ def _salvaged(found: Input, file: File, format: Format, rejects: Rejects) -> Fil
     if format.name == "tfrecord":  # its records have checksums of their own
         rejects.add(error)
         return file
-    if format.name not in RECORD_FORMATS or not (found.damage and found.damage.cut):
+    if not format.of_records or not (found.damage and found.damage.cut):
         raise error
     start = max(file.size - HEAD_BYTES * 16, 0)
     lines, newline, cut_line = file.read(start, file.size).rpartition(b"\n")

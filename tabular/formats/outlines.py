@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from tabular.column import Schema
 from tabular.errors import FormatError
 from tabular.formats import registry
-from tabular.formats.distant import DistantFile, Outcome, on_files
+from tabular.formats.distant import DistantFile, on_files
 from tabular.formats.file import File
-from tabular.formats.protocol import Cut, Format, Piece, ReadOptions, Request, Spread, Table
-from tabular.formats.rejects import Rejects
+from tabular.formats.protocol import (
+    Cut,
+    Format,
+    Piece,
+    ReadOptions,
+    Request,
+    Spread,
+    Table,
+    Unreadable,
+)
+from tabular.formats.worker_scan import WorkerPasses
 
-R = TypeVar("R")
 _Facts = tuple[Schema, int | None, Mapping[str, str]]
 
 
@@ -22,40 +30,15 @@ def open_elsewhere(
     format: Format, files: Sequence[DistantFile], options: ReadOptions, spread: Spread
 ) -> list[Table]:
     """`format.open`, with all the reading that it takes to know the types done through `spread`."""
-    if format.open_elsewhere:
-        tables = format.open_elsewhere(files, options, spread)
+    if format.of_records and format.open:
+        tables = format.open(files, replace(options, workers=WorkerPasses(spread, options)))
         return [_Outline(file, table, options) for file, table in zip(files, tables, strict=True)]
     outcomes = on_files(spread, _describe, [(file, format.name) for file in files], options)
-    return [
-        _Outline(file, Unreadable(facts), options)
-        if isinstance(facts := result_or_fault(outcome, options.rejects), FormatError)
-        else _Outline(file, _Described(facts, spread), options)
-        for file, outcome in zip(files, outcomes, strict=True)
-    ]
-
-
-def result_or_fault(outcome: Outcome[R], rejects: Rejects) -> R | FormatError:
-    """The result of some work on a whole file or, when skipping, why the file is to be skipped."""
-    try:
-        return outcome.taken(rejects)
-    except FormatError as error:
-        if not rejects.skipping:
-            raise
-        return error
-
-
-class Unreadable(Table):
-    """A shard that is skipped."""
-
-    def __init__(self, error: FormatError) -> None:
-        self._error = error
-
-    @property
-    def schema(self) -> Schema:
-        raise self._error
-
-    def pieces(self, request: Request) -> Iterator[Piece]:
-        raise self._error
+    described = (options.rejects.attempt(partial(x.taken, options.rejects)) for x in outcomes)
+    known = (
+        Unreadable(x) if isinstance(x, FormatError) else _Described(x, spread) for x in described
+    )
+    return [_Outline(file, table, options) for file, table in zip(files, known, strict=True)]
 
 
 class _Described(Table):

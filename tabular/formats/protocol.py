@@ -7,19 +7,17 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from tabular.column import Batch, DictionaryColumn, Schema
 from tabular.devices.pool import parallel_stream
 from tabular.dtypes import DataType
+from tabular.errors import FormatError
 from tabular.formats.file import File
 from tabular.formats.limits import Limits, check_fits_memory
 from tabular.formats.rejects import Rejects
-from tabular.memory.workspace import Workspace
+from tabular.memory.workspace import Workspace, WorkspacePool
 from tabular.tensors.tensor import Tensor
-
-if TYPE_CHECKING:
-    from tabular.formats.distant import DistantFile
 
 R = TypeVar("R")
 
@@ -28,6 +26,16 @@ R = TypeVar("R")
 Piece: TypeAlias = Callable[[Workspace], Batch]
 #: A `map` that may run in other processes, so its function, items and results have to pickle.
 Spread: TypeAlias = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
+
+
+class Workers(Protocol):
+    """Runs the passes over files of records in other processes; see `RecordShards`."""
+
+    def run_pass(
+        self, open_file: Any, work: Any, readers: Sequence[Any], is_first: bool
+    ) -> list[Any]: ...
+
+    def call(self, open_file: Any, work: Callable[[Any], R], reader: Any) -> R: ...
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,7 @@ class ReadOptions:
     limits: Limits = field(default_factory=Limits)
     rejects: Rejects = field(default_factory=Rejects)
     settings: Mapping[str, Any] = field(default_factory=dict)
+    workers: Workers | None = None
 
 
 @dataclass(frozen=True)
@@ -117,9 +126,13 @@ class Table(ABC):
         """What was inferred or skipped, such as `{"separator": "';'"}`, for `tabular schema`."""
         return {}
 
+    def select(self, request: Request) -> Schema:
+        """The wanted columns."""
+        return self.schema if request.columns is None else self.schema.select(request.columns)
+
     def read(self, request: Request) -> tuple[Schema, Batch]:
         """All the wanted rows at once. A text format guesses the types here, and checks them."""
-        schema = self.schema if request.columns is None else self.schema.select(request.columns)
+        schema = self.select(request)
         return schema, gather_pieces(
             self.pieces(request), schema, getattr(self, "name", "the table")
         )
@@ -147,6 +160,20 @@ class Table(ABC):
         return Batch.concat(batches).slice(0, rows), False
 
 
+class Unreadable(Table):
+    """A shard that is skipped."""
+
+    def __init__(self, error: FormatError) -> None:
+        self._error = error
+
+    @property
+    def schema(self) -> Schema:
+        raise self._error
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        raise self._error
+
+
 class Writer(ABC):
     """Writes one file, batch by batch. Its path is temporary, and is removed after a failure."""
 
@@ -172,8 +199,8 @@ class Format:
     `writer` refuses, with a `SchemaError` that names the column, a schema that it cannot hold.
     `keys` lists the tables in a file that can have several.
 
-    `open_elsewhere` is `open` for a process that must leave the reading to others. Only a format
-    that infers types across shards needs it. Its tables are asked for `cuts`, never for rows.
+    A format `of_records` is a run of records with no index, so the start of a file can be read
+    alone. Its `open` also takes files that only workers read; see `record_table`.
     """
 
     name: str
@@ -186,9 +213,7 @@ class Format:
     keys: Callable[[File, ReadOptions], Sequence[str]] | None = None
     read_settings: Sequence[str] = ()
     write_settings: Sequence[str] = ()
-    open_elsewhere: (
-        Callable[[Sequence[DistantFile], ReadOptions, Spread], Sequence[Table]] | None
-    ) = None
+    of_records: bool = False
 
 
 def given_piece(batch: Batch) -> Piece:
@@ -222,15 +247,11 @@ def gather_pieces(pieces: Iterator[Piece], schema: Schema, name: str) -> Batch:
 
 def map_pieces(function: Callable[[Batch], R], pieces: Iterable[Piece]) -> Generator[R]:
     """`function` of each piece's batch, in order. Both run in parallel."""
-    idle: list[Workspace] = []
+    workspaces = WorkspacePool()
 
     def run(piece: Piece) -> R:
-        try:
-            workspace = idle.pop()
-        except IndexError:
-            workspace = Workspace()
-        batch = run_piece(piece, workspace)
-        idle.append(workspace)
+        with workspaces.borrow() as workspace:
+            batch = piece(workspace)
         return function(batch)
 
     return parallel_stream(run, pieces)

@@ -11,7 +11,7 @@ from tabular.column import Column, Schema
 from tabular.column.gather import take
 from tabular.errors import SchemaError
 from tabular.formats.dataset import Dataset
-from tabular.formats.distant import DistantFile, detached
+from tabular.formats.distant import DistantFile, detached, distant_file
 from tabular.formats.outlines import cuts_of, open_cut
 from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table
 from tabular.formats.rejects import Reject
@@ -77,7 +77,8 @@ def rejects_of_part(part: Table) -> list[Reject]:
 def _portions(dataset: Dataset, request: Request, about_bytes: int) -> Iterator[_Portion]:
     asked = [(shard, dataset.conformer.request_for(shard, request)) for shard in dataset.shards]
     wanted = [(shard, own) for shard, own in asked if own]
-    files = [dataset.distant(shard.file) for shard, _ in wanted]
+    opened = {each.file: each for each in dataset.opened}
+    files = [distant_file(opened[shard.file]) for shard, _ in wanted]
     tasks = [(file, shard.table, own) for file, (shard, own) in zip(files, wanted, strict=True)]
     is_counted = not (request.conditions or dataset.rejects.skipping)
     missing = request.limit if is_counted else None

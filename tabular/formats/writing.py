@@ -14,7 +14,7 @@ from tabular.errors import FormatError, SchemaError
 from tabular.formats import registry
 from tabular.formats.compression import without_compression_suffix
 from tabular.formats.file import File
-from tabular.formats.opening import RECORD_FORMATS, open_inputs
+from tabular.formats.opening import open_inputs
 from tabular.formats.output import Output
 from tabular.formats.protocol import (
     Format,
@@ -116,7 +116,7 @@ def _protect_other_tables(output: Output, file_names: Sequence[str]) -> None:
 def _sender(output: Output, path: Path) -> Callable[[], None] | None:
     """For a format that only appends, a call that passes on the rows so far to a waiting reader."""
     stream = output.destination
-    appends = output.format.name in RECORD_FORMATS and not output.compression
+    appends = output.format.of_records and not output.compression
     if appends and isinstance(stream, Stream) and stream.stays_open:
         return partial(stream.send, path)
     return None

@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
-from tabular.cluster import ClusterChoice
 from tabular.column import Schema
 from tabular.devices import Device
 from tabular.dtypes import DataType
@@ -15,6 +14,9 @@ from tabular.plan.expr_base import bind_each
 from tabular.plan.hints import no_attribute
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Term
+
+if TYPE_CHECKING:
+    from tabular.cluster import ClusterChoice
 
 
 class FrameBase:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
-from tabular.cluster import ClusterChoice
 from tabular.column import Batch, Schema, types
 from tabular.column.to_python import to_python
 from tabular.devices import CPU, Device, get_device
@@ -26,6 +25,7 @@ from tabular.tensors.masks import is_masked_array
 from tabular.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
+    from tabular.cluster import ClusterChoice
     from tabular.formats.rejects import Reject
 
 _ROWS_AT_A_TIME = 4096

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from tabular.cluster import ClusterChoice
 from tabular.devices import Device
 from tabular.frame.exporting import Exports
 from tabular.frame.verbs import Verbs
 from tabular.plan.nodes import Filter, Plan, Project, check_depth
 
 if TYPE_CHECKING:
+    from tabular.cluster import ClusterChoice
     from tabular.frame.eager import Frame
 
 

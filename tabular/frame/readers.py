@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from tabular.cluster import ClusterChoice
 from tabular.formats.limits import Limits
 from tabular.formats.sources import Source
 from tabular.formats.stores import StorageOptions
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.frame.reading import OnError, Types, read, scan
+
+if TYPE_CHECKING:
+    from tabular.cluster import ClusterChoice
 
 
 def read_csv(

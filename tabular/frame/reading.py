@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from tabular.cluster import ClusterChoice, Spread
 from tabular.errors import SchemaError
-from tabular.formats.dataset import Dataset, open_dataset
+from tabular.formats.dataset import Dataset
 from tabular.formats.limits import Limits
 from tabular.formats.protocol import Request
+from tabular.formats.read import open_dataset
 from tabular.formats.sources import Source
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.plan.nodes import Scan
+
+if TYPE_CHECKING:
+    from tabular.cluster import ClusterChoice, Spread
 
 OnError: TypeAlias = Literal["raise", "skip"]
 Types: TypeAlias = Mapping[str, Any]
@@ -73,7 +76,7 @@ def scan(
         schema=schema,
         on_error=on_error,
         limits=limits,
-        spread=None if cluster is None else Spread(cluster),
+        spread=None if cluster is None else _map_on(cluster),
         **settings,
     )
     whole = LazyFrame._of(Scan(dataset), cluster)
@@ -95,6 +98,12 @@ def from_arrow(data: Any) -> Frame:
 
     table = arrow.table_of(data)
     return Frame._of(arrow.batch_from_arrow(table), arrow.schema_from_arrow(table.schema))
+
+
+def _map_on(cluster: ClusterChoice) -> Spread:
+    from tabular.cluster import Spread
+
+    return Spread(cluster)
 
 
 def _loaded(dataset: Dataset, columns: Sequence[str] | None) -> Frame:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from tabular.cluster import ClusterChoice
 from tabular.column import Batch
 from tabular.devices import Device
 from tabular.engine import running
@@ -16,6 +15,7 @@ from tabular.formats.dataset import Dataset
 from tabular.plan import nodes
 
 if TYPE_CHECKING:
+    from tabular.cluster import ClusterChoice
     from tabular.cluster.job import Job
 
 
@@ -64,7 +64,7 @@ def chosen_cluster(plan: nodes.Plan, asked: ClusterChoice) -> ClusterChoice:
     """The cluster asked for, or else the one on which the plan's files were scanned."""
     if asked is not None:
         return asked
-    spreads = (dataset.spread for dataset in _datasets(plan))
+    spreads = (getattr(dataset, "spread", None) for dataset in _datasets(plan))
     found = [getattr(spread, "cluster", None) for spread in spreads if spread]
     if any(cluster != found[0] for cluster in found):
         raise SchemaError("this query was scanned on several clusters; choose one with cluster=")

@@ -107,6 +107,24 @@ class Workspace:
         self._free[loan.role].append(loan.block)
 
 
+class WorkspacePool:
+    """A workspace for each of the tasks that run at once, whichever threads they are on."""
+
+    def __init__(self) -> None:
+        self._idle: list[Workspace] = []
+
+    @contextmanager
+    def borrow(self) -> Iterator[Workspace]:
+        """A workspace inside a scope."""
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace()
+        with workspace.scope():
+            yield workspace
+        self._idle.append(workspace)
+
+
 def expire_with_loan(storage: Storage, array: Array) -> None:
     """If `array` is on loan from a workspace, make the storage over it end with the loan."""
     borrowers = _borrowers.get(id(array.base))

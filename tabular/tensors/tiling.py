@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tabular.devices.pool import _stop_if_interrupted, thread_count
+from tabular.devices.pool import stop_if_interrupted, thread_count
 from tabular.jit import Array
 
 #: The work of one call, in multiply-adds by BLAS: a few tenths of a second on one core.
@@ -24,7 +24,7 @@ _INNER_RATIO = 8
 
 def multiply_matrices(out: Array, left: Array, right: Array) -> None:
     """`np.matmul`, halving the largest axis until a tile is small enough."""
-    _stop_if_interrupted()
+    stop_if_interrupted()
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
     cost = {"f": 1, "c": 4}.get(out.dtype.kind, _LOOP_COST)
     matrices = prod(out.shape[:-2])
@@ -60,7 +60,7 @@ def map_lines(compute: Callable[..., None], axis: int | None, out: Array, *array
 
     With no axis, each element is a search of its own.
     """
-    _stop_if_interrupted()
+    stop_if_interrupted()
     others = [k for k, size in enumerate(out.shape) if k != axis and size > 1]
     if out.size * (_SEARCH_COST if axis is None else _SORT_COST) <= TILE_WORK or not others:
         return compute(out, *arrays)
@@ -70,7 +70,7 @@ def map_lines(compute: Callable[..., None], axis: int | None, out: Array, *array
 
 def sort_lines(lines: Array, axis: int) -> None:
     """Sort in place. A long line is first partitioned at its median, as by quicksort."""
-    _stop_if_interrupted()
+    stop_if_interrupted()
     # NumPy sorts real numbers in place with vector instructions, several times faster.
     if lines.shape[axis] * _SORT_COST <= TILE_WORK * (1 if lines.dtype.kind == "c" else 8):
         return lines.sort(axis)
@@ -82,7 +82,7 @@ def sort_lines(lines: Array, axis: int) -> None:
 
 def argsort_lines(lines: Array, axis: int) -> Array:
     """The stable order. A long line is merged from its halves, which timsort sees as two runs."""
-    _stop_if_interrupted()
+    stop_if_interrupted()
     if lines.shape[axis] * _SORT_COST <= TILE_WORK or lines.itemsize <= 2:  # by radix, in a pass
         return lines.argsort(axis, kind="stable")
     halves = _halves(lines.shape[axis])
@@ -113,7 +113,7 @@ def _spans(length: int, taps: int) -> Iterator[slice]:
     """The tiles of a signal in which each point takes so many multiply-adds."""
     step = max(TILE_WORK // (_LOOP_COST * taps), 1)
     for start in range(0, length, step):
-        _stop_if_interrupted()
+        stop_if_interrupted()
         yield slice(start, start + step)
 
 

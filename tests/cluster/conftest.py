@@ -11,6 +11,7 @@ from tabular.cluster import exchange
 from tabular.cluster.connecting import local_cluster
 from tabular.cluster.fragments import Packed
 from tabular.cluster.job import Job
+from tests.thresholds import set_thresholds
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +29,7 @@ def client(started_cluster):
 @pytest.fixture
 def sizes(monkeypatch):
     """Makes small inputs divide as large ones do."""
+    set_thresholds(csv_split_bytes=4000, json_split_bytes=4000, tfrecord_split_bytes=4000)
     return lambda **given: monkeypatch.setattr(
         exchange, "SIZES", exchange.Sizes(least_part=1, **given)
     )

@@ -16,7 +16,7 @@ import pytest
 
 import tabular as tb
 from tabular.formats import compression, registry
-from tabular.formats.dataset import open_dataset
+from tabular.formats.read import open_dataset
 from tests.thresholds import set_thresholds
 
 SAMPLES = sorted(

@@ -14,8 +14,8 @@ import pytest
 
 import tabular as tb
 from tabular.formats import download
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request
+from tabular.formats.read import open_dataset
 
 NUMBERS = list(range(1000, 1400))
 CSV = "".join(f"{line}\n" for line in ["x", *NUMBERS]).encode()

@@ -13,8 +13,8 @@ import pytest
 
 import tabular as tb
 from tabular.formats import limits
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Condition, Request
+from tabular.formats.read import open_dataset
 from tabular.formats.stores import shown_url
 
 

@@ -14,9 +14,9 @@ from tabular.column.to_python import to_python
 from tabular.devices.pool import using_threads
 from tabular.errors import FormatError, SchemaError, TabularError
 from tabular.formats import spool
-from tabular.formats.dataset import open_dataset
 from tabular.formats.file import AccessError, File
 from tabular.formats.protocol import Condition, Request, run_pieces
+from tabular.formats.read import open_dataset
 from tabular.formats.splitting import rejects_of_part, split_table
 from tabular.query.places import QueryError
 from tabular_io.arrow import reading as arrow_reading
@@ -40,6 +40,7 @@ def elsewhere(function, items):
 @pytest.fixture(params=[None, elsewhere], ids=["typed here", "typed elsewhere"])
 def spread(request):
     set_thresholds(worker_split_bytes=(150, 150))
+    set_thresholds(csv_split_bytes=70, json_split_bytes=70, tfrecord_split_bytes=70)
     return request.param
 
 
@@ -334,17 +335,6 @@ def count_rows(part):
     return rows_of([part])[1]
 
 
-def test_a_spread_that_is_set_later_takes_the_passes_that_remain(tmp_path):
-    frame().write(path := tmp_path / "t.jsonl")
-    for schema, is_used in (None, False), (frame().schema, True):
-        dataset, calls = open_dataset(path, schema=schema), []
-        assert dataset.schema == frame().schema
-        dataset.spread = lambda *given, calls=calls: calls.append(1) or elsewhere(*given)
-        assert rows_of(split_table(dataset, ALL, 200))[2] == frame().to_dict()
-        dataset.spread = None
-        assert rows_of([dataset])[2] == frame().to_dict() and bool(calls) == is_used
-
-
 def test_many_compressed_shards_are_not_all_unpacked_at_once(tmp_path, monkeypatch):
     frame().write(tmp_path / "t.csv.gz", shards=20)
     set_thresholds(most_kept_copy_bytes=100)
@@ -405,8 +395,8 @@ def test_shards_are_read_at_once_with_no_type_pass(tmp_path, monkeypatch, suffix
     schema, count, values = outcome(tmp_path, request=Request(columns))[0]
     with pytest.raises(SchemaError, match="no column 'w'"):
         tb.read(tmp_path, columns=["w"])
-    monkeypatch.setattr("tabular_io.csv.reader.Reader.type_pass", None)
-    monkeypatch.setattr("tabular_io.json.shard.Shard.survey", None)
+    monkeypatch.setattr("tabular_io.csv.reader.CsvFile.survey", None)
+    monkeypatch.setattr("tabular_io.json.shard.JsonFile.survey", None)
     found, batch = open_dataset(tmp_path).read(Request(columns))
     assert (found, batch.schema, len(batch)) == (schema, schema, count)
     assert {name: to_python(column) for name, column in batch.columns.items()} == values

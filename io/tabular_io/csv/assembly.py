@@ -9,16 +9,16 @@ import numpy as np
 
 from tabular.column import Column, FixedColumn, types
 from tabular.column.layouts import nulls
+from tabular.formats.record_scanner import Visit
 from tabular.jit import Array
 from tabular_io.csv import methods
-from tabular_io.csv.chunks import Cells
+from tabular_io.csv.chunks import Cells, Chunk
 from tabular_io.csv.faults import BadCells
 from tabular_io.csv.jobs import COLUMN, HAS_NULLS, Method, Task, job_table, run_jobs
 from tabular_io.csv.plans import Plan
 from tabular_io.csv.source import Source
 from tabular_io.csv.storage import Storage, address_of, cut_down
 from tabular_io.csv.text import TextColumns
-from tabular_io.csv.walk import Visit
 
 if TYPE_CHECKING:
     from tabular_io.csv.dictionary import Dictionary
@@ -78,16 +78,16 @@ class Assembly:
 
             self._encoded = EncodedColumns(list(encoded.items()), self._storage, empty_quote)
 
-    def fill(self, visit: Visit, task: Task) -> Filled:
-        cells = visit.chunk.cells
-        if visit.first_row + cells.rows > self._storage.capacity:
+    def fill(self, visit: Visit[Chunk], task: Task) -> Filled:
+        cells = visit.block.cells
+        if visit.split.before + cells.rows > self._storage.capacity:
             self._spoilt.update(self.plans)
             visit.in_order(lambda: None)
             return Filled(tuple(self.plans), {})
         if self._plain_jobs:
             self._plain.fill(visit)
         if self._encoded_jobs:
-            self._encoded.fill(cells, visit.first_row)
+            self._encoded.fill(cells, visit.split.before)
         unexamined, bad_cells = self._fixed.fill(cells, task, self._spoilt)
         return Filled(self._not_fixed + unexamined, bad_cells)
 

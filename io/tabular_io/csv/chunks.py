@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tabular.devices.pool import thread_count
 from tabular.errors import LimitError
+from tabular.formats.record_scanner import (
+    Boundary,
+    Loaded,
+    RecordScanner,
+    RecordSplit,
+    SniffingDisproved,
+)
 from tabular.functions.parsing.utf8 import first_invalid
 from tabular.jit import Array, i64, kernel
 from tabular.memory.workspace import Workspace
@@ -19,6 +27,11 @@ from tabular_io.csv.source import Source, open_source
 # Positions are uint32, and a grid takes eight bytes a cell.
 _MOST_BYTES = (1 << 32) - 4 * MARGIN
 _MOST_CELLS = 1 << 28
+_SPLIT_CELLS = 1 << 22
+# What the chunks of all threads may take together.
+_BYTES_AT_ONCE = 1 << 26
+# A guess that no neighbour will soon check is judged by the records in this many bytes.
+_TRIAL_BYTES = 1 << 16
 
 
 class Cells(NamedTuple):
@@ -56,11 +69,51 @@ class Chunk(NamedTuple):
     bad: int = 0
 
 
-class Misread(Exception):
+class Misread(SniffingDisproved):
     """The start of the file misled: it has to be read again as `source`."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
+
+
+class CsvScanner(RecordScanner[Chunk]):
+    """Its records are the rows of the grid, since errors give lines and need no numbers."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._multiline = source, False
+        self.start, self.stop = Boundary(source.start), source.stop
+        # Few enough that a grid stays small, and that a middling file still uses every thread.
+        share = max((source.stop - source.start) // (4 * thread_count()), 1 << 18)
+        share = min(share, max(_BYTES_AT_ONCE // thread_count(), thresholds.csv_split_bytes // 4))
+        for_grid = int(_SPLIT_CELLS * source.row_bytes / max(len(source.names), 1))
+        self.split_bytes = max(min(thresholds.csv_split_bytes, share, for_grid), 1)
+
+    def find_boundary(self, offset: int, stop: int) -> Boundary | None:
+        """After the next line end, unless that seems to be in quotes."""
+        source = self._source
+        limit = min(offset + _TRIAL_BYTES + int(4 * source.row_bytes), stop)
+        with (space := Workspace()).scope():
+            trials = [_guess_chunk(source, offset, limit, minds, space) for minds in (True, False)]
+        best = min(filter(None, trials), key=lambda chunk: chunk.bad, default=None)
+        return Boundary(best.start) if best else None
+
+    def guess(self, offset: int, stop: int, space: Workspace) -> Loaded[Chunk] | None:
+        chunk = _guess_chunk(self._source, offset, stop, self._multiline, space)
+        return self._loaded(chunk) if chunk else None
+
+    def note_wrong_guess(self) -> None:
+        self._multiline = not self._multiline
+
+    def load(self, split: RecordSplit, space: Workspace, is_guess: bool = False) -> Loaded[Chunk]:
+        return self._loaded(load_chunk(self._source, split.start.offset, split.stop, space))
+
+    def accept(self, block: Chunk, split: RecordSplit) -> Chunk:
+        check_chunk(self._source, block)
+        return block
+
+    def _loaded(self, chunk: Chunk) -> Loaded[Chunk]:
+        following = Boundary(chunk.end) if chunk.end < self.stop else None
+        return Loaded(chunk, Boundary(chunk.start), following, chunk.cells.rows)
 
 
 def load_chunk(source: Source, start: int, limit: int, space: Workspace) -> Chunk:
@@ -79,7 +132,7 @@ def load_chunk(source: Source, start: int, limit: int, space: Workspace) -> Chun
     return chunk
 
 
-def guess_chunk(
+def _guess_chunk(
     source: Source, offset: int, limit: int, multiline: bool, space: Workspace
 ) -> Chunk | None:
     """`load_chunk` from where the first record after `offset` seems to start, if that is easy."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -67,6 +68,26 @@ class Facts(NamedTuple):
     seen: Array
     whole_digits: Array
     places: Array
+
+
+@dataclass
+class Findings:
+    """What passes have learnt of a file. The facts are complete for the `examined` columns."""
+
+    facts: Facts
+    examined: set[int] = field(default_factory=set)
+    #: The columns whose digits have been counted.
+    counted: set[int] = field(default_factory=set)
+    has_faults: bool = False
+
+    def merge(self, later: Findings, shift: int = 0) -> None:
+        total, more = self.facts, later.facts
+        np.bitwise_or(total.seen, more.seen, out=total.seen)
+        np.maximum(total.whole_digits, more.whole_digits, out=total.whole_digits)
+        np.maximum(total.places, more.places, out=total.places)
+        self.examined |= later.examined
+        self.counted |= later.counted
+        self.has_faults |= later.has_faults
 
 
 def no_facts(width: int) -> Facts:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 from tabular.errors import TabularWarning
+from tabular.formats.record_table import RecordShards
 from tabular_io.csv import plans
 from tabular_io.csv.facts import Facts, Seen
 from tabular_io.csv.plans import Plan, Surroundings
-from tabular_io.csv.reader import Reader
+from tabular_io.csv.reader import CsvFile
 from tabular_io.csv.sniffing import NO_SEPARATOR
 
 #: `Seen` bits, and the most digits before and after the decimal mark.
 _ColumnFacts = tuple[int, int, int]
 
 
-def plans_from(shards: Sequence[tuple[Reader, Facts]]) -> dict[str, Plan]:
+def plans_from(shards: Sequence[tuple[CsvFile, Facts]]) -> dict[str, Plan]:
     """A plan for each column name, from the facts as they stand."""
     merged = _merge(shards)
     around = _surroundings([reader for reader, _ in shards], merged)
@@ -31,26 +32,29 @@ def plans_from(shards: Sequence[tuple[Reader, Facts]]) -> dict[str, Plan]:
     }
 
 
-def settle(readers: Sequence[Reader], names: Iterable[str] | None = None) -> dict[str, Plan]:
+def settle(
+    shards: RecordShards[CsvFile], readers: Sequence[CsvFile], names: Iterable[str] | None = None
+) -> dict[str, Plan]:
     """The final plans, once passes have examined these columns. Rare ones need another pass."""
     merged = _merge(_found(readers))
     wanted = {name: merged[name][0] for name in (merged if names is None else names)}
     around = _surroundings(readers, merged)
     if any(plans.asks_neighbours(seen, around) for seen in wanted.values()):
         for reader in readers:
-            reader.examine(range(len(reader.source.names)))
+            reader.complete(range(len(reader.source.names)))
     if exact := {name for name, seen in wanted.items() if plans.needs_digits(seen)}:
-        for reader in readers:
-            columns = (c for c, name in enumerate(reader.source.names) if name in exact)
-            reader.count_digits(c for c in columns if c not in reader.declared)
+        due = [reader for reader in readers if reader.uncounted(exact)]
+        counting = partial(CsvFile.count_digits, names=exact)
+        for reader, survey in shards.run_pass(counting, due).items():
+            reader.findings.merge(survey.stats)
     return plans_from(_found(readers))
 
 
-def _found(readers: Sequence[Reader]) -> list[tuple[Reader, Facts]]:
-    return [(reader, reader.findings.survey.facts) for reader in readers]
+def _found(readers: Sequence[CsvFile]) -> list[tuple[CsvFile, Facts]]:
+    return [(reader, reader.findings.facts) for reader in readers]
 
 
-def _merge(shards: Sequence[tuple[Reader, Facts]]) -> dict[str, _ColumnFacts]:
+def _merge(shards: Sequence[tuple[CsvFile, Facts]]) -> dict[str, _ColumnFacts]:
     merged: dict[str, _ColumnFacts] = {}
     for reader, facts in shards:
         columns = zip(reader.source.names, *(array.tolist() for array in facts), strict=True)
@@ -62,13 +66,13 @@ def _merge(shards: Sequence[tuple[Reader, Facts]]) -> dict[str, _ColumnFacts]:
     return merged
 
 
-def _surroundings(readers: Sequence[Reader], merged: Mapping[str, _ColumnFacts]) -> Surroundings:
+def _surroundings(readers: Sequence[CsvFile], merged: Mapping[str, _ColumnFacts]) -> Surroundings:
     separators = {reader.source.dialect.separator for reader in readers}
     marks = reduce(or_, map(plans.decimal_marks_of, {facts[0] for facts in merged.values()}), 0)
     return Surroundings(readers[0].settings, b"".join(sorted(separators)), marks)
 
 
-def kept_columns(reader: Reader, facts: Facts) -> range:
+def kept_columns(reader: CsvFile, facts: Facts) -> range:
     """All the columns but the last ones that have no name and hold nothing."""
     count = len(reader.source.names)
     least = max(count - reader.source.unnamed, max(reader.declared, default=0) + 1)
@@ -77,7 +81,7 @@ def kept_columns(reader: Reader, facts: Facts) -> range:
     return range(count)
 
 
-def warn_of_doubts(readers: Sequence[Reader], settled: Mapping[str, Plan]) -> None:
+def warn_of_doubts(readers: Sequence[CsvFile], settled: Mapping[str, Plan]) -> None:
     """Warn of what is ambiguous: once for each cause, however many columns or files share it."""
     by_cause: dict[str, list[str]] = {}
     for name, plan in settled.items():

@@ -1,31 +1,35 @@
-"""`Reader`: the passes over one file."""
+"""`CsvFile`: the passes over one file."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from tabular.caching import cached_property
-from tabular.column import Batch, Column, types
+from tabular.column import Batch, Column, Schema, types
 from tabular.dtypes import DataType
+from tabular.errors import SchemaError, suggestion
 from tabular.formats.file import File, changed
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import ReadOptions
+from tabular.formats.protocol import Piece, ReadOptions
+from tabular.formats.record_scanner import Boundary, RecordSplit, Visit, scan_records
+from tabular.formats.record_table import RecordFile, Survey
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.csv import findings as remembered
 from tabular_io.csv.assembly import Assembly, TextForm
-from tabular_io.csv.chunks import Chunk, Misread, check_chunk, load_chunk
+from tabular_io.csv.chunks import Chunk, CsvScanner, Misread, check_chunk, load_chunk
+from tabular_io.csv.encoding import UTF_8
+from tabular_io.csv.facts import Findings
 from tabular_io.csv.faults import report_faults
-from tabular_io.csv.findings import Findings
 from tabular_io.csv.plans import Plan, parsed_type
-from tabular_io.csv.settings import Settings
-from tabular_io.csv.source import Source, open_source
-from tabular_io.csv.survey import Survey
+from tabular_io.csv.settings import checked_settings
+from tabular_io.csv.source import Sniffed, Source, open_source, reopened, sniffed
+from tabular_io.csv.survey import Prober
 from tabular_io.csv.text_forms import text_forms
-from tabular_io.csv.walk import Span, Visit, lone_visit, walk
 
 R = TypeVar("R")
 Plans = Mapping[int, Plan]
@@ -35,14 +39,15 @@ class GuessFailed(Exception):
     """A cell does not convert to its declared type, perhaps since its spelling was misjudged."""
 
 
-class Reader:
+class CsvFile(RecordFile[Findings]):
     """Columns are known here by position. With `at_least`, only so many bytes need be read."""
 
-    def __init__(
-        self, file: File, settings: Settings, options: ReadOptions, at_least: int | None = None
-    ) -> None:
-        self.file, self.settings, self.options = file, settings, options
-        self._at_least = at_least
+    def __init__(self, file: File, options: ReadOptions, at_least: int | None = None) -> None:
+        super().__init__(file, options)
+        self.settings, self._at_least = checked_settings(options.settings), at_least
+        #: Those of the whole file, once a pass has been over it.
+        self.splits: list[RecordSplit] | None = None
+        self._is_sampled = False
 
     @cached_property
     def source(self) -> Source:
@@ -57,10 +62,39 @@ class Reader:
     @cached_property
     def findings(self) -> Findings:
         """What the passes so far have learnt of the whole file."""
-        return Findings(self.new_survey())
+        return Findings(self.new_prober().facts)
 
-    def new_survey(self) -> Survey:
-        return Survey(self.source, self.declared)
+    @property
+    def rows(self) -> int:
+        return sum(split.rows for split in self.splits or ())
+
+    @property
+    def is_splittable(self) -> bool:
+        """Each part of a file in another encoding would have to transcode all of it."""
+        return self.source.encoding == UTF_8
+
+    @property
+    def cache_key(self) -> Hashable:
+        return super().cache_key, self.file.name, self.settings
+
+    def export_header(self) -> Sniffed:
+        if not self._is_sampled and self.splits is None and self.source.names:
+            with (space := Workspace()).scope():  # most misreadings show in the first rows
+                self.retrying(lambda: self.sample(space))
+        return sniffed(self.source)
+
+    def import_header(self, header: Sniffed) -> None:
+        if "source" in vars(self) and self.source.encoding == header["encoding"]:
+            self.source = self.source._replace(**header)
+        else:
+            self._correct(reopened(header, self.file))
+        self._is_sampled = True
+
+    def scanner(self) -> CsvScanner:
+        return CsvScanner(self.source)
+
+    def new_prober(self) -> Prober:
+        return Prober(self.source, self.declared)
 
     def retrying(self, action: Callable[[], R]) -> R:
         """Run a pass, starting over if it finds that the sniffing was wrong."""
@@ -72,6 +106,7 @@ class Reader:
 
     def _correct(self, source: Source) -> None:
         self.source = source
+        self.splits = None
         for name in ("declared", "findings"):
             vars(self).pop(name, None)
 
@@ -86,57 +121,71 @@ class Reader:
         check_chunk(source, chunk)
         return chunk
 
-    def survey_sample(self, survey: Survey, columns: Iterable[int]) -> int:
+    def probe_sample(self, prober: Prober, columns: Iterable[int]) -> int:
         """Examine the sample, and return a generous guess at the number of rows in the file."""
         source = self.source
         with (space := Workspace()).scope():
             chunk = self.sample(space)
-            survey.examine(chunk.cells, tuple(columns))
+            prober.examine(chunk.cells, tuple(columns))
         if chunk.end >= source.stop:
             return chunk.cells.rows
         size = source.stop - source.start
         return min(int(1.5 * chunk.cells.rows * size / (chunk.end - chunk.start)), size) + 64
 
-    def type_pass(self) -> None:
-        """Learn the facts of every column, unless they are remembered from before."""
-        key = remembered.key_of(self.file, self.settings, self.options)
-        if known := remembered.recall(key):
-            encoding, all_quoted, findings = known
-            if encoding != self.source.encoding:
-                self._correct(open_source(self.file, self.settings, self.options.limits, encoding))
-            self.source, self.findings = self.source._replace(all_quoted=all_quoted), findings
-        self.retrying(lambda: self.examine(range(len(self.source.names))))
-        if self.file.size > thresholds.csv_sample_bytes[0]:
-            remembered.keep(key, (self.source.encoding, self.source.all_quoted, self.findings))
+    def survey(self, extent: RecordSplit | None = None) -> Survey[Findings]:
+        def examine_all() -> Survey[Findings]:
+            return self.examine(range(len(self.source.names)), extent)
 
-    def examine(self, columns: Iterable[int]) -> None:
-        """Make sure that the findings have the file's chunks, and the facts of these columns."""
-        findings = self.findings
-        missing = tuple(column for column in columns if column not in findings.examined)
-        if missing or findings.spans is None:
-            findings.spans = self.find_spans(missing)
-            findings.examined.update(missing)
+        survey = examine_all() if extent else self.retrying(examine_all)
+        self._is_sampled = True
+        return survey
 
-    def find_spans(self, columns: tuple[int, ...] = (), rows: int | None = None) -> list[Span]:
-        """The file's chunks, or enough of them for some rows, examining some columns on the way."""
-        findings = self.findings
+    def examine(
+        self, columns: Iterable[int], extent: RecordSplit | None = None, rows: int | None = None
+    ) -> Survey[Findings]:
+        """The splits, or enough of them for some rows, and the facts of some columns."""
+        prober, examined = self.new_prober(), tuple(columns)
+        findings = Findings(prober.facts, set(examined))
 
-        def visitor(visit: Visit) -> None:
-            findings.has_faults |= visit.chunk.bad > 0
-            report_faults(self.source, visit.chunk, {}, self.options.rejects)
-            findings.survey.examine(visit.chunk.cells, columns)
+        def work(visit: Visit[Chunk]) -> None:
+            findings.has_faults |= visit.block.bad > 0
+            report_faults(self.source, visit.block, {}, self.options.rejects)
+            prober.examine(visit.block.cells, examined)
 
-        return walk(self.source, visitor, rows)
+        return self._scan(findings, work, extent, rows)
 
-    def count_digits(self, columns: Iterable[int]) -> None:
-        findings = self.findings
-        if missing := [column for column in columns if column not in findings.counted]:
+    def count_digits(self, extent: RecordSplit | None, names: Collection[str]) -> Survey[Findings]:
+        """The second pass, for the rare columns that may be decimals."""
+        prober, columns = self.new_prober(), self.uncounted(names)
+        findings = Findings(prober.facts, counted=set(columns))
+        return self._scan(findings, lambda v: prober.count_digits(v.block.cells, columns), extent)
 
-            def visitor(visit: Visit) -> None:
-                findings.survey.count_digits(visit.chunk.cells, missing)
+    def uncounted(self, names: Collection[str]) -> list[int]:
+        known = self.declared.keys() | self.findings.counted
+        return [c for c, name in enumerate(self.source.names) if name in names and c not in known]
 
-            walk(self.source, visitor)
-            findings.counted.update(missing)
+    def complete(self, columns: Iterable[int]) -> None:
+        """Make sure that the splits are known, and the facts of these columns."""
+        missing = [column for column in columns if column not in self.findings.examined]
+        if missing or self.splits is None:
+            survey = self.examine(missing)
+            self.findings.merge(survey.stats)
+            self.splits = survey.splits
+
+    def _scan(
+        self,
+        findings: Findings,
+        work: Callable[[Visit[Chunk]], None],
+        extent: RecordSplit | None = None,
+        rows: int | None = None,
+    ) -> Survey[Findings]:
+        survey = Survey(findings)
+        with closing(scan_records([self.scanner()], work, extent)) as scan:
+            for scanned in scan:
+                survey.add(scanned)
+                if rows is not None and scanned.split.before + scanned.split.rows >= rows:
+                    break
+        return survey
 
     def forms(self, plans: Plans, rows: int, streaming: bool) -> dict[int, TextForm]:
         return text_forms(self.source, self.sample, plans, rows, streaming)
@@ -149,34 +198,34 @@ class Reader:
         If `guessing`, it also adds to the findings, which then show whether the plans were right.
         """
         findings, dropped = self.findings, list[int]()
-        survey = findings.survey if guessing else self.new_survey()
+        prober = Prober(self.source, self.declared, findings.facts if guessing else None)
         # A guessed capacity is generous, so only what the columns will surely need is checked.
         check_fits_memory(
             sum(map(_least_row_bytes, plans.values())) * capacity // (1 + guessing), self.file.name
         )
         assembly = Assembly(self.source, plans, forms, capacity)
 
-        def visitor(visit: Visit) -> None:
-            unexamined, bad_cells = assembly.fill(visit, survey.task(visit.first_row))
+        def work(visit: Visit[Chunk]) -> None:
+            unexamined, bad_cells = assembly.fill(visit, prober.task(visit.split.before))
             if guessing:
                 if bad_cells:
                     raise GuessFailed
-                findings.has_faults |= visit.chunk.bad > 0
-                survey.examine(visit.chunk.cells, unexamined)
-            report_faults(self.source, visit.chunk, bad_cells, self.options.rejects)
-            dropped.extend([visit.first_row + row for row in bad_cells])
+                findings.has_faults |= visit.block.bad > 0
+                prober.examine(visit.block.cells, unexamined)
+            report_faults(self.source, visit.block, bad_cells, self.options.rejects)
+            dropped.extend([visit.split.before + row for row in bad_cells])
 
-        spans = walk(self.source, visitor)
+        survey = self._scan(findings, work)
         if guessing:
-            findings.spans = spans
+            self.splits = survey.splits
             findings.examined.update(plans)
-        rows = sum(span.rows for span in spans)
+        rows = survey.rows
         finished = ((column, assembly.finish(column, rows)) for column in plans)
         return {column: done for column, done in finished if done is not None}, rows, dropped
 
     def convert_settled(self, plans: Plans) -> tuple[dict[int, Column], list[int]]:
         """Columns whose plans are known to be right, and the rows to drop."""
-        rows = self.findings.rows
+        rows = self.rows
         forms = self.forms(plans, rows, streaming=False)
         columns, found, dropped = self.convert(plans, forms, rows, guessing=False)
         if abandoned := {column: plan for column, plan in plans.items() if column not in columns}:
@@ -186,11 +235,14 @@ class Reader:
         return columns, dropped
 
     def convert_chunk(
-        self, chunk: Chunk, plans: Plans, forms: Mapping[int, TextForm]
+        self, chunk: Chunk, plans: Plans, forms: Mapping[int, TextForm], space: Workspace
     ) -> tuple[dict[int, Column], Mapping[int, tuple[int, Plan]]]:
         """One chunk's columns, and its bad cells."""
-        cells, visit = chunk.cells, lone_visit(chunk)
-        task = self._spare_survey.task()
+        cells, visit = (
+            chunk.cells,
+            Visit(chunk, RecordSplit(Boundary(chunk.start), chunk.end), space),
+        )
+        task = self._spare_prober.task()
         assembly = Assembly(self.source, plans, forms, cells.rows)
         bad_cells = assembly.fill(visit, task).bad_cells
         finished = ((column, assembly.finish(column, cells.rows)) for column in plans)
@@ -198,23 +250,50 @@ class Reader:
         if rest := {column: plan for column, plan in plans.items() if column not in columns}:
             if not all(column in forms for column in rest):
                 raise changed(self.file.name)
-            columns |= self.convert_chunk(chunk, rest, {})[0]
+            columns |= self.convert_chunk(chunk, rest, {}, space)[0]
         return columns, bad_cells
 
     @cached_property
-    def _spare_survey(self) -> Survey:
+    def _spare_prober(self) -> Prober:
         """Takes the facts that converting gathers, where they are no longer needed."""
-        return self.new_survey()
+        return self.new_prober()
 
-    def read_span(
-        self, span: Span, plans: Plans, forms: Mapping[int, TextForm], space: Workspace
-    ) -> tuple[dict[int, Column], list[int]]:
-        chunk = load_chunk(self.source, span.start, span.end, space)
-        if (chunk.end, chunk.cells.rows) != (span.end, span.rows):
-            raise changed(self.file.name)
-        columns, bad_cells = self.convert_chunk(chunk, plans, forms)
-        report_faults(self.source, chunk, bad_cells, self.options.rejects)
-        return columns, list(bad_cells)
+    def read_splits(
+        self,
+        types: Mapping[str, Plan],
+        schema: Schema,
+        splits: Iterable[RecordSplit] | None,
+        limit: int | None,
+    ) -> Iterator[Piece]:
+        wanted, splits = self.positions(schema), list(splits or ())
+        plans, rows = self.plans_by_position(types, wanted), sum(split.rows for split in splits)
+        forms = self.forms(plans, min(rows, limit or rows), streaming=True)
+
+        def read(split: RecordSplit, space: Workspace) -> Batch:
+            chunk = load_chunk(self.source, split.start.offset, split.stop, space)
+            if chunk.cells.rows != split.rows:
+                raise changed(self.file.name)
+            columns, bad_cells = self.convert_chunk(chunk, plans, forms, space)
+            report_faults(self.source, chunk, bad_cells, self.options.rejects)
+            return self.batch(columns, wanted, split.rows, list(bad_cells))
+
+        return (partial(read, split) for split in splits)
+
+    def positions(self, names: Iterable[str]) -> list[int]:
+        known = {name: column for column, name in enumerate(self.source.names)}
+        for name in (listed := list(names)):
+            if name not in known:
+                raise SchemaError(f"no column {name!r}{suggestion(str(name), known)}")
+        return [known[name] for name in listed]
+
+    def converted_columns(self, wanted: Sequence[int]) -> list[int]:
+        """Which rows are skipped must not depend on which columns are wanted."""
+        checked = self.declared if self.options.rejects.skipping else ()
+        return list(dict.fromkeys([*wanted, *checked]))
+
+    def plans_by_position(self, by_name: Mapping[str, Plan], wanted: Sequence[int]) -> Plans:
+        names = self.source.names
+        return {column: by_name[names[column]] for column in self.converted_columns(wanted)}
 
     def batch(
         self, columns: Mapping[int, Column], wanted: Iterable[int], rows: int, dropped: list[int]

@@ -121,7 +121,7 @@ def sniffed(source: Source) -> Sniffed:
 
 def reopened(known: Sniffed, original: File) -> Source:
     """The source of a file that another process has sniffed."""
-    file = encodings.as_utf8(original, known["encoding"])
+    file = encodings.as_utf8(original, known["encoding"]) if original.is_readable_here else original
     return Source(original, file, lines=LineCounter(file), **known)
 
 

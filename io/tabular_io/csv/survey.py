@@ -20,15 +20,17 @@ from tabular_io.csv.source import Source
 _Groups = list[tuple[Method, list[tuple[int, Probe]], Array]]
 
 
-class Survey:
+class Prober:
     """Each column is read by the probe that last suited it. A cell that none takes makes it text.
 
     Any number of threads may examine chunks at once.
     """
 
-    def __init__(self, source: Source, declared: Mapping[int, DataType]) -> None:
+    def __init__(
+        self, source: Source, declared: Mapping[int, DataType], facts: Facts | None = None
+    ) -> None:
         width = len(source.names)
-        self.facts: Facts = no_facts(width)
+        self.facts = facts or no_facts(width)
         self._settings, self._declared = source.settings, declared
         self._sweeps = source.stop - source.start >= thresholds.csv_least_simd_convert_bytes
         self._probes: list[Probe | None] = [methods.FIRST_PROBE] * width

@@ -10,12 +10,12 @@ from tabular.column import BytesColumn
 from tabular.column.concat import concat_arrays
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
+from tabular.formats.record_scanner import Visit
 from tabular.jit import Array, i64, kernel, u8
 from tabular.jit.language import array_at, copy, likely, load_vector, store, unlikely
-from tabular_io.csv.chunks import Cells, span
+from tabular_io.csv.chunks import Cells, Chunk, span
 from tabular_io.csv.jobs import BLOCK, COLUMN, HAS_NULLS, VALUES, mark_null
 from tabular_io.csv.storage import Storage, address_of, cut_down
-from tabular_io.csv.walk import Visit
 
 _JOB_SIZE = HAS_NULLS + 1  # as the start of a reader's job, with offsets for values
 
@@ -40,8 +40,8 @@ class TextColumns:
         self._used, self._room = np.zeros(len(sizes), np.int64), np.array(sizes, np.int64)
         self._origins = np.array([address_of(held[0][1]) for held in self._buffers], np.int64)
 
-    def fill(self, visit: Visit) -> None:
-        cells = visit.chunk.cells
+    def fill(self, visit: Visit[Chunk]) -> None:
+        cells = visit.block.cells
         sizes, starts, origins = np.zeros((3, len(self._columns)), np.int64)
         _measure(cells, self._jobs, sizes)
 
@@ -51,7 +51,9 @@ class TextColumns:
             origins[:] = self._origins
 
         visit.in_order(reserve)
-        _copy_cells(cells, self._jobs, visit.first_row, self._empty_quote, origins, starts, sizes)
+        _copy_cells(
+            cells, self._jobs, visit.split.before, self._empty_quote, origins, starts, sizes
+        )
 
     def _extend(self, job: int, needed: int) -> None:
         used = int(self._used[job])

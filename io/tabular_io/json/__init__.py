@@ -1,7 +1,7 @@
 """JSON and JSON Lines. One reader serves both, and takes a file's shape from its content.
 
 `walk` checks a chunk's syntax and notes its values by path; `profile` infers types from them;
-`columns` builds the arrays. `chunks` runs those over a file, and `table` over all the shards.
+`columns` builds the arrays. `reader` runs those over a file, and `table` over all the shards.
 """
 
 from __future__ import annotations
@@ -9,29 +9,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tabular.column import Schema
 from tabular.formats.file import File
-from tabular.formats.protocol import Format, ReadOptions, Spread, Table, WriteOptions, Writer
+from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
 from tabular_io.json.recognition import recognises
-
-if TYPE_CHECKING:
-    from tabular.formats.distant import DistantFile
 
 
 def _open(files: Sequence[File], options: ReadOptions, lines: bool) -> Sequence[Table]:
     from tabular_io.json.table import open_tables
 
     return open_tables(files, options, lines)
-
-
-def _open_elsewhere(
-    files: Sequence[DistantFile], options: ReadOptions, spread: Spread, lines: bool
-) -> Sequence[Table]:
-    from tabular_io.json.spreading import open_elsewhere
-
-    return open_elsewhere(files, options, spread, lines)
 
 
 def _writer(path: Path, schema: Schema, options: WriteOptions, lines: bool) -> Writer:
@@ -42,8 +30,7 @@ def _writer(path: Path, schema: Schema, options: WriteOptions, lines: bool) -> W
 
 def _format(name: str, suffixes: Sequence[str], lines: bool) -> Format:
     opener, writer = partial(_open, lines=lines), partial(_writer, lines=lines)
-    elsewhere = partial(_open_elsewhere, lines=lines)
-    return Format(name, suffixes, recognises, open=opener, writer=writer, open_elsewhere=elsewhere)
+    return Format(name, suffixes, recognises, open=opener, writer=writer, of_records=True)
 
 
 FORMATS = (

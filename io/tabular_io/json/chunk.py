@@ -8,6 +8,7 @@ import numpy as np
 
 from tabular.errors import LimitError
 from tabular.formats.limits import Limits
+from tabular.formats.record_scanner import Boundary, RecordSplit
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.json import damage, tree
@@ -22,20 +23,6 @@ _LONGEST_CUT_TOKEN = 16
 _LARGEST_BUFFER = (1 << 32) - 2 * PADDING  # the tape's positions are uint32
 # Python builds, compares and prints types by recursion.
 _DEEPEST = 4096
-
-
-class Place(NamedTuple):
-    """Where a walk can start: at a top-level value, or `inside` the array that holds the rows."""
-
-    offset: int
-    inside: bool = False
-
-
-class Span(NamedTuple):
-    """The records that start from one place up to an offset. `start` may be only a guess."""
-
-    start: Place
-    stop: int
 
 
 class WrongGuess(Exception):
@@ -54,7 +41,7 @@ class _Halt(NamedTuple):
 
 
 class Chunk:
-    """The values in a span. `following` is where the next record is, or None after the last.
+    """The values in a split. `following` is where the next record is, or None after the last.
 
     Unless `skipping`, the walk ends at the first of `damaged`.
     """
@@ -63,27 +50,27 @@ class Chunk:
         self,
         source: Source,
         plan: Plan,
-        span: Span,
+        split: RecordSplit,
         limits: Limits,
         skipping: bool,
         workspace: Workspace,
         guessed: bool = False,
     ) -> None:
-        self.source, self.base = source, span.start.offset
+        self.source, self.base = source, split.start.offset
         self.damaged: list[damage.Damage] = []
         #: Rows that turn out, when columns are built, not to suit the declared types.
         self.misfits: list[damage.Damage] = []
-        self._plan, self._stop, self._limits = plan, span.stop, limits
+        self._plan, self._stop, self._limits = plan, split.stop, limits
         self._skipping, self._guessed, self._workspace = skipping, guessed, workspace
         self.data, self._size = np.zeros(PADDING, np.uint8), 0
-        self._read(span.stop - self.base + thresholds.json_read_ahead_bytes)
+        self._read(split.stop - self.base + thresholds.json_read_ahead_bytes)
         self._tree = plan.tree.copy()
         self._tape = workspace.working(ENTRY * (self._size // 6 + 16), np.uint32)
         self._used = ENTRY
         levels = max(min(limits.nesting, _DEEPEST) + 1, len(plan.stack) // LEVEL)
         self._stack = np.empty(LEVEL * levels, np.int64)
-        self.following = self._walk(span.start)
-        self._check_columns(min(span.stop - self.base, self._size))
+        self.following = self._walk(split.start)
+        self._check_columns(min(split.stop - self.base, self._size))
         self.found = Findings(self.data, self._tree, self._tape[: self._used], plan.rows, workspace)
         if self._size > limits.record_bytes:
             self._check_record_sizes()
@@ -96,21 +83,21 @@ class Chunk:
         self.source.read_into(self.base + self._size, data[self._size : size])
         self.data, self._size = data, size
 
-    def _walk(self, start: Place) -> Place | None:
+    def _walk(self, start: Boundary) -> Boundary | None:
         plan = self._plan
-        place: Place | None = start
+        place: Boundary | None = start
         while place and place.offset < min(self._stop, self.source.size):
             self._stack[: len(plan.stack)] = plan.stack
-            level = len(plan.stack) - LEVEL if place.inside else 0
+            level = len(plan.stack) - LEVEL if place.in_array else 0
             first, stop = place.offset - self.base, self._stop - self.base
             state = self._tree, self._stack, level, self._tape, self._used
             halt = _Halt._make(walk(self.data, first, stop, plan.route, *state))
             if halt.record_start >= 0:
-                place = Place(self.base + halt.record_start, plan.in_array)
+                place = Boundary(self.base + halt.record_start, plan.in_array)
             place = self._go_on(halt, place)
         return place if place and place.offset < self.source.size else None
 
-    def _go_on(self, halt: _Halt, record: Place) -> Place | None:
+    def _go_on(self, halt: _Halt, record: Boundary) -> Boundary | None:
         """Where to walk from next, given the latest record."""
         if halt.status == Stop.PAUSED:
             self._used = halt.used
@@ -174,7 +161,7 @@ class Chunk:
             where = self.source.where(self.base + int(rows[row, START]))
             self._limits.check("record_bytes", int(sizes[row]), where)
 
-    def _pass_damage(self, halt: _Halt, record: Place) -> Place | None:
+    def _pass_damage(self, halt: _Halt, record: Boundary) -> Boundary | None:
         source, plan, offset = self.source, self._plan, self.base + halt.position
         if self._guessed and (plan.in_array or not self._skipping):
             raise WrongGuess
@@ -195,7 +182,7 @@ class Chunk:
         blame = damage.describe(source, Fault(halt.status), offset, data, start)
         good = int(self._tree.nodes[plan.rows + tree.COUNT])
         self.damaged.append(damage.Damage(*blame, data, len(self.damaged) + good))
-        return Place(following, inside) if self._skipping else None
+        return Boundary(following, inside) if self._skipping else None
 
     def _is_whole(self, halt: _Halt, among_rows: bool) -> bool:
         """Whether the fault lies outside any record."""

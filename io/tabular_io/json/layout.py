@@ -14,7 +14,7 @@ from tabular.memory.workspace import Workspace
 from tabular_io.json.chunk import Chunk
 from tabular_io.json.plan import VALUE, Layout, Path, Plan, Shape
 from tabular_io.json.profile import Profile
-from tabular_io.json.reader import Reader
+from tabular_io.json.reader import JsonScanner
 from tabular_io.json.source import Source
 from tabular_io.json.tokens import ARRAY, KINDS, NULL, OBJECT
 from tabular_io.json.tree import EXPLORE, ITEMS, KEYS, RECORD, with_children
@@ -87,14 +87,16 @@ def _sample(
 
     # Damage is reported by the read itself, which knows more about what it expects.
     plan = Plan(path, _TWO_LEVELS if may_be_columns else RECORD)
-    reader = Reader(source, plan, options.limits, options.rejects.skipping, lambda *_: None)
-    return next(filter(None, (outcome.result for outcome in reader.in_turn(look, _SAMPLE))), None)
+    reader = JsonScanner(source, plan, options.limits, options.rejects.skipping, lambda *_: None)
+    return next(
+        filter(None, (outcome.result for outcome in reader.scan_start(look, _SAMPLE))), None
+    )
 
 
 def _profile(source: Source, path: Path, options: ReadOptions) -> Profile:
     rejects, total = options.rejects, Profile()
-    reader = Reader(source, Plan(path, EXPLORE), options.limits, rejects.skipping, rejects.add)
-    for outcome in reader.in_parallel(lambda chunk, _: chunk.found.rows):
+    reader = JsonScanner(source, Plan(path, EXPLORE), options.limits, rejects.skipping, rejects.add)
+    for outcome in reader.scan(lambda chunk, _: chunk.found.rows):
         total.absorb(outcome.result)
     return total
 

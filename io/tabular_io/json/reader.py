@@ -1,19 +1,28 @@
-"""Running a plan over one file, chunk by chunk, on all threads."""
+"""The record scanner's view of a JSON file: chunks that are walked by one plan."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from functools import partial
+from typing import TypeAlias, TypeVar
 
-from tabular.devices.pool import parallel_stream, thread_count
-from tabular.errors import FormatError, TabularError
+from tabular.devices.pool import thread_count
+from tabular.errors import FormatError
 from tabular.formats.limits import Limits
+from tabular.formats.record_scanner import (
+    Boundary,
+    Loaded,
+    RecordScanner,
+    RecordSplit,
+    Scanned,
+    Visit,
+    scan_records,
+    scan_start,
+)
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.json import seams
-from tabular_io.json.chunk import Chunk, Place, Span, WrongGuess
-from tabular_io.json.damage import Damage
+from tabular_io.json.chunk import Chunk, WrongGuess
 from tabular_io.json.plan import Plan
 from tabular_io.json.source import Source
 
@@ -25,21 +34,8 @@ _SHORTEST_CHUNK = 1 << 18
 _FEWEST_RECORDS = 1024
 
 
-class Outcome(NamedTuple, Generic[R]):
-    """What is left of a chunk once its buffers have gone back."""
-
-    span: Span
-    following: Place | None
-    rows: int
-    damaged: list[Damage]
-    misfits: list[Damage]
-    #: A key that an object had twice, and its offset.
-    repeated: tuple[str, int] | None
-    result: R
-
-
-class Reader:
-    """Reads chunks of one file by one plan. A bad record goes to `reject`, in order."""
+class JsonScanner(RecordScanner[Chunk]):
+    """A bad record goes to `reject`. Splits may be `scale` times the usual size."""
 
     def __init__(
         self,
@@ -49,104 +45,57 @@ class Reader:
         skipping: bool,
         reject: Callable[[FormatError, bytes], None],
         record_size: int = 0,
+        scale: int = 1,
     ) -> None:
         self._source, self._plan, self._limits = source, plan, limits
         self._skipping, self._reject, self._record_size = skipping, reject, record_size
-        self._idle: list[Workspace] = []
-        self._records = 0
+        # Even a blank file has one chunk.
+        self.start, self.stop = Boundary(source.start), source.size + 1
+        shortest = max(_SHORTEST_CHUNK, _FEWEST_RECORDS * record_size)
+        share = max(source.size // (4 * thread_count()), shortest)
+        self.split_bytes = min(share, scale * thresholds.json_split_bytes)
 
-    def again(self, work: Work[R], span: Span, workspace: Workspace | None = None) -> R:
-        """Work on a chunk that has been walked before. Any thread may."""
-        outcome = self._run(work, span, workspace=workspace)
-        self._report_all(outcome.misfits if self._skipping else outcome.misfits + outcome.damaged)
-        return outcome.result
+    def find_boundary(self, offset: int, stop: int) -> Boundary | None:
+        if offset >= self._source.size:
+            return None
+        if in_array := self._plan.in_array:
+            found = seams.guess_item(self._source, offset, self._record_size)
+        else:
+            found = seams.guess_value(self._source, offset)
+        return Boundary(found, in_array) if found else None
 
-    def _run(
-        self, work: Work[R], span: Span, guessed: bool = False, workspace: Workspace | None = None
-    ) -> Outcome[R]:
-        with self._scope(workspace) as space:
-            how = self._limits, self._skipping, space, guessed
-            chunk = Chunk(self._source, self._plan, span, *how)
-            repeated, rows = chunk.found.repeated, chunk.found.rows.count
-            repeated = repeated and (repeated[0], chunk.base + repeated[1])
-            result = work(chunk, space)
-        return Outcome(span, chunk.following, rows, chunk.damaged, chunk.misfits, repeated, result)
+    def align(self, offset: int) -> int:
+        return (self.find_boundary(offset, self.stop) or Boundary(offset)).offset
 
-    @contextmanager
-    def _scope(self, given: Workspace | None) -> Iterator[Workspace]:
+    def guess(self, offset: int, stop: int, space: Workspace) -> Loaded[Chunk] | None:
         try:
-            workspace = given or self._idle.pop()
-        except IndexError:
-            workspace = Workspace()
-        try:
-            with workspace.scope():
-                yield workspace
-        finally:
-            if workspace is not given:
-                self._idle.append(workspace)
+            return super().guess(offset, stop, space)
+        except WrongGuess:
+            return None
 
-    def in_turn(self, work: Work[R], size: int) -> Iterator[Outcome[R]]:
-        """Work on chunks of about this size from the start, reading nothing ahead."""
-        place: Place | None = Place(self._source.start)
-        while place:
-            outcome = self._report(self._run(work, Span(place, place.offset + size)))
-            yield outcome
-            place = outcome.following
+    def load(self, split: RecordSplit, space: Workspace, is_guess: bool = False) -> Loaded[Chunk]:
+        how = self._limits, self._skipping, space, is_guess
+        chunk = Chunk(self._source, self._plan, split, *how)
+        records = chunk.found.rows.count + len(chunk.damaged)
+        return Loaded(chunk, split.start, chunk.following, records)
 
-    def in_parallel(self, work: Work[R], scale: int = 1) -> Iterator[Outcome[R]]:
-        """Work on the whole file, in chunks `scale` times the usual size.
+    def scan(self, work: Work[R], extent: RecordSplit | None = None) -> Iterator[Scanned[R]]:
+        return scan_records([self], partial(self._visit, work), extent)
 
-        A chunk's result is used only once its start has proved to be true.
-        """
+    def scan_start(self, work: Work[R], split_bytes: int) -> Iterator[Scanned[R]]:
+        return scan_start(self, partial(self._visit, work), split_bytes)
 
-        def attempt(guess: tuple[Place | None, int]) -> tuple[int, Outcome[R] | None]:
-            start, stop = guess
-            if start is None or place is None or stop <= place.offset:
-                return stop, None
-            is_guess = start != place
-            try:
-                return stop, self._run(work, Span(start, stop), is_guess)
-            except (WrongGuess, TabularError):
-                if not is_guess:
-                    raise
-                return stop, None
+    def read(self, work: Work[R], split: RecordSplit, space: Workspace | None = None) -> R:
+        """Work on a split that a scan has found. Any thread may."""
+        with (space := space or Workspace()).scope():
+            return self._visit(work, Visit(self.load(split, space).block, split, space))
 
-        place: Place | None = Place(self._source.start)
-        for stop, outcome in parallel_stream(
-            attempt, self._guesses(scale * thresholds.json_split_bytes)
-        ):
-            if place is None:
-                break
-            if place.offset < stop:
-                if outcome is None or outcome.span.start != place:
-                    outcome = self._run(work, Span(place, stop))
-                place = outcome.following
-                yield self._report(outcome)
-
-    def _guesses(self, longest: int) -> Iterator[tuple[Place | None, int]]:
-        """Each chunk's likely start, if there is one, and its stop."""
-        source, in_array = self._source, self._plan.in_array
-        shortest = max(_SHORTEST_CHUNK, _FEWEST_RECORDS * self._record_size)
-        size = min(max(source.size // (4 * thread_count()), shortest), longest)
-        start: Place | None = Place(source.start)
-        offset = source.start + size
-        while offset < source.size:
-            if in_array:
-                guess = seams.guess_item(source, offset, self._record_size)
-            else:
-                guess = seams.guess_value(source, offset)
-            yield start, guess or offset
-            start, offset = Place(guess, in_array) if guess else None, (guess or offset) + size
-        yield start, source.size + 1
-
-    def _report(self, outcome: Outcome[R]) -> Outcome[R]:
-        self._report_all(outcome.damaged + outcome.misfits, self._records)
-        self._records += outcome.rows + len(outcome.damaged)
-        return outcome
-
-    def _report_all(self, damaged: list[Damage], records_before: int | None = None) -> None:
-        for offset, reason, data, rank in sorted(damaged, key=lambda bad: bad.offset):
-            record = None
-            if self._plan.in_array and records_before is not None and rank is not None:
-                record = records_before + rank + 1
+    def _visit(self, work: Work[R], visit: Visit[Chunk]) -> R:
+        chunk = visit.block
+        result = work(chunk, visit.space)
+        damaged = sorted(chunk.damaged + chunk.misfits, key=lambda bad: bad.offset)
+        for offset, reason, data, rank in damaged:
+            is_numbered = self._plan.in_array and rank is not None
+            record = visit.split.before + (rank or 0) + 1 if is_numbered else None
             self._reject(self._source.error(offset, reason, record), data)
+        return result

@@ -1,100 +1,125 @@
-"""One file: its layout, and the pass that finds its types."""
+"""`JsonFile`: one file's layout, and the pass that finds its types."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from tabular.column import Batch
+from tabular.caching import cached_property
+from tabular.column import Batch, Schema
 from tabular.dtypes import DataType
-from tabular.errors import FormatError, TabularWarning
+from tabular.errors import LimitError, TabularWarning
 from tabular.formats.file import File
-from tabular.formats.protocol import ReadOptions
+from tabular.formats.protocol import Piece, ReadOptions
+from tabular.formats.record_scanner import RecordSplit, Scanned
+from tabular.formats.record_table import RecordFile, Survey
 from tabular.memory.workspace import Workspace
-from tabular_io.json.chunk import Chunk, Span, check_columns
+from tabular.thresholds import thresholds
+from tabular_io.json.chunk import Chunk, check_columns
 from tabular_io.json.columns import Builder
 from tabular_io.json.layout import find_layout
-from tabular_io.json.plan import Layout, Plan
+from tabular_io.json.plan import Layout, Plan, Shape
 from tabular_io.json.profile import Profile
-from tabular_io.json.reader import Outcome, Reader
+from tabular_io.json.reader import JsonScanner
 from tabular_io.json.source import Source
 from tabular_io.json.vocabulary import Vocabularies
 
-_MOST_REMEMBERED = 4096
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass
-class Survey:
-    """What the chunks so far have shown. `spans` has each one's true start, and its rows."""
+class Stats:
+    """What some chunks hold. `repeated` is a key that an object had twice, and its offset."""
 
     profile: Profile = field(default_factory=Profile)
-    spans: list[tuple[Span, int]] = field(default_factory=list)
-    rejected: list[tuple[FormatError, bytes]] = field(default_factory=list)
     repeated: tuple[str, int] | None = None
+    #: The place of that key in words, once it is known to be the first.
+    repeated_at: str = ""
     columns: int = 0
-    is_whole: bool = False
+
+    def merge(self, later: Stats, shift: int = 0) -> None:
+        self.columns += self.profile.absorb(later.profile)
+        if not self.repeated:
+            self.repeated, self.repeated_at = later.repeated, later.repeated_at
 
 
-# By a file's identity and the options that bear on its types.
-_surveys: dict[Hashable, Survey] = {}
-_layouts: dict[Hashable, Layout] = {}
+class _Header(NamedTuple):
+    layout: Layout
+    encoding: str
+    is_blank: bool
+    first_keys: list[str]
 
 
-class Shard:
-    """Opening one reads nothing."""
+def within_recursion(function: Callable[P, R]) -> Callable[P, R]:
+    """Types are built by recursion, which a raised limit on nesting can exhaust."""
 
-    def __init__(
-        self, file: File, options: ReadOptions, lines: bool, layout: Layout | None = None
-    ) -> None:
-        self.name, self.options = file.name, options
-        self._file, self._lines = file, lines
-        settings = options.key, tuple(options.schema.items()), options.limits
-        self._key = file.cache_key, file.name, lines, options.rejects.skipping, settings
-        self._source: Source | None = None
-        self._layout = layout or _layouts.get(self._key)
+    @wraps(function)
+    def guarded(*arguments: P.args, **named: P.kwargs) -> R:
+        try:
+            return function(*arguments, **named)
+        except RecursionError:
+            advice = "declare the column as a string in schema="
+            raise LimitError(f"this JSON's nesting is too deep for a type; {advice}") from None
+
+    return guarded
+
+
+class JsonFile(RecordFile[Stats]):
+    def __init__(self, file: File, options: ReadOptions, lines: bool) -> None:
+        super().__init__(file, options)
+        self.name, self._lines = file.name, lines
         self._has_warned = False
 
-    # Before Python 3.12, `cached_property` would let only one shard at a time compute these.
-    @property
+    @cached_property
     def source(self) -> Source:
-        self._source = self._source or Source(self._file)
-        return self._source
+        return Source(self.file)
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
-        if self._layout is None:
-            self._layout = find_layout(self.source, self.options, self._lines)
-            _remember(_layouts, self._key, self._layout)
-        return self._layout
+        return find_layout(self.source, self.options, self._lines)
 
-    @property
+    @cached_property
     def encoding(self) -> str:
         return self.source.encoding
 
-    @property
+    @cached_property
     def is_blank(self) -> bool:
         """Whether it has no value, though it should: JSON Lines with no rows has no bytes."""
-        return self.source.start == self.source.size and not (self._lines and not self._file.size)
+        return self.source.start == self.source.size and not (self._lines and not self.file.size)
 
-    def where(self, offset: int) -> str:
-        return self.source.where(offset)
+    @cached_property
+    def first_keys(self) -> list[str]:
+        """The keys of the first rows, by which `schema=` is judged to be complete."""
+        if not self.options.schema:
+            return []
+        return list(self.survey_start(thresholds.json_sample_bytes, 1).stats.profile.fields)
 
-    def first_keys(self, size: int) -> list[str]:
-        """The keys of the rows in so many bytes at the start."""
-        return list(self.survey_start(size, 1).profile.fields)
+    @property
+    def is_splittable(self) -> bool:
+        """Each part of a file in another encoding would have to transcode all of it."""
+        return self.encoding == "utf-8" and self.layout.shape is not Shape.COLUMNS
 
-    def reader(
-        self,
-        wanted: Collection[str] | None,
-        reject: Callable[[FormatError, bytes], None] | None = None,
-    ) -> Reader:
-        """A reader of the wanted columns, or of all."""
+    @property
+    def cache_key(self) -> Hashable:
+        return super().cache_key, self.name, self._lines
+
+    @within_recursion
+    def export_header(self) -> _Header:
+        return _Header(self.layout, self.encoding, self.is_blank, self.first_keys)
+
+    def import_header(self, header: _Header) -> None:
+        self.layout, self.encoding, self.is_blank, self.first_keys = header
+
+    def scanner(self, wanted: Collection[str] | None = None, scale: int = 1) -> JsonScanner:
+        """A scanner of the wanted columns, or of all."""
         options, size = self.options, self.layout.record_size
         plan = Plan.for_columns(self.layout, options.schema, wanted)
-        reject = reject or options.rejects.add
-        return Reader(self.source, plan, options.limits, options.rejects.skipping, reject, size)
+        skipping, reject = options.rejects.skipping, options.rejects.add
+        return JsonScanner(self.source, plan, options.limits, skipping, reject, size, scale)
 
     def walked(self, wanted: Collection[str]) -> list[str]:
         """The columns to look at. A declared one can cost a row its place, wanted or not."""
@@ -113,66 +138,51 @@ class Shard:
         batch = Builder(chunk, vocabularies, self.options, workspace).batch(table, walked)
         return batch.select(kinds)
 
-    def profile(self, chunk: Chunk, _: Workspace) -> Profile:
-        return self.layout.table(chunk.found.rows)
+    def examine(self, chunk: Chunk, _: Workspace | None = None) -> Stats:
+        repeated = chunk.found.repeated
+        table = self.layout.table(chunk.found.rows)
+        return Stats(table, repeated and (repeated[0], chunk.base + repeated[1]))
 
-    def extend(self, survey: Survey, outcome: Outcome[Any], profile: Profile) -> None:
+    def extend(self, survey: Survey[Stats], scanned: Scanned[Any], stats: Stats) -> None:
         """Add the next chunk to a survey."""
-        survey.columns += survey.profile.absorb(profile)
-        check_columns(self.options.limits, survey.columns, self.name)
-        survey.spans.append((outcome.span, profile.count))
-        survey.repeated = survey.repeated or outcome.repeated
-        survey.is_whole = outcome.following is None
+        survey.add(scanned)
+        (total := survey.stats).merge(stats)
+        check_columns(self.options.limits, total.columns, self.name)
+        if total.repeated and not total.repeated_at:
+            total.repeated_at = self.source.where(total.repeated[1])
 
-    @property
-    def remembered_survey(self) -> Survey | None:
-        return _surveys.get(self._key)
+    @within_recursion
+    def survey(self, extent: RecordSplit | None = None) -> Survey[Stats]:
+        survey = Survey(Stats())
+        for scanned in self.scanner().scan(self.examine, extent):
+            self.extend(survey, scanned, scanned.result)
+        return survey
 
-    def survey(self) -> Survey:
-        """One pass over the whole file, unless that has been made before."""
-        if survey := self.remembered_survey:
-            for rejected in survey.rejected:
-                self.options.rejects.add(*rejected)
-            return survey
-        fresh = Survey()
-
-        def reject(error: FormatError, data: bytes) -> None:
-            self.options.rejects.add(error, data)
-            fresh.rejected.append((error, data))
-
-        for outcome in self.reader(None, reject).in_parallel(self.profile):
-            self.extend(fresh, outcome, outcome.result)
-        _remember(_surveys, self._key, fresh)
-        return fresh
-
-    def survey_start(self, size: int, rows: int) -> Survey:
+    def survey_start(self, size: int, rows: int) -> Survey[Stats]:
         """A survey of as many chunks, of this size, as hold so many rows; at least one."""
-        survey = Survey()
-        for outcome in self.reader(None).in_turn(self.profile, size):
-            self.extend(survey, outcome, outcome.result)
-            if survey.profile.count >= rows:
+        survey = Survey(Stats())
+        for scanned in self.scanner().scan_start(self.examine, size):
+            self.extend(survey, scanned, scanned.result)
+            if survey.stats.profile.count >= rows:
                 break
         return survey
 
-    def check_unchanged(self) -> None:
-        """Raise unless what a survey found still holds."""
-        self._file.check_unchanged()
+    def read_splits(
+        self, types: None, schema: Schema, splits: Iterable[RecordSplit] | None, limit: int | None
+    ) -> Iterator[Piece]:
+        scanner = self.scanner(self.walked(schema))
+        build = partial(self.build, dict(schema), Vocabularies())
+        return (partial(scanner.read, build, split) for split in splits or ())
 
-    def warn_of_repeat(self, repeated: tuple[str, int] | None) -> None:
-        if repeated and not self._has_warned:
-            self._has_warned, (key, offset) = True, repeated
+    def warn_of_repeat(self, stats: Stats) -> None:
+        if stats.repeated and not self._has_warned:
+            self._has_warned, (key, offset) = True, stats.repeated
             warn(
-                f"{self.where(offset)}: an object has the duplicate key {key!r}; wherever "
-                "a key repeats, its last value is kept. To keep all, declare the object as a "
-                "tb.Map or a string in schema=."
+                f"{stats.repeated_at or self.source.where(offset)}: an object has the duplicate "
+                f"key {key!r}; wherever a key repeats, its last value is kept. To keep all, "
+                "declare the object as a tb.Map or a string in schema=."
             )
 
 
 def warn(message: str) -> None:
     warnings.warn(message, TabularWarning, stacklevel=2)
-
-
-def _remember(memory: dict[Hashable, Any], key: Hashable, value: object) -> None:
-    for oldest in list(memory)[:1] if len(memory) >= _MOST_REMEMBERED else ():
-        memory.pop(oldest, None)
-    memory[key] = value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
@@ -11,10 +12,11 @@ from tabular.dtypes import DataType
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions
+from tabular.formats.record_table import Survey
 from tabular_io.tfrecord.decoder import TextPacker, decode, width_of
 from tabular_io.tfrecord.index import RAW_HINT, Index
 from tabular_io.tfrecord.overrides import decode_declared
-from tabular_io.tfrecord.survey import Survey
+from tabular_io.tfrecord.survey import Summary
 from tabular_io.tfrecord.usage import (
     Key,
     Place,
@@ -37,25 +39,32 @@ class Catalog:
     """
 
     def __init__(
-        self, surveys: Mapping[File, Survey], options: ReadOptions, is_whole: bool = True
+        self, surveys: Mapping[File, Survey[Summary]], options: ReadOptions, is_whole: bool = True
     ) -> None:
         self.surveys = surveys
         self.is_whole = is_whole
         self.usages: dict[Key, Usage] = {}
         for file, survey in surveys.items():
-            merge_usages(self.usages, survey.usages)
+            merge_usages(self.usages, survey.stats.usages)
             options.limits.check("columns", len(self.usages), file.name)
         self.keys = name_columns(self.usages)
         self._overrides = options.schema
         self._packer = TextPacker()
-        has_records = any(survey.rows for survey in surveys.values())
+        has_records = any(survey.stats.rows for survey in surveys.values())
         self.names = list(self.keys) if has_records else sorted(options.schema)
         if not self.keys:
             self._check_for_examples()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker needs only what `read` does."""
+        return {**vars(self), "surveys": {}, "_packer": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _packer=TextPacker())
+
     def _check_for_examples(self) -> None:
         for file, survey in self.surveys.items():
-            if survey.foreign:
+            if survey.stats.foreign:
                 reason = "its records are not Examples or SequenceExamples"
                 raise FormatError(file.name, reason, detail=f"{RAW_HINT}.")
 
@@ -76,7 +85,7 @@ class Catalog:
             return kind
         places: dict[tuple[Key, int], Place] = {}
         for file, survey in self.surveys.items():
-            for at, first in survey.firsts.items():
+            for at, first in survey.stats.firsts.items():
                 places.setdefault(at, Place(file.name, *first))
         raise conflict(key, places)
 
@@ -89,7 +98,7 @@ class Catalog:
         inferred = {key: schema[n] for n, key in present.items() if n not in self._overrides}
         for key, kind in inferred.items():
             if infer_type(self.usages[key].merge(index.usages[key]), key.is_list) != kind:
-                raise FormatError(index.block.span.file.name, "it changed while being read")
+                raise FormatError(index.block.file.name, "it changed while being read")
         decoded |= decode(index, inferred)
         columns = {}
         for name, kind in schema.items():
@@ -115,7 +124,7 @@ class Catalog:
                 min(index.rows_of(index.entries_in(slots)), default=0)
             )
             raise UndeclaredFeature(
-                index.block.span.file.name,
+                index.block.file.name,
                 f"{key} is not in schema=, which was taken to be complete",
                 record=record,
                 offset=offset,

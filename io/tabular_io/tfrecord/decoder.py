@@ -110,7 +110,7 @@ class _Layout:
 
     def fill(self, zeros: Callable[[int], Array]) -> Array:
         index = self._index
-        check_fits_memory(self._size, index.block.span.file.name)
+        check_fits_memory(self._size, index.block.file.name)
         arena = zeros(self._size)
         if self._sinks:
             sinks = np.array(self._sinks, np.int64)

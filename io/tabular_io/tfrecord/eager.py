@@ -17,17 +17,20 @@ from tabular.dtypes import DataType
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions, run_pieces
+from tabular.formats.record_scanner import Scanned, Visit, scan_records
+from tabular.formats.record_table import Survey
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.tfrecord.blocks import Block, Visit, read_block, visit_blocks
+from tabular_io.tfrecord.blocks import Block, read_block
 from tabular_io.tfrecord.catalog import Catalog, row_bytes
 from tabular_io.tfrecord.decoder import TextPacker, decode, zeroed_bytes
 from tabular_io.tfrecord.index import Index
-from tabular_io.tfrecord.survey import Summary, Survey, remember, summarise
+from tabular_io.tfrecord.reader import TfrecordFile
+from tabular_io.tfrecord.survey import Summary, summarise
 from tabular_io.tfrecord.usage import Key, Usage, infer_type, merge_usages
 
-_Guess = tuple[Summary, dict[Key, Column]]
+_Guess = tuple[File, Summary, dict[Key, Column]]
 _SLAB_BYTES = 1 << 25
 
 
@@ -51,52 +54,54 @@ class EagerRead:
     """Some columns of all the files, or all their columns. `schema=` plays no part."""
 
     def __init__(
-        self, files: Sequence[File], options: ReadOptions, columns: Sequence[str] | None
+        self, readers: Sequence[TfrecordFile], options: ReadOptions, columns: Sequence[str] | None
     ) -> None:
         self._options = options
         self._wanted = None if columns is None else set(columns)
         self._seen: dict[Key, Usage] = {}
         self._packer = TextPacker()
-        size = sum(file.size for file in files)
+        size = sum(reader.file.size for reader in readers)
         self._slabs = _Slabs(min(size, _SLAB_BYTES))
-        self._visits: dict[File, list[Visit[_Guess]]] = {file: [] for file in files}
-        surveys = {file: Survey() for file in files}
+        self._visits: dict[File, list[Scanned[_Guess]]] = {reader.file: [] for reader in readers}
+        surveys = {reader.file: Survey(Summary()) for reader in readers}
         # Larger blocks spend less of their time under the GIL, if there are enough to go round.
         scale = 2 if size > 8 * thresholds.tfrecord_split_bytes * thread_count() else 1
-        for visit in visit_blocks(files, options, self._guess, scale):
-            file, summary = visit.span.file, visit.result[0]
+        for scanned in scan_records((reader.scanner(scale) for reader in readers), self._guess):
+            file, summary, _ = scanned.result
             merge_usages(self._seen, summary.usages)
             options.limits.check("columns", len(self._seen), file.name)
-            surveys[file].add(visit, summary)
-            self._visits[file].append(visit)
-        for file, survey in surveys.items():
-            remember(file, options, survey)
+            surveys[file].add(scanned)
+            surveys[file].stats.merge(summary)
+            self._visits[file].append(scanned)
+        for reader in readers:
+            reader.cache_survey(surveys[reader.file])
         self.catalog = Catalog(surveys, options)
 
-    def _guess(self, block: Block) -> _Guess:
-        index = Index(block)
+    def _guess(self, visit: Visit[Block]) -> _Guess:
+        index = Index(visit.block)
         guessed: dict[Key, DataType] = {}
         for key, usage in index.usages.items():
             kind = infer_type(usage.merge(self._seen.get(key, usage)), key.is_list)
             if kind and (self._wanted is None or key.name in self._wanted):
                 guessed[key] = kind
         columns = decode(index, guessed, zeros=self._slabs.zeros)
-        return summarise(index), {key: self._packer.pack(key, c) for key, c in columns.items()}
+        packed = {key: self._packer.pack(key, column) for key, column in columns.items()}
+        return visit.block.file, summarise(index), packed
 
     def has(self, file: File) -> bool:
         return file in self._visits
 
     def take(self, file: File, schema: Schema) -> list[Batch]:
         """The batches of one file. They can be taken once."""
-        check_fits_memory(self.catalog.surveys[file].rows * row_bytes(schema), file.name)
+        check_fits_memory(self.catalog.surveys[file].stats.rows * row_bytes(schema), file.name)
         visits = self._visits.pop(file)
         batches = [self._kept(visit, schema) for visit in visits]
         redone = run_pieces(self._pieces_for(visits, batches, schema))
         return [next(redone) if batch is None else batch for batch in batches]
 
-    def _kept(self, visit: Visit[_Guess], schema: Schema) -> Batch | None:
+    def _kept(self, visit: Scanned[_Guess], schema: Schema) -> Batch | None:
         """A block's batch, if its types were guessed right."""
-        (summary, guessed), columns = visit.result, {}
+        (_, summary, guessed), columns = visit.result, {}
         for name, kind in schema.items():
             key = self.catalog.keys[name]
             if key not in summary.usages:
@@ -109,10 +114,10 @@ class EagerRead:
         return Batch(columns, summary.rows)
 
     def _pieces_for(
-        self, visits: list[Visit[_Guess]], batches: list[Batch | None], schema: Schema
+        self, visits: list[Scanned[_Guess]], batches: list[Batch | None], schema: Schema
     ) -> Iterator[Piece]:
-        def redo(visit: Visit[_Guess], workspace: Workspace) -> Batch:
-            index = Index(read_block(visit.span, self._options, workspace))
+        def redo(visit: Scanned[_Guess], workspace: Workspace) -> Batch:
+            index = Index(read_block(visit.result[0], visit.split, self._options, workspace))
             return self.catalog.read(index, schema)
 
         pairs = zip(visits, batches, strict=True)

@@ -51,7 +51,7 @@ class Index:
             slots = [tally.slot for key in garbled for tally in self.tallies[key].values()]
             reason = "a feature's name is not UTF-8"
             self.drop(dict.fromkeys(self.rows_of(self.entries_in(slots)), reason), _HINT)
-        block.options.limits.check("columns", len(self.tallies), block.span.file.name)
+        block.options.limits.check("columns", len(self.tallies), block.file.name)
 
     def __len__(self) -> int:
         return len(self.block)

@@ -85,7 +85,7 @@ def _decode_as(index: Index, key: Key, kind: DataType) -> Column:
     if len(kinds) == 1:
         return _cast(index, key, decode(index, {key: _stored_type(key, kind, kinds[0])})[key], kind)
     if key.is_list:
-        name, rows = index.block.span.file.name, index.first_rows()
+        name, rows = index.block.file.name, index.first_rows()
         raise conflict(key, {at: Place(name, *index.block.place(row)) for at, row in rows.items()})
     parts: list[Column] = []
     picks = np.arange(len(index))
@@ -133,7 +133,7 @@ def _cast(index: Index, key: Key, column: Column, kind: DataType) -> Column:
     try:
         return cast(column, kind)
     except SchemaError as error:
-        raise SchemaError(f"{index.block.span.file.name}: {key}: {error}") from None
+        raise SchemaError(f"{index.block.file.name}: {key}: {error}") from None
     except ComputeError:
         most = None if index.block.options.rejects.skipping else 1
         failures = islice(_failures(column, kind, 0, len(column)), most)

@@ -2,44 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from tabular.column import Batch, Schema
 from tabular.devices.locks import ProcessLock
 from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Cut, Piece, Request, Table, run_pieces
+from tabular.formats.protocol import ReadOptions, Request, Table, run_pieces
+from tabular.formats.record_scanner import RecordSplit, scan_records
+from tabular.formats.record_table import RecordShards, RecordTable, Survey
 from tabular.thresholds import thresholds
-from tabular_io.tfrecord.blocks import find_spans
+from tabular_io.tfrecord.blocks import first_blocks
 from tabular_io.tfrecord.catalog import Catalog, UndeclaredFeature, row_bytes
-from tabular_io.tfrecord.cuts import (
-    ExampleCut,
-    RawFile,
-    Settled,
-    cuts_of_spans,
-    example_pieces,
-    unsurveyed_cuts,
-)
 from tabular_io.tfrecord.eager import EagerRead
-from tabular_io.tfrecord.survey import Passes, Spans
+from tabular_io.tfrecord.reader import RAW_SCHEMA, TfrecordFile, payloads
+from tabular_io.tfrecord.survey import Summary
 
 
-def open_tables(files: Sequence[File], passes: Passes) -> list[Table]:
-    if passes.options.settings.get("raw"):
-        return [RawFile(file, passes) for file in files]
-    shards = _Shards(passes)
-    return [ExampleTable(file, shards) for file in files]
+def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:
+    shards = _TfrecordShards(files, options)
+    return shards.tables(RawTable if options.settings.get("raw") else ExampleTable)
 
 
-class _Shards:
+class _TfrecordShards(RecordShards[TfrecordFile]):
     """What the tables of one input have found out between them."""
 
-    def __init__(self, passes: Passes) -> None:
-        self.passes, self.files, self.options = passes, passes.files, passes.options
+    def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
+        super().__init__(TfrecordFile, files, options)
         self.known: Catalog | None = None
         self._eager: tuple[Sequence[str] | None, EagerRead] | None = None
+        self._framed: dict[TfrecordFile, Survey[Summary]] = {}
         self._lock = ProcessLock()
+
+    @property
+    def is_cached(self) -> bool:
+        return not self.on_workers and all(reader.cached_survey() for reader in self.readers)
 
     def catalog(self, whole: bool = False) -> Catalog:
         """The columns, by the type pass unless a complete `schema=` spares it."""
@@ -47,42 +45,86 @@ class _Shards:
             if self.known is None and not whole:
                 self.known = self._declared()
             if self.known is None or (whole and not self.known.is_whole):
-                self.known = Catalog(self.passes.surveys(), self.options)
+                surveys = {reader.file: survey for reader, survey in self.surveys.items()}
+                self.known = Catalog(surveys, self.options)
             return self.known
 
     def _declared(self) -> Catalog | None:
-        is_small = sum(file.size for file in self.files) <= thresholds.tfrecord_split_bytes
-        if not self.options.schema or is_small or self.passes.is_remembered():
+        is_small = sum(x.file.size for x in self.readers) <= thresholds.tfrecord_split_bytes
+        if not self.options.schema or is_small or self.is_cached:
             return None
-        file = next(file for file in self.files if file.size)
-        sample = {file: self.passes.sample(file, thresholds.tfrecord_sample_records)}
-        if not sample[file].usages:
+        reader = next(reader for reader in self.readers if reader.file.size)
+        sampling = partial(TfrecordFile.survey_start, rows=thresholds.tfrecord_sample_records)
+        sample = self.options.rejects.attempt(partial(self.call, sampling, reader))
+        if not isinstance(sample, Survey) or not sample.stats.usages:
             return None
-        catalog = Catalog(sample, self.options, is_whole=False)
+        catalog = Catalog({reader.file: sample}, self.options, is_whole=False)
         return catalog if catalog.keys.keys() == self.options.schema.keys() else None
+
+    def splits_if_larger(self, reader: TfrecordFile, size: int | None) -> list[RecordSplit] | None:
+        """With no type pass to say where records start, only a file to be divided takes a pass."""
+        if size is None or reader.file.size <= size:
+            return None
+        if reader not in self._framed:  # the turn of the other large files is likely to come
+            large = [x for x in self.readers if x.file.size > size and x not in self._framed]
+            self._framed |= self.run_pass(TfrecordFile.survey_frames, large)
+        return self._framed[reader].splits
 
     def eager_read(self, file: File, columns: Sequence[str] | None) -> EagerRead | None:
         """The one pass that reads these columns of all the shards, unless it is too late for it."""
         with self._lock:
             if self.known is None and not self.options.schema:
-                self._eager = columns, EagerRead(self.files, self.options, columns)
+                self._eager = columns, EagerRead(self.readers, self.options, columns)
                 self.known = self._eager[1].catalog
             if self._eager and self._eager[0] == columns and self._eager[1].has(file):
                 return self._eager[1]
             return None
 
 
-class ExampleTable(Table):
-    """One file of Examples or SequenceExamples. Its schema is that of all the shards."""
+class RawTable(RecordTable[TfrecordFile]):
+    """One binary column, whatever the payloads are."""
 
-    def __init__(self, file: File, shards: _Shards) -> None:
-        self._file = file
+    def __init__(self, reader: TfrecordFile, shards: _TfrecordShards) -> None:
+        super().__init__(reader, shards)
         self._shards = shards
-        self._options = shards.options
 
     @property
     def schema(self) -> Schema:
-        return self._shards.catalog().schema()
+        return RAW_SCHEMA
+
+    def bind(
+        self, request: Request, about_bytes: int | None = None
+    ) -> tuple[None, list[RecordSplit] | None]:
+        return None, self._shards.splits_if_larger(self._reader, about_bytes)
+
+    def read(self, request: Request) -> tuple[Schema, Batch]:
+        schema = self.select(request)
+        scan = scan_records([self._reader.scanner()], lambda visit: payloads(schema, visit.block))
+        return schema, Batch.concat([Batch.empty(schema), *(scanned.result for scanned in scan)])
+
+    def preview(self, rows: int) -> tuple[Batch, bool]:
+        blocks = first_blocks(self._reader.file, self._reader.options, rows)
+        batches = [payloads(self.schema, block) for block in blocks]
+        return Batch.concat([Batch.empty(self.schema), *batches]), False
+
+
+class ExampleTable(RecordTable[TfrecordFile]):
+    """One file of Examples or SequenceExamples. Its schema is that of all the shards."""
+
+    def __init__(self, reader: TfrecordFile, shards: _TfrecordShards) -> None:
+        super().__init__(reader, shards)
+        self._file, self._shards, self._options = reader.file, shards, shards.options
+
+    @property
+    def schema(self) -> Schema:
+        catalog = self._shards.catalog()
+        if error := self._shards.errors.get(self._reader):
+            raise error
+        return catalog.schema()
+
+    def select(self, request: Request) -> Schema:
+        """A column that is not wanted may have features of conflicting kinds."""
+        return self._shards.catalog().schema(request.columns)
 
     @property
     def names(self) -> Sequence[str]:
@@ -91,7 +133,7 @@ class ExampleTable(Table):
     @property
     def row_count(self) -> int | None:
         known = self._shards.known
-        return known.surveys[self._file].rows if known and not self._options.schema else None
+        return known.surveys[self._file].stats.rows if known and not self._options.schema else None
 
     @property
     def notes(self) -> Mapping[str, str]:
@@ -102,9 +144,13 @@ class ExampleTable(Table):
         renamed = [f"{key} is column {name!r}" for name, key in keys.items() if name != key.name]
         return notes | ({"renamed": "; ".join(renamed)} if renamed else {})
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def bind(
+        self, request: Request, about_bytes: int | None = None
+    ) -> tuple[Catalog, list[RecordSplit] | None]:
         catalog = self._shards.catalog()
-        return self._pieces(catalog, catalog.schema(request.columns))
+        if catalog.is_whole:
+            return catalog, catalog.surveys[self._file].splits
+        return catalog, self._shards.splits_if_larger(self._reader, about_bytes)
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
         if eager := self._shards.eager_read(self._file, request.columns):
@@ -120,7 +166,7 @@ class ExampleTable(Table):
     def read_together(
         self, tables: Sequence[Table], request: Request
     ) -> tuple[Schema, Batch] | None:
-        files = self._shards.files
+        files = dict.fromkeys(reader.file for reader in self._shards.readers)
         # Otherwise some are of another format, or a file is listed twice.
         is_all = len(files) == len(tables)
         if not (eager := is_all and self._shards.eager_read(self._file, request.columns)):
@@ -130,34 +176,19 @@ class ExampleTable(Table):
         return schema, Batch.concat(batches) if batches else Batch.empty(schema)
 
     def preview(self, rows: int) -> tuple[Batch, bool]:
-        if self._shards.known or self._shards.passes.is_remembered():
+        if self._shards.known or self._shards.is_cached:
             return super().preview(rows)
-        survey = self._shards.passes.sample(self._file, max(rows, 1))
-        if not survey.rows:
+        survey = self._reader.survey_start(max(rows, 1))
+        if not survey.stats.rows:
             return super().preview(rows)
         catalog = Catalog({self._file: survey}, self._options)
-        schema = catalog.schema()
-        batches = list(run_pieces(self._pieces(catalog, schema)))
-        return Batch.concat(batches).slice(0, rows), True
+        pieces = self._reader.read_splits(catalog, catalog.schema(), survey.splits)
+        return Batch.concat(list(run_pieces(pieces))).slice(0, rows), True
 
     def _read_all(self, catalog: Catalog, request: Request) -> tuple[Schema, list[Batch]]:
-        schema = catalog.schema(request.columns)
+        schema, splits = catalog.schema(request.columns), None
         if catalog.is_whole:
-            rows = catalog.surveys[self._file].rows
-            check_fits_memory(2 * rows * row_bytes(schema), self._file.name)
-        return schema, list(run_pieces(self._pieces(catalog, schema)))
-
-    def _pieces(self, catalog: Catalog, schema: Schema) -> Iterator[Piece]:
-        return example_pieces(self._spans(catalog), catalog, schema, self._options)
-
-    def _spans(self, catalog: Catalog) -> Spans:
-        if catalog.is_whole:
-            return catalog.surveys[self._file].spans(self._file)
-        return find_spans(self._file, self._options)
-
-    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
-        catalog = self._shards.catalog()
-        opener = partial(ExampleCut, Settled(catalog.schema(), catalog.usages, catalog.is_whole))
-        if not catalog.is_whole:
-            return unsurveyed_cuts(opener, self._file, self._shards.passes, about_bytes)
-        return cuts_of_spans(opener, self._spans(catalog), about_bytes)
+            survey = catalog.surveys[self._file]
+            check_fits_memory(2 * survey.stats.rows * row_bytes(schema), self._file.name)
+            splits = survey.splits
+        return schema, list(run_pieces(self._reader.read_splits(catalog, schema, splits)))

@@ -12,9 +12,9 @@ from tabular.cli.repl.names import as_variable, named_after
 from tabular.cli.repl.session import Session
 from tabular.cli.terminal import progress, show, table_size
 from tabular.errors import TabularError
-from tabular.formats.dataset import Dataset
 from tabular.formats.opening import Opened
 from tabular.formats.protocol import ReadOptions
+from tabular.formats.read import dataset_of
 from tabular.frame.cell_text import escaped
 from tabular.frame.lazy import LazyFrame
 from tabular.plan import nodes
@@ -73,7 +73,7 @@ def _open_all(
 
 
 def _scan(opened: Sequence[Opened], options: ReadOptions) -> LazyFrame:
-    query = LazyFrame._of(nodes.Scan(Dataset(opened, options)))
+    query = LazyFrame._of(nodes.Scan(dataset_of(opened, options)))
     _ = query.schema  # so that a bad file fails now, and completion never waits for one
     return query
 

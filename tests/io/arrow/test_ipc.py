@@ -7,8 +7,8 @@ import pytest
 
 import tabular as tb
 from tabular.column import Batch, arrow
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request, run_pieces
+from tabular.formats.read import open_dataset
 from tests.random_columns import ALL_TYPES, assert_same_batch, random_batch, random_type
 from tests.thresholds import set_thresholds
 

@@ -2,8 +2,8 @@ import pytest
 
 import tabular as tb
 from tabular.errors import TabularWarning
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request
+from tabular.formats.read import open_dataset
 
 
 def test_an_extra_cell_is_shown_in_its_line(csv_file):

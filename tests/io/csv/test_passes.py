@@ -12,8 +12,8 @@ import tabular as tb
 from tabular.column import BytesColumn, DictionaryColumn
 from tabular.devices import host_memory
 from tabular.devices.pool import using_threads
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request
+from tabular.formats.read import open_dataset
 from tabular_io.csv import reader
 from tests.thresholds import set_thresholds
 
@@ -21,8 +21,8 @@ from tests.thresholds import set_thresholds
 @pytest.fixture
 def passes(monkeypatch):
     """Grows by one for each pass over a whole file."""
-    made, walk = [], reader.walk
-    monkeypatch.setattr(reader, "walk", lambda *arguments: made.append(1) or walk(*arguments))
+    made, scan = [], reader.scan_records
+    monkeypatch.setattr(reader, "scan_records", lambda *given: made.append(1) or scan(*given))
     return made
 
 

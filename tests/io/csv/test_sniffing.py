@@ -5,7 +5,7 @@ import pytest
 
 import tabular as tb
 from tabular.errors import TabularWarning
-from tabular.formats.dataset import open_dataset
+from tabular.formats.read import open_dataset
 
 TABLE = {"name": ["Zoë", "Bo"], "n": [1, 2]}
 LINES = "name,n\nZoë,1\nBo,2\n"

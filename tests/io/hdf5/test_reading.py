@@ -6,8 +6,8 @@ import pytest
 
 import tabular as tb
 from tabular.column.to_python import to_python
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request, run_pieces
+from tabular.formats.read import open_dataset
 from tests.io.tensor_tables.support import read_batch, stream_batch
 from tests.random_columns import assert_same_batch
 from tests.thresholds import set_thresholds

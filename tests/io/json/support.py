@@ -9,8 +9,8 @@ import pytest
 
 import tabular as tb
 from tabular.column.to_python import to_python
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request, Table
+from tabular.formats.read import open_dataset
 from tests.thresholds import set_thresholds
 
 _numbers = itertools.count()

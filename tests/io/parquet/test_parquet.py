@@ -12,8 +12,8 @@ import pytest
 
 import tabular as tb
 from tabular.column import Batch, DictionaryColumn, FixedColumn
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Condition, Request, run_pieces
+from tabular.formats.read import open_dataset
 from tests.random_columns import assert_same_batch, random_batch, random_type
 from tests.thresholds import set_thresholds
 

@@ -7,8 +7,8 @@ import numpy as np
 import tabular as tb
 from tabular import dtypes
 from tabular.column import Batch, Schema
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request, run_pieces
+from tabular.formats.read import open_dataset
 from tabular.formats.writing import write_pieces
 
 

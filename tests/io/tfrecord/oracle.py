@@ -5,8 +5,8 @@ import struct
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request, run_pieces
+from tabular.formats.read import open_dataset
 
 Field = descriptor_pb2.FieldDescriptorProto
 LISTS = {bytes: "bytes_list", float: "float_list", int: "int64_list"}

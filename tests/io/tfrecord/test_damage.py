@@ -6,8 +6,8 @@ import pytest
 from google.protobuf.message import DecodeError
 
 import tabular as tb
-from tabular.formats.dataset import open_dataset
 from tabular.formats.protocol import Request
+from tabular.formats.read import open_dataset
 from tests.io.tfrecord.oracle import example, framed, header, parse, streamed
 
 PAYLOADS = [example({"k": [k], "name": [b"n%02d" % k]}) for k in range(100)]

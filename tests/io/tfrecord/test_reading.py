@@ -6,10 +6,11 @@ import pytest
 import tabular as tb
 from tabular.column import Batch, DictionaryColumn
 from tabular.column.to_python import to_python
-from tabular.formats.dataset import open_dataset
 from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions, Request
-from tabular_io.tfrecord import FORMATS, survey
+from tabular.formats.read import open_dataset
+from tabular_io.tfrecord import FORMATS
+from tabular_io.tfrecord.reader import TfrecordFile
 from tests.io.tfrecord.oracle import example, expected_columns, framed, streamed
 
 
@@ -25,13 +26,13 @@ def scanned(source, **options):
 @pytest.fixture
 def type_passes(monkeypatch):
     """The files that have been through the type pass."""
-    passed, visit_blocks = [], survey.visit_blocks
+    passed, survey = [], TfrecordFile.survey
 
-    def noting(files, *arguments):
-        passed.extend(files)
-        return visit_blocks(files, *arguments)
+    def noting(reader, *arguments):
+        passed.append(reader.file)
+        return survey(reader, *arguments)
 
-    monkeypatch.setattr(survey, "visit_blocks", noting)
+    monkeypatch.setattr(TfrecordFile, "survey", noting)
     return passed
 
 
@@ -277,7 +278,7 @@ def test_shards_are_read_with_no_type_pass(tmp_path, monkeypatch):
     for path, part in zip(paths, parts, strict=True):
         tb.Frame(part).write(path)
     with monkeypatch.context() as patch:
-        patch.delattr("tabular_io.tfrecord.survey.survey_files")
+        patch.setattr(TfrecordFile, "survey", None)
         frame, some = tb.read(paths), tb.read(paths, columns=["x"])
     assert frame.to_dict() == scanned(paths)
     assert frame.to_dict()["s"] == [b"a", None, b"\xff"]
