@@ -17,6 +17,8 @@ class Thresholds:
     take_least_uncached_bytes = 1 << 25
     # Compiling the loop that also writes numbers repays itself only over many rows.
     format_least_fused_rows = 1 << 12
+    # The work of one call, in multiply-adds by BLAS: a few tenths of a second on one core.
+    tile_work = 1 << 32
     nearest_block_elements = 1 << 22
 
     # The optimiser

@@ -11,6 +11,7 @@ SMALL = {
     "concat_least_parallel_bytes": 0,
     "take_least_uncached_bytes": 0,
     "format_least_fused_rows": 0,
+    "tile_work": 1 << 15,
     "nearest_block_elements": 1000,
     "aggregate_pushdown_least_rows": 0,
     "semi_join_least_rows": 0,

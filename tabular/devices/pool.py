@@ -17,7 +17,7 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar, cast
 
-from tabular.errors import TabularError
+from tabular.errors import LimitError, TabularError
 from tabular.thresholds import thresholds
 
 T = TypeVar("T")
@@ -206,6 +206,33 @@ def parallel_stream(
     finally:
         for task in reversed(tasks):
             task.cancel()
+
+
+def call_on_new_thread(call: Callable[[], R], name: str) -> R:
+    """Wait for a call that has a stack of its own, and that Ctrl-C reaches as it does a task."""
+    if (interruptions := _interruptions.get()) is None:
+        interruptions = []
+
+    def run() -> R:
+        _interruptions.set(interruptions)
+        return call()
+
+    task = _Task(run)
+    thread = threading.Thread(target=task.run, name=name, daemon=True)
+    try:
+        try:
+            thread.start()
+        except RuntimeError as error:
+            raise LimitError(f"this query is nested too deeply: {error}") from None
+        # On Windows, Ctrl-C does not end a wait.
+        while threading.current_thread() is threading.main_thread() and not task.is_done():
+            thread.join(0.1)
+        return task.result()
+    except KeyboardInterrupt:
+        interruptions.append(True)
+        raise
+    finally:
+        task.cancel()
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

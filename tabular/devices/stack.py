@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from typing import Generic, ParamSpec, TypeVar
 
-from tabular.devices.pool import _interruptions, _Task, stop_if_interrupted
+from tabular.devices.pool import call_on_new_thread, stop_if_interrupted
 from tabular.errors import LimitError
 
 P = ParamSpec("P")
@@ -75,30 +75,12 @@ def _is_full() -> bool:
 def _call_on_new_segment(call: Callable[[], T]) -> T:
     if (number := _segment.number + 1) > _MOST_SEGMENTS:
         raise LimitError("this query is nested too deeply")
-    if (interruptions := _interruptions.get()) is None:
-        interruptions = []
 
     def run() -> T:
         _segment.number = number
-        _interruptions.set(interruptions)
         return call()
 
-    task = _Task(run)
-    thread = threading.Thread(target=task.run, name=f"tabular-stack-{number}", daemon=True)
-    try:
-        try:
-            thread.start()
-        except RuntimeError as error:
-            raise LimitError(f"this query is nested too deeply: {error}") from None
-        # On Windows, Ctrl-C does not end a wait.
-        while threading.current_thread() is threading.main_thread() and not task.is_done():
-            thread.join(0.1)
-        return task.result()
-    except KeyboardInterrupt:
-        interruptions.append(True)
-        raise
-    finally:
-        task.cancel()
+    return call_on_new_thread(run, f"tabular-stack-{number}")
 
 
 class Link(Generic[T]):

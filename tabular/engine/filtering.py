@@ -5,6 +5,7 @@ from __future__ import annotations
 from tabular.column import Batch
 from tabular.column.deferred import DeferredBatch
 from tabular.column.gather import gather, true_rows
+from tabular.devices.stack import recursive
 from tabular.engine.evaluation import Allocator, Evaluator, true_flags
 from tabular.engine.lowering import leaves_of
 from tabular.jit import Array
@@ -14,6 +15,7 @@ from tabular.plan.terms import Call, Const, Ref, Term
 _CHEAP_FUNCTIONS = ("any.compare", "any.is_in", "decimal.compare")
 
 
+@recursive
 def is_cheap(term: Term) -> bool:
     """Whether computing a term for every row costs less than first picking out the rows."""
     return all(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tabular.devices import Device
 from tabular.frame.exporting import Exports
 from tabular.frame.verbs import Verbs
-from tabular.plan.nodes import Filter, Plan, Project, check_depth
+from tabular.plan.nodes import Plan, check_depth
 
 if TYPE_CHECKING:
     from tabular.cluster import ClusterChoice
@@ -33,8 +33,6 @@ class LazyFrame(Verbs, Exports):
 
     def _then(self, plan: Plan) -> Self:
         plan.schema  # noqa: B018 - a bad query fails when it is built
-        if isinstance(plan, Filter) and plan.condition.is_large:
-            plan = Project(plan, plan.refs())  # or each further filter would rebuild the condition
         return self._of(plan, self._cluster)
 
     def __repr__(self) -> str:

@@ -59,7 +59,8 @@ def select(plan: Plan, terms: Mapping[str, Term]) -> Plan:
 
 def filter_rows(plan: Plan, condition: Term) -> Plan:
     source, (plain,) = _without_windows(plan, [calls.as_condition(condition)])
-    if isinstance(source, nodes.Filter):  # one node, however many times a loop has filtered
+    # A loop's filters share a node, until rebuilding its condition for each would be quadratic.
+    if isinstance(source, nodes.Filter) and not source.condition.is_large:
         plain, source = calls.all_of([*calls.parts_of(source.condition), plain]), source.input
     return _narrowed(nodes.Filter(source, plain), plan.schema)
 

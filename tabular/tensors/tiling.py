@@ -10,9 +10,8 @@ import numpy as np
 
 from tabular.devices.pool import stop_if_interrupted, thread_count
 from tabular.jit import Array
+from tabular.thresholds import thresholds
 
-#: The work of one call, in multiply-adds by BLAS: a few tenths of a second on one core.
-TILE_WORK = 1 << 32
 # In those units: a multiply-add in a plain loop; sorting or transforming one element; a binary
 # search that misses the cache.
 _LOOP_COST = 32
@@ -30,7 +29,9 @@ def multiply_matrices(out: Array, left: Array, right: Array) -> None:
     matrices = prod(out.shape[:-2])
     work = cost * matrices * (rows + 8) * (columns + 8) * inner  # thin ones wait for memory
     # BLAS spreads a tile over the cores, and needs a larger one to keep many of them busy.
-    if work <= TILE_WORK or (cost < _LOOP_COST and work <= TILE_WORK * (thread_count() // 4)):
+    if work <= thresholds.tile_work or (
+        cost < _LOOP_COST and work <= thresholds.tile_work * (thread_count() // 4)
+    ):
         np.matmul(left, right, out=out)
     elif matrices > 1:
         axis = next(k for k in range(-out.ndim, -2) if out.shape[k] > 1)
@@ -62,7 +63,10 @@ def map_lines(compute: Callable[..., None], axis: int | None, out: Array, *array
     """
     stop_if_interrupted()
     others = [k for k, size in enumerate(out.shape) if k != axis and size > 1]
-    if out.size * (_SEARCH_COST if axis is None else _SORT_COST) <= TILE_WORK or not others:
+    if (
+        out.size * (_SEARCH_COST if axis is None else _SORT_COST) <= thresholds.tile_work
+        or not others
+    ):
         return compute(out, *arrays)
     for half in _halves(out.shape[others[0]]):
         map_lines(compute, axis, *(_cut(x, others[0] - out.ndim, half) for x in (out, *arrays)))
@@ -72,7 +76,9 @@ def sort_lines(lines: Array, axis: int) -> None:
     """Sort in place. A long line is first partitioned at its median, as by quicksort."""
     stop_if_interrupted()
     # NumPy sorts real numbers in place with vector instructions, several times faster.
-    if lines.shape[axis] * _SORT_COST <= TILE_WORK * (1 if lines.dtype.kind == "c" else 8):
+    if lines.shape[axis] * _SORT_COST <= thresholds.tile_work * (
+        1 if lines.dtype.kind == "c" else 8
+    ):
         return lines.sort(axis)
     halves = _halves(lines.shape[axis])
     lines.partition(halves[1].start, axis)
@@ -83,7 +89,9 @@ def sort_lines(lines: Array, axis: int) -> None:
 def argsort_lines(lines: Array, axis: int) -> Array:
     """The stable order. A long line is merged from its halves, which timsort sees as two runs."""
     stop_if_interrupted()
-    if lines.shape[axis] * _SORT_COST <= TILE_WORK or lines.itemsize <= 2:  # by radix, in a pass
+    if (
+        lines.shape[axis] * _SORT_COST <= thresholds.tile_work or lines.itemsize <= 2
+    ):  # by radix, in a pass
         return lines.argsort(axis, kind="stable")
     halves = _halves(lines.shape[axis])
     orders = [argsort_lines(_cut(lines, axis - lines.ndim, x), axis) + x.start for x in halves]
@@ -111,7 +119,7 @@ def filter_lines(lfilter: Callable[..., Any], order: int, out: Array, lines: Arr
 
 def _spans(length: int, taps: int) -> Iterator[slice]:
     """The tiles of a signal in which each point takes so many multiply-adds."""
-    step = max(TILE_WORK // (_LOOP_COST * taps), 1)
+    step = max(thresholds.tile_work // (_LOOP_COST * taps), 1)
     for start in range(0, length, step):
         stop_if_interrupted()
         yield slice(start, start + step)

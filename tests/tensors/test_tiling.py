@@ -6,13 +6,14 @@ import scipy.signal
 
 import tabular as tb
 from tabular.tensors import tiling
+from tests.thresholds import set_thresholds
 
 RANDOM = np.random.default_rng(0)
 
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(tiling, "TILE_WORK", 1 << 15)
+    set_thresholds(tile_work=1 << 15)
     monkeypatch.setattr(tiling, "thread_count", lambda: 1)
 
 
@@ -47,7 +48,7 @@ def whole_numbers(shape, dtype="float64"):
 def test_a_product_is_made_of_small_ones(shapes, dtype, products):
     left, right = (whole_numbers(shape, dtype) for shape in shapes)
     np.testing.assert_array_equal((tb.tensor(left) @ tb.tensor(right)).numpy(), left @ right)
-    assert len(products) > 1 and max(products) <= tiling.TILE_WORK
+    assert len(products) > 1 and max(products) <= 1 << 15
 
 
 def test_half_of_a_symmetric_product_is_computed(products):
