@@ -6,10 +6,11 @@ import errno
 import os
 import sys
 import time
+import zlib
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
@@ -24,6 +25,7 @@ Part: TypeAlias = tuple[int, Array | bytearray | memoryview]
 
 # Linux stamps files every 10 ms at the slowest, and Windows every 16.
 _TICK_NS = 20 * 10**6
+_CHECKED_END_BYTES = 1 << 16
 
 
 class AccessError(FormatError):
@@ -55,11 +57,6 @@ class Stamp(NamedTuple):
         metadata = status.st_mode, status.st_uid, status.st_gid, status.st_nlink
         return cls(status.st_ino, status.st_ctime_ns, metadata)
 
-    def is_followed_by(self, later: Stamp) -> bool:
-        """Whether the bytes are the same, taking a `chmod` or a new link to explain a change."""
-        is_explained = later.changed_ns == self.changed_ns or later.metadata != self.metadata
-        return later.inode == self.inode and is_explained
-
 
 def _is_recent(changed_ns: int) -> bool:
     """Whether the file system's clock may still show this time, so that a write would keep it."""
@@ -85,6 +82,8 @@ class File:
     #: Its address, size and version, which change when the file does.
     identity: tuple[str, int, Hashable]
     _stamp: Stamp | None = None
+    #: Of its ends, or of all of a small file, as they were at the first read.
+    _checksum: int | None = None
     _nonce = b""
 
     def __init__(self, path: str | os.PathLike[str], name: str | None = None) -> None:
@@ -129,6 +128,7 @@ class File:
     def read_each(self, parts: Iterable[Part]) -> None:
         """`read_into` for several pairs of offset and buffer, opening the file once."""
         with self._accessing(), open(self.path, "rb", buffering=0) as stream:
+            checksum = self._checksum_of(stream) if self._stamp and self._checksum is None else None
             for offset, buffer in parts:
                 rest = as_bytes(buffer)
                 stream.seek(offset)
@@ -138,6 +138,8 @@ class File:
                         raise self.ends_early(stream.tell())
                     rest = rest[count:]
             self.check_opened(stream.fileno())
+        if checksum is not None:
+            self._checksum = checksum
 
     def chunks(self) -> Iterator[bytes]:
         """All the bytes, in order."""
@@ -165,9 +167,28 @@ class File:
         if (status.st_size, status.st_mtime_ns) != (self.size, self._modified_ns):
             raise changed(self.name)
         if self._stamp and (stamp := Stamp.of(status)) != self._stamp:
-            if not self._stamp.is_followed_by(stamp):
+            if not self._has_same_bytes(self._stamp, stamp):
                 raise changed(self.name)
             self._stamp = stamp
+
+    def _has_same_bytes(self, old: Stamp, new: Stamp) -> bool:
+        """`chmod` moves the change time, and so does `cp -p`, which puts the other time back."""
+        if new.inode != old.inode:
+            return False
+        if self._checksum is not None:
+            with self._accessing(), open(self.path, "rb", buffering=0) as stream:
+                if self._checksum_of(stream) != self._checksum:
+                    return False
+            if self.size <= 2 * _CHECKED_END_BYTES:
+                return True
+        return new.changed_ns == old.changed_ns or new.metadata != old.metadata
+
+    def _checksum_of(self, stream: IO[bytes]) -> int:
+        checksum = zlib.crc32(stream.read(_CHECKED_END_BYTES))
+        if self.size > _CHECKED_END_BYTES:
+            stream.seek(self.size - _CHECKED_END_BYTES)
+            checksum = zlib.crc32(stream.read(_CHECKED_END_BYTES), checksum)
+        return checksum
 
     def ends_early(self, offset: int) -> FormatError:
         return FormatError(self.name, "the file ends early", offset=offset)

@@ -29,7 +29,7 @@ class SpooledFile(File):
 
     def __init__(self, folder: TemporaryFolder, path: Path, name: str) -> None:
         super().__init__(path, name)
-        self._folder = folder
+        self._folder, self._stamp = folder, None
 
     def check_opened(self, opened: int | Path) -> None:
         pass  # it is ours, and may have grown

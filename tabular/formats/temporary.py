@@ -31,7 +31,9 @@ class TemporaryFolder:
     def __init__(self, parent: Path | None = None, prefix: str = "tabular-") -> None:
         if parent is None:
             key = os.getpid(), tempfile.gettempdir()
-            root = _shared.get(key) or _shared.setdefault(key, _Root(Path(key[1]), prefix))
+            root = _shared.get(key)
+            if root is None or not root.path.is_dir():  # a cleaner may have been at `TMPDIR`
+                root = _shared[key] = _Root(Path(key[1]), prefix)
         else:
             root = _Root(parent.absolute(), prefix)
         self._root = root

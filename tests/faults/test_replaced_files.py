@@ -50,13 +50,31 @@ def test_types_are_not_remembered_of_a_file_that_could_change_unseen(monkeypatch
     assert "c" in tb.scan("a.jsonl").schema
 
 
-def test_new_permissions_or_links_are_no_change():
-    put("a.parquet", OLD)
-    query = tb.scan("a.parquet")
-    for change in lambda: os.chmod("a.parquet", 0o400), lambda: os.link("a.parquet", "b"):
+@pytest.mark.parametrize("rows", [100, 50_000])
+def test_new_permissions_or_links_are_no_change(rows):
+    put("a.arrow", frame := tb.Frame({"n": range(rows)}))
+    query = tb.scan("a.arrow")
+    changes = [lambda: os.chmod("a.arrow", 0o400), lambda: os.link("a.arrow", "b")]
+    if rows == 100:
+        changes += [changes[0], lambda: (os.rename("a.arrow", "c"), os.rename("c", "a.arrow"))]
+    for change in changes:
         time.sleep(0.02)
         change()
-        assert query.collect().equals(OLD)
+        assert query.collect().equals(frame)
+
+
+@pytest.mark.parametrize(("row", "mode"), [(0, 0o600), (-1, 0o600), (50_000, None)])
+def test_a_large_file_that_is_overwritten_in_place(row, mode):
+    codes = ["100"] * 100_000
+    put("a.csv", tb.Frame({"code": codes}))
+    query = tb.scan("a.csv")
+    query.collect()
+    codes[row] = "200"
+    put("a.csv", tb.Frame({"code": codes}), in_place=True)
+    if mode:
+        os.chmod("a.csv", mode)
+    with pytest.raises(tb.FormatError, match="changed since it was opened"):
+        query.collect()
 
 
 def test_another_host_may_have_a_copy_of_its_own(monkeypatch):

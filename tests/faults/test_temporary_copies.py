@@ -74,6 +74,13 @@ def test_the_copies_of_a_living_process_and_other_folders_stay(folder):
     assert {"tabular-notes", "tabular-far"} < set(os.listdir(folder))
 
 
+def test_a_cleaner_of_the_folder_does_not_stop_later_reads(folder):
+    held = tb.scan(SHARD)
+    shutil.rmtree(next(folder.iterdir()))
+    assert len(tb.read(SHARD)) == 20_000
+    del held
+
+
 def test_the_next_write_removes_a_half_written_file():
     def killed():
         output.finished_files = lambda *_: die()
