@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tabular.devices.stack import recursive
 from tabular.plan import calls
 from tabular.plan.terms import Call, Term
 
@@ -34,6 +35,7 @@ class ShortCircuit:
         valid = true | false
         return true, None if valid.all() else valid
 
+    @recursive
     def _decide(self, term: Term, rows: Any, wanted: bool | None) -> tuple[Any, Any]:
         """Where a condition is true, and where it is false.
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from tabular.errors import FormatError
 
@@ -61,6 +61,20 @@ def replace_file(source: Path, target: Path) -> None:
         if _IS_WINDOWS and os.access(target, os.W_OK):
             raise FormatError(target, "cannot replace it: it is open in a program") from error
         raise
+
+
+def lock_at_once(file: IO[bytes]) -> None:
+    """Lock a file until it is closed, or raise `OSError`."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        file.seek(1 << 20)  # a locked byte cannot be read, so it lies past the end
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        file.seek(0)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 if sys.platform == "win32":

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from tabular.formats.file import host_name
+from tabular.formats.local_files import lock_at_once
 
 _LOCK = ".owner"
 
@@ -53,7 +54,7 @@ class _Root:
         self.remove = weakref.finalize(self, _remove, self.path, os.getpid(), locks)
         with suppress(OSError):  # a root whose lock file is not signed is never taken for an orphan
             locks.append(lock := open(self.path / _LOCK, "wb", buffering=0))  # noqa: SIM115
-            _lock(lock)
+            lock_at_once(lock)
             lock.write(_signature())
 
 
@@ -79,23 +80,9 @@ def _is_orphan(root: Path) -> bool:
         with open(root / _LOCK, "r+b", buffering=0) as lock:
             # A shared file system may not show the locks of other hosts.
             if lock.read(1024) == _signature():
-                _lock(lock)
+                lock_at_once(lock)
                 return True
     return False
-
-
-def _lock(file: IO[bytes]) -> None:
-    """Lock a file until it is closed, or raise `OSError` at once."""
-    if sys.platform == "win32":
-        import msvcrt
-
-        file.seek(1 << 20)  # a locked byte cannot be read, so it lies past the end
-        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        file.seek(0)
-    else:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _signature() -> bytes:

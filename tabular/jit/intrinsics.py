@@ -13,7 +13,7 @@ from tabular.jit.arithmetic import meeting_type, type_suffix
 from tabular.jit.backend import host_has
 from tabular.jit.emitter import Emitter
 from tabular.jit.errors import KernelCompileError
-from tabular.jit.scalars import ScalarType, boolean, f32, f64, i64, u32, u64
+from tabular.jit.scalars import ScalarType, boolean, f64, i64, u32, u64
 from tabular.jit.values import POINTER, WORD, Buffer, Number, Value, is_constant, register_type
 
 _FALSE = ir.IntType(1)(0)
@@ -207,16 +207,6 @@ def _add_in_any_order(emit: Emitter, total: Value, term: Value) -> Number:
     return result
 
 
-def _libm(emit: Emitter, name: str, *values: Value) -> Number:
-    if emit.target == "ptx":
-        # Left to itself, LLVM would abort the process here.
-        raise KernelCompileError(f"the C library's {name} is not available on a GPU")
-    numbers = _floats(emit, values)
-    kind = numbers[0].type
-    symbol = f"{name}f" if kind is f32 else name
-    return Number(emit.call(symbol, register_type(kind), *(n.code for n in numbers)), kind)
-
-
 def _atomic(name: str, emit: Emitter, array: Value, index: Value, *values: Value) -> Number:
     buffer = emit.buffer(array)
     kind = buffer.type
@@ -277,7 +267,6 @@ _FORMS: dict[Any, Callable[..., Value]] = {
     language.copysign: partial(_float_function, "copysign"),
     language.fma: partial(_float_function, "fma"),
     language.add_in_any_order: _add_in_any_order,
-    language.libm: _libm,
     language.atomic_add: partial(_atomic, "add"),
     language.atomic_min: partial(_atomic, "min"),
     language.atomic_max: partial(_atomic, "max"),

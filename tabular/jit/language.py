@@ -240,11 +240,6 @@ def add_in_any_order(total: Scalar, term: Scalar) -> Scalar:
     return total + term
 
 
-def libm(name: str, *arguments: Scalar) -> Scalar:
-    """A function of the C maths library, such as `"asin"`, in the type of its arguments."""
-    return type_of(arguments[0])(getattr(math, name)(*map(float, arguments)))
-
-
 # Atomics: each returns what the element held before.
 
 _ATOMIC = threading.Lock()

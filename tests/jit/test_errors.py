@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tabular.jit import Kernel, KernelCompileError, KernelFault, f64, i128, kernel, u64
-from tabular.jit.language import atomic_add, grid, libm, load
+from tabular.jit.language import atomic_add, grid, load
 from tests.ops.assembler import assemble
 
 
@@ -119,18 +119,7 @@ def histogram(values, counts):
         atomic_add(counts, values[i] % len(counts), 1)
 
 
-@kernel
-def arcsines(values):
-    for i in grid(len(values)):
-        values[i] = libm("asin", values[i])
-
-
 def test_ptx_spreads_a_grid_over_threads_and_assembles(tmp_path):
     ptx = histogram.ptx("sm_75", np.zeros(1, "int32"), np.zeros(1, "int64"))
     assert "%ctaid.x" in ptx.text and "atom." in ptx.text
     assemble(ptx, tmp_path)
-
-
-def test_what_would_abort_the_gpu_compiler_is_refused():
-    with pytest.raises(KernelCompileError, match="asin is not available on a GPU"):
-        arcsines.ptx("sm_75", np.zeros(1))

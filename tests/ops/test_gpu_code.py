@@ -9,14 +9,11 @@ from tabular.ops.writer import kernel_dtype
 from tests.ops.assembler import assemble
 from tests.ops.operands import applicable, arity
 
-#: The ops that call the C library, and so cannot run on a GPU.
-NEED_LIBM = ()
-
 
 @pytest.mark.parametrize("dtype", dtypes.DTYPES, ids=str)
 def test_every_op_and_cast_assembles_for_a_gpu(dtype, tmp_path):
     # Another dtype reaches these kernels through one of the casts below.
-    ops = [op for op in OPS.values() if applicable(op, dtype, True) and op.name not in NEED_LIBM]
+    ops = [op for op in OPS.values() if applicable(op, dtype, True)]
     if dtype.is_small_float:
         ops = [op for op in ops if op.cost <= 2]
     x = [Input(dtype, slot) for slot in range(3)]

@@ -153,7 +153,7 @@ class Joiner:
             return
         sides = left.select(_among(left, self._node.schema)), self._payload
         needed = pairs * (12 + sum(side.nbytes / len(side) for side in sides))
-        if (free := free_memory()) is not None and needed > free:
+        if needed > (free := free_memory()):
             raise LimitError(
                 f"the join gives at least {pairs:,} rows, which need {needed / 1e9:,.1f} GB of "
                 f"memory, but {free / 1e9:,.1f} GB is free; is a key missing?"
