@@ -82,7 +82,7 @@ from tabular.frame.shorthands import (
 )
 from tabular.models.export import export_onnx as export_onnx
 from tabular.models.model import Model as Model, load_model as load_model
-from tabular.plan.builders import (
+from tabular.plan.expr.constructors import (
     all_horizontal as all_horizontal,
     any_horizontal as any_horizontal,
     coalesce as coalesce,
@@ -100,7 +100,7 @@ from tabular.plan.builders import (
     sum_horizontal as sum_horizontal,
     when as when,
 )
-from tabular.plan.expr import Expr as Expr
+from tabular.plan.expr.expression import Expr as Expr
 from tabular.query.api import sql as sql
 from tabular.tensors.conversion import (
     asarray as asarray,

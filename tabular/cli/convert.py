@@ -150,7 +150,7 @@ def _write_here(job: _Job, dataset: Dataset, schema: Schema) -> int:
     def pieces() -> Iterator[Piece]:
         if job.memory_limit is None:  # the engine takes a while to import
             return dataset.pieces(Request(job.columns))
-        from tabular.engine.running import stream
+        from tabular.engine.execute import stream
         from tabular.plan.nodes import Scan
 
         return stream(Scan(dataset, Request(job.columns)), memory_limit=job.memory_limit)
@@ -177,8 +177,8 @@ def _write_here(job: _Job, dataset: Dataset, schema: Schema) -> int:
 
 
 def _write_there(job: _Job, dataset: Dataset, spread: Spread) -> int:
+    from tabular.cluster.cluster_execute import write
     from tabular.cluster.job import job_on
-    from tabular.cluster.running import write
     from tabular.plan.nodes import Scan
 
     scan = Scan(dataset, Request(job.columns))

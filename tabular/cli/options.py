@@ -155,7 +155,7 @@ def client_for(cluster: str | None) -> Iterator[Any]:
         return
     import logging
 
-    from tabular.cluster.connecting import connected, local_cluster
+    from tabular.cluster.connection import connected, local_cluster
 
     with ExitStack() as opened:
         if not click.get_current_context().meta.get("debug"):

@@ -13,9 +13,9 @@ from tabular.cluster import worker
 from tabular.cluster.fragments import Held, Packed, Part, Received, batch_of, call_on, packed
 from tabular.cluster.job import Call, Future, Job
 from tabular.column import Batch, Schema
-from tabular.engine.dividing.hashing import parts_by_hash
-from tabular.engine.dividing.parts import divide
-from tabular.engine.evaluation import evaluate
+from tabular.engine.partitioning.by_hash import parts_by_hash
+from tabular.engine.partitioning.scatter_rows import divide
+from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import LimitError
 from tabular.jit import Array
 from tabular.plan import nodes

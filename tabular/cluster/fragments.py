@@ -14,8 +14,8 @@ from tabular.cluster import worker
 from tabular.cluster.job import Call, Future
 from tabular.column import Batch, Schema
 from tabular.devices.stack import recursive
-from tabular.engine import running
-from tabular.engine.dividing.ipc import from_ipc, to_ipc
+from tabular.engine import execute
+from tabular.engine.partitioning.ipc import from_ipc, to_ipc
 from tabular.errors import ComputeError
 from tabular.formats.protocol import Piece, run_pieces
 from tabular.formats.splitting import rejects_of_part
@@ -120,7 +120,7 @@ def pieces_of(plan: nodes.Plan) -> Iterator[Piece]:
     """Run a plan on this worker, as it is."""
     terms = worker.terms()
     return worker.until_abandoned(
-        running.stream(plan, device=terms.device, memory_limit=terms.memory_limit, optimise=False)
+        execute.stream(plan, device=terms.device, memory_limit=terms.memory_limit, optimise=False)
     )
 
 

@@ -15,7 +15,7 @@ from weakref import WeakSet
 
 import tabular
 from tabular.cluster import ClusterChoice, worker
-from tabular.cluster.connecting import (
+from tabular.cluster.connection import (
     CONNECT_SECONDS,
     awaited_workers,
     connected,

@@ -11,7 +11,6 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.column.arrow_types import WIDENED, complex_part
 from tabular.column.dictionary import decode
-from tabular.column.gather import take, true_rows
 from tabular.column.layouts import (
     BytesColumn,
     Column,
@@ -22,6 +21,7 @@ from tabular.column.layouts import (
     StructColumn,
     valid_in_all,
 )
+from tabular.column.take import take, true_rows
 from tabular.dtypes import DType
 from tabular.errors import LimitError, SchemaError
 from tabular.jit import Array

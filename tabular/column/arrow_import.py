@@ -12,7 +12,6 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.column.arrow_types import WIDENED, complex_part
 from tabular.column.dictionary import DictionaryBuilder, decode
-from tabular.column.gather import gather, take
 from tabular.column.layouts import (
     BytesColumn,
     Column,
@@ -24,6 +23,7 @@ from tabular.column.layouts import (
     nulls,
     valid_in_all,
 )
+from tabular.column.take import gather, take
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from tabular.column.concat import concat
-from tabular.column.gather import take_all
 from tabular.column.layouts import Column, nulls
 from tabular.column.schema import Schema
+from tabular.column.take import take_all
 from tabular.devices.pool import parallel_map
 from tabular.jit import Array
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabular.column.gather import gather, take_bytes
 from tabular.column.hashing import hash_bytes, same_bytes
 from tabular.column.layouts import BytesColumn, Column, DictionaryColumn
+from tabular.column.take import gather, take_bytes
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
 from tabular.errors import LimitError

@@ -9,8 +9,8 @@ import numpy as np
 
 from tabular.column.concat import concat
 from tabular.column.dictionary import encode
-from tabular.column.gather import take
 from tabular.column.layouts import BytesColumn, Column
+from tabular.column.take import take
 from tabular.devices.pool import parallel_map, thread_count
 
 # A sample of 4 * sqrt(n) rows has about this many repeats if each value comes eight times.

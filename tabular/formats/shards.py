@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from tabular.column import Batch, Column, Schema
-from tabular.column.gather import repeat
 from tabular.column.layouts import nulls
+from tabular.column.take import repeat
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, FormatError, SchemaError
 from tabular.formats.conditions import rules_out_value

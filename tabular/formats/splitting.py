@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabular.column import Column, Schema
-from tabular.column.gather import take
+from tabular.column.take import take
 from tabular.errors import SchemaError
 from tabular.formats.dataset import Dataset
 from tabular.formats.distant import DistantFile, detached, distant_file

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tabular.column import Batch, Column, FixedColumn, ListColumn, Schema, StructColumn, types
-from tabular.column.gather import take, true_rows
+from tabular.column.take import take, true_rows
 from tabular.column.to_python import to_python
 from tabular.errors import FormatError
 from tabular.formats.dataset import Dataset

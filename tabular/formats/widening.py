@@ -8,8 +8,8 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, ListColumn, Schema, StructColumn, types
+from tabular.column.attrs_merge import stack_attrs
 from tabular.column.layouts import nulls, valid_in_all
-from tabular.column.merging_attrs import stack_attrs
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, FormatError, SchemaError
 

@@ -9,9 +9,9 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 from tabular.column import Schema
 from tabular.devices import Device
 from tabular.dtypes import DataType
-from tabular.plan import building
-from tabular.plan.expr_base import bind_each
-from tabular.plan.hints import no_attribute
+from tabular.plan import node_builder
+from tabular.plan.expr.base import bind_each
+from tabular.plan.expr.suggestions import no_attribute
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Term
 
@@ -84,7 +84,7 @@ class FrameBase:
         write(self._plan, target, device, memory_limit, cluster, options | settings)
 
     def _replacing(self, terms: Mapping[str, Term]) -> Self:
-        return self._then(building.project(self._plan, {**self._plan.refs(), **terms}))
+        return self._then(node_builder.project(self._plan, {**self._plan.refs(), **terms}))
 
     def _names(self, columns: Any) -> list[str]:
         """The columns meant by names or by `col(...)`; all of them for None."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabular.column import Batch
-from tabular.engine import running
+from tabular.engine import execute
 from tabular.errors import SchemaError
 from tabular.formats.protocol import run_pieces
 from tabular.plan import nodes
-from tabular.plan.expr_base import whole_number
+from tabular.plan.expr.base import whole_number
 
 # Gathering rows costs some Python for each column, so small batches are gathered many at a time.
 _GATHERED_BYTES = 1 << 22
@@ -20,8 +20,8 @@ _GATHERED_BYTES = 1 << 22
 
 def streamed(plan: nodes.Plan) -> Iterator[Batch]:
     """A plan's rows in order. Nothing runs until the first batch is asked for."""
-    yield from run_pieces(running.stream(plan))
-    running.warn_of_rejects(plan)
+    yield from run_pieces(execute.stream(plan))
+    execute.warn_of_rejects(plan)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeVar, cast
 
 from tabular.column import Schema
-from tabular.column.merging_attrs import merge_attrs
+from tabular.column.attrs_merge import merge_attrs
 from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
 from tabular.functions.signatures import require_choice
-from tabular.plan import building, calls, nodes, windows
+from tabular.plan import calls, node_builder, nodes, window_terms
 from tabular.tensors.tensor import Tensor
 
 T = TypeVar("T", bound=FrameBase | Tensor)
@@ -55,14 +55,14 @@ def _stacked(plans: Sequence[nodes.Plan], how: str) -> nodes.Plan:
             raise SchemaError(
                 f"frame {number} has no column {missing[0]!r}; how='diagonal' fills it with nulls"
             )
-    return building.union(plans, names)
+    return node_builder.union(plans, names)
 
 
 def _beside(plans: Sequence[nodes.Plan]) -> nodes.Plan:
     names = [name for plan in plans for name in plan.schema]
-    keys = [building.unused_name(f"row{k}_", names) for k in range(len(plans))]
+    keys = [node_builder.unused_name(f"row{k}_", names) for k in range(len(plans))]
     numbered = [
-        nodes.Windows(plan, {key: windows.window("row_number")})
+        nodes.Windows(plan, {key: window_terms.window("row_number")})
         for plan, key in zip(plans, keys, strict=True)
     ]
     joined: nodes.Plan = numbered[0]

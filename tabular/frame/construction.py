@@ -10,7 +10,7 @@ import numpy as np
 
 from tabular.column import Batch, Column, Schema, types
 from tabular.column.from_python import from_numpy, from_python
-from tabular.column.gather import repeat
+from tabular.column.take import repeat
 from tabular.column.to_python import to_python
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
@@ -92,7 +92,7 @@ def _from_arrow(values: Any) -> Column:
     import pyarrow as pa
 
     from tabular.column.arrow import from_arrow
-    from tabular.column.gather import take
+    from tabular.column.take import take
 
     is_array = hasattr(values, "__arrow_c_array__")
     column: Column = from_arrow(pa.array(values) if is_array else pa.chunked_array(values))

@@ -12,7 +12,7 @@ from tabular.column import Batch, Schema, types
 from tabular.column.to_python import to_python
 from tabular.devices import CPU, Device, get_device
 from tabular.dtypes import DataType, bool_, int64
-from tabular.engine.homes import column_home, common_home, home_of
+from tabular.engine.device.residency import column_home, common_home, home_of
 from tabular.errors import SchemaError
 from tabular.frame.construction import as_column, build_batch
 from tabular.frame.exporting import FrameExports
@@ -20,7 +20,7 @@ from tabular.frame.lazy import LazyFrame
 from tabular.frame.series import Series
 from tabular.frame.verbs import Verbs
 from tabular.plan import nodes
-from tabular.plan.building import unused_name
+from tabular.plan.node_builder import unused_name
 from tabular.tensors.masks import is_masked_array
 from tabular.tensors.tensor import Tensor
 
@@ -76,7 +76,7 @@ class Frame(Verbs, FrameExports):
         memory_limit: int | str | None = None,
         cluster: ClusterChoice = None,
     ) -> Self:
-        from tabular.engine.running import rejects_of
+        from tabular.engine.execute import rejects_of
         from tabular.frame.running import collect
 
         batch = collect(plan, optimise, device, memory_limit, cluster)
@@ -352,7 +352,7 @@ class Frame(Verbs, FrameExports):
 def _moved(batch: Batch, device: Device[Any]) -> Batch:
     if all(column_home(column) is device for column in batch.columns.values()):
         return batch
-    from tabular.engine.portable.moving import moved
+    from tabular.engine.device.transfer import moved
 
     return moved(batch, device)
 

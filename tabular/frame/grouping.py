@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 from tabular.frame.base import FrameBase
-from tabular.plan import building, calls, windows
-from tabular.plan.builders import all_columns, row_count
-from tabular.plan.constants import constant
-from tabular.plan.expr_base import GroupedSchema, bind_named, whole_number
+from tabular.plan import calls, node_builder, window_terms
+from tabular.plan.expr.base import GroupedSchema, bind_named, whole_number
+from tabular.plan.expr.constructors import all_columns, row_count
+from tabular.plan.literals import constant
 from tabular.plan.terms import SortKey, Term
 
 F = TypeVar("F", bound=FrameBase)
@@ -33,7 +33,9 @@ class GroupBy(Generic[F]):
         """
         plan = self._frame._plan
         terms = bind_named(GroupedSchema(plan.schema, self._keys), exprs, named)
-        return self._frame._then(building.summarise(plan, self._keys, terms, self._maintain_order))
+        return self._frame._then(
+            node_builder.summarise(plan, self._keys, terms, self._maintain_order)
+        )
 
     def len(self, name: str = "len") -> F:
         """The number of rows in each group."""
@@ -45,12 +47,14 @@ class GroupBy(Generic[F]):
 
     def tail(self, n: int = 5) -> F:
         """The last `n` rows of each group, in the frame's order."""
-        return self._numbered(n, [SortKey(windows.window("row_number"), descending=True)])
+        return self._numbered(n, [SortKey(window_terms.window("row_number"), descending=True)])
 
     def _numbered(self, n: int, order: list[SortKey]) -> F:
-        number = windows.over(windows.window("row_number"), list(self._keys.values()), order)
+        number = window_terms.over(
+            window_terms.window("row_number"), list(self._keys.values()), order
+        )
         within = calls.compare("<=", number, constant(whole_number("n", n)))
-        return self._frame._then(building.filter_rows(self._frame._plan, within))
+        return self._frame._then(node_builder.filter_rows(self._frame._plan, within))
 
     def sum(self) -> F:
         """`Expr.sum` of every other column."""

@@ -8,13 +8,13 @@ from numbers import Real
 from typing import Any, Literal, Self
 
 from tabular.column import FixedColumn, Schema, types
-from tabular.column.merging_attrs import join_attrs, merge_attrs
+from tabular.column.attrs_merge import join_attrs, merge_attrs
 from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
 from tabular.functions.signatures import require_choice, require_string
-from tabular.plan import building, calls, nodes
-from tabular.plan.constants import constant
-from tabular.plan.expr_base import bind_each
+from tabular.plan import calls, node_builder, nodes
+from tabular.plan.expr.base import bind_each
+from tabular.plan.literals import constant
 from tabular.plan.terms import Ref, Term, substitute
 
 How = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
@@ -32,7 +32,7 @@ class _Sides:
         for name in right.schema:
             free = name not in left.schema
             self._renamed[name] = (
-                name if free else building.unused_name(f"{name}_", left.schema, right.schema)
+                name if free else node_builder.unused_name(f"{name}_", left.schema, right.schema)
             )
         refs = self._original.refs()
         self.right = nodes.Project(
@@ -51,7 +51,7 @@ class _Sides:
         if len(left) != len(right):
             raise SchemaError(f"cannot join {len(left)} keys with {len(right)}")
         for a, b in zip(left, right, strict=True):
-            building.join_keys(a.term, b.term)  # so that an error has the caller's names
+            node_builder.join_keys(a.term, b.term)  # so that an error has the caller's names
         refs = {old: self.right.ref(new) for old, new in self._renamed.items()}
         return [(a.term, substitute(b.term, refs)) for a, b in zip(left, right, strict=True)]
 
@@ -101,11 +101,11 @@ class _Sides:
         columns = self.columns()
         schema = Schema({name: term.type for name, term in columns.items()})
         term = calls.all_of(named.term for named in bind_each(schema, [conditions]))
-        return substitute(building.row_by_row(term, "a join's condition"), columns)
+        return substitute(node_builder.row_by_row(term, "a join's condition"), columns)
 
 
 def _comparable(pairs: Sequence[tuple[Term, Term]]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
-    cast = [building.join_keys(*pair) for pair in pairs]
+    cast = [node_builder.join_keys(*pair) for pair in pairs]
     return tuple(left for left, _ in cast), tuple(right for _, right in cast)
 
 
@@ -194,7 +194,7 @@ class JoinVerbs(FrameBase):
         if len(positions) != 1:
             raise SchemaError("an as-of join needs exactly one key in on=")
         groups = sides.keys(by, by_left, by_right, "by")
-        left, right = building.asof_keys(*positions[0])
+        left, right = node_builder.asof_keys(*positions[0])
         joined = nodes.AsofJoin(
             sides.left,
             sides.right,

@@ -77,6 +77,6 @@ class LazyFrame(Verbs, Exports):
 
         Where a device is involved, it shows where each operator runs, and each transfer.
         """
-        from tabular.engine.running import explain
+        from tabular.engine.execute import explain
 
         return explain(self._plan, analyze, optimize, device)

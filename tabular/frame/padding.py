@@ -10,7 +10,7 @@ import numpy as np
 from tabular.column import Column, FixedColumn, ListColumn, types
 from tabular.column.concat import concat
 from tabular.column.from_python import from_python
-from tabular.column.gather import take
+from tabular.column.take import take
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, TabularError
 from tabular.functions.cast import cast

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from tabular.column import Batch, Schema, types
-from tabular.column.gather import take
-from tabular.engine.keys.groups import number_groups
-from tabular.engine.keys.numeric import numeric_key
+from tabular.column.take import take
+from tabular.engine.keys.group_ids import number_groups
+from tabular.engine.keys.normalisation import numeric_key
 from tabular.errors import ComputeError, SchemaError
 from tabular.formats.limits import Limits, check_fits_memory
 from tabular.frame.eager import Frame
 from tabular.functions.signatures import require_choice
-from tabular.plan.builders import col
+from tabular.plan.expr.constructors import col
 
 _FUNCTIONS = ("sum", "mean", "min", "max", "median", "first", "last", "count", "len")
 

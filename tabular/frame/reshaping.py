@@ -9,8 +9,8 @@ from tabular.column import Schema, types
 from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
 from tabular.functions.signatures import require_string
-from tabular.plan import building, calls, nodes
-from tabular.plan.constants import constant
+from tabular.plan import calls, node_builder, nodes
+from tabular.plan.literals import constant
 from tabular.plan.terms import Term
 
 
@@ -69,4 +69,4 @@ class ReshapeVerbs(FrameBase):
             pair = {variable_name: constant(name), value_name: shared.ref(name)}
             return nodes.Project(shared, shared.refs(kept) | pair)
 
-        return self._then(building.union(list(map(part, stacked)), names))
+        return self._then(node_builder.union(list(map(part, stacked)), names))

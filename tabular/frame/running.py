@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from tabular.column import Batch
 from tabular.devices import Device
-from tabular.engine import running
-from tabular.engine.running import DeviceChoice
+from tabular.engine import execute
+from tabular.engine.execute import DeviceChoice
 from tabular.errors import SchemaError
 from tabular.formats.dataset import Dataset
 from tabular.plan import nodes
@@ -27,12 +27,12 @@ def collect(
     cluster: ClusterChoice,
 ) -> Batch:
     if (cluster := chosen_cluster(plan, cluster)) is None:
-        return running.collect(plan, optimise, device, memory_limit)
-    from tabular.cluster.running import collect as collect_there
+        return execute.collect(plan, optimise, device, memory_limit)
+    from tabular.cluster.cluster_execute import collect as collect_there
 
     with _job(cluster, memory_limit, device) as job:
         batch = collect_there(job, plan, optimise)
-    running.warn_of_rejects(plan)
+    execute.warn_of_rejects(plan)
     return batch
 
 
@@ -46,8 +46,8 @@ def write(
 ) -> int:
     """Write the rows, and give their number."""
     if (cluster := chosen_cluster(plan, cluster)) is None:
-        return running.write(plan, target, device, memory_limit, **options)
-    from tabular.cluster.running import write as write_there
+        return execute.write(plan, target, device, memory_limit, **options)
+    from tabular.cluster.cluster_execute import write as write_there
     from tabular.formats.output import Output
 
     settings = {"format": None, "key": None, "lossy": False, "shards": None, **options}
@@ -56,7 +56,7 @@ def write(
     sources = [file for dataset in _datasets(plan) for file in dataset.files]
     with _job(cluster, memory_limit, device) as job:
         rows = write_there(job, plan, output, shards=shards, sources=sources)
-    running.warn_of_rejects(plan)
+    execute.warn_of_rejects(plan)
     return rows
 
 

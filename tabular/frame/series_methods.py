@@ -10,9 +10,9 @@ import numpy as np
 
 from tabular.column import types
 from tabular.errors import SchemaError
-from tabular.plan.builders import col
-from tabular.plan.building import varies_by_row
-from tabular.plan.expr import Expr
+from tabular.plan.expr.constructors import col
+from tabular.plan.expr.expression import Expr
+from tabular.plan.node_builder import varies_by_row
 
 if TYPE_CHECKING:
     from tabular.frame.eager import Frame

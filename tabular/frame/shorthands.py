@@ -11,7 +11,7 @@ from tabular.tensors import reductions
 from tabular.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
-    from tabular.plan.expr import Expr
+    from tabular.plan.expr.expression import Expr
 
 P = ParamSpec("P")
 
@@ -30,7 +30,7 @@ def _also_of_columns(reduction: Callable[P, Tensor]) -> Reduction[P]:
     def either(*args: Any, **kwargs: Any) -> Any:
         if kwargs or not builtins.all(isinstance(arg, str) for arg in args):
             return reduction(*args, **kwargs)
-        from tabular.plan.builders import all_columns, col
+        from tabular.plan.expr.constructors import all_columns, col
 
         if name == "all" and not args:
             return all_columns()

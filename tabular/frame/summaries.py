@@ -8,8 +8,8 @@ from tabular import dtypes
 from tabular.column import Batch, types
 from tabular.dtypes import DataType, DType
 from tabular.frame.eager import Frame
-from tabular.plan.builders import col
-from tabular.plan.expr import Expr
+from tabular.plan.expr.constructors import col
+from tabular.plan.expr.expression import Expr
 
 _QUARTILES = {"25%": 0.25, "50%": 0.5, "75%": 0.75}
 _DESCRIPTION: dict[str, DataType] = {

@@ -18,11 +18,11 @@ from tabular.frame.grouping import GroupBy
 from tabular.frame.joining import JoinVerbs
 from tabular.frame.reshaping import ReshapeVerbs
 from tabular.functions.signatures import require_choice
-from tabular.plan import building, calls, nodes, windows
-from tabular.plan.builders import all_columns, col
-from tabular.plan.constants import constant
-from tabular.plan.expr_base import bind_each, bind_named, flattened, whole_number
-from tabular.plan.expr_windows import sort_keys
+from tabular.plan import calls, node_builder, nodes, window_terms
+from tabular.plan.expr.base import bind_each, bind_named, flattened, whole_number
+from tabular.plan.expr.constructors import all_columns, col
+from tabular.plan.expr.window_methods import sort_keys
+from tabular.plan.literals import constant
 from tabular.plan.terms import SortKey, Term
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         >>> frame.select("b", total=tb.col("a") + tb.col("b")).to_dict()
         {'b': [3, 4], 'total': [4, 6]}
         """
-        return self._then(building.select(self._plan, bind_named(self.schema, exprs, named)))
+        return self._then(node_builder.select(self._plan, bind_named(self.schema, exprs, named)))
 
     def with_columns(self, *exprs: Any, **named: Any) -> Self:
         """All the columns, with these added or put in the place of those of their names."""
@@ -56,7 +56,7 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
             )
         equal = [col(name).eq_missing(value) for name, value in equalities.items()]
         terms = [named.term for named in bind_each(self.schema, [*conditions, *equal])]
-        return self._then(building.filter_rows(self._plan, calls.all_of(terms)))
+        return self._then(node_builder.filter_rows(self._plan, calls.all_of(terms)))
 
     def group_by(self, *keys: Any, maintain_order: bool = False, **named: Any) -> GroupBy[Self]:
         """Group the rows by keys of any type, null being one; follow it with `agg`.
@@ -74,7 +74,7 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
     ) -> Self:
         """The rows in order. Ties keep their order, and NaN is above every number."""
         keys = self._sort_keys([by, *more_by], descending, nulls_last)
-        return self._then(building.sort(self._plan, keys))
+        return self._then(node_builder.sort(self._plan, keys))
 
     def top_k(self, k: int, *, by: Any, reverse: bool | Sequence[bool] = False) -> Self:
         """The `k` rows with the greatest keys, the greatest first; nulls come last."""
@@ -86,7 +86,7 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
         return self._first_by(self._sort_keys([by], reverse, True), k)
 
     def _first_by(self, keys: list[SortKey], k: int) -> Self:
-        return self._then(nodes.Slice(building.sort(self._plan, keys), 0, whole_number("k", k)))
+        return self._then(nodes.Slice(node_builder.sort(self._plan, keys), 0, whole_number("k", k)))
 
     def _sort_keys(
         self,
@@ -101,8 +101,8 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
 
     def reverse(self) -> Self:
         """The rows from last to first."""
-        keys = sort_keys([windows.window("row_number")], True, True)
-        return self._then(building.sort(self._plan, keys))
+        keys = sort_keys([window_terms.window("row_number")], True, True)
+        return self._then(node_builder.sort(self._plan, keys))
 
     def slice(self, offset: int, length: int | None = None) -> Self:
         """`length` rows, or all, from `offset`, which counts from the end if it is negative."""
@@ -157,8 +157,10 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
     def value_counts(self, *columns: Any, name: str = "count") -> Self:
         """How often each distinct value of these columns, or of all, occurs; commonest first."""
         keys = bind_named(self.schema, columns or self.columns, {})
-        counted = building.summarise(self._plan, keys, {name: building.reduce_rows("len")}, True)
-        return self._then(building.sort(counted, sort_keys([counted.ref(name)], True, True)))
+        counted = node_builder.summarise(
+            self._plan, keys, {name: node_builder.reduce_rows("len")}, True
+        )
+        return self._then(node_builder.sort(counted, sort_keys([counted.ref(name)], True, True)))
 
     def rename(self, mapping: Mapping[str, str] | Callable[[str], str]) -> Self:
         """Rename columns, by a mapping from old names to new ones or by a function."""
@@ -245,8 +247,8 @@ class Verbs(JoinVerbs, ReshapeVerbs, FrameBase):
             raise SchemaError(f"there is already a column {name!r}; give the index another name")
         if abs(first := whole_number("offset", offset, -inf)) > _FARTHEST_OFFSET:
             raise SchemaError(f"offset must be within 2**62 of zero, not {offset}")
-        index = calls.apply("add", windows.window("row_number"), constant(first - 1))
-        return self._then(building.project(self._plan, {name: index, **self._plan.refs()}))
+        index = calls.apply("add", window_terms.window("row_number"), constant(first - 1))
+        return self._then(node_builder.project(self._plan, {name: index, **self._plan.refs()}))
 
     def map_batches(
         self,

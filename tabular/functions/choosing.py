@@ -9,7 +9,7 @@ import numpy as np
 from tabular.column import BytesColumn, Column, DictionaryColumn, FixedColumn, StructColumn, types
 from tabular.column.concat import concat
 from tabular.column.dictionary import DictionaryBuilder, decode
-from tabular.column.gather import repeat, take
+from tabular.column.take import repeat, take
 from tabular.devices.cpu import CPU, empty
 from tabular.functions.broadcast import row_count, row_step
 from tabular.jit import Array, kernel

@@ -24,8 +24,8 @@ from tabular.column import (
     types,
 )
 from tabular.column.dictionary import decode
-from tabular.column.gather import gather, take
 from tabular.column.hashing import compare_bytes, same_bytes
+from tabular.column.take import gather, take
 from tabular.devices.cpu import CPU, empty
 from tabular.errors import SchemaError
 from tabular.functions.broadcast import joint_validity, row_count, row_step

@@ -18,8 +18,8 @@ from tabular.column import (
     types,
 )
 from tabular.column.dictionary import DictionaryBuilder
-from tabular.column.gather import gather, take, true_rows
 from tabular.column.layouts import valid_in_all
+from tabular.column.take import gather, take, true_rows
 from tabular.devices.cpu import CPU, empty
 from tabular.functions.comparing import plain_numbers
 from tabular.jit import Array, kernel

@@ -9,8 +9,8 @@ import numpy as np
 
 from tabular.column import Column, DictionaryColumn, FixedColumn, types
 from tabular.column.dictionary import decode
-from tabular.column.gather import repeat
 from tabular.column.layouts import nulls
+from tabular.column.take import repeat
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.broadcast import joint_validity, row_count

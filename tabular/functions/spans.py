@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tabular.column.gather import accumulate_offsets
+from tabular.column.take import accumulate_offsets
 from tabular.devices.cpu import empty
 from tabular.functions.signatures import FARTHEST
 from tabular.jit import Array

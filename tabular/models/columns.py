@@ -10,8 +10,8 @@ import numpy as np
 from tabular.column import Batch, Column, FixedColumn, ListColumn, StructColumn, types
 from tabular.column.concat import concat
 from tabular.column.from_python import from_numpy, from_python
-from tabular.column.gather import take
 from tabular.column.layouts import nulls
+from tabular.column.take import take
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
 from tabular.frame.padding import padded

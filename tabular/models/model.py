@@ -23,8 +23,8 @@ from tabular.models.feeding import with_numbers_spread
 from tabular.models.ports import Port
 from tabular.models.session import Session
 from tabular.plan import calls
-from tabular.plan.expr import Expr
-from tabular.plan.expr_base import Combined, ExprBase, as_expr, whole_number
+from tabular.plan.expr.base import Combined, ExprBase, as_expr, whole_number
+from tabular.plan.expr.expression import Expr
 from tabular.plan.terms import Term
 from tabular.tensors.hosting import as_tensor
 from tabular.tensors.tensor import adopt

@@ -10,7 +10,7 @@ from tabular import dtypes
 from tabular.column import Column, types
 from tabular.column.concat import concat
 from tabular.column.from_python import from_python
-from tabular.column.gather import take, true_rows
+from tabular.column.take import take, true_rows
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.registry import get_function
@@ -19,7 +19,7 @@ from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
 from tabular.ops.graph import Input, fits_integer
 from tabular.ops.rounding import MOST_EXACT_PLACES
-from tabular.plan.constants import adapted, constant
+from tabular.plan.literals import adapted, constant
 from tabular.plan.terms import (
     TEMPORAL_OPS,
     Call,

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, Self, SupportsIndex, cast
 from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
-from tabular.column.merging_attrs import join_attrs
+from tabular.column.attrs_merge import join_attrs
 from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType
 from tabular.errors import LimitError, SchemaError

@@ -10,9 +10,9 @@ from sqlglot import exp
 
 from tabular.errors import SchemaError
 from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Extent, Reduce, Ref, SortKey, Term, Window, contains, rewrite, walk
-from tabular.plan.windows import window
+from tabular.plan.window_terms import window
 from tabular.query.calling import bind_arguments
 from tabular.query.framing import Over, bind_over
 from tabular.query.functions.registry import AGGREGATES, WINDOWS

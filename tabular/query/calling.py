@@ -12,7 +12,7 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.signatures import item_type
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Reduce, Term
 from tabular.query.functions.registry import AGGREGATES, SCALARS, WINDOWS, Entry
 from tabular.query.pending import Unnest

@@ -14,11 +14,11 @@ from typing import TypeAlias
 from tabular.devices.stack import recursive
 from tabular.errors import SchemaError
 from tabular.plan import calls, nodes
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.rewriting import filtered, map_terms, terms_of
+from tabular.plan.optimiser.rewrite import filtered, map_terms, terms_of
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, contains, rewrite, walk
-from tabular.plan.windows import window
+from tabular.plan.window_terms import window
 from tabular.query.matching import Key, Match
 from tabular.query.scope import Names
 

@@ -17,7 +17,7 @@ from tabular.column import types
 from tabular.devices.stack import recursive
 from tabular.errors import SchemaError
 from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Reduce, SortKey, Term, Window, walk
 from tabular.query import aggregating, calling
 from tabular.query.allowed import name_of

@@ -13,7 +13,7 @@ from tabular.column import FixedColumn, types
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.signatures import is_integer, is_number
 from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Extent, SortKey, Term, Window, contains
 from tabular.query.functions.arguments import constant_of, convert, evaluated
 from tabular.query.pending import Unnest

@@ -12,11 +12,11 @@ from sqlglot import exp
 from tabular import dtypes
 from tabular.errors import LimitError, SchemaError
 from tabular.plan import calls, nodes
-from tabular.plan.aggregates import aggregate
-from tabular.plan.constants import constant
+from tabular.plan.aggregate_terms import aggregate
+from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, rewrite, walk
-from tabular.plan.windows import window
+from tabular.plan.window_terms import window
 from tabular.query.decorrelation import shared
 from tabular.query.lowering import lowered
 from tabular.query.matching import Key, Match

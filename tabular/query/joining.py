@@ -9,8 +9,8 @@ from sqlglot import exp
 
 from tabular.devices.stack import recursive
 from tabular.errors import SchemaError, suggestion
-from tabular.plan import building, calls, nodes
-from tabular.plan.constants import constant
+from tabular.plan import calls, node_builder, nodes
+from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Ref, Term, columns_of, rewrite, walk
 from tabular.query.allowed import CLAUSES_AROUND
@@ -249,7 +249,7 @@ def _asof(left: Plan, right: Plan, kind: str, conditions: list[Term], border: Bo
         marked if kind == "inner" else right,
         tuple(key.left for key in match.keys),
         tuple(key.right for key in match.keys),
-        *building.asof_keys(left_on, right_on),
+        *node_builder.asof_keys(left_on, right_on),
         strategy="backward" if test[0] == ">" else "forward",
         allow_equal=test.endswith("="),
     )

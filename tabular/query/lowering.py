@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tabular.plan import calls, nodes
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.rewriting import filtered, terms_of
+from tabular.plan.optimiser.rewrite import filtered, terms_of
 from tabular.plan.terms import (
     Call,
     Const,

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tabular.column import types
-from tabular.plan import building, calls, nodes
-from tabular.plan.constants import constant
+from tabular.plan import calls, node_builder, nodes
+from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Term, columns_of
 
@@ -72,5 +72,5 @@ def _as_key(condition: Term, left: Plan, right: Plan) -> Key | None:
         return None
     for a, b in (parts[1:], parts[:0:-1]):
         if reads_only(a, left) and reads_only(b, right):
-            return Key(*building.join_keys(a, b), nulls_equal)
+            return Key(*node_builder.join_keys(a, b), nulls_equal)
     return None

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tabular.errors import SchemaError, suggestion
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Term
 
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 from sqlglot import exp
 
 from tabular.column import Batch
+from tabular.column.attrs_merge import stack_attrs
 from tabular.column.concat import concat
-from tabular.column.merging_attrs import stack_attrs
 from tabular.errors import SchemaError
 from tabular.functions.supertype import common_type
 from tabular.plan import calls, nodes
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Const, Term
-from tabular.plan.windows import window
+from tabular.plan.window_terms import window
 from tabular.query.allowed import CLAUSES_AROUND
 from tabular.query.expressions import Binder, forbid
 from tabular.query.functions.arguments import ONE_ROW, meeting, name_rows

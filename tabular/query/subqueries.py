@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from tabular import dtypes
 from tabular.column import types
 from tabular.plan import calls, nodes
-from tabular.plan.aggregates import aggregate
-from tabular.plan.constants import constant
+from tabular.plan.aggregate_terms import aggregate
+from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Reduce, Ref, Term, columns_of, contains, rewrite
 from tabular.query.decorrelation import Correlation, or_empty, shared

@@ -12,7 +12,7 @@ from tabular.errors import SchemaError, suggestion
 from tabular.frame.base import FrameBase
 from tabular.plan import nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.windows import window
+from tabular.plan.window_terms import window
 from tabular.query.calling import bind_arguments, unnest
 from tabular.query.expressions import QUERIES, Binder, forbid
 from tabular.query.files import READERS, open_file

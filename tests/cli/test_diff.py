@@ -13,7 +13,7 @@ from tabular.cli.comparing.cells import differing
 from tabular.cli.comparing.models import errors_of
 from tabular.cli.comparing.quantised import Dequantised
 from tabular.column.from_python import from_python
-from tabular.column.gather import take
+from tabular.column.take import take
 from tests.random_columns import ALL_TYPES, random_column
 
 NAN, INF = float("nan"), float("inf")

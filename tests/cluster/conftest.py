@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from tabular.cluster import exchange
-from tabular.cluster.connecting import local_cluster
+from tabular.cluster.connection import local_cluster
 from tabular.cluster.fragments import Packed
 from tabular.cluster.job import Job
 from tests.thresholds import set_thresholds

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import tabular as tb
-from tabular.cluster import connecting
+from tabular.cluster import connection
 from tabular.devices.pool import thread_count
 
 ROWS = tb.Frame({"x": np.arange(50_000)}).lazy()
@@ -40,7 +40,7 @@ def test_sql_text_cannot_choose_a_cluster():
 
 @pytest.mark.parametrize("listens", [False, True])
 def test_no_scheduler_answers(listens, monkeypatch):
-    monkeypatch.setattr(connecting, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.3)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listens:
@@ -53,7 +53,7 @@ def test_no_scheduler_answers(listens, monkeypatch):
 def test_no_workers(monkeypatch):
     from distributed import LocalCluster
 
-    monkeypatch.setattr(connecting, "STARTING_SECONDS", 0.1)
+    monkeypatch.setattr(connection, "STARTING_SECONDS", 0.1)
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=0, **loopback) as empty:  # noqa: SIM117
         with pytest.raises(tb.TabularError, match="has no workers"):

@@ -24,7 +24,7 @@ def dying_once(marker, function):
     """The task, run twice over. The first time of all, it tears its file and its worker dies."""
 
     def task(*inputs):
-        from tabular.cluster import writing
+        from tabular.cluster import shard_writer
 
         def torn(pieces, schema, path, *_):
             path.write_bytes(b"PAR1 and no more")
@@ -32,7 +32,7 @@ def dying_once(marker, function):
 
         if not marker.exists():
             marker.touch()
-            writing.write_file = torn
+            shard_writer.write_file = torn
         function(*inputs)
         return function(*inputs)
 

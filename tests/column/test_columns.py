@@ -10,8 +10,8 @@ from tabular.column import types
 from tabular.column.concat import concat
 from tabular.column.dictionary import DictionaryBuilder, decode, encode
 from tabular.column.from_python import from_numpy, from_python
-from tabular.column.gather import take, true_rows
 from tabular.column.layouts import nulls
+from tabular.column.take import take, true_rows
 from tabular.column.to_python import to_python
 from tests.random_columns import ALL_TYPES, exact_values, random_column
 

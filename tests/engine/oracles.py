@@ -9,7 +9,7 @@ import pytest
 
 import tabular as tb
 from tabular.column import Batch
-from tabular.column.gather import take
+from tabular.column.take import take
 from tests.random_columns import random_column
 
 

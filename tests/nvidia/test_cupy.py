@@ -20,7 +20,7 @@ cupy = pytest.importorskip("cupy")
 PACKAGE = Path(tb.__file__).parent
 SOURCES = [
     PACKAGE / "devices/cuda.py",
-    *PACKAGE.glob("engine/portable/*.py"),
+    *PACKAGE.glob("engine/device/*.py"),
     *PACKAGE.glob("tensors/*.py"),
 ]
 #: How the sources spell the module.

@@ -13,7 +13,7 @@ import numpy as np
 from tabular.column import BytesColumn, Column, FixedColumn, types
 from tabular.column.dictionary import encode
 from tabular.column.from_python import from_python
-from tabular.column.gather import take
+from tabular.column.take import take
 from tabular.errors import TabularWarning
 from tabular.jit import Array
 from tabular_io.hdf5 import pickles

@@ -11,7 +11,7 @@ import numpy as np
 from tabular.column import BytesColumn, Column, ListColumn, types
 from tabular.column.dictionary import encode
 from tabular.column.from_python import from_python
-from tabular.column.gather import take
+from tabular.column.take import take
 from tabular.jit import Array
 from tabular_io.hdf5.store import Node, Store
 from tabular_io.tensor_tables.arrays import column_of, offsets_of, text_column

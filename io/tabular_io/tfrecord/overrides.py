@@ -12,8 +12,8 @@ import numpy as np
 
 from tabular.column import Column, types
 from tabular.column.concat import concat
-from tabular.column.gather import take
 from tabular.column.layouts import nulls
+from tabular.column.take import take
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular_io.tfrecord.decoder import decode, width_of

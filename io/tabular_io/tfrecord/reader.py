@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from tabular.column import Batch, BytesColumn, Schema, types as column_types
-from tabular.column.gather import take_bytes
+from tabular.column.take import take_bytes
 from tabular.formats.protocol import Piece
 from tabular.formats.record_scanner import RecordSplit, scan_records
 from tabular.formats.record_table import RecordFile, Survey

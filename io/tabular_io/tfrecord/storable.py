@@ -8,8 +8,8 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
-from tabular.column.gather import take, true_rows
 from tabular.column.layouts import valid_in_all
+from tabular.column.take import take, true_rows
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.jit import Array

@@ -7,16 +7,16 @@ from decimal import Decimal
 import numpy as np
 
 from tabular.column import Batch, Column, FixedColumn, ListColumn, StructColumn, types
-from tabular.column.gather import take, true_rows
+from tabular.column.take import take, true_rows
 from tabular.column.to_python import to_python
 from tabular.dtypes import DType
-from tabular.engine.keys.numeric import cells_as_lists
+from tabular.engine.keys.normalisation import cells_as_lists
 from tabular.errors import SchemaError
 from tabular.frame.eager import Frame
 from tabular.functions.formatting import to_text
 from tabular.functions.signatures import is_number
 from tabular.jit import Array
-from tabular.plan.builders import col
+from tabular.plan.expr.constructors import col
 
 
 def differing(left: Column, right: Column, tolerance: float) -> Array:

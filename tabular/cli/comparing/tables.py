@@ -11,12 +11,12 @@ from tabular.cli.comparing.cells import differing, first_difference
 from tabular.cli.layout import show_grid
 from tabular.cli.terminal import show, show_table, table_size
 from tabular.column import Batch, Column, Schema
-from tabular.column.gather import take, true_rows
+from tabular.column.take import take, true_rows
 from tabular.errors import SchemaError, suggestion
 from tabular.frame.cell_text import NULL, cell_text, escaped, readable
 from tabular.frame.eager import Frame
 from tabular.jit import Array
-from tabular.plan.builders import col
+from tabular.plan.expr.constructors import col
 
 
 class Side(NamedTuple):

@@ -13,13 +13,13 @@ from tabular.cli.profiling.sketches import Distinct, Frequent, Grid, tally
 from tabular.cli.profiling.values import hashes_of, measured, positions, subject_of
 from tabular.column import Batch, Column, FixedColumn, types
 from tabular.column.concat import concat
-from tabular.column.gather import take, true_rows
+from tabular.column.take import take, true_rows
 from tabular.devices.pool import parallel_stream
 from tabular.dtypes import DataType
-from tabular.engine.keys.numeric import numbers
+from tabular.engine.keys.normalisation import numbers
 from tabular.frame.eager import Frame
 from tabular.jit import Array
-from tabular.plan.builders import col
+from tabular.plan.expr.constructors import col
 
 T = TypeVar("T")
 

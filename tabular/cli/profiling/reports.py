@@ -12,7 +12,7 @@ from tabular.cli.profiling.values import subject_of
 from tabular.cli.terminal import one_line, output_width, progress, show, table_size
 from tabular.column import Column, types
 from tabular.devices import CPU
-from tabular.engine import running
+from tabular.engine import execute
 from tabular.formats.protocol import run_pieces
 from tabular.frame.cell_text import NULL, cell_text, escaped, readable, screen_width, shortened
 from tabular.plan import nodes
@@ -34,7 +34,7 @@ def describe(plan: nodes.Plan) -> Description:
     """The profiles of a plan's columns, from one pass over its rows."""
     total = plan.table.row_count if isinstance(plan, nodes.Scan) else None
     with progress("Describing", total) as advance:
-        batches = run_pieces(running.stream(plan, CPU))
+        batches = run_pieces(execute.stream(plan, CPU))
         return Description(*profile_batches(batches, dict(plan.schema), advance))
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from tabular.column import Column, types
 from tabular.column.concat import concat
 from tabular.column.dictionary import decode
-from tabular.column.gather import take
-from tabular.engine.keys.groups import number_groups
-from tabular.engine.keys.numeric import numbers
+from tabular.column.take import take
+from tabular.engine.keys.group_ids import number_groups
+from tabular.engine.keys.normalisation import numbers
 from tabular.jit import Array
 
 #: Distinct values are counted exactly below this, and beyond it with a standard error of 0.8%.

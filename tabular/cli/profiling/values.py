@@ -9,10 +9,10 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, DictionaryColumn, FixedColumn, ListColumn, types
 from tabular.column.dictionary import decode
-from tabular.column.gather import gather
 from tabular.column.hashing import hash_bytes, mix
+from tabular.column.take import gather
 from tabular.dtypes import DataType, DType
-from tabular.engine.keys.numeric import numbers
+from tabular.engine.keys.normalisation import numbers
 from tabular.functions.cast import cast
 from tabular.functions.formatting import to_json
 from tabular.jit import Array, kernel

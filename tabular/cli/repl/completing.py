@@ -25,7 +25,7 @@ from tabular.cli.repl.session import Session
 from tabular.frame.cell_text import escaped
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
-from tabular.plan.expr import Expr
+from tabular.plan.expr.expression import Expr
 from tabular.query.api import function_names, keywords
 from tabular.query.tables import TABLE_FUNCTIONS
 

@@ -12,7 +12,7 @@ from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.frame.reading import from_arrow
 from tabular.frame.series import Series
-from tabular.plan.builders import col
+from tabular.plan.expr.constructors import col
 from tabular.query.api import sql
 from tabular.thresholds import thresholds
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from tabular.engine.executor import Executor
+from tabular.engine.pipeline.executor import Executor
 from tabular.formats.limits import default_memory_limit, parse_size
 from tabular.plan import nodes
 
@@ -20,6 +20,6 @@ def executor_for(plan: nodes.Plan, memory_limit: Size, measures: bool = False) -
         limit = default_memory_limit()
     else:
         return Executor(measures)
-    from tabular.engine.spill.executor import SpillingExecutor
+    from tabular.engine.spill.spilling_executor import SpillingExecutor
 
     return SpillingExecutor(plan, limit, measures)

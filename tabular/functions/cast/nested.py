@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
-from tabular.column.gather import take
 from tabular.column.layouts import nulls, valid_in_all
+from tabular.column.take import take
 from tabular.devices.cpu import empty
 from tabular.dtypes import DType
 from tabular.functions.cast.failures import Mode, settled

@@ -7,8 +7,8 @@ import numpy as np
 from tabular.column import BytesColumn, Column, StructColumn, types
 from tabular.column.dictionary import DictionaryBuilder
 from tabular.column.from_python import from_python
-from tabular.column.gather import take
 from tabular.column.layouts import nulls
+from tabular.column.take import take
 from tabular.dtypes import DataType, DType
 from tabular.functions.cast.failures import Mode, settled
 from tabular.functions.cast.nested import assembled_complex, assembled_list, assembled_tensor

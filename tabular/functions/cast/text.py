@@ -6,7 +6,7 @@ import numpy as np
 
 from tabular.column import BytesColumn, Column, DictionaryColumn, NullColumn, types
 from tabular.column.dictionary import decode
-from tabular.column.gather import take
+from tabular.column.take import take
 from tabular.dtypes import DataType
 from tabular.functions.cast.failures import Mode, settled
 from tabular.functions.formatting import to_text

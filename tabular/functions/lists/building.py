@@ -7,8 +7,8 @@ import numpy as np
 from tabular.column import Column, types
 from tabular.column.concat import concat
 from tabular.column.from_python import from_python
-from tabular.column.gather import take
 from tabular.column.layouts import nulls
+from tabular.column.take import take
 from tabular.dtypes import DataType
 from tabular.functions.broadcast import joint_validity, row_count
 from tabular.functions.cast import cast

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tabular.column import Column, FixedColumn, ListColumn, types
-from tabular.column.gather import take, true_rows
+from tabular.column.take import take, true_rows
 from tabular.dtypes import DataType
 from tabular.functions.nesting import list_items, tensor_as_list
 from tabular.functions.signatures import item_type

@@ -9,7 +9,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, StructColumn, types
-from tabular.column.gather import take
+from tabular.column.take import take
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.broadcast import first_failure

@@ -9,8 +9,8 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
 from tabular.column.dictionary import encode
-from tabular.column.gather import take
 from tabular.column.ordinals import ordinal
+from tabular.column.take import take
 from tabular.column.to_python import to_python
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError

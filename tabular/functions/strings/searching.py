@@ -15,7 +15,7 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, types
 from tabular.column.from_python import from_python
-from tabular.column.gather import take
+from tabular.column.take import take
 from tabular.column.to_python import to_python
 from tabular.devices.cpu import empty
 from tabular.functions.signatures import null_if_any

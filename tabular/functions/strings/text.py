@@ -9,7 +9,7 @@ import numpy as np
 
 from tabular.column import BytesColumn, Column, types
 from tabular.column.concat import concat
-from tabular.column.gather import take
+from tabular.column.take import take
 from tabular.column.to_python import to_python
 from tabular.devices.cpu import empty
 from tabular.devices.system_memory import installed_memory

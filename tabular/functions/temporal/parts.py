@@ -8,7 +8,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
-from tabular.column.gather import gather
+from tabular.column.take import gather
 from tabular.dtypes import DataType
 from tabular.functions.signatures import (
     counts_of,

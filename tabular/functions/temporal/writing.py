@@ -10,7 +10,7 @@ import numpy as np
 
 from tabular.column import BytesColumn, Column, types
 from tabular.column.from_python import from_python
-from tabular.column.gather import take
+from tabular.column.take import take
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from tabular.plan.nodes import Join, Plan, walk_plan
-from tabular.plan.optimiser.estimates import Estimates, Runner
-from tabular.plan.optimiser.folding import fold_constants
-from tabular.plan.optimiser.grouping import aggregate_before_joins, drop_dependent_keys
+from tabular.plan.optimiser.aggregate_pushdown import aggregate_before_joins, drop_dependent_keys
+from tabular.plan.optimiser.cardinality import Estimates, Runner
+from tabular.plan.optimiser.constant_folding import fold_constants
+from tabular.plan.optimiser.cse import share_subexpressions, share_subplans
+from tabular.plan.optimiser.filter_pushdown import push_predicates
 from tabular.plan.optimiser.join_order import order_joins
-from tabular.plan.optimiser.limits import push_limits
-from tabular.plan.optimiser.predicates import push_predicates
-from tabular.plan.optimiser.projections import (
+from tabular.plan.optimiser.limit_pushdown import push_limits
+from tabular.plan.optimiser.projection_pushdown import (
     inline_projections,
     lift_projections,
     merge_projections,
     prune_columns,
 )
-from tabular.plan.optimiser.semi_joins import push_semi_joins, reduce_by_semi_joins
-from tabular.plan.optimiser.sharing import share_subexpressions, share_subplans
+from tabular.plan.optimiser.semi_join_reduction import push_semi_joins, reduce_by_semi_joins
 from tabular.plan.optimiser.tactics import (
     defer_gathers,
     delay_filters,

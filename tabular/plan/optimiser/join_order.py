@@ -10,8 +10,8 @@ from typing import TypeGuard
 from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.estimates import Domain, Estimates, joint_values
-from tabular.plan.optimiser.rewriting import filtered, with_columns_of
+from tabular.plan.optimiser.cardinality import Domain, Estimates, joint_values
+from tabular.plan.optimiser.rewrite import filtered, with_columns_of
 from tabular.plan.terms import Term
 
 _MOST_TABLES_SEARCHED = 8

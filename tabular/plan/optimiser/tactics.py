@@ -9,8 +9,8 @@ from tabular.column.repetition import encoded_if_repetitive
 from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.estimates import Estimates
-from tabular.plan.optimiser.rewriting import bottom_up
+from tabular.plan.optimiser.cardinality import Estimates
+from tabular.plan.optimiser.rewrite import bottom_up
 from tabular.plan.statistics import origin
 from tabular.plan.terms import Ref, Term, columns_of, substitute
 from tabular.thresholds import thresholds

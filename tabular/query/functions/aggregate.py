@@ -8,8 +8,8 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DType
 from tabular.plan import calls
-from tabular.plan.aggregates import aggregate
-from tabular.plan.constants import constant
+from tabular.plan.aggregate_terms import aggregate
+from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_text, as_truth, constant_of, convert, evaluated
 from tabular.query.functions.registry import AGGREGATES, SCALARS

@@ -13,7 +13,7 @@ from tabular.errors import SchemaError
 from tabular.functions.cast.routes import row_names
 from tabular.functions.signatures import is_integer, is_number
 from tabular.plan import calls, nodes
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Call, Const, Term, walk
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ def evaluated(term: Term, what: str = "this") -> Const:
         return term
     if not is_constant(term):
         raise SchemaError(f"{what} must be a constant")
-    from tabular.engine.running import collect
+    from tabular.engine.execute import collect
 
     return Const(term.type, collect(nodes.Project(ONE_ROW, {"value": term}), False)["value"])
 

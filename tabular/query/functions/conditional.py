@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tabular.column import types
 from tabular.errors import ComputeError
 from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Term
 from tabular.query.functions.arguments import as_truth, evaluated, is_constant, is_literal, meeting
 from tabular.query.functions.intervals import parse_interval

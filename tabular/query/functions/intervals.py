@@ -16,7 +16,7 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, is_literal
 from tabular.query.functions.registry import scalar

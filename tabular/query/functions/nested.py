@@ -6,7 +6,7 @@ from tabular.column import types
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.cast.routes import row_names
 from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting
 from tabular.query.functions.registry import scalar, unary
@@ -64,7 +64,7 @@ def is_list(term: Term) -> bool:
 
 
 def _look(name: str, items: Term, wanted: Term) -> Term:
-    from tabular.plan.namespaces.lists import look
+    from tabular.plan.expr.namespaces.list_namespace import look
 
     return look(name, items, wanted)
 

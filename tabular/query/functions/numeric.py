@@ -14,7 +14,7 @@ from tabular.functions.signatures import is_integer, is_number
 from tabular.ops.catalog import OPS
 from tabular.ops.definition import Op, inexact
 from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import constant_of, convert, evaluated, is_literal
 from tabular.query.functions.intervals import Interval, add_interval, is_interval, scale_interval

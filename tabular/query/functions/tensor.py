@@ -10,9 +10,9 @@ from typing import Any
 from tabular.column import Schema, types
 from tabular.errors import SchemaError
 from tabular.plan import calls
-from tabular.plan.expr import Expr
-from tabular.plan.expr_base import Named
-from tabular.plan.namespaces.tensor import TensorNamespace
+from tabular.plan.expr.base import Named
+from tabular.plan.expr.expression import Expr
+from tabular.plan.expr.namespaces.tensor_namespace import TensorNamespace
 from tabular.plan.terms import Term
 from tabular.query.functions.arguments import constant_of, evaluated, is_constant
 from tabular.query.functions.registry import SCALARS, scalar

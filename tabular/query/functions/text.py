@@ -10,7 +10,7 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.errors import SchemaError
 from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions import nested
 from tabular.query.functions.arguments import as_integer, as_text, constant_of
@@ -26,7 +26,7 @@ def _text(value: str) -> Term:
 
 
 def _search(name: str, *arguments: Term, **options: Any) -> Term:
-    from tabular.plan.namespaces.patterns import search
+    from tabular.plan.expr.namespaces.regex_calls import search
 
     return search(name, *arguments, **options)
 

@@ -12,7 +12,7 @@ from tabular.column import types
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.signatures import is_integer
 from tabular.plan import calls
-from tabular.plan.constants import constant
+from tabular.plan.literals import constant
 from tabular.plan.terms import Term
 from tabular.query.functions.arguments import constant_of, convert, is_literal
 from tabular.query.functions.intervals import (

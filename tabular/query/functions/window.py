@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tabular.plan import calls
-from tabular.plan.aggregates import aggregate
-from tabular.plan.constants import constant
+from tabular.plan.aggregate_terms import aggregate
+from tabular.plan.literals import constant
 from tabular.plan.terms import Term, Window
-from tabular.plan.windows import window
+from tabular.plan.window_terms import window
 from tabular.query.functions.arguments import constant_of, convert
 from tabular.query.functions.registry import WINDOWS
 

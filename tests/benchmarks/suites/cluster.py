@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 import tabular as tb
-from tabular.cluster.connecting import local_cluster
+from tabular.cluster.connection import local_cluster
 from tests.benchmarks.data import cached
 from tests.benchmarks.harness import Case
 from tests.benchmarks.tfrecord_cases import arrow_table, example_columns

@@ -1,0 +1,65 @@
+"""The ways to run a plan on a cluster."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from tabular.cluster.exchange import Exchange
+from tabular.cluster.fragment_planner import Divider
+from tabular.cluster.fragments import Part, call_on, packed
+from tabular.cluster.job import Job
+from tabular.cluster.shard_writer import Writing, write_files
+from tabular.column import Batch
+from tabular.engine.execute import optimised
+from tabular.formats.file import File
+from tabular.formats.output import Output
+from tabular.formats.protocol import given_piece
+from tabular.formats.targets import Files
+from tabular.formats.verifying import verify_rows
+from tabular.formats.writing import checked_names, write_output
+from tabular.plan import nodes
+
+
+def collect(job: Job, plan: nodes.Plan, optimise: bool = True) -> Batch:
+    plan = optimised(plan) if optimise else plan
+    parts = Divider(Exchange(job), plan).parts(plan)
+    results = job.run("result", [call_on(part, packed) for part in parts])
+    return Batch.concat([result.batch() for result in results])
+
+
+def write(
+    job: Job,
+    plan: nodes.Plan,
+    output: Output,
+    *,
+    shards: int | None = None,
+    sources: Sequence[File] = (),
+    verify: bool = False,
+) -> int:
+    """Write all the rows or none, and give their number."""
+    names = checked_names(output, shards, sources)
+    schema, plan, exchange = plan.schema, optimised(plan), Exchange(job)
+    if not isinstance(output.destination, Files):  # only the client has this pipe or file object
+        parts = Divider(exchange, plan).parts(plan)
+        pieces = map(given_piece, _streamed(job, parts))
+        check = partial(verify_rows, _streamed(job, parts), schema, output=output)
+        return write_output(pieces, schema, output, before_publishing=check if verify else None)
+    # The tasks end before their folder is removed.
+    with output.shared_staging(names) as staging, job.cancelled_on_failure():
+        rows = write_files(exchange, plan, names, Writing(output, staging, schema, verify))
+    return rows
+
+
+def _streamed(job: Job, parts: Sequence[Part]) -> Iterator[Batch]:
+    """The parts in order. The workers run only a little ahead of the reader."""
+    waiting, started = iter(parts), deque[Any]()
+    while True:
+        more = islice(waiting, 2 * job.threads - len(started))
+        started += job.start("result", [call_on(part, packed) for part in more])
+        if not started:
+            return
+        yield job.values([started.popleft()])[0].batch()

@@ -1,0 +1,62 @@
+"""Joins: a small side goes to every worker, and otherwise both sides are shuffled by their keys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tabular.cluster.exchange import ByHash, Exchange, coalesced, size_of
+from tabular.cluster.fragments import Held, Part
+from tabular.cluster.row_order import in_order, with_positions
+from tabular.plan import calls, nodes
+from tabular.plan.node_builder import unused_name
+
+_WITHOUT_KEYS = "a join without an equality"
+
+
+def join(
+    exchange: Exchange, node: nodes.Binary, left: Sequence[Part], right: list[Held], ordered: bool
+) -> list[Part]:
+    kind = node.kind if isinstance(node, nodes.Join) else "asof"
+    # No part of the left input knows whether another has matched a right row.
+    if kind != "full" and (size_of(right) <= exchange.sizes.broadcast or not node.left_keys):
+        whole = exchange.broadcast(right, _WITHOUT_KEYS)
+        return [node.with_inputs(part, whole) for part in left]
+    held = exchange.hold("left", left)
+    count = exchange.count_for(size_of(held) + size_of(right))
+    if count == 1 or not node.left_keys:
+        return [node.with_inputs(*(exchange.gathered(x, _WITHOUT_KEYS) for x in (held, right)))]
+    if kind == "inner" and not ordered and size_of(held) <= exchange.sizes.broadcast:
+        assert isinstance(node, nodes.Join)
+        keys = node.right_keys, node.left_keys
+        swapped = replace(node, left_keys=keys[0], right_keys=keys[1], keep=tuple(node.schema))
+        whole = exchange.broadcast(held, _WITHOUT_KEYS)
+        return [swapped.with_inputs(part, whole) for part in right]
+    sides = coalesced(held, count), coalesced(right, count)
+    return (_shuffled_in_order if ordered else _shuffled)(exchange, node, *sides, count)
+
+
+def _shuffled(
+    exchange: Exchange, node: nodes.Binary, left: Sequence[Part], right: Sequence[Part], count: int
+) -> list[Part]:
+    lefts = exchange.shuffle(left, ByHash(node.left_keys, count), count)
+    rights = exchange.shuffle(right, ByHash(node.right_keys, count), count)
+    return [node.with_inputs(*pair) for pair in zip(lefts, rights, strict=True)]
+
+
+def _shuffled_in_order(
+    exchange: Exchange, node: nodes.Binary, left: Sequence[Part], right: Sequence[Part], count: int
+) -> list[Part]:
+    """As on one machine: the left rows in order, and then a full join's lone right rows."""
+    taken = node.left.schema, node.right.schema, node.schema
+    names, origins = [unused_name("left", *taken)], len(left)
+    left = with_positions(left, names[0])
+    if isinstance(node, nodes.Join) and node.kind == "full":
+        names.append(unused_name("right", *taken))
+        right = with_positions(right, names[1], origins)
+        origins += len(right)
+    wider = replace(node, keep=(*node.schema, *names)) if isinstance(node, nodes.Join) else node
+    paired = _shuffled(exchange, wider, left, right, count)
+    positions = [*paired[0].refs(names).values()]
+    terms = node.refs() | {names[0]: calls.coalesce(*positions)}
+    return in_order(exchange, [nodes.Project(part, terms) for part in paired], names[0], origins)

@@ -1,0 +1,88 @@
+"""Sorts and slices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from math import ceil
+
+import numpy as np
+
+from tabular.cluster.exchange import Exchange, Route, coalesced, each, size_of
+from tabular.cluster.fragments import Held, Packed, Part, Received, batch_of, call_on
+from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range
+from tabular.plan import nodes
+from tabular.plan.terms import SortKey, columns_of
+
+_SAMPLE_ROWS_FOR_A_PART = 256
+# Steps of the golden ratio spread evenly, and fall in with no period of the data.
+_STEP = 0.6180339887498949
+
+
+def sort(exchange: Exchange, node: nodes.Sort, parts: Sequence[Part]) -> list[Part]:
+    if len(parts) == 1:
+        return each(node, parts)
+    held = exchange.hold("rows", parts if node.limit is None else each(node, parts))
+    count = exchange.count_for(size_of(held))
+    if count == 1 or not (rows := sum(part.rows for part in held)):
+        return [node.with_inputs(exchange.gathered(held, "a sort"))]
+    share, job = count * _SAMPLE_ROWS_FOR_A_PART / rows, exchange.job
+    read = sorted(columns_of(key.term for key in node.keys))
+    samples = job.start("sample", [call_on(x, partial(_sample, read, share)) for x in held])
+    sample = Received((*samples,), node.schema.select(read))
+    [route] = job.start("bounds", [call_on(sample, partial(_route, node.keys, count))])
+    ranges = exchange.shuffle(coalesced(held, count), route, count)
+    if node.limit is None:
+        return each(node, ranges)
+    return slice_rows(exchange, each(replace(node, limit=None), ranges), 0, node.limit)
+
+
+def slice_rows(
+    exchange: Exchange, parts: Sequence[Part], offset: int, length: int | None
+) -> list[Part]:
+    if len(parts) == 1:
+        return [nodes.Slice(parts[0], offset, length)]
+    if offset < 0:
+        held = exchange.hold("tail", [nodes.Slice(part, offset, None) for part in parts])
+        offset += sum(part.rows for part in held)
+    elif length is None:
+        held = exchange.hold("rows", parts)
+    else:
+        held = _first_rows(exchange, parts, offset + length)
+    stop = None if length is None else offset + length
+    return cut(held, [part.rows for part in held], offset, stop) or [nodes.Slice(held[0], 0, 0)]
+
+
+def cut(parts: Sequence[Part], counts: Sequence[int], start: int, stop: int | None) -> list[Part]:
+    """The rows from `start` up to `stop`, of parts with so many rows each."""
+    kept, before = [], 0
+    for part, count in zip(parts, counts, strict=True):
+        low, high = max(start - before, 0), count if stop is None else min(stop - before, count)
+        if low < high:
+            kept.append(part if high - low == count else nodes.Slice(part, low, high - low))
+        before += count
+    return kept
+
+
+def _first_rows(exchange: Exchange, parts: Sequence[Part], rows: int) -> list[Held]:
+    """At least so many rows, from growing waves of parts, so that most parts never run."""
+    held: list[Held] = []
+    while (not held or rows > 0) and len(held) < len(parts):
+        wave = parts[len(held) : len(held) + (max(len(held), exchange.job.threads) if held else 1)]
+        found = exchange.hold("head", [nodes.Slice(part, 0, rows) for part in wave])
+        rows -= sum(part.rows for part in found)
+        held += found
+    return held
+
+
+def _sample(names: Sequence[str], share: float, plan: nodes.Plan) -> Packed:
+    batch = batch_of(plan).select(names)
+    if share < 1:
+        places = np.arange(ceil(share * len(batch))) * _STEP % 1 * len(batch)
+        batch = batch.take(places.astype(np.int64))
+    return Packed.of(batch)
+
+
+def _route(keys: Sequence[SortKey], count: int, sample: nodes.Plan) -> Route:
+    return partial(parts_by_range, keys=keys, bounds=choose_bounds(batch_of(sample), keys, count))

@@ -1,0 +1,86 @@
+"""Turns a plan into parts, running on the way whatever must come before them."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import replace
+
+from tabular.cluster import distributed_join, distributed_sort, scans, shuffle_aggregate
+from tabular.cluster.exchange import Exchange, coalesced, each, size_of
+from tabular.cluster.fragments import Part
+from tabular.devices.stack import recursive
+from tabular.plan import nodes
+
+
+class Divider:
+    """Steps that work row by row join the task that reads their input.
+
+    A part must come out the same if a worker dies and it is computed again.
+    """
+
+    def __init__(self, exchange: Exchange, plan: nodes.Plan) -> None:
+        self._exchange = exchange
+        self._frames = scans.Frames(exchange, plan)
+        self._shared: dict[nodes.Plan, list[Part]] = {}
+
+    @recursive
+    def parts(self, node: nodes.Plan, ordered: bool = True) -> list[Part]:
+        """At least one part. Restoring an order costs a shuffle, so only if `ordered`."""
+        exchange = self._exchange
+        match node:
+            case nodes.Source():
+                return self._frames.parts(node)
+            case nodes.Scan():
+                return scans.scan_parts(exchange, node)
+            case nodes.Union():
+                return [part for branch in node.parts for part in self.parts(branch, ordered)]
+            case nodes.Project() | nodes.Filter() | nodes.Explode():
+                return each(node, self.parts(node.input, ordered))
+            case nodes.MapBatches(streamable=True):
+                return each(node, self.parts(node.input))
+            case nodes.Shared():
+                if node not in self._shared:
+                    held = exchange.hold("shared", self.parts(node.input))
+                    # Or the parts would multiply from one union to the next.
+                    self._shared[node] = [*coalesced(held, exchange.count_for(size_of(held)))]
+                return self._shared[node]
+            case nodes.Binary():
+                return self._join(node, ordered)
+            case nodes.Aggregate():
+                ordered = ordered and node.maintain_order
+                parts = self.parts(node.input, ordered or shuffle_aggregate.needs_order(node))
+                return shuffle_aggregate.aggregate(exchange, node, parts, ordered)
+            case nodes.Distinct():
+                picks = node.keep != "none" and len(node.keys) < len(node.schema)
+                parts = self.parts(node.input, ordered or picks)
+                return shuffle_aggregate.distinct(exchange, node, parts, ordered)
+            case nodes.Windows():
+                return shuffle_aggregate.add_windows(
+                    exchange, node, self.parts(node.input), ordered
+                )
+            case nodes.Sort():
+                return distributed_sort.sort(exchange, node, self.parts(node.input))
+            case nodes.Slice():
+                parts = self.parts(node.input)
+                return distributed_sort.slice_rows(exchange, parts, node.offset, node.length)
+            case nodes.Sample(seed=None):
+                node = replace(node, seed=secrets.randbits(63))
+        return [node.map_inputs(lambda branch: self._whole(branch, node))]
+
+    def _join(self, node: nodes.Binary, ordered: bool) -> list[Part]:
+        if isinstance(node, nodes.Join) and node.kind == "inner" and node.left_keys:
+            ordered = ordered and node.keeps_order
+        # An as-of join picks among ties by their order.
+        shows_right_order = not isinstance(node, nodes.Join) or (
+            ordered and node.kind in ("inner", "left", "full")
+        )
+        right = self._exchange.hold("right", self.parts(node.right, shows_right_order))
+        return distributed_join.join(
+            self._exchange, node, self.parts(node.left, ordered), right, ordered
+        )
+
+    def _whole(self, branch: nodes.Plan, parent: nodes.Plan) -> Part:
+        if len(parts := self.parts(branch)) == 1:
+            return parts[0]
+        purpose = "sample" if isinstance(parent, nodes.Sample) else "map_batches"
+        return self._exchange.gathered(self._exchange.hold("rows", parts), purpose)

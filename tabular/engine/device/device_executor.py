@@ -1,0 +1,96 @@
+"""Runs a placed plan: a device's nodes on whole batches, and the rest on the CPU's executor."""
+
+from __future__ import annotations
+
+import time
+
+from tabular.column import Batch
+from tabular.devices import CPU
+from tabular.devices.stack import recursive
+from tabular.engine.device.device_aggregate import aggregate
+from tabular.engine.device.device_arrays import Arrays
+from tabular.engine.device.device_expressions import Terms, passing_rows
+from tabular.engine.device.device_join import join
+from tabular.engine.device.device_keys import equality_words, number_groups, sort_order
+from tabular.engine.device.placement import Placement, Transfer
+from tabular.engine.device.transfer import moved, sliced
+from tabular.engine.spill import Size, executor_for
+from tabular.plan import nodes
+
+
+class DeviceExecutor:
+    def __init__(
+        self, placement: Placement, memory_limit: Size = None, measures: bool = False
+    ) -> None:
+        self._placement = placement
+        self._cpu = executor_for(placement.plan, memory_limit, measures)
+        self._for_cpu: dict[nodes.Plan, nodes.Plan] = {}
+        self._shared: dict[nodes.Plan, Batch] = {}
+        self._measured: dict[nodes.Plan, tuple[int, float]] = {}
+
+    @recursive
+    def collect(self, plan: nodes.Plan) -> Batch:
+        device = self._placement.devices[plan]
+        if device is CPU and not isinstance(plan, Transfer):
+            return self._cpu.collect(self.handed_over(plan))
+        if plan in self._shared:
+            return self._shared[plan]
+        inputs = [self.collect(each) for each in plan.inputs]
+        started = time.perf_counter()
+        with device.active():
+            batch = _apply(Arrays(device), plan, *inputs)
+        self._measured[plan] = len(batch), time.perf_counter() - started
+        if isinstance(plan, nodes.Shared):
+            self._shared[plan] = batch
+        return batch
+
+    def measures(self) -> dict[nodes.Plan, tuple[int, float]]:
+        """Each node's rows and seconds."""
+        on_cpu = {
+            plan: (self._cpu.rows[twin], self._cpu.seconds.get(twin, 0))
+            for plan, twin in self._for_cpu.items()
+            if twin in self._cpu.rows
+        }
+        return on_cpu | self._measured
+
+    @recursive
+    def handed_over(self, plan: nodes.Plan) -> nodes.Plan:
+        """A plan on the CPU, with the rows that come from a device as its sources."""
+        if plan not in self._for_cpu:
+            if isinstance(plan, Transfer):
+                self._for_cpu[plan] = nodes.Source(self.collect(plan), plan.schema)
+            else:
+                self._for_cpu[plan] = plan.map_inputs(self.handed_over)
+        return self._for_cpu[plan]
+
+
+def _apply(arrays: Arrays, plan: nodes.Plan, *inputs: Batch) -> Batch:
+    if isinstance(plan, nodes.Source):
+        return plan.batch
+    batch = inputs[0]
+    terms = Terms(arrays, batch)
+    match plan:
+        case Transfer():
+            return moved(batch, arrays.device)
+        case nodes.Shared():
+            return batch
+        case nodes.Project():
+            return Batch({name: terms.column(x) for name, x in plan.terms.items()}, len(batch))
+        case nodes.Filter():
+            rows = passing_rows(arrays, batch, plan.condition)
+            return arrays.take_rows(batch.select(plan.schema), rows)
+        case nodes.Sort():
+            order = sort_order(arrays, [terms.column(key.term) for key in plan.keys], plan.keys)
+            return arrays.take_rows(batch, order[: plan.limit])
+        case nodes.Slice():
+            start = plan.offset if plan.offset >= 0 else len(batch) + plan.offset
+            stop = len(batch) if plan.length is None else start + plan.length
+            return sliced(batch, max(start, 0), max(stop, 0))
+        case nodes.Distinct():
+            words = equality_words(arrays, [batch[name] for name in plan.keys])
+            return arrays.take_rows(batch, number_groups(arrays, words).first_rows)
+        case nodes.Aggregate():
+            return aggregate(arrays, batch, plan)
+        case nodes.Join():
+            return join(arrays, batch, inputs[1], plan)
+    raise TypeError(f"no device runs {plan}")

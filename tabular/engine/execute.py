@@ -1,0 +1,120 @@
+"""The ways to run a plan: into memory, into a file, or to see how it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, TypeAlias
+
+from tabular.column import Batch
+from tabular.devices import CPU, Device, get_device
+from tabular.engine.device.residency import common_home, home_of
+from tabular.engine.physical.sampling import Sampler
+from tabular.engine.pipeline.executor import Executor
+from tabular.engine.spill import Size, executor_for
+from tabular.formats.protocol import Piece
+from tabular.formats.rejects import Reject
+from tabular.plan import nodes, optimiser
+from tabular.plan.explain import explain as plan_text
+
+DeviceChoice: TypeAlias = "str | Device[Any] | None"
+
+
+def collect(
+    plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None, memory_limit: Size = None
+) -> Batch:
+    if chosen := _device_for(plan, device):
+        from tabular.engine.device import device_execute
+
+        batch = device_execute.collect(plan, chosen, optimise, memory_limit)
+    else:
+        chosen_plan = optimised(plan) if optimise else plan
+        with closing(executor_for(chosen_plan, memory_limit)) as executor:
+            batch = executor.collect(chosen_plan)
+    warn_of_rejects(plan)
+    return batch
+
+
+def stream(
+    plan: nodes.Plan, device: DeviceChoice = None, memory_limit: Size = None, optimise: bool = True
+) -> Iterator[Piece]:
+    """The rows in order, on the host. What they spill goes with the last of the pieces."""
+    executor, plan = _prepared(plan, device, memory_limit, optimise)
+    return executor.stream(plan)
+
+
+def _prepared(
+    plan: nodes.Plan, device: DeviceChoice, memory_limit: Size, optimise: bool
+) -> tuple[Executor, nodes.Plan]:
+    """The plan that the CPU has to run, once any device has done its part, and its executor."""
+    if chosen := _device_for(plan, device):
+        from tabular.engine.device import device_execute
+
+        plan = device_execute.rest_on_host(plan, chosen, memory_limit)
+    elif optimise:
+        plan = optimised(plan)
+    return executor_for(plan, memory_limit), plan
+
+
+def write(
+    plan: nodes.Plan,
+    target: Any,
+    device: DeviceChoice = None,
+    memory_limit: Size = None,
+    **options: Any,
+) -> int:
+    """Write the rows, and say how many there were."""
+    from tabular.formats.writing import write_pieces
+
+    sources = [file for dataset in _datasets(plan) for file in dataset.files]
+    executor, on_host = _prepared(plan, device, memory_limit, optimise=True)
+    with closing(executor):
+        pieces = executor.stream(on_host)
+        rows = write_pieces(pieces, plan.schema, target, sources=sources, **options)
+    warn_of_rejects(plan)
+    return rows
+
+
+def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoice = None) -> str:
+    if chosen := _device_for(plan, device):
+        from tabular.engine.device import device_execute
+
+        return device_execute.explain(plan, chosen, analyze, optimise)
+    plan = optimised(plan) if optimise else plan
+    if not analyze:
+        return plan_text(plan)
+    with closing(executor_for(plan, None, measures=True)) as executor:
+        executor.collect(plan)
+    remarks = {
+        node: f"{rows:,} rows, {1000 * executor.seconds.get(node, 0):.1f} ms"
+        for node, rows in executor.rows.items()
+    }
+    return plan_text(plan, remarks)
+
+
+def _device_for(plan: nodes.Plan, asked: DeviceChoice) -> Device[Any] | None:
+    """The device asked for, or else that of the plan's frames; None if all is on the CPU."""
+    batches = [node.batch for node in nodes.walk_plan(plan) if isinstance(node, nodes.Source)]
+    # An empty source may be the planner's own, and can join a frame on any device.
+    homes = [home for batch in batches if (home := home_of(batch)) is not CPU or len(batch)]
+    device = (common_home(*homes) or CPU) if asked is None else get_device(asked)
+    return None if {device, *homes} <= {CPU, None} else device
+
+
+def optimised(plan: nodes.Plan) -> nodes.Plan:
+    return optimiser.optimise(plan, Sampler())
+
+
+def rejects_of(plan: nodes.Plan) -> list[Reject]:
+    """The records that the plan's scans have skipped."""
+    return [reject for dataset in _datasets(plan) for reject in dataset.rejects.listed()]
+
+
+def warn_of_rejects(plan: nodes.Plan) -> None:
+    for dataset in _datasets(plan):
+        dataset.warn_of_rejects()
+
+
+def _datasets(plan: nodes.Plan) -> Iterator[Any]:
+    tables = {node.table: None for node in nodes.walk_plan(plan) if isinstance(node, nodes.Scan)}
+    return (table for table in tables if hasattr(table, "warn_of_rejects"))

@@ -1,0 +1,1 @@
+"""The physical operators of the CPU."""

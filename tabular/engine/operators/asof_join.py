@@ -1,0 +1,113 @@
+"""Runs an `AsofJoin` node: a binary search among the right rows that have the left row's keys."""
+
+from __future__ import annotations
+
+from math import floor, inf
+
+import numpy as np
+
+from tabular.column import Batch
+from tabular.column.ordinals import ordinal
+from tabular.column.take import gather, true_rows
+from tabular.devices.cpu import CPU, empty
+from tabular.engine.keys.normalisation import numeric_key
+from tabular.engine.operators.hash_join.hash_join import comparable_keys
+from tabular.engine.operators.hash_join.probe import Matcher
+from tabular.engine.operators.sort.order_by import sort_order
+from tabular.engine.pipeline.expression_executor import evaluate
+from tabular.errors import SchemaError
+from tabular.jit import Array, Scalar, f64, kernel, u64
+from tabular.jit.language import grid, type_of
+from tabular.plan import nodes
+from tabular.plan.terms import SortKey
+
+
+def join_asof(node: nodes.AsofJoin, left: Batch, right: Batch) -> Batch:
+    left_on, *left_keys = evaluate([node.left_on, *node.left_keys], left)
+    (right_on,) = evaluate([node.right_on], right)
+    order = sort_order([right_on], [SortKey(node.right_on)])[: len(right) - right_on.null_count]
+    right = right.take(order)
+    left_keys, right_keys = comparable_keys(left_keys, evaluate(node.right_keys, right))
+    matcher = Matcher(right_keys, len(right), (), len(left))
+    firsts = matcher.first_matches(left_keys, len(left))
+    if left_on.valid is not None:
+        firsts[true_rows(~left_on.valid)] = -1
+    starts, rows = matcher.alike
+    wanted = numeric_key(left_on).values.numpy()
+    offered = gather(gather(numeric_key(right_on).values.numpy(), order), rows)
+    directions = node.strategy != "forward", node.strategy != "backward", node.allow_equal
+    tolerance = _tolerance(node.tolerance, wanted)
+    found = empty(len(left), np.int32)
+    CPU.launch(
+        _search,
+        len(left),
+        wanted,
+        firsts,
+        offered,
+        starts,
+        rows,
+        *directions,
+        tolerance,
+        found,
+        cost=8,
+    )
+    return Batch(left.columns | right.take(found, nullable=True).columns, len(left))
+
+
+def _tolerance(tolerance: float | None, positions: Array) -> Scalar:
+    limit = inf if tolerance is None else tolerance
+    if not limit >= 0:
+        raise SchemaError(f"the tolerance of an as-of join cannot be {tolerance}")
+    return f64(limit) if positions.dtype.kind == "f" else u64(floor(min(limit, u64.max)))
+
+
+@kernel
+def _distance(low: Scalar, high: Scalar) -> Scalar:
+    if not type_of(low).is_float:
+        return ordinal(high) - ordinal(low)
+    if ordinal(low) == ordinal(high):
+        return 0.0
+    return f64(high) - f64(low) if high == high else inf
+
+
+@kernel
+def first_above(values: Array, start: int, stop: int, bound: Scalar, or_equal: bool) -> int:
+    """The first place in a sorted range whose ordinal is above `bound`, or equal to it."""
+    while start < stop:
+        middle = (start + stop) // 2
+        number = ordinal(values[middle])
+        if number > bound or (or_equal and number == bound):
+            stop = middle
+        else:
+            start = middle + 1
+    return start
+
+
+@kernel
+def _search(
+    start: int,
+    stop: int,
+    wanted: Array,
+    firsts: Array,
+    offered: Array,
+    starts: Array,
+    rows: Array,
+    backward: bool,
+    forward: bool,
+    allow_equal: bool,
+    tolerance: Scalar,
+    found: Array,
+) -> None:
+    for i in grid(start, stop):
+        found[i] = -1
+        if firsts[i] < 0:
+            continue
+        low, high, least = starts[firsts[i]], starts[firsts[i] + 1], tolerance
+        if forward:
+            after = first_above(offered, low, high, ordinal(wanted[i]), allow_equal)
+            if after < high and _distance(wanted[i], offered[after]) <= least:
+                found[i], least = rows[after], _distance(wanted[i], offered[after])
+        if backward:
+            before = first_above(offered, low, high, ordinal(wanted[i]), not allow_equal) - 1
+            if before >= low and _distance(offered[before], wanted[i]) <= least:
+                found[i] = rows[before]

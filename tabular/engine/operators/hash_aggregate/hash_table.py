@@ -1,0 +1,277 @@
+"""Where one thread keeps its groups' states.
+
+A table hands its groups over as runs: flat arrays of records, each a state and then its key.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabular.column.hashing import hash_words
+from tabular.devices.cpu import CPU, empty, zeros
+from tabular.engine.operators.hash_aggregate.state_layout import merge_states
+from tabular.engine.operators.hash_aggregate.update_codegen import BLOCK
+from tabular.jit import Array, Const, Kernel, i64, kernel, u64
+from tabular.jit.language import copy, prefetch
+from tabular.thresholds import thresholds
+
+_CACHE_BYTES = 1 << 18
+# With fewer rows than this for each group, a full hash table is not worth its cache misses.
+_LEAST_REDUCTION = 5
+
+
+class Shape(NamedTuple):
+    """The number of words in a state and in a key."""
+
+    state: int
+    key: int
+
+
+class Placing(NamedTuple):
+    """Two kernels that find the states of a block's keys.
+
+    `prepare(rows, words, hashes, size, used)` says whether there is room for the block.
+    `place(rows, words, hashes, k, used)` gives the position of a key's state, and the new `used`.
+    """
+
+    prepare: Kernel[..., Any]
+    place: Kernel[..., Any]
+
+
+#: Adds a batch's rows from some row on: `(start, rows, used, placing) -> (next row, used)`.
+Adder = Callable[[int, Array, int, Placing], tuple[int, int]]
+
+
+class DirectTable:
+    """A state for every value of a key of few bits, at the position that the key spells."""
+
+    def __init__(self, shape: Shape, bits: int) -> None:
+        self._shape = shape
+        self.states = zeros(shape.state << bits, np.uint64)
+        self._placing = _direct(shape.state, self.states.nbytes > _CACHE_BYTES)
+
+    def add(self, adder: Adder, length: int) -> None:
+        row = 0
+        while row < length:
+            row, _ = adder(row, self.states, 0, self._placing)
+
+    def absorb(self, other: DirectTable, merges: Any) -> None:
+        state = self._shape.state
+        CPU.launch(
+            _merge_direct,
+            len(self.states) // state,
+            self.states,
+            other.states,
+            state,
+            merges,
+            cost=state,
+        )
+
+    def runs(self) -> list[Array]:
+        count = int(np.count_nonzero(self.states[:: self._shape.state]))
+        run = empty(count * sum(self._shape), np.uint64)
+        _list_direct(self.states, self._shape.state, run)
+        return [run]
+
+
+class HashTable:
+    """Records in an open hash table, which is emptied into a run when it outgrows the cache.
+
+    Once that shows that few rows share a key, rows go straight to the runs instead. So they do
+    from the start if the keys are expected to be `ascending`, and each batch then has its own run.
+    """
+
+    def __init__(self, shape: Shape, ascending: bool = False) -> None:
+        self._shape, self._stride, self._ascending = shape, sum(shape), ascending
+        self._rows = zeros(4 * BLOCK * self._stride, np.uint64)
+        self._used = self._rows_seen = 0
+        self._hashing = not ascending
+        self._runs: list[Array] = []
+        #: Whether a key may be in more than one of the records handed over.
+        self.repeats = ascending
+
+    def add(self, adder: Adder, length: int) -> None:
+        row = 0
+        while row < length:
+            placing = (_hashed if self._hashing else _appended)(*self._shape)
+            start = row
+            row, self._used = adder(row, self._rows, self._used, placing)
+            self._rows_seen += row - start
+            if row == start:
+                self._make_room()
+        if self._ascending:
+            self._close_run()
+
+    def _make_room(self) -> None:
+        if self._hashing and 4 * self._rows.nbytes <= thresholds.aggregate_table_bytes:
+            old, self._rows = self._rows, zeros(4 * len(self._rows), np.uint64)
+            _move_records(old, self._rows, *self._shape)
+            return
+        self.repeats = True
+        worthwhile = self._hashing and self._rows_seen >= _LEAST_REDUCTION * self._used
+        self._close_run()
+        if not worthwhile:
+            self._hashing = False
+            self._rows = empty(
+                max(thresholds.aggregate_run_bytes // 8, 4 * BLOCK * self._stride), np.uint64
+            )
+
+    def _close_run(self) -> None:
+        run = self._rows[: self._used * self._stride]
+        if self._hashing:
+            run = empty(len(run), np.uint64)
+            _empty_into(self._rows, self._stride, run)
+        else:
+            self._rows = self._rows[len(run) :]
+        self._runs.append(run)
+        self._used = self._rows_seen = 0
+
+    @property
+    def run_bytes(self) -> int:
+        return sum(run.nbytes for run in self._runs)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory of the groups so far."""
+        return self.run_bytes + 8 * self._used * self._stride
+
+    def runs(self) -> list[Array]:
+        """The groups so far. The table is then empty."""
+        self._close_run()
+        runs, self._runs = self._runs, []
+        return runs
+
+    def restore(self, runs: list[Array]) -> None:
+        """Take back what `runs` gave, once it has been merged."""
+        self._runs += runs
+
+
+@cache
+def _direct(state: int, is_large: bool) -> Placing:
+    @kernel
+    def prepare(rows: Array, words: Array, hashes: Array, size: int, used: int) -> bool:
+        return True
+
+    @kernel
+    def place(rows: Array, words: Array, hashes: Array, k: int, used: int) -> tuple[int, int]:
+        if is_large:
+            prefetch(rows, i64(words[min(k + 24, BLOCK - 1)]) * state)
+        return i64(words[k]) * state, used
+
+    return Placing(prepare, place)
+
+
+@cache
+def in_turn(state: int) -> Placing:
+    """A state of its own for each row, one after another."""
+
+    @kernel
+    def place(rows: Array, words: Array, hashes: Array, k: int, used: int) -> tuple[int, int]:
+        return used * state, used + 1
+
+    return _direct(state, False)._replace(place=place)
+
+
+@cache
+def _hashed(state: int, key: int) -> Placing:
+    stride = state + key
+
+    @kernel
+    def prepare(rows: Array, words: Array, hashes: Array, size: int, used: int) -> bool:
+        slots = len(rows) // stride
+        for k in range(size):
+            hashes[k] = hash_words(words, k, BLOCK, key) & u64(slots - 1)
+            prefetch(rows, i64(hashes[k]) * stride)
+        return 2 * (used + BLOCK) <= slots
+
+    @kernel
+    def place(rows: Array, words: Array, hashes: Array, k: int, used: int) -> tuple[int, int]:
+        at = i64(hashes[k]) * stride
+        while rows[at]:  # a record in use has counted at least one row
+            if same_key(rows, at + state, words, k, BLOCK, key):
+                return at, used
+            at = at + stride if at + stride < len(rows) else 0
+        _write_key(rows, at + state, words, k, key)
+        return at, used + 1
+
+    return Placing(prepare, place)
+
+
+@cache
+def _appended(state: int, key: int) -> Placing:
+    stride = state + key
+
+    @kernel
+    def prepare(rows: Array, words: Array, hashes: Array, size: int, used: int) -> bool:
+        return (used + BLOCK) * stride <= len(rows)
+
+    @kernel
+    def place(rows: Array, words: Array, hashes: Array, k: int, used: int) -> tuple[int, int]:
+        at = used * stride
+        if used and same_key(rows, at - key, words, k, BLOCK, key):
+            return at - stride, used
+        for word in range(state):
+            rows[at + word] = 0
+        _write_key(rows, at + state, words, k, key)
+        return at, used + 1
+
+    return Placing(prepare, place)
+
+
+@kernel
+def same_key(rows: Array, at: int, words: Array, start: int, step: int, count: int) -> bool:
+    same = True
+    for w in range(count):
+        same &= rows[at + w] == words[start + w * step]
+    return same
+
+
+@kernel
+def _write_key(rows: Array, at: int, words: Array, k: int, count: int) -> None:
+    for w in range(count):
+        rows[at + w] = words[w * BLOCK + k]
+
+
+@kernel
+def _merge_direct(
+    start: int, stop: int, states: Array, other: Array, state: int, merges: Const[Any]
+) -> None:
+    for at in range(start * state, stop * state, state):
+        if other[at]:
+            merge_states(states, at, other, at, merges)
+
+
+@kernel
+def _list_direct(states: Array, state: int, run: Array) -> None:
+    end = 0
+    for slot in range(len(states) // state):
+        if states[slot * state]:
+            copy(run, end, states, slot * state, state)
+            run[end + state] = slot
+            end += state + 1
+
+
+@kernel
+def _empty_into(rows: Array, stride: int, run: Array) -> None:
+    end = 0
+    for at in range(0, len(rows), stride):
+        if rows[at]:
+            for word in range(stride):
+                run[end + word], rows[at + word] = rows[at + word], 0
+            end += stride
+
+
+@kernel
+def _move_records(old: Array, new: Array, state: Const[int], key: Const[int]) -> None:
+    stride = state + key
+    mask = u64(len(new) // stride - 1)
+    for start in range(0, len(old), stride):
+        if old[start]:
+            slot = hash_words(old, start + state, 1, key) & mask
+            while new[i64(slot) * stride]:
+                slot = (slot + 1) & mask
+            copy(new, i64(slot) * stride, old, start, stride)

@@ -1,0 +1,140 @@
+"""Aggregates of any kind over rows that are all in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import Batch, Column, FixedColumn, types
+from tabular.column.take import take, take_all
+from tabular.devices.cpu import CPU, empty
+from tabular.devices.pool import parallel_fold, split_range
+from tabular.engine.keys.group_ids import Groups
+from tabular.engine.keys.normalisation import numbers, numeric_key
+from tabular.engine.operators.hash_aggregate.holistic import reduce_holistic
+from tabular.engine.operators.hash_aggregate.state_layout import PICKS, accumulator_for
+from tabular.engine.operators.hash_aggregate.streaming import Aggregation
+from tabular.engine.operators.sort.radix_sort import scatter
+from tabular.engine.pipeline.expression_executor import evaluate, true_flags
+from tabular.jit import Array
+from tabular.plan.node_builder import unused_name
+from tabular.plan.statistics import Origin
+from tabular.plan.terms import Reduce, Ref, Term, columns_of
+
+#: More aggregates than this in one loop would take too long to compile.
+MOST_IN_A_LOOP = 16
+
+#: Gives a column for each of some aggregates that have accumulators.
+Accumulate = Callable[[Batch, Sequence[Reduce]], list[Column]]
+#: Gives the column of an aggregate, from its argument and the rows that it is to take.
+Holistic = Callable[[Reduce, Column, Array | None], Column]
+
+
+def reduce_groups(batch: Batch, reduces: Sequence[Reduce], groups: Groups) -> list[Column]:
+    """Each aggregate for each group, in the order of their numbers."""
+    accumulate = partial(_accumulate, groups)
+    done = _firsts(batch, reduces, accumulate)
+    rest = [reduce for reduce in reduces if reduce not in done]
+    columns = reduce_with(batch, rest, accumulate, partial(reduce_holistic, groups))
+    done.update(zip(rest, columns, strict=True))
+    return [done[reduce] for reduce in reduces]
+
+
+def _firsts(
+    batch: Batch, reduces: Sequence[Reduce], accumulate: Accumulate
+) -> dict[Reduce, Column]:
+    """The plain `first` of any number of columns, from one search for the groups' first rows."""
+    names = {
+        reduce: column.name
+        for reduce in reduces
+        if reduce.function == "first" and reduce.where is None
+        if isinstance(column := reduce.arguments[0], Ref)
+    }
+    if not len(batch) or all(map(accumulator_for, names)):
+        return {}
+    row_numbers = Batch({"row": numbers(np.arange(len(batch)))})
+    (rows,) = accumulate(row_numbers, [Reduce(dtypes.int64, "first", (Ref(dtypes.int64, "row"),))])
+    assert isinstance(rows, FixedColumn)
+    taken = batch.select(names.values()).take(rows.values.numpy())
+    return {reduce: taken[name] for reduce, name in names.items()}
+
+
+def reduce_with(
+    batch: Batch, reduces: Sequence[Reduce], accumulate: Accumulate, holistic: Holistic
+) -> list[Column]:
+    """Each aggregate's column, by whichever of the two ways it needs."""
+    simple = [reduce for reduce in dict.fromkeys(reduces) if accumulator_for(reduce)]
+    done: dict[Reduce, Column] = {}
+    for start in range(0, len(simple), MOST_IN_A_LOOP):
+        some = simple[start : start + MOST_IN_A_LOOP]
+        done.update(zip(some, accumulate(batch, some), strict=True))
+    for reduce in dict.fromkeys(reduces):
+        if reduce not in done:
+            columns = evaluate(reduce.children, batch)
+            wanted = true_flags(columns.pop()) if reduce.where else None
+            is_cellwise = isinstance(reduce.type, types.TensorType) and reduce.function not in PICKS
+            if reduce.function in (*PICKS, "min", "max") and not is_cellwise:
+                done[reduce] = _picked(reduce.function, columns, wanted, accumulate)
+            else:
+                done[reduce] = holistic(reduce, columns[0], wanted)
+    return [done[reduce] for reduce in reduces]
+
+
+def origins_in(batch: Batch) -> Callable[[Term], Origin | None]:
+    def origin(term: Term) -> Origin | None:
+        if not isinstance(term, Ref):
+            return None
+        return Origin(batch[term.name], batch[term.name].validity is not None)
+
+    return origin
+
+
+def _picked(
+    name: str, columns: list[Column], wanted: Array | None, accumulate: Accumulate
+) -> Column:
+    """An aggregate that picks one row's value, of any type, by picking the row's number."""
+    inputs: dict[str, Column] = {"row": numbers(np.arange(len(columns[0])))}
+    if name.startswith(("min", "max")):
+        name, inputs["by"] = f"{name[:3]}_by", numeric_key(columns[-1], ordered=True)
+    arguments = tuple(Ref(column.type, label) for label, column in inputs.items())
+    where = None if wanted is None else Ref(dtypes.bool_, "wanted")
+    batch = Batch(inputs if wanted is None else {**inputs, "wanted": numbers(wanted)})
+    (rows,) = accumulate(batch, [Reduce(dtypes.int64, name, arguments, where=where)])
+    assert isinstance(rows, FixedColumn)
+    positions = rows.values.numpy()
+    return take(
+        columns[0], positions if rows.valid is None else np.where(rows.valid, positions, -1), True
+    )
+
+
+def _accumulate(groups: Groups, batch: Batch, reduces: Sequence[Reduce]) -> list[Column]:
+    batch = batch.select(columns_of(reduces))
+    name = unused_name("group", batch.columns)
+    batch = Batch({**batch.columns, name: numbers(groups.ids)})
+    key, origin = Ref(dtypes.int32, name), origins_in(batch)
+    span = Origin(numbers(np.array([0, max(groups.size - 1, 0)], np.int32)), False)
+    keys = [] if groups.size == 1 else [key]
+    aggregation = Aggregation(
+        keys, reduces, lambda term: span if term == key else origin(term), len(batch)
+    )
+    tables = parallel_fold(
+        aggregation.table,
+        lambda table, share: aggregation.add(table, batch.slice(*share), share[0]),
+        split_range(len(batch)),
+    )
+    columns = aggregation.finish(tables)
+    if not keys:
+        return columns
+    assert isinstance(columns[0], FixedColumn)
+    places = empty(groups.size, np.int32)
+    CPU.launch(
+        scatter,
+        groups.size,
+        np.arange(groups.size, dtype=np.int32),
+        columns[0].values.numpy(),
+        places,
+    )
+    return take_all(columns[1:], places)

@@ -1,0 +1,103 @@
+"""An aggregate of some of the rows, in a form that can be stored or sent, and merged later.
+
+Partial states are a batch: the node's keys, and then one column with a state in each row.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tabular.column import Batch, Column, FixedColumn
+from tabular.column.take import take_all
+from tabular.devices.cpu import zeros
+from tabular.devices.pool import parallel_ranges, split_range
+from tabular.engine.keys.group_ids import Groups, number_groups
+from tabular.engine.keys.normalisation import numeric_key
+from tabular.engine.operators.hash_aggregate.sink import Fold, can_fold, reduces_of, rows_of
+from tabular.engine.operators.hash_aggregate.state_layout import (
+    StateLayout,
+    merge_states as merge_one,
+)
+from tabular.engine.operators.hash_aggregate.streaming import Aggregation
+from tabular.jit import Array, Const, i64, kernel
+from tabular.plan import nodes
+from tabular.plan.node_builder import unused_name
+
+if TYPE_CHECKING:
+    from tabular.engine.pipeline.executor import Executor
+
+# Leaves each of 131,072 splits room for 32,768 pieces.
+_SPLIT_BITS = 15
+
+has_partials = can_fold
+
+
+def partial_states(executor: Executor, node: nodes.Aggregate, number: int = 0) -> Batch:
+    """The states of the node's input, which is the split with this place among all the rows."""
+    aggregation, tables = Fold(executor, node, True, number << _SPLIT_BITS).run()
+    return as_partials(node, aggregation.partials(tables, merged=True))
+
+
+def as_partials(node: nodes.Aggregate, columns: list[Column]) -> Batch:
+    return Batch(dict(zip([*node.keys, unused_name("state", node.keys)], columns, strict=True)))
+
+
+def merge_states(node: nodes.Aggregate, batch: Batch) -> Batch:
+    """Partial states with one row for each key."""
+    return as_partials(node, _merged(batch, _layout(node)))
+
+
+def finish_states(node: nodes.Aggregate, batch: Batch) -> Batch:
+    """The node's rows for the keys of these partial states."""
+    return rows_of(node, finished_columns(node, batch))
+
+
+def finished_columns(node: nodes.Aggregate, batch: Batch) -> list[Column]:
+    """The columns of the keys and of `reduces_of` the node, with groups in any order."""
+    layout = _layout(node)
+    *keys, column = _merged(batch, layout)
+    assert isinstance(column, FixedColumn)
+    held, results = column.values.numpy(), layout.results(len(column))
+
+    def fill(start: int, stop: int) -> None:
+        for result in results:
+            result.fill(held[start:stop].reshape(-1), layout.words, start)
+
+    parallel_ranges(fill, len(column), layout.words)
+    return [*keys, *(result.column() for result in results)]
+
+
+def _layout(node: nodes.Aggregate) -> StateLayout:
+    return Aggregation(list(node.keys.values()), reduces_of(node), lambda _: None, 0).states
+
+
+def _merged(batch: Batch, layout: StateLayout) -> list[Column]:
+    *keys, column = batch.columns.values()
+    assert isinstance(column, FixedColumn)
+    groups = Groups(zeros(len(batch), np.int32), 1)
+    if keys:
+        groups, first_rows = number_groups([numeric_key(key) for key in keys], len(batch))
+        if groups.size == len(batch):
+            return [*keys, column]
+        keys = take_all(keys, first_rows)
+    merged, given = zeros((groups.size, layout.words), np.uint64), column.values.numpy()
+    for start, stop in split_range(len(batch), layout.words):
+        _merge_rows(start, stop, groups.ids, given, merged, layout.words, layout.merges)
+    return [*keys, FixedColumn(column.type, merged)]
+
+
+@kernel
+def _merge_rows(
+    start: int,
+    stop: int,
+    groups: Array,
+    given: Array,
+    merged: Array,
+    words: int,
+    merges: Const[Any],
+) -> None:
+    for i in range(start, stop):
+        if given[i * words]:
+            merge_one(merged, i64(groups[i]) * words, given, i * words, merges)

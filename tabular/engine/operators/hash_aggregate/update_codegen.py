@@ -1,0 +1,152 @@
+"""Writes the loop that filters rows, works out their keys and adds them to their groups' states."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+from tabular.column import types
+from tabular.engine.keys.packing import KeyLayout, field_bits
+from tabular.engine.operators.hash_aggregate.state_layout import Condition, Slot, StateLayout
+from tabular.engine.pipeline.op_lowering import Lowering, all_valid
+from tabular.jit import Array, Kernel, i64, i128, kernel, language, u8, u16, u64
+from tabular.jit.language import bitmask, load_vector, trailing_zeros
+from tabular.ops.graph import Input
+from tabular.ops.writer import KernelWriter
+from tabular.plan.terms import Term
+
+#: The loop first finds the keys of this many rows, which vectorises, then visits their states.
+BLOCK = 256
+
+
+class Update(NamedTuple):
+    """Call as `kernel(start, stop, inputs, literals, fields, position, rows, used, placing)`.
+
+    `position` is that of the batch's first row. `placing` says where a key's state lies in `rows`;
+    see `tables`. The kernel returns the next row to add, early if there is no room, and `used`.
+    """
+
+    kernel: Kernel[..., tuple[int, int]]
+    literals: tuple[Any, ...]
+
+
+def write_update(
+    lowering: Lowering,
+    predicate: Term | None,
+    keys: Sequence[Term],
+    layout: KeyLayout,
+    states: StateLayout,
+    single: bool,
+) -> Update:
+    """The loop for these terms. If `single`, there is one state, which stays in registers."""
+    writer = KernelWriter()
+
+    def local(name: str, length: int, kind: Any) -> None:
+        writer.line(f"{name} = {writer.call(language.local_array, length, writer.name(kind))}")
+
+    local("words", BLOCK * layout.words, u64)
+    local("hashes", BLOCK, u64)
+    local("passes", BLOCK, u8)
+    local("picked", BLOCK, u16)
+    if single:
+        local("state", states.words, u64)
+        writer.line(writer.call(language.copy, "state", 0, "rows", 0, states.words))
+    else:
+        writer.line("state = rows")
+    with writer.block(f"for first in range(start, stop, {BLOCK})"):
+        writer.line(f"size = min({BLOCK}, stop - first)")
+        _write_keys(writer, lowering, predicate, keys, layout)
+        if not single:
+            with writer.block("if not placing.prepare(rows, words, hashes, size, used)"):
+                writer.line("return first, used")
+        count = writer.call(_pick_passing, "passes", "size", "picked") if predicate else "size"
+        with writer.block(f"for j in range({count})"):
+            writer.line(f"k = {writer.call(i64, 'picked[j]') if predicate else 'j'}")
+            writer.line("i = first + k")
+            writer.line(
+                "at = 0" if single else "at, used = placing.place(rows, words, hashes, k, used)"
+            )
+            for condition, counter in states.counters.items():
+                slots = [slot for slot in states.slots if slot.condition == condition]
+                _write_updates(writer, lowering, condition, counter, slots)
+    if single:
+        writer.line(writer.call(language.copy, "rows", 0, "state", 0, states.words))
+    writer.line("return stop, used")
+    parameters = (
+        "start",
+        "stop",
+        "inputs",
+        "literals",
+        "fields",
+        "position",
+        "rows",
+        "used",
+        "placing",
+    )
+    return Update(writer.finish("aggregate", *parameters), tuple(writer.literals))
+
+
+def _write_keys(
+    writer: KernelWriter,
+    lowering: Lowering,
+    predicate: Term | None,
+    keys: Sequence[Term],
+    layout: KeyLayout,
+) -> None:
+    writer.line("held = True")
+    with writer.block(writer.grid("first", "first + size")):
+        if predicate:
+            writer.line(f"passes[i - first] = {writer.value(lowering.holds(predicate))}")
+        parts: list[list[str]] = [["0"] for _ in range(layout.words)]
+        for k, (key, place) in enumerate(zip(keys, layout.places, strict=True)):
+            value, valid = lowering.stored(key)
+            arguments = writer.value(value), writer.value(valid) if valid else True
+            bits = writer.let(writer.call(field_bits, *arguments, f"fields[{k}]", place.null >= 0))
+            parts[place.value].append(f"{bits}[0]")
+            parts[place.null].append(f"{bits}[1]")
+            writer.line(f"held &= {bits}[2]")
+        for word, bit_fields in enumerate(parts if keys else ()):
+            writer.line(f"words[{word * BLOCK} + i - first] = {' | '.join(bit_fields)}")
+    writer.line('assert held, "a key is outside the range of its column"')
+
+
+def _write_updates(
+    writer: KernelWriter,
+    lowering: Lowering,
+    condition: Condition,
+    counter: int,
+    slots: Sequence[Slot],
+) -> None:
+    where = lowering.holds(condition.where) if condition.where else None
+    taken = all_valid(where, *(lowering(term).valid for term in condition.present))
+    with writer.block(f"if {writer.value(taken)}") if taken else nullcontext():
+        writer.line(f"state[at + {counter}] += 1")
+        for slot in slots:
+            values = [_value(writer, lowering, argument) for argument in slot.arguments]
+            if slot.picks:
+                valid = lowering(slot.arguments[0]).valid
+                values.insert(1, writer.value(valid) if valid else "True")
+            place = "state", f"at + {slot.offset}", "position + i"
+            writer.line(writer.call(slot.accumulator.update, *place, *values))
+
+
+def _value(writer: KernelWriter, lowering: Lowering, term: Term) -> str:
+    node = lowering.stored(term).value
+    if isinstance(term.type, types.Decimal):
+        assert isinstance(node, Input)
+        index = f"2 * {writer.input_index(node)}"
+        return writer.call(language.load, f"inputs[{node.slot}]", index, writer.name(i128))
+    return writer.value(node)
+
+
+@kernel
+def _pick_passing(passes: Array, size: int, picked: Array) -> int:
+    count = 0
+    for base in range(0, size, 64):
+        bits = bitmask(load_vector(passes, base, 64) != 0) & ~(~u64(0) << u64(size - base))
+        while bits:
+            picked[count] = base + trailing_zeros(bits)
+            bits &= bits - 1
+            count += 1
+    return count

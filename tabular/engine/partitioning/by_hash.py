@@ -1,0 +1,119 @@
+"""Parts by hash. A hash depends on the values alone, so it is the same in every process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tabular.column import (
+    Batch,
+    BytesColumn,
+    Column,
+    DictionaryColumn,
+    FixedColumn,
+    ListColumn,
+    StructColumn,
+)
+from tabular.column.dictionary import decode
+from tabular.column.hashing import hash_bytes, mix
+from tabular.column.ordinals import ordinal
+from tabular.column.take import gather
+from tabular.devices.cpu import CPU, empty, zeros
+from tabular.engine.keys.normalisation import cells_as_lists, numbers
+from tabular.engine.pipeline.expression_executor import evaluate
+from tabular.jit import Array, Scalar, f64, i64, kernel, u64
+from tabular.jit.language import grid, type_of
+from tabular.plan import nodes
+
+_NULL = 0x5851_F42D_4C95_7F2D
+# Keeps these hashes apart from those of the tables that each part goes on to fill.
+_SALT = 0x1405_7B7E_F767_814F
+
+
+def parts_by_hash(keys: Sequence[Column], count: int, seed: int = 0) -> Array:
+    """Each row's int32 part, below `count`. Rows with equal keys get the same one."""
+    length = len(keys[0])
+    parts = empty(length, np.int32)
+    CPU.launch(_choose, length, _hash_rows(keys, length), u64(_SALT + seed), count, parts)
+    return parts
+
+
+def join_keys(join: nodes.Binary, batch: Batch, side: int) -> list[Column]:
+    """The keys of rows from the left (0) or the right (1) input."""
+    return evaluate(join.right_keys if side else join.left_keys, batch)
+
+
+def _hash_rows(columns: Sequence[Column], length: int) -> Array:
+    hashes = zeros(length, np.uint64)
+    for column in columns:
+        CPU.launch(_absorb, length, _as_numbers(column), column.valid, hashes)
+    return hashes
+
+
+def _as_numbers(column: Column) -> Array:
+    """A real number for each row, equal where rows are. Those under nulls mean nothing."""
+    match column:
+        case FixedColumn():
+            values = column.values.numpy()
+            if values.ndim > 1:
+                return _as_numbers(cells_as_lists(column))
+            if values.dtype.kind == "c":
+                # Any two numbers with a NaN in them are equal.
+                halves = (np.where(np.isnan(values), np.nan, x) for x in (values.real, values.imag))
+                return _hash_rows([numbers(half) for half in halves], len(column))
+            return values.astype(np.float32) if column.values.dtype.is_small_float else values
+        case DictionaryColumn() if len(column.dictionary) <= len(column):
+            return gather(_as_numbers(column.dictionary), column.codes.numpy())
+        case BytesColumn() | DictionaryColumn():
+            text, hashes = decode(column), empty(len(column), np.uint64)
+            CPU.launch(_hash_text, len(text), text.offsets.numpy(), text.data.numpy(), hashes)
+            return hashes
+        case ListColumn():
+            items, hashes = column.items.slice(*column.span), empty(len(column), np.uint64)
+            each = _hash_rows([items], len(items))
+            CPU.launch(_hash_spans, len(column), column.offsets.numpy(), each, hashes)
+            return hashes
+        case StructColumn():
+            return _hash_rows(list(column.fields.values()), len(column))
+    return zeros(len(column), np.uint64)
+
+
+@kernel
+def _word(value: Scalar) -> Scalar:
+    """The same word for the same number, whatever its dtype."""
+    if not type_of(value).is_float:
+        return u64(value)
+    real = f64(value)
+    if -(2.0**63) <= real < 2.0**63 and f64(i64(real)) == real:
+        return u64(i64(real))
+    if 2.0**63 <= real < 2.0**64:
+        return u64(real)
+    return ordinal(real)
+
+
+@kernel
+def _absorb(start: int, stop: int, values: Array, valid: Array | None, hashes: Array) -> None:
+    for i in grid(start, stop):
+        hashes[i] = mix(hashes[i], _word(values[i]) if valid is None or valid[i] else u64(_NULL))
+
+
+@kernel
+def _hash_text(start: int, stop: int, offsets: Array, data: Array, hashes: Array) -> None:
+    for i in grid(start, stop):
+        hashes[i] = hash_bytes(data, offsets[i], offsets[i + 1] - offsets[i])
+
+
+@kernel
+def _hash_spans(start: int, stop: int, offsets: Array, items: Array, hashes: Array) -> None:
+    for i in grid(start, stop):
+        state = u64(0)
+        for position in range(offsets[i], offsets[i + 1]):
+            state = mix(state, items[position - offsets[0]])
+        hashes[i] = state
+
+
+@kernel
+def _choose(start: int, stop: int, hashes: Array, salt: Scalar, count: int, parts: Array) -> None:
+    for i in grid(start, stop):
+        parts[i] = (mix(salt, hashes[i]) >> 32) * u64(count) >> 32

@@ -1,0 +1,1 @@
+"""Physical planning: how each node of an optimised plan is to run."""

@@ -1,0 +1,1 @@
+"""Pipelines: the executor that streams morsels through operators, and its expressions."""

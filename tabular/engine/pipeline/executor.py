@@ -1,0 +1,212 @@
+"""Turns a plan into pieces: calls that each give a batch, and can run on any thread.
+
+An operator that works batch by batch wraps the pieces of its input, so that a thread takes one
+batch through a whole pipeline while it is in the cache. One that needs all its input runs first,
+and its result is the source of the next pipeline.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
+
+from tabular.column import Batch
+from tabular.devices.stack import Link, LinkedIterator, is_deep, recursive
+from tabular.engine.operators import distinct
+from tabular.engine.operators.asof_join import join_asof
+from tabular.engine.operators.hash_aggregate.group_by import run_aggregate
+from tabular.engine.operators.hash_join.hash_join import Joiner, streams
+from tabular.engine.operators.sort.order_by import sort_batch
+from tabular.engine.operators.window.window_functions import add_windows
+from tabular.engine.pipeline.expression_executor import Evaluator
+from tabular.engine.pipeline.morsels import changed, pieces_of, sliced
+from tabular.engine.pipeline.selection import Predicate, kept_rows
+from tabular.formats.protocol import Piece, run_piece, run_pieces
+from tabular.memory.workspace import Workspace
+from tabular.plan import nodes
+
+Transform = Callable[[Batch, Workspace], Batch]
+
+
+class Executor:
+    """Runs one plan. If it `measures`, it counts each node's rows and its threads' seconds."""
+
+    def __init__(self, measures: bool = False) -> None:
+        self.measures = measures
+        self.rows: Counter[nodes.Plan] = Counter()
+        self.seconds: dict[nodes.Plan, float] = {}
+        self._counting = threading.Lock()
+        self._shared: dict[nodes.Plan, Batch] = {}
+
+    def close(self) -> None:
+        """Give back what the plan holds outside memory. No piece may run afterwards."""
+
+    def collect(self, plan: nodes.Plan) -> Batch:
+        """All the rows of a plan."""
+        if isinstance(plan, nodes.Scan) and plan.request.limit is None:
+            with self.timing(plan):
+                return self._counted(plan, plan.table.read(plan.request)[1])
+        return self._gathered(plan, self.stream(plan, whole=True))
+
+    @recursive
+    def stream(self, plan: nodes.Plan, whole: bool = False) -> Iterator[Piece]:
+        """The rows of a plan in order. What must run before the first piece has run on return.
+
+        With `whole`, rows in memory stay one piece: each operator then works in parallel inside
+        itself and allocates its result where it ends up.
+        """
+        pieces = self._stream(plan, whole)
+        # Taking a piece, and running it, both go down the whole of a pipeline.
+        return LinkedIterator(partial(_run_deep, Link(x)) for x in pieces) if is_deep() else pieces
+
+    def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Piece]:
+        match plan:
+            case nodes.Scan():
+                return self._each_measured(plan, plan.table.pieces(plan.request))
+            case nodes.Union():
+                return chain.from_iterable([self.stream(part, whole) for part in plan.parts])
+            case nodes.Slice() if plan.offset >= 0 and not _is_in_memory(plan.input):
+                pieces = sliced(self.stream(plan.input), plan.offset, plan.length)
+                return self._each_measured(plan, pieces)
+        if transform := self._transform(plan):
+            pieces = self.stream(plan.inputs[0], whole)
+            return (self._through(plan, transform, piece) for piece in pieces)
+        return pieces_of(self._counted(plan, self._compute(plan)), whole)
+
+    def _transform(self, plan: nodes.Plan) -> Transform | None:
+        """What a node does to each batch of its first input, if it can work so."""
+        match plan:
+            case nodes.Project():
+                evaluator, names = Evaluator(list(plan.terms.values())), list(plan.terms)
+                return lambda batch, _: Batch(
+                    dict(zip(names, evaluator.columns(batch), strict=True)), len(batch)
+                )
+            case nodes.Filter():
+                return _filtering(plan)
+            case nodes.Explode():
+                return lambda batch, _: distinct.explode(batch, plan)
+            case nodes.MapBatches(streamable=True):
+                return lambda batch, _: plan.function(batch)
+            case nodes.Join() if streams(plan):
+                right = self.collect(plan.right)
+                with self.timing(plan):
+                    joiner = Joiner(plan, right)
+                return lambda batch, _: joiner(batch)
+        return None
+
+    def _compute(self, plan: nodes.Plan) -> Batch:
+        """The result of a node that needs all of its input."""
+        match plan:
+            case nodes.Source():
+                return plan.batch
+            case nodes.Aggregate():
+                return run_aggregate(self, plan)
+            case nodes.Shared():
+                if plan not in self._shared:
+                    self._shared[plan] = self.collect(plan.input)
+                return self._shared[plan]
+            case nodes.Sort(limit=int()) if not _is_in_memory(plan.input):
+                inputs = [self._best_of_each_piece(plan)]
+            case _:
+                inputs = [self.collect(each) for each in plan.inputs]
+        with self.timing(plan):
+            return _apply(plan, *inputs)
+
+    def _best_of_each_piece(self, plan: nodes.Sort) -> Batch:
+        best = partial(sort_batch, keys=plan.keys, limit=plan.limit)
+        return self._gathered(plan, changed(self.stream(plan.input), best))
+
+    def _gathered(self, plan: nodes.Plan, pieces: Iterator[Piece]) -> Batch:
+        first = list(islice(pieces, 2))
+        if len(first) < 2:  # run here, so that every other thread is free to help inside it
+            return run_piece(first[0], Workspace()) if first else Batch.empty(plan.schema)
+        return Batch.concat(list(run_pieces(chain(first, pieces))))
+
+    def _through(self, plan: nodes.Plan, transform: Transform, piece: Piece) -> Piece:
+        if not self.measures:
+            return lambda workspace: transform(piece(workspace), workspace)
+
+        def run(workspace: Workspace) -> Batch:
+            batch = piece(workspace)
+            return self._measured(plan, lambda _: transform(batch, workspace))(workspace)
+
+        return run
+
+    def _each_measured(self, plan: nodes.Plan, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        return (self._measured(plan, piece) for piece in pieces) if self.measures else pieces
+
+    def _measured(self, plan: nodes.Plan, piece: Piece) -> Piece:
+        def run(workspace: Workspace) -> Batch:
+            with self.timing(plan):
+                return self._counted(plan, piece(workspace))
+
+        return run
+
+    def _counted(self, plan: nodes.Plan, batch: Batch) -> Batch:
+        if self.measures:
+            with self._counting:
+                self.rows[plan] = len(batch) + (0 if plan in self._shared else self.rows[plan])
+        return batch
+
+    @contextmanager
+    def timing(self, plan: nodes.Plan) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        if self.measures:
+            with self._counting:
+                self.seconds[plan] = self.seconds.get(plan, 0) + time.perf_counter() - started
+
+
+@recursive
+def _run_deep(piece: Link[Piece], workspace: Workspace) -> Batch:
+    return piece.target(workspace)
+
+
+def run_on(node: nodes.Plan, *inputs: Batch) -> Batch:
+    """A node's result for these rows in the place of its inputs."""
+    sources = (nodes.Source(batch, batch.schema) for batch in inputs)
+    return Executor().collect(node.with_inputs(*sources))
+
+
+def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
+    match plan:
+        case nodes.Sort():
+            return sort_batch(batch, plan.keys, plan.limit)
+        case nodes.Slice():
+            start = plan.offset if plan.offset >= 0 else len(batch) + plan.offset
+            stop = len(batch) if plan.length is None else start + plan.length
+            return batch.slice(max(start, 0), max(stop, 0))
+        case nodes.Windows():
+            return add_windows(batch, plan.windows)
+        case nodes.Distinct():
+            return distinct.distinct(batch, plan)
+        case nodes.Sample():
+            return distinct.sample(batch, plan)
+        case nodes.MapBatches():
+            return plan.function(batch)
+        case nodes.Join() if right is not None:
+            return Joiner(plan, right, batch)(batch)
+        case nodes.AsofJoin() if right is not None:
+            return join_asof(plan, batch, right)
+    raise TypeError(f"no operator runs {plan}")
+
+
+def _filtering(plan: nodes.Filter) -> Transform:
+    predicate = Predicate(plan.condition)
+
+    def transform(batch: Batch, workspace: Workspace) -> Batch:
+        return kept_rows(plan, batch, predicate.rows(batch, workspace.working))
+
+    return transform
+
+
+def _is_in_memory(plan: nodes.Plan) -> bool:
+    """Whether all of a plan's rows are at hand as soon as its first is."""
+    return isinstance(
+        plan, nodes.Source | nodes.Sort | nodes.Aggregate | nodes.Windows | nodes.Shared
+    )

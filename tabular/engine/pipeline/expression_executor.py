@@ -1,0 +1,206 @@
+"""Computes terms over batches: numbers in fused loops, and the rest by column functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, FixedColumn
+from tabular.column.concat import concat
+from tabular.column.dictionary import decode, encode
+from tabular.column.layouts import valid_in_all
+from tabular.column.take import repeat, take
+from tabular.devices.cpu import CPU, empty
+from tabular.devices.pool import parallel_ranges
+from tabular.devices.stack import recursive
+from tabular.engine.pipeline.op_lowering import (
+    Lowered,
+    Lowering,
+    Pattern,
+    is_fused,
+    kernel_inputs,
+    kernel_view,
+    leaves_of,
+)
+from tabular.engine.pipeline.short_circuit import ShortCircuit
+from tabular.errors import ComputeError
+from tabular.functions.registry import get_function
+from tabular.jit import Array
+from tabular.ops.graph import Input, Node
+from tabular.ops.program import Program
+from tabular.plan.calls import short_circuits
+from tabular.plan.explain import show
+from tabular.plan.terms import Call, Const, Ref, Term
+
+Allocator: TypeAlias = Callable[[int, Any], Array]
+
+# Compile time grows fast with a kernel's size, and groups of like terms share one kernel.
+_TERMS_IN_A_LOOP = 8
+# A function's rows are worth a thread sooner than the fused loop's are.
+_FUNCTION_COST = 2
+# Batches share a dictionary, so one several times larger than a batch still repays the work.
+_LARGEST_DICTIONARY_SHARE = 8
+
+
+class _Loop:
+    """One fused loop for some terms."""
+
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self.terms = terms
+        self.leaves = leaves_of(terms)
+        self._varies = any(leaf.reads_columns for leaf in self.leaves)
+        self._programs: dict[Pattern, tuple[Program, list[Node], list[Lowered]]] = {}
+
+    def run(self, leaves: Sequence[Column], length: int, allocate: Allocator) -> list[Column]:
+        inputs, pattern = kernel_inputs(leaves)
+        if pattern not in self._programs:
+            self._programs[pattern] = self._compile(pattern)
+        program, outputs, results = self._programs[pattern]
+        size = length if self._varies else 1
+        arrays = {node: allocate(size, node.dtype.numpy) for node in outputs}
+        views = [kernel_view(array, node.dtype) for node, array in arrays.items()]
+        CPU.run(program, size, inputs, views)  # type: ignore[arg-type]
+
+        def validity(node: Node | None) -> Array | None:
+            if isinstance(node, Input) and node not in arrays:
+                return inputs[node.slot]
+            return None if node is None else arrays[node]
+
+        pairs = zip(self.terms, results, strict=True)
+        return [FixedColumn(term.type, arrays[x.value], validity(x.valid)) for term, x in pairs]
+
+    def _compile(self, pattern: Pattern) -> tuple[Program, list[Node], list[Lowered]]:
+        results = list(map(Lowering(self.leaves, pattern), self.terms))
+        # A validity that is an input's own is passed on, not copied.
+        valids = [v for _, v in results if v and not (isinstance(v, Input) and not v.constant)]
+        outputs = list(dict.fromkeys([*(value for value, _ in results), *valids]))
+        return Program(outputs), outputs, results
+
+
+class Evaluator:
+    """Computes some terms for batch after batch, on any thread."""
+
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self._terms = terms
+        # A term that reads a function's result loops alone: the function may need another term.
+        fused = list(dict.fromkeys(filter(_reads_only_columns, terms)))
+        groups = (fused[k : k + _TERMS_IN_A_LOOP] for k in range(0, len(fused), _TERMS_IN_A_LOOP))
+        self._loops = {term: loop for loop in map(_Loop, groups) for term in loop.terms}
+        self._per_entry: dict[Term, tuple[BytesColumn, Column | None]] = {}
+        self._operands: dict[Term, Evaluator] = {}
+
+    def columns(self, batch: Batch, allocate: Allocator = empty) -> list[Column]:
+        """A column of the batch's length for each term."""
+        length = len(batch)
+        return [x if len(x) == length else repeat(x, length) for x in self.compact(batch, allocate)]
+
+    def compact(self, batch: Batch, allocate: Allocator = empty) -> list[Column]:
+        """As `columns`, but a term that reads no column gives a single row."""
+        known: dict[Term, Column] = {}
+        return [self._column(term, batch, known, allocate) for term in self._terms]
+
+    @recursive
+    def _column(
+        self, term: Term, batch: Batch, known: dict[Term, Column], allocate: Allocator
+    ) -> Column:
+        if isinstance(term, Ref):
+            return batch[term.name]
+        if isinstance(term, Const):
+            return term.column
+        if term in known:
+            return known[term]
+        assert isinstance(term, Call)
+        compute = partial(self._column, batch=batch, known=known, allocate=allocate)
+        if is_fused(term):
+            loop = self._loops.get(term) or self._loops.setdefault(term, _Loop([term]))
+            columns = loop.run(list(map(compute, loop.leaves)), len(batch), allocate)
+            known.update(zip(loop.terms, columns, strict=True))
+        elif short_circuits(term):
+            known[term] = self._short_circuit(term, batch, compute)
+        else:
+            known[term] = self._call(term, list(map(compute, term.arguments)))
+        return known[term]
+
+    def _short_circuit(self, term: Term, batch: Batch, compute: Callable[[Term], Column]) -> Column:
+        def operand(part: Term, rows: Array | None) -> tuple[Array, Array | None]:
+            if rows is None:
+                column, length = compute(part), len(batch) if term.reads_columns else 1
+                column = column if len(column) == length else repeat(column, length)
+            else:
+                if part not in self._operands:
+                    self._operands[part] = Evaluator([part])
+                (column,) = self._operands[part].columns(batch.select(part.columns).take(rows))
+            assert isinstance(column, FixedColumn)
+            return column.values.numpy(), column.valid
+
+        return FixedColumn(term.type, *ShortCircuit(np, operand).run(term))
+
+    def _call(self, term: Call, arguments: list[Column]) -> Column:
+        if term.function == "only_if":
+            return _only_if(*arguments)
+        try:
+            column = self._by_entry(term, arguments)
+            return _by_row(term, arguments) if column is None else column
+        except ComputeError as error:
+            raise ComputeError(f"in {show(term)}: {error}") from None
+
+    def _by_entry(self, term: Call, arguments: list[Column]) -> Column | None:
+        """The function of an encoded column, from its value for each entry of the dictionary."""
+        first, *others = arguments
+        if not isinstance(first, DictionaryColumn) or not get_function(term.function).keeps_nulls:
+            return None
+        if any(argument.reads_columns for argument in term.arguments[1:]):
+            return None
+        dictionary, entries = self._per_entry.get(term, (None, None))
+        if dictionary is not first.dictionary:
+            if len(first.dictionary) > _LARGEST_DICTIONARY_SHARE * len(first):
+                return None
+            try:
+                entries = _by_row(term, [first.dictionary, *others])
+            except ComputeError:  # perhaps over an entry that no row uses
+                entries = None
+            if isinstance(entries, BytesColumn):
+                entries = encode(entries)
+            self._per_entry[term] = first.dictionary, entries
+        if entries is None:
+            return _by_row(term, [decode(first), *others])
+        rows = take(entries, first.codes.numpy())
+        return rows.with_validity(valid_in_all(rows.valid, first.valid))
+
+
+def _reads_only_columns(term: Term) -> bool:
+    leaves = leaves_of([term]) if is_fused(term) else []
+    return bool(leaves) and all(isinstance(leaf, Ref) for leaf in leaves)
+
+
+def evaluate(terms: Sequence[Term], batch: Batch) -> list[Column]:
+    return Evaluator(terms).columns(batch)
+
+
+def true_flags(condition: Column) -> Array:
+    """Where a boolean column is true, and so not null."""
+    assert isinstance(condition, FixedColumn)
+    flags = condition.values.numpy()
+    return flags if condition.valid is None else flags & condition.valid
+
+
+def _by_row(term: Call, arguments: list[Column]) -> Column:
+    apply = partial(get_function(term.function).apply, **dict(term.options))
+    lengths = {len(argument) for argument in arguments} - {1}
+
+    def share(start: int, stop: int) -> Column:
+        return apply(*(x if len(x) == 1 else x.slice(start, stop) for x in arguments))
+
+    return concat(parallel_ranges(share, max(lengths, default=1), _FUNCTION_COST))
+
+
+def _only_if(column: Column, condition: Column) -> Column:
+    if len(column) != len(condition):
+        length = len(condition) if len(column) == 1 else len(column)
+        column, condition = (
+            x if len(x) == length else repeat(x, length) for x in (column, condition)
+        )
+    return column.with_validity(valid_in_all(column.valid, true_flags(condition)))

@@ -1,0 +1,55 @@
+"""Columns that wait on disk, in order, while an operator reorders the rest of their rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from tabular.column import Batch, FixedColumn
+from tabular.engine.spill.buffering import cut
+from tabular.engine.spill.memory_budget import Share
+from tabular.engine.spill.spill_files import Chunk
+from tabular.formats.protocol import Piece, run_pieces
+from tabular.jit import Array
+
+
+class WaitingColumns:
+    """They are written and read in order, where an operator that carried them would sort them."""
+
+    def __init__(self, share: Share, names: Collection[str]) -> None:
+        self._file, self._names = share.budget.new_file(), names
+        self._chunk_weight = share.piece // 2
+        self._chunks: list[Chunk] = []
+
+    def taken_from(self, batches: Iterator[Batch], needed: Collection[str]) -> Iterator[Batch]:
+        """The same rows with only the columns that the operator needs."""
+        for batch in cut(batches, self._chunk_weight):
+            self._chunks += self._file.write(batch.select(self._names), [(0, len(batch))])
+            # A copy, since a slice of a reader's block would keep the other columns in memory.
+            yield batch.select(needed).take(np.arange(len(batch)))
+
+    def given_back(self, pieces: Iterator[Piece], position: str) -> Iterator[Piece]:
+        """Rows that are in the order of their positions, with the waiting columns beside them."""
+        starts = np.array([0, *accumulate(chunk.rows for chunk in self._chunks)])
+        with closing(run_pieces(pieces)) as batches:
+            for batch in batches:
+                column = batch[position]
+                assert isinstance(column, FixedColumn)
+                positions = column.values.numpy()
+                cuts = np.searchsorted(positions, starts)
+                for k in np.flatnonzero(np.diff(cuts)):
+                    start, stop = int(cuts[k]), int(cuts[k + 1])
+                    rows = positions[start:stop] - starts[k]
+                    yield partial(self._beside, batch.slice(start, stop), self._chunks[k], rows)
+
+    def _beside(self, batch: Batch, chunk: Chunk, rows: Array, _: object) -> Batch:
+        waiting = self._file.read([chunk])
+        if (np.diff(rows) == 1).all():
+            waiting = waiting.slice(int(rows[0]), int(rows[-1]) + 1)
+        else:
+            waiting = waiting.take(rows)
+        return Batch({**waiting.columns, **batch.columns})

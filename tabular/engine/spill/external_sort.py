@@ -1,0 +1,99 @@
+"""Sorting on disk: rows are divided by range, and each part is sorted in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import Batch
+from tabular.engine.keys.normalisation import numbers
+from tabular.engine.operators.sort.order_by import sort_batch
+from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range
+from tabular.engine.pipeline.morsels import changed, pieces_of, sliced
+from tabular.engine.spill.buffering import gather
+from tabular.engine.spill.memory_budget import Budget, Share
+from tabular.engine.spill.spilled_partition import Part
+from tabular.formats.protocol import Piece, run_pieces
+from tabular.plan import nodes
+from tabular.plan.terms import Ref, SortKey, columns_of
+
+if TYPE_CHECKING:
+    from tabular.engine.spill.spilling_executor import SpillingExecutor
+
+_SAMPLE_ROWS = 1 << 14
+
+
+def sort(executor: SpillingExecutor, node: nodes.Sort) -> Batch | Iterator[Piece]:
+    if node.limit is None:
+        share, rows = executor.gather(node.input)
+    else:
+        best = partial(sort_batch, keys=node.keys, limit=node.limit)
+        pieces = changed(executor.stream(node.input), best)
+        share, rows = executor.gather_pieces(pieces, node.schema, best)
+    if isinstance(rows, Batch):
+        return executor.run(node, rows)
+    pieces = _on_disk(share, rows, node.keys)
+    return pieces if node.limit is None else sliced(pieces, 0, node.limit)
+
+
+def _on_disk(share: Share, batches: Iterator[Batch], keys: Sequence[SortKey]) -> Iterator[Piece]:
+    # The first rows stand for all. Where they mislead, a part is too large and is divided again.
+    first = [next(batches := share.in_loads(batches))]
+    bounds = choose_bounds(_sample(first[0], keys, len(first[0])), keys, share.part_count)
+    loads = chain((first.pop() for _ in range(1)), batches)
+    parts = share.divided(loads, lambda x: parts_by_range(x, keys, bounds), len(bounds) + 1)
+    # What made the rows has ended. With its memory, fewer parts must be divided again.
+    share = share.budget.share()
+    return share.while_reading(chain.from_iterable(_sorted(share, x, keys) for x in parts))
+
+
+def _sorted(share: Share, part: Part, keys: Sequence[SortKey]) -> Iterator[Piece]:
+    if part.weight <= share.piece:
+        yield from part.pieces(2 * share.piece, partial(sort_batch, keys=keys))
+    elif part.weight <= share.load:
+        yield from pieces_of(sort_batch(part.read(), keys))
+    else:
+        sample = Batch.concat([_sample(batch, keys, part.rows) for batch in part.batches()])
+        count = max(min(2 * part.weight // share.piece, share.part_count), 2)
+        bounds = choose_bounds(sample, keys, count)
+        choose = partial(parts_by_range, keys=keys, bounds=bounds, ties_apart=True)
+        for k, each in enumerate(share.divided(part.batches(), choose, 2 * len(bounds) + 1)):
+            # Rows that tie are in order already, however many there are.
+            yield from each.pieces(share.piece) if k % 2 else _sorted(share, each, keys)
+
+
+def _sample(batch: Batch, keys: Sequence[SortKey], among: int) -> Batch:
+    """A batch's share of a sample of so many rows."""
+    count = min(len(batch) * _SAMPLE_ROWS // among + 1, len(batch))
+    rows = np.random.default_rng(0).integers(len(batch), size=count)
+    return batch.select(columns_of(key.term for key in keys)).take(rows)
+
+
+def with_positions(batches: Iterator[Batch], name: str, start: int = 0) -> Iterator[Batch]:
+    """The same rows with their numbers in a new column."""
+    for batch in batches:
+        positions = numbers(np.arange(start, start := start + len(batch)))
+        yield Batch({**batch.columns, name: positions})
+
+
+def by_position(name: str) -> list[SortKey]:
+    return [SortKey(Ref(dtypes.int64, name))]
+
+
+def sorted_by_position(budget: Budget, pieces: Iterator[Piece], name: str) -> Iterator[Piece]:
+    share, keys = budget.share(), by_position(name)
+    rows = gather(run_pieces(pieces), share.load)
+    if not isinstance(rows, Batch):
+        return _on_disk(share, rows, keys)
+    return pieces_of(sort_batch(rows, keys)) if len(rows) else iter(())
+
+
+def in_first_order(budget: Budget, pieces: Iterator[Piece], name: str) -> Iterator[Piece]:
+    """The rows in the order of a column of positions, and without it."""
+    pieces = sorted_by_position(budget, pieces, name)
+    return changed(pieces, lambda batch: batch.select(x for x in batch.columns if x != name))

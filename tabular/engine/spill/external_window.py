@@ -1,0 +1,71 @@
+"""Windows within a limit: a pass over the rows for each way in which they are partitioned."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tabular.column import Batch
+from tabular.engine.operators.sort.order_by import sort_batch
+from tabular.engine.operators.window import window_functions
+from tabular.engine.pipeline.morsels import changed
+from tabular.engine.spill.external_groups import Grouping
+from tabular.engine.spill.external_sort import by_position, in_first_order, with_positions
+from tabular.engine.spill.memory_budget import Share
+from tabular.formats.protocol import Piece, given_piece, run_pieces
+from tabular.plan import nodes
+from tabular.plan.node_builder import unused_name
+from tabular.plan.terms import Term, Window, columns_of
+
+if TYPE_CHECKING:
+    from tabular.engine.spill.spilling_executor import SpillingExecutor
+
+
+def add_windows(executor: SpillingExecutor, node: nodes.Windows) -> Batch | Iterator[Piece]:
+    share, rows = executor.gather(node.input)
+    if isinstance(rows, Batch):
+        return executor.run(node, rows)
+    passes: dict[tuple[Term, ...], dict[str, Window]] = defaultdict(dict)
+    for name, window in node.windows.items():
+        passes[window.partition_by][name] = window
+    if unpartitioned := passes.pop((), None):
+        rows = _over_all_rows(share, rows, unpartitioned)
+    position = unused_name("position", node.schema)
+    numbered = with_positions(rows, position) if passes else rows
+    pieces: Iterator[Piece] = map(given_piece, numbered)
+    for k, (keys, windows) in enumerate(passes.items()):
+        work = partial(_over_partitions, windows, position if k else None)
+        grouping = Grouping(executor.budget.share(), keys, work, "a window's partition")
+        pieces = grouping.pieces(run_pieces(pieces))
+    if passes and node not in executor.unordered:
+        pieces = in_first_order(executor.budget, pieces, position)
+    return changed(pieces, lambda batch: batch.select(node.schema))
+
+
+def _over_partitions(windows: Mapping[str, Window], position: str | None, rows: Batch) -> Batch:
+    """With a `position`, an earlier pass has left the rows out of order."""
+    return window_functions.add_windows(
+        sort_batch(rows, by_position(position)) if position else rows, windows
+    )
+
+
+def _over_all_rows(
+    share: Share, rows: Iterator[Batch], windows: Mapping[str, Window]
+) -> Iterator[Batch]:
+    """Only the columns that the windows read are held in memory. The others wait on disk."""
+    part, read = share.written(rows), columns_of(windows.values())
+    # Taking every row copies it, which lets go of the rest of its chunk.
+    narrow = (x.select(read).take(np.arange(len(x))) for x in part.batches())
+    whole = share.budget.whole(narrow, "a window without partitions")
+    added = window_functions.add_windows(whole, windows).select(windows)
+
+    def together() -> Iterator[Batch]:
+        start = 0
+        for batch in part.batches():
+            yield Batch(batch.columns | added.slice(start, start := start + len(batch)).columns)
+
+    return together()

@@ -1,0 +1,176 @@
+"""Joining on disk: both sides are divided by the hash of their keys, and joined part by part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import Batch, FixedColumn, Schema
+from tabular.engine.keys.normalisation import numbers
+from tabular.engine.operators.hash_join.hash_join import Joiner, streams
+from tabular.engine.pipeline.executor import run_on
+from tabular.engine.pipeline.morsels import changed, pieces_of
+from tabular.engine.spill.buffering import as_batches, weight
+from tabular.engine.spill.deferred_columns import WaitingColumns
+from tabular.engine.spill.external_groups import by_hash
+from tabular.engine.spill.external_sort import in_first_order, sorted_by_position, with_positions
+from tabular.engine.spill.memory_budget import Share
+from tabular.engine.spill.spilled_partition import Part
+from tabular.formats.protocol import Piece
+from tabular.plan import nodes
+from tabular.plan.node_builder import unused_name
+from tabular.plan.optimiser.rewrite import terms_of
+from tabular.plan.terms import columns_of
+
+if TYPE_CHECKING:
+    from tabular.engine.spill.spilling_executor import SpillingExecutor
+
+_AFTER_THE_LEFT = 1 << 62
+
+
+def join(executor: SpillingExecutor, node: nodes.Binary, whole: bool) -> Batch | Iterator[Piece]:
+    budget = executor.budget
+    share, right = executor.gather(node.right)
+    if not node.right_keys:
+        right = budget.whole(right, "the right side of a join without keys")
+    left = None
+    if isinstance(right, Batch):
+        if isinstance(node, nodes.Join) and streams(node):
+            return _streamed(executor, node, right, whole)
+        with budget.lending(weight(right)):
+            share, left = executor.gather(node.left)
+        if isinstance(left, Batch) or not node.left_keys:
+            left = budget.whole(left, "the left side of a join without keys")
+            return executor.run(node, left, right)
+    in_order = node not in executor.unordered and (
+        node.keeps_order if isinstance(node, nodes.Join) else True
+    )
+    taken = {*node.schema, *node.left.schema, *node.right.schema}
+    position, lone = unused_name("position", taken), unused_name("lone", taken)
+    right = as_batches(right)
+    if in_order and _is_full(node):
+        right = with_positions(right, lone, _AFTER_THE_LEFT)
+    rights = _divided(share, node, right, 0)
+    if left is None:
+        share, left = executor.gather(node.left)
+    if not in_order:
+        return share.while_reading(_Joining(share, node).pieces(as_batches(left), rights, 0))
+    if isinstance(node, nodes.Join) and not _is_full(node) and _has_left_payload(node):
+        return _by_keys_alone(share, node, as_batches(left), rights, position)
+    joining = _Joining(share, _carrying(node, position, lone))
+    pieces = joining.pieces(with_positions(as_batches(left), position), rights, 0)
+    if _is_full(node):
+        pieces = changed(pieces, partial(_with_lone_rows_last, position, lone))
+    return in_first_order(budget, share.while_reading(pieces), position)
+
+
+def _streamed(
+    executor: SpillingExecutor, node: nodes.Join, right: Batch, whole: bool
+) -> Iterator[Piece]:
+    with executor.timing(node):
+        joiner = Joiner(node, right)
+    held = 2 * weight(right)  # with its index
+    with executor.budget.lending(held):
+        left = executor.stream(node.left, whole)
+    return executor.budget.holding(held, changed(left, joiner))
+
+
+def _left_columns_read(node: nodes.Join) -> list[str]:
+    read = columns_of(terms_of(node))
+    return [name for name in node.left.schema if name in read]
+
+
+def _has_left_payload(node: nodes.Join) -> bool:
+    return bool({*node.left.schema} & {*node.schema} - {*_left_columns_read(node)})
+
+
+def _by_keys_alone(
+    share: Share, node: nodes.Join, left: Iterator[Batch], rights: list[Part], position: str
+) -> Iterator[Piece]:
+    """A join in the left order, which divides and sorts only the left columns that it reads."""
+    read = _left_columns_read(node)
+    waiting = WaitingColumns(share, [name for name in node.schema if name in node.left.schema])
+    schema = Schema({**node.left.schema.select(read), position: dtypes.int64})
+    keep = *(name for name in node.schema if name not in node.left.schema), position
+    narrow = replace(node, left=nodes.Source(Batch.empty(schema), schema), keep=keep)
+    keys = with_positions(waiting.taken_from(left, read), position)
+    pieces = share.while_reading(_Joining(share, narrow).pieces(keys, rights, 0))
+    pieces = waiting.given_back(sorted_by_position(share.budget, pieces, position), position)
+    return changed(pieces, lambda batch: batch.select(node.schema))
+
+
+def _is_full(node: nodes.Binary) -> bool:
+    return isinstance(node, nodes.Join) and node.kind == "full"
+
+
+def _carrying(node: nodes.Binary, position: str, lone: str) -> nodes.Binary:
+    """The same join, passing on the positions of the left rows, and if it is full of the right."""
+
+    def with_column(side: nodes.Plan, name: str) -> nodes.Plan:
+        schema = Schema({**side.schema, name: dtypes.int64})
+        return nodes.Source(Batch.empty(schema), schema)
+
+    if isinstance(node, nodes.Join) and node.keep is not None:
+        node = replace(node, keep=(*node.keep, position, *[lone] * _is_full(node)))
+    right = with_column(node.right, lone) if _is_full(node) else node.right
+    return node.with_inputs(with_column(node.left, position), right)
+
+
+def _with_lone_rows_last(position: str, lone: str, rows: Batch) -> Batch:
+    """A right row that matched nothing has no left position, and takes its own."""
+    columns = dict(rows.columns)
+    left, right = columns[position], columns.pop(lone)
+    assert isinstance(left, FixedColumn) and isinstance(right, FixedColumn)
+    if left.valid is not None:
+        columns[position] = numbers(np.where(left.valid, left.values.numpy(), right.values.numpy()))
+    return Batch(columns)
+
+
+def _divided(share: Share, node: nodes.Binary, right: Iterator[Batch], depth: int) -> list[Part]:
+    return by_hash(share, right, node.right_keys, share.part_count, depth)
+
+
+@dataclass
+class _Joining:
+    share: Share
+    node: nodes.Binary
+
+    def pieces(self, left: Iterator[Batch], rights: list[Part], depth: int) -> Iterator[Piece]:
+        """The joined rows, in no particular order."""
+        lefts = by_hash(self.share, left, self.node.left_keys, len(rights), depth)
+        pairs = list(zip(lefts, rights, strict=True))
+        total = sum(self._held(*pair) for pair in pairs)
+        return chain.from_iterable(self._of(*x, depth, self._held(*x) < total) for x in pairs)
+
+    def _held(self, left: Part, right: Part) -> int:
+        """The weight of what must be in memory together."""
+        return right.weight + (0 if self._streams else left.weight)
+
+    @property
+    def _streams(self) -> bool:
+        return isinstance(self.node, nodes.Join) and streams(self.node)
+
+    def _of(self, left: Part, right: Part, depth: int, can_divide: bool) -> Iterator[Piece]:
+        share, node = self.share, self.node
+        if not left.rows and not _is_full(node):
+            return iter(())
+        if left.weight + right.weight <= share.piece:
+            return iter([lambda _: run_on(node, *map(self._whole, (left, right), node.inputs))])
+        if self._held(left, right) > share.load and can_divide:
+            return self.pieces(
+                left.batches(), _divided(share, node, right.batches(), depth + 1), depth + 1
+            )
+        if isinstance(node, nodes.Join) and self._streams:
+            return left.pieces(share.piece, Joiner(node, self._whole(right, node.right)))
+        return pieces_of(run_on(node, *map(self._whole, (left, right), node.inputs)))
+
+    def _whole(self, part: Part, side: nodes.Plan) -> Batch:
+        if part.weight > self.share.load:
+            return self.share.budget.whole(part.batches(), "a join with many rows of one key")
+        return part.read() if part.rows else Batch.empty(side.schema)

@@ -1,0 +1,137 @@
+"""How a query's memory is shared among its operators, and the files that they spill to."""
+
+from __future__ import annotations
+
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+from weakref import WeakSet
+
+from tabular.column import Batch
+from tabular.devices.pool import thread_count
+from tabular.engine.partitioning.scatter_rows import in_order_of_parts
+from tabular.engine.spill.buffering import Rows, cut, in_loads, joined, weight
+from tabular.engine.spill.spill_files import SpillFile
+from tabular.engine.spill.spilled_partition import Part
+from tabular.errors import TabularWarning
+from tabular.formats.limits import check_fits_memory
+from tabular.formats.protocol import Piece
+from tabular.jit import Array
+from tabular.thresholds import thresholds
+
+# Each chunk costs some Python, which a smaller one would not repay.
+_CHUNK_BYTES = 3 << 17
+_MOST_PARTS = 256
+_LARGEST_PIECE_BYTES = 1 << 26
+
+
+class Budget:
+    """An operator gets what those before it in its pipeline do not hold."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._held: list[int] = []
+        self._files: WeakSet[SpillFile] = WeakSet()
+
+    def share(self) -> Share:
+        room = max(self.limit - sum(self._held), self.limit // 8)
+        # Work takes its input twice while that is put together, then its keys and its output.
+        return Share(self, max(room // 4, thresholds.spill_least_buffer_bytes))
+
+    def holding(self, nbytes: int, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        """The same pieces, with so much memory set aside from now until the last is taken."""
+        self._held.append(nbytes)
+
+        def released() -> Iterator[Piece]:
+            yield from pieces
+            self._held.remove(nbytes)
+
+        return released()
+
+    @contextmanager
+    def lending(self, nbytes: int) -> Iterator[None]:
+        """Set memory aside from the operators that start inside this block."""
+        self._held.append(nbytes)
+        yield
+        self._held.remove(nbytes)
+
+    def hold(self, nbytes: int) -> None:
+        """Set memory aside for the rest of the query."""
+        self._held.append(nbytes)
+
+    def new_file(self) -> SpillFile:
+        self._files.add(file := SpillFile())
+        return file
+
+    def close(self) -> None:
+        for file in list(self._files):
+            file.close()
+
+    def whole(self, rows: Rows, need: str) -> Batch:
+        """Rows that cannot be divided, even if they are past the limit. `need` says who asks."""
+        if isinstance(rows, Batch):
+            return rows
+        held: deque[Batch] = deque()
+        total = 0
+        for batch in rows:
+            held.append(batch)
+            total += weight(batch)
+            if total > self.limit:
+                check_fits_memory(total, need)
+        if total > max(self.limit, 4 * thresholds.spill_least_buffer_bytes):
+            warnings.warn(
+                f"{need} needs {total / 1e6:,.1f} MB of rows in memory at once, which is past the "
+                f"memory limit of {self.limit / 1e6:,.1f} MB",
+                TabularWarning,
+                stacklevel=1,
+            )
+        return joined(held)
+
+
+class Share(NamedTuple):
+    """One operator's memory. `load` is the weight of the rows that it may work on at once."""
+
+    budget: Budget
+    load: int
+
+    @property
+    def piece(self) -> int:
+        """The weight of the rows that one thread may work on while the others do the same."""
+        return min(2 * self.load // min(5 * thread_count(), 64), _LARGEST_PIECE_BYTES)
+
+    @property
+    def part_count(self) -> int:
+        return min(max(self.load // _CHUNK_BYTES, thresholds.spill_least_partitions), _MOST_PARTS)
+
+    def divided(
+        self, batches: Iterator[Batch], choose: Callable[[Batch], Array], count: int
+    ) -> list[Part]:
+        """Write each row to the part, of `count`, that is chosen for it."""
+        file = self.budget.new_file()
+        parts = [Part(file, self.piece // 4) for _ in range(count)]
+
+        def write(load: Batch) -> None:
+            arranged, spans = in_order_of_parts(load, choose(load), count)
+            used = [k for k, (start, stop) in enumerate(spans) if start < stop]
+            for k, chunk in zip(used, file.write(arranged, [spans[k] for k in used]), strict=True):
+                parts[k].add(chunk)
+
+        # A loop's variable would hold one load while the next is made.
+        deque(map(write, self.in_loads(batches)), maxlen=0)
+        return parts
+
+    def in_loads(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        # Larger loads than this gain nothing, and miss the cache more.
+        return in_loads(batches, min(self.load, 2 * _MOST_PARTS * _CHUNK_BYTES))
+
+    def written(self, batches: Iterator[Batch]) -> Part:
+        part = Part(self.budget.new_file(), self.piece)
+        for batch in cut(batches, self.piece):
+            part.append(batch)
+        return part
+
+    def while_reading(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        """The pieces of a spilled operator, which need memory of their own as they run."""
+        return self.budget.holding(2 * self.load, pieces)

@@ -1,0 +1,134 @@
+"""Rows on disk: Arrow IPC streams, end to end, in temporary files that have no name.
+
+The system takes such a file back when it is closed, even if the process is killed.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import accumulate
+from queue import LifoQueue
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabular.column import Batch
+from tabular.devices.cpu import empty
+from tabular.devices.pool import parallel_map, thread_count
+from tabular.errors import LimitError
+from tabular.jit import Array
+
+# The system lets one thread at a time write to a file.
+_MOST_LANES = 8
+# Removing a file that has reached the disk takes about a second for each gigabyte.
+_CLOSED_IN_THE_BACKGROUND = 64 << 20
+
+
+class _Lane:
+    """One temporary file, made at the first write. One thread appends at a time."""
+
+    def __init__(self) -> None:
+        self._file: Any = None
+        self._seeking = threading.Lock()
+        self.size = 0
+
+    def append(self, stream: Any) -> int:
+        """Write the bytes, and say where they start."""
+        rest = memoryview(stream)
+        with self._seeking, _disk_errors():
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(buffering=0, prefix="tabular-spill-")  # noqa: SIM115
+            offset: int = self._file.seek(self.size)
+            self.size += len(rest)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        return offset
+
+    def fill(self, offset: int, stream: Array) -> None:
+        done = 0
+        with _disk_errors():
+            while done < len(stream):
+                if not (count := self._read_at(offset + done, stream[done:].data)):
+                    raise OSError("the file ends early")
+                done += count
+
+    def _read_at(self, offset: int, buffer: memoryview) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), [buffer], offset)
+        with self._seeking:
+            self._file.seek(offset)
+            return int(self._file.readinto(buffer))
+
+    def close(self) -> None:
+        if self.size >= _CLOSED_IN_THE_BACKGROUND:
+            # This may run in a finaliser, where the locks of `threading` are not safe to take.
+            with suppress(RuntimeError):
+                _thread.start_new_thread(self._file.close, ())
+                return
+        if self._file is not None:
+            self._file.close()
+
+
+class Chunk(NamedTuple):
+    """Where a batch lies."""
+
+    lane: _Lane
+    offset: int
+    size: int
+    rows: int
+
+
+class SpillFile:
+    """Any thread may write and read. It is closed with the last reference to it, if not sooner."""
+
+    def __init__(self) -> None:
+        lanes = [_Lane() for _ in range(min(thread_count(), _MOST_LANES))]
+        self._idle: LifoQueue[_Lane] = LifoQueue()
+        for lane in lanes:
+            self._idle.put(lane)
+        self.close = weakref.finalize(self, _close_all, lanes)
+
+    def write(self, batch: Batch, spans: Sequence[tuple[int, int]]) -> list[Chunk]:
+        """A chunk for each span of rows."""
+        from tabular.engine.partitioning.ipc import Sendable
+
+        rows = Sendable(batch, len(spans))
+        return parallel_map(lambda span: self._write(rows.stream(*span), span[1] - span[0]), spans)
+
+    def _write(self, stream: Any, rows: int) -> Chunk:
+        lane = self._idle.get()
+        try:
+            return Chunk(lane, lane.append(stream), len(stream), rows)
+        finally:
+            self._idle.put(lane)
+
+    def read(self, chunks: Sequence[Chunk]) -> Batch:
+        from tabular.engine.partitioning.ipc import from_ipc
+
+        # One block for all, which the pool can use again. Streams are whole numbers of words.
+        ends = list(accumulate(chunk.size for chunk in chunks))
+        streams = np.split(empty(ends[-1], np.uint8), ends[:-1])
+        parallel_map(lambda k: chunks[k].lane.fill(chunks[k].offset, streams[k]), range(len(ends)))
+        return from_ipc(*streams)
+
+
+def _close_all(lanes: Sequence[_Lane]) -> None:
+    for lane in lanes:
+        lane.close()
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LimitError(
+            f"the query is past its memory limit, and cannot spill to {tempfile.gettempdir()}: "
+            f"{error.strerror or error}; set TMPDIR to a folder with more room, or raise the limit"
+        ) from error

@@ -1,0 +1,1 @@
+"""The expression API of Python: `Expr`, its methods and its namespaces."""

@@ -1,0 +1,286 @@
+"""The operators and the maths of `Expr`."""
+
+from __future__ import annotations
+
+from functools import partial
+from math import inf
+from typing import Any, Self
+
+from tabular import dtypes
+from tabular.column import types
+from tabular.plan import calls
+from tabular.plan.expr.base import ExprBase, as_value, whole_number
+from tabular.plan.terms import Term
+
+
+def _logic(bitwise: str, left: Term, right: Term) -> Term:
+    if {left.type, right.type} <= {dtypes.bool_, types.null}:
+        return (calls.all_of if bitwise == "bitwise_and" else calls.any_of)([left, right])
+    return calls.apply(bitwise, left, right)
+
+
+class Arithmetic(ExprBase):
+    def _op(self, name: str, *others: Any, label: str | None = None) -> Self:
+        return self._derive(label or name, partial(calls.apply, name), *others)
+
+    def _reflected(self, other: Any) -> Self:
+        value = as_value(other)
+        return type(self)(value._bind, value._text)
+
+    # NumPy would otherwise apply `array * expr` to each of its elements.
+    __array_ufunc__ = None
+    __hash__ = None  # type: ignore[assignment]
+
+    def __add__(self, other: Any) -> Self:
+        return self._op("add", other, label="+")
+
+    def __radd__(self, other: Any) -> Self:
+        return self._reflected(other) + self
+
+    def __sub__(self, other: Any) -> Self:
+        return self._op("subtract", other, label="-")
+
+    def __rsub__(self, other: Any) -> Self:
+        return self._reflected(other) - self
+
+    def __mul__(self, other: Any) -> Self:
+        return self._op("multiply", other, label="*")
+
+    def __rmul__(self, other: Any) -> Self:
+        return self._reflected(other) * self
+
+    def __truediv__(self, other: Any) -> Self:
+        return self._op("divide", other, label="/")
+
+    def __rtruediv__(self, other: Any) -> Self:
+        return self._reflected(other) / self
+
+    def __floordiv__(self, other: Any) -> Self:
+        return self._op("floor_divide", other, label="//")
+
+    def __rfloordiv__(self, other: Any) -> Self:
+        return self._reflected(other) // self
+
+    def __mod__(self, other: Any) -> Self:
+        return self._op("remainder", other, label="%")
+
+    def __rmod__(self, other: Any) -> Self:
+        return self._reflected(other) % self
+
+    def __pow__(self, other: Any) -> Self:
+        if type(other) is int and other == 2:
+            return self._op("square")
+        # A negative power of an integer is a fraction.
+        return self._op(
+            "pow", float(other) if type(other) is int and other < 0 else other, label="**"
+        )
+
+    def __rpow__(self, other: Any) -> Self:
+        return self._reflected(other) ** self
+
+    def __matmul__(self, other: Any) -> Self:
+        return self._derive("@", partial(calls.function, "tensor.matmul"), other)
+
+    def __rmatmul__(self, other: Any) -> Self:
+        return self._reflected(other) @ self
+
+    def __neg__(self) -> Self:
+        return self._op("negative")
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __abs__(self) -> Self:
+        return self.abs()
+
+    def __and__(self, other: Any) -> Self:
+        return self._derive("&", partial(_logic, "bitwise_and"), other)
+
+    def __rand__(self, other: Any) -> Self:
+        return self._reflected(other) & self
+
+    def __or__(self, other: Any) -> Self:
+        return self._derive("|", partial(_logic, "bitwise_or"), other)
+
+    def __ror__(self, other: Any) -> Self:
+        return self._reflected(other) | self
+
+    def __xor__(self, other: Any) -> Self:
+        return self._op("bitwise_xor", other, label="^")
+
+    def __rxor__(self, other: Any) -> Self:
+        return self._reflected(other) ^ self
+
+    def __invert__(self) -> Self:
+        return self._op("bitwise_invert", label="not_")
+
+    def not_(self) -> Self:
+        """`~self`."""
+        return ~self
+
+    def _compare(self, test: str, other: Any) -> Self:
+        return self._derive(test, partial(calls.compare_elements, test), other)
+
+    def __eq__(self, other: object) -> Self:  # type: ignore[override]
+        return self._compare("==", other)
+
+    def __ne__(self, other: object) -> Self:  # type: ignore[override]
+        return self._compare("!=", other)
+
+    def __lt__(self, other: Any) -> Self:
+        return self._compare("<", other)
+
+    def __le__(self, other: Any) -> Self:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Any) -> Self:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Any) -> Self:
+        return self._compare(">=", other)
+
+    def eq_missing(self, other: Any) -> Self:
+        """Equality in which null equals null, so that the answer is never null."""
+        return self._derive("eq_missing", calls.not_distinct, other)
+
+    def ne_missing(self, other: Any) -> Self:
+        """The opposite of `eq_missing`."""
+        return ~self.eq_missing(other)
+
+    def pow(self, exponent: Any) -> Self:
+        """`self ** exponent`."""
+        return self.__pow__(exponent)
+
+    def round(self, decimals: int = 0) -> Self:
+        """Round to some decimal places, with halves going to the even digit.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"x": [0.5, 1.5, 2.5]}).select(tb.col("x").round()).to_dict()
+        {'x': [0.0, 2.0, 2.0]}
+        """
+        digits = whole_number("decimals", decimals, -inf)
+        return self._derive("round", lambda x: calls.round_to(x, digits, half_away=False))
+
+    def log(self, base: float | ExprBase | None = None) -> Self:
+        """The logarithm: natural, or to `base`."""
+        if base is None:
+            return self._op("log")
+        if not isinstance(base, ExprBase) and base in (2, 10):
+            return self._op(f"log{base:.0f}")
+        return self._op("log")._op("divide", self._reflected(base)._op("log"), label="/")
+
+    def abs(self) -> Self:
+        """The distance from zero."""
+        return self._op("abs")
+
+    def sign(self) -> Self:
+        """-1, 0 or 1."""
+        return self._op("sign")
+
+    def floor(self) -> Self:
+        """The nearest whole number that is not above."""
+        return self._op("floor")
+
+    def ceil(self) -> Self:
+        """The nearest whole number that is not below."""
+        return self._op("ceil")
+
+    def sqrt(self) -> Self:
+        """The square root."""
+        return self._op("sqrt")
+
+    def cbrt(self) -> Self:
+        """The cube root."""
+        return self._op("cbrt")
+
+    def exp(self) -> Self:
+        """e to this power."""
+        return self._op("exp")
+
+    def expm1(self) -> Self:
+        """`exp() - 1`, accurate near zero."""
+        return self._op("expm1")
+
+    def log2(self) -> Self:
+        """The logarithm to base 2."""
+        return self._op("log2")
+
+    def log10(self) -> Self:
+        """The logarithm to base 10."""
+        return self._op("log10")
+
+    def log1p(self) -> Self:
+        """The natural logarithm of 1 plus this, accurate near zero."""
+        return self._op("log1p")
+
+    def sin(self) -> Self:
+        """The sine, of radians."""
+        return self._op("sin")
+
+    def cos(self) -> Self:
+        """The cosine, of radians."""
+        return self._op("cos")
+
+    def tan(self) -> Self:
+        """The tangent, of radians."""
+        return self._op("tan")
+
+    def arcsin(self) -> Self:
+        """The inverse sine."""
+        return self._op("asin")
+
+    def arccos(self) -> Self:
+        """The inverse cosine."""
+        return self._op("acos")
+
+    def arctan(self) -> Self:
+        """The inverse tangent."""
+        return self._op("atan")
+
+    def sinh(self) -> Self:
+        """The hyperbolic sine."""
+        return self._op("sinh")
+
+    def cosh(self) -> Self:
+        """The hyperbolic cosine."""
+        return self._op("cosh")
+
+    def tanh(self) -> Self:
+        """The hyperbolic tangent."""
+        return self._op("tanh")
+
+    def erf(self) -> Self:
+        """The error function."""
+        return self._op("erf")
+
+    def sigmoid(self) -> Self:
+        """`1 / (1 + exp(-x))`."""
+        return self._op("sigmoid")
+
+    def real(self) -> Self:
+        """The real part."""
+        return self._op("real")
+
+    def imag(self) -> Self:
+        """The imaginary part."""
+        return self._op("imag")
+
+    def conj(self) -> Self:
+        """The complex conjugate."""
+        return self._op("conj")
+
+    def angle(self) -> Self:
+        """The argument of a complex number, in radians."""
+        return self._op("angle")
+
+    def is_nan(self) -> Self:
+        """Whether this is NaN; null for a null."""
+        return self._op("isnan")
+
+    def is_finite(self) -> Self:
+        """Whether this is neither infinite nor NaN."""
+        return self._op("isfinite")
+
+    def is_infinite(self) -> Self:
+        """Whether this is infinite."""
+        return self._op("isinf")

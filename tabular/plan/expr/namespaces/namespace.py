@@ -1,0 +1,38 @@
+"""What the namespaces of an expression have in common."""
+
+from __future__ import annotations
+
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from tabular.errors import SchemaError
+from tabular.plan import calls
+from tabular.plan.expr.base import as_expr
+
+if TYPE_CHECKING:
+    from tabular.plan.expr.expression import Expr
+
+
+class Namespace:
+    def __init__(self, expr: Expr) -> None:
+        self._expr = expr
+
+    def _call(self, function: str, /, *others: Any, **options: Any) -> Expr:
+        """A registered function of this expression and others, which may be plain values.
+
+        The options must be hashable. For more than one call, use `Expr._derive`.
+        """
+        for name, value in options.items():
+            try:
+                hash(value)
+            except TypeError:
+                raise SchemaError(f"{name} cannot be {value!r:.60} in {function}") from None
+        return self._expr._derive(function, partial(calls.function, function, **options), *others)
+
+    def _slice(self, function: str, offset: Any, length: Any) -> Expr:
+        """A slice of text or of a list, which runs to the end if `length` is None."""
+        if isinstance(length, Integral) and length < 0:
+            raise SchemaError(f"a length cannot be negative, as {length} is; see head")
+        bounds = [offset] if length is None else [offset, length]
+        return self._call(function, *map(as_expr, bounds))

@@ -1,0 +1,232 @@
+"""Puts terms into plan nodes, giving their aggregates and windows nodes of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from decimal import Decimal
+from itertools import count
+
+from tabular import dtypes
+from tabular.column import Schema, types
+from tabular.column.attrs_merge import stack_attrs
+from tabular.errors import SchemaError
+from tabular.functions.supertype import common_type
+from tabular.plan import calls, nodes, window_terms
+from tabular.plan.aggregate_terms import aggregate
+from tabular.plan.coercion import widened
+from tabular.plan.literals import constant
+from tabular.plan.nodes import Plan
+from tabular.plan.terms import (
+    Call,
+    Reduce,
+    Ref,
+    SortKey,
+    Term,
+    Window,
+    contains,
+    inputs_first,
+    rewrite,
+    walk,
+)
+
+#: Calls that choose the rows of the aggregate around them, by a condition or by their places.
+ROW_CHOICES = ("filter", "sort_by")
+_ANY_INTEGER = types.Decimal(20, 0)
+_LOOSE_CHOICE = (
+    "an expression's filter() must be followed by an aggregate, such as sum(), "
+    "and its sort_by() by first() or last()"
+)
+
+
+def unused_name(stem: str, *taken: Container[str]) -> str:
+    """A name for a column that only the plan sees."""
+    names = (f"${stem}{number}" for number in count(1))
+    return next(name for name in names if not any(name in group for group in taken))
+
+
+def project(plan: Plan, terms: Mapping[str, Term]) -> Plan:
+    """A row for each input row. An aggregate is taken over all rows and repeated."""
+    plan, plain = _without_windows(plan, terms.values())
+    return nodes.Project(plan, dict(zip(terms, plain, strict=True)))
+
+
+def select(plan: Plan, terms: Mapping[str, Term]) -> Plan:
+    """As `project`, but terms that are all aggregates or constants give one row."""
+    if terms and not any(map(varies_by_row, terms.values())):
+        return summarise(plan, {}, terms)
+    return project(plan, terms)
+
+
+def filter_rows(plan: Plan, condition: Term) -> Plan:
+    source, (plain,) = _without_windows(plan, [calls.as_condition(condition)])
+    # A loop's filters share a node, until rebuilding its condition for each would be quadratic.
+    if isinstance(source, nodes.Filter) and not source.condition.is_large:
+        plain, source = calls.all_of([*calls.parts_of(source.condition), plain]), source.input
+    return _narrowed(nodes.Filter(source, plain), plan.schema)
+
+
+def sort(plan: Plan, keys: Sequence[SortKey]) -> Plan:
+    source, terms = _without_windows(plan, (key.term for key in keys))
+    plain = tuple(key._replace(term=term) for key, term in zip(keys, terms, strict=True))
+    return _narrowed(nodes.Sort(source, plain), plan.schema) if keys else plan
+
+
+def summarise(
+    plan: Plan, keys: Mapping[str, Term], terms: Mapping[str, Term], maintain_order: bool = False
+) -> Plan:
+    """The keys, then the terms, for each group. A term that varies by row becomes a list."""
+    if repeated := keys.keys() & terms.keys():
+        raise SchemaError(f"two columns are named {repeated.pop()!r}; rename one with alias()")
+    reduces: dict[Reduce, str] = {}
+
+    def extract(part: Term) -> Term | None:
+        if not isinstance(part, Reduce):
+            return None
+        return Ref(part.type, reduces.setdefault(part, unused_name(f"agg{len(reduces)}_", keys)))
+
+    listed = {name: reduce_rows("list", x) if varies_by_row(x) else x for name, x in terms.items()}
+    results = {name: rewrite(term, extract) for name, term in listed.items()}
+    plan, key_terms = _without_windows(plan, keys.values())
+    # An aggregate or a window inside an aggregate works within the group.
+    placed = [r.map_children(lambda child: window_terms.over(child, key_terms)) for r in reduces]
+    plan, children = _without_windows(plan, (child for r in placed for child in r.children))
+    plain = dict(zip((child for r in placed for child in r.children), children, strict=True))
+    aggregates = {
+        name: r.map_children(plain.__getitem__)
+        for r, name in zip(placed, reduces.values(), strict=True)
+    }
+    grouped = nodes.Aggregate(
+        plan, dict(zip(keys, key_terms, strict=True)), aggregates, maintain_order
+    )
+    return nodes.Project(grouped, grouped.refs(keys) | results)
+
+
+def reduce_rows(name: str, *arguments: Term, **options: object) -> Term:
+    """An aggregate of the rows that its arguments' `Expr.filter` calls let through."""
+    conditions: list[Term] = []
+    places: list[Term] = []
+
+    def unfiltered(part: Term) -> Term | None:
+        if isinstance(part, Call) and part.function in ROW_CHOICES:
+            (conditions if part.function == "filter" else places).append(part.arguments[1])
+            return rewrite(part.arguments[0], unfiltered)
+        return part if isinstance(part, Reduce | Window) else None
+
+    plain = [rewrite(argument, unfiltered) for argument in arguments]
+    if not any(map(varies_by_row, plain)) and any(contains(x, Reduce) for x in plain):
+        raise SchemaError(f"cannot take the {name} of an aggregate, which is already one value")
+    if places and name in ("first", "last"):
+        name, plain = "min_by" if name == "first" else "max_by", [*plain, places[0]]
+    elif places:
+        raise SchemaError(_LOOSE_CHOICE)
+    return aggregate(
+        name, *plain, where=calls.all_of(conditions) if conditions else None, **options
+    )
+
+
+def varies_by_row(term: Term) -> bool:
+    outside = inputs_first(term, lambda part: () if isinstance(part, Reduce) else part.children)
+    return any(isinstance(part, Ref | Window) for part in outside)
+
+
+def union(plans: Sequence[Plan], names: Sequence[str]) -> Plan:
+    """The plans end to end, matched by column name; one that lacks a column gives nulls."""
+    kinds = {}
+    for name in names:
+        try:
+            kinds[name] = common_type(*(plan.schema[name] for plan in plans if name in plan.schema))
+        except SchemaError as error:
+            raise SchemaError(f"column {name!r}: {error}") from None
+
+    def parts(plan: Plan) -> Sequence[Plan]:
+        if plan.schema == kinds:
+            return plan.parts if isinstance(plan, nodes.Union) else [plan]
+        terms = {name: plan.ref(name) if name in plan.schema else constant(None) for name in names}
+        return [nodes.Project(plan, {name: widened(terms[name], kinds[name]) for name in names})]
+
+    # An empty frame, such as a loop starts from, has no rows to be mislabelled.
+    filled = [plan for plan in plans if not isinstance(plan, nodes.Source) or len(plan.batch)]
+    labels = stack_attrs(kinds, (plan.schema for plan in filled or plans), "these frames")
+    return nodes.Union(tuple(part for plan in plans for part in parts(plan)), labels)
+
+
+def join_keys(left: Term, right: Term) -> tuple[Term, Term]:
+    """A pair of keys in the one type in which a join compares them as `==` does."""
+    left, right = (row_by_row(key, "a join's key") for key in (left, right))
+    try:
+        equality = calls.compare("==", left, right)
+        sides = equality.children or (left, right)
+        if all(getattr(side.type, "is_integer", False) for side in sides):
+            kinds = [dtypes.as_dtype(side.type) for side in sides]
+            if dtypes.promote(*kinds).is_float:  # uint64 beside a signed key
+                sides = tuple(calls.cast(side, _ANY_INTEGER) for side in sides)
+        elif _rounds(*sides):
+            sides = tuple(map(_as_whole_number, sides))
+        left, right = calls.unify(sides)
+    except SchemaError:
+        from tabular.plan.explain import show
+
+        described = " with ".join(f"{show(key)} ({key.type})" for key in (left, right))
+        raise SchemaError(f"cannot join {described}; cast one of them") from None
+    return left, right
+
+
+def _rounds(left: Term, right: Term) -> bool:
+    return calls.rounds_beside(left.type, right.type) or calls.rounds_beside(right.type, left.type)
+
+
+def _as_whole_number(key: Term) -> Term:
+    """A number as a decimal. Those that equal no 64-bit integer become one beyond them all."""
+    if getattr(key.type, "is_integer", False):
+        return calls.cast(key, _ANY_INTEGER)
+    cases: list[tuple[Term, Term]] = [(calls.is_null(key), constant(None))]
+    for dtype in (dtypes.int64, dtypes.uint64):
+        whole = calls.cast(key, dtype, strict=False)
+        cases.append((calls.compare("==", whole, key), calls.cast(whole, _ANY_INTEGER)))
+    return calls.first_case(cases, constant(Decimal(10**20 - 1), _ANY_INTEGER))
+
+
+def _narrowed(plan: Plan, schema: Schema) -> Plan:
+    return plan if len(plan.schema) == len(schema) else nodes.Project(plan, plan.refs(schema))
+
+
+def _without_windows(plan: Plan, terms: Iterable[Term]) -> tuple[Plan, list[Term]]:
+    """The plan with a column for each window and aggregate, and the terms that read those."""
+    plain = list(terms)
+    parts = list(walk(*plain))
+    if any(isinstance(part, Call) and part.function in ROW_CHOICES for part in parts):
+        raise SchemaError(_LOOSE_CHOICE)
+    if not any(isinstance(part, Reduce | Window) for part in parts):
+        return plan, plain
+    plain = [window_terms.within(term) for term in plain]
+    while innermost := [part for part in walk(*plain) if _is_innermost_window(part)]:
+        named: dict[str, Window] = {}
+        for part in innermost:
+            assert isinstance(part, Window)
+            named[unused_name("window", plan.schema, named)] = part
+        plan = nodes.Windows(plan, named)
+        refs: dict[Term, Term] = {part: plan.ref(name) for name, part in named.items()}
+        plain = [rewrite(term, refs.get) for term in plain]
+    return plan, plain
+
+
+def _is_innermost_window(term: Term) -> bool:
+    return isinstance(term, Window) and not any(contains(x, Window) for x in term.children)
+
+
+def asof_keys(left: Term, right: Term) -> tuple[Term, Term]:
+    """The positions of an as-of join, as numbers or times of one type."""
+    if _rounds(left, right):
+        kind = common_type(left.type, right.type)
+        left, right = widened(left, kind), widened(right, kind)
+    left, right = join_keys(left, right)
+    if not calls.is_scalar(left.type) or getattr(left.type, "is_complex", False):
+        raise SchemaError(f"an as-of join needs integers, floats or times, not {left.type}")
+    return left, right
+
+
+def row_by_row(term: Term, place: str) -> Term:
+    """The term itself, unless it has an aggregate or a window."""
+    if contains(term, (Reduce, Window)):
+        raise SchemaError(f"{place} cannot have an aggregate or a window; make that a column first")
+    return term

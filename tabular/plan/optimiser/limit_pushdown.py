@@ -1,0 +1,38 @@
+"""Tells sorts and scans how few rows are wanted of them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tabular.plan import nodes
+from tabular.plan.nodes import Plan
+from tabular.plan.optimiser.cardinality import Estimates
+from tabular.plan.optimiser.rewrite import REACH, bottom_up
+
+
+def push_limits(plan: Plan, estimates: Estimates) -> Plan:
+    return bottom_up(plan, _lowered)
+
+
+def _lowered(node: Plan, reach: int = REACH) -> Plan:
+    if not isinstance(node, nodes.Slice) or not reach:
+        return node
+    if isinstance(node.input, nodes.Project):
+        return node.input.with_inputs(_lowered(node.with_inputs(node.input.input), reach - 1))
+    if node.offset < 0 or node.length is None:
+        return node
+    return node.with_inputs(_limited(node.input, node.offset + node.length, reach - 1))
+
+
+def _limited(plan: Plan, rows: int, reach: int) -> Plan:
+    """A plan that has the same first `rows` rows, and may stop after them."""
+    match plan:
+        case nodes.Sort():
+            return plan.but(limit=rows if plan.limit is None else min(rows, plan.limit))
+        case nodes.Scan():
+            return plan.but(request=replace(plan.request, limit=rows))
+        case nodes.Union() | nodes.Project():
+            return plan.map_inputs(lambda each: _lowered(nodes.Slice(each, 0, rows), reach))
+        case nodes.Join(kind="left" | "mark"):
+            return plan.with_inputs(_lowered(nodes.Slice(plan.left, 0, rows), reach), plan.right)
+    return plan

@@ -1,0 +1,102 @@
+"""Uses a small input's keys to throw away rows of a large one early."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tabular.plan import calls, nodes
+from tabular.plan.node_builder import unused_name
+from tabular.plan.nodes import Plan
+from tabular.plan.optimiser.cardinality import Estimates, joint_values
+from tabular.plan.optimiser.rewrite import REACH, bottom_up
+from tabular.plan.terms import Ref, Term, columns_of, substitute
+from tabular.thresholds import thresholds
+
+# A semi join is worth adding, or moving down, if it is likely to keep less than this share.
+_SELECTIVE = 0.4
+
+
+def push_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
+    """Move a selective semi join down to the table whose keys it tests."""
+
+    def pushed(node: Plan) -> Plan:
+        if not isinstance(node, nodes.Join) or node.kind != "semi" or not _is_plain(node):
+            return node
+        return _sunk(node) if estimates.matches(node) <= _SELECTIVE else node
+
+    return bottom_up(plan, pushed)
+
+
+def reduce_by_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
+    """Before indexing or aggregating a large input, keep only the keys that the small one has."""
+
+    def reduced(node: Plan) -> Plan:
+        if (
+            not isinstance(node, nodes.Join)
+            or node.kind == "full"
+            or not _is_plain(node.but(condition=None))
+        ):
+            return node
+        large_is_left = node.kind == "inner" and _aggregates(node.left)
+        small, large = node.inputs[::-1] if large_is_left else node.inputs
+        small_keys, large_keys = (
+            (node.right_keys, node.left_keys)
+            if large_is_left
+            else (node.left_keys, node.right_keys)
+        )
+        work = max(estimates.rows(each) for each in (large, *_aggregates(large)))
+        if work < max(4 * estimates.rows(small), thresholds.semi_join_least_rows):
+            return node
+        values = joint_values([estimates.domain(large, key) for key in large_keys], work)
+        if estimates.rows(small) > _SELECTIVE * min(values, work):
+            return node
+        taken = {name for each in nodes.walk_plan(large) for name in each.schema}
+        names = [unused_name(f"key{k}_", taken) for k in range(len(small_keys))]
+        small = small if isinstance(small, nodes.Source | nodes.Shared) else nodes.Shared(small)
+        keys = nodes.Project(small, dict(zip(names, small_keys, strict=True)))
+        large = _sunk(nodes.Join(large, keys, large_keys, tuple(keys.refs().values()), "semi"))
+        return node.with_inputs(*((large, small) if large_is_left else (small, large)))
+
+    return bottom_up(plan, reduced)
+
+
+def _is_plain(join: nodes.Join) -> bool:
+    keys = (*join.left_keys, *join.right_keys)
+    return bool(keys) and not (join.condition or join.nulls_equal or any(map(calls.can_fail, keys)))
+
+
+def _aggregates(plan: Plan) -> list[Plan]:
+    """The input of the aggregate from which a plan's rows come, if they do."""
+    while isinstance(plan, nodes.Project | nodes.Filter):
+        plan = plan.input
+    return [plan.input] if isinstance(plan, nodes.Aggregate) and plan.keys else []
+
+
+def _sunk(semi: nodes.Join, reach: int = REACH) -> Plan:
+    """A semi join moved below the nodes that only pass its left keys through."""
+    node, names = semi.left, columns_of(semi.left_keys)
+
+    def onto(below: Plan, terms: Mapping[str, Term]) -> Plan | None:
+        if not all(isinstance(terms.get(name), Ref) for name in names) or any(
+            name in below.schema for name in semi.right.schema
+        ):
+            return None
+        keys = tuple(substitute(key, terms) for key in semi.left_keys)
+        return _sunk(semi.but(left=below, left_keys=keys), reach - 1) if reach else None
+
+    match node:
+        case nodes.Project(terms=terms) | nodes.Aggregate(keys=terms) if moved := onto(
+            node.input, terms
+        ):
+            return node.with_inputs(moved)
+        case nodes.Filter() if not isinstance(node.input, nodes.Scan | nodes.Source) and (
+            moved := onto(node.input, node.refs())
+        ):
+            return node.with_inputs(moved)
+        case nodes.Join(kind="inner" | "left" | "semi" | "anti") if moved := onto(
+            node.left, node.left.refs()
+        ):
+            return node.with_inputs(moved, node.right)
+        case nodes.Join(kind="inner") if moved := onto(node.right, node.right.refs()):
+            return node.with_inputs(node.left, moved)
+    return semi

@@ -1,0 +1,48 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from tabular.column import Batch, take
+from tabular.column.from_python import from_python
+from tabular.column.selection_vector import DeferredBatch
+from tabular.column.to_python import to_python
+from tabular.jit import KernelFault
+from tests.thresholds import set_thresholds
+
+
+def values(batch):
+    return {name: to_python(column) for name, column in batch.columns.items()}
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8", "c16", "(3,)i8"])
+def test_uncached_stores_give_the_same_rows(dtype):
+    set_thresholds(take_least_uncached_bytes=0)
+    array = np.zeros(100, dtype)
+    array.flat, rows = np.arange(array.size), np.arange(5000) * 7 % 100
+    assert np.array_equal(take.gather(array, rows), array[rows])
+
+
+@pytest.mark.parametrize("row", [-1, 3])
+def test_a_row_out_of_range_is_a_fault(row):
+    with pytest.raises(KernelFault, match="out of range"):
+        take.gather(np.arange(3), np.array([0, row]))
+
+
+def test_a_string_of_megabytes_is_taken_whole():
+    texts = ["a", "long" * 2**19, ""]
+    assert to_python(take.take(from_python(texts), np.array([1, 2, 0, 1]))) == [
+        *texts[1:],
+        *texts[:2],
+    ]
+
+
+def test_deferred_rows_are_those_taken_step_by_step():
+    left = Batch({"a": from_python([1, None, 3]), "s": from_python(["x", "y", None])})
+    right = Batch({"b": from_python([[1], [2, 3]])})
+    picked = DeferredBatch.of(left).pick(np.array([2, 1, 1]))
+    joined = picked.beside(DeferredBatch.of(right).pick(np.array([0, 1, 0])))
+    assert to_python(joined["a"]) == [3, None, None]
+    last = joined.pick(np.array([1, 0]))
+    expected = {"a": [None, 3], "s": ["y", None], "b": [[2, 3], [1]]}
+    assert values(last) == values(pickle.loads(pickle.dumps(last))) == expected
