@@ -46,12 +46,9 @@ from tabular.errors import (
 )
 from tabular.formats.limits import Limits as Limits
 from tabular.formats.tensor_files import load_tensors as load_tensors, save_tensors as save_tensors
-from tabular.frame.combining import concat as concat
+from tabular.frame.concatenation import concat as concat
 from tabular.frame.eager import Frame as Frame
-from tabular.frame.lazy import LazyFrame as LazyFrame
-from tabular.frame.pandas_frames import from_pandas as from_pandas
-from tabular.frame.plugin_formats import Format as Format
-from tabular.frame.readers import (
+from tabular.frame.format_readers import (
     read_arrow as read_arrow,
     read_csv as read_csv,
     read_hdf5 as read_hdf5,
@@ -68,7 +65,10 @@ from tabular.frame.readers import (
     scan_parquet as scan_parquet,
     scan_tfrecord as scan_tfrecord,
 )
-from tabular.frame.reading import from_arrow as from_arrow, read as read, scan as scan
+from tabular.frame.lazy import LazyFrame as LazyFrame
+from tabular.frame.pandas_frames import from_pandas as from_pandas
+from tabular.frame.plugin_formats import Format as Format
+from tabular.frame.read_scan import from_arrow as from_arrow, read as read, scan as scan
 from tabular.frame.series import Series as Series
 from tabular.frame.shorthands import (
     all as all,
@@ -102,6 +102,15 @@ from tabular.plan.expr.constructors import (
 )
 from tabular.plan.expr.expression import Expr as Expr
 from tabular.query.api import sql as sql
+from tabular.tensors.concatenate import (
+    delete as delete,
+    insert as insert,
+    pad as pad,
+    repeat as repeat,
+    roll as roll,
+    stack as stack,
+    tile as tile,
+)
 from tabular.tensors.conversion import (
     asarray as asarray,
     astype as astype,
@@ -200,22 +209,13 @@ from tabular.tensors.elementwise import (
     trunc as trunc,
     where as where,
 )
+from tabular.tensors.from_host import from_numpy as from_numpy
 from tabular.tensors.fusion import fuse as fuse
 from tabular.tensors.gradients import grad as grad, value_and_grad as value_and_grad
-from tabular.tensors.hosting import from_numpy as from_numpy
 from tabular.tensors.indexing import (
     nonzero as nonzero,
     take as take,
     take_along_axis as take_along_axis,
-)
-from tabular.tensors.joining import (
-    delete as delete,
-    insert as insert,
-    pad as pad,
-    repeat as repeat,
-    roll as roll,
-    stack as stack,
-    tile as tile,
 )
 from tabular.tensors.products import matmul as matmul, tensordot as tensordot, vecdot as vecdot
 from tabular.tensors.reductions import (

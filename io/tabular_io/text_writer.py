@@ -14,8 +14,8 @@ from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_stream
 from tabular.errors import ComputeError, SchemaError
 from tabular.formats.protocol import Writer
-from tabular.functions.formatting.joining import Field, join_fields
 from tabular.jit import Array
+from tabular.text.formatting.record_text import Field, join_fields
 from tabular.thresholds import thresholds
 from tabular_io.writeback import WritebackFile
 

@@ -83,7 +83,7 @@ class Conformer:
         if column.type == kind:
             return column
         if name in self._overridden or name not in shard.table.names:
-            from tabular.functions.cast import cast
+            from tabular.functions.scalar.cast import cast
 
             try:
                 return cast(column, kind)

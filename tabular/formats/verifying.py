@@ -19,7 +19,7 @@ from tabular.formats.output import Output
 from tabular.formats.protocol import ReadOptions, Request, run_pieces
 from tabular.formats.sources import Input
 from tabular.formats.writing import Rations
-from tabular.functions.comparing import compare
+from tabular.functions.scalar.compare import compare
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
 

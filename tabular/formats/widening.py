@@ -127,7 +127,7 @@ def widened(column: Column, kind: DataType) -> Column:
             return ListColumn(kind, offsets, widened(items, kind.item), column.validity)
         case FixedColumn(), DType() | types.TensorType():
             return _widened_numbers(column, kind)
-    from tabular.functions.cast import cast
+    from tabular.functions.scalar.cast import cast
 
     return cast(column, kind)
 

@@ -77,7 +77,7 @@ class FrameBase:
         `device`, `memory_limit` and `cluster` are as in `collect`. On a cluster the workers write
         the files, so they must all see the target's folder.
         """
-        from tabular.frame.running import write
+        from tabular.frame.dispatch import write
 
         options = {"format": format, "key": key, "lossy": lossy, "shards": shards}
         cluster = self._cluster if cluster is None else cluster

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tabular.column import Batch, Column, Schema, types
+from tabular.column.broadcast import first_failure
 from tabular.column.from_python import from_numpy, from_python
 from tabular.column.take import repeat
 from tabular.column.to_python import to_python
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.frame.series import Series
-from tabular.functions.broadcast import first_failure
-from tabular.functions.signatures import values_of
+from tabular.functions.scalar.arguments import values_of
 from tabular.tensors.masks import is_masked_array
 from tabular.tensors.tensor import Tensor
 
@@ -69,7 +69,7 @@ def as_column(values: Any, kind: DataType | None = None) -> Column:
 
 def _in_type(column: Column, kind: DataType) -> Column:
     """As with Python's values, a float may be rounded but nothing else may change."""
-    from tabular.functions.cast import cast
+    from tabular.functions.scalar.cast import cast
 
     element = kind.dtype if isinstance(kind, types.TensorType) else kind
     if isinstance(element, DType) and (element.is_float or element.is_complex):
@@ -82,7 +82,7 @@ def _in_type(column: Column, kind: DataType) -> Column:
 
 
 def _are_equal(column: Column, restored: Column) -> bool:
-    from tabular.functions.comparing import compare
+    from tabular.functions.scalar.compare import compare
 
     equal = values_of(compare(column, restored, "=="))
     return restored.null_count == column.null_count and first_failure(equal, column.valid) is None

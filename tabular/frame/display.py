@@ -18,7 +18,7 @@ from tabular.frame.cell_text import (
     screen_width,
     shortened,
 )
-from tabular.functions.signatures import is_number
+from tabular.functions.scalar.arguments import is_number
 
 _GAP = "  "
 _DEFAULT_WIDTH = 100

@@ -15,7 +15,7 @@ from tabular.dtypes import DataType, bool_, int64
 from tabular.engine.device.residency import column_home, common_home, home_of
 from tabular.errors import SchemaError
 from tabular.frame.construction import as_column, build_batch
-from tabular.frame.exporting import FrameExports
+from tabular.frame.export import FrameExports
 from tabular.frame.lazy import LazyFrame
 from tabular.frame.series import Series
 from tabular.frame.verbs import Verbs
@@ -77,7 +77,7 @@ class Frame(Verbs, FrameExports):
         cluster: ClusterChoice = None,
     ) -> Self:
         from tabular.engine.execute import rejects_of
-        from tabular.frame.running import collect
+        from tabular.frame.dispatch import collect
 
         batch = collect(plan, optimise, device, memory_limit, cluster)
         return cls._of(batch, plan.schema, rejects_of(plan))
@@ -325,7 +325,7 @@ class Frame(Verbs, FrameExports):
         >>> long.pivot("of", index="run").to_dict()
         {'run': [1, 2], 'acc': [0.5, 0.75], 'loss': [2.0, None]}
         """
-        from tabular.frame.pivoting import pivot
+        from tabular.frame.pivot import pivot
 
         wide = pivot(self.to(CPU), on, index, values, aggregate_function, sort_columns)
         return wide.to(self.device)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Self
 
 from tabular.devices import Device
-from tabular.frame.exporting import Exports
+from tabular.frame.export import Exports
 from tabular.frame.verbs import Verbs
 from tabular.plan.nodes import Plan, check_depth
 

@@ -16,11 +16,11 @@ from tabular.column import Batch, FixedColumn, types
 from tabular.errors import SchemaError, suggestion
 from tabular.jit import Array
 from tabular.tensors.elementwise import isfinite, maximum, where
-from tabular.tensors.hosting import as_tensor
+from tabular.tensors.from_host import as_tensor
 from tabular.tensors.layout import as_integer
 from tabular.tensors.reductions import vector_norm
-from tabular.tensors.staging import Stage
 from tabular.tensors.tensor import Tensor
+from tabular.tensors.trace_cache import Stage
 from tabular.tensors.tracing import convert
 from tabular.thresholds import thresholds
 

@@ -13,7 +13,7 @@ from tabular.column.from_python import from_python
 from tabular.column.take import take
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, TabularError
-from tabular.functions.cast import cast
+from tabular.functions.scalar.cast import cast
 from tabular.jit import Array
 
 

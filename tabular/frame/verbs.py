@@ -14,10 +14,10 @@ from tabular.column import Schema, types
 from tabular.dtypes import DataType, bool_
 from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
-from tabular.frame.grouping import GroupBy
-from tabular.frame.joining import JoinVerbs
-from tabular.frame.reshaping import ReshapeVerbs
-from tabular.functions.signatures import require_choice
+from tabular.frame.group_by import GroupBy
+from tabular.frame.join_verbs import JoinVerbs
+from tabular.frame.reshape_verbs import ReshapeVerbs
+from tabular.functions.scalar.arguments import require_choice
 from tabular.plan import calls, node_builder, nodes, window_terms
 from tabular.plan.expr.base import bind_each, bind_named, flattened, whole_number
 from tabular.plan.expr.constructors import all_columns, col

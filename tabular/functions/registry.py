@@ -14,13 +14,13 @@ F = TypeVar("F", bound=Callable[..., Column])
 
 #: The module that defines the functions with each prefix. It is imported when first needed.
 _MODULES = {
-    "any": "tabular.functions.generic",
-    "decimal": "tabular.functions.decimals",
-    "dt": "tabular.functions.temporal",
-    "list": "tabular.functions.lists",
-    "str": "tabular.functions.strings",
-    "struct": "tabular.functions.structs",
-    "tensor": "tabular.functions.cells",
+    "any": "tabular.functions.scalar.generic",
+    "decimal": "tabular.functions.scalar.decimal_arithmetic",
+    "dt": "tabular.functions.scalar.temporal",
+    "list": "tabular.functions.scalar.lists",
+    "str": "tabular.functions.scalar.strings",
+    "struct": "tabular.functions.scalar.structs",
+    "tensor": "tabular.functions.scalar.tensor_functions",
 }
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 import numpy as np
 
 from tabular.jit import drafts
-from tabular.jit.building import Build
+from tabular.jit.build import Build
 from tabular.jit.compiled import MachineCode, Ptx
 from tabular.jit.drafts import Draft
 from tabular.jit.scalars import Array

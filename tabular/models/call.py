@@ -16,7 +16,7 @@ from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.frame.padding import filler
 from tabular.jit import Array
-from tabular.models.feeding import named_sizes, with_numbers_spread
+from tabular.models.inputs import named_sizes, with_numbers_spread
 from tabular.models.session import Session
 
 # Rows and list length of the trial runs. They differ, so that each is recognised in a shape.

@@ -8,6 +8,7 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from tabular.column import Batch, Column, FixedColumn, ListColumn, StructColumn, types
+from tabular.column.broadcast import joint_validity, row_count
 from tabular.column.concat import concat
 from tabular.column.from_python import from_numpy, from_python
 from tabular.column.layouts import nulls
@@ -16,9 +17,8 @@ from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
 from tabular.frame.padding import padded
 from tabular.frame.series import Series
-from tabular.functions.broadcast import joint_validity, row_count
 from tabular.functions.registry import function
-from tabular.functions.signatures import spread
+from tabular.functions.scalar.arguments import spread
 from tabular.jit import Array
 from tabular.models.call import Free, ModelCall
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.errors import SchemaError
-from tabular.functions.signatures import require_choice
+from tabular.functions.scalar.arguments import require_choice
 from tabular.jit import Array
-from tabular.models.wires import Node, Sketch, Wire
+from tabular.models.graph_builder import Node, Sketch, Wire
 from tabular.tensors.layout import Shape
 
 #: For each named size, the inputs and axes that have it.

@@ -22,13 +22,13 @@ from tabular.models.dynamic_axes import (
     not_dynamic,
     sizes_to_try,
 )
+from tabular.models.graph_builder import Sketch, refusal
+from tabular.models.onnx_lowering import translate
 from tabular.models.ports import ELEMENT_CODES, Port
-from tabular.models.translation import translate
-from tabular.models.wires import Sketch, refusal
-from tabular.tensors.hosting import as_tensor, is_array
+from tabular.tensors.from_host import as_tensor, is_array
 from tabular.tensors.layout import with_size
-from tabular.tensors.staging import trace
 from tabular.tensors.tensor import Tensor
+from tabular.tensors.trace_cache import trace
 from tabular.tensors.views import broadcast_to
 from tabular.thresholds import thresholds
 

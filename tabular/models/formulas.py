@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable
 
 from tabular import dtypes
-from tabular.models.wires import Wire, refusal, where
+from tabular.models.graph_builder import Wire, refusal, where
 from tabular.ops.definition import Op
 
 Formula = Callable[..., Wire]

@@ -15,18 +15,18 @@ from tabular.formats.sources import find_input
 from tabular.formats.stores import StorageOptions, is_url
 from tabular.frame.eager import Frame
 from tabular.frame.series import Series
-from tabular.functions.signatures import require_choice
+from tabular.functions.scalar.arguments import require_choice
 from tabular.jit import Array
 from tabular.models import columns  # noqa: F401 - it registers the function
 from tabular.models.call import ModelCall, Options
-from tabular.models.feeding import with_numbers_spread
+from tabular.models.inputs import with_numbers_spread
 from tabular.models.ports import Port
 from tabular.models.session import Session
 from tabular.plan import calls
 from tabular.plan.expr.base import Combined, ExprBase, as_expr, whole_number
 from tabular.plan.expr.expression import Expr
 from tabular.plan.terms import Term
-from tabular.tensors.hosting import as_tensor
+from tabular.tensors.from_host import as_tensor
 from tabular.tensors.tensor import adopt
 
 _COLUMN_BATCH_ROWS = 64

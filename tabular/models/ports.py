@@ -12,7 +12,7 @@ from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.frame.cell_text import escaped
-from tabular.functions.cast.numbers import converted_array
+from tabular.functions.scalar.cast.number_casts import converted_array
 from tabular.jit import Array
 
 #: By ONNX's name for an element type: ours, and its number in `TensorProto`.

@@ -59,7 +59,7 @@ def _as_cell(term: Const) -> Const:
 
 
 def _parsed(text: Const, kind: DataType) -> Const:
-    from tabular.functions.cast import cast
+    from tabular.functions.scalar.cast import cast
 
     # Text with a time of day, or a finer one than the column has, must not be cut to fit.
     finer = [types.Timestamp(unit, getattr(kind, "tz", None)) for unit in ("us", "ns")]

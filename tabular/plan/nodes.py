@@ -16,7 +16,7 @@ from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType
 from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import Request, Table
-from tabular.functions import signatures
+from tabular.functions.scalar import arguments
 from tabular.plan.terms import MAX_DEPTH, Reduce, Ref, SortKey, Term, Window, inputs_first
 
 JoinKind = Literal["inner", "left", "full", "semi", "anti", "mark"]
@@ -366,7 +366,7 @@ def item_type(column: Ref) -> DataType:
     """The type of the items of a list, a map, or a tensor along its first axis."""
     if not isinstance(column.type, types.List | types.Map | types.TensorType):
         raise SchemaError(f"cannot explode column {column.name!r}: it is {column.type}, not a list")
-    return signatures.item_type(column.type)
+    return arguments.item_type(column.type)
 
 
 def walk_plan(plan: Plan) -> Iterator[Plan]:

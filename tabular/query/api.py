@@ -10,14 +10,14 @@ from sqlglot import exp
 from tabular.cluster import ClusterChoice
 from tabular.errors import LimitError, SchemaError
 from tabular.frame.lazy import LazyFrame
-from tabular.query import calling
-from tabular.query.parameters import Parameters
-from tabular.query.parsing import parse, statements_of
-from tabular.query.places import QueryError
-from tabular.query.queries import plan_query
-from tabular.query.scope import Statement, Surroundings
-from tabular.query.statements import plan_statement
-from tabular.query.tables import TABLE_FUNCTIONS
+from tabular.query.binder import scalar_calls
+from tabular.query.binder.parameters import Parameters
+from tabular.query.binder.scope import Statement, Surroundings
+from tabular.query.errors import QueryError
+from tabular.query.parser.parse import parse, statements_of
+from tabular.query.planner.queries import plan_query
+from tabular.query.planner.statements import plan_statement
+from tabular.query.planner.table_refs import TABLE_FUNCTIONS
 
 _KEYWORDS = """
     ALL, ANALYZE, AND, ANTI, ANY, AS, ASC, ASOF, BETWEEN, BY NAME, CASE, CAST, COPY, CROSS, CUBE,
@@ -83,7 +83,7 @@ def split_statements(script: str) -> list[str]:
 
 def function_names() -> list[str]:
     """The name of every function, in order, for completion."""
-    return sorted({*calling.function_names(), *TABLE_FUNCTIONS})
+    return sorted({*scalar_calls.function_names(), *TABLE_FUNCTIONS})
 
 
 def keywords() -> list[str]:

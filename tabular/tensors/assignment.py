@@ -12,13 +12,13 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.ops.definition import Op
 from tabular.tensors.conversion import astype, copy_of
 from tabular.tensors.elementwise import apply, as_operand, require
+from tabular.tensors.from_host import as_tensor, copy_of_host_data
 from tabular.tensors.graph import Assign
-from tabular.tensors.hosting import as_tensor, copy_of_host_data
 from tabular.tensors.indexing import Selection, select
 from tabular.tensors.layout import Shape, stretches_to
 from tabular.tensors.routines import check_indices
-from tabular.tensors.staging import Stage
 from tabular.tensors.tensor import Tensor, TensorLike
+from tabular.tensors.trace_cache import Stage
 from tabular.tensors.tracing import Trace, Traced, record, state
 from tabular.tensors.views import broadcast_to, moveaxis, reshape
 

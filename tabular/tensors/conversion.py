@@ -12,10 +12,10 @@ from tabular.dtypes import DType, as_dtype
 from tabular.errors import ComputeError, SchemaError
 from tabular.ops.casts import fits
 from tabular.tensors.elementwise import require
+from tabular.tensors.from_host import as_tensor, copy_of_host_data, is_cuda_array
 from tabular.tensors.graph import Convert
-from tabular.tensors.hosting import as_tensor, copy_of_host_data, is_cuda_array
-from tabular.tensors.staging import Stage, staged
 from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
+from tabular.tensors.trace_cache import Stage, staged
 from tabular.tensors.tracing import record, record_nodes, state, tensors_in
 
 DeviceLike = str | Device[Any] | None
@@ -43,7 +43,7 @@ def tensor(
     wanted = None if dtype is None else as_dtype(dtype)
     data = as_tensor(data, device) if is_cuda_array(data) else data
     if isinstance(data, list | tuple) and data and _starts_with_tensor(data):
-        from tabular.tensors.joining import stack
+        from tabular.tensors.concatenate import stack
 
         return asarray(stack([tensor(item) for item in data]), dtype=wanted, device=device)
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):

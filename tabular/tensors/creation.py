@@ -14,11 +14,11 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.ops.graph import fits_integer
 from tabular.tensors.conversion import DeviceLike, astype, chosen_device, copy_of
 from tabular.tensors.elementwise import where
+from tabular.tensors.from_host import as_tensor, copy_of_host_data
 from tabular.tensors.graph import Fill, Positions
-from tabular.tensors.hosting import as_tensor, copy_of_host_data
 from tabular.tensors.layout import Shape, ShapeLike, as_integer, as_shape
-from tabular.tensors.staging import Stage, staged
 from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
+from tabular.tensors.trace_cache import Stage, staged
 from tabular.tensors.tracing import convert, current_trace, record, recording
 from tabular.tensors.views import broadcast_arrays, reshape
 

@@ -14,10 +14,10 @@ from typing import Any
 
 from tabular.errors import SchemaError
 from tabular.tensors import graph, routines, signal
+from tabular.tensors.concatenate import stack
 from tabular.tensors.creation import ones, positions
 from tabular.tensors.elementwise import conj, where
 from tabular.tensors.indexing import gather, line_indices
-from tabular.tensors.joining import stack
 from tabular.tensors.reductions import cumulative_prod, cumulative_sum, prod, sum
 from tabular.tensors.sorting import argsort
 from tabular.tensors.tensor import Tensor

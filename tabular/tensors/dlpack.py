@@ -15,7 +15,7 @@ from tabular import dtypes
 from tabular.devices import CPU, Device, get_device
 from tabular.dtypes import DType
 from tabular.errors import DeviceError, SchemaError
-from tabular.tensors.hosting import borrowed, from_numpy
+from tabular.tensors.from_host import borrowed, from_numpy
 from tabular.tensors.tensor import Tensor
 
 #: Our name for each kind of device, by DLPack's number for it. 13 is CUDA's managed memory.

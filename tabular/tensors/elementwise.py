@@ -12,10 +12,10 @@ from tabular.errors import SchemaError
 from tabular.ops.catalog import OPS
 from tabular.ops.definition import Op
 from tabular.ops.graph import Node, integer_range, literal
+from tabular.tensors.from_host import as_tensor
 from tabular.tensors.graph import Check, Reduce
-from tabular.tensors.hosting import as_tensor
-from tabular.tensors.staging import Stage
 from tabular.tensors.tensor import Tensor, TensorLike
+from tabular.tensors.trace_cache import Stage
 from tabular.tensors.tracing import convert, current_trace, record, record_nodes
 
 _OPERANDS = (Tensor, int, float, complex, np.generic)

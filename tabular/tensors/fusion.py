@@ -9,10 +9,10 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from tabular.errors import SchemaError
 from tabular.tensors.explanation import explain
-from tabular.tensors.hosting import as_tensor
-from tabular.tensors.staging import Compiled, Stage
-from tabular.tensors.surroundings import surroundings
+from tabular.tensors.from_host import as_tensor
 from tabular.tensors.tensor import Tensor
+from tabular.tensors.trace_cache import Compiled, Stage
+from tabular.tensors.trace_guards import surroundings
 from tabular.tensors.tracing import map_tensors, recording, state
 
 P = ParamSpec("P")

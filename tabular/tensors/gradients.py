@@ -10,9 +10,9 @@ from tabular.errors import SchemaError
 from tabular.tensors.creation import filled
 from tabular.tensors.derivatives import derivative
 from tabular.tensors.elementwise import conj
+from tabular.tensors.from_host import as_tensor
 from tabular.tensors.fusion import Fused
 from tabular.tensors.graph import Reshape, Value, ancestry
-from tabular.tensors.hosting import as_tensor
 from tabular.tensors.layout import as_integers
 from tabular.tensors.reductions import sum
 from tabular.tensors.tensor import Tensor

@@ -10,11 +10,11 @@ import numpy as np
 from tabular import dtypes
 from tabular.errors import SchemaError
 from tabular.tensors.creation import positions
-from tabular.tensors.hosting import as_tensor, from_device_array
+from tabular.tensors.from_host import as_tensor, from_device_array
 from tabular.tensors.layout import Shape, as_axis, broadcast_shapes, with_size
 from tabular.tensors.routines import Gather, OutOfRange
-from tabular.tensors.staging import Stage, staged
 from tabular.tensors.tensor import Tensor, TensorLike
+from tabular.tensors.trace_cache import Stage, staged
 from tabular.tensors.tracing import record
 from tabular.tensors.views import moveaxis, reshape, sliced
 

@@ -12,8 +12,8 @@ from tabular.tensors import reductions
 from tabular.tensors.elementwise import conj
 from tabular.tensors.layout import as_axes, as_axis, as_integer, as_shape, broadcast_shapes
 from tabular.tensors.routines import MatMul
-from tabular.tensors.staging import staged
 from tabular.tensors.tensor import Tensor
+from tabular.tensors.trace_cache import staged
 from tabular.tensors.tracing import convert, record, widen
 from tabular.tensors.views import expand_dims, moveaxis, reshape
 

@@ -13,15 +13,15 @@ from tabular.errors import SchemaError
 from tabular.ops.catalog import OPS
 from tabular.ops.definition import inexact, real_dtype
 from tabular.tensors import elementwise
+from tabular.tensors.concatenate import concat
 from tabular.tensors.conversion import astype
 from tabular.tensors.creation import filled, positions
 from tabular.tensors.elementwise import require, where
 from tabular.tensors.graph import Reduce
-from tabular.tensors.joining import concat
 from tabular.tensors.layout import Axes, as_axes, as_axis, as_integer, with_size
 from tabular.tensors.routines import Cumulative
-from tabular.tensors.staging import staged
 from tabular.tensors.tensor import DTypeLike, Tensor
+from tabular.tensors.trace_cache import staged
 from tabular.tensors.tracing import Traced, convert, current_trace, record, widen
 from tabular.tensors.views import reshape, slice_along, squeeze, stop_gradient
 

@@ -8,8 +8,8 @@ from tabular.ops.definition import common, inexact, real_dtype
 from tabular.tensors.elementwise import conj
 from tabular.tensors.layout import as_axis, as_integer, broadcast_shapes, with_size
 from tabular.tensors.routines import Convolve, Embed, Fourier, LinearFilter
-from tabular.tensors.staging import staged
 from tabular.tensors.tensor import Tensor
+from tabular.tensors.trace_cache import staged
 from tabular.tensors.tracing import convert, record, widen
 from tabular.tensors.views import flip, moveaxis, reshape, slice_along
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from tabular import dtypes
 from tabular.errors import SchemaError
 from tabular.ops.definition import common
-from tabular.tensors.hosting import as_tensor
+from tabular.tensors.from_host import as_tensor
 from tabular.tensors.layout import as_axis
 from tabular.tensors.routines import ArgSort, SearchSorted, Sort
-from tabular.tensors.staging import staged
 from tabular.tensors.tensor import Tensor, TensorLike
+from tabular.tensors.trace_cache import staged
 from tabular.tensors.tracing import convert, record, widen
 from tabular.tensors.views import flip, reshape
 

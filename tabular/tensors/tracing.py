@@ -14,8 +14,8 @@ from tabular.devices import CPU, Device, get_device
 from tabular.dtypes import DType
 from tabular.errors import ComputeError, DeviceError
 from tabular.ops import graph as nodes
+from tabular.tensors.from_host import is_array
 from tabular.tensors.graph import Constant, Convert, Elementwise, Fill, Primitive, Value
-from tabular.tensors.hosting import is_array
 from tabular.tensors.layout import Shape, broadcast_shapes, checked_shape
 from tabular.tensors.tensor import Tensor, contiguous_strides
 

@@ -7,8 +7,8 @@ from itertools import pairwise
 from math import prod
 
 from tabular.errors import SchemaError
+from tabular.tensors.from_host import as_tensor
 from tabular.tensors.graph import Broadcast, Reshape, Slice, StopGradient, Transpose, View
-from tabular.tensors.hosting import as_tensor
 from tabular.tensors.layout import (
     Axes,
     Layout,

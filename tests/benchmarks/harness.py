@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tabular.devices import host_memory
-from tabular.jit.building import Build
+from tabular.jit.build import Build
 from tests.tensorflow.environment import TENSORFLOW_PYTHON
 
 COLUMNS = ["case", "ours, ms", "fastest peer", "its ms", "ratio", "compile, s", "peak, MB"]

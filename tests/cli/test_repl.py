@@ -10,10 +10,10 @@ from prompt_toolkit.document import Document
 
 import tabular as tb
 from tabular.cli.repl import session as sessions
-from tabular.cli.repl.completing import ReplCompleter
+from tabular.cli.repl.completer import ReplCompleter
 from tabular.cli.repl.entries import is_complete, language_of
+from tabular.cli.repl.evaluate import run_lines
 from tabular.cli.repl.history import open_history
-from tabular.cli.repl.running import run_lines
 from tests.thresholds import set_thresholds
 
 

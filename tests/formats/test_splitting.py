@@ -18,7 +18,7 @@ from tabular.formats.file import AccessError, File
 from tabular.formats.protocol import Condition, Request, run_pieces
 from tabular.formats.read import open_dataset
 from tabular.formats.splitting import rejects_of_part, split_table
-from tabular.query.places import QueryError
+from tabular.query.errors import QueryError
 from tabular_io.arrow import reading as arrow_reading
 from tests.io.tfrecord.oracle import example, framed
 from tests.thresholds import set_thresholds

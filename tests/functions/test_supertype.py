@@ -4,7 +4,7 @@ import pytest
 
 from tabular.column.types import as_type
 from tabular.errors import SchemaError
-from tabular.functions.cast import check_cast
+from tabular.functions.scalar.cast import check_cast
 from tabular.functions.supertype import common_type
 
 

@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from tabular.jit import backend, kernel, u32, u64
-from tabular.jit.building import Build
+from tabular.jit.build import Build
 from tabular.jit.language import crc32c
 
 # A kernel that calls anything else fails to link.

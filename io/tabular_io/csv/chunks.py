@@ -16,9 +16,9 @@ from tabular.formats.record_scanner import (
     RecordSplit,
     SniffingDisproved,
 )
-from tabular.functions.parsing.utf8 import first_invalid
 from tabular.jit import Array, i64, kernel
 from tabular.memory.workspace import Workspace
+from tabular.text.parsing.utf8 import first_invalid
 from tabular.thresholds import thresholds
 from tabular_io.csv import encoding
 from tabular_io.csv.records import MARGIN, NOT_UTF8, Records, arrange, fill_margins, split_records

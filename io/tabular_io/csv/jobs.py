@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabular.devices.cpu import empty
-from tabular.functions.parsing.numbers import trim
 from tabular.jit import Array, Const, Kernel, ScalarType, boolean, i64, kernel, u8, u64
 from tabular.jit.language import (
     array_at,
@@ -23,6 +22,7 @@ from tabular.jit.language import (
     local_array,
     trailing_zeros,
 )
+from tabular.text.parsing.number_lexer import trim
 from tabular_io.csv.chunks import Cells, span
 from tabular_io.csv.facts import Facts, Seen, add_bits
 from tabular_io.csv.shapes import NULL_WORDS

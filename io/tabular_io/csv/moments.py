@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabular.functions.parsing import temporal
 from tabular.jit import Array, Scalar, i32, i64, kernel, u8
 from tabular.jit.language import select
+from tabular.text.parsing import date_lexer
 from tabular_io.csv.facts import MOMENT, Seen
 from tabular_io.csv.jobs import Context, Method
 from tabular_io.csv.plain import moment_bits
@@ -127,10 +127,10 @@ def _read_date(data: Array, position: int, stop: int, order: int) -> tuple[int, 
         full_year += select(year.value < _PIVOT, 2000, 1900)
     elif year.digits != 4:
         return 0, 0, position
-    is_real = temporal.is_real_date(full_year, month.value, day.value)
+    is_real = date_lexer.is_real_date(full_year, month.value, day.value)
     if not (is_real and month.digits <= 2 and 1 <= day.digits <= 2):
         return 0, 0, position
-    return found, temporal.days_from_civil(full_year, month.value, day.value), position
+    return found, date_lexer.days_from_civil(full_year, month.value, day.value), position
 
 
 @kernel
@@ -146,11 +146,11 @@ def _read_clock(data: Array, start: int, stop: int) -> tuple[bool, int, int, int
     hour, end = _number(data, start, stop)
     if not 1 <= end - start <= 2 or end + 3 > stop or data[end] != _COLON:
         return False, 0, 0, start
-    minute, second, nanoseconds = temporal.two_digits(data, end + 1), 0, 0
+    minute, second, nanoseconds = date_lexer.two_digits(data, end + 1), 0, 0
     end += 3
     if end + 3 <= stop and data[end] == _COLON:
-        second = temporal.two_digits(data, end + 1)
-        nanoseconds, end = temporal.read_fraction(data, end + 3, stop)
+        second = date_lexer.two_digits(data, end + 1)
+        nanoseconds, end = date_lexer.read_fraction(data, end + 3, stop)
     ok = hour < 24 and 0 <= minute < 60 and 0 <= second < 60
     code, word_end = _word(data, end + i64(end < stop and data[end] == _SPACE), stop)
     if code in (_AM, _PM):
@@ -167,7 +167,7 @@ def _read_zone(data: Array, start: int, stop: int) -> tuple[bool, int]:
         if end == stop:
             return True, 0
         start = end
-    return temporal.parse_offset(data, start, stop)
+    return date_lexer.parse_offset(data, start, stop)
 
 
 @kernel
@@ -176,7 +176,7 @@ def _read_moment(data: Array, start: int, stop: int, order: int) -> _Moment:
     found, seconds, position = 0, 0, start
     if not is_time:
         found, days, position = _read_date(data, start, stop, order)
-        seconds = days * temporal.SECONDS_PER_DAY
+        seconds = days * date_lexer.SECONDS_PER_DAY
         if not found or position == stop:
             return _Moment(
                 select(found, found | moment_bits(seconds, 0, False, False), 0), seconds, 0
@@ -218,20 +218,20 @@ def _settled(data: Array, start: int, stop: int, context: Context) -> _Moment:
 @kernel
 def _to_date(data: Array, start: int, stop: int, context: Context) -> tuple[bool, Scalar, int]:
     found, seconds, nanoseconds = _settled(data, start, stop, context)
-    is_midnight = seconds % temporal.SECONDS_PER_DAY == 0 and nanoseconds == 0
-    return found & MOMENT != 0 and is_midnight, i32(seconds // temporal.SECONDS_PER_DAY), 0
+    is_midnight = seconds % date_lexer.SECONDS_PER_DAY == 0 and nanoseconds == 0
+    return found & MOMENT != 0 and is_midnight, i32(seconds // date_lexer.SECONDS_PER_DAY), 0
 
 
 @kernel
 def _to_time(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
     ok, seconds, nanoseconds, end = _read_clock(data, start, stop)
-    return ok and end == stop, seconds * temporal.NANOSECONDS + nanoseconds, 0
+    return ok and end == stop, seconds * date_lexer.NANOSECONDS + nanoseconds, 0
 
 
 @kernel
 def _to_timestamp(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
     found, seconds, nanoseconds = _settled(data, start, stop, context)
-    fits, ticks = temporal.to_ticks(seconds, nanoseconds, context.options.ticks)
+    fits, ticks = date_lexer.to_ticks(seconds, nanoseconds, context.options.ticks)
     return found & MOMENT != 0 and fits, ticks, 0
 
 

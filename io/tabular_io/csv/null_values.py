@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tabular.column.hashing import same_bytes
-from tabular.functions.parsing.numbers import trim
 from tabular.jit import Array, kernel
 from tabular.memory.workspace import Workspace
+from tabular.text.parsing.number_lexer import trim
 from tabular_io.csv.chunks import Cells, span
 from tabular_io.csv.records import NOWHERE
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import cache
 
-from tabular.functions.parsing import numbers
-from tabular.functions.parsing.rounding import FLOAT64, nearest
 from tabular.jit import Array, Scalar, ScalarType, f32, f64, i64, i128, kernel, u8, u32, u64, u128
 from tabular.jit.language import atomic_max, leading_zeros, load, select, trailing_zeros
+from tabular.text.parsing import number_lexer
+from tabular.text.parsing.float_rounding import FLOAT64, nearest
 from tabular_io.csv.facts import Seen
 from tabular_io.csv.jobs import Context, Method
 from tabular_io.csv.settings import Mark
@@ -76,7 +76,7 @@ def _respell(
 def _survey(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
     """Read a cell with each decimal mark that is allowed, to see which of them make sense."""
     options, text = context.options, context.scratch
-    is_special, special = numbers.parse_non_finite(data, start, stop)
+    is_special, special = number_lexer.parse_non_finite(data, start, stop)
     if is_special:
         infinity = Seen.NUMBER | Seen.FRACTION | Seen.INFINITY
         return is_special, 0, select(special != special, Seen.NAN, infinity)
@@ -85,7 +85,7 @@ def _survey(data: Array, start: int, stop: int, context: Context) -> tuple[bool,
         if options.point not in (0, point):
             continue
         size, mark, count = _respell(data, start, stop, point, options.marks, text)
-        number = numbers.scan_number(text, 0, size, point)
+        number = number_lexer.scan_number(text, 0, size, point)
         is_code = number.digits_start + 1 < size and text[number.digits_start] == _ZERO
         is_code = is_code and text[number.digits_start + 1] - _ZERO <= 9
         if not number.ok or (is_code and not options.declared):
@@ -132,7 +132,7 @@ def _has_byte(text: Array, size: int, byte: int) -> bool:
 
 
 @kernel
-def _number_bits(text: Array, number: numbers.Numeral) -> tuple[int, int]:
+def _number_bits(text: Array, number: number_lexer.Numeral) -> tuple[int, int]:
     """The `Seen` bits of a number's value, and how many digits it has before the point."""
     found = Seen.NUMBER | Seen.NEGATIVE * i64(number.negative)
     whole_digits, rest = number.exponent, number.significand
@@ -168,7 +168,7 @@ def _plainly(data: Array, start: int, stop: int, context: Context) -> tuple[Arra
 @cache
 def converter(kind: ScalarType) -> Method:
     """The thorough way to a float, to an integer type or, for `i128`, to a decimal."""
-    parse_float = numbers.parse_float32 if kind is f32 else numbers.parse_float64
+    parse_float = number_lexer.parse_float32 if kind is f32 else number_lexer.parse_float64
 
     @kernel
     def to_float(data: Array, start: int, stop: int, context: Context) -> tuple[bool, Scalar, int]:
@@ -181,7 +181,7 @@ def converter(kind: ScalarType) -> Method:
     def to_exact(data: Array, start: int, stop: int, context: Context) -> tuple[bool, Scalar, int]:
         options = context.options
         digits = (options.precision, options.scale) if kind is i128 else (20, 0)
-        ok, value = numbers.parse_decimal(
+        ok, value = number_lexer.parse_decimal(
             *_plainly(data, start, stop, context), *digits, options.point
         )
         return ok & (kind(value) == value), kind(value), 0

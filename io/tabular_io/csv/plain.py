@@ -6,9 +6,6 @@ from functools import cache
 
 import numpy as np
 
-from tabular.functions.parsing import temporal
-from tabular.functions.parsing.numbers import parse_bool, parse_non_finite
-from tabular.functions.parsing.rounding import FLOAT32, FLOAT64, nearest
 from tabular.jit import (
     Array,
     Const,
@@ -33,6 +30,9 @@ from tabular.jit.language import (
     trailing_zeros,
     unlikely,
 )
+from tabular.text.parsing import date_lexer
+from tabular.text.parsing.float_rounding import FLOAT32, FLOAT64, nearest
+from tabular.text.parsing.number_lexer import parse_bool, parse_non_finite
 from tabular_io.csv import sweeps
 from tabular_io.csv.facts import NEAR_DAYS, Seen
 from tabular_io.csv.jobs import Context, Method
@@ -195,13 +195,13 @@ def _bool(data: Array, start: int, stop: int, context: Context) -> tuple[bool, b
 
 @kernel
 def _date(data: Array, start: int, stop: int, context: Context) -> tuple[bool, Scalar, int]:
-    ok, days = temporal.parse_date(data, start, stop)
+    ok, days = date_lexer.parse_date(data, start, stop)
     return ok, i32(days), Seen.DATE | Seen.FAR * i64(abs(days) >= NEAR_DAYS)
 
 
 @kernel
 def _time(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
-    ok, nanoseconds = temporal.parse_time(data, start, stop)
+    ok, nanoseconds = date_lexer.parse_time(data, start, stop)
     return ok, nanoseconds, Seen.TIME
 
 
@@ -209,14 +209,14 @@ def _time(data: Array, start: int, stop: int, context: Context) -> tuple[bool, i
 def moment_bits(seconds: int, nanoseconds: int, has_clock: bool, zoned: bool) -> int:
     """The `Seen` bits of a date or a timestamp."""
     found = select(zoned, Seen.ZONED, select(has_clock, Seen.NAIVE, Seen.DATE))
-    found |= Seen.FAR * i64(abs(seconds) >= NEAR_DAYS * temporal.SECONDS_PER_DAY)
+    found |= Seen.FAR * i64(abs(seconds) >= NEAR_DAYS * date_lexer.SECONDS_PER_DAY)
     return int(found | Seen.NANOSECONDS * i64(u32(nanoseconds) % 1000 != 0))
 
 
 @kernel
 def _timestamp(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
-    ok, seconds, nanoseconds, zoned = temporal.parse_timestamp(data, start, stop)
-    fits, ticks = temporal.to_ticks(seconds, nanoseconds, context.options.ticks)
+    ok, seconds, nanoseconds, zoned = date_lexer.parse_timestamp(data, start, stop)
+    fits, ticks = date_lexer.to_ticks(seconds, nanoseconds, context.options.ticks)
     found = moment_bits(seconds, nanoseconds, stop - start > 10, zoned)
     return ok & (fits | (context.options.ticks == 0)), ticks, found
 

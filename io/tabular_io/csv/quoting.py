@@ -9,9 +9,9 @@ import numpy as np
 from tabular.column import BytesColumn, types
 from tabular.column.hashing import short_word
 from tabular.devices.cpu import empty
-from tabular.functions.formatting.digits import SLACK, word_of, write_bytes, write_word
 from tabular.jit import Array, Scalar, i64, kernel, u8, u64
 from tabular.jit.language import bitmask, likely, load_vector
+from tabular.text.formatting.digits import SLACK, word_of, write_bytes, write_word
 from tabular_io.csv.shapes import NULL_WORDS
 
 _LANES = 32

@@ -21,11 +21,11 @@ from tabular.column.from_python import from_python
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, TabularWarning
 from tabular.formats.protocol import WriteOptions
-from tabular.functions.choosing import choose_by
-from tabular.functions.formatting import to_text
-from tabular.functions.formatting.columns import is_scalar
-from tabular.functions.formatting.joining import Field, is_plain_number
+from tabular.functions.scalar.case_when import choose_by
 from tabular.jit import Array
+from tabular.text.formatting import to_text
+from tabular.text.formatting.column_text import is_scalar
+from tabular.text.formatting.record_text import Field, is_plain_number
 from tabular_io.csv.misreadings import Misreadings
 from tabular_io.csv.quoting import Quoting, quoted
 from tabular_io.csv.settings import SPACES, checked_settings

@@ -121,7 +121,7 @@ class Builder:
                 return FixedColumn(kind, numbers), count
         if kind is types.date or (isinstance(kind, types.Timestamp) and kind.tz in (None, "UTC")):
             return self._moments(found, kind, valid)
-        from tabular.functions.cast import cast
+        from tabular.functions.scalar.cast import cast
 
         column = cast(self._text(found, rows, lent=False)[0], kind, strict=False)
         valid[:] = True if column.valid is None else column.valid

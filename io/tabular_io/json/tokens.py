@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from tabular.functions.parsing.utf8 import sequence_size
 from tabular.jit import Array, i8, i64, kernel, u32, u64
 from tabular.jit.language import (
     bitmask,
@@ -21,6 +20,7 @@ from tabular.jit.language import (
     unlikely,
     view,
 )
+from tabular.text.parsing.utf8 import sequence_size
 
 PADDING = 64
 LANES = 32

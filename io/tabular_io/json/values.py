@@ -8,9 +8,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabular.functions.parsing.numbers import parse_float64, parse_int64, parse_magnitude
-from tabular.functions.parsing.rounding import FLOAT64, nearest
-from tabular.functions.parsing.temporal import SECONDS_PER_DAY, parse_timestamp, to_ticks
 from tabular.jit import Array, Scalar, f64, i64, kernel, u8, u64
 from tabular.jit.language import (
     bitcast,
@@ -25,6 +22,9 @@ from tabular.jit.language import (
     trailing_zeros,
     unlikely,
 )
+from tabular.text.parsing.date_lexer import SECONDS_PER_DAY, parse_timestamp, to_ticks
+from tabular.text.parsing.float_rounding import FLOAT64, nearest
+from tabular.text.parsing.number_lexer import parse_float64, parse_int64, parse_magnitude
 from tabular_io.json.cells import OWNER, PROSE, row_of
 from tabular_io.json.tokens import (
     BACKSLASH,

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tabular.column import Batch, Schema
 from tabular.formats.protocol import WriteOptions
-from tabular.functions.formatting.columns import json_values, object_fields
 from tabular.jit import Array
+from tabular.text.formatting.column_text import json_values, object_fields
 from tabular_io.names import check_names
 from tabular_io.text_writer import TextWriter, refusing_binary
 

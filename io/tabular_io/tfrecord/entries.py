@@ -5,9 +5,9 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import NamedTuple
 
-from tabular.functions.parsing.utf8 import first_invalid
 from tabular.jit import Array, i32, i64, kernel, u64
 from tabular.jit.language import bitmask, load_vector, unlikely
+from tabular.text.parsing.utf8 import first_invalid
 from tabular_io.tfrecord.wire import MALFORMED, count_varints, sound_field
 
 

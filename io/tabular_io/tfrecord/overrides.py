@@ -128,7 +128,7 @@ def _stored_type(key: Key, kind: DataType, stored: int) -> DataType:
 def _cast(index: Index, key: Key, column: Column, kind: DataType) -> Column:
     if column.type == kind:
         return column
-    from tabular.functions.cast import cast
+    from tabular.functions.scalar.cast import cast
 
     try:
         return cast(column, kind)
@@ -144,7 +144,7 @@ def _cast(index: Index, key: Key, column: Column, kind: DataType) -> Column:
 
 def _failures(column: Column, kind: DataType, start: int, stop: int) -> Iterator[tuple[int, str]]:
     """The rows that cannot be cast, found by halving, since a cast tells only of its first."""
-    from tabular.functions.cast import cast
+    from tabular.functions.scalar.cast import cast
 
     try:
         cast(column.slice(start, stop), kind)

@@ -69,7 +69,7 @@ def as_features(name: str, column: Column, lossy: bool) -> Iterator[tuple[str, C
             nulled = values.with_validity(valid_in_all(values.valid, column.valid))
             yield from as_features(f"{name}/{field}", nulled, lossy)
     elif _leaf(column.type) is None:
-        from tabular.functions.formatting import to_json
+        from tabular.text.formatting import to_json
 
         yield name, to_json(column).with_validity(column.valid)
     else:
@@ -93,7 +93,7 @@ def _storable(name: str, column: Column, lossy: bool) -> Column:
 
 def _as_int64_or_float32(column: FixedColumn) -> Column:
     if isinstance(column.type, types.Decimal):
-        from tabular.functions.cast import cast
+        from tabular.functions.scalar.cast import cast
 
         return _storable("", cast(column, dtypes.float64), lossy=True)
     dtype = dtypes.float32 if column.values.dtype.is_float else dtypes.int64

@@ -13,10 +13,10 @@ from tabular.dtypes import DType
 from tabular.engine.keys.normalisation import cells_as_lists
 from tabular.errors import SchemaError
 from tabular.frame.eager import Frame
-from tabular.functions.formatting import to_text
-from tabular.functions.signatures import is_number
+from tabular.functions.scalar.arguments import is_number
 from tabular.jit import Array
 from tabular.plan.expr.constructors import col
+from tabular.text.formatting import to_text
 
 
 def differing(left: Column, right: Column, tolerance: float) -> Array:

@@ -15,7 +15,7 @@ from tabular.cli.profiling.reports import (
 from tabular.cli.profiling.values import subject_of
 from tabular.column import Column, types
 from tabular.column.to_python import to_python
-from tabular.functions.formatting import to_json
+from tabular.text.formatting import to_json
 
 
 def as_json(description: Description) -> dict[str, Any]:

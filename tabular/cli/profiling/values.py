@@ -13,9 +13,9 @@ from tabular.column.hashing import hash_bytes, mix
 from tabular.column.take import gather
 from tabular.dtypes import DataType, DType
 from tabular.engine.keys.normalisation import numbers
-from tabular.functions.cast import cast
-from tabular.functions.formatting import to_json
+from tabular.functions.scalar.cast import cast
 from tabular.jit import Array, kernel
+from tabular.text.formatting import to_json
 
 Subject = Literal["values", "elements", "magnitudes", "lengths"]
 

@@ -31,8 +31,8 @@ def command(
     if "-" in files:
         raise click.UsageError("the REPL reads its statements from standard input, not a table")
 
-    from tabular.cli.repl.opening import open_source
-    from tabular.cli.repl.running import attempt, run_lines
+    from tabular.cli.repl.evaluate import attempt, run_lines
+    from tabular.cli.repl.open_files import open_source
     from tabular.cli.repl.session import Session
 
     session = Session(layout, debug=bool(context.meta.get("debug")))

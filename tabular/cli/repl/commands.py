@@ -16,7 +16,7 @@ from tabular.cli.options import Reader, reader_options
 from tabular.cli.profiling import charts, reports
 from tabular.cli.repl.entries import language_of
 from tabular.cli.repl.names import as_variable
-from tabular.cli.repl.opening import known_rows, open_source, origin_of, size_of
+from tabular.cli.repl.open_files import known_rows, open_source, origin_of, size_of
 from tabular.cli.repl.session import Session, as_query
 from tabular.cli.terminal import say, show
 from tabular.devices.registry import get_device

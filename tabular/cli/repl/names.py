@@ -11,7 +11,7 @@ from pathlib import PurePath
 from sqlglot import exp
 
 from tabular.errors import SchemaError
-from tabular.query.parsing import parse
+from tabular.query.parser.parse import parse
 
 #: The variables that a session starts with.
 PROVIDED = ("tb", "col", "_")

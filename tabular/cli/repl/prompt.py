@@ -11,11 +11,11 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
 from tabular import __version__
-from tabular.cli.repl.completing import ReplCompleter
+from tabular.cli.repl.completer import ReplCompleter
 from tabular.cli.repl.entries import is_block, is_complete, language_of, split_entries
-from tabular.cli.repl.highlighting import STYLE, ReplLexer
+from tabular.cli.repl.evaluate import run_lines
 from tabular.cli.repl.history import open_history
-from tabular.cli.repl.running import run_lines
+from tabular.cli.repl.lexer import STYLE, ReplLexer
 from tabular.cli.repl.session import Session
 from tabular.cli.terminal import say
 

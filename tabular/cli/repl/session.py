@@ -10,7 +10,7 @@ from tabular.cli.terminal import chosen_layout, counted, say, show, show_table, 
 from tabular.errors import SchemaError, suggestion
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
-from tabular.frame.reading import from_arrow
+from tabular.frame.read_scan import from_arrow
 from tabular.frame.series import Series
 from tabular.plan.expr.constructors import col
 from tabular.query.api import sql

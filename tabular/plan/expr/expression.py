@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, suggestion
-from tabular.functions.signatures import require_choice
+from tabular.functions.scalar.arguments import require_choice
 from tabular.plan import calls, coercion
 from tabular.plan.expr.aggregate_methods import Aggregates
 from tabular.plan.expr.arithmetic_methods import Arithmetic

@@ -6,7 +6,7 @@ from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn
 from tabular.column.ordinals import spread_of
 from tabular.devices.stack import recursive
-from tabular.functions.signatures import is_integer
+from tabular.functions.scalar.arguments import is_integer
 from tabular.plan import calls, nodes
 from tabular.plan.literals import constant
 from tabular.plan.node_builder import unused_name

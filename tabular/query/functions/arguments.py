@@ -10,8 +10,8 @@ from tabular import dtypes
 from tabular.column import Batch, Schema, types
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
-from tabular.functions.cast.routes import row_names
-from tabular.functions.signatures import is_integer, is_number
+from tabular.functions.scalar.arguments import is_integer, is_number
+from tabular.functions.scalar.cast.routes import row_names
 from tabular.plan import calls, nodes
 from tabular.plan.literals import constant
 from tabular.plan.terms import Call, Const, Term, walk

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
-from tabular.functions.cast.routes import row_names
+from tabular.functions.scalar.cast.routes import row_names
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term

@@ -10,7 +10,7 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DType
 from tabular.errors import SchemaError
-from tabular.functions.signatures import is_integer, is_number
+from tabular.functions.scalar.arguments import is_integer, is_number
 from tabular.ops.catalog import OPS
 from tabular.ops.definition import Op, inexact
 from tabular.plan import calls

@@ -3,7 +3,7 @@
 An entry is a Python function from terms to a term. Its signature is the SQL signature: parameters
 with defaults are optional, and keyword-only ones are written `name := value`. It raises
 `SchemaError` for arguments that do not fit, and the caller adds the place. Operators and other
-syntax are entries too; `tabular.query.expressions` says under which names.
+syntax are entries too; `tabular.query.binder.expressions` says under which names.
 """
 
 from __future__ import annotations

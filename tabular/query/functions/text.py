@@ -163,7 +163,7 @@ def _like(text: Term, pattern: Term, escape: Term | None, ignore_case: bool) -> 
     if mark and not isinstance(pattern, Const):
         options["strict"] = True
     elif mark and isinstance(pattern, Const) and isinstance(pattern.value, str):
-        from tabular.functions.strings.like import parts_of
+        from tabular.functions.scalar.strings.like import parts_of
 
         parts_of(pattern.value, mark)
     return calls.function("str.like", text, pattern, **options)

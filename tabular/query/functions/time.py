@@ -10,7 +10,7 @@ from typing import Any
 from tabular import dtypes
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
-from tabular.functions.signatures import is_integer
+from tabular.functions.scalar.arguments import is_integer
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Term
@@ -218,7 +218,7 @@ def strftime(moment: Term, format: Term) -> Term:
 
 
 def _parsed(text: Term, format: Term, strict: bool) -> Term:
-    from tabular.functions.temporal.reading import has_offset
+    from tabular.functions.scalar.temporal.strptime import has_offset
 
     directives = _format(format)
     unit = "ns" if "%9f" in directives else "us"

@@ -12,8 +12,8 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.functions.signatures import require
-from tabular.functions.temporal.ticks import DAY, NANOSECONDS_IN, require_moment, tick_of
+from tabular.functions.scalar.arguments import require
+from tabular.functions.scalar.temporal.ticks import DAY, NANOSECONDS_IN, require_moment, tick_of
 from tabular.plan import calls
 from tabular.plan.expr.namespaces.namespace import Namespace
 from tabular.plan.literals import constant

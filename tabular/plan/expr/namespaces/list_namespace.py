@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tabular.column import types
 from tabular.dtypes import DType
 from tabular.errors import SchemaError
-from tabular.functions.signatures import item_type
+from tabular.functions.scalar.arguments import item_type
 from tabular.plan import calls
 from tabular.plan.expr.base import as_expr
 from tabular.plan.expr.namespaces.namespace import Namespace

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tabular.errors import SchemaError
-from tabular.functions.signatures import require_string
+from tabular.functions.scalar.arguments import require_string
 from tabular.plan.expr.base import Named
 from tabular.plan.expr.namespaces.namespace import Namespace
 

@@ -5,7 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tabular.column import types
-from tabular.functions.strings.matches import check_regex, from_dollars, group_template, is_plain
+from tabular.functions.scalar.strings.matches import (
+    check_regex,
+    from_dollars,
+    group_template,
+    is_plain,
+)
 from tabular.plan import calls
 from tabular.plan.terms import Const, Term
 

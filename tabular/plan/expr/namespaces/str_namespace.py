@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.functions.signatures import require_text
+from tabular.functions.scalar.arguments import require_text
 from tabular.plan import calls
 from tabular.plan.expr.base import as_expr
 from tabular.plan.expr.namespaces.namespace import Namespace
@@ -208,8 +208,8 @@ class StringNamespace(Namespace):
         ambiguous: str = "raise",
     ) -> Expr:
         """`to_date`, `to_time` or `to_datetime`, as the type says."""
-        from tabular.functions.temporal.reading import has_offset
-        from tabular.functions.temporal.zones import check_zone
+        from tabular.functions.scalar.temporal.convert_zone import check_zone
+        from tabular.functions.scalar.temporal.strptime import has_offset
 
         kind = types.as_type(dtype)
         if format is None:

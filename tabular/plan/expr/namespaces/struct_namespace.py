@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tabular.column import Schema
 from tabular.errors import SchemaError
-from tabular.functions.structs import fields_of
+from tabular.functions.scalar.structs import fields_of
 from tabular.plan import calls
 from tabular.plan.expr.base import Named, flattened
 from tabular.plan.expr.namespaces.namespace import Namespace

@@ -10,7 +10,7 @@ import numpy as np
 from tabular.errors import SchemaError
 from tabular.plan.expr.base import as_expr
 from tabular.plan.expr.namespaces.namespace import Namespace
-from tabular.tensors.hosting import as_tensor
+from tabular.tensors.from_host import as_tensor
 from tabular.tensors.layout import Axes, as_integer, as_integers
 
 if TYPE_CHECKING:

@@ -1,0 +1,108 @@
+"""The ways in which rows leave for other libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from tabular.column import Batch
+from tabular.frame.base import FrameBase
+from tabular.jit import Array
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Exports(FrameBase):
+    """What `Frame` and `LazyFrame` can both hand over."""
+
+    def batches(
+        self,
+        size: int,
+        *,
+        shuffle: bool = False,
+        seed: int | None = None,
+        pad: float | str | bytes | Mapping[str, Any] | None = None,
+        shard: tuple[int, int] = (0, 1),
+        drop_last: bool = False,
+        framework: Literal["numpy", "torch", "tensorflow"] = "numpy",
+        buffer_rows: int = 65_536,
+    ) -> Iterator[dict[str, Any]]:
+        """One pass over the rows, `size` at a time, as dicts of arrays that are yours to write.
+
+        Lists are filled out with `pad` to the longest in the batch, and `NAME_mask` marks their
+        real items. `shard=(rank, world)` keeps one of `world` parts that share no row. A query
+        streams, and shuffles within a buffer of `buffer_rows`. A null is an error.
+
+        >>> import tabular as tb
+        >>> batch = next(tb.Frame({"ids": [[7, 8], [9]]}).batches(2, pad=0))
+        >>> batch["ids"].tolist(), batch["ids_mask"].tolist()
+        ([[7, 8], [9, 0]], [[True, True], [True, False]])
+        """
+        from tabular.frame.batches import Dealer
+        from tabular.frame.collate import Collator
+
+        dealer = Dealer(size, shuffle, seed, shard, drop_last, buffer_rows)
+        return map(Collator(self.schema, pad, framework), dealer.deal(self._plan))
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """The rows as an Arrow stream. A query runs as the stream is read, and not before."""
+        import pyarrow as pa
+
+        from tabular.column.arrow import export_batch, schema_to_arrow
+        from tabular.frame.batches import streamed
+
+        stored = schema_to_arrow(self.schema)
+        batches = (export_batch(batch, stored) for batch in streamed(self._plan) if len(batch))
+        reader = pa.RecordBatchReader.from_batches(stored, batches)
+        return reader.__arrow_c_stream__(requested_schema)
+
+
+class FrameExports(Exports):
+    """What only rows in memory can."""
+
+    @property
+    def _batch(self) -> Batch:
+        raise NotImplementedError
+
+    def to_arrow(self) -> pa.Table:
+        """A pyarrow table that shares the frame's memory where the layouts agree."""
+        import pyarrow as pa
+
+        from tabular.column.arrow import batch_to_arrow
+
+        return pa.Table.from_batches([batch_to_arrow(self._batch, self.schema)])
+
+    def to_pandas(self) -> Any:
+        """A pandas copy. Integers with nulls stay integers, and a null does not become NaN."""
+        from tabular.frame.pandas_frames import to_pandas
+
+        return to_pandas(self._batch, self.schema)
+
+    def to_numpy(self, *, structured: bool = False) -> Array:
+        """A new matrix of the numbers, with a row for each row; or a structured array of anything.
+
+        A null among numbers, or an integer that the matrix's dtype would round, is an error.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"x": [1, 2], "y": [0.5, 1.5]}).to_numpy()
+        array([[1. , 0.5],
+               [2. , 1.5]])
+        """
+        from tabular.frame.matrices import as_matrix, as_records
+
+        return as_records(self._batch) if structured else as_matrix(self._batch)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        # Without this NumPy would iterate over the columns, and give the matrix transposed.
+        if copy is False:
+            raise ValueError("a frame cannot become an array without a copy")
+        return self.to_numpy() if dtype is None else self.to_numpy().astype(dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tabular.frame.pickling import reduced
+
+        return reduced(self._batch, self.schema)
+
+    def __copy__(self) -> Self:
+        return self

@@ -1,0 +1,227 @@
+"""The verbs that put two frames side by side."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any, Literal, Self
+
+from tabular.column import FixedColumn, Schema, types
+from tabular.column.attrs_merge import join_attrs, merge_attrs
+from tabular.errors import SchemaError
+from tabular.frame.base import FrameBase
+from tabular.functions.scalar.arguments import require_choice, require_string
+from tabular.plan import calls, node_builder, nodes
+from tabular.plan.expr.base import bind_each
+from tabular.plan.literals import constant
+from tabular.plan.terms import Ref, Term, substitute
+
+How = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
+
+
+class _Sides:
+    """Two frames about to be joined, the right one's columns renamed out of the left one's way."""
+
+    def __init__(self, left: FrameBase, right: Any, suffix: str) -> None:
+        if not isinstance(right, FrameBase):
+            raise SchemaError(f"can only join a frame, not a {type(right).__name__}")
+        require_string("suffix", suffix)
+        self.left, self._original, self._suffix = left._plan, right._plan, suffix
+        self._renamed: dict[str, str] = {}
+        for name in right.schema:
+            free = name not in left.schema
+            self._renamed[name] = (
+                name if free else node_builder.unused_name(f"{name}_", left.schema, right.schema)
+            )
+        refs = self._original.refs()
+        self.right = nodes.Project(
+            self._original, {self._renamed[name]: refs[name] for name in refs}
+        )
+
+    def keys(self, on: Any, left_on: Any, right_on: Any, word: str) -> list[tuple[Term, Term]]:
+        """Pairs of keys as the caller wrote them, before any cast."""
+        sided = (left_on is not None) + (right_on is not None)
+        if sided == 1 or (sided and on is not None):
+            raise SchemaError(f"give either {word}, or both of its left and right forms")
+        if on is None and left_on is None:
+            return []
+        left = bind_each(self.left.schema, [left_on if on is None else on])
+        right = bind_each(self._original.schema, [right_on if on is None else on])
+        if len(left) != len(right):
+            raise SchemaError(f"cannot join {len(left)} keys with {len(right)}")
+        for a, b in zip(left, right, strict=True):
+            node_builder.join_keys(a.term, b.term)  # so that an error has the caller's names
+        refs = {old: self.right.ref(new) for old, new in self._renamed.items()}
+        return [(a.term, substitute(b.term, refs)) for a, b in zip(left, right, strict=True)]
+
+    def columns(
+        self, left_out: Sequence[Term] = (), merged: Mapping[Term, Term] | None = None
+    ) -> dict[str, Term]:
+        """The result's columns: the left ones, then the right ones with a suffix where needed."""
+        terms = {
+            name: (merged or {}).get(ref, ref)
+            for name, ref in self.left.refs().items()
+            if ref not in left_out
+        }
+        taken = set(terms)
+        for old, new in self._renamed.items():
+            if (ref := self.right.ref(new)) not in left_out:
+                name = old + self._suffix if old in taken else old
+                if name in terms:
+                    raise SchemaError(
+                        f"the join would have two columns named {name!r}; pass another suffix"
+                    )
+                terms[name] = ref
+        return terms
+
+    def result(
+        self, joined: nodes.Plan, terms: Mapping[str, Term], merged: Sequence[tuple[Term, Term]]
+    ) -> nodes.Plan:
+        """The join's columns. Keys that were `merged` into one keep no unit that they differ in."""
+        plain = nodes.Project(joined, terms)
+        notes, known = dict(plain.schema.column_attrs), joined.schema.column_attrs
+        for name, term in terms.items() if known else ():
+            for pair in merged:
+                sides = [known.get(key.name, {}) for key in pair if isinstance(key, Ref)]
+                if term in pair:
+                    own = sides[pair.index(term)]
+                    kept = join_attrs(own, sides[1 - pair.index(term)], f"key {name!r}")
+                    notes[name] = {attr: kept[attr] for attr in own if attr in kept}
+                elif not isinstance(term, Ref) and name == getattr(pair[0], "name", None):
+                    notes[name] = merge_attrs(sides, f"key {name!r}", stacked=False)
+        attrs = join_attrs(self.left.schema.attrs, self.right.schema.attrs, "these frames")
+        notes = {name: found for name, found in notes.items() if found}
+        return plain.but(labels=Schema(plain.schema, attrs, notes))
+
+    def condition(self, conditions: Any) -> Term | None:
+        """An expression in the names that the result would have with all its columns."""
+        if conditions is None:
+            return None
+        columns = self.columns()
+        schema = Schema({name: term.type for name, term in columns.items()})
+        term = calls.all_of(named.term for named in bind_each(schema, [conditions]))
+        return substitute(node_builder.row_by_row(term, "a join's condition"), columns)
+
+
+def _comparable(pairs: Sequence[tuple[Term, Term]]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+    cast = [node_builder.join_keys(*pair) for pair in pairs]
+    return tuple(left for left, _ in cast), tuple(right for _, right in cast)
+
+
+def _plain(pairs: Sequence[tuple[Term, Term]]) -> list[tuple[Term, Term]]:
+    """The pairs of bare columns, of which neither is in another pair."""
+    keys = [key for pair in pairs for key in pair]
+    return [pair for pair in pairs if all(isinstance(x, Ref) and keys.count(x) == 1 for x in pair)]
+
+
+class JoinVerbs(FrameBase):
+    def join(
+        self,
+        other: FrameBase,
+        on: Any = None,
+        how: How = "inner",
+        *,
+        left_on: Any = None,
+        right_on: Any = None,
+        condition: Any = None,
+        suffix: str = "_right",
+        coalesce: bool | None = None,
+        nulls_equal: bool = False,
+    ) -> Self:
+        """The pairs of rows whose keys are equal, and for which `condition` is true.
+
+        "left", "right" and "full" keep the rows of that side that have no match; "semi" and "anti"
+        keep the left rows that have one or have none; "cross" takes no keys. A null key matches
+        nothing unless `nulls_equal`. A right column whose name is taken gets `suffix`, in
+        `condition` too. Each pair of key columns becomes one if `coalesce`, which is the default
+        for all but a full join. A left join keeps the order of the left rows.
+
+        >>> import tabular as tb
+        >>> runs = tb.Frame({"id": [1, 2, None], "loss": [0.5, 0.25, 0.75]})
+        >>> runs.join(tb.Frame({"id": [2], "tag": ["best"]}), on="id", how="left").to_dict()
+        {'id': [1, 2, None], 'loss': [0.5, 0.25, 0.75], 'tag': [None, 'best', None]}
+        """
+        require_choice("how", how, ("inner", "left", "right", "full", "semi", "anti", "cross"))
+        sides = _Sides(self, other, suffix)
+        pairs = sides.keys(on, left_on, right_on, "on")
+        if how == "cross" and pairs:
+            raise SchemaError("a cross join takes no keys")
+        if how != "cross" and not pairs and condition is None:
+            raise SchemaError("a join needs keys in on=, or a condition; or else how='cross'")
+        left_keys, right_keys = _comparable(pairs)
+        inputs: tuple[Any, Any, Any, Any] = sides.left, sides.right, left_keys, right_keys
+        if how == "right":
+            inputs = sides.right, sides.left, right_keys, left_keys
+        kind: nodes.JoinKind = "inner" if how == "cross" else "left" if how == "right" else how
+        equal = frozenset(range(len(pairs)) if nulls_equal else ())
+        joined = nodes.Join(*inputs, kind, sides.condition(condition), equal)
+        if how in ("semi", "anti"):
+            return self._then(joined)
+        merging = _plain(pairs) if (how != "full" if coalesce is None else coalesce) else []
+        left_out = [left if how == "right" else right for left, right in merging]
+        merged = {left: calls.coalesce(left, right) for left, right in merging if how == "full"}
+        return self._then(sides.result(joined, sides.columns(left_out, merged), merging))
+
+    def join_where(self, other: FrameBase, *conditions: Any, suffix: str = "_right") -> Self:
+        """The pairs of rows for which every condition is true; see `join`."""
+        return self.join(other, condition=list(conditions) or None, suffix=suffix)
+
+    def join_asof(
+        self,
+        other: FrameBase,
+        *,
+        on: Any = None,
+        left_on: Any = None,
+        right_on: Any = None,
+        by: Any = None,
+        by_left: Any = None,
+        by_right: Any = None,
+        strategy: Literal["backward", "forward", "nearest"] = "backward",
+        tolerance: float | dt.timedelta | None = None,
+        allow_exact_matches: bool = True,
+        suffix: str = "_right",
+    ) -> Self:
+        """Each left row with the last right row at or before it, among those with equal `by`.
+
+        "forward" takes the first at or after it, and "nearest" the closer of the two or on a tie
+        the earlier, if it is within `tolerance`. `on` is a number or a time. Neither frame need
+        be sorted.
+        """
+        require_choice("strategy", strategy, ("backward", "forward", "nearest"))
+        sides = _Sides(self, other, suffix)
+        positions = sides.keys(on, left_on, right_on, "on")
+        if len(positions) != 1:
+            raise SchemaError("an as-of join needs exactly one key in on=")
+        groups = sides.keys(by, by_left, by_right, "by")
+        left, right = node_builder.asof_keys(*positions[0])
+        joined = nodes.AsofJoin(
+            sides.left,
+            sides.right,
+            *_comparable(groups),
+            left,
+            right,
+            strategy,
+            allow_exact_matches,
+            None if tolerance is None else _ticks(tolerance, left),
+        )
+        merging = _plain(groups if on is None else groups + positions)
+        return self._then(sides.result(joined, sides.columns([key for _, key in merging]), merging))
+
+
+def _ticks(tolerance: float | dt.timedelta, key: Term) -> float:
+    """A distance in the key's own unit."""
+    if not isinstance(tolerance, dt.timedelta if types.is_temporal(key.type) else Real):
+        wanted = "a timedelta" if types.is_temporal(key.type) else "a number"
+        raise SchemaError(f"the tolerance for a key of {key.type} must be {wanted}")
+    if not isinstance(tolerance, dt.timedelta):
+        return tolerance
+    if key.type is types.date:
+        return tolerance.days
+    column = constant(tolerance, types.Duration("us")).column
+    assert isinstance(column, FixedColumn)
+    return (
+        int(column.values.numpy()[0])
+        * types.TICKS_PER_SECOND[getattr(key.type, "unit", "ns")]
+        // 10**6
+    )

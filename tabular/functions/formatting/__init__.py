@@ -1,5 +1,0 @@
-"""Writing values as text: kernels for one value, and functions for whole columns."""
-
-from tabular.functions.formatting.columns import to_json, to_text
-
-__all__ = ["to_json", "to_text"]

@@ -1,0 +1,1 @@
+"""Scalar functions on whole columns: casts, text, time, decimals, lists and structs."""

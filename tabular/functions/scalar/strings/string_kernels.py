@@ -1,0 +1,200 @@
+"""Text as kernels see it, and the steps that most functions of text share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabular.column import BytesColumn, Column, types
+from tabular.column.broadcast import row_step
+from tabular.column.concat import concat
+from tabular.column.take import take
+from tabular.column.to_python import to_python
+from tabular.devices.cpu import empty
+from tabular.devices.system_memory import installed_memory
+from tabular.dtypes import DataType
+from tabular.errors import ComputeError, LimitError, SchemaError
+from tabular.functions.scalar.arguments import require_integers, require_text
+from tabular.functions.scalar.spans import offsets_of
+from tabular.jit import Array, Scalar, i64, kernel
+from tabular.jit.language import bitmask, copy, load_vector, store, trailing_zeros
+
+_LANES = 32
+_SURELY_FITS = 1 << 28
+
+
+class Text(NamedTuple):
+    """A column's rows. `step` is 0 if one row stands for all, else 1."""
+
+    offsets: Array
+    data: Array
+    step: int
+
+
+def text_of(column: BytesColumn) -> Text:
+    return Text(column.offsets.numpy(), column.data.numpy(), row_step(column))
+
+
+def from_texts(result: DataType) -> Callable[..., DataType]:
+    """The type rule of a function whose arguments are all strings."""
+
+    def result_type(*kinds: DataType, **options: Any) -> DataType:
+        require_text(*kinds)
+        return result
+
+    return result_type
+
+
+def from_text_and_counts(kind: DataType, *counts: DataType, **options: Any) -> DataType:
+    require_text(kind)
+    require_integers(*counts)
+    return types.string
+
+
+def used_bytes(column: BytesColumn) -> Array:
+    return column.data.numpy()[slice(*column.span)]
+
+
+def is_ascii(column: BytesColumn) -> bool:
+    return bool(used_bytes(column).max(initial=0) < 128)
+
+
+def characters_in(data: Array, starts: Array, stops: Array) -> Array:
+    """How many characters each span has."""
+    counts = empty(len(starts), np.int64)
+    _count_characters(data, starts, stops, counts)
+    return counts
+
+
+def lengths_of(column: BytesColumn) -> Array:
+    """How many characters each row has."""
+    offsets, data, _ = text_of(column)
+    return np.diff(offsets) if is_ascii(column) else characters_in(data, offsets[:-1], offsets[1:])
+
+
+def pieces(data: Array, starts: Array, stops: Array) -> BytesColumn:
+    """A string for each span of the data."""
+    offsets = offsets_of(stops - starts)
+    out = empty(int(offsets[-1]), np.uint8)
+    _copy_pieces(data, np.ascontiguousarray(starts), offsets, out)
+    return BytesColumn(types.string, offsets, out)
+
+
+def check_room(nbytes: float) -> None:
+    """Refuse to build more text than the machine could hold."""
+    if nbytes > _SURELY_FITS and nbytes > installed_memory():
+        raise LimitError(f"the result would be {nbytes / 1e9:.3g} GB of text, more than the memory")
+
+
+def by_setting(apply: Callable[..., Column], text: BytesColumn, *settings: Column) -> Column:
+    """`apply(rows, *values)` for each distinct choice of some arguments, such as a pattern.
+
+    Some row of `text` must not be null, and it must be null wherever a setting is.
+    """
+    try:
+        if all(len(setting) == 1 for setting in settings):
+            return apply(text, *(to_python(setting)[0] for setting in settings))
+        values = [to_python(each) * (len(text) if len(each) == 1 else 1) for each in settings]
+        groups: dict[tuple[Any, ...], list[int]] = {}
+        for row, choice in enumerate(zip(*values, strict=True)):
+            if text.valid is None or text.valid[row]:
+                groups.setdefault(choice, []).append(row)
+        parts = [apply(take(text, np.array(rows)), *choice) for choice, rows in groups.items()]
+    except SchemaError as error:  # the setting was a row's, and not known beforehand
+        raise ComputeError(str(error)) from None
+    order, places = np.concatenate(list(groups.values())), np.full(len(text), -1)
+    places[order] = np.arange(len(order))
+    return take(concat(parts), places, nullable=True)
+
+
+@kernel
+def span(text: Text, row: int) -> tuple[int, int]:
+    return text.offsets[row * text.step], text.offsets[row * text.step + 1]
+
+
+@kernel
+def continues(byte: Scalar) -> Scalar:
+    """Whether a byte is not the first of its character."""
+    return byte & 0xC0 == 0x80
+
+
+@kernel
+def forward(data: Array, position: int, stop: int, characters: int) -> int:
+    """The position some characters on, or `stop`."""
+    while characters > 0 and position < stop:
+        position += 1
+        while position < stop and continues(data[position]):
+            position += 1
+        characters -= 1
+    return position
+
+
+@kernel
+def backward(data: Array, start: int, position: int, characters: int) -> int:
+    """The position some characters back, or `start`."""
+    while characters > 0 and position > start:
+        position -= 1
+        characters -= i64(not continues(data[position]))
+    return position
+
+
+@kernel
+def holds_at(data: Array, position: int, needle: Array) -> bool:
+    """Whether the needle is at a position that has room for it."""
+    k = 0
+    while k < len(needle) and data[position + k] == needle[k]:
+        k += 1
+    return k == len(needle)
+
+
+@kernel
+def find(data: Array, start: int, stop: int, needle: Array) -> int:
+    """Where the needle first is within a span, or -1."""
+    size = len(needle)
+    if size == 0:
+        return start
+    latest, half = stop - size, size >> 1
+    first, middle, last = needle[0], needle[half], needle[size - 1]
+    while start <= latest and start + size + _LANES <= len(data):
+        hits = bitmask(
+            (load_vector(data, start, _LANES) == first)
+            & (load_vector(data, start + half, _LANES) == middle)
+            & (load_vector(data, start + size - 1, _LANES) == last)
+        )
+        while hits:
+            position = start + i64(trailing_zeros(hits))
+            if position <= latest and holds_at(data, position, needle):
+                return int(position)
+            hits &= hits - 1
+        start += _LANES
+    for position in range(start, latest + 1):
+        if holds_at(data, position, needle):
+            return position
+    return -1
+
+
+@kernel
+def append(out: Array, position: int, data: Array, start: int, stop: int) -> int:
+    """Copy a span to a position, and say where it ends. Bytes after that may be overwritten."""
+    if stop - start <= _LANES and start + _LANES <= len(data) and position + _LANES <= len(out):
+        store(out, position, load_vector(data, start, _LANES))
+    else:
+        copy(out, position, data, start, stop - start)
+    return position + stop - start
+
+
+@kernel
+def _copy_pieces(data: Array, starts: Array, offsets: Array, out: Array) -> None:
+    for i in range(len(starts)):
+        append(out, offsets[i], data, starts[i], starts[i] + offsets[i + 1] - offsets[i])
+
+
+@kernel
+def _count_characters(data: Array, starts: Array, stops: Array, counts: Array) -> None:
+    for i in range(len(counts)):
+        count = 0
+        for position in range(starts[i], stops[i]):
+            count += i64(not continues(data[position]))
+        counts[i] = count

@@ -1,0 +1,1 @@
+"""The SQL binder: resolves names, and turns expressions into typed terms."""

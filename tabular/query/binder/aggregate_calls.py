@@ -1,0 +1,171 @@
+"""Calls that read several rows: aggregates and window functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from tabular.errors import SchemaError
+from tabular.plan import calls
+from tabular.plan.literals import constant
+from tabular.plan.terms import Extent, Reduce, Ref, SortKey, Term, Window, contains, rewrite, walk
+from tabular.plan.window_terms import window
+from tabular.query.binder.placeholders import Refined, Unnest
+from tabular.query.binder.scalar_calls import bind_arguments
+from tabular.query.binder.scope import Outer
+from tabular.query.binder.window_spec import Over, bind_over
+from tabular.query.errors import unsupported
+from tabular.query.functions.registry import AGGREGATES, WINDOWS
+from tabular.query.parser.call_syntax import WrittenCall
+
+if TYPE_CHECKING:
+    from tabular.query.binder.expressions import Binder
+
+_ORDER_MATTERS = ("first", "last", "list", "join", "mode", "min_by", "max_by")
+_REPEATS_DO_NOT_MATTER = ("min", "max", "n_unique")
+_ORDERED_SETS = ("percentile_cont", "percentile_disc", "quantile_cont", "quantile_disc", "mode")
+
+
+def reads_many_rows(written: WrittenCall) -> bool:
+    return written.name in WINDOWS or written.name in AGGREGATES
+
+
+def call(binder: Binder, written: WrittenCall) -> Term:
+    if written.name in WINDOWS or ("OVER" in written.clauses and written.name in ("first", "last")):
+        return _window_function(binder, written)
+    return _aggregate(binder, written)
+
+
+# Aggregates
+
+
+def _aggregate(binder: Binder, written: WrittenCall) -> Term:
+    clauses = written.clauses
+    over = bind_over(binder, clauses["OVER"]) if "OVER" in clauses else None
+    if over:
+        written.refuse_all_but("OVER", "FILTER", "DISTINCT")
+    else:
+        written.refuse_all_but("FILTER", "DISTINCT", "ORDER BY", "WITHIN GROUP")
+        binder = binder.among_columns()
+    arguments, named = bind_arguments(written.arguments, binder.term)
+    where = binder.condition(clauses["FILTER"].expression.this) if "FILTER" in clauses else None
+    order = [binder.sort_key(x) for x in clauses.get("ORDER BY", exp.Order()).expressions]
+    if "WITHIN GROUP" in clauses:
+        arguments, order = _within_group(binder, written, arguments)
+    inputs = [*arguments, *named.values(), *([where] if where else []), *(x.term for x in order)]
+    _refuse_nesting(inputs, (Window, Unnest) if over else (Window, Unnest, Reduce))
+    if "DISTINCT" in clauses and not arguments:
+        raise SchemaError("DISTINCT needs a value")
+    if where is not None:
+        where = calls.as_test(where)
+        arguments = [
+            calls.choose(where, x, constant(None)) if calls.can_fail(x) and contains(x, Ref) else x
+            for x in arguments
+        ]
+    distinct = tuple(arguments) if "DISTINCT" in clauses else ()
+
+    def finish(part: Term) -> Term | None:
+        if not isinstance(part, Reduce):
+            return None
+        refined = _refined(part, where, distinct, order, counts=written.name == "count")
+        return _over(refined, over) if over else _at_its_level(binder, refined)
+
+    return rewrite(AGGREGATES[written.name].call(written.name, arguments, named), finish)
+
+
+def _refuse_nesting(terms: Sequence[Term], kinds: tuple[type[Term], ...]) -> None:
+    if any(isinstance(part, kinds) for part in walk(*terms)):
+        what = "an aggregate, a window function" if Reduce in kinds else "a window function"
+        raise SchemaError(f"this call cannot contain {what} or UNNEST; use a subquery")
+
+
+def _within_group(
+    binder: Binder, written: WrittenCall, arguments: list[Term]
+) -> tuple[list[Term], list[SortKey]]:
+    node = written.clauses["WITHIN GROUP"]
+    order = [binder.sort_key(item) for item in node.expression.expressions]
+    if written.name not in _ORDERED_SETS or len(order) != 1 or "ORDER BY" in written.clauses:
+        raise unsupported(f"WITHIN GROUP of this form with {written.name}()", node)
+    if order[0].descending:
+        raise unsupported("DESC in WITHIN GROUP", node)
+    return [order[0].term, *arguments], []
+
+
+def _refined(
+    part: Reduce,
+    where: Term | None,
+    distinct: tuple[Term, ...],
+    order: Sequence[SortKey],
+    counts: bool,
+) -> Reduce:
+    if where is not None:
+        part = replace(part, where=calls.all_of([where, part.where]) if part.where else where)
+    if distinct and counts:
+        part = replace(part, function="n_unique")
+    distinct = () if part.function in _REPEATS_DO_NOT_MATTER else distinct
+    order = order if part.function in _ORDER_MATTERS else ()
+    if not distinct and not order:
+        return part
+    parts = part.type, part.function, part.arguments, part.options, part.where
+    return Refined(*parts, distinct, tuple(order))
+
+
+def _at_its_level(binder: Binder, aggregate: Reduce) -> Term:
+    """An aggregate of nothing but an outer query's columns belongs to that query."""
+    read = [part for part in walk(aggregate) if isinstance(part, Ref)]
+    if not read or not all(isinstance(part, Outer) for part in read):
+        return aggregate
+    borders = {part.border for part in read if isinstance(part, Outer)}
+    border = next(each for each in binder.scope.surroundings.borders() if each in borders)
+    outside = rewrite(aggregate, border.arguments.get)
+    _refuse_nesting(outside.children, (Window, Unnest, Reduce))
+    return border.capture(outside)
+
+
+# Windows
+
+
+def _over(aggregate: Reduce, over: Over) -> Term:
+    where = aggregate.where
+    if isinstance(aggregate, Refined):
+        if over.extent is not None and over.extent != Extent("groups", None, 0):
+            raise SchemaError("DISTINCT with a frame is only supported for count")
+        # The first row with each value is the one that counts, in a running frame too.
+        alike = (*over.partition_by, *aggregate.distinct, *([where] if where else []))
+        number = replace(window("row_number"), partition_by=alike, order_by=over.order_by)
+        where = calls.all_of(
+            [calls.compare("==", number, constant(1)), *([where] if where else [])]
+        )
+    return Window(
+        aggregate.type, aggregate.function, aggregate.arguments, aggregate.options, where, *over
+    )
+
+
+def _window_function(binder: Binder, written: WrittenCall) -> Term:
+    name = written.name + "_value" * (written.name in ("first", "last"))
+    if "OVER" not in written.clauses:
+        raise SchemaError(f"{name} needs OVER (...)")
+    written.refuse_all_but("OVER", "IGNORE NULLS", "RESPECT NULLS")
+    over = bind_over(binder, written.clauses["OVER"])
+    term = WINDOWS[name].call(name, *bind_arguments(written.arguments, binder.term))
+    assert isinstance(term, Window)
+    _refuse_nesting(term.children, (Window, Unnest))
+    extent = over.extent if term.function in ("first", "last", "nth_value") else None
+    term = replace(term, partition_by=over.partition_by, order_by=over.order_by, extent=extent)
+    if "IGNORE NULLS" not in written.clauses:
+        return term
+    if term.function in ("first", "last"):
+        return replace(term, where=calls.is_not_null(term.arguments[0]))
+    if (by := dict(term.options).get("by")) not in (1, -1):
+        advice = "it works with first_value, last_value, and lag and lead by one row"
+        raise unsupported("IGNORE NULLS here", written.clauses["IGNORE NULLS"], advice)
+    value, fill = term.arguments
+    end, extent = (
+        ("last", Extent("rows", None, -1)) if by == 1 else ("first", Extent("rows", 1, None))
+    )
+    keys = over.partition_by, over.order_by
+    nearest = Window(term.type, end, (value,), (), calls.is_not_null(value), *keys, extent)
+    return calls.coalesce(nearest, fill)

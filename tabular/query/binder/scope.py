@@ -1,0 +1,235 @@
+"""What names mean at each place in a query.
+
+Every column in a query's plan has a name of its own, so that joins and subqueries never clash.
+A `Field` ties what the user calls a column to the term that reads it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from sqlglot import exp
+
+from tabular.caching import cached_property
+from tabular.cluster import ClusterChoice
+from tabular.errors import SchemaError, suggestion
+from tabular.plan import nodes
+from tabular.plan.nodes import Plan
+from tabular.plan.terms import Ref, Term
+from tabular.query.binder.parameters import Parameters
+
+
+class Field(NamedTuple):
+    """A `hidden` field, which USING has merged with another, needs its table's name.
+
+    The merged field and all that it hides have the same label in `using`.
+    """
+
+    name: str
+    term: Term
+    table: str = ""
+    hidden: bool = False
+    using: str = ""
+
+
+class Relation(NamedTuple):
+    plan: Plan
+    fields: Sequence[Field]
+
+    @property
+    def terms(self) -> list[Term]:
+        return [each.term for each in self.fields]
+
+
+class Names:
+    """Gives out the names of the plan's columns."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._uses: Counter[str] = Counter()
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._uses[stem] += 1
+            name = f"{stem}_{self._uses[stem] + 1}"
+        self._taken.add(name)
+        return name
+
+    def renamed(self, relation: Relation) -> Relation:
+        """The same rows under names that nothing else in the plan has."""
+        terms = {self.fresh(each.name): each.term for each in relation.fields}
+        plan = relation.plan
+        is_as_it_was = all(type(term) is Ref and term.name == name for name, term in terms.items())
+        if is_as_it_was and len(terms) == len(plan.schema):
+            return relation
+        plan = nodes.Project(plan, terms)
+        pairs = zip(relation.fields, terms, strict=True)
+        return Relation(plan, [each._replace(term=plan.ref(name)) for each, name in pairs])
+
+
+@dataclass(frozen=True)
+class Statement:
+    """What all parts of one statement share. `plan_query` lets an expression plan a subquery."""
+
+    text: str
+    tables: Mapping[str, Any]
+    parameters: Parameters
+    plan_query: Callable[[exp.Expr, Surroundings], Relation]
+    began: datetime = field(default_factory=lambda: datetime.now(UTC))
+    names: Names = field(default_factory=Names)
+    opened: dict[str, Plan] = field(default_factory=dict)
+    #: Where its files are opened and it runs, if not here.
+    cluster: ClusterChoice = None
+
+
+@dataclass(frozen=True, eq=False)
+class Outer(Ref):
+    """In a subquery, a value from the current row of the query around it."""
+
+    border: Border
+
+
+class Border:
+    """The edge of a subquery. It notes each term of `scope` that the subquery reads."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.captured: dict[Term, Outer] = {}
+
+    def capture(self, term: Term) -> Outer:
+        if term not in self.captured:
+            name = self.scope.names.fresh(f"${term.name if isinstance(term, Ref) else 'outer'}")
+            self.captured[term] = Outer(term.type, name, self)
+        return self.captured[term]
+
+    @property
+    def arguments(self) -> dict[Term, Term]:
+        """What each `Outer` stands for."""
+        return {outer: term for term, outer in self.captured.items()}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a query can see before it has a FROM: the CTEs, and the queries around it."""
+
+    statement: Statement
+    ctes: Mapping[str, Relation | None] = field(default_factory=dict)
+    border: Border | None = None
+
+    def borders(self) -> Iterable[Border]:
+        """From the innermost out."""
+        border = self.border
+        while border is not None:
+            yield border
+            border = border.scope.surroundings.border
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A name is one of `preferred`, else a field, else one of `aliases`, else an outer query's.
+
+    In an expression that is one of the `keys` of a GROUP BY, no alias is preferred.
+    """
+
+    surroundings: Surroundings
+    fields: Sequence[Field] = ()
+    aliases: Sequence[Field] = ()
+    preferred: Sequence[Field] = ()
+    keys: Container[Term] = ()
+    windows: Sequence[exp.Window] = ()
+
+    @property
+    def names(self) -> Names:
+        return self.surroundings.statement.names
+
+    def inside(self) -> tuple[Border, Surroundings]:
+        """The surroundings of a subquery at this place."""
+        border = Border(self)
+        return border, replace(self.surroundings, border=border)
+
+    def resolve(self, parts: Sequence[str]) -> tuple[Term, Sequence[str]]:
+        """The column that a dotted name starts with, and the struct fields that follow it."""
+        if found := self._find(parts):
+            return found
+        for border in self.surroundings.borders():
+            if found := border.scope._find(parts):
+                return border.capture(found[0]), found[1]
+        raise SchemaError(self._not_found(parts))
+
+    def of_table(self, table: str) -> list[Field]:
+        tables = spelt_like(table, {each.table for each in self.fields if each.table})
+        return [each for each in self.fields if each.table in tables]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Field]]:
+        index: dict[str, list[Field]] = {}
+        for each in self.fields:
+            index.setdefault(each.name.lower(), []).append(each)
+        return index
+
+    def alike(self, name: str) -> Sequence[Field]:
+        """The fields with this name in any case."""
+        return self._by_name.get(name.lower(), ())
+
+    def column(self, name: str) -> Field | None:
+        """The field with this name, without a table."""
+        return named(name, [x for x in self.alike(name) if not x.hidden])
+
+    def _find(self, parts: Sequence[str]) -> tuple[Term, Sequence[str]] | None:
+        first = parts[0]
+        if len(parts) > 1:
+            candidates = [x for x in self.alike(parts[1]) if x.table]
+            tables = spelt_like(first, {each.table for each in candidates})
+            if found := named(parts[1], [each for each in candidates if each.table in tables]):
+                return found.term, parts[2:]
+        found = named(first, self.preferred) or self.column(first) or named(first, self.aliases)
+        if found is None or (len(parts) > 1 and not hasattr(found.term.type, "fields")):
+            return None
+        return found.term, parts[1:]
+
+    def _not_found(self, parts: Sequence[str]) -> str:
+        scopes = [self, *(border.scope for border in self.surroundings.borders())]
+        visible = [each for scope in scopes for each in (*scope.fields, *scope.aliases)]
+        name = parts[0]
+        if len(parts) == 1:
+            return f"no column {name!r}{suggestion(name, dict.fromkeys(x.name for x in visible))}"
+        if columns := [each.name for each in visible if each.table.lower() == name.lower()]:
+            return f"table {name!r} has no column {parts[1]!r}{suggestion(parts[1], columns)}"
+        tables = dict.fromkeys(each.table for each in visible if each.table)
+        return f"no table or struct {name!r}{suggestion(name, tables)}"
+
+
+def spelt_like(name: str, known: Iterable[str]) -> list[str]:
+    """The name itself if it is known, else those that differ from it only in case."""
+    alike = [each for each in known if each.lower() == name.lower()]
+    return [name] if name in alike else alike
+
+
+def named(name: str, fields: Sequence[Field]) -> Field | None:
+    """The one field that a name means, if any."""
+    spellings = spelt_like(name, (each.name for each in fields))
+    found = [each for each in fields if each.name in spellings]
+    if len({each.term for each in found}) > 1:
+        choices = dict.fromkeys(f"{x.table}.{x.name}" if x.table else x.name for x in found)
+        advice = f"; write {' or '.join(choices)}" if len(choices) > 1 else ""
+        raise SchemaError(f"the column name {name!r} is ambiguous{advice}")
+    return found[0] if found else None
+
+
+def distinct_names(fields: Sequence[Field]) -> list[Field]:
+    """The fields with `_1`, `_2` and so on after each repeated name."""
+    taken, seen = {each.name for each in fields}, set()
+    result = []
+    for each in fields:
+        name, number = each.name, 0
+        while name in seen or (number and name in taken):
+            number += 1
+            name = f"{each.name}_{number}"
+        seen.add(name)
+        result.append(each._replace(name=name))
+    return result

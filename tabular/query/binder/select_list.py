@@ -1,0 +1,127 @@
+"""The list after SELECT: aliases, stars, and UNNEST of a struct."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from tabular.column import types
+from tabular.errors import SchemaError, suggestion
+from tabular.plan.terms import Term
+from tabular.query.binder.column_names import result_name
+from tabular.query.binder.expressions import Binder, field_of
+from tabular.query.binder.scope import Field, Scope, spelt_like
+from tabular.query.errors import QueryError, at
+
+
+class Outputs(NamedTuple):
+    """The result's columns, and those of them that were given a name with AS."""
+
+    fields: list[Field]
+    aliases: list[Field]
+
+
+def bind_outputs(select: exp.Expr, scope: Scope) -> Outputs:
+    if not select.expressions:
+        raise QueryError("SELECT needs at least one column", select, "SELECT")
+    outputs = Outputs([], [])
+    # An item can use the aliases of those before it, so this scope sees the list as it grows.
+    binder = Binder(replace(scope, aliases=outputs.aliases))
+    for item in select.expressions:
+        with at(item):
+            if isinstance(item, exp.Alias):
+                outputs.aliases.append(Field(item.alias, binder.term(item.this)))
+                outputs.fields.append(outputs.aliases[-1])
+            else:
+                outputs.fields.extend(_unnamed(item, binder))
+    if not outputs.fields:
+        raise QueryError("SELECT has no columns left", select.expressions[0])
+    return outputs
+
+
+def _unnamed(item: exp.Expr, binder: Binder) -> list[Field]:
+    if isinstance(item, exp.Star):
+        if not binder.scope.fields:
+            raise SchemaError("* needs a table with columns in FROM")
+        return _edited(_star_fields(binder.scope), item, binder)
+    if isinstance(item, exp.Column) and isinstance(item.this, exp.Star):
+        return _edited(_all_of(item, binder), item.this, binder)
+    if isinstance(item, exp.Dot) and isinstance(item.expression, exp.Star):
+        return _edited(_struct_fields(binder.term(item.this)), item.expression, binder)
+    if isinstance(item, exp.Anonymous) and item.name.lower() == "unnest":
+        arguments = [binder.term(argument) for argument in item.expressions]
+        if len(arguments) == 1 and isinstance(arguments[0].type, types.Struct):
+            return _struct_fields(arguments[0])
+    term = binder.term(item)
+    bare = item.unnest() if isinstance(item, exp.Paren) else item
+    if not isinstance(bare, exp.Column):
+        return [Field(result_name(item), term)]
+    spellings = (x.name for x in binder.scope.alike(bare.name) if x.term == term)
+    return [Field(next(spellings, bare.name), term)]
+
+
+def _star_fields(scope: Scope) -> list[Field]:
+    """A column of USING is listed under each of its tables, and shown at the first that is left."""
+    merged = {each.using: each for each in scope.fields if each.using and not each.hidden}
+    return [
+        merged[each.using]._replace(table=each.table) if each.using else each
+        for each in scope.fields
+        if each.hidden or not each.using
+    ]
+
+
+def _all_of(column: exp.Column, binder: Binder) -> list[Field]:
+    parts = [part.name for part in column.parts[:-1]]
+    if len(parts) == 1 and (fields := binder.scope.of_table(parts[0])):
+        return fields
+    if len(parts) == 1 and binder.scope.column(parts[0]) is None:
+        tables = dict.fromkeys(each.table for each in binder.scope.fields if each.table)
+        raise SchemaError(f"no table or struct {parts[0]!r}{suggestion(parts[0], tables)}")
+    term, path = binder.scope.resolve(parts)
+    for name in path:
+        term = field_of(term, name)
+    return _struct_fields(term)
+
+
+def _struct_fields(term: Term) -> list[Field]:
+    if not isinstance(term.type, types.Struct):
+        raise SchemaError(f".* needs a table or a struct, not {term.type}")
+    return [Field(name, field_of(term, name)) for name, _ in term.type.fields]
+
+
+def _edited(fields: list[Field], star: exp.Star, binder: Binder) -> list[Field]:
+    """A star's columns after its EXCLUDE, REPLACE and RENAME."""
+    edited: dict[int, Field] = dict(enumerate(fields))
+    touched: set[int] = set()
+
+    def meant(name: exp.Expr) -> list[int]:
+        if not isinstance(name, exp.Column | exp.Identifier) or name.args.get("db"):
+            raise QueryError("expected the name of a column", name)
+        table = name.text("table").lower()
+        among = {k: x.name for k, x in enumerate(fields) if not table or x.table.lower() == table}
+        if not (spellings := spelt_like(name.name, among.values())):
+            raise QueryError(
+                f"no column {name.name!r}{suggestion(name.name, among.values())}", name
+            )
+        found = [k for k, spelling in among.items() if spelling in spellings]
+        if touched.intersection(found):
+            raise QueryError(f"column {name.name!r} is named twice after this *", name)
+        touched.update(found)
+        return found
+
+    for name in star.args.get("except_") or ():
+        for k in meant(name):
+            del edited[k]
+    for clause in ("replace", "rename"):
+        for item in star.args.get(clause) or ():
+            if not isinstance(item, exp.Alias):
+                raise QueryError(f"{clause.upper()} needs AS and a name", item)
+            for k in meant(item.args["alias"] if clause == "replace" else item.this):
+                term = binder.term(item.this) if clause == "replace" else fields[k].term
+                edited[k] = Field(item.alias, term)
+    shown: dict[str | int, Field] = {}
+    for k, each in edited.items():
+        shown.setdefault(fields[k].using or k, Field(each.name, each.term))
+    return list(shown.values())

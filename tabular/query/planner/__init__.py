@@ -1,0 +1,1 @@
+"""The SQL planner: turns statements and their clauses into a logical plan."""

@@ -1,0 +1,62 @@
+"""Files as tables and as the targets of COPY, with DuckDB's names for their settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tabular.cluster import ClusterChoice
+from tabular.errors import SchemaError
+from tabular.plan.nodes import Plan
+from tabular.query.binder.sql_types import TYPES
+
+#: The format that each table function reads; None is whichever the file is.
+READERS = {
+    "read": None,
+    **dict.fromkeys(("read_csv", "read_csv_auto"), "csv"),
+    **dict.fromkeys(("read_json", "read_json_auto"), "json"),
+    **dict.fromkeys(("read_ndjson", "read_ndjson_auto"), "jsonl"),
+    **dict.fromkeys(("read_parquet", "parquet_scan"), "parquet"),
+    **{f"read_{x}": x for x in ("arrow", "tfrecord", "hdf5", "onnx", "numpy", "safetensors")},
+}
+_OUR_NAMES = {"delim": "sep", "delimiter": "sep", "separator": "sep", "skip": "skip_rows"}
+_OUR_NAMES |= {"nullstr": "null_values", "decimal_separator": "decimal", "types": "schema"}
+#: A format checks its own settings.
+_COMMON_SETTINGS: dict[str, tuple[type, str]] = {
+    **dict.fromkeys(("format", "key", "on_error"), (str, "text")),
+    "schema": (dict, "written as {'column': 'type'}"),
+    "columns": (list, "a list of names; give their types with schema"),
+    "lossy": (bool, "true or false"),
+    "shards": (int, "a whole number"),
+}
+
+
+def open_file(
+    reader: str, source: Any, settings: Mapping[str, Any], cluster: ClusterChoice
+) -> Plan:
+    from tabular.frame import read_scan
+
+    paths = source if isinstance(source, list) else [source]
+    if not all(isinstance(path, str) for path in paths):
+        raise SchemaError(f"{reader} needs the name of a file, or a list of them")
+    settings, format = our_settings(settings), READERS[reader]
+    if isinstance(schema := settings.get("schema"), dict):
+        settings["schema"] = {name: TYPES.get(str(x).lower(), x) for name, x in schema.items()}
+    if format and "format" in settings:
+        raise SchemaError(f"{reader} takes no format; use read(..., format => ...)")
+    if spare := settings.keys() & {"source", "limits"}:
+        raise SchemaError(f"{spare.pop()} cannot be set from SQL")
+    settings.setdefault("format", format)
+    return read_scan.scan(source, cluster=cluster, **settings)._plan
+
+
+def our_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    ours = {_OUR_NAMES.get(name, name): value for name, value in settings.items()}
+    if len(ours) < len(settings):
+        raise SchemaError("one setting is given under two names")
+    if "cluster" in ours:  # the text of a query never chooses where its rows are sent
+        raise SchemaError("cluster cannot be set from SQL")
+    for name, (kind, described) in _COMMON_SETTINGS.items():
+        if name in ours and not isinstance(ours[name], kind):
+            raise SchemaError(f"{name} must be {described}")
+    return ours

@@ -1,0 +1,264 @@
+"""The FROM clause: its items, and the joins between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from tabular.devices.stack import recursive
+from tabular.errors import SchemaError, suggestion
+from tabular.plan import calls, node_builder, nodes
+from tabular.plan.literals import constant
+from tabular.plan.nodes import Plan
+from tabular.plan.terms import Ref, Term, columns_of, rewrite, walk
+from tabular.query.binder.expressions import Binder, forbid
+from tabular.query.binder.placeholders import Subquery
+from tabular.query.binder.scope import (
+    Border,
+    Field,
+    Names,
+    Relation,
+    Scope,
+    Surroundings,
+    distinct_names,
+)
+from tabular.query.errors import QueryError, at, unsupported
+from tabular.query.functions.arguments import ONE_ROW
+from tabular.query.functions.conditional import compare
+from tabular.query.parser.allowlist import CLAUSES_AROUND
+from tabular.query.planner.decorrelation import Correlation
+from tabular.query.planner.join_conditions import Match, reads_only
+from tabular.query.planner.placeholder_lowering import lowered, where
+from tabular.query.planner.table_refs import plan_table
+
+_ORDERINGS = ("<", "<=", ">", ">=")
+_KINDS: dict[str, nodes.JoinKind] = {"left": "left", "full": "full", "semi": "semi", "anti": "anti"}
+
+
+def plan_from(select: exp.Select, surroundings: Surroundings) -> Relation:
+    joins = select.args.get("joins") or []
+    if source := select.args.get("from_"):
+        return _plan_list(source.this, joins, surroundings)
+    if joins:
+        raise QueryError("a join needs a FROM before it", joins[0])
+    return Relation(ONE_ROW, [])
+
+
+def _plan_list(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: Surroundings) -> Relation:
+    """A comma binds less tightly than JOIN, though sqlglot gives them as one list."""
+    chains: list[tuple[exp.Expr, list[exp.Expr]]] = [(first, [])]
+    for join in joins:
+        if any(value for name, value in join.args.items() if name != "this"):
+            chains[-1][1].append(join)
+        else:
+            chains.append((join.this, []))
+    relation = _plan_chain(*chains[0], surroundings)
+    for item, rest in chains[1:]:
+        border, beside = Scope(surroundings, relation.fields).inside()
+        right = _plan_chain(item, rest, beside)
+        with at(item):
+            plan = _joined(relation.plan, right.plan, "inner", [], border)
+        relation = Relation(plan, [*relation.fields, *right.fields])
+    return relation
+
+
+def _plan_chain(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: Surroundings) -> Relation:
+    relation = _plan_item(first, surroundings)
+    for join in joins:
+        with at(join):
+            relation = _plan_join(relation, join, surroundings)
+    return relation
+
+
+@recursive
+def _plan_item(node: exp.Expr, surroundings: Surroundings) -> Relation:
+    if joins := node.args.get("joins"):
+        node.set("joins", None)
+        try:
+            return _plan_list(node, joins, surroundings)
+        finally:
+            node.set("joins", joins)
+    if (isinstance(node, exp.Subquery) and _is_parenthesised_join(node)) or (
+        isinstance(node, exp.Lateral) and isinstance(node.this, exp.Subquery)
+    ):
+        relation = _plan_item(node.this, surroundings)
+    else:
+        with at(node):
+            relation = plan_table(node, surroundings)
+    return aliased(relation, node.args["alias"]) if node.args.get("alias") else relation
+
+
+def _is_parenthesised_join(node: exp.Subquery) -> bool:
+    inner = node.this
+    if any(map(node.args.get, CLAUSES_AROUND)):
+        return False
+    return isinstance(inner, exp.Subquery | exp.Table) or bool(inner.args.get("alias"))
+
+
+def aliased(relation: Relation, alias: exp.Expr) -> Relation:
+    """The relation under the name of a table, and perhaps with new names for its first columns."""
+    fields = [each for each in relation.fields if not each.hidden]
+    labels = [column.name for column in alias.args.get("columns") or ()]
+    if len(labels) > len(fields):
+        raise QueryError(f"this names {len(labels)} columns, but there are {len(fields)}", alias)
+    labels += [each.name for each in fields[len(labels) :]]
+    renamed = [
+        Field(name, each.term, alias.name) for name, each in zip(labels, fields, strict=True)
+    ]
+    return Relation(relation.plan, distinct_names(renamed))
+
+
+def _plan_join(left: Relation, join: exp.Expr, surroundings: Surroundings) -> Relation:
+    method, kind = join.text("method").upper(), _kind(join)
+    border, beside = Scope(surroundings, left.fields).inside()
+    right = _plan_item(join.this, beside)
+    fields, conditions = [*left.fields, *right.fields], []
+    if on := join.args.get("on"):
+        conditions = calls.parts_of(Binder(Scope(surroundings, fields)).condition(on))
+        forbid(conditions, on, "ON")
+    elif join.args.get("using") or method == "NATURAL":
+        pairs = _shared_columns(left, right, join, surroundings)
+        conditions = [compare("==", a.term, b.term) for a, b in pairs]
+        if method == "ASOF":
+            conditions[-1] = compare(">=", pairs[-1][0].term, pairs[-1][1].term)
+        fields = _merged(fields, pairs, kind, surroundings.statement.names)
+    elif join.text("kind").upper() != "CROSS":
+        raise SchemaError("this join needs ON or USING")
+    if method == "ASOF":
+        return Relation(_asof(left.plan, right.plan, kind, conditions, border), fields)
+    plan = _joined(left.plan, right.plan, kind, conditions, border)
+    return Relation(plan, left.fields if kind in ("semi", "anti") else fields)
+
+
+def _kind(join: exp.Expr) -> str:
+    method, side, kind = (join.text(part).lower() for part in ("method", "side", "kind"))
+    if method in ("", "natural", "asof"):
+        if side and kind in ("", "outer"):
+            return side
+        if kind in ("semi", "anti") and side in ("", "left"):
+            return kind
+        if not side and (kind in ("", "inner") or (kind == "cross" and not method)):
+            return "inner"
+    raise unsupported(" ".join(filter(None, (method, side, kind, "join"))).upper(), join)
+
+
+def _shared_columns(
+    left: Relation, right: Relation, join: exp.Expr, surroundings: Surroundings
+) -> list[tuple[Field, Field]]:
+    scopes = Scope(surroundings, left.fields), Scope(surroundings, right.fields)
+    names = [name.name for name in join.args.get("using") or ()]
+    if not names:
+        names = [x.name for x in left.fields if not x.hidden and scopes[1].column(x.name)]
+        if not names:
+            raise SchemaError("the two sides of this NATURAL JOIN have no column in common")
+
+    def column(scope: Scope, side: str, name: str) -> Field:
+        if found := scope.column(name):
+            return found
+        hint = suggestion(name, (each.name for each in scope.fields))
+        raise SchemaError(f"the {side} side of this join has no column {name!r}{hint}")
+
+    return [
+        (column(scopes[0], "left", x), column(scopes[1], "right", x)) for x in dict.fromkeys(names)
+    ]
+
+
+def _merged(
+    fields: list[Field], pairs: Sequence[tuple[Field, Field]], kind: str, names: Names
+) -> list[Field]:
+    """The fields with one column in the place of each left one of these pairs."""
+    for left, right in dict(pairs).items():
+        term = right.term if kind == "right" else left.term
+        term = calls.coalesce(term, right.term) if kind == "full" else term
+        label, earlier = names.fresh("$using"), {left.using, right.using} - {""}
+        before, fields = fields, []
+        for each in before:
+            if each == left:
+                fields.append(Field(each.name, term, using=label))
+            if each in (left, right):
+                fields += [] if each.using else [each._replace(hidden=True, using=label)]
+            else:
+                fields.append(each._replace(using=label) if each.using in earlier else each)
+    return fields
+
+
+def _joined(left: Plan, right: Plan, kind: str, conditions: list[Term], border: Border) -> Plan:
+    names = border.scope.names
+    if border.captured and kind in ("right", "full"):
+        raise SchemaError(f"the right side of a {kind.upper()} JOIN cannot read the left side")
+    if kind == "right":
+        left, right, kind = right, left, "left"
+    if kind != "inner":
+        left, right, conditions = _subqueries_apart(left, right, conditions, border)
+    if border.captured and kind == "inner" and (plan := _in_place(right, left, border)):
+        return where(plan, calls.all_of(conditions), names) if conditions else plan
+    correlation = Correlation(left, border.arguments, names)
+    match = correlation.match(right)
+    left = correlation.outer
+    if kind != "inner":
+        return match.narrowed(left, conditions).joined(left, _KINDS[kind])
+    plain = [part for part in conditions if not any(isinstance(x, Subquery) for x in walk(part))]
+    match = match.narrowed(left, plain)
+    plan = match._replace(conditions=()).joined(left, "inner")
+    rest = [*match.conditions, *(part for part in conditions if part not in plain)]
+    return where(plan, calls.all_of(rest), names) if rest else plan
+
+
+def _in_place(right: Plan, left: Plan, border: Border) -> Plan | None:
+    """A lateral item that reads no table, such as UNNEST, computed on the left rows themselves."""
+    if right is ONE_ROW:
+        return left
+    if not isinstance(right, nodes.Project | nodes.Explode):
+        return None
+    if (below := _in_place(right.input, left, border)) is None:
+        return None
+    if isinstance(right, nodes.Explode):
+        return replace(right, input=below)
+    terms = {name: rewrite(term, border.arguments.get) for name, term in right.terms.items()}
+    return nodes.Project(below, left.refs() | terms)
+
+
+def _subqueries_apart(
+    left: Plan, right: Plan, conditions: list[Term], border: Border
+) -> tuple[Plan, Plan, list[Term]]:
+    """The sides of an outer join, each with columns for the subqueries of ON that read it."""
+    sides = [left, right]
+    while found := [part for part in walk(*conditions) if isinstance(part, Subquery)]:
+        read = [{name for name in columns_of(found[:1]) if name in side.schema} for side in sides]
+        if all(read):
+            raise SchemaError("in an outer join, a subquery that reads both sides is not supported")
+        k = int(bool(read[1]))
+        sides[k], values = lowered(sides[k], found[:1], border.scope.names)
+        columns: dict[Term, Term] = {found[0]: values[0]}
+        conditions = [rewrite(condition, columns.get) for condition in conditions]
+    return sides[0], sides[1], conditions
+
+
+def _asof(left: Plan, right: Plan, kind: str, conditions: list[Term], border: Border) -> Plan:
+    if kind not in ("inner", "left") or border.captured:
+        raise SchemaError("an ASOF JOIN must be an inner or a left one, and not lateral")
+    left, right, conditions = _subqueries_apart(left, right, conditions, border)
+    match = Match(right).narrowed(left, conditions)
+    parts = calls.compared(match.conditions[0]) if len(match.conditions) == 1 else None
+    if parts and parts[0] in _ORDERINGS and reads_only(parts[1], right):
+        parts = calls.MIRRORED[parts[0]], parts[2], parts[1]
+    is_ordered = parts and parts[0] in _ORDERINGS and not any(key.nulls_equal for key in match.keys)
+    if not (parts and is_ordered and reads_only(parts[1], left) and reads_only(parts[2], right)):
+        raise SchemaError(
+            "an ASOF JOIN needs one of <, <=, > or >= between its sides, and else only ="
+        )
+    test, left_on, right_on = parts
+    found = Ref(constant(True).type, border.scope.names.fresh("$found"))
+    marked = nodes.Project(right, {**right.refs(), found.name: constant(True)})
+    joined = nodes.AsofJoin(
+        left,
+        marked if kind == "inner" else right,
+        tuple(key.left for key in match.keys),
+        tuple(key.right for key in match.keys),
+        *node_builder.asof_keys(left_on, right_on),
+        strategy="backward" if test[0] == ">" else "forward",
+        allow_equal=test.endswith("="),
+    )
+    return nodes.Filter(joined, found) if kind == "inner" else joined

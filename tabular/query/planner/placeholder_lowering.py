@@ -1,0 +1,112 @@
+"""Gives subqueries, windows and UNNEST nodes of their own, leaving terms that work row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tabular.plan import calls, nodes
+from tabular.plan.literals import constant
+from tabular.plan.nodes import Plan
+from tabular.plan.optimiser.rewrite import filtered, terms_of
+from tabular.plan.terms import (
+    Call,
+    Const,
+    Reduce,
+    Term,
+    Window,
+    columns_of,
+    contains,
+    rewrite,
+    walk,
+)
+from tabular.query.binder.placeholders import Subquery, Unnest
+from tabular.query.binder.scope import Names
+from tabular.query.planner.subqueries import as_filtering_join, attach
+
+_PENDING = (Subquery, Window, Unnest)
+
+
+def lowered(plan: Plan, terms: Sequence[Term], names: Names) -> tuple[Plan, list[Term]]:
+    """The plan with a column for each such part, and the terms that read those."""
+    terms = [rewrite(term, _guard_subqueries) for term in terms]
+    while ready := [part for part in walk(*terms) if _is_ready(part)]:
+        columns: dict[Term, Term] = {}
+        for part in ready:
+            if isinstance(part, Subquery):
+                plan, columns[part] = attach(plan, part, names)
+        if windows := {names.fresh(f"${x.function}"): x for x in ready if isinstance(x, Window)}:
+            plan = nodes.Windows(plan, windows)
+            columns |= {window: plan.ref(name) for name, window in windows.items()}
+        if not columns:
+            plan, columns = exploded(plan, [x for x in ready if isinstance(x, Unnest)], names)
+        terms = [rewrite(term, columns.get) for term in terms]
+    return plan, terms
+
+
+def with_windows(plan: Plan, terms: Sequence[Term], names: Names) -> tuple[Plan, list[Term]]:
+    """As `lowered`, for only the windows and what they need."""
+    windows = [part for part in walk(*terms) if isinstance(part, Window)]
+    plan, columns = lowered(plan, windows, names)
+    replacements: dict[Term, Term] = dict(zip(windows, columns, strict=True))
+    return plan, [rewrite(term, replacements.get) for term in terms] if windows else list(terms)
+
+
+def where(plan: Plan, condition: Term, names: Names) -> Plan:
+    """The rows that meet a condition. Parts go before its subqueries unless they need a guard."""
+    parts = calls.parts_of(condition)
+    later: list[Term] = []
+    for part in parts:
+        if contains(part, Subquery) or (later and part.can_fail):
+            later.append(part)
+    plan = filtered(plan, [part for part in parts if part not in later])
+    for part in later:
+        if (joined := as_filtering_join(plan, part, names)) is None:
+            plan, plain = lowered(plan, [part], names)
+            joined = filtered(plan, plain)
+        plan = joined
+    return plan
+
+
+def exploded(plan: Plan, parts: Sequence[Unnest], names: Names) -> tuple[Plan, dict[Term, Term]]:
+    """Lists side by side, the shorter padded with nulls."""
+    lists = {names.fresh("unnest"): part.items for part in parts}
+    widened = nodes.Project(plan, plan.refs() | lists)
+    plan = nodes.Explode(widened, tuple(lists), keep_empty=False, pad=True)
+    return plan, {part: plan.ref(name) for part, name in zip(parts, lists, strict=True)}
+
+
+def _guard_subqueries(term: Term) -> Term | None:
+    """A subquery is joined to all rows, so it gets nulls from those that AND or OR has decided."""
+    if not contains(term, Subquery):
+        return term
+    if not (isinstance(term, Call) and term.function in ("and", "or")):
+        return None
+    left, right = (rewrite(side, _guard_subqueries) for side in term.arguments)
+    undecided = calls.coalesce(
+        calls.negate(left) if term.function == "or" else left, constant(True)
+    )
+
+    def hide(value: Term) -> Term:
+        return value if isinstance(value, Const) else calls.choose(undecided, value, constant(None))
+
+    def guard(part: Term) -> Term | None:
+        if isinstance(part, Reduce | Window):  # it reads other rows, whatever this one's condition
+            return part
+        if isinstance(part, Subquery) and _can_fail_on_input(part):
+            return part.map_children(hide)
+        return None
+
+    return replace(term, arguments=(left, rewrite(right, guard)))
+
+
+def _can_fail_on_input(subquery: Subquery) -> bool:
+    inside = (term for node in nodes.walk_plan(subquery.plan) for term in terms_of(node))
+    outers = columns_of(subquery.outers)
+    return subquery.can_fail or any(x.fails_itself and x.columns & outers for x in walk(*inside))
+
+
+def _is_ready(part: Term) -> bool:
+    return isinstance(part, _PENDING) and not any(
+        isinstance(below, _PENDING) for below in walk(*part.children)
+    )

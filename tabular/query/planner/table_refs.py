@@ -1,0 +1,159 @@
+"""What can stand in FROM: a frame, a CTE, a file, a table function or a subquery."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from sqlglot import exp
+
+from tabular.errors import SchemaError, suggestion
+from tabular.frame.base import FrameBase
+from tabular.plan import nodes
+from tabular.plan.nodes import Plan
+from tabular.plan.window_terms import window
+from tabular.query.binder.expressions import QUERIES, Binder, forbid
+from tabular.query.binder.scalar_calls import bind_arguments, unnest
+from tabular.query.binder.scope import (
+    Field,
+    Relation,
+    Scope,
+    Statement,
+    Surroundings,
+    distinct_names,
+    spelt_like,
+)
+from tabular.query.errors import QueryError, unsupported
+from tabular.query.functions.arguments import ONE_ROW, constant_of, evaluated
+from tabular.query.planner.file_tables import READERS, open_file
+from tabular.query.planner.placeholder_lowering import lowered
+from tabular.query.planner.range_table import Series
+
+TABLE_FUNCTIONS = (*READERS, "range", "generate_series", "unnest")
+
+
+def plan_table(node: exp.Expr, surroundings: Surroundings) -> Relation:
+    """One item of FROM, before its alias."""
+    if isinstance(node, QUERIES):
+        relation = surroundings.statement.plan_query(node, surroundings)
+        return relation._replace(fields=distinct_names(relation.fields))
+    if not isinstance(node, exp.Table | exp.Lateral):
+        raise unsupported("this in FROM", node)
+    if isinstance(node.this, exp.Anonymous) and not node.args.get("db"):
+        relation = _called(node.this, surroundings)
+        return _numbered(relation, surroundings) if node.args.get("ordinality") else relation
+    if node.args.get("ordinality"):
+        raise unsupported("ORDINALITY without a function", node)
+    if isinstance(node.this, exp.Placeholder):
+        path = constant_of(Binder(Scope(surroundings)).term(node.this), str, "a file's name")
+        statement = surroundings.statement
+        return _whole(open_file("read", path, {}, statement.cluster), _stem(path), statement)
+    if not isinstance(node, exp.Table) or not all(
+        isinstance(x, exp.Identifier) for x in node.parts
+    ):
+        raise unsupported("this in FROM", node)
+    return _named(node, surroundings)
+
+
+def _named(node: exp.Table, surroundings: Surroundings) -> Relation:
+    statement, name = surroundings.statement, ".".join(part.name for part in node.parts)
+    if ctes := spelt_like(name, surroundings.ctes):
+        if (cte := surroundings.ctes[ctes[-1]]) is None:
+            raise unsupported("RECURSIVE use of a CTE", node)
+        return statement.names.renamed(cte)
+    found = spelt_like(name, statement.tables)
+    if len(found) > 1:
+        raise SchemaError(f"the table name {name!r} is ambiguous; write {' or '.join(found)}")
+    is_text = statement.text[node.this.meta.get("start", 0)] == "'"
+    if not found and not is_text and not set(name) & set("./"):
+        hint = suggestion(name, [*surroundings.ctes, *statement.tables])
+        raise SchemaError(
+            f"no table {name!r}{hint or '; a file needs single quotes around its name'}"
+        )
+    key = found[0] if found else name
+    if key not in statement.opened:
+        statement.opened[key] = (
+            _plan_of(statement.tables[key], key)
+            if found
+            else open_file("read", key, {}, statement.cluster)
+        )
+    return _whole(statement.opened[key], name if found else _stem(name), statement)
+
+
+def _plan_of(frame: Any, name: str) -> Plan:
+    if isinstance(frame, FrameBase):
+        return frame._plan
+    if hasattr(frame, "__arrow_c_stream__"):
+        from tabular.frame.read_scan import from_arrow
+
+        return from_arrow(frame)._plan
+    raise SchemaError(f"table {name!r} must be a frame, not a {type(frame).__name__}")
+
+
+def _stem(path: str) -> str:
+    return PurePath(path).name.partition(".")[0]
+
+
+def _whole(plan: Plan, table: str, statement: Statement) -> Relation:
+    fields = [Field(name, term, table) for name, term in plan.refs().items()]
+    return statement.names.renamed(Relation(plan, fields))
+
+
+def _called(call: exp.Anonymous, surroundings: Surroundings) -> Relation:
+    name, statement = call.name.lower(), surroundings.statement
+    if name not in TABLE_FUNCTIONS:
+        raise SchemaError(f"no table function {name!r}{suggestion(name, TABLE_FUNCTIONS)}")
+    binder = Binder(Scope(surroundings))
+    if name in READERS:
+        return _whole(_read(name, call.expressions, binder, statement), name, statement)
+    arguments, named = bind_arguments(call.expressions, binder.term)
+    forbid(arguments, call, name)
+    if named:
+        raise SchemaError(f"{name} takes no named arguments")
+    if name != "unnest":
+        bounds = [constant_of(term, int, f"an argument of {name}") for term in arguments]
+        return _whole(nodes.Scan(Series(name, bounds)), name, statement)
+    plan, (items,) = lowered(ONE_ROW, [unnest(arguments)], statement.names)
+    return Relation(plan, [Field("unnest", items, "unnest")])
+
+
+def _read(name: str, arguments: Sequence[exp.Expr], binder: Binder, statement: Statement) -> Plan:
+    if not arguments or isinstance(arguments[0], exp.EQ | exp.Kwarg | exp.PropertyEQ):
+        raise SchemaError(f"{name} needs the name of a file first")
+    source, settings = constant_value(arguments[0], binder), settings_of(arguments[1:], binder)
+    return open_file(name, source, settings, statement.cluster)
+
+
+def settings_of(arguments: Sequence[exp.Expr], binder: Binder) -> dict[str, Any]:
+    """The Python values of arguments written as `name => value`, with `:=` or with `=`."""
+    settings: dict[str, Any] = {}
+    for argument in arguments:
+        if not isinstance(argument, exp.EQ | exp.Kwarg | exp.PropertyEQ):
+            raise QueryError("write this setting as name => value", argument)
+        if (name := argument.this.name.lower()) in settings:
+            raise QueryError(f"{name} is given twice", argument)
+        settings[name] = constant_value(argument.expression, binder)
+    return settings
+
+
+def constant_value(node: exp.Expr, binder: Binder) -> Any:
+    """A setting. A bare word stands for itself, and a list may mix types."""
+    if isinstance(node, exp.Column) and not node.table:
+        return node.name
+    if isinstance(node, exp.Array):
+        return [constant_value(item, binder) for item in node.expressions]
+    if isinstance(node, exp.Struct) and all(
+        isinstance(x, exp.PropertyEQ) for x in node.expressions
+    ):
+        return {x.this.name: constant_value(x.expression, binder) for x in node.expressions}
+    return evaluated(binder.term(node), "a setting").value
+
+
+def _numbered(relation: Relation, surroundings: Surroundings) -> Relation:
+    name = surroundings.statement.names.fresh("ordinality")
+    plan = nodes.Windows(relation.plan, {name: window("row_number")})
+    number = Field(
+        "ordinality", plan.ref(name), relation.fields[0].table if relation.fields else ""
+    )
+    return Relation(plan, [*relation.fields, number])

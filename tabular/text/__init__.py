@@ -1,0 +1,1 @@
+"""Lexers and formatters of numbers, dates and JSON, shared by casts, readers and writers."""
