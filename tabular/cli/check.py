@@ -12,9 +12,9 @@ from tabular.cli.terminal import counted, one_line, show
 from tabular.errors import FormatError, LimitError
 
 if TYPE_CHECKING:
-    from tabular.formats.opening import Opened
     from tabular.formats.protocol import ReadOptions
-    from tabular.formats.sources import Input
+    from tabular.formats.scan.open_inputs import Opened
+    from tabular.formats.storage.sources import Input
 
 
 @click.command("check")
@@ -59,8 +59,8 @@ def _check(found: Input, reader: Reader) -> int:
 
 def _read_everything(opened: Opened, options: ReadOptions) -> str:
     """What the file holds, in words, once all of it has been decoded."""
-    from tabular.formats.dataset import Dataset
     from tabular.formats.protocol import Request, run_pieces
+    from tabular.formats.scan.dataset import Dataset
 
     keys = keys_of(opened, options)
     if "tensors" in keys and opened.format.load_tensors:

@@ -29,13 +29,13 @@ from tabular.cluster import Spread
 from tabular.column import Batch, Schema, types
 from tabular.errors import SchemaError
 from tabular.formats import registry
-from tabular.formats.dataset import Dataset
-from tabular.formats.opening import Opened
-from tabular.formats.output import Output
+from tabular.formats.commit.output import Output
+from tabular.formats.commit.write_rows import write_output
 from tabular.formats.protocol import Piece, ReadOptions, Request, given_piece, run_pieces
 from tabular.formats.read import dataset_of, open_shards
+from tabular.formats.scan.dataset import Dataset
+from tabular.formats.scan.open_inputs import Opened
 from tabular.formats.tensor_files import Tensors, tensor_format
-from tabular.formats.writing import write_output
 from tabular.memory.workspace import Workspace
 
 
@@ -145,7 +145,7 @@ def _convert_table(job: _Job, spread: Spread | None) -> str:
 
 
 def _write_here(job: _Job, dataset: Dataset, schema: Schema) -> int:
-    from tabular.formats.verifying import verify_rows
+    from tabular.formats.commit.verify import verify_rows
 
     def pieces() -> Iterator[Piece]:
         if job.memory_limit is None:  # the engine takes a while to import
@@ -208,7 +208,7 @@ def _tensors_to_carry(job: _Job) -> Tensors | None:
 
 
 def _carry(tensors: Tensors, job: _Job) -> str:
-    from tabular.formats.verifying import verify_tensors
+    from tabular.formats.commit.verify import verify_tensors
 
     output = job.output
     if tensors.left_out and not output.options.lossy:

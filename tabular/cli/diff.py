@@ -14,8 +14,8 @@ from tabular.cli.options import PATH, Reader, debug_option, keys_of, parse_colum
 from tabular.cli.terminal import show
 
 if TYPE_CHECKING:
-    from tabular.formats.opening import Opened
     from tabular.formats.protocol import ReadOptions
+    from tabular.formats.scan.open_inputs import Opened
 
 _SHOWN_ROWS = 10
 
@@ -87,8 +87,8 @@ def _report(
 ) -> bool:
     """Print the differences, and return whether there are any."""
     from tabular.cli.comparing import models, tables
-    from tabular.formats.dataset import Dataset
     from tabular.formats.protocol import Request
+    from tabular.formats.scan.dataset import Dataset
 
     options = reader.options()
     sides = [(name, reader.open_files(reader.find_inputs(name), options)) for name in files]

@@ -40,9 +40,9 @@ def command(
     reader: Reader,
 ) -> None:
     """Print the first rows of each file, reading only its start."""
+    from tabular.formats.commit.write_rows import write_pieces
     from tabular.formats.protocol import given_piece
     from tabular.formats.read import preview_source
-    from tabular.formats.writing import write_pieces
 
     layout = chosen_layout(layout)
     for file in files:

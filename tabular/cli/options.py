@@ -15,9 +15,9 @@ import click
 from tabular.errors import SchemaError
 
 if TYPE_CHECKING:
-    from tabular.formats.opening import Opened
     from tabular.formats.protocol import ReadOptions
-    from tabular.formats.sources import Input, Source
+    from tabular.formats.scan.open_inputs import Opened
+    from tabular.formats.storage.sources import Input, Source
 
 
 def _note_debug(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -235,7 +235,7 @@ class Reader:
     storage_options: dict[str, Any] | None = None
 
     def find_inputs(self, source: Source) -> list[Input]:
-        from tabular.formats.sources import find_inputs
+        from tabular.formats.storage.sources import find_inputs
 
         return find_inputs(source, self.storage_options)
 
@@ -245,8 +245,8 @@ class Reader:
         return read_options(**{**self.settings, **more})
 
     def open_files(self, inputs: Sequence[Input], options: ReadOptions) -> list[Opened]:
-        from tabular.formats.opening import open_inputs
         from tabular.formats.registry import get_format
+        from tabular.formats.scan.open_inputs import open_inputs
 
         format = get_format(self.format) if self.format else None
         return open_inputs(inputs, format, options.rejects)

@@ -20,8 +20,8 @@ from tabular.cli.terminal import counted, one_line, show, show_json, table_size
 from tabular.errors import TabularError
 
 if TYPE_CHECKING:
-    from tabular.formats.dataset import Dataset
     from tabular.formats.protocol import ReadOptions
+    from tabular.formats.scan.dataset import Dataset
 
 _MOST_TABLES = 20
 _LONGEST_VALUE = 80

@@ -15,12 +15,12 @@ from tabular.cluster.job import Job
 from tabular.cluster.shard_writer import Writing, write_files
 from tabular.column import Batch
 from tabular.engine.execute import optimised
-from tabular.formats.file import File
-from tabular.formats.output import Output
+from tabular.formats.commit.output import Output
+from tabular.formats.commit.targets import Files
+from tabular.formats.commit.verify import verify_rows
+from tabular.formats.commit.write_rows import checked_names, write_output
 from tabular.formats.protocol import given_piece
-from tabular.formats.targets import Files
-from tabular.formats.verifying import verify_rows
-from tabular.formats.writing import checked_names, write_output
+from tabular.formats.storage.file import File
 from tabular.plan import nodes
 
 

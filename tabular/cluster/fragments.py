@@ -18,7 +18,7 @@ from tabular.engine import execute
 from tabular.engine.partitioning.ipc import from_ipc, to_ipc
 from tabular.errors import ComputeError
 from tabular.formats.protocol import Piece, run_pieces
-from tabular.formats.splitting import rejects_of_part
+from tabular.formats.scan.workers.split_table import rejects_of_part
 from tabular.plan import nodes
 
 #: Consecutive rows that one task can compute: a plan whose leaves are `Split` or `Received`.

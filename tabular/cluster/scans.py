@@ -11,8 +11,8 @@ from tabular.cluster.exchange import Exchange
 from tabular.cluster.fragments import Held, Packed, Part, Split
 from tabular.cluster.job import Call, Job
 from tabular.column import Batch, Column
-from tabular.formats.dataset import Dataset
-from tabular.formats.splitting import split_table
+from tabular.formats.scan.dataset import Dataset
+from tabular.formats.scan.workers.split_table import split_table
 from tabular.plan import nodes
 
 

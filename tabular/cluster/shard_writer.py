@@ -15,13 +15,13 @@ from tabular.cluster.scans import end_to_end, no_rows, split_scan, stored_bytes
 from tabular.column import Schema
 from tabular.devices.stack import recursive
 from tabular.errors import FormatError
-from tabular.formats.output import Output
+from tabular.formats.commit.output import Output
+from tabular.formats.commit.staging import SharedStaging
+from tabular.formats.commit.verify import verify_rows
+from tabular.formats.commit.write_rows import shard_lengths, write_file, write_pieces
 from tabular.formats.protocol import Piece, Request, Table, run_pieces
 from tabular.formats.read import open_dataset
-from tabular.formats.staging import SharedStaging
-from tabular.formats.stores import shown_url
-from tabular.formats.verifying import verify_rows
-from tabular.formats.writing import shard_lengths, write_file, write_pieces
+from tabular.formats.storage.stores import shown_url
 from tabular.plan import nodes
 from tabular.plan.terms import Ref
 

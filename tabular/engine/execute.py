@@ -64,7 +64,7 @@ def write(
     **options: Any,
 ) -> int:
     """Write the rows, and say how many there were."""
-    from tabular.formats.writing import write_pieces
+    from tabular.formats.commit.write_rows import write_pieces
 
     sources = [file for dataset in _datasets(plan) for file in dataset.files]
     executor, on_host = _prepared(plan, device, memory_limit, optimise=True)

@@ -13,9 +13,9 @@ from tabular.column import Batch, DictionaryColumn, Schema
 from tabular.devices.pool import parallel_stream
 from tabular.dtypes import DataType
 from tabular.errors import FormatError
-from tabular.formats.file import File
 from tabular.formats.limits import Limits, check_fits_memory
 from tabular.formats.rejects import Rejects
+from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace, WorkspacePool
 from tabular.tensors.tensor import Tensor
 

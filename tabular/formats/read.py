@@ -18,13 +18,13 @@ from tabular.column import Batch, types
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError, SchemaError
 from tabular.formats import registry
-from tabular.formats.dataset import Dataset
 from tabular.formats.limits import Limits
-from tabular.formats.opening import Opened, open_if_room, open_inputs
 from tabular.formats.protocol import Format, ReadOptions, Spread
 from tabular.formats.rejects import Rejects
-from tabular.formats.sources import Input, Source, find_inputs
-from tabular.formats.stores import StorageOptions
+from tabular.formats.scan.dataset import Dataset
+from tabular.formats.scan.open_inputs import Opened, open_if_room, open_inputs
+from tabular.formats.storage.sources import Input, Source, find_inputs
+from tabular.formats.storage.stores import StorageOptions
 from tabular.thresholds import thresholds
 
 
@@ -58,7 +58,7 @@ def open_shards(
     most = thresholds.most_kept_copy_bytes
     if spread is None and (opened := open_if_room(inputs, format, rejects, most)):
         return opened
-    from tabular.formats.distant import identify_inputs
+    from tabular.formats.scan.workers.worker_file import identify_inputs
 
     return identify_inputs(inputs, format, rejects, spread or parallel_map)
 
@@ -68,7 +68,7 @@ def dataset_of(
 ) -> Dataset:
     if spread is None and opened[0].file.is_readable_here:
         return Dataset(opened, options)
-    from tabular.formats.worker_dataset import WorkerDataset
+    from tabular.formats.scan.workers.worker_dataset import WorkerDataset
 
     return WorkerDataset(opened, options, spread)
 

@@ -11,8 +11,8 @@ from importlib import import_module
 from typing import Any
 
 from tabular.errors import SchemaError, TabularWarning, suggestion
-from tabular.formats.compression import without_compression_suffix
 from tabular.formats.protocol import Format
+from tabular.formats.storage.compression import without_compression_suffix
 
 #: Format name to module in `tabular_io`. Detection asks in this order: the surest marks first.
 BUILT_IN = {

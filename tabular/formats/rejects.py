@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from tabular.errors import FormatError
-from tabular.formats.file import AccessError
+from tabular.formats.storage.file import AccessError
 
 R = TypeVar("R")
 

@@ -11,15 +11,15 @@ import numpy as np
 
 from tabular.errors import FormatError, SchemaError
 from tabular.formats import registry
-from tabular.formats.detection import HEAD_BYTES
+from tabular.formats.commit.output import Output
+from tabular.formats.commit.targets import Target
 from tabular.formats.limits import Limits
-from tabular.formats.opening import Opened, open_inputs
-from tabular.formats.output import Output
 from tabular.formats.protocol import Format, ReadOptions
 from tabular.formats.read import read_options
-from tabular.formats.sources import Input, Source, find_inputs
-from tabular.formats.stores import StorageOptions
-from tabular.formats.targets import Target
+from tabular.formats.scan.detection import HEAD_BYTES
+from tabular.formats.scan.open_inputs import Opened, open_inputs
+from tabular.formats.storage.sources import Input, Source, find_inputs
+from tabular.formats.storage.stores import StorageOptions
 from tabular.tensors.masks import fill_masks
 from tabular.tensors.tensor import Tensor, adopt
 

@@ -11,7 +11,7 @@ from tabular.devices import Device
 from tabular.engine import execute
 from tabular.engine.execute import DeviceChoice
 from tabular.errors import SchemaError
-from tabular.formats.dataset import Dataset
+from tabular.formats.scan.dataset import Dataset
 from tabular.plan import nodes
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def write(
     if (cluster := chosen_cluster(plan, cluster)) is None:
         return execute.write(plan, target, device, memory_limit, **options)
     from tabular.cluster.cluster_execute import write as write_there
-    from tabular.formats.output import Output
+    from tabular.formats.commit.output import Output
 
     settings = {"format": None, "key": None, "lossy": False, "shards": None, **options}
     format, key, lossy, shards = map(settings.pop, ("format", "key", "lossy", "shards"))

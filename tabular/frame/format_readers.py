@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tabular.formats.limits import Limits
-from tabular.formats.sources import Source
-from tabular.formats.stores import StorageOptions
+from tabular.formats.storage.sources import Source
+from tabular.formats.storage.stores import StorageOptions
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.frame.read_scan import OnError, Types, read, scan

@@ -17,7 +17,7 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Schema
 from tabular.errors import FormatError, SchemaError
 from tabular.formats import protocol, registry
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tabular.frame.eager import Frame
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tabular.errors import SchemaError
-from tabular.formats.dataset import Dataset
 from tabular.formats.limits import Limits
 from tabular.formats.protocol import Request
 from tabular.formats.read import open_dataset
-from tabular.formats.sources import Source
+from tabular.formats.scan.dataset import Dataset
+from tabular.formats.storage.sources import Source
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.plan.nodes import Scan

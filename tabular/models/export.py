@@ -12,8 +12,8 @@ import numpy as np
 
 import tabular
 from tabular.errors import SchemaError, TabularError
-from tabular.formats.output import Output
-from tabular.formats.stores import StorageOptions
+from tabular.formats.commit.output import Output
+from tabular.formats.storage.stores import StorageOptions
 from tabular.models.dynamic_axes import (
     Places,
     find_dynamic_axes,

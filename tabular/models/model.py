@@ -11,8 +11,8 @@ import numpy as np
 from tabular.column import Batch, Schema
 from tabular.dtypes import DType
 from tabular.errors import ComputeError, SchemaError, suggestion
-from tabular.formats.sources import find_input
-from tabular.formats.stores import StorageOptions, is_url
+from tabular.formats.storage.sources import find_input
+from tabular.formats.storage.stores import StorageOptions, is_url
 from tabular.frame.eager import Frame
 from tabular.frame.series import Series
 from tabular.functions.scalar.arguments import require_choice

@@ -16,7 +16,7 @@ from tabular.column import types
 from tabular.devices.pool import thread_count
 from tabular.dtypes import DType
 from tabular.errors import ComputeError, FormatError, SchemaError, TabularError
-from tabular.formats.sources import Input, reading_errors
+from tabular.formats.storage.sources import Input, reading_errors
 from tabular.jit import Array
 from tabular.models.ports import ELEMENT_CODES, ELEMENTS, Port, fitted, sizes_text
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tabular as tb
-from tabular_io.arrow.writing import IpcWriter
+from tabular_io.arrow.writer import IpcWriter
 
 BAD_CSV = "a,b\n1,2\n3,4,5\n6,7\n"
 

@@ -11,7 +11,7 @@ import pytest
 import tabular as tb
 from tabular.cli import tabular
 from tabular.cluster.job import Call, Job
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 
 
 def run(*arguments):

@@ -15,7 +15,7 @@ import pytest
 import tabular as tb
 import tabular_io
 from tabular.devices import host_memory
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tabular.jit import backend, kernel_from_source
 from tests.faults.children import in_child, needs_linux, resident_bytes
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tabular as tb
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tests.faults.children import in_child, needs_linux
 
 pytestmark = needs_linux

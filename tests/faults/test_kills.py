@@ -9,9 +9,9 @@ import threading
 import pytest
 
 import tabular as tb
-from tabular.formats import sources
+from tabular.formats.commit.write_rows import write_pieces
 from tabular.formats.protocol import given_piece
-from tabular.formats.writing import write_pieces
+from tabular.formats.storage import sources
 from tests.faults.children import KILLED, die, in_child, needs_linux
 
 pytestmark = needs_linux

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import tabular as tb
-from tabular.formats import compression, limits
+from tabular.formats import limits
+from tabular.formats.storage import compression
 from tabular.memory import workspace
 from tests.faults.children import in_child, needs_linux, resident_bytes
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import tabular as tb
-from tabular.formats import file
+from tabular.formats.storage import file
 from tests.thresholds import set_thresholds, small
 
 OLD, NEW = (tb.Frame({"code": ["100"] * 200, last: [1] * 200}) for last in "bc")

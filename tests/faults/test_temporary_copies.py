@@ -14,8 +14,9 @@ import pytest
 
 import tabular as tb
 from tabular.devices.pool import using_threads
-from tabular.formats import output, spool, temporary
-from tabular.formats.spool import plain_name
+from tabular.formats.commit import output
+from tabular.formats.storage import spool, temporary
+from tabular.formats.storage.spool import plain_name
 from tests.faults.children import KILLED, die, in_child, needs_linux
 from tests.thresholds import set_thresholds
 

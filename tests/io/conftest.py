@@ -1,6 +1,6 @@
 import pytest
 
-from tabular.formats import file
+from tabular.formats.storage import file
 from tabular.jit import KernelFault
 
 

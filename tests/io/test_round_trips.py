@@ -8,7 +8,7 @@ import tabular as tb
 from tabular import dtypes
 from tabular.column import Batch, types
 from tabular.column.from_python import from_numpy, from_python
-from tabular.formats.verifying import differing_rows
+from tabular.formats.commit.verify import differing_rows
 from tests.io.tensor_tables.support import (
     assert_same_bits,
     every_dtype,

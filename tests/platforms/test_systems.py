@@ -13,7 +13,7 @@ import pytest
 
 import tabular as tb
 from tabular.formats import limits
-from tabular.formats.folders import LocalFolder
+from tabular.formats.storage.folders import LocalFolder
 from tabular.jit import kernel, u8, u32, u64
 from tabular.jit.language import crc32c
 

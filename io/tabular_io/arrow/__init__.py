@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from tabular.column import Schema
-from tabular.formats.file import File
 from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
+from tabular.formats.storage.file import File
 
 FILE_MAGIC = b"ARROW1\0\0"
 CONTINUATION = b"\xff\xff\xff\xff"
@@ -25,13 +25,13 @@ def _is_stream(head: bytes) -> bool:
 
 
 def _open(files: Sequence[File], options: ReadOptions) -> Sequence[Table]:
-    from tabular_io.arrow.reading import IpcTable
+    from tabular_io.arrow.reader import IpcTable
 
     return [IpcTable(file, options) for file in files]
 
 
 def _writer(path: Path, schema: Schema, options: WriteOptions, is_stream: bool) -> Writer:
-    from tabular_io.arrow.writing import IpcWriter
+    from tabular_io.arrow.writer import IpcWriter
 
     return IpcWriter(path, schema, options, is_stream)
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tabular.errors import FormatError
-from tabular.formats.file import AccessError, File
+from tabular.formats.storage.file import AccessError, File
 from tabular_io.arrow import CONTINUATION, FILE_MAGIC
 
 _SCHEMA, _RECORD_BATCH = 1, 3

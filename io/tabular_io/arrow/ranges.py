@@ -15,10 +15,10 @@ import pyarrow as pa
 
 from tabular.devices.pool import parallel_ranges
 from tabular.errors import SchemaError
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tabular.jit import Array, i64, kernel
+from tabular_io.arrow.arrow_table import children_of, pooled
 from tabular_io.arrow.messages import Block
-from tabular_io.arrow.table import children_of, pooled
 
 _TEXT = {
     pa.string(): (np.int32, pa.large_string()),

@@ -15,9 +15,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tabular.column import Schema
-from tabular.formats.file import File
 from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
-from tabular_io.csv.encoding import is_text
+from tabular.formats.storage.file import File
+from tabular_io.csv.sniffer.encoding import is_text
 
 
 def _open(files: Sequence[File], options: ReadOptions) -> Sequence[Table]:

@@ -12,7 +12,7 @@ from tabular.devices.cpu import empty
 from tabular.jit import Array, Scalar, i64, kernel, u8, u64
 from tabular.jit.language import bitmask, likely, load_vector
 from tabular.text.formatting.digits import SLACK, word_of, write_bytes, write_word
-from tabular_io.csv.shapes import NULL_WORDS
+from tabular_io.csv.sniffer.cell_shapes import NULL_WORDS
 
 _LANES = 32
 _QUOTE, _SPACE = b'" '

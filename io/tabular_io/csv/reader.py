@@ -13,23 +13,23 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema, types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
-from tabular.formats.file import File, changed
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions
-from tabular.formats.record_scanner import Boundary, RecordSplit, Visit, scan_records
-from tabular.formats.record_table import RecordFile, Survey
+from tabular.formats.scan.record_scanner import Boundary, RecordSplit, Visit, scan_records
+from tabular.formats.scan.record_table import RecordFile, Survey
+from tabular.formats.storage.file import File, changed
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.csv.assembly import Assembly, TextForm
-from tabular_io.csv.chunks import Chunk, CsvScanner, Misread, check_chunk, load_chunk
-from tabular_io.csv.encoding import UTF_8
-from tabular_io.csv.facts import Findings
-from tabular_io.csv.faults import report_faults
-from tabular_io.csv.plans import Plan, parsed_type
+from tabular_io.csv.convert.column_builder import Assembly, TextForm
+from tabular_io.csv.convert.text_forms import text_forms
+from tabular_io.csv.inference.column_plans import Plan, parsed_type
+from tabular_io.csv.inference.prober import Prober
+from tabular_io.csv.inference.stats import Findings
+from tabular_io.csv.scanner.bad_records import report_faults
+from tabular_io.csv.scanner.csv_scanner import Chunk, CsvScanner, Misread, check_chunk, load_chunk
 from tabular_io.csv.settings import checked_settings
-from tabular_io.csv.source import Sniffed, Source, open_source, reopened, sniffed
-from tabular_io.csv.survey import Prober
-from tabular_io.csv.text_forms import text_forms
+from tabular_io.csv.sniffer.csv_source import Sniffed, Source, open_source, reopened, sniffed
+from tabular_io.csv.sniffer.encoding import UTF_8
 
 R = TypeVar("R")
 Plans = Mapping[int, Plan]

@@ -11,17 +11,22 @@ from tabular.column import Batch, Column, Schema
 from tabular.column.layouts import nulls
 from tabular.devices.locks import ProcessLock
 from tabular.devices.pool import parallel_map
-from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions, Request, Table
-from tabular.formats.record_scanner import RecordSplit
-from tabular.formats.record_table import RecordShards, RecordTable
+from tabular.formats.scan.record_scanner import RecordSplit
+from tabular.formats.scan.record_table import RecordShards, RecordTable
+from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.csv.faults import report_faults
-from tabular_io.csv.inference import kept_columns, plans_from, settle, warn_of_doubts
-from tabular_io.csv.plans import Plan, describe_spellings, is_unsettled, needs_digits
+from tabular_io.csv.inference.column_plans import (
+    Plan,
+    describe_spellings,
+    is_unsettled,
+    needs_digits,
+)
+from tabular_io.csv.inference.prober import Prober
+from tabular_io.csv.inference.resolve import kept_columns, plans_from, settle, warn_of_doubts
 from tabular_io.csv.reader import CsvFile, GuessFailed, Plans
-from tabular_io.csv.survey import Prober
+from tabular_io.csv.scanner.bad_records import report_faults
 
 # Enough for any preview but an enormous one, which then transcodes the whole file.
 _PREVIEW_BYTES = 1 << 24

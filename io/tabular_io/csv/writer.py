@@ -26,10 +26,10 @@ from tabular.jit import Array
 from tabular.text.formatting import to_text
 from tabular.text.formatting.column_text import is_scalar
 from tabular.text.formatting.record_text import Field, is_plain_number
-from tabular_io.csv.misreadings import Misreadings
 from tabular_io.csv.quoting import Quoting, quoted
+from tabular_io.csv.round_trip import Misreadings
 from tabular_io.csv.settings import SPACES, checked_settings
-from tabular_io.csv.shapes import kind_of
+from tabular_io.csv.sniffer.cell_shapes import kind_of
 from tabular_io.text_writer import TextWriter, refusing_binary
 
 _LINE_END = b"\n"

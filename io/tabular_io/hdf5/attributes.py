@@ -9,7 +9,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.jit import Array
-from tabular_io.hdf5.store import FAULTS, Node, Store
+from tabular_io.hdf5.linked_files import FAULTS, Node, Store
 from tabular_io.tensor_tables import metadata
 
 # They tie datasets to their dimension scales, and mean nothing outside the file.

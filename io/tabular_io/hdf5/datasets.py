@@ -21,9 +21,9 @@ from tabular.thresholds import thresholds
 from tabular_io.hdf5.direct import Direct, direct_access
 from tabular_io.hdf5.element_types import element_dtype, is_unreadable, memory_type
 from tabular_io.hdf5.heap import HANDLE, read_strings
+from tabular_io.hdf5.linked_files import Node, Store
 from tabular_io.hdf5.special_values import has_text, special_column
-from tabular_io.hdf5.storage import SMALL_BYTES, check_storage
-from tabular_io.hdf5.store import Node, Store
+from tabular_io.hdf5.storage_checks import SMALL_BYTES, check_storage
 from tabular_io.hdf5.validation import check_type
 from tabular_io.tensor_tables.arrays import column_of, row_bytes
 from tabular_io.tensor_tables.parts import Part, single

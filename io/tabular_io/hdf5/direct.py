@@ -11,7 +11,7 @@ import numpy as np
 from h5py import h5d, h5z
 
 from tabular.devices.pool import parallel_map
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 

@@ -10,7 +10,7 @@ from typing import Any
 from tabular.errors import FormatError, SchemaError, TabularWarning
 from tabular_io.hdf5.attributes import plain, read_attrs
 from tabular_io.hdf5.datasets import Dataset
-from tabular_io.hdf5.store import Node, Store
+from tabular_io.hdf5.linked_files import Node, Store
 from tabular_io.tensor_tables.parts import Part, PartsTable
 
 MOST_ATTR_BYTES = 16 << 20

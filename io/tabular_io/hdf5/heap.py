@@ -10,8 +10,8 @@ import numpy as np
 
 from tabular.column import BytesColumn
 from tabular.devices.cpu import empty
-from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
+from tabular.formats.storage.file import File
 from tabular.jit import Array, i64, kernel
 from tabular_io.tensor_tables.arrays import offsets_of, text_column
 

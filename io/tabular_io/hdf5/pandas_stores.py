@@ -20,9 +20,9 @@ from tabular.thresholds import thresholds
 from tabular_io.hdf5 import pickles
 from tabular_io.hdf5.datasets import Dataset
 from tabular_io.hdf5.groups import table_of
+from tabular_io.hdf5.linked_files import Node, Store
 from tabular_io.hdf5.pandas_values import Attributes, Meaning, warn_of_periods
 from tabular_io.hdf5.pickled_values import as_text, label, object_array, object_column
-from tabular_io.hdf5.store import Node, Store
 from tabular_io.tensor_tables.parts import Part, PartsTable, unique_name
 
 # A pickle stores a repeated text once, in two bytes a mention, so it may unfold this many times.

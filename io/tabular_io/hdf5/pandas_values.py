@@ -17,8 +17,8 @@ from tabular.column.take import take
 from tabular.errors import TabularWarning
 from tabular.jit import Array
 from tabular_io.hdf5 import pickles
+from tabular_io.hdf5.linked_files import Node, Store
 from tabular_io.hdf5.pickled_values import as_text, zone_name
-from tabular_io.hdf5.store import Node, Store
 from tabular_io.tensor_tables.arrays import column_of
 
 _NAT = np.iinfo(np.int64).min

@@ -15,7 +15,7 @@ from tabular.column.dictionary import decode
 from tabular.dtypes import DataType
 from tabular.jit import Array
 from tabular.thresholds import thresholds
-from tabular_io.hdf5 import layout
+from tabular_io.hdf5 import column_layout
 from tabular_io.hdf5.new_file import NewFile
 from tabular_io.tensor_tables.arrays import approximate, blank_under_nulls
 from tabular_io.tensor_tables.small_floats import widen, widened_dtype
@@ -101,19 +101,23 @@ class Sink:
     """Where one column, or a field or the items of one, goes."""
 
     def __init__(self, group: Any, link: str, kind: DataType, filters: dict[str, Any]) -> None:
-        self._valid = Growing(group, link + layout.VALID, filters, default=True)
-        self._escaped = Growing(group, link + layout.ESCAPED, filters, default=False)
-        self._exact = Growing(group, link + layout.EXACT, filters)
+        self._valid = Growing(group, link + column_layout.VALID, filters, default=True)
+        self._escaped = Growing(group, link + column_layout.ESCAPED, filters, default=False)
+        self._exact = Growing(group, link + column_layout.EXACT, filters)
         self._values = Growing(group, link, filters)
         self._inner: dict[str, Sink] = {}
         self._item_count: int | None = None
         if isinstance(kind, types.Struct):
             inner = group.create_group(link)
-            self._inner = {x: Sink(inner, layout.link_name(x), y, filters) for x, y in kind.fields}
+            self._inner = {
+                x: Sink(inner, column_layout.link_name(x), y, filters) for x, y in kind.fields
+            }
         elif isinstance(kind, types.List | types.Map):
             inner = group.create_group(link)
-            self._values = Growing(inner, layout.OFFSETS, filters)
-            self._inner = {layout.ITEMS: Sink(inner, layout.ITEMS, kind.item, filters)}
+            self._values = Growing(inner, column_layout.OFFSETS, filters)
+            self._inner = {
+                column_layout.ITEMS: Sink(inner, column_layout.ITEMS, kind.item, filters)
+            }
 
     def append(self, column: Column, is_last: bool) -> None:
         if column.valid is None:
@@ -133,7 +137,7 @@ class Sink:
         offsets = column.offsets.numpy() + ((self._item_count or 0) - first)
         self._values.append(offsets if self._item_count is None else offsets[1:], is_last)
         self._item_count = int(offsets[-1])
-        self._inner[layout.ITEMS].append(column.items.slice(first, last), is_last)
+        self._inner[column_layout.ITEMS].append(column.items.slice(first, last), is_last)
 
     def _plain(self, column: Column, is_last: bool) -> Array:
         """The values as other programs are to see them."""
@@ -165,7 +169,7 @@ class Sink:
         else:
             flags = np.array([b"\0" in cell for cell in cells], np.bool_)
             self._escaped.append(flags, is_last)
-            cells[flags] = [layout.escape(cell) for cell in cells[flags]]
+            cells[flags] = [column_layout.escape(cell) for cell in cells[flags]]
         return np.asarray(cells.view(dtype))
 
 

@@ -13,7 +13,7 @@ from tabular.column.dictionary import encode
 from tabular.column.from_python import from_python
 from tabular.column.take import take
 from tabular.jit import Array
-from tabular_io.hdf5.store import Node, Store
+from tabular_io.hdf5.linked_files import Node, Store
 from tabular_io.tensor_tables.arrays import column_of, offsets_of, text_column
 
 

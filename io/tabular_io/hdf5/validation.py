@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from h5py import h5t
 
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular_io.hdf5.heap import HANDLE, HEADER_BYTES, SIGNATURE
 

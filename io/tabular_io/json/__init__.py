@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 
 from tabular.column import Schema
-from tabular.formats.file import File
 from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
-from tabular_io.json.recognition import recognises
+from tabular.formats.storage.file import File
+from tabular_io.json.sniffer.recognition import recognises
 
 
 def _open(files: Sequence[File], options: ReadOptions, lines: bool) -> Sequence[Table]:

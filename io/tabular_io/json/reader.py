@@ -1,101 +1,188 @@
-"""The record scanner's view of a JSON file: chunks that are walked by one plan."""
+"""`JsonFile`: one file's layout, and the pass that finds its types."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TypeAlias, TypeVar
+import warnings
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from tabular.devices.pool import thread_count
-from tabular.errors import FormatError
-from tabular.formats.limits import Limits
-from tabular.formats.record_scanner import (
-    Boundary,
-    Loaded,
-    RecordScanner,
-    RecordSplit,
-    Scanned,
-    Visit,
-    scan_records,
-    scan_start,
-)
+from tabular.caching import cached_property
+from tabular.column import Batch, Schema
+from tabular.dtypes import DataType
+from tabular.errors import LimitError, TabularWarning
+from tabular.formats.protocol import Piece, ReadOptions
+from tabular.formats.scan.record_scanner import RecordSplit, Scanned
+from tabular.formats.scan.record_table import RecordFile, Survey
+from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.json import seams
-from tabular_io.json.chunk import Chunk, WrongGuess
-from tabular_io.json.plan import Plan
-from tabular_io.json.source import Source
+from tabular_io.json.convert.column_builder import Builder
+from tabular_io.json.convert.vocabulary import Vocabularies
+from tabular_io.json.inference.path_profile import Profile
+from tabular_io.json.scanner.json_block import Chunk, check_columns
+from tabular_io.json.scanner.json_scanner import JsonScanner
+from tabular_io.json.scanner.walk_plan import Layout, Plan, Shape
+from tabular_io.json.sniffer.find_layout import find_layout
+from tabular_io.json.sniffer.json_source import Source
 
+P = ParamSpec("P")
 R = TypeVar("R")
-Work: TypeAlias = Callable[[Chunk, Workspace], R]
-
-_SHORTEST_CHUNK = 1 << 18
-# Each column of each chunk has a cost of its own, so wide records need longer chunks.
-_FEWEST_RECORDS = 1024
 
 
-class JsonScanner(RecordScanner[Chunk]):
-    """A bad record goes to `reject`. Splits may be `scale` times the usual size."""
+@dataclass
+class Stats:
+    """What some chunks hold. `repeated` is a key that an object had twice, and its offset."""
 
-    def __init__(
-        self,
-        source: Source,
-        plan: Plan,
-        limits: Limits,
-        skipping: bool,
-        reject: Callable[[FormatError, bytes], None],
-        record_size: int = 0,
-        scale: int = 1,
-    ) -> None:
-        self._source, self._plan, self._limits = source, plan, limits
-        self._skipping, self._reject, self._record_size = skipping, reject, record_size
-        # Even a blank file has one chunk.
-        self.start, self.stop = Boundary(source.start), source.size + 1
-        shortest = max(_SHORTEST_CHUNK, _FEWEST_RECORDS * record_size)
-        share = max(source.size // (4 * thread_count()), shortest)
-        self.split_bytes = min(share, scale * thresholds.json_split_bytes)
+    profile: Profile = field(default_factory=Profile)
+    repeated: tuple[str, int] | None = None
+    #: The place of that key in words, once it is known to be the first.
+    repeated_at: str = ""
+    columns: int = 0
 
-    def find_boundary(self, offset: int, stop: int) -> Boundary | None:
-        if offset >= self._source.size:
-            return None
-        if in_array := self._plan.in_array:
-            found = seams.guess_item(self._source, offset, self._record_size)
-        else:
-            found = seams.guess_value(self._source, offset)
-        return Boundary(found, in_array) if found else None
+    def merge(self, later: Stats, shift: int = 0) -> None:
+        self.columns += self.profile.absorb(later.profile)
+        if not self.repeated:
+            self.repeated, self.repeated_at = later.repeated, later.repeated_at
 
-    def align(self, offset: int) -> int:
-        return (self.find_boundary(offset, self.stop) or Boundary(offset)).offset
 
-    def guess(self, offset: int, stop: int, space: Workspace) -> Loaded[Chunk] | None:
+class _Header(NamedTuple):
+    layout: Layout
+    encoding: str
+    is_blank: bool
+    first_keys: list[str]
+
+
+def within_recursion(function: Callable[P, R]) -> Callable[P, R]:
+    """Types are built by recursion, which a raised limit on nesting can exhaust."""
+
+    @wraps(function)
+    def guarded(*arguments: P.args, **named: P.kwargs) -> R:
         try:
-            return super().guess(offset, stop, space)
-        except WrongGuess:
-            return None
+            return function(*arguments, **named)
+        except RecursionError:
+            advice = "declare the column as a string in schema="
+            raise LimitError(f"this JSON's nesting is too deep for a type; {advice}") from None
 
-    def load(self, split: RecordSplit, space: Workspace, is_guess: bool = False) -> Loaded[Chunk]:
-        how = self._limits, self._skipping, space, is_guess
-        chunk = Chunk(self._source, self._plan, split, *how)
-        records = chunk.found.rows.count + len(chunk.damaged)
-        return Loaded(chunk, split.start, chunk.following, records)
+    return guarded
 
-    def scan(self, work: Work[R], extent: RecordSplit | None = None) -> Iterator[Scanned[R]]:
-        return scan_records([self], partial(self._visit, work), extent)
 
-    def scan_start(self, work: Work[R], split_bytes: int) -> Iterator[Scanned[R]]:
-        return scan_start(self, partial(self._visit, work), split_bytes)
+class JsonFile(RecordFile[Stats]):
+    def __init__(self, file: File, options: ReadOptions, lines: bool) -> None:
+        super().__init__(file, options)
+        self.name, self._lines = file.name, lines
+        self._has_warned = False
 
-    def read(self, work: Work[R], split: RecordSplit, space: Workspace | None = None) -> R:
-        """Work on a split that a scan has found. Any thread may."""
-        with (space := space or Workspace()).scope():
-            return self._visit(work, Visit(self.load(split, space).block, split, space))
+    @cached_property
+    def source(self) -> Source:
+        return Source(self.file)
 
-    def _visit(self, work: Work[R], visit: Visit[Chunk]) -> R:
-        chunk = visit.block
-        result = work(chunk, visit.space)
-        damaged = sorted(chunk.damaged + chunk.misfits, key=lambda bad: bad.offset)
-        for offset, reason, data, rank in damaged:
-            is_numbered = self._plan.in_array and rank is not None
-            record = visit.split.before + (rank or 0) + 1 if is_numbered else None
-            self._reject(self._source.error(offset, reason, record), data)
-        return result
+    @cached_property
+    def layout(self) -> Layout:
+        return find_layout(self.source, self.options, self._lines)
+
+    @cached_property
+    def encoding(self) -> str:
+        return self.source.encoding
+
+    @cached_property
+    def is_blank(self) -> bool:
+        """Whether it has no value, though it should: JSON Lines with no rows has no bytes."""
+        return self.source.start == self.source.size and not (self._lines and not self.file.size)
+
+    @cached_property
+    def first_keys(self) -> list[str]:
+        """The keys of the first rows, by which `schema=` is judged to be complete."""
+        if not self.options.schema:
+            return []
+        return list(self.survey_start(thresholds.json_sample_bytes, 1).stats.profile.fields)
+
+    @property
+    def is_splittable(self) -> bool:
+        """Each part of a file in another encoding would have to transcode all of it."""
+        return self.encoding == "utf-8" and self.layout.shape is not Shape.COLUMNS
+
+    @property
+    def cache_key(self) -> Hashable:
+        return super().cache_key, self.name, self._lines
+
+    @within_recursion
+    def export_header(self) -> _Header:
+        return _Header(self.layout, self.encoding, self.is_blank, self.first_keys)
+
+    def import_header(self, header: _Header) -> None:
+        self.layout, self.encoding, self.is_blank, self.first_keys = header
+
+    def scanner(self, wanted: Collection[str] | None = None, scale: int = 1) -> JsonScanner:
+        """A scanner of the wanted columns, or of all."""
+        options, size = self.options, self.layout.record_size
+        plan = Plan.for_columns(self.layout, options.schema, wanted)
+        skipping, reject = options.rejects.skipping, options.rejects.add
+        return JsonScanner(self.source, plan, options.limits, skipping, reject, size, scale)
+
+    def walked(self, wanted: Collection[str]) -> list[str]:
+        """The columns to look at. A declared one can cost a row its place, wanted or not."""
+        deciding = self.options.schema if self.options.rejects.skipping else {}
+        return list(dict.fromkeys([*wanted, *deciding]))
+
+    def build(
+        self,
+        kinds: dict[str, DataType],
+        vocabularies: Vocabularies,
+        chunk: Chunk,
+        workspace: Workspace,
+    ) -> Batch:
+        table, declared = self.layout.table(chunk.found.rows), self.options.schema
+        walked = {name: kinds.get(name) or declared[name] for name in self.walked(kinds)}
+        batch = Builder(chunk, vocabularies, self.options, workspace).batch(table, walked)
+        return batch.select(kinds)
+
+    def examine(self, chunk: Chunk, _: Workspace | None = None) -> Stats:
+        repeated = chunk.found.repeated
+        table = self.layout.table(chunk.found.rows)
+        return Stats(table, repeated and (repeated[0], chunk.base + repeated[1]))
+
+    def extend(self, survey: Survey[Stats], scanned: Scanned[Any], stats: Stats) -> None:
+        """Add the next chunk to a survey."""
+        survey.add(scanned)
+        (total := survey.stats).merge(stats)
+        check_columns(self.options.limits, total.columns, self.name)
+        if total.repeated and not total.repeated_at:
+            total.repeated_at = self.source.where(total.repeated[1])
+
+    @within_recursion
+    def survey(self, extent: RecordSplit | None = None) -> Survey[Stats]:
+        survey = Survey(Stats())
+        for scanned in self.scanner().scan(self.examine, extent):
+            self.extend(survey, scanned, scanned.result)
+        return survey
+
+    def survey_start(self, size: int, rows: int) -> Survey[Stats]:
+        """A survey of as many chunks, of this size, as hold so many rows; at least one."""
+        survey = Survey(Stats())
+        for scanned in self.scanner().scan_start(self.examine, size):
+            self.extend(survey, scanned, scanned.result)
+            if survey.stats.profile.count >= rows:
+                break
+        return survey
+
+    def read_splits(
+        self, types: None, schema: Schema, splits: Iterable[RecordSplit] | None, limit: int | None
+    ) -> Iterator[Piece]:
+        scanner = self.scanner(self.walked(schema))
+        build = partial(self.build, dict(schema), Vocabularies())
+        return (partial(scanner.read, build, split) for split in splits or ())
+
+    def warn_of_repeat(self, stats: Stats) -> None:
+        if stats.repeated and not self._has_warned:
+            self._has_warned, (key, offset) = True, stats.repeated
+            warn(
+                f"{stats.repeated_at or self.source.where(offset)}: an object has the duplicate "
+                f"key {key!r}; wherever a key repeats, its last value is kept. To keep all, "
+                "declare the object as a tb.Map or a string in schema=."
+            )
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TabularWarning, stacklevel=2)

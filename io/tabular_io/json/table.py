@@ -12,23 +12,23 @@ from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map, thread_count
 from tabular.dtypes import DataType
 from tabular.errors import FormatError, LimitError
-from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions, Request, Table, given_piece
-from tabular.formats.record_scanner import RecordSplit
-from tabular.formats.record_table import RecordShards, RecordTable, Survey
+from tabular.formats.scan.record_scanner import RecordSplit
+from tabular.formats.scan.record_table import RecordShards, RecordTable, Survey
+from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.json.chunk import KEYS_AS_DATA, Chunk, check_columns
-from tabular_io.json.columns import Builder, conform_all
-from tabular_io.json.found import Found
-from tabular_io.json.plan import Shape
-from tabular_io.json.profile import Profile, doubts, infer
-from tabular_io.json.reader import JsonScanner
-from tabular_io.json.shard import JsonFile, Stats, warn, within_recursion
-from tabular_io.json.slabs import Slabs
-from tabular_io.json.vocabulary import Vocabularies
+from tabular_io.json.convert.column_builder import Builder, conform_all
+from tabular_io.json.convert.slabs import Slabs
+from tabular_io.json.convert.vocabulary import Vocabularies
+from tabular_io.json.inference.path_profile import Profile, doubts, infer
+from tabular_io.json.reader import JsonFile, Stats, warn, within_recursion
+from tabular_io.json.scanner.found_values import Found
+from tabular_io.json.scanner.json_block import KEYS_AS_DATA, Chunk, check_columns
+from tabular_io.json.scanner.json_scanner import JsonScanner
+from tabular_io.json.scanner.walk_plan import Shape
 
 # What a chunk holds, the keys that were passed over, and its rows unless it is mostly nulls.
 _Guess: TypeAlias = tuple[Stats, list[str], Batch | None]

@@ -16,9 +16,9 @@ import numpy as np
 from tabular.devices.cpu import empty
 from tabular.devices.locks import ProcessLock
 from tabular.errors import FormatError, LimitError
-from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.spool import Spool
+from tabular.formats.storage.file import File
+from tabular.formats.storage.spool import Spool
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.numpy.header import Header

@@ -10,8 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tabular.errors import FormatError
-from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
+from tabular.formats.storage.file import File
 from tabular_io.onnx import GRAPH
 from tabular_io.onnx.wire import LENGTH_DELIMITED, Field, WireError, fields, prefix
 

@@ -13,8 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tabular import dtypes
 from tabular.errors import FormatError
-from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
+from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular_io.onnx.model import Span, text
 from tabular_io.onnx.weights import PLAIN_CONSTANTS, Weight

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tabular.column import Schema
-from tabular.formats.file import File
 from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
+from tabular.formats.storage.file import File
 
 
 def _recognises(head: bytes) -> bool:
@@ -18,13 +18,13 @@ def _recognises(head: bytes) -> bool:
 
 
 def _open(files: Sequence[File], options: ReadOptions) -> Sequence[Table]:
-    from tabular_io.parquet.reading import ParquetTable
+    from tabular_io.parquet.reader import ParquetTable
 
     return [ParquetTable(file, options) for file in files]
 
 
 def _writer(path: Path, schema: Schema, options: WriteOptions) -> Writer:
-    from tabular_io.parquet.writing import ParquetWriter
+    from tabular_io.parquet.writer import ParquetWriter
 
     return ParquetWriter(path, schema, options)
 

@@ -16,8 +16,8 @@ from tabular.devices.pool import parallel_stream, thread_count
 from tabular.dtypes import DataType
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
-from tabular_io.arrow.table import pooled
-from tabular_io.parquet.decoding import look_up
+from tabular_io.arrow.arrow_table import pooled
+from tabular_io.parquet.encodings import look_up
 from tabular_io.parquet.row_groups import RowGroup, lanes
 
 

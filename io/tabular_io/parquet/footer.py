@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tabular_io.parquet.thrift import ABSENT, path_of, pick, wanted_paths
 
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tabular.jit import Array, kernel
-from tabular_io.arrow.table import pooled
+from tabular_io.arrow.arrow_table import pooled
 from tabular_io.parquet import snappy
-from tabular_io.parquet.decoding import LEADING, Slot
+from tabular_io.parquet.encodings import LEADING, Slot
 from tabular_io.parquet.footer import ChunkDetails
 from tabular_io.parquet.thrift import ABSENT, pick, wanted_paths
 

@@ -14,11 +14,11 @@ from tabular.column import Batch, Column, FixedColumn, types
 from tabular.column.arrow import type_to_arrow
 from tabular.column.concat import concat
 from tabular.devices.pool import parallel_map, thread_count
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.thresholds import thresholds
-from tabular_io.arrow.table import Converter, least_row_bytes, pooled
-from tabular_io.parquet import chunks
+from tabular_io.arrow.arrow_table import Converter, least_row_bytes, pooled
+from tabular_io.parquet import column_chunks
 from tabular_io.parquet.footer import ChunkDetails, Footer
 from tabular_io.parquet.pages import CODED, UnusualError
 
@@ -115,7 +115,7 @@ class RowGroup:
     def _decode_simple(self, file: File, name: str, place: Array | None) -> list[Column]:
         stored, kind = self._stored[name], self.wanted[name]
         details = self._owner.footer.chunk(self._number, stored.leaves[0])
-        chunk = chunks.Chunk(file, details, self.rows, stored.is_nullable)
+        chunk = column_chunks.Chunk(file, details, self.rows, stored.is_nullable)
         if layout := types.fixed_layout(kind):
             values = pooled((self.rows,), layout[0].numpy) if place is None else place
             chunk.put_numbers(values)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tabular.column import types
 from tabular.dtypes import DataType, DType
-from tabular.formats.conditions import Statistics
+from tabular.formats.scan.pruning import Statistics
 from tabular_io.parquet.footer import ChunkDetails, Footer
 
 _SIGNED = {"INT32": "<i", "INT64": "<q", "FLOAT": "<f", "DOUBLE": "<d", "BOOLEAN": "?"}

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from tabular.errors import FormatError
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 from tabular_io.safetensors import MOST_HEADER_BYTES
 from tabular_io.tensor_tables.stored import check_shape
 

@@ -17,21 +17,21 @@ def deferred_format(
     read_settings: Sequence[str] = (),
     write_settings: Sequence[str] = (),
 ) -> Format:
-    """A format that imports the `reading` and `writing` modules of `package` when first used."""
+    """A format that imports the `reader` and `writer` modules of `package` when first used."""
 
     def deferred(module: str, function: str) -> Callable[..., Any]:
         return lambda *given: getattr(import_module(f"{package}.{module}"), function)(*given)
 
-    open_table = deferred("reading", "open_table")
+    open_table = deferred("reader", "open_table")
     return Format(
         name,
         suffixes,
         recognises,
         open=lambda files, options: [open_table(file, options) for file in files],
-        keys=deferred("reading", "keys"),
-        load_tensors=deferred("reading", "load_tensors"),
-        writer=deferred("writing", f"{name}_writer"),
-        save_tensors=deferred("writing", f"save_{name}"),
+        keys=deferred("reader", "keys"),
+        load_tensors=deferred("reader", "load_tensors"),
+        writer=deferred("writer", f"{name}_writer"),
+        save_tensors=deferred("writer", f"save_{name}"),
         read_settings=("mmap", *read_settings),
         write_settings=write_settings,
     )

@@ -8,7 +8,7 @@ from typing import Any
 from tabular.column import Schema
 from tabular.column.arrow_attrs import decode_attrs, encode_attrs
 from tabular.errors import FormatError, SchemaError
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 
 #: The name of the attribute or the entry that holds it.
 KEY = "tabular"

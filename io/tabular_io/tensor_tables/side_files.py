@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from tabular.errors import FormatError
-from tabular.formats.file import File
+from tabular.formats.storage.file import File
 
 
 def side_file(file: File, location: str, what: str, allow_external: bool) -> File:

@@ -14,8 +14,8 @@ from tabular import dtypes
 from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError, SchemaError, TabularError, suggestion
-from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
+from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor, adopt
 from tabular.thresholds import thresholds

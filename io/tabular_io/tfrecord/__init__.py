@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tabular.column import Schema
-from tabular.formats.file import File
 from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
-from tabular_io.tfrecord.checksums import is_header
+from tabular.formats.storage.file import File
+from tabular_io.tfrecord.scanner.checksums import is_header
 
 
 def _open(files: Sequence[File], options: ReadOptions) -> Sequence[Table]:

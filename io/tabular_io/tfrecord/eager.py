@@ -14,21 +14,21 @@ from tabular.column import Batch, Column, Schema
 from tabular.column.layouts import nulls
 from tabular.devices.pool import thread_count
 from tabular.dtypes import DataType
-from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Piece, ReadOptions, run_pieces
-from tabular.formats.record_scanner import Scanned, Visit, scan_records
-from tabular.formats.record_table import Survey
+from tabular.formats.scan.record_scanner import Scanned, Visit, scan_records
+from tabular.formats.scan.record_table import Survey
+from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.tfrecord.blocks import Block, read_block
-from tabular_io.tfrecord.catalog import Catalog, row_bytes
-from tabular_io.tfrecord.decoder import TextPacker, decode, zeroed_bytes
-from tabular_io.tfrecord.index import Index
+from tabular_io.tfrecord.convert.column_builder import TextPacker, decode, zeroed_bytes
+from tabular_io.tfrecord.inference.catalog import Catalog, row_bytes
+from tabular_io.tfrecord.inference.feature_usage import Key, Usage, infer_type, merge_usages
+from tabular_io.tfrecord.inference.stats import Summary, summarise
+from tabular_io.tfrecord.protobuf.example_index import Index
 from tabular_io.tfrecord.reader import TfrecordFile
-from tabular_io.tfrecord.survey import Summary, summarise
-from tabular_io.tfrecord.usage import Key, Usage, infer_type, merge_usages
+from tabular_io.tfrecord.scanner.tfrecord_scanner import Block, read_block
 
 _Guess = tuple[File, Summary, dict[Key, Column]]
 _SLAB_BYTES = 1 << 25

@@ -10,14 +10,19 @@ import numpy as np
 from tabular.column import Batch, BytesColumn, Schema, types as column_types
 from tabular.column.take import take_bytes
 from tabular.formats.protocol import Piece
-from tabular.formats.record_scanner import RecordSplit, scan_records
-from tabular.formats.record_table import RecordFile, Survey
+from tabular.formats.scan.record_scanner import RecordSplit, scan_records
+from tabular.formats.scan.record_table import RecordFile, Survey
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.tfrecord.blocks import Block, TfrecordScanner, first_blocks, read_block
-from tabular_io.tfrecord.catalog import Catalog, row_bytes
-from tabular_io.tfrecord.index import Index
-from tabular_io.tfrecord.survey import Summary, summarise
+from tabular_io.tfrecord.inference.catalog import Catalog, row_bytes
+from tabular_io.tfrecord.inference.stats import Summary, summarise
+from tabular_io.tfrecord.protobuf.example_index import Index
+from tabular_io.tfrecord.scanner.tfrecord_scanner import (
+    Block,
+    TfrecordScanner,
+    first_blocks,
+    read_block,
+)
 
 RAW_SCHEMA = Schema({"record": column_types.binary})
 

@@ -7,17 +7,17 @@ from functools import partial
 
 from tabular.column import Batch, Schema
 from tabular.devices.locks import ProcessLock
-from tabular.formats.file import File
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import ReadOptions, Request, Table, run_pieces
-from tabular.formats.record_scanner import RecordSplit, scan_records
-from tabular.formats.record_table import RecordShards, RecordTable, Survey
+from tabular.formats.scan.record_scanner import RecordSplit, scan_records
+from tabular.formats.scan.record_table import RecordShards, RecordTable, Survey
+from tabular.formats.storage.file import File
 from tabular.thresholds import thresholds
-from tabular_io.tfrecord.blocks import first_blocks
-from tabular_io.tfrecord.catalog import Catalog, UndeclaredFeature, row_bytes
 from tabular_io.tfrecord.eager import EagerRead
+from tabular_io.tfrecord.inference.catalog import Catalog, UndeclaredFeature, row_bytes
+from tabular_io.tfrecord.inference.stats import Summary
 from tabular_io.tfrecord.reader import RAW_SCHEMA, TfrecordFile, payloads
-from tabular_io.tfrecord.survey import Summary
+from tabular_io.tfrecord.scanner.tfrecord_scanner import first_blocks
 
 
 def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:

@@ -15,8 +15,8 @@ from tabular.formats.protocol import WriteOptions, Writer
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.names import check_name
-from tabular_io.tfrecord.encoder import encode_examples, encode_records
-from tabular_io.tfrecord.storable import as_features, feature_names, loss_in, refusal
+from tabular_io.tfrecord.convert.feature_types import as_features, feature_names, loss_in, refusal
+from tabular_io.tfrecord.protobuf.example_encoder import encode_examples, encode_records
 from tabular_io.writeback import WritebackFile
 
 _BYTES_ROUND_A_VALUE = 16

@@ -16,9 +16,9 @@ from tabular.cli.layout import show_grid
 from tabular.cli.terminal import counted, progress, show
 from tabular.column import Batch
 from tabular.devices.pool import parallel_map
-from tabular.formats.dataset import Dataset
-from tabular.formats.opening import Opened
 from tabular.formats.protocol import ReadOptions, Request
+from tabular.formats.scan.dataset import Dataset
+from tabular.formats.scan.open_inputs import Opened
 from tabular.formats.tensor_files import Tensors
 from tabular.frame.cell_text import escaped, readable
 from tabular.frame.eager import Frame

@@ -12,9 +12,9 @@ from tabular.cli.repl.names import as_variable, named_after
 from tabular.cli.repl.session import Session
 from tabular.cli.terminal import progress, show, table_size
 from tabular.errors import TabularError
-from tabular.formats.opening import Opened
 from tabular.formats.protocol import ReadOptions
 from tabular.formats.read import dataset_of
+from tabular.formats.scan.open_inputs import Opened
 from tabular.frame.cell_text import escaped
 from tabular.frame.lazy import LazyFrame
 from tabular.plan import nodes

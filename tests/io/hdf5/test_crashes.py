@@ -92,7 +92,7 @@ def test_a_fault_at_any_write_keeps_the_old_file(
 AT_EXIT = """
 import atexit, pathlib, resource, tabular as tb
 from tabular.formats.protocol import WriteOptions
-from tabular_io.hdf5.writing import hdf5_writer
+from tabular_io.hdf5.writer import hdf5_writer
 
 frame = tb.Frame({"s": ["a" * 100] * 1000})
 atexit.register(frame.head(2).write, "late.h5")

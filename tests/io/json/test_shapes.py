@@ -7,7 +7,7 @@ import json
 import pytest
 
 import tabular as tb
-from tabular_io.json.recognition import recognises
+from tabular_io.json.sniffer.recognition import recognises
 from tests.io.json.support import as_lines, use_tiny_chunks
 
 ROWS = [{"a": 1, "b": "é"}, {"a": 2, "b": None}]

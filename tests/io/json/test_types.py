@@ -14,8 +14,8 @@ from tabular.column import BytesColumn, DictionaryColumn
 from tabular.devices.pool import using_threads
 from tabular.formats.protocol import Request
 from tabular.formats.read import open_dataset
-from tabular_io.json import shard
-from tabular_io.json.vocabulary import Vocabulary
+from tabular_io.json import reader
+from tabular_io.json.convert.vocabulary import Vocabulary
 from tests.io.json.support import as_lines, read_both_ways, stream, use_tiny_chunks
 from tests.thresholds import set_thresholds
 
@@ -181,7 +181,7 @@ def test_a_value_that_its_declared_type_cannot_hold(write, any_chunks, good, bad
 
 
 def test_a_complete_schema_skips_the_type_pass(write, monkeypatch):
-    monkeypatch.setattr(shard.JsonFile, "survey", None)
+    monkeypatch.setattr(reader.JsonFile, "survey", None)
     set_thresholds(json_sample_bytes=10)
     path = write(as_lines([{"b": 1}] * 3 + [{"a": 2, "late": 3}]))
     schema, values = (
@@ -201,7 +201,7 @@ def test_the_type_pass_is_remembered_until_the_file_changes(write, monkeypatch):
     stale = tb.scan(path)
     assert stale.schema["x"] is tb.int64
     with monkeypatch.context() as patch:
-        patch.setattr(shard.JsonFile, "scanner", None)
+        patch.setattr(reader.JsonFile, "scanner", None)
         assert tb.scan(path).schema["x"] is tb.int64
     path.write_text(column_of(1, 2.5))
     assert tb.scan(path).schema["x"] is tb.float64

@@ -6,8 +6,8 @@ import pytest
 import tabular as tb
 from tabular.column import Batch
 from tabular.column.from_python import from_python
+from tabular.formats.commit.write_rows import write_pieces
 from tabular.formats.protocol import given_piece
-from tabular.formats.writing import write_pieces
 from tests.io.written_types import WRITTEN_TYPES
 from tests.random_columns import exact_values, random_column
 

@@ -7,9 +7,9 @@ import numpy as np
 import tabular as tb
 from tabular import dtypes
 from tabular.column import Batch, Schema
+from tabular.formats.commit.write_rows import write_pieces
 from tabular.formats.protocol import Request, run_pieces
 from tabular.formats.read import open_dataset
-from tabular.formats.writing import write_pieces
 
 
 def write_batch(batch, path, step=None, attrs=None, column_attrs=None, **options):

@@ -6,9 +6,9 @@ import pytest
 import tabular as tb
 from tabular.column import Batch, DictionaryColumn
 from tabular.column.to_python import to_python
-from tabular.formats.file import File
 from tabular.formats.protocol import ReadOptions, Request
 from tabular.formats.read import open_dataset
+from tabular.formats.storage.file import File
 from tabular_io.tfrecord import FORMATS
 from tabular_io.tfrecord.reader import TfrecordFile
 from tests.io.tfrecord.oracle import example, expected_columns, framed, streamed

@@ -9,8 +9,8 @@ import tabular as tb
 from tabular.column import Batch, FixedColumn, ListColumn
 from tabular.column.from_python import from_python
 from tabular.column.types import as_type
+from tabular.formats.commit.write_rows import write_pieces
 from tabular.formats.protocol import given_piece
-from tabular.formats.writing import write_pieces
 from tests.io.tfrecord.oracle import example, framed, parse, payloads_of
 from tests.thresholds import set_thresholds
 

@@ -1,0 +1,1 @@
+"""Converting cells into columns of known types."""

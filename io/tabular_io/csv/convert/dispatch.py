@@ -1,0 +1,114 @@
+"""Which reader suits a type, and which might take a cell that another has refused."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from tabular import dtypes
+from tabular.column import types
+from tabular.dtypes import DataType, DType
+from tabular.jit import i128, scalar_type
+from tabular_io.csv.convert import fast
+from tabular_io.csv.convert.cell_loop import Method, Options
+from tabular_io.csv.settings import Settings
+from tabular_io.csv.sniffer.cell_shapes import may_be_moment, may_be_number
+
+_DIGITS_AS_ONES = bytes.maketrans(b"23456789", b"1" * 8)
+_PLAIN: dict[DataType, Method] = {
+    dtypes.int64: fast.INTEGERS,
+    dtypes.float64: fast.FLOATS,
+    dtypes.float32: fast.SINGLES,
+    dtypes.bool_: fast.BOOLS,
+    types.date: fast.DATES,
+    types.time: fast.TIMES,
+}
+
+
+class Probe(NamedTuple):
+    """A way to gather facts about a column."""
+
+    method: Method
+    options: Options
+
+
+FIRST_PROBE = Probe(fast.INTEGERS, Options())
+
+
+def plain_method(kind: DataType) -> Method | None:
+    """The fast way to a type, which gathers facts as it goes."""
+    if isinstance(kind, types.Timestamp):
+        return fast.TIMESTAMPS
+    if isinstance(kind, DType) and kind not in _PLAIN:
+        return fast.integer_method(scalar_type(kind.name))
+    return _PLAIN.get(kind)
+
+
+def thorough_method(kind: DataType) -> Method:
+    """The way to a type that takes every spelling."""
+    if kind is dtypes.bool_:
+        return fast.BOOLS
+    if types.is_temporal(kind):
+        from tabular_io.csv.convert import locale_dates
+
+        if isinstance(kind, types.Timestamp):
+            return locale_dates.TIMESTAMPS
+        return locale_dates.DATES if kind is types.date else locale_dates.TIMES
+    from tabular_io.csv.convert.locale_numbers import converter
+
+    return converter(scalar_type(kind.name) if isinstance(kind, DType) else i128)
+
+
+def number_probe(settings: Settings, declared: bool = False) -> Probe:
+    from tabular_io.csv.convert.locale_numbers import SURVEY
+
+    point = ord(settings.decimal) if settings.decimal else 0
+    return Probe(SURVEY, Options(point, settings.marks, declared=int(declared)))
+
+
+def moment_probe() -> Probe:
+    from tabular_io.csv.convert.locale_dates import SURVEY
+
+    return Probe(SURVEY, Options())
+
+
+def declared_probe(kind: DataType, settings: Settings) -> Probe | None:
+    """How to learn the spelling of a column whose type is known; None if there is no choice."""
+    if kind in (dtypes.bool_, types.time) or types.is_text(kind):
+        return None
+    return moment_probe() if types.is_temporal(kind) else number_probe(settings, True)
+
+
+def probes_for(cell: bytes, settings: Settings) -> Iterator[Probe]:
+    """The probes that might take a cell, cheapest first. If it is not text, one of them will."""
+    shape = cell.translate(_DIGITS_AS_ONES).strip(b" \t")
+    look = _remembered_look if len(shape) < 40 else _look
+    cheapest, is_number, is_moment = look(shape, settings.decimal)
+    if cheapest:
+        yield cheapest
+    if is_number:
+        yield number_probe(settings)
+    if is_moment:
+        yield moment_probe()
+
+
+def _look(shape: bytes, decimal: str | None) -> tuple[Probe | None, bool, bool]:
+    """A plain probe for a cell, whether it may be a number, and whether a date or time."""
+    cell = shape.decode(errors="replace")
+    is_number = may_be_number(cell) and not re.match("[-+]?0[01]", cell)
+    cheapest: Probe | None
+    if cell.lower() in ("true", "false"):
+        cheapest = Probe(fast.BOOLS, Options())
+    elif is_number:
+        point = decimal or ("," if "," in cell and "." not in cell else ".")
+        cheapest = Probe(fast.FLOATS, Options(ord(point)))
+    elif re.match("[01]{4}-[01]{2}-[01]{2}", cell):
+        cheapest = Probe(fast.DATES if len(cell) == 10 else fast.TIMESTAMPS, Options())
+    else:
+        cheapest = Probe(fast.TIMES, Options()) if re.match("[01]{2}:[01]{2}", cell) else None
+    return cheapest, is_number, may_be_moment(cell)
+
+
+_remembered_look = lru_cache(1024)(_look)

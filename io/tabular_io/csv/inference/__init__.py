@@ -1,0 +1,1 @@
+"""Type inference: what the cells of each column are, and so its type."""

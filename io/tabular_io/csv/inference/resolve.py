@@ -1,0 +1,112 @@
+"""Settling the plans of columns from the facts of one file or of all the shards."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial, reduce
+from operator import or_
+
+from tabular.errors import TabularWarning
+from tabular.formats.scan.record_table import RecordShards
+from tabular_io.csv.inference import column_plans
+from tabular_io.csv.inference.column_plans import Plan, Surroundings
+from tabular_io.csv.inference.stats import Facts, Seen
+from tabular_io.csv.reader import CsvFile
+from tabular_io.csv.sniffer.dialect import NO_SEPARATOR
+
+#: `Seen` bits, and the most digits before and after the decimal mark.
+_ColumnFacts = tuple[int, int, int]
+
+
+def plans_from(shards: Sequence[tuple[CsvFile, Facts]]) -> dict[str, Plan]:
+    """A plan for each column name, from the facts as they stand."""
+    merged = _merge(shards)
+    around = _surroundings([reader for reader, _ in shards], merged)
+    declared = {r.source.names[c]: kind for r, _ in shards for c, kind in r.declared.items()}
+    return {
+        name: column_plans.declare(declared[name], facts[0], around)
+        if name in declared
+        else column_plans.infer(*facts, around)
+        for name, facts in merged.items()
+    }
+
+
+def settle(
+    shards: RecordShards[CsvFile], readers: Sequence[CsvFile], names: Iterable[str] | None = None
+) -> dict[str, Plan]:
+    """The final plans, once passes have examined these columns. Rare ones need another pass."""
+    merged = _merge(_found(readers))
+    wanted = {name: merged[name][0] for name in (merged if names is None else names)}
+    around = _surroundings(readers, merged)
+    if any(column_plans.asks_neighbours(seen, around) for seen in wanted.values()):
+        for reader in readers:
+            reader.complete(range(len(reader.source.names)))
+    if exact := {name for name, seen in wanted.items() if column_plans.needs_digits(seen)}:
+        due = [reader for reader in readers if reader.uncounted(exact)]
+        counting = partial(CsvFile.count_digits, names=exact)
+        for reader, survey in shards.run_pass(counting, due).items():
+            reader.findings.merge(survey.stats)
+    return plans_from(_found(readers))
+
+
+def _found(readers: Sequence[CsvFile]) -> list[tuple[CsvFile, Facts]]:
+    return [(reader, reader.findings.facts) for reader in readers]
+
+
+def _merge(shards: Sequence[tuple[CsvFile, Facts]]) -> dict[str, _ColumnFacts]:
+    merged: dict[str, _ColumnFacts] = {}
+    for reader, facts in shards:
+        columns = zip(reader.source.names, *(array.tolist() for array in facts), strict=True)
+        for name, seen, whole, places in columns:
+            if name in merged:
+                known = merged[name]
+                seen, whole, places = seen | known[0], max(whole, known[1]), max(places, known[2])
+            merged[name] = seen, whole, places
+    return merged
+
+
+def _surroundings(readers: Sequence[CsvFile], merged: Mapping[str, _ColumnFacts]) -> Surroundings:
+    separators = {reader.source.dialect.separator for reader in readers}
+    marks = reduce(
+        or_, map(column_plans.decimal_marks_of, {facts[0] for facts in merged.values()}), 0
+    )
+    return Surroundings(readers[0].settings, b"".join(sorted(separators)), marks)
+
+
+def kept_columns(reader: CsvFile, facts: Facts) -> range:
+    """All the columns but the last ones that have no name and hold nothing."""
+    count = len(reader.source.names)
+    least = max(count - reader.source.unnamed, max(reader.declared, default=0) + 1)
+    while count > least and not facts.seen[count - 1] & ~Seen.BLANK:
+        count -= 1
+    return range(count)
+
+
+def warn_of_doubts(readers: Sequence[CsvFile], settled: Mapping[str, Plan]) -> None:
+    """Warn of what is ambiguous: once for each cause, however many columns or files share it."""
+    by_cause: dict[str, list[str]] = {}
+    for name, plan in settled.items():
+        if plan.doubt:
+            by_cause.setdefault(plan.doubt, []).append(name)
+    where = readers[0].file.name + (f" and {len(readers) - 1} more" if readers[1:] else "")
+    messages = [doubt for reader in readers for doubt in reader.source.doubts()][:3]
+    by_header = {r.source.has_header: r.file.name for r in readers if r.source.names}
+    if len(by_header) > 1:
+        messages.append(
+            f"{by_header[True]} seems to have a header, but {by_header[False]} does not; "
+            "pass header=True or header=False"
+        )
+    for cause, names in by_cause.items():
+        others = ", ".join(map(repr, names[1:9])) + (" and more" if names[9:] else "")
+        likewise = f" (likewise {others})" if others else ""
+        messages.append(f"{where}: column {names[0]!r} is kept as text, as {cause}{likewise}")
+    is_undivided = readers[0].source.dialect.separator == NO_SEPARATOR
+    has_commas = any(plan.options.point == ord(",") for plan in settled.values())
+    if is_undivided and has_commas and readers[0].settings.decimal is None:
+        messages.append(
+            f"{where}: it has one name, so its commas were read as decimal marks; "
+            "pass decimal=',' to confirm that, or sep=','"
+        )
+    for message in messages:
+        warnings.warn(message, TabularWarning, stacklevel=2)

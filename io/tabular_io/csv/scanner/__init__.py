@@ -1,0 +1,1 @@
+"""The CSV scanner: bytes cut into a grid of cells."""

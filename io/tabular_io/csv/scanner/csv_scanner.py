@@ -1,0 +1,272 @@
+"""Reading a range of a file and cutting it into a grid of cells."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tabular.devices.pool import thread_count
+from tabular.errors import LimitError
+from tabular.formats.scan.record_scanner import (
+    Boundary,
+    Loaded,
+    RecordScanner,
+    RecordSplit,
+    SniffingDisproved,
+)
+from tabular.jit import Array, i64, kernel
+from tabular.memory.workspace import Workspace
+from tabular.text.parsing.utf8 import first_invalid
+from tabular.thresholds import thresholds
+from tabular_io.csv.scanner.tokeniser import (
+    MARGIN,
+    NOT_UTF8,
+    Records,
+    arrange,
+    fill_margins,
+    split_records,
+)
+from tabular_io.csv.sniffer import encoding
+from tabular_io.csv.sniffer.csv_source import Source, open_source
+
+# Positions are uint32, and a grid takes eight bytes a cell.
+_MOST_BYTES = (1 << 32) - 4 * MARGIN
+_MOST_CELLS = 1 << 28
+_SPLIT_CELLS = 1 << 22
+# What the chunks of all threads may take together.
+_BYTES_AT_ONCE = 1 << 26
+# A guess that no neighbour will soon check is judged by the records in this many bytes.
+_TRIAL_BYTES = 1 << 16
+
+
+class Cells(NamedTuple):
+    """A grid. The cell at `i = row * stride + column` is between `before[i]` and `after[i]`."""
+
+    data: Array
+    before: Array
+    after: Array
+    stride: int
+    rows: int
+
+    def text(self, row: int, column: int) -> bytes:
+        cell = row * self.stride + column
+        return self.data[int(self.before[cell]) + 1 : self.after[cell]].tobytes()
+
+
+@kernel
+def span(cells: Cells, cell: int) -> tuple[int, int]:
+    """The start and the stop of a cell's bytes."""
+    return i64(cells.before[cell]) + 1, i64(cells.after[cell])
+
+
+class Chunk(NamedTuple):
+    """The records between two offsets of a file. Its arrays belong to a workspace."""
+
+    start: int
+    end: int
+    cells: Cells
+    #: The offset in the file of `cells.data[0]`.
+    origin: int
+    #: Whether some cell is not in quotes. It is worked out only for a source that is `all_quoted`.
+    any_bare: bool
+    #: The records, unless the chunk was regular, and how many of them the grid leaves out as bad.
+    records: Records | None = None
+    bad: int = 0
+
+
+class Misread(SniffingDisproved):
+    """The start of the file misled: it has to be read again as `source`."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+
+class CsvScanner(RecordScanner[Chunk]):
+    """Its records are the rows of the grid, since errors give lines and need no numbers."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._multiline = source, False
+        self.start, self.stop = Boundary(source.start), source.stop
+        # Few enough that a grid stays small, and that a middling file still uses every thread.
+        share = max((source.stop - source.start) // (4 * thread_count()), 1 << 18)
+        share = min(share, max(_BYTES_AT_ONCE // thread_count(), thresholds.csv_split_bytes // 4))
+        for_grid = int(_SPLIT_CELLS * source.row_bytes / max(len(source.names), 1))
+        self.split_bytes = max(min(thresholds.csv_split_bytes, share, for_grid), 1)
+
+    def find_boundary(self, offset: int, stop: int) -> Boundary | None:
+        """After the next line end, unless that seems to be in quotes."""
+        source = self._source
+        limit = min(offset + _TRIAL_BYTES + int(4 * source.row_bytes), stop)
+        with (space := Workspace()).scope():
+            trials = [_guess_chunk(source, offset, limit, minds, space) for minds in (True, False)]
+        best = min(filter(None, trials), key=lambda chunk: chunk.bad, default=None)
+        return Boundary(best.start) if best else None
+
+    def guess(self, offset: int, stop: int, space: Workspace) -> Loaded[Chunk] | None:
+        chunk = _guess_chunk(self._source, offset, stop, self._multiline, space)
+        return self._loaded(chunk) if chunk else None
+
+    def note_wrong_guess(self) -> None:
+        self._multiline = not self._multiline
+
+    def load(self, split: RecordSplit, space: Workspace, is_guess: bool = False) -> Loaded[Chunk]:
+        return self._loaded(load_chunk(self._source, split.start.offset, split.stop, space))
+
+    def accept(self, block: Chunk, split: RecordSplit) -> Chunk:
+        check_chunk(self._source, block)
+        return block
+
+    def _loaded(self, chunk: Chunk) -> Loaded[Chunk]:
+        following = Boundary(chunk.end) if chunk.end < self.stop else None
+        return Loaded(chunk, Boundary(chunk.start), following, chunk.cells.rows)
+
+
+def load_chunk(source: Source, start: int, limit: int, space: Workspace) -> Chunk:
+    """The records that start from `start`, where one does, up to `limit`."""
+    overhang = _overhang(source, limit - start)
+
+    def load() -> Chunk | None:
+        data = _read(source, start, limit + overhang, space)
+        return _cut(source, data, start - MARGIN, start, limit, space)
+
+    while (chunk := space.attempt(load)) is None:
+        if overhang > source.limits.record_bytes:
+            where = f"{source.file.name}, from line {source.lines.line_at(start)} on"
+            source.limits.check("record_bytes", overhang, where)
+        overhang = min(max(4 * overhang, (limit - start) // 4), source.limits.record_bytes + 2)
+    return chunk
+
+
+def _guess_chunk(
+    source: Source, offset: int, limit: int, multiline: bool, space: Workspace
+) -> Chunk | None:
+    """`load_chunk` from where the first record after `offset` seems to start, if that is easy."""
+    from tabular_io.csv.scanner.simd import guess_record_start
+
+    data = _read(source, offset - 1, limit + _overhang(source, limit - offset), space)
+    origin, quote = offset - 1 - MARGIN, _quote(source) if multiline else -1
+    start = origin + guess_record_start(data, offset - origin, limit - origin, quote)
+    try:
+        return _cut(source, data, origin, start, limit, space) if start < limit else None
+    except LimitError:
+        return None
+
+
+def check_chunk(source: Source, chunk: Chunk) -> None:
+    """Raise if a chunk, known to start at a record, passes a limit or disproves the sniffing."""
+    if source.all_quoted and chunk.any_bare:
+        raise Misread(source._replace(all_quoted=False))
+    if chunk.records is None:
+        return
+    if chunk.end - chunk.start > source.limits.record_bytes:
+        sizes = np.diff(chunk.records.starts)
+        if sizes.max() > source.limits.record_bytes:
+            line = source.lines.line_at(chunk.origin + int(chunk.records.starts[sizes.argmax()]))
+            source.limits.check(
+                "record_bytes", int(sizes.max()), f"{source.file.name}, line {line}"
+            )
+    is_guess = source.encoding == encoding.UTF_8 and source.settings.encoding is None
+    if is_guess and chunk.bad and (chunk.records.flaws == NOT_UTF8).any():
+        likelier = encoding.likelier_encoding(source.original)
+        if likelier != source.encoding and not encoding.evident_encoding(source.file.read(0, 4)):
+            raise Misread(open_source(source.original, source.settings, source.limits, likelier))
+
+
+def _overhang(source: Source, size: int) -> int:
+    """How far to read past a range at first. Ranges inside one record must not each read it all."""
+    return thresholds.csv_read_ahead_bytes + min(int(2 * source.row_bytes), size)
+
+
+def _quote(source: Source) -> int:
+    return source.dialect.quote[0] if source.dialect.quote else -1
+
+
+def _read(source: Source, start: int, stop: int, space: Workspace) -> Array:
+    size = min(stop, source.stop) - start
+    if size > _MOST_BYTES:
+        line = source.lines.line_at(start)
+        raise LimitError(f"{source.file.name}, from line {line} on: a record is over 4 GiB long")
+    data = space.input(size + 2 * MARGIN)
+    source.file.read_into(start, data[MARGIN:-MARGIN])
+    fill_margins(data, source.line_end)
+    return data
+
+
+def _cut(
+    source: Source, data: Array, origin: int, start: int, limit: int, space: Workspace
+) -> Chunk | None:
+    """The chunk in a buffer, or None if its last record goes on past the buffer."""
+    dialect, size = source.dialect, limit - start
+    is_simple = len(dialect.separator) == 1 and not any(dialect[2:])
+    chunk: Chunk | None = None
+    # The SIMD scanner reserves five bytes for each byte of the buffer.
+    is_short = len(data) <= min(source.limits.record_bytes, thresholds.csv_long_buffer_bytes)
+    if is_simple and is_short and size >= thresholds.csv_least_simd_scan_bytes:
+        chunk = space.attempt(partial(_cut_regular, source, data, origin, start, limit, space))
+    chunk = chunk or _cut_any(source, data, origin, start, limit, space)
+    if chunk and source.settings.null_values:
+        from tabular_io.csv.scanner.null_values import without_words
+
+        return chunk._replace(cells=without_words(chunk.cells, source.settings.null_values, space))
+    return chunk
+
+
+def _cut_regular(
+    source: Source, data: Array, origin: int, start: int, limit: int, space: Workspace
+) -> Chunk | None:
+    from tabular_io.csv.scanner import simd
+
+    width, quote, separator = len(source.names), _quote(source), source.dialect.separator[0]
+    marks = space.working(len(data), np.uint32)
+    escaped = space.working(len(data) // 4, np.uint32)
+    found = simd.Marks(*simd.find_marks(data, start - origin, separator, quote, marks, escaped))
+    if not found.regular:
+        return None
+    # A row that is no longer than this may be blank.
+    blank_bytes = 0 if width == 1 else 3 * width if source.all_quoted else width
+    rows, stride = simd.count_rows(
+        data, marks[: found.total], found.line_ends, limit - origin, width, blank_bytes + 1
+    )
+    count, stop = rows * stride, origin + len(data) - MARGIN
+    end = origin + int(marks[count]) + 1
+    if not rows or (end >= stop - 1 and stop < source.stop):
+        return None
+    end = min(end, source.stop)
+    if not found.is_ascii and first_invalid(data, start - origin, end - origin) >= 0:
+        return None
+    after, quoted = marks[1 : count + 1], 0
+    if found.any_quotes:
+        after = space.working(count, np.uint32)
+        quoted = simd.strip_quotes(data, marks, quote, escaped[: found.escaped], after)
+    cells = Cells(data, marks[:count], after, stride, rows)
+    return Chunk(start, end, cells, origin, any_bare=quoted < rows * width)
+
+
+def _cut_any(
+    source: Source, data: Array, origin: int, start: int, limit: int, space: Workspace
+) -> Chunk | None:
+    at_end = origin + len(data) - MARGIN == source.stop
+    first, last = start - origin, limit - origin
+    records, whole = split_records(data, first, last, at_end, source.dialect, space, last - first)
+    if not whole:
+        return None
+    stop, width = int(records.starts[-1]), len(source.names)
+    if stop > first and data[first:stop].max() >= 0x80 and first_invalid(data, first, stop) >= 0:
+        _mark_invalid(data, records)
+    count = len(records.flaws) * width
+    if count > _MOST_CELLS:
+        where = f"{source.file.name}, from line {source.lines.line_at(start)} on"
+        raise LimitError(f"{where}: too many short rows to pad to {width:,} columns")
+    grid = space.working(count, np.uint32), space.working(count, np.uint32)
+    rows, bad, any_bare = arrange(data, records, width, _quote(source), source.all_quoted, grid)
+    cells = Cells(data, *grid, width, rows)
+    return Chunk(start, origin + stop, cells, origin, any_bare, records, bad)
+
+
+@kernel
+def _mark_invalid(data: Array, records: Records) -> None:
+    for record in range(len(records.flaws)):
+        if first_invalid(data, i64(records.starts[record]), i64(records.starts[record + 1])) >= 0:
+            records.flaws[record] = NOT_UTF8

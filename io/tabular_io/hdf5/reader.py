@@ -1,0 +1,123 @@
+"""Finds the tables and the tensors of an HDF5 file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tabular.errors import FormatError, SchemaError, suggestion
+from tabular.formats.protocol import ReadOptions, Table
+from tabular.formats.storage.file import File
+from tabular_io.hdf5.attributes import read_attrs
+from tabular_io.hdf5.column_groups import own_metadata, own_table, own_tensors
+from tabular_io.hdf5.groups import dataset_table, datasets_among, group_table, table_keys
+from tabular_io.hdf5.linked_files import Node, Store
+from tabular_io.hdf5.pandas_stores import is_pandas, pandas_table
+from tabular_io.tensor_tables.listing import tensors_table
+from tabular_io.tensor_tables.parts import PartsTable
+from tabular_io.tensor_tables.stored import Stored, StoredTensors
+
+TENSORS = "tensors"
+
+
+def keys(file: File, options: ReadOptions) -> list[str]:
+    store = Store(file, options)
+    with store.opened():
+        return _keys(store)
+
+
+def open_table(file: File, options: ReadOptions) -> Table:
+    store = Store(file, options)
+    with store.opened():
+        key = _only_key(store) if options.key is None else options.key
+        node = store.find(store.root(), key)
+        if node is None and key == TENSORS:
+            return tensors_table(load_tensors(file, options))
+        if node is None or not (node.is_group or node.is_dataset):
+            known = [*_keys(store), TENSORS]
+            raise SchemaError(f"{file.name} has no table {key!r}{suggestion(key, known)}")
+        if key == TENSORS and _is_checkpoint(store):
+            return tensors_table(load_tensors(file, options))
+        table = _table_at(store, node)
+    options.limits.check("columns", len(table.names), table.where)
+    return table
+
+
+def load_tensors(file: File, options: ReadOptions) -> StoredTensors:
+    store, mmap = Store(file, options), bool(options.settings.get("mmap"))
+    arrays: dict[str, Stored] = {}
+    frame: dict[str, Any] | None = None
+    with store.opened():
+        root = store.root()
+        for group, children in store.walk(root):
+            if is_pandas(store, group) or _frame_metadata(store, group) is not None:
+                frame = {}
+            for dataset in datasets_among(store, children):
+                if dataset.shape is not None:
+                    arrays[dataset.node.path] = dataset.stored(mmap)
+        return StoredTensors(file, own_tensors(store, arrays), read_attrs(store, root), frame)
+
+
+def _table_at(store: Store, node: Node) -> PartsTable:
+    if node.is_dataset:
+        return dataset_table(store, node)
+    if (frame := _frame_metadata(store, node)) is not None:
+        return own_table(store, node, frame)
+    if is_pandas(store, node):
+        return pandas_table(store, node)
+    children = store.children(node)
+    datasets = datasets_among(store, children)
+    if not any(dataset.has_rows for dataset in datasets) and (inner := _keys(store, node)):
+        raise _choice(store, inner, f"{node.path or '/'!r} has no columns, but holds tables")
+    if len(datasets) == 1 and datasets[0].dtype.names:
+        return dataset_table(store, datasets[0].node)
+    return group_table(store, node)
+
+
+def _only_key(store: Store) -> str:
+    found = _keys(store)
+    if len(found) > 1:
+        raise _choice(store, found, f"it has {len(found)} tables")
+    if not found and not store.children(store.root()):
+        raise FormatError(store.file.name, "it is an HDF5 file with nothing in it")
+    return found[0] if found else TENSORS
+
+
+def _choice(store: Store, found: list[str], reason: str) -> SchemaError:
+    listed = ", ".join(map(repr, found[:100])) + ", ..." * (len(found) > 100)
+    return SchemaError(
+        f"{store.file.name}: {reason}; choose one with key=: {listed}\n"
+        f"key={TENSORS!r} lists every dataset."
+    )
+
+
+def _keys(store: Store, top: Node | None = None) -> list[str]:
+    if top is None and _is_checkpoint(store):
+        return [TENSORS]
+    found: list[str] = []
+    whole: set[str] = set()  # groups whose subgroups are parts of their own table
+    for group, children in store.walk(
+        top or store.root(), lambda parent, child: _is_own_table(store, parent, child, whole)
+    ):
+        if _frame_metadata(store, group) is not None or is_pandas(store, group):
+            whole.add(group.path)
+            found.append(group.path or "/")
+        else:
+            found += table_keys(group, datasets_among(store, children))
+    return found
+
+
+def _is_own_table(store: Store, parent: Node, child: Node, whole: set[str]) -> bool:
+    if parent.path in whole:
+        is_marked = is_pandas(store, child) or _frame_metadata(store, child) is not None
+        return is_marked and child.name != "meta"
+    # PyTables' indexes and MATLAB's heap of cells are no tables of the user's.
+    is_internal = child.name.startswith("_i_") or child.path in ("#refs#", "#subsystem#")
+    return not is_internal or _frame_metadata(store, child) is not None
+
+
+def _frame_metadata(store: Store, group: Node) -> dict[str, Any] | None:
+    return own_metadata(store, group).get("frame")
+
+
+def _is_checkpoint(store: Store) -> bool:
+    return TENSORS in own_metadata(store, store.root())

@@ -1,0 +1,1 @@
+"""Converting a tape's values into columns of known types."""

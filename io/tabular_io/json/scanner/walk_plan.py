@@ -1,0 +1,139 @@
+"""Where a file's rows are and what they look like, and the tree that reads their columns."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeAlias
+
+from tabular.column import types
+from tabular.dtypes import DataType
+from tabular_io.json.scanner import path_tree
+from tabular_io.json.scanner.found_values import NOTHING, Found
+from tabular_io.json.scanner.path_tree import ITEM, RECORD, STRICT, Planter, with_children
+from tabular_io.json.scanner.tape_parser import END_OF_ARRAY, END_OF_OBJECT, LEVEL, Route
+
+#: The way from a top-level value to the rows: keys, and None for the items of an array.
+Path: TypeAlias = tuple[str | None, ...]
+
+#: The one column of rows that are neither objects nor arrays.
+VALUE = "value"
+
+
+class Shape(Enum):
+    OBJECTS = "an object for each row"
+    ARRAYS = "an array for each row"
+    VALUES = "a value for each row"
+    COLUMNS = "an array for each column"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`record_size` is typical of the first records. `length` is that of any columns' arrays."""
+
+    path: Path
+    shape: Shape
+    record_size: int = 0
+    length: int = 0
+
+    def table(self, rows: Found) -> Found:
+        """The values at the end of the path as a table, whose fields are its columns."""
+        if self.shape in (Shape.OBJECTS, Shape.ARRAYS):
+            return rows
+        table = Found(NOTHING.cells)
+        if self.shape is Shape.VALUES:
+            table.cells, table.count, table.fields = rows.cells, rows.count, {VALUE: rows}
+        else:
+            table.count = self.length * rows.count
+            table.fields = {name: column.items for name, column in rows.members.items()}
+        return table
+
+
+class Plan:
+    """What a walk starts from: a tree, and the containers that are open at each record.
+
+    A record is a row if the rows are the items of arrays, or else a top-level value.
+    """
+
+    def __init__(self, path: Path, rule: int) -> None:
+        self._planter = planter = Planter()
+        rules = [_ENVELOPE_ARRAY if step is None else _ENVELOPE_OBJECT for step in path] + [rule]
+        root = node = planter.unnamed(path_tree.UNWANTED, ITEM, rules[0])
+        self.stack = [0] * LEVEL
+        for step, below in zip(path, rules[1:], strict=True):
+            self.stack += [node, END_OF_ARRAY if step is None else END_OF_OBJECT, 0, 0]
+            if step is None:
+                node = planter.unnamed(node, ITEM, below)
+            else:
+                node = planter.member(node, _encoded(step), below)
+        self.rows = node
+        self.in_array = path[-1:] == (None,)
+        self.route = Route(root, node if self.in_array else root)
+        self.tree = planter.finish()
+
+    @classmethod
+    def for_columns(
+        cls, layout: Layout, declared: Mapping[str, DataType], wanted: Collection[str] | None
+    ) -> Plan:
+        """The plan that reads the wanted columns, or all, looking only as deep as is declared."""
+        if layout.shape is Shape.VALUES:
+            is_wanted = wanted is None or VALUE in wanted
+            plan = cls(layout.path, _rule(declared.get(VALUE)) if is_wanted else RECORD)
+            plan._plant_inside(plan.rows, declared.get(VALUE) if is_wanted else None)
+        else:
+            looks = path_tree.POSITIONS if layout.shape is Shape.ARRAYS else path_tree.KEYS
+            others = path_tree.EXPLORE if wanted is None else path_tree.IGNORE
+            plan = cls(layout.path, with_children(RECORD | STRICT | looks, others))
+            for name in declared if wanted is None else wanted:
+                plan._plant_column(layout.shape, name, declared.get(name))
+        plan.tree = plan._planter.finish()
+        return plan
+
+    def _plant_column(self, shape: Shape, name: str, kind: DataType | None) -> None:
+        key = _position(name) if shape is Shape.ARRAYS else _encoded(name)
+        if kind is not None and shape is Shape.COLUMNS:
+            kind = types.List(kind)
+        if key is not None:
+            self._plant_inside(self._planter.member(self.rows, key, _rule(kind)), kind)
+
+    def _plant_inside(self, node: int, kind: DataType | None) -> None:
+        planter = self._planter
+        match kind:
+            case types.Struct():
+                for name, field in kind.fields:
+                    self._plant_inside(planter.member(node, _encoded(name), _rule(field)), field)
+            case types.List():
+                self._plant_inside(planter.unnamed(node, ITEM, _rule(kind.item)), kind.item)
+            case types.Map():
+                planter.unnamed(node, path_tree.MAP_KEY, RECORD)
+                self._plant_inside(planter.unnamed(node, ITEM, _rule(kind.value)), kind.value)
+
+
+_ENVELOPE_ARRAY = path_tree.ITEMS | STRICT
+_ENVELOPE_OBJECT = with_children(path_tree.KEYS | STRICT, path_tree.IGNORE)
+
+
+def _rule(kind: DataType | None) -> int:
+    match kind:
+        case None:
+            return path_tree.EXPLORE
+        case types.Struct():
+            return with_children(RECORD | path_tree.KEYS, path_tree.IGNORE)
+        case types.List():
+            return RECORD | path_tree.ITEMS
+        case types.Map():
+            return RECORD | path_tree.ENTRIES
+    return RECORD
+
+
+def _encoded(key: str) -> bytes:
+    return key.encode(errors="surrogatepass")
+
+
+def _position(name: str) -> bytes | None:
+    """The key in a tree of the position that a column is named after."""
+    digits = name.removeprefix("column_")
+    if digits == name or not (digits.isascii() and digits.isdecimal()) or digits[0] == "0":
+        return None
+    return (int(digits) - 1).to_bytes(4, "little") if len(digits) < 10 else None

@@ -1,0 +1,96 @@
+"""A file as UTF-8, and errors that say where in it they are."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+
+from tabular.errors import FormatError
+from tabular.formats.storage.file import File
+from tabular.formats.storage.spool import Spool
+from tabular_io.json.sniffer.recognition import encoding_of
+
+_BLOCK = 1 << 20
+_FIRST_WINDOW = 1 << 12
+_CONTEXT = 60
+_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
+_LINE_END = re.compile(rb"[\r\n]")
+
+
+class Source:
+    """The bytes that the reader walks. `start` is where the first value is, or else `size`."""
+
+    def __init__(self, file: File) -> None:
+        self.name = file.name
+        head = file.read(0, _FIRST_WINDOW)
+        self.encoding, mark = encoding_of(head)
+        if self.encoding != "utf-8":
+            file, mark = Spool(file.name, self._as_utf8(file, mark)).file(), 0
+        self.read, self.read_into, self.size = file.read, file.read_into, file.size
+        self._mark = mark
+        self._newline = b"\r" if b"\r" in head.rstrip(b"\r") and b"\n" not in head else b"\n"
+        self._counted = 0, 1
+        self.start = self.skip_space(mark)
+
+    def _as_utf8(self, file: File, mark: int) -> Iterator[bytes]:
+        decoder, line = codecs.getincrementaldecoder(self.encoding)(), 1
+        for offset in range(mark, file.size, _BLOCK):
+            try:
+                text = decoder.decode(file.read(offset, _BLOCK), offset + _BLOCK >= file.size)
+            except UnicodeDecodeError as error:
+                line += error.object[: error.start].decode(self.encoding).count("\n")
+                reason = f"this is not {self.encoding.upper()} text: {error.reason}"
+                raise FormatError(self.name, reason, line=line) from None
+            line += text.count("\n")
+            yield text.encode()
+
+    def windows(self, offset: int) -> Iterator[bytes]:
+        """Ever longer runs of bytes from an offset, the last reaching the end of the file."""
+        size = _FIRST_WINDOW
+        while offset + size < self.size:
+            yield self.read(offset, size)
+            size *= 4
+        yield self.read(offset, size)
+
+    def find(self, pattern: re.Pattern[bytes], offset: int) -> int:
+        """Where the next match ends; `size` if there is none."""
+        matches = filter(None, map(pattern.search, self.windows(offset)))
+        return next((offset + match.end() for match in matches), self.size)
+
+    def skip_space(self, offset: int) -> int:
+        matches = filter(None, map(_NOT_SPACE.search, self.windows(offset)))
+        return next((offset + match.start() for match in matches), self.size)
+
+    def before(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes of the line in front of an offset."""
+        start = max(offset - size, self._mark)
+        return _LINE_END.split(self.read(start, offset - start))[-1]
+
+    def line_at(self, offset: int) -> int:
+        known, line = self._counted
+        low, high = sorted((known, offset))
+        blocks = (self.read(at, min(_BLOCK, high - at)) for at in range(low, high, _BLOCK))
+        between = sum(block.count(self._newline) for block in blocks)
+        line += between if offset > known else -between
+        self._counted = offset, line
+        return line
+
+    def where(self, offset: int) -> str:
+        return f"{self.name}, line {self.line_at(offset)}"
+
+    def error(self, offset: int, reason: str, record: int | None = None) -> FormatError:
+        """An error that shows the text at an offset."""
+        line = self.line_at(offset)
+        left = f"  {line} | {_printable(self.before(offset, _CONTEXT))}"
+        right = _printable(_LINE_END.split(self.read(offset, _CONTEXT))[0])
+        detail = f"{left}{right}\n{' ' * len(left)}^"
+        place = offset if self.encoding == "utf-8" else None
+        return FormatError(self.name, reason, line=line, record=record, offset=place, detail=detail)
+
+
+def _printable(text: bytes) -> str:
+    characters = text.decode(errors="replace").replace("\t", " ")
+    if characters.isprintable():
+        return characters
+    return "".join(character if character.isprintable() else "?" for character in characters)

@@ -1,0 +1,1 @@
+"""Type inference: how the records use each feature, and so its column's name and type."""

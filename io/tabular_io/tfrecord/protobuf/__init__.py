@@ -1,0 +1,1 @@
+"""The protocol buffers of Example and SequenceExample, parsed and encoded by kernels."""

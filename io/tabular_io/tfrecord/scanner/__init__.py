@@ -1,0 +1,1 @@
+"""The TFRecord scanner: finds the frames of records, and checks their CRCs."""

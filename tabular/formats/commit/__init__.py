@@ -1,0 +1,1 @@
+"""Writing rows, and committing the files whole or not at all."""

@@ -1,0 +1,1 @@
+"""Scans: recognising files, typing them, splitting them and reading them as one table."""

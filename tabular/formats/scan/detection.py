@@ -1,0 +1,100 @@
+"""Telling a file's compression and format from its bytes. The name only breaks ties."""
+
+from __future__ import annotations
+
+import re
+
+from tabular.errors import FormatError
+from tabular.formats import registry
+from tabular.formats.protocol import Format
+from tabular.formats.storage.compression import compression_by_magic
+from tabular.formats.storage.file import File
+
+HEAD_BYTES = 1 << 16
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_TEXT_FORMATS = ("csv", "json", "jsonl")
+# What people most often try to open that is none of our formats.
+_STRANGERS = {
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
+    rb"(?i)\s*<(!doctype html|html)": "a web page; did a download fail?",
+    rb"PK\x03\x04": "a ZIP archive or a spreadsheet; unpack it, or export it as CSV",
+    rb"\xd0\xcf\x11\xe0": "an old Excel or Office file; export it as CSV",
+    rb"\x80[\x02-\x05].*\0": "a Python pickle, which is never loaded because that runs code",
+    rb"SQLite format 3\0": "an SQLite database",
+    rb"Obj\x01": "an Avro file",
+    rb"FEA1.*\0": "a Feather file of version 1; save it again as version 2",
+    rb"CDF[\x01\x02\x05]": "a classic netCDF file; only netCDF-4, which is HDF5, can be read",
+    rb"\x04\x22\x4d\x18": "compressed with LZ4; decompress it first",
+    rb".{257}ustar[\0 ]": "a tar archive; unpack it first",
+    rb"%PDF-": "a PDF document",
+}
+
+
+def detect_compression(head: bytes) -> str | None:
+    """The codec of a file that starts so, if any."""
+    codec = compression_by_magic(head)
+    if codec is None:
+        return None
+    # These start with a length, which can spell any magic number.
+    plain = filter(None, map(registry.built_in_format, ("tfrecord", "safetensors")))
+    return None if any(format.recognises(head) for format in plain) else codec
+
+
+def detect_format(file: File) -> Format:
+    """The format of a decompressed file that is not empty."""
+    head = file.read(0, HEAD_BYTES)
+    named = registry.format_by_suffix(file.name)
+    if named and named.name != "csv" and named.recognises(head):
+        return named
+    for format in registry.built_in_formats():
+        if format.name != "csv" and format.recognises(head):
+            return format
+    # In a store, each place to look is a request.
+    is_worth_it = file.url is None or named is None or named.name not in _TEXT_FORMATS
+    if is_worth_it and _has_late_hdf5_signature(file):
+        return registry.get_format("hdf5")
+    for pattern, what in _STRANGERS.items():
+        if re.match(pattern, head[:512], re.DOTALL):
+            return _plugin_for(head) or _refuse(file, f"it is {what}")
+    return _last_resort(file, head, named)
+
+
+def _last_resort(file: File, head: bytes, named: Format | None) -> Format:
+    csv = registry.get_format("csv")
+    is_text = csv.recognises(head)
+    if named is csv and is_text:
+        return csv
+    if plugin := _plugin_for(head):
+        return plugin
+    if is_text and (named is None or _is_plainly_delimited(head)):
+        return csv
+    if named is None or named is csv:
+        known = ", ".join(registry.BUILT_IN)
+        reason = f"it is not text, nor in any known format ({known}); it starts {head[:12]!r}"
+        return _refuse(file, reason)
+    if is_text and named.name in registry.BUILT_IN and named.name not in _TEXT_FORMATS:
+        return _refuse(file, f"it is named as {named.name}, but holds text: {head[:40]!r}")
+    # Its start is damaged, and its own reader can best say how.
+    return named
+
+
+def _plugin_for(head: bytes) -> Format | None:
+    return next((format for format in registry.plugin_formats() if format.recognises(head)), None)
+
+
+def _refuse(file: File, reason: str) -> Format:
+    raise FormatError(file.name, reason)
+
+
+def _has_late_hdf5_signature(file: File) -> bool:
+    """A user block of 512 bytes times any power of two may come first."""
+    offsets = (1 << power for power in range(9, file.size.bit_length()))
+    return any(file.read(offset, 8) == _HDF5_SIGNATURE for offset in offsets)
+
+
+def _is_plainly_delimited(head: bytes) -> bool:
+    lines = re.sub(rb'"[^"]*"', b"", head).splitlines()[:5]
+    if len(lines) < 2 or lines[0].lstrip().startswith((b"{", b"[")):
+        return False
+    counts = ({line.count(separator) for line in lines if line} for separator in b",;\t|")
+    return any(len(found) == 1 and 0 not in found for found in counts)

@@ -1,0 +1,197 @@
+"""From the inputs that a source names to local files of known format."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from math import inf
+from typing import NamedTuple
+
+from tabular.devices.pool import parallel_map
+from tabular.errors import FormatError
+from tabular.formats import registry
+from tabular.formats.protocol import Format, ReadOptions
+from tabular.formats.rejects import Rejects
+from tabular.formats.scan.detection import HEAD_BYTES, detect_format
+from tabular.formats.storage.compression import compression_by_suffix
+from tabular.formats.storage.file import File
+from tabular.formats.storage.sources import Input
+
+_USUAL_COMPRESSION = 5
+_DISK_FULL = errno.ENOSPC, errno.EDQUOT
+
+
+class Opened(NamedTuple):
+    input: Input
+    file: File
+    format: Format
+
+
+class _NoRoomError(Exception):
+    """The temporary copies of the inputs would not fit together in the given room."""
+
+
+def open_inputs(
+    inputs: Sequence[Input],
+    format: Format | None,
+    rejects: Rejects,
+    at_least: int | None = None,
+    room: int | None = None,
+) -> list[Opened]:
+    """Each input that holds data, decompressed wholly or for `at_least` bytes."""
+    inputs = wanted_inputs(inputs, format)
+    copied: list[int] = []
+
+    def attempt(found: Input) -> Opened | FormatError | None:
+        try:
+            opened = open_input(found, format, rejects, at_least)
+        except FormatError as error:
+            if room is not None and getattr(error.__cause__, "errno", None) in _DISK_FULL:
+                raise _NoRoomError from None
+            return error
+        if room is not None and opened and opened.file is not found.stored:
+            copied.append(opened.file.size)
+            if sum(copied) > room:
+                raise _NoRoomError
+        return opened
+
+    return accepted(inputs, parallel_map(attempt, inputs), format, rejects)
+
+
+def open_if_room(
+    inputs: Sequence[Input], format: Format | None, rejects: Rejects, most_bytes: float = inf
+) -> list[Opened] | None:
+    """`open_inputs`; None if shards must be copied anew for each pass, a few at a time."""
+    if len(inputs) < 2 or not all(found.is_shareable for found in inputs):
+        return open_inputs(inputs, format, rejects)
+    room = min(_free_temporary_bytes() // 4, most_bytes)
+    packed = [found.stored for found in inputs if compression_by_suffix(found.name)]
+    if _USUAL_COMPRESSION * sum(file.size for file in packed if file) > room:
+        return None
+    # Only decompressing tells the true size. Giving up drops these inputs, and their copies.
+    with suppress(_NoRoomError):
+        return open_inputs(list(map(copy, inputs)), format, rejects, room=int(room))
+    return None
+
+
+def _free_temporary_bytes() -> int:
+    try:
+        return shutil.disk_usage(tempfile.gettempdir()).free
+    except OSError:  # files that are read in place need no temporary folder
+        return 0
+
+
+def wanted_inputs(inputs: Sequence[Input], format: Format | None) -> Sequence[Input]:
+    return [found for found in inputs if not (format and _is_bystander(found, format))] or inputs
+
+
+def accepted(
+    inputs: Sequence[Input],
+    outcomes: Sequence[Opened | FormatError | None],
+    format: Format | None,
+    rejects: Rejects,
+) -> list[Opened]:
+    """The inputs that opened. The others are errors or rejects, unless it is right to be empty."""
+    if not any(outcomes):
+        named = {_headerless_format(found, format) for found in inputs}
+        if len(named) == 1 and (name := named.pop()):
+            return [Opened(found, found.file(), registry.get_format(name)) for found in inputs]
+    opened = [outcome for outcome in outcomes if isinstance(outcome, Opened)]
+    for found, outcome in zip(inputs, outcomes, strict=True):
+        if outcome is None and not (opened and opened[0].format.of_records):
+            outcome = FormatError(found.name, "the file is empty")
+        if isinstance(outcome, FormatError):
+            if not opened or isinstance(outcome.__cause__, OSError):
+                raise outcome
+            rejects.add(outcome)
+    _check_folders_hold_one_format(opened)
+    return opened
+
+
+def _headerless_format(found: Input, asked: Format | None) -> str | None:
+    """The format of an empty file, if it is one in which no rows take no bytes."""
+    named = registry.format_by_suffix(found.name, plugins=False)
+    format = (
+        named if asked is None or (asked.name, named and named.name) == ("json", "jsonl") else asked
+    )
+    return format.name if format and format.name in ("jsonl", "tfrecord") else None
+
+
+def options_for(format: Format, options: ReadOptions) -> ReadOptions:
+    """The options without the settings of other formats."""
+    own = {name: value for name, value in options.settings.items() if name in format.read_settings}
+    return replace(options, settings=own)
+
+
+def _is_bystander(found: Input, format: Format) -> bool:
+    """Whether a file in a folder is named as another format than the one asked for."""
+    named = found.in_folder and registry.format_by_suffix(found.name, plugins=False)
+    return bool(named and registry.family(named) != registry.family(format))
+
+
+def open_input(
+    found: Input, format: Format | None, rejects: Rejects, at_least: int | None = None
+) -> Opened | None:
+    """One input, or None if it is empty."""
+    file = found.file(at_least)
+    if found.damage and not (rejects.skipping and file.size):
+        raise FormatError(found.name, str(found.damage))
+    if not file.size:
+        return None
+    format = detect_format(file) if format is None else _form_of(format, file)
+    if found.damage:
+        file = _salvaged(found, file, format, rejects)
+    return Opened(found, file, format)
+
+
+def _form_of(asked: Format, file: File) -> Format:
+    """The format asked for, or its sibling that the bytes show: the stream form of Arrow, say."""
+    head = file.read(0, HEAD_BYTES)
+    if asked.name == "json" and (named := registry.format_by_suffix(file.name, plugins=False)):
+        asked = named if named.name == "jsonl" else asked  # the bytes of the two can be the same
+    if asked.name not in registry.BUILT_IN or asked.recognises(head):
+        return asked
+    for other in registry.built_in_formats():
+        if registry.family(other) == registry.family(asked) and other.recognises(head):
+            return other
+    try:
+        actual = detect_format(file)
+    except FormatError:
+        return asked
+    if registry.family(actual) not in ("csv", "json") and actual.recognises(head):
+        raise FormatError(file.name, f"it is {actual.name}, but was to be read as {asked.name}")
+    return asked
+
+
+def _salvaged(found: Input, file: File, format: Format, rejects: Rejects) -> File:
+    """What can be trusted of a file whose compression is damaged."""
+    error = FormatError(found.name, str(found.damage), offset=file.size)
+    if format.name == "tfrecord":  # its records have checksums of their own
+        rejects.add(error)
+        return file
+    if not format.of_records or not (found.damage and found.damage.cut):
+        raise error
+    start = max(file.size - HEAD_BYTES * 16, 0)
+    lines, newline, cut_line = file.read(start, file.size).rpartition(b"\n")
+    if not newline:
+        raise error
+    rejects.add(error, cut_line)
+    os.truncate(file.path, start + len(lines) + 1)
+    return found.file()
+
+
+def _check_folders_hold_one_format(opened: Sequence[Opened]) -> None:
+    families = {registry.family(each.format): each for each in opened if each.input.in_folder}
+    if len(families) > 1:
+        first, second, *_ = families.values()
+        raise FormatError(
+            second.file.name,
+            f"it is {second.format.name}, but {first.file.name} is {first.format.name}",
+            detail="Pick the files in this folder with a glob, or with format=.",
+        )

@@ -1,0 +1,182 @@
+"""The files that a path, folder or glob stands for, on a disk or in a store."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from tabular.errors import FormatError
+from tabular.formats.storage.file import AccessError, File
+from tabular.formats.storage.folders import Folder, LocalFolder, RemoteFolder
+from tabular.formats.storage.remote_file import version_of
+from tabular.formats.storage.stores import Store, is_denied, shown_url
+
+_WILDCARD = re.compile(r"[*?\[]")
+# What writers of shards leave beside them.
+_MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|started_\d+|committed_\d+)$")
+_DOCUMENTATION = re.compile(r"(?i)(readme|license)(\.(txt|rst))?$|.*\.md$")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The file `key` of a folder. `file` is it as it was listed, if it can be read by position."""
+
+    name: str
+    folder: Folder
+    key: str
+    file: File | None
+    #: The glob that would find its neighbours as well; None if it was named outright.
+    pattern: str | None = None
+    #: Those between it and the folder or glob that found it.
+    folders: tuple[str, ...] = ()
+    in_folder: bool = False
+    #: In a store, its version when it was listed.
+    version: str | None = None
+
+
+def list_local(name: str) -> list[Entry]:
+    if not os.path.lexists(name):
+        name = os.path.expanduser(name)
+    if os.path.isdir(name):
+        return _found(name, name, name, {path: _local(path) for path in _walk(name)})
+    if os.path.lexists(name) or not _WILDCARD.search(name):
+        return [_local(name)]
+    matches = glob.glob(name, recursive=True)
+    paths = (p for match in matches for p in (_walk(match) if os.path.isdir(match) else [match]))
+    return _found(name, name, _before_wildcards(name), {path: _local(path) for path in paths})
+
+
+def _local(path: str) -> Entry:
+    parent, key = os.path.split(path)
+    folder = LocalFolder(Path(parent).absolute())
+    return Entry(path, folder, key, folder.file(key, path))
+
+
+def _walk(root: str) -> Iterator[str]:
+    def fail(error: OSError) -> None:
+        raise FormatError(error.filename, f"cannot list this folder: {error.strerror}")
+
+    visited = set()
+    for folder, subfolders, names in os.walk(root, onerror=fail, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(filter(_holds_data, subfolders))
+        yield from (os.path.join(folder, name) for name in filter(_holds_data, names))
+
+
+def list_remote(store: Store) -> list[Entry]:
+    """A file that is named outright needs permission to read it, and no other."""
+    path = store.path
+    with store.errors("read"):
+        store.system.invalidate_cache()
+        details, denial = None, None
+        try:
+            details = store.info(path)
+        except FileNotFoundError:
+            if not _WILDCARD.search(path):
+                raise
+        except Exception as error:
+            # S3 also denies a key that is missing, unless the whole bucket may be listed.
+            if not (is_denied(error) and store.holds_objects):
+                raise
+            denial = error
+        if details and details["type"] != "directory":
+            return [_remote(store, path, details)]
+        is_glob = not details and _WILDCARD.search(path) is not None
+        try:
+            files = _glob_remote(store) if is_glob else _walk_remote(store, path.rstrip("/"))
+        except Exception as error:
+            may_be_file = denial and not is_glob and "/" in path and not store.url.endswith("/")
+            if is_denied(error) and store.holds_objects and not may_be_file:
+                raise store.listing_denied(error) from None
+            raise
+        if denial and not is_glob and (not files or path in files):
+            raise denial
+        if is_glob and not files and (missing := store.missing_bucket()):
+            raise AccessError(store.name, missing)
+        return _found(store.name, path, _before_wildcards(path) if is_glob else path, files)
+
+
+def _remote_files(store: Store, found: Mapping[str, Mapping[str, Any]]) -> dict[str, Entry]:
+    return {
+        name: _remote(store, name, details)
+        for name, details in found.items()
+        if details["type"] == "file" and not name.endswith("/")
+    }
+
+
+def _walk_remote(store: Store, folder: str) -> dict[str, Entry]:
+    found = store.system.find(folder, detail=True)
+    wanted = {name: found[name] for name in found if all(map(_holds_data, _steps(folder, name)))}
+    return _remote_files(store, wanted)
+
+
+def _glob_remote(store: Store) -> dict[str, Entry]:
+    path, base = store.path, _before_wildcards(store.path)
+    hidden = [step for step in _steps(base, path) if step.startswith(".")]
+    listed = {}
+    with suppress(FileNotFoundError):
+        listed = store.system.glob(path, detail=True)
+    matches = {
+        name: details
+        for name, details in listed.items()
+        if all(_is_shown(step, hidden) for step in _steps(base, name))
+    }
+    files = _remote_files(store, matches)
+    for name, details in matches.items():
+        # Below "**" everything has matched already.
+        if details["type"] == "directory" and not path.endswith("**"):
+            files |= _walk_remote(store, name.rstrip("/"))
+    return files
+
+
+def _is_shown(name: str, patterns: Iterable[str]) -> bool:
+    """As in a shell, no wildcard matches a leading dot."""
+    return not name.startswith(".") or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _remote(store: Store, path: str, details: Mapping[str, Any]) -> Entry:
+    parent, slash, key = path.rpartition("/")
+    folder, name = RemoteFolder(store, parent + slash), shown_url(store.url_of(path))
+    file = folder.listed_file(key, name, details)
+    return Entry(name, folder, key, file, version=version_of(details))
+
+
+def _before_wildcards(pattern: str) -> str:
+    return os.path.dirname(_WILDCARD.split(pattern)[0])
+
+
+def _steps(base: str, path: str) -> list[str]:
+    return path[len(base) :].replace(os.sep, "/").strip("/").split("/")
+
+
+def _holds_data(name: str) -> bool:
+    hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
+    return not hidden and not _DOCUMENTATION.match(name)
+
+
+def _found(name: str, asked: str, base: str, entries: Mapping[str, Entry]) -> list[Entry]:
+    is_folder, last = asked == base, os.path.basename(asked)
+    found = [
+        replace(
+            entry,
+            pattern=last if not is_folder and fnmatchcase(entry.key, last) else "*",
+            folders=tuple(_steps(base, path)[:-1]),
+            in_folder=is_folder,
+        )
+        for path, entry in sorted(entries.items())
+        if not _MARKER.match(entry.key)
+    ]
+    if not found:
+        reason = "this folder has no data files" if is_folder else "no file matches this pattern"
+        raise FormatError(name, reason)
+    return found
