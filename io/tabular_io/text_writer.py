@@ -15,7 +15,7 @@ from tabular.devices.pool import parallel_stream
 from tabular.errors import ComputeError, SchemaError
 from tabular.formats.protocol import Writer
 from tabular.jit import Array
-from tabular.text.formatting.record_text import Field, join_fields
+from tabular.text.formatting.record_text import TextField, join_fields
 from tabular.thresholds import thresholds
 from tabular_io.writeback import WritebackFile
 
@@ -40,7 +40,7 @@ class TextWriter(Writer):
         return b""
 
     def joined(
-        self, fields: Sequence[Field], length: int, before: bytes = b"", json: bool = False
+        self, fields: Sequence[TextField], length: int, before: bytes = b"", json: bool = False
     ) -> Array:
         """`join_fields`, into a buffer that is used again once it has been written."""
         offsets, data = join_fields(fields, length, before, json, self._buffer)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tabular.cli.options import Reader, debug_option, files_argument, keys_of, reader_options
+from tabular.cli.options import ReaderOptions, debug_option, files_argument, keys_of, reader_options
 from tabular.cli.terminal import counted, one_line, show
 from tabular.errors import FormatError, LimitError
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @reader_options
 @debug_option
 @click.pass_context
-def command(context: click.Context, files: tuple[str, ...], reader: Reader) -> None:
+def command(context: click.Context, files: tuple[str, ...], reader: ReaderOptions) -> None:
     """Read each file in full and list its bad records. Exit with 1 if there are any."""
 
     faults = 0
@@ -35,7 +35,7 @@ def command(context: click.Context, files: tuple[str, ...], reader: Reader) -> N
     context.exit(1 if faults else 0)
 
 
-def _check(found: Input, reader: Reader) -> int:
+def _check(found: Input, reader: ReaderOptions) -> int:
     """Print one file's faults and its summary, and return the number of faults."""
     from tabular.formats.rejects import describe
 
@@ -59,7 +59,7 @@ def _check(found: Input, reader: Reader) -> int:
 
 def _read_everything(opened: Opened, options: ReadOptions) -> str:
     """What the file holds, in words, once all of it has been decoded."""
-    from tabular.formats.protocol import Request, run_pieces
+    from tabular.formats.protocol import Request, run_morsels
     from tabular.formats.scan.dataset import Dataset
 
     keys = keys_of(opened, options)
@@ -69,5 +69,5 @@ def _read_everything(opened: Opened, options: ReadOptions) -> str:
     rows = 0
     for key in keys if len(keys) > 1 else [options.key]:
         dataset = Dataset([opened], replace(options, key=key))
-        rows += sum(map(len, run_pieces(dataset.pieces(Request()))))
+        rows += sum(map(len, run_morsels(dataset.morsels(Request()))))
     return counted(rows, "row") + (f" in {len(keys)} tables" if len(keys) > 1 else "")

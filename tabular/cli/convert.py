@@ -13,7 +13,7 @@ import click
 
 from tabular.cli.options import (
     PATH,
-    Reader,
+    ReaderOptions,
     client_for,
     cluster_option,
     columns_option,
@@ -25,13 +25,13 @@ from tabular.cli.options import (
     reader_options,
 )
 from tabular.cli.terminal import counted, progress, say, standard_output
-from tabular.cluster import Spread
+from tabular.cluster import ClusterMap
 from tabular.column import Batch, Schema, types
 from tabular.errors import SchemaError
 from tabular.formats import registry
 from tabular.formats.commit.output import Output
 from tabular.formats.commit.write_rows import write_output
-from tabular.formats.protocol import Piece, ReadOptions, Request, given_piece, run_pieces
+from tabular.formats.protocol import Morsel, ReadOptions, Request, given_morsel, run_morsels
 from tabular.formats.read import dataset_of, open_shards
 from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.open_inputs import Opened
@@ -40,7 +40,7 @@ from tabular.memory.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Conversion:
     opened: list[Opened]
     options: ReadOptions
     output: Output
@@ -92,7 +92,7 @@ def command(
     separator: str | None,
     memory_limit: int | None,
     cluster: str | None,
-    reader: Reader,
+    reader: ReaderOptions,
     **settings: Any,
 ) -> None:
     """Convert files to another format, in bounded memory.
@@ -111,32 +111,34 @@ def command(
     options = reader.options(on_error="skip" if skip_bad or rejects else "raise")
     inputs = reader.find_inputs(sources)
     client = click.get_current_context().with_resource(client_for(cluster))
-    spread = None if client is None else Spread(client)
+    worker_map = None if client is None else ClusterMap(client)
     format = registry.get_format(reader.format) if reader.format else None
-    opened = open_shards(inputs, format, options.rejects, spread)
+    opened = open_shards(inputs, format, options.rejects, worker_map)
     if not registry.takes_key(opened[0].format) and output.format.name == "hdf5" and not out_key:
         # The input has one table, so the key can only be meant for the output.
         output.options = replace(output.options, key=options.key)
         options = replace(options, key=None)
     listing = None if rejects is None else _rejects_output(rejects, opened, storage)
-    job = _Job(opened, options, output, columns, shards, verify, memory_limit)
+    job = _Conversion(opened, options, output, columns, shards, verify, memory_limit)
     tensors = None
     if output.format.save_tensors and all(map(_may_hold_tensors, opened)):
         # Tensors are carried by this process, so it needs the files itself.
         here = opened if opened[0].file.is_readable_here else reader.open_files(inputs, options)
         tensors = _tensors_to_carry(replace(job, opened=here))
-    written = _convert_table(job, spread) if tensors is None else _carry(tensors, job)
+    written = _convert_table(job, worker_map) if tensors is None else _carry(tensors, job)
     if listing:
         _write_rejects(options, listing)
     if target != "-":
         say(f"{output.name}: {written}")
 
 
-def _convert_table(job: _Job, spread: Spread | None) -> str:
-    dataset = dataset_of(job.opened, job.options, spread)
+def _convert_table(job: _Conversion, worker_map: ClusterMap | None) -> str:
+    dataset = dataset_of(job.opened, job.options, worker_map)
     with progress("Finding the types", None):
         schema = dataset.schema if job.columns is None else dataset.schema.select(job.columns)
-    rows = _write_there(job, dataset, spread) if spread else _write_here(job, dataset, schema)
+    rows = (
+        _write_there(job, dataset, worker_map) if worker_map else _write_here(job, dataset, schema)
+    )
     dataset.warn_of_rejects()
     parts = [counted(rows, "row"), counted(len(schema), "column")]
     parts += [counted(job.shards, "shard")] if job.shards else []
@@ -144,29 +146,29 @@ def _convert_table(job: _Job, spread: Spread | None) -> str:
     return ", ".join(parts + [checked] * job.verify)
 
 
-def _write_here(job: _Job, dataset: Dataset, schema: Schema) -> int:
+def _write_here(job: _Conversion, dataset: Dataset, schema: Schema) -> int:
     from tabular.formats.commit.verify import verify_rows
 
-    def pieces() -> Iterator[Piece]:
+    def morsels() -> Iterator[Morsel]:
         if job.memory_limit is None:  # the engine takes a while to import
-            return dataset.pieces(Request(job.columns))
+            return dataset.morsels(Request(job.columns))
         from tabular.engine.execute import stream
         from tabular.plan.nodes import Scan
 
         return stream(Scan(dataset, Request(job.columns)), memory_limit=job.memory_limit)
 
     def verify(paths: Sequence[Path]) -> None:
-        verify_rows(run_pieces(pieces()), schema, paths, job.output)
+        verify_rows(run_morsels(morsels()), schema, paths, job.output)
 
     with progress("Converting", dataset.row_count) as advance:
 
-        def run(piece: Piece, workspace: Workspace) -> Batch:
-            batch = piece(workspace)
+        def run(morsel: Morsel, workspace: Workspace) -> Batch:
+            batch = morsel(workspace)
             advance(len(batch))
             return batch
 
         return write_output(
-            (partial(run, piece) for piece in pieces()),
+            (partial(run, morsel) for morsel in morsels()),
             schema,
             job.output,
             shards=job.shards,
@@ -176,13 +178,13 @@ def _write_here(job: _Job, dataset: Dataset, schema: Schema) -> int:
         )
 
 
-def _write_there(job: _Job, dataset: Dataset, spread: Spread) -> int:
+def _write_there(job: _Conversion, dataset: Dataset, worker_map: ClusterMap) -> int:
     from tabular.cluster.cluster_execute import write
     from tabular.cluster.job import job_on
     from tabular.plan.nodes import Scan
 
     scan = Scan(dataset, Request(job.columns))
-    with progress("Converting", None), job_on(spread.cluster, job.memory_limit) as work:
+    with progress("Converting", None), job_on(worker_map.cluster, job.memory_limit) as work:
         return write(
             work, scan, job.output, shards=job.shards, sources=dataset.files, verify=job.verify
         )
@@ -193,7 +195,7 @@ def _may_hold_tensors(opened: Opened) -> bool:
     return opened.format.load_tensors is not None or registry.family(opened.format) == "json"
 
 
-def _tensors_to_carry(job: _Job) -> Tensors | None:
+def _tensors_to_carry(job: _Conversion) -> Tensors | None:
     """The input's tensors, unless it is to be converted as a table."""
     options = job.options
     if not all(map(tensor_format, job.opened)):
@@ -207,7 +209,7 @@ def _tensors_to_carry(job: _Job) -> Tensors | None:
     return first if len(job.opened) == 1 else Tensors(job.opened, options)
 
 
-def _carry(tensors: Tensors, job: _Job) -> str:
+def _carry(tensors: Tensors, job: _Conversion) -> str:
     from tabular.formats.commit.verify import verify_tensors
 
     output = job.output
@@ -247,4 +249,4 @@ def _write_rejects(options: ReadOptions, output: Output) -> None:
     else:
         columns["data"] = from_python([reject.data for reject in listed], types.binary)
     batch = Batch(columns)
-    write_output(iter([given_piece(batch)]), batch.schema, output)
+    write_output(iter([given_morsel(batch)]), batch.schema, output)

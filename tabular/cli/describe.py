@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from tabular.cli.options import (
-    Reader,
+    ReaderOptions,
     columns_option,
     debug_option,
     files_argument,
@@ -27,7 +27,7 @@ def command(
     columns: tuple[str, ...] | None,
     as_json: bool,
     skip_bad: bool,
-    reader: Reader,
+    reader: ReaderOptions,
 ) -> None:
     """Print each column's nulls, distinct values, range and histogram.
 

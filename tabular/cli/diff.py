@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tabular.cli.options import PATH, Reader, debug_option, keys_of, parse_columns, reader_options
+from tabular.cli.options import (
+    PATH,
+    ReaderOptions,
+    debug_option,
+    keys_of,
+    parse_columns,
+    reader_options,
+)
 from tabular.cli.terminal import show
 
 if TYPE_CHECKING:
@@ -55,7 +62,7 @@ def command(
     tolerance: float,
     dequantize: bool,
     max_rows: int | None,
-    reader: Reader,
+    reader: ReaderOptions,
 ) -> None:
     """Compare two tables, or two models. Exit with 1 if they differ."""
     if not math.isfinite(tolerance):
@@ -79,7 +86,7 @@ def command(
 
 def _report(
     files: tuple[str, str],
-    reader: Reader,
+    reader: ReaderOptions,
     on: tuple[str, ...],
     tolerance: float,
     dequantize: bool,
@@ -93,7 +100,7 @@ def _report(
     options = reader.options()
     sides = [(name, reader.open_files(reader.find_inputs(name), options)) for name in files]
     if dequantize or (not on and _are_models([opened[0] for _, opened in sides], options)):
-        old, new = (models.Model(*side, options, dequantize) for side in sides)
+        old, new = (models.Checkpoint(*side, options, dequantize) for side in sides)
         return models.show_differences(old, new, tolerance, max_rows)
     left, right = (
         tables.Side(name, Dataset(opened, options).read(Request())[1]) for name, opened in sides

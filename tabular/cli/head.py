@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from tabular.cli.options import (
-    Reader,
+    ReaderOptions,
     columns_option,
     debug_option,
     files_argument,
@@ -37,11 +37,11 @@ def command(
     columns: tuple[str, ...] | None,
     layout: str | None,
     skip_bad: bool,
-    reader: Reader,
+    reader: ReaderOptions,
 ) -> None:
     """Print the first rows of each file, reading only its start."""
-    from tabular.formats.commit.write_rows import write_pieces
-    from tabular.formats.protocol import given_piece
+    from tabular.formats.commit.write_rows import write_morsels
+    from tabular.formats.protocol import given_morsel
     from tabular.formats.read import preview_source
 
     layout = chosen_layout(layout)
@@ -57,6 +57,8 @@ def command(
         if layout == "table":
             show_table(batch)
         else:
-            write_pieces(iter([given_piece(batch)]), batch.schema, standard_output(), format=layout)
+            write_morsels(
+                iter([given_morsel(batch)]), batch.schema, standard_output(), format=layout
+            )
         if is_provisional:
             say("Types are provisional: only the start was read. `tabular schema` reads it all.")

@@ -227,7 +227,7 @@ _READER_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 @dataclass(frozen=True)
-class Reader:
+class ReaderOptions:
     """The reader options of one call."""
 
     format: str | None
@@ -268,7 +268,7 @@ def reader_options(command: Callable[..., None]) -> Callable[..., None]:
         settings = {name: given.pop(name) for name in _READER_OPTIONS}
         settings["null_values"] = list(settings["null_values"]) or None
         format, storage_options = settings.pop("format"), settings.pop("storage_options")
-        command(reader=Reader(format, settings, storage_options), **given)
+        command(reader=ReaderOptions(format, settings, storage_options), **given)
 
     decorated: Callable[..., None] = with_reader
     for name, (flag, details) in reversed(_READER_OPTIONS.items()):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tabular.cli.options import (
-    Reader,
+    ReaderOptions,
     debug_option,
     files_argument,
     json_option,
@@ -33,7 +33,7 @@ _LONGEST_VALUE = 80
 @click.option("--skip-bad", is_flag=True, help="Leave out bad records.")
 @reader_options
 @debug_option
-def command(files: tuple[str, ...], as_json: bool, skip_bad: bool, reader: Reader) -> None:
+def command(files: tuple[str, ...], as_json: bool, skip_bad: bool, reader: ReaderOptions) -> None:
     """Print the columns and types of each file, and what was inferred."""
     for number, file in enumerate(files):
         options = reader.options(on_error="skip" if skip_bad else "raise")
@@ -42,7 +42,7 @@ def command(files: tuple[str, ...], as_json: bool, skip_bad: bool, reader: Reade
         (_show_json if as_json else _show_source)(file, reader, options)
 
 
-def _show_json(source: str, reader: Reader, options: ReadOptions) -> None:
+def _show_json(source: str, reader: ReaderOptions, options: ReadOptions) -> None:
     from tabular.formats.read import dataset_of
 
     opened = reader.open_shards(source, options)
@@ -72,7 +72,7 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _show_source(source: str, reader: Reader, options: ReadOptions) -> None:
+def _show_source(source: str, reader: ReaderOptions, options: ReadOptions) -> None:
     from tabular.formats.read import dataset_of
 
     opened = reader.open_shards(source, options)

@@ -12,13 +12,13 @@ ClusterChoice: TypeAlias = Any
 
 
 @dataclass(frozen=True)
-class Spread:
+class ClusterMap:
     """A `map` on a cluster, with which a dataset finds its types."""
 
     cluster: ClusterChoice
 
     def __call__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        from tabular.cluster.job import Call, job_on
+        from tabular.cluster.job import TaskCall, job_on
 
         with job_on(self.cluster) as job:
-            return job.run("types", [Call(partial(function, item)) for item in items])
+            return job.run("types", [TaskCall(partial(function, item)) for item in items])

@@ -10,7 +10,7 @@ from typing import Any
 
 from tabular.cluster.exchange import Exchange
 from tabular.cluster.fragment_planner import Divider
-from tabular.cluster.fragments import Part, call_on, packed
+from tabular.cluster.fragments import Fragment, call_on, packed
 from tabular.cluster.job import Job
 from tabular.cluster.shard_writer import Writing, write_files
 from tabular.column import Batch
@@ -19,7 +19,7 @@ from tabular.formats.commit.output import Output
 from tabular.formats.commit.targets import Files
 from tabular.formats.commit.verify import verify_rows
 from tabular.formats.commit.write_rows import checked_names, write_output
-from tabular.formats.protocol import given_piece
+from tabular.formats.protocol import given_morsel
 from tabular.formats.storage.file import File
 from tabular.plan import nodes
 
@@ -45,16 +45,16 @@ def write(
     schema, plan, exchange = plan.schema, optimised(plan), Exchange(job)
     if not isinstance(output.destination, Files):  # only the client has this pipe or file object
         parts = Divider(exchange, plan).parts(plan)
-        pieces = map(given_piece, _streamed(job, parts))
+        morsels = map(given_morsel, _streamed(job, parts))
         check = partial(verify_rows, _streamed(job, parts), schema, output=output)
-        return write_output(pieces, schema, output, before_publishing=check if verify else None)
+        return write_output(morsels, schema, output, before_publishing=check if verify else None)
     # The tasks end before their folder is removed.
     with output.shared_staging(names) as staging, job.cancelled_on_failure():
         rows = write_files(exchange, plan, names, Writing(output, staging, schema, verify))
     return rows
 
 
-def _streamed(job: Job, parts: Sequence[Part]) -> Iterator[Batch]:
+def _streamed(job: Job, parts: Sequence[Fragment]) -> Iterator[Batch]:
     """The parts in order. The workers run only a little ahead of the reader."""
     waiting, started = iter(parts), deque[Any]()
     while True:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tabular.cluster.exchange import ByHash, Exchange, coalesced, size_of
-from tabular.cluster.fragments import Held, Part
+from tabular.cluster.fragments import Fragment, HeldRows
 from tabular.cluster.row_order import in_order, with_positions
 from tabular.plan import calls, nodes
 from tabular.plan.node_builder import unused_name
@@ -15,8 +15,12 @@ _WITHOUT_KEYS = "a join without an equality"
 
 
 def join(
-    exchange: Exchange, node: nodes.Binary, left: Sequence[Part], right: list[Held], ordered: bool
-) -> list[Part]:
+    exchange: Exchange,
+    node: nodes.Binary,
+    left: Sequence[Fragment],
+    right: list[HeldRows],
+    ordered: bool,
+) -> list[Fragment]:
     kind = node.kind if isinstance(node, nodes.Join) else "asof"
     # No part of the left input knows whether another has matched a right row.
     if kind != "full" and (size_of(right) <= exchange.sizes.broadcast or not node.left_keys):
@@ -37,16 +41,24 @@ def join(
 
 
 def _shuffled(
-    exchange: Exchange, node: nodes.Binary, left: Sequence[Part], right: Sequence[Part], count: int
-) -> list[Part]:
+    exchange: Exchange,
+    node: nodes.Binary,
+    left: Sequence[Fragment],
+    right: Sequence[Fragment],
+    count: int,
+) -> list[Fragment]:
     lefts = exchange.shuffle(left, ByHash(node.left_keys, count), count)
     rights = exchange.shuffle(right, ByHash(node.right_keys, count), count)
     return [node.with_inputs(*pair) for pair in zip(lefts, rights, strict=True)]
 
 
 def _shuffled_in_order(
-    exchange: Exchange, node: nodes.Binary, left: Sequence[Part], right: Sequence[Part], count: int
-) -> list[Part]:
+    exchange: Exchange,
+    node: nodes.Binary,
+    left: Sequence[Fragment],
+    right: Sequence[Fragment],
+    count: int,
+) -> list[Fragment]:
     """As on one machine: the left rows in order, and then a full join's lone right rows."""
     taken = node.left.schema, node.right.schema, node.schema
     names, origins = [unused_name("left", *taken)], len(left)

@@ -9,8 +9,8 @@ from math import ceil
 
 import numpy as np
 
-from tabular.cluster.exchange import Exchange, Route, coalesced, each, size_of
-from tabular.cluster.fragments import Held, Packed, Part, Received, batch_of, call_on
+from tabular.cluster.exchange import Exchange, ShuffleRoute, coalesced, each, size_of
+from tabular.cluster.fragments import Fragment, HeldRows, Packed, Received, batch_of, call_on
 from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range
 from tabular.plan import nodes
 from tabular.plan.terms import SortKey, columns_of
@@ -20,7 +20,7 @@ _SAMPLE_ROWS_FOR_A_PART = 256
 _STEP = 0.6180339887498949
 
 
-def sort(exchange: Exchange, node: nodes.Sort, parts: Sequence[Part]) -> list[Part]:
+def sort(exchange: Exchange, node: nodes.Sort, parts: Sequence[Fragment]) -> list[Fragment]:
     if len(parts) == 1:
         return each(node, parts)
     held = exchange.hold("rows", parts if node.limit is None else each(node, parts))
@@ -39,8 +39,8 @@ def sort(exchange: Exchange, node: nodes.Sort, parts: Sequence[Part]) -> list[Pa
 
 
 def slice_rows(
-    exchange: Exchange, parts: Sequence[Part], offset: int, length: int | None
-) -> list[Part]:
+    exchange: Exchange, parts: Sequence[Fragment], offset: int, length: int | None
+) -> list[Fragment]:
     if len(parts) == 1:
         return [nodes.Slice(parts[0], offset, length)]
     if offset < 0:
@@ -54,7 +54,9 @@ def slice_rows(
     return cut(held, [part.rows for part in held], offset, stop) or [nodes.Slice(held[0], 0, 0)]
 
 
-def cut(parts: Sequence[Part], counts: Sequence[int], start: int, stop: int | None) -> list[Part]:
+def cut(
+    parts: Sequence[Fragment], counts: Sequence[int], start: int, stop: int | None
+) -> list[Fragment]:
     """The rows from `start` up to `stop`, of parts with so many rows each."""
     kept, before = [], 0
     for part, count in zip(parts, counts, strict=True):
@@ -65,9 +67,9 @@ def cut(parts: Sequence[Part], counts: Sequence[int], start: int, stop: int | No
     return kept
 
 
-def _first_rows(exchange: Exchange, parts: Sequence[Part], rows: int) -> list[Held]:
+def _first_rows(exchange: Exchange, parts: Sequence[Fragment], rows: int) -> list[HeldRows]:
     """At least so many rows, from growing waves of parts, so that most parts never run."""
-    held: list[Held] = []
+    held: list[HeldRows] = []
     while (not held or rows > 0) and len(held) < len(parts):
         wave = parts[len(held) : len(held) + (max(len(held), exchange.job.threads) if held else 1)]
         found = exchange.hold("head", [nodes.Slice(part, 0, rows) for part in wave])
@@ -84,5 +86,5 @@ def _sample(names: Sequence[str], share: float, plan: nodes.Plan) -> Packed:
     return Packed.of(batch)
 
 
-def _route(keys: Sequence[SortKey], count: int, sample: nodes.Plan) -> Route:
+def _route(keys: Sequence[SortKey], count: int, sample: nodes.Plan) -> ShuffleRoute:
     return partial(parts_by_range, keys=keys, bounds=choose_bounds(batch_of(sample), keys, count))

@@ -10,8 +10,16 @@ from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 from tabular.cluster import worker
-from tabular.cluster.fragments import Held, Packed, Part, Received, batch_of, call_on, packed
-from tabular.cluster.job import Call, Future, Job
+from tabular.cluster.fragments import (
+    Fragment,
+    HeldRows,
+    Packed,
+    Received,
+    batch_of,
+    call_on,
+    packed,
+)
+from tabular.cluster.job import Future, Job, TaskCall
 from tabular.column import Batch, Schema
 from tabular.engine.partitioning.by_hash import parts_by_hash
 from tabular.engine.partitioning.scatter_rows import divide
@@ -39,7 +47,7 @@ SIZES = Sizes()
 _PARTS_IN_MEMORY = 8
 
 
-class Route(Protocol):
+class ShuffleRoute(Protocol):
     def __call__(self, batch: Batch, /) -> Array:
         """The part that each row goes to."""
 
@@ -67,18 +75,18 @@ class Exchange:
         busy = min(self.job.threads, nbytes // self.sizes.least_part)
         return max(ceil(nbytes / self.sizes.part), busy, 1)
 
-    def hold(self, label: str, parts: Sequence[Part]) -> list[Held]:
+    def hold(self, label: str, parts: Sequence[Fragment]) -> list[HeldRows]:
         """Compute the parts, and leave their rows on the workers."""
-        new = [part for part in parts if not isinstance(part, Held)]
+        new = [part for part in parts if not isinstance(part, HeldRows)]
         held = iter(self.hold_results(label, [call_on(x, packed) for x in new], parts[0].schema))
-        return [part if isinstance(part, Held) else next(held) for part in parts]
+        return [part if isinstance(part, HeldRows) else next(held) for part in parts]
 
-    def hold_results(self, label: str, calls: Sequence[Call], schema: Schema) -> list[Held]:
+    def hold_results(self, label: str, calls: Sequence[TaskCall], schema: Schema) -> list[HeldRows]:
         started = self.job.start(label, calls)
-        sizes = self.job.run("measure", [Call(_measure, [result]) for result in started])
-        return [Held((x,), schema, *size) for x, size in zip(started, sizes, strict=True)]
+        sizes = self.job.run("measure", [TaskCall(_measure, [result]) for result in started])
+        return [HeldRows((x,), schema, *size) for x, size in zip(started, sizes, strict=True)]
 
-    def gathered(self, held: Sequence[Held], purpose: str) -> Held:
+    def gathered(self, held: Sequence[HeldRows], purpose: str) -> HeldRows:
         """All the rows as one part, for one worker."""
         whole = joined(held)
         if 0 < self.job.worker_memory < whole.nbytes:
@@ -88,14 +96,16 @@ class Exchange:
             )
         return whole
 
-    def broadcast(self, held: Sequence[Held], purpose: str) -> Held:
+    def broadcast(self, held: Sequence[HeldRows], purpose: str) -> HeldRows:
         """All the rows as one result, which each worker then fetches once."""
         whole = self.gathered(held, purpose)
         if len(whole.results) == 1:
             return whole
         return replace(whole, results=(*self.job.start("broadcast", [call_on(whole, packed)]),))
 
-    def shuffle(self, parts: Sequence[Part], route: Route | Future, count: int) -> list[Received]:
+    def shuffle(
+        self, parts: Sequence[Fragment], route: ShuffleRoute | Future, count: int
+    ) -> list[Received]:
         """`count` parts, each with the rows routed to it in their order."""
         if count <= self.sizes.parts_in_one_round:
             return self._round(parts, route, count, 0, 1)
@@ -115,19 +125,24 @@ class Exchange:
         ]
 
     def _round(
-        self, parts: Sequence[Part], route: Route | Future, count: int, first: int, width: int
+        self,
+        parts: Sequence[Fragment],
+        route: ShuffleRoute | Future,
+        count: int,
+        first: int,
+        width: int,
     ) -> list[Received]:
         calls = []
         for part in parts:
             call = call_on(part, batch_of)
             dividing = partial(_divided, call.function, count, first, width)
             if callable(route):
-                calls.append(Call(partial(dividing, route), call.inputs))
+                calls.append(TaskCall(partial(dividing, route), call.inputs))
             else:
-                calls.append(Call(dividing, [route, *call.inputs]))
+                calls.append(TaskCall(dividing, [route, *call.inputs]))
         divided = self.job.start("divide", calls)
         # Dask moves whole results, so each share becomes one. It knows this label to be quick.
-        picks = [Call(itemgetter(k), [each]) for k in range(count) for each in divided]
+        picks = [TaskCall(itemgetter(k), [each]) for k in range(count) for each in divided]
         shares = self.job.start("split-shuffle", picks)
         return [
             Received((*shares[start : start + len(parts)],), parts[0].schema)
@@ -135,18 +150,18 @@ class Exchange:
         ]
 
 
-def size_of(held: Sequence[Held]) -> int:
+def size_of(held: Sequence[HeldRows]) -> int:
     return sum(part.nbytes for part in held)
 
 
-def joined(held: Sequence[Held]) -> Held:
+def joined(held: Sequence[HeldRows]) -> HeldRows:
     results = tuple(result for part in held for result in part.results)
-    return Held(results, held[0].schema, sum(part.rows for part in held), size_of(held))
+    return HeldRows(results, held[0].schema, sum(part.rows for part in held), size_of(held))
 
 
-def coalesced(held: Sequence[Held], count: int) -> list[Held]:
+def coalesced(held: Sequence[HeldRows], count: int) -> list[HeldRows]:
     """The same rows in at most `count` parts, since a shuffle has a task for each pair of parts."""
-    groups: dict[int, list[Held]] = {}
+    groups: dict[int, list[HeldRows]] = {}
     total, before = size_of(held), 0
     for part in held:
         groups.setdefault((before + part.nbytes // 2) * count // (total + 1), []).append(part)
@@ -154,7 +169,7 @@ def coalesced(held: Sequence[Held], count: int) -> list[Held]:
     return [joined(group) for group in groups.values()]
 
 
-def each(node: nodes.Plan, parts: Sequence[Part]) -> list[Part]:
+def each(node: nodes.Plan, parts: Sequence[Fragment]) -> list[Fragment]:
     """A node of one input, on each part alone."""
     return [node.with_inputs(part) for part in parts]
 
@@ -165,7 +180,12 @@ def _measure(result: Packed) -> tuple[int, int]:
 
 
 def _divided(
-    rows: Callable[..., Batch], count: int, first: int, width: int, route: Route, *inputs: Any
+    rows: Callable[..., Batch],
+    count: int,
+    first: int,
+    width: int,
+    route: ShuffleRoute,
+    *inputs: Any,
 ) -> list[Packed]:
     if not len(batch := rows(*inputs)):
         return [Packed.of(batch)] * count

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tabular.cluster import distributed_join, distributed_sort, scans, shuffle_aggregate
 from tabular.cluster.exchange import Exchange, coalesced, each, size_of
-from tabular.cluster.fragments import Part
+from tabular.cluster.fragments import Fragment
 from tabular.devices.stack import recursive
 from tabular.plan import nodes
 
@@ -21,10 +21,10 @@ class Divider:
     def __init__(self, exchange: Exchange, plan: nodes.Plan) -> None:
         self._exchange = exchange
         self._frames = scans.Frames(exchange, plan)
-        self._shared: dict[nodes.Plan, list[Part]] = {}
+        self._shared: dict[nodes.Plan, list[Fragment]] = {}
 
     @recursive
-    def parts(self, node: nodes.Plan, ordered: bool = True) -> list[Part]:
+    def parts(self, node: nodes.Plan, ordered: bool = True) -> list[Fragment]:
         """At least one part. Restoring an order costs a shuffle, so only if `ordered`."""
         exchange = self._exchange
         match node:
@@ -67,7 +67,7 @@ class Divider:
                 node = replace(node, seed=secrets.randbits(63))
         return [node.map_inputs(lambda branch: self._whole(branch, node))]
 
-    def _join(self, node: nodes.Binary, ordered: bool) -> list[Part]:
+    def _join(self, node: nodes.Binary, ordered: bool) -> list[Fragment]:
         if isinstance(node, nodes.Join) and node.kind == "inner" and node.left_keys:
             ordered = ordered and node.keeps_order
         # An as-of join picks among ties by their order.
@@ -79,7 +79,7 @@ class Divider:
             self._exchange, node, self.parts(node.left, ordered), right, ordered
         )
 
-    def _whole(self, branch: nodes.Plan, parent: nodes.Plan) -> Part:
+    def _whole(self, branch: nodes.Plan, parent: nodes.Plan) -> Fragment:
         if len(parts := self.parts(branch)) == 1:
             return parts[0]
         purpose = "sample" if isinstance(parent, nodes.Sample) else "map_batches"

@@ -1,4 +1,4 @@
-"""The piece of a plan that one task runs, and the rows that pass between tasks."""
+"""The morsel of a plan that one task runs, and the rows that pass between tasks."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from typing import Any, NamedTuple, TypeAlias
 import pyarrow as pa
 
 from tabular.cluster import worker
-from tabular.cluster.job import Call, Future
+from tabular.cluster.job import Future, TaskCall
 from tabular.column import Batch, Schema
 from tabular.devices.stack import recursive
 from tabular.engine import execute
 from tabular.engine.partitioning.ipc import from_ipc, to_ipc
 from tabular.errors import ComputeError
-from tabular.formats.protocol import Piece, run_pieces
+from tabular.formats.protocol import Morsel, run_morsels
 from tabular.formats.scan.workers.split_table import rejects_of_part
 from tabular.plan import nodes
 
-#: Consecutive rows that one task can compute: a plan whose leaves are `Split` or `Received`.
-Part: TypeAlias = nodes.Plan
+#: Consecutive rows that one task can compute: a plan whose leaves are `SplitScan` or `Received`.
+Fragment: TypeAlias = nodes.Plan
 
 _ALIGNMENT = 16
 
@@ -48,7 +48,7 @@ class Packed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Split(nodes.Scan):
+class SplitScan(nodes.Scan):
     """A scan of part of a table. `number` is the table's place in `Job.rejects`, if it skips."""
 
     number: int | None = None
@@ -66,14 +66,14 @@ class Received(nodes.Plan):
 
 
 @dataclass(frozen=True, eq=False)
-class Held(Received):
+class HeldRows(Received):
     """Results that have been computed and measured."""
 
     rows: int
     nbytes: int
 
 
-def call_on(part: Part, function: Callable[..., Any]) -> Call:
+def call_on(part: Fragment, function: Callable[..., Any]) -> TaskCall:
     """A task that gives `function(plan)`, where the plan has the part's rows and can be run."""
     inputs: dict[Future, int] = {}
 
@@ -83,16 +83,16 @@ def call_on(part: Part, function: Callable[..., Any]) -> Call:
             return node.map_inputs(numbered)
         return replace(node, results=tuple(inputs.setdefault(x, len(inputs)) for x in node.results))
 
-    return Call(partial(_run, numbered(part), function), list(inputs))
+    return TaskCall(partial(_run, numbered(part), function), list(inputs))
 
 
-def _run(part: Part, function: Callable[..., Any], *inputs: Packed) -> Any:
+def _run(part: Fragment, function: Callable[..., Any], *inputs: Packed) -> Any:
     @recursive
     def filled(node: nodes.Plan) -> nodes.Plan:
         if not isinstance(node, Received):
             return node.map_inputs(filled)
         batch = Batch.concat([inputs[place].batch() for place in node.results])
-        if isinstance(node, Held):
+        if isinstance(node, HeldRows):
             check_same_count(len(batch), node.rows)
         return nodes.Source(batch, batch.schema)
 
@@ -109,14 +109,14 @@ def check_same_count(found: int, counted: int) -> None:
 
 
 @contextmanager
-def _noting_rejects(part: Part) -> Iterator[None]:
+def _noting_rejects(part: Fragment) -> Iterator[None]:
     yield
     for node in nodes.walk_plan(part):
-        if isinstance(node, Split) and node.number is not None:
+        if isinstance(node, SplitScan) and node.number is not None:
             worker.remarks().rejects.append((node.number, rejects_of_part(node.table)))
 
 
-def pieces_of(plan: nodes.Plan) -> Iterator[Piece]:
+def morsels_of(plan: nodes.Plan) -> Iterator[Morsel]:
     """Run a plan on this worker, as it is."""
     terms = worker.terms()
     return worker.until_abandoned(
@@ -127,7 +127,7 @@ def pieces_of(plan: nodes.Plan) -> Iterator[Piece]:
 def batch_of(plan: nodes.Plan) -> Batch:
     if isinstance(plan, nodes.Source):
         return plan.batch
-    return Batch.concat(list(run_pieces(pieces_of(plan))) or [Batch.empty(plan.schema)])
+    return Batch.concat(list(run_morsels(morsels_of(plan))) or [Batch.empty(plan.schema)])
 
 
 def packed(plan: nodes.Plan) -> Packed:

@@ -37,7 +37,7 @@ DESERTED_SECONDS = 60.0
 _WORKING_SHARE = 0.4
 
 
-class Call(NamedTuple):
+class TaskCall(NamedTuple):
     """A task: `function(*values of inputs)`."""
 
     function: Callable[..., Any]
@@ -66,7 +66,7 @@ class Job:
         self.worker_memory = min(each.memory for each in workers)
         shares = [(memory_limit or x.memory * _WORKING_SHARE) / x.threads for x in workers]
         self.task_memory = int(min(filter(None, shares), default=0)) or None
-        self._terms = worker.Terms(
+        self._terms = worker.JobSettings(
             os.urandom(6).hex(), worker.THIS_PROCESS, self.task_memory, device
         )
         #: Where skipped records go, by the numbers that tasks know their tables by.
@@ -75,7 +75,7 @@ class Job:
         self._futures: WeakSet[Future] = WeakSet()
         self._warned: set[str] = set()
 
-    def start(self, label: str, calls: Sequence[Call], threads: int = 1) -> list[Future]:
+    def start(self, label: str, calls: Sequence[TaskCall], threads: int = 1) -> list[Future]:
         """Submit tasks. Dask runs as many at once as a worker has threads, so each gets one."""
         if not calls:
             return []
@@ -93,7 +93,7 @@ class Job:
         self._futures.update(started)
         return started
 
-    def run(self, label: str, calls: Sequence[Call], threads: int = 1) -> list[Any]:
+    def run(self, label: str, calls: Sequence[TaskCall], threads: int = 1) -> list[Any]:
         return self.values(self.start(label, calls, threads))
 
     def values(self, started: Sequence[Future]) -> list[Any]:
@@ -129,11 +129,13 @@ class Job:
                 "a function for map_batches, and all that it refers to, must pickle"
             ) from error
 
-    def _gathered(self, started: Sequence[Future]) -> list[worker.Outcome]:
+    def _gathered(self, started: Sequence[Future]) -> list[worker.TaskOutcome]:
         client, distributed = self._client, dask_distributed()
 
-        async def gather() -> list[worker.Outcome]:
-            outcomes: list[worker.Outcome] = await client.gather(list(started), asynchronous=True)
+        async def gather() -> list[worker.TaskOutcome]:
+            outcomes: list[worker.TaskOutcome] = await client.gather(
+                list(started), asynchronous=True
+            )
             return outcomes
 
         gathering = asyncio.run_coroutine_threadsafe(gather(), client.loop.asyncio_loop)

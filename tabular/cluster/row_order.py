@@ -9,7 +9,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.cluster.exchange import Exchange
-from tabular.cluster.fragments import Part
+from tabular.cluster.fragments import Fragment
 from tabular.column import Batch, FixedColumn, Schema
 from tabular.jit import Array
 from tabular.plan import nodes
@@ -19,18 +19,20 @@ from tabular.plan.terms import SortKey
 _ROW_BITS = 36
 
 
-def with_positions(parts: Sequence[Part], name: str, first: int = 0) -> list[Part]:
+def with_positions(parts: Sequence[Fragment], name: str, first: int = 0) -> list[Fragment]:
     """The parts, numbered from `first`, with their rows' positions as a last column."""
     return [counting(part, name, k << _ROW_BITS) for k, part in enumerate(parts, first)]
 
 
-def counting(part: Part, name: str, start: int) -> Part:
+def counting(part: Fragment, name: str, start: int) -> Fragment:
     """The part with a last column that counts up from `start`."""
     schema = Schema({**part.schema, name: dtypes.int64})
     return nodes.MapBatches(part, partial(_counted, name, start), schema, streamable=False)
 
 
-def in_order(exchange: Exchange, parts: Sequence[Part], name: str, count: int) -> list[Part]:
+def in_order(
+    exchange: Exchange, parts: Sequence[Fragment], name: str, count: int
+) -> list[Fragment]:
     """The rows by their positions, which `count` parts gave them, and without that column."""
     home = exchange.shuffle(parts, partial(_origins, name), count)
     ordered = [nodes.Sort(part, (SortKey(part.ref(name)),)) for part in home]

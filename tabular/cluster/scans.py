@@ -8,15 +8,15 @@ from itertools import pairwise
 from math import ceil
 
 from tabular.cluster.exchange import Exchange
-from tabular.cluster.fragments import Held, Packed, Part, Split
-from tabular.cluster.job import Call, Job
+from tabular.cluster.fragments import Fragment, HeldRows, Packed, SplitScan
+from tabular.cluster.job import Job, TaskCall
 from tabular.column import Batch, Column
 from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.workers.split_table import split_table
 from tabular.plan import nodes
 
 
-def scan_parts(exchange: Exchange, scan: nodes.Scan) -> list[Part]:
+def scan_parts(exchange: Exchange, scan: nodes.Scan) -> list[Fragment]:
     size = stored_bytes(scan)
     about_bytes = ceil(size / exchange.count_for(size)) or exchange.sizes.part
     return split_scan(exchange.job, scan, about_bytes)
@@ -26,20 +26,20 @@ def stored_bytes(scan: nodes.Scan) -> int:
     return sum(file.size for file in scan.table.files) if isinstance(scan.table, Dataset) else 0
 
 
-def split_scan(job: Job, scan: nodes.Scan, about_bytes: int) -> list[Part]:
+def split_scan(job: Job, scan: nodes.Scan, about_bytes: int) -> list[Fragment]:
     table, number = scan.table, None
     if isinstance(table, Dataset) and table.rejects.skipping:
         number = len(job.rejects)
         job.rejects.append(table.rejects)
     parts = split_table(table, scan.request, about_bytes)
-    return [Split(part, scan.request, number) for part in parts]
+    return [SplitScan(part, scan.request, number) for part in parts]
 
 
-def end_to_end(parts: Sequence[Part]) -> Part:
+def end_to_end(parts: Sequence[Fragment]) -> Fragment:
     return parts[0] if len(parts) == 1 else nodes.Union((*parts,))
 
 
-def no_rows(like: nodes.Plan) -> Part:
+def no_rows(like: nodes.Plan) -> Fragment:
     return nodes.Source(Batch.empty(like.schema), like.schema)
 
 
@@ -50,7 +50,7 @@ class Frames:
         self._exchange = exchange
         #: For each frame, the columns that are read of it, by their identity.
         self._frames: list[dict[str, Column]] = []
-        self._sent: dict[int, list[Held]] = {}
+        self._sent: dict[int, list[HeldRows]] = {}
         for node in nodes.walk_plan(plan):
             if isinstance(node, nodes.Source):
                 columns = {_name(column): column for column in node.batch.columns.values()}
@@ -58,7 +58,7 @@ class Frames:
                 self._frames = [x for x in self._frames if columns.keys().isdisjoint(x)]
                 self._frames.append(dict(pair for x in (*related, columns) for pair in x.items()))
 
-    def parts(self, source: nodes.Source) -> list[Part]:
+    def parts(self, source: nodes.Source) -> list[Fragment]:
         names = {name: _name(column) for name, column in source.batch.columns.items()}
         if not names:
             return [source]
@@ -70,15 +70,15 @@ class Frames:
         terms = {name: held[0].ref(sent_as) for name, sent_as in names.items()}
         return [nodes.Project(part, terms) for part in held]
 
-    def _send(self, batch: Batch) -> list[Held]:
+    def _send(self, batch: Batch) -> list[HeldRows]:
         """The rows are part of a task, which Dask can run again. Scattered data would be lost."""
         count = min(self._exchange.count_for(batch.nbytes), max(len(batch), 1))
         edges = pairwise(len(batch) * k // count for k in range(count + 1))
         held = []
         for start, stop in edges:
             rows = Packed.of(batch.slice(start, stop))
-            sent = self._exchange.job.start("frame", [Call(partial(Packed, *rows))])
-            held.append(Held((*sent,), batch.schema, rows.rows, rows.nbytes))
+            sent = self._exchange.job.start("frame", [TaskCall(partial(Packed, *rows))])
+            held.append(HeldRows((*sent,), batch.schema, rows.rows, rows.nbytes))
         return held
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tabular.cluster.distributed_sort import cut
 from tabular.cluster.exchange import Exchange, each
 from tabular.cluster.fragment_planner import Divider
-from tabular.cluster.fragments import Part, call_on, check_same_count, pieces_of
+from tabular.cluster.fragments import Fragment, call_on, check_same_count, morsels_of
 from tabular.cluster.scans import end_to_end, no_rows, split_scan, stored_bytes
 from tabular.column import Schema
 from tabular.devices.stack import recursive
@@ -18,8 +18,8 @@ from tabular.errors import FormatError
 from tabular.formats.commit.output import Output
 from tabular.formats.commit.staging import SharedStaging
 from tabular.formats.commit.verify import verify_rows
-from tabular.formats.commit.write_rows import shard_lengths, write_file, write_pieces
-from tabular.formats.protocol import Piece, Request, Table, run_pieces
+from tabular.formats.commit.write_rows import shard_lengths, write_file, write_morsels
+from tabular.formats.protocol import Morsel, Request, Table, run_morsels
 from tabular.formats.read import open_dataset
 from tabular.formats.storage.stores import shown_url
 from tabular.plan import nodes
@@ -68,7 +68,7 @@ def write_files(
 
 
 @recursive
-def _copied_parts(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Part]:
+def _copied_parts(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Fragment]:
     """The parts of a plan that only picks columns from files; none for any other."""
     if isinstance(plan, nodes.Scan):
         about_bytes = max(stored_bytes(plan) // count, exchange.sizes.least_part // 4, 1)
@@ -79,13 +79,13 @@ def _copied_parts(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Part
 
 
 @recursive
-def _known_rows(part: Part) -> int | None:
+def _known_rows(part: Fragment) -> int | None:
     if isinstance(part, nodes.Project):
         return _known_rows(part.input)
     return part.table.row_count if isinstance(part, nodes.Scan) else None
 
 
-def _set_down(exchange: Exchange, parts: Sequence[Part], writing: Writing) -> list[Part]:
+def _set_down(exchange: Exchange, parts: Sequence[Fragment], writing: Writing) -> list[Fragment]:
     places = [writing.staging.scratch(f"rows-{k}.arrow") for k in range(len(parts))]
     options = writing.output.storage_options
     calls = [
@@ -115,16 +115,16 @@ class _Scratch(Table):
     def row_count(self) -> int:
         return self._rows
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         table = open_dataset(self._place, format="arrow", storage_options=self._options)
         check_same_count(table.row_count or 0, self._rows)
-        yield from table.pieces(request)
+        yield from table.morsels(request)
 
 
 def _write_scratch(output: Output, place: str, plan: nodes.Plan) -> int:
     options = output.storage_options
     try:
-        return write_pieces(pieces_of(plan), Schema(plan.schema), place, storage_options=options)
+        return write_morsels(morsels_of(plan), Schema(plan.schema), place, storage_options=options)
     except FormatError as error:
         if error.path != shown_url(place):
             raise
@@ -134,9 +134,9 @@ def _write_scratch(output: Output, place: str, plan: nodes.Plan) -> int:
 def _write(writing: Writing, name: str, expected: int | None, plan: nodes.Plan) -> int:
     output, staging, schema, verify = writing
     with staging.attempt(name) as path:
-        rows = write_file(pieces_of(plan), schema, path, output.format, output.options)
+        rows = write_file(morsels_of(plan), schema, path, output.format, output.options)
         if expected is not None:
             check_same_count(rows, expected)
         if verify:
-            verify_rows(run_pieces(pieces_of(plan)), schema, [path], output)
+            verify_rows(run_morsels(morsels_of(plan)), schema, [path], output)
     return rows

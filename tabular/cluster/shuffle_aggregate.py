@@ -8,7 +8,7 @@ from functools import partial
 from itertools import accumulate
 
 from tabular.cluster.exchange import ByHash, Exchange, coalesced, each, size_of
-from tabular.cluster.fragments import Held, Packed, Part, call_on
+from tabular.cluster.fragments import Fragment, HeldRows, Packed, call_on
 from tabular.cluster.row_order import counting, in_order, with_positions
 from tabular.column import Schema
 from tabular.engine.operators.hash_aggregate.partial_states import (
@@ -31,8 +31,8 @@ def needs_order(node: nodes.Aggregate) -> bool:
 
 
 def aggregate(
-    exchange: Exchange, node: nodes.Aggregate, parts: Sequence[Part], ordered: bool
-) -> list[Part]:
+    exchange: Exchange, node: nodes.Aggregate, parts: Sequence[Fragment], ordered: bool
+) -> list[Fragment]:
     """If `ordered`, groups come in the order of their first rows."""
     # Within a part they always do, so that one which is lost comes out the same again.
     node = replace(node, maintain_order=True)
@@ -52,7 +52,7 @@ def aggregate(
     return [nodes.Project(grouped[0], node.refs(list(node.schema)[:-1]))]
 
 
-def _merged(exchange: Exchange, node: nodes.Aggregate, parts: Sequence[Part]) -> list[Part]:
+def _merged(exchange: Exchange, node: nodes.Aggregate, parts: Sequence[Fragment]) -> list[Fragment]:
     calls = [call_on(part, partial(_states, k)) for k, part in enumerate(each(node, parts))]
     keys = node.refs(node.keys)
     # Nothing looks at the schema of states but for their keys.
@@ -63,14 +63,16 @@ def _merged(exchange: Exchange, node: nodes.Aggregate, parts: Sequence[Part]) ->
     return [nodes.MapBatches(part, finish, node.schema, streamable=False) for part in meeting]
 
 
-def _whole_groups(exchange: Exchange, node: nodes.Aggregate, parts: Sequence[Part]) -> list[Part]:
+def _whole_groups(
+    exchange: Exchange, node: nodes.Aggregate, parts: Sequence[Fragment]
+) -> list[Fragment]:
     held = exchange.hold("rows", parts)
     return each(node, _meeting(exchange, held, [*node.keys.values()], "an aggregate without keys"))
 
 
 def _meeting(
-    exchange: Exchange, held: Sequence[Held], keys: Sequence[Term], purpose: str
-) -> Sequence[Part]:
+    exchange: Exchange, held: Sequence[HeldRows], keys: Sequence[Term], purpose: str
+) -> Sequence[Fragment]:
     count = exchange.count_for(size_of(held))
     if count == 1 or not keys:
         return [exchange.gathered(held, purpose)]
@@ -78,8 +80,8 @@ def _meeting(
 
 
 def distinct(
-    exchange: Exchange, node: nodes.Distinct, parts: Sequence[Part], ordered: bool
-) -> list[Part]:
+    exchange: Exchange, node: nodes.Distinct, parts: Sequence[Fragment], ordered: bool
+) -> list[Fragment]:
     if len(parts) == 1:
         return each(node, parts)
     held = exchange.hold("unique", parts if node.keep == "none" else each(node, parts))
@@ -87,8 +89,8 @@ def distinct(
 
 
 def add_windows(
-    exchange: Exchange, node: nodes.Windows, parts: Sequence[Part], ordered: bool
-) -> list[Part]:
+    exchange: Exchange, node: nodes.Windows, parts: Sequence[Fragment], ordered: bool
+) -> list[Fragment]:
     """Windows that partition alike share a shuffle."""
     if len(parts) == 1:
         return each(node, parts)
@@ -106,8 +108,12 @@ def add_windows(
 
 
 def _by_keys(
-    exchange: Exchange, node: nodes.Plan, held: Sequence[Held], keys: Sequence[Term], ordered: bool
-) -> list[Part]:
+    exchange: Exchange,
+    node: nodes.Plan,
+    held: Sequence[HeldRows],
+    keys: Sequence[Term],
+    ordered: bool,
+) -> list[Fragment]:
     """A node that keeps its input's columns, and works on the rows of each key alone."""
     count = exchange.count_for(size_of(held))
     if count == 1 or not keys or not ordered:
@@ -118,7 +124,9 @@ def _by_keys(
     return in_order(exchange, each(node, meeting), name, len(numbered))
 
 
-def _over_all_rows(exchange: Exchange, node: nodes.Windows, held: Sequence[Held]) -> list[Part]:
+def _over_all_rows(
+    exchange: Exchange, node: nodes.Windows, held: Sequence[HeldRows]
+) -> list[Fragment]:
     """Row numbers and grand totals leave the rows where they are."""
     numbers = [name for name, x in node.windows.items() if x == window_terms.window("row_number")]
     totals = {
@@ -128,7 +136,7 @@ def _over_all_rows(exchange: Exchange, node: nodes.Windows, held: Sequence[Held]
     }
     if len(numbers) + len(totals) < len(node.windows):
         return [node.with_inputs(exchange.gathered(held, "a window without partitions"))]
-    parts: list[Part] = [*held]
+    parts: list[Fragment] = [*held]
     starts = list(accumulate((part.rows for part in held[:-1]), initial=1))
     for name in numbers:
         parts = [counting(part, name, start) for part, start in zip(parts, starts, strict=True)]

@@ -25,7 +25,7 @@ THIS_PROCESS = os.urandom(8)
 _STOPPING_SECONDS = 10
 
 
-class Terms(NamedTuple):
+class JobSettings(NamedTuple):
     """What all the tasks of a job run under. `memory_limit` is for one task."""
 
     job: str
@@ -43,7 +43,7 @@ class Remarks:
     rejects: list[tuple[int, list[Reject]]] = field(default_factory=list)
 
 
-class Outcome:
+class TaskOutcome:
     __slots__ = ("remarks", "value")
 
     def __init__(self, value: Any, remarks: Remarks) -> None:
@@ -56,9 +56,9 @@ class Outcome:
 
 
 class _Task(NamedTuple):
-    terms: Terms
+    terms: JobSettings
     remarks: Remarks
-    inputs: Sequence[Outcome]
+    inputs: Sequence[TaskOutcome]
 
 
 _task: ContextVar[_Task] = ContextVar("task")
@@ -66,7 +66,7 @@ _running: list[str] = []
 _abandoned: deque[str] = deque(maxlen=256)
 
 
-def perform(call: bytes, inputs: Sequence[Outcome]) -> Outcome:
+def perform(call: bytes, inputs: Sequence[TaskOutcome]) -> TaskOutcome:
     """Run a pickled call on the values of its inputs."""
     try:
         terms, threads, function = pickle.loads(call)
@@ -80,13 +80,13 @@ def perform(call: bytes, inputs: Sequence[Outcome]) -> Outcome:
     try:
         _stop_if_abandoned()
         with using_threads(threads):
-            return Outcome(function(*(each.value for each in inputs)), remarks)
+            return TaskOutcome(function(*(each.value for each in inputs)), remarks)
     finally:
         _running.remove(terms.job)
         _task.reset(outer)
 
 
-def terms() -> Terms:
+def terms() -> JobSettings:
     return _task.get().terms
 
 

@@ -16,7 +16,7 @@ from tabular.ops.graph import integer_range
 _SIGN = 1 << 63
 
 
-class Spread(NamedTuple):
+class ValueRange(NamedTuple):
     """A column's extreme ordinals. The other two take the values under nulls as they come."""
 
     low: int
@@ -26,7 +26,7 @@ class Spread(NamedTuple):
     is_ascending: bool
 
 
-_spreads: WeakKeyDictionary[FixedColumn, Spread] = WeakKeyDictionary()
+_spreads: WeakKeyDictionary[FixedColumn, ValueRange] = WeakKeyDictionary()
 
 
 @kernel
@@ -68,7 +68,7 @@ def ordinal_range(column: FixedColumn) -> tuple[int, int]:
     return possible_range(dtype) if dtype.is_small_float else spread_of(column)[:2]
 
 
-def spread_of(column: FixedColumn) -> Spread:
+def spread_of(column: FixedColumn) -> ValueRange:
     """The spread of a column of real numbers other than small floats, which is remembered."""
     if (known := _spreads.get(column)) is None:
         values, valid = column.values.numpy(), column.valid
@@ -77,7 +77,7 @@ def spread_of(column: FixedColumn) -> Spread:
         low, high = min(lows), max(highs)
         if low > high:
             low = high = possible_range(column.values.dtype)[0]
-        known = Spread(low, high, 1 + sum(rises) + sum(falls), not any(falls))
+        known = ValueRange(low, high, 1 + sum(rises) + sum(falls), not any(falls))
         _spreads[column] = known
     return known
 

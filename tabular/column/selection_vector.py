@@ -16,26 +16,26 @@ from tabular.column.take_kernels import Gathering
 from tabular.jit import Array
 
 
-class _Picked(NamedTuple):
+class _Selection(NamedTuple):
     """These rows of a column, or with None all of them."""
 
     column: Column
     rows: Array | None
 
 
-class DeferredBatch(Batch):
+class SelectedBatch(Batch):
     """A batch that gathers a column when it is first asked for."""
 
     __slots__ = ("_parts",)
 
-    def __init__(self, parts: Mapping[str, _Picked], length: int) -> None:
+    def __init__(self, parts: Mapping[str, _Selection], length: int) -> None:
         self._parts, self.length = dict(parts), length
 
     @classmethod
-    def of(cls, batch: Batch) -> DeferredBatch:
-        if isinstance(batch, DeferredBatch):
+    def of(cls, batch: Batch) -> SelectedBatch:
+        if isinstance(batch, SelectedBatch):
             return batch
-        return cls({name: _Picked(x, None) for name, x in batch.columns.items()}, len(batch))
+        return cls({name: _Selection(x, None) for name, x in batch.columns.items()}, len(batch))
 
     @property
     def columns(self) -> dict[str, Column]:  # type: ignore[override]
@@ -53,24 +53,24 @@ class DeferredBatch(Batch):
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.columns, self.length)
 
-    def select(self, names: Iterable[str]) -> DeferredBatch:
-        return DeferredBatch({name: self._parts[name] for name in names}, self.length)
+    def select(self, names: Iterable[str]) -> SelectedBatch:
+        return SelectedBatch({name: self._parts[name] for name in names}, self.length)
 
     def take(self, rows: Array, nullable: bool = False) -> Batch:
         return super().take(rows, nullable) if nullable else self.pick(rows).gathered()
 
-    def pick(self, rows: Array) -> DeferredBatch:
+    def pick(self, rows: Array) -> SelectedBatch:
         """As `take`, but nothing is gathered yet."""
         parts, gathering = self._parts.copy(), Gathering(rows)
         earlier = {id(part.rows): part.rows for part in parts.values()}
         now = {key: rows if x is None else gathering.of(x) for key, x in earlier.items()}
         gathering.run()
-        picked = {name: _Picked(x.column, now[id(x.rows)]) for name, x in parts.items()}
-        return DeferredBatch(picked, len(rows))
+        picked = {name: _Selection(x.column, now[id(x.rows)]) for name, x in parts.items()}
+        return SelectedBatch(picked, len(rows))
 
-    def beside(self, other: Batch) -> DeferredBatch:
+    def beside(self, other: Batch) -> SelectedBatch:
         """The columns of both, which have the same length."""
-        return DeferredBatch(self._parts | DeferredBatch.of(other)._parts, self.length)
+        return SelectedBatch(self._parts | SelectedBatch.of(other)._parts, self.length)
 
     def gathered(self) -> Batch:
         return Batch(self.columns, self.length)
@@ -84,4 +84,4 @@ class DeferredBatch(Batch):
                 alike.setdefault(id(rows), (rows, {}))[1][name] = column
         for rows, columns in alike.values():
             for name, column in zip(columns, take_all(list(columns.values()), rows), strict=True):
-                self._parts[name] = _Picked(column, None)
+                self._parts[name] = _Selection(column, None)

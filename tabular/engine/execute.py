@@ -12,7 +12,7 @@ from tabular.engine.device.residency import common_home, home_of
 from tabular.engine.physical.sampling import Sampler
 from tabular.engine.pipeline.executor import Executor
 from tabular.engine.spill import Size, executor_for
-from tabular.formats.protocol import Piece
+from tabular.formats.protocol import Morsel
 from tabular.formats.rejects import Reject
 from tabular.plan import nodes, optimiser
 from tabular.plan.explain import explain as plan_text
@@ -37,8 +37,8 @@ def collect(
 
 def stream(
     plan: nodes.Plan, device: DeviceChoice = None, memory_limit: Size = None, optimise: bool = True
-) -> Iterator[Piece]:
-    """The rows in order, on the host. What they spill goes with the last of the pieces."""
+) -> Iterator[Morsel]:
+    """The rows in order, on the host. What they spill goes with the last of the morsels."""
     executor, plan = _prepared(plan, device, memory_limit, optimise)
     return executor.stream(plan)
 
@@ -64,13 +64,13 @@ def write(
     **options: Any,
 ) -> int:
     """Write the rows, and say how many there were."""
-    from tabular.formats.commit.write_rows import write_pieces
+    from tabular.formats.commit.write_rows import write_morsels
 
     sources = [file for dataset in _datasets(plan) for file in dataset.files]
     executor, on_host = _prepared(plan, device, memory_limit, optimise=True)
     with closing(executor):
-        pieces = executor.stream(on_host)
-        rows = write_pieces(pieces, plan.schema, target, sources=sources, **options)
+        morsels = executor.stream(on_host)
+        rows = write_morsels(morsels, plan.schema, target, sources=sources, **options)
     warn_of_rejects(plan)
     return rows
 

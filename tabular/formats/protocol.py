@@ -21,11 +21,11 @@ from tabular.tensors.tensor import Tensor
 
 R = TypeVar("R")
 
-#: Reads some consecutive rows, a few megabytes' worth. Pieces run in any order, on any thread.
+#: Reads some consecutive rows, a few megabytes' worth. Morsels run in any order, on any thread.
 #: The workspace is that thread's, inside a scope; the batch must not point into its buffers.
-Piece: TypeAlias = Callable[[Workspace], Batch]
+Morsel: TypeAlias = Callable[[Workspace], Batch]
 #: A `map` that may run in other processes, so its function, items and results have to pickle.
-Spread: TypeAlias = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
+WorkerMap: TypeAlias = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
 
 
 class Workers(Protocol):
@@ -88,7 +88,7 @@ class Request:
     limit: int | None = None
 
 
-class Cut(NamedTuple):
+class Split(NamedTuple):
     """Some consecutive rows of a file, for another process to read.
 
     `open` pickles. Given the file there, it returns a table of just these rows, with no type pass.
@@ -108,7 +108,7 @@ class Table(ABC):
         """The columns with their final types, and the file's attrs."""
 
     @abstractmethod
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         """The rows in order, in the types of `schema`."""
 
     @property
@@ -133,8 +133,8 @@ class Table(ABC):
     def read(self, request: Request) -> tuple[Schema, Batch]:
         """All the wanted rows at once. A text format guesses the types here, and checks them."""
         schema = self.select(request)
-        return schema, gather_pieces(
-            self.pieces(request), schema, getattr(self, "name", "the table")
+        return schema, gather_morsels(
+            self.morsels(request), schema, getattr(self, "name", "the table")
         )
 
     def read_together(
@@ -143,8 +143,8 @@ class Table(ABC):
         """`read` of all these shards, this the first, if that can spare a type pass; else None."""
         return None
 
-    def cuts(self, request: Request, about_bytes: int | None) -> Sequence[Cut] | None:
-        """The rows in order, in cuts of about so many bytes of the file, or with None in one.
+    def splits(self, request: Request, about_bytes: int | None) -> Sequence[Split] | None:
+        """The rows in order, in splits of about so many bytes of the file, or with None in one.
 
         The default, None, has the other process open the whole file afresh.
         """
@@ -153,8 +153,8 @@ class Table(ABC):
     def preview(self, rows: int) -> tuple[Batch, bool]:
         """The first rows, reading only the start, and whether their types are provisional."""
         batches = [Batch.empty(self.schema)]
-        for piece in self.pieces(Request(limit=rows)):
-            batches.append(run_piece(piece, Workspace()))
+        for morsel in self.morsels(Request(limit=rows)):
+            batches.append(run_morsel(morsel, Workspace()))
             if sum(map(len, batches)) >= rows:
                 break
         return Batch.concat(batches).slice(0, rows), False
@@ -170,7 +170,7 @@ class Unreadable(Table):
     def schema(self) -> Schema:
         raise self._error
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         raise self._error
 
 
@@ -216,25 +216,25 @@ class Format:
     of_records: bool = False
 
 
-def given_piece(batch: Batch) -> Piece:
-    """A piece for rows that are already in memory."""
+def given_morsel(batch: Batch) -> Morsel:
+    """A morsel for rows that are already in memory."""
     return lambda _: batch
 
 
-def run_piece(piece: Piece, workspace: Workspace) -> Batch:
+def run_morsel(morsel: Morsel, workspace: Workspace) -> Batch:
     with workspace.scope():
-        return piece(workspace)
+        return morsel(workspace)
 
 
-def run_pieces(pieces: Iterator[Piece]) -> Generator[Batch]:
-    """The batches of some pieces in order, read in parallel."""
-    return map_pieces(lambda batch: batch, pieces)
+def run_morsels(morsels: Iterator[Morsel]) -> Generator[Batch]:
+    """The batches of some morsels in order, read in parallel."""
+    return map_morsels(lambda batch: batch, morsels)
 
 
-def gather_pieces(pieces: Iterator[Piece], schema: Schema, name: str) -> Batch:
+def gather_morsels(morsels: Iterator[Morsel], schema: Schema, name: str) -> Batch:
     """The rows as one batch, or a `LimitError` as soon as there would be no room to join them."""
     batches, total = [], 0
-    with closing(run_pieces(pieces)) as stream:
+    with closing(run_morsels(morsels)) as stream:
         for batch in stream:
             batches.append(batch)
             # Batches share their dictionaries.
@@ -245,13 +245,13 @@ def gather_pieces(pieces: Iterator[Piece], schema: Schema, name: str) -> Batch:
     return Batch.concat(batches) if batches else Batch.empty(schema)
 
 
-def map_pieces(function: Callable[[Batch], R], pieces: Iterable[Piece]) -> Generator[R]:
-    """`function` of each piece's batch, in order. Both run in parallel."""
+def map_morsels(function: Callable[[Batch], R], morsels: Iterable[Morsel]) -> Generator[R]:
+    """`function` of each morsel's batch, in order. Both run in parallel."""
     workspaces = WorkspacePool()
 
-    def run(piece: Piece) -> R:
+    def run(morsel: Morsel) -> R:
         with workspaces.borrow() as workspace:
-            batch = piece(workspace)
+            batch = morsel(workspace)
         return function(batch)
 
-    return parallel_stream(run, pieces)
+    return parallel_stream(run, morsels)

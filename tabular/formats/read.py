@@ -3,7 +3,7 @@
 1. Find: `find_inputs` expands globs, folders and URLs.
 2. Recognise: `open_inputs` undoes the compression, and tells the format from the first bytes.
 3. Type: `Dataset.schema` has the format open a `Table` for each file, and merges their schemas.
-4. Split: `Dataset.pieces` gives a morsel for each split of each file.
+4. Split: `Dataset.morsels` gives a morsel for each split of each file.
 5. Read: the caller runs the morsels, on any threads. `Dataset.read` does steps 3 to 5 at once.
 """
 
@@ -19,7 +19,7 @@ from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError, SchemaError
 from tabular.formats import registry
 from tabular.formats.limits import Limits
-from tabular.formats.protocol import Format, ReadOptions, Spread
+from tabular.formats.protocol import Format, ReadOptions, WorkerMap
 from tabular.formats.rejects import Rejects
 from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.open_inputs import Opened, open_if_room, open_inputs
@@ -37,40 +37,43 @@ def open_dataset(
     on_error: str = "raise",
     limits: Limits | None = None,
     storage_options: StorageOptions = None,
-    spread: Spread | None = None,
+    worker_map: WorkerMap | None = None,
     **settings: Any,
 ) -> Dataset:
     """The table that a source holds. A setting of None is left to the format.
 
-    With `spread`, this process only lists the files. All that it takes to find their formats and
+    With `worker_map`, this process only lists the files. What it takes to find their formats and
     types is done through that, by file or by range of bytes.
     """
     options = read_options(key=key, schema=schema, on_error=on_error, limits=limits, **settings)
     asked = None if format is None else registry.get_format(format)
-    opened = open_shards(find_inputs(source, storage_options), asked, options.rejects, spread)
-    return dataset_of(opened, options, spread)
+    opened = open_shards(find_inputs(source, storage_options), asked, options.rejects, worker_map)
+    return dataset_of(opened, options, worker_map)
 
 
 def open_shards(
-    inputs: Sequence[Input], format: Format | None, rejects: Rejects, spread: Spread | None = None
+    inputs: Sequence[Input],
+    format: Format | None,
+    rejects: Rejects,
+    worker_map: WorkerMap | None = None,
 ) -> list[Opened]:
     """The files of a dataset. Those that cannot all be unpacked at once are only recognised."""
     most = thresholds.most_kept_copy_bytes
-    if spread is None and (opened := open_if_room(inputs, format, rejects, most)):
+    if worker_map is None and (opened := open_if_room(inputs, format, rejects, most)):
         return opened
     from tabular.formats.scan.workers.worker_file import identify_inputs
 
-    return identify_inputs(inputs, format, rejects, spread or parallel_map)
+    return identify_inputs(inputs, format, rejects, worker_map or parallel_map)
 
 
 def dataset_of(
-    opened: Sequence[Opened], options: ReadOptions, spread: Spread | None = None
+    opened: Sequence[Opened], options: ReadOptions, worker_map: WorkerMap | None = None
 ) -> Dataset:
-    if spread is None and opened[0].file.is_readable_here:
+    if worker_map is None and opened[0].file.is_readable_here:
         return Dataset(opened, options)
     from tabular.formats.scan.workers.worker_dataset import WorkerDataset
 
-    return WorkerDataset(opened, options, spread)
+    return WorkerDataset(opened, options, worker_map)
 
 
 def preview_source(

@@ -10,7 +10,7 @@ import numpy as np
 from tabular.column import Batch
 from tabular.engine import execute
 from tabular.errors import SchemaError
-from tabular.formats.protocol import run_pieces
+from tabular.formats.protocol import run_morsels
 from tabular.plan import nodes
 from tabular.plan.expr.base import whole_number
 
@@ -20,7 +20,7 @@ _GATHERED_BYTES = 1 << 22
 
 def streamed(plan: nodes.Plan) -> Iterator[Batch]:
     """A plan's rows in order. Nothing runs until the first batch is asked for."""
-    yield from run_pieces(execute.stream(plan))
+    yield from run_morsels(execute.stream(plan))
     execute.warn_of_rejects(plan)
 
 

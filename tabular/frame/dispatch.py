@@ -64,8 +64,8 @@ def chosen_cluster(plan: nodes.Plan, asked: ClusterChoice) -> ClusterChoice:
     """The cluster asked for, or else the one on which the plan's files were scanned."""
     if asked is not None:
         return asked
-    spreads = (getattr(dataset, "spread", None) for dataset in _datasets(plan))
-    found = [getattr(spread, "cluster", None) for spread in spreads if spread]
+    worker_maps = (getattr(dataset, "worker_map", None) for dataset in _datasets(plan))
+    found = [getattr(worker_map, "cluster", None) for worker_map in worker_maps if worker_map]
     if any(cluster != found[0] for cluster in found):
         raise SchemaError("this query was scanned on several clusters; choose one with cluster=")
     return found[0] if found else None

@@ -20,7 +20,7 @@ from tabular.tensors.from_host import as_tensor
 from tabular.tensors.layout import as_integer
 from tabular.tensors.reductions import vector_norm
 from tabular.tensors.tensor import Tensor
-from tabular.tensors.trace_cache import Stage
+from tabular.tensors.trace_cache import TraceCache
 from tabular.tensors.tracing import convert
 from tabular.thresholds import thresholds
 
@@ -117,7 +117,7 @@ def _search(points: Tensor, valid: Array | None, asked: Tensor, k: int, metric: 
     return best
 
 
-@Stage
+@TraceCache
 def _bounds(block: Tensor, present: Tensor, asked: Tensor, metric: str) -> tuple[Tensor, Tensor]:
     """For each query and row, a distance that is not above the true one, and one not below it."""
     is_narrow = block.dtype.is_float and block.dtype is not dtypes.float64
@@ -142,7 +142,7 @@ def _bounds(block: Tensor, present: Tensor, asked: Tensor, metric: str) -> tuple
     return (1 + low / scale, 1 + high / scale) if metric == "cosine" else (low, high)
 
 
-@Stage
+@TraceCache
 def _distances(asked: Tensor, points: Tensor, metric: str) -> Tensor:
     points = convert(points, dtypes.float64)
     if metric == "euclidean":

@@ -1,7 +1,7 @@
 """`tb.Format`: another package's file format, written in terms of frames.
 
 The built-in formats use `tabular.formats.protocol`, which is not public. This adapts one to the
-other, so that the engine's batches, pieces and buffers stay free to change.
+other, so that the engine's batches, morsels and buffers stay free to change.
 """
 
 from __future__ import annotations
@@ -93,7 +93,7 @@ class _Table(protocol.Table):
         with self._named():
             return self._plugin.schema(self._file.path, **self._settings)
 
-    def pieces(self, request: protocol.Request) -> Iterator[protocol.Piece]:
+    def morsels(self, request: protocol.Request) -> Iterator[protocol.Morsel]:
         with self._named():
             for frame in self._plugin.read(self._file.path, **self._settings):
                 if _checked(self._plugin, frame).schema != self.schema:
@@ -101,7 +101,7 @@ class _Table(protocol.Table):
                     raise FormatError(self._file.name, reason)
                 batch = frame.to("cpu")._batch
                 wanted = batch if request.columns is None else batch.select(request.columns)
-                yield protocol.given_piece(wanted)
+                yield protocol.given_morsel(wanted)
 
     @contextmanager
     def _named(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ from tabular.frame.lazy import LazyFrame
 from tabular.plan.nodes import Scan
 
 if TYPE_CHECKING:
-    from tabular.cluster import ClusterChoice, Spread
+    from tabular.cluster import ClusterChoice, ClusterMap
 
 OnError: TypeAlias = Literal["raise", "skip"]
 Types: TypeAlias = Mapping[str, Any]
@@ -76,7 +76,7 @@ def scan(
         schema=schema,
         on_error=on_error,
         limits=limits,
-        spread=None if cluster is None else _map_on(cluster),
+        worker_map=None if cluster is None else _map_on(cluster),
         **settings,
     )
     whole = LazyFrame._of(Scan(dataset), cluster)
@@ -100,10 +100,10 @@ def from_arrow(data: Any) -> Frame:
     return Frame._of(arrow.batch_from_arrow(table), arrow.schema_from_arrow(table.schema))
 
 
-def _map_on(cluster: ClusterChoice) -> Spread:
-    from tabular.cluster import Spread
+def _map_on(cluster: ClusterChoice) -> ClusterMap:
+    from tabular.cluster import ClusterMap
 
-    return Spread(cluster)
+    return ClusterMap(cluster)
 
 
 def _loaded(dataset: Dataset, columns: Sequence[str] | None) -> Frame:

@@ -13,7 +13,7 @@ from tabular.caching import cached_property
 from tabular.jit import cache
 from tabular.jit.compiled import Interface, MachineCode, Ptx
 from tabular.jit.signature import Signature, describe_signature
-from tabular.jit.source import Source
+from tabular.jit.source import KernelSource
 
 if TYPE_CHECKING:
     from tabular.jit.emitter import Target
@@ -27,7 +27,9 @@ class Build:
     #: The time that this process has spent compiling, for benchmarks to report.
     seconds = 0.0
 
-    def __init__(self, source: Source, signature: Signature, target: Target, checked: bool) -> None:
+    def __init__(
+        self, source: KernelSource, signature: Signature, target: Target, checked: bool
+    ) -> None:
         self._source, self._signature = source, signature
         self._target, self._checked = target, checked
         self._symbol = f"tabular_{source.name}"

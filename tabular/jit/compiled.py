@@ -6,7 +6,7 @@ import ctypes
 import struct
 from typing import Any, NamedTuple
 
-from tabular.jit.errors import KernelCompileError, KernelFault, Place
+from tabular.jit.errors import KernelCompileError, KernelFault, SourceLine
 from tabular.jit.scalars import Array
 
 #: A report starts with the number of the failed check, or 0, and two numbers for its message.
@@ -23,12 +23,14 @@ class Interface(NamedTuple):
     result_codes: str
     returns_tuple: bool
     written_arrays: list[int]
-    faults: list[tuple[str, Place]]
+    faults: list[tuple[str, SourceLine]]
 
     def fault(self, number: int, *details: int) -> KernelFault:
         """The error for the first words of a report."""
         message, place = self.faults[number - 1]
-        return KernelFault(message.format(*details) if "{}" in message else message, Place(*place))
+        return KernelFault(
+            message.format(*details) if "{}" in message else message, SourceLine(*place)
+        )
 
 
 class Ptx(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from llvmlite import ir
 
 from tabular.jit.arithmetic import Arithmetic
-from tabular.jit.errors import KernelCompileError, Place
+from tabular.jit.errors import KernelCompileError, SourceLine
 from tabular.jit.scalars import Array, ScalarType, boolean, i64, scalar_type, u8
-from tabular.jit.values import POINTER, WORD, Buffer, Number, Value, register_type
+from tabular.jit.values import POINTER, WORD, ArrayValue, Number, Value, register_type
 
 Target = Literal["cpu", "ptx"]
 
@@ -38,11 +38,11 @@ class Emitter(Arithmetic):
         self.target = target
         self.checked = checked
         self.report = function.args[-1]
-        self.place = Place("", 0, "")
-        self.faults: list[tuple[str, Place]] = []
+        self.place = SourceLine("", 0, "")
+        self.faults: list[tuple[str, SourceLine]] = []
         self.written: list[set[int]] = []
         self.access_group: DistinctNode | None = None
-        self._tables: dict[int, Buffer] = {}
+        self._tables: dict[int, ArrayValue] = {}
 
     def block(self) -> ir.Block:
         return self.builder.append_basic_block()
@@ -65,9 +65,9 @@ class Emitter(Arithmetic):
         """An index, count or address as a machine word."""
         return self.coerce(value, i64).code
 
-    def buffer(self, value: Value) -> Buffer:
+    def buffer(self, value: Value) -> ArrayValue:
         """The value as an array. A global NumPy array or `bytes` is compiled in as a table."""
-        if isinstance(value, Buffer):
+        if isinstance(value, ArrayValue):
             return value
         if not isinstance(value, np.ndarray | bytes):
             raise KernelCompileError(f"expected an array, found {value!r}")
@@ -76,20 +76,20 @@ class Emitter(Arithmetic):
             self._tables[id(value)] = self._table(table)
         return self._tables[id(value)]
 
-    def _table(self, table: Array) -> Buffer:
+    def _table(self, table: Array) -> ArrayValue:
         contents = ir.ArrayType(ir.IntType(8), table.nbytes)(bytearray(table.tobytes()))
         variable = ir.GlobalVariable(self.builder.module, contents.type, f"t{len(self._tables)}")
         variable.initializer, variable.global_constant = contents, True
         variable.linkage, variable.align = "private", 16
         variable.type = POINTER
-        return Buffer(variable, WORD(table.size), scalar_type(table.dtype))
+        return ArrayValue(variable, WORD(table.size), scalar_type(table.dtype))
 
-    def local_array(self, length: int, kind: ScalarType) -> Buffer:
+    def local_array(self, length: int, kind: ScalarType) -> ArrayValue:
         pointer = self._allocations.alloca(ir.ArrayType(_memory_type(kind), length))
         pointer.type, pointer.align = POINTER, 16
-        return Buffer(pointer, WORD(length), kind)
+        return ArrayValue(pointer, WORD(length), kind)
 
-    def address(self, buffer: Buffer, index: ir.Value, count: ir.Value | None) -> ir.Value:
+    def address(self, buffer: ArrayValue, index: ir.Value, count: ir.Value | None) -> ir.Value:
         """Where `buffer[index]` is. Checked mode makes sure that `count` elements are there."""
         builder = self.builder
         if self.checked and count is not None:
@@ -99,14 +99,14 @@ class Emitter(Arithmetic):
             self.require(builder.and_(starts_inside, ends_inside), message, index, buffer.length)
         return builder.gep(buffer.pointer, [index], source_etype=_memory_type(buffer.type))
 
-    def load(self, buffer: Buffer, index: Value, kind: ScalarType, lanes: int = 0) -> Number:
+    def load(self, buffer: ArrayValue, index: Value, kind: ScalarType, lanes: int = 0) -> Number:
         stored = u8 if kind.is_bool else kind
         pointer = self._spanning(buffer, index, stored.size * (lanes or 1))
         code = self.builder.load(pointer, typ=register_type(stored, lanes))
         self._describe_access(code, buffer)
         return self.convert(Number(code, stored, lanes), kind)
 
-    def store(self, buffer: Buffer, index: Value, number: Number) -> ir.Instruction:
+    def store(self, buffer: ArrayValue, index: Value, number: Number) -> ir.Instruction:
         stored = self.convert(number, u8) if number.type is boolean else number
         pointer = self._spanning(buffer, index, stored.type.size * (stored.lanes or 1))
         instruction = self.builder.store(stored.code, pointer)
@@ -114,15 +114,15 @@ class Emitter(Arithmetic):
         self.written.append(buffer.origins)
         return instruction
 
-    def slice(self, buffer: Buffer, start: Value, stop: Value) -> Buffer:
+    def slice(self, buffer: ArrayValue, start: Value, stop: Value) -> ArrayValue:
         first = self.index(0 if start is None else start)
         length = self.builder.sub(buffer.length if stop is None else self.index(stop), first)
-        return Buffer(self.address(buffer, first, length), length, buffer.type, buffer.origins)
+        return ArrayValue(self.address(buffer, first, length), length, buffer.type, buffer.origins)
 
-    def _spanning(self, buffer: Buffer, index: Value, size: int) -> ir.Value:
+    def _spanning(self, buffer: ArrayValue, index: Value, size: int) -> ir.Value:
         return self.address(buffer, self.index(index), WORD(-(-size // buffer.type.size)))
 
-    def _describe_access(self, instruction: ir.Instruction, buffer: Buffer) -> None:
+    def _describe_access(self, instruction: ir.Instruction, buffer: ArrayValue) -> None:
         # Files put arrays at any address, which costs a CPU nothing; a GPU's are always aligned.
         instruction.align = 1 if self.target == "cpu" else min(buffer.type.size, 8)
         # Iterations share the stack, so only accesses to arguments are promised to be independent.

@@ -14,9 +14,9 @@ from tabular.jit.emitter import Emitter, Target
 from tabular.jit.errors import KernelCompileError
 from tabular.jit.scalars import ScalarType, f64, i64, scalar_type, u64
 from tabular.jit.signature import Fixed
-from tabular.jit.source import Source
+from tabular.jit.source import KernelSource
 from tabular.jit.statements import inline
-from tabular.jit.values import POINTER, WORD, Buffer, Number, Value, register_type
+from tabular.jit.values import POINTER, WORD, ArrayValue, Number, Value, register_type
 
 # Every NumPy array object keeps its data pointer just after the object header. Reading it in
 # machine code saves a microsecond an argument, all of it under the GIL.
@@ -24,7 +24,7 @@ _DATA_POINTER_SLOT = object.__basicsize__ // 8
 
 
 def build_module(
-    source: Source, signature: Sequence[Any], symbol: str, target: Target, checked: bool
+    source: KernelSource, signature: Sequence[Any], symbol: str, target: Target, checked: bool
 ) -> tuple[str, Interface]:
     """The LLVM text of a kernel for one signature, and how to call it.
 
@@ -86,7 +86,7 @@ def _argument(emit: Emitter, part: Any, words: Iterator[ir.Value], arrays: Itera
     if isinstance(part, Fixed):
         return part.value
     if isinstance(part, np.dtype):
-        return Buffer(next(words), next(words), scalar_type(part), {next(arrays)})
+        return ArrayValue(next(words), next(words), scalar_type(part), {next(arrays)})
     if isinstance(part, ScalarType):
         return emit.convert(Number(next(words), _carrier(part)[1]), part)
     return tuple.__new__(part[0], [_argument(emit, item, words, arrays) for item in part[1:]])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tabular.errors import ComputeError, TabularError
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     """A line of a kernel's source."""
 
     file: str
@@ -26,7 +26,7 @@ class KernelCompileError(TabularError):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
-        self.places: list[Place] = []
+        self.places: list[SourceLine] = []
 
     def __str__(self) -> str:
         return "\n".join([self.reason, *map(str, reversed(self.places))])
@@ -35,7 +35,7 @@ class KernelCompileError(TabularError):
 class KernelFault(ComputeError):
     """A running kernel failed an `assert` or a bounds check."""
 
-    def __init__(self, reason: str, place: Place) -> None:
+    def __init__(self, reason: str, place: SourceLine) -> None:
         super().__init__(reason, place)
         self.reason = reason
         self.place = place

@@ -13,11 +13,11 @@ import numpy as np
 
 from tabular.jit import flow
 from tabular.jit.emitter import Emitter
-from tabular.jit.errors import KernelCompileError, Place
+from tabular.jit.errors import KernelCompileError, SourceLine
 from tabular.jit.intrinsics import compiled_form
 from tabular.jit.scalars import ScalarType, boolean, scalar_type
-from tabular.jit.source import Source
-from tabular.jit.values import Buffer, Number, Unusable, Value, is_constant
+from tabular.jit.source import KernelSource
+from tabular.jit.values import ArrayValue, Number, Unusable, Value, is_constant
 
 _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Add: ("+", operator.add),
@@ -45,13 +45,13 @@ _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
 }
 _RESULT = "the result"
 
-Inliner = Callable[[Emitter, Source, Sequence[Value], Mapping[str, Value]], Value]
+Inliner = Callable[[Emitter, KernelSource, Sequence[Value], Mapping[str, Value]], Value]
 
 
 class Expressions:
     """The expressions of one call of one kernel."""
 
-    def __init__(self, emit: Emitter, source: Source, inline: Inliner) -> None:
+    def __init__(self, emit: Emitter, source: KernelSource, inline: Inliner) -> None:
         self.emit = emit
         self.source = source
         self.variables: flow.Variables = {}
@@ -60,7 +60,7 @@ class Expressions:
     @contextmanager
     def at(self, node: ast.stmt) -> Iterator[None]:
         """Attribute compile errors and run-time faults to this statement's line."""
-        outer, place = self.emit.place, Place(self.source.file, node.lineno, self.source.name)
+        outer, place = self.emit.place, SourceLine(self.source.file, node.lineno, self.source.name)
         self.emit.place = place
         try:
             yield
@@ -128,7 +128,7 @@ class Expressions:
         return tuple(items)
 
     def _attribute(self, owner: Value, name: str) -> Value:
-        if isinstance(owner, Number | Buffer):
+        if isinstance(owner, Number | ArrayValue):
             raise KernelCompileError(f"{owner!r} has no attribute {name!r} in a kernel")
         return self.typed(_evaluated(getattr, owner, name))
 
@@ -163,7 +163,7 @@ class Expressions:
         return _evaluated(evaluate, operand)
 
     def truth(self, value: Value) -> Number | bool:
-        if isinstance(value, Number | Buffer):
+        if isinstance(value, Number | ArrayValue):
             return self.emit.convert(value, boolean)
         return bool(value)
 
@@ -219,7 +219,7 @@ class Expressions:
     def _call(self, node: ast.Call) -> Value:
         function, arguments = self.value(node.func), self._items(node.args)
         named = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
-        if isinstance(source := getattr(function, "source", None), Source):
+        if isinstance(source := getattr(function, "source", None), KernelSource):
             return self._inline(self.emit, source, arguments, named)
         if isinstance(function, ScalarType) and len(arguments) == 1:
             return self.emit.convert(arguments[0], function)

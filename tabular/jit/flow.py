@@ -13,7 +13,7 @@ from tabular.jit.errors import KernelCompileError
 from tabular.jit.values import (
     POINTER,
     WORD,
-    Buffer,
+    ArrayValue,
     Number,
     Unusable,
     Value,
@@ -65,7 +65,7 @@ def _join_values(
         columns = zip(*values, strict=True)
         return like_tuple(first, [_join_values(emit, meeting, blocks, items) for items in columns])
     emit.builder.position_at_end(meeting)
-    if isinstance(first, Buffer):
+    if isinstance(first, ArrayValue):
         joined = _placeholder(emit, first)
     else:
         kind, lanes = meeting_type(values)
@@ -107,8 +107,8 @@ def _placeholder(emit: Emitter, model: Value) -> Value:
     phi = emit.builder.phi
     if isinstance(model, tuple):
         return like_tuple(model, [_placeholder(emit, item) for item in model])
-    if isinstance(model, Buffer):
-        return Buffer(phi(POINTER), phi(WORD), model.type)
+    if isinstance(model, ArrayValue):
+        return ArrayValue(phi(POINTER), phi(WORD), model.type)
     if isinstance(model, Number) or is_literal(model):
         kind, lanes = meeting_type([model])
         return Number(phi(register_type(kind, lanes)), kind, lanes)
@@ -124,7 +124,7 @@ def feed(emit: Emitter, placeholder: Value, value: Value) -> None:
         case tuple(), tuple() if len(placeholder) == len(value):
             for slot, item in zip(placeholder, value, strict=True):
                 feed(emit, slot, item)
-        case Buffer(), Buffer() if placeholder.type is value.type:
+        case ArrayValue(), ArrayValue() if placeholder.type is value.type:
             placeholder.pointer.add_incoming(value.pointer, block)
             placeholder.length.add_incoming(value.length, block)
             placeholder.origins |= value.origins
@@ -139,5 +139,5 @@ def _accepts(placeholder: Number, value: Value) -> bool:
     return is_literal(value) or placeholder.type.holds(value.type)
 
 
-def _phis(value: Number | Buffer) -> Iterator[ir.Value]:
-    yield from (value.pointer, value.length) if isinstance(value, Buffer) else (value.code,)
+def _phis(value: Number | ArrayValue) -> Iterator[ir.Value]:
+    yield from (value.pointer, value.length) if isinstance(value, ArrayValue) else (value.code,)

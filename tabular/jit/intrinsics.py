@@ -14,7 +14,7 @@ from tabular.jit.backend import host_has
 from tabular.jit.emitter import Emitter
 from tabular.jit.errors import KernelCompileError
 from tabular.jit.scalars import ScalarType, boolean, f64, i64, u32, u64
-from tabular.jit.values import POINTER, WORD, Buffer, Number, Value, is_constant, register_type
+from tabular.jit.values import POINTER, WORD, ArrayValue, Number, Value, is_constant, register_type
 
 _FALSE = ir.IntType(1)(0)
 _INT = ir.IntType(32)
@@ -39,13 +39,13 @@ def thread_position(emit: Emitter) -> tuple[Number, Number]:
 
 
 def _length(emit: Emitter, value: Value) -> Value:
-    if isinstance(value, Buffer):
+    if isinstance(value, ArrayValue):
         return Number(value.length, i64)
     return value.lanes if isinstance(value, Number) else len(value)
 
 
 def _type_of(emit: Emitter, value: Value) -> ScalarType:
-    return value.type if isinstance(value, Buffer) else meeting_type([value])[0]
+    return value.type if isinstance(value, ArrayValue) else meeting_type([value])[0]
 
 
 def _extreme(symbol: str, emit: Emitter, *values: Value) -> Value:
@@ -74,14 +74,16 @@ def _expect(expected: bool, emit: Emitter, condition: Value) -> Value:
     return emit.overloaded("expect", flag, emit.number(expected))
 
 
-def _array_at(emit: Emitter, address: Value, length: Value, kind: ScalarType) -> Buffer:
-    return Buffer(emit.builder.inttoptr(emit.index(address), POINTER), emit.index(length), kind)
+def _array_at(emit: Emitter, address: Value, length: Value, kind: ScalarType) -> ArrayValue:
+    return ArrayValue(emit.builder.inttoptr(emit.index(address), POINTER), emit.index(length), kind)
 
 
-def _view(emit: Emitter, array: Value, kind: ScalarType) -> Buffer:
+def _view(emit: Emitter, array: Value, kind: ScalarType) -> ArrayValue:
     buffer = emit.buffer(array)
     size = emit.builder.mul(buffer.length, WORD(buffer.type.size))
-    return Buffer(buffer.pointer, emit.builder.udiv(size, WORD(kind.size)), kind, buffer.origins)
+    return ArrayValue(
+        buffer.pointer, emit.builder.udiv(size, WORD(kind.size)), kind, buffer.origins
+    )
 
 
 def _load_vector(emit: Emitter, array: Value, index: Value, lanes: int) -> Number:

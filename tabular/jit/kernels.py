@@ -19,7 +19,7 @@ from tabular.jit.compiled import MachineCode, Ptx
 from tabular.jit.drafts import Draft
 from tabular.jit.scalars import Array
 from tabular.jit.signature import Fixed, Signature, split
-from tabular.jit.source import Source
+from tabular.jit.source import KernelSource
 
 if TYPE_CHECKING:
     from tabular.jit.emitter import Target
@@ -58,7 +58,7 @@ class Kernel(Generic[P, R]):
     """A function in the kernel language. It is compiled for each signature on first call."""
 
     def __init__(self, function: Callable[P, R], checked: bool = CHECKED) -> None:
-        self.source = Source(cast(FunctionType, function))
+        self.source = KernelSource(cast(FunctionType, function))
         self.__doc__ = function.__doc__
         self._checked = checked
         self._constants = [k for k, constant in enumerate(self.source.is_constant) if constant]

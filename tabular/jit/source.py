@@ -20,7 +20,7 @@ from tabular.jit.errors import KernelCompileError
 _LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
 
 
-class Source:
+class KernelSource:
     """The function under `@kernel`."""
 
     def __init__(self, function: FunctionType) -> None:
@@ -100,7 +100,7 @@ def _global_names(code: CodeType) -> dict[str, None]:
 
 def describe(constant: Any) -> str:
     """Text that identifies a compile-time constant from one process to the next."""
-    if isinstance(source := getattr(constant, "source", None), Source):
+    if isinstance(source := getattr(constant, "source", None), KernelSource):
         return source.fingerprint
     if isinstance(constant, np.ndarray):
         return f"{constant.dtype}:{hashlib.sha256(constant.tobytes()).hexdigest()}"

@@ -14,17 +14,17 @@ from tabular.jit.errors import KernelCompileError
 from tabular.jit.expressions import Expressions
 from tabular.jit.intrinsics import thread_position
 from tabular.jit.scalars import i64
-from tabular.jit.source import Source
+from tabular.jit.source import KernelSource
 from tabular.jit.values import Number, Unusable, Value
 
 _COUNTER = "the loop counter"
 
 
 def inline(
-    emit: Emitter, source: Source, arguments: Sequence[Value], named: Mapping[str, Value]
+    emit: Emitter, source: KernelSource, arguments: Sequence[Value], named: Mapping[str, Value]
 ) -> Value:
     """Write a kernel's body at the current position and return its result."""
-    return _Body(emit, source).run(arguments, named)
+    return _InlinedCall(emit, source).run(arguments, named)
 
 
 @dataclass
@@ -33,10 +33,10 @@ class _Loop:
     continues: list[flow.Path] = field(default_factory=list)
 
 
-class _Body(Expressions):
+class _InlinedCall(Expressions):
     """One call of one kernel."""
 
-    def __init__(self, emit: Emitter, source: Source) -> None:
+    def __init__(self, emit: Emitter, source: KernelSource) -> None:
         super().__init__(emit, source, inline)
         self._reachable = True
         self._loops: list[_Loop] = []

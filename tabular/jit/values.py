@@ -1,6 +1,6 @@
 """What a name stands for while a kernel is being compiled.
 
-That is a `Number`, a `Buffer`, a tuple of values, or any other Python object as a constant.
+That is a `Number`, a `ArrayValue`, a tuple of values, or any other Python object as a constant.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Number:
 
 
 @dataclass(eq=False)
-class Buffer:
+class ArrayValue:
     """A run-time array. `origins` are the positions of the array arguments that it may be."""
 
     pointer: ir.Value
@@ -60,7 +60,7 @@ def is_constant(value: Value) -> bool:
     """Whether the value is wholly known at compile time."""
     if isinstance(value, tuple):
         return all(map(is_constant, value))
-    return not isinstance(value, Number | Buffer)
+    return not isinstance(value, Number | ArrayValue)
 
 
 def like_tuple(model: tuple[Any, ...], items: Iterable[Value]) -> tuple[Value, ...]:

@@ -17,7 +17,7 @@ from tabular.errors import ComputeError, SchemaError
 from tabular.frame.padding import filler
 from tabular.jit import Array
 from tabular.models.inputs import named_sizes, with_numbers_spread
-from tabular.models.session import Session
+from tabular.models.session import RuntimeSession
 
 # Rows and list length of the trial runs. They differ, so that each is recognised in a shape.
 _TRIALS = ((2, 19), (3, 23))
@@ -37,7 +37,7 @@ Sizes = tuple[int | Free, ...]
 
 
 @dataclass(frozen=True)
-class Options:
+class CallOptions:
     outputs: Sequence[str]
     batch_size: int
     pad: Any
@@ -45,7 +45,7 @@ class Options:
     pool: str | None
 
 
-class Result(NamedTuple):
+class OutputColumn(NamedTuple):
     """One output: the type of its column, and what follows the rows in the model's own shape."""
 
     type: DataType
@@ -57,10 +57,10 @@ class ModelCall:
 
     def __init__(
         self,
-        session: Session,
+        session: RuntimeSession,
         kinds: Mapping[str, DataType],
         constants: Mapping[str, Array],
-        options: Options,
+        options: CallOptions,
     ) -> None:
         self.session, self.constants, self.options = session, constants, options
         self.shapes = {name: self._shape_of(name, kind) for name, kind in kinds.items()}
@@ -124,7 +124,7 @@ class ModelCall:
         except SchemaError as error:
             raise SchemaError(f"input {name!r}: {error}") from None
 
-    def _result(self, name: str) -> Result:
+    def _result(self, name: str) -> OutputColumn:
         port = self.session.outputs[name]
         sizes = self._declared_sizes(name) or self._tried_sizes(name)
         is_listed = len(sizes) > 1 and isinstance(sizes[1], Free)
@@ -141,7 +141,7 @@ class ModelCall:
         else:
             dtype = dtypes.float64 if pool == "mean" and not port.dtype.is_float else port.dtype
             item = types.TensorType(dtype, cell) if cell else dtype
-        return Result(types.List(item) if is_listed and not pool else item, sizes[1:])
+        return OutputColumn(types.List(item) if is_listed and not pool else item, sizes[1:])
 
     def _unfit(self, name: str) -> SchemaError:
         return SchemaError(

@@ -16,7 +16,7 @@ from tabular import dtypes
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import require_choice
 from tabular.jit import Array
-from tabular.models.graph_builder import Node, Sketch, Wire
+from tabular.models.graph_builder import OnnxNode, Sketch, Wire
 from tabular.tensors.layout import Shape
 
 #: For each named size, the inputs and axes that have it.
@@ -123,7 +123,7 @@ def merge_sketches(sketches: Mapping[Sizes, Sketch], places: Places) -> Sketch:
                 grows = power > step
                 by_size = size.cast(dtype) * sketch.constant(grows, dtype)
                 computed *= by_size + sketch.constant(~grows, dtype)
-        sketch.nodes.append(Node("Identity", (computed.name,), name, {}))
+        sketch.nodes.append(OnnxNode("Identity", (computed.name,), name, {}))
         replaced.append(name)
     for name in replaced:
         del sketch.constants[name]

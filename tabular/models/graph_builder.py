@@ -17,7 +17,7 @@ _TESTS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", 
 _UNCHOOSABLE = (dtypes.bool_, dtypes.int16, dtypes.uint16, dtypes.uint64)
 
 
-class Node(NamedTuple):
+class OnnxNode(NamedTuple):
     op: str
     inputs: tuple[str, ...]
     output: str
@@ -28,7 +28,7 @@ class Sketch:
     """The nodes and constants so far. Their names start with a mark that no port's name has."""
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[OnnxNode] = []
         self.constants: dict[str, Array] = {}
 
     def constant(self, value: Any, dtype: DType = dtypes.int64) -> Wire:
@@ -38,7 +38,7 @@ class Sketch:
 
     def node(self, op: str, inputs: list[Wire], dtype: DType, **attributes: Any) -> Wire:
         output = f"#{op}{len(self.nodes)}"
-        self.nodes.append(Node(op, tuple(wire.name for wire in inputs), output, attributes))
+        self.nodes.append(OnnxNode(op, tuple(wire.name for wire in inputs), output, attributes))
         return Wire(self, output, dtype)
 
 

@@ -18,10 +18,10 @@ from tabular.frame.series import Series
 from tabular.functions.scalar.arguments import require_choice
 from tabular.jit import Array
 from tabular.models import columns  # noqa: F401 - it registers the function
-from tabular.models.call import ModelCall, Options
+from tabular.models.call import CallOptions, ModelCall
 from tabular.models.inputs import with_numbers_spread
 from tabular.models.ports import Port
-from tabular.models.session import Session
+from tabular.models.session import RuntimeSession
 from tabular.plan import calls
 from tabular.plan.expr.base import Combined, ExprBase, as_expr, whole_number
 from tabular.plan.expr.expression import Expr
@@ -40,14 +40,14 @@ def load_model(path: str | os.PathLike[str], *, storage_options: StorageOptions 
     if not isinstance(path, str | os.PathLike):
         raise SchemaError(f"load_model takes the path of a file, not a {type(path).__name__}")
     if isinstance(path, str) and is_url(path):
-        return Model(Session(find_input(path, storage_options)))
-    return Model(Session(os.path.expanduser(path)))
+        return Model(RuntimeSession(find_input(path, storage_options)))
+    return Model(RuntimeSession(os.path.expanduser(path)))
 
 
 class Model:
     """An ONNX model, from `tb.load_model`."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: RuntimeSession) -> None:
         self._session = session
 
     @property
@@ -90,7 +90,7 @@ class Model:
             raise SchemaError("batch_size must be at least 1")
         if pool is not None:
             require_choice("pool", pool, ("mean", "first"))
-        options = Options(wanted, batch_size or _COLUMN_BATCH_ROWS, pad, mask, pool)
+        options = CallOptions(wanted, batch_size or _COLUMN_BATCH_ROWS, pad, mask, pool)
         if any(isinstance(value, Series) for value in given.values()):
             return self._on_series(given, options)
         if any(isinstance(value, ExprBase | str) for value in given.values()):
@@ -146,7 +146,7 @@ class Model:
             results[name] = joined if joined.dtype == object else adopt(joined)
         return results if len(results) > 1 else results[wanted[0]]
 
-    def _on_columns(self, given: Mapping[str, Any], options: Options) -> Expr:
+    def _on_columns(self, given: Mapping[str, Any], options: CallOptions) -> Expr:
         operands = {k: as_expr(x) for k, x in given.items() if isinstance(x, ExprBase | str)}
         constants = {k: self._array(k, x).copy() for k, x in given.items() if k not in operands}
 
@@ -158,7 +158,7 @@ class Model:
         text = f"model({', '.join(map(repr, operands.values()))})"
         return Expr(Combined(build, list(operands.values())), text)
 
-    def _on_series(self, given: Mapping[str, Any], options: Options) -> Series:
+    def _on_series(self, given: Mapping[str, Any], options: CallOptions) -> Series:
         series = {name: value for name, value in given.items() if isinstance(value, Series)}
         if len({len(each) for each in series.values()}) > 1:
             shown = " and ".join(f"{name!r} has {len(each)}" for name, each in series.items())

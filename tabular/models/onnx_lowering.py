@@ -10,7 +10,7 @@ import numpy as np
 from tabular import dtypes
 from tabular.dtypes import DType
 from tabular.models import formulas
-from tabular.models.graph_builder import Node, Sketch, Wire, refusal, where
+from tabular.models.graph_builder import OnnxNode, Sketch, Wire, refusal, where
 from tabular.tensors import graph, routines
 from tabular.tensors.graph import Graph, Value
 from tabular.tensors.layout import Shape, broadcast_shapes, with_size
@@ -28,7 +28,9 @@ def translate(traced: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> S
         if guard:  # a runtime skips whatever no output needs
             shape = reduce(Wire.__add__, guard, translator.sketch.constant(value.shape))
             wire = wire.op("Reshape", shape, allowzero=1)
-        translator.sketch.nodes.append(Node("Identity", (wire.cast(value.dtype).name,), name, {}))
+        translator.sketch.nodes.append(
+            OnnxNode("Identity", (wire.cast(value.dtype).name,), name, {})
+        )
     return translator.sketch
 
 

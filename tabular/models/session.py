@@ -23,7 +23,7 @@ from tabular.models.ports import ELEMENT_CODES, ELEMENTS, Port, fitted, sizes_te
 _ONLY_FATAL = 4
 
 
-class Session:
+class RuntimeSession:
     """A loaded model. It is loaded afresh from its path after a fork or a pickle."""
 
     def __init__(self, source: str | Input) -> None:
@@ -48,7 +48,7 @@ class Session:
         self._ranked = _inputs_of_known_rank(self._local_path, name) if has_bare else set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Session, (self._source,)
+        return RuntimeSession, (self._source,)
 
     def run(self, given: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
         """These outputs, for inputs that are first checked and cast."""
@@ -150,7 +150,7 @@ def _array_of(value: Any, kind: object) -> Array:
     return array
 
 
-_sessions: WeakSet[Session] = WeakSet()
+_sessions: WeakSet[RuntimeSession] = WeakSet()
 _inherited: list[Any] = []
 
 

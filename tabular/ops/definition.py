@@ -10,7 +10,7 @@ from tabular import dtypes
 from tabular.dtypes import DType
 from tabular.errors import SchemaError
 from tabular.jit import Kernel, kernel
-from tabular.jit.source import Source
+from tabular.jit.source import KernelSource
 from tabular.ops.graph import Apply, Cast, Node, Operand, fits_number, literal
 
 #: From the operands' dtypes: those to convert them to, and the result's.
@@ -54,7 +54,7 @@ class Op:
     fast: Kernel[..., Any] | None = None
 
     @property
-    def source(self) -> Source:
+    def source(self) -> KernelSource:
         return self.scalar.source
 
     def __repr__(self) -> str:

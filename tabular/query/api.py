@@ -12,7 +12,7 @@ from tabular.errors import LimitError, SchemaError
 from tabular.frame.lazy import LazyFrame
 from tabular.query.binder import scalar_calls
 from tabular.query.binder.parameters import Parameters
-from tabular.query.binder.scope import Statement, Surroundings
+from tabular.query.binder.scope import OuterContext, Statement
 from tabular.query.errors import QueryError
 from tabular.query.parser.parse import parse, statements_of
 from tabular.query.planner.queries import plan_query
@@ -62,7 +62,7 @@ def sql(
         if params:
             parameters.check_all_used({node.name for node in tree.find_all(exp.Placeholder)})
         statement = Statement(query, tables, parameters, plan_query, cluster=cluster)
-        return plan_statement(tree, Surroundings(statement))
+        return plan_statement(tree, OuterContext(statement))
     except QueryError as error:
         raise error.shown_in(query) from None
     except RecursionError:

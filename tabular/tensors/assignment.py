@@ -18,7 +18,7 @@ from tabular.tensors.indexing import Selection, select
 from tabular.tensors.layout import Shape, stretches_to
 from tabular.tensors.routines import check_indices
 from tabular.tensors.tensor import Tensor, TensorLike
-from tabular.tensors.trace_cache import Stage
+from tabular.tensors.trace_cache import TraceCache
 from tabular.tensors.tracing import Trace, Traced, record, state
 from tabular.tensors.views import broadcast_to, moveaxis, reshape
 
@@ -37,7 +37,7 @@ def assignable(values: TensorLike, target: Tensor) -> Tensor:
     return converted
 
 
-@Stage
+@TraceCache
 def _require_equal(converted: Tensor, source: Tensor) -> None:
     require(
         converted == source,
@@ -121,12 +121,12 @@ def _in_place_of(x: Tensor, result: Tensor) -> Tensor:
     return astype(result, x.dtype, copy=False)
 
 
-@Stage
+@TraceCache
 def _update(op: Op, x: Tensor, operand: Any) -> Tensor:
     return record(Assign(), [x, _in_place_of(x, apply(op, x, operand))], x.dtype, x.shape)
 
 
-@Stage
+@TraceCache
 def _assign(target: Tensor, source: Tensor) -> Tensor:
     return record(Assign(), [target, source], target.dtype, target.shape)
 

@@ -19,7 +19,7 @@ from tabular.tensors.indexing import take
 from tabular.tensors.layout import Axes, ShapeLike, as_axis, as_integers, as_shape, with_size
 from tabular.tensors.routines import Concat, OutOfRange
 from tabular.tensors.tensor import Tensor, TensorLike
-from tabular.tensors.trace_cache import Stage, staged
+from tabular.tensors.trace_cache import TraceCache, staged
 from tabular.tensors.tracing import convert, record
 from tabular.tensors.views import broadcast_to, expand_dims, moveaxis, reshape, slice_along
 
@@ -43,7 +43,7 @@ def concat(tensors: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
     return result
 
 
-@Stage
+@TraceCache
 def _concat(tensors: list[Tensor], axis: int) -> Tensor:
     first = tensors[0].shape
     for x in tensors:
@@ -177,7 +177,7 @@ def pad(
     return result
 
 
-@Stage
+@TraceCache
 def _pad(x: Tensor, widths: list[tuple[int, int]], mode: str, number: complex) -> Tensor:
     for axis, (before, after) in enumerate(widths):
         size = x.shape[axis]

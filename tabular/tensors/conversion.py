@@ -15,7 +15,7 @@ from tabular.tensors.elementwise import require
 from tabular.tensors.from_host import as_tensor, copy_of_host_data, is_cuda_array
 from tabular.tensors.graph import Convert
 from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
-from tabular.tensors.trace_cache import Stage, staged
+from tabular.tensors.trace_cache import TraceCache, staged
 from tabular.tensors.tracing import record, record_nodes, state, tensors_in
 
 DeviceLike = str | Device[Any] | None
@@ -105,12 +105,12 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
     return converted
 
 
-@Stage
+@TraceCache
 def _where_it_fits(x: Tensor, dtype: DType) -> Tensor | None:
     return record_nodes(lambda node: [fits(node, dtype)], x)[0]
 
 
-@Stage
+@TraceCache
 def _checked_conversion(x: Tensor, dtype: DType) -> Tensor:
     if (fitting := _where_it_fits(x, dtype)) is not None:
         require(fitting, f"one of these {x.dtype} values does not fit in {dtype}")

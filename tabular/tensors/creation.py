@@ -18,7 +18,7 @@ from tabular.tensors.from_host import as_tensor, copy_of_host_data
 from tabular.tensors.graph import Fill, Positions
 from tabular.tensors.layout import Shape, ShapeLike, as_integer, as_shape
 from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
-from tabular.tensors.trace_cache import Stage, staged
+from tabular.tensors.trace_cache import TraceCache, staged
 from tabular.tensors.tracing import convert, current_trace, record, recording
 from tabular.tensors.views import broadcast_arrays, reshape
 
@@ -46,7 +46,7 @@ def fitted_number(value: Any, dtype: DType | None) -> tuple[complex, DType]:
     return number.item(), number.dtype
 
 
-@Stage
+@TraceCache
 def _full(shape: Shape, number: complex, dtype: DType, device: Device[Any]) -> Tensor:
     current_trace().use(device)
     return filled(shape, number, dtype)
@@ -146,7 +146,7 @@ def arange(
     return result
 
 
-@Stage
+@TraceCache
 def _arange(
     count: int, start: float, step: float, natural: DType, dtype: DType, device: Device[Any]
 ) -> Tensor:
@@ -172,7 +172,7 @@ def linspace(
     return result
 
 
-@Stage
+@TraceCache
 def _linspace(
     start: complex,
     stop: complex,
@@ -205,7 +205,7 @@ def eye(
     return result
 
 
-@Stage
+@TraceCache
 def _eye(shape: Shape, k: int, dtype: DType, device: Device[Any]) -> Tensor:
     current_trace().use(device)
     return convert(_diagonal_numbers(shape) == k, dtype)

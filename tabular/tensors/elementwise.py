@@ -15,7 +15,7 @@ from tabular.ops.graph import Node, integer_range, literal
 from tabular.tensors.from_host import as_tensor
 from tabular.tensors.graph import Check, Reduce
 from tabular.tensors.tensor import Tensor, TensorLike
-from tabular.tensors.trace_cache import Stage
+from tabular.tensors.trace_cache import TraceCache
 from tabular.tensors.tracing import convert, current_trace, record, record_nodes
 
 _OPERANDS = (Tensor, int, float, complex, np.generic)
@@ -32,7 +32,7 @@ def apply(op: Op, *operands: TensorLike) -> Tensor:
     return result
 
 
-@Stage
+@TraceCache
 def _apply(op: Op, *operands: Any) -> Tensor:
     def build(*given: Any) -> list[Node]:
         values = given[1:] if op is OPS["where"] else given
@@ -56,11 +56,11 @@ def require(condition: Tensor, message: str) -> None:
         current_trace().checks.append(record(Check(message), [holds], dtypes.bool_, ()).value)
 
 
-class Unary(Protocol):
+class UnaryFunction(Protocol):
     def __call__(self, x: TensorLike, /) -> Tensor: ...
 
 
-class Binary(Protocol):
+class BinaryFunction(Protocol):
     def __call__(self, x: TensorLike, y: TensorLike, /) -> Tensor: ...
 
 
@@ -70,12 +70,12 @@ def _named(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
     return function
 
 
-def _unary(name: str) -> Unary:
-    return cast(Unary, _named(lambda x, /: apply(OPS[name], x), name))
+def _unary(name: str) -> UnaryFunction:
+    return cast(UnaryFunction, _named(lambda x, /: apply(OPS[name], x), name))
 
 
-def _binary(name: str) -> Binary:
-    return cast(Binary, _named(lambda x, y, /: apply(OPS[name], x, y), name))
+def _binary(name: str) -> BinaryFunction:
+    return cast(BinaryFunction, _named(lambda x, y, /: apply(OPS[name], x, y), name))
 
 
 def where(condition: TensorLike, x: TensorLike, y: TensorLike, /) -> Tensor:
@@ -114,7 +114,7 @@ def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
     return result
 
 
-@Stage
+@TraceCache
 def _round_to(x: Tensor, scale: float) -> Tensor:
     if x.dtype.is_complex:
         return add(_round_to(real(x), scale), 1j * _round_to(imag(x), scale))
@@ -128,7 +128,7 @@ def isclose(x: TensorLike, y: TensorLike, /, rtol: float = 1e-5, atol: float = 1
     return result
 
 
-@Stage
+@TraceCache
 def _isclose(x: Tensor, y: Tensor, rtol: float, atol: float) -> Tensor:
     return (x == y) | isfinite(y) & (abs(x * 1.0 - y) <= atol + rtol * abs(y * 1.0))
 

@@ -21,7 +21,7 @@ from tabular.tensors.graph import Argument, Assign, Check, Constant, Graph
 from tabular.tensors.layout import Shape
 from tabular.tensors.loops import Loop
 from tabular.tensors.routines import Gather, Routine
-from tabular.tensors.schedule import Place, Schedule, Step
+from tabular.tensors.schedule import BufferView, Schedule, Step
 from tabular.tensors.tensor import Tensor
 
 # A thread keeps this much working memory between calls, and frees the rest.
@@ -76,10 +76,10 @@ class Executable:
         access = self._flat if isinstance(step.action, Loop) else self._shaped
         return [access(place) for place in (*step.reads, step.target) if place]
 
-    def _shaped(self, place: Place) -> _Access:
+    def _shaped(self, place: BufferView) -> _Access:
         return _Access(self._blocks[place.buffer], place.dtype, *place.layout, 1)
 
-    def _flat(self, place: Place) -> _Access:
+    def _flat(self, place: BufferView) -> _Access:
         dtype, parts = from_numpy_dtype(kernel_dtype(place.dtype)), 1 + place.dtype.is_complex
         low, count = place.layout.extent
         return _Access(

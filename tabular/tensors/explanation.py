@@ -5,7 +5,7 @@ from __future__ import annotations
 from tabular.memory.planner import Buffer
 from tabular.tensors.executable import Executable
 from tabular.tensors.graph import Argument
-from tabular.tensors.schedule import Place
+from tabular.tensors.schedule import BufferView
 
 
 def explain(executable: Executable) -> str:
@@ -35,5 +35,5 @@ def explain(executable: Executable) -> str:
     return "\n".join(lines)
 
 
-def _form(place: Place) -> str:
+def _form(place: BufferView) -> str:
     return f"{place.dtype}{list(place.layout.shape)}"

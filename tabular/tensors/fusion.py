@@ -11,7 +11,7 @@ from tabular.errors import SchemaError
 from tabular.tensors.explanation import explain
 from tabular.tensors.from_host import as_tensor
 from tabular.tensors.tensor import Tensor
-from tabular.tensors.trace_cache import Compiled, Stage
+from tabular.tensors.trace_cache import Compiled, TraceCache
 from tabular.tensors.trace_guards import surroundings
 from tabular.tensors.tracing import map_tensors, recording, state
 
@@ -30,7 +30,7 @@ class Fused(Generic[P, R]):
             raise SchemaError(f"expected a function, not {type(function).__name__}")
         update_wrapper(self, function, updated=())
         self._function: Callable[..., R] = function
-        self._stage = Stage(function, fast, _MOST_SIGNATURES)
+        self._stage = TraceCache(function, fast, _MOST_SIGNATURES)
 
     def __call__(self, *arguments: P.args, **named: P.kwargs) -> R:
         result: R

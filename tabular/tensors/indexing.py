@@ -14,7 +14,7 @@ from tabular.tensors.from_host import as_tensor, from_device_array
 from tabular.tensors.layout import Shape, as_axis, broadcast_shapes, with_size
 from tabular.tensors.routines import Gather, OutOfRange
 from tabular.tensors.tensor import Tensor, TensorLike
-from tabular.tensors.trace_cache import Stage, staged
+from tabular.tensors.trace_cache import TraceCache, staged
 from tabular.tensors.tracing import record
 from tabular.tensors.views import moveaxis, reshape, sliced
 
@@ -129,7 +129,7 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     return moveaxis(gathered, range(count), range(chosen.place, chosen.place + count))
 
 
-@Stage
+@TraceCache
 def gather(x: Tensor, indices: list[Tensor], axes: tuple[int, ...]) -> Tensor:
     shape = broadcast_shapes(*(index.shape for index in indices)) + x.shape[len(indices) :]
     return record(Gather(axes), [x, *indices], x.dtype, shape)

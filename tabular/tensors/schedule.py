@@ -40,7 +40,7 @@ _CHEAP_TO_STRETCH = 4
 _MOST_OPS_IN_A_LOOP = 256
 
 
-class Place(NamedTuple):
+class BufferView(NamedTuple):
     """Where a stored value is. An input's layout counts from that tensor's own offset."""
 
     buffer: Buffer
@@ -50,8 +50,8 @@ class Place(NamedTuple):
 
 class Step(NamedTuple):
     action: Loop | Routine | Check
-    reads: Sequence[Place]
-    target: Place | None
+    reads: Sequence[BufferView]
+    target: BufferView | None
     label: str
 
     @property
@@ -68,11 +68,11 @@ class Step(NamedTuple):
         return Use(reads, [self.target.buffer], [each for each in reads if each not in elsewhere])
 
 
-class _Body(NamedTuple):
+class _LoopBody(NamedTuple):
     """An op graph over a shape. Its inputs are the `reads`, and then any positions."""
 
     node: nodes.Node
-    reads: list[Place]
+    reads: list[BufferView]
     layouts: list[Layout]
     shape: Shape
     names: list[str]
@@ -86,7 +86,7 @@ class Schedule:
         self.steps: list[Step] = []
         #: The buffer of each `Argument` and `Constant` that is read.
         self.inputs: dict[Buffer, Value] = {}
-        self._places: dict[Value, Place] = {}
+        self._places: dict[Value, BufferView] = {}
         values = graph.values
         stored = _stored_pointwise(values, graph.outputs)
         for value in values:
@@ -122,15 +122,15 @@ class Schedule:
     def _add_input(self, value: Value, strides: Shape) -> None:
         buffer = Buffer(value.size * value.dtype.itemsize, "input")
         self.inputs[buffer] = value
-        self._places[value] = Place(buffer, value.dtype, Layout(value.shape, strides))
+        self._places[value] = BufferView(buffer, value.dtype, Layout(value.shape, strides))
 
-    def _view(self, view: View, base: Place, value: Value) -> Place:
+    def _view(self, view: View, base: BufferView, value: Value) -> BufferView:
         layout = view.layout(base.layout, value.shape)
         if layout is None:
             return self._view(view, self._store(_reading(base), base.dtype), value)
         return base._replace(layout=layout)
 
-    def _as_result(self, value: Value) -> Place:
+    def _as_result(self, value: Value) -> BufferView:
         place = self._places[value]
         is_whole = place.buffer.nbytes == value.size * value.dtype.itemsize
         if place.buffer.role != "working" or not is_whole or not place.layout.is_contiguous:
@@ -138,7 +138,7 @@ class Schedule:
         place.buffer.role = "result"
         return place._replace(layout=Layout.contiguous(value.shape))
 
-    def _body(self, root: Value, shape: Shape) -> _Body:
+    def _body(self, root: Value, shape: Shape) -> _LoopBody:
         """The op graph of a value, back as far as the values that are already stored."""
 
         def is_read(value: Value) -> bool:
@@ -162,19 +162,19 @@ class Schedule:
             elif value not in built:
                 built[value] = _node(value, tuple(built[operand] for operand in value.inputs))
                 names += [value.primitive.name] if value.inputs else []
-        return _Body(built[root], reads, layouts, shape, names)
+        return _LoopBody(built[root], reads, layouts, shape, names)
 
-    def _store(self, body: _Body, dtype: DType) -> Place:
+    def _store(self, body: _LoopBody, dtype: DType) -> BufferView:
         target = _new_place(dtype, body.shape)
         self._write(body, target)
         return target
 
-    def _write(self, body: _Body, target: Place) -> None:
+    def _write(self, body: _LoopBody, target: BufferView) -> None:
         if body.node.dtype is not target.dtype:
             body = body._replace(node=nodes.Cast(target.dtype, body.node, rounds=False))
         self._add_loop(body, _axes(body, target.layout, leader=-1), target)
 
-    def _reduce(self, body: _Body, op: Op, target: Place, stretched: Layout) -> None:
+    def _reduce(self, body: _LoopBody, op: Op, target: BufferView, stretched: Layout) -> None:
         """Reduce one axis by tiles, and then the partial results, until one is left."""
         sizes = [prod(place.layout.shape) for place in body.reads]
         axes = _axes(body, stretched, leader=sizes.index(max(sizes)) if sizes else -1)
@@ -194,9 +194,9 @@ class Schedule:
 
     def _add_loop(
         self,
-        body: _Body,
+        body: _LoopBody,
         axes: list[Axis],
-        target: Place,
+        target: BufferView,
         op: Op | None = None,
         at: int | None = None,
     ) -> None:
@@ -207,15 +207,17 @@ class Schedule:
         self.steps.append(Step(loop, body.reads, target, label))
 
 
-def _new_place(dtype: DType, shape: Shape) -> Place:
-    return Place(Buffer(prod(shape) * dtype.itemsize, "working"), dtype, Layout.contiguous(shape))
+def _new_place(dtype: DType, shape: Shape) -> BufferView:
+    return BufferView(
+        Buffer(prod(shape) * dtype.itemsize, "working"), dtype, Layout.contiguous(shape)
+    )
 
 
-def _reading(place: Place) -> _Body:
-    return _Body(nodes.Input(place.dtype, 0), [place], [place.layout], place.layout.shape, [])
+def _reading(place: BufferView) -> _LoopBody:
+    return _LoopBody(nodes.Input(place.dtype, 0), [place], [place.layout], place.layout.shape, [])
 
 
-def _axes(body: _Body, output: Layout, leader: int) -> list[Axis]:
+def _axes(body: _LoopBody, output: Layout, leader: int) -> list[Axis]:
     strides = [layout.broadcast(body.shape).strides for layout in body.layouts]
     return merged_axes(body.shape, [*strides, output.strides], leader)
 

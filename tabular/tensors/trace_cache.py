@@ -42,7 +42,7 @@ class Compiled(NamedTuple):
         return map_tensors(lambda _: next(remaining), self.returned)
 
 
-class Stage:
+class TraceCache:
     """A function with its executables. Inside a trace, calling it simply adds to that trace."""
 
     def __init__(
@@ -132,7 +132,7 @@ def staged(tensors: int = 1) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        stage = Stage(function)
+        stage = TraceCache(function)
 
         @wraps(function)
         def call(*arguments: Any, **named: Any) -> Any:

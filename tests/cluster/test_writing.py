@@ -10,7 +10,7 @@ import pytest
 
 import tabular as tb
 from tabular.cli import tabular
-from tabular.cluster.job import Call, Job
+from tabular.cluster.job import Job, TaskCall
 from tabular.formats.storage.file import File
 
 
@@ -26,7 +26,7 @@ def dying_once(marker, function):
     def task(*inputs):
         from tabular.cluster import shard_writer
 
-        def torn(pieces, schema, path, *_):
+        def torn(morsels, schema, path, *_):
             path.write_bytes(b"PAR1 and no more")
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -51,7 +51,7 @@ def test_tfrecord_shards_become_parquet_shards(client, sizes, tmp_path, monkeypa
 
     def with_a_death(job, label, calls, *rest):
         if label == "write":
-            calls = [Call(dying_once(tmp_path / "died", calls[0].function)), *calls[1:]]
+            calls = [TaskCall(dying_once(tmp_path / "died", calls[0].function)), *calls[1:]]
         return start(job, label, calls, *rest)
 
     sizes()

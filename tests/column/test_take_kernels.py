@@ -5,7 +5,7 @@ import pytest
 
 from tabular.column import Batch, take
 from tabular.column.from_python import from_python
-from tabular.column.selection_vector import DeferredBatch
+from tabular.column.selection_vector import SelectedBatch
 from tabular.column.to_python import to_python
 from tabular.jit import KernelFault
 from tests.thresholds import set_thresholds
@@ -40,8 +40,8 @@ def test_a_string_of_megabytes_is_taken_whole():
 def test_deferred_rows_are_those_taken_step_by_step():
     left = Batch({"a": from_python([1, None, 3]), "s": from_python(["x", "y", None])})
     right = Batch({"b": from_python([[1], [2, 3]])})
-    picked = DeferredBatch.of(left).pick(np.array([2, 1, 1]))
-    joined = picked.beside(DeferredBatch.of(right).pick(np.array([0, 1, 0])))
+    picked = SelectedBatch.of(left).pick(np.array([2, 1, 1]))
+    joined = picked.beside(SelectedBatch.of(right).pick(np.array([0, 1, 0])))
     assert to_python(joined["a"]) == [3, None, None]
     last = joined.pick(np.array([1, 0]))
     expected = {"a": [None, 3], "s": ["y", None], "b": [[2, 3], [1]]}

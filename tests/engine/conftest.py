@@ -4,7 +4,7 @@ from tabular.devices import pool
 from tests.thresholds import set_thresholds, small
 
 
-@pytest.fixture(params=["whole", "in pieces"])
+@pytest.fixture(params=["whole", "in morsels"])
 def small_steps(request):
     """Runs a test as it is, and again with every size so small that a few rows take every path."""
     if request.param == "whole":

@@ -9,8 +9,8 @@ import threading
 import pytest
 
 import tabular as tb
-from tabular.formats.commit.write_rows import write_pieces
-from tabular.formats.protocol import given_piece
+from tabular.formats.commit.write_rows import write_morsels
+from tabular.formats.protocol import given_morsel
 from tabular.formats.storage import sources
 from tests.faults.children import KILLED, die, in_child, needs_linux
 
@@ -54,8 +54,8 @@ def visible(source="."):
 def test_a_kill_among_the_rows_leaves_the_old_file(name):
     old = tb.Frame(OLD)
     old.write(name)
-    pieces = [*[given_piece(tb.Frame(NEW)._batch)] * 20, lambda _: die()]
-    assert in_child(lambda: write_pieces(iter(pieces), old.schema, name)) is KILLED
+    morsels = [*[given_morsel(tb.Frame(NEW)._batch)] * 20, lambda _: die()]
+    assert in_child(lambda: write_morsels(iter(morsels), old.schema, name)) is KILLED
     assert visible() == visible("*") == OLD
 
 

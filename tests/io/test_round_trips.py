@@ -32,7 +32,7 @@ OLD = b"the old file"
 
 
 def assert_read_back(batch, path, **options):
-    """Both at once and in pieces. The formats that infer types are told them."""
+    """Both at once and in morsels. The formats that infer types are told them."""
     if path.suffix[1:] in (*TEXT, "tfrecord"):
         options["schema"] = batch.schema
     for found in (read_batch(path, **options), stream_batch(path, **options)):

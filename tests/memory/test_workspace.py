@@ -3,7 +3,7 @@ import pytest
 
 import tabular as tb
 from tabular.column import Batch, FixedColumn
-from tabular.formats.protocol import run_piece
+from tabular.formats.protocol import run_morsel
 from tabular.memory.accounting import counting_allocations
 from tabular.memory.planner import Buffer, MemoryPlan, Use
 from tabular.memory.workspace import Workspace
@@ -36,7 +36,7 @@ def test_a_buffer_needs_a_scope_and_refuses_writes_after_it():
 
 
 def test_a_working_buffer_that_escapes_as_a_result_cannot_be_read():
-    def piece(workspace):
+    def morsel(workspace):
         arrays = {"kept": workspace.result(4, int), "escaped": workspace.working(8, int)[2:6]}
         for array in arrays.values():
             array[:] = 1
@@ -44,7 +44,7 @@ def test_a_working_buffer_that_escapes_as_a_result_cannot_be_read():
         assert batch["escaped"].values.tolist() == [1] * 4
         return batch
 
-    batch = run_piece(piece, Workspace())
+    batch = run_morsel(morsel, Workspace())
     assert batch["kept"].values.tolist() == [1] * 4
     with pytest.raises(tb.ComputeError, match="used after its scope"):
         batch["escaped"].values.numpy()

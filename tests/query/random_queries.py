@@ -235,7 +235,7 @@ class Writer:
 
 @contextmanager
 def several_threads():
-    """With pieces so small that even these tables are shared out."""
+    """With morsels so small that even these tables are shared out."""
     with using_threads(3), using_thresholds(least_morsel_rows=3, most_morsel_rows=3):
         yield
 

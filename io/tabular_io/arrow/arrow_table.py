@@ -21,7 +21,7 @@ from tabular.column.layouts import nulls
 from tabular.dtypes import DataType
 from tabular.errors import FormatError, LimitError, SchemaError
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Piece, ReadOptions, Request, Table, given_piece
+from tabular.formats.protocol import Morsel, ReadOptions, Request, Table, given_morsel
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.thresholds import thresholds
@@ -164,10 +164,10 @@ def least_row_bytes(kind: DataType) -> int:
     return 1 if kind is types.null else 4
 
 
-def sliced_pieces(batch: Batch) -> Iterator[Piece]:
-    """A batch that has been read, as pieces of a size that later steps can work on."""
+def sliced_morsels(batch: Batch) -> Iterator[Morsel]:
+    """A batch that has been read, as morsels of a size that later steps can work on."""
     step = max(len(batch) * thresholds.arrow_morsel_bytes // max(batch.nbytes, 1), 1)
-    return (given_piece(batch.slice(row, row + step)) for row in range(0, len(batch), step))
+    return (given_morsel(batch.slice(row, row + step)) for row in range(0, len(batch), step))
 
 
 def children_of(stored: pa.DataType) -> list[pa.DataType]:

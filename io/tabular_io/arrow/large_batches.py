@@ -9,7 +9,7 @@ import pyarrow as pa
 from tabular.formats.storage.file import File
 from tabular.formats.storage.spool import Spool
 from tabular.thresholds import thresholds
-from tabular_io.arrow.messages import Block
+from tabular_io.arrow.messages import BatchMessage
 from tabular_io.arrow.native_file import arrow_source
 
 # A compressed buffer starts with its plain size, or with this if it was left as it is.
@@ -17,7 +17,7 @@ _LEFT_PLAIN = -1
 _SIZE_BYTES = 8
 
 
-def plain_sizes(file: File, block: Block, buffers: Sequence[int]) -> list[int]:
+def plain_sizes(file: File, block: BatchMessage, buffers: Sequence[int]) -> list[int]:
     """The sizes that some of a batch's buffers have once they are decompressed."""
     places = [block.buffers[number] for number in buffers]
     if block.codec is None:
@@ -35,7 +35,9 @@ def plain_sizes(file: File, block: Block, buffers: Sequence[int]) -> list[int]:
     ]
 
 
-def decompressed(file: File, block: Block, buffers: Sequence[int]) -> tuple[File, Block]:
+def decompressed(
+    file: File, block: BatchMessage, buffers: Sequence[int]
+) -> tuple[File, BatchMessage]:
     """A temporary file with just these buffers, and the batch as it lies in that."""
     sizes, moved, total = plain_sizes(file, block, buffers), [(0, 0)] * len(block.buffers), 0
     for number, size in zip(buffers, sizes, strict=True):
@@ -49,7 +51,7 @@ def decompressed(file: File, block: Block, buffers: Sequence[int]) -> tuple[File
     return copy, block._replace(body_offset=0, body_size=total, buffers=moved, codec=None)
 
 
-def _plain_chunks(file: File, block: Block, number: int, missing: int) -> Iterator[bytes]:
+def _plain_chunks(file: File, block: BatchMessage, number: int, missing: int) -> Iterator[bytes]:
     offset, size = block.buffers[number]
     if not missing:
         return

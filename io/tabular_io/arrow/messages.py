@@ -19,7 +19,7 @@ _SCHEMA, _RECORD_BATCH = 1, 3
 _CODECS = {0: "lz4", 1: "zstd"}
 
 
-class Block(NamedTuple):
+class BatchMessage(NamedTuple):
     """One record batch. A node is a length and a null count; a buffer, an offset and a size."""
 
     number: int
@@ -32,10 +32,10 @@ class Block(NamedTuple):
     codec: str | None
 
 
-class Layout(NamedTuple):
+class IpcLayout(NamedTuple):
     """The record batches of a file or stream, up to the `damage`, if there is any."""
 
-    blocks: list[Block]
+    blocks: list[BatchMessage]
     #: The offset and the size of the schema's message and of each dictionary's.
     others: list[tuple[int, int]]
     is_little_endian: bool
@@ -88,7 +88,7 @@ class _Message(NamedTuple):
     body_size: int
 
 
-def file_layout(file: File) -> Layout:
+def file_layout(file: File) -> IpcLayout:
     """The batches that an IPC file's footer lists."""
     tail = file.read(max(file.size - 10, 0), 10)
     footer_size = int.from_bytes(tail[:4], "little")
@@ -106,7 +106,7 @@ def file_layout(file: File) -> Layout:
             others.insert(0, schema)
         else:
             others = []
-        return Layout(blocks, others, footer.table(1).number(0, "<h") == 0)
+        return IpcLayout(blocks, others, footer.table(1).number(0, "<h") == 0)
     except struct.error:
         reason = "the Arrow footer, or a header that it leads to, is damaged"
         raise FormatError(file.name, reason, offset=start) from None
@@ -121,9 +121,9 @@ def _first_message(file: File) -> tuple[int, int] | None:
     return None
 
 
-def stream_layout(file: File) -> Layout:
+def stream_layout(file: File) -> IpcLayout:
     """The batches of an IPC stream, which must end with its marker and have nothing after it."""
-    layout = Layout([], [], True)
+    layout = IpcLayout([], [], True)
     try:
         for offset, message in _stream_messages(file):
             try:
@@ -179,14 +179,14 @@ def _message(file: File, offset: int) -> _Message:
     return message
 
 
-def _block(number: int, offset: int, message: _Message) -> Block:
+def _block(number: int, offset: int, message: _Message) -> BatchMessage:
     header = message.header
     if header is None or message.kind != _RECORD_BATCH or header.number(0, "<q") < 0:
         raise struct.error("this is not a record batch")
     body = message.body_offset, message.body_size
     parts = header.structs(1, "<qq"), header.structs(2, "<qq")
     codec = _CODECS.get(header.table(3).number(0, "<b"), "unknown") if header.has(3) else None
-    return Block(number, offset, header.number(0, "<q"), *body, *parts, codec)
+    return BatchMessage(number, offset, header.number(0, "<q"), *body, *parts, codec)
 
 
 def _damaged(file: File, offset: int) -> FormatError:

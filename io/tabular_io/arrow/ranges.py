@@ -18,7 +18,7 @@ from tabular.errors import SchemaError
 from tabular.formats.storage.file import File
 from tabular.jit import Array, i64, kernel
 from tabular_io.arrow.arrow_table import children_of, pooled
-from tabular_io.arrow.messages import Block
+from tabular_io.arrow.messages import BatchMessage
 
 _TEXT = {
     pa.string(): (np.int32, pa.large_string()),
@@ -29,10 +29,10 @@ _TEXT = {
 _LISTS = pa.ListType, pa.LargeListType, pa.MapType
 
 
-class Span(NamedTuple):
+class RowRange(NamedTuple):
     """Some rows of a batch, or some items of a column nested in it."""
 
-    block: Block
+    block: BatchMessage
     start: int
     stop: int
 
@@ -41,22 +41,22 @@ class Span(NamedTuple):
         return self.stop - self.start
 
 
-class Place(NamedTuple):
+class ArrayIndex(NamedTuple):
     """The numbers of an array's node and of its first buffer, which are the same in every batch."""
 
     node: int = 0
     buffer: int = 0
 
-    def after(self, stored: pa.DataType) -> Place:
+    def after(self, stored: pa.DataType) -> ArrayIndex:
         """The place of the array that follows one of this type."""
         place = self.of_children(stored)
         for child in children_of(stored):
             place = place.after(child)
         return place
 
-    def of_children(self, stored: pa.DataType) -> Place:
+    def of_children(self, stored: pa.DataType) -> ArrayIndex:
         storage = getattr(stored, "storage_type", stored)
-        return Place(self.node + 1, self.buffer + storage.num_buffers * (storage != pa.null()))
+        return ArrayIndex(self.node + 1, self.buffer + storage.num_buffers * (storage != pa.null()))
 
 
 def is_plain(stored: pa.DataType) -> bool:
@@ -69,7 +69,9 @@ def is_plain(stored: pa.DataType) -> bool:
     return stored in _TEXT or stored == pa.null() or any(test(stored) for test in fixed)
 
 
-def read_rows(file: File, stored: pa.DataType, place: Place, spans: Sequence[Span]) -> pa.Array:
+def read_rows(
+    file: File, stored: pa.DataType, place: ArrayIndex, spans: Sequence[RowRange]
+) -> pa.Array:
     """The rows as one array, with 64-bit offsets and with extension types as their storage."""
     stored = getattr(stored, "storage_type", stored)
     spans = [span for span in spans if span.length]
@@ -86,7 +88,7 @@ def read_rows(file: File, stored: pa.DataType, place: Place, spans: Sequence[Spa
 
 
 def _contents(
-    file: File, stored: pa.DataType, place: Place, spans: Sequence[Span]
+    file: File, stored: pa.DataType, place: ArrayIndex, spans: Sequence[RowRange]
 ) -> tuple[pa.DataType, list[Array], list[pa.Array] | None]:
     """An array's type, its buffers after the validity, and its children."""
     inner = place.of_children(stored)
@@ -103,7 +105,7 @@ def _contents(
         return pa.list_(items.type, stored.list_size), [], [items]
     if isinstance(stored, pa.StructType):
         kinds = children_of(stored)
-        places = accumulate(kinds, Place.after, initial=inner)
+        places = accumulate(kinds, ArrayIndex.after, initial=inner)
         fields = [read_rows(file, *pair, spans) for pair in zip(kinds, places, strict=False)]
         return pa.struct([("", field.type) for field in fields]), [], fields
     if stored == pa.bool_():
@@ -111,11 +113,11 @@ def _contents(
     return stored, [_bytes(file, place.buffer + 1, _scaled(spans, stored.byte_width))], None
 
 
-def _scaled(spans: Sequence[Span], factor: int) -> list[Span]:
-    return [Span(block, start * factor, stop * factor) for block, start, stop in spans]
+def _scaled(spans: Sequence[RowRange], factor: int) -> list[RowRange]:
+    return [RowRange(block, start * factor, stop * factor) for block, start, stop in spans]
 
 
-def _position(buffer: int, span: Span) -> int:
+def _position(buffer: int, span: RowRange) -> int:
     """Where in the file a span of a buffer's bytes starts."""
     offset, size = span.block.buffers[buffer]
     if not (0 <= span.start <= span.stop <= size and 0 <= offset <= span.block.body_size - size):
@@ -123,7 +125,7 @@ def _position(buffer: int, span: Span) -> int:
     return span.block.body_offset + offset + span.start
 
 
-def _bytes(file: File, buffer: int, spans: Sequence[Span]) -> Array:
+def _bytes(file: File, buffer: int, spans: Sequence[RowRange]) -> Array:
     positions = [_position(buffer, span) for span in spans]
     bounds = list(accumulate((span.length for span in spans), initial=0))
     data = pooled((bounds[-1],), np.uint8)
@@ -135,12 +137,12 @@ def _bytes(file: File, buffer: int, spans: Sequence[Span]) -> Array:
     return data
 
 
-def _bits(file: File, place: Place, spans: Sequence[Span], buffer: int) -> Array:
+def _bits(file: File, place: ArrayIndex, spans: Sequence[RowRange], buffer: int) -> Array:
     """A bitmap of the spans. A batch with no nulls may leave out buffer 0, its validity."""
     parts = [np.zeros(0, np.uint8)]
     for span in spans:
         if buffer or span.block.nodes[place.node][1]:
-            packed = Span(span.block, span.start // 8, (span.stop + 7) // 8)
+            packed = RowRange(span.block, span.start // 8, (span.stop + 7) // 8)
             flags = np.unpackbits(_bytes(file, place.buffer + buffer, [packed]), bitorder="little")
             parts.append(flags[span.start % 8 :][: span.length])
         else:
@@ -149,14 +151,14 @@ def _bits(file: File, place: Place, spans: Sequence[Span], buffer: int) -> Array
 
 
 def _offsets(
-    file: File, buffer: int, spans: Sequence[Span], dtype: Any
-) -> tuple[Array, list[Span]]:
+    file: File, buffer: int, spans: Sequence[RowRange], dtype: Any
+) -> tuple[Array, list[RowRange]]:
     """The offsets of the rows as if they were one batch, and the spans of what they lead to."""
-    fenced = [Span(block, start, stop + 1) for block, start, stop in spans]
+    fenced = [RowRange(block, start, stop + 1) for block, start, stop in spans]
     raw = _bytes(file, buffer, _scaled(fenced, np.dtype(dtype).itemsize)).view(dtype)
     rows = list(accumulate((span.length for span in spans), initial=0))
     parts = [raw[rows[k] + k : rows[k + 1] + k + 1] for k in range(len(spans))]
-    spanned = [Span(s.block, int(p[0]), int(p[-1])) for s, p in zip(spans, parts, strict=True)]
+    spanned = [RowRange(s.block, int(p[0]), int(p[-1])) for s, p in zip(spans, parts, strict=True)]
     if any(not 0 <= span.start <= span.stop < 2**48 for span in spanned):
         raise SchemaError("its data is not valid: an offset is out of range")
     shifts = list(accumulate((span.length for span in spanned), initial=0))
@@ -173,7 +175,7 @@ def _offsets(
     return offsets, spanned
 
 
-def _cost(result: Array, spans: Sequence[Span]) -> int:
+def _cost(result: Array, spans: Sequence[RowRange]) -> int:
     """The words that a span fills, on average."""
     return result.nbytes // (8 * len(spans) + 1)
 

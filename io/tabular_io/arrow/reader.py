@@ -16,17 +16,17 @@ from tabular.column.arrow import naming_column
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, gather_pieces
+from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, gather_morsels
 from tabular.formats.scan.runs import runs_of
 from tabular.formats.storage.file import File, changed
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.arrow import FILE_MAGIC
-from tabular_io.arrow.arrow_table import ArrowTable, Converter, sliced_pieces
+from tabular_io.arrow.arrow_table import ArrowTable, Converter, sliced_morsels
 from tabular_io.arrow.large_batches import decompressed, dictionaries_of, plain_sizes
-from tabular_io.arrow.messages import Block, Layout, file_layout, stream_layout
+from tabular_io.arrow.messages import BatchMessage, IpcLayout, file_layout, stream_layout
 from tabular_io.arrow.native_file import arrow_source
-from tabular_io.arrow.ranges import Place, Span, is_plain, read_rows
+from tabular_io.arrow.ranges import ArrayIndex, RowRange, is_plain, read_rows
 
 # However well it is compressed, a batch of this size fits in memory.
 _NEVER_TOO_LARGE_BYTES = 1 << 10
@@ -35,7 +35,7 @@ _NEVER_TOO_LARGE_BYTES = 1 << 10
 Rows: TypeAlias = tuple[int, int, int]
 
 
-class _Body(NamedTuple):
+class _BatchBody(NamedTuple):
     """The file that holds a batch's plain buffers, and the batch's dictionaries by column."""
 
     file: File
@@ -54,7 +54,7 @@ class IpcTable(ArrowTable):
         self._is_stream = file.read(0, 6) != FILE_MAGIC[:6]
 
     @cached_property
-    def _layout(self) -> Layout:
+    def _layout(self) -> IpcLayout:
         layout = (stream_layout if self._is_stream else file_layout)(self.file)
         if layout.damage and not layout.damage.offset:
             raise FormatError(self.file.name, "it does not start as Arrow data does")
@@ -72,22 +72,22 @@ class IpcTable(ArrowTable):
         return sum(span.length for span in self._spans)
 
     @cached_property
-    def _spans(self) -> list[Span]:
+    def _spans(self) -> list[RowRange]:
         blocks = self._layout.blocks
         if self._only is None:
-            return [Span(block, 0, block.rows) for block in blocks]
+            return [RowRange(block, 0, block.rows) for block in blocks]
         if any(k >= len(blocks) or stop > blocks[k].rows for k, _, stop in self._only):
             raise changed(self.file.name)
-        return [Span(blocks[number], start, stop) for number, start, stop in self._only]
+        return [RowRange(blocks[number], start, stop) for number, start, stop in self._only]
 
     @property
     def notes(self) -> Mapping[str, str]:
         return {"record batches": f"{len(self._layout.blocks):,}", **super().notes}
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         converter = Converter(self.wanted(request))
         if not (self._is_ranged(converter.wanted) or self._has_huge_batch(converter.wanted)):
-            yield from self._decoded_pieces(converter)
+            yield from self._decoded_morsels(converter)
             return
         dictionaries = lru_cache(1)(partial(dictionaries_of, self.file, self.stored))
         for block, start, stop in self._spans:
@@ -97,7 +97,7 @@ class IpcTable(ArrowTable):
             except FormatError as error:
                 self.options.rejects.add(error)
                 continue
-            for span in _cut(Span(plain, start, stop), thresholds.arrow_morsel_bytes):
+            for span in _cut(RowRange(plain, start, stop), thresholds.arrow_morsel_bytes):
                 yield partial(self._read_span, converter, body, span)
 
     def _has_huge_batch(self, wanted: Schema) -> bool:
@@ -119,10 +119,13 @@ class IpcTable(ArrowTable):
         return False
 
     def _body(
-        self, block: Block, wanted: Schema, dictionaries: Callable[[Any], dict[int, pa.Array]]
-    ) -> tuple[_Body, Block]:
+        self,
+        block: BatchMessage,
+        wanted: Schema,
+        dictionaries: Callable[[Any], dict[int, pa.Array]],
+    ) -> tuple[_BatchBody, BatchMessage]:
         """What the wanted columns of a batch are read from, and how the batch lies in that."""
-        body, kinds = _Body(self.file, {}), self.stored.types
+        body, kinds = _BatchBody(self.file, {}), self.stored.types
         if any(pa.types.is_dictionary(kinds[self.positions[name]]) for name in wanted):
             others = self._layout.others
             known = tuple(m for m in others if m[0] < block.offset or not self._is_stream)
@@ -132,7 +135,7 @@ class IpcTable(ArrowTable):
             body = body._replace(file=file)
         return body, block
 
-    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
+    def splits(self, request: Request, about_bytes: int | None) -> list[Split]:
         self.wanted(request)
         spans = self._spans
         if self._is_stream and not self._is_all_ranged:
@@ -140,7 +143,7 @@ class IpcTable(ArrowTable):
         elif about_bytes and self._is_all_ranged and not self.options.rejects.skipping:
             spans = [span for whole in spans for span in _cut(whole, about_bytes)]
         return [
-            Cut(
+            Split(
                 partial(
                     IpcTable, only=[(span.block.number, span.start, span.stop) for span in run]
                 ),
@@ -159,23 +162,25 @@ class IpcTable(ArrowTable):
             check_fits_memory(self._stored_bytes(wanted), self.file.name)
             try:
                 with self.decoding():
-                    return wanted, self._read_spans(Converter(wanted), _Body(self.file, {}), spans)
+                    return wanted, self._read_spans(
+                        Converter(wanted), _BatchBody(self.file, {}), spans
+                    )
             except FormatError:
-                pass  # reading piece by piece tells which batch is damaged
+                pass  # reading morsel by morsel tells which batch is damaged
         if self._is_ranged(wanted) or request.limit is not None:
             return super().read(request)
         self.check_fits(request)
-        return wanted, gather_pieces(self._decoded_pieces(Converter(wanted)), wanted, self.name)
+        return wanted, gather_morsels(self._decoded_morsels(Converter(wanted)), wanted, self.name)
 
     @cached_property
-    def _places(self) -> list[Place] | None:
+    def _places(self) -> list[ArrayIndex] | None:
         """Each column's place in a batch, and the end, if all batches can be read by ranges."""
         kinds, layout = list(map(_in_batch, self.stored.types)), self._layout
         if not (layout.is_little_endian and all(map(is_plain, kinds))):
             return None
         if kinds != self.stored.types and not layout.others:
             return None
-        places = list(accumulate(kinds, Place.after, initial=Place()))
+        places = list(accumulate(kinds, ArrayIndex.after, initial=ArrayIndex()))
         for block in layout.blocks:
             if places[-1] != (len(block.nodes), len(block.buffers)):
                 return None
@@ -204,14 +209,18 @@ class IpcTable(ArrowTable):
         buffers, blocks = self._buffers(wanted), self._layout.blocks
         return sum(min(block.buffers[k][1], block.body_size) for block in blocks for k in buffers)
 
-    def _read_span(self, converter: Converter, body: _Body, span: Span, _: Workspace) -> Batch:
+    def _read_span(
+        self, converter: Converter, body: _BatchBody, span: RowRange, _: Workspace
+    ) -> Batch:
         try:
             with self.decoding(*_part(span.block)):
                 return self._read_spans(converter, body, [span])
         except FormatError as error:
             return self.rejected(error, converter.wanted)
 
-    def _read_spans(self, converter: Converter, body: _Body, spans: Sequence[Span]) -> Batch:
+    def _read_spans(
+        self, converter: Converter, body: _BatchBody, spans: Sequence[RowRange]
+    ) -> Batch:
         rows = sum(span.length for span in spans)
 
         def read_column(name: str) -> Column:
@@ -239,15 +248,15 @@ class IpcTable(ArrowTable):
         with arrow_source(self.file) as source:
             yield opener(source, options=options)
 
-    def _decoded_pieces(self, converter: Converter) -> Iterator[Piece]:
-        """pyarrow reads the batches in turn. Small ones share a piece; a large one is several."""
-        held: list[tuple[Block, pa.RecordBatch]] = []
+    def _decoded_morsels(self, converter: Converter) -> Iterator[Morsel]:
+        """pyarrow reads the batches in turn. Small ones share a morsel; a large one is several."""
+        held: list[tuple[BatchMessage, pa.RecordBatch]] = []
         size = 0
         for block, batch in self._decoded(self.in_file_order(converter.wanted)):
             held.append((block, batch))
             size += batch.get_total_buffer_size() + 256 * batch.num_columns
             if size > 2 * thresholds.arrow_morsel_bytes:
-                yield from sliced_pieces(self._converted(converter, held))
+                yield from sliced_morsels(self._converted(converter, held))
             elif size > thresholds.arrow_morsel_bytes // 4:
                 yield partial(self._converted, converter, held)
             else:
@@ -256,7 +265,7 @@ class IpcTable(ArrowTable):
         if held:
             yield partial(self._converted, converter, held)
 
-    def _decoded(self, names: Sequence[str]) -> Iterator[tuple[Block, pa.RecordBatch]]:
+    def _decoded(self, names: Sequence[str]) -> Iterator[tuple[BatchMessage, pa.RecordBatch]]:
         with self.decoding(), self._reader(names) as reader:
             for block, _, _ in self._spans:
                 try:
@@ -274,7 +283,7 @@ class IpcTable(ArrowTable):
                     batch = batch.select([self.positions[name] for name in names])
                 yield block, batch
 
-    def _check_plain_size(self, block: Block, names: Sequence[str]) -> None:
+    def _check_plain_size(self, block: BatchMessage, names: Sequence[str]) -> None:
         if block.codec and block.body_size > _NEVER_TOO_LARGE_BYTES:
             is_known = self._places is not None
             buffers = self._buffers(names) if is_known else range(len(block.buffers))
@@ -284,7 +293,7 @@ class IpcTable(ArrowTable):
     def _converted(
         self,
         converter: Converter,
-        held: Sequence[tuple[Block, pa.RecordBatch]],
+        held: Sequence[tuple[BatchMessage, pa.RecordBatch]],
         _: Workspace | None = None,
     ) -> Batch:
         names, batches = self.in_file_order(converter.wanted), []
@@ -302,19 +311,19 @@ def _in_batch(stored: pa.DataType) -> pa.DataType:
     return stored.index_type if pa.types.is_dictionary(stored) else stored
 
 
-def _part(block: Block) -> tuple[str, int]:
+def _part(block: BatchMessage) -> tuple[str, int]:
     return f"record batch {block.number + 1}", block.offset
 
 
-def _stored_size(span: Span) -> int:
+def _stored_size(span: RowRange) -> int:
     return span.block.body_size * span.length // max(span.block.rows, 1)
 
 
-def _cut(whole: Span, nbytes: int) -> Iterator[Span]:
+def _cut(whole: RowRange, nbytes: int) -> Iterator[RowRange]:
     """Some rows as spans of equal length, each of about so many bytes."""
     count = max(
         round(_stored_size(whole) / nbytes), -(-whole.length // thresholds.arrow_morsel_rows), 1
     )
     step = max(-(-whole.length // count), 1)
     starts = range(whole.start, whole.stop, step)
-    return (Span(whole.block, row, min(row + step, whole.stop)) for row in starts)
+    return (RowRange(whole.block, row, min(row + step, whole.stop)) for row in starts)

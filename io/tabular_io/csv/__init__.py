@@ -3,7 +3,7 @@
 A read goes through these modules in order:
 
     encoding, sniffing, header   what the start of the file shows: a `Source`
-    chunks                       bytes cut into cells
+    blocks                       bytes cut into cells
     survey, plans                what the cells of each column are, and so its type
     assembly                     cells converted into columns
     table                        the eager, streaming and preview reads made of these

@@ -14,32 +14,38 @@ from tabular.column import Batch, Column, Schema, types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Piece, ReadOptions
+from tabular.formats.protocol import Morsel, ReadOptions
 from tabular.formats.scan.record_scanner import Boundary, RecordSplit, Visit, scan_records
 from tabular.formats.scan.record_table import RecordFile, Survey
 from tabular.formats.storage.file import File, changed
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.csv.convert.column_builder import Assembly, TextForm
+from tabular_io.csv.convert.column_builder import ColumnBuilder, TextForm
 from tabular_io.csv.convert.text_forms import text_forms
-from tabular_io.csv.inference.column_plans import Plan, parsed_type
+from tabular_io.csv.inference.column_plans import ColumnPlan, parsed_type
 from tabular_io.csv.inference.prober import Prober
-from tabular_io.csv.inference.stats import Findings
+from tabular_io.csv.inference.stats import FileStats
 from tabular_io.csv.scanner.bad_records import report_faults
-from tabular_io.csv.scanner.csv_scanner import Chunk, CsvScanner, Misread, check_chunk, load_chunk
+from tabular_io.csv.scanner.csv_scanner import (
+    CsvBlock,
+    CsvScanner,
+    Misread,
+    check_block,
+    load_block,
+)
 from tabular_io.csv.settings import checked_settings
-from tabular_io.csv.sniffer.csv_source import Sniffed, Source, open_source, reopened, sniffed
+from tabular_io.csv.sniffer.csv_source import CsvSource, Sniffed, open_source, reopened, sniffed
 from tabular_io.csv.sniffer.encoding import UTF_8
 
 R = TypeVar("R")
-Plans = Mapping[int, Plan]
+Plans = Mapping[int, ColumnPlan]
 
 
 class GuessFailed(Exception):
     """A cell does not convert to its declared type, perhaps since its spelling was misjudged."""
 
 
-class CsvFile(RecordFile[Findings]):
+class CsvFile(RecordFile[FileStats]):
     """Columns are known here by position. With `at_least`, only so many bytes need be read."""
 
     def __init__(self, file: File, options: ReadOptions, at_least: int | None = None) -> None:
@@ -50,7 +56,7 @@ class CsvFile(RecordFile[Findings]):
         self._is_sampled = False
 
     @cached_property
-    def source(self) -> Source:
+    def source(self) -> CsvSource:
         return open_source(self.file, self.settings, self.options.limits, at_least=self._at_least)
 
     @cached_property
@@ -60,9 +66,9 @@ class CsvFile(RecordFile[Findings]):
         return {column: parsed_type(schema[name]) for column, name in named if name in schema}
 
     @cached_property
-    def findings(self) -> Findings:
+    def findings(self) -> FileStats:
         """What the passes so far have learnt of the whole file."""
-        return Findings(self.new_prober().facts)
+        return FileStats(self.new_prober().facts)
 
     @property
     def rows(self) -> int:
@@ -104,36 +110,36 @@ class CsvFile(RecordFile[Findings]):
             except Misread as misread:
                 self._correct(misread.source)
 
-    def _correct(self, source: Source) -> None:
+    def _correct(self, source: CsvSource) -> None:
         self.source = source
         self.splits = None
         for name in ("declared", "findings"):
             vars(self).pop(name, None)
 
-    def sample(self, space: Workspace, size: int | None = None) -> Chunk:
-        """The first chunk, of a size that depends on the file alone unless it is given."""
+    def sample(self, space: Workspace, size: int | None = None) -> CsvBlock:
+        """The first block, of a size that depends on the file alone unless it is given."""
         source = self.source
         size = size or min(
             max((source.stop - source.start) // 256, thresholds.csv_sample_bytes[0]),
             thresholds.csv_sample_bytes[1],
         )
-        chunk = load_chunk(source, source.start, min(source.start + size, source.stop), space)
-        check_chunk(source, chunk)
-        return chunk
+        block = load_block(source, source.start, min(source.start + size, source.stop), space)
+        check_block(source, block)
+        return block
 
     def probe_sample(self, prober: Prober, columns: Iterable[int]) -> int:
         """Examine the sample, and return a generous guess at the number of rows in the file."""
         source = self.source
         with (space := Workspace()).scope():
-            chunk = self.sample(space)
-            prober.examine(chunk.cells, tuple(columns))
-        if chunk.end >= source.stop:
-            return chunk.cells.rows
+            block = self.sample(space)
+            prober.examine(block.cells, tuple(columns))
+        if block.end >= source.stop:
+            return block.cells.rows
         size = source.stop - source.start
-        return min(int(1.5 * chunk.cells.rows * size / (chunk.end - chunk.start)), size) + 64
+        return min(int(1.5 * block.cells.rows * size / (block.end - block.start)), size) + 64
 
-    def survey(self, extent: RecordSplit | None = None) -> Survey[Findings]:
-        def examine_all() -> Survey[Findings]:
+    def survey(self, extent: RecordSplit | None = None) -> Survey[FileStats]:
+        def examine_all() -> Survey[FileStats]:
             return self.examine(range(len(self.source.names)), extent)
 
         survey = examine_all() if extent else self.retrying(examine_all)
@@ -142,22 +148,22 @@ class CsvFile(RecordFile[Findings]):
 
     def examine(
         self, columns: Iterable[int], extent: RecordSplit | None = None, rows: int | None = None
-    ) -> Survey[Findings]:
+    ) -> Survey[FileStats]:
         """The splits, or enough of them for some rows, and the facts of some columns."""
         prober, examined = self.new_prober(), tuple(columns)
-        findings = Findings(prober.facts, set(examined))
+        findings = FileStats(prober.facts, set(examined))
 
-        def work(visit: Visit[Chunk]) -> None:
+        def work(visit: Visit[CsvBlock]) -> None:
             findings.has_faults |= visit.block.bad > 0
             report_faults(self.source, visit.block, {}, self.options.rejects)
             prober.examine(visit.block.cells, examined)
 
         return self._scan(findings, work, extent, rows)
 
-    def count_digits(self, extent: RecordSplit | None, names: Collection[str]) -> Survey[Findings]:
+    def count_digits(self, extent: RecordSplit | None, names: Collection[str]) -> Survey[FileStats]:
         """The second pass, for the rare columns that may be decimals."""
         prober, columns = self.new_prober(), self.uncounted(names)
-        findings = Findings(prober.facts, counted=set(columns))
+        findings = FileStats(prober.facts, counted=set(columns))
         return self._scan(findings, lambda v: prober.count_digits(v.block.cells, columns), extent)
 
     def uncounted(self, names: Collection[str]) -> list[int]:
@@ -174,11 +180,11 @@ class CsvFile(RecordFile[Findings]):
 
     def _scan(
         self,
-        findings: Findings,
-        work: Callable[[Visit[Chunk]], None],
+        findings: FileStats,
+        work: Callable[[Visit[CsvBlock]], None],
         extent: RecordSplit | None = None,
         rows: int | None = None,
-    ) -> Survey[Findings]:
+    ) -> Survey[FileStats]:
         survey = Survey(findings)
         with closing(scan_records([self.scanner()], work, extent)) as scan:
             for scanned in scan:
@@ -203,9 +209,9 @@ class CsvFile(RecordFile[Findings]):
         check_fits_memory(
             sum(map(_least_row_bytes, plans.values())) * capacity // (1 + guessing), self.file.name
         )
-        assembly = Assembly(self.source, plans, forms, capacity)
+        assembly = ColumnBuilder(self.source, plans, forms, capacity)
 
-        def work(visit: Visit[Chunk]) -> None:
+        def work(visit: Visit[CsvBlock]) -> None:
             unexamined, bad_cells = assembly.fill(visit, prober.task(visit.split.before))
             if guessing:
                 if bad_cells:
@@ -234,23 +240,23 @@ class CsvFile(RecordFile[Findings]):
             raise changed(self.file.name)
         return columns, dropped
 
-    def convert_chunk(
-        self, chunk: Chunk, plans: Plans, forms: Mapping[int, TextForm], space: Workspace
-    ) -> tuple[dict[int, Column], Mapping[int, tuple[int, Plan]]]:
-        """One chunk's columns, and its bad cells."""
+    def convert_block(
+        self, block: CsvBlock, plans: Plans, forms: Mapping[int, TextForm], space: Workspace
+    ) -> tuple[dict[int, Column], Mapping[int, tuple[int, ColumnPlan]]]:
+        """One block's columns, and its bad cells."""
         cells, visit = (
-            chunk.cells,
-            Visit(chunk, RecordSplit(Boundary(chunk.start), chunk.end), space),
+            block.cells,
+            Visit(block, RecordSplit(Boundary(block.start), block.end), space),
         )
         task = self._spare_prober.task()
-        assembly = Assembly(self.source, plans, forms, cells.rows)
+        assembly = ColumnBuilder(self.source, plans, forms, cells.rows)
         bad_cells = assembly.fill(visit, task).bad_cells
         finished = ((column, assembly.finish(column, cells.rows)) for column in plans)
         columns = {column: done for column, done in finished if done is not None}
         if rest := {column: plan for column, plan in plans.items() if column not in columns}:
             if not all(column in forms for column in rest):
                 raise changed(self.file.name)
-            columns |= self.convert_chunk(chunk, rest, {}, space)[0]
+            columns |= self.convert_block(block, rest, {}, space)[0]
         return columns, bad_cells
 
     @cached_property
@@ -260,21 +266,21 @@ class CsvFile(RecordFile[Findings]):
 
     def read_splits(
         self,
-        types: Mapping[str, Plan],
+        types: Mapping[str, ColumnPlan],
         schema: Schema,
         splits: Iterable[RecordSplit] | None,
         limit: int | None,
-    ) -> Iterator[Piece]:
+    ) -> Iterator[Morsel]:
         wanted, splits = self.positions(schema), list(splits or ())
         plans, rows = self.plans_by_position(types, wanted), sum(split.rows for split in splits)
         forms = self.forms(plans, min(rows, limit or rows), streaming=True)
 
         def read(split: RecordSplit, space: Workspace) -> Batch:
-            chunk = load_chunk(self.source, split.start.offset, split.stop, space)
-            if chunk.cells.rows != split.rows:
+            block = load_block(self.source, split.start.offset, split.stop, space)
+            if block.cells.rows != split.rows:
                 raise changed(self.file.name)
-            columns, bad_cells = self.convert_chunk(chunk, plans, forms, space)
-            report_faults(self.source, chunk, bad_cells, self.options.rejects)
+            columns, bad_cells = self.convert_block(block, plans, forms, space)
+            report_faults(self.source, block, bad_cells, self.options.rejects)
             return self.batch(columns, wanted, split.rows, list(bad_cells))
 
         return (partial(read, split) for split in splits)
@@ -291,7 +297,7 @@ class CsvFile(RecordFile[Findings]):
         checked = self.declared if self.options.rejects.skipping else ()
         return list(dict.fromkeys([*wanted, *checked]))
 
-    def plans_by_position(self, by_name: Mapping[str, Plan], wanted: Sequence[int]) -> Plans:
+    def plans_by_position(self, by_name: Mapping[str, ColumnPlan], wanted: Sequence[int]) -> Plans:
         names = self.source.names
         return {column: by_name[names[column]] for column in self.converted_columns(wanted)}
 
@@ -303,6 +309,6 @@ class CsvFile(RecordFile[Findings]):
         return batch.take(np.delete(np.arange(rows), dropped)) if dropped else batch
 
 
-def _least_row_bytes(plan: Plan) -> int:
+def _least_row_bytes(plan: ColumnPlan) -> int:
     layout = types.fixed_layout(plan.type)
     return layout[0].itemsize if layout else np.dtype(np.int32).itemsize  # a dictionary's code

@@ -18,7 +18,7 @@ from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.csv.inference.column_plans import (
-    Plan,
+    ColumnPlan,
     describe_spellings,
     is_unsettled,
     needs_digits,
@@ -41,10 +41,10 @@ class _CsvShards(RecordShards[CsvFile]):
 
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         super().__init__(CsvFile, files, options)
-        self.settled: dict[str, Plan] | None = None
+        self.settled: dict[str, ColumnPlan] | None = None
         self._settling = ProcessLock()
 
-    def plans(self, asking: CsvFile) -> dict[str, Plan]:
+    def plans(self, asking: CsvFile) -> dict[str, ColumnPlan]:
         """The plans by name, from a type pass over every file that can be read."""
         with self._settling:
             if self.settled is None:
@@ -109,7 +109,7 @@ class CsvTable(RecordTable[CsvFile]):
 
     def bind(
         self, request: Request, about_bytes: int | None = None
-    ) -> tuple[dict[str, Plan], list[RecordSplit]]:
+    ) -> tuple[dict[str, ColumnPlan], list[RecordSplit]]:
         reader, shards = self._reader, self._shards
         may_skip_pass = self._is_declared and not shards.on_workers
         if may_skip_pass and (bound := reader.retrying(lambda: self._bind_declared(request))):
@@ -117,7 +117,9 @@ class CsvTable(RecordTable[CsvFile]):
         settled = shards.plans(reader)
         return {name: settled[name] for name in reader.source.names}, reader.splits or []
 
-    def _bind_declared(self, request: Request) -> tuple[dict[str, Plan], list[RecordSplit]] | None:
+    def _bind_declared(
+        self, request: Request
+    ) -> tuple[dict[str, ColumnPlan], list[RecordSplit]] | None:
         """Plans and splits with no type pass, unless the sample leaves some spelling open."""
         reader = self._reader
         reader.probe_sample(prober := reader.new_prober(), reader.declared)
@@ -202,7 +204,9 @@ class CsvTable(RecordTable[CsvFile]):
             return _among(request.columns, names)
         return names[: len(kept_columns(reader, reader.findings.facts))]
 
-    def _corrected(self, guess: _Guess, settled: Mapping[str, Plan], names: Sequence[str]) -> Batch:
+    def _corrected(
+        self, guess: _Guess, settled: Mapping[str, ColumnPlan], names: Sequence[str]
+    ) -> Batch:
         reader, wanted, dropped = self._reader, self._reader.positions(names), guess.dropped
         plans = reader.plans_by_position(settled, wanted)
         right = (c for c in guess.columns.keys() & plans if plans[c].reads_like(guess.plans[c]))
@@ -234,16 +238,16 @@ def _preview(reader: CsvFile, rows: int) -> tuple[Batch, bool]:
     every = tuple(range(len(source.names)))
     while True:
         with (space := Workspace()).scope():
-            chunk, prober = reader.sample(space, size), reader.new_prober()
-            cells, is_whole = chunk.cells, chunk.end >= source.stop
+            block, prober = reader.sample(space, size), reader.new_prober()
+            cells, is_whole = block.cells, block.end >= source.stop
             prober.examine(cells, every)
             exact = [c for c in every if needs_digits(int(prober.facts.seen[c]))]
             prober.count_digits(cells, exact)
             by_name = plans_from([(reader, prober.facts)])
             plans = dict(enumerate(by_name.values()))
-            columns, bad_cells = reader.convert_chunk(chunk, plans, {}, space)
+            columns, bad_cells = reader.convert_block(block, plans, {}, space)
             if cells.rows - len(bad_cells) >= rows or is_whole:
-                report_faults(source, chunk, bad_cells, reader.options.rejects, rows)
+                report_faults(source, block, bad_cells, reader.options.rejects, rows)
                 break
         size *= 4
     if is_whole:

@@ -25,7 +25,7 @@ from tabular.functions.scalar.case_when import choose_by
 from tabular.jit import Array
 from tabular.text.formatting import to_text
 from tabular.text.formatting.column_text import is_scalar
-from tabular.text.formatting.record_text import Field, is_plain_number
+from tabular.text.formatting.record_text import TextField, is_plain_number
 from tabular_io.csv.quoting import Quoting, quoted
 from tabular_io.csv.round_trip import Misreadings
 from tabular_io.csv.settings import SPACES, checked_settings
@@ -69,7 +69,7 @@ class CsvWriter(TextWriter):
                 cells[name] = choose_by(blank, from_python(['""']), to_text(cells[name]))
                 self._misreadings.padded.add(name)
         *first, last = cells.values()
-        fields = [*(Field(text, self._separator) for text in first), Field(last, _LINE_END)]
+        fields = [*(TextField(text, self._separator) for text in first), TextField(last, _LINE_END)]
         return self.joined(fields, len(batch))
 
     def placed(self, rows: Array) -> Array:

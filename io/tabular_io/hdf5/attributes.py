@@ -9,14 +9,14 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.jit import Array
-from tabular_io.hdf5.linked_files import FAULTS, Node, Store
+from tabular_io.hdf5.linked_files import FAULTS, Hdf5Object, LinkedFiles
 from tabular_io.tensor_tables import metadata
 
 # They tie datasets to their dimension scales, and mean nothing outside the file.
 PLUMBING = ("DIMENSION_LIST", "REFERENCE_LIST", metadata.KEY)
 
 
-def read_attrs(store: Store, node: Node) -> dict[str, Any]:
+def read_attrs(store: LinkedFiles, node: Hdf5Object) -> dict[str, Any]:
     """An object's attributes. One of a type that h5py cannot read has the value None."""
     holder, attrs = store.get(node), store.attrs(node)
     found = {}

@@ -13,9 +13,9 @@ from tabular.column import BytesColumn, Column, ListColumn, NullColumn, StructCo
 from tabular.dtypes import DataType
 from tabular_io.hdf5 import column_layout
 from tabular_io.hdf5.attributes import read_attrs
-from tabular_io.hdf5.datasets import Dataset
+from tabular_io.hdf5.datasets import Hdf5Dataset
 from tabular_io.hdf5.groups import add_datasets, datasets_among, table_of
-from tabular_io.hdf5.linked_files import Node, Store
+from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 from tabular_io.tensor_tables import metadata
 from tabular_io.tensor_tables.arrays import joined_text, numbers, relabel
 from tabular_io.tensor_tables.parts import PartsTable, single
@@ -33,13 +33,13 @@ class _Reader(NamedTuple):
     chunk_rows: int = 1
 
 
-def own_metadata(store: Store, group: Node) -> dict[str, Any]:
+def own_metadata(store: LinkedFiles, group: Hdf5Object) -> dict[str, Any]:
     text = store.attrs(group).get(metadata.KEY)
     is_ours = isinstance(text, str) and text.startswith('{"version"')
     return metadata.parse(store.file, text) if is_ours else {}
 
 
-def own_table(store: Store, group: Node, frame: dict[str, Any]) -> PartsTable:
+def own_table(store: LinkedFiles, group: Hdf5Object, frame: dict[str, Any]) -> PartsTable:
     """Another program may have added datasets or attributes since; they are read too."""
     schema = metadata.read_schema(store.file, frame)
     store.limits.check("nesting", max(map(_depth, schema.values()), default=0), store.file.name)
@@ -71,7 +71,7 @@ def own_table(store: Store, group: Node, frame: dict[str, Any]) -> PartsTable:
     return table
 
 
-def own_tensors(store: Store, arrays: dict[str, Stored]) -> dict[str, Stored]:
+def own_tensors(store: LinkedFiles, arrays: dict[str, Stored]) -> dict[str, Stored]:
     """The arrays under the names and in the dtypes and order that they were written with."""
     found = {}
     for name, path, dtype_name in _written(own_metadata(store, store.root())):
@@ -97,7 +97,7 @@ def _depth(kind: DataType) -> int:
 
 
 def _blamed(
-    store: Store, name: str, read: Callable[[int, int], Column]
+    store: LinkedFiles, name: str, read: Callable[[int, int], Column]
 ) -> Callable[[int, int], Column]:
     def blamed(start: int, stop: int) -> Column:
         with store.opened(f"column {name!r}"):
@@ -106,9 +106,11 @@ def _blamed(
     return blamed
 
 
-def _reader(store: Store, siblings: dict[str, Node], link: str, kind: DataType) -> _Reader:
-    def beside(suffix: str) -> Dataset | None:
-        return Dataset(store, siblings[link + suffix]) if link + suffix in siblings else None
+def _reader(
+    store: LinkedFiles, siblings: dict[str, Hdf5Object], link: str, kind: DataType
+) -> _Reader:
+    def beside(suffix: str) -> Hdf5Dataset | None:
+        return Hdf5Dataset(store, siblings[link + suffix]) if link + suffix in siblings else None
 
     if link not in siblings:
         raise ValueError(f"{link!r}, which its metadata lists, is missing")
@@ -117,9 +119,9 @@ def _reader(store: Store, siblings: dict[str, Node], link: str, kind: DataType) 
         is_struct = isinstance(kind, types.Struct)
         reader = (_struct if is_struct else _list)(store, inner, kind)
     else:
-        dataset = Dataset(store, siblings[link])
+        dataset = Hdf5Dataset(store, siblings[link])
         if isinstance(kind, types.Decimal):
-            dataset = Dataset(store, siblings[link + column_layout.EXACT])
+            dataset = Hdf5Dataset(store, siblings[link + column_layout.EXACT])
         read = partial(_leaf, dataset, kind, beside(column_layout.ESCAPED))
         reader = _Reader(read, dataset.length, dataset.row_bytes, dataset.chunk_rows)
     if (valid := beside(column_layout.VALID)) is None:
@@ -129,13 +131,13 @@ def _reader(store: Store, siblings: dict[str, Node], link: str, kind: DataType) 
     )
 
 
-def _flags(dataset: Dataset, start: int, stop: int) -> Any:
+def _flags(dataset: Hdf5Dataset, start: int, stop: int) -> Any:
     if dataset.dtype != np.bool_ or dataset.row_shape:
         raise ValueError(f"{dataset.node.path!r} is not a column of booleans")
     return numbers(dataset.rows(start, stop))
 
 
-def _leaf(dataset: Dataset, kind: DataType, escaped: Dataset | None, *span: int) -> Column:
+def _leaf(dataset: Hdf5Dataset, kind: DataType, escaped: Hdf5Dataset | None, *span: int) -> Column:
     start, stop = span
     if kind is types.null:
         return NullColumn(stop - start)
@@ -151,7 +153,7 @@ def _leaf(dataset: Dataset, kind: DataType, escaped: Dataset | None, *span: int)
     return relabel(column, kind)
 
 
-def _struct(store: Store, inner: dict[str, Node], kind: Any) -> _Reader:
+def _struct(store: LinkedFiles, inner: dict[str, Hdf5Object], kind: Any) -> _Reader:
     fields = {
         name: _reader(store, inner, column_layout.link_name(name), x) for name, x in kind.fields
     }
@@ -163,8 +165,8 @@ def _struct(store: Store, inner: dict[str, Node], kind: Any) -> _Reader:
     return _Reader(read, length, sum(x.row_bytes for x in fields.values()) + 1)
 
 
-def _list(store: Store, inner: dict[str, Node], kind: Any) -> _Reader:
-    bounds = Dataset(store, inner[column_layout.OFFSETS])
+def _list(store: LinkedFiles, inner: dict[str, Hdf5Object], kind: Any) -> _Reader:
+    bounds = Hdf5Dataset(store, inner[column_layout.OFFSETS])
     items = _reader(store, inner, column_layout.ITEMS, kind.item)
 
     def read(start: int, stop: int) -> Column:

@@ -21,20 +21,20 @@ from tabular.thresholds import thresholds
 from tabular_io.hdf5.direct import Direct, direct_access
 from tabular_io.hdf5.element_types import element_dtype, is_unreadable, memory_type
 from tabular_io.hdf5.heap import HANDLE, read_strings
-from tabular_io.hdf5.linked_files import Node, Store
+from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 from tabular_io.hdf5.special_values import has_text, special_column
 from tabular_io.hdf5.storage_checks import SMALL_BYTES, check_storage
 from tabular_io.hdf5.validation import check_type
 from tabular_io.tensor_tables.arrays import column_of, row_bytes
-from tabular_io.tensor_tables.parts import Part, single
+from tabular_io.tensor_tables.parts import ColumnGroup, single
 from tabular_io.tensor_tables.small_floats import WIDENED
 from tabular_io.tensor_tables.stored import Region, Stored
 
 
-class Dataset:
+class Hdf5Dataset:
     """`shape` includes the axes of an array type, and is None if there is no dataspace."""
 
-    def __init__(self, store: Store, node: Node) -> None:
+    def __init__(self, store: LinkedFiles, node: Hdf5Object) -> None:
         self.store = store
         self.node = node
         self._is_checked = False
@@ -84,11 +84,13 @@ class Dataset:
 
         return Stored(self.dtype, self.shape or (), read)
 
-    def part(self, split: bool = False) -> Part:
+    def part(self, split: bool = False) -> ColumnGroup:
         """One column or, if `split` and it is a compound, one for each field."""
         guesses = has_text(self.dtype)
         if split and self.dtype.names:
-            return Part(self.dtype.names, self.columns, self.row_bytes, guesses, self.chunk_rows)
+            return ColumnGroup(
+                self.dtype.names, self.columns, self.row_bytes, guesses, self.chunk_rows
+            )
         return single(self.name, self.column, self.row_bytes, guesses, self.chunk_rows)
 
     def column(self, start: int, stop: int) -> Column:

@@ -9,20 +9,20 @@ from typing import Any
 
 from tabular.errors import FormatError, SchemaError, TabularWarning
 from tabular_io.hdf5.attributes import plain, read_attrs
-from tabular_io.hdf5.datasets import Dataset
-from tabular_io.hdf5.linked_files import Node, Store
-from tabular_io.tensor_tables.parts import Part, PartsTable
+from tabular_io.hdf5.datasets import Hdf5Dataset
+from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
+from tabular_io.tensor_tables.parts import ColumnGroup, PartsTable
 
 MOST_ATTR_BYTES = 16 << 20
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 
 
-def datasets_among(store: Store, nodes: Iterable[Node]) -> list[Dataset]:
+def datasets_among(store: LinkedFiles, nodes: Iterable[Hdf5Object]) -> list[Hdf5Dataset]:
     """The datasets, but for netCDF's placeholders for dimensions, which hold no values."""
     found = []
     for node in (node for node in nodes if node.is_dataset):
         if node not in store.known:
-            dataset = Dataset(store, node)
+            dataset = Hdf5Dataset(store, node)
             name = store.attrs(node).get("NAME") if dataset.has_attributes else None
             is_placeholder = isinstance(name, bytes) and name.startswith(_BARE_DIMENSION)
             store.known[node] = None if is_placeholder else dataset
@@ -30,7 +30,7 @@ def datasets_among(store: Store, nodes: Iterable[Node]) -> list[Dataset]:
     return [dataset for dataset in found if dataset is not None]
 
 
-def table_keys(group: Node, datasets: Sequence[Dataset]) -> list[str]:
+def table_keys(group: Hdf5Object, datasets: Sequence[Hdf5Dataset]) -> list[str]:
     """The tables that a group's own datasets make. A compound is a table by itself."""
     arrays = [x for x in datasets if x.has_rows and not x.dtype.names]
     records = [x.node.path for x in datasets if x.dtype.names and x.shape is not None]
@@ -39,14 +39,14 @@ def table_keys(group: Node, datasets: Sequence[Dataset]) -> list[str]:
     return sorted([*(x.node.path for x in arrays), *records])
 
 
-def dataset_table(store: Store, node: Node) -> PartsTable:
-    dataset = Dataset(store, node)
+def dataset_table(store: LinkedFiles, node: Hdf5Object) -> PartsTable:
+    dataset = Hdf5Dataset(store, node)
     attrs = read_attrs(store, node)
     noted = {} if dataset.dtype.names else {dataset.name: attrs}
     return table_of(store, node, dataset.length, [dataset.part(split=True)], attrs, noted)
 
 
-def group_table(store: Store, group: Node) -> PartsTable:
+def group_table(store: LinkedFiles, group: Hdf5Object) -> PartsTable:
     children = store.children(group)
     datasets = datasets_among(store, children)
     arrays = [x for x in datasets if x.has_rows]
@@ -65,10 +65,10 @@ def group_table(store: Store, group: Node) -> PartsTable:
 
 
 def table_of(
-    store: Store,
-    node: Node,
+    store: LinkedFiles,
+    node: Hdf5Object,
     length: int,
-    parts: list[Part],
+    parts: list[ColumnGroup],
     attrs: dict[str, Any],
     column_attrs: dict[str, dict[str, Any]],
 ) -> PartsTable:
@@ -78,7 +78,7 @@ def table_of(
     return table
 
 
-def add_datasets(table: PartsTable, datasets: Iterable[Dataset]) -> None:
+def add_datasets(table: PartsTable, datasets: Iterable[Hdf5Dataset]) -> None:
     """Those of the table's length become columns, and the others attrs."""
     for dataset in datasets:
         store = dataset.store
@@ -92,7 +92,7 @@ def add_datasets(table: PartsTable, datasets: Iterable[Dataset]) -> None:
             warnings.warn(message, TabularWarning, stacklevel=2)
 
 
-def _add_attr(table: PartsTable, dataset: Dataset) -> str | None:
+def _add_attr(table: PartsTable, dataset: Hdf5Dataset) -> str | None:
     """Keep the dataset's values in the table's attrs, or say why not."""
     if dataset.length * dataset.row_bytes > MOST_ATTR_BYTES:
         return f"it is too large; read it with key={dataset.node.path!r}"
@@ -104,7 +104,7 @@ def _add_attr(table: PartsTable, dataset: Dataset) -> str | None:
     return None
 
 
-def _row_count(arrays: Sequence[Dataset]) -> int | None:
+def _row_count(arrays: Sequence[Hdf5Dataset]) -> int | None:
     """The commonest first dimension. Between equals, the one that is no other dataset's axis."""
     counts = Counter(array.length for array in arrays)
     most = max(counts.values(), default=0)

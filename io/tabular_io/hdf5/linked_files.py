@@ -26,7 +26,7 @@ FAULTS = (OSError, RuntimeError, ValueError, TypeError, LookupError, AttributeEr
 _MOST_HOPS = 40
 
 
-class Node(NamedTuple):
+class Hdf5Object(NamedTuple):
     """An object that is at `address`, a path of hard links, in `file`. Users know it as `path`."""
 
     file: File
@@ -53,7 +53,7 @@ class BrokenLinkError(FormatError):
     """A soft link that leads nowhere, which is as if it were not there."""
 
 
-class Store:
+class LinkedFiles:
     """Every method but `opened` must be called inside `opened()`."""
 
     def __init__(self, file: File, options: ReadOptions) -> None:
@@ -61,11 +61,11 @@ class Store:
         self.limits = options.limits
         self._allow_external = bool(options.settings.get("allow_external"))
         self._local = threading.local()
-        self._children: dict[Node, list[Node]] = {}
+        self._children: dict[Hdf5Object, list[Hdf5Object]] = {}
         self._sound_heaps: dict[Any, set[int]] = {}
-        self._sound_attrs: set[Node] = set()
+        self._sound_attrs: set[Hdf5Object] = set()
         #: What has been learnt of each dataset, for whoever opens it next.
-        self.known: dict[Node, Any] = {}
+        self.known: dict[Hdf5Object, Any] = {}
 
     @contextmanager
     def opened(self, what: str = "it as HDF5") -> Iterator[None]:
@@ -86,14 +86,14 @@ class Store:
                 for handle in vars(self._local).pop("handles").values():
                     handle.close()
 
-    def root(self, file: File | None = None) -> Node:
+    def root(self, file: File | None = None) -> Hdf5Object:
         return self._node(file or self.file, b"/")
 
-    def get(self, node: Node) -> Any:
+    def get(self, node: Hdf5Object) -> Any:
         """The h5py group or dataset."""
         return self._handle(node.file)[node.address]
 
-    def attrs(self, node: Node) -> Any:
+    def attrs(self, node: Hdf5Object) -> Any:
         """The h5py attributes of a group or a dataset, once they are safe to read."""
         holder = self.get(node)
         if node not in self._sound_attrs:
@@ -123,7 +123,7 @@ class Store:
         plan = self._handle(file).id.get_create_plist()
         return plan.get_sizes() == (8, 8) and not plan.get_userblock()
 
-    def data(self, node: Node, has_side_files: bool) -> Any:
+    def data(self, node: Hdf5Object, has_side_files: bool) -> Any:
         """A dataset's low-level handle, for reading. No other may be open if it has side files."""
         access = None
         if has_side_files:  # which the library would look for in the working directory
@@ -133,7 +133,7 @@ class Store:
             access.set_virtual_prefix(folder)
         return h5d.open(self._handle(node.file).id, node.address, access)
 
-    def find(self, start: Node, path: str) -> Node | None:
+    def find(self, start: Hdf5Object, path: str) -> Hdf5Object | None:
         """The object at a path from `start`, if there is one."""
         steps = [step for step in path.split("/") if step not in ("", ".")]
         try:
@@ -142,13 +142,13 @@ class Store:
             return None
         return found._replace(path="/".join(filter(None, [start.path, *steps])))
 
-    def children(self, group: Node) -> list[Node]:
+    def children(self, group: Hdf5Object) -> list[Hdf5Object]:
         """The groups and datasets in a group, sorted by name."""
         if group not in self._children:
             self._children[group] = self._listed(group)
         return self._children[group]
 
-    def _listed(self, group: Node) -> list[Node]:
+    def _listed(self, group: Hdf5Object) -> list[Hdf5Object]:
         found = []
         for name in h5g.open(self._handle(group.file).id, group.address):
             try:
@@ -161,15 +161,15 @@ class Store:
         return sorted(found, key=lambda node: node.name)
 
     def walk(
-        self, top: Node, enter: Callable[[Node, Node], bool] | None = None
-    ) -> Iterator[tuple[Node, list[Node]]]:
+        self, top: Hdf5Object, enter: Callable[[Hdf5Object, Hdf5Object], bool] | None = None
+    ) -> Iterator[tuple[Hdf5Object, list[Hdf5Object]]]:
         """Each group with its children, but for those that fail `enter(group, child)`.
 
         A group with several names is entered under each, but not inside itself, and not below an
         alias: a few links could otherwise make more paths than there is time to list.
         """
         seen = set()
-        pending: list[tuple[Node, frozenset[Any], bool]] = [(top, frozenset(), False)]
+        pending: list[tuple[Hdf5Object, frozenset[Any], bool]] = [(top, frozenset(), False)]
         while pending:
             group, above, below_alias = pending.pop()
             is_alias = group.identity in seen
@@ -184,14 +184,14 @@ class Store:
     def side_file(self, owner: File, location: str | bytes, what: str) -> File:
         return side_file(owner, os.fsdecode(location), what, self._allow_external)
 
-    def _follow(self, node: Node, path: bytes, hops: list[int]) -> Node:
+    def _follow(self, node: Hdf5Object, path: bytes, hops: list[int]) -> Hdf5Object:
         node = self.root(node.file) if path.startswith(b"/") else node
         for name in path.split(b"/"):
             if name not in (b"", b"."):
                 node = self._step(node, name, hops)
         return node
 
-    def _step(self, group: Node, name: bytes, hops: list[int]) -> Node:
+    def _step(self, group: Hdf5Object, name: bytes, hops: list[int]) -> Hdf5Object:
         """`hops` counts the links followed so far, so that a circle of them ends."""
         links, address = self._handle(group.file).id.links, group.address.rstrip(b"/") + b"/" + name
         if not group.is_group or not links.exists(address) or hops[0] > _MOST_HOPS:
@@ -212,9 +212,9 @@ class Store:
             reason = f"{shown} is a link to an object that is missing from {error.path}"
             raise FormatError(group.file.name, reason) from None
 
-    def _node(self, file: File, address: bytes) -> Node:
+    def _node(self, file: File, address: bytes) -> Hdf5Object:
         status = h5g.get_objinfo(self._handle(file).id, address)
-        return Node(file, address, "", status.type, (status.fileno, status.objno))
+        return Hdf5Object(file, address, "", status.type, (status.fileno, status.objno))
 
     def _handle(self, file: File) -> Any:
         handles = self._local.handles

@@ -18,12 +18,12 @@ from tabular.column.to_python import to_python
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.hdf5 import pickles
-from tabular_io.hdf5.datasets import Dataset
+from tabular_io.hdf5.datasets import Hdf5Dataset
 from tabular_io.hdf5.groups import table_of
-from tabular_io.hdf5.linked_files import Node, Store
+from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 from tabular_io.hdf5.pandas_values import Attributes, Meaning, warn_of_periods
 from tabular_io.hdf5.pickled_values import as_text, label, object_array, object_column
-from tabular_io.tensor_tables.parts import Part, PartsTable, unique_name
+from tabular_io.tensor_tables.parts import ColumnGroup, PartsTable, unique_name
 
 # A pickle stores a repeated text once, in two bytes a mention, so it may unfold this many times.
 _UNFOLDING = 1000
@@ -53,11 +53,11 @@ class _Frame(NamedTuple):
     order: list[str]
 
 
-def is_pandas(store: Store, group: Node) -> bool:
+def is_pandas(store: LinkedFiles, group: Hdf5Object) -> bool:
     return "pandas_type" in store.get(group).attrs
 
 
-def pandas_table(store: Store, group: Node) -> PartsTable:
+def pandas_table(store: LinkedFiles, group: Hdf5Object) -> PartsTable:
     with store.opened(f"the pandas store {group.path!r}"):
         kind = Attributes(store, group).text("pandas_type")
         if kind not in ("frame", "series", "frame_table", "series_table"):
@@ -66,7 +66,7 @@ def pandas_table(store: Store, group: Node) -> PartsTable:
         return _assemble(store, group, reader.frame())
 
 
-def _assemble(store: Store, group: Node, frame: _Frame) -> PartsTable:
+def _assemble(store: LinkedFiles, group: Hdf5Object, frame: _Frame) -> PartsTable:
     length = frame.levels[0].length
     if any(block.length != length for block in (*frame.levels, *frame.blocks)):
         raise ValueError("its blocks differ in length")
@@ -80,7 +80,7 @@ def _assemble(store: Store, group: Node, frame: _Frame) -> PartsTable:
             warn_of_periods(table.where, names[position])
         if names:
             read = partial(_read, store, block, {name: k for k, name in enumerate(names)})
-            table.parts.append(Part(names, read, block.row_bytes, guesses_text=True))
+            table.parts.append(ColumnGroup(names, read, block.row_bytes, guesses_text=True))
         return names
 
     for block in frame.blocks:
@@ -99,7 +99,7 @@ def _assemble(store: Store, group: Node, frame: _Frame) -> PartsTable:
 
 
 def _read(
-    store: Store, block: _Block, positions: dict[str, int], names: Sequence[str], *span: int
+    store: LinkedFiles, block: _Block, positions: dict[str, int], names: Sequence[str], *span: int
 ) -> Sequence[Column]:
     with store.opened(f"column {', '.join(map(repr, names[:5]))}"):
         return block.read([positions[name] for name in names], *span)
@@ -138,16 +138,16 @@ def _name(stored: Any) -> str | None:
 
 
 class _Format:
-    def __init__(self, store: Store, group: Node) -> None:
+    def __init__(self, store: LinkedFiles, group: Hdf5Object) -> None:
         self.store, self.group = store, group
         self.attrs = Attributes(store, group)
         self.encoding = self.attrs.text("encoding") or "utf-8"
 
-    def dataset(self, name: str) -> tuple[Dataset, Attributes]:
+    def dataset(self, name: str) -> tuple[Hdf5Dataset, Attributes]:
         node = self.store.find(self.group, name)
         if node is None or not node.is_dataset:
             raise ValueError(f"its dataset {name!r} is missing")
-        return Dataset(self.store, node), Attributes(self.store, node)
+        return Hdf5Dataset(self.store, node), Attributes(self.store, node)
 
 
 class _FixedFormat(_Format):
@@ -213,7 +213,9 @@ class _FixedFormat(_Format):
         periods = range(len(labels)) if stored.startswith("period") else ()
         return _Block(labels, read, length, dataset.row_bytes, periods)
 
-    def _pickled(self, dataset: Dataset, labels: Sequence[str | None], transposed: Any) -> _Block:
+    def _pickled(
+        self, dataset: Hdf5Dataset, labels: Sequence[str | None], transposed: Any
+    ) -> _Block:
         """Objects are one pickle, which is decoded whole when first a column of it is wanted."""
 
         @cache
@@ -256,7 +258,7 @@ class _Cell(NamedTuple):
 class _TableFormat(_Format):
     """One compound dataset, with a field for the index and for each block."""
 
-    def __init__(self, store: Store, group: Node) -> None:
+    def __init__(self, store: LinkedFiles, group: Hdf5Object) -> None:
         super().__init__(store, group)
         self._table, self._table_attrs = self.dataset("table")
         info = self.attrs.get("info") or {}
@@ -334,6 +336,6 @@ def _with_text_keys(notes: dict[Any, Any]) -> dict[str, Any]:
     return {as_text(name): value for name, value in notes.items()}
 
 
-def _is_bitfield(dataset: Dataset) -> bool:
+def _is_bitfield(dataset: Hdf5Dataset) -> bool:
     """PyTables stores booleans so."""
     return bool(dataset.store.get(dataset.node).id.get_type().get_class() == h5t.BITFIELD)

@@ -17,7 +17,7 @@ from tabular.column.take import take
 from tabular.errors import TabularWarning
 from tabular.jit import Array
 from tabular_io.hdf5 import pickles
-from tabular_io.hdf5.linked_files import Node, Store
+from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 from tabular_io.hdf5.pickled_values import as_text, zone_name
 from tabular_io.tensor_tables.arrays import column_of
 
@@ -29,7 +29,7 @@ _PICKLE_START = re.compile(rb"N\.|[(\x80]|[IFLV].*\n|S['\"]|c[\w.]+\n", re.DOTAL
 class Attributes:
     """An object's attributes. PyTables pickles each that is not a number or text."""
 
-    def __init__(self, store: Store, node: Node) -> None:
+    def __init__(self, store: LinkedFiles, node: Hdf5Object) -> None:
         self._attrs = store.attrs(node)
 
     def __contains__(self, name: str) -> bool:

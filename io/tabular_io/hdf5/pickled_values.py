@@ -18,7 +18,7 @@ from tabular.column.from_python import from_python
 from tabular.column.to_python import time_zone
 from tabular.errors import SchemaError, TabularWarning
 from tabular.jit import Array
-from tabular_io.hdf5.pickles import Call
+from tabular_io.hdf5.pickles import PickledCall
 from tabular_io.tensor_tables.stored import check_shape
 
 _MOST_NESTING = 64
@@ -29,7 +29,9 @@ _UNITS: dict[int, Any] = {7: "s", 8: "ms", 9: "us", 10: "ns"}
 def object_array(pickled: Any) -> Array:
     """The cells of a pickled NumPy array of objects, each still as it was decoded."""
     match pickled:
-        case Call(state=(_, shape, _, _, list(cells))) if pickled.name.endswith("._reconstruct"):
+        case PickledCall(state=(_, shape, _, _, list(cells))) if pickled.name.endswith(
+            "._reconstruct"
+        ):
             return np.fromiter(cells, object, len(cells)).reshape(check_shape(shape))
     raise ValueError(f"expected a pickled array of objects, found {_class_of(pickled)}")
 
@@ -84,19 +86,23 @@ def _spelled_zone(zone: Any) -> str:
     match zone:
         case str() | bytes():
             return re.sub(r"^dateutil/|^UTC(?=[+-])", "", as_text(zone).rpartition("zoneinfo/")[2])
-        case Call(name="pytz._UTC" | "pytz.UTC" | "dateutil.tz.tz.tzutc"):
+        case PickledCall(name="pytz._UTC" | "pytz.UTC" | "dateutil.tz.tz.tzutc"):
             return "UTC"
-        case Call(
-            name="datetime.timezone", arguments=(Call(arguments=(int(days), int(rest), _)), *_)
+        case PickledCall(
+            name="datetime.timezone",
+            arguments=(PickledCall(arguments=(int(days), int(rest), _)), *_),
         ):
             return _offset(days * 86_400 + rest)
-        case Call(name="pytz.FixedOffset", arguments=(int(minutes),)):
+        case PickledCall(name="pytz.FixedOffset", arguments=(int(minutes),)):
             return _offset(minutes * 60)
-        case Call(state={"_offset": Call(arguments=(int(days), int(rest), _))}):
+        case PickledCall(state={"_offset": PickledCall(arguments=(int(days), int(rest), _))}):
             return _offset(days * 86_400 + rest)
-        case Call(arguments=(Call(name="dateutil.tz.tz.tzutc"), *_)):
+        case PickledCall(arguments=(PickledCall(name="dateutil.tz.tz.tzutc"), *_)):
             return "UTC"
-        case Call(arguments=(str(name) | bytes(name), *_)) | Call(state={"_filename": str(name)}):
+        case (
+            PickledCall(arguments=(str(name) | bytes(name), *_))
+            | PickledCall(state={"_filename": str(name)})
+        ):
             return _spelled_zone(name)
     return _class_of(zone)
 
@@ -108,7 +114,7 @@ def _offset(seconds: int) -> str:
 
 
 def _class_of(value: Any) -> str:
-    return value.name[:100] if isinstance(value, Call) else type(value).__name__
+    return value.name[:100] if isinstance(value, PickledCall) else type(value).__name__
 
 
 def _is_nan(value: Any) -> bool:
@@ -127,7 +133,7 @@ class _Rebuilder:
             return [self.value(item, depth + 1) for item in cell]
         if isinstance(cell, dict):
             return {as_text(key): self.value(item, depth + 1) for key, item in cell.items()}
-        if not isinstance(cell, Call):
+        if not isinstance(cell, PickledCall):
             return cell
         if cell.name.endswith("._reconstruct") and isinstance(cell.state[-1], list):
             return self.value(object_array(cell).tolist(), depth + 1)
@@ -145,7 +151,7 @@ class _Rebuilder:
         return value
 
 
-def _dtype(pickled: Call) -> np.dtype[Any]:
+def _dtype(pickled: PickledCall) -> np.dtype[Any]:
     code, order = as_text(_atom((pickled.arguments or ())[0])), as_text(_atom(pickled.state[1]))
     if not re.fullmatch(r"[<>|=]([biufcSU]\d{1,6}|[Mm]8)", order + code):
         raise ValueError(f"it holds pickled NumPy values of dtype {code!r:.20}")
@@ -159,7 +165,7 @@ def _atom(value: Any) -> str | bytes:
     return value
 
 
-def _buffered(data: bytes, dtype: Call, shape: Any, order: Any = "C") -> Array:
+def _buffered(data: bytes, dtype: PickledCall, shape: Any, order: Any = "C") -> Array:
     array = np.frombuffer(data, _dtype(dtype))
     if (
         array.dtype.kind == "U"
@@ -169,11 +175,11 @@ def _buffered(data: bytes, dtype: Call, shape: Any, order: Any = "C") -> Array:
     return array.reshape(check_shape(shape), order="F" if order == "F" else "C")
 
 
-def _filled(_: int, shape: Any, dtype: Call, is_column_major: bool, data: bytes) -> Array:
+def _filled(_: int, shape: Any, dtype: PickledCall, is_column_major: bool, data: bytes) -> Array:
     return _buffered(data, dtype, shape, "F" if is_column_major is True else "C")
 
 
-def _scalar(dtype: Call, data: bytes) -> Any:
+def _scalar(dtype: PickledCall, data: bytes) -> Any:
     value = _buffered(data, dtype, ())[()]
     if value.dtype.kind in "Mm":
         return None if np.isnat(value) else value

@@ -19,7 +19,7 @@ _KEYS = (str, bytes, int, float, type(None))
 
 
 @dataclass(eq=False, repr=False)
-class Call:
+class PickledCall:
     """What unpickling would have called, such as `datetime.date`, and the state then set.
 
     `arguments` is None for the bare name.
@@ -34,7 +34,7 @@ class Call:
 
 
 def decode(data: bytes) -> Any:
-    """Plain values, lists, tuples, dicts and `Call`s. Raises `ValueError` for anything else."""
+    """Plain values, containers and `PickledCall`s. Anything else is a `ValueError`."""
     try:
         return _Machine().run(BytesIO(data))
     except (LookupError, TypeError, AttributeError, OverflowError, MemoryError) as error:
@@ -113,9 +113,9 @@ class _Machine:
             case "DUP":
                 return self._stack[-1]
             case "GLOBAL":
-                return Call(argument.replace(" ", "."))
+                return PickledCall(argument.replace(" ", "."))
             case "STACK_GLOBAL":
-                return Call(".".join(self._popped(2)))
+                return PickledCall(".".join(self._popped(2)))
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 return _called(*self._popped(3 if name == "NEWOBJ_EX" else 2)[:2])
         if name not in _CONSTANTS:
@@ -138,7 +138,7 @@ def _pairs(items: list[Any]) -> dict[Any, Any]:
     return dict(zip(items[::2], items[1::2], strict=True))
 
 
-def _called(function: Call, arguments: Any) -> Any:
+def _called(function: PickledCall, arguments: Any) -> Any:
     if not isinstance(arguments, tuple):
         raise ValueError("a pickled call has no arguments")
     match function.name, arguments:
@@ -146,6 +146,6 @@ def _called(function: Call, arguments: Any) -> Any:
             return b""
         case "_codecs.encode", (str(text), "latin1"):  # how the old protocols spell bytes
             return text.encode("latin-1")
-        case (("builtins.getattr" | "__builtin__.getattr"), (Call(name=owner), str(member))):
-            return Call(f"{owner[:200]}.{member}")
-    return Call(function.name, arguments)
+        case (("builtins.getattr" | "__builtin__.getattr"), (PickledCall(name=owner), str(member))):
+            return PickledCall(f"{owner[:200]}.{member}")
+    return PickledCall(function.name, arguments)

@@ -10,7 +10,7 @@ from tabular.formats.storage.file import File
 from tabular_io.hdf5.attributes import read_attrs
 from tabular_io.hdf5.column_groups import own_metadata, own_table, own_tensors
 from tabular_io.hdf5.groups import dataset_table, datasets_among, group_table, table_keys
-from tabular_io.hdf5.linked_files import Node, Store
+from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 from tabular_io.hdf5.pandas_stores import is_pandas, pandas_table
 from tabular_io.tensor_tables.listing import tensors_table
 from tabular_io.tensor_tables.parts import PartsTable
@@ -20,13 +20,13 @@ TENSORS = "tensors"
 
 
 def keys(file: File, options: ReadOptions) -> list[str]:
-    store = Store(file, options)
+    store = LinkedFiles(file, options)
     with store.opened():
         return _keys(store)
 
 
 def open_table(file: File, options: ReadOptions) -> Table:
-    store = Store(file, options)
+    store = LinkedFiles(file, options)
     with store.opened():
         key = _only_key(store) if options.key is None else options.key
         node = store.find(store.root(), key)
@@ -43,7 +43,7 @@ def open_table(file: File, options: ReadOptions) -> Table:
 
 
 def load_tensors(file: File, options: ReadOptions) -> StoredTensors:
-    store, mmap = Store(file, options), bool(options.settings.get("mmap"))
+    store, mmap = LinkedFiles(file, options), bool(options.settings.get("mmap"))
     arrays: dict[str, Stored] = {}
     frame: dict[str, Any] | None = None
     with store.opened():
@@ -57,7 +57,7 @@ def load_tensors(file: File, options: ReadOptions) -> StoredTensors:
         return StoredTensors(file, own_tensors(store, arrays), read_attrs(store, root), frame)
 
 
-def _table_at(store: Store, node: Node) -> PartsTable:
+def _table_at(store: LinkedFiles, node: Hdf5Object) -> PartsTable:
     if node.is_dataset:
         return dataset_table(store, node)
     if (frame := _frame_metadata(store, node)) is not None:
@@ -73,7 +73,7 @@ def _table_at(store: Store, node: Node) -> PartsTable:
     return group_table(store, node)
 
 
-def _only_key(store: Store) -> str:
+def _only_key(store: LinkedFiles) -> str:
     found = _keys(store)
     if len(found) > 1:
         raise _choice(store, found, f"it has {len(found)} tables")
@@ -82,7 +82,7 @@ def _only_key(store: Store) -> str:
     return found[0] if found else TENSORS
 
 
-def _choice(store: Store, found: list[str], reason: str) -> SchemaError:
+def _choice(store: LinkedFiles, found: list[str], reason: str) -> SchemaError:
     listed = ", ".join(map(repr, found[:100])) + ", ..." * (len(found) > 100)
     return SchemaError(
         f"{store.file.name}: {reason}; choose one with key=: {listed}\n"
@@ -90,7 +90,7 @@ def _choice(store: Store, found: list[str], reason: str) -> SchemaError:
     )
 
 
-def _keys(store: Store, top: Node | None = None) -> list[str]:
+def _keys(store: LinkedFiles, top: Hdf5Object | None = None) -> list[str]:
     if top is None and _is_checkpoint(store):
         return [TENSORS]
     found: list[str] = []
@@ -106,7 +106,9 @@ def _keys(store: Store, top: Node | None = None) -> list[str]:
     return found
 
 
-def _is_own_table(store: Store, parent: Node, child: Node, whole: set[str]) -> bool:
+def _is_own_table(
+    store: LinkedFiles, parent: Hdf5Object, child: Hdf5Object, whole: set[str]
+) -> bool:
     if parent.path in whole:
         is_marked = is_pandas(store, child) or _frame_metadata(store, child) is not None
         return is_marked and child.name != "meta"
@@ -115,9 +117,9 @@ def _is_own_table(store: Store, parent: Node, child: Node, whole: set[str]) -> b
     return not is_internal or _frame_metadata(store, child) is not None
 
 
-def _frame_metadata(store: Store, group: Node) -> dict[str, Any] | None:
+def _frame_metadata(store: LinkedFiles, group: Hdf5Object) -> dict[str, Any] | None:
     return own_metadata(store, group).get("frame")
 
 
-def _is_checkpoint(store: Store) -> bool:
+def _is_checkpoint(store: LinkedFiles) -> bool:
     return TENSORS in own_metadata(store, store.root())

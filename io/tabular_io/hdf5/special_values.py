@@ -13,7 +13,7 @@ from tabular.column.dictionary import encode
 from tabular.column.from_python import from_python
 from tabular.column.take import take
 from tabular.jit import Array
-from tabular_io.hdf5.linked_files import Node, Store
+from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 from tabular_io.tensor_tables.arrays import column_of, offsets_of, text_column
 
 
@@ -23,7 +23,7 @@ def has_text(dtype: np.dtype[Any]) -> bool:
     return bool(h5py.check_string_dtype(dtype)) or any(has_text(each.base) for each in inner)
 
 
-def special_column(store: Store, node: Node, array: Array) -> Column | None:
+def special_column(store: LinkedFiles, node: Hdf5Object, array: Array) -> Column | None:
     """A column for the types that h5py marks in a dtype's metadata."""
     if (members := h5py.check_enum_dtype(array.dtype)) is not None:
         return _enum_names(array, members)

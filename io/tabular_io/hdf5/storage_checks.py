@@ -9,14 +9,16 @@ from h5py import h5d, h5s, h5z
 
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
-from tabular_io.hdf5.linked_files import Node, Store
+from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 
 # No filter packs real data tighter than this, so the rest was declared and never written.
 _BEST_COMPRESSION = 100_000
 SMALL_BYTES = 16 << 20
 
 
-def check_storage(store: Store, node: Node, within: tuple[Node, ...] = ()) -> None:
+def check_storage(
+    store: LinkedFiles, node: Hdf5Object, within: tuple[Hdf5Object, ...] = ()
+) -> None:
     """`within` are the virtual datasets that led here."""
     dataset = store.get(node)
     plan, where = dataset.id.get_create_plist(), f"{node.file.name}, dataset {node.path!r}"
@@ -37,7 +39,7 @@ def check_storage(store: Store, node: Node, within: tuple[Node, ...] = ()) -> No
         check_fits_memory(prod(plan.get_chunk()) * itemsize, f"{where}, one chunk")
 
 
-def _load_filters(plan: Any, node: Node) -> None:
+def _load_filters(plan: Any, node: Hdf5Object) -> None:
     for index in range(plan.get_nfilters()):
         number, _, _, name = plan.get_filter(index)
         if not h5z.filter_avail(number):
@@ -48,7 +50,7 @@ def _load_filters(plan: Any, node: Node) -> None:
             raise FormatError(node.file.name, reason)
 
 
-def _check_external(store: Store, node: Node, plan: Any, size: int) -> None:
+def _check_external(store: LinkedFiles, node: Hdf5Object, plan: Any, size: int) -> None:
     what = f"dataset {node.path!r} has external storage in"
     for index in range(plan.get_external_count()):
         location, offset, length = plan.get_external(index)
@@ -58,7 +60,9 @@ def _check_external(store: Store, node: Node, plan: Any, size: int) -> None:
         size -= used
 
 
-def _check_sources(store: Store, node: Node, plan: Any, within: tuple[Node, ...]) -> None:
+def _check_sources(
+    store: LinkedFiles, node: Hdf5Object, plan: Any, within: tuple[Hdf5Object, ...]
+) -> None:
     what = f"virtual dataset {node.path!r} has a source"
     if any(node.identity == outer.identity for outer in within) or len(within) > 16:
         raise FormatError(node.file.name, f"{what} that leads back to it, or is nested too deeply")

@@ -1,6 +1,6 @@
 """JSON and JSON Lines. One reader serves both, and takes a file's shape from its content.
 
-`walk` checks a chunk's syntax and notes its values by path; `profile` infers types from them;
+`walk` checks a block's syntax and notes its values by path; `profile` infers types from them;
 `columns` builds the arrays. `reader` runs those over a file, and `table` over all the shards.
 """
 

@@ -12,7 +12,7 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Schema
 from tabular.dtypes import DataType
 from tabular.errors import LimitError, TabularWarning
-from tabular.formats.protocol import Piece, ReadOptions
+from tabular.formats.protocol import Morsel, ReadOptions
 from tabular.formats.scan.record_scanner import RecordSplit, Scanned
 from tabular.formats.scan.record_table import RecordFile, Survey
 from tabular.formats.storage.file import File
@@ -20,12 +20,12 @@ from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.json.convert.column_builder import Builder
 from tabular_io.json.convert.vocabulary import Vocabularies
-from tabular_io.json.inference.path_profile import Profile
-from tabular_io.json.scanner.json_block import Chunk, check_columns
+from tabular_io.json.inference.path_profile import PathProfile
+from tabular_io.json.scanner.json_block import JsonBlock, check_columns
 from tabular_io.json.scanner.json_scanner import JsonScanner
-from tabular_io.json.scanner.walk_plan import Layout, Plan, Shape
+from tabular_io.json.scanner.walk_plan import JsonLayout, RowShape, WalkPlan
 from tabular_io.json.sniffer.find_layout import find_layout
-from tabular_io.json.sniffer.json_source import Source
+from tabular_io.json.sniffer.json_source import JsonSource
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,9 +33,9 @@ R = TypeVar("R")
 
 @dataclass
 class Stats:
-    """What some chunks hold. `repeated` is a key that an object had twice, and its offset."""
+    """What some blocks hold. `repeated` is a key that an object had twice, and its offset."""
 
-    profile: Profile = field(default_factory=Profile)
+    profile: PathProfile = field(default_factory=PathProfile)
     repeated: tuple[str, int] | None = None
     #: The place of that key in words, once it is known to be the first.
     repeated_at: str = ""
@@ -48,7 +48,7 @@ class Stats:
 
 
 class _Header(NamedTuple):
-    layout: Layout
+    layout: JsonLayout
     encoding: str
     is_blank: bool
     first_keys: list[str]
@@ -75,11 +75,11 @@ class JsonFile(RecordFile[Stats]):
         self._has_warned = False
 
     @cached_property
-    def source(self) -> Source:
-        return Source(self.file)
+    def source(self) -> JsonSource:
+        return JsonSource(self.file)
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> JsonLayout:
         return find_layout(self.source, self.options, self._lines)
 
     @cached_property
@@ -101,7 +101,7 @@ class JsonFile(RecordFile[Stats]):
     @property
     def is_splittable(self) -> bool:
         """Each part of a file in another encoding would have to transcode all of it."""
-        return self.encoding == "utf-8" and self.layout.shape is not Shape.COLUMNS
+        return self.encoding == "utf-8" and self.layout.shape is not RowShape.COLUMNS
 
     @property
     def cache_key(self) -> Hashable:
@@ -117,7 +117,7 @@ class JsonFile(RecordFile[Stats]):
     def scanner(self, wanted: Collection[str] | None = None, scale: int = 1) -> JsonScanner:
         """A scanner of the wanted columns, or of all."""
         options, size = self.options, self.layout.record_size
-        plan = Plan.for_columns(self.layout, options.schema, wanted)
+        plan = WalkPlan.for_columns(self.layout, options.schema, wanted)
         skipping, reject = options.rejects.skipping, options.rejects.add
         return JsonScanner(self.source, plan, options.limits, skipping, reject, size, scale)
 
@@ -130,21 +130,21 @@ class JsonFile(RecordFile[Stats]):
         self,
         kinds: dict[str, DataType],
         vocabularies: Vocabularies,
-        chunk: Chunk,
+        block: JsonBlock,
         workspace: Workspace,
     ) -> Batch:
-        table, declared = self.layout.table(chunk.found.rows), self.options.schema
+        table, declared = self.layout.table(block.found.rows), self.options.schema
         walked = {name: kinds.get(name) or declared[name] for name in self.walked(kinds)}
-        batch = Builder(chunk, vocabularies, self.options, workspace).batch(table, walked)
+        batch = Builder(block, vocabularies, self.options, workspace).batch(table, walked)
         return batch.select(kinds)
 
-    def examine(self, chunk: Chunk, _: Workspace | None = None) -> Stats:
-        repeated = chunk.found.repeated
-        table = self.layout.table(chunk.found.rows)
-        return Stats(table, repeated and (repeated[0], chunk.base + repeated[1]))
+    def examine(self, block: JsonBlock, _: Workspace | None = None) -> Stats:
+        repeated = block.found.repeated
+        table = self.layout.table(block.found.rows)
+        return Stats(table, repeated and (repeated[0], block.base + repeated[1]))
 
     def extend(self, survey: Survey[Stats], scanned: Scanned[Any], stats: Stats) -> None:
-        """Add the next chunk to a survey."""
+        """Add the next block to a survey."""
         survey.add(scanned)
         (total := survey.stats).merge(stats)
         check_columns(self.options.limits, total.columns, self.name)
@@ -159,7 +159,7 @@ class JsonFile(RecordFile[Stats]):
         return survey
 
     def survey_start(self, size: int, rows: int) -> Survey[Stats]:
-        """A survey of as many chunks, of this size, as hold so many rows; at least one."""
+        """A survey of as many blocks, of this size, as hold so many rows; at least one."""
         survey = Survey(Stats())
         for scanned in self.scanner().scan_start(self.examine, size):
             self.extend(survey, scanned, scanned.result)
@@ -169,7 +169,7 @@ class JsonFile(RecordFile[Stats]):
 
     def read_splits(
         self, types: None, schema: Schema, splits: Iterable[RecordSplit] | None, limit: int | None
-    ) -> Iterator[Piece]:
+    ) -> Iterator[Morsel]:
         scanner = self.scanner(self.walked(schema))
         build = partial(self.build, dict(schema), Vocabularies())
         return (partial(scanner.read, build, split) for split in splits or ())

@@ -13,7 +13,7 @@ from tabular.devices.pool import parallel_map, thread_count
 from tabular.dtypes import DataType
 from tabular.errors import FormatError, LimitError
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Piece, ReadOptions, Request, Table, given_piece
+from tabular.formats.protocol import Morsel, ReadOptions, Request, Table, given_morsel
 from tabular.formats.scan.record_scanner import RecordSplit
 from tabular.formats.scan.record_table import RecordShards, RecordTable, Survey
 from tabular.formats.storage.file import File
@@ -23,25 +23,25 @@ from tabular.thresholds import thresholds
 from tabular_io.json.convert.column_builder import Builder, conform_all
 from tabular_io.json.convert.slabs import Slabs
 from tabular_io.json.convert.vocabulary import Vocabularies
-from tabular_io.json.inference.path_profile import Profile, doubts, infer
+from tabular_io.json.inference.path_profile import PathProfile, doubts, infer
 from tabular_io.json.reader import JsonFile, Stats, warn, within_recursion
 from tabular_io.json.scanner.found_values import Found
-from tabular_io.json.scanner.json_block import KEYS_AS_DATA, Chunk, check_columns
+from tabular_io.json.scanner.json_block import KEYS_AS_DATA, JsonBlock, check_columns
 from tabular_io.json.scanner.json_scanner import JsonScanner
-from tabular_io.json.scanner.walk_plan import Shape
+from tabular_io.json.scanner.walk_plan import RowShape
 
-# What a chunk holds, the keys that were passed over, and its rows unless it is mostly nulls.
+# What a block holds, the keys that were passed over, and its rows unless it is mostly nulls.
 _Guess: TypeAlias = tuple[Stats, list[str], Batch | None]
 
 _PREVIEW_BYTES = 1 << 16
 _BYTES_PER_SLOT = 9
-# A chunk whose columns have more slots than this is mostly nulls: its keys are probably data.
+# A block whose columns have more slots than this is mostly nulls: its keys are probably data.
 _MOST_SLOTS_ON_A_GUESS = 1 << 24
 _MOST_DOUBTS_SHOWN = 5
 
 
 class _GuessedSplit(NamedTuple):
-    """A chunk, and its rows in the types that were guessed for it."""
+    """A block, and its rows in the types that were guessed for it."""
 
     reader: JsonFile
     scanner: JsonScanner
@@ -79,14 +79,14 @@ class _JsonShards(RecordShards[JsonFile]):
         if self.declared_schema is not None:
             self._is_schema_assumed = True
             return self.declared_schema
-        total, count = Profile(), 0
+        total, count = PathProfile(), 0
         for shard, survey in self.surveys.items():
             count += total.absorb(survey.stats.profile)
             check_columns(self.options.limits, count, shard.name)
             shard.warn_of_repeat(survey.stats)
         return self.schema_of(total)
 
-    def schema_of(self, table: Profile) -> Schema:
+    def schema_of(self, table: PathProfile) -> Schema:
         """The final types, with a warning of any that are text for want of another."""
         if not table.count and all(
             shard.is_blank for shard in self.readers if shard not in self.errors
@@ -115,7 +115,9 @@ class _JsonShards(RecordShards[JsonFile]):
                 "key at the start of the file and was taken to be complete; add it there"
             )
 
-    def types_of(self, table: Profile, elsewhere: Profile | None = None) -> dict[str, DataType]:
+    def types_of(
+        self, table: PathProfile, elsewhere: PathProfile | None = None
+    ) -> dict[str, DataType]:
         declared, others = self.options.schema, elsewhere.fields if elsewhere else {}
         fields = table.fields.items()
         return {
@@ -150,8 +152,8 @@ class JsonTable(RecordTable[JsonFile]):
     def _is_declared(self) -> bool:
         return self._shards.declared_schema is not None
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
-        return self._unsurveyed_pieces(request) if self._is_declared else super().pieces(request)
+    def morsels(self, request: Request) -> Iterator[Morsel]:
+        return self._unsurveyed_morsels(request) if self._is_declared else super().morsels(request)
 
     def bind(
         self, request: Request, about_bytes: int | None = None
@@ -162,25 +164,25 @@ class JsonTable(RecordTable[JsonFile]):
         profile, layout = survey.stats.profile, reader.layout
         reader.warn_of_repeat(survey.stats)
         self._shards.warn_of_undeclared(reader, list(profile.fields))
-        rows = layout.length if layout.shape is Shape.COLUMNS else 1
+        rows = layout.length if layout.shape is RowShape.COLUMNS else 1
         splits = [x._replace(rows=x.rows * rows) for x in survey.splits if x.rows * rows]
         largest = max((split.rows for split in splits), default=0)
         self._check_memory(profile, schema, min(largest / max(profile.count, 1), 1))
         return None, splits
 
-    def _unsurveyed_pieces(self, request: Request) -> Iterator[Piece]:
-        """With no pass to say where chunks start, each is read before it is handed out."""
+    def _unsurveyed_morsels(self, request: Request) -> Iterator[Morsel]:
+        """With no pass to say where blocks start, each is read before it is handed out."""
         reader, kinds, vocabularies = self._reader, dict(self.select(request)), Vocabularies()
         reader.file.check_unchanged()
 
-        def work(chunk: Chunk, workspace: Workspace) -> tuple[Batch, Stats, list[str]]:
-            batch = reader.build(kinds, vocabularies, chunk, workspace)
-            return batch, reader.examine(chunk), chunk.found.ignored
+        def work(block: JsonBlock, workspace: Workspace) -> tuple[Batch, Stats, list[str]]:
+            batch = reader.build(kinds, vocabularies, block, workspace)
+            return batch, reader.examine(block), block.found.ignored
 
         for _, _, (batch, stats, ignored) in reader.scanner(reader.walked(kinds)).scan(work):
             reader.warn_of_repeat(stats)
             self._shards.warn_of_undeclared(reader, ignored)
-            yield given_piece(batch)
+            yield given_morsel(batch)
 
     @within_recursion
     def read(self, request: Request) -> tuple[Schema, Batch]:
@@ -199,8 +201,8 @@ class JsonTable(RecordTable[JsonFile]):
     def _read_guessing(
         self, tables: Sequence[JsonTable], wanted: Sequence[str] | None
     ) -> tuple[Schema, Batch]:
-        """One pass over each of the group's shards, and another over the chunks that misled."""
-        vocabularies, total, count = Vocabularies(), Profile(), 0
+        """One pass over each of the group's shards, and another over the blocks that misled."""
+        vocabularies, total, count = Vocabularies(), PathProfile(), 0
         is_large = (
             sum(table._reader.source.size for table in tables)
             > thresholds.json_least_slab_file_bytes
@@ -225,16 +227,16 @@ class JsonTable(RecordTable[JsonFile]):
         reader, survey = self._reader, Survey(Stats())
         reader.file.check_unchanged()
         known = (reader.cached_survey() or survey).stats.profile
-        # Long chunks spend less of their time under the GIL, and short ones stay in the cache.
+        # Long blocks spend less of their time under the GIL, and short ones stay in the cache.
         scale = 2 if thread_count() <= 4 else 4
         scanner = reader.scanner(None if wanted is None else reader.walked(wanted), scale)
 
-        def build_on_a_guess(chunk: Chunk, workspace: Workspace) -> _Guess:
-            stats, ignored = reader.examine(chunk), chunk.found.ignored
+        def build_on_a_guess(block: JsonBlock, workspace: Workspace) -> _Guess:
+            stats, ignored = reader.examine(block), block.found.ignored
             if (table := stats.profile).slots(table.count) > _MOST_SLOTS_ON_A_GUESS:
                 return stats, ignored, None
             kinds = self._shards.types_of(table, known)
-            builder = Builder(chunk, vocabularies, self._options, workspace, allocate)
+            builder = Builder(block, vocabularies, self._options, workspace, allocate)
             return stats, ignored, builder.batch(cast(Found, table), kinds)
 
         parts = []
@@ -245,7 +247,7 @@ class JsonTable(RecordTable[JsonFile]):
             parts.append(_GuessedSplit(reader, scanner, scanned.split, batch))
         return survey.stats, parts
 
-    def _final_schema(self, table: Profile, wanted: Sequence[str] | None) -> Schema:
+    def _final_schema(self, table: PathProfile, wanted: Sequence[str] | None) -> Schema:
         declared = self._shards.declared_schema or Schema()
         if declared and not table.fields:
             schema = Schema(declared)
@@ -268,7 +270,9 @@ class JsonTable(RecordTable[JsonFile]):
         batch = Batch.concat([scanner.read(build, split) for split in survey.splits])
         return batch.slice(0, rows), not (survey.following is None and is_alone)
 
-    def _check_memory(self, table: Profile, wanted: Collection[str], share: float = 1.0) -> None:
+    def _check_memory(
+        self, table: PathProfile, wanted: Collection[str], share: float = 1.0
+    ) -> None:
         fields = (field for name, field in table.fields.items() if name in wanted)
         slots = sum(table.count + field.slots(table.count) for field in fields)
         try:
@@ -280,7 +284,7 @@ class JsonTable(RecordTable[JsonFile]):
 def _joined(
     parts: list[_GuessedSplit], kinds: dict[str, DataType], vocabularies: Vocabularies
 ) -> Batch:
-    """One batch of the final types, reading again the chunks whose guess was wrong."""
+    """One batch of the final types, reading again the blocks whose guess was wrong."""
 
     def conformed(batch: Batch | None) -> Batch | None:
         if batch is None:

@@ -21,7 +21,7 @@ from tabular.formats.storage.file import File
 from tabular.formats.storage.spool import Spool
 from tabular.jit import Array
 from tabular.thresholds import thresholds
-from tabular_io.numpy.header import Header
+from tabular_io.numpy.header import NpyHeader
 from tabular_io.tensor_tables.stored import Region, Stored
 
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
@@ -41,7 +41,7 @@ def open_archive(file: File) -> Iterator[zipfile.ZipFile]:
 class Member:
     """One array. Reading a part of it first takes a pass over the whole, for the checksum."""
 
-    def __init__(self, file: File, info: zipfile.ZipInfo, header: Header) -> None:
+    def __init__(self, file: File, info: zipfile.ZipInfo, header: NpyHeader) -> None:
         self._file = file
         self._info = info
         self._header = header

@@ -23,7 +23,7 @@ _MOST_HEADER_BYTES = 4 << 20
 _ALIGNMENT = 64
 
 
-class Header(NamedTuple):
+class NpyHeader(NamedTuple):
     """`length` is where the data starts."""
 
     dtype: np.dtype[Any]
@@ -36,7 +36,7 @@ class Header(NamedTuple):
         return self.length + prod(self.shape) * self.dtype.itemsize
 
 
-def read_header(stream: IO[bytes], size: int) -> Header:
+def read_header(stream: IO[bytes], size: int) -> NpyHeader:
     """The header of the `size` bytes of an npy file. Raises `ValueError` if it is not sound."""
     start = stream.read(8)
     if len(start) < 8 or not start.startswith(MAGIC):
@@ -50,7 +50,7 @@ def read_header(stream: IO[bytes], size: int) -> Header:
     if length > _MOST_HEADER_BYTES:
         raise ValueError(f"its header has {length:,} bytes; the most is {_MOST_HEADER_BYTES:,}")
     text = stream.read(length).decode("utf-8" if version == 3 else "latin-1")
-    header = Header(*_parse(text), 8 + width + length)
+    header = NpyHeader(*_parse(text), 8 + width + length)
     if header.end > size:
         raise ValueError(
             f"it is cut short: {header.dtype.name}{list(header.shape)} ends at byte "

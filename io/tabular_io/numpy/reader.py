@@ -12,7 +12,7 @@ from tabular.formats.protocol import ReadOptions, Table
 from tabular.formats.storage.file import File
 from tabular_io.numpy import MAGIC
 from tabular_io.numpy.archive import Member, open_archive
-from tabular_io.numpy.header import TRAILER_MAGIC, Header, read_header
+from tabular_io.numpy.header import TRAILER_MAGIC, NpyHeader, read_header
 from tabular_io.tensor_tables import metadata
 from tabular_io.tensor_tables.small_floats import WIDENED, narrow
 from tabular_io.tensor_tables.stored import Region, Stored, StoredTensors, blaming
@@ -76,7 +76,7 @@ def _load_npz(file: File, mmap: bool) -> StoredTensors:
     return StoredTensors(file, arrays, {}, frame)
 
 
-def _read_trailer(file: File, stream: IO[bytes], header: Header, size: int) -> dict[str, Any]:
+def _read_trailer(file: File, stream: IO[bytes], header: NpyHeader, size: int) -> dict[str, Any]:
     if size == header.end:
         return {}
     stream.seek(header.end)

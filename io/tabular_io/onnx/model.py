@@ -13,7 +13,7 @@ from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.storage.file import File
 from tabular_io.onnx import GRAPH
-from tabular_io.onnx.wire import LENGTH_DELIMITED, Field, WireError, fields, prefix
+from tabular_io.onnx.wire import LENGTH_DELIMITED, WireError, WireField, fields, prefix
 
 INITIALIZER = 5
 RAW_DATA = 9
@@ -21,7 +21,7 @@ RAW_DATA = 9
 LARGE = 4096
 
 
-class Span(NamedTuple):
+class RawRange(NamedTuple):
     """Where a tensor's raw data lies."""
 
     file: File
@@ -30,21 +30,21 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class OnnxModel:
     """`left_in_file` has the raw data of the main graph's large initializers, by their position."""
 
     file: File
     proto: onnx.ModelProto
-    left_in_file: dict[int, Span]
+    left_in_file: dict[int, RawRange]
 
 
 @dataclass(frozen=True, eq=False)
-class Scope:
+class GraphScope:
     """The main graph, a subgraph or a function. `path` is empty for the first."""
 
     path: str
     body: Any
-    parent: Scope | None = None
+    parent: GraphScope | None = None
 
     def nodes(self) -> Iterator[tuple[str, onnx.NodeProto]]:
         """Each node with its name or, if it has none, its op and position."""
@@ -55,8 +55,8 @@ class Scope:
         return f"{self.path}/{name}" if self.path else name
 
 
-def read_model(file: File) -> Model:
-    left: dict[int, Span] = {}
+def read_model(file: File) -> OnnxModel:
+    left: dict[int, RawRange] = {}
     try:
         with open(file.path, "rb") as stream:
             proto = onnx.ModelProto.FromString(_without_weights(file, stream, left))
@@ -68,14 +68,14 @@ def read_model(file: File) -> Model:
         missing = "opset" if proto.HasField("graph") else "graph"
         reason = f"it is cut short, or is not an ONNX model: it has no {missing}"
         raise FormatError(file.name, reason if file.size else "the file is empty")
-    return Model(file, proto, left)
+    return OnnxModel(file, proto, left)
 
 
-def scopes(proto: onnx.ModelProto) -> Iterator[Scope]:
+def scopes(proto: onnx.ModelProto) -> Iterator[GraphScope]:
     """The main graph first, and every scope before those inside it."""
-    yield from _with_subgraphs(Scope("", proto.graph))
+    yield from _with_subgraphs(GraphScope("", proto.graph))
     for function in proto.functions:
-        yield from _with_subgraphs(Scope(text(function.name) or "function", function))
+        yield from _with_subgraphs(GraphScope(text(function.name) or "function", function))
 
 
 def text(value: str | bytes) -> str:
@@ -83,23 +83,23 @@ def text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
-def _with_subgraphs(scope: Scope) -> Iterator[Scope]:
+def _with_subgraphs(scope: GraphScope) -> Iterator[GraphScope]:
     yield scope
     for label, node in scope.nodes():
         for attribute in node.attribute:
             if attribute.HasField("g") or attribute.graphs:
                 path = scope.qualified(f"{label}/{text(attribute.name)}")
                 if attribute.HasField("g"):
-                    yield from _with_subgraphs(Scope(path, attribute.g, scope))
+                    yield from _with_subgraphs(GraphScope(path, attribute.g, scope))
                 for index, graph in enumerate(attribute.graphs):
-                    yield from _with_subgraphs(Scope(f"{path}/{index}", graph, scope))
+                    yield from _with_subgraphs(GraphScope(f"{path}/{index}", graph, scope))
 
 
-def _without_weights(file: File, stream: IO[bytes], left: dict[int, Span]) -> bytes:
+def _without_weights(file: File, stream: IO[bytes], left: dict[int, RawRange]) -> bytes:
     """The model's bytes less the large raw data, whose places go into `left`."""
     position = kept_bytes = 0
 
-    def verbatim(field: Field) -> bytes:
+    def verbatim(field: WireField) -> bytes:
         nonlocal kept_bytes
         kept_bytes += field.stop - field.start
         if field.stop - field.start > 1 << 20:
@@ -107,7 +107,7 @@ def _without_weights(file: File, stream: IO[bytes], left: dict[int, Span]) -> by
         stream.seek(field.start)
         return stream.read(field.stop - field.start)
 
-    def rebuilt(outer: Field, path: tuple[int, ...]) -> bytes:
+    def rebuilt(outer: WireField, path: tuple[int, ...]) -> bytes:
         """The fields inside `outer`, looking for raw data down the field numbers of `path`."""
         nonlocal position
         kept = []
@@ -115,7 +115,7 @@ def _without_weights(file: File, stream: IO[bytes], left: dict[int, Span]) -> by
             is_on_path = field.number == path[0] and field.wire_type == LENGTH_DELIMITED
             size = field.stop - field.body
             if is_on_path and field.number == RAW_DATA:
-                left[position] = Span(file, field.body, size)
+                left[position] = RawRange(file, field.body, size)
             elif is_on_path and (field.number == GRAPH or _may_hold_raw_data(stream, field)):
                 inner = rebuilt(field, path[1:])
                 kept.append(prefix(field.number, len(inner)) + inner)
@@ -124,10 +124,10 @@ def _without_weights(file: File, stream: IO[bytes], left: dict[int, Span]) -> by
             position += is_on_path and field.number == INITIALIZER
         return b"".join(kept)
 
-    return rebuilt(Field(0, LENGTH_DELIMITED, 0, 0, file.size), (GRAPH, INITIALIZER, RAW_DATA))
+    return rebuilt(WireField(0, LENGTH_DELIMITED, 0, 0, file.size), (GRAPH, INITIALIZER, RAW_DATA))
 
 
-def _may_hold_raw_data(stream: IO[bytes], tensor: Field) -> bool:
+def _may_hold_raw_data(stream: IO[bytes], tensor: WireField) -> bool:
     """Whether it is large but of few fields, unlike text or unpacked numbers."""
     if tensor.stop - tensor.body < LARGE:
         return False

@@ -10,7 +10,7 @@ from tabular.errors import SchemaError, suggestion
 from tabular.formats.protocol import ReadOptions, Table
 from tabular.formats.storage.file import File
 from tabular_io.onnx import graph_tables
-from tabular_io.onnx.model import Model, read_model, text
+from tabular_io.onnx.model import OnnxModel, read_model, text
 from tabular_io.onnx.values import Loader
 from tabular_io.onnx.weights import Weight, find_weights
 from tabular_io.tensor_tables import metadata
@@ -56,7 +56,7 @@ def keys(file: File, options: ReadOptions) -> list[str]:
 
 
 def _stored_tensors(
-    model: Model, weights: dict[str, Weight], options: ReadOptions
+    model: OnnxModel, weights: dict[str, Weight], options: ReadOptions
 ) -> StoredTensors:
     settings = options.settings
     loader = Loader(model.file, bool(settings.get("allow_external")), bool(settings.get("mmap")))
@@ -69,11 +69,11 @@ def _stored_tensors(
     return StoredTensors(model.file, arrays, notes, ours.get("frame"))
 
 
-def _properties(model: Model) -> dict[str, str]:
+def _properties(model: OnnxModel) -> dict[str, str]:
     return {text(entry.key): text(entry.value) for entry in model.proto.metadata_props}
 
 
-def _attrs(model: Model) -> dict[str, Any]:
+def _attrs(model: OnnxModel) -> dict[str, Any]:
     proto = model.proto
     described = ("producer_name", "producer_version", "domain", "doc_string")
     return {

@@ -19,7 +19,7 @@ from tabular.formats.storage.stores import StorageOptions, is_url
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
 from tabular.thresholds import thresholds
-from tabular_io.onnx.model import Model, Span, read_model, scopes
+from tabular_io.onnx.model import OnnxModel, RawRange, read_model, scopes
 from tabular_io.onnx.save_model import RawData, write_model
 from tabular_io.onnx.values import Loader, declared_dtype, raw_bytes
 from tabular_io.onnx.weights import PLAIN_CONSTANTS, Weight, find_weights
@@ -67,7 +67,7 @@ def _file(like: object, storage_options: StorageOptions) -> File:
     return File(path)
 
 
-def _checked(tensors: Mapping[str, Tensor], name: str, old: Stored, model: Model) -> Array:
+def _checked(tensors: Mapping[str, Tensor], name: str, old: Stored, model: OnnxModel) -> Array:
     new = tensors[name]
     if (new.dtype.name, new.shape) != (old.type_name, old.shape):
         raise SchemaError(
@@ -86,11 +86,11 @@ def _is_streamed(weight: Weight, old: Stored) -> bool:
     return old.is_tensor and declared_dtype(weight.holder.data_type) == old.dtype
 
 
-def _copied(span: Span) -> RawData:
+def _copied(span: RawRange) -> RawData:
     def chunks() -> Iterator[Array]:
         for at in range(0, span.length, thresholds.tensor_write_bytes):
             yield raw_bytes(
-                Span(
+                RawRange(
                     span.file,
                     span.offset + at,
                     min(thresholds.tensor_write_bytes, span.length - at),
@@ -135,7 +135,7 @@ def _clear_data(tensor: TensorProto) -> None:
         tensor.ClearField(field)
 
 
-def _take_in_external_data(model: Model, loader: Loader) -> dict[int, RawData]:
+def _take_in_external_data(model: OnnxModel, loader: Loader) -> dict[int, RawData]:
     raw = {}
     for position, tensor in enumerate(model.proto.graph.initializer):
         if tensor.data_location == TensorProto.EXTERNAL:

@@ -15,7 +15,7 @@ from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.onnx import GRAPH
 from tabular_io.onnx.model import INITIALIZER, LARGE, RAW_DATA
-from tabular_io.onnx.wire import Field, fields, prefix
+from tabular_io.onnx.wire import WireField, fields, prefix
 from tabular_io.tensor_tables.outgoing import as_bytes
 
 # At page boundaries, a runtime can map external weights rather than copy them.
@@ -69,7 +69,7 @@ def _segments(skeleton: bytes, raw: dict[int, RawData]) -> list[bytes | RawData]
     return [before, prefix(GRAPH, _total(inside)), *inside, after]
 
 
-def _with_data(skeleton: bytes, tensor: Field, data: RawData) -> list[bytes | RawData]:
+def _with_data(skeleton: bytes, tensor: WireField, data: RawData) -> list[bytes | RawData]:
     head = skeleton[tensor.body : tensor.stop] + prefix(RAW_DATA, data.length)
     return [prefix(INITIALIZER, len(head) + data.length) + head, data]
 

@@ -16,7 +16,7 @@ from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.storage.file import File
 from tabular.jit import Array
-from tabular_io.onnx.model import Span, text
+from tabular_io.onnx.model import RawRange, text
 from tabular_io.onnx.weights import PLAIN_CONSTANTS, Weight
 from tabular_io.tensor_tables.side_files import side_file
 from tabular_io.tensor_tables.stored import Region, Stored, check_shape
@@ -37,7 +37,7 @@ def loaded_dtype(declared: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype({"i": np.int8, "u": np.uint8}.get(declared.name[0], np.float32))
 
 
-def raw_bytes(span: Span) -> Array:
+def raw_bytes(span: RawRange) -> Array:
     return Region(span.file, span.offset, np.dtype(np.uint8), (span.length,)).read()
 
 
@@ -61,7 +61,7 @@ class Loader:
         array = np.array(list(value) if is_list else value, declared_dtype(data_type))
         return Stored(array.dtype, array.shape, array.copy)
 
-    def external_span(self, tensor: TensorProto) -> Span:
+    def external_span(self, tensor: TensorProto) -> RawRange:
         entries = {entry.key: text(entry.value) for entry in tensor.external_data}
         location, what = (
             entries.get("location", ""),
@@ -79,9 +79,9 @@ class Loader:
                 f"{what} of {length:,} bytes at offset {offset:,} in {location!r}, "
                 f"which has only {side.size:,}; is that file cut short?",
             )
-        return Span(side, offset, length)
+        return RawRange(side, offset, length)
 
-    def _dense(self, tensor: TensorProto, span: Span | None) -> Stored:
+    def _dense(self, tensor: TensorProto, span: RawRange | None) -> Stored:
         declared = declared_dtype(tensor.data_type)
         dtype, shape = loaded_dtype(declared), check_shape(list(tensor.dims))
         if tensor.HasField("segment"):
@@ -91,7 +91,7 @@ class Loader:
             return Stored(dtype, shape, lambda: _decoded(tensor, dtype))
 
         # A side file is looked for only when its data is wanted: the graph reads without it.
-        def located() -> Span:
+        def located() -> RawRange:
             found = span or self.external_span(tensor)
             if found.length != _packed_size(tensor) or declared.hasobject:
                 raise ValueError(f"{found.length:,} bytes do not make {declared}{list(shape)}")

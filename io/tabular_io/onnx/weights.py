@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from tabular_io.onnx.model import Model, Scope, Span, scopes, text
+from tabular_io.onnx.model import GraphScope, OnnxModel, RawRange, scopes, text
 from tabular_io.tensor_tables.parts import unique_name
 
 #: The attributes in which a Constant node holds plain values, with the field and the type of each.
@@ -26,16 +26,16 @@ PLAIN_CONSTANTS = {
 class Weight:
     """A tensor in its place in the model. `node` is the first node that reads it."""
 
-    scope: Scope
+    scope: GraphScope
     name: str
     holder: onnx.TensorProto | onnx.SparseTensorProto | onnx.AttributeProto
     #: Its place among the main graph's initializers, if it is one.
     position: int | None = None
-    span: Span | None = None
+    span: RawRange | None = None
     node: str | None = None
 
 
-def find_weights(model: Model) -> dict[str, Weight]:
+def find_weights(model: OnnxModel) -> dict[str, Weight]:
     """By the names that the graph uses; a repeated one is qualified by the path of its scope."""
     all_scopes = list(scopes(model.proto))
     weights = [weight for scope in all_scopes for weight in _held_in(model, scope)]
@@ -48,7 +48,7 @@ def find_weights(model: Model) -> dict[str, Weight]:
     }
 
 
-def _held_in(model: Model, scope: Scope) -> Iterator[Weight]:
+def _held_in(model: OnnxModel, scope: GraphScope) -> Iterator[Weight]:
     if isinstance(scope.body, onnx.GraphProto):
         for position, tensor in enumerate(scope.body.initializer):
             place = () if scope.path else (position, model.left_in_file.get(position))
@@ -65,12 +65,12 @@ def _held_in(model: Model, scope: Scope) -> Iterator[Weight]:
                     yield Weight(scope, text(node.output[0]), holder)
 
 
-def _note_readers(all_scopes: list[Scope], weights: list[Weight]) -> None:
+def _note_readers(all_scopes: list[GraphScope], weights: list[Weight]) -> None:
     by_place = {(weight.scope, weight.name): weight for weight in weights}
     for scope in all_scopes:
         for label, node in scope.nodes():
             for name in node.input:
-                owner: Scope | None = scope
+                owner: GraphScope | None = scope
                 while owner is not None and (owner, name) not in by_place:
                     owner = owner.parent
                 if owner is not None and by_place[owner, name].node is None:

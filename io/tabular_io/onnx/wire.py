@@ -10,7 +10,7 @@ LENGTH_DELIMITED = 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-class Field(NamedTuple):
+class WireField(NamedTuple):
     """Its tag is at `start`, and its value runs from `body` to `stop`."""
 
     number: int
@@ -26,7 +26,7 @@ class WireError(ValueError):
         self.offset = offset
 
 
-def fields(stream: IO[bytes], position: int, stop: int) -> Iterator[Field]:
+def fields(stream: IO[bytes], position: int, stop: int) -> Iterator[WireField]:
     """The fields of the message between two offsets. The caller may move the stream meanwhile."""
     while position < stop:
         stream.seek(position)
@@ -41,7 +41,7 @@ def fields(stream: IO[bytes], position: int, stop: int) -> Iterator[Field]:
             size = _FIXED_SIZES.get(wire_type, -1)
         if size < 0 or not number:
             raise WireError("this is no protobuf field", position)
-        field = Field(number, wire_type, position, position + used, position + used + size)
+        field = WireField(number, wire_type, position, position + used, position + used + size)
         if field.stop > stop:
             raise WireError(f"a field of {size:,} bytes runs past the end", position)
         yield field

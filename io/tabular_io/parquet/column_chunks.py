@@ -18,7 +18,7 @@ from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.arrow.arrow_table import pooled
 from tabular_io.parquet import encodings
-from tabular_io.parquet.encodings import Slot
+from tabular_io.parquet.encodings import PageField
 from tabular_io.parquet.footer import ChunkDetails
 from tabular_io.parquet.pages import CODECS, UnusualError, read_pages, require
 
@@ -44,7 +44,7 @@ def is_simple(leaf: pq.ColumnSchema, stored: pa.DataType, kind: DataType) -> boo
     return bool(stored.bit_width == 8 * _WIDTHS.get(leaf.physical_type, 0))
 
 
-class Chunk:
+class ColumnChunk:
     """The pages of a simple column in one row group. `valid` is None if no row is null."""
 
     def __init__(self, file: File, chunk: ChunkDetails, rows: int, is_nullable: bool) -> None:
@@ -57,28 +57,28 @@ class Chunk:
             raise UnusualError
         self._pages = read_pages(file, chunk, is_nullable)
         table = self._pages.data
-        require(table[:, Slot.ROWS].sum() == rows)
+        require(table[:, PageField.ROWS].sum() == rows)
         self.valid: Array | None = None
         if is_nullable:
             valid = pooled((rows,), np.uint8)
             require(encodings.decode_levels(table, valid))
-            if table[:, Slot.PRESENT].sum() < rows:
+            if table[:, PageField.PRESENT].sum() < rows:
                 self.valid = valid.view(np.bool_)
 
     def put_numbers(self, out: Array) -> None:
         words = out.view(f"u{out.itemsize}")
         table, entries = self._dictionary(out.itemsize), np.zeros(0, words.dtype)
         if len(table):
-            entries = pooled((int(table[0, Slot.ROWS]),), words.dtype)
+            entries = pooled((int(table[0, PageField.ROWS]),), words.dtype)
             _put_words(table, entries[:0], None, entries)
         _put_words(self._pages.data, entries, self.valid, words)
 
     def text(self, stored: pa.DataType) -> list[pa.Array]:
         """Arrays to be validated: the rows that are codes, then those that are written out."""
         table = self._pages.data
-        coded = int(table[:, Slot.IS_CODES].sum())
-        require(table[:coded, Slot.IS_CODES])
-        split = int(table[:coded, Slot.ROWS].sum())
+        coded = int(table[:, PageField.IS_CODES].sum())
+        require(table[:coded, PageField.IS_CODES])
+        split = int(table[:coded, PageField.ROWS].sum())
         early, late = (None, None) if self.valid is None else np.split(self.valid, [split])
         arrays = []
         if split:
@@ -96,13 +96,13 @@ class Chunk:
     def _dictionary(self, least_entry_bytes: int) -> Array:
         """The table of the dictionary page, which is plain whatever encoding it names."""
         table = self._pages.dictionary
-        require(table[:, Slot.ROWS] * least_entry_bytes <= table[:, Slot.VALUES_SIZE])
-        table[:, Slot.IS_CODES] = False
+        require(table[:, PageField.ROWS] * least_entry_bytes <= table[:, PageField.VALUES_SIZE])
+        table[:, PageField.IS_CODES] = False
         return table
 
 
 def _put_words(table: Array, entries: Array, valid: Array | None, out: Array) -> None:
-    present = table[:, Slot.PRESENT]
+    present = table[:, PageField.PRESENT]
     codes = pooled((int(present.max()),), np.uint32)
     require(encodings.decode_words(table, entries, codes, out, out.itemsize))
     if valid is not None:
@@ -110,7 +110,7 @@ def _put_words(table: Array, entries: Array, valid: Array | None, out: Array) ->
 
 
 def _plain_text(table: Array, valid: Array | None, stored: pa.DataType) -> pa.Array:
-    rows, nbytes = (int(table[:, k].sum()) for k in (Slot.ROWS, Slot.VALUES_SIZE))
+    rows, nbytes = (int(table[:, k].sum()) for k in (PageField.ROWS, PageField.VALUES_SIZE))
     offsets, data = pooled((rows + 1,), np.int64), pooled((nbytes + 32,), np.uint8)
     require(encodings.decode_text(table, valid, offsets, data))
     buffers = [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]

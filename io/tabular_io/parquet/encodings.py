@@ -13,7 +13,7 @@ from tabular.jit.language import array_at, copy, load, load_vector, store, type_
 from tabular_io.parquet.snappy import read_varint
 
 
-class Slot(IntEnum):
+class PageField(IntEnum):
     ROWS = 0
     IS_CODES = 1
     LEVELS = 2
@@ -23,7 +23,7 @@ class Slot(IntEnum):
     PRESENT = 6
 
 
-SLOTS = len(Slot)
+SLOTS = len(PageField)
 #: As the size of a page's levels: they lead its values, after their length.
 LEADING = -1
 
@@ -70,13 +70,13 @@ def _unpack_runs(data: Array, position: int, width: int, out: Array) -> bool:
 
 @kernel
 def _part_levels(page: Array) -> bool:
-    if page[Slot.VALUES_SIZE] < 4:
+    if page[PageField.VALUES_SIZE] < 4:
         return False
-    size = i64(load(array_at(page[Slot.VALUES], 4, u8), 0, u32))
-    page[Slot.LEVELS], page[Slot.LEVELS_SIZE] = page[Slot.VALUES] + 4, size
-    page[Slot.VALUES] += 4 + size
-    page[Slot.VALUES_SIZE] -= 4 + size
-    return bool(page[Slot.VALUES_SIZE] >= 0)
+    size = i64(load(array_at(page[PageField.VALUES], 4, u8), 0, u32))
+    page[PageField.LEVELS], page[PageField.LEVELS_SIZE] = page[PageField.VALUES] + 4, size
+    page[PageField.VALUES] += 4 + size
+    page[PageField.VALUES_SIZE] -= 4 + size
+    return bool(page[PageField.VALUES_SIZE] >= 0)
 
 
 @kernel
@@ -84,16 +84,16 @@ def decode_levels(pages: Array, valid: Array) -> bool:
     """Fill in `valid`, as bytes, and the number of values that each page holds."""
     row = 0
     for k in range(0, len(pages), SLOTS):
-        if pages[k + Slot.LEVELS_SIZE] == LEADING and not _part_levels(pages[k : k + SLOTS]):
+        if pages[k + PageField.LEVELS_SIZE] == LEADING and not _part_levels(pages[k : k + SLOTS]):
             return False
-        flags = valid[row : row + pages[k + Slot.ROWS]]
-        levels = array_at(pages[k + Slot.LEVELS], pages[k + Slot.LEVELS_SIZE], u8)
+        flags = valid[row : row + pages[k + PageField.ROWS]]
+        levels = array_at(pages[k + PageField.LEVELS], pages[k + PageField.LEVELS_SIZE], u8)
         if not _unpack_runs(levels, 0, 1, flags):
             return False
         present = u32(0)
         for i in range(len(flags)):
             present += u32(flags[i])
-        pages[k + Slot.PRESENT] = i64(present)
+        pages[k + PageField.PRESENT] = i64(present)
         row += len(flags)
     return True
 
@@ -103,9 +103,9 @@ def decode_words(pages: Array, dictionary: Array, codes: Array, out: Array, widt
     """Put the values, of `width` bytes each, at the start of `out`. `codes` is room for a page."""
     done = 0
     for k in range(0, len(pages), SLOTS):
-        data = array_at(pages[k + Slot.VALUES], pages[k + Slot.VALUES_SIZE], u8)
-        count = pages[k + Slot.PRESENT]
-        if not pages[k + Slot.IS_CODES]:
+        data = array_at(pages[k + PageField.VALUES], pages[k + PageField.VALUES_SIZE], u8)
+        count = pages[k + PageField.PRESENT]
+        if not pages[k + PageField.IS_CODES]:
             if count * width > len(data):
                 return False
             copy(view(out, u8), done * width, data, 0, count * width)
@@ -140,9 +140,9 @@ def decode_text(pages: Array, valid: Array | None, offsets: Array, out: Array) -
     """Take apart strings that each follow their length. `out` has 32 bytes more than the pages."""
     row = end = offsets[0] = 0
     for k in range(0, len(pages), SLOTS):
-        data = array_at(pages[k + Slot.VALUES], pages[k + Slot.VALUES_SIZE], u8)
+        data = array_at(pages[k + PageField.VALUES], pages[k + PageField.VALUES_SIZE], u8)
         position = 0
-        for _ in range(pages[k + Slot.ROWS]):
+        for _ in range(pages[k + PageField.ROWS]):
             if valid is None or valid[row]:
                 if position + 4 > len(data):
                     return False

@@ -12,7 +12,7 @@ from tabular.formats.storage.file import File
 from tabular.jit import Array, kernel
 from tabular_io.arrow.arrow_table import pooled
 from tabular_io.parquet import snappy
-from tabular_io.parquet.encodings import LEADING, Slot
+from tabular_io.parquet.encodings import LEADING, PageField
 from tabular_io.parquet.footer import ChunkDetails
 from tabular_io.parquet.thrift import ABSENT, pick, wanted_paths
 
@@ -46,7 +46,7 @@ class UnusualError(Exception):
 
 
 class Pages(NamedTuple):
-    """A row of `Slot`s for each page. They hold addresses in `buffers`, which must outlive them."""
+    """A row of `PageField`s for each page. They point into `buffers`, which must outlive them."""
 
     dictionary: Array
     data: Array
@@ -93,14 +93,14 @@ def _located(headers: Array, stored: Array, used: int, codec: int, is_nullable: 
     bounds = np.concatenate([[0], np.cumsum(sizes[is_packed])])
     spans = starts[is_packed], (stored_size - levels_size)[is_packed]
     plain = _decompressed(stored, used, *spans, bounds, codec)
-    table = np.empty((len(headers), len(Slot)), np.int64)
-    table[:, Slot.ROWS] = table[:, Slot.PRESENT] = rows
-    table[:, Slot.IS_CODES] = encoding != _PLAIN
-    table[:, Slot.LEVELS] = stored.ctypes.data + body
-    table[:, Slot.LEVELS_SIZE] = np.where(is_first, LEADING, levels_size)
-    table[:, Slot.VALUES] = stored.ctypes.data + starts
-    table[is_packed, Slot.VALUES] = plain.ctypes.data + bounds[:-1]
-    table[:, Slot.VALUES_SIZE] = sizes
+    table = np.empty((len(headers), len(PageField)), np.int64)
+    table[:, PageField.ROWS] = table[:, PageField.PRESENT] = rows
+    table[:, PageField.IS_CODES] = encoding != _PLAIN
+    table[:, PageField.LEVELS] = stored.ctypes.data + body
+    table[:, PageField.LEVELS_SIZE] = np.where(is_first, LEADING, levels_size)
+    table[:, PageField.VALUES] = stored.ctypes.data + starts
+    table[is_packed, PageField.VALUES] = plain.ctypes.data + bounds[:-1]
+    table[:, PageField.VALUES_SIZE] = sizes
     return Pages(table[:first_data], table[first_data:], (stored, plain))
 
 

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
 from tabular.errors import FormatError, SchemaError
-from tabular.formats.protocol import Condition, Cut, Piece, ReadOptions, Request, given_piece
+from tabular.formats.protocol import Condition, Morsel, ReadOptions, Request, Split, given_morsel
 from tabular.formats.scan.pruning import rules_out
 from tabular.formats.scan.runs import runs_of
 from tabular.formats.storage.file import File
@@ -147,7 +147,7 @@ class ParquetTable(ArrowTable):
             groups, writer = self._metadata.num_row_groups, self._metadata.created_by
         return {"row groups": f"{groups:,}", "written by": writer, **super().notes}
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         converter = Converter(self.wanted(request))
         for number in self._groups(request.conditions):
             group = self._row_group(number, converter)
@@ -161,7 +161,7 @@ class ParquetTable(ArrowTable):
                 continue
             try:
                 yield from map(
-                    given_piece, group.parts(thresholds.arrow_morsel_bytes, request.limit)
+                    given_morsel, group.parts(thresholds.arrow_morsel_bytes, request.limit)
                 )
             except FormatError as error:
                 self.options.rejects.add(error)
@@ -176,14 +176,14 @@ class ParquetTable(ArrowTable):
         with self.decoding():
             return wanted, read_whole(groups, wanted) if groups else Batch.empty(wanted)
 
-    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
+    def splits(self, request: Request, about_bytes: int | None) -> list[Split]:
         self.wanted(request)
         with self.decoding("footer"):
             sizes = {
                 number: self._stored_bytes(number) for number in self._groups(request.conditions)
             }
         return [
-            Cut(
+            Split(
                 partial(ParquetTable, only=run),
                 sum(sizes[number] for number in run),
                 sum(self._group_rows[number] for number in run),

@@ -115,7 +115,7 @@ class RowGroup:
     def _decode_simple(self, file: File, name: str, place: Array | None) -> list[Column]:
         stored, kind = self._stored[name], self.wanted[name]
         details = self._owner.footer.chunk(self._number, stored.leaves[0])
-        chunk = column_chunks.Chunk(file, details, self.rows, stored.is_nullable)
+        chunk = column_chunks.ColumnChunk(file, details, self.rows, stored.is_nullable)
         if layout := types.fixed_layout(kind):
             values = pooled((self.rows,), layout[0].numpy) if place is None else place
             chunk.put_numbers(values)

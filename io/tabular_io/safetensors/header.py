@@ -29,7 +29,7 @@ DTYPES = {
 METADATA = "__metadata__"
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
     """A tensor, whose bytes run from `start` to `stop` in the file."""
 
     dtype: str
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
     stop: int
 
 
-def read_header(file: File) -> tuple[dict[str, Entry], dict[str, str]]:
+def read_header(file: File) -> tuple[dict[str, TensorEntry], dict[str, str]]:
     """The tensors, in the header's order, and the metadata."""
     if file.size < 8:
         reason = f"it has {file.size} bytes, too few for a safetensors file"
@@ -82,7 +82,7 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _entry(described: Any, base: int) -> Entry:
+def _entry(described: Any, base: int) -> TensorEntry:
     match described:
         case {"dtype": str(code), "shape": shape, "data_offsets": [int(start), int(stop)]}:
             if code not in DTYPES:
@@ -96,10 +96,10 @@ def _entry(described: Any, base: int) -> Entry:
             f"{code}{list(shape)} takes {prod(shape) * bits // 8:,} bytes, "
             f"but its offsets are {start:,} to {stop:,}"
         )
-    return Entry(name, shape, base + start, base + stop)
+    return TensorEntry(name, shape, base + start, base + stop)
 
 
-def _check_coverage(file: File, entries: dict[str, Entry], position: int) -> None:
+def _check_coverage(file: File, entries: dict[str, TensorEntry], position: int) -> None:
     """The format allows no overlap, no gap and nothing after the last tensor."""
     for name, entry in sorted(entries.items(), key=lambda item: item[1][2:]):
         if entry.stop > file.size:

@@ -14,7 +14,7 @@ from tabular.formats.protocol import ReadOptions, Table
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular_io.safetensors import MOST_HEADER_BYTES, is_index
-from tabular_io.safetensors.header import Entry, parse_object, read_header
+from tabular_io.safetensors.header import TensorEntry, parse_object, read_header
 from tabular_io.tensor_tables import metadata
 from tabular_io.tensor_tables.side_files import side_file
 from tabular_io.tensor_tables.stored import Region, Stored, StoredTensors
@@ -51,7 +51,7 @@ def _load_one(file: File, options: ReadOptions) -> StoredTensors:
     return StoredTensors(file, arrays, attrs, ours.get("frame"))
 
 
-def _stored(file: File, entry: Entry, mmap: bool) -> Stored:
+def _stored(file: File, entry: TensorEntry, mmap: bool) -> Stored:
     if entry.dtype in dtypes.BY_NAME:
         dtype = dtypes.BY_NAME[entry.dtype].numpy
         return Region(file, entry.start, dtype, entry.shape).stored(mmap)

@@ -14,11 +14,11 @@ from tabular.column import Column, types
 from tabular.column.from_python import from_python
 from tabular.jit import Array
 from tabular.thresholds import thresholds
-from tabular_io.tensor_tables.parts import Part, PartsTable, in_memory
+from tabular_io.tensor_tables.parts import ColumnGroup, PartsTable, in_memory
 from tabular_io.tensor_tables.stored import StoredTensors
 
 
-class Statistics(NamedTuple):
+class TensorStatistics(NamedTuple):
     """Of the values that are not NaN. Complex numbers count by their magnitudes."""
 
     min: float | None = None
@@ -41,8 +41,8 @@ def tensors_table(stored: StoredTensors, extra: Mapping[str, Column] | None = No
     }
 
     @cache
-    def measured(name: str) -> Statistics:
-        return statistics(stored.load(name)) if name in stored else Statistics()
+    def measured(name: str) -> TensorStatistics:
+        return statistics(stored.load(name)) if name in stored else TensorStatistics()
 
     def read(wanted: Sequence[str], start: int, stop: int) -> list[Column]:
         rows = [measured(name) for name in names[start:stop]]
@@ -54,11 +54,15 @@ def tensors_table(stored: StoredTensors, extra: Mapping[str, Column] | None = No
             for field in wanted
         ]
 
-    parts = [in_memory(described), Part(Statistics._fields, read, 40), in_memory(extra or {})]
+    parts = [
+        in_memory(described),
+        ColumnGroup(TensorStatistics._fields, read, 40),
+        in_memory(extra or {}),
+    ]
     return PartsTable(stored.file.name, len(names), parts, stored.attrs)
 
 
-def statistics(array: Array) -> Statistics:
+def statistics(array: Array) -> TensorStatistics:
     """In float64, a block at a time. `std` is that of the population, as for a tensor."""
     count, low, high, mean, squares = 0, math.inf, -math.inf, np.float64(0), np.float64(0)
     with np.errstate(all="ignore"):
@@ -74,8 +78,8 @@ def statistics(array: Array) -> Statistics:
             total += own_total
             mean = total / count
     if not count:
-        return Statistics(nan_count=array.size)
-    return Statistics(low, high, float(mean), math.sqrt(squares / count), array.size - count)
+        return TensorStatistics(nan_count=array.size)
+    return TensorStatistics(low, high, float(mean), math.sqrt(squares / count), array.size - count)
 
 
 def _blocks(array: Array) -> Iterator[Array]:

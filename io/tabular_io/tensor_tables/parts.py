@@ -12,13 +12,13 @@ from tabular.column import Batch, Column, Schema, types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Piece, Request, Table
+from tabular.formats.protocol import Morsel, Request, Table
 from tabular.thresholds import thresholds
 from tabular_io.tensor_tables.arrays import holds_string, relabel, text_union
 
 
 @dataclass(frozen=True)
-class Part:
+class ColumnGroup:
     """Columns that are stored together. `read(names, start, stop)` gives some, in that order.
 
     With `guesses_text`, bytes come as string if those rows are all UTF-8, and else as binary.
@@ -38,7 +38,7 @@ class PartsTable(Table):
 
     where: str
     length: int
-    parts: list[Part]
+    parts: list[ColumnGroup]
     attrs: dict[str, Any] = field(default_factory=dict)
     column_attrs: dict[str, dict[str, Any]] = field(default_factory=dict)
     order: Sequence[str] | None = None
@@ -69,14 +69,14 @@ class PartsTable(Table):
     def schema(self) -> Schema:
         return Schema(self._types(self.names), self.attrs, self.column_attrs)
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         names = self._wanted(request)
         kinds = self._types(names)
 
-        def piece(start: int, stop: int) -> Piece:
+        def morsel(start: int, stop: int) -> Morsel:
             return lambda _: self._typed_rows(kinds, start, stop)
 
-        return (piece(*span) for span in self._spans(names, self._length_for(request)))
+        return (morsel(*span) for span in self._spans(names, self._length_for(request)))
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
         names, length = self._wanted(request), self._length_for(request)
@@ -99,7 +99,7 @@ class PartsTable(Table):
     def _length_for(self, request: Request) -> int:
         return self.length if request.limit is None else min(request.limit, self.length)
 
-    def _by_part(self, names: Sequence[str]) -> list[tuple[Part, list[str]]]:
+    def _by_part(self, names: Sequence[str]) -> list[tuple[ColumnGroup, list[str]]]:
         grouped: dict[int, list[str]] = {}
         for name in names:
             grouped.setdefault(self._part_of[name], []).append(name)
@@ -112,7 +112,7 @@ class PartsTable(Table):
     def _spans(self, names: Sequence[str], length: int) -> Iterator[tuple[int, int]]:
         step = max(thresholds.tensor_morsel_bytes // max(self._row_bytes(names), 1), 1)
         chunk = max((part.chunk_rows for part, _ in self._by_part(names)), default=1)
-        # A compressed chunk is inflated whole, so a piece may grow somewhat to take all of one.
+        # A compressed chunk is inflated whole, so a morsel may grow somewhat to take all of one.
         if chunk <= 4 * step:
             step = max(step - step % chunk, chunk)
         if not names:
@@ -154,16 +154,16 @@ def single(
     row_bytes: int,
     guesses_text: bool = False,
     chunk_rows: int = 1,
-) -> Part:
+) -> ColumnGroup:
     """A column that is stored alone."""
-    return Part(
+    return ColumnGroup(
         [name], lambda _, start, stop: [read(start, stop)], row_bytes, guesses_text, chunk_rows
     )
 
 
-def in_memory(columns: Mapping[str, Column]) -> Part:
+def in_memory(columns: Mapping[str, Column]) -> ColumnGroup:
     """Columns that have been read already."""
-    return Part(
+    return ColumnGroup(
         list(columns), lambda names, *span: [columns[name].slice(*span) for name in names], 8
     )
 

@@ -16,7 +16,7 @@ from tabular.jit import Array
 from tabular_io.tensor_tables.arrays import column_of, joined_text, relabel, row_bytes
 from tabular_io.tensor_tables.listing import tensors_table
 from tabular_io.tensor_tables.metadata import read_schema
-from tabular_io.tensor_tables.parts import Part, PartsTable
+from tabular_io.tensor_tables.parts import ColumnGroup, PartsTable
 from tabular_io.tensor_tables.small_floats import WIDENED, narrow
 from tabular_io.tensor_tables.stored import Stored, StoredTensors, blaming
 
@@ -58,7 +58,9 @@ def _columns_table(
     return PartsTable(file.name, length, parts, attrs, declared.column_attrs)
 
 
-def _part(stored: StoredTensors, name: str, array: Stored, declared: Schema, split: bool) -> Part:
+def _part(
+    stored: StoredTensors, name: str, array: Stored, declared: Schema, split: bool
+) -> ColumnGroup:
     """A column of the array or, if `split` and it is structured, one for each of its fields."""
     fields = array.dtype.names if split else None
     whole = cache(lambda: array.read().reshape(array.shape or 1))
@@ -72,7 +74,7 @@ def _part(stored: StoredTensors, name: str, array: Stored, declared: Schema, spl
 
     names = [name] if fields is None else fields
     guesses = not declared and _has_bytes(array.dtype.base)
-    return Part(names, read, row_bytes(array.dtype, array.shape), guesses)
+    return ColumnGroup(names, read, row_bytes(array.dtype, array.shape), guesses)
 
 
 def restored(array: Array, kind: DataType | None) -> Column:

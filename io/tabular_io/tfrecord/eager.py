@@ -15,7 +15,7 @@ from tabular.column.layouts import nulls
 from tabular.devices.pool import thread_count
 from tabular.dtypes import DataType
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Piece, ReadOptions, run_pieces
+from tabular.formats.protocol import Morsel, ReadOptions, run_morsels
 from tabular.formats.scan.record_scanner import Scanned, Visit, scan_records
 from tabular.formats.scan.record_table import Survey
 from tabular.formats.storage.file import File
@@ -24,13 +24,13 @@ from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.tfrecord.convert.column_builder import TextPacker, decode, zeroed_bytes
 from tabular_io.tfrecord.inference.catalog import Catalog, row_bytes
-from tabular_io.tfrecord.inference.feature_usage import Key, Usage, infer_type, merge_usages
+from tabular_io.tfrecord.inference.feature_usage import FeatureKey, Usage, infer_type, merge_usages
 from tabular_io.tfrecord.inference.stats import Summary, summarise
 from tabular_io.tfrecord.protobuf.example_index import Index
 from tabular_io.tfrecord.reader import TfrecordFile
-from tabular_io.tfrecord.scanner.tfrecord_scanner import Block, read_block
+from tabular_io.tfrecord.scanner.tfrecord_scanner import TfrecordBlock, read_block
 
-_Guess = tuple[File, Summary, dict[Key, Column]]
+_Guess = tuple[File, Summary, dict[FeatureKey, Column]]
 _SLAB_BYTES = 1 << 25
 
 
@@ -58,7 +58,7 @@ class EagerRead:
     ) -> None:
         self._options = options
         self._wanted = None if columns is None else set(columns)
-        self._seen: dict[Key, Usage] = {}
+        self._seen: dict[FeatureKey, Usage] = {}
         self._packer = TextPacker()
         size = sum(reader.file.size for reader in readers)
         self._slabs = _Slabs(min(size, _SLAB_BYTES))
@@ -77,9 +77,9 @@ class EagerRead:
             reader.cache_survey(surveys[reader.file])
         self.catalog = Catalog(surveys, options)
 
-    def _guess(self, visit: Visit[Block]) -> _Guess:
+    def _guess(self, visit: Visit[TfrecordBlock]) -> _Guess:
         index = Index(visit.block)
-        guessed: dict[Key, DataType] = {}
+        guessed: dict[FeatureKey, DataType] = {}
         for key, usage in index.usages.items():
             kind = infer_type(usage.merge(self._seen.get(key, usage)), key.is_list)
             if kind and (self._wanted is None or key.name in self._wanted):
@@ -96,7 +96,7 @@ class EagerRead:
         check_fits_memory(self.catalog.surveys[file].stats.rows * row_bytes(schema), file.name)
         visits = self._visits.pop(file)
         batches = [self._kept(visit, schema) for visit in visits]
-        redone = run_pieces(self._pieces_for(visits, batches, schema))
+        redone = run_morsels(self._morsels_for(visits, batches, schema))
         return [next(redone) if batch is None else batch for batch in batches]
 
     def _kept(self, visit: Scanned[_Guess], schema: Schema) -> Batch | None:
@@ -113,9 +113,9 @@ class EagerRead:
                 return None
         return Batch(columns, summary.rows)
 
-    def _pieces_for(
+    def _morsels_for(
         self, visits: list[Scanned[_Guess]], batches: list[Batch | None], schema: Schema
-    ) -> Iterator[Piece]:
+    ) -> Iterator[Morsel]:
         def redo(visit: Scanned[_Guess], workspace: Workspace) -> Batch:
             index = Index(read_block(visit.result[0], visit.split, self._options, workspace))
             return self.catalog.read(index, schema)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tabular.column import Batch, BytesColumn, Schema, types as column_types
 from tabular.column.take import take_bytes
-from tabular.formats.protocol import Piece
+from tabular.formats.protocol import Morsel
 from tabular.formats.scan.record_scanner import RecordSplit, scan_records
 from tabular.formats.scan.record_table import RecordFile, Survey
 from tabular.memory.workspace import Workspace
@@ -18,7 +18,7 @@ from tabular_io.tfrecord.inference.catalog import Catalog, row_bytes
 from tabular_io.tfrecord.inference.stats import Summary, summarise
 from tabular_io.tfrecord.protobuf.example_index import Index
 from tabular_io.tfrecord.scanner.tfrecord_scanner import (
-    Block,
+    TfrecordBlock,
     TfrecordScanner,
     first_blocks,
     read_block,
@@ -66,7 +66,7 @@ class TfrecordFile(RecordFile[Summary]):
         schema: Schema,
         splits: Iterable[RecordSplit] | None,
         limit: int | None = None,
-    ) -> Iterator[Piece]:
+    ) -> Iterator[Morsel]:
         """With no catalog, the payloads. With no splits, they are found a little ahead."""
 
         def read(split: RecordSplit, rows: slice, workspace: Workspace) -> Batch:
@@ -81,7 +81,7 @@ class TfrecordFile(RecordFile[Summary]):
                 yield partial(read, split, slice(start, start + step))
 
 
-def payloads(schema: Schema, block: Block) -> Batch:
+def payloads(schema: Schema, block: TfrecordBlock) -> Batch:
     """The records as one binary column, or as none, whatever they hold."""
     if not schema or not len(block):
         return Batch(Batch.empty(schema).columns, len(block))

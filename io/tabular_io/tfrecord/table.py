@@ -8,7 +8,7 @@ from functools import partial
 from tabular.column import Batch, Schema
 from tabular.devices.locks import ProcessLock
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import ReadOptions, Request, Table, run_pieces
+from tabular.formats.protocol import ReadOptions, Request, Table, run_morsels
 from tabular.formats.scan.record_scanner import RecordSplit, scan_records
 from tabular.formats.scan.record_table import RecordShards, RecordTable, Survey
 from tabular.formats.storage.file import File
@@ -182,8 +182,8 @@ class ExampleTable(RecordTable[TfrecordFile]):
         if not survey.stats.rows:
             return super().preview(rows)
         catalog = Catalog({self._file: survey}, self._options)
-        pieces = self._reader.read_splits(catalog, catalog.schema(), survey.splits)
-        return Batch.concat(list(run_pieces(pieces))).slice(0, rows), True
+        morsels = self._reader.read_splits(catalog, catalog.schema(), survey.splits)
+        return Batch.concat(list(run_morsels(morsels))).slice(0, rows), True
 
     def _read_all(self, catalog: Catalog, request: Request) -> tuple[Schema, list[Batch]]:
         schema, splits = catalog.schema(request.columns), None
@@ -191,4 +191,4 @@ class ExampleTable(RecordTable[TfrecordFile]):
             survey = catalog.surveys[self._file]
             check_fits_memory(2 * survey.stats.rows * row_bytes(schema), self._file.name)
             splits = survey.splits
-        return schema, list(run_pieces(self._reader.read_splits(catalog, schema, splits)))
+        return schema, list(run_morsels(self._reader.read_splits(catalog, schema, splits)))

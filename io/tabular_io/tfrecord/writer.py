@@ -22,7 +22,7 @@ from tabular_io.writeback import WritebackFile
 _BYTES_ROUND_A_VALUE = 16
 
 
-class _Part(NamedTuple):
+class _EncodedRows(NamedTuple):
     """Some rows, encoded. If any feature is null in all of them, the last row is held back."""
 
     records: Array
@@ -46,18 +46,20 @@ class ExampleWriter(Writer):
         self._last_row: Batch | None = None
         self._stream = WritebackFile(path)
 
-    def encode(self, batch: Batch) -> list[_Part]:
+    def encode(self, batch: Batch) -> list[_EncodedRows]:
         return parallel_map(self._encode_part, _in_parts(batch))
 
-    def _encode_part(self, batch: Batch) -> _Part:
+    def _encode_part(self, batch: Batch) -> _EncodedRows:
         columns, rows = batch.columns.items(), len(batch)
         features = Batch(dict(f for pair in columns for f in as_features(*pair, self._lossy)), rows)
         absent = {name for name, column in features.columns.items() if column.null_count == rows}
         if not absent:
-            return _Part(_examples(features), absent, None)
-        return _Part(_examples(features.slice(0, rows - 1)), absent, features.slice(rows - 1, rows))
+            return _EncodedRows(_examples(features), absent, None)
+        return _EncodedRows(
+            _examples(features.slice(0, rows - 1)), absent, features.slice(rows - 1, rows)
+        )
 
-    def write(self, encoded: list[_Part]) -> None:
+    def write(self, encoded: list[_EncodedRows]) -> None:
         for part in encoded:
             self._write_last_row(marked=())
             self._stream.write(part.records.data)

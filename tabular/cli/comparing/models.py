@@ -28,7 +28,7 @@ from tabular.tensors.tensor import Tensor
 _SHARE = 1 << 18
 
 
-class Model:
+class Checkpoint:
     """The tensors of some files, and what else they hold: text, records, or a graph."""
 
     def __init__(
@@ -96,7 +96,7 @@ def _normalise(values: Array) -> tuple[Array, float]:
     return scaled / norm, largest * norm if largest < math.inf else largest
 
 
-def show_differences(a: Model, b: Model, tolerance: float, most: int | None) -> bool:
+def show_differences(a: Checkpoint, b: Checkpoint, tolerance: float, most: int | None) -> bool:
     """Print the differences, the largest relative error first. Return whether there are any."""
     for letter, model in zip("AB", (a, b), strict=True):
         show(f"{letter}: {escaped(model.name)}: {model.summary}")
@@ -132,7 +132,7 @@ def show_differences(a: Model, b: Model, tolerance: float, most: int | None) -> 
 
 
 def _compare(
-    a: Model, b: Model, names: Sequence[str], tolerance: float
+    a: Checkpoint, b: Checkpoint, names: Sequence[str], tolerance: float
 ) -> tuple[dict[str, Errors], dict[str, str]]:
     changed, mismatched = {}, {}
     with progress("Comparing", len(names), "tensors") as advance:

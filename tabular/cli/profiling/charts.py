@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tabular.cli.layout import GAP, padded
-from tabular.cli.profiling.profiles import Profile
+from tabular.cli.profiling.profiles import ColumnProfile
 from tabular.cli.profiling.reports import (
     APPROXIMATE,
     marked,
@@ -22,7 +22,7 @@ _BINS = 16
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
-def show_chart(name: str, profile: Profile) -> None:
+def show_chart(name: str, profile: ColumnProfile) -> None:
     """Print a bar for each bin or, for text, for each of the commonest values."""
     subject, rest = subject_of(profile.type), profile.rows - profile.nulls
     if histogram := profile.histogram(_BINS):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from tabular.cli.profiling.profiles import Profile
+from tabular.cli.profiling.profiles import ColumnProfile
 from tabular.cli.profiling.reports import (
     SPARK_BINS,
     TOP_VALUES,
@@ -23,7 +23,7 @@ def as_json(description: Description) -> dict[str, Any]:
     return {"rows": description.rows, "columns": columns}
 
 
-def _column_json(name: str, profile: Profile) -> dict[str, Any]:
+def _column_json(name: str, profile: ColumnProfile) -> dict[str, Any]:
     low, high = (None, None) if profile.extremes is None else _json_values(profile.extremes)
     inexact = [] if profile.distinct.is_exact else ["distinct"]
     top, bins = [], []

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tabular.cli.profiling.sketches import Distinct, Frequent, Grid, tally
+from tabular.cli.profiling.sketches import DistinctSketch, Frequent, Grid, tally
 from tabular.cli.profiling.values import hashes_of, measured, positions, subject_of
 from tabular.column import Batch, Column, FixedColumn, types
 from tabular.column.concat import concat
@@ -38,14 +38,14 @@ class Histogram(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Profile:
+class ColumnProfile:
     """`extremes` has two rows: the least and the greatest of the column's subject, NaN apart."""
 
     type: DataType
     rows: int = 0
     nulls: int = 0
     nans: int = 0
-    distinct: Distinct = field(default_factory=lambda: Distinct(np.zeros(0, np.uint64)))
+    distinct: DistinctSketch = field(default_factory=lambda: DistinctSketch(np.zeros(0, np.uint64)))
     frequent: Frequent | None = None
     extremes: Column | None = None
     grid: Grid | None = None
@@ -54,8 +54,8 @@ class Profile:
     def distinct_count(self) -> int:
         return min(self.distinct.count, self.rows - self.nulls)
 
-    def merged(self, other: Profile) -> Profile:
-        return Profile(
+    def merged(self, other: ColumnProfile) -> ColumnProfile:
+        return ColumnProfile(
             self.type,
             self.rows + other.rows,
             self.nulls + other.nulls,
@@ -107,9 +107,9 @@ def _either(left: T | None, right: T | None, merge: Callable[[T, T], T]) -> T | 
 
 def profile_batches(
     batches: Iterator[Batch], kinds: dict[str, DataType], advance: Callable[[int], None]
-) -> tuple[int, dict[str, Profile]]:
+) -> tuple[int, dict[str, ColumnProfile]]:
     """The number of rows, and each column's profile."""
-    rows, profiles = 0, {name: Profile(kind) for name, kind in kinds.items()}
+    rows, profiles = 0, {name: ColumnProfile(kind) for name, kind in kinds.items()}
 
     def columns() -> Iterator[tuple[str, Column]]:
         nonlocal rows
@@ -127,10 +127,10 @@ def profile_batches(
     return rows, profiles
 
 
-def _profile(column: Column) -> Profile:
+def _profile(column: Column) -> ColumnProfile:
     rows, nulls = len(column), column.null_count
     if nulls == rows:
-        return Profile(column.type, rows, nulls)
+        return ColumnProfile(column.type, rows, nulls)
     if nulls and column.valid is not None:
         column = take(column, true_rows(column.valid))
     column = column.with_validity(None)
@@ -144,7 +144,9 @@ def _profile(column: Column) -> Profile:
         nans, extremes, grid = _spread(measured(take(column, first_rows)), counts)
     else:
         nans, extremes, grid = _spread(measured(column), None)
-    return Profile(column.type, rows, nulls, nans, Distinct.of(hashes), frequent, extremes, grid)
+    return ColumnProfile(
+        column.type, rows, nulls, nans, DistinctSketch.of(hashes), frequent, extremes, grid
+    )
 
 
 def _spread(subject: Column | None, counts: Array | None) -> tuple[int, Column | None, Grid | None]:

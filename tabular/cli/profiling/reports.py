@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tabular.cli.layout import GAP, grid_width, show_grid
-from tabular.cli.profiling.profiles import Histogram, Profile, profile_batches
+from tabular.cli.profiling.profiles import ColumnProfile, Histogram, profile_batches
 from tabular.cli.profiling.values import subject_of
 from tabular.cli.terminal import one_line, output_width, progress, show, table_size
 from tabular.column import Column, types
 from tabular.devices import CPU
 from tabular.engine import execute
-from tabular.formats.protocol import run_pieces
+from tabular.formats.protocol import run_morsels
 from tabular.frame.cell_text import NULL, cell_text, escaped, readable, screen_width, shortened
 from tabular.plan import nodes
 
@@ -27,14 +27,14 @@ APPROXIMATE = "~ marks what is approximate."
 
 class Description(NamedTuple):
     rows: int
-    profiles: Mapping[str, Profile]
+    profiles: Mapping[str, ColumnProfile]
 
 
 def describe(plan: nodes.Plan) -> Description:
     """The profiles of a plan's columns, from one pass over its rows."""
     total = plan.table.row_count if isinstance(plan, nodes.Scan) else None
     with progress("Describing", total) as advance:
-        batches = run_pieces(execute.stream(plan, CPU))
+        batches = run_morsels(execute.stream(plan, CPU))
         return Description(*profile_batches(batches, dict(plan.schema), advance))
 
 
@@ -69,7 +69,7 @@ def _show_in_parts(lines: list[list[str]]) -> None:
     show_grid([[line[0], *line[4:6]] for line in lines if line[4]])
 
 
-def _line(name: str, profile: Profile) -> list[str]:
+def _line(name: str, profile: ColumnProfile) -> list[str]:
     distinct = marked(profile.distinct_count, profile.distinct.is_exact)
     ends = ["", ""] if profile.extremes is None else value_texts(profile.extremes)
     kind, nulls = escaped(profile.type.name), f"{profile.nulls:,}"
@@ -93,7 +93,7 @@ def _spark(histogram: Histogram | None) -> str:
     return bars if histogram.is_exact else f"~{bars}"
 
 
-def _top_values(profile: Profile) -> str:
+def _top_values(profile: ColumnProfile) -> str:
     """Those that repeat, apart by line feeds, which no cell's text has."""
     if profile.frequent is None:
         return ""
@@ -110,7 +110,7 @@ def _whole_items(items: str, room: int) -> str:
     return shortened(", ".join(listed), max(room, _LEAST_ROOM_FOR_TOP))
 
 
-def _remarks(profiles: Mapping[str, Profile]) -> list[str]:
+def _remarks(profiles: Mapping[str, ColumnProfile]) -> list[str]:
     remarks, is_exact = [], True
     for name, profile in profiles.items():
         histogram, subject = profile.histogram(SPARK_BINS), subject_of(profile.type)

@@ -32,20 +32,20 @@ def tally(hashes: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class Distinct:
+class DistinctSketch:
     """The smallest hashes of the values. The more values there are, the smaller those get."""
 
     smallest: Array
 
     @classmethod
-    def of(cls, unique_hashes: Array) -> Distinct:
+    def of(cls, unique_hashes: Array) -> DistinctSketch:
         if len(unique_hashes) > KEPT_HASHES:
             unique_hashes = np.partition(unique_hashes, KEPT_HASHES)[:KEPT_HASHES]
         return cls(np.sort(unique_hashes))
 
-    def merged(self, other: Distinct) -> Distinct:
+    def merged(self, other: DistinctSketch) -> DistinctSketch:
         both = np.sort(np.concatenate([self.smallest, other.smallest]))
-        return Distinct(np.delete(both, np.flatnonzero(both[1:] == both[:-1]))[:KEPT_HASHES])
+        return DistinctSketch(np.delete(both, np.flatnonzero(both[1:] == both[:-1]))[:KEPT_HASHES])
 
     @property
     def is_exact(self) -> bool:

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from tabular.cli.options import PATH, Reader, debug_option, layout_option, reader_options
+from tabular.cli.options import PATH, ReaderOptions, debug_option, layout_option, reader_options
 
 
 @click.command("repl")
@@ -21,7 +21,7 @@ def command(
     files: tuple[str, ...],
     layout: str | None,
     skip_bad: bool,
-    reader: Reader,
+    reader: ReaderOptions,
 ) -> None:
     """Explore files in SQL and Python. This runs when no command is named.
 

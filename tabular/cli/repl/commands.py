@@ -12,7 +12,7 @@ from typing import NamedTuple
 import click
 
 from tabular.cli.layout import show_grid
-from tabular.cli.options import Reader, reader_options
+from tabular.cli.options import ReaderOptions, reader_options
 from tabular.cli.profiling import charts, reports
 from tabular.cli.repl.entries import language_of
 from tabular.cli.repl.names import as_variable
@@ -86,7 +86,9 @@ def _table(session: Session, text: str) -> LazyFrame:
 @click.option("--skip-bad", is_flag=True)
 @reader_options
 @click.pass_obj
-def _open_words(session: Session, words: tuple[str, ...], skip_bad: bool, reader: Reader) -> None:
+def _open_words(
+    session: Session, words: tuple[str, ...], skip_bad: bool, reader: ReaderOptions
+) -> None:
     name = None
     if len(words) == 3 and words[1].lower() == "as":
         name, words = words[-1], words[:1]

@@ -33,7 +33,7 @@ _BLOCK_START = re.compile(r"\s*(@|(if|for|while|def|class|try|with|async)\b|matc
 _BLOCK_GOES_ON = re.compile(r"\s|$|#|(else|elif|except|finally)\b")
 
 
-class Entry(NamedTuple):
+class ReplEntry(NamedTuple):
     text: str
     line: int
 
@@ -91,7 +91,7 @@ def is_block(text: str, variables: Container[str] = ()) -> bool:
     return bool(_BLOCK_START.match(text)) and language_of(text, variables) == "python"
 
 
-def split_entries(lines: Iterable[str], variables: Container[str] = ()) -> Iterator[Entry]:
+def split_entries(lines: Iterable[str], variables: Container[str] = ()) -> Iterator[ReplEntry]:
     """Each entry, as soon as it is known to have ended. The last one need not be complete.
 
     >>> script = ["select", "  1;", "if x:", "", "  y = 1", "else: y = 2", ".tables"]
@@ -102,14 +102,14 @@ def split_entries(lines: Iterable[str], variables: Container[str] = ()) -> Itera
     for number, line in enumerate(lines, 1):
         line = line.rstrip("\r\n")
         if is_block(text, variables) and not _BLOCK_GOES_ON.match(line) and is_complete(text):
-            yield Entry(text, first)
+            yield ReplEntry(text, first)
             text = ""
         if text:
             text += f"\n{line}"
         elif line.strip() and not line.lstrip().startswith("#"):
             text, first = line, number
         if text and not is_block(text, variables) and is_complete(text, variables):
-            yield Entry(text, first)
+            yield ReplEntry(text, first)
             text = ""
     if text:
-        yield Entry(text, first)
+        yield ReplEntry(text, first)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain, count
 
 from tabular.cli.layout import tree_lines
-from tabular.cli.options import Reader, keys_of
+from tabular.cli.options import ReaderOptions, keys_of
 from tabular.cli.repl.names import as_variable, named_after
 from tabular.cli.repl.session import Session
 from tabular.cli.terminal import progress, show, table_size
@@ -25,7 +25,7 @@ _MOST_TABLES = 50
 def open_source(
     session: Session,
     source: str,
-    reader: Reader,
+    reader: ReaderOptions,
     skip_bad: bool = False,
     name: str | None = None,
     quietly: bool = False,

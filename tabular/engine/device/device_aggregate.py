@@ -11,7 +11,7 @@ from tabular import dtypes
 from tabular.column import Batch, Column, FixedColumn, types
 from tabular.dtypes import DType
 from tabular.engine.device.device_arrays import Arrays, both, values_of
-from tabular.engine.device.device_expressions import Terms, can_evaluate
+from tabular.engine.device.device_expressions import DeviceEvaluator, can_evaluate
 from tabular.engine.device.device_keys import (
     equality_words,
     is_key,
@@ -50,7 +50,7 @@ def _has_form(reduce: Reduce) -> bool:
 
 
 def aggregate(arrays: Arrays, batch: Batch, node: nodes.Aggregate) -> Batch:
-    terms = Terms(arrays, batch)
+    terms = DeviceEvaluator(arrays, batch)
     if keys := [terms.column(key) for key in node.keys.values()]:
         ids, first_rows = number_groups(arrays, equality_words(arrays, keys))
         keys, size = [arrays.take(key, first_rows) for key in keys], first_rows.size
@@ -67,7 +67,7 @@ class _Grouped:
     def __init__(self, arrays: Arrays, ids: Any, size: int) -> None:
         self._arrays, self._ids, self._size = arrays, ids, size
 
-    def reduce(self, reduce: Reduce, terms: Terms) -> Column:
+    def reduce(self, reduce: Reduce, terms: DeviceEvaluator) -> Column:
         arrays, name = self._arrays, reduce.function
         columns = [terms.column(argument) for argument in reduce.arguments]
         wanted = None if reduce.where is None else arrays.true_flags(terms.column(reduce.where))

@@ -9,7 +9,7 @@ from tabular.devices import CPU
 from tabular.devices.stack import recursive
 from tabular.engine.device.device_aggregate import aggregate
 from tabular.engine.device.device_arrays import Arrays
-from tabular.engine.device.device_expressions import Terms, passing_rows
+from tabular.engine.device.device_expressions import DeviceEvaluator, passing_rows
 from tabular.engine.device.device_join import join
 from tabular.engine.device.device_keys import equality_words, number_groups, sort_order
 from tabular.engine.device.placement import Placement, Transfer
@@ -68,7 +68,7 @@ def _apply(arrays: Arrays, plan: nodes.Plan, *inputs: Batch) -> Batch:
     if isinstance(plan, nodes.Source):
         return plan.batch
     batch = inputs[0]
-    terms = Terms(arrays, batch)
+    terms = DeviceEvaluator(arrays, batch)
     match plan:
         case Transfer():
             return moved(batch, arrays.device)

@@ -64,14 +64,16 @@ def passing_rows(arrays: Arrays, batch: Batch, condition: Term) -> Any:
     for stage in split_stages(condition):
         left = batch.select(columns_of([stage]))
         left = left if rows is None else arrays.take_rows(left, rows)
-        passing = arrays.xp.flatnonzero(arrays.true_flags(Terms(arrays, left).column(stage)))
+        passing = arrays.xp.flatnonzero(
+            arrays.true_flags(DeviceEvaluator(arrays, left).column(stage))
+        )
         rows = passing if rows is None else rows[passing]
         if not rows.size:
             break
     return rows
 
 
-class Terms:
+class DeviceEvaluator:
     """The columns of terms over one batch, each computed once."""
 
     def __init__(self, arrays: Arrays, batch: Batch) -> None:
@@ -117,7 +119,9 @@ class Terms:
     def _operand(self, term: Term, rows: Any) -> tuple[Any, Any]:
         arrays, terms = self._arrays, self
         if rows is not None:
-            terms = Terms(arrays, arrays.take_rows(self._batch.select(term.columns), rows))
+            terms = DeviceEvaluator(
+                arrays, arrays.take_rows(self._batch.select(term.columns), rows)
+            )
         column = terms.column(term)
         return arrays.elements(values_of(column)), arrays.valid(column)
 

@@ -11,7 +11,7 @@ from tabular import dtypes
 from tabular.column import Batch, Column, DictionaryColumn, FixedColumn
 from tabular.column.dictionary import DictionaryBuilder
 from tabular.engine.device.device_arrays import Arrays, both
-from tabular.engine.device.device_expressions import Terms, can_evaluate, passing_rows
+from tabular.engine.device.device_expressions import DeviceEvaluator, can_evaluate, passing_rows
 from tabular.engine.device.device_keys import is_key, number_groups, value_words
 from tabular.engine.device.transfer import travels
 from tabular.plan import nodes
@@ -58,7 +58,7 @@ def join(arrays: Arrays, left: Batch, right: Batch, node: nodes.Join) -> Batch:
 def _runs(arrays: Arrays, left: Batch, right: Batch, node: nodes.Join) -> tuple[Any, Any, Any]:
     """The right rows by key; and for each left row, where its run of them starts, and how long."""
     xp, words, matchable = arrays.xp, [], None
-    left_terms, right_terms = Terms(arrays, left), Terms(arrays, right)
+    left_terms, right_terms = DeviceEvaluator(arrays, left), DeviceEvaluator(arrays, right)
     for position, (a, b) in enumerate(_key_pairs(node)):
         columns = left_terms.column(a), right_terms.column(b)
         words += _joint_words(arrays, *columns)

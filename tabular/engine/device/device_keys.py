@@ -20,7 +20,7 @@ from tabular.plan.terms import SortKey
 _GOLDEN = 0x9E37_79B9_7F4A_7C15
 
 
-class Groups(NamedTuple):
+class DeviceGroups(NamedTuple):
     """Each row's group, and each group's first row. Groups are numbered in order of appearance."""
 
     ids: Any
@@ -58,7 +58,7 @@ def equality_words(arrays: Arrays, columns: Sequence[Column]) -> list[Any]:
     return [*(value_words(arrays, column) for column in columns), *masks]
 
 
-def number_groups(arrays: Arrays, words: Sequence[Any]) -> Groups:
+def number_groups(arrays: Arrays, words: Sequence[Any]) -> DeviceGroups:
     """Rows are in one group if they agree in each of one or more arrays."""
     xp, length = arrays.xp, words[0].size
     slots = xp.full(2 << length.bit_length(), -1, np.int64)
@@ -66,7 +66,7 @@ def number_groups(arrays: Arrays, words: Sequence[Any]) -> Groups:
     arrays.device.launch(_claim_slots, length, tuple(words), slots, places)
     firsts = slots[places]
     is_first = firsts == arrays.rows(length)
-    return Groups((xp.cumsum(is_first, dtype=np.int64) - 1)[firsts], xp.flatnonzero(is_first))
+    return DeviceGroups((xp.cumsum(is_first, dtype=np.int64) - 1)[firsts], xp.flatnonzero(is_first))
 
 
 def sort_order(arrays: Arrays, columns: Sequence[Column], keys: Sequence[SortKey]) -> Any:

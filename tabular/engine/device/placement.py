@@ -17,7 +17,7 @@ from tabular.engine.device.residency import home_of
 from tabular.engine.device.transfer import travels
 from tabular.engine.physical.sampling import Sampler
 from tabular.engine.pipeline.op_lowering import is_fused
-from tabular.formats.protocol import Piece, Request, Table
+from tabular.formats.protocol import Morsel, Request, Table
 from tabular.plan import nodes, optimiser
 from tabular.plan.optimiser.rewrite import bottom_up, terms_of
 from tabular.plan.terms import Call, Ref, Term, walk
@@ -116,7 +116,7 @@ class _Unseen(Table):
     def row_count(self) -> int:
         return len(self.source.batch)
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         yield lambda _: self.source.batch.select(nodes.Scan(self, request).schema)
 
 

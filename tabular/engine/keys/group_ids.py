@@ -12,7 +12,7 @@ from tabular.column.ordinals import exact_ordinal
 from tabular.devices.cpu import empty, zeros
 from tabular.devices.pool import parallel_map, thread_count
 from tabular.engine.keys.hash_index import KeyIndex
-from tabular.engine.keys.packing import Key
+from tabular.engine.keys.packing import KeyRange
 from tabular.jit import Array, kernel
 from tabular.jit.language import prefetch
 
@@ -29,7 +29,7 @@ class Groups(NamedTuple):
 def number_groups(keys: Sequence[FixedColumn], length: int) -> tuple[Groups, Array]:
     """The groups of equal keys, numbered in the order of their first rows, and those rows."""
     ids = empty(length, np.int32)
-    index = KeyIndex(keys, length, [Key.of(key) for key in keys], slots_of_rows=ids)
+    index = KeyIndex(keys, length, [KeyRange.of(key) for key in keys], slots_of_rows=ids)
     first_rows = index.first_rows()
     index.number_slots(ids, first_rows)
     return Groups(ids, len(first_rows)), first_rows

@@ -11,7 +11,7 @@ from tabular.column.hashing import hash_words
 from tabular.column.take import true_rows
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.devices.pool import parallel_ranges
-from tabular.engine.keys.packing import Field, Key, KeyLayout, field_bits
+from tabular.engine.keys.packing import KeyLayout, KeyRange, PackedField, field_bits
 from tabular.errors import LimitError
 from tabular.jit import Array, Const, Scalar, i64, kernel, u64
 from tabular.jit.language import (
@@ -43,7 +43,7 @@ class KeyIndex:
         self,
         columns: Sequence[FixedColumn],
         length: int,
-        keys: Sequence[Key],
+        keys: Sequence[KeyRange],
         lookups: int = 0,
         slots_of_rows: Array | None = None,
     ) -> None:
@@ -221,7 +221,7 @@ def _find_single(
     stop: int,
     values: Array,
     valid: Array | None,
-    field: Field,
+    field: PackedField,
     slots: Array,
     length: int,
     rows: Array,

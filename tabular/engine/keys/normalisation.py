@@ -20,7 +20,7 @@ from tabular.column.dictionary import encode
 from tabular.column.take import gather
 from tabular.dtypes import DType
 from tabular.engine.keys.group_ids import number_groups
-from tabular.engine.keys.packing import Key, KeyLayout
+from tabular.engine.keys.packing import KeyLayout, KeyRange
 from tabular.engine.operators.sort.radix_sort import rank_text, rank_words
 from tabular.jit import Array
 
@@ -81,7 +81,7 @@ def _parts(column: FixedColumn) -> list[Array]:
 
 def _combined(keys: Sequence[FixedColumn], length: int, ordered: bool) -> Array:
     if ordered:
-        return rank_words(KeyLayout([Key.of(key) for key in keys]).encode(keys, length))
+        return rank_words(KeyLayout([KeyRange.of(key) for key in keys]).encode(keys, length))
     return number_groups(keys, length)[0].ids
 
 
@@ -89,7 +89,7 @@ def _lists_as_bytes(column: ListColumn, ordered: bool) -> BytesColumn:
     """Each list as the big-endian words of its items, which compare as the lists do."""
     start, stop = column.span
     items = numeric_key(column.items.slice(start, stop), ordered)
-    layout = KeyLayout([Key.of(items)])
+    layout = KeyLayout([KeyRange.of(items)])
     size = 8 if layout.words > 1 else 1 << max((layout.bits - 1) // 8, 0).bit_length()
     data = np.ascontiguousarray(layout.encode([items], len(items)).T, f">u{size}")
     offsets = (column.offsets.numpy() - start) * (size * layout.words)

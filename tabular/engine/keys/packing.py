@@ -18,7 +18,7 @@ from tabular.jit import Array, Const, Scalar, kernel, u64
 from tabular.jit.language import grid, select
 
 
-class Key(NamedTuple):
+class KeyRange(NamedTuple):
     """What a key can hold, as ordinals, and which way it sorts."""
 
     low: int
@@ -28,11 +28,11 @@ class Key(NamedTuple):
     nulls_last: bool = True
 
     @classmethod
-    def of(cls, column: FixedColumn) -> Key:
+    def of(cls, column: FixedColumn) -> KeyRange:
         return cls(*ordinal_range(column), column.validity is not None)
 
 
-class Field(NamedTuple):
+class PackedField(NamedTuple):
     """How a key is put into words, for a kernel. A null has a bit of its own, above the value."""
 
     low: np.uint64
@@ -44,7 +44,7 @@ class Field(NamedTuple):
     if_valid: np.uint64
 
 
-class Place(NamedTuple):
+class WordPosition(NamedTuple):
     """The words that hold a key's value and its null bit; -1 if it cannot be null."""
 
     value: int
@@ -52,7 +52,7 @@ class Place(NamedTuple):
 
 
 class KeyLayout:
-    def __init__(self, keys: Sequence[Key]) -> None:
+    def __init__(self, keys: Sequence[KeyRange]) -> None:
         used = [0]
 
         def claim(bits: int) -> tuple[int, int]:
@@ -68,16 +68,18 @@ class KeyLayout:
         self.words = len(used)
         #: How many bits the keys take; in a single word, they are its lowest.
         self.bits = 64 * (self.words - 1) + used[-1]
-        self.places: list[Place] = []
-        self.fields: list[Field] = []
+        self.places: list[WordPosition] = []
+        self.fields: list[PackedField] = []
         for key, bits, ((null_word, null_end), (word, end)) in zip(
             keys, widths, claims, strict=True
         ):
             flag = key.nullable << used[null_word] - null_end
             flags = (flag, 0) if key.nulls_last else (0, flag)
             numbers = (key.low, key.high - key.low, (used[word] - end) % 64, (1 << bits) - 1)
-            self.places.append(Place(word, null_word if key.nullable else -1))
-            self.fields.append(Field._make([*map(u64, numbers), key.descending, *map(u64, flags)]))
+            self.places.append(WordPosition(word, null_word if key.nullable else -1))
+            self.fields.append(
+                PackedField._make([*map(u64, numbers), key.descending, *map(u64, flags)])
+            )
 
     def encode(self, columns: Sequence[FixedColumn], length: int) -> Array:
         """The words of every row, as an array of shape `(words, length)`."""
@@ -107,7 +109,7 @@ class KeyLayout:
 
 
 @kernel
-def field_bits(value: Scalar, valid: Scalar, field: Field, nullable: bool) -> Scalar:
+def field_bits(value: Scalar, valid: Scalar, field: PackedField, nullable: bool) -> Scalar:
     """The bits for a key's value, those for its null, and whether the layout can hold it."""
     distance = ordinal(value) - field.low
     within = distance <= field.span
@@ -125,7 +127,7 @@ def field_bits(value: Scalar, valid: Scalar, field: Field, nullable: bool) -> Sc
 def _encode(
     values: Array,
     valid: Array | None,
-    field: Field,
+    field: PackedField,
     nullable: Const[bool],
     alone: Const[bool],
     words: Array,

@@ -12,7 +12,7 @@ from tabular.column.take import gather, true_rows
 from tabular.devices.cpu import CPU, empty
 from tabular.engine.keys.normalisation import numeric_key
 from tabular.engine.operators.hash_join.hash_join import comparable_keys
-from tabular.engine.operators.hash_join.probe import Matcher
+from tabular.engine.operators.hash_join.probe import JoinHashTable
 from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import SchemaError
@@ -28,7 +28,7 @@ def join_asof(node: nodes.AsofJoin, left: Batch, right: Batch) -> Batch:
     order = sort_order([right_on], [SortKey(node.right_on)])[: len(right) - right_on.null_count]
     right = right.take(order)
     left_keys, right_keys = comparable_keys(left_keys, evaluate(node.right_keys, right))
-    matcher = Matcher(right_keys, len(right), (), len(left))
+    matcher = JoinHashTable(right_keys, len(right), (), len(left))
     firsts = matcher.first_matches(left_keys, len(left))
     if left_on.valid is not None:
         firsts[true_rows(~left_on.valid)] = -1

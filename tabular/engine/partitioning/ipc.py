@@ -33,7 +33,7 @@ _type_named = lru_cache(1024)(types.as_type)
 
 
 class Sendable:
-    """A batch in Arrow's form, from which about so many `cuts` can be made cheaply."""
+    """A batch in Arrow's form, from which about so many `splits` can be made cheaply."""
 
     def __init__(self, batch: Batch, cuts: int = 1) -> None:
         arrays = [_to_arrow(column, cuts) for column in batch.columns.values()]

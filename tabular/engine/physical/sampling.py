@@ -23,7 +23,7 @@ class Sampler:
         except ComputeError:
             return None
 
-    def share_passing(self, batch: Batch, condition: Term) -> float:
+    def selectivity(self, batch: Batch, condition: Term) -> float:
         sample = batch.select(columns_of([condition]))
         if len(batch) > _SAMPLE_ROWS:
             sample = sample.take((_SPREAD * len(batch)).astype(np.int64))

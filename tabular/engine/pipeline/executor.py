@@ -1,6 +1,6 @@
-"""Turns a plan into pieces: calls that each give a batch, and can run on any thread.
+"""Turns a plan into morsels: calls that each give a batch, and can run on any thread.
 
-An operator that works batch by batch wraps the pieces of its input, so that a thread takes one
+An operator that works batch by batch wraps the morsels of its input, so that a thread takes one
 batch through a whole pipeline while it is in the cache. One that needs all its input runs first,
 and its result is the source of the next pipeline.
 """
@@ -20,13 +20,13 @@ from tabular.devices.stack import Link, LinkedIterator, is_deep, recursive
 from tabular.engine.operators import distinct
 from tabular.engine.operators.asof_join import join_asof
 from tabular.engine.operators.hash_aggregate.group_by import run_aggregate
-from tabular.engine.operators.hash_join.hash_join import Joiner, streams
+from tabular.engine.operators.hash_join.hash_join import HashJoin, streams
 from tabular.engine.operators.sort.order_by import sort_batch
 from tabular.engine.operators.window.window_functions import add_windows
 from tabular.engine.pipeline.expression_executor import Evaluator
-from tabular.engine.pipeline.morsels import changed, pieces_of, sliced
+from tabular.engine.pipeline.morsels import changed, morsels_of, sliced
 from tabular.engine.pipeline.selection import Predicate, kept_rows
-from tabular.formats.protocol import Piece, run_piece, run_pieces
+from tabular.formats.protocol import Morsel, run_morsel, run_morsels
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
 
@@ -44,7 +44,7 @@ class Executor:
         self._shared: dict[nodes.Plan, Batch] = {}
 
     def close(self) -> None:
-        """Give back what the plan holds outside memory. No piece may run afterwards."""
+        """Give back what the plan holds outside memory. No morsel may run afterwards."""
 
     def collect(self, plan: nodes.Plan) -> Batch:
         """All the rows of a plan."""
@@ -54,29 +54,31 @@ class Executor:
         return self._gathered(plan, self.stream(plan, whole=True))
 
     @recursive
-    def stream(self, plan: nodes.Plan, whole: bool = False) -> Iterator[Piece]:
-        """The rows of a plan in order. What must run before the first piece has run on return.
+    def stream(self, plan: nodes.Plan, whole: bool = False) -> Iterator[Morsel]:
+        """The rows of a plan in order. What must run before the first morsel has run on return.
 
-        With `whole`, rows in memory stay one piece: each operator then works in parallel inside
+        With `whole`, rows in memory stay one morsel: each operator then works in parallel inside
         itself and allocates its result where it ends up.
         """
-        pieces = self._stream(plan, whole)
-        # Taking a piece, and running it, both go down the whole of a pipeline.
-        return LinkedIterator(partial(_run_deep, Link(x)) for x in pieces) if is_deep() else pieces
+        morsels = self._stream(plan, whole)
+        # Taking a morsel, and running it, both go down the whole of a pipeline.
+        return (
+            LinkedIterator(partial(_run_deep, Link(x)) for x in morsels) if is_deep() else morsels
+        )
 
-    def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Piece]:
+    def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Morsel]:
         match plan:
             case nodes.Scan():
-                return self._each_measured(plan, plan.table.pieces(plan.request))
+                return self._each_measured(plan, plan.table.morsels(plan.request))
             case nodes.Union():
                 return chain.from_iterable([self.stream(part, whole) for part in plan.parts])
             case nodes.Slice() if plan.offset >= 0 and not _is_in_memory(plan.input):
-                pieces = sliced(self.stream(plan.input), plan.offset, plan.length)
-                return self._each_measured(plan, pieces)
+                morsels = sliced(self.stream(plan.input), plan.offset, plan.length)
+                return self._each_measured(plan, morsels)
         if transform := self._transform(plan):
-            pieces = self.stream(plan.inputs[0], whole)
-            return (self._through(plan, transform, piece) for piece in pieces)
-        return pieces_of(self._counted(plan, self._compute(plan)), whole)
+            morsels = self.stream(plan.inputs[0], whole)
+            return (self._through(plan, transform, morsel) for morsel in morsels)
+        return morsels_of(self._counted(plan, self._compute(plan)), whole)
 
     def _transform(self, plan: nodes.Plan) -> Transform | None:
         """What a node does to each batch of its first input, if it can work so."""
@@ -95,7 +97,7 @@ class Executor:
             case nodes.Join() if streams(plan):
                 right = self.collect(plan.right)
                 with self.timing(plan):
-                    joiner = Joiner(plan, right)
+                    joiner = HashJoin(plan, right)
                 return lambda batch, _: joiner(batch)
         return None
 
@@ -111,39 +113,39 @@ class Executor:
                     self._shared[plan] = self.collect(plan.input)
                 return self._shared[plan]
             case nodes.Sort(limit=int()) if not _is_in_memory(plan.input):
-                inputs = [self._best_of_each_piece(plan)]
+                inputs = [self._best_of_each_morsel(plan)]
             case _:
                 inputs = [self.collect(each) for each in plan.inputs]
         with self.timing(plan):
             return _apply(plan, *inputs)
 
-    def _best_of_each_piece(self, plan: nodes.Sort) -> Batch:
+    def _best_of_each_morsel(self, plan: nodes.Sort) -> Batch:
         best = partial(sort_batch, keys=plan.keys, limit=plan.limit)
         return self._gathered(plan, changed(self.stream(plan.input), best))
 
-    def _gathered(self, plan: nodes.Plan, pieces: Iterator[Piece]) -> Batch:
-        first = list(islice(pieces, 2))
+    def _gathered(self, plan: nodes.Plan, morsels: Iterator[Morsel]) -> Batch:
+        first = list(islice(morsels, 2))
         if len(first) < 2:  # run here, so that every other thread is free to help inside it
-            return run_piece(first[0], Workspace()) if first else Batch.empty(plan.schema)
-        return Batch.concat(list(run_pieces(chain(first, pieces))))
+            return run_morsel(first[0], Workspace()) if first else Batch.empty(plan.schema)
+        return Batch.concat(list(run_morsels(chain(first, morsels))))
 
-    def _through(self, plan: nodes.Plan, transform: Transform, piece: Piece) -> Piece:
+    def _through(self, plan: nodes.Plan, transform: Transform, morsel: Morsel) -> Morsel:
         if not self.measures:
-            return lambda workspace: transform(piece(workspace), workspace)
+            return lambda workspace: transform(morsel(workspace), workspace)
 
         def run(workspace: Workspace) -> Batch:
-            batch = piece(workspace)
+            batch = morsel(workspace)
             return self._measured(plan, lambda _: transform(batch, workspace))(workspace)
 
         return run
 
-    def _each_measured(self, plan: nodes.Plan, pieces: Iterator[Piece]) -> Iterator[Piece]:
-        return (self._measured(plan, piece) for piece in pieces) if self.measures else pieces
+    def _each_measured(self, plan: nodes.Plan, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
+        return (self._measured(plan, morsel) for morsel in morsels) if self.measures else morsels
 
-    def _measured(self, plan: nodes.Plan, piece: Piece) -> Piece:
+    def _measured(self, plan: nodes.Plan, morsel: Morsel) -> Morsel:
         def run(workspace: Workspace) -> Batch:
             with self.timing(plan):
-                return self._counted(plan, piece(workspace))
+                return self._counted(plan, morsel(workspace))
 
         return run
 
@@ -163,8 +165,8 @@ class Executor:
 
 
 @recursive
-def _run_deep(piece: Link[Piece], workspace: Workspace) -> Batch:
-    return piece.target(workspace)
+def _run_deep(morsel: Link[Morsel], workspace: Workspace) -> Batch:
+    return morsel.target(workspace)
 
 
 def run_on(node: nodes.Plan, *inputs: Batch) -> Batch:
@@ -190,7 +192,7 @@ def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
         case nodes.MapBatches():
             return plan.function(batch)
         case nodes.Join() if right is not None:
-            return Joiner(plan, right, batch)(batch)
+            return HashJoin(plan, right, batch)(batch)
         case nodes.AsofJoin() if right is not None:
             return join_asof(plan, batch, right)
     raise TypeError(f"no operator runs {plan}")

@@ -45,7 +45,7 @@ _FUNCTION_COST = 2
 _LARGEST_DICTIONARY_SHARE = 8
 
 
-class _Loop:
+class _FusedLoop:
     """One fused loop for some terms."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
@@ -88,7 +88,7 @@ class Evaluator:
         # A term that reads a function's result loops alone: the function may need another term.
         fused = list(dict.fromkeys(filter(_reads_only_columns, terms)))
         groups = (fused[k : k + _TERMS_IN_A_LOOP] for k in range(0, len(fused), _TERMS_IN_A_LOOP))
-        self._loops = {term: loop for loop in map(_Loop, groups) for term in loop.terms}
+        self._loops = {term: loop for loop in map(_FusedLoop, groups) for term in loop.terms}
         self._per_entry: dict[Term, tuple[BytesColumn, Column | None]] = {}
         self._operands: dict[Term, Evaluator] = {}
 
@@ -115,7 +115,7 @@ class Evaluator:
         assert isinstance(term, Call)
         compute = partial(self._column, batch=batch, known=known, allocate=allocate)
         if is_fused(term):
-            loop = self._loops.get(term) or self._loops.setdefault(term, _Loop([term]))
+            loop = self._loops.get(term) or self._loops.setdefault(term, _FusedLoop([term]))
             columns = loop.run(list(map(compute, loop.leaves)), len(batch), allocate)
             known.update(zip(loop.terms, columns, strict=True))
         elif short_circuits(term):

@@ -1,4 +1,4 @@
-"""Making pieces of a batch, and of other pieces."""
+"""Making morsels of a batch, and of other morsels."""
 
 from __future__ import annotations
 
@@ -7,38 +7,38 @@ from contextlib import closing
 
 from tabular.column import Batch
 from tabular.devices.pool import thread_count
-from tabular.formats.protocol import Piece, given_piece, run_pieces
+from tabular.formats.protocol import Morsel, given_morsel, run_morsels
 from tabular.thresholds import thresholds
 
 
-def pieces_of(batch: Batch, whole: bool = False) -> Iterator[Piece]:
+def morsels_of(batch: Batch, whole: bool = False) -> Iterator[Morsel]:
     if whole or len(batch) <= thresholds.least_morsel_rows:
-        return iter([given_piece(batch)])
+        return iter([given_morsel(batch)])
     size = min(
         max(len(batch) // (4 * thread_count()), thresholds.least_morsel_rows),
         thresholds.most_morsel_rows,
     )
-    return (given_piece(batch.slice(start, start + size)) for start in range(0, len(batch), size))
+    return (given_morsel(batch.slice(start, start + size)) for start in range(0, len(batch), size))
 
 
-def changed(pieces: Iterator[Piece], change: Callable[[Batch], Batch]) -> Iterator[Piece]:
-    """Pieces that also change their batch, on the thread that runs them."""
+def changed(morsels: Iterator[Morsel], change: Callable[[Batch], Batch]) -> Iterator[Morsel]:
+    """Morsels that also change their batch, on the thread that runs them."""
 
-    def then(piece: Piece) -> Piece:
-        return lambda workspace: change(piece(workspace))
+    def then(morsel: Morsel) -> Morsel:
+        return lambda workspace: change(morsel(workspace))
 
-    return map(then, pieces)
+    return map(then, morsels)
 
 
-def sliced(pieces: Iterator[Piece], start: int, length: int | None) -> Iterator[Piece]:
-    """So many rows, or all, from `start`. The pieces after them never run."""
+def sliced(morsels: Iterator[Morsel], start: int, length: int | None) -> Iterator[Morsel]:
+    """So many rows, or all, from `start`. The morsels after them never run."""
     stop = start + (1 << 62 if length is None else length)
     if start == stop:
         return
-    with closing(run_pieces(pieces)) as batches:
+    with closing(run_morsels(morsels)) as batches:
         for batch in batches:
             if start < len(batch):
-                yield given_piece(batch.slice(start, stop))
+                yield given_morsel(batch.slice(start, stop))
             start, stop = max(start - len(batch), 0), stop - len(batch)
             if stop <= 0:
                 return

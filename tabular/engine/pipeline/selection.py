@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tabular.column import Batch
-from tabular.column.selection_vector import DeferredBatch
+from tabular.column.selection_vector import SelectedBatch
 from tabular.column.take import gather, true_rows
 from tabular.devices.stack import recursive
 from tabular.engine.pipeline.expression_executor import Allocator, Evaluator, true_flags
@@ -58,6 +58,6 @@ class Predicate:
 
 def kept_rows(node: nodes.Filter, batch: Batch, passing: Array | None) -> Batch:
     """What a filter gives for a batch, of which `Predicate.rows` found these to pass."""
-    kept = DeferredBatch.of(batch if node.keep is None else batch.select(node.keep))
+    kept = SelectedBatch.of(batch if node.keep is None else batch.select(node.keep))
     kept = kept if passing is None else kept.pick(passing)
     return kept if node.defers else kept.gathered()

@@ -12,8 +12,8 @@ import numpy as np
 from tabular.column import Batch, FixedColumn
 from tabular.engine.spill.buffering import cut
 from tabular.engine.spill.memory_budget import Share
-from tabular.engine.spill.spill_files import Chunk
-from tabular.formats.protocol import Piece, run_pieces
+from tabular.engine.spill.spill_files import SpilledBatch
+from tabular.formats.protocol import Morsel, run_morsels
 from tabular.jit import Array
 
 
@@ -22,8 +22,8 @@ class WaitingColumns:
 
     def __init__(self, share: Share, names: Collection[str]) -> None:
         self._file, self._names = share.budget.new_file(), names
-        self._chunk_weight = share.piece // 2
-        self._chunks: list[Chunk] = []
+        self._chunk_weight = share.morsel // 2
+        self._chunks: list[SpilledBatch] = []
 
     def taken_from(self, batches: Iterator[Batch], needed: Collection[str]) -> Iterator[Batch]:
         """The same rows with only the columns that the operator needs."""
@@ -32,10 +32,10 @@ class WaitingColumns:
             # A copy, since a slice of a reader's block would keep the other columns in memory.
             yield batch.select(needed).take(np.arange(len(batch)))
 
-    def given_back(self, pieces: Iterator[Piece], position: str) -> Iterator[Piece]:
+    def given_back(self, morsels: Iterator[Morsel], position: str) -> Iterator[Morsel]:
         """Rows that are in the order of their positions, with the waiting columns beside them."""
         starts = np.array([0, *accumulate(chunk.rows for chunk in self._chunks)])
-        with closing(run_pieces(pieces)) as batches:
+        with closing(run_morsels(morsels)) as batches:
             for batch in batches:
                 column = batch[position]
                 assert isinstance(column, FixedColumn)
@@ -46,7 +46,7 @@ class WaitingColumns:
                     rows = positions[start:stop] - starts[k]
                     yield partial(self._beside, batch.slice(start, stop), self._chunks[k], rows)
 
-    def _beside(self, batch: Batch, chunk: Chunk, rows: Array, _: object) -> Batch:
+    def _beside(self, batch: Batch, chunk: SpilledBatch, rows: Array, _: object) -> Batch:
         waiting = self._file.read([chunk])
         if (np.diff(rows) == 1).all():
             waiting = waiting.slice(int(rows[0]), int(rows[-1]) + 1)

@@ -20,7 +20,7 @@ from tabular.engine.pipeline.executor import run_on
 from tabular.engine.spill.buffering import gather
 from tabular.engine.spill.external_groups import Grouping
 from tabular.engine.spill.external_sort import in_first_order, with_positions
-from tabular.formats.protocol import Piece
+from tabular.formats.protocol import Morsel
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.terms import Reduce, Ref
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from tabular.engine.spill.spilling_executor import SpillingExecutor
 
 
-def aggregate(executor: SpillingExecutor, node: nodes.Aggregate) -> Batch | Iterator[Piece]:
+def aggregate(executor: SpillingExecutor, node: nodes.Aggregate) -> Batch | Iterator[Morsel]:
     position = unused_name("position", {*node.schema, *node.input.schema})
     result = (_by_states if can_fold(node) else _by_rows)(executor, node, position)
     if isinstance(result, Batch) or not node.maintain_order:
@@ -39,7 +39,7 @@ def aggregate(executor: SpillingExecutor, node: nodes.Aggregate) -> Batch | Iter
 
 def _by_states(
     executor: SpillingExecutor, node: nodes.Aggregate, position: str
-) -> Batch | Iterator[Piece]:
+) -> Batch | Iterator[Morsel]:
     fold = Fold(executor, replace(node, small_input=False) if node.small_input else node, True)
     share = executor.budget.share()
     most = share.load // 2 if node.keys else None
@@ -64,12 +64,12 @@ def _by_states(
     if isinstance(states, Batch):
         return finish_states(node, states)
     keys = list(node.refs(node.keys).values())
-    return Grouping(share, keys, finish, "a group", shrink).pieces(states)
+    return Grouping(share, keys, finish, "a group", shrink).morsels(states)
 
 
 def _by_rows(
     executor: SpillingExecutor, node: nodes.Aggregate, position: str
-) -> Batch | Iterator[Piece]:
+) -> Batch | Iterator[Morsel]:
     share, rows = executor.gather(node.input)
     if isinstance(rows, Batch) or not node.keys:
         return executor.run(node, executor.budget.whole(rows, "an aggregate of all the rows"))
@@ -77,4 +77,4 @@ def _by_rows(
         rows = with_positions(rows, position)
         first = Reduce(dtypes.int64, "min", (Ref(dtypes.int64, position),))
         node = replace(node, aggregates={**node.aggregates, position: first})
-    return Grouping(share, list(node.keys.values()), partial(run_on, node), "a group").pieces(rows)
+    return Grouping(share, list(node.keys.values()), partial(run_on, node), "a group").morsels(rows)

@@ -15,7 +15,7 @@ from tabular.engine.operators import distinct as in_memory
 from tabular.engine.spill.buffering import joined
 from tabular.engine.spill.external_groups import Grouping
 from tabular.engine.spill.external_sort import in_first_order, with_positions
-from tabular.formats.protocol import Piece, given_piece, run_pieces
+from tabular.formats.protocol import Morsel, given_morsel, run_morsels
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tabular.engine.spill.spilling_executor import SpillingExecutor
 
 
-def distinct(executor: SpillingExecutor, node: nodes.Distinct) -> Batch | Iterator[Piece]:
+def distinct(executor: SpillingExecutor, node: nodes.Distinct) -> Batch | Iterator[Morsel]:
     shrink = partial(in_memory.first_and_last, keys=node.keys)
     share, rows = executor.gather(node.input, shrink)
     if isinstance(rows, Batch):
@@ -31,13 +31,13 @@ def distinct(executor: SpillingExecutor, node: nodes.Distinct) -> Batch | Iterat
     keys, work = list(node.refs(node.keys).values()), partial(in_memory.distinct, node=node)
     grouping = Grouping(share, keys, work, "a row", shrink)
     if node in executor.unordered:
-        return grouping.pieces(rows)
+        return grouping.morsels(rows)
     position = unused_name("position", node.schema)
-    pieces = grouping.pieces(with_positions(rows, position))
-    return in_first_order(executor.budget, pieces, position)
+    morsels = grouping.morsels(with_positions(rows, position))
+    return in_first_order(executor.budget, morsels, position)
 
 
-def sample(executor: SpillingExecutor, node: nodes.Sample) -> Batch | Iterator[Piece]:
+def sample(executor: SpillingExecutor, node: nodes.Sample) -> Batch | Iterator[Morsel]:
     share, rows = executor.gather(node.input)
     if isinstance(rows, Batch):
         return executor.run(node, rows)
@@ -46,14 +46,14 @@ def sample(executor: SpillingExecutor, node: nodes.Sample) -> Batch | Iterator[P
     places = np.argsort(chosen, kind="stable")
     chosen = chosen[places]
 
-    def picked() -> Iterator[Piece]:
+    def picked() -> Iterator[Morsel]:
         start = 0
         for batch in part.batches():
             low, high = np.searchsorted(chosen, [start, start + len(batch)])
             some = batch.take(chosen[low:high] - start)
             if node.shuffle:
                 some.columns[position] = numbers(places[low:high])
-            yield given_piece(some)
+            yield given_morsel(some)
             start += len(batch)
 
     return in_first_order(executor.budget, picked(), position) if node.shuffle else picked()
@@ -62,7 +62,7 @@ def sample(executor: SpillingExecutor, node: nodes.Sample) -> Batch | Iterator[P
 def tail(executor: SpillingExecutor, node: nodes.Slice) -> Batch:
     """A slice that counts from the end. Earlier rows are dropped as later ones come."""
     held, count = deque([Batch.empty(node.schema)]), 0
-    for batch in run_pieces(executor.stream(node.input)):
+    for batch in run_morsels(executor.stream(node.input)):
         held.append(batch)
         count += len(batch)
         while count - len(held[0]) >= -node.offset:

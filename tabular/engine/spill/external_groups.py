@@ -9,17 +9,17 @@ from itertools import chain
 from tabular.column import Batch
 from tabular.engine.partitioning.by_hash import parts_by_hash
 from tabular.engine.pipeline.expression_executor import evaluate
-from tabular.engine.pipeline.morsels import pieces_of
+from tabular.engine.pipeline.morsels import morsels_of
 from tabular.engine.spill.buffering import Shrink, gather
 from tabular.engine.spill.memory_budget import Share
-from tabular.engine.spill.spilled_partition import Part
-from tabular.formats.protocol import Piece
+from tabular.engine.spill.spilled_partition import SpilledPartition
+from tabular.formats.protocol import Morsel
 from tabular.plan.terms import Term
 
 
 def by_hash(
     share: Share, batches: Iterator[Batch], keys: Sequence[Term], count: int, depth: int
-) -> list[Part]:
+) -> list[SpilledPartition]:
     """The rows in parts. Each `depth` has a hash of its own, which divides a part again."""
     return share.divided(batches, lambda x: parts_by_hash(evaluate(keys, x), count, depth), count)
 
@@ -34,24 +34,24 @@ class Grouping:
     need: str
     shrink: Shrink | None = None
 
-    def pieces(self, batches: Iterator[Batch]) -> Iterator[Piece]:
+    def morsels(self, batches: Iterator[Batch]) -> Iterator[Morsel]:
         """The results, in no particular order."""
         return self.share.while_reading(self._divided(batches, 0))
 
-    def _divided(self, batches: Iterator[Batch], depth: int) -> Iterator[Piece]:
+    def _divided(self, batches: Iterator[Batch], depth: int) -> Iterator[Morsel]:
         parts = by_hash(self.share, batches, self.keys, self.share.part_count, depth)
         rows = sum(part.rows for part in parts)
         return chain.from_iterable(self._of(part, depth, part.rows < rows) for part in parts)
 
-    def _of(self, part: Part, depth: int, can_divide: bool) -> Iterator[Piece]:
+    def _of(self, part: SpilledPartition, depth: int, can_divide: bool) -> Iterator[Morsel]:
         share = self.share
-        if part.weight <= share.piece:
-            return part.pieces(2 * share.piece, self.work)
+        if part.weight <= share.morsel:
+            return part.morsels(2 * share.morsel, self.work)
         if part.weight <= share.load:
-            return pieces_of(self.work(part.read()))
+            return morsels_of(self.work(part.read()))
         rows = gather(part.batches(), share.load, self.shrink)
         if isinstance(rows, Batch):
-            return pieces_of(self.work(rows))
+            return morsels_of(self.work(rows))
         if can_divide:
             return self._divided(rows, depth + 1)
-        return pieces_of(self.work(share.budget.whole(rows, self.need)))
+        return morsels_of(self.work(share.budget.whole(rows, self.need)))

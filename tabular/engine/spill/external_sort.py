@@ -14,11 +14,11 @@ from tabular.column import Batch
 from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators.sort.order_by import sort_batch
 from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range
-from tabular.engine.pipeline.morsels import changed, pieces_of, sliced
+from tabular.engine.pipeline.morsels import changed, morsels_of, sliced
 from tabular.engine.spill.buffering import gather
 from tabular.engine.spill.memory_budget import Budget, Share
-from tabular.engine.spill.spilled_partition import Part
-from tabular.formats.protocol import Piece, run_pieces
+from tabular.engine.spill.spilled_partition import SpilledPartition
+from tabular.formats.protocol import Morsel, run_morsels
 from tabular.plan import nodes
 from tabular.plan.terms import Ref, SortKey, columns_of
 
@@ -28,20 +28,20 @@ if TYPE_CHECKING:
 _SAMPLE_ROWS = 1 << 14
 
 
-def sort(executor: SpillingExecutor, node: nodes.Sort) -> Batch | Iterator[Piece]:
+def sort(executor: SpillingExecutor, node: nodes.Sort) -> Batch | Iterator[Morsel]:
     if node.limit is None:
         share, rows = executor.gather(node.input)
     else:
         best = partial(sort_batch, keys=node.keys, limit=node.limit)
-        pieces = changed(executor.stream(node.input), best)
-        share, rows = executor.gather_pieces(pieces, node.schema, best)
+        morsels = changed(executor.stream(node.input), best)
+        share, rows = executor.gather_morsels(morsels, node.schema, best)
     if isinstance(rows, Batch):
         return executor.run(node, rows)
-    pieces = _on_disk(share, rows, node.keys)
-    return pieces if node.limit is None else sliced(pieces, 0, node.limit)
+    morsels = _on_disk(share, rows, node.keys)
+    return morsels if node.limit is None else sliced(morsels, 0, node.limit)
 
 
-def _on_disk(share: Share, batches: Iterator[Batch], keys: Sequence[SortKey]) -> Iterator[Piece]:
+def _on_disk(share: Share, batches: Iterator[Batch], keys: Sequence[SortKey]) -> Iterator[Morsel]:
     # The first rows stand for all. Where they mislead, a part is too large and is divided again.
     first = [next(batches := share.in_loads(batches))]
     bounds = choose_bounds(_sample(first[0], keys, len(first[0])), keys, share.part_count)
@@ -52,19 +52,19 @@ def _on_disk(share: Share, batches: Iterator[Batch], keys: Sequence[SortKey]) ->
     return share.while_reading(chain.from_iterable(_sorted(share, x, keys) for x in parts))
 
 
-def _sorted(share: Share, part: Part, keys: Sequence[SortKey]) -> Iterator[Piece]:
-    if part.weight <= share.piece:
-        yield from part.pieces(2 * share.piece, partial(sort_batch, keys=keys))
+def _sorted(share: Share, part: SpilledPartition, keys: Sequence[SortKey]) -> Iterator[Morsel]:
+    if part.weight <= share.morsel:
+        yield from part.morsels(2 * share.morsel, partial(sort_batch, keys=keys))
     elif part.weight <= share.load:
-        yield from pieces_of(sort_batch(part.read(), keys))
+        yield from morsels_of(sort_batch(part.read(), keys))
     else:
         sample = Batch.concat([_sample(batch, keys, part.rows) for batch in part.batches()])
-        count = max(min(2 * part.weight // share.piece, share.part_count), 2)
+        count = max(min(2 * part.weight // share.morsel, share.part_count), 2)
         bounds = choose_bounds(sample, keys, count)
         choose = partial(parts_by_range, keys=keys, bounds=bounds, ties_apart=True)
         for k, each in enumerate(share.divided(part.batches(), choose, 2 * len(bounds) + 1)):
             # Rows that tie are in order already, however many there are.
-            yield from each.pieces(share.piece) if k % 2 else _sorted(share, each, keys)
+            yield from each.morsels(share.morsel) if k % 2 else _sorted(share, each, keys)
 
 
 def _sample(batch: Batch, keys: Sequence[SortKey], among: int) -> Batch:
@@ -85,15 +85,15 @@ def by_position(name: str) -> list[SortKey]:
     return [SortKey(Ref(dtypes.int64, name))]
 
 
-def sorted_by_position(budget: Budget, pieces: Iterator[Piece], name: str) -> Iterator[Piece]:
+def sorted_by_position(budget: Budget, morsels: Iterator[Morsel], name: str) -> Iterator[Morsel]:
     share, keys = budget.share(), by_position(name)
-    rows = gather(run_pieces(pieces), share.load)
+    rows = gather(run_morsels(morsels), share.load)
     if not isinstance(rows, Batch):
         return _on_disk(share, rows, keys)
-    return pieces_of(sort_batch(rows, keys)) if len(rows) else iter(())
+    return morsels_of(sort_batch(rows, keys)) if len(rows) else iter(())
 
 
-def in_first_order(budget: Budget, pieces: Iterator[Piece], name: str) -> Iterator[Piece]:
+def in_first_order(budget: Budget, morsels: Iterator[Morsel], name: str) -> Iterator[Morsel]:
     """The rows in the order of a column of positions, and without it."""
-    pieces = sorted_by_position(budget, pieces, name)
-    return changed(pieces, lambda batch: batch.select(x for x in batch.columns if x != name))
+    morsels = sorted_by_position(budget, morsels, name)
+    return changed(morsels, lambda batch: batch.select(x for x in batch.columns if x != name))

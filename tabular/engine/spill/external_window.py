@@ -16,7 +16,7 @@ from tabular.engine.pipeline.morsels import changed
 from tabular.engine.spill.external_groups import Grouping
 from tabular.engine.spill.external_sort import by_position, in_first_order, with_positions
 from tabular.engine.spill.memory_budget import Share
-from tabular.formats.protocol import Piece, given_piece, run_pieces
+from tabular.formats.protocol import Morsel, given_morsel, run_morsels
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.terms import Term, Window, columns_of
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tabular.engine.spill.spilling_executor import SpillingExecutor
 
 
-def add_windows(executor: SpillingExecutor, node: nodes.Windows) -> Batch | Iterator[Piece]:
+def add_windows(executor: SpillingExecutor, node: nodes.Windows) -> Batch | Iterator[Morsel]:
     share, rows = executor.gather(node.input)
     if isinstance(rows, Batch):
         return executor.run(node, rows)
@@ -36,14 +36,14 @@ def add_windows(executor: SpillingExecutor, node: nodes.Windows) -> Batch | Iter
         rows = _over_all_rows(share, rows, unpartitioned)
     position = unused_name("position", node.schema)
     numbered = with_positions(rows, position) if passes else rows
-    pieces: Iterator[Piece] = map(given_piece, numbered)
+    morsels: Iterator[Morsel] = map(given_morsel, numbered)
     for k, (keys, windows) in enumerate(passes.items()):
         work = partial(_over_partitions, windows, position if k else None)
         grouping = Grouping(executor.budget.share(), keys, work, "a window's partition")
-        pieces = grouping.pieces(run_pieces(pieces))
+        morsels = grouping.morsels(run_morsels(morsels))
     if passes and node not in executor.unordered:
-        pieces = in_first_order(executor.budget, pieces, position)
-    return changed(pieces, lambda batch: batch.select(node.schema))
+        morsels = in_first_order(executor.budget, morsels, position)
+    return changed(morsels, lambda batch: batch.select(node.schema))
 
 
 def _over_partitions(windows: Mapping[str, Window], position: str | None, rows: Batch) -> Batch:

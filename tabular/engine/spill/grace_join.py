@@ -13,16 +13,16 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import Batch, FixedColumn, Schema
 from tabular.engine.keys.normalisation import numbers
-from tabular.engine.operators.hash_join.hash_join import Joiner, streams
+from tabular.engine.operators.hash_join.hash_join import HashJoin, streams
 from tabular.engine.pipeline.executor import run_on
-from tabular.engine.pipeline.morsels import changed, pieces_of
+from tabular.engine.pipeline.morsels import changed, morsels_of
 from tabular.engine.spill.buffering import as_batches, weight
 from tabular.engine.spill.deferred_columns import WaitingColumns
 from tabular.engine.spill.external_groups import by_hash
 from tabular.engine.spill.external_sort import in_first_order, sorted_by_position, with_positions
 from tabular.engine.spill.memory_budget import Share
-from tabular.engine.spill.spilled_partition import Part
-from tabular.formats.protocol import Piece
+from tabular.engine.spill.spilled_partition import SpilledPartition
+from tabular.formats.protocol import Morsel
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.optimiser.rewrite import terms_of
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _AFTER_THE_LEFT = 1 << 62
 
 
-def join(executor: SpillingExecutor, node: nodes.Binary, whole: bool) -> Batch | Iterator[Piece]:
+def join(executor: SpillingExecutor, node: nodes.Binary, whole: bool) -> Batch | Iterator[Morsel]:
     budget = executor.budget
     share, right = executor.gather(node.right)
     if not node.right_keys:
@@ -60,21 +60,21 @@ def join(executor: SpillingExecutor, node: nodes.Binary, whole: bool) -> Batch |
     if left is None:
         share, left = executor.gather(node.left)
     if not in_order:
-        return share.while_reading(_Joining(share, node).pieces(as_batches(left), rights, 0))
+        return share.while_reading(_Joining(share, node).morsels(as_batches(left), rights, 0))
     if isinstance(node, nodes.Join) and not _is_full(node) and _has_left_payload(node):
         return _by_keys_alone(share, node, as_batches(left), rights, position)
     joining = _Joining(share, _carrying(node, position, lone))
-    pieces = joining.pieces(with_positions(as_batches(left), position), rights, 0)
+    morsels = joining.morsels(with_positions(as_batches(left), position), rights, 0)
     if _is_full(node):
-        pieces = changed(pieces, partial(_with_lone_rows_last, position, lone))
-    return in_first_order(budget, share.while_reading(pieces), position)
+        morsels = changed(morsels, partial(_with_lone_rows_last, position, lone))
+    return in_first_order(budget, share.while_reading(morsels), position)
 
 
 def _streamed(
     executor: SpillingExecutor, node: nodes.Join, right: Batch, whole: bool
-) -> Iterator[Piece]:
+) -> Iterator[Morsel]:
     with executor.timing(node):
-        joiner = Joiner(node, right)
+        joiner = HashJoin(node, right)
     held = 2 * weight(right)  # with its index
     with executor.budget.lending(held):
         left = executor.stream(node.left, whole)
@@ -91,8 +91,12 @@ def _has_left_payload(node: nodes.Join) -> bool:
 
 
 def _by_keys_alone(
-    share: Share, node: nodes.Join, left: Iterator[Batch], rights: list[Part], position: str
-) -> Iterator[Piece]:
+    share: Share,
+    node: nodes.Join,
+    left: Iterator[Batch],
+    rights: list[SpilledPartition],
+    position: str,
+) -> Iterator[Morsel]:
     """A join in the left order, which divides and sorts only the left columns that it reads."""
     read = _left_columns_read(node)
     waiting = WaitingColumns(share, [name for name in node.schema if name in node.left.schema])
@@ -100,9 +104,9 @@ def _by_keys_alone(
     keep = *(name for name in node.schema if name not in node.left.schema), position
     narrow = replace(node, left=nodes.Source(Batch.empty(schema), schema), keep=keep)
     keys = with_positions(waiting.taken_from(left, read), position)
-    pieces = share.while_reading(_Joining(share, narrow).pieces(keys, rights, 0))
-    pieces = waiting.given_back(sorted_by_position(share.budget, pieces, position), position)
-    return changed(pieces, lambda batch: batch.select(node.schema))
+    morsels = share.while_reading(_Joining(share, narrow).morsels(keys, rights, 0))
+    morsels = waiting.given_back(sorted_by_position(share.budget, morsels, position), position)
+    return changed(morsels, lambda batch: batch.select(node.schema))
 
 
 def _is_full(node: nodes.Binary) -> bool:
@@ -132,7 +136,9 @@ def _with_lone_rows_last(position: str, lone: str, rows: Batch) -> Batch:
     return Batch(columns)
 
 
-def _divided(share: Share, node: nodes.Binary, right: Iterator[Batch], depth: int) -> list[Part]:
+def _divided(
+    share: Share, node: nodes.Binary, right: Iterator[Batch], depth: int
+) -> list[SpilledPartition]:
     return by_hash(share, right, node.right_keys, share.part_count, depth)
 
 
@@ -141,14 +147,16 @@ class _Joining:
     share: Share
     node: nodes.Binary
 
-    def pieces(self, left: Iterator[Batch], rights: list[Part], depth: int) -> Iterator[Piece]:
+    def morsels(
+        self, left: Iterator[Batch], rights: list[SpilledPartition], depth: int
+    ) -> Iterator[Morsel]:
         """The joined rows, in no particular order."""
         lefts = by_hash(self.share, left, self.node.left_keys, len(rights), depth)
         pairs = list(zip(lefts, rights, strict=True))
         total = sum(self._held(*pair) for pair in pairs)
         return chain.from_iterable(self._of(*x, depth, self._held(*x) < total) for x in pairs)
 
-    def _held(self, left: Part, right: Part) -> int:
+    def _held(self, left: SpilledPartition, right: SpilledPartition) -> int:
         """The weight of what must be in memory together."""
         return right.weight + (0 if self._streams else left.weight)
 
@@ -156,21 +164,23 @@ class _Joining:
     def _streams(self) -> bool:
         return isinstance(self.node, nodes.Join) and streams(self.node)
 
-    def _of(self, left: Part, right: Part, depth: int, can_divide: bool) -> Iterator[Piece]:
+    def _of(
+        self, left: SpilledPartition, right: SpilledPartition, depth: int, can_divide: bool
+    ) -> Iterator[Morsel]:
         share, node = self.share, self.node
         if not left.rows and not _is_full(node):
             return iter(())
-        if left.weight + right.weight <= share.piece:
+        if left.weight + right.weight <= share.morsel:
             return iter([lambda _: run_on(node, *map(self._whole, (left, right), node.inputs))])
         if self._held(left, right) > share.load and can_divide:
-            return self.pieces(
+            return self.morsels(
                 left.batches(), _divided(share, node, right.batches(), depth + 1), depth + 1
             )
         if isinstance(node, nodes.Join) and self._streams:
-            return left.pieces(share.piece, Joiner(node, self._whole(right, node.right)))
-        return pieces_of(run_on(node, *map(self._whole, (left, right), node.inputs)))
+            return left.morsels(share.morsel, HashJoin(node, self._whole(right, node.right)))
+        return morsels_of(run_on(node, *map(self._whole, (left, right), node.inputs)))
 
-    def _whole(self, part: Part, side: nodes.Plan) -> Batch:
+    def _whole(self, part: SpilledPartition, side: nodes.Plan) -> Batch:
         if part.weight > self.share.load:
             return self.share.budget.whole(part.batches(), "a join with many rows of one key")
         return part.read() if part.rows else Batch.empty(side.schema)

@@ -14,17 +14,17 @@ from tabular.devices.pool import thread_count
 from tabular.engine.partitioning.scatter_rows import in_order_of_parts
 from tabular.engine.spill.buffering import Rows, cut, in_loads, joined, weight
 from tabular.engine.spill.spill_files import SpillFile
-from tabular.engine.spill.spilled_partition import Part
+from tabular.engine.spill.spilled_partition import SpilledPartition
 from tabular.errors import TabularWarning
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Piece
+from tabular.formats.protocol import Morsel
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 
 # Each chunk costs some Python, which a smaller one would not repay.
 _CHUNK_BYTES = 3 << 17
 _MOST_PARTS = 256
-_LARGEST_PIECE_BYTES = 1 << 26
+_LARGEST_MORSEL_BYTES = 1 << 26
 
 
 class Budget:
@@ -40,12 +40,12 @@ class Budget:
         # Work takes its input twice while that is put together, then its keys and its output.
         return Share(self, max(room // 4, thresholds.spill_least_buffer_bytes))
 
-    def holding(self, nbytes: int, pieces: Iterator[Piece]) -> Iterator[Piece]:
-        """The same pieces, with so much memory set aside from now until the last is taken."""
+    def holding(self, nbytes: int, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
+        """The same morsels, with so much memory set aside from now until the last is taken."""
         self._held.append(nbytes)
 
-        def released() -> Iterator[Piece]:
-            yield from pieces
+        def released() -> Iterator[Morsel]:
+            yield from morsels
             self._held.remove(nbytes)
 
         return released()
@@ -97,9 +97,9 @@ class Share(NamedTuple):
     load: int
 
     @property
-    def piece(self) -> int:
+    def morsel(self) -> int:
         """The weight of the rows that one thread may work on while the others do the same."""
-        return min(2 * self.load // min(5 * thread_count(), 64), _LARGEST_PIECE_BYTES)
+        return min(2 * self.load // min(5 * thread_count(), 64), _LARGEST_MORSEL_BYTES)
 
     @property
     def part_count(self) -> int:
@@ -107,10 +107,10 @@ class Share(NamedTuple):
 
     def divided(
         self, batches: Iterator[Batch], choose: Callable[[Batch], Array], count: int
-    ) -> list[Part]:
+    ) -> list[SpilledPartition]:
         """Write each row to the part, of `count`, that is chosen for it."""
         file = self.budget.new_file()
-        parts = [Part(file, self.piece // 4) for _ in range(count)]
+        parts = [SpilledPartition(file, self.morsel // 4) for _ in range(count)]
 
         def write(load: Batch) -> None:
             arranged, spans = in_order_of_parts(load, choose(load), count)
@@ -126,12 +126,12 @@ class Share(NamedTuple):
         # Larger loads than this gain nothing, and miss the cache more.
         return in_loads(batches, min(self.load, 2 * _MOST_PARTS * _CHUNK_BYTES))
 
-    def written(self, batches: Iterator[Batch]) -> Part:
-        part = Part(self.budget.new_file(), self.piece)
-        for batch in cut(batches, self.piece):
+    def written(self, batches: Iterator[Batch]) -> SpilledPartition:
+        part = SpilledPartition(self.budget.new_file(), self.morsel)
+        for batch in cut(batches, self.morsel):
             part.append(batch)
         return part
 
-    def while_reading(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
-        """The pieces of a spilled operator, which need memory of their own as they run."""
-        return self.budget.holding(2 * self.load, pieces)
+    def while_reading(self, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
+        """The morsels of a spilled operator, which need memory of their own as they run."""
+        return self.budget.holding(2 * self.load, morsels)

@@ -75,7 +75,7 @@ class _Lane:
             self._file.close()
 
 
-class Chunk(NamedTuple):
+class SpilledBatch(NamedTuple):
     """Where a batch lies."""
 
     lane: _Lane
@@ -94,21 +94,21 @@ class SpillFile:
             self._idle.put(lane)
         self.close = weakref.finalize(self, _close_all, lanes)
 
-    def write(self, batch: Batch, spans: Sequence[tuple[int, int]]) -> list[Chunk]:
+    def write(self, batch: Batch, spans: Sequence[tuple[int, int]]) -> list[SpilledBatch]:
         """A chunk for each span of rows."""
         from tabular.engine.partitioning.ipc import Sendable
 
         rows = Sendable(batch, len(spans))
         return parallel_map(lambda span: self._write(rows.stream(*span), span[1] - span[0]), spans)
 
-    def _write(self, stream: Any, rows: int) -> Chunk:
+    def _write(self, stream: Any, rows: int) -> SpilledBatch:
         lane = self._idle.get()
         try:
-            return Chunk(lane, lane.append(stream), len(stream), rows)
+            return SpilledBatch(lane, lane.append(stream), len(stream), rows)
         finally:
             self._idle.put(lane)
 
-    def read(self, chunks: Sequence[Chunk]) -> Batch:
+    def read(self, chunks: Sequence[SpilledBatch]) -> Batch:
         from tabular.engine.partitioning.ipc import from_ipc
 
         # One block for all, which the pool can use again. Streams are whole numbers of words.

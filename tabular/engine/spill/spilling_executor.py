@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from tabular.column import Batch, Schema
 from tabular.engine.physical.properties import unordered_nodes
 from tabular.engine.pipeline.executor import Executor, run_on
-from tabular.engine.pipeline.morsels import pieces_of, sliced
+from tabular.engine.pipeline.morsels import morsels_of, sliced
 from tabular.engine.spill import (
     external_aggregate,
     external_distinct,
@@ -20,8 +20,8 @@ from tabular.engine.spill import (
 )
 from tabular.engine.spill.buffering import Rows, Shrink, gather, weight
 from tabular.engine.spill.memory_budget import Budget, Share
-from tabular.engine.spill.spilled_partition import Part
-from tabular.formats.protocol import Piece, run_pieces
+from tabular.engine.spill.spilled_partition import SpilledPartition
+from tabular.formats.protocol import Morsel, run_morsels
 from tabular.plan import nodes
 
 
@@ -32,13 +32,13 @@ class SpillingExecutor(Executor):
         super().__init__(measures)
         self.budget = Budget(limit)
         self.unordered = unordered_nodes(root)
-        self._kept: dict[nodes.Plan, Batch | Part] = {}
+        self._kept: dict[nodes.Plan, Batch | SpilledPartition] = {}
 
     def close(self) -> None:
         self.budget.close()
 
-    def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Piece]:
-        result: Batch | Iterator[Piece]
+    def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Morsel]:
+        result: Batch | Iterator[Morsel]
         match plan:
             case nodes.Sort():
                 result = external_sort.sort(self, plan)
@@ -64,33 +64,33 @@ class SpillingExecutor(Executor):
             case _:
                 return super()._stream(plan, whole)
         if isinstance(result, Batch):
-            pieces = pieces_of(self._counted(plan, result), whole)
-            return self.budget.holding(weight(result), pieces)
+            morsels = morsels_of(self._counted(plan, result), whole)
+            return self.budget.holding(weight(result), morsels)
         return self._each_measured(plan, result)
 
     def gather(self, plan: nodes.Plan, shrink: Shrink | None = None) -> tuple[Share, Rows]:
         """An operator's share of the memory that its input leaves, and that input's rows."""
         if isinstance(plan, nodes.Source) and weight(plan.batch) <= self.budget.share().load:
             return self.budget.share(), self._counted(plan, plan.batch)
-        return self.gather_pieces(self.stream(plan), plan.schema, shrink)
+        return self.gather_morsels(self.stream(plan), plan.schema, shrink)
 
-    def gather_pieces(
-        self, pieces: Iterator[Piece], schema: Schema, shrink: Shrink | None = None
+    def gather_morsels(
+        self, morsels: Iterator[Morsel], schema: Schema, shrink: Shrink | None = None
     ) -> tuple[Share, Rows]:
         share = self.budget.share()
-        return share, gather(run_pieces(pieces), share.load, shrink, Batch.empty(schema))
+        return share, gather(run_morsels(morsels), share.load, shrink, Batch.empty(schema))
 
     def run(self, node: nodes.Plan, *inputs: Batch) -> Batch:
         """A node's result for inputs in memory."""
         with self.timing(node):
             return run_on(node, *inputs)
 
-    def _again(self, node: nodes.Shared, whole: bool) -> Iterator[Piece]:
+    def _again(self, node: nodes.Shared, whole: bool) -> Iterator[Morsel]:
         if node not in self._kept:
             share, rows = self.gather(node.input)
             if isinstance(rows, Batch):
                 self.budget.hold(weight(self._counted(node, rows)))
             self._kept[node] = rows if isinstance(rows, Batch) else share.written(rows)
         if isinstance(kept := self._kept[node], Batch):
-            return pieces_of(kept, whole)
-        return kept.pieces(self.budget.share().piece)
+            return morsels_of(kept, whole)
+        return kept.morsels(self.budget.share().morsel)

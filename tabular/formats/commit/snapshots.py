@@ -9,12 +9,12 @@ from fnmatch import fnmatchcase
 from tabular.formats.commit.journal import Journal, is_shard, journal_name, read_journal
 from tabular.formats.storage.file import AccessError
 from tabular.formats.storage.folders import Folder, LocalFolder
-from tabular.formats.storage.listing import Entry
+from tabular.formats.storage.listing import ListedFile
 
 _MOST_LISTINGS = 8
 
 
-def settled(listing: Callable[[], list[list[Entry]]]) -> list[list[Entry]]:
+def settled(listing: Callable[[], list[list[ListedFile]]]) -> list[list[ListedFile]]:
     """Each source's published files. A listing takes time, so shards must be seen twice alike."""
     seen = None
     for _ in range(_MOST_LISTINGS):
@@ -29,8 +29,8 @@ def settled(listing: Callable[[], list[list[Entry]]]) -> list[list[Entry]]:
 
 
 def _published(
-    entries: Sequence[Entry], journals: dict[tuple[Folder, str], Journal | None]
-) -> Iterator[Entry]:
+    entries: Sequence[ListedFile], journals: dict[tuple[Folder, str], Journal | None]
+) -> Iterator[ListedFile]:
     """The entries, with the earlier files in place of those that a writer is still replacing."""
     done = set()
     for entry in entries:
@@ -56,7 +56,7 @@ def unfinished(name: str) -> AccessError:
     return AccessError(name, "the write that makes this has not finished, or was killed")
 
 
-def _copy(neighbour: Entry, journal: Journal, old: str) -> Entry:
+def _copy(neighbour: ListedFile, journal: Journal, old: str) -> ListedFile:
     name, key = neighbour.name.removesuffix(neighbour.key) + old, f"{journal.copies}/{old}"
     with neighbour.folder.reading(name):
         file = neighbour.folder.file(key, name)

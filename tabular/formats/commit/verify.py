@@ -14,7 +14,7 @@ from tabular.column.to_python import to_python
 from tabular.errors import FormatError
 from tabular.formats.commit.output import Output
 from tabular.formats.commit.write_rows import Rations
-from tabular.formats.protocol import ReadOptions, Request, run_pieces
+from tabular.formats.protocol import ReadOptions, Request, run_morsels
 from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.open_inputs import Opened
 from tabular.formats.storage.file import File
@@ -76,7 +76,9 @@ def _read_back(paths: Sequence[Path], schema: Schema, output: Output) -> Iterato
             opened = [Opened(Input(str(path)), File(path), output.format)]
             present = {*Dataset(opened, options).names}
             kinds = {name: kind for name, kind in schema.items() if name in present}
-            yield from run_pieces(Dataset(opened, replace(options, schema=kinds)).pieces(Request()))
+            yield from run_morsels(
+                Dataset(opened, replace(options, schema=kinds)).morsels(Request())
+            )
 
 
 def _compare(name: str, expected: Column, found: Column | None, row: int, output: Output) -> None:

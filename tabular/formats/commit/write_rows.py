@@ -16,13 +16,13 @@ from tabular.formats.commit.output import Output
 from tabular.formats.commit.targets import Stream, Target
 from tabular.formats.protocol import (
     Format,
-    Piece,
+    Morsel,
     ReadOptions,
     Request,
     WriteOptions,
-    given_piece,
-    map_pieces,
-    run_pieces,
+    given_morsel,
+    map_morsels,
+    run_morsels,
 )
 from tabular.formats.rejects import Rejects
 from tabular.formats.scan.open_inputs import open_inputs
@@ -33,8 +33,8 @@ from tabular.formats.storage.sources import find_inputs
 _MOST_SHARDS = 99_999
 
 
-def write_pieces(
-    pieces: Iterator[Piece],
+def write_morsels(
+    morsels: Iterator[Morsel],
     schema: Schema,
     target: Target,
     *,
@@ -51,11 +51,11 @@ def write_pieces(
     `sources` is ever replaced. Gives the number of rows.
     """
     output = Output(target, format, key, lossy, settings)
-    return write_output(pieces, schema, output, shards=shards, sources=sources)
+    return write_output(morsels, schema, output, shards=shards, sources=sources)
 
 
 def write_output(
-    pieces: Iterator[Piece],
+    morsels: Iterator[Morsel],
     schema: Schema,
     output: Output,
     *,
@@ -64,16 +64,16 @@ def write_output(
     row_count: int | None = None,
     before_publishing: Callable[[Sequence[Path]], None] | None = None,
 ) -> int:
-    """As `write_pieces`. `before_publishing` sees the finished files, and may raise to stop them.
+    """As `write_morsels`. `before_publishing` sees the finished files, and may raise to stop them.
 
     Without a `row_count`, the rows for shards pass through a temporary file to be counted.
     """
     with output.staging(checked_names(output, shards, sources)) as paths:
         if shards is None:
             sent = None if before_publishing else _sender(output, paths[0])
-            rows = write_file(pieces, schema, paths[0], output.format, output.options, sent)
+            rows = write_file(morsels, schema, paths[0], output.format, output.options, sent)
         else:
-            rows = _write_shards(pieces, schema, paths, output, row_count)
+            rows = _write_shards(morsels, schema, paths, output, row_count)
         if before_publishing:
             before_publishing(paths)
     return rows
@@ -123,7 +123,7 @@ def _sender(output: Output, path: Path) -> Callable[[], None] | None:
 
 
 def write_file(
-    pieces: Iterable[Piece],
+    morsels: Iterable[Morsel],
     schema: Schema,
     path: Path,
     format: Format,
@@ -139,7 +139,7 @@ def write_file(
         return [writer.encode(batch)] if len(batch) else []
 
     try:
-        encodings = map_pieces(encode, pieces)
+        encodings = map_morsels(encode, morsels)
         with closing(encodings):
             for encoded in filter(None, encodings):
                 writer.write(encoded.pop())
@@ -166,28 +166,32 @@ def _shard_names(output: Output, count: int) -> list[str]:
 
 
 def _write_shards(
-    pieces: Iterator[Piece], schema: Schema, paths: Sequence[Path], output: Output, rows: int | None
+    morsels: Iterator[Morsel],
+    schema: Schema,
+    paths: Sequence[Path],
+    output: Output,
+    rows: int | None,
 ) -> int:
     with ExitStack() as cleanup:
         if rows is None:
             cleanup.callback((counted := paths[0].with_name(".rows")).unlink, missing_ok=True)
-            pieces, rows = _through_file(pieces, schema, counted)
-        batches = Rations(cleanup.enter_context(closing(run_pieces(pieces))))
+            morsels, rows = _through_file(morsels, schema, counted)
+        batches = Rations(cleanup.enter_context(closing(run_morsels(morsels))))
         written, shares = 0, [*shard_lengths(rows, len(paths))[:-1], None]
         for path, share in zip(paths, shares, strict=True):
-            own = map(given_piece, batches.take(share))
+            own = map(given_morsel, batches.take(share))
             written += write_file(own, schema, path, output.format, output.options)
     return written
 
 
 def _through_file(
-    pieces: Iterator[Piece], schema: Schema, path: Path
-) -> tuple[Iterator[Piece], int]:
+    morsels: Iterator[Morsel], schema: Schema, path: Path
+) -> tuple[Iterator[Morsel], int]:
     arrow = registry.get_format("arrow")
-    write_file(pieces, Schema(schema), path, arrow, WriteOptions())
+    write_file(morsels, Schema(schema), path, arrow, WriteOptions())
     assert arrow.open is not None
     [table] = arrow.open([File(path)], ReadOptions())
-    return table.pieces(Request()), table.row_count or 0
+    return table.morsels(Request()), table.row_count or 0
 
 
 class Rations:

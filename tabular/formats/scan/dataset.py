@@ -9,7 +9,7 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Schema
 from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
 from tabular.formats import registry
-from tabular.formats.protocol import Format, Piece, ReadOptions, Request, Table
+from tabular.formats.protocol import Format, Morsel, ReadOptions, Request, Table
 from tabular.formats.rejects import describe
 from tabular.formats.scan.hive_partitions import partition_columns
 from tabular.formats.scan.open_inputs import Opened, options_for
@@ -112,9 +112,9 @@ class Dataset(Table):
                     found.setdefault(name, {})[text] = None
         return {name: "; ".join(list(texts)[:5]) for name, texts in found.items()}
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         for shard in self.shards:
-            yield from self.conformer.pieces(shard, request)
+            yield from self.conformer.morsels(shard, request)
 
     @cached_property
     def conformer(self) -> Conformer:

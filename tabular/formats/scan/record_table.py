@@ -16,7 +16,7 @@ from tabular.caching import cached_property
 from tabular.column import Schema
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError
-from tabular.formats.protocol import Cut, Piece, ReadOptions, Request, Table, Unreadable
+from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, Table, Unreadable
 from tabular.formats.scan.record_scanner import Boundary, RecordScanner, RecordSplit, Scanned
 from tabular.formats.scan.runs import runs_of
 from tabular.formats.storage.file import File
@@ -93,7 +93,7 @@ class RecordFile(ABC, Generic[S]):
     @abstractmethod
     def read_splits(
         self, types: Any, schema: Schema, splits: Iterable[RecordSplit] | None, limit: int | None
-    ) -> Iterator[Piece]:
+    ) -> Iterator[Morsel]:
         """Some columns of some splits, given what `RecordTable.bind` gave."""
 
     @property
@@ -198,20 +198,20 @@ class RecordTable(Table, Generic[F]):
         The splits may be left for it to find, unless the file is larger than `about_bytes`.
         """
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         schema = self.select(request)
         self._reader.file.check_unchanged()
         types, splits = self.bind(request)
         yield from self._reader.read_splits(types, schema, splits, request.limit)
 
-    def cuts(self, request: Request, about_bytes: int | None) -> list[Cut]:
+    def splits(self, request: Request, about_bytes: int | None) -> list[Split]:
         reader, (types, splits) = self._reader, self.bind(request, about_bytes)
         opener = partial(_SplitsTable, self._open_file, reader.export_header(), types, self.schema)
         if splits is None:
-            return [Cut(partial(opener, None), reader.file.size)]
+            return [Split(partial(opener, None), reader.file.size)]
         size = about_bytes if reader.is_splittable else None
         return [
-            Cut(partial(opener, run), sum(x.nbytes for x in run), sum(x.rows for x in run))
+            Split(partial(opener, run), sum(x.nbytes for x in run), sum(x.rows for x in run))
             for run in runs_of(splits, lambda split: split.nbytes, size)
         ]
 
@@ -237,6 +237,6 @@ class _SplitsTable(Table):
     def schema(self) -> Schema:
         return self._schema
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
+    def morsels(self, request: Request) -> Iterator[Morsel]:
         schema = self.select(request)
         return self._reader.read_splits(self._types, schema, self._splits, request.limit)

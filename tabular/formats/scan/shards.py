@@ -11,7 +11,7 @@ from tabular.column.layouts import nulls
 from tabular.column.take import repeat
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, FormatError, SchemaError
-from tabular.formats.protocol import Piece, Request, Table
+from tabular.formats.protocol import Morsel, Request, Table
 from tabular.formats.scan.pruning import rules_out_value
 from tabular.formats.scan.schema_merge import conflict, widened
 from tabular.formats.storage.file import File
@@ -58,14 +58,14 @@ class Conformer:
         limit = request.limit if len(conditions) == len(request.conditions) else None
         return Request(columns, conditions, limit)
 
-    def pieces(self, shard: Shard, request: Request) -> Iterator[Piece]:
+    def morsels(self, shard: Shard, request: Request) -> Iterator[Morsel]:
         wanted = self.wanted(request)
         if own := self.request_for(shard, request):
-            for piece in shard.table.pieces(own):
-                yield partial(self._read_piece, piece, shard, wanted)
+            for morsel in shard.table.morsels(own):
+                yield partial(self._read_morsel, morsel, shard, wanted)
 
-    def _read_piece(self, piece: Piece, shard: Shard, wanted: Schema, space: Workspace) -> Batch:
-        return self.conformed(piece(space), shard, wanted)
+    def _read_morsel(self, morsel: Morsel, shard: Shard, wanted: Schema, space: Workspace) -> Batch:
+        return self.conformed(morsel(space), shard, wanted)
 
     def conformed(self, batch: Batch, shard: Shard, wanted: Schema) -> Batch:
         columns = {}

@@ -25,7 +25,7 @@ _DOCUMENTATION = re.compile(r"(?i)(readme|license)(\.(txt|rst))?$|.*\.md$")
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedFile:
     """The file `key` of a folder. `file` is it as it was listed, if it can be read by position."""
 
     name: str
@@ -41,7 +41,7 @@ class Entry:
     version: str | None = None
 
 
-def list_local(name: str) -> list[Entry]:
+def list_local(name: str) -> list[ListedFile]:
     if not os.path.lexists(name):
         name = os.path.expanduser(name)
     if os.path.isdir(name):
@@ -53,10 +53,10 @@ def list_local(name: str) -> list[Entry]:
     return _found(name, name, _before_wildcards(name), {path: _local(path) for path in paths})
 
 
-def _local(path: str) -> Entry:
+def _local(path: str) -> ListedFile:
     parent, key = os.path.split(path)
     folder = LocalFolder(Path(parent).absolute())
-    return Entry(path, folder, key, folder.file(key, path))
+    return ListedFile(path, folder, key, folder.file(key, path))
 
 
 def _walk(root: str) -> Iterator[str]:
@@ -73,7 +73,7 @@ def _walk(root: str) -> Iterator[str]:
         yield from (os.path.join(folder, name) for name in filter(_holds_data, names))
 
 
-def list_remote(store: Store) -> list[Entry]:
+def list_remote(store: Store) -> list[ListedFile]:
     """A file that is named outright needs permission to read it, and no other."""
     path = store.path
     with store.errors("read"):
@@ -106,7 +106,7 @@ def list_remote(store: Store) -> list[Entry]:
         return _found(store.name, path, _before_wildcards(path) if is_glob else path, files)
 
 
-def _remote_files(store: Store, found: Mapping[str, Mapping[str, Any]]) -> dict[str, Entry]:
+def _remote_files(store: Store, found: Mapping[str, Mapping[str, Any]]) -> dict[str, ListedFile]:
     return {
         name: _remote(store, name, details)
         for name, details in found.items()
@@ -114,13 +114,13 @@ def _remote_files(store: Store, found: Mapping[str, Mapping[str, Any]]) -> dict[
     }
 
 
-def _walk_remote(store: Store, folder: str) -> dict[str, Entry]:
+def _walk_remote(store: Store, folder: str) -> dict[str, ListedFile]:
     found = store.system.find(folder, detail=True)
     wanted = {name: found[name] for name in found if all(map(_holds_data, _steps(folder, name)))}
     return _remote_files(store, wanted)
 
 
-def _glob_remote(store: Store) -> dict[str, Entry]:
+def _glob_remote(store: Store) -> dict[str, ListedFile]:
     path, base = store.path, _before_wildcards(store.path)
     hidden = [step for step in _steps(base, path) if step.startswith(".")]
     listed = {}
@@ -144,11 +144,11 @@ def _is_shown(name: str, patterns: Iterable[str]) -> bool:
     return not name.startswith(".") or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _remote(store: Store, path: str, details: Mapping[str, Any]) -> Entry:
+def _remote(store: Store, path: str, details: Mapping[str, Any]) -> ListedFile:
     parent, slash, key = path.rpartition("/")
     folder, name = RemoteFolder(store, parent + slash), shown_url(store.url_of(path))
     file = folder.listed_file(key, name, details)
-    return Entry(name, folder, key, file, version=version_of(details))
+    return ListedFile(name, folder, key, file, version=version_of(details))
 
 
 def _before_wildcards(pattern: str) -> str:
@@ -164,7 +164,7 @@ def _holds_data(name: str) -> bool:
     return not hidden and not _DOCUMENTATION.match(name)
 
 
-def _found(name: str, asked: str, base: str, entries: Mapping[str, Entry]) -> list[Entry]:
+def _found(name: str, asked: str, base: str, entries: Mapping[str, ListedFile]) -> list[ListedFile]:
     is_folder, last = asked == base, os.path.basename(asked)
     found = [
         replace(

@@ -75,7 +75,9 @@ class RemoteFile(File):
         if len(ranges) == 1 and len(views[0][1]) <= _BLOCK_BYTES:
             [(start, stop)] = self._checked(ranges)
             blocks = range(start // _BLOCK_BYTES, (stop - 1) // _BLOCK_BYTES + 1)
-            held = _Held(self, [(k * _BLOCK_BYTES, _block(self._object, k)) for k in blocks])
+            held = _PrefetchedFile(
+                self, [(k * _BLOCK_BYTES, _block(self._object, k)) for k in blocks]
+            )
         else:
             held = self._fetch(self._checked(ranges))
         for offset, view in views:
@@ -91,10 +93,10 @@ class RemoteFile(File):
                 raise self.ends_early(min(max(start, 0), self.size))
         return ranges
 
-    def _fetch(self, ranges: Sequence[Range]) -> _Held:
+    def _fetch(self, ranges: Sequence[Range]) -> _PrefetchedFile:
         requests = list(requests_for(ranges))
         starts = (start for start, _ in requests)
-        return _Held(self, list(zip(starts, self._object.get(requests), strict=True)))
+        return _PrefetchedFile(self, list(zip(starts, self._object.get(requests), strict=True)))
 
 
 def requests_for(ranges: Iterable[Range]) -> Iterator[Range]:
@@ -110,7 +112,7 @@ def requests_for(ranges: Iterable[Range]) -> Iterator[Range]:
             yield offset, min(offset + thresholds.store_request_bytes, stop)
 
 
-class _Held(File):
+class _PrefetchedFile(File):
     """A remote file, with some runs of its bytes in memory."""
 
     def __init__(self, whole: RemoteFile, runs: Sequence[tuple[int, bytes]]) -> None:

@@ -18,7 +18,7 @@ from tabular.formats.scan.detection import HEAD_BYTES, detect_compression
 from tabular.formats.storage.compression import DamagedStreamError, chunks_of, decompress
 from tabular.formats.storage.file import File, changed
 from tabular.formats.storage.folders import RemoteFolder
-from tabular.formats.storage.listing import Entry, list_local, list_remote
+from tabular.formats.storage.listing import ListedFile, list_local, list_remote
 from tabular.formats.storage.spool import Spool
 from tabular.formats.storage.stores import (
     StorageOptions,
@@ -206,7 +206,7 @@ def _stream_of(source: Any, storage_options: StorageOptions) -> Input | None:
     return _WebInput(name, storage_options) if is_web_url(name) else None
 
 
-def _listed(storage_options: StorageOptions, name: str) -> list[Entry]:
+def _listed(storage_options: StorageOptions, name: str) -> list[ListedFile]:
     if is_url(name):
         store = Store(name, storage_options)
         return list_local(store.path) if store.is_local else list_remote(store)
@@ -214,13 +214,13 @@ def _listed(storage_options: StorageOptions, name: str) -> list[Entry]:
         return list_local(name)
 
 
-def _inputs(name: str, entries: list[Entry]) -> list[Input]:
+def _inputs(name: str, entries: list[ListedFile]) -> list[Input]:
     if not entries:
         raise unfinished(shown_url(name) if is_url(name) else name)
     return list(map(_input, entries))
 
 
-def _input(entry: Entry) -> Input:
+def _input(entry: ListedFile) -> Input:
     name, folder, file = entry.name, entry.folder, entry.file
     address = folder.address(entry.key)
     is_remote = is_url(address)

@@ -27,7 +27,7 @@ from tabular.tensors.indexing import take
 from tabular.tensors.layout import Axes, Shape, as_axes, as_axis
 from tabular.tensors.routines import OutOfRange
 from tabular.tensors.tensor import Tensor, contiguous_strides
-from tabular.tensors.trace_cache import Stage
+from tabular.tensors.trace_cache import TraceCache
 from tabular.tensors.tracing import Trace, Traced, convert, recording
 
 TensorFunction = Callable[..., Tensor]
@@ -62,7 +62,7 @@ _ALONG_AN_AXIS: dict[str, TensorFunction] = {
 
 
 def _register(name: str, on_cell: TensorFunction, on_rows: TensorFunction) -> None:
-    stage = Stage(partial(_without_junk, on_rows))
+    stage = TraceCache(partial(_without_junk, on_rows))
 
     def result_type(*kinds: DataType, **options: Any) -> DataType:
         return _result_type(name, on_cell, kinds, options)
@@ -183,7 +183,7 @@ def _choose_elements(*columns: Column, strict: bool) -> Column:
     return FixedColumn(_type_of_cell(values.dtype, values.shape[1:]), values, valid)
 
 
-@Stage
+@TraceCache
 def _select(
     operands: list[tuple[Tensor, Tensor | None]], strict: bool
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:

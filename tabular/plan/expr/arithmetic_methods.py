@@ -19,7 +19,7 @@ def _logic(bitwise: str, left: Term, right: Term) -> Term:
     return calls.apply(bitwise, left, right)
 
 
-class Arithmetic(ExprBase):
+class ArithmeticMethods(ExprBase):
     def _op(self, name: str, *others: Any, label: str | None = None) -> Self:
         return self._derive(label or name, partial(calls.apply, name), *others)
 

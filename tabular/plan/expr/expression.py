@@ -12,7 +12,7 @@ from tabular.errors import SchemaError, suggestion
 from tabular.functions.scalar.arguments import require_choice
 from tabular.plan import calls, coercion
 from tabular.plan.expr.aggregate_methods import Aggregates
-from tabular.plan.expr.arithmetic_methods import Arithmetic
+from tabular.plan.expr.arithmetic_methods import ArithmeticMethods
 from tabular.plan.expr.base import ExprBase, as_expr, bind_each
 from tabular.plan.expr.namespaces.name_namespace import NameNamespace
 from tabular.plan.expr.window_methods import WindowMethods
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _BOUND_TESTS = {"both": (">=", "<="), "left": (">=", "<"), "right": (">", "<="), "none": (">", "<")}
 
 
-class Expr(Arithmetic, Aggregates, WindowMethods):
+class Expr(ArithmeticMethods, Aggregates, WindowMethods):
     """A formula over columns, begun by `tb.col` or `tb.lit`. A frame checks its types.
 
     >>> import tabular as tb

@@ -15,8 +15,8 @@ from tabular.plan.statistics import origin
 from tabular.plan.terms import Call, Const, Term
 
 _BYTES_IN_A_ROW = 100
-_SHARE_PASSING = {"==": 0.05, "or": 0.4}
-_USUAL_SHARE_PASSING = 0.3
+_SELECTIVITY = {"==": 0.05, "or": 0.4}
+_USUAL_SELECTIVITY = 0.3
 
 
 class Runner(Protocol):
@@ -25,7 +25,7 @@ class Runner(Protocol):
     def constant(self, term: Term) -> Const | None:
         """The value of a term that reads no column, unless computing it fails."""
 
-    def share_passing(self, batch: Batch, condition: Term) -> float:
+    def selectivity(self, batch: Batch, condition: Term) -> float:
         """About what share of the rows pass, from a sample."""
 
 
@@ -93,7 +93,7 @@ class Estimates:
                     size / _BYTES_IN_A_ROW if plan.table.row_count is None else plan.table.row_count
                 )
             case nodes.Filter():
-                return self.rows(plan.input) * self._share_passing(plan)
+                return self.rows(plan.input) * self._selectivity(plan)
             case nodes.Aggregate():
                 groups = prod(self.domain(plan.input, key).values for key in plan.keys.values())
                 return min(groups, self.rows(plan.input))
@@ -105,29 +105,29 @@ class Estimates:
                 return self._join_rows(plan)
         return self.rows(plan.inputs[0])
 
-    def _share_passing(self, plan: nodes.Filter) -> float:
+    def _selectivity(self, plan: nodes.Filter) -> float:
         parts = calls.parts_of(plan.condition)
         if isinstance(plan.input, nodes.Source) and not calls.can_fail(plan.condition):
             asked = plan.input, plan.condition
             if asked not in self._shares:
-                self._shares[asked] = self.runner.share_passing(plan.input.batch, plan.condition)
+                self._shares[asked] = self.runner.selectivity(plan.input.batch, plan.condition)
             return self._shares[asked]
         tests = (
             dict(x.options).get("test", x.function) if isinstance(x, Call) else "" for x in parts
         )
-        return prod(_SHARE_PASSING.get(test, _USUAL_SHARE_PASSING) for test in tests)
+        return prod(_SELECTIVITY.get(test, _USUAL_SELECTIVITY) for test in tests)
 
     def _join_rows(self, join: nodes.Join) -> float:
         left = self.rows(join.left)
         matches = self.matches(join)
         if join.condition is not None:
-            matches *= _USUAL_SHARE_PASSING
+            matches *= _USUAL_SELECTIVITY
         if join.kind == "inner":
             return left * matches
         if join.kind == "semi":
             return left * min(matches, 1)
         if join.kind == "anti":
-            return left * max(1 - matches, _USUAL_SHARE_PASSING)
+            return left * max(1 - matches, _USUAL_SELECTIVITY)
         return left if join.kind == "mark" else left * max(matches, 1)
 
 

@@ -16,7 +16,7 @@ from tabular.plan.literals import constant
 from tabular.plan.terms import Reduce, Term
 from tabular.query.binder.placeholders import Unnest
 from tabular.query.errors import QueryError
-from tabular.query.functions.registry import AGGREGATES, SCALARS, WINDOWS, Entry
+from tabular.query.functions.registry import AGGREGATES, SCALARS, WINDOWS, SqlFunction
 from tabular.query.parser.call_syntax import WrittenCall
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def call_scalar(binder: Binder, name: str, arguments: Sequence[exp.Expr]) -> Ter
         raise _unknown(name)
     entry = SCALARS[name]
     if entry.reads_clock:
-        entry = Entry(partial(entry.build, binder.scope.surroundings.statement.began))
+        entry = SqlFunction(partial(entry.build, binder.scope.surroundings.statement.began))
     bind = binder.operand if entry.takes_months else binder.term
     return entry.call(name, *bind_arguments(arguments, bind))
 

@@ -1,7 +1,7 @@
 """What names mean at each place in a query.
 
 Every column in a query's plan has a name of its own, so that joins and subqueries never clash.
-A `Field` ties what the user calls a column to the term that reads it.
+A `Binding` ties what the user calls a column to the term that reads it.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tabular.plan.terms import Ref, Term
 from tabular.query.binder.parameters import Parameters
 
 
-class Field(NamedTuple):
+class Binding(NamedTuple):
     """A `hidden` field, which USING has merged with another, needs its table's name.
 
     The merged field and all that it hides have the same label in `using`.
@@ -38,14 +38,14 @@ class Field(NamedTuple):
 
 class Relation(NamedTuple):
     plan: Plan
-    fields: Sequence[Field]
+    fields: Sequence[Binding]
 
     @property
     def terms(self) -> list[Term]:
         return [each.term for each in self.fields]
 
 
-class Names:
+class NameGenerator:
     """Gives out the names of the plan's columns."""
 
     def __init__(self) -> None:
@@ -79,9 +79,9 @@ class Statement:
     text: str
     tables: Mapping[str, Any]
     parameters: Parameters
-    plan_query: Callable[[exp.Expr, Surroundings], Relation]
+    plan_query: Callable[[exp.Expr, OuterContext], Relation]
     began: datetime = field(default_factory=lambda: datetime.now(UTC))
-    names: Names = field(default_factory=Names)
+    names: NameGenerator = field(default_factory=NameGenerator)
     opened: dict[str, Plan] = field(default_factory=dict)
     #: Where its files are opened and it runs, if not here.
     cluster: ClusterChoice = None
@@ -114,7 +114,7 @@ class Border:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class OuterContext:
     """What a query can see before it has a FROM: the CTEs, and the queries around it."""
 
     statement: Statement
@@ -136,18 +136,18 @@ class Scope:
     In an expression that is one of the `keys` of a GROUP BY, no alias is preferred.
     """
 
-    surroundings: Surroundings
-    fields: Sequence[Field] = ()
-    aliases: Sequence[Field] = ()
-    preferred: Sequence[Field] = ()
+    surroundings: OuterContext
+    fields: Sequence[Binding] = ()
+    aliases: Sequence[Binding] = ()
+    preferred: Sequence[Binding] = ()
     keys: Container[Term] = ()
     windows: Sequence[exp.Window] = ()
 
     @property
-    def names(self) -> Names:
+    def names(self) -> NameGenerator:
         return self.surroundings.statement.names
 
-    def inside(self) -> tuple[Border, Surroundings]:
+    def inside(self) -> tuple[Border, OuterContext]:
         """The surroundings of a subquery at this place."""
         border = Border(self)
         return border, replace(self.surroundings, border=border)
@@ -161,22 +161,22 @@ class Scope:
                 return border.capture(found[0]), found[1]
         raise SchemaError(self._not_found(parts))
 
-    def of_table(self, table: str) -> list[Field]:
+    def of_table(self, table: str) -> list[Binding]:
         tables = spelt_like(table, {each.table for each in self.fields if each.table})
         return [each for each in self.fields if each.table in tables]
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Field]]:
-        index: dict[str, list[Field]] = {}
+    def _by_name(self) -> dict[str, list[Binding]]:
+        index: dict[str, list[Binding]] = {}
         for each in self.fields:
             index.setdefault(each.name.lower(), []).append(each)
         return index
 
-    def alike(self, name: str) -> Sequence[Field]:
+    def alike(self, name: str) -> Sequence[Binding]:
         """The fields with this name in any case."""
         return self._by_name.get(name.lower(), ())
 
-    def column(self, name: str) -> Field | None:
+    def column(self, name: str) -> Binding | None:
         """The field with this name, without a table."""
         return named(name, [x for x in self.alike(name) if not x.hidden])
 
@@ -210,7 +210,7 @@ def spelt_like(name: str, known: Iterable[str]) -> list[str]:
     return [name] if name in alike else alike
 
 
-def named(name: str, fields: Sequence[Field]) -> Field | None:
+def named(name: str, fields: Sequence[Binding]) -> Binding | None:
     """The one field that a name means, if any."""
     spellings = spelt_like(name, (each.name for each in fields))
     found = [each for each in fields if each.name in spellings]
@@ -221,7 +221,7 @@ def named(name: str, fields: Sequence[Field]) -> Field | None:
     return found[0] if found else None
 
 
-def distinct_names(fields: Sequence[Field]) -> list[Field]:
+def distinct_names(fields: Sequence[Binding]) -> list[Binding]:
     """The fields with `_1`, `_2` and so on after each repeated name."""
     taken, seen = {each.name for each in fields}, set()
     result = []

@@ -12,15 +12,15 @@ from tabular.errors import SchemaError, suggestion
 from tabular.plan.terms import Term
 from tabular.query.binder.column_names import result_name
 from tabular.query.binder.expressions import Binder, field_of
-from tabular.query.binder.scope import Field, Scope, spelt_like
+from tabular.query.binder.scope import Binding, Scope, spelt_like
 from tabular.query.errors import QueryError, at
 
 
 class Outputs(NamedTuple):
     """The result's columns, and those of them that were given a name with AS."""
 
-    fields: list[Field]
-    aliases: list[Field]
+    fields: list[Binding]
+    aliases: list[Binding]
 
 
 def bind_outputs(select: exp.Expr, scope: Scope) -> Outputs:
@@ -32,7 +32,7 @@ def bind_outputs(select: exp.Expr, scope: Scope) -> Outputs:
     for item in select.expressions:
         with at(item):
             if isinstance(item, exp.Alias):
-                outputs.aliases.append(Field(item.alias, binder.term(item.this)))
+                outputs.aliases.append(Binding(item.alias, binder.term(item.this)))
                 outputs.fields.append(outputs.aliases[-1])
             else:
                 outputs.fields.extend(_unnamed(item, binder))
@@ -41,7 +41,7 @@ def bind_outputs(select: exp.Expr, scope: Scope) -> Outputs:
     return outputs
 
 
-def _unnamed(item: exp.Expr, binder: Binder) -> list[Field]:
+def _unnamed(item: exp.Expr, binder: Binder) -> list[Binding]:
     if isinstance(item, exp.Star):
         if not binder.scope.fields:
             raise SchemaError("* needs a table with columns in FROM")
@@ -57,12 +57,12 @@ def _unnamed(item: exp.Expr, binder: Binder) -> list[Field]:
     term = binder.term(item)
     bare = item.unnest() if isinstance(item, exp.Paren) else item
     if not isinstance(bare, exp.Column):
-        return [Field(result_name(item), term)]
+        return [Binding(result_name(item), term)]
     spellings = (x.name for x in binder.scope.alike(bare.name) if x.term == term)
-    return [Field(next(spellings, bare.name), term)]
+    return [Binding(next(spellings, bare.name), term)]
 
 
-def _star_fields(scope: Scope) -> list[Field]:
+def _star_fields(scope: Scope) -> list[Binding]:
     """A column of USING is listed under each of its tables, and shown at the first that is left."""
     merged = {each.using: each for each in scope.fields if each.using and not each.hidden}
     return [
@@ -72,7 +72,7 @@ def _star_fields(scope: Scope) -> list[Field]:
     ]
 
 
-def _all_of(column: exp.Column, binder: Binder) -> list[Field]:
+def _all_of(column: exp.Column, binder: Binder) -> list[Binding]:
     parts = [part.name for part in column.parts[:-1]]
     if len(parts) == 1 and (fields := binder.scope.of_table(parts[0])):
         return fields
@@ -85,15 +85,15 @@ def _all_of(column: exp.Column, binder: Binder) -> list[Field]:
     return _struct_fields(term)
 
 
-def _struct_fields(term: Term) -> list[Field]:
+def _struct_fields(term: Term) -> list[Binding]:
     if not isinstance(term.type, types.Struct):
         raise SchemaError(f".* needs a table or a struct, not {term.type}")
-    return [Field(name, field_of(term, name)) for name, _ in term.type.fields]
+    return [Binding(name, field_of(term, name)) for name, _ in term.type.fields]
 
 
-def _edited(fields: list[Field], star: exp.Star, binder: Binder) -> list[Field]:
+def _edited(fields: list[Binding], star: exp.Star, binder: Binder) -> list[Binding]:
     """A star's columns after its EXCLUDE, REPLACE and RENAME."""
-    edited: dict[int, Field] = dict(enumerate(fields))
+    edited: dict[int, Binding] = dict(enumerate(fields))
     touched: set[int] = set()
 
     def meant(name: exp.Expr) -> list[int]:
@@ -120,8 +120,8 @@ def _edited(fields: list[Field], star: exp.Star, binder: Binder) -> list[Field]:
                 raise QueryError(f"{clause.upper()} needs AS and a name", item)
             for k in meant(item.args["alias"] if clause == "replace" else item.this):
                 term = binder.term(item.this) if clause == "replace" else fields[k].term
-                edited[k] = Field(item.alias, term)
-    shown: dict[str | int, Field] = {}
+                edited[k] = Binding(item.alias, term)
+    shown: dict[str | int, Binding] = {}
     for k, each in edited.items():
-        shown.setdefault(fields[k].using or k, Field(each.name, each.term))
+        shown.setdefault(fields[k].using or k, Binding(each.name, each.term))
     return list(shown.values())

@@ -22,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., Term])
 
 
 @dataclass(frozen=True)
-class Entry:
+class SqlFunction:
     """`takes_months` lets in an `intervals.Interval`, which nothing else may see.
 
     One that `reads_clock` is given the time at which the statement began, before its arguments.
@@ -47,12 +47,12 @@ class Entry:
         return self.build(*arguments, **named)
 
 
-class Registry(dict[str, Entry]):
+class Registry(dict[str, SqlFunction]):
     def register(self, *names: str, **traits: bool) -> Callable[[F], F]:
         """A decorator that enters a function under these names, which are in lower case."""
 
         def enter(build: F) -> F:
-            self.update(dict.fromkeys(names, Entry(build, **traits)))
+            self.update(dict.fromkeys(names, SqlFunction(build, **traits)))
             return build
 
         return enter

@@ -19,8 +19,8 @@ from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.rewrite import filtered, map_terms, terms_of
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, contains, rewrite, walk
 from tabular.plan.window_terms import window
-from tabular.query.binder.scope import Names
-from tabular.query.planner.join_conditions import Key, Match
+from tabular.query.binder.scope import NameGenerator
+from tabular.query.planner.join_conditions import JoinKey, Match
 
 #: For each outer value, the column that holds it.
 Carried: TypeAlias = dict[Term, Ref]
@@ -29,7 +29,7 @@ Carried: TypeAlias = dict[Term, Ref]
 class Correlation:
     """A subquery's dependence on the rows of `outer`. `arguments` is what each outer value is."""
 
-    def __init__(self, outer: Plan, arguments: Mapping[Term, Term], names: Names) -> None:
+    def __init__(self, outer: Plan, arguments: Mapping[Term, Term], names: NameGenerator) -> None:
         self.outer = outer
         self._arguments = arguments
         self._names = names
@@ -65,7 +65,7 @@ class Correlation:
         keys = {self._names.fresh("$domain"): term for term in self._arguments.values()}
         self._domain = nodes.Shared(nodes.Aggregate(self.outer, keys, {}))
         plan, carried = self._push(plan)
-        return Match(plan, [Key(term, carried[x], True) for x, term in self._arguments.items()])
+        return Match(plan, [JoinKey(term, carried[x], True) for x, term in self._arguments.items()])
 
     @recursive
     def _lift(self, plan: Plan) -> tuple[Plan, list[Term]] | None:
@@ -193,7 +193,7 @@ class Correlation:
         if not isinstance(plan, nodes.Join):
             return plan.with_inputs(left, right), carried
         keys = [
-            Key(rewrite(a, by_left.get), rewrite(b, by_right.get), k in plan.nulls_equal)
+            JoinKey(rewrite(a, by_left.get), rewrite(b, by_right.get), k in plan.nulls_equal)
             for k, (a, b) in enumerate(zip(plan.left_keys, plan.right_keys, strict=True))
         ]
         keys += _same_values(by_left, by_right) if by_left and by_right else []
@@ -223,8 +223,8 @@ def or_empty(column: Term, aggregate: Reduce) -> Term:
     return calls.coalesce(column, constant(0)) if is_count else column
 
 
-def _same_values(left: Carried, right: Carried) -> list[Key]:
-    return [Key(left[outer], right[outer], True) for outer in left]
+def _same_values(left: Carried, right: Carried) -> list[JoinKey]:
+    return [JoinKey(left[outer], right[outer], True) for outer in left]
 
 
 def _map_terms(plan: Plan, change: Callable[[Term], Term]) -> Plan:

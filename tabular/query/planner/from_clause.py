@@ -16,12 +16,12 @@ from tabular.plan.terms import Ref, Term, columns_of, rewrite, walk
 from tabular.query.binder.expressions import Binder, forbid
 from tabular.query.binder.placeholders import Subquery
 from tabular.query.binder.scope import (
+    Binding,
     Border,
-    Field,
-    Names,
+    NameGenerator,
+    OuterContext,
     Relation,
     Scope,
-    Surroundings,
     distinct_names,
 )
 from tabular.query.errors import QueryError, at, unsupported
@@ -37,7 +37,7 @@ _ORDERINGS = ("<", "<=", ">", ">=")
 _KINDS: dict[str, nodes.JoinKind] = {"left": "left", "full": "full", "semi": "semi", "anti": "anti"}
 
 
-def plan_from(select: exp.Select, surroundings: Surroundings) -> Relation:
+def plan_from(select: exp.Select, surroundings: OuterContext) -> Relation:
     joins = select.args.get("joins") or []
     if source := select.args.get("from_"):
         return _plan_list(source.this, joins, surroundings)
@@ -46,7 +46,7 @@ def plan_from(select: exp.Select, surroundings: Surroundings) -> Relation:
     return Relation(ONE_ROW, [])
 
 
-def _plan_list(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: Surroundings) -> Relation:
+def _plan_list(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: OuterContext) -> Relation:
     """A comma binds less tightly than JOIN, though sqlglot gives them as one list."""
     chains: list[tuple[exp.Expr, list[exp.Expr]]] = [(first, [])]
     for join in joins:
@@ -64,7 +64,7 @@ def _plan_list(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: Surroun
     return relation
 
 
-def _plan_chain(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: Surroundings) -> Relation:
+def _plan_chain(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: OuterContext) -> Relation:
     relation = _plan_item(first, surroundings)
     for join in joins:
         with at(join):
@@ -73,7 +73,7 @@ def _plan_chain(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: Surrou
 
 
 @recursive
-def _plan_item(node: exp.Expr, surroundings: Surroundings) -> Relation:
+def _plan_item(node: exp.Expr, surroundings: OuterContext) -> Relation:
     if joins := node.args.get("joins"):
         node.set("joins", None)
         try:
@@ -105,12 +105,12 @@ def aliased(relation: Relation, alias: exp.Expr) -> Relation:
         raise QueryError(f"this names {len(labels)} columns, but there are {len(fields)}", alias)
     labels += [each.name for each in fields[len(labels) :]]
     renamed = [
-        Field(name, each.term, alias.name) for name, each in zip(labels, fields, strict=True)
+        Binding(name, each.term, alias.name) for name, each in zip(labels, fields, strict=True)
     ]
     return Relation(relation.plan, distinct_names(renamed))
 
 
-def _plan_join(left: Relation, join: exp.Expr, surroundings: Surroundings) -> Relation:
+def _plan_join(left: Relation, join: exp.Expr, surroundings: OuterContext) -> Relation:
     method, kind = join.text("method").upper(), _kind(join)
     border, beside = Scope(surroundings, left.fields).inside()
     right = _plan_item(join.this, beside)
@@ -145,8 +145,8 @@ def _kind(join: exp.Expr) -> str:
 
 
 def _shared_columns(
-    left: Relation, right: Relation, join: exp.Expr, surroundings: Surroundings
-) -> list[tuple[Field, Field]]:
+    left: Relation, right: Relation, join: exp.Expr, surroundings: OuterContext
+) -> list[tuple[Binding, Binding]]:
     scopes = Scope(surroundings, left.fields), Scope(surroundings, right.fields)
     names = [name.name for name in join.args.get("using") or ()]
     if not names:
@@ -154,7 +154,7 @@ def _shared_columns(
         if not names:
             raise SchemaError("the two sides of this NATURAL JOIN have no column in common")
 
-    def column(scope: Scope, side: str, name: str) -> Field:
+    def column(scope: Scope, side: str, name: str) -> Binding:
         if found := scope.column(name):
             return found
         hint = suggestion(name, (each.name for each in scope.fields))
@@ -166,8 +166,8 @@ def _shared_columns(
 
 
 def _merged(
-    fields: list[Field], pairs: Sequence[tuple[Field, Field]], kind: str, names: Names
-) -> list[Field]:
+    fields: list[Binding], pairs: Sequence[tuple[Binding, Binding]], kind: str, names: NameGenerator
+) -> list[Binding]:
     """The fields with one column in the place of each left one of these pairs."""
     for left, right in dict(pairs).items():
         term = right.term if kind == "right" else left.term
@@ -176,7 +176,7 @@ def _merged(
         before, fields = fields, []
         for each in before:
             if each == left:
-                fields.append(Field(each.name, term, using=label))
+                fields.append(Binding(each.name, term, using=label))
             if each in (left, right):
                 fields += [] if each.using else [each._replace(hidden=True, using=label)]
             else:

@@ -18,9 +18,9 @@ from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, rewrite, walk
 from tabular.plan.window_terms import window
 from tabular.query.binder.placeholders import Refined
-from tabular.query.binder.scope import Names, Outer
+from tabular.query.binder.scope import NameGenerator, Outer
 from tabular.query.planner.decorrelation import shared
-from tabular.query.planner.join_conditions import Key, Match
+from tabular.query.planner.join_conditions import JoinKey, Match
 from tabular.query.planner.placeholder_lowering import lowered
 
 KeySet: TypeAlias = tuple[Term, ...]
@@ -64,7 +64,7 @@ def _few(sets: Iterator[KeySet]) -> list[KeySet]:
 
 
 def grouped(
-    plan: Plan, sets: Sequence[KeySet], terms: Sequence[Term], names: Names
+    plan: Plan, sets: Sequence[KeySet], terms: Sequence[Term], names: NameGenerator
 ) -> tuple[Plan, list[Term]]:
     """A row for each group, and the terms as they read those rows."""
     keys = list(dict.fromkeys(chain(*sets)))
@@ -136,7 +136,7 @@ def _absent(term: Term, keys: Sequence[Term], chosen: KeySet) -> Term:
 
 
 def _aggregated(
-    plan: Plan, keys: Mapping[str, Term], reduces: Mapping[str, Term], names: Names
+    plan: Plan, keys: Mapping[str, Term], reduces: Mapping[str, Term], names: NameGenerator
 ) -> Plan:
     """Aggregates that need the rows in different orders are computed apart, and joined."""
     by_order: dict[tuple[SortKey, ...], dict[str, Reduce]] = {}
@@ -151,7 +151,9 @@ def _aggregated(
     for order, aggregates in others:
         again = {names.fresh(name): term for name, term in keys.items()}
         right = _in_order(plan, again, aggregates, order, names)
-        pairs = [Key(result.ref(a), right.ref(b), True) for a, b in zip(keys, again, strict=True)]
+        pairs = [
+            JoinKey(result.ref(a), right.ref(b), True) for a, b in zip(keys, again, strict=True)
+        ]
         result = Match(right, pairs).joined(result, "inner")
     return result
 
@@ -161,7 +163,7 @@ def _in_order(
     keys: Mapping[str, Term],
     reduces: Mapping[str, Reduce],
     order: tuple[SortKey, ...],
-    names: Names,
+    names: NameGenerator,
 ) -> Plan:
     def plain(term: Reduce) -> Reduce:
         if not isinstance(term, Refined):

@@ -12,7 +12,7 @@ from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Term, columns_of
 
 
-class Key(NamedTuple):
+class JoinKey(NamedTuple):
     left: Term
     right: Term
     nulls_equal: bool = False
@@ -22,7 +22,7 @@ class Match(NamedTuple):
     """The rows of `right` that go with a row: those with equal keys that meet the conditions."""
 
     right: Plan
-    keys: Sequence[Key] = ()
+    keys: Sequence[JoinKey] = ()
     conditions: Sequence[Term] = ()
 
     def joined(self, left: Plan, kind: nodes.JoinKind, mark: str = "") -> nodes.Join:
@@ -43,7 +43,7 @@ class Match(NamedTuple):
         for condition in conditions:
             if key := _as_key(condition, left, self.right):
                 sides = _guard_key(key.left, left, rest), _guard_key(key.right, self.right, rest)
-                keys.append(Key(*sides, key.nulls_equal))
+                keys.append(JoinKey(*sides, key.nulls_equal))
             else:
                 rest.append(condition)
         return Match(self.right, keys, rest)
@@ -63,7 +63,7 @@ def _guard_key(key: Term, side: Plan, earlier: Sequence[Term]) -> Term:
     return calls.choose(calls.all_of(guards), key, constant(None))
 
 
-def _as_key(condition: Term, left: Plan, right: Plan) -> Key | None:
+def _as_key(condition: Term, left: Plan, right: Plan) -> JoinKey | None:
     nulls_equal = isinstance(condition, Call) and condition.function == "if"
     parts = calls.compared(condition.children[1] if nulls_equal else condition)
     if parts is None or parts[0] != "==" or types.null in (parts[1].type, parts[2].type):
@@ -72,5 +72,5 @@ def _as_key(condition: Term, left: Plan, right: Plan) -> Key | None:
         return None
     for a, b in (parts[1:], parts[:0:-1]):
         if reads_only(a, left) and reads_only(b, right):
-            return Key(*node_builder.join_keys(a, b), nulls_equal)
+            return JoinKey(*node_builder.join_keys(a, b), nulls_equal)
     return None

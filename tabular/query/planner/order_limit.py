@@ -9,7 +9,7 @@ from tabular.plan import nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import SortKey, Term
 from tabular.query.binder.expressions import Binder, forbid, ordered_as, position
-from tabular.query.binder.scope import Relation, Scope, Surroundings, named
+from tabular.query.binder.scope import OuterContext, Relation, Scope, named
 from tabular.query.binder.select_list import Outputs
 from tabular.query.errors import at
 from tabular.query.functions.arguments import constant_of, evaluated
@@ -38,7 +38,7 @@ def result_or_term(node: exp.Expr, outputs: Outputs, binder: Binder) -> Term:
     return binder.term(node)
 
 
-def limited(plan: Plan, query: exp.Expr, surroundings: Surroundings) -> Plan:
+def limited(plan: Plan, query: exp.Expr, surroundings: OuterContext) -> Plan:
     limit, offset = query.args.get("limit"), query.args.get("offset")
     length = None
     if isinstance(limit, exp.Fetch):
@@ -49,7 +49,7 @@ def limited(plan: Plan, query: exp.Expr, surroundings: Surroundings) -> Plan:
     return nodes.Slice(plan, skipped or 0, length) if skipped or length is not None else plan
 
 
-def ordered(relation: Relation, query: exp.Expr, surroundings: Surroundings) -> Relation:
+def ordered(relation: Relation, query: exp.Expr, surroundings: OuterContext) -> Relation:
     """A finished result, such as a union's, after the ORDER BY and LIMIT that follow it."""
     plan = relation.plan
     binder = Binder(Scope(surroundings, relation.fields))
@@ -65,7 +65,7 @@ def _is_all(node: exp.Expr) -> bool:
     return is_bare_star or (isinstance(node, exp.Var) and node.name.upper() == "ALL")
 
 
-def _count(node: exp.Expr, clause: str, surroundings: Surroundings) -> int | None:
+def _count(node: exp.Expr, clause: str, surroundings: OuterContext) -> int | None:
     with at(node):
         term = evaluated(Binder(Scope(surroundings)).term(node), clause)
         if term.value is None:

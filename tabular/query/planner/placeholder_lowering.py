@@ -21,13 +21,13 @@ from tabular.plan.terms import (
     walk,
 )
 from tabular.query.binder.placeholders import Subquery, Unnest
-from tabular.query.binder.scope import Names
+from tabular.query.binder.scope import NameGenerator
 from tabular.query.planner.subqueries import as_filtering_join, attach
 
 _PENDING = (Subquery, Window, Unnest)
 
 
-def lowered(plan: Plan, terms: Sequence[Term], names: Names) -> tuple[Plan, list[Term]]:
+def lowered(plan: Plan, terms: Sequence[Term], names: NameGenerator) -> tuple[Plan, list[Term]]:
     """The plan with a column for each such part, and the terms that read those."""
     terms = [rewrite(term, _guard_subqueries) for term in terms]
     while ready := [part for part in walk(*terms) if _is_ready(part)]:
@@ -44,7 +44,9 @@ def lowered(plan: Plan, terms: Sequence[Term], names: Names) -> tuple[Plan, list
     return plan, terms
 
 
-def with_windows(plan: Plan, terms: Sequence[Term], names: Names) -> tuple[Plan, list[Term]]:
+def with_windows(
+    plan: Plan, terms: Sequence[Term], names: NameGenerator
+) -> tuple[Plan, list[Term]]:
     """As `lowered`, for only the windows and what they need."""
     windows = [part for part in walk(*terms) if isinstance(part, Window)]
     plan, columns = lowered(plan, windows, names)
@@ -52,7 +54,7 @@ def with_windows(plan: Plan, terms: Sequence[Term], names: Names) -> tuple[Plan,
     return plan, [rewrite(term, replacements.get) for term in terms] if windows else list(terms)
 
 
-def where(plan: Plan, condition: Term, names: Names) -> Plan:
+def where(plan: Plan, condition: Term, names: NameGenerator) -> Plan:
     """The rows that meet a condition. Parts go before its subqueries unless they need a guard."""
     parts = calls.parts_of(condition)
     later: list[Term] = []
@@ -68,7 +70,9 @@ def where(plan: Plan, condition: Term, names: Names) -> Plan:
     return plan
 
 
-def exploded(plan: Plan, parts: Sequence[Unnest], names: Names) -> tuple[Plan, dict[Term, Term]]:
+def exploded(
+    plan: Plan, parts: Sequence[Unnest], names: NameGenerator
+) -> tuple[Plan, dict[Term, Term]]:
     """Lists side by side, the shorter padded with nulls."""
     lists = {names.fresh("unnest"): part.items for part in parts}
     widened = nodes.Project(plan, plan.refs() | lists)

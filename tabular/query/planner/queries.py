@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from tabular.devices.stack import recursive
 from tabular.plan import nodes
-from tabular.query.binder.scope import Relation, Surroundings
+from tabular.query.binder.scope import OuterContext, Relation
 from tabular.query.errors import QueryError, at, unsupported
 from tabular.query.parser.allowlist import name_of
 from tabular.query.planner.from_clause import aliased
@@ -19,7 +19,7 @@ from tabular.query.planner.set_operations import plan_set_operation, plan_values
 
 
 @recursive
-def plan_query(node: exp.Expr, surroundings: Surroundings) -> Relation:
+def plan_query(node: exp.Expr, surroundings: OuterContext) -> Relation:
     with at(node):
         if node.args.get("with_"):
             surroundings = _with_ctes(node, surroundings)
@@ -38,7 +38,7 @@ def plan_query(node: exp.Expr, surroundings: Surroundings) -> Relation:
         return ordered(relation, node, surroundings)
 
 
-def _with_ctes(query: exp.Expr, surroundings: Surroundings) -> Surroundings:
+def _with_ctes(query: exp.Expr, surroundings: OuterContext) -> OuterContext:
     clause, defined = query.args["with_"], set()
     uses = Counter(table.name.lower() for table in query.find_all(exp.Table))
     for cte in clause.expressions:

@@ -1,4 +1,4 @@
-"""`range` and `generate_series` as tables, made a piece at a time."""
+"""`range` and `generate_series` as tables, made a morsel at a time."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import Batch, FixedColumn, Schema
 from tabular.errors import SchemaError
-from tabular.formats.protocol import Piece, Request, Table
+from tabular.formats.protocol import Morsel, Request, Table
 from tabular.memory.workspace import Workspace
 
-_PIECE_ROWS = 1 << 17
+_MORSEL_ROWS = 1 << 17
 
 
-class Series(Table):
+class RangeTable(Table):
     """Whole numbers up to a stop, which `generate_series` includes and `range` does not."""
 
     def __init__(self, name: str, bounds: Sequence[int]) -> None:
@@ -35,9 +35,9 @@ class Series(Table):
     def row_count(self) -> int:
         return self._count
 
-    def pieces(self, request: Request) -> Iterator[Piece]:
-        for row in range(0, self._count, _PIECE_ROWS):
-            yield partial(self._rows, row, min(_PIECE_ROWS, self._count - row), request)
+    def morsels(self, request: Request) -> Iterator[Morsel]:
+        for row in range(0, self._count, _MORSEL_ROWS):
+            yield partial(self._rows, row, min(_MORSEL_ROWS, self._count - row), request)
 
     def _rows(self, first: int, count: int, request: Request, workspace: Workspace) -> Batch:
         values = np.arange(count) * self._step + (self._start + first * self._step)

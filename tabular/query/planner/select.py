@@ -13,7 +13,7 @@ from tabular.plan.nodes import Plan
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, Window, contains, walk
 from tabular.query.binder.expressions import Binder, forbid, position
 from tabular.query.binder.placeholders import Unnest
-from tabular.query.binder.scope import Field, Names, Relation, Scope, Surroundings
+from tabular.query.binder.scope import Binding, NameGenerator, OuterContext, Relation, Scope
 from tabular.query.binder.select_list import Outputs, bind_outputs
 from tabular.query.errors import QueryError
 from tabular.query.planner.from_clause import plan_from
@@ -45,7 +45,7 @@ class _Clauses:
         return plan
 
 
-def plan_select(select: exp.Select, surroundings: Surroundings) -> Relation:
+def plan_select(select: exp.Select, surroundings: OuterContext) -> Relation:
     names = surroundings.statement.names
     plan, fields = plan_from(select, surroundings)
     scope = Scope(surroundings, fields, windows=_named_windows(select))
@@ -78,7 +78,7 @@ def plan_select(select: exp.Select, surroundings: Surroundings) -> Relation:
         plan, order = _distinct(plan, clauses, order, labels, names)
     plan = limited(nodes.Sort(plan, tuple(order)) if order else plan, select, surroundings)
     plan, columns = _as_columns(plan, clauses.outputs, labels, names)
-    return Relation(plan, list(map(Field, labels, columns)))
+    return Relation(plan, list(map(Binding, labels, columns)))
 
 
 def _named_windows(select: exp.Select) -> list[exp.Window]:
@@ -138,7 +138,7 @@ def _bind_clauses(
     return _Clauses(terms, having, qualify, [key.term for key in order], distinct_on), order
 
 
-def _not_a_key(column: Ref, select: exp.Select, fields: Sequence[Field]) -> QueryError:
+def _not_a_key(column: Ref, select: exp.Select, fields: Sequence[Binding]) -> QueryError:
     name = next((each.name for each in fields if column in walk(each.term)), column.name)
     clauses = [*select.expressions, *map(select.args.get, ("having", "qualify", "order"))]
     uses = [
@@ -155,7 +155,7 @@ def _not_a_key(column: Ref, select: exp.Select, fields: Sequence[Field]) -> Quer
 
 
 def _distinct(
-    plan: Plan, clauses: _Clauses, order: list[SortKey], labels: Sequence[str], names: Names
+    plan: Plan, clauses: _Clauses, order: list[SortKey], labels: Sequence[str], names: NameGenerator
 ) -> tuple[Plan, list[SortKey]]:
     """Keeps the first row of each key, in the order of the ORDER BY."""
     stems = [*labels, *["$key"] * (len(clauses.terms) - len(labels))]
@@ -169,7 +169,7 @@ def _distinct(
 
 
 def _as_columns(
-    plan: Plan, terms: Sequence[Term], stems: Sequence[str], names: Names
+    plan: Plan, terms: Sequence[Term], stems: Sequence[str], names: NameGenerator
 ) -> tuple[Plan, list[Term]]:
     columns: dict[Term, str] = {}
     for term, stem in zip(terms, stems, strict=True):

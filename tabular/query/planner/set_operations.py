@@ -18,15 +18,15 @@ from tabular.plan.nodes import Plan
 from tabular.plan.terms import Const, Term
 from tabular.plan.window_terms import window
 from tabular.query.binder.expressions import Binder, forbid
-from tabular.query.binder.scope import Field, Names, Relation, Scope, Surroundings
+from tabular.query.binder.scope import Binding, NameGenerator, OuterContext, Relation, Scope
 from tabular.query.errors import QueryError, at, unsupported
 from tabular.query.functions.arguments import ONE_ROW, meeting, name_rows
 from tabular.query.parser.allowlist import CLAUSES_AROUND
-from tabular.query.planner.join_conditions import Key, Match
+from tabular.query.planner.join_conditions import JoinKey, Match
 from tabular.query.planner.placeholder_lowering import lowered
 
 
-def plan_values(node: exp.Values, surroundings: Surroundings) -> Relation:
+def plan_values(node: exp.Values, surroundings: OuterContext) -> Relation:
     binder, names = Binder(Scope(surroundings)), surroundings.statement.names
     rows = []
     for row in node.expressions:
@@ -42,7 +42,7 @@ def plan_values(node: exp.Values, surroundings: Surroundings) -> Relation:
             for k, column in enumerate(zip(*rows, strict=True))
         }
     plan = _of_constants(columns) or _of_terms(columns, names)
-    return Relation(plan, [Field(f"col{k}", plan.ref(name)) for k, name in enumerate(columns)])
+    return Relation(plan, [Binding(f"col{k}", plan.ref(name)) for k, name in enumerate(columns)])
 
 
 def _of_constants(columns: dict[str, list[Term]]) -> Plan | None:
@@ -55,13 +55,13 @@ def _of_constants(columns: dict[str, list[Term]]) -> Plan | None:
     return nodes.Source(batch, batch.schema)
 
 
-def _of_terms(columns: dict[str, list[Term]], names: Names) -> Plan:
+def _of_terms(columns: dict[str, list[Term]], names: NameGenerator) -> Plan:
     rows = (lowered(ONE_ROW, row, names) for row in zip(*columns.values(), strict=True))
     parts = [nodes.Project(plan, dict(zip(columns, row, strict=True))) for plan, row in rows]
     return nodes.Union(tuple(parts)) if len(parts) > 1 else parts[0]
 
 
-def plan_set_operation(node: exp.SetOperation, surroundings: Surroundings) -> Relation:
+def plan_set_operation(node: exp.SetOperation, surroundings: OuterContext) -> Relation:
     names, is_distinct = surroundings.statement.names, node.args.get("distinct")
     if node.args.get("by_name") and not isinstance(node, exp.Union):
         raise unsupported(f"{node.key.upper()} BY NAME", node)
@@ -83,12 +83,12 @@ def plan_set_operation(node: exp.SetOperation, surroundings: Surroundings) -> Re
         if not is_distinct:
             left, right = _numbered(left, names), _numbered(right, names)
         keys = [
-            Key(a, b, True)
+            JoinKey(a, b, True)
             for a, b in zip(left.refs().values(), right.refs().values(), strict=True)
         ]
         plan = Match(right, keys).joined(left, "anti" if isinstance(node, exp.Except) else "semi")
     plan = nodes.Distinct(plan, tuple(columns)) if is_distinct else plan
-    return Relation(plan, list(map(Field, labels, map(plan.ref, columns))))
+    return Relation(plan, list(map(Binding, labels, map(plan.ref, columns))))
 
 
 def _operands(node: exp.SetOperation) -> list[exp.Expr]:
@@ -145,7 +145,7 @@ def _projected(side: Relation, columns: Sequence[str], row: Sequence[Term]) -> P
     return nodes.Project(side.plan, dict(zip(columns, row, strict=True)))
 
 
-def _numbered(plan: Plan, names: Names) -> Plan:
+def _numbered(plan: Plan, names: NameGenerator) -> Plan:
     """Tells equal rows apart, so that each can match at most one of the other side's."""
     number = replace(window("row_number"), partition_by=tuple(plan.refs().values()))
     return nodes.Windows(plan, {names.fresh("$copy"): number})

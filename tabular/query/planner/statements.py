@@ -11,14 +11,14 @@ from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.plan import nodes
 from tabular.query.binder.expressions import Binder
-from tabular.query.binder.scope import Scope, Surroundings, distinct_names
+from tabular.query.binder.scope import OuterContext, Scope, distinct_names
 from tabular.query.errors import at
 from tabular.query.planner.file_tables import our_settings
 from tabular.query.planner.queries import plan_query
 from tabular.query.planner.table_refs import settings_of
 
 
-def plan_statement(tree: exp.Expr, surroundings: Surroundings) -> LazyFrame:
+def plan_statement(tree: exp.Expr, surroundings: OuterContext) -> LazyFrame:
     if isinstance(tree, exp.Show):
         return _text_frame(name=sorted(surroundings.statement.tables))
     if not isinstance(tree, exp.Describe | exp.Copy):
@@ -33,7 +33,7 @@ def plan_statement(tree: exp.Expr, surroundings: Surroundings) -> LazyFrame:
     return _text_frame(column_name=result.columns, column_type=kinds)
 
 
-def _result(query: exp.Expr, surroundings: Surroundings) -> LazyFrame:
+def _result(query: exp.Expr, surroundings: OuterContext) -> LazyFrame:
     plan, fields = plan_query(query, surroundings)
     named = nodes.Project(plan, {x.name: x.term for x in distinct_names(fields)})
     return LazyFrame._of(named, surroundings.statement.cluster)
@@ -43,7 +43,7 @@ def _text_frame(**columns: list[str]) -> LazyFrame:
     return Frame(columns, dict.fromkeys(columns, types.string)).lazy()
 
 
-def _copy(result: LazyFrame, copy: exp.Expr, surroundings: Surroundings) -> LazyFrame:
+def _copy(result: LazyFrame, copy: exp.Expr, surroundings: OuterContext) -> LazyFrame:
     settings = our_settings(settings_of(copy.args["params"], Binder(Scope(surroundings))))
     if spare := settings.keys() & {"self", "target", "plan"}:
         raise SchemaError(f"COPY has no setting {spare.pop()!r}")

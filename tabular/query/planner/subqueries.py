@@ -12,13 +12,13 @@ from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Reduce, Ref, Term, columns_of, contains, rewrite
 from tabular.query.binder.placeholders import Subquery
-from tabular.query.binder.scope import Names
+from tabular.query.binder.scope import NameGenerator
 from tabular.query.functions.conditional import compare
 from tabular.query.planner.decorrelation import Correlation, or_empty, shared
-from tabular.query.planner.join_conditions import Key, Match
+from tabular.query.planner.join_conditions import JoinKey, Match
 
 
-def attach(plan: Plan, subquery: Subquery, names: Names) -> tuple[Plan, Term]:
+def attach(plan: Plan, subquery: Subquery, names: NameGenerator) -> tuple[Plan, Term]:
     """The plan with more columns, and the term that reads the subquery's value from them."""
     correlation = _correlation(plan, subquery, names)
     if subquery.kind == "scalar":
@@ -32,7 +32,7 @@ def attach(plan: Plan, subquery: Subquery, names: Names) -> tuple[Plan, Term]:
     return plan, calls.any_of([marks[0], *unknown])
 
 
-def as_filtering_join(plan: Plan, condition: Term, names: Names) -> Plan | None:
+def as_filtering_join(plan: Plan, condition: Term, names: NameGenerator) -> Plan | None:
     """The rows that meet a condition, if it is only a test of a subquery or its negation."""
     is_negated = False
     while isinstance(condition, Call) and condition.function == "logical_not":
@@ -49,7 +49,7 @@ def as_filtering_join(plan: Plan, condition: Term, names: Names) -> Plan | None:
     return plan
 
 
-def _correlation(plan: Plan, subquery: Subquery, names: Names) -> Correlation:
+def _correlation(plan: Plan, subquery: Subquery, names: NameGenerator) -> Correlation:
     arguments = dict(zip(subquery.outers, subquery.arguments, strict=True))
     return Correlation(plan, arguments, names)
 
@@ -65,7 +65,9 @@ def _unprojected(subquery: Subquery) -> tuple[Plan, list[Term]]:
     return plan, values
 
 
-def _apart(plan: Plan, values: list[Term], outer: Plan, names: Names) -> tuple[Plan, list[Term]]:
+def _apart(
+    plan: Plan, values: list[Term], outer: Plan, names: NameGenerator
+) -> tuple[Plan, list[Term]]:
     """The plan under other names if it has any of the outer one's, as a CTE's or a frame's may."""
     if not any(name in outer.schema for name in plan.schema):
         return plan, values
@@ -78,7 +80,7 @@ def _apart(plan: Plan, values: list[Term], outer: Plan, names: Names) -> tuple[P
 
 
 def _matches(
-    subquery: Subquery, correlation: Correlation, names: Names, needs_unknown: bool
+    subquery: Subquery, correlation: Correlation, names: NameGenerator, needs_unknown: bool
 ) -> list[Match]:
     """The rows that make the test true; then perhaps those that, failing that, make it null."""
     plan, values = _apart(*_unprojected(subquery), correlation.outer, names)
@@ -108,7 +110,12 @@ def _matches(
 
 
 def _independent(
-    subquery: Subquery, plan: Plan, value: Term, outer: Plan, names: Names, needs_unknown: bool
+    subquery: Subquery,
+    plan: Plan,
+    value: Term,
+    outer: Plan,
+    names: NameGenerator,
+    needs_unknown: bool,
 ) -> Iterator[Match]:
     """With one column and no correlation, a summary of the column saves trying every pair."""
     (operand,), test = subquery.operands, subquery.test
@@ -127,7 +134,9 @@ def _independent(
         yield Match(summary, (), [calls.compare(">", rows, constant(0)), is_unknown])
 
 
-def _summary(plan: Plan, terms: list[Term], names: Names) -> tuple[nodes.Aggregate, list[Term]]:
+def _summary(
+    plan: Plan, terms: list[Term], names: NameGenerator
+) -> tuple[nodes.Aggregate, list[Term]]:
     aggregates = {names.fresh(f"${x.function}"): x for x in terms if isinstance(x, Reduce)}
     summary = nodes.Aggregate(plan, {}, aggregates)
     return summary, list(summary.refs().values())
@@ -136,7 +145,9 @@ def _summary(plan: Plan, terms: list[Term], names: Names) -> tuple[nodes.Aggrega
 # One value
 
 
-def _attach_scalar(subquery: Subquery, correlation: Correlation, names: Names) -> tuple[Plan, Term]:
+def _attach_scalar(
+    subquery: Subquery, correlation: Correlation, names: NameGenerator
+) -> tuple[Plan, Term]:
     plan, (value,) = _unprojected(subquery)
     if not (isinstance(plan, nodes.Aggregate) and not plan.keys):
         only = aggregate("item", subquery.values[0])
@@ -152,7 +163,7 @@ def _attach_scalar(subquery: Subquery, correlation: Correlation, names: Names) -
 
 
 def _grouped(
-    plan: nodes.Aggregate, correlation: Correlation, names: Names
+    plan: nodes.Aggregate, correlation: Correlation, names: NameGenerator
 ) -> tuple[Match, dict[Term, Term]] | None:
     """An aggregate correlated only by equalities, as one that is grouped by their inner sides."""
     if correlation.reads_outer(plan.aggregates.values()):
@@ -166,7 +177,7 @@ def _grouped(
     aggregates = {names.fresh(name): each for name, each in plan.aggregates.items()}
     grouped = nodes.Aggregate(match.right, keys, aggregates)
     pairs = zip(match.keys, keys, strict=True)
-    joining = [Key(key.left, grouped.ref(name), key.nulls_equal) for key, name in pairs]
+    joining = [JoinKey(key.left, grouped.ref(name), key.nulls_equal) for key, name in pairs]
     results: dict[Term, Term] = {
         plan.ref(old): or_empty(grouped.ref(new), aggregates[new])
         for old, new in zip(plan.aggregates, aggregates, strict=True)

@@ -16,11 +16,11 @@ from tabular.plan.window_terms import window
 from tabular.query.binder.expressions import QUERIES, Binder, forbid
 from tabular.query.binder.scalar_calls import bind_arguments, unnest
 from tabular.query.binder.scope import (
-    Field,
+    Binding,
+    OuterContext,
     Relation,
     Scope,
     Statement,
-    Surroundings,
     distinct_names,
     spelt_like,
 )
@@ -28,12 +28,12 @@ from tabular.query.errors import QueryError, unsupported
 from tabular.query.functions.arguments import ONE_ROW, constant_of, evaluated
 from tabular.query.planner.file_tables import READERS, open_file
 from tabular.query.planner.placeholder_lowering import lowered
-from tabular.query.planner.range_table import Series
+from tabular.query.planner.range_table import RangeTable
 
 TABLE_FUNCTIONS = (*READERS, "range", "generate_series", "unnest")
 
 
-def plan_table(node: exp.Expr, surroundings: Surroundings) -> Relation:
+def plan_table(node: exp.Expr, surroundings: OuterContext) -> Relation:
     """One item of FROM, before its alias."""
     if isinstance(node, QUERIES):
         relation = surroundings.statement.plan_query(node, surroundings)
@@ -56,7 +56,7 @@ def plan_table(node: exp.Expr, surroundings: Surroundings) -> Relation:
     return _named(node, surroundings)
 
 
-def _named(node: exp.Table, surroundings: Surroundings) -> Relation:
+def _named(node: exp.Table, surroundings: OuterContext) -> Relation:
     statement, name = surroundings.statement, ".".join(part.name for part in node.parts)
     if ctes := spelt_like(name, surroundings.ctes):
         if (cte := surroundings.ctes[ctes[-1]]) is None:
@@ -96,11 +96,11 @@ def _stem(path: str) -> str:
 
 
 def _whole(plan: Plan, table: str, statement: Statement) -> Relation:
-    fields = [Field(name, term, table) for name, term in plan.refs().items()]
+    fields = [Binding(name, term, table) for name, term in plan.refs().items()]
     return statement.names.renamed(Relation(plan, fields))
 
 
-def _called(call: exp.Anonymous, surroundings: Surroundings) -> Relation:
+def _called(call: exp.Anonymous, surroundings: OuterContext) -> Relation:
     name, statement = call.name.lower(), surroundings.statement
     if name not in TABLE_FUNCTIONS:
         raise SchemaError(f"no table function {name!r}{suggestion(name, TABLE_FUNCTIONS)}")
@@ -113,9 +113,9 @@ def _called(call: exp.Anonymous, surroundings: Surroundings) -> Relation:
         raise SchemaError(f"{name} takes no named arguments")
     if name != "unnest":
         bounds = [constant_of(term, int, f"an argument of {name}") for term in arguments]
-        return _whole(nodes.Scan(Series(name, bounds)), name, statement)
+        return _whole(nodes.Scan(RangeTable(name, bounds)), name, statement)
     plan, (items,) = lowered(ONE_ROW, [unnest(arguments)], statement.names)
-    return Relation(plan, [Field("unnest", items, "unnest")])
+    return Relation(plan, [Binding("unnest", items, "unnest")])
 
 
 def _read(name: str, arguments: Sequence[exp.Expr], binder: Binder, statement: Statement) -> Plan:
@@ -150,10 +150,10 @@ def constant_value(node: exp.Expr, binder: Binder) -> Any:
     return evaluated(binder.term(node), "a setting").value
 
 
-def _numbered(relation: Relation, surroundings: Surroundings) -> Relation:
+def _numbered(relation: Relation, surroundings: OuterContext) -> Relation:
     name = surroundings.statement.names.fresh("ordinality")
     plan = nodes.Windows(relation.plan, {name: window("row_number")})
-    number = Field(
+    number = Binding(
         "ordinality", plan.ref(name), relation.fields[0].table if relation.fields else ""
     )
     return Relation(plan, [*relation.fields, number])

@@ -11,7 +11,7 @@ from tabular.column.layouts import nulls
 from tabular.column.nested_parts import complex_as_struct, list_items, struct_fields, tensor_as_list
 from tabular.dtypes import DataType, DType
 from tabular.text.formatting.escaping import binary_text, json_strings
-from tabular.text.formatting.record_text import Field, is_plain_number, join_fields, join_lists
+from tabular.text.formatting.record_text import TextField, is_plain_number, join_fields, join_lists
 from tabular.text.formatting.scalar_text import scalar_text
 
 
@@ -58,7 +58,7 @@ def is_scalar(kind: DataType) -> bool:
 
 
 def json_values(column: Column, lossy: bool) -> Column:
-    """`to_json` for a `Field`: a dictionary may stay one, and plain numbers stay numbers."""
+    """`to_json` for a `TextField`: a dictionary may stay one, and plain numbers stay numbers."""
     match column:
         case FixedColumn() if is_plain_number(column.type):
             return column
@@ -84,20 +84,22 @@ def json_values(column: Column, lossy: bool) -> Column:
 def _json_lists(column: ListColumn, lossy: bool) -> BytesColumn:
     offsets, items = list_items(column)
     if isinstance(column.type, types.List):
-        return join_lists(offsets, [Field(json_values(items, lossy), b",", b"null")], b"[]")
+        return join_lists(offsets, [TextField(json_values(items, lossy), b",", b"null")], b"[]")
     assert isinstance(items, StructColumn)
     keys, values = struct_fields(items).values()
-    names = Field(json_strings(to_text(keys, lossy=lossy)), b":")
-    return join_lists(offsets, [names, Field(json_values(values, lossy), b",", b"null")], b"{}")
+    names = TextField(json_strings(to_text(keys, lossy=lossy)), b":")
+    return join_lists(offsets, [names, TextField(json_values(values, lossy), b",", b"null")], b"{}")
 
 
-def object_fields(values: Mapping[str, Column], after: bytes = b"") -> tuple[bytes, list[Field]]:
+def object_fields(
+    values: Mapping[str, Column], after: bytes = b""
+) -> tuple[bytes, list[TextField]]:
     """What to join, given some `json_values`, for an object in each row and then `after`."""
     keys = (_json_key(name) for name in values)
     joints = [b"," + key if position else key for position, key in enumerate(keys)]
     first, *rest = [*joints, b"}" + after]
     pairs = zip(values.values(), rest, strict=True)
-    return b"{" + first, [Field(column, joint, b"null") for column, joint in pairs]
+    return b"{" + first, [TextField(column, joint, b"null") for column, joint in pairs]
 
 
 def _json_key(name: str) -> bytes:

@@ -28,7 +28,7 @@ _CELL, _STAGED_CELLS = 2 * SHORT, 320
 _UNSTAGED = 255
 
 
-class Field(NamedTuple):
+class TextField(NamedTuple):
     """A column of text or of `is_plain_number`s, what follows each row, and what a null is."""
 
     column: Column
@@ -42,7 +42,7 @@ class _Kind(IntEnum):
     FLOAT = 2
 
 
-class _Source(NamedTuple):
+class _KernelField(NamedTuple):
     """A field as the kernel sees it. An array that it lacks is empty."""
 
     offsets: Array  # or the bits of the numbers
@@ -64,7 +64,7 @@ def is_plain_number(kind: DataType) -> bool:
 
 
 def join_fields(
-    fields: Sequence[Field],
+    fields: Sequence[TextField],
     length: int,
     before: bytes = b"",
     json: bool = False,
@@ -72,7 +72,7 @@ def join_fields(
 ) -> tuple[Array, Array]:
     """The offsets and the bytes of rows that each hold `before` and then the fields."""
     if before:
-        fields = [Field(nulls(types.string, length), null=before), *fields]
+        fields = [TextField(nulls(types.string, length), null=before), *fields]
     fields = [_stageable(field, json) for field in fields]
     literals, table, size = bytearray(SHORT), [], 0
     for column, after, null in fields:
@@ -93,7 +93,7 @@ def join_fields(
     return offsets, data
 
 
-def join_lists(offsets: Array, fields: Sequence[Field], brackets: bytes) -> BytesColumn:
+def join_lists(offsets: Array, fields: Sequence[TextField], brackets: bytes) -> BytesColumn:
     """Each span of rows of the fields, in brackets and without its last byte, which is a comma."""
     item_offsets, text = join_fields(fields, int(offsets[-1]), json=True)
     starts = empty(len(offsets), np.int64)
@@ -102,7 +102,7 @@ def join_lists(offsets: Array, fields: Sequence[Field], brackets: bytes) -> Byte
     return BytesColumn(types.string, starts, data)
 
 
-def _stageable(field: Field, json: bool) -> Field:
+def _stageable(field: TextField, json: bool) -> TextField:
     column, fits = field.column, len(field.after) + len(field.null) <= SHORT
     if isinstance(column, FixedColumn) and not (
         fits and len(column) >= thresholds.format_least_fused_rows
@@ -112,7 +112,7 @@ def _stageable(field: Field, json: bool) -> Field:
 
 
 def _described(column: Column) -> list[int]:
-    """The address and the length of each of a `_Source`'s arrays, and its kind."""
+    """The address and the length of each of a `_KernelField`'s arrays, and its kind."""
     arrays: list[Array | None]
     if isinstance(column, FixedColumn):
         arrays = [column.values.numpy(), None, None]
@@ -186,7 +186,7 @@ def _join_fields(table: Array, stage: _Stage, out: Array, starts: Array) -> None
 
 @kernel
 def _stage_text(
-    source: _Source, stage: _Stage, start: int, stop: int, cell: int, step: int
+    source: _KernelField, stage: _Stage, start: int, stop: int, cell: int, step: int
 ) -> None:
     lanes = load_vector(_LANES, 0, SHORT)
     for row in range(start, stop):
@@ -206,7 +206,7 @@ def _stage_text(
 
 @kernel
 def _stage_numbers(
-    source: _Source, stage: _Stage, start: int, stop: int, cell: int, step: int
+    source: _KernelField, stage: _Stage, start: int, stop: int, cell: int, step: int
 ) -> None:
     assert stage.powers is not None
     after = load_vector(stage.literals, source.after, SHORT)
@@ -228,13 +228,13 @@ def _stage_numbers(
 
 
 @kernel
-def _stage_null(source: _Source, stage: _Stage, cell: int) -> int:
+def _stage_null(source: _KernelField, stage: _Stage, cell: int) -> int:
     store(stage.cells, cell * _CELL, load_vector(stage.literals, source.null, SHORT))
     return source.end - source.null if source.end - source.null <= SHORT else _UNSTAGED
 
 
 @kernel
-def _write_text(out: Array, position: int, source: _Source, literals: Array, row: int) -> int:
+def _write_text(out: Array, position: int, source: _KernelField, literals: Array, row: int) -> int:
     if not _is_valid(source, row):
         return write_bytes(out, position, literals, source.null, source.end)
     position = write_bytes(out, position, source.data, *_span(source, row))
@@ -242,20 +242,20 @@ def _write_text(out: Array, position: int, source: _Source, literals: Array, row
 
 
 @kernel
-def _source(table: Array, number: int) -> _Source:
+def _source(table: Array, number: int) -> _KernelField:
     words = table[number * _TABLE_WIDTH :]
     offsets, data = array_at(words[0], words[1], i64), array_at(words[2], words[3], u8)
     codes, valid = array_at(words[4], words[5], i32), array_at(words[6], words[7], boolean)
-    return _Source(offsets, data, codes, valid, words[8], words[9], words[10], words[11])
+    return _KernelField(offsets, data, codes, valid, words[8], words[9], words[10], words[11])
 
 
 @kernel
-def _is_valid(source: _Source, row: int) -> bool:
+def _is_valid(source: _KernelField, row: int) -> bool:
     return not len(source.valid) or bool(source.valid[row])
 
 
 @kernel
-def _span(source: _Source, row: int) -> tuple[int, int]:
+def _span(source: _KernelField, row: int) -> tuple[int, int]:
     entry = int(source.codes[row]) if len(source.codes) else row
     return source.offsets[entry], source.offsets[entry + 1]
 

@@ -14,7 +14,7 @@ from tabular.jit import Array, Const, Scalar, i64, kernel, u64, u128
 from tabular.jit.language import leading_zeros, local_array, select
 
 
-class Binary(NamedTuple):
+class FloatFormat(NamedTuple):
     """A float format. Only a number with an exponent from `first_tie` to `last_tie` can tie."""
 
     fraction_bits: int
@@ -23,8 +23,8 @@ class Binary(NamedTuple):
     last_tie: int
 
 
-FLOAT64 = Binary(52, 1023, -4, 23)
-FLOAT32 = Binary(23, 127, -17, 10)
+FLOAT64 = FloatFormat(52, 1023, -4, 23)
+FLOAT32 = FloatFormat(23, 127, -17, 10)
 
 _LOWEST_EXPONENT, _HIGHEST_EXPONENT = -342, 308
 # No halfway point between two floats has more significant digits than this.
@@ -50,7 +50,7 @@ _POWERS_OF_FIVE = _powers_of_five()
 
 
 @kernel
-def nearest(significand: Scalar, exponent: int, binary: Const[Binary]) -> Scalar:
+def nearest(significand: Scalar, exponent: int, binary: Const[FloatFormat]) -> Scalar:
     """The bits of the float nearest to `significand * 10**exponent`, ties to even, as a uint64."""
     infinity = u64(2 * binary.bias + 1 << binary.fraction_bits)
     if significand == 0 or exponent < _LOWEST_EXPONENT:
@@ -77,7 +77,7 @@ def nearest(significand: Scalar, exponent: int, binary: Const[Binary]) -> Scalar
 
 @kernel
 def settle_tie(
-    data: Array, start: int, stop: int, exponent: int, below: Scalar, binary: Const[Binary]
+    data: Array, start: int, stop: int, exponent: int, below: Scalar, binary: Const[FloatFormat]
 ) -> Scalar:
     """`below` or the float after it: whichever is nearer to some digits times `10**exponent`.
 

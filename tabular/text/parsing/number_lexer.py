@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tabular.jit import Array, Const, Scalar, f32, f64, i64, i128, kernel, u32, u64, u128
 from tabular.jit.language import bitcast, load, select
-from tabular.text.parsing.float_rounding import FLOAT32, FLOAT64, Binary, nearest, settle_tie
+from tabular.text.parsing.float_rounding import FLOAT32, FLOAT64, FloatFormat, nearest, settle_tie
 
 _POINT = ord(".")
 _ONE_MORE_DIGIT_FITS = 10**18
@@ -193,7 +193,7 @@ def parse_non_finite(data: Array, start: int, stop: int) -> tuple[bool, Scalar]:
 
 @kernel
 def float_bits(
-    data: Array, number: Numeral, binary: Const[Binary], thorough: Const[bool] = True
+    data: Array, number: Numeral, binary: Const[FloatFormat], thorough: Const[bool] = True
 ) -> tuple[bool, Scalar]:
     """`(settled, uint64 bits)` of the float nearest to a numeral, without its sign.
 

@@ -15,8 +15,8 @@ import tabular as tb
 from tabular.devices.pool import using_threads
 from tabular.formats.commit.output import Output
 from tabular.formats.commit.verify import differing_rows
-from tabular.formats.commit.write_rows import write_pieces
-from tabular.formats.protocol import given_piece
+from tabular.formats.commit.write_rows import write_morsels
+from tabular.formats.protocol import given_morsel
 from tests.random_columns import ALL_TYPES, exact_values, random_column
 from tests.thresholds import set_thresholds
 
@@ -32,18 +32,18 @@ def numbers(start, stop):
     return tb.Frame({"x": np.arange(start, stop)})
 
 
-def pieces(count, rows=3):
-    return (given_piece(numbers(k * rows, (k + 1) * rows)._batch) for k in range(count))
+def morsels(count, rows=3):
+    return (given_morsel(numbers(k * rows, (k + 1) * rows)._batch) for k in range(count))
 
 
 def failing(error):
-    def piece(_):
+    def morsel(_):
         raise error
 
-    yield from pieces(6)
+    yield from morsels(6)
     if isinstance(error, KeyboardInterrupt):  # which only the main thread ever gets
         raise error
-    yield piece
+    yield morsel
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.csv.gz", "a.tfrecord"])
@@ -51,11 +51,11 @@ def failing(error):
 def test_a_failure_leaves_the_old_file_and_nothing_else(name, error):
     numbers(7, 8).write(name)
     with pytest.raises(tb.FormatError if isinstance(error, OSError) else type(error)):
-        write_pieces(failing(error), SCHEMA, name)
+        write_morsels(failing(error), SCHEMA, name)
     assert os.listdir() == [name] and tb.read(name).to_dict() == {"x": [7]}
 
 
-def test_pieces_are_written_in_order_and_only_a_few_are_ahead():
+def test_morsels_are_written_in_order_and_only_a_few_are_ahead():
     class Watching(io.BytesIO):
         def write(self, data):
             ahead.append(len(taken) - self.getvalue().count(b"\n"))
@@ -63,8 +63,8 @@ def test_pieces_are_written_in_order_and_only_a_few_are_ahead():
 
     ahead, taken = [], []
     with using_threads(4):
-        counted = (taken.append(piece) or piece for piece in pieces(100, rows=1))
-        write_pieces(counted, SCHEMA, file := Watching(), format="jsonl")
+        counted = (taken.append(morsel) or morsel for morsel in morsels(100, rows=1))
+        write_morsels(counted, SCHEMA, file := Watching(), format="jsonl")
     assert tb.read(file.getvalue()).to_dict() == {"x": list(range(100))}
     assert max(ahead) < 50
 
@@ -131,7 +131,7 @@ def test_bad_targets_are_explained(target, settings, message):
 
 
 def test_shards_hold_equal_runs_in_order():
-    write_pieces(pieces(5, rows=2), SCHEMA, "train.v1.jsonl.gz", shards=4)
+    write_morsels(morsels(5, rows=2), SCHEMA, "train.v1.jsonl.gz", shards=4)
     names = [f"train.v1-0000{k}-of-00004.jsonl.gz" for k in range(4)]
     assert sorted(os.listdir()) == names
     assert [len(tb.read(name)) for name in names] == [3, 3, 2, 2]

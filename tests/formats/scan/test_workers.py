@@ -13,7 +13,7 @@ from tabular.column import Batch
 from tabular.column.to_python import to_python
 from tabular.devices.pool import using_threads
 from tabular.errors import FormatError, SchemaError, TabularError
-from tabular.formats.protocol import Condition, Request, run_pieces
+from tabular.formats.protocol import Condition, Request, run_morsels
 from tabular.formats.read import open_dataset
 from tabular.formats.scan.workers.split_table import rejects_of_part, split_table
 from tabular.formats.storage import spool
@@ -38,7 +38,7 @@ def elsewhere(function, items):
 
 
 @pytest.fixture(params=[None, elsewhere], ids=["typed here", "typed elsewhere"])
-def spread(request):
+def worker_map(request):
     set_thresholds(worker_split_bytes=(150, 150))
     set_thresholds(csv_split_bytes=70, json_split_bytes=70, tfrecord_split_bytes=70)
     return request.param
@@ -53,7 +53,7 @@ def frame(rows=ROWS, start=0):
 def rows_of(tables, request=ALL):
     schema = tables[0].schema
     schema = schema if request.columns is None else schema.select(request.columns)
-    batches = [batch for table in tables for batch in run_pieces(table.pieces(request))]
+    batches = [batch for table in tables for batch in run_morsels(table.morsels(request))]
     assert all(batch.schema == schema for batch in batches)
     whole = Batch.concat([Batch.empty(schema), *batches])
     return schema, len(whole), {name: to_python(column) for name, column in whole.columns.items()}
@@ -76,10 +76,10 @@ def outcome(source, about_bytes=None, request=ALL, **options):
     return rows, dataset.rejects.listed(), sorted({str(warning.message) for warning in caught})
 
 
-def assert_parts_agree(source, spread, sizes=(1, 97), **options):
+def assert_parts_agree(source, worker_map, sizes=(1, 97), **options):
     expected = outcome(source, **options)
     for size in sizes:
-        assert outcome(source, size, spread=spread, **options) == expected
+        assert outcome(source, size, worker_map=worker_map, **options) == expected
     return expected
 
 
@@ -90,41 +90,43 @@ def write_batches(path, table, rows, **options):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "tfrecord", "parquet", "arrow"])
-def test_one_file_is_divided(tmp_path, spread, suffix):
+def test_one_file_is_divided(tmp_path, worker_map, suffix):
     path = tmp_path / f"t.{suffix}"
     if suffix == "arrow":
         write_batches(path, pa.table(frame()), 7)
     else:
         frame().write(path, **({"row_group_size": 7} if suffix == "parquet" else {}))
-    (_, _, values), _, _ = assert_parts_agree(path, spread, [1, 10**6])
+    (_, _, values), _, _ = assert_parts_agree(path, worker_map, [1, 10**6])
     assert values == frame().to_dict()
-    assert len(split_table(open_dataset(path, spread=spread), ALL, 97)) > 3
+    assert len(split_table(open_dataset(path, worker_map=worker_map), ALL, 97)) > 3
     for columns in (), ("text",):
-        assert_parts_agree(path, spread, [200], request=Request(columns))
+        assert_parts_agree(path, worker_map, [200], request=Request(columns))
 
 
 @pytest.mark.parametrize("suffix", ["csv.gz", "jsonl.zst", "tfrecord.gz", "parquet.gz", "h5"])
-def test_a_file_that_cannot_be_divided_is_one_part(tmp_path, spread, suffix):
+def test_a_file_that_cannot_be_divided_is_one_part(tmp_path, worker_map, suffix):
     for k in range(3):
         frame(start=k * ROWS).write(tmp_path / f"{k}.{suffix}")
-    assert assert_parts_agree(tmp_path, spread, [1])[0][1] == 3 * ROWS
-    dataset = open_dataset(tmp_path, spread=spread)
+    assert assert_parts_agree(tmp_path, worker_map, [1])[0][1] == 3 * ROWS
+    dataset = open_dataset(tmp_path, worker_map=worker_map)
     assert [len(split_table(dataset, ALL, size)) for size in (1, 10**6)] == [3, 1]
 
 
 @pytest.mark.parametrize("suffix", ["arrow", "arrows"])
 @pytest.mark.parametrize("compression", [None, "zstd"])
-def test_arrow_batches(tmp_path, spread, suffix, compression):
+def test_arrow_batches(tmp_path, worker_map, suffix, compression):
     path, table = tmp_path / f"t.{suffix}", pa.table({"n": range(20_000)})
     write_batches(path, table, 5000, compression=compression)
-    assert assert_parts_agree(path, spread, [10_000])[0][2] == table.to_pydict()
-    count = len(split_table(open_dataset(path, spread=spread), ALL, 1 if compression else 10_000))
+    assert assert_parts_agree(path, worker_map, [10_000])[0][2] == table.to_pydict()
+    count = len(
+        split_table(open_dataset(path, worker_map=worker_map), ALL, 1 if compression else 10_000)
+    )
     assert count == (16 if not compression else 4 if suffix == "arrow" else 1)
 
 
 @pytest.mark.parametrize("suffix", ["arrow", "arrows"])
 @pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
-def test_a_huge_arrow_batch_is_scanned_in_small_pieces(tmp_path, monkeypatch, suffix, compression):
+def test_a_huge_arrow_batch_is_scanned_in_small_morsels(tmp_path, monkeypatch, suffix, compression):
     set_thresholds(arrow_whole_batch_bytes=5000, arrow_morsel_bytes=2000)
     monkeypatch.setattr(arrow_reading.IpcTable, "_decoded", None)
 
@@ -138,7 +140,7 @@ def test_a_huge_arrow_batch_is_scanned_in_small_pieces(tmp_path, monkeypatch, su
     write_batches(path := tmp_path / f"t.{suffix}", table, 900, compression=compression)
     assert assert_parts_agree(path, None, [1])[0][2] == table.to_pydict()
     assert outcome(path, request=Request(("list",)))[0][2] == {"list": table["list"].to_pylist()}
-    assert max(map(len, run_pieces(open_dataset(path).pieces(ALL)))) < 200
+    assert max(map(len, run_morsels(open_dataset(path).morsels(ALL)))) < 200
     if compression:
         content = path.read_bytes()
         frame_start = content.rindex(b"\x04\x22\x4d\x18" if compression == "lz4" else b"\x28\xb5")
@@ -168,10 +170,10 @@ LATE_SURPRISES = {
 
 
 @pytest.mark.parametrize("content", LATE_SURPRISES.values(), ids=LATE_SURPRISES)
-def test_csv_types_come_from_the_whole_file(tmp_path, spread, content):
+def test_csv_types_come_from_the_whole_file(tmp_path, worker_map, content):
     (path := tmp_path / "t.csv").write_bytes(content)
     set_thresholds(worker_split_bytes=(len(content) // 5 + 1,) * 2)
-    rows, rejects, _ = assert_parts_agree(path, spread, [len(content) // 7 + 1])
+    rows, rejects, _ = assert_parts_agree(path, worker_map, [len(content) // 7 + 1])
     assert rows[2] == tb.read(path).to_dict() and not rejects
 
 
@@ -204,98 +206,100 @@ def damaged(suffix):
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "tfrecord"])
 @pytest.mark.parametrize("schema", [None, {"a": "int32"}])
-def test_bad_records_are_reported_in_their_true_places(tmp_path, spread, suffix, schema):
+def test_bad_records_are_reported_in_their_true_places(tmp_path, worker_map, suffix, schema):
     (path := tmp_path / f"t.{suffix}").write_bytes(damaged(suffix))
-    kind, message = assert_parts_agree(path, spread, [60], schema=schema)
+    kind, message = assert_parts_agree(path, worker_map, [60], schema=schema)
     assert kind is FormatError and any(f"{at}" in message for at in ("line 62", " 26"))
-    _, rejects, _ = assert_parts_agree(path, spread, [60], schema=schema, on_error="skip")
+    _, rejects, _ = assert_parts_agree(path, worker_map, [60], schema=schema, on_error="skip")
     assert len(rejects) == 2
 
 
-def test_a_complete_schema_spares_tfrecord_its_type_pass(tmp_path, spread):
+def test_a_complete_schema_spares_tfrecord_its_type_pass(tmp_path, worker_map):
     set_thresholds(tfrecord_split_bytes=100, tfrecord_sample_records=5)
     payloads = [example({"a": [k], **({"b": [1]} if k == 50 else {})}) for k in range(ROWS)]
     (path := tmp_path / "t.tfrecord").write_bytes(framed(payloads))
-    _, message = assert_parts_agree(path, spread, schema={"a": "int64"})
+    _, message = assert_parts_agree(path, worker_map, schema={"a": "int64"})
     assert "record 51" in message and "taken to be complete" in message
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
-def test_a_value_that_does_not_fit_a_complete_schema(tmp_path, spread, suffix):
+def test_a_value_that_does_not_fit_a_complete_schema(tmp_path, worker_map, suffix):
     tb.Frame({"a": [*range(ROWS), 1000, 1]}).write(path := tmp_path / f"t.{suffix}")
-    kind, message = assert_parts_agree(path, spread, [60], schema={"a": "int8"})
+    kind, message = assert_parts_agree(path, worker_map, [60], schema={"a": "int8"})
     assert kind is FormatError and "1000" in message
-    rows, rejects, _ = assert_parts_agree(path, spread, [60], schema={"a": "int8"}, on_error="skip")
+    rows, rejects, _ = assert_parts_agree(
+        path, worker_map, [60], schema={"a": "int8"}, on_error="skip"
+    )
     assert (rows[1], len(rejects)) == (ROWS + 1, 1)
 
 
-def test_json_warnings_reach_the_caller(tmp_path, spread):
+def test_json_warnings_reach_the_caller(tmp_path, worker_map):
     set_thresholds(json_sample_bytes=20)
     (path := tmp_path / "t.jsonl").write_text('{"a": 1}\n' * ROWS + '{"a": 1, "a": 2, "b": 3}\n')
-    _, _, [repeat] = assert_parts_agree(path, spread, [60])
-    _, _, [again, left_out] = assert_parts_agree(path, spread, [60], schema={"a": "int8"})
+    _, _, [repeat] = assert_parts_agree(path, worker_map, [60])
+    _, _, [again, left_out] = assert_parts_agree(path, worker_map, [60], schema={"a": "int8"})
     assert "line 61" in repeat and again == repeat and "'b' is left out" in left_out
 
 
-def test_tfrecord_payloads_that_hold_records(tmp_path, spread):
+def test_tfrecord_payloads_that_hold_records(tmp_path, worker_map):
     payloads = [framed([b"x" * k] * 5) for k in range(20)]
     (path := tmp_path / "t.tfrecord").write_bytes(framed(payloads))
-    assert assert_parts_agree(path, spread, raw=True)[0][2] == {"record": payloads}
+    assert assert_parts_agree(path, worker_map, raw=True)[0][2] == {"record": payloads}
 
 
-def test_conflicting_features_name_both_records(tmp_path, spread):
+def test_conflicting_features_name_both_records(tmp_path, worker_map):
     payloads = [example({"a": [1] if k < 40 else [b"x"]} if k > 19 else {}) for k in range(ROWS)]
     (path := tmp_path / "t.tfrecord").write_bytes(framed(payloads))
-    _, message = assert_parts_agree(path, spread, [60])
+    _, message = assert_parts_agree(path, worker_map, [60])
     assert "record 41" in message and "record 21" in message
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl.gz", "parquet"])
-def test_folders_widening_and_overrides(tmp_path, spread, suffix):
+def test_folders_widening_and_overrides(tmp_path, worker_map, suffix):
     shards = [{"x": [1, 2], "y": [1, 2]}, {"x": [0.5], "z": ["new"]}, {"x": [3], "y": [4]}]
     for k, columns in enumerate(shards):
         (folder := tmp_path / f"day={k}").mkdir()
         tb.Frame(columns).write(folder / f"t.{suffix}")
-    (_, _, values), _, _ = assert_parts_agree(tmp_path, spread, schema={"y": "int8"})
+    (_, _, values), _, _ = assert_parts_agree(tmp_path, worker_map, schema={"y": "int8"})
     assert (values["x"], values["day"]) == ([1.0, 2.0, 0.5, 3.0], [0, 0, 1, 2])
-    dataset = open_dataset(tmp_path, spread=spread)
+    dataset = open_dataset(tmp_path, worker_map=worker_map)
     for day, rows in (1, 1), (7, 0):
         request = Request(conditions=(Condition("day", "==", day),))
         [part] = split_table(dataset, request, 1)
         assert rows_of([copied(part)])[1] == rows
 
 
-def test_a_value_that_widening_would_round_names_both_files(tmp_path, spread):
+def test_a_value_that_widening_would_round_names_both_files(tmp_path, worker_map):
     tb.Frame({"x": [2**53 + 1]}).write(tmp_path / "a.parquet")
     tb.Frame({"x": [0.5]}).write(tmp_path / "b.parquet")
-    _, message = assert_parts_agree(tmp_path, spread, [1])
+    _, message = assert_parts_agree(tmp_path, worker_map, [1])
     assert "a.parquet" in message and "b.parquet" in message
 
 
-def test_row_groups_that_cannot_matter_are_in_no_part(tmp_path, spread):
+def test_row_groups_that_cannot_matter_are_in_no_part(tmp_path, worker_map):
     frame().write(path := tmp_path / "t.parquet", row_group_size=10)
-    dataset = open_dataset(path, spread=spread)
+    dataset = open_dataset(path, worker_map=worker_map)
     late = split_table(dataset, Request(conditions=(Condition("n", ">=", 45),)), 1)
     assert rows_of(late)[2]["n"] == list(range(40, ROWS))
     assert [part.row_count for part in split_table(dataset, Request(limit=15), 1)] == [10, 10]
 
 
 @pytest.mark.parametrize("suffix", ["csv.gz", "tfrecord.gz", "parquet"])
-def test_a_damaged_shard_and_an_empty_one(tmp_path, spread, suffix):
+def test_a_damaged_shard_and_an_empty_one(tmp_path, worker_map, suffix):
     for k in range(3):
         frame(start=k).write(tmp_path / f"{k}.{suffix}")
     (cut := tmp_path / f"1.{suffix}").write_bytes(cut.read_bytes()[:-30])
     (tmp_path / f"3.{suffix}").touch()
-    assert_parts_agree(sorted(tmp_path.iterdir())[:3], spread, [500])
-    rows, rejects, _ = assert_parts_agree(tmp_path, spread, [500], on_error="skip")
+    assert_parts_agree(sorted(tmp_path.iterdir())[:3], worker_map, [500])
+    rows, rejects, _ = assert_parts_agree(tmp_path, worker_map, [500], on_error="skip")
     assert rows[1] >= 2 * ROWS and rejects[0].file == str(cut)
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])
-def test_what_a_worker_sees(tmp_path, spread, monkeypatch, name):
+def test_what_a_worker_sees(tmp_path, worker_map, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     frame().write(name)
-    dataset = open_dataset(name, spread=spread, on_error="skip")
+    dataset = open_dataset(name, worker_map=worker_map, on_error="skip")
     sent = pickle.dumps(split_table(dataset, ALL, 10**6))
     monkeypatch.chdir(tmp_path.parent)
     assert rows_of(pickle.loads(sent))[2] == frame().to_dict()
@@ -307,9 +311,9 @@ def test_what_a_worker_sees(tmp_path, spread, monkeypatch, name):
         rows_of(pickle.loads(sent))
 
 
-def test_a_stream_cannot_be_split(spread):
+def test_a_stream_cannot_be_split(worker_map):
     with pytest.raises(SchemaError, match="<stream> is a stream, which only this process can read"):
-        split_table(open_dataset(io.BytesIO(b"a\n1\n"), spread=spread), ALL, 100)
+        split_table(open_dataset(io.BytesIO(b"a\n1\n"), worker_map=worker_map), ALL, 100)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "tfrecord", "parquet", "arrow", "csv.gz"])
@@ -324,7 +328,7 @@ def test_the_caller_reads_nothing_and_sends_no_rows(tmp_path, monkeypatch, suffi
             return elsewhere(function, items)
 
     monkeypatch.setattr(File, "read_each", None)
-    dataset = open_dataset(tmp_path, spread=worker)
+    dataset = open_dataset(tmp_path, worker_map=worker)
     parts = split_table(dataset, ALL, 10_000)
     assert dataset.row_count == 20_000 and dataset.notes["format"] in suffix
     assert max(len(pickle.dumps(part)) for part in parts) < 4000
@@ -362,11 +366,11 @@ def test_errors_pickle_whole():
 
 
 @pytest.mark.parametrize("name", ["t.jsonl", "t.tfrecord", "t.jsonl.gz"])
-def test_a_table_of_no_rows_comes_back_from_an_empty_file(tmp_path, spread, name):
+def test_a_table_of_no_rows_comes_back_from_an_empty_file(tmp_path, worker_map, name):
     frame().head(0).write(path := tmp_path / name)
-    (schema, count, _), _, [warning] = assert_parts_agree(path, spread, [1])
+    (schema, count, _), _, [warning] = assert_parts_agree(path, worker_map, [1])
     assert (len(schema), count) == (0, 0) and "the file is empty" in warning
-    assert assert_parts_agree(path, spread, [1], schema=frame().schema)[0][:2] == (
+    assert assert_parts_agree(path, worker_map, [1], schema=frame().schema)[0][:2] == (
         frame().schema,
         0,
     )
@@ -375,11 +379,11 @@ def test_a_table_of_no_rows_comes_back_from_an_empty_file(tmp_path, spread, name
         assert tb.read(path).shape == (0, 0)
 
 
-def test_parts_of_a_file_in_a_store(spread):
+def test_parts_of_a_file_in_a_store(worker_map):
     for suffix in "csv", "parquet":
         url = f"memory://splitting/t.{suffix}"
         frame().write(url, **({"row_group_size": 7} if suffix == "parquet" else {}))
-        parts = split_table(open_dataset(url, spread=spread), ALL, 100)
+        parts = split_table(open_dataset(url, worker_map=worker_map), ALL, 100)
         assert len(parts) > 3 and rows_of(copied(parts))[2] == frame().to_dict()
         fsspec.filesystem("memory").rm(url)
         with pytest.raises(AccessError, match=f"t.{suffix}: on a worker"):

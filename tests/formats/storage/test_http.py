@@ -197,11 +197,11 @@ def test_two_versions_are_never_joined(server, header, ranges):
 
 @pytest.mark.parametrize("header", ["ETag", "Last_Modified"])
 def test_workers_notice_a_file_that_is_replaced_between_their_passes(server, header):
-    def spread(function, items):
+    def worker_map(function, items):
         return [pickle.loads(pickle.dumps(function))(pickle.loads(pickle.dumps(x))) for x in items]
 
     server.replies = [{header: '"1"'}]
-    dataset = open_dataset(f"{server.base}/a.csv", spread=spread)
+    dataset = open_dataset(f"{server.base}/a.csv", worker_map=worker_map)
     assert len(dataset.read(Request())[1]) == len(NUMBERS)
     server.replies = [{header: '"2"', "body": CSV.replace(b"1", b"2")}]
     with pytest.raises(tb.FormatError, match="the file has changed"):

@@ -141,7 +141,7 @@ def test_a_condition_on_a_folder_skips_its_files():
     for k in range(3):
         put(f"t/k={k}/p.arrow", x=[k])
     request = Request(conditions=(Condition("k", ">=", 1),))
-    assert len(list(open_dataset("t").pieces(request))) == 2
+    assert len(list(open_dataset("t").morsels(request))) == 2
     assert tb.scan("t").filter(tb.col("k") >= 1).collect().to_dict() == {"x": [1, 2], "k": [1, 2]}
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import tabular as tb
 from tabular.column import Batch, arrow
-from tabular.formats.protocol import Request, run_pieces
+from tabular.formats.protocol import Request, run_morsels
 from tabular.formats.read import open_dataset
 from tests.random_columns import ALL_TYPES, assert_same_batch, random_batch, random_type
 from tests.thresholds import set_thresholds
@@ -31,7 +31,7 @@ def test_large_batches_are_read_by_ranges_of_rows(new):
     random = np.random.default_rng(4)
     batch = random_batch(random, ALL_TYPES + [random_type(random) for _ in range(15)], 50)
     dataset = open_dataset(ipc(pa.table(arrow.batch_to_arrow(batch)), new, rows=37))
-    parts = list(run_pieces(dataset.pieces(Request())))
+    parts = list(run_morsels(dataset.morsels(Request())))
     assert [len(part) for part in parts] == [13, 13, 11, 13]
     assert_same_batch(Batch.concat(parts), batch)
     assert_same_batch(dataset.read(Request())[1], batch)

@@ -11,8 +11,8 @@ import tabular as tb
 from tabular.column import Batch
 from tabular.column.from_python import from_numpy, from_python
 from tabular.column.to_python import to_python
-from tabular.formats.commit.write_rows import write_pieces
-from tabular.formats.protocol import given_piece
+from tabular.formats.commit.write_rows import write_morsels
+from tabular.formats.protocol import given_morsel
 from tests.io.written_types import WRITTEN_TYPES
 from tests.random_columns import exact_values, random_column
 
@@ -34,8 +34,8 @@ def written(path, columns, **options):
 
 
 def write_batches(path, batch, rows):
-    parts = (given_piece(batch.slice(k, k + rows)) for k in range(0, len(batch), rows))
-    write_pieces(parts, batch.schema, path)
+    parts = (given_morsel(batch.slice(k, k + rows)) for k in range(0, len(batch), rows))
+    write_morsels(parts, batch.schema, path)
 
 
 def test_each_type_has_its_plain_text(path):

@@ -38,7 +38,7 @@ def assert_reads(path, name, expected):
 @pytest.mark.parametrize("libver", [None, "latest"])
 @pytest.mark.parametrize("storage", STORAGE, ids=str)
 def test_numbers_and_records(tmp_path, storage, libver, monkeypatch):
-    monkeypatch.setattr("tabular_io.hdf5.datasets.Dataset._read", pytest.fail)
+    monkeypatch.setattr("tabular_io.hdf5.datasets.Hdf5Dataset._read", pytest.fail)
     grid = np.arange(ROWS * 6).reshape(ROWS, 2, 3).astype(">i4")
     assert_reads(create(tmp_path / "a.h5", grid, libver=libver, **storage), "x", grid.tolist())
     records = np.zeros(ROWS, np.dtype("?, >f8, S3", align=True))

@@ -6,7 +6,7 @@ import pytest
 
 import tabular as tb
 from tabular.column.to_python import to_python
-from tabular.formats.protocol import Request, run_pieces
+from tabular.formats.protocol import Request, run_morsels
 from tabular.formats.read import open_dataset
 from tests.io.tensor_tables.support import read_batch, stream_batch
 from tests.random_columns import assert_same_batch
@@ -169,7 +169,7 @@ def test_only_the_columns_and_rows_asked_for_are_read(path):
         bad = file.create_dataset("bad", data=np.arange(1000), chunks=(100,), **hdf5plugin.Zstd())
         bad.id.write_direct_chunk((900,), b"not zstd")
     assert tb.read(path, columns=["good"]).shape == (1000, 1)
-    batches = list(run_pieces(open_dataset(path).pieces(Request(("bad",), limit=250))))
+    batches = list(run_morsels(open_dataset(path).morsels(Request(("bad",), limit=250))))
     assert [to_python(batch["bad"])[-1] for batch in batches] == [99, 199, 249]
     with pytest.raises(tb.FormatError, match="dataset 'bad'"):
         tb.read(path)

@@ -49,7 +49,7 @@ def read_both_ways(path, **options):
 
 
 def stream(path, columns=None, **options):
-    """The schema and the values that a type pass, and then the pieces, give."""
+    """The schema and the values that a type pass, and then the morsels, give."""
     dataset = open_dataset(path, **options)
     schema, batch = Table.read(dataset, Request(columns and tuple(columns)))
     assert batch.schema == schema

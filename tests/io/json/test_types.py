@@ -229,10 +229,10 @@ def test_a_preview_reads_only_the_start(write, text):
 
 
 @pytest.mark.parametrize("arrange", [as_lines, json.dumps, lambda rows: json.dumps(rows, indent=1)])
-def test_a_scan_comes_in_small_pieces(write, arrange):
+def test_a_scan_comes_in_small_morsels(write, arrange):
     use_tiny_chunks(1000)
     dataset = open_dataset(write(arrange([{"a": [{"a": n}, {"a": n}]} for n in range(1000)])))
-    assert len(list(dataset.pieces(Request()))) > 20
+    assert len(list(dataset.morsels(Request()))) > 20
     assert dataset.row_count == 1000
 
 

@@ -6,8 +6,8 @@ import pytest
 import tabular as tb
 from tabular.column import Batch
 from tabular.column.from_python import from_python
-from tabular.formats.commit.write_rows import write_pieces
-from tabular.formats.protocol import given_piece
+from tabular.formats.commit.write_rows import write_morsels
+from tabular.formats.protocol import given_morsel
 from tests.io.written_types import WRITTEN_TYPES
 from tests.random_columns import exact_values, random_column
 
@@ -24,8 +24,8 @@ def compact(row):
 
 def write_rows(path, rows, at_once):
     batch = Batch({name: from_python([row[name] for row in rows]) for name in ROWS[0]})
-    parts = (given_piece(batch.slice(k, k + at_once)) for k in range(0, len(batch), at_once))
-    write_pieces(parts, batch.schema, path)
+    parts = (given_morsel(batch.slice(k, k + at_once)) for k in range(0, len(batch), at_once))
+    write_morsels(parts, batch.schema, path)
     return path.read_text(encoding="utf-8")
 
 
@@ -45,7 +45,7 @@ def test_no_rows(tmp_path):
 @pytest.mark.parametrize("kind", [kind for kind in WRITTEN_TYPES if kind is not tb.binary], ids=str)
 def test_a_schema_restores_every_type(tmp_path, kind):
     batch = Batch({"x": random_column(np.random.default_rng(0), kind, 40)})
-    write_pieces(iter([given_piece(batch)]), batch.schema, path := tmp_path / "a.jsonl")
+    write_morsels(iter([given_morsel(batch)]), batch.schema, path := tmp_path / "a.jsonl")
     restored = tb.read(path, schema={"x": kind})
     assert restored.schema["x"] == kind
     assert exact_values(restored._batch["x"]) == exact_values(batch["x"])

@@ -13,7 +13,7 @@ from tests.thresholds import set_thresholds
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
 @pytest.mark.parametrize("order", "CF")
-def test_either_order_reads_whole_and_in_pieces(tmp_path, save, order):
+def test_either_order_reads_whole_and_in_morsels(tmp_path, save, order):
     set_thresholds(tensor_morsel_bytes=100)
     cube = np.arange(120).reshape(20, 2, 3).astype(">i4", order=order)
     save(path := tmp_path / ("arr_0.npy" if save is np.save else "a.npz"), cube)

@@ -12,7 +12,7 @@ import pytest
 
 import tabular as tb
 from tabular.column import Batch, DictionaryColumn, FixedColumn
-from tabular.formats.protocol import Condition, Request, run_pieces
+from tabular.formats.protocol import Condition, Request, run_morsels
 from tabular.formats.read import open_dataset
 from tests.random_columns import assert_same_batch, random_batch, random_type
 from tests.thresholds import set_thresholds
@@ -128,14 +128,14 @@ def test_a_large_row_group_is_read_in_parts(path):
     random = np.random.default_rng(3)
     batch = random_batch(random, [tb.string, *(random_type(random, 2) for _ in range(12))], 600)
     tb.Frame._of(batch, batch.schema).write(path)
-    parts = list(run_pieces(open_dataset(path).pieces(Request())))
+    parts = list(run_morsels(open_dataset(path).morsels(Request())))
     assert len(parts) > 2
     assert_same_batch(Batch.concat(parts), batch)
 
 
 def rows_read(path, test, value):
     request = Request(("x",), (Condition("x", test, value),))
-    return sum(map(len, run_pieces(open_dataset(path).pieces(request))))
+    return sum(map(len, run_morsels(open_dataset(path).morsels(request))))
 
 
 ORDERED = {

@@ -7,16 +7,16 @@ import numpy as np
 import tabular as tb
 from tabular import dtypes
 from tabular.column import Batch, Schema
-from tabular.formats.commit.write_rows import write_pieces
-from tabular.formats.protocol import Request, run_pieces
+from tabular.formats.commit.write_rows import write_morsels
+from tabular.formats.protocol import Request, run_morsels
 from tabular.formats.read import open_dataset
 
 
 def write_batch(batch, path, step=None, attrs=None, column_attrs=None, **options):
     """Write the rows, `step` of them at a time."""
     step = step or max(len(batch), 1)
-    pieces = (lambda _, at=at: batch.slice(at, at + step) for at in range(0, len(batch), step))
-    write_pieces(pieces, Schema(batch.schema, attrs, column_attrs), path, **options)
+    morsels = (lambda _, at=at: batch.slice(at, at + step) for at in range(0, len(batch), step))
+    write_morsels(morsels, Schema(batch.schema, attrs, column_attrs), path, **options)
 
 
 def read_batch(path, **options):
@@ -24,9 +24,9 @@ def read_batch(path, **options):
 
 
 def stream_batch(path, **options):
-    """The rows by way of the table's pieces, as a scan reads them."""
+    """The rows by way of the table's morsels, as a scan reads them."""
     table = open_dataset(path, **options)
-    return Batch.concat([Batch.empty(table.schema), *run_pieces(table.pieces(Request()))])
+    return Batch.concat([Batch.empty(table.schema), *run_morsels(table.morsels(Request()))])
 
 
 def every_dtype(seed=0):

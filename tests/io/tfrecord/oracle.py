@@ -5,7 +5,7 @@ import struct
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from tabular.formats.protocol import Request, run_pieces
+from tabular.formats.protocol import Request, run_morsels
 from tabular.formats.read import open_dataset
 
 Field = descriptor_pb2.FieldDescriptorProto
@@ -138,5 +138,5 @@ def pair(name, *feature):
 
 
 def streamed(source, **options):
-    """The batches of the type pass and the pieces, which is how `scan` reads."""
-    return list(run_pieces(open_dataset(source, **options).pieces(Request())))
+    """The batches of the type pass and the morsels, which is how `scan` reads."""
+    return list(run_morsels(open_dataset(source, **options).morsels(Request())))

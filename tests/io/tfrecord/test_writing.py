@@ -9,8 +9,8 @@ import tabular as tb
 from tabular.column import Batch, FixedColumn, ListColumn
 from tabular.column.from_python import from_python
 from tabular.column.types import as_type
-from tabular.formats.commit.write_rows import write_pieces
-from tabular.formats.protocol import given_piece
+from tabular.formats.commit.write_rows import write_morsels
+from tabular.formats.protocol import given_morsel
 from tests.io.tfrecord.oracle import example, framed, parse, payloads_of
 from tests.thresholds import set_thresholds
 
@@ -22,7 +22,7 @@ def path(tmp_path):
 
 def write(path, column, **options):
     batch = Batch({"x": column})
-    write_pieces(iter([given_piece(batch)]), batch.schema, path, **options)
+    write_morsels(iter([given_morsel(batch)]), batch.schema, path, **options)
     return [parse(payload) for payload in payloads_of(path.read_bytes())]
 
 

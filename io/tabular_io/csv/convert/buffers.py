@@ -13,7 +13,7 @@ from tabular.jit import Array
 from tabular.thresholds import thresholds
 
 
-class Storage:
+class ColumnBuffers:
     """Hands out arrays of `capacity` rows. Pages that are never written cost nothing."""
 
     def __init__(self, capacity: int, columns: int) -> None:

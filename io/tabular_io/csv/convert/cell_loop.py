@@ -1,7 +1,7 @@
 """The loop that reads cells as values: one compiled copy for each way of reading, for any columns.
 
 A *reader* is a kernel `(data, start, stop, context) -> (ok, value, Seen bits)` for one cell.
-The cell is not empty. It may load past the cell, since a chunk has margins.
+The cell is not empty. It may load past the cell, since a block has margins.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tabular.jit.language import (
     trailing_zeros,
 )
 from tabular.text.parsing.number_lexer import trim
-from tabular_io.csv.inference.stats import Facts, Seen, add_bits
+from tabular_io.csv.inference.stats import ColumnStats, Seen, add_bits
 from tabular_io.csv.scanner.csv_scanner import Cells, span
 from tabular_io.csv.sniffer.cell_shapes import NULL_WORDS
 
@@ -33,7 +33,7 @@ _NULL_WORDS = tuple(int.from_bytes(word, "little") | len(word) << 56 for word in
 _NAN, _LOWER_CASE = int.from_bytes(b"nan", "little") | 3 << 56, 0x202020
 
 
-class Options(NamedTuple):
+class CellOptions(NamedTuple):
     """How a column's cells are spelt, and what they become. A reader uses those that apply."""
 
     point: int = ord(".")
@@ -58,29 +58,29 @@ class Method(NamedTuple):
 class Context(NamedTuple):
     """What a reader knows besides the cell."""
 
-    options: Options
+    options: CellOptions
     column: int
     seen: int
-    facts: Facts
+    facts: ColumnStats
     scratch: Array
 
 
 # A job is a row of int64. A job with no address for its values only gathers facts.
 COLUMN, VALUES, NULLS, HAS_NULLS, _UNSWEPT, OPTIONS = range(6)
-_JOB_SIZE = OPTIONS + len(Options._fields)
+_JOB_SIZE = OPTIONS + len(CellOptions._fields)
 
 
-def job_table(jobs: Sequence[tuple[int, int, int, Options]]) -> Array:
+def job_table(jobs: Sequence[tuple[int, int, int, CellOptions]]) -> Array:
     """Jobs from each one's column, the addresses of its values and its null mask, and options."""
     rows = [(column, values, nulls, 0, 0, *options) for column, values, nulls, options in jobs]
     return np.array(rows, np.int64).reshape(len(rows), _JOB_SIZE)
 
 
-class Task(NamedTuple):
+class CellTask(NamedTuple):
     """What `read_cells` works on besides the cells and the jobs."""
 
-    facts: Facts
-    #: Where the chunk's first row goes.
+    facts: ColumnStats
+    #: Where the block's first row goes.
     first_row: int
     knows_null_words: bool
     #: Whether the file is large enough for sweeps to be worth compiling.
@@ -88,7 +88,7 @@ class Task(NamedTuple):
 
 
 def run_jobs(
-    method: Method, cells: Cells, jobs: Array, task: Task, refused: Array | None = None
+    method: Method, cells: Cells, jobs: Array, task: CellTask, refused: Array | None = None
 ) -> list[tuple[int, int]]:
     """Read some columns, and return `(job, row)` for each that stopped at a cell it cannot read.
 
@@ -111,7 +111,7 @@ _NOWHERE = np.zeros(0, np.int32)
 def _read_cells(
     cells: Cells,
     jobs: Array,
-    task: Task,
+    task: CellTask,
     stops: Array,
     refused: Array,
     scratch: Array,
@@ -183,13 +183,13 @@ def mark_null(job: Array, row: int) -> None:
 
 
 @kernel
-def _options(words: Array) -> Options:
-    return Options(words[0], words[1], words[2], words[3], words[4], words[5], words[6])
+def _options(words: Array) -> CellOptions:
+    return CellOptions(words[0], words[1], words[2], words[3], words[4], words[5], words[6])
 
 
 @kernel
 def _read_cell(
-    data: Array, start: int, stop: int, context: Context, task: Task, method: Method
+    data: Array, start: int, stop: int, context: Context, task: CellTask, method: Method
 ) -> tuple[bool, bool, Any, int]:
     """`(is a value, is null, value, Seen bits)`, trying again without spaces around the cell."""
     reader, kind = method[:2]

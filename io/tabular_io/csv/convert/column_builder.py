@@ -1,4 +1,4 @@
-"""`Assembly`: the columns of a result, filled in by chunks from any thread."""
+"""`ColumnBuilder`: the columns of a result, filled in by blocks from any thread."""
 
 from __future__ import annotations
 
@@ -12,13 +12,20 @@ from tabular.column.layouts import nulls
 from tabular.formats.scan.record_scanner import Visit
 from tabular.jit import Array
 from tabular_io.csv.convert import dispatch
-from tabular_io.csv.convert.buffers import Storage, address_of, cut_down
-from tabular_io.csv.convert.cell_loop import COLUMN, HAS_NULLS, Method, Task, job_table, run_jobs
+from tabular_io.csv.convert.buffers import ColumnBuffers, address_of, cut_down
+from tabular_io.csv.convert.cell_loop import (
+    COLUMN,
+    HAS_NULLS,
+    CellTask,
+    Method,
+    job_table,
+    run_jobs,
+)
 from tabular_io.csv.convert.strings import TextColumns
-from tabular_io.csv.inference.column_plans import Plan
+from tabular_io.csv.inference.column_plans import ColumnPlan
 from tabular_io.csv.scanner.bad_records import BadCells
-from tabular_io.csv.scanner.csv_scanner import Cells, Chunk
-from tabular_io.csv.sniffer.csv_source import Source
+from tabular_io.csv.scanner.csv_scanner import Cells, CsvBlock
+from tabular_io.csv.sniffer.csv_source import CsvSource
 
 if TYPE_CHECKING:
     from tabular_io.csv.convert.dictionary import Dictionary
@@ -32,24 +39,24 @@ class TextForm(NamedTuple):
 
 
 class Filled(NamedTuple):
-    """What came of a chunk: the columns whose facts were not gathered, and its bad cells."""
+    """What came of a block: the columns whose facts were not gathered, and its bad cells."""
 
     unexamined: tuple[int, ...]
     bad_cells: BadCells
 
 
-class Assembly:
+class ColumnBuilder:
     """Some columns with room for `capacity` rows. One that goes wrong is left out of the result."""
 
     def __init__(
         self,
-        source: Source,
-        plans: Mapping[int, Plan],
+        source: CsvSource,
+        plans: Mapping[int, ColumnPlan],
         forms: Mapping[int, TextForm],
         capacity: int,
     ) -> None:
         self.plans = plans
-        self._storage = Storage(capacity, len(plans))
+        self._storage = ColumnBuffers(capacity, len(plans))
         self._spoilt: set[int] = set()
         texts = [c for c, plan in plans.items() if types.is_text(plan.type) and not plan.is_void]
         self._fixed = _FixedColumns(
@@ -58,7 +65,7 @@ class Assembly:
         self._not_fixed = tuple(c for c, plan in plans.items() if types.is_text(plan.type))
         self._set_up_text(source, {column: forms.get(column, TextForm()) for column in texts})
 
-    def _set_up_text(self, source: Source, forms: Mapping[int, TextForm]) -> None:
+    def _set_up_text(self, source: CsvSource, forms: Mapping[int, TextForm]) -> None:
         quote = source.dialect.quote
         empty_quote = quote[0] if quote and not source.all_quoted else -1
         encoded = {
@@ -78,7 +85,7 @@ class Assembly:
 
             self._encoded = EncodedColumns(list(encoded.items()), self._storage, empty_quote)
 
-    def fill(self, visit: Visit[Chunk], task: Task) -> Filled:
+    def fill(self, visit: Visit[CsvBlock], task: CellTask) -> Filled:
         cells = visit.block.cells
         if visit.split.before + cells.rows > self._storage.capacity:
             self._spoilt.update(self.plans)
@@ -92,7 +99,7 @@ class Assembly:
         return Filled(self._not_fixed + unexamined, bad_cells)
 
     def finish(self, column: int, rows: int) -> Column | None:
-        """A column, once every chunk is in; None if it has to be read again."""
+        """A column, once every block is in; None if it has to be read again."""
         plan = self.plans[column]
         if column in self._spoilt:
             return None
@@ -104,9 +111,9 @@ class Assembly:
 
 
 class _FixedColumns:
-    """Each chunk of a column is tried the plain way, and read thoroughly if that stops."""
+    """Each block of a column is tried the plain way, and read thoroughly if that stops."""
 
-    def __init__(self, plans: Mapping[int, Plan], storage: Storage) -> None:
+    def __init__(self, plans: Mapping[int, ColumnPlan], storage: ColumnBuffers) -> None:
         self._plans, self._storage = plans, storage
         self._arrays: dict[int, tuple[Array, Array]] = {}
         members: dict[Method | None, list[int]] = {}
@@ -126,7 +133,7 @@ class _FixedColumns:
         rows = [(c, *map(address_of, self._arrays[c]), self._plans[c].options) for c in columns]
         return job_table(rows)  # type: ignore[arg-type]
 
-    def fill(self, cells: Cells, task: Task, spoilt: set[int]) -> Filled:
+    def fill(self, cells: Cells, task: CellTask, spoilt: set[int]) -> Filled:
         stopped: list[int] = []
         for method, jobs in self._tables.items():
             if method is None:
@@ -135,7 +142,7 @@ class _FixedColumns:
                 stopped += [
                     int(jobs[job, COLUMN]) for job, _ in run_jobs(method, cells, jobs, task)
                 ]
-        bad_cells: dict[int, tuple[int, Plan]] = {}
+        bad_cells: dict[int, tuple[int, ColumnPlan]] = {}
         for column in sorted(set(stopped) - spoilt, reverse=True):
             plan = self._plans[column]
             method = dispatch.thorough_method(plan.type)

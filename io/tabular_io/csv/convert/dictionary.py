@@ -30,7 +30,7 @@ from tabular.jit.language import (
     prefetch,
     select,
 )
-from tabular_io.csv.convert.buffers import Storage, address_of, cut_down
+from tabular_io.csv.convert.buffers import ColumnBuffers, address_of, cut_down
 from tabular_io.csv.convert.cell_loop import BLOCK, COLUMN, HAS_NULLS, VALUES, mark_null
 from tabular_io.csv.scanner.csv_scanner import Cells, span
 
@@ -132,7 +132,7 @@ class EncodedColumns:
     """Columns of codes into dictionaries."""
 
     def __init__(
-        self, columns: Sequence[tuple[int, Dictionary]], storage: Storage, empty_quote: int
+        self, columns: Sequence[tuple[int, Dictionary]], storage: ColumnBuffers, empty_quote: int
     ) -> None:
         self._columns, self._empty_quote = columns, empty_quote
         self.codes = [storage.values(np.dtype(np.int32)) for _ in columns]
@@ -152,7 +152,7 @@ class EncodedColumns:
                 column, dictionary = self._columns[job]
                 dictionary.add(cells, column, self.codes[job][first_row : first_row + cells.rows])
 
-    def finish(self, job: int, storage: Storage, rows: int) -> Column | None:
+    def finish(self, job: int, storage: ColumnBuffers, rows: int) -> Column | None:
         """The column, or None if its dictionary was abandoned."""
         dictionary = self._columns[job][1]
         if dictionary.abandoned:

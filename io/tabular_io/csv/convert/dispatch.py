@@ -12,7 +12,7 @@ from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.jit import i128, scalar_type
 from tabular_io.csv.convert import fast
-from tabular_io.csv.convert.cell_loop import Method, Options
+from tabular_io.csv.convert.cell_loop import CellOptions, Method
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffer.cell_shapes import may_be_moment, may_be_number
 
@@ -31,10 +31,10 @@ class Probe(NamedTuple):
     """A way to gather facts about a column."""
 
     method: Method
-    options: Options
+    options: CellOptions
 
 
-FIRST_PROBE = Probe(fast.INTEGERS, Options())
+FIRST_PROBE = Probe(fast.INTEGERS, CellOptions())
 
 
 def plain_method(kind: DataType) -> Method | None:
@@ -65,13 +65,13 @@ def number_probe(settings: Settings, declared: bool = False) -> Probe:
     from tabular_io.csv.convert.locale_numbers import SURVEY
 
     point = ord(settings.decimal) if settings.decimal else 0
-    return Probe(SURVEY, Options(point, settings.marks, declared=int(declared)))
+    return Probe(SURVEY, CellOptions(point, settings.marks, declared=int(declared)))
 
 
 def moment_probe() -> Probe:
     from tabular_io.csv.convert.locale_dates import SURVEY
 
-    return Probe(SURVEY, Options())
+    return Probe(SURVEY, CellOptions())
 
 
 def declared_probe(kind: DataType, settings: Settings) -> Probe | None:
@@ -100,14 +100,14 @@ def _look(shape: bytes, decimal: str | None) -> tuple[Probe | None, bool, bool]:
     is_number = may_be_number(cell) and not re.match("[-+]?0[01]", cell)
     cheapest: Probe | None
     if cell.lower() in ("true", "false"):
-        cheapest = Probe(fast.BOOLS, Options())
+        cheapest = Probe(fast.BOOLS, CellOptions())
     elif is_number:
         point = decimal or ("," if "," in cell and "." not in cell else ".")
-        cheapest = Probe(fast.FLOATS, Options(ord(point)))
+        cheapest = Probe(fast.FLOATS, CellOptions(ord(point)))
     elif re.match("[01]{4}-[01]{2}-[01]{2}", cell):
-        cheapest = Probe(fast.DATES if len(cell) == 10 else fast.TIMESTAMPS, Options())
+        cheapest = Probe(fast.DATES if len(cell) == 10 else fast.TIMESTAMPS, CellOptions())
     else:
-        cheapest = Probe(fast.TIMES, Options()) if re.match("[01]{2}:[01]{2}", cell) else None
+        cheapest = Probe(fast.TIMES, CellOptions()) if re.match("[01]{2}:[01]{2}", cell) else None
     return cheapest, is_number, may_be_moment(cell)
 
 

@@ -35,7 +35,7 @@ _SPACE, _COMMA, _DASH, _DOT, _SLASH, _COLON = b" ,-./:"
 _PIVOT = 69
 
 
-class _Part(NamedTuple):
+class _DateField(NamedTuple):
     """A third of a date: a number and how many digits it has, or a month by name and none."""
 
     value: int
@@ -67,18 +67,18 @@ def _word(data: Array, position: int, stop: int) -> tuple[int, int]:
 
 
 @kernel
-def _part(data: Array, start: int, stop: int) -> tuple[_Part, int]:
+def _part(data: Array, start: int, stop: int) -> tuple[_DateField, int]:
     value, end = _number(data, start, stop)
     code, word_end = _word(data, end, stop)
     if end > start:
         is_ordinal = code in _ORDINALS and end - start <= 2
-        return _Part(value, end - start), select(is_ordinal, word_end, end)
+        return _DateField(value, end - start), select(is_ordinal, word_end, end)
     entry = 0
     while entry < len(_MONTH_CODES) and _MONTH_CODES[entry] != code:
         entry += 1
     if entry == len(_MONTH_CODES):
-        return _Part(0, 9), word_end
-    return _Part(_MONTH_NUMBERS[entry], 0), word_end
+        return _DateField(0, 9), word_end
+    return _DateField(_MONTH_NUMBERS[entry], 0), word_end
 
 
 @kernel
@@ -98,7 +98,7 @@ def _read_date(data: Array, position: int, stop: int, order: int) -> tuple[int, 
     code, end = _word(data, position, stop)
     if code in _WEEKDAYS:
         position = _gap(data, end, stop)[1]
-    first = second = third = _Part(0, 0)
+    first = second = third = _DateField(0, 0)
     mark = other_mark = 0
     count = 0
     while count < 3:

@@ -13,18 +13,18 @@ from tabular.dtypes import DataType
 from tabular.formats.scan.record_scanner import Visit
 from tabular.jit import Array, i64, kernel, u8
 from tabular.jit.language import array_at, copy, likely, load_vector, store, unlikely
-from tabular_io.csv.convert.buffers import Storage, address_of, cut_down
+from tabular_io.csv.convert.buffers import ColumnBuffers, address_of, cut_down
 from tabular_io.csv.convert.cell_loop import BLOCK, COLUMN, HAS_NULLS, VALUES, mark_null
-from tabular_io.csv.scanner.csv_scanner import Cells, Chunk, span
+from tabular_io.csv.scanner.csv_scanner import Cells, CsvBlock, span
 
 _JOB_SIZE = HAS_NULLS + 1  # as the start of a reader's job, with offsets for values
 
 
 class TextColumns:
-    """Columns of offsets and bytes. Each chunk reserves its bytes in order, then fills them."""
+    """Columns of offsets and bytes. Each block reserves its bytes in order, then fills them."""
 
     def __init__(
-        self, columns: Sequence[int], sizes: Sequence[int], storage: Storage, empty_quote: int
+        self, columns: Sequence[int], sizes: Sequence[int], storage: ColumnBuffers, empty_quote: int
     ) -> None:
         """`sizes` are the bytes to expect. `empty_quote` makes `""` a string, unless it is -1."""
         self._columns = list(columns)
@@ -40,7 +40,7 @@ class TextColumns:
         self._used, self._room = np.zeros(len(sizes), np.int64), np.array(sizes, np.int64)
         self._origins = np.array([address_of(held[0][1]) for held in self._buffers], np.int64)
 
-    def fill(self, visit: Visit[Chunk]) -> None:
+    def fill(self, visit: Visit[CsvBlock]) -> None:
         cells = visit.block.cells
         sizes, starts, origins = np.zeros((3, len(self._columns)), np.int64)
         _measure(cells, self._jobs, sizes)
@@ -61,7 +61,7 @@ class TextColumns:
         self._buffers[job].append((used, buffer))
         self._origins[job], self._room[job] = address_of(buffer) - used, used + len(buffer)
 
-    def finish(self, job: int, kind: DataType, storage: Storage, rows: int) -> BytesColumn:
+    def finish(self, job: int, kind: DataType, storage: ColumnBuffers, rows: int) -> BytesColumn:
         held, self._buffers[job] = self._buffers[job], []
         stops = [start for start, _ in held[1:]] + [int(self._used[job])]
         parts = [

@@ -11,9 +11,9 @@ from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.csv.convert.column_builder import TextForm
-from tabular_io.csv.inference.column_plans import Plan
-from tabular_io.csv.scanner.csv_scanner import Cells, Chunk
-from tabular_io.csv.sniffer.csv_source import Source
+from tabular_io.csv.inference.column_plans import ColumnPlan
+from tabular_io.csv.scanner.csv_scanner import Cells, CsvBlock
+from tabular_io.csv.sniffer.csv_source import CsvSource
 
 _LEAST_SAMPLE_ROWS = 32
 _MOST_ENTRIES = 1 << 22
@@ -22,9 +22,9 @@ _STREAM_ENTRIES, _STREAM_BYTES = 1 << 19, 1 << 24
 
 
 def text_forms(
-    source: Source,
-    sample: Callable[[Workspace], Chunk],
-    plans: Mapping[int, Plan],
+    source: CsvSource,
+    sample: Callable[[Workspace], CsvBlock],
+    plans: Mapping[int, ColumnPlan],
     rows: int,
     streaming: bool,
 ) -> dict[int, TextForm]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DataType, DType
-from tabular_io.csv.convert.cell_loop import Options
+from tabular_io.csv.convert.cell_loop import CellOptions
 from tabular_io.csv.inference.stats import MOMENT, Seen
 from tabular_io.csv.settings import Settings
 
@@ -19,23 +19,23 @@ _EITHER_MARK = Seen.LIKE_1_POINT_234 | Seen.LIKE_1_COMMA_234
 _EITHER_ORDER = Seen.DAY_FIRST | Seen.MONTH_FIRST
 
 
-class Plan(NamedTuple):
+class ColumnPlan(NamedTuple):
     """How to read a column. `doubt` says why one that looks like more is kept as text."""
 
     type: DataType
-    options: Options = Options()
+    options: CellOptions = CellOptions()
     doubt: str | None = None
     #: Whether it is of type string for want of any value: each cell is empty, `NA` or the like.
     is_void: bool = False
 
-    def reads_like(self, other: Plan) -> bool:
+    def reads_like(self, other: ColumnPlan) -> bool:
         return self[:2] == other[:2] and self.is_void == other.is_void
 
 
-TEXT = Plan(types.string)
+TEXT = ColumnPlan(types.string)
 
 
-class Surroundings(NamedTuple):
+class InferenceContext(NamedTuple):
     """What, besides its own cells, settles how a column is read."""
 
     settings: Settings
@@ -51,7 +51,7 @@ def decimal_marks_of(seen: int) -> int:
     return marks if is_sure and seen & Seen.FRACTION else 0
 
 
-def asks_neighbours(seen: int, around: Surroundings) -> bool:
+def asks_neighbours(seen: int, around: InferenceContext) -> bool:
     """Whether the other columns' decimal marks could change how this one is read."""
     if around.settings.decimal or seen & (Seen.TEXT | Seen.POINT | Seen.COMMA):
         return False
@@ -72,19 +72,19 @@ def needs_digits(seen: int) -> bool:
 
 
 @lru_cache(1024)
-def infer(seen: int, whole_digits: int, places: int, around: Surroundings) -> Plan:
+def infer(seen: int, whole_digits: int, places: int, around: InferenceContext) -> ColumnPlan:
     """The plan for a column whose type the caller has left open."""
     families = _families(seen)
     if families == [Seen.NUMBER] or (not families and seen & Seen.NAN):
         return _infer_number(seen, whole_digits, places, around)
     if not families:
-        return Plan(
+        return ColumnPlan(
             types.string, is_void=seen & (Seen.NULL_WORD | Seen.QUOTED_WORD) == Seen.NULL_WORD
         )
     if families == [MOMENT]:
         return _infer_moment(seen, around)
     if families in ([Seen.BOOL], [Seen.TIME]):
-        return Plan(dtypes.bool_ if seen & Seen.BOOL else types.time)
+        return ColumnPlan(dtypes.bool_ if seen & Seen.BOOL else types.time)
     return TEXT
 
 
@@ -92,11 +92,13 @@ def _families(seen: int) -> list[int]:
     return [family for family in _FAMILIES if seen & family]
 
 
-def _doubt(reason: str) -> Plan:
-    return Plan(types.string, doubt=reason)
+def _doubt(reason: str) -> ColumnPlan:
+    return ColumnPlan(types.string, doubt=reason)
 
 
-def _infer_number(seen: int, whole_digits: int, places: int, around: Surroundings) -> Plan:
+def _infer_number(
+    seen: int, whole_digits: int, places: int, around: InferenceContext
+) -> ColumnPlan:
     points, commas = int(Seen.POINT), int(Seen.COMMA)
     if around.settings.thousands is not None:
         points, commas = points | Seen.LIKE_1_POINT_234, commas | Seen.LIKE_1_COMMA_234
@@ -115,27 +117,27 @@ def _infer_number(seen: int, whole_digits: int, places: int, around: Surrounding
     if seen & (Seen.ADDRESS | Seen.AMOUNT) == Seen.ADDRESS and not (has_fractions or is_declared):
         return _doubt("a value like 192.168.100.200 may be an address; pass thousands='.' if not")
     is_grouped = seen & (Seen.GROUPED | _EITHER_MARK & ~like_fraction)
-    options = Options(point, around.settings.marks if is_grouped else 0)
+    options = CellOptions(point, around.settings.marks if is_grouped else 0)
     if seen & Seen.OVERFLOW:
         return _doubt("it has a number too large for float64")
     if (has_fractions or seen & Seen.NAN) and not seen & Seen.ROUNDED:
-        return Plan(dtypes.float64, options)
+        return ColumnPlan(dtypes.float64, options)
     if not has_fractions and not seen & Seen.NAN:
-        options = options if is_grouped else Options()
+        options = options if is_grouped else CellOptions()
         if not seen & Seen.PAST_INT64:
-            return Plan(dtypes.int64, options)
+            return ColumnPlan(dtypes.int64, options)
         if not seen & (Seen.PAST_UINT64 | Seen.NEGATIVE):
-            return Plan(dtypes.uint64, options)
+            return ColumnPlan(dtypes.uint64, options)
         if whole_digits > types.DECIMAL_DIGITS:
             return TEXT
     scale = max(places, 3 if seen & like_fraction else 0)
     if seen & (Seen.NAN | Seen.INFINITY) or whole_digits + scale > types.DECIMAL_DIGITS:
         return _doubt("no number type holds all of its values exactly; pass schema= to round them")
     options = options._replace(precision=types.DECIMAL_DIGITS, scale=scale)
-    return Plan(types.Decimal(types.DECIMAL_DIGITS, scale), options)
+    return ColumnPlan(types.Decimal(types.DECIMAL_DIGITS, scale), options)
 
 
-def _is_code(seen: int, around: Surroundings) -> bool:
+def _is_code(seen: int, around: InferenceContext) -> bool:
     """Whether a column of integers is more likely phone numbers or addresses."""
     if seen & Seen.PHONE and not seen & Seen.NEGATIVE:
         return True
@@ -144,7 +146,7 @@ def _is_code(seen: int, around: Surroundings) -> bool:
     return bool(seen & (Seen.SPACED | Seen.COMMA))  # like 555 123 456 or 192.168.100.200
 
 
-def _decimal_mark(seen: int, around: Surroundings) -> int | None:
+def _decimal_mark(seen: int, around: InferenceContext) -> int | None:
     """The column's decimal mark; None if it matters and nothing settles it."""
     if around.settings.decimal:
         return ord(around.settings.decimal)
@@ -169,7 +171,7 @@ def _decimal_mark(seen: int, around: Surroundings) -> int | None:
     return _POINT if around.separator == b"," or not seen & Seen.LIKE_1_COMMA_234 else None
 
 
-def _infer_moment(seen: int, around: Surroundings) -> Plan:
+def _infer_moment(seen: int, around: InferenceContext) -> ColumnPlan:
     order = _date_order(seen, around)
     if seen & _EITHER_ORDER == _EITHER_ORDER:
         return _doubt("some of its dates have the day first and some the month")
@@ -182,17 +184,17 @@ def _infer_moment(seen: int, around: Surroundings) -> Plan:
     if seen & Seen.EITHER_FIRST and not order:
         return _doubt("its dates may have the day or the month first; pass dayfirst=True or False")
     if seen & MOMENT == Seen.DATE:
-        return Plan(types.date, Options(order=order))
+        return ColumnPlan(types.date, CellOptions(order=order))
     if seen & Seen.ZONED and seen & MOMENT != Seen.ZONED:
         return _doubt("only some of its times have an offset; pass schema= to take the rest as UTC")
     if seen & Seen.NANOSECONDS and seen & Seen.FAR:
         return _doubt("it has nanoseconds, and years outside the 1678 to 2261 that they can count")
     unit = "ns" if seen & Seen.NANOSECONDS else "us"
     kind = types.Timestamp(unit, "UTC" if seen & Seen.ZONED else None)
-    return Plan(kind, Options(order=order, ticks=types.TICKS_PER_SECOND[unit]))
+    return ColumnPlan(kind, CellOptions(order=order, ticks=types.TICKS_PER_SECOND[unit]))
 
 
-def _date_order(seen: int, around: Surroundings) -> int:
+def _date_order(seen: int, around: InferenceContext) -> int:
     if around.settings.dayfirst is not None:
         return Seen.DAY_FIRST if around.settings.dayfirst else Seen.MONTH_FIRST
     if seen & _EITHER_ORDER:
@@ -215,13 +217,13 @@ def parsed_type(declared: DataType) -> DataType:
 
 
 @lru_cache(1024)
-def declare(kind: DataType, seen: int, around: Surroundings) -> Plan:
+def declare(kind: DataType, seen: int, around: InferenceContext) -> ColumnPlan:
     """The plan for a column of a parsed type. What is ambiguous in it will not convert."""
     point = _decimal_mark(seen, around)
     if not seen & (_EITHER_MARK | Seen.POINT | Seen.COMMA) and around.decimal_marks == Seen.COMMA:
         point = ord(around.settings.decimal or ",")
     is_grouped = around.settings.thousands or (point and seen & (Seen.GROUPED | _EITHER_MARK))
-    options = Options(
+    options = CellOptions(
         point=point or _POINT,
         marks=around.settings.marks if is_grouped else 0,
         order=_date_order(seen, around),
@@ -230,10 +232,10 @@ def declare(kind: DataType, seen: int, around: Surroundings) -> Plan:
         scale=kind.scale if isinstance(kind, types.Decimal) else 0,
         declared=1,
     )
-    return Plan(kind, options)
+    return ColumnPlan(kind, options)
 
 
-def describe_spellings(plans: Mapping[str, Plan]) -> dict[str, str]:
+def describe_spellings(plans: Mapping[str, ColumnPlan]) -> dict[str, str]:
     """Notes that list the columns whose numbers or dates are not spelt the plain way."""
     columns: dict[str, list[str]] = {}
     for name, plan in plans.items():

@@ -1,4 +1,4 @@
-"""Gathering the facts of a file's columns, chunk by chunk."""
+"""Gathering the facts of a file's columns, block by block."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from tabular.dtypes import DataType
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.csv.convert import dispatch
-from tabular_io.csv.convert.cell_loop import Method, Task, job_table, run_jobs
+from tabular_io.csv.convert.cell_loop import CellTask, Method, job_table, run_jobs
 from tabular_io.csv.convert.dispatch import Probe
-from tabular_io.csv.inference.stats import Facts, Seen, no_facts
+from tabular_io.csv.inference.stats import ColumnStats, Seen, empty_stats
 from tabular_io.csv.scanner.csv_scanner import Cells
-from tabular_io.csv.sniffer.csv_source import Source
+from tabular_io.csv.sniffer.csv_source import CsvSource
 
 _Groups = list[tuple[Method, list[tuple[int, Probe]], Array]]
 
@@ -23,14 +23,14 @@ _Groups = list[tuple[Method, list[tuple[int, Probe]], Array]]
 class Prober:
     """Each column is read by the probe that last suited it. A cell that none takes makes it text.
 
-    Any number of threads may examine chunks at once.
+    Any number of threads may examine blocks at once.
     """
 
     def __init__(
-        self, source: Source, declared: Mapping[int, DataType], facts: Facts | None = None
+        self, source: CsvSource, declared: Mapping[int, DataType], facts: ColumnStats | None = None
     ) -> None:
         width = len(source.names)
-        self.facts = facts or no_facts(width)
+        self.facts = facts or empty_stats(width)
         self._settings, self._declared = source.settings, declared
         self._sweeps = source.stop - source.start >= thresholds.csv_least_simd_convert_bytes
         self._probes: list[Probe | None] = [dispatch.FIRST_PROBE] * width
@@ -40,11 +40,11 @@ class Prober:
                 self.facts.seen[column] = Seen.TEXT
         self._grouped: dict[tuple[int, ...], _Groups] = {}
 
-    def task(self, first_row: int = 0) -> Task:
-        return Task(self.facts, first_row, self._settings.null_values is None, self._sweeps)
+    def task(self, first_row: int = 0) -> CellTask:
+        return CellTask(self.facts, first_row, self._settings.null_values is None, self._sweeps)
 
     def examine(self, cells: Cells, columns: tuple[int, ...]) -> None:
-        """Add what some columns of a chunk hold to the facts."""
+        """Add what some columns of a block hold to the facts."""
         known, task = self._grouped, self.task()
         if (groups := known.get(columns)) is None:
             groups = known[columns] = _group((column, self._probes[column]) for column in columns)
@@ -66,7 +66,7 @@ class Prober:
             run_jobs(method, cells, jobs, self.task())
 
     def _follow(
-        self, cells: Cells, column: int, row: int, tried: set[Probe], task: Task
+        self, cells: Cells, column: int, row: int, tried: set[Probe], task: CellTask
     ) -> Probe | None:
         """The next probe for a column, after one has stopped at this row."""
         probes = dispatch.probes_for(cells.text(row, column), self._settings)
@@ -79,7 +79,7 @@ class Prober:
         return probe
 
     def _follow_declared(
-        self, cells: Cells, column: int, cheapest: Probe | None, tried: set[Probe], task: Task
+        self, cells: Cells, column: int, cheapest: Probe | None, tried: set[Probe], task: CellTask
     ) -> Probe | None:
         """A bad cell in a declared column is passed over here, and reported when converted."""
         if cheapest is not None and cheapest not in tried:

@@ -10,8 +10,8 @@ from operator import or_
 from tabular.errors import TabularWarning
 from tabular.formats.scan.record_table import RecordShards
 from tabular_io.csv.inference import column_plans
-from tabular_io.csv.inference.column_plans import Plan, Surroundings
-from tabular_io.csv.inference.stats import Facts, Seen
+from tabular_io.csv.inference.column_plans import ColumnPlan, InferenceContext
+from tabular_io.csv.inference.stats import ColumnStats, Seen
 from tabular_io.csv.reader import CsvFile
 from tabular_io.csv.sniffer.dialect import NO_SEPARATOR
 
@@ -19,7 +19,7 @@ from tabular_io.csv.sniffer.dialect import NO_SEPARATOR
 _ColumnFacts = tuple[int, int, int]
 
 
-def plans_from(shards: Sequence[tuple[CsvFile, Facts]]) -> dict[str, Plan]:
+def plans_from(shards: Sequence[tuple[CsvFile, ColumnStats]]) -> dict[str, ColumnPlan]:
     """A plan for each column name, from the facts as they stand."""
     merged = _merge(shards)
     around = _surroundings([reader for reader, _ in shards], merged)
@@ -34,7 +34,7 @@ def plans_from(shards: Sequence[tuple[CsvFile, Facts]]) -> dict[str, Plan]:
 
 def settle(
     shards: RecordShards[CsvFile], readers: Sequence[CsvFile], names: Iterable[str] | None = None
-) -> dict[str, Plan]:
+) -> dict[str, ColumnPlan]:
     """The final plans, once passes have examined these columns. Rare ones need another pass."""
     merged = _merge(_found(readers))
     wanted = {name: merged[name][0] for name in (merged if names is None else names)}
@@ -50,11 +50,11 @@ def settle(
     return plans_from(_found(readers))
 
 
-def _found(readers: Sequence[CsvFile]) -> list[tuple[CsvFile, Facts]]:
+def _found(readers: Sequence[CsvFile]) -> list[tuple[CsvFile, ColumnStats]]:
     return [(reader, reader.findings.facts) for reader in readers]
 
 
-def _merge(shards: Sequence[tuple[CsvFile, Facts]]) -> dict[str, _ColumnFacts]:
+def _merge(shards: Sequence[tuple[CsvFile, ColumnStats]]) -> dict[str, _ColumnFacts]:
     merged: dict[str, _ColumnFacts] = {}
     for reader, facts in shards:
         columns = zip(reader.source.names, *(array.tolist() for array in facts), strict=True)
@@ -66,15 +66,17 @@ def _merge(shards: Sequence[tuple[CsvFile, Facts]]) -> dict[str, _ColumnFacts]:
     return merged
 
 
-def _surroundings(readers: Sequence[CsvFile], merged: Mapping[str, _ColumnFacts]) -> Surroundings:
+def _surroundings(
+    readers: Sequence[CsvFile], merged: Mapping[str, _ColumnFacts]
+) -> InferenceContext:
     separators = {reader.source.dialect.separator for reader in readers}
     marks = reduce(
         or_, map(column_plans.decimal_marks_of, {facts[0] for facts in merged.values()}), 0
     )
-    return Surroundings(readers[0].settings, b"".join(sorted(separators)), marks)
+    return InferenceContext(readers[0].settings, b"".join(sorted(separators)), marks)
 
 
-def kept_columns(reader: CsvFile, facts: Facts) -> range:
+def kept_columns(reader: CsvFile, facts: ColumnStats) -> range:
     """All the columns but the last ones that have no name and hold nothing."""
     count = len(reader.source.names)
     least = max(count - reader.source.unnamed, max(reader.declared, default=0) + 1)
@@ -83,7 +85,7 @@ def kept_columns(reader: CsvFile, facts: Facts) -> range:
     return range(count)
 
 
-def warn_of_doubts(readers: Sequence[CsvFile], settled: Mapping[str, Plan]) -> None:
+def warn_of_doubts(readers: Sequence[CsvFile], settled: Mapping[str, ColumnPlan]) -> None:
     """Warn of what is ambiguous: once for each cause, however many columns or files share it."""
     by_cause: dict[str, list[str]] = {}
     for name, plan in settled.items():

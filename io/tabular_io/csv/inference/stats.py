@@ -1,4 +1,4 @@
-"""What has been seen in each column. Facts only accumulate, so chunks may come in any order."""
+"""What has been seen in each column. Facts only accumulate, so blocks may come in any order."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ MOMENT = Seen.DATE | Seen.NAIVE | Seen.ZONED
 NEAR_DAYS = 106_750
 
 
-class Facts(NamedTuple):
+class ColumnStats(NamedTuple):
     """By column: `Seen` bits, and the most digits before and after a number's decimal mark.
 
     Only the thorough reading of numbers counts digits.
@@ -71,16 +71,16 @@ class Facts(NamedTuple):
 
 
 @dataclass
-class Findings:
+class FileStats:
     """What passes have learnt of a file. The facts are complete for the `examined` columns."""
 
-    facts: Facts
+    facts: ColumnStats
     examined: set[int] = field(default_factory=set)
     #: The columns whose digits have been counted.
     counted: set[int] = field(default_factory=set)
     has_faults: bool = False
 
-    def merge(self, later: Findings, shift: int = 0) -> None:
+    def merge(self, later: FileStats, shift: int = 0) -> None:
         total, more = self.facts, later.facts
         np.bitwise_or(total.seen, more.seen, out=total.seen)
         np.maximum(total.whole_digits, more.whole_digits, out=total.whole_digits)
@@ -90,8 +90,8 @@ class Findings:
         self.has_faults |= later.has_faults
 
 
-def no_facts(width: int) -> Facts:
-    return Facts(*np.zeros((3, width), np.int64))
+def empty_stats(width: int) -> ColumnStats:
+    return ColumnStats(*np.zeros((3, width), np.int64))
 
 
 @kernel

@@ -10,50 +10,54 @@ import numpy as np
 from tabular.errors import FormatError
 from tabular.formats.rejects import Rejects
 from tabular.memory.workspace import Workspace
-from tabular_io.csv.inference.column_plans import Plan
-from tabular_io.csv.scanner.csv_scanner import Chunk
+from tabular_io.csv.inference.column_plans import ColumnPlan
+from tabular_io.csv.scanner.csv_scanner import CsvBlock
 from tabular_io.csv.scanner.line_counter import count_line_ends
 from tabular_io.csv.scanner.tokeniser import (
     MARGIN,
     NOT_UTF8,
     TOO_WIDE,
-    Records,
+    CsvRecords,
     fill_margins,
     split_records,
 )
 from tabular_io.csv.sniffer.cell_shapes import may_be_moment, may_be_number
-from tabular_io.csv.sniffer.csv_source import ENCODING_HINT, Source
+from tabular_io.csv.sniffer.csv_source import ENCODING_HINT, CsvSource
 
 _SEPARATOR_NAMES = {b",": "comma", b";": "semicolon", b"\t": "tab", b"|": "bar", b" ": "space"}
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 30
 
-#: By row of a chunk, the column and the plan of a cell that is not of its declared type.
-BadCells = Mapping[int, tuple[int, Plan]]
+#: By row of a block, the column and the plan of a cell that is not of its declared type.
+BadCells = Mapping[int, tuple[int, ColumnPlan]]
 
 
 def report_faults(
-    source: Source, chunk: Chunk, bad_cells: BadCells, rejects: Rejects, most: int | None = None
+    source: CsvSource,
+    block: CsvBlock,
+    bad_cells: BadCells,
+    rejects: Rejects,
+    most: int | None = None,
 ) -> None:
-    """Hand to `rejects`, in order, the bad ones of a chunk's records, or of the first `most`."""
-    if chunk.bad or bad_cells:
-        for number, error, record in _Report(source, chunk).faults(bad_cells):
+    """Hand to `rejects`, in order, the bad ones of a block's records, or of the first `most`."""
+    if block.bad or bad_cells:
+        for number, error, record in _Report(source, block).faults(bad_cells):
             if most is not None and number >= most:
                 return
             rejects.add(error, record)
 
 
 class _Report:
-    """Positions here are those of the chunk's buffer."""
+    """Positions here are those of the block's buffer."""
 
-    def __init__(self, source: Source, chunk: Chunk) -> None:
-        self._source, self._chunk = source, chunk
+    def __init__(self, source: CsvSource, block: CsvBlock) -> None:
+        self._source, self._block = source, block
         # The buffer has had its escapes undone, so the bytes are read afresh.
-        margin = bytes(chunk.start - chunk.origin)
-        self._raw = margin + source.file.read(chunk.start, chunk.end - chunk.start) + bytes(MARGIN)
-        self._records = chunk.records or self._split(len(margin))
-        self._counted = len(margin), source.lines.line_at(chunk.start)
+        margin = bytes(block.start - block.origin)
+        self._raw = margin + source.file.read(block.start, block.end - block.start) + bytes(MARGIN)
+        self._records = block.records or self._split(len(margin))
+        self._counted = len(margin), source.lines.line_at(block.start)
 
-    def _split(self, start: int) -> Records:
+    def _split(self, start: int) -> CsvRecords:
         data, stop = np.frombuffer(bytearray(self._raw), np.uint8), len(self._raw) - MARGIN
         fill_margins(data)
         with (space := Workspace()).scope():
@@ -62,7 +66,7 @@ class _Report:
             return records._replace(starts=records.starts.copy(), flaws=records.flaws.copy())
 
     def faults(self, bad_cells: BadCells) -> Iterator[tuple[int, FormatError, bytes]]:
-        cells, starts = self._chunk.cells, self._records.starts
+        cells, starts = self._block.cells, self._records.starts
         by_record: dict[int, int | None] = dict.fromkeys(
             np.flatnonzero(self._records.flaws).tolist()
         )
@@ -79,8 +83,8 @@ class _Report:
                 error = self._not_text(start, stop) if flaw == NOT_UTF8 else self._open_quote(flaw)
             yield record, error, self._raw[start:stop].rstrip(b"\r\n")
 
-    def _wrong_type(self, row: int, column: int, plan: Plan) -> FormatError:
-        cells, name = self._chunk.cells, self._source.names[column]
+    def _wrong_type(self, row: int, column: int, plan: ColumnPlan) -> FormatError:
+        cells, name = self._block.cells, self._source.names[column]
         text = cells.text(row, column).decode(errors="replace").strip()
         shown = repr(text if len(text) <= 40 else text[:40] + "...")
         hint = "Change its type in schema=, list such a value in null_values=, or skip bad rows."
@@ -101,7 +105,7 @@ class _Report:
         separator = _SEPARATOR_NAMES.get(source.dialect.separator, "separator")
         owner = "the header" if source.has_header else "the first row"
         hint = f"If it is part of column {source.names[-1]!r}, put the value in double quotes."
-        if record == 0 and self._chunk.start == source.start:
+        if record == 0 and self._block.start == source.start:
             hint += " If the table starts further down, pass skip_rows=."
             if source.has_header and last - first == width + 1:
                 hint += " If rows start with a name, as R's do, pass skip_rows=1 and header=False."
@@ -133,7 +137,7 @@ class _Report:
         return FormatError(self._source.file.name, reason, line=line, detail=detail)
 
     def _line_around(self, position: int) -> tuple[str, str]:
-        first, last = self._chunk.start - self._chunk.origin, len(self._raw) - MARGIN
+        first, last = self._block.start - self._block.origin, len(self._raw) - MARGIN
         head = self._raw[max(position - 4 * _SHOWN_BEFORE, first) : position]
         tail = self._raw[position : min(position + 4 * _SHOWN_AFTER, last)]
         before, after = re.split(b"[\r\n]", head)[-1], re.split(b"[\r\n]", tail)[0]

@@ -23,19 +23,19 @@ from tabular.thresholds import thresholds
 from tabular_io.csv.scanner.tokeniser import (
     MARGIN,
     NOT_UTF8,
-    Records,
+    CsvRecords,
     arrange,
     fill_margins,
     split_records,
 )
 from tabular_io.csv.sniffer import encoding
-from tabular_io.csv.sniffer.csv_source import Source, open_source
+from tabular_io.csv.sniffer.csv_source import CsvSource, open_source
 
 # Positions are uint32, and a grid takes eight bytes a cell.
 _MOST_BYTES = (1 << 32) - 4 * MARGIN
 _MOST_CELLS = 1 << 28
 _SPLIT_CELLS = 1 << 22
-# What the chunks of all threads may take together.
+# What the blocks of all threads may take together.
 _BYTES_AT_ONCE = 1 << 26
 # A guess that no neighbour will soon check is judged by the records in this many bytes.
 _TRIAL_BYTES = 1 << 16
@@ -61,7 +61,7 @@ def span(cells: Cells, cell: int) -> tuple[int, int]:
     return i64(cells.before[cell]) + 1, i64(cells.after[cell])
 
 
-class Chunk(NamedTuple):
+class CsvBlock(NamedTuple):
     """The records between two offsets of a file. Its arrays belong to a workspace."""
 
     start: int
@@ -71,22 +71,22 @@ class Chunk(NamedTuple):
     origin: int
     #: Whether some cell is not in quotes. It is worked out only for a source that is `all_quoted`.
     any_bare: bool
-    #: The records, unless the chunk was regular, and how many of them the grid leaves out as bad.
-    records: Records | None = None
+    #: The records, unless the block was regular, and how many of them the grid leaves out as bad.
+    records: CsvRecords | None = None
     bad: int = 0
 
 
 class Misread(SniffingDisproved):
     """The start of the file misled: it has to be read again as `source`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: CsvSource) -> None:
         self.source = source
 
 
-class CsvScanner(RecordScanner[Chunk]):
+class CsvScanner(RecordScanner[CsvBlock]):
     """Its records are the rows of the grid, since errors give lines and need no numbers."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: CsvSource) -> None:
         self._source, self._multiline = source, False
         self.start, self.stop = Boundary(source.start), source.stop
         # Few enough that a grid stays small, and that a middling file still uses every thread.
@@ -100,49 +100,51 @@ class CsvScanner(RecordScanner[Chunk]):
         source = self._source
         limit = min(offset + _TRIAL_BYTES + int(4 * source.row_bytes), stop)
         with (space := Workspace()).scope():
-            trials = [_guess_chunk(source, offset, limit, minds, space) for minds in (True, False)]
-        best = min(filter(None, trials), key=lambda chunk: chunk.bad, default=None)
+            trials = [_guess_block(source, offset, limit, minds, space) for minds in (True, False)]
+        best = min(filter(None, trials), key=lambda block: block.bad, default=None)
         return Boundary(best.start) if best else None
 
-    def guess(self, offset: int, stop: int, space: Workspace) -> Loaded[Chunk] | None:
-        chunk = _guess_chunk(self._source, offset, stop, self._multiline, space)
-        return self._loaded(chunk) if chunk else None
+    def guess(self, offset: int, stop: int, space: Workspace) -> Loaded[CsvBlock] | None:
+        block = _guess_block(self._source, offset, stop, self._multiline, space)
+        return self._loaded(block) if block else None
 
     def note_wrong_guess(self) -> None:
         self._multiline = not self._multiline
 
-    def load(self, split: RecordSplit, space: Workspace, is_guess: bool = False) -> Loaded[Chunk]:
-        return self._loaded(load_chunk(self._source, split.start.offset, split.stop, space))
+    def load(
+        self, split: RecordSplit, space: Workspace, is_guess: bool = False
+    ) -> Loaded[CsvBlock]:
+        return self._loaded(load_block(self._source, split.start.offset, split.stop, space))
 
-    def accept(self, block: Chunk, split: RecordSplit) -> Chunk:
-        check_chunk(self._source, block)
+    def accept(self, block: CsvBlock, split: RecordSplit) -> CsvBlock:
+        check_block(self._source, block)
         return block
 
-    def _loaded(self, chunk: Chunk) -> Loaded[Chunk]:
-        following = Boundary(chunk.end) if chunk.end < self.stop else None
-        return Loaded(chunk, Boundary(chunk.start), following, chunk.cells.rows)
+    def _loaded(self, block: CsvBlock) -> Loaded[CsvBlock]:
+        following = Boundary(block.end) if block.end < self.stop else None
+        return Loaded(block, Boundary(block.start), following, block.cells.rows)
 
 
-def load_chunk(source: Source, start: int, limit: int, space: Workspace) -> Chunk:
+def load_block(source: CsvSource, start: int, limit: int, space: Workspace) -> CsvBlock:
     """The records that start from `start`, where one does, up to `limit`."""
     overhang = _overhang(source, limit - start)
 
-    def load() -> Chunk | None:
+    def load() -> CsvBlock | None:
         data = _read(source, start, limit + overhang, space)
         return _cut(source, data, start - MARGIN, start, limit, space)
 
-    while (chunk := space.attempt(load)) is None:
+    while (block := space.attempt(load)) is None:
         if overhang > source.limits.record_bytes:
             where = f"{source.file.name}, from line {source.lines.line_at(start)} on"
             source.limits.check("record_bytes", overhang, where)
         overhang = min(max(4 * overhang, (limit - start) // 4), source.limits.record_bytes + 2)
-    return chunk
+    return block
 
 
-def _guess_chunk(
-    source: Source, offset: int, limit: int, multiline: bool, space: Workspace
-) -> Chunk | None:
-    """`load_chunk` from where the first record after `offset` seems to start, if that is easy."""
+def _guess_block(
+    source: CsvSource, offset: int, limit: int, multiline: bool, space: Workspace
+) -> CsvBlock | None:
+    """`load_block` from where the first record after `offset` seems to start, if that is easy."""
     from tabular_io.csv.scanner.simd import guess_record_start
 
     data = _read(source, offset - 1, limit + _overhang(source, limit - offset), space)
@@ -154,36 +156,36 @@ def _guess_chunk(
         return None
 
 
-def check_chunk(source: Source, chunk: Chunk) -> None:
-    """Raise if a chunk, known to start at a record, passes a limit or disproves the sniffing."""
-    if source.all_quoted and chunk.any_bare:
+def check_block(source: CsvSource, block: CsvBlock) -> None:
+    """Raise if a block, known to start at a record, passes a limit or disproves the sniffing."""
+    if source.all_quoted and block.any_bare:
         raise Misread(source._replace(all_quoted=False))
-    if chunk.records is None:
+    if block.records is None:
         return
-    if chunk.end - chunk.start > source.limits.record_bytes:
-        sizes = np.diff(chunk.records.starts)
+    if block.end - block.start > source.limits.record_bytes:
+        sizes = np.diff(block.records.starts)
         if sizes.max() > source.limits.record_bytes:
-            line = source.lines.line_at(chunk.origin + int(chunk.records.starts[sizes.argmax()]))
+            line = source.lines.line_at(block.origin + int(block.records.starts[sizes.argmax()]))
             source.limits.check(
                 "record_bytes", int(sizes.max()), f"{source.file.name}, line {line}"
             )
     is_guess = source.encoding == encoding.UTF_8 and source.settings.encoding is None
-    if is_guess and chunk.bad and (chunk.records.flaws == NOT_UTF8).any():
+    if is_guess and block.bad and (block.records.flaws == NOT_UTF8).any():
         likelier = encoding.likelier_encoding(source.original)
         if likelier != source.encoding and not encoding.evident_encoding(source.file.read(0, 4)):
             raise Misread(open_source(source.original, source.settings, source.limits, likelier))
 
 
-def _overhang(source: Source, size: int) -> int:
+def _overhang(source: CsvSource, size: int) -> int:
     """How far to read past a range at first. Ranges inside one record must not each read it all."""
     return thresholds.csv_read_ahead_bytes + min(int(2 * source.row_bytes), size)
 
 
-def _quote(source: Source) -> int:
+def _quote(source: CsvSource) -> int:
     return source.dialect.quote[0] if source.dialect.quote else -1
 
 
-def _read(source: Source, start: int, stop: int, space: Workspace) -> Array:
+def _read(source: CsvSource, start: int, stop: int, space: Workspace) -> Array:
     size = min(stop, source.stop) - start
     if size > _MOST_BYTES:
         line = source.lines.line_at(start)
@@ -195,27 +197,27 @@ def _read(source: Source, start: int, stop: int, space: Workspace) -> Array:
 
 
 def _cut(
-    source: Source, data: Array, origin: int, start: int, limit: int, space: Workspace
-) -> Chunk | None:
-    """The chunk in a buffer, or None if its last record goes on past the buffer."""
+    source: CsvSource, data: Array, origin: int, start: int, limit: int, space: Workspace
+) -> CsvBlock | None:
+    """The block in a buffer, or None if its last record goes on past the buffer."""
     dialect, size = source.dialect, limit - start
     is_simple = len(dialect.separator) == 1 and not any(dialect[2:])
-    chunk: Chunk | None = None
+    block: CsvBlock | None = None
     # The SIMD scanner reserves five bytes for each byte of the buffer.
     is_short = len(data) <= min(source.limits.record_bytes, thresholds.csv_long_buffer_bytes)
     if is_simple and is_short and size >= thresholds.csv_least_simd_scan_bytes:
-        chunk = space.attempt(partial(_cut_regular, source, data, origin, start, limit, space))
-    chunk = chunk or _cut_any(source, data, origin, start, limit, space)
-    if chunk and source.settings.null_values:
+        block = space.attempt(partial(_cut_regular, source, data, origin, start, limit, space))
+    block = block or _cut_any(source, data, origin, start, limit, space)
+    if block and source.settings.null_values:
         from tabular_io.csv.scanner.null_values import without_words
 
-        return chunk._replace(cells=without_words(chunk.cells, source.settings.null_values, space))
-    return chunk
+        return block._replace(cells=without_words(block.cells, source.settings.null_values, space))
+    return block
 
 
 def _cut_regular(
-    source: Source, data: Array, origin: int, start: int, limit: int, space: Workspace
-) -> Chunk | None:
+    source: CsvSource, data: Array, origin: int, start: int, limit: int, space: Workspace
+) -> CsvBlock | None:
     from tabular_io.csv.scanner import simd
 
     width, quote, separator = len(source.names), _quote(source), source.dialect.separator[0]
@@ -241,12 +243,12 @@ def _cut_regular(
         after = space.working(count, np.uint32)
         quoted = simd.strip_quotes(data, marks, quote, escaped[: found.escaped], after)
     cells = Cells(data, marks[:count], after, stride, rows)
-    return Chunk(start, end, cells, origin, any_bare=quoted < rows * width)
+    return CsvBlock(start, end, cells, origin, any_bare=quoted < rows * width)
 
 
 def _cut_any(
-    source: Source, data: Array, origin: int, start: int, limit: int, space: Workspace
-) -> Chunk | None:
+    source: CsvSource, data: Array, origin: int, start: int, limit: int, space: Workspace
+) -> CsvBlock | None:
     at_end = origin + len(data) - MARGIN == source.stop
     first, last = start - origin, limit - origin
     records, whole = split_records(data, first, last, at_end, source.dialect, space, last - first)
@@ -262,11 +264,11 @@ def _cut_any(
     grid = space.working(count, np.uint32), space.working(count, np.uint32)
     rows, bad, any_bare = arrange(data, records, width, _quote(source), source.all_quoted, grid)
     cells = Cells(data, *grid, width, rows)
-    return Chunk(start, origin + stop, cells, origin, any_bare, records, bad)
+    return CsvBlock(start, origin + stop, cells, origin, any_bare, records, bad)
 
 
 @kernel
-def _mark_invalid(data: Array, records: Records) -> None:
+def _mark_invalid(data: Array, records: CsvRecords) -> None:
     for record in range(len(records.flaws)):
         if first_invalid(data, i64(records.starts[record]), i64(records.starts[record + 1])) >= 0:
             records.flaws[record] = NOT_UTF8

@@ -17,11 +17,11 @@ from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 
 LF, CR, SPACE, TAB, BACKSLASH = b"\n\r \t\\"
-#: Kernels may read this far before and after the bytes of a chunk. Line feeds fill both margins.
+#: Kernels may read this far before and after the bytes of a block. Line feeds fill both margins.
 MARGIN = 128
 #: An empty cell that is not in the file lies just after this byte of the margin.
 NOWHERE = MARGIN // 2
-#: `Records.flaws` of a record with an extra cell, and of one that is not UTF-8.
+#: `CsvRecords.flaws` of a record with an extra cell, and of one that is not UTF-8.
 TOO_WIDE, NOT_UTF8 = 1, 2
 
 
@@ -43,7 +43,7 @@ class _Syntax(NamedTuple):
     backslash: bool
 
 
-class Records(NamedTuple):
+class CsvRecords(NamedTuple):
     """Record `r` starts at `starts[r]` and has the cells `firsts[r]` up to `firsts[r + 1]`.
 
     Cell `c` lies between the bytes `before[c]` and `after[c]`, which are its quotes if it has any.
@@ -65,7 +65,7 @@ def fill_margins(data: Array, line_end: bytes = b"\n") -> None:
 
 def split_records(
     data: Array, start: int, limit: int, at_end: bool, dialect: Dialect, space: Workspace, most: int
-) -> tuple[Records, bool]:
+) -> tuple[CsvRecords, bool]:
     """Up to `most` records that start before `limit`, and whether the last of those was whole.
 
     Escaped quotes are undone in `data` itself. `at_end` says that the file ends where it does.
@@ -73,12 +73,14 @@ def split_records(
     cells = len(data) - start
     if cells > thresholds.csv_long_buffer_bytes:  # it holds a long cell, and so few cells
         cells = _count_cell_ends(data[start:], dialect.separator[0], dialect.aligned)
-    room = Records(*(space.working(n, np.uint32) for n in (most + 1, most + 1, most, cells, cells)))
+    room = CsvRecords(
+        *(space.working(n, np.uint32) for n in (most + 1, most + 1, most, cells, cells))
+    )
     quote = dialect.quote[0] if dialect.quote else -1
     syntax = _Syntax(np.frombuffer(dialect.separator, np.uint8), quote, *dialect[2:])
     count, whole = _split(data, start, limit, at_end, syntax, room)
     starts, firsts = room.starts[: count + 1], room.firsts[: count + 1]
-    return Records(starts, firsts, room.flaws[:count], room.before, room.after), whole
+    return CsvRecords(starts, firsts, room.flaws[:count], room.before, room.after), whole
 
 
 @kernel
@@ -94,7 +96,7 @@ def _count_cell_ends(data: Array, separator: int, aligned: bool) -> int:
 
 @kernel
 def _split(
-    data: Array, position: int, limit: int, at_end: bool, syntax: _Syntax, out: Records
+    data: Array, position: int, limit: int, at_end: bool, syntax: _Syntax, out: CsvRecords
 ) -> tuple[int, bool]:
     stop = len(data) - MARGIN
     count = cell = 0
@@ -233,7 +235,7 @@ def unescape(data: Array, start: int, closing: int, backslash: bool) -> int:
 @kernel
 def arrange(
     data: Array,
-    records: Records,
+    records: CsvRecords,
     width: int,
     quote: int,
     all_quoted: bool,

@@ -1,4 +1,4 @@
-"""`Source`: a file as UTF-8, with its dialect, its column names and the place of its rows."""
+"""`CsvSource`: a file as UTF-8, with its dialect, its column names and the place of its rows."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _SEPARATOR_NAMES = {b"\t": "tab", NO_SEPARATOR: "none"}
 _LINE_END_NAMES = {b"\n": "LF", b"\r\n": "CRLF", b"\r": "CR"}
 
 
-class Source(NamedTuple):
+class CsvSource(NamedTuple):
     """What the start of a file shows. The rest can still disprove `encoding` and `all_quoted`."""
 
     original: File
@@ -114,20 +114,20 @@ class Source(NamedTuple):
         return [f"{self.file.name}: {doubt}" for doubt in doubts]
 
 
-#: The fields of a `Source` but for its files, which can be sent to another process.
+#: The fields of a `CsvSource` but for its files, which can be sent to another process.
 Sniffed: TypeAlias = dict[str, Any]
 
 
-def sniffed(source: Source) -> Sniffed:
+def sniffed(source: CsvSource) -> Sniffed:
     own = ("original", "file", "lines")
     fields = source._replace(known_doubts=source.doubts())._asdict()
     return {name: value for name, value in fields.items() if name not in own}
 
 
-def reopened(known: Sniffed, original: File) -> Source:
+def reopened(known: Sniffed, original: File) -> CsvSource:
     """The source of a file that another process has sniffed."""
     file = encodings.as_utf8(original, known["encoding"]) if original.is_readable_here else original
-    return Source(original, file, lines=LineCounter(file), **known)
+    return CsvSource(original, file, lines=LineCounter(file), **known)
 
 
 def open_source(
@@ -136,11 +136,11 @@ def open_source(
     limits: Limits,
     encoding: str | None = None,
     at_least: int | None = None,
-) -> Source:
+) -> CsvSource:
     """Sniff a file. With `at_least`, one that needs transcoding may be cut after so many bytes."""
     encoding = encoding or encodings.starting_encoding(original, settings.encoding)
     file = encodings.as_utf8(original, encoding, at_least)
-    source = Source(original, file, settings, limits, LineCounter(file), encoding)
+    source = CsvSource(original, file, settings, limits, LineCounter(file), encoding)
     text_start = len(codecs.BOM_UTF8) * (file.read(0, 3) == codecs.BOM_UTF8)
     start = skip_lines(file, text_start, settings.skip_rows or 0)
     if declared := SEP_LINE.match(file.read(start, 256)):
@@ -163,7 +163,7 @@ def open_source(
     )
 
 
-def _sniff_head(source: Source, start: int, settings: Settings) -> tuple[bytes, int, Reading]:
+def _sniff_head(source: CsvSource, start: int, settings: Settings) -> tuple[bytes, int, Reading]:
     """The leading comments, the offset after them, and the best reading of what is there."""
     file, size = source.file, _HEAD_BYTES
     while True:
@@ -186,7 +186,7 @@ def _sniff_head(source: Source, start: int, settings: Settings) -> tuple[bytes, 
         size *= 4
 
 
-def _check_first_line(source: Source, text: bytes) -> None:
+def _check_first_line(source: CsvSource, text: bytes) -> None:
     """Refuse a line of millions of cells before sniffing lists them."""
     line = re.match(rb'[^\r\n"]*', text)
     if line and source.settings.sep is None:
@@ -194,7 +194,7 @@ def _check_first_line(source: Source, text: bytes) -> None:
         source.limits.check("columns", cells, source.file.name)
 
 
-def _with_header(source: Source, reading: Reading, comments: bytes, offset: int) -> Source:
+def _with_header(source: CsvSource, reading: Reading, comments: bytes, offset: int) -> CsvSource:
     first, below = reading.rows[0], reading.rows[1:20]
     line = source.lines.line_at
     if first.broken:
@@ -220,7 +220,7 @@ def _with_header(source: Source, reading: Reading, comments: bytes, offset: int)
     )
 
 
-def _may_skip_header(source: Source, reading: Reading, comments: bytes) -> bool:
+def _may_skip_header(source: CsvSource, reading: Reading, comments: bytes) -> bool:
     """Whether the last comment, such as `# city,country`, is as good a header as the row below."""
     first, dialect = reading.rows[0], source.dialect
     names = None if reading.top.row else commented_names(comments, first, dialect)
@@ -230,7 +230,7 @@ def _may_skip_header(source: Source, reading: Reading, comments: bytes) -> bool:
     return not is_prose and not is_surely_header(first, reading.rows[1:20])
 
 
-def _check_encoding(source: Source, header: bytes, line: int) -> None:
+def _check_encoding(source: CsvSource, header: bytes, line: int) -> None:
     try:
         header.decode()
     except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""Building columns of given types from what a chunk holds."""
+"""Building columns of given types from what a block holds."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from tabular_io.json.convert.vocabulary import Vocabularies
 from tabular_io.json.scanner import lexer
 from tabular_io.json.scanner.bad_records import Damage
 from tabular_io.json.scanner.found_values import NOTHING, Found
-from tabular_io.json.scanner.json_block import Chunk
+from tabular_io.json.scanner.json_block import JsonBlock
 from tabular_io.json.scanner.tape_index import OWNER
 from tabular_io.json.scanner.tape_parser import END, ENTRY, START, TAG
 
@@ -47,17 +47,17 @@ _READERS = {
 
 
 class Builder:
-    """Builds one chunk's columns. Only a type that the caller declared can fail to hold a value."""
+    """Builds one block's columns. Only a type that the caller declared can fail to hold a value."""
 
     def __init__(
         self,
-        chunk: Chunk,
+        block: JsonBlock,
         vocabularies: Vocabularies,
         options: ReadOptions,
         workspace: Workspace,
         allocate: Allocator = empty,
     ) -> None:
-        self._chunk, self._data = chunk, chunk.data
+        self._block, self._data = block, block.data
         self._vocabularies, self._workspace = vocabularies, workspace
         self._allocate = allocate
         self._declared, self._skipping = options.schema, options.rejects.skipping
@@ -178,8 +178,8 @@ class Builder:
                 name = ".".join(trail).replace(f".{ITEMS}", "[]")
                 reason = f"column {name!r} is {kind} in schema=, which cannot hold {shown!r}"
                 record = self._data[records[ENTRY * row + START] : records[ENTRY * row + END]]
-                misfit = Damage(self._chunk.base + start, reason, record.tobytes())
-                self._chunk.misfits.append(misfit)
+                misfit = Damage(self._block.base + start, reason, record.tobytes())
+                self._block.misfits.append(misfit)
         return batch.take(np.flatnonzero(keep))
 
 
@@ -188,7 +188,7 @@ def conform(
 ) -> Column | None:
     """A column that was built on a guess, in its final type; None if it must be read again.
 
-    Only nulls are added. Encoded text gets the latest dictionary, which all its chunks then share.
+    Only nulls are added. Encoded text gets the latest dictionary, which all its blocks then share.
     """
     match column:
         case NullColumn():

@@ -1,4 +1,4 @@
-"""Memory for the chunks' columns of an eager read, which last only until they are joined."""
+"""Memory for the blocks' columns of an eager read, which last only until they are joined."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One dictionary for a text column across its chunks, for as long as its strings repeat."""
+"""One dictionary for a text column across its blocks, for as long as its strings repeat."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _KIND_NAMES = {
 _VALUES = lexer.KINDS & ~lexer.NULL
 
 
-class Profile:
+class PathProfile:
     """All that inference needs to know of the values at a path, and of those inside them.
 
     `tags` are all their tags together. A table's profile has its columns as `fields`.
@@ -36,10 +36,10 @@ class Profile:
         self.tags = tags
         self.whole_digits = whole_digits
         self.places = places
-        self.fields: dict[str, Profile] = {}
-        self.item: Profile | None = None
+        self.fields: dict[str, PathProfile] = {}
+        self.item: PathProfile | None = None
 
-    def absorb(self, other: Profile) -> int:
+    def absorb(self, other: PathProfile) -> int:
         """Take in what was seen later, and return how many new fields that brings."""
         self.count += other.count
         self.tags |= other.tags
@@ -48,11 +48,11 @@ class Profile:
         added = 0
         for name, field in other.fields.items():
             if name not in self.fields:
-                self.fields[name] = Profile()
+                self.fields[name] = PathProfile()
                 added += 1
             added += self.fields[name].absorb(field)
         if other.item:
-            self.item = self.item or Profile()
+            self.item = self.item or PathProfile()
             added += self.item.absorb(other.item)
         return added
 
@@ -62,10 +62,10 @@ class Profile:
         return total + (self.item.count + self.item.slots(self.item.count) if self.item else 0)
 
 
-_NOTHING = Profile()
+_NOTHING = PathProfile()
 
 
-def infer(profile: Profile, elsewhere: Profile | None = None) -> DataType:
+def infer(profile: PathProfile, elsewhere: PathProfile | None = None) -> DataType:
     """The type that holds every value. What was seen `elsewhere` widens it, but adds no fields."""
     other = elsewhere or _NOTHING
     tags = profile.tags | other.tags
@@ -79,7 +79,7 @@ def infer(profile: Profile, elsewhere: Profile | None = None) -> DataType:
     return types.string if isinstance(kind, str) else kind
 
 
-def doubts(profile: Profile, path: str) -> Iterator[tuple[str, str]]:
+def doubts(profile: PathProfile, path: str) -> Iterator[tuple[str, str]]:
     """The paths that are text only because no other type would do, and why."""
     if profile.tags & _VALUES == lexer.OBJECT:
         for name, field in profile.fields.items():

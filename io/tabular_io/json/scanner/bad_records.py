@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from tabular_io.json.scanner.lexer import Fault
-from tabular_io.json.sniffer.json_source import Source
+from tabular_io.json.sniffer.json_source import JsonSource
 
 _REASONS = {
     Fault.NO_VALUE: "expected a JSON value, but found {}",
@@ -45,12 +45,12 @@ class Damage(NamedTuple):
     offset: int
     reason: str
     data: bytes
-    #: How many records of its chunk come before it, if that is known.
+    #: How many records of its block come before it, if that is known.
     rank: int | None = None
 
 
 def describe(
-    source: Source, fault: Fault, offset: int, record: bytes, start: int
+    source: JsonSource, fault: Fault, offset: int, record: bytes, start: int
 ) -> tuple[int, str]:
     """The offset to blame, and the reason, for a fault in the record whose bytes are at `start`."""
     content = record.rstrip()
@@ -70,7 +70,7 @@ def describe(
     return offset, _REASONS[fault].format(shown) + _likely_cause(source, fault, offset, found)
 
 
-def _likely_cause(source: Source, fault: Fault, offset: int, found: bytes) -> str:
+def _likely_cause(source: JsonSource, fault: Fault, offset: int, found: bytes) -> str:
     if fault in (Fault.NO_VALUE, Fault.NO_KEY) and found[0] in b"]}":
         after_comma = _tail(source, offset).rstrip().endswith(b",")
         return "; JSON allows no trailing comma" if after_comma else ""
@@ -78,19 +78,19 @@ def _likely_cause(source: Source, fault: Fault, offset: int, found: bytes) -> st
     return next((f"; {cause}" for cause in causes), "")
 
 
-def _tail(source: Source, offset: int) -> bytes:
+def _tail(source: JsonSource, offset: int) -> bytes:
     """The last few bytes before an offset."""
     start = max(offset - _DEEPEST_INDENT, 0)
     return source.read(start, offset - start)
 
 
-def next_line(source: Source, start: int) -> int:
+def next_line(source: JsonSource, start: int) -> int:
     """The start of the top-level value after the bad one at `start`, going by the indentation."""
     indent = len(_indent(source, start) or b"")
     return source.find(re.compile(rb"[\r\n][ \t]{0,%d}(?=[^\s\]},])" % indent), start)
 
 
-def next_item(source: Source, start: int) -> tuple[int, int]:
+def next_item(source: JsonSource, start: int) -> tuple[int, int]:
     """Where the bad item of an array at `start` ends, and where the next, or the `]`, starts."""
     indent = _indent(source, start)
     if indent is None or source.read(start, 1) != b"{":
@@ -101,13 +101,13 @@ def next_item(source: Source, start: int) -> tuple[int, int]:
     return following, following
 
 
-def _indent(source: Source, start: int) -> bytes | None:
+def _indent(source: JsonSource, start: int) -> bytes | None:
     """The spaces in front of an offset, or None if more than those is on its line."""
     before = source.before(start, _DEEPEST_INDENT)
     return None if before.strip(b" \t") else before
 
 
-def _match_brackets(source: Source, start: int) -> tuple[int, int]:
+def _match_brackets(source: JsonSource, start: int) -> tuple[int, int]:
     for window in source.windows(start):
         waiting, previous = bytearray(), b""
         for match in _STRUCTURE.finditer(window):

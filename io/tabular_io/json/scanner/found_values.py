@@ -9,12 +9,12 @@ import numpy as np
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular_io.json.convert import value_kernels
-from tabular_io.json.inference.path_profile import Profile
+from tabular_io.json.inference.path_profile import PathProfile
 from tabular_io.json.scanner import lexer, path_tree, tape_index
 from tabular_io.json.scanner.tape_parser import ENTRY, START
 
 
-class Found(Profile):
+class Found(PathProfile):
     """A profile with its values. `cells` last only as long as the workspace's scope."""
 
     __slots__ = ("cells", "keys", "size")
@@ -44,7 +44,7 @@ def column_name(position: int) -> str:
     return f"column_{position + 1}"
 
 
-class Findings:
+class FoundTree:
     """`rows` has the values of the rows' node, and all below it.
 
     `repeated` is a key that an object had twice, and where. `ignored` are the keys of rows that
@@ -52,7 +52,7 @@ class Findings:
     """
 
     def __init__(
-        self, data: Array, paths: path_tree.Tree, tape: Array, rows: int, workspace: Workspace
+        self, data: Array, paths: path_tree.PathTree, tape: Array, rows: int, workspace: Workspace
     ) -> None:
         self.repeated: tuple[str, int] | None = None
         self.ignored: list[str] = []

@@ -12,11 +12,11 @@ from tabular.formats.scan.record_scanner import Boundary, RecordSplit
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.json.scanner import bad_records, path_tree
-from tabular_io.json.scanner.found_values import Findings
+from tabular_io.json.scanner.found_values import FoundTree
 from tabular_io.json.scanner.lexer import ARRAY, OBJECT, PADDING, Fault
 from tabular_io.json.scanner.tape_parser import END, ENTRY, LEVEL, START, TAG, Stop, rewind, walk
-from tabular_io.json.scanner.walk_plan import Plan
-from tabular_io.json.sniffer.json_source import Source
+from tabular_io.json.scanner.walk_plan import WalkPlan
+from tabular_io.json.sniffer.json_source import JsonSource
 
 # A token that was cut by the end of the buffer fails no further than this from that end.
 _LONGEST_CUT_TOKEN = 16
@@ -40,7 +40,7 @@ class _Halt(NamedTuple):
     record_used: int
 
 
-class Chunk:
+class JsonBlock:
     """The values in a split. `following` is where the next record is, or None after the last.
 
     Unless `skipping`, the walk ends at the first of `damaged`.
@@ -48,8 +48,8 @@ class Chunk:
 
     def __init__(
         self,
-        source: Source,
-        plan: Plan,
+        source: JsonSource,
+        plan: WalkPlan,
         split: RecordSplit,
         limits: Limits,
         skipping: bool,
@@ -71,7 +71,9 @@ class Chunk:
         self._stack = np.empty(LEVEL * levels, np.int64)
         self.following = self._walk(split.start)
         self._check_columns(min(split.stop - self.base, self._size))
-        self.found = Findings(self.data, self._tree, self._tape[: self._used], plan.rows, workspace)
+        self.found = FoundTree(
+            self.data, self._tree, self._tape[: self._used], plan.rows, workspace
+        )
         if self._size > limits.record_bytes:
             self._check_record_sizes()
 

@@ -1,4 +1,4 @@
-"""The record scanner's view of a JSON file: chunks that are walked by one plan."""
+"""The record scanner's view of a JSON file: blocks that are walked by one plan."""
 
 from __future__ import annotations
 
@@ -22,25 +22,25 @@ from tabular.formats.scan.record_scanner import (
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.json.scanner import split_boundary
-from tabular_io.json.scanner.json_block import Chunk, WrongGuess
-from tabular_io.json.scanner.walk_plan import Plan
-from tabular_io.json.sniffer.json_source import Source
+from tabular_io.json.scanner.json_block import JsonBlock, WrongGuess
+from tabular_io.json.scanner.walk_plan import WalkPlan
+from tabular_io.json.sniffer.json_source import JsonSource
 
 R = TypeVar("R")
-Work: TypeAlias = Callable[[Chunk, Workspace], R]
+Work: TypeAlias = Callable[[JsonBlock, Workspace], R]
 
-_SHORTEST_CHUNK = 1 << 18
-# Each column of each chunk has a cost of its own, so wide records need longer chunks.
+_SHORTEST_BLOCK = 1 << 18
+# Each column of each block has a cost of its own, so wide records need longer blocks.
 _FEWEST_RECORDS = 1024
 
 
-class JsonScanner(RecordScanner[Chunk]):
+class JsonScanner(RecordScanner[JsonBlock]):
     """A bad record goes to `reject`. Splits may be `scale` times the usual size."""
 
     def __init__(
         self,
-        source: Source,
-        plan: Plan,
+        source: JsonSource,
+        plan: WalkPlan,
         limits: Limits,
         skipping: bool,
         reject: Callable[[FormatError, bytes], None],
@@ -49,9 +49,9 @@ class JsonScanner(RecordScanner[Chunk]):
     ) -> None:
         self._source, self._plan, self._limits = source, plan, limits
         self._skipping, self._reject, self._record_size = skipping, reject, record_size
-        # Even a blank file has one chunk.
+        # Even a blank file has one block.
         self.start, self.stop = Boundary(source.start), source.size + 1
-        shortest = max(_SHORTEST_CHUNK, _FEWEST_RECORDS * record_size)
+        shortest = max(_SHORTEST_BLOCK, _FEWEST_RECORDS * record_size)
         share = max(source.size // (4 * thread_count()), shortest)
         self.split_bytes = min(share, scale * thresholds.json_split_bytes)
 
@@ -67,17 +67,19 @@ class JsonScanner(RecordScanner[Chunk]):
     def align(self, offset: int) -> int:
         return (self.find_boundary(offset, self.stop) or Boundary(offset)).offset
 
-    def guess(self, offset: int, stop: int, space: Workspace) -> Loaded[Chunk] | None:
+    def guess(self, offset: int, stop: int, space: Workspace) -> Loaded[JsonBlock] | None:
         try:
             return super().guess(offset, stop, space)
         except WrongGuess:
             return None
 
-    def load(self, split: RecordSplit, space: Workspace, is_guess: bool = False) -> Loaded[Chunk]:
+    def load(
+        self, split: RecordSplit, space: Workspace, is_guess: bool = False
+    ) -> Loaded[JsonBlock]:
         how = self._limits, self._skipping, space, is_guess
-        chunk = Chunk(self._source, self._plan, split, *how)
-        records = chunk.found.rows.count + len(chunk.damaged)
-        return Loaded(chunk, split.start, chunk.following, records)
+        block = JsonBlock(self._source, self._plan, split, *how)
+        records = block.found.rows.count + len(block.damaged)
+        return Loaded(block, split.start, block.following, records)
 
     def scan(self, work: Work[R], extent: RecordSplit | None = None) -> Iterator[Scanned[R]]:
         return scan_records([self], partial(self._visit, work), extent)
@@ -90,10 +92,10 @@ class JsonScanner(RecordScanner[Chunk]):
         with (space := space or Workspace()).scope():
             return self._visit(work, Visit(self.load(split, space).block, split, space))
 
-    def _visit(self, work: Work[R], visit: Visit[Chunk]) -> R:
-        chunk = visit.block
-        result = work(chunk, visit.space)
-        damaged = sorted(chunk.damaged + chunk.misfits, key=lambda bad: bad.offset)
+    def _visit(self, work: Work[R], visit: Visit[JsonBlock]) -> R:
+        block = visit.block
+        result = work(block, visit.space)
+        damaged = sorted(block.damaged + block.misfits, key=lambda bad: bad.offset)
         for offset, reason, data, rank in damaged:
             is_numbered = self._plan.in_array and rank is not None
             record = visit.split.before + (rank or 0) + 1 if is_numbered else None

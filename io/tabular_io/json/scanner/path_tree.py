@@ -1,4 +1,4 @@
-"""The tree of the paths met in a chunk, laid out for kernels.
+"""The tree of the paths met in a block, laid out for kernels.
 
 A node stands for every value at one path, such as `items[].price`. It is a run of `WIDTH` words
 in `nodes`, and is known by where that run starts. Node 0 takes the values that nobody wants.
@@ -53,22 +53,22 @@ def with_children(rule: int, children: int) -> int:
     return rule | children << 8
 
 
-class Tree(NamedTuple):
+class PathTree(NamedTuple):
     nodes: Array
     names: Array
     buckets: Array
     used: Array  # of `nodes` and of `names`
 
-    def copy(self) -> Tree:
-        return Tree(*(array.copy() for array in self))
+    def copy(self) -> PathTree:
+        return PathTree(*(array.copy() for array in self))
 
-    def grown(self, name_size: int = 0) -> Tree:
+    def grown(self, name_size: int = 0) -> PathTree:
         """The same tree with room for more nodes, and for a key of this size."""
         nodes = np.zeros(4 * int(self.used[0]) + _SPARE_NODES * WIDTH, np.int64)
         names = np.zeros(4 * int(self.used[1]) + name_size + 32 * _SPARE_NODES, np.uint8)
         nodes[: self.used[0]] = self.nodes[: self.used[0]]
         names[: self.used[1]] = self.names[: self.used[1]]
-        return Tree(nodes, names, self.buckets, self.used)
+        return PathTree(nodes, names, self.buckets, self.used)
 
     def rows(self) -> Array:
         """The nodes in use, one to a row."""
@@ -80,7 +80,7 @@ class Planter:
 
     def __init__(self) -> None:
         nothing = np.zeros(WIDTH, np.int64), np.zeros(0, np.uint8)
-        self._tree = Tree(*nothing, np.zeros(_BUCKETS, np.int32), np.array([WIDTH, 0])).grown()
+        self._tree = PathTree(*nothing, np.zeros(_BUCKETS, np.int32), np.array([WIDTH, 0])).grown()
 
     def member(self, parent: int, name: bytes, rule: int) -> int:
         """A new node for a key, or a position, of `parent`."""
@@ -100,10 +100,10 @@ class Planter:
             tree.nodes[parent + link] = node
         return node
 
-    def finish(self) -> Tree:
+    def finish(self) -> PathTree:
         return self._tree.grown()
 
-    def _with_room(self, name_size: int) -> Tree:
+    def _with_room(self, name_size: int) -> PathTree:
         nodes, names, _, used = self._tree
         if used[0] == len(nodes) or used[1] + name_size + PADDING > len(names):
             self._tree = self._tree.grown(name_size)
@@ -111,13 +111,13 @@ class Planter:
 
 
 @kernel
-def child_rule(tree: Tree, parent: int) -> int:
+def child_rule(tree: PathTree, parent: int) -> int:
     rule = tree.nodes[parent + RULE]
     return int(rule >> 8 if rule >> 8 else rule)
 
 
 @kernel
-def add_node(tree: Tree, parent: int, name_size: int) -> int:
+def add_node(tree: PathTree, parent: int, name_size: int) -> int:
     """A new child, named by the bytes just past those in use; -1 if there is no room."""
     node = tree.used[0]
     if node == len(tree.nodes):
@@ -132,7 +132,7 @@ def add_node(tree: Tree, parent: int, name_size: int) -> int:
 
 
 @kernel
-def find_or_add(tree: Tree, parent: int, name_size: int) -> int:
+def find_or_add(tree: PathTree, parent: int, name_size: int) -> int:
     """As `add_node`, unless the parent has a child of that name."""
     nodes, names, name = tree.nodes, tree.names, tree.used[1]
     bucket = (i64(hash_bytes(names, name, name_size)) + parent // WIDTH) & (_BUCKETS - 1)

@@ -1,6 +1,6 @@
 """Guessing where a record starts from the bytes nearby, so that threads can start mid-file.
 
-A wrong guess only costs time: the walk of the chunk before shows where the record really starts.
+A wrong guess only costs time: the walk of the block before shows where the record really starts.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import numpy as np
 
 from tabular.jit import Array, i64, kernel
 from tabular_io.json.scanner.lexer import BACKSLASH, QUOTE
-from tabular_io.json.sniffer.json_source import Source
+from tabular_io.json.sniffer.json_source import JsonSource
 
 _WINDOWS = (1 << 12, 1 << 16, 1 << 20)
 _ITEMS_SEEN = 8
@@ -21,7 +21,7 @@ _BETWEEN_VALUES = re.compile(rb"\}\s*(?=\{)|\]\s*(?=\[)")
 _OUTSIDE_STRINGS = re.compile(rb'[\r\n]|[^\\]"\s*:|[^\\]",\s*(?=")|\A(?=[^"]*+\Z)')
 
 
-def guess_value(source: Source, offset: int) -> int | None:
+def guess_value(source: JsonSource, offset: int) -> int | None:
     """The probable start of a top-level value, soon after an offset."""
     for size in _WINDOWS:
         window = source.read(offset, size)
@@ -31,7 +31,7 @@ def guess_value(source: Source, offset: int) -> int | None:
     return None
 
 
-def guess_item(source: Source, offset: int, item_size: int) -> int | None:
+def guess_item(source: JsonSource, offset: int, item_size: int) -> int | None:
     """The probable start of an item, of about this size, of the outermost array at an offset."""
     window = source.read(offset, min(max(_ITEMS_SEEN * item_size, _WINDOWS[1]), _WINDOWS[-1]))
     if match := _OUTSIDE_STRINGS.search(window):

@@ -43,7 +43,7 @@ from tabular_io.json.scanner.path_tree import (
     STRICT,
     UNNAMED,
     UNWANTED,
-    Tree,
+    PathTree,
     add_node,
     child_rule,
     find_or_add,
@@ -70,7 +70,7 @@ class Stop(IntEnum):
     TOO_DEEP = 4
 
 
-class Route(NamedTuple):
+class WalkRoute(NamedTuple):
     """The nodes of the top-level values and of the records."""
 
     root: int
@@ -82,8 +82,8 @@ def walk(
     data: Array,
     start: int,
     stop: int,
-    route: Route,
-    tree: Tree,
+    route: WalkRoute,
+    tree: PathTree,
     stack: Array,
     level: int,
     tape: Array,
@@ -212,7 +212,7 @@ def _enter(
     gap: int,
     start: int,
     guess: int,
-    tree: Tree,
+    tree: PathTree,
     stack: Array,
     level: int,
     tape: Array,

@@ -12,7 +12,7 @@ from tabular.dtypes import DataType
 from tabular_io.json.scanner import path_tree
 from tabular_io.json.scanner.found_values import NOTHING, Found
 from tabular_io.json.scanner.path_tree import ITEM, RECORD, STRICT, Planter, with_children
-from tabular_io.json.scanner.tape_parser import END_OF_ARRAY, END_OF_OBJECT, LEVEL, Route
+from tabular_io.json.scanner.tape_parser import END_OF_ARRAY, END_OF_OBJECT, LEVEL, WalkRoute
 
 #: The way from a top-level value to the rows: keys, and None for the items of an array.
 Path: TypeAlias = tuple[str | None, ...]
@@ -21,7 +21,7 @@ Path: TypeAlias = tuple[str | None, ...]
 VALUE = "value"
 
 
-class Shape(Enum):
+class RowShape(Enum):
     OBJECTS = "an object for each row"
     ARRAYS = "an array for each row"
     VALUES = "a value for each row"
@@ -29,20 +29,20 @@ class Shape(Enum):
 
 
 @dataclass(frozen=True)
-class Layout:
+class JsonLayout:
     """`record_size` is typical of the first records. `length` is that of any columns' arrays."""
 
     path: Path
-    shape: Shape
+    shape: RowShape
     record_size: int = 0
     length: int = 0
 
     def table(self, rows: Found) -> Found:
         """The values at the end of the path as a table, whose fields are its columns."""
-        if self.shape in (Shape.OBJECTS, Shape.ARRAYS):
+        if self.shape in (RowShape.OBJECTS, RowShape.ARRAYS):
             return rows
         table = Found(NOTHING.cells)
-        if self.shape is Shape.VALUES:
+        if self.shape is RowShape.VALUES:
             table.cells, table.count, table.fields = rows.cells, rows.count, {VALUE: rows}
         else:
             table.count = self.length * rows.count
@@ -50,7 +50,7 @@ class Layout:
         return table
 
 
-class Plan:
+class WalkPlan:
     """What a walk starts from: a tree, and the containers that are open at each record.
 
     A record is a row if the rows are the items of arrays, or else a top-level value.
@@ -69,20 +69,20 @@ class Plan:
                 node = planter.member(node, _encoded(step), below)
         self.rows = node
         self.in_array = path[-1:] == (None,)
-        self.route = Route(root, node if self.in_array else root)
+        self.route = WalkRoute(root, node if self.in_array else root)
         self.tree = planter.finish()
 
     @classmethod
     def for_columns(
-        cls, layout: Layout, declared: Mapping[str, DataType], wanted: Collection[str] | None
-    ) -> Plan:
+        cls, layout: JsonLayout, declared: Mapping[str, DataType], wanted: Collection[str] | None
+    ) -> WalkPlan:
         """The plan that reads the wanted columns, or all, looking only as deep as is declared."""
-        if layout.shape is Shape.VALUES:
+        if layout.shape is RowShape.VALUES:
             is_wanted = wanted is None or VALUE in wanted
             plan = cls(layout.path, _rule(declared.get(VALUE)) if is_wanted else RECORD)
             plan._plant_inside(plan.rows, declared.get(VALUE) if is_wanted else None)
         else:
-            looks = path_tree.POSITIONS if layout.shape is Shape.ARRAYS else path_tree.KEYS
+            looks = path_tree.POSITIONS if layout.shape is RowShape.ARRAYS else path_tree.KEYS
             others = path_tree.EXPLORE if wanted is None else path_tree.IGNORE
             plan = cls(layout.path, with_children(RECORD | STRICT | looks, others))
             for name in declared if wanted is None else wanted:
@@ -90,9 +90,9 @@ class Plan:
         plan.tree = plan._planter.finish()
         return plan
 
-    def _plant_column(self, shape: Shape, name: str, kind: DataType | None) -> None:
-        key = _position(name) if shape is Shape.ARRAYS else _encoded(name)
-        if kind is not None and shape is Shape.COLUMNS:
+    def _plant_column(self, shape: RowShape, name: str, kind: DataType | None) -> None:
+        key = _position(name) if shape is RowShape.ARRAYS else _encoded(name)
+        if kind is not None and shape is RowShape.COLUMNS:
             kind = types.List(kind)
         if key is not None:
             self._plant_inside(self._planter.member(self.rows, key, _rule(kind)), kind)

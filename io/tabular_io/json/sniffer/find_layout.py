@@ -11,14 +11,14 @@ import numpy as np
 from tabular.errors import SchemaError, suggestion
 from tabular.formats.protocol import ReadOptions
 from tabular.memory.workspace import Workspace
-from tabular_io.json.inference.path_profile import Profile
-from tabular_io.json.scanner.json_block import Chunk
+from tabular_io.json.inference.path_profile import PathProfile
+from tabular_io.json.scanner.json_block import JsonBlock
 from tabular_io.json.scanner.json_scanner import JsonScanner
 from tabular_io.json.scanner.lexer import ARRAY, KINDS, NULL, OBJECT
 from tabular_io.json.scanner.path_tree import EXPLORE, ITEMS, KEYS, RECORD, with_children
 from tabular_io.json.scanner.tape_parser import ENTRY, TAG
-from tabular_io.json.scanner.walk_plan import VALUE, Layout, Path, Plan, Shape
-from tabular_io.json.sniffer.json_source import Source
+from tabular_io.json.scanner.walk_plan import VALUE, JsonLayout, Path, RowShape, WalkPlan
+from tabular_io.json.sniffer.json_source import JsonSource
 
 _SAMPLE = 1 << 16
 _LONGEST_FIRST_LINE = 1 << 20
@@ -29,11 +29,13 @@ _ARRAY_AFTER_ARRAY = re.compile(rb"\]\s*\[")
 _TWO_LEVELS = with_children(RECORD | KEYS, with_children(RECORD | ITEMS, RECORD))
 
 
-def find_layout(source: Source, options: ReadOptions, lines: bool) -> Layout:
+def find_layout(source: JsonSource, options: ReadOptions, lines: bool) -> JsonLayout:
     """The file's layout. With `lines`, a lone line is a row even if it could be a whole table."""
     top = _top_path(source, lines)
     if options.key is None:
-        return _sample(source, top, options, may_be_columns=not lines) or Layout(top, Shape.OBJECTS)
+        return _sample(source, top, options, may_be_columns=not lines) or JsonLayout(
+            top, RowShape.OBJECTS
+        )
     if layout := _sample(source, (*top, *options.key.split("."), None), options):
         return layout
     containers = dict(_containers(_profile(source, top, options), top, ""))
@@ -46,10 +48,10 @@ def find_layout(source: Source, options: ReadOptions, lines: bool) -> Layout:
             + (f"the arrays are {listed}" if arrays else "the file holds no array under any key")
             + (near if "did you mean" in near else "")
         )
-    return _sample(source, path, options) or Layout(path, Shape.OBJECTS)
+    return _sample(source, path, options) or JsonLayout(path, RowShape.OBJECTS)
 
 
-def _top_path(source: Source, lines: bool) -> Path:
+def _top_path(source: JsonSource, lines: bool) -> Path:
     """Whether the rows are the top-level values, or are the items of a top-level array."""
     if source.read(source.start, 1) != b"[":
         return ()
@@ -64,44 +66,46 @@ def _top_path(source: Source, lines: bool) -> Path:
 
 
 def _sample(
-    source: Source, path: Path, options: ReadOptions, may_be_columns: bool = True
-) -> Layout | None:
+    source: JsonSource, path: Path, options: ReadOptions, may_be_columns: bool = True
+) -> JsonLayout | None:
     """The layout that the first rows at a path suggest, or None if there are only nulls there."""
     may_be_columns &= path[-1:] != (None,)
 
-    def look(chunk: Chunk, _: Workspace) -> Layout | None:
-        rows = chunk.found.rows
+    def look(block: JsonBlock, _: Workspace) -> JsonLayout | None:
+        rows = block.found.rows
         kinds = rows.cells[TAG::ENTRY]
         if not (count := np.count_nonzero(kinds != NULL)):
-            return Layout(path, Shape.VALUES) if rows.count and not chunk.following else None
-        layout = Layout(path, Shape.VALUES, rows.size // int(count))
+            return JsonLayout(path, RowShape.VALUES) if rows.count and not block.following else None
+        layout = JsonLayout(path, RowShape.VALUES, rows.size // int(count))
         if 2 * np.count_nonzero(kinds == OBJECT) < count:
             is_arrays = 2 * np.count_nonzero(kinds == ARRAY) > count and VALUE not in options.schema
-            return replace(layout, shape=Shape.ARRAYS) if is_arrays else layout
-        is_alone = rows.count == 1 and chunk.base == source.start
-        if is_alone and not chunk.following and not chunk.damaged:
+            return replace(layout, shape=RowShape.ARRAYS) if is_arrays else layout
+        is_alone = rows.count == 1 and block.base == source.start
+        if is_alone and not block.following and not block.damaged:
             lengths = {field.items.count for field in rows.members.values()}
             if len(lengths) == 1 and all(f.tags & KINDS == ARRAY for f in rows.fields.values()):
-                return replace(layout, shape=Shape.COLUMNS, length=lengths.pop())
-        return replace(layout, shape=Shape.OBJECTS)
+                return replace(layout, shape=RowShape.COLUMNS, length=lengths.pop())
+        return replace(layout, shape=RowShape.OBJECTS)
 
     # Damage is reported by the read itself, which knows more about what it expects.
-    plan = Plan(path, _TWO_LEVELS if may_be_columns else RECORD)
+    plan = WalkPlan(path, _TWO_LEVELS if may_be_columns else RECORD)
     reader = JsonScanner(source, plan, options.limits, options.rejects.skipping, lambda *_: None)
     return next(
         filter(None, (outcome.result for outcome in reader.scan_start(look, _SAMPLE))), None
     )
 
 
-def _profile(source: Source, path: Path, options: ReadOptions) -> Profile:
-    rejects, total = options.rejects, Profile()
-    reader = JsonScanner(source, Plan(path, EXPLORE), options.limits, rejects.skipping, rejects.add)
-    for outcome in reader.scan(lambda chunk, _: chunk.found.rows):
+def _profile(source: JsonSource, path: Path, options: ReadOptions) -> PathProfile:
+    rejects, total = options.rejects, PathProfile()
+    reader = JsonScanner(
+        source, WalkPlan(path, EXPLORE), options.limits, rejects.skipping, rejects.add
+    )
+    for outcome in reader.scan(lambda block, _: block.found.rows):
         total.absorb(outcome.result)
     return total
 
 
-def _containers(profile: Profile, path: Path, prefix: str) -> Iterator[tuple[str, Path]]:
+def _containers(profile: PathProfile, path: Path, prefix: str) -> Iterator[tuple[str, Path]]:
     """Each array and object under a key: its dotted name, and the path of its rows."""
     for key, field in profile.fields.items():
         if field.tags & (ARRAY | OBJECT):

@@ -18,7 +18,7 @@ _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _LINE_END = re.compile(rb"[\r\n]")
 
 
-class Source:
+class JsonSource:
     """The bytes that the reader walks. `start` is where the first value is, or else `size`."""
 
     def __init__(self, file: File) -> None:

@@ -29,8 +29,8 @@ from tabular_io.tfrecord.convert.scatter import (
     fill_gaps,
     scatter_values,
 )
-from tabular_io.tfrecord.inference.feature_usage import Key
-from tabular_io.tfrecord.protobuf.entries import Kind
+from tabular_io.tfrecord.inference.feature_usage import FeatureKey
+from tabular_io.tfrecord.protobuf.entries import FeatureKind
 from tabular_io.tfrecord.protobuf.example_index import Index, Tally
 
 _SAMPLE_ROWS = 4096
@@ -52,15 +52,15 @@ def zeroed_bytes(size: int) -> Array:
 
 def decode(
     index: Index,
-    wanted: Mapping[Key, DataType],
-    kinds: Collection[int] = tuple(Kind),
+    wanted: Mapping[FeatureKey, DataType],
+    kinds: Collection[int] = tuple(FeatureKind),
     zeros: Callable[[int], Array] = zeroed_bytes,
-) -> dict[Key, Column]:
+) -> dict[FeatureKey, Column]:
     """The columns of features that the block has, in types that their usages fit.
 
     Entries that are not of the given `kinds` count as missing. `zeros` gives the memory.
     """
-    layout, makers = _Layout(index), {}
+    layout, makers = _Arena(index), {}
     for key, kind in wanted.items():
         tallies = {found: tally for found, tally in index.tallies[key].items() if found in kinds}
         makers[key] = layout.add(kind, tallies, len(index), by_step=False)
@@ -68,7 +68,7 @@ def decode(
     return {key: make(arena) for key, make in makers.items()}
 
 
-class _Layout:
+class _Arena:
     """Places the buffers of all the columns in one arena, so that one kernel call fills them."""
 
     def __init__(self, index: Index) -> None:
@@ -82,12 +82,16 @@ class _Layout:
         """Plan a column whose rows are the records or, if `by_step`, the steps of a list."""
         if kind is types.null:
             return lambda arena: NullColumn(rows)
-        steps = tallies.pop(Kind.STEPS, None)
+        steps = tallies.pop(FeatureKind.STEPS, None)
         mine = [steps] if steps else list(tallies.values())
         sink, width = [0] * SINK_WORDS, width_of(kind)
         sink[WIDTH], sink[BY_STEP], sink[VALID] = width, by_step, self._reserve(rows)
         if isinstance(kind, types.List):
-            unset = tallies[Kind.UNSET].entries if Kind.UNSET in tallies and not steps else 0
+            unset = (
+                tallies[FeatureKind.UNSET].entries
+                if FeatureKind.UNSET in tallies and not steps
+                else 0
+            )
             has_nulls = sum(tally.entries for tally in mine) - unset < rows
             count = sum(tally.values for tally in mine)
             sink[ENDS] = self._reserve_offsets(rows, has_gaps=has_nulls)
@@ -157,9 +161,9 @@ class TextPacker:
     """Dictionary-encodes the string columns whose first sample was repetitive."""
 
     def __init__(self) -> None:
-        self._is_repetitive: dict[Key, bool] = {}
+        self._is_repetitive: dict[FeatureKey, bool] = {}
 
-    def pack(self, key: Key, column: Column) -> Column:
+    def pack(self, key: FeatureKey, column: Column) -> Column:
         if column.type is not types.string or len(column) < thresholds.tfrecord_least_encoded_rows:
             return column
         if key not in self._is_repetitive:

@@ -18,12 +18,17 @@ from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular_io.tfrecord.convert.column_builder import decode, width_of
 from tabular_io.tfrecord.convert.scatter import RAGGED
-from tabular_io.tfrecord.inference.feature_usage import ITEM_TYPES, Key, Place, conflict
-from tabular_io.tfrecord.protobuf.entries import Kind
+from tabular_io.tfrecord.inference.feature_usage import (
+    ITEM_TYPES,
+    FeatureKey,
+    RecordPlace,
+    conflict,
+)
+from tabular_io.tfrecord.protobuf.entries import FeatureKind
 from tabular_io.tfrecord.protobuf.example_index import Index, Tally
 
 _HINT = 'Change its type in schema=, or leave such records out with on_error="skip".'
-_BYTES = Kind.STRING, Kind.BINARY
+_BYTES = FeatureKind.STRING, FeatureKind.BINARY
 
 
 class _UncastableError(Exception):
@@ -33,7 +38,9 @@ class _UncastableError(Exception):
         self.reasons = reasons
 
 
-def decode_declared(index: Index, overrides: Mapping[Key, DataType]) -> dict[Key, Column]:
+def decode_declared(
+    index: Index, overrides: Mapping[FeatureKey, DataType]
+) -> dict[FeatureKey, Column]:
     """The block's features that `schema=` names. Records that do not fit it leave the index."""
     _drop_misfits(index, overrides)
     while True:
@@ -45,12 +52,12 @@ def decode_declared(index: Index, overrides: Mapping[Key, DataType]) -> dict[Key
         index.drop(reasons, _HINT)
 
 
-def _drop_misfits(index: Index, overrides: Mapping[Key, DataType]) -> None:
+def _drop_misfits(index: Index, overrides: Mapping[FeatureKey, DataType]) -> None:
     """Reject the records in which a feature has too many values for its type, or too few."""
     reasons: dict[int, str] = {}
     for key, kind in overrides.items():
         for stored, tally in index.tallies.get(key, {}).items():
-            if tally.filled and stored != Kind.STEPS:
+            if tally.filled and stored != FeatureKind.STEPS:
                 for row, found in _misfits(index, key, kind, stored, tally):
                     reasons.setdefault(row, f"{key} has {found}, but schema= says {kind}")
     if reasons:
@@ -58,12 +65,12 @@ def _drop_misfits(index: Index, overrides: Mapping[Key, DataType]) -> None:
 
 
 def _misfits(
-    index: Index, key: Key, kind: DataType, stored: int, tally: Tally
+    index: Index, key: FeatureKey, kind: DataType, stored: int, tally: Tally
 ) -> Iterator[tuple[int, str]]:
     cell = _cell_type(key, kind)
     width = width_of(cell)
     item = cell.item if isinstance(cell, types.List) else cell
-    if stored == Kind.BINARY and item is types.string:
+    if stored == FeatureKind.BINARY and item is types.string:
         for row in index.rows_of(index.entries_in([tally.slot])):
             yield row, "bytes that are not UTF-8"
     elif width != RAGGED and not tally.fewest == tally.most == width:
@@ -73,11 +80,11 @@ def _misfits(
             yield row, f"{count} value{'s' * int(count > 1)}{' in a step' * key.is_list}"
 
 
-def _decode_as(index: Index, key: Key, kind: DataType) -> Column:
+def _decode_as(index: Index, key: FeatureKey, kind: DataType) -> Column:
     """A feature's column in any type, once the misfits are gone."""
     usage = index.usages[key]
     kinds = usage.item_kinds
-    if kinds == [Kind.UNSET] and not key.is_list:
+    if kinds == [FeatureKind.UNSET] and not key.is_list:
         return nulls(kind, len(index))
     if not usage.kinds:
         _cell_type(key, kind)
@@ -86,12 +93,14 @@ def _decode_as(index: Index, key: Key, kind: DataType) -> Column:
         return _cast(index, key, decode(index, {key: _stored_type(key, kind, kinds[0])})[key], kind)
     if key.is_list:
         name, rows = index.block.file.name, index.first_rows()
-        raise conflict(key, {at: Place(name, *index.block.place(row)) for at, row in rows.items()})
+        raise conflict(
+            key, {at: RecordPlace(name, *index.block.place(row)) for at, row in rows.items()}
+        )
     parts: list[Column] = []
     picks = np.arange(len(index))
     for stored in kinds:
         others = {k for other in kinds if other != stored for k in _family(other)}
-        part = decode(index, {key: _stored_type(key, kind, stored)}, set(Kind) - others)[key]
+        part = decode(index, {key: _stored_type(key, kind, stored)}, set(FeatureKind) - others)[key]
         rows_here = np.arange(len(index)) if part.valid is None else np.flatnonzero(part.valid)
         picks[rows_here] = rows_here + len(parts) * len(index)
         parts.append(_cast(index, key, part, kind))
@@ -102,7 +111,7 @@ def _family(kind: int) -> tuple[int, ...]:
     return _BYTES if kind in _BYTES else (kind,)
 
 
-def _cell_type(key: Key, kind: DataType) -> DataType:
+def _cell_type(key: FeatureKey, kind: DataType) -> DataType:
     """The type of what one Feature holds: a row, or a step of a feature list."""
     if key.is_list and not isinstance(kind, types.List):
         raise SchemaError(f"{key} needs a list type, but schema= says {kind}; try list<{kind}>")
@@ -114,7 +123,7 @@ def _cell_type(key: Key, kind: DataType) -> DataType:
     return cell
 
 
-def _stored_type(key: Key, kind: DataType, stored: int) -> DataType:
+def _stored_type(key: FeatureKey, kind: DataType, stored: int) -> DataType:
     cell, item = _cell_type(key, kind), ITEM_TYPES[stored]
     if isinstance(cell, types.TensorType):
         if not isinstance(item, DType):
@@ -125,7 +134,7 @@ def _stored_type(key: Key, kind: DataType, stored: int) -> DataType:
     return types.List(item) if key.is_list else item
 
 
-def _cast(index: Index, key: Key, column: Column, kind: DataType) -> Column:
+def _cast(index: Index, key: FeatureKey, column: Column, kind: DataType) -> Column:
     if column.type == kind:
         return column
     from tabular.functions.scalar.cast import cast

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tabular.jit import Array, i64, kernel, u32
 from tabular.jit.language import copy, likely, load, load_vector, store, view
-from tabular_io.tfrecord.protobuf.entries import KINDS, Entries, Kind
+from tabular_io.tfrecord.protobuf.entries import KINDS, Entries, FeatureKind
 from tabular_io.tfrecord.protobuf.wire import read_varint, sound_field
 
 #: The words of a sink, which describes one level of one column. `VALID` to `DATA` say where its
@@ -51,7 +51,7 @@ def _make_room(sink: Array, arena: Array, row: int, kind: int, count: int) -> in
     item = int(sink[_ITEMS])
     sink[_ITEMS] = item + count
     store(arena, sink[ENDS] + 8 * (position + 1), item + count)
-    arena[sink[VALID] + position] = kind != Kind.UNSET
+    arena[sink[VALID] + position] = kind != FeatureKind.UNSET
     return item
 
 
@@ -60,16 +60,16 @@ def _put_values(
     data: Array, position: int, kind: int, count: int, sink: Array, arena: Array, item: int
 ) -> None:
     values = sink[VALUES]
-    if kind == Kind.FLOAT:
+    if kind == FeatureKind.FLOAT:
         if count == 1:
             store(arena, values + 4 * item, load(data, position, u32))
         else:
             copy(arena, values + 4 * item, data, position, 4 * count)
-    elif kind == Kind.INT:
+    elif kind == FeatureKind.INT:
         for k in range(item, item + count):
             value, position = read_varint(data, position)
             store(arena, values + 8 * k, value)
-    elif kind != Kind.STEPS:
+    elif kind != FeatureKind.STEPS:
         used, target = sink[_BYTES], sink[DATA]
         for k in range(item, item + count):
             start, size = sound_field(data, position)

@@ -16,8 +16,8 @@ from tabular.formats.storage.file import File
 from tabular_io.tfrecord.convert.column_builder import TextPacker, decode, width_of
 from tabular_io.tfrecord.convert.declared_types import decode_declared
 from tabular_io.tfrecord.inference.feature_usage import (
-    Key,
-    Place,
+    FeatureKey,
+    RecordPlace,
     Usage,
     conflict,
     infer_type,
@@ -43,7 +43,7 @@ class Catalog:
     ) -> None:
         self.surveys = surveys
         self.is_whole = is_whole
-        self.usages: dict[Key, Usage] = {}
+        self.usages: dict[FeatureKey, Usage] = {}
         for file, survey in surveys.items():
             merge_usages(self.usages, survey.stats.usages)
             options.limits.check("columns", len(self.usages), file.name)
@@ -83,10 +83,10 @@ class Catalog:
         key = self.keys[name]
         if kind := infer_type(self.usages[key], key.is_list):
             return kind
-        places: dict[tuple[Key, int], Place] = {}
+        places: dict[tuple[FeatureKey, int], RecordPlace] = {}
         for file, survey in self.surveys.items():
             for at, first in survey.stats.firsts.items():
-                places.setdefault(at, Place(file.name, *first))
+                places.setdefault(at, RecordPlace(file.name, *first))
         raise conflict(key, places)
 
     def read(self, index: Index, schema: Schema) -> Batch:
@@ -109,7 +109,7 @@ class Catalog:
                 columns[name] = nulls(kind, len(index))
         return Batch(columns, len(index))
 
-    def _keys_with(self, index: Index, schema: Schema) -> dict[str, Key]:
+    def _keys_with(self, index: Index, schema: Schema) -> dict[str, FeatureKey]:
         """The keys of the columns, given a block that may have features not met before."""
         if index.usages.keys() <= set(self.keys.values()):
             return self.keys

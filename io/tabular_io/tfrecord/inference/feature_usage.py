@@ -10,24 +10,24 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.errors import FormatError
-from tabular_io.tfrecord.protobuf.entries import Kind
+from tabular_io.tfrecord.protobuf.entries import FeatureKind
 
 ITEM_TYPES: dict[int, DataType] = {
-    Kind.UNSET: types.null,
-    Kind.STRING: types.string,
-    Kind.FLOAT: dtypes.float32,
-    Kind.INT: dtypes.int64,
-    Kind.BINARY: types.binary,
+    FeatureKind.UNSET: types.null,
+    FeatureKind.STRING: types.string,
+    FeatureKind.FLOAT: dtypes.float32,
+    FeatureKind.INT: dtypes.int64,
+    FeatureKind.BINARY: types.binary,
 }
 _LIST_NAMES: dict[int, str] = {
-    Kind.STRING: "a bytes_list",
-    Kind.FLOAT: "a float_list",
-    Kind.INT: "an int64_list",
-    Kind.BINARY: "a bytes_list",
+    FeatureKind.STRING: "a bytes_list",
+    FeatureKind.FLOAT: "a float_list",
+    FeatureKind.INT: "an int64_list",
+    FeatureKind.BINARY: "a bytes_list",
 }
 
 
-class Key(NamedTuple):
+class FeatureKey(NamedTuple):
     """A feature of the context, or a feature list."""
 
     name: str
@@ -37,7 +37,7 @@ class Key(NamedTuple):
         return f"{'feature list' if self.is_list else 'feature'} {self.name!r}"
 
 
-class Place(NamedTuple):
+class RecordPlace(NamedTuple):
     """Where a record is."""
 
     file: str
@@ -48,7 +48,7 @@ class Place(NamedTuple):
 class Usage(NamedTuple):
     """A summary of the Features under one key: one for each record, or for each step.
 
-    `kinds` has a bit for each `Kind` that has values, and `empty_kinds` for each that has none
+    `kinds` has a bit for each kind that has values, and `empty_kinds` for each that has none
     somewhere. `fewest` and `most` count the values of the Features that have any.
     """
 
@@ -71,17 +71,21 @@ class Usage(NamedTuple):
     def item_kinds(self) -> list[int]:
         """The kinds of value, binary standing for strings too. Empty lists count only if alone."""
         if not self.kinds:
-            return [max(self.empty_kinds.bit_length() - 1, Kind.UNSET)]
-        mask = self.kinds & ~(1 << Kind.STRING) if self.kinds >> Kind.BINARY else self.kinds
+            return [max(self.empty_kinds.bit_length() - 1, FeatureKind.UNSET)]
+        mask = (
+            self.kinds & ~(1 << FeatureKind.STRING)
+            if self.kinds >> FeatureKind.BINARY
+            else self.kinds
+        )
         return [kind for kind in ITEM_TYPES if mask >> kind & 1]
 
 
-Usages: TypeAlias = Mapping[Key, Usage]
+Usages: TypeAlias = Mapping[FeatureKey, Usage]
 #: The first record in which a feature has values of a kind.
-Places: TypeAlias = Mapping[tuple[Key, int], Place]
+Places: TypeAlias = Mapping[tuple[FeatureKey, int], RecordPlace]
 
 
-def merge_usages(total: dict[Key, Usage], more: Usages) -> None:
+def merge_usages(total: dict[FeatureKey, Usage], more: Usages) -> None:
     for key, usage in more.items():
         total[key] = usage.merge(total.get(key, usage))
 
@@ -98,15 +102,15 @@ def infer_type(usage: Usage, is_list: bool) -> DataType | None:
         return types.List(item if is_flat else types.List(item))
     if usage.most <= 1:
         return item
-    has_empty_lists = usage.empty_kinds > 1 << Kind.UNSET
+    has_empty_lists = usage.empty_kinds > 1 << FeatureKind.UNSET
     if isinstance(item, DType) and usage.fewest == usage.most and not has_empty_lists:
         return types.TensorType(item, usage.most)
     return types.List(item)
 
 
-def conflict(key: Key, places: Places) -> FormatError:
+def conflict(key: FeatureKey, places: Places) -> FormatError:
     """The error for a feature that has values of several kinds. `places` are in file order."""
-    seen: dict[str, Place] = {}
+    seen: dict[str, RecordPlace] = {}
     for (other, kind), place in places.items():
         if other == key:
             seen.setdefault(_LIST_NAMES[kind], place)
@@ -121,7 +125,7 @@ def conflict(key: Key, places: Places) -> FormatError:
     )
 
 
-def name_columns(usages: Usages) -> dict[str, Key]:
+def name_columns(usages: Usages) -> dict[str, FeatureKey]:
     """The key of each column, sorted by name.
 
     A feature list whose name the context has taken gets `_2`. A context feature that never has
@@ -132,7 +136,7 @@ def name_columns(usages: Usages) -> dict[str, Key]:
     for key, usage in usages.items():
         if not key.is_list and key.name not in columns:
             columns[key.name] = key
-        elif not key.is_list and usage.item_kinds != [Kind.UNSET]:
+        elif not key.is_list and usage.item_kinds != [FeatureKind.UNSET]:
             displaced.append(columns[key.name])
             columns[key.name] = key
     for key in sorted(displaced):

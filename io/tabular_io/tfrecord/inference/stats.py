@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tabular_io.tfrecord.inference.feature_usage import Key, Usage, merge_usages
+from tabular_io.tfrecord.inference.feature_usage import FeatureKey, Usage, merge_usages
 from tabular_io.tfrecord.protobuf.example_index import Index
 
 
@@ -14,8 +14,8 @@ class Summary:
 
     rows: int = 0
     foreign: int = 0
-    usages: dict[Key, Usage] = field(default_factory=dict)
-    firsts: dict[tuple[Key, int], tuple[int, int]] = field(default_factory=dict)
+    usages: dict[FeatureKey, Usage] = field(default_factory=dict)
+    firsts: dict[tuple[FeatureKey, int], tuple[int, int]] = field(default_factory=dict)
 
     def merge(self, later: Summary, shift: int = 0) -> None:
         self.rows += later.rows

@@ -11,7 +11,7 @@ from tabular.text.parsing.utf8 import first_invalid
 from tabular_io.tfrecord.protobuf.wire import MALFORMED, count_varints, sound_field
 
 
-class Kind(IntEnum):
+class FeatureKind(IntEnum):
     """What an entry holds. The first four are numbered as the fields of a Feature are."""
 
     UNSET = 0
@@ -45,7 +45,7 @@ class Entries(NamedTuple):
 @kernel
 def count_packed(data: Array, kind: int, start: int, stop: int) -> int:
     """How many floats or integers a packed run holds, or `MALFORMED`."""
-    if kind == Kind.FLOAT:
+    if kind == FeatureKind.FLOAT:
         return MALFORMED if (stop - start) & 3 else (stop - start) >> 2
     return count_varints(data, start, stop)
 
@@ -58,10 +58,10 @@ def tally_entries(data: Array, entries: Entries, tallies: Array) -> None:
     """
     for entry in range(len(entries.slots)):
         slot, count, size = i64(entries.slots[entry]), i64(entries.counts[entry]), 0
-        if slot & (KINDS - 1) == Kind.STRING:
+        if slot & (KINDS - 1) == FeatureKind.STRING:
             size, is_text = _measure_strings(data, entries.starts[entry], count)
             if not is_text:
-                slot += Kind.BINARY - Kind.STRING
+                slot += FeatureKind.BINARY - FeatureKind.STRING
                 entries.slots[entry] = i32(slot)
             tallies[slot * TALLY_WORDS + BYTES] += size
         row = slot * TALLY_WORDS

@@ -17,7 +17,7 @@ from tabular.jit import Array, ScalarType, boolean, i64, kernel, u8, u32
 from tabular.jit.language import array_at, copy, load, load_vector, store
 from tabular_io.tfrecord.convert.column_builder import width_of
 from tabular_io.tfrecord.convert.scatter import RAGGED
-from tabular_io.tfrecord.protobuf.entries import Kind
+from tabular_io.tfrecord.protobuf.entries import FeatureKind
 from tabular_io.tfrecord.protobuf.wire import (
     FIELD_1,
     FIELD_2,
@@ -105,15 +105,15 @@ class _Sources:
             values = items.values.numpy().reshape(-1)
             if items.values.dtype is dtypes.float32:
                 self.most_bytes += values.nbytes
-                return Kind.FLOAT, values.view(np.uint8), _NOTHING
+                return FeatureKind.FLOAT, values.view(np.uint8), _NOTHING
             assert items.values.dtype is dtypes.int64
             self.most_bytes += 10 * len(values)
-            return Kind.INT, values, _NOTHING
+            return FeatureKind.INT, values, _NOTHING
         if isinstance(items, NullColumn):
-            return Kind.UNSET, _NOTHING, _NOTHING
+            return FeatureKind.UNSET, _NOTHING, _NOTHING
         text = decode(items)
         self.most_bytes += text.span[1] - text.span[0] + len(text) * _HEADER_BYTES
-        return Kind.STRING, text.offsets.numpy(), text.data.numpy()
+        return FeatureKind.STRING, text.offsets.numpy(), text.data.numpy()
 
 
 def _opened(column: Column) -> tuple[Array, Column]:
@@ -180,23 +180,23 @@ def _put_feature(out: Array, end: int, index: int, source: Array) -> int:
     if width == RAGGED:
         offsets = _array(source, _OFFSETS, i64)
         first, last = offsets[index], offsets[index + 1]
-    if kind == Kind.FLOAT:
+    if kind == FeatureKind.FLOAT:
         floats, position = _array(source, _VALUES, u8), end - 4 * (last - first)
         if width == 1:
             store(out, position, load(floats, 4 * first, u32))
         else:
             copy(out, position, floats, 4 * first, end - position)
-    elif kind == Kind.INT:
+    elif kind == FeatureKind.INT:
         for item in range(last - 1, first - 1, -1):
             position = put_varint(out, position, _array(source, _VALUES, i64)[item])
-    elif kind == Kind.STRING:
+    elif kind == FeatureKind.STRING:
         bounds, data = _array(source, _VALUES, i64), _array(source, _DATA, u8)
         for item in range(last - 1, first - 1, -1):
             position = _put_string(out, position, data, bounds[item], bounds[item + 1])
-    if kind != Kind.STRING and position < end:
+    if kind != FeatureKind.STRING and position < end:
         position = put_header(out, position, end, FIELD_1)
     # An empty list of no known type still needs a kind, or it would read as null.
-    return put_header(out, position, end, max(kind, Kind.STRING) << 3 | 2)
+    return put_header(out, position, end, max(kind, FeatureKind.STRING) << 3 | 2)
 
 
 @kernel

@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tabular.jit import Array
-from tabular_io.tfrecord.inference.feature_usage import Key, Usage
+from tabular_io.tfrecord.inference.feature_usage import FeatureKey, Usage
 from tabular_io.tfrecord.protobuf.entries import (
     ENTRIES,
     KINDS,
     REPLACED,
     TALLY_WORDS,
     Entries,
-    Kind,
+    FeatureKind,
     tally_entries,
 )
 from tabular_io.tfrecord.protobuf.example_parser import ENTRIES_FULL, NAMES_FULL, parse_records
-from tabular_io.tfrecord.protobuf.feature_names import FEATURE_WORDS, IS_LIST, Names
-from tabular_io.tfrecord.scanner.tfrecord_scanner import Block
+from tabular_io.tfrecord.protobuf.feature_names import FEATURE_WORDS, IS_LIST, FeatureNames
+from tabular_io.tfrecord.scanner.tfrecord_scanner import TfrecordBlock
 
 RAW_HINT = "raw=True reads other payloads as one binary column"
 _HINT = f'{RAW_HINT}; on_error="skip" keeps the other records.'
@@ -45,7 +45,7 @@ class Index:
     Payloads that are no Examples go to the rejects, and are left out of `block`.
     """
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: TfrecordBlock) -> None:
         self._parse(block)
         if garbled := [key for key in self.tallies if not _is_text(key.name)]:
             slots = [tally.slot for key in garbled for tally in self.tallies[key].values()]
@@ -72,18 +72,18 @@ class Index:
             kept[row] = False
         self._parse(self.block.select(kept))
 
-    def first_rows(self) -> dict[tuple[Key, int], int]:
+    def first_rows(self) -> dict[tuple[FeatureKey, int], int]:
         """For each feature and kind, the first row that has such values; earliest first."""
         firsts = sorted(
             (tally.first_filled, key, kind)
             for key, tallies in self.tallies.items()
             for kind, tally in tallies.items()
-            if tally.filled and kind != Kind.STEPS
+            if tally.filled and kind != FeatureKind.STEPS
         )
         rows = self.rows_of([entry for entry, _, _ in firsts])
         return {(key, kind): row for (_, key, kind), row in zip(firsts, rows, strict=True)}
 
-    def _parse(self, block: Block) -> None:
+    def _parse(self, block: TfrecordBlock) -> None:
         self.block = block
         self.ends = block.workspace.working(len(block) + 1, np.int64)
         malformed = block.workspace.working(len(block), np.bool_)
@@ -105,7 +105,7 @@ class Index:
                 *(lend(most_entries, kind) for kind in (np.int32, np.int32, np.int64))
             )
             features = np.zeros((most_names, FEATURE_WORDS), np.int64)
-            names = Names(np.zeros(4 * most_names, np.int32), features)
+            names = FeatureNames(np.zeros(4 * most_names, np.int32), features)
             count, named, self.foreign = parse_records(
                 *payloads, entries, names, self.ends, malformed
             )
@@ -117,16 +117,18 @@ class Index:
                 self.entries = Entries(*(array[:count] for array in entries))
                 return features[:named]
 
-    def _tally(self, features: Array) -> dict[Key, dict[int, Tally]]:
+    def _tally(self, features: Array) -> dict[FeatureKey, dict[int, Tally]]:
         words = np.zeros((self.slot_count, TALLY_WORDS), np.int64)
         tally_entries(self.block.data, self.entries, words)
         words[REPLACED] = 0
         slots = np.flatnonzero(words[:, ENTRIES])
         names, data = features[slots // KINDS, : IS_LIST + 1].tolist(), self.block.data.data
-        tallies: dict[Key, dict[int, Tally]] = {}
+        tallies: dict[FeatureKey, dict[int, Tally]] = {}
         for slot, name, row in zip(slots.tolist(), names, words[slots].tolist(), strict=True):
             start, size, is_list = name
-            key = Key(str(data[start : start + size], "utf-8", "surrogateescape"), bool(is_list))
+            key = FeatureKey(
+                str(data[start : start + size], "utf-8", "surrogateescape"), bool(is_list)
+            )
             tallies.setdefault(key, {})[slot % KINDS] = Tally(slot, *row)
         return tallies
 
@@ -134,7 +136,7 @@ class Index:
 def _usage(tallies: Mapping[int, Tally]) -> Usage:
     kinds, empty_kinds, fewest, most = Usage()
     for kind, tally in tallies.items():
-        if kind != Kind.STEPS:
+        if kind != FeatureKind.STEPS:
             empty_kinds |= (tally.filled < tally.entries) << kind
             if tally.filled:
                 kinds |= 1 << kind

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 from tabular.jit import Array, i32, i64, kernel
 from tabular.jit.language import copy, select, unlikely
-from tabular_io.tfrecord.protobuf.entries import KINDS, REPLACED, Entries, Kind, count_packed
+from tabular_io.tfrecord.protobuf.entries import KINDS, REPLACED, Entries, FeatureKind, count_packed
 from tabular_io.tfrecord.protobuf.feature_names import (
     FEATURE_WORDS,
     LATEST_ENTRY,
-    Names,
+    FeatureNames,
     keep_as_model,
     number_feature,
     parse_like_models,
@@ -58,7 +58,7 @@ def parse_records(
     starts: Array,
     stops: Array,
     entries: Entries,
-    names: Names,
+    names: FeatureNames,
     ends: Array,
     malformed: Array,
 ) -> tuple[int, int, int]:
@@ -103,7 +103,7 @@ def _parse_map(
     end: int,
     is_list: int,
     entries: Entries,
-    names: Names,
+    names: FeatureNames,
     first: int,
     done: _Progress,
 ) -> _Progress:
@@ -147,7 +147,7 @@ def _parse_pair(
 
     The last key counts, and values merge.
     """
-    key, key_size, feature = position, 0, _Feature(Kind.UNSET, 0, 0, 0)
+    key, key_size, feature = position, 0, _Feature(FeatureKind.UNSET, 0, 0, 0)
     count, spare = done.entries + 1, done.spare
     while position < end:
         tag, inner, position = next_field(data, position, end)
@@ -159,7 +159,7 @@ def _parse_pair(
             step_tag, start, stop = FIELD_1, inner, position
             if is_list:
                 step_tag, start, stop = next_field(data, inner, position)
-                feature = _Feature(Kind.UNSET, 0, 0, 0)
+                feature = _Feature(FeatureKind.UNSET, 0, 0, 0)
             inner = stop
             if step_tag == FIELD_1:
                 feature, spare = _merge_feature(data, size, start, stop, feature, spare)
@@ -171,7 +171,7 @@ def _parse_pair(
                 _put_entry(entries, count, feature)
                 count += 1
     if is_list:
-        feature = _Feature(Kind.STEPS, count - done.entries - 1, 0, 0)
+        feature = _Feature(FeatureKind.STEPS, count - done.entries - 1, 0, 0)
     return key, key_size, feature, _Progress(count, done.features, spare)
 
 
@@ -180,7 +180,7 @@ def _merge_feature(
     data: Array, size: int, position: int, end: int, feature: _Feature, spare: int
 ) -> tuple[_Feature, int]:
     """Add to a Feature: a list of its own kind extends it, and one of another replaces it."""
-    malformed = _Feature(Kind.UNSET, MALFORMED, 0, 0)
+    malformed = _Feature(FeatureKind.UNSET, MALFORMED, 0, 0)
     while position < end:
         list_tag, inner, position = next_field(data, position, end)
         if list_tag == MALFORMED:
@@ -190,10 +190,10 @@ def _merge_feature(
         kind = list_tag >> 3
         if kind != feature.kind:
             feature = _Feature(kind, 0, 0, 0)
-        unpacked_tag = 8 + select(kind == Kind.FLOAT, FIXED_32, VARINT)
+        unpacked_tag = 8 + select(kind == FeatureKind.FLOAT, FIXED_32, VARINT)
         while inner < position:
             tag, start, stop = next_field(data, inner, position)
-            if kind == Kind.STRING:
+            if kind == FeatureKind.STRING:
                 count, start = i64(tag == FIELD_1), inner
             elif tag == FIELD_1:
                 count = count_packed(data, kind, start, stop)
@@ -232,13 +232,13 @@ def _put_entry(entries: Entries, entry: int, feature: _Feature) -> None:
 
 @kernel
 def _claim_entries(
-    entries: Entries, names: Names, number: int, first: int, start: int, stop: int
+    entries: Entries, names: FeatureNames, number: int, first: int, start: int, stop: int
 ) -> None:
     """Give new entries to a feature, in place of any that it has in the record from `first`."""
     slots, latest = entries.slots, names.features[number * FEATURE_WORDS + LATEST_ENTRY]
     # The entries of a malformed record are used again, so `latest` may be another feature's.
     if unlikely(first <= latest < start) and slots[latest] // KINDS == number:
-        steps = entries.counts[latest] if slots[latest] % KINDS == Kind.STEPS else 0
+        steps = entries.counts[latest] if slots[latest] % KINDS == FeatureKind.STEPS else 0
         for entry in range(latest, latest + 1 + steps):
             slots[entry] = REPLACED
     names.features[number * FEATURE_WORDS + LATEST_ENTRY] = start

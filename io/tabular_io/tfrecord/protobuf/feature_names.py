@@ -12,10 +12,10 @@ from typing import NamedTuple
 from tabular.column.hashing import hash_bytes, same_bytes
 from tabular.jit import Array, i32, i64, kernel, u8
 from tabular.jit.language import bitmask, load_vector, select, unlikely
-from tabular_io.tfrecord.protobuf.entries import KINDS, REPLACED, Entries, Kind, count_packed
+from tabular_io.tfrecord.protobuf.entries import KINDS, REPLACED, Entries, FeatureKind, count_packed
 from tabular_io.tfrecord.protobuf.wire import SIZED, sound_field
 
-# The words of a row in `Names.features`. `_FOLLOWER` is the row that came next last time.
+# The words of a row in `FeatureNames.features`. `_FOLLOWER` is the row that came next last time.
 KEY_START, KEY_SIZE, IS_LIST, LATEST_ENTRY, _FOLLOWER = range(5)
 # Where the model is, its size, where in it the entry starts, and the entry's slot. The masks have
 # a bit for each byte before the values, and for the lowest byte of each size among those.
@@ -23,7 +23,7 @@ _MODEL, _MODEL_SIZE, _VALUES_AT, _SLOT, _HEAD_MASK, _SIZES_MASK, FEATURE_WORDS =
 _LANES = 64
 
 
-class Names(NamedTuple):
+class FeatureNames(NamedTuple):
     """A hash table of the numbers of features, and a row of words for each. Both start as zeros."""
 
     table: Array
@@ -31,7 +31,7 @@ class Names(NamedTuple):
 
 
 @kernel
-def _probe(data: Array, key: int, size: int, is_list: int, names: Names) -> int:
+def _probe(data: Array, key: int, size: int, is_list: int, names: FeatureNames) -> int:
     """The position in the hash table that has this key, or would have."""
     table, features = names
     position = int(hash_bytes(data, key, size) >> 32) & (len(table) - 1)
@@ -45,7 +45,9 @@ def _probe(data: Array, key: int, size: int, is_list: int, names: Names) -> int:
 
 
 @kernel
-def number_feature(data: Array, key: int, size: int, is_list: int, names: Names, new: int) -> int:
+def number_feature(
+    data: Array, key: int, size: int, is_list: int, names: FeatureNames, new: int
+) -> int:
     """The number of the feature with this key: `new` if there is none, or -1 if none is left."""
     table, features = names
     position, row = _probe(data, key, size, is_list, names), new * FEATURE_WORDS
@@ -62,7 +64,14 @@ def number_feature(data: Array, key: int, size: int, is_list: int, names: Names,
 
 @kernel
 def keep_as_model(
-    data: Array, pair: int, end: int, key: int, key_size: int, kind: int, names: Names, number: int
+    data: Array,
+    pair: int,
+    end: int,
+    key: int,
+    key_size: int,
+    kind: int,
+    names: FeatureNames,
+    number: int,
 ) -> None:
     """Make a sound pair its feature's model, if it is just a key and one string or packed run."""
     position = field = pair
@@ -78,7 +87,7 @@ def keep_as_model(
     if position - pair < _LANES:
         model = names.features[number * FEATURE_WORDS :]
         model[_MODEL], model[_MODEL_SIZE] = pair, end - pair
-        model[_VALUES_AT] = select(kind == Kind.STRING, field, position) - pair
+        model[_VALUES_AT] = select(kind == FeatureKind.STRING, field, position) - pair
         model[_SLOT] = number * KINDS + kind
         model[_HEAD_MASK], model[_SIZES_MASK] = (1 << position - pair) - 1, sizes_mask
 
@@ -97,7 +106,13 @@ def _is_like_model(data: Array, pair: int, features: Array, row: int) -> bool:
 
 @kernel
 def parse_like_models(
-    data: Array, position: int, end: int, entries: Entries, names: Names, first: int, entry: int
+    data: Array,
+    position: int,
+    end: int,
+    entries: Entries,
+    names: FeatureNames,
+    first: int,
+    entry: int,
 ) -> tuple[int, int]:
     """Add entries for as long as pairs are like their models; return the next pair and entry.
 
@@ -119,7 +134,7 @@ def parse_like_models(
         if unlikely(stop > end or features[row + LATEST_ENTRY] >= first):
             break
         kind = slot & (KINDS - 1)
-        count = 1 if kind == Kind.STRING else count_packed(data, kind, start, stop)
+        count = 1 if kind == FeatureKind.STRING else count_packed(data, kind, start, stop)
         if unlikely(count < 0):
             break
         entries.slots[entry], entries.counts[entry] = i32(slot), i32(count)

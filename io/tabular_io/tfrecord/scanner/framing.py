@@ -36,7 +36,7 @@ class Halt(IntEnum):
     TOO_LONG = 4
 
 
-class Records(NamedTuple):
+class Frames(NamedTuple):
     """Where each payload starts and stops in a buffer, and its record's number in the block."""
 
     starts: Array
@@ -86,7 +86,7 @@ def find_records(
     position: int,
     stop: int,
     longest: int,
-    found: Records,
+    found: Frames,
     count: int,
     skipped: int,
 ) -> tuple[int, int, int]:

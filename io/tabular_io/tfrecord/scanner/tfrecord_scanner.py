@@ -17,7 +17,7 @@ from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.tfrecord.scanner.checksums import FOOTER_BYTES, HEADER_BYTES
-from tabular_io.tfrecord.scanner.framing import PADDING, Halt, Records, find_records
+from tabular_io.tfrecord.scanner.framing import PADDING, Frames, Halt, find_records
 from tabular_io.tfrecord.scanner.salvage import end_of_damage, next_header
 
 _FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
@@ -28,7 +28,7 @@ _SKIP_HINT = 'on_error="skip" keeps the other records.'
 
 
 @dataclass(frozen=True)
-class Block:
+class TfrecordBlock:
     """Records in memory: `data[:size]` starts where the split does, and as much again is spare.
 
     `end` is the offset of the next record. `count` includes the records that were skipped.
@@ -40,15 +40,15 @@ class Block:
     count: int
     data: Array
     size: int
-    records: Records
+    records: Frames
     options: ReadOptions
     workspace: Workspace
 
     def __len__(self) -> int:
         return len(self.records.starts)
 
-    def select(self, rows: Array | slice) -> Block:
-        return replace(self, records=Records(*(array[rows] for array in self.records)))
+    def select(self, rows: Array | slice) -> TfrecordBlock:
+        return replace(self, records=Frames(*(array[rows] for array in self.records)))
 
     def place(self, row: int) -> tuple[int, int]:
         """The number and the offset of a record."""
@@ -63,7 +63,9 @@ class Block:
         self.options.rejects.add(error, payload[:_LONGEST_REJECT].tobytes())
 
 
-def read_block(file: File, split: RecordSplit, options: ReadOptions, workspace: Workspace) -> Block:
+def read_block(
+    file: File, split: RecordSplit, options: ReadOptions, workspace: Workspace
+) -> TfrecordBlock:
     """The records of a split. Those that fail a CRC go to the rejects."""
     return _BlockReader(file, split, options, workspace).read()
 
@@ -79,10 +81,10 @@ class _BlockReader:
         self._size = 0
         self._checked_up_to = self._overlaps = 0
 
-    def read(self) -> Block:
+    def read(self) -> TfrecordBlock:
         stop = self._split.nbytes
         self._load(stop + thresholds.tfrecord_read_ahead_bytes)
-        found = Records(*self._workspace.working((3, stop // _FRAME_BYTES + 1), np.int64))
+        found = Frames(*self._workspace.working((3, stop // _FRAME_BYTES + 1), np.int64))
         longest = min(self._options.limits.record_bytes, self._file.size)
         position = count = skipped = 0
         while position < stop:
@@ -94,8 +96,10 @@ class _BlockReader:
                 position = self._skip(halt, position, number, reason)
                 skipped += 1
         extent = self._file, self._split, self._start + position, count + skipped
-        records = Records(*(array[:count] for array in found))
-        return Block(*extent, self._data, self._size, records, self._options, self._workspace)
+        records = Frames(*(array[:count] for array in found))
+        return TfrecordBlock(
+            *extent, self._data, self._size, records, self._options, self._workspace
+        )
 
     def _load(self, size: int) -> None:
         """Have the first `size` bytes in memory, or as many as the file has."""
@@ -156,7 +160,7 @@ class _BlockReader:
         return int.from_bytes(self._data[position : position + 8].tobytes(), "little")
 
 
-class TfrecordScanner(RecordScanner[Block]):
+class TfrecordScanner(RecordScanner[TfrecordBlock]):
     """A guess is the first sound header. Splits are `scale` times the usual size."""
 
     def __init__(self, file: File, options: ReadOptions, scale: int = 1) -> None:
@@ -167,17 +171,19 @@ class TfrecordScanner(RecordScanner[Block]):
     def find_boundary(self, offset: int, stop: int) -> Boundary | None:
         return Boundary(next_header(self._file, offset, stop))
 
-    def load(self, split: RecordSplit, space: Workspace, is_guess: bool = False) -> Loaded[Block]:
+    def load(
+        self, split: RecordSplit, space: Workspace, is_guess: bool = False
+    ) -> Loaded[TfrecordBlock]:
         options = replace(self._options, rejects=Rejects()) if is_guess else self._options
         block = read_block(self._file, split, options, space)
         following = Boundary(block.end) if block.end < self.stop else None
         return Loaded(block, split.start, following, block.count)
 
-    def accept(self, block: Block, split: RecordSplit) -> Block:
+    def accept(self, block: TfrecordBlock, split: RecordSplit) -> TfrecordBlock:
         return replace(block, split=split, options=self._options)
 
 
-def first_blocks(file: File, options: ReadOptions, rows: int) -> Iterator[Block]:
+def first_blocks(file: File, options: ReadOptions, rows: int) -> Iterator[TfrecordBlock]:
     """The first records that pass their CRCs. Damage after them goes unreported."""
     lenient = replace(options, rejects=Rejects(skipping=True))
     position, before, step = 0, 0, thresholds.tfrecord_read_ahead_bytes

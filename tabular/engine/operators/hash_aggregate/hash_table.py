@@ -24,7 +24,7 @@ _CACHE_BYTES = 1 << 18
 _LEAST_REDUCTION = 5
 
 
-class Shape(NamedTuple):
+class RecordShape(NamedTuple):
     """The number of words in a state and in a key."""
 
     state: int
@@ -49,7 +49,7 @@ Adder = Callable[[int, Array, int, Placing], tuple[int, int]]
 class DirectTable:
     """A state for every value of a key of few bits, at the position that the key spells."""
 
-    def __init__(self, shape: Shape, bits: int) -> None:
+    def __init__(self, shape: RecordShape, bits: int) -> None:
         self._shape = shape
         self.states = zeros(shape.state << bits, np.uint64)
         self._placing = _direct(shape.state, self.states.nbytes > _CACHE_BYTES)
@@ -85,7 +85,7 @@ class HashTable:
     from the start if the keys are expected to be `ascending`, and each batch then has its own run.
     """
 
-    def __init__(self, shape: Shape, ascending: bool = False) -> None:
+    def __init__(self, shape: RecordShape, ascending: bool = False) -> None:
         self._shape, self._stride, self._ascending = shape, sum(shape), ascending
         self._rows = zeros(4 * BLOCK * self._stride, np.uint64)
         self._used = self._rows_seen = 0

@@ -28,7 +28,7 @@ from tabular.plan.node_builder import unused_name
 if TYPE_CHECKING:
     from tabular.engine.pipeline.executor import Executor
 
-# Leaves each of 131,072 splits room for 32,768 pieces.
+# Leaves each of 131,072 splits room for 32,768 morsels.
 _SPLIT_BITS = 15
 
 has_partials = can_fold

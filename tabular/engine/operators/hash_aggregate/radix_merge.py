@@ -12,7 +12,7 @@ from tabular.column.hashing import hash_words
 from tabular.devices.cpu import empty, zeros
 from tabular.devices.pool import parallel_map
 from tabular.engine.keys.group_ids import counts_to_cursors
-from tabular.engine.operators.hash_aggregate.hash_table import Shape, same_key
+from tabular.engine.operators.hash_aggregate.hash_table import RecordShape, same_key
 from tabular.engine.operators.hash_aggregate.state_layout import merge_states
 from tabular.jit import Array, Const, i64, kernel
 from tabular.jit.language import copy, leading_zeros, prefetch
@@ -21,7 +21,7 @@ from tabular.thresholds import thresholds
 _MOST_PARTITION_BITS = 11
 
 
-def merge_runs(runs: Sequence[Array], shape: Shape, merges: Any) -> list[Array]:
+def merge_runs(runs: Sequence[Array], shape: RecordShape, merges: Any) -> list[Array]:
     """Runs in which each key appears once."""
     stride, total = sum(shape), sum(run.nbytes for run in runs)
     bits = min((total // thresholds.aggregate_partition_bytes).bit_length(), _MOST_PARTITION_BITS)
@@ -51,7 +51,7 @@ def merge_runs(runs: Sequence[Array], shape: Shape, merges: Any) -> list[Array]:
     return parallel_map(merge, pairwise(k * (1 << bits) // tasks for k in range(tasks + 1)))
 
 
-def merge_seams(runs: Sequence[Array], shape: Shape, merges: Any) -> list[Array]:
+def merge_seams(runs: Sequence[Array], shape: RecordShape, merges: Any) -> list[Array]:
     """As `merge_runs`, but quick if keys of one word rise through runs that only touch."""
     stride, key = sum(shape), shape.state
     ordered = sorted(filter(len, runs), key=lambda run: (run[key], run[-1]))

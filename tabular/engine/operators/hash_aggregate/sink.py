@@ -15,7 +15,7 @@ from tabular.engine.operators.hash_aggregate.state_layout import accumulator_for
 from tabular.engine.operators.hash_aggregate.streaming import Aggregation, is_simple_key
 from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.pipeline.selection import is_cheap
-from tabular.formats.protocol import Piece
+from tabular.formats.protocol import Morsel
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
 from tabular.plan.statistics import Origin, largest_input, origin
@@ -24,8 +24,8 @@ from tabular.plan.terms import Reduce, SortKey, Term
 if TYPE_CHECKING:
     from tabular.engine.pipeline.executor import Executor
 
-# A row's position is its piece's number above this many bits of its place in the piece.
-_PIECE_BITS = 31
+# A row's position is its morsel's number above this many bits of its place in the morsel.
+_MORSEL_BITS = 31
 _BYTES_FOR_A_ROW = 128
 _FIRST_POSITION = Reduce(dtypes.int64, "first_position", ())
 
@@ -55,7 +55,7 @@ def rows_of(node: nodes.Aggregate, columns: list[Column]) -> Batch:
 
 
 class Fold:
-    """One pass over a node's input, whose pieces are numbered from `first_piece`.
+    """One pass over a node's input, whose morsels are numbered from `first_morsel`.
 
     With `portable`, states are laid out the same whatever is known of the input.
     """
@@ -65,7 +65,7 @@ class Fold:
         executor: Executor,
         node: nodes.Aggregate,
         portable: bool = False,
-        first_piece: int = 0,
+        first_morsel: int = 0,
     ) -> None:
         self._executor, self._node, self._portable = executor, node, portable
         source, self._predicate = node.input, None
@@ -78,7 +78,7 @@ class Fold:
         if node.small_input:
             source = nodes.Source(executor.collect(source), source.schema)
         self._source = source
-        self._pieces = enumerate(executor.stream(source), first_piece)
+        self._morsels = enumerate(executor.stream(source), first_morsel)
         self.is_over = False
 
     def run(self, most_bytes: int | None = None) -> tuple[Aggregation, Tables]:
@@ -89,8 +89,8 @@ class Fold:
         aggregation = Aggregation(keys, reduces_of(self._node), self._origin, rows, self._predicate)
         tables: Tables = []
 
-        def pieces() -> Iterator[tuple[int, Piece]]:
-            for numbered in self._pieces:
+        def morsels() -> Iterator[tuple[int, Morsel]]:
+            for numbered in self._morsels:
                 yield numbered
                 if most_bytes is not None and aggregation.held_bytes(tables) > most_bytes:
                     return
@@ -101,15 +101,15 @@ class Fold:
             return table, Workspace()
 
         def add(
-            state: tuple[DirectTable | HashTable, Workspace], numbered: tuple[int, Piece]
+            state: tuple[DirectTable | HashTable, Workspace], numbered: tuple[int, Morsel]
         ) -> None:
-            (table, workspace), (number, piece) = state, numbered
+            (table, workspace), (number, morsel) = state, numbered
             with workspace.scope():
-                batch = piece(workspace)
+                batch = morsel(workspace)
                 with self._executor.timing(self._node):
-                    aggregation.add(table, batch, number << _PIECE_BITS, workspace.working)
+                    aggregation.add(table, batch, number << _MORSEL_BITS, workspace.working)
 
-        parallel_fold(start, add, pieces())
+        parallel_fold(start, add, morsels())
         return aggregation, tables
 
     def _origin(self, term: Term) -> Origin | None:

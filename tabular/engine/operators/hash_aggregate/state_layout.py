@@ -63,19 +63,19 @@ def accumulator_for(reduce: Reduce) -> acc.Accumulator | None:
     return _BY_NAME.get(name)
 
 
-class Condition(NamedTuple):
+class AggregateFilter(NamedTuple):
     """The rows that an aggregate takes: where `present` are not null and `where` is true."""
 
     present: tuple[Term, ...] = ()
     where: Term | None = None
 
 
-class Slot(NamedTuple):
+class StateSlot(NamedTuple):
     """An accumulator's place in a state."""
 
     accumulator: acc.Accumulator
     arguments: tuple[Term, ...]
-    condition: Condition
+    condition: AggregateFilter
     offset: int
     picks: bool
 
@@ -87,21 +87,21 @@ class StateLayout:
     """
 
     def __init__(self, reduces: Sequence[Reduce], can_be_null: Callable[[Term], bool]) -> None:
-        self.counters = {Condition(): 0}
+        self.counters = {AggregateFilter(): 0}
         self.words = 1
         self._reduces = reduces
         self._results: list[tuple[acc.Accumulator, int, int]] = []
-        slots: dict[tuple[Any, ...], Slot] = {}
+        slots: dict[tuple[Any, ...], StateSlot] = {}
         for reduce in reduces:
             accumulator, picks = accumulator_for(reduce), reduce.function in PICKS
             assert accumulator is not None
             needed = reduce.arguments[1:] if picks else reduce.arguments
-            condition = Condition(tuple(filter(can_be_null, needed)), reduce.where)
+            condition = AggregateFilter(tuple(filter(can_be_null, needed)), reduce.where)
             if condition not in self.counters:
                 self.counters[condition] = self._claim(1)
             same = accumulator.update, reduce.arguments, condition
             if same not in slots:
-                slots[same] = Slot(
+                slots[same] = StateSlot(
                     accumulator, reduce.arguments, condition, self._claim(accumulator.words), picks
                 )
             self._results.append((accumulator, slots[same].offset, self.counters[condition]))
@@ -116,12 +116,12 @@ class StateLayout:
         self.words += words
         return self.words - words
 
-    def results(self, length: int) -> list[Result]:
+    def results(self, length: int) -> list[ResultColumn]:
         pairs = zip(self._reduces, self._results, strict=True)
-        return [Result(reduce, *place, length) for reduce, place in pairs]
+        return [ResultColumn(reduce, *place, length) for reduce, place in pairs]
 
 
-class Result:
+class ResultColumn:
     """One aggregate's column, while it is being filled from states."""
 
     def __init__(

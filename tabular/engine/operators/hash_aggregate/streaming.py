@@ -17,17 +17,17 @@ from tabular.column.ordinals import from_ordinal, ordinal_range, possible_range,
 from tabular.devices.cpu import empty, zeros
 from tabular.devices.pool import parallel_map
 from tabular.dtypes import DataType
-from tabular.engine.keys.packing import Field, Key, KeyLayout
+from tabular.engine.keys.packing import KeyLayout, KeyRange, PackedField
 from tabular.engine.operators.hash_aggregate.hash_table import (
     Adder,
     DirectTable,
     HashTable,
     Placing,
-    Shape,
+    RecordShape,
     in_turn,
 )
 from tabular.engine.operators.hash_aggregate.radix_merge import merge_runs, merge_seams
-from tabular.engine.operators.hash_aggregate.state_layout import Result, StateLayout, is_real
+from tabular.engine.operators.hash_aggregate.state_layout import ResultColumn, StateLayout, is_real
 from tabular.engine.operators.hash_aggregate.update_codegen import Update, write_update
 from tabular.engine.pipeline.expression_executor import Allocator, Evaluator
 from tabular.engine.pipeline.op_lowering import (
@@ -122,9 +122,12 @@ class Aggregation:
             if types.is_text(key.type)
         }
         self._layout = KeyLayout(
-            [Key(*self._range(key, origins.get(key)), worst(key).valid is not None) for key in keys]
+            [
+                KeyRange(*self._range(key, origins.get(key)), worst(key).valid is not None)
+                for key in keys
+            ]
         )
-        self._shape = Shape(self.states.words, self._layout.words)
+        self._shape = RecordShape(self.states.words, self._layout.words)
         slots = 1 << self._layout.bits
         self._direct = (
             slots <= max(4 * rows, 1024) and 8 * self._shape.state * slots <= _LARGEST_DIRECT_BYTES
@@ -231,7 +234,7 @@ class Aggregation:
         return self._filled(runs, stride, self.states.results)
 
     def _filled(
-        self, runs: Sequence[Array], stride: int, results_for: Callable[[int], list[Result]]
+        self, runs: Sequence[Array], stride: int, results_for: Callable[[int], list[ResultColumn]]
     ) -> list[Column]:
         step = max(_FINISHING_BYTES // 8 // stride, 1) * stride
         chunks = [run[start : start + step] for run in runs for start in range(0, len(run), step)]
@@ -283,7 +286,7 @@ def _unpack(
     stride: int,
     word: int,
     null_word: int,
-    field: Field,
+    field: PackedField,
     start: int,
     out: Array,
     valid: Array | None,

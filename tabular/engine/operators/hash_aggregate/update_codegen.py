@@ -8,7 +8,11 @@ from typing import Any, NamedTuple
 
 from tabular.column import types
 from tabular.engine.keys.packing import KeyLayout, field_bits
-from tabular.engine.operators.hash_aggregate.state_layout import Condition, Slot, StateLayout
+from tabular.engine.operators.hash_aggregate.state_layout import (
+    AggregateFilter,
+    StateLayout,
+    StateSlot,
+)
 from tabular.engine.pipeline.op_lowering import Lowering, all_valid
 from tabular.jit import Array, Kernel, i64, i128, kernel, language, u8, u16, u64
 from tabular.jit.language import bitmask, load_vector, trailing_zeros
@@ -114,9 +118,9 @@ def _write_keys(
 def _write_updates(
     writer: KernelWriter,
     lowering: Lowering,
-    condition: Condition,
+    condition: AggregateFilter,
     counter: int,
-    slots: Sequence[Slot],
+    slots: Sequence[StateSlot],
 ) -> None:
     where = lowering.holds(condition.where) if condition.where else None
     taken = all_valid(where, *(lowering(term).valid for term in condition.present))

@@ -10,12 +10,12 @@ from tabular.caching import cached_property
 from tabular.column import Batch, BytesColumn, Column
 from tabular.column.concat import concat_arrays
 from tabular.column.dictionary import encode
-from tabular.column.selection_vector import DeferredBatch
+from tabular.column.selection_vector import SelectedBatch
 from tabular.column.take import gather, true_rows
 from tabular.devices.cpu import empty, zeros
 from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators.hash_aggregate.streaming import is_simple_key
-from tabular.engine.operators.hash_join.probe import Matcher, in_common_numbers
+from tabular.engine.operators.hash_join.probe import JoinHashTable, in_common_numbers
 from tabular.engine.pipeline.expression_executor import Evaluator, evaluate
 from tabular.engine.pipeline.selection import Predicate
 from tabular.errors import LimitError
@@ -36,21 +36,23 @@ def streams(node: nodes.Join) -> bool:
     return node.kind != "full" and all(is_simple_key(key.type) for key in node.left_keys)
 
 
-class Joiner:
+class HashJoin:
     """Joins left batches, on any thread. A join that does not stream is given its `left` whole."""
 
     def __init__(self, node: nodes.Join, right: Batch, left: Batch | None = None) -> None:
-        self._node, self._right = node, DeferredBatch.of(right)
+        self._node, self._right = node, SelectedBatch.of(right)
         self._payload = self._right.select(_among(self._right, node.schema))
         self._evaluator = Evaluator(node.left_keys)
         self._left_keys: list[Column] | None = None
         keys = evaluate(node.right_keys, right)
         if left is not None:
             self._left_keys, keys = comparable_keys(self._evaluator.columns(left), keys)
-        self._matcher = Matcher(keys, len(right), node.nulls_equal, largest_input(node.left))
+        self._matcher = JoinHashTable(keys, len(right), node.nulls_equal, largest_input(node.left))
         self._predicate = Predicate(node.condition) if node.condition else None
         self._tested = columns_of([node.condition] if node.condition else [])
-        self._sifts = left is None and node.kind in ("inner", "semi") and self._matcher.add_sieve()
+        self._sifts = (
+            left is None and node.kind in ("inner", "semi") and self._matcher.add_runtime_filter()
+        )
         self._only_sifts = (
             self._sifts and node.kind == "semi" and len(keys) == 1 and not node.condition
         )
@@ -59,10 +61,10 @@ class Joiner:
             self._matcher.alike  # noqa: B018 - worked out now, while every thread is free to help
 
     def __call__(self, left: Batch) -> Batch:
-        joined = self._joined(DeferredBatch.of(left)).select(self._node.schema)
+        joined = self._joined(SelectedBatch.of(left)).select(self._node.schema)
         return joined if self._node.defers else joined.gathered()
 
-    def _joined(self, left: DeferredBatch) -> DeferredBatch:
+    def _joined(self, left: SelectedBatch) -> SelectedBatch:
         if self._sifts:
             candidates = self._matcher.candidates(self._evaluator.columns(left))
             if self._only_sifts:
@@ -91,11 +93,11 @@ class Joiner:
         return self._rows_of(left, None if each_once else left_rows, right_rows)
 
     def _rows_of(
-        self, left: DeferredBatch, left_rows: Array | None, right_rows: Array | None
-    ) -> DeferredBatch:
+        self, left: SelectedBatch, left_rows: Array | None, right_rows: Array | None
+    ) -> SelectedBatch:
         kind, kept = self._node.kind, left.select(_among(left, self._node.schema))
         if left_rows is not None and kind == "full":
-            kept = DeferredBatch.of(kept.take(left_rows, nullable=True))
+            kept = SelectedBatch.of(kept.take(left_rows, nullable=True))
         elif left_rows is not None:
             kept = kept.pick(left_rows)
         if right_rows is None:
@@ -109,13 +111,13 @@ class Joiner:
         )
 
     @cached_property
-    def _compact_payload(self) -> DeferredBatch:
+    def _compact_payload(self) -> SelectedBatch:
         """The right columns gathered, and their text as codes."""
         columns = self._payload.columns.items()
         encoded = {name: encode(x) if isinstance(x, BytesColumn) else x for name, x in columns}
-        return DeferredBatch.of(Batch(encoded, len(self._right)))
+        return SelectedBatch.of(Batch(encoded, len(self._right)))
 
-    def _pairs(self, left: DeferredBatch, firsts: Array) -> Iterator[tuple[Array, Array]]:
+    def _pairs(self, left: SelectedBatch, firsts: Array) -> Iterator[tuple[Array, Array]]:
         if self._predicate is None:
             yield from self._matcher.pairs(firsts, _ALL_PAIRS)
             return
@@ -127,7 +129,7 @@ class Joiner:
                 left_rows, right_rows = gather(left_rows, passing), gather(right_rows, passing)
             yield left_rows, right_rows
 
-    def _matched(self, left: DeferredBatch, firsts: Array) -> Array:
+    def _matched(self, left: SelectedBatch, firsts: Array) -> Array:
         if self._predicate is None:
             return firsts >= 0
         matched = zeros(len(left), np.bool_)
@@ -135,7 +137,7 @@ class Joiner:
             matched[left_rows] = True
         return matched
 
-    def _all_pairs(self, left: DeferredBatch, firsts: Array) -> tuple[Array, Array]:
+    def _all_pairs(self, left: SelectedBatch, firsts: Array) -> tuple[Array, Array]:
         if self._predicate is None and not self._matcher.is_unique:
             self._check_room(left, int(self._matcher.pair_offsets(firsts)[-1]))
         parts, count = [], 0
@@ -148,7 +150,7 @@ class Joiner:
             [rows for _, rows in parts]
         )
 
-    def _check_room(self, left: DeferredBatch, pairs: int) -> None:
+    def _check_room(self, left: SelectedBatch, pairs: int) -> None:
         if pairs <= max(len(left), thresholds.join_batch_pairs):
             return
         sides = left.select(_among(left, self._node.schema)), self._payload
@@ -160,14 +162,14 @@ class Joiner:
             )
 
 
-def _among(batch: DeferredBatch, names: Container[str]) -> list[str]:
+def _among(batch: SelectedBatch, names: Container[str]) -> list[str]:
     return [name for name in batch.names if name in names]
 
 
 def comparable_keys(
     left: Sequence[Column], right: Sequence[Column]
 ) -> tuple[list[Column], list[Column]]:
-    """Whole key columns in types that a `Matcher` takes."""
+    """Whole key columns in types that a `JoinHashTable` takes."""
     pairs = [
         (a, b) if is_simple_key(a.type) else in_common_numbers(a, b)
         for a, b in zip(left, right, strict=True)

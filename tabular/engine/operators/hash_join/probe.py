@@ -15,8 +15,8 @@ from tabular.devices.cpu import CPU, empty
 from tabular.engine.keys.group_ids import Groups, arrange
 from tabular.engine.keys.hash_index import KeyIndex
 from tabular.engine.keys.normalisation import numbers, numeric_key
-from tabular.engine.keys.packing import Key
-from tabular.engine.operators.hash_join.runtime_filter import KeyBitmap, share_of_range
+from tabular.engine.keys.packing import KeyRange
+from tabular.engine.operators.hash_join.runtime_filter import RuntimeFilter, share_of_range
 from tabular.jit import Array, kernel
 from tabular.jit.language import grid, select
 from tabular.thresholds import thresholds
@@ -24,7 +24,7 @@ from tabular.thresholds import thresholds
 _SELECTIVE = 0.3
 
 
-class Matcher:
+class JoinHashTable:
     """An index of the right rows by keys that are real numbers or text."""
 
     def __init__(
@@ -37,27 +37,27 @@ class Matcher:
         self._dictionaries: dict[int, Column] = {}
         self._keys = [self._right_key(k, key) for k, key in enumerate(keys)]
         self._nulls_equal, self._lookups = nulls_equal, lookups
-        self._sieve: tuple[int, KeyBitmap] | None = None
+        self._runtime_filter: tuple[int, RuntimeFilter] | None = None
 
-    def add_sieve(self) -> bool:
+    def add_runtime_filter(self) -> bool:
         """Make `candidates` work, if some key takes few of the values in its range."""
         strict = [k for k in range(len(self._keys)) if k not in self._nulls_equal]
         share, k = min(((share_of_range(self._keys[k]), k) for k in strict), default=(1, 0))
         if share <= _SELECTIVE:
-            self._sieve = k, KeyBitmap(self._keys[k])
+            self._runtime_filter = k, RuntimeFilter(self._keys[k])
             self._lookups = int(self._lookups * share)
-        return self._sieve is not None
+        return self._runtime_filter is not None
 
     def candidates(self, keys: Sequence[Column]) -> Array:
-        """The left rows that match in the key of the sieve."""
-        assert self._sieve is not None
-        k, bitmap = self._sieve
+        """The left rows that match in the key of the runtime filter."""
+        assert self._runtime_filter is not None
+        k, bitmap = self._runtime_filter
         return bitmap.rows_among(self._left_key(k, keys[k]))
 
     @cached_property
     def _index(self) -> KeyIndex:
         bounds = [
-            Key.of(key)._replace(nullable=k in self._nulls_equal)
+            KeyRange.of(key)._replace(nullable=k in self._nulls_equal)
             for k, key in enumerate(self._dense_keys)
         ]
         return KeyIndex(self._dense_keys, self._length, bounds, self._lookups)
@@ -67,10 +67,10 @@ class Matcher:
         return self._without_gaps(self._keys)
 
     def _without_gaps(self, keys: Sequence[FixedColumn]) -> list[FixedColumn]:
-        """The keys, with the sieve's replaced by its rank, which can index a small array."""
+        """The keys, with the runtime filter's replaced by its rank, which suits a small array."""
         dense = list(keys)
-        if self._sieve is not None and self._length >= thresholds.join_least_ranked_rows:
-            k, bitmap = self._sieve
+        if self._runtime_filter is not None and self._length >= thresholds.join_least_ranked_rows:
+            k, bitmap = self._runtime_filter
             dense[k] = bitmap.ranks(keys[k])
         return dense
 

@@ -32,7 +32,7 @@ def share_of_range(column: FixedColumn) -> float:
     return min(len(column) / (high - low + 1), 1) if high - low < _MOST_BITS else 1
 
 
-class KeyBitmap:
+class RuntimeFilter:
     def __init__(self, column: FixedColumn) -> None:
         low, high = ordinal_range(column)
         # The bit after the last stays clear, for every value outside the range.

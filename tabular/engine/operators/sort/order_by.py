@@ -11,7 +11,7 @@ from tabular.column import Batch, BytesColumn, Column
 from tabular.column.take import gather, take_all, true_rows
 from tabular.devices.pool import parallel_ranges
 from tabular.engine.keys.normalisation import numeric_key
-from tabular.engine.keys.packing import Key, KeyLayout
+from tabular.engine.keys.packing import KeyLayout, KeyRange
 from tabular.engine.operators.sort.radix_sort import leading_text_words, order_text, order_words
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.jit import Array
@@ -43,7 +43,7 @@ def sort_words(columns: Sequence[Column], keys: Sequence[SortKey]) -> Array:
     """Words, of shape `(words, rows)`, that compare as the rows do."""
     numeric = [numeric_key(column, ordered=True) for column in columns]
     directed = [
-        Key.of(column)._replace(descending=key.descending, nulls_last=key.nulls_last)
+        KeyRange.of(column)._replace(descending=key.descending, nulls_last=key.nulls_last)
         for column, key in zip(numeric, keys, strict=True)
     ]
     return KeyLayout(directed).encode(numeric, len(columns[0]))
@@ -63,7 +63,7 @@ def _candidates(column: Column, key: SortKey, limit: int) -> Array:
         words = leading_text_words(column, key.descending)
     else:
         numeric = numeric_key(column, ordered=True).with_validity(None)
-        whole = Key(0, (1 << 64) - 1, False, key.descending)
+        whole = KeyRange(0, (1 << 64) - 1, False, key.descending)
         words = KeyLayout([whole]).encode([numeric], len(column))[0]
     if column.valid is not None:
         words[~column.valid] = (1 << 64) - 1 if key.nulls_last else 0

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from tabular.errors import FormatError, SchemaError, TabularError
 from tabular.formats import registry
-from tabular.formats.protocol import Format, ReadOptions, Spread
+from tabular.formats.protocol import Format, ReadOptions, WorkerMap
 from tabular.formats.rejects import Reject, Rejects
 from tabular.formats.scan.detection import HEAD_BYTES
 from tabular.formats.scan.open_inputs import (
@@ -32,7 +32,7 @@ _SAME_FILE = "Every worker needs the same file at the same path: use a shared fo
 _MOST_TASKS = 512
 
 
-class DistantFile(File):
+class WorkerFile(File):
     """Stands for a file in a process that does not read it. It pickles; `open` gives the bytes.
 
     `size` is that of the stored file, or 1 where that is not known. If `is_divisible`, a range of
@@ -95,34 +95,34 @@ class DistantFile(File):
         return AccessError(self.name, reason, detail=_SAME_FILE)
 
 
-def distant_file(opened: Opened) -> DistantFile:
+def worker_file_of(opened: Opened) -> WorkerFile:
     """What another process needs to open a file that this one has opened."""
     found, file, format = opened
-    if isinstance(file, DistantFile):
+    if isinstance(file, WorkerFile):
         return file
-    return DistantFile(found, format.name, is_divisible=file is found.stored)
+    return WorkerFile(found, format.name, is_divisible=file is found.stored)
 
 
 def identify_inputs(
-    inputs: Sequence[Input], format: Format | None, rejects: Rejects, spread: Spread
+    inputs: Sequence[Input], format: Format | None, rejects: Rejects, worker_map: WorkerMap
 ) -> list[Opened]:
-    """As `open_inputs`, but it reads only starts, through `spread`, and gives distant files."""
+    """As `open_inputs`, but it reads only starts, through `worker_map`, and gives worker files."""
     inputs = wanted_inputs(inputs, format)
-    files = [DistantFile(found, format.name if format else None, False) for found in inputs]
-    answers = _in_batches(spread, partial(_identify, rejects.skipping), files)
+    files = [WorkerFile(found, format.name if format else None, False) for found in inputs]
+    answers = _in_batches(worker_map, partial(_identify, rejects.skipping), files)
     outcomes: list[Opened | FormatError | None] = []
     for found, answer in zip(inputs, answers, strict=True):
         if not isinstance(answer, tuple):
             outcomes.append(answer)
             continue
         name, found.compression, found.version, is_divisible = answer
-        file = DistantFile(found, name, is_divisible)
+        file = WorkerFile(found, name, is_divisible)
         outcomes.append(Opened(found, file, registry.get_format(name)))
     return accepted(inputs, outcomes, format, rejects)
 
 
 def _identify(
-    skipping: bool, file: DistantFile
+    skipping: bool, file: WorkerFile
 ) -> tuple[str, str | None, dict[str, str], bool] | FormatError | None:
     # Damage to the compression, further on, may be what makes the start unrecognisable.
     for at_least in HEAD_BYTES, None:
@@ -142,19 +142,19 @@ def _identify(
     return opened.format.name, found.compression, found.version, opened.file is found.stored
 
 
-def _in_batches(spread: Spread, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def _in_batches(worker_map: WorkerMap, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if not items:
         return []
     size = -(-len(items) // _MOST_TASKS)
     batches = [items[k : k + size] for k in range(0, len(items), size)]
-    return [result for done in spread(partial(_each, function), batches) for result in done]
+    return [result for done in worker_map(partial(_each, function), batches) for result in done]
 
 
 def _each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return list(map(function, items))
 
 
-class Outcome(NamedTuple, Generic[R]):
+class FileOutcome(NamedTuple, Generic[R]):
     """What came of some work on a file: a result or an error, and the records it skipped."""
 
     result: R | None
@@ -170,13 +170,13 @@ class Outcome(NamedTuple, Generic[R]):
 
 
 def on_files(
-    spread: Spread,
+    worker_map: WorkerMap,
     work: Callable[[File, ReadOptions, T], R],
-    tasks: Sequence[tuple[DistantFile, T]],
+    tasks: Sequence[tuple[WorkerFile, T]],
     options: ReadOptions,
-) -> list[Outcome[R]]:
-    """`work` on each file, wherever `spread` runs it. Only an `AccessError` is raised."""
-    outcomes = _in_batches(spread, partial(_attempt, work, detached(options)), tasks)
+) -> list[FileOutcome[R]]:
+    """`work` on each file, wherever `worker_map` runs it. Only an `AccessError` is raised."""
+    outcomes = _in_batches(worker_map, partial(_attempt, work, detached(options)), tasks)
     for outcome in outcomes:
         if isinstance(outcome.error, AccessError):
             raise outcome.error
@@ -189,11 +189,11 @@ def detached(options: ReadOptions) -> ReadOptions:
 
 
 def _attempt(
-    work: Callable[[File, ReadOptions, T], R], options: ReadOptions, task: tuple[DistantFile, T]
-) -> Outcome[R]:
+    work: Callable[[File, ReadOptions, T], R], options: ReadOptions, task: tuple[WorkerFile, T]
+) -> FileOutcome[R]:
     (file, argument), options = task, detached(options)
     try:
         result = work(file.open(options.rejects), file.own(options), argument)
     except TabularError as error:
-        return Outcome(None, error, options.rejects.listed())
-    return Outcome(result, None, options.rejects.listed())
+        return FileOutcome(None, error, options.rejects.listed())
+    return FileOutcome(result, None, options.rejects.listed())

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from tabular.errors import FormatError
-from tabular.formats.protocol import ReadOptions, Spread
+from tabular.formats.protocol import ReadOptions, WorkerMap
 from tabular.formats.scan.record_scanner import (
     Boundary,
     Loaded,
@@ -23,7 +23,7 @@ from tabular.formats.scan.record_scanner import (
     scan_records,
 )
 from tabular.formats.scan.record_table import Pass, RecordFile, Survey
-from tabular.formats.scan.workers.worker_file import DistantFile, Outcome, on_files
+from tabular.formats.scan.workers.worker_file import FileOutcome, WorkerFile, on_files
 from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
@@ -35,7 +35,7 @@ _Opener = Callable[[File, ReadOptions], _Reader]
 _FEWEST_RANGES = 32
 
 
-class _Job(NamedTuple):
+class _FilePass(NamedTuple):
     """A pass over one file, as a worker is told of it."""
 
     open_file: _Opener
@@ -59,23 +59,25 @@ class _Start(NamedTuple):
 class WorkerPasses(NamedTuple):
     """The `Workers` of a `map` that runs in other processes."""
 
-    spread: Spread
+    worker_map: WorkerMap
     options: ReadOptions
 
     def run_pass(
         self, open_file: _Opener, work: Pass[Any], readers: Sequence[_Reader], is_first: bool
     ) -> list[Survey[Any] | FormatError]:
         """Each file's survey or, when skipping, why it has none. The readers get their headers."""
-        spread, options = self
-        files = [cast(DistantFile, reader.file) for reader in readers]
+        worker_map, options = self
+        files = [cast(WorkerFile, reader.file) for reader in readers]
         least, most = thresholds.worker_split_bytes
         size = min(max(sum(file.size for file in files) // _FEWEST_RANGES, least), most)
-        jobs = [_Job(open_file, work, None if is_first else r.export_header()) for r in readers]
+        jobs = [
+            _FilePass(open_file, work, None if is_first else r.export_header()) for r in readers
+        ]
         tasks = [
             (file, (job, file.is_divisible and file.size > size))
             for file, job in zip(files, jobs, strict=True)
         ]
-        starts = on_files(spread, _start_file, tasks, options)
+        starts = on_files(worker_map, _start_file, tasks, options)
         scanners = {
             k: _WorkerScanner(
                 files[k], jobs[k]._replace(header=start.header), start.found, size, self
@@ -85,7 +87,7 @@ class WorkerPasses(NamedTuple):
         }
         ranges = [(scanner, each) for scanner in scanners.values() for each in scanner.ranges]
         guesses = on_files(
-            spread, _scan_range, [(s.file, (s.job, *each)) for s, each in ranges], options
+            worker_map, _scan_range, [(s.file, (s.job, *each)) for s, each in ranges], options
         )
         for (scanner, (_, stop)), guess in zip(ranges, guesses, strict=True):
             scanner.guesses[stop] = guess
@@ -96,7 +98,9 @@ class WorkerPasses(NamedTuple):
                 try:
                     found = scanners[k].merged()
                 except SniffingDisproved:  # one worker can start the file again as often as it must
-                    [whole] = on_files(spread, _start_file, [(files[k], (jobs[k], False))], options)
+                    [whole] = on_files(
+                        worker_map, _start_file, [(files[k], (jobs[k], False))], options
+                    )
                     header, found = whole.taken(options.rejects)
             readers[k].import_header(header)
             return cast(Survey[Any], found)
@@ -104,8 +108,8 @@ class WorkerPasses(NamedTuple):
         return [options.rejects.attempt(partial(finish, k)) for k in range(len(readers))]
 
     def call(self, open_file: _Opener, work: Callable[[Any], R], reader: _Reader) -> R:
-        task = cast(DistantFile, reader.file), (open_file, work)
-        return on_files(self.spread, _call, [task], self.options)[0].taken(self.options.rejects)
+        task = cast(WorkerFile, reader.file), (open_file, work)
+        return on_files(self.worker_map, _call, [task], self.options)[0].taken(self.options.rejects)
 
 
 def _call(file: File, options: ReadOptions, task: tuple[_Opener, Callable[[Any], R]]) -> R:
@@ -113,7 +117,7 @@ def _call(file: File, options: ReadOptions, task: tuple[_Opener, Callable[[Any],
     return work(open_file(file, options))
 
 
-def _start_file(file: File, options: ReadOptions, task: tuple[_Job, bool]) -> _Start:
+def _start_file(file: File, options: ReadOptions, task: tuple[_FilePass, bool]) -> _Start:
     job, is_large = task
     reader = job.open(file, options)
     if is_large:
@@ -125,7 +129,7 @@ def _start_file(file: File, options: ReadOptions, task: tuple[_Job, bool]) -> _S
 
 
 def _scan_range(
-    file: File, options: ReadOptions, task: tuple[_Job, RecordSplit | int, int]
+    file: File, options: ReadOptions, task: tuple[_FilePass, RecordSplit | int, int]
 ) -> Survey[Any] | None:
     """The survey from a known start, or from a guess after an offset; None if it is of no use."""
     job, start, stop = task
@@ -142,18 +146,23 @@ def _scan_range(
         return None
 
 
-class _WorkerScanner(RecordScanner[Outcome[Any]]):
+class _WorkerScanner(RecordScanner[FileOutcome[Any]]):
     """A scanner whose blocks are the workers' surveys of whole ranges."""
 
     def __init__(
-        self, file: DistantFile, job: _Job, extent: RecordSplit, size: int, workers: WorkerPasses
+        self,
+        file: WorkerFile,
+        job: _FilePass,
+        extent: RecordSplit,
+        size: int,
+        workers: WorkerPasses,
     ) -> None:
-        self.file, self.job, (self._spread, self._options) = file, job, workers
+        self.file, self.job, (self._worker_map, self._options) = file, job, workers
         self.start, self.stop, self.split_bytes = extent.start, extent.stop, size
         first, *others = byte_ranges(self.start.offset, self.stop, size)
         self.ranges: list[tuple[RecordSplit | int, int]] = [(extent, first[1]), *others]
         #: By the stop of each range, what came of the first attempt at it.
-        self.guesses: dict[int, Outcome[Any]] = {}
+        self.guesses: dict[int, FileOutcome[Any]] = {}
 
     def merged(self) -> Survey[Any]:
         first, *others = (x.result for x in scan_records([self], self._take, on_threads=False))
@@ -167,17 +176,17 @@ class _WorkerScanner(RecordScanner[Outcome[Any]]):
 
     def load(
         self, split: RecordSplit, space: Workspace, is_guess: bool = False
-    ) -> Loaded[Outcome[Any]]:
+    ) -> Loaded[FileOutcome[Any]]:
         outcome = self.guesses[split.stop]
         if not is_guess and split.start != self.start:
             task = self.file, (self.job, split, split.stop)
-            [outcome] = on_files(self._spread, _scan_range, [task], self._options)
+            [outcome] = on_files(self._worker_map, _scan_range, [task], self._options)
         if outcome.result is None:
             outcome.taken(self._options.rejects)
             raise SniffingDisproved
         return Loaded(outcome, split.start, outcome.result.following, outcome.result.rows)
 
-    def _take(self, visit: Visit[Outcome[Any]]) -> tuple[Survey[Any], int]:
+    def _take(self, visit: Visit[FileOutcome[Any]]) -> tuple[Survey[Any], int]:
         """A range's survey, and by how much a guess numbered its records too low."""
         survey = cast(Survey[Any], visit.block.result)
         shift = visit.split.before - survey.splits[0].before

@@ -20,7 +20,7 @@ from __future__ import annotations
 
 from tabular.column import Column
 from tabular.dtypes import DataType
-from tabular.functions.scalar.cast.failures import Mode
+from tabular.functions.scalar.cast.failures import CastMode
 from tabular.functions.scalar.cast.routes import check_cast, convert
 
 __all__ = ["cast", "check_cast"]
@@ -38,4 +38,4 @@ def cast(column: Column, kind: DataType, *, strict: bool = True, rounding: bool 
     if column.type == kind:
         return column
     check_cast(column.type, kind)
-    return convert(column, kind, Mode(strict, rounding))
+    return convert(column, kind, CastMode(strict, rounding))

@@ -11,7 +11,7 @@ from tabular.column import Column, FixedColumn, types
 from tabular.column.types import Decimal
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType, DType
-from tabular.functions.scalar.cast.failures import Mode, settled
+from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.functions.scalar.cast.number_casts import converted_array
 from tabular.functions.scalar.cast.routes import convert
 from tabular.functions.scalar.int128 import (
@@ -36,7 +36,7 @@ from tabular.text.formatting.float_text import powers_of_ten, shortest
 _SAFE_PRODUCT = 2.0**50
 
 
-def from_exact(column: FixedColumn, kind: Decimal, mode: Mode) -> Column:
+def from_exact(column: FixedColumn, kind: Decimal, mode: CastMode) -> Column:
     """From booleans, integers or other decimals."""
     source, values = column.type, column.values.numpy()
     if isinstance(source, Decimal) and source.scale == kind.scale:  # noqa: SIM102
@@ -57,7 +57,7 @@ def from_exact(column: FixedColumn, kind: Decimal, mode: Mode) -> Column:
     return settled(column, FixedColumn(kind, words, column.validity), fits, mode)
 
 
-def from_float(column: FixedColumn, kind: Decimal, mode: Mode) -> Column:
+def from_float(column: FixedColumn, kind: Decimal, mode: CastMode) -> Column:
     values, _ = converted_array(column.values.numpy(), dtypes.float64)
     if _is_wide(kind):
         return _through_text(FixedColumn(dtypes.float64, values, column.validity), kind, mode)
@@ -67,7 +67,7 @@ def from_float(column: FixedColumn, kind: Decimal, mode: Mode) -> Column:
     return settled(column, FixedColumn(kind, words, column.validity), fits, mode)
 
 
-def to_integer(column: FixedColumn, dtype: DType, mode: Mode) -> Column:
+def to_integer(column: FixedColumn, dtype: DType, mode: CastMode) -> Column:
     assert isinstance(column.type, Decimal)
     words = column.values.numpy()
     if dtype.is_bool:
@@ -84,7 +84,7 @@ def to_integer(column: FixedColumn, dtype: DType, mode: Mode) -> Column:
     return settled(column, FixedColumn(dtype, values, column.validity), fits, mode)
 
 
-def to_inexact(column: FixedColumn, dtype: DType, mode: Mode) -> Column:
+def to_inexact(column: FixedColumn, dtype: DType, mode: CastMode) -> Column:
     assert isinstance(column.type, Decimal)
     if _is_wide(column.type):
         return convert(_through_text(column, real_dtype(dtype), mode), dtype, mode)
@@ -98,7 +98,7 @@ def _is_wide(kind: DataType) -> bool:
     return isinstance(kind, Decimal) and kind.precision > MOST_DIGITS
 
 
-def _through_text(column: Column, kind: DataType, mode: Mode) -> Column:
+def _through_text(column: Column, kind: DataType, mode: CastMode) -> Column:
     result = convert(convert(column, types.string, mode), kind, mode._replace(strict=False))
     return result if result.valid is None else settled(column, result, result.valid, mode)
 

@@ -17,7 +17,7 @@ OUT_OF_RANGE = "it is out of range"
 _LONGEST_SHOWN = 80
 
 
-class Mode(NamedTuple):
+class CastMode(NamedTuple):
     strict: bool
     rounding: bool
 
@@ -32,7 +32,7 @@ class Mode(NamedTuple):
 
 
 def settled(
-    source: Column, result: Column, converted: Array, mode: Mode, reason: str = OUT_OF_RANGE
+    source: Column, result: Column, converted: Array, mode: CastMode, reason: str = OUT_OF_RANGE
 ) -> Column:
     """`result`, once the rows that were not `converted` have raised or become null."""
     row = first_failure(converted, source.valid)

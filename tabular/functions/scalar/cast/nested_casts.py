@@ -17,20 +17,22 @@ from tabular.column.take import take
 from tabular.devices.cpu import empty
 from tabular.dtypes import DType
 from tabular.functions.scalar.arguments import item_type
-from tabular.functions.scalar.cast.failures import Mode, settled
+from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.functions.scalar.cast.number_casts import converted_array
 from tabular.functions.scalar.cast.routes import convert, match_fields
 from tabular.jit import Array
 
 
-def to_list(column: ListColumn | FixedColumn, kind: types.List | types.Map, mode: Mode) -> Column:
+def to_list(
+    column: ListColumn | FixedColumn, kind: types.List | types.Map, mode: CastMode
+) -> Column:
     lists = tensor_as_list(column) if isinstance(column, FixedColumn) else column
     offsets, items = list_items(lists)
     return assembled_list(column, kind, offsets, convert(items, kind.item, mode), mode)
 
 
 def assembled_list(
-    source: Column, kind: types.List | types.Map, offsets: Array, items: Column, mode: Mode
+    source: Column, kind: types.List | types.Map, offsets: Array, items: Column, mode: CastMode
 ) -> Column:
     """The rows of `source` as spans of converted items. A map fails if a key is null."""
     if isinstance(kind, types.List):
@@ -45,13 +47,13 @@ def assembled_list(
     return settled(source, result, np.diff(kept) == np.diff(offsets), mode, "a key is null")
 
 
-def list_to_tensor(column: ListColumn, kind: types.TensorType, mode: Mode) -> Column:
+def list_to_tensor(column: ListColumn, kind: types.TensorType, mode: CastMode) -> Column:
     offsets, items = list_items(column)
     return assembled_tensor(column, kind, offsets, convert(items, item_type(kind), mode), mode)
 
 
 def assembled_tensor(
-    source: Column, kind: types.TensorType, offsets: Array, items: Column, mode: Mode
+    source: Column, kind: types.TensorType, offsets: Array, items: Column, mode: CastMode
 ) -> Column:
     """The rows of `source` as cells, given converted items. Each needs all of its elements."""
     size, rows = kind.shape[0], len(source)
@@ -66,14 +68,14 @@ def assembled_tensor(
     return settled(source, result, complete, mode, f"it needs {size} items, none of them null")
 
 
-def between_tensors(column: FixedColumn, kind: types.TensorType, mode: Mode) -> Column:
+def between_tensors(column: FixedColumn, kind: types.TensorType, mode: CastMode) -> Column:
     values, fits = converted_array(column.values.numpy(), kind.dtype, mode.rounding)
     whole = np.asarray(fits.all(axis=tuple(range(1, fits.ndim))))
     result = FixedColumn(kind, values, column.validity)
     return settled(column, result, whole, mode, "an element is out of range")
 
 
-def to_struct(column: StructColumn | FixedColumn, kind: types.Struct, mode: Mode) -> Column:
+def to_struct(column: StructColumn | FixedColumn, kind: types.Struct, mode: CastMode) -> Column:
     """A field that no old one fills is null."""
     old = struct_fields(complex_as_struct(column) if isinstance(column, FixedColumn) else column)
     source = match_fields(list(old), [name for name, _ in kind.fields])
@@ -86,13 +88,13 @@ def to_struct(column: StructColumn | FixedColumn, kind: types.Struct, mode: Mode
     return StructColumn(fields, len(column), column.validity)
 
 
-def struct_to_complex(column: StructColumn, dtype: DType, mode: Mode) -> Column:
+def struct_to_complex(column: StructColumn, dtype: DType, mode: CastMode) -> Column:
     return assembled_complex(
         column, dtype, to_struct(column, complex_struct_type(dtype), mode), mode
     )
 
 
-def assembled_complex(source: Column, dtype: DType, parts: Column, mode: Mode) -> Column:
+def assembled_complex(source: Column, dtype: DType, parts: Column, mode: CastMode) -> Column:
     """The rows of `source` as complex numbers, given a struct of their converted parts."""
     assert isinstance(parts, StructColumn)
     real, imaginary = parts.fields.values()

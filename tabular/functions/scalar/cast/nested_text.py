@@ -13,7 +13,7 @@ from tabular.column.take import take
 from tabular.dtypes import DataType, DType
 from tabular.functions.scalar.arguments import item_type
 from tabular.functions.scalar.case_when import choose_by
-from tabular.functions.scalar.cast.failures import Mode, settled
+from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.functions.scalar.cast.nested_casts import (
     assembled_complex,
     assembled_list,
@@ -25,7 +25,7 @@ from tabular.functions.scalar.cast.routes import convert
 _EXAMPLES = {Form.LIST: "[1, 2]", Form.STRUCT: "{'a': 1, 'b': 2}", Form.MAP: "{a=1, b=2}"}
 
 
-def parse_nested(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
+def parse_nested(text: BytesColumn, kind: DataType, mode: CastMode) -> Column:
     """Lists, maps, structs, tensor cells or complex numbers."""
     if isinstance(kind, DType):
         return _complex(text, kind, mode)
@@ -36,7 +36,7 @@ def parse_nested(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
     return _sequence(text, kind, mode)
 
 
-def _split(text: BytesColumn, kind: DataType, mode: Mode, form: Form) -> tuple[Column, Members]:
+def _split(text: BytesColumn, kind: DataType, mode: CastMode, form: Form) -> tuple[Column, Members]:
     """The text with its malformed rows as nulls, and the members of the others."""
     members = split_members(text, form)
     example = _EXAMPLES[Form.MAP if isinstance(kind, types.Map) else form]
@@ -45,7 +45,7 @@ def _split(text: BytesColumn, kind: DataType, mode: Mode, form: Form) -> tuple[C
     return masked(text, checked.valid), members
 
 
-def _sequence(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
+def _sequence(text: BytesColumn, kind: DataType, mode: CastMode) -> Column:
     source, members = _split(text, kind, mode, Form.LIST)
     items = convert(members.values, item_type(kind), mode)
     if isinstance(kind, types.TensorType):
@@ -54,7 +54,7 @@ def _sequence(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
     return assembled_list(source, kind, members.offsets, items, mode)
 
 
-def _map(text: BytesColumn, kind: types.Map, mode: Mode) -> Column:
+def _map(text: BytesColumn, kind: types.Map, mode: CastMode) -> Column:
     """From an object, or from an array of keys and values."""
     members = split_members(text, Form.MAP)
     pairs = {
@@ -66,7 +66,7 @@ def _map(text: BytesColumn, kind: types.Map, mode: Mode) -> Column:
     return choose_by(members.ok, from_objects, _sequence(masked(text, ~members.ok), kind, mode))
 
 
-def _struct(text: BytesColumn, kind: types.Struct, mode: Mode) -> Column:
+def _struct(text: BytesColumn, kind: types.Struct, mode: CastMode) -> Column:
     source, members = _split(text, kind, mode, Form.STRUCT)
     names = DictionaryBuilder(types.string)
     names.add(from_python([name for name, _ in kind.fields], types.string))
@@ -87,7 +87,7 @@ def _struct(text: BytesColumn, kind: types.Struct, mode: Mode) -> Column:
     return settled(source, result, all_kept, mode, "a member is repeated, or is none of the fields")
 
 
-def _complex(text: BytesColumn, dtype: DType, mode: Mode) -> Column:
+def _complex(text: BytesColumn, dtype: DType, mode: CastMode) -> Column:
     """From an object with `re` and `im`, or from a real number."""
     parts, is_object = complex_struct_type(dtype), split_members(text, Form.STRUCT).ok
     objects = masked(text, is_object)

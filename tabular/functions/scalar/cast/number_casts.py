@@ -9,7 +9,7 @@ import numpy as np
 from tabular.column import Column, FixedColumn
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DType, float64, from_numpy_dtype
-from tabular.functions.scalar.cast.failures import OUT_OF_RANGE, Mode, settled
+from tabular.functions.scalar.cast.failures import OUT_OF_RANGE, CastMode, settled
 from tabular.jit import Array
 from tabular.ops import graph
 from tabular.ops.casts import fits
@@ -18,7 +18,7 @@ from tabular.ops.rounding import round_half_even
 from tabular.ops.writer import kernel_dtype
 
 
-def between_dtypes(column: FixedColumn, dtype: DType, mode: Mode) -> Column:
+def between_dtypes(column: FixedColumn, dtype: DType, mode: CastMode) -> Column:
     values, in_range = converted_array(column.values.numpy(), dtype, mode.rounding)
     result = FixedColumn(dtype, values, column.validity)
     loses_part = column.values.dtype.is_complex and not dtype.is_complex

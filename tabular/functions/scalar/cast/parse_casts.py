@@ -13,7 +13,7 @@ from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.cast import temporal_text
-from tabular.functions.scalar.cast.failures import Mode, settled
+from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.functions.scalar.cast.number_casts import converted_array
 from tabular.functions.scalar.cast.temporal_text import lower_word
 from tabular.functions.scalar.cast.time_zones import from_wall_clock
@@ -35,7 +35,7 @@ _FALSE = tuple(map(word_of, (b"false", b"f", b"no", b"n", b"0")))
 _EXACTLY = -1
 
 
-def parse_scalars(text: BytesColumn, kind: DataType, mode: Mode) -> Column:
+def parse_scalars(text: BytesColumn, kind: DataType, mode: CastMode) -> Column:
     values, ok, expected = _parsed(text, kind, mode)
     return settled(
         text, FixedColumn(kind, values, text.validity), ok, mode, f"it is not {expected}"
@@ -47,7 +47,7 @@ def parse_integers(text: BytesColumn, dtype: DType, rounding: int) -> tuple[Arra
     return _run(text, dtype, _read_integer, rounding)
 
 
-def _parsed(text: BytesColumn, kind: DataType, mode: Mode) -> tuple[Array, Array, str]:
+def _parsed(text: BytesColumn, kind: DataType, mode: CastMode) -> tuple[Array, Array, str]:
     """The values, which rows held one, and what those should look like."""
     match kind:
         case DType(is_bool=True):
@@ -75,7 +75,7 @@ def _parsed(text: BytesColumn, kind: DataType, mode: Mode) -> tuple[Array, Array
     return *_run(text, kind, temporal_text.read_time), "a time such as 12:30:00"
 
 
-def _timestamps(text: BytesColumn, kind: types.Timestamp, mode: Mode) -> tuple[Array, Array]:
+def _timestamps(text: BytesColumn, kind: types.Timestamp, mode: CastMode) -> tuple[Array, Array]:
     zoned, named = np.zeros((2, len(text)), np.bool_)
     # DuckDB cuts text to the microsecond, and rounds only to coarser units.
     settings = types.TICKS_PER_SECOND[kind.unit], mode.rounding and kind.unit != "us", zoned, named

@@ -12,9 +12,9 @@ from tabular.column.nested_parts import complex_struct_type
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import item_type
-from tabular.functions.scalar.cast.failures import Mode
+from tabular.functions.scalar.cast.failures import CastMode
 
-_Converter = Callable[[Column, DataType, Mode], Column]
+_Converter = Callable[[Column, DataType, CastMode], Column]
 
 _NUMBERS = ("bool", "integer", "float", "complex")
 _REALS = ("bool", "integer", "float")
@@ -46,7 +46,7 @@ _ROUTES = (
 )
 
 
-def convert(column: Column, kind: DataType, mode: Mode) -> Column:
+def convert(column: Column, kind: DataType, mode: CastMode) -> Column:
     """The column in a type that `check_cast` has allowed."""
     if column.type == kind:
         return column

@@ -8,7 +8,7 @@ from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType
-from tabular.functions.scalar.cast.failures import Mode, settled
+from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.functions.scalar.cast.number_casts import converted_array
 from tabular.functions.scalar.cast.time_zones import from_wall_clock, to_wall_clock
 from tabular.functions.scalar.int128 import Rounding, rounded
@@ -18,12 +18,12 @@ from tabular.jit.language import grid, type_of
 _SECONDS_PER_DAY = 86_400
 
 
-def from_integer(column: FixedColumn, kind: DataType, mode: Mode) -> Column:
+def from_integer(column: FixedColumn, kind: DataType, mode: CastMode) -> Column:
     storage = dtypes.int32 if kind is types.date else dtypes.int64
     return _settled(column, kind, *converted_array(column.values.numpy(), storage), mode)
 
 
-def between_units(column: FixedColumn, kind: DataType, mode: Mode) -> Column:
+def between_units(column: FixedColumn, kind: DataType, mode: CastMode) -> Column:
     source, ticks = column.type, column.values.numpy()
     if kind is types.date:
         return _settled(column, kind, *_rescaled(_wall_ticks(column), source, kind), mode)
@@ -36,7 +36,7 @@ def between_units(column: FixedColumn, kind: DataType, mode: Mode) -> Column:
     return _settled(column, kind, ticks, fits, mode)
 
 
-def time_of_day(column: FixedColumn, kind: DataType, mode: Mode) -> Column:
+def time_of_day(column: FixedColumn, kind: DataType, mode: CastMode) -> Column:
     since_midnight = _wall_ticks(column) % _ticks_per_day(column.type)
     return FixedColumn(kind, _rescaled(since_midnight, column.type, kind)[0], column.validity)
 
@@ -46,7 +46,7 @@ def _wall_ticks(column: FixedColumn) -> Array:
     return to_wall_clock(column.values.numpy(), column.type)
 
 
-def _settled(column: Column, kind: DataType, ticks: Array, fits: Array, mode: Mode) -> Column:
+def _settled(column: Column, kind: DataType, ticks: Array, fits: Array, mode: CastMode) -> Column:
     if kind is types.time:
         fits = fits & (ticks >= 0) & (ticks < _ticks_per_day(kind))
     return settled(column, FixedColumn(kind, ticks, column.validity), fits, mode)

@@ -9,17 +9,17 @@ from tabular.column.dictionary import decode
 from tabular.column.nested_parts import masked
 from tabular.column.take import take
 from tabular.dtypes import DataType
-from tabular.functions.scalar.cast.failures import Mode, settled
+from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.text.formatting import to_text
 from tabular.text.formatting.column_text import is_scalar
 from tabular.text.formatting.escaping import utf8_rows
 
 
-def to_string(column: Column, kind: DataType, mode: Mode) -> Column:
+def to_string(column: Column, kind: DataType, mode: CastMode) -> Column:
     return _retyped(to_text(column, separator=" "), kind)
 
 
-def between_texts(column: Column, kind: DataType, mode: Mode) -> Column:
+def between_texts(column: Column, kind: DataType, mode: CastMode) -> Column:
     entries = column.dictionary if isinstance(column, DictionaryColumn) else decode(column)
     if kind is types.binary or utf8_rows(entries).all():
         return _retyped(column, kind)
@@ -27,12 +27,12 @@ def between_texts(column: Column, kind: DataType, mode: Mode) -> Column:
     return settled(raw, _retyped(raw, kind), utf8_rows(raw), mode, "it is not UTF-8")
 
 
-def to_null(column: Column, kind: DataType, mode: Mode) -> Column:
+def to_null(column: Column, kind: DataType, mode: CastMode) -> Column:
     converted = np.zeros(len(column), np.bool_)
     return settled(column, NullColumn(len(column)), converted, mode, "it is not null")
 
 
-def from_text(column: Column, kind: DataType, mode: Mode) -> Column:
+def from_text(column: Column, kind: DataType, mode: CastMode) -> Column:
     if isinstance(column, DictionaryColumn) and len(column.dictionary) < len(column):
         codes, used = column.codes.numpy(), np.zeros(len(column.dictionary), np.bool_)
         used[codes if column.valid is None else codes[column.valid]] = True

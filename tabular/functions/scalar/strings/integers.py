@@ -9,7 +9,7 @@ from tabular.column import BytesColumn, Column, FixedColumn
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import null_if_any, require_text
-from tabular.functions.scalar.cast.failures import Mode, settled
+from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.functions.scalar.strings.string_kernels import Text, span, text_of
 from tabular.jit import Array, i64, i128, kernel
 from tabular.text.parsing.number_lexer import read_sign
@@ -27,7 +27,7 @@ def to_integer(text: BytesColumn, base: int, strict: bool = True) -> Column:
     values, ok = np.empty(len(text), np.int64), np.empty(len(text), np.bool_)
     _read_integers(text_of(text), base, values, ok)
     reason = f"it is not a whole number in base {base}, or is out of range"
-    return settled(text, FixedColumn(dtypes.int64, values), ok, Mode(strict, False), reason)
+    return settled(text, FixedColumn(dtypes.int64, values), ok, CastMode(strict, False), reason)
 
 
 @kernel
