@@ -1,4 +1,4 @@
-"""Limits on what a file may ask of us, and on the memory that there is to give."""
+"""Resource limits on what a file may ask for, and the check against free memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a file format provides. It knows its bytes, and nothing of queries, devices or the CLI."""
+"""The `Format`, `Table` and `Writer` protocols. A format knows its bytes and no queries."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What happens to a bad record."""
+"""The rejects table: bad records are raised, or skipped and listed."""
 
 from __future__ import annotations
 

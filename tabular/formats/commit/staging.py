@@ -1,4 +1,4 @@
-"""Where files wait, out of readers' sight, until all of an output is written."""
+"""The staging folder, where files wait out of readers' sight until the commit."""
 
 from __future__ import annotations
 

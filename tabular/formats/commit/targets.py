@@ -1,4 +1,4 @@
-"""Where output goes. It is written in a temporary folder, and published only once it is whole."""
+"""Write destinations: a local path, a store's URL, a pipe or a file object."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reading back what was written, and comparing it with what should be there."""
+"""`--verify`: reads back what was written, and compares it with the input."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writing rows in order and in bounded memory, as one file or as shards."""
+"""The file sink: writes rows in order and in bounded memory, as one file or as shards."""
 
 from __future__ import annotations
 

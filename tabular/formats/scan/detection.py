@@ -1,4 +1,4 @@
-"""Telling a file's compression and format from its bytes. The name only breaks ties."""
+"""Format and compression detection by magic bytes. The suffix only breaks ties."""
 
 from __future__ import annotations
 

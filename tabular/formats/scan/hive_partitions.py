@@ -1,4 +1,4 @@
-"""Columns that come from `key=value` folders."""
+"""Hive partitioning: columns that come from `key=value` folders."""
 
 from __future__ import annotations
 

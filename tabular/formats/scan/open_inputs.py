@@ -1,4 +1,4 @@
-"""From the inputs that a source names to local files of known format."""
+"""Opening inputs: each becomes a file of plain bytes with a known format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Deciding from statistics that no row of a part can pass a `Condition`."""
+"""Zone-map pruning: statistics show that no row of a row group or file passes a filter."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gathering the stretches of a file into runs of about one size."""
+"""Coalescing small splits into runs of about one size."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One schema for shards that differ, by widening types where no value changes."""
+"""Schema merging (union by name): types widen only where no value changes."""
 
 from __future__ import annotations
 

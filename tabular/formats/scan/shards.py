@@ -1,4 +1,4 @@
-"""Reading one shard in the columns and the types of them all."""
+"""Schema adaptation: one shard's batches in the columns and the types of them all."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The few things that readers and writers do to a folder, on a disk or in a store."""
+"""The file-system interface of readers and writers: a folder on a disk or in a store."""
 
 from __future__ import annotations
 

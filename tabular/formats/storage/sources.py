@@ -13,7 +13,7 @@ from itertools import chain, takewhile
 from typing import IO, Any, TypeAlias
 
 from tabular.errors import FormatError, SchemaError, TabularError, suggestion
-from tabular.formats.commit.snapshots import settled, unfinished
+from tabular.formats.commit.journal import list_snapshot, unfinished
 from tabular.formats.scan.detection import HEAD_BYTES, detect_compression
 from tabular.formats.storage.compression import DamagedStreamError, chunks_of, decompress
 from tabular.formats.storage.file import File, changed
@@ -162,7 +162,7 @@ def find_inputs(source: Source, storage_options: StorageOptions = None) -> list[
     names = [os.fsdecode(item) for item in items if not isinstance(item, Input)]
     listing = partial(_listed, storage_options)
     each: Any = concurrently if sum(map(is_url, names)) > 1 else map
-    listed = zip(names, settled(lambda: list(each(listing, names))), strict=True)
+    listed = zip(names, list_snapshot(lambda: list(each(listing, names))), strict=True)
     inputs = []
     for item in items:
         inputs += [item] if isinstance(item, Input) else _inputs(*next(listed))

@@ -1,4 +1,4 @@
-"""Temporary copies of inputs that cannot be read by position: pipes, URLs and compressed files."""
+"""Spooling to a temporary file what cannot be read by position: pipes, URLs, compression."""
 
 from __future__ import annotations
 

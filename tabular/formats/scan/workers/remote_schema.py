@@ -1,4 +1,4 @@
-"""What a process knows of tables whose files other processes open."""
+"""Remote schemas: workers infer a table's types, and the client plans with no bytes."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class _Described(Table):
         return self._facts[2]
 
     def morsels(self, request: Request) -> Iterator[Morsel]:
-        raise AssertionError("an outline reads its rows through splits")
+        raise AssertionError("a remote table reads its rows through splits")
 
 
 class _RemoteTable(Table):
@@ -108,7 +108,7 @@ def find_splits(
     """The splits of each file's table, for the request beside it."""
     asked, worker_map = {}, None
     for k, (file, table, request) in enumerate(tasks):
-        is_large = file.is_divisible and file.size > about_bytes
+        is_large = file.is_splittable and file.size > about_bytes
         if is_large and isinstance(table, _RemoteTable) and isinstance(table.known, _Described):
             asked[k], worker_map = (file, (file, request, about_bytes)), table.known.worker_map
     outcomes = (
@@ -133,10 +133,10 @@ def _find_splits_on_worker(
 def _own_splits(
     file: WorkerFile, table: Table, request: Request, about_bytes: int | None
 ) -> Sequence[Split]:
-    splits = table.splits(request, about_bytes if file.is_divisible else None)
+    splits = table.splits(request, about_bytes if file.is_splittable else None)
     if splits is None:
         splits = [Split(partial(_open_whole, file.format), file.size, table.row_count)]
-    if file.is_divisible:
+    if file.is_splittable:
         return splits
     return [
         split._replace(nbytes=file.size if file.is_sized else about_bytes or 0) for split in splits

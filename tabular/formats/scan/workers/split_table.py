@@ -1,4 +1,4 @@
-"""A table as parts that other processes can read."""
+"""Split planning: a dataset as groups of splits, one for each task of a cluster."""
 
 from __future__ import annotations
 
@@ -29,16 +29,16 @@ class SplitGroup(Table):
     """Some consecutive rows of a dataset, in its final types. `nbytes` is their size as stored."""
 
     def __init__(
-        self, portions: Sequence[_FileSplit], conformer: Conformer, options: ReadOptions
+        self, file_splits: Sequence[_FileSplit], conformer: Conformer, options: ReadOptions
     ) -> None:
-        self._portions, self._conformer = portions, conformer
+        self._file_splits, self._conformer = file_splits, conformer
         self._options = detached(options)
         self.rejects = self._options.rejects
-        self.nbytes = sum(portion.split.nbytes for portion in portions)
-        self.name = portions[0].file.name if portions else "no file"
+        self.nbytes = sum(file_split.split.nbytes for file_split in file_splits)
+        self.name = file_splits[0].file.name if file_splits else "no file"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SplitGroup, (self._portions, self._conformer, detached(self._options))
+        return SplitGroup, (self._file_splits, self._conformer, detached(self._options))
 
     @property
     def schema(self) -> Schema:
@@ -46,11 +46,11 @@ class SplitGroup(Table):
 
     @property
     def row_count(self) -> int | None:
-        counts = [portion.split.rows for portion in self._portions]
+        counts = [file_split.split.rows for file_split in self._file_splits]
         return None if None in counts or self.rejects.skipping else sum(filter(None, counts))
 
     def morsels(self, request: Request) -> Iterator[Morsel]:
-        for file, split, partition in self._portions:
+        for file, split, partition in self._file_splits:
             if table := open_split(file, split, self._options):
                 yield from self._conformer.morsels(Shard(file, table, partition), request)
 

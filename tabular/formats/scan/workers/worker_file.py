@@ -1,4 +1,4 @@
-"""Files that another process opens, and work that is done on them there."""
+"""`WorkerFile`: a picklable handle of a file that a worker opens, and calls on such files."""
 
 from __future__ import annotations
 
@@ -35,19 +35,19 @@ _MOST_TASKS = 512
 class WorkerFile(File):
     """Stands for a file in a process that does not read it. It pickles; `open` gives the bytes.
 
-    `size` is that of the stored file, or 1 where that is not known. If `is_divisible`, a range of
+    `size` is that of the stored file, or 1 where that is not known. If `is_splittable`, a range of
     it can be read without fetching or decompressing the rest.
     """
 
     is_readable_here = False
 
-    def __init__(self, found: Input, format: str | None, is_divisible: bool) -> None:
+    def __init__(self, found: Input, format: str | None, is_splittable: bool) -> None:
         if not found.is_shareable:
             raise SchemaError(
                 f"{found.name} is a stream, which only this process can read; save it as a file "
                 "that the workers can open, or run without a cluster"
             )
-        self.name, self.format, self.is_divisible = found.name, format, is_divisible
+        self.name, self.format, self.is_splittable = found.name, format, is_splittable
         self.is_sized = found.stored is not None
         self.size = found.stored.size if found.stored else 1
         self.identity = found.stored.identity if found.stored else (found.name, 0, 0)
@@ -100,7 +100,7 @@ def worker_file_of(opened: Opened) -> WorkerFile:
     found, file, format = opened
     if isinstance(file, WorkerFile):
         return file
-    return WorkerFile(found, format.name, is_divisible=file is found.stored)
+    return WorkerFile(found, format.name, is_splittable=file is found.stored)
 
 
 def identify_inputs(
@@ -115,8 +115,8 @@ def identify_inputs(
         if not isinstance(answer, tuple):
             outcomes.append(answer)
             continue
-        name, found.compression, found.version, is_divisible = answer
-        file = WorkerFile(found, name, is_divisible)
+        name, found.compression, found.version, is_splittable = answer
+        file = WorkerFile(found, name, is_splittable)
         outcomes.append(Opened(found, file, registry.get_format(name)))
     return accepted(inputs, outcomes, format, rejects)
 

@@ -74,7 +74,7 @@ class WorkerPasses(NamedTuple):
             _FilePass(open_file, work, None if is_first else r.export_header()) for r in readers
         ]
         tasks = [
-            (file, (job, file.is_divisible and file.size > size))
+            (file, (job, file.is_splittable and file.size > size))
             for file, job in zip(files, jobs, strict=True)
         ]
         starts = on_files(worker_map, _start_file, tasks, options)
