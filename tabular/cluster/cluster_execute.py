@@ -14,7 +14,7 @@ from tabular.cluster.fragments import Fragment, call_on, packed
 from tabular.cluster.job import Job
 from tabular.cluster.shard_writer import Writing, write_files
 from tabular.column import Batch
-from tabular.engine.execute import optimised
+from tabular.engine.physical import planner
 from tabular.formats.commit.output import Output
 from tabular.formats.commit.targets import Files
 from tabular.formats.commit.verify import verify_rows
@@ -25,7 +25,7 @@ from tabular.plan import nodes
 
 
 def collect(job: Job, plan: nodes.Plan, optimise: bool = True) -> Batch:
-    plan = optimised(plan) if optimise else plan
+    plan = planner.optimise(plan) if optimise else plan
     parts = Divider(Exchange(job), plan).parts(plan)
     results = job.run("result", [call_on(part, packed) for part in parts])
     return Batch.concat([result.batch() for result in results])
@@ -42,7 +42,7 @@ def write(
 ) -> int:
     """Write all the rows or none, and give their number."""
     names = checked_names(output, shards, sources)
-    schema, plan, exchange = plan.schema, optimised(plan), Exchange(job)
+    schema, plan, exchange = plan.schema, planner.optimise(plan), Exchange(job)
     if not isinstance(output.destination, Files):  # only the client has this pipe or file object
         parts = Divider(exchange, plan).parts(plan)
         morsels = map(given_morsel, _streamed(job, parts))

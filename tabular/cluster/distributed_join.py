@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tabular.cluster.exchange import ByHash, Exchange, coalesced, size_of
+from tabular.cluster.exchange import ByHash, Exchange, coalesced, in_order, size_of, with_positions
 from tabular.cluster.fragments import Fragment, HeldRows
-from tabular.cluster.row_order import in_order, with_positions
 from tabular.plan import calls, nodes
 from tabular.plan.node_builder import unused_name
 

@@ -9,6 +9,9 @@ from math import ceil, isqrt
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from tabular import dtypes
 from tabular.cluster import worker
 from tabular.cluster.fragments import (
     Fragment,
@@ -20,14 +23,17 @@ from tabular.cluster.fragments import (
     packed,
 )
 from tabular.cluster.job import Future, Job, TaskCall
-from tabular.column import Batch, Schema
+from tabular.column import Batch, FixedColumn, Schema
+from tabular.engine.partitioning import divide
 from tabular.engine.partitioning.by_hash import parts_by_hash
-from tabular.engine.partitioning.scatter_rows import divide
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import LimitError
 from tabular.jit import Array
 from tabular.plan import nodes
-from tabular.plan.terms import Term
+from tabular.plan.terms import SortKey, Term
+
+# A position is the number of the row's part, above this many bits of its place in the part.
+_ROW_BITS = 36
 
 
 @dataclass(frozen=True)
@@ -190,3 +196,34 @@ def _divided(
     if not len(batch := rows(*inputs)):
         return [Packed.of(batch)] * count
     return [Packed.of(share) for share in divide(batch, (route(batch) - first) // width, count)]
+
+
+def with_positions(parts: Sequence[Fragment], name: str, first: int = 0) -> list[Fragment]:
+    """The parts, numbered from `first`, with their rows' positions as a last column."""
+    return [counting(part, name, k << _ROW_BITS) for k, part in enumerate(parts, first)]
+
+
+def counting(part: Fragment, name: str, start: int) -> Fragment:
+    """The part with a last column that counts up from `start`."""
+    schema = Schema({**part.schema, name: dtypes.int64})
+    return nodes.MapBatches(part, partial(_counted, name, start), schema, streamable=False)
+
+
+def in_order(
+    exchange: Exchange, parts: Sequence[Fragment], name: str, count: int
+) -> list[Fragment]:
+    """The rows by their positions, which `count` parts gave them, and without that column."""
+    home = exchange.shuffle(parts, partial(_origins, name), count)
+    ordered = [nodes.Sort(part, (SortKey(part.ref(name)),)) for part in home]
+    return [nodes.Project(x, x.refs(own for own in x.schema if own != name)) for x in ordered]
+
+
+def _counted(name: str, start: int, batch: Batch) -> Batch:
+    numbers = FixedColumn(dtypes.int64, np.arange(start, start + len(batch)))
+    return Batch({**batch.columns, name: numbers}, len(batch))
+
+
+def _origins(name: str, batch: Batch) -> Array:
+    positions = batch[name]
+    assert isinstance(positions, FixedColumn)
+    return (positions.values.numpy() >> _ROW_BITS).astype(np.int32)

@@ -7,9 +7,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 
-from tabular.cluster.exchange import ByHash, Exchange, coalesced, each, size_of
+from tabular.cluster.exchange import (
+    ByHash,
+    Exchange,
+    coalesced,
+    counting,
+    each,
+    in_order,
+    size_of,
+    with_positions,
+)
 from tabular.cluster.fragments import Fragment, HeldRows, Packed, call_on
-from tabular.cluster.row_order import counting, in_order, with_positions
 from tabular.column import Schema
 from tabular.engine.operators.hash_aggregate.partial_states import (
     finish_states,

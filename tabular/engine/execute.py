@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 from tabular.column import Batch
 from tabular.devices import CPU, Device, get_device
 from tabular.engine.device.residency import common_home, home_of
-from tabular.engine.physical.sampling import Sampler
+from tabular.engine.physical import planner
 from tabular.engine.pipeline.executor import Executor
 from tabular.engine.spill import Size, executor_for
 from tabular.formats.protocol import Morsel
 from tabular.formats.rejects import Reject
-from tabular.plan import nodes, optimiser
+from tabular.plan import nodes
 from tabular.plan.explain import explain as plan_text
 
 DeviceChoice: TypeAlias = "str | Device[Any] | None"
@@ -24,11 +24,11 @@ def collect(
     plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None, memory_limit: Size = None
 ) -> Batch:
     if chosen := _device_for(plan, device):
-        from tabular.engine.device import device_execute
+        from tabular.engine.device import device_executor
 
-        batch = device_execute.collect(plan, chosen, optimise, memory_limit)
+        batch = device_executor.collect(plan, chosen, optimise, memory_limit)
     else:
-        chosen_plan = optimised(plan) if optimise else plan
+        chosen_plan = planner.optimise(plan) if optimise else plan
         with closing(executor_for(chosen_plan, memory_limit)) as executor:
             batch = executor.collect(chosen_plan)
     warn_of_rejects(plan)
@@ -48,11 +48,11 @@ def _prepared(
 ) -> tuple[Executor, nodes.Plan]:
     """The plan that the CPU has to run, once any device has done its part, and its executor."""
     if chosen := _device_for(plan, device):
-        from tabular.engine.device import device_execute
+        from tabular.engine.device import device_executor
 
-        plan = device_execute.rest_on_host(plan, chosen, memory_limit)
+        plan = device_executor.rest_on_host(plan, chosen, memory_limit)
     elif optimise:
-        plan = optimised(plan)
+        plan = planner.optimise(plan)
     return executor_for(plan, memory_limit), plan
 
 
@@ -77,10 +77,10 @@ def write(
 
 def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoice = None) -> str:
     if chosen := _device_for(plan, device):
-        from tabular.engine.device import device_execute
+        from tabular.engine.device import device_executor
 
-        return device_execute.explain(plan, chosen, analyze, optimise)
-    plan = optimised(plan) if optimise else plan
+        return device_executor.explain(plan, chosen, analyze, optimise)
+    plan = planner.optimise(plan) if optimise else plan
     if not analyze:
         return plan_text(plan)
     with closing(executor_for(plan, None, measures=True)) as executor:
@@ -99,10 +99,6 @@ def _device_for(plan: nodes.Plan, asked: DeviceChoice) -> Device[Any] | None:
     homes = [home for batch in batches if (home := home_of(batch)) is not CPU or len(batch)]
     device = (common_home(*homes) or CPU) if asked is None else get_device(asked)
     return None if {device, *homes} <= {CPU, None} else device
-
-
-def optimised(plan: nodes.Plan) -> nodes.Plan:
-    return optimiser.optimise(plan, Sampler())
 
 
 def rejects_of(plan: nodes.Plan) -> list[Reject]:

@@ -352,7 +352,7 @@ class Frame(Verbs, FrameExports):
 def _moved(batch: Batch, device: Device[Any]) -> Batch:
     if all(column_home(column) is device for column in batch.columns.values()):
         return batch
-    from tabular.engine.device.transfer import moved
+    from tabular.engine.device.residency import moved
 
     return moved(batch, device)
 

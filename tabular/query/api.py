@@ -11,12 +11,10 @@ from tabular.cluster import ClusterChoice
 from tabular.errors import LimitError, SchemaError
 from tabular.frame.lazy import LazyFrame
 from tabular.query.binder import scalar_calls
-from tabular.query.binder.parameters import Parameters
-from tabular.query.binder.scope import OuterContext, Statement
+from tabular.query.binder.scope import OuterContext, Parameters, Statement
 from tabular.query.errors import QueryError
 from tabular.query.parser.parse import parse, statements_of
-from tabular.query.planner.queries import plan_query
-from tabular.query.planner.statements import plan_statement
+from tabular.query.planner.statements import plan_query, plan_statement
 from tabular.query.planner.table_refs import TABLE_FUNCTIONS
 
 _KEYWORDS = """

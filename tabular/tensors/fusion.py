@@ -8,8 +8,11 @@ from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from tabular.errors import SchemaError
-from tabular.tensors.explanation import explain
+from tabular.memory.planner import Buffer
+from tabular.tensors.executable import Executable
 from tabular.tensors.from_host import as_tensor
+from tabular.tensors.graph import Argument
+from tabular.tensors.schedule import BufferView
 from tabular.tensors.tensor import Tensor
 from tabular.tensors.trace_cache import Compiled, TraceCache
 from tabular.tensors.trace_guards import surroundings
@@ -71,3 +74,34 @@ def fuse(function: Callable[P, R] | None = None, /, *, fast: bool = False) -> An
     tensor([1., 2.], dtype=float64)
     """
     return partial(fuse, fast=fast) if function is None else Fused(function, fast)
+
+
+def explain(executable: Executable) -> str:
+    schedule, memory = executable.schedule, executable.memory
+    names: dict[Buffer, str] = {}
+    lines = ["inputs"]
+    for buffer, value in schedule.inputs.items():
+        source = value.primitive
+        names[buffer] = (
+            f"arg{source.position}" if isinstance(source, Argument) else f"const{len(names)}"
+        )
+        lines.append(f"  {names[buffer]}: {value.dtype}{list(value.shape)}")
+    names |= {buffer: f"b{number}" for number, buffer in enumerate(memory.slot_of)}
+    lines.append("steps")
+    for number, step in enumerate(schedule.steps):
+        reads = ", ".join(dict.fromkeys(names[place.buffer] for place in step.reads))
+        target = f"{names[step.target.buffer]}: {_form(step.target)} = " if step.target else ""
+        lines.append(f"  {number}. {target}{step.label}" + (f" of {reads}" if reads else ""))
+    lines.append("buffers")
+    slots = memory.slots
+    for buffer, slot in memory.slot_of.items():
+        first, last = memory.lifetimes[buffer]
+        end = "returned" if buffer.role == "result" else f"freed after step {last}"
+        place = f"{buffer.nbytes:,} bytes in slot {slots.index(slot)}"
+        lines.append(f"  {names[buffer]}: {place}, made in step {first}, {end}")
+    lines.append(f"peak: {memory.peak_bytes:,} bytes beyond the inputs")
+    return "\n".join(lines)
+
+
+def _form(place: BufferView) -> str:
+    return f"{place.dtype}{list(place.layout.shape)}"

@@ -6,10 +6,10 @@ import tabular as tb
 from tabular.column import Batch, types
 from tabular.column.dictionary import decode, encode
 from tabular.engine.operators.sort.order_by import sort_batch
+from tabular.engine.partitioning import divide
 from tabular.engine.partitioning.by_hash import parts_by_hash
 from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range
 from tabular.engine.partitioning.ipc import Sendable, from_ipc, to_ipc
-from tabular.engine.partitioning.scatter_rows import divide
 from tabular.plan.terms import Ref, SortKey
 from tests.engine.oracles import random_frame, ranks, seeded
 from tests.random_columns import ALL_TYPES, assert_same_batch, random_batch

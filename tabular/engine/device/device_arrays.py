@@ -12,7 +12,7 @@ from tabular.column import Batch, Column, DictionaryColumn, FixedColumn
 from tabular.column.layouts import nulls
 from tabular.devices import Device
 from tabular.dtypes import DType, from_numpy_dtype
-from tabular.engine.device.transfer import moved_column
+from tabular.engine.device.residency import moved_column
 from tabular.jit import Array, kernel
 from tabular.jit.language import grid
 from tabular.memory.storage import Storage

@@ -3,19 +3,44 @@
 from __future__ import annotations
 
 import time
+from typing import Any
 
 from tabular.column import Batch
-from tabular.devices import CPU
+from tabular.devices import CPU, Device
 from tabular.devices.stack import recursive
 from tabular.engine.device.device_aggregate import aggregate
 from tabular.engine.device.device_arrays import Arrays
 from tabular.engine.device.device_expressions import DeviceEvaluator, passing_rows
 from tabular.engine.device.device_join import join
 from tabular.engine.device.device_keys import equality_words, number_groups, sort_order
-from tabular.engine.device.placement import Placement, Transfer
-from tabular.engine.device.transfer import moved, sliced
+from tabular.engine.device.placement import Placement, Transfer, optimised_unseen
+from tabular.engine.device.residency import moved, sliced
 from tabular.engine.spill import Size, executor_for
 from tabular.plan import nodes
+from tabular.plan.explain import explain as plan_text
+
+
+def collect(plan: nodes.Plan, device: Device[Any], optimise: bool, memory_limit: Size) -> Batch:
+    """The rows, left on the device."""
+    placement = Placement(optimised_unseen(plan) if optimise else plan, device, device)
+    return DeviceExecutor(placement, memory_limit).collect(placement.plan)
+
+
+def rest_on_host(plan: nodes.Plan, device: Device[Any], memory_limit: Size) -> nodes.Plan:
+    """Run the device's part of a plan, and give what is left for the CPU to do with its rows."""
+    placement = Placement(optimised_unseen(plan), device, CPU)
+    return DeviceExecutor(placement, memory_limit).handed_over(placement.plan)
+
+
+def explain(plan: nodes.Plan, device: Device[Any], analyze: bool, optimise: bool) -> str:
+    placement = Placement(optimised_unseen(plan) if optimise else plan, device, device)
+    remarks = {node: placement.remark(node) for node in nodes.walk_plan(placement.plan)}
+    if analyze:
+        executor = DeviceExecutor(placement, measures=True)
+        executor.collect(placement.plan)
+        for node, (rows, seconds) in executor.measures().items():
+            remarks[node] += f"; {rows:,} rows, {1000 * seconds:.1f} ms"
+    return plan_text(placement.plan, remarks)
 
 
 class DeviceExecutor:

@@ -12,7 +12,7 @@ from tabular.column import Batch, Column, DictionaryColumn, FixedColumn, types
 from tabular.devices import CPU
 from tabular.dtypes import DType
 from tabular.engine.device.device_arrays import Arrays, both, values_of
-from tabular.engine.device.transfer import moved_column, travels
+from tabular.engine.device.residency import moved_column, travels
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.op_lowering import Lowering, is_fused, leaves_of
 from tabular.engine.pipeline.selection import split_stages

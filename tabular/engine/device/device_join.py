@@ -13,7 +13,7 @@ from tabular.column.dictionary import DictionaryBuilder
 from tabular.engine.device.device_arrays import Arrays, both
 from tabular.engine.device.device_expressions import DeviceEvaluator, can_evaluate, passing_rows
 from tabular.engine.device.device_keys import is_key, number_groups, value_words
-from tabular.engine.device.transfer import travels
+from tabular.engine.device.residency import travels
 from tabular.plan import nodes
 from tabular.plan.terms import Term, columns_of
 

@@ -13,12 +13,11 @@ from tabular.engine.device.device_aggregate import can_aggregate
 from tabular.engine.device.device_expressions import can_evaluate
 from tabular.engine.device.device_join import can_join
 from tabular.engine.device.device_keys import is_key
-from tabular.engine.device.residency import home_of
-from tabular.engine.device.transfer import travels
-from tabular.engine.physical.sampling import Sampler
+from tabular.engine.device.residency import home_of, travels
+from tabular.engine.physical.planner import optimise
 from tabular.engine.pipeline.op_lowering import is_fused
 from tabular.formats.protocol import Morsel, Request, Table
-from tabular.plan import nodes, optimiser
+from tabular.plan import nodes
 from tabular.plan.optimiser.rewrite import bottom_up, terms_of
 from tabular.plan.terms import Call, Ref, Term, walk
 
@@ -131,4 +130,4 @@ def optimised_unseen(plan: nodes.Plan) -> nodes.Plan:
             return nodes.Source(node.table.source.batch.select(node.schema), node.schema)
         return node
 
-    return bottom_up(optimiser.optimise(bottom_up(plan, hidden), Sampler()), shown)
+    return bottom_up(optimise(bottom_up(plan, hidden)), shown)

@@ -17,10 +17,12 @@ from itertools import chain, islice
 
 from tabular.column import Batch
 from tabular.devices.stack import Link, LinkedIterator, is_deep, recursive
-from tabular.engine.operators import distinct
 from tabular.engine.operators.asof_join import join_asof
+from tabular.engine.operators.distinct import distinct
+from tabular.engine.operators.explode import explode
 from tabular.engine.operators.hash_aggregate.group_by import run_aggregate
 from tabular.engine.operators.hash_join.hash_join import HashJoin, streams
+from tabular.engine.operators.sample import sample
 from tabular.engine.operators.sort.order_by import sort_batch
 from tabular.engine.operators.window.window_functions import add_windows
 from tabular.engine.pipeline.expression_executor import Evaluator
@@ -91,7 +93,7 @@ class Executor:
             case nodes.Filter():
                 return _filtering(plan)
             case nodes.Explode():
-                return lambda batch, _: distinct.explode(batch, plan)
+                return lambda batch, _: explode(batch, plan)
             case nodes.MapBatches(streamable=True):
                 return lambda batch, _: plan.function(batch)
             case nodes.Join() if streams(plan):
@@ -186,9 +188,9 @@ def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
         case nodes.Windows():
             return add_windows(batch, plan.windows)
         case nodes.Distinct():
-            return distinct.distinct(batch, plan)
+            return distinct(batch, plan)
         case nodes.Sample():
-            return distinct.sample(batch, plan)
+            return sample(batch, plan)
         case nodes.MapBatches():
             return plan.function(batch)
         case nodes.Join() if right is not None:

@@ -12,6 +12,7 @@ import numpy as np
 from tabular.column import Batch
 from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators import distinct as in_memory
+from tabular.engine.operators.sample import sampled_rows
 from tabular.engine.spill.buffering import joined
 from tabular.engine.spill.external_groups import Grouping
 from tabular.engine.spill.external_sort import in_first_order, with_positions
@@ -42,7 +43,7 @@ def sample(executor: SpillingExecutor, node: nodes.Sample) -> Batch | Iterator[M
     if isinstance(rows, Batch):
         return executor.run(node, rows)
     part, position = share.written(rows), unused_name("position", node.schema)
-    chosen = in_memory.sampled_rows(part.rows, node, row_bytes=16)
+    chosen = sampled_rows(part.rows, node, row_bytes=16)
     places = np.argsort(chosen, kind="stable")
     chosen = chosen[places]
 

@@ -12,7 +12,7 @@ from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.morsels import morsels_of
 from tabular.engine.spill.buffering import Shrink, gather
 from tabular.engine.spill.memory_budget import Share
-from tabular.engine.spill.spilled_partition import SpilledPartition
+from tabular.engine.spill.spill_files import SpilledPartition
 from tabular.formats.protocol import Morsel
 from tabular.plan.terms import Term
 

@@ -17,7 +17,7 @@ from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range
 from tabular.engine.pipeline.morsels import changed, morsels_of, sliced
 from tabular.engine.spill.buffering import gather
 from tabular.engine.spill.memory_budget import Budget, Share
-from tabular.engine.spill.spilled_partition import SpilledPartition
+from tabular.engine.spill.spill_files import SpilledPartition
 from tabular.formats.protocol import Morsel, run_morsels
 from tabular.plan import nodes
 from tabular.plan.terms import Ref, SortKey, columns_of

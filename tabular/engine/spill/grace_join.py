@@ -21,7 +21,7 @@ from tabular.engine.spill.deferred_columns import WaitingColumns
 from tabular.engine.spill.external_groups import by_hash
 from tabular.engine.spill.external_sort import in_first_order, sorted_by_position, with_positions
 from tabular.engine.spill.memory_budget import Share
-from tabular.engine.spill.spilled_partition import SpilledPartition
+from tabular.engine.spill.spill_files import SpilledPartition
 from tabular.formats.protocol import Morsel
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name

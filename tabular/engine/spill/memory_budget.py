@@ -11,10 +11,9 @@ from weakref import WeakSet
 
 from tabular.column import Batch
 from tabular.devices.pool import thread_count
-from tabular.engine.partitioning.scatter_rows import in_order_of_parts
+from tabular.engine.partitioning import in_order_of_parts
 from tabular.engine.spill.buffering import Rows, cut, in_loads, joined, weight
-from tabular.engine.spill.spill_files import SpillFile
-from tabular.engine.spill.spilled_partition import SpilledPartition
+from tabular.engine.spill.spill_files import SpilledPartition, SpillFile
 from tabular.errors import TabularWarning
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Morsel

@@ -20,7 +20,7 @@ from tabular.engine.spill import (
 )
 from tabular.engine.spill.buffering import Rows, Shrink, gather, weight
 from tabular.engine.spill.memory_budget import Budget, Share
-from tabular.engine.spill.spilled_partition import SpilledPartition
+from tabular.engine.spill.spill_files import SpilledPartition
 from tabular.formats.protocol import Morsel, run_morsels
 from tabular.plan import nodes
 

@@ -26,9 +26,8 @@ from tabular.query.binder.scope import (
 )
 from tabular.query.errors import QueryError, unsupported
 from tabular.query.functions.arguments import ONE_ROW, constant_of, evaluated
-from tabular.query.planner.file_tables import READERS, open_file
 from tabular.query.planner.placeholder_lowering import lowered
-from tabular.query.planner.range_table import RangeTable
+from tabular.query.planner.table_functions import READERS, RangeTable, open_file
 
 TABLE_FUNCTIONS = (*READERS, "range", "generate_series", "unnest")
 

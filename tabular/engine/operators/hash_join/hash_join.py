@@ -15,7 +15,7 @@ from tabular.column.take import gather, true_rows
 from tabular.devices.cpu import empty, zeros
 from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators.hash_aggregate.streaming import is_simple_key
-from tabular.engine.operators.hash_join.probe import JoinHashTable, in_common_numbers
+from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, in_common_numbers
 from tabular.engine.pipeline.expression_executor import Evaluator, evaluate
 from tabular.engine.pipeline.selection import Predicate
 from tabular.errors import LimitError

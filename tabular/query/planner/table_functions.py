@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from tabular import dtypes
 from tabular.cluster import ClusterChoice
+from tabular.column import Batch, FixedColumn, Schema
 from tabular.errors import SchemaError
+from tabular.formats.protocol import Morsel, Request, Table
+from tabular.memory.workspace import Workspace
 from tabular.plan.nodes import Plan
 from tabular.query.binder.sql_types import TYPES
 
@@ -29,6 +36,7 @@ _COMMON_SETTINGS: dict[str, tuple[type, str]] = {
     "lossy": (bool, "true or false"),
     "shards": (int, "a whole number"),
 }
+_MORSEL_ROWS = 1 << 17
 
 
 def open_file(
@@ -60,3 +68,32 @@ def our_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         if name in ours and not isinstance(ours[name], kind):
             raise SchemaError(f"{name} must be {described}")
     return ours
+
+
+class RangeTable(Table):
+    """Whole numbers up to a stop, which `generate_series` includes and `range` does not."""
+
+    def __init__(self, name: str, bounds: Sequence[int]) -> None:
+        if not 1 <= len(bounds) <= 3 or 0 in bounds[2:]:
+            raise SchemaError(f"write {name}([start, ]stop[, step]), with a step that is not 0")
+        start, stop, step = [*[0] * (len(bounds) == 1), *bounds, 1][:3]
+        stop += (name == "generate_series") * (1 if step > 0 else -1)
+        self.name, self._start, self._step = name, start, step
+        self._count = max(0, -((start - stop) // step))
+
+    @property
+    def schema(self) -> Schema:
+        return Schema({self.name: dtypes.int64})
+
+    @property
+    def row_count(self) -> int:
+        return self._count
+
+    def morsels(self, request: Request) -> Iterator[Morsel]:
+        for row in range(0, self._count, _MORSEL_ROWS):
+            yield partial(self._rows, row, min(_MORSEL_ROWS, self._count - row), request)
+
+    def _rows(self, first: int, count: int, request: Request, workspace: Workspace) -> Batch:
+        values = np.arange(count) * self._step + (self._start + first * self._step)
+        batch = Batch({self.name: FixedColumn(dtypes.int64, values)})
+        return batch if request.columns is None else batch.select(request.columns)

@@ -4,19 +4,56 @@ from __future__ import annotations
 
 from functools import cache
 
+import numpy as np
+
 from tabular.column import Batch, BytesColumn, Column, types
 from tabular.column.repetition import encoded_if_repetitive
+from tabular.devices.cpu import empty
 from tabular.devices.stack import recursive
+from tabular.engine.pipeline.expression_executor import evaluate
+from tabular.engine.pipeline.selection import Predicate
+from tabular.errors import ComputeError
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
+from tabular.plan.optimiser.aggregate_pushdown import aggregate_before_joins, drop_dependent_keys
 from tabular.plan.optimiser.cardinality import Estimates
+from tabular.plan.optimiser.constant_folding import fold_constants
+from tabular.plan.optimiser.cse import share_subexpressions, share_subplans
+from tabular.plan.optimiser.filter_pushdown import push_predicates
+from tabular.plan.optimiser.join_order import order_joins
+from tabular.plan.optimiser.limit_pushdown import push_limits
+from tabular.plan.optimiser.projection_pushdown import (
+    inline_projections,
+    lift_projections,
+    merge_projections,
+    prune_columns,
+)
 from tabular.plan.optimiser.rewrite import bottom_up
+from tabular.plan.optimiser.semi_join_reduction import push_semi_joins, reduce_by_semi_joins
 from tabular.plan.statistics import origin
-from tabular.plan.terms import Ref, Term, columns_of, substitute
+from tabular.plan.terms import Const, Ref, Term, columns_of, substitute
 from tabular.thresholds import thresholds
 
+_SAMPLE_ROWS = 1024
+# Steps of the golden ratio spread evenly, and fall in with no period of the data.
+_SPREAD = np.sort(np.arange(_SAMPLE_ROWS) * 0.6180339887498949 % 1)
 _FEW_MATCHES = 0.15
 _MOST_ROWS_COMPUTED_WHOLE = 1_000_000
+
+
+class Sampler:
+    def constant(self, term: Term) -> Const | None:
+        try:
+            return Const(term.type, evaluate([term], Batch({}, 1))[0])
+        except ComputeError:
+            return None
+
+    def selectivity(self, batch: Batch, condition: Term) -> float:
+        sample = batch.select(columns_of([condition]))
+        if len(batch) > _SAMPLE_ROWS:
+            sample = sample.take((_SPREAD * len(batch)).astype(np.int64))
+        passing = Predicate(condition).rows(sample, empty)
+        return 1.0 if passing is None else max(len(passing), 0.5) / len(sample)
 
 
 def delay_filters(plan: Plan, estimates: Estimates) -> Plan:
@@ -136,3 +173,38 @@ def _keys_of(node: Plan) -> list[tuple[Plan, Term]]:
     if isinstance(node, nodes.Aggregate):
         return [(node.input, key) for key in node.keys.values()]
     return [(node.left, key) for key in node.left_keys] if isinstance(node, nodes.Join) else []
+
+
+PASSES = (
+    share_subplans,  # first, while a plan that is used twice is still one node
+    merge_projections,  # keeps a long chain of verbs from being a deep plan
+    fold_constants,  # so that scans get plain bounds, and estimates plain conditions
+    push_predicates,  # turns filtered cross joins into keyed ones
+    lift_projections,  # leaves joins next to each other
+    push_semi_joins,  # a selective one makes its table small before the joins are ordered
+    order_joins,
+    reduce_by_semi_joins,  # needs to know which side is small
+    delay_filters,  # once each join has its sides
+    inline_projections,
+    aggregate_before_joins,
+    note_small_inputs,
+    drop_dependent_keys,  # only where the rows will be at hand anyway
+    encode_keys,
+    push_limits,
+    share_subexpressions,
+    prune_columns,  # after all that change what is read
+    defer_gathers,
+)
+_OF_JOINS = {lift_projections, push_semi_joins, order_joins, reduce_by_semi_joins, delay_filters}
+_OF_JOINS |= {aggregate_before_joins, note_small_inputs, drop_dependent_keys, defer_gathers}
+
+
+def optimise(plan: Plan) -> Plan:
+    estimates, schema = Estimates(Sampler()), plan.schema
+    has_joins = any(isinstance(node, nodes.Join) for node in nodes.walk_plan(plan))
+    for rewrite in PASSES:
+        if rewrite in _OF_JOINS and not has_joins:
+            continue
+        plan = rewrite(plan, estimates)
+        assert plan.schema == schema, f"{rewrite.__name__} changed the schema"
+    return plan

@@ -1,0 +1,24 @@
+"""The sample operator: random rows, with or without replacement."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabular.column import Batch
+from tabular.errors import ComputeError
+from tabular.formats.limits import check_fits_memory
+from tabular.jit import Array
+from tabular.plan import nodes
+
+
+def sample(batch: Batch, node: nodes.Sample) -> Batch:
+    return batch.take(sampled_rows(len(batch), node, batch.nbytes // max(len(batch), 1)))
+
+
+def sampled_rows(length: int, node: nodes.Sample, row_bytes: int) -> Array:
+    count = int(length * node.fraction) if node.fraction is not None else node.count or 0
+    if count > length and not (node.with_replacement and length):
+        raise ComputeError(f"cannot sample {count:,} rows from {length:,} without replacement")
+    check_fits_memory(count * (8 + row_bytes), "the sample")
+    rows = np.random.default_rng(node.seed).choice(length, count, replace=node.with_replacement)
+    return rows if node.shuffle else np.sort(rows)
