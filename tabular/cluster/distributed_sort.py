@@ -5,19 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from math import ceil
-
-import numpy as np
 
 from tabular.cluster.exchange import Exchange, ShuffleRoute, coalesced, each, size_of
 from tabular.cluster.fragments import Fragment, HeldRows, Packed, Received, batch_of, call_on
-from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range
+from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range, sample_keys
 from tabular.plan import nodes
 from tabular.plan.terms import SortKey, columns_of
 
 _SAMPLE_ROWS_FOR_A_PART = 256
-# Steps of the golden ratio spread evenly, and fall in with no period of the data.
-_STEP = 0.6180339887498949
 
 
 def sort(exchange: Exchange, node: nodes.Sort, parts: Sequence[Fragment]) -> list[Fragment]:
@@ -27,9 +22,9 @@ def sort(exchange: Exchange, node: nodes.Sort, parts: Sequence[Fragment]) -> lis
     count = exchange.count_for(size_of(held))
     if count == 1 or not (rows := sum(part.rows for part in held)):
         return [node.with_inputs(exchange.gathered(held, "a sort"))]
-    share, job = count * _SAMPLE_ROWS_FOR_A_PART / rows, exchange.job
+    fraction, job = count * _SAMPLE_ROWS_FOR_A_PART / rows, exchange.job
     read = sorted(columns_of(key.term for key in node.keys))
-    samples = job.start("sample", [call_on(x, partial(_sample, read, share)) for x in held])
+    samples = job.start("sample", [call_on(x, partial(_sample, node.keys, fraction)) for x in held])
     sample = Received((*samples,), node.schema.select(read))
     [route] = job.start("bounds", [call_on(sample, partial(_route, node.keys, count))])
     ranges = exchange.shuffle(coalesced(held, count), route, count)
@@ -78,12 +73,8 @@ def _first_rows(exchange: Exchange, parts: Sequence[Fragment], rows: int) -> lis
     return held
 
 
-def _sample(names: Sequence[str], share: float, plan: nodes.Plan) -> Packed:
-    batch = batch_of(plan).select(names)
-    if share < 1:
-        places = np.arange(ceil(share * len(batch))) * _STEP % 1 * len(batch)
-        batch = batch.take(places.astype(np.int64))
-    return Packed.of(batch)
+def _sample(keys: Sequence[SortKey], fraction: float, plan: nodes.Plan) -> Packed:
+    return Packed.of(sample_keys(batch_of(plan), keys, fraction))
 
 
 def _route(keys: Sequence[SortKey], count: int, sample: nodes.Plan) -> ShuffleRoute:

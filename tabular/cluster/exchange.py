@@ -24,7 +24,7 @@ from tabular.cluster.fragments import (
 )
 from tabular.cluster.job import Future, Job, TaskCall
 from tabular.column import Batch, FixedColumn, Schema
-from tabular.engine.partitioning import divide
+from tabular.engine.partitioning import add_row_numbers, divide
 from tabular.engine.partitioning.by_hash import parts_by_hash
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import LimitError
@@ -206,7 +206,7 @@ def with_positions(parts: Sequence[Fragment], name: str, first: int = 0) -> list
 def counting(part: Fragment, name: str, start: int) -> Fragment:
     """The part with a last column that counts up from `start`."""
     schema = Schema({**part.schema, name: dtypes.int64})
-    return nodes.MapBatches(part, partial(_counted, name, start), schema, streamable=False)
+    return nodes.MapBatches(part, partial(add_row_numbers, name, start), schema, streamable=False)
 
 
 def in_order(
@@ -216,11 +216,6 @@ def in_order(
     home = exchange.shuffle(parts, partial(_origins, name), count)
     ordered = [nodes.Sort(part, (SortKey(part.ref(name)),)) for part in home]
     return [nodes.Project(x, x.refs(own for own in x.schema if own != name)) for x in ordered]
-
-
-def _counted(name: str, start: int, batch: Batch) -> Batch:
-    numbers = FixedColumn(dtypes.int64, np.arange(start, start + len(batch)))
-    return Batch({**batch.columns, name: numbers}, len(batch))
 
 
 def _origins(name: str, batch: Batch) -> Array:

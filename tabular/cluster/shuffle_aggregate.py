@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -18,13 +18,12 @@ from tabular.cluster.exchange import (
     with_positions,
 )
 from tabular.cluster.fragments import Fragment, HeldRows, Packed, call_on
-from tabular.column import Schema
+from tabular.cluster.scans import no_rows
+from tabular.engine.execute import partial_aggregate
 from tabular.engine.operators.hash_aggregate.partial_states import (
     finish_states,
     has_partials,
-    partial_states,
 )
-from tabular.engine.pipeline.executor import Executor
 from tabular.plan import aggregate_terms, nodes, window_terms
 from tabular.plan.node_builder import unused_name
 from tabular.plan.terms import Reduce, Term, Window
@@ -65,7 +64,7 @@ def _merged(exchange: Exchange, node: nodes.Aggregate, parts: Sequence[Fragment]
     keys = node.refs(node.keys)
     # Nothing looks at the schema of states but for their keys.
     held = exchange.hold_results("partial", calls, node.schema.select(keys))
-    detached = node.with_inputs(_Columns(node.input.schema))
+    detached = node.with_inputs(no_rows(node.input))
     finish = partial(finish_states, detached)
     meeting = _meeting(exchange, held, [*keys.values()], "an aggregate without keys")
     return [nodes.MapBatches(part, finish, node.schema, streamable=False) for part in meeting]
@@ -155,15 +154,5 @@ def _over_all_rows(
     return parts
 
 
-@dataclass(frozen=True, eq=False)
-class _Columns(nodes.Plan):
-    """Stands for an input of which only the schema is needed."""
-
-    described: Schema
-
-    def _schema(self) -> Schema:
-        return self.described
-
-
 def _states(number: int, node: nodes.Aggregate) -> Packed:
-    return Packed.of(partial_states(Executor(), node, number))
+    return Packed.of(partial_aggregate(node, number))

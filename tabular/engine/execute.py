@@ -19,6 +19,9 @@ from tabular.plan.explain import explain as plan_text
 
 DeviceChoice: TypeAlias = "str | Device[Any] | None"
 
+# Leaves each of 131,072 splits room for 32,768 morsels.
+_SPLIT_BITS = 15
+
 
 def collect(
     plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None, memory_limit: Size = None
@@ -66,13 +69,21 @@ def write(
     """Write the rows, and say how many there were."""
     from tabular.formats.commit.write_rows import write_morsels
 
-    sources = [file for dataset in _datasets(plan) for file in dataset.files]
+    sources = [file for dataset in datasets_of(plan) for file in dataset.files]
     executor, on_host = _prepared(plan, device, memory_limit, optimise=True)
     with closing(executor):
         morsels = executor.stream(on_host)
         rows = write_morsels(morsels, plan.schema, target, sources=sources, **options)
     warn_of_rejects(plan)
     return rows
+
+
+def partial_aggregate(node: nodes.Aggregate, number: int) -> Batch:
+    """The partial states of the node's input, which is the split with this place among all."""
+    from tabular.engine.operators.hash_aggregate.partial_states import as_partials
+
+    aggregation, tables = Executor().aggregate_sink(node, True, number << _SPLIT_BITS).run()
+    return as_partials(node, aggregation.partials(tables, merged=True))
 
 
 def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoice = None) -> str:
@@ -103,14 +114,14 @@ def _device_for(plan: nodes.Plan, asked: DeviceChoice) -> Device[Any] | None:
 
 def rejects_of(plan: nodes.Plan) -> list[Reject]:
     """The records that the plan's scans have skipped."""
-    return [reject for dataset in _datasets(plan) for reject in dataset.rejects.listed()]
+    return [reject for dataset in datasets_of(plan) for reject in dataset.rejects.listed()]
 
 
 def warn_of_rejects(plan: nodes.Plan) -> None:
-    for dataset in _datasets(plan):
+    for dataset in datasets_of(plan):
         dataset.warn_of_rejects()
 
 
-def _datasets(plan: nodes.Plan) -> Iterator[Any]:
+def datasets_of(plan: nodes.Plan) -> Iterator[Any]:
     tables = {node.table: None for node in nodes.walk_plan(plan) if isinstance(node, nodes.Scan)}
     return (table for table in tables if hasattr(table, "warn_of_rejects"))

@@ -11,7 +11,6 @@ from tabular.devices import Device
 from tabular.engine import execute
 from tabular.engine.execute import DeviceChoice
 from tabular.errors import SchemaError
-from tabular.formats.scan.dataset import Dataset
 from tabular.plan import nodes
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ def write(
     settings = {"format": None, "key": None, "lossy": False, "shards": None, **options}
     format, key, lossy, shards = map(settings.pop, ("format", "key", "lossy", "shards"))
     output = Output(target, format, key, lossy, settings)
-    sources = [file for dataset in _datasets(plan) for file in dataset.files]
+    sources = [file for dataset in execute.datasets_of(plan) for file in dataset.files]
     with _job(cluster, memory_limit, device) as job:
         rows = write_there(job, plan, output, shards=shards, sources=sources)
     execute.warn_of_rejects(plan)
@@ -64,16 +63,11 @@ def chosen_cluster(plan: nodes.Plan, asked: ClusterChoice) -> ClusterChoice:
     """The cluster asked for, or else the one on which the plan's files were scanned."""
     if asked is not None:
         return asked
-    worker_maps = (getattr(dataset, "worker_map", None) for dataset in _datasets(plan))
+    worker_maps = (getattr(dataset, "worker_map", None) for dataset in execute.datasets_of(plan))
     found = [getattr(worker_map, "cluster", None) for worker_map in worker_maps if worker_map]
     if any(cluster != found[0] for cluster in found):
         raise SchemaError("this query was scanned on several clusters; choose one with cluster=")
     return found[0] if found else None
-
-
-def _datasets(plan: nodes.Plan) -> list[Dataset]:
-    tables = (node.table for node in nodes.walk_plan(plan) if isinstance(node, nodes.Scan))
-    return [table for table in tables if isinstance(table, Dataset)]
 
 
 def _job(

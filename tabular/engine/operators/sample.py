@@ -22,3 +22,12 @@ def sampled_rows(length: int, node: nodes.Sample, row_bytes: int) -> Array:
     check_fits_memory(count * (8 + row_bytes), "the sample")
     rows = np.random.default_rng(node.seed).choice(length, count, replace=node.with_replacement)
     return rows if node.shuffle else np.sort(rows)
+
+
+def sample_evenly(batch: Batch, count: int) -> Batch:
+    """At most `count` rows, in no order, and the same ones every time."""
+    if count >= len(batch):
+        return batch
+    # Steps of the golden ratio spread evenly, and fall in with no period of the data.
+    steps = np.arange(count) * 0.6180339887498949
+    return batch.take(((steps - np.floor(steps)) * len(batch)).astype(np.int64))

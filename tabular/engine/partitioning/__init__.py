@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+import numpy as np
+
 from tabular.column import Batch
 from tabular.engine.keys.group_ids import Groups, arrange
+from tabular.engine.keys.normalisation import numbers
 from tabular.jit import Array
 
 
@@ -22,3 +25,9 @@ def in_order_of_parts(
     starts, rows = arrange(Groups(parts, count))
     spans = list(pairwise(starts.tolist()))
     return batch if (0, len(batch)) in spans else batch.take(rows), spans
+
+
+def add_row_numbers(name: str, start: int, batch: Batch) -> Batch:
+    """The rows with a last column that counts from `start`, by which their order is restored."""
+    positions = numbers(np.arange(start, start + len(batch), dtype=np.int64))
+    return Batch({**batch.columns, name: positions}, len(batch))

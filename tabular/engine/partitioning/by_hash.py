@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tabular.column import (
-    Batch,
     BytesColumn,
     Column,
     DictionaryColumn,
@@ -21,10 +20,8 @@ from tabular.column.ordinals import ordinal
 from tabular.column.take import gather
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.engine.keys.normalisation import cells_as_lists, numbers
-from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.jit import Array, Scalar, f64, i64, kernel, u64
 from tabular.jit.language import grid, type_of
-from tabular.plan import nodes
 
 _NULL = 0x5851_F42D_4C95_7F2D
 # Keeps these hashes apart from those of the tables that each part goes on to fill.
@@ -37,11 +34,6 @@ def parts_by_hash(keys: Sequence[Column], count: int, seed: int = 0) -> Array:
     parts = empty(length, np.int32)
     CPU.launch(_choose, length, _hash_rows(keys, length), u64(_SALT + seed), count, parts)
     return parts
-
-
-def join_keys(join: nodes.Binary, batch: Batch, side: int) -> list[Column]:
-    """The keys of rows from the left (0) or the right (1) input."""
-    return evaluate(join.right_keys if side else join.left_keys, batch)
 
 
 def _hash_rows(columns: Sequence[Column], length: int) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 
@@ -13,12 +14,19 @@ from tabular.column.hashing import compare_bytes
 from tabular.column.take import gather, take, take_all
 from tabular.devices.cpu import CPU, empty
 from tabular.engine.keys.normalisation import numbers
+from tabular.engine.operators.sample import sample_evenly
 from tabular.engine.operators.sort.order_by import sort_order, sort_words
 from tabular.engine.operators.sort.radix_sort import order_text
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.jit import Array, kernel
 from tabular.jit.language import grid, select
-from tabular.plan.terms import SortKey
+from tabular.plan.terms import SortKey, columns_of
+
+
+def sample_keys(batch: Batch, keys: Sequence[SortKey], fraction: float) -> Batch:
+    """The columns that the keys read, for about this fraction of the rows."""
+    batch = batch.select(sorted(columns_of(key.term for key in keys)))
+    return sample_evenly(batch, ceil(fraction * len(batch)))
 
 
 def choose_bounds(sample: Batch, keys: Sequence[SortKey], count: int) -> Batch:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from functools import cache
 
-import numpy as np
-
 from tabular.column import Batch, BytesColumn, Column, types
 from tabular.column.repetition import encoded_if_repetitive
 from tabular.devices.cpu import empty
 from tabular.devices.stack import recursive
+from tabular.engine.operators.sample import sample_evenly
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.selection import Predicate
 from tabular.errors import ComputeError
@@ -35,8 +34,6 @@ from tabular.plan.terms import Const, Ref, Term, columns_of, substitute
 from tabular.thresholds import thresholds
 
 _SAMPLE_ROWS = 1024
-# Steps of the golden ratio spread evenly, and fall in with no period of the data.
-_SPREAD = np.sort(np.arange(_SAMPLE_ROWS) * 0.6180339887498949 % 1)
 _FEW_MATCHES = 0.15
 _MOST_ROWS_COMPUTED_WHOLE = 1_000_000
 
@@ -49,9 +46,7 @@ class Sampler:
             return None
 
     def selectivity(self, batch: Batch, condition: Term) -> float:
-        sample = batch.select(columns_of([condition]))
-        if len(batch) > _SAMPLE_ROWS:
-            sample = sample.take((_SPREAD * len(batch)).astype(np.int64))
+        sample = sample_evenly(batch.select(columns_of([condition])), _SAMPLE_ROWS)
         passing = Predicate(condition).rows(sample, empty)
         return 1.0 if passing is None else max(len(passing), 0.5) / len(sample)
 

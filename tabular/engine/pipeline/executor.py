@@ -20,7 +20,8 @@ from tabular.devices.stack import Link, LinkedIterator, is_deep, recursive
 from tabular.engine.operators.asof_join import join_asof
 from tabular.engine.operators.distinct import distinct
 from tabular.engine.operators.explode import explode
-from tabular.engine.operators.hash_aggregate.group_by import run_aggregate
+from tabular.engine.operators.hash_aggregate.group_by import aggregate_batch, can_stream
+from tabular.engine.operators.hash_aggregate.sink import Fold, fuse_filter, rows_of
 from tabular.engine.operators.hash_join.hash_join import HashJoin, streams
 from tabular.engine.operators.sample import sample
 from tabular.engine.operators.sort.order_by import sort_batch
@@ -108,8 +109,10 @@ class Executor:
         match plan:
             case nodes.Source():
                 return plan.batch
-            case nodes.Aggregate():
-                return run_aggregate(self, plan)
+            case nodes.Aggregate() if can_stream(plan):
+                aggregation, tables = self.aggregate_sink(plan).run()
+                with self.timing(plan):
+                    return rows_of(plan, aggregation.finish(tables))
             case nodes.Shared():
                 if plan not in self._shared:
                     self._shared[plan] = self.collect(plan.input)
@@ -120,6 +123,16 @@ class Executor:
                 inputs = [self.collect(each) for each in plan.inputs]
         with self.timing(plan):
             return _apply(plan, *inputs)
+
+    def aggregate_sink(
+        self, node: nodes.Aggregate, portable: bool = False, first_morsel: int = 0
+    ) -> Fold:
+        """The node's sink, connected to its input's morsels, which are numbered from the first."""
+        source, predicate = (node.input, None) if self.measures else fuse_filter(node)
+        if node.small_input:
+            source = nodes.Source(self.collect(source), source.schema)
+        morsels = enumerate(self.stream(source), first_morsel)
+        return Fold(node, source, predicate, morsels, partial(self.timing, node), portable)
 
     def _best_of_each_morsel(self, plan: nodes.Sort) -> Batch:
         best = partial(sort_batch, keys=plan.keys, limit=plan.limit)
@@ -171,12 +184,6 @@ def _run_deep(morsel: Link[Morsel], workspace: Workspace) -> Batch:
     return morsel.target(workspace)
 
 
-def run_on(node: nodes.Plan, *inputs: Batch) -> Batch:
-    """A node's result for these rows in the place of its inputs."""
-    sources = (nodes.Source(batch, batch.schema) for batch in inputs)
-    return Executor().collect(node.with_inputs(*sources))
-
-
 def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
     match plan:
         case nodes.Sort():
@@ -185,6 +192,8 @@ def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
             start = plan.offset if plan.offset >= 0 else len(batch) + plan.offset
             stop = len(batch) if plan.length is None else start + plan.length
             return batch.slice(max(start, 0), max(stop, 0))
+        case nodes.Aggregate():
+            return aggregate_batch(plan, batch)
         case nodes.Windows():
             return add_windows(batch, plan.windows)
         case nodes.Distinct():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from tabular.column import Batch, Column, DictionaryColumn, ListColumn, StructColumn
+from tabular.column import Batch, Column, DictionaryColumn, ListColumn, Schema, StructColumn
 
 #: What an operator adds for each row: a key's word, a position, a slot in a table.
 ROW_BYTES = 16
@@ -94,3 +94,14 @@ def in_loads(batches: Iterator[Batch], size: int) -> Iterator[Batch]:
             yield joined(held)
     if held:
         yield joined(held)
+
+
+def buffer_tail(batches: Iterator[Batch], schema: Schema, rows: int) -> Batch:
+    """At least the last so many rows. Earlier ones are dropped as later ones come."""
+    held, count = deque([Batch.empty(schema)]), 0
+    for batch in batches:
+        held.append(batch)
+        count += len(batch)
+        while count - len(held[0]) >= rows:
+            count -= len(held.popleft())
+    return joined(held)

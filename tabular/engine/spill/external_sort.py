@@ -5,46 +5,34 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch
-from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators.sort.order_by import sort_batch
-from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range
+from tabular.engine.partitioning import add_row_numbers
+from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range, sample_keys
 from tabular.engine.pipeline.morsels import changed, morsels_of, sliced
 from tabular.engine.spill.buffering import gather
 from tabular.engine.spill.memory_budget import Budget, Share
 from tabular.engine.spill.spill_files import SpilledPartition
 from tabular.formats.protocol import Morsel, run_morsels
 from tabular.plan import nodes
-from tabular.plan.terms import Ref, SortKey, columns_of
-
-if TYPE_CHECKING:
-    from tabular.engine.spill.spilling_executor import SpillingExecutor
+from tabular.plan.terms import Ref, SortKey
 
 _SAMPLE_ROWS = 1 << 14
 
 
-def sort(executor: SpillingExecutor, node: nodes.Sort) -> Batch | Iterator[Morsel]:
-    if node.limit is None:
-        share, rows = executor.gather(node.input)
-    else:
-        best = partial(sort_batch, keys=node.keys, limit=node.limit)
-        morsels = changed(executor.stream(node.input), best)
-        share, rows = executor.gather_morsels(morsels, node.schema, best)
-    if isinstance(rows, Batch):
-        return executor.run(node, rows)
-    morsels = _on_disk(share, rows, node.keys)
+def external_sort(share: Share, node: nodes.Sort, batches: Iterator[Batch]) -> Iterator[Morsel]:
+    morsels = _on_disk(share, batches, node.keys)
     return morsels if node.limit is None else sliced(morsels, 0, node.limit)
 
 
 def _on_disk(share: Share, batches: Iterator[Batch], keys: Sequence[SortKey]) -> Iterator[Morsel]:
     # The first rows stand for all. Where they mislead, a part is too large and is divided again.
     first = [next(batches := share.in_loads(batches))]
-    bounds = choose_bounds(_sample(first[0], keys, len(first[0])), keys, share.part_count)
+    bounds = choose_bounds(
+        sample_keys(first[0], keys, _SAMPLE_ROWS / len(first[0])), keys, share.part_count
+    )
     loads = chain((first.pop() for _ in range(1)), batches)
     parts = share.divided(loads, lambda x: parts_by_range(x, keys, bounds), len(bounds) + 1)
     # What made the rows has ended. With its memory, fewer parts must be divided again.
@@ -58,7 +46,8 @@ def _sorted(share: Share, part: SpilledPartition, keys: Sequence[SortKey]) -> It
     elif part.weight <= share.load:
         yield from morsels_of(sort_batch(part.read(), keys))
     else:
-        sample = Batch.concat([_sample(batch, keys, part.rows) for batch in part.batches()])
+        fraction = _SAMPLE_ROWS / part.rows
+        sample = Batch.concat([sample_keys(batch, keys, fraction) for batch in part.batches()])
         count = max(min(2 * part.weight // share.morsel, share.part_count), 2)
         bounds = choose_bounds(sample, keys, count)
         choose = partial(parts_by_range, keys=keys, bounds=bounds, ties_apart=True)
@@ -67,18 +56,11 @@ def _sorted(share: Share, part: SpilledPartition, keys: Sequence[SortKey]) -> It
             yield from each.morsels(share.morsel) if k % 2 else _sorted(share, each, keys)
 
 
-def _sample(batch: Batch, keys: Sequence[SortKey], among: int) -> Batch:
-    """A batch's share of a sample of so many rows."""
-    count = min(len(batch) * _SAMPLE_ROWS // among + 1, len(batch))
-    rows = np.random.default_rng(0).integers(len(batch), size=count)
-    return batch.select(columns_of(key.term for key in keys)).take(rows)
-
-
 def with_positions(batches: Iterator[Batch], name: str, start: int = 0) -> Iterator[Batch]:
     """The same rows with their numbers in a new column."""
     for batch in batches:
-        positions = numbers(np.arange(start, start := start + len(batch)))
-        yield Batch({**batch.columns, name: positions})
+        yield add_row_numbers(name, start, batch)
+        start += len(batch)
 
 
 def by_position(name: str) -> list[SortKey]:

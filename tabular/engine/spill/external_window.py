@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tabular.column import Batch
 from tabular.engine.operators.sort.order_by import sort_batch
 from tabular.engine.operators.window import window_functions
 from tabular.engine.pipeline.morsels import changed
-from tabular.engine.spill.external_groups import Grouping
+from tabular.engine.spill.external_aggregate import Grouping
 from tabular.engine.spill.external_sort import by_position, in_first_order, with_positions
 from tabular.engine.spill.memory_budget import Share
 from tabular.formats.protocol import Morsel, given_morsel, run_morsels
@@ -21,14 +20,10 @@ from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.terms import Term, Window, columns_of
 
-if TYPE_CHECKING:
-    from tabular.engine.spill.spilling_executor import SpillingExecutor
 
-
-def add_windows(executor: SpillingExecutor, node: nodes.Windows) -> Batch | Iterator[Morsel]:
-    share, rows = executor.gather(node.input)
-    if isinstance(rows, Batch):
-        return executor.run(node, rows)
+def external_window(
+    share: Share, node: nodes.Windows, rows: Iterator[Batch], ordered: bool
+) -> Iterator[Morsel]:
     passes: dict[tuple[Term, ...], dict[str, Window]] = defaultdict(dict)
     for name, window in node.windows.items():
         passes[window.partition_by][name] = window
@@ -39,10 +34,10 @@ def add_windows(executor: SpillingExecutor, node: nodes.Windows) -> Batch | Iter
     morsels: Iterator[Morsel] = map(given_morsel, numbered)
     for k, (keys, windows) in enumerate(passes.items()):
         work = partial(_over_partitions, windows, position if k else None)
-        grouping = Grouping(executor.budget.share(), keys, work, "a window's partition")
+        grouping = Grouping(share.budget.share(), keys, work, "a window's partition")
         morsels = grouping.morsels(run_morsels(morsels))
-    if passes and node not in executor.unordered:
-        morsels = in_first_order(executor.budget, morsels, position)
+    if passes and ordered:
+        morsels = in_first_order(share.budget, morsels, position)
     return changed(morsels, lambda batch: batch.select(node.schema))
 
 

@@ -6,19 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch, FixedColumn, Schema
 from tabular.engine.keys.normalisation import numbers
+from tabular.engine.operators.asof_join import join_asof
 from tabular.engine.operators.hash_join.hash_join import HashJoin, streams
-from tabular.engine.pipeline.executor import run_on
 from tabular.engine.pipeline.morsels import changed, morsels_of
-from tabular.engine.spill.buffering import as_batches, weight
 from tabular.engine.spill.deferred_columns import WaitingColumns
-from tabular.engine.spill.external_groups import by_hash
+from tabular.engine.spill.external_aggregate import by_hash
 from tabular.engine.spill.external_sort import in_first_order, sorted_by_position, with_positions
 from tabular.engine.spill.memory_budget import Share
 from tabular.engine.spill.spill_files import SpilledPartition
@@ -28,57 +26,34 @@ from tabular.plan.node_builder import unused_name
 from tabular.plan.optimiser.rewrite import terms_of
 from tabular.plan.terms import columns_of
 
-if TYPE_CHECKING:
-    from tabular.engine.spill.spilling_executor import SpillingExecutor
-
 _AFTER_THE_LEFT = 1 << 62
 
 
-def join(executor: SpillingExecutor, node: nodes.Binary, whole: bool) -> Batch | Iterator[Morsel]:
-    budget = executor.budget
-    share, right = executor.gather(node.right)
-    if not node.right_keys:
-        right = budget.whole(right, "the right side of a join without keys")
-    left = None
-    if isinstance(right, Batch):
-        if isinstance(node, nodes.Join) and streams(node):
-            return _streamed(executor, node, right, whole)
-        with budget.lending(weight(right)):
-            share, left = executor.gather(node.left)
-        if isinstance(left, Batch) or not node.left_keys:
-            left = budget.whole(left, "the left side of a join without keys")
-            return executor.run(node, left, right)
-    in_order = node not in executor.unordered and (
-        node.keeps_order if isinstance(node, nodes.Join) else True
-    )
-    taken = {*node.schema, *node.left.schema, *node.right.schema}
-    position, lone = unused_name("position", taken), unused_name("lone", taken)
-    right = as_batches(right)
-    if in_order and _is_full(node):
-        right = with_positions(right, lone, _AFTER_THE_LEFT)
-    rights = _divided(share, node, right, 0)
-    if left is None:
-        share, left = executor.gather(node.left)
-    if not in_order:
-        return share.while_reading(_Joining(share, node).morsels(as_batches(left), rights, 0))
-    if isinstance(node, nodes.Join) and not _is_full(node) and _has_left_payload(node):
-        return _by_keys_alone(share, node, as_batches(left), rights, position)
-    joining = _Joining(share, _carrying(node, position, lone))
-    morsels = joining.morsels(with_positions(as_batches(left), position), rights, 0)
-    if _is_full(node):
-        morsels = changed(morsels, partial(_with_lone_rows_last, position, lone))
-    return in_first_order(budget, share.while_reading(morsels), position)
+class GraceJoin:
+    """Partitions the build (right) side at once, before the probe side takes any memory."""
 
+    def __init__(
+        self, share: Share, node: nodes.Binary, right: Iterator[Batch], ordered: bool
+    ) -> None:
+        self._node = node
+        self._ordered = ordered and (not isinstance(node, nodes.Join) or node.keeps_order)
+        taken = node.schema, node.left.schema, node.right.schema
+        self._position, self._lone = unused_name("position", *taken), unused_name("lone", *taken)
+        if self._ordered and _is_full(node):
+            right = with_positions(right, self._lone, _AFTER_THE_LEFT)
+        self._rights = _divided(share, node, right, 0)
 
-def _streamed(
-    executor: SpillingExecutor, node: nodes.Join, right: Batch, whole: bool
-) -> Iterator[Morsel]:
-    with executor.timing(node):
-        joiner = HashJoin(node, right)
-    held = 2 * weight(right)  # with its index
-    with executor.budget.lending(held):
-        left = executor.stream(node.left, whole)
-    return executor.budget.holding(held, changed(left, joiner))
+    def probe(self, share: Share, left: Iterator[Batch]) -> Iterator[Morsel]:
+        node, rights, position, lone = self._node, self._rights, self._position, self._lone
+        if not self._ordered:
+            return share.while_reading(_Joining(share, node).morsels(left, rights, 0))
+        if isinstance(node, nodes.Join) and not _is_full(node) and _has_left_payload(node):
+            return _by_keys_alone(share, node, left, rights, position)
+        joining = _Joining(share, _carrying(node, position, lone))
+        morsels = joining.morsels(with_positions(left, position), rights, 0)
+        if _is_full(node):
+            morsels = changed(morsels, partial(_with_lone_rows_last, position, lone))
+        return in_first_order(share.budget, share.while_reading(morsels), position)
 
 
 def _left_columns_read(node: nodes.Join) -> list[str]:
@@ -171,14 +146,23 @@ class _Joining:
         if not left.rows and not _is_full(node):
             return iter(())
         if left.weight + right.weight <= share.morsel:
-            return iter([lambda _: run_on(node, *map(self._whole, (left, right), node.inputs))])
+            return iter([lambda _: self._join_in_memory(left, right)])
         if self._held(left, right) > share.load and can_divide:
             return self.morsels(
                 left.batches(), _divided(share, node, right.batches(), depth + 1), depth + 1
             )
         if isinstance(node, nodes.Join) and self._streams:
             return left.morsels(share.morsel, HashJoin(node, self._whole(right, node.right)))
-        return morsels_of(run_on(node, *map(self._whole, (left, right), node.inputs)))
+        return morsels_of(self._join_in_memory(left, right))
+
+    def _join_in_memory(self, *pair: SpilledPartition) -> Batch:
+        left, right = map(self._whole, pair, self.node.inputs)
+        # As sources, the inputs tell the hash table how many probes to expect.
+        node = self.node.with_inputs(*(nodes.Source(x, x.schema) for x in (left, right)))
+        if isinstance(node, nodes.AsofJoin):
+            return join_asof(node, left, right)
+        assert isinstance(node, nodes.Join)
+        return HashJoin(node, right, None if self._streams else left)(left)
 
     def _whole(self, part: SpilledPartition, side: nodes.Plan) -> Batch:
         if part.weight > self.share.load:

@@ -6,19 +6,26 @@ Whatever is in memory, the whole input or a part of it, is worked on by the usua
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from tabular.column import Batch, Schema
+from tabular.engine.operators.distinct import first_and_last
+from tabular.engine.operators.hash_aggregate.sink import can_fold
+from tabular.engine.operators.hash_join.hash_join import HashJoin, streams
+from tabular.engine.operators.sort.order_by import sort_batch
 from tabular.engine.physical.properties import unordered_nodes
-from tabular.engine.pipeline.executor import Executor, run_on
-from tabular.engine.pipeline.morsels import morsels_of, sliced
-from tabular.engine.spill import (
-    external_aggregate,
+from tabular.engine.pipeline.executor import Executor
+from tabular.engine.pipeline.morsels import changed, morsels_of, sliced
+from tabular.engine.spill.buffering import Rows, Shrink, as_batches, buffer_tail, gather, weight
+from tabular.engine.spill.external_aggregate import (
+    aggregate_rows,
+    aggregate_states,
     external_distinct,
-    external_sort,
-    external_window,
-    grace_join,
 )
-from tabular.engine.spill.buffering import Rows, Shrink, gather, weight
+from tabular.engine.spill.external_sample import external_sample
+from tabular.engine.spill.external_sort import external_sort
+from tabular.engine.spill.external_window import external_window
+from tabular.engine.spill.grace_join import GraceJoin
 from tabular.engine.spill.memory_budget import Budget, Share
 from tabular.engine.spill.spill_files import SpilledPartition
 from tabular.formats.protocol import Morsel, run_morsels
@@ -40,33 +47,89 @@ class SpillingExecutor(Executor):
     def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Morsel]:
         result: Batch | Iterator[Morsel]
         match plan:
-            case nodes.Sort():
-                result = external_sort.sort(self, plan)
-            case nodes.Aggregate():
-                result = external_aggregate.aggregate(self, plan)
-            case nodes.Windows():
-                result = external_window.add_windows(self, plan)
+            case nodes.Aggregate() if can_fold(plan):
+                sink = self.aggregate_sink(
+                    plan.but(small_input=False) if plan.small_input else plan, True
+                )
+                result = aggregate_states(self.budget.share(), plan, sink)
+            case (
+                nodes.Sort()
+                | nodes.Aggregate()
+                | nodes.Windows()
+                | nodes.Distinct()
+                | nodes.Sample()
+                | nodes.MapBatches(streamable=False)
+            ):
+                result = self._run_blocking(plan)
             case nodes.Binary():
-                result = grace_join.join(self, plan, whole)
-            case nodes.Distinct():
-                result = external_distinct.distinct(self, plan)
-            case nodes.Sample():
-                result = external_distinct.sample(self, plan)
+                result = self._join(plan, whole)
             case nodes.Slice() if plan.offset < 0:
-                result = external_distinct.tail(self, plan)
+                batches = run_morsels(self.stream(plan.input))
+                result = self.run(plan, buffer_tail(batches, plan.schema, -plan.offset))
             case nodes.Slice():
                 result = sliced(self.stream(plan.input), plan.offset, plan.length)
             case nodes.Shared():
                 return self._again(plan, whole)
-            case nodes.MapBatches(streamable=False):
-                rows = self.gather(plan.input)[1]
-                result = self.run(plan, self.budget.whole(rows, "a function of the whole frame"))
             case _:
                 return super()._stream(plan, whole)
         if isinstance(result, Batch):
             morsels = morsels_of(self._counted(plan, result), whole)
             return self.budget.holding(weight(result), morsels)
         return self._each_measured(plan, result)
+
+    def _run_blocking(self, node: nodes.Unary) -> Batch | Iterator[Morsel]:
+        """An operator that needs all its input: in memory if that fits, else its external form."""
+        if isinstance(node, nodes.Sort) and node.limit is not None:
+            top_n = partial(sort_batch, keys=node.keys, limit=node.limit)
+            morsels = changed(self.stream(node.input), top_n)
+            share, rows = self.gather_morsels(morsels, node.schema, top_n)
+        elif isinstance(node, nodes.Distinct):
+            share, rows = self.gather(node.input, partial(first_and_last, keys=node.keys))
+        else:
+            share, rows = self.gather(node.input)
+        if isinstance(rows, Batch):
+            return self.run(node, rows)
+        match node:
+            case nodes.Sort():
+                return external_sort(share, node, rows)
+            case nodes.Windows():
+                return external_window(share, node, rows, node not in self.unordered)
+            case nodes.Distinct():
+                return external_distinct(share, node, rows, node not in self.unordered)
+            case nodes.Sample():
+                return external_sample(share, node, rows)
+            case nodes.Aggregate() if node.keys:
+                return aggregate_rows(share, node, rows)
+            case nodes.Aggregate():
+                return self.run(node, self.budget.whole(rows, "an aggregate of all the rows"))
+        return self.run(node, self.budget.whole(rows, "a function of the whole frame"))
+
+    def _join(self, node: nodes.Binary, whole: bool) -> Batch | Iterator[Morsel]:
+        budget, left = self.budget, None
+        share, right = self.gather(node.right)
+        if not node.right_keys:
+            right = budget.whole(right, "the right side of a join without keys")
+        if isinstance(right, Batch):
+            if isinstance(node, nodes.Join) and streams(node):
+                return self._stream_probe_side(node, right, whole)
+            with budget.lending(weight(right)):
+                share, left = self.gather(node.left)
+            if isinstance(left, Batch) or not node.left_keys:
+                left = budget.whole(left, "the left side of a join without keys")
+                return self.run(node, left, right)
+        right = as_batches(right)  # so that this name does not keep the rows once they are spilled
+        join = GraceJoin(share, node, right, node not in self.unordered)
+        if left is None:
+            share, left = self.gather(node.left)
+        return join.probe(share, as_batches(left))
+
+    def _stream_probe_side(self, node: nodes.Join, right: Batch, whole: bool) -> Iterator[Morsel]:
+        with self.timing(node):
+            join = HashJoin(node, right)
+        held = 2 * weight(right)  # with its hash table
+        with self.budget.lending(held):
+            left = self.stream(node.left, whole)
+        return self.budget.holding(held, changed(left, join))
 
     def gather(self, plan: nodes.Plan, shrink: Shrink | None = None) -> tuple[Share, Rows]:
         """An operator's share of the memory that its input leaves, and that input's rows."""
@@ -82,8 +145,9 @@ class SpillingExecutor(Executor):
 
     def run(self, node: nodes.Plan, *inputs: Batch) -> Batch:
         """A node's result for inputs in memory."""
+        sources = (nodes.Source(batch, batch.schema) for batch in inputs)
         with self.timing(node):
-            return run_on(node, *inputs)
+            return Executor().collect(node.with_inputs(*sources))
 
     def _again(self, node: nodes.Shared, whole: bool) -> Iterator[Morsel]:
         if node not in self._kept:

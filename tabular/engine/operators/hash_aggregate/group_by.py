@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from tabular.column import Batch, Column
@@ -13,23 +11,19 @@ from tabular.devices.pool import parallel_map
 from tabular.engine.keys.group_ids import Groups, number_groups
 from tabular.engine.keys.normalisation import numeric_key
 from tabular.engine.operators.hash_aggregate.materialised import reduce_groups
-from tabular.engine.operators.hash_aggregate.sink import Fold, can_fold, has_known_texts, rows_of
+from tabular.engine.operators.hash_aggregate.sink import can_fold, has_known_texts, rows_of
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.plan import nodes
 
-if TYPE_CHECKING:
-    from tabular.engine.pipeline.executor import Executor
 
-
-def run_aggregate(executor: Executor, node: nodes.Aggregate) -> Batch:
+def can_stream(node: nodes.Aggregate) -> bool:
+    """Whether the input should go through the sink, rather than be collected first."""
     # Text that is not encoded yet is numbered sooner in one go than batch by batch.
-    if can_fold(node) and not (node.small_input and not has_known_texts(node.input, node)):
-        aggregation, tables = Fold(executor, node).run()
-        with executor.timing(node):
-            return rows_of(node, aggregation.finish(tables))
-    batch = executor.collect(node.input)
-    with executor.timing(node):
-        return rows_of(node, _in_memory(batch, node))
+    return can_fold(node) and not (node.small_input and not has_known_texts(node.input, node))
+
+
+def aggregate_batch(node: nodes.Aggregate, batch: Batch) -> Batch:
+    return rows_of(node, _in_memory(batch, node))
 
 
 def _in_memory(batch: Batch, node: nodes.Aggregate) -> list[Column]:

@@ -5,7 +5,7 @@ Partial states are a batch: the node's keys, and then one column with a state in
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tabular.devices.cpu import zeros
 from tabular.devices.pool import parallel_ranges, split_range
 from tabular.engine.keys.group_ids import Groups, number_groups
 from tabular.engine.keys.normalisation import numeric_key
-from tabular.engine.operators.hash_aggregate.sink import Fold, can_fold, reduces_of, rows_of
+from tabular.engine.operators.hash_aggregate.sink import can_fold, reduces_of, rows_of
 from tabular.engine.operators.hash_aggregate.state_layout import (
     StateLayout,
     merge_states as merge_one,
@@ -25,19 +25,7 @@ from tabular.jit import Array, Const, i64, kernel
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 
-if TYPE_CHECKING:
-    from tabular.engine.pipeline.executor import Executor
-
-# Leaves each of 131,072 splits room for 32,768 morsels.
-_SPLIT_BITS = 15
-
 has_partials = can_fold
-
-
-def partial_states(executor: Executor, node: nodes.Aggregate, number: int = 0) -> Batch:
-    """The states of the node's input, which is the split with this place among all the rows."""
-    aggregation, tables = Fold(executor, node, True, number << _SPLIT_BITS).run()
-    return as_partials(node, aggregation.partials(tables, merged=True))
 
 
 def as_partials(node: nodes.Aggregate, columns: list[Column]) -> Batch:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
 from tabular import dtypes
 from tabular.column import Batch, Column, DictionaryColumn, types
@@ -20,9 +20,6 @@ from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
 from tabular.plan.statistics import Origin, largest_input, origin
 from tabular.plan.terms import Reduce, SortKey, Term
-
-if TYPE_CHECKING:
-    from tabular.engine.pipeline.executor import Executor
 
 # A row's position is its morsel's number above this many bits of its place in the morsel.
 _MORSEL_BITS = 31
@@ -54,31 +51,30 @@ def rows_of(node: nodes.Aggregate, columns: list[Column]) -> Batch:
     return Batch(dict(zip(node.schema, columns, strict=True)), len(columns[0]) if columns else 1)
 
 
+def fuse_filter(node: nodes.Aggregate) -> tuple[nodes.Plan, Term | None]:
+    """The plan that feeds the sink, and the condition of a filter that can run in its loop."""
+    if isinstance(node.input, nodes.Filter) and _joins_the_loop(node.input, node):
+        return node.input.input, node.input.condition
+    return node.input, None
+
+
 class Fold:
-    """One pass over a node's input, whose morsels are numbered from `first_morsel`.
+    """One pass over the numbered morsels of `source`, for the rows that meet `predicate`.
 
     With `portable`, states are laid out the same whatever is known of the input.
     """
 
     def __init__(
         self,
-        executor: Executor,
         node: nodes.Aggregate,
-        portable: bool = False,
-        first_morsel: int = 0,
+        source: nodes.Plan,
+        predicate: Term | None,
+        morsels: Iterator[tuple[int, Morsel]],
+        timing: Callable[[], AbstractContextManager[None]],
+        portable: bool,
     ) -> None:
-        self._executor, self._node, self._portable = executor, node, portable
-        source, self._predicate = node.input, None
-        if (
-            isinstance(source, nodes.Filter)
-            and _joins_the_loop(source, node)
-            and not executor.measures
-        ):
-            self._predicate, source = source.condition, source.input
-        if node.small_input:
-            source = nodes.Source(executor.collect(source), source.schema)
-        self._source = source
-        self._morsels = enumerate(executor.stream(source), first_morsel)
+        self._node, self._source, self._predicate = node, source, predicate
+        self._morsels, self.timing, self._portable = morsels, timing, portable
         self.is_over = False
 
     def run(self, most_bytes: int | None = None) -> tuple[Aggregation, Tables]:
@@ -106,7 +102,7 @@ class Fold:
             (table, workspace), (number, morsel) = state, numbered
             with workspace.scope():
                 batch = morsel(workspace)
-                with self._executor.timing(self._node):
+                with self.timing():
                     aggregation.add(table, batch, number << _MORSEL_BITS, workspace.working)
 
         parallel_fold(start, add, morsels())

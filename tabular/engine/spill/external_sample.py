@@ -1,0 +1,35 @@
+"""Sampling past the memory limit: the rows are spilled to be counted, then read back and picked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tabular.column import Batch
+from tabular.engine.keys.normalisation import numbers
+from tabular.engine.operators.sample import sampled_rows
+from tabular.engine.spill.external_sort import in_first_order
+from tabular.engine.spill.memory_budget import Share
+from tabular.formats.protocol import Morsel, given_morsel
+from tabular.plan import nodes
+from tabular.plan.node_builder import unused_name
+
+
+def external_sample(share: Share, node: nodes.Sample, rows: Iterator[Batch]) -> Iterator[Morsel]:
+    part, position = share.written(rows), unused_name("position", node.schema)
+    chosen = sampled_rows(part.rows, node, row_bytes=16)
+    places = np.argsort(chosen, kind="stable")
+    chosen = chosen[places]
+
+    def picked() -> Iterator[Morsel]:
+        start = 0
+        for batch in part.batches():
+            low, high = np.searchsorted(chosen, [start, start + len(batch)])
+            some = batch.take(chosen[low:high] - start)
+            if node.shuffle:
+                some.columns[position] = numbers(places[low:high])
+            yield given_morsel(some)
+            start += len(batch)
+
+    return in_first_order(share.budget, picked(), position) if node.shuffle else picked()
