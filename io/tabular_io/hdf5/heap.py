@@ -1,4 +1,6 @@
-"""Reads variable-length strings from the file's global heap, with no Python object for each.
+"""A reader of HDF5's global heap, which holds variable-length strings.
+
+h5py makes a Python object for each string, and a damaged heap can crash or hang the HDF5 library.
 
 A dataset holds a handle for each string: its length, the address of a collection, and its number
 there. A collection is a 16-byte header, then for each object a 16-byte header and its bytes.

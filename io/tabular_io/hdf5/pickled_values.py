@@ -1,4 +1,7 @@
-"""The values that pandas pickles, rebuilt from the names and arguments of known classes."""
+"""The values that pandas pickles, rebuilt from the names and arguments of known classes.
+
+Unlike `pickle.loads`, this never imports or calls a name that the file chooses.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reads a pickle as data. A class or function in it is only a name: none is imported or called."""
+"""A pickle interpreter that gives data: a class or function in the pickle is only a name.
+
+`pickle.loads`, which PyTables and pandas use, imports and calls whatever the file names.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Snappy decompression. One call takes all the pages of a chunk, where pyarrow's takes one."""
+"""Snappy decompression.
+
+One call takes all the pages of a column chunk, where pyarrow's codec needs a Python call for each.
+"""
 
 from __future__ import annotations
 

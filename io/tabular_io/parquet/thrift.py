@@ -1,4 +1,7 @@
-"""Picking numbers out of Thrift's compact encoding, in which Parquet writes its headers."""
+"""A parser for Thrift's compact protocol, in which Parquet writes its headers.
+
+pyarrow does not show page headers, and this kernel makes no Python object for a field.
+"""
 
 from __future__ import annotations
 
