@@ -199,7 +199,7 @@ _READER_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         "--skip-rows",
         {"type": click.IntRange(0), "metavar": "N", "help": "CSV: lines before the table."},
     ),
-    "encoding": ("--encoding", {"help": "CSV: the text encoding."}),
+    "encoding": ("--encoding", {"help": "CSV and JSON: the text encoding."}),
     "quote": ("--quote", {"help": "CSV: the quote mark."}),
     "decimal": ("--decimal", {"help": "CSV: the decimal mark."}),
     "thousands": ("--thousands", {"help": "CSV: the thousands mark."}),

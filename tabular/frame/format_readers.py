@@ -111,6 +111,7 @@ def read_json(
     *,
     columns: Sequence[str] | None = None,
     key: str | None = None,
+    encoding: str | None = None,
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
@@ -118,13 +119,15 @@ def read_json(
 ) -> Frame:
     """The table in JSON or JSON Lines. Objects become structs and arrays lists.
 
-    `key="data.items"` picks a nested array. The other arguments are those of `read`.
+    `key="data.items"` picks a nested array, and `encoding` is that of a file that is not Unicode.
+    The other arguments are those of `read`.
     """
     return read(
         source,
         format="json",
         columns=columns,
         key=key,
+        encoding=encoding,
         schema=schema,
         on_error=on_error,
         limits=limits,
@@ -137,6 +140,7 @@ def scan_json(
     *,
     columns: Sequence[str] | None = None,
     key: str | None = None,
+    encoding: str | None = None,
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
@@ -149,6 +153,7 @@ def scan_json(
         format="json",
         columns=columns,
         key=key,
+        encoding=encoding,
         schema=schema,
         on_error=on_error,
         limits=limits,

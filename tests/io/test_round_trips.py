@@ -193,12 +193,18 @@ def test_an_hdf5_key_returns_or_is_refused(tmp_path):
         assert not is_written(lambda path, key=key: frame.write(path, key=key), path)
 
 
-@pytest.mark.parametrize("text", ["\0\0\0\0", "a\0" * 50, "\1\2\3"])
-def test_csv_that_passes_for_binary_says_how_to_read_it(tmp_path, text):
-    frame = tb.Frame({"s": [text, "x"], "n": [1, 2]})
-    with pytest.warns(tb.TabularWarning, match="format='csv' and encoding='utf-8'"):
+@pytest.mark.parametrize("text", ["\0\0\0\0", "a\0" * 50, "\1\2\3", '"\0\n\0é' * 9, "\x7f" * 9])
+def test_csv_of_control_characters_returns(tmp_path, text):
+    for frame in tb.Frame({"s": [text, "x"], "n": [1, 2]}), tb.Frame({"s": [text] * 3000}):
         frame.write(path := tmp_path / "a.csv")
-    assert tb.read(path, format="csv", encoding="utf-8").equals(frame)
+        assert tb.read(path).equals(frame)
+
+
+def test_csv_whose_first_line_has_nuls_says_how_to_read_it(tmp_path):
+    with pytest.warns(tb.TabularWarning, match="format='csv' and encoding='utf-8'"):
+        tb.Frame({"s": ["\0\0\0\0", "x"]}).write(path := tmp_path / "a.csv", header=False)
+    found = tb.read(path, format="csv", encoding="utf-8", header=False)
+    assert found.rows() == [("\0\0\0\0",), ("x",)]
 
 
 @pytest.mark.parametrize("format", EXACT)

@@ -2,11 +2,11 @@
 
 A read goes through these modules in order:
 
-    encoding, sniffing, header   what the start of the file shows: a `Source`
-    blocks                       bytes cut into cells
-    survey, plans                what the cells of each column are, and so its type
-    assembly                     cells converted into columns
-    table                        the eager, streaming and preview reads made of these
+    sniffer     the dialect and header that the start of the file shows: a `CsvSource`
+    scanner     bytes cut into cells
+    inference   what the cells of each column are, and so its type
+    convert     cells converted into columns
+    table       the eager, streaming and preview reads made of these
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from pathlib import Path
 from tabular.column import Schema
 from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
 from tabular.formats.storage.file import File
-from tabular_io.csv.sniffer.encoding import is_text
+from tabular_io.text_encoding import is_text
 
 
 def _open(files: Sequence[File], options: ReadOptions) -> Sequence[Table]:

@@ -35,7 +35,7 @@ from tabular_io.csv.scanner.csv_scanner import (
 )
 from tabular_io.csv.settings import checked_settings
 from tabular_io.csv.sniffer.csv_source import CsvSource, Sniffed, open_source, reopened, sniffed
-from tabular_io.csv.sniffer.encoding import UTF_8
+from tabular_io.text_encoding import UTF_8
 
 R = TypeVar("R")
 Plans = Mapping[int, ColumnPlan]

@@ -16,9 +16,9 @@ from tabular.formats.storage.file import File
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffer.cell_shapes import kind_of
 from tabular_io.csv.sniffer.csv_source import open_source
-from tabular_io.csv.sniffer.encoding import UTF_8, evident_encoding, is_text
 from tabular_io.csv.sniffer.header import column_names
 from tabular_io.csv.sniffer.preamble import SEP_LINE
+from tabular_io.text_encoding import UTF_8, is_text, unicode_encoding
 
 
 class Misreadings:
@@ -112,7 +112,7 @@ class Misreadings:
 
 
 def _is_utf8_text(head: bytes) -> bool:
-    return is_text(head) and evident_encoding(head) in (None, UTF_8)
+    return is_text(head) and unicode_encoding(head) in (None, UTF_8)
 
 
 def _is_detected_as_csv(file: File, head: bytes) -> bool:

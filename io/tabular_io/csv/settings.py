@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from tabular.errors import SchemaError
+from tabular_io.text_encoding import check_encoding
 
 #: The value of `sep` for columns that are lined up with spaces or tabs.
 SPACES = r"\s+"
@@ -53,19 +53,18 @@ class Settings(NamedTuple):
 def checked_settings(given: Mapping[str, Any]) -> Settings:
     """`given` in one spelling, with the decimal mark that its thousands mark implies."""
     values = {name: value for name, value in given.items() if value is not None}
+    encoding = check_encoding(values.pop("encoding")) if "encoding" in values else None
     for name, value in values.items():
         is_right, expected = _RULES[name]
         if not is_right(value):
             raise SchemaError(f"{name}= must be {expected}, not {value!r}")
     if values.get("sep") == r"\t":
         values["sep"] = "\t"
-    if "encoding" in values:
-        values["encoding"] = codecs.lookup(values["encoding"]).name
     if (words := values.get("null_values")) is not None:
         values["null_values"] = (words,) if isinstance(words, str) else tuple(words)
     if values.get("thousands") in (",", "."):
         values.setdefault("decimal", "," if values["thousands"] == "." else ".")
-    settings = Settings(**values)
+    settings = Settings(**values, encoding=encoding)
     if settings.decimal and settings.decimal == settings.thousands:
         raise SchemaError(f"decimal= and thousands= are both {settings.decimal!r}")
     if settings.quote and settings.quote in (settings.sep or ""):
@@ -83,14 +82,6 @@ def _is_quote(value: Any) -> bool:
     return isinstance(value, str) and (value == "" or (len(value) == 1 and "!" <= value <= "~"))
 
 
-def _is_encoding(value: Any) -> bool:
-    try:
-        "a".encode(value)
-    except (LookupError, TypeError, ValueError):
-        return False
-    return True
-
-
 def _are_words(value: Any) -> bool:
     words = value if isinstance(value, list | tuple | set | frozenset) else [value]
     return all(isinstance(word, str) for word in words)
@@ -100,7 +91,6 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "sep": (_is_separator, f"one to eight characters with no line break, or '{SPACES}'"),
     "header": (lambda value: isinstance(value, bool), "True or False"),
     "skip_rows": (lambda value: type(value) is int and value >= 0, "a number of lines"),
-    "encoding": (_is_encoding, "the name of a text encoding, such as 'utf-8' or 'cp1251'"),
     "quote": (_is_quote, "one ASCII character, or '' for no quoting"),
     "decimal": (lambda value: value in (".", ","), "'.' or ','"),
     "thousands": (lambda value: value in tuple(_MARKS), "one of , . ' _, a space, or ''"),

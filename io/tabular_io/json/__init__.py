@@ -1,7 +1,7 @@
 """JSON and JSON Lines. One reader serves both, and takes a file's shape from its content.
 
-`walk` checks a block's syntax and notes its values by path; `profile` infers types from them;
-`columns` builds the arrays. `reader` runs those over a file, and `table` over all the shards.
+`scanner` checks a block's syntax and notes its values by path; `inference` finds types from them;
+`convert` builds the arrays. `reader` runs those over a file, and `table` over all the shards.
 """
 
 from __future__ import annotations
@@ -30,7 +30,15 @@ def _writer(path: Path, schema: Schema, options: WriteOptions, lines: bool) -> W
 
 def _format(name: str, suffixes: Sequence[str], lines: bool) -> Format:
     opener, writer = partial(_open, lines=lines), partial(_writer, lines=lines)
-    return Format(name, suffixes, recognises, open=opener, writer=writer, of_records=True)
+    return Format(
+        name,
+        suffixes,
+        recognises,
+        open=opener,
+        writer=writer,
+        of_records=True,
+        read_settings=("encoding",),
+    )
 
 
 FORMATS = (

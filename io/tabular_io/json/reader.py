@@ -26,6 +26,7 @@ from tabular_io.json.scanner.json_scanner import JsonScanner
 from tabular_io.json.scanner.walk_plan import JsonLayout, RowShape, WalkPlan
 from tabular_io.json.sniffer.find_layout import find_layout
 from tabular_io.json.sniffer.json_source import JsonSource
+from tabular_io.text_encoding import UTF_8, check_encoding
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -73,10 +74,12 @@ class JsonFile(RecordFile[Stats]):
         super().__init__(file, options)
         self.name, self._lines = file.name, lines
         self._has_warned = False
+        asked = options.settings.get("encoding")
+        self._asked_encoding = None if asked is None else check_encoding(asked)
 
     @cached_property
     def source(self) -> JsonSource:
-        return JsonSource(self.file)
+        return JsonSource(self.file, self._asked_encoding)
 
     @cached_property
     def layout(self) -> JsonLayout:
@@ -101,11 +104,11 @@ class JsonFile(RecordFile[Stats]):
     @property
     def is_splittable(self) -> bool:
         """Each part of a file in another encoding would have to transcode all of it."""
-        return self.encoding == "utf-8" and self.layout.shape is not RowShape.COLUMNS
+        return self.encoding == UTF_8 and self.layout.shape is not RowShape.COLUMNS
 
     @property
     def cache_key(self) -> Hashable:
-        return super().cache_key, self.name, self._lines
+        return super().cache_key, self.name, self._lines, self._asked_encoding
 
     @within_recursion
     def export_header(self) -> _Header:

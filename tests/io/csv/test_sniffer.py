@@ -150,16 +150,6 @@ def test_decimal_commas_in_a_single_column_are_warned_of(read):
         assert read("x\n1,5\n2,25\n").to_dict() == {"x": [1.5, 2.25]}
 
 
-def test_a_late_byte_settles_the_encoding(read):
-    frame = read(b"a,b\n" + b"1,x\n" * 70_000 + b"2,\x80\x81\n")
-    assert frame.to_dict()["b"][-2:] == ["x", "€\x81"]
-
-
-def test_another_legacy_encoding_is_warned_of(read):
-    with pytest.warns(TabularWarning, match="encoding="):
-        read("name,n\nПривет,1\n".encode("cp1251"))
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_binary_junk_is_refused(csv_file, seed):
     path = csv_file(b"a,b" + random.Random(seed).randbytes(40 * 5**seed))

@@ -28,8 +28,8 @@ from tabular_io.csv.scanner.tokeniser import (
     fill_margins,
     split_records,
 )
-from tabular_io.csv.sniffer import encoding
 from tabular_io.csv.sniffer.csv_source import CsvSource, open_source
+from tabular_io.text_encoding import UTF_8, detect_8_bit, unicode_encoding
 
 # Positions are uint32, and a grid takes eight bytes a cell.
 _MOST_BYTES = (1 << 32) - 4 * MARGIN
@@ -169,11 +169,11 @@ def check_block(source: CsvSource, block: CsvBlock) -> None:
             source.limits.check(
                 "record_bytes", int(sizes.max()), f"{source.file.name}, line {line}"
             )
-    is_guess = source.encoding == encoding.UTF_8 and source.settings.encoding is None
+    is_guess = source.encoding == UTF_8 and source.settings.encoding is None
     if is_guess and block.bad and (block.records.flaws == NOT_UTF8).any():
-        likelier = encoding.likelier_encoding(source.original)
-        if likelier != source.encoding and not encoding.evident_encoding(source.file.read(0, 4)):
-            raise Misread(open_source(source.original, source.settings, source.limits, likelier))
+        found = unicode_encoding(source.file.read(0, 3)) or detect_8_bit(source.file)
+        if found != UTF_8:
+            raise Misread(open_source(source.original, source.settings, source.limits, found))
 
 
 def _overhang(source: CsvSource, size: int) -> int:

@@ -1,1 +1,1 @@
-"""The CSV sniffer: the encoding, dialect and header that the start of a file shows."""
+"""The CSV sniffer: the dialect and header that the start of a file shows."""

@@ -13,7 +13,6 @@ from tabular.formats.storage.file import File
 from tabular_io.csv.scanner.line_counter import LineCounter, skip_lines
 from tabular_io.csv.scanner.tokeniser import Dialect
 from tabular_io.csv.settings import Settings
-from tabular_io.csv.sniffer import encoding as encodings
 from tabular_io.csv.sniffer.dialect import NO_SEPARATOR, Reading, sniff
 from tabular_io.csv.sniffer.header import (
     column_names,
@@ -29,6 +28,15 @@ from tabular_io.csv.sniffer.preamble import (
     commented_names,
 )
 from tabular_io.csv.sniffer.sample import Row
+from tabular_io.text_encoding import (
+    SAMPLE_BYTES,
+    UTF_8,
+    WINDOWS_1252,
+    as_utf8,
+    detect_8_bit,
+    is_text,
+    unicode_encoding,
+)
 
 ENCODING_HINT = "If the file is in another encoding, name it: encoding='windows-1252', say."
 
@@ -74,9 +82,7 @@ class CsvSource(NamedTuple):
         separator = _SEPARATOR_NAMES.get(dialect.separator, repr(dialect.separator.decode()))
         quote = repr(dialect.quote.decode()) if dialect.quote else "none"
         notes = {
-            "encoding": "windows-1252"
-            if self.encoding == encodings.WINDOWS_1252
-            else self.encoding,
+            "encoding": "windows-1252" if self.encoding == WINDOWS_1252 else self.encoding,
             "separator": "runs of spaces" if dialect.aligned else separator,
             "quote": quote + (", escaped by a backslash" if dialect.backslash else ""),
             "line ends": _LINE_END_NAMES[self.line_end],
@@ -105,12 +111,6 @@ class CsvSource(NamedTuple):
                 "its first row counts from 0, as pandas names columns, and was read as data; "
                 "pass header=False to confirm that, or header=True to take it for the names"
             )
-        is_guess = self.settings.encoding is None and self.encoding == encodings.WINDOWS_1252
-        if is_guess and encodings.doubts_windows_1252(self.original):
-            doubts.append(
-                "it is not UTF-8 and was read as Windows-1252, but looks like something else; "
-                "pass encoding=, such as 'cp1251', 'gbk', 'cp932' or 'cp949'"
-            )
         return [f"{self.file.name}: {doubt}" for doubt in doubts]
 
 
@@ -126,7 +126,7 @@ def sniffed(source: CsvSource) -> Sniffed:
 
 def reopened(known: Sniffed, original: File) -> CsvSource:
     """The source of a file that another process has sniffed."""
-    file = encodings.as_utf8(original, known["encoding"]) if original.is_readable_here else original
+    file = as_utf8(original, known["encoding"]) if original.is_readable_here else original
     return CsvSource(original, file, lines=LineCounter(file), **known)
 
 
@@ -138,8 +138,8 @@ def open_source(
     at_least: int | None = None,
 ) -> CsvSource:
     """Sniff a file. With `at_least`, one that needs transcoding may be cut after so many bytes."""
-    encoding = encoding or encodings.starting_encoding(original, settings.encoding)
-    file = encodings.as_utf8(original, encoding, at_least)
+    encoding = encoding or _starting_encoding(original, settings.encoding)
+    file = as_utf8(original, encoding, at_least)
     source = CsvSource(original, file, settings, limits, LineCounter(file), encoding)
     text_start = len(codecs.BOM_UTF8) * (file.read(0, 3) == codecs.BOM_UTF8)
     start = skip_lines(file, text_start, settings.skip_rows or 0)
@@ -161,6 +161,19 @@ def open_source(
         skipped=skipped,
         skipped_surely=reading.top.sure and not _may_skip_header(source, reading, comments),
     )
+
+
+def _starting_encoding(file: File, asked: str | None) -> str:
+    """The encoding as far as the caller and the start of a file can tell. ASCII counts as UTF-8."""
+    head = file.read(0, SAMPLE_BYTES)
+    if asked in ("utf-16", "utf-32"):
+        found = unicode_encoding(head)
+        return found if found and found.startswith(asked) else f"{asked}-le"
+    if asked is not None:
+        return UTF_8 if asked == "utf-8-sig" else asked
+    if not is_text(head):
+        raise FormatError(file.name, f"it is binary data, not text; it starts {head[:12]!r}")
+    return unicode_encoding(head) or (UTF_8 if head.isascii() else detect_8_bit(file))
 
 
 def _sniff_head(source: CsvSource, start: int, settings: Settings) -> tuple[bytes, int, Reading]:

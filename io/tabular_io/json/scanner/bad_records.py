@@ -14,7 +14,6 @@ _REASONS = {
     Fault.CONTROL: "a string holds the control character {}, which JSON must escape",
     Fault.BAD_ESCAPE: "a string holds an invalid escape; a backslash itself is written \\\\",
     Fault.LONE_SURROGATE: "this escape is half of a surrogate pair, and so is not a character",
-    Fault.NOT_UTF8: "a string is not valid UTF-8 at {}; save the file in that encoding",
     Fault.NO_KEY: "expected a key in double quotes, but found {}",
     Fault.NO_COLON: "expected ':' after a key, but found {}",
     Fault.OBJECT_NOT_CLOSED: "expected ',' or '}}' after a value, but found {}",
@@ -62,6 +61,9 @@ def describe(
     found = source.read(offset, 20)
     if fault is Fault.CONTROL and found[0] in b"\r\n":
         return offset, "a string has no closing quote on its line"
+    if fault is Fault.NOT_UTF8:
+        hint = "if the file is in another encoding, name it: encoding='windows-1252', say"
+        return offset, f"a string is not valid {source.encoding.upper()}; {hint}"
     if offset > last and len(content) > 1 and b"\n" not in content:
         # The walk ran on into the lines below, which may well be sound.
         return last, "the line ends before its record does"

@@ -1,1 +1,1 @@
-"""The JSON sniffer: whether a file is JSON, its encoding, and where its rows are."""
+"""The JSON sniffer: whether a file is JSON, and where its rows are."""

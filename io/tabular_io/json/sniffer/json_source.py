@@ -1,4 +1,4 @@
-"""A file as UTF-8, and errors that say where in it they are."""
+"""`JsonSource`: a file as UTF-8, and errors that say where in it they are."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 from tabular.errors import FormatError
 from tabular.formats.storage.file import File
-from tabular.formats.storage.spool import Spool
-from tabular_io.json.sniffer.recognition import encoding_of
+from tabular_io.text_encoding import UTF_8, as_utf8, first_non_utf8, unicode_encoding
 
 _BLOCK = 1 << 20
 _FIRST_WINDOW = 1 << 12
@@ -21,29 +20,19 @@ _LINE_END = re.compile(rb"[\r\n]")
 class JsonSource:
     """The bytes that the reader walks. `start` is where the first value is, or else `size`."""
 
-    def __init__(self, file: File) -> None:
-        self.name = file.name
-        head = file.read(0, _FIRST_WINDOW)
-        self.encoding, mark = encoding_of(head)
-        if self.encoding != "utf-8":
-            file, mark = Spool(file.name, self._as_utf8(file, mark)).file(), 0
+    def __init__(self, file: File, asked: str | None = None) -> None:
+        self.name, head = file.name, file.read(0, _FIRST_WINDOW)
+        # JSON is Unicode by its standard, and `asked` may be meant for CSV files read beside it.
+        other = asked if asked and first_non_utf8(file) else UTF_8
+        self.encoding = unicode_encoding(head) or other
+        if self.encoding != UTF_8:
+            file = as_utf8(file, self.encoding)
+            head = file.read(0, _FIRST_WINDOW)
         self.read, self.read_into, self.size = file.read, file.read_into, file.size
-        self._mark = mark
+        self._mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         self._newline = b"\r" if b"\r" in head.rstrip(b"\r") and b"\n" not in head else b"\n"
         self._counted = 0, 1
-        self.start = self.skip_space(mark)
-
-    def _as_utf8(self, file: File, mark: int) -> Iterator[bytes]:
-        decoder, line = codecs.getincrementaldecoder(self.encoding)(), 1
-        for offset in range(mark, file.size, _BLOCK):
-            try:
-                text = decoder.decode(file.read(offset, _BLOCK), offset + _BLOCK >= file.size)
-            except UnicodeDecodeError as error:
-                line += error.object[: error.start].decode(self.encoding).count("\n")
-                reason = f"this is not {self.encoding.upper()} text: {error.reason}"
-                raise FormatError(self.name, reason, line=line) from None
-            line += text.count("\n")
-            yield text.encode()
+        self.start = self.skip_space(self._mark)
 
     def windows(self, offset: int) -> Iterator[bytes]:
         """Ever longer runs of bytes from an offset, the last reaching the end of the file."""
@@ -85,7 +74,7 @@ class JsonSource:
         left = f"  {line} | {_printable(self.before(offset, _CONTEXT))}"
         right = _printable(_LINE_END.split(self.read(offset, _CONTEXT))[0])
         detail = f"{left}{right}\n{' ' * len(left)}^"
-        place = offset if self.encoding == "utf-8" else None
+        place = offset if self.encoding == UTF_8 else None
         return FormatError(self.name, reason, line=line, record=record, offset=place, detail=detail)
 
 

@@ -1,30 +1,18 @@
-"""Telling JSON, and its encoding, from the start of a file."""
+"""Format detection: telling JSON from the start of a file."""
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+from tabular_io.text_encoding import UTF_8, unicode_encoding
+
+# In any Unicode encoding, so that other formats are ruled out before one is detected.
+_OPENING = re.compile(rb"[\xef\xbb\xbf\xfe\xff]{0,3}[\0\s\xfe\xff]*[\[{]")
 _SPACE = " \t\r\n"
 _KEY = re.compile(r'[\[\s]*\{\s*"(?:[^"\\\n]|\\.)*"\s*:')
 # No token is so long that a cut through it would be noticed earlier than this.
 _LONGEST_CUT_TOKEN = 12
-
-
-def encoding_of(head: bytes) -> tuple[str, int]:
-    """The encoding, and the size of its byte order mark. JSON starts with ASCII, so zeros tell."""
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding, len(mark)
-    return json.detect_encoding(head), 0
 
 
 def recognises(head: bytes) -> bool:
@@ -33,8 +21,10 @@ def recognises(head: bytes) -> bool:
     >>> recognises(b'[{"id": 1}, {"i'), recognises(b"[1, 2]\\n"), recognises(b"[1],[2]\\n3,4\\n")
     (True, True, False)
     """
-    encoding, mark = encoding_of(head)
-    text = head[mark:].decode(encoding, "replace").lstrip(_SPACE)
+    if not _OPENING.match(head):
+        return False
+    encoding = unicode_encoding(head) or UTF_8
+    text = head.decode(encoding, "replace").removeprefix("\ufeff").lstrip(_SPACE)
     if not text.startswith(("{", "[")):
         return False
     if _KEY.match(text):
