@@ -9,10 +9,10 @@ from itertools import islice
 from typing import Any
 
 from tabular.cluster.exchange import Exchange
-from tabular.cluster.fragment_planner import Divider
-from tabular.cluster.fragments import Fragment, call_on, packed
+from tabular.cluster.fragment_planner import FragmentPlanner
+from tabular.cluster.fragments import Fragment, collect_as_ipc, make_task
 from tabular.cluster.job import Job
-from tabular.cluster.shard_writer import Writing, write_files
+from tabular.cluster.shard_writer import WriteSpec, write_files
 from tabular.column import Batch
 from tabular.engine.physical import planner
 from tabular.formats.commit.output import Output
@@ -26,8 +26,8 @@ from tabular.plan import nodes
 
 def collect(job: Job, plan: nodes.Plan, optimise: bool = True) -> Batch:
     plan = planner.optimise(plan) if optimise else plan
-    parts = Divider(Exchange(job), plan).parts(plan)
-    results = job.run("result", [call_on(part, packed) for part in parts])
+    fragments = FragmentPlanner(Exchange(job), plan).fragments(plan)
+    results = job.run("result", [make_task(fragment, collect_as_ipc) for fragment in fragments])
     return Batch.concat([result.batch() for result in results])
 
 
@@ -44,22 +44,22 @@ def write(
     names = checked_names(output, shards, sources)
     schema, plan, exchange = plan.schema, planner.optimise(plan), Exchange(job)
     if not isinstance(output.destination, Files):  # only the client has this pipe or file object
-        parts = Divider(exchange, plan).parts(plan)
-        morsels = map(given_morsel, _streamed(job, parts))
-        check = partial(verify_rows, _streamed(job, parts), schema, output=output)
+        fragments = FragmentPlanner(exchange, plan).fragments(plan)
+        morsels = map(given_morsel, _stream_results(job, fragments))
+        check = partial(verify_rows, _stream_results(job, fragments), schema, output=output)
         return write_output(morsels, schema, output, before_publishing=check if verify else None)
     # The tasks end before their folder is removed.
     with output.shared_staging(names) as staging, job.cancelled_on_failure():
-        rows = write_files(exchange, plan, names, Writing(output, staging, schema, verify))
+        rows = write_files(exchange, plan, names, WriteSpec(output, staging, schema, verify))
     return rows
 
 
-def _streamed(job: Job, parts: Sequence[Fragment]) -> Iterator[Batch]:
+def _stream_results(job: Job, fragments: Sequence[Fragment]) -> Iterator[Batch]:
     """The parts in order. The workers run only a little ahead of the reader."""
-    waiting, started = iter(parts), deque[Any]()
+    waiting, started = iter(fragments), deque[Any]()
     while True:
         more = islice(waiting, 2 * job.threads - len(started))
-        started += job.start("result", [call_on(part, packed) for part in more])
+        started += job.start("result", [make_task(fragment, collect_as_ipc) for fragment in more])
         if not started:
             return
         yield job.values([started.popleft()])[0].batch()

@@ -55,7 +55,7 @@ def connected(cluster: ClusterChoice) -> Iterator[Any]:
         )
     try:
         if isinstance(cluster, str):
-            _knock(address)
+            _check_handshake(address)
         client = distributed.Client(
             cluster, timeout=CONNECT_SECONDS, set_as_default=False, name="tabular"
         )
@@ -72,7 +72,7 @@ def connected(cluster: ClusterChoice) -> Iterator[Any]:
         client.close()
 
 
-def _knock(address: str) -> None:
+def _check_handshake(address: str) -> None:
     """A client would wait for ever at a port that accepts a connection and says nothing."""
     distributed = dask_distributed()
     security = distributed.Security().get_connection_args("client")
@@ -99,7 +99,7 @@ def workers_of(client: Any) -> list[Worker]:
     raise lost_scheduler()
 
 
-def awaited_workers(client: Any) -> list[Worker]:
+def wait_for_workers(client: Any) -> list[Worker]:
     """At least one worker."""
     deadline = time.monotonic() + STARTING_SECONDS
     while not (workers := workers_of(client)):
@@ -125,7 +125,7 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
     with ExitStack() as started:
         # Dask's profiler wakes a hundred times a second, and only its dashboard would show it.
         with (
-            _interrupts_held_back(),
+            _block_interrupts(),
             dask.config.set({"distributed.worker.profile.enabled": False}),
         ):
             cluster = distributed.LocalCluster(
@@ -142,7 +142,7 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
 
 
 @contextmanager
-def _interrupts_held_back() -> Iterator[None]:
+def _block_interrupts() -> Iterator[None]:
     """A terminal sends Ctrl-C to the workers too. Those started in here never see it."""
     if not hasattr(signal, "pthread_sigmask"):
         yield

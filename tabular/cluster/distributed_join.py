@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tabular.cluster.exchange import ByHash, Exchange, coalesced, in_order, size_of, with_positions
-from tabular.cluster.fragments import Fragment, HeldRows
+from tabular.cluster.exchange import (
+    Exchange,
+    HashPartitioner,
+    add_positions,
+    coalesce,
+    restore_order,
+    size_of,
+)
+from tabular.cluster.fragments import Fragment, Materialised
 from tabular.plan import calls, nodes
 from tabular.plan.node_builder import unused_name
 
@@ -17,41 +24,41 @@ def join(
     exchange: Exchange,
     node: nodes.Binary,
     left: Sequence[Fragment],
-    right: list[HeldRows],
+    right: list[Materialised],
     ordered: bool,
 ) -> list[Fragment]:
     kind = node.kind if isinstance(node, nodes.Join) else "asof"
     # No part of the left input knows whether another has matched a right row.
     if kind != "full" and (size_of(right) <= exchange.sizes.broadcast or not node.left_keys):
         whole = exchange.broadcast(right, _WITHOUT_KEYS)
-        return [node.with_inputs(part, whole) for part in left]
-    held = exchange.hold("left", left)
-    count = exchange.count_for(size_of(held) + size_of(right))
+        return [node.with_inputs(fragment, whole) for fragment in left]
+    held = exchange.materialise("left", left)
+    count = exchange.partition_count(size_of(held) + size_of(right))
     if count == 1 or not node.left_keys:
-        return [node.with_inputs(*(exchange.gathered(x, _WITHOUT_KEYS) for x in (held, right)))]
+        return [node.with_inputs(*(exchange.gather(x, _WITHOUT_KEYS) for x in (held, right)))]
     if kind == "inner" and not ordered and size_of(held) <= exchange.sizes.broadcast:
         assert isinstance(node, nodes.Join)
         keys = node.right_keys, node.left_keys
         swapped = replace(node, left_keys=keys[0], right_keys=keys[1], keep=tuple(node.schema))
         whole = exchange.broadcast(held, _WITHOUT_KEYS)
-        return [swapped.with_inputs(part, whole) for part in right]
-    sides = coalesced(held, count), coalesced(right, count)
-    return (_shuffled_in_order if ordered else _shuffled)(exchange, node, *sides, count)
+        return [swapped.with_inputs(fragment, whole) for fragment in right]
+    sides = coalesce(held, count), coalesce(right, count)
+    return (_ordered_shuffle_join if ordered else _shuffle_join)(exchange, node, *sides, count)
 
 
-def _shuffled(
+def _shuffle_join(
     exchange: Exchange,
     node: nodes.Binary,
     left: Sequence[Fragment],
     right: Sequence[Fragment],
     count: int,
 ) -> list[Fragment]:
-    lefts = exchange.shuffle(left, ByHash(node.left_keys, count), count)
-    rights = exchange.shuffle(right, ByHash(node.right_keys, count), count)
+    lefts = exchange.shuffle(left, HashPartitioner(node.left_keys, count), count)
+    rights = exchange.shuffle(right, HashPartitioner(node.right_keys, count), count)
     return [node.with_inputs(*pair) for pair in zip(lefts, rights, strict=True)]
 
 
-def _shuffled_in_order(
+def _ordered_shuffle_join(
     exchange: Exchange,
     node: nodes.Binary,
     left: Sequence[Fragment],
@@ -61,13 +68,15 @@ def _shuffled_in_order(
     """As on one machine: the left rows in order, and then a full join's lone right rows."""
     taken = node.left.schema, node.right.schema, node.schema
     names, origins = [unused_name("left", *taken)], len(left)
-    left = with_positions(left, names[0])
+    left = add_positions(left, names[0])
     if isinstance(node, nodes.Join) and node.kind == "full":
         names.append(unused_name("right", *taken))
-        right = with_positions(right, names[1], origins)
+        right = add_positions(right, names[1], origins)
         origins += len(right)
     wider = replace(node, keep=(*node.schema, *names)) if isinstance(node, nodes.Join) else node
-    paired = _shuffled(exchange, wider, left, right, count)
+    paired = _shuffle_join(exchange, wider, left, right, count)
     positions = [*paired[0].refs(names).values()]
     terms = node.refs() | {names[0]: calls.coalesce(*positions)}
-    return in_order(exchange, [nodes.Project(part, terms) for part in paired], names[0], origins)
+    return restore_order(
+        exchange, [nodes.Project(fragment, terms) for fragment in paired], names[0], origins
+    )

@@ -6,76 +6,97 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from tabular.cluster.exchange import Exchange, ShuffleRoute, coalesced, each, size_of
-from tabular.cluster.fragments import Fragment, HeldRows, Packed, Received, batch_of, call_on
-from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range, sample_keys
+from tabular.cluster.exchange import Exchange, Partitioner, coalesce, map_fragments, size_of
+from tabular.cluster.fragments import (
+    ExchangeSource,
+    Fragment,
+    IpcBatch,
+    Materialised,
+    collect_fragment,
+    make_task,
+)
+from tabular.engine.partitioning.by_range import choose_bounds, range_partition_ids, sample_keys
 from tabular.plan import nodes
 from tabular.plan.terms import SortKey, columns_of
 
-_SAMPLE_ROWS_FOR_A_PART = 256
+_SAMPLE_ROWS_PER_PARTITION = 256
 
 
-def sort(exchange: Exchange, node: nodes.Sort, parts: Sequence[Fragment]) -> list[Fragment]:
-    if len(parts) == 1:
-        return each(node, parts)
-    held = exchange.hold("rows", parts if node.limit is None else each(node, parts))
-    count = exchange.count_for(size_of(held))
-    if count == 1 or not (rows := sum(part.rows for part in held)):
-        return [node.with_inputs(exchange.gathered(held, "a sort"))]
-    fraction, job = count * _SAMPLE_ROWS_FOR_A_PART / rows, exchange.job
+def sort(exchange: Exchange, node: nodes.Sort, fragments: Sequence[Fragment]) -> list[Fragment]:
+    if len(fragments) == 1:
+        return map_fragments(node, fragments)
+    held = exchange.materialise(
+        "rows", fragments if node.limit is None else map_fragments(node, fragments)
+    )
+    count = exchange.partition_count(size_of(held))
+    if count == 1 or not (rows := sum(fragment.rows for fragment in held)):
+        return [node.with_inputs(exchange.gather(held, "a sort"))]
+    fraction, job = count * _SAMPLE_ROWS_PER_PARTITION / rows, exchange.job
     read = sorted(columns_of(key.term for key in node.keys))
-    samples = job.start("sample", [call_on(x, partial(_sample, node.keys, fraction)) for x in held])
-    sample = Received((*samples,), node.schema.select(read))
-    [route] = job.start("bounds", [call_on(sample, partial(_route, node.keys, count))])
-    ranges = exchange.shuffle(coalesced(held, count), route, count)
+    samples = job.start(
+        "sample", [make_task(x, partial(_sample, node.keys, fraction)) for x in held]
+    )
+    sample = ExchangeSource((*samples,), node.schema.select(read))
+    [partitioner] = job.start(
+        "bounds", [make_task(sample, partial(_make_range_partitioner, node.keys, count))]
+    )
+    ranges = exchange.shuffle(coalesce(held, count), partitioner, count)
     if node.limit is None:
-        return each(node, ranges)
-    return slice_rows(exchange, each(replace(node, limit=None), ranges), 0, node.limit)
+        return map_fragments(node, ranges)
+    return slice_rows(exchange, map_fragments(replace(node, limit=None), ranges), 0, node.limit)
 
 
 def slice_rows(
-    exchange: Exchange, parts: Sequence[Fragment], offset: int, length: int | None
+    exchange: Exchange, fragments: Sequence[Fragment], offset: int, length: int | None
 ) -> list[Fragment]:
-    if len(parts) == 1:
-        return [nodes.Slice(parts[0], offset, length)]
+    if len(fragments) == 1:
+        return [nodes.Slice(fragments[0], offset, length)]
     if offset < 0:
-        held = exchange.hold("tail", [nodes.Slice(part, offset, None) for part in parts])
-        offset += sum(part.rows for part in held)
+        held = exchange.materialise(
+            "tail", [nodes.Slice(fragment, offset, None) for fragment in fragments]
+        )
+        offset += sum(fragment.rows for fragment in held)
     elif length is None:
-        held = exchange.hold("rows", parts)
+        held = exchange.materialise("rows", fragments)
     else:
-        held = _first_rows(exchange, parts, offset + length)
+        held = _first_rows(exchange, fragments, offset + length)
     stop = None if length is None else offset + length
-    return cut(held, [part.rows for part in held], offset, stop) or [nodes.Slice(held[0], 0, 0)]
+    return slice_fragments(held, [fragment.rows for fragment in held], offset, stop) or [
+        nodes.Slice(held[0], 0, 0)
+    ]
 
 
-def cut(
-    parts: Sequence[Fragment], counts: Sequence[int], start: int, stop: int | None
+def slice_fragments(
+    fragments: Sequence[Fragment], counts: Sequence[int], start: int, stop: int | None
 ) -> list[Fragment]:
     """The rows from `start` up to `stop`, of parts with so many rows each."""
     kept, before = [], 0
-    for part, count in zip(parts, counts, strict=True):
+    for fragment, count in zip(fragments, counts, strict=True):
         low, high = max(start - before, 0), count if stop is None else min(stop - before, count)
         if low < high:
-            kept.append(part if high - low == count else nodes.Slice(part, low, high - low))
+            kept.append(fragment if high - low == count else nodes.Slice(fragment, low, high - low))
         before += count
     return kept
 
 
-def _first_rows(exchange: Exchange, parts: Sequence[Fragment], rows: int) -> list[HeldRows]:
+def _first_rows(exchange: Exchange, fragments: Sequence[Fragment], rows: int) -> list[Materialised]:
     """At least so many rows, from growing waves of parts, so that most parts never run."""
-    held: list[HeldRows] = []
-    while (not held or rows > 0) and len(held) < len(parts):
-        wave = parts[len(held) : len(held) + (max(len(held), exchange.job.threads) if held else 1)]
-        found = exchange.hold("head", [nodes.Slice(part, 0, rows) for part in wave])
-        rows -= sum(part.rows for part in found)
+    held: list[Materialised] = []
+    while (not held or rows > 0) and len(held) < len(fragments):
+        wave = fragments[
+            len(held) : len(held) + (max(len(held), exchange.job.threads) if held else 1)
+        ]
+        found = exchange.materialise("head", [nodes.Slice(fragment, 0, rows) for fragment in wave])
+        rows -= sum(fragment.rows for fragment in found)
         held += found
     return held
 
 
-def _sample(keys: Sequence[SortKey], fraction: float, plan: nodes.Plan) -> Packed:
-    return Packed.of(sample_keys(batch_of(plan), keys, fraction))
+def _sample(keys: Sequence[SortKey], fraction: float, plan: nodes.Plan) -> IpcBatch:
+    return IpcBatch.of(sample_keys(collect_fragment(plan), keys, fraction))
 
 
-def _route(keys: Sequence[SortKey], count: int, sample: nodes.Plan) -> ShuffleRoute:
-    return partial(parts_by_range, keys=keys, bounds=choose_bounds(batch_of(sample), keys, count))
+def _make_range_partitioner(keys: Sequence[SortKey], count: int, sample: nodes.Plan) -> Partitioner:
+    return partial(
+        range_partition_ids, keys=keys, bounds=choose_bounds(collect_fragment(sample), keys, count)
+    )

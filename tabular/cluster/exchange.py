@@ -14,18 +14,18 @@ import numpy as np
 from tabular import dtypes
 from tabular.cluster import worker
 from tabular.cluster.fragments import (
+    ExchangeSource,
     Fragment,
-    HeldRows,
-    Packed,
-    Received,
-    batch_of,
-    call_on,
-    packed,
+    IpcBatch,
+    Materialised,
+    collect_as_ipc,
+    collect_fragment,
+    make_task,
 )
 from tabular.cluster.job import Future, Job, TaskCall
 from tabular.column import Batch, FixedColumn, Schema
-from tabular.engine.partitioning import add_row_numbers, divide
-from tabular.engine.partitioning.by_hash import parts_by_hash
+from tabular.engine.partitioning import add_row_numbers, split_partitions
+from tabular.engine.partitioning.by_hash import hash_partition_ids
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import LimitError
 from tabular.jit import Array
@@ -40,30 +40,30 @@ _ROW_BITS = 36
 class Sizes:
     """How finely work is divided, in bytes."""
 
-    part: int = 64 << 20
+    partition: int = 64 << 20
     #: Less than this is not worth a task of its own.
-    least_part: int = 4 << 20
+    least_partition: int = 4 << 20
     broadcast: int = 32 << 20
     #: A shuffle to more parts than this goes in two rounds, which take far fewer tasks.
-    parts_in_one_round: int = 32
+    partitions_in_one_round: int = 32
 
 
 SIZES = Sizes()
 # A file expands as it is read, and a task holds its input, its result, and that result packed.
-_PARTS_IN_MEMORY = 8
+_PARTITIONS_IN_MEMORY = 8
 
 
-class ShuffleRoute(Protocol):
+class Partitioner(Protocol):
     def __call__(self, batch: Batch, /) -> Array:
         """The part that each row goes to."""
 
 
-class ByHash(NamedTuple):
+class HashPartitioner(NamedTuple):
     keys: Sequence[Term]
-    parts: int
+    partitions: int
 
     def __call__(self, batch: Batch) -> Array:
-        return parts_by_hash(evaluate(self.keys, batch), self.parts)
+        return hash_partition_ids(evaluate(self.keys, batch), self.partitions)
 
 
 class Exchange:
@@ -71,30 +71,38 @@ class Exchange:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        most = max((job.task_memory or 1 << 62) // _PARTS_IN_MEMORY, SIZES.least_part)
+        most = max((job.task_memory or 1 << 62) // _PARTITIONS_IN_MEMORY, SIZES.least_partition)
         self.sizes = replace(
-            SIZES, part=min(SIZES.part, most), broadcast=min(SIZES.broadcast, most)
+            SIZES, partition=min(SIZES.partition, most), broadcast=min(SIZES.broadcast, most)
         )
 
-    def count_for(self, nbytes: int) -> int:
+    def partition_count(self, nbytes: int) -> int:
         """How many parts to make of so much."""
-        busy = min(self.job.threads, nbytes // self.sizes.least_part)
-        return max(ceil(nbytes / self.sizes.part), busy, 1)
+        busy = min(self.job.threads, nbytes // self.sizes.least_partition)
+        return max(ceil(nbytes / self.sizes.partition), busy, 1)
 
-    def hold(self, label: str, parts: Sequence[Fragment]) -> list[HeldRows]:
+    def materialise(self, label: str, fragments: Sequence[Fragment]) -> list[Materialised]:
         """Compute the parts, and leave their rows on the workers."""
-        new = [part for part in parts if not isinstance(part, HeldRows)]
-        held = iter(self.hold_results(label, [call_on(x, packed) for x in new], parts[0].schema))
-        return [part if isinstance(part, HeldRows) else next(held) for part in parts]
+        new = [fragment for fragment in fragments if not isinstance(fragment, Materialised)]
+        held = iter(
+            self.materialise_tasks(
+                label, [make_task(x, collect_as_ipc) for x in new], fragments[0].schema
+            )
+        )
+        return [
+            fragment if isinstance(fragment, Materialised) else next(held) for fragment in fragments
+        ]
 
-    def hold_results(self, label: str, calls: Sequence[TaskCall], schema: Schema) -> list[HeldRows]:
+    def materialise_tasks(
+        self, label: str, calls: Sequence[TaskCall], schema: Schema
+    ) -> list[Materialised]:
         started = self.job.start(label, calls)
         sizes = self.job.run("measure", [TaskCall(_measure, [result]) for result in started])
-        return [HeldRows((x,), schema, *size) for x, size in zip(started, sizes, strict=True)]
+        return [Materialised((x,), schema, *size) for x, size in zip(started, sizes, strict=True)]
 
-    def gathered(self, held: Sequence[HeldRows], purpose: str) -> HeldRows:
+    def gather(self, held: Sequence[Materialised], purpose: str) -> Materialised:
         """All the rows as one part, for one worker."""
-        whole = joined(held)
+        whole = concat_results(held)
         if 0 < self.job.worker_memory < whole.nbytes:
             raise LimitError(
                 f"{purpose} needs all of its {whole.nbytes / 1e9:,.2f} GB on one worker, "
@@ -102,119 +110,132 @@ class Exchange:
             )
         return whole
 
-    def broadcast(self, held: Sequence[HeldRows], purpose: str) -> HeldRows:
+    def broadcast(self, held: Sequence[Materialised], purpose: str) -> Materialised:
         """All the rows as one result, which each worker then fetches once."""
-        whole = self.gathered(held, purpose)
+        whole = self.gather(held, purpose)
         if len(whole.results) == 1:
             return whole
-        return replace(whole, results=(*self.job.start("broadcast", [call_on(whole, packed)]),))
+        return replace(
+            whole, results=(*self.job.start("broadcast", [make_task(whole, collect_as_ipc)]),)
+        )
 
     def shuffle(
-        self, parts: Sequence[Fragment], route: ShuffleRoute | Future, count: int
-    ) -> list[Received]:
+        self, fragments: Sequence[Fragment], partitioner: Partitioner | Future, count: int
+    ) -> list[ExchangeSource]:
         """`count` parts, each with the rows routed to it in their order."""
-        if count <= self.sizes.parts_in_one_round:
-            return self._round(parts, route, count, 0, 1)
+        if count <= self.sizes.partitions_in_one_round:
+            return self._round(fragments, partitioner, count, 0, 1)
         # First to groups of `width` parts, then within each group.
         width = isqrt(count - 1) + 1
         groups = ceil(count / width)
         halfway = [
-            self._round(parts[start : start + groups], route, groups, 0, width)
-            for start in range(0, len(parts), groups)
+            self._round(fragments[start : start + groups], partitioner, groups, 0, width)
+            for start in range(0, len(fragments), groups)
         ]
         return [
-            part
+            fragment
             for first, sources in zip(
                 range(0, count, width), zip(*halfway, strict=True), strict=True
             )
-            for part in self._round(sources, route, min(width, count - first), first, 1)
+            for fragment in self._round(sources, partitioner, min(width, count - first), first, 1)
         ]
 
     def _round(
         self,
-        parts: Sequence[Fragment],
-        route: ShuffleRoute | Future,
+        fragments: Sequence[Fragment],
+        partitioner: Partitioner | Future,
         count: int,
         first: int,
         width: int,
-    ) -> list[Received]:
+    ) -> list[ExchangeSource]:
         calls = []
-        for part in parts:
-            call = call_on(part, batch_of)
-            dividing = partial(_divided, call.function, count, first, width)
-            if callable(route):
-                calls.append(TaskCall(partial(dividing, route), call.inputs))
+        for fragment in fragments:
+            call = make_task(fragment, collect_fragment)
+            partitioning = partial(_partition_rows, call.function, count, first, width)
+            if callable(partitioner):
+                calls.append(TaskCall(partial(partitioning, partitioner), call.inputs))
             else:
-                calls.append(TaskCall(dividing, [route, *call.inputs]))
-        divided = self.job.start("divide", calls)
+                calls.append(TaskCall(partitioning, [partitioner, *call.inputs]))
+        partitioned = self.job.start("divide", calls)
         # Dask moves whole results, so each share becomes one. It knows this label to be quick.
-        picks = [TaskCall(itemgetter(k), [each]) for k in range(count) for each in divided]
-        shares = self.job.start("split-shuffle", picks)
+        picks = [TaskCall(itemgetter(k), [each]) for k in range(count) for each in partitioned]
+        partitions = self.job.start("split-shuffle", picks)
         return [
-            Received((*shares[start : start + len(parts)],), parts[0].schema)
-            for start in range(0, len(shares), len(parts))
+            ExchangeSource((*partitions[start : start + len(fragments)],), fragments[0].schema)
+            for start in range(0, len(partitions), len(fragments))
         ]
 
 
-def size_of(held: Sequence[HeldRows]) -> int:
-    return sum(part.nbytes for part in held)
+def size_of(held: Sequence[Materialised]) -> int:
+    return sum(fragment.nbytes for fragment in held)
 
 
-def joined(held: Sequence[HeldRows]) -> HeldRows:
-    results = tuple(result for part in held for result in part.results)
-    return HeldRows(results, held[0].schema, sum(part.rows for part in held), size_of(held))
+def concat_results(held: Sequence[Materialised]) -> Materialised:
+    results = tuple(result for fragment in held for result in fragment.results)
+    return Materialised(
+        results, held[0].schema, sum(fragment.rows for fragment in held), size_of(held)
+    )
 
 
-def coalesced(held: Sequence[HeldRows], count: int) -> list[HeldRows]:
+def coalesce(held: Sequence[Materialised], count: int) -> list[Materialised]:
     """The same rows in at most `count` parts, since a shuffle has a task for each pair of parts."""
-    groups: dict[int, list[HeldRows]] = {}
+    groups: dict[int, list[Materialised]] = {}
     total, before = size_of(held), 0
-    for part in held:
-        groups.setdefault((before + part.nbytes // 2) * count // (total + 1), []).append(part)
-        before += part.nbytes
-    return [joined(group) for group in groups.values()]
+    for fragment in held:
+        groups.setdefault((before + fragment.nbytes // 2) * count // (total + 1), []).append(
+            fragment
+        )
+        before += fragment.nbytes
+    return [concat_results(group) for group in groups.values()]
 
 
-def each(node: nodes.Plan, parts: Sequence[Fragment]) -> list[Fragment]:
+def map_fragments(node: nodes.Plan, fragments: Sequence[Fragment]) -> list[Fragment]:
     """A node of one input, on each part alone."""
-    return [node.with_inputs(part) for part in parts]
+    return [node.with_inputs(fragment) for fragment in fragments]
 
 
-def _measure(result: Packed) -> tuple[int, int]:
-    worker.repeat_remarks()
+def _measure(result: IpcBatch) -> tuple[int, int]:
+    worker.forward_diagnostics()
     return result.rows, result.nbytes
 
 
-def _divided(
+def _partition_rows(
     rows: Callable[..., Batch],
     count: int,
     first: int,
     width: int,
-    route: ShuffleRoute,
+    partitioner: Partitioner,
     *inputs: Any,
-) -> list[Packed]:
+) -> list[IpcBatch]:
     if not len(batch := rows(*inputs)):
-        return [Packed.of(batch)] * count
-    return [Packed.of(share) for share in divide(batch, (route(batch) - first) // width, count)]
+        return [IpcBatch.of(batch)] * count
+    return [
+        IpcBatch.of(rows_out)
+        for rows_out in split_partitions(batch, (partitioner(batch) - first) // width, count)
+    ]
 
 
-def with_positions(parts: Sequence[Fragment], name: str, first: int = 0) -> list[Fragment]:
+def add_positions(fragments: Sequence[Fragment], name: str, first: int = 0) -> list[Fragment]:
     """The parts, numbered from `first`, with their rows' positions as a last column."""
-    return [counting(part, name, k << _ROW_BITS) for k, part in enumerate(parts, first)]
+    return [
+        number_rows(fragment, name, k << _ROW_BITS) for k, fragment in enumerate(fragments, first)
+    ]
 
 
-def counting(part: Fragment, name: str, start: int) -> Fragment:
+def number_rows(fragment: Fragment, name: str, start: int) -> Fragment:
     """The part with a last column that counts up from `start`."""
-    schema = Schema({**part.schema, name: dtypes.int64})
-    return nodes.MapBatches(part, partial(add_row_numbers, name, start), schema, streamable=False)
+    schema = Schema({**fragment.schema, name: dtypes.int64})
+    return nodes.MapBatches(
+        fragment, partial(add_row_numbers, name, start), schema, streamable=False
+    )
 
 
-def in_order(
-    exchange: Exchange, parts: Sequence[Fragment], name: str, count: int
+def restore_order(
+    exchange: Exchange, fragments: Sequence[Fragment], name: str, count: int
 ) -> list[Fragment]:
     """The rows by their positions, which `count` parts gave them, and without that column."""
-    home = exchange.shuffle(parts, partial(_origins, name), count)
-    ordered = [nodes.Sort(part, (SortKey(part.ref(name)),)) for part in home]
+    returned = exchange.shuffle(fragments, partial(_origins, name), count)
+    ordered = [nodes.Sort(fragment, (SortKey(fragment.ref(name)),)) for fragment in returned]
     return [nodes.Project(x, x.refs(own for own in x.schema if own != name)) for x in ordered]
 
 

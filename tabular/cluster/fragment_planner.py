@@ -6,13 +6,13 @@ import secrets
 from dataclasses import replace
 
 from tabular.cluster import distributed_join, distributed_sort, scans, shuffle_aggregate
-from tabular.cluster.exchange import Exchange, coalesced, each, size_of
+from tabular.cluster.exchange import Exchange, coalesce, map_fragments, size_of
 from tabular.cluster.fragments import Fragment
 from tabular.devices.stack import recursive
 from tabular.plan import nodes
 
 
-class Divider:
+class FragmentPlanner:
     """Steps that work row by row join the task that reads their input.
 
     A part must come out the same if a worker dies and it is computed again.
@@ -20,49 +20,55 @@ class Divider:
 
     def __init__(self, exchange: Exchange, plan: nodes.Plan) -> None:
         self._exchange = exchange
-        self._frames = scans.Frames(exchange, plan)
+        self._frames = scans.FrameSender(exchange, plan)
         self._shared: dict[nodes.Plan, list[Fragment]] = {}
 
     @recursive
-    def parts(self, node: nodes.Plan, ordered: bool = True) -> list[Fragment]:
+    def fragments(self, node: nodes.Plan, ordered: bool = True) -> list[Fragment]:
         """At least one part. Restoring an order costs a shuffle, so only if `ordered`."""
         exchange = self._exchange
         match node:
             case nodes.Source():
-                return self._frames.parts(node)
+                return self._frames.fragments(node)
             case nodes.Scan():
-                return scans.scan_parts(exchange, node)
+                return scans.scan_fragments(exchange, node)
             case nodes.Union():
-                return [part for branch in node.parts for part in self.parts(branch, ordered)]
+                return [
+                    fragment
+                    for branch in node.inputs
+                    for fragment in self.fragments(branch, ordered)
+                ]
             case nodes.Project() | nodes.Filter() | nodes.Explode():
-                return each(node, self.parts(node.input, ordered))
+                return map_fragments(node, self.fragments(node.input, ordered))
             case nodes.MapBatches(streamable=True):
-                return each(node, self.parts(node.input))
+                return map_fragments(node, self.fragments(node.input))
             case nodes.Shared():
                 if node not in self._shared:
-                    held = exchange.hold("shared", self.parts(node.input))
+                    held = exchange.materialise("shared", self.fragments(node.input))
                     # Or the parts would multiply from one union to the next.
-                    self._shared[node] = [*coalesced(held, exchange.count_for(size_of(held)))]
+                    self._shared[node] = [*coalesce(held, exchange.partition_count(size_of(held)))]
                 return self._shared[node]
             case nodes.Binary():
                 return self._join(node, ordered)
             case nodes.Aggregate():
                 ordered = ordered and node.maintain_order
-                parts = self.parts(node.input, ordered or shuffle_aggregate.needs_order(node))
-                return shuffle_aggregate.aggregate(exchange, node, parts, ordered)
+                fragments = self.fragments(
+                    node.input, ordered or shuffle_aggregate.needs_order(node)
+                )
+                return shuffle_aggregate.aggregate(exchange, node, fragments, ordered)
             case nodes.Distinct():
                 picks = node.keep != "none" and len(node.keys) < len(node.schema)
-                parts = self.parts(node.input, ordered or picks)
-                return shuffle_aggregate.distinct(exchange, node, parts, ordered)
+                fragments = self.fragments(node.input, ordered or picks)
+                return shuffle_aggregate.distinct(exchange, node, fragments, ordered)
             case nodes.Windows():
                 return shuffle_aggregate.add_windows(
-                    exchange, node, self.parts(node.input), ordered
+                    exchange, node, self.fragments(node.input), ordered
                 )
             case nodes.Sort():
-                return distributed_sort.sort(exchange, node, self.parts(node.input))
+                return distributed_sort.sort(exchange, node, self.fragments(node.input))
             case nodes.Slice():
-                parts = self.parts(node.input)
-                return distributed_sort.slice_rows(exchange, parts, node.offset, node.length)
+                fragments = self.fragments(node.input)
+                return distributed_sort.slice_rows(exchange, fragments, node.offset, node.length)
             case nodes.Sample(seed=None):
                 node = replace(node, seed=secrets.randbits(63))
         return [node.map_inputs(lambda branch: self._whole(branch, node))]
@@ -74,13 +80,13 @@ class Divider:
         shows_right_order = not isinstance(node, nodes.Join) or (
             ordered and node.kind in ("inner", "left", "full")
         )
-        right = self._exchange.hold("right", self.parts(node.right, shows_right_order))
+        right = self._exchange.materialise("right", self.fragments(node.right, shows_right_order))
         return distributed_join.join(
-            self._exchange, node, self.parts(node.left, ordered), right, ordered
+            self._exchange, node, self.fragments(node.left, ordered), right, ordered
         )
 
     def _whole(self, branch: nodes.Plan, parent: nodes.Plan) -> Fragment:
-        if len(parts := self.parts(branch)) == 1:
-            return parts[0]
+        if len(fragments := self.fragments(branch)) == 1:
+            return fragments[0]
         purpose = "sample" if isinstance(parent, nodes.Sample) else "map_batches"
-        return self._exchange.gathered(self._exchange.hold("rows", parts), purpose)
+        return self._exchange.gather(self._exchange.materialise("rows", fragments), purpose)

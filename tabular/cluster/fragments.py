@@ -21,20 +21,20 @@ from tabular.formats.protocol import Morsel, run_morsels
 from tabular.formats.scan.workers.split_table import rejects_of_part
 from tabular.plan import nodes
 
-#: Consecutive rows that one task can compute: a plan whose leaves are `SplitScan` or `Received`.
+#: Consecutive rows for one task: a plan whose leaves are `SplitScan` or `ExchangeSource`.
 Fragment: TypeAlias = nodes.Plan
 
 _ALIGNMENT = 16
 
 
-class Packed(NamedTuple):
+class IpcBatch(NamedTuple):
     """A batch as Arrow IPC. A pickled slice would carry the whole of its buffers."""
 
     stream: pa.Buffer
     rows: int
 
     @classmethod
-    def of(cls, batch: Batch) -> Packed:
+    def of(cls, batch: Batch) -> IpcBatch:
         return cls(to_ipc(batch), len(batch))
 
     @property
@@ -55,7 +55,7 @@ class SplitScan(nodes.Scan):
 
 
 @dataclass(frozen=True, eq=False)
-class Received(nodes.Plan):
+class ExchangeSource(nodes.Plan):
     """The results of other tasks, end to end. On a worker, `results` are places in its inputs."""
 
     results: tuple[Future, ...]
@@ -66,38 +66,38 @@ class Received(nodes.Plan):
 
 
 @dataclass(frozen=True, eq=False)
-class HeldRows(Received):
+class Materialised(ExchangeSource):
     """Results that have been computed and measured."""
 
     rows: int
     nbytes: int
 
 
-def call_on(part: Fragment, function: Callable[..., Any]) -> TaskCall:
+def make_task(fragment: Fragment, function: Callable[..., Any]) -> TaskCall:
     """A task that gives `function(plan)`, where the plan has the part's rows and can be run."""
     inputs: dict[Future, int] = {}
 
     @recursive
     def numbered(node: nodes.Plan) -> nodes.Plan:
-        if not isinstance(node, Received):
+        if not isinstance(node, ExchangeSource):
             return node.map_inputs(numbered)
         return replace(node, results=tuple(inputs.setdefault(x, len(inputs)) for x in node.results))
 
-    return TaskCall(partial(_run, numbered(part), function), list(inputs))
+    return TaskCall(partial(_run, numbered(fragment), function), list(inputs))
 
 
-def _run(part: Fragment, function: Callable[..., Any], *inputs: Packed) -> Any:
+def _run(fragment: Fragment, function: Callable[..., Any], *inputs: IpcBatch) -> Any:
     @recursive
     def filled(node: nodes.Plan) -> nodes.Plan:
-        if not isinstance(node, Received):
+        if not isinstance(node, ExchangeSource):
             return node.map_inputs(filled)
         batch = Batch.concat([inputs[place].batch() for place in node.results])
-        if isinstance(node, HeldRows):
+        if isinstance(node, Materialised):
             check_same_count(len(batch), node.rows)
         return nodes.Source(batch, batch.schema)
 
-    with _noting_rejects(part):
-        return function(filled(part))
+    with _noting_rejects(fragment):
+        return function(filled(fragment))
 
 
 def check_same_count(found: int, counted: int) -> None:
@@ -109,26 +109,28 @@ def check_same_count(found: int, counted: int) -> None:
 
 
 @contextmanager
-def _noting_rejects(part: Fragment) -> Iterator[None]:
+def _noting_rejects(fragment: Fragment) -> Iterator[None]:
     yield
-    for node in nodes.walk_plan(part):
+    for node in nodes.walk_plan(fragment):
         if isinstance(node, SplitScan) and node.number is not None:
-            worker.remarks().rejects.append((node.number, rejects_of_part(node.table)))
+            worker.diagnostics().rejects.append((node.number, rejects_of_part(node.table)))
 
 
-def morsels_of(plan: nodes.Plan) -> Iterator[Morsel]:
+def stream_fragment(plan: nodes.Plan) -> Iterator[Morsel]:
     """Run a plan on this worker, as it is."""
-    terms = worker.terms()
-    return worker.until_abandoned(
-        execute.stream(plan, device=terms.device, memory_limit=terms.memory_limit, optimise=False)
+    settings = worker.settings()
+    return worker.until_cancelled(
+        execute.stream(
+            plan, device=settings.device, memory_limit=settings.memory_limit, optimise=False
+        )
     )
 
 
-def batch_of(plan: nodes.Plan) -> Batch:
+def collect_fragment(plan: nodes.Plan) -> Batch:
     if isinstance(plan, nodes.Source):
         return plan.batch
-    return Batch.concat(list(run_morsels(morsels_of(plan))) or [Batch.empty(plan.schema)])
+    return Batch.concat(list(run_morsels(stream_fragment(plan))) or [Batch.empty(plan.schema)])
 
 
-def packed(plan: nodes.Plan) -> Packed:
-    return Packed.of(batch_of(plan))
+def collect_as_ipc(plan: nodes.Plan) -> IpcBatch:
+    return IpcBatch.of(collect_fragment(plan))

@@ -17,10 +17,10 @@ import tabular
 from tabular.cluster import ClusterChoice, worker
 from tabular.cluster.connection import (
     CONNECT_SECONDS,
-    awaited_workers,
     connected,
     dask_distributed,
     lost_scheduler,
+    wait_for_workers,
     workers_of,
 )
 from tabular.devices.pool import stop_if_interrupted
@@ -58,7 +58,7 @@ def job_on(
 class Job:
     def __init__(self, client: Any, memory_limit: int | None, device: str | None) -> None:
         self._client = client
-        workers = awaited_workers(client)
+        workers = wait_for_workers(client)
         self._check_versions()
         self.threads = sum(each.threads for each in workers)
         self.threads_of_a_worker = min(each.threads for each in workers)
@@ -66,7 +66,7 @@ class Job:
         self.worker_memory = min(each.memory for each in workers)
         shares = [(memory_limit or x.memory * _WORKING_SHARE) / x.threads for x in workers]
         self.task_memory = int(min(filter(None, shares), default=0)) or None
-        self._terms = worker.JobSettings(
+        self._settings = worker.JobSettings(
             os.urandom(6).hex(), worker.THIS_PROCESS, self.task_memory, device
         )
         #: Where skipped records go, by the numbers that tasks know their tables by.
@@ -81,8 +81,8 @@ class Job:
             return []
         self._stages += 1
         # Keys are never reused, or Dask would give an old result for a file that has changed.
-        keys = [(f"{label}-{self._terms.job}{self._stages:04x}", k) for k in range(len(calls))]
-        pickled = [self._pickled(call.function, threads) for call in calls]
+        keys = [(f"{label}-{self._settings.job}{self._stages:04x}", k) for k in range(len(calls))]
+        pickled = [self._pickle_call(call.function, threads) for call in calls]
         with warnings.catch_warnings():
             # A frame travels in the graph so that the scheduler can give it to a second worker.
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -98,9 +98,9 @@ class Job:
 
     def values(self, started: Sequence[Future]) -> list[Any]:
         """Wait for tasks, and bring their values and their remarks to the client."""
-        outcomes = self._gathered(started) if started else []
+        outcomes = self._gather_outcomes(started) if started else []
         for outcome in outcomes:
-            self._hear(outcome.remarks)
+            self._report(outcome.diagnostics)
         return [outcome.value for outcome in outcomes]
 
     @contextmanager
@@ -113,14 +113,14 @@ class Job:
                 self._futures.clear()
                 with suppress(Exception):  # the first error is the one that explains
                     self._client.cancel(pending)
-                    self._on_every_worker(worker.abandon, self._terms.job, on_error="ignore")
+                    self._on_every_worker(worker.cancel_job, self._settings.job, on_error="ignore")
             raise
 
-    def _pickled(self, function: Callable[..., Any], threads: int) -> bytes:
+    def _pickle_call(self, function: Callable[..., Any], threads: int) -> bytes:
         import cloudpickle
 
         try:
-            return bytes(cloudpickle.dumps((self._terms, threads, function)))
+            return bytes(cloudpickle.dumps((self._settings, threads, function)))
         except RecursionError:
             raise LimitError("this query has too many steps to send to a cluster") from None
         except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -129,7 +129,7 @@ class Job:
                 "a function for map_batches, and all that it refers to, must pickle"
             ) from error
 
-    def _gathered(self, started: Sequence[Future]) -> list[worker.TaskOutcome]:
+    def _gather_outcomes(self, started: Sequence[Future]) -> list[worker.TaskOutcome]:
         client, distributed = self._client, dask_distributed()
 
         async def gather() -> list[worker.TaskOutcome]:
@@ -156,10 +156,10 @@ class Job:
         except (futures.CancelledError, distributed.comm.CommClosedError) as error:
             raise lost_scheduler() from error
 
-    def _hear(self, remarks: worker.Remarks) -> None:
-        for number, rejects in remarks.rejects:
+    def _report(self, diagnostics: worker.Diagnostics) -> None:
+        for number, rejects in diagnostics.rejects:
             self.rejects[number].extend(rejects)
-        for message in remarks.warnings:
+        for message in diagnostics.warnings:
             if message not in self._warned:
                 self._warned.add(message)
                 warnings.warn(message, TabularWarning, stacklevel=2)

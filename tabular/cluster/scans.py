@@ -8,7 +8,7 @@ from itertools import pairwise
 from math import ceil
 
 from tabular.cluster.exchange import Exchange
-from tabular.cluster.fragments import Fragment, HeldRows, Packed, SplitScan
+from tabular.cluster.fragments import Fragment, IpcBatch, Materialised, SplitScan
 from tabular.cluster.job import Job, TaskCall
 from tabular.column import Batch, Column
 from tabular.formats.scan.dataset import Dataset
@@ -16,9 +16,9 @@ from tabular.formats.scan.workers.split_table import split_table
 from tabular.plan import nodes
 
 
-def scan_parts(exchange: Exchange, scan: nodes.Scan) -> list[Fragment]:
+def scan_fragments(exchange: Exchange, scan: nodes.Scan) -> list[Fragment]:
     size = stored_bytes(scan)
-    about_bytes = ceil(size / exchange.count_for(size)) or exchange.sizes.part
+    about_bytes = ceil(size / exchange.partition_count(size)) or exchange.sizes.partition
     return split_scan(exchange.job, scan, about_bytes)
 
 
@@ -31,26 +31,26 @@ def split_scan(job: Job, scan: nodes.Scan, about_bytes: int) -> list[Fragment]:
     if isinstance(table, Dataset) and table.rejects.skipping:
         number = len(job.rejects)
         job.rejects.append(table.rejects)
-    parts = split_table(table, scan.request, about_bytes)
-    return [SplitScan(part, scan.request, number) for part in parts]
+    fragments = split_table(table, scan.request, about_bytes)
+    return [SplitScan(fragment, scan.request, number) for fragment in fragments]
 
 
-def end_to_end(parts: Sequence[Fragment]) -> Fragment:
-    return parts[0] if len(parts) == 1 else nodes.Union((*parts,))
+def union_all(fragments: Sequence[Fragment]) -> Fragment:
+    return fragments[0] if len(fragments) == 1 else nodes.Union((*fragments,))
 
 
 def no_rows(like: nodes.Plan) -> Fragment:
     return nodes.Source(Batch.empty(like.schema), like.schema)
 
 
-class Frames:
+class FrameSender:
     """Sends each column of a plan's frames once, however many of its nodes read it."""
 
     def __init__(self, exchange: Exchange, plan: nodes.Plan) -> None:
         self._exchange = exchange
         #: For each frame, the columns that are read of it, by their identity.
         self._frames: list[dict[str, Column]] = []
-        self._sent: dict[int, list[HeldRows]] = {}
+        self._sent: dict[int, list[Materialised]] = {}
         for node in nodes.walk_plan(plan):
             if isinstance(node, nodes.Source):
                 columns = {_name(column): column for column in node.batch.columns.values()}
@@ -58,7 +58,7 @@ class Frames:
                 self._frames = [x for x in self._frames if columns.keys().isdisjoint(x)]
                 self._frames.append(dict(pair for x in (*related, columns) for pair in x.items()))
 
-    def parts(self, source: nodes.Source) -> list[Fragment]:
+    def fragments(self, source: nodes.Source) -> list[Fragment]:
         names = {name: _name(column) for name, column in source.batch.columns.items()}
         if not names:
             return [source]
@@ -68,17 +68,17 @@ class Frames:
             self._sent[number] = self._send(Batch(self._frames[number]))
         held = self._sent[number]
         terms = {name: held[0].ref(sent_as) for name, sent_as in names.items()}
-        return [nodes.Project(part, terms) for part in held]
+        return [nodes.Project(fragment, terms) for fragment in held]
 
-    def _send(self, batch: Batch) -> list[HeldRows]:
+    def _send(self, batch: Batch) -> list[Materialised]:
         """The rows are part of a task, which Dask can run again. Scattered data would be lost."""
-        count = min(self._exchange.count_for(batch.nbytes), max(len(batch), 1))
+        count = min(self._exchange.partition_count(batch.nbytes), max(len(batch), 1))
         edges = pairwise(len(batch) * k // count for k in range(count + 1))
         held = []
         for start, stop in edges:
-            rows = Packed.of(batch.slice(start, stop))
-            sent = self._exchange.job.start("frame", [TaskCall(partial(Packed, *rows))])
-            held.append(HeldRows((*sent,), batch.schema, rows.rows, rows.nbytes))
+            rows = IpcBatch.of(batch.slice(start, stop))
+            sent = self._exchange.job.start("frame", [TaskCall(partial(IpcBatch, *rows))])
+            held.append(Materialised((*sent,), batch.schema, rows.rows, rows.nbytes))
         return held
 
 

@@ -7,11 +7,11 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from tabular.cluster.distributed_sort import cut
-from tabular.cluster.exchange import Exchange, each
-from tabular.cluster.fragment_planner import Divider
-from tabular.cluster.fragments import Fragment, call_on, check_same_count, morsels_of
-from tabular.cluster.scans import end_to_end, no_rows, split_scan, stored_bytes
+from tabular.cluster.distributed_sort import slice_fragments
+from tabular.cluster.exchange import Exchange, map_fragments
+from tabular.cluster.fragment_planner import FragmentPlanner
+from tabular.cluster.fragments import Fragment, check_same_count, make_task, stream_fragment
+from tabular.cluster.scans import no_rows, split_scan, stored_bytes, union_all
 from tabular.column import Schema
 from tabular.devices.stack import recursive
 from tabular.errors import FormatError
@@ -26,10 +26,10 @@ from tabular.plan import nodes
 from tabular.plan.terms import Ref
 
 # Two shards both read the part in which they meet, so parts are much smaller than shards.
-_PARTS_IN_A_SHARD = 16
+_FRAGMENTS_PER_SHARD = 16
 
 
-class Writing(NamedTuple):
+class WriteSpec(NamedTuple):
     """What a worker needs in order to write any one of the files."""
 
     output: Output
@@ -38,63 +38,65 @@ class Writing(NamedTuple):
     verify: bool
 
 
-def write_files(
-    exchange: Exchange, plan: nodes.Plan, names: Sequence[str], writing: Writing
-) -> int:
+def write_files(exchange: Exchange, plan: nodes.Plan, names: Sequence[str], spec: WriteSpec) -> int:
     """Stage the files, and give their number of rows.
 
     Rows that are only copied are read by the task that writes them. Others pass through Arrow
     files in the staging folder, which tell their number, and which a writer can stream.
     """
     job, is_one_file = exchange.job, len(names) == 1
-    parts = _copied_parts(exchange, plan, 1 if is_one_file else _PARTS_IN_A_SHARD * len(names))
-    counts = [_known_rows(part) for part in parts]
-    if not parts or (None in counts and not is_one_file):
-        parts = Divider(exchange, plan).parts(plan)
-        if len(parts) > 1 or writing.verify or not is_one_file:
-            parts = _set_down(exchange, parts, writing)
-        counts = [_known_rows(part) for part in parts]
+    fragments = _copy_only_fragments(
+        exchange, plan, 1 if is_one_file else _FRAGMENTS_PER_SHARD * len(names)
+    )
+    counts = [_known_rows(fragment) for fragment in fragments]
+    if not fragments or (None in counts and not is_one_file):
+        fragments = FragmentPlanner(exchange, plan).fragments(plan)
+        if len(fragments) > 1 or spec.verify or not is_one_file:
+            fragments = _stage_rows(exchange, fragments, spec)
+        counts = [_known_rows(fragment) for fragment in fragments]
     if is_one_file:
-        call = call_on(end_to_end(parts), partial(_write, writing, names[0], None))
+        call = make_task(union_all(fragments), partial(_write, spec, names[0], None))
         # It is the only task, and so may have all of its worker's threads.
         return sum(job.run("write", [call], job.threads_of_a_worker))
     known = [count or 0 for count in counts]
     edges = pairwise(accumulate(shard_lengths(sum(known), len(names)), initial=0))
     calls = []
     for name, (start, stop) in zip(names, edges, strict=True):
-        shard = end_to_end(cut(parts, known, start, stop) or [no_rows(plan)])
-        calls.append(call_on(shard, partial(_write, writing, name, stop - start)))
+        shard = union_all(slice_fragments(fragments, known, start, stop) or [no_rows(plan)])
+        calls.append(make_task(shard, partial(_write, spec, name, stop - start)))
     return sum(job.run("write", calls))
 
 
 @recursive
-def _copied_parts(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Fragment]:
+def _copy_only_fragments(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Fragment]:
     """The parts of a plan that only picks columns from files; none for any other."""
     if isinstance(plan, nodes.Scan):
-        about_bytes = max(stored_bytes(plan) // count, exchange.sizes.least_part // 4, 1)
+        about_bytes = max(stored_bytes(plan) // count, exchange.sizes.least_partition // 4, 1)
         return split_scan(exchange.job, plan, about_bytes)
     if isinstance(plan, nodes.Project) and all(isinstance(x, Ref) for x in plan.terms.values()):
-        return each(plan, _copied_parts(exchange, plan.input, count))
+        return map_fragments(plan, _copy_only_fragments(exchange, plan.input, count))
     return []
 
 
 @recursive
-def _known_rows(part: Fragment) -> int | None:
-    if isinstance(part, nodes.Project):
-        return _known_rows(part.input)
-    return part.table.row_count if isinstance(part, nodes.Scan) else None
+def _known_rows(fragment: Fragment) -> int | None:
+    if isinstance(fragment, nodes.Project):
+        return _known_rows(fragment.input)
+    return fragment.table.row_count if isinstance(fragment, nodes.Scan) else None
 
 
-def _set_down(exchange: Exchange, parts: Sequence[Fragment], writing: Writing) -> list[Fragment]:
-    places = [writing.staging.scratch(f"rows-{k}.arrow") for k in range(len(parts))]
-    options = writing.output.storage_options
+def _stage_rows(
+    exchange: Exchange, fragments: Sequence[Fragment], spec: WriteSpec
+) -> list[Fragment]:
+    places = [spec.staging.scratch(f"rows-{k}.arrow") for k in range(len(fragments))]
+    options = spec.output.storage_options
     calls = [
-        call_on(part, partial(_write_scratch, writing.output, place))
-        for part, place in zip(parts, places, strict=True)
+        make_task(fragment, partial(_write_scratch, spec.output, place))
+        for fragment, place in zip(fragments, places, strict=True)
     ]
     counts = exchange.job.run("rows", calls)
     return [
-        nodes.Scan(_Scratch(place, options, Schema(writing.schema), count))
+        nodes.Scan(_Scratch(place, options, Schema(spec.schema), count))
         for place, count in zip(places, counts, strict=True)
     ]
 
@@ -124,19 +126,21 @@ class _Scratch(Table):
 def _write_scratch(output: Output, place: str, plan: nodes.Plan) -> int:
     options = output.storage_options
     try:
-        return write_morsels(morsels_of(plan), Schema(plan.schema), place, storage_options=options)
+        return write_morsels(
+            stream_fragment(plan), Schema(plan.schema), place, storage_options=options
+        )
     except FormatError as error:
         if error.path != shown_url(place):
             raise
         raise FormatError(output.name, f"on a worker, {error.reason}") from error
 
 
-def _write(writing: Writing, name: str, expected: int | None, plan: nodes.Plan) -> int:
-    output, staging, schema, verify = writing
+def _write(spec: WriteSpec, name: str, expected: int | None, plan: nodes.Plan) -> int:
+    output, staging, schema, verify = spec
     with staging.attempt(name) as path:
-        rows = write_file(morsels_of(plan), schema, path, output.format, output.options)
+        rows = write_file(stream_fragment(plan), schema, path, output.format, output.options)
         if expected is not None:
             check_same_count(rows, expected)
         if verify:
-            verify_rows(run_morsels(morsels_of(plan)), schema, [path], output)
+            verify_rows(run_morsels(stream_fragment(plan)), schema, [path], output)
     return rows

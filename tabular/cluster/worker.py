@@ -35,7 +35,7 @@ class JobSettings(NamedTuple):
 
 
 @dataclass
-class Remarks:
+class Diagnostics:
     """What a task has to tell the client, whoever gets its value."""
 
     warnings: list[str] = field(default_factory=list)
@@ -44,10 +44,10 @@ class Remarks:
 
 
 class TaskOutcome:
-    __slots__ = ("remarks", "value")
+    __slots__ = ("diagnostics", "value")
 
-    def __init__(self, value: Any, remarks: Remarks) -> None:
-        self.value, self.remarks = value, remarks
+    def __init__(self, value: Any, diagnostics: Diagnostics) -> None:
+        self.value, self.diagnostics = value, diagnostics
 
     def __sizeof__(self) -> int:
         """Dask places and spills results by their size."""
@@ -56,67 +56,67 @@ class TaskOutcome:
 
 
 class _Task(NamedTuple):
-    terms: JobSettings
-    remarks: Remarks
+    settings: JobSettings
+    diagnostics: Diagnostics
     inputs: Sequence[TaskOutcome]
 
 
 _task: ContextVar[_Task] = ContextVar("task")
 _running: list[str] = []
-_abandoned: deque[str] = deque(maxlen=256)
+_cancelled: deque[str] = deque(maxlen=256)
 
 
 def perform(call: bytes, inputs: Sequence[TaskOutcome]) -> TaskOutcome:
     """Run a pickled call on the values of its inputs."""
     try:
-        terms, threads, function = pickle.loads(call)
+        settings, threads, function = pickle.loads(call)
     except ImportError as error:
         raise TabularError(f"a worker cannot import what this query uses: {error}") from error
-    if terms.client != THIS_PROCESS:
+    if settings.client != THIS_PROCESS:
         _pass_on_warnings()
-    remarks = Remarks()
-    outer = _task.set(_Task(terms, remarks, inputs))
-    _running.append(terms.job)
+    diagnostics = Diagnostics()
+    outer = _task.set(_Task(settings, diagnostics, inputs))
+    _running.append(settings.job)
     try:
-        _stop_if_abandoned()
+        _stop_if_cancelled()
         with using_threads(threads):
-            return TaskOutcome(function(*(each.value for each in inputs)), remarks)
+            return TaskOutcome(function(*(each.value for each in inputs)), diagnostics)
     finally:
-        _running.remove(terms.job)
+        _running.remove(settings.job)
         _task.reset(outer)
 
 
-def terms() -> JobSettings:
-    return _task.get().terms
+def settings() -> JobSettings:
+    return _task.get().settings
 
 
-def remarks() -> Remarks:
-    return _task.get().remarks
+def diagnostics() -> Diagnostics:
+    return _task.get().diagnostics
 
 
-def repeat_remarks() -> None:
+def forward_diagnostics() -> None:
     """Tell the client what the inputs had to say, since it will not fetch them."""
     task = _task.get()
     for each in task.inputs:
-        task.remarks.warnings += each.remarks.warnings
-        task.remarks.rejects += each.remarks.rejects
+        task.diagnostics.warnings += each.diagnostics.warnings
+        task.diagnostics.rejects += each.diagnostics.rejects
 
 
-def until_abandoned(items: Iterable[T]) -> Iterator[T]:
+def until_cancelled(items: Iterable[T]) -> Iterator[T]:
     """Dask cannot interrupt a task, so a long one looks up between its items."""
     for item in items:
-        _stop_if_abandoned()
+        _stop_if_cancelled()
         yield item
 
 
-def _stop_if_abandoned() -> None:
-    if terms().job in _abandoned:
+def _stop_if_cancelled() -> None:
+    if settings().job in _cancelled:
         raise TabularError("the query was cancelled")
 
 
-async def abandon(job: str) -> None:
+async def cancel_job(job: str) -> None:
     """Stop a job's tasks here, and return once they touch its files no more."""
-    _abandoned.append(job)
+    _cancelled.append(job)
     deadline = time.monotonic() + _STOPPING_SECONDS
     while job in _running and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
@@ -129,7 +129,7 @@ def _pass_on_warnings() -> None:
 
     def note(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
         if issubclass(category, TabularWarning) and (task := _task.get(None)):
-            task.remarks.warnings.append(str(message))
+            task.diagnostics.warnings.append(str(message))
         else:
             show(message, category, *place, **more)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tabular.column.batch import Batch
 from tabular.column.layouts import Column
 from tabular.column.take import take_all
-from tabular.column.take_kernels import Gathering
+from tabular.column.take_kernels import FusedGather
 from tabular.jit import Array
 
 
@@ -26,10 +26,10 @@ class _Selection(NamedTuple):
 class SelectedBatch(Batch):
     """A batch that gathers a column when it is first asked for."""
 
-    __slots__ = ("_parts",)
+    __slots__ = ("_selections",)
 
-    def __init__(self, parts: Mapping[str, _Selection], length: int) -> None:
-        self._parts, self.length = dict(parts), length
+    def __init__(self, selections: Mapping[str, _Selection], length: int) -> None:
+        self._selections, self.length = dict(selections), length
 
     @classmethod
     def of(cls, batch: Batch) -> SelectedBatch:
@@ -39,49 +39,49 @@ class SelectedBatch(Batch):
 
     @property
     def columns(self) -> dict[str, Column]:  # type: ignore[override]
-        self._gather(self._parts)
-        return {name: part.column for name, part in self._parts.items()}
+        self._gather(self._selections)
+        return {name: selection.column for name, selection in self._selections.items()}
 
     @property
     def names(self) -> Iterable[str]:
-        return self._parts.keys()
+        return self._selections.keys()
 
     def __getitem__(self, name: str) -> Column:
         self._gather([name])
-        return self._parts[name].column
+        return self._selections[name].column
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.columns, self.length)
 
     def select(self, names: Iterable[str]) -> SelectedBatch:
-        return SelectedBatch({name: self._parts[name] for name in names}, self.length)
+        return SelectedBatch({name: self._selections[name] for name in names}, self.length)
 
     def take(self, rows: Array, nullable: bool = False) -> Batch:
-        return super().take(rows, nullable) if nullable else self.pick(rows).gathered()
+        return super().take(rows, nullable) if nullable else self.select_rows(rows).materialise()
 
-    def pick(self, rows: Array) -> SelectedBatch:
+    def select_rows(self, rows: Array) -> SelectedBatch:
         """As `take`, but nothing is gathered yet."""
-        parts, gathering = self._parts.copy(), Gathering(rows)
-        earlier = {id(part.rows): part.rows for part in parts.values()}
+        selections, gathering = self._selections.copy(), FusedGather(rows)
+        earlier = {id(selection.rows): selection.rows for selection in selections.values()}
         now = {key: rows if x is None else gathering.of(x) for key, x in earlier.items()}
         gathering.run()
-        picked = {name: _Selection(x.column, now[id(x.rows)]) for name, x in parts.items()}
+        picked = {name: _Selection(x.column, now[id(x.rows)]) for name, x in selections.items()}
         return SelectedBatch(picked, len(rows))
 
-    def beside(self, other: Batch) -> SelectedBatch:
+    def hstack(self, other: Batch) -> SelectedBatch:
         """The columns of both, which have the same length."""
-        return SelectedBatch(self._parts | SelectedBatch.of(other)._parts, self.length)
+        return SelectedBatch(self._selections | SelectedBatch.of(other)._selections, self.length)
 
-    def gathered(self) -> Batch:
+    def materialise(self) -> Batch:
         return Batch(self.columns, self.length)
 
     def _gather(self, names: Iterable[str]) -> None:
         # Threads share a join's right side, so each part is read once and replaced whole.
         alike: dict[int, tuple[Array, dict[str, Column]]] = {}
         for name in names:
-            column, rows = self._parts[name]
+            column, rows = self._selections[name]
             if rows is not None:
                 alike.setdefault(id(rows), (rows, {}))[1][name] = column
         for rows, columns in alike.values():
             for name, column in zip(columns, take_all(list(columns.values()), rows), strict=True):
-                self._parts[name] = _Selection(column, None)
+                self._selections[name] = _Selection(column, None)

@@ -18,7 +18,7 @@ from tabular.column.layouts import (
     StructColumn,
     nulls,
 )
-from tabular.column.take_kernels import Gathering
+from tabular.column.take_kernels import FusedGather
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.pool import parallel_map, parallel_ranges, split_range
 from tabular.jit import Array, i64, kernel, u8
@@ -53,13 +53,13 @@ def take_all(columns: Sequence[Column], rows: Array, nullable: bool = False) -> 
         found = None
     if found is not None and not len(columns[0]):
         return [nulls(column.type, len(rows)) for column in columns]
-    gathering = Gathering(rows, found)
+    gathering = FusedGather(rows, found)
     taken = [_take(column, gathering, found) for column in columns]
     gathering.run()
     return taken
 
 
-def _take(column: Column, gathering: Gathering, found: Array | None = None) -> Column:
+def _take(column: Column, gathering: FusedGather, found: Array | None = None) -> Column:
     """A column that has its rows once `gathering` has run."""
     validity = found if column.valid is None else gathering.of_validity(column.valid)
     match column:
@@ -100,7 +100,7 @@ def take_bytes(column: BytesColumn, rows: Array, validity: Array | None = None) 
 
 def gather(values: Array, rows: Array) -> Array:
     """`values[rows]`, in parallel, for any dtype and cell shape."""
-    gathering = Gathering(rows)
+    gathering = FusedGather(rows)
     result = gathering.of(values)
     gathering.run()
     return result

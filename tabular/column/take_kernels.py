@@ -23,7 +23,7 @@ _BLOCK = 2048
 _TABLE_WIDTH = 3
 
 
-class Gathering:
+class FusedGather:
     """Hands out a result for each array that it is asked for, and fills them all in `run`.
 
     With `found`, a row of -1 is allowed where that is false, and stands for row 0.

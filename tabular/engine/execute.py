@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from tabular.column import Batch
 from tabular.devices import CPU, Device, get_device
-from tabular.engine.device.residency import common_home, home_of
+from tabular.engine.device.residency import batch_device, common_device
 from tabular.engine.physical import planner
 from tabular.engine.pipeline.executor import Executor
 from tabular.engine.spill import Size, executor_for
@@ -42,18 +42,18 @@ def stream(
     plan: nodes.Plan, device: DeviceChoice = None, memory_limit: Size = None, optimise: bool = True
 ) -> Iterator[Morsel]:
     """The rows in order, on the host. What they spill goes with the last of the morsels."""
-    executor, plan = _prepared(plan, device, memory_limit, optimise)
+    executor, plan = _prepare(plan, device, memory_limit, optimise)
     return executor.stream(plan)
 
 
-def _prepared(
+def _prepare(
     plan: nodes.Plan, device: DeviceChoice, memory_limit: Size, optimise: bool
 ) -> tuple[Executor, nodes.Plan]:
     """The plan that the CPU has to run, once any device has done its part, and its executor."""
     if chosen := _device_for(plan, device):
         from tabular.engine.device import device_executor
 
-        plan = device_executor.rest_on_host(plan, chosen, memory_limit)
+        plan = device_executor.run_device_nodes(plan, chosen, memory_limit)
     elif optimise:
         plan = planner.optimise(plan)
     return executor_for(plan, memory_limit), plan
@@ -70,7 +70,7 @@ def write(
     from tabular.formats.commit.write_rows import write_morsels
 
     sources = [file for dataset in datasets_of(plan) for file in dataset.files]
-    executor, on_host = _prepared(plan, device, memory_limit, optimise=True)
+    executor, on_host = _prepare(plan, device, memory_limit, optimise=True)
     with closing(executor):
         morsels = executor.stream(on_host)
         rows = write_morsels(morsels, plan.schema, target, sources=sources, **options)
@@ -107,9 +107,9 @@ def _device_for(plan: nodes.Plan, asked: DeviceChoice) -> Device[Any] | None:
     """The device asked for, or else that of the plan's frames; None if all is on the CPU."""
     batches = [node.batch for node in nodes.walk_plan(plan) if isinstance(node, nodes.Source)]
     # An empty source may be the planner's own, and can join a frame on any device.
-    homes = [home for batch in batches if (home := home_of(batch)) is not CPU or len(batch)]
-    device = (common_home(*homes) or CPU) if asked is None else get_device(asked)
-    return None if {device, *homes} <= {CPU, None} else device
+    devices = [x for batch in batches if (x := batch_device(batch)) is not CPU or len(batch)]
+    device = (common_device(*devices) or CPU) if asked is None else get_device(asked)
+    return None if {device, *devices} <= {CPU, None} else device
 
 
 def rejects_of(plan: nodes.Plan) -> list[Reject]:

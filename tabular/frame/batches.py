@@ -18,14 +18,14 @@ from tabular.plan.expr.base import whole_number
 _GATHERED_BYTES = 1 << 22
 
 
-def streamed(plan: nodes.Plan) -> Iterator[Batch]:
+def stream_batches(plan: nodes.Plan) -> Iterator[Batch]:
     """A plan's rows in order. Nothing runs until the first batch is asked for."""
     yield from run_morsels(execute.stream(plan))
     execute.warn_of_rejects(plan)
 
 
 @dataclass(frozen=True)
-class Dealer:
+class BatchSampler:
     """Deals rows round the shards as cards are dealt, so that their counts differ by one at most.
 
     With `drop_last` an incomplete round is left out, and every shard has as many batches.
@@ -49,16 +49,16 @@ class Dealer:
         if rank >= world:
             raise SchemaError(f"shard must be (rank, world) with rank < world, not {self.shard!r}")
 
-    def deal(self, plan: nodes.Plan) -> Iterator[Batch]:
+    def batches(self, plan: nodes.Plan) -> Iterator[Batch]:
         """This shard's batches. A request that cannot be met fails here, before the first."""
         if self.shard[1] > 1:
             self._check_shards_agree(plan)
         if isinstance(plan, nodes.Source):
             rows = self._of_memory(plan.batch)
         else:
-            rows = self._of_stream(streamed(plan))
+            rows = self._of_stream(stream_batches(plan))
             rows = self._through_buffer(rows) if self.shuffle else rows
-        batches = in_sizes_of(self.size, rows)
+        batches = rebatch(self.size, rows)
         return (batch for batch in batches if len(batch) == self.size or not self.drop_last)
 
     def _check_shards_agree(self, plan: nodes.Plan) -> None:
@@ -89,7 +89,7 @@ class Dealer:
         if world == 1:
             yield from batches
             return
-        for batch in in_sizes_of(self.size * world, batches):
+        for batch in rebatch(self.size * world, batches):
             if len(batch) == self.size * world or not self.drop_last:
                 yield batch.take(np.arange(rank, len(batch), world))
 
@@ -98,7 +98,7 @@ class Dealer:
         random = np.random.default_rng(None if self.seed is None else [self.seed, self.shard[0]])
         half = -(-self.buffer_rows // 2)
         held: Batch | None = None
-        for batch in in_sizes_of(half, batches):
+        for batch in rebatch(half, batches):
             if held is None:
                 held = batch
                 continue
@@ -116,7 +116,7 @@ def _varies_between_runs(node: nodes.Plan) -> bool:
     return isinstance(node, nodes.Sample) and node.seed is None
 
 
-def in_sizes_of(size: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+def rebatch(size: int, batches: Iterable[Batch]) -> Iterator[Batch]:
     """The same rows in batches of `size`, of which the last may be short."""
     waiting: list[Batch] = []
     count = 0

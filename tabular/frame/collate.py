@@ -11,7 +11,7 @@ import numpy as np
 from tabular.column import Batch, Column, ListColumn, Schema, types
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError, TabularError
-from tabular.frame.padding import filler, padded
+from tabular.frame.padding import make_pad_item, pad_lists
 from tabular.frame.series import Series
 from tabular.functions.scalar.arguments import require_choice
 from tabular.jit import Array
@@ -53,7 +53,7 @@ class Collator:
         for name, column in batch.columns.items():
             _refuse_nulls(name, column)
             if isinstance(column, ListColumn):
-                items, mask = padded(column, self._fillers[name])
+                items, mask = pad_lists(column, self._fillers[name])
                 _refuse_nulls(name, items)
                 flat = _own_array(name, items)
                 arrays[name] = flat.reshape(*mask.shape, *flat.shape[1:])
@@ -86,7 +86,7 @@ def _filler_of(name: str, item: DataType, pad: Any, schema: Schema) -> Column:
     if f"{name}_mask" in schema:
         raise SchemaError(f"the mask of {name!r} would replace column '{name}_mask'; rename one")
     try:
-        return filler(value, item)
+        return make_pad_item(value, item)
     except SchemaError as error:
         raise SchemaError(f"column {name!r}: {error}; pad= also takes a dict by column") from None
 

@@ -45,10 +45,10 @@ def concat(
         raise SchemaError("concat takes frames with how=, or else tensors with axis=")
     require_choice("how", how, ("vertical", "diagonal", "horizontal"))
     plans = [part._plan for part in parts]
-    return cast(T, parts[0]._then(_beside(plans) if how == "horizontal" else _stacked(plans, how)))
+    return cast(T, parts[0]._then(_hstack(plans) if how == "horizontal" else _vstack(plans, how)))
 
 
-def _stacked(plans: Sequence[nodes.Plan], how: str) -> nodes.Plan:
+def _vstack(plans: Sequence[nodes.Plan], how: str) -> nodes.Plan:
     names = list(dict.fromkeys(name for plan in plans for name in plan.schema))
     for number, plan in enumerate(plans, 1):
         if how == "vertical" and (missing := [name for name in names if name not in plan.schema]):
@@ -58,7 +58,7 @@ def _stacked(plans: Sequence[nodes.Plan], how: str) -> nodes.Plan:
     return node_builder.union(plans, names)
 
 
-def _beside(plans: Sequence[nodes.Plan]) -> nodes.Plan:
+def _hstack(plans: Sequence[nodes.Plan]) -> nodes.Plan:
     names = [name for plan in plans for name in plan.schema]
     keys = [node_builder.unused_name(f"row{k}_", names) for k in range(len(plans))]
     numbered = [

@@ -12,7 +12,7 @@ from tabular.column import Batch, Schema, types
 from tabular.column.to_python import to_python
 from tabular.devices import CPU, Device, get_device
 from tabular.dtypes import DataType, bool_, int64
-from tabular.engine.device.residency import column_home, common_home, home_of
+from tabular.engine.device.residency import batch_device, column_device, common_device
 from tabular.errors import SchemaError
 from tabular.frame.construction import as_column, build_batch
 from tabular.frame.export import FrameExports
@@ -96,7 +96,7 @@ class Frame(Verbs, FrameExports):
     @property
     def device(self) -> Device[Any]:
         """Where the rows are, and where the verbs run."""
-        return home_of(self._batch) or CPU
+        return batch_device(self._batch) or CPU
 
     def to(self, device: str | Device[Any]) -> Self:
         """The same rows on another device, such as `"cuda"`. Copies already there are reused."""
@@ -158,8 +158,8 @@ class Frame(Verbs, FrameExports):
                 f"{len(self)}; for one value in every row, use tb.lit"
             )
         series = [x for x in given.values() if isinstance(x, Series)]
-        homes = home_of(self._batch), *(column_home(x._column) for x in series)
-        batch = _moved(Batch(columns, len(self)), common_home(*homes) or CPU)
+        homes = batch_device(self._batch), *(column_device(x._column) for x in series)
+        batch = _moved(Batch(columns, len(self)), common_device(*homes) or CPU)
         notes = computed.schema.column_attrs | {
             k: getattr(x, "attrs", {}) for k, x in given.items()
         }
@@ -350,11 +350,11 @@ class Frame(Verbs, FrameExports):
 
 
 def _moved(batch: Batch, device: Device[Any]) -> Batch:
-    if all(column_home(column) is device for column in batch.columns.values()):
+    if all(column_device(column) is device for column in batch.columns.values()):
         return batch
-    from tabular.engine.device.residency import moved
+    from tabular.engine.device.residency import transfer_batch
 
-    return moved(batch, device)
+    return transfer_batch(batch, device)
 
 
 def _column_names(schema: Schema, key: Any) -> list[str]:

@@ -39,21 +39,23 @@ class Exports(FrameBase):
         >>> batch["ids"].tolist(), batch["ids_mask"].tolist()
         ([[7, 8], [9, 0]], [[True, True], [True, False]])
         """
-        from tabular.frame.batches import Dealer
+        from tabular.frame.batches import BatchSampler
         from tabular.frame.collate import Collator
 
-        dealer = Dealer(size, shuffle, seed, shard, drop_last, buffer_rows)
-        return map(Collator(self.schema, pad, framework), dealer.deal(self._plan))
+        sampler = BatchSampler(size, shuffle, seed, shard, drop_last, buffer_rows)
+        return map(Collator(self.schema, pad, framework), sampler.batches(self._plan))
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         """The rows as an Arrow stream. A query runs as the stream is read, and not before."""
         import pyarrow as pa
 
         from tabular.column.arrow import export_batch, schema_to_arrow
-        from tabular.frame.batches import streamed
+        from tabular.frame.batches import stream_batches
 
         stored = schema_to_arrow(self.schema)
-        batches = (export_batch(batch, stored) for batch in streamed(self._plan) if len(batch))
+        batches = (
+            export_batch(batch, stored) for batch in stream_batches(self._plan) if len(batch)
+        )
         reader = pa.RecordBatchReader.from_batches(stored, batches)
         return reader.__arrow_c_stream__(requested_schema)
 
@@ -100,9 +102,9 @@ class FrameExports(Exports):
         return self.to_numpy() if dtype is None else self.to_numpy().astype(dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tabular.frame.pickling import reduced
+        from tabular.frame.pickling import reduce_frame
 
-        return reduced(self._batch, self.schema)
+        return reduce_frame(self._batch, self.schema)
 
     def __copy__(self) -> Self:
         return self

@@ -17,10 +17,10 @@ from tabular.functions.scalar.cast import cast
 from tabular.jit import Array
 
 
-def filler(pad: Any, item: DataType) -> Column:
+def make_pad_item(pad: Any, item: DataType) -> Column:
     """One item made of `pad`, which must fit it."""
     if isinstance(item, types.TensorType):
-        element = filler(pad, item.dtype)
+        element = make_pad_item(pad, item.dtype)
         assert isinstance(element, FixedColumn)
         return FixedColumn(item, np.tile(element.values.numpy(), (1, *item.shape)))
     try:
@@ -36,7 +36,7 @@ def filler(pad: Any, item: DataType) -> Column:
     raise SchemaError(f"a list of {item} cannot be padded with {pad!r}")
 
 
-def padded(column: ListColumn, fill: Column, width: int | None = None) -> tuple[Column, Array]:
+def pad_lists(column: ListColumn, fill: Column, width: int | None = None) -> tuple[Column, Array]:
     """The items with `fill` after each row's own, and a mask of shape (rows, width) of the real.
 
     `width` is by default the longest row's length, and may not be less.

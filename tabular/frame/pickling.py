@@ -17,7 +17,7 @@ from tabular.frame.eager import Frame
 VERSION = 1
 
 
-def reduced(batch: Batch, schema: Schema) -> tuple[Any, ...]:
+def reduce_frame(batch: Batch, schema: Schema) -> tuple[Any, ...]:
     rows, sink = batch_to_arrow(batch), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write_batch(rows)

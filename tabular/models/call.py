@@ -14,7 +14,7 @@ from tabular import dtypes
 from tabular.column import Column, types
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
-from tabular.frame.padding import filler
+from tabular.frame.padding import make_pad_item
 from tabular.jit import Array
 from tabular.models.inputs import named_sizes, with_numbers_spread
 from tabular.models.session import RuntimeSession
@@ -120,7 +120,7 @@ class ModelCall:
         if pad is None and self.options.pad is not None:
             raise SchemaError(f"pad= has no value for input {name!r}")
         try:
-            return filler(("" if item is types.string else 0) if pad is None else pad, item)
+            return make_pad_item(("" if item is types.string else 0) if pad is None else pad, item)
         except SchemaError as error:
             raise SchemaError(f"input {name!r}: {error}") from None
 

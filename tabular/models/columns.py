@@ -15,7 +15,7 @@ from tabular.column.layouts import nulls
 from tabular.column.take import take
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
-from tabular.frame.padding import padded
+from tabular.frame.padding import pad_lists
 from tabular.frame.series import Series
 from tabular.functions.registry import function
 from tabular.functions.scalar.arguments import spread
@@ -111,7 +111,7 @@ def _arrays(call: ModelCall, batch: Batch) -> tuple[dict[str, Array], dict[str, 
         if isinstance(column, ListColumn):
             is_empty = call.options.pad is not None and not column.items.length
             width = call.fixed_length(name) or (1 if is_empty else None)
-            column, masks[name] = padded(column, call.fillers[name], width)
+            column, masks[name] = pad_lists(column, call.fillers[name], width)
             leading = masks[name].shape
             if column.null_count:
                 raise ComputeError(f"input {name!r} has a list with a null in it")

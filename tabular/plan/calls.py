@@ -19,7 +19,7 @@ from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
 from tabular.ops.graph import Input, fits_integer
 from tabular.ops.rounding import MOST_EXACT_PLACES
-from tabular.plan.literals import adapted, constant
+from tabular.plan.literals import adapt_literal, constant
 from tabular.plan.terms import (
     TEMPORAL_OPS,
     Call,
@@ -284,7 +284,7 @@ def is_in(term: Term, values: Sequence[Term]) -> Term:
     """Whether `term` equals one of the values; null if it does not and one of them is null."""
     is_short = is_scalar(term.type) and len(values) <= _LONGEST_CHAIN
     if values and not is_short:
-        values = [adapted(value, term.type, exactly=True) for value in values]
+        values = [adapt_literal(value, term.type, exactly=True) for value in values]
         values = [x for value in values if (x := exactly_beside(value, term.type))] or values[:1]
         if all(
             getattr(x.type, "is_integer", False) and isinstance(x, Const) for x in values
@@ -443,7 +443,7 @@ def _cast_constant(term: Const, kind: DataType, strict: bool, rounding: bool) ->
     if term.column.null_count:
         return constant(None, kind)
     if isinstance(kind, DType) and type(term.value) is int and term.weak:
-        candidate = adapted(term, kind)
+        candidate = adapt_literal(term, kind)
         if isinstance(candidate, Const) and candidate.type is kind:
             return candidate
     try:
@@ -469,8 +469,8 @@ def _adapted(terms: Sequence[Term], exactly: bool = False) -> tuple[Term, ...]:
     if firm:
         numbers = [kind for kind in firm if isinstance(kind, DType)]
         beside = reduce(dtypes.promote, numbers) if len(numbers) == len(firm) > 1 else firm[0]
-        return tuple(adapted(term, beside, exactly) for term in terms)
-    return tuple(adapted(x, typed[0].type) if typed and x not in typed else x for x in terms)
+        return tuple(adapt_literal(term, beside, exactly) for term in terms)
+    return tuple(adapt_literal(x, typed[0].type) if typed and x not in typed else x for x in terms)
 
 
 def can_fail(term: Term) -> bool:

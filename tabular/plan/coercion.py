@@ -11,13 +11,13 @@ from tabular.column.concat import concat
 from tabular.dtypes import DataType, DType
 from tabular.functions.supertype import common_type
 from tabular.plan import calls
-from tabular.plan.literals import adapted, constant
+from tabular.plan.literals import adapt_literal, constant
 from tabular.plan.terms import Const, Term
 
 _MOST_CASES = 8
 
 
-def widened(term: Term, kind: DataType) -> Term:
+def cast_losslessly(term: Term, kind: DataType) -> Term:
     """`calls.cast`, but an integer or a decimal that a float would round is an error."""
     source = term.type
     is_wide = isinstance(source, DType) and source.is_integer and source.itemsize == 8
@@ -32,11 +32,11 @@ def widened(term: Term, kind: DataType) -> Term:
     )
 
 
-def beside(term: Term, *others: Term) -> list[Term]:
+def coerce_to_column(term: Term, *others: Term) -> list[Term]:
     """A column and values to put in it, in one type: the column's own wherever that holds them."""
     terms = [term, *(_in_type_of(other, term.type) for other in others)]
     kind = common_type(*dict.fromkeys(each.type for each in terms))
-    return [widened(term, kind), *(calls.cast(other, kind) for other in terms[1:])]
+    return [cast_losslessly(term, kind), *(calls.cast(other, kind) for other in terms[1:])]
 
 
 def _in_type_of(value: Term, kind: DataType) -> Term:
@@ -46,14 +46,14 @@ def _in_type_of(value: Term, kind: DataType) -> Term:
             return constant(exact)
         if getattr(kind, "is_integer", False) and value.value.is_integer() and abs(exact) < 2**63:
             value = constant(int(value.value))
-    return adapted(value, kind, exactly=True)
+    return adapt_literal(value, kind, exactly=True)
 
 
-def replaced(term: Term, mapping: Mapping[Any, Any], default: Term) -> Term:
+def replace_values(term: Term, mapping: Mapping[Any, Any], default: Term) -> Term:
     """The mapping's value where `term` is one of its keys, and `default` elsewhere."""
     if mapping and all(calls.is_tensor_and_number(term, constant(key)) for key in mapping):
         return _replace_elements(term, mapping, default)
-    default, *values = beside(default, *map(constant, mapping.values()))
+    default, *values = coerce_to_column(default, *map(constant, mapping.values()))
     exact = (calls.exactly_beside(constant(key), term.type) for key in mapping)
     cases = [(key, value) for key, value in zip(exact, values, strict=True) if key]
     present = [case for case in cases if case[0].type is not types.null]

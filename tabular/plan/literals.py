@@ -23,7 +23,7 @@ def constant(value: Any, kind: DataType | None = None) -> Const:
     return Const(column.type, column, weak)
 
 
-def adapted(term: Term, beside: DataType, exactly: bool = False) -> Term:
+def adapt_literal(term: Term, other: DataType, exactly: bool = False) -> Term:
     """A weak constant in the type that suits it beside another; any other term as it is.
 
     `exactly` keeps an integer from being rounded to a float.
@@ -31,21 +31,23 @@ def adapted(term: Term, beside: DataType, exactly: bool = False) -> Term:
     if not isinstance(term, Const):
         return term
     if term.type is types.null:
-        return constant(None, beside)
-    if isinstance(beside, types.TensorType) and isinstance(term.type, types.List):
+        return constant(None, other)
+    if isinstance(other, types.TensorType) and isinstance(term.type, types.List):
         return _as_cell(term)
     if not term.weak or isinstance(term.type, types.TensorType):
         return term
-    if isinstance(beside, types.TensorType):
-        beside = beside.dtype
+    if isinstance(other, types.TensorType):
+        other = other.dtype
     if term.type is types.string:
         return (
-            _parsed(term, beside) if types.is_temporal(beside) or beside is types.binary else term
+            _parse_literal(term, other)
+            if types.is_temporal(other) or other is types.binary
+            else term
         )
-    if isinstance(beside, types.Decimal) and isinstance(term.value, int):
+    if isinstance(other, types.Decimal) and isinstance(term.value, int):
         return constant(decimal.Decimal(term.value))
-    if isinstance(beside, DType):
-        return _as_number(term, beside, exactly)
+    if isinstance(other, DType):
+        return _as_number(term, other, exactly)
     return term
 
 
@@ -58,7 +60,7 @@ def _as_cell(term: Const) -> Const:
     return term if cell.dtype.kind not in "biufc" else constant(cell)
 
 
-def _parsed(text: Const, kind: DataType) -> Const:
+def _parse_literal(text: Const, kind: DataType) -> Const:
     from tabular.functions.scalar.cast import cast
 
     # Text with a time of day, or a finer one than the column has, must not be cut to fit.
@@ -74,13 +76,13 @@ def _parsed(text: Const, kind: DataType) -> Const:
         raise SchemaError(f"{text.value!r} is not a {kind}; write it in ISO 8601") from None
 
 
-def _as_number(term: Const, beside: DType, exactly: bool) -> Const:
+def _as_number(term: Const, other: DType, exactly: bool) -> Const:
     value = term.value
     if isinstance(value, decimal.Decimal):
-        if not (beside.is_float or beside.is_complex):
+        if not (other.is_float or other.is_complex):
             return term
         value = float(value)
-    dtype = dtypes.promote_scalar(beside, value)
+    dtype = dtypes.promote_scalar(other, value)
     if dtype.is_integer:
         return constant(value, dtype) if fits_integer(value, dtype) else term
     with np.errstate(over="ignore"):

@@ -13,7 +13,7 @@ from tabular.errors import SchemaError
 from tabular.functions.supertype import common_type
 from tabular.plan import calls, nodes, window_terms
 from tabular.plan.aggregate_terms import aggregate
-from tabular.plan.coercion import widened
+from tabular.plan.coercion import cast_losslessly
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import (
@@ -46,7 +46,7 @@ def unused_name(stem: str, *taken: Container[str]) -> str:
 
 def project(plan: Plan, terms: Mapping[str, Term]) -> Plan:
     """A row for each input row. An aggregate is taken over all rows and repeated."""
-    plan, plain = _without_windows(plan, terms.values())
+    plan, plain = _extract_windows(plan, terms.values())
     return nodes.Project(plan, dict(zip(terms, plain, strict=True)))
 
 
@@ -58,17 +58,17 @@ def select(plan: Plan, terms: Mapping[str, Term]) -> Plan:
 
 
 def filter_rows(plan: Plan, condition: Term) -> Plan:
-    source, (plain,) = _without_windows(plan, [calls.as_condition(condition)])
+    source, (plain,) = _extract_windows(plan, [calls.as_condition(condition)])
     # A loop's filters share a node, until rebuilding its condition for each would be quadratic.
     if isinstance(source, nodes.Filter) and not source.condition.is_large:
         plain, source = calls.all_of([*calls.parts_of(source.condition), plain]), source.input
-    return _narrowed(nodes.Filter(source, plain), plan.schema)
+    return _project_schema(nodes.Filter(source, plain), plan.schema)
 
 
 def sort(plan: Plan, keys: Sequence[SortKey]) -> Plan:
-    source, terms = _without_windows(plan, (key.term for key in keys))
+    source, terms = _extract_windows(plan, (key.term for key in keys))
     plain = tuple(key._replace(term=term) for key, term in zip(keys, terms, strict=True))
-    return _narrowed(nodes.Sort(source, plain), plan.schema) if keys else plan
+    return _project_schema(nodes.Sort(source, plain), plan.schema) if keys else plan
 
 
 def summarise(
@@ -86,10 +86,10 @@ def summarise(
 
     listed = {name: reduce_rows("list", x) if varies_by_row(x) else x for name, x in terms.items()}
     results = {name: rewrite(term, extract) for name, term in listed.items()}
-    plan, key_terms = _without_windows(plan, keys.values())
+    plan, key_terms = _extract_windows(plan, keys.values())
     # An aggregate or a window inside an aggregate works within the group.
     placed = [r.map_children(lambda child: window_terms.over(child, key_terms)) for r in reduces]
-    plan, children = _without_windows(plan, (child for r in placed for child in r.children))
+    plan, children = _extract_windows(plan, (child for r in placed for child in r.children))
     plain = dict(zip((child for r in placed for child in r.children), children, strict=True))
     aggregates = {
         name: r.map_children(plain.__getitem__)
@@ -142,7 +142,9 @@ def union(plans: Sequence[Plan], names: Sequence[str]) -> Plan:
         if plan.schema == kinds:
             return plan.parts if isinstance(plan, nodes.Union) else [plan]
         terms = {name: plan.ref(name) if name in plan.schema else constant(None) for name in names}
-        return [nodes.Project(plan, {name: widened(terms[name], kinds[name]) for name in names})]
+        return [
+            nodes.Project(plan, {name: cast_losslessly(terms[name], kinds[name]) for name in names})
+        ]
 
     # An empty frame, such as a loop starts from, has no rows to be mislabelled.
     filled = [plan for plan in plans if not isinstance(plan, nodes.Source) or len(plan.batch)]
@@ -186,11 +188,11 @@ def _as_whole_number(key: Term) -> Term:
     return calls.first_case(cases, constant(Decimal(10**20 - 1), _ANY_INTEGER))
 
 
-def _narrowed(plan: Plan, schema: Schema) -> Plan:
+def _project_schema(plan: Plan, schema: Schema) -> Plan:
     return plan if len(plan.schema) == len(schema) else nodes.Project(plan, plan.refs(schema))
 
 
-def _without_windows(plan: Plan, terms: Iterable[Term]) -> tuple[Plan, list[Term]]:
+def _extract_windows(plan: Plan, terms: Iterable[Term]) -> tuple[Plan, list[Term]]:
     """The plan with a column for each window and aggregate, and the terms that read those."""
     plain = list(terms)
     parts = list(walk(*plain))
@@ -218,7 +220,7 @@ def asof_keys(left: Term, right: Term) -> tuple[Term, Term]:
     """The positions of an as-of join, as numbers or times of one type."""
     if _rounds(left, right):
         kind = common_type(left.type, right.type)
-        left, right = widened(left, kind), widened(right, kind)
+        left, right = cast_losslessly(left, kind), cast_losslessly(right, kind)
     left, right = join_keys(left, right)
     if not calls.is_scalar(left.type) or getattr(left.type, "is_complex", False):
         raise SchemaError(f"an as-of join needs integers, floats or times, not {left.type}")

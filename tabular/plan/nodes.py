@@ -58,7 +58,7 @@ class Plan:
         changed = tuple(map(change, inputs))
         return self if changed == inputs else self.with_inputs(*changed)
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """`dataclasses.replace`, in a fraction of its time."""
         node = object.__new__(type(self))
         node.__dict__.update(self.__dict__, **changes)
@@ -121,7 +121,7 @@ class Unary(Plan):
         return (self.input,)
 
     def with_inputs(self, *inputs: Plan) -> Self:
-        return self.but(input=inputs[0])
+        return self.replace(input=inputs[0])
 
     def _schema_of(self, terms: Mapping[str, Term]) -> Schema:
         """A column that passes through keeps its attrs, even under another name."""
@@ -152,13 +152,13 @@ class Project(Unary):
 class Filter(Unary):
     """The rows for which the condition is true. Its parts are tried in order.
 
-    `keep` names the columns to pass on, if not all. If it `defers`, the node above picks among
-    the rows again, so they need not be gathered yet.
+    `keep` names the columns to pass on, if not all. With `late_materialise`, the node above
+    selects again, so the rows pass as a selection vector and are not gathered yet.
     """
 
     condition: Term
     keep: tuple[str, ...] | None = None
-    defers: bool = False
+    late_materialise: bool = False
 
     def _schema(self) -> Schema:
         return self.input.schema if self.keep is None else self.input.schema.select(self.keep)
@@ -274,7 +274,7 @@ class Union(Plan):
         return self.parts
 
     def with_inputs(self, *inputs: Plan) -> Self:
-        return self.but(parts=inputs)
+        return self.replace(parts=inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -297,17 +297,17 @@ class Binary(Plan):
         return self.left, self.right
 
     def with_inputs(self, *inputs: Plan) -> Self:
-        return self.but(left=inputs[0], right=inputs[1])
+        return self.replace(left=inputs[0], right=inputs[1])
 
 
 @dataclass(frozen=True, eq=False)
 class Join(Binary):
     """Pairs of rows with equal keys for which `condition` holds. With no keys, every pair is tried.
 
-    The right input is indexed and the left one streams past it, keeping its order. A semi or an
+    The right input is the build side, and the left one probes it, keeping its order. A semi or an
     anti join gives the left columns; a mark join adds the column `mark`, true where a row has a
-    match. A null key matches only where `nulls_equal` has its position. `keep` and `defers` are
-    as in `Filter`. An inner join may give its rows in any order, unless it `was_left`.
+    match. A null key matches only where `nulls_equal` has its position. An inner join may give its
+    rows in any order, unless it `was_left`. `keep` and `late_materialise` are as in `Filter`.
     """
 
     kind: JoinKind = "inner"
@@ -315,7 +315,7 @@ class Join(Binary):
     nulls_equal: frozenset[int] = frozenset()
     mark: str = ""
     keep: tuple[str, ...] | None = None
-    defers: bool = False
+    late_materialise: bool = False
     was_left: bool = False
 
     @property

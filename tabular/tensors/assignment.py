@@ -53,7 +53,9 @@ def set_item(x: Tensor, key: Any, values: TensorLike) -> None:
     if chosen.indices:
         _scatter(chosen, source)
     elif not _is_same_view(source, chosen.view):
-        _assign(chosen.view, _apart(_fitted(source, chosen.view.shape), chosen.view))
+        _assign(
+            chosen.view, _copy_if_overlapping(_fit_to_shape(source, chosen.view.shape), chosen.view)
+        )
 
 
 def _scatter(chosen: Selection, source: Tensor) -> None:
@@ -61,12 +63,14 @@ def _scatter(chosen: Selection, source: Tensor) -> None:
     target, indices, _, place = chosen
     picked, rest = chosen.index_shape, target.shape[len(indices) :]
     shape = (*rest[:place], *picked, *rest[place:])
-    source = broadcast_to(_fitted(source, shape), shape)
+    source = broadcast_to(_fit_to_shape(source, shape), shape)
     source = moveaxis(source, range(place, place + len(picked)), range(len(picked)))
     devices = Trace()
     for tensor in (target, source, *indices):
         devices.use(tensor.device)
-    *key, values = (_apart(each, target, True).read(target.device) for each in (*indices, source))
+    *key, values = (
+        _copy_if_overlapping(each, target, True).read(target.device) for each in (*indices, source)
+    )
     with target.device.active():
         check_indices(tuple(key), target.shape, chosen.axes)
         if target.device is not CPU and prod(picked) > 1:
@@ -97,7 +101,7 @@ def update(op: Op, x: Tensor, other: TensorLike) -> Tensor:
     if isinstance(x, Traced):
         return replace(x, apply(op, x, operand))
     _check_writable(x)
-    _update(op, x, _apart(operand, x) if isinstance(operand, Tensor) else operand)
+    _update(op, x, _copy_if_overlapping(operand, x) if isinstance(operand, Tensor) else operand)
     return x
 
 
@@ -140,7 +144,7 @@ def _check_writable(x: Tensor) -> None:
     x.write(x.device)
 
 
-def _fitted(source: Tensor, shape: Shape) -> Tensor:
+def _fit_to_shape(source: Tensor, shape: Shape) -> Tensor:
     """The source without spare leading axes of size 1, checked to broadcast to `shape`."""
     spare = max(source.ndim - len(shape), 0)
     if not stretches_to(source.shape, (1,) * spare + shape):
@@ -155,7 +159,7 @@ def _is_same_view(x: Tensor, y: Tensor) -> bool:
     return forms[0] == forms[1]
 
 
-def _apart(source: Tensor, target: Tensor, in_any_order: bool = False) -> Tensor:
+def _copy_if_overlapping(source: Tensor, target: Tensor, in_any_order: bool = False) -> Tensor:
     """The source, copied if writing the target could change an element before it is read."""
     if not in_any_order and _is_same_view(source, target):
         return source

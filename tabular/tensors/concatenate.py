@@ -19,7 +19,7 @@ from tabular.tensors.indexing import take
 from tabular.tensors.layout import Axes, ShapeLike, as_axis, as_integers, as_shape, with_size
 from tabular.tensors.routines import Concat, OutOfRange
 from tabular.tensors.tensor import Tensor, TensorLike
-from tabular.tensors.trace_cache import TraceCache, staged
+from tabular.tensors.trace_cache import TraceCache, traceable
 from tabular.tensors.tracing import convert, record
 from tabular.tensors.views import broadcast_to, expand_dims, moveaxis, reshape, slice_along
 
@@ -79,7 +79,7 @@ def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None) -> Tensor:
     return x
 
 
-@staged()
+@traceable()
 def tile(x: Tensor, repetitions: ShapeLike, /) -> Tensor:
     """The whole of `x` repeated this many times along each axis."""
     counts = as_shape(repetitions)

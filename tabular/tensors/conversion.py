@@ -15,7 +15,7 @@ from tabular.tensors.elementwise import require
 from tabular.tensors.from_host import as_tensor, copy_of_host_data, is_cuda_array
 from tabular.tensors.graph import Convert
 from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
-from tabular.tensors.trace_cache import TraceCache, staged
+from tabular.tensors.trace_cache import TraceCache, traceable
 from tabular.tensors.tracing import record, record_nodes, state, tensors_in
 
 DeviceLike = str | Device[Any] | None
@@ -117,7 +117,7 @@ def _checked_conversion(x: Tensor, dtype: DType) -> Tensor:
     return record(Convert(rounds=True), [x], dtype, x.shape)
 
 
-@staged()
+@traceable()
 def copy_of(x: Tensor, /) -> Tensor:
     """The same values in new, contiguous memory."""
     return record(Convert(rounds=False), [x], x.dtype, x.shape)

@@ -18,7 +18,7 @@ from tabular.tensors.from_host import as_tensor, copy_of_host_data
 from tabular.tensors.graph import Fill, Positions
 from tabular.tensors.layout import Shape, ShapeLike, as_integer, as_shape
 from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
-from tabular.tensors.trace_cache import TraceCache, staged
+from tabular.tensors.trace_cache import TraceCache, traceable
 from tabular.tensors.tracing import convert, current_trace, record, recording
 from tabular.tensors.views import broadcast_arrays, reshape
 
@@ -217,13 +217,13 @@ def _diagonal_numbers(shape: Shape) -> Tensor:
     return positions(shape[-2:], 1) - positions(shape[-2:], 0)
 
 
-@staged()
+@traceable()
 def tril(x: Tensor, /, k: int = 0) -> Tensor:
     """`x` with zeros above the diagonal that is `k` above the main one."""
     return where(_diagonal_numbers(x.shape) <= as_integer(k, "k"), x, filled((), 0, x.dtype))
 
 
-@staged()
+@traceable()
 def triu(x: Tensor, /, k: int = 0) -> Tensor:
     """`x` with zeros below the diagonal that is `k` above the main one."""
     return where(_diagonal_numbers(x.shape) >= as_integer(k, "k"), x, filled((), 0, x.dtype))

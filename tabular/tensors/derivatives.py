@@ -22,7 +22,7 @@ from tabular.tensors.reductions import cumulative_prod, cumulative_sum, prod, su
 from tabular.tensors.sorting import argsort
 from tabular.tensors.tensor import Tensor
 from tabular.tensors.tracing import convert, record, record_nodes, widen
-from tabular.tensors.views import broadcast_to, flip, permute_dims, reshape, sliced, split
+from tabular.tensors.views import broadcast_to, flip, permute_dims, reshape, slice_axes, split
 
 #: Each may still be broadcast or of another dtype; None stands for zero.
 Gradients = Sequence[Tensor | None]
@@ -65,13 +65,13 @@ def _transpose(primitive: graph.Transpose, grad: Tensor, *_: Tensor) -> Gradient
 @derivative.register
 def _slice(primitive: graph.Slice, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
     if out.shape == x.shape:
-        return [sliced(grad, primitive.ranges)]
+        return [slice_axes(grad, primitive.ranges)]
     return [record(routines.Embed(primitive.ranges), [grad], grad.dtype, x.shape)]
 
 
 @derivative.register
 def _embed(primitive: routines.Embed, grad: Tensor, *_: Tensor) -> Gradients:
-    return [sliced(grad, primitive.ranges)]
+    return [slice_axes(grad, primitive.ranges)]
 
 
 @derivative.register

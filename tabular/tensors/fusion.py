@@ -15,7 +15,7 @@ from tabular.tensors.graph import Argument
 from tabular.tensors.schedule import BufferView
 from tabular.tensors.tensor import Tensor
 from tabular.tensors.trace_cache import Compiled, TraceCache
-from tabular.tensors.trace_guards import surroundings
+from tabular.tensors.trace_guards import guard_key
 from tabular.tensors.tracing import map_tensors, recording, state
 
 P = ParamSpec("P")
@@ -54,7 +54,7 @@ class Fused(Generic[P, R]):
             return explain(self._compiled(arguments, named, []).executable)
 
     def _compiled(self, arguments: Any, named: Any, tensors: list[Tensor]) -> Compiled:
-        context = surroundings(self._function, (arguments, named))
+        context = guard_key(self._function, (arguments, named))
         return self._stage.compiled(arguments, named, tensors, context)
 
 

@@ -12,7 +12,7 @@ from tabular.tensors.derivatives import derivative
 from tabular.tensors.elementwise import conj
 from tabular.tensors.from_host import as_tensor
 from tabular.tensors.fusion import Fused
-from tabular.tensors.graph import Reshape, Value, ancestry
+from tabular.tensors.graph import Reshape, Value, topological_order
 from tabular.tensors.layout import as_integers
 from tabular.tensors.reductions import sum
 from tabular.tensors.tensor import Tensor
@@ -99,7 +99,7 @@ def _is_inexact(x: Tensor | Value) -> bool:
 
 def _backward(loss: Tensor, parameters: set[Value]) -> dict[Value, Tensor]:
     end = current_trace().value_of(loss)
-    values = ancestry([end], parameters.__contains__)
+    values = topological_order([end], parameters.__contains__)
     varying = set(parameters)
     for value in values:
         if _is_inexact(value) and not varying.isdisjoint(value.inputs):
@@ -111,14 +111,14 @@ def _backward(loss: Tensor, parameters: set[Value]) -> dict[Value, Tensor]:
         parts = derivative(value.primitive, found[value], *map(Traced, (value, *value.inputs)))
         for source, part in zip(value.inputs, parts, strict=True):
             if part is not None and source in varying:
-                part = _gathered_back(part, source)
+                part = _unbroadcast(part, source)
                 found[source] = (
                     convert(found[source] + part, source.dtype) if source in found else part
                 )
     return found
 
 
-def _gathered_back(part: Tensor, source: Value) -> Tensor:
+def _unbroadcast(part: Tensor, source: Value) -> Tensor:
     """A gradient summed over the axes along which its input was broadcast, in that dtype."""
     padded = (1,) * (part.ndim - len(source.shape)) + source.shape
     if stretched := [axis for axis, size in enumerate(padded) if size != part.shape[axis]]:

@@ -54,10 +54,12 @@ class Graph:
     @property
     def values(self) -> list[Value]:
         """Every value that is needed, each after its inputs."""
-        return ancestry([*self.outputs, *self.checks])
+        return topological_order([*self.outputs, *self.checks])
 
 
-def ancestry(ends: Iterable[Value], stop: Callable[[Value], bool] | None = None) -> list[Value]:
+def topological_order(
+    ends: Iterable[Value], stop: Callable[[Value], bool] | None = None
+) -> list[Value]:
     """These values and all that they come from, oldest first, looking no further than `stop`."""
     found: set[Value] = set()
     pending = list(ends)

@@ -14,9 +14,9 @@ from tabular.tensors.from_host import as_tensor, from_device_array
 from tabular.tensors.layout import Shape, as_axis, broadcast_shapes, with_size
 from tabular.tensors.routines import Gather, OutOfRange
 from tabular.tensors.tensor import Tensor, TensorLike
-from tabular.tensors.trace_cache import TraceCache, staged
+from tabular.tensors.trace_cache import TraceCache, traceable
 from tabular.tensors.tracing import record
-from tabular.tensors.views import moveaxis, reshape, sliced
+from tabular.tensors.views import moveaxis, reshape, slice_axes
 
 
 class Selection(NamedTuple):
@@ -60,7 +60,7 @@ def select(x: Tensor, key: Any) -> Selection:
                 indices[len(shape) + number] = axis + number, index
             ranges += map(range, sizes)
             shape += sizes or [1]
-    view = sliced(x, ranges)
+    view = slice_axes(x, ranges)
     view = view if view.shape == tuple(shape) else reshape(view, shape)
     if not indices:
         return Selection(view, [])
@@ -150,7 +150,7 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
     return taken.copy() if isinstance(index, int) else taken
 
 
-@staged(tensors=2)
+@traceable(tensors=2)
 def take_along_axis(x: Tensor, indices: Tensor, /, axis: int = -1) -> Tensor:
     """For each line along an axis, the elements at that line's own positions, as from `argsort`."""
     axis = as_axis(axis, x.shape)

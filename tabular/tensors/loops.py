@@ -39,7 +39,7 @@ class Axis(NamedTuple):
     strides: Shape
 
 
-def merged_axes(shape: Shape, strides: Sequence[Shape], leader: int) -> list[Axis]:
+def coalesce_axes(shape: Shape, strides: Sequence[Shape], leader: int) -> list[Axis]:
     """The fewest axes that visit the same elements, in the memory order of operand `leader`."""
     axes = [Axis(size, tuple(s[at] for s in strides)) for at, size in enumerate(shape) if size > 1]
     axes.sort(key=lambda axis: -abs(axis.strides[leader]) or -float("inf"))

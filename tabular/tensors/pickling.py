@@ -18,7 +18,7 @@ from tabular.tensors.tensor import Tensor
 VERSION = 1
 
 
-def reduced(tensor: Tensor) -> tuple[Any, ...]:
+def reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
     data = tensor.numpy().tobytes()
     return restore, (VERSION, data, tensor.dtype.name, tensor.shape, tensor.writable)
 

@@ -13,12 +13,12 @@ from tabular.tensors.elementwise import conj
 from tabular.tensors.layout import as_axes, as_axis, as_integer, as_shape, broadcast_shapes
 from tabular.tensors.routines import MatMul
 from tabular.tensors.tensor import Tensor
-from tabular.tensors.trace_cache import staged
+from tabular.tensors.trace_cache import traceable
 from tabular.tensors.tracing import convert, record, widen
 from tabular.tensors.views import expand_dims, moveaxis, reshape
 
 
-@staged(tensors=2)
+@traceable(tensors=2)
 def matmul(x: Tensor, y: Tensor, /) -> Tensor:
     """The matrix product `x @ y`. Leading axes broadcast, and a vector has only its one axis."""
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[max(y.ndim - 2, 0)]:
@@ -39,7 +39,7 @@ def matmul(x: Tensor, y: Tensor, /) -> Tensor:
     return product if product.shape == wanted else reshape(product, wanted)
 
 
-@staged(tensors=2)
+@traceable(tensors=2)
 def vecdot(x: Tensor, y: Tensor, /, axis: int = -1) -> Tensor:
     """`sum(conj(x) * y)` along an axis, which must have one size in both. The others broadcast.
 
@@ -55,7 +55,7 @@ def vecdot(x: Tensor, y: Tensor, /, axis: int = -1) -> Tensor:
     return reductions.sum(convert(x, wide) * convert(y, wide), -1)
 
 
-@staged(tensors=2)
+@traceable(tensors=2)
 def tensordot(x: Tensor, y: Tensor, /, axes: int | Sequence[Sequence[int]] = 2) -> Tensor:
     """Products summed over the last `axes` axes of `x` and the first of `y`, or over two lists."""
     if not isinstance(axes, Sequence):

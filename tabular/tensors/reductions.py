@@ -21,7 +21,7 @@ from tabular.tensors.graph import Reduce
 from tabular.tensors.layout import Axes, as_axes, as_axis, as_integer, with_size
 from tabular.tensors.routines import Cumulative
 from tabular.tensors.tensor import DTypeLike, Tensor
-from tabular.tensors.trace_cache import staged
+from tabular.tensors.trace_cache import traceable
 from tabular.tensors.tracing import Traced, convert, current_trace, record, widen
 from tabular.tensors.views import reshape, slice_along, squeeze, stop_gradient
 
@@ -69,7 +69,7 @@ def _narrowed(total: Tensor, dtype: DType) -> Tensor:
     return astype(total, dtype, copy=False) if dtype.is_integer else convert(total, dtype)
 
 
-@staged()
+@traceable()
 def sum(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
@@ -90,7 +90,7 @@ def _overflow(dtype: DType) -> str:
     return f"the sum does not fit in {dtype}; pass dtype=tb.float64 to add as floats"
 
 
-@staged()
+@traceable()
 def prod(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
@@ -99,37 +99,37 @@ def prod(
     return _narrowed(_reduce("multiply", factors, axis, keepdims, 1), result)
 
 
-@staged()
+@traceable()
 def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The greatest element over these axes, or all; NaN if there is one."""
     return convert(_reduce("maximum", widen(x), axis, keepdims), x.dtype)
 
 
-@staged()
+@traceable()
 def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The least element over these axes, or all; NaN if there is one."""
     return convert(_reduce("minimum", widen(x), axis, keepdims), x.dtype)
 
 
-@staged()
+@traceable()
 def all(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Whether no element is zero, over these axes or all."""
     return _reduce("minimum", convert(x, dtypes.bool_), axis, keepdims, 1)
 
 
-@staged()
+@traceable()
 def any(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Whether some element is not zero, over these axes or all."""
     return _reduce("maximum", convert(x, dtypes.bool_), axis, keepdims, 0)
 
 
-@staged()
+@traceable()
 def count_nonzero(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """How many elements are not zero, over these axes or all."""
     return sum(convert(x, dtypes.bool_), axis, keepdims=keepdims)
 
 
-@staged()
+@traceable()
 def mean(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The average over these axes, or all. That of integers is float64."""
     terms, dtype = _as_inexact(x)
@@ -140,7 +140,7 @@ def _squared_size(x: Tensor) -> Tensor:
     return elementwise.real(x) ** 2 + elementwise.imag(x) ** 2 if x.dtype.is_complex else x * x
 
 
-@staged()
+@traceable()
 def var(
     x: Tensor, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
@@ -153,7 +153,7 @@ def var(
     return convert(sum(squares, axis, keepdims=keepdims) / freedom, real_dtype(dtype))
 
 
-@staged()
+@traceable()
 def std(
     x: Tensor, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
@@ -163,7 +163,7 @@ def std(
     return convert(elementwise.sqrt(variance), real_dtype(dtype))
 
 
-@staged()
+@traceable()
 def vector_norm(
     x: Tensor, /, axis: Axes = None, *, ord: float = 2, keepdims: bool = False
 ) -> Tensor:
@@ -203,13 +203,13 @@ def _position_of(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tens
     return min(where(is_best, positions(x.shape, axis), x.shape[axis]), axis, keepdims=keepdims)
 
 
-@staged()
+@traceable()
 def argmax(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The first position of the greatest element, or of NaN; with no axis, in the flat tensor."""
     return _position_of("maximum", x, axis, keepdims)
 
 
-@staged()
+@traceable()
 def argmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The first position of the least element, or of NaN; with no axis, in the flat tensor."""
     return _position_of("minimum", x, axis, keepdims)
@@ -220,7 +220,7 @@ def _peak(x: Tensor, axis: Axes) -> Tensor:
     return stop_gradient(_reduce("maximum", x, axis, True, 0))
 
 
-@staged()
+@traceable()
 def softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
     """`exp(x)` scaled to add up to 1 along an axis, without overflow."""
     terms, dtype = _as_inexact(x)
@@ -228,7 +228,7 @@ def softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
     return convert(weights / sum(weights, axis, keepdims=True), dtype)
 
 
-@staged()
+@traceable()
 def log_softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
     """`log(softmax(x))`, which stays finite where the softmax itself would round to 0."""
     terms, dtype = _as_inexact(x)
@@ -237,7 +237,7 @@ def log_softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
     return convert(shifted - elementwise.log(total), dtype)
 
 
-@staged()
+@traceable()
 def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` over these axes or all, without overflow."""
     terms, dtype = _as_inexact(x)
@@ -267,7 +267,7 @@ def _running(
     return _narrowed(totals, result)
 
 
-@staged()
+@traceable()
 def cumulative_sum(
     x: Tensor,
     /,
@@ -280,7 +280,7 @@ def cumulative_sum(
     return _running("add", x, axis, dtype, include_initial)
 
 
-@staged()
+@traceable()
 def cumulative_prod(
     x: Tensor,
     /,
@@ -293,7 +293,7 @@ def cumulative_prod(
     return _running("multiply", x, axis, dtype, include_initial)
 
 
-@staged()
+@traceable()
 def diff(x: Tensor, /, n: int = 1, axis: int = -1) -> Tensor:
     """Each element less the one before it along an axis, taken `n` times over."""
     axis = as_axis(axis, x.shape)

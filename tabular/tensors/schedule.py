@@ -26,10 +26,10 @@ from tabular.tensors.graph import (
     Reduce,
     Value,
     View,
-    ancestry,
+    topological_order,
 )
 from tabular.tensors.layout import Layout, Shape, with_size
-from tabular.tensors.loops import Axis, Loop, merged_axes, tile_lengths
+from tabular.tensors.loops import Axis, Loop, coalesce_axes, tile_lengths
 from tabular.tensors.routines import Routine
 
 # Up to these costs, computing a value again is quicker than a trip to memory: in a second loop,
@@ -144,7 +144,7 @@ class Schedule:
         def is_read(value: Value) -> bool:
             return value in self._places and not isinstance(value.primitive, Fill | Positions)
 
-        values = ancestry([root], is_read)
+        values = topological_order([root], is_read)
         reads = [self._places[value] for value in values if is_read(value)]
         layouts = [place.layout for place in reads]
         built: dict[Value, nodes.Node] = {}
@@ -219,7 +219,7 @@ def _reading(place: BufferView) -> _LoopBody:
 
 def _axes(body: _LoopBody, output: Layout, leader: int) -> list[Axis]:
     strides = [layout.broadcast(body.shape).strides for layout in body.layouts]
-    return merged_axes(body.shape, [*strides, output.strides], leader)
+    return coalesce_axes(body.shape, [*strides, output.strides], leader)
 
 
 def _node(value: Value, operands: tuple[nodes.Node, ...]) -> nodes.Node:

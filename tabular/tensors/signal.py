@@ -9,7 +9,7 @@ from tabular.tensors.elementwise import conj
 from tabular.tensors.layout import as_axis, as_integer, broadcast_shapes, with_size
 from tabular.tensors.routines import Convolve, Embed, Fourier, LinearFilter
 from tabular.tensors.tensor import Tensor
-from tabular.tensors.trace_cache import staged
+from tabular.tensors.trace_cache import traceable
 from tabular.tensors.tracing import convert, record, widen
 from tabular.tensors.views import flip, moveaxis, reshape, slice_along
 
@@ -42,25 +42,25 @@ def _transform(name: str, x: Tensor, n: int | None, axis: int, norm: str) -> Ten
     return record(Fourier(name, length, axis, norm), [x], dtype, shape)
 
 
-@staged()
+@traceable()
 def fft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """The discrete Fourier transform along an axis, which is first cut or padded to `n` points."""
     return _transform("fft", x, n, axis, norm)
 
 
-@staged()
+@traceable()
 def ifft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """The inverse of `fft`."""
     return _transform("ifft", x, n, axis, norm)
 
 
-@staged()
+@traceable()
 def rfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """The first `n // 2 + 1` terms of the `fft` of real numbers; the rest mirror them."""
     return _transform("rfft", x, n, axis, norm)
 
 
-@staged()
+@traceable()
 def irfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """The inverse of `rfft`. Give `n` to get back a signal of odd length."""
     return _transform("irfft", x, n, axis, norm)
@@ -91,7 +91,7 @@ def _convolve(x: Tensor, y: Tensor, mode: str, axis: int, mirrored: bool) -> Ten
     return moveaxis(result, -1, axis)
 
 
-@staged(tensors=2)
+@traceable(tensors=2)
 def convolve(x: Tensor, y: Tensor, /, mode: str = "full", axis: int = -1) -> Tensor:
     """The convolution along an axis. The other axes broadcast, and a vector serves every line.
 
@@ -104,13 +104,13 @@ def convolve(x: Tensor, y: Tensor, /, mode: str = "full", axis: int = -1) -> Ten
     return _convolve(x, y, mode, axis, mirrored=False)
 
 
-@staged(tensors=2)
+@traceable(tensors=2)
 def correlate(x: Tensor, y: Tensor, /, mode: str = "valid", axis: int = -1) -> Tensor:
     """As `convolve`, but with `y` reversed and conjugated, and by default only "valid"."""
     return _convolve(x, y, mode, axis, mirrored=True)
 
 
-@staged(tensors=3)
+@traceable(tensors=3)
 def lfilter(b: Tensor, a: Tensor, x: Tensor, /, axis: int = -1) -> Tensor:
     """`x` through the recursive filter with numerator `b` and denominator `a`, starting at rest."""
     if max(b.ndim, a.ndim) > 1 or not b.size or not a.size:

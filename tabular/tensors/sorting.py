@@ -9,12 +9,12 @@ from tabular.tensors.from_host import as_tensor
 from tabular.tensors.layout import as_axis
 from tabular.tensors.routines import ArgSort, SearchSorted, Sort
 from tabular.tensors.tensor import Tensor, TensorLike
-from tabular.tensors.trace_cache import staged
+from tabular.tensors.trace_cache import traceable
 from tabular.tensors.tracing import convert, record, widen
 from tabular.tensors.views import flip, reshape
 
 
-@staged()
+@traceable()
 def sort(x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """A copy sorted along an axis. Complex numbers sort by real part, then by imaginary."""
     axis, keys = as_axis(axis, x.shape), widen(x)
@@ -22,7 +22,7 @@ def sort(x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool
     return convert(flip(ordered, axis) if descending else ordered, x.dtype)
 
 
-@staged()
+@traceable()
 def argsort(
     x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
@@ -33,7 +33,7 @@ def argsort(
     return record(ArgSort(axis), [widen(x)], dtypes.int64, x.shape)
 
 
-@staged(tensors=2)
+@traceable(tensors=2)
 def searchsorted(ordered: Tensor, values: Tensor, /, side: str = "left") -> Tensor:
     """Where each value would go in an ascending vector: `"left"` or `"right"` of its equals."""
     if side not in ("left", "right"):

@@ -81,9 +81,9 @@ class Tensor(TensorMethods):
         return self.shape[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tabular.tensors.pickling import reduced
+        from tabular.tensors.pickling import reduce_tensor
 
-        return reduced(self)
+        return reduce_tensor(self)
 
     def read(self, device: Device[ArrayT]) -> ArrayT:
         """A read-only array on `device`, copying there only if that copy is stale."""

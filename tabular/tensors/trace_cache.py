@@ -125,7 +125,7 @@ def trace(
     ), returned
 
 
-def staged(tensors: int = 1) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def traceable(tensors: int = 1) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Lets a tensor function be written as if it were always traced.
 
     Its first `tensors` arguments may be given as anything that `as_tensor` takes.

@@ -36,7 +36,7 @@ class _Identity:
         return isinstance(other, _Identity) and self._thing is other._thing
 
 
-def surroundings(function: Callable[..., Any], arguments: Any) -> Hashable:
+def guard_key(function: Callable[..., Any], arguments: Any) -> Hashable:
     """A key that changes when a number, a tensor or a function that the call can reach does."""
     found: list[Hashable] = []
     seen: dict[int, Any] = {}

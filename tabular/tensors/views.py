@@ -40,14 +40,16 @@ def _view(view: View, x: Tensor, shape: Shape) -> Tensor:
     return Tensor(x._storage, x.dtype, *layout, x.device, writable)
 
 
-def sliced(x: Tensor, ranges: Sequence[range]) -> Tensor:
+def slice_axes(x: Tensor, ranges: Sequence[range]) -> Tensor:
     """The elements at these positions along each axis, which are known to be in range."""
     return _view(Slice(tuple(ranges)), x, tuple(map(len, ranges)))
 
 
 def slice_along(x: Tensor, axis: int, part: slice) -> Tensor:
     """`x[:, ..., part]`, with `part` at an axis that counts from 0."""
-    return sliced(x, [range(n)[part] if at == axis else range(n) for at, n in enumerate(x.shape)])
+    return slice_axes(
+        x, [range(n)[part] if at == axis else range(n) for at, n in enumerate(x.shape)]
+    )
 
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
@@ -132,7 +134,7 @@ def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
     """A view with these axes, or all, reversed."""
     x = as_tensor(x)
     axes = as_axes(axis, x.shape)
-    return sliced(x, [range(n)[:: -1 if at in axes else 1] for at, n in enumerate(x.shape)])
+    return slice_axes(x, [range(n)[:: -1 if at in axes else 1] for at, n in enumerate(x.shape)])
 
 
 def split(x: TensorLike, /, parts: ShapeLike, axis: int = 0) -> list[Tensor]:

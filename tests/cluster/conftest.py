@@ -9,7 +9,7 @@ import pytest
 
 from tabular.cluster import exchange
 from tabular.cluster.connection import local_cluster
-from tabular.cluster.fragments import Packed
+from tabular.cluster.fragments import IpcBatch
 from tabular.cluster.job import Job
 from tests.thresholds import set_thresholds
 
@@ -31,7 +31,7 @@ def sizes(monkeypatch):
     """Makes small inputs divide as large ones do."""
     set_thresholds(csv_split_bytes=4000, json_split_bytes=4000, tfrecord_split_bytes=4000)
     return lambda **given: monkeypatch.setattr(
-        exchange, "SIZES", exchange.Sizes(least_part=1, **given)
+        exchange, "SIZES", exchange.Sizes(least_partition=1, **given)
     )
 
 
@@ -57,7 +57,7 @@ class Watch:
 
     def received(self, value):
         for each in value if isinstance(value, list) else [value]:
-            self.rows_received += each.rows if isinstance(each, Packed) else 0
+            self.rows_received += each.rows if isinstance(each, IpcBatch) else 0
 
 
 @pytest.fixture

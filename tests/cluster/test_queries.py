@@ -109,7 +109,7 @@ def test_other_operators(client, sizes, watch, subtests):
             assert_same_rows(found, expected, ordered=True)
 
     with subtests.test("a shuffle in two rounds"):
-        sizes(part=2_400, parts_in_one_round=2)
+        sizes(partition=2_400, partitions_in_one_round=2)
         query = queries["stable sort"]
         assert_same_rows(query.collect(cluster=client), query.collect(), ordered=True)
 

@@ -6,10 +6,10 @@ import tabular as tb
 from tabular.column import Batch, types
 from tabular.column.dictionary import decode, encode
 from tabular.engine.operators.sort.order_by import sort_batch
-from tabular.engine.partitioning import divide
-from tabular.engine.partitioning.by_hash import parts_by_hash
-from tabular.engine.partitioning.by_range import choose_bounds, parts_by_range
-from tabular.engine.partitioning.ipc import Sendable, from_ipc, to_ipc
+from tabular.engine.partitioning import split_partitions
+from tabular.engine.partitioning.by_hash import hash_partition_ids
+from tabular.engine.partitioning.by_range import choose_bounds, range_partition_ids
+from tabular.engine.partitioning.ipc import IpcSlicer, from_ipc, to_ipc
 from tabular.plan.terms import Ref, SortKey
 from tests.engine.oracles import random_frame, ranks, seeded
 from tests.random_columns import ALL_TYPES, assert_same_batch, random_batch
@@ -38,7 +38,7 @@ def test_cuts_of_batches_join_whatever_their_encodings():
         batches.append(Batch(dict(zip(batches[0].columns, columns, strict=True))))
     for name in batches[0].columns:
         parts = [batch.select([name]) for batch in batches]
-        streams = [Sendable(x).stream(*span) for x in parts[1:] for span in [(0, 13), (13, 60)]]
+        streams = [IpcSlicer(x).stream(*span) for x in parts[1:] for span in [(0, 13), (13, 60)]]
         assert_same_batch(from_ipc(*streams), Batch.concat(parts))
 
 
@@ -52,7 +52,7 @@ def test_equal_keys_get_one_part_in_any_batch(kind):
     frame = random_frame(seeded(kind), 200, distinct=40, k=kind)
     batch = frame._plan.batch
     parts = np.concatenate(
-        [parts_by_hash([batch["k"].slice(k, k + 20)], 7) for k in range(0, 200, 20)]
+        [hash_partition_ids([batch["k"].slice(k, k + 20)], 7) for k in range(0, 200, 20)]
     )
     found = set(zip(ranks(frame, "k"), parts, strict=True))
     assert len(found) == len(set(ranks(frame, "k")))
@@ -61,9 +61,14 @@ def test_equal_keys_get_one_part_in_any_batch(kind):
 
 def test_a_hash_depends_on_the_value_and_not_on_its_storage():
     kinds = [tb.int8, tb.int64, tb.uint64, tb.float32, tb.float64, tb.float16]
-    assert len({tuple(parts_by_hash([column([0, 1, 100], kind)], 1000)) for kind in kinds}) == 1
+    assert (
+        len({tuple(hash_partition_ids([column([0, 1, 100], kind)], 1000)) for kind in kinds}) == 1
+    )
     text = column(["a", None, "", "a longer string", "a"], tb.string)
-    assert parts_by_hash([decode(text)], 99).tolist() == parts_by_hash([encode(text)], 99).tolist()
+    assert (
+        hash_partition_ids([decode(text)], 99).tolist()
+        == hash_partition_ids([encode(text)], 99).tolist()
+    )
 
 
 @pytest.mark.parametrize("kind", KEYS, ids=str)
@@ -72,7 +77,7 @@ def test_parts_by_range_follow_one_another(kind):
     for flag in (False, True):
         keys = [SortKey(Ref(kind, "k"), flag, not flag), SortKey(Ref(tb.int8, "j"))]
         bounds = choose_bounds(batch.slice(0, 50), keys, 6)
-        parts = divide(batch, parts_by_range(batch, keys, bounds, flag), 11)
+        parts = split_partitions(batch, range_partition_ids(batch, keys, bounds, flag), 11)
         assert sum(len(part) > 0 for part in parts) > 3
         in_turn = Batch.concat([sort_batch(part, keys) for part in parts])
         assert_same_batch(in_turn, sort_batch(batch, keys))

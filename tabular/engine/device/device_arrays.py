@@ -12,7 +12,7 @@ from tabular.column import Batch, Column, DictionaryColumn, FixedColumn
 from tabular.column.layouts import nulls
 from tabular.devices import Device
 from tabular.dtypes import DType, from_numpy_dtype
-from tabular.engine.device.residency import moved_column
+from tabular.engine.device.residency import transfer_column
 from tabular.jit import Array, kernel
 from tabular.jit.language import grid
 from tabular.memory.storage import Storage
@@ -88,7 +88,7 @@ class Arrays:
     def take(self, column: Column, rows: Any, nullable: bool = False) -> Column:
         """The rows at these positions; if `nullable`, -1 gives a null."""
         if not len(column):
-            return moved_column(nulls(column.type, rows.size), self.device)
+            return transfer_column(nulls(column.type, rows.size), self.device)
         values = self._gathered(values_of(column), rows)
         validity = None
         if column.validity is not None:

@@ -13,8 +13,8 @@ from tabular.engine.device.device_arrays import Arrays
 from tabular.engine.device.device_expressions import DeviceEvaluator, passing_rows
 from tabular.engine.device.device_join import join
 from tabular.engine.device.device_keys import equality_words, number_groups, sort_order
-from tabular.engine.device.placement import Placement, Transfer, optimised_unseen
-from tabular.engine.device.residency import moved, sliced
+from tabular.engine.device.placement import Placement, Transfer, optimise_without_sampling
+from tabular.engine.device.residency import slice_batch, transfer_batch
 from tabular.engine.spill import Size, executor_for
 from tabular.plan import nodes
 from tabular.plan.explain import explain as plan_text
@@ -22,18 +22,18 @@ from tabular.plan.explain import explain as plan_text
 
 def collect(plan: nodes.Plan, device: Device[Any], optimise: bool, memory_limit: Size) -> Batch:
     """The rows, left on the device."""
-    placement = Placement(optimised_unseen(plan) if optimise else plan, device, device)
+    placement = Placement(optimise_without_sampling(plan) if optimise else plan, device, device)
     return DeviceExecutor(placement, memory_limit).collect(placement.plan)
 
 
-def rest_on_host(plan: nodes.Plan, device: Device[Any], memory_limit: Size) -> nodes.Plan:
+def run_device_nodes(plan: nodes.Plan, device: Device[Any], memory_limit: Size) -> nodes.Plan:
     """Run the device's part of a plan, and give what is left for the CPU to do with its rows."""
-    placement = Placement(optimised_unseen(plan), device, CPU)
-    return DeviceExecutor(placement, memory_limit).handed_over(placement.plan)
+    placement = Placement(optimise_without_sampling(plan), device, CPU)
+    return DeviceExecutor(placement, memory_limit).host_plan(placement.plan)
 
 
 def explain(plan: nodes.Plan, device: Device[Any], analyze: bool, optimise: bool) -> str:
-    placement = Placement(optimised_unseen(plan) if optimise else plan, device, device)
+    placement = Placement(optimise_without_sampling(plan) if optimise else plan, device, device)
     remarks = {node: placement.remark(node) for node in nodes.walk_plan(placement.plan)}
     if analyze:
         executor = DeviceExecutor(placement, measures=True)
@@ -57,7 +57,7 @@ class DeviceExecutor:
     def collect(self, plan: nodes.Plan) -> Batch:
         device = self._placement.devices[plan]
         if device is CPU and not isinstance(plan, Transfer):
-            return self._cpu.collect(self.handed_over(plan))
+            return self._cpu.collect(self.host_plan(plan))
         if plan in self._shared:
             return self._shared[plan]
         inputs = [self.collect(each) for each in plan.inputs]
@@ -79,13 +79,13 @@ class DeviceExecutor:
         return on_cpu | self._measured
 
     @recursive
-    def handed_over(self, plan: nodes.Plan) -> nodes.Plan:
+    def host_plan(self, plan: nodes.Plan) -> nodes.Plan:
         """A plan on the CPU, with the rows that come from a device as its sources."""
         if plan not in self._for_cpu:
             if isinstance(plan, Transfer):
                 self._for_cpu[plan] = nodes.Source(self.collect(plan), plan.schema)
             else:
-                self._for_cpu[plan] = plan.map_inputs(self.handed_over)
+                self._for_cpu[plan] = plan.map_inputs(self.host_plan)
         return self._for_cpu[plan]
 
 
@@ -96,7 +96,7 @@ def _apply(arrays: Arrays, plan: nodes.Plan, *inputs: Batch) -> Batch:
     terms = DeviceEvaluator(arrays, batch)
     match plan:
         case Transfer():
-            return moved(batch, arrays.device)
+            return transfer_batch(batch, arrays.device)
         case nodes.Shared():
             return batch
         case nodes.Project():
@@ -110,7 +110,7 @@ def _apply(arrays: Arrays, plan: nodes.Plan, *inputs: Batch) -> Batch:
         case nodes.Slice():
             start = plan.offset if plan.offset >= 0 else len(batch) + plan.offset
             stop = len(batch) if plan.length is None else start + plan.length
-            return sliced(batch, max(start, 0), max(stop, 0))
+            return slice_batch(batch, max(start, 0), max(stop, 0))
         case nodes.Distinct():
             words = equality_words(arrays, [batch[name] for name in plan.keys])
             return arrays.take_rows(batch, number_groups(arrays, words).first_rows)

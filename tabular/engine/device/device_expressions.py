@@ -12,7 +12,7 @@ from tabular.column import Batch, Column, DictionaryColumn, FixedColumn, types
 from tabular.devices import CPU
 from tabular.dtypes import DType
 from tabular.engine.device.device_arrays import Arrays, both, values_of
-from tabular.engine.device.residency import moved_column, travels
+from tabular.engine.device.residency import is_transferable, transfer_column
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.op_lowering import Lowering, is_fused, leaves_of
 from tabular.engine.pipeline.selection import split_stages
@@ -28,7 +28,7 @@ from tabular.plan.terms import Call, Ref, Term, columns_of, walk
 
 def can_evaluate(term: Term) -> bool:
     """Whether a device can compute this term."""
-    return all(travels(part.type) and _has_form(part) for part in walk(term))
+    return all(is_transferable(part.type) and _has_form(part) for part in walk(term))
 
 
 def _has_form(term: Term) -> bool:
@@ -93,7 +93,7 @@ class DeviceEvaluator:
 
     def _compute(self, term: Term) -> Column:
         if not term.reads_columns:
-            return moved_column(evaluate([term], Batch({}, 1))[0], self._arrays.device)
+            return transfer_column(evaluate([term], Batch({}, 1))[0], self._arrays.device)
         assert isinstance(term, Call)
         if is_fused(term):
             leaves = leaves_of([term])
@@ -150,7 +150,7 @@ class DeviceEvaluator:
             used = arrays.xp.zeros(len(text.dictionary), np.bool_)
             used[codes if valid is None else codes[valid]] = True
             entries = apply(arrays.with_valid(text.dictionary, used), *others, **options)
-        rows = arrays.take(moved_column(entries, arrays.device), codes)
+        rows = arrays.take(transfer_column(entries, arrays.device), codes)
         return arrays.with_valid(rows, both(arrays.valid(rows), valid))
 
     def _checked_cast(self, term: Call) -> Column:
@@ -159,7 +159,7 @@ class DeviceEvaluator:
         result = self._fused(Call(term.type, "cast", (leaf,)), [leaf], [source])
         if (valid := arrays.valid(result)) is not None and both(~valid, arrays.valid(source)).any():
             # The CPU's cast finds the value, and words the error.
-            get_function("any.cast").apply(moved_column(source, CPU), **dict(term.options))
+            get_function("any.cast").apply(transfer_column(source, CPU), **dict(term.options))
         return result.with_validity(source.validity)
 
     def _of_cells(self, term: Call) -> Column:

@@ -13,7 +13,7 @@ from tabular.column.dictionary import DictionaryBuilder
 from tabular.engine.device.device_arrays import Arrays, both
 from tabular.engine.device.device_expressions import DeviceEvaluator, can_evaluate, passing_rows
 from tabular.engine.device.device_keys import is_key, number_groups, value_words
-from tabular.engine.device.residency import travels
+from tabular.engine.device.residency import is_transferable
 from tabular.plan import nodes
 from tabular.plan.terms import Term, columns_of
 
@@ -22,7 +22,7 @@ def can_join(node: nodes.Join) -> bool:
     terms = [*node.left_keys, *node.right_keys, *([node.condition] if node.condition else [])]
     return (
         all(map(can_evaluate, terms))
-        and all(map(travels, node.schema.values()))
+        and all(map(is_transferable, node.schema.values()))
         and all(a.type == b.type and is_key(a.type) for a, b in _key_pairs(node))
     )
 
@@ -38,7 +38,7 @@ def join(arrays: Arrays, left: Batch, right: Batch, node: nodes.Join) -> Batch:
         matched = counts > 0
         if node.condition is not None:
             left_rows, _ = _pairs(arrays, left, right, node, order, starts, counts)
-            matched = _among(arrays, left_rows, len(left))
+            matched = _row_mask(arrays, left_rows, len(left))
         if kind == "mark":
             mark = FixedColumn(dtypes.bool_, arrays.held(matched, dtypes.bool_))
             return Batch({**left.columns, node.mark: mark}).select(node.schema)
@@ -46,13 +46,13 @@ def join(arrays: Arrays, left: Batch, right: Batch, node: nodes.Join) -> Batch:
         return arrays.take_rows(left.select(node.schema), rows)
     left_rows, right_rows = _pairs(arrays, left, right, node, order, starts, counts)
     if kind != "inner":
-        left_rows, right_rows = _with_lone_rows(arrays, left_rows, right_rows, len(left))
+        left_rows, right_rows = _add_unmatched_rows(arrays, left_rows, right_rows, len(left))
         in_place = xp.argsort(left_rows, kind="stable")
         left_rows, right_rows = left_rows[in_place], right_rows[in_place]
     if kind == "full":
-        right_rows, left_rows = _with_lone_rows(arrays, right_rows, left_rows, len(right))
+        right_rows, left_rows = _add_unmatched_rows(arrays, right_rows, left_rows, len(right))
     sides = (left, left_rows, kind == "full"), (right, right_rows, kind != "inner")
-    return _side_by_side(arrays, set(node.schema), *sides).select(node.schema)
+    return _gather_pairs(arrays, set(node.schema), *sides).select(node.schema)
 
 
 def _runs(arrays: Arrays, left: Batch, right: Batch, node: nodes.Join) -> tuple[Any, Any, Any]:
@@ -96,27 +96,27 @@ def _pairs(
     if node.condition is None:
         return left_rows, right_rows
     sides = (left, left_rows, False), (right, right_rows, False)
-    tested = _side_by_side(arrays, columns_of([node.condition]), *sides)
+    tested = _gather_pairs(arrays, columns_of([node.condition]), *sides)
     passing = passing_rows(arrays, tested, node.condition)
     return left_rows[passing], right_rows[passing]
 
 
-def _among(arrays: Arrays, rows: Any, length: int) -> Any:
+def _row_mask(arrays: Arrays, rows: Any, length: int) -> Any:
     """A mask of the rows that are listed. The extra flag is for -1."""
     flags = arrays.xp.zeros(length + 1, np.bool_)
     flags[rows] = True
     return flags[:length]
 
 
-def _with_lone_rows(arrays: Arrays, rows: Any, partners: Any, length: int) -> tuple[Any, Any]:
+def _add_unmatched_rows(arrays: Arrays, rows: Any, partners: Any, length: int) -> tuple[Any, Any]:
     """The pairs, and after them each row that is in none, beside -1."""
     xp = arrays.xp
-    lone = xp.flatnonzero(~_among(arrays, rows, length))
+    lone = xp.flatnonzero(~_row_mask(arrays, rows, length))
     nobody = xp.full(lone.size, -1, np.int64)
     return xp.concatenate([rows, lone]), xp.concatenate([partners, nobody])
 
 
-def _side_by_side(arrays: Arrays, names: set[str], *sides: tuple[Batch, Any, bool]) -> Batch:
+def _gather_pairs(arrays: Arrays, names: set[str], *sides: tuple[Batch, Any, bool]) -> Batch:
     columns: dict[str, Column] = {}
     for batch, rows, nullable in sides:
         kept = batch.select(names & batch.columns.keys())

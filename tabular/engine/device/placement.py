@@ -13,7 +13,7 @@ from tabular.engine.device.device_aggregate import can_aggregate
 from tabular.engine.device.device_expressions import can_evaluate
 from tabular.engine.device.device_join import can_join
 from tabular.engine.device.device_keys import is_key
-from tabular.engine.device.residency import home_of, travels
+from tabular.engine.device.residency import batch_device, is_transferable
 from tabular.engine.physical.planner import optimise
 from tabular.engine.pipeline.op_lowering import is_fused
 from tabular.formats.protocol import Morsel, Request, Table
@@ -36,12 +36,12 @@ class Placement:
         self.device = device
         self.devices: dict[nodes.Plan, Device[Any]] = {}
         self._placed: dict[nodes.Plan, nodes.Plan] = {}
-        self.plan = self._brought_to(self._place(plan), destination)
+        self.plan = self._transfer_to(self._place(plan), destination)
 
     def remark(self, node: nodes.Plan) -> str:
         if not isinstance(node, Transfer):
             return self.devices[node].name
-        names = ", ".join(repr(name) for name, kind in node.schema.items() if travels(kind))
+        names = ", ".join(repr(name) for name, kind in node.schema.items() if is_transferable(kind))
         return f"{self.devices[node.input]} to {self.devices[node]}: {names or 'no columns'}"
 
     @recursive
@@ -49,18 +49,18 @@ class Placement:
         if node not in self._placed:
             placed = node.map_inputs(self._place)
             device = self._device_for(placed)
-            placed = placed.map_inputs(lambda each: self._brought_to(each, device))
+            placed = placed.map_inputs(lambda each: self._transfer_to(each, device))
             self._placed[node], self.devices[placed] = placed, device
         return self._placed[node]
 
     def _device_for(self, node: nodes.Plan) -> Device[Any]:
         if isinstance(node, nodes.Source):
-            return home_of(node.batch) or self.device
+            return batch_device(node.batch) or self.device
         if _only_passes_rows_on(node) and self.devices[node.inputs[0]] is CPU:
             return CPU
         return self.device if _has_device_form(node) else CPU
 
-    def _brought_to(self, node: nodes.Plan, device: Device[Any]) -> nodes.Plan:
+    def _transfer_to(self, node: nodes.Plan, device: Device[Any]) -> nodes.Plan:
         if self.devices[node] is device:
             return node
         self.devices[transfer := Transfer(node)] = device
@@ -84,7 +84,7 @@ def _is_too_deep(term: Term) -> bool:
 def _has_device_form(node: nodes.Plan) -> bool:
     if any(map(_is_too_deep, terms_of(node))):
         return False
-    carries = all(map(travels, node.schema.values()))
+    carries = all(map(is_transferable, node.schema.values()))
     match node:
         case nodes.Project():
             return all(isinstance(x, Ref) or can_evaluate(x) for x in node.terms.values())
@@ -101,7 +101,7 @@ def _has_device_form(node: nodes.Plan) -> bool:
     return _only_passes_rows_on(node)
 
 
-class _Unseen(Table):
+class _OpaqueTable(Table):
     """Rows in memory that pass for a file, of which only the schema and the length are known."""
 
     def __init__(self, source: nodes.Source) -> None:
@@ -119,14 +119,14 @@ class _Unseen(Table):
         yield lambda _: self.source.batch.select(nodes.Scan(self, request).schema)
 
 
-def optimised_unseen(plan: nodes.Plan) -> nodes.Plan:
+def optimise_without_sampling(plan: nodes.Plan) -> nodes.Plan:
     """The optimiser samples rows in memory, which would copy them from their device."""
 
     def hidden(node: nodes.Plan) -> nodes.Plan:
-        return nodes.Scan(_Unseen(node)) if isinstance(node, nodes.Source) else node
+        return nodes.Scan(_OpaqueTable(node)) if isinstance(node, nodes.Source) else node
 
     def shown(node: nodes.Plan) -> nodes.Plan:
-        if isinstance(node, nodes.Scan) and isinstance(node.table, _Unseen):
+        if isinstance(node, nodes.Scan) and isinstance(node.table, _OpaqueTable):
             return nodes.Source(node.table.source.batch.select(node.schema), node.schema)
         return node
 

@@ -28,11 +28,11 @@ def join_asof(node: nodes.AsofJoin, left: Batch, right: Batch) -> Batch:
     order = sort_order([right_on], [SortKey(node.right_on)])[: len(right) - right_on.null_count]
     right = right.take(order)
     left_keys, right_keys = comparable_keys(left_keys, evaluate(node.right_keys, right))
-    matcher = JoinHashTable(right_keys, len(right), (), len(left))
-    firsts = matcher.first_matches(left_keys, len(left))
+    table = JoinHashTable(right_keys, len(right), (), len(left))
+    firsts = table.probe(left_keys, len(left))
     if left_on.valid is not None:
         firsts[true_rows(~left_on.valid)] = -1
-    starts, rows = matcher.alike
+    starts, rows = table.rows_by_key
     wanted = numeric_key(left_on).values.numpy()
     offered = gather(gather(numeric_key(right_on).values.numpy(), order), rows)
     directions = node.strategy != "forward", node.strategy != "backward", node.allow_equal

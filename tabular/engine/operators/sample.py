@@ -12,10 +12,10 @@ from tabular.plan import nodes
 
 
 def sample(batch: Batch, node: nodes.Sample) -> Batch:
-    return batch.take(sampled_rows(len(batch), node, batch.nbytes // max(len(batch), 1)))
+    return batch.take(choose_sample_rows(len(batch), node, batch.nbytes // max(len(batch), 1)))
 
 
-def sampled_rows(length: int, node: nodes.Sample, row_bytes: int) -> Array:
+def choose_sample_rows(length: int, node: nodes.Sample, row_bytes: int) -> Array:
     count = int(length * node.fraction) if node.fraction is not None else node.count or 0
     if count > length and not (node.with_replacement and length):
         raise ComputeError(f"cannot sample {count:,} rows from {length:,} without replacement")

@@ -28,12 +28,14 @@ _NULL = 0x5851_F42D_4C95_7F2D
 _SALT = 0x1405_7B7E_F767_814F
 
 
-def parts_by_hash(keys: Sequence[Column], count: int, seed: int = 0) -> Array:
+def hash_partition_ids(keys: Sequence[Column], count: int, seed: int = 0) -> Array:
     """Each row's int32 part, below `count`. Rows with equal keys get the same one."""
     length = len(keys[0])
-    parts = empty(length, np.int32)
-    CPU.launch(_choose, length, _hash_rows(keys, length), u64(_SALT + seed), count, parts)
-    return parts
+    partitions = empty(length, np.int32)
+    CPU.launch(
+        _assign_partitions, length, _hash_rows(keys, length), u64(_SALT + seed), count, partitions
+    )
+    return partitions
 
 
 def _hash_rows(columns: Sequence[Column], length: int) -> Array:
@@ -106,6 +108,8 @@ def _hash_spans(start: int, stop: int, offsets: Array, items: Array, hashes: Arr
 
 
 @kernel
-def _choose(start: int, stop: int, hashes: Array, salt: Scalar, count: int, parts: Array) -> None:
+def _assign_partitions(
+    start: int, stop: int, hashes: Array, salt: Scalar, count: int, partitions: Array
+) -> None:
     for i in grid(start, stop):
-        parts[i] = (mix(salt, hashes[i]) >> 32) * u64(count) >> 32
+        partitions[i] = (mix(salt, hashes[i]) >> 32) * u64(count) >> 32

@@ -37,7 +37,7 @@ def choose_bounds(sample: Batch, keys: Sequence[SortKey], count: int) -> Batch:
     return Batch({str(k): column for k, column in enumerate(bounds)})
 
 
-def parts_by_range(
+def range_partition_ids(
     batch: Batch, keys: Sequence[SortKey], bounds: Batch, ties_apart: bool = False
 ) -> Array:
     """Each row's int32 part: the number of bounds that sort before it.
@@ -45,14 +45,16 @@ def parts_by_range(
     With `ties_apart` that is doubled, and the odd parts hold the rows that tie with a bound.
     """
     pairs = zip(bounds.columns.values(), evaluate([key.term for key in keys], batch), strict=True)
-    parts = empty(len(batch), np.int32)
+    partitions = empty(len(batch), np.int32)
     if len(batch):
-        words = sort_words([_together(*pair) for pair in pairs], keys)
-        CPU.launch(_search, len(batch), words, len(words), len(bounds), ties_apart, parts, cost=4)
-    return parts
+        words = sort_words([_prepend_bounds(*pair) for pair in pairs], keys)
+        CPU.launch(
+            _search, len(batch), words, len(words), len(bounds), ties_apart, partitions, cost=4
+        )
+    return partitions
 
 
-def _together(bounds: Column, column: Column) -> Column:
+def _prepend_bounds(bounds: Column, column: Column) -> Column:
     """The bounds and then the rows, as values that compare across the two as they do."""
     if not types.is_text(column.type):
         return concat([bounds, column])
@@ -104,7 +106,13 @@ def _compare(words: Array, count: int, left: int, right: int) -> int:
 
 @kernel
 def _search(
-    start: int, stop: int, words: Array, count: int, bounds: int, ties_apart: bool, parts: Array
+    start: int,
+    stop: int,
+    words: Array,
+    count: int,
+    bounds: int,
+    ties_apart: bool,
+    partitions: Array,
 ) -> None:
     for i in grid(start, stop):
         # The first word nearly always decides, and is searched without a branch to mispredict.
@@ -121,4 +129,4 @@ def _search(
                 order = _compare(words, count, middle, row)
                 low, high = select(order < 0, middle + 1, low), select(order < 0, high, middle)
                 tied |= order == 0
-        parts[i] = 2 * low + tied if ties_apart else low
+        partitions[i] = 2 * low + tied if ties_apart else low

@@ -32,11 +32,11 @@ from tabular.jit import Array
 _type_named = lru_cache(1024)(types.as_type)
 
 
-class Sendable:
+class IpcSlicer:
     """A batch in Arrow's form, from which about so many `splits` can be made cheaply."""
 
-    def __init__(self, batch: Batch, cuts: int = 1) -> None:
-        arrays = [_to_arrow(column, cuts) for column in batch.columns.values()]
+    def __init__(self, batch: Batch, slices: int = 1) -> None:
+        arrays = [_to_arrow(column, slices) for column in batch.columns.values()]
         fields = [
             pa.field(name, array.type, metadata={"type": column.type.name})
             for (name, column), array in zip(batch.columns.items(), arrays, strict=True)
@@ -52,17 +52,19 @@ class Sendable:
 
 
 def to_ipc(batch: Batch) -> pa.Buffer:
-    return Sendable(batch).stream(0, len(batch))
+    return IpcSlicer(batch).stream(0, len(batch))
 
 
 def from_ipc(*streams: Any) -> Batch:
     """The rows of one or more streams, end to end. The batch may keep their buffers alive."""
     read = (pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch() for stream in streams)
     # One stream may have a dictionary where the next has plain text.
-    return Batch.concat([_joined(list(alike)) for _, alike in groupby(read, lambda x: x.schema)])
+    return Batch.concat(
+        [_concat_records(list(alike)) for _, alike in groupby(read, lambda x: x.schema)]
+    )
 
 
-def _joined(records: list[pa.RecordBatch]) -> Batch:
+def _concat_records(records: list[pa.RecordBatch]) -> Batch:
     columns = {}
     for k, field in enumerate(records[0].schema):
         arrays = [each.column(k) for each in records]
@@ -71,8 +73,8 @@ def _joined(records: list[pa.RecordBatch]) -> Batch:
     return Batch(columns, sum(each.num_rows for each in records))
 
 
-def _to_arrow(column: Column, cuts: int) -> pa.Array:
-    if isinstance(column, DictionaryColumn) and not _is_worth_its_dictionary(column, cuts):
+def _to_arrow(column: Column, slices: int) -> pa.Array:
+    if isinstance(column, DictionaryColumn) and not _is_worth_its_dictionary(column, slices):
         column = decode(column)
     length = len(column)
     valid = None if column.valid is None else _buffer(np.packbits(column.valid, bitorder="little"))
@@ -85,27 +87,27 @@ def _to_arrow(column: Column, cuts: int) -> pa.Array:
             kind = pa.dictionary(pa.int32(), pa.large_binary())
             buffers = [valid, _buffer(column.codes.numpy())]
             return pa.DictionaryArray.from_buffers(
-                kind, length, buffers, _to_arrow(column.dictionary, cuts)
+                kind, length, buffers, _to_arrow(column.dictionary, slices)
             )
         case BytesColumn():
             data = _buffer(column.data.numpy()[slice(*column.span)])
             return pa.Array.from_buffers(pa.large_binary(), length, [valid, _offsets(column), data])
         case ListColumn():
-            items = _to_arrow(column.items.slice(*column.span), cuts)
+            items = _to_arrow(column.items.slice(*column.span), slices)
             buffers = [valid, _offsets(column)]
             return pa.Array.from_buffers(
                 pa.large_list(items.type), length, buffers, children=[items]
             )
         case StructColumn():
-            fields = [_to_arrow(field, cuts) for field in column.fields.values()]
+            fields = [_to_arrow(field, slices) for field in column.fields.values()]
             kind = pa.struct([(str(k), field.type) for k, field in enumerate(fields)])
             return pa.Array.from_buffers(kind, length, [valid], children=fields)
     return pa.nulls(length)
 
 
-def _is_worth_its_dictionary(column: DictionaryColumn, cuts: int) -> bool:
+def _is_worth_its_dictionary(column: DictionaryColumn, slices: int) -> bool:
     """Each cut would have the whole dictionary, however few its rows."""
-    size = cuts * column.dictionary.nbytes
+    size = slices * column.dictionary.nbytes
     if size <= 4 * len(column):
         return True
     offsets, codes = column.dictionary.offsets.numpy(), column.codes.numpy()

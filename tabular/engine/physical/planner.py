@@ -15,12 +15,12 @@ from tabular.errors import ComputeError
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.aggregate_pushdown import aggregate_before_joins, drop_dependent_keys
-from tabular.plan.optimiser.cardinality import Estimates
+from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.constant_folding import fold_constants
-from tabular.plan.optimiser.cse import share_subexpressions, share_subplans
-from tabular.plan.optimiser.filter_pushdown import push_predicates
+from tabular.plan.optimiser.cse import eliminate_common_subexpressions, eliminate_common_subplans
+from tabular.plan.optimiser.filter_pushdown import push_down_filters
 from tabular.plan.optimiser.join_order import order_joins
-from tabular.plan.optimiser.limit_pushdown import push_limits
+from tabular.plan.optimiser.limit_pushdown import push_down_limits
 from tabular.plan.optimiser.projection_pushdown import (
     inline_projections,
     lift_projections,
@@ -28,7 +28,7 @@ from tabular.plan.optimiser.projection_pushdown import (
     prune_columns,
 )
 from tabular.plan.optimiser.rewrite import bottom_up
-from tabular.plan.optimiser.semi_join_reduction import push_semi_joins, reduce_by_semi_joins
+from tabular.plan.optimiser.semi_join_reduction import push_down_semi_joins, reduce_by_semi_joins
 from tabular.plan.statistics import origin
 from tabular.plan.terms import Const, Ref, Term, columns_of, substitute
 from tabular.thresholds import thresholds
@@ -51,10 +51,10 @@ class Sampler:
         return 1.0 if passing is None else max(len(passing), 0.5) / len(sample)
 
 
-def delay_filters(plan: Plan, estimates: Estimates) -> Plan:
+def pull_up_filters(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Filter a table in memory after a join that keeps far fewer of its rows, not before."""
 
-    def delayed(node: Plan) -> Plan:
+    def pull_up(node: Plan) -> Plan:
         if (
             not isinstance(node, nodes.Join)
             or node.kind not in ("inner", "semi")
@@ -82,18 +82,18 @@ def delay_filters(plan: Plan, estimates: Estimates) -> Plan:
             [filtering.condition]
         ) <= names.keys():
             return node
-        share = estimates.rows(filtering) / estimates.rows(filtering.input)
-        if estimates.matches(node) > min(_FEW_MATCHES, share / 2):
+        selectivity = estimator.rows(filtering) / estimator.rows(filtering.input)
+        if estimator.matches(node) > min(_FEW_MATCHES, selectivity / 2):
             return node
         left = renaming.with_inputs(filtering.input) if renaming else filtering.input
         return nodes.Filter(
             node.with_inputs(left, node.right), substitute(filtering.condition, names)
         )
 
-    return bottom_up(plan, delayed)
+    return bottom_up(plan, pull_up)
 
 
-def note_small_inputs(plan: Plan, estimates: Estimates) -> Plan:
+def mark_small_inputs(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """A pipeline costs some Python for every batch, which one with little output does not repay."""
 
     @cache
@@ -109,38 +109,42 @@ def note_small_inputs(plan: Plan, estimates: Estimates) -> Plan:
     @cache
     @recursive
     def joins_are_small(node: Plan) -> bool:
-        if isinstance(node, nodes.Join) and estimates.rows(node) > _MOST_ROWS_COMPUTED_WHOLE:
+        if isinstance(node, nodes.Join) and estimator.rows(node) > _MOST_ROWS_COMPUTED_WHOLE:
             return False
         return all(map(joins_are_small, node.inputs))
 
-    def noted(node: Plan) -> Plan:
+    def mark(node: Plan) -> Plan:
         if isinstance(node, nodes.Aggregate) and all(joins_in_memory(node)):
-            return node.but(small_input=True) if joins_are_small(node) else node
+            return node.replace(small_input=True) if joins_are_small(node) else node
         return node
 
-    return bottom_up(plan, noted)
+    return bottom_up(plan, mark)
 
 
-def defer_gathers(plan: Plan, estimates: Estimates) -> Plan:
+def plan_late_materialisation(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Let a filter or a join over tables in memory pass on row numbers to a node that picks."""
     if any(isinstance(node, nodes.Scan) for node in nodes.walk_plan(plan)):
         return plan  # row numbers would keep whole batches of a file alive
 
-    def deferring(node: Plan) -> Plan:
-        return node.but(defers=True) if isinstance(node, nodes.Filter | nodes.Join) else node
+    def mark(node: Plan) -> Plan:
+        return (
+            node.replace(late_materialise=True)
+            if isinstance(node, nodes.Filter | nodes.Join)
+            else node
+        )
 
-    def deferred(node: Plan) -> Plan:
+    def mark_inputs(node: Plan) -> Plan:
         picks = isinstance(node, nodes.Filter | nodes.Join) or (
             isinstance(node, nodes.Aggregate)
             and node.small_input
             and any(reduce.function == "first" for reduce in node.aggregates.values())
         )
-        return node.map_inputs(deferring) if picks else node
+        return node.map_inputs(mark) if picks else node
 
-    return bottom_up(plan, deferred)
+    return bottom_up(plan, mark_inputs)
 
 
-def encode_keys(plan: Plan, estimates: Estimates) -> Plan:
+def dictionary_encode_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Use codes for plain text in memory that is a key for many of its rows."""
     encoded: dict[Column, Column] = {}
     for node in nodes.walk_plan(plan):
@@ -152,14 +156,14 @@ def encode_keys(plan: Plan, estimates: Estimates) -> Plan:
                 or len(column) < thresholds.plan_least_encoded_rows
             ):
                 continue
-            if estimates.rows(rows) >= len(column) / 4:
+            if estimator.rows(rows) >= len(column) / 4:
                 encoded[column] = encoded_if_repetitive(column)
 
     def with_codes(node: Plan) -> Plan:
         if not isinstance(node, nodes.Source):
             return node
         columns = {name: encoded.get(x, x) for name, x in node.batch.columns.items()}
-        return node.but(batch=Batch(columns, len(node.batch)))
+        return node.replace(batch=Batch(columns, len(node.batch)))
 
     return bottom_up(plan, with_codes) if encoded else plan
 
@@ -171,35 +175,46 @@ def _keys_of(node: Plan) -> list[tuple[Plan, Term]]:
 
 
 PASSES = (
-    share_subplans,  # first, while a plan that is used twice is still one node
+    eliminate_common_subplans,  # first, while a plan that is used twice is still one node
     merge_projections,  # keeps a long chain of verbs from being a deep plan
     fold_constants,  # so that scans get plain bounds, and estimates plain conditions
-    push_predicates,  # turns filtered cross joins into keyed ones
+    push_down_filters,  # turns filtered cross joins into keyed ones
     lift_projections,  # leaves joins next to each other
-    push_semi_joins,  # a selective one makes its table small before the joins are ordered
+    push_down_semi_joins,  # a selective one makes its table small before the joins are ordered
     order_joins,
     reduce_by_semi_joins,  # needs to know which side is small
-    delay_filters,  # once each join has its sides
+    pull_up_filters,  # once each join has its sides
     inline_projections,
     aggregate_before_joins,
-    note_small_inputs,
+    mark_small_inputs,
     drop_dependent_keys,  # only where the rows will be at hand anyway
-    encode_keys,
-    push_limits,
-    share_subexpressions,
+    dictionary_encode_keys,
+    push_down_limits,
+    eliminate_common_subexpressions,
     prune_columns,  # after all that change what is read
-    defer_gathers,
+    plan_late_materialisation,
 )
-_OF_JOINS = {lift_projections, push_semi_joins, order_joins, reduce_by_semi_joins, delay_filters}
-_OF_JOINS |= {aggregate_before_joins, note_small_inputs, drop_dependent_keys, defer_gathers}
+_JOIN_PASSES = {
+    lift_projections,
+    push_down_semi_joins,
+    order_joins,
+    reduce_by_semi_joins,
+    pull_up_filters,
+}
+_JOIN_PASSES |= {
+    aggregate_before_joins,
+    mark_small_inputs,
+    drop_dependent_keys,
+    plan_late_materialisation,
+}
 
 
 def optimise(plan: Plan) -> Plan:
-    estimates, schema = Estimates(Sampler()), plan.schema
+    estimator, schema = CardinalityEstimator(Sampler()), plan.schema
     has_joins = any(isinstance(node, nodes.Join) for node in nodes.walk_plan(plan))
     for rewrite in PASSES:
-        if rewrite in _OF_JOINS and not has_joins:
+        if rewrite in _JOIN_PASSES and not has_joins:
             continue
-        plan = rewrite(plan, estimates)
+        plan = rewrite(plan, estimator)
         assert plan.schema == schema, f"{rewrite.__name__} changed the schema"
     return plan

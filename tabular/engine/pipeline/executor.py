@@ -22,13 +22,13 @@ from tabular.engine.operators.distinct import distinct
 from tabular.engine.operators.explode import explode
 from tabular.engine.operators.hash_aggregate.group_by import aggregate_batch, can_stream
 from tabular.engine.operators.hash_aggregate.sink import Fold, fuse_filter, rows_of
-from tabular.engine.operators.hash_join.hash_join import HashJoin, streams
+from tabular.engine.operators.hash_join.hash_join import HashJoin, can_stream_probe
 from tabular.engine.operators.sample import sample
 from tabular.engine.operators.sort.order_by import sort_batch
 from tabular.engine.operators.window.window_functions import add_windows
 from tabular.engine.pipeline.expression_executor import Evaluator
-from tabular.engine.pipeline.morsels import changed, morsels_of, sliced
-from tabular.engine.pipeline.selection import Predicate, kept_rows
+from tabular.engine.pipeline.morsels import map_morsels, morsels_of, slice_morsels
+from tabular.engine.pipeline.selection import Predicate, apply_selection
 from tabular.formats.protocol import Morsel, run_morsel, run_morsels
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
@@ -53,8 +53,8 @@ class Executor:
         """All the rows of a plan."""
         if isinstance(plan, nodes.Scan) and plan.request.limit is None:
             with self.timing(plan):
-                return self._counted(plan, plan.table.read(plan.request)[1])
-        return self._gathered(plan, self.stream(plan, whole=True))
+                return self._count_rows(plan, plan.table.read(plan.request)[1])
+        return self._collect_morsels(plan, self.stream(plan, whole=True))
 
     @recursive
     def stream(self, plan: nodes.Plan, whole: bool = False) -> Iterator[Morsel]:
@@ -72,16 +72,16 @@ class Executor:
     def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Morsel]:
         match plan:
             case nodes.Scan():
-                return self._each_measured(plan, plan.table.morsels(plan.request))
+                return self._measure_each(plan, plan.table.morsels(plan.request))
             case nodes.Union():
                 return chain.from_iterable([self.stream(part, whole) for part in plan.parts])
             case nodes.Slice() if plan.offset >= 0 and not _is_in_memory(plan.input):
-                morsels = sliced(self.stream(plan.input), plan.offset, plan.length)
-                return self._each_measured(plan, morsels)
+                morsels = slice_morsels(self.stream(plan.input), plan.offset, plan.length)
+                return self._measure_each(plan, morsels)
         if transform := self._transform(plan):
             morsels = self.stream(plan.inputs[0], whole)
-            return (self._through(plan, transform, morsel) for morsel in morsels)
-        return morsels_of(self._counted(plan, self._compute(plan)), whole)
+            return (self._add_transform(plan, transform, morsel) for morsel in morsels)
+        return morsels_of(self._count_rows(plan, self._compute(plan)), whole)
 
     def _transform(self, plan: nodes.Plan) -> Transform | None:
         """What a node does to each batch of its first input, if it can work so."""
@@ -92,16 +92,16 @@ class Executor:
                     dict(zip(names, evaluator.columns(batch), strict=True)), len(batch)
                 )
             case nodes.Filter():
-                return _filtering(plan)
+                return _make_filter(plan)
             case nodes.Explode():
                 return lambda batch, _: explode(batch, plan)
             case nodes.MapBatches(streamable=True):
                 return lambda batch, _: plan.function(batch)
-            case nodes.Join() if streams(plan):
+            case nodes.Join() if can_stream_probe(plan):
                 right = self.collect(plan.right)
                 with self.timing(plan):
-                    joiner = HashJoin(plan, right)
-                return lambda batch, _: joiner(batch)
+                    join = HashJoin(plan, right)
+                return lambda batch, _: join(batch)
         return None
 
     def _compute(self, plan: nodes.Plan) -> Batch:
@@ -118,7 +118,7 @@ class Executor:
                     self._shared[plan] = self.collect(plan.input)
                 return self._shared[plan]
             case nodes.Sort(limit=int()) if not _is_in_memory(plan.input):
-                inputs = [self._best_of_each_morsel(plan)]
+                inputs = [self._top_n_of_each_morsel(plan)]
             case _:
                 inputs = [self.collect(each) for each in plan.inputs]
         with self.timing(plan):
@@ -134,37 +134,37 @@ class Executor:
         morsels = enumerate(self.stream(source), first_morsel)
         return Fold(node, source, predicate, morsels, partial(self.timing, node), portable)
 
-    def _best_of_each_morsel(self, plan: nodes.Sort) -> Batch:
-        best = partial(sort_batch, keys=plan.keys, limit=plan.limit)
-        return self._gathered(plan, changed(self.stream(plan.input), best))
+    def _top_n_of_each_morsel(self, plan: nodes.Sort) -> Batch:
+        top_n = partial(sort_batch, keys=plan.keys, limit=plan.limit)
+        return self._collect_morsels(plan, map_morsels(self.stream(plan.input), top_n))
 
-    def _gathered(self, plan: nodes.Plan, morsels: Iterator[Morsel]) -> Batch:
+    def _collect_morsels(self, plan: nodes.Plan, morsels: Iterator[Morsel]) -> Batch:
         first = list(islice(morsels, 2))
         if len(first) < 2:  # run here, so that every other thread is free to help inside it
             return run_morsel(first[0], Workspace()) if first else Batch.empty(plan.schema)
         return Batch.concat(list(run_morsels(chain(first, morsels))))
 
-    def _through(self, plan: nodes.Plan, transform: Transform, morsel: Morsel) -> Morsel:
+    def _add_transform(self, plan: nodes.Plan, transform: Transform, morsel: Morsel) -> Morsel:
         if not self.measures:
             return lambda workspace: transform(morsel(workspace), workspace)
 
         def run(workspace: Workspace) -> Batch:
             batch = morsel(workspace)
-            return self._measured(plan, lambda _: transform(batch, workspace))(workspace)
+            return self._measure(plan, lambda _: transform(batch, workspace))(workspace)
 
         return run
 
-    def _each_measured(self, plan: nodes.Plan, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
-        return (self._measured(plan, morsel) for morsel in morsels) if self.measures else morsels
+    def _measure_each(self, plan: nodes.Plan, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
+        return (self._measure(plan, morsel) for morsel in morsels) if self.measures else morsels
 
-    def _measured(self, plan: nodes.Plan, morsel: Morsel) -> Morsel:
+    def _measure(self, plan: nodes.Plan, morsel: Morsel) -> Morsel:
         def run(workspace: Workspace) -> Batch:
             with self.timing(plan):
-                return self._counted(plan, morsel(workspace))
+                return self._count_rows(plan, morsel(workspace))
 
         return run
 
-    def _counted(self, plan: nodes.Plan, batch: Batch) -> Batch:
+    def _count_rows(self, plan: nodes.Plan, batch: Batch) -> Batch:
         if self.measures:
             with self._counting:
                 self.rows[plan] = len(batch) + (0 if plan in self._shared else self.rows[plan])
@@ -209,11 +209,11 @@ def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
     raise TypeError(f"no operator runs {plan}")
 
 
-def _filtering(plan: nodes.Filter) -> Transform:
+def _make_filter(plan: nodes.Filter) -> Transform:
     predicate = Predicate(plan.condition)
 
     def transform(batch: Batch, workspace: Workspace) -> Batch:
-        return kept_rows(plan, batch, predicate.rows(batch, workspace.working))
+        return apply_selection(plan, batch, predicate.rows(batch, workspace.working))
 
     return transform
 

@@ -21,7 +21,7 @@ def morsels_of(batch: Batch, whole: bool = False) -> Iterator[Morsel]:
     return (given_morsel(batch.slice(start, start + size)) for start in range(0, len(batch), size))
 
 
-def changed(morsels: Iterator[Morsel], change: Callable[[Batch], Batch]) -> Iterator[Morsel]:
+def map_morsels(morsels: Iterator[Morsel], change: Callable[[Batch], Batch]) -> Iterator[Morsel]:
     """Morsels that also change their batch, on the thread that runs them."""
 
     def then(morsel: Morsel) -> Morsel:
@@ -30,7 +30,7 @@ def changed(morsels: Iterator[Morsel], change: Callable[[Batch], Batch]) -> Iter
     return map(then, morsels)
 
 
-def sliced(morsels: Iterator[Morsel], start: int, length: int | None) -> Iterator[Morsel]:
+def slice_morsels(morsels: Iterator[Morsel], start: int, length: int | None) -> Iterator[Morsel]:
     """So many rows, or all, from `start`. The morsels after them never run."""
     stop = start + (1 << 62 if length is None else length)
     if start == stop:

@@ -56,8 +56,8 @@ class Predicate:
         return rows
 
 
-def kept_rows(node: nodes.Filter, batch: Batch, passing: Array | None) -> Batch:
+def apply_selection(node: nodes.Filter, batch: Batch, passing: Array | None) -> Batch:
     """What a filter gives for a batch, of which `Predicate.rows` found these to pass."""
     kept = SelectedBatch.of(batch if node.keep is None else batch.select(node.keep))
-    kept = kept if passing is None else kept.pick(passing)
-    return kept if node.defers else kept.gathered()
+    kept = kept if passing is None else kept.select_rows(passing)
+    return kept if node.late_materialise else kept.materialise()

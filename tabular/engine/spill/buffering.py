@@ -16,7 +16,7 @@ Shrink = Callable[[Batch], Batch]
 Rows = Batch | Iterator[Batch]
 
 
-def weight(batch: Batch) -> int:
+def footprint(batch: Batch) -> int:
     """The bytes that a batch counts for."""
     return ROW_BYTES * len(batch) + sum(map(_own_bytes, batch.columns.values()))
 
@@ -33,67 +33,67 @@ def _own_bytes(column: Column) -> int:
     return column.nbytes
 
 
-def gather(
+def buffer_rows(
     batches: Iterator[Batch], most: int, shrink: Shrink | None = None, nothing: Batch | None = None
 ) -> Rows:
     """The rows as one batch if they weigh at most so much, or `nothing` if there are none."""
     held: deque[Batch] = deque()
     total = 0
     for batch in filter(len, batches):
-        own = weight(batch)
+        own = footprint(batch)
         fits = total + own <= most
         if shrink and not fits:
             # Unless that frees half the room, it would only have to be done again and again.
-            held = deque([shrink(joined(held))] if held else [])
-            total = sum(map(weight, held))
+            held = deque([shrink(concat_and_release(held))] if held else [])
+            total = sum(map(footprint, held))
             if fits := 2 * total <= most:
                 batch = shrink(batch) if total + own > most else batch
-                fits = total + (own := weight(batch)) <= most
+                fits = total + (own := footprint(batch)) <= most
         held.append(batch)
         total += own
         if not fits:
-            return _draining(held, batches)
-    return joined(held) if held else Batch({}) if nothing is None else nothing
+            return _drain(held, batches)
+    return concat_and_release(held) if held else Batch({}) if nothing is None else nothing
 
 
 def as_batches(rows: Rows) -> Iterator[Batch]:
-    return _draining(deque([rows]), iter(())) if isinstance(rows, Batch) else rows
+    return _drain(deque([rows]), iter(())) if isinstance(rows, Batch) else rows
 
 
-def joined(held: deque[Batch]) -> Batch:
+def concat_and_release(held: deque[Batch]) -> Batch:
     """Some batches as one. They are taken out, so that their memory is free at once."""
     batch = Batch.concat(list(held))
     held.clear()
     return batch
 
 
-def _draining(held: deque[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
+def _drain(held: deque[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
     while held:
         yield held.popleft()
     yield from rest
 
 
-def cut(batches: Iterator[Batch], most: int) -> Iterator[Batch]:
+def split_batches(batches: Iterator[Batch], most: int) -> Iterator[Batch]:
     """The same rows, in batches that are not empty and weigh at most about so much."""
     for batch in filter(len, batches):
-        step = -(-len(batch) // max(round(weight(batch) / most), 1))
+        step = -(-len(batch) // max(round(footprint(batch) / most), 1))
         for start in range(0, len(batch), step):
             yield batch.slice(start, start + step)
 
 
-def in_loads(batches: Iterator[Batch], size: int) -> Iterator[Batch]:
+def rebuffer(batches: Iterator[Batch], size: int) -> Iterator[Batch]:
     """The same rows, in batches that weigh about so much."""
     held: deque[Batch] = deque()
     total = 0
-    for batch in cut(batches, size):
+    for batch in split_batches(batches, size):
         held.append(batch)
-        total += (own := weight(batch))
+        total += (own := footprint(batch))
         del batch
         if total + own > size:  # another like it would not fit
             total = 0
-            yield joined(held)
+            yield concat_and_release(held)
     if held:
-        yield joined(held)
+        yield concat_and_release(held)
 
 
 def buffer_tail(batches: Iterator[Batch], schema: Schema, rows: int) -> Batch:
@@ -104,4 +104,4 @@ def buffer_tail(batches: Iterator[Batch], schema: Schema, rows: int) -> Batch:
         count += len(batch)
         while count - len(held[0]) >= rows:
             count -= len(held.popleft())
-    return joined(held)
+    return concat_and_release(held)

@@ -18,12 +18,12 @@ from tabular.engine.operators.hash_aggregate.partial_states import (
     merge_states,
 )
 from tabular.engine.operators.hash_aggregate.sink import Fold, rows_of
-from tabular.engine.partitioning.by_hash import parts_by_hash
+from tabular.engine.partitioning.by_hash import hash_partition_ids
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.morsels import morsels_of
-from tabular.engine.spill.buffering import Shrink, gather
-from tabular.engine.spill.external_sort import in_first_order, with_positions
-from tabular.engine.spill.memory_budget import Share
+from tabular.engine.spill.buffering import Shrink, buffer_rows
+from tabular.engine.spill.external_sort import add_positions, restore_order
+from tabular.engine.spill.memory_budget import Quota
 from tabular.engine.spill.spill_files import SpilledPartition
 from tabular.formats.protocol import Morsel
 from tabular.plan import nodes
@@ -31,18 +31,20 @@ from tabular.plan.node_builder import unused_name
 from tabular.plan.terms import Reduce, Ref, Term
 
 
-def by_hash(
-    share: Share, batches: Iterator[Batch], keys: Sequence[Term], count: int, depth: int
+def spill_by_hash(
+    quota: Quota, batches: Iterator[Batch], keys: Sequence[Term], count: int, depth: int
 ) -> list[SpilledPartition]:
     """The rows in parts. Each `depth` has a hash of its own, which divides a part again."""
-    return share.divided(batches, lambda x: parts_by_hash(evaluate(keys, x), count, depth), count)
+    return quota.spill_partitions(
+        batches, lambda x: hash_partition_ids(evaluate(keys, x), count, depth), count
+    )
 
 
 @dataclass
-class Grouping:
+class PartitionedOperator:
     """Does some `work` on all the rows of each key together. `need` names it in a warning."""
 
-    share: Share
+    quota: Quota
     keys: Sequence[Term]
     work: Callable[[Batch], Batch]
     need: str
@@ -50,31 +52,37 @@ class Grouping:
 
     def morsels(self, batches: Iterator[Batch]) -> Iterator[Morsel]:
         """The results, in no particular order."""
-        return self.share.while_reading(self._divided(batches, 0))
+        return self.quota.reserve_for_reading(self._repartition(batches, 0))
 
-    def _divided(self, batches: Iterator[Batch], depth: int) -> Iterator[Morsel]:
-        parts = by_hash(self.share, batches, self.keys, self.share.part_count, depth)
-        rows = sum(part.rows for part in parts)
-        return chain.from_iterable(self._of(part, depth, part.rows < rows) for part in parts)
+    def _repartition(self, batches: Iterator[Batch], depth: int) -> Iterator[Morsel]:
+        partitions = spill_by_hash(
+            self.quota, batches, self.keys, self.quota.partition_count, depth
+        )
+        rows = sum(partition.rows for partition in partitions)
+        return chain.from_iterable(
+            self._run_partition(partition, depth, partition.rows < rows) for partition in partitions
+        )
 
-    def _of(self, part: SpilledPartition, depth: int, can_divide: bool) -> Iterator[Morsel]:
-        share = self.share
-        if part.weight <= share.morsel:
-            return part.morsels(2 * share.morsel, self.work)
-        if part.weight <= share.load:
-            return morsels_of(self.work(part.read()))
-        rows = gather(part.batches(), share.load, self.shrink)
+    def _run_partition(
+        self, partition: SpilledPartition, depth: int, can_repartition: bool
+    ) -> Iterator[Morsel]:
+        quota = self.quota
+        if partition.footprint <= quota.morsel_bytes:
+            return partition.morsels(2 * quota.morsel_bytes, self.work)
+        if partition.footprint <= quota.buffer_bytes:
+            return morsels_of(self.work(partition.read()))
+        rows = buffer_rows(partition.batches(), quota.buffer_bytes, self.shrink)
         if isinstance(rows, Batch):
             return morsels_of(self.work(rows))
-        if can_divide:
-            return self._divided(rows, depth + 1)
-        return morsels_of(self.work(share.budget.whole(rows, self.need)))
+        if can_repartition:
+            return self._repartition(rows, depth + 1)
+        return morsels_of(self.work(quota.budget.collect_whole(rows, self.need)))
 
 
-def aggregate_states(share: Share, node: nodes.Aggregate, fold: Fold) -> Batch | Iterator[Morsel]:
+def aggregate_states(quota: Quota, node: nodes.Aggregate, fold: Fold) -> Batch | Iterator[Morsel]:
     """Aggregate through the sink, spilling its partial states whenever they fill the buffer."""
     position = unused_name("position", node.schema, node.input.schema)
-    most = share.load // 2 if node.keys else None
+    most = quota.buffer_bytes // 2 if node.keys else None
     rounds = [fold.run(most)]
     if fold.is_over:
         with fold.timing():
@@ -92,32 +100,34 @@ def aggregate_states(share: Share, node: nodes.Aggregate, fold: Fold) -> Batch |
         )
 
     shrink = partial(merge_states, node)
-    states = gather(iter(next_states, None), share.load, shrink)
+    states = buffer_rows(iter(next_states, None), quota.buffer_bytes, shrink)
     if isinstance(states, Batch):
         return finish_states(node, states)
     keys = list(node.refs(node.keys).values())
-    morsels = Grouping(share, keys, finish, "a group", shrink).morsels(states)
-    return in_first_order(share.budget, morsels, position) if node.maintain_order else morsels
+    morsels = PartitionedOperator(quota, keys, finish, "a group", shrink).morsels(states)
+    return restore_order(quota.budget, morsels, position) if node.maintain_order else morsels
 
 
-def aggregate_rows(share: Share, node: nodes.Aggregate, rows: Iterator[Batch]) -> Iterator[Morsel]:
+def aggregate_rows(quota: Quota, node: nodes.Aggregate, rows: Iterator[Batch]) -> Iterator[Morsel]:
     """For an aggregate with keys that has no partial states: the rows themselves are spilled."""
     position = unused_name("position", node.schema, node.input.schema)
     if node.maintain_order:
-        rows = with_positions(rows, position)
+        rows = add_positions(rows, position)
         first = Reduce(dtypes.int64, "min", (Ref(dtypes.int64, position),))
         node = replace(node, aggregates={**node.aggregates, position: first})
     keys = list(node.keys.values())
-    morsels = Grouping(share, keys, partial(aggregate_batch, node), "a group").morsels(rows)
-    return in_first_order(share.budget, morsels, position) if node.maintain_order else morsels
+    morsels = PartitionedOperator(quota, keys, partial(aggregate_batch, node), "a group").morsels(
+        rows
+    )
+    return restore_order(quota.budget, morsels, position) if node.maintain_order else morsels
 
 
 def external_distinct(
-    share: Share, node: nodes.Distinct, rows: Iterator[Batch], ordered: bool
+    quota: Quota, node: nodes.Distinct, rows: Iterator[Batch], ordered: bool
 ) -> Iterator[Morsel]:
     keys, shrink = list(node.refs(node.keys).values()), partial(first_and_last, keys=node.keys)
-    grouping = Grouping(share, keys, partial(distinct, node=node), "a row", shrink)
+    operator = PartitionedOperator(quota, keys, partial(distinct, node=node), "a row", shrink)
     if not ordered:
-        return grouping.morsels(rows)
+        return operator.morsels(rows)
     position = unused_name("position", node.schema)
-    return in_first_order(share.budget, grouping.morsels(with_positions(rows, position)), position)
+    return restore_order(quota.budget, operator.morsels(add_positions(rows, position)), position)

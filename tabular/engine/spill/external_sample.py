@@ -8,23 +8,23 @@ import numpy as np
 
 from tabular.column import Batch
 from tabular.engine.keys.normalisation import numbers
-from tabular.engine.operators.sample import sampled_rows
-from tabular.engine.spill.external_sort import in_first_order
-from tabular.engine.spill.memory_budget import Share
+from tabular.engine.operators.sample import choose_sample_rows
+from tabular.engine.spill.external_sort import restore_order
+from tabular.engine.spill.memory_budget import Quota
 from tabular.formats.protocol import Morsel, given_morsel
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 
 
-def external_sample(share: Share, node: nodes.Sample, rows: Iterator[Batch]) -> Iterator[Morsel]:
-    part, position = share.written(rows), unused_name("position", node.schema)
-    chosen = sampled_rows(part.rows, node, row_bytes=16)
+def external_sample(quota: Quota, node: nodes.Sample, rows: Iterator[Batch]) -> Iterator[Morsel]:
+    partition, position = quota.spill(rows), unused_name("position", node.schema)
+    chosen = choose_sample_rows(partition.rows, node, row_bytes=16)
     places = np.argsort(chosen, kind="stable")
     chosen = chosen[places]
 
     def picked() -> Iterator[Morsel]:
         start = 0
-        for batch in part.batches():
+        for batch in partition.batches():
             low, high = np.searchsorted(chosen, [start, start + len(batch)])
             some = batch.take(chosen[low:high] - start)
             if node.shuffle:
@@ -32,4 +32,4 @@ def external_sample(share: Share, node: nodes.Sample, rows: Iterator[Batch]) -> 
             yield given_morsel(some)
             start += len(batch)
 
-    return in_first_order(share.budget, picked(), position) if node.shuffle else picked()
+    return restore_order(quota.budget, picked(), position) if node.shuffle else picked()

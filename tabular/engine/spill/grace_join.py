@@ -13,12 +13,12 @@ from tabular import dtypes
 from tabular.column import Batch, FixedColumn, Schema
 from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators.asof_join import join_asof
-from tabular.engine.operators.hash_join.hash_join import HashJoin, streams
-from tabular.engine.pipeline.morsels import changed, morsels_of
-from tabular.engine.spill.deferred_columns import WaitingColumns
-from tabular.engine.spill.external_aggregate import by_hash
-from tabular.engine.spill.external_sort import in_first_order, sorted_by_position, with_positions
-from tabular.engine.spill.memory_budget import Share
+from tabular.engine.operators.hash_join.hash_join import HashJoin, can_stream_probe
+from tabular.engine.pipeline.morsels import map_morsels, morsels_of
+from tabular.engine.spill.deferred_columns import DeferredColumns
+from tabular.engine.spill.external_aggregate import spill_by_hash
+from tabular.engine.spill.external_sort import add_positions, restore_order, sort_by_position
+from tabular.engine.spill.memory_budget import Quota
 from tabular.engine.spill.spill_files import SpilledPartition
 from tabular.formats.protocol import Morsel
 from tabular.plan import nodes
@@ -33,27 +33,35 @@ class GraceJoin:
     """Partitions the build (right) side at once, before the probe side takes any memory."""
 
     def __init__(
-        self, share: Share, node: nodes.Binary, right: Iterator[Batch], ordered: bool
+        self, quota: Quota, node: nodes.Binary, right: Iterator[Batch], ordered: bool
     ) -> None:
         self._node = node
         self._ordered = ordered and (not isinstance(node, nodes.Join) or node.keeps_order)
         taken = node.schema, node.left.schema, node.right.schema
-        self._position, self._lone = unused_name("position", *taken), unused_name("lone", *taken)
+        self._position, self._unmatched = (
+            unused_name("position", *taken),
+            unused_name("lone", *taken),
+        )
         if self._ordered and _is_full(node):
-            right = with_positions(right, self._lone, _AFTER_THE_LEFT)
-        self._rights = _divided(share, node, right, 0)
+            right = add_positions(right, self._unmatched, _AFTER_THE_LEFT)
+        self._rights = _partition_build_side(quota, node, right, 0)
 
-    def probe(self, share: Share, left: Iterator[Batch]) -> Iterator[Morsel]:
-        node, rights, position, lone = self._node, self._rights, self._position, self._lone
+    def probe(self, quota: Quota, left: Iterator[Batch]) -> Iterator[Morsel]:
+        node, rights, position, unmatched = (
+            self._node,
+            self._rights,
+            self._position,
+            self._unmatched,
+        )
         if not self._ordered:
-            return share.while_reading(_Joining(share, node).morsels(left, rights, 0))
+            return quota.reserve_for_reading(_PartitionJoiner(quota, node).morsels(left, rights, 0))
         if isinstance(node, nodes.Join) and not _is_full(node) and _has_left_payload(node):
-            return _by_keys_alone(share, node, left, rights, position)
-        joining = _Joining(share, _carrying(node, position, lone))
-        morsels = joining.morsels(with_positions(left, position), rights, 0)
+            return _join_with_deferred_columns(quota, node, left, rights, position)
+        joiner = _PartitionJoiner(quota, _carry_positions(node, position, unmatched))
+        morsels = joiner.morsels(add_positions(left, position), rights, 0)
         if _is_full(node):
-            morsels = changed(morsels, partial(_with_lone_rows_last, position, lone))
-        return in_first_order(share.budget, share.while_reading(morsels), position)
+            morsels = map_morsels(morsels, partial(_put_unmatched_last, position, unmatched))
+        return restore_order(quota.budget, quota.reserve_for_reading(morsels), position)
 
 
 def _left_columns_read(node: nodes.Join) -> list[str]:
@@ -65,8 +73,8 @@ def _has_left_payload(node: nodes.Join) -> bool:
     return bool({*node.left.schema} & {*node.schema} - {*_left_columns_read(node)})
 
 
-def _by_keys_alone(
-    share: Share,
+def _join_with_deferred_columns(
+    quota: Quota,
     node: nodes.Join,
     left: Iterator[Batch],
     rights: list[SpilledPartition],
@@ -74,21 +82,21 @@ def _by_keys_alone(
 ) -> Iterator[Morsel]:
     """A join in the left order, which divides and sorts only the left columns that it reads."""
     read = _left_columns_read(node)
-    waiting = WaitingColumns(share, [name for name in node.schema if name in node.left.schema])
+    deferred = DeferredColumns(quota, [name for name in node.schema if name in node.left.schema])
     schema = Schema({**node.left.schema.select(read), position: dtypes.int64})
     keep = *(name for name in node.schema if name not in node.left.schema), position
     narrow = replace(node, left=nodes.Source(Batch.empty(schema), schema), keep=keep)
-    keys = with_positions(waiting.taken_from(left, read), position)
-    morsels = share.while_reading(_Joining(share, narrow).morsels(keys, rights, 0))
-    morsels = waiting.given_back(sorted_by_position(share.budget, morsels, position), position)
-    return changed(morsels, lambda batch: batch.select(node.schema))
+    keys = add_positions(deferred.spill_from(left, read), position)
+    morsels = quota.reserve_for_reading(_PartitionJoiner(quota, narrow).morsels(keys, rights, 0))
+    morsels = deferred.rejoin(sort_by_position(quota.budget, morsels, position), position)
+    return map_morsels(morsels, lambda batch: batch.select(node.schema))
 
 
 def _is_full(node: nodes.Binary) -> bool:
     return isinstance(node, nodes.Join) and node.kind == "full"
 
 
-def _carrying(node: nodes.Binary, position: str, lone: str) -> nodes.Binary:
+def _carry_positions(node: nodes.Binary, position: str, unmatched: str) -> nodes.Binary:
     """The same join, passing on the positions of the left rows, and if it is full of the right."""
 
     def with_column(side: nodes.Plan, name: str) -> nodes.Plan:
@@ -96,67 +104,73 @@ def _carrying(node: nodes.Binary, position: str, lone: str) -> nodes.Binary:
         return nodes.Source(Batch.empty(schema), schema)
 
     if isinstance(node, nodes.Join) and node.keep is not None:
-        node = replace(node, keep=(*node.keep, position, *[lone] * _is_full(node)))
-    right = with_column(node.right, lone) if _is_full(node) else node.right
+        node = replace(node, keep=(*node.keep, position, *[unmatched] * _is_full(node)))
+    right = with_column(node.right, unmatched) if _is_full(node) else node.right
     return node.with_inputs(with_column(node.left, position), right)
 
 
-def _with_lone_rows_last(position: str, lone: str, rows: Batch) -> Batch:
+def _put_unmatched_last(position: str, unmatched: str, rows: Batch) -> Batch:
     """A right row that matched nothing has no left position, and takes its own."""
     columns = dict(rows.columns)
-    left, right = columns[position], columns.pop(lone)
+    left, right = columns[position], columns.pop(unmatched)
     assert isinstance(left, FixedColumn) and isinstance(right, FixedColumn)
     if left.valid is not None:
         columns[position] = numbers(np.where(left.valid, left.values.numpy(), right.values.numpy()))
     return Batch(columns)
 
 
-def _divided(
-    share: Share, node: nodes.Binary, right: Iterator[Batch], depth: int
+def _partition_build_side(
+    quota: Quota, node: nodes.Binary, right: Iterator[Batch], depth: int
 ) -> list[SpilledPartition]:
-    return by_hash(share, right, node.right_keys, share.part_count, depth)
+    return spill_by_hash(quota, right, node.right_keys, quota.partition_count, depth)
 
 
 @dataclass
-class _Joining:
-    share: Share
+class _PartitionJoiner:
+    quota: Quota
     node: nodes.Binary
 
     def morsels(
         self, left: Iterator[Batch], rights: list[SpilledPartition], depth: int
     ) -> Iterator[Morsel]:
         """The joined rows, in no particular order."""
-        lefts = by_hash(self.share, left, self.node.left_keys, len(rights), depth)
+        lefts = spill_by_hash(self.quota, left, self.node.left_keys, len(rights), depth)
         pairs = list(zip(lefts, rights, strict=True))
         total = sum(self._held(*pair) for pair in pairs)
-        return chain.from_iterable(self._of(*x, depth, self._held(*x) < total) for x in pairs)
+        return chain.from_iterable(
+            self._run_partition(*x, depth, self._held(*x) < total) for x in pairs
+        )
 
     def _held(self, left: SpilledPartition, right: SpilledPartition) -> int:
         """The weight of what must be in memory together."""
-        return right.weight + (0 if self._streams else left.weight)
+        return right.footprint + (0 if self._streams else left.footprint)
 
     @property
     def _streams(self) -> bool:
-        return isinstance(self.node, nodes.Join) and streams(self.node)
+        return isinstance(self.node, nodes.Join) and can_stream_probe(self.node)
 
-    def _of(
-        self, left: SpilledPartition, right: SpilledPartition, depth: int, can_divide: bool
+    def _run_partition(
+        self, left: SpilledPartition, right: SpilledPartition, depth: int, can_repartition: bool
     ) -> Iterator[Morsel]:
-        share, node = self.share, self.node
+        quota, node = self.quota, self.node
         if not left.rows and not _is_full(node):
             return iter(())
-        if left.weight + right.weight <= share.morsel:
+        if left.footprint + right.footprint <= quota.morsel_bytes:
             return iter([lambda _: self._join_in_memory(left, right)])
-        if self._held(left, right) > share.load and can_divide:
+        if self._held(left, right) > quota.buffer_bytes and can_repartition:
             return self.morsels(
-                left.batches(), _divided(share, node, right.batches(), depth + 1), depth + 1
+                left.batches(),
+                _partition_build_side(quota, node, right.batches(), depth + 1),
+                depth + 1,
             )
         if isinstance(node, nodes.Join) and self._streams:
-            return left.morsels(share.morsel, HashJoin(node, self._whole(right, node.right)))
+            return left.morsels(
+                quota.morsel_bytes, HashJoin(node, self._read_whole(right, node.right))
+            )
         return morsels_of(self._join_in_memory(left, right))
 
     def _join_in_memory(self, *pair: SpilledPartition) -> Batch:
-        left, right = map(self._whole, pair, self.node.inputs)
+        left, right = map(self._read_whole, pair, self.node.inputs)
         # As sources, the inputs tell the hash table how many probes to expect.
         node = self.node.with_inputs(*(nodes.Source(x, x.schema) for x in (left, right)))
         if isinstance(node, nodes.AsofJoin):
@@ -164,7 +178,9 @@ class _Joining:
         assert isinstance(node, nodes.Join)
         return HashJoin(node, right, None if self._streams else left)(left)
 
-    def _whole(self, part: SpilledPartition, side: nodes.Plan) -> Batch:
-        if part.weight > self.share.load:
-            return self.share.budget.whole(part.batches(), "a join with many rows of one key")
-        return part.read() if part.rows else Batch.empty(side.schema)
+    def _read_whole(self, partition: SpilledPartition, side: nodes.Plan) -> Batch:
+        if partition.footprint > self.quota.buffer_bytes:
+            return self.quota.budget.collect_whole(
+                partition.batches(), "a join with many rows of one key"
+            )
+        return partition.read() if partition.rows else Batch.empty(side.schema)

@@ -11,8 +11,14 @@ from weakref import WeakSet
 
 from tabular.column import Batch
 from tabular.devices.pool import thread_count
-from tabular.engine.partitioning import in_order_of_parts
-from tabular.engine.spill.buffering import Rows, cut, in_loads, joined, weight
+from tabular.engine.partitioning import sort_by_partition
+from tabular.engine.spill.buffering import (
+    Rows,
+    concat_and_release,
+    footprint,
+    rebuffer,
+    split_batches,
+)
 from tabular.engine.spill.spill_files import SpilledPartition, SpillFile
 from tabular.errors import TabularWarning
 from tabular.formats.limits import check_fits_memory
@@ -22,11 +28,11 @@ from tabular.thresholds import thresholds
 
 # Each chunk costs some Python, which a smaller one would not repay.
 _CHUNK_BYTES = 3 << 17
-_MOST_PARTS = 256
+_MOST_PARTITIONS = 256
 _LARGEST_MORSEL_BYTES = 1 << 26
 
 
-class Budget:
+class MemoryBudget:
     """An operator gets what those before it in its pipeline do not hold."""
 
     def __init__(self, limit: int) -> None:
@@ -34,12 +40,12 @@ class Budget:
         self._held: list[int] = []
         self._files: WeakSet[SpillFile] = WeakSet()
 
-    def share(self) -> Share:
+    def quota(self) -> Quota:
         room = max(self.limit - sum(self._held), self.limit // 8)
         # Work takes its input twice while that is put together, then its keys and its output.
-        return Share(self, max(room // 4, thresholds.spill_least_buffer_bytes))
+        return Quota(self, max(room // 4, thresholds.spill_least_buffer_bytes))
 
-    def holding(self, nbytes: int, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
+    def reserve_during(self, nbytes: int, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
         """The same morsels, with so much memory set aside from now until the last is taken."""
         self._held.append(nbytes)
 
@@ -50,13 +56,13 @@ class Budget:
         return released()
 
     @contextmanager
-    def lending(self, nbytes: int) -> Iterator[None]:
+    def reserve(self, nbytes: int) -> Iterator[None]:
         """Set memory aside from the operators that start inside this block."""
         self._held.append(nbytes)
         yield
         self._held.remove(nbytes)
 
-    def hold(self, nbytes: int) -> None:
+    def reserve_for_query(self, nbytes: int) -> None:
         """Set memory aside for the rest of the query."""
         self._held.append(nbytes)
 
@@ -68,7 +74,7 @@ class Budget:
         for file in list(self._files):
             file.close()
 
-    def whole(self, rows: Rows, need: str) -> Batch:
+    def collect_whole(self, rows: Rows, need: str) -> Batch:
         """Rows that cannot be divided, even if they are past the limit. `need` says who asks."""
         if isinstance(rows, Batch):
             return rows
@@ -76,7 +82,7 @@ class Budget:
         total = 0
         for batch in rows:
             held.append(batch)
-            total += weight(batch)
+            total += footprint(batch)
             if total > self.limit:
                 check_fits_memory(total, need)
         if total > max(self.limit, 4 * thresholds.spill_least_buffer_bytes):
@@ -86,51 +92,54 @@ class Budget:
                 TabularWarning,
                 stacklevel=1,
             )
-        return joined(held)
+        return concat_and_release(held)
 
 
-class Share(NamedTuple):
-    """One operator's memory. `load` is the weight of the rows that it may work on at once."""
+class Quota(NamedTuple):
+    """One operator's memory. `buffer` is the weight of the rows that it may work on at once."""
 
-    budget: Budget
-    load: int
+    budget: MemoryBudget
+    buffer_bytes: int
 
     @property
-    def morsel(self) -> int:
+    def morsel_bytes(self) -> int:
         """The weight of the rows that one thread may work on while the others do the same."""
-        return min(2 * self.load // min(5 * thread_count(), 64), _LARGEST_MORSEL_BYTES)
+        return min(2 * self.buffer_bytes // min(5 * thread_count(), 64), _LARGEST_MORSEL_BYTES)
 
     @property
-    def part_count(self) -> int:
-        return min(max(self.load // _CHUNK_BYTES, thresholds.spill_least_partitions), _MOST_PARTS)
+    def partition_count(self) -> int:
+        return min(
+            max(self.buffer_bytes // _CHUNK_BYTES, thresholds.spill_least_partitions),
+            _MOST_PARTITIONS,
+        )
 
-    def divided(
+    def spill_partitions(
         self, batches: Iterator[Batch], choose: Callable[[Batch], Array], count: int
     ) -> list[SpilledPartition]:
         """Write each row to the part, of `count`, that is chosen for it."""
         file = self.budget.new_file()
-        parts = [SpilledPartition(file, self.morsel // 4) for _ in range(count)]
+        partitions = [SpilledPartition(file, self.morsel_bytes // 4) for _ in range(count)]
 
-        def write(load: Batch) -> None:
-            arranged, spans = in_order_of_parts(load, choose(load), count)
+        def write(buffer: Batch) -> None:
+            arranged, spans = sort_by_partition(buffer, choose(buffer), count)
             used = [k for k, (start, stop) in enumerate(spans) if start < stop]
             for k, chunk in zip(used, file.write(arranged, [spans[k] for k in used]), strict=True):
-                parts[k].add(chunk)
+                partitions[k].add(chunk)
 
         # A loop's variable would hold one load while the next is made.
-        deque(map(write, self.in_loads(batches)), maxlen=0)
-        return parts
+        deque(map(write, self.rebuffer(batches)), maxlen=0)
+        return partitions
 
-    def in_loads(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def rebuffer(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         # Larger loads than this gain nothing, and miss the cache more.
-        return in_loads(batches, min(self.load, 2 * _MOST_PARTS * _CHUNK_BYTES))
+        return rebuffer(batches, min(self.buffer_bytes, 2 * _MOST_PARTITIONS * _CHUNK_BYTES))
 
-    def written(self, batches: Iterator[Batch]) -> SpilledPartition:
-        part = SpilledPartition(self.budget.new_file(), self.morsel)
-        for batch in cut(batches, self.morsel):
-            part.append(batch)
-        return part
+    def spill(self, batches: Iterator[Batch]) -> SpilledPartition:
+        partition = SpilledPartition(self.budget.new_file(), self.morsel_bytes)
+        for batch in split_batches(batches, self.morsel_bytes):
+            partition.append(batch)
+        return partition
 
-    def while_reading(self, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
+    def reserve_for_reading(self, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
         """The morsels of a spilled operator, which need memory of their own as they run."""
-        return self.budget.holding(2 * self.load, morsels)
+        return self.budget.reserve_during(2 * self.buffer_bytes, morsels)

@@ -99,9 +99,9 @@ class SpillFile:
 
     def write(self, batch: Batch, spans: Sequence[tuple[int, int]]) -> list[SpilledBatch]:
         """A chunk for each span of rows."""
-        from tabular.engine.partitioning.ipc import Sendable
+        from tabular.engine.partitioning.ipc import IpcSlicer
 
-        rows = Sendable(batch, len(spans))
+        rows = IpcSlicer(batch, len(spans))
         return parallel_map(lambda span: self._write(rows.stream(*span), span[1] - span[0]), spans)
 
     def _write(self, stream: Any, rows: int) -> SpilledBatch:
@@ -138,12 +138,12 @@ def _disk_errors() -> Iterator[None]:
 
 
 class SpilledPartition:
-    """`batch_weight` is about that of each of its `batches`."""
+    """`batch_bytes` is about that of each of its `batches`."""
 
-    def __init__(self, file: SpillFile, batch_weight: int) -> None:
-        self._file, self._batch_weight = file, batch_weight
+    def __init__(self, file: SpillFile, batch_bytes: int) -> None:
+        self._file, self._batch_bytes = file, batch_bytes
         self._chunks: list[SpilledBatch] = []
-        self.rows = self.weight = 0
+        self.rows = self.footprint = 0
 
     def append(self, batch: Batch) -> None:
         self.add(*self._file.write(batch, [(0, len(batch))]))
@@ -151,14 +151,14 @@ class SpilledPartition:
     def add(self, chunk: SpilledBatch) -> None:
         self._chunks.append(chunk)
         self.rows += chunk.rows
-        self.weight += _weight(chunk)
+        self.footprint += _footprint(chunk)
 
     def read(self) -> Batch:
         """All the rows, of which there must be some."""
         return self._file.read(self._chunks)
 
     def batches(self) -> Iterator[Batch]:
-        return (self._file.read(chunks) for chunks in self._runs(self._batch_weight))
+        return (self._file.read(chunks) for chunks in self._runs(self._batch_bytes))
 
     def morsels(self, most: int, then: Callable[[Batch], Batch] | None = None) -> Iterator[Morsel]:
         """The rows in morsels that weigh about so much, or what `then` makes of each."""
@@ -171,11 +171,11 @@ class SpilledPartition:
     def _runs(self, most: int) -> Iterator[Sequence[SpilledBatch]]:
         start = total = 0
         for stop, chunk in enumerate(self._chunks, 1):
-            total += _weight(chunk)
-            if total + _weight(chunk) > most or stop == len(self._chunks):
+            total += _footprint(chunk)
+            if total + _footprint(chunk) > most or stop == len(self._chunks):
                 yield self._chunks[start:stop]
                 start, total = stop, 0
 
 
-def _weight(chunk: SpilledBatch) -> int:
+def _footprint(chunk: SpilledBatch) -> int:
     return chunk.size + ROW_BYTES * chunk.rows

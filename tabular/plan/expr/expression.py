@@ -114,7 +114,7 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
                 raise SchemaError(f"no strategy {strategy!r}{hint}")
             value = values[strategy]
         return self._derive(
-            "fill_null", lambda *both: calls.coalesce(*coercion.beside(*both)), value
+            "fill_null", lambda *both: calls.coalesce(*coercion.coerce_to_column(*both)), value
         )
 
     def fill_nan(self, value: Any) -> Self:
@@ -151,7 +151,7 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
                 for name, bound in (("maximum", lower), ("minimum", upper)):
                     term = term if bound.type is types.null else calls.apply(name, term, bound)
                 return term
-            term, lower, upper = coercion.beside(term, lower, upper)
+            term, lower, upper = coercion.coerce_to_column(term, lower, upper)
             term = calls.choose(calls.compare("<", term, lower), lower, term)
             above = calls.compare(">", term, upper)
             if getattr(term.type, "is_float", False):
@@ -172,7 +172,9 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
 
     def replace_strict(self, mapping: Mapping[Any, Any], *, default: Any) -> Self:
         """Replace the values that are keys of `mapping`, and all others with `default`."""
-        return self._derive("replace", lambda x, rest: coercion.replaced(x, mapping, rest), default)
+        return self._derive(
+            "replace", lambda x, rest: coercion.replace_values(x, mapping, rest), default
+        )
 
     @property
     def name(self) -> NameNamespace:

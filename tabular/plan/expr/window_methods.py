@@ -36,7 +36,7 @@ def sort_keys(
 
 def _shifted(term: Term, fill: Term, by: int) -> Term:
     return window_terms.window(
-        "shift", *coercion.beside(term, fill), by=whole_number("n", by, -inf)
+        "shift", *coercion.coerce_to_column(term, fill), by=whole_number("n", by, -inf)
     )
 
 

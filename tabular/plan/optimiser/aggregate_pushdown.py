@@ -11,8 +11,8 @@ from tabular.plan import calls, nodes
 from tabular.plan.literals import constant
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import Estimates
-from tabular.plan.optimiser.rewrite import bottom_up, with_columns_of
+from tabular.plan.optimiser.cardinality import CardinalityEstimator
+from tabular.plan.optimiser.rewrite import bottom_up, project_columns
 from tabular.plan.statistics import origin
 from tabular.plan.terms import Reduce, Ref, Term
 from tabular.thresholds import thresholds
@@ -20,30 +20,32 @@ from tabular.thresholds import thresholds
 _LEAST_MATCHES = 4
 
 
-def aggregate_before_joins(plan: Plan, estimates: Estimates) -> Plan:
+def aggregate_before_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Where only a join's right rows are aggregated, and many share a key, do that by key first."""
 
-    def rewritten(node: Plan) -> Plan:
+    def rewrite_node(node: Plan) -> Plan:
         if not (isinstance(node, nodes.Aggregate) and isinstance(join := node.input, nodes.Join)):
             return node
         if not _can_aggregate_first(node, join):
             return node
-        rows = estimates.rows(join.right)
-        if rows < thresholds.aggregate_pushdown_least_rows or estimates.rows(join) < rows / 2:
+        rows = estimator.rows(join.right)
+        if rows < thresholds.aggregate_pushdown_least_rows or estimator.rows(join) < rows / 2:
             return node
-        if estimates.matches(join) < _LEAST_MATCHES:
+        if estimator.matches(join) < _LEAST_MATCHES:
             return node
         keys = {unused_name(f"by{k}_", join.schema): x for k, x in enumerate(join.right_keys)}
         names = {
             name: unused_name(f"part{k}_", join.schema) for k, name in enumerate(node.aggregates)
         }
         parts = nodes.Aggregate(join.right, keys, {names[k]: x for k, x in node.aggregates.items()})
-        return node.but(
-            input=join.but(right=parts, right_keys=tuple(parts.refs(keys).values())),
-            aggregates={k: _of_parts(x, parts.ref(names[k])) for k, x in node.aggregates.items()},
+        return node.replace(
+            input=join.replace(right=parts, right_keys=tuple(parts.refs(keys).values())),
+            aggregates={
+                k: _combine_partials(x, parts.ref(names[k])) for k, x in node.aggregates.items()
+            },
         )
 
-    return bottom_up(plan, rewritten)
+    return bottom_up(plan, rewrite_node)
 
 
 def _can_aggregate_first(node: nodes.Aggregate, join: nodes.Join) -> bool:
@@ -64,54 +66,56 @@ def _can_aggregate_first(node: nodes.Aggregate, join: nodes.Join) -> bool:
     )
 
 
-def _of_parts(reduce: Reduce, part: Term) -> Reduce:
+def _combine_partials(reduce: Reduce, part: Term) -> Reduce:
     if reduce.function == "count":
         return Reduce(reduce.type, "sum", (calls.coalesce(part, constant(0)),))
     return Reduce(reduce.type, reduce.function, (part,))
 
 
-def drop_dependent_keys(plan: Plan, estimates: Estimates) -> Plan:
+def drop_dependent_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Text that another key settles is taken from each group's first row, and never hashed."""
 
-    def rewritten(node: Plan) -> Plan:
+    def rewrite_node(node: Plan) -> Plan:
         if not (isinstance(node, nodes.Aggregate) and node.small_input):
             return node
         refs = {name: key for name, key in node.keys.items() if isinstance(key, Ref)}
         texts = [name for name, key in refs.items() if _is_plain_text(node.input, key)]
-        for leader in (key for key in refs.values() if texts and is_integer(key.type)):
-            settled = _settled_by(node.input, {leader.name}) - {leader.name}
-            if any(refs[name].name in settled for name in texts):
+        for determinant in (key for key in refs.values() if texts and is_integer(key.type)):
+            dependent = _dependent_columns(node.input, {determinant.name}) - {determinant.name}
+            if any(refs[name].name in dependent for name in texts):
                 firsts = {
                     name: Reduce(key.type, "first", (key,))
                     for name, key in refs.items()
-                    if key.name in settled
+                    if key.name in dependent
                 }
                 keys = {name: key for name, key in node.keys.items() if name not in firsts}
-                fewer = node.but(keys=keys, aggregates={**node.aggregates, **firsts})
-                return with_columns_of(fewer, node.schema)
+                fewer = node.replace(keys=keys, aggregates={**node.aggregates, **firsts})
+                return project_columns(fewer, node.schema)
         return node
 
-    return bottom_up(plan, rewritten)
+    return bottom_up(plan, rewrite_node)
 
 
 @recursive
-def _settled_by(plan: Plan, names: set[str]) -> set[str]:
+def _dependent_columns(plan: Plan, names: set[str]) -> set[str]:
     """The columns in which two of a plan's rows must agree if they agree in these."""
     match plan:
         case nodes.Source() if any(_is_unique(plan.batch[name]) for name in names):
             return set(plan.schema)
         case nodes.Project():
             passing = {name: x.name for name, x in plan.terms.items() if isinstance(x, Ref)}
-            below = _settled_by(plan.input, {passing[name] for name in names & passing.keys()})
+            below = _dependent_columns(
+                plan.input, {passing[name] for name in names & passing.keys()}
+            )
             return names | {name for name, old in passing.items() if old in below}
         case nodes.Filter() | nodes.Shared() | nodes.Join(kind="semi" | "anti"):
-            return _settled_by(plan.inputs[0], names)
+            return _dependent_columns(plan.inputs[0], names)
         case nodes.Join(kind="inner"):
-            return _settled_in_join(plan, names)
+            return _dependent_in_join(plan, names)
     return names
 
 
-def _settled_in_join(join: nodes.Join, names: set[str]) -> set[str]:
+def _dependent_in_join(join: nodes.Join, names: set[str]) -> set[str]:
     equal = [
         {a.name, b.name}
         for a, b in zip(join.left_keys, join.right_keys, strict=True)
@@ -120,7 +124,7 @@ def _settled_in_join(join: nodes.Join, names: set[str]) -> set[str]:
     sides = sorted(join.inputs, key=lambda side: names.isdisjoint(side.schema))
     for side in sides:
         if own := names.intersection(side.schema):
-            names = names | _settled_by(side, own)
+            names = names | _dependent_columns(side, own)
         names = names.union(*(pair for pair in equal if pair & names))
     return names
 

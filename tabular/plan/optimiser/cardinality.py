@@ -19,7 +19,7 @@ _SELECTIVITY = {"==": 0.05, "or": 0.4}
 _USUAL_SELECTIVITY = 0.3
 
 
-class Runner(Protocol):
+class TermEvaluator(Protocol):
     """The little that the optimiser needs to have computed."""
 
     def constant(self, term: Term) -> Const | None:
@@ -36,12 +36,12 @@ class Domain(NamedTuple):
     rows: float
 
 
-class Estimates:
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
+class CardinalityEstimator:
+    def __init__(self, evaluator: TermEvaluator) -> None:
+        self.evaluator = evaluator
         self._rows: dict[Plan, float] = {}
         self._unfiltered: dict[Plan, float] = {}
-        self._shares: dict[tuple[Plan, Term], float] = {}
+        self._selectivities: dict[tuple[Plan, Term], float] = {}
 
     @recursive
     def rows(self, plan: Plan) -> float:
@@ -109,9 +109,11 @@ class Estimates:
         parts = calls.parts_of(plan.condition)
         if isinstance(plan.input, nodes.Source) and not calls.can_fail(plan.condition):
             asked = plan.input, plan.condition
-            if asked not in self._shares:
-                self._shares[asked] = self.runner.selectivity(plan.input.batch, plan.condition)
-            return self._shares[asked]
+            if asked not in self._selectivities:
+                self._selectivities[asked] = self.evaluator.selectivity(
+                    plan.input.batch, plan.condition
+                )
+            return self._selectivities[asked]
         tests = (
             dict(x.options).get("test", x.function) if isinstance(x, Call) else "" for x in parts
         )

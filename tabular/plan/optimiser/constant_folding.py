@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import Estimates
-from tabular.plan.optimiser.rewrite import bottom_up, filtered, map_terms
+from tabular.plan.optimiser.cardinality import CardinalityEstimator
+from tabular.plan.optimiser.rewrite import add_filter, bottom_up, map_terms
 from tabular.plan.terms import Call, Const, Term, contains, rewrite
 
 
-def fold_constants(plan: Plan, estimates: Estimates) -> Plan:
+def fold_constants(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     def fold(term: Term) -> Term | None:
         if not isinstance(term, Call) or not contains(term, Const):
             return term
-        return None if term.reads_columns else estimates.runner.constant(term)
+        return None if term.reads_columns else estimator.evaluator.constant(term)
 
     def folded(node: Plan) -> Plan:
         node = map_terms(node, lambda term: rewrite(term, fold))
         if isinstance(node, nodes.Filter):
             parts = calls.parts_of(node.condition)
-            return filtered(
+            return add_filter(
                 node.input, (x for x in parts if not (isinstance(x, Const) and x.value))
             )
         return node

@@ -10,7 +10,7 @@ from collections import Counter
 from tabular.plan import calls, nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import Estimates
+from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.rewrite import bottom_up, inputs_first, map_terms
 from tabular.plan.terms import Call, Term, rewrite, walk
 
@@ -22,7 +22,7 @@ _NESTED_UNIONS = 32
 _NESTED_UNIONS_READ_TWICE = 4
 
 
-def share_subplans(plan: Plan, estimates: Estimates) -> Plan:
+def eliminate_common_subplans(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """A plan with two parents is kept in memory, unless it only streams; one with one is not."""
     order = inputs_first(plan)
     parents = Counter(each for node in order for each in node.inputs)
@@ -47,7 +47,7 @@ def share_subplans(plan: Plan, estimates: Estimates) -> Plan:
     return done[plan]
 
 
-def share_subexpressions(plan: Plan, estimates: Estimates) -> Plan:
+def eliminate_common_subexpressions(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """A column function that a filter and the node above it both call becomes a column."""
 
     def shared(node: Plan) -> Plan:

@@ -11,9 +11,9 @@ from tabular.ops.catalog import OPS
 from tabular.plan import calls, nodes
 from tabular.plan.node_builder import join_keys
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import Estimates
+from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.projection_pushdown import can_inline
-from tabular.plan.optimiser.rewrite import filtered
+from tabular.plan.optimiser.rewrite import add_filter
 from tabular.plan.terms import Call, Const, Ref, Term, columns_of, inputs_first, substitute
 
 # A condition is rewritten, and may grow, at each node that it passes. To keep the pass linear in a
@@ -22,11 +22,11 @@ _INITIAL_BUDGET = 10_000
 _BUDGET_PER_NODE = 10
 
 
-def push_predicates(plan: Plan, estimates: Estimates) -> Plan:
-    return _Pusher().push(plan, [])
+def push_down_filters(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    return _FilterPushdown().push(plan, [])
 
 
-class _Pusher:
+class _FilterPushdown:
     def __init__(self) -> None:
         self._shared: dict[Plan, Plan] = {}
         self._budget = _INITIAL_BUDGET
@@ -37,11 +37,11 @@ class _Pusher:
         self._budget += _BUDGET_PER_NODE
         if conditions and plan.inputs and not isinstance(plan, nodes.Filter | nodes.Join):
             if (cost := sum(condition.depth for condition in conditions)) > self._budget:
-                return filtered(self.push(plan, []), conditions)
+                return add_filter(self.push(plan, []), conditions)
             self._budget -= cost
         match plan:
             case nodes.Filter():
-                return self.push(plan.input, [*_factored(plan.condition), *conditions])
+                return self.push(plan.input, [*_factor_conjuncts(plan.condition), *conditions])
             case nodes.Project():
                 return self._through(
                     plan, conditions, {k: x for k, x in plan.terms.items() if can_inline(x)}
@@ -64,13 +64,15 @@ class _Pusher:
             case nodes.Join():
                 return self._join(plan, conditions)
             case nodes.Scan():
-                hints = tuple(hint for condition in conditions for hint in _hints(condition))
-                return filtered(
-                    plan.but(request=replace(plan.request, conditions=hints)), conditions
+                hints = tuple(
+                    hint for condition in conditions for hint in _pruning_conditions(condition)
+                )
+                return add_filter(
+                    plan.replace(request=replace(plan.request, conditions=hints)), conditions
                 )
         if plan not in self._shared:
             self._shared[plan] = plan.map_inputs(lambda each: self.push(each, []))
-        return filtered(self._shared[plan], conditions)
+        return add_filter(self._shared[plan], conditions)
 
     def _through(
         self,
@@ -82,13 +84,13 @@ class _Pusher:
         """Push the conditions that read only columns which are these terms of the input."""
         below, above = _split(conditions, _reads_only(passing), drops_rows)
         pushed = self.push(plan.input, [substitute(condition, passing) for condition in below])
-        return filtered(plan.with_inputs(pushed), above)
+        return add_filter(plan.with_inputs(pushed), above)
 
     def _join(self, join: nodes.Join, conditions: list[Term]) -> Plan:
         on_left, on_right = _reads_only(join.left.schema), _reads_only(join.right.schema)
         if join.kind == "left" and any(_rejects_nulls(x, join.right.schema) for x in conditions):
-            join = join.but(kind="inner", was_left=True)
-        own = _factored(join.condition) if join.condition else []
+            join = join.replace(kind="inner", was_left=True)
+        own = _factor_conjuncts(join.condition) if join.condition else []
         left: list[Term] = []
         right: list[Term] = []
         if join.kind == "inner":
@@ -97,20 +99,20 @@ class _Pusher:
             left, conditions = _split(conditions, on_left, drops_rows=True)
         if join.kind in ("inner", "semi"):
             more, own = _split(own, on_left, drops_rows=True)
-            left += more + [x for condition in own for x in _implied(condition, on_left)]
+            left += more + [x for condition in own for x in _derive_side_filter(condition, on_left)]
         if join.kind != "full":
             right, own = _split(own, on_right, drops_rows=True)
-            right += [x for condition in own for x in _implied(condition, on_right)]
+            right += [x for condition in own for x in _derive_side_filter(condition, on_right)]
         keyed = {x: pair for x in own if (pair := _key_pair(x, on_left, on_right))}
         own = [condition for condition in own if condition not in keyed]
-        joined = join.but(
+        joined = join.replace(
             left=self.push(join.left, left),
             right=self.push(join.right, right),
             left_keys=(*join.left_keys, *(a for a, _ in keyed.values())),
             right_keys=(*join.right_keys, *(b for _, b in keyed.values())),
             condition=calls.all_of(own) if own else None,
         )
-        return filtered(joined, conditions)
+        return add_filter(joined, conditions)
 
 
 def _reads_only(names: Collection[str]) -> Callable[[Term], bool]:
@@ -138,7 +140,7 @@ def _exact_keys(keys: Mapping[str, Term]) -> dict[str, Term]:
     }
 
 
-def _factored(condition: Term) -> list[Term]:
+def _factor_conjuncts(condition: Term) -> list[Term]:
     """The parts of an AND, with what all the sides of an OR share as parts of their own."""
     parts = []
     for part in calls.parts_of(condition):
@@ -152,7 +154,7 @@ def _factored(condition: Term) -> list[Term]:
     return parts
 
 
-def _implied(condition: Term, on_side: Callable[[Term], bool]) -> Iterator[Term]:
+def _derive_side_filter(condition: Term, on_side: Callable[[Term], bool]) -> Iterator[Term]:
     """For an OR over both inputs of a join, what it asks of one of them, if anything."""
     sides = calls.parts_of(condition, "or")
     own = [[x for x in calls.parts_of(side) if x.reads_columns and on_side(x)] for side in sides]
@@ -188,7 +190,7 @@ def _rejects_nulls(term: Term, names: Collection[str]) -> bool:
     return any(isinstance(part, Ref) and part.name in names for part in parts)
 
 
-def _hints(condition: Term) -> Iterator[Condition]:
+def _pruning_conditions(condition: Term) -> Iterator[Condition]:
     """The condition in the form by which a file can skip rows, if it has one."""
     test, a, b = calls.compared(condition) or ("", condition, condition)
     if isinstance(a, Const) and test:

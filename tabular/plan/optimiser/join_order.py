@@ -10,18 +10,18 @@ from typing import TypeGuard
 from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import Domain, Estimates, joint_values
-from tabular.plan.optimiser.rewrite import filtered, with_columns_of
+from tabular.plan.optimiser.cardinality import CardinalityEstimator, Domain, joint_values
+from tabular.plan.optimiser.rewrite import add_filter, project_columns
 from tabular.plan.terms import Term
 
 _MOST_TABLES_SEARCHED = 8
 _MOST_TABLES_PAIRED = 100
 # What indexing a row and writing one out cost, beside looking one up.
-_INDEXING_COST = 4
+_BUILD_COST = 4
 _OUTPUT_COST = 3
 
 
-def order_joins(plan: Plan, estimates: Estimates) -> Plan:
+def order_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     done: dict[Plan, Plan] = {}
 
     @recursive
@@ -29,7 +29,9 @@ def order_joins(plan: Plan, estimates: Estimates) -> Plan:
         if node not in done:
             if _is_movable(node):
                 tables = [visit(table) for table in _tables(node)]
-                done[node] = with_columns_of(_Graph(node, tables, estimates).best(), node.schema)
+                done[node] = project_columns(
+                    _QueryGraph(node, tables, estimator).best(), node.schema
+                )
             else:
                 done[node] = node.map_inputs(visit)
         return done[node]
@@ -60,20 +62,22 @@ def _joins(node: Plan) -> list[nodes.Join]:
 
 
 @dataclass(eq=False)
-class _Tree:
+class _JoinTree:
     """A way to join the tables whose numbers are the bits of `tables`."""
 
     tables: int
     rows: float
     cost: float = 0
-    sides: tuple[_Tree, _Tree] | None = None
+    sides: tuple[_JoinTree, _JoinTree] | None = None
 
 
-class _Graph:
+class _QueryGraph:
     """Tables, the sets of their keys that are all equal, and other conditions over several."""
 
-    def __init__(self, root: nodes.Join, tables: list[Plan], estimates: Estimates) -> None:
-        self._tables, self._estimates = tables, estimates
+    def __init__(
+        self, root: nodes.Join, tables: list[Plan], estimator: CardinalityEstimator
+    ) -> None:
+        self._tables, self._estimator = tables, estimator
         self._owners = {name: 1 << k for k, table in enumerate(tables) for name in table.schema}
         self._conditions: list[Term] = []
         classes: list[dict[Term, int]] = []
@@ -93,7 +97,7 @@ class _Graph:
     def _domains(self, keys: dict[Term, int]) -> dict[int, Domain]:
         """By the tables that a key reads, the values it takes: no more than any equal key does."""
         own = {
-            needs: self._estimates.domain(
+            needs: self._estimator.domain(
                 self._tables[needs.bit_length() - 1],
                 key if needs.bit_count() == 1 else calls.is_null(key),
             )
@@ -103,12 +107,12 @@ class _Graph:
         return {needs: Domain(values, domain.rows) for needs, domain in own.items()}
 
     def best(self) -> Plan:
-        trees = [_Tree(1 << k, self._estimates.rows(x)) for k, x in enumerate(self._tables)]
+        trees = [_JoinTree(1 << k, self._estimator.rows(x)) for k, x in enumerate(self._tables)]
         if len(trees) <= _MOST_TABLES_SEARCHED:
             trees = self._search(trees)
         elif len(trees) > _MOST_TABLES_PAIRED:
             trees = [self._left_deep(trees)]
-        joined = cache(self._joined)  # most pairs are the same from one round to the next
+        joined = cache(self._join_trees)  # most pairs are the same from one round to the next
         while len(trees) > 1:
             pairs = list(combinations(trees, 2))
             keyed = [tree for a, b in pairs if (tree := joined(a, b, keyed_only=True))]
@@ -117,36 +121,38 @@ class _Graph:
             trees = [chosen, *(tree for tree in trees if not tree.tables & chosen.tables)]
         return self._plan(trees[0])
 
-    def _left_deep(self, singles: list[_Tree]) -> _Tree:
+    def _left_deep(self, singles: list[_JoinTree]) -> _JoinTree:
         """The tables as they were written, except that each waits until a key connects it."""
         tree, *rest = singles
         while rest:
             for keyed_only, other in product((True, False), rest):
-                if joined := self._joined(tree, other, keyed_only):
+                if joined := self._join_trees(tree, other, keyed_only):
                     tree = joined
                     rest.remove(other)
                     break
         return tree
 
-    def _search(self, singles: list[_Tree]) -> list[_Tree]:
+    def _search(self, singles: list[_JoinTree]) -> list[_JoinTree]:
         """The cheapest tree for each group of tables that keys connect."""
         by_size = [[], singles]
         for size in range(2, len(singles) + 1):
-            best: dict[int, _Tree] = {}
+            best: dict[int, _JoinTree] = {}
             for part in range(1, size // 2 + 1):
                 for a in by_size[part]:
                     for b in by_size[size - part]:
-                        tree = None if a.tables & b.tables else self._joined(a, b, keyed_only=True)
+                        tree = (
+                            None if a.tables & b.tables else self._join_trees(a, b, keyed_only=True)
+                        )
                         if tree and tree.cost <= best.get(tree.tables, tree).cost:
                             best[tree.tables] = tree
             by_size.append(list(best.values()))
-        groups: list[_Tree] = []
+        groups: list[_JoinTree] = []
         for tree in (tree for trees in reversed(by_size) for tree in trees):
             if not any(tree.tables & group.tables for group in groups):
                 groups.append(tree)
         return groups
 
-    def _joined(self, a: _Tree, b: _Tree, keyed_only: bool) -> _Tree | None:
+    def _join_trees(self, a: _JoinTree, b: _JoinTree, keyed_only: bool) -> _JoinTree | None:
         links: list[tuple[Domain, Domain]] = []
         for _, domains in self._classes:
             ours = [domain for needs, domain in domains.items() if not needs & ~a.tables]
@@ -163,11 +169,11 @@ class _Graph:
             a.rows * b.rows / joint_values([x for x, _ in links], min(bounds, default=1e30)), 1
         )
         large, small = (a, b) if a.rows >= b.rows else (b, a)
-        cost = a.cost + b.cost + large.rows + _INDEXING_COST * small.rows + _OUTPUT_COST * rows
-        return _Tree(a.tables | b.tables, rows, cost, (large, small))
+        cost = a.cost + b.cost + large.rows + _BUILD_COST * small.rows + _OUTPUT_COST * rows
+        return _JoinTree(a.tables | b.tables, rows, cost, (large, small))
 
     @recursive
-    def _plan(self, tree: _Tree) -> Plan:
+    def _plan(self, tree: _JoinTree) -> Plan:
         sides = [side.tables for side in tree.sides or ()]
         pairs: list[tuple[Term, Term]] = []
         conditions = [x for x in self._conditions if _first_met(self._needs(x), tree.tables, sides)]
@@ -184,10 +190,10 @@ class _Graph:
             ]
             conditions += [calls.compare("==", known[0], key) for key in known[1:]]
         if tree.sides is None:
-            return filtered(self._tables[tree.tables.bit_length() - 1], conditions)
+            return add_filter(self._tables[tree.tables.bit_length() - 1], conditions)
         left, right = map(self._plan, tree.sides)
         join = nodes.Join(left, right, tuple(a for a, _ in pairs), tuple(b for _, b in pairs))
-        return join.but(condition=calls.all_of(conditions)) if conditions else join
+        return join.replace(condition=calls.all_of(conditions)) if conditions else join
 
 
 def _first_met(needs: int, tables: int, sides: list[int]) -> bool:

@@ -6,33 +6,33 @@ from dataclasses import replace
 
 from tabular.plan import nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import Estimates
+from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.rewrite import REACH, bottom_up
 
 
-def push_limits(plan: Plan, estimates: Estimates) -> Plan:
-    return bottom_up(plan, _lowered)
+def push_down_limits(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    return bottom_up(plan, _push_slice)
 
 
-def _lowered(node: Plan, reach: int = REACH) -> Plan:
+def _push_slice(node: Plan, reach: int = REACH) -> Plan:
     if not isinstance(node, nodes.Slice) or not reach:
         return node
     if isinstance(node.input, nodes.Project):
-        return node.input.with_inputs(_lowered(node.with_inputs(node.input.input), reach - 1))
+        return node.input.with_inputs(_push_slice(node.with_inputs(node.input.input), reach - 1))
     if node.offset < 0 or node.length is None:
         return node
-    return node.with_inputs(_limited(node.input, node.offset + node.length, reach - 1))
+    return node.with_inputs(_apply_limit(node.input, node.offset + node.length, reach - 1))
 
 
-def _limited(plan: Plan, rows: int, reach: int) -> Plan:
+def _apply_limit(plan: Plan, rows: int, reach: int) -> Plan:
     """A plan that has the same first `rows` rows, and may stop after them."""
     match plan:
         case nodes.Sort():
-            return plan.but(limit=rows if plan.limit is None else min(rows, plan.limit))
+            return plan.replace(limit=rows if plan.limit is None else min(rows, plan.limit))
         case nodes.Scan():
-            return plan.but(request=replace(plan.request, limit=rows))
+            return plan.replace(request=replace(plan.request, limit=rows))
         case nodes.Union() | nodes.Project():
-            return plan.map_inputs(lambda each: _lowered(nodes.Slice(each, 0, rows), reach))
+            return plan.map_inputs(lambda each: _push_slice(nodes.Slice(each, 0, rows), reach))
         case nodes.Join(kind="left" | "mark"):
-            return plan.with_inputs(_lowered(nodes.Slice(plan.left, 0, rows), reach), plan.right)
+            return plan.with_inputs(_push_slice(nodes.Slice(plan.left, 0, rows), reach), plan.right)
     return plan

@@ -9,13 +9,13 @@ from tabular.devices.stack import recursive
 from tabular.ops.catalog import OPS
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import Estimates
+from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.rewrite import (
     bottom_up,
     inputs_first,
     map_terms,
+    project_columns,
     terms_of,
-    with_columns_of,
 )
 from tabular.plan.terms import Call, Ref, Term, columns_of, substitute, walk
 
@@ -38,10 +38,10 @@ def can_inline(term: Term) -> bool:
     )
 
 
-def lift_projections(plan: Plan, estimates: Estimates) -> Plan:
+def lift_projections(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Move a projection that only picks or renames columns from between two joins to above them."""
 
-    def lifted(node: Plan) -> Plan:
+    def lift(node: Plan) -> Plan:
         if not isinstance(node, nodes.Join) or node.kind != "inner":
             return node
         inputs, terms = list(node.inputs), node.refs()
@@ -57,22 +57,22 @@ def lift_projections(plan: Plan, estimates: Estimates) -> Plan:
             map_terms(node, lambda x: substitute(x, terms)).with_inputs(*inputs), terms
         )
 
-    return bottom_up(plan, lifted)
+    return bottom_up(plan, lift)
 
 
-def merge_projections(plan: Plan, estimates: Estimates) -> Plan:
+def merge_projections(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Make one projection of two that follow each other."""
-    return _inlining(plan, into_aggregates=False)
+    return _inline_all(plan, into_aggregates=False)
 
 
-def inline_projections(plan: Plan, estimates: Estimates) -> Plan:
+def inline_projections(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Put a projection's terms into the projection or the aggregate above it."""
-    return _inlining(plan, into_aggregates=True)
+    return _inline_all(plan, into_aggregates=True)
 
 
-def _inlining(plan: Plan, into_aggregates: bool) -> Plan:
+def _inline_all(plan: Plan, into_aggregates: bool) -> Plan:
     @recursive
-    def inlined(node: Plan) -> Plan:
+    def inline(node: Plan) -> Plan:
         takes_terms = isinstance(node, nodes.Project) or (
             into_aggregates and isinstance(node, nodes.Aggregate)
         )
@@ -90,36 +90,38 @@ def _inlining(plan: Plan, into_aggregates: bool) -> Plan:
         if not all(can_inline(below.terms[name]) for name in columns_of(terms)):
             return node
         merged = map_terms(node, lambda term: substitute(term, below.terms))
-        return inlined(merged.with_inputs(below.input))
+        return inline(merged.with_inputs(below.input))
 
-    return bottom_up(plan, inlined)
+    return bottom_up(plan, inline)
 
 
-def prune_columns(plan: Plan, estimates: Estimates) -> Plan:
+def prune_columns(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     order = inputs_first(plan)
     wanted: defaultdict[Plan, set[str]] = defaultdict(set, {plan: set(plan.schema)})
     narrowed: dict[Plan, Plan] = {}
     for node in reversed(order):
-        narrowed[node] = _narrowed(node, wanted[node])
+        narrowed[node] = _drop_unused_terms(node, wanted[node])
         read = _columns_read(narrowed[node], wanted[node])
         for each in node.inputs:
             wanted[each] |= {name for name in read if name in each.schema}
     done: dict[Plan, Plan] = {}
     for node in order:
         kept = [name for name in node.schema if name in wanted[node]]
-        done[node] = _rebuilt(narrowed[node], [done[each] for each in node.inputs], kept)
-    return with_columns_of(done[plan], plan.schema)
+        done[node] = _rebuild_node(narrowed[node], [done[each] for each in node.inputs], kept)
+    return project_columns(done[plan], plan.schema)
 
 
-def _narrowed(node: Plan, wanted: set[str]) -> Plan:
+def _drop_unused_terms(node: Plan, wanted: set[str]) -> Plan:
     """The node without the terms that nothing reads."""
     match node:
         case nodes.Project():
-            return node.but(terms={k: term for k, term in node.terms.items() if k in wanted})
+            return node.replace(terms={k: term for k, term in node.terms.items() if k in wanted})
         case nodes.Aggregate():
-            return node.but(aggregates={k: x for k, x in node.aggregates.items() if k in wanted})
+            return node.replace(
+                aggregates={k: x for k, x in node.aggregates.items() if k in wanted}
+            )
         case nodes.Windows():
-            return node.but(windows={k: x for k, x in node.windows.items() if k in wanted})
+            return node.replace(windows={k: x for k, x in node.windows.items() if k in wanted})
     return node
 
 
@@ -133,16 +135,16 @@ def _changes_nothing(node: nodes.Project, source: Plan) -> bool:
     return same_width and list(node.terms.items()) == list(source.refs().items())
 
 
-def _rebuilt(node: Plan, inputs: list[Plan], kept: list[str]) -> Plan:
+def _rebuild_node(node: Plan, inputs: list[Plan], kept: list[str]) -> Plan:
     match node:
         case nodes.Source():
             return nodes.Source(node.batch.select(kept), node.schema.select(kept))
         case nodes.Scan():
-            return node.but(request=replace(node.request, columns=tuple(kept)))
+            return node.replace(request=replace(node.request, columns=tuple(kept)))
         case nodes.Filter() | nodes.Join():
-            return node.with_inputs(*inputs).but(keep=tuple(kept))
+            return node.with_inputs(*inputs).replace(keep=tuple(kept))
         case nodes.Union():
-            return nodes.Union(tuple(with_columns_of(each, kept) for each in inputs))
+            return nodes.Union(tuple(project_columns(each, kept) for each in inputs))
         case nodes.Windows() if not node.windows:
             return inputs[0]
         case nodes.Project() if _changes_nothing(node, inputs[0]):

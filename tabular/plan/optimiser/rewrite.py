@@ -57,26 +57,26 @@ def map_terms(node: Plan, change: Callable[[Term], Term]) -> Plan:
     """The node with each of its row-by-row terms changed."""
     match node:
         case nodes.Project():
-            return node.but(terms={name: change(term) for name, term in node.terms.items()})
+            return node.replace(terms={name: change(term) for name, term in node.terms.items()})
         case nodes.Filter():
-            return node.but(condition=change(node.condition))
+            return node.replace(condition=change(node.condition))
         case nodes.Aggregate():
             keys = {name: change(term) for name, term in node.keys.items()}
             reduces = {name: term.map_children(change) for name, term in node.aggregates.items()}
-            return node.but(keys=keys, aggregates=reduces)
+            return node.replace(keys=keys, aggregates=reduces)
         case nodes.Join():
             left, right = (tuple(map(change, keys)) for keys in (node.left_keys, node.right_keys))
             condition = node.condition and change(node.condition)
-            return node.but(left_keys=left, right_keys=right, condition=condition)
+            return node.replace(left_keys=left, right_keys=right, condition=condition)
     return node
 
 
-def filtered(plan: Plan, conditions: Iterable[Term]) -> Plan:
+def add_filter(plan: Plan, conditions: Iterable[Term]) -> Plan:
     parts = list(dict.fromkeys(conditions))
     return nodes.Filter(plan, calls.all_of(parts)) if parts else plan
 
 
-def with_columns_of(plan: Plan, names: Iterable[str]) -> Plan:
+def project_columns(plan: Plan, names: Iterable[str]) -> Plan:
     """The plan with exactly these columns, in this order."""
     wanted = list(names)
     return plan if list(plan.schema) == wanted else nodes.Project(plan, plan.refs(wanted))

@@ -7,34 +7,34 @@ from collections.abc import Mapping
 from tabular.plan import calls, nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import Estimates, joint_values
+from tabular.plan.optimiser.cardinality import CardinalityEstimator, joint_values
 from tabular.plan.optimiser.rewrite import REACH, bottom_up
 from tabular.plan.terms import Ref, Term, columns_of, substitute
 from tabular.thresholds import thresholds
 
 # A semi join is worth adding, or moving down, if it is likely to keep less than this share.
-_SELECTIVE = 0.4
+_MOST_SELECTIVITY = 0.4
 
 
-def push_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
+def push_down_semi_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Move a selective semi join down to the table whose keys it tests."""
 
     def pushed(node: Plan) -> Plan:
         if not isinstance(node, nodes.Join) or node.kind != "semi" or not _is_plain(node):
             return node
-        return _sunk(node) if estimates.matches(node) <= _SELECTIVE else node
+        return _push_down(node) if estimator.matches(node) <= _MOST_SELECTIVITY else node
 
     return bottom_up(plan, pushed)
 
 
-def reduce_by_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
+def reduce_by_semi_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Before indexing or aggregating a large input, keep only the keys that the small one has."""
 
-    def reduced(node: Plan) -> Plan:
+    def add_reducer(node: Plan) -> Plan:
         if (
             not isinstance(node, nodes.Join)
             or node.kind == "full"
-            or not _is_plain(node.but(condition=None))
+            or not _is_plain(node.replace(condition=None))
         ):
             return node
         large_is_left = node.kind == "inner" and _aggregates(node.left)
@@ -44,20 +44,20 @@ def reduce_by_semi_joins(plan: Plan, estimates: Estimates) -> Plan:
             if large_is_left
             else (node.left_keys, node.right_keys)
         )
-        work = max(estimates.rows(each) for each in (large, *_aggregates(large)))
-        if work < max(4 * estimates.rows(small), thresholds.semi_join_least_rows):
+        work = max(estimator.rows(each) for each in (large, *_aggregates(large)))
+        if work < max(4 * estimator.rows(small), thresholds.semi_join_least_rows):
             return node
-        values = joint_values([estimates.domain(large, key) for key in large_keys], work)
-        if estimates.rows(small) > _SELECTIVE * min(values, work):
+        values = joint_values([estimator.domain(large, key) for key in large_keys], work)
+        if estimator.rows(small) > _MOST_SELECTIVITY * min(values, work):
             return node
         taken = {name for each in nodes.walk_plan(large) for name in each.schema}
         names = [unused_name(f"key{k}_", taken) for k in range(len(small_keys))]
         small = small if isinstance(small, nodes.Source | nodes.Shared) else nodes.Shared(small)
         keys = nodes.Project(small, dict(zip(names, small_keys, strict=True)))
-        large = _sunk(nodes.Join(large, keys, large_keys, tuple(keys.refs().values()), "semi"))
+        large = _push_down(nodes.Join(large, keys, large_keys, tuple(keys.refs().values()), "semi"))
         return node.with_inputs(*((large, small) if large_is_left else (small, large)))
 
-    return bottom_up(plan, reduced)
+    return bottom_up(plan, add_reducer)
 
 
 def _is_plain(join: nodes.Join) -> bool:
@@ -72,7 +72,7 @@ def _aggregates(plan: Plan) -> list[Plan]:
     return [plan.input] if isinstance(plan, nodes.Aggregate) and plan.keys else []
 
 
-def _sunk(semi: nodes.Join, reach: int = REACH) -> Plan:
+def _push_down(semi: nodes.Join, reach: int = REACH) -> Plan:
     """A semi join moved below the nodes that only pass its left keys through."""
     node, names = semi.left, columns_of(semi.left_keys)
 
@@ -82,7 +82,7 @@ def _sunk(semi: nodes.Join, reach: int = REACH) -> Plan:
         ):
             return None
         keys = tuple(substitute(key, terms) for key in semi.left_keys)
-        return _sunk(semi.but(left=below, left_keys=keys), reach - 1) if reach else None
+        return _push_down(semi.replace(left=below, left_keys=keys), reach - 1) if reach else None
 
     match node:
         case nodes.Project(terms=terms) | nodes.Aggregate(keys=terms) if moved := onto(

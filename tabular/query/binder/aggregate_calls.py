@@ -15,7 +15,7 @@ from tabular.plan.terms import Extent, Reduce, Ref, SortKey, Term, Window, conta
 from tabular.plan.window_terms import window
 from tabular.query.binder.placeholders import Refined, Unnest
 from tabular.query.binder.scalar_calls import bind_arguments
-from tabular.query.binder.scope import Outer
+from tabular.query.binder.scope import OuterRef
 from tabular.query.binder.window_spec import Over, bind_over
 from tabular.query.errors import unsupported
 from tabular.query.functions.registry import AGGREGATES, WINDOWS
@@ -116,13 +116,13 @@ def _refined(
 def _at_its_level(binder: Binder, aggregate: Reduce) -> Term:
     """An aggregate of nothing but an outer query's columns belongs to that query."""
     read = [part for part in walk(aggregate) if isinstance(part, Ref)]
-    if not read or not all(isinstance(part, Outer) for part in read):
+    if not read or not all(isinstance(part, OuterRef) for part in read):
         return aggregate
-    borders = {part.border for part in read if isinstance(part, Outer)}
-    border = next(each for each in binder.scope.surroundings.borders() if each in borders)
-    outside = rewrite(aggregate, border.arguments.get)
+    boundaries = {part.boundary for part in read if isinstance(part, OuterRef)}
+    boundary = next(each for each in binder.scope.context.boundaries() if each in boundaries)
+    outside = rewrite(aggregate, boundary.arguments.get)
     _refuse_nesting(outside.children, (Window, Unnest, Reduce))
-    return border.capture(outside)
+    return boundary.capture(outside)
 
 
 # Windows

@@ -94,7 +94,7 @@ class Binder:
             return as_truth(self.term(node))
 
     def sort_key(self, node: exp.Expr) -> SortKey:
-        return ordered_as(node, self.term(node.this))
+        return make_sort_key(node, self.term(node.this))
 
     def among_columns(self) -> Binder:
         """Where a name is a column even if an alias would otherwise win."""
@@ -146,7 +146,7 @@ class Binder:
         return self._operator(node.this, node.expression)
 
     def _connective(self, node: exp.And | exp.Or) -> Term:
-        conditions = map(self.condition, chained(node, type(node)))
+        conditions = map(self.condition, flatten_chain(node, type(node)))
         return calls.all_of(conditions) if isinstance(node, exp.And) else calls.any_of(conditions)
 
     def _comparison(self, node: exp.Binary) -> Term:
@@ -245,7 +245,7 @@ class Binder:
         if not isinstance(right, exp.Identifier):
             raise unsupported("* in this place" if right.is_star else "this name", node)
         # Before a method's name, sqlglot leaves the name of a column as bare words.
-        parts = list(chained(node, exp.Dot))
+        parts = list(flatten_chain(node, exp.Dot))
         if all(isinstance(part, exp.Identifier) for part in parts):
             return self._dotted(parts)
         return field_of(self.term(node.this), right.name)
@@ -276,16 +276,16 @@ class Binder:
         operands: Sequence[Term] = (),
         test: str = "==",
     ) -> Term:
-        border, surroundings = self.scope.inside()
+        boundary, context = self.scope.inside()
         if node.args.get("alias"):
             raise unsupported("an alias in this place", node.args["alias"])
-        relation = surroundings.statement.plan_query(node, surroundings)
+        relation = context.statement.plan_query(node, context)
         values = tuple(relation.terms)
         if kind != "exists" and len(values) != (wanted := len(operands) or 1):
             raise QueryError(f"this subquery must have {wanted} column(s), not {len(values)}", node)
         for operand, value in zip(operands, values, strict=False):
             compare(test, operand, value)
-        used = used_outers(relation.plan, border.arguments)
+        used = used_outers(relation.plan, boundary.arguments)
         outers, arguments = tuple(used), tuple(used.values())
         result = values[0].type if kind == "scalar" else dtypes.bool_
         return Subquery(result, kind, relation.plan, values, outers, arguments, (*operands,), test)
@@ -317,9 +317,7 @@ _BINDERS: dict[type[exp.Expr], Callable[[Binder, Any], Term]] = {
     exp.HexString: Binder._bytes,
     exp.Boolean: lambda self, node: constant(node.this),
     exp.Null: lambda self, node: constant(None),
-    exp.Placeholder: lambda self, node: self.scope.surroundings.statement.parameters.term(
-        node.name
-    ),
+    exp.Placeholder: lambda self, node: self.scope.context.statement.parameters.term(node.name),
     exp.Column: Binder._column,
     exp.Identifier: lambda self, node: self._dotted([node]),
     exp.PositionalColumn: Binder._numbered_column,
@@ -366,7 +364,7 @@ def field_of(struct: Term, name: str) -> Term:
     return scalar_calls.build_scalar("struct_extract", struct, constant(name))
 
 
-def ordered_as(node: exp.Expr, term: Term) -> SortKey:
+def make_sort_key(node: exp.Expr, term: Term) -> SortKey:
     """A key in the direction of this item of an ORDER BY."""
     return SortKey(term, bool(node.args.get("desc")), not node.args.get("nulls_first"))
 
@@ -379,7 +377,7 @@ def position(node: exp.Expr, count: int) -> int:
     return int(text) - 1
 
 
-def chained(node: exp.Expr, kind: type[exp.Expr]) -> Iterator[exp.Expr]:
+def flatten_chain(node: exp.Expr, kind: type[exp.Expr]) -> Iterator[exp.Expr]:
     """The operands of a run of one operator, however long it is."""
     pending = [node]
     while pending:

@@ -42,7 +42,7 @@ def call_scalar(binder: Binder, name: str, arguments: Sequence[exp.Expr]) -> Ter
         raise _unknown(name)
     entry = SCALARS[name]
     if entry.reads_clock:
-        entry = SqlFunction(partial(entry.build, binder.scope.surroundings.statement.began))
+        entry = SqlFunction(partial(entry.build, binder.scope.context.statement.began))
     bind = binder.operand if entry.takes_months else binder.term
     return entry.call(name, *bind_arguments(arguments, bind))
 

@@ -110,28 +110,28 @@ class Statement:
 
 
 @dataclass(frozen=True, eq=False)
-class Outer(Ref):
+class OuterRef(Ref):
     """In a subquery, a value from the current row of the query around it."""
 
-    border: Border
+    boundary: SubqueryBoundary
 
 
-class Border:
+class SubqueryBoundary:
     """The edge of a subquery. It notes each term of `scope` that the subquery reads."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        self.captured: dict[Term, Outer] = {}
+        self.captured: dict[Term, OuterRef] = {}
 
-    def capture(self, term: Term) -> Outer:
+    def capture(self, term: Term) -> OuterRef:
         if term not in self.captured:
             name = self.scope.names.fresh(f"${term.name if isinstance(term, Ref) else 'outer'}")
-            self.captured[term] = Outer(term.type, name, self)
+            self.captured[term] = OuterRef(term.type, name, self)
         return self.captured[term]
 
     @property
     def arguments(self) -> dict[Term, Term]:
-        """What each `Outer` stands for."""
+        """What each `OuterRef` stands for."""
         return {outer: term for term, outer in self.captured.items()}
 
 
@@ -141,14 +141,14 @@ class OuterContext:
 
     statement: Statement
     ctes: Mapping[str, Relation | None] = field(default_factory=dict)
-    border: Border | None = None
+    boundary: SubqueryBoundary | None = None
 
-    def borders(self) -> Iterable[Border]:
+    def boundaries(self) -> Iterable[SubqueryBoundary]:
         """From the innermost out."""
-        border = self.border
-        while border is not None:
-            yield border
-            border = border.scope.surroundings.border
+        boundary = self.boundary
+        while boundary is not None:
+            yield boundary
+            boundary = boundary.scope.context.boundary
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Scope:
     In an expression that is one of the `keys` of a GROUP BY, no alias is preferred.
     """
 
-    surroundings: OuterContext
+    context: OuterContext
     fields: Sequence[Binding] = ()
     aliases: Sequence[Binding] = ()
     preferred: Sequence[Binding] = ()
@@ -167,20 +167,20 @@ class Scope:
 
     @property
     def names(self) -> NameGenerator:
-        return self.surroundings.statement.names
+        return self.context.statement.names
 
-    def inside(self) -> tuple[Border, OuterContext]:
+    def inside(self) -> tuple[SubqueryBoundary, OuterContext]:
         """The surroundings of a subquery at this place."""
-        border = Border(self)
-        return border, replace(self.surroundings, border=border)
+        boundary = SubqueryBoundary(self)
+        return boundary, replace(self.context, boundary=boundary)
 
     def resolve(self, parts: Sequence[str]) -> tuple[Term, Sequence[str]]:
         """The column that a dotted name starts with, and the struct fields that follow it."""
         if found := self._find(parts):
             return found
-        for border in self.surroundings.borders():
-            if found := border.scope._find(parts):
-                return border.capture(found[0]), found[1]
+        for boundary in self.context.boundaries():
+            if found := boundary.scope._find(parts):
+                return boundary.capture(found[0]), found[1]
         raise SchemaError(self._not_found(parts))
 
     def of_table(self, table: str) -> list[Binding]:
@@ -215,7 +215,7 @@ class Scope:
         return found.term, parts[1:]
 
     def _not_found(self, parts: Sequence[str]) -> str:
-        scopes = [self, *(border.scope for border in self.surroundings.borders())]
+        scopes = [self, *(boundary.scope for boundary in self.context.boundaries())]
         visible = [each for scope in scopes for each in (*scope.fields, *scope.aliases)]
         name = parts[0]
         if len(parts) == 1:

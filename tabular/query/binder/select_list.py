@@ -64,11 +64,13 @@ def _unnamed(item: exp.Expr, binder: Binder) -> list[Binding]:
     if isinstance(item, exp.Star):
         if not binder.scope.fields:
             raise SchemaError("* needs a table with columns in FROM")
-        return _edited(_star_fields(binder.scope), item, binder)
+        return _apply_star_modifiers(_star_fields(binder.scope), item, binder)
     if isinstance(item, exp.Column) and isinstance(item.this, exp.Star):
-        return _edited(_all_of(item, binder), item.this, binder)
+        return _apply_star_modifiers(_all_of(item, binder), item.this, binder)
     if isinstance(item, exp.Dot) and isinstance(item.expression, exp.Star):
-        return _edited(_struct_fields(binder.term(item.this)), item.expression, binder)
+        return _apply_star_modifiers(
+            _struct_fields(binder.term(item.this)), item.expression, binder
+        )
     if isinstance(item, exp.Anonymous) and item.name.lower() == "unnest":
         arguments = [binder.term(argument) for argument in item.expressions]
         if len(arguments) == 1 and isinstance(arguments[0].type, types.Struct):
@@ -110,7 +112,7 @@ def _struct_fields(term: Term) -> list[Binding]:
     return [Binding(name, field_of(term, name)) for name, _ in term.type.fields]
 
 
-def _edited(fields: list[Binding], star: exp.Star, binder: Binder) -> list[Binding]:
+def _apply_star_modifiers(fields: list[Binding], star: exp.Star, binder: Binder) -> list[Binding]:
     """A star's columns after its EXCLUDE, REPLACE and RENAME."""
     edited: dict[int, Binding] = dict(enumerate(fields))
     touched: set[int] = set()
@@ -152,13 +154,13 @@ class _NoRule(Exception):
 
 def result_name(node: exp.Expr) -> str:
     try:
-        return _printed(node)
+        return _print_name(node)
     except _NoRule:
         return " ".join(node.meta.get("text", node.key).split())
 
 
 @recursive
-def _printed(node: exp.Expr) -> str:
+def _print_name(node: exp.Expr) -> str:
     match node:
         case exp.Column():
             return ".".join(part.name for part in node.parts)
@@ -169,23 +171,23 @@ def _printed(node: exp.Expr) -> str:
         case exp.Boolean():
             return "true" if node.this else "false"
         case exp.Paren():
-            return _printed(node.this)
+            return _print_name(node.this)
         case exp.Neg():
-            return f"-{node.this.name}" if node.this.is_number else f"(-({_printed(node.this)}))"
+            return f"-{node.this.name}" if node.this.is_number else f"(-({_print_name(node.this)}))"
         case exp.Anonymous(name="+"):
-            return f"(+({_listed(node)}))"
+            return f"(+({_print_list(node)}))"
         case exp.Distinct():
-            return f"DISTINCT {_listed(node)}"
+            return f"DISTINCT {_print_list(node)}"
         case exp.Filter():
-            return f"{_printed(node.this)} FILTER (WHERE {_printed(node.expression.this)})"
+            return f"{_print_name(node.this)} FILTER (WHERE {_print_name(node.expression.this)})"
         case exp.Anonymous() if (name := node.name.lower()) != "interval":
             if name == "count" and all(argument.is_star for argument in node.expressions):
                 return "count_star()"
-            return f"{'COALESCE' if name == 'coalesce' else name}({_listed(node)})"
+            return f"{'COALESCE' if name == 'coalesce' else name}({_print_list(node)})"
     if type(node) not in _INFIX:
         raise _NoRule
-    return f"({_printed(node.this)} {_INFIX[type(node)]} {_printed(node.expression)})"
+    return f"({_print_name(node.this)} {_INFIX[type(node)]} {_print_name(node.expression)})"
 
 
-def _listed(node: exp.Expr) -> str:
-    return ", ".join(map(_printed, node.expressions))
+def _print_list(node: exp.Expr) -> str:
+    return ", ".join(map(_print_name, node.expressions))

@@ -41,7 +41,7 @@ def bind_over(binder: Binder, node: exp.Expr) -> Over:
     if "spec" not in clauses:
         return Over(partition, order, Extent("groups", None, 0) if order else None)
     with at(clauses["spec"]):
-        return _framed(binder, clauses["spec"], partition, order)
+        return _bind_frame(binder, clauses["spec"], partition, order)
 
 
 def _clauses(node: exp.Expr, named: dict[str, exp.Window]) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def _clauses(node: exp.Expr, named: dict[str, exp.Window]) -> dict[str, Any]:
     return inherited | own
 
 
-def _framed(
+def _bind_frame(
     binder: Binder, spec: exp.Expr, partition: tuple[Term, ...], order: tuple[SortKey, ...]
 ) -> Over:
     unit = spec.text("kind").lower()

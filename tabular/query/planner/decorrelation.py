@@ -16,11 +16,11 @@ from tabular.errors import SchemaError
 from tabular.plan import calls, nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.rewrite import filtered, map_terms, terms_of
+from tabular.plan.optimiser.rewrite import add_filter, map_terms, terms_of
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, contains, rewrite, walk
 from tabular.plan.window_terms import window
 from tabular.query.binder.scope import NameGenerator
-from tabular.query.planner.join_conditions import JoinKey, Match
+from tabular.query.planner.join_conditions import JoinKey, JoinSpec
 
 #: For each outer value, the column that holds it.
 Carried: TypeAlias = dict[Term, Ref]
@@ -51,21 +51,23 @@ class Correlation:
         """The term as it reads once the subquery is joined to the outer rows."""
         return rewrite(term, self._arguments.get)
 
-    def match(self, plan: Plan) -> Match:
+    def match(self, plan: Plan) -> JoinSpec:
         """The subquery's rows for each row of `outer`, which must be read again afterwards."""
         return self.direct_match(plan) or self.domain_match(plan)
 
-    def direct_match(self, plan: Plan) -> Match | None:
+    def direct_match(self, plan: Plan) -> JoinSpec | None:
         if (lifted := self._lift(plan)) is None:
             return None
-        return Match(lifted[0]).narrowed(self.outer, map(self.outside, lifted[1]))
+        return JoinSpec(lifted[0]).narrowed(self.outer, map(self.outside, lifted[1]))
 
-    def domain_match(self, plan: Plan) -> Match:
+    def domain_match(self, plan: Plan) -> JoinSpec:
         self.outer = shared(self.outer)
         keys = {self._names.fresh("$domain"): term for term in self._arguments.values()}
         self._domain = nodes.Shared(nodes.Aggregate(self.outer, keys, {}))
         plan, carried = self._push(plan)
-        return Match(plan, [JoinKey(term, carried[x], True) for x, term in self._arguments.items()])
+        return JoinSpec(
+            plan, [JoinKey(term, carried[x], True) for x, term in self._arguments.items()]
+        )
 
     @recursive
     def _lift(self, plan: Plan) -> tuple[Plan, list[Term]] | None:
@@ -77,7 +79,7 @@ class Correlation:
                 return None
             parts = calls.parts_of(plan.condition)
             own = [part for part in parts if not self.reads_outer([part])]
-            return filtered(lifted[0], own), lifted[1] + [x for x in parts if x not in own]
+            return add_filter(lifted[0], own), lifted[1] + [x for x in parts if x not in own]
         if not isinstance(plan, nodes.Project | nodes.Join) or self.reads_outer(terms_of(plan)):
             return None
         kind = plan.kind if isinstance(plan, nodes.Join) else "inner"
@@ -109,7 +111,7 @@ class Correlation:
         """The plan's rows for every value of the domain, each with that value."""
         if not self.is_dependent(plan):
             domain, carried = self._fresh_domain()
-            return Match(domain).joined(plan, "inner"), carried
+            return JoinSpec(domain).joined(plan, "inner"), carried
         if isinstance(plan, nodes.Binary):
             return self._push_join(plan)
         if isinstance(plan, nodes.Union):
@@ -149,7 +151,7 @@ class Correlation:
 
     def _with_empty_groups(self, plan: nodes.Aggregate, carried: Carried) -> tuple[Plan, Carried]:
         domain, every = self._fresh_domain()
-        joined = Match(plan, _same_values(every, carried)).joined(domain, "left")
+        joined = JoinSpec(plan, _same_values(every, carried)).joined(domain, "left")
         terms = {name: or_empty(plan.ref(name), each) for name, each in plan.aggregates.items()}
         return nodes.Project(joined, terms | domain.refs()), every
 
@@ -166,7 +168,7 @@ class Correlation:
             bounds.append(
                 calls.compare("<=", numbered.ref(name), constant(plan.offset + plan.length))
             )
-        kept = filtered(numbered, bounds)
+        kept = add_filter(numbered, bounds)
         kept = kept if plan.length == 1 else nodes.Sort(kept, (SortKey(numbered.ref(name)),))
         return nodes.Project(kept, kept.refs(below.schema)), carried
 
@@ -198,7 +200,7 @@ class Correlation:
         ]
         keys += _same_values(by_left, by_right) if by_left and by_right else []
         parts = calls.parts_of(rewrite(plan.condition, carried.get)) if plan.condition else ()
-        joined = Match(right, keys).narrowed(left, parts).joined(left, plan.kind, plan.mark)
+        joined = JoinSpec(right, keys).narrowed(left, parts).joined(left, plan.kind, plan.mark)
         if kind != "full":
             return joined, carried
         either = {by_left[x].name: calls.coalesce(by_left[x], by_right[x]) for x in by_left}

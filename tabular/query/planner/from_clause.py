@@ -17,11 +17,11 @@ from tabular.query.binder.expressions import Binder, forbid
 from tabular.query.binder.placeholders import Subquery
 from tabular.query.binder.scope import (
     Binding,
-    Border,
     NameGenerator,
     OuterContext,
     Relation,
     Scope,
+    SubqueryBoundary,
     distinct_names,
 )
 from tabular.query.errors import QueryError, at, unsupported
@@ -29,24 +29,24 @@ from tabular.query.functions.arguments import ONE_ROW
 from tabular.query.functions.conditional import compare
 from tabular.query.parser.allowlist import CLAUSES_AROUND
 from tabular.query.planner.decorrelation import Correlation
-from tabular.query.planner.join_conditions import Match, reads_only
-from tabular.query.planner.placeholder_lowering import lowered, where
+from tabular.query.planner.join_conditions import JoinSpec, reads_only
+from tabular.query.planner.placeholder_lowering import lower_placeholders, where
 from tabular.query.planner.table_refs import plan_table
 
 _ORDERINGS = ("<", "<=", ">", ">=")
 _KINDS: dict[str, nodes.JoinKind] = {"left": "left", "full": "full", "semi": "semi", "anti": "anti"}
 
 
-def plan_from(select: exp.Select, surroundings: OuterContext) -> Relation:
+def plan_from(select: exp.Select, context: OuterContext) -> Relation:
     joins = select.args.get("joins") or []
     if source := select.args.get("from_"):
-        return _plan_list(source.this, joins, surroundings)
+        return _plan_list(source.this, joins, context)
     if joins:
         raise QueryError("a join needs a FROM before it", joins[0])
     return Relation(ONE_ROW, [])
 
 
-def _plan_list(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: OuterContext) -> Relation:
+def _plan_list(first: exp.Expr, joins: Sequence[exp.Expr], context: OuterContext) -> Relation:
     """A comma binds less tightly than JOIN, though sqlglot gives them as one list."""
     chains: list[tuple[exp.Expr, list[exp.Expr]]] = [(first, [])]
     for join in joins:
@@ -54,40 +54,40 @@ def _plan_list(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: OuterCo
             chains[-1][1].append(join)
         else:
             chains.append((join.this, []))
-    relation = _plan_chain(*chains[0], surroundings)
+    relation = _plan_chain(*chains[0], context)
     for item, rest in chains[1:]:
-        border, beside = Scope(surroundings, relation.fields).inside()
+        boundary, beside = Scope(context, relation.fields).inside()
         right = _plan_chain(item, rest, beside)
         with at(item):
-            plan = _joined(relation.plan, right.plan, "inner", [], border)
+            plan = _build_join(relation.plan, right.plan, "inner", [], boundary)
         relation = Relation(plan, [*relation.fields, *right.fields])
     return relation
 
 
-def _plan_chain(first: exp.Expr, joins: Sequence[exp.Expr], surroundings: OuterContext) -> Relation:
-    relation = _plan_item(first, surroundings)
+def _plan_chain(first: exp.Expr, joins: Sequence[exp.Expr], context: OuterContext) -> Relation:
+    relation = _plan_item(first, context)
     for join in joins:
         with at(join):
-            relation = _plan_join(relation, join, surroundings)
+            relation = _plan_join(relation, join, context)
     return relation
 
 
 @recursive
-def _plan_item(node: exp.Expr, surroundings: OuterContext) -> Relation:
+def _plan_item(node: exp.Expr, context: OuterContext) -> Relation:
     if joins := node.args.get("joins"):
         node.set("joins", None)
         try:
-            return _plan_list(node, joins, surroundings)
+            return _plan_list(node, joins, context)
         finally:
             node.set("joins", joins)
     if (isinstance(node, exp.Subquery) and _is_parenthesised_join(node)) or (
         isinstance(node, exp.Lateral) and isinstance(node.this, exp.Subquery)
     ):
-        relation = _plan_item(node.this, surroundings)
+        relation = _plan_item(node.this, context)
     else:
         with at(node):
-            relation = plan_table(node, surroundings)
-    return aliased(relation, node.args["alias"]) if node.args.get("alias") else relation
+            relation = plan_table(node, context)
+    return apply_alias(relation, node.args["alias"]) if node.args.get("alias") else relation
 
 
 def _is_parenthesised_join(node: exp.Subquery) -> bool:
@@ -97,7 +97,7 @@ def _is_parenthesised_join(node: exp.Subquery) -> bool:
     return isinstance(inner, exp.Subquery | exp.Table) or bool(inner.args.get("alias"))
 
 
-def aliased(relation: Relation, alias: exp.Expr) -> Relation:
+def apply_alias(relation: Relation, alias: exp.Expr) -> Relation:
     """The relation under the name of a table, and perhaps with new names for its first columns."""
     fields = [each for each in relation.fields if not each.hidden]
     labels = [column.name for column in alias.args.get("columns") or ()]
@@ -110,25 +110,25 @@ def aliased(relation: Relation, alias: exp.Expr) -> Relation:
     return Relation(relation.plan, distinct_names(renamed))
 
 
-def _plan_join(left: Relation, join: exp.Expr, surroundings: OuterContext) -> Relation:
+def _plan_join(left: Relation, join: exp.Expr, context: OuterContext) -> Relation:
     method, kind = join.text("method").upper(), _kind(join)
-    border, beside = Scope(surroundings, left.fields).inside()
+    boundary, beside = Scope(context, left.fields).inside()
     right = _plan_item(join.this, beside)
     fields, conditions = [*left.fields, *right.fields], []
     if on := join.args.get("on"):
-        conditions = calls.parts_of(Binder(Scope(surroundings, fields)).condition(on))
+        conditions = calls.parts_of(Binder(Scope(context, fields)).condition(on))
         forbid(conditions, on, "ON")
     elif join.args.get("using") or method == "NATURAL":
-        pairs = _shared_columns(left, right, join, surroundings)
+        pairs = _shared_columns(left, right, join, context)
         conditions = [compare("==", a.term, b.term) for a, b in pairs]
         if method == "ASOF":
             conditions[-1] = compare(">=", pairs[-1][0].term, pairs[-1][1].term)
-        fields = _merged(fields, pairs, kind, surroundings.statement.names)
+        fields = _merge_using_columns(fields, pairs, kind, context.statement.names)
     elif join.text("kind").upper() != "CROSS":
         raise SchemaError("this join needs ON or USING")
     if method == "ASOF":
-        return Relation(_asof(left.plan, right.plan, kind, conditions, border), fields)
-    plan = _joined(left.plan, right.plan, kind, conditions, border)
+        return Relation(_plan_asof_join(left.plan, right.plan, kind, conditions, boundary), fields)
+    plan = _build_join(left.plan, right.plan, kind, conditions, boundary)
     return Relation(plan, left.fields if kind in ("semi", "anti") else fields)
 
 
@@ -145,9 +145,9 @@ def _kind(join: exp.Expr) -> str:
 
 
 def _shared_columns(
-    left: Relation, right: Relation, join: exp.Expr, surroundings: OuterContext
+    left: Relation, right: Relation, join: exp.Expr, context: OuterContext
 ) -> list[tuple[Binding, Binding]]:
-    scopes = Scope(surroundings, left.fields), Scope(surroundings, right.fields)
+    scopes = Scope(context, left.fields), Scope(context, right.fields)
     names = [name.name for name in join.args.get("using") or ()]
     if not names:
         names = [x.name for x in left.fields if not x.hidden and scopes[1].column(x.name)]
@@ -165,7 +165,7 @@ def _shared_columns(
     ]
 
 
-def _merged(
+def _merge_using_columns(
     fields: list[Binding], pairs: Sequence[tuple[Binding, Binding]], kind: str, names: NameGenerator
 ) -> list[Binding]:
     """The fields with one column in the place of each left one of these pairs."""
@@ -184,17 +184,19 @@ def _merged(
     return fields
 
 
-def _joined(left: Plan, right: Plan, kind: str, conditions: list[Term], border: Border) -> Plan:
-    names = border.scope.names
-    if border.captured and kind in ("right", "full"):
+def _build_join(
+    left: Plan, right: Plan, kind: str, conditions: list[Term], boundary: SubqueryBoundary
+) -> Plan:
+    names = boundary.scope.names
+    if boundary.captured and kind in ("right", "full"):
         raise SchemaError(f"the right side of a {kind.upper()} JOIN cannot read the left side")
     if kind == "right":
         left, right, kind = right, left, "left"
     if kind != "inner":
-        left, right, conditions = _subqueries_apart(left, right, conditions, border)
-    if border.captured and kind == "inner" and (plan := _in_place(right, left, border)):
+        left, right, conditions = _plan_on_subqueries(left, right, conditions, boundary)
+    if boundary.captured and kind == "inner" and (plan := _inline_lateral(right, left, boundary)):
         return where(plan, calls.all_of(conditions), names) if conditions else plan
-    correlation = Correlation(left, border.arguments, names)
+    correlation = Correlation(left, boundary.arguments, names)
     match = correlation.match(right)
     left = correlation.outer
     if kind != "inner":
@@ -206,22 +208,22 @@ def _joined(left: Plan, right: Plan, kind: str, conditions: list[Term], border: 
     return where(plan, calls.all_of(rest), names) if rest else plan
 
 
-def _in_place(right: Plan, left: Plan, border: Border) -> Plan | None:
+def _inline_lateral(right: Plan, left: Plan, boundary: SubqueryBoundary) -> Plan | None:
     """A lateral item that reads no table, such as UNNEST, computed on the left rows themselves."""
     if right is ONE_ROW:
         return left
     if not isinstance(right, nodes.Project | nodes.Explode):
         return None
-    if (below := _in_place(right.input, left, border)) is None:
+    if (below := _inline_lateral(right.input, left, boundary)) is None:
         return None
     if isinstance(right, nodes.Explode):
         return replace(right, input=below)
-    terms = {name: rewrite(term, border.arguments.get) for name, term in right.terms.items()}
+    terms = {name: rewrite(term, boundary.arguments.get) for name, term in right.terms.items()}
     return nodes.Project(below, left.refs() | terms)
 
 
-def _subqueries_apart(
-    left: Plan, right: Plan, conditions: list[Term], border: Border
+def _plan_on_subqueries(
+    left: Plan, right: Plan, conditions: list[Term], boundary: SubqueryBoundary
 ) -> tuple[Plan, Plan, list[Term]]:
     """The sides of an outer join, each with columns for the subqueries of ON that read it."""
     sides = [left, right]
@@ -230,17 +232,19 @@ def _subqueries_apart(
         if all(read):
             raise SchemaError("in an outer join, a subquery that reads both sides is not supported")
         k = int(bool(read[1]))
-        sides[k], values = lowered(sides[k], found[:1], border.scope.names)
+        sides[k], values = lower_placeholders(sides[k], found[:1], boundary.scope.names)
         columns: dict[Term, Term] = {found[0]: values[0]}
         conditions = [rewrite(condition, columns.get) for condition in conditions]
     return sides[0], sides[1], conditions
 
 
-def _asof(left: Plan, right: Plan, kind: str, conditions: list[Term], border: Border) -> Plan:
-    if kind not in ("inner", "left") or border.captured:
+def _plan_asof_join(
+    left: Plan, right: Plan, kind: str, conditions: list[Term], boundary: SubqueryBoundary
+) -> Plan:
+    if kind not in ("inner", "left") or boundary.captured:
         raise SchemaError("an ASOF JOIN must be an inner or a left one, and not lateral")
-    left, right, conditions = _subqueries_apart(left, right, conditions, border)
-    match = Match(right).narrowed(left, conditions)
+    left, right, conditions = _plan_on_subqueries(left, right, conditions, boundary)
+    match = JoinSpec(right).narrowed(left, conditions)
     parts = calls.compared(match.conditions[0]) if len(match.conditions) == 1 else None
     if parts and parts[0] in _ORDERINGS and reads_only(parts[1], right):
         parts = calls.MIRRORED[parts[0]], parts[2], parts[1]
@@ -250,7 +254,7 @@ def _asof(left: Plan, right: Plan, kind: str, conditions: list[Term], border: Bo
             "an ASOF JOIN needs one of <, <=, > or >= between its sides, and else only ="
         )
     test, left_on, right_on = parts
-    found = Ref(constant(True).type, border.scope.names.fresh("$found"))
+    found = Ref(constant(True).type, boundary.scope.names.fresh("$found"))
     marked = nodes.Project(right, {**right.refs(), found.name: constant(True)})
     joined = nodes.AsofJoin(
         left,

@@ -18,10 +18,10 @@ from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, rewrite, walk
 from tabular.plan.window_terms import window
 from tabular.query.binder.placeholders import Refined
-from tabular.query.binder.scope import NameGenerator, Outer
+from tabular.query.binder.scope import NameGenerator, OuterRef
 from tabular.query.planner.decorrelation import shared
-from tabular.query.planner.join_conditions import JoinKey, Match
-from tabular.query.planner.placeholder_lowering import lowered
+from tabular.query.planner.join_conditions import JoinKey, JoinSpec
+from tabular.query.planner.placeholder_lowering import lower_placeholders
 
 KeySet: TypeAlias = tuple[Term, ...]
 
@@ -53,23 +53,25 @@ def key_sets(items: Sequence[exp.Expr], bind: Callable[[exp.Expr], Term]) -> lis
             return (sum(parts[:size], ()) for size in sizes)
         return (sum(chosen, ()) for size in sizes for chosen in combinations(parts, size))
 
-    return _few(sum(chosen, ()) for chosen in product(*(_few(choices(item)) for item in items)))
+    return _check_set_count(
+        sum(chosen, ()) for chosen in product(*(_check_set_count(choices(item)) for item in items))
+    )
 
 
-def _few(sets: Iterator[KeySet]) -> list[KeySet]:
+def _check_set_count(sets: Iterator[KeySet]) -> list[KeySet]:
     found = [each for each, _ in zip(sets, range(_MOST_SETS + 1), strict=False)]
     if len(found) > _MOST_SETS:
         raise LimitError(f"GROUP BY can have at most {_MOST_SETS} grouping sets")
     return found
 
 
-def grouped(
+def plan_group_by(
     plan: Plan, sets: Sequence[KeySet], terms: Sequence[Term], names: NameGenerator
 ) -> tuple[Plan, list[Term]]:
     """A row for each group, and the terms as they read those rows."""
     keys = list(dict.fromkeys(chain(*sets)))
     reduces = [part for part in walk(*terms) if isinstance(part, Reduce)]
-    plan, plain = lowered(plan, [*keys, *reduces], names)
+    plan, plain = lower_placeholders(plan, [*keys, *reduces], names)
     columns: dict[Term, Ref] = {
         term: term if type(term) is Ref else Ref(term.type, names.fresh(_stem(term)))
         for term in (*keys, *reduces)
@@ -77,7 +79,7 @@ def grouped(
     inputs = {columns[term].name: x for term, x in zip((*keys, *reduces), plain, strict=True)}
 
     def above(part: Term) -> Term | None:
-        if isinstance(part, Const) or (isinstance(part, Outer) and part not in columns):
+        if isinstance(part, Const) or (isinstance(part, OuterRef) and part not in columns):
             return part
         if isinstance(part, Ref) and part not in columns:
             raise Ungrouped(part)
@@ -91,7 +93,7 @@ def grouped(
     for chosen in sets:
         computed = [columns[x].name for x in reduces if x.function != "grouping"]
         by = {columns[key].name: inputs[columns[key].name] for key in chosen}
-        part = _aggregated(plan, by, {name: inputs[name] for name in computed}, names)
+        part = _plan_aggregates(plan, by, {name: inputs[name] for name in computed}, names)
         if len(sets) > 1 or len(computed) < len(reduces):
             filled = {
                 column.name: column if column.name in part.schema else _absent(term, keys, chosen)
@@ -135,7 +137,7 @@ def _absent(term: Term, keys: Sequence[Term], chosen: KeySet) -> Term:
     return constant(int(bits, 2), dtypes.int64)
 
 
-def _aggregated(
+def _plan_aggregates(
     plan: Plan, keys: Mapping[str, Term], reduces: Mapping[str, Term], names: NameGenerator
 ) -> Plan:
     """Aggregates that need the rows in different orders are computed apart, and joined."""
@@ -147,18 +149,18 @@ def _aggregated(
         by_order.setdefault(term.order_by if isinstance(term, Refined) else (), {})[name] = term
     plan = shared(plan) if len(by_order) > 1 else plan
     (order, aggregates), *others = by_order.items() or [((), {})]
-    result = _in_order(plan, keys, aggregates, order, names)
+    result = _plan_ordered_aggregates(plan, keys, aggregates, order, names)
     for order, aggregates in others:
         again = {names.fresh(name): term for name, term in keys.items()}
-        right = _in_order(plan, again, aggregates, order, names)
+        right = _plan_ordered_aggregates(plan, again, aggregates, order, names)
         pairs = [
             JoinKey(result.ref(a), right.ref(b), True) for a, b in zip(keys, again, strict=True)
         ]
-        result = Match(right, pairs).joined(result, "inner")
+        result = JoinSpec(right, pairs).joined(result, "inner")
     return result
 
 
-def _in_order(
+def _plan_ordered_aggregates(
     plan: Plan,
     keys: Mapping[str, Term],
     reduces: Mapping[str, Reduce],
@@ -177,6 +179,6 @@ def _in_order(
         return Reduce(term.type, term.function, term.arguments, term.options, where)
 
     plan = nodes.Sort(plan, order) if order else plan
-    plan, terms = lowered(plan, list(map(plain, reduces.values())), names)
+    plan, terms = lower_placeholders(plan, list(map(plain, reduces.values())), names)
     pairs = zip(reduces, terms, strict=True)
     return nodes.Aggregate(plan, keys, {name: x for name, x in pairs if isinstance(x, Reduce)})

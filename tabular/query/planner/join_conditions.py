@@ -18,7 +18,7 @@ class JoinKey(NamedTuple):
     nulls_equal: bool = False
 
 
-class Match(NamedTuple):
+class JoinSpec(NamedTuple):
     """The rows of `right` that go with a row: those with equal keys that meet the conditions."""
 
     right: Plan
@@ -37,7 +37,7 @@ class Match(NamedTuple):
             mark,
         )
 
-    def narrowed(self, left: Plan, conditions: Iterable[Term]) -> Match:
+    def narrowed(self, left: Plan, conditions: Iterable[Term]) -> JoinSpec:
         """The match with more conditions, as keys where they can be."""
         keys, rest = list(self.keys), list(self.conditions)
         for condition in conditions:
@@ -46,7 +46,7 @@ class Match(NamedTuple):
                 keys.append(JoinKey(*sides, key.nulls_equal))
             else:
                 rest.append(condition)
-        return Match(self.right, keys, rest)
+        return JoinSpec(self.right, keys, rest)
 
 
 def reads_only(term: Term, plan: Plan) -> bool:

@@ -8,12 +8,12 @@ from tabular.errors import SchemaError
 from tabular.plan import nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import SortKey, Term
-from tabular.query.binder.expressions import Binder, forbid, ordered_as, position
+from tabular.query.binder.expressions import Binder, forbid, make_sort_key, position
 from tabular.query.binder.scope import OuterContext, Relation, Scope, named
 from tabular.query.binder.select_list import Outputs
 from tabular.query.errors import at
 from tabular.query.functions.arguments import constant_of, evaluated
-from tabular.query.planner.placeholder_lowering import lowered
+from tabular.query.planner.placeholder_lowering import lower_placeholders
 
 _MOST_ROWS = 2**62
 
@@ -21,8 +21,8 @@ _MOST_ROWS = 2**62
 def sort_keys(query: exp.Expr, outputs: Outputs, binder: Binder) -> list[SortKey]:
     items = query.args["order"].expressions if query.args.get("order") else []
     if len(items) == 1 and _is_all(items[0].this):
-        return [ordered_as(items[0], each.term) for each in outputs.fields]
-    return [ordered_as(item, result_or_term(item.this, outputs, binder)) for item in items]
+        return [make_sort_key(items[0], each.term) for each in outputs.fields]
+    return [make_sort_key(item, result_or_term(item.this, outputs, binder)) for item in items]
 
 
 def result_or_term(node: exp.Expr, outputs: Outputs, binder: Binder) -> Term:
@@ -38,26 +38,26 @@ def result_or_term(node: exp.Expr, outputs: Outputs, binder: Binder) -> Term:
     return binder.term(node)
 
 
-def limited(plan: Plan, query: exp.Expr, surroundings: OuterContext) -> Plan:
+def plan_limit(plan: Plan, query: exp.Expr, context: OuterContext) -> Plan:
     limit, offset = query.args.get("limit"), query.args.get("offset")
     length = None
     if isinstance(limit, exp.Fetch):
-        length = _count(limit.args.get("count") or exp.Literal.number(1), "FETCH", surroundings)
+        length = _count(limit.args.get("count") or exp.Literal.number(1), "FETCH", context)
     elif limit and not _is_all(limit.expression):
-        length = _count(limit.expression, "LIMIT", surroundings)
-    skipped = offset and _count(offset.expression, "OFFSET", surroundings)
+        length = _count(limit.expression, "LIMIT", context)
+    skipped = offset and _count(offset.expression, "OFFSET", context)
     return nodes.Slice(plan, skipped or 0, length) if skipped or length is not None else plan
 
 
-def ordered(relation: Relation, query: exp.Expr, surroundings: OuterContext) -> Relation:
+def plan_order_limit(relation: Relation, query: exp.Expr, context: OuterContext) -> Relation:
     """A finished result, such as a union's, after the ORDER BY and LIMIT that follow it."""
     plan = relation.plan
-    binder = Binder(Scope(surroundings, relation.fields))
+    binder = Binder(Scope(context, relation.fields))
     if keys := sort_keys(query, Outputs(list(relation.fields), []), binder):
         forbid([key.term for key in keys], query.args["order"], "this ORDER BY")
-        plan, terms = lowered(plan, [key.term for key in keys], surroundings.statement.names)
+        plan, terms = lower_placeholders(plan, [key.term for key in keys], context.statement.names)
         plan = nodes.Sort(plan, tuple(k._replace(term=x) for k, x in zip(keys, terms, strict=True)))
-    return relation._replace(plan=limited(plan, query, surroundings))
+    return relation._replace(plan=plan_limit(plan, query, context))
 
 
 def _is_all(node: exp.Expr) -> bool:
@@ -65,9 +65,9 @@ def _is_all(node: exp.Expr) -> bool:
     return is_bare_star or (isinstance(node, exp.Var) and node.name.upper() == "ALL")
 
 
-def _count(node: exp.Expr, clause: str, surroundings: OuterContext) -> int | None:
+def _count(node: exp.Expr, clause: str, context: OuterContext) -> int | None:
     with at(node):
-        term = evaluated(Binder(Scope(surroundings)).term(node), clause)
+        term = evaluated(Binder(Scope(context)).term(node), clause)
         if term.value is None:
             return None
         if (count := constant_of(term, int, clause)) < 0:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tabular.plan import calls, nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.rewrite import filtered, terms_of
+from tabular.plan.optimiser.rewrite import add_filter, terms_of
 from tabular.plan.terms import (
     Call,
     Const,
@@ -22,34 +22,36 @@ from tabular.plan.terms import (
 )
 from tabular.query.binder.placeholders import Subquery, Unnest
 from tabular.query.binder.scope import NameGenerator
-from tabular.query.planner.subqueries import as_filtering_join, attach
+from tabular.query.planner.subqueries import plan_semi_or_anti_join, plan_subquery
 
 _PENDING = (Subquery, Window, Unnest)
 
 
-def lowered(plan: Plan, terms: Sequence[Term], names: NameGenerator) -> tuple[Plan, list[Term]]:
+def lower_placeholders(
+    plan: Plan, terms: Sequence[Term], names: NameGenerator
+) -> tuple[Plan, list[Term]]:
     """The plan with a column for each such part, and the terms that read those."""
     terms = [rewrite(term, _guard_subqueries) for term in terms]
     while ready := [part for part in walk(*terms) if _is_ready(part)]:
         columns: dict[Term, Term] = {}
         for part in ready:
             if isinstance(part, Subquery):
-                plan, columns[part] = attach(plan, part, names)
+                plan, columns[part] = plan_subquery(plan, part, names)
         if windows := {names.fresh(f"${x.function}"): x for x in ready if isinstance(x, Window)}:
             plan = nodes.Windows(plan, windows)
             columns |= {window: plan.ref(name) for name, window in windows.items()}
         if not columns:
-            plan, columns = exploded(plan, [x for x in ready if isinstance(x, Unnest)], names)
+            plan, columns = plan_unnest(plan, [x for x in ready if isinstance(x, Unnest)], names)
         terms = [rewrite(term, columns.get) for term in terms]
     return plan, terms
 
 
-def with_windows(
+def lower_windows(
     plan: Plan, terms: Sequence[Term], names: NameGenerator
 ) -> tuple[Plan, list[Term]]:
-    """As `lowered`, for only the windows and what they need."""
+    """As `lower_placeholders`, for only the windows and what they need."""
     windows = [part for part in walk(*terms) if isinstance(part, Window)]
-    plan, columns = lowered(plan, windows, names)
+    plan, columns = lower_placeholders(plan, windows, names)
     replacements: dict[Term, Term] = dict(zip(windows, columns, strict=True))
     return plan, [rewrite(term, replacements.get) for term in terms] if windows else list(terms)
 
@@ -61,16 +63,16 @@ def where(plan: Plan, condition: Term, names: NameGenerator) -> Plan:
     for part in parts:
         if contains(part, Subquery) or (later and part.can_fail):
             later.append(part)
-    plan = filtered(plan, [part for part in parts if part not in later])
+    plan = add_filter(plan, [part for part in parts if part not in later])
     for part in later:
-        if (joined := as_filtering_join(plan, part, names)) is None:
-            plan, plain = lowered(plan, [part], names)
-            joined = filtered(plan, plain)
+        if (joined := plan_semi_or_anti_join(plan, part, names)) is None:
+            plan, plain = lower_placeholders(plan, [part], names)
+            joined = add_filter(plan, plain)
         plan = joined
     return plan
 
 
-def exploded(
+def plan_unnest(
     plan: Plan, parts: Sequence[Unnest], names: NameGenerator
 ) -> tuple[Plan, dict[Term, Term]]:
     """Lists side by side, the shorter padded with nulls."""

@@ -17,9 +17,9 @@ from tabular.query.binder.scope import Binding, NameGenerator, OuterContext, Rel
 from tabular.query.binder.select_list import Outputs, bind_outputs
 from tabular.query.errors import QueryError
 from tabular.query.planner.from_clause import plan_from
-from tabular.query.planner.grouping_sets import KeySet, Ungrouped, grouped, key_sets
-from tabular.query.planner.order_limit import limited, result_or_term, sort_keys
-from tabular.query.planner.placeholder_lowering import lowered, where, with_windows
+from tabular.query.planner.grouping_sets import KeySet, Ungrouped, key_sets, plan_group_by
+from tabular.query.planner.order_limit import plan_limit, result_or_term, sort_keys
+from tabular.query.planner.placeholder_lowering import lower_placeholders, lower_windows, where
 
 
 @dataclass
@@ -45,10 +45,10 @@ class _Clauses:
         return plan
 
 
-def plan_select(select: exp.Select, surroundings: OuterContext) -> Relation:
-    names = surroundings.statement.names
-    plan, fields = plan_from(select, surroundings)
-    scope = Scope(surroundings, fields, windows=_named_windows(select))
+def plan_select(select: exp.Select, context: OuterContext) -> Relation:
+    names = context.statement.names
+    plan, fields = plan_from(select, context)
+    scope = Scope(context, fields, windows=_named_windows(select))
     outputs = bind_outputs(select, scope)
     scope = replace(scope, aliases=outputs.aliases)
     for condition in _condition(select, "where", Binder(scope)):
@@ -62,21 +62,21 @@ def plan_select(select: exp.Select, surroundings: OuterContext) -> Relation:
         or any(isinstance(x, Reduce) for x in walk(*clauses.terms))
     ):
         try:
-            plan = clauses.lower(lambda terms: grouped(plan, sets or [()], terms, names))
+            plan = clauses.lower(lambda terms: plan_group_by(plan, sets or [()], terms, names))
         except Ungrouped as error:
             raise _not_a_key(error.column, select, fields) from None
     if clauses.having:
         plan = where(plan, clauses.having.pop(), names)
-    plan = clauses.lower(lambda terms: with_windows(plan, terms, names))
+    plan = clauses.lower(lambda terms: lower_windows(plan, terms, names))
     if clauses.qualify:
         plan = where(plan, clauses.qualify.pop(), names)
-    plan = clauses.lower(lambda terms: lowered(plan, terms, names))
+    plan = clauses.lower(lambda terms: lower_placeholders(plan, terms, names))
 
     order = [key._replace(term=term) for key, term in zip(order, clauses.order, strict=True)]
     labels = [each.name for each in outputs.fields]
     if select.args.get("distinct"):
         plan, order = _distinct(plan, clauses, order, labels, names)
-    plan = limited(nodes.Sort(plan, tuple(order)) if order else plan, select, surroundings)
+    plan = plan_limit(nodes.Sort(plan, tuple(order)) if order else plan, select, context)
     plan, columns = _as_columns(plan, clauses.outputs, labels, names)
     return Relation(plan, list(map(Binding, labels, columns)))
 

@@ -22,12 +22,12 @@ from tabular.query.binder.scope import Binding, NameGenerator, OuterContext, Rel
 from tabular.query.errors import QueryError, at, unsupported
 from tabular.query.functions.arguments import ONE_ROW, meeting, name_rows
 from tabular.query.parser.allowlist import CLAUSES_AROUND
-from tabular.query.planner.join_conditions import JoinKey, Match
-from tabular.query.planner.placeholder_lowering import lowered
+from tabular.query.planner.join_conditions import JoinKey, JoinSpec
+from tabular.query.planner.placeholder_lowering import lower_placeholders
 
 
-def plan_values(node: exp.Values, surroundings: OuterContext) -> Relation:
-    binder, names = Binder(Scope(surroundings)), surroundings.statement.names
+def plan_values(node: exp.Values, context: OuterContext) -> Relation:
+    binder, names = Binder(Scope(context)), context.statement.names
     rows = []
     for row in node.expressions:
         rows.append([binder.term(item) for item in row.expressions])
@@ -56,16 +56,16 @@ def _of_constants(columns: dict[str, list[Term]]) -> Plan | None:
 
 
 def _of_terms(columns: dict[str, list[Term]], names: NameGenerator) -> Plan:
-    rows = (lowered(ONE_ROW, row, names) for row in zip(*columns.values(), strict=True))
+    rows = (lower_placeholders(ONE_ROW, row, names) for row in zip(*columns.values(), strict=True))
     parts = [nodes.Project(plan, dict(zip(columns, row, strict=True))) for plan, row in rows]
     return nodes.Union(tuple(parts)) if len(parts) > 1 else parts[0]
 
 
-def plan_set_operation(node: exp.SetOperation, surroundings: OuterContext) -> Relation:
-    names, is_distinct = surroundings.statement.names, node.args.get("distinct")
+def plan_set_operation(node: exp.SetOperation, context: OuterContext) -> Relation:
+    names, is_distinct = context.statement.names, node.args.get("distinct")
     if node.args.get("by_name") and not isinstance(node, exp.Union):
         raise unsupported(f"{node.key.upper()} BY NAME", node)
-    sides = [surroundings.statement.plan_query(side, surroundings) for side in _operands(node)]
+    sides = [context.statement.plan_query(side, context) for side in _operands(node)]
     with at(node.expression):
         labels, rows = _by_name(sides) if node.args.get("by_name") else _by_position(sides, node)
         uncast, rows = rows, _in_common_types(labels, rows)
@@ -73,20 +73,24 @@ def plan_set_operation(node: exp.SetOperation, surroundings: OuterContext) -> Re
     plan: Plan
     if isinstance(node, exp.Union):
         pairs = zip(sides, rows, strict=True)
-        parts = tuple(_projected(side, columns, row) for side, row in pairs)
-        schemas = (_projected(x, columns, row).schema for x, row in zip(sides, uncast, strict=True))
+        parts = tuple(_project_side(side, columns, row) for side, row in pairs)
+        schemas = (
+            _project_side(x, columns, row).schema for x, row in zip(sides, uncast, strict=True)
+        )
         shown = dict(zip(columns, labels, strict=True))
         plan = nodes.Union(parts, stack_attrs(parts[0].schema, schemas, "this UNION", shown))
     else:
         others = [names.fresh(label) for label in labels]
-        left, right = map(_projected, sides, (columns, others), rows)
+        left, right = map(_project_side, sides, (columns, others), rows)
         if not is_distinct:
-            left, right = _numbered(left, names), _numbered(right, names)
+            left, right = _number_duplicates(left, names), _number_duplicates(right, names)
         keys = [
             JoinKey(a, b, True)
             for a, b in zip(left.refs().values(), right.refs().values(), strict=True)
         ]
-        plan = Match(right, keys).joined(left, "anti" if isinstance(node, exp.Except) else "semi")
+        plan = JoinSpec(right, keys).joined(
+            left, "anti" if isinstance(node, exp.Except) else "semi"
+        )
     plan = nodes.Distinct(plan, tuple(columns)) if is_distinct else plan
     return Relation(plan, list(map(Binding, labels, map(plan.ref, columns))))
 
@@ -141,11 +145,11 @@ def _in_common_types(labels: Sequence[str], rows: list[list[Term]]) -> list[list
     return [list(map(calls.cast, row, kinds)) for row in zip(*columns, strict=True)]
 
 
-def _projected(side: Relation, columns: Sequence[str], row: Sequence[Term]) -> Plan:
+def _project_side(side: Relation, columns: Sequence[str], row: Sequence[Term]) -> Plan:
     return nodes.Project(side.plan, dict(zip(columns, row, strict=True)))
 
 
-def _numbered(plan: Plan, names: NameGenerator) -> Plan:
+def _number_duplicates(plan: Plan, names: NameGenerator) -> Plan:
     """Tells equal rows apart, so that each can match at most one of the other side's."""
     number = replace(window("row_number"), partition_by=tuple(plan.refs().values()))
     return nodes.Windows(plan, {names.fresh("$copy"): number})

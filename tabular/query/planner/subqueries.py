@@ -15,14 +15,14 @@ from tabular.query.binder.placeholders import Subquery
 from tabular.query.binder.scope import NameGenerator
 from tabular.query.functions.conditional import compare
 from tabular.query.planner.decorrelation import Correlation, or_empty, shared
-from tabular.query.planner.join_conditions import JoinKey, Match
+from tabular.query.planner.join_conditions import JoinKey, JoinSpec
 
 
-def attach(plan: Plan, subquery: Subquery, names: NameGenerator) -> tuple[Plan, Term]:
+def plan_subquery(plan: Plan, subquery: Subquery, names: NameGenerator) -> tuple[Plan, Term]:
     """The plan with more columns, and the term that reads the subquery's value from them."""
     correlation = _correlation(plan, subquery, names)
     if subquery.kind == "scalar":
-        return _attach_scalar(subquery, correlation, names)
+        return _plan_scalar_subquery(subquery, correlation, names)
     matches = _matches(subquery, correlation, names, needs_unknown=True)
     plan, marks = correlation.outer, []
     for match in matches:
@@ -32,7 +32,7 @@ def attach(plan: Plan, subquery: Subquery, names: NameGenerator) -> tuple[Plan, 
     return plan, calls.any_of([marks[0], *unknown])
 
 
-def as_filtering_join(plan: Plan, condition: Term, names: NameGenerator) -> Plan | None:
+def plan_semi_or_anti_join(plan: Plan, condition: Term, names: NameGenerator) -> Plan | None:
     """The rows that meet a condition, if it is only a test of a subquery or its negation."""
     is_negated = False
     while isinstance(condition, Call) and condition.function == "logical_not":
@@ -54,7 +54,7 @@ def _correlation(plan: Plan, subquery: Subquery, names: NameGenerator) -> Correl
     return Correlation(plan, arguments, names)
 
 
-def _unprojected(subquery: Subquery) -> tuple[Plan, list[Term]]:
+def _strip_projections(subquery: Subquery) -> tuple[Plan, list[Term]]:
     """The subquery below its last projections, and its columns as terms of that."""
     plan, values = subquery.plan, list(subquery.values)
     while isinstance(plan, nodes.Project):
@@ -65,7 +65,7 @@ def _unprojected(subquery: Subquery) -> tuple[Plan, list[Term]]:
     return plan, values
 
 
-def _apart(
+def _rename_clashes(
     plan: Plan, values: list[Term], outer: Plan, names: NameGenerator
 ) -> tuple[Plan, list[Term]]:
     """The plan under other names if it has any of the outer one's, as a CTE's or a frame's may."""
@@ -81,12 +81,12 @@ def _apart(
 
 def _matches(
     subquery: Subquery, correlation: Correlation, names: NameGenerator, needs_unknown: bool
-) -> list[Match]:
+) -> list[JoinSpec]:
     """The rows that make the test true; then perhaps those that, failing that, make it null."""
-    plan, values = _apart(*_unprojected(subquery), correlation.outer, names)
+    plan, values = _rename_clashes(*_strip_projections(subquery), correlation.outer, names)
     if subquery.kind == "exists":
         if not correlation.is_dependent(plan):
-            return [Match(nodes.Slice(plan, 0, 1))]
+            return [JoinSpec(nodes.Slice(plan, 0, 1))]
         return [correlation.match(plan)]
     if (
         len(values) == 1
@@ -94,7 +94,7 @@ def _matches(
         and not correlation.reads_outer(values)
     ):
         return list(
-            _independent(subquery, plan, values[0], correlation.outer, names, needs_unknown)
+            _plan_uncorrelated(subquery, plan, values[0], correlation.outer, names, needs_unknown)
         )
     match = correlation.match(plan)
     pairs = zip(subquery.operands, values, strict=True)
@@ -109,29 +109,29 @@ def _matches(
     return [match.narrowed(correlation.outer, each) for each in (tests, [unknown])]
 
 
-def _independent(
+def _plan_uncorrelated(
     subquery: Subquery,
     plan: Plan,
     value: Term,
     outer: Plan,
     names: NameGenerator,
     needs_unknown: bool,
-) -> Iterator[Match]:
+) -> Iterator[JoinSpec]:
     """With one column and no correlation, a summary of the column saves trying every pair."""
     (operand,), test = subquery.operands, subquery.test
     plan = shared(plan) if needs_unknown else plan
     if test == "==" or value.type is types.null:
-        yield Match(plan).narrowed(outer, [compare(test, operand, value)])
+        yield JoinSpec(plan).narrowed(outer, [compare(test, operand, value)])
     else:
         ends = {"<": ["max"], ">": ["min"], "!": ["min", "max"]}[test[0]]
         summary, extremes = _summary(plan, [aggregate(end, value) for end in ends], names)
-        yield Match(summary, (), [calls.any_of(compare(test, operand, x) for x in extremes)])
+        yield JoinSpec(summary, (), [calls.any_of(compare(test, operand, x) for x in extremes)])
     if needs_unknown:
         summary, (rows, known) = _summary(
             plan, [aggregate("len"), aggregate("count", value)], names
         )
         is_unknown = calls.any_of([calls.is_null(operand), calls.compare("<", known, rows)])
-        yield Match(summary, (), [calls.compare(">", rows, constant(0)), is_unknown])
+        yield JoinSpec(summary, (), [calls.compare(">", rows, constant(0)), is_unknown])
 
 
 def _summary(
@@ -145,26 +145,28 @@ def _summary(
 # One value
 
 
-def _attach_scalar(
+def _plan_scalar_subquery(
     subquery: Subquery, correlation: Correlation, names: NameGenerator
 ) -> tuple[Plan, Term]:
-    plan, (value,) = _unprojected(subquery)
+    plan, (value,) = _strip_projections(subquery)
     if not (isinstance(plan, nodes.Aggregate) and not plan.keys):
         only = aggregate("item", subquery.values[0])
         plan, (value,) = _summary(subquery.plan, [only], names)
-    elif correlation.is_dependent(plan) and (grouped := _grouped(plan, correlation, names)):
+    elif correlation.is_dependent(plan) and (
+        grouped := _decorrelate_aggregate(plan, correlation, names)
+    ):
         match, results = grouped
         value = correlation.outside(rewrite(value, results.get))
         return match.joined(correlation.outer, "left"), value
-    apart, (value,) = _apart(plan, [value], correlation.outer, names)
-    match = correlation.domain_match(apart) if correlation.is_dependent(apart) else Match(apart)
+    apart, (value,) = _rename_clashes(plan, [value], correlation.outer, names)
+    match = correlation.domain_match(apart) if correlation.is_dependent(apart) else JoinSpec(apart)
     kind: nodes.JoinKind = "left" if match.keys else "inner"
     return match.joined(correlation.outer, kind), correlation.outside(value)
 
 
-def _grouped(
+def _decorrelate_aggregate(
     plan: nodes.Aggregate, correlation: Correlation, names: NameGenerator
-) -> tuple[Match, dict[Term, Term]] | None:
+) -> tuple[JoinSpec, dict[Term, Term]] | None:
     """An aggregate correlated only by equalities, as one that is grouped by their inner sides."""
     if correlation.reads_outer(plan.aggregates.values()):
         return None
@@ -182,4 +184,4 @@ def _grouped(
         plan.ref(old): or_empty(grouped.ref(new), aggregates[new])
         for old, new in zip(plan.aggregates, aggregates, strict=True)
     }
-    return Match(grouped, joining, match.conditions), results
+    return JoinSpec(grouped, joining, match.conditions), results

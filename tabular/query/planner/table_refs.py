@@ -26,39 +26,39 @@ from tabular.query.binder.scope import (
 )
 from tabular.query.errors import QueryError, unsupported
 from tabular.query.functions.arguments import ONE_ROW, constant_of, evaluated
-from tabular.query.planner.placeholder_lowering import lowered
+from tabular.query.planner.placeholder_lowering import lower_placeholders
 from tabular.query.planner.table_functions import READERS, RangeTable, open_file
 
 TABLE_FUNCTIONS = (*READERS, "range", "generate_series", "unnest")
 
 
-def plan_table(node: exp.Expr, surroundings: OuterContext) -> Relation:
+def plan_table(node: exp.Expr, context: OuterContext) -> Relation:
     """One item of FROM, before its alias."""
     if isinstance(node, QUERIES):
-        relation = surroundings.statement.plan_query(node, surroundings)
+        relation = context.statement.plan_query(node, context)
         return relation._replace(fields=distinct_names(relation.fields))
     if not isinstance(node, exp.Table | exp.Lateral):
         raise unsupported("this in FROM", node)
     if isinstance(node.this, exp.Anonymous) and not node.args.get("db"):
-        relation = _called(node.this, surroundings)
-        return _numbered(relation, surroundings) if node.args.get("ordinality") else relation
+        relation = _plan_table_function(node.this, context)
+        return _add_ordinality(relation, context) if node.args.get("ordinality") else relation
     if node.args.get("ordinality"):
         raise unsupported("ORDINALITY without a function", node)
     if isinstance(node.this, exp.Placeholder):
-        path = constant_of(Binder(Scope(surroundings)).term(node.this), str, "a file's name")
-        statement = surroundings.statement
+        path = constant_of(Binder(Scope(context)).term(node.this), str, "a file's name")
+        statement = context.statement
         return _whole(open_file("read", path, {}, statement.cluster), _stem(path), statement)
     if not isinstance(node, exp.Table) or not all(
         isinstance(x, exp.Identifier) for x in node.parts
     ):
         raise unsupported("this in FROM", node)
-    return _named(node, surroundings)
+    return _plan_named_table(node, context)
 
 
-def _named(node: exp.Table, surroundings: OuterContext) -> Relation:
-    statement, name = surroundings.statement, ".".join(part.name for part in node.parts)
-    if ctes := spelt_like(name, surroundings.ctes):
-        if (cte := surroundings.ctes[ctes[-1]]) is None:
+def _plan_named_table(node: exp.Table, context: OuterContext) -> Relation:
+    statement, name = context.statement, ".".join(part.name for part in node.parts)
+    if ctes := spelt_like(name, context.ctes):
+        if (cte := context.ctes[ctes[-1]]) is None:
             raise unsupported("RECURSIVE use of a CTE", node)
         return statement.names.renamed(cte)
     found = spelt_like(name, statement.tables)
@@ -66,7 +66,7 @@ def _named(node: exp.Table, surroundings: OuterContext) -> Relation:
         raise SchemaError(f"the table name {name!r} is ambiguous; write {' or '.join(found)}")
     is_text = statement.text[node.this.meta.get("start", 0)] == "'"
     if not found and not is_text and not set(name) & set("./"):
-        hint = suggestion(name, [*surroundings.ctes, *statement.tables])
+        hint = suggestion(name, [*context.ctes, *statement.tables])
         raise SchemaError(
             f"no table {name!r}{hint or '; a file needs single quotes around its name'}"
         )
@@ -99,11 +99,11 @@ def _whole(plan: Plan, table: str, statement: Statement) -> Relation:
     return statement.names.renamed(Relation(plan, fields))
 
 
-def _called(call: exp.Anonymous, surroundings: OuterContext) -> Relation:
-    name, statement = call.name.lower(), surroundings.statement
+def _plan_table_function(call: exp.Anonymous, context: OuterContext) -> Relation:
+    name, statement = call.name.lower(), context.statement
     if name not in TABLE_FUNCTIONS:
         raise SchemaError(f"no table function {name!r}{suggestion(name, TABLE_FUNCTIONS)}")
-    binder = Binder(Scope(surroundings))
+    binder = Binder(Scope(context))
     if name in READERS:
         return _whole(_read(name, call.expressions, binder, statement), name, statement)
     arguments, named = bind_arguments(call.expressions, binder.term)
@@ -113,7 +113,7 @@ def _called(call: exp.Anonymous, surroundings: OuterContext) -> Relation:
     if name != "unnest":
         bounds = [constant_of(term, int, f"an argument of {name}") for term in arguments]
         return _whole(nodes.Scan(RangeTable(name, bounds)), name, statement)
-    plan, (items,) = lowered(ONE_ROW, [unnest(arguments)], statement.names)
+    plan, (items,) = lower_placeholders(ONE_ROW, [unnest(arguments)], statement.names)
     return Relation(plan, [Binding("unnest", items, "unnest")])
 
 
@@ -149,8 +149,8 @@ def constant_value(node: exp.Expr, binder: Binder) -> Any:
     return evaluated(binder.term(node), "a setting").value
 
 
-def _numbered(relation: Relation, surroundings: OuterContext) -> Relation:
-    name = surroundings.statement.names.fresh("ordinality")
+def _add_ordinality(relation: Relation, context: OuterContext) -> Relation:
+    name = context.statement.names.fresh("ordinality")
     plan = nodes.Windows(relation.plan, {name: window("row_number")})
     number = Binding(
         "ordinality", plan.ref(name), relation.fields[0].table if relation.fields else ""

@@ -15,7 +15,7 @@ from tabular.column.take import gather, true_rows
 from tabular.devices.cpu import empty, zeros
 from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators.hash_aggregate.streaming import is_simple_key
-from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, in_common_numbers
+from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, normalise_key_pair
 from tabular.engine.pipeline.expression_executor import Evaluator, evaluate
 from tabular.engine.pipeline.selection import Predicate
 from tabular.errors import LimitError
@@ -31,7 +31,7 @@ _ALL_PAIRS = 1 << 62
 _MANY_REPEATS = 8
 
 
-def streams(node: nodes.Join) -> bool:
+def can_stream_probe(node: nodes.Join) -> bool:
     """Whether the left input can be joined a batch at a time."""
     return node.kind != "full" and all(is_simple_key(key.type) for key in node.left_keys)
 
@@ -41,73 +41,80 @@ class HashJoin:
 
     def __init__(self, node: nodes.Join, right: Batch, left: Batch | None = None) -> None:
         self._node, self._right = node, SelectedBatch.of(right)
-        self._payload = self._right.select(_among(self._right, node.schema))
+        self._payload = self._right.select(_names_in(self._right, node.schema))
         self._evaluator = Evaluator(node.left_keys)
         self._left_keys: list[Column] | None = None
         keys = evaluate(node.right_keys, right)
         if left is not None:
             self._left_keys, keys = comparable_keys(self._evaluator.columns(left), keys)
-        self._matcher = JoinHashTable(keys, len(right), node.nulls_equal, largest_input(node.left))
+        self._table = JoinHashTable(keys, len(right), node.nulls_equal, largest_input(node.left))
         self._predicate = Predicate(node.condition) if node.condition else None
         self._tested = columns_of([node.condition] if node.condition else [])
-        self._sifts = (
-            left is None and node.kind in ("inner", "semi") and self._matcher.add_runtime_filter()
+        self._has_runtime_filter = (
+            left is None and node.kind in ("inner", "semi") and self._table.add_runtime_filter()
         )
-        self._only_sifts = (
-            self._sifts and node.kind == "semi" and len(keys) == 1 and not node.condition
+        self._filter_is_exact = (
+            self._has_runtime_filter
+            and node.kind == "semi"
+            and len(keys) == 1
+            and not node.condition
         )
         pairs_up = node.condition or node.kind in ("inner", "left", "full")
-        if not self._only_sifts and not self._matcher.is_unique and pairs_up:
-            self._matcher.alike  # noqa: B018 - worked out now, while every thread is free to help
+        if not self._filter_is_exact and not self._table.is_unique and pairs_up:
+            self._table.rows_by_key  # noqa: B018 - worked out now, while every thread is free to help
 
     def __call__(self, left: Batch) -> Batch:
-        joined = self._joined(SelectedBatch.of(left)).select(self._node.schema)
-        return joined if self._node.defers else joined.gathered()
+        joined = self._probe(SelectedBatch.of(left)).select(self._node.schema)
+        return joined if self._node.late_materialise else joined.materialise()
 
-    def _joined(self, left: SelectedBatch) -> SelectedBatch:
-        if self._sifts:
-            candidates = self._matcher.candidates(self._evaluator.columns(left))
-            if self._only_sifts:
-                return self._rows_of(left, candidates, None)
-            left = left.pick(candidates)
+    def _probe(self, left: SelectedBatch) -> SelectedBatch:
+        if self._has_runtime_filter:
+            candidates = self._table.apply_runtime_filter(self._evaluator.columns(left))
+            if self._filter_is_exact:
+                return self._select_output(left, candidates, None)
+            left = left.select_rows(candidates)
         keys = self._evaluator.columns(left) if self._left_keys is None else self._left_keys
-        firsts = self._matcher.first_matches(keys, len(left))
+        firsts = self._table.probe(keys, len(left))
         kind = self._node.kind
         if kind in ("semi", "anti", "mark"):
             matched = self._matched(left, firsts)
             if kind == "mark":
-                return left.beside(Batch({self._node.mark: numbers(matched)}))
-            return self._rows_of(left, true_rows(matched if kind == "semi" else ~matched), None)
-        if kind == "left" and self._matcher.is_unique and self._predicate is None:
-            return self._rows_of(left, None, firsts)
+                return left.hstack(Batch({self._node.mark: numbers(matched)}))
+            return self._select_output(
+                left, true_rows(matched if kind == "semi" else ~matched), None
+            )
+        if kind == "left" and self._table.is_unique and self._predicate is None:
+            return self._select_output(left, None, firsts)
         left_rows, right_rows = self._all_pairs(left, firsts)
         if kind != "inner":
-            left_rows, right_rows = _with_unmatched_left(left_rows, right_rows, len(left))
+            left_rows, right_rows = _add_unmatched_left(left_rows, right_rows, len(left))
         if kind == "full":
             matched = zeros(len(self._right) + 1, np.bool_)
             matched[right_rows] = True
-            lone = true_rows(~matched[:-1])
-            left_rows = np.concatenate([left_rows, np.full(len(lone), -1)])
-            right_rows = np.concatenate([right_rows, lone])
-        each_once = kind == "inner" and self._matcher.is_unique and len(left_rows) == len(left)
-        return self._rows_of(left, None if each_once else left_rows, right_rows)
+            unmatched = true_rows(~matched[:-1])
+            left_rows = np.concatenate([left_rows, np.full(len(unmatched), -1)])
+            right_rows = np.concatenate([right_rows, unmatched])
+        each_once = kind == "inner" and self._table.is_unique and len(left_rows) == len(left)
+        return self._select_output(left, None if each_once else left_rows, right_rows)
 
-    def _rows_of(
+    def _select_output(
         self, left: SelectedBatch, left_rows: Array | None, right_rows: Array | None
     ) -> SelectedBatch:
-        kind, kept = self._node.kind, left.select(_among(left, self._node.schema))
+        kind, kept = self._node.kind, left.select(_names_in(left, self._node.schema))
         if left_rows is not None and kind == "full":
             kept = SelectedBatch.of(kept.take(left_rows, nullable=True))
         elif left_rows is not None:
-            kept = kept.pick(left_rows)
+            kept = kept.select_rows(left_rows)
         if right_rows is None:
             return kept
         repeats = (
             len(right_rows) > _MANY_REPEATS * len(self._right) + thresholds.join_least_encoded_rows
         )
         right = self._compact_payload if repeats else self._payload
-        return kept.beside(
-            right.pick(right_rows) if kind == "inner" else right.take(right_rows, nullable=True)
+        return kept.hstack(
+            right.select_rows(right_rows)
+            if kind == "inner"
+            else right.take(right_rows, nullable=True)
         )
 
     @cached_property
@@ -119,10 +126,10 @@ class HashJoin:
 
     def _pairs(self, left: SelectedBatch, firsts: Array) -> Iterator[tuple[Array, Array]]:
         if self._predicate is None:
-            yield from self._matcher.pairs(firsts, _ALL_PAIRS)
+            yield from self._table.pairs(firsts, _ALL_PAIRS)
             return
-        sides = [side.select(_among(side, self._tested)) for side in (left, self._right)]
-        for left_rows, right_rows in self._matcher.pairs(firsts, thresholds.join_batch_pairs):
+        sides = [side.select(_names_in(side, self._tested)) for side in (left, self._right)]
+        for left_rows, right_rows in self._table.pairs(firsts, thresholds.join_batch_pairs):
             columns = sides[0].take(left_rows).columns | sides[1].take(right_rows).columns
             passing = self._predicate.rows(Batch(columns, len(left_rows)), empty)
             if passing is not None:
@@ -138,22 +145,22 @@ class HashJoin:
         return matched
 
     def _all_pairs(self, left: SelectedBatch, firsts: Array) -> tuple[Array, Array]:
-        if self._predicate is None and not self._matcher.is_unique:
-            self._check_room(left, int(self._matcher.pair_offsets(firsts)[-1]))
+        if self._predicate is None and not self._table.is_unique:
+            self._check_memory(left, int(self._table.pair_offsets(firsts)[-1]))
         parts, count = [], 0
         for pair in self._pairs(left, firsts):
             parts.append(pair)
-            self._check_room(left, count := count + len(pair[0]))
+            self._check_memory(left, count := count + len(pair[0]))
         if len(parts) == 1:
             return parts[0]
         return concat_arrays([rows for rows, _ in parts]), concat_arrays(
             [rows for _, rows in parts]
         )
 
-    def _check_room(self, left: SelectedBatch, pairs: int) -> None:
+    def _check_memory(self, left: SelectedBatch, pairs: int) -> None:
         if pairs <= max(len(left), thresholds.join_batch_pairs):
             return
-        sides = left.select(_among(left, self._node.schema)), self._payload
+        sides = left.select(_names_in(left, self._node.schema)), self._payload
         needed = pairs * (12 + sum(side.nbytes / len(side) for side in sides))
         if needed > (free := free_memory()):
             raise LimitError(
@@ -162,7 +169,7 @@ class HashJoin:
             )
 
 
-def _among(batch: SelectedBatch, names: Container[str]) -> list[str]:
+def _names_in(batch: SelectedBatch, names: Container[str]) -> list[str]:
     return [name for name in batch.names if name in names]
 
 
@@ -171,23 +178,25 @@ def comparable_keys(
 ) -> tuple[list[Column], list[Column]]:
     """Whole key columns in types that a `JoinHashTable` takes."""
     pairs = [
-        (a, b) if is_simple_key(a.type) else in_common_numbers(a, b)
+        (a, b) if is_simple_key(a.type) else normalise_key_pair(a, b)
         for a, b in zip(left, right, strict=True)
     ]
     return [a for a, _ in pairs], [b for _, b in pairs]
 
 
-def _with_unmatched_left(left_rows: Array, right_rows: Array, length: int) -> tuple[Array, Array]:
+def _add_unmatched_left(left_rows: Array, right_rows: Array, length: int) -> tuple[Array, Array]:
     """The pairs, with each left row that has none in its place beside -1."""
     matched = int(np.count_nonzero(left_rows[1:] != left_rows[:-1])) + bool(len(left_rows))
     size = len(left_rows) + length - matched
     all_left, all_right = empty(size, np.int64), empty(size, np.int32)
-    _pad(left_rows, right_rows, length, all_left, all_right)
+    _insert_unmatched(left_rows, right_rows, length, all_left, all_right)
     return all_left, all_right
 
 
 @kernel
-def _pad(left: Array, right: Array, length: int, all_left: Array, all_right: Array) -> None:
+def _insert_unmatched(
+    left: Array, right: Array, length: int, all_left: Array, all_right: Array
+) -> None:
     pair = end = 0
     for row in range(length):
         before = end

@@ -16,43 +16,43 @@ from tabular.engine.keys.group_ids import Groups, arrange
 from tabular.engine.keys.hash_index import KeyIndex
 from tabular.engine.keys.normalisation import numbers, numeric_key
 from tabular.engine.keys.packing import KeyRange
-from tabular.engine.operators.hash_join.runtime_filter import RuntimeFilter, share_of_range
+from tabular.engine.operators.hash_join.runtime_filter import RuntimeFilter, key_density
 from tabular.jit import Array, kernel
 from tabular.jit.language import grid, select
 from tabular.thresholds import thresholds
 
-_SELECTIVE = 0.3
+_MOST_FILTER_DENSITY = 0.3
 
 
 class JoinHashTable:
     """An index of the right rows by keys that are real numbers or text."""
 
     def __init__(
-        self, keys: Sequence[Column], length: int, nulls_equal: Collection[int], lookups: int
+        self, keys: Sequence[Column], length: int, nulls_equal: Collection[int], probe_rows: int
     ) -> None:
         self._length = length
         self._texts = {
             k: DictionaryBuilder(key.type) for k, key in enumerate(keys) if types.is_text(key.type)
         }
         self._dictionaries: dict[int, Column] = {}
-        self._keys = [self._right_key(k, key) for k, key in enumerate(keys)]
-        self._nulls_equal, self._lookups = nulls_equal, lookups
+        self._keys = [self._build_key(k, key) for k, key in enumerate(keys)]
+        self._nulls_equal, self._probe_rows = nulls_equal, probe_rows
         self._runtime_filter: tuple[int, RuntimeFilter] | None = None
 
     def add_runtime_filter(self) -> bool:
-        """Make `candidates` work, if some key takes few of the values in its range."""
+        """Make `apply_runtime_filter` work, if some key takes few of the values in its range."""
         strict = [k for k in range(len(self._keys)) if k not in self._nulls_equal]
-        share, k = min(((share_of_range(self._keys[k]), k) for k in strict), default=(1, 0))
-        if share <= _SELECTIVE:
+        density, k = min(((key_density(self._keys[k]), k) for k in strict), default=(1, 0))
+        if density <= _MOST_FILTER_DENSITY:
             self._runtime_filter = k, RuntimeFilter(self._keys[k])
-            self._lookups = int(self._lookups * share)
+            self._probe_rows = int(self._probe_rows * density)
         return self._runtime_filter is not None
 
-    def candidates(self, keys: Sequence[Column]) -> Array:
+    def apply_runtime_filter(self, keys: Sequence[Column]) -> Array:
         """The left rows that match in the key of the runtime filter."""
         assert self._runtime_filter is not None
         k, bitmap = self._runtime_filter
-        return bitmap.rows_among(self._left_key(k, keys[k]))
+        return bitmap.select_rows(self._probe_key(k, keys[k]))
 
     @cached_property
     def _index(self) -> KeyIndex:
@@ -60,13 +60,13 @@ class JoinHashTable:
             KeyRange.of(key)._replace(nullable=k in self._nulls_equal)
             for k, key in enumerate(self._dense_keys)
         ]
-        return KeyIndex(self._dense_keys, self._length, bounds, self._lookups)
+        return KeyIndex(self._dense_keys, self._length, bounds, self._probe_rows)
 
     @cached_property
     def _dense_keys(self) -> list[FixedColumn]:
-        return self._without_gaps(self._keys)
+        return self._rank_filter_key(self._keys)
 
-    def _without_gaps(self, keys: Sequence[FixedColumn]) -> list[FixedColumn]:
+    def _rank_filter_key(self, keys: Sequence[FixedColumn]) -> list[FixedColumn]:
         """The keys, with the runtime filter's replaced by its rank, which suits a small array."""
         dense = list(keys)
         if self._runtime_filter is not None and self._length >= thresholds.join_least_ranked_rows:
@@ -78,19 +78,19 @@ class JoinHashTable:
     def is_unique(self) -> bool:
         return self._index.is_unique
 
-    def _right_key(self, k: int, key: Column) -> FixedColumn:
+    def _build_key(self, k: int, key: Column) -> FixedColumn:
         if k not in self._texts:
             return numeric_key(key)
         if isinstance(key, DictionaryColumn):
             self._dictionaries[k] = key.dictionary  # an empty builder numbers it in its own order
         return numbers(self._texts[k].add(key), key.valid)
 
-    def first_matches(self, keys: Sequence[Column], length: int) -> Array:
+    def probe(self, keys: Sequence[Column], length: int) -> Array:
         """For each left row, the first right row with its key, or -1."""
-        numeric = [self._left_key(k, key) for k, key in enumerate(keys)]
-        return self._index.find(self._without_gaps(numeric), length)
+        numeric = [self._probe_key(k, key) for k, key in enumerate(keys)]
+        return self._index.find(self._rank_filter_key(numeric), length)
 
-    def _left_key(self, k: int, key: Column) -> FixedColumn:
+    def _probe_key(self, k: int, key: Column) -> FixedColumn:
         if k not in self._texts:
             return numeric_key(key)
         if isinstance(key, DictionaryColumn) and key.dictionary is self._dictionaries.get(k):
@@ -98,7 +98,7 @@ class JoinHashTable:
         return numbers(self._texts[k].find(key), key.valid)
 
     @cached_property
-    def alike(self) -> tuple[Array, Array]:
+    def rows_by_key(self) -> tuple[Array, Array]:
         """`(starts, rows)`: a first row `r` has the key of `rows[starts[r] : starts[r + 1]]`."""
         firsts = self._index.find(self._dense_keys, self._length)
         return arrange(Groups(firsts, self._length), firsts >= 0)
@@ -106,7 +106,7 @@ class JoinHashTable:
     def pair_offsets(self, firsts: Array) -> Array:
         """Where each left row's pairs start among all the pairs, and at the end their number."""
         offsets = empty(len(firsts) + 1, np.int64)
-        CPU.launch(_count_pairs, len(firsts), firsts, self.alike[0], offsets)
+        CPU.launch(_count_pairs, len(firsts), firsts, self.rows_by_key[0], offsets)
         accumulate_offsets(offsets)
         return offsets
 
@@ -120,11 +120,11 @@ class JoinHashTable:
         for start in range(0, max(int(offsets[-1]), 1), most):
             size = min(most, int(offsets[-1]) - start)
             left, right = empty(size, np.int64), empty(size, np.int32)
-            CPU.launch(_list_pairs, size, start, firsts, offsets, *self.alike, left, right)
+            CPU.launch(_list_pairs, size, start, firsts, offsets, *self.rows_by_key, left, right)
             yield left, right
 
 
-def in_common_numbers(left: Column, right: Column) -> tuple[FixedColumn, FixedColumn]:
+def normalise_key_pair(left: Column, right: Column) -> tuple[FixedColumn, FixedColumn]:
     """Keys of any one type as numbers that are equal across the two where the keys are."""
     both = numeric_key(concat([left, right]))
     return both.slice(0, len(left)), both.slice(len(left), len(both))

@@ -26,7 +26,7 @@ _MOST_BITS = 1 << 27
 _BLOCK = 256
 
 
-def share_of_range(column: FixedColumn) -> float:
+def key_density(column: FixedColumn) -> float:
     """At most what share of its range a key takes; 1 if that range is too wide for a bitmap."""
     low, high = ordinal_range(column)
     return min(len(column) / (high - low + 1), 1) if high - low < _MOST_BITS else 1
@@ -41,18 +41,18 @@ class RuntimeFilter:
         values, valid = column.values.numpy(), column.valid
         _set_bits(values, valid, *self._range, self._words)
 
-    def rows_among(self, column: FixedColumn) -> Array:
+    def select_rows(self, column: FixedColumn) -> Array:
         """The rows of another column, of the same dtype, whose values this one has."""
         values, valid = column.values.numpy(), column.valid
 
-        def share(start: int, stop: int) -> Array:
+        def select_range(start: int, stop: int) -> Array:
             rows = empty(stop - start, np.int64)
             return rows[
                 : _list_present(start, stop, values, valid, *self._range, self._words, rows)
             ]
 
-        parts = parallel_ranges(share, len(column))
-        return parts[0] if len(parts) == 1 else concat_arrays(parts)
+        selections = parallel_ranges(select_range, len(column))
+        return selections[0] if len(selections) == 1 else concat_arrays(selections)
 
     def ranks(self, column: FixedColumn) -> FixedColumn:
         """Each value's place among those that this has, or -1: a key with no gaps in its range."""

@@ -18,15 +18,15 @@ from tabular.jit import Array
 from tabular.plan.terms import SortKey
 
 # Looking for a threshold pays when there are this many times more rows than are wanted.
-_TOP_K_RATIO = 16
+_TOP_N_RATIO = 16
 
 
 def sort_batch(batch: Batch, keys: Sequence[SortKey], limit: int | None = None) -> Batch:
     """The rows in order, or the first `limit` of them."""
     columns = evaluate([key.term for key in keys], batch)
-    if limit is None or _TOP_K_RATIO * (limit + 64) > len(batch):
+    if limit is None or _TOP_N_RATIO * (limit + 64) > len(batch):
         return batch.take(sort_order(columns, keys)[:limit])
-    candidates = _candidates(columns[0], keys[0], limit)
+    candidates = _top_n_candidates(columns[0], keys[0], limit)
     order = sort_order(take_all(columns, candidates), keys)
     return batch.take(gather(candidates, order[:limit]))
 
@@ -35,7 +35,7 @@ def sort_order(columns: Sequence[Column], keys: Sequence[SortKey]) -> Array:
     """The int32 rows in a stable order. `keys` say which way each column goes."""
     if len(columns) == 1 and isinstance(columns[0], BytesColumn):
         order = order_text(columns[0], keys[0].descending)
-        return _with_nulls_placed(order, columns[0].valid, keys[0].nulls_last)
+        return _place_nulls(order, columns[0].valid, keys[0].nulls_last)
     return order_words(sort_words(columns, keys))
 
 
@@ -49,7 +49,7 @@ def sort_words(columns: Sequence[Column], keys: Sequence[SortKey]) -> Array:
     return KeyLayout(directed).encode(numeric, len(columns[0]))
 
 
-def _with_nulls_placed(order: Array, valid: Array | None, nulls_last: bool) -> Array:
+def _place_nulls(order: Array, valid: Array | None, nulls_last: bool) -> Array:
     """An order that took no notice of nulls, with them moved to one end."""
     if valid is None:
         return order
@@ -57,7 +57,7 @@ def _with_nulls_placed(order: Array, valid: Array | None, nulls_last: bool) -> A
     return np.concatenate([present, nulls] if nulls_last else [nulls, present], dtype=np.int32)
 
 
-def _candidates(column: Column, key: SortKey, limit: int) -> Array:
+def _top_n_candidates(column: Column, key: SortKey, limit: int) -> Array:
     """Rows that include the first `limit`: those not after the `limit`-th of a sample."""
     if isinstance(column, BytesColumn):
         words = leading_text_words(column, key.descending)

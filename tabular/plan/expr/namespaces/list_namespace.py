@@ -12,7 +12,7 @@ from tabular.functions.scalar.arguments import item_type
 from tabular.plan import calls
 from tabular.plan.expr.base import as_expr
 from tabular.plan.expr.namespaces.namespace import Namespace
-from tabular.plan.literals import adapted
+from tabular.plan.literals import adapt_literal
 from tabular.plan.terms import Term
 from tabular.tensors.layout import as_integers
 
@@ -136,4 +136,4 @@ def look(name: str, lists: Term, wanted: Term) -> Term:
     """A search for an item or a key. A literal takes the type of those that it is among."""
     by_key = name == "list.lookup" and isinstance(lists.type, types.Map)
     among = lists.type.key if by_key else item_type(lists.type)  # type: ignore[attr-defined]
-    return calls.function(name, lists, adapted(wanted, among, exactly=True))
+    return calls.function(name, lists, adapt_literal(wanted, among, exactly=True))
