@@ -151,5 +151,7 @@ def test_a_terminal_gets_a_progress_bar():
 def test_the_samples_are_what_their_script_makes(tmp_path):
     (fresh := tmp_path / "fresh").mkdir()
     runpy.run_path("make_samples.py")["make_samples"](fresh)
-    for made in fresh.iterdir():
+    samples = list(fresh.iterdir())
+    assert samples
+    for made in samples:
         assert repr(tb.read(made).to_dict()) == repr(tb.read(made.name).to_dict())

@@ -5,10 +5,9 @@ For a long run: `python -m tests.query.random_queries FIRST_SEED COUNT`.
 
 import random
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 
-import duckdb
 import pyarrow as pa
 
 from tabular.devices.pool import using_threads
@@ -241,14 +240,17 @@ def several_threads():
 
 
 def check_seed(seed):
-    """Compare some queries over one set of tables. Gives how many of them DuckDB could answer."""
-    oracle, writer, answered = Oracle(**random_tables(seed)), Writer(seed), 0
+    """Compare some queries over one set of tables. Gives how many rows each of them had."""
+    oracle, writer, lengths = Oracle(**random_tables(seed)), Writer(seed), []
     for number in range(QUERIES_PER_SEED):
+        # Nearly half of all statements give no rows, and so compare no value. One may stay.
         query = writer.statement()
-        with suppress(duckdb.Error), using_threads(1) if number % 2 else several_threads():
+        while not (rows := oracle.expected(query)) and 0 in lengths:
+            query = writer.statement()
+        with using_threads(1) if number % 2 else several_threads():
             oracle.check(query)
-            answered += 1
-    return answered
+        lengths.append(len(rows))
+    return lengths
 
 
 if __name__ == "__main__":
@@ -256,7 +258,7 @@ if __name__ == "__main__":
     agreed = 0
     for seed in range(first, first + seeds):
         try:
-            agreed += check_seed(seed)
+            agreed += len(check_seed(seed))
         except Exception as error:
             print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
         print(f"{agreed} queries agree up to seed {seed}", end="\r", file=sys.stderr)

@@ -1,6 +1,5 @@
 import datetime as dt
 import random
-from contextlib import suppress
 from decimal import Decimal as D
 from zoneinfo import ZoneInfo
 
@@ -225,17 +224,24 @@ def test_nested_values_come_back_from_text():
 
 
 def test_damaged_json_fails_cleanly():
-    (text,), rng = (
-        to_python(to_text(from_python(NESTED_ROWS[:1], as_type(NESTED)))),
-        random.Random(0),
-    )
+    row = {**NESTED_ROWS[0], "m": {NOON.date(): ['"\\\n,]', "x"]}, "n": []}
+    (text,), rng = to_python(to_text(from_python([row], as_type(NESTED)))), random.Random(0)
     cuts = [(rng.randrange(len(text)), rng.choice(["", *"\"'\\,:=[]{}()u "])) for _ in range(1000)]
     damaged = [text[:at] + letter + text[at + 1 :] for at, letter in cuts]
     damaged += [text[:at] + "}" for at in range(len(text))]
     lenient = converted(damaged, "string", NESTED, strict=False)
+    accepted = refused = 0
     for value, expected in list(zip(damaged, lenient, strict=True))[::20]:
-        with suppress(ComputeError):
-            assert repr(converted([value], "string", NESTED)) == repr([expected])
+        # The row has no nulls, so each is a field that was cut off or a part that is damaged.
+        cut_off = sum(f'"{name}"' not in value for name in row)
+        if expected is None or repr(expected).count("None") > cut_off:
+            with pytest.raises(ComputeError, match="strict=False"):
+                converted([value], "string", NESTED)
+            refused += 1
+        else:
+            assert repr(converted([value], "string", NESTED)) == repr([expected]), value
+            accepted += 1
+    assert accepted >= 3 and refused >= 20
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Seeded random files, read in chunks so small that a seam falls everywhere."""
 
-import contextlib
 import csv
 import io
 import random
@@ -57,10 +56,11 @@ def test_cells_agree_with_pythons_csv_module(read, shrink, seed):
 def outcome(action):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        with contextlib.suppress(tb.FormatError):
+        try:
             frame = action()
-            return frame.schema, repr(frame.to_dict())
-    return None
+        except tb.FormatError as error:
+            return None, str(error)
+    return frame.schema, repr(frame.to_dict())
 
 
 def assert_chunks_change_nothing(path, shrink, monkeypatch, rng, **settings):
@@ -70,7 +70,7 @@ def assert_chunks_change_nothing(path, shrink, monkeypatch, rng, **settings):
     lazily = outcome(lambda: tb.scan(path, format="csv", **settings).collect())
     assert lazily == whole, path.read_bytes()
     monkeypatch.undo()
-    return whole
+    return whole[0] is not None
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -85,7 +85,7 @@ def test_a_guess_ends_as_a_full_pass_does(csv_file, shrink, monkeypatch, seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_mutated_file_gives_a_frame_or_our_error(csv_file, shrink, monkeypatch, seed):
-    rng = random.Random(seed)
+    rng, frames = random.Random(seed), 0
     for _ in range(25):
         pools = [rng.sample(CELLS, 2) for _ in range(rng.randint(1, 4))]
         rows = (",".join(map(rng.choice, pools)) for _ in range(rng.randrange(30)))
@@ -96,6 +96,7 @@ def test_a_mutated_file_gives_a_frame_or_our_error(csv_file, shrink, monkeypatch
                 b"\",;\t\r\n\0\xff\xc3 #'\\-.e9", k=rng.randrange(4)
             )
         on_error = rng.choice(["raise", "skip"])
-        assert_chunks_change_nothing(
+        frames += assert_chunks_change_nothing(
             csv_file(bytes(raw)), shrink, monkeypatch, rng, on_error=on_error
         )
+    assert 10 < frames < 25

@@ -70,7 +70,7 @@ def test_the_files_of_other_writers(without_pyarrow, tmp_path):
     table = table_of(3000, 0.1)
     pl.from_arrow(table).write_parquet(tmp_path / "polars")
     duckdb.from_arrow(table).write_parquet(str(tmp_path / "duckdb"))
-    for path in tmp_path.iterdir():
+    for path in tmp_path / "polars", tmp_path / "duckdb":
         assert_same_batch(tb.read(path)._batch, arrow.batch_from_arrow(table))
 
 
@@ -106,11 +106,15 @@ def test_a_flipped_bit_never_reaches_outside_a_page(compression, checksums):
         np.random.default_rng(1),
     )
     footer = len(data) - pq.read_metadata(io.BytesIO(data)).serialized_size
+    refused = 0
     for position in random.integers(4, footer - 8, 200):
         damaged = bytearray(data)
         damaged[position] ^= 1 << random.integers(8)
         try:
             found = tb.read(damaged, format="parquet").to_dict()
         except tb.FormatError:
+            refused += 1
             continue
+        assert [len(values) for values in found.values()] == [60] * 3
         assert found == table.to_pydict() or not checksums
+    assert 10 < refused < 200

@@ -43,7 +43,7 @@ def test_filtered_cross_joins_get_keys_and_an_order():
     facts, small, tiny = table(3000, a=40, b=5), table(40, k=40), table(5, j=5)
     query = small.join(tiny, how="cross").join(facts, how="cross")
     lines = operators(query.filter(a == k, b == tb.col("j"), k < 9))
-    assert all(" on " in line for line in lines if line.startswith("Join"))
+    assert [" on " in line for line in lines if line.startswith("Join")] == [True, True]
     assert next(line for line in lines if line.startswith("Source")).startswith("Source 3,000")
 
 

@@ -47,7 +47,9 @@ def test_float64_is_correctly_rounded():
 def test_float32_rounds_once():
     for text in float_texts(np.float32, np.uint32):
         ok, value = number_lexer.parse_float32(*span(text))
-        if abs(float(text)) < 3e38:
+        if abs(Fraction(text)) >= 2**128 - 2**103:  # half a step past the largest
+            assert ok and value == math.copysign(math.inf, float(text)), text
+        else:
             near = np.float32(float(text))
             candidates = [near, *np.nextafter(near, np.float32([-np.inf, np.inf]))]
             exact = Fraction(text)
