@@ -26,11 +26,12 @@ _WIDE = list(_BOMS.values())
 _BLOCK = 1 << 20
 # Terminal colours, page breaks, the end-of-file mark and the ASCII separators do turn up in text.
 _CONTROLS = bytes([*range(9), *range(14, 26)])
-_WORD = re.compile(rb"[A-Za-z\x80-\x9f\xa1-\xff]+")
-# Three bytes beyond ASCII in a row, unless all are these, or a sign such as ³ between letters.
-_COMMON = "äöüßåæøáéíóúñçàèêÄÖÜÅÆØÁÉÍÓÚÑÇ€£°±µ¼½•…–—‘’“”«»".encode(WINDOWS_1252)
-_UNUSUAL = re.compile(rb"(?=[\x80-\xff]{3}).{0,2}[^%s]|[a-z][\xb3\xb9\xbf]+[a-z]" % _COMMON)
+_WORD = rb"[A-Za-z\x80-\x9f\xa1-\xff]+"
+# Three bytes beyond ASCII in a row, unless all are common ones, or a sign such as ³ inside a word.
+_UNUSUAL = rb"(?=[\x80-\xff]{3}).{0,2}[^%s]|[a-z][\xb3\xb9\xbf]+[a-z]"
+_COMMON = "äöüßåæøáéíóúñçàèêÄÖÜÅÆØÁÉÍÓÚÑÇ€£°±µ¼½•…–—‘’“”«»"
 # What a decoder cannot read becomes bytes that are not UTF-8, to be reported with their line.
+UNDECODABLE = "\udcff".encode(UTF_8, "surrogatepass")
 _KEEP_FAULT = "tabular.keep_fault"
 codecs.register_error(_KEEP_FAULT, lambda error: ("\udcff", getattr(error, "end", 0)))
 
@@ -74,8 +75,10 @@ def detect_8_bit(file: File) -> str:
     if not (sample := first_non_utf8(file)):
         return UTF_8
     # The library scores prose, and would hold cells such as `£5` and `pää` against Windows-1252.
-    words = (word for word in _WORD.findall(sample) if not word.isascii())
-    shown = (x if _UNUSUAL.search(x) else b"x" * len(x) for x in words)
+    # So it is shown the unusual words, and plain letters in place of the others.
+    unusual = re.compile(_UNUSUAL % _COMMON.encode(WINDOWS_1252))
+    words = (word for word in re.findall(_WORD, sample) if not word.isascii())
+    shown = (word if unusual.search(word) else b"x" * len(word) for word in words)
     if _best_match(b" ".join(shown) + b" ", [WINDOWS_1252], threshold=0.2):
         return WINDOWS_1252
     reason = "its encoding is not UTF-8, UTF-16, UTF-32 or Windows-1252"
@@ -101,7 +104,7 @@ def _has_few_controls(head: bytes) -> bool:
         return False
     is_utf8 = _is_mostly_utf8(head)
     # A value in quotes may hold anything.
-    bare = b"".join(head.split(b'"')[::2]) if is_utf8 else head
+    bare = re.sub(rb'(?<!\w)(?:"[^"]*"?)+', b"", head) if is_utf8 else head
     controls = len(bare) - len(bare.translate(None, _CONTROLS))
     return controls <= (max(len(head) // 20, 2) if is_utf8 else len(head) // 200)
 

@@ -1,4 +1,7 @@
-"""Reports as aligned text. The cells given here have been made safe to print."""
+"""Text tables and trees for reports. The cells given here have been made safe to print.
+
+rich draws only our progress bars: its tables would slow both the start and long reports.
+"""
 
 from __future__ import annotations
 

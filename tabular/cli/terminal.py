@@ -1,4 +1,7 @@
-"""Printing. Text from a file can hold escape codes, which must never reach a terminal as such."""
+"""Terminal output: results, messages and progress bars.
+
+Text from a file can hold escape codes, which must never reach a terminal as such.
+"""
 
 from __future__ import annotations
 
@@ -21,10 +24,10 @@ Style = Literal["bold", "dim", "error", "warning"]
 _CODES: dict[Style, int] = {"bold": 1, "dim": 2, "error": 31, "warning": 33}
 
 
-def _defused(text: str) -> str:
+def _escape_controls(text: str) -> str:
     """Whole lines with their control characters spelt out. For a cell, see `cell_text.escaped`.
 
-    >>> print(_defused("\\x1b[2Jgone"))
+    >>> print(_escape_controls("\\x1b[2Jgone"))
     \\x1b[2Jgone
     """
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
@@ -68,7 +71,7 @@ def has_colour(stream: IO[str]) -> bool:
 
 
 def _styled(text: str, style: Style | None, stream: IO[str]) -> str:
-    text = _defused(text)
+    text = _escape_controls(text)
     return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and has_colour(stream) else text
 
 
@@ -115,7 +118,7 @@ class _EscapingOutput(io.TextIOBase):
     name = "<stdout>"
 
     def write(self, text: str) -> int:
-        return sys.stdout.write(_defused(text))
+        return sys.stdout.write(_escape_controls(text))
 
 
 def standard_output() -> Any:

@@ -94,6 +94,16 @@ def test_raw_numbers_are_not_taken_for_wide_text(read, dtype):
         read(np.arange(1000).astype(dtype).tobytes())
 
 
+def test_a_stray_quote_does_not_hide_binary_data(read):
+    with pytest.raises(tb.FormatError, match="not text"):
+        read(b'a,b\n1,5" disk\n' + bytes(5000))
+
+
+def test_json_cut_inside_a_character_says_so(read):
+    with pytest.raises(tb.FormatError, match=r"line 1: .*not valid UTF-16"):
+        read('{"a": 1}\n'.encode("utf-16")[:-1], ".json")
+
+
 def test_utf8_needs_no_detection(tmp_path):
     (tmp_path / "a.csv").write_bytes("a\né\n".encode())
     (tmp_path / "a.json").write_bytes('{"a": ["é"]}'.encode("utf-8-sig"))

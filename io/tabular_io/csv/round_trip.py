@@ -1,4 +1,4 @@
-"""What a written file holds, but reading it back by the ordinary rules would change."""
+"""Round-trip checks: warnings about what would change if a written file were read back."""
 
 from __future__ import annotations
 

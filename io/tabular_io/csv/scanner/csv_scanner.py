@@ -1,4 +1,4 @@
-"""Reading a range of a file and cutting it into a grid of cells."""
+"""The CSV scanner: reads a split of a file and cuts it into a grid of cells."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cutting regular CSV into cells, 64 bytes at a time.
+"""The SIMD tokeniser: cuts regular CSV into cells, 64 bytes at a time.
 
 Regular means that the rows are equally wide and none is blank, that their ends are alike, and that
 quotes only surround cells. Anything else is noticed, and left to `records`.

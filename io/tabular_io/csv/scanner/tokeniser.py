@@ -1,4 +1,4 @@
-"""Cutting bytes into records and cells, one cell at a time. This is the grammar of every dialect.
+"""The scalar tokeniser: cuts bytes into records and cells. This is the grammar of every dialect.
 
 A cell that starts with a quote runs to the closing one. If more text follows that, the quotes
 were no quoting and the cell is read as it stands; but if they held a separator or a line break

@@ -1,4 +1,4 @@
-"""Finding a file's dialect from its first rows, in stages: separator, quote, padding, escapes."""
+"""Dialect detection from a file's first rows, in stages: separator, quote, padding, escapes."""
 
 from __future__ import annotations
 

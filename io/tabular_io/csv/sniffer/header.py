@@ -1,4 +1,4 @@
-"""Finding the top of the table among a file's first rows, and naming its columns."""
+"""Header detection: where the table starts among a file's first rows, and its column names."""
 
 from __future__ import annotations
 

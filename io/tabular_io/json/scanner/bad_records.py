@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tabular_io.json.scanner.lexer import Fault
 from tabular_io.json.sniffer.json_source import JsonSource
+from tabular_io.text_encoding import UNDECODABLE
 
 _REASONS = {
     Fault.NO_VALUE: "expected a JSON value, but found {}",
@@ -61,12 +62,12 @@ def describe(
     found = source.read(offset, 20)
     if fault is Fault.CONTROL and found[0] in b"\r\n":
         return offset, "a string has no closing quote on its line"
-    if fault is Fault.NOT_UTF8:
-        hint = "if the file is in another encoding, name it: encoding='windows-1252', say"
-        return offset, f"a string is not valid {source.encoding.upper()}; {hint}"
     if offset > last and len(content) > 1 and b"\n" not in content:
         # The walk ran on into the lines below, which may well be sound.
         return last, "the line ends before its record does"
+    if fault is Fault.NOT_UTF8 or found.startswith(UNDECODABLE):
+        hint = "if the file is in another encoding, name it: encoding='windows-1252', say"
+        return offset, f"the text is not valid {source.encoding.upper()}; {hint}"
     word = _WORD.match(found)
     shown = repr(word[0].decode()) if word else f"the byte 0x{found[0]:02X}"
     return offset, _REASONS[fault].format(shown) + _likely_cause(source, fault, offset, found)

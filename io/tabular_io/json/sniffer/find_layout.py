@@ -1,4 +1,4 @@
-"""Working out, from a file's start, where its rows are and what shape they have."""
+"""Layout detection from a file's start: where its rows are, and what shape they have."""
 
 from __future__ import annotations
 
