@@ -52,9 +52,7 @@ class FragmentPlanner:
                 return self._join(node, ordered)
             case nodes.Aggregate():
                 ordered = ordered and node.maintain_order
-                fragments = self.fragments(
-                    node.input, ordered or shuffle_aggregate.needs_order(node)
-                )
+                fragments = self.fragments(node.input, ordered or node.is_order_sensitive)
                 return shuffle_aggregate.aggregate(exchange, node, fragments, ordered)
             case nodes.Distinct():
                 picks = node.keep != "none" and len(node.keys) < len(node.schema)

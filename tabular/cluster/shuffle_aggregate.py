@@ -28,14 +28,6 @@ from tabular.plan import aggregate_terms, nodes, window_terms
 from tabular.plan.node_builder import unused_name
 from tabular.plan.terms import Reduce, Term, Window
 
-_INDIFFERENT_TO_ORDER = {"len", "count", "n_unique", "sum", "mean", "min", "max", "product"}
-_INDIFFERENT_TO_ORDER |= {"var", "cov", "corr", "quantile", "top_k"}
-
-
-def needs_order(node: nodes.Aggregate) -> bool:
-    """Whether the values of an aggregate may depend on the order of its input."""
-    return any(x.function not in _INDIFFERENT_TO_ORDER for x in node.aggregates.values())
-
 
 def aggregate(
     exchange: Exchange, node: nodes.Aggregate, fragments: Sequence[Fragment], ordered: bool
@@ -150,9 +142,9 @@ def _over_all_rows(
     """Row numbers and grand totals leave the rows where they are."""
     numbers = [name for name, x in node.windows.items() if x == window_terms.window("row_number")]
     totals = {
-        name: Reduce(x.type, x.function, x.arguments, x.options, x.where)
+        name: x.as_aggregate()
         for name, x in node.windows.items()
-        if x.function not in window_terms.FUNCTIONS and x.extent is None and not x.order_by
+        if x.declaration is None and x.extent is None and not x.order_by
     }
     if len(numbers) + len(totals) < len(node.windows):
         return [node.with_inputs(exchange.gather(held, "a window without partitions"))]

@@ -1,1 +1,1 @@
-"""Functions on whole columns: casts, text, time, decimals, lists and structs."""
+"""Scalar, aggregate and window functions, each declared once with its properties."""

@@ -179,6 +179,11 @@ class Aggregate(Unary):
     def _schema(self) -> Schema:
         return self._schema_of({**self.keys, **self.aggregates})
 
+    @property
+    def is_order_sensitive(self) -> bool:
+        """Whether the aggregates' values may depend on the order of the input."""
+        return any(x.declaration.order_sensitive for x in self.aggregates.values())
+
 
 @dataclass(frozen=True, eq=False)
 class Windows(Unary):

@@ -1,7 +1,7 @@
 """Typed expression trees. An `Expr` becomes terms when it meets a schema; SQL builds them directly.
 
-Terms are immutable and compare by structure. Build them with `calls`, `aggregates` and `windows`,
-which check the types.
+Terms are immutable and compare by structure. Build them with `calls`, `aggregate_terms` and
+`window_terms`, which check the types.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from tabular.column.to_python import to_python
 from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType
 from tabular.errors import LimitError
+from tabular.functions.aggregate.definition import AGGREGATES, Accumulator, Aggregate
+from tabular.functions.window.definition import WINDOW_FUNCTIONS, WindowFunction
 
 Options: TypeAlias = tuple[tuple[str, Any], ...]
 T = TypeVar("T")
@@ -204,6 +206,19 @@ class Reduce(Term):
     def children(self) -> tuple[Term, ...]:
         return self.arguments if self.where is None else (*self.arguments, self.where)
 
+    @cached_property
+    def declaration(self) -> Aggregate:
+        return AGGREGATES[self.function](**dict(self.options))
+
+    @property
+    def argument_types(self) -> list[DataType]:
+        return [argument.type for argument in self.arguments]
+
+    @cached_property
+    def accumulator(self) -> Accumulator | None:
+        """None if the aggregate needs its group's rows at hand."""
+        return self.declaration.accumulator(*self.argument_types)
+
     def map_children(self, change: Callable[[Term], Term]) -> Reduce:
         arguments, where = tuple(map(change, self.arguments)), self.where and change(self.where)
         if where is self.where and all(map(is_, arguments, self.arguments)):
@@ -234,7 +249,7 @@ class Window(Term):
     """A value for each row, computed from the rows of its partition in order.
 
     `function` is an aggregate, which sees the whole partition unless there is an `extent`,
-    or one of `windows.FUNCTIONS`. Without `order_by`, and among ties, rows keep their order.
+    or a window function. Without `order_by`, and among ties, rows keep their order.
     """
 
     function: str
@@ -249,6 +264,15 @@ class Window(Term):
     def children(self) -> tuple[Term, ...]:
         where = () if self.where is None else (self.where,)
         return (*self.arguments, *where, *self.partition_by, *(key.term for key in self.order_by))
+
+    @cached_property
+    def declaration(self) -> WindowFunction | None:
+        """None for an aggregate."""
+        declared = WINDOW_FUNCTIONS.get(self.function)
+        return declared(**dict(self.options)) if declared else None
+
+    def as_aggregate(self) -> Reduce:
+        return Reduce(self.type, self.function, self.arguments, self.options, self.where)
 
     def map_children(self, change: Callable[[Term], Term]) -> Window:
         return replace(

@@ -1,4 +1,4 @@
-"""Aggregates by group, with atomic updates. A group has its own totals, so a NaN stays in it."""
+"""Hash aggregation on a device, by atomic updates. Each group has its own totals."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch, Column, FixedColumn, types
-from tabular.dtypes import DType
+from tabular.dtypes import DataType, DType
 from tabular.engine.device.device_arrays import Arrays, both, values_of
 from tabular.engine.device.device_expressions import DeviceEvaluator, can_evaluate
 from tabular.engine.device.device_keys import (
@@ -26,7 +26,6 @@ from tabular.plan import nodes
 from tabular.plan.explain import show
 from tabular.plan.terms import Reduce
 
-_RANKED = ("min", "max", "min_by", "max_by")
 # Threads that add to one address take turns, so few groups get this many sets of totals.
 _MOST_STRIPES = 4096
 # An integer is summed as two halves of 32 bits, each of which this many rows cannot overflow.
@@ -39,14 +38,8 @@ def can_aggregate(node: nodes.Aggregate) -> bool:
 
 
 def _has_form(reduce: Reduce) -> bool:
-    if not all(map(can_evaluate, reduce.children)):
-        return False
-    if reduce.function in (*_RANKED, "n_unique"):
-        return is_key(reduce.arguments[-1].type)
-    if reduce.function in ("sum", "mean"):
-        is_exact = reduce.function == "sum" and isinstance(reduce.type, types.Duration)
-        return is_exact or isinstance(reduce.type, DType | types.TensorType)
-    return reduce.function in ("len", "count", "first", "last", "var")
+    form = reduce.declaration.device_form(*reduce.argument_types)
+    return form is not None and all(map(can_evaluate, reduce.children))
 
 
 def aggregate(arrays: Arrays, batch: Batch, node: nodes.Aggregate) -> Batch:
@@ -56,38 +49,47 @@ def aggregate(arrays: Arrays, batch: Batch, node: nodes.Aggregate) -> Batch:
         keys, size = [arrays.take(key, first_rows) for key in keys], first_rows.size
     else:
         ids, size = arrays.xp.zeros(len(batch), np.int64), 1
-    grouped = _Grouped(arrays, ids, size)
-    columns = [*keys, *(grouped.reduce(reduce, terms) for reduce in node.aggregates.values())]
+
+    def reduce_groups(reduce: Reduce) -> Column:
+        declared, columns = reduce.declaration, [terms.column(x) for x in reduce.arguments]
+        wanted = None if reduce.where is None else arrays.true_flags(terms.column(reduce.where))
+        for column in columns[declared.takes_nulls :]:
+            wanted = both(wanted, arrays.valid(column))
+        form = declared.device_form(*reduce.argument_types)
+        assert form is not None
+        try:
+            return form(_DeviceRows(arrays, ids, size, wanted), *columns)
+        except OverflowError as error:
+            raise ComputeError(f"in {show(reduce)}: {error}") from None
+
+    columns = [*keys, *map(reduce_groups, node.aggregates.values())]
     return Batch(dict(zip(node.schema, columns, strict=True)), size)
 
 
-class _Grouped:
-    """Rows that each belong to one of `size` groups. `wanted` masks those that count."""
+class _DeviceRows:
+    """The `DeviceRows` that a declaration is given. `wanted` masks the rows that count."""
 
-    def __init__(self, arrays: Arrays, ids: Any, size: int) -> None:
-        self._arrays, self._ids, self._size = arrays, ids, size
+    def __init__(self, arrays: Arrays, ids: Any, size: int, wanted: Any) -> None:
+        self._arrays, self._ids, self._size, self._wanted = arrays, ids, size, wanted
 
-    def reduce(self, reduce: Reduce, terms: DeviceEvaluator) -> Column:
-        arrays, name = self._arrays, reduce.function
-        columns = [terms.column(argument) for argument in reduce.arguments]
-        wanted = None if reduce.where is None else arrays.true_flags(terms.column(reduce.where))
-        if name in ("first", "last"):
-            ranks = arrays.rows(self._ids.size).astype(np.uint64) if name == "last" else None
-            return arrays.take(columns[0], self._best_rows(ranks, wanted), nullable=True)
-        if columns:
-            wanted = both(wanted, arrays.valid(columns[-1]))
-        if name in _RANKED:
-            ranks = ordered_words(arrays, columns[-1], descending=name.startswith("min"))
-            return arrays.take(columns[0], self._best_rows(ranks, wanted), nullable=True)
-        if name in ("sum", "mean"):
-            return self._sum(reduce, columns[0], wanted)
-        if name == "var":
-            return self._variance(columns[0], wanted, dict(reduce.options).get("ddof", 1))
-        if name == "n_unique":
-            wanted = self._first_of_each_value(columns[0], wanted)
-        return FixedColumn(dtypes.int64, arrays.held(self._counts(wanted), dtypes.int64))
+    def count(self) -> Column:
+        return FixedColumn(dtypes.int64, self._arrays.held(self._counts(), dtypes.int64))
 
-    def _totals(self, part: Kernel[..., Any], values: Any, wanted: Any, width: int = 1) -> Any:
+    def count_distinct(self, column: Column) -> Column:
+        arrays, wanted = self._arrays, self._wanted
+        words = [self._ids, value_words(arrays, column), *([] if wanted is None else [wanted])]
+        is_first = arrays.xp.zeros(len(column), np.bool_)
+        is_first[number_groups(arrays, words).first_rows] = True
+        return _DeviceRows(arrays, self._ids, self._size, both(is_first, wanted)).count()
+
+    def pick(self, column: Column, by: Column | None = None, greatest: bool = False) -> Column:
+        if by is not None:
+            ranks = ordered_words(self._arrays, by, descending=not greatest)
+        else:
+            ranks = self._arrays.rows(self._ids.size).astype(np.uint64) if greatest else None
+        return self._arrays.take(column, self._best_rows(ranks), nullable=True)
+
+    def _totals(self, part: Kernel[..., Any], values: Any, width: int = 1) -> Any:
         """For each group and each of `width` elements, the sum of `part(value)`."""
         xp, length = self._arrays.xp, self._ids.size
         stripes = min(max(length // (8 * self._size + 1), 1), _MOST_STRIPES)
@@ -95,70 +97,58 @@ class _Grouped:
         totals = xp.zeros((stripes, self._size * width), dtype)
         layout = width, self._size, stripes
         self._arrays.device.launch(
-            _add_up, length * width, part, values, self._ids, wanted, layout, totals
+            _add_up, length * width, part, values, self._ids, self._wanted, layout, totals
         )
         return totals.sum(axis=0)
 
-    def _counts(self, wanted: Any) -> Any:
-        return self._totals(_one, self._ids, wanted)
+    def _counts(self) -> Any:
+        return self._totals(_one, self._ids)
 
-    def _sum(self, reduce: Reduce, column: Column, wanted: Any) -> Column:
-        arrays, values, counts = self._arrays, values_of(column), self._counts(wanted)
-        dtype, cell = types.fixed_layout(reduce.type) or (dtypes.float64, ())
+    def sum(self, column: Column, kind: DataType, mean: bool = False) -> Column:
+        arrays, values, counts = self._arrays, values_of(column), self._counts()
+        dtype, cell = types.fixed_layout(kind) or (dtypes.float64, ())
         if values.dtype.is_small_float:
             values = values.astype(dtypes.float32)
         numbers, width = arrays.elements(values), prod(cell) * (1 + dtype.is_complex)
         if dtype.is_integer:
-            totals = self._exact_totals(reduce, numbers, wanted, width, dtype)
+            totals = self._exact_totals(numbers, width, dtype)
         else:
-            totals = self._totals(_as_float, numbers, wanted, width)
-        if reduce.function == "mean":
+            totals = self._totals(_as_float, numbers, width)
+        if mean:
             by_group = totals.reshape(self._size, width)
             totals = (by_group / arrays.xp.maximum(counts, 1)[:, None]).ravel()
-        result = FixedColumn(reduce.type, arrays.held(totals, dtype, (self._size, *cell)))
+        result = FixedColumn(kind, arrays.held(totals, dtype, (self._size, *cell)))
         return arrays.with_valid(result, counts > 0)
 
-    def _exact_totals(
-        self, reduce: Reduce, numbers: Any, wanted: Any, width: int, dtype: DType
-    ) -> Any:
+    def _exact_totals(self, numbers: Any, width: int, dtype: DType) -> Any:
         if self._ids.size > _MOST_ROWS:
             raise LimitError(f"a device sums at most {_MOST_ROWS:,} integers; use device='cpu'")
-        lower = self._totals(_lower_half, numbers, wanted, width)
-        upper = self._totals(_upper_half, numbers, wanted, width) + (lower >> 32)
+        lower = self._totals(_lower_half, numbers, width)
+        upper = self._totals(_upper_half, numbers, width) + (lower >> 32)
         if (((upper + (1 << 31) * dtype.is_signed) >> 32) != 0).any():
-            raise ComputeError(
-                f"in {show(reduce)}: the sum does not fit in 64 bits; "
-                "cast to decimal or float64 first"
-            )
+            raise OverflowError("the sum does not fit in 64 bits; cast to decimal or float64 first")
         return upper << 32 | lower & 0xFFFF_FFFF
 
-    def _variance(self, column: Column, wanted: Any, ddof: int) -> Column:
+    def variance(self, column: Column, ddof: int) -> Column:
         """Measuring from a group's first value keeps a large mean from cancelling the spread."""
-        arrays, xp, counts = self._arrays, self._arrays.xp, self._counts(wanted)
+        arrays, xp, counts = self._arrays, self._arrays.xp, self._counts()
         distances = arrays.elements(values_of(column).astype(dtypes.float64))
         if distances.size:
-            distances = distances - distances[self._best_rows(None, wanted)][self._ids]
-        means = self._totals(_as_float, distances, wanted) / xp.maximum(counts, 1)
+            distances = distances - distances[self._best_rows(None)][self._ids]
+        means = self._totals(_as_float, distances) / xp.maximum(counts, 1)
         distances = distances - means[self._ids]
-        squares = self._totals(_as_float, distances * distances, wanted)
+        squares = self._totals(_as_float, distances * distances)
         variances = arrays.held(squares / xp.maximum(counts - ddof, 1), dtypes.float64)
         return arrays.with_valid(FixedColumn(dtypes.float64, variances), counts > ddof)
 
-    def _best_rows(self, ranks: Any, wanted: Any) -> Any:
+    def _best_rows(self, ranks: Any) -> Any:
         """Each group's first row of the highest rank, or -1."""
         xp, launch, length = self._arrays.xp, self._arrays.device.launch, self._ids.size
         highest, rows = xp.zeros(self._size, np.uint64), xp.full(self._size, length, np.int64)
         if ranks is not None:
-            launch(_find_highest, length, ranks, self._ids, wanted, highest)
-        launch(_find_first, length, ranks, self._ids, wanted, highest, rows)
+            launch(_find_highest, length, ranks, self._ids, self._wanted, highest)
+        launch(_find_first, length, ranks, self._ids, self._wanted, highest, rows)
         return xp.where(rows < length, rows, -1)
-
-    def _first_of_each_value(self, column: Column, wanted: Any) -> Any:
-        arrays = self._arrays
-        words = [self._ids, value_words(arrays, column), *([] if wanted is None else [wanted])]
-        is_first = arrays.xp.zeros(len(column), np.bool_)
-        is_first[number_groups(arrays, words).first_rows] = True
-        return both(is_first, wanted)
 
 
 @kernel

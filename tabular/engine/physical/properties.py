@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from tabular.plan import nodes
 
-_BLIND_TO_ORDER = frozenset(
-    "len count n_unique sum product mean min max var cov corr quantile top_k".split()  # noqa: SIM905
-)
-
 
 def unordered_nodes(root: nodes.Plan) -> set[nodes.Plan]:
     """The nodes that need not give their rows in the order that they have in memory."""
@@ -31,6 +27,5 @@ def _sees_order(node: nodes.Plan, is_seen: bool) -> bool:
         case nodes.Join():
             return is_seen and node.keeps_order
         case nodes.Aggregate():
-            functions = {reduce.function for reduce in node.aggregates.values()}
-            return node.maintain_order or not functions <= _BLIND_TO_ORDER
+            return node.maintain_order or node.is_order_sensitive
     return True

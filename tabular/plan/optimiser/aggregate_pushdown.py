@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn
 from tabular.column.ordinals import spread_of
 from tabular.devices.stack import recursive
@@ -50,10 +49,8 @@ def aggregate_before_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
 
 def _can_aggregate_first(node: nodes.Aggregate, join: nodes.Join) -> bool:
     def splits(reduce: Reduce) -> bool:
-        # A sum of integers could overflow for a key that no left row has.
-        is_float_sum = reduce.function == "sum" and reduce.type is dtypes.float64
         return (
-            (is_float_sum or reduce.function in ("count", "min", "max"))
+            reduce.declaration.combiner(*reduce.argument_types) is not None
             and reduce.where is None
             and all(isinstance(x, Ref) and x.name in join.right.schema for x in reduce.arguments)
         )
@@ -67,9 +64,10 @@ def _can_aggregate_first(node: nodes.Aggregate, join: nodes.Join) -> bool:
 
 
 def _combine_partials(reduce: Reduce, part: Term) -> Reduce:
-    if reduce.function == "count":
-        return Reduce(reduce.type, "sum", (calls.coalesce(part, constant(0)),))
-    return Reduce(reduce.type, reduce.function, (part,))
+    declared = reduce.declaration
+    if declared.of_no_rows is not None:  # a left join gives a null for a key that has no rows
+        part = calls.coalesce(part, constant(declared.of_no_rows))
+    return Reduce(reduce.type, declared.combiner(*reduce.argument_types) or "", (part,))
 
 
 def drop_dependent_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:

@@ -1,4 +1,4 @@
-"""Calls that read several rows: aggregates and window functions."""
+"""Binds calls of aggregates and window functions, with DISTINCT, FILTER, ORDER BY and OVER."""
 
 from __future__ import annotations
 
@@ -23,10 +23,6 @@ from tabular.query.parser.call_syntax import WrittenCall
 
 if TYPE_CHECKING:
     from tabular.query.binder.expressions import Binder
-
-_ORDER_MATTERS = ("first", "last", "list", "join", "mode", "min_by", "max_by")
-_REPEATS_DO_NOT_MATTER = ("min", "max", "n_unique")
-_ORDERED_SETS = ("percentile_cont", "percentile_disc", "quantile_cont", "quantile_disc", "mode")
 
 
 def reads_many_rows(written: WrittenCall) -> bool:
@@ -87,7 +83,11 @@ def _within_group(
 ) -> tuple[list[Term], list[SortKey]]:
     node = written.clauses["WITHIN GROUP"]
     order = [binder.sort_key(item) for item in node.expression.expressions]
-    if written.name not in _ORDERED_SETS or len(order) != 1 or "ORDER BY" in written.clauses:
+    if (
+        not AGGREGATES[written.name].is_ordered_set
+        or len(order) != 1
+        or "ORDER BY" in written.clauses
+    ):
         raise unsupported(f"WITHIN GROUP of this form with {written.name}()", node)
     if order[0].descending:
         raise unsupported("DESC in WITHIN GROUP", node)
@@ -105,8 +105,8 @@ def _refined(
         part = replace(part, where=calls.all_of([where, part.where]) if part.where else where)
     if distinct and counts:
         part = replace(part, function="n_unique")
-    distinct = () if part.function in _REPEATS_DO_NOT_MATTER else distinct
-    order = order if part.function in _ORDER_MATTERS else ()
+    distinct = distinct if part.declaration.duplicate_sensitive else ()
+    order = order if part.declaration.order_sensitive else ()
     if not distinct and not order:
         return part
     parts = part.type, part.function, part.arguments, part.options, part.where
@@ -153,11 +153,12 @@ def _window_function(binder: Binder, written: WrittenCall) -> Term:
     term = WINDOWS[name].call(name, *bind_arguments(written.arguments, binder.term))
     assert isinstance(term, Window)
     _refuse_nesting(term.children, (Window, Unnest))
-    extent = over.extent if term.function in ("first", "last", "nth_value") else None
+    is_aggregate = term.declaration is None
+    extent = None if term.declaration and not term.declaration.uses_frame else over.extent
     term = replace(term, partition_by=over.partition_by, order_by=over.order_by, extent=extent)
     if "IGNORE NULLS" not in written.clauses:
         return term
-    if term.function in ("first", "last"):
+    if is_aggregate:
         return replace(term, where=calls.is_not_null(term.arguments[0]))
     if (by := dict(term.options).get("by")) not in (1, -1):
         advice = "it works with first_value, last_value, and lag and lead by one row"

@@ -72,7 +72,7 @@ def bind_arguments(
 
 
 def function_names() -> list[str]:
-    names = {*SCALARS, *AGGREGATES, *WINDOWS, *SPECIAL_FUNCTIONS}
+    names = {*SCALARS.names(), *AGGREGATES.names(), *WINDOWS.names(), *SPECIAL_FUNCTIONS}
     return sorted(name for name in names if name.isidentifier())
 
 

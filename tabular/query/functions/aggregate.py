@@ -1,8 +1,6 @@
-"""Aggregates."""
+"""The aggregates of SQL that rewrite their arguments, or are formulas of declared ones."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from tabular import dtypes
 from tabular.column import types
@@ -17,23 +15,9 @@ from tabular.query.functions.registry import AGGREGATES, SCALARS
 entry = AGGREGATES.register
 
 
-def _plain(name: str, **options: object) -> Callable[[Term], Term]:
-    return lambda x: aggregate(name, x, where=None, **options)
-
-
-entry("avg", "mean")(_plain("mean"))
-entry("product")(_plain("product"))
-entry("first", "arbitrary")(_plain("first"))
-entry("last")(_plain("last"))
-entry("mode")(_plain("mode"))
-entry("approx_count_distinct")(_plain("n_unique"))
-entry("var_samp", "variance")(_plain("var", ddof=1))
-entry("var_pop")(_plain("var", ddof=0))
-entry("stddev_samp", "stddev")(_plain("std", ddof=1))
-entry("stddev_pop")(_plain("std", ddof=0))
-entry("covar_samp")(lambda y, x: aggregate("cov", y, x, ddof=1))
-entry("covar_pop")(lambda y, x: aggregate("cov", y, x, ddof=0))
-entry("corr")(lambda y, x: aggregate("corr", y, x))
+entry("mode", is_ordered_set=True)(lambda x: aggregate("mode", x))
+entry("stddev_samp", "stddev")(lambda x: aggregate("std", x, ddof=1))
+entry("stddev_pop")(lambda x: aggregate("std", x, ddof=0))
 entry("bool_and", "every")(lambda x: aggregate("all", as_truth(x)))
 entry("bool_or")(lambda x: aggregate("any", as_truth(x)))
 entry("count_if", "countif")(lambda condition: aggregate("sum", as_truth(condition)))
@@ -70,8 +54,6 @@ entry("arg_min", "argmin", "min_by")(
 entry("arg_max", "argmax", "max_by")(
     lambda x, by: aggregate("max_by", x, by, where=calls.is_not_null(x))
 )
-entry("arg_min_null")(lambda x, by: aggregate("min_by", x, by))
-entry("arg_max_null")(lambda x, by: aggregate("max_by", x, by))
 
 
 def _unless_none(result: Term, count: Term) -> Term:
@@ -101,10 +83,13 @@ def _quantiles(x: Term, shares: Term, interpolation: str) -> Term:
     return _unless_none(packed, aggregate("count", x))
 
 
-entry("quantile_cont", "percentile_cont")(lambda x, share: _quantiles(x, share, "linear"))
-entry("quantile_disc", "quantile", "percentile_disc")(
+entry("quantile_cont", "percentile_cont", is_ordered_set=True)(
+    lambda x, share: _quantiles(x, share, "linear")
+)
+entry("quantile_disc", "percentile_disc", is_ordered_set=True)(
     lambda x, share: _quantiles(x, share, "discrete")
 )
+entry("quantile")(AGGREGATES["quantile_disc"].build)
 
 
 @entry("median")

@@ -1,4 +1,4 @@
-"""The functions of SQL, by the name that a user writes.
+"""The function catalog of SQL: the names that declarations give, and entries of its own.
 
 An entry is a Python function from terms to a term. Its signature is the SQL signature: parameters
 with defaults are optional, and keyword-only ones are written `name := value`. It raises
@@ -15,10 +15,18 @@ from typing import Any, TypeVar
 
 from tabular.caching import cached_property
 from tabular.errors import SchemaError
+from tabular.functions.aggregate import definition as aggregates
+from tabular.functions.catalog import Catalog
+from tabular.functions.window.definition import WINDOW_FUNCTIONS
 from tabular.plan import calls
+from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.terms import Term
+from tabular.plan.window_terms import window
+from tabular.query.functions.arguments import constant_of
 
 F = TypeVar("F", bound=Callable[..., Term])
+
+_OPTION_TYPES: dict[str, type] = {kind.__name__: kind for kind in (int, float, str, bool)}
 
 
 @dataclass(frozen=True)
@@ -26,11 +34,13 @@ class SqlFunction:
     """`takes_months` lets in an `intervals.Interval`, which nothing else may see.
 
     One that `reads_clock` is given the time at which the statement began, before its arguments.
+    An aggregate that `is_ordered_set` may have its first argument in WITHIN GROUP.
     """
 
     build: Callable[..., Term]
     takes_months: bool = False
     reads_clock: bool = False
+    is_ordered_set: bool = False
 
     @cached_property
     def _signature(self) -> Signature:
@@ -47,22 +57,63 @@ class SqlFunction:
         return self.build(*arguments, **named)
 
 
-class Registry(dict[str, SqlFunction]):
+class Registry:
+    """The entries for one kind of function. `bind` builds the term of one that `catalog` has."""
+
+    def __init__(self, catalog: Catalog[Any], bind: Callable[..., Term]) -> None:
+        self._catalog, self._bind = catalog, bind
+        self.entries: dict[str, SqlFunction] = {}
+
     def register(self, *names: str, **traits: bool) -> Callable[[F], F]:
         """A decorator that enters a function under these names, which are in lower case."""
 
         def enter(build: F) -> F:
-            self.update(dict.fromkeys(names, SqlFunction(build, **traits)))
+            self.entries.update(dict.fromkeys(names, SqlFunction(build, **traits)))
             return build
 
         return enter
 
+    def names(self) -> set[str]:
+        return {*self.entries, *self._catalog.sql_names()}
 
-SCALARS = Registry()
+    def __contains__(self, name: str) -> bool:
+        return name in self.entries or self._catalog.find_sql(name) is not None
+
+    def __getitem__(self, name: str) -> SqlFunction:
+        if name in self.entries:
+            return self.entries[name]
+        if (found := self._catalog.find_sql(name)) is None:
+            raise KeyError(name)
+        return self._entry_of(*found)
+
+    def _entry_of(self, name: str, fixed: Mapping[str, Any]) -> SqlFunction:
+        """A declared function takes its columns, then as constants the options not `fixed`."""
+        parameters = [x for x in self._catalog[name].parameters() if x.name not in fixed]
+
+        def build(*terms: Term) -> Term:
+            columns, options = [], dict(fixed)
+            for parameter, term in zip(parameters, terms, strict=False):
+                annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
+                if kind := _OPTION_TYPES.get(annotation):
+                    options[parameter.name] = constant_of(term, kind, parameter.name)
+                else:
+                    columns.append(term)
+            return self._bind(name, *columns, *terms[len(parameters) :], **options)
+
+        vars(build)["__signature__"] = Signature(
+            [
+                x if x.kind is x.VAR_POSITIONAL else x.replace(kind=x.POSITIONAL_ONLY)
+                for x in parameters
+            ]
+        )
+        return SqlFunction(build)
+
+
+SCALARS = Registry(Catalog("function", "", {}), calls.function)
 #: An entry gives a formula of `Reduce` terms; the caller applies DISTINCT, FILTER, ORDER BY, OVER.
-AGGREGATES = Registry()
-#: An entry gives one `Window` term, as from `plan.windows.window`.
-WINDOWS = Registry()
+AGGREGATES = Registry(aggregates.AGGREGATES, aggregate)
+#: An entry gives one `Window` term.
+WINDOWS = Registry(WINDOW_FUNCTIONS, window)
 
 scalar = SCALARS.register
 

@@ -58,8 +58,8 @@ for _name, _method in vars(TensorNamespace).items():
         _short = [_name] if _name in (*_UNPREFIXED, *_UNPREFIXED_SIGNALS) else []
         scalar(f"tensor_{_name}", *_short)(_entry_of(_method))
 
-SCALARS["array_cosine_similarity"] = SCALARS["cosine"]
-SCALARS["array_inner_product"] = SCALARS["array_dot_product"] = SCALARS["dot"]
+scalar("array_cosine_similarity")(SCALARS["cosine"].build)
+scalar("array_inner_product", "array_dot_product")(SCALARS["dot"].build)
 scalar("matmul", "tensor_matmul")(lambda x, y: calls.function("tensor.matmul", x, y))
 
 

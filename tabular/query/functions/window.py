@@ -1,8 +1,6 @@
-"""The functions that only work with OVER."""
+"""The window functions of SQL that rewrite their arguments."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from tabular.plan import calls
 from tabular.plan.aggregate_terms import aggregate
@@ -14,16 +12,6 @@ from tabular.query.functions.registry import WINDOWS
 
 entry = WINDOWS.register
 
-
-def _ranking(name: str) -> Callable[[], Term]:
-    return lambda: window(name)
-
-
-for _name in ("row_number", "rank", "dense_rank", "percent_rank", "cume_dist"):
-    entry(_name)(_ranking(_name))
-entry("rank_dense")(_ranking("dense_rank"))
-entry("ntile")(lambda buckets: window("ntile", buckets=constant_of(buckets, int, "the count")))
-entry("nth_value")(lambda x, n: window("nth_value", x, n=constant_of(n, int, "the position")))
 entry("first_value")(lambda x: _end("first", x))
 entry("last_value")(lambda x: _end("last", x))
 entry("lag")(lambda x, offset=None, default=None: _shifted(x, offset, default, 1))

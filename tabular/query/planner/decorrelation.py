@@ -221,8 +221,8 @@ def shared(plan: Plan) -> Plan:
 
 def or_empty(column: Term, aggregate: Reduce) -> Term:
     """An aggregate's column after a left join, in which a missing group is an empty one."""
-    is_count = aggregate.function in ("len", "count", "n_unique")
-    return calls.coalesce(column, constant(0)) if is_count else column
+    empty = aggregate.declaration.of_no_rows
+    return column if empty is None else calls.coalesce(column, constant(empty))
 
 
 def _same_values(left: Carried, right: Carried) -> list[JoinKey]:

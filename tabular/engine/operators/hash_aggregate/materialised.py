@@ -8,14 +8,13 @@ from functools import partial
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import Batch, Column, FixedColumn, types
+from tabular.column import Batch, Column, FixedColumn
 from tabular.column.take import take, take_all
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.pool import parallel_fold, split_range
 from tabular.engine.keys.group_ids import Groups
 from tabular.engine.keys.normalisation import numbers, numeric_key
 from tabular.engine.operators.hash_aggregate.holistic import reduce_holistic
-from tabular.engine.operators.hash_aggregate.state_layout import PICKS, accumulator_for
 from tabular.engine.operators.hash_aggregate.streaming import Aggregation
 from tabular.engine.operators.sort.radix_sort import scatter
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
@@ -29,8 +28,8 @@ MOST_IN_A_LOOP = 16
 
 #: Gives a column for each of some aggregates that have accumulators.
 Accumulate = Callable[[Batch, Sequence[Reduce]], list[Column]]
-#: Gives the column of an aggregate, from its argument and the rows that it is to take.
-Holistic = Callable[[Reduce, Column, Array | None], Column]
+#: Gives the column of an aggregate, from its arguments and the rows that it is to take.
+Holistic = Callable[[Reduce, Sequence[Column], Array | None], Column]
 
 
 def reduce_groups(batch: Batch, reduces: Sequence[Reduce], groups: Groups) -> list[Column]:
@@ -53,7 +52,7 @@ def _firsts(
         if reduce.function == "first" and reduce.where is None
         if isinstance(column := reduce.arguments[0], Ref)
     }
-    if not len(batch) or all(map(accumulator_for, names)):
+    if not len(batch) or all(reduce.accumulator for reduce in names):
         return {}
     row_numbers = Batch({"row": numbers(np.arange(len(batch)))})
     (rows,) = accumulate(row_numbers, [Reduce(dtypes.int64, "first", (Ref(dtypes.int64, "row"),))])
@@ -66,7 +65,7 @@ def reduce_with(
     batch: Batch, reduces: Sequence[Reduce], accumulate: Accumulate, holistic: Holistic
 ) -> list[Column]:
     """Each aggregate's column, by whichever of the two ways it needs."""
-    simple = [reduce for reduce in dict.fromkeys(reduces) if accumulator_for(reduce)]
+    simple = [reduce for reduce in dict.fromkeys(reduces) if reduce.accumulator]
     done: dict[Reduce, Column] = {}
     for start in range(0, len(simple), MOST_IN_A_LOOP):
         some = simple[start : start + MOST_IN_A_LOOP]
@@ -75,11 +74,12 @@ def reduce_with(
         if reduce not in done:
             columns = evaluate(reduce.children, batch)
             wanted = true_flags(columns.pop()) if reduce.where else None
-            is_cellwise = isinstance(reduce.type, types.TensorType) and reduce.function not in PICKS
-            if reduce.function in (*PICKS, "min", "max") and not is_cellwise:
-                done[reduce] = _picked(reduce.function, columns, wanted, accumulate)
+            if picker := reduce.declaration.row_picker(*reduce.argument_types):
+                # `min` and `max` hand their one argument to a picker that ranks by a second.
+                is_ranked = len(columns) > 1 or picker != reduce.function
+                done[reduce] = _pick_rows(picker, columns, is_ranked, wanted, accumulate)
             else:
-                done[reduce] = holistic(reduce, columns[0], wanted)
+                done[reduce] = holistic(reduce, columns, wanted)
     return [done[reduce] for reduce in reduces]
 
 
@@ -92,13 +92,13 @@ def origins_in(batch: Batch) -> Callable[[Term], Origin | None]:
     return origin
 
 
-def _picked(
-    name: str, columns: list[Column], wanted: Array | None, accumulate: Accumulate
+def _pick_rows(
+    name: str, columns: list[Column], is_ranked: bool, wanted: Array | None, accumulate: Accumulate
 ) -> Column:
     """An aggregate that picks one row's value, of any type, by picking the row's number."""
     inputs: dict[str, Column] = {"row": numbers(np.arange(len(columns[0])))}
-    if name.startswith(("min", "max")):
-        name, inputs["by"] = f"{name[:3]}_by", numeric_key(columns[-1], ordered=True)
+    if is_ranked:
+        inputs["by"] = numeric_key(columns[-1], ordered=True)
     arguments = tuple(Ref(column.type, label) for label, column in inputs.items())
     where = None if wanted is None else Ref(dtypes.bool_, "wanted")
     batch = Batch(inputs if wanted is None else {**inputs, "wanted": numbers(wanted)})

@@ -11,11 +11,11 @@ from tabular.column.take import take_all
 from tabular.devices.pool import parallel_fold, thread_count
 from tabular.engine.operators.hash_aggregate.hash_table import DirectTable, HashTable
 from tabular.engine.operators.hash_aggregate.materialised import MOST_IN_A_LOOP
-from tabular.engine.operators.hash_aggregate.state_layout import accumulator_for
-from tabular.engine.operators.hash_aggregate.streaming import Aggregation, is_simple_key
+from tabular.engine.operators.hash_aggregate.streaming import Aggregation
 from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.pipeline.selection import is_cheap
 from tabular.formats.protocol import Morsel
+from tabular.functions.aggregate.definition import is_simple_key
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
 from tabular.plan.statistics import Origin, largest_input, origin
@@ -33,7 +33,7 @@ def can_fold(node: nodes.Aggregate) -> bool:
     """Whether a group's rows can be forgotten once they are added to its state."""
     return (
         all(is_simple_key(key.type) for key in node.keys.values())
-        and all(map(accumulator_for, node.aggregates.values()))
+        and all(reduce.accumulator for reduce in node.aggregates.values())
         and len(node.keys) + len(node.aggregates) <= 2 * MOST_IN_A_LOOP
     )
 

@@ -27,7 +27,7 @@ from tabular.engine.operators.hash_aggregate.hash_table import (
     in_turn,
 )
 from tabular.engine.operators.hash_aggregate.radix_merge import merge_runs, merge_seams
-from tabular.engine.operators.hash_aggregate.state_layout import ResultColumn, StateLayout, is_real
+from tabular.engine.operators.hash_aggregate.state_layout import ResultColumn, StateLayout
 from tabular.engine.operators.hash_aggregate.update_codegen import Update, write_update
 from tabular.engine.pipeline.expression_executor import Allocator, Evaluator
 from tabular.engine.pipeline.op_lowering import (
@@ -47,11 +47,6 @@ _LARGEST_DIRECT_BYTES = 1 << 25
 _ROWS_PER_CALL = 1 << 21
 _FINISHING_BYTES = 1 << 19
 _FIRST_CODE = possible_range(dtypes.int32)[0] + (1 << 31)
-
-
-def is_simple_key(kind: DataType) -> bool:
-    """Whether a key of this type can be packed into words a batch at a time, and unpacked."""
-    return is_real(kind) or types.is_text(kind)
 
 
 class _TextCodes:

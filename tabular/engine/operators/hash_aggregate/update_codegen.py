@@ -128,7 +128,7 @@ def _write_updates(
         writer.line(f"state[at + {counter}] += 1")
         for slot in slots:
             values = [_value(writer, lowering, argument) for argument in slot.arguments]
-            if slot.picks:
+            if slot.takes_nulls:
                 valid = lowering(slot.arguments[0]).valid
                 values.insert(1, writer.value(valid) if valid else "True")
             place = "state", f"at + {slot.offset}", "position + i"

@@ -14,12 +14,12 @@ from tabular.column.selection_vector import SelectedBatch
 from tabular.column.take import gather, true_rows
 from tabular.devices.cpu import empty, zeros
 from tabular.engine.keys.normalisation import numbers
-from tabular.engine.operators.hash_aggregate.streaming import is_simple_key
 from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, normalise_key_pair
 from tabular.engine.pipeline.expression_executor import Evaluator, evaluate
 from tabular.engine.pipeline.selection import Predicate
 from tabular.errors import LimitError
 from tabular.formats.limits import free_memory
+from tabular.functions.aggregate.definition import is_simple_key
 from tabular.jit import Array, kernel
 from tabular.plan import nodes
 from tabular.plan.statistics import largest_input

@@ -1,4 +1,4 @@
-"""Aggregates over a window for each row, where the windows only ever move forward."""
+"""Sliding-window aggregation by the two-stacks method, for frames that only move forward."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tabular.column import Batch, Column
 from tabular.column.concat import concat
-from tabular.column.take import gather, take
+from tabular.column.take import gather, take_all
 from tabular.devices.cpu import zeros
 from tabular.engine.keys.group_ids import Groups
 from tabular.engine.operators.hash_aggregate.holistic import reduce_holistic
@@ -22,17 +22,19 @@ from tabular.jit import Array, Const, kernel, u64
 from tabular.jit.language import copy, local_array
 from tabular.plan.terms import Reduce
 
-_ROWS_SPELT_OUT_AT_ONCE = 1 << 22
+_ROWS_COPIED_AT_ONCE = 1 << 22
 
 
 def reduce_windows(
     batch: Batch, reduces: Sequence[Reduce], low: Array, high: Array
 ) -> list[Column]:
     """Each aggregate of rows `low[i]` up to `high[i]`, for each `i`."""
-    return reduce_with(batch, reduces, partial(_slid, low, high), partial(_spelt_out, low, high))
+    return reduce_with(
+        batch, reduces, partial(_slide_states, low, high), partial(_reduce_copies, low, high)
+    )
 
 
-def _slid(low: Array, high: Array, batch: Batch, reduces: Sequence[Reduce]) -> list[Column]:
+def _slide_states(low: Array, high: Array, batch: Batch, reduces: Sequence[Reduce]) -> list[Column]:
     aggregation = Aggregation([], reduces, origins_in(batch), len(batch))
     states = aggregation.states_of_rows(batch)
     windows = zeros(len(states), np.uint64)
@@ -40,13 +42,13 @@ def _slid(low: Array, high: Array, batch: Batch, reduces: Sequence[Reduce]) -> l
     return aggregation.columns([windows], aggregation.states.words)
 
 
-def _spelt_out(
-    low: Array, high: Array, reduce: Reduce, column: Column, wanted: Array | None
+def _reduce_copies(
+    low: Array, high: Array, reduce: Reduce, columns: Sequence[Column], wanted: Array | None
 ) -> Column:
     """An aggregate with no accumulator: each window becomes a group, with a copy of its rows."""
     sizes = high - low
     ends = np.cumsum(sizes)
-    cuts = np.searchsorted(ends, range(0, int(sizes.sum()), _ROWS_SPELT_OUT_AT_ONCE))
+    cuts = np.searchsorted(ends, range(0, int(sizes.sum()), _ROWS_COPIED_AT_ONCE))
     parts = []
     for start, stop in pairwise([0, *np.unique(cuts[cuts > 0]), len(low)]):
         counts = sizes[start:stop]
@@ -54,7 +56,7 @@ def _spelt_out(
         rows = np.arange(len(ids)) + gather(low[start:stop] - (np.cumsum(counts) - counts), ids)
         taken = None if wanted is None else gather(wanted, rows)
         parts.append(
-            reduce_holistic(Groups(ids, int(stop - start)), reduce, take(column, rows), taken)
+            reduce_holistic(Groups(ids, int(stop - start)), reduce, take_all(columns, rows), taken)
         )
     return concat(parts)
 

@@ -1,4 +1,4 @@
-"""Rows in the order of their partitions, and the extent of each one's window."""
+"""Window partitions in their order, with their peer groups and each row's frame bounds."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ class Partitions:
         if partition_by:
             keys = [numeric_key(key) for key in evaluate(partition_by, batch)]
             self.groups, _ = number_groups(keys, len(batch))
+        self.partition_count = self.groups.size
 
     @cached_property
     def _words(self) -> Array:

@@ -1,6 +1,8 @@
-"""Quantiles by group, selected without sorting."""
+"""Exact quantiles, by quickselect within each group."""
 
 from __future__ import annotations
+
+from numbers import Real
 
 import numpy as np
 
@@ -8,33 +10,73 @@ from tabular.column import Column, FixedColumn, types
 from tabular.column.ordinals import from_ordinal
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType, DType
-from tabular.engine.keys.group_ids import Groups, arrange
-from tabular.engine.keys.normalisation import numeric_key
+from tabular.errors import SchemaError, suggestion
+from tabular.functions.aggregate.definition import (
+    Aggregate,
+    GroupedRows,
+    Statistic,
+    aggregate,
+    is_ordered,
+)
+from tabular.functions.aggregate.lists import take_from_groups
 from tabular.jit import Array, Scalar, kernel, u64
 from tabular.jit.language import grid, type_of
 
+_INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
 _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
-def quantile(
-    groups: Groups,
-    column: FixedColumn,
-    wanted: Array | None,
-    kind: DataType,
-    quantile: float,
-    interpolation: str,
+@aggregate("quantile", order_sensitive=False)
+class Quantile(Statistic):
+    """The value below which a share of the values lies.
+
+    SQL's "discrete" takes any ordered type: the first value with that share at or below it.
+    """
+
+    def __init__(self, quantile: float, interpolation: str) -> None:
+        if not (isinstance(quantile, Real) and 0 <= float(quantile) <= 1):
+            raise SchemaError(f"a quantile is between 0 and 1, not {quantile!r}")
+        if interpolation not in (*_INTERPOLATIONS, "discrete"):
+            hint = suggestion(interpolation, _INTERPOLATIONS)
+            raise SchemaError(f"no interpolation {interpolation!r}{hint}")
+        self.share: float = quantile
+        self.interpolation, self.is_discrete = interpolation, interpolation == "discrete"
+
+    def argument_type(self, kind: DataType) -> DataType:
+        return (Aggregate if self.is_discrete else Statistic).argument_type(self, kind)
+
+    def result_type(self, x: DataType) -> DataType | None:
+        if self.is_discrete:
+            return x if is_ordered(x) else None
+        if types.is_temporal(x):
+            return types.Timestamp() if x is types.date else x
+        return super().result_type(x)
+
+    def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
+        if self.is_discrete:
+            sizes = rows.sizes()
+            places = np.maximum(np.ceil(sizes * self.share).astype(np.int64) - 1, 0)
+            return take_from_groups(x, rows.sort(x), sizes, places)
+        assert isinstance(x, FixedColumn)
+        return _interpolate(rows, x, self.bind(x.type), self.share, self.interpolation)
+
+
+def _interpolate(
+    rows: GroupedRows, column: FixedColumn, kind: DataType, quantile: float, interpolation: str
 ) -> Column:
-    values = numeric_key(column).values.numpy()
-    starts, ordinals = arrange(groups, wanted, values)
+    values = column.values.numpy()
+    if column.values.dtype.is_small_float:
+        values = values.astype(np.float32)
+    starts, ordinals = rows.arrange(values)
     sizes = np.diff(starts)
     exact = np.maximum(sizes - 1, 0) * quantile
     rounded = {"nearest": np.floor(exact + 0.5), "higher": np.ceil(exact)}.get(
         interpolation, np.floor(exact)
     )
-    lower, higher = (empty(groups.size, values.dtype) for _ in range(2))
-    cost = 4 + 4 * len(ordinals) // max(groups.size, 1)
+    lower, higher = (empty(len(sizes), values.dtype) for _ in range(2))
+    cost = 4 + 4 * len(ordinals) // max(len(sizes), 1)
     CPU.launch(
-        _select, groups.size, ordinals, starts, rounded.astype(np.int64), lower, higher, cost=cost
+        _select, len(sizes), ordinals, starts, rounded.astype(np.int64), lower, higher, cost=cost
     )
     share = exact - rounded if interpolation in ("linear", "midpoint") else np.zeros_like(exact)
     if interpolation == "midpoint":

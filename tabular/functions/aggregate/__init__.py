@@ -1,0 +1,1 @@
+"""Aggregate functions. `definition.py` says what a declaration holds."""

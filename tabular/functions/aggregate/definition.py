@@ -1,0 +1,170 @@
+"""How an aggregate function is declared: its types, its properties and its forms.
+
+The planner, SQL, the spiller, the cluster, the windows and the devices all read the declaration.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+from tabular import dtypes
+from tabular.column import Column, types
+from tabular.dtypes import DataType, DType
+from tabular.functions.catalog import Catalog, Declaration, SqlNames
+from tabular.jit import Array, Kernel
+
+A = TypeVar("A", bound="type[Aggregate]")
+
+AGGREGATES: Catalog[type[Aggregate]] = Catalog(
+    "aggregate",
+    "tabular.functions.aggregate",
+    {"": ("counts", "sums", "extremes", "picks", "moments", "quantiles", "lists")},
+)
+
+
+class Accumulator(NamedTuple):
+    """A group's state as some uint64 `words` at `rows[at:]`, which start as zeros.
+
+    - `update(rows, at, position, *values)` adds a row. `position` orders it in the whole input.
+    - `merge(rows, at, other, start)` adds the state at `other[start:]`, which may be empty.
+    - `finish(rows, at, count, out, i, option)` stores `out[i]` and says whether it is valid,
+      given the number of rows that were added. A failed `assert` is the user's `ComputeError`.
+
+    Aggregates with the same `update` and arguments share one state.
+    """
+
+    words: int
+    update: Kernel[..., None] | None
+    merge: Kernel[..., None] | None
+    finish: Kernel[..., Any]
+    option: int = 0
+    #: For a list as the result: `out` has this many items a group, of which `count` at most stay.
+    items: int = 0
+
+
+class GroupedRows(Protocol):
+    """Rows in memory, each in one group. The methods see only the rows that the aggregate takes."""
+
+    def sizes(self) -> Array:
+        """The number of rows in each group."""
+
+    def arrange(self, values: Array | None = None) -> tuple[Array, Array]:
+        """Where each group starts, and the rows group by group, or their values' exact ordinals."""
+
+    def sort(self, column: Column, descending: bool = False) -> Array:
+        """The rows by group, and within it by value."""
+
+    def distinct(self, column: Column) -> tuple[GroupedRows, Array, GroupedRows]:
+        """A row for each value of each group; where it first is; the rows grouped by those."""
+
+
+class DeviceRows(Protocol):
+    """As `GroupedRows`, on a device. Each method gives a column with a row for each group."""
+
+    def count(self) -> Column: ...
+
+    def count_distinct(self, column: Column) -> Column: ...
+
+    def sum(self, column: Column, kind: DataType, mean: bool = False) -> Column: ...
+
+    def variance(self, column: Column, ddof: int) -> Column: ...
+
+    def pick(self, column: Column, by: Column | None = None, greatest: bool = False) -> Column:
+        """The value in the first row where `by`, or else the position, is least or greatest."""
+
+
+class Aggregate(Declaration):
+    """An aggregate function. It needs `result_type`, and `accumulator` or `reduce_rows` or both.
+
+    The methods that take `kinds` are given the types of the arguments.
+    """
+
+    #: Whether the result can depend on the order of the rows, rounding apart.
+    order_sensitive: ClassVar[bool]
+    #: Whether a repeated row can change the result. If not, DISTINCT is dropped.
+    duplicate_sensitive: ClassVar[bool] = True
+    #: Whether rows count whose first argument is null. `update` then gets its validity after it.
+    #: A null in any other argument always leaves the row out.
+    takes_nulls: ClassVar[bool] = False
+    #: The result for no rows. None is null.
+    of_no_rows: ClassVar[int | None] = None
+
+    def argument_type(self, kind: DataType) -> DataType:
+        """The type to which an argument is cast first."""
+        return dtypes.int64 if kind is types.null else kind
+
+    def accumulator(self, *kinds: Any, **_: Any) -> Accumulator | None:
+        """The streaming form, with which rows need not be kept, spilled or shuffled."""
+        return None
+
+    def row_picker(self, *kinds: Any, **_: Any) -> str | None:
+        """For a result that is the first argument in one row, the aggregate that finds that row.
+
+        With no accumulator, that one runs on row numbers, and on ranks of the last argument.
+        """
+        return None
+
+    def reduce_rows(self, rows: GroupedRows, *columns: Any, **_: Any) -> Column:
+        """The holistic form, used failing those two. It may raise `OverflowError`."""
+        raise NotImplementedError
+
+    def combiner(self, *kinds: Any, **_: Any) -> str | None:
+        """The aggregate that makes the result from those of some parts, where neither can fail."""
+        return None
+
+    def device_form(self, *kinds: Any, **_: Any) -> Callable[..., Column] | None:
+        """A function of `DeviceRows` and the columns. Without one, the rows go to the CPU."""
+        return None
+
+
+class AnyType(Aggregate):
+    """An aggregate that takes a column of nothing but nulls as it is."""
+
+    def argument_type(self, kind: DataType) -> DataType:
+        return kind
+
+
+class Statistic(Aggregate):
+    """An aggregate of real numbers that gives float64. Decimals become floats first."""
+
+    def argument_type(self, kind: DataType) -> DataType:
+        return dtypes.float64 if isinstance(kind, types.Decimal) else super().argument_type(kind)
+
+    def result_type(self, x: DataType) -> DataType | None:
+        return dtypes.float64 if is_real(x) else None
+
+
+def aggregate(name: str, *, order_sensitive: bool, sql: SqlNames = ()) -> Callable[[A], A]:
+    """Declare a subclass of `Aggregate`. In SQL, options follow the arguments, as constants."""
+
+    def declare(declared: A) -> A:
+        forms = "accumulator", "reduce_rows"
+        if declared.result_type is Aggregate.result_type or all(
+            getattr(declared, form) is getattr(Aggregate, form) for form in forms
+        ):
+            raise TypeError(f"the aggregate {name!r} needs result_type, and {' or '.join(forms)}")
+        declared.name, declared.order_sensitive = name, order_sensitive
+        AGGREGATES.add(name, declared, sql)
+        return declared
+
+    return declare
+
+
+def is_real(kind: DataType) -> bool:
+    return isinstance(kind, DType) and not kind.is_complex
+
+
+def has_ordinal(*kinds: DataType) -> bool:
+    """Whether values of these types are each one word that sorts."""
+    return all(is_real(kind) or types.is_temporal(kind) for kind in kinds)
+
+
+def is_simple_key(kind: DataType) -> bool:
+    """Whether a value of this type, or its code in a dictionary, is one word."""
+    return has_ordinal(kind) or types.is_text(kind)
+
+
+def is_ordered(kind: DataType) -> bool:
+    element = kind.dtype if isinstance(kind, types.TensorType) else kind
+    return not (isinstance(element, DType) and element.is_complex)

@@ -1,0 +1,175 @@
+"""The least and the greatest values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import Column, FixedColumn, ListColumn, types
+from tabular.column.ordinals import exact_ordinal, from_ordinal
+from tabular.column.take import gather, take
+from tabular.dtypes import DataType
+from tabular.errors import SchemaError
+from tabular.functions.aggregate.definition import (
+    Accumulator,
+    Aggregate,
+    GroupedRows,
+    aggregate,
+    has_ordinal,
+    is_ordered,
+    is_simple_key,
+)
+from tabular.functions.aggregate.tensor_cells import greater, lesser, reduce_cells
+from tabular.jit import Array, Scalar, i64, kernel
+from tabular.jit.language import (
+    select,
+    type_of,
+)
+
+#: The longest list that `top_k` keeps in a group's state.
+_MOST_KEPT = 8
+
+
+class _Extreme(Aggregate):
+    """Tensor cells are compared element by element."""
+
+    duplicate_sensitive = False
+    is_least: bool
+
+    def result_type(self, x: DataType) -> DataType | None:
+        return x if is_ordered(x) else None
+
+    def accumulator(self, x: DataType) -> Accumulator | None:
+        if not has_ordinal(x):
+            return None
+        update = _lower_to if self.is_least else _raise_to
+        return Accumulator(1, update, _merge_extreme, _finish_extreme, self.is_least)
+
+    def row_picker(self, x: DataType) -> str | None:
+        return None if isinstance(x, types.TensorType) else f"{self.name}_by"
+
+    def reduce_rows(self, rows: GroupedRows, x: FixedColumn) -> Column:
+        return reduce_cells(rows, x, x.type, lesser if self.is_least else greater)
+
+    def combiner(self, x: DataType) -> str:
+        return self.name
+
+    def device_form(self, x: DataType) -> Callable[..., Column] | None:
+        if not is_simple_key(x):
+            return None
+        return lambda rows, column: rows.pick(column, column, not self.is_least)
+
+
+@aggregate("min", order_sensitive=False)
+class Min(_Extreme):
+    """The least value."""
+
+    is_least = True
+
+
+@aggregate("max", order_sensitive=False)
+class Max(_Extreme):
+    """The greatest value, which is NaN if there is one."""
+
+    is_least = False
+
+
+@aggregate("top_k", order_sensitive=False)
+class TopK(Aggregate):
+    """A list of the `k` greatest or least values, in order."""
+
+    def __init__(self, k: int, descending: bool) -> None:
+        if not isinstance(k, int) or k < 0:
+            raise SchemaError(f"k must be a whole number from 0 up, not {k!r}")
+        self.k, self.descending = k, descending
+
+    def result_type(self, x: DataType) -> DataType | None:
+        return types.List(x) if is_ordered(x) else None
+
+    def accumulator(self, x: DataType) -> Accumulator | None:
+        fits = has_ordinal(x) and 0 < self.k <= _MOST_KEPT
+        return _top_k(self.k, self.descending) if fits else None
+
+    def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
+        order, sizes = rows.sort(x, self.descending), rows.sizes()
+        starts, kept = np.cumsum(sizes) - sizes, np.minimum(sizes, self.k)
+        offsets = np.concatenate([[0], np.cumsum(kept)])
+        places = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], kept)
+        return ListColumn(types.List(x.type), offsets, take(x, gather(order, places)))
+
+
+@aggregate("first_position", order_sensitive=True)
+class FirstPosition(Aggregate):
+    """The position of a group's first row, by which the engine puts groups in order."""
+
+    def result_type(self) -> DataType:
+        return dtypes.int64
+
+    def accumulator(self) -> Accumulator:
+        return Accumulator(1, _note_position, _merge_extreme, _finish_position)
+
+
+# The least of some values is held as the greatest of their flipped ordinals.
+
+
+@kernel
+def _raise_to(rows: Array, at: int, position: int, x: Scalar) -> None:
+    rows[at] = max(rows[at], exact_ordinal(x))
+
+
+@kernel
+def _lower_to(rows: Array, at: int, position: int, x: Scalar) -> None:
+    rows[at] = max(rows[at], ~exact_ordinal(x))
+
+
+@kernel
+def _merge_extreme(rows: Array, at: int, other: Array, start: int) -> None:
+    rows[at] = max(rows[at], other[start])
+
+
+@kernel
+def _finish_extreme(rows: Array, at: int, count: int, out: Array, i: int, least: int) -> bool:
+    out[i] = from_ordinal(select(least, ~rows[at], rows[at]), type_of(out))
+    return count > 0
+
+
+@kernel
+def _note_position(rows: Array, at: int, position: int) -> None:
+    _raise_to(rows, at, position, ~position)
+
+
+@kernel
+def _finish_position(rows: Array, at: int, count: int, out: Array, i: int, option: int) -> bool:
+    out[i] = ~from_ordinal(rows[at], i64)
+    return True
+
+
+@cache
+def _top_k(k: int, descending: bool) -> Accumulator:
+    """The `k` greatest or least values, in order, as a row of `k` in `out`."""
+
+    @kernel
+    def keep(rows: Array, at: int, number: Scalar) -> None:
+        for place in range(k):
+            held = rows[at + place]
+            rows[at + place], number = max(held, number), min(held, number)
+
+    @kernel
+    def update(rows: Array, at: int, position: int, x: Scalar) -> None:
+        keep(rows, at, exact_ordinal(x) if descending else ~exact_ordinal(x))
+
+    @kernel
+    def merge(rows: Array, at: int, other: Array, start: int) -> None:
+        for place in range(k):
+            keep(rows, at, other[start + place])
+
+    @kernel
+    def finish(rows: Array, at: int, count: int, out: Array, i: int, option: int) -> bool:
+        for place in range(k):
+            _finish_extreme(rows, at + place, count, out, k * i + place, not descending)
+        return True
+
+    return Accumulator(k, update, merge, finish, items=k)

@@ -1,0 +1,98 @@
+"""The function catalog: declarations by name, whose modules are imported at first use."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from importlib import import_module
+from inspect import Parameter, signature
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+
+from tabular.dtypes import DataType
+from tabular.errors import SchemaError, suggestion
+
+D = TypeVar("D")
+
+#: A function's names in SQL, or for each of them the options that it fixes; see `alias`.
+SqlNames: TypeAlias = Collection[str] | Mapping[str, Mapping[str, Any]]
+
+
+def alias(*names: str, **options: Any) -> dict[str, Mapping[str, Any]]:
+    """SQL names that fix some options: `alias("var_samp", ddof=1) | alias("var_pop", ddof=0)`."""
+    return dict.fromkeys(names, options)
+
+
+class Declaration:
+    """An aggregate or a window function. The parameters of `__init__` are its options."""
+
+    name: ClassVar[str]
+
+    def __init__(self) -> None:
+        """Check the options, and keep them."""
+
+    def result_type(self, *kinds: Any, **_: Any) -> DataType | None:
+        """It names a parameter for each argument, and gives None if their types do not fit."""
+        raise NotImplementedError
+
+    @classmethod
+    def parameters(cls) -> list[Parameter]:
+        """The arguments, then the options."""
+        methods = cls.result_type, cls.__init__
+        return [x for method in methods for x in [*signature(method).parameters.values()][1:]]
+
+    def bind(self, *kinds: DataType) -> DataType:
+        """The type of the result, or an error."""
+        if (result := self.result_type(*kinds)) is None:
+            raise SchemaError(f"{self.name} does not apply to {' and '.join(map(str, kinds))}")
+        return result
+
+
+class Catalog(Generic[D]):
+    """The declarations of one kind of function, which some modules of a package make.
+
+    `modules` says which to import for a name such as `"str.pad"`, by its prefix.
+    """
+
+    def __init__(self, kind: str, package: str, modules: Mapping[str, Iterable[str]]) -> None:
+        self._kind, self._package, self._modules = kind, package, modules
+        self._loaded: set[str] = set()
+        self._declared: dict[str, D] = {}
+        self._sql_names: dict[str, tuple[str, Mapping[str, Any]]] = {}
+
+    def add(self, name: str, declaration: D, sql: SqlNames) -> None:
+        if taken := {name} & self._declared.keys() or set(sql) & self._sql_names.keys():
+            raise ValueError(f"the {self._kind} {min(taken)!r} is declared twice")
+        self._declared[name] = declaration
+        for word in sql:
+            self._sql_names[word] = name, sql[word] if isinstance(sql, Mapping) else {}
+
+    def get(self, name: str) -> D | None:
+        # Even for a known name, since another thread may be halfway through its module.
+        self._load(name.rpartition(".")[0])
+        return self._declared.get(name)
+
+    def __getitem__(self, name: str) -> D:
+        if (found := self.get(name)) is None:
+            raise SchemaError(f"no {self._kind} {name!r}{suggestion(name, self._declared)}")
+        return found
+
+    def declarations(self) -> Mapping[str, D]:
+        self._load(*self._modules)
+        return self._declared
+
+    def sql_names(self) -> Collection[str]:
+        self._load(*self._modules)
+        return self._sql_names.keys()
+
+    def find_sql(self, word: str) -> tuple[str, Mapping[str, Any]] | None:
+        """The name and the options that a word of SQL stands for, with few imports."""
+        for prefix in self._modules:
+            if word not in self._sql_names:
+                self._load(prefix)
+        return self._sql_names.get(word)
+
+    def _load(self, *prefixes: str) -> None:
+        for prefix in prefixes:
+            if prefix not in self._loaded:
+                for module in self._modules.get(prefix, ()):
+                    import_module(f"{self._package}.{module}")
+                self._loaded.add(prefix)
