@@ -73,8 +73,6 @@ class CsvSource(NamedTuple):
     skipped_surely: bool = True
     #: Whether the first row, which is read as data, could as well be a header of numbers.
     may_be_numbered: bool = False
-    #: The `doubts`, where another process has worked them out.
-    known_doubts: list[str] | None = None
 
     def notes(self) -> dict[str, str]:
         """What was inferred or skipped, in words."""
@@ -97,8 +95,6 @@ class CsvSource(NamedTuple):
 
     def doubts(self) -> list[str]:
         """Warnings about what could be read in another way."""
-        if self.known_doubts is not None:
-            return self.known_doubts
         doubts = []
         if not self.skipped_surely:
             lines = len(self.skipped.splitlines())
@@ -120,8 +116,7 @@ Sniffed: TypeAlias = dict[str, Any]
 
 def sniffed(source: CsvSource) -> Sniffed:
     own = ("original", "file", "lines")
-    fields = source._replace(known_doubts=source.doubts())._asdict()
-    return {name: value for name, value in fields.items() if name not in own}
+    return {name: value for name, value in source._asdict().items() if name not in own}
 
 
 def reopened(known: Sniffed, original: File) -> CsvSource:
