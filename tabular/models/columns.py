@@ -17,8 +17,8 @@ from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
 from tabular.frame.padding import pad_lists
 from tabular.frame.series import Series
-from tabular.functions.registry import function
 from tabular.functions.scalar.arguments import spread
+from tabular.functions.scalar.definition import function
 from tabular.jit import Array
 from tabular.models.call import Free, ModelCall
 

@@ -1,4 +1,4 @@
-"""Builds the terms that work row by row, checking their types and choosing what computes them."""
+"""Builds scalar terms: type checking, implicit casts and overload resolution."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tabular.column.from_python import from_python
 from tabular.column.take import take, true_rows
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
-from tabular.functions.registry import get_function
+from tabular.functions.scalar.definition import FUNCTIONS
 from tabular.functions.supertype import common_type
 from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
@@ -21,7 +21,6 @@ from tabular.ops.graph import Input, fits_integer
 from tabular.ops.rounding import MOST_EXACT_PLACES
 from tabular.plan.literals import adapt_literal, constant
 from tabular.plan.terms import (
-    TEMPORAL_OPS,
     Call,
     Const,
     Reduce,
@@ -40,7 +39,6 @@ MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 SPECIAL = (*COMPARISONS, "and", "or", "is_true", "is_null", "if", "only_if", "cast", "round_to")
 
 _ARITHMETIC = ("add", "subtract", "multiply", "negative", "floor_divide", "remainder")
-_DECIMAL_OPS = ("add", "subtract", "multiply", "negative", "abs", "sign", "floor", "ceil", "trunc")
 _LONGEST_CHAIN = 8
 _MOST_SEPARATE_CONSTANTS = 100
 
@@ -58,14 +56,14 @@ def rounds_beside(kind: DataType, other: DataType) -> bool:
 
 
 def function(name: str, *arguments: Term, **options: Any) -> Term:
-    """A registered column function, such as `"str.contains"`."""
-    kind = get_function(name).result_type(*(argument.type for argument in arguments), **options)
+    """A call of a declared scalar function, such as `"str.contains"`."""
+    kind = FUNCTIONS[name].result_type(*(argument.type for argument in arguments), **options)
     return Call(kind, name, arguments, as_options(options))
 
 
 def apply(name: str, *arguments: Term) -> Term:
-    """An op of `tabular.ops`, or what it means for decimals, times, text and tensors."""
-    if name in TEMPORAL_OPS and any(types.is_temporal(argument.type) for argument in arguments):
+    """An op of `tabular.ops`. A `dt.` or `decimal.` function of the same name overloads it."""
+    if any(types.is_temporal(x.type) for x in arguments) and FUNCTIONS.get(f"dt.{name}"):
         # A bare null stands for what moves a time, or scales a duration.
         step = types.Duration() if name in ("add", "subtract") else dtypes.int64
         arguments = tuple(constant(None, step) if x.type is types.null else x for x in arguments)
@@ -83,7 +81,7 @@ def apply(name: str, *arguments: Term) -> Term:
         return function("tensor.apply", *map(_as_element, arguments), op=name)
     if name == "add" and all(kind is types.string for kind in kinds):
         return function("str.concat", *arguments)
-    if name in TEMPORAL_OPS and any(map(types.is_temporal, kinds)):
+    if any(map(types.is_temporal, kinds)) and FUNCTIONS.get(f"dt.{name}"):
         return function(f"dt.{name}", *arguments)
     if any(isinstance(kind, types.Decimal) for kind in kinds):
         return _apply_to_decimals(name, arguments)
@@ -115,10 +113,10 @@ def refusing(term: Term, bad: Term, reason: str) -> Term:
 def _apply_to_decimals(name: str, arguments: Sequence[Term]) -> Term:
     if not any(getattr(argument.type, "is_float", False) for argument in arguments):
         exact = [_as_decimal(argument) for argument in arguments]
-        if name in _DECIMAL_OPS or name == "truncated_remainder":
-            return function(f"decimal.{name.removeprefix('truncated_')}", *exact)
         if name == "remainder":
             return function("decimal.remainder", *exact, floored=True)
+        if FUNCTIONS.get(overload := f"decimal.{name.replace('truncated_remainder', 'remainder')}"):
+            return function(overload, *exact)
     floats = (x if isinstance(x.type, DType) else cast(x, dtypes.float64) for x in arguments)
     return apply(name, *floats)
 
@@ -453,7 +451,7 @@ def _cast_constant(term: Const, kind: DataType, strict: bool, rounding: bool) ->
 
 
 def _cast_column(column: Column, kind: DataType, strict: bool, rounding: bool = False) -> Column:
-    return get_function("any.cast").apply(column, to=kind, strict=strict, rounding=rounding)
+    return FUNCTIONS["any.cast"].apply(column, to=kind, strict=strict, rounding=rounding)
 
 
 def unify(terms: Sequence[Term]) -> list[Term]:

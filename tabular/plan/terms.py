@@ -19,12 +19,12 @@ from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType
 from tabular.errors import LimitError
 from tabular.functions.aggregate.definition import AGGREGATES, Accumulator, Aggregate
+from tabular.functions.scalar.definition import FUNCTIONS, Function
 from tabular.functions.window.definition import WINDOW_FUNCTIONS, WindowFunction
 
 Options: TypeAlias = tuple[tuple[str, Any], ...]
 T = TypeVar("T")
 
-TEMPORAL_OPS = ("add", "subtract", "multiply", "divide", "floor_divide", "negative", "abs")
 #: The most levels that a term or a plan may have.
 MAX_DEPTH = 20_000
 _LARGEST_LOOP = 128
@@ -164,7 +164,7 @@ class Const(Term):
 
 @dataclass(frozen=True, eq=False)
 class Call(Term):
-    """A function of each row: an op, a registered column function, or one of `calls.SPECIAL`."""
+    """A function of each row: an op, a declared scalar function, or one of `calls.SPECIAL`."""
 
     function: str
     arguments: tuple[Term, ...]
@@ -175,13 +175,14 @@ class Call(Term):
         return self.arguments
 
     @property
+    def declaration(self) -> Function | None:
+        """None for an op or a special call."""
+        return FUNCTIONS.get(self.function)
+
+    @property
     def fails_itself(self) -> bool:
-        family, _, name = self.function.partition(".")
-        if family == "decimal":
-            return name != "compare"
-        if self.function in ("str.repeat", "str.pad", "struct.to_json"):  # too long; not UTF-8
-            return True
-        return (family == "dt" and name in TEMPORAL_OPS) or ("strict", True) in self.options
+        declared = self.declaration
+        return declared is not None and (declared.can_fail or ("strict", True) in self.options)
 
     def _identify(self) -> tuple[Any, ...]:
         return self.type, self.function, self.arguments, self.options

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 
 import tabular as tb
 from tests.engine.oracles import assert_same_rows
+from tests.functions import example_aggregate
 from tests.query.oracle import rows_of, same_rows
 from tests.query.tpch import QUERIES, generate
 from tests.random_columns import ALL_TYPES, assert_same_batch, random_batch
@@ -130,3 +131,13 @@ def test_other_operators(client, sizes, watch, subtests):
         batch = random_batch(np.random.default_rng(0), ALL_TYPES, 20)
         frame = tb.Frame._of(batch, batch.schema)
         assert_same_batch(frame.lazy().collect(cluster=client)._batch, batch)
+
+
+def test_a_new_aggregate_needs_only_its_declaration(client, sizes, watch):
+    client.run(example_aggregate.load_declarations)
+    sizes()
+    for name, merges_states in (("mean_square", True), ("longest_step", False)):
+        watch.tasks.clear()
+        query = tb.sql(f"select k, {name}(t) from a group by k", {"a": frames()[0]})
+        assert_same_rows(query.collect(cluster=client), query.collect())
+        assert bool(watch.tasks["partial"]) == merges_states

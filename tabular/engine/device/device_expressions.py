@@ -18,7 +18,7 @@ from tabular.engine.pipeline.op_lowering import Lowering, is_fused, leaves_of
 from tabular.engine.pipeline.selection import split_stages
 from tabular.engine.pipeline.short_circuit import ShortCircuit
 from tabular.errors import ComputeError
-from tabular.functions.registry import get_function
+from tabular.functions.scalar.definition import FUNCTIONS
 from tabular.ops.graph import Input
 from tabular.ops.program import Program
 from tabular.plan import calls
@@ -36,8 +36,9 @@ def _has_form(term: Term) -> bool:
         return True
     if calls.short_circuits(term):
         return True
-    is_cellwise = term.function.startswith("tensor.")
-    return is_cellwise or term.function == "only_if" or _is_by_entry(term) or _is_checked_cast(term)
+    if term.declaration and term.declaration.runs_on_device:
+        return True
+    return term.function == "only_if" or _is_by_entry(term) or _is_checked_cast(term)
 
 
 def _is_by_entry(term: Call) -> bool:
@@ -45,7 +46,7 @@ def _is_by_entry(term: Call) -> bool:
     return (
         term.function not in calls.SPECIAL
         and types.is_text(term.arguments[0].type)
-        and get_function(term.function).keeps_nulls
+        and FUNCTIONS[term.function].keeps_nulls
         and not any(other.reads_columns for other in term.arguments[1:])
     )
 
@@ -143,7 +144,7 @@ class DeviceEvaluator:
         assert isinstance(text, DictionaryColumn)
         codes, valid = arrays.elements(text.codes).astype(np.int64), arrays.valid(text)
         others = evaluate(term.arguments[1:], Batch({}, 1))
-        apply, options = get_function(term.function).apply, dict(term.options)
+        apply, options = FUNCTIONS[term.function].apply, dict(term.options)
         try:
             entries = apply(text.dictionary, *others, **options)
         except ComputeError:  # perhaps over an entry that no row uses
@@ -159,12 +160,12 @@ class DeviceEvaluator:
         result = self._fused(Call(term.type, "cast", (leaf,)), [leaf], [source])
         if (valid := arrays.valid(result)) is not None and both(~valid, arrays.valid(source)).any():
             # The CPU's cast finds the value, and words the error.
-            get_function("any.cast").apply(transfer_column(source, CPU), **dict(term.options))
+            FUNCTIONS["any.cast"].apply(transfer_column(source, CPU), **dict(term.options))
         return result.with_validity(source.validity)
 
     def _of_cells(self, term: Call) -> Column:
         """Nulls are dealt with here, since the function would look at them on the host."""
-        if not (function := get_function(term.function)).keeps_nulls:
+        if not (function := FUNCTIONS[term.function]).keeps_nulls:
             return function.apply(*map(self._compact, term.arguments), **dict(term.options))
         arrays, valid = self._arrays, None
         operands = []

@@ -27,7 +27,7 @@ from tabular.engine.pipeline.op_lowering import (
 )
 from tabular.engine.pipeline.short_circuit import ShortCircuit
 from tabular.errors import ComputeError
-from tabular.functions.registry import get_function
+from tabular.functions.scalar.definition import FUNCTIONS
 from tabular.jit import Array
 from tabular.ops.graph import Input, Node
 from tabular.ops.program import Program
@@ -150,7 +150,7 @@ class Evaluator:
     def _by_entry(self, term: Call, arguments: list[Column]) -> Column | None:
         """The function of an encoded column, from its value for each entry of the dictionary."""
         first, *others = arguments
-        if not isinstance(first, DictionaryColumn) or not get_function(term.function).keeps_nulls:
+        if not isinstance(first, DictionaryColumn) or not FUNCTIONS[term.function].keeps_nulls:
             return None
         if any(argument.reads_columns for argument in term.arguments[1:]):
             return None
@@ -188,7 +188,7 @@ def true_flags(condition: Column) -> Array:
 
 
 def _by_row(term: Call, arguments: list[Column]) -> Column:
-    apply = partial(get_function(term.function).apply, **dict(term.options))
+    apply = partial(FUNCTIONS[term.function].apply, **dict(term.options))
     lengths = {len(argument) for argument in arguments} - {1}
 
     def share(start: int, stop: int) -> Column:

@@ -12,8 +12,6 @@ from tabular.jit import Array
 from tabular.plan import calls, nodes
 from tabular.plan.terms import Call, Const, Ref, Term
 
-_CHEAP_FUNCTIONS = ("any.compare", "any.is_in", "decimal.compare")
-
 
 @recursive
 def is_cheap(term: Term) -> bool:
@@ -22,7 +20,8 @@ def is_cheap(term: Term) -> bool:
         isinstance(leaf, Ref | Const)
         or (
             isinstance(leaf, Call)
-            and leaf.function in _CHEAP_FUNCTIONS
+            and leaf.declaration is not None
+            and leaf.declaration.is_cheap
             and all(map(is_cheap, leaf.arguments))
         )
         for leaf in leaves_of([term])

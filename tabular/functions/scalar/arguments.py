@@ -1,8 +1,9 @@
-"""What the functions of text, time, lists and structs do with their arguments before any work."""
+"""Argument checks and default null handling for scalar functions."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from tabular.column.nested_parts import masked
 from tabular.column.take import repeat
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, suggestion
-from tabular.functions.registry import function
+from tabular.functions.scalar.definition import function
 from tabular.jit import Array
 
 F = TypeVar("F", bound=Callable[..., Column])
@@ -24,14 +25,17 @@ F = TypeVar("F", bound=Callable[..., Column])
 FARTHEST = 1 << 60
 
 
-def null_if_any(name: str, result_type: Callable[..., DataType]) -> Callable[[F], F]:
-    """Register a function that is null wherever one of its arguments is.
+def null_if_any(
+    name: str, result_type: Callable[..., DataType], **properties: Any
+) -> Callable[[F], F]:
+    """Declare a function that is null wherever one of its arguments is.
 
     Its first argument has every row, and those nulls. No argument is encoded or of the null type.
     """
 
-    def register(apply: F) -> F:
-        @function(name, result_type)
+    def declare(apply: F) -> F:
+        @function(name, result_type, propagates_nulls=True, **properties)
+        @wraps(apply)
         def prepared(first: Column, *others: Column, **options: Any) -> Column:
             columns = first, *others
             rows, valid = row_count(*columns), joint_validity(*columns)
@@ -42,7 +46,7 @@ def null_if_any(name: str, result_type: Callable[..., DataType]) -> Callable[[F]
 
         return apply
 
-    return register
+    return declare
 
 
 def plain(column: Column) -> Column:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,10 @@ from tabular.column.types import Decimal
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
-from tabular.functions.registry import function
 from tabular.functions.scalar.cast import cast
 from tabular.functions.scalar.cast.failures import shown
 from tabular.functions.scalar.compare import check_test, compare, passing
+from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.int128 import (
     MOST_DIGITS,
     Rounding,
@@ -109,22 +110,25 @@ def _comparison_type(left: DataType, right: DataType, test: str) -> DataType:
 # Functions of two arguments
 
 
-@function("decimal.add", _sum_type)
+_arithmetic = partial(function, propagates_nulls=True, can_fail=True)
+
+
+@_arithmetic("decimal.add", _sum_type)
 def add(left: Column, right: Column) -> Column:
     return _combined(left, "+", right, _add, _sum_type(left.type, right.type))
 
 
-@function("decimal.subtract", _sum_type)
+@_arithmetic("decimal.subtract", _sum_type)
 def subtract(left: Column, right: Column) -> Column:
     return _combined(left, "-", right, _subtract, _sum_type(left.type, right.type))
 
 
-@function("decimal.multiply", _product_type)
+@_arithmetic("decimal.multiply", _product_type)
 def multiply(left: Column, right: Column) -> Column:
     return _combined(left, "*", right, checked_product, _product_type(left.type, right.type))
 
 
-@function("decimal.remainder", _remainder_type)
+@_arithmetic("decimal.remainder", _remainder_type)
 def remainder(left: Column, right: Column, floored: bool = False) -> Column:
     """What is left over, with the dividend's sign, or if `floored` the divisor's. Null for 0."""
     divisor = _operand(right).words
@@ -133,7 +137,7 @@ def remainder(left: Column, right: Column, floored: bool = False) -> Column:
     return _combined(left, "%", right, operation, _remainder_type(left.type, right.type))
 
 
-@function("decimal.compare", _comparison_type)
+@function("decimal.compare", _comparison_type, propagates_nulls=True, is_cheap=True)
 def compare_decimals(left: Column, right: Column, test: str) -> Column:
     a, b = _decimal(left.type), _decimal(right.type)
     if max(a.precision, b.precision) > MOST_DIGITS:
@@ -219,39 +223,39 @@ def _order(start: int, stop: int, left: _Operand, right: _Operand, order: Array)
 # Functions of one argument
 
 
-@function("decimal.negative", _narrow)
+@_arithmetic("decimal.negative", _narrow)
 def negative(column: Column) -> Column:
     return _sign_changed(column, only_negatives=False)
 
 
-@function("decimal.abs", _narrow)
+@_arithmetic("decimal.abs", _narrow)
 def absolute(column: Column) -> Column:
     return _sign_changed(column, only_negatives=True)
 
 
-@function("decimal.sign", _sign_type)
+@_arithmetic("decimal.sign", _sign_type)
 def sign(column: Column) -> Column:
     signs, zero = empty(len(column), np.int8), _Operand(np.zeros(2, np.uint64), 0, 0)
     CPU.launch(_order, len(column), _operand(column), zero, signs)
     return FixedColumn(dtypes.int8, signs, column.validity)
 
 
-@function("decimal.floor", _rounded_type)
+@_arithmetic("decimal.floor", _rounded_type)
 def floor(column: Column) -> Column:
     return _rounded(column, 0, Rounding.DOWN)
 
 
-@function("decimal.ceil", _rounded_type)
+@_arithmetic("decimal.ceil", _rounded_type)
 def ceil(column: Column) -> Column:
     return _rounded(column, 0, Rounding.UP)
 
 
-@function("decimal.trunc", _rounded_type)
+@_arithmetic("decimal.trunc", _rounded_type)
 def trunc(column: Column, digits: int = 0) -> Column:
     return _rounded(column, digits, Rounding.TOWARD_ZERO)
 
 
-@function("decimal.round", _rounded_type)
+@_arithmetic("decimal.round", _rounded_type)
 def round_to(column: Column, digits: int = 0, half_away: bool = False) -> Column:
     """Rounded to `digits` after the point, or to tens, hundreds and so on if that is negative."""
     return _rounded(column, digits, Rounding.HALF_AWAY if half_away else Rounding.HALF_EVEN)

@@ -7,10 +7,10 @@ from tabular.column import Column, FixedColumn, types
 from tabular.column.layouts import valid_in_all
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
-from tabular.functions.registry import function
 from tabular.functions.scalar.case_when import choose
 from tabular.functions.scalar.cast import cast, check_cast
 from tabular.functions.scalar.compare import check_test, compare
+from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.is_in import is_in, lookup
 from tabular.functions.scalar.round_digits import round_floats
 
@@ -23,7 +23,7 @@ def _cast_type(
 
 
 # It takes dictionaries whole, since an entry that no row uses must not make it fail.
-@function("any.cast", _cast_type, keeps_nulls=False)
+@function("any.cast", _cast_type, keeps_nulls=False, propagates_nulls=True)
 def _cast(column: Column, to: DataType, strict: bool = True, rounding: bool = False) -> Column:
     return cast(column, to, strict=strict, rounding=rounding)
 
@@ -48,9 +48,9 @@ def _membership_type(kind: DataType, values: Column) -> DataType:
     return dtypes.bool_
 
 
-function("any.compare", _comparison_type)(compare)
+function("any.compare", _comparison_type, is_cheap=True)(compare)
 function("any.choose", _choice_type, keeps_nulls=False)(choose)
-function("any.is_in", _membership_type)(is_in)
+function("any.is_in", _membership_type, is_cheap=True)(is_in)
 function("any.lookup", lambda kind, keys, values: values.type)(lookup)
 function("any.round", lambda kind, digits, half_away: kind)(round_floats)
 

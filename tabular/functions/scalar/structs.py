@@ -9,8 +9,8 @@ from tabular.column.broadcast import row_count
 from tabular.column.nested_parts import masked
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
-from tabular.functions.registry import function
 from tabular.functions.scalar.arguments import null_if_any, require_string, spread
+from tabular.functions.scalar.definition import function
 
 
 def fields_of(kind: DataType) -> dict[str, DataType]:
@@ -52,7 +52,7 @@ def rename(struct: StructColumn, names: Sequence[str]) -> Column:
     return StructColumn(fields, len(struct), struct.validity)
 
 
-@null_if_any("struct.to_json", lambda kind: types.string)
+@null_if_any("struct.to_json", lambda kind: types.string, can_fail=True, sql=["to_json"])
 def json_text(column: Column) -> Column:
     from tabular.text.formatting import to_json
 

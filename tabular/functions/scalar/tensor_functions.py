@@ -16,7 +16,7 @@ from tabular.column import Column, FixedColumn, types
 from tabular.column.layouts import valid_in_all
 from tabular.dtypes import DataType, DType, float64
 from tabular.errors import ComputeError, SchemaError
-from tabular.functions.registry import function
+from tabular.functions.scalar.definition import function
 from tabular.ops.catalog import OPS
 from tabular.ops.definition import inexact
 from tabular.tensors import elementwise, products, reductions, signal, sorting, views
@@ -67,7 +67,7 @@ def _register(name: str, on_cell: TensorFunction, on_rows: TensorFunction) -> No
     def result_type(*kinds: DataType, **options: Any) -> DataType:
         return _result_type(name, on_cell, kinds, options)
 
-    @function(f"tensor.{name}", result_type)
+    @function(f"tensor.{name}", result_type, runs_on_device=True)
     def apply(*columns: Column, **options: Any) -> Column:
         fixed = [column for column in columns if isinstance(column, FixedColumn)]
         operands: list[Any] = [(column.values, column.validity) for column in fixed]
@@ -164,7 +164,7 @@ def _choice_type(*kinds: DataType, strict: bool) -> DataType:
     return _result_type("where", _apply_to_cells, kinds, {"op": "where"})
 
 
-@function("tensor.where", _choice_type, keeps_nulls=False)
+@function("tensor.where", _choice_type, keeps_nulls=False, runs_on_device=True)
 def _choose_elements(*columns: Column, strict: bool) -> Column:
     """Each element from one of two branches. `strict` says that the result has no NaN.
 

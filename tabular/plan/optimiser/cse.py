@@ -59,7 +59,7 @@ def eliminate_common_subexpressions(plan: Plan, estimator: CardinalityEstimator)
         above = set(walk(*node.terms.values()))
         columns: dict[str, Term] = {}
         for term in calls.unconditional_parts(condition):
-            if term in above and isinstance(term, Call) and "." in term.function:
+            if term in above and isinstance(term, Call) and term.declaration:
                 columns[unused_name("common", source.schema, columns)] = term
         if not columns:
             return node

@@ -180,8 +180,8 @@ def _rejects_nulls(term: Term, names: Collection[str]) -> bool:
     def operands_that_keep_nulls(part: Term) -> tuple[Term, ...]:
         keeps_nulls = isinstance(part, Call) and (
             (part.function in OPS and part.function != "where")
-            or part.function in ("cast", "any.cast")
-            or part.function.startswith("decimal.")
+            or part.function == "cast"
+            or (part.declaration is not None and part.declaration.propagates_nulls)
             or calls.compared(part) is not None
         )
         return part.children if keeps_nulls else ()

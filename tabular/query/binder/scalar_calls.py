@@ -1,4 +1,4 @@
-"""Calls of the functions that work row by row, and the arguments of any call."""
+"""Binds calls of scalar functions, and the arguments of any call."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ SPECIAL_FUNCTIONS = ("unnest", "grouping", "grouping_id")
 
 def call(binder: Binder, written: WrittenCall) -> Term:
     name = written.name
-    if name not in SCALARS and name not in SPECIAL_FUNCTIONS:
+    if name not in SPECIAL_FUNCTIONS and name not in SCALARS:
         raise _unknown(name)
     written.refuse_all_but()
-    if name in SCALARS:
+    if name not in SPECIAL_FUNCTIONS:
         return call_scalar(binder, name, written.arguments)
     terms = [binder.term(argument) for argument in written.arguments]
     return unnest(terms) if name == "unnest" else Reduce(dtypes.int64, "grouping", tuple(terms))

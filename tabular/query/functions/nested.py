@@ -9,7 +9,7 @@ from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting
-from tabular.query.functions.registry import scalar, unary
+from tabular.query.functions.registry import scalar
 
 
 @scalar("list_value", "list_pack")
@@ -69,17 +69,7 @@ def _look(name: str, items: Term, wanted: Term) -> Term:
     return look(name, items, wanted)
 
 
-scalar("array_length", "cardinality")(unary("list.len"))
-scalar("list_sum")(unary("list.sum", strict=True))
-scalar("list_avg")(unary("list.mean"))
-scalar("list_min")(unary("list.extreme", greatest=False))
-scalar("list_max")(unary("list.extreme", greatest=True))
-scalar("list_reverse", "array_reverse")(unary("list.reverse"))
-scalar("flatten")(unary("list.flatten"))
-scalar("map_keys")(unary("list.map_side", side="key"))
-scalar("map_values")(unary("list.map_side", side="value"))
 scalar("map_extract_value")(lambda pairs, key: _look("list.lookup", pairs, key))
-scalar("to_json")(lambda value: calls.function("struct.to_json", value))
 scalar("list_first")(lambda items: list_extract(items, constant(1)))
 scalar("list_last")(lambda items: list_extract(items, constant(-1)))
 scalar("list_count")(

@@ -17,6 +17,7 @@ from tabular.caching import cached_property
 from tabular.errors import SchemaError
 from tabular.functions.aggregate import definition as aggregates
 from tabular.functions.catalog import Catalog
+from tabular.functions.scalar.definition import FUNCTIONS
 from tabular.functions.window.definition import WINDOW_FUNCTIONS
 from tabular.plan import calls
 from tabular.plan.aggregate_terms import aggregate
@@ -109,18 +110,13 @@ class Registry:
         return SqlFunction(build)
 
 
-SCALARS = Registry(Catalog("function", "", {}), calls.function)
+SCALARS = Registry(FUNCTIONS, calls.function)
 #: An entry gives a formula of `Reduce` terms; the caller applies DISTINCT, FILTER, ORDER BY, OVER.
 AGGREGATES = Registry(aggregates.AGGREGATES, aggregate)
 #: An entry gives one `Window` term.
 WINDOWS = Registry(WINDOW_FUNCTIONS, window)
 
 scalar = SCALARS.register
-
-
-def unary(function: str, **options: Any) -> Callable[[Term], Term]:
-    """The entry that calls a column function, such as `"list.len"`, on its one argument."""
-    return lambda value: calls.function(function, value, **options)
 
 
 def _usage(parameter: Parameter) -> str:

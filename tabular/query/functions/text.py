@@ -14,7 +14,7 @@ from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions import nested
 from tabular.query.functions.arguments import as_integer, as_text, constant_of
-from tabular.query.functions.registry import scalar, unary
+from tabular.query.functions.registry import scalar
 
 #: What TRIM takes off unless it is told: Unicode's space separators, so neither tabs nor newlines.
 _SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -66,20 +66,11 @@ def length(value: Term) -> Term:
     return calls.function("list.len" if nested.is_list(value) else "str.len_chars", value)
 
 
-scalar("strlen", "octet_length")(unary("str.len_bytes"))
 scalar("bit_length")(
     lambda x: calls.apply("multiply", calls.function("str.len_bytes", x), constant(8))
 )
-scalar("lower", "lcase")(unary("str.change_case", case="lower"))
-scalar("upper", "ucase")(unary("str.change_case", case="upper"))
-scalar("reverse")(unary("str.reverse"))
-scalar("ascii")(unary("str.code_point", if_empty=0))
-scalar("unicode", "ord")(unary("str.code_point", if_empty=-1))
 scalar("left")(lambda text, count: calls.function("str.head", text, count))
 scalar("right")(lambda text, count: calls.function("str.tail", text, count))
-scalar("repeat")(lambda text, count: calls.function("str.repeat", text, count))
-scalar("starts_with", "prefix")(lambda x, y: calls.function("str.has_affix", x, y, at_end=False))
-scalar("ends_with", "suffix")(lambda x, y: calls.function("str.has_affix", x, y, at_end=True))
 
 
 @scalar("substring", "substr")

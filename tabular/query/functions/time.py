@@ -180,11 +180,6 @@ def last_day(moment: Term) -> Term:
 
 scalar("dayname")(lambda moment: calls.function("dt.strftime", _moment(moment), format="%A"))
 scalar("monthname")(lambda moment: calls.function("dt.strftime", _moment(moment), format="%B"))
-scalar("epoch_us")(lambda moment: calls.function("dt.count", moment, unit="us", strict=True))
-scalar("epoch_ns")(lambda moment: calls.function("dt.count", moment, unit="ns", strict=True))
-scalar("make_date")(
-    lambda year, month, day: calls.function("dt.make_date", year, month, day, strict=True)
-)
 
 
 @scalar("epoch_ms")

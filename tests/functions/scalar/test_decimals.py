@@ -13,8 +13,8 @@ from tabular.column.from_python import from_python
 from tabular.column.to_python import to_python
 from tabular.column.types import Decimal
 from tabular.errors import ComputeError, SchemaError
-from tabular.functions.registry import get_function
 from tabular.functions.scalar.cast import cast
+from tabular.functions.scalar.definition import FUNCTIONS
 
 TYPES = [
     Decimal(5, 2),
@@ -33,7 +33,7 @@ def exact_arithmetic():
 
 
 def call(name, *columns, **options):
-    function = get_function(f"decimal.{name}")
+    function = FUNCTIONS[f"decimal.{name}"]
     result = function.apply(*columns, **options)
     assert result.type == function.result_type(*(x.type for x in columns), **options)
     return result
@@ -57,7 +57,7 @@ def test_arithmetic_is_exact_or_raises(left, right):
     if left.scale + right.scale <= 38:
         operations["multiply"] = operator.mul
     for name, operation in operations.items():
-        kind = get_function(f"decimal.{name}").result_type(left, right)
+        kind = FUNCTIONS[f"decimal.{name}"].result_type(left, right)
         pairs = [(a, b) for a, b in zip(samples(left), samples(right, 1), strict=True) if b]
         aligned = [p for p in pairs if name == "multiply" or all(holds(kind, x) for x in p)]
         good = [(a, b) for a, b in aligned if holds(kind, operation(a, b))]
@@ -149,8 +149,8 @@ def test_garbage_under_a_null_does_not_overflow():
 
 def test_refusals():
     with pytest.raises(SchemaError, match=r"decimal\(50, 2\)"):
-        get_function("decimal.add").result_type(Decimal(50, 2), Decimal(5, 2))
+        FUNCTIONS["decimal.add"].result_type(Decimal(50, 2), Decimal(5, 2))
     with pytest.raises(SchemaError, match="40 digits after the point"):
-        get_function("decimal.multiply").result_type(Decimal(25, 20), Decimal(25, 20))
+        FUNCTIONS["decimal.multiply"].result_type(Decimal(25, 20), Decimal(25, 20))
     with pytest.raises(ComputeError, match="overflows"):
         call("round", from_python([D(10**38 - 1)]), digits=-1)

@@ -11,7 +11,7 @@ from tabular.column.dictionary import encode
 from tabular.column.from_python import from_python
 from tabular.column.to_python import to_python
 from tabular.errors import SchemaError
-from tabular.functions.registry import get_function
+from tabular.functions.scalar.definition import FUNCTIONS
 
 NAN = float("nan")
 TESTS = {
@@ -40,7 +40,7 @@ POOLS = {
 
 
 def call(name, *columns, **options):
-    function = get_function(f"any.{name}")
+    function = FUNCTIONS[f"any.{name}"]
     result = function.apply(*columns, **options)
     assert result.type == function.result_type(*(x.type for x in columns), **options)
     return to_python(result)
@@ -108,7 +108,7 @@ def test_choose(name):
 
 def test_choosing_between_constants_gives_a_dictionary():
     columns = from_python([True, False, True]), from_python(["yes"]), from_python(["no"])
-    assert isinstance(get_function("any.choose").apply(*columns), DictionaryColumn)
+    assert isinstance(FUNCTIONS["any.choose"].apply(*columns), DictionaryColumn)
 
 
 @pytest.mark.parametrize("name", POOLS)
@@ -132,10 +132,10 @@ def test_cast_is_registered():
 
 
 def test_arguments_that_do_not_fit():
-    compare, cells = get_function("any.compare").result_type, types.as_type("complex64[2]")
+    compare, cells = FUNCTIONS["any.compare"].result_type, types.as_type("complex64[2]")
     with pytest.raises(SchemaError, match="no order"):
         compare(cells, cells, test="<")
     with pytest.raises(SchemaError, match="string and binary"):
         compare(types.string, types.binary, test="==")
     with pytest.raises(SchemaError, match="must be bool"):
-        get_function("any.choose").result_type(dtypes.int8, cells, cells)
+        FUNCTIONS["any.choose"].result_type(dtypes.int8, cells, cells)

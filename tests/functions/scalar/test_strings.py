@@ -10,7 +10,7 @@ from tabular.column import BytesColumn, types
 from tabular.column.dictionary import encode
 from tabular.column.from_python import from_python
 from tabular.column.to_python import to_python
-from tabular.functions.registry import get_function
+from tabular.functions.scalar.definition import FUNCTIONS
 from tests.functions.samples import FRAME, check_against_polars, of, values
 
 AS_IN_POLARS = r"""
@@ -142,7 +142,7 @@ def test_text_too_large_for_memory_is_refused():
 )
 def test_any_argument_may_be_encoded_sliced_or_single(name):
     def run(*columns):
-        return to_python(get_function(f"str.{name}").apply(*columns))
+        return to_python(FUNCTIONS[f"str.{name}"].apply(*columns))
 
     texts, patterns = ["é", "aéa", None, "a", "é"], ["x", "a", "a", None, "é"]
     for left in (texts, ["", "aéa"]):
@@ -156,6 +156,6 @@ def test_any_argument_may_be_encoded_sliced_or_single(name):
 def test_bytes_under_a_null_are_ignored():
     data = np.frombuffer(b"\xff\xc3\xc3\xa9a", np.uint8)
     text = BytesColumn(types.string, np.array([0, 2, 5]), data, np.array([False, True]))
-    assert to_python(get_function("str.change_case").apply(text, case="upper")) == [None, "ÉA"]
-    found = get_function("str.replace").apply(text, from_python(["a+"]), from_python(["b"]))
+    assert to_python(FUNCTIONS["str.change_case"].apply(text, case="upper")) == [None, "ÉA"]
+    found = FUNCTIONS["str.replace"].apply(text, from_python(["a+"]), from_python(["b"]))
     assert to_python(found) == [None, "éb"]

@@ -5,7 +5,7 @@ import scipy.special
 
 import tabular as tb
 from tabular.column import FixedColumn
-from tabular.functions.registry import get_function
+from tabular.functions.scalar.definition import FUNCTIONS
 
 RANDOM = np.random.default_rng(0)
 M, V, S = RANDOM.normal(size=(5, 3, 4)), RANDOM.normal(size=(5, 4)), RANDOM.normal(size=5)
@@ -74,7 +74,7 @@ def test_a_null_in_any_argument_gives_a_null():
 def test_what_lies_under_a_null_cannot_fail_a_check():
     values = np.array([[1, 2], [2**62, 2**62]])
     cells = FixedColumn(tb.TensorType(tb.int64, 2), values, np.array([True, False]))
-    total = get_function("tensor.sum").apply
+    total = FUNCTIONS["tensor.sum"].apply
     assert total(cells, axis=None).values[0].item() == 3
     with pytest.raises(tb.ComputeError, match="sum does not fit"):
         total(cells.with_validity(None), axis=None)

@@ -12,7 +12,6 @@ from tabular.column.layouts import nulls
 from tabular.column.nested_parts import masked
 from tabular.column.take import take
 from tabular.dtypes import DataType
-from tabular.functions.registry import function
 from tabular.functions.scalar.arguments import (
     item_type,
     null_if_any,
@@ -21,6 +20,7 @@ from tabular.functions.scalar.arguments import (
     spread,
 )
 from tabular.functions.scalar.cast import cast
+from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.lists.items import (
     closed,
     first_marked,
@@ -67,7 +67,7 @@ def _present_items(lists: Column) -> tuple[Array, Column]:
     return kept(offsets, items, None if lists.valid is None else lists.valid[owners_of(offsets)])
 
 
-@null_if_any("list.flatten", lambda kind: list_type(item_type(kind)))
+@null_if_any("list.flatten", lambda kind: list_type(item_type(kind)), sql=["flatten"])
 def flatten(lists: Column) -> Column:
     """The items of each row's lists as one list, skipping lists that are null."""
     outer, middle = opened(lists)
@@ -83,7 +83,7 @@ def drop_nulls(lists: Column) -> Column:
     return closed(*kept(offsets, items, items.valid))
 
 
-@null_if_any("list.reverse", list_type)
+@null_if_any("list.reverse", list_type, sql=["list_reverse", "array_reverse"])
 def reverse(lists: Column) -> Column:
     offsets, items = opened(lists)
     mirrors = np.repeat(offsets[:-1] + offsets[1:] - 1, np.diff(offsets))

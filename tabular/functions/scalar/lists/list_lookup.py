@@ -14,6 +14,7 @@ from tabular.column.nested_parts import struct_fields
 from tabular.column.take import take
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
+from tabular.functions.catalog import alias
 from tabular.functions.scalar.arguments import (
     counts_of,
     is_integer,
@@ -36,7 +37,7 @@ def _length_type(kind: DataType) -> DataType:
     return dtypes.int64
 
 
-@null_if_any("list.len", _length_type)
+@null_if_any("list.len", _length_type, sql=["array_length", "cardinality"])
 def length(lists: Column) -> Column:
     return FixedColumn(dtypes.int64, np.diff(opened(lists)[0]))
 
@@ -138,7 +139,11 @@ def _sides(maps: Column) -> tuple[Array, dict[str, Column]]:
     return offsets, struct_fields(pairs)
 
 
-@null_if_any("list.map_side", lambda kind, side: types.List(_side_type(kind, side)))
+@null_if_any(
+    "list.map_side",
+    lambda kind, side: types.List(_side_type(kind, side)),
+    sql=alias("map_keys", side="key") | alias("map_values", side="value"),
+)
 def map_side(maps: Column, side: str) -> Column:
     """A list of each "key" or each "value"."""
     offsets, sides = _sides(maps)

@@ -15,6 +15,7 @@ from tabular.column.take import take
 from tabular.column.to_python import to_python
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
+from tabular.functions.catalog import alias
 from tabular.functions.scalar.arguments import item_type, null_if_any, require, values_of
 from tabular.functions.scalar.cast import cast
 from tabular.functions.scalar.int128 import has_digits, load_decimal, store_decimal
@@ -42,7 +43,7 @@ def _sum_type(kind: DataType, strict: bool = True) -> DataType:
     return dtypes.int64 if item is types.null else item
 
 
-@null_if_any("list.sum", _sum_type)
+@null_if_any("list.sum", _sum_type, sql=alias("list_sum", strict=True))
 def total(lists: Column, strict: bool = True) -> Column:
     """Null for a list with nothing to add."""
     kind, (offsets, items) = _sum_type(lists.type), _present(lists)
@@ -60,7 +61,7 @@ def _mean_type(kind: DataType) -> DataType:
     return dtypes.float64
 
 
-@null_if_any("list.mean", _mean_type)
+@null_if_any("list.mean", _mean_type, sql=["list_avg"])
 def mean(lists: Column) -> Column:
     offsets, items = _present(lists)
     sums = total(closed(offsets, cast(items, dtypes.float64)))
@@ -79,7 +80,11 @@ def _ordered_list(kind: DataType, **options: Any) -> DataType:
     return list_type(kind)
 
 
-@null_if_any("list.extreme", _ordered_item)
+@null_if_any(
+    "list.extreme",
+    _ordered_item,
+    sql=alias("list_min", greatest=False) | alias("list_max", greatest=True),
+)
 def extreme(lists: Column, greatest: bool) -> Column:
     offsets, items = _present(lists)
     keys, places = _keys(items), np.empty(len(lists), np.int64)

@@ -11,7 +11,7 @@ from tabular.column.layouts import nulls
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.functions.registry import function
+from tabular.functions.catalog import alias
 from tabular.functions.scalar.arguments import (
     counts_of,
     null_if_any,
@@ -19,6 +19,7 @@ from tabular.functions.scalar.arguments import (
     require_string,
     require_text,
 )
+from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.spans import offsets_of
 from tabular.functions.scalar.strings.string_kernels import (
     Text,
@@ -64,7 +65,7 @@ def concat_texts(*texts: Column, separator: str = "", ignore_nulls: bool = False
     return BytesColumn(types.string, offsets, out, None if ignore_nulls else joint_validity(*texts))
 
 
-@null_if_any("str.repeat", from_text_and_counts)
+@null_if_any("str.repeat", from_text_and_counts, can_fail=True, sql=["repeat"])
 def repeat_text(text: BytesColumn, times: Column) -> Column:
     return _cycled(text, np.diff(text.offsets.numpy()), _wanted(text, counts_of(times)), 0)
 
@@ -74,7 +75,7 @@ def _pad_type(kind: DataType, length: DataType, fill: DataType, at_end: bool) ->
     return from_text_and_counts(kind, length)
 
 
-@null_if_any("str.pad", _pad_type)
+@null_if_any("str.pad", _pad_type, can_fail=True)
 def pad(text: BytesColumn, length: Column, fill: BytesColumn, at_end: bool) -> Column:
     """At least `length` characters, the new ones taken from `fill` in turn; null if it has none."""
     missing, period = _wanted(text, counts_of(length) - lengths_of(text)), lengths_of(fill)
@@ -84,7 +85,7 @@ def pad(text: BytesColumn, length: Column, fill: BytesColumn, at_end: bool) -> C
     return concat_texts(text, padding) if at_end else concat_texts(padding, text)
 
 
-@null_if_any("str.zfill", from_text_and_counts)
+@null_if_any("str.zfill", from_text_and_counts, can_fail=True)
 def zfill(text: BytesColumn, length: Column) -> BytesColumn:
     """At least `length` characters, with zeros after any sign."""
     missing = _wanted(text, counts_of(length) - lengths_of(text))
@@ -95,7 +96,7 @@ def zfill(text: BytesColumn, length: Column) -> BytesColumn:
     return BytesColumn(types.string, offsets, out)
 
 
-@null_if_any("str.reverse", from_texts(types.string))
+@null_if_any("str.reverse", from_texts(types.string), sql=["reverse"])
 def reverse(text: BytesColumn) -> Column:
     offsets, data = text.offsets.numpy() - text.span[0], used_bytes(text)
     out = empty(len(data), np.uint8)
@@ -103,7 +104,11 @@ def reverse(text: BytesColumn) -> Column:
     return BytesColumn(types.string, offsets, out)
 
 
-@null_if_any("str.change_case", from_texts(types.string))
+@null_if_any(
+    "str.change_case",
+    from_texts(types.string),
+    sql=alias("lower", "lcase", case="lower") | alias("upper", "ucase", case="upper"),
+)
 def change_case(text: BytesColumn, case: str) -> BytesColumn:
     """In "lower", "upper" or "title" case."""
     if case == "title" or not is_ascii(text):
@@ -116,7 +121,11 @@ def change_case(text: BytesColumn, case: str) -> BytesColumn:
     return BytesColumn(types.string, text.offsets.numpy() - text.span[0], out, text.validity)
 
 
-@null_if_any("str.code_point", from_texts(dtypes.int32))
+@null_if_any(
+    "str.code_point",
+    from_texts(dtypes.int32),
+    sql=alias("ascii", if_empty=0) | alias("unicode", "ord", if_empty=-1),
+)
 def code_point(text: BytesColumn, if_empty: int) -> Column:
     """The number of the first character."""
     points = np.full(len(text), if_empty, np.int32)

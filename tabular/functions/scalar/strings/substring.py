@@ -11,6 +11,7 @@ from tabular.column import BytesColumn, Column, FixedColumn, types
 from tabular.column.from_python import from_python
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
+from tabular.functions.catalog import alias
 from tabular.functions.scalar.arguments import FARTHEST, counts_of, null_if_any, require
 from tabular.functions.scalar.spans import RULES, cut
 from tabular.functions.scalar.strings.string_kernels import (
@@ -42,7 +43,7 @@ def _size_type(kind: DataType) -> DataType:
     return dtypes.int64
 
 
-@null_if_any("str.len_bytes", _size_type)
+@null_if_any("str.len_bytes", _size_type, sql=["strlen", "octet_length"])
 def len_bytes(text: BytesColumn) -> Column:
     return FixedColumn(dtypes.int64, np.diff(text.offsets.numpy()))
 
@@ -92,7 +93,11 @@ def strip(
     return pieces(data, starts, stops)
 
 
-@null_if_any("str.has_affix", from_texts(dtypes.bool_))
+@null_if_any(
+    "str.has_affix",
+    from_texts(dtypes.bool_),
+    sql=alias("starts_with", "prefix", at_end=False) | alias("ends_with", "suffix", at_end=True),
+)
 def has_affix(text: BytesColumn, affix: BytesColumn, at_end: bool) -> FixedColumn:
     flags = np.empty(len(text), np.bool_)
     _test_affix(text_of(text), text_of(affix), at_end, flags)

@@ -92,12 +92,12 @@ def _own_type(kind: DataType) -> DataType:
     return kind
 
 
-@null_if_any("dt.add", _sum_type)
+@null_if_any("dt.add", _sum_type, can_fail=True)
 def add(left: Column, right: Column) -> Column:
     return _combined(_sum_type(left.type, right.type), left, right, 1)
 
 
-@null_if_any("dt.subtract", _difference_type)
+@null_if_any("dt.subtract", _difference_type, can_fail=True)
 def subtract(left: Column, right: Column) -> Column:
     return _combined(_difference_type(left.type, right.type), left, right, -1)
 
@@ -129,7 +129,7 @@ def _integers(column: Column, source: Column) -> Array:
     return ticks
 
 
-@null_if_any("dt.multiply", _product_type)
+@null_if_any("dt.multiply", _product_type, can_fail=True)
 def multiply(left: Column, right: Column) -> Column:
     span, factor = (left, right) if isinstance(left.type, Duration) else (right, left)
     if not is_integer(factor.type):
@@ -165,16 +165,20 @@ def _divided(left: Column, right: Column, floor: bool) -> Column:
     return masked(checked(left, kind, whole, (ticks != _LOWEST) | (divisor != -1)), defined)
 
 
-null_if_any("dt.divide", partial(_quotient_type, dtypes.float64))(partial(_divided, floor=False))
-null_if_any("dt.floor_divide", partial(_quotient_type, dtypes.int64))(partial(_divided, floor=True))
+null_if_any("dt.divide", partial(_quotient_type, dtypes.float64), can_fail=True)(
+    partial(_divided, floor=False)
+)
+null_if_any("dt.floor_divide", partial(_quotient_type, dtypes.int64), can_fail=True)(
+    partial(_divided, floor=True)
+)
 
 
-@null_if_any("dt.negative", _own_type)
+@null_if_any("dt.negative", _own_type, can_fail=True)
 def negative(span: Column) -> Column:
     return checked(span, span.type, -ticks_of(span), ticks_of(span) != _LOWEST)
 
 
-@null_if_any("dt.abs", _own_type)
+@null_if_any("dt.abs", _own_type, can_fail=True)
 def absolute(span: Column) -> Column:
     return checked(span, span.type, np.abs(ticks_of(span)), ticks_of(span) != _LOWEST)
 

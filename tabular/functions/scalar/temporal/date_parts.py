@@ -10,6 +10,7 @@ from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
 from tabular.column.take import gather
 from tabular.dtypes import DataType
+from tabular.functions.catalog import alias
 from tabular.functions.scalar.arguments import (
     counts_of,
     null_if_any,
@@ -119,7 +120,11 @@ def _count_type(kind: DataType, unit: str, strict: bool = True) -> DataType:
     return dtypes.int64
 
 
-@null_if_any("dt.count", _count_type)
+@null_if_any(
+    "dt.count",
+    _count_type,
+    sql=alias("epoch_us", unit="us", strict=True) | alias("epoch_ns", unit="ns", strict=True),
+)
 def count(column: Column, unit: str, strict: bool = True) -> Column:
     """The whole units since 1970 or midnight, rounded down, or in a duration, toward zero."""
     ticks, old, new = ticks_of(column), tick_of(column.type), NANOSECONDS_IN[unit]
@@ -148,7 +153,7 @@ def _date_type(*kinds: DataType, strict: bool = True) -> DataType:
     return types.date
 
 
-@null_if_any("dt.make_date", _date_type)
+@null_if_any("dt.make_date", _date_type, sql=alias("make_date", strict=True))
 def make_date(year: Column, month: Column, day: Column, strict: bool = True) -> Column:
     years, months, days = (np.clip(counts_of(x), -(2**32), 2**32) for x in (year, month, day))
     since_1970 = 12 * (years - 1970) + months - 1

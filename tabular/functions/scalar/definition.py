@@ -1,0 +1,69 @@
+"""How a scalar function is declared. These take whole columns; the ops of `tabular.ops` fuse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from inspect import Parameter, signature
+from typing import NamedTuple, TypeVar
+
+from tabular.column import Column
+from tabular.dtypes import DataType
+from tabular.functions.catalog import Catalog, SqlNames
+
+F = TypeVar("F", bound=Callable[..., Column])
+
+
+class Function(NamedTuple):
+    """A scalar function.
+
+    `result_type(*types, **options)` raises `SchemaError` for arguments that do not fit.
+    `apply(*columns, **options)` takes columns of one length, any of which may instead be a single
+    row that stands for all. It deals with their nulls itself.
+    """
+
+    result_type: Callable[..., DataType]
+    apply: Callable[..., Column]
+    #: Whether a null first argument gives a null. The engine then calls the function on the
+    #: dictionary of an encoded first argument whose companions are all single rows.
+    keeps_nulls: bool = True
+    #: Whether a null in any argument gives a null, so that a filter on it makes a join inner.
+    propagates_nulls: bool = False
+    #: Whether some value can make it raise, so that it must see no row that a condition drops.
+    #: That also holds for any call with the option `strict=True`.
+    can_fail: bool = False
+    #: Whether computing it for every row costs less than first selecting the rows.
+    is_cheap: bool = False
+    #: Whether `apply` also takes columns that are on a device.
+    runs_on_device: bool = False
+
+    def parameters(self) -> list[Parameter]:
+        """The arguments, then the options."""
+        return list(signature(self.apply).parameters.values())
+
+
+#: A name in SQL is looked for in this order, so the families that have such names come first.
+FUNCTIONS: Catalog[Function] = Catalog(
+    "function",
+    "tabular.functions.scalar",
+    {
+        "str": ["strings"],
+        "list": ["lists"],
+        "dt": ["temporal"],
+        "struct": ["structs"],
+        "any": ["generic"],
+        "decimal": ["decimal_arithmetic"],
+        "tensor": ["tensor_functions"],
+    },
+)
+
+
+def function(
+    name: str, result_type: Callable[..., DataType], *, sql: SqlNames = (), **properties: bool
+) -> Callable[[F], F]:
+    """Declare a `Function` with a name such as `"str.contains"`."""
+
+    def declare(apply: F) -> F:
+        FUNCTIONS.add(name, Function(result_type, apply, **properties), sql)
+        return apply
+
+    return declare
