@@ -9,6 +9,7 @@ import numpy as np
 
 from tabular.devices import CPU
 from tabular.errors import ComputeError, SchemaError
+from tabular.ops.catalog import OPS
 from tabular.ops.definition import Op
 from tabular.tensors.conversion import astype, copy_of
 from tabular.tensors.elementwise import apply, as_operand, require
@@ -53,9 +54,7 @@ def set_item(x: Tensor, key: Any, values: TensorLike) -> None:
     if chosen.indices:
         _scatter(chosen, source)
     elif not _is_same_view(source, chosen.view):
-        _assign(
-            chosen.view, _copy_if_overlapping(_fit_to_shape(source, chosen.view.shape), chosen.view)
-        )
+        _assign(chosen.view, _unalias(_fit_to_shape(source, chosen.view.shape), chosen.view))
 
 
 def _scatter(chosen: Selection, source: Tensor) -> None:
@@ -68,9 +67,7 @@ def _scatter(chosen: Selection, source: Tensor) -> None:
     devices = Trace()
     for tensor in (target, source, *indices):
         devices.use(tensor.device)
-    *key, values = (
-        _copy_if_overlapping(each, target, True).read(target.device) for each in (*indices, source)
-    )
+    *key, values = (_unalias(each, target, True).read(target.device) for each in (*indices, source))
     with target.device.active():
         check_indices(tuple(key), target.shape, chosen.axes)
         if target.device is not CPU and prod(picked) > 1:
@@ -95,13 +92,13 @@ def _without_repeats(
     return [index[kept] for index in key], rows[kept]
 
 
-def update(op: Op, x: Tensor, other: TensorLike) -> Tensor:
-    """`x = op(x, other)`, in the memory of `x`."""
-    operand = as_operand(other)
+def update(name: str, x: Tensor, other: TensorLike) -> Tensor:
+    """`x = op(x, other)` for the op of this name, in the memory of `x`."""
+    op, operand = OPS[name], as_operand(other)
     if isinstance(x, Traced):
         return replace(x, apply(op, x, operand))
     _check_writable(x)
-    _update(op, x, _copy_if_overlapping(operand, x) if isinstance(operand, Tensor) else operand)
+    _update(op, x, _unalias(operand, x) if isinstance(operand, Tensor) else operand)
     return x
 
 
@@ -159,7 +156,7 @@ def _is_same_view(x: Tensor, y: Tensor) -> bool:
     return forms[0] == forms[1]
 
 
-def _copy_if_overlapping(source: Tensor, target: Tensor, in_any_order: bool = False) -> Tensor:
+def _unalias(source: Tensor, target: Tensor, in_any_order: bool = False) -> Tensor:
     """The source, copied if writing the target could change an element before it is read."""
     if not in_any_order and _is_same_view(source, target):
         return source

@@ -1,71 +1,27 @@
-"""The operators and methods of `Tensor`, each of which hands over to a function.
-
-Columns import tensors at start-up and need none of these, so each module loads on first use.
-"""
+"""The operators and methods of `Tensor`, each of which delegates to a function."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tabular import tensors
+from tabular.devices import CPU
 from tabular.errors import SchemaError
 
-
-class _LazyModule:
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("_"):
-            raise AttributeError(attribute)
-        found = vars(self)[attribute] = getattr(import_module(self._name), attribute)
-        return found
-
-
 if TYPE_CHECKING:
-    from tabular.ops import catalog
-    from tabular.tensors import (
-        assignment,
-        conversion,
-        display,
-        dlpack,
-        elementwise,
-        indexing,
-        products,
-        reductions,
-        tracing,
-        views,
-    )
     from tabular.tensors.layout import Axes
     from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
-else:
-    catalog = _LazyModule("tabular.ops.catalog")
-    assignment = _LazyModule("tabular.tensors.assignment")
-    conversion = _LazyModule("tabular.tensors.conversion")
-    display = _LazyModule("tabular.tensors.display")
-    dlpack = _LazyModule("tabular.tensors.dlpack")
-    elementwise = _LazyModule("tabular.tensors.elementwise")
-    indexing = _LazyModule("tabular.tensors.indexing")
-    products = _LazyModule("tabular.tensors.products")
-    reductions = _LazyModule("tabular.tensors.reductions")
-    tracing = _LazyModule("tabular.tensors.tracing")
-    views = _LazyModule("tabular.tensors.views")
-
-
-def _is_operand(other: object) -> bool:
-    """Anything else, such as a frame's expression, gets its own turn at the operator."""
-    return isinstance(other, _OPERANDS)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, TensorLike], Tensor]:
     def method(self: Tensor, other: TensorLike) -> Any:
-        if not _is_operand(other):
+        if not isinstance(other, _OPERANDS):
             return NotImplemented
-        operands = (other, self) if reflected else (self, other)
-        return elementwise.apply(catalog.OPS[name], *operands)
+        function = getattr(tensors.elementwise, name)
+        return function(other, self) if reflected else function(self, other)
 
     return method
 
@@ -74,7 +30,7 @@ def _operators(name: str) -> tuple[Callable[[Any, TensorLike], Tensor], ...]:
     """The plain, the reflected and the in-place form."""
 
     def in_place(self: Tensor, other: TensorLike) -> Tensor:
-        return assignment.update(catalog.OPS[name], self, other)
+        return tensors.assignment.update(name, self, other)
 
     return _operator(name), _operator(name, reflected=True), in_place
 
@@ -103,40 +59,50 @@ class TensorMethods:
     __hash__ = object.__hash__
 
     def __neg__(self: Any) -> Tensor:
-        return elementwise.negative(self)
+        return tensors.elementwise.negative(self)
 
     def __pos__(self: Any) -> Tensor:
-        return elementwise.positive(self)
+        return tensors.elementwise.positive(self)
 
     def __abs__(self: Any) -> Tensor:
-        return elementwise.abs(self)
+        return tensors.elementwise.abs(self)
 
     def __invert__(self: Any) -> Tensor:
-        return elementwise.bitwise_invert(self)
+        return tensors.elementwise.bitwise_invert(self)
 
     def __matmul__(self: Any, other: Any) -> Tensor:
-        return products.matmul(self, other) if _is_operand(other) else NotImplemented
+        return (
+            tensors.products.matmul(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+        )
 
     def __rmatmul__(self: Any, other: Any) -> Tensor:
-        return products.matmul(other, self) if _is_operand(other) else NotImplemented
+        return (
+            tensors.products.matmul(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+        )
 
     def __imatmul__(self: Any, other: Any) -> Tensor:
-        return assignment.replace(self, products.matmul(self, other))
+        return tensors.assignment.replace(self, tensors.products.matmul(self, other))
 
     def __getitem__(self: Any, key: Any) -> Tensor:
-        return indexing.get_item(self, key)
+        return tensors.indexing.get_item(self, key)
 
     def __setitem__(self: Any, key: Any, values: TensorLike) -> None:
-        assignment.set_item(self, key, values)
+        tensors.assignment.set_item(self, key, values)
 
     def __iter__(self: Any) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self: Any, value: TensorLike) -> bool:
-        return bool(elementwise.equal(self, value).any())
+        return bool(tensors.elementwise.equal(self, value).any())
 
     def __repr__(self: Any) -> str:
-        return display.describe(self)
+        shown = self.numpy().astype(np.float32) if self.dtype.is_small_float else self.numpy()
+        is_cut = self.size > np.get_printoptions()["threshold"]
+        details = [f"shape={self.shape}"] if is_cut or (not self.size and self.ndim > 1) else []
+        details += [f"dtype={self.dtype}"]
+        details += [] if self.device is CPU else [f"device={self.device.name!r}"]
+        elements = np.array2string(shown, separator=", ", prefix="tensor(")
+        return f"tensor({elements}, {', '.join(details)})"
 
     def __format__(self: Any, specification: str) -> str:
         return format(self.item(), specification) if specification else repr(self)
@@ -176,100 +142,102 @@ class TensorMethods:
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
         """NumPy's functions see a tensor as its read-only array."""
-        arguments, named = tracing.map_tensors(np.asanyarray, (arguments, named))
+        arguments, named = tensors.tracing.map_tensors(np.asanyarray, (arguments, named))
         return getattr(function, "_implementation", function)(*arguments, **named)
 
     def __dlpack__(self: Any, *, copy: bool | None = None, **options: Any) -> Any:
-        return dlpack.export(self, copy, **options)
+        return tensors.dlpack.export(self, copy, **options)
 
     def __dlpack_device__(self: Any) -> tuple[int, int]:
-        return dlpack.device_of(self)
+        return tensors.dlpack.device_of(self)
 
     @property
     def __cuda_array_interface__(self: Any) -> dict[str, Any]:
-        return dlpack.cuda_array_interface(self)
+        return tensors.dlpack.cuda_array_interface(self)
 
     def copy(self: Any) -> Tensor:
         """The same values in new, writable memory."""
-        return conversion.copy_of(self)
+        return tensors.conversion.copy_of(self)
 
     def astype(self: Any, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
         """The values in another dtype. One that is out of its range raises `ComputeError`."""
-        return conversion.astype(self, dtype, copy=copy)
+        return tensors.conversion.astype(self, dtype, copy=copy)
 
     def reshape(self: Any, *shape: int | Sequence[int]) -> Tensor:
         """The same elements in another shape, where one size may be -1; a view if strides allow."""
         sizes: Any = shape[0] if len(shape) == 1 else shape
-        return views.reshape(self, sizes)
+        return tensors.views.reshape(self, sizes)
 
     def ravel(self: Any) -> Tensor:
         """The elements as a vector; a view if strides allow."""
-        return views.reshape(self, -1)
+        return tensors.views.reshape(self, -1)
 
     def flatten(self: Any) -> Tensor:
         """The elements as a vector, in new memory."""
-        return views.reshape(self, -1, copy=True)
+        return tensors.views.reshape(self, -1, copy=True)
 
     def squeeze(self: Any, axis: Axes = None) -> Tensor:
         """A view without axes of size 1; see `tabular.squeeze`."""
-        return views.squeeze(self, axis)
+        return tensors.views.squeeze(self, axis)
 
     def transpose(self: Any, *axes: int | Sequence[int]) -> Tensor:
         """A view with the axes in this order, or else reversed."""
         order: Any = axes[0] if len(axes) == 1 else axes
-        return views.permute_dims(self, order if axes else range(self.ndim)[::-1])
+        return tensors.views.permute_dims(self, order if axes else range(self.ndim)[::-1])
 
     @property
     def T(self: Any) -> Tensor:
         """A view with the axes in reverse order."""
-        return views.permute_dims(self, range(self.ndim)[::-1])
+        return tensors.views.permute_dims(self, range(self.ndim)[::-1])
 
     @property
     def mT(self: Any) -> Tensor:
         """A view with the last two axes exchanged."""
-        return views.matrix_transpose(self)
+        return tensors.views.matrix_transpose(self)
 
     @property
     def real(self: Any) -> Tensor:
         """The real parts, read-only."""
-        return _read_only(elementwise.real(self))
+        return _read_only(tensors.elementwise.real(self))
 
     @property
     def imag(self: Any) -> Tensor:
         """The imaginary parts, read-only."""
-        return _read_only(elementwise.imag(self))
+        return _read_only(tensors.elementwise.imag(self))
 
     def clip(self: Any, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
         """The values brought within the bounds; see `tabular.clip`."""
-        return elementwise.clip(self, min, max)
+        return tensors.elementwise.clip(self, min, max)
 
     def round(self: Any, decimals: int = 0) -> Tensor:
         """The values rounded, halves to even; see `tabular.round`."""
-        return elementwise.round(self, decimals)
+        return tensors.elementwise.round(self, decimals)
 
     def conj(self: Any) -> Tensor:
         """The complex conjugates."""
-        return elementwise.conj(self)
+        return tensors.elementwise.conj(self)
 
     def cumsum(self: Any, axis: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
         """The running total along an axis, or through all the elements."""
-        return reductions.cumulative_sum(self.ravel() if axis is None else self, axis, dtype=dtype)
+        return tensors.reductions.cumulative_sum(
+            self.ravel() if axis is None else self, axis, dtype=dtype
+        )
 
     def sum(
         self: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
     ) -> Tensor:
         """The total; see `tabular.sum`."""
-        return reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
+        return tensors.reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
 
     def prod(
         self: Any, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
     ) -> Tensor:
         """The product; see `tabular.prod`."""
-        return reductions.prod(self, axis, dtype=dtype, keepdims=keepdims)
+        return tensors.reductions.prod(self, axis, dtype=dtype, keepdims=keepdims)
 
     def mean(self: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """The average; see `tabular.mean`."""
-        return reductions.mean(self, axis, keepdims=keepdims)
+        return tensors.reductions.mean(self, axis, keepdims=keepdims)
 
     def var(
         self: Any,
@@ -280,7 +248,9 @@ class TensorMethods:
         keepdims: bool = False,
     ) -> Tensor:
         """The variance; see `tabular.var`. `ddof` is NumPy's name for `correction`."""
-        return reductions.var(self, axis, correction=_either(correction, ddof), keepdims=keepdims)
+        return tensors.reductions.var(
+            self, axis, correction=_either(correction, ddof), keepdims=keepdims
+        )
 
     def std(
         self: Any,
@@ -291,34 +261,46 @@ class TensorMethods:
         keepdims: bool = False,
     ) -> Tensor:
         """The standard deviation; see `tabular.std`. `ddof` is NumPy's name for `correction`."""
-        return reductions.std(self, axis, correction=_either(correction, ddof), keepdims=keepdims)
+        return tensors.reductions.std(
+            self, axis, correction=_either(correction, ddof), keepdims=keepdims
+        )
 
     def min(self: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """The least element; see `tabular.min`."""
-        return reductions.min(self, axis, keepdims=keepdims)
+        return tensors.reductions.min(self, axis, keepdims=keepdims)
 
     def max(self: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """The greatest element; see `tabular.max`."""
-        return reductions.max(self, axis, keepdims=keepdims)
+        return tensors.reductions.max(self, axis, keepdims=keepdims)
 
     def argmin(self: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """The first position of the least element; see `tabular.argmin`."""
-        return reductions.argmin(self, axis, keepdims=keepdims)
+        return tensors.reductions.argmin(self, axis, keepdims=keepdims)
 
     def argmax(self: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """The first position of the greatest element; see `tabular.argmax`."""
-        return reductions.argmax(self, axis, keepdims=keepdims)
+        return tensors.reductions.argmax(self, axis, keepdims=keepdims)
 
     def any(self: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """Whether some element is not zero; see `tabular.any`."""
-        return reductions.any(self, axis, keepdims=keepdims)
+        return tensors.reductions.any(self, axis, keepdims=keepdims)
 
     def all(self: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """Whether no element is zero; see `tabular.all`."""
-        return reductions.all(self, axis, keepdims=keepdims)
+        return tensors.reductions.all(self, axis, keepdims=keepdims)
 
 
-_OPERANDS = (TensorMethods, int, float, complex, np.ndarray, np.generic, list, tuple)
+# Anything else, such as a frame's expression, gets its own turn at an operator.
+_OPERANDS: tuple[Any, ...] = (
+    TensorMethods,
+    int,
+    float,
+    complex,
+    np.ndarray,
+    np.generic,
+    list,
+    tuple,
+)
 
 
 def _either(correction: float, ddof: float) -> float:
