@@ -10,7 +10,7 @@ from typing import Any
 
 from tabular.cluster.exchange import Exchange
 from tabular.cluster.fragment_planner import FragmentPlanner
-from tabular.cluster.fragments import Fragment, collect_as_ipc, make_task
+from tabular.cluster.fragments import Fragment, make_task
 from tabular.cluster.job import Job
 from tabular.cluster.shard_writer import WriteSpec, write_files
 from tabular.column import Batch
@@ -27,7 +27,7 @@ from tabular.plan import nodes
 def collect(job: Job, plan: nodes.Plan, optimise: bool = True) -> Batch:
     plan = planner.optimise(plan) if optimise else plan
     fragments = FragmentPlanner(Exchange(job), plan).fragments(plan)
-    results = job.run("result", [make_task(fragment, collect_as_ipc) for fragment in fragments])
+    results = job.run("result", [make_task(x) for x in fragments])
     return Batch.concat([result.batch() for result in results])
 
 
@@ -59,7 +59,7 @@ def _stream_results(job: Job, fragments: Sequence[Fragment]) -> Iterator[Batch]:
     waiting, started = iter(fragments), deque[Any]()
     while True:
         more = islice(waiting, 2 * job.threads - len(started))
-        started += job.start("result", [make_task(fragment, collect_as_ipc) for fragment in more])
+        started += job.start("result", [make_task(x) for x in more])
         if not started:
             return
         yield job.values([started.popleft()])[0].batch()

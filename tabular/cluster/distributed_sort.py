@@ -25,21 +25,18 @@ _SAMPLE_ROWS_PER_PARTITION = 256
 def sort(exchange: Exchange, node: nodes.Sort, fragments: Sequence[Fragment]) -> list[Fragment]:
     if len(fragments) == 1:
         return map_fragments(node, fragments)
-    held = exchange.materialise(
-        "rows", fragments if node.limit is None else map_fragments(node, fragments)
-    )
+    if node.limit is not None:
+        fragments = map_fragments(node, fragments)
+    held = exchange.materialise("rows", fragments)
     count = exchange.partition_count(size_of(held))
-    if count == 1 or not (rows := sum(fragment.rows for fragment in held)):
+    if count == 1 or not (rows := sum(x.rows for x in held)):
         return [node.with_inputs(exchange.gather(held, "a sort"))]
-    fraction, job = count * _SAMPLE_ROWS_PER_PARTITION / rows, exchange.job
+    take_sample = partial(_sample, node.keys, count * _SAMPLE_ROWS_PER_PARTITION / rows)
     read = sorted(columns_of(key.term for key in node.keys))
-    samples = job.start(
-        "sample", [make_task(x, partial(_sample, node.keys, fraction)) for x in held]
-    )
+    samples = exchange.job.start("sample", [make_task(x, take_sample) for x in held])
     sample = ExchangeSource((*samples,), node.schema.select(read))
-    [partitioner] = job.start(
-        "bounds", [make_task(sample, partial(_make_range_partitioner, node.keys, count))]
-    )
+    choose = partial(_make_range_partitioner, node.keys, count)
+    [partitioner] = exchange.job.start("bounds", [make_task(sample, choose)])
     ranges = exchange.shuffle(coalesce(held, count), partitioner, count)
     if node.limit is None:
         return map_fragments(node, ranges)
@@ -52,18 +49,15 @@ def slice_rows(
     if len(fragments) == 1:
         return [nodes.Slice(fragments[0], offset, length)]
     if offset < 0:
-        held = exchange.materialise(
-            "tail", [nodes.Slice(fragment, offset, None) for fragment in fragments]
-        )
-        offset += sum(fragment.rows for fragment in held)
+        held = exchange.materialise("tail", [nodes.Slice(x, offset, None) for x in fragments])
+        offset += sum(x.rows for x in held)
     elif length is None:
         held = exchange.materialise("rows", fragments)
     else:
         held = _first_rows(exchange, fragments, offset + length)
     stop = None if length is None else offset + length
-    return slice_fragments(held, [fragment.rows for fragment in held], offset, stop) or [
-        nodes.Slice(held[0], 0, 0)
-    ]
+    kept = slice_fragments(held, [x.rows for x in held], offset, stop)
+    return kept or [nodes.Slice(held[0], 0, 0)]
 
 
 def slice_fragments(
@@ -83,11 +77,10 @@ def _first_rows(exchange: Exchange, fragments: Sequence[Fragment], rows: int) ->
     """At least so many rows, from growing waves of parts, so that most parts never run."""
     held: list[Materialised] = []
     while (not held or rows > 0) and len(held) < len(fragments):
-        wave = fragments[
-            len(held) : len(held) + (max(len(held), exchange.job.threads) if held else 1)
-        ]
-        found = exchange.materialise("head", [nodes.Slice(fragment, 0, rows) for fragment in wave])
-        rows -= sum(fragment.rows for fragment in found)
+        size = max(len(held), exchange.job.threads) if held else 1
+        wave = fragments[len(held) : len(held) + size]
+        found = exchange.materialise("head", [nodes.Slice(x, 0, rows) for x in wave])
+        rows -= sum(x.rows for x in found)
         held += found
     return held
 
@@ -97,6 +90,5 @@ def _sample(keys: Sequence[SortKey], fraction: float, plan: nodes.Plan) -> IpcBa
 
 
 def _make_range_partitioner(keys: Sequence[SortKey], count: int, sample: nodes.Plan) -> Partitioner:
-    return partial(
-        range_partition_ids, keys=keys, bounds=choose_bounds(collect_fragment(sample), keys, count)
-    )
+    bounds = choose_bounds(collect_fragment(sample), keys, count)
+    return partial(range_partition_ids, keys=keys, bounds=bounds)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, isqrt
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,19 +18,16 @@ from tabular.cluster.fragments import (
     Fragment,
     IpcBatch,
     Materialised,
-    collect_as_ipc,
     collect_fragment,
     make_task,
 )
 from tabular.cluster.job import Future, Job, TaskCall
 from tabular.column import Batch, FixedColumn, Schema
 from tabular.engine.partitioning import add_row_numbers, split_partitions
-from tabular.engine.partitioning.by_hash import hash_partition_ids
-from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import LimitError
 from tabular.jit import Array
 from tabular.plan import nodes
-from tabular.plan.terms import SortKey, Term
+from tabular.plan.terms import SortKey
 
 # A position is the number of the row's part, above this many bits of its place in the part.
 _ROW_BITS = 36
@@ -52,18 +49,8 @@ SIZES = Sizes()
 # A file expands as it is read, and a task holds its input, its result, and that result packed.
 _PARTITIONS_IN_MEMORY = 8
 
-
-class Partitioner(Protocol):
-    def __call__(self, batch: Batch, /) -> Array:
-        """The part that each row goes to."""
-
-
-class HashPartitioner(NamedTuple):
-    keys: Sequence[Term]
-    partitions: int
-
-    def __call__(self, batch: Batch) -> Array:
-        return hash_partition_ids(evaluate(self.keys, batch), self.partitions)
+#: Gives the partition that each row goes to.
+Partitioner = Callable[[Batch], Array]
 
 
 class Exchange:
@@ -83,15 +70,9 @@ class Exchange:
 
     def materialise(self, label: str, fragments: Sequence[Fragment]) -> list[Materialised]:
         """Compute the parts, and leave their rows on the workers."""
-        new = [fragment for fragment in fragments if not isinstance(fragment, Materialised)]
-        held = iter(
-            self.materialise_tasks(
-                label, [make_task(x, collect_as_ipc) for x in new], fragments[0].schema
-            )
-        )
-        return [
-            fragment if isinstance(fragment, Materialised) else next(held) for fragment in fragments
-        ]
+        calls = [make_task(x) for x in fragments if not isinstance(x, Materialised)]
+        held = iter(self.materialise_tasks(label, calls, fragments[0].schema))
+        return [x if isinstance(x, Materialised) else next(held) for x in fragments]
 
     def materialise_tasks(
         self, label: str, calls: Sequence[TaskCall], schema: Schema
@@ -115,9 +96,7 @@ class Exchange:
         whole = self.gather(held, purpose)
         if len(whole.results) == 1:
             return whole
-        return replace(
-            whole, results=(*self.job.start("broadcast", [make_task(whole, collect_as_ipc)]),)
-        )
+        return replace(whole, results=(*self.job.start("broadcast", [make_task(whole)]),))
 
     def shuffle(
         self, fragments: Sequence[Fragment], partitioner: Partitioner | Future, count: int
@@ -132,13 +111,10 @@ class Exchange:
             self._round(fragments[start : start + groups], partitioner, groups, 0, width)
             for start in range(0, len(fragments), groups)
         ]
-        return [
-            fragment
-            for first, sources in zip(
-                range(0, count, width), zip(*halfway, strict=True), strict=True
-            )
-            for fragment in self._round(sources, partitioner, min(width, count - first), first, 1)
-        ]
+        partitions = []
+        for first, sources in zip(range(0, count, width), zip(*halfway, strict=True), strict=True):
+            partitions += self._round(sources, partitioner, min(width, count - first), first, 1)
+        return partitions
 
     def _round(
         self,
@@ -167,14 +143,12 @@ class Exchange:
 
 
 def size_of(held: Sequence[Materialised]) -> int:
-    return sum(fragment.nbytes for fragment in held)
+    return sum(x.nbytes for x in held)
 
 
 def concat_results(held: Sequence[Materialised]) -> Materialised:
-    results = tuple(result for fragment in held for result in fragment.results)
-    return Materialised(
-        results, held[0].schema, sum(fragment.rows for fragment in held), size_of(held)
-    )
+    results = tuple(result for x in held for result in x.results)
+    return Materialised(results, held[0].schema, sum(x.rows for x in held), size_of(held))
 
 
 def coalesce(held: Sequence[Materialised], count: int) -> list[Materialised]:
@@ -182,16 +156,15 @@ def coalesce(held: Sequence[Materialised], count: int) -> list[Materialised]:
     groups: dict[int, list[Materialised]] = {}
     total, before = size_of(held), 0
     for fragment in held:
-        groups.setdefault((before + fragment.nbytes // 2) * count // (total + 1), []).append(
-            fragment
-        )
+        middle = before + fragment.nbytes // 2
+        groups.setdefault(middle * count // (total + 1), []).append(fragment)
         before += fragment.nbytes
     return [concat_results(group) for group in groups.values()]
 
 
 def map_fragments(node: nodes.Plan, fragments: Sequence[Fragment]) -> list[Fragment]:
     """A node of one input, on each part alone."""
-    return [node.with_inputs(fragment) for fragment in fragments]
+    return [node.with_inputs(x) for x in fragments]
 
 
 def _measure(result: IpcBatch) -> tuple[int, int]:
@@ -209,25 +182,20 @@ def _partition_rows(
 ) -> list[IpcBatch]:
     if not len(batch := rows(*inputs)):
         return [IpcBatch.of(batch)] * count
-    return [
-        IpcBatch.of(rows_out)
-        for rows_out in split_partitions(batch, (partitioner(batch) - first) // width, count)
-    ]
+    ids = (partitioner(batch) - first) // width
+    return [IpcBatch.of(x) for x in split_partitions(batch, ids, count)]
 
 
 def add_positions(fragments: Sequence[Fragment], name: str, first: int = 0) -> list[Fragment]:
     """The parts, numbered from `first`, with their rows' positions as a last column."""
-    return [
-        number_rows(fragment, name, k << _ROW_BITS) for k, fragment in enumerate(fragments, first)
-    ]
+    return [number_rows(x, name, k << _ROW_BITS) for k, x in enumerate(fragments, first)]
 
 
 def number_rows(fragment: Fragment, name: str, start: int) -> Fragment:
     """The part with a last column that counts up from `start`."""
     schema = Schema({**fragment.schema, name: dtypes.int64})
-    return nodes.MapBatches(
-        fragment, partial(add_row_numbers, name, start), schema, streamable=False
-    )
+    number = partial(add_row_numbers, name, start)
+    return nodes.MapBatches(fragment, number, schema, streamable=False)
 
 
 def restore_order(
@@ -235,7 +203,7 @@ def restore_order(
 ) -> list[Fragment]:
     """The rows by their positions, which `count` parts gave them, and without that column."""
     returned = exchange.shuffle(fragments, partial(_origins, name), count)
-    ordered = [nodes.Sort(fragment, (SortKey(fragment.ref(name)),)) for fragment in returned]
+    ordered = [nodes.Sort(x, (SortKey(x.ref(name)),)) for x in returned]
     return [nodes.Project(x, x.refs(own for own in x.schema if own != name)) for x in ordered]
 
 

@@ -33,11 +33,7 @@ class FragmentPlanner:
             case nodes.Scan():
                 return scans.scan_fragments(exchange, node)
             case nodes.Union():
-                return [
-                    fragment
-                    for branch in node.inputs
-                    for fragment in self.fragments(branch, ordered)
-                ]
+                return [x for branch in node.inputs for x in self.fragments(branch, ordered)]
             case nodes.Project() | nodes.Filter() | nodes.Explode():
                 return map_fragments(node, self.fragments(node.input, ordered))
             case nodes.MapBatches(streamable=True):
@@ -59,9 +55,8 @@ class FragmentPlanner:
                 fragments = self.fragments(node.input, ordered or picks)
                 return shuffle_aggregate.distinct(exchange, node, fragments, ordered)
             case nodes.Windows():
-                return shuffle_aggregate.add_windows(
-                    exchange, node, self.fragments(node.input), ordered
-                )
+                fragments = self.fragments(node.input)
+                return shuffle_aggregate.add_windows(exchange, node, fragments, ordered)
             case nodes.Sort():
                 return distributed_sort.sort(exchange, node, self.fragments(node.input))
             case nodes.Slice():
@@ -69,7 +64,7 @@ class FragmentPlanner:
                 return distributed_sort.slice_rows(exchange, fragments, node.offset, node.length)
             case nodes.Sample(seed=None):
                 node = replace(node, seed=secrets.randbits(63))
-        return [node.map_inputs(lambda branch: self._whole(branch, node))]
+        return [node.map_inputs(lambda branch: self._gather_input(branch, node))]
 
     def _join(self, node: nodes.Binary, ordered: bool) -> list[Fragment]:
         if isinstance(node, nodes.Join) and node.kind == "inner" and node.left_keys:
@@ -79,11 +74,10 @@ class FragmentPlanner:
             ordered and node.kind in ("inner", "left", "full")
         )
         right = self._exchange.materialise("right", self.fragments(node.right, shows_right_order))
-        return distributed_join.join(
-            self._exchange, node, self.fragments(node.left, ordered), right, ordered
-        )
+        left = self.fragments(node.left, ordered)
+        return distributed_join.join(self._exchange, node, left, right, ordered)
 
-    def _whole(self, branch: nodes.Plan, parent: nodes.Plan) -> Fragment:
+    def _gather_input(self, branch: nodes.Plan, parent: nodes.Plan) -> Fragment:
         if len(fragments := self.fragments(branch)) == 1:
             return fragments[0]
         purpose = "sample" if isinstance(parent, nodes.Sample) else "map_batches"

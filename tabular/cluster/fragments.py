@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -73,57 +72,11 @@ class Materialised(ExchangeSource):
     nbytes: int
 
 
-def make_task(fragment: Fragment, function: Callable[..., Any]) -> TaskCall:
-    """A task that gives `function(plan)`, where the plan has the part's rows and can be run."""
-    inputs: dict[Future, int] = {}
-
-    @recursive
-    def numbered(node: nodes.Plan) -> nodes.Plan:
-        if not isinstance(node, ExchangeSource):
-            return node.map_inputs(numbered)
-        return replace(node, results=tuple(inputs.setdefault(x, len(inputs)) for x in node.results))
-
-    return TaskCall(partial(_run, numbered(fragment), function), list(inputs))
-
-
-def _run(fragment: Fragment, function: Callable[..., Any], *inputs: IpcBatch) -> Any:
-    @recursive
-    def filled(node: nodes.Plan) -> nodes.Plan:
-        if not isinstance(node, ExchangeSource):
-            return node.map_inputs(filled)
-        batch = Batch.concat([inputs[place].batch() for place in node.results])
-        if isinstance(node, Materialised):
-            check_same_count(len(batch), node.rows)
-        return nodes.Source(batch, batch.schema)
-
-    with _noting_rejects(fragment):
-        return function(filled(fragment))
-
-
-def check_same_count(found: int, counted: int) -> None:
-    if found != counted:
-        raise ComputeError(
-            f"a part of the query had {counted:,} rows, and {found:,} when it was computed again; "
-            "did a file change, or does a function for map_batches vary from call to call?"
-        )
-
-
-@contextmanager
-def _noting_rejects(fragment: Fragment) -> Iterator[None]:
-    yield
-    for node in nodes.walk_plan(fragment):
-        if isinstance(node, SplitScan) and node.number is not None:
-            worker.diagnostics().rejects.append((node.number, rejects_of_part(node.table)))
-
-
 def stream_fragment(plan: nodes.Plan) -> Iterator[Morsel]:
     """Run a plan on this worker, as it is."""
     settings = worker.settings()
-    return worker.until_cancelled(
-        execute.stream(
-            plan, device=settings.device, memory_limit=settings.memory_limit, optimise=False
-        )
-    )
+    morsels = execute.stream(plan, settings.device, settings.memory_limit, optimise=False)
+    return worker.until_cancelled(morsels)
 
 
 def collect_fragment(plan: nodes.Plan) -> Batch:
@@ -134,3 +87,41 @@ def collect_fragment(plan: nodes.Plan) -> Batch:
 
 def collect_as_ipc(plan: nodes.Plan) -> IpcBatch:
     return IpcBatch.of(collect_fragment(plan))
+
+
+def make_task(fragment: Fragment, function: Callable[..., Any] = collect_as_ipc) -> TaskCall:
+    """A task that gives `function(plan)`, where the plan has the part's rows and can be run."""
+    inputs: dict[Future, int] = {}
+
+    @recursive
+    def number_inputs(node: nodes.Plan) -> nodes.Plan:
+        if not isinstance(node, ExchangeSource):
+            return node.map_inputs(number_inputs)
+        return replace(node, results=tuple(inputs.setdefault(x, len(inputs)) for x in node.results))
+
+    return TaskCall(partial(_run, number_inputs(fragment), function), list(inputs))
+
+
+def _run(fragment: Fragment, function: Callable[..., Any], *inputs: IpcBatch) -> Any:
+    @recursive
+    def fill_inputs(node: nodes.Plan) -> nodes.Plan:
+        if not isinstance(node, ExchangeSource):
+            return node.map_inputs(fill_inputs)
+        batch = Batch.concat([inputs[place].batch() for place in node.results])
+        if isinstance(node, Materialised):
+            check_same_count(len(batch), node.rows)
+        return nodes.Source(batch, batch.schema)
+
+    result = function(fill_inputs(fragment))
+    for node in nodes.walk_plan(fragment):
+        if isinstance(node, SplitScan) and node.number is not None:
+            worker.diagnostics().rejects.append((node.number, rejects_of_part(node.table)))
+    return result
+
+
+def check_same_count(found: int, counted: int) -> None:
+    if found != counted:
+        raise ComputeError(
+            f"a part of the query had {counted:,} rows, and {found:,} when it was computed again; "
+            "did a file change, or does a function for map_batches vary from call to call?"
+        )

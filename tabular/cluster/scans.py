@@ -32,15 +32,11 @@ def split_scan(job: Job, scan: nodes.Scan, about_bytes: int) -> list[Fragment]:
         number = len(job.rejects)
         job.rejects.append(table.rejects)
     fragments = split_table(table, scan.request, about_bytes)
-    return [SplitScan(fragment, scan.request, number) for fragment in fragments]
+    return [SplitScan(x, scan.request, number) for x in fragments]
 
 
 def union_all(fragments: Sequence[Fragment]) -> Fragment:
     return fragments[0] if len(fragments) == 1 else nodes.Union((*fragments,))
-
-
-def no_rows(like: nodes.Plan) -> Fragment:
-    return nodes.Source(Batch.empty(like.schema), like.schema)
 
 
 class FrameSender:
@@ -68,7 +64,7 @@ class FrameSender:
             self._sent[number] = self._send(Batch(self._frames[number]))
         held = self._sent[number]
         terms = {name: held[0].ref(sent_as) for name, sent_as in names.items()}
-        return [nodes.Project(fragment, terms) for fragment in held]
+        return [nodes.Project(x, terms) for x in held]
 
     def _send(self, batch: Batch) -> list[Materialised]:
         """The rows are part of a task, which Dask can run again. Scattered data would be lost."""

@@ -11,7 +11,7 @@ from tabular.cluster.distributed_sort import slice_fragments
 from tabular.cluster.exchange import Exchange, map_fragments
 from tabular.cluster.fragment_planner import FragmentPlanner
 from tabular.cluster.fragments import Fragment, check_same_count, make_task, stream_fragment
-from tabular.cluster.scans import no_rows, split_scan, stored_bytes, union_all
+from tabular.cluster.scans import split_scan, stored_bytes, union_all
 from tabular.column import Schema
 from tabular.devices.stack import recursive
 from tabular.errors import FormatError
@@ -45,15 +45,14 @@ def write_files(exchange: Exchange, plan: nodes.Plan, names: Sequence[str], spec
     files in the staging folder, which tell their number, and which a writer can stream.
     """
     job, is_one_file = exchange.job, len(names) == 1
-    fragments = _copy_only_fragments(
-        exchange, plan, 1 if is_one_file else _FRAGMENTS_PER_SHARD * len(names)
-    )
-    counts = [_known_rows(fragment) for fragment in fragments]
+    wanted = 1 if is_one_file else _FRAGMENTS_PER_SHARD * len(names)
+    fragments = _copy_only_fragments(exchange, plan, wanted)
+    counts = [_known_rows(x) for x in fragments]
     if not fragments or (None in counts and not is_one_file):
         fragments = FragmentPlanner(exchange, plan).fragments(plan)
         if len(fragments) > 1 or spec.verify or not is_one_file:
             fragments = _stage_rows(exchange, fragments, spec)
-        counts = [_known_rows(fragment) for fragment in fragments]
+        counts = [_known_rows(x) for x in fragments]
     if is_one_file:
         call = make_task(union_all(fragments), partial(_write, spec, names[0], None))
         # It is the only task, and so may have all of its worker's threads.
@@ -62,7 +61,9 @@ def write_files(exchange: Exchange, plan: nodes.Plan, names: Sequence[str], spec
     edges = pairwise(accumulate(shard_lengths(sum(known), len(names)), initial=0))
     calls = []
     for name, (start, stop) in zip(names, edges, strict=True):
-        shard = union_all(slice_fragments(fragments, known, start, stop) or [no_rows(plan)])
+        shard = union_all(
+            slice_fragments(fragments, known, start, stop) or [nodes.empty_source(plan.schema)]
+        )
         calls.append(make_task(shard, partial(_write, spec, name, stop - start)))
     return sum(job.run("write", calls))
 
@@ -91,8 +92,8 @@ def _stage_rows(
     places = [spec.staging.scratch(f"rows-{k}.arrow") for k in range(len(fragments))]
     options = spec.output.storage_options
     calls = [
-        make_task(fragment, partial(_write_scratch, spec.output, place))
-        for fragment, place in zip(fragments, places, strict=True)
+        make_task(x, partial(_write_scratch, spec.output, place))
+        for x, place in zip(fragments, places, strict=True)
     ]
     counts = exchange.job.run("rows", calls)
     return [
@@ -124,11 +125,9 @@ class _Scratch(Table):
 
 
 def _write_scratch(output: Output, place: str, plan: nodes.Plan) -> int:
-    options = output.storage_options
+    schema, options = Schema(plan.schema), output.storage_options
     try:
-        return write_morsels(
-            stream_fragment(plan), Schema(plan.schema), place, storage_options=options
-        )
+        return write_morsels(stream_fragment(plan), schema, place, storage_options=options)
     except FormatError as error:
         if error.path != shown_url(place):
             raise

@@ -9,7 +9,6 @@ from itertools import accumulate
 
 from tabular.cluster.exchange import (
     Exchange,
-    HashPartitioner,
     add_positions,
     coalesce,
     map_fragments,
@@ -18,15 +17,17 @@ from tabular.cluster.exchange import (
     size_of,
 )
 from tabular.cluster.fragments import Fragment, IpcBatch, Materialised, make_task
-from tabular.cluster.scans import no_rows
 from tabular.engine.execute import partial_aggregate
 from tabular.engine.operators.hash_aggregate.partial_states import (
     finish_states,
     has_partials,
 )
+from tabular.engine.partitioning.by_hash import HashPartitioner
 from tabular.plan import aggregate_terms, nodes, window_terms
 from tabular.plan.node_builder import unused_name
 from tabular.plan.terms import Reduce, Term, Window
+
+_WITHOUT_KEYS = "an aggregate without keys"
 
 
 def aggregate(
@@ -43,9 +44,11 @@ def aggregate(
         first = aggregate_terms.aggregate("min", fragments[0].ref(name))
         assert isinstance(first, Reduce)
         node = replace(node, input=fragments[0], aggregates={**node.aggregates, name: first})
-    grouped = (_aggregate_in_two_phases if has_partials(node) else _aggregate_after_shuffle)(
-        exchange, node, fragments
-    )
+    if has_partials(node):
+        grouped = _aggregate_in_two_phases(exchange, node, fragments)
+    else:
+        held, keys = exchange.materialise("rows", fragments), [*node.keys.values()]
+        grouped = map_fragments(node, _repartition(exchange, held, keys, _WITHOUT_KEYS))
     if not ordered:
         return grouped
     if len(grouped) > 1:
@@ -56,28 +59,14 @@ def aggregate(
 def _aggregate_in_two_phases(
     exchange: Exchange, node: nodes.Aggregate, fragments: Sequence[Fragment]
 ) -> list[Fragment]:
-    calls = [
-        make_task(fragment, partial(_partial_states, k))
-        for k, fragment in enumerate(map_fragments(node, fragments))
-    ]
+    partials = map_fragments(node, fragments)
+    calls = [make_task(x, partial(_partial_states, k)) for k, x in enumerate(partials)]
     keys = node.refs(node.keys)
     # Nothing looks at the schema of states but for their keys.
     held = exchange.materialise_tasks("partial", calls, node.schema.select(keys))
-    detached = node.with_inputs(no_rows(node.input))
-    finish = partial(finish_states, detached)
-    partitions = _repartition(exchange, held, [*keys.values()], "an aggregate without keys")
-    return [
-        nodes.MapBatches(fragment, finish, node.schema, streamable=False) for fragment in partitions
-    ]
-
-
-def _aggregate_after_shuffle(
-    exchange: Exchange, node: nodes.Aggregate, fragments: Sequence[Fragment]
-) -> list[Fragment]:
-    held = exchange.materialise("rows", fragments)
-    return map_fragments(
-        node, _repartition(exchange, held, [*node.keys.values()], "an aggregate without keys")
-    )
+    finish = partial(finish_states, node.with_inputs(nodes.empty_source(node.input.schema)))
+    partitions = _repartition(exchange, held, [*keys.values()], _WITHOUT_KEYS)
+    return [nodes.MapBatches(x, finish, node.schema, streamable=False) for x in partitions]
 
 
 def _repartition(
@@ -94,9 +83,9 @@ def distinct(
 ) -> list[Fragment]:
     if len(fragments) == 1:
         return map_fragments(node, fragments)
-    held = exchange.materialise(
-        "unique", fragments if node.keep == "none" else map_fragments(node, fragments)
-    )
+    if node.keep != "none":
+        fragments = map_fragments(node, fragments)
+    held = exchange.materialise("unique", fragments)
     return _run_per_key(exchange, node, held, [*node.refs(node.keys).values()], ordered)
 
 
@@ -116,7 +105,7 @@ def add_windows(
             fragments = _run_per_key(exchange, step, held, keys, ordered or later > 0)
         else:
             fragments = _over_all_rows(exchange, step, held)
-    return [nodes.Project(fragment, node.refs()) for fragment in fragments]
+    return [nodes.Project(x, node.refs()) for x in fragments]
 
 
 def _run_per_key(
@@ -149,16 +138,13 @@ def _over_all_rows(
     if len(numbers) + len(totals) < len(node.windows):
         return [node.with_inputs(exchange.gather(held, "a window without partitions"))]
     fragments: list[Fragment] = [*held]
-    starts = list(accumulate((fragment.rows for fragment in held[:-1]), initial=1))
+    starts = list(accumulate((x.rows for x in held[:-1]), initial=1))
     for name in numbers:
-        fragments = [
-            number_rows(fragment, name, start)
-            for fragment, start in zip(fragments, starts, strict=True)
-        ]
+        fragments = [number_rows(x, name, k) for x, k in zip(fragments, starts, strict=True)]
     if totals:
         summary = aggregate(exchange, nodes.Aggregate(node.input, {}, totals), held, False)
         [row] = exchange.materialise("totals", summary)
-        fragments = [nodes.Join(fragment, row, (), ()) for fragment in fragments]
+        fragments = [nodes.Join(x, row, (), ()) for x in fragments]
     return fragments
 
 

@@ -39,11 +39,8 @@ def adapt_literal(term: Term, other: DataType, exactly: bool = False) -> Term:
     if isinstance(other, types.TensorType):
         other = other.dtype
     if term.type is types.string:
-        return (
-            _parse_literal(term, other)
-            if types.is_temporal(other) or other is types.binary
-            else term
-        )
+        is_parsed = types.is_temporal(other) or other is types.binary
+        return _parse_literal(term, other) if is_parsed else term
     if isinstance(other, types.Decimal) and isinstance(term.value, int):
         return constant(decimal.Decimal(term.value))
     if isinstance(other, DType):

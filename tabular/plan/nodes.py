@@ -210,6 +210,11 @@ class Slice(Unary):
     offset: int
     length: int | None
 
+    def bounds(self, rows: int) -> tuple[int, int]:
+        """The start and the stop in an input of so many rows."""
+        start = self.offset if self.offset >= 0 else rows + self.offset
+        return max(start, 0), rows if self.length is None else max(start + self.length, 0)
+
 
 @dataclass(frozen=True, eq=False)
 class Distinct(Unary):
@@ -347,6 +352,11 @@ class AsofJoin(Binary):
     strategy: Literal["backward", "forward", "nearest"] = "backward"
     allow_equal: bool = True
     tolerance: float | None = None
+
+
+def empty_source(schema: Schema) -> Source:
+    """No rows, to stand for an input of which only the columns matter."""
+    return Source(Batch.empty(schema), schema)
 
 
 def _with_attrs(schema: Schema, labels: Schema | None) -> Schema:

@@ -108,9 +108,7 @@ def _apply(arrays: Arrays, plan: nodes.Plan, *inputs: Batch) -> Batch:
             order = sort_order(arrays, [terms.column(key.term) for key in plan.keys], plan.keys)
             return arrays.take_rows(batch, order[: plan.limit])
         case nodes.Slice():
-            start = plan.offset if plan.offset >= 0 else len(batch) + plan.offset
-            stop = len(batch) if plan.length is None else start + plan.length
-            return slice_batch(batch, max(start, 0), max(stop, 0))
+            return slice_batch(batch, *plan.bounds(len(batch)))
         case nodes.Distinct():
             words = equality_words(arrays, [batch[name] for name in plan.keys])
             return arrays.take_rows(batch, number_groups(arrays, words).first_rows)

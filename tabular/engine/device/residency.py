@@ -87,8 +87,7 @@ def _detach_storage(tensor: Tensor) -> Tensor:
     if 2 * tensor.nbytes >= tensor._storage.nbytes:
         return tensor
     device, start = tensor.device, tensor._offset * tensor.dtype.itemsize
-    part = device.view(
-        tensor._storage.read(device), dtypes.uint8, (tensor.nbytes,), (1,), start, False
-    )
+    memory = tensor._storage.read(device)
+    part = device.view(memory, dtypes.uint8, (tensor.nbytes,), (1,), start, False)
     storage = Storage(device, part, tensor.nbytes)
     return Tensor(storage, tensor.dtype, tensor.shape, device=device, writable=False)

@@ -12,17 +12,15 @@ from tabular.engine.keys.normalisation import numbers
 from tabular.jit import Array
 
 
-def split_partitions(batch: Batch, partitions: Array, count: int) -> list[Batch]:
+def split_partitions(batch: Batch, ids: Array, count: int) -> list[Batch]:
     """The rows of each of `count` parts, in their order."""
-    arranged, spans = sort_by_partition(batch, partitions, count)
+    arranged, spans = sort_by_partition(batch, ids, count)
     return [arranged.slice(*span) for span in spans]
 
 
-def sort_by_partition(
-    batch: Batch, partitions: Array, count: int
-) -> tuple[Batch, list[tuple[int, int]]]:
+def sort_by_partition(batch: Batch, ids: Array, count: int) -> tuple[Batch, list[tuple[int, int]]]:
     """The rows part by part, and where each part starts and stops."""
-    starts, rows = arrange(Groups(partitions, count))
+    starts, rows = arrange(Groups(ids, count))
     spans = list(pairwise(starts.tolist()))
     return batch if (0, len(batch)) in spans else batch.take(rows), spans
 

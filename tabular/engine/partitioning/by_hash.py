@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from tabular.column import (
+    Batch,
     BytesColumn,
     Column,
     DictionaryColumn,
@@ -20,22 +22,32 @@ from tabular.column.ordinals import ordinal
 from tabular.column.take import gather
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.engine.keys.normalisation import cells_as_lists, numbers
+from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.jit import Array, Scalar, f64, i64, kernel, u64
 from tabular.jit.language import grid, type_of
+from tabular.plan.terms import Term
 
 _NULL = 0x5851_F42D_4C95_7F2D
 # Keeps these hashes apart from those of the tables that each part goes on to fill.
 _SALT = 0x1405_7B7E_F767_814F
 
 
+@dataclass(frozen=True)
+class HashPartitioner:
+    keys: Sequence[Term]
+    partitions: int
+    seed: int = 0
+
+    def __call__(self, batch: Batch) -> Array:
+        return hash_partition_ids(evaluate(self.keys, batch), self.partitions, self.seed)
+
+
 def hash_partition_ids(keys: Sequence[Column], count: int, seed: int = 0) -> Array:
     """Each row's int32 part, below `count`. Rows with equal keys get the same one."""
     length = len(keys[0])
-    partitions = empty(length, np.int32)
-    CPU.launch(
-        _assign_partitions, length, _hash_rows(keys, length), u64(_SALT + seed), count, partitions
-    )
-    return partitions
+    ids = empty(length, np.int32)
+    CPU.launch(_assign_partitions, length, _hash_rows(keys, length), u64(_SALT + seed), count, ids)
+    return ids
 
 
 def _hash_rows(columns: Sequence[Column], length: int) -> Array:
@@ -109,7 +121,7 @@ def _hash_spans(start: int, stop: int, offsets: Array, items: Array, hashes: Arr
 
 @kernel
 def _assign_partitions(
-    start: int, stop: int, hashes: Array, salt: Scalar, count: int, partitions: Array
+    start: int, stop: int, hashes: Array, salt: Scalar, count: int, ids: Array
 ) -> None:
     for i in grid(start, stop):
-        partitions[i] = (mix(salt, hashes[i]) >> 32) * u64(count) >> 32
+        ids[i] = (mix(salt, hashes[i]) >> 32) * u64(count) >> 32

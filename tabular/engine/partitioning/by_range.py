@@ -45,13 +45,11 @@ def range_partition_ids(
     With `ties_apart` that is doubled, and the odd parts hold the rows that tie with a bound.
     """
     pairs = zip(bounds.columns.values(), evaluate([key.term for key in keys], batch), strict=True)
-    partitions = empty(len(batch), np.int32)
+    ids = empty(len(batch), np.int32)
     if len(batch):
         words = sort_words([_prepend_bounds(*pair) for pair in pairs], keys)
-        CPU.launch(
-            _search, len(batch), words, len(words), len(bounds), ties_apart, partitions, cost=4
-        )
-    return partitions
+        CPU.launch(_search, len(batch), words, len(words), len(bounds), ties_apart, ids, cost=4)
+    return ids
 
 
 def _prepend_bounds(bounds: Column, column: Column) -> Column:
@@ -112,7 +110,7 @@ def _search(
     count: int,
     bounds: int,
     ties_apart: bool,
-    partitions: Array,
+    ids: Array,
 ) -> None:
     for i in grid(start, stop):
         # The first word nearly always decides, and is searched without a branch to mispredict.
@@ -129,4 +127,4 @@ def _search(
                 order = _compare(words, count, middle, row)
                 low, high = select(order < 0, middle + 1, low), select(order < 0, high, middle)
                 tied |= order == 0
-        partitions[i] = 2 * low + tied if ties_apart else low
+        ids[i] = 2 * low + tied if ties_apart else low

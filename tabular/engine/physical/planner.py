@@ -55,40 +55,24 @@ def pull_up_filters(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Filter a table in memory after a join that keeps far fewer of its rows, not before."""
 
     def pull_up(node: Plan) -> Plan:
-        if (
-            not isinstance(node, nodes.Join)
-            or node.kind not in ("inner", "semi")
-            or not node.left_keys
-        ):
+        if not (isinstance(node, nodes.Join) and node.kind in ("inner", "semi") and node.left_keys):
             return node
-        if any(
-            map(calls.can_fail, (*node.left_keys, *([node.condition] if node.condition else ())))
-        ):
+        if any(calls.can_fail(term) for term in (*node.left_keys, node.condition) if term):
             return node
         renaming = node.left if isinstance(node.left, nodes.Project) else None
         filtering = renaming.input if renaming else node.left
         if not (isinstance(filtering, nodes.Filter) and isinstance(filtering.input, nodes.Source)):
             return node
-        names = (
-            {
-                term.name: renaming.ref(name)
-                for name, term in renaming.terms.items()
-                if isinstance(term, Ref)
-            }
-            if renaming
-            else filtering.refs()
-        )
-        if (renaming and len(names) < len(renaming.terms)) or not columns_of(
-            [filtering.condition]
-        ) <= names.keys():
+        terms = renaming.terms if renaming else filtering.refs()
+        names = {x.name: node.left.ref(name) for name, x in terms.items() if isinstance(x, Ref)}
+        if len(names) < len(terms) or not columns_of([filtering.condition]) <= names.keys():
             return node
         selectivity = estimator.rows(filtering) / estimator.rows(filtering.input)
         if estimator.matches(node) > min(_FEW_MATCHES, selectivity / 2):
             return node
         left = renaming.with_inputs(filtering.input) if renaming else filtering.input
-        return nodes.Filter(
-            node.with_inputs(left, node.right), substitute(filtering.condition, names)
-        )
+        condition = substitute(filtering.condition, names)
+        return nodes.Filter(node.with_inputs(left, node.right), condition)
 
     return bottom_up(plan, pull_up)
 
@@ -127,11 +111,8 @@ def plan_late_materialisation(plan: Plan, estimator: CardinalityEstimator) -> Pl
         return plan  # row numbers would keep whole batches of a file alive
 
     def mark(node: Plan) -> Plan:
-        return (
-            node.replace(late_materialise=True)
-            if isinstance(node, nodes.Filter | nodes.Join)
-            else node
-        )
+        selects = isinstance(node, nodes.Filter | nodes.Join)
+        return node.replace(late_materialise=True) if selects else node
 
     def mark_inputs(node: Plan) -> Plan:
         picks = isinstance(node, nodes.Filter | nodes.Join) or (
@@ -151,12 +132,9 @@ def dictionary_encode_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:
         for rows, key in _keys_of(node):
             known = origin(rows, key) if types.is_text(key.type) else None
             column = known.column if known else None
-            if (
-                not isinstance(column, BytesColumn)
-                or len(column) < thresholds.plan_least_encoded_rows
-            ):
+            if not isinstance(column, BytesColumn):
                 continue
-            if estimator.rows(rows) >= len(column) / 4:
+            if thresholds.plan_least_encoded_rows <= len(column) <= 4 * estimator.rows(rows):
                 encoded[column] = encoded_if_repetitive(column)
 
     def with_codes(node: Plan) -> Plan:
@@ -194,19 +172,9 @@ PASSES = (
     prune_columns,  # after all that change what is read
     plan_late_materialisation,
 )
-_JOIN_PASSES = {
-    lift_projections,
-    push_down_semi_joins,
-    order_joins,
-    reduce_by_semi_joins,
-    pull_up_filters,
-}
-_JOIN_PASSES |= {
-    aggregate_before_joins,
-    mark_small_inputs,
-    drop_dependent_keys,
-    plan_late_materialisation,
-}
+_JOIN_PASSES = {lift_projections, push_down_semi_joins, order_joins, reduce_by_semi_joins}
+_JOIN_PASSES |= {pull_up_filters, aggregate_before_joins, mark_small_inputs, drop_dependent_keys}
+_JOIN_PASSES |= {plan_late_materialisation}
 
 
 def optimise(plan: Plan) -> Plan:

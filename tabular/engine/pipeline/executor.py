@@ -189,9 +189,7 @@ def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
         case nodes.Sort():
             return sort_batch(batch, plan.keys, plan.limit)
         case nodes.Slice():
-            start = plan.offset if plan.offset >= 0 else len(batch) + plan.offset
-            stop = len(batch) if plan.length is None else start + plan.length
-            return batch.slice(max(start, 0), max(stop, 0))
+            return batch.slice(*plan.bounds(len(batch)))
         case nodes.Aggregate():
             return aggregate_batch(plan, batch)
         case nodes.Windows():

@@ -18,8 +18,6 @@ from tabular.engine.operators.hash_aggregate.partial_states import (
     merge_states,
 )
 from tabular.engine.operators.hash_aggregate.sink import Fold, rows_of
-from tabular.engine.partitioning.by_hash import hash_partition_ids
-from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.morsels import morsels_of
 from tabular.engine.spill.buffering import Shrink, buffer_rows
 from tabular.engine.spill.external_sort import add_positions, restore_order
@@ -29,15 +27,6 @@ from tabular.formats.protocol import Morsel
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.terms import Reduce, Ref, Term
-
-
-def spill_by_hash(
-    quota: Quota, batches: Iterator[Batch], keys: Sequence[Term], count: int, depth: int
-) -> list[SpilledPartition]:
-    """The rows in parts. Each `depth` has a hash of its own, which divides a part again."""
-    return quota.spill_partitions(
-        batches, lambda x: hash_partition_ids(evaluate(keys, x), count, depth), count
-    )
 
 
 @dataclass
@@ -50,31 +39,24 @@ class PartitionedOperator:
     need: str
     shrink: Shrink | None = None
 
-    def morsels(self, batches: Iterator[Batch]) -> Iterator[Morsel]:
-        """The results, in no particular order."""
-        return self.quota.reserve_for_reading(self._repartition(batches, 0))
+    def morsels(self, batches: Iterator[Batch], position: str | None = None) -> Iterator[Morsel]:
+        """The results, in no order unless they have a `position` column, which is then dropped."""
+        morsels = self.quota.reserve_for_reading(self._repartition(batches, 0))
+        return restore_order(self.quota.budget, morsels, position) if position else morsels
 
     def _repartition(self, batches: Iterator[Batch], depth: int) -> Iterator[Morsel]:
-        partitions = spill_by_hash(
-            self.quota, batches, self.keys, self.quota.partition_count, depth
-        )
-        rows = sum(partition.rows for partition in partitions)
-        return chain.from_iterable(
-            self._run_partition(partition, depth, partition.rows < rows) for partition in partitions
-        )
+        partitions = self.quota.spill_by_hash(batches, self.keys, depth)
+        rows = sum(x.rows for x in partitions)
+        return chain.from_iterable(self._run(x, depth, x.rows < rows) for x in partitions)
 
-    def _run_partition(
-        self, partition: SpilledPartition, depth: int, can_repartition: bool
-    ) -> Iterator[Morsel]:
+    def _run(self, partition: SpilledPartition, depth: int, can_split: bool) -> Iterator[Morsel]:
         quota = self.quota
         if partition.footprint <= quota.morsel_bytes:
             return partition.morsels(2 * quota.morsel_bytes, self.work)
         if partition.footprint <= quota.buffer_bytes:
             return morsels_of(self.work(partition.read()))
         rows = buffer_rows(partition.batches(), quota.buffer_bytes, self.shrink)
-        if isinstance(rows, Batch):
-            return morsels_of(self.work(rows))
-        if can_repartition:
+        if can_split and not isinstance(rows, Batch):
             return self._repartition(rows, depth + 1)
         return morsels_of(self.work(quota.budget.collect_whole(rows, self.need)))
 
@@ -95,17 +77,16 @@ def aggregate_states(quota: Quota, node: nodes.Aggregate, fold: Fold) -> Batch |
         return as_partials(node, aggregation.partials(tables, merged=False))
 
     def finish(states: Batch) -> Batch:
-        return Batch(
-            dict(zip([*node.schema, position], finished_columns(node, states), strict=False))
-        )
+        columns = finished_columns(node, states)
+        return Batch(dict(zip([*node.schema, position], columns, strict=False)))
 
     shrink = partial(merge_states, node)
     states = buffer_rows(iter(next_states, None), quota.buffer_bytes, shrink)
     if isinstance(states, Batch):
         return finish_states(node, states)
     keys = list(node.refs(node.keys).values())
-    morsels = PartitionedOperator(quota, keys, finish, "a group", shrink).morsels(states)
-    return restore_order(quota.budget, morsels, position) if node.maintain_order else morsels
+    operator = PartitionedOperator(quota, keys, finish, "a group", shrink)
+    return operator.morsels(states, position if node.maintain_order else None)
 
 
 def aggregate_rows(quota: Quota, node: nodes.Aggregate, rows: Iterator[Batch]) -> Iterator[Morsel]:
@@ -115,11 +96,9 @@ def aggregate_rows(quota: Quota, node: nodes.Aggregate, rows: Iterator[Batch]) -
         rows = add_positions(rows, position)
         first = Reduce(dtypes.int64, "min", (Ref(dtypes.int64, position),))
         node = replace(node, aggregates={**node.aggregates, position: first})
-    keys = list(node.keys.values())
-    morsels = PartitionedOperator(quota, keys, partial(aggregate_batch, node), "a group").morsels(
-        rows
-    )
-    return restore_order(quota.budget, morsels, position) if node.maintain_order else morsels
+    keys, work = list(node.keys.values()), partial(aggregate_batch, node)
+    operator = PartitionedOperator(quota, keys, work, "a group")
+    return operator.morsels(rows, position if node.maintain_order else None)
 
 
 def external_distinct(
@@ -130,4 +109,4 @@ def external_distinct(
     if not ordered:
         return operator.morsels(rows)
     position = unused_name("position", node.schema)
-    return restore_order(quota.budget, operator.morsels(add_positions(rows, position)), position)
+    return operator.morsels(add_positions(rows, position), position)

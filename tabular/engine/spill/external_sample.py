@@ -22,7 +22,7 @@ def external_sample(quota: Quota, node: nodes.Sample, rows: Iterator[Batch]) -> 
     places = np.argsort(chosen, kind="stable")
     chosen = chosen[places]
 
-    def picked() -> Iterator[Morsel]:
+    def pick_rows() -> Iterator[Morsel]:
         start = 0
         for batch in partition.batches():
             low, high = np.searchsorted(chosen, [start, start + len(batch)])
@@ -32,4 +32,4 @@ def external_sample(quota: Quota, node: nodes.Sample, rows: Iterator[Batch]) -> 
             yield given_morsel(some)
             start += len(batch)
 
-    return restore_order(quota.budget, picked(), position) if node.shuffle else picked()
+    return restore_order(quota.budget, pick_rows(), position) if node.shuffle else pick_rows()

@@ -32,18 +32,16 @@ def _distribution_sort(
 ) -> Iterator[Morsel]:
     # The first rows stand for all. Where they mislead, a part is too large and is divided again.
     first = [next(batches := quota.rebuffer(batches))]
-    bounds = choose_bounds(
-        sample_keys(first[0], keys, _SAMPLE_ROWS / len(first[0])), keys, quota.partition_count
-    )
+    sample = sample_keys(first[0], keys, _SAMPLE_ROWS / len(first[0]))
+    bounds = choose_bounds(sample, keys, quota.partition_count)
+    del sample  # it may be the whole of the first buffer
     buffers = chain((first.pop() for _ in range(1)), batches)
-    partitions = quota.spill_partitions(
-        buffers, lambda x: range_partition_ids(x, keys, bounds), len(bounds) + 1
-    )
+    choose = partial(range_partition_ids, keys=keys, bounds=bounds)
+    partitions = quota.spill_partitions(buffers, choose, len(bounds) + 1)
     # What made the rows has ended. With its memory, fewer parts must be divided again.
     quota = quota.budget.quota()
-    return quota.reserve_for_reading(
-        chain.from_iterable(_sort_partition(quota, x, keys) for x in partitions)
-    )
+    morsels = chain.from_iterable(_sort_partition(quota, x, keys) for x in partitions)
+    return quota.reserve_for_reading(morsels)
 
 
 def _sort_partition(
@@ -59,13 +57,10 @@ def _sort_partition(
         count = max(min(2 * partition.footprint // quota.morsel_bytes, quota.partition_count), 2)
         bounds = choose_bounds(sample, keys, count)
         choose = partial(range_partition_ids, keys=keys, bounds=bounds, ties_apart=True)
-        for k, each in enumerate(
-            quota.spill_partitions(partition.batches(), choose, 2 * len(bounds) + 1)
-        ):
+        smaller = quota.spill_partitions(partition.batches(), choose, 2 * len(bounds) + 1)
+        for k, x in enumerate(smaller):
             # Rows that tie are in order already, however many there are.
-            yield from (
-                each.morsels(quota.morsel_bytes) if k % 2 else _sort_partition(quota, each, keys)
-            )
+            yield from x.morsels(quota.morsel_bytes) if k % 2 else _sort_partition(quota, x, keys)
 
 
 def add_positions(batches: Iterator[Batch], name: str, start: int = 0) -> Iterator[Batch]:

@@ -43,9 +43,8 @@ def external_window(
 
 def _over_partitions(windows: Mapping[str, Window], position: str | None, rows: Batch) -> Batch:
     """With a `position`, an earlier pass has left the rows out of order."""
-    return window_functions.add_windows(
-        sort_batch(rows, by_position(position)) if position else rows, windows
-    )
+    rows = sort_batch(rows, by_position(position)) if position else rows
+    return window_functions.add_windows(rows, windows)
 
 
 def _over_all_rows(
@@ -58,9 +57,9 @@ def _over_all_rows(
     whole = quota.budget.collect_whole(narrow, "a window without partitions")
     added = window_functions.add_windows(whole, windows).select(windows)
 
-    def together() -> Iterator[Batch]:
+    def attach_results() -> Iterator[Batch]:
         start = 0
         for batch in partition.batches():
             yield Batch(batch.columns | added.slice(start, start := start + len(batch)).columns)
 
-    return together()
+    return attach_results()

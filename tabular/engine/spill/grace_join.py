@@ -16,7 +16,6 @@ from tabular.engine.operators.asof_join import join_asof
 from tabular.engine.operators.hash_join.hash_join import HashJoin, can_stream_probe
 from tabular.engine.pipeline.morsels import map_morsels, morsels_of
 from tabular.engine.spill.deferred_columns import DeferredColumns
-from tabular.engine.spill.external_aggregate import spill_by_hash
 from tabular.engine.spill.external_sort import add_positions, restore_order, sort_by_position
 from tabular.engine.spill.memory_budget import Quota
 from tabular.engine.spill.spill_files import SpilledPartition
@@ -38,29 +37,22 @@ class GraceJoin:
         self._node = node
         self._ordered = ordered and (not isinstance(node, nodes.Join) or node.keeps_order)
         taken = node.schema, node.left.schema, node.right.schema
-        self._position, self._unmatched = (
-            unused_name("position", *taken),
-            unused_name("lone", *taken),
-        )
+        self._position = unused_name("position", *taken)
+        self._unmatched = unused_name("unmatched", *taken)
         if self._ordered and _is_full(node):
             right = add_positions(right, self._unmatched, _AFTER_THE_LEFT)
-        self._rights = _partition_build_side(quota, node, right, 0)
+        self._rights = quota.spill_by_hash(right, node.right_keys, 0)
 
     def probe(self, quota: Quota, left: Iterator[Batch]) -> Iterator[Morsel]:
-        node, rights, position, unmatched = (
-            self._node,
-            self._rights,
-            self._position,
-            self._unmatched,
-        )
+        node, rights, position = self._node, self._rights, self._position
         if not self._ordered:
             return quota.reserve_for_reading(_PartitionJoiner(quota, node).morsels(left, rights, 0))
         if isinstance(node, nodes.Join) and not _is_full(node) and _has_left_payload(node):
-            return _join_with_deferred_columns(quota, node, left, rights, position)
-        joiner = _PartitionJoiner(quota, _carry_positions(node, position, unmatched))
+            return _join_keys_only(quota, node, left, rights, position)
+        joiner = _PartitionJoiner(quota, _carry_positions(node, position, self._unmatched))
         morsels = joiner.morsels(add_positions(left, position), rights, 0)
         if _is_full(node):
-            morsels = map_morsels(morsels, partial(_put_unmatched_last, position, unmatched))
+            morsels = map_morsels(morsels, partial(_put_unmatched_last, position, self._unmatched))
         return restore_order(quota.budget, quota.reserve_for_reading(morsels), position)
 
 
@@ -73,7 +65,7 @@ def _has_left_payload(node: nodes.Join) -> bool:
     return bool({*node.left.schema} & {*node.schema} - {*_left_columns_read(node)})
 
 
-def _join_with_deferred_columns(
+def _join_keys_only(
     quota: Quota,
     node: nodes.Join,
     left: Iterator[Batch],
@@ -85,7 +77,7 @@ def _join_with_deferred_columns(
     deferred = DeferredColumns(quota, [name for name in node.schema if name in node.left.schema])
     schema = Schema({**node.left.schema.select(read), position: dtypes.int64})
     keep = *(name for name in node.schema if name not in node.left.schema), position
-    narrow = replace(node, left=nodes.Source(Batch.empty(schema), schema), keep=keep)
+    narrow = replace(node, left=nodes.empty_source(schema), keep=keep)
     keys = add_positions(deferred.spill_from(left, read), position)
     morsels = quota.reserve_for_reading(_PartitionJoiner(quota, narrow).morsels(keys, rights, 0))
     morsels = deferred.rejoin(sort_by_position(quota.budget, morsels, position), position)
@@ -100,8 +92,7 @@ def _carry_positions(node: nodes.Binary, position: str, unmatched: str) -> nodes
     """The same join, passing on the positions of the left rows, and if it is full of the right."""
 
     def with_column(side: nodes.Plan, name: str) -> nodes.Plan:
-        schema = Schema({**side.schema, name: dtypes.int64})
-        return nodes.Source(Batch.empty(schema), schema)
+        return nodes.empty_source(Schema({**side.schema, name: dtypes.int64}))
 
     if isinstance(node, nodes.Join) and node.keep is not None:
         node = replace(node, keep=(*node.keep, position, *[unmatched] * _is_full(node)))
@@ -119,12 +110,6 @@ def _put_unmatched_last(position: str, unmatched: str, rows: Batch) -> Batch:
     return Batch(columns)
 
 
-def _partition_build_side(
-    quota: Quota, node: nodes.Binary, right: Iterator[Batch], depth: int
-) -> list[SpilledPartition]:
-    return spill_by_hash(quota, right, node.right_keys, quota.partition_count, depth)
-
-
 @dataclass
 class _PartitionJoiner:
     quota: Quota
@@ -134,11 +119,11 @@ class _PartitionJoiner:
         self, left: Iterator[Batch], rights: list[SpilledPartition], depth: int
     ) -> Iterator[Morsel]:
         """The joined rows, in no particular order."""
-        lefts = spill_by_hash(self.quota, left, self.node.left_keys, len(rights), depth)
+        lefts = self.quota.spill_by_hash(left, self.node.left_keys, depth, len(rights))
         pairs = list(zip(lefts, rights, strict=True))
         total = sum(self._held(*pair) for pair in pairs)
         return chain.from_iterable(
-            self._run_partition(*x, depth, self._held(*x) < total) for x in pairs
+            self._join_pair(*x, depth, self._held(*x) < total) for x in pairs
         )
 
     def _held(self, left: SpilledPartition, right: SpilledPartition) -> int:
@@ -149,24 +134,20 @@ class _PartitionJoiner:
     def _streams(self) -> bool:
         return isinstance(self.node, nodes.Join) and can_stream_probe(self.node)
 
-    def _run_partition(
-        self, left: SpilledPartition, right: SpilledPartition, depth: int, can_repartition: bool
+    def _join_pair(
+        self, left: SpilledPartition, right: SpilledPartition, depth: int, can_split: bool
     ) -> Iterator[Morsel]:
         quota, node = self.quota, self.node
         if not left.rows and not _is_full(node):
             return iter(())
         if left.footprint + right.footprint <= quota.morsel_bytes:
             return iter([lambda _: self._join_in_memory(left, right)])
-        if self._held(left, right) > quota.buffer_bytes and can_repartition:
-            return self.morsels(
-                left.batches(),
-                _partition_build_side(quota, node, right.batches(), depth + 1),
-                depth + 1,
-            )
+        if self._held(left, right) > quota.buffer_bytes and can_split:
+            rights = quota.spill_by_hash(right.batches(), node.right_keys, depth + 1)
+            return self.morsels(left.batches(), rights, depth + 1)
         if isinstance(node, nodes.Join) and self._streams:
-            return left.morsels(
-                quota.morsel_bytes, HashJoin(node, self._read_whole(right, node.right))
-            )
+            join = HashJoin(node, self._read_whole(right, node.right))
+            return left.morsels(quota.morsel_bytes, join)
         return morsels_of(self._join_in_memory(left, right))
 
     def _join_in_memory(self, *pair: SpilledPartition) -> Batch:
@@ -180,7 +161,6 @@ class _PartitionJoiner:
 
     def _read_whole(self, partition: SpilledPartition, side: nodes.Plan) -> Batch:
         if partition.footprint > self.quota.buffer_bytes:
-            return self.quota.budget.collect_whole(
-                partition.batches(), "a join with many rows of one key"
-            )
+            need = "a join with many rows of one key"
+            return self.quota.budget.collect_whole(partition.batches(), need)
         return partition.read() if partition.rows else Batch.empty(side.schema)

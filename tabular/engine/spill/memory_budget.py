@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakSet
@@ -12,6 +12,7 @@ from weakref import WeakSet
 from tabular.column import Batch
 from tabular.devices.pool import thread_count
 from tabular.engine.partitioning import sort_by_partition
+from tabular.engine.partitioning.by_hash import HashPartitioner
 from tabular.engine.spill.buffering import (
     Rows,
     concat_and_release,
@@ -24,6 +25,7 @@ from tabular.errors import TabularWarning
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Morsel
 from tabular.jit import Array
+from tabular.plan.terms import Term
 from tabular.thresholds import thresholds
 
 # Each chunk costs some Python, which a smaller one would not repay.
@@ -96,7 +98,7 @@ class MemoryBudget:
 
 
 class Quota(NamedTuple):
-    """One operator's memory. `buffer` is the weight of the rows that it may work on at once."""
+    """One operator's memory. It may work on rows with a footprint of `buffer_bytes` at once."""
 
     budget: MemoryBudget
     buffer_bytes: int
@@ -108,10 +110,8 @@ class Quota(NamedTuple):
 
     @property
     def partition_count(self) -> int:
-        return min(
-            max(self.buffer_bytes // _CHUNK_BYTES, thresholds.spill_least_partitions),
-            _MOST_PARTITIONS,
-        )
+        chunks = self.buffer_bytes // _CHUNK_BYTES
+        return min(max(chunks, thresholds.spill_least_partitions), _MOST_PARTITIONS)
 
     def spill_partitions(
         self, batches: Iterator[Batch], choose: Callable[[Batch], Array], count: int
@@ -129,6 +129,13 @@ class Quota(NamedTuple):
         # A loop's variable would hold one load while the next is made.
         deque(map(write, self.rebuffer(batches)), maxlen=0)
         return partitions
+
+    def spill_by_hash(
+        self, batches: Iterator[Batch], keys: Sequence[Term], depth: int, count: int | None = None
+    ) -> list[SpilledPartition]:
+        """Each `depth` of recursion has a hash of its own, so a partition can be split again."""
+        count = count or self.partition_count
+        return self.spill_partitions(batches, HashPartitioner(keys, count, depth), count)
 
     def rebuffer(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         # Larger loads than this gain nothing, and miss the cache more.

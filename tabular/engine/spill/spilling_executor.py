@@ -55,18 +55,12 @@ class SpillingExecutor(Executor):
         result: Batch | Iterator[Morsel]
         match plan:
             case nodes.Aggregate() if can_fold(plan):
-                sink = self.aggregate_sink(
-                    plan.replace(small_input=False) if plan.small_input else plan, True
-                )
+                streaming = plan.replace(small_input=False) if plan.small_input else plan
+                sink = self.aggregate_sink(streaming, portable=True)
                 result = aggregate_states(self.budget.quota(), plan, sink)
-            case (
-                nodes.Sort()
-                | nodes.Aggregate()
-                | nodes.Windows()
-                | nodes.Distinct()
-                | nodes.Sample()
-                | nodes.MapBatches(streamable=False)
-            ):
+            case nodes.Sort() | nodes.Aggregate() | nodes.Windows() | nodes.Distinct():
+                result = self._run_blocking(plan)
+            case nodes.Sample() | nodes.MapBatches(streamable=False):
                 result = self._run_blocking(plan)
             case nodes.Binary():
                 result = self._join(plan, whole)
@@ -108,12 +102,10 @@ class SpillingExecutor(Executor):
             case nodes.Aggregate() if node.keys:
                 return aggregate_rows(quota, node, rows)
             case nodes.Aggregate():
-                return self._run_in_memory(
-                    node, self.budget.collect_whole(rows, "an aggregate of all the rows")
-                )
-        return self._run_in_memory(
-            node, self.budget.collect_whole(rows, "a function of the whole frame")
-        )
+                need = "an aggregate of all the rows"
+            case _:
+                need = "a function of the whole frame"
+        return self._run_in_memory(node, self.budget.collect_whole(rows, need))
 
     def _join(self, node: nodes.Binary, whole: bool) -> Batch | Iterator[Morsel]:
         budget, left = self.budget, None
@@ -144,20 +136,16 @@ class SpillingExecutor(Executor):
 
     def _buffer_input(self, plan: nodes.Plan, shrink: Shrink | None = None) -> tuple[Quota, Rows]:
         """An operator's share of the memory that its input leaves, and that input's rows."""
-        if (
-            isinstance(plan, nodes.Source)
-            and footprint(plan.batch) <= self.budget.quota().buffer_bytes
-        ):
-            return self.budget.quota(), self._count_rows(plan, plan.batch)
+        quota = self.budget.quota()
+        if isinstance(plan, nodes.Source) and footprint(plan.batch) <= quota.buffer_bytes:
+            return quota, self._count_rows(plan, plan.batch)
         return self._buffer_morsels(self.stream(plan), plan.schema, shrink)
 
     def _buffer_morsels(
         self, morsels: Iterator[Morsel], schema: Schema, shrink: Shrink | None = None
     ) -> tuple[Quota, Rows]:
-        quota = self.budget.quota()
-        return quota, buffer_rows(
-            run_morsels(morsels), quota.buffer_bytes, shrink, Batch.empty(schema)
-        )
+        quota, batches = self.budget.quota(), run_morsels(morsels)
+        return quota, buffer_rows(batches, quota.buffer_bytes, shrink, Batch.empty(schema))
 
     def _run_in_memory(self, node: nodes.Plan, *inputs: Batch) -> Batch:
         """A node's result for inputs in memory."""

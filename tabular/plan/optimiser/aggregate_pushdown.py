@@ -36,11 +36,13 @@ def aggregate_before_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
         names = {
             name: unused_name(f"part{k}_", join.schema) for k, name in enumerate(node.aggregates)
         }
-        parts = nodes.Aggregate(join.right, keys, {names[k]: x for k, x in node.aggregates.items()})
+        partials = nodes.Aggregate(
+            join.right, keys, {names[k]: x for k, x in node.aggregates.items()}
+        )
         return node.replace(
-            input=join.replace(right=parts, right_keys=tuple(parts.refs(keys).values())),
+            input=join.replace(right=partials, right_keys=tuple(partials.refs(keys).values())),
             aggregates={
-                k: _combine_partials(x, parts.ref(names[k])) for k, x in node.aggregates.items()
+                k: _merge_term(x, partials.ref(names[k])) for k, x in node.aggregates.items()
             },
         )
 
@@ -63,7 +65,7 @@ def _can_aggregate_first(node: nodes.Aggregate, join: nodes.Join) -> bool:
     )
 
 
-def _combine_partials(reduce: Reduce, part: Term) -> Reduce:
+def _merge_term(reduce: Reduce, part: Term) -> Reduce:
     declared = reduce.declaration
     if declared.of_no_rows is not None:  # a left join gives a null for a key that has no rows
         part = calls.coalesce(part, constant(declared.of_no_rows))
@@ -79,7 +81,7 @@ def drop_dependent_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:
         refs = {name: key for name, key in node.keys.items() if isinstance(key, Ref)}
         texts = [name for name, key in refs.items() if _is_plain_text(node.input, key)]
         for determinant in (key for key in refs.values() if texts and is_integer(key.type)):
-            dependent = _dependent_columns(node.input, {determinant.name}) - {determinant.name}
+            dependent = _dependents(node.input, {determinant.name}) - {determinant.name}
             if any(refs[name].name in dependent for name in texts):
                 firsts = {
                     name: Reduce(key.type, "first", (key,))
@@ -95,25 +97,23 @@ def drop_dependent_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:
 
 
 @recursive
-def _dependent_columns(plan: Plan, names: set[str]) -> set[str]:
+def _dependents(plan: Plan, names: set[str]) -> set[str]:
     """The columns in which two of a plan's rows must agree if they agree in these."""
     match plan:
         case nodes.Source() if any(_is_unique(plan.batch[name]) for name in names):
             return set(plan.schema)
         case nodes.Project():
             passing = {name: x.name for name, x in plan.terms.items() if isinstance(x, Ref)}
-            below = _dependent_columns(
-                plan.input, {passing[name] for name in names & passing.keys()}
-            )
+            below = _dependents(plan.input, {passing[name] for name in names & passing.keys()})
             return names | {name for name, old in passing.items() if old in below}
         case nodes.Filter() | nodes.Shared() | nodes.Join(kind="semi" | "anti"):
-            return _dependent_columns(plan.inputs[0], names)
+            return _dependents(plan.inputs[0], names)
         case nodes.Join(kind="inner"):
-            return _dependent_in_join(plan, names)
+            return _dependents_in_join(plan, names)
     return names
 
 
-def _dependent_in_join(join: nodes.Join, names: set[str]) -> set[str]:
+def _dependents_in_join(join: nodes.Join, names: set[str]) -> set[str]:
     equal = [
         {a.name, b.name}
         for a, b in zip(join.left_keys, join.right_keys, strict=True)
@@ -122,7 +122,7 @@ def _dependent_in_join(join: nodes.Join, names: set[str]) -> set[str]:
     sides = sorted(join.inputs, key=lambda side: names.isdisjoint(side.schema))
     for side in sides:
         if own := names.intersection(side.schema):
-            names = names | _dependent_columns(side, own)
+            names = names | _dependents(side, own)
         names = names.union(*(pair for pair in equal if pair & names))
     return names
 

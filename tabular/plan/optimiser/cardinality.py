@@ -41,7 +41,7 @@ class CardinalityEstimator:
         self.evaluator = evaluator
         self._rows: dict[Plan, float] = {}
         self._unfiltered: dict[Plan, float] = {}
-        self._selectivities: dict[tuple[Plan, Term], float] = {}
+        self._sampled: dict[tuple[Plan, Term], float] = {}
 
     @recursive
     def rows(self, plan: Plan) -> float:
@@ -109,11 +109,9 @@ class CardinalityEstimator:
         parts = calls.parts_of(plan.condition)
         if isinstance(plan.input, nodes.Source) and not calls.can_fail(plan.condition):
             asked = plan.input, plan.condition
-            if asked not in self._selectivities:
-                self._selectivities[asked] = self.evaluator.selectivity(
-                    plan.input.batch, plan.condition
-                )
-            return self._selectivities[asked]
+            if asked not in self._sampled:
+                self._sampled[asked] = self.evaluator.selectivity(plan.input.batch, plan.condition)
+            return self._sampled[asked]
         tests = (
             dict(x.options).get("test", x.function) if isinstance(x, Call) else "" for x in parts
         )

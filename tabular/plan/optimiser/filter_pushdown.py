@@ -64,12 +64,9 @@ class _FilterPushdown:
             case nodes.Join():
                 return self._join(plan, conditions)
             case nodes.Scan():
-                hints = tuple(
-                    hint for condition in conditions for hint in _pruning_conditions(condition)
-                )
-                return add_filter(
-                    plan.replace(request=replace(plan.request, conditions=hints)), conditions
-                )
+                hints = tuple(hint for x in conditions for hint in _pruning_conditions(x))
+                request = replace(plan.request, conditions=hints)
+                return add_filter(plan.replace(request=request), conditions)
         if plan not in self._shared:
             self._shared[plan] = plan.map_inputs(lambda each: self.push(each, []))
         return add_filter(self._shared[plan], conditions)

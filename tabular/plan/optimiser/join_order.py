@@ -11,7 +11,7 @@ from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator, Domain, joint_values
-from tabular.plan.optimiser.rewrite import add_filter, project_columns
+from tabular.plan.optimiser.rewrite import add_filter, project_columns, terms_of
 from tabular.plan.terms import Term
 
 _MOST_TABLES_SEARCHED = 8
@@ -29,9 +29,8 @@ def order_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
         if node not in done:
             if _is_movable(node):
                 tables = [visit(table) for table in _tables(node)]
-                done[node] = project_columns(
-                    _QueryGraph(node, tables, estimator).best(), node.schema
-                )
+                best = _QueryGraph(node, tables, estimator).best()
+                done[node] = project_columns(best, node.schema)
             else:
                 done[node] = node.map_inputs(visit)
         return done[node]
@@ -40,15 +39,9 @@ def order_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
 
 
 def _is_movable(node: Plan) -> TypeGuard[nodes.Join]:
-    if (
-        not isinstance(node, nodes.Join)
-        or node.kind != "inner"
-        or node.nulls_equal
-        or node.was_left
-    ):
+    if not isinstance(node, nodes.Join) or node.keeps_order or node.nulls_equal:
         return False
-    terms = (*node.left_keys, *node.right_keys, *([node.condition] if node.condition else ()))
-    return all(term.reads_columns and not calls.can_fail(term) for term in terms)
+    return all(term.reads_columns and not calls.can_fail(term) for term in terms_of(node))
 
 
 @recursive
@@ -112,7 +105,7 @@ class _QueryGraph:
             trees = self._search(trees)
         elif len(trees) > _MOST_TABLES_PAIRED:
             trees = [self._left_deep(trees)]
-        joined = cache(self._join_trees)  # most pairs are the same from one round to the next
+        joined = cache(self._combine)  # most pairs are the same from one round to the next
         while len(trees) > 1:
             pairs = list(combinations(trees, 2))
             keyed = [tree for a, b in pairs if (tree := joined(a, b, keyed_only=True))]
@@ -126,7 +119,7 @@ class _QueryGraph:
         tree, *rest = singles
         while rest:
             for keyed_only, other in product((True, False), rest):
-                if joined := self._join_trees(tree, other, keyed_only):
+                if joined := self._combine(tree, other, keyed_only):
                     tree = joined
                     rest.remove(other)
                     break
@@ -140,9 +133,7 @@ class _QueryGraph:
             for part in range(1, size // 2 + 1):
                 for a in by_size[part]:
                     for b in by_size[size - part]:
-                        tree = (
-                            None if a.tables & b.tables else self._join_trees(a, b, keyed_only=True)
-                        )
+                        tree = None if a.tables & b.tables else self._combine(a, b, keyed_only=True)
                         if tree and tree.cost <= best.get(tree.tables, tree).cost:
                             best[tree.tables] = tree
             by_size.append(list(best.values()))
@@ -152,7 +143,7 @@ class _QueryGraph:
                 groups.append(tree)
         return groups
 
-    def _join_trees(self, a: _JoinTree, b: _JoinTree, keyed_only: bool) -> _JoinTree | None:
+    def _combine(self, a: _JoinTree, b: _JoinTree, keyed_only: bool) -> _JoinTree | None:
         links: list[tuple[Domain, Domain]] = []
         for _, domains in self._classes:
             ours = [domain for needs, domain in domains.items() if not needs & ~a.tables]

@@ -39,11 +39,7 @@ def terms_of(node: Plan) -> Iterable[Term]:
         case nodes.Sort():
             return (key.term for key in node.keys)
         case nodes.Join():
-            return (
-                *node.left_keys,
-                *node.right_keys,
-                *([node.condition] if node.condition else ()),
-            )
+            return (*node.left_keys, *node.right_keys, *filter(None, [node.condition]))
         case nodes.AsofJoin():
             return (*node.left_keys, *node.right_keys, node.left_on, node.right_on)
         case nodes.Distinct(keys=names) | nodes.Explode(columns=names):

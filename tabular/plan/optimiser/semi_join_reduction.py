@@ -31,19 +31,14 @@ def reduce_by_semi_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Before indexing or aggregating a large input, keep only the keys that the small one has."""
 
     def add_reducer(node: Plan) -> Plan:
-        if (
-            not isinstance(node, nodes.Join)
-            or node.kind == "full"
-            or not _is_plain(node.replace(condition=None))
-        ):
+        if not isinstance(node, nodes.Join) or node.kind == "full":
+            return node
+        if not _is_plain(node.replace(condition=None)):
             return node
         large_is_left = node.kind == "inner" and _aggregates(node.left)
         small, large = node.inputs[::-1] if large_is_left else node.inputs
-        small_keys, large_keys = (
-            (node.right_keys, node.left_keys)
-            if large_is_left
-            else (node.left_keys, node.right_keys)
-        )
+        both_keys = node.left_keys, node.right_keys
+        small_keys, large_keys = both_keys[::-1] if large_is_left else both_keys
         work = max(estimator.rows(each) for each in (large, *_aggregates(large)))
         if work < max(4 * estimator.rows(small), thresholds.semi_join_least_rows):
             return node

@@ -58,7 +58,7 @@ class Correlation:
     def direct_match(self, plan: Plan) -> JoinSpec | None:
         if (lifted := self._lift(plan)) is None:
             return None
-        return JoinSpec(lifted[0]).narrowed(self.outer, map(self.outside, lifted[1]))
+        return JoinSpec(lifted[0]).narrow(self.outer, map(self.outside, lifted[1]))
 
     def domain_match(self, plan: Plan) -> JoinSpec:
         self.outer = shared(self.outer)
@@ -111,7 +111,7 @@ class Correlation:
         """The plan's rows for every value of the domain, each with that value."""
         if not self.is_dependent(plan):
             domain, carried = self._fresh_domain()
-            return JoinSpec(domain).joined(plan, "inner"), carried
+            return JoinSpec(domain).join(plan, "inner"), carried
         if isinstance(plan, nodes.Binary):
             return self._push_join(plan)
         if isinstance(plan, nodes.Union):
@@ -151,7 +151,7 @@ class Correlation:
 
     def _with_empty_groups(self, plan: nodes.Aggregate, carried: Carried) -> tuple[Plan, Carried]:
         domain, every = self._fresh_domain()
-        joined = JoinSpec(plan, _same_values(every, carried)).joined(domain, "left")
+        joined = JoinSpec(plan, _same_values(every, carried)).join(domain, "left")
         terms = {name: or_empty(plan.ref(name), each) for name, each in plan.aggregates.items()}
         return nodes.Project(joined, terms | domain.refs()), every
 
@@ -200,7 +200,7 @@ class Correlation:
         ]
         keys += _same_values(by_left, by_right) if by_left and by_right else []
         parts = calls.parts_of(rewrite(plan.condition, carried.get)) if plan.condition else ()
-        joined = JoinSpec(right, keys).narrowed(left, parts).joined(left, plan.kind, plan.mark)
+        joined = JoinSpec(right, keys).narrow(left, parts).join(left, plan.kind, plan.mark)
         if kind != "full":
             return joined, carried
         either = {by_left[x].name: calls.coalesce(by_left[x], by_right[x]) for x in by_left}

@@ -200,10 +200,10 @@ def _build_join(
     match = correlation.match(right)
     left = correlation.outer
     if kind != "inner":
-        return match.narrowed(left, conditions).joined(left, _KINDS[kind])
+        return match.narrow(left, conditions).join(left, _KINDS[kind])
     plain = [part for part in conditions if not any(isinstance(x, Subquery) for x in walk(part))]
-    match = match.narrowed(left, plain)
-    plan = match._replace(conditions=()).joined(left, "inner")
+    match = match.narrow(left, plain)
+    plan = match._replace(conditions=()).join(left, "inner")
     rest = [*match.conditions, *(part for part in conditions if part not in plain)]
     return where(plan, calls.all_of(rest), names) if rest else plan
 
@@ -244,7 +244,7 @@ def _plan_asof_join(
     if kind not in ("inner", "left") or boundary.captured:
         raise SchemaError("an ASOF JOIN must be an inner or a left one, and not lateral")
     left, right, conditions = _plan_on_subqueries(left, right, conditions, boundary)
-    match = JoinSpec(right).narrowed(left, conditions)
+    match = JoinSpec(right).narrow(left, conditions)
     parts = calls.compared(match.conditions[0]) if len(match.conditions) == 1 else None
     if parts and parts[0] in _ORDERINGS and reads_only(parts[1], right):
         parts = calls.MIRRORED[parts[0]], parts[2], parts[1]

@@ -53,12 +53,12 @@ def key_sets(items: Sequence[exp.Expr], bind: Callable[[exp.Expr], Term]) -> lis
             return (sum(parts[:size], ()) for size in sizes)
         return (sum(chosen, ()) for size in sizes for chosen in combinations(parts, size))
 
-    return _check_set_count(
-        sum(chosen, ()) for chosen in product(*(_check_set_count(choices(item)) for item in items))
+    return _limit_sets(
+        sum(chosen, ()) for chosen in product(*(_limit_sets(choices(item)) for item in items))
     )
 
 
-def _check_set_count(sets: Iterator[KeySet]) -> list[KeySet]:
+def _limit_sets(sets: Iterator[KeySet]) -> list[KeySet]:
     found = [each for each, _ in zip(sets, range(_MOST_SETS + 1), strict=False)]
     if len(found) > _MOST_SETS:
         raise LimitError(f"GROUP BY can have at most {_MOST_SETS} grouping sets")
@@ -156,7 +156,7 @@ def _plan_aggregates(
         pairs = [
             JoinKey(result.ref(a), right.ref(b), True) for a, b in zip(keys, again, strict=True)
         ]
-        result = JoinSpec(right, pairs).joined(result, "inner")
+        result = JoinSpec(right, pairs).join(result, "inner")
     return result
 
 

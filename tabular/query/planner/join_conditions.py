@@ -25,7 +25,7 @@ class JoinSpec(NamedTuple):
     keys: Sequence[JoinKey] = ()
     conditions: Sequence[Term] = ()
 
-    def joined(self, left: Plan, kind: nodes.JoinKind, mark: str = "") -> nodes.Join:
+    def join(self, left: Plan, kind: nodes.JoinKind, mark: str = "") -> nodes.Join:
         return nodes.Join(
             left,
             self.right,
@@ -37,7 +37,7 @@ class JoinSpec(NamedTuple):
             mark,
         )
 
-    def narrowed(self, left: Plan, conditions: Iterable[Term]) -> JoinSpec:
+    def narrow(self, left: Plan, conditions: Iterable[Term]) -> JoinSpec:
         """The match with more conditions, as keys where they can be."""
         keys, rest = list(self.keys), list(self.conditions)
         for condition in conditions:

@@ -88,9 +88,7 @@ def plan_set_operation(node: exp.SetOperation, context: OuterContext) -> Relatio
             JoinKey(a, b, True)
             for a, b in zip(left.refs().values(), right.refs().values(), strict=True)
         ]
-        plan = JoinSpec(right, keys).joined(
-            left, "anti" if isinstance(node, exp.Except) else "semi"
-        )
+        plan = JoinSpec(right, keys).join(left, "anti" if isinstance(node, exp.Except) else "semi")
     plan = nodes.Distinct(plan, tuple(columns)) if is_distinct else plan
     return Relation(plan, list(map(Binding, labels, map(plan.ref, columns))))
 

@@ -27,7 +27,7 @@ def plan_subquery(plan: Plan, subquery: Subquery, names: NameGenerator) -> tuple
     plan, marks = correlation.outer, []
     for match in matches:
         marks.append(Ref(dtypes.bool_, names.fresh("$found")))
-        plan = match.joined(plan, "mark", marks[-1].name)
+        plan = match.join(plan, "mark", marks[-1].name)
     unknown = [calls.only_if(constant(False), calls.negate(mark)) for mark in marks[1:]]
     return plan, calls.any_of([marks[0], *unknown])
 
@@ -45,7 +45,7 @@ def plan_semi_or_anti_join(plan: Plan, condition: Term, names: NameGenerator) ->
     matches = _matches(condition, correlation, names, needs_unknown=is_negated)
     plan = correlation.outer
     for match in matches:
-        plan = match.joined(plan, "anti" if is_negated else "semi")
+        plan = match.join(plan, "anti" if is_negated else "semi")
     return plan
 
 
@@ -103,10 +103,10 @@ def _matches(
     ]
     tests = tests if subquery.test == "==" else [calls.any_of(tests)]
     if not needs_unknown:
-        return [match.narrowed(correlation.outer, tests)]
+        return [match.narrow(correlation.outer, tests)]
     match = match._replace(right=shared(match.right))
     unknown = calls.is_null(calls.all_of(tests))
-    return [match.narrowed(correlation.outer, each) for each in (tests, [unknown])]
+    return [match.narrow(correlation.outer, each) for each in (tests, [unknown])]
 
 
 def _plan_uncorrelated(
@@ -121,7 +121,7 @@ def _plan_uncorrelated(
     (operand,), test = subquery.operands, subquery.test
     plan = shared(plan) if needs_unknown else plan
     if test == "==" or value.type is types.null:
-        yield JoinSpec(plan).narrowed(outer, [compare(test, operand, value)])
+        yield JoinSpec(plan).narrow(outer, [compare(test, operand, value)])
     else:
         ends = {"<": ["max"], ">": ["min"], "!": ["min", "max"]}[test[0]]
         summary, extremes = _summary(plan, [aggregate(end, value) for end in ends], names)
@@ -157,11 +157,11 @@ def _plan_scalar_subquery(
     ):
         match, results = grouped
         value = correlation.outside(rewrite(value, results.get))
-        return match.joined(correlation.outer, "left"), value
+        return match.join(correlation.outer, "left"), value
     apart, (value,) = _rename_clashes(plan, [value], correlation.outer, names)
     match = correlation.domain_match(apart) if correlation.is_dependent(apart) else JoinSpec(apart)
     kind: nodes.JoinKind = "left" if match.keys else "inner"
-    return match.joined(correlation.outer, kind), correlation.outside(value)
+    return match.join(correlation.outer, kind), correlation.outside(value)
 
 
 def _decorrelate_aggregate(

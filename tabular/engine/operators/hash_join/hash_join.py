@@ -53,15 +53,11 @@ class HashJoin:
         self._has_runtime_filter = (
             left is None and node.kind in ("inner", "semi") and self._table.add_runtime_filter()
         )
-        self._filter_is_exact = (
-            self._has_runtime_filter
-            and node.kind == "semi"
-            and len(keys) == 1
-            and not node.condition
-        )
+        only_tests_key = node.kind == "semi" and len(keys) == 1 and not node.condition
+        self._filter_is_exact = self._has_runtime_filter and only_tests_key
         pairs_up = node.condition or node.kind in ("inner", "left", "full")
         if not self._filter_is_exact and not self._table.is_unique and pairs_up:
-            self._table.rows_by_key  # noqa: B018 - worked out now, while every thread is free to help
+            self._table.rows_by_key  # noqa: B018 - built now, while every thread is free to help
 
     def __call__(self, left: Batch) -> Batch:
         joined = self._probe(SelectedBatch.of(left)).select(self._node.schema)
@@ -80,9 +76,8 @@ class HashJoin:
             matched = self._matched(left, firsts)
             if kind == "mark":
                 return left.hstack(Batch({self._node.mark: numbers(matched)}))
-            return self._select_output(
-                left, true_rows(matched if kind == "semi" else ~matched), None
-            )
+            kept = true_rows(matched if kind == "semi" else ~matched)
+            return self._select_output(left, kept, None)
         if kind == "left" and self._table.is_unique and self._predicate is None:
             return self._select_output(left, None, firsts)
         left_rows, right_rows = self._all_pairs(left, firsts)
@@ -111,11 +106,9 @@ class HashJoin:
             len(right_rows) > _MANY_REPEATS * len(self._right) + thresholds.join_least_encoded_rows
         )
         right = self._compact_payload if repeats else self._payload
-        return kept.hstack(
-            right.select_rows(right_rows)
-            if kind == "inner"
-            else right.take(right_rows, nullable=True)
-        )
+        if kind == "inner":
+            return kept.hstack(right.select_rows(right_rows))
+        return kept.hstack(right.take(right_rows, nullable=True))
 
     @cached_property
     def _compact_payload(self) -> SelectedBatch:
@@ -147,15 +140,14 @@ class HashJoin:
     def _all_pairs(self, left: SelectedBatch, firsts: Array) -> tuple[Array, Array]:
         if self._predicate is None and not self._table.is_unique:
             self._check_memory(left, int(self._table.pair_offsets(firsts)[-1]))
-        parts, count = [], 0
+        chunks, count = [], 0
         for pair in self._pairs(left, firsts):
-            parts.append(pair)
+            chunks.append(pair)
             self._check_memory(left, count := count + len(pair[0]))
-        if len(parts) == 1:
-            return parts[0]
-        return concat_arrays([rows for rows, _ in parts]), concat_arrays(
-            [rows for _, rows in parts]
-        )
+        if len(chunks) == 1:
+            return chunks[0]
+        left_rows, right_rows = zip(*chunks, strict=True)
+        return concat_arrays(left_rows), concat_arrays(right_rows)
 
     def _check_memory(self, left: SelectedBatch, pairs: int) -> None:
         if pairs <= max(len(left), thresholds.join_batch_pairs):
@@ -189,14 +181,12 @@ def _add_unmatched_left(left_rows: Array, right_rows: Array, length: int) -> tup
     matched = int(np.count_nonzero(left_rows[1:] != left_rows[:-1])) + bool(len(left_rows))
     size = len(left_rows) + length - matched
     all_left, all_right = empty(size, np.int64), empty(size, np.int32)
-    _insert_unmatched(left_rows, right_rows, length, all_left, all_right)
+    _pad_left(left_rows, right_rows, length, all_left, all_right)
     return all_left, all_right
 
 
 @kernel
-def _insert_unmatched(
-    left: Array, right: Array, length: int, all_left: Array, all_right: Array
-) -> None:
+def _pad_left(left: Array, right: Array, length: int, all_left: Array, all_right: Array) -> None:
     pair = end = 0
     for row in range(length):
         before = end
