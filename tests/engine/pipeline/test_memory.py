@@ -27,14 +27,14 @@ def test_a_column_is_dropped_after_its_last_reader():
     query = (
         frame.filter(tb.col("test") > 0).join(tb.Frame({"k": [2], "v": [7]}), on="k").select("v")
     )
-    original = executor.Joiner.__call__
+    original = executor.HashJoin.__call__
 
     def spy(joiner, batch):
         seen.append(list(batch.columns))
         return original(joiner, batch)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(executor.Joiner, "__call__", spy)
+        patch.setattr(executor.HashJoin, "__call__", spy)
         assert query.collect().item() == 7
     assert [names for names in seen if "test" in names or "unused" in names] == [] != seen
 
