@@ -1,4 +1,4 @@
-"""A plan on Dask. The engine's operators do the work, and Dask's scheduler places it."""
+"""Distributed execution on Dask: the engine runs plan fragments, and Dask schedules them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ways to run a plan on a cluster."""
+"""The cluster's entry points: collect or write a plan's rows."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def write(
 
 
 def _stream_results(job: Job, fragments: Sequence[Fragment]) -> Iterator[Batch]:
-    """The parts in order. The workers run only a little ahead of the reader."""
+    """The fragments in order. The workers run only a little ahead of the reader."""
     waiting, started = iter(fragments), deque[Any]()
     while True:
         more = islice(waiting, 2 * job.threads - len(started))

@@ -1,4 +1,4 @@
-"""Reaching a cluster, or starting one on this machine."""
+"""Connecting to a Dask cluster, or starting a local one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Joins: a small side goes to every worker, and otherwise both sides are shuffled by their keys."""
+"""Distributed joins: a broadcast join if one side is small, and otherwise a shuffle join."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def join(
     ordered: bool,
 ) -> list[Fragment]:
     kind = node.kind if isinstance(node, nodes.Join) else "asof"
-    # No part of the left input knows whether another has matched a right row.
+    # No fragment of the left input knows whether another has matched a right row.
     if kind != "full" and (size_of(right) <= exchange.sizes.broadcast or not node.left_keys):
         whole = exchange.broadcast(right, _WITHOUT_KEYS)
         return [node.with_inputs(x, whole) for x in left]

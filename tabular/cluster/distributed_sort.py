@@ -1,4 +1,4 @@
-"""Sorts and slices."""
+"""The distributed sort, by a range shuffle with sampled bounds, and distributed LIMIT."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def slice_rows(
 def slice_fragments(
     fragments: Sequence[Fragment], counts: Sequence[int], start: int, stop: int | None
 ) -> list[Fragment]:
-    """The rows from `start` up to `stop`, of parts with so many rows each."""
+    """The rows from `start` up to `stop`, of fragments with so many rows each."""
     kept, before = [], 0
     for fragment, count in zip(fragments, counts, strict=True):
         low, high = max(start - before, 0), count if stop is None else min(stop - before, count)
@@ -74,7 +74,7 @@ def slice_fragments(
 
 
 def _first_rows(exchange: Exchange, fragments: Sequence[Fragment], rows: int) -> list[Materialised]:
-    """At least so many rows, from growing waves of parts, so that most parts never run."""
+    """At least so many rows, from growing waves of fragments, so that most never run."""
     held: list[Materialised] = []
     while (not held or rows > 0) and len(held) < len(fragments):
         size = max(len(held), exchange.job.threads) if held else 1

@@ -1,4 +1,7 @@
-"""Moving rows between workers: to one of them, to all of them, or to the one that a key picks."""
+"""The exchange: gather, broadcast and shuffle between workers, and restoring row order after one.
+
+To keep an order, each row carries its position and is shuffled back.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ from tabular.jit import Array
 from tabular.plan import nodes
 from tabular.plan.terms import SortKey
 
-# A position is the number of the row's part, above this many bits of its place in the part.
+# A position is the number of the row's fragment, above this many bits of its place there.
 _ROW_BITS = 36
 
 
@@ -41,7 +44,7 @@ class Sizes:
     #: Less than this is not worth a task of its own.
     least_partition: int = 4 << 20
     broadcast: int = 32 << 20
-    #: A shuffle to more parts than this goes in two rounds, which take far fewer tasks.
+    #: A shuffle to more partitions than this goes in two rounds, which take far fewer tasks.
     partitions_in_one_round: int = 32
 
 
@@ -64,12 +67,12 @@ class Exchange:
         )
 
     def partition_count(self, nbytes: int) -> int:
-        """How many parts to make of so much."""
+        """How many partitions to make of so many bytes."""
         busy = min(self.job.threads, nbytes // self.sizes.least_partition)
         return max(ceil(nbytes / self.sizes.partition), busy, 1)
 
     def materialise(self, label: str, fragments: Sequence[Fragment]) -> list[Materialised]:
-        """Compute the parts, and leave their rows on the workers."""
+        """Compute the fragments, and leave their rows on the workers."""
         calls = [make_task(x) for x in fragments if not isinstance(x, Materialised)]
         held = iter(self.materialise_tasks(label, calls, fragments[0].schema))
         return [x if isinstance(x, Materialised) else next(held) for x in fragments]
@@ -82,7 +85,7 @@ class Exchange:
         return [Materialised((x,), schema, *size) for x, size in zip(started, sizes, strict=True)]
 
     def gather(self, held: Sequence[Materialised], purpose: str) -> Materialised:
-        """All the rows as one part, for one worker."""
+        """All the rows as one fragment, for one worker."""
         whole = concat_results(held)
         if 0 < self.job.worker_memory < whole.nbytes:
             raise LimitError(
@@ -101,10 +104,10 @@ class Exchange:
     def shuffle(
         self, fragments: Sequence[Fragment], partitioner: Partitioner | Future, count: int
     ) -> list[ExchangeSource]:
-        """`count` parts, each with the rows routed to it in their order."""
+        """`count` partitions, each with the rows routed to it in their order."""
         if count <= self.sizes.partitions_in_one_round:
             return self._round(fragments, partitioner, count, 0, 1)
-        # First to groups of `width` parts, then within each group.
+        # First to groups of `width` partitions, then within each group.
         width = isqrt(count - 1) + 1
         groups = ceil(count / width)
         halfway = [
@@ -133,7 +136,7 @@ class Exchange:
             else:
                 calls.append(TaskCall(partitioning, [partitioner, *call.inputs]))
         partitioned = self.job.start("divide", calls)
-        # Dask moves whole results, so each share becomes one. It knows this label to be quick.
+        # Dask moves whole results, so each partition becomes one. It knows this label to be quick.
         picks = [TaskCall(itemgetter(k), [each]) for k in range(count) for each in partitioned]
         partitions = self.job.start("split-shuffle", picks)
         return [
@@ -152,7 +155,7 @@ def concat_results(held: Sequence[Materialised]) -> Materialised:
 
 
 def coalesce(held: Sequence[Materialised], count: int) -> list[Materialised]:
-    """The same rows in at most `count` parts, since a shuffle has a task for each pair of parts."""
+    """The same rows in at most `count` fragments, since a shuffle has a task for each pair."""
     groups: dict[int, list[Materialised]] = {}
     total, before = size_of(held), 0
     for fragment in held:
@@ -163,7 +166,7 @@ def coalesce(held: Sequence[Materialised], count: int) -> list[Materialised]:
 
 
 def map_fragments(node: nodes.Plan, fragments: Sequence[Fragment]) -> list[Fragment]:
-    """A node of one input, on each part alone."""
+    """A node of one input, on each fragment alone."""
     return [node.with_inputs(x) for x in fragments]
 
 
@@ -187,12 +190,12 @@ def _partition_rows(
 
 
 def add_positions(fragments: Sequence[Fragment], name: str, first: int = 0) -> list[Fragment]:
-    """The parts, numbered from `first`, with their rows' positions as a last column."""
+    """The fragments, numbered from `first`, with their rows' positions as a last column."""
     return [number_rows(x, name, k << _ROW_BITS) for k, x in enumerate(fragments, first)]
 
 
 def number_rows(fragment: Fragment, name: str, start: int) -> Fragment:
-    """The part with a last column that counts up from `start`."""
+    """The fragment with a last column that counts up from `start`."""
     schema = Schema({**fragment.schema, name: dtypes.int64})
     number = partial(add_row_numbers, name, start)
     return nodes.MapBatches(fragment, number, schema, streamable=False)
@@ -201,7 +204,7 @@ def number_rows(fragment: Fragment, name: str, start: int) -> Fragment:
 def restore_order(
     exchange: Exchange, fragments: Sequence[Fragment], name: str, count: int
 ) -> list[Fragment]:
-    """The rows by their positions, which `count` parts gave them, and without that column."""
+    """The rows by their positions, which `count` fragments gave them, and without that column."""
     returned = exchange.shuffle(fragments, partial(_origins, name), count)
     ordered = [nodes.Sort(x, (SortKey(x.ref(name)),)) for x in returned]
     return [nodes.Project(x, x.refs(own for own in x.schema if own != name)) for x in ordered]

@@ -1,4 +1,7 @@
-"""Turns a plan into parts, running on the way whatever must come before them."""
+"""The distributed planner: cuts a plan into fragments at its exchanges.
+
+It is adaptive: the stages below an exchange run first, and their sizes decide the next step.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from tabular.plan import nodes
 class FragmentPlanner:
     """Steps that work row by row join the task that reads their input.
 
-    A part must come out the same if a worker dies and it is computed again.
+    A fragment must come out the same if a worker dies and it is computed again.
     """
 
     def __init__(self, exchange: Exchange, plan: nodes.Plan) -> None:
@@ -25,7 +28,7 @@ class FragmentPlanner:
 
     @recursive
     def fragments(self, node: nodes.Plan, ordered: bool = True) -> list[Fragment]:
-        """At least one part. Restoring an order costs a shuffle, so only if `ordered`."""
+        """At least one fragment. Restoring an order costs a shuffle, so only if `ordered`."""
         exchange = self._exchange
         match node:
             case nodes.Source():
@@ -41,7 +44,7 @@ class FragmentPlanner:
             case nodes.Shared():
                 if node not in self._shared:
                     held = exchange.materialise("shared", self.fragments(node.input))
-                    # Or the parts would multiply from one union to the next.
+                    # Or the fragments would multiply from one union to the next.
                     self._shared[node] = [*coalesce(held, exchange.partition_count(size_of(held)))]
                 return self._shared[node]
             case nodes.Binary():

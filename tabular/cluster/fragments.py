@@ -1,4 +1,4 @@
-"""The morsel of a plan that one task runs, and the rows that pass between tasks."""
+"""Plan fragments, each of which one task runs, and the batches that pass between tasks."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def collect_as_ipc(plan: nodes.Plan) -> IpcBatch:
 
 
 def make_task(fragment: Fragment, function: Callable[..., Any] = collect_as_ipc) -> TaskCall:
-    """A task that gives `function(plan)`, where the plan has the part's rows and can be run."""
+    """A task that gives `function(plan)`, for a runnable plan of the fragment's rows."""
     inputs: dict[Future, int] = {}
 
     @recursive

@@ -28,7 +28,7 @@ from tabular.errors import LimitError, SchemaError, TabularError, TabularWarning
 from tabular.formats.limits import parse_size
 from tabular.formats.rejects import Rejects
 
-#: A `distributed.Future` of an `Outcome`. Its value stays on the workers while it is referred to.
+#: A `distributed.Future` of a `TaskOutcome`, which stays on the workers while it is referred to.
 Future: TypeAlias = Any
 
 #: How long a running query waits for a worker when all have gone.
@@ -97,7 +97,7 @@ class Job:
         return self.values(self.start(label, calls, threads))
 
     def values(self, started: Sequence[Future]) -> list[Any]:
-        """Wait for tasks, and bring their values and their remarks to the client."""
+        """Wait for tasks, and bring their values and their diagnostics to the client."""
         outcomes = self._gather_outcomes(started) if started else []
         for outcome in outcomes:
             self._report(outcome.diagnostics)

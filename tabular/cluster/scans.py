@@ -1,4 +1,4 @@
-"""Where a plan's rows come from: files are split, and frames are sent."""
+"""Distributed scans: files are split among tasks, and frames in memory are sent."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writing a plan's rows from the workers, as shards of equal length or as one file."""
+"""The distributed writer: workers write shards of equal length, or one file."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from tabular.formats.storage.stores import shown_url
 from tabular.plan import nodes
 from tabular.plan.terms import Ref
 
-# Two shards both read the part in which they meet, so parts are much smaller than shards.
+# Two shards both read the fragment in which they meet, so fragments are much smaller than shards.
 _FRAGMENTS_PER_SHARD = 16
 
 
@@ -70,7 +70,7 @@ def write_files(exchange: Exchange, plan: nodes.Plan, names: Sequence[str], spec
 
 @recursive
 def _copy_only_fragments(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Fragment]:
-    """The parts of a plan that only picks columns from files; none for any other."""
+    """The fragments of a plan that only picks columns from files; none for any other."""
     if isinstance(plan, nodes.Scan):
         about_bytes = max(stored_bytes(plan) // count, exchange.sizes.least_partition // 4, 1)
         return split_scan(exchange.job, plan, about_bytes)

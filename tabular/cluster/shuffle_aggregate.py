@@ -1,4 +1,4 @@
-"""Aggregates, unique and windows: the rows of one key meet on one worker."""
+"""Distributed aggregation (two-phase where it can be), DISTINCT and windows, by hash shuffle."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def aggregate(
     exchange: Exchange, node: nodes.Aggregate, fragments: Sequence[Fragment], ordered: bool
 ) -> list[Fragment]:
     """If `ordered`, groups come in the order of their first rows."""
-    # Within a part they always do, so that one which is lost comes out the same again.
+    # Within a fragment they always do, so that one which is lost comes out the same again.
     node = replace(node, maintain_order=True)
     if len(fragments) == 1:
         return map_fragments(node, fragments)

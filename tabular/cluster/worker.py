@@ -1,4 +1,4 @@
-"""What surrounds every task on a worker: its threads, its warnings, and the means to stop it."""
+"""The worker's side of a task: its threads, the warnings that it reports, and cancellation."""
 
 from __future__ import annotations
 

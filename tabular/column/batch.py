@@ -1,4 +1,4 @@
-"""`Batch`: some rows of a table."""
+"""`Batch`: a record batch (DuckDB's data chunk), which is named columns of one length."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Joining columns end to end."""
+"""Concatenation of columns."""
 
 from __future__ import annotations
 

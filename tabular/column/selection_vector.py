@@ -1,4 +1,4 @@
-"""Rows that have been picked but not yet gathered.
+"""Selection vectors and late materialisation: a batch whose rows are selected but not gathered.
 
 Between a filter and a join, or two joins, most rows are often dropped again. Passing on only their
 numbers gathers each column once, for the rows that are left at the end.

@@ -1,4 +1,4 @@
-"""Picking rows of a column, by position or by mask."""
+"""The take (gather) and filter kernels of columns: rows by position or by mask."""
 
 from __future__ import annotations
 

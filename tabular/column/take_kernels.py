@@ -1,4 +1,4 @@
-"""Gathers the same rows of several arrays in one pass over the row numbers."""
+"""A fused gather: the same rows of several arrays, in one pass over the selection vector."""
 
 from __future__ import annotations
 

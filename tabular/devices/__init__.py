@@ -1,4 +1,4 @@
-"""Where tensors live and kernels run."""
+"""Devices: where tensors live and kernels run."""
 
 from tabular.devices.cpu import CPU, CpuDevice
 from tabular.devices.protocol import Device

@@ -1,4 +1,4 @@
-"""The host: NumPy arrays, and kernels on the thread pool."""
+"""The CPU device: NumPy arrays, and kernels on the thread pool."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Host arrays. The large ones come from a pool, since fresh pages cost more than a pass over them.
+"""The host allocator. Large arrays are pooled, since fresh pages cost more than a pass over them.
 
 The pool holds little more than was in use at once, and gives a block back to the system after it
 has lain idle for a moment.

@@ -1,4 +1,4 @@
-"""How a kernel's call becomes a GPU launch: its parameters, and the size of its grid."""
+"""GPU kernel launches: a call's parameters, and the size of its grid."""
 
 from __future__ import annotations
 

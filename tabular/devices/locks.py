@@ -1,4 +1,4 @@
-"""A lock for what outlives one query, and so may be inherited by a forked child."""
+"""A fork-safe lock, for what outlives one query."""
 
 from __future__ import annotations
 

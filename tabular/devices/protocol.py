@@ -1,4 +1,4 @@
-"""What a device must provide."""
+"""The `Device` protocol: what a backend must provide."""
 
 from __future__ import annotations
 

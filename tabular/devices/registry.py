@@ -1,4 +1,4 @@
-"""Finding a device by name."""
+"""The device registry: finds a device or its plug-in by name."""
 
 from __future__ import annotations
 

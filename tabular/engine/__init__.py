@@ -1,1 +1,1 @@
-"""Runs a plan: batches stream through pipelines on the thread pool."""
+"""The execution engine: physical planning, operators, and the executors that drive them."""

@@ -1,4 +1,4 @@
-"""The ways to run a plan: into memory, into a file, or to see how it goes."""
+"""The engine's entry points: collect, stream, write or explain a plan, on the CPU or a device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `Frame` and `LazyFrame` have underneath: a plan, and a way to go on from it."""
+"""The base class of `Frame` and `LazyFrame`: a logical plan, its schema, and `write`."""
 
 from __future__ import annotations
 

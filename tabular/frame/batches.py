@@ -1,4 +1,4 @@
-"""Which rows go in which batch: sharding, shuffling and cutting to size."""
+"""The batch sampler of `Frame.batches`: sharding, shuffling and batch size."""
 
 from __future__ import annotations
 

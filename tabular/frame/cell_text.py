@@ -1,4 +1,4 @@
-"""One value or name as short, safe text for a person to read."""
+"""Cell formatting: one value or name as short text that is safe to show."""
 
 from __future__ import annotations
 

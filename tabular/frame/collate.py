@@ -1,4 +1,4 @@
-"""A batch as the arrays that a training loop takes."""
+"""Collation: a batch as the NumPy, PyTorch or TensorFlow arrays that a training loop takes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`concat`."""
+"""`concat`: vertical, diagonal or horizontal concatenation of frames, or of tensors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rows of a new frame, from Python's and NumPy's containers."""
+"""The `Frame` constructor's conversions: a batch from Python's and NumPy's containers."""
 
 from __future__ import annotations
 

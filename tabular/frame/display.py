@@ -1,4 +1,4 @@
-"""Some rows as a table, for a terminal or a notebook. Only the cells shown are converted."""
+"""Table rendering, for a terminal or a notebook. Only the cells shown are converted."""
 
 from __future__ import annotations
 

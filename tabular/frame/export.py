@@ -1,4 +1,4 @@
-"""The ways in which rows leave for other libraries."""
+"""Export methods: Arrow, pandas, NumPy, pickle and training batches."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The verbs that put two frames side by side."""
+"""`join`, `join_where` and `join_asof`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A whole frame as one NumPy array."""
+"""`to_numpy`: a whole frame as a matrix or a structured array."""
 
 from __future__ import annotations
 

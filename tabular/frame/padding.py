@@ -1,4 +1,4 @@
-"""Lists of uneven lengths as rectangles."""
+"""Padding: ragged lists as rectangles, with a mask."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""To and from pandas, which is reached only through pyarrow and through the frames it gives.
+"""pandas interchange. pandas is reached only through pyarrow and through the frames it gives.
 
 pyarrow's own conversions make floats of integers with nulls, and confuse null with NaN, so the
 dtype of each column is chosen here.

@@ -1,4 +1,4 @@
-"""Lets a `Series` compute, by running the same method of `Expr` on a frame of its one column."""
+"""The expression methods of `Series`: each runs `Expr`'s on a frame of the one column."""
 
 from __future__ import annotations
 

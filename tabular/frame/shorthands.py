@@ -1,4 +1,4 @@
-"""The public names that mean one thing for tensors, as in NumPy, and another for columns."""
+"""`tb.sum`, `tb.max` and their kin: NumPy's reductions for tensors, Polars' for column names."""
 
 from __future__ import annotations
 

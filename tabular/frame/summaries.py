@@ -1,4 +1,4 @@
-"""Facts about whole frames."""
+"""`Frame.describe` and `Frame.equals`."""
 
 from __future__ import annotations
 

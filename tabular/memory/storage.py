@@ -1,4 +1,4 @@
-"""A block of bytes with a copy on each device that has used it."""
+"""`Storage`: a block of bytes with a copy on each device that has used it, synchronised lazily."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Buffers that one thread reuses from batch to batch."""
+"""`Workspace`: the scratch buffers that one thread reuses from batch to batch."""
 
 from __future__ import annotations
 

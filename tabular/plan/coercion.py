@@ -1,4 +1,4 @@
-"""Filling, replacing and stacking change some values of a column. These keep the others exact."""
+"""Lossless type coercion for `fill_null`, `replace` and `concat`."""
 
 from __future__ import annotations
 

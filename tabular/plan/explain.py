@@ -1,4 +1,4 @@
-"""Terms and plans as text."""
+"""EXPLAIN: terms and plans as text."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Python values as terms, and how a literal takes the type of the column beside it."""
+"""Literals: Python values as terms, and how a weak one takes the type of the other operand."""
 
 from __future__ import annotations
 

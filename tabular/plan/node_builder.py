@@ -1,4 +1,4 @@
-"""Puts terms into plan nodes, giving their aggregates and windows nodes of their own."""
+"""The logical plan builder: puts terms into nodes, extracting their aggregates and windows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What can be known of a plan's rows before it runs."""
+"""Statistics propagation: the source column behind a term, and the size of a plan's inputs."""
 
 from __future__ import annotations
 

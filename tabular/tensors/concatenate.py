@@ -1,4 +1,4 @@
-"""New tensors put together from the elements of others."""
+"""Concatenation and its kin: `concat`, `stack`, `tile`, `repeat`, `roll`, `pad` and so on."""
 
 from __future__ import annotations
 

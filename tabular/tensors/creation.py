@@ -1,4 +1,4 @@
-"""New tensors from shapes and numbers."""
+"""Creation functions: `zeros`, `full`, `arange`, `linspace`, `eye` and so on."""
 
 from __future__ import annotations
 

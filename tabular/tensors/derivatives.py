@@ -1,4 +1,4 @@
-"""For each primitive: from the gradient of its result, those of its inputs.
+"""Vector-Jacobian products: from the gradient of each primitive's result, those of its inputs.
 
 The rules are written in ordinary tensor functions, so they are traced, fused and differentiated
 like any others. One that needs only an input's shape does not keep that input's data alive.

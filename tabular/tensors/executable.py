@@ -1,4 +1,4 @@
-"""A graph made ready to run: its steps, bound to the slots that the memory planner chose."""
+"""The graph executor: a schedule's steps, bound to the slots that the memory planner chose."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`fuse`: a Python function on tensors as a few kernels with planned memory."""
+"""Kernel fusion: `fuse` compiles a function on tensors to a few kernels, which `explain` lists."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`grad`: the backward pass, recorded into the same graph as the function."""
+"""Reverse-mode automatic differentiation: `grad` records the backward pass into the same graph."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The primitives that a device's array library computes, rather than a generated loop."""
+"""Library calls: the primitives that a device's array library computes, not a generated loop."""
 
 from __future__ import annotations
 

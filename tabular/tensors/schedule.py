@@ -1,4 +1,4 @@
-"""From a graph to steps: which values are stored, and which are computed inside others' loops."""
+"""The fusion scheduler: which values of a graph are stored, and which are inlined into loops."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Running a function on tensors by tracing it once for each signature and keeping the executable.
+"""The trace cache: a function on tensors is traced and compiled once for each signature.
 
 Every eager operation is such a function, so `fuse` adds nothing but a larger graph.
 """

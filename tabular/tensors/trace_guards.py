@@ -1,4 +1,4 @@
-"""What a function can reach besides its arguments, so that a stale trace is never reused.
+"""Trace guards: a key of what a function reaches besides its arguments, so no trace goes stale.
 
 A trace has the function's numbers written into it and holds its tensors by reference. So the
 search follows closures, globals, containers and attributes, but stays out of installed libraries.

@@ -1,4 +1,4 @@
-"""Recording a graph: while a trace is open, operations return stand-ins and compute nothing."""
+"""Tracing: while a trace is open, operations record a graph and return tracers, not values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Other arrangements of a tensor's elements, over the same memory wherever strides allow."""
+"""Views: reshapes, transposes, slices and broadcasts that share memory wherever strides allow."""
 
 from __future__ import annotations
 

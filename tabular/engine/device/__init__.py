@@ -1,1 +1,1 @@
-"""Runs a plan on any device, with `grid` kernels and the device's array namespace."""
+"""The GPU engine: operators for any device, on `grid` kernels and its array namespace."""

@@ -1,4 +1,4 @@
-"""Between columns and one device's flat arrays, and picking rows there."""
+"""Columns as one device's flat arrays, and the gather (take) kernel there."""
 
 from __future__ import annotations
 

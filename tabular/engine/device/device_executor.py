@@ -1,4 +1,4 @@
-"""Runs a placed plan: a device's nodes on whole batches, and the rest on the CPU's executor."""
+"""The device executor: runs a device's nodes on whole batches, and hands the rest to the CPU's."""
 
 from __future__ import annotations
 

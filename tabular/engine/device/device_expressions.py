@@ -1,4 +1,4 @@
-"""Computes terms on a device: numbers by the CPU's own op graphs, and text entry by entry."""
+"""Expression evaluation on a device: numbers by the CPU's op graphs, text by dictionary entry."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Joins: both sides' keys are numbered together, and each left row finds its run of right rows."""
+"""The equi-join on a device: both sides' keys get group ids, and a left row finds its right run."""
 
 from __future__ import annotations
 
@@ -111,9 +111,9 @@ def _row_mask(arrays: Arrays, rows: Any, length: int) -> Any:
 def _add_unmatched_rows(arrays: Arrays, rows: Any, partners: Any, length: int) -> tuple[Any, Any]:
     """The pairs, and after them each row that is in none, beside -1."""
     xp = arrays.xp
-    lone = xp.flatnonzero(~_row_mask(arrays, rows, length))
-    nobody = xp.full(lone.size, -1, np.int64)
-    return xp.concatenate([rows, lone]), xp.concatenate([partners, nobody])
+    unmatched = xp.flatnonzero(~_row_mask(arrays, rows, length))
+    nobody = xp.full(unmatched.size, -1, np.int64)
+    return xp.concatenate([rows, unmatched]), xp.concatenate([partners, nobody])
 
 
 def _gather_pairs(arrays: Arrays, names: set[str], *sides: tuple[Batch, Any, bool]) -> Batch:

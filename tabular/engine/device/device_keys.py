@@ -1,4 +1,4 @@
-"""Group ids and sort order, from keys as unsigned words that compare as the rows do."""
+"""Key normalisation, hash grouping and sorting on a device, over unsigned words."""
 
 from __future__ import annotations
 

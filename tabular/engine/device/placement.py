@@ -1,4 +1,4 @@
-"""Decides, before anything runs, which device runs each node and where rows must move."""
+"""Operator placement: which device runs each node, and where transfers go, decided in advance."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Which device rows are on. A frame's columns all have one home."""
+"""Device residency of columns, and their transfer between devices.
+
+All of a frame's columns are on one device. Text moves as codes; its dictionary stays on the host.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +47,7 @@ def is_transferable(kind: DataType) -> bool:
 
 
 def transfer_batch(batch: Batch, device: Device[Any]) -> Batch:
-    """The rows with another home, copied there unless they are there already."""
+    """The rows on another device, copied there unless they are there already."""
     columns = {name: transfer_column(column, device) for name, column in batch.columns.items()}
     return Batch(columns, len(batch))
 

@@ -1,1 +1,1 @@
-"""Keys of any type as machine words, for grouping, joining and sorting."""
+"""Key normalisation and hashing: keys of any type as words, for grouping, joining and sorting."""

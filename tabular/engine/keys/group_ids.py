@@ -1,4 +1,4 @@
-"""Numbering the groups of rows in memory, and arranging rows by group."""
+"""Group ids (factorisation) of rows in memory, and a counting sort of rows by group."""
 
 from __future__ import annotations
 

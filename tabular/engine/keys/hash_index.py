@@ -1,4 +1,7 @@
-"""`KeyIndex`: from a key to the first row that has it. All threads fill it at once."""
+"""A concurrent hash index from a key to its first row; for a small range, a perfect hash.
+
+All threads fill one table at once.
+"""
 
 from __future__ import annotations
 

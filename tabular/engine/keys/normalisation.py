@@ -1,4 +1,4 @@
-"""A column of any type as numbers that are equal, and if need be ordered, as its rows are."""
+"""Key normalisation: a column of any type as numbers that compare as its rows do."""
 
 from __future__ import annotations
 

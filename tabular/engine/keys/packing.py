@@ -1,4 +1,4 @@
-"""Packs numeric keys into as few words as their ranges allow.
+"""Key packing: numeric keys compressed into as few words as their ranges allow.
 
 Comparing the words in turn orders rows as comparing their keys would.
 """

@@ -1,4 +1,4 @@
-"""Runs an `AsofJoin` node: a binary search among the right rows that have the left row's keys."""
+"""The as-of join: a hash lookup on the equality keys, then a binary search among their rows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Dividing rows into parts that can be worked on apart: on disk, or on other machines."""
+"""Hash and range partitioning of rows, for spilling and for the cluster's shuffle."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from tabular.jit import Array
 
 
 def split_partitions(batch: Batch, ids: Array, count: int) -> list[Batch]:
-    """The rows of each of `count` parts, in their order."""
+    """The rows of each of `count` partitions, in their order."""
     arranged, spans = sort_by_partition(batch, ids, count)
     return [arranged.slice(*span) for span in spans]
 
 
 def sort_by_partition(batch: Batch, ids: Array, count: int) -> tuple[Batch, list[tuple[int, int]]]:
-    """The rows part by part, and where each part starts and stops."""
+    """The rows in the order of their partitions, and where each starts and stops."""
     starts, rows = arrange(Groups(ids, count))
     spans = list(pairwise(starts.tolist()))
     return batch if (0, len(batch)) in spans else batch.take(rows), spans

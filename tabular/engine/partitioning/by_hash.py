@@ -1,4 +1,4 @@
-"""Parts by hash. A hash depends on the values alone, so it is the same in every process."""
+"""Hash partitioning. A hash depends on the values alone, so it is the same in every process."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from tabular.jit.language import grid, type_of
 from tabular.plan.terms import Term
 
 _NULL = 0x5851_F42D_4C95_7F2D
-# Keeps these hashes apart from those of the tables that each part goes on to fill.
+# Keeps these hashes apart from those of the tables that each partition goes on to fill.
 _SALT = 0x1405_7B7E_F767_814F
 
 
@@ -43,7 +43,7 @@ class HashPartitioner:
 
 
 def hash_partition_ids(keys: Sequence[Column], count: int, seed: int = 0) -> Array:
-    """Each row's int32 part, below `count`. Rows with equal keys get the same one."""
+    """Each row's int32 partition, below `count`. Rows with equal keys get the same one."""
     length = len(keys[0])
     ids = empty(length, np.int32)
     CPU.launch(_assign_partitions, length, _hash_rows(keys, length), u64(_SALT + seed), count, ids)

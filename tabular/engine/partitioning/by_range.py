@@ -1,4 +1,4 @@
-"""Parts by range: each row of a part sorts before each row of the next."""
+"""Range partitioning, with bounds from a sample: each partition sorts before the next."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def sample_keys(batch: Batch, keys: Sequence[SortKey], fraction: float) -> Batch
 
 
 def choose_bounds(sample: Batch, keys: Sequence[SortKey], count: int) -> Batch:
-    """At most `count - 1` values of the keys, in order, that cut a sample into even parts."""
+    """At most `count - 1` values of the keys, in order, that cut a sample into even partitions."""
     columns = evaluate([key.term for key in keys], sample)
     places = np.arange(1, count if len(sample) else 0) * len(sample) // count
     bounds = take_all(columns, sort_order(columns, keys)[np.unique(places)])
@@ -40,9 +40,9 @@ def choose_bounds(sample: Batch, keys: Sequence[SortKey], count: int) -> Batch:
 def range_partition_ids(
     batch: Batch, keys: Sequence[SortKey], bounds: Batch, ties_apart: bool = False
 ) -> Array:
-    """Each row's int32 part: the number of bounds that sort before it.
+    """Each row's int32 partition: the number of bounds that sort before it.
 
-    With `ties_apart` that is doubled, and the odd parts hold the rows that tie with a bound.
+    With `ties_apart` that is doubled, and the odd partitions hold the rows that tie with a bound.
     """
     pairs = zip(bounds.columns.values(), evaluate([key.term for key in keys], batch), strict=True)
     ids = empty(len(batch), np.int32)

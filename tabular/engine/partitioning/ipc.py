@@ -1,4 +1,4 @@
-"""A batch as an Arrow IPC stream, for a spill file or another worker.
+"""Batch serialisation as an Arrow IPC stream, for a spill file or another worker.
 
 Each column goes as the Arrow type that has its layout, with its own type named beside it. So every
 type passes bit for bit, and reading copies nothing. The bytes are our own, and are not checked.
@@ -106,7 +106,7 @@ def _to_arrow(column: Column, slices: int) -> pa.Array:
 
 
 def _is_worth_its_dictionary(column: DictionaryColumn, slices: int) -> bool:
-    """Each cut would have the whole dictionary, however few its rows."""
+    """Each slice would have the whole dictionary, however few its rows."""
     size = slices * column.dictionary.nbytes
     if size <= 4 * len(column):
         return True

@@ -1,4 +1,8 @@
-"""Choices of how to run a node, once the plan has its shape."""
+"""The physical planner: late materialisation, key encoding, and the order of all passes.
+
+Its choices are flags on the logical nodes, not a second tree. They alternate with the optimiser's
+logical passes, so both are listed here.
+"""
 
 from __future__ import annotations
 
@@ -106,9 +110,9 @@ def mark_small_inputs(plan: Plan, estimator: CardinalityEstimator) -> Plan:
 
 
 def plan_late_materialisation(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """Let a filter or a join over tables in memory pass on row numbers to a node that picks."""
+    """Let a filter or a join over tables in memory pass a selection vector to the node above."""
     if any(isinstance(node, nodes.Scan) for node in nodes.walk_plan(plan)):
-        return plan  # row numbers would keep whole batches of a file alive
+        return plan  # a selection vector would keep whole batches of a file alive
 
     def mark(node: Plan) -> Plan:
         selects = isinstance(node, nodes.Filter | nodes.Join)

@@ -1,4 +1,7 @@
-"""Whose row order can be seen in a plan's result. Restoring an order on disk costs a sort."""
+"""Required-ordering analysis: which operators must keep their input's row order.
+
+Restoring an order after spilling costs a sort, so it is done only where a result can show it.
+"""
 
 from __future__ import annotations
 

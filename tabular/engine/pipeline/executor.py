@@ -1,4 +1,4 @@
-"""Turns a plan into morsels: calls that each give a batch, and can run on any thread.
+"""The morsel-driven executor. A morsel is a call that gives a batch, on any thread.
 
 An operator that works batch by batch wraps the morsels of its input, so that a thread takes one
 batch through a whole pipeline while it is in the cache. One that needs all its input runs first,

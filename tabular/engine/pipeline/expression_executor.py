@@ -1,4 +1,4 @@
-"""Computes terms over batches: numbers in fused loops, and the rest by column functions."""
+"""The vectorised expression executor: numbers in fused loops, and the rest by column functions."""
 
 from __future__ import annotations
 

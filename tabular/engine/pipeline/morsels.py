@@ -1,4 +1,4 @@
-"""Making morsels of a batch, and of other morsels."""
+"""Morsels, the units of parallel work: splitting a batch into them, mapping them, and LIMIT."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turns terms into an op graph, in which nulls travel as booleans beside the values."""
+"""Expression lowering: typed terms to an op graph, with validity as booleans beside the values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds the rows for which a condition is true."""
+"""The filter operator: evaluates a predicate, conjunct by conjunct, into a selection vector."""
 
 from __future__ import annotations
 

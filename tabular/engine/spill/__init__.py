@@ -1,4 +1,4 @@
-"""Running a plan within a memory limit, by moving rows to disk in parts."""
+"""Out-of-core execution: operators that spill to disk to stay within a memory limit."""
 
 from __future__ import annotations
 

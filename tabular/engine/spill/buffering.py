@@ -1,4 +1,4 @@
-"""Weighing batches, and gathering them into loads of a size that can be worked on."""
+"""Input buffering: measuring batches' memory footprint, and regrouping them to fit a buffer."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _own_bytes(column: Column) -> int:
 def buffer_rows(
     batches: Iterator[Batch], most: int, shrink: Shrink | None = None, nothing: Batch | None = None
 ) -> Rows:
-    """The rows as one batch if they weigh at most so much, or `nothing` if there are none."""
+    """The rows as one batch if they take at most so many bytes, or `nothing` if there are none."""
     held: deque[Batch] = deque()
     total = 0
     for batch in filter(len, batches):
@@ -74,7 +74,7 @@ def _drain(held: deque[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def split_batches(batches: Iterator[Batch], most: int) -> Iterator[Batch]:
-    """The same rows, in batches that are not empty and weigh at most about so much."""
+    """The same rows, in batches that are not empty and take at most about so many bytes."""
     for batch in filter(len, batches):
         step = -(-len(batch) // max(round(footprint(batch) / most), 1))
         for start in range(0, len(batch), step):
@@ -82,7 +82,7 @@ def split_batches(batches: Iterator[Batch], most: int) -> Iterator[Batch]:
 
 
 def rebuffer(batches: Iterator[Batch], size: int) -> Iterator[Batch]:
-    """The same rows, in batches that weigh about so much."""
+    """The same rows, in batches that take about so many bytes."""
     held: deque[Batch] = deque()
     total = 0
     for batch in split_batches(batches, size):

@@ -1,4 +1,4 @@
-"""Columns that wait on disk, in order, while an operator reorders the rest of their rows."""
+"""Late materialisation on disk: payload columns are spilled in order while keys are joined."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class DeferredColumns:
             yield batch.select(needed).take(np.arange(len(batch)))
 
     def rejoin(self, morsels: Iterator[Morsel], position: str) -> Iterator[Morsel]:
-        """Rows that are in the order of their positions, with the waiting columns beside them."""
+        """Rows that are in the order of their positions, with the deferred columns attached."""
         starts = np.array([0, *accumulate(chunk.rows for chunk in self._chunks)])
         with closing(run_morsels(morsels)) as batches:
             for batch in batches:

@@ -1,4 +1,7 @@
-"""Group-by within a limit. Partial states go to disk where there are any, and else the rows do."""
+"""External hash aggregation and DISTINCT, by recursive hash partitioning.
+
+Partial states are spilled where the aggregates have them, and otherwise the input rows.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sampling past the memory limit: the rows are spilled to be counted, then read back and picked."""
+"""External sampling: the rows are spilled to be counted, then read back and picked."""
 
 from __future__ import annotations
 

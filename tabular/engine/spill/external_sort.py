@@ -1,4 +1,7 @@
-"""Sorting on disk: rows are divided by range, and each part is sorted in memory."""
+"""External sort, and the restoring of row order after hash partitioning.
+
+It is a distribution sort, not a merge of runs: each range partition is sorted in memory.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ def external_sort(quota: Quota, node: nodes.Sort, batches: Iterator[Batch]) -> I
 def _distribution_sort(
     quota: Quota, batches: Iterator[Batch], keys: Sequence[SortKey]
 ) -> Iterator[Morsel]:
-    # The first rows stand for all. Where they mislead, a part is too large and is divided again.
+    # The first rows stand for all. Where they mislead, a partition is too large and is split again.
     first = [next(batches := quota.rebuffer(batches))]
     sample = sample_keys(first[0], keys, _SAMPLE_ROWS / len(first[0]))
     bounds = choose_bounds(sample, keys, quota.partition_count)
@@ -38,7 +41,7 @@ def _distribution_sort(
     buffers = chain((first.pop() for _ in range(1)), batches)
     choose = partial(range_partition_ids, keys=keys, bounds=bounds)
     partitions = quota.spill_partitions(buffers, choose, len(bounds) + 1)
-    # What made the rows has ended. With its memory, fewer parts must be divided again.
+    # What made the rows has ended. With its memory, fewer partitions must be split again.
     quota = quota.budget.quota()
     morsels = chain.from_iterable(_sort_partition(quota, x, keys) for x in partitions)
     return quota.reserve_for_reading(morsels)

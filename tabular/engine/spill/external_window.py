@@ -1,4 +1,4 @@
-"""Windows within a limit: a pass over the rows for each way in which they are partitioned."""
+"""External window functions: one hash-partitioned pass for each distinct PARTITION BY."""
 
 from __future__ import annotations
 

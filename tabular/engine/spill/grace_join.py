@@ -1,4 +1,7 @@
-"""Joining on disk: both sides are divided by the hash of their keys, and joined part by part."""
+"""The grace hash join: both sides are hash-partitioned to disk, and joined a pair at a time.
+
+A pair that is still too large is partitioned again with another hash.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +75,7 @@ def _join_keys_only(
     rights: list[SpilledPartition],
     position: str,
 ) -> Iterator[Morsel]:
-    """A join in the left order, which divides and sorts only the left columns that it reads."""
+    """A join in the left order, which partitions and sorts only the left columns that it reads."""
     read = _left_columns_read(node)
     deferred = DeferredColumns(quota, [name for name in node.schema if name in node.left.schema])
     schema = Schema({**node.left.schema.select(read), position: dtypes.int64})
@@ -127,7 +130,7 @@ class _PartitionJoiner:
         )
 
     def _held(self, left: SpilledPartition, right: SpilledPartition) -> int:
-        """The weight of what must be in memory together."""
+        """The footprint of what must be in memory together."""
         return right.footprint + (0 if self._streams else left.footprint)
 
     @property

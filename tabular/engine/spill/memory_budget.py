@@ -1,4 +1,4 @@
-"""How a query's memory is shared among its operators, and the files that they spill to."""
+"""The memory manager of one query: its budget, each operator's quota, and spilling within that."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class MemoryBudget:
             file.close()
 
     def collect_whole(self, rows: Rows, need: str) -> Batch:
-        """Rows that cannot be divided, even if they are past the limit. `need` says who asks."""
+        """Rows that cannot be split, even if they are past the limit. `need` says who asks."""
         if isinstance(rows, Batch):
             return rows
         held: deque[Batch] = deque()
@@ -105,7 +105,7 @@ class Quota(NamedTuple):
 
     @property
     def morsel_bytes(self) -> int:
-        """The weight of the rows that one thread may work on while the others do the same."""
+        """The footprint of the rows that one thread may work on while the others do the same."""
         return min(2 * self.buffer_bytes // min(5 * thread_count(), 64), _LARGEST_MORSEL_BYTES)
 
     @property
@@ -116,7 +116,7 @@ class Quota(NamedTuple):
     def spill_partitions(
         self, batches: Iterator[Batch], choose: Callable[[Batch], Array], count: int
     ) -> list[SpilledPartition]:
-        """Write each row to the part, of `count`, that is chosen for it."""
+        """Write each row to the partition, of `count`, that is chosen for it."""
         file = self.budget.new_file()
         partitions = [SpilledPartition(file, self.morsel_bytes // 4) for _ in range(count)]
 
@@ -126,7 +126,7 @@ class Quota(NamedTuple):
             for k, chunk in zip(used, file.write(arranged, [spans[k] for k in used]), strict=True):
                 partitions[k].add(chunk)
 
-        # A loop's variable would hold one load while the next is made.
+        # A loop's variable would hold one buffer while the next is made.
         deque(map(write, self.rebuffer(batches)), maxlen=0)
         return partitions
 
@@ -138,7 +138,7 @@ class Quota(NamedTuple):
         return self.spill_partitions(batches, HashPartitioner(keys, count, depth), count)
 
     def rebuffer(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        # Larger loads than this gain nothing, and miss the cache more.
+        # Larger buffers than this gain nothing, and miss the cache more.
         return rebuffer(batches, min(self.buffer_bytes, 2 * _MOST_PARTITIONS * _CHUNK_BYTES))
 
     def spill(self, batches: Iterator[Batch]) -> SpilledPartition:

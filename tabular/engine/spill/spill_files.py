@@ -1,4 +1,4 @@
-"""Rows on disk: Arrow IPC streams, end to end, in temporary files that have no name.
+"""Spill files and the partitions in them: Arrow IPC streams in temporary files with no name.
 
 The system takes such a file back when it is closed, even if the process is killed.
 """
@@ -161,7 +161,7 @@ class SpilledPartition:
         return (self._file.read(chunks) for chunks in self._runs(self._batch_bytes))
 
     def morsels(self, most: int, then: Callable[[Batch], Batch] | None = None) -> Iterator[Morsel]:
-        """The rows in morsels that weigh about so much, or what `then` makes of each."""
+        """The rows in morsels that take about so many bytes, or what `then` makes of each."""
 
         def morsel(chunks: Sequence[SpilledBatch], _: object) -> Batch:
             return then(self._file.read(chunks)) if then else self._file.read(chunks)

@@ -1,6 +1,6 @@
-"""An executor whose operators gather their input up to a limit, and beyond it go to disk.
+"""The out-of-core executor: buffers each blocking operator's input, and spills what is too large.
 
-Whatever is in memory, the whole input or a part of it, is worked on by the usual operators.
+What is in memory, the whole input or one partition, goes to the usual operators.
 """
 
 from __future__ import annotations
@@ -135,7 +135,7 @@ class SpillingExecutor(Executor):
         return self.budget.reserve_during(held, map_morsels(left, join))
 
     def _buffer_input(self, plan: nodes.Plan, shrink: Shrink | None = None) -> tuple[Quota, Rows]:
-        """An operator's share of the memory that its input leaves, and that input's rows."""
+        """An operator's quota of the memory that its input leaves, and that input's rows."""
         quota = self.budget.quota()
         if isinstance(plan, nodes.Source) and footprint(plan.batch) <= quota.buffer_bytes:
             return quota, self._count_rows(plan, plan.batch)

@@ -1,4 +1,4 @@
-"""Makes a group-by over a join do less: by fewer keys, or over fewer rows."""
+"""Aggregate pushdown below joins, and removal of functionally dependent group keys."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _merge_term(reduce: Reduce, part: Term) -> Reduce:
 
 
 def drop_dependent_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """Text that another key settles is taken from each group's first row, and never hashed."""
+    """Text that depends on another key is taken from each group's first row, and never hashed."""
 
     def rewrite_node(node: Plan) -> Plan:
         if not (isinstance(node, nodes.Aggregate) and node.small_input):

@@ -1,4 +1,7 @@
-"""Guesses at how many rows a plan gives. They choose between plans, and never change a result."""
+"""Cardinality and selectivity estimation. Estimates choose between plans, never a result.
+
+There are no histograms: a filter over rows in memory is run on a sample.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ class TermEvaluator(Protocol):
         """The value of a term that reads no column, unless computing it fails."""
 
     def selectivity(self, batch: Batch, condition: Term) -> float:
-        """About what share of the rows pass, from a sample."""
+        """The fraction of the rows that pass, from a sample."""
 
 
 class Domain(NamedTuple):

@@ -1,4 +1,4 @@
-"""Computes, once, the parts of terms that read no column."""
+"""Constant folding: computes once the parts of terms that read no column."""
 
 from __future__ import annotations
 

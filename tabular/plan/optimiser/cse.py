@@ -1,4 +1,4 @@
-"""Computes once what a plan asks for twice.
+"""Common subplan and common subexpression elimination (CSE).
 
 Equal terms within one node need no pass: they compare equal, and so are evaluated once.
 """

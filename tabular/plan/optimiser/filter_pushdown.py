@@ -1,4 +1,7 @@
-"""Moves each condition as near to the data as it can go, and makes join keys of equalities."""
+"""Filter pushdown (predicate pushdown), which also turns equalities into join keys.
+
+A condition that can fail is never moved onto rows that it would not have met.
+"""
 
 from __future__ import annotations
 

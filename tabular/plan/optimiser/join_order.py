@@ -1,4 +1,7 @@
-"""Chooses the order of inner joins, and indexes the smaller side of each."""
+"""Cost-based join ordering, with the smaller input of each join as its build side.
+
+Few tables are searched by dynamic programming, and more are paired greedily.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from tabular.plan.terms import Term
 
 _MOST_TABLES_SEARCHED = 8
 _MOST_TABLES_PAIRED = 100
-# What indexing a row and writing one out cost, beside looking one up.
+# The costs of a build row and of an output row, in probes.
 _BUILD_COST = 4
 _OUTPUT_COST = 3
 

@@ -1,4 +1,4 @@
-"""Tells sorts and scans how few rows are wanted of them."""
+"""Limit pushdown into scans, unions and joins, and into sorts, which become top-N."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Merges projections into the nodes above them, and drops each column after its last reader."""
+"""Projection pushdown (column pruning), and the merging and inlining of projections."""
 
 from __future__ import annotations
 

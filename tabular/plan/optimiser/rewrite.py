@@ -1,4 +1,4 @@
-"""What the passes have in common."""
+"""Plan traversal and rewriting, which the passes share."""
 
 from __future__ import annotations
 

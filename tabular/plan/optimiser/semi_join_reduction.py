@@ -1,4 +1,4 @@
-"""Uses a small input's keys to throw away rows of a large one early."""
+"""Semi-join reduction and pushdown: a small input's keys filter a large one early."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tabular.plan.optimiser.rewrite import REACH, bottom_up
 from tabular.plan.terms import Ref, Term, columns_of, substitute
 from tabular.thresholds import thresholds
 
-# A semi join is worth adding, or moving down, if it is likely to keep less than this share.
+# A semi join is worth adding, or moving down, if its selectivity is likely to be below this.
 _MOST_SELECTIVITY = 0.4
 
 
@@ -28,7 +28,7 @@ def push_down_semi_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
 
 
 def reduce_by_semi_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """Before indexing or aggregating a large input, keep only the keys that the small one has."""
+    """Before a large input is built on or aggregated, keep only the keys that the small one has."""
 
     def add_reducer(node: Plan) -> Plan:
         if not isinstance(node, nodes.Join) or node.kind == "full":

@@ -1,4 +1,4 @@
-"""Turns an expression's tree into a typed term."""
+"""The expression binder: turns an expression's tree into a typed term."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Terms that exist only while a query is planned. Each becomes nodes before the plan is done."""
+"""Placeholder terms for subqueries, UNNEST and ordered aggregates, which the planner lowers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What names mean at each place in a query.
+"""Name resolution: the binder's scopes, correlated references, and query parameters.
 
 Every column in a query's plan has a name of its own, so that joins and subqueries never clash.
 A `Binding` ties what the user calls a column to the term that reads it.

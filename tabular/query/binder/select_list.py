@@ -1,4 +1,7 @@
-"""The list after SELECT: aliases, stars, and UNNEST of a struct."""
+"""Binding the select list: aliases, star expansion, UNNEST of a struct, and result names.
+
+A column with no alias gets DuckDB's name, or else its text as it was written.
+"""
 
 from __future__ import annotations
 

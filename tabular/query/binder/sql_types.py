@@ -1,4 +1,4 @@
-"""The names of types in SQL: our own, and DuckDB's where they do not clash with ours."""
+"""SQL type names: our own, and DuckDB's where they do not clash with ours."""
 
 from __future__ import annotations
 

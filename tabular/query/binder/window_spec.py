@@ -1,4 +1,4 @@
-"""What follows OVER: partitions, order and frame, perhaps by way of a named window."""
+"""Binding a window specification (OVER): its partitions, order and frame, or a named window."""
 
 from __future__ import annotations
 

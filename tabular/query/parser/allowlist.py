@@ -1,4 +1,4 @@
-"""The parts of sqlglot's grammar that we understand. Any other is refused, so none is ignored."""
+"""The allowlist of sqlglot's grammar. Any other syntax is refused, so none is ignored."""
 
 from __future__ import annotations
 

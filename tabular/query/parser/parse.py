@@ -1,4 +1,4 @@
-"""From text to a tree that holds only what we understand."""
+"""The parser's entry point: splits and parses statements, and reports syntax errors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The part of our dialect that reads types. A parsed type is in the `meta` of its node."""
+"""The grammar of SQL types in our dialect. A parsed type is in the `meta` of its node."""
 
 from __future__ import annotations
 

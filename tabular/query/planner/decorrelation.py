@@ -1,4 +1,4 @@
-"""Turns a plan that is run once for each outer row into one that is run once and joined.
+"""Subquery decorrelation: a plan that runs for each outer row becomes one that is joined.
 
 Where the outer values appear only in conditions that can be lifted to the top of the subquery,
 those become the join's. Otherwise the subquery is computed for each distinct outer value, its

@@ -1,4 +1,4 @@
-"""GROUP BY, with its sets, and the aggregates above it."""
+"""GROUP BY, with GROUPING SETS, ROLLUP and CUBE, and the aggregates above it."""
 
 from __future__ import annotations
 

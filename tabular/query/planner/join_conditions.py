@@ -1,4 +1,4 @@
-"""Joins from conditions: finds the equalities that can be keys."""
+"""Equi-join key extraction: splits a join's condition into keys and a residual predicate."""
 
 from __future__ import annotations
 

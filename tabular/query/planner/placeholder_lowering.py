@@ -1,4 +1,4 @@
-"""Gives subqueries, windows and UNNEST nodes of their own, leaving terms that work row by row."""
+"""Lowers subqueries, windows and UNNEST to plan nodes, leaving terms that work row by row."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One SELECT. Its clauses are all bound first, and then become nodes in the order that they run."""
+"""Planning a SELECT: its clauses are all bound first, then become nodes in the order they run."""
 
 from __future__ import annotations
 

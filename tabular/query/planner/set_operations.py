@@ -1,4 +1,4 @@
-"""UNION, INTERSECT, EXCEPT and VALUES."""
+"""Set operations (UNION, INTERSECT and EXCEPT), and VALUES."""
 
 from __future__ import annotations
 

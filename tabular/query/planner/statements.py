@@ -1,4 +1,4 @@
-"""Statements: a query, or DESCRIBE, EXPLAIN, COPY or SHOW TABLES."""
+"""Planning a statement: any query, with its CTEs, or DESCRIBE, EXPLAIN, COPY or SHOW TABLES."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Subqueries in expressions, as joins."""
+"""Subquery unnesting: scalar, EXISTS, IN and ANY subqueries as left, semi, anti or mark joins."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Files as tables and as the targets of COPY, with DuckDB's names for their settings."""
+"""Table functions: the file readers, with DuckDB's settings, and `range` and `generate_series`."""
 
 from __future__ import annotations
 

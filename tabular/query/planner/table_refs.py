@@ -1,4 +1,4 @@
-"""What can stand in FROM: a frame, a CTE, a file, a table function or a subquery."""
+"""Table references in FROM: a frame, a CTE, a file, a table function or a subquery."""
 
 from __future__ import annotations
 

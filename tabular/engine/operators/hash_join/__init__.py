@@ -1,1 +1,1 @@
-"""Joins on equal keys, on conditions, and on the nearest position."""
+"""The hash join: its build and probe, its hash table and its runtime filter."""

@@ -1,4 +1,7 @@
-"""Runs a `Join` node: the right input is indexed, and left batches are matched against it."""
+"""The hash join operator: builds on the right input, and probes with batches of the left.
+
+With no keys it is a nested-loop join. Payload columns are materialised late.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Finds, for the keys of the left rows, the right rows that have them."""
+"""The join hash table: build from the right keys, probe with the left, and list the matches.
+
+A slot holds only a key's first row. Duplicates lie together in an array, not in a chain.
+"""
 
 from __future__ import annotations
 

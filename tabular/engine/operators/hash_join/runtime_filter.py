@@ -1,4 +1,7 @@
-"""A bit for each value in a key's range, to throw out rows that cannot match before a join."""
+"""The runtime filter: drops probe rows that cannot match before they reach the hash table.
+
+It is an exact bitmap over the build key's range, not a Bloom filter.
+"""
 
 from __future__ import annotations
 

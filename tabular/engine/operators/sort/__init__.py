@@ -1,1 +1,1 @@
-"""Stable sorting, and the first rows of a sort."""
+"""The sort operator: a stable ORDER BY, and top-N."""

@@ -1,4 +1,7 @@
-"""The order of rows by keys of any type."""
+"""ORDER BY and top-N on normalised keys of any type.
+
+Top-N keeps no heap: it sorts only the rows up to a threshold that a sample gives.
+"""
 
 from __future__ import annotations
 
