@@ -60,9 +60,9 @@ class Collator:
                 arrays[f"{name}_mask"] = mask
             else:
                 arrays[name] = _own_array(name, column)
-        return {name: self._converted(array) for name, array in arrays.items()}
+        return {name: self._convert(array) for name, array in arrays.items()}
 
-    def _converted(self, array: Array) -> Any:
+    def _convert(self, array: Array) -> Any:
         library = self._library
         if self._framework == "numpy":
             return array

@@ -43,13 +43,15 @@ class GroupBy(Generic[F]):
 
     def head(self, n: int = 5) -> F:
         """The first `n` rows of each group, in the frame's order."""
-        return self._numbered(n, [])
+        return self._filter_by_rank(n, [])
 
     def tail(self, n: int = 5) -> F:
         """The last `n` rows of each group, in the frame's order."""
-        return self._numbered(n, [SortKey(window_terms.window("row_number"), descending=True)])
+        return self._filter_by_rank(
+            n, [SortKey(window_terms.window("row_number"), descending=True)]
+        )
 
-    def _numbered(self, n: int, order: list[SortKey]) -> F:
+    def _filter_by_rank(self, n: int, order: list[SortKey]) -> F:
         number = window_terms.over(
             window_terms.window("row_number"), list(self._keys.values()), order
         )

@@ -43,7 +43,7 @@ class _Matches(NamedTuple):
         return _Matches(*(part[kept] for part in self))
 
 
-def _joined(parts: list[_Matches]) -> _Matches:
+def _concat_matches(parts: list[_Matches]) -> _Matches:
     empty = _Matches(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
     return _Matches(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
@@ -71,7 +71,7 @@ def nearest(batch: Batch, column: str, queries: Any, k: int, metric: str) -> Bat
     for first in range(0, len(asked) if k else 0, _QUERIES_AT_ONCE):
         matches = _search(points, cells.valid, asked[first : first + _QUERIES_AT_ONCE], k, metric)
         found.append(matches._replace(query=matches.query + first))
-    query, row, distance = _joined(found)
+    query, row, distance = _concat_matches(found)
     numbers = {"query": FixedColumn(dtypes.int64, query)} if is_stack else {}
     return Batch(
         numbers | batch.take(row).columns | {"distance": FixedColumn(dtypes.float64, distance)}
@@ -98,7 +98,7 @@ def _search(points: Tensor, valid: Array | None, asked: Tensor, k: int, metric: 
         max(thresholds.nearest_block_elements // max(len(asked), width), 1),
         max(thresholds.nearest_block_elements // width, 1),
     )
-    best, limit = _joined([]), np.full(len(asked), np.inf)
+    best, limit = _concat_matches([]), np.full(len(asked), np.inf)
     for start in range(0, len(points), step):
         block = points[start : start + step]
         present = np.ones(len(block), bool) if valid is None else valid[start : start + step]
@@ -111,7 +111,7 @@ def _search(points: Tensor, valid: Array | None, asked: Tensor, k: int, metric: 
             some = query[at : at + pairs], row[at : at + pairs]
             distance = _distances(asked[some[0]], block[some[1]], metric).numpy()
             parts.append(_Matches(some[0], some[1] + start, distance))
-        best = _joined(parts).best(k)
+        best = _concat_matches(parts).best(k)
         last = np.flatnonzero(best.query[k - 1 :] == best.query[: max(len(best.query) - k + 1, 0)])
         limit[best.query[last]] = best.distance[last + k - 1]
     return best

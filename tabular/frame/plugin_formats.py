@@ -52,7 +52,7 @@ class Format(registry.Plugin):
     def schema(self, path: Path, **settings: Any) -> Schema:
         """The columns, their types and the attrs; by default those of the first frame."""
         for frame in self.read(path, **settings):
-            return _checked(self, frame).schema
+            return _check_frame(self, frame).schema
         raise FormatError(path, f"the {self.name} plug-in gave no frame, so no columns are known")
 
     def writer(
@@ -96,7 +96,7 @@ class _Table(protocol.Table):
     def morsels(self, request: protocol.Request) -> Iterator[protocol.Morsel]:
         with self._named():
             for frame in self._plugin.read(self._file.path, **self._settings):
-                if _checked(self._plugin, frame).schema != self.schema:
+                if _check_frame(self._plugin, frame).schema != self.schema:
                     reason = f"its columns change from {self.schema} to {frame.schema}"
                     raise FormatError(self._file.name, reason)
                 batch = frame.to("cpu")._batch
@@ -138,7 +138,7 @@ def _with_key(settings: Mapping[str, Any], key: str | None) -> dict[str, Any]:
     return {**settings} if key is None else {**settings, "key": key}
 
 
-def _checked(plugin: Format, frame: object) -> Frame:
+def _check_frame(plugin: Format, frame: object) -> Frame:
     if not isinstance(frame, Frame):
         found = type(frame).__name__
         raise SchemaError(f"the {plugin.name} plug-in must yield frames, but gave a {found}")

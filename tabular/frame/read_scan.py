@@ -48,7 +48,7 @@ def read(
     dataset = open_dataset(
         source, format=format, key=key, schema=schema, on_error=on_error, limits=limits, **settings
     )
-    return _loaded(dataset, columns)
+    return _load_frame(dataset, columns)
 
 
 def scan(
@@ -106,7 +106,7 @@ def _map_on(cluster: ClusterChoice) -> ClusterMap:
     return ClusterMap(cluster)
 
 
-def _loaded(dataset: Dataset, columns: Sequence[str] | None) -> Frame:
+def _load_frame(dataset: Dataset, columns: Sequence[str] | None) -> Frame:
     schema, batch = dataset.read(Request(_column_names(columns)))
     dataset.warn_of_rejects()
     return Frame._of(batch, schema, rejects=dataset.rejects.listed())

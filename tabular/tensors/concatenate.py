@@ -26,7 +26,7 @@ from tabular.tensors.views import broadcast_to, expand_dims, moveaxis, reshape, 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
-def _listed(tensors: Iterable[TensorLike], verb: str) -> list[Tensor]:
+def _as_tensors(tensors: Iterable[TensorLike], verb: str) -> list[Tensor]:
     if not isinstance(tensors, Iterable):
         raise SchemaError(f"{verb} takes a list of tensors, not {type(tensors).__name__}")
     if not (listed := [as_tensor(x) for x in tensors]):
@@ -36,7 +36,7 @@ def _listed(tensors: Iterable[TensorLike], verb: str) -> list[Tensor]:
 
 def concat(tensors: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
     """The tensors end to end along an axis; with `axis=None`, flattened first."""
-    listed = _listed(tensors, "concat")
+    listed = _as_tensors(tensors, "concat")
     if axis is None:
         listed, axis = [reshape(x, -1) for x in listed], 0
     result: Tensor = _concat(listed, as_axis(axis, listed[0].shape))
@@ -56,7 +56,7 @@ def _concat(tensors: list[Tensor], axis: int) -> Tensor:
 
 def stack(tensors: Iterable[TensorLike], /, axis: int = 0) -> Tensor:
     """Tensors of one shape, side by side along a new axis."""
-    listed = _listed(tensors, "stack")
+    listed = _as_tensors(tensors, "stack")
     for x in listed:
         if x.shape != listed[0].shape:
             raise SchemaError(f"cannot stack shapes {listed[0].shape} and {x.shape}: they differ")
@@ -187,13 +187,15 @@ def _pad(x: Tensor, widths: list[tuple[int, int]], mode: str, number: complex) -
             ends = [filled(with_size(x.shape, axis, n), number, x.dtype) for n in (before, after)]
             x = concat([ends[0], x, ends[1]], axis)
         elif size:
-            x = take(x, _folded(positions((before + size + after,), 0) - before, size, mode), axis)
+            x = take(
+                x, _wrap_index(positions((before + size + after,), 0) - before, size, mode), axis
+            )
         else:
             raise SchemaError(f"axis {axis} of shape {x.shape} has no elements to pad with")
     return x
 
 
-def _folded(index: Tensor, size: int, mode: str) -> Tensor:
+def _wrap_index(index: Tensor, size: int, mode: str) -> Tensor:
     """Positions beyond either end, led back inside."""
     if mode == "edge" or size == 1:
         return clip(index, 0, size - 1)

@@ -54,7 +54,7 @@ def export(x: Tensor, copy: bool | None, **options: Any) -> Any:
         x = x.copy()
     if not _can_lend(x) and x.device is not CPU:
         raise BufferError(f"this tensor is read-only to others, which {x.device} cannot enforce")
-    array = _lent(x)
+    array = _lend(x)
     with x.device.active():
         if x.dtype not in _TYPE_CODES:
             return array.__dlpack__(**options)
@@ -67,7 +67,7 @@ def cuda_array_interface(x: Tensor) -> dict[str, Any]:
     if x.device is CPU or x.dtype in _TYPE_CODES:
         raise AttributeError(f"a {x.dtype} tensor on {x.device} has no CUDA array interface")
     with x.device.active():
-        described = _lent(x).__cuda_array_interface__
+        described = _lend(x).__cuda_array_interface__
     return {**described, "data": (described["data"][0], not _can_lend(x))}
 
 
@@ -76,7 +76,7 @@ def _can_lend(x: Tensor) -> bool:
     return x.writable and x._storage.shared_on in (None, x.device)
 
 
-def _lent(x: Tensor) -> Any:
+def _lend(x: Tensor) -> Any:
     if not _can_lend(x):
         return x.read(x.device)
     array = x.write(x.device)

@@ -55,7 +55,7 @@ def _as_inexact(x: Tensor) -> tuple[Tensor, DType]:
     return widen(convert(x, dtype)), dtype
 
 
-def _accumulating(x: Tensor, dtype: DTypeLike | None) -> tuple[Tensor, DType]:
+def _as_accumulator(x: Tensor, dtype: DTypeLike | None) -> tuple[Tensor, DType]:
     """`x` in the dtype in which to keep a total, and the total's own dtype."""
     if dtype is not None:
         x = astype(x, dtype, copy=False)
@@ -65,7 +65,7 @@ def _accumulating(x: Tensor, dtype: DTypeLike | None) -> tuple[Tensor, DType]:
     return convert(x, wide), wide if dtype is None else as_dtype(dtype)
 
 
-def _narrowed(total: Tensor, dtype: DType) -> Tensor:
+def _narrow(total: Tensor, dtype: DType) -> Tensor:
     return astype(total, dtype, copy=False) if dtype.is_integer else convert(total, dtype)
 
 
@@ -74,16 +74,16 @@ def sum(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The total over these axes, or all. Integers add up in 64 bits, and raise rather than wrap."""
-    terms, result = _accumulating(x, dtype)
+    terms, result = _as_accumulator(x, dtype)
     is_narrow = (x.dtype.is_integer or x.dtype.is_bool) and x.dtype.itemsize < 8
     if not terms.dtype.is_integer or (is_narrow and _count(x, axis) < 1 << 31):
-        return _narrowed(_reduce("add", terms, axis, keepdims, 0), result)
+        return _narrow(_reduce("add", terms, axis, keepdims, 0), result)
     # Each half has room for its own total, and the carry shows whether the whole has.
     high = _reduce("add", terms >> 32, axis, keepdims, 0)
     low = _reduce("add", convert(terms & 0xFFFF_FFFF, dtypes.uint64), axis, keepdims, 0)
     total = (high << 32) + convert(low, terms.dtype)
     require(total >> 32 == high + convert(low >> 32, terms.dtype), _overflow(terms.dtype))
-    return _narrowed(total, result)
+    return _narrow(total, result)
 
 
 def _overflow(dtype: DType) -> str:
@@ -95,8 +95,8 @@ def prod(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The product over these axes, or all. Integers multiply in 64 bits, and wrap as `*` does."""
-    factors, result = _accumulating(x, dtype)
-    return _narrowed(_reduce("multiply", factors, axis, keepdims, 1), result)
+    factors, result = _as_accumulator(x, dtype)
+    return _narrow(_reduce("multiply", factors, axis, keepdims, 1), result)
 
 
 @traceable()
@@ -248,12 +248,10 @@ def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Ten
     return result if keepdims else _without(result, as_axes(axis, x.shape))
 
 
-def _running(
-    name: str, x: Tensor, axis: int | None, dtype: DTypeLike | None, initial: bool
-) -> Tensor:
+def _scan(name: str, x: Tensor, axis: int | None, dtype: DTypeLike | None, initial: bool) -> Tensor:
     if axis is None and x.ndim > 1:
         raise SchemaError(f"say which axis to run along, since the shape is {x.shape}")
-    terms, result = _accumulating(x if x.ndim else reshape(x, 1), dtype)
+    terms, result = _as_accumulator(x if x.ndim else reshape(x, 1), dtype)
     axis = as_axis(axis or 0, terms.shape)
     totals: Tensor = record(Cumulative(OPS[name], axis), [terms], terms.dtype, terms.shape)
     if name == "add" and terms.dtype.is_signed:
@@ -264,7 +262,7 @@ def _running(
     if initial:
         start = filled(with_size(terms.shape, axis, 1), int(name == "multiply"), terms.dtype)
         totals = concat([start, totals], axis)
-    return _narrowed(totals, result)
+    return _narrow(totals, result)
 
 
 @traceable()
@@ -277,7 +275,7 @@ def cumulative_sum(
     include_initial: bool = False,
 ) -> Tensor:
     """The running total along an axis; `include_initial` starts it with a 0."""
-    return _running("add", x, axis, dtype, include_initial)
+    return _scan("add", x, axis, dtype, include_initial)
 
 
 @traceable()
@@ -290,7 +288,7 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> Tensor:
     """The running product along an axis; `include_initial` starts it with a 1."""
-    return _running("multiply", x, axis, dtype, include_initial)
+    return _scan("multiply", x, axis, dtype, include_initial)
 
 
 @traceable()

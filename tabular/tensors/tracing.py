@@ -145,12 +145,12 @@ def record_nodes(
             given.append(nodes.Literal(dtypes.as_dtype(operand.dtype), operand.item()))
         else:
             given.append(operand)
-    return [None if node is None else Traced(_lifted(node, values)) for node in build(*given)]
+    return [None if node is None else Traced(_lift_node(node, values)) for node in build(*given)]
 
 
-def _lifted(node: nodes.Node, values: dict[nodes.Node, Value]) -> Value:
+def _lift_node(node: nodes.Node, values: dict[nodes.Node, Value]) -> Value:
     if node not in values:
-        inputs = tuple([_lifted(operand, values) for operand in node.operands])
+        inputs = tuple([_lift_node(operand, values) for operand in node.operands])
         shape = checked_shape(broadcast_shapes(*(value.shape for value in inputs)))
         values[node] = Value(_primitive(node), inputs, node.dtype, shape)
     return values[node]

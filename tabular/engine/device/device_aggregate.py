@@ -73,7 +73,7 @@ class _DeviceRows:
         self._arrays, self._ids, self._size, self._wanted = arrays, ids, size, wanted
 
     def count(self) -> Column:
-        return FixedColumn(dtypes.int64, self._arrays.held(self._counts(), dtypes.int64))
+        return FixedColumn(dtypes.int64, self._arrays.adopt_array(self._counts(), dtypes.int64))
 
     def count_distinct(self, column: Column) -> Column:
         arrays, wanted = self._arrays, self._wanted
@@ -117,7 +117,7 @@ class _DeviceRows:
         if mean:
             by_group = totals.reshape(self._size, width)
             totals = (by_group / arrays.xp.maximum(counts, 1)[:, None]).ravel()
-        result = FixedColumn(kind, arrays.held(totals, dtype, (self._size, *cell)))
+        result = FixedColumn(kind, arrays.adopt_array(totals, dtype, (self._size, *cell)))
         return arrays.with_valid(result, counts > 0)
 
     def _exact_totals(self, numbers: Any, width: int, dtype: DType) -> Any:
@@ -138,7 +138,7 @@ class _DeviceRows:
         means = self._totals(_as_float, distances) / xp.maximum(counts, 1)
         distances = distances - means[self._ids]
         squares = self._totals(_as_float, distances * distances)
-        variances = arrays.held(squares / xp.maximum(counts - ddof, 1), dtypes.float64)
+        variances = arrays.adopt_array(squares / xp.maximum(counts - ddof, 1), dtypes.float64)
         return arrays.with_valid(FixedColumn(dtypes.float64, variances), counts > ddof)
 
     def _best_rows(self, ranks: Any) -> Any:

@@ -52,7 +52,7 @@ class Arrays:
         shape, offset = (tensor.size * parts,), tensor._offset * parts
         return self.device.view(memory, dtype, shape, (1,), offset, True)
 
-    def held(self, array: Any, dtype: DType, shape: tuple[int, ...] | None = None) -> Tensor:
+    def adopt_array(self, array: Any, dtype: DType, shape: tuple[int, ...] | None = None) -> Tensor:
         """A column's tensor that takes over a new flat array."""
         shape = (array.size,) if shape is None else shape
         if not array.size:
@@ -60,14 +60,14 @@ class Arrays:
         storage = Storage(self.device, array.view(np.uint8), array.nbytes)
         return Tensor(storage, dtype, shape, device=self.device, writable=False)
 
-    def uploaded(self, table: Array) -> Any:
+    def upload(self, table: Array) -> Any:
         return self.elements(adopt(table))
 
     def valid(self, column: Column) -> Any:
         return None if column.validity is None else self.elements(column.validity)
 
     def with_valid(self, column: Column, mask: Any) -> Column:
-        return column.with_validity(None if mask is None else self.held(mask, dtypes.bool_))
+        return column.with_validity(None if mask is None else self.adopt_array(mask, dtypes.bool_))
 
     def true_flags(self, condition: Column) -> Any:
         return both(self.elements(values_of(condition)), self.valid(condition))
@@ -75,7 +75,7 @@ class Arrays:
     def rows(self, count: int) -> Any:
         return self.xp.arange(count, dtype=np.int64)
 
-    def repeated(self, column: Column, length: int) -> Column:
+    def broadcast(self, column: Column, length: int) -> Column:
         """A column of this length, from one that has it already or has a single row."""
         if len(column) == length:
             return column
@@ -89,17 +89,17 @@ class Arrays:
         """The rows at these positions; if `nullable`, -1 gives a null."""
         if not len(column):
             return transfer_column(nulls(column.type, rows.size), self.device)
-        values = self._gathered(values_of(column), rows)
+        values = self._take_tensor(values_of(column), rows)
         validity = None
         if column.validity is not None:
-            validity = self._gathered(column.validity, rows)
+            validity = self._take_tensor(column.validity, rows)
         elif nullable:
-            validity = self.held(rows >= 0, dtypes.bool_)
+            validity = self.adopt_array(rows >= 0, dtypes.bool_)
         if isinstance(column, DictionaryColumn):
             return DictionaryColumn(values, column.dictionary, validity)
         return FixedColumn(column.type, values, validity)
 
-    def _gathered(self, source: Tensor, rows: Any) -> Tensor:
+    def _take_tensor(self, source: Tensor, rows: Any) -> Tensor:
         target = self.new(source.dtype, (rows.size, *source.shape[1:]))
         bits = dtypes.as_dtype(f"uint{8 * min(source.dtype.itemsize, 8)}")
         words, out = self.elements(source, bits), self.elements(target, bits)

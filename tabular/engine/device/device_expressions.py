@@ -82,7 +82,7 @@ class DeviceEvaluator:
         self._known: dict[Term, Column] = {}
 
     def column(self, term: Term) -> Column:
-        return self._arrays.repeated(self._compact(term), len(self._batch))
+        return self._arrays.broadcast(self._compact(term), len(self._batch))
 
     def _compact(self, term: Term) -> Column:
         """A term that reads no column gives a single row."""
@@ -98,10 +98,10 @@ class DeviceEvaluator:
         assert isinstance(term, Call)
         if is_fused(term):
             leaves = leaves_of([term])
-            return self._fused(term, leaves, list(map(self._compact, leaves)))
+            return self._run_fused(term, leaves, list(map(self._compact, leaves)))
         if calls.short_circuits(term):
             values, valid = ShortCircuit(self._arrays.xp, self._operand).run(term)
-            column = FixedColumn(term.type, self._arrays.held(values, dtypes.bool_))
+            column = FixedColumn(term.type, self._arrays.adopt_array(values, dtypes.bool_))
             return self._arrays.with_valid(column, valid)
         if term.function == "only_if":
             value, condition = map(self.column, term.arguments)
@@ -126,7 +126,7 @@ class DeviceEvaluator:
         column = terms.column(term)
         return arrays.elements(values_of(column)), arrays.valid(column)
 
-    def _fused(self, term: Term, leaves: Sequence[Term], columns: Sequence[Column]) -> Column:
+    def _run_fused(self, term: Term, leaves: Sequence[Term], columns: Sequence[Column]) -> Column:
         arrays, length = self._arrays, len(self._batch)
         slots = [tensor for x in columns for tensor in (values_of(x), x.validity)]
         value, valid = Lowering(leaves, tuple([x.validity is not None for x in columns]))(term)
@@ -157,7 +157,7 @@ class DeviceEvaluator:
     def _checked_cast(self, term: Call) -> Column:
         arrays, source = self._arrays, self._compact(term.arguments[0])
         leaf = Ref(source.type, "source")
-        result = self._fused(Call(term.type, "cast", (leaf,)), [leaf], [source])
+        result = self._run_fused(Call(term.type, "cast", (leaf,)), [leaf], [source])
         if (valid := arrays.valid(result)) is not None and both(~valid, arrays.valid(source)).any():
             # The CPU's cast finds the value, and words the error.
             FUNCTIONS["any.cast"].apply(transfer_column(source, CPU), **dict(term.options))

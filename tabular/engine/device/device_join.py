@@ -40,7 +40,7 @@ def join(arrays: Arrays, left: Batch, right: Batch, node: nodes.Join) -> Batch:
             left_rows, _ = _pairs(arrays, left, right, node, order, starts, counts)
             matched = _row_mask(arrays, left_rows, len(left))
         if kind == "mark":
-            mark = FixedColumn(dtypes.bool_, arrays.held(matched, dtypes.bool_))
+            mark = FixedColumn(dtypes.bool_, arrays.adopt_array(matched, dtypes.bool_))
             return Batch({**left.columns, node.mark: mark}).select(node.schema)
         rows = xp.flatnonzero(matched if kind == "semi" else ~matched)
         return arrays.take_rows(left.select(node.schema), rows)

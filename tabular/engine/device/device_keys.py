@@ -41,7 +41,7 @@ def value_words(arrays: Arrays, column: Column, entries: Array | None = None) ->
         values.astype(dtypes.float32) if values.dtype.is_small_float else values
     )
     if entries is not None:
-        numbers = arrays.uploaded(entries)[numbers]
+        numbers = arrays.upload(entries)[numbers]
     words = arrays.xp.empty(len(column), np.uint64)
     arrays.device.launch(_ordinals, len(column), numbers, arrays.valid(column), words)
     return words

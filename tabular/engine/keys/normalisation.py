@@ -42,14 +42,14 @@ def numeric_key(column: Column, ordered: bool = False) -> FixedColumn:
             return numeric_key(_lists_as_bytes(column, ordered), ordered)
         case StructColumn():
             fields = [numeric_key(field, ordered) for field in column.fields.values()]
-            parts = [_combined(fields, len(column), ordered)]
+            parts = [_combine_keys(fields, len(column), ordered)]
         case _:
             parts = [np.zeros(len(column), np.bool_)]
     if not parts:
         assert isinstance(column, FixedColumn)
         return column
     if len(parts) > 1:
-        parts = [_combined([numbers(part) for part in parts], len(column), ordered)]
+        parts = [_combine_keys([numbers(part) for part in parts], len(column), ordered)]
     return numbers(parts[0], column.valid)
 
 
@@ -79,7 +79,7 @@ def _parts(column: FixedColumn) -> list[Array]:
     return [values.astype(np.float32)] if column.values.dtype.is_small_float else []
 
 
-def _combined(keys: Sequence[FixedColumn], length: int, ordered: bool) -> Array:
+def _combine_keys(keys: Sequence[FixedColumn], length: int, ordered: bool) -> Array:
     if ordered:
         return rank_words(KeyLayout([KeyRange.of(key) for key in keys]).encode(keys, length))
     return number_groups(keys, length)[0].ids

@@ -124,12 +124,12 @@ class _PartitionJoiner:
         """The joined rows, in no particular order."""
         lefts = self.quota.spill_by_hash(left, self.node.left_keys, depth, len(rights))
         pairs = list(zip(lefts, rights, strict=True))
-        total = sum(self._held(*pair) for pair in pairs)
+        total = sum(self._footprint(*pair) for pair in pairs)
         return chain.from_iterable(
-            self._join_pair(*x, depth, self._held(*x) < total) for x in pairs
+            self._join_pair(*x, depth, self._footprint(*x) < total) for x in pairs
         )
 
-    def _held(self, left: SpilledPartition, right: SpilledPartition) -> int:
+    def _footprint(self, left: SpilledPartition, right: SpilledPartition) -> int:
         """The footprint of what must be in memory together."""
         return right.footprint + (0 if self._streams else left.footprint)
 
@@ -145,7 +145,7 @@ class _PartitionJoiner:
             return iter(())
         if left.footprint + right.footprint <= quota.morsel_bytes:
             return iter([lambda _: self._join_in_memory(left, right)])
-        if self._held(left, right) > quota.buffer_bytes and can_split:
+        if self._footprint(left, right) > quota.buffer_bytes and can_split:
             rights = quota.spill_by_hash(right.batches(), node.right_keys, depth + 1)
             return self.morsels(left.batches(), rights, depth + 1)
         if isinstance(node, nodes.Join) and self._streams:

@@ -121,9 +121,9 @@ class Binder:
     def _column(self, node: exp.Column) -> Term:
         if not all(isinstance(part, exp.Identifier) for part in node.parts):
             raise unsupported("* in this place" if node.is_star else "this name", node)
-        return self._dotted(node.parts)
+        return self._bind_path(node.parts)
 
-    def _dotted(self, parts: Sequence[exp.Expr]) -> Term:
+    def _bind_path(self, parts: Sequence[exp.Expr]) -> Term:
         term, fields = self.scope.resolve([part.name for part in parts])
         for name in fields:
             term = field_of(term, name)
@@ -247,7 +247,7 @@ class Binder:
         # Before a method's name, sqlglot leaves the name of a column as bare words.
         parts = list(flatten_chain(node, exp.Dot))
         if all(isinstance(part, exp.Identifier) for part in parts):
-            return self._dotted(parts)
+            return self._bind_path(parts)
         return field_of(self.term(node.this), right.name)
 
     def _index(self, node: exp.Bracket) -> Term:
@@ -319,7 +319,7 @@ _BINDERS: dict[type[exp.Expr], Callable[[Binder, Any], Term]] = {
     exp.Null: lambda self, node: constant(None),
     exp.Placeholder: lambda self, node: self.scope.context.statement.parameters.term(node.name),
     exp.Column: Binder._column,
-    exp.Identifier: lambda self, node: self._dotted([node]),
+    exp.Identifier: lambda self, node: self._bind_path([node]),
     exp.PositionalColumn: Binder._numbered_column,
     exp.Paren: lambda self, node: self.operand(node.this),
     exp.Neg: Binder._negative,

@@ -57,13 +57,13 @@ def bind_outputs(select: exp.Expr, scope: Scope) -> Outputs:
                 outputs.aliases.append(Binding(item.alias, binder.term(item.this)))
                 outputs.fields.append(outputs.aliases[-1])
             else:
-                outputs.fields.extend(_unnamed(item, binder))
+                outputs.fields.extend(_bind_unaliased(item, binder))
     if not outputs.fields:
         raise QueryError("SELECT has no columns left", select.expressions[0])
     return outputs
 
 
-def _unnamed(item: exp.Expr, binder: Binder) -> list[Binding]:
+def _bind_unaliased(item: exp.Expr, binder: Binder) -> list[Binding]:
     if isinstance(item, exp.Star):
         if not binder.scope.fields:
             raise SchemaError("* needs a table with columns in FROM")

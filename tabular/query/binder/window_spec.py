@@ -89,13 +89,13 @@ def _bind_frame(
 
     start, end = map(distance, bounds, sides, ("preceding", "following"))
     if unit == "range" and isinstance(kind := order[0].term.type, types.Decimal):
-        order = (order[0]._replace(term=_unscaled(order[0].term, kind)),)
+        order = (order[0]._replace(term=_unscale_decimal(order[0].term, kind)),)
     return Over(
         partition, order, None if start is None and end is None else Extent(unit, start, end)
     )
 
 
-def _unscaled(key: Term, kind: types.Decimal) -> Term:
+def _unscale_decimal(key: Term, kind: types.Decimal) -> Term:
     return convert(calls.apply("multiply", key, constant(10**kind.scale)), dtypes.int64)
 
 

@@ -77,7 +77,7 @@ class Parser(TypeParser):
     }
     NO_PAREN_FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         "CASE": lambda self: self._parse_case(),
-        "@": lambda self: _call("abs", self._needed(self._parse_term())),
+        "@": lambda self: _call("abs", self._require(self._parse_term())),
     }
     NO_PAREN_FUNCTIONS: ClassVar[dict[TokenType, Any]] = {
         TokenType.CURRENT_DATE: lambda: _call("current_date"),
@@ -86,8 +86,8 @@ class Parser(TypeParser):
     }
     UNARY_PARSERS: ClassVar[dict[TokenType, Any]] = {
         **DuckDBParser.UNARY_PARSERS,
-        TokenType.PLUS: lambda self: _call("+", self._needed(self._parse_unary())),
-        TokenType.TILDE: lambda self: exp.BitwiseNot(this=self._needed(self._parse_term())),
+        TokenType.PLUS: lambda self: _call("+", self._require(self._parse_unary())),
+        TokenType.TILDE: lambda self: exp.BitwiseNot(this=self._require(self._parse_term())),
     }
     PLACEHOLDER_PARSERS: ClassVar[dict[TokenType, Any]] = {
         TokenType.PLACEHOLDER: lambda self: self._anonymous_parameter(),
@@ -106,7 +106,7 @@ class Parser(TypeParser):
         trees = self.parse(words, text)
         if len(trees) != 1 or trees[0] is None:
             self.raise_error("Not a statement", words[0])
-        return self._needed(trees[0])
+        return self._require(trees[0])
 
     def expression(
         self, instance: E, token: Token | None = None, comments: list[str] | None = None
@@ -122,7 +122,7 @@ class Parser(TypeParser):
     ) -> list[T]:
         def item() -> T | None:
             found = parse_method()
-            return self._needed(found) if self._curr.token_type == sep else found
+            return self._require(found) if self._curr.token_type == sep else found
 
         return super()._parse_csv(item, sep)
 
@@ -148,8 +148,8 @@ class Parser(TypeParser):
                 " FROM, WITH, VALUES, DESCRIBE, EXPLAIN, COPY or SHOW TABLES",
                 self._curr.start,
             )
-        query = self._needed(self._parse_select(nested=True), "a query")
-        return self._needed(self._parse_query_modifiers(self._parse_set_operations(query)))
+        query = self._require(self._parse_select(nested=True), "a query")
+        return self._require(self._parse_query_modifiers(self._parse_set_operations(query)))
 
     def _query_or_table(self) -> exp.Expr:
         if self._curr.token_type in (*_QUERY_STARTS, TokenType.L_PAREN):
@@ -161,21 +161,21 @@ class Parser(TypeParser):
             source = self._query()
             self._match_r_paren()
         else:
-            name = self._needed(
+            name = self._require(
                 self._parse_id_var() or self._parse_string_as_identifier(), "a table"
             )
             source = exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Table(this=name)))
         if self._match(TokenType.FROM):
             raise QueryError("COPY FROM is not supported; select from the file", self._prev.start)
-        self._needed(self._match_text_seq("TO"), "TO")
-        target = self._needed(self._parse_string(), "a file name in single quotes")
+        self._require(self._match_text_seq("TO"), "TO")
+        target = self._require(self._parse_string(), "a file name in single quotes")
         self._match(TokenType.WITH)
         has_options = self._curr.token_type == TokenType.L_PAREN
         options = self._parse_wrapped_csv(self._copy_option) if has_options else []
         return exp.Copy(this=source, files=[target], params=options, kind=False)
 
     def _copy_option(self) -> exp.Expr:
-        name = self._needed(self._parse_id_var(), "an option")
+        name = self._require(self._parse_id_var(), "an option")
         self._match_set((TokenType.EQ, TokenType.FARROW))
         return exp.Kwarg(this=name, expression=self._parse_unary() or exp.true())
 
@@ -227,9 +227,9 @@ class Parser(TypeParser):
 
     def _parse_between(self, this: exp.Expr | None) -> exp.Between:
         is_symmetric = self._match_text_seq("SYMMETRIC")
-        low = self._needed(self._parse_bitwise())
-        self._needed(self._match(TokenType.AND), "AND")
-        high = self._needed(self._parse_bitwise())
+        low = self._require(self._parse_bitwise())
+        self._require(self._match(TokenType.AND), "AND")
+        high = self._require(self._parse_bitwise())
         return self.expression(exp.Between(this=this, low=low, high=high, symmetric=is_symmetric))
 
     def _parse_expression(self) -> exp.Expr | None:
@@ -277,7 +277,7 @@ class Parser(TypeParser):
                 return None
         self._advance()
         is_negative = self._match(TokenType.DASH)
-        amount = self._needed(self._parse_primary() or self._parse_placeholder())
+        amount = self._require(self._parse_primary() or self._parse_placeholder())
         parts = [exp.Neg(this=amount) if is_negative else amount]
         if self._curr.token_type == TokenType.VAR and self._curr.text.lower() in UNITS:
             parts.append(exp.Literal.string(self._curr.text))
@@ -285,29 +285,29 @@ class Parser(TypeParser):
         return self.expression(_call("interval", *parts), first)
 
     def _cast(self, kind: type[exp.Cast]) -> exp.Expr:
-        value = self._needed(self._parse_assignment())
-        self._needed(self._match(TokenType.ALIAS), "AS")
-        return self._closed(kind(this=value, to=self._needed(self._parse_types(), "a type")))
+        value = self._require(self._parse_assignment())
+        self._require(self._match(TokenType.ALIAS), "AS")
+        return self._closed(kind(this=value, to=self._require(self._parse_types(), "a type")))
 
     def _extract(self) -> exp.Expr:
-        part = self._needed(self._advance_any(), "a part of a date")
-        self._needed(self._match_set((TokenType.FROM, TokenType.COMMA)), "FROM")
-        value = self._needed(self._parse_assignment())
+        part = self._require(self._advance_any(), "a part of a date")
+        self._require(self._match_set((TokenType.FROM, TokenType.COMMA)), "FROM")
+        value = self._require(self._parse_assignment())
         return self._closed(_call("date_part", exp.Literal.string(part.text.lower()), value))
 
     def _position(self) -> exp.Expr:
-        needle = self._needed(self._parse_bitwise())
-        self._needed(self._match(TokenType.IN), "IN")
-        return self._closed(_call("strpos", self._needed(self._parse_bitwise()), needle))
+        needle = self._require(self._parse_bitwise())
+        self._require(self._match(TokenType.IN), "IN")
+        return self._closed(_call("strpos", self._require(self._parse_bitwise()), needle))
 
     def _substring(self) -> exp.Expr:
         arguments = self._parse_csv(self._parse_bitwise)
         if len(arguments) == 1 and self._curr.token_type != TokenType.R_PAREN:
             has_start = self._match(TokenType.FROM)
             start = self._parse_bitwise() if has_start else exp.Literal.number(1)
-            arguments.append(self._needed(start))
+            arguments.append(self._require(start))
             if self._match(TokenType.FOR):
-                arguments.append(self._needed(self._parse_bitwise()))
+                arguments.append(self._require(self._parse_bitwise()))
         return self._closed(_call("substring", *arguments))
 
     def _trim(self) -> exp.Expr:
@@ -316,11 +316,11 @@ class Parser(TypeParser):
         at_from = self._curr.token_type == TokenType.FROM
         arguments = [] if at_from else self._parse_csv(self._parse_bitwise)
         if self._match(TokenType.FROM):
-            arguments.insert(0, self._needed(self._parse_bitwise()))
+            arguments.insert(0, self._require(self._parse_bitwise()))
         return self._closed(_call(name, *arguments))
 
     def _closed(self, call: exp.Expr) -> exp.Expr:
-        self._needed(self._curr.token_type == TokenType.R_PAREN, ")")
+        self._require(self._curr.token_type == TokenType.R_PAREN, ")")
         return call
 
 

@@ -25,7 +25,7 @@ class TypeParser(DuckDBParser):
         place = token or self._curr
         raise ParseError.new(message, description=message, col=place.start if place else None)
 
-    def _needed(self, found: T | None, what: str = "an expression") -> T:
+    def _require(self, found: T | None, what: str = "an expression") -> T:
         if not found:
             self.raise_error(f"Expected {what}")
         assert found is not None
@@ -48,7 +48,7 @@ class TypeParser(DuckDBParser):
 
     def _type_name(self) -> str:
         ahead = self._tokens[self._index : self._index + _LONGEST_TYPE_NAME]
-        words = [token.text.lower() for token in self._needed(ahead, "a type")]
+        words = [token.text.lower() for token in self._require(ahead, "a type")]
         count = next((n for n in range(len(words), 1, -1) if " ".join(words[:n]) in TYPES), 1)
         self._advance(count)
         return " ".join(words[:count])
@@ -63,7 +63,7 @@ class TypeParser(DuckDBParser):
             kind = types.Struct(fields)
         elif name == "map":
             parts = self._parse_wrapped_csv(self._type)
-            self._needed(len(parts) == 2, "a key type and a value type")
+            self._require(len(parts) == 2, "a key type and a value type")
             kind = types.Map(*parts)
         else:
             has_sizes = self._curr.token_type == TokenType.L_PAREN
@@ -78,7 +78,7 @@ class TypeParser(DuckDBParser):
         shape = [self._size()]
         while self._match(TokenType.COMMA):
             shape.append(self._size())
-        self._needed(self._match(TokenType.R_BRACKET), "]")
+        self._require(self._match(TokenType.R_BRACKET), "]")
         if isinstance(item, types.TensorType):
             return types.TensorType(item.dtype, (*shape, *item.shape))
         if not isinstance(item, DType):
@@ -86,9 +86,9 @@ class TypeParser(DuckDBParser):
         return types.TensorType(item, shape)
 
     def _field_name(self) -> str:
-        return self._needed(self._parse_id_var(), "a field name").name
+        return self._require(self._parse_id_var(), "a field name").name
 
     def _size(self) -> int:
-        self._needed(self._curr.text.isdecimal() and len(self._curr.text) < 19, "a whole number")
+        self._require(self._curr.text.isdecimal() and len(self._curr.text) < 19, "a whole number")
         self._advance()
         return int(self._prev.text)

@@ -99,9 +99,9 @@ class Correlation:
 
     def _fresh_domain(self) -> tuple[Plan, Carried]:
         columns = map(self._domain.ref, self._domain.schema)
-        return self._renamed(self._domain, dict(zip(self._arguments, columns, strict=True)), ())
+        return self._rename(self._domain, dict(zip(self._arguments, columns, strict=True)), ())
 
-    def _renamed(self, plan: Plan, carried: Carried, kept: Iterable[str]) -> tuple[Plan, Carried]:
+    def _rename(self, plan: Plan, carried: Carried, kept: Iterable[str]) -> tuple[Plan, Carried]:
         fresh = {x: Ref(x.type, self._names.fresh("$domain")) for x in carried}
         terms = {fresh[x].name: column for x, column in carried.items()}
         return nodes.Project(plan, {**plan.refs(kept), **terms}), fresh
@@ -123,7 +123,7 @@ class Correlation:
             if plan not in self._shared:
                 below, carried = self._push(plan.input)
                 self._shared[plan] = nodes.Shared(below), carried
-            return self._renamed(*self._shared[plan], plan.schema)
+            return self._rename(*self._shared[plan], plan.schema)
         below, carried = self._push(plan.input)
         pushed = _map_terms(plan.with_inputs(below), lambda term: rewrite(term, carried.get))
         return self._per_value(pushed, carried)

@@ -76,7 +76,7 @@ class HashJoin:
         firsts = self._table.probe(keys, len(left))
         kind = self._node.kind
         if kind in ("semi", "anti", "mark"):
-            matched = self._matched(left, firsts)
+            matched = self._mark_matches(left, firsts)
             if kind == "mark":
                 return left.hstack(Batch({self._node.mark: numbers(matched)}))
             kept = true_rows(matched if kind == "semi" else ~matched)
@@ -132,7 +132,7 @@ class HashJoin:
                 left_rows, right_rows = gather(left_rows, passing), gather(right_rows, passing)
             yield left_rows, right_rows
 
-    def _matched(self, left: SelectedBatch, firsts: Array) -> Array:
+    def _mark_matches(self, left: SelectedBatch, firsts: Array) -> Array:
         if self._predicate is None:
             return firsts >= 0
         matched = zeros(len(left), np.bool_)
