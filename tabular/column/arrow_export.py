@@ -22,6 +22,7 @@ from tabular.column.layouts import (
     valid_in_all,
 )
 from tabular.column.take import take, true_rows
+from tabular.devices.stack import recursive
 from tabular.dtypes import DType
 from tabular.errors import LimitError, SchemaError
 from tabular.jit import Array
@@ -29,6 +30,7 @@ from tabular.jit import Array
 _MOST_SECONDS = (2**63 - 1) // 1000
 
 
+@recursive
 def export(column: Column, stored: pa.DataType) -> pa.Array:
     """The column as an array of `stored`, which `type_to_arrow` gave, sharing what it can."""
     match column:

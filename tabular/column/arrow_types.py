@@ -18,6 +18,7 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.column.arrow_attrs import decode_attrs, encode_attrs
 from tabular.column.schema import Schema
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, TabularWarning
 
@@ -49,6 +50,7 @@ _BY_ID: dict[int, DataType] = {
 }
 
 
+@recursive
 def type_to_arrow(kind: DataType, to: Destination = "memory") -> pa.DataType:
     """The Arrow type in which a column of this type is stored."""
     large = to == "memory"
@@ -85,6 +87,7 @@ def type_to_arrow(kind: DataType, to: Destination = "memory") -> pa.DataType:
     return {types.date: pa.date32(), types.time: pa.time64("ns"), types.null: pa.null()}[kind]  # type: ignore[index]
 
 
+@recursive
 def type_from_arrow(stored: pa.DataType) -> DataType:
     """The column type that holds every value of an Arrow type."""
     is_tensor = isinstance(stored, pa.FixedShapeTensorType) and stored.shape

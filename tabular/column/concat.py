@@ -21,12 +21,14 @@ from tabular.column.layouts import (
 )
 from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map
+from tabular.devices.stack import recursive
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 
 C = TypeVar("C", bound=Column)
 
 
+@recursive
 def concat(columns: Sequence[Column]) -> Column:
     """One or more columns of the same type as one."""
     parts = [column for column in columns if len(column)] or columns[:1]

@@ -6,6 +6,7 @@ import datetime as dt
 import decimal
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from tabular.column.layouts import (
     nulls,
     valid_in_all,
 )
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.jit import Array
@@ -29,9 +31,11 @@ from tabular.tensors.tensor import Tensor
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
+_SHALLOW = 2
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
+@recursive
 def from_python(values: Iterable[Any], kind: DataType | None = None) -> Column:
     """A column of these values, None being null. Without `kind`, it is the type that holds them.
 
@@ -114,21 +118,24 @@ def _plain_values(values: Iterable[Any]) -> list[Any]:
     return [None if _is_all_masked(x) and not x.ndim else x for x in arrays]
 
 
-def infer_type(values: Sequence[Any]) -> DataType:
+@recursive
+def infer_type(values: Sequence[Any], depth: int = 0) -> DataType:
     """The type that holds all of these values, none of which is None."""
     if not values:
         return types.null
     first = values[0]
     if isinstance(first, np.ndarray):
-        return _array_type(values)
+        return _array_type(values, depth)
     if isinstance(first, Mapping):
         _require(values, Mapping)
         names = dict.fromkeys(name for value in values for name in value)
         _require(list(names), str)
-        return types.Struct({name: _type_of(row.get(name) for row in values) for name in names})
+        return types.Struct(
+            {name: _type_of([row.get(name) for row in values], depth) for name in names}
+        )
     if isinstance(first, list | tuple):
         _require(values, (list, tuple, np.ndarray))
-        return types.List(_type_of(item for value in values for item in value))
+        return types.List(_type_of(chain.from_iterable(values), depth))
     if isinstance(first, dt.datetime):
         zone = first.tzinfo and (getattr(first.tzinfo, "key", None) or "UTC")
         return types.Timestamp("ns" if hasattr(first, "nanosecond") else "us", zone or None)
@@ -146,16 +153,19 @@ def infer_type(values: Sequence[Any]) -> DataType:
     return found or _number_type(values)
 
 
-def _type_of(values: Iterable[Any]) -> DataType:
-    return infer_type([value for value in _plain_values(values) if value is not None])
+def _type_of(values: Iterable[Any], depth: int) -> DataType:
+    if depth > _SHALLOW:  # a list that holds itself twice would double at each level
+        values = {id(value): value for value in values}.values()
+    present = [value for value in _plain_values(values) if value is not None]
+    return infer_type(present, types.check_depth(depth + 1))
 
 
-def _array_type(values: Sequence[Any]) -> DataType:
+def _array_type(values: Sequence[Any], depth: int) -> DataType:
     _require(values, (list, tuple, np.ndarray))
     forms = {(getattr(value, "dtype", None), getattr(value, "shape", None)) for value in values}
     if len(forms) == 1:
         return from_numpy(np.asarray(values[0])[None]).type
-    return types.List(_type_of(item for value in values for item in value))
+    return types.List(_type_of(chain.from_iterable(values), depth))
 
 
 def _number_type(values: Sequence[Any]) -> DataType:

@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 
 from tabular.column import types
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor, adopt, row_slice
@@ -184,9 +185,11 @@ class StructColumn(Column):
         kind = types.Struct({name: field.type for name, field in fields.items()})
         super().__init__(kind, length, validity)
 
+    @recursive
     def _narrow(self, start: int, stop: int) -> None:
         self.fields = {name: field.slice(start, stop) for name, field in self.fields.items()}
 
+    @recursive
     def _data_bytes(self) -> int:
         return sum(field.nbytes for field in self.fields.values())
 
@@ -207,6 +210,7 @@ class NullColumn(Column):
         return 0
 
 
+@recursive
 def nulls(kind: DataType, length: int) -> Column:
     """A column of this type in which every row is null."""
     validity = np.zeros(length, np.bool_) if length else None

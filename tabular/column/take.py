@@ -21,6 +21,7 @@ from tabular.column.layouts import (
 from tabular.column.take_kernels import FusedGather
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.pool import parallel_map, parallel_ranges, split_range
+from tabular.devices.stack import recursive
 from tabular.jit import Array, i64, kernel, u8
 from tabular.jit.language import (
     bitmask,
@@ -59,6 +60,7 @@ def take_all(columns: Sequence[Column], rows: Array, nullable: bool = False) -> 
     return taken
 
 
+@recursive
 def _take(column: Column, gathering: FusedGather, found: Array | None = None) -> Column:
     """A column that has its rows once `gathering` has run."""
     validity = found if column.valid is None else gathering.of_validity(column.valid)

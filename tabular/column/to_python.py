@@ -19,11 +19,13 @@ from tabular.column.layouts import (
     ListColumn,
     StructColumn,
 )
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.jit import Array
 
 
+@recursive
 def to_python(column: Column) -> list[Any]:
     """The rows as a list, with None for a null, lists for tensor cells and dicts for structs.
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from tabular import dtypes
 from tabular.column import types
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, suggestion
 
@@ -33,10 +34,7 @@ def parse_type(text: str) -> DataType:
     (('at', timestamp[ms, UTC]), ('box', float32[2, 2]))
     """
     reader = _Reader(text)
-    try:
-        kind = reader.type()
-    except RecursionError:
-        raise SchemaError("this type is nested too deeply") from None
+    kind = reader.type()
     reader.expect(r"$", "the end")
     return kind
 
@@ -44,7 +42,7 @@ def parse_type(text: str) -> DataType:
 class _Reader:
     def __init__(self, text: str) -> None:
         self._text = text
-        self._position = 0
+        self._position = self._depth = 0
 
     def accept(self, pattern: str) -> str | None:
         found = re.compile(rf"\s*({pattern})").match(self._text, self._position)
@@ -71,10 +69,15 @@ class _Reader:
             items.append(item())
         return items
 
+    @recursive
     def type(self) -> DataType:
         word = self.expect(r"\w+", "a type").lower()
         if word in _COMPOUND:
-            return self._compound(word)
+            types.check_depth(self._depth)  # before the rest of a long name is read
+            self._depth += 1
+            nested = self._compound(word)
+            self._depth -= 1
+            return nested
         if word not in _SIMPLE:
             raise SchemaError(f"no type {word!r}{suggestion(word, [*_SIMPLE, *_COMPOUND])}")
         kind = _SIMPLE[word]

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tabular import dtypes
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
-from tabular.errors import SchemaError
+from tabular.errors import LimitError, SchemaError
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 #: Decimals of up to this many digits compute exactly; wider ones, up to 76, only pass through.
 DECIMAL_DIGITS = 38
+#: How deeply lists, structs and maps may nest.
+MAX_DEPTH = 500
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,22 +88,50 @@ class Decimal(DataType):
         return f"decimal({self.precision}, {self.scale})"
 
 
-@dataclass(frozen=True, repr=False, init=False)
-class List(DataType):
+def check_depth(depth: int) -> int:
+    if depth > MAX_DEPTH:
+        raise LimitError(f"this type or value is nested too deeply: past {MAX_DEPTH} levels")
+    return depth
+
+
+class NestedType(DataType):
+    """A type made of others, which may lie deeper than Python's recursion limit allows."""
+
+    depth: int
+
+    def _set_parts(self, inner: Iterable[DataType], **parts: Any) -> None:
+        deepest = max([getattr(kind, "depth", 0) for kind in inner], default=0)
+        vars(self).update(parts, depth=check_depth(deepest + 1))
+
+    @recursive
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(self) is type(other) and vars(self) == vars(other))
+
+    @recursive
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    @recursive
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, repr=False, init=False, eq=False)
+class List(NestedType):
     """Any number of values of one type in each row."""
 
     item: DataType
 
     def __init__(self, item: DataType | str) -> None:
-        object.__setattr__(self, "item", as_type(item))
+        self._set_parts([kind := as_type(item)], item=kind)
 
     @property
     def name(self) -> str:
         return f"list<{self.item}>"
 
 
-@dataclass(frozen=True, repr=False, init=False)
-class Struct(DataType):
+@dataclass(frozen=True, repr=False, init=False, eq=False)
+class Struct(NestedType):
     """Named values in each row. `fields` holds pairs of name and type, in order."""
 
     fields: tuple[tuple[str, DataType], ...]
@@ -109,23 +140,23 @@ class Struct(DataType):
         self, fields: Mapping[str, DataType | str] | Iterable[tuple[str, DataType]]
     ) -> None:
         typed = tuple((name, as_type(kind)) for name, kind in dict(fields).items())
-        object.__setattr__(self, "fields", typed)
+        self._set_parts([kind for _, kind in typed], fields=typed)
 
     @property
     def name(self) -> str:
         return f"struct<{', '.join(f'{_quoted(name)}: {kind}' for name, kind in self.fields)}>"
 
 
-@dataclass(frozen=True, repr=False, init=False)
-class Map(DataType):
+@dataclass(frozen=True, repr=False, init=False, eq=False)
+class Map(NestedType):
     """Pairs of a key and a value in each row, laid out as a list of `item` structs."""
 
     key: DataType
     value: DataType
 
     def __init__(self, key: DataType | str, value: DataType | str) -> None:
-        object.__setattr__(self, "key", as_type(key))
-        object.__setattr__(self, "value", as_type(value))
+        key, value = as_type(key), as_type(value)
+        self._set_parts([key, value], key=key, value=value)
 
     @property
     def item(self) -> Struct:

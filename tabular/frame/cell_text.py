@@ -17,6 +17,7 @@ from tabular.column import (
     types,
 )
 from tabular.column.to_python import to_python
+from tabular.devices.stack import recursive
 from tabular.jit import Array
 
 NULL = "null"
@@ -79,6 +80,7 @@ def _quoted(text: str) -> str:
     return '"' + escaped(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
 
 
+@recursive
 def _text(column: Column, row: int, inner: bool = True) -> str:
     if column.valid is not None and not column.valid[row]:
         return NULL

@@ -230,7 +230,7 @@ class Frame(Verbs, FrameExports):
         listed = rows if isinstance(rows, list | tuple) else [rows]
         if isinstance(rows, slice):
             listed = [rows.start, rows.stop]
-        if any(isinstance(row, str) for row in listed):
+        if any(isinstance(row, str | bool) for row in listed):
             raise SchemaError("in frame[rows, columns] the rows come first, and go by number")
         rows = list(rows) if isinstance(rows, tuple) else rows
         names = _column_names(self.schema, columns)

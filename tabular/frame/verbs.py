@@ -215,8 +215,9 @@ class Verbs(JoinVerbs):
         return self._replacing(terms)
 
     def fill_nan(self, value: Any) -> Self:
-        """Replace NaN with `value`, which may be None, in every float column."""
-        floats = [name for name, kind in self.schema.items() if getattr(kind, "is_float", False)]
+        """Replace NaN with `value`, which may be None, in every column of floats or float cells."""
+        elements = {name: getattr(kind, "dtype", kind) for name, kind in self.schema.items()}
+        floats = [name for name, kind in elements.items() if getattr(kind, "is_float", False)]
         return self.with_columns(col(floats).fill_nan(value))
 
     def sum(self) -> Self:

@@ -7,6 +7,7 @@ from typing import TypeGuard, TypeVar
 
 from tabular import dtypes
 from tabular.column import types
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.ops.definition import common
@@ -15,6 +16,7 @@ from tabular.ops.graph import integer_range
 T = TypeVar("T")
 
 
+@recursive
 def common_type(*given: DataType) -> DataType:
     """The type to which all of these are cast where they meet, or a `SchemaError`.
 

@@ -24,8 +24,10 @@ Places = dict[str, list[tuple[str, int]]]
 #: A value for each named size, in their order.
 Sizes = tuple[int, ...]
 
-#: The smallest show special cases, and the largest any cut-off such as `x[:100]`.
-_TRIED = (2, 3, 100_003)
+#: Small sizes show special cases, and a large one any cut-off such as `x[:100]`.
+LARGE_SIZE = 100_003
+#: Safe to trace only once the function is seen to make no array that grows with the size.
+HUGE_SIZE = 2**40
 
 
 def find_dynamic_axes(dynamic: Any, shapes: Mapping[str, Shape]) -> Places:
@@ -66,11 +68,11 @@ def _label_axes(name: str, asked: Any, rank: int) -> dict[int, str]:
     return labels
 
 
-def sizes_to_try(count: int) -> Iterator[Sizes]:
+def sizes_to_try(count: int, largest: int) -> Iterator[Sizes]:
     """All ones, then each size varied alone, and then all together, alike and not."""
     yield (1,) * count
     for position in range(count):
-        yield from (_alone(position, size, count) for size in _TRIED)
+        yield from (_alone(position, size, count) for size in (2, 3, largest))
     if count > 1:
         yield (2,) * count
         yield tuple(range(3, 3 + 2 * count, 2))
@@ -148,9 +150,10 @@ def _find_powers(found: Mapping[Sizes, Array]) -> list[Array] | None:
         return None
     powers = [np.asarray(np.log2(ratio), np.int64) for ratio in ratios]
     for sizes, array in found.items():
-        expected = np.asarray(factor * prod(map(np.power, sizes, powers)))
-        if factor.dtype.kind == "f":
-            expected = expected.astype(factor.dtype)
+        exact = factor.astype(object) * prod(
+            x ** p.astype(object) for x, p in zip(sizes, powers, strict=True)
+        )
+        expected = np.asarray(exact, factor.dtype if factor.dtype.kind == "f" else object)
         if not np.array_equal(array, expected):
             return None
     return powers

@@ -15,6 +15,8 @@ from tabular.errors import SchemaError, TabularError
 from tabular.formats.commit.output import Output
 from tabular.formats.storage.stores import StorageOptions
 from tabular.models.dynamic_axes import (
+    HUGE_SIZE,
+    LARGE_SIZE,
     Places,
     find_dynamic_axes,
     merge_sketches,
@@ -70,7 +72,8 @@ def export_onnx(
     if dynamic and (
         places := find_dynamic_axes(dynamic, {k: x.shape for k, x in examples.items()})
     ):
-        traced = _traced_for_any_sizes(call, examples, places, traced)
+        _traced_for_any_sizes(call, examples, places, traced, LARGE_SIZE)
+        traced = _traced_for_any_sizes(call, examples, places, traced, HUGE_SIZE)
     with output.staging([output.file_name]) as [staged]:
         _save(traced, staged)
 
@@ -138,19 +141,26 @@ def _output_names(returned: Any) -> list[str]:
 
 
 def _traced_for_any_sizes(
-    function: Callable[..., Any], examples: Mapping[str, Tensor], places: Places, example: _Traced
+    function: Callable[..., Any],
+    examples: Mapping[str, Tensor],
+    places: Places,
+    example: _Traced,
+    largest: int,
 ) -> _Traced:
     given = tuple(examples[name].shape[axis] for (name, axis), *_ in places.values())
     tried = {} if 0 in given else {given: example}
-    for sizes in sizes_to_try(len(places)):
+    pending = list(sizes_to_try(len(places), largest))
+    for sizes in pending:
         resized = dict(examples)
-        for size, found in zip(sizes, places.values(), strict=True):
-            for name, axis in found:
-                resized[name] = _resized(resized[name], axis, size)
         try:
+            for size, found in zip(sizes, places.values(), strict=True):
+                for name, axis in found:
+                    resized[name] = _resized(resized[name], axis, size)
             tried[sizes] = _traced(function, resized)
-        except TabularError as error:
-            raise not_dynamic(places, f"for {' and '.join(map(str, sizes))}: {error}") from None
+        except (TabularError, OverflowError) as error:
+            if max(sizes) <= LARGE_SIZE:
+                raise not_dynamic(places, f"for {' and '.join(map(str, sizes))}: {error}") from None
+            pending.append(tuple(max(size // 4, 1) for size in sizes))  # too large to exist
     sketch = merge_sketches({sizes: each.sketch for sizes, each in tried.items()}, places)
     ports = {sizes: each.inputs | each.outputs for sizes, each in tried.items()}
 

@@ -144,10 +144,9 @@ def round_to(term: Term, digits: int, half_away: bool) -> Term:
     if not (element.is_float or element.is_complex):
         if digits > 0:
             return cast(term, kind)
-        wide: DataType = dtypes.float64
-        if isinstance(kind, types.TensorType):
-            wide = types.TensorType(dtypes.float64, kind.shape)
-        return cast(round_to(cast(term, wide), digits, half_away), kind)
+        if element.is_bool:
+            return apply("not_equal", term, term)  # 0 and 1 both round to 0
+        return function("any.round_integers", term, digits=digits, half_away=half_away, strict=True)
     if kind is not element or element.is_complex or abs(digits) > MOST_EXACT_PLACES:
         return function("any.round", cast(term, kind), digits=digits, half_away=half_away)
     operands = cast(term, dtypes.float64), constant(10.0 ** abs(digits), dtypes.float64)

@@ -14,9 +14,10 @@ from tabular.ops.casts import fits
 from tabular.tensors.elementwise import require
 from tabular.tensors.from_host import as_tensor, copy_of_host_data, is_cuda_array
 from tabular.tensors.graph import Convert
+from tabular.tensors.masks import MOST_AXES
 from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
 from tabular.tensors.trace_cache import TraceCache, traceable
-from tabular.tensors.tracing import record, record_nodes, state, tensors_in
+from tabular.tensors.tracing import record, record_nodes, state
 
 DeviceLike = str | Device[Any] | None
 
@@ -54,7 +55,10 @@ def tensor(
 
 
 def _starts_with_tensor(data: Any) -> bool:
-    return any(isinstance(item, Tensor) for item in tensors_in(data[0]))
+    for _ in range(MOST_AXES):
+        if isinstance(data, list | tuple) and data:
+            data = data[0]
+    return isinstance(data, Tensor)
 
 
 def asarray(

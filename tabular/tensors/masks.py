@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tabular.dtypes import BY_NAME, from_numpy_dtype
-from tabular.errors import SchemaError
+from tabular.errors import LimitError, SchemaError
 from tabular.jit import Array
 
-_MOST_AXES = 64  # NumPy's limit
+MOST_AXES = 64  # NumPy's limit
 
 
 def is_masked_array(value: Any) -> bool:
@@ -52,14 +52,16 @@ def fill_masks(data: Any, to_float: bool = False) -> Any:
 
 def _holds_masked_array(items: Sequence[Any]) -> bool:
     """Searches a level at a time, which costs less than NumPy takes to read the lists."""
-    for _ in range(_MOST_AXES):
+    found = False
+    for depth in range(MOST_AXES):
         classes = set(map(type, items))
         has_arrays = any(issubclass(each, np.ndarray) for each in classes)
-        if has_arrays and any(map(is_masked_array, items)):
-            return True
+        found = found or (has_arrays and any(map(is_masked_array, items)))
         if not any(issubclass(each, list | tuple) for each in classes):
-            break
+            return found
         if not classes <= {list, tuple}:
             items = [item for item in items if isinstance(item, list | tuple)]
+        if depth > 1:  # a list that holds itself twice would double at each level
+            items = list({id(item): item for item in items}.values())
         items = list(chain.from_iterable(items))
-    return False
+    raise LimitError(f"these lists are nested too deeply for a tensor: past {MOST_AXES} levels")

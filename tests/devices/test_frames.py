@@ -271,3 +271,10 @@ def test_files_in_and_out(device, tmp_path):
     query = tb.scan(tmp_path / "in.parquet").filter(col("k") > 3)
     query.write(tmp_path / "out.parquet", device=device)
     assert_same(tb.read(tmp_path / "out.parquet"), query.collect())
+
+
+def test_a_variance_whose_squares_overflow(device):
+    table = tb.Frame({"k": [0] * 100 + [1, 1], "x": [1e154, -1e154] * 50 + [1e-100, 3e-100]})
+    query = table.lazy().group_by("k").agg(col("x").var()).sort("k")
+    expected = pytest.approx([1e308 / 0.99, 2e-200], rel=1e-9, abs=0)
+    assert check(query, device)["x"].to_list() == expected

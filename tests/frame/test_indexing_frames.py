@@ -46,6 +46,7 @@ def test_attrs_and_odd_names_stay():
         ((3, 0), IndexError, "row 3"),
         ((0, 3), IndexError, "column 3"),
         ((0, "w"), tb.SchemaError, "no column 'w'"),
+        ((True, 0), tb.SchemaError, "go by number"),
         (("x", 0), tb.SchemaError, "rows come first"),
         (np.ma.masked_equal([0, 1], 1), tb.SchemaError, "cannot be masked"),
         ((0, 1.5), tb.SchemaError, "name or its position"),

@@ -87,3 +87,13 @@ def test_a_join_keeps_the_left_attrs_but_no_disputed_unit():
     with pytest.warns(tb.TabularWarning, match="'units'"):
         assert a.join(b, "k").attrs == {"file": "m"}
     assert tb.sql("from a join b using (k)", {"a": a, "b": b}).attrs == {"file": "m"}
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "right", "full"])
+def test_using_drops_a_unit_that_its_keys_differ_in(how):
+    a, b = (tb.Frame({"k": [1]}).with_attrs({"units": x}, column="k") for x in ("m", "ft"))
+    query = f"from a {how} join b using (k)"
+    with pytest.warns(tb.TabularWarning, match="'units' of key 'k'"):
+        assert tb.sql(query, {"a": a, "b": b}).collect()["k"].attrs == {}
+    if how != "full":
+        assert tb.sql(query, {"a": a, "b": a}).collect()["k"].attrs == {"units": "m"}

@@ -193,10 +193,29 @@ def test_an_axis_that_cannot_be_dynamic_is_refused_by_name(reloaded, axes, messa
         reloaded(lambda x: x @ W, X, dynamic={"x": axes})
 
 
-@pytest.mark.parametrize("function", [lambda x: tb.mean(x[:4]), lambda x: x + X, lambda x: x[-1]])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tb.mean(x[:4]),
+        lambda x: x + X,
+        lambda x: x[-1],
+        lambda x: x[:200_000],
+        lambda x: x[-(10**9) :],
+        lambda x: x * 2 if x.size > 10**7 else x,
+        lambda x: x[:, 0] + np.arange(len(x)),
+    ],
+)
 def test_dynamic_refuses_what_depends_on_the_rows(reloaded, function):
     with pytest.raises(tb.SchemaError, match="any number of rows"):
         reloaded(function, X, dynamic=True)
+
+
+def test_a_result_may_grow_as_a_power_of_a_dynamic_size(reloaded):
+    def triples(x):
+        return tb.mean(x[:, None, None] * x[:, None] * x) / len(x) ** 3 * 100
+
+    model = reloaded(triples, X[:, 0], dynamic=True)
+    assert_same(model(X[0]), triples(tb.tensor(X[0])))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Plans, expressions and SQL far deeper than Python's recursion limit."""
 
 import _thread
+import copy
 import pickle
 import sys
 import threading
@@ -12,6 +13,7 @@ import pytest
 
 import tabular as tb
 from tabular import col
+from tabular.column import types
 from tabular.devices.pool import parallel_ranges
 from tabular.devices.stack import recursive
 from tabular.plan import nodes, terms
@@ -176,3 +178,38 @@ def test_ctrl_c_stops_every_segment():
     with pytest.raises(KeyboardInterrupt):
         descend(2000)
     assert unwound == list(range(2001))
+
+
+def test_deep_expressions_are_copied_negated_and_guarded():
+    assert FRAME.select(copy.deepcopy(repeat(lambda x: x + 1, 2000, col("a")))).row(0) == (2000,)
+    negated = "- " * 1000 + "1"
+    assert tb.sql(f"select {negated} order by {negated}").collect().item() == 1
+    cast = col("x").cast("string").cast("int64") > 10
+    guarded = repeat(lambda x: (col("a") == 0) | ((col("a") != 3) & x), 200, cast)
+    assert FRAME.filter(guarded)["a"].to_list() == [0, 2]
+
+
+@pytest.mark.parametrize(("opening", "closing"), ["[]", ('{"a":', "}")])
+def test_types_nest_up_to_a_limit(opening, closing, tmp_path):
+    text = opening * types.MAX_DEPTH + "1" + closing * types.MAX_DEPTH
+    (path := tmp_path / "a.jsonl").write_text(f'{{"a":{text}}}')
+    frame = tb.read(path, limits=tb.Limits(nesting=1000))
+    assert tb.Frame(frame.to_dict()).schema == frame.schema
+    assert types.as_type(str(frame.schema["a"])) == frame.schema["a"]
+    assert tb.concat([frame, frame])[[1]].select(col("a").cast("string")).item() == text
+    for deeper in (
+        lambda: frame.select(tb.struct("a")),
+        lambda: tb.Frame({"a": [[frame.item()]]}),
+        lambda: types.as_type("list<" * 9000),
+        lambda: tb.sql("select null::int" + "[]" * (types.MAX_DEPTH + 1)),
+    ):
+        with pytest.raises(tb.LimitError, match="past 500 levels"):
+            deeper()
+
+
+def test_a_list_that_holds_itself_is_past_the_limit():
+    itself = []
+    itself += [itself, itself]
+    for make in tb.tensor, tb.asarray, lambda values: tb.Frame({"a": values}):
+        with pytest.raises(tb.LimitError, match="nested too deeply"):
+            make(itself)

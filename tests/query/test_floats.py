@@ -86,3 +86,17 @@ def test_only_the_result_of_a_moment_overflows(x):
 def test_the_kin_of_a_variance_that_overflows():
     query = "select stddev(x), corr(x, -x) from (values (1e200), (3e200)) t(x)"
     assert tb.sql(query).collect().rows() == [(math.inf, -1.0)]
+
+
+def test_integer_cells_are_rounded_exactly():
+    frame = tb.Frame({"c": [np.array([[2**60 + 15, -25]]), None]})
+    assert frame.select(col("c").round(-1)).rows() == [([[2**60 + 14, -20]],), (None,)]
+    assert tb.sql("select round(c, -1) from f", {"f": frame}).collect().row(0)[0][0][1] == -30
+    with pytest.raises(tb.ComputeError, match="130"):
+        tb.Frame({"c": np.int8([[127]])}).select(col("c").round(-1))
+    assert tb.Frame({"c": np.array([[True]])}).select(col("c").round(-1)).item() == [False]
+
+
+def test_fill_nan_of_a_frame_reaches_cells():
+    frame = tb.Frame({"c": np.array([[1, np.nan]]), "i": np.array([[1]])})
+    assert frame.fill_nan(0).rows() == [([1.0, 0.0], [1])]

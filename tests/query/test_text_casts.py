@@ -20,6 +20,7 @@ a|{a}|[\"a]|["a\"b"]|[['a\'b'], NULL, []]|[1, '2', "3", x]|[é, '😀']"""
 STRUCTS = """{'a': 1, 'b': x}|{a:1,b:x y}|{"b":NULL}|{}|{a:1,}|{a:1,a:2}|{c:1}|{b:,a:1}|{a}|{a=1}
 (1,x)|(1)|()|(1,x,3)|(1,)|(,x)|{b:1:2}|{b:'x,y'}|{ a : 1 }|{null:1}|[1,x]|{b:{c:'d'}}"""
 MAPS = "{a=1, b=2}|{'a'='1'}|{a:1}|{a=NULL}|{NULL=1}|{=1}|{a=}|{a=b=c}|{a:b=c}|{}|{a=1,}|{[1,2]=x}"
+REPEATS = "{1=1,1=2}|{1=1,01=2}|{1=1,2=1}|{2=1}|{}|{3=1,2=2,'3'=3}"
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,8 @@ MAPS = "{a=1, b=2}|{'a'='1'}|{a:1}|{a=NULL}|{NULL=1}|{=1}|{a=}|{a=b=c}|{a:b=c}|{
         ("int[]", LISTS),
         ("struct(a int, b varchar)", STRUCTS),
         ("map(varchar, varchar)", MAPS),
+        ("map(varchar, int)", REPEATS),
+        ("map(int, int)", REPEATS),
         ("struct(a date[], m map(int, int[]))[]", "[{a: [2020/1/2, NULL], m: {1=[2]}}, NULL]"),
     ],
     ids=lambda text: text[:12],
@@ -55,3 +58,10 @@ def test_departures():
 def test_json_inference_is_stricter_than_a_cast(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"d": "2020/1/2", "t": "2020-01-02 3:04:05", "c": "3:04"}')
     assert tb.read(tmp_path / "a.jsonl").rows() == [("2020/1/2", "2020-01-02 3:04:05", "3:04")]
+
+
+def test_only_json_may_repeat_a_key():
+    with pytest.raises(tb.ComputeError, match="a key is repeated"):
+        tb.sql("select '[{a=1,a=2}]'::map(varchar, int)[]").collect()
+    found = tb.sql("""select '{"a":1,"a":2}'::map(varchar, int)""").collect()
+    assert found.item() == [("a", 1), ("a", 2)]

@@ -70,6 +70,7 @@ def test_where_clip_round_and_isclose():
     assert_same(tb.clip(x, 0), np.clip(x, 0, None))
     assert_same(tb.clip(np.uint8([3, 200]), -5, 100), np.uint8([3, 100]))
     assert_same(tb.round(x, 1), [-1.2, 0.5, 2.7, np.nan, 1e300])
+    assert tb.round(x, 2)[2].item() == np.round(2.675, 2) == 2.68
     assert_same(tb.isclose(x, x * (1 + 1e-7)), ~np.isnan(x))
     assert tb.exp(0).item() == 1
 

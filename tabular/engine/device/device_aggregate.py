@@ -30,6 +30,7 @@ from tabular.plan.terms import Reduce
 _MOST_STRIPES = 4096
 # An integer is summed as two halves of 32 bits, each of which this many rows cannot overflow.
 _MOST_ROWS = (1 << 31) - 1
+_SCALE = 2.0**-600
 
 
 def can_aggregate(node: nodes.Aggregate) -> bool:
@@ -130,16 +131,22 @@ class _DeviceRows:
         return upper << 32 | lower & 0xFFFF_FFFF
 
     def variance(self, column: Column, ddof: int) -> Column:
-        """Measuring from a group's first value keeps a large mean from cancelling the spread."""
         arrays, xp, counts = self._arrays, self._arrays.xp, self._counts()
-        distances = arrays.elements(values_of(column).astype(dtypes.float64))
-        if distances.size:
-            distances = distances - distances[self._best_rows(None)][self._ids]
-        means = self._totals(_as_float, distances) / xp.maximum(counts, 1)
-        distances = distances - means[self._ids]
-        squares = self._totals(_as_float, distances * distances)
-        variances = arrays.adopt_array(squares / xp.maximum(counts - ddof, 1), dtypes.float64)
+        values, divisors = arrays.elements(values_of(column).astype(dtypes.float64)), counts - ddof
+        found = self._squared_deviations(values, counts) / xp.maximum(divisors, 1)
+        if not (is_finite := xp.isfinite(found)).all():  # the squares may have overflowed
+            scaled = self._squared_deviations(values * _SCALE, counts)
+            found = xp.where(is_finite, found, scaled / xp.maximum(divisors, 1) / _SCALE / _SCALE)
+        variances = arrays.adopt_array(found, dtypes.float64)
         return arrays.with_valid(FixedColumn(dtypes.float64, variances), counts > ddof)
+
+    def _squared_deviations(self, values: Any, counts: Any) -> Any:
+        """Measuring from a group's first value keeps a large mean from cancelling the spread."""
+        if values.size:
+            values = values - values[self._best_rows(None)][self._ids]
+        means = self._totals(_as_float, values) / self._arrays.xp.maximum(counts, 1)
+        values = values - means[self._ids]
+        return self._totals(_as_float, values * values)
 
     def _best_rows(self, ranks: Any) -> Any:
         """Each group's first row of the highest rank, or -1."""

@@ -13,6 +13,7 @@ from tabular import dtypes
 from tabular.column import Batch, Column, StructColumn, types
 from tabular.column.dictionary import encode
 from tabular.devices import CPU, Device
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular.errors import DeviceError
 from tabular.memory.storage import Storage
@@ -35,6 +36,7 @@ def common_device(*devices: Device[Any] | None) -> Device[Any] | None:
     return found[0] if found else None
 
 
+@recursive
 def column_device(column: Column) -> Device[Any] | None:
     if isinstance(column, StructColumn) and column.validity is None:
         return batch_device(Batch(column.fields, len(column)))

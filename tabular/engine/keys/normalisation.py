@@ -18,6 +18,7 @@ from tabular.column import (
 )
 from tabular.column.dictionary import encode
 from tabular.column.take import gather
+from tabular.devices.stack import recursive
 from tabular.dtypes import DType
 from tabular.engine.keys.group_ids import number_groups
 from tabular.engine.keys.packing import KeyLayout, KeyRange
@@ -25,6 +26,7 @@ from tabular.engine.operators.sort.radix_sort import rank_text, rank_words
 from tabular.jit import Array
 
 
+@recursive
 def numeric_key(column: Column, ordered: bool = False) -> FixedColumn:
     """Real numbers with the column's nulls. Those of two separate calls cannot be compared."""
     match column:

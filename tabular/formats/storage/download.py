@@ -8,7 +8,7 @@ import socket
 import string
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from http.client import HTTPException, IncompleteRead, InvalidURL, responses
 from typing import IO, Any
@@ -27,26 +27,30 @@ _LONGEST_PAUSE = 15
 _IDLE_SECONDS = 60
 _CODINGS = {"gzip", "x-gzip", "deflate", "zstd"}
 _CUT_SHORT = "the connection closed before the end"
-_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)\s*")
 
 
 class Download:
-    """The body at a URL. `check_version` gets the ETag, time and size that each response gives."""
+    """The body at a URL. `version` is what earlier downloads saw of it, and is added to."""
 
-    def __init__(
-        self, url: str, options: StorageOptions, check_version: Callable[[dict[str, str]], None]
-    ) -> None:
+    def __init__(self, url: str, options: StorageOptions, version: dict[str, str]) -> None:
         self._url, self._options, self._name = url, options, shown_url(url)
-        self._check_version = check_version
+        self._version = version
         #: Whether the server has compressed the body for the journey. It is passed on like that.
         self.is_encoded = False
-        self._can_resume = False
+        self._can_resume = self._has_new_time = False
         self._size: int | None = None
         self._received = 0
         self._digest = hashlib.sha256()
 
     def chunks(self) -> Iterator[bytes]:
         """All the bytes, each once, or else an `AccessError`."""
+        yield from self._retry_until_complete()
+        digest = self._digest.hexdigest()
+        if self._version.setdefault("digest", digest) != digest and self._has_new_time:
+            raise changed(self._name)
+
+    def _retry_until_complete(self) -> Iterator[bytes]:
         failures, unproven_ends, unproven_size = 0, 0, None
         while True:
             before = self._received
@@ -54,6 +58,8 @@ class Download:
                 is_proven = yield from self._request_rest()
             except Exception as error:
                 failures = 1 if self._received > before else failures + 1
+                if _is_transient(error) and self._received == self._size:
+                    return  # only the mark of the end was lost
                 if _is_transient(error) and failures <= len(RETRY_PAUSES):
                     time.sleep(max(RETRY_PAUSES[failures - 1], _retry_after(error)))
                     continue
@@ -68,7 +74,8 @@ class Download:
             if is_proven or self._received == unproven_size:
                 return
             unproven_ends, unproven_size = unproven_ends + 1, self._received
-            if unproven_ends > len(RETRY_PAUSES):
+            # More bytes may be a body that grows, unless the server says that it is the same.
+            if unproven_ends > (len(RETRY_PAUSES) if self._can_resume else 1):
                 self._warn_unproven()
                 return
 
@@ -77,13 +84,15 @@ class Download:
         asked = {"Accept-Encoding": "identity"}
         if self._can_resume and self._received:
             asked["Range"] = f"bytes={self._received}-"
-        with _get(self._url, self._options, asked) as (headers, body):
-            is_chunked = "chunked" in headers.get("Transfer-Encoding", "").lower()
-            position, size = _extent(headers, is_chunked)
-            self._accept(headers, size)
+        with _get(self._url, self._options, asked) as (response, body):
+            is_chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
+            position, size = _extent(response, is_chunked)
+            self._accept(response.headers, size)
             self._size = size = self._size if size is None else size
             if position not in (0, self._received):
                 raise ValueError(f"the server sent the bytes from {position:,} on, unasked")
+            if position and self._has_new_time:
+                raise ConnectionError("the range may be of another version")
             repeated = hashlib.sha256()
             for chunk in chunks_of(body):
                 # A server that ignores ranges starts again, and must repeat itself exactly.
@@ -109,13 +118,16 @@ class Download:
         coding = headers.get("Content-Encoding", "").strip().lower()
         if coding == "br":
             raise ValueError("the server compresses it with Brotli, though asked not to")
-        # The ETag outranks the time, which can differ among mirrors of one file.
-        mark = {"etag": etag.removeprefix("W/")} if etag else {"time": modified}
-        version = {**mark, "size": "" if size is None else str(size)}
-        self._check_version({field: value for field, value in version.items() if value})
+        for field, value in ("etag", etag.removeprefix("W/") or None), ("size", size):
+            if value is not None and self._version.setdefault(field, str(value)) != str(value):
+                raise changed(self._name)
+        # The time can differ among mirrors, or be that of the request. Then the bytes decide.
+        if modified and not etag:
+            self._has_new_time |= self._version.setdefault("time", modified) != modified
         self.is_encoded = coding in _CODINGS
         # Otherwise nothing says that a later range is of these very bytes.
-        self._can_resume = bool(etag or modified) and etag[:2] != "W/" and not self.is_encoded
+        is_marked = bool(etag or modified) and etag[:2] != "W/" and not self._has_new_time
+        self._can_resume = is_marked and not self.is_encoded
 
     def _explain(self, error: Exception, attempts: int) -> TabularError:
         if isinstance(error, TabularError):
@@ -147,13 +159,13 @@ class Download:
         )
 
 
-def _extent(headers: Mapping[str, str], is_chunked: bool) -> tuple[int, int | None]:
+def _extent(response: Any, is_chunked: bool) -> tuple[int, int | None]:
     """Where in the file a response starts, and the size of the file if it is given."""
-    if "Content-Range" in headers:
-        if not (part := _CONTENT_RANGE.fullmatch(headers["Content-Range"].strip())):
+    if response.status == 206:
+        if not (part := _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))):
             raise ValueError("the server sent a part of it, and did not say of how much")
         return int(part[1]), int(part[2])
-    length = headers.get("Content-Length", "").strip()
+    length = response.headers.get("Content-Length", "").strip()
     return 0, int(length) if length.isdecimal() and not is_chunked else None
 
 
@@ -161,7 +173,7 @@ def _extent(headers: Mapping[str, str], is_chunked: bool) -> tuple[int, int | No
 def _get(
     url: str, options: StorageOptions, headers: dict[str, str]
 ) -> Iterator[tuple[Any, IO[bytes]]]:
-    """A response's headers and body. Options and logins are fsspec's, which needs aiohttp."""
+    """A response and its body. Options and logins are fsspec's, which needs aiohttp."""
     if not options and "@" not in urlsplit(url).netloc:
         try:
             response = urlopen(Request(_escape(url), headers=headers), timeout=_IDLE_SECONDS)
@@ -169,7 +181,7 @@ def _get(
             error.close()
             raise
         with response:
-            yield response.headers, response
+            yield response, response
         return
     system = Store(url, options).system
     request = {"headers": {**system.kwargs.get("headers", {}), **headers}, "auto_decompress": False}
@@ -180,7 +192,7 @@ def _get(
         request["timeout"] = ClientTimeout(sock_connect=_IDLE_SECONDS, sock_read=_IDLE_SECONDS)
     # Given a size, and no blocks, fsspec makes one GET and nothing else.
     with system.open(url, block_size=0, size=1, **request) as body:
-        yield body.r.headers, body
+        yield body.r, body
 
 
 def _escape(url: str) -> str:

@@ -16,7 +16,7 @@ from tabular.errors import FormatError, SchemaError, TabularError, suggestion
 from tabular.formats.commit.journal import list_snapshot, unfinished
 from tabular.formats.scan.detection import HEAD_BYTES, detect_compression
 from tabular.formats.storage.compression import DamagedStreamError, chunks_of, decompress
-from tabular.formats.storage.file import File, changed
+from tabular.formats.storage.file import File
 from tabular.formats.storage.folders import RemoteFolder
 from tabular.formats.storage.listing import ListedFile, list_local, list_remote
 from tabular.formats.storage.spool import Spool
@@ -59,7 +59,7 @@ class Input:
         self.stored = stored
         self.is_shareable = is_shareable
         self.compression: str | None = None
-        #: What a web server has said of the file, which any later download must match.
+        #: The ETag, time, size and digest of a download, which any later one must match.
         self.version: dict[str, str] = {}
         self._stream = stream
         self._spool: Spool | None = None
@@ -115,15 +115,10 @@ class _WebInput(Input):
     def _plain_chunks(self) -> Iterator[bytes]:
         from tabular.formats.storage.download import Download  # it imports ssl, which is slow
 
-        download = Download(self._url, self._options, self._check_version)
+        download = Download(self._url, self._options, self.version)
         chunks = self._decompress(download.chunks())
         # A file that is compressed already can be compressed again by the server.
         yield from self._decompress(chunks) if download.is_encoded else chunks
-
-    def _check_version(self, seen: dict[str, str]) -> None:
-        if any(self.version.get(field, value) != value for field, value in seen.items()):
-            raise changed(self.name)
-        self.version = self.version | seen
 
 
 def _streamed(name: str, opener: Opener | None) -> Iterator[bytes]:

@@ -12,6 +12,7 @@ from tabular.column.concat import concat
 from tabular.column.dictionary import DictionaryBuilder, decode
 from tabular.column.take import repeat, take
 from tabular.devices.cpu import CPU, empty
+from tabular.devices.stack import recursive
 from tabular.jit import Array, kernel
 from tabular.jit.language import grid, select
 
@@ -36,6 +37,7 @@ def choose_by(mask: Array, if_true: Column, if_false: Column) -> Column:
     return _mixed(mask, if_true, if_false)
 
 
+@recursive
 def _mixed(mask: Array, a: Column, b: Column) -> Column:
     validity = None
     if a.valid is not None or b.valid is not None:

@@ -28,6 +28,7 @@ from tabular.column.dictionary import decode
 from tabular.column.hashing import compare_bytes, same_bytes
 from tabular.column.take import gather, take
 from tabular.devices.cpu import CPU, empty
+from tabular.devices.stack import recursive
 from tabular.errors import SchemaError
 from tabular.jit import Array, Const, Scalar, i8, i64, kernel
 from tabular.jit.language import grid
@@ -72,6 +73,7 @@ def plain_numbers(column: FixedColumn) -> Array:
     return matrix.astype(np.float32) if dtype.is_small_float else matrix
 
 
+@recursive
 def _order(left: Column, right: Column, only_equality: bool) -> Array:
     """An int8 for each row, arbitrary at nulls. With `only_equality`, its sign is arbitrary too."""
     length = row_count(left, right)

@@ -12,7 +12,7 @@ from tabular.functions.scalar.cast import cast, check_cast
 from tabular.functions.scalar.compare import check_test, compare
 from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.is_in import is_in, lookup
-from tabular.functions.scalar.round_digits import round_floats
+from tabular.functions.scalar.round_digits import round_floats, round_integers
 
 
 def _cast_type(
@@ -53,6 +53,7 @@ function("any.choose", _choice_type, keeps_nulls=False)(choose)
 function("any.is_in", _membership_type, is_cheap=True)(is_in)
 function("any.lookup", lambda kind, keys, values: values.type)(lookup)
 function("any.round", lambda kind, digits, half_away: kind)(round_floats)
+function("any.round_integers", lambda kind, **options: kind)(round_integers)
 
 
 def _require_same(action: str, left: DataType, right: DataType) -> None:

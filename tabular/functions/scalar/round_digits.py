@@ -1,15 +1,18 @@
-"""Rounding floats to decimal places where the fused loop cannot: in cells, and past 22 places."""
+"""Rounding to decimal places where the fused loop cannot: in cells, and past 22 places."""
 
 from __future__ import annotations
 
 import decimal
 from functools import cache
+from math import prod
 
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import Column, FixedColumn
+from tabular.column import Column, FixedColumn, types
 from tabular.devices.cpu import CPU, empty
+from tabular.functions.scalar.cast import cast
+from tabular.functions.scalar.decimal_arithmetic import round_to
 from tabular.jit import Array
 from tabular.ops.graph import Input
 from tabular.ops.program import Program
@@ -17,6 +20,17 @@ from tabular.ops.rounding import MOST_EXACT_PLACES, round_to_places
 
 # Past this many places every float rounds to itself, or the other way to zero.
 _MOST_PLACES = 400
+
+
+def round_integers(cells: Column, digits: int, half_away: bool, **options: bool) -> Column:
+    """Each element of integer cells, rounded exactly as a decimal."""
+    assert isinstance(cells, FixedColumn)
+    values, dtype = cells.values.numpy(), cells.values.dtype
+    valid = None if cells.valid is None else np.repeat(cells.valid, prod(values.shape[1:]))
+    exact = cast(FixedColumn(dtype, values.reshape(-1), valid), types.Decimal(20, 0))
+    rounded = cast(round_to(exact, digits, half_away), dtype)
+    assert isinstance(rounded, FixedColumn)
+    return FixedColumn(cells.type, rounded.values.numpy().reshape(values.shape), cells.validity)
 
 
 def round_floats(column: Column, digits: int, half_away: bool) -> Column:

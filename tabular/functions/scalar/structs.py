@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tabular.column import Column, StructColumn, types
+from tabular.column import Column, ListColumn, StructColumn, types
 from tabular.column.broadcast import row_count
 from tabular.column.nested_parts import masked
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.scalar.arguments import null_if_any, require_string, spread
@@ -50,6 +51,19 @@ def pack(*values: Column, names: Sequence[str]) -> Column:
 def rename(struct: StructColumn, names: Sequence[str]) -> Column:
     fields = dict(zip(names, struct.fields.values(), strict=True))
     return StructColumn(fields, len(struct), struct.validity)
+
+
+@function("struct.relabel", lambda kind, to: to)
+@recursive
+def relabel(column: Column, to: DataType) -> Column:
+    """The column in a type that differs only in the names of fields, at any depth."""
+    if isinstance(column, ListColumn) and isinstance(to, types.List | types.Map):
+        return ListColumn(to, column.offsets, relabel(column.items, to.item), column.validity)
+    if isinstance(column, StructColumn) and isinstance(to, types.Struct):
+        pairs = zip(column.fields.values(), to.fields, strict=True)
+        fields = {name: relabel(field, kind) for field, (name, kind) in pairs}
+        return StructColumn(fields, len(column), column.validity)
+    return column
 
 
 @null_if_any("struct.to_json", lambda kind: types.string, can_fail=True, sql=["to_json"])

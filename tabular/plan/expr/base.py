@@ -53,6 +53,9 @@ class ExprBase:
     def __repr__(self) -> str:
         return self._text
 
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # it never changes
+
     if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
         def __getattr__(self, name: str) -> NoReturn:

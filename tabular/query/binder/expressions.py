@@ -227,10 +227,6 @@ class Binder:
         is_strict = not isinstance(node, exp.TryCast)
         if is_strict and isinstance(kind, types.Duration) and is_literal(term, types.string):
             return parse_interval(term.value)
-        if _is_row(node.this.unnest()) and isinstance(kind, types.Struct):
-            names = tuple(name for name, _ in kind.fields)
-            if len(names) == len(term.children):  # by position, even if the names are a row's own
-                term = calls.function("struct.pack", *term.children, names=names)
         return convert(term, kind, is_strict)
 
     # Lists and structs
@@ -338,11 +334,6 @@ _BINDERS: dict[type[exp.Expr], Callable[[Binder, Any], Term]] = {
     exp.Bracket: Binder._index,
     exp.AtTimeZone: lambda self, node: self.call("timezone", node.args["zone"], node.this),
 }
-
-
-def _is_row(node: exp.Expr) -> bool:
-    is_call = isinstance(node, exp.Anonymous) and node.name.lower() == "row"
-    return is_call or isinstance(node, exp.Tuple)
 
 
 def _number(text: str) -> Term:

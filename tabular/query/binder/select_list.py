@@ -176,7 +176,8 @@ def _print_name(node: exp.Expr) -> str:
         case exp.Paren():
             return _print_name(node.this)
         case exp.Neg():
-            return f"-{node.this.name}" if node.this.is_number else f"(-({_print_name(node.this)}))"
+            is_number = isinstance(node.this, exp.Literal) and node.this.is_number
+            return f"-{node.this.name}" if is_number else f"(-({_print_name(node.this)}))"
         case exp.Anonymous(name="+"):
             return f"(+({_print_list(node)}))"
         case exp.Distinct():

@@ -11,7 +11,7 @@ from tabular.column import Batch, Schema, types
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import is_integer, is_number
-from tabular.functions.scalar.cast.routes import row_names
+from tabular.functions.scalar.cast.rows import is_row, name_row_fields
 from tabular.plan import calls, nodes
 from tabular.plan.literals import constant
 from tabular.plan.terms import Call, Const, Term, walk
@@ -58,7 +58,12 @@ def constant_of(term: Term, kind: type[T], what: str) -> T:
 
 def convert(term: Term, kind: DataType, strict: bool = True) -> Term:
     """SQL's CAST."""
-    return calls.cast(term, kind, strict, rounding=True)
+    return calls.cast(_name_like(term, kind), kind, strict, rounding=True)
+
+
+def _name_like(term: Term, other: DataType) -> Term:
+    kind = name_row_fields(term.type, other)
+    return term if kind == term.type else calls.function("struct.relabel", term, to=kind)
 
 
 def as_text(term: Term) -> Term:
@@ -84,15 +89,9 @@ def as_truth(term: Term) -> Term:
 
 def name_rows(terms: Sequence[Term]) -> Sequence[Term]:
     """The terms, with each `row(...)` taking the field names of a struct that it meets."""
-    fields = {x: tuple(dict(x.type.fields)) for x in terms if isinstance(x.type, types.Struct)}
-    rows = {x for x, names in fields.items() if list(names) == row_names(len(names))}
-    names = next((names for x, names in fields.items() if x not in rows), ())
-    return [
-        calls.function("struct.rename", x, names=names)
-        if x in rows and len(fields[x]) == len(names) and set(fields[x]) != set(names)
-        else x
-        for x in terms
-    ]
+    structs = (x.type for x in terms if isinstance(x.type, types.Struct) and not is_row(x.type))
+    named = next(structs, None)
+    return terms if named is None else [_name_like(x, named) for x in terms]
 
 
 def meeting(terms: Sequence[Term]) -> list[Term]:

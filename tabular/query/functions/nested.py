@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
-from tabular.functions.scalar.cast.routes import row_names
+from tabular.functions.scalar.cast.rows import RowField
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
@@ -43,7 +43,8 @@ def struct_pack(**fields: Term) -> Term:
 
 @scalar("row")
 def row(first: Term, *others: Term) -> Term:
-    return struct_pack(**dict(zip(row_names(1 + len(others)), (first, *others), strict=True)))
+    names = tuple(RowField(f"v{k + 1}") for k in range(1 + len(others)))
+    return calls.function("struct.pack", first, *others, names=names)
 
 
 @scalar("struct_extract")

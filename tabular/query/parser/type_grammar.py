@@ -9,6 +9,7 @@ from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tabular.column import types
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.query.binder.sql_types import TYPES, named_type
@@ -53,6 +54,7 @@ class TypeParser(DuckDBParser):
         self._advance(count)
         return " ".join(words[:count])
 
+    @recursive
     def _type(self) -> DataType:
         kind: DataType
         name = self._type_name()

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from tabular.column import Schema
+from tabular.column.attrs_merge import join_attrs
 from tabular.devices.stack import recursive
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls, node_builder, nodes
@@ -124,6 +126,10 @@ def _plan_join(left: Relation, join: exp.Expr, context: OuterContext) -> Relatio
         if method == "ASOF":
             conditions[-1] = compare(">=", pairs[-1][0].term, pairs[-1][1].term)
         fields = _merge_using_columns(fields, pairs, kind, context.statement.names)
+        if kind == "right":
+            right = _drop_unlike_units(right, left, [(b, a) for a, b in pairs])
+        elif kind not in ("semi", "anti"):
+            left = _drop_unlike_units(left, right, pairs)
     elif join.text("kind").upper() != "CROSS":
         raise SchemaError("this join needs ON or USING")
     if method == "ASOF":
@@ -182,6 +188,22 @@ def _merge_using_columns(
             else:
                 fields.append(each._replace(using=label) if each.using in earlier else each)
     return fields
+
+
+def _drop_unlike_units(
+    side: Relation, other: Relation, pairs: Sequence[tuple[Binding, Binding]]
+) -> Relation:
+    """The side whose keys stand for both, less any unit in which the other's keys differ."""
+    plan, notes = side.plan, dict(side.plan.schema.column_attrs)
+    for key, paired in pairs:
+        if isinstance(key.term, Ref) and (own := notes.get(key.term.name)):
+            theirs = other.plan.schema.column_attrs.get(getattr(paired.term, "name", ""), {})
+            kept = join_attrs(own, theirs, f"key {key.name!r}")
+            if not own.keys() <= kept.keys():
+                notes[key.term.name] = {name: own[name] for name in own if name in kept}
+                labels = Schema(plan.schema, plan.schema.attrs, notes)
+                plan = nodes.Project(plan, {x: plan.ref(x) for x in plan.schema}, labels)
+    return side._replace(plan=plan)
 
 
 def _build_join(

@@ -29,7 +29,8 @@ def result_or_term(node: exp.Expr, outputs: Outputs, binder: Binder) -> Term:
     """A number or a bare name is first of all a column of the result."""
     bare = node.unnest() if isinstance(node, exp.Paren) else node
     bare = bare.this if isinstance(bare, exp.PositionalColumn) else bare
-    if isinstance(bare, exp.Literal) or bare.is_number:
+    is_negative = isinstance(bare, exp.Neg) and isinstance(bare.this, exp.Literal)
+    if isinstance(bare, exp.Literal) or (is_negative and bare.is_number):
         return outputs.fields[position(bare, len(outputs.fields))].term
     if isinstance(bare, exp.Column) and not bare.table:
         with at(bare):

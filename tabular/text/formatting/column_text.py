@@ -9,6 +9,7 @@ from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, StructC
 from tabular.column.dictionary import decode
 from tabular.column.layouts import nulls
 from tabular.column.nested_parts import complex_as_struct, list_items, struct_fields, tensor_as_list
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.text.formatting.escaping import binary_text, json_strings
 from tabular.text.formatting.record_text import TextField, is_plain_number, join_fields, join_lists
@@ -57,6 +58,7 @@ def is_scalar(kind: DataType) -> bool:
     return isinstance(kind, types.Decimal) or types.is_temporal(kind)
 
 
+@recursive
 def json_values(column: Column, lossy: bool) -> Column:
     """`to_json` for a `TextField`: a dictionary may stay one, and plain numbers stay numbers."""
     match column:

@@ -195,11 +195,32 @@ def test_two_versions_are_never_joined(server, header, ranges):
         tb.read(f"{server.base}/a.csv", on_error="skip")
 
 
+def worker_map(function, items):
+    return [pickle.loads(pickle.dumps(function))(pickle.loads(pickle.dumps(x))) for x in items]
+
+
+@pytest.mark.filterwarnings("error::tabular.TabularWarning")
+@pytest.mark.parametrize("first", [{}, {"cut": CUT}, {"framing": "none"}], ids=str)
+def test_the_same_bytes_with_a_new_time_are_the_same_file(server, first):
+    later = [{"Last_Modified": f"t{k}", "ranges": True} for k in range(20)]
+    server.replies = [{"Last_Modified": "t", **first}, *later]
+    dataset = open_dataset(f"{server.base}/a.csv", worker_map=worker_map)
+    assert len(dataset.read(Request())[1]) == len(NUMBERS)
+
+
+@pytest.mark.parametrize("extent", ["bytes 0-2001/*", "0-2001/2002", "bytes 5-9/10"])
+def test_a_content_range_counts_only_in_a_partial_response(read, extent):
+    assert read({"Content_Range": extent}) == NUMBERS
+
+
+def test_a_growing_body_is_fetched_twice(server, read):
+    with pytest.warns(tb.TabularWarning, match="may be cut short"):
+        rows = read(*({"framing": "none", "body": CSV + b"7\n" * k} for k in range(9)))
+    assert rows == [*NUMBERS, 7] and len(server.requests) == 2
+
+
 @pytest.mark.parametrize("header", ["ETag", "Last_Modified"])
 def test_workers_notice_a_file_that_is_replaced_between_their_passes(server, header):
-    def worker_map(function, items):
-        return [pickle.loads(pickle.dumps(function))(pickle.loads(pickle.dumps(x))) for x in items]
-
     server.replies = [{header: '"1"'}]
     dataset = open_dataset(f"{server.base}/a.csv", worker_map=worker_map)
     assert len(dataset.read(Request())[1]) == len(NUMBERS)

@@ -51,7 +51,7 @@ def computed(instants, zone, expr):
     return [x.astimezone(UTC) for x in frame["t"]]
 
 
-@pytest.mark.parametrize("minutes", [1, 20, 60, 120])
+@pytest.mark.parametrize("minutes", [1, 20, 45, 60, 120])
 def test_short_periods_start_where_the_clocks_show_or_skip_a_multiple(change, minutes):
     zone, instant = change
     period, moments = minutes * MINUTE, around(instant)
@@ -65,8 +65,7 @@ def test_short_periods_start_where_the_clocks_show_or_skip_a_multiple(change, mi
     nearest = [b if b - x <= x - a else a for x, (a, b) in zip(moments, sides, strict=True)]
     assert computed(moments, zone, T.round(f"{minutes}m")) == nearest
     floors = computed(moments, zone, T.truncate(f"{minutes}m"))
-    shown = ((x, on_clock(x, zone) - EPOCH) for x in moments)
-    assert floors == [next(a for a in starts[::-1] if a <= x and walls[a] <= at) for x, at in shown]
+    assert floors == [a for a, _ in sides]
     assert floors == computed(moments, zone, f"time_bucket(interval {minutes} minute, t)")
 
 

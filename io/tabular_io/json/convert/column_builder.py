@@ -21,6 +21,7 @@ from tabular.column import (
 )
 from tabular.column.layouts import nulls
 from tabular.devices.cpu import empty
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular.formats.protocol import ReadOptions
 from tabular.jit import Array
@@ -77,6 +78,7 @@ class Builder:
             for name, kind in kinds.items()
         }
 
+    @recursive
     def _column(self, found: Found, kind: DataType, rows: int, trail: Trail) -> Column:
         if found.tags & lexer.KINDS <= lexer.NULL:
             return nulls(kind, rows)
@@ -183,6 +185,7 @@ class Builder:
         return batch.take(np.flatnonzero(keep))
 
 
+@recursive
 def conform(
     column: Column, kind: DataType, vocabularies: Vocabularies, trail: Trail
 ) -> Column | None:

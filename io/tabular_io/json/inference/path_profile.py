@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tabular import dtypes
 from tabular.column import types
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular_io.json.convert import value_kernels
 from tabular_io.json.scanner import lexer
@@ -39,6 +40,7 @@ class PathProfile:
         self.fields: dict[str, PathProfile] = {}
         self.item: PathProfile | None = None
 
+    @recursive
     def absorb(self, other: PathProfile) -> int:
         """Take in what was seen later, and return how many new fields that brings."""
         self.count += other.count
@@ -56,6 +58,7 @@ class PathProfile:
             added += self.item.absorb(other.item)
         return added
 
+    @recursive
     def slots(self, rows: int) -> int:
         """How many values, nulls too, the columns inside this one hold if it has so many rows."""
         total = sum(rows + field.slots(rows) for field in self.fields.values())
@@ -65,6 +68,7 @@ class PathProfile:
 _NOTHING = PathProfile()
 
 
+@recursive
 def infer(profile: PathProfile, elsewhere: PathProfile | None = None) -> DataType:
     """The type that holds every value. What was seen `elsewhere` widens it, but adds no fields."""
     other = elsewhere or _NOTHING

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import TypeAlias
 
 from tabular.column import types
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular_io.json.scanner import path_tree
 from tabular_io.json.scanner.found_values import NOTHING, Found
@@ -97,6 +98,7 @@ class WalkPlan:
         if key is not None:
             self._plant_inside(self._planter.member(self.rows, key, _rule(kind)), kind)
 
+    @recursive
     def _plant_inside(self, node: int, kind: DataType | None) -> None:
         planter = self._planter
         match kind:

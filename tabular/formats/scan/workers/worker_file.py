@@ -139,6 +139,8 @@ def _identify(
     if opened is None:
         return None
     found = opened.input
+    if "time" in found.version:  # which may change though the bytes do not, so take their digest
+        found.file()
     return opened.format.name, found.compression, found.version, opened.file is found.stored
 
 

@@ -21,6 +21,7 @@ from tabular.functions.scalar.cast.nested_casts import (
 )
 from tabular.functions.scalar.cast.nested_splitting import Form, Members, split_members
 from tabular.functions.scalar.cast.routes import convert
+from tabular.jit import Array
 
 _EXAMPLES = {Form.LIST: "[1, 2]", Form.STRUCT: "{'a': 1, 'b': 2}", Form.MAP: "{a=1, b=2}"}
 
@@ -63,7 +64,23 @@ def _map(text: BytesColumn, kind: types.Map, mode: CastMode) -> Column:
     }
     items = StructColumn(pairs, len(members.values))
     from_objects = assembled_list(text, kind, members.offsets, items, mode)
+    if (is_repeated := _has_repeats(members.offsets, pairs["key"])).any():
+        is_json = split_members(text, Form.STRUCT).ok  # whose objects may repeat a key
+        from_objects = settled(
+            text, from_objects, is_json | ~is_repeated, mode, "a key is repeated"
+        )
     return choose_by(members.ok, from_objects, _sequence(masked(text, ~members.ok), kind, mode))
+
+
+def _has_repeats(offsets: Array, keys: Column) -> Array:
+    """Whether each span holds a key twice. Keys are compared by their text."""
+    texts = (
+        keys if types.is_text(keys.type) else convert(keys, types.string, CastMode(False, False))
+    )
+    codes = DictionaryBuilder(texts.type).add(texts)
+    rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    pairs = np.sort(rows * (len(keys) + 1) + codes + 1)
+    return np.bincount(rows[1:][np.diff(pairs) == 0], minlength=len(offsets) - 1) > 0
 
 
 def _struct(text: BytesColumn, kind: types.Struct, mode: CastMode) -> Column:

@@ -9,6 +9,7 @@ from importlib import import_module
 from tabular.column import Column, types
 from tabular.column.layouts import nulls
 from tabular.column.nested_parts import complex_struct_type
+from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import item_type
@@ -46,6 +47,7 @@ _ROUTES = (
 )
 
 
+@recursive
 def convert(column: Column, kind: DataType, mode: CastMode) -> Column:
     """The column in a type that `check_cast` has allowed."""
     if column.type == kind:
@@ -55,6 +57,7 @@ def convert(column: Column, kind: DataType, mode: CastMode) -> Column:
     return _converter(_family(column.type), _family(kind))(column, kind, mode)
 
 
+@recursive
 def check_cast(source: DataType, target: DataType) -> None:
     """Raise a `SchemaError` unless values of one type can be converted to the other."""
     if source == target or source is types.null:
@@ -86,24 +89,14 @@ def _parts(source: DataType, target: DataType) -> Iterable[tuple[DataType, DataT
     return []
 
 
-def row_names(count: int) -> list[str]:
-    """What the fields of SQL's `row(...)`, which have no names of their own, are called."""
-    return [f"v{k}" for k in range(1, count + 1)]
-
-
 def match_fields(old: list[str], new: list[str]) -> dict[str, str]:
-    """The old field that fills each new one: by name in any case, else a row's by position."""
+    """The old field that fills each new one: by name, in any case unless one matches exactly."""
     matched = {name: name for name in set(old).intersection(new)}
     for name in (name for name in old if name not in matched):
         alike = [x for x in new if x not in matched and x.lower() == name.lower()]
-        if len(alike) == 1:
-            matched[alike[0]] = name
-        elif old != row_names(len(old)):
+        if len(alike) != 1:
             raise SchemaError(f"the field {name!r} would be lost")
-        elif len(old) != len(new):
-            raise SchemaError(f"a row of {len(old)} values needs as many fields, not {len(new)}")
-        else:
-            return dict(zip(new, old, strict=True))
+        matched[alike[0]] = name
     return {name: matched[name] for name in new if name in matched}
 
 

@@ -140,12 +140,12 @@ def _edge_near_a_change(
         return np.where(is_shown, wall - offset, _first_instant(wall, kind)[0])
 
     best = edges(to_wall_clock(ticks, kind) - ticks, 0)
-    if nearest:  # in elapsed time, by the clocks of either side
-        for side in (ticks - period, ticks + period):
-            offset = to_wall_clock(side, kind) - side
-            for edge in (edges(offset, 0), edges(offset, period)):
-                gain = np.abs(best - ticks) - np.abs(edge - ticks)
-                best = np.where((gain > 0) | ((gain == 0) & (edge > best)), edge, best)
+    for side in (ticks - period, ticks + period):  # in elapsed time, by the clocks of either side
+        offset = to_wall_clock(side, kind) - side
+        for edge in (edges(offset, shift) for shift in (-period, 0, period)):
+            gain = np.abs(best - ticks) - np.abs(edge - ticks)
+            is_better = (gain > 0) | ((gain == 0) & (edge > best))
+            best = np.where(is_better & (nearest | (edge <= ticks)), edge, best)
     return best
 
 
