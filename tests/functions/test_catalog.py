@@ -81,7 +81,7 @@ def test_an_aggregate_has_a_form_for_every_type_that_it_takes(name):
             others = [own.row_picker(*kinds), own.combiner(*kinds)]
             assert all(AGGREGATES.get(other) for other in others if other)
             has_rows_form = type(own).reduce_rows is not Aggregate.reduce_rows
-            assert reduce.accumulator or others[0] or has_rows_form, kinds
+            assert reduce.accumulator or others[0] or has_rows_form or own.sketches(*kinds), kinds
             taken += 1
     assert taken
 
@@ -167,6 +167,20 @@ def test_a_new_aggregate_works_in_groups_windows_sql_and_on_disk(name, tmp_path,
     set_thresholds(spill_least_buffer_bytes=16_000, least_morsel_rows=300, most_morsel_rows=300)
     spilled = frame.lazy().group_by("k").agg(new).collect(memory_limit="60KB")
     assert opened and spilled.sort("k")["x"].to_list() == pytest.approx(expected)
+
+
+def test_sketches_work_by_group():
+    frame = tb.Frame({"k": [1, 1, 1, 1, 2], "x": ["b", "a", None, "a", None]})
+    wanted = {
+        "top": col("x")._reduce("sketch.frequent", k=1),
+        "n": col("x")._reduce("sketch.distinct"),
+    }
+    rows = frame.group_by("k").agg(**wanted).sort("k").rows()
+    assert [(top["values"], top["counts"], n["distinct"]) for _, top, n in rows] == [
+        (["a"], [2], 2),
+        ([], [], 0),
+    ]
+    assert len(frame.head(0).group_by("k").agg(**wanted)) == 0
 
 
 def test_sql_takes_a_declared_option_as_a_constant():

@@ -11,37 +11,32 @@ from tabular.cli.profiling.reports import (
     marked,
     value_texts,
 )
-from tabular.cli.profiling.values import subject_of
 from tabular.cli.terminal import counted, output_width, show
 from tabular.column import Column
 from tabular.column.to_python import to_python
 from tabular.errors import SchemaError
 from tabular.frame.cell_text import NULL, readable, screen_width
+from tabular.functions.aggregate.histogram import subject_of
 
-_BINS = 16
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def show_chart(name: str, profile: ColumnProfile) -> None:
     """Print a bar for each bin or, for text, for each of the commonest values."""
     subject, rest = subject_of(profile.type), profile.rows - profile.nulls
-    if histogram := profile.histogram(_BINS):
+    if histogram := profile.histogram:
         labels, counts, is_exact = histogram
         texts = _bin_labels(labels)
         heading = "by the start of each bin" if subject == "values" else f"its {subject}"
     elif profile.frequent is not None:
-        labels, counts = profile.frequent.commonest(_BINS)
-        texts, heading, is_exact = (
-            value_texts(labels),
-            "commonest values",
-            not profile.frequent.slack,
-        )
+        labels, counts, is_exact = profile.frequent
+        texts, heading = value_texts(labels), "commonest values"
     elif rest:
         raise SchemaError(f"column {name!r} is {profile.type}, which has nothing to draw")
     else:
         return show(f"{readable(name)}: no values, {counted(profile.nulls, 'null')}")
-    bars = [(x, n, marked(n, is_exact)) for x, n in zip(texts, counts.tolist(), strict=True)]
-    if subject == "values" and (others := rest - int(counts.sum())):
+    bars = [(x, n, marked(n, is_exact)) for x, n in zip(texts, counts, strict=True)]
+    if subject == "values" and (others := rest - sum(counts)):
         bars.append(("(not finite)" if histogram else "(other)", others, marked(others, is_exact)))
     if profile.nulls:
         bars.append((NULL, profile.nulls, f"{profile.nulls:,}"))

@@ -5,16 +5,15 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from tabular.cli.profiling.profiles import ColumnProfile
+from tabular.cli.profiling.profiles import ColumnProfile, Counts
 from tabular.cli.profiling.reports import (
-    SPARK_BINS,
     TOP_VALUES,
     Description,
     value_texts,
 )
-from tabular.cli.profiling.values import subject_of
 from tabular.column import Column, types
 from tabular.column.to_python import to_python
+from tabular.functions.aggregate.histogram import subject_of
 from tabular.text.formatting import to_json
 
 
@@ -25,31 +24,28 @@ def as_json(description: Description) -> dict[str, Any]:
 
 def _column_json(name: str, profile: ColumnProfile) -> dict[str, Any]:
     low, high = (None, None) if profile.extremes is None else _json_values(profile.extremes)
-    inexact = [] if profile.distinct.is_exact else ["distinct"]
-    top, bins = [], []
-    if profile.frequent is not None:
-        top = _json_counts("value", *profile.frequent.commonest(TOP_VALUES))
-        inexact += ["top"] if profile.frequent.slack else []
-    if histogram := profile.histogram(SPARK_BINS):
-        bins = _json_counts("start", histogram.starts, histogram.counts)
-        inexact += [] if histogram.is_exact else ["histogram"]
+    top = profile.frequent.head(TOP_VALUES) if profile.frequent else None
+    inexact = [] if profile.is_distinct_exact else ["distinct"]
+    inexact += [
+        key for key, x in (("top", top), ("histogram", profile.spark)) if x and not x.is_exact
+    ]
     return {
         "name": name,
         "type": profile.type.name,
         "nulls": profile.nulls,
         "nans": profile.nans,
-        "distinct": profile.distinct_count,
-        "top": top,
+        "distinct": profile.distinct,
+        "top": _json_counts("value", top),
         "range_of": subject_of(profile.type),
         "min": low,
         "max": high,
-        "histogram": bins,
+        "histogram": _json_counts("start", profile.spark),
         "approximate": inexact,
     }
 
 
-def _json_counts(label: str, values: Column, counts: Any) -> list[dict[str, Any]]:
-    pairs = zip(_json_values(values), counts.tolist(), strict=True)
+def _json_counts(label: str, found: Counts | None) -> list[dict[str, Any]]:
+    pairs = zip(_json_values(found.labels), found.counts, strict=True) if found else ()
     return [{label: value, "count": count} for value, count in pairs]
 
 

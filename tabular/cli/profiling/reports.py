@@ -7,17 +7,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tabular.cli.layout import GAP, grid_width, show_grid
-from tabular.cli.profiling.profiles import ColumnProfile, Histogram, profile_batches
-from tabular.cli.profiling.values import subject_of
+from tabular.cli.profiling.profiles import ColumnProfile, Counts, profile_batches
 from tabular.cli.terminal import one_line, output_width, progress, show, table_size
 from tabular.column import Column, types
 from tabular.devices import CPU
 from tabular.engine import execute
 from tabular.formats.protocol import run_morsels
 from tabular.frame.cell_text import NULL, cell_text, escaped, readable, screen_width, shortened
+from tabular.functions.aggregate.histogram import subject_of
 from tabular.plan import nodes
 
-SPARK_BINS = 10
 TOP_VALUES = 5
 _LONGEST_VALUE = 32
 _LEAST_ROOM_FOR_TOP = 24
@@ -70,10 +69,10 @@ def _show_in_parts(lines: list[list[str]]) -> None:
 
 
 def _line(name: str, profile: ColumnProfile) -> list[str]:
-    distinct = marked(profile.distinct_count, profile.distinct.is_exact)
+    distinct = marked(profile.distinct, profile.is_distinct_exact)
     ends = ["", ""] if profile.extremes is None else value_texts(profile.extremes)
     kind, nulls = escaped(profile.type.name), f"{profile.nulls:,}"
-    return [readable(name), kind, nulls, distinct, *ends, _spark(profile.histogram(SPARK_BINS))]
+    return [readable(name), kind, nulls, distinct, *ends, _spark(profile.spark)]
 
 
 def value_texts(column: Column) -> list[str]:
@@ -85,10 +84,10 @@ def marked(count: int, is_exact: bool) -> str:
     return f"{'' if is_exact else '~'}{count:,}"
 
 
-def _spark(histogram: Histogram | None) -> str:
+def _spark(histogram: Counts | None) -> str:
     if histogram is None:
         return ""
-    counts = histogram.counts.tolist()
+    counts = histogram.counts
     bars = "".join(_LEVELS[math.ceil(8 * count / max(counts))] for count in counts)
     return bars if histogram.is_exact else f"~{bars}"
 
@@ -97,9 +96,8 @@ def _top_values(profile: ColumnProfile) -> str:
     """Those that repeat, apart by line feeds, which no cell's text has."""
     if profile.frequent is None:
         return ""
-    values, counts = profile.frequent.commonest(TOP_VALUES)
-    pairs = zip(value_texts(values), counts.tolist(), strict=True)
-    is_exact = not profile.frequent.slack
+    values, counts, is_exact = profile.frequent.head(TOP_VALUES)
+    pairs = zip(value_texts(values), counts, strict=True)
     return "\n".join(f"{text} ({marked(count, is_exact)})" for text, count in pairs if count > 1)
 
 
@@ -113,11 +111,11 @@ def _whole_items(items: str, room: int) -> str:
 def _remarks(profiles: Mapping[str, ColumnProfile]) -> list[str]:
     remarks, is_exact = [], True
     for name, profile in profiles.items():
-        histogram, subject = profile.histogram(SPARK_BINS), subject_of(profile.type)
+        histogram, subject = profile.spark, subject_of(profile.type)
         if histogram and subject != "values":
             remarks.append(f"{readable(name)}: min, max and histogram are of its {subject}.")
         if profile.nans:
             remarks.append(f"{readable(name)}: {profile.nans:,} NaN, left out of min and max.")
-        is_exact &= profile.distinct.is_exact and (histogram is None or histogram.is_exact)
-        is_exact &= profile.frequent is None or not profile.frequent.slack
+        is_exact &= profile.is_distinct_exact and (histogram is None or histogram.is_exact)
+        is_exact &= profile.frequent is None or profile.frequent.is_exact
     return remarks if is_exact else [*remarks, APPROXIMATE]
