@@ -40,7 +40,8 @@ class Quantile(Statistic):
             hint = suggestion(interpolation, _INTERPOLATIONS)
             raise SchemaError(f"no interpolation {interpolation!r}{hint}")
         self.share: float = quantile
-        self.interpolation, self.is_discrete = interpolation, interpolation == "discrete"
+        self.interpolation: str = interpolation
+        self.is_discrete: bool = interpolation == "discrete"
 
     def argument_type(self, kind: DataType) -> DataType:
         return (Aggregate if self.is_discrete else Statistic).argument_type(self, kind)

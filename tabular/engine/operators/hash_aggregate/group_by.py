@@ -1,4 +1,4 @@
-"""Runs an `Aggregate` node, streaming where its keys and aggregates allow."""
+"""The hash aggregate operator: streaming where keys and aggregates allow, else in memory."""
 
 from __future__ import annotations
 

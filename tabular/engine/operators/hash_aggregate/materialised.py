@@ -1,4 +1,4 @@
-"""Aggregates of any kind over rows that are all in memory."""
+"""Aggregation of materialised input, which serves every aggregate and every type of key."""
 
 from __future__ import annotations
 

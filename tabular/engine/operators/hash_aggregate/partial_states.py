@@ -1,4 +1,4 @@
-"""An aggregate of some of the rows, in a form that can be stored or sent, and merged later.
+"""Partial aggregation: states that can be spilled or sent, and merged later.
 
 Partial states are a batch: the node's keys, and then one column with a state in each row.
 """

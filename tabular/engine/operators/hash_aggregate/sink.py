@@ -1,4 +1,4 @@
-"""Streams the input of an `Aggregate` node into one table for each thread."""
+"""The hash aggregate sink: streams its input into one table for each thread."""
 
 from __future__ import annotations
 

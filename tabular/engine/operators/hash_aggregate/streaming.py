@@ -1,4 +1,4 @@
-"""Aggregates batches as they come, on any number of threads, keeping only the groups' states."""
+"""Streaming hash aggregation on any number of threads, keeping only the groups' states."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writes the loop that filters rows, works out their keys and adds them to their groups' states."""
+"""Code generation for the fused loop that filters rows, packs their keys and updates states."""
 
 from __future__ import annotations
 
