@@ -10,6 +10,10 @@ class Thresholds:
     # Work on fewer elements than this is over before another thread would wake.
     least_task_work = 1 << 16
     least_pooled_bytes = 1 << 17
+    # The system backs an array of this size with huge pages, which are far cheaper to touch.
+    huge_page_bytes = 1 << 22
+    # After so many rows, a dictionary judges afresh whether most strings are new.
+    dictionary_call_rows = 1 << 16
     arrow_least_bulk_checked_rows = 1000
     # Below this, handing the copies to other threads costs more than making them.
     concat_least_parallel_bytes = 1 << 22
@@ -17,6 +21,8 @@ class Thresholds:
     take_least_uncached_bytes = 1 << 25
     # Compiling the loop that also writes numbers repays itself only over many rows.
     format_least_fused_rows = 1 << 12
+    # Fewer strings are cast to numbers before the SIMD parsers would have compiled.
+    cast_least_simd_rows = 1 << 13
     # The work of one call, in multiply-adds by BLAS: a few tenths of a second on one core.
     tile_work = 1 << 32
     nearest_block_elements = 1 << 22
@@ -57,6 +63,9 @@ class Thresholds:
     # CSV and JSON are formatted in runs of this many rows.
     text_write_rows = 1 << 16
     writeback_bytes = 1 << 23
+    # With fewer rows than this, a dictionary saves less than it costs to set up.
+    read_least_encoded_rows = 4096
+    read_least_sample_rows = 32
 
     # CSV
     # Each split costs some Python. With its read-ahead, this fills a workspace's buffer.
@@ -65,16 +74,12 @@ class Thresholds:
     csv_read_ahead_bytes = 1 << 13
     # Only a long record needs a larger buffer, whose cells are counted to size their index.
     csv_long_buffer_bytes = 1 << 24
-    # A smaller chunk is not worth compiling the masks for.
+    # A smaller chunk is not worth compiling the SIMD scanner for.
     csv_least_simd_scan_bytes = 1 << 17
-    # A smaller file is read before the sweeps would have compiled.
+    # A smaller file is read before the SIMD parsers would have compiled.
     csv_least_simd_convert_bytes = 1 << 20
     # The least and the most bytes from which types are guessed.
     csv_sample_bytes = 1 << 18, 1 << 21
-    # With fewer rows than this, a dictionary saves less than it costs to set up.
-    csv_least_encoded_rows = 4096
-    # The system backs an array of this size with huge pages, which are far cheaper to touch.
-    csv_huge_page_bytes = 1 << 22
 
     # JSON
     # A split is this long, unless shorter ones are needed to give every thread a few. Each costs
@@ -84,8 +89,6 @@ class Thresholds:
     json_read_ahead_bytes = 1 << 15
     # If `schema=` names every key in this much of each file, it is taken to be complete.
     json_sample_bytes = 1 << 20
-    json_least_encoded_rows = 1024
-    json_least_slab_file_bytes = 1 << 25
 
     # TFRecord
     # A block holds the records that start within this many bytes.
@@ -93,7 +96,6 @@ class Thresholds:
     tfrecord_read_ahead_bytes = 1 << 12
     # `schema=` counts as complete if it names just the features of this many records at the start.
     tfrecord_sample_records = 1000
-    tfrecord_least_encoded_rows = 256
     # A sparse block can be far larger as columns than as records. It is then read in parts.
     tfrecord_batch_bytes = 1 << 24
     # Each kernel call takes about this much of a batch. Every value brings a name and headers.

@@ -1,9 +1,9 @@
-"""Hashing and comparing words and byte strings, inside kernels."""
+"""Hash functions and comparisons for words and byte strings, for kernels to inline."""
 
 from __future__ import annotations
 
 from tabular.jit import Array, Scalar, kernel, u64, u128
-from tabular.jit.language import likely, load, swap_bytes
+from tabular.jit.language import bitmask, likely, load, load_vector, swap_bytes
 
 _MULTIPLIER = 0x9E37_79B9_7F4A_7C15
 _SEED = 0x243F_6A88_85A3_08D3
@@ -52,6 +52,13 @@ def same_bytes(left: Array, left_start: int, right: Array, right_start: int, siz
     """Whether two spans of one size hold the same bytes."""
     if size <= 8:
         return bool(short_word(left, left_start, size) == short_word(right, right_start, size))
+    if size >= 32:
+        for k in range(0, size, 32):
+            at = min(k, size - 32)
+            ours = load_vector(left, left_start + at, 32)
+            if bitmask(ours != load_vector(right, right_start + at, 32)):
+                return False
+        return True
     for k in range(0, size - 8, 8):
         if load(left, left_start + k, u64) != load(right, right_start + k, u64):
             return False

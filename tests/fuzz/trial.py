@@ -22,9 +22,9 @@ _MOST_ROWS = 2000
 
 # With these, a small file takes the paths of a large one.
 _SHRUNK = {
-    "csv": small("csv_"),
-    "json": small("json_"),
-    "tfrecord": small("tfrecord_"),
+    "csv": small("csv_", "read_", "huge_"),
+    "json": small("json_", "read_", "huge_"),
+    "tfrecord": small("tfrecord_", "read_", "huge_"),
     "parquet": small("parquet_least"),
     "arrow": small("arrow_least_ranged"),
     "hdf5": small("hdf5_least"),

@@ -20,8 +20,8 @@ from tabular.formats.scan.record_table import RecordFile, Survey
 from tabular.formats.storage.file import File, changed
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.csv.convert.column_builder import ColumnBuilder, TextForm
-from tabular_io.csv.convert.text_forms import text_forms
+from tabular_io.csv.convert.column_builder import ColumnBuilder
+from tabular_io.csv.convert.strings import TextForm, choose_text_forms
 from tabular_io.csv.inference.column_plans import ColumnPlan, parsed_type
 from tabular_io.csv.inference.prober import Prober
 from tabular_io.csv.inference.stats import FileStats
@@ -194,7 +194,7 @@ class CsvFile(RecordFile[FileStats]):
         return survey
 
     def forms(self, plans: Plans, rows: int, streaming: bool) -> dict[int, TextForm]:
-        return text_forms(self.source, self.sample, plans, rows, streaming)
+        return choose_text_forms(self.sample, plans, rows, streaming)
 
     def convert(
         self, plans: Plans, forms: Mapping[int, TextForm], capacity: int, guessing: bool

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema
+from tabular.column.repetition import TextEncoder
 from tabular.dtypes import DataType
 from tabular.errors import LimitError, TabularWarning
 from tabular.formats.protocol import Morsel, ReadOptions
@@ -18,8 +19,7 @@ from tabular.formats.scan.record_table import RecordFile, Survey
 from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.json.convert.column_builder import Builder
-from tabular_io.json.convert.vocabulary import Vocabularies
+from tabular_io.json.convert.column_builder import Builder, stream_encoder
 from tabular_io.json.inference.path_profile import PathProfile
 from tabular_io.json.scanner.json_block import JsonBlock, check_columns
 from tabular_io.json.scanner.json_scanner import JsonScanner
@@ -132,13 +132,13 @@ class JsonFile(RecordFile[Stats]):
     def build(
         self,
         kinds: dict[str, DataType],
-        vocabularies: Vocabularies,
+        encoder: TextEncoder,
         block: JsonBlock,
         workspace: Workspace,
     ) -> Batch:
         table, declared = self.layout.table(block.found.rows), self.options.schema
         walked = {name: kinds.get(name) or declared[name] for name in self.walked(kinds)}
-        batch = Builder(block, vocabularies, self.options, workspace).batch(table, walked)
+        batch = Builder(block, encoder, self.options, workspace).batch(table, walked)
         return batch.select(kinds)
 
     def examine(self, block: JsonBlock, _: Workspace | None = None) -> Stats:
@@ -174,8 +174,10 @@ class JsonFile(RecordFile[Stats]):
         self, types: None, schema: Schema, splits: Iterable[RecordSplit] | None, limit: int | None
     ) -> Iterator[Morsel]:
         scanner = self.scanner(self.walked(schema))
-        build = partial(self.build, dict(schema), Vocabularies())
-        return (partial(scanner.read, build, split) for split in splits or ())
+        splits = list(splits or ())
+        encoder = stream_encoder(sum(split.nbytes for split in splits), schema)
+        build = partial(self.build, dict(schema), encoder)
+        return (partial(scanner.read, build, split) for split in splits)
 
     def warn_of_repeat(self, stats: Stats) -> None:
         if stats.repeated and not self._has_warned:

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeAlias, cast
 
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema
-from tabular.devices.cpu import empty
+from tabular.column.repetition import TextEncoder
+from tabular.column.slabs import SlabAllocator
 from tabular.devices.pool import parallel_map, thread_count
 from tabular.dtypes import DataType
 from tabular.errors import FormatError, LimitError
@@ -19,10 +20,7 @@ from tabular.formats.scan.record_table import RecordShards, RecordTable, Survey
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
-from tabular.thresholds import thresholds
-from tabular_io.json.convert.column_builder import Builder, conform_all
-from tabular_io.json.convert.slabs import Slabs
-from tabular_io.json.convert.vocabulary import Vocabularies
+from tabular_io.json.convert.column_builder import Builder, conform_all, stream_encoder
 from tabular_io.json.inference.path_profile import PathProfile, doubts, infer
 from tabular_io.json.reader import JsonFile, Stats, warn, within_recursion
 from tabular_io.json.scanner.found_values import Found
@@ -172,11 +170,12 @@ class JsonTable(RecordTable[JsonFile]):
 
     def _unsurveyed_morsels(self, request: Request) -> Iterator[Morsel]:
         """With no pass to say where blocks start, each is read before it is handed out."""
-        reader, kinds, vocabularies = self._reader, dict(self.select(request)), Vocabularies()
+        reader, kinds = self._reader, dict(self.select(request))
         reader.file.check_unchanged()
+        encoder = stream_encoder(reader.source.size, kinds)
 
         def work(block: JsonBlock, workspace: Workspace) -> tuple[Batch, Stats, list[str]]:
-            batch = reader.build(kinds, vocabularies, block, workspace)
+            batch = reader.build(kinds, encoder, block, workspace)
             return batch, reader.examine(block), block.found.ignored
 
         for _, _, (batch, stats, ignored) in reader.scanner(reader.walked(kinds)).scan(work):
@@ -202,13 +201,9 @@ class JsonTable(RecordTable[JsonFile]):
         self, tables: Sequence[JsonTable], wanted: Sequence[str] | None
     ) -> tuple[Schema, Batch]:
         """One pass over each of the group's shards, and another over the blocks that misled."""
-        vocabularies, total, count = Vocabularies(), PathProfile(), 0
-        is_large = (
-            sum(table._reader.source.size for table in tables)
-            > thresholds.json_least_slab_file_bytes
-        )
-        allocate = Slabs().empty if is_large else empty
-        guesses = parallel_map(lambda table: table._guess(wanted, vocabularies, allocate), tables)
+        size, total, count = sum(table._reader.source.size for table in tables), PathProfile(), 0
+        encoder, allocate = TextEncoder(size), SlabAllocator(size).empty
+        guesses = parallel_map(lambda table: table._guess(wanted, encoder, allocate), tables)
         for table, (stats, _) in zip(tables, guesses, strict=True):
             count += total.absorb(stats.profile)
             check_columns(self._options.limits, count, table._reader.name)
@@ -216,12 +211,12 @@ class JsonTable(RecordTable[JsonFile]):
         schema = self._final_schema(total, wanted)
         self._check_memory(total, schema)
         parts = [part for _, own in guesses for part in own]
-        return schema, _joined(parts, dict(schema), vocabularies)
+        return schema, _joined(parts, dict(schema), encoder)
 
     def _guess(
         self,
         wanted: Sequence[str] | None,
-        vocabularies: Vocabularies,
+        encoder: TextEncoder,
         allocate: Callable[..., Array],
     ) -> tuple[Stats, list[_GuessedSplit]]:
         reader, survey = self._reader, Survey(Stats())
@@ -236,7 +231,7 @@ class JsonTable(RecordTable[JsonFile]):
             if (table := stats.profile).slots(table.count) > _MOST_SLOTS_ON_A_GUESS:
                 return stats, ignored, None
             kinds = self._shards.types_of(table, known)
-            builder = Builder(block, vocabularies, self._options, workspace, allocate)
+            builder = Builder(block, encoder, self._options, workspace, allocate)
             return stats, ignored, builder.batch(cast(Found, table), kinds)
 
         parts = []
@@ -266,7 +261,7 @@ class JsonTable(RecordTable[JsonFile]):
         is_alone, profile = len(shards.readers) == 1, survey.stats.profile
         kinds = dict((shards.schema_of if is_alone else shards.types_of)(profile))
         self._check_memory(profile, kinds)
-        scanner, build = reader.scanner(), partial(reader.build, kinds, Vocabularies())
+        scanner, build = reader.scanner(), partial(reader.build, kinds, TextEncoder(0))
         batch = Batch.concat([scanner.read(build, split) for split in survey.splits])
         return batch.slice(0, rows), not (survey.following is None and is_alone)
 
@@ -281,20 +276,18 @@ class JsonTable(RecordTable[JsonFile]):
             raise LimitError(f"{error}\n{KEYS_AS_DATA}") from None
 
 
-def _joined(
-    parts: list[_GuessedSplit], kinds: dict[str, DataType], vocabularies: Vocabularies
-) -> Batch:
+def _joined(parts: list[_GuessedSplit], kinds: dict[str, DataType], encoder: TextEncoder) -> Batch:
     """One batch of the final types, reading again the blocks whose guess was wrong."""
 
     def conformed(batch: Batch | None) -> Batch | None:
         if batch is None:
             return None
-        columns = conform_all(batch.columns, len(batch), kinds, vocabularies)
+        columns = conform_all(batch.columns, len(batch), kinds, encoder)
         return None if columns is None else Batch(columns, len(batch))
 
     def again(k: int) -> Batch:
         reader, scanner, split, _ = parts[k]
-        return scanner.read(partial(reader.build, kinds, vocabularies), split)
+        return scanner.read(partial(reader.build, kinds, encoder), split)
 
     batches = {k: conformed(part.batch) for k, part in enumerate(parts)}
     if wrong := [k for k, batch in batches.items() if batch is None]:

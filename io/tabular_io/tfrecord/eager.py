@@ -6,12 +6,13 @@ whose types a later one has widened are decoded again.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tabular.column import Batch, Column, Schema
 from tabular.column.layouts import nulls
+from tabular.column.repetition import TextEncoder
+from tabular.column.slabs import SlabAllocator
 from tabular.devices.pool import thread_count
 from tabular.dtypes import DataType
 from tabular.formats.limits import check_fits_memory
@@ -19,35 +20,16 @@ from tabular.formats.protocol import Morsel, ReadOptions, run_morsels
 from tabular.formats.scan.record_scanner import Scanned, Visit, scan_records
 from tabular.formats.scan.record_table import Survey
 from tabular.formats.storage.file import File
-from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.tfrecord.convert.column_builder import TextPacker, decode, zeroed_bytes
-from tabular_io.tfrecord.inference.catalog import Catalog, row_bytes
+from tabular_io.tfrecord.convert.column_builder import decode, encode_strings
+from tabular_io.tfrecord.inference.catalog import Catalog, Summary, row_bytes, summarise
 from tabular_io.tfrecord.inference.feature_usage import FeatureKey, Usage, infer_type, merge_usages
-from tabular_io.tfrecord.inference.stats import Summary, summarise
 from tabular_io.tfrecord.protobuf.example_index import Index
 from tabular_io.tfrecord.reader import TfrecordFile
 from tabular_io.tfrecord.scanner.tfrecord_scanner import TfrecordBlock, read_block
 
 _Guess = tuple[File, Summary, dict[FeatureKey, Column]]
-_SLAB_BYTES = 1 << 25
-
-
-class _Slabs:
-    """Cuts buffers out of large allocations, which get huge pages and so far fewer page faults."""
-
-    def __init__(self, slab_bytes: int) -> None:
-        self._slab_bytes = slab_bytes
-        self._rest = zeroed_bytes(0)
-        self._lock = threading.Lock()
-
-    def zeros(self, size: int) -> Array:
-        with self._lock:
-            if size > len(self._rest):
-                self._rest = zeroed_bytes(max(size, self._slab_bytes))
-            buffer, self._rest = self._rest[:size], self._rest[size:]
-        return buffer
 
 
 class EagerRead:
@@ -59,9 +41,8 @@ class EagerRead:
         self._options = options
         self._wanted = None if columns is None else set(columns)
         self._seen: dict[FeatureKey, Usage] = {}
-        self._packer = TextPacker()
         size = sum(reader.file.size for reader in readers)
-        self._slabs = _Slabs(min(size, _SLAB_BYTES))
+        self._encoder, self._slabs = TextEncoder(size), SlabAllocator(size)
         self._visits: dict[File, list[Scanned[_Guess]]] = {reader.file: [] for reader in readers}
         surveys = {reader.file: Survey(Summary()) for reader in readers}
         # Larger blocks spend less of their time under the GIL, if there are enough to go round.
@@ -85,8 +66,8 @@ class EagerRead:
             if kind and (self._wanted is None or key.name in self._wanted):
                 guessed[key] = kind
         columns = decode(index, guessed, zeros=self._slabs.zeros)
-        packed = {key: self._packer.pack(key, column) for key, column in columns.items()}
-        return visit.block.file, summarise(index), packed
+        columns = {key: encode_strings(self._encoder, index, key, x) for key, x in columns.items()}
+        return visit.block.file, summarise(index), columns
 
     def has(self, file: File) -> bool:
         return file in self._visits
@@ -107,7 +88,7 @@ class EagerRead:
             if key not in summary.usages:
                 columns[name] = nulls(kind, summary.rows)
             elif key in guessed and guessed[key].type == kind:
-                columns[name] = guessed[key]
+                columns[name] = self._encoder.refresh(key, guessed[key])
             else:
                 guessed.clear()
                 return None

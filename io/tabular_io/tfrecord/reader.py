@@ -14,8 +14,7 @@ from tabular.formats.scan.record_scanner import RecordSplit, scan_records
 from tabular.formats.scan.record_table import RecordFile, Survey
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.tfrecord.inference.catalog import Catalog, row_bytes
-from tabular_io.tfrecord.inference.stats import Summary, summarise
+from tabular_io.tfrecord.inference.catalog import Catalog, Summary, row_bytes, summarise
 from tabular_io.tfrecord.protobuf.example_index import Index
 from tabular_io.tfrecord.scanner.tfrecord_scanner import (
     TfrecordBlock,

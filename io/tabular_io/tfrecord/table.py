@@ -14,8 +14,7 @@ from tabular.formats.scan.record_table import RecordShards, RecordTable, Survey
 from tabular.formats.storage.file import File
 from tabular.thresholds import thresholds
 from tabular_io.tfrecord.eager import EagerRead
-from tabular_io.tfrecord.inference.catalog import Catalog, UndeclaredFeature, row_bytes
-from tabular_io.tfrecord.inference.stats import Summary
+from tabular_io.tfrecord.inference.catalog import Catalog, Summary, UndeclaredFeature, row_bytes
 from tabular_io.tfrecord.reader import RAW_SCHEMA, TfrecordFile, payloads
 from tabular_io.tfrecord.scanner.tfrecord_scanner import first_blocks
 

@@ -143,7 +143,7 @@ def parse_timestamp(data: Array, start: int, stop: int) -> tuple[bool, int, int,
 
 @kernel
 def to_ticks(seconds: int, nanoseconds: int, ticks_per_second: int) -> tuple[bool, Scalar]:
-    """`(ok, ticks)` of a moment; not ok if it is finer than a tick, or outside int64."""
+    """`(ok, ticks)` of a timestamp; not ok if it is finer than a tick, or outside int64."""
     part = nanoseconds * ticks_per_second // NANOSECONDS
     ticks = i128(seconds) * ticks_per_second + part
     return (part * NANOSECONDS == nanoseconds * ticks_per_second) & (ticks == i64(ticks)), i64(

@@ -1,4 +1,4 @@
-"""The binary float nearest to a decimal number.
+"""Correctly rounded conversion from decimal to binary floats.
 
 `nearest` is the method of Eisel and Lemire, which is exact for a significand that fits in a word.
 `settle_tie` decides the rare longer number by comparing it, in big integers, with a halfway point.

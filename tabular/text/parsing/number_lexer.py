@@ -1,4 +1,4 @@
-"""Integers, decimals, floats and booleans from text.
+"""The number lexer: integers, decimals, floats and booleans, of any length, from text.
 
 A `parse_` kernel returns `(ok, value)`, and the value means nothing unless `ok`. Numbers may have
 a sign and leading zeros; a caller with a stricter grammar checks for those itself.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tabular.jit import Array, Const, Scalar, f32, f64, i64, i128, kernel, u32, u64, u128
-from tabular.jit.language import bitcast, load, select
+from tabular.jit.language import bitcast, leading_zeros, load, select, trailing_zeros, type_of
 from tabular.text.parsing.float_rounding import FLOAT32, FLOAT64, FloatFormat, nearest, settle_tie
 
 _POINT = ord(".")
@@ -73,7 +73,13 @@ def parse_int64(data: Array, start: int, stop: int) -> tuple[bool, Scalar]:
     return ok & fits, select(negative, i64(~magnitude) + 1, i64(magnitude))
 
 
-class Numeral(NamedTuple):
+@kernel
+def rounds_as_float64(magnitude: Scalar) -> bool:
+    """Whether an unsigned integer has more significant bits than a float64."""
+    return bool(type_of(magnitude).bits - leading_zeros(magnitude) - trailing_zeros(magnitude) > 53)
+
+
+class NumberToken(NamedTuple):
     """A number as written. Its size is `significand * 10**exponent`, or a bit more if `cut`."""
 
     ok: bool
@@ -88,7 +94,7 @@ class Numeral(NamedTuple):
 
 
 @kernel
-def scan_number(data: Array, start: int, stop: int, point: int = _POINT) -> Numeral:
+def scan_number(data: Array, start: int, stop: int, point: int = _POINT) -> NumberToken:
     """The parts of a number such as `-12`, `1.`, `.5` or `1.5E+3`. `point` is the decimal mark."""
     negative, first = read_sign(data, start, stop)
     significand, dropped, cut, point_at = u64(0), 0, False, -1
@@ -112,7 +118,7 @@ def scan_number(data: Array, start: int, stop: int, point: int = _POINT) -> Nume
         ok &= has_exponent
         places -= exponent
     is_integer = point_at < 0 and position == stop
-    return Numeral(
+    return NumberToken(
         ok, negative, significand, dropped - places, cut, first, position, places, is_integer
     )
 
@@ -193,11 +199,11 @@ def parse_non_finite(data: Array, start: int, stop: int) -> tuple[bool, Scalar]:
 
 @kernel
 def float_bits(
-    data: Array, number: Numeral, binary: Const[FloatFormat], thorough: Const[bool] = True
+    data: Array, number: NumberToken, binary: Const[FloatFormat], thorough: Const[bool] = True
 ) -> tuple[bool, Scalar]:
-    """`(settled, uint64 bits)` of the float nearest to a numeral, without its sign.
+    """`(settled, uint64 bits)` of the float nearest to a number, without its sign.
 
-    Only a numeral of over 19 digits that lies very near a tie needs `thorough` to be settled.
+    Only a number of over 19 digits that lies very near a tie needs `thorough` to be settled.
     """
     bits = u64(0)
     # The true value lies between the significand and the one after it.

@@ -47,7 +47,7 @@ def shrink():
             csv_least_simd_scan_bytes=0 if masks else 1 << 30,
             csv_least_simd_convert_bytes=0 if masks else 1 << 30,
             csv_sample_bytes=(4 * chunk_bytes, 4 * chunk_bytes),
-            csv_least_encoded_rows=16,
+            read_least_encoded_rows=16,
         )
 
     return shrink

@@ -44,7 +44,7 @@ def mutated(rng, cell):
     ("kind", "make"),
     [("int64", integer), ("float64", fraction), ("date", date), ("timestamp[us]", timestamp)],
 )
-def test_sweeps_change_nothing(csv_file, kind, make):
+def test_block_parsers_change_nothing(csv_file, kind, make):
     rng = random.Random(0)
     cells = [make(rng) if k % 3 else mutated(rng, make(rng)) for k in range(3000)]
     declared = csv_file("x\n" + "\n".join(cells))

@@ -11,11 +11,11 @@ import pytest
 
 import tabular as tb
 from tabular.column import BytesColumn, DictionaryColumn
+from tabular.column.dictionary import DictionaryBuilder
 from tabular.devices.pool import using_threads
 from tabular.formats.protocol import Request
 from tabular.formats.read import open_dataset
 from tabular_io.json import reader
-from tabular_io.json.convert.vocabulary import Vocabulary
 from tests.io.json.support import as_lines, read_both_ways, stream, use_tiny_chunks
 from tests.thresholds import set_thresholds
 
@@ -249,14 +249,14 @@ def test_repetitive_text_is_encoded_and_full_columns_have_no_validity(write):
 
 def test_threads_that_meet_a_text_column_at_once_share_its_dictionary(write, monkeypatch):
     use_tiny_chunks(20_000)
-    together, create = threading.Barrier(2, timeout=5), Vocabulary.__init__
+    together, create = threading.Barrier(2, timeout=5), DictionaryBuilder.__init__
 
-    def create_together(self):
-        create(self)
+    def create_together(self, *arguments):
+        create(self, *arguments)
         with suppress(threading.BrokenBarrierError):
             together.wait()
 
-    monkeypatch.setattr(Vocabulary, "__init__", create_together)
+    monkeypatch.setattr(DictionaryBuilder, "__init__", create_together)
     words = [f"k{n // 100}" for n in range(6000)]
     with using_threads(2):
         assert tb.read(write(as_lines({"x": word} for word in words))).to_dict() == {"x": words}

@@ -12,6 +12,7 @@ from tabular.formats.storage.file import File
 from tabular_io.tfrecord import FORMATS
 from tabular_io.tfrecord.reader import TfrecordFile
 from tests.io.tfrecord.oracle import example, expected_columns, framed, streamed
+from tests.thresholds import set_thresholds
 
 
 def types_of(frame):
@@ -234,6 +235,7 @@ def test_many_features_and_many_steps(records):
 def test_only_repetitive_text_is_dictionary_encoded(records):
     payloads = [example({"few": [b"%d" % (k % 3)], "many": [b"%d" % k]}) for k in range(300)]
     payloads.append(b"")
+    set_thresholds(read_least_encoded_rows=256)
     [batch] = streamed(path := records(payloads))
     assert isinstance(batch["few"], DictionaryColumn)
     assert not isinstance(batch["many"], DictionaryColumn)

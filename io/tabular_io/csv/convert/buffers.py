@@ -1,13 +1,12 @@
-"""Memory for columns whose number of rows is not yet known."""
+"""Output buffers for columns whose number of rows is not yet known."""
 
 from __future__ import annotations
 
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from tabular.devices.cpu import empty
+from tabular.column.slabs import SlabAllocator
 from tabular.errors import LimitError
 from tabular.jit import Array
 from tabular.thresholds import thresholds
@@ -18,20 +17,12 @@ class ColumnBuffers:
 
     def __init__(self, capacity: int, columns: int) -> None:
         self.capacity = capacity
-        self._is_wide = 8 * capacity * columns > 8 * thresholds.csv_huge_page_bytes
-        self._slab = empty(0, np.uint8)
+        # The many short columns of a wide table share their pages.
+        huge = thresholds.huge_page_bytes
+        self._slabs = SlabAllocator(4 * huge if capacity * columns > huge else 0)
 
     def values(self, dtype: np.dtype[Any], cell: tuple[int, ...] = (), extra: int = 0) -> Array:
-        shape = (self.capacity + extra, *cell)
-        size = prod(shape) * dtype.itemsize
-        if size >= thresholds.csv_huge_page_bytes or not self._is_wide:
-            return empty(shape, dtype)
-        # The many short columns of a wide table share their pages.
-        if size > len(self._slab):
-            self._slab = empty(4 * thresholds.csv_huge_page_bytes, np.uint8)
-        array = self._slab[:size].view(dtype).reshape(shape)
-        self._slab = self._slab[size + -size % 64 :]
-        return array
+        return self._slabs.empty((self.capacity + extra, *cell), dtype)
 
     def null_mask(self) -> Array:
         """A mask that is only written at a null, so that most columns never touch theirs."""

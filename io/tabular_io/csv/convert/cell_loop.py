@@ -1,6 +1,6 @@
-"""The loop that reads cells as values: one compiled copy for each way of reading, for any columns.
+"""The conversion loop over a grid of cells, compiled once for each parser and any columns.
 
-A *reader* is a kernel `(data, start, stop, context) -> (ok, value, Seen bits)` for one cell.
+A *parser* is a kernel `(data, start, stop, context) -> (ok, value, Seen bits)` for one cell.
 The cell is not empty. It may load past the cell, since a block has margins.
 """
 
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tabular.column.spans import BLOCK, Spans
 from tabular.devices.cpu import empty
 from tabular.jit import Array, Const, Kernel, ScalarType, boolean, i64, kernel, u8, u64
 from tabular.jit.language import (
@@ -27,46 +28,44 @@ from tabular_io.csv.inference.stats import ColumnStats, Seen, add_bits
 from tabular_io.csv.scanner.csv_scanner import Cells, span
 from tabular_io.csv.sniffer.cell_shapes import NULL_WORDS
 
-#: Every column is read for this many rows before the next rows are, while they are in the cache.
-BLOCK = 256
 _NULL_WORDS = tuple(int.from_bytes(word, "little") | len(word) << 56 for word in NULL_WORDS)
 _NAN, _LOWER_CASE = int.from_bytes(b"nan", "little") | 3 << 56, 0x202020
 
 
 class CellOptions(NamedTuple):
-    """How a column's cells are spelt, and what they become. A reader uses those that apply."""
+    """How a column's cells are spelt, and what they become. A parser uses those that apply."""
 
     point: int = ord(".")
-    marks: int = 0  # the thousands marks, as `numerals.MARKS` bits
+    marks: int = 0  # the thousands marks, as `Mark` bits
     order: int = 0  # `Seen.DAY_FIRST` or `Seen.MONTH_FIRST`, if it is known
-    ticks: int = 0  # in a second; 0 only to gather facts
+    ticks: int = 0  # in a second; 0 only to gather statistics
     precision: int = 0
     scale: int = 0
     declared: int = 0  # 1 if the caller gave the type: leading zeros and the like are then fine
 
 
 class Method(NamedTuple):
-    """A reader, the machine type that it stores, and any sweep that can go ahead of it."""
+    """A parser, the machine type that it stores, and any block parser that can go first."""
 
-    reader: Kernel[..., Any]
+    parser: Kernel[..., Any]
     kind: ScalarType
-    sweep: Kernel[..., Any] | None = None
-    #: Whether the reader needs room for a copy of the cell.
+    block_parser: Kernel[..., Any] | None = None
+    #: Whether the parser needs room for a copy of the cell.
     respells: bool = False
 
 
 class Context(NamedTuple):
-    """What a reader knows besides the cell."""
+    """What a parser knows besides the cell."""
 
     options: CellOptions
     column: int
     seen: int
-    facts: ColumnStats
+    stats: ColumnStats
     scratch: Array
 
 
-# A job is a row of int64. A job with no address for its values only gathers facts.
-COLUMN, VALUES, NULLS, HAS_NULLS, _UNSWEPT, OPTIONS = range(6)
+# A job is a row of int64. A job with no address for its values only gathers statistics.
+COLUMN, VALUES, NULLS, HAS_NULLS, _MOSTLY_MISSED, OPTIONS = range(6)
 _JOB_SIZE = OPTIONS + len(CellOptions._fields)
 
 
@@ -79,12 +78,12 @@ def job_table(jobs: Sequence[tuple[int, int, int, CellOptions]]) -> Array:
 class CellTask(NamedTuple):
     """What `read_cells` works on besides the cells and the jobs."""
 
-    facts: ColumnStats
+    stats: ColumnStats
     #: Where the block's first row goes.
     first_row: int
     knows_null_words: bool
-    #: Whether the file is large enough for sweeps to be worth compiling.
-    sweeps: bool
+    #: Whether the file is large enough for block parsers to be worth compiling.
+    uses_simd: bool
 
 
 def run_jobs(
@@ -96,9 +95,9 @@ def run_jobs(
     """
     stops, refused = np.zeros(len(jobs), np.int64), _NOWHERE if refused is None else refused
     scratch = empty(len(cells.data), np.uint8) if method.respells else cells.data[:0]
-    sweep = method.sweep if task.sweeps else None
+    block_parser = method.block_parser if task.uses_simd else None
     if not _read_cells(
-        cells, jobs, task, stops, refused, scratch, method.reader, method.kind, sweep
+        cells, jobs, task, stops, refused, scratch, method.parser, method.kind, block_parser
     ):
         return []
     return [(job, int(stops[job]) - 1) for job in np.flatnonzero(stops).tolist()]
@@ -115,9 +114,9 @@ def _read_cells(
     stops: Array,
     refused: Array,
     scratch: Array,
-    reader: Const[Kernel[..., Any]],
+    parser: Const[Kernel[..., Any]],
     kind: Const[ScalarType],
-    sweep: Const[Kernel[..., Any] | None],
+    block_parser: Const[Kernel[..., Any] | None],
 ) -> bool:
     discarded, listed, any_stopped = local_array(BLOCK, kind), local_array(BLOCK, u8), False
     for block in range(0, cells.rows, BLOCK):
@@ -130,23 +129,23 @@ def _read_cells(
             values = discarded[:count]
             if job[VALUES]:
                 values = array_at(job[VALUES] + first * kind.size, count, kind)
-            seen, cell, left = task.facts.seen[column], block * cells.stride + column, count
-            # Where a sweep has lately missed most cells, it is only tried now and then.
-            if sweep is not None and (not job[_UNSWEPT] or block % (16 * BLOCK) == 0):
+            seen, cell, left = task.stats.seen[column], block * cells.stride + column, count
+            # A block parser that has lately missed most cells is only tried now and then.
+            if block_parser is not None and (not job[_MOSTLY_MISSED] or block % (16 * BLOCK) == 0):
                 context, missed = (
-                    Context(options, column, seen, task.facts, scratch),
+                    Context(options, column, seen, task.stats, scratch),
                     local_array(BLOCK, u8),
                 )
-                seen |= sweep(cells, cell, context, values, missed)
+                seen |= block_parser(column_spans(cells, cell), context, values, missed)
                 left = _list_missed(missed, count, listed)
-                if job[_UNSWEPT] != i64(2 * left > count):
-                    job[_UNSWEPT] = i64(2 * left > count)
+                if job[_MOSTLY_MISSED] != i64(2 * left > count):
+                    job[_MOSTLY_MISSED] = i64(2 * left > count)
             for turn in range(left):
-                k = turn if sweep is None or left == count else i64(listed[turn])
+                k = turn if block_parser is None or left == count else i64(listed[turn])
                 start, stop = span(cells, cell + k * cells.stride)
-                context = Context(options, column, seen, task.facts, scratch)
+                context = Context(options, column, seen, task.stats, scratch)
                 ok, is_null, values[k], found = _read_cell(
-                    cells.data, start, stop, context, task, Method(reader, kind)
+                    cells.data, start, stop, context, task, Method(parser, kind)
                 )
                 seen |= found
                 if likely(ok):
@@ -158,7 +157,7 @@ def _read_cells(
                 else:
                     stops[number], any_stopped = block + k + 1, True
                     break
-            add_bits(task.facts.seen, column, seen)
+            add_bits(task.stats.seen, column, seen)
     return any_stopped
 
 
@@ -171,6 +170,12 @@ def _list_missed(missed: Array, count: int, listed: Array) -> int:
             listed[left] = base + trailing_zeros(bits)
             left, bits = left + 1, bits & bits - 1
     return left
+
+
+@kernel
+def column_spans(cells: Cells, first: int) -> Spans:
+    """The cell at an index of the grid, and those below it."""
+    return Spans(cells.data, cells.before[first:], cells.after[first:], cells.stride, 1)
 
 
 @kernel
@@ -192,11 +197,11 @@ def _read_cell(
     data: Array, start: int, stop: int, context: Context, task: CellTask, method: Method
 ) -> tuple[bool, bool, Any, int]:
     """`(is a value, is null, value, Seen bits)`, trying again without spaces around the cell."""
-    reader, kind = method[:2]
+    parser, kind = method[:2]
     if start == stop:
         return False, True, kind(0), 0
     while True:
-        ok, value, found = reader(data, start, stop, context)
+        ok, value, found = parser(data, start, stop, context)
         if likely(ok):
             return True, False, kind(value), i64(found)
         size = stop - start

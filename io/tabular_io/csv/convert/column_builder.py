@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,25 +21,15 @@ from tabular_io.csv.convert.cell_loop import (
     job_table,
     run_jobs,
 )
-from tabular_io.csv.convert.strings import TextColumns
+from tabular_io.csv.convert.strings import EncodedColumns, TextColumns, TextForm
 from tabular_io.csv.inference.column_plans import ColumnPlan
 from tabular_io.csv.scanner.bad_records import BadCells
 from tabular_io.csv.scanner.csv_scanner import Cells, CsvBlock
 from tabular_io.csv.sniffer.csv_source import CsvSource
 
-if TYPE_CHECKING:
-    from tabular_io.csv.convert.dictionary import Dictionary
-
-
-class TextForm(NamedTuple):
-    """How to store a text column: in a dictionary, or else with about so many bytes to a row."""
-
-    row_bytes: float = 0
-    dictionary: Dictionary | None = None
-
 
 class Filled(NamedTuple):
-    """What came of a block: the columns whose facts were not gathered, and its bad cells."""
+    """What came of a block: the columns whose statistics were not gathered, and its bad cells."""
 
     unexamined: tuple[int, ...]
     bad_cells: BadCells
@@ -81,9 +71,7 @@ class ColumnBuilder:
             sizes = [min(int(forms[c].row_bytes * self._storage.capacity), most) for c in plain]
             self._plain = TextColumns(plain, sizes, self._storage, empty_quote)
         if encoded:
-            from tabular_io.csv.convert.dictionary import EncodedColumns
-
-            self._encoded = EncodedColumns(list(encoded.items()), self._storage, empty_quote)
+            self._encoded = EncodedColumns(encoded, self._storage, empty_quote)
 
     def fill(self, visit: Visit[CsvBlock], task: CellTask) -> Filled:
         cells = visit.block.cells
@@ -111,7 +99,7 @@ class ColumnBuilder:
 
 
 class _FixedColumns:
-    """Each block of a column is tried the plain way, and read thoroughly if that stops."""
+    """Each block of a column is given to the fast parser, and to the full one if that stops."""
 
     def __init__(self, plans: Mapping[int, ColumnPlan], storage: ColumnBuffers) -> None:
         self._plans, self._storage = plans, storage
@@ -121,7 +109,7 @@ class _FixedColumns:
             layout = types.fixed_layout(plan.type)
             assert layout is not None
             self._arrays[column] = storage.values(layout[0].numpy, layout[1]), storage.null_mask()
-            members.setdefault(dispatch.plain_method(plan.type), []).append(column)
+            members.setdefault(dispatch.fast_method(plan.type), []).append(column)
         self._tables = {method: self._job_table(columns) for method, columns in members.items()}
         self._jobs = {
             column: self._tables[method][job : job + 1]
@@ -145,7 +133,7 @@ class _FixedColumns:
         bad_cells: dict[int, tuple[int, ColumnPlan]] = {}
         for column in sorted(set(stopped) - spoilt, reverse=True):
             plan = self._plans[column]
-            method = dispatch.thorough_method(plan.type)
+            method = dispatch.full_method(plan.type)
             if plan.options.declared:
                 refused = np.zeros(cells.rows, np.int32)
                 run_jobs(method, cells, self._jobs[column], task, refused)

@@ -1,4 +1,4 @@
-"""Which reader suits a type, and which might take a cell that another has refused."""
+"""Parser dispatch: which suits a type, and which might take a cell that another has refused."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffer.cell_shapes import may_be_moment, may_be_number
 
 _DIGITS_AS_ONES = bytes.maketrans(b"23456789", b"1" * 8)
-_PLAIN: dict[DataType, Method] = {
+_FAST: dict[DataType, Method] = {
     dtypes.int64: fast.INTEGERS,
     dtypes.float64: fast.FLOATS,
     dtypes.float32: fast.SINGLES,
@@ -28,7 +28,7 @@ _PLAIN: dict[DataType, Method] = {
 
 
 class Probe(NamedTuple):
-    """A way to gather facts about a column."""
+    """A way to gather statistics about a column."""
 
     method: Method
     options: CellOptions
@@ -37,17 +37,17 @@ class Probe(NamedTuple):
 FIRST_PROBE = Probe(fast.INTEGERS, CellOptions())
 
 
-def plain_method(kind: DataType) -> Method | None:
-    """The fast way to a type, which gathers facts as it goes."""
+def fast_method(kind: DataType) -> Method | None:
+    """The fast parser of a type, which gathers statistics as it goes."""
     if isinstance(kind, types.Timestamp):
         return fast.TIMESTAMPS
-    if isinstance(kind, DType) and kind not in _PLAIN:
+    if isinstance(kind, DType) and kind not in _FAST:
         return fast.integer_method(scalar_type(kind.name))
-    return _PLAIN.get(kind)
+    return _FAST.get(kind)
 
 
-def thorough_method(kind: DataType) -> Method:
-    """The way to a type that takes every spelling."""
+def full_method(kind: DataType) -> Method:
+    """The full parser of a type, which takes every spelling."""
     if kind is dtypes.bool_:
         return fast.BOOLS
     if types.is_temporal(kind):
@@ -62,40 +62,40 @@ def thorough_method(kind: DataType) -> Method:
 
 
 def number_probe(settings: Settings, declared: bool = False) -> Probe:
-    from tabular_io.csv.convert.locale_numbers import SURVEY
+    from tabular_io.csv.convert.locale_numbers import PROBE
 
     point = ord(settings.decimal) if settings.decimal else 0
-    return Probe(SURVEY, CellOptions(point, settings.marks, declared=int(declared)))
+    return Probe(PROBE, CellOptions(point, settings.marks, declared=int(declared)))
 
 
-def moment_probe() -> Probe:
-    from tabular_io.csv.convert.locale_dates import SURVEY
+def datetime_probe() -> Probe:
+    from tabular_io.csv.convert.locale_dates import PROBE
 
-    return Probe(SURVEY, CellOptions())
+    return Probe(PROBE, CellOptions())
 
 
 def declared_probe(kind: DataType, settings: Settings) -> Probe | None:
     """How to learn the spelling of a column whose type is known; None if there is no choice."""
     if kind in (dtypes.bool_, types.time) or types.is_text(kind):
         return None
-    return moment_probe() if types.is_temporal(kind) else number_probe(settings, True)
+    return datetime_probe() if types.is_temporal(kind) else number_probe(settings, True)
 
 
 def probes_for(cell: bytes, settings: Settings) -> Iterator[Probe]:
     """The probes that might take a cell, cheapest first. If it is not text, one of them will."""
     shape = cell.translate(_DIGITS_AS_ONES).strip(b" \t")
-    look = _remembered_look if len(shape) < 40 else _look
-    cheapest, is_number, is_moment = look(shape, settings.decimal)
+    classify = _classify_cached if len(shape) < 40 else _classify
+    cheapest, is_number, is_datetime = classify(shape, settings.decimal)
     if cheapest:
         yield cheapest
     if is_number:
         yield number_probe(settings)
-    if is_moment:
-        yield moment_probe()
+    if is_datetime:
+        yield datetime_probe()
 
 
-def _look(shape: bytes, decimal: str | None) -> tuple[Probe | None, bool, bool]:
-    """A plain probe for a cell, whether it may be a number, and whether a date or time."""
+def _classify(shape: bytes, decimal: str | None) -> tuple[Probe | None, bool, bool]:
+    """A fast probe for a cell, whether it may be a number, and whether a date or time."""
     cell = shape.decode(errors="replace")
     is_number = may_be_number(cell) and not re.match("[-+]?0[01]", cell)
     cheapest: Probe | None
@@ -111,4 +111,4 @@ def _look(shape: bytes, decimal: str | None) -> tuple[Probe | None, bool, bool]:
     return cheapest, is_number, may_be_moment(cell)
 
 
-_remembered_look = lru_cache(1024)(_look)
+_classify_cached = lru_cache(1024)(_classify)

@@ -1,4 +1,4 @@
-"""Thorough readers for dates, times and timestamps as people write them.
+"""Full parsers for dates, times and timestamps as people write them.
 
 2024/1/31   31.01.2024   1/31/2024   31-Jan-2024   Wed, January 31st, 2024
 9:05   9:05:30.25 PM   and after a time: Z, UTC, GMT, +01, +0100, +01:00
@@ -14,8 +14,8 @@ from tabular.jit import Array, Scalar, i32, i64, kernel, u8
 from tabular.jit.language import select
 from tabular.text.parsing import date_lexer
 from tabular_io.csv.convert.cell_loop import Context, Method
-from tabular_io.csv.convert.fast import moment_bits
-from tabular_io.csv.inference.stats import MOMENT, Seen
+from tabular_io.csv.convert.fast import datetime_bits
+from tabular_io.csv.inference.stats import DATETIME, Seen
 from tabular_io.csv.sniffer.cell_shapes import MONTHS, WEEKDAYS
 
 
@@ -42,7 +42,7 @@ class _DateField(NamedTuple):
     digits: int
 
 
-class _Moment(NamedTuple):
+class _DateTime(NamedTuple):
     found: int  # 0 if the cell is none
     seconds: int
     nanoseconds: int
@@ -171,55 +171,55 @@ def _read_zone(data: Array, start: int, stop: int) -> tuple[bool, int]:
 
 
 @kernel
-def _read_moment(data: Array, start: int, stop: int, order: int) -> _Moment:
+def _read_datetime(data: Array, start: int, stop: int, order: int) -> _DateTime:
     is_time = stop - start > 3 and _COLON in (data[start + 1], data[start + 2])
     found, seconds, position = 0, 0, start
     if not is_time:
         found, days, position = _read_date(data, start, stop, order)
         seconds = days * date_lexer.SECONDS_PER_DAY
         if not found or position == stop:
-            return _Moment(
-                select(found, found | moment_bits(seconds, 0, False, False), 0), seconds, 0
+            return _DateTime(
+                select(found, found | datetime_bits(seconds, 0, False, False), 0), seconds, 0
             )
         position += i64(data[position] == _COMMA)
         if position == stop or data[position] not in (_SPACE, 84, 116):
-            return _Moment(0, 0, 0)
+            return _DateTime(0, 0, 0)
         position += 1
         while position < stop and data[position] == _SPACE:
             position += 1
     ok, clock, nanoseconds, end = _read_clock(data, position, stop)
     if is_time or not ok:
-        return _Moment(Seen.TIME * i64(ok and end == stop), clock, nanoseconds)
+        return _DateTime(Seen.TIME * i64(ok and end == stop), clock, nanoseconds)
     offset = 0
     if end < stop:
         ok, offset = _read_zone(data, end, stop)
     seconds += clock - offset
-    found = found & ~Seen.DATE | moment_bits(seconds, nanoseconds, True, end < stop)
-    return _Moment(found * i64(ok), seconds, nanoseconds)
+    found = found & ~Seen.DATE | datetime_bits(seconds, nanoseconds, True, end < stop)
+    return _DateTime(found * i64(ok), seconds, nanoseconds)
 
 
 @kernel
-def _survey(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
-    found = _read_moment(data, start, stop, 0).found
+def _probe(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
+    found = _read_datetime(data, start, stop, 0).found
     return found != 0, 0, found
 
 
-SURVEY = Method(_survey, u8)
+PROBE = Method(_probe, u8)
 
 
 @kernel
-def _settled(data: Array, start: int, stop: int, context: Context) -> _Moment:
-    """A cell's moment; none if it depends on an order that is not known."""
-    moment = _read_moment(data, start, stop, context.options.order)
-    is_open = not context.options.order and moment.found & Seen.EITHER_FIRST != 0
-    return _Moment(moment.found * i64(not is_open), moment.seconds, moment.nanoseconds)
+def _read_unambiguous(data: Array, start: int, stop: int, context: Context) -> _DateTime:
+    """A cell's datetime; none if it depends on an order that is not known."""
+    datetime = _read_datetime(data, start, stop, context.options.order)
+    is_open = not context.options.order and datetime.found & Seen.EITHER_FIRST != 0
+    return _DateTime(datetime.found * i64(not is_open), datetime.seconds, datetime.nanoseconds)
 
 
 @kernel
 def _to_date(data: Array, start: int, stop: int, context: Context) -> tuple[bool, Scalar, int]:
-    found, seconds, nanoseconds = _settled(data, start, stop, context)
+    found, seconds, nanoseconds = _read_unambiguous(data, start, stop, context)
     is_midnight = seconds % date_lexer.SECONDS_PER_DAY == 0 and nanoseconds == 0
-    return found & MOMENT != 0 and is_midnight, i32(seconds // date_lexer.SECONDS_PER_DAY), 0
+    return found & DATETIME != 0 and is_midnight, i32(seconds // date_lexer.SECONDS_PER_DAY), 0
 
 
 @kernel
@@ -230,9 +230,9 @@ def _to_time(data: Array, start: int, stop: int, context: Context) -> tuple[bool
 
 @kernel
 def _to_timestamp(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
-    found, seconds, nanoseconds = _settled(data, start, stop, context)
+    found, seconds, nanoseconds = _read_unambiguous(data, start, stop, context)
     fits, ticks = date_lexer.to_ticks(seconds, nanoseconds, context.options.ticks)
-    return found & MOMENT != 0 and fits, ticks, 0
+    return found & DATETIME != 0 and fits, ticks, 0
 
 
 DATES = Method(_to_date, i32)

@@ -1,11 +1,11 @@
-"""Thorough readers for numbers: any length, decimal commas, thousands marks, any sign."""
+"""Full parsers for numbers: any length, decimal commas, thousands marks, any sign."""
 
 from __future__ import annotations
 
 from functools import cache
 
 from tabular.jit import Array, Scalar, ScalarType, f32, f64, i64, i128, kernel, u8, u32, u64, u128
-from tabular.jit.language import atomic_max, leading_zeros, load, select, trailing_zeros
+from tabular.jit.language import atomic_max, load, select
 from tabular.text.parsing import number_lexer
 from tabular.text.parsing.float_rounding import FLOAT64, nearest
 from tabular_io.csv.convert.cell_loop import Context, Method
@@ -73,7 +73,7 @@ def _respell(
 
 
 @kernel
-def _survey(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
+def _probe(data: Array, start: int, stop: int, context: Context) -> tuple[bool, int, int]:
     """Read a cell with each decimal mark that is allowed, to see which of them make sense."""
     options, text = context.options, context.scratch
     is_special, special = number_lexer.parse_non_finite(data, start, stop)
@@ -104,10 +104,10 @@ def _survey(data: Array, start: int, stop: int, context: Context) -> tuple[bool,
     if found & Seen.POINT and found & Seen.COMMA:
         either = select(with_point & Seen.GROUPED, Seen.LIKE_1_COMMA_234, Seen.LIKE_1_POINT_234)
         return True, 0, found & (Seen.NUMBER | Seen.NEGATIVE) | either
-    if whole_digits > context.facts.whole_digits[context.column]:
-        atomic_max(context.facts.whole_digits, context.column, whole_digits)
-    if places > context.facts.places[context.column]:
-        atomic_max(context.facts.places, context.column, places)
+    if whole_digits > context.stats.whole_digits[context.column]:
+        atomic_max(context.stats.whole_digits, context.column, whole_digits)
+    if places > context.stats.places[context.column]:
+        atomic_max(context.stats.places, context.column, places)
     return found != 0, 0, found
 
 
@@ -132,7 +132,7 @@ def _has_byte(text: Array, size: int, byte: int) -> bool:
 
 
 @kernel
-def _number_bits(text: Array, number: number_lexer.Numeral) -> tuple[int, int]:
+def _number_bits(text: Array, number: number_lexer.NumberToken) -> tuple[int, int]:
     """The `Seen` bits of a number's value, and how many digits it has before the point."""
     found = Seen.NUMBER | Seen.NEGATIVE * i64(number.negative)
     whole_digits, rest = number.exponent, number.significand
@@ -150,15 +150,14 @@ def _number_bits(text: Array, number: number_lexer.Numeral) -> tuple[int, int]:
         magnitude = magnitude * 10 + (text[position] - _ZERO)
     found |= Seen.PAST_INT64 * i64(magnitude > u64(i64.max) + u64(number.negative))
     found |= Seen.PAST_UINT64 * i64(magnitude > u64.max)
-    significant_bits = 128 - leading_zeros(magnitude) - trailing_zeros(magnitude)
-    return found | Seen.ROUNDED * i64(significant_bits > 53), whole_digits
+    return found | Seen.ROUNDED * i64(number_lexer.rounds_as_float64(magnitude)), whole_digits
 
 
-SURVEY = Method(_survey, u8, respells=True)
+PROBE = Method(_probe, u8, respells=True)
 
 
 @kernel
-def _plainly(data: Array, start: int, stop: int, context: Context) -> tuple[Array, int, int]:
+def _without_marks(data: Array, start: int, stop: int, context: Context) -> tuple[Array, int, int]:
     """A cell as the arguments of a parser, without its thousands marks."""
     options = context.options
     size = _respell(data, start, stop, options.point, options.marks, context.scratch)[0]
@@ -167,12 +166,12 @@ def _plainly(data: Array, start: int, stop: int, context: Context) -> tuple[Arra
 
 @cache
 def converter(kind: ScalarType) -> Method:
-    """The thorough way to a float, to an integer type or, for `i128`, to a decimal."""
+    """The full parser of a float type, an integer type or, for `i128`, a decimal."""
     parse_float = number_lexer.parse_float32 if kind is f32 else number_lexer.parse_float64
 
     @kernel
     def to_float(data: Array, start: int, stop: int, context: Context) -> tuple[bool, Scalar, int]:
-        text, first, size = _plainly(data, start, stop, context)
+        text, first, size = _without_marks(data, start, stop, context)
         ok, value = parse_float(text, first, size, context.options.point)
         overflows = ok and abs(value) == float("inf") and text[size - 1] < ord("A")
         return ok and not overflows, value, 0
@@ -182,7 +181,7 @@ def converter(kind: ScalarType) -> Method:
         options = context.options
         digits = (options.precision, options.scale) if kind is i128 else (20, 0)
         ok, value = number_lexer.parse_decimal(
-            *_plainly(data, start, stop, context), *digits, options.point
+            *_without_marks(data, start, stop, context), *digits, options.point
         )
         return ok & (kind(value) == value), kind(value), 0
 

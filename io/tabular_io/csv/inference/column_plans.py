@@ -1,4 +1,4 @@
-"""From the facts about a column to its type, and to how its cells are spelt."""
+"""Type inference: from a column's statistics to its type, and to how its cells are spelt."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular_io.csv.convert.cell_loop import CellOptions
-from tabular_io.csv.inference.stats import MOMENT, Seen
+from tabular_io.csv.inference.stats import DATETIME, Seen
 from tabular_io.csv.settings import Settings
 
 _POINT, _COMMA = b".,"
-_FAMILIES = (Seen.TEXT, Seen.BOOL, Seen.NUMBER, Seen.TIME, MOMENT)
+_FAMILIES = (Seen.TEXT, Seen.BOOL, Seen.NUMBER, Seen.TIME, DATETIME)
 _EITHER_MARK = Seen.LIKE_1_POINT_234 | Seen.LIKE_1_COMMA_234
 _EITHER_ORDER = Seen.DAY_FIRST | Seen.MONTH_FIRST
 
@@ -81,8 +81,8 @@ def infer(seen: int, whole_digits: int, places: int, around: InferenceContext) -
         return ColumnPlan(
             types.string, is_void=seen & (Seen.NULL_WORD | Seen.QUOTED_WORD) == Seen.NULL_WORD
         )
-    if families == [MOMENT]:
-        return _infer_moment(seen, around)
+    if families == [DATETIME]:
+        return _infer_datetime(seen, around)
     if families in ([Seen.BOOL], [Seen.TIME]):
         return ColumnPlan(dtypes.bool_ if seen & Seen.BOOL else types.time)
     return TEXT
@@ -171,7 +171,7 @@ def _decimal_mark(seen: int, around: InferenceContext) -> int | None:
     return _POINT if around.separator == b"," or not seen & Seen.LIKE_1_COMMA_234 else None
 
 
-def _infer_moment(seen: int, around: InferenceContext) -> ColumnPlan:
+def _infer_datetime(seen: int, around: InferenceContext) -> ColumnPlan:
     order = _date_order(seen, around)
     if seen & _EITHER_ORDER == _EITHER_ORDER:
         return _doubt("some of its dates have the day first and some the month")
@@ -183,9 +183,9 @@ def _infer_moment(seen: int, around: InferenceContext) -> ColumnPlan:
         )
     if seen & Seen.EITHER_FIRST and not order:
         return _doubt("its dates may have the day or the month first; pass dayfirst=True or False")
-    if seen & MOMENT == Seen.DATE:
+    if seen & DATETIME == Seen.DATE:
         return ColumnPlan(types.date, CellOptions(order=order))
-    if seen & Seen.ZONED and seen & MOMENT != Seen.ZONED:
+    if seen & Seen.ZONED and seen & DATETIME != Seen.ZONED:
         return _doubt("only some of its times have an offset; pass schema= to take the rest as UTC")
     if seen & Seen.NANOSECONDS and seen & Seen.FAR:
         return _doubt("it has nanoseconds, and years outside the 1678 to 2261 that they can count")
@@ -239,12 +239,12 @@ def describe_spellings(plans: Mapping[str, ColumnPlan]) -> dict[str, str]:
     """Notes that list the columns whose numbers or dates are not spelt the plain way."""
     columns: dict[str, list[str]] = {}
     for name, plan in plans.items():
-        options, is_moment = plan.options, types.is_temporal(plan.type)
+        options, is_datetime = plan.options, types.is_temporal(plan.type)
         spellings = {
-            "decimal comma": options.point == _COMMA and not is_moment,
-            "thousands marks": options.marks != 0 and not is_moment,
-            "day first": options.order == Seen.DAY_FIRST and is_moment,
-            "month first": options.order == Seen.MONTH_FIRST and is_moment,
+            "decimal comma": options.point == _COMMA and not is_datetime,
+            "thousands marks": options.marks != 0 and not is_datetime,
+            "day first": options.order == Seen.DAY_FIRST and is_datetime,
+            "month first": options.order == Seen.MONTH_FIRST and is_datetime,
         }
         for spelling in filter(spellings.get, spellings):
             columns.setdefault(spelling, []).append(repr(name))

@@ -1,4 +1,4 @@
-"""Gathering the facts of a file's columns, block by block."""
+"""Type detection: gathers the statistics of a file's columns, block by block."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Prober:
         width = len(source.names)
         self.facts = facts or empty_stats(width)
         self._settings, self._declared = source.settings, declared
-        self._sweeps = source.stop - source.start >= thresholds.csv_least_simd_convert_bytes
+        self._uses_simd = source.stop - source.start >= thresholds.csv_least_simd_convert_bytes
         self._probes: list[Probe | None] = [dispatch.FIRST_PROBE] * width
         for column, kind in declared.items():
             if types.is_text(kind):
@@ -41,10 +41,10 @@ class Prober:
         self._grouped: dict[tuple[int, ...], _Groups] = {}
 
     def task(self, first_row: int = 0) -> CellTask:
-        return CellTask(self.facts, first_row, self._settings.null_values is None, self._sweeps)
+        return CellTask(self.facts, first_row, self._settings.null_values is None, self._uses_simd)
 
     def examine(self, cells: Cells, columns: tuple[int, ...]) -> None:
-        """Add what some columns of a block hold to the facts."""
+        """Add what some columns of a block hold to the statistics."""
         known, task = self._grouped, self.task()
         if (groups := known.get(columns)) is None:
             groups = known[columns] = _group((column, self._probes[column]) for column in columns)
@@ -61,7 +61,7 @@ class Prober:
             groups = _group(following)
 
     def count_digits(self, cells: Cells, columns: Iterable[int]) -> None:
-        """Read some columns of numbers thoroughly, which also counts their digits."""
+        """Read some columns with the full number parser, which also counts their digits."""
         for method, _, jobs in _group((c, dispatch.number_probe(self._settings)) for c in columns):
             run_jobs(method, cells, jobs, self.task())
 

@@ -1,4 +1,4 @@
-"""Settling the plans of columns from the facts of one file or of all the shards."""
+"""Schema resolution: the plans of columns, from the statistics of one file or of all shards."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ _ColumnFacts = tuple[int, int, int]
 
 
 def plans_from(shards: Sequence[tuple[CsvFile, ColumnStats]]) -> dict[str, ColumnPlan]:
-    """A plan for each column name, from the facts as they stand."""
+    """A plan for each column name, from the statistics as they stand."""
     merged = _merge(shards)
     around = _surroundings([reader for reader, _ in shards], merged)
     declared = {r.source.names[c]: kind for r, _ in shards for c, kind in r.declared.items()}
     return {
-        name: column_plans.declare(declared[name], facts[0], around)
+        name: column_plans.declare(declared[name], stats[0], around)
         if name in declared
-        else column_plans.infer(*facts, around)
-        for name, facts in merged.items()
+        else column_plans.infer(*stats, around)
+        for name, stats in merged.items()
     }
 
 
@@ -56,8 +56,8 @@ def _found(readers: Sequence[CsvFile]) -> list[tuple[CsvFile, ColumnStats]]:
 
 def _merge(shards: Sequence[tuple[CsvFile, ColumnStats]]) -> dict[str, _ColumnFacts]:
     merged: dict[str, _ColumnFacts] = {}
-    for reader, facts in shards:
-        columns = zip(reader.source.names, *(array.tolist() for array in facts), strict=True)
+    for reader, stats in shards:
+        columns = zip(reader.source.names, *(array.tolist() for array in stats), strict=True)
         for name, seen, whole, places in columns:
             if name in merged:
                 known = merged[name]
@@ -71,16 +71,16 @@ def _surroundings(
 ) -> InferenceContext:
     separators = {reader.source.dialect.separator for reader in readers}
     marks = reduce(
-        or_, map(column_plans.decimal_marks_of, {facts[0] for facts in merged.values()}), 0
+        or_, map(column_plans.decimal_marks_of, {stats[0] for stats in merged.values()}), 0
     )
     return InferenceContext(readers[0].settings, b"".join(sorted(separators)), marks)
 
 
-def kept_columns(reader: CsvFile, facts: ColumnStats) -> range:
+def kept_columns(reader: CsvFile, stats: ColumnStats) -> range:
     """All the columns but the last ones that have no name and hold nothing."""
     count = len(reader.source.names)
     least = max(count - reader.source.unnamed, max(reader.declared, default=0) + 1)
-    while count > least and not facts.seen[count - 1] & ~Seen.BLANK:
+    while count > least and not stats.seen[count - 1] & ~Seen.BLANK:
         count -= 1
     return range(count)
 

@@ -1,4 +1,4 @@
-"""What has been seen in each column. Facts only accumulate, so blocks may come in any order."""
+"""Column statistics for type inference. They only accumulate, so blocks may come in any order."""
 
 from __future__ import annotations
 
@@ -54,15 +54,15 @@ class Seen(IntEnum):
     AMOUNT = 1 << 33  # grouped, and not like that
 
 
-MOMENT = Seen.DATE | Seen.NAIVE | Seen.ZONED
-#: Moments within this many days of 1970 fit in an int64 of nanoseconds.
+DATETIME = Seen.DATE | Seen.NAIVE | Seen.ZONED
+#: Datetimes within this many days of 1970 fit in an int64 of nanoseconds.
 NEAR_DAYS = 106_750
 
 
 class ColumnStats(NamedTuple):
     """By column: `Seen` bits, and the most digits before and after a number's decimal mark.
 
-    Only the thorough reading of numbers counts digits.
+    Only the full parser of numbers counts digits.
     """
 
     seen: Array
@@ -72,7 +72,7 @@ class ColumnStats(NamedTuple):
 
 @dataclass
 class FileStats:
-    """What passes have learnt of a file. The facts are complete for the `examined` columns."""
+    """What passes have learnt of a file. The statistics are complete for the `examined` columns."""
 
     facts: ColumnStats
     examined: set[int] = field(default_factory=set)

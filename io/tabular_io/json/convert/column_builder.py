@@ -20,6 +20,7 @@ from tabular.column import (
     types,
 )
 from tabular.column.layouts import nulls
+from tabular.column.repetition import TextEncoder
 from tabular.devices.cpu import empty
 from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
@@ -27,7 +28,6 @@ from tabular.formats.protocol import ReadOptions
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular_io.json.convert import value_kernels
-from tabular_io.json.convert.vocabulary import Vocabularies
 from tabular_io.json.scanner import lexer
 from tabular_io.json.scanner.bad_records import Damage
 from tabular_io.json.scanner.found_values import NOTHING, Found
@@ -53,13 +53,13 @@ class Builder:
     def __init__(
         self,
         block: JsonBlock,
-        vocabularies: Vocabularies,
+        encoder: TextEncoder,
         options: ReadOptions,
         workspace: Workspace,
         allocate: Allocator = empty,
     ) -> None:
         self._block, self._data = block, block.data
-        self._vocabularies, self._workspace = vocabularies, workspace
+        self._encoder, self._workspace = encoder, workspace
         self._allocate = allocate
         self._declared, self._skipping = options.schema, options.rejects.skipping
         #: By the start of each value that its type cannot hold: its end, trail and type.
@@ -123,14 +123,14 @@ class Builder:
                 count = read(self._data, found.cells, numbers, valid)
                 return FixedColumn(kind, numbers), count
         if kind is types.date or (isinstance(kind, types.Timestamp) and kind.tz in (None, "UTC")):
-            return self._moments(found, kind, valid)
+            return self._datetimes(found, kind, valid)
         from tabular.functions.scalar.cast import cast
 
-        column = cast(self._text(found, rows, lent=False)[0], kind, strict=False)
+        column = cast(self._text(found, rows, lent=False), kind, strict=False)
         valid[:] = True if column.valid is None else column.valid
         return column.with_validity(None), len(column) - column.null_count
 
-    def _moments(self, found: Found, kind: DataType, valid: Array) -> tuple[Column, int]:
+    def _datetimes(self, found: Found, kind: DataType, valid: Array) -> tuple[Column, int]:
         ticks, how = self._blank(found, len(valid), np.int64), (0, value_kernels.CLOCK)
         if isinstance(kind, types.Timestamp):
             how = types.TICKS_PER_SECOND[kind.unit], 0
@@ -138,21 +138,21 @@ class Builder:
         return FixedColumn(kind, ticks.astype(np.int32) if kind is types.date else ticks), count
 
     def _strings(self, found: Found, rows: int, trail: Trail) -> Column:
-        vocabulary = self._vocabularies[trail]
-        if vocabulary.suits(found.count, found.size):
+        if self._encoder.may_encode(trail, found.count, len(self._data)):
             with self._workspace.scope():
-                if encoded := vocabulary.encode(*self._text(found, rows, lent=True)):
+                text = self._text(found, rows, lent=True)
+                if encoded := self._encoder.encode(trail, text, len(self._data)):
                     return encoded
-        return self._text(found, rows, lent=False)[0]
+        return self._text(found, rows, lent=False)
 
-    def _text(self, found: Found, rows: int, lent: bool) -> tuple[BytesColumn, int]:
-        """The values as text, and how many are not null. If `lent`, in the workspace's buffers."""
+    def _text(self, found: Found, rows: int, lent: bool) -> BytesColumn:
+        """The values as text. If `lent`, in the workspace's buffers."""
         allocate = self._workspace.working if lent else self._allocate
         offsets, text = allocate(rows + 1, np.int64), allocate(found.size + lexer.LANES, np.uint8)
         valid = np.zeros(rows, np.bool_)
         count = value_kernels.read_text(self._data, found.cells, offsets, text, valid)
         validity = None if count == rows else valid
-        return BytesColumn(types.string, offsets, text[: offsets[-1]], validity), count
+        return BytesColumn(types.string, offsets, text[: offsets[-1]], validity)
 
     def _blank(self, found: Found, rows: int, dtype: Any) -> Array:
         """An array for a column's values, with zeros wherever none will go."""
@@ -185,10 +185,13 @@ class Builder:
         return batch.take(np.flatnonzero(keep))
 
 
+def stream_encoder(nbytes: int, kinds: Mapping[str, DataType]) -> TextEncoder:
+    """An encoder whose budget is shared among the columns that may hold text."""
+    return TextEncoder(nbytes, sum(types.fixed_layout(kind) is None for kind in kinds.values()))
+
+
 @recursive
-def conform(
-    column: Column, kind: DataType, vocabularies: Vocabularies, trail: Trail
-) -> Column | None:
+def conform(column: Column, kind: DataType, encoder: TextEncoder, trail: Trail) -> Column | None:
     """A column that was built on a guess, in its final type; None if it must be read again.
 
     Only nulls are added. Encoded text gets the latest dictionary, which all its blocks then share.
@@ -197,13 +200,12 @@ def conform(
         case NullColumn():
             return nulls(kind, len(column))
         case DictionaryColumn() if kind is types.string:
-            latest = vocabularies[trail].dictionary or column.dictionary
-            return DictionaryColumn(column.codes, latest, column.validity)
+            return encoder.refresh(trail, column)
         case StructColumn() if isinstance(kind, types.Struct):
-            fields = conform_all(column.fields, len(column), dict(kind.fields), vocabularies, trail)
+            fields = conform_all(column.fields, len(column), dict(kind.fields), encoder, trail)
             return None if fields is None else StructColumn(fields, len(column), column.validity)
         case ListColumn() if isinstance(kind, types.List | types.Map):
-            items = conform(column.items, kind.item, vocabularies, (*trail, ITEMS))
+            items = conform(column.items, kind.item, encoder, (*trail, ITEMS))
             if items is None:
                 return None
             return ListColumn(kind, column.offsets, items, column.validity)
@@ -214,7 +216,7 @@ def conform_all(
     columns: Mapping[str, Column],
     rows: int,
     kinds: Mapping[str, DataType],
-    vocabularies: Vocabularies,
+    encoder: TextEncoder,
     trail: Trail = (),
 ) -> dict[str, Column] | None:
     """`conform` for each of `kinds`, with nulls for those that `columns` lacks."""
@@ -222,7 +224,7 @@ def conform_all(
     for name, kind in kinds.items():
         if name not in columns:
             conformed[name] = nulls(kind, rows)
-        elif (column := conform(columns[name], kind, vocabularies, (*trail, name))) is not None:
+        elif (column := conform(columns[name], kind, encoder, (*trail, name))) is not None:
             conformed[name] = column
         else:
             return None

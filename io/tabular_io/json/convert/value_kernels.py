@@ -1,4 +1,4 @@
-"""Kernels that turn one node's cells into the arrays of a column.
+"""Conversion kernels: from the values at one JSON path to the arrays of a column.
 
 Each fills `valid`, which starts as False, for the cells that it can read. It returns how many
 those were, so any other cell that is not null is a value of the wrong type.
@@ -6,25 +6,22 @@ those were, so any other cell that is not null is a value of the wrong type.
 
 from __future__ import annotations
 
-import numpy as np
-
-from tabular.jit import Array, Scalar, f64, i64, kernel, u8, u64
-from tabular.jit.language import (
-    bitcast,
-    leading_zeros,
-    likely,
-    load,
-    load_vector,
-    local_array,
-    prefetch,
-    select,
-    store,
-    trailing_zeros,
-    unlikely,
-)
+from tabular.jit import Array, f64, i64, kernel, u8, u64
+from tabular.jit.language import likely, load_vector, local_array, prefetch, select, store
 from tabular.text.parsing.date_lexer import SECONDS_PER_DAY, parse_timestamp, to_ticks
-from tabular.text.parsing.float_rounding import FLOAT64, nearest
-from tabular.text.parsing.number_lexer import parse_float64, parse_int64, parse_magnitude
+from tabular.text.parsing.fast_numbers import (
+    FLOAT_DIGITS,
+    WORD_DIGITS,
+    FloatToken,
+    float_value,
+    parse_digits,
+)
+from tabular.text.parsing.number_lexer import (
+    parse_float64,
+    parse_int64,
+    parse_magnitude,
+    rounds_as_float64,
+)
 from tabular_io.json.scanner.lexer import (
     BACKSLASH,
     BOOL,
@@ -51,9 +48,7 @@ PAST_INT64, PAST_UINT64, PAST_FLOAT_DIGITS, PAST_FLOAT_RANGE = (1 << bit for bit
 CLOCK, NAIVE, ZONED, NANOSECONDS, PAST_NANOSECOND_RANGE = (1 << bit for bit in range(20, 25))
 
 #: Every integer of so many digits is exact in a float64.
-DIGITS_IN_A_FLOAT = 15
-_DIGITS_IN_A_WORD = 19
-_POWERS_OF_TEN = np.array([10**power for power in range(DIGITS_IN_A_FLOAT + 1)], np.uint64)
+DIGITS_IN_A_FLOAT = FLOAT_DIGITS
 _LONGEST_TIMESTAMP = 96
 _PREFETCH_DISTANCE = 32
 
@@ -66,32 +61,14 @@ def _open_cell(data: Array, cells: Array, cell: int) -> tuple[int, int, int]:
 
 
 @kernel
-def _eight_digits(data: Array, start: int, count: int) -> Scalar:
-    """The number in up to eight digits, by three multiplications."""
-    word = (load(data, start, u64) & 0x0F0F_0F0F_0F0F_0F0F) << u64(64 - 8 * count)
-    word = (word * 2561 >> 8) & 0x00FF_00FF_00FF_00FF
-    word = (word * 6_553_601 >> 16) & 0x0000_FFFF_0000_FFFF
-    return word * 42_949_672_960_001 >> 32
-
-
-@kernel
-def _more_digits(number: Scalar, data: Array, start: int, count: int) -> Scalar:
-    """A uint64 with some digits written after it."""
-    while unlikely(count > 8):
-        number = number * 10**8 + _eight_digits(data, start, 8)
-        start, count = start + 8, count - 8
-    return number * _POWERS_OF_TEN[count] + _eight_digits(data, start, count)
-
-
-@kernel
 def read_integers(data: Array, cells: Array, values: Array, valid: Array) -> int:
     count = 0
     for cell in range(0, len(cells), ENTRY):
         tag, start, end = _open_cell(data, cells, cell)
         if likely(tag & INTEGER):
             digits = tag >> WHOLE_DIGITS
-            if likely(digits < _DIGITS_IN_A_WORD):
-                ok, value = True, i64(_more_digits(u64(0), data, end - digits, digits))
+            if likely(digits < WORD_DIGITS):
+                ok, value = True, i64(parse_digits(data, end - digits, end)[1])
                 value = select(tag & NEGATIVE != 0, -value, value)
             else:
                 ok, value = parse_int64(data, start, end)
@@ -109,12 +86,10 @@ def read_floats(data: Array, cells: Array, values: Array, valid: Array) -> int:
         tag, start, end = _open_cell(data, cells, cell)
         if likely(tag & NUMBER):
             whole, places = tag >> WHOLE_DIGITS & 0xFF, tag >> PLACES
-            if likely((whole + places <= _DIGITS_IN_A_WORD) & (tag & SCIENTIFIC == 0)):
-                ok, value = (
-                    True,
-                    _plain_float(data, start + i64(tag & NEGATIVE != 0), whole, places),
-                )
-                value = select(tag & NEGATIVE != 0, -value, value)
+            if likely((whole + places <= WORD_DIGITS) & (tag & SCIENTIFIC == 0)):
+                negative = tag & NEGATIVE != 0
+                token = FloatToken(negative, start + i64(negative), whole, places, end)
+                ok, value = float_value(data, token, end, f64)
             else:
                 ok, value = parse_float64(data, start, end)
                 if tag & EXTREME:
@@ -123,16 +98,6 @@ def read_floats(data: Array, cells: Array, values: Array, valid: Array) -> int:
             values[row], valid[row] = value, ok
             count += i64(ok)
     return count
-
-
-@kernel
-def _plain_float(data: Array, start: int, whole: int, places: int) -> Scalar:
-    """The float nearest to some digits before and after a point."""
-    digits = _more_digits(_more_digits(u64(0), data, start, whole), data, start + whole + 1, places)
-    if whole + places <= DIGITS_IN_A_FLOAT:
-        # Both sides of the division are exact, so it rounds correctly.
-        return f64(i64(digits)) / f64(i64(_POWERS_OF_TEN[places]))
-    return bitcast(nearest(digits, -places, FLOAT64), f64)
 
 
 @kernel
@@ -213,7 +178,7 @@ def _append_compact(data: Array, start: int, stop: int, text: Array, used: int) 
 
 
 @kernel
-def _moment(data: Array, cell: Array, scratch: Array) -> tuple[bool, int, int, bool, bool]:
+def _parse_datetime(data: Array, cell: Array, scratch: Array) -> tuple[bool, int, int, bool, bool]:
     """`parse_timestamp` of a cell, and whether it is more than a date."""
     text, start, stop = data, i64(cell[START]) + 1, i64(cell[END]) - 1
     if cell[TAG] & ESCAPED and stop - start < _LONGEST_TIMESTAMP:  # some writers escape a plus
@@ -234,7 +199,7 @@ def read_moments(
     count, tags = 0, 0
     for cell in range(0, len(cells), ENTRY):
         if cells[cell + TAG] & STRING:
-            ok, seconds, nanoseconds, zoned, clock = _moment(
+            ok, seconds, nanoseconds, zoned, clock = _parse_datetime(
                 data, cells[cell : cell + ENTRY], scratch
             )
             tag = select(zoned, ZONED, NAIVE) | select(clock, CLOCK, 0)
@@ -262,10 +227,5 @@ def inspect_integers(data: Array, cells: Array) -> int:
             if not ok:
                 return PAST_INT64 | PAST_UINT64 | PAST_FLOAT_DIGITS
             tags |= select(size > u64(i64.max) + u64(negative), PAST_INT64, 0)
-            tags |= select(_significant_bits(size) > 53, PAST_FLOAT_DIGITS, 0)
+            tags |= select(rounds_as_float64(size), PAST_FLOAT_DIGITS, 0)
     return tags
-
-
-@kernel
-def _significant_bits(number: Scalar) -> int:
-    return 64 - leading_zeros(number) - trailing_zeros(number)

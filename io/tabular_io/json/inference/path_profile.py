@@ -1,4 +1,4 @@
-"""What has been seen at each path, and the type that follows from it."""
+"""Type inference: the statistics of each JSON path, and the type that follows from them."""
 
 from __future__ import annotations
 

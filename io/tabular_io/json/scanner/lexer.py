@@ -1,4 +1,4 @@
-"""The grammar of JSON's strings, numbers and words.
+"""The tokeniser of the tape: it checks JSON's strings, numbers and words, and tags them.
 
 `data` always ends in `PADDING` zero bytes. No token can hold one, so a scan stops there unasked,
 and may load a whole vector wherever it stands.
@@ -20,6 +20,8 @@ from tabular.jit.language import (
     unlikely,
     view,
 )
+from tabular.text.parsing import json_lexer
+from tabular.text.parsing.json_lexer import append_utf8, is_space, read_escape
 from tabular.text.parsing.utf8 import sequence_size
 
 PADDING = 64
@@ -38,10 +40,6 @@ QUOTE, BACKSLASH = b'"\\'
 _TRUE, _ALSE, _NULL, _NAN, _INFINITY = (
     int.from_bytes(word, "little") for word in (b"true", b"alse", b"null", b"NaN", b"Infinity")
 )
-_UNESCAPED = bytes(
-    dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True)).get(byte, 0) for byte in range(256)
-)
-_HEX = bytes(int(chr(byte), 16) if byte in b"0123456789abcdefABCDEF" else 16 for byte in range(256))
 
 
 class Fault(IntEnum):
@@ -50,8 +48,8 @@ class Fault(IntEnum):
     NO_VALUE = -1
     BAD_NUMBER = -2
     CONTROL = -3
-    BAD_ESCAPE = -4
-    LONE_SURROGATE = -5
+    BAD_ESCAPE = json_lexer.BAD_ESCAPE
+    LONE_SURROGATE = json_lexer.LONE_SURROGATE
     NOT_UTF8 = -6
     NO_KEY = -7
     NO_COLON = -8
@@ -59,11 +57,6 @@ class Fault(IntEnum):
     ARRAY_NOT_CLOSED = -10
     NOT_AN_OBJECT = -11
     NOT_AN_ARRAY = -12
-
-
-@kernel
-def is_space(byte: int) -> bool:
-    return (byte == 32) | (byte == 10) | (byte == 13) | (byte == 9)
 
 
 @kernel
@@ -88,7 +81,7 @@ def scan_string(data: Array, start: int) -> tuple[int, int]:
         if likely(data[position] == QUOTE):
             return tag, position + 1
         if data[position] == BACKSLASH:
-            character, size = read_escape(data, position)
+            character, size = read_escape(data, position, len(data))
             if character < 0:
                 return character, position
             tag |= ESCAPED
@@ -100,31 +93,6 @@ def scan_string(data: Array, start: int) -> tuple[int, int]:
             if size == 0:
                 return Fault.NOT_UTF8, position
             position += size
-
-
-@kernel
-def read_escape(data: Array, position: int) -> tuple[int, int]:
-    """The character that the escape at a position stands for, or a fault, and its size."""
-    if data[position + 1] != ord("u"):
-        plain = i64(_UNESCAPED[data[position + 1]])
-        return select(plain == 0, Fault.BAD_ESCAPE, plain), 2
-    high = _four_hex_digits(data, position + 2)
-    if high >> 11 != 0xD800 >> 11:
-        return high, 6
-    low = _four_hex_digits(data, position + 8)
-    paired = data[position + 6] == BACKSLASH and data[position + 7] == ord("u")
-    if high >= 0xDC00 or not paired or low >> 10 != 0xDC00 >> 10:
-        return Fault.LONE_SURROGATE, 6
-    return 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF), 12
-
-
-@kernel
-def _four_hex_digits(data: Array, position: int) -> int:
-    number, seen = 0, 0
-    for k in range(4):
-        digit = i64(_HEX[data[position + k]])
-        number, seen = number << 4 | digit, seen | digit
-    return int(select(seen > 15, Fault.BAD_ESCAPE, number))
 
 
 @kernel
@@ -140,21 +108,10 @@ def unescape(data: Array, start: int, stop: int, out: Array, used: int) -> int:
         plain = min(trailing_zeros(bitmask(block == BACKSLASH)), LANES, last - position)
         position, used = position + plain, used + plain
         if data[position] == BACKSLASH:
-            character, size = read_escape(data, position)
+            character, size = read_escape(data, position, len(data))
             position += size
-            used = _append_utf8(out, used, character)
+            used = append_utf8(out, used, character)
     return used
-
-
-@kernel
-def _append_utf8(out: Array, used: int, character: int) -> int:
-    following = i64(character >= 0x80) + i64(character >= 0x800) + i64(character >= 0x10000)
-    word = 0
-    for _ in range(following):
-        word, character = word << 8 | 0x80 | character & 0x3F, character >> 6
-    lead = select(following == 0, 0, 0xFF80 >> following & 0xFF)
-    store(out, used, u32(word << 8 | lead | character))
-    return int(used + following + 1)
 
 
 @kernel

@@ -1,20 +1,19 @@
-"""Turning the features of an indexed block into columns of given types."""
+"""The column builder: decodes the features of an indexed block into one arena."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, NullColumn, types
-from tabular.column.dictionary import DictionaryBuilder, encode
+from tabular.column.repetition import TextEncoder
 from tabular.devices import host_memory
 from tabular.dtypes import DataType
 from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
-from tabular.thresholds import thresholds
 from tabular_io.tfrecord.convert.scatter import (
     BY_STEP,
     DATA,
@@ -33,8 +32,6 @@ from tabular_io.tfrecord.inference.feature_usage import FeatureKey
 from tabular_io.tfrecord.protobuf.entries import FeatureKind
 from tabular_io.tfrecord.protobuf.example_index import Index, Tally
 
-_SAMPLE_ROWS = 4096
-
 #: Makes a column out of the arena, once that has been filled.
 _Maker: TypeAlias = Callable[[Array], Column]
 
@@ -46,15 +43,11 @@ def width_of(kind: DataType) -> int:
     return RAGGED if isinstance(kind, types.List) else 1
 
 
-def zeroed_bytes(size: int) -> Array:
-    return host_memory.zeros(size, np.uint8)
-
-
 def decode(
     index: Index,
     wanted: Mapping[FeatureKey, DataType],
     kinds: Collection[int] = tuple(FeatureKind),
-    zeros: Callable[[int], Array] = zeroed_bytes,
+    zeros: Callable[[int, Any], Array] = host_memory.zeros,
 ) -> dict[FeatureKey, Column]:
     """The columns of features that the block has, in types that their usages fit.
 
@@ -112,10 +105,10 @@ class _Arena:
             )
         return make
 
-    def fill(self, zeros: Callable[[int], Array]) -> Array:
+    def fill(self, zeros: Callable[[int, Any], Array]) -> Array:
         index = self._index
         check_fits_memory(self._size, index.block.file.name)
-        arena = zeros(self._size)
+        arena = zeros(self._size, np.uint8)
         if self._sinks:
             sinks = np.array(self._sinks, np.int64)
             scatter_values(index.block.data, index.entries, index.ends, self._routes, sinks, arena)
@@ -157,17 +150,8 @@ def _list_maker(kind: types.List, offsets: int, rows: int, items: _Maker) -> _Ma
     )
 
 
-class TextPacker:
-    """Dictionary-encodes the string columns whose first sample was repetitive."""
-
-    def __init__(self) -> None:
-        self._is_repetitive: dict[FeatureKey, bool] = {}
-
-    def pack(self, key: FeatureKey, column: Column) -> Column:
-        if column.type is not types.string or len(column) < thresholds.tfrecord_least_encoded_rows:
-            return column
-        if key not in self._is_repetitive:
-            sample, distinct = column.slice(0, _SAMPLE_ROWS), DictionaryBuilder(types.string)
-            distinct.add(sample)
-            self._is_repetitive[key] = 3 * len(distinct) <= len(sample) - sample.null_count
-        return encode(column) if self._is_repetitive[key] else column
+def encode_strings(encoder: TextEncoder, index: Index, key: FeatureKey, column: Column) -> Column:
+    """A feature's column, dictionary-encoded if it is repetitive text."""
+    if not isinstance(column, BytesColumn) or column.type is not types.string:
+        return column
+    return encoder.encode(key, column, index.block.size) or column

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
 from tabular.column.layouts import nulls
+from tabular.column.repetition import TextEncoder
 from tabular.dtypes import DataType
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats.protocol import ReadOptions
 from tabular.formats.scan.record_table import Survey
 from tabular.formats.storage.file import File
-from tabular_io.tfrecord.convert.column_builder import TextPacker, decode, width_of
+from tabular_io.tfrecord.convert.column_builder import decode, encode_strings, width_of
 from tabular_io.tfrecord.convert.declared_types import decode_declared
 from tabular_io.tfrecord.inference.feature_usage import (
     FeatureKey,
@@ -24,12 +26,35 @@ from tabular_io.tfrecord.inference.feature_usage import (
     merge_usages,
     name_columns,
 )
-from tabular_io.tfrecord.inference.stats import Summary
 from tabular_io.tfrecord.protobuf.example_index import RAW_HINT, Index
 
 
 class UndeclaredFeature(FormatError):
     """`schema=` was taken to be complete, but a later record has a feature that it lacks."""
+
+
+@dataclass
+class Summary:
+    """`firsts` has the number and the offset of the first record with each kind of each feature."""
+
+    rows: int = 0
+    foreign: int = 0
+    usages: dict[FeatureKey, Usage] = field(default_factory=dict)
+    firsts: dict[tuple[FeatureKey, int], tuple[int, int]] = field(default_factory=dict)
+
+    def merge(self, later: Summary, shift: int = 0) -> None:
+        self.rows += later.rows
+        self.foreign += later.foreign
+        merge_usages(self.usages, later.usages)
+        for at, (number, offset) in later.firsts.items():
+            self.firsts.setdefault(at, (number + shift, offset))
+
+
+def summarise(index: Index) -> Summary:
+    rows = index.first_rows()
+    places = {row: index.block.place(row) for row in set(rows.values())}
+    firsts = {at: places[row] for at, row in rows.items()}
+    return Summary(len(index), index.foreign, dict(index.usages), firsts)
 
 
 class Catalog:
@@ -49,7 +74,9 @@ class Catalog:
             options.limits.check("columns", len(self.usages), file.name)
         self.keys = name_columns(self.usages)
         self._overrides = options.schema
-        self._packer = TextPacker()
+        splits = (split for survey in surveys.values() for split in survey.splits)
+        sizes = (split.nbytes for split in splits) if is_whole else (file.size for file in surveys)
+        self._encoder = TextEncoder(sum(sizes), len(self.keys))
         has_records = any(survey.stats.rows for survey in surveys.values())
         self.names = list(self.keys) if has_records else sorted(options.schema)
         if not self.keys:
@@ -57,10 +84,7 @@ class Catalog:
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker needs only what `read` does."""
-        return {**vars(self), "surveys": {}, "_packer": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _packer=TextPacker())
+        return {**vars(self), "surveys": {}}
 
     def _check_for_examples(self) -> None:
         for file, survey in self.surveys.items():
@@ -104,7 +128,7 @@ class Catalog:
         for name, kind in schema.items():
             if name in present:
                 key = present[name]
-                columns[name] = self._packer.pack(key, decoded[key])
+                columns[name] = encode_strings(self._encoder, index, key, decoded[key])
             else:
                 columns[name] = nulls(kind, len(index))
         return Batch(columns, len(index))

@@ -1,4 +1,4 @@
-"""Splitting the text of lists, structs and maps into members, as JSON or SQL writes them.
+"""A lenient lexer that splits lists, structs and maps, written as JSON or SQL, into members.
 
 | Form | Text |
 |---|---|
@@ -20,15 +20,21 @@ import numpy as np
 
 from tabular.column import BytesColumn, types
 from tabular.devices.cpu import empty
-from tabular.functions.scalar.cast.parse_casts import is_space, stripped
+from tabular.functions.scalar.cast.parse_casts import strip_spaces
 from tabular.jit import Array, i64, kernel, u8, u32
 from tabular.jit.language import load, select
 from tabular.text.formatting.digits import word_of
+from tabular.text.parsing.json_lexer import (
+    BAD_ESCAPE,
+    LONE_SURROGATE,
+    UTF8_OVERRUN,
+    append_utf8,
+    is_space,
+    read_escape,
+)
 
 _NULL, _LOWER_CASE = word_of(b"null"), word_of(b"    ")
 _QUOTE, _APOSTROPHE, _BACKSLASH, _COMMA, _COLON = b"\"'\\,:"
-#: The byte that each stands for after a backslash in double quotes.
-_UNESCAPED = bytes.maketrans(b"btnfr", b"\b\t\n\f\r")
 #: The bracket that closes each byte, or 0.
 _CLOSERS = bytes(dict(zip(b"[{(", b"]})", strict=True)).get(byte, 0) for byte in range(256))
 
@@ -61,7 +67,11 @@ def split_members(text: BytesColumn, form: Form) -> Members:
     data, (start, stop) = text.data.numpy(), text.span
     most = int(np.count_nonzero(data[start:stop] == _COMMA)) + len(text)
     keys, values = (
-        _Texts(np.zeros(most + 1, np.int64), empty(size, np.uint8), empty(most, np.bool_))
+        _Texts(
+            np.zeros(most + 1, np.int64),
+            empty(size + UTF8_OVERRUN, np.uint8),
+            empty(most, np.bool_),
+        )
         for size in ((stop - start) * bool(form), stop - start)
     )
     ok = np.ones(len(text), np.bool_) if text.valid is None else text.valid.copy()
@@ -83,7 +93,7 @@ def _split_rows(
     for row in range(len(ok)):
         count = -1
         if ok[row]:
-            start, stop = stripped(data, rows[row], rows[row + 1])
+            start, stop = strip_spaces(data, rows[row], rows[row + 1])
             count = _split_row(data, start, stop, form, keys, values, offsets[row])
         ok[row], offsets[row + 1] = count >= 0, max(count, offsets[row])
 
@@ -101,7 +111,7 @@ def _split_row(
     closer = i64(_CLOSERS[data[start]])
     if not (has_keys or is_tuple or is_list) or data[stop - 1] != closer:
         return -1
-    position, stop = stripped(data, start + 1, stop - 1)
+    position, stop = strip_spaces(data, start + 1, stop - 1)
     if position == stop:
         return count
     while position <= stop - i64(is_tuple):  # only a tuple may end in a comma
@@ -184,50 +194,15 @@ def _unquote(data: Array, start: int, stop: int, out: Array, written: int) -> tu
     """Write a quoted text; return its end, past `stop` if it is malformed, and that of `out`."""
     quote, position = data[start], start + 1
     while position < stop and data[position] != quote:
-        byte = data[position]
-        if byte != _BACKSLASH or position + 1 == stop:
-            out[written] = byte
-            position, written = position + 1, written + 1
-        elif quote == _QUOTE and _code_unit(data, position, stop) >= 0:
-            code, position = _read_code_point(data, position, stop)
-            if code < 0:
-                return stop + 1, written
-            written = _write_utf8(out, written, code)
+        is_escape = data[position] == _BACKSLASH and position + 1 < stop
+        character, size = BAD_ESCAPE, 0
+        if is_escape and quote == _QUOTE:
+            character, size = read_escape(data, position, stop)
+        if character == LONE_SURROGATE:
+            return stop + 1, written
+        if character == BAD_ESCAPE:
+            out[written] = data[position + i64(is_escape)]
+            position, written = position + 1 + i64(is_escape), written + 1
         else:
-            byte = data[position + 1]
-            out[written] = _UNESCAPED[byte] if quote == _QUOTE else byte
-            position, written = position + 2, written + 1
+            position, written = position + size, append_utf8(out, written, character)
     return position + 1, written
-
-
-@kernel
-def _read_code_point(data: Array, position: int, stop: int) -> tuple[int, int]:
-    r"""The character in one `\uXXXX` or a surrogate pair of them, or -1; and where it ends."""
-    code = _code_unit(data, position, stop)
-    if code >> 11 != 0x1B:
-        return code, position + 6
-    low = _code_unit(data, position + 6, stop)
-    is_pair = (code >> 10 == 0x36) & (low >> 10 == 0x37)
-    return select(is_pair, 0x10000 + ((code & 1023) << 10 | low & 1023), -1), position + 12
-
-
-@kernel
-def _code_unit(data: Array, position: int, stop: int) -> int:
-    if position + 6 > stop or data[position] != _BACKSLASH or data[position + 1] != ord("u"):
-        return -1
-    code = 0
-    for at in range(position + 2, position + 6):
-        digit, letter = data[at] - 48, (data[at] | 32) - 97
-        if digit > 9 and letter > 5:
-            return -1
-        code = code << 4 | i64(select(digit > 9, letter + 10, digit))
-    return code
-
-
-@kernel
-def _write_utf8(out: Array, position: int, code: int) -> int:
-    extra = i64(code >= 0x80) + i64(code >= 0x800) + i64(code >= 0x10000)
-    out[position] = u8(select(extra, 0xFF80 >> extra, 0) | code >> 6 * extra)
-    for k in range(extra):
-        out[position + extra - k] = u8(0x80 | code >> 6 * k & 63)
-    return int(position + extra + 1)

@@ -1,4 +1,4 @@
-"""Numbers, booleans, dates and times from columns of text. Spaces around a value do not count."""
+"""Casts from text to numbers, booleans, dates and times. Spaces around a value do not count."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn, types
-from tabular.devices.cpu import CPU, empty
+from tabular.column.spans import BLOCK, Spans
+from tabular.devices.cpu import CPU
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.cast import temporal_text
@@ -18,9 +19,11 @@ from tabular.functions.scalar.cast.number_casts import converted_array
 from tabular.functions.scalar.cast.temporal_text import lower_word
 from tabular.functions.scalar.cast.time_zones import from_wall_clock
 from tabular.functions.scalar.int128 import MOST_DIGITS, has_digits, magnitude, rounded
-from tabular.jit import Array, Kernel, Scalar, i64, i128, kernel, u64, u128
-from tabular.jit.language import likely, local_array, select, store, type_of
+from tabular.jit import Array, Kernel, Scalar, f64, i64, i128, kernel, u8, u64, u128
+from tabular.jit.language import grid, likely, local_array, select, store, type_of
 from tabular.text.formatting.digits import word_of
+from tabular.text.parsing import fast_numbers
+from tabular.text.parsing.json_lexer import is_space
 from tabular.text.parsing.number_lexer import (
     parse_float32,
     parse_float64,
@@ -28,6 +31,7 @@ from tabular.text.parsing.number_lexer import (
     parse_scaled,
     scan_number,
 )
+from tabular.thresholds import thresholds
 
 _TRUE = tuple(map(word_of, (b"true", b"t", b"yes", b"y", b"1")))
 _FALSE = tuple(map(word_of, (b"false", b"f", b"no", b"n", b"0")))
@@ -108,19 +112,17 @@ def _run(
     """Call `read(data, start, stop, out, row, *settings)`, which says if it could, for each row."""
     layout = types.fixed_layout(kind)
     assert layout is not None
-    out, ok = np.zeros((len(text), *layout[1]), layout[0].numpy), empty(len(text), np.bool_)
+    out, ok = np.zeros((len(text), *layout[1]), layout[0].numpy), np.zeros(len(text), np.bool_)
     arrays = text.offsets.numpy(), text.data.numpy()
+    has_simd = read is _read_integer or kind is dtypes.float64
+    if has_simd and len(text) >= thresholds.cast_least_simd_rows:
+        CPU.launch(_read_short_numbers, len(text), *arrays, out, ok, cost=2)
     CPU.launch(_read_rows, len(text), read, *arrays, settings, out, ok, cost=8)
     return out, ok
 
 
 @kernel
-def is_space(byte: Scalar) -> Scalar:
-    return byte in (32, 9, 10, 13)
-
-
-@kernel
-def stripped(data: Array, start: int, stop: int) -> tuple[int, int]:
+def strip_spaces(data: Array, start: int, stop: int) -> tuple[int, int]:
     """A span without the spaces, tabs and line breaks at its ends."""
     while start < stop and is_space(data[start]):
         start += 1
@@ -141,7 +143,31 @@ def _read_rows(
     ok: Array,
 ) -> None:
     for row in range(start, stop):
-        ok[row] = read(data, *stripped(data, offsets[row], offsets[row + 1]), out, row, *settings)
+        if not ok[row]:
+            span = strip_spaces(data, offsets[row], offsets[row + 1])
+            ok[row] = read(data, *span, out, row, *settings)
+
+
+@kernel
+def _has_margins(data: Array, start: int, stop: int) -> bool:
+    """Whether some text is not empty, and the fast parsers can load round it."""
+    return fast_numbers.MARGIN <= start < stop <= len(data) - fast_numbers.MARGIN
+
+
+@kernel
+def _read_short_numbers(
+    start: int, stop: int, offsets: Array, data: Array, out: Array, ok: Array
+) -> None:
+    is_float = type_of(out) is f64
+    parse = fast_numbers.parse_short_floats if is_float else fast_numbers.parse_short_integers
+    values, missed = local_array(BLOCK, f64 if is_float else i64), local_array(BLOCK, u8)
+    for base in range(start, stop, BLOCK):
+        count = min(BLOCK, stop - base)
+        if _has_margins(data, offsets[base], offsets[base + count]):
+            parse(Spans(data, offsets[base:], offsets[base + 1 :], 1, 0), values[:count], missed)
+            for k in grid(count):
+                out[base + k] = value = type_of(out)(values[k])
+                ok[base + k] = (missed[k] == 0) & (value == values[k])
 
 
 @kernel
@@ -155,7 +181,11 @@ def _read_bool(data: Array, start: int, stop: int, out: Array, row: int) -> Scal
 def _read_integer(
     data: Array, start: int, stop: int, out: Array, row: int, rounding: int
 ) -> Scalar:
-    ok, negative, size = parse_magnitude(data, start, stop)
+    ok, negative, size = False, False, u64(0)
+    if likely(_has_margins(data, start, stop)):
+        ok, negative, size = fast_numbers.scan_integer(data, start, stop)
+    if not likely(ok):
+        ok, negative, size = parse_magnitude(data, start, stop)
     value = select(negative, -i128(size), i128(size))
     if not likely(ok):
         ok, value, is_exact = _scaled(data, start, stop, MOST_DIGITS, 0, rounding)
@@ -166,6 +196,12 @@ def _read_integer(
 
 @kernel
 def _read_float(data: Array, start: int, stop: int, out: Array, row: int) -> Scalar:
+    if likely(_has_margins(data, start, stop)):
+        ok, token = fast_numbers.scan_float(data, start, stop)
+        if likely(ok):
+            ok, out[row] = fast_numbers.float_value(data, token, stop, type_of(out))
+            if likely(ok):
+                return True
     parse = parse_float64 if type_of(out).bits == 64 else parse_float32
     ok, out[row] = parse(data, start, stop)
     # An infinity that was written in digits is a finite number which is too large.
