@@ -97,11 +97,11 @@ def check_depth(depth: int) -> int:
 class NestedType(DataType):
     """A type made of others, which may lie deeper than Python's recursion limit allows."""
 
-    depth: int
+    _depth: int
 
     def _set_parts(self, inner: Iterable[DataType], **parts: Any) -> None:
-        deepest = max([getattr(kind, "depth", 0) for kind in inner], default=0)
-        vars(self).update(parts, depth=check_depth(deepest + 1))
+        deepest = max([getattr(kind, "_depth", 0) for kind in inner], default=0)
+        vars(self).update(parts, _depth=check_depth(deepest + 1))
 
     @recursive
     def __eq__(self, other: object) -> bool:
