@@ -33,7 +33,7 @@ def command(
 
     It takes one pass in bounded memory. A tilde marks a figure that is approximate.
     """
-    from tabular.cli.profiling import json_report, reports
+    from tabular.cli.profiling import reports
     from tabular.formats.protocol import Request
     from tabular.formats.read import dataset_of
     from tabular.plan.nodes import Scan
@@ -46,7 +46,7 @@ def command(
             _ = scan.schema
         description = reports.describe(scan)
         if as_json:
-            show_json({"file": file, "key": options.key, **json_report.as_json(description)})
+            show_json({"file": file, "key": options.key, **reports.as_json(description)})
         else:
             if number:
                 show()

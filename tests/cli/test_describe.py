@@ -1,15 +1,16 @@
 import json
 import tracemalloc
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pytest
 
 import tabular as tb
-from tabular.cli.profiling import charts, json_report, reports
-from tabular.cli.profiling.profiles import profile_batches
+from tabular.cli.profiling import charts, reports
 from tabular.column import Batch
 from tabular.devices.pool import using_threads
+from tabular.engine.operators.hash_aggregate.sketching import profile_batches
 from tests.random_columns import ALL_TYPES, random_column
 
 
@@ -19,7 +20,7 @@ def strict_json(text):
 
 def described(*batches):
     description = reports.Description(*profile_batches(iter(batches), dict(batches[0].schema), int))
-    return json_report.as_json(description)["columns"][0]
+    return reports.as_json(description)["columns"][0]
 
 
 def in_batches(values, size):
@@ -104,6 +105,13 @@ def test_nan_infinities_and_zeros():
 def test_large_integers_keep_their_range():
     found = in_batches([2**63 - 1, 2**63 - 2, 2**63 - 1], 2)
     assert (found["min"], found["max"], found["distinct"]) == (2**63 - 2, 2**63 - 1, 2)
+
+
+def test_decimals_and_texts_keep_their_range():
+    found = in_batches([Decimal(x) for x in (5, -(2**64), 2**64, -1, 2**63)], 3)
+    assert (found["min"], found["max"]) == (str(-(2**64)), str(2**64))
+    found = in_batches(["b", "é", "ab", "a", "z"], 3)
+    assert (found["min"], found["max"]) == ("a", "é")
 
 
 @pytest.mark.filterwarnings("error")

@@ -24,7 +24,7 @@ from tests.random_columns import ALL_TYPES
 from tests.thresholds import set_thresholds
 
 ROOT = Path(tb.__file__).parent
-OPTIONS = {"k": 3, "descending": True, "quantile": 0.5, "interpolation": "discrete", "bins": 4}
+OPTIONS = {"k": 3, "descending": True, "quantile": 0.5, "interpolation": "discrete"}
 
 
 def source_nodes():
@@ -81,7 +81,7 @@ def test_an_aggregate_has_a_form_for_every_type_that_it_takes(name):
             others = [own.row_picker(*kinds), own.combiner(*kinds)]
             assert all(AGGREGATES.get(other) for other in others if other)
             has_rows_form = type(own).reduce_rows is not Aggregate.reduce_rows
-            assert reduce.accumulator or others[0] or has_rows_form or own.sketches(*kinds), kinds
+            assert reduce.accumulator or others[0] or has_rows_form, kinds
             taken += 1
     assert taken
 
@@ -171,16 +171,12 @@ def test_a_new_aggregate_works_in_groups_windows_sql_and_on_disk(name, tmp_path,
 
 def test_sketches_work_by_group():
     frame = tb.Frame({"k": [1, 1, 1, 1, 2], "x": ["b", "a", None, "a", None]})
-    wanted = {
-        "top": col("x")._reduce("sketch.frequent", k=1),
-        "n": col("x")._reduce("sketch.distinct"),
-    }
-    rows = frame.group_by("k").agg(**wanted).sort("k").rows()
-    assert [(top["values"], top["counts"], n["distinct"]) for _, top, n in rows] == [
-        (["a"], [2], 2),
-        ([], [], 0),
+    profile = col("x")._reduce("sketch.profile", k=1)
+    assert frame.group_by("k").agg(profile).sort("k")["x"].to_list() == [
+        {"distinct": 2, "extremes": ["a", "b"], "values": ["a"], "counts": [2]},
+        {"distinct": 0, "extremes": [], "values": [], "counts": []},
     ]
-    assert len(frame.head(0).group_by("k").agg(**wanted)) == 0
+    assert len(frame.head(0).group_by("k").agg(profile)) == 0
 
 
 def test_sql_takes_a_declared_option_as_a_constant():

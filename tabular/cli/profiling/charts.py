@@ -5,38 +5,34 @@ from __future__ import annotations
 import math
 
 from tabular.cli.layout import GAP, padded
-from tabular.cli.profiling.profiles import ColumnProfile
-from tabular.cli.profiling.reports import (
-    APPROXIMATE,
-    marked,
-    value_texts,
-)
+from tabular.cli.profiling.reports import APPROXIMATE, marked, value_texts
 from tabular.cli.terminal import counted, output_width, show
 from tabular.column import Column
 from tabular.column.to_python import to_python
 from tabular.errors import SchemaError
 from tabular.frame.cell_text import NULL, readable, screen_width
-from tabular.functions.aggregate.histogram import subject_of
+from tabular.functions.aggregate.sketches import Profile, subject_of
 
+_BARS = 16
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
-def show_chart(name: str, profile: ColumnProfile) -> None:
+def show_chart(name: str, profile: Profile) -> None:
     """Print a bar for each bin or, for text, for each of the commonest values."""
     subject, rest = subject_of(profile.type), profile.rows - profile.nulls
-    if histogram := profile.histogram:
+    if histogram := profile.histogram(_BARS):
         labels, counts, is_exact = histogram
         texts = _bin_labels(labels)
         heading = "by the start of each bin" if subject == "values" else f"its {subject}"
     elif profile.frequent is not None:
-        labels, counts, is_exact = profile.frequent
+        labels, counts, is_exact = profile.commonest(_BARS)
         texts, heading = value_texts(labels), "commonest values"
     elif rest:
         raise SchemaError(f"column {name!r} is {profile.type}, which has nothing to draw")
     else:
         return show(f"{readable(name)}: no values, {counted(profile.nulls, 'null')}")
-    bars = [(x, n, marked(n, is_exact)) for x, n in zip(texts, counts, strict=True)]
-    if subject == "values" and (others := rest - sum(counts)):
+    bars = [(x, n, marked(n, is_exact)) for x, n in zip(texts, counts.tolist(), strict=True)]
+    if subject == "values" and (others := rest - int(counts.sum())):
         bars.append(("(not finite)" if histogram else "(other)", others, marked(others, is_exact)))
     if profile.nulls:
         bars.append((NULL, profile.nulls, f"{profile.nulls:,}"))

@@ -6,13 +6,10 @@ The planner, SQL, the spiller, the cluster, the windows and the devices all read
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
-
-import numpy as np
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from tabular import dtypes
 from tabular.column import Column, types
-from tabular.column.layouts import nulls
 from tabular.dtypes import DataType, DType
 from tabular.functions.catalog import Catalog, Declaration, SqlNames
 from tabular.jit import Array, Kernel
@@ -24,7 +21,7 @@ AGGREGATES: Catalog[type[Aggregate]] = Catalog(
     "tabular.functions.aggregate",
     {
         "": ("counts", "sums", "extremes", "picks", "moments", "quantiles", "lists"),
-        "sketch": ("sketches", "histogram"),
+        "sketch": ["sketches"],
     },
 )
 
@@ -47,31 +44,6 @@ class Accumulator(NamedTuple):
     option: int = 0
     #: For a list as the result: `out` has this many items a group, of which `count` at most stay.
     items: int = 0
-
-
-class Tally(NamedTuple):
-    """Some values, none of them null. Each distinct one has a first row, a hash and a count."""
-
-    column: Column
-    first_rows: Array
-    hashes: Array
-    counts: Array
-    #: Gives numbers that are ordered as the rows of any column are.
-    rank: Callable[[Column], Array]
-
-    @classmethod
-    def empty(cls, kind: DataType) -> Tally:
-        none = np.zeros(0, np.int64)
-        return cls(nulls(kind, 0), none, none.view(np.uint64), none, lambda _: none)
-
-
-class Sketch(Protocol):
-    """A summary of bounded size, for a state of more than a few words. No empty one is merged."""
-
-    @classmethod
-    def of(cls, tally: Tally) -> Self: ...
-
-    def merge(self, later: Self) -> Self: ...
 
 
 class GroupedRows(Protocol):
@@ -106,7 +78,7 @@ class DeviceRows(Protocol):
 
 
 class Aggregate(Declaration):
-    """An aggregate. It needs `result_type`, and `accumulator`, `reduce_rows` or `sketches`.
+    """An aggregate. It needs `result_type`, and `accumulator` or `reduce_rows`.
 
     The methods that take `kinds` are given the types of the arguments.
     """
@@ -140,14 +112,6 @@ class Aggregate(Declaration):
         """The holistic form, used failing the others. It may raise `OverflowError`."""
         raise NotImplementedError
 
-    def sketches(self, *kinds: Any, **_: Any) -> tuple[type[Sketch], ...]:
-        """The sketches of the one argument that `finish` takes. Aggregates share them."""
-        return ()
-
-    def finish(self, *sketches: Any, **_: Any) -> Column:
-        """The result for one group."""
-        raise NotImplementedError
-
     def combiner(self, *kinds: Any, **_: Any) -> str | None:
         """The aggregate that makes the result from those of some parts, where neither can fail."""
         return None
@@ -178,7 +142,7 @@ def aggregate(name: str, *, order_sensitive: bool, sql: SqlNames = ()) -> Callab
     """Declare a subclass of `Aggregate`. In SQL, options follow the arguments, as constants."""
 
     def declare(declared: A) -> A:
-        forms = "accumulator", "reduce_rows", "sketches"
+        forms = "accumulator", "reduce_rows"
         if declared.result_type is Aggregate.result_type or all(
             getattr(declared, form) is getattr(Aggregate, form) for form in forms
         ):

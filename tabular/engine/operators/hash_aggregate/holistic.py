@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import Column
-from tabular.column.concat import concat
-from tabular.column.layouts import nulls, valid_in_all
+from tabular.column.layouts import valid_in_all
 from tabular.column.take import gather, take, true_rows
 from tabular.engine.keys.group_ids import Groups, arrange, number_groups
 from tabular.engine.keys.normalisation import numbers, numeric_key
@@ -29,12 +27,6 @@ def reduce_holistic(
     """An aggregate of the wanted rows of its arguments' columns, for each group."""
     needed = columns[reduce.declaration.takes_nulls :]
     rows = _GroupedRows(groups, valid_in_all(wanted, *(column.valid for column in needed)))
-    if reduce.declaration.sketches(*reduce.argument_types):
-        from tabular.engine.operators.hash_aggregate.sketching import sketch_column
-
-        starts, order = rows.arrange()
-        each = (sketch_column(reduce, take(columns[0], order[a:b])) for a, b in pairwise(starts))
-        return concat([nulls(reduce.type, 0), *each])
     try:
         return reduce.declaration.reduce_rows(rows, *columns)
     except OverflowError as error:
