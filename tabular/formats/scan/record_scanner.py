@@ -144,6 +144,10 @@ def byte_ranges(start: int, stop: int, size: int) -> list[tuple[int, int]]:
     return [(offset, min(offset + size, stop)) for offset in range(start, stop, size)]
 
 
+class _Cancelled(Exception):
+    """Ends a task after an earlier one has failed. The caller gets only that earlier error."""
+
+
 class _Baton:
     """A value that one task hands to the next, once."""
 
@@ -153,7 +157,7 @@ class _Baton:
         self._waiting = threading.Lock()
         self._waiting.acquire()
 
-    def give(self, value: Any = None) -> _Baton:
+    def give(self, value: Any) -> _Baton:
         if not self._is_given:
             self._value, self._is_given = value, True
             self._waiting.release()
@@ -172,7 +176,7 @@ class _Task(NamedTuple):
     offset: int | None
     stop: int
     limit: int
-    #: The batons to take and to give: of the next record's place, and of the `in_order` step.
+    #: The batons to take and to give: the next record's place, and whether a step may run.
     places: tuple[_Baton, _Baton]
     steps: tuple[_Baton, _Baton]
 
@@ -180,7 +184,7 @@ class _Task(NamedTuple):
 def _plan_tasks(scanner: RecordScanner[Any], extent: RecordSplit | None) -> Iterator[_Task]:
     extent = extent or RecordSplit(scanner.start, scanner.stop)
     first, limit = extent.start.offset, min(extent.stop, scanner.stop)
-    place, step = _Baton().give((extent.start, extent.before)), _Baton().give()
+    place, step = _Baton().give((extent.start, extent.before)), _Baton().give(True)
     for offset, stop in byte_ranges(first, limit, scanner.split_bytes):
         places, steps = (place, place := _Baton()), (step, step := _Baton())
         yield _Task(scanner, None if offset == first else offset, stop, limit, places, steps)
@@ -191,11 +195,13 @@ def _run_task(
 ) -> Scanned[R] | None:
     try:
         with spaces.borrow() as space:
-            return _scan_range(task, work, space)
+            scanned = _scan_range(task, work, space)
+        task.steps[1].give(True)
+        return scanned
     finally:
         # After a failure the later tasks do nothing, and the error reaches the caller first.
         task.places[1].give((None, 0))
-        task.steps[1].give()
+        task.steps[1].give(False)
 
 
 def _scan_range(
@@ -210,7 +216,7 @@ def _scan_range(
     start, before = places[0].take()
     if start is None or start.offset >= stop:  # one long record may cover the range
         places[1].give((start, before))
-        steps[0].take()
+        steps[1].give(steps[0].take())
         return None
     if loaded is None or loaded.start != start:
         if loaded:
@@ -221,8 +227,9 @@ def _scan_range(
     places[1].give((loaded.following, before + loaded.records))
 
     def in_order(step: Callable[[], None]) -> None:
-        steps[0].take()
+        if not steps[0].take():  # the steps before the failure may still be running
+            raise _Cancelled
         step()
-        steps[1].give()
+        steps[1].give(True)
 
     return Scanned(split, loaded.following, work(Visit(block, split, space, in_order)))

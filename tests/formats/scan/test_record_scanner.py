@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -71,12 +72,28 @@ def test_the_first_error_is_raised_with_its_true_number(split_bytes):
         list(scan_records([Lengths(lengths, split_bytes)], len))
 
 
+def test_no_step_overtakes_a_task_that_failed():
+    steps, is_reached = [], threading.Event()
+
+    def work(visit):
+        if visit.split.before == 1:
+            assert is_reached.wait(30)
+            raise MemoryError
+        if visit.split.before == 2:
+            is_reached.set()
+        visit.in_order(lambda: steps.append(visit.split.before))
+
+    with using_threads(4), pytest.raises(MemoryError):
+        list(scan_records([Lengths([1] * 6, 1)], work))
+    assert steps == [0]
+
+
 def test_a_local_read_loads_no_code_for_clusters():
     code = (
         "import sys, tabular as tb\n"
         "for name in 'flights.csv', 'examples.tfrecord':\n"
         "    tb.read(f'samples/{name}'), tb.scan(f'samples/{name}').collect()\n"
-        "print([x for x in sys.modules if x.startswith(('tabular.cluster', 'tabular.formats.w'))])"
+        "print([x for x in sys.modules if x.startswith('tabular.')])"
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert loaded.startswith("[") and "cluster" not in loaded and "worker" not in loaded
