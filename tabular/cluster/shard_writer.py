@@ -15,8 +15,7 @@ from tabular.cluster.scans import split_scan, stored_bytes, union_all
 from tabular.column import Schema
 from tabular.devices.stack import recursive
 from tabular.errors import FormatError
-from tabular.formats.commit.output import Output
-from tabular.formats.commit.staging import SharedStaging
+from tabular.formats.commit.output import Output, SharedStaging
 from tabular.formats.commit.verify import verify_rows
 from tabular.formats.commit.write_rows import shard_lengths, write_file, write_morsels
 from tabular.formats.protocol import Morsel, Request, Table, run_morsels

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -19,6 +20,7 @@ from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace, WorkspacePool
 from tabular.tensors.tensor import Tensor
 
+T = TypeVar("T")
 R = TypeVar("R")
 
 #: Reads some consecutive rows, a few megabytes' worth. Morsels run in any order, on any thread.
@@ -216,6 +218,16 @@ class Format:
     of_records: bool = False
 
 
+def deferred(module: str, name: str, **settings: Any) -> Callable[..., Any]:
+    """A function or class that is imported when called: detection must not load every reader."""
+    return lambda *given: getattr(import_module(module), name)(*given, **settings)
+
+
+def open_each(open_table: Callable[[File, ReadOptions], Table]) -> Callable[..., list[Table]]:
+    """`Format.open` for a format whose files have types of their own."""
+    return lambda files, options: [open_table(file, options) for file in files]
+
+
 def given_morsel(batch: Batch) -> Morsel:
     """A morsel for rows that are already in memory."""
     return lambda _: batch
@@ -255,3 +267,24 @@ def map_morsels(function: Callable[[Batch], R], morsels: Iterable[Morsel]) -> Ge
         return function(batch)
 
     return parallel_stream(run, morsels)
+
+
+def runs_of(
+    items: Iterable[T], size: Callable[[T], int], about_bytes: int | None
+) -> Iterator[list[T]]:
+    """The items in order, in runs that come nearest to a size; with None, in one run.
+
+    >>> list(runs_of([4, 4, 4, 30, 1], int, 10))
+    [[4, 4, 4], [30], [1]]
+    """
+    run: list[T] = []
+    total = 0
+    for item in items:
+        nbytes = size(item)
+        if run and about_bytes is not None and total + nbytes / 2 > about_bytes:
+            yield run
+            run, total = [], 0
+        run.append(item)
+        total += nbytes
+    if run:
+        yield run

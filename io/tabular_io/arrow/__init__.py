@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
-from tabular.column import Schema
-from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
-from tabular.formats.storage.file import File
+from tabular.formats.protocol import Format, deferred, open_each
 
 FILE_MAGIC = b"ARROW1\0\0"
 CONTINUATION = b"\xff\xff\xff\xff"
+
+
+def _is_file(head: bytes) -> bool:
+    return head.startswith(FILE_MAGIC)
 
 
 def _is_stream(head: bytes) -> bool:
@@ -24,33 +24,20 @@ def _is_stream(head: bytes) -> bool:
     return head.startswith(CONTINUATION) or (root <= 32 and table_size > 0)
 
 
-def _open(files: Sequence[File], options: ReadOptions) -> Sequence[Table]:
-    from tabular_io.arrow.reader import IpcTable
-
-    return [IpcTable(file, options) for file in files]
-
-
-def _writer(path: Path, schema: Schema, options: WriteOptions, is_stream: bool) -> Writer:
-    from tabular_io.arrow.writer import IpcWriter
-
-    return IpcWriter(path, schema, options, is_stream)
+def _format(
+    name: str, suffixes: Sequence[str], recognises: Callable[[bytes], bool], is_stream: bool
+) -> Format:
+    return Format(
+        name,
+        suffixes,
+        recognises,
+        open=open_each(deferred(f"{__name__}.reader", "IpcTable")),
+        writer=deferred(f"{__name__}.writer", "IpcWriter", is_stream=is_stream),
+        write_settings=("compression",),
+    )
 
 
 FORMATS = (
-    Format(
-        "arrow",
-        suffixes=(".arrow", ".feather", ".ipc"),
-        recognises=lambda head: head.startswith(FILE_MAGIC),
-        open=_open,
-        writer=partial(_writer, is_stream=False),
-        write_settings=("compression",),
-    ),
-    Format(
-        "arrows",
-        suffixes=(".arrows",),
-        recognises=_is_stream,
-        open=_open,
-        writer=partial(_writer, is_stream=True),
-        write_settings=("compression",),
-    ),
+    _format("arrow", (".arrow", ".feather", ".ipc"), _is_file, is_stream=False),
+    _format("arrows", (".arrows",), _is_stream, is_stream=True),
 )

@@ -78,9 +78,9 @@ class ArrowTable(Table):
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.schema)}
 
-    def wanted(self, request: Request) -> Schema:
+    def select(self, request: Request) -> Schema:
         """The requested columns, all of which can be read."""
-        wanted = self.schema if request.columns is None else self.schema.select(request.columns)
+        wanted = super().select(request)
         for name in wanted:
             if name in self._refused:
                 reason = f"column {name!r} cannot be read: {self._refused[name]}"
@@ -97,10 +97,8 @@ class ArrowTable(Table):
     def check_fits(self, request: Request) -> None:
         """Refuse to read at once more rows than memory can hold."""
         if not request.conditions and request.limit is None:
-            needed = (self.row_count or 0) * sum(
-                map(least_row_bytes, self.wanted(request).values())
-            )
-            check_fits_memory(needed, self.file.name)
+            row_bytes = sum(map(least_row_bytes, self.select(request).values()))
+            check_fits_memory((self.row_count or 0) * row_bytes, self.file.name)
 
     @contextmanager
     def decoding(self, part: str = "", offset: int | None = None) -> Iterator[None]:

@@ -16,8 +16,7 @@ from tabular.column.arrow import naming_column
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, gather_morsels
-from tabular.formats.scan.runs import runs_of
+from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, gather_morsels, runs_of
 from tabular.formats.storage.file import File, changed
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
@@ -85,7 +84,7 @@ class IpcTable(ArrowTable):
         return {"record batches": f"{len(self._layout.blocks):,}", **super().notes}
 
     def morsels(self, request: Request) -> Iterator[Morsel]:
-        converter = Converter(self.wanted(request))
+        converter = Converter(self.select(request))
         if not (self._is_ranged(converter.wanted) or self._has_huge_batch(converter.wanted)):
             yield from self._decoded_morsels(converter)
             return
@@ -136,7 +135,7 @@ class IpcTable(ArrowTable):
         return body, block
 
     def splits(self, request: Request, about_bytes: int | None) -> list[Split]:
-        self.wanted(request)
+        self.select(request)
         spans = self._spans
         if self._is_stream and not self._is_all_ranged:
             about_bytes = None  # pyarrow reads a stream only from its start
@@ -154,7 +153,7 @@ class IpcTable(ArrowTable):
         ]
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
-        wanted = self.wanted(request)
+        wanted = self.select(request)
         if self._is_ranged(wanted) and len(wanted) and request.limit is None:
             spans = [
                 span for whole in self._spans for span in _cut(whole, thresholds.arrow_morsel_bytes)

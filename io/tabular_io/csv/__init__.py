@@ -11,35 +11,17 @@ A read goes through these modules in order:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from tabular.column import Schema
-from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
-from tabular.formats.storage.file import File
+from tabular.formats.protocol import Format, deferred
 from tabular_io.text_encoding import is_text
-
-
-def _open(files: Sequence[File], options: ReadOptions) -> Sequence[Table]:
-    from tabular_io.csv.table import open_tables
-
-    return open_tables(files, options)
-
-
-def _writer(path: Path, schema: Schema, options: WriteOptions) -> Writer:
-    from tabular_io.csv.writer import CsvWriter
-
-    return CsvWriter(path, schema, options)
-
 
 FORMATS = (
     Format(
         "csv",
         suffixes=(".csv", ".tsv", ".tab", ".psv", ".txt"),
         recognises=is_text,
-        open=_open,
+        open=deferred(f"{__name__}.table", "open_tables"),
         of_records=True,
-        writer=_writer,
+        writer=deferred(f"{__name__}.writer", "CsvWriter"),
         read_settings=(
             "sep",
             "header",

@@ -7,35 +7,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
 
-from tabular.column import Schema
-from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
-from tabular.formats.storage.file import File
+from tabular.formats.protocol import Format, deferred
 from tabular_io.json.sniffer.recognition import recognises
 
 
-def _open(files: Sequence[File], options: ReadOptions, lines: bool) -> Sequence[Table]:
-    from tabular_io.json.table import open_tables
-
-    return open_tables(files, options, lines)
-
-
-def _writer(path: Path, schema: Schema, options: WriteOptions, lines: bool) -> Writer:
-    from tabular_io.json.writer import JsonWriter
-
-    return JsonWriter(path, schema, options, lines)
-
-
 def _format(name: str, suffixes: Sequence[str], lines: bool) -> Format:
-    opener, writer = partial(_open, lines=lines), partial(_writer, lines=lines)
     return Format(
         name,
         suffixes,
         recognises,
-        open=opener,
-        writer=writer,
+        open=deferred(f"{__name__}.table", "open_tables", lines=lines),
+        writer=deferred(f"{__name__}.writer", "JsonWriter", lines=lines),
         of_records=True,
         read_settings=("encoding",),
     )

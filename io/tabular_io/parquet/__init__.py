@@ -1,13 +1,8 @@
-"""Parquet, through pyarrow, apart from the large flat columns that `chunks` decodes faster."""
+"""Parquet: read through pyarrow, but for the large flat columns that `column_chunks` decodes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from tabular.column import Schema
-from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
-from tabular.formats.storage.file import File
+from tabular.formats.protocol import Format, deferred, open_each
 
 
 def _recognises(head: bytes) -> bool:
@@ -17,25 +12,13 @@ def _recognises(head: bytes) -> bool:
     )
 
 
-def _open(files: Sequence[File], options: ReadOptions) -> Sequence[Table]:
-    from tabular_io.parquet.reader import ParquetTable
-
-    return [ParquetTable(file, options) for file in files]
-
-
-def _writer(path: Path, schema: Schema, options: WriteOptions) -> Writer:
-    from tabular_io.parquet.writer import ParquetWriter
-
-    return ParquetWriter(path, schema, options)
-
-
 FORMATS = (
     Format(
         "parquet",
         suffixes=(".parquet", ".parq", ".pq"),
         recognises=_recognises,
-        open=_open,
-        writer=_writer,
+        open=open_each(deferred(f"{__name__}.reader", "ParquetTable")),
+        writer=deferred(f"{__name__}.writer", "ParquetWriter"),
         write_settings=("compression", "compression_level", "row_group_size"),
     ),
 )

@@ -15,9 +15,16 @@ import pyarrow.parquet as pq
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema, types
 from tabular.errors import FormatError, SchemaError
-from tabular.formats.protocol import Condition, Morsel, ReadOptions, Request, Split, given_morsel
+from tabular.formats.protocol import (
+    Condition,
+    Morsel,
+    ReadOptions,
+    Request,
+    Split,
+    given_morsel,
+    runs_of,
+)
 from tabular.formats.scan.pruning import rules_out
-from tabular.formats.scan.runs import runs_of
 from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
@@ -148,7 +155,7 @@ class ParquetTable(ArrowTable):
         return {"row groups": f"{groups:,}", "written by": writer, **super().notes}
 
     def morsels(self, request: Request) -> Iterator[Morsel]:
-        converter = Converter(self.wanted(request))
+        converter = Converter(self.select(request))
         for number in self._groups(request.conditions):
             group = self._row_group(number, converter)
             is_cut_short = request.limit is not None and group.rows > request.limit
@@ -167,7 +174,7 @@ class ParquetTable(ArrowTable):
                 self.options.rejects.add(error)
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
-        wanted = self.wanted(request)
+        wanted = self.select(request)
         if request.limit is not None or self.options.rejects.skipping:
             return super().read(request)
         self.check_fits(request)
@@ -177,7 +184,7 @@ class ParquetTable(ArrowTable):
             return wanted, read_whole(groups, wanted) if groups else Batch.empty(wanted)
 
     def splits(self, request: Request, about_bytes: int | None) -> list[Split]:
-        self.wanted(request)
+        self.select(request)
         with self.decoding("footer"):
             sizes = {
                 number: self._stored_bytes(number) for number in self._groups(request.conditions)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import Any
 
-from tabular.formats.protocol import Format
+from tabular.formats.protocol import Format, deferred, open_each
 
 
 def deferred_format(
@@ -18,20 +16,16 @@ def deferred_format(
     write_settings: Sequence[str] = (),
 ) -> Format:
     """A format that imports the `reader` and `writer` modules of `package` when first used."""
-
-    def deferred(module: str, function: str) -> Callable[..., Any]:
-        return lambda *given: getattr(import_module(f"{package}.{module}"), function)(*given)
-
-    open_table = deferred("reader", "open_table")
+    reader, writer = f"{package}.reader", f"{package}.writer"
     return Format(
         name,
         suffixes,
         recognises,
-        open=lambda files, options: [open_table(file, options) for file in files],
-        keys=deferred("reader", "keys"),
-        load_tensors=deferred("reader", "load_tensors"),
-        writer=deferred("writer", f"{name}_writer"),
-        save_tensors=deferred("writer", f"save_{name}"),
+        open=open_each(deferred(reader, "open_table")),
+        keys=deferred(reader, "keys"),
+        load_tensors=deferred(reader, "load_tensors"),
+        writer=deferred(writer, f"{name}_writer"),
+        save_tensors=deferred(writer, f"save_{name}"),
         read_settings=("mmap", *read_settings),
         write_settings=write_settings,
     )

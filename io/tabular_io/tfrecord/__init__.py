@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from tabular.column import Schema
-from tabular.formats.protocol import Format, ReadOptions, Table, WriteOptions, Writer
-from tabular.formats.storage.file import File
+from tabular.formats.protocol import Format, WriteOptions, Writer, deferred
 from tabular_io.tfrecord.scanner.checksums import is_header
-
-
-def _open(files: Sequence[File], options: ReadOptions) -> Sequence[Table]:
-    from tabular_io.tfrecord.table import open_tables
-
-    return open_tables(files, options)
 
 
 def _writer(path: Path, schema: Schema, options: WriteOptions) -> Writer:
@@ -28,7 +20,7 @@ FORMATS = (
         "tfrecord",
         suffixes=(".tfrecord", ".tfrecords", ".tfrec"),
         recognises=is_header,
-        open=_open,
+        open=deferred(f"{__name__}.table", "open_tables"),
         of_records=True,
         writer=_writer,
         read_settings=("raw",),

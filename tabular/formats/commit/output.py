@@ -1,20 +1,21 @@
-"""One write from start to end: its format and compression, its staging folder, its publication."""
+"""Staged output: a write's format and compression, and the folder where its files await commit."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats import registry
-from tabular.formats.commit.staging import SharedStaging, finished_files, finishing
 from tabular.formats.commit.targets import Files, Stream, Target, destination_of, writing_errors
 from tabular.formats.protocol import Format, WriteOptions
 from tabular.formats.storage import compression
 from tabular.formats.storage.file import File
 from tabular.formats.storage.local_files import check_file_name
+from tabular.formats.storage.temporary import TemporaryFolder
 
 _SEPARATORS = {"tsv": "\t", "tab": "\t", "psv": "|"}
 
@@ -109,3 +110,65 @@ def _checked_codec(name: Any) -> str | None:
     if name not in (*codecs, "none"):
         raise SchemaError(f"no compression {name!r}{suggestion(str(name), codecs)}")
     return None if name == "none" else str(name)
+
+
+@dataclass(frozen=True)
+class SharedStaging:
+    """A hidden folder beside the output, to which any process can add. It pickles."""
+
+    destination: Files
+    inner: str
+    codec: str | None
+
+    def scratch(self, name: str) -> str:
+        """A path or URL for a working file that all can see. It is removed, never published."""
+        return self.destination.folder.address(f"{self.inner}/.{name}")
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[Path]:
+        """A private local path to write one file at. On success it replaces any earlier attempt."""
+        destination = self.destination
+        with destination.errors():
+            try:
+                scratch = destination.folder.scratch(self.inner)
+            except FileNotFoundError as error:
+                reason = "cannot write it: this worker cannot see the folder"
+                detail = "Workers need a file system that they share with the client, or a store."
+                raise FormatError(destination.name, reason, detail=detail) from error
+        with finishing(scratch, destination.name):
+            with writing_errors(destination.name):
+                yield scratch.path / name
+                files = finished_files(scratch, [name], self.codec)
+            with destination.errors():
+                for path in files:
+                    destination.folder.receive(path, f"{self.inner}/{path.name}")
+
+
+@contextmanager
+def finishing(scratch: TemporaryFolder, name: str) -> Iterator[None]:
+    """Remove the folder afterwards, and let errors name the output instead of a file in it."""
+    try:
+        yield
+    except FormatError as error:
+        if not error.path.startswith(str(scratch.path)):
+            raise
+        place: dict[str, Any] = {"line": error.line, "record": error.record}
+        raise FormatError(name, error.reason, detail=error.detail, **place) from error
+    finally:
+        scratch.remove()
+
+
+def finished_files(scratch: TemporaryFolder, names: Sequence[str], codec: str | None) -> list[Path]:
+    """Any side files that a writer made, then the named files, compressed."""
+    paths = [scratch.path / name for name in names]
+    if codec:
+        for path in paths:
+            _compress_in_place(path, codec)
+    return [*sorted(set(scratch.path.iterdir()) - set(paths)), *paths]
+
+
+def _compress_in_place(path: Path, codec: str) -> None:
+    packed = path.with_name(".compressed")
+    with open(path, "rb") as plain, open(packed, "wb") as out:
+        out.writelines(compression.compress(compression.chunks_of(plain), codec))
+    packed.replace(path)

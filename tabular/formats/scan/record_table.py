@@ -16,9 +16,8 @@ from tabular.caching import cached_property
 from tabular.column import Schema
 from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError
-from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, Table, Unreadable
+from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, Table, Unreadable, runs_of
 from tabular.formats.scan.record_scanner import Boundary, RecordScanner, RecordSplit, Scanned
-from tabular.formats.scan.runs import runs_of
 from tabular.formats.storage.file import File
 
 _MOST_CACHED_FILES = 4096

@@ -77,13 +77,6 @@ class Input:
         """What is wrong with the compressed data, if anything. `file` ends where that was seen."""
         return self._spool.damage if self._spool else None
 
-    def stored_size(self) -> int | None:
-        """The size before any decompression, if known. This raises if the file has changed."""
-        if self.stored is None:
-            return None
-        self.stored.check_unchanged()
-        return self.stored.size
-
     def file(self, at_least: int | None = None) -> File:
         """The plain bytes: all of them, or else at least so many."""
         if self._spool is None:

@@ -10,12 +10,11 @@ import numpy as np
 from tabular.column import Column, Schema
 from tabular.column.take import take
 from tabular.errors import SchemaError
-from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, Table
+from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, Table, runs_of
 from tabular.formats.rejects import Reject
 from tabular.formats.scan.dataset import Dataset
-from tabular.formats.scan.runs import runs_of
 from tabular.formats.scan.shards import Conformer, Shard
-from tabular.formats.scan.workers.remote_schema import find_splits, open_split
+from tabular.formats.scan.workers.worker_dataset import find_splits, open_split
 from tabular.formats.scan.workers.worker_file import WorkerFile, detached, worker_file_of
 
 
@@ -82,7 +81,7 @@ def _list_splits(dataset: Dataset, request: Request, about_bytes: int) -> Iterat
     tasks = [(file, shard.table, own) for file, (shard, own) in zip(files, wanted, strict=True)]
     is_counted = not (request.conditions or dataset.rejects.skipping)
     missing = request.limit if is_counted else None
-    found = find_splits(tasks, about_bytes, dataset.options)
+    found = find_splits(dataset, tasks, about_bytes)
     for file, (shard, _), splits in zip(files, wanted, found, strict=True):
         # A slice of a column would be pickled with the values of every other file.
         keys = {name: take(key, np.zeros(1, np.int64)) for name, key in shard.partition.items()}

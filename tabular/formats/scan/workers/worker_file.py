@@ -69,7 +69,8 @@ class WorkerFile(File):
         """The file here, or None if it is empty. A decompressed copy goes with the result."""
         found = copy(self._input)
         try:
-            found.stored_size()
+            if found.stored:
+                found.stored.check_unchanged()
         except AccessError as error:
             raise self._unseen(error) if self._was_sent else error from None
         format = None if self.format is None else registry.get_format(self.format)
