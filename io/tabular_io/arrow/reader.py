@@ -21,11 +21,17 @@ from tabular.formats.storage.file import File, changed
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.arrow import FILE_MAGIC
-from tabular_io.arrow.arrow_table import ArrowTable, Converter, sliced_morsels
-from tabular_io.arrow.large_batches import decompressed, dictionaries_of, plain_sizes
+from tabular_io.arrow.arrow_table import ArrowTable, Converter, arrow_source, sliced_morsels
 from tabular_io.arrow.messages import BatchMessage, IpcLayout, file_layout, stream_layout
-from tabular_io.arrow.native_file import arrow_source
-from tabular_io.arrow.ranges import ArrayIndex, RowRange, is_plain, read_rows
+from tabular_io.arrow.ranges import (
+    ArrayIndex,
+    RowRange,
+    decompressed,
+    dictionaries_of,
+    is_plain,
+    plain_sizes,
+    read_rows,
+)
 
 # However well it is compressed, a batch of this size fits in memory.
 _NEVER_TOO_LARGE_BYTES = 1 << 10

@@ -16,8 +16,7 @@ from tabular.formats.storage.file import File
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffer.cell_shapes import kind_of
 from tabular_io.csv.sniffer.csv_source import open_source
-from tabular_io.csv.sniffer.header import column_names
-from tabular_io.csv.sniffer.preamble import SEP_LINE
+from tabular_io.csv.sniffer.header import SEP_LINE, column_names
 from tabular_io.text_encoding import UTF_8, is_text, unicode_encoding
 
 

@@ -1,8 +1,4 @@
-"""Writes CSV that reads back to the same values.
-
-A null is an empty cell and the empty string is `""`. Readers skip a row with nothing in it, so in
-a row of nulls a column that is not text has `""`, which there means null too.
-"""
+"""The CSV writer. It quotes the cells that need it, so that they read back to the same values."""
 
 from __future__ import annotations
 
@@ -11,30 +7,40 @@ import warnings
 from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, Schema, types
 from tabular.column.dictionary import decode
 from tabular.column.from_python import from_python
+from tabular.column.hashing import short_word
+from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, TabularWarning
 from tabular.formats.protocol import WriteOptions
 from tabular.functions.scalar.case_when import choose_by
-from tabular.jit import Array
+from tabular.jit import Array, Scalar, i64, kernel, u8, u64
+from tabular.jit.language import bitmask, likely, load_vector
 from tabular.text.formatting import to_text
 from tabular.text.formatting.column_text import is_scalar
+from tabular.text.formatting.digits import SLACK, word_of, write_bytes, write_word
 from tabular.text.formatting.record_text import TextField, is_plain_number
-from tabular_io.csv.quoting import Quoting, quoted
 from tabular_io.csv.round_trip import Misreadings
 from tabular_io.csv.settings import SPACES, checked_settings
-from tabular_io.csv.sniffer.cell_shapes import kind_of
+from tabular_io.csv.sniffer.cell_shapes import NULL_WORDS, kind_of
 from tabular_io.text_writer import TextWriter, refusing_binary
 
 _LINE_END = b"\n"
 #: A separator that starts with one of these, a letter or a digit can turn up in a number or a date.
 _IN_SCALARS = b"+-.:"
+_LANES = 32
+_QUOTE, _SPACE = b'" '
+_NULL_WORDS = tuple(map(word_of, NULL_WORDS))
+# A space, a comment, the other kind of quote, and the first byte of a byte-order mark.
+_RISKY_STARTS = tuple(b" #'\xef")
+_FORMULA_STARTS = tuple(b"=+-@\t\r")
+_PLAIN, _QUOTED, _DEFUSED = range(3)
 
 
 class CsvWriter(TextWriter):
@@ -140,3 +146,79 @@ def _null_rows(batch: Batch) -> Array | None:
         if column.valid is None or not (blank := blank & ~column.valid).any():
             return None
     return blank
+
+
+class Quoting(NamedTuple):
+    """The first byte of the separator, a further byte to guard, and whether to defuse formulas."""
+
+    separator: int
+    also: int = _QUOTE
+    excel: bool = False
+
+
+def quoted(text: BytesColumn, quoting: Quoting) -> BytesColumn:
+    """The strings as CSV cells. If none needs quotes, it is the same column."""
+    offsets, data, (start, stop) = text.offsets.numpy(), text.data.numpy(), text.span
+    forms = empty(len(text), np.uint8)
+    _choose_forms(offsets, data, quoting, forms)
+    if not np.any(forms if text.valid is None else forms * text.valid):
+        return text
+    count, quotes = np.count_nonzero(forms), np.count_nonzero(data[start:stop] == _QUOTE)
+    out = empty(int(stop - start + quotes + 3 * count + SLACK), np.uint8)
+    starts = empty(len(offsets), np.int64)
+    _write_cells(offsets, data, forms, out, starts)
+    return BytesColumn(types.string, starts, out, text.validity)
+
+
+@kernel
+def _is_special(byte: Scalar, quoting: Quoting) -> Scalar:
+    """Every separator that a reader may try counts, so that none can pass for the real one."""
+    separates = (byte == ord(",")) | (byte == ord(";")) | (byte == ord("|")) | (byte < _SPACE)
+    chosen = (byte == u8(quoting.separator)) | (byte == u8(quoting.also))
+    return separates | chosen | (byte == _QUOTE)
+
+
+@kernel
+def _has_special(data: Array, start: int, stop: int, quoting: Quoting) -> bool:
+    while likely(start + _LANES <= len(data)):
+        found = bitmask(_is_special(load_vector(data, start, _LANES), quoting))
+        if found or stop - start <= _LANES:
+            return bool(found & ~(~u64(0) << u64(stop - start)))
+        start += _LANES
+    while start < stop and not _is_special(data[start], quoting):
+        start += 1
+    return start < stop
+
+
+@kernel
+def _is_formula(data: Array, start: int, stop: int) -> bool:
+    while start < stop and data[start] == _SPACE:
+        start += 1
+    return start < stop and data[start] in _FORMULA_STARTS
+
+
+@kernel
+def _choose_forms(offsets: Array, data: Array, quoting: Quoting, forms: Array) -> None:
+    for row in range(len(forms)):
+        start, stop = offsets[row], offsets[row + 1]
+        needs_quotes = start == stop or _has_special(data, start, stop, quoting)
+        needs_quotes = needs_quotes or (data[start] in _RISKY_STARTS) | (data[stop - 1] == _SPACE)
+        if not needs_quotes and stop - start <= 8:
+            needs_quotes = short_word(data, start, stop - start) in _NULL_WORDS
+        is_formula = quoting.excel and _is_formula(data, start, stop)
+        forms[row] = u8(_DEFUSED if is_formula else _QUOTED if needs_quotes else _PLAIN)
+
+
+@kernel
+def _write_cells(offsets: Array, data: Array, forms: Array, out: Array, starts: Array) -> None:
+    position = starts[0] = 0
+    for row in range(len(forms)):
+        pending, stop, form = offsets[row], offsets[row + 1], i64(forms[row])
+        # A form's number is the length of its opening.
+        position = write_word(out, position, _QUOTE | ord("'") << 8, form)
+        for at in range(pending, stop if form else pending):
+            if data[at] == _QUOTE:
+                position = write_bytes(out, position, data, pending, at + 1)
+                pending = at
+        position = write_bytes(out, position, data, pending, stop)
+        position = starts[row + 1] = write_word(out, position, _QUOTE, min(form, 1))

@@ -19,10 +19,15 @@ from tabular.formats.limits import check_fits_memory
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.hdf5.direct import Direct, direct_access
-from tabular_io.hdf5.element_types import element_dtype, is_unreadable, memory_type
+from tabular_io.hdf5.element_types import (
+    element_dtype,
+    has_text,
+    is_unreadable,
+    memory_type,
+    special_column,
+)
 from tabular_io.hdf5.heap import HANDLE, read_strings
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
-from tabular_io.hdf5.special_values import has_text, special_column
 from tabular_io.hdf5.storage_checks import SMALL_BYTES, check_storage
 from tabular_io.hdf5.validation import check_type
 from tabular_io.tensor_tables.arrays import column_of, row_bytes

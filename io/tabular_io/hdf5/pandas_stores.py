@@ -22,7 +22,7 @@ from tabular_io.hdf5.datasets import Hdf5Dataset
 from tabular_io.hdf5.groups import table_of
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 from tabular_io.hdf5.pandas_values import Attributes, Meaning, warn_of_periods
-from tabular_io.hdf5.pickled_values import as_text, label, object_array, object_column
+from tabular_io.hdf5.pickles import as_text, label, object_array, object_column
 from tabular_io.tensor_tables.parts import ColumnGroup, PartsTable, unique_name
 
 # A pickle stores a repeated text once, in two bytes a mention, so it may unfold this many times.

@@ -18,7 +18,7 @@ from tabular.errors import TabularWarning
 from tabular.jit import Array
 from tabular_io.hdf5 import pickles
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
-from tabular_io.hdf5.pickled_values import as_text, zone_name
+from tabular_io.hdf5.pickles import as_text, zone_name
 from tabular_io.tensor_tables.arrays import column_of
 
 _NAT = np.iinfo(np.int64).min

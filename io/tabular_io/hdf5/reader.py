@@ -12,9 +12,9 @@ from tabular_io.hdf5.column_groups import own_metadata, own_table, own_tensors
 from tabular_io.hdf5.groups import dataset_table, datasets_among, group_table, table_keys
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 from tabular_io.hdf5.pandas_stores import is_pandas, pandas_table
-from tabular_io.tensor_tables.listing import tensors_table
 from tabular_io.tensor_tables.parts import PartsTable
 from tabular_io.tensor_tables.stored import Stored, StoredTensors
+from tabular_io.tensor_tables.tables import tensors_table
 
 TENSORS = "tensors"
 

@@ -17,8 +17,13 @@ from tabular.tensors.tensor import Tensor
 from tabular.thresholds import thresholds
 from tabular_io.numpy.header import TRAILER_MAGIC, header_bytes
 from tabular_io.tensor_tables import metadata
-from tabular_io.tensor_tables.frames import SpoolingWriter, Target
-from tabular_io.tensor_tables.outgoing import Outgoing, as_bytes, outgoing_tensors
+from tabular_io.tensor_tables.outgoing import (
+    Outgoing,
+    SpoolingWriter,
+    Target,
+    as_bytes,
+    outgoing_tensors,
+)
 from tabular_io.tensor_tables.small_floats import WIDENED, widen, widened_dtype
 
 

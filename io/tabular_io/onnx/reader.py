@@ -10,14 +10,12 @@ from tabular.errors import SchemaError, suggestion
 from tabular.formats.protocol import ReadOptions, Table
 from tabular.formats.storage.file import File
 from tabular_io.onnx import graph_tables
-from tabular_io.onnx.model import OnnxModel, read_model, text
+from tabular_io.onnx.model import OnnxModel, Weight, find_weights, read_model, text
 from tabular_io.onnx.values import Loader
-from tabular_io.onnx.weights import Weight, find_weights
 from tabular_io.tensor_tables import metadata
-from tabular_io.tensor_tables.listing import tensors_table
 from tabular_io.tensor_tables.parts import PartsTable, in_memory
 from tabular_io.tensor_tables.stored import StoredTensors, blaming
-from tabular_io.tensor_tables.tables import choose_table
+from tabular_io.tensor_tables.tables import choose_table, tensors_table
 
 _GRAPH_TABLES = {
     "nodes": graph_tables.nodes,

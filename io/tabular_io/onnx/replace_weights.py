@@ -19,10 +19,17 @@ from tabular.formats.storage.stores import StorageOptions, is_url
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
 from tabular.thresholds import thresholds
-from tabular_io.onnx.model import OnnxModel, RawRange, read_model, scopes
+from tabular_io.onnx.model import (
+    PLAIN_CONSTANTS,
+    OnnxModel,
+    RawRange,
+    Weight,
+    find_weights,
+    read_model,
+    scopes,
+)
 from tabular_io.onnx.save_model import RawData, write_model
 from tabular_io.onnx.values import Loader, declared_dtype, raw_bytes
-from tabular_io.onnx.weights import PLAIN_CONSTANTS, Weight, find_weights
 from tabular_io.tensor_tables.stored import Stored, blaming
 
 _DATA_FIELDS = (

@@ -16,8 +16,7 @@ from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.storage.file import File
 from tabular.jit import Array
-from tabular_io.onnx.model import RawRange, text
-from tabular_io.onnx.weights import PLAIN_CONSTANTS, Weight
+from tabular_io.onnx.model import PLAIN_CONSTANTS, RawRange, Weight, text
 from tabular_io.tensor_tables.side_files import side_file
 from tabular_io.tensor_tables.stored import Region, Stored, check_shape
 

@@ -16,8 +16,13 @@ from tabular.tensors.tensor import Tensor
 from tabular_io.onnx.replace_weights import save_like
 from tabular_io.onnx.save_model import RawData, write_model
 from tabular_io.tensor_tables import metadata
-from tabular_io.tensor_tables.frames import SpoolingWriter, Target
-from tabular_io.tensor_tables.outgoing import Outgoing, outgoing_tensors, text_attrs
+from tabular_io.tensor_tables.outgoing import (
+    Outgoing,
+    SpoolingWriter,
+    Target,
+    outgoing_tensors,
+    text_attrs,
+)
 
 # Runtimes lag behind the onnx package; these versions have every dtype of ours.
 _IR_VERSION = 10

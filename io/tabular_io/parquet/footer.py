@@ -1,16 +1,23 @@
-"""What the footer says of each column chunk.
+"""Parquet's footer: the place, the encodings and the statistics of each column chunk.
 
-pyarrow can tell this too, but aborts the process if the footer is damaged in certain ways.
+pyarrow can tell these too, but aborts the process if the footer is damaged in certain ways.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import struct
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from tabular.column import types
+from tabular.dtypes import DataType, DType
+from tabular.formats.scan.pruning import Statistics
 from tabular.formats.storage.file import File
 from tabular_io.parquet.thrift import ABSENT, path_of, pick, wanted_paths
+
+_SIGNED = {"INT32": "<i", "INT64": "<q", "FLOAT": "<f", "DOUBLE": "<d", "BOOLEAN": "?"}
 
 
 class ChunkDetails(NamedTuple):
@@ -68,3 +75,31 @@ class Footer:
     def bytes_at(self, place: int) -> bytes | None:
         start, size = divmod(place, 2**32)
         return None if place < 0 else self._data[start : start + size]
+
+
+def statistics_of(
+    footer: Footer, chunk: ChunkDetails, physical: str, kind: DataType, stored: pa.DataType
+) -> Statistics:
+    """The statistics of a column that is not nested."""
+    if isinstance(kind, types.Timestamp):
+        kind = types.Timestamp(getattr(stored, "unit", kind.unit), kind.tz)
+    places = chunk.lowest, chunk.highest
+    code = _SIGNED.get(physical)
+    if code and isinstance(kind, DType) and kind.is_unsigned:
+        code = code.upper()
+    elif code and min(places) < 0:
+        # Older writers compared everything as signed, which is right only for these.
+        places = chunk.signed_lowest, chunk.signed_highest
+    lowest, highest = (_bound(footer.bytes_at(place), code, kind) for place in places)
+    null_count = chunk.null_count if chunk.null_count >= 0 else None
+    return Statistics(kind, chunk.values, null_count, lowest, highest)
+
+
+def _bound(raw: bytes | None, code: str | None, kind: DataType) -> Any:
+    if raw is None or types.is_text(kind):
+        return None if code else raw
+    if code is None and isinstance(kind, types.Decimal):
+        return int.from_bytes(raw, "big", signed=True) if raw else None
+    if code is None and isinstance(kind, DType) and kind.is_float:
+        code = "<e"
+    return struct.unpack(code, raw)[0] if code and len(raw) == struct.calcsize(code) else None

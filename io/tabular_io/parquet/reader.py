@@ -28,14 +28,11 @@ from tabular.formats.scan.pruning import rules_out
 from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.arrow.arrow_table import ArrowTable, Converter, children_of
-from tabular_io.arrow.native_file import arrow_source
+from tabular_io.arrow.arrow_table import ArrowTable, Converter, arrow_source, children_of
 from tabular_io.parquet.column_chunks import is_simple
-from tabular_io.parquet.eager import read_whole
-from tabular_io.parquet.footer import Footer
+from tabular_io.parquet.footer import Footer, statistics_of
 from tabular_io.parquet.pyarrow_reader import open_reader
-from tabular_io.parquet.row_groups import RowGroup, StoredColumn
-from tabular_io.parquet.statistics import statistics_of
+from tabular_io.parquet.row_groups import RowGroup, StoredColumn, read_whole
 
 _READ_BUFFER_BYTES = 1 << 18
 _REQUEST_BYTES = 1 << 21

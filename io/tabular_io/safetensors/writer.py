@@ -14,8 +14,14 @@ from tabular.tensors.tensor import Tensor
 from tabular_io.safetensors import MOST_HEADER_BYTES
 from tabular_io.safetensors.header import DTYPES, METADATA
 from tabular_io.tensor_tables import metadata
-from tabular_io.tensor_tables.frames import SpoolingWriter, Target
-from tabular_io.tensor_tables.outgoing import Outgoing, as_bytes, outgoing_tensors, text_attrs
+from tabular_io.tensor_tables.outgoing import (
+    Outgoing,
+    SpoolingWriter,
+    Target,
+    as_bytes,
+    outgoing_tensors,
+    text_attrs,
+)
 
 _CODES = {name: code for code, (name, _) in DTYPES.items()}
 

@@ -13,8 +13,7 @@ from tabular.formats.protocol import Format, Morsel, ReadOptions, Request, Table
 from tabular.formats.rejects import describe
 from tabular.formats.scan.hive_partitions import partition_columns
 from tabular.formats.scan.open_inputs import Opened, options_for
-from tabular.formats.scan.schema_merge import merge_schemas
-from tabular.formats.scan.shards import Conformer, Shard
+from tabular.formats.scan.schema_merge import Conformer, Shard, merge_schemas
 from tabular.formats.storage.file import AccessError, File
 
 

@@ -113,7 +113,7 @@ def test_the_tensors_table(tmp_path, suffix):
 @every_format
 def test_statistics_are_computed_only_if_selected(tmp_path, suffix, monkeypatch):
     tb.save_tensors({"w": np.ones(3), "b": np.ones(2)}, path := tmp_path / f"a.{suffix}")
-    monkeypatch.setattr("tabular_io.tensor_tables.listing.statistics", pytest.fail)
+    monkeypatch.setattr("tabular_io.tensor_tables.tables.statistics", pytest.fail)
     assert tb.read(path, columns=["size"]).to_dict() == {"size": [3, 2]}
 
 

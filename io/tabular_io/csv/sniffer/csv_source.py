@@ -15,17 +15,15 @@ from tabular_io.csv.scanner.tokeniser import Dialect
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffer.dialect import NO_SEPARATOR, Reading, sniff
 from tabular_io.csv.sniffer.header import (
+    COMMENTS,
+    SEP_LINE,
+    before_closing_fence,
     column_names,
+    commented_names,
     is_header,
     is_surely_header,
     may_be_numbered_header,
     usual_width,
-)
-from tabular_io.csv.sniffer.preamble import (
-    COMMENTS,
-    SEP_LINE,
-    before_closing_fence,
-    commented_names,
 )
 from tabular_io.csv.sniffer.sample import Row
 from tabular_io.text_encoding import (

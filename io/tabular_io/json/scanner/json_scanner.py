@@ -1,10 +1,13 @@
-"""The record scanner's view of a JSON file: blocks that are walked by one plan."""
+"""The JSON `RecordScanner`: guesses record boundaries from the bytes nearby, and loads blocks."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeAlias, TypeVar
+
+import numpy as np
 
 from tabular.devices.pool import thread_count
 from tabular.errors import FormatError
@@ -19,10 +22,11 @@ from tabular.formats.scan.record_scanner import (
     scan_records,
     scan_start,
 )
+from tabular.jit import Array, i64, kernel
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.json.scanner import split_boundary
 from tabular_io.json.scanner.json_block import JsonBlock, WrongGuess
+from tabular_io.json.scanner.lexer import BACKSLASH, QUOTE
 from tabular_io.json.scanner.walk_plan import WalkPlan
 from tabular_io.json.sniffer.json_source import JsonSource
 
@@ -32,6 +36,12 @@ Work: TypeAlias = Callable[[JsonBlock, Workspace], R]
 _SHORTEST_BLOCK = 1 << 18
 # Each column of each block has a cost of its own, so wide records need longer blocks.
 _FEWEST_RECORDS = 1024
+_WINDOWS = (1 << 12, 1 << 16, 1 << 20)
+_ITEMS_SEEN = 8
+# Inside a value, a comma would stand between the two brackets.
+_BETWEEN_LINES = re.compile(rb"[\]}][ \t]*[\r\n]\s*(?=[\[{])")
+_BETWEEN_VALUES = re.compile(rb"\}\s*(?=\{)|\]\s*(?=\[)")
+_OUTSIDE_STRINGS = re.compile(rb'[\r\n]|[^\\]"\s*:|[^\\]",\s*(?=")|\A(?=[^"]*+\Z)')
 
 
 class JsonScanner(RecordScanner[JsonBlock]):
@@ -59,9 +69,9 @@ class JsonScanner(RecordScanner[JsonBlock]):
         if offset >= self._source.size:
             return None
         if in_array := self._plan.in_array:
-            found = split_boundary.guess_item(self._source, offset, self._record_size)
+            found = _guess_item(self._source, offset, self._record_size)
         else:
-            found = split_boundary.guess_value(self._source, offset)
+            found = _guess_value(self._source, offset)
         return Boundary(found, in_array) if found else None
 
     def align(self, offset: int) -> int:
@@ -101,3 +111,39 @@ class JsonScanner(RecordScanner[JsonBlock]):
             record = visit.split.before + (rank or 0) + 1 if is_numbered else None
             self._reject(self._source.error(offset, reason, record), data)
         return result
+
+
+def _guess_value(source: JsonSource, offset: int) -> int | None:
+    """The probable start of a top-level value, soon after an offset."""
+    for size in _WINDOWS:
+        window = source.read(offset, size)
+        pattern = _BETWEEN_LINES if b"\n" in window or size < _WINDOWS[1] else _BETWEEN_VALUES
+        if match := pattern.search(window):
+            return offset + match.end()
+    return None
+
+
+def _guess_item(source: JsonSource, offset: int, item_size: int) -> int | None:
+    """The probable start of an item, of about this size, of the outermost array at an offset."""
+    window = source.read(offset, min(max(_ITEMS_SEEN * item_size, _WINDOWS[1]), _WINDOWS[-1]))
+    if match := _OUTSIDE_STRINGS.search(window):
+        comma = _outermost_comma(np.frombuffer(window, np.uint8), match.end())
+        if comma >= 0:
+            return source.skip_space(offset + comma + 1)
+    return None
+
+
+@kernel
+def _outermost_comma(data: Array, start: int) -> int:
+    """The first of the commas that are in the fewest brackets, or -1."""
+    comma, least, depth = -1, len(data), 0
+    quoted, escaped = False, False
+    for position in range(start, len(data)):
+        byte = data[position]
+        if not quoted:
+            depth += i64(byte | 32 == ord("{")) - i64(byte | 32 == ord("}"))
+            if byte == ord(",") and depth < least:
+                comma, least = position, depth
+        quoted ^= (byte == QUOTE) & (not escaped)
+        escaped = (byte == BACKSLASH) & (not escaped)
+    return comma

@@ -13,7 +13,7 @@ from tabular.errors import SchemaError
 from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, Table, runs_of
 from tabular.formats.rejects import Reject
 from tabular.formats.scan.dataset import Dataset
-from tabular.formats.scan.shards import Conformer, Shard
+from tabular.formats.scan.schema_merge import Conformer, Shard
 from tabular.formats.scan.workers.worker_dataset import find_splits, open_split
 from tabular.formats.scan.workers.worker_file import WorkerFile, detached, worker_file_of
 
