@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from tabular import dtypes
-from tabular.column import Column, types
+from tabular.column import types
 from tabular.column.concat import concat
 from tabular.column.from_python import from_python
 from tabular.column.take import take, true_rows
@@ -238,12 +238,12 @@ def negate(term: Term) -> Term:
 
 def all_of(conditions: Iterable[Term]) -> Term:
     """Three-valued AND."""
-    return balanced(_connective("and"), [*map(as_condition, conditions)] or [constant(True)])
+    return _connect("and", [*conditions] or [constant(True)])
 
 
 def any_of(conditions: Iterable[Term]) -> Term:
     """Three-valued OR."""
-    return balanced(_connective("or"), [*map(as_condition, conditions)] or [constant(False)])
+    return _connect("or", [*conditions] or [constant(False)])
 
 
 def parts_of(term: Term, connective: str = "and") -> list[Term]:
@@ -257,8 +257,8 @@ def parts_of(term: Term, connective: str = "and") -> list[Term]:
     )
 
 
-def _connective(name: str) -> Callable[[Term, Term], Term]:
-    return lambda left, right: Call(dtypes.bool_, name, (left, right))
+def _connect(name: str, conditions: list[Term]) -> Term:
+    return balanced(lambda a, b: Call(dtypes.bool_, name, (a, b)), [*map(as_condition, conditions)])
 
 
 def balanced(join: Callable[[Term, Term], Term], terms: Sequence[Term]) -> Term:
@@ -329,7 +329,7 @@ def is_among(term: Term, values: Sequence[Any]) -> Term:
             return function("any.is_in", term, values=column)
         if all(getattr(kind, "is_integer", False) for kind in (column.type, term.type)):
             # A value outside the column's range equals none of its rows.
-            column = _cast_column(column, term.type, strict=False)
+            column = FUNCTIONS["any.cast"].apply(column, term.type, strict=False)
             kept = column if column.valid is None else take(column, true_rows(column.valid))
             return function("any.is_in", term, values=kept)
     return is_in(term, [constant(value) for value in values])
@@ -444,13 +444,10 @@ def _cast_constant(term: Const, kind: DataType, strict: bool, rounding: bool) ->
         if isinstance(candidate, Const) and candidate.type is kind:
             return candidate
     try:
-        return Const(kind, _cast_column(term.column, kind, strict=strict, rounding=rounding))
+        column = FUNCTIONS["any.cast"].apply(term.column, kind, strict=strict, rounding=rounding)
+        return Const(kind, column)
     except ComputeError:  # it is an error only if some row comes to need it
         return None
-
-
-def _cast_column(column: Column, kind: DataType, strict: bool, rounding: bool = False) -> Column:
-    return FUNCTIONS["any.cast"].apply(column, to=kind, strict=strict, rounding=rounding)
 
 
 def unify(terms: Sequence[Term]) -> list[Term]:

@@ -120,7 +120,7 @@ tb.sql("select avg(x), lower('A') from t", {"t": tb.Frame({"x": [1]})})
 print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "tabular.functions.scalar.strings" in loaded
-    assert "tabular.functions.scalar.lists.list_lookup" not in loaded
+    assert "tabular.functions.scalar.lists" not in loaded
     assert "tabular.functions.scalar.tensor_functions" not in loaded
 
 

@@ -49,6 +49,16 @@ def null_if_any(
     return declare
 
 
+def returning(result: DataType, check: Callable[..., object]) -> Callable[..., DataType]:
+    """The type rule of a function with one result type, whose argument types must pass `check`."""
+
+    def result_type(*kinds: DataType, **options: Any) -> DataType:
+        check(*kinds)
+        return result
+
+    return result_type
+
+
 def plain(column: Column) -> Column:
     return decode(column) if isinstance(column, DictionaryColumn) else column
 

@@ -1,4 +1,4 @@
-"""Taking each row from one of two columns, in any layout."""
+"""CASE WHEN: takes each row from one of two columns, in any layout."""
 
 from __future__ import annotations
 

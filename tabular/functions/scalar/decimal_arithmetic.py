@@ -15,6 +15,7 @@ from tabular.column.types import Decimal
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
+from tabular.functions.scalar.arguments import returning
 from tabular.functions.scalar.cast import cast
 from tabular.functions.scalar.cast.failures import shown
 from tabular.functions.scalar.compare import check_test, compare, passing
@@ -86,11 +87,6 @@ def _product_type(left: DataType, right: DataType) -> Decimal:
             f" but {MOST_DIGITS} is the most; round one of them, or cast it to float64"
         )
     return Decimal(min(a.precision + b.precision, MOST_DIGITS), a.scale + b.scale)
-
-
-def _sign_type(kind: DataType) -> DataType:
-    _narrow(kind)
-    return dtypes.int8
 
 
 def _rounded_type(kind: DataType, digits: int = 0, half_away: bool = False) -> Decimal:
@@ -233,7 +229,7 @@ def absolute(column: Column) -> Column:
     return _sign_changed(column, only_negatives=True)
 
 
-@_arithmetic("decimal.sign", _sign_type)
+@_arithmetic("decimal.sign", returning(dtypes.int8, _narrow))
 def sign(column: Column) -> Column:
     signs, zero = empty(len(column), np.int8), _Operand(np.zeros(2, np.uint64), 0, 0)
     CPU.launch(_order, len(column), _operand(column), zero, signs)

@@ -1,4 +1,4 @@
-"""The functions that apply to columns of every type."""
+"""Generic functions, `any.*`: casts, comparisons and choices for columns of every type."""
 
 from __future__ import annotations
 
@@ -15,17 +15,13 @@ from tabular.functions.scalar.is_in import is_in, lookup
 from tabular.functions.scalar.round_digits import round_floats, round_integers
 
 
-def _cast_type(
-    kind: DataType, to: DataType, strict: bool = True, rounding: bool = False
-) -> DataType:
+def _cast_type(kind: DataType, to: DataType, **options: bool) -> DataType:
     check_cast(kind, to)
     return to
 
 
 # It takes dictionaries whole, since an entry that no row uses must not make it fail.
-@function("any.cast", _cast_type, keeps_nulls=False, propagates_nulls=True)
-def _cast(column: Column, to: DataType, strict: bool = True, rounding: bool = False) -> Column:
-    return cast(column, to, strict=strict, rounding=rounding)
+function("any.cast", _cast_type, keeps_nulls=False, propagates_nulls=True)(cast)
 
 
 def _comparison_type(left: DataType, right: DataType, test: str) -> DataType:

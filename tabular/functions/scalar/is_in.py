@@ -1,4 +1,4 @@
-"""Whether each row of a column is among some values."""
+"""IN lists: set membership of each row, by a scan or a hash table."""
 
 from __future__ import annotations
 

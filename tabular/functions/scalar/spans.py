@@ -1,4 +1,4 @@
-"""Cutting runs out of rows, by rules that serve the characters of text and the items of lists.
+"""Slice bounds, by rules that serve both the characters of text and the items of lists.
 
 A rule takes the length of each row and some counts, and gives where each run starts and stops.
 """

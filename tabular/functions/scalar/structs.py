@@ -1,4 +1,4 @@
-"""The `struct.` functions."""
+"""Struct functions, `struct.*`."""
 
 from __future__ import annotations
 

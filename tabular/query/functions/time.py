@@ -213,7 +213,7 @@ def strftime(moment: Term, format: Term) -> Term:
 
 
 def _parsed(text: Term, format: Term, strict: bool) -> Term:
-    from tabular.functions.scalar.temporal.strptime import has_offset
+    from tabular.functions.scalar.temporal.time_formats import has_offset
 
     directives = _format(format)
     unit = "ns" if "%9f" in directives else "us"

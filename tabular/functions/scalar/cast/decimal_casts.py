@@ -11,9 +11,9 @@ from tabular.column import Column, FixedColumn, types
 from tabular.column.types import Decimal
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType, DType
+from tabular.functions.scalar.cast import convert
 from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.functions.scalar.cast.number_casts import converted_array
-from tabular.functions.scalar.cast.routes import convert
 from tabular.functions.scalar.int128 import (
     EXACT_FLOAT_POWERS,
     MOST_DIGITS,

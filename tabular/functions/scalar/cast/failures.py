@@ -1,4 +1,4 @@
-"""What becomes of a value that a cast cannot convert."""
+"""Cast errors: a value that cannot be converted raises, or under TRY_CAST becomes null."""
 
 from __future__ import annotations
 

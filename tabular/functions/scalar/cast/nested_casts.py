@@ -17,9 +17,9 @@ from tabular.column.take import take
 from tabular.devices.cpu import empty
 from tabular.dtypes import DType
 from tabular.functions.scalar.arguments import item_type
+from tabular.functions.scalar.cast import convert, match_fields
 from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.functions.scalar.cast.number_casts import converted_array
-from tabular.functions.scalar.cast.routes import convert, match_fields
 from tabular.jit import Array
 
 

@@ -1,4 +1,4 @@
-"""Nested values from JSON or SQL text, one level at a time: split each row, then cast the parts."""
+"""Casts from JSON or SQL text to nested types: split each row, then cast the parts."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from tabular.column.take import take
 from tabular.dtypes import DataType, DType
 from tabular.functions.scalar.arguments import item_type
 from tabular.functions.scalar.case_when import choose_by
+from tabular.functions.scalar.cast import convert
 from tabular.functions.scalar.cast.failures import CastMode, settled
 from tabular.functions.scalar.cast.nested_casts import (
     assembled_complex,
@@ -20,7 +21,6 @@ from tabular.functions.scalar.cast.nested_casts import (
     assembled_tensor,
 )
 from tabular.functions.scalar.cast.nested_splitting import Form, Members, split_members
-from tabular.functions.scalar.cast.routes import convert
 from tabular.jit import Array
 
 _EXAMPLES = {Form.LIST: "[1, 2]", Form.STRUCT: "{'a': 1, 'b': 2}", Form.MAP: "{a=1, b=2}"}

@@ -1,6 +1,6 @@
-"""Dates, times, timestamps and durations from text, in all the spellings that a cast takes.
+"""Parsers of dates, times, timestamps and durations, in all the spellings that a cast takes.
 
-These are more than the ISO 8601 of `functions.parsing`, which type inference relies on.
+These are more than the ISO 8601 of `text.parsing`, which type inference relies on.
 A `read_` kernel puts what it finds in `data[start:stop]` into `out[row]`, and says if it could.
 """
 

@@ -1,4 +1,4 @@
-"""Between instants and what the clocks of a time zone show, by the rules that `zoneinfo` has.
+"""Time zone conversion between instants and wall-clock times, by the rules of `zoneinfo`.
 
 Arrow's own conversions know only the changes that a zone's file lists, which end by 2037.
 """

@@ -1,4 +1,4 @@
-"""Integers written in any base."""
+"""Integer parsing in any base."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Text that is put together from other text: joined, repeated, padded, reversed or recased."""
+"""String concatenation, repetition, padding, reversal and case conversion."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from tabular.functions.scalar.strings.string_kernels import (
     Text,
     append,
     check_room,
+    computed,
     forward,
     from_text_and_counts,
     from_texts,
@@ -34,7 +35,6 @@ from tabular.functions.scalar.strings.string_kernels import (
     text_of,
     used_bytes,
 )
-from tabular.functions.scalar.strings.unicode import computed
 from tabular.jit import Array, Scalar, i64, kernel, u8
 from tabular.jit.language import copy, grid, select, type_of
 

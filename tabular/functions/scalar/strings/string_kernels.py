@@ -1,4 +1,4 @@
-"""Text as kernels see it, and the steps that most functions of text share."""
+"""String primitives: UTF-8 stepping, substring search and copying, which text functions share."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tabular.devices.cpu import empty
 from tabular.devices.system_memory import installed_memory
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, LimitError, SchemaError
-from tabular.functions.scalar.arguments import require_integers, require_text
+from tabular.functions.scalar.arguments import require_integers, require_text, returning
 from tabular.functions.scalar.spans import offsets_of
 from tabular.jit import Array, Scalar, i64, kernel
 from tabular.jit.language import bitmask, copy, load_vector, store, trailing_zeros
@@ -39,12 +39,7 @@ def text_of(column: BytesColumn) -> Text:
 
 def from_texts(result: DataType) -> Callable[..., DataType]:
     """The type rule of a function whose arguments are all strings."""
-
-    def result_type(*kinds: DataType, **options: Any) -> DataType:
-        require_text(*kinds)
-        return result
-
-    return result_type
+    return returning(result, require_text)
 
 
 def from_text_and_counts(kind: DataType, *counts: DataType, **options: Any) -> DataType:
@@ -198,3 +193,19 @@ def _count_characters(data: Array, starts: Array, stops: Array, counts: Array) -
         for position in range(starts[i], stops[i]):
             count += i64(not continues(data[position]))
         counts[i] = count
+
+
+def compute(name: str, text: Column, **options: Any) -> Any:
+    """One of `pyarrow.compute`, which has Unicode's tables and RE2, as an Arrow array."""
+    import pyarrow.compute as pc
+
+    from tabular.column.arrow import to_arrow
+
+    return getattr(pc, name)(to_arrow(text), **options)
+
+
+def computed(name: str, text: Column, **options: Any) -> Column:
+    """One of `pyarrow.compute`, as a column."""
+    from tabular.column.arrow import from_arrow
+
+    return from_arrow(compute(name, text, **options))

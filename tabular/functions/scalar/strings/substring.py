@@ -1,4 +1,4 @@
-"""The lengths of text, and the parts of it that positions or its ends mark out."""
+"""String lengths, substrings, trimming, prefixes and suffixes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Showing an instant in another zone, and reading a wall clock in one."""
+"""AT TIME ZONE: shows an instant in another zone, or reads a wall-clock time in one."""
 
 from __future__ import annotations
 

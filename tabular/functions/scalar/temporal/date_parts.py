@@ -1,4 +1,4 @@
-"""The numbers in a date, time, timestamp or duration, all as int64."""
+"""`date_part`: the fields of a date, time, timestamp or duration, all as int64."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tabular.functions.scalar.arguments import (
     require,
     require_choice,
     require_integers,
+    returning,
     values_of,
 )
 from tabular.functions.scalar.temporal import calendar
@@ -27,7 +28,7 @@ from tabular.functions.scalar.temporal.ticks import (
     SECOND,
     checked,
     days_and_ticks,
-    is_moment,
+    require_clock,
     require_moment,
     tick_of,
     ticks_of,
@@ -61,10 +62,7 @@ _OF_CLOCKS = {
 
 def _part_type(kind: DataType, part: str) -> DataType:
     require_choice("the part", part, [*_OF_DAYS, *_OF_CLOCKS, "utc_offset"])
-    if part in _OF_CLOCKS:
-        require(kind, is_moment(kind) or kind is types.time, "a date, a time or a timestamp")
-    else:
-        require_moment(kind)
+    (require_clock if part in _OF_CLOCKS else require_moment)(kind)
     return dtypes.int64
 
 
@@ -94,22 +92,12 @@ def _once_per_day(rule: Callable[[Array], Array], days: Array) -> Array:
     return gather(rule(np.arange(first, last + 1)), days - first)
 
 
-def _day_type(kind: DataType, strict: bool = True) -> DataType:
-    require_moment(kind)
-    return types.date
-
-
-@null_if_any("dt.date", _day_type)
+@null_if_any("dt.date", returning(types.date, require_moment))
 def date_of(column: Column, strict: bool = True) -> Column:
     return checked(column, types.date, days_and_ticks(column)[0], np.ones(1, np.bool_), strict)
 
 
-def _clock_type(kind: DataType) -> DataType:
-    _part_type(kind, "hour")
-    return types.time
-
-
-@null_if_any("dt.time", _clock_type)
+@null_if_any("dt.time", returning(types.time, require_clock))
 def time_of(column: Column) -> Column:
     return FixedColumn(types.time, days_and_ticks(column)[1] * tick_of(column.type))
 
@@ -148,12 +136,9 @@ def fractional_count(column: Column, unit: str) -> Column:
     return FixedColumn(dtypes.float64, counts)
 
 
-def _date_type(*kinds: DataType, strict: bool = True) -> DataType:
-    require_integers(*kinds)
-    return types.date
-
-
-@null_if_any("dt.make_date", _date_type, sql=alias("make_date", strict=True))
+@null_if_any(
+    "dt.make_date", returning(types.date, require_integers), sql=alias("make_date", strict=True)
+)
 def make_date(year: Column, month: Column, day: Column, strict: bool = True) -> Column:
     years, months, days = (np.clip(counts_of(x), -(2**32), 2**32) for x in (year, month, day))
     since_1970 = 12 * (years - 1970) + months - 1

@@ -38,6 +38,10 @@ def require_moment(kind: DataType) -> None:
     require(kind, is_moment(kind), "a date or a timestamp")
 
 
+def require_clock(kind: DataType) -> None:
+    require(kind, is_moment(kind) or kind is types.time, "a date, a time or a timestamp")
+
+
 def zone_of(kind: DataType) -> str | None:
     return kind.tz if isinstance(kind, types.Timestamp) else None
 

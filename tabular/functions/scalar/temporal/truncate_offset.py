@@ -1,4 +1,4 @@
-"""Moving dates and timestamps along the calendar and the clocks of their own zone."""
+"""`date_trunc` and calendar offsets, by the calendar and the clocks of a value's own zone."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tabular.column import types
-from tabular.functions.scalar.strings.matches import (
+from tabular.functions.scalar.strings.search import (
     check_regex,
     from_dollars,
     group_template,

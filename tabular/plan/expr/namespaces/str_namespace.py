@@ -209,7 +209,7 @@ class StringNamespace(Namespace):
     ) -> Expr:
         """`to_date`, `to_time` or `to_datetime`, as the type says."""
         from tabular.functions.scalar.temporal.convert_zone import check_zone
-        from tabular.functions.scalar.temporal.strptime import has_offset
+        from tabular.functions.scalar.temporal.time_formats import has_offset
 
         kind = types.as_type(dtype)
         if format is None:

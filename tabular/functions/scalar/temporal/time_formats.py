@@ -1,40 +1,211 @@
-"""Dates, times and timestamps from text in a format. The format becomes a table of steps."""
+"""`strftime` and `strptime`, and the formats that they share, such as `%Y-%m-%d`."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tabular.column import BytesColumn, Column, FixedColumn, types
+from tabular.column.from_python import from_python
 from tabular.column.nested_parts import masked
+from tabular.column.take import take
+from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.functions.scalar.arguments import null_if_any, require_choice, require_text
+from tabular.functions.scalar.arguments import (
+    null_if_any,
+    require_choice,
+    require_string,
+    require_text,
+    spread,
+)
+from tabular.functions.scalar.strings.string_construction import concat_texts
 from tabular.functions.scalar.strings.string_kernels import Text, span, text_of
 from tabular.functions.scalar.temporal.convert_zone import check_zone, replace_zone
-from tabular.functions.scalar.temporal.directives import (
-    FRACTIONS,
-    MONTHS,
-    OFFSETS,
-    WEEKDAYS,
-    Directive,
-    codes_in,
-    parse_format,
-)
+from tabular.functions.scalar.temporal.date_parts import count, part_of
 from tabular.functions.scalar.temporal.ticks import (
     DAY,
     SECOND,
     checked,
     is_moment,
+    require_clock,
     tick_of,
+    ticks_of,
     weighted_sum,
     zone_of,
 )
-from tabular.jit import Array, i64, kernel
+from tabular.jit import Array, i64, kernel, u8, u64
 from tabular.jit.language import local_array
 from tabular.text.parsing.date_lexer import civil_from_days, days_from_civil, parse_offset
+
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June", "July"),
+    *("August", "September", "October", "November", "December"),
+)
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+#: How many digits each number is padded to.
+WIDTHS = dict.fromkeys("CymdHIMSVUWg", 2) | {"Y": 4, "G": 4, "j": 3, "u": 1, "w": 1, "q": 1, "s": 1}
+FRACTIONS = ("f", "3f", "6f", "9f", ".f", ".3f", ".6f", ".9f")
+OFFSETS = ("z", ":z", "#z")
+OF_DATES = frozenset("YCymdjbBaAuwqVUWGgs")
+OF_CLOCKS = frozenset([*"HIMSpP", *FRACTIONS])
+OF_ZONES = frozenset([*OFFSETS, "Z"])
+
+_SHORTHANDS = {
+    "F": "%Y-%m-%d",
+    "T": "%H:%M:%S",
+    "X": "%H:%M:%S",
+    "R": "%H:%M",
+    "D": "%m/%d/%y",
+    "x": "%m/%d/%y",
+    "r": "%I:%M:%S %p",
+    "c": "%a %b %e %H:%M:%S %Y",
+    "+": "%Y-%m-%dT%H:%M:%S%.f%:z",
+    "e": "%_d",
+    "k": "%_H",
+    "l": "%_I",
+    "h": "%b",
+}
+_CHARACTERS = {"%": "%", "n": "\n", "t": "\t"}
+_PIECE = re.compile(r"%([-_0]?)(\.?[369]?f|[:#]z|.?)|[^%]+", re.DOTALL)
+
+
+class Directive(NamedTuple):
+    """`code` follows the `%`. `fill` pads a number: "0", a space or nothing."""
+
+    code: str
+    fill: str
+
+
+def parse_format(format: str) -> list[Directive | str]:
+    """The directives, and the text between them."""
+    require_string("a format", format)
+    found: list[Directive | str] = []
+    for piece in _PIECE.finditer(format):
+        flag, code = piece.groups()
+        if code is None or code in _CHARACTERS:
+            found.append(piece[0] if code is None else _CHARACTERS[code])
+        elif code in _SHORTHANDS and (not flag or code in "ekl"):
+            found += parse_format(_SHORTHANDS[code].replace("_", flag or "_"))
+        elif code in OF_DATES | OF_CLOCKS | OF_ZONES:
+            found.append(Directive(code, {"-": "", "_": " "}.get(flag, "0")))
+        else:
+            raise SchemaError(f"the format {format!r} has the unknown directive {piece[0]!r}")
+    return found
+
+
+def codes_in(format: str) -> set[str]:
+    return {piece.code for piece in parse_format(format) if isinstance(piece, Directive)}
+
+
+# strftime: a column for each directive, joined
+
+
+Parts: TypeAlias = Callable[[str], Array]
+
+_PARTS = {"Y": "year", "m": "month", "d": "day", "j": "ordinal_day", "q": "quarter"}
+_PARTS |= {"H": "hour", "M": "minute", "S": "second", "u": "weekday", "V": "week", "G": "iso_year"}
+_DERIVED: dict[str, Callable[[Parts], Array]] = {
+    "C": lambda part: part("year") // 100,
+    "y": lambda part: part("year") % 100,
+    "g": lambda part: part("iso_year") % 100,
+    "I": lambda part: (part("hour") + 11) % 12 + 1,
+    "w": lambda part: part("weekday") % 7,
+    "U": lambda part: (part("ordinal_day") + 6 - part("weekday") % 7) // 7,
+    "W": lambda part: (part("ordinal_day") + 7 - part("weekday")) // 7,
+}
+_WIDEST = 20
+
+
+def _text_type(kind: DataType, format: str) -> DataType:
+    require_clock(kind)
+    if (lacking := codes_in(format) & (OF_DATES | OF_ZONES)) and kind is types.time:
+        raise SchemaError(f"a time of day has no %{min(lacking)}")
+    return types.string
+
+
+@null_if_any("dt.strftime", _text_type)
+def strftime(column: Column, format: str) -> Column:
+    """A timestamp without a zone has the offset 0, and an empty name for its zone."""
+    part = cache(partial(part_of, column))
+    texts = [
+        from_python([piece]) if isinstance(piece, str) else _written(piece, column, part)
+        for piece in parse_format(format) or [""]
+    ]
+    return spread(concat_texts(*texts), len(column))
+
+
+def _written(directive: Directive, column: Column, part: Parts) -> Column:
+    code, fill = directive
+    if code in WIDTHS:
+        if code == "s":
+            return _digits(ticks_of(count(column, "s")), 1)
+        numbers = _DERIVED[code](part) if code in _DERIVED else part(_PARTS[code])
+        return _digits(numbers, WIDTHS[code] if fill else 1, fill or "0")
+    if code in FRACTIONS:
+        return _fraction(code, part("nanosecond"))
+    if code in OFFSETS:
+        offsets, places = np.unique(part("utc_offset"), return_inverse=True)
+        return _named([_offset(code, seconds) for seconds in offsets.tolist()], places)
+    if code == "Z":
+        return from_python([zone_of(column.type) or ""])
+    if code in "pP":
+        return _named(("AM", "PM") if code == "p" else ("am", "pm"), part("hour") // 12)
+    names, number = (MONTHS, part("month")) if code in "bB" else (WEEKDAYS, part("weekday"))
+    return _named([name[:3] for name in names] if code.islower() else names, number - 1)
+
+
+def _named(names: Sequence[str], places: Array) -> Column:
+    return take(from_python(list(names)), places)
+
+
+def _fraction(code: str, nanoseconds: Array) -> Column:
+    if code == ".f":  # as many groups of three digits as it needs
+        widths = sum(3 * (nanoseconds % unit != 0) for unit in (10**9, 10**6, 10**3))
+    else:
+        widths = np.full(len(nanoseconds), int(code.strip(".f") or 9))
+    digits = _digits(nanoseconds // 10 ** (9 - widths), widths)
+    return concat_texts(_named(("", "."), np.sign(widths)), digits) if "." in code else digits
+
+
+def _offset(code: str, seconds: int) -> str:
+    hours, minutes = divmod(abs(seconds) // 60, 60)
+    rest = "" if code == "#z" and not minutes else f"{'' if code == 'z' else ':'}{minutes:02}"
+    return f"{'-' if seconds < 0 else '+'}{hours:02}{rest}"
+
+
+def _digits(numbers: Array, widths: Array | int, fill: str = "0") -> BytesColumn:
+    """Numbers padded to a width. With a width of 0, a zero is written as nothing."""
+    offsets, out = empty(len(numbers) + 1, np.int64), empty(len(numbers) * _WIDEST, np.uint8)
+    _write_digits(numbers, np.full(len(numbers), widths), ord(fill), offsets, out)
+    return BytesColumn(types.string, offsets, out[: offsets[-1]])
+
+
+@kernel
+def _write_digits(numbers: Array, widths: Array, fill: int, offsets: Array, out: Array) -> None:
+    start = offsets[0] = 0
+    for i in range(len(numbers)):
+        if numbers[i] < 0:
+            out[start] = ord("-")
+            start += 1
+        rest = size = u64(abs(numbers[i]))
+        count = i64(widths[i] > 0 and size == 0)
+        while size:
+            size, count = size // 10, count + 1
+        width = max(count, widths[i])
+        for k in range(width):
+            out[start + width - 1 - k] = u8(rest % 10 + ord("0")) if k < count else u8(fill)
+            rest //= 10
+        start += width
+        offsets[i + 1] = start
+
+
+# strptime: the format becomes a table of steps
 
 
 class _Step(IntEnum):
