@@ -16,8 +16,7 @@ import click
 
 from tabular import __version__
 from tabular.cli.options import debug_option
-from tabular.cli.reporting import explained
-from tabular.cli.terminal import say
+from tabular.cli.terminal import explained, say
 from tabular.errors import TabularWarning, suggestion
 
 if TYPE_CHECKING:

@@ -71,10 +71,25 @@ def command(
         raise click.UsageError("only one of A and B can be standard input")
     if dequantize and (on or reader.settings["key"]):
         raise click.UsageError("--dequantize compares models; --on and --key compare tables")
+    from tabular.cli.comparing import models, tables
+    from tabular.formats.protocol import Request
+    from tabular.formats.scan.dataset import Dataset
+
+    options = reader.options()
     # The report for a pipe is held back, so that the verdict stands if the pipe is closed early.
     held = io.StringIO()
     with redirect_stdout(sys.stdout if sys.stdout.isatty() else held):
-        differ = _report((a, b), reader, on or (), tolerance, dequantize, max_rows)
+        sides = [(name, reader.open_files(reader.find_inputs(name), options)) for name in (a, b)]
+        if dequantize or (not on and _are_models([opened[0] for _, opened in sides], options)):
+            old, new = (models.Checkpoint(*side, options, dequantize) for side in sides)
+            differ = models.show_differences(old, new, tolerance, max_rows)
+        else:
+            left, right = (
+                tables.Side(name, Dataset(opened, options).read(Request())[1])
+                for name, opened in sides
+            )
+            most = _SHOWN_ROWS if max_rows is None else max_rows
+            differ = tables.show_differences(left, right, on or (), tolerance, most)
     context.meta["verdict"] = int(differ)
     if not differ:
         show(f"{held.getvalue()}No differences{f' beyond {tolerance:g}' if tolerance else ''}.")
@@ -82,31 +97,6 @@ def command(
         show(held.getvalue().rstrip("\n"))
     sys.stdout.flush()
     context.exit(int(differ))
-
-
-def _report(
-    files: tuple[str, str],
-    reader: ReaderOptions,
-    on: tuple[str, ...],
-    tolerance: float,
-    dequantize: bool,
-    max_rows: int | None,
-) -> bool:
-    """Print the differences, and return whether there are any."""
-    from tabular.cli.comparing import models, tables
-    from tabular.formats.protocol import Request
-    from tabular.formats.scan.dataset import Dataset
-
-    options = reader.options()
-    sides = [(name, reader.open_files(reader.find_inputs(name), options)) for name in files]
-    if dequantize or (not on and _are_models([opened[0] for _, opened in sides], options)):
-        old, new = (models.Checkpoint(*side, options, dequantize) for side in sides)
-        return models.show_differences(old, new, tolerance, max_rows)
-    left, right = (
-        tables.Side(name, Dataset(opened, options).read(Request())[1]) for name, opened in sides
-    )
-    most = _SHOWN_ROWS if max_rows is None else max_rows
-    return tables.show_differences(left, right, on, tolerance, most)
 
 
 def _are_models(files: list[Opened], options: ReadOptions) -> bool:

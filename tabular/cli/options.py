@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import wraps
-from typing import TYPE_CHECKING, Any
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from tabular.formats.protocol import ReadOptions
     from tabular.formats.scan.open_inputs import Opened
     from tabular.formats.storage.sources import Input, Source
+
+T = TypeVar("T")
 
 
 def _note_debug(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -62,6 +64,13 @@ def split_list(text: str) -> list[str]:
     return [part.strip() for part in parts]
 
 
+def _checked(parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except SchemaError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 def _unquoted(name: str) -> str:
     return name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name
 
@@ -82,21 +91,15 @@ def _parse_schema(_: click.Context, __: click.Parameter, given: Sequence[str]) -
         if pair is None:
             raise click.BadParameter(f"write NAME=TYPE, such as zip=string, not {part!r}")
         name, kind = (_unquoted(text) for text in pair.groups() if text is not None)
-        try:
-            kinds[name] = as_type(kind)
-        except SchemaError as error:
-            raise click.BadParameter(str(error)) from None
+        kinds[name] = _checked(as_type, kind)
     return kinds
 
 
 def parse_format(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
     from tabular.formats.registry import get_format
 
-    try:
-        if name is not None:
-            get_format(name)
-    except SchemaError as error:
-        raise click.BadParameter(str(error)) from None
+    if name is not None:
+        _checked(get_format, name)
     return name
 
 
@@ -128,10 +131,7 @@ def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int 
         return None
     from tabular.formats.limits import parse_size
 
-    try:
-        return parse_size(text)
-    except SchemaError as error:
-        raise click.BadParameter(str(error)) from None
+    return _checked(parse_size, text)
 
 
 memory_limit_option = click.option(
@@ -171,57 +171,47 @@ def client_for(cluster: str | None) -> Iterator[Any]:
         yield client
 
 
-_READER_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    "format": (
+_switch = partial(click.option, is_flag=True, default=None)
+_READER_OPTIONS = {
+    "format": click.option(
         "--from",
-        {
-            "metavar": "FORMAT",
-            "callback": parse_format,
-            "help": "The input's format, if its bytes do not tell.",
-        },
+        "format",
+        metavar="FORMAT",
+        callback=parse_format,
+        help="The input's format, if its bytes do not tell.",
     ),
-    "key": ("--key", {"help": "Which table, in a file that has several."}),
-    "schema": (
+    "key": click.option("--key", help="Which table, in a file that has several."),
+    "schema": click.option(
         "--schema",
-        {
-            "multiple": True,
-            "callback": _parse_schema,
-            "metavar": "NAME=TYPE,...",
-            "help": "Types for some columns.",
-        },
+        multiple=True,
+        callback=_parse_schema,
+        metavar="NAME=TYPE,...",
+        help="Types for some columns.",
     ),
-    "sep": ("--sep", {"callback": parse_separator, "help": "CSV: the separator; \\t is a tab."}),
-    "header": (
-        "--header/--no-header",
-        {"default": None, "help": "CSV: whether the first row names the columns."},
+    "sep": click.option(
+        "--sep", callback=parse_separator, help="CSV: the separator; \\t is a tab."
     ),
-    "skip_rows": (
-        "--skip-rows",
-        {"type": click.IntRange(0), "metavar": "N", "help": "CSV: lines before the table."},
+    "header": _switch("--header/--no-header", help="CSV: whether the first row names the columns."),
+    "skip_rows": click.option(
+        "--skip-rows", type=click.IntRange(0), metavar="N", help="CSV: lines before the table."
     ),
-    "encoding": ("--encoding", {"help": "CSV and JSON: the text encoding."}),
-    "quote": ("--quote", {"help": "CSV: the quote mark."}),
-    "decimal": ("--decimal", {"help": "CSV: the decimal mark."}),
-    "thousands": ("--thousands", {"help": "CSV: the thousands mark."}),
-    "null_values": (
-        "--null-values",
-        {"multiple": True, "help": "CSV: a spelling of null; may be repeated."},
+    "encoding": click.option("--encoding", help="CSV and JSON: the text encoding."),
+    "quote": click.option("--quote", help="CSV: the quote mark."),
+    "decimal": click.option("--decimal", help="CSV: the decimal mark."),
+    "thousands": click.option("--thousands", help="CSV: the thousands mark."),
+    "null_values": click.option(
+        "--null-values", multiple=True, help="CSV: a spelling of null; may be repeated."
     ),
-    "dayfirst": (
-        "--dayfirst/--monthfirst",
-        {"default": None, "help": "CSV: the order in 01/02/2024."},
+    "dayfirst": _switch("--dayfirst/--monthfirst", help="CSV: the order in 01/02/2024."),
+    "raw": _switch("--raw", help="TFRecord: records as one binary column."),
+    "allow_external": _switch(
+        "--allow-external", help="Read side files outside the file's folder."
     ),
-    "raw": (
-        "--raw",
-        {"is_flag": True, "default": None, "help": "TFRecord: records as one binary column."},
-    ),
-    "allow_external": (
-        "--allow-external",
-        {"is_flag": True, "default": None, "help": "Read side files outside the file's folder."},
-    ),
-    "storage_options": (
+    "storage_options": click.option(
         "--storage-options",
-        {"metavar": "JSON", "callback": _parse_storage_options, "help": "fsspec's, for URLs."},
+        metavar="JSON",
+        callback=_parse_storage_options,
+        help="fsspec's, for URLs.",
     ),
 }
 
@@ -271,8 +261,8 @@ def reader_options(command: Callable[..., None]) -> Callable[..., None]:
         command(reader=ReaderOptions(format, settings, storage_options), **given)
 
     decorated: Callable[..., None] = with_reader
-    for name, (flag, details) in reversed(_READER_OPTIONS.items()):
-        decorated = click.option(flag, name, **details)(decorated)
+    for option in reversed(_READER_OPTIONS.values()):
+        decorated = option(decorated)
     return decorated
 
 

@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any, Literal
 
+from tabular.errors import TabularError
+
 if TYPE_CHECKING:
     from tabular.column import Batch
 
@@ -147,3 +149,25 @@ def progress(label: str, total: int | None, unit: str = "rows") -> Iterator[Call
     ) as bar:
         task = bar.add_task(label, total=total)
         yield lambda rows: bar.advance(task, rows)
+
+
+# The library's advice, in the words of the command line.
+_SPELLINGS = {
+    "lossy=True": "--lossy",
+    'on_error="skip"': "--skip-bad",
+    "allow_external=True": "--allow-external",
+    "raw=True": "--raw",
+}
+
+
+def explained(error: Exception) -> str:
+    """An exception as a message for the user of the command line."""
+    match error:
+        case TabularError() | OSError():
+            message = str(error)
+            for argument, option in _SPELLINGS.items():
+                message = message.replace(argument, option)
+            return message
+        case MemoryError():
+            return "out of memory"
+    return f"a fault in tabular: {error!r}\nRun it again with --debug to see where."

@@ -1,34 +1,32 @@
-"""`export_onnx`: a function on tensors as an ONNX model."""
+"""`export_onnx`: a function on tensors as an ONNX model, perhaps with dynamic axes.
+
+A trace has sizes, not names for them. So the function is traced for several sizes: the graphs
+must be the same but for constants that are products of those sizes, which are then computed.
+"""
 
 from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import tabular
+from tabular import dtypes
 from tabular.errors import SchemaError, TabularError
 from tabular.formats.commit.output import Output
 from tabular.formats.storage.stores import StorageOptions
-from tabular.models.dynamic_axes import (
-    HUGE_SIZE,
-    LARGE_SIZE,
-    Places,
-    find_dynamic_axes,
-    merge_sketches,
-    name_sizes,
-    not_dynamic,
-    sizes_to_try,
-)
-from tabular.models.graph_builder import Sketch, refusal
-from tabular.models.onnx_lowering import translate
+from tabular.functions.scalar.arguments import require_choice
+from tabular.jit import Array
+from tabular.models.graph_builder import GraphBuilder, OnnxNode, OnnxValue, refusal
+from tabular.models.onnx_lowering import lower_graph
 from tabular.models.ports import ELEMENT_CODES, Port
 from tabular.tensors.from_host import as_tensor, is_array
-from tabular.tensors.layout import with_size
+from tabular.tensors.layout import Shape, with_size
 from tabular.tensors.tensor import Tensor
 from tabular.tensors.trace_cache import trace
 from tabular.tensors.views import broadcast_to
@@ -38,7 +36,7 @@ OPSET, IR_VERSION = 21, 10
 
 
 class _Traced(NamedTuple):
-    sketch: Sketch
+    builder: GraphBuilder
     inputs: dict[str, Port]
     outputs: dict[str, Port]
 
@@ -123,7 +121,7 @@ def _traced(function: Callable[..., Any], examples: Mapping[str, Tensor]) -> _Tr
     if odd := [name for name in (*examples, *names) if name[:1] in ("", "#")]:
         raise SchemaError(f"an input or output cannot be named {odd[0]!r}")
     return _Traced(
-        translate(graph, list(examples), names),
+        lower_graph(graph, list(examples), names),
         {name: Port(x.dtype, x.shape) for name, x in examples.items()},
         {name: Port(x.dtype, x.shape) for name, x in zip(names, graph.outputs, strict=True)},
     )
@@ -161,7 +159,7 @@ def _traced_for_any_sizes(
             if max(sizes) <= LARGE_SIZE:
                 raise not_dynamic(places, f"for {' and '.join(map(str, sizes))}: {error}") from None
             pending.append(tuple(max(size // 4, 1) for size in sizes))  # too large to exist
-    sketch = merge_sketches({sizes: each.sketch for sizes, each in tried.items()}, places)
+    builder = merge_graphs({sizes: each.builder for sizes, each in tried.items()}, places)
     ports = {sizes: each.inputs | each.outputs for sizes, each in tried.items()}
 
     def dynamic_ports(fixed: Mapping[str, Port]) -> dict[str, Port]:
@@ -170,7 +168,7 @@ def _traced_for_any_sizes(
             for name, port in fixed.items()
         }
 
-    return _Traced(sketch, dynamic_ports(example.inputs), dynamic_ports(example.outputs))
+    return _Traced(builder, dynamic_ports(example.inputs), dynamic_ports(example.outputs))
 
 
 def _resized(example: Tensor, axis: int, size: int) -> Tensor:
@@ -184,7 +182,7 @@ def _save(traced: _Traced, path: Path) -> None:
 
     nodes = [
         helper.make_node(node.op, node.inputs, [node.output], **node.attributes)
-        for node in traced.sketch.nodes
+        for node in traced.builder.nodes
     ]
     inputs, outputs = (
         [
@@ -200,8 +198,8 @@ def _save(traced: _Traced, path: Path) -> None:
         producer_name="tabular",
         producer_version=tabular.__version__,
     )
-    used = {name for node in traced.sketch.nodes for name in node.inputs}
-    constants = {name: array for name, array in traced.sketch.constants.items() if name in used}
+    used = {name for node in traced.builder.nodes for name in node.inputs}
+    constants = {name: array for name, array in traced.builder.constants.items() if name in used}
     model.graph.initializer.extend(numpy_helper.from_array(x, k) for k, x in constants.items())
     is_large = (
         sum(array.nbytes for array in constants.values()) > thresholds.onnx_export_inline_bytes
@@ -209,3 +207,148 @@ def _save(traced: _Traced, path: Path) -> None:
     onnx.save_model(
         model, path, "protobuf", save_as_external_data=is_large, location=f"{path.name}.data"
     )
+
+
+# Dynamic axes
+
+
+#: For each named size, the inputs and axes that have it.
+Places = dict[str, list[tuple[str, int]]]
+#: A value for each named size, in their order.
+Sizes = tuple[int, ...]
+
+#: Small sizes show special cases, and a large one any cut-off such as `x[:100]`.
+LARGE_SIZE = 100_003
+#: Safe to trace only once the function is seen to make no array that grows with the size.
+HUGE_SIZE = 2**40
+
+
+def find_dynamic_axes(dynamic: Any, shapes: Mapping[str, Shape]) -> Places:
+    """What `export_onnx`'s `dynamic` asks for. Unnamed axes at one position have one size."""
+    if isinstance(dynamic, bool | np.bool_):
+        dynamic = [name for name, shape in shapes.items() if shape] or list(shapes)
+    is_several = isinstance(dynamic, Collection) and not isinstance(dynamic, str)
+    places: Places = {}
+    for name in list(dynamic) if is_several else [dynamic]:
+        require_choice("dynamic", name, shapes)
+        asked = dynamic[name] if isinstance(dynamic, Mapping) else True
+        for axis, label in _label_axes(name, asked, len(shapes[name])).items():
+            places.setdefault(label, []).append((name, axis))
+    for label, found in places.items():
+        if len({shapes[name][axis] for name, axis in found}) > 1:
+            sizes = ", ".join(f"{shapes[name][axis]} in {name!r}" for name, axis in found)
+            raise SchemaError(
+                f"dynamic inputs must have as many {label}, but there are {sizes}; choose some, as "
+                "in dynamic=['x'], or name their axes, as in dynamic={'x': {0: 'n'}, 'y': {0: 'm'}}"
+            )
+    return places
+
+
+def _label_axes(name: str, asked: Any, rank: int) -> dict[int, str]:
+    if asked is None or isinstance(asked, bool | np.bool_ | str):
+        is_fixed = isinstance(asked, bool | np.bool_) and not asked
+        asked = {} if is_fixed else {0: asked}
+    elif not isinstance(asked, Mapping):
+        asked = dict.fromkeys(asked if isinstance(asked, Collection) else [asked])
+    labels = {}
+    for axis, label in asked.items():
+        is_number = isinstance(axis, int | np.integer) and not isinstance(axis, bool)
+        if not (is_number and -rank <= axis < rank):
+            raise SchemaError(f"input {name!r} has {rank} axes, so axis {axis!r} cannot be dynamic")
+        axis = int(axis) % rank
+        unnamed = f"axis_{axis}" if axis else "rows"
+        labels[axis] = label if label and isinstance(label, str) else unnamed
+    return labels
+
+
+def sizes_to_try(count: int, largest: int) -> Iterator[Sizes]:
+    """All ones, then each size varied alone, and then all together, alike and not."""
+    yield (1,) * count
+    for position in range(count):
+        yield from (_alone(position, size, count) for size in (2, 3, largest))
+    if count > 1:
+        yield (2,) * count
+        yield tuple(range(3, 3 + 2 * count, 2))
+
+
+def _alone(position: int, size: int, count: int) -> Sizes:
+    return tuple(size if at == position else 1 for at in range(count))
+
+
+def not_dynamic(places: Places, reason: str) -> SchemaError:
+    sizes = " and ".join("number of rows" if x == "rows" else f"size of {x!r}" for x in places)
+    return SchemaError(
+        f"dynamic= needs a function that does the same for any {sizes}, but {reason}"
+    )
+
+
+def name_sizes(shapes: Mapping[Sizes, Sequence[Any]], places: Places) -> tuple[Any, ...]:
+    """One shape for all the traces: each size is fixed, or one of the names, or else None."""
+
+    def name_size(found: tuple[int, ...]) -> int | str | None:
+        if len(set(found)) == 1:
+            return found[0]
+        return dict(zip(zip(*shapes, strict=True), places, strict=True)).get(found)
+
+    return tuple(map(name_size, zip(*shapes.values(), strict=True)))
+
+
+def merge_graphs(builders: Mapping[Sizes, GraphBuilder], places: Places) -> GraphBuilder:
+    """One graph for any sizes, which it takes from the inputs."""
+    builder = builders[(1,) * len(places)]
+    if any(other.nodes != builder.nodes for other in builders.values()):
+        raise not_dynamic(places, "its steps differ")
+    body, replaced = list(builder.nodes), []
+    sizes = [
+        builder.node("Shape", [OnnxValue(builder, name, dtypes.int64)], dtypes.int64).op(
+            "Gather", axis
+        )
+        for (name, axis), *_ in places.values()
+    ]
+    for name in list(builders[(2,) * len(places)].constants):
+        found = {tried: each.constants[name] for tried, each in builders.items()}
+        factor = builder.constants[name]
+        if all(_is_same(array, factor) for array in found.values()):
+            continue
+        if (powers := _find_powers(found)) is None:
+            reason = "one of its sizes or numbers is neither fixed nor a multiple of that"
+            raise not_dynamic(places, reason)
+        dtype = dtypes.from_numpy_dtype(factor.dtype)
+        computed = builder.constant(factor, dtype)
+        for size, power in zip(sizes, powers, strict=True):
+            for step in range(int(power.max())):  # times the size where the power has more to go
+                grows = power > step
+                by_size = size.cast(dtype) * builder.constant(grows, dtype)
+                computed *= by_size + builder.constant(~grows, dtype)
+        builder.nodes.append(OnnxNode("Identity", (computed.name,), name, {}))
+        replaced.append(name)
+    for name in replaced:
+        del builder.constants[name]
+    builder.nodes = builder.nodes[len(body) :] + body
+    return builder
+
+
+def _is_same(one: Array, other: Array) -> bool:
+    return one is other or (one.shape == other.shape and one.tobytes() == other.tobytes())
+
+
+def _find_powers(found: Mapping[Sizes, Array]) -> list[Array] | None:
+    """For each size, its power in each element of a constant; None if they are not products."""
+    count = len(next(iter(found)))
+    factor = found[(1,) * count]
+    if factor.dtype.kind not in "iuf" or any(x.shape != factor.shape for x in found.values()):
+        return None
+    doubled = (found[_alone(position, 2, count)] for position in range(count))
+    with np.errstate(all="ignore"):
+        ratios = [np.where(x == factor, 1, x / factor.astype(np.float64)) for x in doubled]
+    if not all(np.isin(ratio, (1, 2, 4, 8)).all() for ratio in ratios):
+        return None
+    powers = [np.asarray(np.log2(ratio), np.int64) for ratio in ratios]
+    for sizes, array in found.items():
+        exact = factor.astype(object) * prod(
+            x ** p.astype(object) for x, p in zip(sizes, powers, strict=True)
+        )
+        expected = np.asarray(exact, factor.dtype if factor.dtype.kind == "f" else object)
+        if not np.array_equal(array, expected):
+            return None
+    return powers

@@ -1,7 +1,7 @@
-"""Our elementwise ops in ONNX's operators.
+"""Decompositions of elementwise ops into ONNX operators.
 
-An op goes out as its twin, `Op.onnx`, unless it is listed here. Those here have no twin, or one
-that onnxruntime lacks for the dtype, or one that differs, as its integer division does at zero.
+An op goes out as its own operator, `Op.onnx`, unless it is listed here. Those here have none, or
+one that onnxruntime lacks for the dtype, or one that differs, as its integer division does at zero.
 """
 
 from __future__ import annotations
@@ -11,15 +11,15 @@ import operator
 from collections.abc import Callable
 
 from tabular import dtypes
-from tabular.models.graph_builder import Wire, refusal, where
+from tabular.models.graph_builder import OnnxValue, refusal, where
 from tabular.ops.definition import Op
 
-Formula = Callable[..., Wire]
+Formula = Callable[..., OnnxValue]
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
-def apply(op: Op, *operands: Wire) -> Wire:
+def apply(op: Op, *operands: OnnxValue) -> OnnxValue:
     if op.name in _COMPARISONS:
         return _compare(op.onnx, *operands)
     dtype = operands[-1].dtype
@@ -35,28 +35,28 @@ def apply(op: Op, *operands: Wire) -> Wire:
     return operands[0].op(op.onnx, *operands[1:])
 
 
-def _compare(twin: str | None, x: Wire, y: Wire) -> Wire:
-    if twin is None:
+def _compare(name: str | None, x: OnnxValue, y: OnnxValue) -> OnnxValue:
+    if name is None:
         return ~_compare("Equal", x, y)
     if x.dtype is y.dtype and not x.dtype.is_bool:
-        return x.op(twin, y)
+        return x.op(name, y)
     if dtypes.uint64 not in (x.dtype, y.dtype):
-        return x.cast(dtypes.int64).op(twin, y.cast(dtypes.int64))
+        return x.cast(dtypes.int64).op(name, y.cast(dtypes.int64))
     # Floats rank any negative number against a uint64, and uint64 ranks the rest.
-    roughly, exactly = (x.cast(to).op(twin, y.cast(to)) for to in (dtypes.float64, dtypes.uint64))
+    roughly, exactly = (x.cast(to).op(name, y.cast(to)) for to in (dtypes.float64, dtypes.uint64))
     return where((x < 0) | (y < 0), roughly, exactly)
 
 
-def _same(x: Wire) -> Wire:
+def _same(x: OnnxValue) -> OnnxValue:
     return x
 
 
-def _never(x: Wire) -> Wire:
+def _never(x: OnnxValue) -> OnnxValue:
     return ~x.equals(x)
 
 
 def _refused(what: str, advice: str) -> Formula:
-    def refuse(*operands: Wire) -> Wire:
+    def refuse(*operands: OnnxValue) -> OnnxValue:
         raise refusal(what, advice)
 
     return refuse
@@ -65,42 +65,42 @@ def _refused(what: str, advice: str) -> Formula:
 # Integers
 
 
-def _truncated_divide(x: Wire, y: Wire) -> Wire:
+def _truncated_divide(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     """Dividing by 0 traps, and so does dividing the least integer by -1."""
     negates = y.equals(-1) if y.dtype.is_signed else _never(y)
     return where(y.equals(0), 0, where(negates, -x, x / where(y.equals(0) | negates, 1, y)))
 
 
-def _truncated_remainder(x: Wire, y: Wire) -> Wire:
+def _truncated_remainder(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     return where(y.equals(0), 0, x - _truncated_divide(x, y) * y)
 
 
-def _falls_short(rest: Wire, y: Wire) -> Wire:
+def _falls_short(rest: OnnxValue, y: OnnxValue) -> OnnxValue:
     """Whether truncated division, which left `rest`, went up where flooring goes down."""
     return ~rest.equals(0) & ((rest < 0) ^ (y < 0))
 
 
-def _floored(rest: Wire, y: Wire) -> Wire:
+def _floored(rest: OnnxValue, y: OnnxValue) -> OnnxValue:
     return where(_falls_short(rest, y), rest + y, rest)
 
 
-def _floor_divide(x: Wire, y: Wire) -> Wire:
+def _floor_divide(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     return _truncated_divide(x, y) - _falls_short(_truncated_remainder(x, y), y).cast(x.dtype)
 
 
-def _shift(x: Wire, count: Wire, direction: str) -> Wire:
+def _shift(x: OnnxValue, count: OnnxValue, direction: str) -> OnnxValue:
     steps = count.cast(dtypes.uint64)
     shifted = x.cast(dtypes.uint64).op("BitShift", steps & 63, direction=direction)
     return where(steps < 8 * x.dtype.itemsize, shifted.cast(x.dtype), 0)
 
 
-def _shift_right(x: Wire, count: Wire) -> Wire:
+def _shift_right(x: OnnxValue, count: OnnxValue) -> OnnxValue:
     """ONNX shifts only unsigned integers, so a negative one is inverted before and after."""
     ones = -(x < 0).cast(x.dtype)
     return _shift(x ^ ones, count, "RIGHT") ^ ones
 
 
-def integer_power(x: Wire, exponent: int) -> Wire:
+def integer_power(x: OnnxValue, exponent: int) -> OnnxValue:
     """By squaring, since onnxruntime's `Pow` goes through floats."""
     if exponent < 2:
         return x if exponent else x * 0 + 1
@@ -108,35 +108,35 @@ def integer_power(x: Wire, exponent: int) -> Wire:
     return half * x if exponent % 2 else half
 
 
-def _maximum(x: Wire, y: Wire) -> Wire:
+def _maximum(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     return x.op("Max", y) if x.dtype.is_float else where(x > y, x, y)
 
 
-def _minimum(x: Wire, y: Wire) -> Wire:
+def _minimum(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     return x.op("Min", y) if x.dtype.is_float else where(x < y, x, y)
 
 
 # Floats
 
 
-def _is_negative(x: Wire) -> Wire:
+def _is_negative(x: OnnxValue) -> OnnxValue:
     return (x < 0) | (x.like(1) / x < 0)
 
 
-def _copysign(x: Wire, y: Wire) -> Wire:
+def _copysign(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     return abs(x) * where(_is_negative(y), y.like(-1), 1)
 
 
-def _trunc(x: Wire) -> Wire:
+def _trunc(x: OnnxValue) -> OnnxValue:
     return _copysign(abs(x).op("Floor"), x)
 
 
-def _round_half_away(x: Wire) -> Wire:
+def _round_half_away(x: OnnxValue) -> OnnxValue:
     whole = _trunc(x)
     return where(abs(x - whole) < 0.5, whole, whole + x.op("Sign"))
 
 
-def _float_floor_divide(x: Wire, y: Wire) -> Wire:
+def _float_floor_divide(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     rest = x.op("Mod", y, fmod=1)
     quotient = (x - rest) / y - _falls_short(rest, y).cast(x.dtype)
     return where(y.equals(0), x / y, quotient.op("Round"))
@@ -147,36 +147,36 @@ def _in_float64(formula: Formula) -> Formula:
     return lambda *xs: formula(*(x.cast(dtypes.float64) for x in xs)).cast(xs[0].dtype)
 
 
-def _log1p(x: Wire) -> Wire:
+def _log1p(x: OnnxValue) -> OnnxValue:
     # The quotient undoes the rounding of 1 + x.
     whole = x + 1
     return where(whole.equals(1) | whole.equals(math.inf), x, whole.op("Log") * (x / (whole - 1)))
 
 
-def _expm1(x: Wire) -> Wire:
+def _expm1(x: OnnxValue) -> OnnxValue:
     power = x.op("Exp")
     near = where(power.equals(1), x, (power - 1) * (x / power.op("Log")))
     return where(abs(x) < 1, near, power - 1)
 
 
-def _cbrt(x: Wire) -> Wire:
+def _cbrt(x: OnnxValue) -> OnnxValue:
     root = abs(x).op("Pow", 1 / 3)
     refined = root - (root - abs(x) / (root * root)) / 3
     return _copysign(where(refined.op("IsNaN"), root, refined), x)
 
 
-def _hypot(x: Wire, y: Wire) -> Wire:
+def _hypot(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     large, small = _maximum(abs(x), abs(y)), _minimum(abs(x), abs(y))
     ratio = small / large
     length = where(large.equals(0), 0, large * (ratio * ratio + 1).op("Sqrt"))
     return where(x.op("IsInf") | y.op("IsInf"), math.inf, length)
 
 
-def _logaddexp(x: Wire, y: Wire) -> Wire:
+def _logaddexp(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     return _maximum(x, y) + _log1p((-abs(where(x.equals(y), 0, x - y))).op("Exp"))
 
 
-def _atan(x: Wire) -> Wire:
+def _atan(x: OnnxValue) -> OnnxValue:
     """The float32 arctangent, with one step of Newton's method to make it float64's."""
     x = _minimum(_maximum(x, x.like(-1e30)), x.like(1e30))
     rough = x.cast(dtypes.float32).op("Atan").cast(x.dtype)
@@ -184,33 +184,33 @@ def _atan(x: Wire) -> Wire:
     return rough + (x * cosine - sine) / (cosine + x * sine)
 
 
-def _atan2(y: Wire, x: Wire) -> Wire:
+def _atan2(y: OnnxValue, x: OnnxValue) -> OnnxValue:
     are_alike = abs(y).equals(abs(x))
     angle = _atan(where(are_alike, (abs(y) > 0).cast(y.dtype), abs(y / x)))
     return _copysign(where(_is_negative(x), -angle + math.pi, angle), y)
 
 
-def _other_side(x: Wire) -> Wire:
+def _other_side(x: OnnxValue) -> OnnxValue:
     return ((-x + 1) * (x + 1)).op("Sqrt")
 
 
-def _half_exp(x: Wire) -> Wire:
+def _half_exp(x: OnnxValue) -> OnnxValue:
     """`exp(|x|) / 2`, also where `exp` alone would overflow."""
     root = (abs(x) * 0.5).op("Exp")
     return root * 0.5 * root
 
 
-def _sinh(x: Wire) -> Wire:
+def _sinh(x: OnnxValue) -> OnnxValue:
     return where(abs(x) < 40, (_expm1(x) - _expm1(-x)) * 0.5, _copysign(_half_exp(x), x))
 
 
-def _asinh(x: Wire) -> Wire:
+def _asinh(x: OnnxValue) -> OnnxValue:
     size = abs(x)
     near = _log1p(size + x * x / ((x * x + 1).op("Sqrt") + 1))
     return _copysign(where(size < 1e9, near, size.op("Log") + math.log(2)), x)
 
 
-def _acosh(x: Wire) -> Wire:
+def _acosh(x: OnnxValue) -> OnnxValue:
     near = _log1p(x - 1 + (x - 1).op("Sqrt") * (x + 1).op("Sqrt"))
     return where(x < 1e9, near, x.op("Log") + math.log(2))
 
@@ -274,7 +274,7 @@ _OF_FLOATS: dict[str, Formula] = {
     "atan2": _in_float64(_atan2),
     "angle": lambda x: where(x.op("IsNaN"), x, _is_negative(x).cast(x.dtype) * math.pi),
 }
-#: onnxruntime has the twins of these for float32 only.
+#: onnxruntime has the operators of these for float32 only.
 _OF_DOUBLES: dict[str, Formula] = {
     "tan": lambda x: x.op("Sin") / x.op("Cos"),
     "atan": _atan,

@@ -1,7 +1,8 @@
-"""An ONNX graph that is built by doing arithmetic on its values."""
+"""An ONNX graph builder: arithmetic on its values adds nodes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,91 +25,78 @@ class OnnxNode(NamedTuple):
     attributes: dict[str, Any]
 
 
-class Sketch:
+class GraphBuilder:
     """The nodes and constants so far. Their names start with a mark that no port's name has."""
 
     def __init__(self) -> None:
         self.nodes: list[OnnxNode] = []
         self.constants: dict[str, Array] = {}
 
-    def constant(self, value: Any, dtype: DType = dtypes.int64) -> Wire:
+    def constant(self, value: Any, dtype: DType = dtypes.int64) -> OnnxValue:
         name = f"#constant{len(self.constants)}"
         self.constants[name] = np.asarray(value, dtype.numpy)
-        return Wire(self, name, dtype)
+        return OnnxValue(self, name, dtype)
 
-    def node(self, op: str, inputs: list[Wire], dtype: DType, **attributes: Any) -> Wire:
+    def node(self, op: str, inputs: list[OnnxValue], dtype: DType, **attributes: Any) -> OnnxValue:
         output = f"#{op}{len(self.nodes)}"
-        self.nodes.append(OnnxNode(op, tuple(wire.name for wire in inputs), output, attributes))
-        return Wire(self, output, dtype)
+        self.nodes.append(OnnxNode(op, tuple(each.name for each in inputs), output, attributes))
+        return OnnxValue(self, output, dtype)
 
 
-class Wire:
-    """A value in a sketch. A Python number takes the dtype of the wire that it meets."""
+def _operator(
+    name: str, of_bools: str | None = None
+) -> Callable[[OnnxValue, OnnxValue | float], OnnxValue]:
+    return lambda x, y: x.op(of_bools if of_bools and x.dtype.is_bool else name, y)
 
-    def __init__(self, sketch: Sketch, name: str, dtype: DType) -> None:
-        self.sketch, self.name, self.dtype = sketch, name, dtype
 
-    def like(self, value: Wire | float) -> Wire:
-        return value if isinstance(value, Wire) else self.sketch.constant(value, self.dtype)
+class OnnxValue:
+    """A value in a graph. A Python number takes the dtype of the value that it meets."""
 
-    def op(self, name: str, /, *others: Wire | float, **attributes: Any) -> Wire:
+    def __init__(self, builder: GraphBuilder, name: str, dtype: DType) -> None:
+        self.builder, self.name, self.dtype = builder, name, dtype
+
+    def like(self, value: OnnxValue | float) -> OnnxValue:
+        return value if isinstance(value, OnnxValue) else self.builder.constant(value, self.dtype)
+
+    def op(self, name: str, /, *others: OnnxValue | float, **attributes: Any) -> OnnxValue:
         """The result of an ONNX operator on this and the others."""
         dtype = dtypes.bool_ if name in _TESTS else self.dtype
-        return self.sketch.node(name, [self, *map(self.like, others)], dtype, **attributes)
+        return self.builder.node(name, [self, *map(self.like, others)], dtype, **attributes)
 
-    def cast(self, dtype: DType) -> Wire:
+    def cast(self, dtype: DType) -> OnnxValue:
         if dtype is self.dtype:
             return self
         # By default ONNX makes a float8 that is too large the largest that there is.
         unsaturated = {"saturate": 0} if dtype.name.startswith("float8") else {}
-        return self.sketch.node("Cast", [self], dtype, to=ELEMENT_CODES[dtype], **unsaturated)
+        return self.builder.node("Cast", [self], dtype, to=ELEMENT_CODES[dtype], **unsaturated)
 
-    def __add__(self, other: Wire | float) -> Wire:
-        return self.op("Add", other)
+    __add__ = _operator("Add")
+    __sub__ = _operator("Sub")
+    __mul__ = _operator("Mul")
+    __truediv__ = _operator("Div")
+    __lt__ = _operator("Less")
+    __gt__ = _operator("Greater")
+    __and__ = _operator("BitwiseAnd", "And")
+    __or__ = _operator("BitwiseOr", "Or")
+    __xor__ = _operator("BitwiseXor", "Xor")
+    equals = _operator("Equal")
 
-    def __sub__(self, other: Wire | float) -> Wire:
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Wire | float) -> Wire:
-        return self.op("Mul", other)
-
-    def __truediv__(self, other: Wire | float) -> Wire:
-        return self.op("Div", other)
-
-    def __neg__(self) -> Wire:
+    def __neg__(self) -> OnnxValue:
         return self.like(0) - self if self.dtype.is_unsigned else self.op("Neg")
 
-    def __abs__(self) -> Wire:
+    def __abs__(self) -> OnnxValue:
         return self.op("Abs")
 
-    def __lt__(self, other: Wire | float) -> Wire:
-        return self.op("Less", other)
-
-    def __gt__(self, other: Wire | float) -> Wire:
-        return self.op("Greater", other)
-
-    def equals(self, other: Wire | float) -> Wire:
-        return self.op("Equal", other)
-
-    def __and__(self, other: Wire | float) -> Wire:
-        return self.op("And" if self.dtype.is_bool else "BitwiseAnd", other)
-
-    def __or__(self, other: Wire | float) -> Wire:
-        return self.op("Or" if self.dtype.is_bool else "BitwiseOr", other)
-
-    def __xor__(self, other: Wire | float) -> Wire:
-        return self.op("Xor" if self.dtype.is_bool else "BitwiseXor", other)
-
-    def __invert__(self) -> Wire:
+    def __invert__(self) -> OnnxValue:
         return self.op("Not" if self.dtype.is_bool else "BitwiseNot")
 
 
-def where(condition: Wire, x: Wire | float, y: Wire | float) -> Wire:
-    either = x if isinstance(x, Wire) else y
-    assert isinstance(either, Wire)
+def where(condition: OnnxValue, x: OnnxValue | float, y: OnnxValue | float) -> OnnxValue:
+    either = x if isinstance(x, OnnxValue) else y
+    assert isinstance(either, OnnxValue)
     dtype = dtypes.int64 if either.dtype in _UNCHOOSABLE else either.dtype
     sides = [either.like(side).cast(dtype) for side in (x, y)]
-    return condition.sketch.node("Where", [condition, *sides], dtype).cast(either.dtype)
+    return condition.builder.node("Where", [condition, *sides], dtype).cast(either.dtype)
 
 
 def refusal(what: str, advice: str = "do that step outside the function") -> SchemaError:

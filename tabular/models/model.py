@@ -17,10 +17,8 @@ from tabular.frame.eager import Frame
 from tabular.frame.series import Series
 from tabular.functions.scalar.arguments import require_choice
 from tabular.jit import Array
-from tabular.models import columns  # noqa: F401 - it registers the function
 from tabular.models.call import CallOptions, ModelCall
-from tabular.models.inputs import with_numbers_spread
-from tabular.models.ports import Port
+from tabular.models.ports import Port, broadcast_scalars
 from tabular.models.session import RuntimeSession
 from tabular.plan import calls
 from tabular.plan.expr.base import Combined, ExprBase, as_expr, whole_number
@@ -139,7 +137,7 @@ class Model:
     def _on_tensors(self, given: Mapping[str, Any], wanted: list[str], size: int | None) -> Any:
         arrays = {name: self._array(name, value) for name, value in given.items()}
         batches = _split(arrays, size) if size else [arrays]
-        runs = [self._session.run(with_numbers_spread(self.inputs, x), wanted) for x in batches]
+        runs = [self._session.run(broadcast_scalars(self.inputs, x), wanted) for x in batches]
         results = {}
         for name, parts in zip(wanted, zip(*runs, strict=True), strict=True):
             joined = _joined(name, parts, batches) if size else parts[0].copy()

@@ -1,4 +1,4 @@
-"""A traced graph as ONNX nodes. As in our own kernels, small floats are computed in float32."""
+"""Lowering of a traced graph to ONNX. As in our kernels, small floats are computed in float32."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from tabular import dtypes
 from tabular.dtypes import DType
 from tabular.models import formulas
-from tabular.models.graph_builder import OnnxNode, Sketch, Wire, refusal, where
+from tabular.models.graph_builder import GraphBuilder, OnnxNode, OnnxValue, refusal, where
 from tabular.tensors import graph, routines
 from tabular.tensors.graph import Graph, Value
 from tabular.tensors.layout import Shape, broadcast_shapes, with_size
@@ -18,44 +18,44 @@ from tabular.tensors.layout import Shape, broadcast_shapes, with_size
 _FIRST, _LAST = -(2**63), 2**63 - 1
 
 
-def translate(traced: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> Sketch:
-    translator = _Translator(inputs)
+def lower_graph(traced: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> GraphBuilder:
+    lowering = _Lowering(inputs)
     for value in traced.values:
-        translator.add(value)
-    guard = [translator.wires[check] for check in traced.checks]
+        lowering.add(value)
+    guard = [lowering.lowered[check] for check in traced.checks]
     for name, value in zip(outputs, traced.outputs, strict=True):
-        wire = translator.wires[value]
+        result = lowering.lowered[value]
         if guard:  # a runtime skips whatever no output needs
-            shape = reduce(Wire.__add__, guard, translator.sketch.constant(value.shape))
-            wire = wire.op("Reshape", shape, allowzero=1)
-        translator.sketch.nodes.append(
-            OnnxNode("Identity", (wire.cast(value.dtype).name,), name, {})
+            shape = reduce(OnnxValue.__add__, guard, lowering.builder.constant(value.shape))
+            result = result.op("Reshape", shape, allowzero=1)
+        lowering.builder.nodes.append(
+            OnnxNode("Identity", (result.cast(value.dtype).name,), name, {})
         )
-    return translator.sketch
+    return lowering.builder
 
 
 def _computed(dtype: DType) -> DType:
     return dtypes.float32 if dtype.is_small_float else dtype
 
 
-class _Translator:
+class _Lowering:
     def __init__(self, inputs: Sequence[str]) -> None:
-        self.sketch = Sketch()
-        self.wires: dict[Value, Wire] = {}
+        self.builder = GraphBuilder()
+        self.lowered: dict[Value, OnnxValue] = {}
         self._inputs = inputs
 
     def add(self, value: Value) -> None:
         if value.dtype.is_complex and not isinstance(value.primitive, routines.Routine):
             raise refusal(f"a {value.dtype} tensor", "keep real and imaginary parts apart")
-        wire = self._wire(value, *(self.wires[each] for each in value.inputs))
+        result = self._lower(value, *(self.lowered[each] for each in value.inputs))
         is_check = isinstance(value.primitive, graph.Check)
-        self.wires[value] = wire if is_check else wire.cast(_computed(value.dtype))
+        self.lowered[value] = result if is_check else result.cast(_computed(value.dtype))
 
-    def _wire(self, value: Value, *xs: Wire) -> Wire:
-        constant = self.sketch.constant
+    def _lower(self, value: Value, *xs: OnnxValue) -> OnnxValue:
+        constant = self.builder.constant
         match primitive := value.primitive:
             case graph.Argument():
-                return Wire(self.sketch, self._inputs[primitive.position], value.dtype)
+                return OnnxValue(self.builder, self._inputs[primitive.position], value.dtype)
             case graph.Constant():
                 return constant(primitive.tensor.numpy(), value.dtype)
             case graph.Fill():
@@ -81,7 +81,7 @@ class _Translator:
                 return self._viewed(value, xs[0])
         return self._routine(value, *xs)
 
-    def _viewed(self, value: Value, x: Wire) -> Wire:
+    def _viewed(self, value: Value, x: OnnxValue) -> OnnxValue:
         match view := value.primitive:
             case graph.Broadcast():
                 return self._spread(x, value.shape)
@@ -91,7 +91,7 @@ class _Translator:
                 return self._sliced(x, value.inputs[0].shape, view.ranges)
         return self._reshaped(x, value.shape)
 
-    def _routine(self, value: Value, *xs: Wire) -> Wire:
+    def _routine(self, value: Value, *xs: OnnxValue) -> OnnxValue:
         match routine := value.primitive:
             case routines.Concat():
                 return xs[0].op("Concat", *xs[1:], axis=routine.axis)
@@ -100,7 +100,7 @@ class _Translator:
                     return self._spread(xs[0].like(0), value.shape)
                 return _wide(xs[0]).op("MatMul", _wide(xs[1]))
             case routines.Cumulative() if routine.op.name == "add":
-                return _wide(xs[0]).op("CumSum", self.sketch.constant(routine.axis))
+                return _wide(xs[0]).op("CumSum", self.builder.constant(routine.axis))
             case routines.Cumulative():
                 raise refusal("cumulative_prod")
             case routines.Gather():
@@ -109,21 +109,21 @@ class _Translator:
                 return self._embedded(xs[0], value.shape, routine.ranges)
         raise refusal(_PUBLIC_NAMES.get(routine.name, routine.name))
 
-    def _spread(self, x: Wire, shape: Shape) -> Wire:
-        return x.op("Expand", self.sketch.constant(shape)) if shape else x
+    def _spread(self, x: OnnxValue, shape: Shape) -> OnnxValue:
+        return x.op("Expand", self.builder.constant(shape)) if shape else x
 
-    def _reshaped(self, x: Wire, shape: Shape) -> Wire:
-        return x.op("Reshape", self.sketch.constant(shape), allowzero=1)
+    def _reshaped(self, x: OnnxValue, shape: Shape) -> OnnxValue:
+        return x.op("Reshape", self.builder.constant(shape), allowzero=1)
 
-    def _sliced(self, x: Wire, shape: Shape, ranges: Sequence[range]) -> Wire:
+    def _sliced(self, x: OnnxValue, shape: Shape, ranges: Sequence[range]) -> OnnxValue:
         if not ranges:
             return x
         starts, stops, steps = zip(*map(_bounds, ranges, shape), strict=True)
         parts = starts, stops, tuple(range(len(shape))), steps
-        return x.op("Slice", *map(self.sketch.constant, parts))
+        return x.op("Slice", *map(self.builder.constant, parts))
 
-    def _reduced(self, name: str, x: Wire, axes: tuple[int, ...]) -> Wire:
-        constant = self.sketch.constant
+    def _reduced(self, name: str, x: OnnxValue, axes: tuple[int, ...]) -> OnnxValue:
+        constant = self.builder.constant
         if not axes:
             return x
         if name == "add" and not x.dtype.is_float:  # onnxruntime's ReduceSum would round
@@ -143,7 +143,7 @@ class _Translator:
             return (_wide(x) ^ _FIRST).op(extreme, constant(axes)) ^ _FIRST
         return _wide(x).op(extreme, constant(axes))
 
-    def _gathered(self, value: Value, x: Wire, *indices: Wire) -> Wire:
+    def _gathered(self, value: Value, x: OnnxValue, *indices: OnnxValue) -> OnnxValue:
         # A uint64 past the int64s would wrap round to a valid negative index.
         wide = [where(i > _LAST, _LAST, i) if i.dtype is dtypes.uint64 else i for i in indices]
         if len(wide) == 1:
@@ -152,22 +152,22 @@ class _Translator:
         first, *others = (self._reshaped(self._spread(_wide(i), shape), (*shape, 1)) for i in wide)
         return x.op("GatherND", first.op("Concat", *others, axis=-1))
 
-    def _embedded(self, x: Wire, shape: Shape, ranges: Sequence[range]) -> Wire:
+    def _embedded(self, x: OnnxValue, shape: Shape, ranges: Sequence[range]) -> OnnxValue:
         """Along each axis, every position picks one of the input's, or a zero put after them."""
         for axis, (size, kept) in enumerate(zip(shape, ranges, strict=True)):
             if kept != range(size):
                 picks = np.full(size, len(kept))
                 picks[list(kept)] = range(len(kept))
                 after = with_size((0,) * 2 * len(shape), len(shape) + axis, 1)
-                x = x.op("Pad", self.sketch.constant(after))
-                x = x.op("Gather", self.sketch.constant(picks), axis=axis)
+                x = x.op("Pad", self.builder.constant(after))
+                x = x.op("Gather", self.builder.constant(picks), axis=axis)
         return x
 
-    def _asserted(self, holds: Wire, message: str) -> Wire:
+    def _asserted(self, holds: OnnxValue, message: str) -> OnnxValue:
         """Zero, or a failure. ONNX has no assertion, but an index out of range is an error."""
         index = self._reshaped((~holds).cast(dtypes.int64), ())
-        zeros = self.sketch.constant([0])
-        return zeros.op("Gather", index, name=f"{message} (check {len(self.sketch.nodes)})")
+        zeros = self.builder.constant([0])
+        return zeros.op("Gather", index, name=f"{message} (check {len(self.builder.nodes)})")
 
 
 _PUBLIC_NAMES: Mapping[str, str] = {
@@ -176,7 +176,7 @@ _PUBLIC_NAMES: Mapping[str, str] = {
 }
 
 
-def _wide(x: Wire) -> Wire:
+def _wide(x: OnnxValue) -> OnnxValue:
     """Integers and booleans as int64, in which sums and products wrap to the same bits."""
     return x if x.dtype.is_float else x.cast(dtypes.int64)
 

@@ -1,8 +1,8 @@
-"""What a model declares of an input or an output, and making values fit that."""
+"""A model's signature: the dtypes and shapes of its inputs and outputs, and values made to fit."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,3 +69,31 @@ def fitted(name: str, port: Port, array: Array) -> Array:
 
 def sizes_text(shape: Sequence[Any]) -> str:
     return ", ".join("?" if size is None else escaped(str(size)) for size in shape)
+
+
+def named_sizes(ports: Mapping[str, Port], shapes: Mapping[str, tuple[Any, ...]]) -> dict[str, Any]:
+    """What the shapes of some inputs make of each size that the model declares by a name."""
+    sizes: dict[str, Any] = {}
+    for name, shape in shapes.items():
+        for declared, size in zip(ports[name].shape, shape, strict=False):
+            if isinstance(declared, str):
+                sizes.setdefault(declared, size)
+    return sizes
+
+
+def broadcast_scalars(ports: Mapping[str, Port], given: Mapping[str, Array]) -> dict[str, Array]:
+    """The inputs, with each single number repeated to the shape that the others call for."""
+    shapes = {name: array.shape for name, array in given.items() if array.ndim}
+    sizes = named_sizes(ports, shapes)
+    inputs = dict(given)
+    for name in given.keys() - shapes.keys():
+        port = ports[name]
+        shape: Any = [sizes.get(size) if isinstance(size, str) else size for size in port.shape]
+        if None in shape:
+            shape = next((shapes[x] for x in shapes if ports[x].shape == port.shape), None)
+        if shape is None:
+            raise SchemaError(
+                f"input {name!r} is {port}, and no other input says how far to repeat one value"
+            )
+        inputs[name] = np.broadcast_to(given[name], shape)
+    return inputs

@@ -1,4 +1,4 @@
-"""One model in onnxruntime, on NumPy arrays of exactly its declared dtypes."""
+"""An onnxruntime inference session, on NumPy arrays of exactly the model's declared dtypes."""
 
 from __future__ import annotations
 
@@ -54,14 +54,14 @@ class RuntimeSession:
         """These outputs, for inputs that are first checked and cast."""
         for name, array in given.items():
             self.check_shape(name, array.shape)
-        feeds = {name: self._fed(name, array) for name, array in given.items()}
+        inputs = {name: self._wrap_input(name, array) for name, array in given.items()}
         with self._loading:
             loaded = self._loaded = self._loaded or _load(self._local_path, self.path)
         kinds = [self.outputs[name].dtype for name in wanted]
         try:
             if not any(map(_is_unknown_to_runtime, kinds)):
-                return list(loaded.run(wanted, feeds))
-            return list(map(_array_of, loaded.run_with_ort_values(wanted, feeds), kinds))
+                return list(loaded.run(wanted, inputs))
+            return list(map(_array_of, loaded.run_with_ort_values(wanted, inputs), kinds))
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise ComputeError(f"the model {self.path} failed: {_reason(error)}") from None
 
@@ -78,7 +78,7 @@ class RuntimeSession:
                 f"but has ({sizes_text(given)})"
             )
 
-    def _fed(self, name: str, array: Array) -> Any:
+    def _wrap_input(self, name: str, array: Array) -> Any:
         port = self.inputs[name]
         array = fitted(name, port, array)
         if port.dtype is types.string:

@@ -13,7 +13,7 @@ from tabular.cli.repl import session as sessions
 from tabular.cli.repl.completer import ReplCompleter
 from tabular.cli.repl.entries import is_complete, language_of
 from tabular.cli.repl.evaluate import run_lines
-from tabular.cli.repl.history import open_history
+from tabular.cli.repl.prompt import open_history
 from tests.thresholds import set_thresholds
 
 

@@ -1,1 +1,1 @@
-"""How two tables, or two sets of tensors, differ."""
+"""Diffs of two tables, or of two sets of tensors."""

@@ -1,4 +1,4 @@
-"""Which rows of two columns differ. Null equals null, and NaN equals NaN."""
+"""Cell comparison with a tolerance. Null equals null, and NaN equals NaN."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A quantised model's weights as the floats that they stand for."""
+"""Dequantisation: a quantised model's weights as the floats that they stand for."""
 
 from __future__ import annotations
 

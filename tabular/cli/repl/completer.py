@@ -1,4 +1,4 @@
-"""What Tab offers: commands, tables, columns, functions, attributes and paths.
+"""Tab completion of commands, tables, columns, functions, attributes and paths.
 
 Nothing that was typed is run to find them, and every name is quoted as its language needs.
 """

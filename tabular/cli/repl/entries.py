@@ -1,4 +1,4 @@
-"""Where one entry ends, and whether it is a dot command, SQL or Python."""
+"""Input splitting: where one entry ends, and whether it is a dot command, SQL or Python."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Colours for what is being typed, in whichever language it is."""
+"""Syntax highlighting of what is being typed, in whichever language it is."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Names that mean the same in SQL as in Python, and quotes for those that do not."""
+"""Identifiers that mean the same in SQL as in Python, and quoting for those that do not."""
 
 from __future__ import annotations
 

@@ -1,12 +1,18 @@
-"""The prompt: editing, its keys, and the loop that Ctrl-C does not end."""
+"""The line editor: its keys, its saved history, and the loop that Ctrl-C does not end."""
 
 from __future__ import annotations
 
+import os
+import stat
 import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer
 from prompt_toolkit.filters import has_focus
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
@@ -14,7 +20,6 @@ from tabular import __version__
 from tabular.cli.repl.completer import ReplCompleter
 from tabular.cli.repl.entries import is_block, is_complete, language_of, split_entries
 from tabular.cli.repl.evaluate import run_lines
-from tabular.cli.repl.history import open_history
 from tabular.cli.repl.lexer import STYLE, ReplLexer
 from tabular.cli.repl.session import Session
 from tabular.cli.terminal import say
@@ -119,3 +124,35 @@ def _keys(session: Session, completer: Completer) -> KeyBindings:
             buffer.start_completion(insert_common_part=True)
 
     return keys
+
+
+# The history may hold paths, values and tokens, so only the user can read it.
+
+
+class _PrivateHistory(FileHistory):
+    def store_string(self, string: str) -> None:
+        # A full disk, or text that is not Unicode, costs the entry and no more.
+        with suppress(OSError, UnicodeError):
+            _make_private(Path(os.fsdecode(self.filename)))
+            super().store_string(string)
+
+
+def open_history() -> History:
+    """`TABULAR_HISTORY` names the file; if it is empty, nothing is saved."""
+    if (setting := os.environ.get("TABULAR_HISTORY")) == "":
+        return InMemoryHistory()
+    state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+    path = Path(os.path.expanduser(setting or os.path.join(state, "tabular", "history")))
+    try:
+        _make_private(path)
+    except OSError as error:
+        say(f"warning: the history will not be saved: {error}", "warning")
+        return InMemoryHistory()
+    return _PrivateHistory(path)
+
+
+def _make_private(path: Path) -> None:
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    open(path, "a+b", buffering=0, opener=partial(os.open, mode=0o600)).close()
+    if stat.S_ISREG(mode := path.stat().st_mode) and mode & 0o077:
+        path.chmod(0o600)
