@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tabular import dtypes
 from tabular.column import types
-from tabular.column.arrow_types import WIDENED, complex_part
+from tabular.column.arrow_types import WIDENED
 from tabular.column.dictionary import decode
 from tabular.column.layouts import (
     BytesColumn,
@@ -19,13 +19,14 @@ from tabular.column.layouts import (
     ListColumn,
     SpanColumn,
     StructColumn,
-    valid_in_all,
 )
+from tabular.column.nested_parts import struct_fields
 from tabular.column.take import take, true_rows
 from tabular.devices.stack import recursive
 from tabular.dtypes import DType
 from tabular.errors import LimitError, SchemaError
 from tabular.jit import Array
+from tabular.ops.definition import real_dtype
 
 _MOST_SECONDS = (2**63 - 1) // 1000
 
@@ -68,7 +69,7 @@ def _bits(flags: Array) -> Array:
 def _numbers(column: FixedColumn, dtype: DType, stored: pa.DataType) -> pa.Array:
     values = column.values.numpy()
     if dtype.is_complex:
-        parts = (FixedColumn(complex_part(dtype), part) for part in (values.real, values.imag))
+        parts = (FixedColumn(real_dtype(dtype), part) for part in (values.real, values.imag))
         return _array(stored, column, children=[export(part, stored[0].type) for part in parts])
     if dtype is dtypes.bfloat16:
         values = values.view(np.uint16).astype(np.uint32) << 16
@@ -123,11 +124,7 @@ def _emptied_under_nulls(column: ListColumn) -> ListColumn:
 def _lists(column: ListColumn, stored: pa.DataType) -> pa.Array:
     items = column.items.slice(*column.span)
     is_map = isinstance(column.type, types.Map)
-    if (
-        is_map
-        and isinstance(items, StructColumn)
-        and items.null_count + items.fields["key"].null_count
-    ):
+    if is_map and isinstance(items, StructColumn) and struct_fields(items)["key"].null_count:
         raise SchemaError("a map has a null key, which Arrow does not allow")
     children = [export(items, stored.field(0).type)]
     return _array(stored, column, _offsets(column, stored), children=children)
@@ -137,8 +134,6 @@ def _structs(column: StructColumn, stored: pa.DataType) -> pa.Array:
     if pa.types.is_boolean(stored):
         return _array(stored, column, _bits(np.ones(len(column), np.bool_)))
     # A field's contents under a null struct are arbitrary, and Arrow would validate them.
-    children = [
-        export(field.with_validity(valid_in_all(field.valid, column.valid)), child.type)
-        for field, child in zip(column.fields.values(), stored, strict=True)
-    ]
+    fields = zip(struct_fields(column).values(), stored, strict=True)
+    children = [export(field, child.type) for field, child in fields]
     return _array(stored, column, children=children)

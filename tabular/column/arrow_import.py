@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tabular import dtypes
 from tabular.column import types
-from tabular.column.arrow_types import WIDENED, complex_part
+from tabular.column.arrow_types import WIDENED
 from tabular.column.dictionary import DictionaryBuilder, decode
 from tabular.column.layouts import (
     BytesColumn,
@@ -28,6 +28,7 @@ from tabular.devices.cpu import empty
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.jit import Array
+from tabular.ops.definition import real_dtype
 from tabular.tensors.masks import fill_with_nan
 from tabular.thresholds import thresholds
 
@@ -206,7 +207,7 @@ def _numbers(array: pa.Array, dtype: DType, valid: Array | None) -> Array:
 
 def _part(array: pa.Array, dtype: DType, needed: Array | None) -> Array:
     """The real or the imaginary parts of complex numbers, which cannot be null by themselves."""
-    column = _column(array, complex_part(dtype), needed)
+    column = _column(array, real_dtype(dtype), needed)
     assert isinstance(column, FixedColumn)
     if column.valid is not None:
         _require(column.valid, needed, dtype)

@@ -21,6 +21,7 @@ from tabular.column.schema import Schema
 from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, TabularWarning
+from tabular.ops.definition import real_dtype
 
 #: Where the data goes. In memory, offsets stay 64-bit; files get the 32-bit ones that every reader
 #: knows. Parquet also has no seconds, no empty struct and no fixed-size list of size zero.
@@ -56,7 +57,7 @@ def type_to_arrow(kind: DataType, to: Destination = "memory") -> pa.DataType:
     large = to == "memory"
     match kind:
         case DType() if kind.is_complex:
-            part = type_to_arrow(complex_part(kind))
+            part = type_to_arrow(real_dtype(kind))
             return pa.struct([("re", part), ("im", part)])
         case DType():
             return _NATIVE.get(kind, pa.float32())
@@ -160,11 +161,6 @@ def schema_from_arrow(stored: pa.Schema) -> Schema:
         _read_metadata(stored.metadata, "the table")[1],
         {name: attrs for name, (_, attrs) in fields.items() if attrs},
     )
-
-
-def complex_part(dtype: DType) -> DType:
-    """The dtype of a complex number's real and imaginary parts."""
-    return dtypes.float32 if dtype is dtypes.complex64 else dtypes.float64
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The attrs of a table made from several: those on which its parts do not disagree."""
+"""Metadata merging: a table made from several keeps the attrs on which its parts agree."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether a conversion between dtypes keeps a value in range."""
+"""Range checks of casts between dtypes."""
 
 from __future__ import annotations
 

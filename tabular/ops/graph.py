@@ -6,6 +6,7 @@ Nodes compare by identity, so a node that is used twice is computed once.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, nextafter
 from typing import TYPE_CHECKING, TypeAlias
@@ -30,6 +31,10 @@ _OVERFLOWS_AT = {
 }
 
 
+def _operator(name: str, swapped: bool = False) -> Callable[[Node, Operand], Node]:
+    return lambda x, y: _apply(name, y, x) if swapped else _apply(name, x, y)
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """One number per element. Arithmetic on nodes builds more nodes."""
@@ -40,50 +45,23 @@ class Node:
     def operands(self) -> tuple[Node, ...]:
         return ()
 
-    def __add__(self, other: Operand) -> Node:
-        return _apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> Node:
-        return _apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Node:
-        return _apply("subtract", self, other)
-
-    def __rsub__(self, other: Operand) -> Node:
-        return _apply("subtract", other, self)
-
-    def __mul__(self, other: Operand) -> Node:
-        return _apply("multiply", self, other)
-
-    def __rmul__(self, other: Operand) -> Node:
-        return _apply("multiply", other, self)
-
-    def __truediv__(self, other: Operand) -> Node:
-        return _apply("divide", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Node:
-        return _apply("divide", other, self)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", swapped=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", swapped=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", swapped=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", swapped=True)
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("less", swapped=True)
+    __ge__ = _operator("less_equal", swapped=True)
+    __and__ = _operator("bitwise_and")
+    __or__ = _operator("bitwise_or")
 
     def __neg__(self) -> Node:
         return _apply("negative", self)
-
-    def __lt__(self, other: Operand) -> Node:
-        return _apply("less", self, other)
-
-    def __le__(self, other: Operand) -> Node:
-        return _apply("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Node:
-        return _apply("less", other, self)
-
-    def __ge__(self, other: Operand) -> Node:
-        return _apply("less_equal", other, self)
-
-    def __and__(self, other: Operand) -> Node:
-        return _apply("bitwise_and", self, other)
-
-    def __or__(self, other: Operand) -> Node:
-        return _apply("bitwise_or", self, other)
 
     def __invert__(self) -> Node:
         return _apply("bitwise_invert", self)

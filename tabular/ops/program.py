@@ -1,4 +1,4 @@
-"""An op graph as one loop over flat arrays, with no temporaries."""
+"""Loop fusion: an op graph as one loop over flat arrays, with no temporaries."""
 
 from __future__ import annotations
 

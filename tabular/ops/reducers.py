@@ -1,4 +1,4 @@
-"""Running totals in the forms that a compiler can spread over vector lanes."""
+"""Reduction steps, in the forms that a compiler can vectorise."""
 
 from __future__ import annotations
 

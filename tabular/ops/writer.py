@@ -1,4 +1,4 @@
-"""Writes op graphs out as kernel source, for any loop that wants their values.
+"""Code generation: op graphs as kernel source, for any loop that wants their values.
 
 Only slots, dtypes and op names reach the text. Literals are arguments.
 """

@@ -347,9 +347,9 @@ def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
         return function("tensor.where", *chosen.children, strict=not _has_nan(chosen.type))
     condition = as_test(condition)
     if_true, otherwise = unify((if_true, otherwise))
-    if can_fail(if_true):
+    if if_true.can_fail:
         if_true = _guarded(if_true, condition)
-    if can_fail(otherwise):
+    if otherwise.can_fail:
         otherwise = _guarded(otherwise, negate(coalesce(condition, constant(False))))
     if is_scalar(if_true.type):
         return Call(if_true.type, "if", (condition, if_true, otherwise))
@@ -434,6 +434,12 @@ def cast(term: Term, kind: DataType, strict: bool = True, rounding: bool = False
         if not rounds and (not strict or fits(Input(source, 0), kind) is None):
             return Call(kind, "cast", (term,))
     return function("any.cast", term, to=kind, strict=strict, rounding=rounding)
+
+
+def widen_integer(term: Term) -> Term:
+    """An integer of under 64 bits as int64, so that arithmetic does not wrap at its own width."""
+    is_narrow = isinstance(term.type, DType) and term.type.is_integer and term.type.itemsize < 8
+    return cast(term, dtypes.int64) if is_narrow else term
 
 
 def _cast_constant(term: Const, kind: DataType, strict: bool, rounding: bool) -> Const | None:

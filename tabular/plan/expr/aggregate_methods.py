@@ -1,4 +1,4 @@
-"""The methods of `Expr` that reduce rows to one value. Unless they say so, they skip nulls."""
+"""The aggregates of `Expr`. Unless they say so, they skip nulls."""
 
 from __future__ import annotations
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 from tabular import dtypes
 from tabular.column import types
@@ -12,11 +13,18 @@ from tabular.plan import calls
 from tabular.plan.expr.base import ExprBase, as_value, whole_number
 from tabular.plan.terms import Term
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 
 def _logic(bitwise: str, left: Term, right: Term) -> Term:
     if {left.type, right.type} <= {dtypes.bool_, types.null}:
         return (calls.all_of if bitwise == "bitwise_and" else calls.any_of)([left, right])
     return calls.apply(bitwise, left, right)
+
+
+def _reflect(method: F) -> F:
+    """The form of an operator for an expression on its right."""
+    return cast(F, lambda self, other: method(self._reflected(other), self))
 
 
 class ArithmeticMethods(ExprBase):
@@ -34,38 +42,20 @@ class ArithmeticMethods(ExprBase):
     def __add__(self, other: Any) -> Self:
         return self._op("add", other, label="+")
 
-    def __radd__(self, other: Any) -> Self:
-        return self._reflected(other) + self
-
     def __sub__(self, other: Any) -> Self:
         return self._op("subtract", other, label="-")
-
-    def __rsub__(self, other: Any) -> Self:
-        return self._reflected(other) - self
 
     def __mul__(self, other: Any) -> Self:
         return self._op("multiply", other, label="*")
 
-    def __rmul__(self, other: Any) -> Self:
-        return self._reflected(other) * self
-
     def __truediv__(self, other: Any) -> Self:
         return self._op("divide", other, label="/")
-
-    def __rtruediv__(self, other: Any) -> Self:
-        return self._reflected(other) / self
 
     def __floordiv__(self, other: Any) -> Self:
         return self._op("floor_divide", other, label="//")
 
-    def __rfloordiv__(self, other: Any) -> Self:
-        return self._reflected(other) // self
-
     def __mod__(self, other: Any) -> Self:
         return self._op("remainder", other, label="%")
-
-    def __rmod__(self, other: Any) -> Self:
-        return self._reflected(other) % self
 
     def __pow__(self, other: Any) -> Self:
         if type(other) is int and other == 2:
@@ -75,14 +65,8 @@ class ArithmeticMethods(ExprBase):
             "pow", float(other) if type(other) is int and other < 0 else other, label="**"
         )
 
-    def __rpow__(self, other: Any) -> Self:
-        return self._reflected(other) ** self
-
     def __matmul__(self, other: Any) -> Self:
         return self._derive("@", partial(calls.function, "tensor.matmul"), other)
-
-    def __rmatmul__(self, other: Any) -> Self:
-        return self._reflected(other) @ self
 
     def __neg__(self) -> Self:
         return self._op("negative")
@@ -96,20 +80,23 @@ class ArithmeticMethods(ExprBase):
     def __and__(self, other: Any) -> Self:
         return self._derive("&", partial(_logic, "bitwise_and"), other)
 
-    def __rand__(self, other: Any) -> Self:
-        return self._reflected(other) & self
-
     def __or__(self, other: Any) -> Self:
         return self._derive("|", partial(_logic, "bitwise_or"), other)
-
-    def __ror__(self, other: Any) -> Self:
-        return self._reflected(other) | self
 
     def __xor__(self, other: Any) -> Self:
         return self._op("bitwise_xor", other, label="^")
 
-    def __rxor__(self, other: Any) -> Self:
-        return self._reflected(other) ^ self
+    __radd__ = _reflect(__add__)
+    __rsub__ = _reflect(__sub__)
+    __rmul__ = _reflect(__mul__)
+    __rtruediv__ = _reflect(__truediv__)
+    __rfloordiv__ = _reflect(__floordiv__)
+    __rmod__ = _reflect(__mod__)
+    __rpow__ = _reflect(__pow__)
+    __rmatmul__ = _reflect(__matmul__)
+    __rand__ = _reflect(__and__)
+    __ror__ = _reflect(__or__)
+    __rxor__ = _reflect(__xor__)
 
     def __invert__(self) -> Self:
         return self._op("bitwise_invert", label="not_")

@@ -1,4 +1,4 @@
-"""What every expression is underneath: a recipe that turns a schema into named terms."""
+"""Expression binding: every expression is a function from a schema to named, typed terms."""
 
 from __future__ import annotations
 

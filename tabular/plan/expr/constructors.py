@@ -1,4 +1,4 @@
-"""The functions that begin an expression."""
+"""Expression constructors: `col`, `lit`, `when` and the horizontal functions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from tabular.column import Schema
 from tabular.column.types import as_type
-from tabular.dtypes import DataType, DType, int64
+from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.plan import calls, window_terms
 from tabular.plan.aggregate_terms import aggregate
@@ -63,16 +63,16 @@ def lit(value: Any, dtype: DataType | str | None = None) -> Expr:
 
 def row_count() -> Expr:
     """The number of rows, in the frame or in each group."""
-    return _fixed("len", aggregate("len"), "len()")
+    return _fixed("len", aggregate("len"))
 
 
 def row_number() -> Expr:
     """Each row's number from 1, in the frame or, with `over`, in its partition."""
-    return _fixed("row_number", window_terms.window("row_number"), "row_number()")
+    return _fixed("row_number", window_terms.window("row_number"))
 
 
-def _fixed(name: str, term: Term, text: str) -> Expr:
-    return Expr(lambda schema: [Named(name, term)], text)
+def _fixed(name: str, term: Term) -> Expr:
+    return Expr(lambda schema: [Named(name, term)], f"{name}()")
 
 
 def corr(a: str | Expr, b: str | Expr) -> Expr:
@@ -118,17 +118,14 @@ def max_horizontal(*values: Any) -> Expr:
 def sum_horizontal(*values: Any) -> Expr:
     """The sum of these in each row, skipping nulls; null if all are. Integers add in 64 bits."""
 
-    def widened(term: Term) -> Term:
-        is_narrow = isinstance(term.type, DType) and term.type.is_integer and term.type.itemsize < 8
-        return calls.cast(term, int64) if is_narrow else term
-
     def add(a: Term, b: Term) -> Term:
-        total = calls.apply("add", a, b)
-        return calls.coalesce(total, *(calls.cast(side, total.type) for side in (a, b)))
+        both = calls.apply("add", a, b)
+        return calls.coalesce(both, *(calls.cast(side, both.type) for side in (a, b)))
 
-    return across(
-        "sum_horizontal", lambda terms: calls.balanced(add, [*map(widened, terms)]), values
-    )
+    def total(terms: list[Term]) -> Term:
+        return calls.balanced(add, [*map(calls.widen_integer, terms)])
+
+    return across("sum_horizontal", total, values)
 
 
 def all_horizontal(*conditions: Any) -> Expr:

@@ -14,7 +14,7 @@ from tabular.plan import calls, coercion
 from tabular.plan.expr.aggregate_methods import Aggregates
 from tabular.plan.expr.arithmetic_methods import ArithmeticMethods
 from tabular.plan.expr.base import ExprBase, as_expr, bind_each
-from tabular.plan.expr.namespaces.name_namespace import NameNamespace
+from tabular.plan.expr.namespaces.namespace import NameNamespace
 from tabular.plan.expr.window_methods import WindowMethods
 from tabular.plan.terms import Term
 

@@ -1,4 +1,4 @@
-"""What to write in the place of a method that Polars or pandas has, and we spell another way."""
+"""Did-you-mean hints for a method that Polars or pandas has, and we spell another way."""
 
 from __future__ import annotations
 

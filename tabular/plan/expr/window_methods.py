@@ -1,4 +1,4 @@
-"""The methods of `Expr` in which a row's value depends on other rows."""
+"""The window functions of `Expr`: `over`, shifts, ranks, and cumulative and rolling aggregates."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ import decimal
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 
 from tabular import dtypes
 from tabular.column import types
@@ -74,7 +75,7 @@ def interval(amount: Term, unit: Term | None = None) -> Term:
         if not re.fullmatch(_NUMBER, amount.value.strip()):
             raise SchemaError(f"the amount of an interval must be a number, not {amount.value!r}")
         amount = constant(decimal.Decimal(amount.value))
-    return _of_unit(amount, _unit(constant_of(unit, str, "the unit")))
+    return _of_unit(_unit(constant_of(unit, str, "the unit")), amount)
 
 
 def parse_interval(text: str) -> Term:
@@ -142,7 +143,7 @@ def _unit(spelling: str) -> str:
     raise SchemaError(f"no unit of time {spelling!r}{suggestion(spelling, UNITS)}")
 
 
-def _of_unit(amount: Term, unit: str) -> Term:
+def _of_unit(unit: str, amount: Term) -> Term:
     keeps_fraction = unit in ("second", "millisecond")
     if isinstance(amount, Const) and type(amount.value) in (int, decimal.Decimal):
         count = _exactly(amount.value) if keeps_fraction else int(amount.value)
@@ -150,11 +151,8 @@ def _of_unit(amount: Term, unit: str) -> Term:
             return Interval(MONTHS, _months(int(count) * MONTHS_IN[unit]))
         return _duration(int(count * MICROSECONDS_IN[unit]))
     if keeps_fraction:
-        exact = convert(amount, dtypes.float64)
-        amount, unit = (
-            calls.apply("multiply", exact, constant(MICROSECONDS_IN[unit])),
-            "microsecond",
-        )
+        exact, size = convert(amount, dtypes.float64), constant(MICROSECONDS_IN[unit])
+        amount, unit = calls.apply("multiply", exact, size), "microsecond"
     whole = calls.cast(amount, dtypes.int64, rounding=keeps_fraction)
     if unit in MONTHS_IN:
         # Through int32, so that the product cannot wrap.
@@ -175,10 +173,6 @@ def _duration(microseconds: int) -> Term:
     return constant(dt.timedelta(microseconds=microseconds), types.Duration())
 
 
-def _register_constructor(name: str, unit: str) -> None:
-    scalar(name)(lambda amount: _of_unit(amount, unit))
-
-
 for _spelling, _name in UNITS.items():
     if _spelling != _name and _spelling not in ("centurys", "millenniums"):
-        _register_constructor(f"to_{_spelling}", _name)
+        scalar(f"to_{_spelling}")(partial(_of_unit, _name))

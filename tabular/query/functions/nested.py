@@ -6,6 +6,7 @@ from tabular.column import types
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.scalar.cast.rows import RowField
 from tabular.plan import calls
+from tabular.plan.expr.namespaces.list_namespace import look
 from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting
@@ -25,7 +26,7 @@ def list_extract(items: Term, index: Term) -> Term:
     if isinstance(items.type, types.Struct):
         return struct_extract(items, index)
     if isinstance(items.type, types.Map):
-        return _look("list.lookup", items, index)
+        return look("list.lookup", items, index)
     index = as_integer(index, "an index")
     if items.type is types.string:
         return calls.function("str.substring", items, index, constant(1))
@@ -64,13 +65,7 @@ def is_list(term: Term) -> bool:
     return isinstance(term.type, types.List | types.Map | types.TensorType)
 
 
-def _look(name: str, items: Term, wanted: Term) -> Term:
-    from tabular.plan.expr.namespaces.list_namespace import look
-
-    return look(name, items, wanted)
-
-
-scalar("map_extract_value")(lambda pairs, key: _look("list.lookup", pairs, key))
+scalar("map_extract_value")(lambda pairs, key: look("list.lookup", pairs, key))
 scalar("list_first")(lambda items: list_extract(items, constant(1)))
 scalar("list_last")(lambda items: list_extract(items, constant(-1)))
 scalar("list_count")(
@@ -90,7 +85,7 @@ def list_slice(items: Term, first: Term, last: Term, step: Term | None = None) -
 
 @scalar("list_contains", "array_contains", "list_has", "array_has")
 def list_contains(items: Term, wanted: Term) -> Term:
-    found = _look("list.contains", items, wanted)
+    found = look("list.contains", items, wanted)
     if isinstance(wanted, Const) and wanted.value is not None:
         return found
     is_empty = calls.compare("==", calls.function("list.len", items), constant(0))
@@ -99,7 +94,7 @@ def list_contains(items: Term, wanted: Term) -> Term:
 
 @scalar("list_position", "list_indexof", "array_position", "array_indexof")
 def list_position(items: Term, wanted: Term) -> Term:
-    found = _look("list.find", items, wanted)
+    found = look("list.find", items, wanted)
     if not isinstance(wanted, Const) or wanted.value is None:
         found = calls.choose(calls.is_null(wanted), calls.function("list.find_null", items), found)
     return calls.apply("add", found, constant(1))

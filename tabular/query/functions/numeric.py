@@ -8,7 +8,6 @@ from inspect import Parameter, Signature
 
 from tabular import dtypes
 from tabular.column import types
-from tabular.dtypes import DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import is_integer, is_number
 from tabular.ops.catalog import OPS
@@ -47,18 +46,13 @@ for _op in OPS.values():
     scalar(*_op.sql)(_entry_of(_op))
 
 
-def _widened(term: Term) -> Term:
-    is_narrow = isinstance(term.type, DType) and term.type.is_integer and term.type.itemsize < 8
-    return convert(term, dtypes.int64) if is_narrow else term
-
-
 def _arithmetic(name: str, x: Term, y: Term) -> Term:
     if types.string in (x.type, y.type) or isinstance(x, Interval):
         advice = "; || joins text" if name == "add" else ""
         raise SchemaError(f"cannot {name.rpartition('_')[2]} {x.type} and {y.type}{advice}")
     if is_literal(x, dtypes.int64) or is_literal(y, dtypes.int64):
         # A literal would otherwise take the narrow type, and the result could wrap.
-        return calls.apply(name, _widened(x), _widened(y))
+        return calls.apply(name, calls.widen_integer(x), calls.widen_integer(y))
     return calls.apply(name, x, y)
 
 
@@ -91,7 +85,7 @@ def _negative(x: Term) -> Term:
         return scale_interval(x, constant(-1))
     if getattr(x.type, "is_unsigned", False):
         x = convert(x, dtypes.int64)
-    return calls.apply("negative", _widened(x))
+    return calls.apply("negative", calls.widen_integer(x))
 
 
 @scalar("*", "multiply", takes_months=True)
@@ -101,32 +95,20 @@ def multiply(x: Term, y: Term) -> Term:
     return scale_interval(y, x) if isinstance(y, Interval) else _arithmetic("multiply", x, y)
 
 
-@scalar("/")
-def divide(x: Term, y: Term) -> Term:
-    return _arithmetic("divide", x, y)
-
-
 @scalar("//", "divide")
 def truncated_divide(x: Term, y: Term) -> Term:
     kinds = x.type, y.type
     is_exact = all(isinstance(kind, types.Decimal) or is_integer(kind) for kind in kinds)
     if is_exact and not all(map(is_integer, kinds)):
         # In floats, 0.3 // 0.1 would be 2.
-        multiple = calls.apply("subtract", x, remainder(x, y))
+        multiple = calls.apply("subtract", x, _arithmetic("truncated_remainder", x, y))
         return calls.apply("round_half_away", calls.apply("divide", multiple, y))
     return _arithmetic("truncated_divide", x, y)
 
 
-@scalar("%", "mod")
-def remainder(x: Term, y: Term) -> Term:
-    return _arithmetic("truncated_remainder", x, y)
-
-
-@scalar("**", "pow", "power")
-def power(x: Term, y: Term) -> Term:
-    return _in_doubles("pow", x, y)
-
-
+scalar("/")(lambda x, y: _arithmetic("divide", x, y))
+scalar("%", "mod")(lambda x, y: _arithmetic("truncated_remainder", x, y))
+scalar("**", "pow", "power")(lambda x, y: _in_doubles("pow", x, y))
 scalar("&")(lambda x, y: calls.apply("bitwise_and", x, y))
 scalar("|")(lambda x, y: calls.apply("bitwise_or", x, y))
 scalar("~")(lambda x: calls.apply("bitwise_invert", x))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tabular import dtypes
@@ -122,12 +123,9 @@ def position(text: Term, part: Term) -> Term:
 def replace(text: Term, old: Term, new: Term) -> Term:
     # An empty `old` is found nowhere, which is as if it were replaced by nothing.
     if not (isinstance(old, Const) and old.value):
-        new = calls.choose(calls.compare("==", old, _text("")), _or_nothing(new), new)
+        nothing = calls.only_if(_text(""), calls.is_not_null(new))
+        new = calls.choose(calls.compare("==", old, _text("")), nothing, new)
     return calls.function("str.replace", text, old, new, literal=True)
-
-
-def _or_nothing(text: Term) -> Term:
-    return calls.only_if(_text(""), calls.is_not_null(text))
 
 
 @scalar("string_split", "str_split", "split", "string_to_array")
@@ -169,7 +167,8 @@ def glob(text: Term, pattern: Term) -> Term:
     def translated(token: re.Match[str]) -> str:
         escaped, negation, members, character = token.groups()
         if members is not None:
-            return f"[{'^' * bool(negation)}{''.join(map(_member, members))}]"
+            listed = "".join(x if x == "-" else _itself(x) for x in members)
+            return f"[{'^' * bool(negation)}{listed}]"
         return {"*": ".*", "?": "."}.get(character) or _itself(escaped or character)
 
     regex = _GLOB_TOKEN.sub(translated, constant_of(pattern, str, "the pattern"))
@@ -178,10 +177,6 @@ def glob(text: Term, pattern: Term) -> Term:
 
 def _itself(character: str) -> str:
     return f"\\x{{{ord(character):x}}}"
-
-
-def _member(character: str) -> str:
-    return character if character == "-" else _itself(character)
 
 
 def _with_options(pattern: Term, options: Term | None, allowed: str = "") -> tuple[Term, str]:
@@ -220,26 +215,16 @@ def regexp_replace(text: Term, pattern: Term, new: Term, options: Term | None = 
     return _search("str.replace", text, pattern, new, count=-1 if "g" in letters else 1)
 
 
-def _extracted(
-    name: str, text: Term, pattern: Term, group: Term | None, options: Term | None
+def _extract(
+    name: str, text: Term, pattern: Term, group: Term | None = None, options: Term | None = None
 ) -> Term:
     number = 0 if group is None else constant_of(group, int, "the group")
-    return _search(name, text, _with_options(pattern, options)[0], group=number)
+    found = _search(name, text, _with_options(pattern, options)[0], group=number)
+    return _or_else(found, _text(""), text, pattern) if name == "str.extract" else found
 
 
-@scalar("regexp_extract")
-def regexp_extract(
-    text: Term, pattern: Term, group: Term | None = None, options: Term | None = None
-) -> Term:
-    found = _extracted("str.extract", text, pattern, group, options)
-    return _or_else(found, _text(""), text, pattern)
-
-
-@scalar("regexp_extract_all")
-def regexp_extract_all(
-    text: Term, pattern: Term, group: Term | None = None, options: Term | None = None
-) -> Term:
-    return _extracted("str.extract_all", text, pattern, group, options)
+scalar("regexp_extract")(partial(_extract, "str.extract"))
+scalar("regexp_extract_all")(partial(_extract, "str.extract_all"))
 
 
 @scalar("regexp_split_to_array", "string_split_regex", "str_split_regex")

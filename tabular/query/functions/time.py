@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tabular import dtypes
@@ -96,13 +96,9 @@ def _part_of_interval(name: str, span: Term) -> Term:
     return _op("truncated_divide", rest, MICROSECONDS_IN[name])
 
 
-def _part_entry(name: str) -> Callable[[Term], Term]:
-    return lambda moment: _part(name, moment)
-
-
 scalar("date_part", "datepart")(lambda part, moment: _part(_part_name(part), moment))
 for _spelling in (*set(_SPELLINGS.values()), "dayofmonth", "weekday", "weekofyear"):
-    scalar(_spelling)(_part_entry(_SPELLINGS[_spelling]))
+    scalar(_spelling)(partial(_part, _SPELLINGS[_spelling]))
 
 
 def _truncated(moment: Term, **period: Any) -> Term:
@@ -148,7 +144,8 @@ def date_diff(part: Term, start: Term, end: Term) -> Term:
 
     def number(moment: Term) -> Term:
         if name in MONTHS_IN:
-            months = calls.apply("add", _op("multiply", _part("year", moment), 12), _month(moment))
+            month = _op("subtract", _part("month", moment), 1)
+            months = calls.apply("add", _op("multiply", _part("year", moment), 12), month)
             return _op("floor_divide", months, MONTHS_IN[name])
         if name in ("day", "week"):
             return calls.function("dt.part", moment, part="days_since_1970")
@@ -159,17 +156,11 @@ def date_diff(part: Term, start: Term, end: Term) -> Term:
     return _op("truncated_divide", count, 7) if name == "week" else count
 
 
-def _month(moment: Term) -> Term:
-    return _op("subtract", _part("month", moment), 1)
-
-
 @scalar("date_add", takes_months=True)
 def date_add(moment: Term, span: Term) -> Term:
-    return (
-        add_interval(_moment(moment), span)
-        if is_interval(span)
-        else calls.apply("add", moment, span)
-    )
+    if is_interval(span):
+        return add_interval(_moment(moment), span)
+    return calls.apply("add", moment, span)
 
 
 @scalar("last_day")

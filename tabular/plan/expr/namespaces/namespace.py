@@ -1,14 +1,16 @@
-"""What the namespaces of an expression have in common."""
+"""The base of the accessor namespaces such as `Expr.str`, and `Expr.name`, the smallest of them."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from tabular.errors import SchemaError
+from tabular.functions.scalar.arguments import require_string
 from tabular.plan import calls
-from tabular.plan.expr.base import as_expr
+from tabular.plan.expr.base import Named, as_expr
 
 if TYPE_CHECKING:
     from tabular.plan.expr.expression import Expr
@@ -36,3 +38,27 @@ class Namespace:
             raise SchemaError(f"a length cannot be negative, as {length} is; see head")
         bounds = [offset] if length is None else [offset, length]
         return self._call(function, *map(as_expr, bounds))
+
+
+class NameNamespace(Namespace):
+    """Renames each column that an expression stands for."""
+
+    def map(self, function: Callable[[str], str]) -> Expr:
+        """Rename each column by a function of its name."""
+        if not callable(function):
+            raise SchemaError(f"name.map takes a function of a name, not {function!r}")
+        expr = self._expr
+        return type(expr)(
+            lambda schema: [Named(function(each.name), each.term) for each in expr._bind(schema)],
+            f"{expr!r}.name.map(...)",
+        )
+
+    def prefix(self, prefix: str) -> Expr:
+        """Put text before each name."""
+        require_string("a prefix", prefix)
+        return self.map(lambda name: prefix + name)
+
+    def suffix(self, suffix: str) -> Expr:
+        """Put text after each name."""
+        require_string("a suffix", suffix)
+        return self.map(lambda name: name + suffix)
