@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from importlib import import_module
-from inspect import Parameter, signature
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from itertools import chain
+from typing import Any, Generic, TypeAlias, TypeVar
 
-from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
 
 D = TypeVar("D")
@@ -21,35 +20,10 @@ def alias(*names: str, **options: Any) -> dict[str, Mapping[str, Any]]:
     return dict.fromkeys(names, options)
 
 
-class Declaration:
-    """An aggregate or a window function. The parameters of `__init__` are its options."""
-
-    name: ClassVar[str]
-
-    def __init__(self) -> None:
-        """Check the options, and keep them."""
-
-    def result_type(self, *kinds: Any, **_: Any) -> DataType | None:
-        """It names a parameter for each argument, and gives None if their types do not fit."""
-        raise NotImplementedError
-
-    @classmethod
-    def parameters(cls) -> list[Parameter]:
-        """The arguments, then the options."""
-        methods = cls.result_type, cls.__init__
-        return [x for method in methods for x in [*signature(method).parameters.values()][1:]]
-
-    def bind(self, *kinds: DataType) -> DataType:
-        """The type of the result, or an error."""
-        if (result := self.result_type(*kinds)) is None:
-            raise SchemaError(f"{self.name} does not apply to {' and '.join(map(str, kinds))}")
-        return result
-
-
 class Catalog(Generic[D]):
     """The declarations of one kind of function, which some modules of a package make.
 
-    `modules` says which to import for a name such as `"str.pad"`, by its prefix.
+    `modules` says which to try in turn for a name such as `"str.pad"`, by its prefix.
     """
 
     def __init__(self, kind: str, package: str, modules: Mapping[str, Iterable[str]]) -> None:
@@ -66,8 +40,11 @@ class Catalog(Generic[D]):
             self._sql_names[word] = name, sql[word] if isinstance(sql, Mapping) else {}
 
     def get(self, name: str) -> D | None:
-        # Even for a known name, since another thread may be halfway through its module.
-        self._load(name.rpartition(".")[0])
+        for module in self._modules.get(name.rpartition(".")[0], ()):
+            # Even for a known name, since another thread may be halfway through its module.
+            self._load(module)
+            if getattr(self._declared.get(name), "__module__", "").endswith(module):
+                break
         return self._declared.get(name)
 
     def __getitem__(self, name: str) -> D:
@@ -76,23 +53,22 @@ class Catalog(Generic[D]):
         return found
 
     def declarations(self) -> Mapping[str, D]:
-        self._load(*self._modules)
+        self._load(*chain(*self._modules.values()))
         return self._declared
 
     def sql_names(self) -> Collection[str]:
-        self._load(*self._modules)
+        self._load(*chain(*self._modules.values()))
         return self._sql_names.keys()
 
     def find_sql(self, word: str) -> tuple[str, Mapping[str, Any]] | None:
         """The name and the options that a word of SQL stands for, with few imports."""
-        for prefix in self._modules:
+        for module in chain(*self._modules.values()):
             if word not in self._sql_names:
-                self._load(prefix)
+                self._load(module)
         return self._sql_names.get(word)
 
-    def _load(self, *prefixes: str) -> None:
-        for prefix in prefixes:
-            if prefix not in self._loaded:
-                for module in self._modules.get(prefix, ()):
-                    import_module(f"{self._package}.{module}")
-                self._loaded.add(prefix)
+    def _load(self, *modules: str) -> None:
+        for module in modules:
+            if module not in self._loaded:
+                import_module(f"{self._package}.{module}")
+                self._loaded.add(module)

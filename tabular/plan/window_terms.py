@@ -12,7 +12,7 @@ from tabular.plan.terms import Extent, Reduce, SortKey, Term, Window, as_options
 
 def window(name: str, *arguments: Term, **options: Any) -> Window:
     """A window function over all rows in their order, until `over` gives it others."""
-    kind = WINDOW_FUNCTIONS[name](**options).bind(*(x.type for x in arguments))
+    kind = WINDOW_FUNCTIONS[name](**options).dtype or arguments[0].type
     return Window(kind, name, arguments, as_options(options))
 
 

@@ -124,6 +124,17 @@ print(*sys.modules)"""
     assert "tabular.functions.scalar.tensor_functions" not in loaded
 
 
+def test_a_group_by_imports_only_the_aggregates_that_it_calls():
+    program = """
+import sys, tabular as tb
+tb.Frame({"k": [1], "x": [1]}).group_by("k").agg(tb.col("x").sum())
+print(*sys.modules)"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    prefix = "tabular.functions.aggregate."
+    modules = {name.removeprefix(prefix) for name in loaded if name.startswith(prefix)}
+    assert {"sums"} <= modules <= {"definition", "counts", "sums", "extremes"}
+
+
 def test_a_function_that_can_fail_sees_only_the_rows_of_its_branch():
     frame = tb.Frame({"s": ["7", "8"], "n": [3, 1 << 50]})
     padded = tb.when(col("n") < 10).then(col("s").str.zfill(col("n")))

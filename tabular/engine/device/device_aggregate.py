@@ -59,7 +59,7 @@ def aggregate(arrays: Arrays, batch: Batch, node: nodes.Aggregate) -> Batch:
         form = declared.device_form(*reduce.argument_types)
         assert form is not None
         try:
-            return form(_DeviceRows(arrays, ids, size, wanted), *columns)
+            return form(DeviceRows(arrays, ids, size, wanted), *columns)
         except OverflowError as error:
             raise ComputeError(f"in {show(reduce)}: {error}") from None
 
@@ -67,8 +67,8 @@ def aggregate(arrays: Arrays, batch: Batch, node: nodes.Aggregate) -> Batch:
     return Batch(dict(zip(node.schema, columns, strict=True)), size)
 
 
-class _DeviceRows:
-    """The `DeviceRows` that a declaration is given. `wanted` masks the rows that count."""
+class DeviceRows:
+    """What a `device_form` is given. Each method gives a row for each group, of `wanted` rows."""
 
     def __init__(self, arrays: Arrays, ids: Any, size: int, wanted: Any) -> None:
         self._arrays, self._ids, self._size, self._wanted = arrays, ids, size, wanted
@@ -81,9 +81,10 @@ class _DeviceRows:
         words = [self._ids, value_words(arrays, column), *([] if wanted is None else [wanted])]
         is_first = arrays.xp.zeros(len(column), np.bool_)
         is_first[number_groups(arrays, words).first_rows] = True
-        return _DeviceRows(arrays, self._ids, self._size, both(is_first, wanted)).count()
+        return DeviceRows(arrays, self._ids, self._size, both(is_first, wanted)).count()
 
     def pick(self, column: Column, by: Column | None = None, greatest: bool = False) -> Column:
+        """The value in the first row where `by`, or else the position, is least or greatest."""
         if by is not None:
             ranks = ordered_words(self._arrays, by, descending=not greatest)
         else:

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import Column, DictionaryColumn, types
+from tabular.column import Column, DictionaryColumn
 from tabular.column.ordinals import ordinal
-from tabular.dtypes import DataType, DType
 from tabular.engine.device.device_arrays import Arrays, values_of
 from tabular.engine.operators.sort.radix_sort import rank_text
+from tabular.functions.aggregate.definition import is_simple_key
 from tabular.jit import Array, Scalar, i64, kernel, u64
 from tabular.jit.language import atomic_min, compare_and_swap, grid
 from tabular.plan.terms import SortKey
 
 _GOLDEN = 0x9E37_79B9_7F4A_7C15
+is_key = is_simple_key
 
 
 class DeviceGroups(NamedTuple):
@@ -25,13 +26,6 @@ class DeviceGroups(NamedTuple):
 
     ids: Any
     first_rows: Any
-
-
-def is_key(kind: DataType) -> bool:
-    """Whether a value of this type fits in one word."""
-    if isinstance(kind, DType):
-        return not kind.is_complex
-    return types.is_text(kind) or types.is_temporal(kind)
 
 
 def value_words(arrays: Arrays, column: Column, entries: Array | None = None) -> Any:

@@ -6,12 +6,14 @@ The planner, SQL, the spiller, the cluster, the windows and the devices all read
 from __future__ import annotations
 
 from collections.abc import Callable
+from inspect import Parameter, signature
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from tabular import dtypes
 from tabular.column import Column, types
 from tabular.dtypes import DataType, DType
-from tabular.functions.catalog import Catalog, Declaration, SqlNames
+from tabular.errors import SchemaError
+from tabular.functions.catalog import Catalog, SqlNames
 from tabular.jit import Array, Kernel
 
 A = TypeVar("A", bound="type[Aggregate]")
@@ -20,7 +22,7 @@ AGGREGATES: Catalog[type[Aggregate]] = Catalog(
     "aggregate",
     "tabular.functions.aggregate",
     {
-        "": ("counts", "sums", "extremes", "picks", "moments", "quantiles", "lists"),
+        "": ["counts", "sums", "extremes", "moments", "holistic_aggregates"],
         "sketch": ["sketches"],
     },
 )
@@ -62,27 +64,13 @@ class GroupedRows(Protocol):
         """A row for each value of each group; where it first is; the rows grouped by those."""
 
 
-class DeviceRows(Protocol):
-    """As `GroupedRows`, on a device. Each method gives a column with a row for each group."""
-
-    def count(self) -> Column: ...
-
-    def count_distinct(self, column: Column) -> Column: ...
-
-    def sum(self, column: Column, kind: DataType, mean: bool = False) -> Column: ...
-
-    def variance(self, column: Column, ddof: int) -> Column: ...
-
-    def pick(self, column: Column, by: Column | None = None, greatest: bool = False) -> Column:
-        """The value in the first row where `by`, or else the position, is least or greatest."""
-
-
-class Aggregate(Declaration):
+class Aggregate:
     """An aggregate. It needs `result_type`, and `accumulator` or `reduce_rows`.
 
-    The methods that take `kinds` are given the types of the arguments.
+    The parameters of `__init__` are its options. `kinds` are the types of the arguments.
     """
 
+    name: ClassVar[str]
     #: Whether the result can depend on the order of the rows, rounding apart.
     order_sensitive: ClassVar[bool]
     #: Whether a repeated row can change the result. If not, DISTINCT is dropped.
@@ -92,6 +80,25 @@ class Aggregate(Declaration):
     takes_nulls: ClassVar[bool] = False
     #: The result for no rows. None is null.
     of_no_rows: ClassVar[int | None] = None
+
+    def __init__(self) -> None:
+        """Check the options, and keep them."""
+
+    def result_type(self, *kinds: Any, **_: Any) -> DataType | None:
+        """It names a parameter for each argument, and gives None if their types do not fit."""
+        raise NotImplementedError
+
+    @classmethod
+    def parameters(cls) -> list[Parameter]:
+        """The arguments, then the options."""
+        methods = cls.result_type, cls.__init__
+        return [x for method in methods for x in [*signature(method).parameters.values()][1:]]
+
+    def bind(self, *kinds: DataType) -> DataType:
+        """The type of the result, or an error."""
+        if (result := self.result_type(*kinds)) is None:
+            raise SchemaError(f"{self.name} does not apply to {' and '.join(map(str, kinds))}")
+        return result
 
     def argument_type(self, kind: DataType) -> DataType:
         """The type to which an argument is cast first."""
@@ -117,7 +124,7 @@ class Aggregate(Declaration):
         return None
 
     def device_form(self, *kinds: Any, **_: Any) -> Callable[..., Column] | None:
-        """A function of `DeviceRows` and the columns. Without one, the rows go to the CPU."""
+        """A function of the engine's `DeviceRows` and the columns. Without one, the CPU runs it."""
         return None
 
 

@@ -1,4 +1,4 @@
-"""The least and the greatest values."""
+"""The least and the greatest values, and the value in the row that comes first or last."""
 
 from __future__ import annotations
 
@@ -9,35 +9,33 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, ListColumn, types
-from tabular.column.ordinals import exact_ordinal, from_ordinal
+from tabular.column.ordinals import exact_ordinal, from_ordinal, ordinal
 from tabular.column.take import gather, take
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.aggregate.definition import (
     Accumulator,
     Aggregate,
+    AnyType,
     GroupedRows,
     aggregate,
     has_ordinal,
     is_ordered,
     is_simple_key,
 )
-from tabular.functions.aggregate.tensor_cells import greater, lesser, reduce_cells
-from tabular.jit import Array, Scalar, i64, kernel
-from tabular.jit.language import (
-    select,
-    type_of,
-)
+from tabular.jit import Array, Scalar, i64, kernel, u64
+from tabular.jit.language import select, type_of
 
 #: The longest list that `top_k` keeps in a group's state.
 _MOST_KEPT = 8
 
 
-class _Extreme(Aggregate):
-    """Tensor cells are compared element by element."""
+@aggregate("min", order_sensitive=False)
+class Min(Aggregate):
+    """The least value. Tensor cells are compared element by element."""
 
     duplicate_sensitive = False
-    is_least: bool
+    is_least = True
 
     def result_type(self, x: DataType) -> DataType | None:
         return x if is_ordered(x) else None
@@ -52,6 +50,8 @@ class _Extreme(Aggregate):
         return None if isinstance(x, types.TensorType) else f"{self.name}_by"
 
     def reduce_rows(self, rows: GroupedRows, x: FixedColumn) -> Column:
+        from tabular.functions.aggregate.tensor_cells import greater, lesser, reduce_cells
+
         return reduce_cells(rows, x, x.type, lesser if self.is_least else greater)
 
     def combiner(self, x: DataType) -> str:
@@ -63,15 +63,8 @@ class _Extreme(Aggregate):
         return lambda rows, column: rows.pick(column, column, not self.is_least)
 
 
-@aggregate("min", order_sensitive=False)
-class Min(_Extreme):
-    """The least value."""
-
-    is_least = True
-
-
 @aggregate("max", order_sensitive=False)
-class Max(_Extreme):
+class Max(Min):
     """The greatest value, which is NaN if there is one."""
 
     is_least = False
@@ -110,6 +103,66 @@ class FirstPosition(Aggregate):
 
     def accumulator(self) -> Accumulator:
         return Accumulator(1, _note_position, _merge_extreme, _finish_position)
+
+
+@aggregate("first", order_sensitive=True, sql=["first", "arbitrary"])
+class First(AnyType):
+    """The value in the first row with the least or the `greatest` rank, here its position."""
+
+    takes_nulls = True
+    greatest = False
+
+    def result_type(self, x: DataType) -> DataType | None:
+        return x
+
+    def accumulator(self, *kinds: DataType) -> Accumulator | None:
+        updates = (_pick_least, _pick_greatest) if kinds[1:] else (_pick_first, _pick_last)
+        picking = Accumulator(4, updates[self.greatest], _merge_pick, _finish_pick)
+        return picking if has_ordinal(*kinds) else None
+
+    def row_picker(self, *kinds: DataType) -> str:
+        return self.name
+
+    def device_form(self, *kinds: DataType) -> Callable[..., Column] | None:
+        if not all(map(is_simple_key, kinds[1:])):
+            return None
+        return lambda rows, *columns: rows.pick(*columns, greatest=self.greatest)
+
+
+@aggregate("last", order_sensitive=True, sql=["last"])
+class Last(First):
+    """The value in the last row."""
+
+    greatest = True
+
+
+@aggregate("item", order_sensitive=False)
+class Item(First):
+    """The value in the only row. More rows are an error."""
+
+    def accumulator(self, *kinds: DataType) -> Accumulator | None:
+        picking = super().accumulator(*kinds)
+        return picking._replace(option=True) if picking else None
+
+    def device_form(self, *kinds: DataType) -> None:
+        return None
+
+
+@aggregate("min_by", order_sensitive=True, sql=["arg_min_null"])
+class MinBy(First):
+    """The value in the first row where `by` is least."""
+
+    argument_type = Aggregate.argument_type
+
+    def result_type(self, x: DataType, by: DataType) -> DataType | None:  # type: ignore[override]
+        return x if is_ordered(by) else None
+
+
+@aggregate("max_by", order_sensitive=True, sql=["arg_max_null"])
+class MaxBy(MinBy):
+    """The value in the first row where `by` is greatest."""
+
+    greatest = True
 
 
 # The least of some values is held as the greatest of their flipped ordinals.
@@ -173,3 +226,46 @@ def _top_k(k: int, descending: bool) -> Accumulator:
         return True
 
     return Accumulator(k, update, merge, finish, items=k)
+
+
+# Picking a row keeps its rank, its flipped position, its value and whether that is valid.
+
+
+@kernel
+def _pick(
+    rows: Array, at: int, rank: Scalar, earliness: Scalar, value: Scalar, valid: Scalar
+) -> None:
+    if rank > rows[at] or (rank == rows[at] and earliness > rows[at + 1]):
+        rows[at], rows[at + 1], rows[at + 2], rows[at + 3] = rank, earliness, value, valid
+
+
+@kernel
+def _pick_first(rows: Array, at: int, position: int, x: Scalar, valid: bool) -> None:
+    _pick(rows, at, u64(0), ~u64(position), exact_ordinal(x), valid)
+
+
+@kernel
+def _pick_last(rows: Array, at: int, position: int, x: Scalar, valid: bool) -> None:
+    _pick(rows, at, u64(position), u64(1), exact_ordinal(x), valid)
+
+
+@kernel
+def _pick_least(rows: Array, at: int, position: int, x: Scalar, valid: bool, by: Scalar) -> None:
+    _pick(rows, at, ~ordinal(by), ~u64(position), exact_ordinal(x), valid)
+
+
+@kernel
+def _pick_greatest(rows: Array, at: int, position: int, x: Scalar, valid: bool, by: Scalar) -> None:
+    _pick(rows, at, ordinal(by), ~u64(position), exact_ordinal(x), valid)
+
+
+@kernel
+def _merge_pick(rows: Array, at: int, other: Array, start: int) -> None:
+    _pick(rows, at, other[start], other[start + 1], other[start + 2], other[start + 3])
+
+
+@kernel
+def _finish_pick(rows: Array, at: int, count: int, out: Array, i: int, only: int) -> bool:
+    assert count <= 1 or not only, "there is more than one row where a single value is needed"
+    out[i] = from_ordinal(rows[at + 2], type_of(out))
+    return bool(rows[at + 3])

@@ -9,22 +9,11 @@ from tabular import dtypes
 from tabular.column import Column
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.functions.aggregate.definition import (
-    Accumulator,
-    Statistic,
-    aggregate,
-    is_real,
-)
+from tabular.functions.aggregate.definition import Accumulator, Statistic, aggregate, is_real
 from tabular.functions.aggregate.sums import add_float
 from tabular.functions.catalog import alias
 from tabular.jit import Array, Const, Scalar, f64, kernel
-from tabular.jit.language import (
-    load,
-    select,
-    sqrt,
-    store,
-    unlikely,
-)
+from tabular.jit.language import load, select, sqrt, store, unlikely
 
 
 class _WithDegreesOfFreedom(Statistic):

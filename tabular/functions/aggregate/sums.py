@@ -14,17 +14,8 @@ from tabular.functions.aggregate.definition import (
     Statistic,
     aggregate,
 )
-from tabular.functions.aggregate.tensor_cells import add, reduce_cells
 from tabular.jit import Array, Scalar, f64, i64, i128, kernel, u64, u128
-from tabular.jit.language import (
-    add_in_any_order,
-    bitcast,
-    load,
-    select,
-    store,
-    type_of,
-    unlikely,
-)
+from tabular.jit.language import add_in_any_order, bitcast, load, select, store, type_of, unlikely
 
 
 @aggregate("sum", order_sensitive=False)
@@ -63,6 +54,8 @@ class Sum(Aggregate):
         return Accumulator(2, _add_integer, _merge_integer, finish)
 
     def reduce_rows(self, rows: GroupedRows, x: FixedColumn) -> Column:
+        from tabular.functions.aggregate.tensor_cells import add, reduce_cells
+
         return reduce_cells(rows, x, self.bind(x.type), add, self.is_mean)
 
     def combiner(self, x: DataType) -> str | None:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import Parameter, signature
+from typing import Any, Protocol, TypeVar
 
-from tabular.column import Column
+from tabular.dtypes import DType
 from tabular.errors import SchemaError
-from tabular.functions.catalog import Catalog, Declaration, SqlNames
+from tabular.functions.catalog import Catalog, SqlNames
 from tabular.jit import Array
 
-W = TypeVar("W", bound="type[WindowFunction]")
+F = TypeVar("F", bound=Callable[..., Any])
 
-WINDOW_FUNCTIONS: Catalog[type[WindowFunction]] = Catalog(
-    "window function", "tabular.functions.window", {"": ("ranking", "offsets")}
+WINDOW_FUNCTIONS: Catalog[WindowFunction] = Catalog(
+    "window function", "tabular.functions.window", {"": ["ranks_and_offsets"]}
 )
 
 
@@ -35,33 +38,41 @@ class SortedRows(Protocol):
         """Which peer group, of rows that tie in the order, each place is in; where those start."""
 
 
-class WindowFunction(Declaration):
-    """A window function. It needs `result_type` and `evaluate`."""
+@dataclass(frozen=True)
+class WindowFunction:
+    """`compute(rows, *columns, **options)` gives the value at each place of `SortedRows`.
 
-    #: Whether it sees only each row's frame. `evaluate` then gets those bounds as `frame`.
-    uses_frame: ClassVar[bool] = False
+    An argument may be a single row that stands for all.
+    """
+
+    name: str
+    compute: Callable[..., Any]
+    #: The type of the array that `compute` gives. None: it gives a column like its first argument.
+    dtype: DType | None = None
+    #: Whether it sees only each row's frame. `compute` then gets those bounds as `frame`.
+    uses_frame: bool = False
     #: Whether rows that tie in the order are treated alike, so that the order must not be refined.
-    keeps_ties: ClassVar[bool] = True
+    keeps_ties: bool = True
+    #: The option, if any, that must be a whole number from 1 up.
+    count: str | None = None
 
-    def evaluate(self, rows: SortedRows, *columns: Any, **frame: Any) -> Column:
-        """The value at each place. An argument may be a single row that stands for all."""
-        raise NotImplementedError
+    def __call__(self, **options: Any) -> WindowFunction:
+        """The function with its options checked and given."""
+        if self.count and (not isinstance(n := options[self.count], int) or n < 1):
+            raise SchemaError(f"{self.name} needs a whole number from 1 up, not {n!r}")
+        return replace(self, compute=partial(self.compute, **options))
 
-    def require_count(self, value: int) -> int:
-        if not isinstance(value, int) or value < 1:
-            raise SchemaError(f"{self.name} needs a whole number from 1 up, not {value!r}")
-        return value
+    def parameters(self) -> list[Parameter]:
+        """The arguments, then the options."""
+        given = signature(self.compute).parameters
+        return [x for name, x in given.items() if name not in ("rows", "frame")]
 
 
-def window_function(name: str, *, sql: SqlNames = ()) -> Callable[[W], W]:
-    """Declare a subclass of `WindowFunction`. In SQL, options follow the arguments."""
+def window_function(name: str, *, sql: SqlNames = (), **properties: Any) -> Callable[[F], F]:
+    """Declare a `WindowFunction`. In SQL, options follow the arguments."""
 
-    def declare(declared: W) -> W:
-        needed = "result_type", "evaluate"
-        if any(getattr(declared, method) is getattr(WindowFunction, method) for method in needed):
-            raise TypeError(f"the window function {name!r} needs {' and '.join(needed)}")
-        declared.name = name
-        WINDOW_FUNCTIONS.add(name, declared, sql)
-        return declared
+    def declare(compute: F) -> F:
+        WINDOW_FUNCTIONS.add(name, WindowFunction(name, compute, **properties), sql)
+        return compute
 
     return declare

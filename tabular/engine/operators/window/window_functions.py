@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tabular.column import Batch, Column
+from tabular.column import Batch, Column, FixedColumn
 from tabular.column.take import take_all
 from tabular.engine.keys.group_ids import Groups
 from tabular.engine.operators.hash_aggregate.materialised import reduce_groups
@@ -37,7 +37,9 @@ def _over(partitions: Partitions, batch: Batch, windows: Sequence[Window]) -> di
             placed = partitions.in_places(batch.select(columns_of(window.arguments)))
             columns = Evaluator(window.arguments).compact(placed) if window.arguments else []
             frame = {"frame": partitions.extent(window.extent)} if declared.uses_frame else {}
-            done[window] = partitions.in_rows(declared.evaluate(partitions, *columns, **frame))
+            values = declared.compute(partitions, *columns, **frame)
+            column = FixedColumn(declared.dtype, values) if declared.dtype else values
+            done[window] = partitions.in_rows(column)
         else:
             unbounded = window.extent is None or window.extent[1:] == (None, None)
             by_extent[None if unbounded else window.extent].append(window)

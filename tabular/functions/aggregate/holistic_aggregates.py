@@ -1,4 +1,4 @@
-"""Exact quantiles, by quickselect within each group."""
+"""The aggregates that need all of a group's values: the list, the mode and exact quantiles."""
 
 from __future__ import annotations
 
@@ -6,24 +6,60 @@ from numbers import Real
 
 import numpy as np
 
-from tabular.column import Column, FixedColumn, types
+from tabular import dtypes
+from tabular.column import Column, FixedColumn, ListColumn, types
 from tabular.column.ordinals import from_ordinal
+from tabular.column.take import gather, take
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.aggregate.definition import (
     Aggregate,
+    AnyType,
     GroupedRows,
     Statistic,
     aggregate,
     is_ordered,
 )
-from tabular.functions.aggregate.lists import take_from_groups
 from tabular.jit import Array, Scalar, kernel, u64
 from tabular.jit.language import grid, type_of
 
 _INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
 _MICROSECONDS_A_DAY = 86_400 * 10**6
+
+
+@aggregate("list", order_sensitive=True)
+class Collect(AnyType):
+    """A list of the values in their order, nulls included."""
+
+    takes_nulls = True
+
+    def result_type(self, x: DataType) -> DataType:
+        return types.List(x)
+
+    def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
+        starts, order = rows.arrange()
+        return ListColumn(types.List(x.type), starts, take(x, order))
+
+
+@aggregate("mode", order_sensitive=True)
+class Mode(AnyType):
+    """The most frequent value; of several, the one that comes first."""
+
+    def result_type(self, x: DataType) -> DataType:
+        return x
+
+    def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
+        values, first_rows, by_value = rows.distinct(x)
+        order = values.sort(FixedColumn(dtypes.int64, by_value.sizes()), descending=True)
+        return _take_from_groups(x, gather(first_rows, order), values.sizes(), 0)
+
+
+def _take_from_groups(column: Column, order: Array, sizes: Array, places: Array | int) -> Column:
+    """Each group's value at its place, given the rows group by group; null for an empty group."""
+    rows, present = np.full(len(sizes), -1), sizes > 0
+    rows[present] = order[(np.cumsum(sizes) - sizes + places)[present]]
+    return take(column, rows, nullable=True)
 
 
 @aggregate("quantile", order_sensitive=False)
@@ -57,7 +93,7 @@ class Quantile(Statistic):
         if self.is_discrete:
             sizes = rows.sizes()
             places = np.maximum(np.ceil(sizes * self.share).astype(np.int64) - 1, 0)
-            return take_from_groups(x, rows.sort(x), sizes, places)
+            return _take_from_groups(x, rows.sort(x), sizes, places)
         assert isinstance(x, FixedColumn)
         return _interpolate(rows, x, self.bind(x.type), self.share, self.interpolation)
 
@@ -112,7 +148,7 @@ def _select(
     lower: Array,
     higher: Array,
 ) -> None:
-    """The value at each group's place in order, and the one after it."""
+    """The value at each group's place in order, and the one after it, by quickselect."""
     for group in grid(start, stop):
         here = after = u64(0)
         if starts[group] < starts[group + 1]:

@@ -1,0 +1,91 @@
+"""The ranking window functions, which count from 1, and those that take another row's value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tabular.column import Column
+from tabular.column.concat import concat
+from tabular.column.take import gather, repeat, take
+from tabular.dtypes import float64, int64
+from tabular.functions.scalar.arguments import spread
+from tabular.functions.window.definition import SortedRows, window_function
+from tabular.jit import Array
+
+
+@window_function("row_number", dtype=int64, sql=["row_number"], keeps_ties=False)
+def row_number(rows: SortedRows) -> Any:
+    """The row's place in its partition."""
+    if rows.partition_count == 1:
+        return np.arange(1, rows.length + 1)
+    return rows.places - rows.bounds[0] + 1
+
+
+@window_function("rank", dtype=int64, sql=["rank"])
+def rank(rows: SortedRows) -> Any:
+    """The row number of the first row that ties with this one."""
+    return _rows_before(rows, 0) + 1
+
+
+@window_function("last_rank", dtype=int64)
+def last_rank(rows: SortedRows) -> Any:
+    """The row number of the last row that ties with this one."""
+    return _rows_before(rows, 1)
+
+
+@window_function("dense_rank", dtype=int64, sql=["dense_rank", "rank_dense"])
+def dense_rank(rows: SortedRows) -> Any:
+    """The number of the row's peer group."""
+    return rows.ties[0] - gather(rows.ties[0], rows.bounds[0]) + 1
+
+
+@window_function("percent_rank", dtype=float64, sql=["percent_rank"])
+def percent_rank(rows: SortedRows) -> Any:
+    """The share of the other rows that come before this one and its peers."""
+    return _rows_before(rows, 0) / np.maximum(rows.bounds[1] - rows.bounds[0] - 1, 1)
+
+
+@window_function("cume_dist", dtype=float64, sql=["cume_dist"])
+def cume_dist(rows: SortedRows) -> Any:
+    """The share of the rows that come before this one or tie with it."""
+    return _rows_before(rows, 1) / (rows.bounds[1] - rows.bounds[0])
+
+
+@window_function("ntile", dtype=int64, sql=["ntile"], count="buckets")
+def ntile(rows: SortedRows, buckets: int) -> Any:
+    """The row's bucket. The first buckets hold one row more, where rows do not divide evenly."""
+    start, end = rows.bounds
+    before = rows.places - start
+    small, extra = np.divmod(end - start, min(buckets, max(rows.length, 1)))
+    in_large = before < extra * (small + 1)
+    return np.where(in_large, before // (small + 1), (before - extra) // np.maximum(small, 1)) + 1
+
+
+def _rows_before(rows: SortedRows, step: int) -> Array:
+    """The rows of the partition before each row's peer group, or before the one `step` later."""
+    peers, starts = rows.ties
+    return gather(starts, peers + step if step else peers) - rows.bounds[0]
+
+
+@window_function("shift")
+def shift(rows: SortedRows, x: Column, fill: Column, by: int) -> Column:
+    """`x` from `by` rows earlier, or later if negative; else `fill`, which has the same type."""
+    x, by = spread(x, rows.length), min(max(by, -rows.length), rows.length)
+    if rows.partition_count == len(fill) == 1:
+        kept, gap = x.slice(max(-by, 0), len(x) - max(by, 0)), repeat(fill, abs(by))
+        return concat([gap, kept] if by > 0 else [kept, gap])
+    sources, (start, end) = rows.places - by, rows.bounds
+    inside = (start <= sources) & (sources < end)
+    if fill.null_count == len(fill):
+        return take(x, np.where(inside, sources, -1), nullable=True)
+    fills = len(x) + (rows.places if len(fill) > 1 else 0)
+    return take(concat([x, fill]), np.where(inside, sources, fills))
+
+
+@window_function("nth_value", sql=["nth_value"], uses_frame=True, count="n")
+def nth_value(rows: SortedRows, x: Column, n: int, frame: tuple[Array, Array]) -> Column:
+    """`x` in the `n`-th row of the frame, from 1."""
+    sources = frame[0] + min(n - 1, rows.length)
+    return take(spread(x, rows.length), np.where(sources < frame[1], sources, -1), True)
