@@ -14,12 +14,12 @@ import pyarrow as pa
 from tabular.column.arrow_export import export
 from tabular.column.arrow_import import Importer
 from tabular.column.arrow_types import (
-    field_from_arrow,
-    field_to_arrow,
-    schema_from_arrow,
-    schema_to_arrow,
-    type_from_arrow,
-    type_to_arrow,
+    field_from_arrow as field_from_arrow,
+    field_to_arrow as field_to_arrow,
+    schema_from_arrow as schema_from_arrow,
+    schema_to_arrow as schema_to_arrow,
+    type_from_arrow as type_from_arrow,
+    type_to_arrow as type_to_arrow,
 )
 from tabular.column.batch import Batch
 from tabular.column.concat import concat
@@ -27,22 +27,6 @@ from tabular.column.layouts import Column, nulls
 from tabular.column.schema import Schema
 from tabular.devices.pool import parallel_map
 from tabular.errors import LimitError, SchemaError
-
-__all__ = [
-    "batch_from_arrow",
-    "batch_to_arrow",
-    "export_batch",
-    "field_from_arrow",
-    "field_to_arrow",
-    "from_arrow",
-    "naming_column",
-    "schema_from_arrow",
-    "schema_to_arrow",
-    "table_of",
-    "to_arrow",
-    "type_from_arrow",
-    "type_to_arrow",
-]
 
 
 def to_arrow(column: Column) -> pa.Array:

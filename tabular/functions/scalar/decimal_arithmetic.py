@@ -64,19 +64,14 @@ def _narrow(kind: DataType) -> Decimal:
     return decimal
 
 
-def _aligned_type(left: DataType, right: DataType, carry: int) -> Decimal:
+def _aligned_type(left: DataType, right: DataType, carry: int = 0, **options: bool) -> Decimal:
     a, b = _narrow(left), _narrow(right)
     scale = max(a.scale, b.scale)
     whole_digits = max(a.precision - a.scale, b.precision - b.scale)
     return Decimal(min(whole_digits + scale + carry, MOST_DIGITS), scale)
 
 
-def _sum_type(left: DataType, right: DataType) -> Decimal:
-    return _aligned_type(left, right, 1)
-
-
-def _remainder_type(left: DataType, right: DataType, floored: bool = False) -> Decimal:
-    return _aligned_type(left, right, 0)
+_sum_type = partial(_aligned_type, carry=1)
 
 
 def _product_type(left: DataType, right: DataType) -> Decimal:
@@ -124,13 +119,13 @@ def multiply(left: Column, right: Column) -> Column:
     return _combined(left, "*", right, checked_product, _product_type(left.type, right.type))
 
 
-@_arithmetic("decimal.remainder", _remainder_type)
+@_arithmetic("decimal.remainder", _aligned_type)
 def remainder(left: Column, right: Column, floored: bool = False) -> Column:
     """What is left over, with the dividend's sign, or if `floored` the divisor's. Null for 0."""
     divisor = _operand(right).words
     right = right.with_validity(valid_in_all((divisor[:, 0] | divisor[:, 1]) != 0, right.valid))
     operation = _floored_remainder if floored else _remainder
-    return _combined(left, "%", right, operation, _remainder_type(left.type, right.type))
+    return _combined(left, "%", right, operation, _aligned_type(left.type, right.type))
 
 
 @function("decimal.compare", _comparison_type, propagates_nulls=True, is_cheap=True)

@@ -41,9 +41,9 @@ from tabular.functions.scalar.cast import cast
 from tabular.functions.scalar.compare import compare
 from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.int128 import has_digits, load_decimal, store_decimal
-from tabular.functions.scalar.spans import cut, offsets_of, owners_of
+from tabular.functions.scalar.spans import cut, offsets_of, parent_rows
 from tabular.functions.scalar.strings.string_construction import concat_texts
-from tabular.functions.scalar.strings.string_kernels import pieces
+from tabular.functions.scalar.strings.string_kernels import copy_spans
 from tabular.functions.supertype import common_type
 from tabular.jit import Array, i128, kernel, u64
 from tabular.jit.language import type_of
@@ -106,7 +106,9 @@ def concat_lists(*lists: Column, ignore_nulls: bool = False) -> Column:
     typed = (nulls(kind, rows) if x.type is types.null else spread(x, rows) for x in lists)
     parts = list(map(_present_items, typed))
     items = concat([cast(items, kind.item) for _, items in parts])
-    order = np.argsort(np.concatenate([owners_of(offsets) for offsets, _ in parts]), kind="stable")
+    order = np.argsort(
+        np.concatenate([parent_rows(offsets) for offsets, _ in parts]), kind="stable"
+    )
     joined = pack_lists(np.sum([offsets for offsets, _ in parts], axis=0), take(items, order))
     return joined if ignore_nulls else masked(joined, joint_validity(*lists))
 
@@ -115,7 +117,7 @@ def _present_items(lists: Column) -> tuple[Array, Column]:
     """As `unpack_lists`, but a null row has no items."""
     offsets, items = unpack_lists(lists)
     return filter_items(
-        offsets, items, None if lists.valid is None else lists.valid[owners_of(offsets)]
+        offsets, items, None if lists.valid is None else lists.valid[parent_rows(offsets)]
     )
 
 
@@ -157,7 +159,7 @@ def join(lists: Column, separator: str = "", ignore_nulls: bool = True) -> Colum
     followed = concat_texts(items, from_python([separator]))
     bounds = followed.offsets.numpy()[offsets]
     stops = np.maximum(bounds[1:] - len(separator.encode()), bounds[:-1])
-    return masked(pieces(followed.data.numpy(), bounds[:-1], stops), whole)
+    return masked(copy_spans(followed.data.numpy(), bounds[:-1], stops), whole)
 
 
 # Finding items, by position or by value
@@ -198,7 +200,7 @@ def _sliced(rule: str, lists: Column, *counts: Column, step: int = 1) -> Column:
     offsets, items = unpack_lists(lists)
     starts, stops = cut(rule, np.diff(offsets), *map(counts_of, counts))
     new = offsets_of(-((starts - stops) // step))
-    owners = owners_of(new)
+    owners = parent_rows(new)
     places = (offsets[:-1] + starts)[owners] + (np.arange(len(owners)) - new[owners]) * step
     return pack_lists(new, take(items, places))
 
@@ -224,7 +226,7 @@ def _first_equal(offsets: Array, items: Column, wanted: Column) -> Array:
     if not len(items) or items.type is types.null:
         return np.full(len(offsets) - 1, -1)
     kind = _meeting_type(items.type, wanted.type)
-    beside = wanted if len(wanted) == 1 else take(wanted, owners_of(offsets))
+    beside = wanted if len(wanted) == 1 else take(wanted, parent_rows(offsets))
     equal = compare(cast(items, kind), cast(beside, kind), "==")
     flags = values_of(equal)
     return find_first(offsets, flags if equal.valid is None else flags & equal.valid)
@@ -359,7 +361,7 @@ def sort(lists: Column, descending: bool = False, nulls_last: bool = True) -> Co
     offsets, items = unpack_lists(lists)
     keys = _keys(items)
     late = null_flags(items) if nulls_last else ~null_flags(items)
-    order = np.lexsort((~keys if descending else keys, 2 * owners_of(offsets) + late))
+    order = np.lexsort((~keys if descending else keys, 2 * parent_rows(offsets) + late))
     return pack_lists(offsets, take(items, order))
 
 
@@ -367,7 +369,7 @@ def sort(lists: Column, descending: bool = False, nulls_last: bool = True) -> Co
 def unique(lists: Column) -> Column:
     """The first of each value, a null too, in the order that they had."""
     offsets, items = unpack_lists(lists)
-    keys, groups = _keys(items) * ~null_flags(items), 2 * owners_of(offsets) + null_flags(items)
+    keys, groups = _keys(items) * ~null_flags(items), 2 * parent_rows(offsets) + null_flags(items)
     order, is_first = np.lexsort((keys, groups)), np.ones(len(items), np.bool_)
     is_first[order[1:]] = (np.diff(keys[order]) != 0) | (np.diff(groups[order]) != 0)
     return pack_lists(*filter_items(offsets, items, is_first))

@@ -26,7 +26,7 @@ def offsets_of(sizes: Array) -> Array:
     return offsets
 
 
-def owners_of(offsets: Array) -> Array:
+def parent_rows(offsets: Array) -> Array:
     """The row to which each item belongs."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 

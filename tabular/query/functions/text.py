@@ -27,7 +27,7 @@ def _text(value: str) -> Term:
 
 
 def _search(name: str, *arguments: Term, **options: Any) -> Term:
-    from tabular.plan.expr.namespaces.regex_calls import search
+    from tabular.plan.expr.namespaces.str_namespace import search
 
     return search(name, *arguments, **options)
 

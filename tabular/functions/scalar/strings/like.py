@@ -7,7 +7,6 @@ each of the others takes the earliest place that it can, so nothing is ever trie
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -21,10 +20,10 @@ from tabular.functions.scalar.arguments import null_if_any, require_text
 from tabular.functions.scalar.strings.string_construction import change_case
 from tabular.functions.scalar.strings.string_kernels import (
     backward,
-    by_setting,
     continues,
     find,
     forward,
+    per_pattern,
     text_of,
 )
 from tabular.jit import Array, kernel
@@ -57,12 +56,11 @@ def like(
     ignore_case: bool = False,
     strict: bool = False,
 ) -> Column:
+    def match(rows: BytesColumn, wanted: str) -> Column:
+        return match_like(rows, parts_of(wanted, escape, ignore_case))
+
     text = change_case(text, "lower") if ignore_case else text
-    return by_setting(partial(_like, escape=escape, ignore_case=ignore_case), text, pattern)
-
-
-def _like(text: BytesColumn, pattern: str, escape: str | None, ignore_case: bool) -> Column:
-    return matching(text, parts_of(pattern, escape, ignore_case))
+    return per_pattern(match, text, pattern)
 
 
 def parts_of(pattern: str, escape: str | None, ignore_case: bool = False) -> list[bytes]:
@@ -81,7 +79,7 @@ def parts_of(pattern: str, escape: str | None, ignore_case: bool = False) -> lis
     return list(map(bytes, parts))
 
 
-def matching(text: BytesColumn, parts: Sequence[bytes]) -> Column:
+def match_like(text: BytesColumn, parts: Sequence[bytes]) -> Column:
     """Whether each row is these parts, with anything between them."""
     pattern = _Pattern(
         np.frombuffer(b"".join(parts), np.uint8),

@@ -23,20 +23,20 @@ from tabular.column.to_python import to_python
 from tabular.devices.cpu import empty
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import null_if_any
-from tabular.functions.scalar.spans import offsets_of, owners_of
-from tabular.functions.scalar.strings.like import matching
+from tabular.functions.scalar.spans import offsets_of, parent_rows
+from tabular.functions.scalar.strings.like import match_like
 from tabular.functions.scalar.strings.string_kernels import (
     Text,
     append,
-    by_setting,
     characters_in,
     check_room,
     compute,
-    computed,
+    compute_column,
+    copy_spans,
     find,
     forward,
     from_texts,
-    pieces,
+    per_pattern,
     span,
     text_of,
 )
@@ -87,7 +87,7 @@ def regex_matches(
     data = np.frombuffer(marked.buffers()[2] or b"", np.uint8)[: bounds[-1]]
     opening, middle, closing = np.flatnonzero(data == _MARK[0]).reshape(-1, 3).T
     offsets = np.searchsorted(opening, bounds)
-    owners, added = owners_of(offsets), closing - middle + 2
+    owners, added = parent_rows(offsets), closing - middle + 2
     earlier = np.cumsum(added) - added
     into_row = opening - bounds[owners] - (earlier - earlier[offsets[owners]])
     starts = text.offsets.numpy()[owners] + into_row
@@ -96,7 +96,7 @@ def regex_matches(
         real = np.flatnonzero(np.append(data, 0)[closing + 1] & 0xC0 != 0x80)
         offsets = np.searchsorted(real, offsets)
         starts, stops, middle, closing = (x[real] for x in (starts, stops, middle, closing))
-    return Matches(offsets, starts, stops), pieces(data, middle + 1, closing)
+    return Matches(offsets, starts, stops), copy_spans(data, middle + 1, closing)
 
 
 @lru_cache(maxsize=256)
@@ -198,7 +198,7 @@ def _with_matches(
 
     if literal:
         return use(text, literal_matches(text, pattern), **options)
-    return by_setting(by_regex, text, pattern)
+    return per_pattern(by_regex, text, pattern)
 
 
 def _single(value: str) -> BytesColumn:
@@ -222,7 +222,7 @@ def _find(text: BytesColumn, found: Matches) -> Column:
 def _split(text: BytesColumn, found: Matches, inclusive: bool = False) -> Column:
     """The text between the matches. An empty match at either end of a row splits nothing off."""
     offsets, data, _ = text_of(text)
-    owners = owners_of(found.offsets)
+    owners = parent_rows(found.offsets)
     real = np.flatnonzero((found.stops > offsets[owners]) & (found.starts < offsets[owners + 1]))
     firsts, cuts, resumes = np.searchsorted(real, found.offsets), found.starts, found.stops
     starts = np.insert(resumes[real], firsts[:-1], offsets[:-1])
@@ -231,9 +231,9 @@ def _split(text: BytesColumn, found: Matches, inclusive: bool = False) -> Column
     # Empty text has no characters to split into, and a kept separator at the end starts no piece.
     is_void = (np.diff(offsets) == 0) & (np.diff(found.offsets) > 0)
     if inclusive or is_void.any():
-        filled = np.flatnonzero(stops > starts if inclusive else ~is_void[owners_of(bounds)])
+        filled = np.flatnonzero(stops > starts if inclusive else ~is_void[parent_rows(bounds)])
         bounds, starts, stops = np.searchsorted(filled, bounds), starts[filled], stops[filled]
-    return ListColumn(_STRINGS, bounds, pieces(data, starts, stops))
+    return ListColumn(_STRINGS, bounds, copy_spans(data, starts, stops))
 
 
 null_if_any("str.count_matches", from_texts(dtypes.int64))(partial(_with_matches, _count))
@@ -246,17 +246,17 @@ def contains(
     text: BytesColumn, pattern: BytesColumn, literal: bool = False, strict: bool = False
 ) -> Column:
     if not literal:
-        return by_setting(_contains_regex, text, pattern)
+        return per_pattern(_contains_regex, text, pattern)
     if len(pattern) == 1:
-        return matching(text, [b"", to_python(pattern)[0].encode(), b""])
+        return match_like(text, [b"", to_python(pattern)[0].encode(), b""])
     return FixedColumn(dtypes.bool_, np.diff(literal_matches(text, pattern).offsets) > 0)
 
 
 def _contains_regex(text: BytesColumn, pattern: str) -> Column:
     if is_plain(pattern):
-        return matching(text, [b"", pattern.encode(), b""])
+        return match_like(text, [b"", pattern.encode(), b""])
     check_regex(pattern)
-    return computed("match_substring_regex", text, pattern=pattern)
+    return compute_column("match_substring_regex", text, pattern=pattern)
 
 
 @null_if_any("str.extract_all", from_texts(_STRINGS))
@@ -267,7 +267,7 @@ def extract_all(text: BytesColumn, pattern: Column, group: int = 0, strict: bool
             captured = captured.with_validity(np.diff(captured.offsets.numpy()) > 0)
         return ListColumn(_STRINGS, found.offsets, captured)
 
-    return by_setting(groups, text, pattern)
+    return per_pattern(groups, text, pattern)
 
 
 @null_if_any("str.extract", from_texts(types.string))
@@ -298,10 +298,10 @@ def replace(
         return _replaced(rows, *regex_matches(rows, regex, template), count)
 
     if not literal:
-        return by_setting(by_regex, text, pattern, value)
+        return per_pattern(by_regex, text, pattern, value)
     found = literal_matches(text, pattern)
     if len(value) > 1:
-        value = take(value, owners_of(found.offsets))  # type: ignore[assignment]
+        value = take(value, parent_rows(found.offsets))  # type: ignore[assignment]
     return _replaced(text, found, value, count)
 
 

@@ -25,7 +25,7 @@ from tabular.functions.scalar.strings.string_kernels import (
     Text,
     append,
     check_room,
-    computed,
+    compute_column,
     forward,
     from_text_and_counts,
     from_texts,
@@ -112,7 +112,7 @@ def reverse(text: BytesColumn) -> Column:
 def change_case(text: BytesColumn, case: str) -> BytesColumn:
     """In "lower", "upper" or "title" case."""
     if case == "title" or not is_ascii(text):
-        changed = computed(f"utf8_{case}", text)
+        changed = compute_column(f"utf8_{case}", text)
         assert isinstance(changed, BytesColumn)
         return changed
     data = used_bytes(text)

@@ -69,7 +69,7 @@ def lengths_of(column: BytesColumn) -> Array:
     return np.diff(offsets) if is_ascii(column) else characters_in(data, offsets[:-1], offsets[1:])
 
 
-def pieces(data: Array, starts: Array, stops: Array) -> BytesColumn:
+def copy_spans(data: Array, starts: Array, stops: Array) -> BytesColumn:
     """A string for each span of the data."""
     offsets = offsets_of(stops - starts)
     out = empty(int(offsets[-1]), np.uint8)
@@ -83,7 +83,7 @@ def check_room(nbytes: float) -> None:
         raise LimitError(f"the result would be {nbytes / 1e9:.3g} GB of text, more than the memory")
 
 
-def by_setting(apply: Callable[..., Column], text: BytesColumn, *settings: Column) -> Column:
+def per_pattern(apply: Callable[..., Column], text: BytesColumn, *settings: Column) -> Column:
     """`apply(rows, *values)` for each distinct choice of some arguments, such as a pattern.
 
     Some row of `text` must not be null, and it must be null wherever a setting is.
@@ -204,7 +204,7 @@ def compute(name: str, text: Column, **options: Any) -> Any:
     return getattr(pc, name)(to_arrow(text), **options)
 
 
-def computed(name: str, text: Column, **options: Any) -> Column:
+def compute_column(name: str, text: Column, **options: Any) -> Column:
     """One of `pyarrow.compute`, as a column."""
     from tabular.column.arrow import from_arrow
 

@@ -18,6 +18,7 @@ from tabular.functions.scalar.strings.string_kernels import (
     Text,
     append,
     backward,
+    copy_spans,
     find,
     forward,
     from_text_and_counts,
@@ -25,7 +26,6 @@ from tabular.functions.scalar.strings.string_kernels import (
     holds_at,
     is_ascii,
     lengths_of,
-    pieces,
     span,
     text_of,
 )
@@ -63,9 +63,9 @@ def _sliced(rule: str, text: BytesColumn, *counts: Column) -> Column:
             return _leading(text, int(first), int(last))
     starts, stops = cut(rule, lengths_of(text), *numbers)
     if is_ascii(text):
-        return pieces(data, starts + offsets[:-1], stops + offsets[:-1])
+        return copy_spans(data, starts + offsets[:-1], stops + offsets[:-1])
     _to_positions(offsets, data, starts, stops)
-    return pieces(data, starts, stops)
+    return copy_spans(data, starts, stops)
 
 
 def _leading(text: BytesColumn, first: int, last: int) -> Column:
@@ -90,7 +90,7 @@ def strip(
     offsets, data, _ = text_of(text)
     starts, stops = offsets[:-1].copy(), offsets[1:].copy()
     _strip(data, text_of(unwanted), start, end, starts, stops)
-    return pieces(data, starts, stops)
+    return copy_spans(data, starts, stops)
 
 
 @null_if_any(
@@ -109,8 +109,8 @@ def strip_affix(text: BytesColumn, affix: BytesColumn, at_end: bool) -> Column:
     offsets, data, _ = text_of(text)
     sizes = has_affix(text, affix, at_end).values.numpy() * np.diff(affix.offsets.numpy())
     if at_end:
-        return pieces(data, offsets[:-1], offsets[1:] - sizes)
-    return pieces(data, offsets[:-1] + sizes, offsets[1:])
+        return copy_spans(data, offsets[:-1], offsets[1:] - sizes)
+    return copy_spans(data, offsets[:-1] + sizes, offsets[1:])
 
 
 @kernel

@@ -9,12 +9,17 @@ from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import require_text
+from tabular.functions.scalar.strings.search import (
+    check_regex,
+    from_dollars,
+    group_template,
+    is_plain,
+)
 from tabular.plan import calls
 from tabular.plan.expr.base import as_expr
 from tabular.plan.expr.namespaces.namespace import Namespace
-from tabular.plan.expr.namespaces.regex_calls import search
 from tabular.plan.node_builder import reduce_rows
-from tabular.plan.terms import Term
+from tabular.plan.terms import Const, Term
 from tabular.tensors.layout import as_integer
 
 if TYPE_CHECKING:
@@ -240,3 +245,19 @@ def _character(text: str) -> str:
     if not isinstance(text, str) or len(text) != 1:
         raise SchemaError(f"fill_char must be one character, not {text!r}")
     return text
+
+
+def search(name: str, text: Term, *settings: Term, **options: Any) -> Term:
+    """A `str.` function of text, a pattern and perhaps a replacement, checked if constant."""
+    if options.get("literal"):
+        return calls.function(name, text, *settings, **options)
+    known = [x.value if isinstance(x, Const) and x.type is types.string else None for x in settings]
+    pattern, *replacement = known
+    template = group_template(options["group"]) if "group" in options else ""
+    if pattern is not None:
+        if replacement and replacement[0] is not None:
+            template = replacement[0]
+            template = from_dollars(template, pattern) if options.get("dollars") else template
+        if "\\" in template or not is_plain(pattern):
+            check_regex(pattern, template)
+    return calls.function(name, text, *settings, strict=None in known, **options)
