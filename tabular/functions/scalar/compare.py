@@ -9,11 +9,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from tabular import dtypes
 from tabular.column import (
+    BytesColumn,
     Column,
     DictionaryColumn,
     FixedColumn,
@@ -24,7 +26,6 @@ from tabular.column import (
 from tabular.column.broadcast import joint_validity, row_count, row_step
 from tabular.column.dictionary import decode
 from tabular.column.hashing import compare_bytes, same_bytes
-from tabular.column.spans import Spans, row_spans, span_at
 from tabular.column.take import gather, take
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.stack import recursive
@@ -40,6 +41,12 @@ _TESTS: dict[str, Callable[[Array, int], Array]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+
+
+class _Spans(NamedTuple):
+    # Leaner than `column.spans.Spans`, with which this loop is slower.
+    offsets: Array
+    step: int
 
 
 def check_test(test: str) -> None:
@@ -122,9 +129,19 @@ def _order_text(left: Column, right: Column, only_equality: bool) -> Array:
     if len(left) == 1 and len(right) != 1:
         return -_order_text(right, left, only_equality)
     order = empty(len(left), np.int8)
-    a, b = (row_spans(decode(x))._replace(step=row_step(x)) for x in (left, right))
-    CPU.launch(_order_bytes, len(order), a, b, only_equality, order, cost=2)
+    a, b = _bytes_of(decode(left)), _bytes_of(decode(right))
+    CPU.launch(_order_bytes, len(order), *a, *b, only_equality, order, cost=2)
     return order
+
+
+def _bytes_of(column: BytesColumn) -> tuple[_Spans, Array]:
+    return _Spans(column.offsets.numpy(), row_step(column)), column.data.numpy()
+
+
+@kernel
+def _span(spans: _Spans, row: int) -> tuple[int, int]:
+    start = spans.offsets[row * spans.step]
+    return start, spans.offsets[row * spans.step + 1] - start
 
 
 @kernel
@@ -134,15 +151,21 @@ def _sign(a: Scalar, b: Scalar) -> Scalar:
 
 @kernel
 def _order_bytes(
-    start: int, stop: int, left: Spans, right: Spans, only_equality: Const[bool], order: Array
+    start: int,
+    stop: int,
+    left: _Spans,
+    left_data: Array,
+    right: _Spans,
+    right_data: Array,
+    only_equality: Const[bool],
+    order: Array,
 ) -> None:
     for i in grid(start, stop):
-        (a, a_stop), (b, b_stop) = span_at(left, i), span_at(right, i)
-        a_size, b_size = a_stop - a, b_stop - b
+        (a, a_size), (b, b_size) = _span(left, i), _span(right, i)
         if only_equality:
-            order[i] = i8(a_size != b_size or not same_bytes(left.data, a, right.data, b, b_size))
+            order[i] = i8(a_size != b_size or not same_bytes(left_data, a, right_data, b, b_size))
         else:
-            order[i] = _sign(compare_bytes(left.data, a, a_size, right.data, b, b_size), 0)
+            order[i] = _sign(compare_bytes(left_data, a, a_size, right_data, b, b_size), 0)
 
 
 @kernel
