@@ -22,7 +22,7 @@ AGGREGATES: Catalog[type[Aggregate]] = Catalog(
     "aggregate",
     "tabular.functions.aggregate",
     {
-        "": ["counts", "sums", "extremes", "moments", "holistic_aggregates"],
+        "": ["sums", "extremes", "moments", "holistic_aggregates"],
         "sketch": ["sketches"],
     },
 )

@@ -1,4 +1,4 @@
-"""Sums, means and products."""
+"""Counts, sums, means and products."""
 
 from __future__ import annotations
 
@@ -10,12 +10,58 @@ from tabular.dtypes import DataType, DType
 from tabular.functions.aggregate.definition import (
     Accumulator,
     Aggregate,
+    AnyType,
     GroupedRows,
     Statistic,
     aggregate,
+    is_simple_key,
 )
 from tabular.jit import Array, Scalar, f64, i64, i128, kernel, u64, u128
 from tabular.jit.language import add_in_any_order, bitcast, load, select, store, type_of, unlikely
+
+
+@aggregate("len", order_sensitive=False)
+class Len(AnyType):
+    """The number of rows."""
+
+    of_no_rows = 0
+
+    def result_type(self) -> DataType:
+        return dtypes.int64
+
+    def accumulator(self, *kinds: DataType) -> Accumulator:
+        return Accumulator(0, None, None, _finish_count)
+
+    def device_form(self, *kinds: DataType) -> Callable[..., Column]:
+        return lambda rows, *columns: rows.count()
+
+
+@aggregate("count", order_sensitive=False)
+class Count(Len):
+    """The number of values that are not null."""
+
+    def result_type(self, x: DataType) -> DataType:  # type: ignore[override]
+        return dtypes.int64
+
+    def combiner(self, x: DataType) -> str:
+        return "sum"
+
+
+@aggregate("n_unique", order_sensitive=False, sql=["approx_count_distinct"])
+class CountDistinct(AnyType):
+    """The number of distinct values, exactly."""
+
+    duplicate_sensitive = False
+    of_no_rows = 0
+
+    def result_type(self, x: DataType) -> DataType:
+        return dtypes.int64
+
+    def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
+        return FixedColumn(dtypes.int64, rows.distinct(x)[0].sizes())
+
+    def device_form(self, x: DataType) -> Callable[..., Column] | None:
+        return (lambda rows, column: rows.count_distinct(column)) if is_simple_key(x) else None
 
 
 @aggregate("sum", order_sensitive=False)
@@ -91,6 +137,12 @@ class Product(Statistic):
 
     def accumulator(self, x: DataType) -> Accumulator:
         return Accumulator(1, _multiply, _merge_product, _finish_product)
+
+
+@kernel
+def _finish_count(rows: Array, at: int, count: int, out: Array, i: int, option: int) -> bool:
+    out[i] = count
+    return True
 
 
 # Integer sums are 128 bits wide, so that only the total can overflow, whatever the order.

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from tabular.column import Batch, Column
+from tabular.column import Batch
 from tabular.column.take import take_all
-from tabular.devices.cpu import zeros
-from tabular.devices.pool import parallel_map
-from tabular.engine.keys.group_ids import Groups, number_groups
-from tabular.engine.keys.normalisation import numeric_key
-from tabular.engine.operators.hash_aggregate.materialised import reduce_groups
+from tabular.engine.operators.hash_aggregate.materialised import group_rows, reduce_groups
 from tabular.engine.operators.hash_aggregate.sink import can_fold, has_known_texts, rows_of
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.plan import nodes
@@ -23,13 +17,7 @@ def can_stream(node: nodes.Aggregate) -> bool:
 
 
 def aggregate_batch(node: nodes.Aggregate, batch: Batch) -> Batch:
-    return rows_of(node, _in_memory(batch, node))
-
-
-def _in_memory(batch: Batch, node: nodes.Aggregate) -> list[Column]:
-    reduces = list(node.aggregates.values())
-    if not node.keys:
-        return reduce_groups(batch, reduces, Groups(zeros(len(batch), np.int32), 1))
-    keys = evaluate(list(node.keys.values()), batch)
-    groups, first_rows = number_groups(parallel_map(numeric_key, keys), len(batch))
-    return [*take_all(keys, first_rows), *reduce_groups(batch, reduces, groups)]
+    keys = evaluate(list(node.keys.values()), batch) if node.keys else []
+    groups, first_rows = group_rows(keys, len(batch))
+    results = reduce_groups(batch, list(node.aggregates.values()), groups)
+    return rows_of(node, [*take_all(keys, first_rows), *results])

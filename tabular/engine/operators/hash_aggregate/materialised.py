@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from tabular import dtypes
+from tabular.caching import cached_property
 from tabular.column import Batch, Column, FixedColumn
-from tabular.column.take import take, take_all
-from tabular.devices.cpu import CPU, empty
-from tabular.devices.pool import parallel_fold, split_range
-from tabular.engine.keys.group_ids import Groups
+from tabular.column.layouts import valid_in_all
+from tabular.column.take import gather, take, take_all, true_rows
+from tabular.devices.cpu import CPU, empty, zeros
+from tabular.devices.pool import parallel_fold, parallel_map, split_range
+from tabular.engine.keys.group_ids import Groups, arrange, number_groups
 from tabular.engine.keys.normalisation import numbers, numeric_key
-from tabular.engine.operators.hash_aggregate.holistic import reduce_holistic
 from tabular.engine.operators.hash_aggregate.streaming import Aggregation
+from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.operators.sort.radix_sort import scatter
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
+from tabular.errors import ComputeError
 from tabular.jit import Array
+from tabular.plan.explain import show
 from tabular.plan.node_builder import unused_name
 from tabular.plan.statistics import Origin
-from tabular.plan.terms import Reduce, Ref, Term, columns_of
+from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of
 
 #: More aggregates than this in one loop would take too long to compile.
 MOST_IN_A_LOOP = 16
@@ -30,6 +35,20 @@ MOST_IN_A_LOOP = 16
 Accumulate = Callable[[Batch, Sequence[Reduce]], list[Column]]
 #: Gives the column of an aggregate, from its arguments and the rows that it is to take.
 Holistic = Callable[[Reduce, Sequence[Column], Array | None], Column]
+
+
+def group_rows(keys: Sequence[Column], length: int) -> tuple[Groups, Array]:
+    """The groups of equal keys, and their first rows. With no keys, all rows are one group."""
+    if not keys:
+        return Groups(zeros(length, np.int32), 1), zeros(1, np.int64)
+    return number_groups(parallel_map(numeric_key, keys), length)
+
+
+def invert_order(order: Array) -> Array:
+    """The place of each row, given the row at each place."""
+    places = empty(len(order), np.int32)
+    CPU.launch(scatter, len(order), np.arange(len(order), dtype=np.int32), order, places)
+    return places
 
 
 def reduce_groups(batch: Batch, reduces: Sequence[Reduce], groups: Groups) -> list[Column]:
@@ -129,12 +148,55 @@ def _accumulate(groups: Groups, batch: Batch, reduces: Sequence[Reduce]) -> list
     if not keys:
         return columns
     assert isinstance(columns[0], FixedColumn)
-    places = empty(groups.size, np.int32)
-    CPU.launch(
-        scatter,
-        groups.size,
-        np.arange(groups.size, dtype=np.int32),
-        columns[0].values.numpy(),
-        places,
-    )
-    return take_all(columns[1:], places)
+    return take_all(columns[1:], invert_order(columns[0].values.numpy()))
+
+
+def reduce_holistic(
+    groups: Groups, reduce: Reduce, columns: Sequence[Column], wanted: Array | None
+) -> Column:
+    """An aggregate that needs all of a group's values at once, of the wanted rows."""
+    needed = columns[reduce.declaration.takes_nulls :]
+    rows = _GroupedRows(groups, valid_in_all(wanted, *(column.valid for column in needed)))
+    try:
+        return reduce.declaration.reduce_rows(rows, *columns)
+    except OverflowError as error:
+        raise ComputeError(f"in {show(reduce)}: {error}") from None
+
+
+@dataclass
+class _GroupedRows:
+    """The `GroupedRows` that a declaration is given."""
+
+    groups: Groups
+    wanted: Array | None = None
+
+    def sizes(self) -> Array:
+        return np.bincount(self._ids, minlength=self.groups.size)
+
+    def arrange(self, values: Array | None = None) -> tuple[Array, Array]:
+        return arrange(self.groups, self.wanted, values)
+
+    def sort(self, column: Column, descending: bool = False) -> Array:
+        keys = [SortKey(Ref(dtypes.int32, "group")), SortKey(Ref(column.type, "x"), descending)]
+        return self._among_all(sort_order(self._pairs(column), keys))
+
+    def distinct(self, column: Column) -> tuple[_GroupedRows, Array, _GroupedRows]:
+        by_value, firsts = number_groups([*map(numeric_key, self._pairs(column))], len(self._ids))
+        values = Groups(gather(self._ids, firsts), self.groups.size)
+        return _GroupedRows(values), self._among_all(firsts), _GroupedRows(by_value)
+
+    @cached_property
+    def _rows(self) -> Array | None:
+        return None if self.wanted is None else true_rows(self.wanted)
+
+    @cached_property
+    def _ids(self) -> Array:
+        return self.groups.ids if self._rows is None else gather(self.groups.ids, self._rows)
+
+    def _pairs(self, column: Column) -> list[Column]:
+        """The group and the value of each wanted row."""
+        return [numbers(self._ids), column if self._rows is None else take(column, self._rows)]
+
+    def _among_all(self, positions: Array) -> Array:
+        """Positions among the wanted rows as positions among all."""
+        return positions if self._rows is None else gather(self._rows, positions)

@@ -13,8 +13,7 @@ from tabular.column import Batch, Column, FixedColumn
 from tabular.column.take import take_all
 from tabular.devices.cpu import zeros
 from tabular.devices.pool import parallel_ranges, split_range
-from tabular.engine.keys.group_ids import Groups, number_groups
-from tabular.engine.keys.normalisation import numeric_key
+from tabular.engine.operators.hash_aggregate.materialised import group_rows
 from tabular.engine.operators.hash_aggregate.sink import can_fold, reduces_of, rows_of
 from tabular.engine.operators.hash_aggregate.state_layout import (
     StateLayout,
@@ -64,16 +63,13 @@ def _layout(node: nodes.Aggregate) -> StateLayout:
 def _merged(batch: Batch, layout: StateLayout) -> list[Column]:
     *keys, column = batch.columns.values()
     assert isinstance(column, FixedColumn)
-    groups = Groups(zeros(len(batch), np.int32), 1)
-    if keys:
-        groups, first_rows = number_groups([numeric_key(key) for key in keys], len(batch))
-        if groups.size == len(batch):
-            return [*keys, column]
-        keys = take_all(keys, first_rows)
+    groups, first_rows = group_rows(keys, len(batch))
+    if keys and groups.size == len(batch):
+        return [*keys, column]
     merged, given = zeros((groups.size, layout.words), np.uint64), column.values.numpy()
     for start, stop in split_range(len(batch), layout.words):
         _merge_rows(start, stop, groups.ids, given, merged, layout.words, layout.merges)
-    return [*keys, FixedColumn(column.type, merged)]
+    return [*take_all(keys, first_rows), FixedColumn(column.type, merged)]
 
 
 @kernel

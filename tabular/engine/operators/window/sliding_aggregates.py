@@ -14,8 +14,11 @@ from tabular.column.concat import concat
 from tabular.column.take import gather, take_all
 from tabular.devices.cpu import zeros
 from tabular.engine.keys.group_ids import Groups
-from tabular.engine.operators.hash_aggregate.holistic import reduce_holistic
-from tabular.engine.operators.hash_aggregate.materialised import origins_in, reduce_with
+from tabular.engine.operators.hash_aggregate.materialised import (
+    origins_in,
+    reduce_holistic,
+    reduce_with,
+)
 from tabular.engine.operators.hash_aggregate.state_layout import merge_states
 from tabular.engine.operators.hash_aggregate.streaming import Aggregation
 from tabular.jit import Array, Const, kernel, u64

@@ -11,12 +11,13 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Column
 from tabular.column.ordinals import ordinal
 from tabular.column.take import gather, take, true_rows
-from tabular.devices.cpu import CPU, empty, zeros
-from tabular.engine.keys.group_ids import Groups, arrange, number_groups
+from tabular.devices.cpu import CPU
+from tabular.engine.keys.group_ids import arrange
 from tabular.engine.keys.normalisation import numbers, numeric_key
 from tabular.engine.operators.asof_join import first_above
+from tabular.engine.operators.hash_aggregate.materialised import group_rows, invert_order
 from tabular.engine.operators.sort.order_by import sort_words
-from tabular.engine.operators.sort.radix_sort import order_words, scatter
+from tabular.engine.operators.sort.radix_sort import order_words
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.jit import Array, Scalar, f64, i128, kernel, u64
 from tabular.jit.language import grid, type_of
@@ -32,10 +33,8 @@ class Partitions:
         self.length = len(batch)
         self.order_by = order_by
         self._keys = evaluate([key.term for key in order_by], batch)
-        self.groups = Groups(zeros(len(batch), np.int32), 1)
-        if partition_by:
-            keys = [numeric_key(key) for key in evaluate(partition_by, batch)]
-            self.groups, _ = number_groups(keys, len(batch))
+        keys = evaluate(partition_by, batch) if partition_by else []
+        self.groups, _ = group_rows(keys, len(batch))
         self.partition_count = self.groups.size
 
     @cached_property
@@ -55,13 +54,11 @@ class Partitions:
 
     def in_rows(self, column: Column) -> Column:
         """A column by place as one by row."""
-        return column if self._rows is None else take(column, self._places_of_rows)
+        return column if self._places_of_rows is None else take(column, self._places_of_rows)
 
     @cached_property
-    def _places_of_rows(self) -> Array:
-        places = empty(self.length, np.int32)
-        CPU.launch(scatter, self.length, self.places, self._rows, places)
-        return places
+    def _places_of_rows(self) -> Array | None:
+        return None if self._rows is None else invert_order(self._rows)
 
     @cached_property
     def places(self) -> Array:
