@@ -1,4 +1,4 @@
-"""What the CSV and JSON writers share."""
+"""`TextWriter`: the base of the CSV and JSON writers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A file that is sent to the disk as it grows."""
+"""Early writeback: a file that is sent to the disk as it grows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the formats that pyarrow decodes have in common: Arrow IPC and Parquet."""
+"""`ArrowTable`: the base of the Arrow IPC and Parquet readers, and pyarrow's view of a `File`."""
 
 from __future__ import annotations
 

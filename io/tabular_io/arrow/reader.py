@@ -107,20 +107,13 @@ class IpcTable(ArrowTable):
 
     def _has_huge_batch(self, wanted: Schema) -> bool:
         """Whether some batch is too large to decode whole, and need not be."""
-        blocks = (span.block for span in self._spans)
-        likely = [
-            b
-            for b in blocks
-            if max(4 * b.body_size, 256 * b.rows) > thresholds.arrow_whole_batch_bytes
-        ]
+        blocks, most = (span.block for span in self._spans), thresholds.arrow_whole_batch_bytes
+        likely = [b for b in blocks if max(4 * b.body_size, 256 * b.rows) > most]
         if not likely or self._places is None:
             return False
         buffers = self._buffers(wanted)
         with self.decoding(), suppress(ValueError):  # decoding it will tell which batch is damaged
-            return any(
-                sum(plain_sizes(self.file, b, buffers)) > thresholds.arrow_whole_batch_bytes
-                for b in likely
-            )
+            return any(sum(plain_sizes(self.file, b, buffers)) > most for b in likely)
         return False
 
     def _body(

@@ -6,6 +6,7 @@ A read goes through these modules in order:
     scanner     bytes cut into cells
     inference   what the cells of each column are, and so its type
     convert     cells converted into columns
+    reader      the passes over one file
     table       the eager, streaming and preview reads made of these
 """
 

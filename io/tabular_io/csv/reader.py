@@ -1,4 +1,4 @@
-"""`CsvFile`: the passes over one file."""
+"""`CsvFile`: the type pass and the conversion pass over one file, and the reading of its splits."""
 
 from __future__ import annotations
 

@@ -67,11 +67,7 @@ class _Guess(NamedTuple):
     dropped: list[int]
 
 
-class CsvTable(RecordTable[CsvFile]):
-    def __init__(self, reader: CsvFile, shards: _CsvShards) -> None:
-        super().__init__(reader, shards)
-        self._shards = shards
-
+class CsvTable(RecordTable[CsvFile, _CsvShards]):
     @property
     def _is_declared(self) -> bool:
         return len(self._reader.declared) == len(self._reader.source.names)

@@ -1,4 +1,4 @@
-"""Reads what our own writer laid out, in the types that its metadata gives."""
+"""Reads a frame that tabular wrote, in the types that its metadata gives."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads a large dataset's bytes straight from the file. The library would use only one thread."""
+"""Direct chunk reads: a large dataset's bytes on all threads, where the library would use one."""
 
 from __future__ import annotations
 

@@ -123,11 +123,7 @@ class _JsonShards(RecordShards[JsonFile]):
         }
 
 
-class JsonTable(RecordTable[JsonFile]):
-    def __init__(self, reader: JsonFile, shards: _JsonShards) -> None:
-        super().__init__(reader, shards)
-        self._shards, self._options = shards, shards.options
-
+class JsonTable(RecordTable[JsonFile, _JsonShards]):
     @property
     @within_recursion
     def schema(self) -> Schema:

@@ -95,14 +95,9 @@ def _is_streamed(weight: Weight, old: Stored) -> bool:
 
 def _copied(span: RawRange) -> RawData:
     def chunks() -> Iterator[Array]:
-        for at in range(0, span.length, thresholds.tensor_write_bytes):
-            yield raw_bytes(
-                RawRange(
-                    span.file,
-                    span.offset + at,
-                    min(thresholds.tensor_write_bytes, span.length - at),
-                )
-            )
+        step = thresholds.tensor_write_bytes
+        for at in range(0, span.length, step):
+            yield raw_bytes(RawRange(span.file, span.offset + at, min(step, span.length - at)))
 
     return RawData(span.length, chunks)
 

@@ -62,10 +62,8 @@ class Loader:
 
     def external_span(self, tensor: TensorProto) -> RawRange:
         entries = {entry.key: text(entry.value) for entry in tensor.external_data}
-        location, what = (
-            entries.get("location", ""),
-            f"tensor {text(tensor.name)!r} has external data",
-        )
+        location = entries.get("location", "")
+        what = f"tensor {text(tensor.name)!r} has external data"
         if location not in self._side_files:
             found = side_file(self.file, location, f"{what} in", self.allow_external)
             self._side_files[location] = found

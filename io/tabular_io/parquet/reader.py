@@ -152,21 +152,16 @@ class ParquetTable(ArrowTable):
         return {"row groups": f"{groups:,}", "written by": writer, **super().notes}
 
     def morsels(self, request: Request) -> Iterator[Morsel]:
-        converter = Converter(self.select(request))
+        converter, nbytes = Converter(self.select(request)), thresholds.arrow_morsel_bytes
         for number in self._groups(request.conditions):
             group = self._row_group(number, converter)
             is_cut_short = request.limit is not None and group.rows > request.limit
-            if group.nbytes <= (
-                thresholds.arrow_morsel_bytes // 8
-                if is_cut_short
-                else thresholds.parquet_whole_group_bytes
-            ):
+            most = nbytes // 8 if is_cut_short else thresholds.parquet_whole_group_bytes
+            if group.nbytes <= most:
                 yield partial(self._read_group, group)
                 continue
             try:
-                yield from map(
-                    given_morsel, group.parts(thresholds.arrow_morsel_bytes, request.limit)
-                )
+                yield from map(given_morsel, group.parts(nbytes, request.limit))
             except FormatError as error:
                 self.options.rejects.add(error)
 

@@ -1,4 +1,4 @@
-"""A table whose rows can be read from anywhere, some columns at a time."""
+"""`PartsTable`: a table with random access to the rows of each group of columns."""
 
 from __future__ import annotations
 

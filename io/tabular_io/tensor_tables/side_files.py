@@ -1,4 +1,4 @@
-"""The other files that a file names, kept to its own folder."""
+"""External data: the other files that a file names, confined to its own folder."""
 
 from __future__ import annotations
 

@@ -80,12 +80,8 @@ class _TfrecordShards(RecordShards[TfrecordFile]):
             return None
 
 
-class RawTable(RecordTable[TfrecordFile]):
+class RawTable(RecordTable[TfrecordFile, _TfrecordShards]):
     """One binary column, whatever the payloads are."""
-
-    def __init__(self, reader: TfrecordFile, shards: _TfrecordShards) -> None:
-        super().__init__(reader, shards)
-        self._shards = shards
 
     @property
     def schema(self) -> Schema:
@@ -107,12 +103,8 @@ class RawTable(RecordTable[TfrecordFile]):
         return Batch.concat([Batch.empty(self.schema), *batches]), False
 
 
-class ExampleTable(RecordTable[TfrecordFile]):
+class ExampleTable(RecordTable[TfrecordFile, _TfrecordShards]):
     """One file of Examples or SequenceExamples. Its schema is that of all the shards."""
-
-    def __init__(self, reader: TfrecordFile, shards: _TfrecordShards) -> None:
-        super().__init__(reader, shards)
-        self._file, self._shards, self._options = reader.file, shards, shards.options
 
     @property
     def schema(self) -> Schema:
@@ -132,7 +124,11 @@ class ExampleTable(RecordTable[TfrecordFile]):
     @property
     def row_count(self) -> int | None:
         known = self._shards.known
-        return known.surveys[self._file].stats.rows if known and not self._options.schema else None
+        return (
+            known.surveys[self._reader.file].stats.rows
+            if known and not self._options.schema
+            else None
+        )
 
     @property
     def notes(self) -> Mapping[str, str]:
@@ -148,13 +144,13 @@ class ExampleTable(RecordTable[TfrecordFile]):
     ) -> tuple[Catalog, list[RecordSplit] | None]:
         catalog = self._shards.catalog()
         if catalog.is_whole:
-            return catalog, catalog.surveys[self._file].splits
+            return catalog, catalog.surveys[self._reader.file].splits
         return catalog, self._shards.splits_if_larger(self._reader, about_bytes)
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
-        if eager := self._shards.eager_read(self._file, request.columns):
+        if eager := self._shards.eager_read(self._reader.file, request.columns):
             schema = eager.catalog.schema(request.columns)
-            batches = eager.take(self._file, schema)
+            batches = eager.take(self._reader.file, schema)
         else:
             try:
                 schema, batches = self._read_all(self._shards.catalog(), request)
@@ -168,7 +164,7 @@ class ExampleTable(RecordTable[TfrecordFile]):
         files = dict.fromkeys(reader.file for reader in self._shards.readers)
         # Otherwise some are of another format, or a file is listed twice.
         is_all = len(files) == len(tables)
-        if not (eager := is_all and self._shards.eager_read(self._file, request.columns)):
+        if not (eager := is_all and self._shards.eager_read(self._reader.file, request.columns)):
             return None
         schema = eager.catalog.schema(request.columns)
         batches = [batch for file in files for batch in eager.take(file, schema)]
@@ -180,14 +176,14 @@ class ExampleTable(RecordTable[TfrecordFile]):
         survey = self._reader.survey_start(max(rows, 1))
         if not survey.stats.rows:
             return super().preview(rows)
-        catalog = Catalog({self._file: survey}, self._options)
+        catalog = Catalog({self._reader.file: survey}, self._options)
         morsels = self._reader.read_splits(catalog, catalog.schema(), survey.splits)
         return Batch.concat(list(run_morsels(morsels))).slice(0, rows), True
 
     def _read_all(self, catalog: Catalog, request: Request) -> tuple[Schema, list[Batch]]:
         schema, splits = catalog.schema(request.columns), None
         if catalog.is_whole:
-            survey = catalog.surveys[self._file]
-            check_fits_memory(2 * survey.stats.rows * row_bytes(schema), self._file.name)
+            survey = catalog.surveys[self._reader.file]
+            check_fits_memory(2 * survey.stats.rows * row_bytes(schema), self._reader.file.name)
             splits = survey.splits
         return schema, list(run_morsels(self._reader.read_splits(catalog, schema, splits)))

@@ -30,6 +30,7 @@ class Mergeable(Protocol):
 
 S = TypeVar("S", bound=Mergeable)
 F = TypeVar("F", bound="RecordFile[Any]")
+G = TypeVar("G", bound="RecordShards[Any]")
 R = TypeVar("R")
 
 
@@ -182,11 +183,11 @@ class RecordShards(Generic[F]):
         return workers.call(self.open_file, work, reader) if workers else work(reader)
 
 
-class RecordTable(Table, Generic[F]):
+class RecordTable(Table, Generic[F, G]):
     """The rows of one file, in the types of all the shards."""
 
-    def __init__(self, reader: F, shards: RecordShards[F]) -> None:
-        self._reader, self._open_file = reader, shards.open_file
+    def __init__(self, reader: F, shards: G) -> None:
+        self._reader, self._shards, self._options = reader, shards, shards.options
 
     @abstractmethod
     def bind(
@@ -205,7 +206,8 @@ class RecordTable(Table, Generic[F]):
 
     def splits(self, request: Request, about_bytes: int | None) -> list[Split]:
         reader, (types, splits) = self._reader, self.bind(request, about_bytes)
-        opener = partial(_SplitsTable, self._open_file, reader.export_header(), types, self.schema)
+        header = reader.export_header()
+        opener = partial(_SplitsTable, self._shards.open_file, header, types, self.schema)
         if splits is None:
             return [Split(partial(opener, None), reader.file.size)]
         size = about_bytes if reader.is_splittable else None

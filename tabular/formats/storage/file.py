@@ -1,4 +1,4 @@
-"""One input file as a format sees it: plain bytes that can be read by position."""
+"""`File`: one input as a format sees it, plain bytes that can be read by position."""
 
 from __future__ import annotations
 

@@ -6,6 +6,8 @@ import pytest
 
 import tabular as tb
 from tabular.formats import limits
+from tabular.formats.storage.file import File
+from tabular_io.json.sniffer.json_source import JsonSource
 from tests.io.json.support import as_lines, use_tiny_chunks
 
 BAD_RECORDS = [
@@ -146,3 +148,15 @@ def test_skipping_an_item_that_lacks_a_bracket_or_a_quote(read, bad):
     frame = skipping(read, '[{"a":1},' + bad + ',{"a":3},{"a":4}]')
     assert [a for a in frame.to_dict()["a"] if a != 2] == [1, 3, 4]
     assert len(frame.rejects) == 1
+
+
+def test_threads_that_take_turns_do_not_count_the_same_lines_again(tmp_path, monkeypatch):
+    (path := tmp_path / "x.jsonl").write_bytes(b'{"a":\r1}\n' * 10_000)
+    file, sizes = File(path), []
+    read = file.read
+    monkeypatch.setattr(file, "read", lambda offset, size: sizes.append(size) or read(offset, size))
+    source = JsonSource(file)
+    for row in range(100):
+        assert source.line_at(9 * row) == row + 1
+        assert source.line_at(9 * (row + 9000)) == row + 9001
+    assert sum(sizes) < 2 * file.size

@@ -12,7 +12,6 @@ from tabular.formats.rejects import Rejects
 from tabular.memory.workspace import Workspace
 from tabular_io.csv.inference.column_plans import ColumnPlan
 from tabular_io.csv.scanner.csv_scanner import CsvBlock
-from tabular_io.csv.scanner.line_counter import count_line_ends
 from tabular_io.csv.scanner.tokeniser import (
     MARGIN,
     NOT_UTF8,
@@ -23,6 +22,7 @@ from tabular_io.csv.scanner.tokeniser import (
 )
 from tabular_io.csv.sniffer.cell_shapes import may_be_moment, may_be_number
 from tabular_io.csv.sniffer.csv_source import ENCODING_HINT, CsvSource
+from tabular_io.line_counter import count_line_ends
 
 _SEPARATOR_NAMES = {b",": "comma", b";": "semicolon", b"\t": "tab", b"|": "bar", b" ": "space"}
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 30

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 from tabular.errors import FormatError
 from tabular.formats.limits import Limits
 from tabular.formats.storage.file import File
-from tabular_io.csv.scanner.line_counter import LineCounter, skip_lines
 from tabular_io.csv.scanner.tokeniser import Dialect
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffer.dialect import NO_SEPARATOR, Reading, sniff
@@ -26,6 +25,7 @@ from tabular_io.csv.sniffer.header import (
     usual_width,
 )
 from tabular_io.csv.sniffer.sample import Row
+from tabular_io.line_counter import LineCounter, skip_lines
 from tabular_io.text_encoding import (
     SAMPLE_BYTES,
     UTF_8,

@@ -1,4 +1,4 @@
-"""Saying what is wrong with a bad record, and finding where the next one starts."""
+"""Error recovery: the message for a bad record, and where the next record starts."""
 
 from __future__ import annotations
 

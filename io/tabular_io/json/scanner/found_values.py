@@ -1,4 +1,4 @@
-"""The values that a walk found, as a tree of Python objects."""
+"""The tape as a tree of Python objects: the values and the statistics of each JSON path."""
 
 from __future__ import annotations
 
@@ -116,11 +116,8 @@ class FoundTree:
     def _inspect_floats(self, own: Array) -> int:
         floats, valid = self._scratch(own, np.float64)
         count = value_kernels.read_floats(self._data, own, floats, valid)
-        return (
-            value_kernels.PAST_FLOAT_RANGE
-            if count < value_kernels.mark_kind(own, lexer.NUMBER, valid)
-            else 0
-        )
+        numbers = value_kernels.mark_kind(own, lexer.NUMBER, valid)
+        return value_kernels.PAST_FLOAT_RANGE if count < numbers else 0
 
     def _scratch(self, own: Array, dtype: type) -> tuple[Array, Array]:
         count = len(own) // ENTRY

@@ -1,4 +1,4 @@
-"""Walking one stretch of a file: reading on to the end of its last record, and past bad ones."""
+"""`JsonBlock`: parses one split onto a tape, to the end of its last record and past bad ones."""
 
 from __future__ import annotations
 
@@ -144,19 +144,15 @@ class JsonBlock:
 
     def _read_on(self, record: int) -> None:
         so_far = self.base + self._size - record
-        if self._guessed and so_far > max(self._stop - self.base, thresholds.json_read_ahead_bytes):
+        margin = thresholds.json_read_ahead_bytes
+        if self._guessed and so_far > max(self._stop - self.base, margin):
             raise WrongGuess
-        if so_far > min(
-            self._limits.record_bytes + thresholds.json_read_ahead_bytes, _LARGEST_BUFFER // 8 * 7
-        ):
+        longest = self._limits.record_bytes + margin
+        if so_far > min(longest, _LARGEST_BUFFER // 8 * 7):
             where = self.source.where(record)
             self._limits.check("record_bytes", so_far, where)
             raise LimitError(f"{where}: a JSON record this near to 4 GiB cannot be read")
-        ahead = (
-            min(8 * so_far, self._limits.record_bytes + thresholds.json_read_ahead_bytes)
-            + thresholds.json_read_ahead_bytes
-        )
-        self._read(record - self.base + ahead)
+        self._read(record - self.base + min(8 * so_far, longest) + margin)
 
     def _check_record_sizes(self) -> None:
         rows = self.found.rows.cells.reshape(-1, ENTRY)

@@ -1,4 +1,4 @@
-"""The tree of the paths met in a block, laid out for kernels.
+"""A trie of the JSON paths met in a block, laid out for kernels.
 
 A node stands for every value at one path, such as `items[].price`. It is a run of `WIDTH` words
 in `nodes`, and is known by where that run starts. Node 0 takes the values that nobody wants.

@@ -1,4 +1,4 @@
-"""Where a file's rows are and what they look like, and the tree that reads their columns."""
+"""Projection pushdown for JSON: the layout of a file's rows, and the paths that a parse keeps."""
 
 from __future__ import annotations
 

@@ -33,9 +33,8 @@ def find_layout(source: JsonSource, options: ReadOptions, lines: bool) -> JsonLa
     """The file's layout. With `lines`, a lone line is a row even if it could be a whole table."""
     top = _top_path(source, lines)
     if options.key is None:
-        return _sample(source, top, options, may_be_columns=not lines) or JsonLayout(
-            top, RowShape.OBJECTS
-        )
+        sampled = _sample(source, top, options, may_be_columns=not lines)
+        return sampled or JsonLayout(top, RowShape.OBJECTS)
     if layout := _sample(source, (*top, *options.key.split("."), None), options):
         return layout
     containers = dict(_containers(_profile(source, top, options), top, ""))
@@ -89,18 +88,16 @@ def _sample(
 
     # Damage is reported by the read itself, which knows more about what it expects.
     plan = WalkPlan(path, _TWO_LEVELS if may_be_columns else RECORD)
-    reader = JsonScanner(source, plan, options.limits, options.rejects.skipping, lambda *_: None)
-    return next(
-        filter(None, (outcome.result for outcome in reader.scan_start(look, _SAMPLE))), None
-    )
+    scanner = JsonScanner(source, plan, options.limits, options.rejects.skipping, lambda *_: None)
+    return next((x.result for x in scanner.scan_start(look, _SAMPLE) if x.result), None)
 
 
 def _profile(source: JsonSource, path: Path, options: ReadOptions) -> PathProfile:
     rejects, total = options.rejects, PathProfile()
-    reader = JsonScanner(
+    scanner = JsonScanner(
         source, WalkPlan(path, EXPLORE), options.limits, rejects.skipping, rejects.add
     )
-    for outcome in reader.scan(lambda block, _: block.found.rows):
+    for outcome in scanner.scan(lambda block, _: block.found.rows):
         total.absorb(outcome.result)
     return total
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from tabular.errors import FormatError
 from tabular.formats.storage.file import File
+from tabular_io.line_counter import LineCounter
 from tabular_io.text_encoding import UTF_8, as_utf8, first_non_utf8, unicode_encoding
 
-_BLOCK = 1 << 20
 _FIRST_WINDOW = 1 << 12
 _CONTEXT = 60
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
@@ -30,8 +30,8 @@ class JsonSource:
             head = file.read(0, _FIRST_WINDOW)
         self.read, self.read_into, self.size = file.read, file.read_into, file.size
         self._mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-        self._newline = b"\r" if b"\r" in head.rstrip(b"\r") and b"\n" not in head else b"\n"
-        self._counted = 0, 1
+        newline = b"\r" if b"\r" in head.rstrip(b"\r") and b"\n" not in head else b"\n"
+        self.line_at = LineCounter(file, newline).line_at
         self.start = self.skip_space(self._mark)
 
     def windows(self, offset: int) -> Iterator[bytes]:
@@ -55,15 +55,6 @@ class JsonSource:
         """Up to `size` bytes of the line in front of an offset."""
         start = max(offset - size, self._mark)
         return _LINE_END.split(self.read(start, offset - start))[-1]
-
-    def line_at(self, offset: int) -> int:
-        known, line = self._counted
-        low, high = sorted((known, offset))
-        blocks = (self.read(at, min(_BLOCK, high - at)) for at in range(low, high, _BLOCK))
-        between = sum(block.count(self._newline) for block in blocks)
-        line += between if offset > known else -between
-        self._counted = offset, line
-        return line
 
     def where(self, offset: int) -> str:
         return f"{self.name}, line {self.line_at(offset)}"

@@ -12,22 +12,27 @@ _BLOCK = 1 << 20
 
 
 class LineCounter:
-    """Gives the line at an offset, counting on from the nearest place that it has been."""
+    """Gives any thread the line at an offset, counting on from the nearest place that it has been.
 
-    def __init__(self, file: File) -> None:
-        self._file = file
+    With `newline`, only that byte ends a line.
+    """
+
+    def __init__(self, file: File, newline: bytes | None = None) -> None:
+        self._file, self._newline = file, newline
         self._offsets, self._lines = [0], [1]
         self._counting = ProcessLock()
 
     def line_at(self, offset: int) -> int:
         """The number, from 1, of the line that holds this byte."""
         with self._counting:
-            known = bisect_right(self._offsets, offset) - 1
+            known, newline = bisect_right(self._offsets, offset) - 1, self._newline
             at, line = self._offsets[known], self._lines[known]
             for start in range(at, offset, _BLOCK):
                 size = min(_BLOCK, offset - start)
                 block = self._file.read(start, size + 1)
-                line += count_line_ends(block, 0, size)
+                line += (
+                    block.count(newline, 0, size) if newline else count_line_ends(block, 0, size)
+                )
             if offset > at:
                 self._offsets.insert(known + 1, offset)
                 self._lines.insert(known + 1, line)
