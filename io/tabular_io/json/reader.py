@@ -31,6 +31,8 @@ from tabular_io.text_encoding import UTF_8, check_encoding
 P = ParamSpec("P")
 R = TypeVar("R")
 
+TOO_DEEP = "this JSON's nesting is too deep for a type; declare the column as a string in schema="
+
 
 @dataclass
 class Stats:
@@ -63,8 +65,7 @@ def within_recursion(function: Callable[P, R]) -> Callable[P, R]:
         try:
             return function(*arguments, **named)
         except RecursionError:
-            advice = "declare the column as a string in schema="
-            raise LimitError(f"this JSON's nesting is too deep for a type; {advice}") from None
+            raise LimitError(TOO_DEEP) from None
 
     return guarded
 

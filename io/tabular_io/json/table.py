@@ -22,7 +22,7 @@ from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular_io.json.convert.column_builder import Builder, conform_all, stream_encoder
 from tabular_io.json.inference.path_profile import PathProfile, doubts, infer
-from tabular_io.json.reader import JsonFile, Stats, warn, within_recursion
+from tabular_io.json.reader import TOO_DEEP, JsonFile, Stats, warn, within_recursion
 from tabular_io.json.scanner.found_values import Found
 from tabular_io.json.scanner.json_block import KEYS_AS_DATA, JsonBlock, check_columns
 from tabular_io.json.scanner.json_scanner import JsonScanner
@@ -118,9 +118,10 @@ class _JsonShards(RecordShards[JsonFile]):
     ) -> dict[str, DataType]:
         declared, others = self.options.schema, elsewhere.fields if elsewhere else {}
         fields = table.fields.items()
-        return {
-            name: declared.get(name) or infer(field, others.get(name)) for name, field in fields
-        }
+        try:
+            return {name: declared.get(name) or infer(x, others.get(name)) for name, x in fields}
+        except LimitError:  # on the depth of a type
+            raise LimitError(TOO_DEEP) from None
 
 
 class JsonTable(RecordTable[JsonFile, _JsonShards]):
