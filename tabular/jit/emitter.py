@@ -50,7 +50,10 @@ class Emitter(Arithmetic):
     def require(self, holds: ir.Value, message: str, *details: ir.Value) -> None:
         """Leave the kernel unless `holds`. Each `{}` in the message shows one detail."""
         failed, passed = self.block(), self.block()
-        self.builder.cbranch(holds, passed, failed).set_weights([1 << 20, 1])
+        branch = self.builder.cbranch(holds, passed, failed)
+        # Weights on bounds checks have LLVM unswitch a loop over 64 arrays for many minutes.
+        if not self.checked:
+            branch.set_weights([1 << 20, 1])
         self.builder.position_at_end(failed)
         self.faults.append((message, self.place))
         for slot, word in enumerate([WORD(len(self.faults)), *details]):
