@@ -20,8 +20,8 @@ from tabular.cluster.fragments import Fragment, IpcBatch, Materialised, make_tas
 from tabular.engine.execute import partial_aggregate
 from tabular.engine.operators.hash_aggregate.partial_states import (
     finish_states,
-    has_partials,
 )
+from tabular.engine.operators.hash_aggregate.sink import has_partial_states
 from tabular.engine.partitioning.by_hash import HashPartitioner
 from tabular.plan import aggregate_terms, nodes, window_terms
 from tabular.plan.node_builder import unused_name
@@ -44,7 +44,7 @@ def aggregate(
         first = aggregate_terms.aggregate("min", fragments[0].ref(name))
         assert isinstance(first, Reduce)
         node = replace(node, input=fragments[0], aggregates={**node.aggregates, name: first})
-    if has_partials(node):
+    if has_partial_states(node):
         grouped = _aggregate_in_two_phases(exchange, node, fragments)
     else:
         held, keys = exchange.materialise("rows", fragments), [*node.keys.values()]

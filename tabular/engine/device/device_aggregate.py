@@ -14,12 +14,12 @@ from tabular.engine.device.device_arrays import Arrays, both, values_of
 from tabular.engine.device.device_expressions import DeviceEvaluator, can_evaluate
 from tabular.engine.device.device_keys import (
     equality_words,
-    is_key,
     number_groups,
     ordered_words,
     value_words,
 )
 from tabular.errors import ComputeError, LimitError
+from tabular.functions.aggregate.definition import is_simple_key
 from tabular.jit import Array, Kernel, Scalar, f64, i64, kernel, u64
 from tabular.jit.language import atomic_add, atomic_max, atomic_min, grid, type_of
 from tabular.plan import nodes
@@ -34,7 +34,7 @@ _SCALE = 2.0**-600
 
 
 def can_aggregate(node: nodes.Aggregate) -> bool:
-    keys_fit = all(is_key(key.type) and can_evaluate(key) for key in node.keys.values())
+    keys_fit = all(is_simple_key(key.type) and can_evaluate(key) for key in node.keys.values())
     return keys_fit and all(map(_has_form, node.aggregates.values()))
 
 

@@ -12,8 +12,9 @@ from tabular.column import Batch, Column, DictionaryColumn, FixedColumn
 from tabular.column.dictionary import DictionaryBuilder
 from tabular.engine.device.device_arrays import Arrays, both
 from tabular.engine.device.device_expressions import DeviceEvaluator, can_evaluate, passing_rows
-from tabular.engine.device.device_keys import is_key, number_groups, value_words
+from tabular.engine.device.device_keys import number_groups, value_words
 from tabular.engine.device.residency import is_transferable
+from tabular.functions.aggregate.definition import is_simple_key
 from tabular.plan import nodes
 from tabular.plan.terms import Term, columns_of
 
@@ -23,7 +24,7 @@ def can_join(node: nodes.Join) -> bool:
     return (
         all(map(can_evaluate, terms))
         and all(map(is_transferable, node.schema.values()))
-        and all(a.type == b.type and is_key(a.type) for a, b in _key_pairs(node))
+        and all(a.type == b.type and is_simple_key(a.type) for a, b in _key_pairs(node))
     )
 
 

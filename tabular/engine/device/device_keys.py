@@ -12,13 +12,11 @@ from tabular.column import Column, DictionaryColumn
 from tabular.column.ordinals import ordinal
 from tabular.engine.device.device_arrays import Arrays, values_of
 from tabular.engine.operators.sort.radix_sort import rank_text
-from tabular.functions.aggregate.definition import is_simple_key
 from tabular.jit import Array, Scalar, i64, kernel, u64
 from tabular.jit.language import atomic_min, compare_and_swap, grid
 from tabular.plan.terms import SortKey
 
 _GOLDEN = 0x9E37_79B9_7F4A_7C15
-is_key = is_simple_key
 
 
 class DeviceGroups(NamedTuple):

@@ -12,11 +12,11 @@ from tabular.devices.stack import recursive
 from tabular.engine.device.device_aggregate import can_aggregate
 from tabular.engine.device.device_expressions import can_evaluate
 from tabular.engine.device.device_join import can_join
-from tabular.engine.device.device_keys import is_key
 from tabular.engine.device.residency import batch_device, is_transferable
 from tabular.engine.physical.planner import optimise
 from tabular.engine.pipeline.op_lowering import is_fused
 from tabular.formats.protocol import Morsel, Request, Table
+from tabular.functions.aggregate.definition import is_simple_key
 from tabular.plan import nodes
 from tabular.plan.optimiser.rewrite import bottom_up, terms_of
 from tabular.plan.terms import Call, Ref, Term, walk
@@ -91,9 +91,15 @@ def _has_device_form(node: nodes.Plan) -> bool:
         case nodes.Filter():
             return carries and can_evaluate(node.condition)
         case nodes.Sort():
-            return carries and all(is_key(x.term.type) and can_evaluate(x.term) for x in node.keys)
+            return carries and all(
+                is_simple_key(x.term.type) and can_evaluate(x.term) for x in node.keys
+            )
         case nodes.Distinct(keep="first"):
-            return carries and bool(node.keys) and all(is_key(node.schema[x]) for x in node.keys)
+            return (
+                carries
+                and bool(node.keys)
+                and all(is_simple_key(node.schema[x]) for x in node.keys)
+            )
         case nodes.Aggregate():
             return can_aggregate(node)
         case nodes.Join():

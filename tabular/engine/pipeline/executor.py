@@ -21,7 +21,7 @@ from tabular.engine.operators.asof_join import join_asof
 from tabular.engine.operators.distinct import distinct
 from tabular.engine.operators.explode import explode
 from tabular.engine.operators.hash_aggregate.group_by import aggregate_batch, can_stream
-from tabular.engine.operators.hash_aggregate.sink import Fold, fuse_filter, rows_of
+from tabular.engine.operators.hash_aggregate.sink import AggregateSink, fuse_filter, rows_of
 from tabular.engine.operators.hash_join.hash_join import HashJoin, can_stream_probe
 from tabular.engine.operators.sample import sample
 from tabular.engine.operators.sort.order_by import sort_batch
@@ -126,13 +126,13 @@ class Executor:
 
     def aggregate_sink(
         self, node: nodes.Aggregate, portable: bool = False, first_morsel: int = 0
-    ) -> Fold:
+    ) -> AggregateSink:
         """The node's sink, connected to its input's morsels, which are numbered from the first."""
         source, predicate = (node.input, None) if self.measures else fuse_filter(node)
         if node.small_input:
             source = nodes.Source(self.collect(source), source.schema)
         morsels = enumerate(self.stream(source), first_morsel)
-        return Fold(node, source, predicate, morsels, partial(self.timing, node), portable)
+        return AggregateSink(node, source, predicate, morsels, partial(self.timing, node), portable)
 
     def _top_n_of_each_morsel(self, plan: nodes.Sort) -> Batch:
         top_n = partial(sort_batch, keys=plan.keys, limit=plan.limit)

@@ -20,7 +20,7 @@ from tabular.engine.operators.hash_aggregate.partial_states import (
     finished_columns,
     merge_states,
 )
-from tabular.engine.operators.hash_aggregate.sink import Fold, rows_of
+from tabular.engine.operators.hash_aggregate.sink import AggregateSink, rows_of
 from tabular.engine.pipeline.morsels import morsels_of
 from tabular.engine.spill.buffering import Shrink, buffer_rows
 from tabular.engine.spill.external_sort import add_positions, restore_order
@@ -64,7 +64,9 @@ class PartitionedOperator:
         return morsels_of(self.work(quota.budget.collect_whole(rows, self.need)))
 
 
-def aggregate_states(quota: Quota, node: nodes.Aggregate, fold: Fold) -> Batch | Iterator[Morsel]:
+def aggregate_states(
+    quota: Quota, node: nodes.Aggregate, fold: AggregateSink
+) -> Batch | Iterator[Morsel]:
     """Aggregate through the sink, spilling its partial states whenever they fill the buffer."""
     position = unused_name("position", node.schema, node.input.schema)
     most = quota.buffer_bytes // 2 if node.keys else None

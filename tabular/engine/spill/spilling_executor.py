@@ -10,7 +10,7 @@ from functools import partial
 
 from tabular.column import Batch, Schema
 from tabular.engine.operators.distinct import first_and_last
-from tabular.engine.operators.hash_aggregate.sink import can_fold
+from tabular.engine.operators.hash_aggregate.sink import has_partial_states
 from tabular.engine.operators.hash_join.hash_join import HashJoin, can_stream_probe
 from tabular.engine.operators.sort.order_by import sort_batch
 from tabular.engine.physical.properties import unordered_nodes
@@ -54,7 +54,7 @@ class SpillingExecutor(Executor):
     def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Morsel]:
         result: Batch | Iterator[Morsel]
         match plan:
-            case nodes.Aggregate() if can_fold(plan):
+            case nodes.Aggregate() if has_partial_states(plan):
                 streaming = plan.replace(small_input=False) if plan.small_input else plan
                 sink = self.aggregate_sink(streaming, portable=True)
                 result = aggregate_states(self.budget.quota(), plan, sink)

@@ -5,7 +5,11 @@ from __future__ import annotations
 from tabular.column import Batch
 from tabular.column.take import take_all
 from tabular.engine.operators.hash_aggregate.materialised import group_rows, reduce_groups
-from tabular.engine.operators.hash_aggregate.sink import can_fold, has_known_texts, rows_of
+from tabular.engine.operators.hash_aggregate.sink import (
+    has_known_texts,
+    has_partial_states,
+    rows_of,
+)
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.plan import nodes
 
@@ -13,7 +17,9 @@ from tabular.plan import nodes
 def can_stream(node: nodes.Aggregate) -> bool:
     """Whether the input should go through the sink, rather than be collected first."""
     # Text that is not encoded yet is numbered sooner in one go than batch by batch.
-    return can_fold(node) and not (node.small_input and not has_known_texts(node.input, node))
+    return has_partial_states(node) and not (
+        node.small_input and not has_known_texts(node.input, node)
+    )
 
 
 def aggregate_batch(node: nodes.Aggregate, batch: Batch) -> Batch:

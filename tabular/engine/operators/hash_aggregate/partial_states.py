@@ -14,7 +14,7 @@ from tabular.column.take import take_all
 from tabular.devices.cpu import zeros
 from tabular.devices.pool import parallel_ranges, split_range
 from tabular.engine.operators.hash_aggregate.materialised import group_rows
-from tabular.engine.operators.hash_aggregate.sink import can_fold, reduces_of, rows_of
+from tabular.engine.operators.hash_aggregate.sink import reduces_of, rows_of
 from tabular.engine.operators.hash_aggregate.state_layout import (
     StateLayout,
     merge_states as merge_one,
@@ -23,8 +23,6 @@ from tabular.engine.operators.hash_aggregate.streaming import Aggregation
 from tabular.jit import Array, Const, i64, kernel
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
-
-has_partials = can_fold
 
 
 def as_partials(node: nodes.Aggregate, columns: list[Column]) -> Batch:

@@ -29,7 +29,7 @@ _FIRST_POSITION = Reduce(dtypes.int64, "first_position", ())
 Tables = list[DirectTable | HashTable]
 
 
-def can_fold(node: nodes.Aggregate) -> bool:
+def has_partial_states(node: nodes.Aggregate) -> bool:
     """Whether a group's rows can be forgotten once they are added to its state."""
     return (
         all(is_simple_key(key.type) for key in node.keys.values())
@@ -58,7 +58,7 @@ def fuse_filter(node: nodes.Aggregate) -> tuple[nodes.Plan, Term | None]:
     return node.input, None
 
 
-class Fold:
+class AggregateSink:
     """One pass over the numbered morsels of `source`, for the rows that meet `predicate`.
 
     With `portable`, states are laid out the same whatever is known of the input.

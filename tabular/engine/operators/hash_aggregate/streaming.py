@@ -74,7 +74,7 @@ class _TextCodes:
     def nbytes(self) -> int:
         """About the memory of the strings numbered so far, with their table and its slack."""
         with self._lock:
-            return 2 * self._builder.dictionary().nbytes + 24 * len(self._builder)
+            return 2 * self._builder.dictionary().nbytes + 40 * len(self._builder)
 
     def decode(self, codes: Array, valid: Array | None) -> Column:
         dictionary = self._builder.dictionary()
