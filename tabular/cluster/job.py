@@ -53,6 +53,7 @@ def job_on(
         job = Job(client, limit, device)
         with job.cancelled_on_failure():
             yield job
+        job.release()
 
 
 class Job:
@@ -74,6 +75,11 @@ class Job:
         self._stages = 0
         self._futures: WeakSet[Future] = WeakSet()
         self._warned: set[str] = set()
+
+    def release(self) -> None:
+        """Let the workers drop what they hold, which a reference cycle here would delay."""
+        for future in list(self._futures):
+            future.release()
 
     def start(self, label: str, calls: Sequence[TaskCall], threads: int = 1) -> list[Future]:
         """Submit tasks. Dask runs as many at once as a worker has threads, so each gets one."""

@@ -40,9 +40,9 @@ def test_a_string_of_megabytes_is_taken_whole():
 def test_deferred_rows_are_those_taken_step_by_step():
     left = Batch({"a": from_python([1, None, 3]), "s": from_python(["x", "y", None])})
     right = Batch({"b": from_python([[1], [2, 3]])})
-    picked = SelectedBatch.of(left).pick(np.array([2, 1, 1]))
-    joined = picked.beside(SelectedBatch.of(right).pick(np.array([0, 1, 0])))
+    picked = SelectedBatch.of(left).select_rows(np.array([2, 1, 1]))
+    joined = picked.hstack(SelectedBatch.of(right).select_rows(np.array([0, 1, 0])))
     assert to_python(joined["a"]) == [3, None, None]
-    last = joined.pick(np.array([1, 0]))
+    last = joined.select_rows(np.array([1, 0]))
     expected = {"a": [None, 3], "s": ["y", None], "b": [[2, 3], [1]]}
     assert values(last) == values(pickle.loads(pickle.dumps(last))) == expected

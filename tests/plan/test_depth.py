@@ -3,6 +3,7 @@
 import _thread
 import copy
 import pickle
+import signal
 import sys
 import threading
 import time
@@ -160,7 +161,9 @@ def test_a_long_trace_is_cut_into_kernels():
     assert tb.fuse(steps).explain(tb.zeros(2)).count("kernel(") > 4
 
 
-def test_ctrl_c_stops_every_segment():
+def test_ctrl_c_stops_every_segment(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     unwound = []
 
     @recursive

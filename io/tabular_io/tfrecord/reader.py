@@ -32,7 +32,7 @@ class TfrecordFile(RecordFile[Summary]):
     @property
     def cache_key(self) -> Hashable:
         """`schema=` plays no part in the type pass."""
-        return TfrecordFile, self.file.cache_key, self.options.limits
+        return TfrecordFile, self.file.identity, self.options.limits
 
     def scanner(self, scale: int = 1) -> TfrecordScanner:
         return TfrecordScanner(self.file, self.options, scale)

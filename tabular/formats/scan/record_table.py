@@ -101,14 +101,14 @@ class RecordFile(ABC, Generic[S]):
         """Differs whenever the type pass might find something else."""
         file, options = self.file, self.options
         declared = tuple(options.schema.items())
-        return type(self), file.cache_key, options.key, declared, options.limits
+        return type(self), file.identity, options.key, declared, options.limits
 
     def cached_survey(self) -> Survey[S] | None:
         return known[1] if (known := _cache.get(self.cache_key)) else None
 
     def cache_survey(self, survey: Survey[S]) -> None:
         # A damaged file is passed over afresh, so that its bad records are reported again.
-        if not self.options.rejects.has(self.file.name):
+        if not (self.file.is_recent or self.options.rejects.has(self.file.name)):
             _cache[self.cache_key] = self.export_header(), survey
             while len(_cache) > _MOST_CACHED_FILES:
                 _cache.pop(list(_cache)[0], None)  # noqa: RUF015 (other threads change it)

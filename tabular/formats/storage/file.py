@@ -79,12 +79,13 @@ class File:
     url: str | None = None
     #: False for a stand-in whose bytes are read by workers.
     is_readable_here = True
+    #: Whether it could be written again, and keep its identity. Then nothing of it is cached.
+    is_recent = False
     #: Its address, size and version, which change when the file does.
     identity: tuple[str, int, Hashable]
     _stamp: Stamp | None = None
     #: Of its ends, or of all of a small file, as they were at the first read.
     _checksum: int | None = None
-    _nonce = b""
 
     def __init__(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         self._path = Path(path).absolute()
@@ -93,8 +94,7 @@ class File:
         self.size = status.st_size
         self._modified_ns, self._stamp = status.st_mtime_ns, Stamp.of(status)
         self.identity = os.path.abspath(path), self.size, (self._modified_ns, *self._stamp[:2])
-        if _is_recent(self._stamp.changed_ns or self._modified_ns):
-            self._nonce = os.urandom(8)
+        self.is_recent = _is_recent(self._stamp.changed_ns or self._modified_ns)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "host": host_name()}
@@ -103,11 +103,6 @@ class File:
         vars(self).update(state)
         if vars(self).pop("host", None) != host_name():
             self._stamp = None  # another host may have a copy of its own
-
-    @property
-    def cache_key(self) -> Hashable:
-        """A key for what is learnt of the bytes. One that was just written shares it with none."""
-        return self.identity, self._nonce
 
     @property
     def path(self) -> Path:
