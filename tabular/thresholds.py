@@ -33,6 +33,10 @@ class Thresholds:
     plan_least_encoded_rows = 1 << 16
 
     # The operators
+    # A block's vectors stay in the cache from one step of a pipeline to the next.
+    block_rows = 1 << 11
+    # Where a step runs in Python, its cost for each block counts for more than the cache.
+    python_block_rows = 1 << 16
     # Each morsel of a batch in memory costs some Python.
     least_morsel_rows = 1 << 16
     most_morsel_rows = 1 << 19

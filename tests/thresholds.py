@@ -19,6 +19,8 @@ SMALL = {
     "aggregate_pushdown_least_rows": 0,
     "semi_join_least_rows": 0,
     "plan_least_encoded_rows": 0,
+    "block_rows": 7,
+    "python_block_rows": 50,
     "least_morsel_rows": 16,
     "most_morsel_rows": 300,
     "aggregate_table_bytes": 1,

@@ -16,6 +16,7 @@ from tabular.dtypes import DataType
 from tabular.errors import FormatError
 from tabular.formats.limits import Limits, check_fits_memory
 from tabular.formats.rejects import Rejects
+from tabular.formats.scan.block_source import BlockSource
 from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace, WorkspacePool
 from tabular.tensors.tensor import Tensor
@@ -90,6 +91,26 @@ class Request:
     limit: int | None = None
 
 
+class Statistics(NamedTuple):
+    """What a file says of one column in some rows; None where it says nothing.
+
+    The bounds leave out nulls and NaN. They are bytes for text, ticks for times, the unscaled
+    integer for decimals, and otherwise numbers.
+    """
+
+    type: DataType
+    rows: int
+    null_count: int | None = None
+    lowest: Any = None
+    highest: Any = None
+    #: Whether the bounds are the very least and greatest values, with no NaN hidden beside them.
+    is_exact: bool = False
+    #: An estimate of the number of distinct values.
+    distinct: int | None = None
+    #: Whether each morsel's values start no lower than those of the one before it end.
+    is_clustered: bool = False
+
+
 class Split(NamedTuple):
     """Some consecutive rows of a file, for another process to read.
 
@@ -138,6 +159,14 @@ class Table(ABC):
         return schema, gather_morsels(
             self.morsels(request), schema, getattr(self, "name", "the table")
         )
+
+    def statistics(self, name: str) -> Statistics | None:
+        """What the file says of a whole column, without reading its rows."""
+        return None
+
+    def blocks(self, request: Request) -> BlockSource | None:
+        """The same rows as `morsels`, for a compiled pipeline, if the format can give them so."""
+        return None
 
     def read_together(
         self, tables: Sequence[Table], request: Request

@@ -25,6 +25,7 @@ from tabular.jit.scalars import (
     u64,
     u128,
 )
+from tabular.jit.signature import Register
 
 __all__ = [
     "Array",
@@ -32,6 +33,7 @@ __all__ = [
     "Kernel",
     "KernelCompileError",
     "KernelFault",
+    "Register",
     "Scalar",
     "ScalarType",
     "boolean",

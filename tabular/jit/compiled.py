@@ -46,20 +46,23 @@ class MachineCode:
 
     def __init__(self, name: str, interface: Interface, address: int) -> None:
         self._name = name
-        self._interface = interface
+        self.interface, self.address = interface, address
         self._function = _PROTOTYPE(address)
-        self._pack = struct.Struct(interface.argument_codes).pack
+        self.pack = struct.Struct(interface.argument_codes).pack
         result = struct.Struct(f"{8 * FAULT_WORDS}x{interface.result_codes}")
         self._unpack = result.unpack
         self._report = ctypes.c_int64 * (result.size // 8)
 
-    def run(self, words: list[Any], arrays: list[Array]) -> Any:
-        interface = self._interface
-        for position in interface.written_arrays:
+    def check_writable(self, arrays: list[Array]) -> None:
+        for position in self.interface.written_arrays:
             if not arrays[position].flags.writeable:
                 raise KernelCompileError(f"{self._name} writes to its read-only array {position}")
+
+    def run(self, words: list[Any], arrays: list[Array]) -> Any:
+        interface = self.interface
+        self.check_writable(arrays)
         report = self._report()
-        self._function(self._pack(*words), report)
+        self._function(self.pack(*words), report)
         if report[0]:
             raise interface.fault(*report[:FAULT_WORDS])
         if not interface.result_codes:

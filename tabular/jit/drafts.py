@@ -31,6 +31,11 @@ class Draft:
         self._code, self._optimise = code, optimise
         self._seconds = 0.0
 
+    def code_after(self, seconds: float, is_small: bool = True) -> MachineCode:
+        """The code to run from now on, once the draft has run for this much longer."""
+        self._seconds += seconds
+        return self._code if is_small and self._seconds <= MOST_SECONDS else self._optimise()
+
     def run(self, words: list[Any], arrays: list[Array]) -> Any:
         if self._seconds > MOST_SECONDS or not suits(arrays):
             return self._optimise().run(words, arrays)

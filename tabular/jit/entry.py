@@ -13,7 +13,7 @@ from tabular.jit.compiled import FAULT_WORDS, Interface
 from tabular.jit.emitter import Emitter, Target
 from tabular.jit.errors import KernelCompileError
 from tabular.jit.scalars import ScalarType, f64, i64, scalar_type, u64
-from tabular.jit.signature import Fixed
+from tabular.jit.signature import Fixed, RegisterOf
 from tabular.jit.source import KernelSource
 from tabular.jit.statements import inline
 from tabular.jit.values import POINTER, WORD, ArrayValue, Number, Value, register_type
@@ -21,6 +21,8 @@ from tabular.jit.values import POINTER, WORD, ArrayValue, Number, Value, registe
 # Every NumPy array object keeps its data pointer just after the object header. Reading it in
 # machine code saves a microsecond an argument, all of it under the GIL.
 _DATA_POINTER_SLOT = object.__basicsize__ // 8
+# Among the origins of an array, any register.
+_REGISTER = -1
 
 
 def build_module(
@@ -47,7 +49,7 @@ def build_module(
         raise KernelCompileError(f"{source.name} returns a value, which a GPU kernel cannot")
     result_codes = _report(emit, result)
     emit.builder.ret_void()
-    written = sorted(set().union(*emit.written))
+    written = sorted(set().union(*emit.written) - {_REGISTER})
     interface = Interface(codes, result_codes, isinstance(result, tuple), written, emit.faults)
     return str(module), interface
 
@@ -65,6 +67,8 @@ def _carrier(kind: ScalarType) -> tuple[str, ScalarType]:
 def _word_codes(part: Any) -> Iterator[str]:
     if isinstance(part, np.dtype):
         yield "Pq"
+    elif isinstance(part, RegisterOf):
+        yield "q"
     elif isinstance(part, ScalarType):
         yield _carrier(part)[0]
     elif isinstance(part, tuple):
@@ -87,6 +91,12 @@ def _argument(emit: Emitter, part: Any, words: Iterator[ir.Value], arrays: Itera
         return part.value
     if isinstance(part, np.dtype):
         return ArrayValue(next(words), next(words), scalar_type(part), {next(arrays)})
+    if isinstance(part, RegisterOf):
+        cell = emit.builder.gep(emit.report, [next(words)], source_etype=WORD)
+        length = emit.builder.load(emit.word_at(cell, 1), typ=WORD)
+        return ArrayValue(
+            emit.builder.load(cell, typ=POINTER), length, part.type, {_REGISTER}, cell
+        )
     if isinstance(part, ScalarType):
         return emit.convert(Number(next(words), _carrier(part)[1]), part)
     return tuple.__new__(part[0], [_argument(emit, item, words, arrays) for item in part[1:]])

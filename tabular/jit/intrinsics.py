@@ -78,6 +78,25 @@ def _array_at(emit: Emitter, address: Value, length: Value, kind: ScalarType) ->
     return ArrayValue(emit.builder.inttoptr(emit.index(address), POINTER), emit.index(length), kind)
 
 
+def _address_of(emit: Emitter, array: Value) -> Number:
+    return Number(emit.builder.ptrtoint(emit.buffer(array).pointer, WORD), i64)
+
+
+def _point(emit: Emitter, register: Value, array: Value) -> None:
+    target, buffer = emit.buffer(register), emit.buffer(array)
+    if target.cell is None or target.type is not buffer.type:
+        raise KernelCompileError(f"only a register of {buffer.type} can point at {buffer!r}")
+    emit.builder.store(buffer.pointer, target.cell)
+    emit.builder.store(buffer.length, emit.word_at(target.cell, 1))
+
+
+def _call_bound(emit: Emitter, function: Value, arguments: Value, registers: Value) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [POINTER, POINTER])
+    callee = emit.builder.inttoptr(emit.index(function), kind.as_pointer())
+    block = emit.builder.inttoptr(emit.index(arguments), POINTER)
+    emit.builder.call(callee, [block, emit.buffer(registers).pointer])
+
+
 def _view(emit: Emitter, array: Value, kind: ScalarType) -> ArrayValue:
     buffer = emit.buffer(array)
     size = emit.builder.mul(buffer.length, WORD(buffer.type.size))
@@ -244,6 +263,10 @@ _FORMS: dict[Any, Callable[..., Value]] = {
     language.unlikely: partial(_expect, False),
     language.local_array: Emitter.local_array,
     language.array_at: _array_at,
+    language.address_of: _address_of,
+    language.point: _point,
+    language.call_bound: _call_bound,
+    language.clock_ticks: lambda emit: Number(emit.call("llvm.readcyclecounter", WORD), i64),
     language.view: _view,
     language.load: lambda emit, array, index, kind: emit.load(emit.buffer(array), index, kind),
     language.store: _store,

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -54,6 +54,17 @@ class _Mode(threading.local):
 _mode = _Mode()
 
 
+class BoundCall(NamedTuple):
+    """A kernel with its arguments packed once, for compiled code to call; see `call_bound`."""
+
+    code: MachineCode
+    arguments: bytes
+    #: What `arguments` point into.
+    arrays: list[Array]
+    #: If `code` is only a draft, that which knows when to replace it.
+    draft: Draft | None
+
+
 class Kernel(Generic[P, R]):
     """A function in the kernel language. It is compiled for each signature on first call."""
 
@@ -73,9 +84,23 @@ class Kernel(Generic[P, R]):
         words: list[Any] = []
         arrays: list[Array] = []
         signature = self._signature(arguments, named, words, arrays)
-        code = self._loaded.get(signature) or self._load(signature, arrays)
+        code = self._loaded.get(signature) or self._load(signature, drafts.suits(arrays))
         result: R = code.run(words, arrays)
         return result
+
+    def bind(self, arguments: tuple[Any, ...], rows: int) -> BoundCall:
+        """A call that is to see about so many rows in all. Its arguments may be registers."""
+        words: list[Any] = []
+        arrays: list[Array] = []
+        signature = self._signature(arguments, {}, words, arrays)
+        is_small = drafts.ENABLED and rows <= drafts.LARGEST_ARRAY
+        loaded = self._loaded.get(signature) or self._load(signature, is_small)
+        code = loaded.code_after(0, is_small) if isinstance(loaded, Draft) else loaded
+        code.check_writable(arrays)
+        draft = self._loaded[signature]
+        return BoundCall(
+            code, code.pack(*words), arrays, draft if isinstance(draft, Draft) else None
+        )
 
     def as_python(self, *arguments: P.args, **named: P.kwargs) -> R:
         """Run this kernel, and those that it calls, as plain Python on NumPy scalars."""
@@ -110,11 +135,11 @@ class Kernel(Generic[P, R]):
             arguments[position] = Fixed(given[position])
         return tuple(split(arguments, words, arrays))
 
-    def _load(self, signature: Signature, arrays: list[Array]) -> MachineCode | Draft:
+    def _load(self, signature: Signature, is_small: bool) -> MachineCode | Draft:
         with _compiling:
             if signature not in self._loaded:
                 build = self._build(signature)
-                if drafts.suits(arrays) and (draft := build.draft()):
+                if is_small and (draft := build.draft()):
                     optimise = partial(self._optimise, signature, build)
                     self._loaded[signature] = Draft(build.loaded(draft), optimise)
                 else:

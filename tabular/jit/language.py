@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import math
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +70,11 @@ def array_at(address: Scalar, length: Scalar, kind: ScalarType) -> Array:
     return np.frombuffer(memoryview(memory), np.dtype(kind.name))
 
 
+def address_of(array: Array) -> int:
+    """Where an array starts, for `array_at`."""
+    return int(array.ctypes.data)
+
+
 def view(array: Array, kind: ScalarType) -> Array:
     """The same memory as elements of another type."""
     raw = array.view(np.uint8)
@@ -118,6 +124,24 @@ def _bytes_at(array: Array, index: Scalar, size: int) -> Array:
     if not 0 <= start <= start + size <= array.nbytes:
         raise IndexError(f"{size} bytes at index {index} are outside an array of {len(array)}")
     return array.view(np.uint8)[start : start + size]
+
+
+# Bound calls. These have no meaning in plain Python.
+
+
+def point(register: Array, array: Array) -> None:
+    """Make a register be this array, with no copy, for the calls that follow this one."""
+    raise NotImplementedError("only compiled code has registers")
+
+
+def call_bound(function: Scalar, arguments: Scalar, registers: Array) -> None:
+    """Run the `BoundCall` with these addresses. Its report is the start of the register file."""
+    raise NotImplementedError("only compiled code can make a bound call")
+
+
+def clock_ticks() -> int:
+    """A counter that rises steadily, in a unit that depends on the processor."""
+    return time.perf_counter_ns()
 
 
 # Vectors: operators, conversions, `select`, `min`, `max` and the float functions work by lane.

@@ -40,11 +40,38 @@ class Fixed:
         )
 
 
+class Register:
+    """An array that differs from thread to thread, as an argument of a bound call.
+
+    Its address and its length are the words at `index` and after it, in the register file that the
+    call is given. In the kernel it is an array like any other.
+    """
+
+    __slots__ = ("dtype", "index")
+
+    def __init__(self, index: int, dtype: np.dtype[Any]) -> None:
+        self.index, self.dtype = index, dtype
+
+
+class RegisterOf:
+    """In a signature, a register. There is one of these for each type of element."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.type = scalar_type(dtype)
+
+    def __repr__(self) -> str:
+        return f"register of {self.type}"
+
+
+_register_part = cache(RegisterOf)
+
+
 def split(arguments: Iterable[Any], words: list[Any], arrays: list[Array]) -> list[Any]:
     """Each argument's part of the signature. Its run-time part is added to `words` and `arrays`.
 
-    An array's part is its NumPy dtype, a scalar's its `ScalarType`, and a tuple's a tuple of
-    its class and its items' parts. None stays None; a kernel or a type is `Fixed`.
+    An array's part is its NumPy dtype, a register's a `RegisterOf` that, a scalar's its
+    `ScalarType`, and a tuple's a tuple of its class and its items' parts.
+    None stays None; a kernel or a type is `Fixed`.
     """
     # Every call of a kernel comes through here with the GIL held, so the usual cases come first.
     parts: list[Any] = []
@@ -53,6 +80,9 @@ def split(arguments: Iterable[Any], words: list[Any], arrays: list[Array]) -> li
         if kind in _SCALARS:
             words.append(argument)
             parts.append(_SCALARS[kind])
+        elif kind is Register:
+            words.append(argument.index)
+            parts.append(_register_part(argument.dtype))
         elif isinstance(argument, _ARRAY):
             if not argument.flags.c_contiguous:
                 raise KernelCompileError("an array passed to a kernel must be contiguous")

@@ -39,6 +39,8 @@ class ArrayValue:
     length: ir.Value
     type: ScalarType
     origins: set[int] = field(default_factory=set)
+    #: For a register, where its address and its length are kept.
+    cell: ir.Value | None = None
 
     def __repr__(self) -> str:
         return f"an array of {self.type}"

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tabular.column import types
 from tabular.dtypes import DataType, DType
-from tabular.formats.scan.pruning import Statistics
+from tabular.formats.protocol import Statistics
 from tabular.formats.storage.file import File
 from tabular_io.parquet.thrift import ABSENT, path_of, pick, wanted_paths
 

@@ -6,28 +6,14 @@ import datetime as dt
 import decimal
 import math
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
 from tabular.dtypes import DataType, DType
-from tabular.formats.protocol import Condition
-
-
-class Statistics(NamedTuple):
-    """What is known of one column in some rows; None where nothing is.
-
-    The bounds leave out nulls and NaN. They are bytes for text, ticks for times, the unscaled
-    integer for decimals, and otherwise numbers.
-    """
-
-    type: DataType
-    rows: int
-    null_count: int | None = None
-    lowest: Any = None
-    highest: Any = None
+from tabular.formats.protocol import Condition, Statistics
 
 
 def rules_out(condition: Condition, known: Statistics) -> bool:

@@ -1,0 +1,265 @@
+"""Step programs: kernels that compiled code calls in turn, block after block, without the GIL.
+
+Each step is compiled by itself and has its arguments bound once, so a new pipeline compiles only
+its expressions. Threads share the steps, and each has its own registers. Python is called only for
+what a kernel cannot do, such as reading a file or growing a table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from itertools import accumulate
+from time import perf_counter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tabular.caching import cached_property
+from tabular.devices.host_memory import empty
+from tabular.devices.pool import stop_if_interrupted
+from tabular.jit import Array, Kernel, KernelFault, Register, kernel
+from tabular.jit.compiled import FAULT_WORDS
+from tabular.jit.kernels import BoundCall
+from tabular.jit.language import call_bound, clock_ticks
+from tabular.thresholds import thresholds
+
+#: A vector has room for this many rows past a full block, so that loops can end in whole strides.
+PADDING = 64
+
+_RESULT = FAULT_WORDS
+_ALIGNMENT = 64
+_INT64 = np.dtype(np.int64)
+# Steps times rows between two looks for Ctrl-C: some milliseconds.
+_WORK_IN_A_CALL = 1 << 22
+
+
+class Flow(IntEnum):
+    """What a step asks for. One that returns nothing means `NEXT`."""
+
+    #: Pass the block on to the next step.
+    NEXT = 0
+    #: Drop the block, and go back to the last step that said `MORE`. With none, the program ends.
+    BACK = 1
+    #: Pass the block on, and call this step again when it has been dealt with.
+    MORE = 2
+    #: Call this step's service in Python.
+    SERVICE = 3
+    #: Call this step again at once.
+    AGAIN = 4
+    #: From a service: leave `run`. The next `run` calls this step again.
+    PAUSE = 5
+
+
+_ENDED, _FAULTED = -1, -2
+
+#: A step's part in Python. Its result takes the place of the step's; None means `AGAIN`.
+Service: TypeAlias = Callable[["ThreadState"], "Flow | None"]
+
+
+class _Step(NamedTuple):
+    call: BoundCall | None
+    service: Service | None
+    explain_fault: Callable[[KernelFault], Exception] | None
+    owner: Any
+
+
+class StepProgram:
+    """Steps and registers, for about `rows` rows. Nothing is added once a thread has started."""
+
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        self.block_rows = thresholds.block_rows
+        #: Whom the time of the steps that are added next is charged to.
+        self.owner: Any = None
+        self.steps: list[_Step] = []
+        self._words = [0] * (_RESULT + 1)
+        self._records: list[int] = []
+        # Each register that has memory of its own, with its elements for a row and besides.
+        self._buffers: list[tuple[Register, int, int]] = []
+
+    def register(self, dtype: Any) -> Register:
+        """An empty array, until a kernel `point`s it somewhere or a service `set`s it."""
+        self._words += (0, 0)
+        return Register(len(self._words) - 2, np.dtype(dtype))
+
+    def vector(self, dtype: Any, width: int = 1) -> Register:
+        """Undefined memory for a block and its padding, at `width` elements a row."""
+        self._buffers.append((register := self.register(dtype), width, PADDING * width))
+        return register
+
+    def array(self, length: int, dtype: Any) -> Register:
+        """Undefined memory of a fixed length."""
+        self._buffers.append((register := self.register(dtype), 0, length))
+        return register
+
+    def record(self, *words: int) -> Register:
+        """Some int64s that start with these values, and that keep a step's state between calls."""
+        index = len(self._words)
+        self._words += (8 * (index + 2), len(words), *words)
+        self._records.append(index)
+        return Register(index, _INT64)
+
+    def add(
+        self,
+        step: Kernel[..., Any],
+        *arguments: Any,
+        service: Service | None = None,
+        explain_fault: Callable[[KernelFault], Exception] | None = None,
+    ) -> None:
+        """Add a kernel that returns a `Flow` or nothing. Threads share its plain arrays."""
+        self.steps.append(
+            _Step(step.bind(arguments, self.rows), service, explain_fault, self.owner)
+        )
+
+    def add_python(self, service: Callable[[ThreadState], Flow]) -> None:
+        """Add a step that is all service. Blocks grow, so that it is called less often."""
+        self.block_rows = max(self.block_rows, thresholds.python_block_rows)
+        self.steps.append(_Step(None, service, None, self.owner))
+
+    @cached_property
+    def _layout(self) -> tuple[Array, Array, int]:
+        """The register file for memory at address 0, its words that are addresses, and the size."""
+        words, addresses = self._words.copy(), self._records.copy()
+        size = 8 * len(words)
+        for register, width, extra in self._buffers:
+            size += -size % _ALIGNMENT
+            length = width * self.block_rows + extra
+            words[register.index : register.index + 2] = size, length
+            addresses.append(register.index)
+            size += length * register.dtype.itemsize
+        return np.array(words, np.int64), np.array(addresses, np.int64), size
+
+    @cached_property
+    def _table(self) -> Array:
+        """For each step, the address of its code or 0, and the place of its arguments after it."""
+        calls = [step.call for step in self.steps]
+        packed = [call.arguments if call else b"" for call in calls]
+        places = accumulate(map(len, packed), initial=16 * len(calls))
+        heads = [
+            (call.code.address if call else 0, at) for call, at in zip(calls, places, strict=False)
+        ]
+        data = bytearray(np.array(heads, np.int64).tobytes() + b"".join(packed))
+        table = np.frombuffer(data, np.int64)
+        table[1 : 2 * len(calls) : 2] += table.ctypes.data
+        return table
+
+    def _charge_drafts(self, table: Array, seconds: float) -> None:
+        for k, step in enumerate(self.steps):
+            if step.call and step.call.draft:
+                table[2 * k] = step.call.draft.code_after(seconds / len(self.steps)).address
+
+
+class _Memory:
+    def __init__(self, address: int, length: int, dtype: np.dtype[Any]) -> None:
+        interface = {"data": (address, False), "shape": (length,), "typestr": dtype.str}
+        self.__array_interface__ = interface
+
+
+class ThreadState:
+    """One thread's registers and place in a program. It may move between threads while it rests."""
+
+    def __init__(self, program: StepProgram, measures: bool = False) -> None:
+        self.program = program
+        #: What services keep for this thread, each under a key of its own.
+        self.local: dict[Any, Any] = {}
+        #: If it `measures`, the seconds that each step has taken.
+        self.seconds = np.zeros(len(program.steps)) if measures else None
+        words, addresses, size = program._layout
+        memory = empty(size + _ALIGNMENT, np.uint8)
+        start = -(address := memory.ctypes.data) % _ALIGNMENT
+        self._registers = memory[start : start + words.nbytes].view(np.int64)
+        self._registers[:] = words
+        self._registers[addresses] += address + start
+        self._table = program._table
+        # The current step, the number of steps to go back to, and those steps.
+        self._control = np.zeros(len(program.steps) + 2, np.int64)
+        self._held: dict[Register, Array] = {}
+
+    def __getitem__(self, register: Register) -> Array:
+        """A register's array as it is now. It is good only until the program runs again."""
+        address, length = self._registers[register.index : register.index + 2].tolist()
+        if not length:
+            return np.empty(0, register.dtype)
+        return np.asarray(_Memory(address, length, register.dtype))
+
+    def __setitem__(self, register: Register, array: Array) -> None:
+        """Point a register at a contiguous array, which is kept alive for as long as it does."""
+        assert array.dtype == register.dtype and array.flags.c_contiguous
+        self._held[register] = array
+        self._registers[register.index : register.index + 2] = array.ctypes.data, array.size
+
+    def run(self, should_stop: Callable[[], object] = bool) -> bool:
+        """Run until the program ends, or else pauses or `should_stop`, and say whether it ended.
+
+        Once it has ended, it can be run again from its first step.
+        """
+        program, flow = self.program, int(Flow.AGAIN)
+        steps, seconds = program.steps, self.seconds
+        calls = max(_WORK_IN_A_CALL // program.block_rows, 1)
+        ticks = None if seconds is None else np.zeros(len(steps), np.int64)
+        has_drafts = any(step.call and step.call.draft for step in steps)
+        while True:
+            started = perf_counter()
+            flow = _drive(self._table, self._registers, self._control, flow, calls, ticks)
+            stopped = perf_counter()
+            if seconds is not None and ticks is not None and ticks.any():
+                seconds += ticks * ((stopped - started) / ticks.sum())
+                ticks[:] = 0
+            if has_drafts:
+                program._charge_drafts(self._table, stopped - started)
+            if flow == _ENDED:
+                return True
+            step = steps[number := self._control[0]]
+            if flow == _FAULTED:
+                raise self._fault(step)
+            stop_if_interrupted()
+            if should_stop():
+                return False
+            if flow == Flow.SERVICE:
+                assert step.service is not None
+                asked = step.service(self)
+                if seconds is not None:
+                    seconds[number] += perf_counter() - stopped
+                if asked is Flow.PAUSE:
+                    return False
+                flow = int(Flow.AGAIN if asked is None else asked)
+
+    def _fault(self, step: _Step) -> Exception:
+        assert step.call is not None
+        fault = step.call.code.interface.fault(*self._registers[:FAULT_WORDS].tolist())
+        return step.explain_fault(fault) if step.explain_fault else fault
+
+
+@kernel
+def _drive(
+    table: Array, registers: Array, control: Array, flow: int, calls: int, ticks: Array | None
+) -> int:
+    """Act on the current step's `flow`, and go on for at most so many calls."""
+    step, depth = control[0], control[1]
+    while True:
+        if flow == Flow.MORE:
+            control[2 + depth] = step
+            depth += 1
+        step += flow == Flow.NEXT or flow == Flow.MORE
+        if flow == Flow.BACK or step == len(control) - 2:
+            if not depth:
+                step, flow = 0, _ENDED
+                break
+            depth -= 1
+            step = control[2 + depth]
+        calls -= 1
+        if calls < 0 or not table[2 * step]:
+            flow = Flow.AGAIN if calls < 0 else Flow.SERVICE
+            break
+        registers[_RESULT] = Flow.NEXT
+        if ticks is not None:
+            ticks[step] -= clock_ticks()
+        call_bound(table[2 * step], table[2 * step + 1], registers)
+        if ticks is not None:
+            ticks[step] += clock_ticks()
+        flow = _FAULTED if registers[0] else registers[_RESULT]
+        if flow in (_FAULTED, Flow.SERVICE):
+            break
+    control[0], control[1] = step, depth
+    return flow
