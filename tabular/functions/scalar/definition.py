@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from inspect import Parameter, signature
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tabular.column import Column
 from tabular.dtypes import DataType
 from tabular.functions.catalog import Catalog, SqlNames
+
+if TYPE_CHECKING:
+    from tabular.column.vectors import Vector
 
 F = TypeVar("F", bound=Callable[..., Column])
 
@@ -35,6 +38,10 @@ class Function(NamedTuple):
     is_cheap: bool = False
     #: Whether `apply` also takes columns that are on a device.
     runs_on_device: bool = False
+    #: `add_steps(program, count, *arguments, **options)` adds the function to a compiled pipeline.
+    #: `count` is a record of the block's rows, which may be 0. An argument is a vector, or for a
+    #: constant a column of one row. It returns None, having added nothing, if `apply` must serve.
+    add_steps: Callable[..., Vector | None] | None = None
 
     def parameters(self) -> list[Parameter]:
         """The arguments, then the options."""
@@ -58,7 +65,7 @@ FUNCTIONS: Catalog[Function] = Catalog(
 
 
 def function(
-    name: str, result_type: Callable[..., DataType], *, sql: SqlNames = (), **properties: bool
+    name: str, result_type: Callable[..., DataType], *, sql: SqlNames = (), **properties: Any
 ) -> Callable[[F], F]:
     """Declare a `Function` with a name such as `"str.contains"`."""
 
