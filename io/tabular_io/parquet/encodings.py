@@ -10,7 +10,7 @@ from enum import IntEnum
 from tabular.column.hashing import short_word
 from tabular.jit import Array, i64, kernel, u8, u32, u64
 from tabular.jit.language import array_at, copy, load, load_vector, store, type_of, unroll, view
-from tabular_io.parquet.snappy import read_varint
+from tabular_io.parquet.varint import read_varint
 
 
 class PageField(IntEnum):

@@ -9,6 +9,7 @@ import numpy as np
 
 from tabular.jit import Array, i64, kernel, u32
 from tabular.jit.language import copy, likely, load, load_vector, select, store
+from tabular_io.parquet.varint import read_varint
 
 #: The kernel reads and writes whole vectors, so its buffer needs this much room after each part.
 PADDING = 64
@@ -27,20 +28,6 @@ _LENGTHS, _HIGH_BITS, _FOLLOWING = np.array(
 ).T.copy()
 _MASKS = (1 << 8 * _FOLLOWING) - 1
 _STEPS = 1 + _FOLLOWING + _LENGTHS * (np.arange(256) % 4 == 0)
-
-
-@kernel
-def read_varint(data: Array, position: int) -> tuple[int, int]:
-    """A number in base 128, and the position after it, which is past the data if it is cut."""
-    value = 0
-    for shift in range(0, 70, 7):
-        if position >= len(data):
-            break
-        value |= i64(data[position] & 0x7F) << shift
-        position += 1
-        if data[position - 1] < 0x80:
-            return value, position
-    return 0, len(data) + 1
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 
 from tabular.jit import Array, i64, kernel
 from tabular.jit.language import local_array
-from tabular_io.parquet.snappy import read_varint
+from tabular_io.parquet.varint import read_varint
 
 #: What a table should hold at first, to show which fields were not there.
 ABSENT = -(2**62)
