@@ -37,6 +37,7 @@ class Thresholds:
     block_rows = 1 << 11
     # Where a step runs in Python, its cost for each block counts for more than the cache.
     python_block_rows = 1 << 16
+    python_block_bytes = 1 << 23
     # Each morsel of a batch in memory costs some Python.
     least_morsel_rows = 1 << 16
     most_morsel_rows = 1 << 19

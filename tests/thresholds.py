@@ -21,6 +21,7 @@ SMALL = {
     "plan_least_encoded_rows": 0,
     "block_rows": 7,
     "python_block_rows": 50,
+    "python_block_bytes": 2000,
     "least_morsel_rows": 16,
     "most_morsel_rows": 300,
     "aggregate_table_bytes": 1,

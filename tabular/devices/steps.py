@@ -24,7 +24,8 @@ from tabular.jit.kernels import BoundCall
 from tabular.jit.language import call_bound, clock_ticks
 from tabular.thresholds import thresholds
 
-#: A vector has room for this many rows past a full block, so that loops can end in whole strides.
+#: A step's own vectors have room for this many more rows, so that its loops can end in whole
+#: strides. The vectors that it is given may not.
 PADDING = 64
 
 _RESULT = FAULT_WORDS
@@ -70,6 +71,8 @@ class StepProgram:
     def __init__(self, rows: int) -> None:
         self.rows = rows
         self.block_rows = thresholds.block_rows
+        #: Whether blocks start small, for a service to `grow_blocks` once it has seen their bytes.
+        self.starts_small = False
         #: Whom the time of the steps that are added next is charged to.
         self.owner: Any = None
         self.steps: list[_Step] = []
@@ -77,11 +80,20 @@ class StepProgram:
         self._records: list[int] = []
         # Each register that has memory of its own, with its elements for a row and besides.
         self._buffers: list[tuple[Register, int, int]] = []
+        self._shared: list[Array] = []
+        #: A record of the most rows that a step may put in a block.
+        self.block_limit = self.record(0)
 
     def register(self, dtype: Any) -> Register:
-        """An empty array, until a kernel `point`s it somewhere or a service `set`s it."""
+        """An empty array, until a kernel `point`s it somewhere or a service sets it."""
         self._words += (0, 0)
         return Register(len(self._words) - 2, np.dtype(dtype))
+
+    def shared(self, array: Array) -> Register:
+        """A register that starts as this contiguous array in every thread."""
+        self._shared.append(array)
+        self._words += (array.ctypes.data, array.size)
+        return Register(len(self._words) - 2, array.dtype)
 
     def vector(self, dtype: Any, width: int = 1) -> Register:
         """Undefined memory for a block and its padding, at `width` elements a row."""
@@ -112,16 +124,22 @@ class StepProgram:
             _Step(step.bind(arguments, self.rows), service, explain_fault, self.owner)
         )
 
-    def add_python(self, service: Callable[[ThreadState], Flow]) -> None:
-        """Add a step that is all service. Blocks grow, so that it is called less often."""
-        self.block_rows = max(self.block_rows, thresholds.python_block_rows)
+    def add_python(self, service: Callable[[ThreadState], Flow], each_block: bool = True) -> None:
+        """Add a step that is all service. If it runs for `each_block`, blocks grow to suit it."""
+        if each_block:
+            self.block_rows = max(self.block_rows, thresholds.python_block_rows)
         self.steps.append(_Step(None, service, None, self.owner))
+
+    def close(self) -> None:
+        """Let go of the steps, whose services hold much memory and refer back to the program."""
+        self.steps, self._shared = [], []
 
     @cached_property
     def _layout(self) -> tuple[Array, Array, int]:
         """The register file for memory at address 0, its words that are addresses, and the size."""
         words, addresses = self._words.copy(), self._records.copy()
-        size = 8 * len(words)
+        size, first_block = 8 * len(words), min(self.block_rows, thresholds.block_rows)
+        words[self.block_limit.index + 2] = first_block if self.starts_small else self.block_rows
         for register, width, extra in self._buffers:
             size += -size % _ALIGNMENT
             length = width * self.block_rows + extra
@@ -143,11 +161,6 @@ class StepProgram:
         table = np.frombuffer(data, np.int64)
         table[1 : 2 * len(calls) : 2] += table.ctypes.data
         return table
-
-    def _charge_drafts(self, table: Array, seconds: float) -> None:
-        for k, step in enumerate(self.steps):
-            if step.call and step.call.draft:
-                table[2 * k] = step.call.draft.code_after(seconds / len(self.steps)).address
 
 
 class _Memory:
@@ -171,7 +184,8 @@ class ThreadState:
         self._registers = memory[start : start + words.nbytes].view(np.int64)
         self._registers[:] = words
         self._registers[addresses] += address + start
-        self._table = program._table
+        self._steps, self._table = program.steps, program._table
+        self._flow = int(Flow.AGAIN)
         # The current step, the number of steps to go back to, and those steps.
         self._control = np.zeros(len(program.steps) + 2, np.int64)
         self._held: dict[Register, Array] = {}
@@ -189,33 +203,43 @@ class ThreadState:
         self._held[register] = array
         self._registers[register.index : register.index + 2] = array.ctypes.data, array.size
 
+    def rebind(self, step: Kernel[..., Any], *arguments: Any) -> None:
+        """From a service: make its step another call, for this thread alone."""
+        number, call = self._control[0], step.bind(arguments, self.program.rows)
+        self._steps, self._table = self._steps.copy(), self._table.copy()
+        self._steps[number] = self._steps[number]._replace(call=call)
+        words = self.local[_Step, number] = np.frombuffer(call.arguments, np.uint8)
+        self._table[2 * number : 2 * number + 2] = call.code.address, words.ctypes.data
+
+    def grow_blocks(self, row_bytes: float) -> None:
+        """From a service: size the blocks to come for rows of which it holds so many bytes."""
+        limit = self[self.program.block_limit]
+        fitting = int(thresholds.python_block_bytes / max(row_bytes, 1))
+        limit[0] = max(min(8 * limit[0], fitting, self.program.block_rows), 1)
+
     def run(self, should_stop: Callable[[], object] = bool) -> bool:
         """Run until the program ends, or else pauses or `should_stop`, and say whether it ended.
 
         Once it has ended, it can be run again from its first step.
         """
-        program, flow = self.program, int(Flow.AGAIN)
-        steps, seconds = program.steps, self.seconds
-        calls = max(_WORK_IN_A_CALL // program.block_rows, 1)
-        ticks = None if seconds is None else np.zeros(len(steps), np.int64)
-        has_drafts = any(step.call and step.call.draft for step in steps)
+        seconds, calls = self.seconds, max(_WORK_IN_A_CALL // self.program.block_rows, 1)
+        ticks = None if seconds is None else np.zeros(len(seconds), np.int64)
+        has_drafts = any(step.call and step.call.draft for step in self._steps)
         while True:
             started = perf_counter()
-            flow = _drive(self._table, self._registers, self._control, flow, calls, ticks)
-            stopped = perf_counter()
+            flow = _drive(self._table, self._registers, self._control, self._flow, calls, ticks)
+            stopped, self._flow = perf_counter(), int(Flow.AGAIN)
             if seconds is not None and ticks is not None and ticks.any():
                 seconds += ticks * ((stopped - started) / ticks.sum())
                 ticks[:] = 0
             if has_drafts:
-                program._charge_drafts(self._table, stopped - started)
+                self._charge_drafts(stopped - started)
             if flow == _ENDED:
                 return True
-            step = steps[number := self._control[0]]
+            step = self._steps[number := self._control[0]]
             if flow == _FAULTED:
                 raise self._fault(step)
             stop_if_interrupted()
-            if should_stop():
-                return False
             if flow == Flow.SERVICE:
                 assert step.service is not None
                 asked = step.service(self)
@@ -223,12 +247,25 @@ class ThreadState:
                     seconds[number] += perf_counter() - stopped
                 if asked is Flow.PAUSE:
                     return False
-                flow = int(Flow.AGAIN if asked is None else asked)
+                self._flow = int(Flow.AGAIN if asked is None else asked)
+            if should_stop():
+                return False
+
+    def _charge_drafts(self, seconds: float) -> None:
+        for k, step in enumerate(self._steps):
+            if step.call and step.call.draft:
+                self._table[2 * k] = step.call.draft.code_after(seconds / len(self._steps)).address
 
     def _fault(self, step: _Step) -> Exception:
         assert step.call is not None
         fault = step.call.code.interface.fault(*self._registers[:FAULT_WORDS].tolist())
         return step.explain_fault(fault) if step.explain_fault else fault
+
+
+@kernel
+def over_block(count: Array, body: Kernel[..., None], arguments: tuple[Any, ...]) -> None:
+    """A step from a kernel of the form `body(start, stop, *arguments)`."""
+    body(0, count[0], *arguments)
 
 
 @kernel

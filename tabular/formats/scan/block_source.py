@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabular.column.vectors import Vector
-from tabular.devices.steps import PADDING, Flow, StepProgram, ThreadState
+from tabular.devices.steps import Flow, StepProgram, ThreadState
 from tabular.jit import Array, Register, kernel
 from tabular.jit.language import atomic_add
 
@@ -25,6 +25,8 @@ class Position(IntEnum):
     START = 1
     SIZE = 2
     MORSEL_SIZE = 3
+    #: How many morsels were claimed before this one.
+    TURN = 4
 
 
 class BlockRows(NamedTuple):
@@ -35,7 +37,7 @@ class BlockRows(NamedTuple):
     #: Their places in the block, as rising int32s; None for all of them.
     selection: Register | None
     #: A record of one word: how many there are. It is never 0.
-    count: Register
+    count: Register  # type: ignore[assignment]
 
 
 class BlockSource(ABC):
@@ -71,10 +73,8 @@ class MorselQueue:
         self.rows = BlockRows(program.record(*[0] * len(Position)), None, program.record(0))
         self._claims = program.register(np.int64)
         self._shared = np.array([0, len(order)], np.int64)
-        # Its length tells the step the size of a block, which is settled last.
-        block = program.vector(np.uint8)
-        arguments = morsel_rows, order, self._claims, block, self.rows.position, self.rows.count
-        program.add(_next_block, *arguments)
+        block = program.block_limit, self.rows.position, self.rows.count
+        program.add(_next_block, morsel_rows, order, self._claims, *block)
 
     def share(self, state: ThreadState) -> None:
         """Let a thread claim any of the morsels that no other has."""
@@ -91,15 +91,15 @@ class MorselQueue:
 
 @kernel
 def _next_block(
-    morsel_rows: Array, order: Array, claims: Array, block: Array, position: Array, count: Array
+    morsel_rows: Array, order: Array, claims: Array, limit: Array, position: Array, count: Array
 ) -> int:
     start = position[Position.START] + position[Position.SIZE]
     while start >= position[Position.MORSEL_SIZE]:
         claimed = atomic_add(claims, 0, 1)
         if claimed >= claims[1]:
             return Flow.BACK
-        position[Position.MORSEL], start = order[claimed], 0
+        position[Position.MORSEL], position[Position.TURN], start = order[claimed], claimed, 0
         position[Position.MORSEL_SIZE] = morsel_rows[order[claimed]]
-    size = min(position[Position.MORSEL_SIZE] - start, len(block) - PADDING)
+    size = min(position[Position.MORSEL_SIZE] - start, limit[0])
     position[Position.START], position[Position.SIZE], count[0] = start, size, size
     return Flow.MORE
