@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from tabular.jit.errors import KernelCompileError, KernelFault, SourceLine
 from tabular.jit.scalars import Array
 
-#: A report starts with the number of the failed check, or 0, and two numbers for its message.
-FAULT_WORDS = 3
+#: A report starts with the number of the failed check, or 0, and some numbers about it.
+FAULT_WORDS = 8
 
 # ctypes releases the GIL around a call through CFUNCTYPE.
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)
@@ -28,9 +28,8 @@ class Interface(NamedTuple):
     def fault(self, number: int, *details: int) -> KernelFault:
         """The error for the first words of a report."""
         message, place = self.faults[number - 1]
-        return KernelFault(
-            message.format(*details) if "{}" in message else message, SourceLine(*place)
-        )
+        reason = message.format(*details) if "{}" in message else message
+        return KernelFault(reason, SourceLine(*place), details)
 
 
 class Ptx(NamedTuple):

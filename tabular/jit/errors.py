@@ -33,10 +33,14 @@ class KernelCompileError(TabularError):
 
 
 class KernelFault(ComputeError):
-    """A running kernel failed an `assert` or a bounds check."""
+    """A running kernel failed an `assert` or a bounds check.
 
-    def __init__(self, reason: str, place: SourceLine) -> None:
-        super().__init__(reason, place)
+    `details` start with the int64s that the `assert` gave after its text.
+    """
+
+    def __init__(self, reason: str, place: SourceLine, details: tuple[int, ...] = ()) -> None:
+        super().__init__(reason, place, details)
+        self.details = details
         self.reason = reason
         self.place = place
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from llvmlite import ir
 
 from tabular.jit import flow, language
+from tabular.jit.compiled import FAULT_WORDS
 from tabular.jit.emitter import DistinctNode, Emitter
 from tabular.jit.errors import KernelCompileError
 from tabular.jit.expressions import Expressions
@@ -85,12 +86,19 @@ class _InlinedCall(Expressions):
                 value = node.value and self.value(node.value)
                 self._returns.append((self._leave()[0].block, value))
             case ast.Assert():
-                message = self.value(node.msg) if node.msg else "an assertion failed"
-                self.emit.require(self.emit.condition(self.value(node.test)), message)
+                self._assert(node)
             case ast.Pass():
                 pass
             case _:
                 raise KernelCompileError(f"kernels cannot contain this {type(node).__name__}")
+
+    def _assert(self, node: ast.Assert) -> None:
+        said = self.value(node.msg) if node.msg else "an assertion failed"
+        message, *details = said if isinstance(said, tuple) else (said,)
+        if len(details) >= FAULT_WORDS:
+            raise KernelCompileError(f"an assert can report at most {FAULT_WORDS - 1} numbers")
+        words = map(self.emit.index, details)
+        self.emit.require(self.emit.condition(self.value(node.test)), message, *words)
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         match target:

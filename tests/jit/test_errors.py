@@ -96,6 +96,15 @@ def test_an_assert_holds_without_checked_mode():
         Kernel(positive, checked=False)(0)
 
 
+def test_an_assert_reports_its_numbers():
+    def ordered(x, y):
+        assert x < y, ("{} is not below {}", x, y, x - y)
+
+    with pytest.raises(KernelFault, match="5 is not below -2") as caught:
+        Kernel(ordered)(5, -2)
+    assert caught.value.details[:3] == (5, -2, 7)
+
+
 @kernel
 def swaps_then_writes(a, b):
     for _ in range(2):

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeAlias
 from tabular import dtypes
 from tabular.column import Column, DictionaryColumn, FixedColumn, types
 from tabular.dtypes import DataType, DType
-from tabular.jit import Array
+from tabular.jit import Array, i128, language
 from tabular.ops import comparison
 from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
 from tabular.ops.graph import Input, Literal, Node, cast, integer_range
 from tabular.ops.logic import where
 from tabular.ops.rounding import round_to_places
-from tabular.ops.writer import kernel_dtype
+from tabular.ops.writer import KernelWriter, kernel_dtype
 from tabular.plan.calls import COMPARISONS, SPECIAL, is_scalar, rounds_beside, short_circuits
 from tabular.plan.terms import Call, Const, Term
 
@@ -142,6 +142,16 @@ class Lowering:
             if not (isinstance(divisor, Const) and divisor.value):
                 valid = all_valid(valid, comparison.not_equal(values[1], 0))
         return Lowered(result, valid)
+
+
+def accumulator_value(writer: KernelWriter, lowering: Lowering, term: Term) -> str:
+    """The text of a term's value, as an accumulator's `update` takes it."""
+    node = lowering.stored(term).value
+    if isinstance(term.type, types.Decimal):
+        assert isinstance(node, Input)
+        index = f"2 * {writer.input_index(node)}"
+        return writer.call(language.load, f"inputs[{node.slot}]", index, writer.name(i128))
+    return writer.value(node)
 
 
 def _flag(value: bool) -> Node:

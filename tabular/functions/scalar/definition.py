@@ -42,6 +42,9 @@ class Function(NamedTuple):
     #: `count` is a record of the block's rows, which may be 0. An argument is a vector, or for a
     #: constant a column of one row. It returns None, having added nothing, if `apply` must serve.
     add_steps: Callable[..., Vector | None] | None = None
+    #: `lower(*operands, **options)` is the function as op graph nodes, for the fused loop; see
+    #: `fused.py`. It returns None for types that `apply` must serve. It settles `can_fail` too.
+    lower: Callable[..., Any] | None = None
 
     def parameters(self) -> list[Parameter]:
         """The arguments, then the options."""

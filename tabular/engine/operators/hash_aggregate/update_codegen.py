@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from tabular.column import types
 from tabular.engine.keys.packing import KeyLayout, field_bits
 from tabular.engine.operators.hash_aggregate.state_layout import (
     AggregateFilter,
     StateLayout,
     StateSlot,
 )
-from tabular.engine.pipeline.op_lowering import Lowering, all_valid
-from tabular.jit import Array, Kernel, i64, i128, kernel, language, u8, u16, u64
+from tabular.engine.pipeline.op_lowering import Lowering, accumulator_value, all_valid
+from tabular.jit import Array, Kernel, i64, kernel, language, u8, u16, u64
 from tabular.jit.language import bitmask, load_vector, trailing_zeros
-from tabular.ops.graph import Input
 from tabular.ops.writer import KernelWriter
 from tabular.plan.terms import Term
 
@@ -127,21 +125,12 @@ def _write_updates(
     with writer.block(f"if {writer.value(taken)}") if taken else nullcontext():
         writer.line(f"state[at + {counter}] += 1")
         for slot in slots:
-            values = [_value(writer, lowering, argument) for argument in slot.arguments]
+            values = [accumulator_value(writer, lowering, x) for x in slot.arguments]
             if slot.takes_nulls:
                 valid = lowering(slot.arguments[0]).valid
                 values.insert(1, writer.value(valid) if valid else "True")
             place = "state", f"at + {slot.offset}", "position + i"
             writer.line(writer.call(slot.accumulator.update, *place, *values))
-
-
-def _value(writer: KernelWriter, lowering: Lowering, term: Term) -> str:
-    node = lowering.stored(term).value
-    if isinstance(term.type, types.Decimal):
-        assert isinstance(node, Input)
-        index = f"2 * {writer.input_index(node)}"
-        return writer.call(language.load, f"inputs[{node.slot}]", index, writer.name(i128))
-    return writer.value(node)
 
 
 @kernel
