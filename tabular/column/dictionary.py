@@ -150,7 +150,7 @@ class DictionaryBuilder:
             if adding and self._expects_new:  # looking first would be wasted
                 part.fill(UNKNOWN)
                 self.add_unknown(spans, part)
-            elif _find(self._table, spans, part) and adding:
+            elif find_codes(self._table, spans, part) and adding:
                 self.add_unknown(spans, part)
         return codes
 
@@ -287,14 +287,14 @@ def _probe(table: Table, key: Array, data: Array, start: int, size: int) -> tupl
 
 
 @kernel
-def _find(table: Table, spans: Spans, codes: Array) -> bool:
+def find_codes(table: Table, spans: Spans, codes: Array) -> bool:
     """Fill in the codes, and say whether any is unknown."""
     keys, missed, any_unknown = local_array(2 * BLOCK, u64), local_array(BLOCK, i32), False
     for base in range(0, len(codes), BLOCK):
         block = Spans(spans.data, spans.starts[base:], spans.stops[base:], 1, 0)
         found = codes[base : min(base + BLOCK, len(codes))]
         # Long strings are compared from the cache, which leaves time to fetch the next block's.
-        ahead = block.starts[len(found)] - block.starts[0]
+        ahead = block.stops[len(found) - 1] - block.starts[0]
         for miss in range(try_first_slots(table, block, None, found, keys, missed)):
             k = i64(missed[miss])
             start, stop = span_at(block, k)

@@ -9,13 +9,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from tabular import dtypes
 from tabular.column import (
-    BytesColumn,
     Column,
     DictionaryColumn,
     FixedColumn,
@@ -24,14 +22,23 @@ from tabular.column import (
     types,
 )
 from tabular.column.broadcast import joint_validity, row_count, row_step
-from tabular.column.dictionary import decode
 from tabular.column.hashing import compare_bytes, same_bytes
 from tabular.column.take import gather, take
+from tabular.column.vectors import FixedVector, TextVector, Vector
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.stack import recursive
+from tabular.devices.steps import StepProgram
 from tabular.errors import SchemaError
-from tabular.jit import Array, Const, Scalar, i8, i64, kernel
-from tabular.jit.language import grid
+from tabular.functions.scalar.string_loops import (
+    Strings,
+    add_joint_validity,
+    add_row_strings,
+    add_values,
+    is_present_constant,
+    strings_of,
+)
+from tabular.jit import Array, Const, Register, Scalar, i8, i64, kernel
+from tabular.jit.language import grid, select, view
 
 _TESTS: dict[str, Callable[[Array, int], Array]] = {
     "==": operator.eq,
@@ -42,11 +49,7 @@ _TESTS: dict[str, Callable[[Array, int], Array]] = {
     ">=": operator.ge,
 }
 
-
-class _Spans(NamedTuple):
-    # Leaner than `column.spans.Spans`, with which this loop is slower.
-    offsets: Array
-    step: int
+_ORDERS = np.array([-1, 0, 1], np.int8)
 
 
 def check_test(test: str) -> None:
@@ -63,6 +66,27 @@ def compare(left: Column, right: Column, test: str) -> Column:
     """`left <test> right`, null where either is null."""
     order = _order(left, right, only_equality=test in ("==", "!="))
     return FixedColumn(dtypes.bool_, passing(order, test), joint_validity(left, right))
+
+
+def add_comparison(
+    program: StepProgram, count: Register, left: Vector | Column, right: Vector | Column, test: str
+) -> Vector | None:
+    """`compare` for text."""
+    is_flipped = not isinstance(left, TextVector)
+    text, other = (right, left) if is_flipped else (left, right)
+    if not isinstance(text, TextVector):
+        return None
+    outcomes = passing(-_ORDERS if is_flipped else _ORDERS, test).view(np.int8)
+    arguments = tuple(outcomes), test in ("==", "!=")
+    if isinstance(other, TextVector):
+        sides = [add_row_strings(program, count, side) for side in (text, other)]
+        program.add(_compare_strings, *sides, *arguments, flags := program.vector(np.bool_))
+        return FixedVector(flags, add_joint_validity(program, count, text.valid, other.valid))
+    if not is_present_constant(other):
+        return None
+    return add_values(
+        program, count, text, np.bool_, _compare_strings, strings_of(other), *arguments
+    )
 
 
 def plain_numbers(column: FixedColumn) -> Array:
@@ -129,19 +153,8 @@ def _order_text(left: Column, right: Column, only_equality: bool) -> Array:
     if len(left) == 1 and len(right) != 1:
         return -_order_text(right, left, only_equality)
     order = empty(len(left), np.int8)
-    a, b = _bytes_of(decode(left)), _bytes_of(decode(right))
-    CPU.launch(_order_bytes, len(order), *a, *b, only_equality, order, cost=2)
+    _compare_strings(strings_of(left), strings_of(right), tuple(_ORDERS), only_equality, order)
     return order
-
-
-def _bytes_of(column: BytesColumn) -> tuple[_Spans, Array]:
-    return _Spans(column.offsets.numpy(), row_step(column)), column.data.numpy()
-
-
-@kernel
-def _span(spans: _Spans, row: int) -> tuple[int, int]:
-    start = spans.offsets[row * spans.step]
-    return start, spans.offsets[row * spans.step + 1] - start
 
 
 @kernel
@@ -150,22 +163,31 @@ def _sign(a: Scalar, b: Scalar) -> Scalar:
 
 
 @kernel
-def _order_bytes(
-    start: int,
-    stop: int,
-    left: _Spans,
-    left_data: Array,
-    right: _Spans,
-    right_data: Array,
+def _compare_strings(
+    left: Strings,
+    right: Strings,
+    outcomes: tuple[Scalar, ...],
     only_equality: Const[bool],
-    order: Array,
+    out: Array,
 ) -> None:
-    for i in grid(start, stop):
-        (a, a_size), (b, b_size) = _span(left, i), _span(right, i)
+    """Give each string its outcome for being below, at or above the right one, or the only one."""
+    (below, at, above), results, step = outcomes, view(out, i8), i64(len(right.stops) > 1)
+    if len(right.stops) == 1 and right.starts[0] == right.stops[0]:
+        for i in grid(len(left.stops)):
+            results[i] = select(left.starts[i] == left.stops[i], at, above)
+        return
+    for i in range(len(left.stops)):
+        a, b = left.starts[i], right.starts[i * step]
+        a_size, b_size = left.stops[i] - a, right.stops[i * step] - b
         if only_equality:
-            order[i] = i8(a_size != b_size or not same_bytes(left_data, a, right_data, b, b_size))
+            # Short strings are compared whatever their sizes, which spares a mispredicted branch.
+            is_same = a_size == b_size
+            if is_same | (b_size <= 8):
+                is_same &= same_bytes(left.data, a, right.data, b, min(a_size, b_size))
+            results[i] = select(is_same, at, above)
         else:
-            order[i] = _sign(compare_bytes(left_data, a, a_size, right_data, b, b_size), 0)
+            order = compare_bytes(left.data, a, a_size, right.data, b, b_size)
+            results[i] = select(order < 0, below, select(order == 0, at, above))
 
 
 @kernel

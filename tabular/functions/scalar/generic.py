@@ -9,9 +9,9 @@ from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.scalar.case_when import choose
 from tabular.functions.scalar.cast import cast, check_cast
-from tabular.functions.scalar.compare import check_test, compare
+from tabular.functions.scalar.compare import add_comparison, check_test, compare
 from tabular.functions.scalar.definition import function
-from tabular.functions.scalar.is_in import is_in, lookup
+from tabular.functions.scalar.is_in import add_is_in, is_in, lookup
 from tabular.functions.scalar.round_digits import round_floats, round_integers
 
 
@@ -44,9 +44,9 @@ def _membership_type(kind: DataType, values: Column) -> DataType:
     return dtypes.bool_
 
 
-function("any.compare", _comparison_type, is_cheap=True)(compare)
+function("any.compare", _comparison_type, is_cheap=True, add_steps=add_comparison)(compare)
 function("any.choose", _choice_type, keeps_nulls=False)(choose)
-function("any.is_in", _membership_type, is_cheap=True)(is_in)
+function("any.is_in", _membership_type, is_cheap=True, add_steps=add_is_in)(is_in)
 function("any.lookup", lambda kind, keys, values: values.type)(lookup)
 function("any.round", lambda kind, digits, half_away: kind)(round_floats)
 function("any.round_integers", lambda kind, **options: kind)(round_integers)

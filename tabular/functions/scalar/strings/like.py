@@ -1,4 +1,4 @@
-"""SQL's LIKE.
+"""SQL's LIKE, and tests for a prefix or a suffix.
 
 A pattern is cut at each `%` into parts. The first must start the text, the last must end it, and
 each of the others takes the earliest place that it can, so nothing is ever tried twice.
@@ -8,34 +8,50 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn
+from tabular.column.hashing import same_bytes
+from tabular.column.to_python import to_python
+from tabular.column.vectors import TextVector, Vector
+from tabular.devices.cpu import empty
+from tabular.devices.steps import StepProgram
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
+from tabular.functions.catalog import alias
 from tabular.functions.scalar.arguments import null_if_any, require_text
+from tabular.functions.scalar.string_loops import (
+    Loop,
+    Strings,
+    add_values,
+    strings_of,
+    with_constants,
+)
 from tabular.functions.scalar.strings.string_construction import change_case
 from tabular.functions.scalar.strings.string_kernels import (
     backward,
     continues,
     find,
     forward,
+    from_texts,
     per_pattern,
-    text_of,
 )
-from tabular.jit import Array, kernel
+from tabular.jit import Array, Register, i64, kernel
+from tabular.jit.language import grid
 
 #: Stands for `_` in a part. No UTF-8 has this byte.
 _ANY = 0xFF
+# Searching this many bytes between two strings costs about as much as starting a search.
+_LONGEST_GAP = 64
 
 
 class _Pattern(NamedTuple):
     data: Array
     offsets: Array  # of the parts
-    is_literal: Array  # whether each part is free of `_`
+    is_literal: Array | None  # whether each part is free of `_`; None if all are
     last_length: int  # in characters
 
 
@@ -48,7 +64,22 @@ def _like_type(
     return dtypes.bool_
 
 
-@null_if_any("str.like", _like_type)
+@with_constants
+def _add_like(
+    program: StepProgram,
+    count: Register,
+    text: TextVector,
+    pattern: Column,
+    escape: str | None = None,
+    ignore_case: bool = False,
+    strict: bool = False,
+) -> Vector | None:
+    if strict or ignore_case:
+        return None
+    return add_match(program, count, text, parts_of(to_python(pattern)[0], escape, ignore_case))
+
+
+@null_if_any("str.like", _like_type, add_steps=_add_like)
 def like(
     text: BytesColumn,
     pattern: Column,
@@ -61,6 +92,25 @@ def like(
 
     text = change_case(text, "lower") if ignore_case else text
     return per_pattern(match, text, pattern)
+
+
+@with_constants
+def _add_has_affix(
+    program: StepProgram, count: Register, text: TextVector, affix: Column, at_end: bool
+) -> Vector:
+    return add_values(program, count, text, np.bool_, _test_affix, strings_of(affix), at_end)
+
+
+@null_if_any(
+    "str.has_affix",
+    from_texts(dtypes.bool_),
+    sql=alias("starts_with", "prefix", at_end=False) | alias("ends_with", "suffix", at_end=True),
+    add_steps=_add_has_affix,
+)
+def has_affix(text: BytesColumn, affix: BytesColumn, at_end: bool) -> FixedColumn:
+    flags = empty(len(text), np.bool_)
+    _test_affix(strings_of(text), strings_of(affix), at_end, flags)
+    return FixedColumn(dtypes.bool_, flags)
 
 
 def parts_of(pattern: str, escape: str | None, ignore_case: bool = False) -> list[bytes]:
@@ -81,47 +131,86 @@ def parts_of(pattern: str, escape: str | None, ignore_case: bool = False) -> lis
 
 def match_like(text: BytesColumn, parts: Sequence[bytes]) -> Column:
     """Whether each row is these parts, with anything between them."""
+    (loop, *arguments), flags = _plan_match(parts), empty(len(text), np.bool_)
+    loop(strings_of(text), *arguments, flags)
+    return FixedColumn(dtypes.bool_, flags)
+
+
+def add_match(
+    program: StepProgram, count: Register, text: TextVector, parts: Sequence[bytes]
+) -> Vector:
+    """`match_like` as steps."""
+    return add_values(program, count, text, np.bool_, *_plan_match(parts))
+
+
+def _plan_match(parts: Sequence[bytes]) -> tuple[Loop, *tuple[Any, ...]]:
+    data = np.frombuffer(b"".join(parts) + bytes(8), np.uint8)
+    offsets = np.array([0, *accumulate(map(len, parts))])
+    is_literal = [_ANY not in part for part in parts]
+    if len(parts) == 2 and all(is_literal) and not all(parts):
+        return _test_affix, Strings(data, offsets[:1], offsets[2:]), not parts[0]
+    last_length = sum(byte & 0xC0 != 0x80 for byte in parts[-1])
     pattern = _Pattern(
-        np.frombuffer(b"".join(parts), np.uint8),
-        np.array([0, *accumulate(map(len, parts))]),
-        np.array([_ANY not in part for part in parts]),
-        sum(byte & 0xC0 != 0x80 for byte in parts[-1]),
+        data, offsets, None if all(is_literal) else np.array(is_literal), last_length
     )
     # A row is quickest turned down by its ends, and failing that by a search of all rows at once.
     runs = [run for part in parts for run in part.split(bytes([_ANY]))]
     clue = b"" if runs[0] or runs[-1] else max(runs, key=len)
-    offsets, data, _ = text_of(text)
-    flags = np.zeros(len(text), np.bool_)
-    _match_rows(offsets, data, pattern, np.frombuffer(clue, np.uint8), flags)
-    return FixedColumn(dtypes.bool_, flags)
+    return _match_strings, pattern, np.frombuffer(clue, np.uint8)
 
 
 @kernel
-def _match_rows(offsets: Array, data: Array, pattern: _Pattern, clue: Array, flags: Array) -> None:
-    row, end = 0, offsets[len(flags)]
-    while row < len(flags):
-        if len(clue):
-            position = find(data, offsets[row], end, clue)
+def _test_affix(strings: Strings, affixes: Strings, at_end: bool, flags: Array) -> None:
+    step = i64(len(affixes.stops) > 1)
+    for i in range(len(strings.stops)):
+        start, stop, first = strings.starts[i], strings.stops[i], affixes.starts[i * step]
+        size = affixes.stops[i * step] - first
+        place = stop - size if at_end else start
+        flags[i] = size <= stop - start and same_bytes(
+            strings.data, place, affixes.data, first, size
+        )
+
+
+@kernel
+def _lie_close(strings: Strings) -> bool:
+    """Whether the strings are in order in their buffer, with little between them."""
+    gaps = signs = 0
+    for i in range(1, len(strings.stops)):
+        gap = strings.starts[i] - strings.stops[i - 1]
+        gaps, signs = gaps + gap, signs | gap
+    return signs >= 0 and gaps <= _LONGEST_GAP * len(strings.stops)
+
+
+@kernel
+def _match_strings(strings: Strings, pattern: _Pattern, clue: Array, flags: Array) -> None:
+    data, starts, stops = strings
+    for i in grid(len(stops)):
+        flags[i] = False
+    row, searches_all = 0, len(clue) > 0 and _lie_close(strings)
+    while row < len(stops):
+        if searches_all:
+            position = find(data, starts[row], stops[len(stops) - 1], clue)
             if position < 0:
                 break
-            while offsets[row + 1] <= position:
+            while stops[row] <= position:
                 row += 1
-        flags[row] = _matches(data, offsets[row], offsets[row + 1], pattern)
+        flags[row] = _matches(data, starts[row], stops[row], pattern)
         row += 1
 
 
 @kernel
 def _matches(data: Array, start: int, stop: int, pattern: _Pattern) -> bool:
-    bounds, last = pattern.offsets, len(pattern.is_literal) - 1
+    bounds, last = pattern.offsets, len(pattern.offsets) - 2
     position = _end_of(pattern.data[: bounds[1]], data, start, stop)
     if position < 0 or last == 0:
         return position == stop
     ending = backward(data, position, stop, pattern.last_length)
-    if _end_of(pattern.data[bounds[last] :], data, ending, stop) != stop:
+    if _end_of(pattern.data[bounds[last] : bounds[last + 1]], data, ending, stop) != stop:
         return False
     for k in range(1, last):
         part = pattern.data[bounds[k] : bounds[k + 1]]
-        position = _end_of_earliest(part, pattern.is_literal[k], data, position, ending)
+        is_literal = pattern.is_literal is None or pattern.is_literal[k]
+        position = _end_of_earliest(part, is_literal, data, position, ending)
         if position < 0:
             return False
     return True

@@ -20,11 +20,14 @@ from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, types
 from tabular.column.from_python import from_python
 from tabular.column.take import take
 from tabular.column.to_python import to_python
+from tabular.column.vectors import TextVector, Vector
 from tabular.devices.cpu import empty
+from tabular.devices.steps import StepProgram
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import null_if_any
 from tabular.functions.scalar.spans import offsets_of, parent_rows
-from tabular.functions.scalar.strings.like import match_like
+from tabular.functions.scalar.string_loops import with_constants
+from tabular.functions.scalar.strings.like import add_match, match_like
 from tabular.functions.scalar.strings.string_kernels import (
     Text,
     append,
@@ -40,7 +43,7 @@ from tabular.functions.scalar.strings.string_kernels import (
     span,
     text_of,
 )
-from tabular.jit import Array, kernel
+from tabular.jit import Array, Register, kernel
 
 _MARK = b"\xff"  # no UTF-8 has this byte
 _SPECIAL = frozenset("\\.^$*+?()[]{}|")
@@ -241,7 +244,22 @@ null_if_any("str.find", from_texts(dtypes.int64))(partial(_with_matches, _find))
 null_if_any("str.split", from_texts(_STRINGS))(partial(_with_matches, _split))
 
 
-@null_if_any("str.contains", from_texts(dtypes.bool_))
+@with_constants
+def _add_contains(
+    program: StepProgram,
+    count: Register,
+    text: TextVector,
+    pattern: Column,
+    literal: bool = False,
+    strict: bool = False,
+) -> Vector | None:
+    (wanted,) = to_python(pattern)
+    if literal or is_plain(wanted):
+        return add_match(program, count, text, [b"", wanted.encode(), b""])
+    return None
+
+
+@null_if_any("str.contains", from_texts(dtypes.bool_), add_steps=_add_contains)
 def contains(
     text: BytesColumn, pattern: BytesColumn, literal: bool = False, strict: bool = False
 ) -> Column:

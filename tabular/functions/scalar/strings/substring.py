@@ -1,4 +1,4 @@
-"""String lengths, substrings, trimming, prefixes and suffixes."""
+"""String lengths, substrings, and trimming."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from tabular.column import BytesColumn, Column, FixedColumn, types
 from tabular.column.from_python import from_python
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
-from tabular.functions.catalog import alias
 from tabular.functions.scalar.arguments import FARTHEST, counts_of, null_if_any, require
 from tabular.functions.scalar.spans import RULES, cut
+from tabular.functions.scalar.strings.like import has_affix
 from tabular.functions.scalar.strings.string_kernels import (
     Text,
     append,
@@ -23,7 +23,6 @@ from tabular.functions.scalar.strings.string_kernels import (
     forward,
     from_text_and_counts,
     from_texts,
-    holds_at,
     is_ascii,
     lengths_of,
     span,
@@ -93,17 +92,6 @@ def strip(
     return copy_spans(data, starts, stops)
 
 
-@null_if_any(
-    "str.has_affix",
-    from_texts(dtypes.bool_),
-    sql=alias("starts_with", "prefix", at_end=False) | alias("ends_with", "suffix", at_end=True),
-)
-def has_affix(text: BytesColumn, affix: BytesColumn, at_end: bool) -> FixedColumn:
-    flags = np.empty(len(text), np.bool_)
-    _test_affix(text_of(text), text_of(affix), at_end, flags)
-    return FixedColumn(dtypes.bool_, flags)
-
-
 @null_if_any("str.strip_affix", from_texts(types.string))
 def strip_affix(text: BytesColumn, affix: BytesColumn, at_end: bool) -> Column:
     offsets, data, _ = text_of(text)
@@ -151,13 +139,3 @@ def _strip(
                 break
             stop = before
         starts[i], stops[i] = start, stop
-
-
-@kernel
-def _test_affix(text: Text, affix: Text, at_end: bool, flags: Array) -> None:
-    for i in range(len(flags)):
-        start, stop = span(text, i)
-        first, last = span(affix, i)
-        position = stop - (last - first) if at_end else start
-        fits = last - first <= stop - start
-        flags[i] = fits and holds_at(text.data, position, affix.data[first:last])

@@ -1,0 +1,213 @@
+"""Dictionary-aware evaluation: a loop over strings as steps that work once for each entry.
+
+A loop is a kernel `loop(strings, *arguments, *results)` that gives each of some `Strings` a result.
+It serves a column as it is. In a pipeline it sees a block's rows, until enough rows have used one
+dictionary. Then it sees that dictionary once, and later blocks only look their results up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
+
+import numpy as np
+
+from tabular.column import Column
+from tabular.column.dictionary import decode
+from tabular.column.vectors import Entries, FixedVector, TextVector, Vector, new_entries
+from tabular.devices.cpu import empty
+from tabular.devices.steps import PADDING, Flow, StepProgram, ThreadState
+from tabular.jit import Array, Kernel, Register, i32, i64, kernel
+from tabular.jit.language import grid, point, select
+
+Loop: TypeAlias = Kernel[..., Any]
+AddSteps: TypeAlias = Callable[..., Vector | None]
+
+# A dictionary's strings lie in order, so a loop takes several in the time of one row's.
+_ENTRIES_FOR_A_ROW = 8
+
+
+class Strings(NamedTuple):
+    """String `k` is `data[starts[k] : stops[k]]`. Each part is an array or a register."""
+
+    data: Any
+    starts: Any
+    stops: Any
+
+
+class _Memo(IntEnum):
+    """What a thread knows of the current dictionary."""
+
+    VERSION = 0
+    ROWS_SEEN = 1
+    #: Whether the results are those of its entries, and not of a block's rows.
+    IS_FILLED = 2
+    CAPACITY = 3
+
+
+def strings_of(column: Column) -> Strings:
+    plain = decode(column)
+    data, offsets = plain.data.numpy(), plain.offsets.numpy()
+    if len(data) < 8:  # so that a short constant can be read as one word
+        data = np.concatenate([data, np.zeros(8, np.uint8)])
+    return Strings(data, offsets[:-1], offsets[1:])
+
+
+def with_constants(add_steps: AddSteps) -> AddSteps:
+    """Steps that are only for a text vector followed by constants, none of them null."""
+
+    def checked(
+        program: StepProgram, count: Register, text: Any, *others: Any, **options: Any
+    ) -> Vector | None:
+        if isinstance(text, TextVector) and all(map(is_present_constant, others)):
+            return add_steps(program, count, text, *others, **options)
+        return None
+
+    return checked
+
+
+def is_present_constant(argument: Vector | Column) -> TypeGuard[Column]:
+    return isinstance(argument, Column) and not argument.null_count
+
+
+class EntryResults:
+    """The `strings` for a loop that is added next, and memory for its `results`."""
+
+    def __init__(
+        self, program: StepProgram, count: Register, text: TextVector, *dtypes: Any
+    ) -> None:
+        self._program, self._count, self._text = program, count, text
+        self._memo = program.record(*[0] * len(_Memo))
+        self.strings = Strings(*new_entries(program)[:3])
+        self.results = [program.vector(dtype) for dtype in dtypes]
+        gathered = program.vector(np.int64), program.vector(np.int64)
+        arguments = text.codes, count, text.entries, self._memo, *gathered, self.strings
+        program.add(_choose_strings, *arguments, service=self._grow)
+
+    def _grow(self, state: ThreadState) -> None:
+        capacity = state[self._memo][_Memo.CAPACITY] = len(state[self._text.entries.stops]) * 5 // 4
+        for result in self.results:
+            state[result] = empty(capacity + PADDING, result.dtype)
+
+    def values(self, results: Register) -> Register:
+        """One of the results for each row."""
+        rows, values = self._program.vector(results.dtype), self._program.register(results.dtype)
+        arguments = self._text.codes, self._count, self._memo, results, rows, values
+        self._program.add(_look_up_values, *arguments)
+        return values
+
+    def text(self, strings: Strings, valid: Register | None) -> TextVector:
+        """The rows, given that the loop's results are these strings."""
+        codes, entries = self._program.vector(np.int32), new_entries(self._program)
+        arguments = self._text.codes, self._count, self._text.entries.stops, self._memo, strings
+        self._program.add(_make_entries, *arguments, codes, entries)
+        return TextVector(codes, valid, entries)
+
+
+def add_values(
+    program: StepProgram, count: Register, text: TextVector, dtype: Any, loop: Loop, *arguments: Any
+) -> FixedVector:
+    """Add a loop whose result is one number for each string."""
+    each = EntryResults(program, count, text, dtype)
+    program.add(loop, each.strings, *arguments, *each.results)
+    return FixedVector(each.values(*each.results), text.valid)
+
+
+def add_views(
+    program: StepProgram, count: Register, text: TextVector, loop: Loop, *arguments: Any
+) -> TextVector:
+    """Add a loop whose results are the start and the stop of a part of each string."""
+    each = EntryResults(program, count, text, np.int64, np.int64)
+    program.add(loop, each.strings, *arguments, *each.results)
+    return each.text(Strings(each.strings.data, *each.results), text.valid)
+
+
+def add_row_strings(program: StepProgram, count: Register, text: TextVector) -> Strings:
+    """The string of each row, for a loop that reads other vectors too."""
+    transient = text.entries._replace(version=program.record(0))
+    return EntryResults(program, count, text._replace(entries=transient)).strings
+
+
+def add_joint_validity(
+    program: StepProgram, count: Register, left: Register | None, right: Register | None
+) -> Register | None:
+    if left is None or right is None:
+        return left or right
+    program.add(_both, count, left, right, valid := program.vector(np.bool_))
+    return valid
+
+
+@kernel
+def _choose_strings(
+    codes: Array,
+    count: Array,
+    entries: Entries,
+    memo: Array,
+    starts: Array,
+    stops: Array,
+    chosen: Strings,
+) -> int:
+    rows, size, version = count[0], len(entries.stops), entries.version[0]
+    if version != memo[_Memo.VERSION]:
+        memo[_Memo.VERSION], memo[_Memo.ROWS_SEEN], memo[_Memo.IS_FILLED] = version, 0, 0
+    memo[_Memo.ROWS_SEEN] += rows
+    point(chosen.data, entries.data)
+    first = 0
+    if memo[_Memo.IS_FILLED] or not rows:
+        size = 0
+    elif version and memo[_Memo.ROWS_SEEN] * _ENTRIES_FOR_A_ROW >= size:
+        if size > max(memo[_Memo.CAPACITY], len(stops) - PADDING):
+            return Flow.SERVICE
+        memo[_Memo.IS_FILLED] = 1
+    else:
+        first, size, strays = i64(codes[0]), rows, i32(0)
+        for k in range(rows):
+            strays |= codes[k] ^ i32(first + k)
+        if strays:
+            for k in range(rows):
+                starts[k], stops[k] = entries.starts[codes[k]], entries.stops[codes[k]]
+            point(chosen.starts, starts[:rows])
+            point(chosen.stops, stops[:rows])
+            return Flow.NEXT
+    point(chosen.starts, entries.starts[first : first + size])
+    point(chosen.stops, entries.stops[first : first + size])
+    return Flow.NEXT
+
+
+@kernel
+def _look_up_values(
+    codes: Array, count: Array, memo: Array, results: Array, rows: Array, values: Array
+) -> None:
+    if memo[_Memo.IS_FILLED]:
+        for k in range(count[0]):
+            rows[k] = results[codes[k]]
+        point(values, rows)
+    else:
+        point(values, results)
+
+
+@kernel
+def _make_entries(
+    codes: Array,
+    count: Array,
+    old_stops: Array,
+    memo: Array,
+    strings: Strings,
+    new_codes: Array,
+    entries: Entries,
+) -> None:
+    is_filled = memo[_Memo.IS_FILLED] != 0
+    for k in grid(count[0]):
+        new_codes[k] = select(is_filled, codes[k], i32(k))
+    size = select(is_filled, len(old_stops), count[0])
+    point(entries.data, strings.data)
+    point(entries.starts, strings.starts[:size])
+    point(entries.stops, strings.stops[:size])
+    entries.version[0] = select(is_filled, memo[_Memo.VERSION], 0)
+
+
+@kernel
+def _both(count: Array, left: Array, right: Array, out: Array) -> None:
+    for k in grid(count[0]):
+        out[k] = left[k] & right[k]
