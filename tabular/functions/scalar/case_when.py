@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from math import gcd, prod
 
 import numpy as np
@@ -11,12 +12,29 @@ from tabular.column.broadcast import row_count, row_step
 from tabular.column.concat import concat
 from tabular.column.dictionary import DictionaryBuilder, decode
 from tabular.column.take import repeat, take
+from tabular.column.vectors import Entries, FixedVector, TextVector, Vector, new_entries
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.stack import recursive
-from tabular.jit import Array, kernel
-from tabular.jit.language import grid, select
+from tabular.devices.steps import PADDING, Flow, StepProgram
+from tabular.functions.scalar.string_loops import (
+    Strings,
+    TextBuffer,
+    add_joint_validity,
+    append,
+    strings_of,
+)
+from tabular.jit import Array, Register, i32, i64, kernel
+from tabular.jit.language import grid, point, select
 
 _ALWAYS = np.ones(1, np.bool_)
+
+
+class _Merged(IntEnum):
+    """The versions of the two dictionaries that were last merged, and the number of merges."""
+
+    FIRST = 0
+    SECOND = 1
+    COUNT = 2
 
 
 def choose(condition: Column, if_true: Column, if_false: Column) -> Column:
@@ -35,6 +53,48 @@ def choose_by(mask: Array, if_true: Column, if_false: Column) -> Column:
         only = if_true if chosen else if_false
         return only if len(only) == length else repeat(only, length)
     return _mixed(mask, if_true, if_false)
+
+
+def add_choice(
+    program: StepProgram, count: Register, condition: Vector | Column, *sides: Vector | Column
+) -> Vector | None:
+    """`choose` for text. Between small dictionaries or constants, it gives a dictionary."""
+    if not isinstance(condition, FixedVector) or not all(
+        isinstance(x, TextVector) or (isinstance(x, Column) and types.is_text(x.type))
+        for x in sides
+    ):
+        return None
+    a, b = (_as_vector(program, count, side) for side in sides)
+    mask, valid = add_joint_validity(program, count, condition.values, condition.valid), None
+    if a.valid or b.valid:
+        program.add(
+            _choose_validity, count, mask, a.valid, b.valid, valid := program.vector(np.bool_)
+        )
+    codes, entries, out = program.vector(np.int32), new_entries(program), TextBuffer.new(program)
+    places = program.vector(np.int64), program.vector(np.int64)
+    inputs = (
+        count,
+        mask,
+        a.codes,
+        a.entries,
+        b.codes,
+        b.entries,
+        program.record(*[0] * len(_Merged)),
+    )
+    program.add(_choose_text, *inputs, out, *places, codes, entries, service=out.grow)
+    return TextVector(codes, valid, entries)
+
+
+def _as_vector(program: StepProgram, count: Register, text: Vector | Column) -> TextVector:
+    if isinstance(text, TextVector):
+        return text
+    assert isinstance(text, Column)
+    valid = program.vector(np.bool_) if text.null_count else None
+    vector = TextVector(program.vector(np.int32), valid, new_entries(program))
+    # What lies under a null may not be valid text, so it must stay out of the dictionary.
+    data, starts, stops = strings_of(text)
+    program.add(_repeat_text, count, Strings(data, starts, starts if valid else stops), *vector)
+    return vector
 
 
 @recursive
@@ -82,6 +142,74 @@ def _where(mask: Array, a: Array, b: Array) -> Array:
     steps = width * (len(a) != 1), width * (len(b) != 1)
     CPU.launch(_select, len(mask), mask, x, y, steps, width, out, cost=max(width, 1))
     return result
+
+
+@kernel
+def _repeat_text(
+    count: Array, text: Strings, codes: Array, valid: Array | None, entries: Entries
+) -> None:
+    for k in grid(count[0]):
+        codes[k] = 0
+        if valid is not None:
+            valid[k] = False
+    point(entries.data, text.data)
+    point(entries.starts, text.starts)
+    point(entries.stops, text.stops)
+    entries.version[0] = 1
+
+
+@kernel
+def _choose_validity(
+    count: Array, mask: Array, a: Array | None, b: Array | None, out: Array
+) -> None:
+    for k in grid(count[0]):
+        out[k] = select(mask[k], a is None or a[k], b is None or b[k])
+
+
+@kernel
+def _choose_text(
+    count: Array,
+    mask: Array,
+    a_codes: Array,
+    a: Entries,
+    b_codes: Array,
+    b: Entries,
+    merged: Array,
+    out: TextBuffer,
+    starts: Array,
+    stops: Array,
+    codes: Array,
+    entries: Entries,
+) -> int:
+    """Copy both dictionaries if they fit in a block and are new, or else the chosen strings."""
+    rows, shift, a_version, b_version = count[0], len(a.stops), a.version[0], b.version[0]
+    size = shift + len(b.stops)
+    merges = rows > 0 and a_version != 0 and b_version != 0 and size <= len(stops) - PADDING
+    for k in grid(rows):
+        codes[k] = select(mask[k], a_codes[k], b_codes[k] + i32(shift))
+    if merges and merged[_Merged.FIRST] == a_version and merged[_Merged.SECOND] == b_version:
+        return Flow.NEXT
+    size, position, merged[_Merged.FIRST] = select(merges, size, rows), 0, 0
+    for k in range(size):
+        entry = k if merges else i64(codes[k])
+        side, entry = (a, entry) if entry < shift else (b, entry - shift)
+        start, stop = side.starts[entry], side.stops[entry]
+        if position + stop - start > len(out.data):
+            out.wanted[0] = position + stop - start
+            return Flow.SERVICE
+        starts[k] = position
+        position = stops[k] = append(out.data, position, side.data, start, stop)
+    if merges:
+        merged[_Merged.FIRST], merged[_Merged.SECOND] = a_version, b_version
+        merged[_Merged.COUNT] += 1
+    else:
+        for k in grid(rows):
+            codes[k] = i32(k)
+    point(entries.data, out.data)
+    point(entries.starts, starts[:size])
+    point(entries.stops, stops[:size])
+    entries.version[0] = select(merges, merged[_Merged.COUNT], 0)
+    return Flow.NEXT
 
 
 @kernel

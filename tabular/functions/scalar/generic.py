@@ -7,7 +7,7 @@ from tabular.column import Column, FixedColumn, types
 from tabular.column.layouts import valid_in_all
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
-from tabular.functions.scalar.case_when import choose
+from tabular.functions.scalar.case_when import add_choice, choose
 from tabular.functions.scalar.cast import cast, check_cast
 from tabular.functions.scalar.compare import add_comparison, check_test, compare
 from tabular.functions.scalar.definition import function
@@ -45,7 +45,7 @@ def _membership_type(kind: DataType, values: Column) -> DataType:
 
 
 function("any.compare", _comparison_type, is_cheap=True, add_steps=add_comparison)(compare)
-function("any.choose", _choice_type, keeps_nulls=False)(choose)
+function("any.choose", _choice_type, keeps_nulls=False, add_steps=add_choice)(choose)
 function("any.is_in", _membership_type, is_cheap=True, add_steps=add_is_in)(is_in)
 function("any.lookup", lambda kind, keys, values: values.type)(lookup)
 function("any.round", lambda kind, digits, half_away: kind)(round_floats)

@@ -18,14 +18,20 @@ from tabular.column.dictionary import decode
 from tabular.column.vectors import Entries, FixedVector, TextVector, Vector, new_entries
 from tabular.devices.cpu import empty
 from tabular.devices.steps import PADDING, Flow, StepProgram, ThreadState
+from tabular.devices.system_memory import installed_memory
+from tabular.errors import LimitError
 from tabular.jit import Array, Kernel, Register, i32, i64, kernel
-from tabular.jit.language import grid, point, select
+from tabular.jit.language import copy, grid, load_vector, point, select, store
 
 Loop: TypeAlias = Kernel[..., Any]
 AddSteps: TypeAlias = Callable[..., Vector | None]
 
 # A dictionary's strings lie in order, so a loop takes several in the time of one row's.
 _ENTRIES_FOR_A_ROW = 8
+# Passing over this many bytes between two strings costs about as much as starting on a string.
+_LONGEST_GAP = 64
+_LANES = 32
+_SURELY_FITS = 1 << 28
 
 
 class Strings(NamedTuple):
@@ -54,6 +60,27 @@ def strings_of(column: Column) -> Strings:
     return Strings(data, offsets[:-1], offsets[1:])
 
 
+def check_room(nbytes: float) -> None:
+    """Refuse to build more text than the machine could hold."""
+    if nbytes > _SURELY_FITS and nbytes > installed_memory():
+        raise LimitError(f"the result would be {nbytes / 1e9:.3g} GB of text, more than the memory")
+
+
+class TextBuffer(NamedTuple):
+    """Room for a step's bytes. With too little, the step sets `wanted[0]` and asks to `grow`."""
+
+    data: Any
+    wanted: Any
+
+    @classmethod
+    def new(cls, program: StepProgram) -> TextBuffer:
+        return cls(program.vector(np.uint8, _LANES), program.record(0))
+
+    def grow(self, state: ThreadState) -> None:
+        check_room(wanted := int(state[self.wanted][0]))
+        state[self.data] = empty(2 * wanted + PADDING, np.uint8)
+
+
 def with_constants(add_steps: AddSteps) -> AddSteps:
     """Steps that are only for a text vector followed by constants, none of them null."""
 
@@ -75,8 +102,15 @@ class EntryResults:
     """The `strings` for a loop that is added next, and memory for its `results`."""
 
     def __init__(
-        self, program: StepProgram, count: Register, text: TextVector, *dtypes: Any
+        self,
+        program: StepProgram,
+        count: Register,
+        text: TextVector,
+        *dtypes: Any,
+        by_row: bool = False,
     ) -> None:
+        if by_row:
+            text = text._replace(entries=text.entries._replace(version=program.record(0)))
         self._program, self._count, self._text = program, count, text
         self._memo = program.record(*[0] * len(_Memo))
         self.strings = Strings(*new_entries(program)[:3])
@@ -89,6 +123,12 @@ class EntryResults:
         capacity = state[self._memo][_Memo.CAPACITY] = len(state[self._text.entries.stops]) * 5 // 4
         for result in self.results:
             state[result] = empty(capacity + PADDING, result.dtype)
+
+    def row_validity(self, state: ThreadState) -> Array | None:
+        """For a service: which of the `strings` are not under a null, and so are surely text."""
+        if self._text.valid is None or state[self._memo][_Memo.IS_FILLED]:
+            return None
+        return state[self._text.valid][: state[self._count][0]].copy()
 
     def values(self, results: Register) -> Register:
         """One of the results for each row."""
@@ -125,8 +165,7 @@ def add_views(
 
 def add_row_strings(program: StepProgram, count: Register, text: TextVector) -> Strings:
     """The string of each row, for a loop that reads other vectors too."""
-    transient = text.entries._replace(version=program.record(0))
-    return EntryResults(program, count, text._replace(entries=transient)).strings
+    return EntryResults(program, count, text, by_row=True).strings
 
 
 def add_joint_validity(
@@ -136,6 +175,26 @@ def add_joint_validity(
         return left or right
     program.add(_both, count, left, right, valid := program.vector(np.bool_))
     return valid
+
+
+@kernel
+def lie_close(strings: Strings) -> bool:
+    """Whether there are strings, in order in their buffer and with little between them."""
+    gaps = signs = 0
+    for i in range(1, len(strings.stops)):
+        gap = strings.starts[i] - strings.stops[i - 1]
+        gaps, signs = gaps + gap, signs | gap
+    return signs >= 0 and gaps < _LONGEST_GAP * len(strings.stops)
+
+
+@kernel
+def append(out: Array, position: int, data: Array, start: int, stop: int) -> int:
+    """Copy a span to a position, and say where it ends. Bytes after that may be overwritten."""
+    if stop - start <= _LANES and start + _LANES <= len(data) and position + _LANES <= len(out):
+        store(out, position, load_vector(data, start, _LANES))
+    else:
+        copy(out, position, data, start, stop - start)
+    return position + stop - start
 
 
 @kernel

@@ -3,6 +3,7 @@
 import random
 from datetime import date, timedelta
 from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import pytest
@@ -172,3 +173,48 @@ def test_plain_searches(part):
     check("str.contains", ..., text(part), literal=True)
     check("str.has_affix", ..., text(part), at_end=False)
     check("str.has_affix", ..., text(part), at_end=True)
+
+
+@pytest.mark.parametrize("pattern", ["%AB%", "é%", "%B_"])
+def test_like_that_ignores_case(pattern):
+    check("str.like", ..., text(pattern), ignore_case=True)
+
+
+def test_lengths():
+    check("str.len_bytes", ...)
+    check("str.len_chars", ...)
+
+
+@pytest.mark.parametrize("rule", ["slice", "head", "tail", "substring", "between"])
+def test_substrings(rule):
+    function, words = FUNCTIONS[f"str.{rule}"], from_python(WORDS)
+    for counts in product([-40, -3, -1, 0, 1, 2, 33], repeat=1 if rule in ("head", "tail") else 2):
+        check(f"str.{rule}", ..., *(from_python([count]) for count in counts), blocks=4)
+        by_row = function.apply(words, *(from_python([count] * len(WORDS)) for count in counts))
+        constant = function.apply(words, *(from_python([count]) for count in counts))
+        assert to_python(constant) == to_python(by_row)
+
+
+def test_trimming():
+    check("str.strip", ...)
+    check("str.strip", ..., text("aé語"), start=False)
+    check("str.strip", ..., text(""), end=False)
+
+
+@pytest.mark.parametrize("case", ["lower", "upper"])
+def test_changes_of_case(case):
+    check("str.change_case", ..., case=case, blocks=200)
+
+
+@pytest.mark.parametrize("options", [{}, {"separator": "·", "ignore_nulls": True}])
+def test_concatenation(options):
+    check("str.concat", text("<" * 500), ..., text(">"), **options)
+    check("str.concat", ..., text(""), **options)
+    check("str.concat", ..., ..., text("é"), ..., **options)
+
+
+@pytest.mark.parametrize(
+    "sides", [(..., ...), (..., text("")), (text("x" * 5000), text("é")), (text(None), ...)]
+)
+def test_choices(sides):
+    check("any.choose", [from_python([True, False])], *sides, blocks=200)

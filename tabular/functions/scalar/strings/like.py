@@ -27,10 +27,11 @@ from tabular.functions.scalar.string_loops import (
     Loop,
     Strings,
     add_values,
+    lie_close,
     strings_of,
     with_constants,
 )
-from tabular.functions.scalar.strings.string_construction import change_case
+from tabular.functions.scalar.strings.string_construction import add_change_case, change_case
 from tabular.functions.scalar.strings.string_kernels import (
     backward,
     continues,
@@ -44,8 +45,6 @@ from tabular.jit.language import grid
 
 #: Stands for `_` in a part. No UTF-8 has this byte.
 _ANY = 0xFF
-# Searching this many bytes between two strings costs about as much as starting a search.
-_LONGEST_GAP = 64
 
 
 class _Pattern(NamedTuple):
@@ -74,8 +73,9 @@ def _add_like(
     ignore_case: bool = False,
     strict: bool = False,
 ) -> Vector | None:
-    if strict or ignore_case:
+    if strict:
         return None
+    text = add_change_case(program, count, text, "lower") if ignore_case else text
     return add_match(program, count, text, parts_of(to_python(pattern)[0], escape, ignore_case))
 
 
@@ -172,21 +172,11 @@ def _test_affix(strings: Strings, affixes: Strings, at_end: bool, flags: Array) 
 
 
 @kernel
-def _lie_close(strings: Strings) -> bool:
-    """Whether the strings are in order in their buffer, with little between them."""
-    gaps = signs = 0
-    for i in range(1, len(strings.stops)):
-        gap = strings.starts[i] - strings.stops[i - 1]
-        gaps, signs = gaps + gap, signs | gap
-    return signs >= 0 and gaps <= _LONGEST_GAP * len(strings.stops)
-
-
-@kernel
 def _match_strings(strings: Strings, pattern: _Pattern, clue: Array, flags: Array) -> None:
     data, starts, stops = strings
     for i in grid(len(stops)):
         flags[i] = False
-    row, searches_all = 0, len(clue) > 0 and _lie_close(strings)
+    row, searches_all = 0, len(clue) > 0 and lie_close(strings)
     while row < len(stops):
         if searches_all:
             position = find(data, starts[row], stops[len(stops) - 1], clue)

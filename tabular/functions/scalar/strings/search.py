@@ -26,13 +26,11 @@ from tabular.devices.steps import StepProgram
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import null_if_any
 from tabular.functions.scalar.spans import offsets_of, parent_rows
-from tabular.functions.scalar.string_loops import with_constants
+from tabular.functions.scalar.string_loops import append, check_room, with_constants
 from tabular.functions.scalar.strings.like import add_match, match_like
 from tabular.functions.scalar.strings.string_kernels import (
     Text,
-    append,
     characters_in,
-    check_room,
     compute,
     compute_column,
     copy_spans,

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
+
 import numpy as np
 
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn, types
 from tabular.column.broadcast import joint_validity, row_count
 from tabular.column.layouts import nulls
+from tabular.column.vectors import TextVector, Vector
 from tabular.devices.cpu import empty
+from tabular.devices.steps import Flow, StepProgram, ThreadState
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.catalog import alias
@@ -21,11 +25,23 @@ from tabular.functions.scalar.arguments import (
 )
 from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.spans import offsets_of
-from tabular.functions.scalar.strings.string_kernels import (
-    Text,
+from tabular.functions.scalar.string_loops import (
+    EntryResults,
+    Strings,
+    TextBuffer,
+    add_joint_validity,
+    add_row_strings,
     append,
     check_room,
+    is_present_constant,
+    lie_close,
+    strings_of,
+    with_constants,
+)
+from tabular.functions.scalar.strings.string_kernels import (
+    Text,
     compute_column,
+    copy_spans,
     forward,
     from_text_and_counts,
     from_texts,
@@ -35,8 +51,24 @@ from tabular.functions.scalar.strings.string_kernels import (
     text_of,
     used_bytes,
 )
-from tabular.jit import Array, Scalar, i64, kernel, u8
-from tabular.jit.language import copy, grid, select, type_of
+from tabular.jit import Array, Register, Scalar, i64, kernel, u8
+from tabular.jit.language import address_of, array_at, copy, grid, select, type_of
+
+
+class _Part(IntEnum):
+    """The words that describe a text to concatenate, so that one kernel takes any number."""
+
+    DATA = 0
+    DATA_SIZE = 1
+    STARTS = 2
+    STOPS = 3
+    ROWS = 4
+    #: 0 if no row is null.
+    VALID = 5
+
+
+_PART_WORDS = len(_Part)
+_FIRST_CHANGED = {"lower": np.uint8(ord("A")), "upper": np.uint8(ord("a"))}
 
 
 def _concat_type(*kinds: DataType, separator: str = "", ignore_nulls: bool = False) -> DataType:
@@ -47,21 +79,49 @@ def _concat_type(*kinds: DataType, separator: str = "", ignore_nulls: bool = Fal
     return types.string
 
 
-@function("str.concat", _concat_type, keeps_nulls=False)
+def _add_concat(
+    program: StepProgram,
+    count: Register,
+    *texts: Vector | Column,
+    separator: str = "",
+    ignore_nulls: bool = False,
+) -> Vector | None:
+    vectors = [text for text in texts if isinstance(text, TextVector)]
+    if not vectors or len(vectors) + sum(map(is_present_constant, texts)) < len(texts):
+        return None
+    is_by_entry = len(vectors) == 1 and not (ignore_nulls and vectors[0].valid)
+    each = EntryResults(program, count, vectors[0], np.int64, np.int64, by_row=not is_by_entry)
+    table, valid = program.array(_PART_WORDS * len(texts), np.int64), None
+    for k, text in enumerate(texts):
+        if isinstance(text, TextVector):
+            strings = each.strings if text is vectors[0] else add_row_strings(program, count, text)
+            program.add(_describe_part, strings, text.valid if ignore_nulls else None, table, k)
+            valid = add_joint_validity(program, count, valid, None if ignore_nulls else text.valid)
+        elif isinstance(text, Column):
+            program.add(_describe_part, strings_of(text), None, table, k)
+    between, out = np.frombuffer(separator.encode(), np.uint8), TextBuffer.new(program)
+    program.add(
+        _concatenate, each.strings.stops, table, between, out, *each.results, service=out.grow
+    )
+    return each.text(Strings(out.data, *each.results), valid)
+
+
+@function("str.concat", _concat_type, keeps_nulls=False, add_steps=_add_concat)
 def concat_texts(*texts: Column, separator: str = "", ignore_nulls: bool = False) -> BytesColumn:
     """The texts of each row end to end. A null makes the row null, unless it is ignored."""
     rows, between = row_count(*texts), np.frombuffer(separator.encode(), np.uint8)
     parts = [nulls(types.string, 1) if x.type is types.null else plain(x) for x in texts]
     columns = [part for part in parts if isinstance(part, BytesColumn)]
-    sizes = np.zeros(rows, np.int64)
-    for column in columns:
-        size = np.diff(column.offsets.numpy()) + len(between)
-        sizes += size if column.valid is None else size * column.valid
-    offsets = offsets_of(np.maximum(sizes - len(between), 0))
-    check_room(offsets[-1])
-    out, ends = empty(int(offsets[-1]), np.uint8), np.full(rows, -1)
-    for column in columns:
-        _extend_rows(text_of(column), column.valid, between, offsets, ends, out)
+    strings, table = list(map(strings_of, columns)), empty(_PART_WORDS * len(columns), np.int64)
+    most = len(between) * rows * len(columns)
+    for k, column in enumerate(columns):
+        _describe_part(strings[k], column.valid, table, k)
+        most += len(used_bytes(column)) * (1 if len(column) == rows else rows)
+    check_room(most)
+    offsets, out = np.zeros(rows + 1, np.int64), empty(most, np.uint8)
+    buffer = TextBuffer(out, np.zeros(1, np.int64))
+    _concatenate(offsets[1:], table, between, buffer, offsets[:-1], offsets[1:])
+    out = out[: offsets[-1]]
     return BytesColumn(types.string, offsets, out, None if ignore_nulls else joint_validity(*texts))
 
 
@@ -104,10 +164,41 @@ def reverse(text: BytesColumn) -> Column:
     return BytesColumn(types.string, offsets, out)
 
 
+def add_change_case(
+    program: StepProgram, count: Register, text: TextVector, case: str
+) -> TextVector:
+    """In "lower" or "upper" case. Only strings that are not all ASCII come back to Python."""
+    each, out = EntryResults(program, count, text, np.int64, np.int64), TextBuffer.new(program)
+
+    def serve(state: ThreadState) -> Flow:
+        if state[out.wanted][0] > len(state[out.data]):
+            out.grow(state)
+            return Flow.AGAIN
+        column = copy_spans(*(state[part] for part in each.strings))
+        changed = strings_of(change_case(column.with_validity(each.row_validity(state)), case))
+        state[out.data] = changed.data.copy()
+        for result, places in zip(each.results, changed[1:], strict=True):
+            state[result][: len(places)] = places
+        return Flow.NEXT
+
+    program.add(
+        _change_ascii_case, each.strings, _FIRST_CHANGED[case], out, *each.results, service=serve
+    )
+    return each.text(Strings(out.data, *each.results), text.valid)
+
+
+@with_constants
+def _add_change_case(
+    program: StepProgram, count: Register, text: TextVector, case: str
+) -> Vector | None:
+    return add_change_case(program, count, text, case) if case in _FIRST_CHANGED else None
+
+
 @null_if_any(
     "str.change_case",
     from_texts(types.string),
     sql=alias("lower", "lcase", case="lower") | alias("upper", "ucase", case="upper"),
+    add_steps=_add_change_case,
 )
 def change_case(text: BytesColumn, case: str) -> BytesColumn:
     """In "lower", "upper" or "title" case."""
@@ -117,7 +208,7 @@ def change_case(text: BytesColumn, case: str) -> BytesColumn:
         return changed
     data = used_bytes(text)
     out = empty(len(data), np.uint8)
-    _flip_case(data, np.uint8(ord("A" if case == "lower" else "a")), out)
+    _flip_case(data, _FIRST_CHANGED[case], out)
     return BytesColumn(types.string, text.offsets.numpy() - text.span[0], out, text.validity)
 
 
@@ -167,19 +258,40 @@ def _cycle(text: Text, offsets: Array, out: Array) -> None:
 
 
 @kernel
-def _extend_rows(
-    text: Text, valid: Array | None, between: Array, offsets: Array, ends: Array, out: Array
-) -> None:
-    """Add to each row of `out`. Its end is -1 until it has been given something."""
-    for i in range(len(ends)):
-        if valid is None or valid[i * text.step]:
-            position = max(ends[i], offsets[i])
-            for k in range(select(ends[i] < 0, 0, len(between))):
-                out[position] = between[k]
-                position += 1
-            start, stop = span(text, i)
-            copy(out, position, text.data, start, stop - start)
-            ends[i] = position + stop - start
+def _describe_part(strings: Strings, valid: Array | None, table: Array, number: int) -> None:
+    part = table[_PART_WORDS * number :]
+    part[_Part.DATA], part[_Part.DATA_SIZE] = address_of(strings.data), len(strings.data)
+    part[_Part.STARTS], part[_Part.STOPS] = address_of(strings.starts), address_of(strings.stops)
+    part[_Part.ROWS] = len(strings.stops)
+    part[_Part.VALID] = 0 if valid is None else address_of(valid)
+
+
+@kernel
+def _concatenate(
+    rows: Array, table: Array, between: Array, out: TextBuffer, starts: Array, stops: Array
+) -> int:
+    """Make as many strings as `rows` is long, each from the parts that are not null there."""
+    position = 0
+    for i in range(len(rows)):
+        starts[i], gap = position, 0
+        for at in range(0, len(table), _PART_WORDS):
+            part = table[at:]
+            size = part[_Part.ROWS]
+            k = min(i, size - 1)
+            if part[_Part.VALID] and not array_at(part[_Part.VALID], size, u8)[k]:
+                continue
+            start = array_at(part[_Part.STARTS], size, i64)[k]
+            stop = array_at(part[_Part.STOPS], size, i64)[k]
+            if position + gap + stop - start > len(out.data):
+                out.wanted[0] = position + gap + stop - start
+                return Flow.SERVICE
+            while gap:
+                out.data[position] = between[len(between) - gap]
+                position, gap = position + 1, gap - 1
+            data = array_at(part[_Part.DATA], part[_Part.DATA_SIZE], u8)
+            position, gap = append(out.data, position, data, start, stop), len(between)
+        stops[i] = position
+    return Flow.NEXT
 
 
 @kernel
@@ -204,9 +316,33 @@ def _reverse(offsets: Array, data: Array, out: Array) -> None:
 
 
 @kernel
-def _flip_case(data: Array, letter_a: Scalar, out: Array) -> None:
+def _flip_case(data: Array, letter_a: Scalar, out: Array) -> bool:
+    """Also says whether the bytes are all ASCII."""
+    bits = u8(0)
     for i in grid(len(data)):
+        bits |= data[i]
         out[i] = data[i] ^ select(data[i] - letter_a < 26, u8(32), u8(0))
+    return bool(bits < 128)
+
+
+@kernel
+def _change_ascii_case(
+    strings: Strings, letter_a: Scalar, out: TextBuffer, starts: Array, stops: Array
+) -> int:
+    rows, size = len(strings.stops), 0
+    for i in range(rows):
+        starts[i] = size
+        size = stops[i] = size + strings.stops[i] - strings.starts[i]
+    out.wanted[0] = size
+    if size > len(out.data):
+        return Flow.SERVICE
+    packed = out.data[:size]
+    if lie_close(strings) and strings.stops[rows - 1] - strings.starts[0] == size:
+        copy(packed, 0, strings.data, strings.starts[0], size)
+    else:
+        for i in range(rows):
+            append(packed, starts[i], strings.data, strings.starts[i], strings.stops[i])
+    return Flow.NEXT if _flip_case(packed, letter_a, packed) else Flow.SERVICE
 
 
 @kernel

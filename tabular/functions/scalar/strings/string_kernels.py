@@ -13,16 +13,17 @@ from tabular.column.concat import concat
 from tabular.column.take import take
 from tabular.column.to_python import to_python
 from tabular.devices.cpu import empty
-from tabular.devices.system_memory import installed_memory
 from tabular.dtypes import DataType
-from tabular.errors import ComputeError, LimitError, SchemaError
+from tabular.errors import ComputeError, SchemaError
 from tabular.functions.scalar.arguments import require_integers, require_text, returning
 from tabular.functions.scalar.spans import offsets_of
-from tabular.jit import Array, Scalar, i64, kernel
-from tabular.jit.language import bitmask, copy, load_vector, store, trailing_zeros
+from tabular.functions.scalar.string_loops import Strings, append, lie_close
+from tabular.jit import Array, Scalar, i64, kernel, u8, u64
+from tabular.jit.language import bitmask, count_ones, grid, load_vector, trailing_zeros
 
 _LANES = 32
-_SURELY_FITS = 1 << 28
+# So many strings stay in the cache between a look at all their bytes and a pass over each.
+_RUN = 256
 
 
 class Text(NamedTuple):
@@ -59,14 +60,14 @@ def is_ascii(column: BytesColumn) -> bool:
 def characters_in(data: Array, starts: Array, stops: Array) -> Array:
     """How many characters each span has."""
     counts = empty(len(starts), np.int64)
-    _count_characters(data, starts, stops, counts)
+    count_characters(Strings(data, starts, stops), counts)
     return counts
 
 
 def lengths_of(column: BytesColumn) -> Array:
     """How many characters each row has."""
     offsets, data, _ = text_of(column)
-    return np.diff(offsets) if is_ascii(column) else characters_in(data, offsets[:-1], offsets[1:])
+    return characters_in(data, offsets[:-1], offsets[1:])
 
 
 def copy_spans(data: Array, starts: Array, stops: Array) -> BytesColumn:
@@ -75,12 +76,6 @@ def copy_spans(data: Array, starts: Array, stops: Array) -> BytesColumn:
     out = empty(int(offsets[-1]), np.uint8)
     _copy_pieces(data, np.ascontiguousarray(starts), offsets, out)
     return BytesColumn(types.string, offsets, out)
-
-
-def check_room(nbytes: float) -> None:
-    """Refuse to build more text than the machine could hold."""
-    if nbytes > _SURELY_FITS and nbytes > installed_memory():
-        raise LimitError(f"the result would be {nbytes / 1e9:.3g} GB of text, more than the memory")
 
 
 def per_pattern(apply: Callable[..., Column], text: BytesColumn, *settings: Column) -> Column:
@@ -171,28 +166,43 @@ def find(data: Array, start: int, stop: int, needle: Array) -> int:
 
 
 @kernel
-def append(out: Array, position: int, data: Array, start: int, stop: int) -> int:
-    """Copy a span to a position, and say where it ends. Bytes after that may be overwritten."""
-    if stop - start <= _LANES and start + _LANES <= len(data) and position + _LANES <= len(out):
-        store(out, position, load_vector(data, start, _LANES))
-    else:
-        copy(out, position, data, start, stop - start)
-    return position + stop - start
-
-
-@kernel
 def _copy_pieces(data: Array, starts: Array, offsets: Array, out: Array) -> None:
     for i in range(len(starts)):
         append(out, offsets[i], data, starts[i], starts[i] + offsets[i + 1] - offsets[i])
 
 
 @kernel
-def _count_characters(data: Array, starts: Array, stops: Array, counts: Array) -> None:
-    for i in range(len(counts)):
-        count = 0
-        for position in range(starts[i], stops[i]):
-            count += i64(not continues(data[position]))
-        counts[i] = count
+def count_bytes(strings: Strings, counts: Array) -> None:
+    for i in grid(len(strings.stops)):
+        counts[i] = strings.stops[i] - strings.starts[i]
+
+
+@kernel
+def count_characters(strings: Strings, counts: Array) -> None:
+    data, starts, stops = strings
+    count_bytes(strings, counts)
+    for base in range(0, len(stops), _RUN):
+        end = min(base + _RUN, len(stops))
+        if lie_close(Strings(data, starts[base:end], stops[base:end])):
+            bits = u8(0)
+            for position in range(starts[base], stops[end - 1]):
+                bits |= data[position]
+            if bits < 128:
+                continue
+        for i in range(base, end):
+            counts[i] -= _count_continuations(data, starts[i], stops[i])
+
+
+@kernel
+def _count_continuations(data: Array, start: int, stop: int) -> int:
+    count = 0
+    while start < stop and start + 64 <= len(data):
+        inside = ~u64(0) >> u64(max(start + 64 - stop, 0))
+        count += count_ones(bitmask(continues(load_vector(data, start, 64))) & inside)
+        start += 64
+    while start < stop:
+        count, start = count + i64(continues(data[start])), start + 1
+    return count
 
 
 def compute(name: str, text: Column, **options: Any) -> Any:
