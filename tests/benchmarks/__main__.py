@@ -9,13 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from importlib import import_module
 from pathlib import Path
 
 from tabular.devices.pool import thread_count
-from tests.benchmarks.harness import Settings, run_suite
+from tests.benchmarks import cold_cache
+from tests.benchmarks.harness import Settings, run_suite, suite_module
 
-SUITES = sorted(path.stem for path in Path(__file__).with_name("suites").glob("*.py"))
+MODULES = Path(__file__).with_name("suites").glob("*.py")
+SUITES = sorted(path.stem.replace("_", "-") for path in MODULES)
 
 
 def main():
@@ -37,8 +38,11 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", default="", help="a pattern for the names of cases")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the data")
+    parser.add_argument(
+        "--cold", action="store_true", help="report what an empty kernel cache adds to each case"
+    )
     options = vars(parser.parse_args())
-    suite = options.pop("suite")
+    suite, cold = options.pop("suite"), options.pop("cold")
     if suite is None:
         # A process each, so that no suite inherits another's memory or compiled kernels.
         commands = ([sys.executable, "-m", __package__, name, *sys.argv[1:]] for name in SUITES)
@@ -46,14 +50,16 @@ def main():
     options["folder"].mkdir(parents=True, exist_ok=True)
     for variable in ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "NUMEXPR_NUM_THREADS"):
         os.environ[variable] = str(thread_count())
-    with tempfile.TemporaryDirectory() as cold_cache:
-        os.environ["TABULAR_CACHE_DIR"] = cold_cache
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["TABULAR_CACHE_DIR"] = empty
         settings = Settings(**options)
-        module, started = import_module(f"{__package__}.suites.{suite}"), time.monotonic()
-        if hasattr(module, "cases"):
-            run_suite(suite, module.cases(settings), settings)
-        else:
+        module, started = suite_module(suite), time.monotonic()
+        if not hasattr(module, "cases"):
             module.report(settings)
+        elif cold:
+            cold_cache.report(suite, settings)
+        else:
+            run_suite(suite, module.cases(settings), settings)
         print(f"({suite} took {time.monotonic() - started:.0f} s)", flush=True)
     return 0
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 
 import pyarrow as pa
@@ -61,6 +61,10 @@ class Case:
     counts: bool = field(default=True, kw_only=True)
     #: True if our side runs in other processes, whose memory this one cannot see.
     elsewhere: bool = field(default=False, kw_only=True)
+
+
+def suite_module(name):
+    return import_module(f"{__package__}.suites.{name.replace('-', '_')}")
 
 
 def run_suite(name, cases, settings):

@@ -1,4 +1,4 @@
-"""Loads the same tables into Polars and DuckDB, once with plain text and once with categories."""
+"""Polars and DuckDB in each of their forms, so that a case is compared with the best."""
 
 import polars as pl
 
@@ -6,7 +6,7 @@ from tests.benchmarks.data import connect
 
 
 class Peers:
-    """`calls` gives both forms of both engines, so that a case is compared with the best."""
+    """The same tables in both engines, once with plain text and once with categories."""
 
     def __init__(self, tables, categorical=()):
         self._polars = {"polars": tables}
@@ -38,6 +38,22 @@ class Peers:
         calls = {form: _polars_call(query, frames) for form, frames in self._polars.items()}
         calls |= {form: _duckdb_call(sql, connection) for form, connection in self._duckdb.items()}
         return {form: call for form, call in calls.items() if categories_matter or " " not in form}
+
+
+def polars_calls(query, form="polars"):
+    """Runs the lazy frame that `query()` builds, on each of Polars' engines."""
+    return {
+        f"{form} {engine}": lambda engine=engine: query().collect(engine=engine)
+        for engine in ("streaming", "in-memory")
+    }
+
+
+def duckdb_calls(sql, connection):
+    """Materialises `sql` as a table of DuckDB's own, and as Arrow."""
+    return {
+        "duckdb table": _duckdb_call(sql, connection),
+        "duckdb arrow": lambda: connection.sql(sql).to_arrow_table(),
+    }
 
 
 class DuckTable:

@@ -6,39 +6,25 @@ import sys
 import tempfile
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 TABLES = ("region", "nation", "supplier", "customer", "part", "partsupp", "orders", "lineitem")
 
 
-def generate(scale, folder, money="float64"):
-    """Each table's Parquet file, made unless it is there. `money` is "float64" or "decimal"."""
-    home = Path(folder) / f"tpch-{scale}-{money}"
-    paths = {name: home / f"{name}.parquet" for name in TABLES}
+def generate(scale, folder):
+    """Each table's Parquet file, as `tpchgen-cli` writes it: money is decimal."""
+    home = Path(folder) / f"tpch-{scale}-decimal"
+    return generate_tables(home, "tpchgen-cli", "parquet", "-s", str(scale))
+
+
+def generate_tables(home, program, *arguments):
+    """The files that a generator writes, by name. It runs unless `home` is there already."""
     if not home.exists():
         home.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(dir=home.parent))
-        program = shutil.which("tpchgen-cli", path=Path(sys.executable).parent) or "tpchgen-cli"
-        command = [program, "parquet", "-s", str(scale), "--output-dir", str(partial)]
+        program = shutil.which(program, path=Path(sys.executable).parent) or program
+        command = [program, *arguments, "--output-dir", str(partial)]
         subprocess.run(command, check=True, capture_output=True)
-        for name in TABLES:
-            _rewrite(partial / f"{name}.parquet", money)
         partial.rename(home)
-    return paths
-
-
-def _rewrite(path, money):
-    def converted(column):
-        if pa.types.is_string_view(column.type):
-            return column.cast(pa.string())
-        if pa.types.is_decimal(column.type) and money == "float64":
-            # By way of text, since pyarrow's direct cast misses the nearest float.
-            return column.cast(pa.string()).cast(pa.float64())
-        return column
-
-    table = pq.ParquetFile(path).read()
-    pq.write_table(pa.table(list(map(converted, table.columns)), table.column_names), path)
+    return {path.stem: path for path in sorted(home.glob("*.parquet"))}
 
 
 QUERIES = {

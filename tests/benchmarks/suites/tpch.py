@@ -1,4 +1,4 @@
-"""The 22 TPC-H queries as SQL, on tables in memory with money as float64. Planning is timed too."""
+"""The 22 TPC-H queries as SQL, on tables in memory with money as decimals. Planning is timed."""
 
 import polars as pl
 
