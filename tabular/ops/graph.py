@@ -14,11 +14,15 @@ from typing import TYPE_CHECKING, TypeAlias
 from tabular import dtypes
 from tabular.dtypes import DType
 from tabular.errors import SchemaError
+from tabular.jit import Scalar, kernel
 
 if TYPE_CHECKING:
     from tabular.ops.definition import Op
 
 Operand: TypeAlias = "Node | complex"
+
+#: The dtype of wide decimals. No op's rule knows it, so it goes only to `cast` and `invoke`.
+INT128 = DType("int128", "signed", 16)
 
 # The least size that rounds to more than a narrow float can hold.
 _OVERFLOWS_AT = {
@@ -73,6 +77,8 @@ class Input(Node):
 
     slot: int
     constant: bool = False
+    #: The elements from one row to the next.
+    stride: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +125,33 @@ class Apply(Node):
     @property
     def operands(self) -> tuple[Node, ...]:
         return self.arguments
+
+
+@dataclass(frozen=True, eq=False)
+class Invoke(Node):
+    """A kernel's result. Arguments other than nodes are compiled in: integers, kernels or types."""
+
+    function: object
+    arguments: tuple[object, ...]
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return tuple([argument for argument in self.arguments if isinstance(argument, Node)])
+
+
+def invoke(function: object, dtype: DType, *arguments: object) -> Node:
+    return Invoke(dtype, function, arguments)
+
+
+def invoke_for_pair(function: object, dtype: DType, *arguments: object) -> tuple[Node, Node]:
+    """The two results of a kernel that returns a number and a boolean."""
+    pair = invoke(function, dtype, *arguments)
+    return invoke(_item, dtype, pair, 0), invoke(_item, dtypes.bool_, pair, 1)
+
+
+@kernel
+def _item(items: tuple[Scalar, ...], position: int) -> Scalar:
+    return items[position]
 
 
 def cast(node: Node, dtype: DType) -> Node:

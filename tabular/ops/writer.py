@@ -13,10 +13,23 @@ from typing import Any
 import numpy as np
 
 from tabular.dtypes import DType
-from tabular.jit import Kernel, ScalarType, f32, kernel_from_source, language, scalar_type
+from tabular.jit import (
+    Array,
+    Kernel,
+    Scalar,
+    ScalarType,
+    f32,
+    i64,
+    i128,
+    kernel,
+    kernel_from_source,
+    language,
+    scalar_type,
+    u64,
+)
 from tabular.ops import small_floats
 from tabular.ops.definition import real_dtype
-from tabular.ops.graph import Apply, Cast, Input, Literal, Lookup, Node
+from tabular.ops.graph import INT128, Apply, Cast, Input, Invoke, Literal, Lookup, Node
 
 
 def register_type(dtype: DType) -> ScalarType:
@@ -27,6 +40,8 @@ def register_type(dtype: DType) -> ScalarType:
 @cache
 def kernel_dtype(dtype: DType) -> np.dtype[Any]:
     """The NumPy dtype as which a kernel takes an array: small floats as bits, complex as parts."""
+    if dtype is INT128:
+        return np.dtype(np.uint64)
     return np.dtype(f"u{dtype.itemsize}") if dtype.is_small_float else real_dtype(dtype).numpy
 
 
@@ -90,17 +105,21 @@ class KernelWriter:
 
     def input_index(self, node: Input) -> str:
         """Where in its array an input is read. A loop over strided tensors overrides this."""
-        return "0" if node.constant else "i"
+        return "0" if node.constant else "i" if node.stride == 1 else f"{node.stride} * i"
 
     def load(self, array: str, index: str, dtype: DType) -> str:
         """The text that reads one element into its register form."""
+        if dtype is INT128:
+            return self.call(language.load, array, f"2 * ({index})", self.name(i128))
         if dtype.is_complex:
             return f"({array}[2 * ({index})], {array}[2 * ({index}) + 1])"
         return self.decoded(f"{array}[{index}]", dtype)
 
     def store(self, array: str, index: str, dtype: DType, value: str) -> None:
         """Write one element from its register form."""
-        if dtype.is_complex:
+        if dtype is INT128:
+            self.line(self.call(_store_words, array, index, value))
+        elif dtype.is_complex:
             self.line(f"{array}[2 * ({index})], {array}[2 * ({index}) + 1] = {value}")
         else:
             self.line(f"{array}[{index}] = {self.encoded(value, dtype)}")
@@ -135,13 +154,21 @@ class KernelWriter:
                 return self.load(f"inputs[{node.slot}]", operands[0], node.dtype)
             case Literal():
                 self.literals.append(_argument(node))
-                return f"literals[{len(self.literals) - 1}]"
+                text = f"literals[{len(self.literals) - 1}]"
+                return self.call(_join_words, text) if node.dtype is INT128 else text
+            case Invoke():
+                return self.call(node.function, *map(self._argument_text, node.arguments))
             case Cast():
                 return self._cast(operands[0], node)
             case Apply():
                 is_complex = any(operand.dtype.is_complex for operand in node.operands)
                 return self.call(node.op.complex if is_complex else node.op.scalar, *operands)
         raise TypeError(f"unknown node {node!r}")
+
+    def _argument_text(self, argument: object) -> str:
+        if isinstance(argument, Node):
+            return self._variable(argument)
+        return str(int(argument)) if isinstance(argument, int) else self.name(argument)
 
     def _cast(self, value: str, node: Cast) -> str:
         source, dtype = node.operand.dtype, node.dtype
@@ -162,6 +189,8 @@ class KernelWriter:
 
 def _argument(node: Literal) -> Any:
     """A literal in its register form, after rounding to its own dtype."""
+    if node.dtype is INT128:
+        return u64(node.value), i64(int(node.value.real) >> 64)
     convert = register_type(node.dtype)
     with np.errstate(over="ignore"):
         if node.dtype.is_complex:
@@ -169,6 +198,17 @@ def _argument(node: Literal) -> Any:
         if node.dtype.is_small_float:
             return convert(node.dtype.numpy.type(float(node.value.real)))
         return convert(node.value)
+
+
+@kernel
+def _join_words(words: tuple[Scalar, Scalar]) -> Scalar:
+    return i128(words[1]) << 64 | i128(words[0])
+
+
+@kernel
+def _store_words(array: Array, row: int, value: Scalar) -> None:
+    # As two words, so that a loop which only widens an int64 still vectorises.
+    array[2 * row], array[2 * row + 1] = u64(value), u64(value >> 64)
 
 
 @lru_cache(maxsize=4096)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tabular.column import types
 from tabular.functions.aggregate.definition import AGGREGATES
+from tabular.functions.scalar.fused import can_carry
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Reduce, Term, as_options
@@ -25,6 +26,8 @@ def aggregate(name: str, *arguments: Term, where: Term | None = None, **options:
     result = declared.bind(*(argument.type for argument in arguments))
     if where is not None and any(x.can_fail for x in arguments):
         arguments = tuple(calls.choose(where, x, constant(None)) for x in arguments)
+    if name == "count" and arguments[0].can_fail and can_carry(arguments[0].type):
+        where = calls.is_not_null(arguments[0])  # or the fused loop would never compute the value
     return Reduce(result, name, arguments, as_options(options), where)
 
 

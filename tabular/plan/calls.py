@@ -14,6 +14,7 @@ from tabular.column.take import take, true_rows
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.scalar.definition import FUNCTIONS
+from tabular.functions.scalar.fused import can_carry
 from tabular.functions.supertype import common_type
 from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
@@ -44,7 +45,7 @@ _MOST_SEPARATE_CONSTANTS = 100
 
 
 def is_scalar(kind: DataType) -> bool:
-    """Whether a row of this type is one number, which the fused loop can carry."""
+    """Whether a row of this type is one number of a tensor dtype."""
     return isinstance(kind, DType) or types.is_temporal(kind)
 
 
@@ -351,7 +352,7 @@ def choose(condition: Term, if_true: Term, otherwise: Term) -> Term:
         if_true = _guarded(if_true, condition)
     if otherwise.can_fail:
         otherwise = _guarded(otherwise, negate(coalesce(condition, constant(False))))
-    if is_scalar(if_true.type):
+    if can_carry(if_true.type):
         return Call(if_true.type, "if", (condition, if_true, otherwise))
     return function("any.choose", condition, if_true, otherwise)
 

@@ -20,6 +20,7 @@ from tabular.dtypes import DataType
 from tabular.errors import LimitError
 from tabular.functions.aggregate.definition import AGGREGATES, Accumulator, Aggregate
 from tabular.functions.scalar.definition import FUNCTIONS, Function
+from tabular.functions.scalar.fused import Fused, probe
 from tabular.functions.window.definition import WINDOW_FUNCTIONS, WindowFunction
 
 Options: TypeAlias = tuple[tuple[str, Any], ...]
@@ -179,8 +180,18 @@ class Call(Term):
         """None for an op or a special call."""
         return FUNCTIONS.get(self.function)
 
+    @cached_property
+    def fused_form(self) -> Fused | None:
+        """That of a declared function, if it has one for these types."""
+        declared = self.declaration
+        if declared is None or declared.lower is None:
+            return None
+        return probe(declared.lower, tuple([x.type for x in self.arguments]), self.options)
+
     @property
     def fails_itself(self) -> bool:
+        if form := self.fused_form:
+            return form.fits is not None and ("strict", False) not in self.options
         declared = self.declaration
         return declared is not None and (declared.can_fail or ("strict", True) in self.options)
 

@@ -14,7 +14,7 @@ from tabular.dtypes import DType
 from tabular.engine.device.device_arrays import Arrays, both, values_of
 from tabular.engine.device.residency import is_transferable, transfer_column
 from tabular.engine.pipeline.expression_executor import evaluate
-from tabular.engine.pipeline.op_lowering import Lowering, is_fused, leaves_of
+from tabular.engine.pipeline.op_lowering import Lowering, is_fused_on_devices, leaves_of
 from tabular.engine.pipeline.selection import split_stages
 from tabular.engine.pipeline.short_circuit import ShortCircuit
 from tabular.errors import ComputeError
@@ -32,7 +32,7 @@ def can_evaluate(term: Term) -> bool:
 
 
 def _has_form(term: Term) -> bool:
-    if not isinstance(term, Call) or not term.reads_columns or is_fused(term):
+    if not isinstance(term, Call) or not term.reads_columns or is_fused_on_devices(term):
         return True
     if calls.short_circuits(term):
         return True
@@ -96,8 +96,8 @@ class DeviceEvaluator:
         if not term.reads_columns:
             return transfer_column(evaluate([term], Batch({}, 1))[0], self._arrays.device)
         assert isinstance(term, Call)
-        if is_fused(term):
-            leaves = leaves_of([term])
+        if is_fused_on_devices(term):
+            leaves = leaves_of([term], is_fused_on_devices)
             return self._run_fused(term, leaves, list(map(self._compact, leaves)))
         if calls.short_circuits(term):
             values, valid = ShortCircuit(self._arrays.xp, self._operand).run(term)

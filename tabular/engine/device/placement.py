@@ -14,7 +14,7 @@ from tabular.engine.device.device_expressions import can_evaluate
 from tabular.engine.device.device_join import can_join
 from tabular.engine.device.residency import batch_device, is_transferable
 from tabular.engine.physical.planner import optimise
-from tabular.engine.pipeline.op_lowering import is_fused
+from tabular.engine.pipeline.op_lowering import is_fused_on_devices
 from tabular.formats.protocol import Morsel, Request, Table
 from tabular.functions.aggregate.definition import is_simple_key
 from tabular.plan import nodes
@@ -78,7 +78,9 @@ def _is_too_deep(term: Term) -> bool:
     if term.depth <= _MOST_NESTED_KERNELS:
         return False
     calls = (part for part in walk(term) if isinstance(part, Call))
-    return sum(call.is_large or not is_fused(call) for call in calls) > _MOST_NESTED_KERNELS
+    return (
+        sum(call.is_large or not is_fused_on_devices(call) for call in calls) > _MOST_NESTED_KERNELS
+    )
 
 
 def _has_device_form(node: nodes.Plan) -> bool:

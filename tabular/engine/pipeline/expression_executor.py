@@ -20,6 +20,7 @@ from tabular.engine.pipeline.op_lowering import (
     Lowered,
     Lowering,
     Pattern,
+    explain_fault,
     is_fused,
     kernel_inputs,
     kernel_view,
@@ -28,7 +29,8 @@ from tabular.engine.pipeline.op_lowering import (
 from tabular.engine.pipeline.short_circuit import ShortCircuit
 from tabular.errors import ComputeError
 from tabular.functions.scalar.definition import FUNCTIONS
-from tabular.jit import Array
+from tabular.functions.scalar.fused import allocate_output, as_stored
+from tabular.jit import Array, KernelFault
 from tabular.ops.graph import Input, Node
 from tabular.ops.program import Program
 from tabular.plan.calls import short_circuits
@@ -60,9 +62,12 @@ class _FusedLoop:
             self._programs[pattern] = self._compile(pattern)
         program, outputs, results = self._programs[pattern]
         size = length if self._varies else 1
-        arrays = {node: allocate(size, node.dtype.numpy) for node in outputs}
+        arrays = {node: allocate_output(node, size, allocate) for node in outputs}
         views = [kernel_view(array, node.dtype) for node, array in arrays.items()]
-        CPU.run(program, size, inputs, views)  # type: ignore[arg-type]
+        try:
+            CPU.run(program, size, inputs, views)  # type: ignore[arg-type]
+        except KernelFault as fault:
+            raise explain_fault(self.terms, fault) from None
 
         def validity(node: Node | None) -> Array | None:
             if isinstance(node, Input) and node not in arrays:
@@ -73,7 +78,8 @@ class _FusedLoop:
         return [FixedColumn(term.type, arrays[x.value], validity(x.valid)) for term, x in pairs]
 
     def _compile(self, pattern: Pattern) -> tuple[Program, list[Node], list[Lowered]]:
-        results = list(map(Lowering(self.leaves, pattern), self.terms))
+        lowered = zip(self.terms, map(Lowering(self.leaves, pattern), self.terms), strict=True)
+        results = [Lowered(as_stored(x.value, term.type), x.valid) for term, x in lowered]
         # A validity that is an input's own is passed on, not copied.
         valids = [v for _, v in results if v and not (isinstance(v, Input) and not v.constant)]
         outputs = list(dict.fromkeys([*(value for value, _ in results), *valids]))

@@ -2,25 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
-from operator import and_
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, DictionaryColumn, FixedColumn, types
-from tabular.dtypes import DataType, DType
-from tabular.jit import Array, i128, language
+from tabular.dtypes import DataType
+from tabular.errors import ComputeError
+from tabular.functions.scalar import bounded
+from tabular.functions.scalar.definition import FUNCTIONS
+from tabular.functions.scalar.fused import (
+    Operand,
+    all_hold as all_valid,
+    as_stored,
+    can_carry,
+    kernel_view,
+    read_input,
+    storage_dtype,
+)
+from tabular.jit import Array, KernelFault, Scalar, f64, i64, i128, kernel
+from tabular.jit.language import bitcast, type_of
 from tabular.ops import comparison
 from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
-from tabular.ops.graph import Input, Literal, Node, cast, integer_range
+from tabular.ops.graph import INT128, Input, Literal, Node, cast, integer_range, invoke
 from tabular.ops.logic import where
 from tabular.ops.rounding import round_to_places
-from tabular.ops.writer import KernelWriter, kernel_dtype
+from tabular.ops.writer import KernelWriter
 from tabular.plan.calls import COMPARISONS, SPECIAL, is_scalar, rounds_beside, short_circuits
-from tabular.plan.terms import Call, Const, Term
+from tabular.plan.explain import show
+from tabular.plan.terms import Call, Const, Term, walk
 
+__all__ = [
+    "Lowered",
+    "Lowering",
+    "Pattern",
+    "accumulator_value",
+    "all_valid",
+    "explain_fault",
+    "is_fused",
+    "is_fused_on_devices",
+    "kernel_inputs",
+    "kernel_view",
+    "leaves_of",
+    "storage_dtype",
+]
+
+_FAILED = "a function fails for some row"
 _DIVISIONS = ("floor_divide", "remainder", "truncated_divide", "truncated_remainder")
 
 #: For each leaf, whether it comes with a validity.
@@ -36,13 +66,20 @@ class Lowered(NamedTuple):
 
 def is_fused(term: Term) -> bool:
     """Whether the fused loop computes this term itself, rather than reading it from a column."""
-    if isinstance(term, Call):
-        has_code = term.function in SPECIAL or term.function in OPS
-        return has_code and is_scalar(term.type) and not short_circuits(term)
-    return isinstance(term, Const) and is_scalar(term.type)
+    if not isinstance(term, Call):
+        return isinstance(term, Const) and can_carry(term.type)
+    if term.function in SPECIAL or term.function in OPS:
+        return can_carry(term.type) and not short_circuits(term)
+    return term.fused_form is not None
 
 
-def leaves_of(terms: Sequence[Term]) -> list[Term]:
+def is_fused_on_devices(term: Term) -> bool:
+    """A device's loops have neither decimals nor checks."""
+    is_declared = isinstance(term, Call) and term.declaration is not None
+    return is_scalar(term.type) and not is_declared and is_fused(term)
+
+
+def leaves_of(terms: Sequence[Term], is_fused: Callable[[Term], bool] = is_fused) -> list[Term]:
     """The terms that one loop over `terms` needs as columns."""
     leaves: dict[Term, None] = {}
     seen: set[Term] = set()
@@ -60,12 +97,6 @@ def leaves_of(terms: Sequence[Term]) -> list[Term]:
     return list(leaves)
 
 
-def storage_dtype(kind: DataType) -> DType:
-    """The dtype of a fixed type's values. Text is read as its dictionary codes."""
-    layout = types.fixed_layout(kind)
-    return layout[0] if layout else dtypes.int32
-
-
 def kernel_inputs(columns: Sequence[Column]) -> tuple[tuple[Array | None, ...], Pattern]:
     """The leaves' values and validities, as the slots of a `Lowering` number them."""
     arrays: list[Array | None] = []
@@ -78,24 +109,20 @@ def kernel_inputs(columns: Sequence[Column]) -> tuple[tuple[Array | None, ...], 
     return tuple(arrays), tuple([valid is not None for valid in arrays[1::2]])
 
 
-def kernel_view(array: Array, dtype: DType) -> Array:
-    return array.view(kernel_dtype(dtype)) if dtype.is_small_float or dtype.is_complex else array
-
-
-def all_valid(*valids: Node | None) -> Node | None:
-    present = list(dict.fromkeys(valid for valid in valids if valid is not None))
-    return reduce(and_, present) if present else None
-
-
 class Lowering:
-    """The graph for terms over some leaves. Leaf `k` has input slots `2k` and `2k + 1`."""
+    """The graph for terms over some leaves. Leaf `k` has input slots `2k` and `2k + 1`.
 
-    def __init__(self, leaves: Sequence[Term], pattern: Pattern) -> None:
+    Leaves and stored values are laid out as columns are, or as `vectors` are. In between, a decimal
+    is an int64 wherever that is known to hold it. See `explain_fault` for terms that can fail.
+    """
+
+    def __init__(self, leaves: Sequence[Term], pattern: Pattern, vectors: bool = False) -> None:
+        self._vectors = vectors
         self._done: dict[Term, Lowered] = {}
         for k, (leaf, has_validity) in enumerate(zip(leaves, pattern, strict=True)):
             constant = not leaf.reads_columns
             valid = Input(dtypes.bool_, 2 * k + 1, constant) if has_validity else None
-            self._done[leaf] = Lowered(Input(storage_dtype(leaf.type), 2 * k, constant), valid)
+            self._done[leaf] = Lowered(read_input(leaf.type, 2 * k, constant, vectors), valid)
 
     def __call__(self, term: Term) -> Lowered:
         if term not in self._done:
@@ -106,9 +133,13 @@ class Lowering:
         return self._done[term]
 
     def stored(self, term: Term) -> Lowered:
-        """The term's value as a column would hold it: a small float is rounded."""
-        value, valid = self(term)
-        return Lowered(cast(value, value.dtype) if is_fused(term) else value, valid)
+        """The term's value as a column or a vector would hold it."""
+        return Lowered(as_stored(self.rounded(term), term.type, self._vectors), self(term).valid)
+
+    def rounded(self, term: Term) -> Node:
+        """The term's value. A small float, which is computed in float32, is rounded."""
+        value = self(term).value
+        return cast(value, value.dtype) if is_fused(term) else value
 
     def holds(self, condition: Term) -> Node:
         """Where a condition is true, and so not null."""
@@ -120,13 +151,18 @@ class Lowering:
         valid = all_valid(*(operand.valid for operand in operands))
         if name in COMPARISONS:
             return Lowered(_compare(name, *values), valid)
+        if term.fused_form:
+            return self._declared(term, valid)
         match name:
             case "and" | "or":
                 return _connective(name == "or", *operands)
             case "is_true":
                 return Lowered(_is_true(first), None)
             case "is_null":
-                return Lowered(_flag(False) if valid is None else ~valid, None)
+                is_null = _flag(False) if valid is None else ~valid
+                if term.can_fail and is_fused(term.arguments[0]):
+                    is_null = invoke(_after, dtypes.bool_, first.value, is_null)
+                return Lowered(is_null, None)
             case "only_if":
                 return Lowered(first.value, all_valid(first.valid, _is_true(operands[1])))
             case "if":
@@ -143,15 +179,74 @@ class Lowering:
                 valid = all_valid(valid, comparison.not_equal(values[1], 0))
         return Lowered(result, valid)
 
+    def _declared(self, term: Call, valid: Node | None) -> Lowered:
+        lower, values = FUNCTIONS[term.function].lower, list(map(self.rounded, term.arguments))
+        assert lower is not None
+        operands = map(Operand, values, (argument.type for argument in term.arguments))
+        value, holds, is_defined = lower(*operands, **dict(term.options))
+        valid = all_valid(valid, is_defined)
+        if holds is None or not term.fails_itself:
+            return Lowered(value, all_valid(valid, holds))
+        pairs = zip(values, term.arguments, strict=True)
+        words = (word for node, argument in pairs for word in _words(node, argument.type))
+        holds, name = holds | ~valid if valid else holds, Literal(dtypes.int64, hash(term))
+        return Lowered(invoke(_checked, value.dtype, value, holds, name, *words), valid)
+
 
 def accumulator_value(writer: KernelWriter, lowering: Lowering, term: Term) -> str:
-    """The text of a term's value, as an accumulator's `update` takes it."""
-    node = lowering.stored(term).value
-    if isinstance(term.type, types.Decimal):
-        assert isinstance(node, Input)
-        index = f"2 * {writer.input_index(node)}"
-        return writer.call(language.load, f"inputs[{node.slot}]", index, writer.name(i128))
-    return writer.value(node)
+    """The text of a term's value, as an accumulator's `update` takes it: as a vector holds it."""
+    return writer.value(as_stored(lowering.rounded(term), term.type, vectors=True))
+
+
+def explain_fault(terms: Iterable[Term], fault: KernelFault) -> Exception:
+    """The user's error for the fault of a loop over these terms, or the fault if it is another.
+
+    The fault has a term's hash and its arguments, on which the column form words the error.
+    """
+    for term in walk(*terms) if fault.reason == _FAILED else ():
+        if isinstance(term, Call) and hash(term) == fault.details[0]:
+            words = list(fault.details[1:])
+            row = [_from_words(words, argument.type) for argument in term.arguments]
+            try:
+                FUNCTIONS[term.function].apply(*row, **dict(term.options))
+            except ComputeError as error:
+                return ComputeError(f"in {show(term)}: {error}")
+    return fault
+
+
+@kernel
+def _checked(
+    value: Scalar, holds: bool, term: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0
+) -> Scalar:
+    assert holds, (_FAILED, term, a, b, c, d)
+    return value
+
+
+@kernel
+def _after(checked: Scalar, value: Scalar) -> Scalar:
+    """`value`, once a value that nothing else needs has had its chance to fail."""
+    return value
+
+
+@kernel
+def _word(value: Scalar, position: int) -> Scalar:
+    if type_of(value).is_float:
+        return bitcast(f64(value), i64)
+    return i64(i128(value) >> 64 * position)
+
+
+def _words(node: Node, kind: DataType) -> list[Node]:
+    count = 2 if isinstance(kind, types.Decimal) else 1
+    return [invoke(_word, dtypes.int64, node, position) for position in range(count)]
+
+
+def _from_words(words: list[int], kind: DataType) -> Column:
+    """A column of one row, whose `_words` are taken from the front of the list."""
+    values, dtype = np.array([words.pop(0)], np.int64), storage_dtype(kind)
+    if isinstance(kind, types.Decimal):
+        values = np.array([[values[0], words.pop(0)]], np.int64)
+    values = values.view(np.float64) if dtype.is_float else values
+    return FixedColumn(kind, values.astype(dtype.numpy))
 
 
 def _flag(value: bool) -> Node:
@@ -161,7 +256,12 @@ def _flag(value: bool) -> Node:
 def _constant(term: Term) -> Lowered:
     assert isinstance(term, Const) and isinstance(term.column, FixedColumn)
     values = term.column.values
-    value = Literal(values.dtype, values.numpy().item())
+    if isinstance(term.type, types.Decimal):
+        value = bounded.constant(
+            int.from_bytes(values.numpy().tobytes(), "little", signed=True)
+        ).node
+    else:
+        value = Literal(values.dtype, values.numpy().item())
     return Lowered(value, _flag(False) if term.column.null_count else None)
 
 
@@ -181,7 +281,11 @@ def _connective(is_or: bool, left: Lowered, right: Lowered) -> Lowered:
 
 def _choice(term: Call, condition: Lowered, if_true: Lowered, otherwise: Lowered) -> Lowered:
     holds = _is_true(condition)
-    value = where(holds, if_true.value, otherwise.value)
+    sides = if_true.value, otherwise.value
+    if any(side.dtype is INT128 for side in sides):
+        value = invoke(where, INT128, holds, *(cast(side, INT128) for side in sides))
+    else:
+        value = where(holds, *sides)
     is_null = Call(dtypes.bool_, "is_null", term.arguments[1:2])
     is_coalesce = term.arguments[0] == Call(dtypes.bool_, "logical_not", (is_null,))
     if otherwise.valid is None and (if_true.valid is None or is_coalesce):

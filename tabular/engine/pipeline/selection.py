@@ -16,7 +16,7 @@ from tabular.plan.terms import Call, Const, Ref, Term
 @recursive
 def is_cheap(term: Term) -> bool:
     """Whether computing a term for every row costs less than first picking out the rows."""
-    return all(
+    return not term.can_fail and all(
         isinstance(leaf, Ref | Const)
         or (
             isinstance(leaf, Call)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from tabular import dtypes
 from tabular.column import Column, types
+from tabular.column.vectors import NARROW_DIGITS
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.functions.catalog import Catalog, SqlNames
@@ -163,6 +164,11 @@ def aggregate(name: str, *, order_sensitive: bool, sql: SqlNames = ()) -> Callab
 
 def is_real(kind: DataType) -> bool:
     return isinstance(kind, DType) and not kind.is_complex
+
+
+def is_narrow(kind: DataType) -> bool:
+    """Whether this is a decimal that `update` gets as an int64. A wider one is an int128."""
+    return isinstance(kind, types.Decimal) and kind.precision <= NARROW_DIGITS
 
 
 def has_ordinal(*kinds: DataType) -> bool:

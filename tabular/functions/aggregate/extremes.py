@@ -20,11 +20,12 @@ from tabular.functions.aggregate.definition import (
     GroupedRows,
     aggregate,
     has_ordinal,
+    is_narrow,
     is_ordered,
     is_simple_key,
 )
-from tabular.jit import Array, Scalar, i64, kernel, u64
-from tabular.jit.language import select, type_of
+from tabular.jit import Array, Scalar, i64, i128, kernel, u64, u128
+from tabular.jit.language import load, select, store, type_of
 
 #: The longest list that `top_k` keeps in a group's state.
 _MOST_KEPT = 8
@@ -41,10 +42,14 @@ class Min(Aggregate):
         return x if is_ordered(x) else None
 
     def accumulator(self, x: DataType) -> Accumulator | None:
-        if not has_ordinal(x):
-            return None
-        update = _lower_to if self.is_least else _raise_to
-        return Accumulator(1, update, _merge_extreme, _finish_extreme, self.is_least)
+        if has_ordinal(x) or is_narrow(x):
+            update = _lower_to if self.is_least else _raise_to
+            finish = _finish_narrow_extreme if is_narrow(x) else _finish_extreme
+            return Accumulator(1, update, _merge_extreme, finish, self.is_least)
+        if isinstance(x, types.Decimal) and x.precision <= types.DECIMAL_DIGITS:
+            update = _lower_wide_to if self.is_least else _raise_wide_to
+            return Accumulator(2, update, _merge_wide_extreme, _finish_wide_extreme, self.is_least)
+        return None
 
     def row_picker(self, x: DataType) -> str | None:
         return None if isinstance(x, types.TensorType) else f"{self.name}_by"
@@ -116,9 +121,16 @@ class First(AnyType):
         return x
 
     def accumulator(self, *kinds: DataType) -> Accumulator | None:
-        updates = (_pick_least, _pick_greatest) if kinds[1:] else (_pick_first, _pick_last)
-        picking = Accumulator(4, updates[self.greatest], _merge_pick, _finish_pick)
-        return picking if has_ordinal(*kinds) else None
+        x, *by = kinds
+        update = ((_pick_least, _pick_greatest) if by else (_pick_first, _pick_last))[self.greatest]
+        if not (has_ordinal(*by) or is_narrow(by[0])):
+            return None
+        if has_ordinal(x) or is_narrow(x):
+            finish = _finish_narrow_pick if is_narrow(x) else _finish_pick
+            return Accumulator(4, update, _merge_pick, finish)
+        if isinstance(x, types.Decimal) and x.precision <= types.DECIMAL_DIGITS:
+            return Accumulator(5, update, _merge_wide_pick, _finish_wide_pick)
+        return None
 
     def row_picker(self, *kinds: DataType) -> str:
         return self.name
@@ -190,6 +202,39 @@ def _finish_extreme(rows: Array, at: int, count: int, out: Array, i: int, least:
 
 
 @kernel
+def _finish_narrow_extreme(
+    rows: Array, at: int, count: int, out: Array, i: int, least: int
+) -> bool:
+    store(out, 2 * i, i128(from_ordinal(select(least, ~rows[at], rows[at]), i64)))
+    return count > 0
+
+
+_WIDE_SIGN = 1 << 127
+
+
+@kernel
+def _raise_wide_to(rows: Array, at: int, position: int, x: Scalar) -> None:
+    store(rows, at, max(load(rows, at, u128), u128(x) ^ _WIDE_SIGN))
+
+
+@kernel
+def _lower_wide_to(rows: Array, at: int, position: int, x: Scalar) -> None:
+    _raise_wide_to(rows, at, position, ~x)
+
+
+@kernel
+def _merge_wide_extreme(rows: Array, at: int, other: Array, start: int) -> None:
+    store(rows, at, max(load(rows, at, u128), load(other, start, u128)))
+
+
+@kernel
+def _finish_wide_extreme(rows: Array, at: int, count: int, out: Array, i: int, least: int) -> bool:
+    value = load(rows, at, u128) ^ _WIDE_SIGN
+    store(out, 2 * i, select(least, ~value, value))
+    return count > 0
+
+
+@kernel
 def _note_position(rows: Array, at: int, position: int) -> None:
     _raise_to(rows, at, position, ~position)
 
@@ -228,7 +273,7 @@ def _top_k(k: int, descending: bool) -> Accumulator:
     return Accumulator(k, update, merge, finish, items=k)
 
 
-# Picking a row keeps its rank, its flipped position, its value and whether that is valid.
+# Picking a row keeps its rank, its flipped position, whether its value is valid, and the value.
 
 
 @kernel
@@ -236,36 +281,64 @@ def _pick(
     rows: Array, at: int, rank: Scalar, earliness: Scalar, value: Scalar, valid: Scalar
 ) -> None:
     if rank > rows[at] or (rank == rows[at] and earliness > rows[at + 1]):
-        rows[at], rows[at + 1], rows[at + 2], rows[at + 3] = rank, earliness, value, valid
+        rows[at], rows[at + 1], rows[at + 2] = rank, earliness, valid
+        store(rows, at + 3, value)
+
+
+@kernel
+def _held(x: Scalar) -> Scalar:
+    return x if type_of(x).bits == 128 else exact_ordinal(x)
 
 
 @kernel
 def _pick_first(rows: Array, at: int, position: int, x: Scalar, valid: bool) -> None:
-    _pick(rows, at, u64(0), ~u64(position), exact_ordinal(x), valid)
+    _pick(rows, at, u64(0), ~u64(position), _held(x), valid)
 
 
 @kernel
 def _pick_last(rows: Array, at: int, position: int, x: Scalar, valid: bool) -> None:
-    _pick(rows, at, u64(position), u64(1), exact_ordinal(x), valid)
+    _pick(rows, at, u64(position), u64(1), _held(x), valid)
 
 
 @kernel
 def _pick_least(rows: Array, at: int, position: int, x: Scalar, valid: bool, by: Scalar) -> None:
-    _pick(rows, at, ~ordinal(by), ~u64(position), exact_ordinal(x), valid)
+    _pick(rows, at, ~ordinal(by), ~u64(position), _held(x), valid)
 
 
 @kernel
 def _pick_greatest(rows: Array, at: int, position: int, x: Scalar, valid: bool, by: Scalar) -> None:
-    _pick(rows, at, ordinal(by), ~u64(position), exact_ordinal(x), valid)
+    _pick(rows, at, ordinal(by), ~u64(position), _held(x), valid)
 
 
 @kernel
 def _merge_pick(rows: Array, at: int, other: Array, start: int) -> None:
-    _pick(rows, at, other[start], other[start + 1], other[start + 2], other[start + 3])
+    _pick(rows, at, other[start], other[start + 1], other[start + 3], other[start + 2])
+
+
+@kernel
+def _merge_wide_pick(rows: Array, at: int, other: Array, start: int) -> None:
+    _pick(rows, at, other[start], other[start + 1], load(other, start + 3, i128), other[start + 2])
+
+
+@kernel
+def _is_picked(rows: Array, at: int, count: int, only: int) -> bool:
+    assert count <= 1 or not only, "there is more than one row where a single value is needed"
+    return bool(rows[at + 2])
 
 
 @kernel
 def _finish_pick(rows: Array, at: int, count: int, out: Array, i: int, only: int) -> bool:
-    assert count <= 1 or not only, "there is more than one row where a single value is needed"
-    out[i] = from_ordinal(rows[at + 2], type_of(out))
-    return bool(rows[at + 3])
+    out[i] = from_ordinal(rows[at + 3], type_of(out))
+    return _is_picked(rows, at, count, only)
+
+
+@kernel
+def _finish_narrow_pick(rows: Array, at: int, count: int, out: Array, i: int, only: int) -> bool:
+    store(out, 2 * i, i128(from_ordinal(rows[at + 3], i64)))
+    return _is_picked(rows, at, count, only)
+
+
+@kernel
+def _finish_wide_pick(rows: Array, at: int, count: int, out: Array, i: int, only: int) -> bool:
+    store(out, 2 * i, load(rows, at + 3, i128))
+    return _is_picked(rows, at, count, only)

@@ -14,6 +14,7 @@ from tabular.functions.aggregate.definition import (
     GroupedRows,
     Statistic,
     aggregate,
+    is_narrow,
     is_simple_key,
 )
 from tabular.jit import Array, Scalar, f64, i64, i128, kernel, u64, u128
@@ -90,6 +91,8 @@ class Sum(Aggregate):
         match self.result_type(x):
             case types.TensorType():
                 return None
+            case types.Decimal() if is_narrow(x):
+                return Accumulator(2, _add_integer, _merge_integer, _finish_narrow_decimal)
             case types.Decimal():
                 return Accumulator(3, _add_decimal, _merge_decimal, _finish_decimal)
             case DType(kind="float"):
@@ -106,7 +109,8 @@ class Sum(Aggregate):
 
     def combiner(self, x: DataType) -> str | None:
         # A part of a sum of integers could overflow, for a key that the whole leaves out.
-        return "sum" if self.result_type(x) is dtypes.float64 and not self.is_mean else None
+        cannot_fail = self.result_type(x) is dtypes.float64 or is_narrow(x)
+        return "sum" if cannot_fail and not self.is_mean else None
 
     def device_form(self, x: DataType) -> Callable[..., Column] | None:
         kind = self.result_type(x)
@@ -178,6 +182,15 @@ def _finish_ticks(rows: Array, at: int, count: int, out: Array, i: int, option: 
         goes = rest >= u64(count)
         rest, quotient = rest - select(goes, u64(count), 0), quotient << 1 | goes
     out[i] = select(total < 0, -i64(quotient), i64(quotient))
+    return count > 0
+
+
+@kernel
+def _finish_narrow_decimal(
+    rows: Array, at: int, count: int, out: Array, i: int, option: int
+) -> bool:
+    """No count of rows takes 18 digits to 38."""
+    store(out, 2 * i, load(rows, at, i128))
     return count > 0
 
 

@@ -2,47 +2,38 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
 
 from tabular import dtypes
-from tabular.column import Column, FixedColumn
-from tabular.column.broadcast import first_failure, joint_validity, row_count, row_step
-from tabular.column.layouts import valid_in_all
+from tabular.column import Column, types
+from tabular.column.broadcast import first_failure, row_count, row_step
+from tabular.column.layouts import nulls
 from tabular.column.types import Decimal
-from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
+from tabular.functions.scalar import bounded
 from tabular.functions.scalar.arguments import returning
+from tabular.functions.scalar.bounded import Bounded, constant
 from tabular.functions.scalar.cast import cast
 from tabular.functions.scalar.cast.failures import shown
-from tabular.functions.scalar.compare import check_test, compare, passing
+from tabular.functions.scalar.compare import check_test, compare
 from tabular.functions.scalar.definition import function
+from tabular.functions.scalar.fused import Fused, Lower, Operand, all_hold, run_fused
 from tabular.functions.scalar.int128 import (
     MOST_DIGITS,
     Rounding,
     divide,
-    has_digits,
-    load_decimal,
     magnitude,
-    multiply as checked_product,
-    scale_down,
     scale_up,
-    store_decimal,
     with_sign,
 )
 from tabular.functions.supertype import as_decimal, common_type
-from tabular.jit import Array, Kernel, Scalar, i8, i128, kernel, u128
-from tabular.jit.language import grid, select
-
-
-class _Operand(NamedTuple):
-    words: Array
-    step: int
-    missing_scale: int
-
+from tabular.jit import Scalar, i128, kernel, u128
+from tabular.jit.language import select
+from tabular.ops import arithmetic
+from tabular.ops.graph import INT128, Literal, cast as convert, invoke, invoke_for_pair
 
 # Result types
 
@@ -98,198 +89,168 @@ def _comparison_type(left: DataType, right: DataType, test: str) -> DataType:
     return dtypes.bool_
 
 
+# Declaring
+
+
+def _arithmetic(
+    name: str, result_type: Callable[..., DataType], overflow: str = ""
+) -> Callable[[Lower], Callable[..., Column]]:
+    """Declare a function by its fused form. `overflow` words the error, given the arguments."""
+
+    def declare(lower: Lower) -> Callable[..., Column]:
+        @function(name, result_type, propagates_nulls=True, lower=lower)
+        @wraps(lower)
+        def apply(*columns: Column, **options: Any) -> Column:
+            kind = result_type(*(column.type for column in columns), **options)
+            if any(column.type is types.null for column in columns):
+                return nulls(kind, row_count(*columns))
+            result, fits = run_fused(lower, kind, columns, **options)
+            if fits is not None and (row := first_failure(fits, result.valid)) is not None:
+                values = (shown(column, row * row_step(column)) for column in columns)
+                raise ComputeError(overflow.format(*values, kind=kind, **options))
+            return result
+
+        return apply
+
+    return declare
+
+
+def _overflow(symbol: str) -> str:
+    return f"{{}} {symbol} {{}} overflows {{kind}}; cast to float64 to approximate it"
+
+
 # Functions of two arguments
 
 
-_arithmetic = partial(function, propagates_nulls=True, can_fail=True)
+@_arithmetic("decimal.add", _sum_type, _overflow("+"))
+def add(left: Operand, right: Operand) -> Fused:
+    a, b = _aligned(left, right)
+    # A sum that wraps round lands beyond 38 digits on the other side.
+    return a.plus(b).with_digits(MOST_DIGITS).result()
 
 
-@_arithmetic("decimal.add", _sum_type)
-def add(left: Column, right: Column) -> Column:
-    return _combined(left, "+", right, _add, _sum_type(left.type, right.type))
+@_arithmetic("decimal.subtract", _sum_type, _overflow("-"))
+def subtract(left: Operand, right: Operand) -> Fused:
+    a, b = _aligned(left, right)
+    return a.plus(b, -1).with_digits(MOST_DIGITS).result()
 
 
-@_arithmetic("decimal.subtract", _sum_type)
-def subtract(left: Column, right: Column) -> Column:
-    return _combined(left, "-", right, _subtract, _sum_type(left.type, right.type))
+@_arithmetic("decimal.multiply", _product_type, _overflow("*"))
+def multiply(left: Operand, right: Operand) -> Fused:
+    return Bounded.of(left).times(Bounded.of(right)).result()
 
 
-@_arithmetic("decimal.multiply", _product_type)
-def multiply(left: Column, right: Column) -> Column:
-    return _combined(left, "*", right, checked_product, _product_type(left.type, right.type))
-
-
-@_arithmetic("decimal.remainder", _aligned_type)
-def remainder(left: Column, right: Column, floored: bool = False) -> Column:
+@_arithmetic("decimal.remainder", _aligned_type, _overflow("%"))
+def remainder(left: Operand, right: Operand, floored: bool = False) -> Fused:
     """What is left over, with the dividend's sign, or if `floored` the divisor's. Null for 0."""
-    divisor = _operand(right).words
-    right = right.with_validity(valid_in_all((divisor[:, 0] | divisor[:, 1]) != 0, right.valid))
-    operation = _floored_remainder if floored else _remainder
-    return _combined(left, "%", right, operation, _aligned_type(left.type, right.type))
+    a, b = _aligned(left, right)
+    rest = invoke(_floored_remainder if floored else _remainder, INT128, a.node, b.node)
+    is_defined = bounded.compare("!=", Bounded.of(right), constant(0))
+    return Fused(convert(rest, b.node.dtype), all_hold(a.fits, b.fits), is_defined)
 
 
-@function("decimal.compare", _comparison_type, propagates_nulls=True, is_cheap=True)
+def _aligned(left: Operand, right: Operand) -> list[Bounded]:
+    """Both sides at the larger of their scales."""
+    scales = [_decimal(side.type).scale for side in (left, right)]
+    shifts = zip((left, right), (max(scales) - scale for scale in scales), strict=True)
+    return [Bounded.of(x).with_digits(MOST_DIGITS - k).times(10**k) for x, k in shifts]
+
+
+@kernel
+def _remainder(a: Scalar, b: Scalar) -> Scalar:
+    _, rest = divide(magnitude(i128(a)), max(magnitude(i128(b)), u128(1)))
+    return with_sign(rest, a < 0)
+
+
+@kernel
+def _floored_remainder(a: Scalar, b: Scalar) -> Scalar:
+    rest = _remainder(a, b)
+    return select((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+# Comparison
+
+
+def _lower_comparison(left: Operand, right: Operand, test: str) -> Fused:
+    shift = _decimal(right.type).scale - _decimal(left.type).scale
+    if shift < 0:
+        return _lower_comparison(right, left, test.translate({ord("<"): ">", ord(">"): "<"}))
+    a, b = Bounded.of(left), Bounded.of(right)
+    if isinstance(b.node, Literal):
+        # The constant comes down to the other side's scale, rounded so that the test holds alike.
+        whole, rest = divmod(int(b.node.value.real), 10**shift)
+        if rest and test in ("==", "!="):
+            return Fused(Literal(dtypes.bool_, test == "!="))
+        b = constant(whole + (rest > 0 and test in ("<", ">=")))
+    elif (scaled := a.times(10**shift)).fits is None:
+        a = scaled
+    else:  # if it overflows it is still beyond the other
+        node, _ = invoke_for_pair(scale_up, INT128, convert(a.node, INT128), constant(shift).node)
+        a = Bounded(node, 10**MOST_DIGITS)
+    return Fused(bounded.compare(test, a, b))
+
+
+@function(
+    "decimal.compare",
+    _comparison_type,
+    propagates_nulls=True,
+    is_cheap=True,
+    lower=_lower_comparison,
+)
 def compare_decimals(left: Column, right: Column, test: str) -> Column:
     a, b = _decimal(left.type), _decimal(right.type)
     if max(a.precision, b.precision) > MOST_DIGITS:
         kind = common_type(a, b)
         return compare(cast(left, kind), cast(right, kind), test)
-    scale = max(a.scale, b.scale)
-    order = empty(row_count(left, right), np.int8)
-    CPU.launch(_order, len(order), _operand(left, scale), _operand(right, scale), order, cost=2)
-    return FixedColumn(dtypes.bool_, passing(order, test), joint_validity(left, right))
-
-
-def _operand(column: Column, scale: int = 0) -> _Operand:
-    """The column for a kernel, which is to bring it up to at least `scale`."""
-    kind = _narrow(column.type)
-    decimals = cast(column, kind)
-    assert isinstance(decimals, FixedColumn)
-    return _Operand(decimals.values.numpy(), row_step(column), max(scale - kind.scale, 0))
-
-
-def _combined(
-    left: Column, symbol: str, right: Column, operation: Kernel[..., Any], kind: Decimal
-) -> Column:
-    length, valid = row_count(left, right), joint_validity(left, right)
-    words, fits = empty((length, 2), np.uint64), empty(length, np.bool_)
-    operands = (_operand(side, 0 if symbol == "*" else kind.scale) for side in (left, right))
-    CPU.launch(_combine, length, operation, *operands, words, fits, cost=2)
-    if (row := first_failure(fits, valid)) is not None:
-        a, b = (shown(side, row * row_step(side)) for side in (left, right))
-        raise ComputeError(f"{a} {symbol} {b} overflows {kind}; cast to float64 to approximate it")
-    return FixedColumn(kind, words, valid)
-
-
-@kernel
-def _aligned(operand: _Operand, row: int) -> tuple[Scalar, Scalar]:
-    value = load_decimal(operand.words, row * operand.step)
-    if operand.missing_scale == 0:
-        return value, True
-    return scale_up(value, operand.missing_scale)
-
-
-@kernel
-def _combine(
-    start: int, stop: int, operation: Any, left: _Operand, right: _Operand, out: Array, fits: Array
-) -> None:
-    for i in grid(start, stop):
-        (a, a_fits), (b, b_fits) = _aligned(left, i), _aligned(right, i)
-        value, value_fits = operation(a, b)
-        store_decimal(out, i, value)
-        fits[i] = a_fits & b_fits & value_fits
-
-
-@kernel
-def _add(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    # A sum that wraps round lands beyond 38 digits on the other side.
-    return a + b, has_digits(a + b, MOST_DIGITS)
-
-
-@kernel
-def _subtract(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    return _add(a, -b)
-
-
-@kernel
-def _remainder(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    _, rest = divide(magnitude(a), max(magnitude(b), u128(1)))
-    return with_sign(rest, a < 0), True
-
-
-@kernel
-def _floored_remainder(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    rest, _ = _remainder(a, b)
-    return select((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest), True
-
-
-@kernel
-def _order(start: int, stop: int, left: _Operand, right: _Operand, order: Array) -> None:
-    for i in grid(start, stop):
-        # Only one side is scaled, and if it overflows it is still beyond the other.
-        a, b = _aligned(left, i)[0], _aligned(right, i)[0]
-        order[i] = i8(a > b) - i8(a < b)
+    return run_fused(_lower_comparison, dtypes.bool_, [cast(left, a), cast(right, b)], test=test)[0]
 
 
 # Functions of one argument
 
 
+_ROUNDING_OVERFLOW = "rounding {} to {digits} digits overflows {kind}"
+
+
 @_arithmetic("decimal.negative", _narrow)
-def negative(column: Column) -> Column:
-    return _sign_changed(column, only_negatives=False)
+def negative(x: Operand) -> Fused:
+    return constant(0).plus(Bounded.of(x), -1).result()
 
 
 @_arithmetic("decimal.abs", _narrow)
-def absolute(column: Column) -> Column:
-    return _sign_changed(column, only_negatives=True)
+def absolute(x: Operand) -> Fused:
+    return Bounded.of(x).absolute().result()
 
 
 @_arithmetic("decimal.sign", returning(dtypes.int8, _narrow))
-def sign(column: Column) -> Column:
-    signs, zero = empty(len(column), np.int8), _Operand(np.zeros(2, np.uint64), 0, 0)
-    CPU.launch(_order, len(column), _operand(column), zero, signs)
-    return FixedColumn(dtypes.int8, signs, column.validity)
+def sign(x: Operand) -> Fused:
+    node = Bounded.of(x).node
+    return Fused(convert(invoke(arithmetic.sign, node.dtype, node), dtypes.int8))
 
 
 @_arithmetic("decimal.floor", _rounded_type)
-def floor(column: Column) -> Column:
-    return _rounded(column, 0, Rounding.DOWN)
+def floor(x: Operand) -> Fused:
+    return _rounded(x, 0, Rounding.DOWN)
 
 
 @_arithmetic("decimal.ceil", _rounded_type)
-def ceil(column: Column) -> Column:
-    return _rounded(column, 0, Rounding.UP)
+def ceil(x: Operand) -> Fused:
+    return _rounded(x, 0, Rounding.UP)
 
 
 @_arithmetic("decimal.trunc", _rounded_type)
-def trunc(column: Column, digits: int = 0) -> Column:
-    return _rounded(column, digits, Rounding.TOWARD_ZERO)
+def trunc(x: Operand, digits: int = 0) -> Fused:
+    return _rounded(x, digits, Rounding.TOWARD_ZERO)
 
 
-@_arithmetic("decimal.round", _rounded_type)
-def round_to(column: Column, digits: int = 0, half_away: bool = False) -> Column:
+@_arithmetic("decimal.round", _rounded_type, _ROUNDING_OVERFLOW)
+def round_to(x: Operand, digits: int = 0, half_away: bool = False) -> Fused:
     """Rounded to `digits` after the point, or to tens, hundreds and so on if that is negative."""
-    return _rounded(column, digits, Rounding.HALF_AWAY if half_away else Rounding.HALF_EVEN)
+    return _rounded(x, digits, Rounding.HALF_AWAY if half_away else Rounding.HALF_EVEN)
 
 
-def _sign_changed(column: Column, only_negatives: bool) -> Column:
-    words = empty((len(column), 2), np.uint64)
-    CPU.launch(_negate, len(column), _operand(column).words, only_negatives, words)
-    return FixedColumn(_narrow(column.type), words, column.validity)
-
-
-def _rounded(column: Column, digits: int, rounding: Rounding) -> Column:
-    kind, dropped = _rounded_type(column.type, digits), _narrow(column.type).scale - digits
-    if dropped <= 0:
-        return cast(column, kind)
+def _rounded(x: Operand, digits: int, rounding: Rounding) -> Fused:
+    dropped, zeros = max(_decimal(x.type).scale - digits, 0), max(-digits, 0)
     if dropped > MOST_DIGITS:
-        return FixedColumn(kind, np.zeros((len(column), 2), np.uint64), column.validity)
-    words, fits = empty((len(column), 2), np.uint64), empty(len(column), np.bool_)
-    steps = dropped, int(rounding), max(-digits, 0)
-    CPU.launch(_round, len(column), _operand(column).words, *steps, words, fits, cost=4)
-    if (row := first_failure(fits, column.valid)) is not None:
-        raise ComputeError(f"rounding {shown(column, row)} to {digits} digits overflows {kind}")
-    return FixedColumn(kind, words, column.validity)
-
-
-@kernel
-def _negate(start: int, stop: int, words: Array, only_negatives: bool, out: Array) -> None:
-    for i in grid(start, stop):
-        value = load_decimal(words, i)
-        store_decimal(out, i, select(only_negatives, i128(magnitude(value)), -value))
-
-
-@kernel
-def _round(
-    start: int,
-    stop: int,
-    words: Array,
-    dropped: int,
-    rounding: int,
-    zeros: int,
-    out: Array,
-    fits: Array,
-) -> None:
-    for i in grid(start, stop):
-        value, fits[i] = scale_up(scale_down(load_decimal(words, i), dropped, rounding), zeros)
-        store_decimal(out, i, value)
+        return constant(0).result()
+    whole = Bounded.of(x).over(10**dropped, rounding)
+    return whole.with_digits(MOST_DIGITS - zeros).times(10**zeros).result()

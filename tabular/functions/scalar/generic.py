@@ -8,7 +8,7 @@ from tabular.column.layouts import valid_in_all
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.scalar.case_when import add_choice, choose
-from tabular.functions.scalar.cast import cast, check_cast
+from tabular.functions.scalar.cast import cast, check_cast, lower_cast
 from tabular.functions.scalar.compare import add_comparison, check_test, compare
 from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.is_in import add_is_in, is_in, lookup
@@ -21,7 +21,7 @@ def _cast_type(kind: DataType, to: DataType, **options: bool) -> DataType:
 
 
 # It takes dictionaries whole, since an entry that no row uses must not make it fail.
-function("any.cast", _cast_type, keeps_nulls=False, propagates_nulls=True)(cast)
+function("any.cast", _cast_type, keeps_nulls=False, propagates_nulls=True, lower=lower_cast)(cast)
 
 
 def _comparison_type(left: DataType, right: DataType, test: str) -> DataType:

@@ -101,9 +101,14 @@ def scale_up(value: Scalar, digits: int) -> tuple[Scalar, Scalar]:
 @kernel
 def scale_down(value: Scalar, digits: int, rounding: int) -> Scalar:
     """`value / 10 ** digits` as a whole number, for 0 to 38 digits."""
-    divisor = power_of_ten(digits)
-    quotient, rest = divide(magnitude(value), divisor)
-    return rounded(quotient, rest, divisor, value < 0, rounding)
+    return rounded_quotient(value, power_of_ten(digits), rounding)
+
+
+@kernel
+def rounded_quotient(value: Scalar, divisor: Scalar, rounding: int) -> Scalar:
+    """A signed integer over a positive one, as an int128."""
+    quotient, rest = divide(magnitude(i128(value)), u128(divisor))
+    return rounded(quotient, rest, u128(divisor), value < 0, rounding)
 
 
 @kernel

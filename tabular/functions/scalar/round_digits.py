@@ -28,7 +28,7 @@ def round_integers(cells: Column, digits: int, half_away: bool, **options: bool)
     values, dtype = cells.values.numpy(), cells.values.dtype
     valid = None if cells.valid is None else np.repeat(cells.valid, prod(values.shape[1:]))
     exact = cast(FixedColumn(dtype, values.reshape(-1), valid), types.Decimal(20, 0))
-    rounded = cast(round_to(exact, digits, half_away), dtype)
+    rounded = cast(round_to(exact, digits=digits, half_away=half_away), dtype)
     assert isinstance(rounded, FixedColumn)
     return FixedColumn(cells.type, rounded.values.numpy().reshape(values.shape), cells.validity)
 

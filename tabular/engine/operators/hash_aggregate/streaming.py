@@ -33,11 +33,12 @@ from tabular.engine.pipeline.expression_executor import Allocator, Evaluator
 from tabular.engine.pipeline.op_lowering import (
     Lowering,
     Pattern,
+    explain_fault,
     kernel_inputs,
     leaves_of,
     storage_dtype,
 )
-from tabular.jit import Array, kernel
+from tabular.jit import Array, KernelFault, kernel
 from tabular.jit.language import type_of
 from tabular.plan.statistics import Origin
 from tabular.plan.terms import Reduce, Term
@@ -104,7 +105,8 @@ class Aggregation:
     ) -> None:
         self._keys, self._predicate = keys, predicate
         terms = [*keys, *(child for reduce in reduces for child in reduce.children)]
-        self._leaves = leaves_of([predicate, *terms] if predicate else terms)
+        self._terms = [predicate, *terms] if predicate else terms
+        self._leaves = leaves_of(self._terms)
         self._evaluator = Evaluator(self._leaves)
         origins = {leaf: origin(leaf) for leaf in self._leaves}
         worst = Lowering(
@@ -186,7 +188,10 @@ class Aggregation:
 
         def adder(start: int, rows: Array, used: int, placing: Placing) -> tuple[int, int]:
             stop = min(start + _ROWS_PER_CALL, len(batch))
-            return update(start, stop, *fixed, rows, used, None if single else placing)
+            try:
+                return update(start, stop, *fixed, rows, used, None if single else placing)
+            except KernelFault as fault:
+                raise explain_fault(self._terms, fault) from None
 
         return adder
 

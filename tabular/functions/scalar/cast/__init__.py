@@ -18,9 +18,10 @@ offset are as the clocks in the timestamp's zone show them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
+from typing import Any
 
 from tabular.column import Column, types
 from tabular.column.layouts import nulls
@@ -29,9 +30,10 @@ from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import item_type
-from tabular.functions.scalar.cast.failures import CastMode
+from tabular.functions.scalar.cast.failures import CastMode, settled
+from tabular.functions.scalar.fused import Fused, Operand, can_carry, probe, run_fused
 
-_Converter = Callable[[Column, DataType, CastMode], Column]
+_Route = tuple[tuple[str, ...], tuple[str, ...], str]
 
 _NUMBERS = ("bool", "integer", "float", "complex")
 _REALS = ("bool", "integer", "float")
@@ -40,17 +42,26 @@ _SCALARS = (*_REALS, "decimal", *_TEMPORAL)
 _NESTED = ("list", "map", "struct", "tensor", "complex")
 
 #: Sources, targets and the function, which is imported when it is first needed. The first row wins.
+#: These are fused forms. The next table has what they leave.
+_FUSED_ROUTES = (
+    (_REALS, _REALS, "number_casts.lower_number"),
+    (("bool", "integer", "decimal"), ("decimal",), "decimal_casts.lower_from_exact"),
+    (("decimal",), ("bool", "integer"), "decimal_casts.lower_to_integer"),
+    (("decimal",), ("float",), "decimal_casts.lower_to_float"),
+    (_TEMPORAL, ("integer", "float"), "number_casts.lower_number"),
+    (("integer",), _TEMPORAL, "temporal_casts.lower_from_integer"),
+    (("date", "timestamp"), ("date", "timestamp"), "temporal_casts.lower_between_units"),
+    (("time", "duration"), ("time", "duration"), "temporal_casts.lower_between_units"),
+    (("timestamp",), ("time",), "temporal_casts.lower_between_units"),
+)
 _ROUTES = (
     (_NUMBERS, _NUMBERS, "number_casts.between_dtypes"),
     (("bool", "integer", "decimal"), ("decimal",), "decimal_casts.from_exact"),
     (("float",), ("decimal",), "decimal_casts.from_float"),
     (("decimal",), ("bool", "integer"), "decimal_casts.to_integer"),
     (("decimal",), ("float", "complex"), "decimal_casts.to_inexact"),
-    (_TEMPORAL, ("integer", "float"), "number_casts.between_dtypes"),
-    (("integer",), _TEMPORAL, "temporal_casts.from_integer"),
-    (("date", "timestamp"), ("date", "timestamp"), "temporal_casts.between_units"),
-    (("time", "duration"), ("time", "duration"), "temporal_casts.between_units"),
-    (("timestamp",), ("time",), "temporal_casts.time_of_day"),
+    (("timestamp",), ("date", "time"), "temporal_casts.from_zoned"),
+    (("date",), ("timestamp",), "temporal_casts.to_zoned"),
     (("text",), ("text",), "text_casts.between_texts"),
     ((*_SCALARS, *_NESTED), ("text",), "text_casts.to_string"),
     (("text",), ("null",), "text_casts.to_null"),
@@ -85,7 +96,19 @@ def convert(column: Column, kind: DataType, mode: CastMode) -> Column:
         return column
     if column.type is types.null or not len(column):
         return nulls(kind, len(column))
-    return _converter(_family(column.type), _family(kind))(column, kind, mode)
+    if probe(lower_cast, (column.type,), (("to", kind), ("rounding", mode.rounding))):
+        result, fits = run_fused(lower_cast, kind, [column], to=kind, rounding=mode.rounding)
+        return result if fits is None else settled(column, result, fits, mode)
+    converted: Column = _load(_route(_ROUTES, column.type, kind))(column, kind, mode)
+    return converted
+
+
+def lower_cast(
+    x: Operand, to: DataType, strict: bool = True, rounding: bool = False
+) -> Fused | None:
+    """The fused form of `cast`."""
+    route = _route(_FUSED_ROUTES, x.type, to) if can_carry(to) else ""
+    return _load(route)(x, to, CastMode(strict, rounding)) if route else None
 
 
 @recursive
@@ -93,7 +116,7 @@ def check_cast(source: DataType, target: DataType) -> None:
     """Raise a `SchemaError` unless values of one type can be converted to the other."""
     if source == target or source is types.null:
         return
-    if not _route(_family(source), _family(target)):
+    if not _route(_FUSED_ROUTES + _ROUTES, source, target):
         raise SchemaError(f"cannot cast {source} to {target}")
     try:
         for pair in _parts(source, target):
@@ -145,15 +168,12 @@ def _family(kind: DataType) -> str:
     return "tensor" if isinstance(kind, types.TensorType) else type(kind).__name__.lower()
 
 
-def _route(source: str, target: str) -> str:
-    fitting = (
-        name for sources, targets, name in _ROUTES if source in sources and target in targets
-    )
-    return next(fitting, "")
+def _route(routes: Iterable[_Route], source: DataType, target: DataType) -> str:
+    old, new = _family(source), _family(target)
+    return next((name for olds, news, name in routes if old in olds and new in news), "")
 
 
 @cache
-def _converter(source: str, target: str) -> _Converter:
-    module, name = _route(source, target).split(".")
-    converter: _Converter = getattr(import_module(f"{__package__}.{module}"), name)
-    return converter
+def _load(route: str) -> Any:
+    module, name = route.split(".")
+    return getattr(import_module(f"{__package__}.{module}"), name)

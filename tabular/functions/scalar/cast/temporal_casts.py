@@ -2,90 +2,66 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
-from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType
+from tabular.functions.scalar.bounded import Bounded
 from tabular.functions.scalar.cast.failures import CastMode, settled
-from tabular.functions.scalar.cast.number_casts import converted_array
-from tabular.functions.scalar.cast.time_zones import from_wall_clock, to_wall_clock
-from tabular.functions.scalar.int128 import Rounding, rounded
-from tabular.jit import Array, i64, i128, kernel, u64, u128
-from tabular.jit.language import grid, type_of
+from tabular.functions.scalar.cast.time_zones import from_wall_clock, has_changes, to_wall_clock
+from tabular.functions.scalar.fused import Fused, Operand, all_hold, run_fused, storage_dtype
+from tabular.functions.scalar.int128 import Rounding
 
 _SECONDS_PER_DAY = 86_400
 
 
-def from_integer(column: FixedColumn, kind: DataType, mode: CastMode) -> Column:
-    storage = dtypes.int32 if kind is types.date else dtypes.int64
-    return _settled(column, kind, *converted_array(column.values.numpy(), storage), mode)
+def lower_from_integer(x: Operand, kind: DataType, mode: CastMode) -> Fused:
+    return _in_range(Bounded.of(x), kind)
 
 
-def between_units(column: FixedColumn, kind: DataType, mode: CastMode) -> Column:
-    source, ticks = column.type, column.values.numpy()
-    if kind is types.date:
-        return _settled(column, kind, *_rescaled(_wall_ticks(column), source, kind), mode)
+def lower_between_units(x: Operand, kind: DataType, mode: CastMode) -> Fused | None:
+    source, ticks = x.type, Bounded.of(x)
     is_moment = isinstance(source, types.Timestamp)
+    reads_clocks = is_moment != isinstance(kind, types.Timestamp)
+    if reads_clocks and (has_changes(source) or has_changes(kind)):
+        return None
+    old, new = _ticks_per_day(source), _ticks_per_day(kind)
+    if is_moment and kind is types.time:
+        return ticks.modulo(old).times(new // old).result(dtypes.int64)
+    if new >= old:
+        return _in_range(ticks.times(new // old), kind)
     rounding = mode.whole(Rounding.DOWN if is_moment else Rounding.TOWARD_ZERO)
-    ticks, fits = _rescaled(ticks, source, kind, rounding)
-    if source is types.date and isinstance(kind, types.Timestamp):
-        ticks, exists = from_wall_clock(ticks, kind)
-        fits = fits & exists
-    return _settled(column, kind, ticks, fits, mode)
+    return _in_range(ticks.over(old // new, Rounding.DOWN if reads_clocks else rounding), kind)
 
 
-def time_of_day(column: FixedColumn, kind: DataType, mode: CastMode) -> Column:
-    since_midnight = _wall_ticks(column) % _ticks_per_day(column.type)
-    return FixedColumn(kind, _rescaled(since_midnight, column.type, kind)[0], column.validity)
+def from_zoned(column: FixedColumn, kind: DataType, mode: CastMode) -> Column:
+    source = column.type
+    assert isinstance(source, types.Timestamp)
+    ticks = to_wall_clock(column.values.numpy(), source)
+    wall = FixedColumn(types.Timestamp(source.unit), ticks, column.validity)
+    result, fits = run_fused(_lower_wall_clock, kind, [wall], to=kind)
+    return result if fits is None else settled(column, result, fits, mode)
 
 
-def _wall_ticks(column: FixedColumn) -> Array:
-    assert isinstance(column.type, types.Timestamp)
-    return to_wall_clock(column.values.numpy(), column.type)
+def to_zoned(column: FixedColumn, kind: types.Timestamp, mode: CastMode) -> Column:
+    naive = types.Timestamp(kind.unit)
+    wall, fits = run_fused(_lower_wall_clock, naive, [column], to=naive)
+    ticks, exists = from_wall_clock(wall.values.numpy(), kind)
+    result = FixedColumn(kind, ticks, column.validity)
+    return settled(column, result, exists if fits is None else fits & exists, mode)
 
 
-def _settled(column: Column, kind: DataType, ticks: Array, fits: Array, mode: CastMode) -> Column:
+def _lower_wall_clock(x: Operand, to: DataType) -> Fused | None:
+    return lower_between_units(x, to, CastMode(strict=False, rounding=False))
+
+
+def _in_range(ticks: Bounded, kind: DataType) -> Fused:
+    value, fits, _ = ticks.result(storage_dtype(kind))
     if kind is types.time:
-        fits = fits & (ticks >= 0) & (ticks < _ticks_per_day(kind))
-    return settled(column, FixedColumn(kind, ticks, column.validity), fits, mode)
+        fits = all_hold(fits, value >= 0, value < _ticks_per_day(kind))
+    return Fused(value, fits)
 
 
 def _ticks_per_day(kind: DataType) -> int:
     if kind is types.date:
         return 1
     return _SECONDS_PER_DAY * types.TICKS_PER_SECOND[getattr(kind, "unit", "ns")]
-
-
-def _rescaled(
-    ticks: Array, source: DataType, target: DataType, rounding: int = Rounding.DOWN
-) -> tuple[Array, Array]:
-    old, new = _ticks_per_day(source), _ticks_per_day(target)
-    if old == new:
-        return ticks, np.ones(1, np.bool_)
-    out = empty(len(ticks), np.int32 if target is types.date else np.int64)
-    fits = empty(len(ticks), np.bool_)
-    if new > old:
-        CPU.launch(_multiply, len(ticks), ticks, new // old, out, fits)
-    else:
-        CPU.launch(_divide, len(ticks), ticks, old // new, int(rounding), out, fits, cost=2)
-    return out, fits
-
-
-@kernel
-def _multiply(start: int, stop: int, ticks: Array, factor: int, out: Array, fits: Array) -> None:
-    for i in grid(start, stop):
-        product = i128(ticks[i]) * factor
-        out[i], fits[i] = i64(product), i64(product) == product
-
-
-@kernel
-def _divide(
-    start: int, stop: int, ticks: Array, divisor: int, rounding: int, out: Array, fits: Array
-) -> None:
-    for i in grid(start, stop):
-        size, unit = u64(abs(ticks[i])), u64(divisor)
-        whole = rounded(u128(size // unit), size % unit, unit, ticks[i] < 0, rounding)
-        out[i] = type_of(out)(whole)
-        fits[i] = out[i] == whole

@@ -13,6 +13,7 @@ import numpy as np
 
 from tabular.column import types
 from tabular.column.to_python import time_zone
+from tabular.dtypes import DataType
 from tabular.jit import Array
 
 _DAY = 86_400
@@ -82,3 +83,8 @@ def _changes(zone: str, stretch: int) -> list[tuple[int, int]]:
             into_day = bisect_left(range(day, end), True, key=lambda at: offset_at(at) == offset)
             changes.append((day + into_day, offset))
     return changes
+
+
+def has_changes(kind: DataType) -> bool:
+    """Whether this is a timestamp whose clocks may differ from UTC."""
+    return isinstance(kind, types.Timestamp) and kind.tz not in (None, "UTC")
