@@ -122,6 +122,8 @@ class Thresholds:
     parquet_most_native_bytes = 1 << 28
     parquet_least_limited_rows = 1 << 12
     parquet_most_fetched_bytes = 1 << 27
+    # A smaller row group is decoded in about the time that it takes to read its page index.
+    parquet_least_indexed_rows = 1 << 14
     # pyarrow cannot split a nested array whose 32-bit offsets overflow.
     parquet_array_bytes = 1 << 28
     parquet_write_group_rows = 1 << 20

@@ -70,6 +70,7 @@ SMALL = {
     "parquet_most_native_bytes": 5000,
     "parquet_least_limited_rows": 4,
     "parquet_most_fetched_bytes": 5000,
+    "parquet_least_indexed_rows": 0,
     "parquet_array_bytes": 5000,
     "parquet_write_group_rows": 150,
     "parquet_write_group_bytes": 20_000,

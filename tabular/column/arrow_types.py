@@ -142,7 +142,16 @@ def field_from_arrow(field: pa.Field) -> tuple[DataType, dict[str, Any]]:
     except SchemaError as error:
         reason = f"column {field.name!r}: {error}; leave it out with columns=[...]"
         raise SchemaError(reason) from None
-    original, attrs = _read_metadata(field.metadata, f"column {field.name!r}")
+    return restore_field(field.name, plain, field.metadata)
+
+
+def restore_field(
+    name: str, plain: DataType, metadata: Mapping[bytes, bytes] | None
+) -> tuple[DataType, dict[str, Any]]:
+    """The type and attrs of a column that is stored as `plain`, with this metadata."""
+    if not metadata:
+        return plain, {}
+    original, attrs = _read_metadata(metadata, f"column {name!r}")
     return original if original and _stands_for(plain, original) else plain, attrs
 
 

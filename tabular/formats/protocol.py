@@ -18,6 +18,7 @@ from tabular.formats.limits import Limits, check_fits_memory
 from tabular.formats.rejects import Rejects
 from tabular.formats.scan.block_source import BlockSource
 from tabular.formats.storage.file import File
+from tabular.jit import Array
 from tabular.memory.workspace import Workspace, WorkspacePool
 from tabular.tensors.tensor import Tensor
 
@@ -70,10 +71,13 @@ class WriteOptions:
 
 
 class Condition(NamedTuple):
-    """`column <test> value`, by the rules of frames: NaN is highest, and a null passes nothing."""
+    """`column <test> value`, by the rules of frames: NaN is highest, and a null passes nothing.
+
+    The value of `in` is a tuple.
+    """
 
     column: str
-    test: Literal["==", "!=", "<", "<=", ">", ">=", "is_null", "is_not_null"]
+    test: Literal["==", "!=", "<", "<=", ">", ">=", "in", "is_null", "is_not_null"]
     value: Any = None
 
 
@@ -105,7 +109,8 @@ class Statistics(NamedTuple):
     highest: Any = None
     #: Whether the bounds are the very least and greatest values, with no NaN hidden beside them.
     is_exact: bool = False
-    #: An estimate of the number of distinct values.
+    #: An estimate of the number of distinct values. It is close for keys that are clustered or
+    #: evenly drawn, low for skewed ones, and only an upper limit where the file has no dictionary.
     distinct: int | None = None
     #: Whether each morsel's values start no lower than those of the one before it end.
     is_clustered: bool = False
@@ -168,6 +173,10 @@ class Table(ABC):
         """The same rows as `morsels`, for a compiled pipeline, if the format can give them so."""
         return None
 
+    def unite(self, tables: Sequence[Table]) -> UnitedShards | None:
+        """These shards, this the first, as one table, if they are alike enough to be read so."""
+        return None
+
     def read_together(
         self, tables: Sequence[Table], request: Request
     ) -> tuple[Schema, Batch] | None:
@@ -189,6 +198,14 @@ class Table(ABC):
             if sum(map(len, batches)) >= rows:
                 break
         return Batch.concat(batches).slice(0, rows), False
+
+
+class UnitedShards(Table):
+    """Shards of one schema, which are pruned and decoded together at little cost for each."""
+
+    @abstractmethod
+    def shard_blocks(self, request: Request) -> tuple[BlockSource, Array] | None:
+        """`blocks` with each morsel inside one shard, and the number of that shard."""
 
 
 class Unreadable(Table):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from math import prod
 from typing import Any
 
@@ -16,7 +16,7 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema, types
 from tabular.column.arrow import naming_column, schema_from_arrow, type_from_arrow
 from tabular.column.arrow_import import Importer
-from tabular.column.arrow_types import METADATA_KEY, distinct_names
+from tabular.column.arrow_types import METADATA_KEY, distinct_names, restore_field
 from tabular.column.concat import concat
 from tabular.column.layouts import nulls
 from tabular.dtypes import DataType
@@ -54,21 +54,26 @@ class ArrowTable(Table):
 
     @cached_property
     def schema(self) -> Schema:
-        with self.decoding():
-            names = distinct_names(self.stored.names)
-            fields = list(map(self._usable_field, names, self.stored))
-            return schema_from_arrow(pa.schema(fields, self.stored.metadata))
+        return self._read_schema()
 
-    def _usable_field(self, name: str, field: pa.Field) -> pa.Field:
+    def _read_schema(self) -> Schema:
+        with self.decoding():
+            kinds, notes = {}, {}
+            for name, field in zip(distinct_names(self.stored.names), self.stored, strict=True):
+                kinds[name], notes[name] = self._read_field(name, field)
+            attrs = schema_from_arrow(pa.schema([], self.stored.metadata)).attrs
+            return Schema(kinds, attrs, {name: own for name, own in notes.items() if own})
+
+    def _read_field(self, name: str, field: pa.Field) -> tuple[DataType, dict[str, Any]]:
         try:
-            plain = type_from_arrow(field.type)
+            plain, metadata = type_from_arrow(field.type), field.metadata
         except SchemaError as error:
             self._refused[name] = str(error)
-            return pa.field(name, pa.null())
-        if self.options.schema.get(name) == plain and METADATA_KEY in (field.metadata or {}):
+            return types.null, {}
+        if metadata and METADATA_KEY in metadata and self.options.schema.get(name) == plain:
             # The caller wants the values as they are stored, whatever they are marked as.
-            return pa.field(name, field.type)
-        return field.with_name(name)
+            return plain, {}
+        return restore_field(name, plain, metadata)
 
     @property
     def notes(self) -> Mapping[str, str]:
@@ -101,29 +106,33 @@ class ArrowTable(Table):
             row_bytes = sum(map(least_row_bytes, self.select(request).values()))
             check_fits_memory((self.row_count or 0) * row_bytes, self.file.name)
 
-    @contextmanager
-    def decoding(self, part: str = "", offset: int | None = None) -> Iterator[None]:
-        """Report what pyarrow or the bridge finds wrong, in `part` of the file."""
-        where = f"{part}: " if part else ""
-        try:
-            yield
-        except (MemoryError, LimitError) as error:
-            if isinstance(error, LimitError) and self.file.name in str(error):
-                raise
-            reason = f"{where}it declares more data than fits in memory ({error})"
-            raise LimitError(f"{self.file.name}: {reason}") from None
-        except SchemaError as error:
-            raise FormatError(self.file.name, f"{where}{error}", offset=offset) from error
-        except (pa.ArrowException, OSError, ValueError, OverflowError, IndexError) as error:
-            self.file.check_unchanged()
-            cause = " ".join(str(error).split())
-            reason = f"{where}the {self.label} data is damaged or unsupported: {cause}"
-            raise FormatError(self.file.name, reason, offset=offset) from error
+    def decoding(self, part: str = "", offset: int | None = None) -> AbstractContextManager[None]:
+        return decoding(self.file, self.label, part, offset)
 
     def rejected(self, error: FormatError, wanted: Schema) -> Batch:
         """No rows, in place of a damaged part, if the caller chose to skip such parts."""
         self.options.rejects.add(error)
         return Batch.empty(wanted)
+
+
+@contextmanager
+def decoding(file: File, label: str, part: str = "", offset: int | None = None) -> Iterator[None]:
+    """Report what pyarrow or the bridge finds wrong, in `part` of a file of the format `label`."""
+    where = f"{part}: " if part else ""
+    try:
+        yield
+    except (MemoryError, LimitError) as error:
+        if isinstance(error, LimitError) and file.name in str(error):
+            raise
+        reason = f"{where}it declares more data than fits in memory ({error})"
+        raise LimitError(f"{file.name}: {reason}") from None
+    except SchemaError as error:
+        raise FormatError(file.name, f"{where}{error}", offset=offset) from error
+    except (pa.ArrowException, OSError, ValueError, OverflowError, IndexError) as error:
+        file.check_unchanged()
+        cause = " ".join(str(error).split())
+        reason = f"{where}the {label} data is damaged or unsupported: {cause}"
+        raise FormatError(file.name, reason, offset=offset) from error
 
 
 class Converter:
@@ -170,6 +179,8 @@ def sliced_morsels(batch: Batch) -> Iterator[Morsel]:
 
 
 def children_of(stored: pa.DataType) -> list[pa.DataType]:
+    if type(stored) is pa.DataType:
+        return []
     if isinstance(stored, pa.BaseExtensionType):
         return children_of(stored.storage_type)
     if isinstance(stored, pa.DictionaryType):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tabular.formats.protocol import Format, deferred, open_each
+from tabular.formats.protocol import Format, deferred
 
 
 def _recognises(head: bytes) -> bool:
@@ -17,7 +17,7 @@ FORMATS = (
         "parquet",
         suffixes=(".parquet", ".parq", ".pq"),
         recognises=_recognises,
-        open=open_each(deferred(f"{__name__}.reader", "ParquetTable")),
+        open=deferred(f"{__name__}.reader", "open_tables"),
         writer=deferred(f"{__name__}.writer", "ParquetWriter"),
         write_settings=("compression", "compression_level", "row_group_size"),
     ),

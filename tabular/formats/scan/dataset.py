@@ -4,17 +4,41 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from tabular.caching import cached_property
-from tabular.column import Batch, Schema
+from tabular.column import Batch, Column, Schema
+from tabular.column.take import take
 from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
 from tabular.formats import registry
-from tabular.formats.protocol import Format, Morsel, ReadOptions, Request, Table
+from tabular.formats.protocol import (
+    Format,
+    Morsel,
+    ReadOptions,
+    Request,
+    Statistics,
+    Table,
+    UnitedShards,
+)
 from tabular.formats.rejects import describe
+from tabular.formats.scan.block_source import BlockSource
+from tabular.formats.scan.constant_columns import ConstantColumns
 from tabular.formats.scan.hive_partitions import partition_columns
 from tabular.formats.scan.open_inputs import Opened, options_for
+from tabular.formats.scan.pruning import ZoneMap
 from tabular.formats.scan.schema_merge import Conformer, Shard, merge_schemas
 from tabular.formats.storage.file import AccessError, File
+from tabular.jit import Array
+
+
+class _UnitedScan(NamedTuple):
+    """The shards that the folders do not rule out, what to ask of them, and the wanted keys."""
+
+    table: UnitedShards
+    request: Request
+    keys: Mapping[str, Column]
 
 
 class Dataset(Table):
@@ -111,7 +135,73 @@ class Dataset(Table):
                     found.setdefault(name, {})[text] = None
         return {name: "; ".join(list(texts)[:5]) for name, texts in found.items()}
 
+    @cached_property
+    def _united(self) -> UnitedShards | None:
+        """All the shards as one table, without the folders' columns or the caller's types."""
+        tables = [shard.table for shard in self._all_shards]
+        return None if self.rejects.skipping else tables[0].unite(tables)
+
+    def _is_stored(self, name: str) -> bool:
+        """Whether the united shards hold a column just as it is to be given."""
+        return self._united is not None and self._united.schema.get(name) == self.schema[name]
+
+    def _is_key(self, name: str) -> bool:
+        """Whether the folders alone give a column, in its final type."""
+        is_shadowed = self._united is None or name in self._united.schema
+        return not is_shadowed and self._partition_types.get(name) == self.schema[name]
+
+    def _united_scan(self, request: Request) -> _UnitedScan | None:
+        """None if the shards are to be read one by one: they differ, or a column must be cast."""
+        if (united := self._united) is None:
+            return None
+        wanted = self.select(request)
+        keys = {
+            name: self._keys[name]
+            for name in wanted
+            if not self._is_stored(name) and self._is_key(name)
+        }
+        columns = tuple(name for name in wanted if name not in keys)
+        if not all(map(self._is_stored, columns)):
+            return None
+        conditions = tuple(c for c in request.conditions if self._is_stored(c.column))
+        limit = request.limit if len(conditions) == len(request.conditions) else None
+        is_out = np.zeros(len(self.files), np.bool_)
+        for condition in request.conditions:
+            if self._keys and self._is_key(condition.column):
+                is_out |= ZoneMap.of_rows(self._keys[condition.column]).rules_out(condition)
+        if is_out.any():
+            if not len(left := np.flatnonzero(~is_out)):
+                left, limit = np.zeros(1, np.int64), 0
+            tables = [self._all_shards[k].table for k in left.tolist()]
+            united = tables[0].unite(tables) or united
+            keys = {name: take(key, left) for name, key in keys.items()}
+        return _UnitedScan(united, Request(columns, conditions, limit), keys)
+
+    def statistics(self, name: str) -> Statistics | None:
+        if self._united is None:
+            return None
+        if not self._is_key(name):
+            return self._united.statistics(name) if self._is_stored(name) else None
+        zones, rows = ZoneMap.of_rows(self._keys[name]), self._shard_rows()
+        zones = zones._replace(rows=rows, null_counts=zones.null_counts * rows)
+        return zones.summary()._replace(distinct=len(set(zones.lowest.tolist())))
+
+    def _shard_rows(self) -> Array:
+        return np.array([shard.table.row_count for shard in self._all_shards], np.int64)
+
+    def blocks(self, request: Request) -> BlockSource | None:
+        if (scan := self._united_scan(request)) is None:
+            return None
+        if not scan.keys:
+            return scan.table.blocks(scan.request)
+        zones = {name: ZoneMap.of_rows(key) for name, key in scan.keys.items()}
+        found = scan.table.shard_blocks(scan.request)
+        return found and ConstantColumns(found[0], zones, found[1])
+
     def morsels(self, request: Request) -> Iterator[Morsel]:
+        if (scan := self._united_scan(request)) and not scan.keys:
+            yield from scan.table.morsels(scan.request)
+            return
         for shard in self.shards:
             yield from self.conformer.morsels(shard, request)
 
@@ -124,6 +214,8 @@ class Dataset(Table):
         if request.columns is not None and len(set(request.columns)) < len(request.columns):
             raise SchemaError(f"columns= names a column twice: {list(request.columns)}")
         if not self._is_one_table:
+            if united := self._read_united(request):
+                return united
             tables = [shard.table for shard in self._all_shards]
             is_as_stored = not (self._partition_types or self.options.schema)
             together = tables[0].read_together(tables, request) if is_as_stored else None
@@ -136,6 +228,17 @@ class Dataset(Table):
             self._check_overrides(self.names)
         schema = merge_schemas([(self.name, found)], dict(self.options.schema))
         return schema, Conformer(schema, self.options.schema, []).conformed(batch, shard, schema)
+
+    def _read_united(self, request: Request) -> tuple[Schema, Batch] | None:
+        scan = self._united_scan(request)
+        if scan is None or (scan.keys and request != Request(request.columns)):
+            return None
+        _, batch = scan.table.read(scan.request)
+        columns = dict(batch.columns)
+        if scan.keys:
+            shards = np.repeat(np.arange(len(self.files)), self._shard_rows())
+            columns |= {name: take(key, shards) for name, key in scan.keys.items()}
+        return (wanted := self.select(request)), Batch(columns, len(batch)).select(wanted)
 
     def preview(self, rows: int) -> tuple[Batch, bool]:
         """The first rows of the first shards. Later ones might add columns or widen types."""

@@ -19,7 +19,7 @@ from tabular.column.take import repeat
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, FormatError, SchemaError
 from tabular.formats.protocol import Morsel, Request, Table
-from tabular.formats.scan.pruning import rules_out_value
+from tabular.formats.scan.pruning import ZoneMap
 from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace
 
@@ -41,6 +41,7 @@ class Conformer:
         self._overridden = set(overridden)
         #: For a column on which shards differ, the first file that has each of its types.
         self._firsts: dict[str, dict[DataType, str]] = {}
+        named = _distinct(named)
         for file, own in named:
             for name, kind in own.items() if len(named) > 1 else ():
                 self._firsts.setdefault(name, {}).setdefault(kind, file)
@@ -56,7 +57,7 @@ class Conformer:
         # A condition is on the final type; a shard's statistics are in its own.
         held = {**own, **{name: value.type for name, value in keys.items()}}
         usable = [c for c in request.conditions if held.get(c.column) == self.schema[c.column]]
-        if any(c.column in keys and rules_out_value(c, keys[c.column]) for c in usable):
+        if any(c.column in keys and ZoneMap.of_rows(keys[c.column]).rules_out(c) for c in usable):
             return None
         columns = tuple(name for name in self.wanted(request) if name in own)
         conditions = tuple(c for c in usable if c.column in own)
@@ -109,6 +110,9 @@ class ShardConflictError(FormatError, SchemaError):
 
 def merge_schemas(named: Sequence[tuple[str, Schema]], settled: dict[str, DataType]) -> Schema:
     """The columns of these files in first-seen order. `settled` fixes the types of some."""
+    named = _distinct(named)
+    if len(named) == 1 and not settled:
+        return named[0][1]
     kinds: dict[str, DataType] = {}
     for file, schema in named:
         for name, kind in schema.items():
@@ -119,6 +123,14 @@ def merge_schemas(named: Sequence[tuple[str, Schema]], settled: dict[str, DataTy
                 raise conflict(name, (file, kind), next(clashing, earlier[0]))
             kinds[name] = wider
     return stack_attrs(kinds, (schema for _, schema in named), "these files")
+
+
+def _distinct(named: Sequence[tuple[str, Schema]]) -> list[tuple[str, Schema]]:
+    """Shards may share one schema. The first of them then stands for all."""
+    firsts: dict[int, tuple[str, Schema]] = {}
+    for pair in named:
+        firsts.setdefault(id(pair[1]), pair)
+    return list(firsts.values())
 
 
 def conflict(
