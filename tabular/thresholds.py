@@ -128,6 +128,12 @@ class Thresholds:
     parquet_array_bytes = 1 << 28
     parquet_write_group_rows = 1 << 20
     parquet_write_group_bytes = 48 << 20
+    parquet_write_page_rows = 1 << 16
+    parquet_write_page_bytes = 1 << 20
+    # Fewer values are written plain before a kernel would have been loaded.
+    parquet_write_least_encoded_values = 128
+    parquet_write_most_entries = 1 << 18
+    parquet_write_dictionary_bytes = 1 << 23
 
     # HDF5 and files of tensors
     # Records are split into their fields while they are still in the processor's cache.

@@ -40,7 +40,7 @@ def export(column: Column, stored: pa.DataType) -> pa.Array:
         case FixedColumn() if isinstance(column.type, DType):
             return _numbers(column, column.type, stored)
         case FixedColumn():
-            return _array(stored, column, _ticks_or_words(column, stored))
+            return _array(stored, column, ticks_or_words(column, stored))
         case BytesColumn() | DictionaryColumn():
             text = decode(column)
             return _array(
@@ -88,7 +88,7 @@ def _tensors(column: FixedColumn, kind: types.TensorType, stored: pa.DataType) -
     return _array(stored, column, offsets, children=children)
 
 
-def _ticks_or_words(column: FixedColumn, stored: pa.DataType) -> Array:
+def ticks_or_words(column: FixedColumn, stored: pa.DataType) -> Array:
     values = column.values.numpy()
     if not isinstance(column.type, types.Timestamp) or column.type.unit == stored.unit:
         return values

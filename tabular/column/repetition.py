@@ -44,10 +44,10 @@ def dictionary_if_repetitive(
         nbytes = _STREAM_BYTES // streamed_columns
     builder = DictionaryBuilder(kind, (entries, nbytes))
     builder.add_unknown(sample, codes := np.full(len(sample.stops), UNKNOWN, np.int32))
-    return None if builder.abandoned or _estimate_distinct(codes) > entries else builder
+    return None if builder.abandoned or estimate_distinct(codes) > entries else builder
 
 
-def _estimate_distinct(codes: Array) -> float:
+def estimate_distinct(codes: Array) -> float:
     """Chao's estimate for the whole column, from the values that a sample has once and twice."""
     counts = np.bincount(codes)
     once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)

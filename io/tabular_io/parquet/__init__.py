@@ -18,7 +18,7 @@ FORMATS = (
         suffixes=(".parquet", ".parq", ".pq"),
         recognises=_recognises,
         open=deferred(f"{__name__}.reader", "open_tables"),
-        writer=deferred(f"{__name__}.writer", "ParquetWriter"),
+        writer=deferred(f"{__name__}.writer.file_writer", "ParquetWriter"),
         write_settings=("compression", "compression_level", "row_group_size"),
     ),
 )
