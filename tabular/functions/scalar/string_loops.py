@@ -85,7 +85,7 @@ def with_constants(add_steps: AddSteps) -> AddSteps:
     """Steps that are only for a text vector followed by constants, none of them null."""
 
     def checked(
-        program: StepProgram, count: Register, text: Any, *others: Any, **options: Any
+        program: StepProgram, count: Register, text: Any, /, *others: Any, **options: Any
     ) -> Vector | None:
         if isinstance(text, TextVector) and all(map(is_present_constant, others)):
             return add_steps(program, count, text, *others, **options)

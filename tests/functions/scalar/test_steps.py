@@ -218,3 +218,17 @@ def test_concatenation(options):
 )
 def test_choices(sides):
     check("any.choose", [from_python([True, False])], *sides, blocks=200)
+
+
+# The matcher gives up on the last, wherever there is a long run of "a".
+@pytest.mark.parametrize("pattern", [r"^https?://(?:www\.)?([^/]+)/.*$", r"(a)?\b", "(a|aa)+[c ]"])
+def test_regular_expressions(pattern):
+    check("str.contains", ..., text(pattern))
+    check("str.extract", ..., text(pattern), group=1)
+    check("str.replace", ..., text(pattern), text(r"\1"), count=1)
+    check("str.replace", ..., text(pattern), text("$1" + "é" * 200), dollars=True)
+
+
+@pytest.mark.parametrize("old", ["", "a", ".", "é"])
+def test_replacing_plain_text(old):
+    check("str.replace", ..., text(old), text(r"\1$1"), literal=True)

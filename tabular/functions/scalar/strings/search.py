@@ -2,7 +2,7 @@
 
 With `literal` a pattern is plain text, and otherwise a regular expression of RE2. One that is not
 known until the rows are read may be faulty, which the planner marks with `strict`. Matches are
-taken from the left, with no overlap.
+taken from the left, with no overlap. RE2 itself runs what `regex_matcher` declines or gives up on.
 """
 
 from __future__ import annotations
@@ -20,26 +20,47 @@ from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, types
 from tabular.column.from_python import from_python
 from tabular.column.take import take
 from tabular.column.to_python import to_python
-from tabular.column.vectors import TextVector, Vector
+from tabular.column.vectors import FixedVector, TextVector, Vector
 from tabular.devices.cpu import empty
-from tabular.devices.steps import StepProgram
+from tabular.devices.steps import Flow, StepProgram, ThreadState
 from tabular.errors import SchemaError
-from tabular.functions.scalar.arguments import null_if_any
+from tabular.functions.scalar.arguments import FARTHEST, null_if_any, values_of
+from tabular.functions.scalar.definition import FUNCTIONS
 from tabular.functions.scalar.spans import offsets_of, parent_rows
-from tabular.functions.scalar.string_loops import append, check_room, with_constants
+from tabular.functions.scalar.string_loops import (
+    EntryResults,
+    Strings,
+    add_joint_validity,
+    append,
+    check_room,
+    strings_of,
+    with_constants,
+)
 from tabular.functions.scalar.strings.like import add_match, match_like
+from tabular.functions.scalar.strings.regex_compiler import compile_regex
+from tabular.functions.scalar.strings.regex_matcher import (
+    STEPS_TO_LOCATE,
+    STEPS_TO_TEST,
+    find_first_matches,
+    parse_template,
+    replace_matches,
+)
 from tabular.functions.scalar.strings.string_kernels import (
     Text,
+    add_built_text,
+    build_text,
     characters_in,
     compute,
     compute_column,
     copy_spans,
+    current_column,
     find,
     forward,
     from_texts,
     per_pattern,
     span,
     text_of,
+    used_bytes,
 )
 from tabular.jit import Array, Register, kernel
 
@@ -83,9 +104,15 @@ def regex_matches(
     with `mark match mark template mark` and works out from the marks where they were.
     """
     check_regex(pattern, template)
-    marked = _replace_regex(text, pattern, _MARK + rb"\0" + _MARK + template.encode() + _MARK)
-    bounds = np.frombuffer(marked.buffers()[1], np.int64, len(text) + 1, 8 * marked.offset)
-    data = np.frombuffer(marked.buffers()[2] or b"", np.uint8)[: bounds[-1]]
+    marks = _MARK + rb"\0" + _MARK + template.encode() + _MARK
+    # What lies under a null may hold the mark.
+    is_text = text.valid is None or _MARK[0] not in used_bytes(text)
+    if is_text and (native := _replace_natively(text, pattern, marks, -1)) is not None:
+        bounds, data, _ = text_of(native)
+    else:
+        marked = _replace_regex(text, pattern, marks)
+        bounds = np.frombuffer(marked.buffers()[1], np.int64, len(text) + 1, 8 * marked.offset)
+        data = np.frombuffer(marked.buffers()[2] or b"", np.uint8)[: bounds[-1]]
     opening, middle, closing = np.flatnonzero(data == _MARK[0]).reshape(-1, 3).T
     offsets = np.searchsorted(opening, bounds)
     owners, added = parent_rows(offsets), closing - middle + 2
@@ -158,6 +185,73 @@ def _replace_regex(text: Any, pattern: str, template: bytes) -> Any:
     return compute("replace_substring_regex", text, pattern=pattern, replacement=template)
 
 
+def _plan_replace(pattern: str, template: bytes, count: int) -> tuple[Any, ...] | None:
+    """The arguments of `replace_matches`, if it takes the pattern."""
+    pieces, groups = parse_template(template)
+    regex = compile_regex(pattern, groups)
+    return regex and (regex, pieces, min(max(count, -1), FARTHEST))
+
+
+def _replace_natively(
+    text: BytesColumn, pattern: str, template: bytes, count: int
+) -> BytesColumn | None:
+    arguments = _plan_replace(pattern, template, count)
+    return build_text(text, replace_matches, *arguments) if arguments else None
+
+
+def _plan_first_match(pattern: str, group: int | None) -> tuple[Any, ...] | None:
+    """The arguments of `find_first_matches`, if it takes the pattern. A test has no group."""
+    check_regex(pattern, group_template(group or 0))
+    if group is None:
+        return (regex := compile_regex(pattern)) and (regex, STEPS_TO_TEST, 0, True)
+    regex = compile_regex(pattern, frozenset([group]))
+    return regex and (regex, STEPS_TO_LOCATE, group, may_be_empty(pattern, group))
+
+
+def _first_match(text: BytesColumn, pattern: str, group: int | None = None) -> Column:
+    """Whether there is a match, or else a group of the first one."""
+    if arguments := _plan_first_match(pattern, group):
+        strings, found = strings_of(text), empty(len(text), np.bool_)
+        starts, stops = empty((2, len(text)), np.int64)
+        if find_first_matches(strings, *arguments, found, starts, stops) == Flow.NEXT:
+            if group is None:
+                return FixedColumn(dtypes.bool_, found)
+            return copy_spans(strings.data, starts, stops).with_validity(found)
+    if group is None:
+        return compute_column("match_substring_regex", text, pattern=pattern)
+    lists = _groups(text, pattern, group)
+    offsets = lists.offsets.numpy()
+    return take(lists.items, np.where(np.diff(offsets) > 0, offsets[:-1], -1), nullable=True)
+
+
+def _add_first_match(
+    program: StepProgram, count: Register, text: TextVector, pattern: str, group: int | None = None
+) -> Vector | None:
+    """`_first_match` as steps. A group is a view of its string."""
+    if not (arguments := _plan_first_match(pattern, group)):
+        return None
+    each = EntryResults(program, count, text, np.bool_, np.int64, np.int64)
+    found, *places = each.results
+
+    def serve(state: ThreadState) -> Flow:
+        rows = current_column(each, state)
+        column, size = _first_match(rows, pattern, group), len(rows)
+        flags = values_of(column) if group is None else column.valid
+        state[found][:size] = True if flags is None else flags
+        if isinstance(column, BytesColumn):  # any place that holds a group's text is a view of it
+            copies = literal_matches(rows, column)
+            shifts = state[each.strings.starts] - rows.offsets.numpy()[:-1]
+            for result, positions in zip(places, _first_spans(rows, copies), strict=True):
+                state[result][:size] = positions + shifts
+        return Flow.NEXT
+
+    program.add(find_first_matches, each.strings, *arguments, *each.results, service=serve)
+    if group is None:
+        return FixedVector(each.values(found), text.valid)
+    valid = add_joint_validity(program, count, text.valid, each.values(found))
+    return each.text(Strings(each.strings.data, *places), valid)
+
+
 @kernel
 def _occurrences(text: Text, needles: Text, found: Matches) -> None:
     """Count the matches, and list those for which there is room."""
@@ -212,12 +306,19 @@ def _count(text: BytesColumn, found: Matches) -> Column:
     return FixedColumn(dtypes.int64, np.diff(found.offsets))
 
 
+def _first_spans(text: BytesColumn, found: Matches) -> list[Array]:
+    """The start and the stop of each row's first match. Without one, both are the row's start."""
+    has_one, firsts = np.diff(found.offsets) > 0, found.offsets[:-1]
+    return [
+        np.where(has_one, np.append(x, 0)[firsts], text.offsets.numpy()[:-1]) for x in found[1:]
+    ]
+
+
 def _find(text: BytesColumn, found: Matches) -> Column:
     """How many characters come before the first match, or null."""
     offsets, data, _ = text_of(text)
-    has_one = np.diff(found.offsets) > 0
-    firsts = np.where(has_one, np.append(found.starts, 0)[found.offsets[:-1]], offsets[:-1])
-    return FixedColumn(dtypes.int64, characters_in(data, offsets[:-1], firsts), has_one)
+    before = characters_in(data, offsets[:-1], _first_spans(text, found)[0])
+    return FixedColumn(dtypes.int64, before, np.diff(found.offsets) > 0)
 
 
 def _split(text: BytesColumn, found: Matches, inclusive: bool = False) -> Column:
@@ -254,7 +355,7 @@ def _add_contains(
     (wanted,) = to_python(pattern)
     if literal or is_plain(wanted):
         return add_match(program, count, text, [b"", wanted.encode(), b""])
-    return None
+    return None if strict else _add_first_match(program, count, text, wanted)
 
 
 @null_if_any("str.contains", from_texts(dtypes.bool_), add_steps=_add_contains)
@@ -271,31 +372,70 @@ def contains(
 def _contains_regex(text: BytesColumn, pattern: str) -> Column:
     if is_plain(pattern):
         return match_like(text, [b"", pattern.encode(), b""])
-    check_regex(pattern)
-    return compute_column("match_substring_regex", text, pattern=pattern)
+    return _first_match(text, pattern)
+
+
+def _groups(text: BytesColumn, pattern: str, group: int) -> ListColumn:
+    found, captured = regex_matches(text, pattern, group_template(group))
+    if not may_be_empty(pattern, group):
+        captured = captured.with_validity(np.diff(captured.offsets.numpy()) > 0)
+    return ListColumn(_STRINGS, found.offsets, captured)
 
 
 @null_if_any("str.extract_all", from_texts(_STRINGS))
 def extract_all(text: BytesColumn, pattern: Column, group: int = 0, strict: bool = False) -> Column:
-    def groups(rows: BytesColumn, regex: str) -> Column:
-        found, captured = regex_matches(rows, regex, group_template(group))
-        if not may_be_empty(regex, group):
-            captured = captured.with_validity(np.diff(captured.offsets.numpy()) > 0)
-        return ListColumn(_STRINGS, found.offsets, captured)
-
-    return per_pattern(groups, text, pattern)
+    return per_pattern(partial(_groups, group=group), text, pattern)
 
 
-@null_if_any("str.extract", from_texts(types.string))
+@with_constants
+def _add_extract(
+    program: StepProgram,
+    count: Register,
+    text: TextVector,
+    pattern: Column,
+    group: int = 0,
+    strict: bool = False,
+) -> Vector | None:
+    return None if strict else _add_first_match(program, count, text, to_python(pattern)[0], group)
+
+
+@null_if_any("str.extract", from_texts(types.string), add_steps=_add_extract)
 def extract(text: BytesColumn, pattern: Column, group: int = 0, strict: bool = False) -> Column:
     """A group of the first match, or null."""
-    lists = extract_all(text, pattern, group)
-    assert isinstance(lists, ListColumn)
-    offsets = lists.offsets.numpy()
-    return take(lists.items, np.where(np.diff(offsets) > 0, offsets[:-1], -1), nullable=True)
+    return per_pattern(partial(_first_match, group=group), text, pattern)
 
 
-@null_if_any("str.replace", from_texts(types.string))
+@with_constants
+def _add_replace(
+    program: StepProgram,
+    rows: Register,
+    text: TextVector,
+    pattern: BytesColumn,
+    value: BytesColumn,
+    literal: bool = False,
+    count: int = -1,
+    dollars: bool = False,
+    strict: bool = False,
+) -> Vector | None:
+    if strict:
+        return None
+    (regex,), (template,) = to_python(pattern), to_python(value)
+    if literal:
+        regex = "".join(f"\\{x}" if x in _SPECIAL else x for x in regex)
+        template = template.replace("\\", "\\\\")
+    else:
+        check_regex(regex, template := from_dollars(template, regex) if dollars else template)
+    if not (arguments := _plan_replace(regex, template.encode(), count)):
+        return None
+    fallback = partial(
+        FUNCTIONS["str.replace"].apply, literal=literal, count=count, dollars=dollars
+    )
+    return add_built_text(
+        program, rows, text, lambda x: fallback(x, pattern, value), replace_matches, *arguments
+    )
+
+
+@null_if_any("str.replace", from_texts(types.string), add_steps=_add_replace)
 def replace(
     text: BytesColumn,
     pattern: BytesColumn,
@@ -311,6 +451,9 @@ def replace(
         template = from_dollars(template, regex) if dollars else template
         if is_plain(regex) and "\\" not in template:
             return replace(rows, _single(regex), _single(template), True, count)
+        check_regex(regex, template)
+        if (replaced := _replace_natively(rows, regex, template.encode(), count)) is not None:
+            return replaced
         return _replaced(rows, *regex_matches(rows, regex, template), count)
 
     if not literal:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tabular.column.broadcast import joint_validity, row_count
 from tabular.column.layouts import nulls
 from tabular.column.vectors import TextVector, Vector
 from tabular.devices.cpu import empty
-from tabular.devices.steps import Flow, StepProgram, ThreadState
+from tabular.devices.steps import Flow, StepProgram
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.catalog import alias
@@ -40,8 +41,8 @@ from tabular.functions.scalar.string_loops import (
 )
 from tabular.functions.scalar.strings.string_kernels import (
     Text,
+    add_built_text,
     compute_column,
-    copy_spans,
     forward,
     from_text_and_counts,
     from_texts,
@@ -168,23 +169,8 @@ def add_change_case(
     program: StepProgram, count: Register, text: TextVector, case: str
 ) -> TextVector:
     """In "lower" or "upper" case. Only strings that are not all ASCII come back to Python."""
-    each, out = EntryResults(program, count, text, np.int64, np.int64), TextBuffer.new(program)
-
-    def serve(state: ThreadState) -> Flow:
-        if state[out.wanted][0] > len(state[out.data]):
-            out.grow(state)
-            return Flow.AGAIN
-        column = copy_spans(*(state[part] for part in each.strings))
-        changed = strings_of(change_case(column.with_validity(each.row_validity(state)), case))
-        state[out.data] = changed.data.copy()
-        for result, places in zip(each.results, changed[1:], strict=True):
-            state[result][: len(places)] = places
-        return Flow.NEXT
-
-    program.add(
-        _change_ascii_case, each.strings, _FIRST_CHANGED[case], out, *each.results, service=serve
-    )
-    return each.text(Strings(out.data, *each.results), text.valid)
+    fallback = partial(change_case, case=case)
+    return add_built_text(program, count, text, fallback, _change_ascii_case, _FIRST_CHANGED[case])
 
 
 @with_constants

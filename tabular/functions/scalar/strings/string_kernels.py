@@ -12,13 +12,24 @@ from tabular.column.broadcast import row_step
 from tabular.column.concat import concat
 from tabular.column.take import take
 from tabular.column.to_python import to_python
+from tabular.column.vectors import TextVector
 from tabular.devices.cpu import empty
+from tabular.devices.steps import Flow, StepProgram, ThreadState
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.scalar.arguments import require_integers, require_text, returning
 from tabular.functions.scalar.spans import offsets_of
-from tabular.functions.scalar.string_loops import Strings, append, lie_close
-from tabular.jit import Array, Scalar, i64, kernel, u8, u64
+from tabular.functions.scalar.string_loops import (
+    EntryResults,
+    Loop,
+    Strings,
+    TextBuffer,
+    append,
+    check_room,
+    lie_close,
+    strings_of,
+)
+from tabular.jit import Array, Register, Scalar, i64, kernel, u8, u64
 from tabular.jit.language import bitmask, count_ones, grid, load_vector, trailing_zeros
 
 _LANES = 32
@@ -76,6 +87,49 @@ def copy_spans(data: Array, starts: Array, stops: Array) -> BytesColumn:
     out = empty(int(offsets[-1]), np.uint8)
     _copy_pieces(data, np.ascontiguousarray(starts), offsets, out)
     return BytesColumn(types.string, offsets, out)
+
+
+def current_column(each: EntryResults, state: ThreadState) -> BytesColumn:
+    """For a service, a copy of the strings that its loop was given."""
+    column = copy_spans(*(state[part] for part in each.strings))
+    return column.with_validity(each.row_validity(state))
+
+
+def build_text(text: BytesColumn, loop: Loop, *arguments: Any) -> BytesColumn | None:
+    """Run a loop that writes strings end to end in a `TextBuffer`; None if it gives up."""
+    offsets, wanted = np.zeros(len(text) + 1, np.int64), np.zeros(1, np.int64)
+    room = 2 * len(used_bytes(text)) + 16 * len(text)
+    while True:
+        out = TextBuffer(empty(room, np.uint8), wanted)
+        if loop(strings_of(text), *arguments, out, offsets[:-1], offsets[1:]) == Flow.NEXT:
+            return BytesColumn(types.string, offsets, out.data[: offsets[-1]].copy())
+        if wanted[0] <= room:
+            return None
+        check_room(room := int(wanted[0]))
+
+
+def add_built_text(
+    program: StepProgram,
+    count: Register,
+    text: TextVector,
+    fallback: Callable[[BytesColumn], Column],
+    loop: Loop,
+    *arguments: Any,
+) -> TextVector:
+    """`build_text` as steps. The strings on which the loop gives up go to `fallback`."""
+    each, out = EntryResults(program, count, text, np.int64, np.int64), TextBuffer.new(program)
+
+    def serve(state: ThreadState) -> Flow | None:
+        if state[out.wanted][0] > len(state[out.data]):
+            return out.grow(state)
+        data, *places = strings_of(fallback(current_column(each, state)))
+        state[out.data] = data.copy()
+        for result, positions in zip(each.results, places, strict=True):
+            state[result][: len(positions)] = positions
+        return Flow.NEXT
+
+    program.add(loop, each.strings, *arguments, out, *each.results, service=serve)
+    return each.text(Strings(out.data, *each.results), text.valid)
 
 
 def per_pattern(apply: Callable[..., Column], text: BytesColumn, *settings: Column) -> Column:
