@@ -108,7 +108,8 @@ def _not_negative(exponent: Term) -> Term:
 
 def refusing(term: Term, bad: Term, reason: str) -> Term:
     """The term, but an error if it has a value in a row where `bad` is true."""
-    return function("any.refuse", term, bad, reason=reason, strict=True)
+    never_null = Call(dtypes.bool_, "is_true", (bad,))
+    return function("any.refuse", term, never_null, reason=reason, strict=True)
 
 
 def _apply_to_decimals(name: str, arguments: Sequence[Term]) -> Term:
@@ -280,7 +281,7 @@ def is_not_null(term: Term) -> Term:
 
 def is_in(term: Term, values: Sequence[Term]) -> Term:
     """Whether `term` equals one of the values; null if it does not and one of them is null."""
-    is_short = is_scalar(term.type) and len(values) <= _LONGEST_CHAIN
+    is_short = can_carry(term.type) and len(values) <= _LONGEST_CHAIN
     if values and not is_short:
         values = [adapt_literal(value, term.type, exactly=True) for value in values]
         values = [x for value in values if (x := exactly_beside(value, term.type))] or values[:1]

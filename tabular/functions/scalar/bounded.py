@@ -14,7 +14,7 @@ from tabular.dtypes import DType
 from tabular.functions.scalar import int128
 from tabular.functions.scalar.fused import Fused, Operand, all_hold
 from tabular.functions.scalar.int128 import MOST_DIGITS, Rounding
-from tabular.jit import Scalar, i128, kernel
+from tabular.jit import Scalar, i64, i128, kernel
 from tabular.ops import arithmetic, comparison
 from tabular.ops.graph import INT128, Literal, Node, cast, integer_range, invoke, invoke_for_pair
 
@@ -70,12 +70,20 @@ class Bounded(NamedTuple):
 
     def modulo(self, divisor: int) -> Bounded:
         """What is left of an int64 after floor division by a positive number."""
+        if divisor == 1:
+            return constant(0).requiring(self.fits)
         rest = invoke(arithmetic.remainder, dtypes.int64, self.node, divisor)
         return Bounded(rest, divisor - 1, self.fits)
 
     def absolute(self) -> Bounded:
         dtype = _holding(self.bound)
         return self._replace(node=invoke(arithmetic.absolute, dtype, cast(self.node, dtype)))
+
+    def clipped(self, limit: int) -> Bounded:
+        """The nearest number that is at most `limit` in size, which must fit an int64."""
+        if self.bound <= limit:
+            return self
+        return Bounded(invoke(_clipped, dtypes.int64, self.node, limit), limit, self.fits)
 
     def requiring(self, condition: Node | None) -> Bounded:
         return self._replace(fits=all_hold(self.fits, condition))
@@ -104,7 +112,7 @@ class Bounded(NamedTuple):
 
 
 def constant(number: int) -> Bounded:
-    return Bounded(Literal(_holding(abs(number)), number), abs(number))
+    return Bounded(Literal(_holding(max(number, ~number)), number), abs(number))
 
 
 def compare(test: str, left: Bounded, right: Bounded) -> Node:
@@ -134,3 +142,8 @@ def _is_within(value: Scalar, limit: Scalar) -> Scalar:
 @kernel
 def _is_same(value: Scalar, wider: Scalar) -> Scalar:
     return i128(value) == wider
+
+
+@kernel
+def _clipped(value: Scalar, limit: int) -> int:
+    return i64(max(min(value, limit), -limit))

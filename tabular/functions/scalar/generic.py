@@ -11,6 +11,7 @@ from tabular.functions.scalar.case_when import add_choice, choose
 from tabular.functions.scalar.cast import cast, check_cast, lower_cast
 from tabular.functions.scalar.compare import add_comparison, check_test, compare
 from tabular.functions.scalar.definition import function
+from tabular.functions.scalar.fused import Fused
 from tabular.functions.scalar.is_in import add_is_in, is_in, lookup
 from tabular.functions.scalar.round_digits import round_floats, round_integers
 
@@ -68,7 +69,12 @@ def _holds_complex(kind: DataType) -> bool:
     return isinstance(kind, DType) and kind.is_complex
 
 
-@function("any.refuse", lambda kind, *_, **options: kind, keeps_nulls=False)
+@function(
+    "any.refuse",
+    lambda kind, *_, **options: kind,
+    keeps_nulls=False,
+    lower=lambda x, bad, **options: Fused(x.node, ~bad.node),
+)
 def refuse(column: Column, bad: Column, *, reason: str, strict: bool) -> Column:
     """The column itself, unless `bad` is true in one of its rows that is not null."""
     assert isinstance(bad, FixedColumn)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabular.jit import Array, Scalar, i64, i128, kernel
+from tabular.jit import Array, Scalar, i64, i128, kernel, u32
 from tabular.jit.language import select
 
 NANOSECONDS = 10**9
@@ -32,15 +32,17 @@ def days_from_civil(year: int, month: int, day: int) -> int:
 
 @kernel
 def civil_from_days(days: int) -> tuple[int, int, int]:
-    """`(year, month, day)` of a count of days since 1970-01-01."""
-    since_year_0 = i64(days) - _MARCH_OF_YEAR_0
-    era, day_of_era = since_year_0 // _DAYS_PER_ERA, since_year_0 % _DAYS_PER_ERA
-    leap_days = day_of_era // 1460 - day_of_era // 36_524 + day_of_era // (_DAYS_PER_ERA - 1)
-    year = (day_of_era - leap_days) // 365
-    day_of_year = day_of_era - (365 * year + year // 4 - year // 100)
-    from_march = (5 * day_of_year + 2) // 153
-    month = select(from_march < 10, from_march + 3, from_march - 9)
-    return 400 * era + year + i64(month <= 2), month, day_of_year - (153 * from_march + 2) // 5 + 1
+    """`(year, month, day)` of a count of days since 1970-01-01.
+
+    Within an era it is Neri and Schneider's method, in 32 bits, so that a loop of dates vectorises.
+    """
+    era = i64(days // _DAYS_PER_ERA) + -_MARCH_OF_YEAR_0 // _DAYS_PER_ERA
+    quarter_days = 4 * (u32(days % _DAYS_PER_ERA) + -_MARCH_OF_YEAR_0 % _DAYS_PER_ERA) + 3
+    century, of_century = quarter_days // _DAYS_PER_ERA, quarter_days % _DAYS_PER_ERA | 3
+    year, day_of_year = 100 * century + of_century // 1461, of_century % 1461 >> 2
+    packed, is_early = 2141 * day_of_year + 197_913, u32(day_of_year >= 306)
+    month, day = (packed >> 16) - 12 * is_early, (packed & 0xFFFF) // 2141 + 1
+    return 400 * era + i64(year + is_early), i64(month), i64(day)
 
 
 @kernel

@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-import numpy as np
-
-from tabular.devices.cpu import empty
-from tabular.jit import Array, i64, kernel
-from tabular.jit.language import grid
+from tabular.jit import i64, kernel
 from tabular.text.parsing.date_lexer import civil_from_days, days_from_civil
-
-
-def each(rule: Callable[[int], int], numbers: Array) -> Array:
-    """One of the kernels below, of each number, as int64."""
-    out = empty(len(numbers), np.int64)
-    _each(rule, numbers, out)
-    return out
-
-
-@kernel
-def _each(rule: Callable[[int], int], numbers: Array, out: Array) -> None:
-    for i in grid(len(out)):
-        out[i] = rule(i64(numbers[i]))
 
 
 @kernel
 def year(days: int) -> int:
     return civil_from_days(days)[0]
+
+
+@kernel
+def quarter(days: int) -> int:
+    return (month(days) + 2) * 11 >> 5  # a third, without dividing
+
+
+@kernel
+def month(days: int) -> int:
+    return civil_from_days(days)[1]
 
 
 @kernel
@@ -52,15 +43,33 @@ def first_day(months: int) -> int:
     return days_from_civil(1970 + months // 12, months % 12 + 1, 1)
 
 
-def weekday(days: Array) -> Array:
+@kernel
+def month_length(months: int) -> int:
+    return first_day(months + 1) - first_day(months)
+
+
+@kernel
+def days_in_month(days: int) -> int:
+    return month_length(months_since_1970(days))
+
+
+@kernel
+def weekday(days: int) -> int:
     """From 1 for Monday to 7 for Sunday."""
-    return (days.astype(np.int64) + 3) % 7 + 1
+    return i64((days % 7 + 3) % 7 + 1)
 
 
-def thursday(days: Array) -> Array:
-    """The day that decides which year each day's ISO week belongs to."""
-    return np.asarray(days - weekday(days) + 4)
+@kernel
+def iso_year(days: int) -> int:
+    return year(_thursday(days))
 
 
-def month_length(months: Array) -> Array:
-    return np.asarray(each(first_day, months + 1) - each(first_day, months))
+@kernel
+def iso_week(days: int) -> int:
+    return (day_of_year(_thursday(days)) + 6) // 7
+
+
+@kernel
+def _thursday(days: int) -> int:
+    """The day that decides which year a day's ISO week belongs to."""
+    return days - weekday(days) + 4

@@ -12,25 +12,25 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
-from tabular.column.broadcast import row_step
 from tabular.column.nested_parts import masked
 from tabular.column.types import Duration, Timestamp
-from tabular.devices.cpu import empty
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import is_integer, null_if_any, values_of
+from tabular.functions.scalar.bounded import Bounded, compare, constant
 from tabular.functions.scalar.cast import cast
+from tabular.functions.scalar.fused import Fused, Operand, storage_dtype
 from tabular.functions.scalar.temporal.ticks import (
     DAY,
     checked,
+    fused_ticks,
     is_moment,
     tick_of,
     ticks_of,
-    weighted_sum,
     zone_of,
 )
 from tabular.functions.supertype import finest_unit
-from tabular.jit import Array, i64, i128, kernel
+from tabular.jit import Array
 
 _LOWEST = -(2**63)
 
@@ -92,33 +92,38 @@ def _own_type(kind: DataType) -> DataType:
     return kind
 
 
-@null_if_any("dt.add", _sum_type, can_fail=True)
+def _lower_sum(left: Operand, right: Operand, sign: int = 1) -> Fused:
+    kind = (_sum_type if sign > 0 else _difference_type)(left.type, right.type)
+    total = _in_ticks(kind, left).plus(_in_ticks(kind, right), sign)
+    return (total.modulo(DAY) if kind is types.time else total).result(storage_dtype(kind))
+
+
+def _in_ticks(kind: DataType, x: Operand) -> Bounded:
+    ticks, old, new = Bounded.of(x), tick_of(x.type), tick_of(kind)
+    if kind is types.time:
+        return ticks.modulo(DAY // old).times(old)
+    if old >= new:
+        return ticks.times(old // new)
+    return ticks.over(new // old).requiring(compare("==", ticks.modulo(new // old), constant(0)))
+
+
+@null_if_any("dt.add", _sum_type, lower=_lower_sum)
 def add(left: Column, right: Column) -> Column:
     return _combined(_sum_type(left.type, right.type), left, right, 1)
 
 
-@null_if_any("dt.subtract", _difference_type, can_fail=True)
+@null_if_any("dt.subtract", _difference_type, lower=partial(_lower_sum, sign=-1))
 def subtract(left: Column, right: Column) -> Column:
     return _combined(_difference_type(left.type, right.type), left, right, -1)
 
 
 def _combined(kind: DataType, left: Column, right: Column, sign: int) -> Column:
-    (first, by), (second, second_by) = (_in_ticks(kind, side, left) for side in (left, right))
-    ticks, fits = weighted_sum(first, by, second, sign * second_by)
-    return checked(left, kind, ticks % DAY if kind is types.time else ticks, fits)
-
-
-def _in_ticks(kind: DataType, column: Column, source: Column) -> tuple[Array, int]:
-    """Counts, and the factor that makes them ticks of `kind`."""
-    ticks, old, new = _integers(column, source), tick_of(column.type), tick_of(kind)
-    if kind is types.time:
-        return ticks % (DAY // old), old
-    if old >= new:
-        return ticks, old // new
-    whole, rest = np.divmod(ticks, new // old)
+    ticks, fits = fused_ticks(_lower_sum, kind, left, right, sign=sign)
     reason = f"the result falls between two values of {kind}; cast to a finer timestamp first"
-    checked(source, dtypes.int64, whole, np.broadcast_to(rest == 0, len(source)), reason=reason)
-    return whole, 1
+    for side in () if fits.all() else (left, right):
+        rest = _integers(side, left) % max(tick_of(kind) // tick_of(side.type), 1)
+        checked(left, dtypes.int64, rest, np.broadcast_to(rest == 0, len(left)), reason=reason)
+    return checked(left, kind, ticks, fits)
 
 
 def _integers(column: Column, source: Column) -> Array:
@@ -129,15 +134,22 @@ def _integers(column: Column, source: Column) -> Array:
     return ticks
 
 
-@null_if_any("dt.multiply", _product_type, can_fail=True)
+def _lower_product(left: Operand, right: Operand) -> Fused | None:
+    if not (is_integer(left.type) or is_integer(right.type)):
+        return None
+    return Bounded.of(left).times(Bounded.of(right)).result(dtypes.int64)
+
+
+@null_if_any("dt.multiply", _product_type, can_fail=True, lower=_lower_product)
 def multiply(left: Column, right: Column) -> Column:
     span, factor = (left, right) if isinstance(left.type, Duration) else (right, left)
     if not is_integer(factor.type):
         with np.errstate(all="ignore"):
             return _from_floats(left, span.type, np.rint(ticks_of(span) * _floats(factor)))
-    out, fits = empty(len(left), np.int64), empty(len(left), np.bool_)
-    _multiply(ticks_of(span), row_step(span), _integers(factor, left), row_step(factor), out, fits)
-    return checked(left, span.type, out, fits)
+    ticks, fits = fused_ticks(_lower_product, span.type, left, right)
+    if not fits.all():
+        _integers(factor, left)
+    return checked(left, span.type, ticks, fits)
 
 
 def _divided(left: Column, right: Column, floor: bool) -> Column:
@@ -190,12 +202,3 @@ def _floats(column: Column) -> Array:
 def _from_floats(source: Column, kind: DataType, ticks: Array) -> Column:
     fits = np.abs(ticks) < 2.0**63
     return checked(source, kind, np.where(fits, ticks, 0).astype(np.int64), fits)
-
-
-@kernel
-def _multiply(
-    ticks: Array, step: int, factors: Array, factor_step: int, out: Array, fits: Array
-) -> None:
-    for i in range(len(out)):
-        product = i128(ticks[i * step]) * factors[i * factor_step]
-        out[i], fits[i] = i64(product), i64(product) == product

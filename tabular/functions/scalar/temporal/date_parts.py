@@ -2,52 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-import numpy as np
-
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
-from tabular.column.take import gather
 from tabular.dtypes import DataType
 from tabular.functions.catalog import alias
 from tabular.functions.scalar.arguments import (
-    counts_of,
     null_if_any,
     require,
     require_choice,
     require_integers,
     returning,
-    values_of,
 )
+from tabular.functions.scalar.bounded import Bounded
+from tabular.functions.scalar.fused import Fused, Operand
+from tabular.functions.scalar.int128 import Rounding
 from tabular.functions.scalar.temporal import calendar
-from tabular.functions.scalar.temporal.calendar import each
 from tabular.functions.scalar.temporal.ticks import (
     DAY,
     NANOSECONDS_IN,
     SECOND,
     checked,
     days_and_ticks,
+    fused_ticks,
+    on_wall_clock,
     require_clock,
     require_moment,
     tick_of,
     ticks_of,
     wall_ticks,
-    weighted_sum,
+    without_zones,
 )
-from tabular.jit import Array
+from tabular.jit import Array, Scalar, i32, i64, kernel
+from tabular.ops.graph import cast, invoke, invoke_for_pair
 
-_OF_DAYS: dict[str, Callable[[Array], Array]] = {
-    "year": lambda days: each(calendar.year, days),
-    "quarter": lambda days: each(calendar.months_since_1970, days) % 12 // 3 + 1,
-    "month": lambda days: each(calendar.months_since_1970, days) % 12 + 1,
-    "day": lambda days: each(calendar.day_of_month, days),
-    "ordinal_day": lambda days: each(calendar.day_of_year, days),
+_OF_DAYS = {
+    "year": calendar.year,
+    "quarter": calendar.quarter,
+    "month": calendar.month,
+    "day": calendar.day_of_month,
+    "ordinal_day": calendar.day_of_year,
     "weekday": calendar.weekday,
-    "week": lambda days: (each(calendar.day_of_year, calendar.thursday(days)) + 6) // 7,
-    "iso_year": lambda days: each(calendar.year, calendar.thursday(days)),
-    "days_in_month": lambda days: calendar.month_length(each(calendar.months_since_1970, days)),
-    "days_since_1970": lambda days: days.astype(np.int64),
+    "week": calendar.iso_week,
+    "iso_year": calendar.iso_year,
+    "days_in_month": calendar.days_in_month,
+    "days_since_1970": i64,
 }
 #: The length of each part of a clock, and that of the part that holds it, in nanoseconds.
 _OF_CLOCKS = {
@@ -66,40 +64,46 @@ def _part_type(kind: DataType, part: str) -> DataType:
     return dtypes.int64
 
 
-@null_if_any("dt.part", _part_type)
+def _lower_part(x: Operand, part: str) -> Fused | None:
+    days, ticks = days_and_ticks(x)
+    if part in _OF_DAYS:
+        node = cast(days.node, dtypes.int32) if days.bound <= 2**31 else days.node
+        return Fused(invoke(_OF_DAYS[part], dtypes.int64, node))
+    if part not in _OF_CLOCKS:
+        return None
+    length, whole = _OF_CLOCKS[part]
+    return ticks.times(tick_of(x.type)).modulo(whole).over(length).result()
+
+
+@null_if_any("dt.part", _part_type, lower=without_zones(_lower_part))
 def _part(column: Column, part: str) -> Column:
     return FixedColumn(dtypes.int64, part_of(column, part))
 
 
 def part_of(column: Column, part: str) -> Array:
     """A part as the calendar and the clocks of the column's zone show it."""
-    tick = tick_of(column.type)
-    if part in _OF_DAYS:
-        is_date = column.type is types.date
-        days = values_of(column) if is_date else wall_ticks(column) // (DAY // tick)
-        return _once_per_day(_OF_DAYS[part], days)
     if part == "utc_offset":
-        return np.asarray((wall_ticks(column) - ticks_of(column)) * tick // SECOND)
-    length, whole = _OF_CLOCKS[part]
-    return np.asarray(days_and_ticks(column)[1] * tick % whole // length)
+        offsets: Array = (wall_ticks(column) - ticks_of(column)) * tick_of(column.type) // SECOND
+        return offsets
+    return on_wall_clock(_lower_part, dtypes.int64, column, part=part)[0]
 
 
-def _once_per_day(rule: Callable[[Array], Array], days: Array) -> Array:
-    """Through a table, if there are many rows to a day."""
-    first, last = int(days.min()), int(days.max())
-    if 2 * (last - first + 1) > len(days):
-        return rule(days)
-    return gather(rule(np.arange(first, last + 1)), days - first)
+def _lower_date(x: Operand, strict: bool = True) -> Fused:
+    return Fused(x.node) if x.type is types.date else days_and_ticks(x)[0].result(dtypes.int32)
 
 
-@null_if_any("dt.date", returning(types.date, require_moment))
+@null_if_any("dt.date", returning(types.date, require_moment), lower=without_zones(_lower_date))
 def date_of(column: Column, strict: bool = True) -> Column:
-    return checked(column, types.date, days_and_ticks(column)[0], np.ones(1, np.bool_), strict)
+    return checked(column, types.date, *on_wall_clock(_lower_date, types.date, column), strict)
 
 
-@null_if_any("dt.time", returning(types.time, require_clock))
+def _lower_time(x: Operand) -> Fused:
+    return days_and_ticks(x)[1].times(tick_of(x.type)).result()
+
+
+@null_if_any("dt.time", returning(types.time, require_clock), lower=without_zones(_lower_time))
 def time_of(column: Column) -> Column:
-    return FixedColumn(types.time, days_and_ticks(column)[1] * tick_of(column.type))
+    return FixedColumn(types.time, on_wall_clock(_lower_time, types.time, column)[0])
 
 
 def _count_type(kind: DataType, unit: str, strict: bool = True) -> DataType:
@@ -108,20 +112,24 @@ def _count_type(kind: DataType, unit: str, strict: bool = True) -> DataType:
     return dtypes.int64
 
 
+def _lower_count(x: Operand, unit: str, strict: bool = True) -> Fused:
+    ticks, old, new = Bounded.of(x), tick_of(x.type), NANOSECONDS_IN[unit]
+    if old >= new:
+        return ticks.times(old // new).result(dtypes.int64)
+    rounding = Rounding.TOWARD_ZERO if isinstance(x.type, types.Duration) else Rounding.DOWN
+    return ticks.over(new // old, rounding).result(dtypes.int64)
+
+
 @null_if_any(
     "dt.count",
     _count_type,
+    lower=_lower_count,
     sql=alias("epoch_us", unit="us", strict=True) | alias("epoch_ns", unit="ns", strict=True),
 )
 def count(column: Column, unit: str, strict: bool = True) -> Column:
     """The whole units since 1970 or midnight, rounded down, or in a duration, toward zero."""
-    ticks, old, new = ticks_of(column), tick_of(column.type), NANOSECONDS_IN[unit]
-    if old >= new:
-        return checked(column, dtypes.int64, *weighted_sum(ticks, old // new, ticks, 0), strict)
-    whole = ticks // (new // old)
-    if isinstance(column.type, types.Duration):
-        whole += (ticks < 0) & (whole * (new // old) != ticks)
-    return FixedColumn(dtypes.int64, whole)
+    counts, fits = fused_ticks(_lower_count, dtypes.int64, column, unit=unit)
+    return checked(column, dtypes.int64, counts, fits, strict)
 
 
 def _fractional_type(kind: DataType, unit: str) -> DataType:
@@ -129,20 +137,36 @@ def _fractional_type(kind: DataType, unit: str) -> DataType:
     return dtypes.float64
 
 
-@null_if_any("dt.fractional_count", _fractional_type)
+def _lower_fractional_count(x: Operand, unit: str) -> Fused:
+    ticks, old, new = cast(x.node, dtypes.float64), tick_of(x.type), NANOSECONDS_IN[unit]
+    return Fused(ticks * float(old // new) if old >= new else ticks / float(new // old))
+
+
+@null_if_any("dt.fractional_count", _fractional_type, lower=_lower_fractional_count)
 def fractional_count(column: Column, unit: str) -> Column:
-    ticks, old, new = ticks_of(column), tick_of(column.type), NANOSECONDS_IN[unit]
-    counts = ticks * float(old // new) if old >= new else ticks / (new // old)
+    counts, _ = fused_ticks(_lower_fractional_count, dtypes.float64, column, unit=unit)
     return FixedColumn(dtypes.float64, counts)
 
 
+def _lower_make_date(*fields: Operand, strict: bool = True) -> Fused:
+    nodes = (Bounded.of(field).clipped(2**32).node for field in fields)
+    return Fused(*invoke_for_pair(_make_date, dtypes.int32, *nodes))
+
+
 @null_if_any(
-    "dt.make_date", returning(types.date, require_integers), sql=alias("make_date", strict=True)
+    "dt.make_date",
+    returning(types.date, require_integers),
+    sql=alias("make_date", strict=True),
+    lower=_lower_make_date,
 )
 def make_date(year: Column, month: Column, day: Column, strict: bool = True) -> Column:
-    years, months, days = (np.clip(counts_of(x), -(2**32), 2**32) for x in (year, month, day))
-    since_1970 = 12 * (years - 1970) + months - 1
-    is_real = (months >= 1) & (months <= 12) & (days >= 1)
-    is_real = is_real & (days <= calendar.month_length(since_1970))
-    dates = each(calendar.first_day, since_1970) + days - 1
+    dates, is_real = fused_ticks(_lower_make_date, types.date, year, month, day)
     return checked(year, types.date, dates, is_real, strict, "that year has no such month and day")
+
+
+@kernel
+def _make_date(year: int, month: int, day: int) -> tuple[Scalar, Scalar]:
+    months = 12 * (year - 1970) + month - 1
+    is_real = (month >= 1) & (month <= 12) & (day >= 1) & (day <= calendar.month_length(months))
+    days = calendar.first_day(months) + day - 1
+    return i32(days), is_real & (i32(days) == days)

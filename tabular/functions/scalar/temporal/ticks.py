@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tabular.column import Column, FixedColumn, types
@@ -11,8 +13,10 @@ from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError
 from tabular.functions.scalar.arguments import require, values_of
+from tabular.functions.scalar.bounded import Bounded
 from tabular.functions.scalar.cast.failures import shown
-from tabular.functions.scalar.cast.time_zones import to_wall_clock
+from tabular.functions.scalar.cast.time_zones import has_changes, to_wall_clock
+from tabular.functions.scalar.fused import Lower, Operand, run_fused
 from tabular.jit import Array, i64, i128, kernel
 from tabular.jit.language import grid
 
@@ -56,11 +60,34 @@ def wall_ticks(column: Column) -> Array:
     return to_wall_clock(ticks, kind) if isinstance(kind, types.Timestamp) else ticks
 
 
-def days_and_ticks(column: Column) -> tuple[Array, Array]:
-    """The days since 1970 on the column's own calendar, and the ticks since midnight."""
-    per_day, ticks = DAY // tick_of(column.type), wall_ticks(column)
-    days = ticks // per_day
-    return days, ticks - days * per_day
+def days_and_ticks(x: Operand) -> tuple[Bounded, Bounded]:
+    """The days since 1970 and the ticks since midnight, by the clocks of UTC."""
+    per_day, ticks = DAY // tick_of(x.type), Bounded.of(x)
+    return ticks.over(per_day), ticks.modulo(per_day)
+
+
+def without_zones(lower: Lower) -> Lower:
+    """A fused form that reads the clocks, for only the types whose clocks are those of UTC."""
+    return lambda x, *others, **options: (
+        None if has_changes(x.type) else lower(x, *others, **options)
+    )
+
+
+def on_wall_clock(
+    lower: Lower, kind: DataType, column: Column, *others: Column, **options: Any
+) -> tuple[Array, Array]:
+    """A fused form of what the clocks of the column's zone show, and where it fits."""
+    if has_changes(column.type):
+        column = FixedColumn(column.type, wall_ticks(column), column.validity)
+    return fused_ticks(lower, kind, column, *others, **options)
+
+
+def fused_ticks(
+    lower: Lower, kind: DataType, *columns: Column, **options: Any
+) -> tuple[Array, Array]:
+    """A fused form's values, and where they fit. If all must, that is a single True."""
+    result, fits = run_fused(lower, kind, columns, **options)
+    return values_of(result), np.ones(1, np.bool_) if fits is None else fits
 
 
 def weighted_sum(left: Array, by: int, right: Array, right_by: int = 1) -> tuple[Array, Array]:
@@ -80,7 +107,7 @@ def checked(
     reason: str | None = None,
 ) -> Column:
     """A column of these ticks, once those that do not fit have raised or become null."""
-    if kind is types.date:
+    if kind is types.date and ticks.dtype != np.int32:
         days = ticks.astype(np.int32)
         ticks, fits = days, fits & (days == ticks)
     result = FixedColumn(kind, ticks)

@@ -6,31 +6,40 @@ from typing import Any
 
 import numpy as np
 
+from tabular import dtypes
 from tabular.column import Column, types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.functions.scalar.arguments import counts_of, null_if_any, require, require_integers
-from tabular.functions.scalar.cast.time_zones import from_wall_clock, to_wall_clock, utc_offsets
+from tabular.functions.scalar.arguments import FARTHEST, null_if_any, require, require_integers
+from tabular.functions.scalar.bounded import Bounded, constant
+from tabular.functions.scalar.cast.time_zones import (
+    from_wall_clock,
+    has_changes,
+    to_wall_clock,
+    utc_offsets,
+)
+from tabular.functions.scalar.fused import Fused, Operand, storage_dtype
 from tabular.functions.scalar.temporal import calendar
-from tabular.functions.scalar.temporal.calendar import each
 from tabular.functions.scalar.temporal.ticks import (
     DAY,
     SECOND,
     checked,
     days_and_ticks,
     is_moment,
+    on_wall_clock,
     require_moment,
     tick_of,
     ticks_of,
     wall_ticks,
     weighted_sum,
-    zone_of,
+    without_zones,
 )
-from tabular.jit import Array
+from tabular.jit import Array, kernel
+from tabular.jit.language import select
+from tabular.ops.graph import invoke
 
 # More than any timestamp spans, and few enough for their days to fit in int64.
 _MOST_MONTHS = 1 << 48
-_ZERO = np.zeros(1, np.int64)
 
 
 def _moved_type(kind: DataType, *counts: DataType, **options: Any) -> DataType:
@@ -39,25 +48,64 @@ def _moved_type(kind: DataType, *counts: DataType, **options: Any) -> DataType:
     return kind
 
 
-@null_if_any("dt.offset", _moved_type)
+def _lower_offset(
+    x: Operand, months: Operand, days: Operand | None = None, strict: bool = True
+) -> Fused:
+    (day, ticks), count = days_and_ticks(x), Bounded.of(months).clipped(_MOST_MONTHS)
+    day = _moved(day, count.bound, _months_later, count.node)
+    return _on_day(x, day.plus(Bounded.of(days).clipped(FARTHEST)) if days else day, ticks)
+
+
+@null_if_any("dt.offset", _moved_type, lower=without_zones(_lower_offset))
 def offset(
     moment: Column, months: Column, days: Column | None = None, strict: bool = True
 ) -> Column:
     """The same time of day, months and then days later. A day that a month lacks is its last."""
-    day, ticks = days_and_ticks(moment)
-    month = each(calendar.months_since_1970, day)
-    into_month = day - each(calendar.first_day, month)
-    month += np.clip(counts_of(months), -_MOST_MONTHS, _MOST_MONTHS)
-    day = each(calendar.first_day, month) + np.minimum(into_month, calendar.month_length(month) - 1)
-    return _on_day(moment, day if days is None else day + counts_of(days), ticks, strict)
+    counts = [months] if days is None else [months, days]
+    return _same_offset(moment, *on_wall_clock(_lower_offset, moment.type, moment, *counts), strict)
 
 
-@null_if_any("dt.month_edge", _moved_type)
+def _lower_month_edge(x: Operand, last: bool, strict: bool = True) -> Fused:
+    day, ticks = days_and_ticks(x)
+    return _on_day(x, _moved(day, 0, _month_edge, last), ticks)
+
+
+@null_if_any("dt.month_edge", _moved_type, lower=without_zones(_lower_month_edge))
 def month_edge(moment: Column, last: bool, strict: bool = True) -> Column:
     """The same time of day on the first or the last day of the month."""
-    day, ticks = days_and_ticks(moment)
-    month = each(calendar.months_since_1970, day)
-    return _on_day(moment, each(calendar.first_day, month + last) - last, ticks, strict)
+    wall, fits = on_wall_clock(_lower_month_edge, moment.type, moment, last=last)
+    return _same_offset(moment, wall, fits, strict)
+
+
+def _moved(day: Bounded, months: int, rule: object, *arguments: object) -> Bounded:
+    """The day that a kernel gives, which lies within so many months of this one's."""
+    return Bounded(invoke(rule, dtypes.int64, day.node, *arguments), day.bound + 31 * (months + 1))
+
+
+def _on_day(x: Operand, day: Bounded, ticks: Bounded) -> Fused:
+    return day.times(DAY // tick_of(x.type)).plus(ticks).result(storage_dtype(x.type))
+
+
+@kernel
+def _months_later(day: int, months: int) -> int:
+    month = calendar.months_since_1970(day) + months
+    into_month = min(calendar.day_of_month(day), calendar.month_length(month))
+    return calendar.first_day(month) + into_month - 1
+
+
+@kernel
+def _month_edge(day: int, last: int) -> int:
+    return calendar.first_day(calendar.months_since_1970(day) + last) - last
+
+
+@kernel
+def _period_edge(day: int, months: int, origin: int, nearest: int, afternoon: int) -> int:
+    month = (calendar.months_since_1970(day) - origin) // months * months + origin
+    start = calendar.first_day(month)
+    if not nearest:
+        return start
+    end = calendar.first_day(month + months)
+    return int(select(2 * (day - start) + afternoon >= end - start, end, start))
 
 
 def _rounded_type(
@@ -75,7 +123,32 @@ def _rounded_type(
     return kind
 
 
-@null_if_any("dt.truncate", _rounded_type)
+def _lower_truncate(
+    x: Operand,
+    months: int = 0,
+    nanoseconds: int = 0,
+    origin: int = 0,
+    nearest: bool = False,
+    strict: bool = True,
+) -> Fused:
+    per_day = DAY // tick_of(x.type)
+    if months:
+        day, ticks = days_and_ticks(x)
+        afternoon = ticks.times(2).over(per_day).node if nearest else 0
+        edge = _moved(day, months, _period_edge, months, constant(origin).node, nearest, afternoon)
+        return _on_day(x, edge, constant(0))
+    wall, period = Bounded.of(x), max(nanoseconds // tick_of(x.type), 1)
+    excess = wall.modulo(period)
+    if phase := origin * per_day % period:
+        excess = excess.plus(constant(phase), -1).modulo(period)
+    if nearest:
+        excess = excess._replace(node=excess.node - period * (2 * excess.node >= period))
+    if x.type is types.time:
+        return wall.modulo(DAY).plus(excess, -1).modulo(DAY).result()
+    return wall.plus(excess, -1).result(storage_dtype(x.type))
+
+
+@null_if_any("dt.truncate", _rounded_type, lower=without_zones(_lower_truncate))
 def truncate(
     moment: Column,
     months: int = 0,
@@ -88,38 +161,27 @@ def truncate(
 
     A period starts at `origin`, which counts from 1970 in months if the period does, else in days.
     """
-    kind, tick = moment.type, tick_of(moment.type)
-    if months:
-        day, ticks = days_and_ticks(moment)
-        month = (each(calendar.months_since_1970, day) - origin) // months * months + origin
-        start = each(calendar.first_day, month)
-        if nearest:
-            end, afternoon = each(calendar.first_day, month + months), 2 * ticks * tick >= DAY
-            start = np.where(2 * (day - start) + afternoon >= end - start, end, start)
-        return _start_of_period(moment, *weighted_sum(start, DAY // tick, _ZERO), strict)
-    period, wall = max(nanoseconds // tick, 1), wall_ticks(moment)
-    phase = origin * (DAY // tick) % period
-    excess = _excess(wall, period, phase)
-    if nearest:
-        excess -= period * (2 * excess >= period)
-    if nanoseconds < DAY and isinstance(kind, types.Timestamp) and _has_changes(kind):
-        ticks = ticks_of(moment)
-        edges, fits = weighted_sum(ticks, 1, excess, -1)
-        if len(rows := _near_a_change(ticks, kind, nanoseconds)):
-            edges[rows] = _edge_near_a_change(ticks[rows], kind, period, phase, nearest)
-        return checked(moment, kind, edges, fits, strict)
-    wall, fits = weighted_sum(wall, 1, excess, -1)
-    return _start_of_period(moment, wall % DAY if kind is types.time else wall, fits, strict)
+    kind = moment.type
+    options = {"months": months, "nanoseconds": nanoseconds, "origin": origin, "nearest": nearest}
+    wall, fits = on_wall_clock(_lower_truncate, kind, moment, **options)
+    if not (isinstance(kind, types.Timestamp) and has_changes(kind)):
+        return checked(moment, kind, wall, fits, strict)
+    if months or nanoseconds >= DAY:
+        # A day starts once, even where the clocks show its midnight twice.
+        instants, exists = _first_instant(wall, kind)
+        return checked(moment, kind, instants, fits & exists, strict)
+    ticks, period = ticks_of(moment), max(nanoseconds // tick_of(kind), 1)
+    edges, fits = weighted_sum(ticks, 1, wall - wall_ticks(moment))
+    if len(rows := _near_a_change(ticks, kind, nanoseconds)):
+        phase = origin * (DAY // tick_of(kind)) % period
+        edges[rows] = _edge_near_a_change(ticks[rows], kind, period, phase, nearest)
+    return checked(moment, kind, edges, fits, strict)
 
 
 def _excess(wall: Array, period: int, phase: int) -> Array:
     """How far into its period each time is."""
     excess = wall % period
     return (excess - phase) % period if phase else excess
-
-
-def _has_changes(kind: DataType) -> bool:
-    return zone_of(kind) not in (None, "UTC")
 
 
 def _near_a_change(ticks: Array, kind: types.Timestamp, nanoseconds: int) -> Array:
@@ -163,19 +225,10 @@ def _first_instant(wall: Array, kind: types.Timestamp) -> tuple[Array, Array]:
     return instants, fits
 
 
-def _start_of_period(moment: Column, wall: Array, fits: Array, strict: bool) -> Column:
-    """A day starts once, even where the clocks show its midnight twice."""
-    if isinstance(kind := moment.type, types.Timestamp) and _has_changes(kind):
-        wall, exists = _first_instant(wall, kind)
-        fits = fits & exists
-    return checked(moment, kind, wall, fits, strict)
-
-
-def _on_day(moment: Column, days: Array, ticks: Array, strict: bool) -> Column:
+def _same_offset(moment: Column, wall: Array, fits: Array, strict: bool) -> Column:
     """Where the clocks show a time twice, it is the one at the offset that `moment` had."""
     kind = moment.type
-    wall, fits = weighted_sum(days, DAY // tick_of(kind), ticks)
-    if isinstance(kind, types.Timestamp) and _has_changes(kind):
+    if isinstance(kind, types.Timestamp) and has_changes(kind):
         unchanged = wall - (wall_ticks(moment) - ticks_of(moment))
         instants, exists = from_wall_clock(wall, kind)
         wall = np.where(to_wall_clock(unchanged, kind) == wall, unchanged, instants)
