@@ -119,6 +119,10 @@ class Thresholds:
     parquet_whole_group_bytes = 24 << 20
     # For fewer values, pyarrow is done before a kernel would have been loaded.
     parquet_least_native_values = 1 << 15
+    # A column is read so many bytes at a time, or a page if that is more.
+    parquet_window_bytes = 2 << 20
+    # A row group is not cut into smaller morsels than this.
+    parquet_least_part_rows = 1 << 17
     parquet_most_native_bytes = 1 << 28
     parquet_least_limited_rows = 1 << 12
     parquet_most_fetched_bytes = 1 << 27

@@ -67,6 +67,8 @@ SMALL = {
     "arrow_write_batch_bytes": 10_000,
     "parquet_whole_group_bytes": 10_000,
     "parquet_least_native_values": 0,
+    "parquet_window_bytes": 600,
+    "parquet_least_part_rows": 40,
     "parquet_most_native_bytes": 5000,
     "parquet_least_limited_rows": 4,
     "parquet_most_fetched_bytes": 5000,

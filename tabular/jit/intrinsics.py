@@ -145,6 +145,32 @@ def _prefetch(emit: Emitter, array: Value, index: Value) -> None:
         emit.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(3), _INT(1))
 
 
+# By the bits of a lane and the lanes: the CPU's feature and its instruction.
+_PERMUTES = {
+    (32, 8): ("avx2", "avx2.permd"),
+    (32, 16): ("avx512f", "avx512.permvar.si.512"),
+    (8, 64): ("avx512vbmi", "avx512.permvar.qi.512"),
+}
+
+
+def _can_permute(emit: Emitter, kind: ScalarType, lanes: int) -> bool:
+    found = _PERMUTES.get((kind.bits, lanes))
+    return emit.target == "cpu" and kind.is_integer and found is not None and host_has(found[0])
+
+
+def _permute(emit: Emitter, vector: Number, places: Number) -> Number:
+    kind, lanes, builder, code = vector.type, vector.lanes, emit.builder, vector.code
+    places = emit.convert(places, kind)
+    if _can_permute(emit, kind, lanes):
+        name = f"llvm.x86.{_PERMUTES[kind.bits, lanes][1]}"
+        return Number(emit.call(name, code.type, code, places.code), kind, lanes)
+    within = emit.binary("&", places, lanes - 1).code
+    for lane in map(_INT, range(lanes)):
+        chosen = builder.extract_element(vector.code, builder.extract_element(within, lane))
+        code = builder.insert_element(code, chosen, lane)
+    return Number(code, kind, lanes)
+
+
 def _bitmask(emit: Emitter, flags: Number) -> Number:
     if not (flags.type.is_bool and 0 < flags.lanes <= 64):
         raise KernelCompileError(f"bitmask needs at most 64 lanes of bool, found {flags!r}")
@@ -276,6 +302,8 @@ _FORMS: dict[Any, Callable[..., Value]] = {
     language.prefetch: _prefetch,
     language.load_vector: _load_vector,
     language.splat: lambda emit, value, lanes: emit.splat(emit.number(value), lanes),
+    language.can_permute: _can_permute,
+    language.permute: _permute,
     language.bitmask: _bitmask,
     language.lane_sum: _lane_sum,
     language.bitcast: _bitcast,

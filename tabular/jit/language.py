@@ -157,6 +157,16 @@ def splat(value: Scalar, lanes: int) -> Scalar:
     return np.full(lanes, value)
 
 
+def permute(vector: Scalar, places: Scalar) -> Scalar:
+    """Lane `k` is `vector[places[k] % lanes]`, of integers. The lanes are a power of two."""
+    return vector[places % len(vector)]
+
+
+def can_permute(kind: ScalarType, lanes: int) -> bool:
+    """Whether `permute` of such a vector is one instruction, known at compile time."""
+    return False
+
+
 def bitmask(flags: Scalar) -> Scalar:
     """A vector of at most 64 booleans as a uint64, with lane 0 in the lowest bit."""
     return u64(sum(1 << lane for lane, flag in enumerate(flags) if flag))

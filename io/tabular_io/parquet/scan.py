@@ -107,6 +107,8 @@ def can_decode(
     if types.is_text(kind):
         return physical == Physical.BYTE_ARRAY
     if isinstance(kind, types.Decimal):
+        if kind.precision > types.DECIMAL_DIGITS:
+            return False
         is_bytes = physical == Physical.FIXED_LEN_BYTE_ARRAY and 0 < type_length <= 16
         return is_bytes or physical in (Physical.INT32, Physical.INT64)
     layout = types.fixed_layout(kind)

@@ -29,6 +29,7 @@ from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.arrow.arrow_table import Converter, least_row_bytes
 from tabular_io.parquet import row_groups as old
+from tabular_io.parquet.block_reader import ParquetBlocks
 from tabular_io.parquet.bloom_filter import lack_all, xxh64
 from tabular_io.parquet.column_chunks import is_simple
 from tabular_io.parquet.footer import ChunkDetails, Field
@@ -253,8 +254,16 @@ class ParquetShards(UnitedShards):
         found = zones and zones.ordinals()
         return (found[0][left], found[1][left]) if found else None
 
+    def blocks(self, request: Request) -> BlockSource | None:
+        found = self.shard_blocks(request)
+        return found and found[0]
+
     def shard_blocks(self, request: Request) -> tuple[BlockSource, Array] | None:
-        return None
+        scan, left = self.scan(request)
+        if not scan.is_flat or self._first.options.rejects.skipping:
+            return None
+        source = ParquetBlocks(scan, partial(self._bounds, left))
+        return source, scan.groups[source.morsel_groups, Group.FILE]
 
     def morsels(self, request: Request) -> Iterator[Morsel]:
         converter, nbytes = Converter(self.select(request)), thresholds.arrow_morsel_bytes

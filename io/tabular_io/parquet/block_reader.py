@@ -1,0 +1,442 @@
+"""The Parquet scan as a pipeline's source: its morsels, its steps, and what they ask of Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tabular.caching import cached_property
+from tabular.column import types
+from tabular.column.vectors import FixedVector, TextVector, Vector, new_entries, vector_layout
+from tabular.devices.host_memory import empty
+from tabular.devices.pool import thread_count
+from tabular.devices.steps import StepProgram, ThreadState
+from tabular.dtypes import DataType, DType
+from tabular.errors import FormatError
+from tabular.formats.limits import check_fits_memory
+from tabular.formats.scan.block_source import BlockRows, BlockSource
+from tabular.formats.storage.file import File
+from tabular.jit import Array, Kernel, Register
+from tabular.jit.compiled import FAULT_WORDS
+from tabular.jit.kernels import BoundCall
+from tabular.thresholds import thresholds
+from tabular_io.parquet import (
+    codecs,
+    column_reader,
+    crc32,
+    lz4,
+    page_reader,
+    rle,
+    transcoding,
+    unsnappy,
+)
+from tabular_io.parquet.cursor import SLACK, At, Buffer, Morsel, Need, Routine
+from tabular_io.parquet.page_reader import Encoding
+from tabular_io.parquet.scan import CODECS, Chunk, Group, Scan
+
+_KERNELS: dict[int, Kernel[..., None]] = {
+    Routine.NEXT_PIECE: column_reader.next_piece,
+    Routine.OPEN_PAGE: page_reader.open_page,
+    Routine.CRC32: crc32.verify_crc32,
+    Routine.SNAPPY: unsnappy.decompress,
+    Routine.LZ4: lz4.decompress,
+    Routine.UNPACK: rle.unpack,
+    Routine.PICK: rle.pick,
+    Routine.PLAIN_TEXT: column_reader.plain_text,
+    Routine.SPLIT_TEXT: column_reader.split_text,
+    Routine.CHECK_UTF8: column_reader.check_utf8,
+    Routine.FROM_INT32: transcoding.from_int32,
+    Routine.CHECK_INT64: transcoding.check_int64,
+    Routine.TO_DECIMAL: transcoding.to_decimal,
+    Routine.DELTA_INTEGERS: transcoding.delta_integers,
+    Routine.DELTA_TEXT: transcoding.delta_text,
+    Routine.JOIN_STREAMS: transcoding.join_streams,
+}
+# The routines that have been optimised, which every later cursor starts with.
+_optimised: dict[int, BoundCall] = {}
+_CURSOR = Register(int(At.SELF), np.dtype(np.int64))
+# About what a draft of a routine takes for a byte of a file.
+_DRAFT_SECONDS = 5e-9
+_CODED = 1 << Encoding.PLAIN_DICTIONARY | 1 << Encoding.RLE_DICTIONARY
+# A read costs about as much as copying so many bytes.
+_READ_BYTES = 1 << 15
+# The pages that are decompressed at once stay in the cache.
+_BATCH_BYTES = 1 << 18
+_NANOSECONDS_IN_A_DAY = 86_400 * 10**9
+
+
+class ParquetBlocks(BlockSource):
+    """A morsel is a row group, or some rows of one. `bounds` gives a column's by row group."""
+
+    def __init__(
+        self, scan: Scan, bounds: Callable[[str], tuple[Array, Array] | None] | None = None
+    ) -> None:
+        self.scan = scan._replace(chunks=np.ascontiguousarray(scan.chunks))
+        self.morsels = _cut_into_morsels(scan)
+        self.morsel_rows = self.morsels[:, Morsel.ROWS].copy()
+        self.morsel_groups = self.morsels[:, Morsel.GROUP].copy()
+        self._bounds = bounds
+        self._columns: WeakKeyDictionary[StepProgram, _Columns] = WeakKeyDictionary()
+
+    def bounds(self, name: str) -> tuple[Array, Array] | None:
+        found = self._bounds(name) if self._bounds else None
+        return found and (found[0][self.morsel_groups], found[1][self.morsel_groups])
+
+    def is_repetitive(self, name: str) -> bool:
+        return is_repetitive(self.scan, name)
+
+    def load(self, program: StepProgram, name: str, rows: BlockRows) -> Vector:
+        return self.load_leaf(program, name, self.scan.columns[name].type, rows)
+
+    def load_leaf(
+        self,
+        program: StepProgram,
+        name: str,
+        kind: DataType,
+        rows: BlockRows,
+        out: Register | None = None,
+    ) -> Vector:
+        """`load` for values of the type `kind`, which are gathered in `out` if that is given."""
+        if program not in self._columns:
+            self._columns[program] = _Columns(self.scan, self.morsels, program)
+        columns = self._columns[program]
+        leaf = self.scan.columns[name].leaves[0]
+        cursor = program.record(*self._first_words(leaf, kind))
+        valid = program.vector(np.bool_) if may_have_nulls(self.scan, leaf) else None
+        common = (
+            cursor,
+            rows.position,
+            _as(rows.selection or columns.nothing, np.int32),
+            rows.count,
+            columns.scratch,
+            _as(valid or columns.nothing, np.uint8),
+        )
+        service = columns.add(name, leaf, cursor)
+        if types.is_text(kind):
+            codes, entries = out or program.vector(np.int32), new_entries(program)
+            spans = program.vector(np.int64, 2)
+            program.add(column_reader.read_text, *common, codes, spans, entries, service=service)
+            return TextVector(codes, valid, entries)
+        dtype, parts = vector_layout(kind) or (np.dtype(np.uint8), 0)
+        values, bits = program.register(dtype), f"u{dtype.itemsize}"
+        targets = _as(out or program.vector(dtype, parts), bits), _as(values, bits)
+        program.add(column_reader.read_fixed, *common, *targets, parts, service=service)
+        return FixedVector(values, valid)
+
+    def _first_words(self, leaf: int, kind: DataType) -> list[int]:
+        chunks, words = self.scan.chunks, [0] * At.END
+        words[At.SELF_LENGTH], words[At.ARGUMENTS] = At.END, At.SELF
+        words[At.CHUNKS] = chunks.ctypes.data + 8 * len(Chunk) * leaf
+        words[At.CHUNKS_STRIDE] = 8 * len(Chunk) * chunks.shape[1]
+        words[At.MORSELS] = self.morsels.ctypes.data
+        words[At.GROUP] = words[At.WINDOW_GROUP] = words[At.BATCH_GROUP] = -1
+        words[At.IS_STRING], words[At.BOOLEANS] = kind is types.string, 0x0100
+        if layout := vector_layout(kind):
+            words[At.WIDTH] = layout[0].itemsize * layout[1]
+        if limits := _limits(kind):
+            words[At.IS_BOUNDED] = 1
+            for at, limit in zip((At.LOWEST, At.HIGHEST), limits, strict=True):
+                words[at : at + 2] = (limit + 2**63) % 2**64 - 2**63, limit >> 64
+        for routine, call in list(_optimised.items()):
+            words[At.ROUTINES + routine] = call.code.address
+        return words
+
+
+def _as(register: Register, dtype: Any) -> Register:
+    """The register with elements of another type, so that fewer forms of a step are compiled."""
+    return Register(register.index, np.dtype(dtype))
+
+
+def _limits(kind: DataType) -> tuple[int, int] | None:
+    """The range of a type that cannot hold all of the integers that it is stored as."""
+    if isinstance(kind, types.Decimal):
+        return 1 - 10**kind.precision, 10**kind.precision - 1
+    if kind is types.time:
+        return 0, _NANOSECONDS_IN_A_DAY - 1
+    if isinstance(kind, DType) and kind.numpy.kind in "iu" and kind.itemsize < 4:
+        return int(np.iinfo(kind.numpy).min), int(np.iinfo(kind.numpy).max)
+    return None
+
+
+def may_have_nulls(scan: Scan, leaf: int) -> bool:
+    chunks = scan.chunks[:, leaf]
+    is_stated = (chunks[:, Chunk.NULL_COUNT] == 0) & (chunks[:, Chunk.LIST_DEFINITION] == 0)
+    return bool(((chunks[:, Chunk.MAX_DEFINITION] > 0) & ~is_stated).any())
+
+
+def is_repetitive(scan: Scan, name: str) -> bool:
+    """Whether a column of text is nearly all codes, with dictionaries well short of its rows.
+
+    A string that is written out takes over 4 bytes.
+    """
+    column = scan.columns[name]
+    chunks = scan.chunks[:, column.leaves[0]].astype(np.float64)
+    is_coded = scan.chunks[:, column.leaves[0], Chunk.ENCODINGS] & _CODED != 0
+    size, values = chunks[:, Chunk.PLAIN_SIZE].sum(), chunks[:, Chunk.VALUES].sum()
+    return types.is_text(column.type) and bool(is_coded.all() and size < 6 * values)
+
+
+def _cut_into_morsels(scan: Scan) -> Array:
+    """A row of `Morsel` words for each. A row group is cut if the threads would run out of work."""
+    rows = scan.groups[:, Group.ROWS]
+    groups, starts, stops = (
+        (np.arange(len(rows)), np.zeros_like(rows), rows) if scan.ranges is None else scan.ranges.T
+    )
+    share = int((stops - starts).sum(dtype=np.float64)) // (4 * thread_count())
+    # Each cut has two threads decompress the same page and the same dictionary.
+    least = thresholds.parquet_least_part_rows
+    step = max(share if thread_count() > 1 else 8 * least, least)
+    counts = np.maximum((stops - starts) // min(step, 8 * least), 1)
+    check_fits_memory(int(counts.sum(dtype=np.float64)) * 8 * len(Morsel), "the row groups")
+    whole = np.repeat(np.arange(len(counts)), counts)
+    parts = np.arange(len(whole)) - (np.cumsum(counts) - counts)[whole]
+    sizes = ((stops - starts) // counts)[whole]
+    morsels = np.empty((len(whole), len(Morsel)), np.int64)
+    morsels[:, Morsel.GROUP] = groups = groups[whole]
+    morsels[:, Morsel.FIRST_ROW] = firsts = starts[whole] + parts * sizes
+    morsels[:, Morsel.ROWS] = np.where(parts + 1 < counts[whole], sizes, stops[whole] - firsts)
+    morsels[:, Morsel.GROUP_ROWS] = rows[groups]
+    file_sizes = np.array([file.size for file in scan.files], np.int64)
+    morsels[:, Morsel.FILE_SIZE] = file_sizes[scan.groups[groups, Group.FILE]]
+    return morsels
+
+
+class _Column(NamedTuple):
+    name: str
+    leaf: int
+    cursor: Register
+
+
+class _Columns:
+    """The columns that one program loads, and the routines that they have needed."""
+
+    def __init__(self, scan: Scan, morsels: Array, program: StepProgram) -> None:
+        self.scan, self.morsels = scan, morsels
+        self.loaded: list[_Column] = []
+        self.scratch = program.vector(np.uint32, column_reader.SCRATCH_WIDTH)
+        self.nothing = program.register(np.uint8)
+        self._calls = dict(_optimised)
+
+    def add(self, name: str, leaf: int, cursor: Register) -> Callable[[ThreadState], None]:
+        """Add a column, and give the service for its step."""
+        self.loaded.append(_Column(name, leaf, cursor))
+        return partial(self._serve, len(self.loaded) - 1)
+
+    def _serve(self, number: int, state: ThreadState) -> None:
+        reader = state.local.get(self)
+        if reader is None:
+            reader = state.local[self] = _ThreadReader(self, state)
+        reader.serve(number)
+
+    @cached_property
+    def _chunks(self) -> Array:
+        return self.scan.chunks[:, [column.leaf for column in self.loaded]]
+
+    @cached_property
+    def codecs(self) -> Array:
+        """By row group and column."""
+        return self._chunks[..., Chunk.CODEC]
+
+    @cached_property
+    def extents(self) -> Array:
+        """For each row group and column, where the chunk starts and stops, within its file."""
+        limits = np.zeros((len(self.scan.groups), 1), np.int64)
+        limits[self.morsels[:, Morsel.GROUP], 0] = self.morsels[:, Morsel.FILE_SIZE]
+        starts = np.minimum(np.maximum(self._chunks[..., Chunk.START], 0), limits)
+        sizes = np.minimum(np.maximum(self._chunks[..., Chunk.STORED_SIZE], 0), limits - starts)
+        return np.stack([starts, starts + sizes], -1)
+
+    def routine(self, number: int) -> BoundCall:
+        if number not in self._calls:
+            nbytes = max(int(np.diff(self.extents).sum()), int(self.morsels[:, Morsel.ROWS].sum()))
+            call = _KERNELS[number].bind((_CURSOR,), nbytes)
+            if call.draft:
+                call.draft.code_after(nbytes * _DRAFT_SECONDS)
+            else:
+                _optimised[number] = call
+            self._calls[number] = call
+        return self._calls[number]
+
+
+class _ThreadReader:
+    """What one thread does for its cursors in Python, and the memory that they point into."""
+
+    def __init__(self, columns: _Columns, state: ThreadState) -> None:
+        self._columns, self._scan = columns, columns.scan
+        records = [state[column.cursor] for column in columns.loaded]
+        self._cursors: list[Any] = [record.data for record in records]
+        self._addresses = [record.ctypes.data for record in records]
+        self._frames = np.empty(0, np.uint8)
+        self._buffers: dict[tuple[int, int], Array] = {}
+        #: For each column, its own memory for a window, with its address; and what it points into.
+        self._own: list[tuple[memoryview, int]] = [(memoryview(b""), 0)] * len(self._cursors)
+        self._held: dict[tuple[int, Need], Any] = {}
+        self._group = -1
+        share = thresholds.parquet_window_bytes
+        self._window_bytes = max(min(share, 32 * share // len(self._cursors)), share // 16)
+
+    def serve(self, number: int) -> None:
+        cursor = self._cursors[number]
+        need, cursor[At.NEED] = cursor[At.NEED], 0
+        if need == Need.READ:
+            self._read(number)
+        elif need == Need.DECOMPRESS:
+            self._decompress(number)
+        elif need == Need.ROOM:
+            self._grow(number, cursor[At.WHICH], cursor[At.AMOUNT])
+        elif need == Need.LINK:
+            address = self._columns.routine(routine := cursor[At.WHICH]).code.address
+            for each in self._cursors:
+                each[At.ROUTINES + routine] = address
+        else:
+            code = self._columns.routine(cursor[At.WHICH]).code
+            fault = code.interface.fault(*cursor[:FAULT_WORDS])
+            # A failed bounds check is our own mistake, and no fault of the file.
+            is_ours = fault.reason.startswith("an access at index")
+            raise fault if is_ours else self._damage(number, fault.reason)
+
+    def _file(self, group: int) -> File:
+        file: File = self._scan.files[self._scan.groups.item(group, Group.FILE)]
+        return file
+
+    def _place(self, number: int) -> str:
+        group = self._scan.groups.item(self._cursors[number][At.GROUP], Group.NUMBER)
+        return f"row group {group + 1}, column {self._columns.loaded[number].name!r}"
+
+    def _damage(self, number: int, reason: str) -> FormatError:
+        cursor = self._cursors[number]
+        file = self._file(cursor[At.GROUP])
+        file.check_unchanged()
+        offset = cursor[At.PAGE] if 0 <= cursor[At.PAGE] <= file.size else None
+        reason = f"{self._place(number)}: a Parquet page is damaged: {reason}"
+        return FormatError(file.name, reason, offset=offset)
+
+    def _check_fits(self, number: int, size: int) -> None:
+        if size > thresholds.parquet_window_bytes:
+            file = self._file(self._cursors[number][At.GROUP])
+            check_fits_memory(size, f"{file.name}: {self._place(number)}")
+
+    def _allocate(self, number: int, size: int) -> Array:
+        self._check_fits(number, size)
+        return empty(max(size + size // 4, 1 << 12) + SLACK, np.uint8)
+
+    def _grow(self, number: int, which: int, size: int) -> None:
+        cursor, grown = self._cursors[number], self._allocate(number, size)
+        if which == Buffer.JOINED and (used := cursor[At.JOINED_SIZE]):
+            grown[:used] = self._buffers[number, which][:used]
+        self._buffers[number, which] = grown
+        cursor[At.BUFFERS + 2 * which] = grown.ctypes.data
+        cursor[At.BUFFERS + 2 * which + 1] = len(grown) - SLACK
+
+    def _read(self, number: int) -> None:
+        """Move a column's window, and in a new row group those of others that will need it."""
+        cursors = self._cursors
+        cursor = cursors[number]
+        group, start = cursor[At.GROUP], cursor[At.NEXT_PAGE]
+        file, extents = self._file(group), self._columns.extents[group].tolist()
+        _, first_row, rows, group_rows, _ = self._columns.morsels[cursor[At.MORSEL]].tolist()
+        first, last = extents[number]
+        most = self._window_bytes
+        if file.url is not None:
+            most = max(thresholds.parquet_most_fetched_bytes // len(cursors), most)
+        if rows < group_rows:
+            row_bytes = (last - first) / group_rows
+            ahead = (first_row + rows - cursor[At.NEXT_ROW]) * row_bytes
+            is_far = (cursor[At.SOUGHT] - cursor[At.NEXT_ROW]) * row_bytes > 8 * _READ_BYTES
+            # Of large pages that are only passed, the headers are enough.
+            is_passing = is_far and not 0 < cursor[At.PASSED_SIZE] < _READ_BYTES and not file.url
+            most = min(most, 1 << 12 if is_passing else int(ahead) + _READ_BYTES)
+        stop = max(min(start + most, last), start + cursor[At.AMOUNT])
+        wanted = {number: (start, stop)}
+        if group != self._group:
+            previous, self._group = self._group, group
+            low, high = min(extents)[0], max([last for _, last in extents])
+            if high - low <= min(_READ_BYTES * len(cursors), most) and low <= start < stop <= high:
+                return self._read_together(number, extents, low, high)
+            for k, other in enumerate(cursors if not first_row else ()):
+                if other[At.GROUP] != group and (file.url or other[At.GROUP] == previous >= 0):
+                    wanted[k] = extents[k][0], min(extents[k][0] + most, extents[k][1])
+                    other[At.GROUP] = -1
+        parts = []
+        for k, (start, stop) in wanted.items():
+            if len(self._own[k][0]) < stop - start + SLACK:
+                memory = self._allocate(number, stop - start)
+                self._own[k] = memory.data, memory.ctypes.data
+            view, address = self._own[k]
+            parts.append((start, view[: stop - start]))
+            _set_window(cursors[k], group, start, stop, address)
+        return file.read_each(parts)
+
+    def _read_together(self, number: int, extents: list[list[int]], start: int, stop: int) -> None:
+        """Give the columns of a small row group one window, and one call to decompress it."""
+        group, memory = self._group, np.empty(stop - start + SLACK, np.uint8)
+        self._file(group).read_each([(start, memory[: stop - start])])
+        address, codec_numbers, packed = (
+            memory.ctypes.data,
+            self._columns.codecs[group].tolist(),
+            {},
+        )
+        for k, cursor in enumerate(self._cursors):
+            if cursor[At.GROUP] != group:
+                cursor[At.GROUP] = -1
+            elif k != number:
+                continue  # its vector may point into the window that it has
+            self._held[k, Need.READ] = memory
+            _set_window(cursor, group, start, stop, address)
+            if CODECS[codec_numbers[k]] == "zstd":
+                packed[k] = extents[k]
+        if len(packed) > 1:
+            with suppress(*codecs.ERRORS):  # a damaged page is reported if it is needed
+                self._decompress_frames(group, packed, stop - start, _BATCH_BYTES)
+
+    def _decompress(self, number: int) -> None:
+        cursor = self._cursors[number]
+        group, page, size = cursor[At.GROUP], cursor[At.PAGE], cursor[At.AMOUNT]
+        codec, stored = CODECS[self._columns.codecs.item(group, number)], cursor[At.SOURCE_SIZE]
+        self._check_fits(number, size)
+        try:
+            if codec == "zstd":
+                # Under a filter, the pages that follow may not be needed.
+                budget = _BATCH_BYTES // 8 if cursor[At.SELECTION] else _BATCH_BYTES
+                end = cursor[At.SOURCE] + stored - cursor[At.ORIGIN]
+                try:
+                    extent = page, self._columns.extents.item(group, number, 1)
+                    self._decompress_frames(
+                        group, {number: (page, max(*extent, end))}, stored + budget, budget
+                    )
+                except codecs.ERRORS:  # the damage may be in a later page
+                    self._decompress_frames(group, {number: (page, end)}, stored, 0)
+                return
+            memory = self._held[number, Need.DECOMPRESS] = empty(size + SLACK, np.uint8)
+            codecs.decompress_stream(codec, cursor[At.SOURCE], stored, memory[:size])
+        except codecs.ERRORS as error:
+            raise self._damage(number, f"it cannot be decompressed: {error}") from None
+        cursor[At.BATCH_GROUP], cursor[At.BATCH_DATA] = group, memory.ctypes.data
+        cursor[At.BATCH_COUNT], cursor[At.BATCH], cursor[At.BATCH + 1] = 1, page, 0
+
+    def _decompress_frames(
+        self, group: int, extents: Mapping[int, Sequence[int]], stored: int, budget: int
+    ) -> None:
+        """Decompress the first pages of each column's extent. They take at most `stored` bytes."""
+        if len(self._frames) < stored + codecs.FRAMES_EXTRA:
+            self._frames = empty(2 * stored + codecs.FRAMES_EXTRA, np.uint8)
+        jobs: list[int] = []
+        for k, extent in extents.items():
+            jobs += self._addresses[k], *extent
+            self._cursors[k][At.BATCH_GROUP] = -1
+        used, size = codecs.join_frames(np.array(jobs, np.int64), budget, self._frames)
+        plain = codecs.decompress_frames(self._frames[:used], size)
+        address = plain.address
+        for k in extents:
+            self._held[k, Need.DECOMPRESS] = plain
+            self._cursors[k][At.BATCH_GROUP], self._cursors[k][At.BATCH_DATA] = group, address
+
+
+def _set_window(cursor: Any, group: int, start: int, stop: int, address: int) -> None:
+    cursor[At.WINDOW_GROUP], cursor[At.ORIGIN] = group, address - start
+    cursor[At.WINDOW_START], cursor[At.WINDOW_STOP] = start, stop

@@ -1,0 +1,373 @@
+"""The column reader: the steps that decode the selected rows of a block into a vector.
+
+A block is read a piece at a time, a piece being its rows in one page. Levels and codes come down to
+one list of places in the page or the dictionary, so that a single gather serves for selections,
+nulls and dictionaries alike. A null row gets the value of a neighbour.
+"""
+
+from __future__ import annotations
+
+from tabular.column.vectors import Entries
+from tabular.devices.steps import PADDING, Flow
+from tabular.formats.scan.block_source import Position
+from tabular.jit import Array, Const, i32, i64, kernel, u8, u32
+from tabular.jit.language import (
+    address_of,
+    array_at,
+    bitmask,
+    copy,
+    load,
+    load_vector,
+    point,
+    select,
+    splat,
+    store,
+    type_of,
+    unroll,
+)
+from tabular.text.parsing.utf8 import first_invalid
+from tabular_io.parquet.cursor import (
+    At,
+    Buffer,
+    Morsel,
+    Routine,
+    bytes_at,
+    call,
+    room,
+)
+
+#: The uint32s for each row of a block in the scratch vector: levels, picks, codes, starts, stops.
+SCRATCH_WIDTH = 8
+_LEVELS, _PICKS, _UNPACKED, _CODES, _SPANS = range(5)
+_MORSEL_WORDS = len(Morsel)
+# Unpacking a code by itself costs as much as unpacking so many in a vector.
+_SPARSE = 16
+_TOO_FEW = "it has fewer values than its header says"
+
+
+@kernel
+def _scratch(cursor: Array, part: int) -> int:
+    return int(cursor[At.SCRATCH] + 4 * part * cursor[At.SCRATCH_ROWS])
+
+
+@kernel
+def _unpack(cursor: Array, stream: int, first: int, count: int, target: int) -> bool:
+    cursor[At.STREAM], cursor[At.FIRST], cursor[At.COUNT] = stream, first, count
+    cursor[At.TARGET] = target
+    return call(cursor, Routine.UNPACK)
+
+
+@kernel
+def next_piece(cursor: Array) -> None:
+    """Describe the piece that starts at the block's row `DONE`, and fill in its validity."""
+    done, count = cursor[At.DONE], cursor[At.SELECTED] - cursor[At.DONE]
+    morsel = array_at(cursor[At.MORSELS] + 8 * _MORSEL_WORDS * cursor[At.MORSEL], 2, i64)
+    picks = select(cursor[At.SELECTION], cursor[At.SELECTION] + 4 * done, 0)
+    selection = array_at(picks, count, u32)
+    start = morsel[Morsel.FIRST_ROW] + cursor[At.BLOCK_START]
+    row = cursor[At.SOUGHT] = start + (i64(selection[0]) if picks else done)
+    # The streams of a page cannot go back, so a row that has been passed starts the chunk anew.
+    is_ahead = (cursor[At.GROUP] == morsel[Morsel.GROUP]) & (cursor[At.UNREAD_ROW] <= row)
+    if not is_ahead:
+        cursor[At.GROUP], cursor[At.UNREAD_ROW] = -1, 0
+    if (~is_ahead | (row >= cursor[At.NEXT_ROW])) and not call(cursor, Routine.OPEN_PAGE):
+        return
+    span = count = min(count, cursor[At.NEXT_ROW] - row)
+    if picks:
+        while start + i64(selection[count - 1]) >= cursor[At.NEXT_ROW]:
+            count -= 1
+        span = start + i64(selection[count - 1]) + 1 - row
+    is_joined = (cursor[At.IS_CODED] == 0) | (cursor[At.ANY_PLAIN] != 0)
+    if is_joined & (cursor[At.WIDTH] == 0) & (count < cursor[At.SELECTED]):
+        size = cursor[At.JOINED_SIZE] + cursor[At.VALUES_SIZE] + cursor[At.DICTIONARY_SIZE]
+        if not room(cursor, Buffer.JOINED, size):
+            return
+    cursor[At.PIECE_ROWS], cursor[At.UNREAD_ROW] = count, row + span
+    # From here on the piece lies among the `span` values from the page's `first` on.
+    first, skew = row - cursor[At.PAGE_ROW], select(picks, row - start, 0)
+    picks = select(count == span, 0, picks)
+    if cursor[At.REPETITIONS]:
+        levels = cursor[At.REPETITIONS] + 4 * done
+        if not _unpack(cursor, At.REPETITION_RUNS, first, span, levels):
+            return
+    present = span
+    if cursor[At.HAS_NULLS]:
+        first, present = _read_levels(cursor, first, span)
+    valid = array_at(cursor[At.VALID] + done, select(cursor[At.VALID], count, 0), u8)
+    if present == span:
+        for k in range(len(valid)):
+            valid[k] = 1
+    elif not cursor[At.NEED]:
+        assert len(valid), "it has a null, but the footer says that there is none"
+        _spread(cursor, picks, skew, span, present, valid)
+        picks, skew = _scratch(cursor, _PICKS), 0
+    if cursor[At.NEED]:
+        return
+    cursor[At.PICKS], cursor[At.SHIFT] = picks, first - select(picks, skew, 0)
+    cursor[At.FIRST], cursor[At.COUNT] = first, present
+    cursor[At.IS_LOOKUP] = cursor[At.IS_CODED] | i64(present == 0)
+    if cursor[At.IS_LOOKUP]:
+        _read_codes(cursor, first, present, count)
+    else:
+        assert (first + present) * cursor[At.WIDTH] <= cursor[At.VALUES_SIZE], _TOO_FEW
+
+
+@kernel
+def _read_levels(cursor: Array, first: int, span: int) -> tuple[int, int]:
+    """Unpack the levels of some rows, and count the values before them and in them."""
+    levels, highest = _scratch(cursor, _LEVELS), u32(cursor[At.MAX_DEFINITION])
+    at, before, present = cursor[At.LEVELS_READ], cursor[At.PRESENT], 0
+    while at < first + span:
+        count = select(at < first, min(first - at, cursor[At.SCRATCH_ROWS] - PADDING), span)
+        if not _unpack(cursor, At.DEFINITION_RUNS, at, count, levels):
+            break
+        found, top, unpacked = u32(0), u32(0), array_at(levels, count, u32)
+        for k in range(count):
+            found, top = found + u32(unpacked[k] == highest), max(top, unpacked[k])
+        assert top <= highest, "a level is out of range"
+        at, before, present = at + count, before + present, i64(found)
+    cursor[At.LEVELS_READ], cursor[At.PRESENT] = at, before + present
+    return before, present
+
+
+@kernel
+def _spread(
+    cursor: Array, selection: int, skew: int, span: int, present: int, valid: Array
+) -> None:
+    """List the value of each row of the piece. `valid` has 1 for a value, else twice the level."""
+    levels, highest = array_at(_scratch(cursor, _LEVELS), span, u32), u32(cursor[At.MAX_DEFINITION])
+    picks, last = array_at(_scratch(cursor, _PICKS), span, u32), u32(max(present - 1, 0))
+    number, k = u32(0), 0
+    while k < span:
+        picks[k] = min(number, last)
+        number, k = number + u32(levels[k] == highest), k + 1
+    if selection:
+        rows, k = array_at(selection, len(valid), u32), 0
+        while k < len(valid):
+            row = i64(rows[k]) - skew
+            picks[k], levels[k], k = picks[row], levels[row], k + 1
+    for k in range(len(valid)):
+        valid[k] = select(levels[k] == highest, 1, u8(2 * levels[k]))
+
+
+@kernel
+def _read_codes(cursor: Array, first: int, span: int, count: int) -> None:
+    """Have the piece's picks be places in the dictionary."""
+    picks, shift = cursor[At.PICKS], cursor[At.SHIFT]
+    target = select(
+        cursor[At.CODES], cursor[At.CODES] + 4 * cursor[At.DONE], _scratch(cursor, _CODES)
+    )
+    codes, highest = array_at(target, count, u32), u32(0)
+    cursor[At.PICKS], cursor[At.SHIFT] = target, 0
+    if span == 0:
+        for k in range(count):
+            codes[k] = 0
+        return
+    if count * _SPARSE < span:
+        cursor[At.STREAM], cursor[At.FIRST], cursor[At.COUNT] = At.CODE_RUNS, shift, count
+        cursor[At.SOURCE], cursor[At.TARGET] = picks, target
+        if not call(cursor, Routine.PICK):
+            return
+    else:
+        unpacked = select(picks, _scratch(cursor, _UNPACKED), target)
+        if not _unpack(cursor, At.CODE_RUNS, first, span, unpacked):
+            return
+        if picks:
+            _gather(
+                codes, array_at(unpacked, span, u32), array_at(picks, count, u32), shift - first, 1
+            )
+    for k in range(count):
+        highest = max(highest, codes[k])
+    assert highest < cursor[At.DICTIONARY_COUNT], "a code is not in the dictionary"
+
+
+@kernel
+def _gather(out: Array, values: Array, picks: Array, shift: int, parts: int) -> None:
+    """Written out by fours, since LLVM would choose gather instructions, which are slower."""
+    k = 0
+    while k + 4 <= len(picks):
+        for j in unroll(4):
+            place = (shift + i64(picks[k + j])) * parts
+            store(out, (k + j) * parts, load_vector(values, place, parts))
+        k += 4
+    while k < len(picks):
+        store(out, k * parts, load_vector(values, (shift + i64(picks[k])) * parts, parts))
+        k += 1
+
+
+@kernel
+def _start_block(
+    cursor: Array, position: Array, selection: Array, count: Array, scratch: Array, valid: Array
+) -> None:
+    """A register that is empty stands for none."""
+    cursor[At.SELF], cursor[At.SELECTED] = address_of(cursor), count[0]
+    cursor[At.MORSEL], cursor[At.BLOCK_START] = position[Position.MORSEL], position[Position.START]
+    cursor[At.SELECTION] = select(len(selection), address_of(selection), 0)
+    cursor[At.VALID] = select(len(valid), address_of(valid), 0)
+    cursor[At.SCRATCH], cursor[At.SCRATCH_ROWS] = address_of(scratch), len(scratch) // SCRATCH_WIDTH
+
+
+@kernel
+def read_fixed(
+    cursor: Array,
+    position: Array,
+    selection: Array,
+    count: Array,
+    scratch: Array,
+    valid: Array,
+    out: Array,
+    values: Array,
+    parts: Const[int],
+) -> int:
+    """Point `values` at the rows, which are in `out` unless they lie just so in the page."""
+    _start_block(cursor, position, selection, count, scratch, valid)
+    kind = type_of(out)
+    point(values, out)
+    while cursor[At.DONE] < count[0]:
+        if not call(cursor, Routine.NEXT_PIECE):
+            return Flow.SERVICE
+        done, rows, shift = cursor[At.DONE], cursor[At.PIECE_ROWS], cursor[At.SHIFT]
+        source = array_at(cursor[At.VALUES], cursor[At.VALUES_SIZE] // kind.size, kind)
+        if cursor[At.IS_LOOKUP]:
+            size = max(cursor[At.DICTIONARY_COUNT], 1) * parts
+            source = array_at(cursor[At.DICTIONARY], size, kind)
+        if cursor[At.PICKS]:
+            _gather(
+                out[done * parts :], source, array_at(cursor[At.PICKS], rows, u32), shift, parts
+            )
+        elif rows == count[0]:
+            point(values, source[shift * parts : (shift + rows) * parts])
+        else:
+            copy(out, done * parts, source, shift * parts, rows * parts)
+        cursor[At.DONE] = done + rows
+    cursor[At.DONE] = 0
+    return Flow.NEXT
+
+
+@kernel
+def read_text(
+    cursor: Array,
+    position: Array,
+    selection: Array,
+    count: Array,
+    scratch: Array,
+    valid: Array,
+    codes: Array,
+    spans: Array,
+    entries: Entries,
+) -> int:
+    """`spans` has two int64s for each row of a block."""
+    _start_block(cursor, position, selection, count, scratch, valid)
+    cursor[At.CODES], cursor[At.SPANS] = address_of(codes), address_of(spans)
+    while cursor[At.DONE] < count[0]:
+        if not call(cursor, Routine.NEXT_PIECE):
+            return Flow.SERVICE
+        cursor[At.ANY_CODED] |= cursor[At.IS_LOOKUP]
+        is_last = cursor[At.DONE] + cursor[At.PIECE_ROWS] == count[0]
+        is_plain = (cursor[At.IS_LOOKUP] == 0) | is_last & (cursor[At.ANY_PLAIN] != 0)
+        if is_plain and not call(cursor, Routine.PLAIN_TEXT):
+            return Flow.SERVICE
+        cursor[At.DONE] += cursor[At.PIECE_ROWS]
+    size, first, second = count[0], address_of(spans), cursor[At.SCRATCH_ROWS]
+    data, version = bytes_at(cursor[At.TARGET], cursor[At.TARGET_SIZE]), 0
+    if not cursor[At.ANY_PLAIN]:
+        first, second = cursor[At.DICTIONARY_SPANS], max(cursor[At.DICTIONARY_COUNT], 1)
+        data = bytes_at(cursor[At.DICTIONARY], cursor[At.DICTIONARY_SIZE])
+        size, version = second, cursor[At.GROUP] + 1
+    point(entries.data, data)
+    point(entries.starts, array_at(first, size, i64))
+    point(entries.stops, array_at(first + 8 * second, size, i64))
+    entries.version[0] = version
+    cursor[At.DONE] = cursor[At.ANY_CODED] = cursor[At.ANY_PLAIN] = cursor[At.JOINED_SIZE] = 0
+    return Flow.NEXT
+
+
+@kernel
+def plain_text(cursor: Array) -> None:
+    """Note where a piece's strings are. After a block's last, `TARGET` is where they count from."""
+    done, rows, count = cursor[At.DONE], cursor[At.PIECE_ROWS], cursor[At.SELECTED]
+    most, picks, first = cursor[At.SCRATCH_ROWS], cursor[At.PICKS], cursor[At.FIRST]
+    spans, codes = array_at(cursor[At.SPANS], 2 * most, i64), array_at(cursor[At.CODES], count, i32)
+    joined = array_at(
+        cursor[At.BUFFERS + 2 * Buffer.JOINED], cursor[At.BUFFERS + 2 * Buffer.JOINED + 1], u8
+    )
+    used, k = cursor[At.JOINED_SIZE], done
+    if not cursor[At.IS_LOOKUP]:
+        target = select(picks, _scratch(cursor, _SPANS), address_of(spans) + 8 * done)
+        cursor[At.TARGET], cursor[At.TARGET_SIZE] = target, most
+        if not call(cursor, Routine.SPLIT_TEXT):
+            return
+        found, shift = array_at(target, 2 * most, i64), cursor[At.SHIFT] - first
+        while (picks != 0) & (k < done + rows):
+            place = shift + i64(array_at(picks, rows, u32)[k - done])
+            is_valid = not cursor[At.VALID] or array_at(cursor[At.VALID], count, u8)[k] == 1
+            spans[k], spans[most + k] = found[place], found[select(is_valid, most, 0) + place]
+            k += 1
+        cursor[At.TARGET], cursor[At.TARGET_SIZE] = cursor[At.VALUES], cursor[At.VALUES_SIZE]
+        cursor[At.ANY_PLAIN] = 1
+        if rows < count:
+            start, stop = spans[done], cursor[At.STRINGS_SIZE]
+            copy(joined, used, array_at(cursor[At.VALUES], stop, u8), start, stop - start)
+            k = done
+            while k < done + rows:
+                spans[k], spans[most + k] = spans[k] + used - start, spans[most + k] + used - start
+                codes[k], k = -1, k + 1
+            used = cursor[At.JOINED_SIZE] = used + stop - start
+    if done + rows < count:
+        return
+    if cursor[At.ANY_CODED]:
+        size, entries = cursor[At.DICTIONARY_SIZE], max(cursor[At.DICTIONARY_COUNT], 1)
+        copy(joined, used, array_at(cursor[At.DICTIONARY], size, u8), 0, size)
+        found, k = array_at(cursor[At.DICTIONARY_SPANS], 2 * entries, i64), 0
+        while k < count:
+            if codes[k] >= 0:
+                spans[k], spans[most + k] = used + found[codes[k]], used + found[entries + codes[k]]
+            k += 1
+        used += size
+    if rows < count:
+        cursor[At.TARGET], cursor[At.TARGET_SIZE] = address_of(joined), used
+    for k in range(count):
+        codes[k] = i32(k)
+
+
+@kernel
+def split_text(cursor: Array) -> None:
+    """Find and check `COUNT` plain strings of `VALUES`, from number `FIRST` on.
+
+    Their starts go to `TARGET`, and their stops `TARGET_SIZE` words further.
+    """
+    count, second, size = cursor[At.COUNT], cursor[At.TARGET_SIZE], cursor[At.VALUES_SIZE]
+    data, spans = (
+        bytes_at(cursor[At.VALUES], size),
+        array_at(cursor[At.TARGET], second + count, i64),
+    )
+    position, k = cursor[At.STRINGS_SIZE], cursor[At.STRINGS_READ] - cursor[At.FIRST]
+    while (k < 0) & (position <= size):
+        position, k = position + 4 + i64(load(data, position, u32)), k + 1
+    start = position
+    while (k < count) & (position <= size):
+        spans[k] = position + 4
+        position = spans[second + k] = position + 4 + i64(load(data, position, u32))
+        k += 1
+    assert position <= size, _TOO_FEW
+    cursor[At.STRINGS_READ], cursor[At.STRINGS_SIZE] = cursor[At.FIRST] + count, position
+    if cursor[At.IS_STRING]:
+        # This may look at some bytes too many, and at the lengths, which only costs a closer look.
+        bits = splat(u8(0), 64)
+        while start < position:
+            bits, start = bits | load_vector(data, start, 64), start + 64
+        if bitmask(bits >= 0x80):
+            call(cursor, Routine.CHECK_UTF8)
+
+
+@kernel
+def check_utf8(cursor: Array) -> None:
+    """Check what `split_text` found. A length that looks like ASCII is checked with the rest."""
+    count, second = cursor[At.COUNT], cursor[At.TARGET_SIZE]
+    data = array_at(cursor[At.VALUES], cursor[At.VALUES_SIZE], u8)
+    spans, k = array_at(cursor[At.TARGET], second + count, i64), 0
+    while k < count:
+        start, k = spans[k], k + 1
+        while k < count and (spans[second + k] - spans[k]) & 0x80808080 == 0:
+            k += 1
+        assert first_invalid(data, start, spans[second + k - 1]) < 0, "its text is not UTF-8"
