@@ -9,6 +9,8 @@ import codecs
 import re
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from tabular.errors import FormatError, SchemaError
 from tabular.formats.storage.file import File
 
@@ -98,7 +100,8 @@ def is_text(head: bytes) -> bool:
 
 
 def _has_few_controls(head: bytes) -> bool:
-    if len(head.translate(None, _CONTROLS)) == len(head):
+    codes = np.frombuffer(head, np.uint8)
+    if codes.min(initial=9) >= 9 and (codes - 14).min(initial=12) >= 12:  # none of `_CONTROLS`
         return True
     if b"\0" in head[:256].partition(b"\n")[0]:
         return False

@@ -169,6 +169,9 @@ class Table(ABC):
         """What the file says of a whole column, without reading its rows."""
         return None
 
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise if a file has changed, as reading it would. Call it to answer from statistics."""
+
     def blocks(self, request: Request) -> BlockSource | None:
         """The same rows as `morsels`, for a compiled pipeline, if the format can give them so."""
         return None

@@ -48,6 +48,7 @@ def get_format(name: str) -> Format:
     raise SchemaError(f"no format {name!r}{suggestion(name, names)}")
 
 
+@cache
 def built_in_format(name: str) -> Format | None:
     if name not in BUILT_IN:
         return None
@@ -80,12 +81,15 @@ def plugin_formats() -> list[Format]:
 def format_by_suffix(file_name: str, plugins: bool = True) -> Format | None:
     """The format that a name suggests, past any compression suffix and shard number."""
     name = _SHARD_NUMBER.sub("", without_compression_suffix(file_name).lower())
-
-    def first(formats: Iterable[Format | None]) -> Format | None:
-        return next((f for f in formats if f and name.endswith(tuple(f.suffixes))), None)
-
     # Most suffixes are a format's name, which spares importing the others.
-    found = first([built_in_format(name.rpartition(".")[2])]) or first(built_in_formats())
+    _, dot, suffix = name.rpartition(".")
+    if suffix in BUILT_IN and (found := built_in_format(suffix)) and dot + suffix in found.suffixes:
+        return found
+
+    def first(formats: Iterable[Format]) -> Format | None:
+        return next((f for f in formats if name.endswith(tuple(f.suffixes))), None)
+
+    found = first(built_in_formats())
     return found or (first(plugin_formats()) if plugins else None)
 
 

@@ -16,7 +16,6 @@ from tabular.formats.commit.targets import Target
 from tabular.formats.limits import Limits
 from tabular.formats.protocol import Format, ReadOptions
 from tabular.formats.read import read_options
-from tabular.formats.scan.detection import HEAD_BYTES
 from tabular.formats.scan.open_inputs import Opened, open_inputs
 from tabular.formats.storage.sources import Input, Source, find_inputs
 from tabular.formats.storage.stores import StorageOptions
@@ -66,7 +65,7 @@ def tensor_format(opened: Opened) -> Format | None:
     """The format by which a file holds tensors. The index of a sharded checkpoint is JSON too."""
     if opened.format.load_tensors:
         return opened.format
-    head = opened.file.read(0, HEAD_BYTES)
+    head = opened.file.read_head()
     return next(
         (f for f in registry.built_in_formats() if f.load_tensors and f.recognises(head)), None
     )

@@ -11,7 +11,7 @@ from tabular.column import Batch, BytesColumn, Column, DictionaryColumn
 from tabular.column.dictionary import decode
 from tabular.errors import FormatError, LimitError, SchemaError
 from tabular.formats.limits import Limits
-from tabular.formats.scan.detection import HEAD_BYTES, detect_compression, detect_format
+from tabular.formats.scan.detection import detect_compression, detect_format
 from tabular.formats.storage.file import File
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffer.cell_shapes import kind_of
@@ -75,7 +75,7 @@ class Misreadings:
 
     def _about_recognition(self) -> Iterator[str]:
         file = File(self._path, "written.csv")
-        head = file.read(0, HEAD_BYTES)
+        head = file.read_head()
         if not SEP_LINE.match(head) and _is_utf8_text(head) and _is_detected_as_csv(file, head):
             return
         if self._header and (_is_utf8_text(head) or not _is_utf8_text(self._header)):

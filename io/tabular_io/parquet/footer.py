@@ -13,7 +13,6 @@ from tabular.formats.storage.file import File
 from tabular_io.parquet.thrift import StructParser, bytes_at
 
 _MAGIC = b"PAR1"
-_FIRST_READ_BYTES = 1 << 13
 # No writer describes a chunk in much less.
 _USUAL_CHUNK_BYTES = 48
 
@@ -131,7 +130,7 @@ class Footer:
 
 
 def _read_footer(file: File) -> bytes:
-    tail = file.read(max(file.size - _FIRST_READ_BYTES, 0), _FIRST_READ_BYTES)
+    tail = file.read_tail()
     if (ending := tail[-4:]) != _MAGIC:
         cut = "the Parquet footer is missing; the file is cut short, or is not Parquet"
         raise FormatError(file.name, "it is encrypted" if ending == b"PARE" else cut)

@@ -80,7 +80,7 @@ class ParquetShards(UnitedShards):
             self._groups, self._chunks = self._groups[is_kept], self._chunks[is_kept]
         self._rows = self._groups[:, Group.ROWS]
         self._zones: dict[str, ZoneMap | None] = {}
-        self._statistics: dict[str, Statistics | None] = {}
+        self._statistics: dict[str, Statistics] = {}
 
     @property
     def schema(self) -> Schema:
@@ -116,10 +116,14 @@ class ParquetShards(UnitedShards):
             )
         return self._zones[name]
 
-    def statistics(self, name: str) -> Statistics | None:
+    def statistics(self, name: str) -> Statistics:
         if name not in self._statistics:
             zones = self._zones_of(name)
-            self._statistics[name] = zones and self._summarise(zones, self._chunks_of(name))
+            self._statistics[name] = (
+                self._summarise(zones, self._chunks_of(name))
+                if zones
+                else Statistics(self._schema[name], self.row_count)
+            )
         return self._statistics[name]
 
     def _summarise(self, zones: ZoneMap, chunks: Array) -> Statistics:
@@ -225,6 +229,9 @@ class ParquetShards(UnitedShards):
                 ranges = np.column_stack([left, 0 * left, stops])
         elif ranges is not None:
             left, ranges[:, 0] = np.unique(ranges[:, 0], return_inverse=True)
+        if not (len(left) and wanted):  # the footers alone give the answer
+            for file in self._files:
+                file.check_unchanged()
         with self._first.decoding("footer"):
             layouts = [self._layout.column(name) for name in wanted]
         leaves = np.array([leaf for column in layouts for leaf in column.leaves], np.int64)

@@ -90,7 +90,9 @@ def _read_numbers(
     data = data.ljust(dtype.itemsize)
     unaligned = np.ndarray(len(data) + 1 - dtype.itemsize, dtype, data, strides=(1,))
     is_read = places & (-(2**63) | 0xFFFFFFFF) == dtype.itemsize
-    return unaligned[np.clip((places >> 32) + offsets, 0, len(unaligned) - 1)], is_read
+    return unaligned[
+        np.where(is_read, np.minimum((places >> 32) + offsets, len(unaligned) - 1), 0)
+    ], is_read
 
 
 def _read_bytes(
@@ -203,5 +205,7 @@ def _population(seen: int, sampled: int) -> float:
     draws_each = 1 / share
     for _ in range(20):  # Newton's method on 1 - exp(-x) = share * x
         missed = exp(-draws_each)
-        draws_each -= (1 - missed - share * draws_each) / (missed - share)
+        draws_each -= (step := (1 - missed - share * draws_each) / (missed - share))
+        if step < draws_each / 10_000:
+            break
     return sampled / draws_each

@@ -12,7 +12,6 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -27,6 +26,7 @@ _HIDDEN_FOLDER = re.compile(r"\.tabular-[0-9a-f]+")
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\0]+" if os.sep == "/" else r"(?!\.\.?\Z)[^/\\:\0]+")
 _VERSION = 1
 _MOST_LISTINGS = 8
+_FILES_FOR_A_LISTING = 4
 
 
 class Journal(NamedTuple):
@@ -43,7 +43,7 @@ def hidden_name() -> str:
 
 
 def is_shard(name: str) -> bool:
-    return _SHARD.fullmatch(name) is not None
+    return "-of-" in name and _SHARD.fullmatch(name) is not None
 
 
 def journal_name(file_name: str) -> str:
@@ -150,6 +150,9 @@ def _list_published(
 ) -> Iterator[ListedFile]:
     """The entries, with the earlier files in place of those that a writer is still replacing."""
     done = set()
+    if _has_no_journals(entries):
+        yield from entries
+        return
     for entry in entries:
         place = entry.folder, journal_name(entry.key)
         # In a store only shards are worth the request.
@@ -169,6 +172,17 @@ def _list_published(
             yield from (_copy(entry, journal, name) for name in names)
 
 
+def _has_no_journals(entries: Sequence[ListedFile]) -> bool:
+    """For many files in few local folders, listing those is quicker than asking about each file."""
+    folders = {id(entry.folder): entry.folder for entry in entries}.values()
+    paths = [folder.path for folder in folders if isinstance(folder, LocalFolder)]
+    if len(paths) < len(folders) or len(entries) < _FILES_FOR_A_LISTING * len(paths):
+        return False
+    with suppress(OSError):
+        return not any(name.endswith(".journal") for path in paths for name in os.listdir(path))
+    return False
+
+
 def unfinished(name: str) -> AccessError:
     return AccessError(name, "the write that makes this has not finished, or was killed")
 
@@ -177,4 +191,4 @@ def _copy(neighbour: ListedFile, journal: Journal, old: str) -> ListedFile:
     name, key = neighbour.name.removesuffix(neighbour.key) + old, f"{journal.copies}/{old}"
     with neighbour.folder.reading(name):
         file = neighbour.folder.file(key, name)
-    return replace(neighbour, name=name, key=key, file=file, version=None)
+    return neighbour._replace(name=name, key=key, file=file, version=None)

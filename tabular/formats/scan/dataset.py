@@ -186,6 +186,10 @@ class Dataset(Table):
         zones = zones._replace(rows=rows, null_counts=zones.null_counts * rows)
         return zones.summary()._replace(distinct=len(set(zones.lowest.tolist())))
 
+    def check_unchanged(self) -> None:
+        for file in self.files:
+            file.check_unchanged()
+
     def _shard_rows(self) -> Array:
         return np.array([shard.table.row_count for shard in self._all_shards], np.int64)
 

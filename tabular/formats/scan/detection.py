@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from tabular.errors import FormatError
 from tabular.formats import registry
@@ -10,7 +11,6 @@ from tabular.formats.protocol import Format
 from tabular.formats.storage.compression import compression_by_magic
 from tabular.formats.storage.file import File
 
-HEAD_BYTES = 1 << 16
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _TEXT_FORMATS = ("csv", "json", "jsonl")
 # What people most often try to open that is none of our formats.
@@ -40,9 +40,9 @@ def detect_compression(head: bytes) -> str | None:
     return None if any(format.recognises(head) for format in plain) else codec
 
 
-def detect_format(file: File) -> Format:
-    """The format of a decompressed file that is not empty."""
-    head = file.read(0, HEAD_BYTES)
+def detect_format(file: File, head: bytes | None = None) -> Format:
+    """The format of a decompressed file that is not empty, whose `head` may have been read."""
+    head = head or file.read_head()
     named = registry.format_by_suffix(file.name)
     if named and named.name != "csv" and named.recognises(head):
         return named
@@ -51,12 +51,17 @@ def detect_format(file: File) -> Format:
             return format
     # In a store, each place to look is a request.
     is_worth_it = file.url is None or named is None or named.name not in _TEXT_FORMATS
-    if is_worth_it and _has_late_hdf5_signature(file):
+    if is_worth_it and _has_late_hdf5_signature(file, head):
         return registry.get_format("hdf5")
-    for pattern, what in _STRANGERS.items():
-        if re.match(pattern, head[:512], re.DOTALL):
+    for pattern, what in _strangers():
+        if pattern.match(head, 0, 512):
             return _plugin_for(head) or _refuse(file, f"it is {what}")
     return _last_resort(file, head, named)
+
+
+@cache
+def _strangers() -> list[tuple[re.Pattern[bytes], str]]:
+    return [(re.compile(pattern, re.DOTALL), what) for pattern, what in _STRANGERS.items()]
 
 
 def _last_resort(file: File, head: bytes, named: Format | None) -> Format:
@@ -86,10 +91,11 @@ def _refuse(file: File, reason: str) -> Format:
     raise FormatError(file.name, reason)
 
 
-def _has_late_hdf5_signature(file: File) -> bool:
+def _has_late_hdf5_signature(file: File, head: bytes) -> bool:
     """A user block of 512 bytes times any power of two may come first."""
     offsets = (1 << power for power in range(9, file.size.bit_length()))
-    return any(file.read(offset, 8) == _HDF5_SIGNATURE for offset in offsets)
+    found = (head[at : at + 8] if at < len(head) else file.read(at, 8) for at in offsets)
+    return _HDF5_SIGNATURE in found
 
 
 def _is_plainly_delimited(head: bytes) -> bool:

@@ -18,9 +18,9 @@ from tabular.errors import FormatError
 from tabular.formats import registry
 from tabular.formats.protocol import Format, ReadOptions
 from tabular.formats.rejects import Rejects
-from tabular.formats.scan.detection import HEAD_BYTES, detect_format
+from tabular.formats.scan.detection import detect_compression, detect_format
 from tabular.formats.storage.compression import compression_by_suffix
-from tabular.formats.storage.file import File
+from tabular.formats.storage.file import HEAD_BYTES, File
 from tabular.formats.storage.sources import Input
 
 _USUAL_COMPRESSION = 5
@@ -49,6 +49,8 @@ def open_inputs(
     copied: list[int] = []
 
     def attempt(found: Input) -> Opened | FormatError | None:
+        if room is not None:
+            found = copy(found)  # giving up drops it, and its temporary copy with it
         try:
             opened = open_input(found, format, rejects, at_least)
         except FormatError as error:
@@ -61,7 +63,23 @@ def open_inputs(
                 raise _NoRoomError
         return opened
 
-    return accepted(inputs, parallel_map(attempt, inputs), format, rejects)
+    # Handing a file to a thread takes longer than opening it in place.
+    in_place = [_open_in_place(found, format) for found in inputs]
+    others = (found for found, outcome in zip(inputs, in_place, strict=True) if outcome is None)
+    later = iter(parallel_map(attempt, others))
+    return accepted(inputs, [outcome or next(later) for outcome in in_place], format, rejects)
+
+
+def _open_in_place(found: Input, format: Format | None) -> Opened | FormatError | None:
+    """None unless it is a local file that is neither empty nor compressed."""
+    if (file := found.stored) is None or file.url or found.compression or not file.size:
+        return None
+    try:
+        if detect_compression(head := file.read_head()):
+            return None
+        return Opened(found, file, _format_of(file, head, format))
+    except FormatError as error:
+        return error
 
 
 def open_if_room(
@@ -74,9 +92,9 @@ def open_if_room(
     packed = [found.stored for found in inputs if compression_by_suffix(found.name)]
     if _USUAL_COMPRESSION * sum(file.size for file in packed if file) > room:
         return None
-    # Only decompressing tells the true size. Giving up drops these inputs, and their copies.
+    # Only decompressing tells the true size.
     with suppress(_NoRoomError):
-        return open_inputs(list(map(copy, inputs)), format, rejects, room=int(room))
+        return open_inputs(inputs, format, rejects, room=int(room))
     return None
 
 
@@ -144,15 +162,16 @@ def open_input(
         raise FormatError(found.name, str(found.damage))
     if not file.size:
         return None
-    format = detect_format(file) if format is None else _form_of(format, file)
+    format = _format_of(file, file.read_head(), format)
     if found.damage:
         file = _salvaged(found, file, format, rejects)
     return Opened(found, file, format)
 
 
-def _form_of(asked: Format, file: File) -> Format:
+def _format_of(file: File, head: bytes, asked: Format | None) -> Format:
     """The format asked for, or its sibling that the bytes show: the stream form of Arrow, say."""
-    head = file.read(0, HEAD_BYTES)
+    if asked is None:
+        return detect_format(file, head)
     if asked.name == "json" and (named := registry.format_by_suffix(file.name, plugins=False)):
         asked = named if named.name == "jsonl" else asked  # the bytes of the two can be the same
     if asked.name not in registry.BUILT_IN or asked.recognises(head):
@@ -161,7 +180,7 @@ def _form_of(asked: Format, file: File) -> Format:
         if registry.family(other) == registry.family(asked) and other.recognises(head):
             return other
     try:
-        actual = detect_format(file)
+        actual = detect_format(file, head)
     except FormatError:
         return asked
     if registry.family(actual) not in ("csv", "json") and actual.recognises(head):

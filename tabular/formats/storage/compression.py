@@ -30,6 +30,7 @@ _MAGIC = {
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
     "xz": rb"\xfd7zXZ\x00",
 }
+_ANY_MAGIC = re.compile(b"|".join(b"(?P<%s>%s)" % (k.encode(), x) for k, x in _MAGIC.items()))
 
 
 class DamagedStreamError(Exception):
@@ -51,9 +52,8 @@ def without_compression_suffix(name: str) -> str:
 
 def compression_by_magic(head: bytes) -> str | None:
     """The codec whose mark the bytes start with. A format's length field can look the same."""
-    for codec, magic in _MAGIC.items():
-        if re.match(magic, head):
-            return codec
+    if found := _ANY_MAGIC.match(head):
+        return found.lastgroup
     return "zlib" if _is_rarer_zlib(head) else None
 
 

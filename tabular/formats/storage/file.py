@@ -8,9 +8,9 @@ import sys
 import time
 import zlib
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from io import FileIO
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
@@ -25,7 +25,9 @@ Part: TypeAlias = tuple[int, Array | bytearray | memoryview]
 
 # Linux stamps files every 10 ms at the slowest, and Windows every 16.
 _TICK_NS = 20 * 10**6
-_CHECKED_END_BYTES = 1 << 16
+#: So much of its start tells a file's format. So much of each end goes into its checksum.
+HEAD_BYTES = 1 << 16
+_TAIL_BYTES = 1 << 12
 
 
 class AccessError(FormatError):
@@ -86,18 +88,28 @@ class File:
     _stamp: Stamp | None = None
     #: Of its ends, or of all of a small file, as they were at the first read.
     _checksum: int | None = None
+    #: Its last bytes, kept from the first read until the next.
+    _tail = b""
 
-    def __init__(self, path: str | os.PathLike[str], name: str | None = None) -> None:
-        self._path = Path(path).absolute()
-        self.name = os.fspath(path) if name is None else name
-        status = self._path.stat()
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        name: str | None = None,
+        status: os.stat_result | None = None,
+    ) -> None:
+        """`status` is the file's `stat`, if that was just taken."""
+        given = os.fspath(path)
+        self._path = given if os.path.isabs(given) else str(Path(given).absolute())
+        self.name = given if name is None else name
+        status = status or os.stat(self._path)
         self.size = status.st_size
         self._modified_ns, self._stamp = status.st_mtime_ns, Stamp.of(status)
-        self.identity = os.path.abspath(path), self.size, (self._modified_ns, *self._stamp[:2])
+        version = self._modified_ns, *self._stamp[:2]
+        self.identity = os.path.normpath(self._path), self.size, version
         self.is_recent = _is_recent(self._stamp.changed_ns or self._modified_ns)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "host": host_name()}
+        return {**vars(self), "host": host_name(), "_tail": b""}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -106,7 +118,7 @@ class File:
 
     @property
     def path(self) -> Path:
-        return self._path
+        return Path(self._path)
 
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes; fewer only where the file ends."""
@@ -115,6 +127,22 @@ class File:
         self.read_each([(offset, buffer := bytearray(size))])
         return bytes(buffer)
 
+    def read_head(self) -> bytes:
+        """The first `HEAD_BYTES`, which a first read needs for the checksum anyway."""
+        if self._stamp is None or self._checksum is not None:
+            return self.read(0, HEAD_BYTES)
+        head, rest, status = self._read_ends()
+        self._check_status(status)
+        self._checksum = zlib.crc32(rest, zlib.crc32(head))
+        if len(head) + len(rest) == min(self.size, 2 * HEAD_BYTES):
+            self._tail = (head[-_TAIL_BYTES:] + rest[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        return head
+
+    def read_tail(self) -> bytes:
+        """The last few kilobytes. Straight after `read_head`, they take no read of their own."""
+        tail, self._tail = self._tail, b""
+        return tail or self.read(max(self.size - _TAIL_BYTES, 0), _TAIL_BYTES)
+
     def read_into(self, offset: int, buffer: Array | bytearray) -> None:
         """Fill a flat buffer of bytes."""
         check_fits_memory(len(buffer), self.name)  # its pages are not yet taken
@@ -122,19 +150,22 @@ class File:
 
     def read_each(self, parts: Iterable[Part]) -> None:
         """`read_into` for several pairs of offset and buffer, opening the file once."""
-        with self._accessing(), open(self.path, "rb", buffering=0) as stream:
-            checksum = self._checksum_of(stream) if self._stamp and self._checksum is None else None
-            for offset, buffer in parts:
-                rest = as_bytes(buffer)
-                stream.seek(offset)
-                while len(rest):
-                    if not (count := stream.readinto(rest)):
-                        self.check_opened(stream.fileno())
-                        raise self.ends_early(stream.tell())
-                    rest = rest[count:]
-            self.check_opened(stream.fileno())
-        if checksum is not None:
-            self._checksum = checksum
+        if self._stamp and self._checksum is None:
+            self.read_head()
+        self._tail = b""
+        try:
+            with FileIO(self._path) as stream:
+                for offset, buffer in parts:
+                    rest = as_bytes(buffer)
+                    stream.seek(offset)
+                    while len(rest):
+                        if not (count := stream.readinto(rest)):
+                            self.check_opened(stream.fileno())
+                            raise self.ends_early(stream.tell())
+                        rest = rest[count:]
+                self.check_opened(stream.fileno())
+        except OSError as error:
+            raise self._inaccessible(error) from error
 
     def chunks(self) -> Iterator[bytes]:
         """All the bytes, in order."""
@@ -153,12 +184,17 @@ class File:
 
     def check_unchanged(self) -> None:
         """Raise unless what was learnt of the file still holds."""
-        self.check_opened(self.path)
+        self.check_opened(self._path)
 
-    def check_opened(self, opened: int | Path) -> None:
+    def check_opened(self, opened: int | str) -> None:
         """Raise unless this descriptor, which was opened at `path`, is of the file as it was."""
-        with self._accessing():
+        try:
             status = os.stat(opened)
+        except OSError as error:
+            raise self._inaccessible(error) from error
+        self._check_status(status)
+
+    def _check_status(self, status: os.stat_result) -> None:
         if (status.st_size, status.st_mtime_ns) != (self.size, self._modified_ns):
             raise changed(self.name)
         if self._stamp and (stamp := Stamp.of(status)) != self._stamp:
@@ -171,31 +207,31 @@ class File:
         if new.inode != old.inode:
             return False
         if self._checksum is not None:
-            with self._accessing(), open(self.path, "rb", buffering=0) as stream:
-                if self._checksum_of(stream) != self._checksum:
-                    return False
-            if self.size <= 2 * _CHECKED_END_BYTES:
+            head, rest, _ = self._read_ends()
+            if zlib.crc32(rest, zlib.crc32(head)) != self._checksum:
+                return False
+            if self.size <= 2 * HEAD_BYTES:
                 return True
         return new.changed_ns == old.changed_ns or new.metadata != old.metadata
 
-    def _checksum_of(self, stream: IO[bytes]) -> int:
-        checksum = zlib.crc32(stream.read(_CHECKED_END_BYTES))
-        if self.size > _CHECKED_END_BYTES:
-            stream.seek(self.size - _CHECKED_END_BYTES)
-            checksum = zlib.crc32(stream.read(_CHECKED_END_BYTES), checksum)
-        return checksum
+    def _read_ends(self) -> tuple[bytes, bytes, os.stat_result]:
+        """The head, as much of the end beyond it, and the status of the file that they are from."""
+        try:
+            with FileIO(self._path) as stream:
+                head, rest = stream.read(min(self.size, HEAD_BYTES)), b""
+                if (size := min(self.size - HEAD_BYTES, HEAD_BYTES)) > 0:
+                    stream.seek(self.size - size)
+                    rest = stream.read(size)
+                return head, rest, os.stat(stream.fileno())
+        except OSError as error:
+            raise self._inaccessible(error) from error
 
     def ends_early(self, offset: int) -> FormatError:
         return FormatError(self.name, "the file ends early", offset=offset)
 
-    @contextmanager
-    def _accessing(self) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError as error:
-            reason = "cannot read it: it has been removed since it was opened"
-            raise AccessError(self.name, reason) from error
-        except OSError as error:
-            # No seek goes to a negative or huge offset, which only damage can ask for.
-            kind = FormatError if error.errno == errno.EINVAL else AccessError
-            raise kind(self.name, f"cannot read it: {error.strerror}") from error
+    def _inaccessible(self, error: OSError) -> FormatError:
+        if isinstance(error, FileNotFoundError):
+            return AccessError(self.name, "cannot read it: it has been removed since it was opened")
+        # No seek goes to a negative or huge offset, which only damage can ask for.
+        kind = FormatError if error.errno == errno.EINVAL else AccessError
+        return kind(self.name, f"cannot read it: {error.strerror}")

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from tabular.caching import cached_property
 from tabular.errors import FormatError
 from tabular.formats.storage.compression import chunks_of
 from tabular.formats.storage.file import AccessError, File, changed
@@ -105,13 +106,18 @@ class Folder(ABC):
 class LocalFolder(Folder):
     path: Path
 
+    @cached_property
+    def _prefix(self) -> str:
+        """Joining a `Path` takes longer than asking the system about a file."""
+        return os.path.join(self.path, "")
+
     def names(self, inner: str = "") -> list[str]:
         with suppress(FileNotFoundError), os.scandir(self.path / inner) as entries:
             return [entry.name for entry in entries if not entry.is_dir()]
         return []
 
     def has(self, name: str) -> bool:
-        return os.path.isfile(self.path / name)
+        return os.path.isfile(self.address(name))
 
     def read(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):
@@ -119,13 +125,13 @@ class LocalFolder(Folder):
         return None
 
     def file(self, name: str, shown: str) -> File | None:
-        with suppress(OSError, ValueError):  # opening it will say why
-            status = os.stat(path := self.path / name)
-            # The kernel's own files claim to be empty.
-            if stat.S_ISREG(status.st_mode) and (
-                status.st_size or not path.is_relative_to("/proc")
-            ):
-                return File(path, shown)
+        try:
+            status = os.stat(path := self.address(name))
+        except (OSError, ValueError):
+            return None  # opening it will say why
+        # The kernel's own files claim to be empty.
+        if stat.S_ISREG(status.st_mode) and (status.st_size or not path.startswith("/proc/")):
+            return File(path, shown, status)
         return None
 
     def open(self, name: str, shown: str) -> IO[bytes]:
@@ -139,7 +145,7 @@ class LocalFolder(Folder):
             raise AccessError(shown, f"cannot read it: {error}") from error
 
     def address(self, name: str) -> str:
-        return str(self.path / name)
+        return self._prefix + name.replace("/", os.sep)
 
     def make(self, inner: str) -> None:
         (self.path / inner).mkdir()

@@ -7,10 +7,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tabular.errors import FormatError
 from tabular.formats.storage.file import AccessError, File
@@ -24,8 +23,7 @@ _MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|started_\d+|committed_
 _DOCUMENTATION = re.compile(r"(?i)(readme|license)(\.(txt|rst))?$|.*\.md$")
 
 
-@dataclass(frozen=True)
-class ListedFile:
+class ListedFile(NamedTuple):
     """The file `key` of a folder. `file` is it as it was listed, if it can be read by position."""
 
     name: str
@@ -44,19 +42,25 @@ class ListedFile:
 def list_local(name: str) -> list[ListedFile]:
     if not os.path.lexists(name):
         name = os.path.expanduser(name)
+    folders: dict[str, LocalFolder] = {}
+
+    def listed(path: str) -> ListedFile:
+        parent, key = os.path.split(path)
+        if (folder := folders.get(parent)) is None:
+            folder = folders[parent] = LocalFolder(Path(parent).absolute())
+        return ListedFile(path, folder, key, folder.file(key, path))
+
     if os.path.isdir(name):
-        return _found(name, name, name, {path: _local(path) for path in _walk(name)})
+        return _found(name, name, name, {path: listed(path) for path in _walk(name)})
     if os.path.lexists(name) or not _WILDCARD.search(name):
-        return [_local(name)]
-    matches = glob.glob(name, recursive=True)
-    paths = (p for match in matches for p in (_walk(match) if os.path.isdir(match) else [match]))
-    return _found(name, name, _before_wildcards(name), {path: _local(path) for path in paths})
-
-
-def _local(path: str) -> ListedFile:
-    parent, key = os.path.split(path)
-    folder = LocalFolder(Path(parent).absolute())
-    return ListedFile(path, folder, key, folder.file(key, path))
+        return [listed(name)]
+    entries = {}
+    for match in glob.glob(name, recursive=True):
+        if (entry := listed(match)).file is None and os.path.isdir(match):
+            entries.update({path: listed(path) for path in _walk(match)})
+        else:
+            entries[match] = entry
+    return _found(name, name, _before_wildcards(name), entries)
 
 
 def _walk(root: str) -> Iterator[str]:
@@ -166,16 +170,13 @@ def _holds_data(name: str) -> bool:
 
 def _found(name: str, asked: str, base: str, entries: Mapping[str, ListedFile]) -> list[ListedFile]:
     is_folder, last = asked == base, os.path.basename(asked)
-    found = [
-        replace(
-            entry,
-            pattern=last if not is_folder and fnmatchcase(entry.key, last) else "*",
-            folders=tuple(_steps(base, path)[:-1]),
-            in_folder=is_folder,
-        )
-        for path, entry in sorted(entries.items())
-        if not _MARKER.match(entry.key)
-    ]
+    found = []
+    for path in sorted(entries):
+        shown, folder, key, file, *_, version = entries[path]
+        if not _MARKER.match(key):
+            pattern = last if not is_folder and fnmatchcase(key, last) else "*"
+            folders = tuple(_steps(base, path)[:-1])
+            found.append(ListedFile(shown, folder, key, file, pattern, folders, is_folder, version))
     if not found:
         reason = "this folder has no data files" if is_folder else "no file matches this pattern"
         raise FormatError(name, reason)

@@ -14,9 +14,9 @@ from typing import IO, Any, TypeAlias
 
 from tabular.errors import FormatError, SchemaError, TabularError, suggestion
 from tabular.formats.commit.journal import list_snapshot, unfinished
-from tabular.formats.scan.detection import HEAD_BYTES, detect_compression
+from tabular.formats.scan.detection import detect_compression
 from tabular.formats.storage.compression import DamagedStreamError, chunks_of, decompress
-from tabular.formats.storage.file import File
+from tabular.formats.storage.file import HEAD_BYTES, File
 from tabular.formats.storage.folders import RemoteFolder
 from tabular.formats.storage.listing import ListedFile, list_local, list_remote
 from tabular.formats.storage.spool import Spool
@@ -80,7 +80,7 @@ class Input:
     def file(self, at_least: int | None = None) -> File:
         """The plain bytes: all of them, or else at least so many."""
         if self._spool is None:
-            if self.stored and not detect_compression(self.stored.read(0, HEAD_BYTES)):
+            if self.stored and not detect_compression(self.stored.read_head()):
                 return self.stored
             self._spool = Spool(self.name, self._plain_chunks())
         return self._spool.file(at_least)

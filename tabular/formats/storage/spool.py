@@ -31,7 +31,7 @@ class SpooledFile(File):
         super().__init__(path, name)
         self._folder, self._stamp = folder, None
 
-    def check_opened(self, opened: int | Path) -> None:
+    def check_opened(self, opened: int | str) -> None:
         pass  # it is ours, and may have grown
 
 

@@ -13,7 +13,6 @@ from tabular.errors import FormatError, SchemaError, TabularError
 from tabular.formats import registry
 from tabular.formats.protocol import Format, ReadOptions, WorkerMap
 from tabular.formats.rejects import Reject, Rejects
-from tabular.formats.scan.detection import HEAD_BYTES
 from tabular.formats.scan.open_inputs import (
     Opened,
     accepted,
@@ -21,7 +20,7 @@ from tabular.formats.scan.open_inputs import (
     options_for,
     wanted_inputs,
 )
-from tabular.formats.storage.file import AccessError, File
+from tabular.formats.storage.file import HEAD_BYTES, AccessError, File
 from tabular.formats.storage.sources import Input
 
 T = TypeVar("T")
