@@ -22,7 +22,7 @@ from tabular.column import (
     types,
 )
 from tabular.column.broadcast import joint_validity, row_count, row_step
-from tabular.column.hashing import compare_bytes, same_bytes
+from tabular.column.hashing import compare_bytes
 from tabular.column.take import gather, take
 from tabular.column.vectors import FixedVector, TextVector, Vector
 from tabular.devices.cpu import CPU, empty
@@ -34,6 +34,7 @@ from tabular.functions.scalar.string_loops import (
     add_joint_validity,
     add_row_strings,
     add_values,
+    holds_at,
     is_present_constant,
     strings_of,
 )
@@ -77,7 +78,7 @@ def add_comparison(
     if not isinstance(text, TextVector):
         return None
     outcomes = passing(-_ORDERS if is_flipped else _ORDERS, test).view(np.int8)
-    arguments = tuple(outcomes), test in ("==", "!=")
+    arguments = outcomes, test in ("==", "!=")
     if isinstance(other, TextVector):
         sides = [add_row_strings(program, count, side) for side in (text, other)]
         program.add(_compare_strings, *sides, *arguments, flags := program.vector(np.bool_))
@@ -153,7 +154,7 @@ def _order_text(left: Column, right: Column, only_equality: bool) -> Array:
     if len(left) == 1 and len(right) != 1:
         return -_order_text(right, left, only_equality)
     order = empty(len(left), np.int8)
-    _compare_strings(strings_of(left), strings_of(right), tuple(_ORDERS), only_equality, order)
+    _compare_strings(strings_of(left), strings_of(right), _ORDERS, only_equality, order)
     return order
 
 
@@ -166,12 +167,13 @@ def _sign(a: Scalar, b: Scalar) -> Scalar:
 def _compare_strings(
     left: Strings,
     right: Strings,
-    outcomes: tuple[Scalar, ...],
+    outcomes: Array,
     only_equality: Const[bool],
     out: Array,
 ) -> None:
     """Give each string its outcome for being below, at or above the right one, or the only one."""
-    (below, at, above), results, step = outcomes, view(out, i8), i64(len(right.stops) > 1)
+    at, above = outcomes[1], outcomes[2]
+    results, step = view(out, i8), i64(len(right.stops) > 1)
     if len(right.stops) == 1 and right.starts[0] == right.stops[0]:
         for i in grid(len(left.stops)):
             results[i] = select(left.starts[i] == left.stops[i], at, above)
@@ -180,14 +182,11 @@ def _compare_strings(
         a, b = left.starts[i], right.starts[i * step]
         a_size, b_size = left.stops[i] - a, right.stops[i * step] - b
         if only_equality:
-            # Short strings are compared whatever their sizes, which spares a mispredicted branch.
-            is_same = a_size == b_size
-            if is_same | (b_size <= 8):
-                is_same &= same_bytes(left.data, a, right.data, b, min(a_size, b_size))
-            results[i] = select(is_same, at, above)
+            is_same = holds_at(left.data, a, right.data, b, b_size, a_size == b_size)
+            results[i] = outcomes[2 - i64(is_same)]
         else:
             order = compare_bytes(left.data, a, a_size, right.data, b, b_size)
-            results[i] = select(order < 0, below, select(order == 0, at, above))
+            results[i] = outcomes[i64(order >= 0) + i64(order > 0)]
 
 
 @kernel

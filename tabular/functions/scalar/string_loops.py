@@ -15,13 +15,24 @@ import numpy as np
 
 from tabular.column import Column
 from tabular.column.dictionary import decode
+from tabular.column.hashing import same_bytes
 from tabular.column.vectors import Entries, FixedVector, TextVector, Vector, new_entries
 from tabular.devices.cpu import empty
 from tabular.devices.steps import PADDING, Flow, StepProgram, ThreadState
 from tabular.devices.system_memory import installed_memory
 from tabular.errors import LimitError
 from tabular.jit import Array, Kernel, Register, i32, i64, kernel
-from tabular.jit.language import copy, grid, load_vector, point, select, store
+from tabular.jit.language import (
+    bitmask,
+    copy,
+    grid,
+    likely,
+    load_vector,
+    point,
+    select,
+    store,
+    trailing_zeros,
+)
 
 Loop: TypeAlias = Kernel[..., Any]
 AddSteps: TypeAlias = Callable[..., Vector | None]
@@ -55,8 +66,8 @@ class _Memo(IntEnum):
 def strings_of(column: Column) -> Strings:
     plain = decode(column)
     data, offsets = plain.data.numpy(), plain.offsets.numpy()
-    if len(data) < 8:  # so that a short constant can be read as one word
-        data = np.concatenate([data, np.zeros(8, np.uint8)])
+    if len(data) < 4 * _LANES:  # so that a constant can be read as a whole vector
+        data = np.concatenate([data, np.zeros(_LANES, np.uint8)])
     return Strings(data, offsets[:-1], offsets[1:])
 
 
@@ -185,6 +196,16 @@ def lie_close(strings: Strings) -> bool:
         gap = strings.starts[i] - strings.stops[i - 1]
         gaps, signs = gaps + gap, signs | gap
     return signs >= 0 and gaps < _LONGEST_GAP * len(strings.stops)
+
+
+@kernel
+def holds_at(data: Array, position: int, needle: Array, start: int, size: int, fits: bool) -> bool:
+    """Whether a span of the needle `fits` at a position and is there; if short, with no branch."""
+    has_room = (position >= 0) & (position + _LANES <= len(data)) & (start + _LANES <= len(needle))
+    if likely(has_room & (size <= _LANES)):
+        ours, theirs = load_vector(data, position, _LANES), load_vector(needle, start, _LANES)
+        return fits & (trailing_zeros(bitmask(ours != theirs)) >= size)
+    return fits and same_bytes(data, position, needle, start, size)
 
 
 @kernel

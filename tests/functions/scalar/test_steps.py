@@ -20,6 +20,7 @@ WORDS = [
     *("", "", " ", "a", "ab", "abc", "Ab", "b", "ba", "é", "aéb", "Éa ", "日本語", " a b\n"),
     *("abcdefgh", "abcdefghi", "special requests", "requests of a special kind", "a" * 70 + "b"),
     *("http://www.example.com/a/b", "https://é.org/", "http://www./x", "see http://a/b\nc"),
+    *("日本語" * 20, "straße İ 😀", "жé" * 40),
 ]
 BLOCK = 12
 

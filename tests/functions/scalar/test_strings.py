@@ -3,6 +3,8 @@ import decimal
 import re
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import tabular as tb
@@ -46,6 +48,24 @@ def test_positions_count_characters():
     assert of(["日本語", "x"], lambda x: x.str.find("語")) == [2, None]
     assert of(["é"], lambda x: x.str.zfill(3)) == ["00é"]
     assert of(["é日"], lambda x: x.str.split("")) == [["é", "日"]]
+
+
+@pytest.mark.parametrize("case", ["lower", "upper"])
+def test_every_character_changes_case_as_in_arrow(case):
+    def by_arrow(texts):
+        return getattr(pc, f"utf8_{case}")(pa.array(texts)).to_pylist()
+
+    def changed(texts):
+        return to_python(FUNCTIONS["str.change_case"].apply(from_python(texts), case=case))
+
+    characters = [*map(chr, range(0xD800)), *map(chr, range(0xE000, 0x21000))]
+    expected = by_arrow(characters)
+    assert changed(characters) == expected
+    # With the others left out, the kernel does not give up.
+    kept = [
+        x for x, y in zip(characters, expected, strict=True) if len(x.encode()) == len(y.encode())
+    ]
+    assert changed(kept) == by_arrow(kept)
 
 
 def test_a_match_never_splits_a_character():
@@ -157,5 +177,7 @@ def test_bytes_under_a_null_are_ignored():
     data = np.frombuffer(b"\xff\xc3\xc3\xa9a", np.uint8)
     text = BytesColumn(types.string, np.array([0, 2, 5]), data, np.array([False, True]))
     assert to_python(FUNCTIONS["str.change_case"].apply(text, case="upper")) == [None, "ÉA"]
+    cut = BytesColumn(types.string, np.arange(3), np.frombuffer(b"\xc3a", np.uint8), text.valid)
+    assert to_python(FUNCTIONS["str.change_case"].apply(cut, case="lower")) == [None, "a"]
     found = FUNCTIONS["str.replace"].apply(text, from_python(["a+"]), from_python(["b"]))
     assert to_python(found) == [None, "éb"]

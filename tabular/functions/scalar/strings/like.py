@@ -14,11 +14,10 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn
-from tabular.column.hashing import same_bytes
 from tabular.column.to_python import to_python
 from tabular.column.vectors import TextVector, Vector
 from tabular.devices.cpu import empty
-from tabular.devices.steps import StepProgram
+from tabular.devices.steps import PADDING, StepProgram
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.catalog import alias
@@ -27,6 +26,7 @@ from tabular.functions.scalar.string_loops import (
     Loop,
     Strings,
     add_values,
+    holds_at,
     lie_close,
     strings_of,
     with_constants,
@@ -144,7 +144,7 @@ def add_match(
 
 
 def _plan_match(parts: Sequence[bytes]) -> tuple[Loop, *tuple[Any, ...]]:
-    data = np.frombuffer(b"".join(parts) + bytes(8), np.uint8)
+    data = np.frombuffer(b"".join(parts) + bytes(PADDING), np.uint8)
     offsets = np.array([0, *accumulate(map(len, parts))])
     is_literal = [_ANY not in part for part in parts]
     if len(parts) == 2 and all(is_literal) and not all(parts):
@@ -166,9 +166,7 @@ def _test_affix(strings: Strings, affixes: Strings, at_end: bool, flags: Array) 
         start, stop, first = strings.starts[i], strings.stops[i], affixes.starts[i * step]
         size = affixes.stops[i * step] - first
         place = stop - size if at_end else start
-        flags[i] = size <= stop - start and same_bytes(
-            strings.data, place, affixes.data, first, size
-        )
+        flags[i] = holds_at(strings.data, place, affixes.data, first, size, size <= stop - start)
 
 
 @kernel

@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import groupby
+from operator import or_
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -41,8 +42,9 @@ INSTRUCTION_WORDS = 5
 #: A class is a flag for each byte, the number of its ranges, and the start and the width of each.
 CLASS_BYTES = 512
 UNBOUNDED = 1 << 40
-#: Every program has these classes: the bytes that start no match, and those of words.
-NO_START, WORD_CLASS = 0, CLASS_BYTES
+#: Every program has these classes: the bytes that start no match, those of words, and those with
+#: which a string that has a match can end.
+NO_START, WORD_CLASS, LAST_BYTES = 0, CLASS_BYTES, 2 * CLASS_BYTES
 
 
 class Regex(NamedTuple):
@@ -202,6 +204,21 @@ def _may_be_empty(node: _Node) -> bool:
     return node.least == 0 if isinstance(node, _Repeat) else isinstance(node, Op)
 
 
+def _last_bytes(nodes: list[_Node]) -> int:
+    """The bytes with which a match of these can end; all if it may be empty."""
+    match nodes[-1] if nodes else None:
+        case None | Op():
+            return _ALL
+        case bytes(literal):
+            return 1 << literal[-1]
+        case int(members):
+            return members
+        case _Repeat(body=body, least=least):
+            return _last_bytes([body]) if least else _ALL
+        case _Group(alternatives=alternatives):
+            return reduce(or_, map(_last_bytes, alternatives))
+
+
 def _required(node: _Node) -> Iterator[_Node]:
     """The parts that every match has, in turn."""
     if isinstance(node, _Group) and len(node.alternatives) == 1:
@@ -230,14 +247,15 @@ class _Compiler:
         for place, after in self._skips.items():
             self._code[place][1] &= ~self._first_bytes(after)
         runs = {k: self._first_bytes(k + 1) for k, x in enumerate(self._code) if x[0] == Op.RUN}
-        sets = [_ALL ^ self._first_bytes(0), _WORD]
+        parts = list(_join_literals(list(_required(root))))
+        last_bytes = _last_bytes(parts[:-1]) if parts and parts[-1] is Op.END else _ALL
+        sets = [_ALL ^ self._first_bytes(0), _WORD, last_bytes]
         for place, following in runs.items():
             _, members, least, most, _ = instruction = self._code[place]
             gives_back = members & following and least < most and place not in self._skips
             instruction[1] = CLASS_BYTES * len(sets)
             instruction[4] = instruction[1] + CLASS_BYTES if gives_back else -1
             sets += (members, following) if gives_back else (members,)
-        parts = list(_join_literals(list(_required(root))))
         clue = max((part for part in parts if isinstance(part, bytes)), key=len, default=b"")
         place, first = next(x for x in enumerate(self._code) if x[1][0] != Op.SAVE)
         leads = first[0] == Op.RUN and first[3] == UNBOUNDED and place not in self._skips

@@ -17,6 +17,7 @@ from tabular.devices.steps import Flow
 from tabular.functions.scalar.string_loops import Strings, TextBuffer, append
 from tabular.functions.scalar.strings.regex_compiler import (
     INSTRUCTION_WORDS,
+    LAST_BYTES,
     NO_START,
     UNBOUNDED,
     WORD_CLASS,
@@ -150,6 +151,8 @@ def _search(
         for k in range(2):
             if find(data, start, stop, _ODD_CASES[2 * k : 2 + 3 * k]) >= 0:
                 return _Outcome.GAVE_UP, budget
+    if start < stop and not regex.classes[LAST_BYTES + i64(data[stop - 1])]:
+        return _Outcome.NONE, budget
     for k in range(_SLOTS):
         slots[k] = -1
     clue_at = -1

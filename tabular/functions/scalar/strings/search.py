@@ -196,7 +196,8 @@ def _replace_natively(
     text: BytesColumn, pattern: str, template: bytes, count: int
 ) -> BytesColumn | None:
     arguments = _plan_replace(pattern, template, count)
-    return build_text(text, replace_matches, *arguments) if arguments else None
+    room = 2 * len(used_bytes(text)) + 16 * len(text)  # with too little, it would all be done twice
+    return build_text(text, room, replace_matches, *arguments) if arguments else None
 
 
 def _plan_first_match(pattern: str, group: int | None) -> tuple[Any, ...] | None:

@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import partial
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn, types
@@ -13,7 +14,7 @@ from tabular.column.broadcast import joint_validity, row_count
 from tabular.column.layouts import nulls
 from tabular.column.vectors import TextVector, Vector
 from tabular.devices.cpu import empty
-from tabular.devices.steps import Flow, StepProgram
+from tabular.devices.steps import PADDING, Flow, StepProgram
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.catalog import alias
@@ -42,18 +43,30 @@ from tabular.functions.scalar.string_loops import (
 from tabular.functions.scalar.strings.string_kernels import (
     Text,
     add_built_text,
+    build_text,
     compute_column,
+    continues,
     forward,
     from_text_and_counts,
     from_texts,
-    is_ascii,
     lengths_of,
     span,
     text_of,
     used_bytes,
 )
-from tabular.jit import Array, Register, Scalar, i64, kernel, u8
-from tabular.jit.language import address_of, array_at, copy, grid, select, type_of
+from tabular.jit import Array, Register, Scalar, i64, kernel, u8, u32
+from tabular.jit.language import (
+    address_of,
+    array_at,
+    bitmask,
+    copy,
+    grid,
+    leading_zeros,
+    load_vector,
+    select,
+    trailing_zeros,
+    type_of,
+)
 
 
 class _Part(IntEnum):
@@ -69,7 +82,14 @@ class _Part(IntEnum):
 
 
 _PART_WORDS = len(_Part)
-_FIRST_CHANGED = {"lower": np.uint8(ord("A")), "upper": np.uint8(ord("a"))}
+# No character from here on has cases.
+_CASED_POINTS = 0x20000
+#: The first ASCII letter that changes, and the UTF-8 of what each other code point becomes. That is
+#: 0 if its length changes, and until some text that is not ASCII has been met.
+_CASES = {
+    case: (np.uint8(ord(letter)), np.zeros(_CASED_POINTS, np.uint32))
+    for case, letter in (("lower", "A"), ("upper", "a"))
+}
 
 
 def _concat_type(*kinds: DataType, separator: str = "", ignore_nulls: bool = False) -> DataType:
@@ -168,16 +188,16 @@ def reverse(text: BytesColumn) -> Column:
 def add_change_case(
     program: StepProgram, count: Register, text: TextVector, case: str
 ) -> TextVector:
-    """In "lower" or "upper" case. Only strings that are not all ASCII come back to Python."""
-    fallback = partial(change_case, case=case)
-    return add_built_text(program, count, text, fallback, _change_ascii_case, _FIRST_CHANGED[case])
+    """In "lower" or "upper" case."""
+    fallback = partial(_change_case_by_arrow, case=case)
+    return add_built_text(program, count, text, fallback, _change_case, *_CASES[case])
 
 
 @with_constants
 def _add_change_case(
     program: StepProgram, count: Register, text: TextVector, case: str
 ) -> Vector | None:
-    return add_change_case(program, count, text, case) if case in _FIRST_CHANGED else None
+    return add_change_case(program, count, text, case) if case in _CASES else None
 
 
 @null_if_any(
@@ -188,14 +208,25 @@ def _add_change_case(
 )
 def change_case(text: BytesColumn, case: str) -> BytesColumn:
     """In "lower", "upper" or "title" case."""
-    if case == "title" or not is_ascii(text):
-        changed = compute_column(f"utf8_{case}", text)
-        assert isinstance(changed, BytesColumn)
-        return changed
-    data = used_bytes(text)
-    out = empty(len(data), np.uint8)
-    _flip_case(data, _FIRST_CHANGED[case], out)
-    return BytesColumn(types.string, text.offsets.numpy() - text.span[0], out, text.validity)
+    room = len(used_bytes(text)) + PADDING
+    changed = build_text(text, room, _change_case, *_CASES[case]) if case in _CASES else None
+    if changed is None:
+        return _change_case_by_arrow(text, case)
+    return changed.with_validity(text.valid)
+
+
+def _change_case_by_arrow(text: BytesColumn, case: str) -> BytesColumn:
+    """Arrow has Unicode's tables. The first call copies them into `_CASES`."""
+    if case in _CASES and not (table := _CASES[case][1])[-1]:
+        points = np.r_[0x80:0xD800, 0xE000:_CASED_POINTS].astype("<u4")
+        data = np.frombuffer(points.tobytes().decode("utf-32-le").encode(), np.uint8)
+        offsets = np.flatnonzero(np.append(data & 0xC0 != 0x80, True))
+        cased = strings_of(compute_column(f"utf8_{case}", BytesColumn(types.string, offsets, data)))
+        words = sliding_window_view(np.append(cased.data, data[:3]), 4)[cased.starts].view("<u4")
+        table[points] = words[:, 0] * (cased.stops - cased.starts == np.diff(offsets))
+    changed = compute_column(f"utf8_{case}", text)
+    assert isinstance(changed, BytesColumn)
+    return changed
 
 
 @null_if_any(
@@ -302,25 +333,16 @@ def _reverse(offsets: Array, data: Array, out: Array) -> None:
 
 
 @kernel
-def _flip_case(data: Array, letter_a: Scalar, out: Array) -> bool:
-    """Also says whether the bytes are all ASCII."""
-    bits = u8(0)
-    for i in grid(len(data)):
-        bits |= data[i]
-        out[i] = data[i] ^ select(data[i] - letter_a < 26, u8(32), u8(0))
-    return bool(bits < 128)
-
-
-@kernel
-def _change_ascii_case(
-    strings: Strings, letter_a: Scalar, out: TextBuffer, starts: Array, stops: Array
+def _change_case(
+    strings: Strings, letter_a: Scalar, table: Array, out: TextBuffer, starts: Array, stops: Array
 ) -> int:
+    """Copy the strings, and change them in place. It gives up on a code point that is not known."""
     rows, size = len(strings.stops), 0
     for i in range(rows):
         starts[i] = size
         size = stops[i] = size + strings.stops[i] - strings.starts[i]
-    out.wanted[0] = size
-    if size > len(out.data):
+    out.wanted[0] = size + PADDING
+    if rows and size + PADDING > len(out.data):
         return Flow.SERVICE
     packed = out.data[:size]
     if lie_close(strings) and strings.stops[rows - 1] - strings.starts[0] == size:
@@ -328,7 +350,32 @@ def _change_ascii_case(
     else:
         for i in range(rows):
             append(packed, starts[i], strings.data, strings.starts[i], strings.stops[i])
-    return Flow.NEXT if _flip_case(packed, letter_a, packed) else Flow.SERVICE
+    bits = u8(0)
+    for k in grid(size):
+        bits |= packed[k]
+        packed[k] ^= select(packed[k] - letter_a < 26, u8(32), u8(0))
+    for base in range(0, select(bits < 128, 0, size), PADDING):
+        leads = bitmask(load_vector(out.data, base, PADDING) >= 0xC0)
+        while leads and base + trailing_zeros(leads) < size:
+            position, leads = base + trailing_zeros(leads), leads & leads - 1
+            length = min(leading_zeros(~packed[position]), size - position, 4)
+            point = _decode(packed, position, length)
+            if point < len(table):
+                for k in range(length):
+                    # Under a null, a character may be cut short by the next string.
+                    if not table[point] or (k and not continues(packed[position + k])):
+                        return Flow.SERVICE
+                    packed[position + k] = u8(table[point] >> u32(8 * k))
+    return Flow.NEXT
+
+
+@kernel
+def _decode(data: Array, start: int, size: int) -> int:
+    """The code point of a character of one to four bytes."""
+    point = i64(data[start]) & (0x7F if size == 1 else 0x7F >> size)
+    for k in range(1, size):
+        point = point << 6 | i64(data[start + k] & 0x3F)
+    return point
 
 
 @kernel
@@ -337,7 +384,4 @@ def _first_code_points(text: Text, points: Array) -> None:
         start, stop = span(text, i)
         size = min(forward(text.data, start, stop, 1) - start, 4)
         if size:
-            point = i64(text.data[start]) & (0x7F if size == 1 else 0x7F >> size)
-            for k in range(1, size):
-                point = point << 6 | i64(text.data[start + k] & 0x3F)
-            points[i] = type_of(points)(point)
+            points[i] = type_of(points)(_decode(text.data, start, size))

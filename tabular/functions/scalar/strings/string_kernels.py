@@ -30,9 +30,9 @@ from tabular.functions.scalar.string_loops import (
     strings_of,
 )
 from tabular.jit import Array, Register, Scalar, i64, kernel, u8, u64
-from tabular.jit.language import bitmask, count_ones, grid, load_vector, trailing_zeros
+from tabular.jit.language import bitmask, count_ones, grid, likely, load_vector, trailing_zeros
 
-_LANES = 32
+_LANES = 64
 # So many strings stay in the cache between a look at all their bytes and a pass over each.
 _RUN = 256
 
@@ -95,14 +95,16 @@ def current_column(each: EntryResults, state: ThreadState) -> BytesColumn:
     return column.with_validity(each.row_validity(state))
 
 
-def build_text(text: BytesColumn, loop: Loop, *arguments: Any) -> BytesColumn | None:
+def build_text(text: BytesColumn, room: int, loop: Loop, *arguments: Any) -> BytesColumn | None:
     """Run a loop that writes strings end to end in a `TextBuffer`; None if it gives up."""
     offsets, wanted = np.zeros(len(text) + 1, np.int64), np.zeros(1, np.int64)
-    room = 2 * len(used_bytes(text)) + 16 * len(text)
     while True:
         out = TextBuffer(empty(room, np.uint8), wanted)
         if loop(strings_of(text), *arguments, out, offsets[:-1], offsets[1:]) == Flow.NEXT:
-            return BytesColumn(types.string, offsets, out.data[: offsets[-1]].copy())
+            data = out.data[: offsets[-1]]
+            return BytesColumn(
+                types.string, offsets, data.copy() if 3 * len(data) < 2 * room else data
+            )
         if wanted[0] <= room:
             return None
         check_room(room := int(wanted[0]))
@@ -185,15 +187,6 @@ def backward(data: Array, start: int, position: int, characters: int) -> int:
 
 
 @kernel
-def holds_at(data: Array, position: int, needle: Array) -> bool:
-    """Whether the needle is at a position that has room for it."""
-    k = 0
-    while k < len(needle) and data[position + k] == needle[k]:
-        k += 1
-    return k == len(needle)
-
-
-@kernel
 def find(data: Array, start: int, stop: int, needle: Array) -> int:
     """Where the needle first is within a span, or -1."""
     size = len(needle)
@@ -201,21 +194,26 @@ def find(data: Array, start: int, stop: int, needle: Array) -> int:
         return start
     latest, half = stop - size, size >> 1
     first, middle, last = needle[0], needle[half], needle[size - 1]
-    while start <= latest and start + size + _LANES <= len(data):
-        hits = bitmask(
-            (load_vector(data, start, _LANES) == first)
-            & (load_vector(data, start + half, _LANES) == middle)
-            & (load_vector(data, start + size - 1, _LANES) == last)
-        )
+    while start <= latest:
+        hits = u64(1)  # near the end of the data, one place is tried at a time
+        stride = 1
+        if likely(start + size + _LANES <= len(data)):
+            stride = _LANES
+            hits = bitmask(
+                (load_vector(data, start, _LANES) == first)
+                & (load_vector(data, start + half, _LANES) == middle)
+                & (load_vector(data, start + size - 1, _LANES) == last)
+            )
+        if hits:
+            hits &= ~u64(0) >> u64(max(start + _LANES - 1 - latest, 0))
         while hits:
-            position = start + i64(trailing_zeros(hits))
-            if position <= latest and holds_at(data, position, needle):
-                return int(position)
+            position, k = start + trailing_zeros(hits), 0
+            while k < size and data[position + k] == needle[k]:
+                k += 1
+            if k == size:
+                return position
             hits &= hits - 1
-        start += _LANES
-    for position in range(start, latest + 1):
-        if holds_at(data, position, needle):
-            return position
+        start += stride
     return -1
 
 
@@ -250,10 +248,10 @@ def count_characters(strings: Strings, counts: Array) -> None:
 @kernel
 def _count_continuations(data: Array, start: int, stop: int) -> int:
     count = 0
-    while start < stop and start + 64 <= len(data):
-        inside = ~u64(0) >> u64(max(start + 64 - stop, 0))
-        count += count_ones(bitmask(continues(load_vector(data, start, 64))) & inside)
-        start += 64
+    while start < stop and start + _LANES <= len(data):
+        inside = ~u64(0) >> u64(max(start + _LANES - stop, 0))
+        count += count_ones(bitmask(continues(load_vector(data, start, _LANES))) & inside)
+        start += _LANES
     while start < stop:
         count, start = count + i64(continues(data[start])), start + 1
     return count

@@ -27,6 +27,7 @@ from tabular.functions.scalar.string_loops import (
 from tabular.functions.scalar.strings.like import has_affix
 from tabular.functions.scalar.strings.string_kernels import (
     backward,
+    continues,
     copy_spans,
     count_bytes,
     count_characters,
@@ -39,9 +40,17 @@ from tabular.functions.scalar.strings.string_kernels import (
     text_of,
 )
 from tabular.jit import Array, Register, i64, kernel, u8, u64
-from tabular.jit.language import bitmask, likely, load_vector, local_array, select
+from tabular.jit.language import (
+    bitmask,
+    leading_zeros,
+    likely,
+    load_vector,
+    local_array,
+    select,
+    trailing_zeros,
+)
 
-_LANES = 32
+_LANES = 64
 #: Unicode's White_Space.
 _SPACES = " \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
@@ -166,13 +175,22 @@ def _slice_strings(
 
 @kernel
 def _locate(data: Array, start: int, stop: int, bound: _Bound) -> int:
-    """A bound's position, within the string. A few ASCII characters are passed at once."""
+    """A bound's position, within the string."""
     characters, is_from_end = bound
-    near = select(is_from_end, stop - characters, start)
-    if likely((characters < _LANES) & (near >= 0) & (near + _LANES <= len(data))):
-        wide = bitmask(load_vector(data, near, _LANES) >= 128) & (u64(1) << u64(characters)) - 1
-        if likely(wide == 0):
-            return int(select(is_from_end, max(near, start), min(start + characters, stop)))
+    near = select(is_from_end, stop - _LANES, start)
+    if 0 < characters < _LANES and near >= 0 and near + _LANES <= len(data):
+        # A bit for each character that starts nearby, of which those that are passed are cleared.
+        firsts = ~bitmask(continues(load_vector(data, near, _LANES)))
+        if is_from_end:
+            for _ in range(characters - 1):
+                firsts &= ~(u64(1 << 63) >> u64(leading_zeros(firsts)))
+            position = max(stop - 1 - leading_zeros(firsts), start)
+        else:
+            for _ in range(characters):
+                firsts &= firsts - 1
+            position = min(start + trailing_zeros(firsts), stop)
+        if likely(firsts != 0):
+            return position
     if characters >= stop - start:
         return int(select(is_from_end, start, stop))
     if is_from_end:
