@@ -172,7 +172,7 @@ def _compare_strings(
     out: Array,
 ) -> None:
     """Give each string its outcome for being below, at or above the right one, or the only one."""
-    at, above = outcomes[1], outcomes[2]
+    below, at, above = outcomes[0], outcomes[1], outcomes[2]
     results, step = view(out, i8), i64(len(right.stops) > 1)
     if len(right.stops) == 1 and right.starts[0] == right.stops[0]:
         for i in grid(len(left.stops)):
@@ -182,11 +182,12 @@ def _compare_strings(
         a, b = left.starts[i], right.starts[i * step]
         a_size, b_size = left.stops[i] - a, right.stops[i * step] - b
         if only_equality:
-            is_same = holds_at(left.data, a, right.data, b, b_size, a_size == b_size)
-            results[i] = outcomes[2 - i64(is_same)]
+            results[i] = i8(not holds_at(left.data, a, right.data, b, b_size, a_size == b_size))
         else:
-            order = compare_bytes(left.data, a, a_size, right.data, b, b_size)
-            results[i] = outcomes[i64(order >= 0) + i64(order > 0)]
+            results[i] = _sign(compare_bytes(left.data, a, a_size, right.data, b, b_size), 0)
+    # In the loop above, these choices would become branches.
+    for i in grid(len(left.stops)):
+        results[i] = select(results[i] < 0, below, select(results[i] == 0, at, above))
 
 
 @kernel

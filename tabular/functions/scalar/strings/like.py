@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import BytesColumn, Column, FixedColumn
+from tabular.column import BytesColumn, Column, FixedColumn, types
+from tabular.column.from_python import from_python
 from tabular.column.to_python import to_python
 from tabular.column.vectors import TextVector, Vector
 from tabular.devices.cpu import empty
@@ -39,12 +40,14 @@ from tabular.functions.scalar.strings.string_kernels import (
     forward,
     from_texts,
     per_pattern,
+    rarest,
 )
 from tabular.jit import Array, Register, i64, kernel
-from tabular.jit.language import grid
+from tabular.jit.language import bitmask, count_ones, grid, load_vector
 
 #: Stands for `_` in a part. No UTF-8 has this byte.
 _ANY = 0xFF
+_SAMPLE_BYTES, _ROWS_AT_ONCE = 4096, 32
 
 
 class _Pattern(NamedTuple):
@@ -155,8 +158,8 @@ def _plan_match(parts: Sequence[bytes]) -> tuple[Loop, *tuple[Any, ...]]:
     )
     # A row is quickest turned down by its ends, and failing that by a search of all rows at once.
     runs = [run for part in parts for run in part.split(bytes([_ANY]))]
-    clue = b"" if runs[0] or runs[-1] else max(runs, key=len)
-    return _match_strings, pattern, np.frombuffer(clue, np.uint8)
+    clues = [] if runs[0] or runs[-1] else sorted(filter(None, runs), key=len, reverse=True)
+    return _match_strings, pattern, strings_of(from_python(clues, types.binary))
 
 
 @kernel
@@ -170,16 +173,25 @@ def _test_affix(strings: Strings, affixes: Strings, at_end: bool, flags: Array) 
 
 
 @kernel
-def _match_strings(strings: Strings, pattern: _Pattern, clue: Array, flags: Array) -> None:
+def _match_strings(strings: Strings, pattern: _Pattern, clues: Strings, flags: Array) -> None:
     data, starts, stops = strings
     for i in grid(len(stops)):
         flags[i] = False
-    row, searches_all = 0, len(clue) > 0 and lie_close(strings)
+    row, clue = 0, data[:0]
+    if len(clues.stops) and lie_close(strings):
+        clue = rarest(
+            clues, data[starts[0] : min(starts[0] + _SAMPLE_BYTES, stops[len(stops) - 1])]
+        )
     while row < len(stops):
-        if searches_all:
+        if len(clue):
             position = find(data, starts[row], stops[len(stops) - 1], clue)
             if position < 0:
                 break
+            while row + _ROWS_AT_ONCE <= len(stops):
+                passed = count_ones(bitmask(load_vector(stops, row, _ROWS_AT_ONCE) <= position))
+                row += passed
+                if passed < _ROWS_AT_ONCE:
+                    break
             while stops[row] <= position:
                 row += 1
         flags[row] = _matches(data, starts[row], stops[row], pattern)

@@ -187,23 +187,40 @@ def backward(data: Array, start: int, position: int, characters: int) -> int:
 
 
 @kernel
+def _candidates(data: Array, start: int, needle: Array) -> Scalar:
+    """A bit for each of the next places at which a needle's first, middle and last bytes fit."""
+    half, last = len(needle) >> 1, len(needle) - 1
+    return bitmask(
+        (load_vector(data, start, _LANES) == needle[0])
+        & (load_vector(data, start + half, _LANES) == needle[half])
+        & (load_vector(data, start + last, _LANES) == needle[last])
+    )
+
+
+@kernel
+def rarest(needles: Strings, sample: Array) -> Array:
+    """Which of some needles, none of them empty, a search of the sample would stop for least."""
+    best, least = 0, len(sample)
+    for k in range(len(needles.stops)):
+        needle, count = needles.data[needles.starts[k] : needles.stops[k]], 0
+        for start in range(0, len(sample) - len(needle) - _LANES, _LANES):
+            count += count_ones(_candidates(sample, start, needle))
+        if count < least:
+            best, least = k, count
+    return needles.data[needles.starts[best] : needles.stops[best]]
+
+
+@kernel
 def find(data: Array, start: int, stop: int, needle: Array) -> int:
     """Where the needle first is within a span, or -1."""
     size = len(needle)
     if size == 0:
         return start
-    latest, half = stop - size, size >> 1
-    first, middle, last = needle[0], needle[half], needle[size - 1]
+    latest = stop - size
     while start <= latest:
-        hits = u64(1)  # near the end of the data, one place is tried at a time
-        stride = 1
+        hits, stride = u64(1), 1  # near the end of the data, one place is tried at a time
         if likely(start + size + _LANES <= len(data)):
-            stride = _LANES
-            hits = bitmask(
-                (load_vector(data, start, _LANES) == first)
-                & (load_vector(data, start + half, _LANES) == middle)
-                & (load_vector(data, start + size - 1, _LANES) == last)
-            )
+            hits, stride = _candidates(data, start, needle), _LANES
         if hits:
             hits &= ~u64(0) >> u64(max(start + _LANES - 1 - latest, 0))
         while hits:
