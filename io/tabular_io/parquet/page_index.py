@@ -10,10 +10,10 @@ from tabular.jit import Array
 from tabular_io.parquet.footer import Field
 from tabular_io.parquet.layout import ColumnLayout
 from tabular_io.parquet.statistics import read_zones
-from tabular_io.parquet.thrift import ABSENT, StructParser
+from tabular_io.parquet.thrift import ABSENT, FieldPath, StructParser
 
 # Whether each page is all null, its lowest and highest value, and its counts of nulls and of NaN.
-_LISTS = {(1,): 0, (2,): 1, (3,): 2, (5,): 3, (8,): 4}
+_LISTS: dict[FieldPath, int] = {(1,): 0, (2,): 1, (3,): 2, (5,): 3, (8,): 4}
 _COLUMN_INDEX = StructParser(_LISTS, row_lists=_LISTS)
 # Each page's first row.
 _OFFSET_INDEX = StructParser({(1, 3): 0}, row_lists=[(1,)])
@@ -55,4 +55,4 @@ def passing_ranges(verdicts: list[tuple[Array, Array]]) -> Array:
     is_left[[0, -1]] = False
     for own, (_, is_out) in zip(stops, verdicts, strict=True):
         is_left[1:-1] &= ~is_out[np.searchsorted(own, cuts[:-1], "right")]
-    return cuts[is_left[1:] != is_left[:-1]].reshape(-1, 2)
+    return np.compress(is_left[1:] != is_left[:-1], cuts).reshape(-1, 2)

@@ -174,7 +174,7 @@ class ParquetShards(UnitedShards):
                 is_out += lack_all(self._files[file], [offset for _, offset in own], hashes)
             if not any(is_out):
                 return left
-        return left[~np.array(is_out)]
+        return np.delete(left, np.array(is_out))
 
     def _prune_pages(self, left: Array, conditions: Sequence[Condition]) -> Array | None:
         """The ranges that may pass, each with its row group; None if no page is ruled out."""

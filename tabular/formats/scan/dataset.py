@@ -184,7 +184,9 @@ class Dataset(Table):
             return self._united.statistics(name) if self._is_stored(name) else None
         zones, rows = ZoneMap.of_rows(self._keys[name]), self._shard_rows()
         zones = zones._replace(rows=rows, null_counts=zones.null_counts * rows)
-        return zones.summary()._replace(distinct=len(set(zones.lowest[zones.null_counts == 0].tolist())))
+        return zones.summary()._replace(
+            distinct=len(set(zones.lowest[zones.null_counts == 0].tolist()))
+        )
 
     def check_unchanged(self) -> None:
         for file in self.files:

@@ -64,13 +64,14 @@ class ZoneMap(NamedTuple):
         test = condition.test
         if test == "is_null":
             return np.equal(self.null_counts, 0)
-        is_empty = np.equal(self.null_counts, self.rows)
+        is_empty: Array = np.equal(self.null_counts, self.rows)
         if (brackets := bracket_values(condition, self.type)) is None:
             return is_empty
-        is_out = self.is_bounded & self._is_outside(test, brackets)
+        is_out: Array = self.is_bounded & self._is_outside(test, brackets)
         if self.hides_nan is not None and test in ("!=", ">", ">="):
             is_out &= ~self.hides_nan
-        return np.logical_or(is_empty, is_out)
+        is_out |= is_empty
+        return is_out
 
     def _is_outside(self, test: str, brackets: Sequence[tuple[Any, Any]]) -> Any:
         lowest, highest = self.lowest, self.highest
