@@ -30,6 +30,7 @@ class Thresholds:
     # The optimiser
     aggregate_pushdown_least_rows = 50_000
     semi_join_least_rows = 50_000
+    conjunct_order_least_rows = 50_000
     plan_least_encoded_rows = 1 << 16
 
     # The operators

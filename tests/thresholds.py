@@ -18,6 +18,7 @@ SMALL = {
     "nearest_block_elements": 1000,
     "aggregate_pushdown_least_rows": 0,
     "semi_join_least_rows": 0,
+    "conjunct_order_least_rows": 0,
     "plan_least_encoded_rows": 0,
     "block_rows": 7,
     "python_block_rows": 50,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import ItemsView, Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping
 from typing import Any
 
 from tabular.column.types import as_type
@@ -36,6 +36,23 @@ class Schema(Mapping[str, DataType]):
         noted = (column_attrs or {}).items()
         self.column_attrs = {name: dict(notes) for name, notes in noted if name in self._types}
 
+    @classmethod
+    def unchecked(
+        cls,
+        types: dict[str, DataType],
+        attrs: Mapping[str, Any],
+        column_attrs: Mapping[str, Mapping[str, Any]],
+    ) -> Schema:
+        """A schema that takes over a dict which is known to hold only names and types."""
+        schema = cls.__new__(cls)
+        schema._types, schema.attrs = types, dict(attrs) if attrs else {}
+        schema.column_attrs = (
+            {name: dict(notes) for name, notes in column_attrs.items() if name in types}
+            if column_attrs
+            else {}
+        )
+        return schema
+
     def __getitem__(self, name: str) -> DataType:
         return self._types[name]
 
@@ -44,6 +61,9 @@ class Schema(Mapping[str, DataType]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._types)
+
+    def keys(self) -> KeysView[str]:
+        return self._types.keys()
 
     def items(self) -> ItemsView[str, DataType]:
         return self._types.items()
@@ -67,4 +87,15 @@ class Schema(Mapping[str, DataType]):
 
     def select(self, names: Iterable[str]) -> Schema:
         """These columns in this order, with their notes."""
-        return Schema([(name, self.type_of(name)) for name in names], self.attrs, self.column_attrs)
+        names = list(names)
+        kinds = {name: self.type_of(name) for name in names}
+        if len(kinds) < len(names):
+            Schema([(name, kinds[name]) for name in names])  # raises for the repeated name
+        return Schema.unchecked(kinds, self.attrs, self.column_attrs)
+
+    def beside(self, other: Schema, attrs: Mapping[str, Any]) -> Schema:
+        """The columns of both, with their notes, in a table that has these attrs."""
+        kinds = self._types | other._types
+        if len(kinds) < len(self._types) + len(other._types):
+            Schema([*self.items(), *other.items()])  # raises for the repeated name
+        return Schema.unchecked(kinds, attrs, self.column_attrs | other.column_attrs)

@@ -31,6 +31,11 @@ def aggregate(name: str, *arguments: Term, where: Term | None = None, **options:
     return Reduce(result, name, arguments, as_options(options), where)
 
 
+def combine_parts(reduce: Reduce, part: Term) -> Reduce:
+    """The aggregate that makes the result of `reduce` from those for some parts of the rows."""
+    return Reduce(reduce.type, reduce.declaration.combiner(*reduce.argument_types) or "", (part,))
+
+
 def _join(text: Term, where: Term | None, separator: str) -> Term:
     text = calls.cast(text, types.string) if text.type is types.null else text
     present = calls.all_of([calls.is_not_null(text), *([where] if where else [])])

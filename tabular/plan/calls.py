@@ -198,8 +198,28 @@ def compared(term: Term) -> tuple[str, Term, Term] | None:
     """The test and the two sides, if the term is a comparison."""
     if not isinstance(term, Call):
         return None
-    test = dict(term.options).get("test", term.function)
-    return (test, term.arguments[0], term.arguments[1]) if test in COMPARISONS else None
+    test = dict(term.options).get("test", "") if term.options else term.function
+    return (test, term.arguments[0], term.arguments[1]) if test in MIRRORED else None
+
+
+def compared_with_constant(term: Term) -> tuple[str, Term, Const] | None:
+    """As `compared`, for a comparison with a constant, which is put last."""
+    if (found := compared(term)) is None:
+        return None
+    test, left, right = found
+    if isinstance(right, Const):
+        return test, left, right
+    return (MIRRORED[test], right, left) if isinstance(left, Const) else None
+
+
+def is_widened(term: Term) -> bool:
+    """Whether a term is a cast of an integer to a wider one that holds all of its values."""
+    if not (isinstance(term, Call) and term.function == "cast"):
+        return False
+    source, kind = term.arguments[0].type, term.type
+    if not (isinstance(source, DType) and isinstance(kind, DType)):
+        return False
+    return source.is_integer and kind.is_integer and dtypes.promote(source, kind) is kind
 
 
 def not_distinct(left: Term, right: Term) -> Term:
@@ -250,13 +270,19 @@ def any_of(conditions: Iterable[Term]) -> Term:
 
 def parts_of(term: Term, connective: str = "and") -> list[Term]:
     """The conditions that `all_of`, or with `"or"` `any_of`, would join into this one."""
-
-    def sides(part: Term) -> tuple[Term, ...]:
-        return part.children if isinstance(part, Call) and part.function == connective else ()
-
-    return (
-        [part for part in inputs_first(term, sides) if not sides(part)] if sides(term) else [term]
-    )
+    if not (isinstance(term, Call) and term.function == connective):
+        return [term]
+    parts: list[Term] = []
+    seen: set[Term] = set()
+    pending: list[Term] = [term]
+    while pending:
+        if (part := pending.pop()) not in seen:
+            seen.add(part)
+            if isinstance(part, Call) and part.function == connective:
+                pending += part.arguments[::-1]
+            else:
+                parts.append(part)
+    return parts
 
 
 def _connect(name: str, conditions: list[Term]) -> Term:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, ClassVar, Literal, Self, SupportsIndex, cast
 
 from tabular import dtypes
@@ -21,6 +21,9 @@ from tabular.plan.terms import MAX_DEPTH, Reduce, Ref, SortKey, Term, Window, in
 
 JoinKind = Literal["inner", "left", "full", "semi", "anti", "mark"]
 
+#: Python can be left to recurse through a plan of this depth.
+SHALLOW = 24
+
 # Every pass asks for the same columns again.
 _ref = lru_cache(maxsize=1 << 12)(Ref)
 
@@ -29,19 +32,23 @@ _ref = lru_cache(maxsize=1 << 12)(Ref)
 class Plan:
     #: The number of nodes on the longest path from here to a source.
     depth: ClassVar[int]
+    #: The classes of this node and of all below it, by which a pass skips what it cannot change.
+    classes: ClassVar[frozenset[type[Plan]]]
 
     def __post_init__(self) -> None:
-        depth = 0
+        depth, classes = 0, frozenset([type(self)])
         for each in self.inputs:
-            depth = max(depth, getattr(each, "depth", 0))  # in a pickle, an input is a number
-        self.__dict__["depth"] = depth + 1
+            if type(each) is not int:  # in a pickle, an input is a number
+                depth = each.depth if each.depth > depth else depth
+                classes = each.classes if classes <= each.classes else classes | each.classes
+        state = self.__dict__
+        state["depth"], state["classes"] = depth + 1, classes
         if depth > SHORT_CHAIN:
-            self.__dict__["_link"] = Link(self.inputs)
+            state["_link"] = Link(self.inputs)
 
     @cached_property
-    @recursive
     def schema(self) -> Schema:
-        return self._schema()
+        return self._schema() if self.depth <= SHALLOW else _deep_schema(self)
 
     def _schema(self) -> Schema:
         raise NotImplementedError
@@ -126,12 +133,13 @@ class Unary(Plan):
     def _schema_of(self, terms: Mapping[str, Term]) -> Schema:
         """A column that passes through keeps its attrs, even under another name."""
         known = self.input.schema
+        kinds = {name: term.type for name, term in terms.items()}
         notes = known.column_attrs and {
             name: known.column_attrs[term.name]
             for name, term in terms.items()
             if isinstance(term, Ref) and term.name in known.column_attrs
         }
-        return Schema({name: term.type for name, term in terms.items()}, known.attrs, notes)
+        return Schema.unchecked(kinds, known.attrs, notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +201,11 @@ class Windows(Unary):
 
     def _schema(self) -> Schema:
         return self._schema_of({**self.input.refs(), **self.windows})
+
+    @property
+    def only_counts_rows(self) -> bool:
+        """Whether each window is the row's number in the whole input, which needs no rows held."""
+        return all(x.function == "row_number" and not x.children for x in self.windows.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -298,9 +311,8 @@ class Binary(Plan):
 
     def _schema(self) -> Schema:
         left, right = self.left.schema, self.right.schema
-        notes = left.column_attrs | right.column_attrs
-        attrs = join_attrs(left.attrs, right.attrs)
-        return Schema([*left.items(), *right.items()], attrs, notes)
+        attrs = join_attrs(left.attrs, right.attrs) if left.attrs or right.attrs else {}
+        return left.beside(right, attrs)
 
     @property
     def inputs(self) -> tuple[Plan, ...]:
@@ -352,6 +364,9 @@ class AsofJoin(Binary):
     strategy: Literal["backward", "forward", "nearest"] = "backward"
     allow_equal: bool = True
     tolerance: float | None = None
+
+
+_deep_schema = recursive(methodcaller("_schema"))
 
 
 def empty_source(schema: Schema) -> Source:

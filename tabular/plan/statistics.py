@@ -142,8 +142,10 @@ def _own_facts(plan: nodes.Plan, term: Term, reach: int) -> ValueFacts:
             if (known := table.statistics(name)) is None:
                 return ValueFacts(term.type, table.row_count)
             nulls = (known.null_count or 0) / max(known.rows, 1)
-            values = known.lowest, known.highest, known.distinct
-            nullable = known.null_count != 0
+            low, high, nullable = known.lowest, known.highest, known.null_count != 0
+            # As many rows as whole numbers between the bounds are all but surely a serial key.
+            is_serial = type(low) is type(high) is int and high - low + 1 == known.rows
+            values = low, high, known.rows if is_serial else known.distinct
             return _tighten(
                 ValueFacts(term.type, known.rows, *values, nulls, nullable, known.is_clustered)
             )

@@ -40,6 +40,8 @@ class Term:
     type: DataType
 
     reads_columns: ClassVar[bool]
+    #: Whether some call in this reads no column, and so could be computed once.
+    has_constant_call: ClassVar[bool]
     #: Whether this is too much for one loop to compile quickly, so that its children get their own.
     is_large: ClassVar[bool]
     #: Whether some value could make this raise, so that it must not see rows it was not given.
@@ -63,34 +65,33 @@ class Term:
 
     def __post_init__(self) -> None:
         # Worked out as the tree grows, so that no question about it has to recurse.
-        children = self.children
         size, depth, can_fail, classes = 1, 0, self.fails_itself, frozenset([type(self)])
-        is_wide = False
+        is_wide = has_constant_call = False
+        columns: frozenset[str] = frozenset()
+        children = self.children
         for child in children:
             size, can_fail = size + child._size, can_fail or child.can_fail
-            classes |= child._classes
-            is_wide = is_wide or child._is_wide or len(child.columns) > _MOST_COLUMNS_STORED
+            classes = child._classes if classes <= child._classes else classes | child._classes
             depth = child.depth if child.depth > depth else depth
+            has_constant_call = has_constant_call or child.has_constant_call
+            if is_wide or child._is_wide or len(read := child.columns) > _MOST_COLUMNS_STORED:
+                is_wide = True
+            elif read:
+                columns = columns | read if columns else read
         if depth >= MAX_DEPTH:
             raise LimitError(f"this expression is more than {MAX_DEPTH:,} operations deep")
+        state, identity, is_large = self.__dict__, self._identify(), size > _LARGEST_LOOP
         if not is_wide:
-            own = frozenset([self.name] if isinstance(self, Ref) else ())
-            columns = own.union(*[child.columns for child in children]) if children else own
-            self.__dict__["columns"] = columns
-        identity, is_large = self._identify(), size > _LARGEST_LOOP
-        self.__dict__.update(
-            reads_columns=is_wide or bool(columns),
-            can_fail=can_fail,
-            is_large=is_large,
-            _size=1 + len(children) if is_large else size,
-            depth=depth + 1,
-            _is_wide=is_wide,
-            _classes=classes,
-            _identity=identity,
-            _hash=hash(identity),
-        )
+            state["columns"] = columns = (
+                frozenset([self.name]) if isinstance(self, Ref) else columns
+            )
+        state["reads_columns"] = reads_columns = is_wide or bool(columns)
+        state["has_constant_call"] = has_constant_call or (not reads_columns and type(self) is Call)
+        state["can_fail"], state["is_large"], state["_is_wide"] = can_fail, is_large, is_wide
+        state["_size"], state["depth"] = 1 + len(children) if is_large else size, depth + 1
+        state["_classes"], state["_identity"], state["_hash"] = classes, identity, hash(identity)
         if depth > SHORT_CHAIN:
-            self.__dict__["_link"] = Link(identity)
+            state["_link"] = Link(identity)
 
     @cached_property
     def columns(self) -> frozenset[str]:
@@ -144,6 +145,9 @@ class Ref(Term):
     """A column of the input."""
 
     name: str
+
+    def _identify(self) -> tuple[Any, ...]:
+        return (self.type, self.name) if type(self) is Ref else super()._identify()
 
 
 @dataclass(frozen=True, eq=False)

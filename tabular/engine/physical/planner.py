@@ -13,15 +13,20 @@ from tabular.column.repetition import encoded_if_repetitive
 from tabular.devices.cpu import empty
 from tabular.devices.stack import recursive
 from tabular.engine.operators.sample import sample_evenly
+from tabular.engine.physical.order_relaxation import relax_order
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.selection import Predicate
 from tabular.errors import ComputeError
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
+from tabular.plan.optimiser.aggregate_merging import merge_scalar_aggregates
 from tabular.plan.optimiser.aggregate_pushdown import aggregate_before_joins, drop_dependent_keys
+from tabular.plan.optimiser.aggregate_simplification import simplify_aggregates
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
+from tabular.plan.optimiser.conjunct_order import order_conjuncts
 from tabular.plan.optimiser.constant_folding import fold_constants
 from tabular.plan.optimiser.cse import eliminate_common_subexpressions, eliminate_common_subplans
+from tabular.plan.optimiser.distinct_aggregates import split_distinct_counts
 from tabular.plan.optimiser.filter_pushdown import push_down_filters
 from tabular.plan.optimiser.join_order import order_joins
 from tabular.plan.optimiser.limit_pushdown import push_down_limits
@@ -29,6 +34,7 @@ from tabular.plan.optimiser.projection_pushdown import (
     inline_projections,
     lift_projections,
     merge_projections,
+    narrow_inputs,
     prune_columns,
 )
 from tabular.plan.optimiser.rewrite import bottom_up
@@ -157,20 +163,26 @@ def _keys_of(node: Plan) -> list[tuple[Plan, Term]]:
 
 
 PASSES = (
-    eliminate_common_subplans,  # first, while a plan that is used twice is still one node
+    merge_scalar_aggregates,  # first, while each table is still one node
+    narrow_inputs,
+    eliminate_common_subplans,  # while a plan that is used twice is still one node
     merge_projections,  # keeps a long chain of verbs from being a deep plan
     fold_constants,  # so that scans get plain bounds, and estimates plain conditions
     push_down_filters,  # turns filtered cross joins into keyed ones
+    relax_order,
     lift_projections,  # leaves joins next to each other
     push_down_semi_joins,  # a selective one makes its table small before the joins are ordered
     order_joins,
     reduce_by_semi_joins,  # needs to know which side is small
     pull_up_filters,  # once each join has its sides
     inline_projections,
+    simplify_aggregates,  # once they read their scans' columns
+    split_distinct_counts,
     aggregate_before_joins,
     mark_small_inputs,
     drop_dependent_keys,  # only where the rows will be at hand anyway
     dictionary_encode_keys,
+    order_conjuncts,
     push_down_limits,
     eliminate_common_subexpressions,
     prune_columns,  # after all that change what is read
@@ -183,10 +195,10 @@ _JOIN_PASSES |= {plan_late_materialisation}
 
 def optimise(plan: Plan) -> Plan:
     estimator, schema = CardinalityEstimator(Sampler()), plan.schema
-    has_joins = any(isinstance(node, nodes.Join) for node in nodes.walk_plan(plan))
     for rewrite in PASSES:
-        if rewrite in _JOIN_PASSES and not has_joins:
+        if rewrite in _JOIN_PASSES and nodes.Join not in plan.classes:
             continue
-        plan = rewrite(plan, estimator)
-        assert plan.schema == schema, f"{rewrite.__name__} changed the schema"
+        if (rewritten := rewrite(plan, estimator)) is not plan:
+            plan = rewritten
+            assert plan.schema == schema, f"{rewrite.__name__} changed the schema"
     return plan

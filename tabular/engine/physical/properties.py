@@ -14,8 +14,9 @@ def unordered_nodes(root: nodes.Plan) -> set[nodes.Plan]:
     pending, seen = [root], {(root, True)}
     while pending:
         node = pending.pop()
-        needed = _sees_order(node, node in ordered)
-        for each in node.inputs:
+        only_tests = isinstance(node, nodes.Join) and node.kind in ("semi", "anti", "mark")
+        for place, each in enumerate(node.inputs):
+            needed = _sees_order(node, node in ordered) and not (place and only_tests)
             if (each, needed) not in seen:
                 seen.add((each, needed))
                 pending.append(each)

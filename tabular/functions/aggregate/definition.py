@@ -121,8 +121,12 @@ class Aggregate:
         raise NotImplementedError
 
     def combiner(self, *kinds: Any, **_: Any) -> str | None:
-        """The aggregate that makes the result from those of some parts, where neither can fail."""
+        """The aggregate that makes the result from those of some parts of the rows."""
         return None
+
+    def can_overflow(self, *kinds: Any, **_: Any) -> bool:
+        """Whether a part of under 2**32 rows can raise, which the whole might have left out."""
+        return False
 
     def device_form(self, *kinds: Any, **_: Any) -> Callable[..., Column] | None:
         """A function of the engine's `DeviceRows` and the columns. Without one, the CPU runs it."""

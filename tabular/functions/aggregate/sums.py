@@ -33,6 +33,9 @@ class Len(AnyType):
     def accumulator(self, *kinds: DataType) -> Accumulator:
         return Accumulator(0, None, None, _finish_count)
 
+    def combiner(self, *kinds: DataType) -> str:
+        return "sum"
+
     def device_form(self, *kinds: DataType) -> Callable[..., Column]:
         return lambda rows, *columns: rows.count()
 
@@ -43,9 +46,6 @@ class Count(Len):
 
     def result_type(self, x: DataType) -> DataType:  # type: ignore[override]
         return dtypes.int64
-
-    def combiner(self, x: DataType) -> str:
-        return "sum"
 
 
 @aggregate("n_unique", order_sensitive=False, sql=["approx_count_distinct"])
@@ -108,9 +108,11 @@ class Sum(Aggregate):
         return reduce_cells(rows, x, self.bind(x.type), add, self.is_mean)
 
     def combiner(self, x: DataType) -> str | None:
-        # A part of a sum of integers could overflow, for a key that the whole leaves out.
-        cannot_fail = self.result_type(x) is dtypes.float64 or is_narrow(x)
-        return "sum" if cannot_fail and not self.is_mean else None
+        return None if self.is_mean or isinstance(x, types.TensorType) else "sum"
+
+    def can_overflow(self, x: DataType) -> bool:
+        is_short = isinstance(x, DType) and x.itemsize <= 4
+        return not (self.result_type(x) is dtypes.float64 or is_narrow(x) or is_short)
 
     def device_form(self, x: DataType) -> Callable[..., Column] | None:
         kind = self.result_type(x)

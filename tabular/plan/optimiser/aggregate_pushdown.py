@@ -7,6 +7,7 @@ from tabular.column.ordinals import spread_of
 from tabular.devices.stack import recursive
 from tabular.functions.scalar.arguments import is_integer
 from tabular.plan import calls, nodes
+from tabular.plan.aggregate_terms import combine_parts
 from tabular.plan.literals import constant
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
@@ -46,14 +47,16 @@ def aggregate_before_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
             },
         )
 
-    return bottom_up(plan, rewrite_node)
+    return bottom_up(plan, rewrite_node, nodes.Aggregate)
 
 
 def _can_aggregate_first(node: nodes.Aggregate, join: nodes.Join) -> bool:
     def splits(reduce: Reduce) -> bool:
         return (
             reduce.declaration.combiner(*reduce.argument_types) is not None
+            and not reduce.declaration.can_overflow(*reduce.argument_types)
             and reduce.where is None
+            and (join.kind == "inner" or bool(reduce.arguments))
             and all(isinstance(x, Ref) and x.name in join.right.schema for x in reduce.arguments)
         )
 
@@ -69,7 +72,7 @@ def _merge_term(reduce: Reduce, part: Term) -> Reduce:
     declared = reduce.declaration
     if declared.of_no_rows is not None:  # a left join gives a null for a key that has no rows
         part = calls.coalesce(part, constant(declared.of_no_rows))
-    return Reduce(reduce.type, declared.combiner(*reduce.argument_types) or "", (part,))
+    return combine_parts(reduce, part)
 
 
 def drop_dependent_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:

@@ -1,25 +1,33 @@
-"""Cardinality and selectivity estimation. Estimates choose between plans, never a result.
+"""Cardinality estimation. Estimates choose between plans, never a result.
 
-There are no histograms: a filter over rows in memory is run on a sample.
+A filter over a file is judged by the file's statistics, and one over rows in memory is run on a
+sample.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Iterable, Sequence
+from functools import partial
+from math import ceil, prod
 from typing import NamedTuple, Protocol
 
-from tabular.column import Batch, DictionaryColumn, FixedColumn, types
-from tabular.column.ordinals import spread_of
+from tabular.column import Batch, types
 from tabular.devices.stack import recursive
+from tabular.dtypes import DataType
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.statistics import origin
-from tabular.plan.terms import Call, Const, Term
+from tabular.plan.optimiser.rewrite import REACH
+from tabular.plan.optimiser.selectivity import USUAL_SELECTIVITY, selectivity
+from tabular.plan.statistics import ValueFacts, is_whole, value_facts
+from tabular.plan.terms import Const, Ref, Term
 
 _BYTES_IN_A_ROW = 100
-_SELECTIVITY = {"==": 0.05, "or": 0.4}
-_USUAL_SELECTIVITY = 0.3
+_MOST_SHARED = 0.85
+
+# Costs, in about nanoseconds a row.
+BUILD_COST = 12
+PROBE_COST = 1.5
+AGGREGATE_COST = 6
 
 
 class TermEvaluator(Protocol):
@@ -33,10 +41,24 @@ class TermEvaluator(Protocol):
 
 
 class Domain(NamedTuple):
-    """About how many values a key can take, and the rows of the table that it comes from."""
+    """About which values a key takes in some plan."""
 
+    facts: ValueFacts
+    #: The distinct values and the rows of the table that the key comes from.
     values: float
     rows: float
+    #: The share of those values that filters on the key itself leave.
+    share: float
+    #: The rows of the plan.
+    kept: float
+    #: The number of groups, if the plan is grouped by this key alone; else 0.
+    groups: float
+
+    @property
+    def span(self) -> float | None:
+        """How many whole numbers lie within the bounds."""
+        kind, _, lowest, highest, *_ = self.facts
+        return highest - lowest + 1 if lowest is not None and is_whole(kind) else None
 
 
 class CardinalityEstimator:
@@ -44,103 +66,186 @@ class CardinalityEstimator:
         self.evaluator = evaluator
         self._rows: dict[Plan, float] = {}
         self._unfiltered: dict[Plan, float] = {}
-        self._sampled: dict[tuple[Plan, Term], float] = {}
+        self._facts: dict[tuple[Plan, Term], ValueFacts] = {}
+        self._shares: dict[tuple[object, Term], dict[tuple[Term, ...], float]] = {}
 
-    @recursive
     def rows(self, plan: Plan) -> float:
-        if plan not in self._rows:
-            self._rows[plan] = max(self._estimate(plan), 1.0)
-        return self._rows[plan]
+        if (rows := self._rows.get(plan)) is None:
+            rows = self._rows[plan] = min(max(self._estimate(plan), 1.0), 1e30)
+        return rows
+
+    def note_rows(self, plan: Plan, rows: float) -> None:
+        """Keep an estimate that was made with more knowledge than the node alone gives."""
+        self._rows[plan] = rows
+
+    def facts(self, plan: Plan, term: Term) -> ValueFacts:
+        if (facts := self._facts.get((plan, term))) is None:
+            facts = self._facts[plan, term] = value_facts(plan, term)
+        return facts
 
     def domain(self, plan: Plan, key: Term) -> Domain:
-        known = origin(plan, key)
-        if known is None:
-            rows = self._unfiltered_rows(plan)
-            return Domain(rows, rows)
-        column = known.column
-        values = rows = max(len(column), 1)
-        if isinstance(column, DictionaryColumn):
-            values = len(column.dictionary)
-        elif isinstance(column, FixedColumn) and (
-            getattr(key.type, "is_integer", False) or types.is_temporal(key.type)
-        ):
-            spread = spread_of(column)
-            values = min(spread.high - spread.low + 1, spread.runs)
-        return Domain(max(min(values, rows), 1), rows)
+        facts = self.facts(plan, key)
+        rows = facts.rows or self.unfiltered_rows(plan)
+        share, groups = 1.0, 0.0
+        node, term = plan, key
+        for _ in range(REACH):
+            if not isinstance(term, Ref):
+                break
+            if isinstance(node, nodes.Project):
+                term = node.terms[term.name]
+            elif isinstance(node, nodes.Filter):
+                shares = self.selectivities(node).items()
+                share *= prod(x for parts, x in shares if parts[0].columns == term.columns)
+            elif isinstance(node, nodes.Aggregate) and term.name in node.keys:
+                groups = groups or self.rows(node) * (len(node.keys) == 1)
+                rows, term = min(rows, self.rows(node)), node.keys[term.name]
+            elif not isinstance(node, nodes.Shared | nodes.Join | nodes.Union):
+                break
+            if (below := next((x for x in node.inputs if _reads(term, x)), None)) is None:
+                break
+            node = below
+        return Domain(
+            facts, facts.distinct or facts.rows or rows, rows, share, self.rows(plan), groups
+        )
+
+    def selectivities(self, node: nodes.Filter) -> dict[tuple[Term, ...], float]:
+        """The parts of a condition, grouped by the columns that they read, and what each passes."""
+        source = node.input
+        asked = source.table if isinstance(source, nodes.Scan) else source, node.condition
+        if (shares := self._shares.get(asked)) is None:
+            groups: dict[tuple[frozenset[str], bool], list[Term]] = {}
+            for part in calls.parts_of(node.condition):
+                groups.setdefault((part.columns, part.can_fail), []).append(part)
+            shares = self._shares[asked] = {
+                tuple(parts): self.evaluator.selectivity(source.batch, calls.all_of(parts))
+                if isinstance(source, nodes.Source) and not can_fail
+                else selectivity(parts, partial(self._facts_after_filters, source))
+                for (_, can_fail), parts in groups.items()
+            }
+        return shares
+
+    def _facts_after_filters(self, plan: Plan, term: Term) -> ValueFacts:
+        facts = self.facts(plan, term)
+        if nodes.Filter not in plan.classes or facts.distinct is None:
+            return facts
+        return facts._replace(distinct=ceil(facts.distinct * self.domain(plan, term).share) or 1)
 
     def matches(self, join: nodes.Join) -> float:
         """How many right rows have the keys of a left row."""
-        pairs = zip(join.left_keys, join.right_keys, strict=True)
-        domains = [min(self.domain(join.left, a), self.domain(join.right, b)) for a, b in pairs]
-        rows = max((domain.rows for domain in domains), default=1)
-        values = joint_values(domains, rows)
-        if _is_grouped(join.right):  # each group is one value, however many a range suggests
-            values = max(values, self._unfiltered_rows(join.right))
-        return self.rows(join.right) / values
+        return self.rows(join.right) / self._key_values(join)[0]
+
+    def matched_shares(self, join: nodes.Join) -> tuple[float, float]:
+        """The shares of the left rows and of the right rows whose keys the other side has."""
+        values, left, right = self._key_values(join)
+        return min(self.rows(join.right), right) / values, min(self.rows(join.left), left) / values
+
+    def _key_values(self, join: nodes.Join) -> tuple[float, float, float]:
+        """How many values the keys take in all, on the left, and on the right."""
+        pairs = [
+            (self.domain(join.left, a), self.domain(join.right, b))
+            for a, b in zip(join.left_keys, join.right_keys, strict=True)
+        ]
+        values = [max(values_of_equal_keys(pair)) for pair in pairs]
+        total = joint_values(values, pairs)
+        # A count of distinct values can be far too low, so the bounds say how many may match.
+        left, right = (
+            prod(
+                min((x[k].span or x[k].values) * x[k].share, most)
+                for x, most in zip(pairs, values, strict=True)
+            )
+            for k in (0, 1)
+        )
+        return total, min(left, total), min(right, total)
 
     @recursive
-    def _unfiltered_rows(self, plan: Plan) -> float:
+    def unfiltered_rows(self, plan: Plan) -> float:
         if not isinstance(plan, nodes.Filter | nodes.Project | nodes.Shared | nodes.Join):
             return self.rows(plan)
         if plan not in self._unfiltered:
-            self._unfiltered[plan] = max(map(self._unfiltered_rows, plan.inputs))
+            self._unfiltered[plan] = max(map(self.unfiltered_rows, plan.inputs))
         return self._unfiltered[plan]
 
+    @recursive
     def _estimate(self, plan: Plan) -> float:
         match plan:
+            case nodes.Scan():
+                if (count := plan.table.row_count) is not None:
+                    return count
+                return sum(x.size for x in getattr(plan.table, "files", ())) / _BYTES_IN_A_ROW
+            case nodes.Filter():
+                return self.rows(plan.input) * prod(self.selectivities(plan).values())
             case nodes.Source():
                 return len(plan.batch)
-            case nodes.Scan():
-                size = sum(file.size for file in getattr(plan.table, "files", ()))
-                return (
-                    size / _BYTES_IN_A_ROW if plan.table.row_count is None else plan.table.row_count
-                )
-            case nodes.Filter():
-                return self.rows(plan.input) * self._selectivity(plan)
+            case nodes.Join():
+                return self._join_rows(plan)
             case nodes.Aggregate():
-                groups = prod(self.domain(plan.input, key).values for key in plan.keys.values())
-                return min(groups, self.rows(plan.input))
+                return self.groups(plan.input, plan.keys.values())
             case nodes.Slice(length=int() as most) | nodes.Sort(limit=int() as most):
                 return min(most, self.rows(plan.input))
             case nodes.Union():
                 return sum(map(self.rows, plan.parts))
-            case nodes.Join():
-                return self._join_rows(plan)
         return self.rows(plan.inputs[0])
 
-    def _selectivity(self, plan: nodes.Filter) -> float:
-        parts = calls.parts_of(plan.condition)
-        if isinstance(plan.input, nodes.Source) and not calls.can_fail(plan.condition):
-            asked = plan.input, plan.condition
-            if asked not in self._sampled:
-                self._sampled[asked] = self.evaluator.selectivity(plan.input.batch, plan.condition)
-            return self._sampled[asked]
-        tests = (
-            dict(x.options).get("test", x.function) if isinstance(x, Call) else "" for x in parts
-        )
-        return prod(_SELECTIVITY.get(test, _USUAL_SELECTIVITY) for test in tests)
+    def groups(self, plan: Plan, keys: Iterable[Term]) -> float:
+        """How many distinct values these keys take together."""
+        by_table: dict[float, float] = {}
+        for domain in (self.domain(plan, key) for key in keys):
+            values = by_table.get(domain.rows, 1) * max(domain.values * domain.share, 1)
+            by_table[domain.rows] = min(values, domain.rows)
+        return min(prod(by_table.values()), self.rows(plan)) if by_table else 1
 
     def _join_rows(self, join: nodes.Join) -> float:
         left = self.rows(join.left)
-        matches = self.matches(join)
-        if join.condition is not None:
-            matches *= _USUAL_SELECTIVITY
-        if join.kind == "inner":
-            return left * matches
-        if join.kind == "semi":
-            return left * min(matches, 1)
-        if join.kind == "anti":
-            return left * max(1 - matches, _USUAL_SELECTIVITY)
-        return left if join.kind == "mark" else left * max(matches, 1)
+        if join.kind == "mark":
+            return left
+        passing = 1 if join.condition is None else USUAL_SELECTIVITY
+        if join.kind in ("semi", "anti"):
+            matched = min(self.matched_shares(join)[0], 1) * passing**0.5
+            return left * (matched if join.kind == "semi" else max(1 - matched, USUAL_SELECTIVITY))
+        matches = self.matches(join) * passing
+        return left * (matches if join.kind == "inner" else max(matches, 1))
 
 
-def _is_grouped(plan: Plan) -> bool:
-    while isinstance(plan, nodes.Filter | nodes.Project):
-        plan = plan.input
-    return isinstance(plan, nodes.Aggregate)
+def _reads(term: Term, plan: Plan) -> bool:
+    return isinstance(term, Ref) and term.name in plan.schema
 
 
-def joint_values(domains: Sequence[Domain], rows: float) -> float:
-    """How many values several keys take together. They seldom vary freely: `rows` bounds them."""
-    values = [domain.values for domain in domains]
-    return max(min(prod(values), rows), *values) if values else 1
+def values_of_equal_keys(domains: Sequence[Domain]) -> list[float]:
+    """How many values each of some joined keys takes. Two rows match one time in the greater."""
+    return [max(_values_among(x, domains) * x.share, x.groups, 1) for x in domains]
+
+
+def _values_among(own: Domain, domains: Sequence[Domain]) -> float:
+    if (span := own.span) == own.values == own.rows:
+        # A dimension such as a calendar spans far more than the facts do. A filter that leaves
+        # about as few rows as they span is taken to have chosen from among those.
+        used = min(other.span or own.values for other in domains)
+        return min(max(used, own.kept), span) if own.kept <= 2 * used else span
+    # A sparse key has fewer values than its bounds allow, and no more than the key it refers to.
+    if span:
+        return min(x.values for x in domains if _covers(x, own))
+    is_guess = own.values > own.rows / 2
+    return min(x.values for x in domains if x is own or (is_guess and x.facts.rows))
+
+
+def _covers(outer: Domain, inner: Domain) -> bool:
+    a, b = outer.facts, inner.facts
+    return outer.span is not None and bool(a.lowest <= b.lowest and b.highest <= a.highest)
+
+
+def joint_values(values: Sequence[float], pairs: Sequence[tuple[Domain, Domain]]) -> float:
+    """How many values several pairs of keys take together, given how many each pair takes.
+
+    They seldom vary freely: together they are a key of the smaller table, or, if that lacks some
+    of the other's values, of the larger.
+    """
+    if len(values) < 2:
+        return prod(values)
+    small, large = sorted(zip(*pairs, strict=True), key=lambda side: max(x.rows for x in side))
+    lacks_some = any(x.values < _MOST_SHARED * y.values for x, y in zip(small, large, strict=True))
+    return max(min(prod(values), max(x.rows for x in (large if lacks_some else small))), *values)
+
+
+def copy_cost(kind: DataType) -> float:
+    """What it costs to load one value of a column, or to keep it in a join's build side."""
+    return 12 if types.fixed_layout(kind) is None else 3

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
-from tabular.plan.optimiser.rewrite import add_filter, bottom_up, map_terms
-from tabular.plan.terms import Call, Const, Term, contains, rewrite
+from tabular.plan.optimiser.rewrite import bottom_up, map_terms, terms_of
+from tabular.plan.terms import Call, Term, rewrite
 
 
 def fold_constants(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     def fold(term: Term) -> Term | None:
-        if not isinstance(term, Call) or not contains(term, Const):
+        if not term.has_constant_call:
             return term
-        return None if term.reads_columns else estimator.evaluator.constant(term)
+        return estimator.evaluator.constant(term) if _is_constant_call(term) else None
 
     def folded(node: Plan) -> Plan:
-        node = map_terms(node, lambda term: rewrite(term, fold))
-        if isinstance(node, nodes.Filter):
-            parts = calls.parts_of(node.condition)
-            return add_filter(
-                node.input, (x for x in parts if not (isinstance(x, Const) and x.value))
-            )
-        return node
+        if not any(term.has_constant_call for term in terms_of(node)):
+            return node
+        return map_terms(node, lambda term: rewrite(term, fold))
 
     return bottom_up(plan, folded)
+
+
+def _is_constant_call(term: Term) -> bool:
+    return isinstance(term, Call) and not term.reads_columns

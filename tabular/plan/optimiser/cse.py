@@ -24,6 +24,8 @@ _NESTED_UNIONS_READ_TWICE = 4
 
 def eliminate_common_subplans(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """A plan with two parents is kept in memory, unless it only streams; one with one is not."""
+    if plan.classes.isdisjoint((nodes.Join, nodes.AsofJoin, nodes.Union, nodes.Shared)):
+        return plan
     order = inputs_first(plan)
     parents = Counter(each for node in order for each in node.inputs)
     done: dict[Plan, Plan] = {}
@@ -68,4 +70,4 @@ def eliminate_common_subexpressions(plan: Plan, estimator: CardinalityEstimator)
         kept = nodes.Filter(widened, rewrite(condition, refs.get))
         return map_terms(node, lambda term: rewrite(term, refs.get)).with_inputs(kept)
 
-    return bottom_up(plan, shared)
+    return bottom_up(plan, shared, nodes.Project)

@@ -5,39 +5,72 @@ A condition that can fail is never moved onto rows that it would not have met.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from tabular.devices.stack import recursive
-from tabular.formats.protocol import Condition
+from tabular.formats.protocol import Request
 from tabular.ops.catalog import OPS
 from tabular.plan import calls, nodes
+from tabular.plan.literals import constant
 from tabular.plan.node_builder import join_keys
 from tabular.plan.nodes import Plan
+from tabular.plan.optimiser import rewrite
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.projection_pushdown import can_inline
-from tabular.plan.optimiser.rewrite import add_filter
+from tabular.plan.optimiser.rewrite import REACH, add_filter, is_exact_key
+from tabular.plan.optimiser.skip_conditions import skip_conditions
 from tabular.plan.terms import Call, Const, Ref, Term, columns_of, inputs_first, substitute
 
 # A condition is rewritten, and may grow, at each node that it passes. To keep the pass linear in a
 # long plan, that work is paid for, in levels of terms, from a budget to which each node adds.
 _INITIAL_BUDGET = 10_000
 _BUDGET_PER_NODE = 10
+_DEEPEST_DERIVED = 16
 
 
 def push_down_filters(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    return _FilterPushdown().push(plan, [])
+    if plan.classes.isdisjoint((nodes.Filter, nodes.Join)):
+        return plan
+    pushdown = _FilterPushdown(estimator)
+    return pushdown.push_into_shared(plan, pushdown.push(plan, []))
 
 
 class _FilterPushdown:
-    def __init__(self) -> None:
-        self._shared: dict[Plan, Plan] = {}
+    def __init__(self, estimator: CardinalityEstimator) -> None:
+        self._evaluator = estimator.evaluator
+        self._barriers: dict[Plan, Plan] = {}
+        #: For each shared node, the conditions of each of its readers.
+        self._readers: dict[Plan, list[list[Term]]] = {}
         self._budget = _INITIAL_BUDGET
+
+    def push_into_shared(self, original: Plan, pushed: Plan) -> Plan:
+        """Once all of a shared node's readers are known, it drops the rows that none wants."""
+        if not self._readers:
+            return pushed
+        bodies: dict[Plan, Plan] = {}
+        for node in reversed(rewrite.inputs_first(original, nodes.Shared)):
+            if node in self._readers:
+                bodies[node] = self.push(node.inputs[0], _wanted_by_any(self._readers[node]))
+        done: dict[Plan, Plan] = {}
+        for node in inputs_first(pushed, lambda x: (bodies[x],) if x in bodies else x.inputs):
+            is_shared = node in bodies
+            done[node] = (
+                node.with_inputs(done[bodies[node]])
+                if is_shared
+                else node.map_inputs(done.__getitem__)
+            )
+        return done[pushed]
 
     @recursive
     def push(self, plan: Plan, conditions: list[Term]) -> Plan:
         """The rows of `plan` that pass the conditions, which are tried in order."""
         self._budget += _BUDGET_PER_NODE
+        if not all(condition.reads_columns for condition in conditions):
+            # As when each part of a union has its own constant in a column.
+            known = {x: self._truth(x) for x in conditions if not x.reads_columns}
+            if False in known.values():
+                return nodes.empty_source(plan.schema)
+            conditions = [x for x in conditions if not known.get(x)]
         if conditions and plan.inputs and not isinstance(plan, nodes.Filter | nodes.Join):
             if (cost := sum(condition.depth for condition in conditions)) > self._budget:
                 return add_filter(self.push(plan, []), conditions)
@@ -46,11 +79,11 @@ class _FilterPushdown:
             case nodes.Filter():
                 return self.push(plan.input, [*_factor_conjuncts(plan.condition), *conditions])
             case nodes.Project():
-                return self._through(
-                    plan, conditions, {k: x for k, x in plan.terms.items() if can_inline(x)}
-                )
+                read = {name: plan.terms[name] for name in columns_of(conditions)}
+                passing = {name: term for name, term in read.items() if can_inline(term)}
+                return self._through(plan, conditions, passing)
             case nodes.Sort(limit=None):
-                return self._through(plan, conditions, plan.refs())
+                return self._through(plan, conditions, plan.refs(columns_of(conditions)))
             case nodes.Aggregate() if plan.keys:
                 return self._through(plan, conditions, _exact_keys(plan.keys))
             case nodes.Distinct():
@@ -67,12 +100,21 @@ class _FilterPushdown:
             case nodes.Join():
                 return self._join(plan, conditions)
             case nodes.Scan():
-                hints = tuple(hint for x in conditions for hint in _pruning_conditions(x))
-                request = replace(plan.request, conditions=hints)
+                hints = tuple(
+                    hint for x in dict.fromkeys(conditions) for hint in skip_conditions(x)
+                )
+                request = Request(plan.request.columns, hints, plan.request.limit)
                 return add_filter(plan.replace(request=request), conditions)
-        if plan not in self._shared:
-            self._shared[plan] = plan.map_inputs(lambda each: self.push(each, []))
-        return add_filter(self._shared[plan], conditions)
+            case nodes.Shared():
+                self._readers.setdefault(plan, []).append(conditions)
+                return add_filter(plan, conditions)
+        if plan not in self._barriers:
+            self._barriers[plan] = plan.map_inputs(lambda each: self.push(each, []))
+        return add_filter(self._barriers[plan], conditions)
+
+    def _truth(self, condition: Term) -> bool | None:
+        value = condition if isinstance(condition, Const) else self._evaluator.constant(condition)
+        return None if value is None else bool(value.value)
 
     def _through(
         self,
@@ -84,19 +126,28 @@ class _FilterPushdown:
         """Push the conditions that read only columns which are these terms of the input."""
         below, above = _split(conditions, _reads_only(passing), drops_rows)
         pushed = self.push(plan.input, [substitute(condition, passing) for condition in below])
-        return add_filter(plan.with_inputs(pushed), above)
+        return add_filter(plan if pushed is plan.input else plan.with_inputs(pushed), above)
 
     def _join(self, join: nodes.Join, conditions: list[Term]) -> Plan:
         on_left, on_right = _reads_only(join.left.schema), _reads_only(join.right.schema)
         if join.kind == "left" and any(_rejects_nulls(x, join.right.schema) for x in conditions):
             join = join.replace(kind="inner", was_left=True)
+        elif join.kind == "left" and (test := _unmatched_test(join, conditions)):
+            anti = join.replace(kind="anti")
+            padding = {name: constant(None, kind) for name, kind in join.right.schema.items()}
+            padded = nodes.Project(anti, anti.refs() | padding, join.schema)
+            return self.push(padded, [x for x in conditions if x != test])
         own = _factor_conjuncts(join.condition) if join.condition else []
         left: list[Term] = []
         right: list[Term] = []
         if join.kind == "inner":
             own, conditions = own + conditions, []
+            own += _carry_over(
+                own, [*zip(join.left_keys, join.right_keys, strict=True), *_ties(own)]
+            )
         elif join.kind != "full":
             left, conditions = _split(conditions, on_left, drops_rows=True)
+            own += _carry_over(left, zip(join.left_keys, join.right_keys, strict=True), on_right)
         if join.kind in ("inner", "semi"):
             more, own = _split(own, on_left, drops_rows=True)
             left += more + [x for condition in own for x in _derive_side_filter(condition, on_left)]
@@ -105,18 +156,91 @@ class _FilterPushdown:
             right += [x for condition in own for x in _derive_side_filter(condition, on_right)]
         keyed = {x: pair for x in own if (pair := _key_pair(x, on_left, on_right))}
         own = [condition for condition in own if condition not in keyed]
+        left_keys = (*join.left_keys, *(a for a, _ in keyed.values()))
+        right_keys = (*join.right_keys, *(b for _, b in keyed.values()))
+        sides = join.left, join.right
+        if join.kind in ("inner", "semi") and not join.nulls_equal:
+            sides = _without_padding(join.left, left_keys), _without_padding(join.right, right_keys)
         joined = join.replace(
-            left=self.push(join.left, left),
-            right=self.push(join.right, right),
-            left_keys=(*join.left_keys, *(a for a, _ in keyed.values())),
-            right_keys=(*join.right_keys, *(b for _, b in keyed.values())),
+            left=self.push(sides[0], left),
+            right=self.push(sides[1], right),
+            left_keys=left_keys,
+            right_keys=right_keys,
             condition=calls.all_of(own) if own else None,
         )
         return add_filter(joined, conditions)
 
 
-def _reads_only(names: Collection[str]) -> Callable[[Term], bool]:
-    return lambda term: all(name in names for name in term.columns)
+def _reads_only(columns: Mapping[str, object]) -> Callable[[Term], bool]:
+    names = columns.keys()
+    return lambda term: term.columns <= names
+
+
+def _unmatched_test(join: nodes.Join, conditions: list[Term]) -> Term | None:
+    """A condition that keeps just the rows of a left join that found no match."""
+    keys = [key for k, key in enumerate(join.right_keys) if k not in join.nulls_equal]
+    tests = (x for x in conditions if isinstance(x, Call) and x.function == "is_null")
+    return next((x for x in tests if type(x.arguments[0]) is Ref and x.arguments[0] in keys), None)
+
+
+def _without_padding(plan: Plan, keys: Sequence[Term], reach: int = REACH) -> Plan:
+    """Left joins made inner where their padded rows would have a null key, and so match nothing."""
+    if not (isinstance(plan, nodes.Join) and plan.kind in ("inner", "left") and keys and reach):
+        return plan
+    if plan.kind == "left" and any(_rejects_nulls(key, plan.right.schema) for key in keys):
+        plan = plan.replace(kind="inner", was_left=True)
+    left = _without_padding(plan.left, keys, reach - 1)
+    return plan if left is plan.left else plan.with_inputs(left, plan.right)
+
+
+def _ties(conditions: Iterable[Term]) -> Iterator[tuple[Term, Term]]:
+    for condition in conditions:
+        if (
+            len(condition.columns) == 2
+            and (found := calls.compared(condition))
+            and found[0] == "=="
+        ):
+            yield found[1:]
+
+
+def _carry_over(
+    conditions: Sequence[Term],
+    pairs: Iterable[tuple[Term, Term]],
+    is_wanted: Callable[[Term], bool] = lambda _: True,
+) -> list[Term]:
+    """Transitive predicates: a simple test of one column, for each column that equals it."""
+    equal: dict[str, list[Ref]] = {}
+    for a, b in pairs:
+        if isinstance(a, Ref) and isinstance(b, Ref) and a.type == b.type and is_exact_key(a.type):
+            equal.setdefault(a.name, []).append(b)
+            equal.setdefault(b.name, []).append(a)
+    known = list(conditions)
+    seen = set(known)
+    for condition in known:
+        if len(condition.columns) == 1 and not condition.can_fail:
+            (name,) = condition.columns
+            for other in equal[name] if name in equal and any(skip_conditions(condition)) else ():
+                if (carried := substitute(condition, {name: other})) not in seen:
+                    seen.add(carried)
+                    known.append(carried)
+    return list(filter(is_wanted, known[len(conditions) :]))
+
+
+def _wanted_by_any(readers: list[list[Term]]) -> list[Term]:
+    """For each set of columns that all the readers test, the OR of their tests."""
+    tests: list[dict[frozenset[str], list[Term]]] = [{} for _ in readers]
+    for own, conditions in zip(tests, readers, strict=True):
+        for condition in conditions:
+            if not condition.can_fail:
+                own.setdefault(condition.columns, []).append(condition)
+    return [
+        part
+        for columns in tests[0]
+        if all(columns in own for own in tests)
+        for part in _factor_conjuncts(
+            calls.any_of(dict.fromkeys(calls.all_of(own[columns]) for own in tests))
+        )
+    ]
 
 
 def _split(
@@ -132,21 +256,17 @@ def _split(
 
 
 def _exact_keys(keys: Mapping[str, Term]) -> dict[str, Term]:
-    """The keys whose equal values are the same value, unlike 0.0 and -0.0."""
-    return {
-        name: key
-        for name, key in keys.items()
-        if can_inline(key) and "float" not in key.type.name and "complex" not in key.type.name
-    }
+    return {name: x for name, x in keys.items() if is_exact_key(x.type) and can_inline(x)}
 
 
 def _factor_conjuncts(condition: Term) -> list[Term]:
     """The parts of an AND, with what all the sides of an OR share as parts of their own."""
     parts = []
     for part in calls.parts_of(condition):
-        sides = [calls.parts_of(side) for side in calls.parts_of(part, "or")]
-        common = [x for x in sides[0] if all(x in side for side in sides[1:])]
-        if len(sides) == 1 or not common or calls.can_fail(part):
+        is_either = isinstance(part, Call) and part.function == "or" and not part.can_fail
+        sides = [calls.parts_of(side) for side in calls.parts_of(part, "or")] if is_either else []
+        common = sides and [x for x in sides[0] if all(x in side for side in sides[1:])]
+        if not common:
             parts.append(part)
         else:
             rests = [[x for x in side if x not in common] for side in sides]
@@ -156,10 +276,18 @@ def _factor_conjuncts(condition: Term) -> list[Term]:
 
 def _derive_side_filter(condition: Term, on_side: Callable[[Term], bool]) -> Iterator[Term]:
     """For an OR over both inputs of a join, what it asks of one of them, if anything."""
-    sides = calls.parts_of(condition, "or")
-    own = [[x for x in calls.parts_of(side) if x.reads_columns and on_side(x)] for side in sides]
-    if len(sides) > 1 and all(own) and not calls.can_fail(condition):
-        yield calls.any_of(map(calls.all_of, own))
+    if len(sides := calls.parts_of(condition, "or")) == 1 or condition.can_fail:
+        return
+    own: list[list[Term]] = []
+    for side in sides:
+        own.append([])
+        for part in calls.parts_of(side):
+            if on_side(part):
+                own[-1] += [part] if part.reads_columns else []
+            elif part.depth <= _DEEPEST_DERIVED:
+                own[-1] += _derive_side_filter(part, on_side)
+    if all(own):
+        yield from _factor_conjuncts(calls.any_of(dict.fromkeys(map(calls.all_of, own))))
 
 
 def _key_pair(
@@ -170,7 +298,7 @@ def _key_pair(
         return None
     for left, right in ((a, b), (b, a)):
         if on_left(left) and on_right(right):
-            return join_keys(left, right)
+            return (left, right) if left.type == right.type else join_keys(left, right)
     return None
 
 
@@ -188,23 +316,3 @@ def _rejects_nulls(term: Term, names: Collection[str]) -> bool:
 
     parts = inputs_first(term, operands_that_keep_nulls)
     return any(isinstance(part, Ref) and part.name in names for part in parts)
-
-
-def _pruning_conditions(condition: Term) -> Iterator[Condition]:
-    """The condition in the form by which a file can skip rows, if it has one."""
-    test, a, b = calls.compared(condition) or ("", condition, condition)
-    if isinstance(a, Const) and test:
-        test, a, b = calls.MIRRORED[test], b, a
-    if isinstance(a, Ref) and isinstance(b, Const) and b.value is not None:
-        # A file might round an integer to compare it with a float.
-        if getattr(a.type, "is_float", False) == getattr(b.type, "is_float", False):
-            yield Condition(a.name, test, b.value)  # type: ignore[arg-type]
-    elif len(names := columns_of([condition])) == 1:
-        (name,) = names
-        match condition:
-            case Call(function="is_null", arguments=(Ref(),)):
-                yield Condition(name, "is_null")
-            case Call(
-                function="logical_not", arguments=(Call(function="is_null", arguments=(Ref(),)),)
-            ):
-                yield Condition(name, "is_not_null")

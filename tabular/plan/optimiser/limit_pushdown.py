@@ -11,7 +11,7 @@ from tabular.plan.optimiser.rewrite import REACH, bottom_up
 
 
 def push_down_limits(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    return bottom_up(plan, _push_slice)
+    return bottom_up(plan, _push_slice, nodes.Slice)
 
 
 def _push_slice(node: Plan, reach: int = REACH) -> Plan:

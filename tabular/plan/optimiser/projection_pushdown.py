@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 
-from tabular.devices.stack import recursive
+from tabular.formats.protocol import Request
 from tabular.ops.catalog import OPS
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
@@ -41,8 +40,9 @@ def can_inline(term: Term) -> bool:
 def lift_projections(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Move a projection that only picks or renames columns from between two joins to above them."""
 
-    def lift(node: Plan) -> Plan:
-        if not isinstance(node, nodes.Join) or node.kind != "inner":
+    def lift(node: nodes.Join) -> Plan:
+        picks = (x for x in node.inputs if isinstance(x, nodes.Project))
+        if node.kind != "inner" or not any(isinstance(x.input, nodes.Join) for x in picks):
             return node
         inputs, terms = list(node.inputs), node.refs()
         for k, side in enumerate(inputs):
@@ -57,7 +57,7 @@ def lift_projections(plan: Plan, estimator: CardinalityEstimator) -> Plan:
             map_terms(node, lambda x: substitute(x, terms)).with_inputs(*inputs), terms
         )
 
-    return bottom_up(plan, lift)
+    return bottom_up(plan, lift, nodes.Join)
 
 
 def merge_projections(plan: Plan, estimator: CardinalityEstimator) -> Plan:
@@ -71,8 +71,12 @@ def inline_projections(plan: Plan, estimator: CardinalityEstimator) -> Plan:
 
 
 def _inline_all(plan: Plan, into_aggregates: bool) -> Plan:
-    @recursive
     def inline(node: Plan) -> Plan:
+        while (merged := inline_one(node)) is not node:
+            node = merged
+        return node
+
+    def inline_one(node: Plan) -> Plan:
         takes_terms = isinstance(node, nodes.Project) or (
             into_aggregates and isinstance(node, nodes.Aggregate)
         )
@@ -90,12 +94,22 @@ def _inline_all(plan: Plan, into_aggregates: bool) -> Plan:
         if not all(can_inline(below.terms[name]) for name in columns_of(terms)):
             return node
         merged = map_terms(node, lambda term: substitute(term, below.terms))
-        return inline(merged.with_inputs(below.input))
+        return merged.with_inputs(below.input)
 
     return bottom_up(plan, inline)
 
 
+def narrow_inputs(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    """Drop the columns that nothing reads, so that later passes see few, and know their costs."""
+    return _prune(plan, is_final=False) if nodes.Join in plan.classes else plan
+
+
 def prune_columns(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    """As `narrow_inputs`, and let each filter and join pass on only what is read above it."""
+    return _prune(plan, is_final=True)
+
+
+def _prune(plan: Plan, is_final: bool) -> Plan:
     order = inputs_first(plan)
     wanted: defaultdict[Plan, set[str]] = defaultdict(set, {plan: set(plan.schema)})
     narrowed: dict[Plan, Plan] = {}
@@ -103,20 +117,23 @@ def prune_columns(plan: Plan, estimator: CardinalityEstimator) -> Plan:
         narrowed[node] = _drop_unused_terms(node, wanted[node])
         read = _columns_read(narrowed[node], wanted[node])
         for each in node.inputs:
-            wanted[each] |= {name for name in read if name in each.schema}
+            wanted[each] |= read & each.schema.keys()
     done: dict[Plan, Plan] = {}
     for node in order:
-        kept = [name for name in node.schema if name in wanted[node]]
-        done[node] = _rebuild_node(narrowed[node], [done[each] for each in node.inputs], kept)
+        inputs = [done[each] for each in node.inputs]
+        if is_final or not isinstance(node, nodes.Filter | nodes.Join):
+            done[node] = _rebuild_node(narrowed[node], inputs, wanted[node])
+        else:
+            done[node] = node.with_inputs(*inputs)
     return project_columns(done[plan], plan.schema)
 
 
 def _drop_unused_terms(node: Plan, wanted: set[str]) -> Plan:
     """The node without the terms that nothing reads."""
     match node:
-        case nodes.Project():
+        case nodes.Project() if len(wanted) < len(node.terms):
             return node.replace(terms={k: term for k, term in node.terms.items() if k in wanted})
-        case nodes.Aggregate():
+        case nodes.Aggregate() if not node.aggregates.keys() <= wanted:
             return node.replace(
                 aggregates={k: x for k, x in node.aggregates.items() if k in wanted}
             )
@@ -131,22 +148,27 @@ def _columns_read(node: Plan, wanted: set[str]) -> set[str]:
 
 
 def _changes_nothing(node: nodes.Project, source: Plan) -> bool:
-    same_width = len(node.terms) == len(source.schema)
-    return same_width and list(node.terms.items()) == list(source.refs().items())
+    only_picks = all(type(x) is Ref and x.name == name for name, x in node.terms.items())
+    return only_picks and list(node.terms) == list(source.schema)
 
 
-def _rebuild_node(node: Plan, inputs: list[Plan], kept: list[str]) -> Plan:
+def _rebuild_node(node: Plan, inputs: list[Plan], wanted: set[str]) -> Plan:
+    def kept() -> tuple[str, ...]:
+        return tuple([name for name in node.schema.keys() if name in wanted])  # noqa: SIM118
+
     match node:
-        case nodes.Source():
-            return nodes.Source(node.batch.select(kept), node.schema.select(kept))
-        case nodes.Scan():
-            return node.replace(request=replace(node.request, columns=tuple(kept)))
-        case nodes.Filter() | nodes.Join():
-            return node.with_inputs(*inputs).replace(keep=tuple(kept))
+        case nodes.Project():
+            return inputs[0] if _changes_nothing(node, inputs[0]) else node.with_inputs(*inputs)
+        case nodes.Scan(request=request):
+            return node.replace(request=Request(kept(), request.conditions, request.limit))
+        case nodes.Filter():
+            return node.replace(input=inputs[0], keep=kept())
+        case nodes.Join():
+            return node.replace(left=inputs[0], right=inputs[1], keep=kept())
+        case nodes.Source() if len(wanted) < len(node.schema):
+            return nodes.Source(node.batch.select(kept()), node.schema.select(kept()))
         case nodes.Union():
-            return nodes.Union(tuple(project_columns(each, kept) for each in inputs))
+            return nodes.Union(tuple(project_columns(each, kept()) for each in inputs))
         case nodes.Windows() if not node.windows:
-            return inputs[0]
-        case nodes.Project() if _changes_nothing(node, inputs[0]):
             return inputs[0]
     return node.with_inputs(*inputs)

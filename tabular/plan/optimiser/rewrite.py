@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from operator import attrgetter
+from typing import Any
 
+from tabular.dtypes import DataType
 from tabular.plan import calls, nodes, terms
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Term
@@ -13,16 +14,42 @@ from tabular.plan.terms import Term
 REACH = 32
 
 
-def bottom_up(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
-    """Apply a rule to each node after its inputs. A node with two parents stays one node."""
+def bottom_up(plan: Plan, rule: Callable[[Any], Plan], only: type[Plan] | None = None) -> Plan:
+    """Apply a rule to each node, or to each of one class, after its inputs.
+
+    A node with two parents stays one node.
+    """
+    if only is not None and only not in plan.classes:
+        return plan
     done: dict[Plan, Plan] = {}
-    for node in inputs_first(plan):
-        done[node] = rule(node.map_inputs(done.__getitem__))
-    return done[plan]
+    for node in inputs_first(plan, only):
+        new = node.map_inputs(lambda each: done.get(each, each)) if done else node
+        if (new := rule(new) if only is None or type(new) is only else new) is not node:
+            done[node] = new
+    return done.get(plan, plan)
 
 
-def inputs_first(plan: Plan) -> list[Plan]:
-    return terms.inputs_first(plan, attrgetter("inputs"))
+def inputs_first(plan: Plan, only: type[Plan] | None = None) -> list[Plan]:
+    """Each distinct node after its inputs; with `only`, just those with that in `classes`."""
+    if plan.depth > nodes.SHALLOW:
+        return terms.inputs_first(
+            plan, lambda node: [x for x in node.inputs if only is None or only in x.classes]
+        )
+    ordered: dict[Plan, None] = {}
+    _add_inputs_first(plan, only, ordered)
+    return list(ordered)
+
+
+def _add_inputs_first(node: Plan, only: type[Plan] | None, ordered: dict[Plan, None]) -> None:
+    for each in node.inputs:
+        if each not in ordered and (only is None or only in each.classes):
+            _add_inputs_first(each, only, ordered)
+    ordered[node] = None
+
+
+def is_exact_key(kind: DataType) -> bool:
+    """Whether equal values of a type are the same value, unlike 0.0 and -0.0."""
+    return "float" not in kind.name and "complex" not in kind.name
 
 
 def terms_of(node: Plan) -> Iterable[Term]:

@@ -7,52 +7,62 @@ from collections.abc import Mapping
 from tabular.plan import calls, nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import CardinalityEstimator, joint_values
+from tabular.plan.optimiser.cardinality import (
+    AGGREGATE_COST,
+    BUILD_COST,
+    PROBE_COST,
+    CardinalityEstimator,
+    copy_cost,
+)
 from tabular.plan.optimiser.rewrite import REACH, bottom_up
 from tabular.plan.terms import Ref, Term, columns_of, substitute
 from tabular.thresholds import thresholds
 
-# A semi join is worth adding, or moving down, if its selectivity is likely to be below this.
+# A semi join is worth moving down if its selectivity is likely to be below this.
 _MOST_SELECTIVITY = 0.4
+_LEAST_GAIN = 1.5
 
 
 def push_down_semi_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Move a selective semi join down to the table whose keys it tests."""
 
-    def pushed(node: Plan) -> Plan:
-        if not isinstance(node, nodes.Join) or node.kind != "semi" or not _is_plain(node):
+    def pushed(node: nodes.Join) -> Plan:
+        if node.kind != "semi" or not _is_plain(node) or nodes.Join not in node.left.classes:
             return node
-        return _push_down(node) if estimator.matches(node) <= _MOST_SELECTIVITY else node
+        return _push_down(node) if estimator.matched_shares(node)[0] <= _MOST_SELECTIVITY else node
 
-    return bottom_up(plan, pushed)
+    return bottom_up(plan, pushed, nodes.Join)
 
 
 def reduce_by_semi_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """Before a large input is built on or aggregated, keep only the keys that the small one has."""
+    """Before a large right input is aggregated or built on, keep only the keys that the left has.
 
-    def add_reducer(node: Plan) -> Plan:
-        if not isinstance(node, nodes.Join) or node.kind == "full":
+    The left input is then computed first, and kept until the join can probe with it.
+    """
+
+    def add_reducer(node: nodes.Join) -> Plan:
+        small, large = node.inputs
+        grouped = _grouped_input(large)
+        if node.kind == "full" or not (node.keeps_order or grouped):
+            return node  # an inner join already builds on the cheaper side
+        rows = estimator.rows(grouped or large)
+        if rows < thresholds.semi_join_least_rows or not _is_plain(node.replace(condition=None)):
             return node
-        if not _is_plain(node.replace(condition=None)):
-            return node
-        large_is_left = node.kind == "inner" and _aggregates(node.left)
-        small, large = node.inputs[::-1] if large_is_left else node.inputs
-        both_keys = node.left_keys, node.right_keys
-        small_keys, large_keys = both_keys[::-1] if large_is_left else both_keys
-        work = max(estimator.rows(each) for each in (large, *_aggregates(large)))
-        if work < max(4 * estimator.rows(small), thresholds.semi_join_least_rows):
-            return node
-        values = joint_values([estimator.domain(large, key) for key in large_keys], work)
-        if estimator.rows(small) > _MOST_SELECTIVITY * min(values, work):
+        work = estimator.rows(large) * BUILD_COST + (rows * AGGREGATE_COST if grouped else 0)
+        saved = work * (1 - min(estimator.matched_shares(node)[1], 1))
+        kept = estimator.rows(small) * (BUILD_COST + sum(map(copy_cost, small.schema.values())))
+        if saved < _LEAST_GAIN * (kept + rows * PROBE_COST):
             return node
         taken = {name for each in nodes.walk_plan(large) for name in each.schema}
-        names = [unused_name(f"key{k}_", taken) for k in range(len(small_keys))]
+        names = [unused_name(f"key{k}_", taken) for k in range(len(node.left_keys))]
         small = small if isinstance(small, nodes.Source | nodes.Shared) else nodes.Shared(small)
-        keys = nodes.Project(small, dict(zip(names, small_keys, strict=True)))
-        large = _push_down(nodes.Join(large, keys, large_keys, tuple(keys.refs().values()), "semi"))
-        return node.with_inputs(*((large, small) if large_is_left else (small, large)))
+        keys = nodes.Project(small, dict(zip(names, node.left_keys, strict=True)))
+        reducer = nodes.Join(large, keys, node.right_keys, tuple(keys.refs().values()), "semi")
+        reduced = node.with_inputs(small, _push_down(reducer))
+        estimator.note_rows(reduced, estimator.rows(node))  # the same keys must not count twice
+        return reduced
 
-    return bottom_up(plan, add_reducer)
+    return bottom_up(plan, add_reducer, nodes.Join)
 
 
 def _is_plain(join: nodes.Join) -> bool:
@@ -60,11 +70,11 @@ def _is_plain(join: nodes.Join) -> bool:
     return bool(keys) and not (join.condition or join.nulls_equal or any(map(calls.can_fail, keys)))
 
 
-def _aggregates(plan: Plan) -> list[Plan]:
+def _grouped_input(plan: Plan) -> Plan | None:
     """The input of the aggregate from which a plan's rows come, if they do."""
     while isinstance(plan, nodes.Project | nodes.Filter):
         plan = plan.input
-    return [plan.input] if isinstance(plan, nodes.Aggregate) and plan.keys else []
+    return plan.input if isinstance(plan, nodes.Aggregate) and plan.keys else None
 
 
 def _push_down(semi: nodes.Join, reach: int = REACH) -> Plan:

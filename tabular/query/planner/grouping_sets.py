@@ -10,22 +10,25 @@ from typing import TypeAlias
 from sqlglot import exp
 
 from tabular import dtypes
+from tabular.column import types
+from tabular.dtypes import DType
 from tabular.errors import LimitError, SchemaError
 from tabular.plan import calls, nodes
-from tabular.plan.aggregate_terms import aggregate
+from tabular.plan.aggregate_terms import aggregate, combine_parts
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, rewrite, walk
 from tabular.plan.window_terms import window
 from tabular.query.binder.placeholders import Refined
 from tabular.query.binder.scope import NameGenerator, OuterRef
-from tabular.query.planner.decorrelation import shared
+from tabular.query.planner.decorrelation import or_empty, shared
 from tabular.query.planner.join_conditions import JoinKey, JoinSpec
 from tabular.query.planner.placeholder_lowering import lower_placeholders
 
 KeySet: TypeAlias = tuple[Term, ...]
 
 _MOST_SETS = 4096
+_MOST_SETS_COMBINED = 256
 
 
 class Ungrouped(SchemaError):
@@ -88,20 +91,83 @@ def plan_group_by(
         return columns.get(part)
 
     results = [rewrite(term, above) for term in terms]
-    plan = shared(plan) if len(sets) > 1 else plan
-    parts = []
-    for chosen in sets:
-        computed = [columns[x].name for x in reduces if x.function != "grouping"]
-        by = {columns[key].name: inputs[columns[key].name] for key in chosen}
-        part = _plan_aggregates(plan, by, {name: inputs[name] for name in computed}, names)
-        if len(sets) > 1 or len(computed) < len(reduces):
-            filled = {
-                column.name: column if column.name in part.schema else _absent(term, keys, chosen)
+    computed = {
+        columns[x].name: inputs[columns[x].name] for x in reduces if x.function != "grouping"
+    }
+    by = [{columns[key].name: inputs[columns[key].name] for key in chosen} for chosen in sets]
+    if len(sets) == 1:
+        grouped, values = [_plan_aggregates(plan, by[0], computed, names)], {}
+    else:
+        grouped, values = _plan_sets(plan, by, computed, names)
+    if len(sets) == 1 and len(computed) == len(reduces):
+        return grouped[0], results
+    parts = [
+        nodes.Project(
+            part,
+            {
+                column.name: values.get(column.name)
+                or (column if column.name in part.schema else _absent(term, keys, chosen))
                 for term, column in columns.items()
-            }
-            part = nodes.Project(part, filled)
-        parts.append(part)
+            },
+        )
+        for part, chosen in zip(grouped, sets, strict=True)
+    ]
     return parts[0] if len(parts) == 1 else nodes.Union(tuple(parts)), results
+
+
+def _plan_sets(
+    plan: Plan,
+    sets: Sequence[Mapping[str, Term]],
+    reduces: Mapping[str, Term],
+    names: NameGenerator,
+) -> tuple[list[Plan], dict[str, Term]]:
+    """The groups of each set of keys, and the aggregates that are formulas of their columns.
+
+    Where aggregates can be combined, a set is computed from the groups of the next finer one.
+    """
+    parts: dict[str, Reduce] = {}
+
+    def column(part: Term) -> Term | None:
+        if not isinstance(part, Reduce):
+            return None
+        parts[name := names.fresh(_stem(part))] = part
+        return Ref(part.type, name)
+
+    formulas = {name: _as_combinable(x) for name, x in reduces.items()}
+    if len(sets) > _MOST_SETS_COMBINED or None in formulas.values():
+        plan = shared(plan)
+        return [_plan_aggregates(plan, keys, reduces, names) for keys in sets], {}
+    values = {name: rewrite(x, column) for name, x in formulas.items() if x}
+    parts = parts or {names.fresh("$len"): Reduce(dtypes.int64, "len", ())}
+    totals = {name: combine_parts(x, Ref(x.type, name)) for name, x in parts.items()}
+    plan = shared(plan)  # the optimiser drops it again if only one set reads it
+    done: dict[frozenset[str], Plan] = {}
+    for keys in sorted(sets, key=len, reverse=True):
+        finer = next((done[x] for x in reversed(done) if x > keys.keys()), None)
+        if frozenset(keys) not in done:
+            done[frozenset(keys)] = nodes.Shared(
+                nodes.Aggregate(finer, finer.refs(keys), totals)
+                if finer
+                else nodes.Aggregate(plan, keys, parts)
+            )
+    # Over no rows, the set without keys still has its group.
+    filled: dict[Term, Term] = {
+        (ref := Ref(x.type, name)): or_empty(ref, x) for name, x in parts.items()
+    }
+    values = {name: rewrite(value, filled.get) for name, value in values.items()}
+    return [done[frozenset(keys)] for keys in sets], values
+
+
+def _as_combinable(term: Term) -> Term | None:
+    """An aggregate as a formula of some that can be combined from those of finer groups."""
+    if type(term) is not Reduce:
+        return None
+    if term.function == "mean" and isinstance(kind := term.arguments[0].type, DType):
+        is_wide = kind.is_integer and kind.itemsize == 8  # its sum could overflow
+        x = calls.cast(term.arguments[0], types.Decimal(20, 0)) if is_wide else term.arguments[0]
+        total, count = (aggregate(part, x, where=term.where) for part in ("sum", "count"))
+        return calls.apply("divide", calls.cast(total, term.type), count)
+    return term if term.declaration.combiner(*term.argument_types) else None
 
 
 def _without_guards(term: Term) -> tuple[Term, Term] | None:
@@ -140,24 +206,58 @@ def _absent(term: Term, keys: Sequence[Term], chosen: KeySet) -> Term:
 def _plan_aggregates(
     plan: Plan, keys: Mapping[str, Term], reduces: Mapping[str, Term], names: NameGenerator
 ) -> Plan:
-    """Aggregates that need the rows in different orders are computed apart, and joined."""
-    by_order: dict[tuple[SortKey, ...], dict[str, Reduce]] = {}
+    """Aggregates that need other rows, or another order of them, are computed apart and joined."""
+    apart: dict[tuple[tuple[SortKey, ...], tuple[Term, ...]], dict[str, Reduce]] = {}
     for name, term in (
         reduces or ({} if keys else {names.fresh("$len"): aggregate("len")})
     ).items():
         assert isinstance(term, Reduce)
-        by_order.setdefault(term.order_by if isinstance(term, Refined) else (), {})[name] = term
-    plan = shared(plan) if len(by_order) > 1 else plan
-    (order, aggregates), *others = by_order.items() or [((), {})]
-    result = _plan_ordered_aggregates(plan, keys, aggregates, order, names)
-    for order, aggregates in others:
-        again = {names.fresh(name): term for name, term in keys.items()}
-        right = _plan_ordered_aggregates(plan, again, aggregates, order, names)
-        pairs = [
-            JoinKey(result.ref(a), right.ref(b), True) for a, b in zip(keys, again, strict=True)
-        ]
-        result = JoinSpec(right, pairs).join(result, "inner")
+        order = term.order_by if isinstance(term, Refined) else ()
+        apart.setdefault((order, _distinct_values(term)), {})[name] = term
+    plan = shared(plan) if len(apart) > 1 else plan
+    result: Plan | None = None
+    for (order, distinct), aggregates in apart.items() or [(((), ()), {})]:
+        own = keys if result is None else {names.fresh(name): x for name, x in keys.items()}
+        right = (
+            _plan_distinct_aggregates(plan, own, aggregates, distinct, names)
+            if distinct
+            else _plan_ordered_aggregates(plan, own, aggregates, order, names)
+        )
+        if result is not None:
+            pairs = zip(result.refs(keys).values(), right.refs(own).values(), strict=True)
+            right = JoinSpec(right, [JoinKey(a, b, True) for a, b in pairs]).join(result, "inner")
+        result = right
+    assert result is not None
     return result
+
+
+def _distinct_values(term: Reduce) -> tuple[Term, ...]:
+    """For a DISTINCT aggregate that sees no order, the terms of which it needs each value once."""
+    if not isinstance(term, Refined) or term.declaration.order_sensitive:
+        return ()
+    values = (*term.distinct, *filter(None, [term.where]))
+    known = dict.fromkeys(values, constant(None))
+    others = (rewrite(x, known.get) for x in term.arguments)
+    return () if any(x.reads_columns for x in others) else values
+
+
+def _plan_distinct_aggregates(
+    plan: Plan,
+    keys: Mapping[str, Term],
+    reduces: Mapping[str, Reduce],
+    distinct: tuple[Term, ...],
+    names: NameGenerator,
+) -> Plan:
+    """Two levels: the rows are grouped by the values too, and those groups are aggregated."""
+    columns: dict[Term, Ref] = {x: Ref(x.type, names.fresh("$distinct")) for x in distinct}
+    groups = nodes.Aggregate(plan, {**keys, **{ref.name: x for x, ref in columns.items()}}, {})
+    aggregates = {
+        name: Reduce(x.type, x.function, x.arguments, x.options, x.where).map_children(
+            lambda child: rewrite(child, columns.get)
+        )
+        for name, x in reduces.items()
+    }
+    return nodes.Aggregate(groups, groups.refs(keys), aggregates)
 
 
 def _plan_ordered_aggregates(

@@ -1,0 +1,127 @@
+"""The rewrites of aggregates, over files."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tabular as tb
+from tabular import col
+
+
+@pytest.mark.parametrize("table", ["t", "nothing"])
+def test_counts_and_bounds_come_from_the_footer(files, table):
+    query = f"select count(*), count(s), min(n), max(id), min(m), max(day) from {table}"
+    assert files.count(query, "Scan") == 0
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select min(id), sum(n), max(s), max(x) from t",
+        "select count(*) from t where id > 7",
+        "select count(*) filter (where id > 7) from t",
+        "select min(id + 1) from t",
+        "select count(*) from (from t limit 7)",
+    ],
+)
+def test_what_the_footer_cannot_say_is_read(files, query):
+    assert files.count(query, "Scan") == 1
+
+
+def test_a_maximum_is_nan_though_the_footer_leaves_that_out(tmp_path):
+    pq.write_table(pa.table({"x": [1.0, float("nan"), 2.0]}), path := tmp_path / "x.parquet")
+    assert str(tb.scan(path).select(col("x").max()).collect().item()) == "nan"
+
+
+@pytest.mark.parametrize("table", ["t", "nothing"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select count(distinct s) from {}",
+        "select g, count(distinct k) filter (where n > 0) from {} group by g",
+        "select count(distinct k), sum(n), count(distinct m) from {}",
+        "select g, s, count(distinct k), avg(n), count(distinct x) from {} group by g, s",
+        "select g, sum(distinct k), avg(distinct k), sum(n) from {} group by g",
+        "select sum(distinct m) filter (where n > 0), count(*) from {}",
+        "select distinct g, s from {}",
+        "select g, s from {} except select g, s from u where n > 30",
+        "select g, s from u where n > 30 intersect select g, s from {}",
+    ],
+)
+def test_distinct_values_are_groups(files, query, table):
+    text = "\n".join(files.plan(query.format(table)))
+    assert not any(word in text for word in ("n_unique(", "Windows", "Distinct"))
+
+
+def test_distinct_values_keep_their_order(files):
+    scan = files.frames["t"]
+    for build in (
+        lambda q: q.select("k", "s").unique(),
+        lambda q: q.group_by("k", maintain_order=True).agg(col("g").n_unique()),
+        lambda q: q.group_by("k", maintain_order=True).agg(col("g").n_unique(), col("n").sum()),
+    ):
+        assert build(scan).collect().rows() == build(scan.collect()).rows()
+
+
+@pytest.mark.parametrize("table", ["t", "nothing"])
+@pytest.mark.parametrize(
+    "sets", ["rollup (g, s)", "cube (g, s)", "grouping sets ((g, s), s, s, ())"]
+)
+def test_coarser_groups_come_from_finer_ones(files, sets, table):
+    query = f"""select g, s, grouping(g, s), count(*), count(n) filter (where x > 0), sum(m),
+        avg(n), avg(k), min(day) from {table} group by {sets}"""
+    lines = files.plan(query)
+    (scan,) = [k for k, line in enumerate(lines) if line.startswith("Scan")]
+    assert lines[scan - 1].startswith("Aggregate")
+
+
+def test_a_rollup_of_medians_reads_the_rows(files):
+    assert files.count("select g, median(n), sum(n) from t group by rollup (g)", "Scan") == 2
+
+
+@pytest.mark.parametrize(
+    ("query", "scans"),
+    [
+        ("select (select sum(n) from t where g = 1), (select avg(x) from t where g = 2)", 1),
+        ("select (select count(*) from t where g = 9), (select sum(n) from t)", 1),
+        ("select (select sum(n) from t), (select sum(n) from u)", 2),
+        (
+            """from (select count(*) a from t, d where k = key and size = 1 and n > 0),
+                (select sum(n) b from t join d on k = key where size = 2 and n > 0)""",
+            2,
+        ),
+        (
+            """from (select count(*) a from t, d where k = key and size = 1),
+                (select count(*) b from t, d where g = key and size = 2)""",
+            4,
+        ),
+        ("select (select sum(id::tinyint) from t where id < 9), (select sum(n) from t)", 2),
+    ],
+)
+def test_scalar_aggregates_of_the_same_tables_share_a_pass(files, query, scans):
+    assert files.count(query, "Scan") == scans
+
+
+@pytest.mark.parametrize(
+    ("query", "keys"),
+    [
+        ("select k, k - 1, 'a', k * g, g, count(*) from t group by 1, 2, 3, 4, 5", "k, g"),
+        ("select 'a', 'b', count(*) from nothing group by 1, 2", "$key_2 = 'b'"),
+        ("select x, -x, count(*) from t group by 1, 2", "x, $key = negative(x)"),
+    ],
+)
+def test_keys_that_others_settle_are_not_hashed(files, query, keys):
+    (line,) = [x for x in files.plan(query) if x.startswith("Aggregate")]
+    assert line.endswith(f" by {keys}")
+
+
+@pytest.mark.parametrize("rest", ["", "group by g", "where id < 0"])
+def test_shifted_sums_share_one(files, rest):
+    query = f"select sum(n), sum(n + 1), sum(2 + n), sum(n - 3) from t {rest}"
+    assert "".join(files.plan(query)).count("= sum(") == 2
+
+
+def test_a_shifted_sum_that_overflows_still_raises():
+    frame = tb.Frame({"a": [2**61, 2**61]}).lazy()
+    with pytest.raises(tb.ComputeError):
+        frame.select(b=(col("a") + 2**61).sum(), c=(col("a") + 1).sum()).collect()
