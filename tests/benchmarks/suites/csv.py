@@ -47,6 +47,24 @@ def orders_table(settings, rows=3_000_000):
     return pl.DataFrame(columns)
 
 
+def quoting_table(settings, rows=2_000_000):
+    """Every row has doubled quotes: a few in a sentence, and many in a small JSON object."""
+    rows, random = int(rows * settings.scale), np.random.default_rng(settings.seed)
+    letters = np.array(list("abcdefghijklmnopqrstuvwxyz"))
+    words = pl.Series(["".join(random.choice(letters, n)) for n in random.integers(2, 10, 5000)])
+
+    def filled(form):
+        picks = (words.gather(random.integers(0, len(words), rows)) for _ in form.split("{}")[1:])
+        parts = zip([*map(pl.lit, picks), pl.lit("")], form.split("{}"), strict=True)
+        return pl.concat_str(part for word, text in parts for part in (pl.lit(text), word))
+
+    return pl.DataFrame({"id": np.arange(rows)}).with_columns(
+        said=filled('{} {} said "{} {}", and {}'),
+        details=filled('{"user":"{}","tags":["{}","{}"]}'),
+        amount=np.round(random.lognormal(4, 1.5, rows), 2),
+    )
+
+
 def wide_table(settings, rows=10_000, columns=2000):
     rows, random = int(rows * settings.scale), np.random.default_rng(settings.seed)
     return pl.DataFrame(
@@ -97,5 +115,7 @@ def cases(settings):
 
     yield case("group-by table", groupby_csv(settings))
     yield case("quoted text and dates", cached(settings, "orders.csv", write_orders), dated=True)
+    quoting = cached(settings, "quoting.csv", lambda path: quoting_table(settings).write_csv(path))
+    yield case("doubled quotes in every row", quoting)
     wide = cached(settings, "wide.csv", lambda path: wide_table(settings).write_csv(path))
     yield case("2,000 columns", wide, counts=False)

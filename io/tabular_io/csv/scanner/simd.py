@@ -41,7 +41,7 @@ def find_marks(
     """
     stop = len(data) - MARGIN + 2  # with the line end that the margin supplies
     marks[0] = start - 1
-    count, line_ends, escapes = 1, 0, 0
+    count, line_ends, escapes, last_escaped = 1, 0, 0, -1
     all_bytes = splat(u8(0), 64)
     inside, any_quotes, strays = u64(0), u64(0), u64(0)
     for base in range(start, stop, 64):
@@ -62,10 +62,11 @@ def find_marks(
             ends &= ~within
             doubled = opening & (quotes << 1 | u64(previous == quote))
             while doubled:
-                cell = count - 1 + count_ones(found & (doubled ^ doubled - 1))
+                passed = doubled ^ doubled - 1
+                cell, later = count - 1 + count_ones(found & passed), found & ~passed
                 escaped[escapes] = cell
-                escapes += i64(escapes == 0 or escaped[escapes - 1] != cell)
-                doubled &= doubled - 1
+                escapes, last_escaped = escapes + i64(cell != last_escaped), cell
+                doubled &= later | -later  # those of the cells that follow
         line_ends += count_ones(ends)
         count = _append_positions(found, base, marks, count)
     is_ascii = not bitmask(all_bytes >= 0x80)

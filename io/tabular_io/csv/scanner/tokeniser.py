@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabular.jit import Array, i64, kernel, u8
-from tabular.jit.language import bitmask, copy, load_vector, trailing_zeros
+from tabular.jit import Array, i64, kernel, u8, u64
+from tabular.jit.language import bitmask, load_vector, select, splat, store, trailing_zeros
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 
@@ -23,6 +23,7 @@ MARGIN = 128
 NOWHERE = MARGIN // 2
 #: `CsvRecords.flaws` of a record with an extra cell, and of one that is not UTF-8.
 TOO_WIDE, NOT_UTF8 = 1, 2
+_LANES = np.arange(64, dtype=np.uint8)
 
 
 class Dialect(NamedTuple):
@@ -213,20 +214,30 @@ def _closing_quote(data: Array, position: int, stop: int, syntax: _Syntax) -> tu
 
 @kernel
 def unescape(data: Array, start: int, closing: int, backslash: bool) -> int:
-    """Drop the escapes of a quoted cell in place, and return where it now ends."""
-    quote, end, position = data[closing], start, start
-    escape = u8(BACKSLASH) if backslash else quote
-    while position < closing:
-        block = load_vector(data, position, 32)
-        run = min(trailing_zeros(bitmask((block == quote) | (block == escape))), 32)
-        copy(data, end, data, position, run)
-        end, position = end + run, position + run
-        if run < 32 and position < closing:
-            position += i64(data[position + 1] in (quote, data[position]))
-            data[end] = data[position]
-            end, position = end + 1, position + 1
+    """Drop the escapes of a quoted cell in place, and return where it now ends.
+
+    64 bytes are closed up in a register: after each escape, the lanes come from one byte later.
+    """
+    quote, end, is_escaped = data[closing], start, u64(0)
+    escape, lanes = u8(BACKSLASH) if backslash else quote, load_vector(_LANES, 0, 64)
+    for base in range(start, closing, 64):
+        size, dropped = min(closing - base, 64), 0
+        kept = load_vector(data, base, 64)
+        found = bitmask((kept == quote) | (kept == escape)) & ~is_escaped & ~u64(0) >> u64(64 - size)
+        is_escaped = u64(0)
+        while found:
+            at = trailing_zeros(found)
+            found &= found - 1
+            if not backslash or data[base + at + 1] in (quote, data[base + at]):
+                later = load_vector(data, base + dropped + 1, 64)
+                kept = select(lanes < u8(at - dropped), kept, later)
+                found, is_escaped, dropped = found & found - 1, u64(at == 63), dropped + 1
+        # What is left behind must not be half of a character.
+        kept = select(lanes < u8(size - dropped), kept, splat(quote, 64))
+        store(data, end, select(lanes < u8(min(closing - end, 64)), kept, load_vector(data, end, 64)))
+        end += size - dropped
     position = end
-    while position < closing:  # what is left behind must not be half of a character
+    while position < closing and closing - start > 64:
         data[position] = quote
         position += 1
     return end
