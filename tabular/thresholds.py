@@ -86,6 +86,9 @@ class Thresholds:
     csv_least_simd_convert_bytes = 1 << 20
     # The least and the most bytes from which types are guessed.
     csv_sample_bytes = 1 << 18, 1 << 21
+    # Joining files takes two sniffs and a pass over each, and spares each some milliseconds.
+    csv_least_joined_files = 8
+    csv_most_joined_bytes = 1 << 21
 
     # JSON
     # A split is this long, unless shorter ones are needed to give every thread a few. Each costs

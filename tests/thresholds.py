@@ -53,6 +53,8 @@ SMALL = {
     "csv_least_simd_scan_bytes": 0,
     "csv_least_simd_convert_bytes": 0,
     "csv_sample_bytes": (400, 400),
+    "csv_least_joined_files": 2,
+    "csv_most_joined_bytes": 5000,
     "json_split_bytes": 500,
     "json_read_ahead_bytes": 8,
     "json_sample_bytes": 300,

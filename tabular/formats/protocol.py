@@ -251,7 +251,8 @@ class Format:
     `keys` lists the tables in a file that can have several.
 
     A format `of_records` is a run of records with no index, so the start of a file can be read
-    alone. Its `open` also takes files that only workers read; see `record_table`.
+    alone. Its `open` also takes files that only workers read; see `record_table`. `join` gives
+    back some shards in order, with each run of them that can be read as one as a `JoinedFile`.
     """
 
     name: str
@@ -265,6 +266,7 @@ class Format:
     read_settings: Sequence[str] = ()
     write_settings: Sequence[str] = ()
     of_records: bool = False
+    join: Callable[[Sequence[File], ReadOptions], Iterable[File]] | None = None
 
 
 def deferred(module: str, name: str, **settings: Any) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ from tabular.formats.limits import Limits
 from tabular.formats.protocol import Format, ReadOptions, WorkerMap
 from tabular.formats.rejects import Rejects
 from tabular.formats.scan.dataset import Dataset
-from tabular.formats.scan.open_inputs import Opened, open_if_room, open_inputs
+from tabular.formats.scan.open_inputs import Opened, join_small_files, open_if_room, open_inputs
 from tabular.formats.storage.sources import Input, Source, find_inputs
 from tabular.formats.storage.stores import StorageOptions
 from tabular.thresholds import thresholds
@@ -70,7 +70,7 @@ def dataset_of(
     opened: Sequence[Opened], options: ReadOptions, worker_map: WorkerMap | None = None
 ) -> Dataset:
     if worker_map is None and opened[0].file.is_readable_here:
-        return Dataset(opened, options)
+        return Dataset(join_small_files(opened, options), options)
     from tabular.formats.scan.workers.worker_dataset import WorkerDataset
 
     return WorkerDataset(opened, options, worker_map)

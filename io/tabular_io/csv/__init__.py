@@ -2,6 +2,7 @@
 
 A read goes through these modules in order:
 
+    small_files runs of small files with one header, as one file
     sniffer     the dialect and header that the start of the file shows: a `CsvSource`
     scanner     bytes cut into cells
     inference   what the cells of each column are, and so its type
@@ -22,6 +23,7 @@ FORMATS = (
         recognises=is_text,
         open=deferred(f"{__name__}.table", "open_tables"),
         of_records=True,
+        join=deferred(f"{__name__}.small_files", "join_files"),
         writer=deferred(f"{__name__}.writer", "CsvWriter"),
         read_settings=(
             "sep",

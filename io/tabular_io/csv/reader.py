@@ -275,6 +275,9 @@ class CsvFile(RecordFile[FileStats]):
         plans, rows = self.plans_by_position(types, wanted), sum(split.rows for split in splits)
         forms = self.forms(plans, min(rows, limit or rows), streaming=True)
 
+        if limit is not None and splits and not self.options.rejects.skipping:
+            splits = self._first_rows(splits, limit)
+
         def read(split: RecordSplit, space: Workspace) -> Batch:
             block = load_block(self.source, split.start.offset, split.stop, space)
             if block.cells.rows != split.rows:
@@ -284,6 +287,17 @@ class CsvFile(RecordFile[FileStats]):
             return self.batch(columns, wanted, split.rows, list(bad_cells))
 
         return (partial(read, split) for split in splits)
+
+    def _first_rows(self, splits: list[RecordSplit], rows: int) -> list[RecordSplit]:
+        """The splits, or just the start of the first if that holds so many rows."""
+        first = splits[0]
+        if 8 * rows < first.rows:
+            stop = first.start.offset + 2 * (rows + 1) * first.nbytes // first.rows
+            with (space := Workspace()).scope():
+                found = load_block(self.source, first.start.offset, stop, space).cells.rows
+            if found >= rows:
+                return [first._replace(stop=stop, rows=found)]
+        return splits
 
     def positions(self, names: Iterable[str]) -> list[int]:
         known = {name: column for column, name in enumerate(self.source.names)}

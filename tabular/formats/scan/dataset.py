@@ -47,9 +47,9 @@ class Dataset(Table):
     def __init__(self, opened: Sequence[Opened], options: ReadOptions) -> None:
         self.opened = opened
         self.options = options
-        self.files = [each.file for each in opened]
+        self.files = [file for each in opened for file in each.file.members]
         self.rejects = options.rejects
-        more = f" and {len(opened) - 1} more" if len(opened) > 1 else ""
+        more = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
         self.name = self.files[0].name + more
         self._warned = 0
         self._keys = partition_columns([each.input.folders for each in opened], options.schema)
@@ -72,7 +72,7 @@ class Dataset(Table):
             tables.update(zip(files, own, strict=True))
         return [
             Shard(file, tables[k], {name: key.slice(k, k + 1) for name, key in self._keys.items()})
-            for k, file in enumerate(self.files)
+            for k, (_, file, _) in enumerate(self.opened)
         ]
 
     def _open_tables(

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from itertools import groupby
 from math import inf
 from typing import NamedTuple
 
@@ -145,6 +146,28 @@ def options_for(format: Format, options: ReadOptions) -> ReadOptions:
     """The options without the settings of other formats."""
     own = {name: value for name, value in options.settings.items() if name in format.read_settings}
     return replace(options, settings=own)
+
+
+def join_small_files(opened: Sequence[Opened], options: ReadOptions) -> list[Opened]:
+    """The same rows, with neighbours as one file where their format can read them so."""
+
+    def likeness(each: Opened) -> tuple[Format, tuple[str, ...], bool]:
+        is_in_place = each.file is each.input.stored and each.file.url is None
+        # Only a folder's name can give its files a column of their own.
+        folders = tuple(name for name in each.input.folders if "=" in name)
+        return each.format, folders, is_in_place and each.input.is_shareable
+
+    result: list[Opened] = []
+    for (format, folders, is_local), group in groupby(opened, likeness):
+        run = list(group)
+        if not (format.join and is_local and len(run) > 1):
+            result += run
+            continue
+        by_file = {each.file: each for each in run}
+        for file in format.join([each.file for each in run], options_for(format, options)):
+            whole = Input(file.name, folders=folders, stored=file, is_shareable=True)
+            result.append(by_file.get(file) or Opened(whole, file, format))
+    return result
 
 
 def _is_bystander(found: Input, format: Format) -> bool:

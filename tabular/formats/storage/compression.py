@@ -7,6 +7,7 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import IO, Any, Protocol
 
 from tabular.devices.pool import parallel_stream
@@ -23,6 +24,7 @@ SUFFIXES = {
     ".bz2": "bzip2",
     ".xz": "xz",
 }
+_HEADER_BYTES = 1 << 17
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
     "zlib": rb"\x78[\x01\x9c\xda]",
@@ -88,7 +90,11 @@ def decompress(chunks: Iterator[bytes], codec: str) -> Iterator[bytes]:
         import lzma
 
         return _decompress_members(chunks, codec, lzma.LZMADecompressor, lzma.LZMAError)
-    return _decompress_members(chunks, codec, lambda: _Inflater(codec), zlib.error)
+    from isal import igzip_lib
+
+    flag = igzip_lib.DECOMP_GZIP if codec == "gzip" else igzip_lib.DECOMP_ZLIB
+    start = partial(igzip_lib.IgzipDecompressor, flag)
+    return _decompress_members(chunks, codec, start, igzip_lib.IsalError)
 
 
 class _Decompressor(Protocol):
@@ -101,26 +107,15 @@ class _Decompressor(Protocol):
     def decompress(self, data: bytes, max_length: int) -> bytes: ...
 
 
-class _Inflater:
-    """zlib's decompressor, made to keep its unread input as those of bz2 and lzma do."""
-
-    def __init__(self, codec: str) -> None:
-        self._inner = zlib.decompressobj(31 if codec == "gzip" else 15)
-        self.eof, self.needs_input, self.unused_data = False, True, b""
-
-    def decompress(self, data: bytes, max_length: int) -> bytes:
-        plain = self._inner.decompress(self._inner.unconsumed_tail + data, max_length)
-        self.eof, self.unused_data = self._inner.eof, self._inner.unused_data
-        self.needs_input = len(plain) < max_length
-        return plain
-
-
 def _decompress_members(
     chunks: Iterator[bytes], codec: str, start: Callable[[], _Decompressor], fault: type[Exception]
 ) -> Iterator[bytes]:
     member: _Decompressor | None = None
     for chunk in chunks:
         while member or (chunk := chunk.lstrip(b"\0")):
+            # ISA-L misreads a gzip header of several fields unless it comes in one piece.
+            while not member and len(chunk) < _HEADER_BYTES and (more := next(chunks, b"")):
+                chunk += more
             member = member or start()
             try:
                 plain = member.decompress(chunk, 4 * thresholds.stream_chunk_bytes)

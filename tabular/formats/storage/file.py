@@ -7,7 +7,7 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -119,6 +119,11 @@ class File:
     @property
     def path(self) -> Path:
         return Path(self._path)
+
+    @property
+    def members(self) -> Sequence[File]:
+        """The user's files that it stands for."""
+        return [self]
 
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes; fewer only where the file ends."""

@@ -100,3 +100,23 @@ def test_a_mutated_file_gives_a_frame_or_our_error(csv_file, shrink, monkeypatch
             csv_file(bytes(raw)), shrink, monkeypatch, rng, on_error=on_error
         )
     assert 10 < frames < 25
+
+
+@pytest.mark.parametrize("escape", ['"', "\\"])
+@pytest.mark.parametrize("masks", [False, True])
+def test_escapes_fall_at_every_place_in_long_cells(read, shrink, escape, masks):
+    rng = random.Random(0)
+    cells = ["x" * size + '"' * count + "é" for size in range(55, 70) for count in (1, 2, 70)]
+    cells += ["".join(rng.choices('"é\\a', k=size)) + '",' for size in range(150)]
+    escaped = (cell.replace("\\", "\\" * (1 + (escape == "\\"))) for cell in cells)
+    rows = ('"{}",1'.format(cell.replace('"', escape + '"')) for cell in escaped)
+    shrink(5000, masks)
+    assert read("\n".join(["s,n", *rows])).to_dict()["s"] == cells
+
+
+@pytest.mark.parametrize("rows", [0, 1, 5, 30])
+def test_a_limit_has_the_types_of_the_whole_file(csv_file, rows):
+    long, short = [f"{k},{'x' * 900}" for k in range(3)], [f"{k},y" for k in range(3, 900)]
+    path = csv_file("\n".join(["n,s", *long, *short, "0.5,z"]))
+    first = tb.scan(path).head(rows).collect()
+    assert (first.schema["n"], first.to_dict()["n"]) == (tb.float64, list(range(rows)))

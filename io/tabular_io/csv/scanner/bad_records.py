@@ -9,6 +9,7 @@ import numpy as np
 
 from tabular.errors import FormatError
 from tabular.formats.rejects import Rejects
+from tabular.formats.storage.joined_file import JoinedFile
 from tabular.memory.workspace import Workspace
 from tabular_io.csv.inference.column_plans import ColumnPlan
 from tabular_io.csv.scanner.csv_scanner import CsvBlock
@@ -22,7 +23,7 @@ from tabular_io.csv.scanner.tokeniser import (
 )
 from tabular_io.csv.sniffer.cell_shapes import may_be_moment, may_be_number
 from tabular_io.csv.sniffer.csv_source import ENCODING_HINT, CsvSource
-from tabular_io.line_counter import count_line_ends
+from tabular_io.line_counter import LineCounter, count_line_ends
 
 _SEPARATOR_NAMES = {b",": "comma", b";": "semicolon", b"\t": "tab", b"|": "bar", b" ": "space"}
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 30
@@ -131,10 +132,13 @@ class _Report:
         counted, line = self._counted
         line += count_line_ends(self._raw, counted, position)
         self._counted = position, line
+        if isinstance(file := self._source.file, JoinedFile):
+            file, offset = file.locate(self._block.origin + position)
+            line = LineCounter(file).line_at(offset)
         before, after = self._line_around(position)
         picture = f"  {line} | {before}{after}\n{' ' * len(f'  {line} | {before}')}^ {label}"
         detail = f"{picture.rstrip()}\n{hint}"
-        return FormatError(self._source.file.name, reason, line=line, detail=detail)
+        return FormatError(file.name, reason, line=line, detail=detail)
 
     def _line_around(self, position: int) -> tuple[str, str]:
         first, last = self._block.start - self._block.origin, len(self._raw) - MARGIN

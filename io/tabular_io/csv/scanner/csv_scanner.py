@@ -200,13 +200,15 @@ def _cut(
     source: CsvSource, data: Array, origin: int, start: int, limit: int, space: Workspace
 ) -> CsvBlock | None:
     """The block in a buffer, or None if its last record goes on past the buffer."""
-    dialect, size = source.dialect, limit - start
-    is_simple = len(dialect.separator) == 1 and not any(dialect[2:])
     block: CsvBlock | None = None
     # The SIMD scanner reserves five bytes for each byte of the buffer.
     is_short = len(data) <= min(source.limits.record_bytes, thresholds.csv_long_buffer_bytes)
-    if is_simple and is_short and size >= thresholds.csv_least_simd_scan_bytes:
-        block = space.attempt(partial(_cut_regular, source, data, origin, start, limit, space))
+    if (
+        source.dialect.is_simple
+        and is_short
+        and limit - start >= thresholds.csv_least_simd_scan_bytes
+    ):
+        block = space.attempt(partial(cut_regular, source, data, origin, start, limit, space))
     block = block or _cut_any(source, data, origin, start, limit, space)
     if block and source.settings.null_values:
         from tabular_io.csv.scanner.null_values import without_words
@@ -215,9 +217,10 @@ def _cut(
     return block
 
 
-def _cut_regular(
+def cut_regular(
     source: CsvSource, data: Array, origin: int, start: int, limit: int, space: Workspace
 ) -> CsvBlock | None:
+    """The block by the SIMD scanner, or None unless its records are regular and whole."""
     from tabular_io.csv.scanner import simd
 
     width, quote, separator = len(source.names), _quote(source), source.dialect.separator[0]

@@ -13,6 +13,7 @@ from tabular.jit.language import (
     bitmask,
     count_ones,
     load_vector,
+    prefetch,
     splat,
     trailing_zeros,
     unroll,
@@ -138,9 +139,14 @@ def strip_quotes(data: Array, marks: Array, quote: int, escaped: Array, after: A
         after[cell] = marks[cell + 1] - quoted
         marks[cell] += quoted
         count += i64(quoted)
-    for k in range(len(escaped)):
-        cell = i64(escaped[k])
-        if cell < len(after):
+    # In order, each cell's load would wait for the store of the one before, which overlaps it.
+    for turn in range((len(escaped) + 15) & -16):
+        k = turn & -16 | (turn & 3) << 2 | (turn >> 2) & 3
+        ahead = i64(marks[escaped[min(turn + 64, len(escaped) - 1)]])
+        prefetch(data, ahead)
+        prefetch(data, ahead + 64)
+        if k < len(escaped) and escaped[k] < len(after):
+            cell = i64(escaped[k])
             after[cell] = unescape(data, i64(marks[cell]) + 1, i64(after[cell]), False)
     return count
 

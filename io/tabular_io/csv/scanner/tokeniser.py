@@ -35,6 +35,11 @@ class Dialect(NamedTuple):
     padded: bool = False  # spaces may come before an opening quote
     backslash: bool = False  # in quotes, a backslash escapes a quote or a backslash
 
+    @property
+    def is_simple(self) -> bool:
+        """Whether the SIMD scanner knows it."""
+        return len(self.separator) == 1 and not any(self[2:])
+
 
 class _Syntax(NamedTuple):
     separator: Array
@@ -223,7 +228,9 @@ def unescape(data: Array, start: int, closing: int, backslash: bool) -> int:
     for base in range(start, closing, 64):
         size, dropped = min(closing - base, 64), 0
         kept = load_vector(data, base, 64)
-        found = bitmask((kept == quote) | (kept == escape)) & ~is_escaped & ~u64(0) >> u64(64 - size)
+        found = (
+            bitmask((kept == quote) | (kept == escape)) & ~is_escaped & ~u64(0) >> u64(64 - size)
+        )
         is_escaped = u64(0)
         while found:
             at = trailing_zeros(found)
@@ -234,7 +241,9 @@ def unescape(data: Array, start: int, closing: int, backslash: bool) -> int:
                 found, is_escaped, dropped = found & found - 1, u64(at == 63), dropped + 1
         # What is left behind must not be half of a character.
         kept = select(lanes < u8(size - dropped), kept, splat(quote, 64))
-        store(data, end, select(lanes < u8(min(closing - end, 64)), kept, load_vector(data, end, 64)))
+        store(
+            data, end, select(lanes < u8(min(closing - end, 64)), kept, load_vector(data, end, 64))
+        )
         end += size - dropped
     position = end
     while position < closing and closing - start > 64:

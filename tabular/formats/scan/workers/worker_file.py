@@ -67,11 +67,11 @@ class WorkerFile(File):
     def opened(self, rejects: Rejects, at_least: int | None = None) -> Opened | None:
         """The file here, or None if it is empty. A decompressed copy goes with the result."""
         found = copy(self._input)
-        try:
-            if found.stored:
-                found.stored.check_unchanged()
-        except AccessError as error:
-            raise self._unseen(error) if self._was_sent else error from None
+        for stored in found.stored.members if found.stored else ():
+            try:
+                stored.check_unchanged()
+            except AccessError as error:
+                raise self._unseen(stored, error) if self._was_sent else error from None
         format = None if self.format is None else registry.get_format(self.format)
         return open_input(found, format, rejects, at_least)
 
@@ -79,9 +79,9 @@ class WorkerFile(File):
         """The options without the settings of other formats."""
         return options_for(registry.get_format(self.format), options) if self.format else options
 
-    def _unseen(self, error: AccessError) -> AccessError:
-        stored, reason = self._input.stored, f"on a worker, {error.reason}"
-        if stored and not stored.url:
+    def _unseen(self, stored: File, error: AccessError) -> AccessError:
+        reason = f"on a worker, {error.reason}"
+        if not stored.url:
             try:
                 size = stored.path.stat().st_size
             except OSError as cause:
@@ -89,10 +89,10 @@ class WorkerFile(File):
             else:
                 reason = f"a worker sees another file at {stored.path}, " + (
                     "with another time of modification"
-                    if size == self.size
-                    else f"of {size:,} bytes and not {self.size:,}"
+                    if size == stored.size
+                    else f"of {size:,} bytes and not {stored.size:,}"
                 )
-        return AccessError(self.name, reason, detail=_SAME_FILE)
+        return AccessError(stored.name, reason, detail=_SAME_FILE)
 
 
 def worker_file_of(opened: Opened) -> WorkerFile:
