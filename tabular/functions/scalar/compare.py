@@ -81,12 +81,12 @@ def add_comparison(
     arguments = outcomes, test in ("==", "!=")
     if isinstance(other, TextVector):
         sides = [add_row_strings(program, count, side) for side in (text, other)]
-        program.add(_compare_strings, *sides, *arguments, flags := program.vector(np.bool_))
+        program.add(_compare_strings, *sides, True, *arguments, flags := program.vector(np.bool_))
         return FixedVector(flags, add_joint_validity(program, count, text.valid, other.valid))
     if not is_present_constant(other):
         return None
     return add_values(
-        program, count, text, np.bool_, _compare_strings, strings_of(other), *arguments
+        program, count, text, np.bool_, _compare_strings, strings_of(other), False, *arguments
     )
 
 
@@ -154,7 +154,9 @@ def _order_text(left: Column, right: Column, only_equality: bool) -> Array:
     if len(left) == 1 and len(right) != 1:
         return -_order_text(right, left, only_equality)
     order = empty(len(left), np.int8)
-    _compare_strings(strings_of(left), strings_of(right), _ORDERS, only_equality, order)
+    _compare_strings(
+        strings_of(left), strings_of(right), len(right) > 1, _ORDERS, only_equality, order
+    )
     return order
 
 
@@ -167,20 +169,24 @@ def _sign(a: Scalar, b: Scalar) -> Scalar:
 def _compare_strings(
     left: Strings,
     right: Strings,
+    varies: Const[bool],
     outcomes: Array,
     only_equality: Const[bool],
     out: Array,
 ) -> None:
     """Give each string its outcome for being below, at or above the right one, or the only one."""
     below, at, above = outcomes[0], outcomes[1], outcomes[2]
-    results, step = view(out, i8), i64(len(right.stops) > 1)
-    if len(right.stops) == 1 and right.starts[0] == right.stops[0]:
+    results, b, b_size = view(out, i8), 0, 0
+    if not varies:
+        b, b_size = right.starts[0], right.stops[0] - right.starts[0]
+    if not varies and not b_size:
         for i in grid(len(left.stops)):
             results[i] = select(left.starts[i] == left.stops[i], at, above)
         return
     for i in range(len(left.stops)):
-        a, b = left.starts[i], right.starts[i * step]
-        a_size, b_size = left.stops[i] - a, right.stops[i * step] - b
+        a, a_size = left.starts[i], left.stops[i] - left.starts[i]
+        if varies:
+            b, b_size = right.starts[i], right.stops[i] - right.starts[i]
         if only_equality:
             results[i] = i8(not holds_at(left.data, a, right.data, b, b_size, a_size == b_size))
         else:

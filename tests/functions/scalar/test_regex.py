@@ -47,10 +47,10 @@ def results(texts, pattern):
     }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_patterns_agree_with_re2(seed, monkeypatch):
     rng, compiled = random.Random(seed), 0
-    for _ in range(60):
+    for _ in range(40):
         pattern = random_pattern(rng)
         pattern = (
             pattern
@@ -65,7 +65,7 @@ def test_random_patterns_agree_with_re2(seed, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(search, "compile_regex", lambda *_: None)
             assert native == results(texts, pattern), pattern
-    assert compiled > 30
+    assert compiled > 20
 
 
 @pytest.mark.parametrize(

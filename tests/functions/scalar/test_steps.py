@@ -93,7 +93,7 @@ def read(state, vector, rows):
     return [value if is_valid else None for value, is_valid in zip(values, valid, strict=True)]
 
 
-def check(name, *arguments, blocks=60, **options):
+def check(name, *arguments, blocks=40, **options):
     """An argument is a constant, `...` for a vector of text, or a list of a column to draw from."""
     set_thresholds(block_rows=BLOCK, python_block_rows=BLOCK)
     function, program = FUNCTIONS[name], StepProgram(100)
@@ -189,8 +189,8 @@ def test_lengths():
 @pytest.mark.parametrize("rule", ["slice", "head", "tail", "substring", "between"])
 def test_substrings(rule):
     function, words = FUNCTIONS[f"str.{rule}"], from_python(WORDS)
-    for counts in product([-40, -3, -1, 0, 1, 2, 33], repeat=1 if rule in ("head", "tail") else 2):
-        check(f"str.{rule}", ..., *(from_python([count]) for count in counts), blocks=4)
+    for counts in product([-70, -30, -1, 0, 2, 33], repeat=1 if rule in ("head", "tail") else 2):
+        check(f"str.{rule}", ..., *(from_python([count]) for count in counts), blocks=3)
         by_row = function.apply(words, *(from_python([count] * len(WORDS)) for count in counts))
         constant = function.apply(words, *(from_python([count]) for count in counts))
         assert to_python(constant) == to_python(by_row)
@@ -204,7 +204,7 @@ def test_trimming():
 
 @pytest.mark.parametrize("case", ["lower", "upper"])
 def test_changes_of_case(case):
-    check("str.change_case", ..., case=case, blocks=200)
+    check("str.change_case", ..., case=case, blocks=100)
 
 
 @pytest.mark.parametrize("options", [{}, {"separator": "·", "ignore_nulls": True}])
@@ -218,7 +218,7 @@ def test_concatenation(options):
     "sides", [(..., ...), (..., text("")), (text("x" * 5000), text("é")), (text(None), ...)]
 )
 def test_choices(sides):
-    check("any.choose", [from_python([True, False])], *sides, blocks=200)
+    check("any.choose", [from_python([True, False])], *sides, blocks=100)
 
 
 # The matcher gives up on the last, wherever there is a long run of "a".

@@ -35,7 +35,7 @@ _FIRST_STEPS, _STEPS_FOR_A_STRING = 4096, 16
 # RE2 takes about as long as so many steps for a byte: to test for a match, and to locate one.
 STEPS_TO_TEST, STEPS_TO_LOCATE = 1, 3
 # The long s and the Kelvin sign, which are cases of ASCII letters.
-_ODD_CASES = "\u017f\u212a".encode()
+_ODD_CASES = np.frombuffer("\u017f\u212a".encode(), np.uint8)
 
 
 class _Outcome(IntEnum):
@@ -53,7 +53,8 @@ class Template(NamedTuple):
 
 def parse_template(template: bytes) -> tuple[Template, frozenset[int]]:
     r"""A replacement in which `\1` is a group and `\\` a backslash; also the groups it names."""
-    pieces, groups = [], set()
+    pieces: list[int] = []
+    groups = set()
     for token in re.finditer(rb"\\([0-9])|\\(\\)|([^\\]+)", template):
         if token[1]:
             groups.add(int(token[1]))

@@ -37,7 +37,7 @@ from tabular.functions.scalar.string_loops import (
     with_constants,
 )
 from tabular.functions.scalar.strings.like import add_match, match_like
-from tabular.functions.scalar.strings.regex_compiler import compile_regex
+from tabular.functions.scalar.strings.regex_compiler import Regex, compile_regex
 from tabular.functions.scalar.strings.regex_matcher import (
     STEPS_TO_LOCATE,
     STEPS_TO_TEST,
@@ -200,7 +200,7 @@ def _replace_natively(
     return build_text(text, room, replace_matches, *arguments) if arguments else None
 
 
-def _plan_first_match(pattern: str, group: int | None) -> tuple[Any, ...] | None:
+def _plan_first_match(pattern: str, group: int | None) -> tuple[Regex, int, int, bool] | None:
     """The arguments of `find_first_matches`, if it takes the pattern. A test has no group."""
     check_regex(pattern, group_template(group or 0))
     if group is None:

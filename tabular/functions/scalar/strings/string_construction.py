@@ -375,7 +375,7 @@ def _decode(data: Array, start: int, size: int) -> int:
     point = i64(data[start]) & (0x7F if size == 1 else 0x7F >> size)
     for k in range(1, size):
         point = point << 6 | i64(data[start + k] & 0x3F)
-    return point
+    return int(point)
 
 
 @kernel

@@ -207,7 +207,8 @@ def rarest(needles: Strings, sample: Array) -> Array:
             count += count_ones(_candidates(sample, start, needle))
         if count < least:
             best, least = k, count
-    return needles.data[needles.starts[best] : needles.stops[best]]
+    chosen: Array = needles.data[needles.starts[best] : needles.stops[best]]
+    return chosen
 
 
 @kernel
