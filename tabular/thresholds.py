@@ -127,7 +127,6 @@ class Thresholds:
     parquet_window_bytes = 2 << 20
     # A row group is not cut into smaller morsels than this.
     parquet_least_part_rows = 1 << 17
-    parquet_most_native_bytes = 1 << 28
     parquet_least_limited_rows = 1 << 12
     parquet_most_fetched_bytes = 1 << 27
     # A smaller row group is decoded in about the time that it takes to read its page index.

@@ -72,7 +72,6 @@ SMALL = {
     "parquet_least_native_values": 0,
     "parquet_window_bytes": 600,
     "parquet_least_part_rows": 40,
-    "parquet_most_native_bytes": 5000,
     "parquet_least_limited_rows": 4,
     "parquet_most_fetched_bytes": 5000,
     "parquet_least_indexed_rows": 0,

@@ -20,7 +20,6 @@ from tabular.dtypes import DataType, DType
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.scan.block_source import BlockRows, BlockSource
-from tabular.formats.storage.file import File
 from tabular.jit import Array, Kernel, Register
 from tabular.jit.compiled import FAULT_WORDS
 from tabular.jit.kernels import BoundCall
@@ -32,18 +31,18 @@ from tabular_io.parquet import (
     lz4,
     page_reader,
     rle,
+    snappy,
     transcoding,
-    unsnappy,
 )
 from tabular_io.parquet.cursor import SLACK, At, Buffer, Morsel, Need, Routine
 from tabular_io.parquet.page_reader import Encoding
-from tabular_io.parquet.scan import CODECS, Chunk, Group, Scan
+from tabular_io.parquet.scan import CODECS, Chunk, Group, Physical, Scan, leaf_type
 
 _KERNELS: dict[int, Kernel[..., None]] = {
     Routine.NEXT_PIECE: column_reader.next_piece,
     Routine.OPEN_PAGE: page_reader.open_page,
     Routine.CRC32: crc32.verify_crc32,
-    Routine.SNAPPY: unsnappy.decompress,
+    Routine.SNAPPY: snappy.decompress,
     Routine.LZ4: lz4.decompress,
     Routine.UNPACK: rle.unpack,
     Routine.PICK: rle.pick,
@@ -74,10 +73,13 @@ class ParquetBlocks(BlockSource):
     """A morsel is a row group, or some rows of one. `bounds` gives a column's by row group."""
 
     def __init__(
-        self, scan: Scan, bounds: Callable[[str], tuple[Array, Array] | None] | None = None
+        self,
+        scan: Scan,
+        bounds: Callable[[str], tuple[Array, Array] | None] | None = None,
+        morsels: Array | None = None,
     ) -> None:
         self.scan = scan._replace(chunks=np.ascontiguousarray(scan.chunks))
-        self.morsels = _cut_into_morsels(scan)
+        self.morsels = cut_into_morsels(scan) if morsels is None else morsels
         self.morsel_rows = self.morsels[:, Morsel.ROWS].copy()
         self.morsel_groups = self.morsels[:, Morsel.GROUP].copy()
         self._bounds = bounds
@@ -91,41 +93,37 @@ class ParquetBlocks(BlockSource):
         return is_repetitive(self.scan, name)
 
     def load(self, program: StepProgram, name: str, rows: BlockRows) -> Vector:
-        return self.load_leaf(program, name, self.scan.columns[name].type, rows)
+        return self.load_leaf(program, name, rows, None)
 
     def load_leaf(
-        self,
-        program: StepProgram,
-        name: str,
-        kind: DataType,
-        rows: BlockRows,
-        out: Register | None = None,
+        self, program: StepProgram, name: str, rows: BlockRows, repetitions: Register | None
     ) -> Vector:
-        """`load` for values of the type `kind`, which are gathered in `out` if that is given."""
+        """`load`, or for a nested column the same of its entries, with their `repetitions`."""
         if program not in self._columns:
             self._columns[program] = _Columns(self.scan, self.morsels, program)
         columns = self._columns[program]
-        leaf = self.scan.columns[name].leaves[0]
+        leaf, kind = self.scan.columns[name].leaves[0], leaf_type(self.scan.columns[name].type)
         cursor = program.record(*self._first_words(leaf, kind))
         valid = program.vector(np.bool_) if may_have_nulls(self.scan, leaf) else None
-        common = (
+        common = column_reader.Block(
             cursor,
             rows.position,
-            _as(rows.selection or columns.nothing, np.int32),
+            as_elements(rows.selection or columns.nothing, np.int32),
             rows.count,
             columns.scratch,
-            _as(valid or columns.nothing, np.uint8),
+            as_elements(valid or columns.nothing, np.uint8),
+            as_elements(repetitions or columns.nothing, np.uint32),
         )
         service = columns.add(name, leaf, cursor)
         if types.is_text(kind):
-            codes, entries = out or program.vector(np.int32), new_entries(program)
+            codes, entries = program.vector(np.int32), new_entries(program)
             spans = program.vector(np.int64, 2)
-            program.add(column_reader.read_text, *common, codes, spans, entries, service=service)
+            program.add(column_reader.read_text, common, codes, spans, entries, service=service)
             return TextVector(codes, valid, entries)
         dtype, parts = vector_layout(kind) or (np.dtype(np.uint8), 0)
         values, bits = program.register(dtype), f"u{dtype.itemsize}"
-        targets = _as(out or program.vector(dtype, parts), bits), _as(values, bits)
-        program.add(column_reader.read_fixed, *common, *targets, parts, service=service)
+        targets = as_elements(program.vector(dtype, parts), bits), as_elements(values, bits)
+        program.add(column_reader.read_fixed, common, *targets, parts, service=service)
         return FixedVector(values, valid)
 
     def _first_words(self, leaf: int, kind: DataType) -> list[int]:
@@ -147,7 +145,7 @@ class ParquetBlocks(BlockSource):
         return words
 
 
-def _as(register: Register, dtype: Any) -> Register:
+def as_elements(register: Register, dtype: Any) -> Register:
     """The register with elements of another type, so that fewer forms of a step are compiled."""
     return Register(register.index, np.dtype(dtype))
 
@@ -178,11 +176,15 @@ def is_repetitive(scan: Scan, name: str) -> bool:
     chunks = scan.chunks[:, column.leaves[0]].astype(np.float64)
     is_coded = scan.chunks[:, column.leaves[0], Chunk.ENCODINGS] & _CODED != 0
     size, values = chunks[:, Chunk.PLAIN_SIZE].sum(), chunks[:, Chunk.VALUES].sum()
-    return types.is_text(column.type) and bool(is_coded.all() and size < 6 * values)
+    is_coded &= chunks[:, Chunk.PHYSICAL] == Physical.BYTE_ARRAY
+    return types.is_text(leaf_type(column.type)) and bool(is_coded.all() and size < 6 * values)
 
 
-def _cut_into_morsels(scan: Scan) -> Array:
-    """A row of `Morsel` words for each. A row group is cut if the threads would run out of work."""
+def cut_into_morsels(scan: Scan, steps: Array | None = None) -> Array:
+    """A row of `Morsel` words for each, with about so many rows in each row group.
+
+    By default, a row group is cut only if it is huge or if the threads would run out of work.
+    """
     rows = scan.groups[:, Group.ROWS]
     groups, starts, stops = (
         (np.arange(len(rows)), np.zeros_like(rows), rows) if scan.ranges is None else scan.ranges.T
@@ -190,8 +192,8 @@ def _cut_into_morsels(scan: Scan) -> Array:
     share = int((stops - starts).sum(dtype=np.float64)) // (4 * thread_count())
     # Each cut has two threads decompress the same page and the same dictionary.
     least = thresholds.parquet_least_part_rows
-    step = max(share if thread_count() > 1 else 8 * least, least)
-    counts = np.maximum((stops - starts) // min(step, 8 * least), 1)
+    step = min(max(share, least), 8 * least) if thread_count() > 1 else 8 * least
+    counts = np.maximum((stops - starts) // (step if steps is None else steps[groups]), 1)
     check_fits_memory(int(counts.sum(dtype=np.float64)) * 8 * len(Morsel), "the row groups")
     whole = np.repeat(np.arange(len(counts)), counts)
     parts = np.arange(len(whole)) - (np.cumsum(counts) - counts)[whole]
@@ -253,7 +255,9 @@ class _Columns:
 
     def routine(self, number: int) -> BoundCall:
         if number not in self._calls:
-            nbytes = max(int(np.diff(self.extents).sum()), int(self.morsels[:, Morsel.ROWS].sum()))
+            rows, group_rows = self.morsels[:, Morsel.ROWS], self.morsels[:, Morsel.GROUP_ROWS]
+            sizes = np.diff(self.extents).sum(axis=(1, 2))[self.morsels[:, Morsel.GROUP]]
+            nbytes = int(np.maximum(sizes / group_rows, 1) @ rows)
             call = _KERNELS[number].bind((_CURSOR,), nbytes)
             if call.draft:
                 call.draft.code_after(nbytes * _DRAFT_SECONDS)
@@ -294,32 +298,21 @@ class _ThreadReader:
             for each in self._cursors:
                 each[At.ROUTINES + routine] = address
         else:
-            code = self._columns.routine(cursor[At.WHICH]).code
-            fault = code.interface.fault(*cursor[:FAULT_WORDS])
+            interface = self._columns.routine(cursor[At.WHICH]).code.interface
             # A failed bounds check is our own mistake, and no fault of the file.
-            is_ours = fault.reason.startswith("an access at index")
-            raise fault if is_ours else self._damage(number, fault.reason)
-
-    def _file(self, group: int) -> File:
-        file: File = self._scan.files[self._scan.groups.item(group, Group.FILE)]
-        return file
-
-    def _place(self, number: int) -> str:
-        group = self._scan.groups.item(self._cursors[number][At.GROUP], Group.NUMBER)
-        return f"row group {group + 1}, column {self._columns.loaded[number].name!r}"
+            if (reason := interface.faults[cursor[0] - 1][0]).startswith("an access at index"):
+                raise interface.fault(*cursor[:FAULT_WORDS])
+            raise self._damage(number, reason)
 
     def _damage(self, number: int, reason: str) -> FormatError:
-        cursor = self._cursors[number]
-        file = self._file(cursor[At.GROUP])
-        file.check_unchanged()
-        offset = cursor[At.PAGE] if 0 <= cursor[At.PAGE] <= file.size else None
-        reason = f"{self._place(number)}: a Parquet page is damaged: {reason}"
-        return FormatError(file.name, reason, offset=offset)
+        cursor, name = self._cursors[number], self._columns.loaded[number].name
+        reason = f"a Parquet page is damaged: {reason}"
+        return self._scan.damage(cursor[At.GROUP], name, reason, cursor[At.PAGE])
 
     def _check_fits(self, number: int, size: int) -> None:
         if size > thresholds.parquet_window_bytes:
-            file = self._file(self._cursors[number][At.GROUP])
-            check_fits_memory(size, f"{file.name}: {self._place(number)}")
+            file = self._scan.file_of(self._cursors[number][At.GROUP])
+            check_fits_memory(size, f"{file.name}: column {self._columns.loaded[number].name!r}")
 
     def _allocate(self, number: int, size: int) -> Array:
         self._check_fits(number, size)
@@ -338,7 +331,7 @@ class _ThreadReader:
         cursors = self._cursors
         cursor = cursors[number]
         group, start = cursor[At.GROUP], cursor[At.NEXT_PAGE]
-        file, extents = self._file(group), self._columns.extents[group].tolist()
+        file, extents = self._scan.file_of(group), self._columns.extents[group].tolist()
         _, first_row, rows, group_rows, _ = self._columns.morsels[cursor[At.MORSEL]].tolist()
         first, last = extents[number]
         most = self._window_bytes
@@ -375,7 +368,7 @@ class _ThreadReader:
     def _read_together(self, number: int, extents: list[list[int]], start: int, stop: int) -> None:
         """Give the columns of a small row group one window, and one call to decompress it."""
         group, memory = self._group, np.empty(stop - start + SLACK, np.uint8)
-        self._file(group).read_each([(start, memory[: stop - start])])
+        self._scan.file_of(group).read_each([(start, memory[: stop - start])])
         address, codec_numbers, packed = (
             memory.ctypes.data,
             self._columns.codecs[group].tolist(),

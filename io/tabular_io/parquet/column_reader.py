@@ -7,6 +7,8 @@ nulls and dictionaries alike. A null row gets the value of a neighbour.
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 from tabular.column.vectors import Entries
 from tabular.devices.steps import PADDING, Flow
 from tabular.formats.scan.block_source import Position
@@ -195,32 +197,34 @@ def _gather(out: Array, values: Array, picks: Array, shift: int, parts: int) -> 
         k += 1
 
 
+class Block(NamedTuple):
+    """The registers that the step of any column takes. One that is empty stands for none."""
+
+    cursor: Any
+    position: Any
+    selection: Any
+    size: Any
+    scratch: Any
+    valid: Any
+    repetitions: Any
+
+
 @kernel
-def _start_block(
-    cursor: Array, position: Array, selection: Array, count: Array, scratch: Array, valid: Array
-) -> None:
-    """A register that is empty stands for none."""
+def _start_block(block: Block) -> tuple[Array, Array]:
+    cursor, position, selection, count, scratch, valid, repetitions = block
     cursor[At.SELF], cursor[At.SELECTED] = address_of(cursor), count[0]
     cursor[At.MORSEL], cursor[At.BLOCK_START] = position[Position.MORSEL], position[Position.START]
     cursor[At.SELECTION] = select(len(selection), address_of(selection), 0)
     cursor[At.VALID] = select(len(valid), address_of(valid), 0)
+    cursor[At.REPETITIONS] = select(len(repetitions), address_of(repetitions), 0)
     cursor[At.SCRATCH], cursor[At.SCRATCH_ROWS] = address_of(scratch), len(scratch) // SCRATCH_WIDTH
+    return cursor, count
 
 
 @kernel
-def read_fixed(
-    cursor: Array,
-    position: Array,
-    selection: Array,
-    count: Array,
-    scratch: Array,
-    valid: Array,
-    out: Array,
-    values: Array,
-    parts: Const[int],
-) -> int:
+def read_fixed(block: Block, out: Array, values: Array, parts: Const[int]) -> int:
     """Point `values` at the rows, which are in `out` unless they lie just so in the page."""
-    _start_block(cursor, position, selection, count, scratch, valid)
+    cursor, count = _start_block(block)
     kind = type_of(out)
     point(values, out)
     while cursor[At.DONE] < count[0]:
@@ -245,19 +249,9 @@ def read_fixed(
 
 
 @kernel
-def read_text(
-    cursor: Array,
-    position: Array,
-    selection: Array,
-    count: Array,
-    scratch: Array,
-    valid: Array,
-    codes: Array,
-    spans: Array,
-    entries: Entries,
-) -> int:
+def read_text(block: Block, codes: Array, spans: Array, entries: Entries) -> int:
     """`spans` has two int64s for each row of a block."""
-    _start_block(cursor, position, selection, count, scratch, valid)
+    cursor, count = _start_block(block)
     cursor[At.CODES], cursor[At.SPANS] = address_of(codes), address_of(spans)
     while cursor[At.DONE] < count[0]:
         if not call(cursor, Routine.NEXT_PIECE):

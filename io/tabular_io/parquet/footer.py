@@ -138,23 +138,3 @@ def _read_footer(file: File) -> bytes:
     if size + 8 > min(file.size, 1 << 31):
         raise ValueError(f"it claims to take {size:,} bytes, in a file of {file.size:,}")
     return tail[-8 - size : -8] if size + 8 <= len(tail) else file.read(file.size - 8 - size, size)
-
-
-# For the old decoders.
-
-
-class ChunkDetails(NamedTuple):
-    other_file: int
-    encodings: int
-    codec: int
-    values: int
-    plain_size: int
-    stored_size: int
-    data_offset: int
-    dictionary_offset: int
-
-    @property
-    def bounds(self) -> tuple[int, int]:
-        has_dictionary = 0 < self.dictionary_offset < self.data_offset
-        start = self.dictionary_offset if has_dictionary else self.data_offset
-        return start, start + self.stored_size

@@ -1,170 +1,243 @@
-"""The row group reader: one group whole or a part at a time, or many groups as one batch."""
+"""Reading a scan as batches: each column by our decoders if they can, and else by pyarrow."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
-from itertools import accumulate, islice, product
-from typing import NamedTuple, Protocol
+from itertools import product
+from math import prod
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from tabular.column import Batch, Column, DictionaryColumn, FixedColumn, Schema, types
-from tabular.column.arrow import type_to_arrow
+from tabular.column import Batch, Column, Schema, types
 from tabular.column.concat import concat
-from tabular.column.dictionary import DictionaryBuilder
-from tabular.devices.pool import parallel_map, parallel_stream, thread_count
-from tabular.dtypes import DataType
+from tabular.devices.pool import parallel_map, thread_count
+from tabular.errors import FormatError
+from tabular.formats import protocol
 from tabular.formats.limits import check_fits_memory
+from tabular.formats.rejects import Rejects
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.thresholds import thresholds
-from tabular_io.arrow.arrow_table import Converter, least_row_bytes, pooled
-from tabular_io.parquet import column_chunks
-from tabular_io.parquet.column_chunks import CODED, UnusualError
-from tabular_io.parquet.encodings import look_up
-from tabular_io.parquet.footer import ChunkDetails, Footer
+from tabular_io.arrow.arrow_table import Converter, decoding, least_row_bytes
+from tabular_io.parquet.batch_reader import BatchReader
+from tabular_io.parquet.block_reader import cut_into_morsels, is_repetitive
+from tabular_io.parquet.cursor import Morsel
+from tabular_io.parquet.scan import Chunk, Group, Scan, leaf_type
+
+# The columns of one program take turns at each block, and should all stay in the cache.
+_MOST_COLUMNS = 32
+# pyarrow takes as long over a row group as over so many of its rows.
+_GROUP_COST = 1 << 12
 
 
-class StoredColumn(NamedTuple):
-    """A column's leaves go by number, since a name with a dot is ambiguous."""
-
-    leaves: range
-    physical_type: str
-    is_simple: bool
-    is_nullable: bool
-
-
-class Owner(Protocol):
-    """What a row group needs of its file."""
-
-    file: File
-
-    @property
-    def footer(self) -> Footer: ...
-
-    def reader(
-        self, dictionaries: Sequence[int], file: File
-    ) -> AbstractContextManager[pq.ParquetReader]: ...
-
-    def decoding(self, part: str) -> AbstractContextManager[None]: ...
+def read_scan(scan: Scan, schema: Schema) -> Batch:
+    """All the rows, on all threads."""
+    if not len(scan.groups):
+        return Batch.empty(schema)
+    reader = _ScanReader(scan, schema)
+    check_fits_memory(int(reader.sizes(is_least=True).sum()), scan.files[0].name)
+    morsels = cut_into_morsels(reader.scan)
+    return reader.read(reader.lanes(morsels, thread_count()), morsels, 0, len(morsels))
 
 
-class RowGroup:
-    """The wanted columns of one row group, which `stored` lists in the order of the file."""
+def scan_morsels(
+    scan: Scan, schema: Schema, limit: int | None, rejects: Rejects
+) -> Iterator[protocol.Morsel]:
+    """The rows in morsels of about one size: runs of small row groups, and parts of large ones."""
+    if not len(scan.groups):
+        return
+    reader, nbytes = _ScanReader(scan, schema), thresholds.arrow_morsel_bytes
+    rows, sizes = scan.groups[:, Group.ROWS], reader.sizes()
+    is_large = sizes > thresholds.parquet_whole_group_bytes
+    steps = np.where(is_large, np.maximum(rows * (nbytes / sizes), 1).astype(np.int64), rows)
+    if not reader.is_seekable and limit is not None:
+        is_large |= (rows > limit) & (sizes > nbytes // 8)
+        steps = np.minimum(steps, max(limit, thresholds.parquet_least_limited_rows))
+    morsels = cut_into_morsels(reader.scan, steps if reader.is_seekable else rows)
+    lanes, groups = reader.lanes(morsels, 1), morsels[:, Morsel.GROUP]
+    costs = sizes[groups] * (morsels[:, Morsel.ROWS] / rows[groups])
+    # Damage loses a whole morsel, so when it is skipped none has more than one row group.
+    about = min(nbytes, costs.sum() / (2 * thread_count()) + nbytes // 16)
+    is_alone = rejects.skipping | is_large[groups]
+    passed = (np.cumsum(costs) - costs) // about
+    starts = np.flatnonzero((np.diff(passed, prepend=-1) != 0) | is_alone | np.roll(is_alone, 1))
 
-    def __init__(
-        self,
-        owner: Owner,
-        number: int,
-        rows: int,
-        stored: Mapping[str, StoredColumn],
-        converter: Converter,
-    ) -> None:
-        self.rows = rows
-        self.wanted = converter.wanted
-        self.names = list(stored)
-        self.file_name = owner.file.name
-        self.is_remote = owner.file.url is not None
-        #: The text columns that are nearly all codes.
-        self.repetitive: set[str] = set()
-        self._owner, self._number = owner, number
-        self._stored, self._converter = stored, converter
-        self._decoding = partial(owner.decoding, f"row group {number + 1}")
-        self._sizes: dict[str, int] = {}
-        #: The memory that the decoded columns take at the least.
-        self.least_bytes = 0
-        for name, kind in self.wanted.items():
-            leaves = [owner.footer.chunk(number, leaf) for leaf in stored[name].leaves]
-            encoded = sum(max(leaf.plain_size, 4 * leaf.values) for leaf in leaves)
-            self._sizes[name] = max(encoded, self.rows * least_row_bytes(kind))
-            written_out = 0 if types.fixed_layout(kind) else sum(x.plain_size for x in leaves)
-            self.least_bytes += max(written_out, self.rows * least_row_bytes(kind))
-            is_text = types.is_text(kind) and stored[name].physical_type == "BYTE_ARRAY"
-            if is_text and _is_repetitive(leaves[0]):
-                self.repetitive.add(name)
-        #: About how much memory the decoded columns take.
-        self.nbytes = sum(self._sizes.values())
+    def read(start: int, stop: int, _: object) -> Batch:
+        try:
+            return reader.read(lanes, morsels, start, stop, threads=1)
+        except FormatError as error:
+            rejects.add(error)
+            return Batch.empty(schema)
 
-    def read(self) -> Batch:
-        found = self.decode(self.names, {})
-        return Batch({name: concat(found[name]) for name in self.wanted}, self.rows)
+    for start, stop in zip(starts.tolist(), [*starts[1:].tolist(), len(morsels)], strict=True):
+        if reader.is_seekable or not is_large[group := int(groups[start])]:
+            yield partial(read, start, stop)
+            continue
+        try:
+            parts = reader.in_order(group, int(steps[group]), fetches=limit is None)
+            yield from map(protocol.given_morsel, parts)
+        except FormatError as error:
+            rejects.add(error)
 
-    def decode(self, names: Sequence[str], places: Mapping[str, Array]) -> dict[str, list[Column]]:
-        """Each column's rows, in one or more parts. Numbers may be put in their `places`."""
-        found: dict[str, list[Column]] = {}
-        file = self._fetched(names)
-        for name in names if self.rows >= thresholds.parquet_least_native_values else ():
-            if self._stored[name].is_simple:
-                with self._decoding(), suppress(UnusualError):
-                    found[name] = self._decode_simple(file, name, places.get(name))
-        if rest := [name for name in names if name not in found]:
-            step = self._step(
-                thresholds.parquet_array_bytes, max(map(self._sizes.__getitem__, rest))
-            )
-            parts = list(self._through_pyarrow(file, rest, step))
-            found |= {name: [part[name] for part in parts] for name in rest}
-        return found
 
-    def _fetched(self, names: Sequence[str]) -> File:
-        """The file, with these columns brought from its store at once, unless too large."""
-        if not self.is_remote:
-            return self._owner.file
-        leaves = (leaf for name in names for leaf in self._stored[name].leaves)
-        ranges = [self._owner.footer.chunk(self._number, leaf).bounds for leaf in leaves]
-        fits = sum(stop - start for start, stop in ranges) <= thresholds.parquet_most_fetched_bytes
-        return self._owner.file.fetched(ranges if fits else ())
+class _Lane:
+    """Native columns that are read together: flat ones, or a nested one by its own morsels."""
 
-    def _decode_simple(self, file: File, name: str, place: Array | None) -> list[Column]:
-        stored, kind = self._stored[name], self.wanted[name]
-        details = self._owner.footer.chunk(self._number, stored.leaves[0])
-        chunk = column_chunks.ColumnChunk(file, details, self.rows, stored.is_nullable)
-        if layout := types.fixed_layout(kind):
-            values = pooled((self.rows,), layout[0].numpy) if place is None else place
-            chunk.put_numbers(values)
-            return [FixedColumn(kind, values, chunk.valid)]
-        arrays = chunk.text(type_to_arrow(kind))
-        return [
-            self._converter.column(name, array, len(array), is_ordered=True) for array in arrays
-        ]
+    def __init__(self, scan: Scan, names: Sequence[str], morsels: Array, threads: int) -> None:
+        kind, self._bounds = scan.columns[names[0]].type, np.arange(len(morsels) + 1)
+        if isinstance(kind, types.TensorType):
+            morsels = morsels.copy()
+            morsels[:, [Morsel.FIRST_ROW, Morsel.ROWS, Morsel.GROUP_ROWS]] *= prod(kind.shape)
+        elif isinstance(kind, types.List):
+            groups = scan.groups.copy()
+            groups[:, Group.ROWS] = entries = _chunks(scan, names[0])[:, Chunk.VALUES]
+            own = cut_into_morsels(scan._replace(groups=groups), None if threads > 1 else entries)
+            wanted = [*morsels[:, Morsel.GROUP], len(groups)]
+            morsels, self._bounds = own, np.searchsorted(own[:, Morsel.GROUP], wanted)
+        self._reader = BatchReader(scan, names, morsels)
 
-    def parts(self, nbytes: int, limit: int | None) -> Iterator[Batch]:
-        """The rows, `nbytes` or so at a time. A column decodes in order; threads take columns."""
-        step = self._step(nbytes, self.nbytes)
-        step = (
-            step if limit is None else min(step, max(limit, thresholds.parquet_least_limited_rows))
-        )
-        file = self._fetched(self.names) if limit is None else self._owner.file
+    def read(self, start: int, stop: int, threads: int) -> dict[str, Column]:
+        return self._reader.read(int(self._bounds[start]), int(self._bounds[stop]), threads)
+
+
+class _ScanReader:
+    def __init__(self, scan: Scan, schema: Schema) -> None:
+        self._schema, self._converter = schema, Converter(schema)
+        cost = (scan.groups[:, Group.ROWS] + float(_GROUP_COST)).sum()
+        values = scan.chunks[..., Chunk.VALUES].sum(dtype=np.float64)
+        is_worth_it = max(cost, values / 8) >= thresholds.parquet_least_native_values
+        self._native = [name for name in schema if is_worth_it and _is_native(scan, name)]
+        self._others = self._in_file_order(scan, set(schema) - set(self._native))
+        has_lists = any(isinstance(schema[name], types.List) for name in self._native)
+        #: Whether reading can start at any row of a row group.
+        self.is_seekable = not (self._others or has_lists)
+        self.scan = scan if self.is_seekable else scan._replace(ranges=None)
+
+    @staticmethod
+    def _in_file_order(scan: Scan, names: set[str]) -> list[str]:
+        return sorted(names, key=lambda name: _chunks(scan, name).item(0, Chunk.LEAF))
+
+    def sizes(self, is_least: bool = False) -> Array:
+        """About how much memory each row group takes once decoded, or how much at the least."""
+        scan, total = self.scan, np.ones(len(self.scan.groups))
+        plain = scan.chunks[..., Chunk.PLAIN_SIZE].clip(0).astype(np.float64)
+        if not is_least:
+            plain = np.maximum(plain, 4.0 * scan.chunks[..., Chunk.VALUES])
+        rows = scan.groups[:, Group.ROWS].astype(np.float64)
+        for name, kind in self._schema.items():
+            leaves = scan.columns[name].leaves
+            least = rows * least_row_bytes(kind)
+            is_known = is_least and types.fixed_layout(kind)
+            own = 0 if is_known else plain[:, leaves.start : leaves.stop].sum(axis=1)
+            total += np.maximum(own, least)
+        return total
+
+    def lanes(self, morsels: Array, threads: int) -> list[_Lane]:
+        """With too few morsels for the threads, they take columns instead."""
+        nested = [n for n in self._native if leaf_type(self._schema[n]) != self._schema[n]]
+        flat = [name for name in self._native if name not in nested]
+        count = -(-len(flat) // _MOST_COLUMNS)
+        if threads > 1 and len(morsels) < 2 * threads:
+            count = max(count, min(len(flat), 2 * threads))
+        if self.scan.files[0].url:
+            count = min(count, 1)  # so that neighbouring columns come in one request
+        shares = [flat[len(flat) * k // count : len(flat) * (k + 1) // count] for k in range(count)]
+        shares += ([name] for name in nested)
+        return [_Lane(self.scan, names, morsels, threads) for names in shares]
+
+    def read(
+        self, lanes: list[_Lane], morsels: Array, start: int, stop: int, threads: int | None = None
+    ) -> Batch:
+        """Some morsels as one batch. Unless `is_seekable`, they are whole row groups."""
+        run, threads = parallel_map if threads is None else map, threads or thread_count()
+        columns: dict[str, Column] = {}
+        for found in run(lambda lane: lane.read(start, stop, threads), lanes):
+            columns |= found
+        if self._others:
+            groups = np.unique(morsels[start:stop, Morsel.GROUP]).tolist()
+            is_apart = threads > 1 and not self.scan.files[0].url
+            shares = _spread(self._others) if is_apart else [self._others]
+            read = list(run(lambda task: self._read_whole(*task), product(shares, groups)))
+            for k, share in enumerate(shares):
+                parts = [part for own in read[k * len(groups) :][: len(groups)] for part in own]
+                columns |= {name: concat([part[name] for part in parts]) for name in share}
+        rows = int(morsels[start:stop, Morsel.ROWS].sum())
+        return Batch({name: columns[name] for name in self._schema}, rows)
+
+    def _read_whole(self, names: Sequence[str], group: int) -> list[Batch]:
+        rows = self.scan.groups.item(group, Group.ROWS)
+        leaves = [leaf for name in names for leaf in self.scan.columns[name].leaves]
+        sizes = self.scan.chunks[group, leaves][:, [Chunk.PLAIN_SIZE, Chunk.VALUES]] * (1.0, 4.0)
+        step = int(rows * thresholds.parquet_array_bytes / max(sizes.sum(), 1))
+        file = self._fetched(names, group)
+        return list(self._through_pyarrow(file, names, group, min(max(step, 1), rows)))
+
+    def in_order(self, group: int, step: int, fetches: bool) -> Iterator[Batch]:
+        """A row group by pyarrow, `step` rows at a time. Threads take columns."""
+        names = self._in_file_order(self.scan, set(self._schema))
+        file = self._fetched(names, group) if fetches else self.scan.file_of(group)
         with ExitStack() as running:
             readers = [
-                running.enter_context(closing(self._through_pyarrow(file, names, step)))
-                for names in lanes(self.names)
+                running.enter_context(closing(self._through_pyarrow(file, share, group, step)))
+                for share in _spread(names)
             ]
-            for _ in range(0, self.rows, step):
+            for _ in range(0, self.scan.groups.item(group, Group.ROWS), step):
                 found = parallel_map(next, readers)
                 columns = {name: lane[name] for lane in found for name in lane.columns}
-                yield Batch(columns).select(self.wanted)
+                yield Batch(columns).select(self._schema)
 
-    def _step(self, nbytes: int, whole: int) -> int:
-        return min(max(self.rows * nbytes // max(whole, 1), 1), self.rows)
+    def _fetched(self, names: Sequence[str], group: int) -> File:
+        """The file, with these columns brought from its store at once, unless too large."""
+        leaves = [leaf for name in names for leaf in self.scan.columns[name].leaves]
+        extents = self.scan.chunks[group, leaves][:, [Chunk.START, Chunk.STORED_SIZE]].tolist()
+        fits = sum(size for _, size in extents) <= thresholds.parquet_most_fetched_bytes
+        return self.scan.file_of(group).fetched((at, at + size) for at, size in extents if fits)
 
-    def _through_pyarrow(self, file: File, names: Sequence[str], step: int) -> Generator[Batch]:
-        leaves = [leaf for name in names for leaf in self._stored[name].leaves]
-        dictionaries = [self._stored[name].leaves[0] for name in names if name in self.repetitive]
-        with self._decoding(), self._owner.reader(dictionaries, file) as reader:
-            batches = reader.iter_batches(step, [self._number], leaves, use_threads=False)
-            for start in range(0, self.rows, step):
-                rows = min(step, self.rows - start)
+    def _through_pyarrow(
+        self, file: File, names: Sequence[str], group: int, step: int
+    ) -> Generator[Batch]:
+        scan = self.scan
+        index, number, total = scan.groups[group].tolist()
+        numbers = scan.chunks[group, :, Chunk.LEAF].tolist()
+        leaves = [numbers[leaf] for name in names for leaf in scan.columns[name].leaves]
+        alone = scan._replace(chunks=scan.chunks[group : group + 1])
+        coded = (n for n in names if types.is_text(self._schema[n]) and is_repetitive(alone, n))
+        dictionaries = [numbers[scan.columns[name].leaves[0]] for name in coded]
+        with (
+            decoding(scan.files[index], "Parquet", f"row group {number + 1}"),
+            scan.open_reader(index, dictionaries, file) as reader,
+        ):
+            batches = reader.iter_batches(step, [number], leaves, use_threads=False)
+            for start in range(0, total, step):
+                rows = min(step, total - start)
                 arrays = zip(names, _take_rows(batches, rows), strict=True)
                 yield Batch({n: self._converter.column(n, array, rows) for n, array in arrays})
 
 
-def lanes(names: Sequence[str]) -> list[Sequence[str]]:
-    """Sets of columns that share a reader, since opening one takes long in a wide file."""
+def _chunks(scan: Scan, name: str) -> Array:
+    return scan.chunks[:, scan.columns[name].leaves[0]]
+
+
+def _is_native(scan: Scan, name: str) -> bool:
+    """Tensors are so only if the footer shows that no row and no element is null."""
+    column, chunks = scan.columns[name], _chunks(scan, name)
+    if not column.is_native or leaf_type(column.type) == column.type:
+        return column.is_native
+    entries, rows = chunks[:, Chunk.VALUES], scan.groups[:, Group.ROWS]
+    optional = chunks[:, Chunk.MAX_DEFINITION] - chunks[:, Chunk.LIST_DEFINITION]
+    is_usual = (optional >> 1 == 0) & (entries >= rows) & (entries < 1 << 40)
+    if isinstance(column.type, types.TensorType):
+        size = prod(column.type.shape)
+        is_usual &= entries == rows * float(size)
+        is_usual &= (chunks[:, Chunk.NULL_COUNT] == 0) | (optional == 0) & (size > 1)
+    return bool(is_usual.all())
+
+
+def _spread(names: Sequence[str]) -> list[Sequence[str]]:
+    """Sets of columns that share a pyarrow reader, since opening one is slow in a wide file."""
     count = min(len(names), 4 * thread_count())
     return [names[k::count] for k in range(count)]
 
@@ -177,87 +250,3 @@ def _take_rows(batches: Iterator[pa.RecordBatch], rows: int) -> list[pa.ChunkedA
             raise ValueError("it has fewer rows than the footer says")
         taken.append(batch)
     return list(pa.Table.from_batches(taken).columns)
-
-
-def _is_repetitive(chunk: ChunkDetails) -> bool:
-    """Whether nearly all of a chunk is codes: a string that is written out takes over 4 bytes."""
-    return bool(chunk.encodings & CODED) and chunk.plain_size < 6 * chunk.values
-
-
-def read_whole(groups: Sequence[RowGroup], wanted: Schema) -> Batch:
-    """All the rows. Numbers and codes go straight to their places; the rest is joined."""
-    check_fits_memory(sum(group.least_bytes for group in groups), groups[0].file_name)
-    bounds = list(accumulate((group.rows for group in groups), initial=0))
-    names = groups[0].names
-    filled = {
-        name: _Filling(kind, bounds[-1])
-        for name, kind in wanted.items()
-        if types.fixed_layout(kind) or all(name in group.repetitive for group in groups)
-    }
-    joined = [name for name in names if name not in filled]
-    shares = [*lanes(joined), *lanes([name for name in names if name in filled])]
-    if groups[0].is_remote:
-        shares = [names]  # so that neighbouring columns come in one request
-
-    def decode(task: tuple[Sequence[str], int]) -> dict[str, list[Column]]:
-        share, k = task
-        places = {n: filled[n].values[bounds[k] : bounds[k + 1]] for n in share if n in filled}
-        found = groups[k].decode(share, places)
-        for name in places:
-            filled[name].put(bounds[k], found.pop(name))
-        return found
-
-    columns: dict[str, Column] = {}
-    tasks = product(shares, range(len(groups)))
-    with closing(parallel_stream(decode, tasks, ahead=16 * thread_count())) as decoded:
-        for share in shares:
-            found = list(islice(decoded, len(groups)))
-            for name in share:
-                if name in filled:
-                    columns[name] = filled[name].column()
-                else:
-                    columns[name] = concat([part for group in found for part in group.pop(name)])
-    return Batch(columns, bounds[-1]).select(wanted)
-
-
-class _Filling:
-    """A column of values of one width, or of codes for text, whose parts threads put in place."""
-
-    def __init__(self, kind: DataType, rows: int) -> None:
-        layout = types.fixed_layout(kind)
-        self.values = (
-            pooled((rows, *layout[1]), layout[0].numpy) if layout else pooled((rows,), np.int32)
-        )
-        self._type = kind
-        self._builder = None if layout else DictionaryBuilder(kind)
-        self._adding = threading.Lock()
-        self._validities: list[tuple[int, Array]] = []
-
-    def put(self, row: int, parts: Sequence[Column]) -> None:
-        for part in parts:
-            place = self.values[row : row + len(part)]
-            if isinstance(part, DictionaryColumn):
-                look_up(self._codes(part.dictionary), part.codes.numpy().view(np.uint32), place)
-            elif not isinstance(part, FixedColumn):
-                place[:] = self._codes(part)
-            elif not np.may_share_memory(place, part.values.numpy()):
-                place[:] = part.values.numpy()
-            if part.valid is not None:
-                self._validities.append((row, part.valid))
-            row += len(part)
-
-    def _codes(self, text: Column) -> Array:
-        assert self._builder is not None
-        with self._adding:
-            return self._builder.add(text)
-
-    def column(self) -> Column:
-        validity = None
-        if self._validities:
-            validity = np.ones(len(self.values), np.bool_)
-            while self._validities:
-                row, valid = self._validities.pop()
-                validity[row : row + len(valid)] = valid
-        if self._builder is None:
-            return FixedColumn(self._type, self.values, validity)
-        return DictionaryColumn(self.values, self._builder.dictionary(), validity)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tabular.column import types
 from tabular.dtypes import DataType
+from tabular.errors import FormatError
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 
@@ -92,17 +93,36 @@ class Scan(NamedTuple):
         """Whether every column can be a vector of a pipeline."""
         return all(c.is_native and _is_scalar(c.type) for c in self.columns.values())
 
+    def file_of(self, group: int) -> File:
+        file: File = self.files[self.groups.item(group, Group.FILE)]
+        return file
+
+    def damage(self, group: int, name: str, reason: str, offset: int) -> FormatError:
+        """The error for a column chunk that cannot be decoded, unless its file has changed."""
+        (file := self.file_of(group)).check_unchanged()
+        place = f"row group {self.groups.item(group, Group.NUMBER) + 1}, column {name!r}"
+        known = offset if 0 <= offset <= file.size else None
+        return FormatError(file.name, f"{place}: {reason}", offset=known)
+
 
 def _is_scalar(kind: DataType) -> bool:
     layout = types.fixed_layout(kind)
     return types.is_text(kind) or (layout is not None and not isinstance(kind, types.TensorType))
 
 
+def leaf_type(kind: DataType) -> DataType:
+    """The type of a list's items or of a tensor's elements; any other type as it is."""
+    if isinstance(kind, types.List):
+        return kind.item
+    return kind.dtype if isinstance(kind, types.TensorType) else kind
+
+
 def can_decode(
     kind: DataType, physical: int, type_length: int, max_definition: int, max_repetition: int
 ) -> bool:
     """Whether our kernels can read such a leaf, given that it holds the type's own numbers."""
-    if max_repetition or max_definition > 1 or not _is_scalar(kind):
+    is_nested, kind = isinstance(kind, types.List | types.TensorType), leaf_type(kind)
+    if max_repetition != is_nested or max_definition > 1 + 2 * is_nested or not _is_scalar(kind):
         return False
     if types.is_text(kind):
         return physical == Physical.BYTE_ARRAY

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabular.caching import cached_property
-from tabular.column import Batch, Schema, types
-from tabular.errors import FormatError
+from tabular.column import Batch, Schema
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import (
     Condition,
@@ -20,20 +19,18 @@ from tabular.formats.protocol import (
     Request,
     Statistics,
     UnitedShards,
-    given_morsel,
 )
 from tabular.formats.scan.block_source import BlockSource
 from tabular.formats.scan.pruning import ZoneMap, bracket_values
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.thresholds import thresholds
-from tabular_io.arrow.arrow_table import Converter, least_row_bytes
-from tabular_io.parquet import row_groups as old
+from tabular_io.arrow.arrow_table import least_row_bytes
 from tabular_io.parquet.block_reader import ParquetBlocks
 from tabular_io.parquet.bloom_filter import lack_all, xxh64
-from tabular_io.parquet.column_chunks import is_simple
-from tabular_io.parquet.footer import ChunkDetails, Field
+from tabular_io.parquet.footer import Field
 from tabular_io.parquet.page_index import page_zones, passing_ranges
+from tabular_io.parquet.row_groups import read_scan, scan_morsels
 from tabular_io.parquet.scan import CODECS, Chunk, Group, Scan, StoredColumn
 from tabular_io.parquet.statistics import (
     are_bounds_attained,
@@ -273,18 +270,8 @@ class ParquetShards(UnitedShards):
         return source, scan.groups[source.morsel_groups, Group.FILE]
 
     def morsels(self, request: Request) -> Iterator[Morsel]:
-        converter, nbytes = Converter(self.select(request)), thresholds.arrow_morsel_bytes
-        for index in self.scan(request)[1].tolist():
-            group = self._row_group(index, converter)
-            is_cut_short = request.limit is not None and group.rows > request.limit
-            most = nbytes // 8 if is_cut_short else thresholds.parquet_whole_group_bytes
-            if group.nbytes <= most:
-                yield partial(self._read_group, group)
-                continue
-            try:
-                yield from map(given_morsel, group.parts(nbytes, request.limit))
-            except FormatError as error:
-                self._first.options.rejects.add(error)
+        wanted, rejects = self.select(request), self._first.options.rejects
+        return scan_morsels(self.scan(request)[0], wanted, request.limit, rejects)
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
         wanted = self.select(request)
@@ -293,33 +280,4 @@ class ParquetShards(UnitedShards):
             check_fits_memory(self.row_count * row_bytes, self.name)
         if request.limit is not None or self._first.options.rejects.skipping:
             return super().read(request)
-        converter = Converter(wanted)
-        groups = [self._row_group(k, converter) for k in self.scan(request)[1].tolist()]
-        with self._first.decoding():
-            return wanted, old.read_whole(groups, wanted) if groups else Batch.empty(wanted)
-
-    # For the old decoders.
-
-    def _row_group(self, index: int, converter: Converter) -> old.RowGroup:
-        file, number, rows = self._groups[index].tolist()
-        table, stored = self._tables[file], {}
-        table.footer.chunk = lambda number, leaf, t=table.footer.table, n=self._layout.leaf_count: (
-            ChunkDetails(*t[number * (n + 1) + 1 + leaf, 2:10].tolist())
-        )
-        with table.decoding("footer"):
-            for name in self._first.in_file_order(converter.wanted):
-                own = self._layout.column(name)
-                first = own.leaves[0].number
-                leaf = self._layout._leaves.column(first)
-                simple = own.type is not types.null and is_simple(leaf, own.stored, own.type)
-                leaves = range(first, first + len(own.leaves))
-                stored[name] = old.StoredColumn(
-                    leaves, leaf.physical_type, simple, leaf.max_definition_level > 0
-                )
-            return old.RowGroup(table, number, rows, stored, converter)
-
-    def _read_group(self, group: old.RowGroup, _: Any) -> Batch:
-        try:
-            return group.read()
-        except FormatError as error:
-            return self._first.rejected(error, group.wanted)
+        return wanted, read_scan(self.scan(request)[0], wanted)

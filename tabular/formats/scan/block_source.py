@@ -71,18 +71,18 @@ class MorselQueue:
     def __init__(self, program: StepProgram, morsel_rows: Array, order: Array) -> None:
         self.order = order
         self.rows = BlockRows(program.record(*[0] * len(Position)), None, program.record(0))
-        self._claims = program.register(np.int64)
+        self.claims = program.register(np.int64)
         self._shared = np.array([0, len(order)], np.int64)
         block = program.block_limit, self.rows.position, self.rows.count
-        program.add(_next_block, morsel_rows, order, self._claims, *block)
+        program.add(_next_block, morsel_rows, order, self.claims, *block)
 
     def share(self, state: ThreadState) -> None:
         """Let a thread claim any of the morsels that no other has."""
-        state[self._claims] = self._shared
+        state[self.claims] = self._shared
 
     def assign(self, state: ThreadState, start: int, stop: int) -> None:
         """Give a thread just the morsels `order[start:stop]`."""
-        state[self._claims] = np.array([start, stop], np.int64)
+        state[self.claims] = np.array([start, stop], np.int64)
 
     def close(self) -> None:
         """Let no more of the shared morsels be claimed."""

@@ -11,7 +11,7 @@ import pytest
 
 import tabular as tb
 from tabular.column import arrow
-from tabular_io.parquet.row_groups import RowGroup
+from tabular_io.parquet.row_groups import _ScanReader
 from tests.random_columns import FLAT_TYPES, assert_same_batch, random_batch
 from tests.thresholds import set_thresholds
 
@@ -23,7 +23,7 @@ def for_any_size():
 
 @pytest.fixture
 def without_pyarrow(monkeypatch):
-    monkeypatch.setattr(RowGroup, "_through_pyarrow", None)
+    monkeypatch.setattr(_ScanReader, "_through_pyarrow", None)
 
 
 def table_of(rows, nulls):
