@@ -21,13 +21,13 @@ class Oracle:
     def expected(self, query):
         return rows_of(self.duckdb.sql(query).to_arrow_table())
 
-    def found(self, query, optimise=True):
-        return rows_of(pa.table(tb.sql(query, self.frames).collect(optimize=optimise)))
+    def found(self, query, optimise=True, **options):
+        return rows_of(pa.table(tb.sql(query, self.frames).collect(optimize=optimise, **options)))
 
-    def check(self, query, in_order=False, optimise=(True, False)):
+    def check(self, query, in_order=False, optimise=(True, False), **options):
         expected = self.expected(query)
         for setting in optimise:
-            found = self.found(query, setting)
+            found = self.found(query, setting, **options)
             assert same_rows(found, expected, in_order), (
                 f"{query}\n{setting=}\n   found {found[:20]}\nexpected {expected[:20]}"
             )

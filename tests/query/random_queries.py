@@ -1,32 +1,26 @@
-"""Seeded random tables and queries, each of which has only one right answer.
-
-For a long run: `python -m tests.query.random_queries FIRST_SEED COUNT`.
-"""
+"""Grammar-based query generation: nested SQL over tiny tables, each with only one right answer."""
 
 import random
-import sys
-from contextlib import contextmanager
+from decimal import Decimal
 from itertools import count
 
 import pyarrow as pa
-
-from tabular.devices.pool import using_threads
-from tests.query.oracle import Oracle
-from tests.thresholds import using_thresholds
 
 # Floats are quarters, so that a sum is the same in any order.
 VALUES = {
     "int": [-2, 0, 1, 1, 2, 3, 5],
     "float": [-1.5, 0.0, 0.25, 1.0, 2.0, 2.5],
+    "decimal": [Decimal(text) for text in ("-1.50", "0.00", "0.07", "1.00", "2.50")],
     "text": ["", "a", "ab", "b", "é"],
     "bool": [True, False],
 }
 ARROW = {"int": pa.int64(), "float": pa.float64(), "text": pa.string(), "bool": pa.bool_()}
+ARROW["decimal"] = pa.decimal128(6, 2)
 SQL = {"int": "bigint", "float": "double", "text": "varchar", "bool": "boolean"}
-COLUMNS = {"a": "int", "b": "int", "x": "float", "s": "text", "f": "bool"}
-KINDS = ["int", "int", "int", "float", "text", "bool"]
+SQL["decimal"] = "decimal(6, 2)"
+COLUMNS = {"a": "int", "b": "int", "x": "float", "d": "decimal", "s": "text", "f": "bool"}
+KINDS = ["int", "int", "int", "float", "decimal", "text", "bool"]
 TESTS = ["=", "=", "=", "<>", "<", "<=", ">", ">="]
-QUERIES_PER_SEED = 10
 
 
 def random_tables(seed):
@@ -70,6 +64,8 @@ class Writer:
         if self.sometimes(0.1):
             return f"cast(null as {SQL[kind]})"
         value = self.pick(*VALUES[kind])
+        if kind == "decimal":
+            return f"({value})"
         return f"({value!r}{'::double' * (kind == 'float')})"
 
     def value(self, kind, scope, size, depth):
@@ -87,7 +83,7 @@ class Writer:
             lambda: f"case {of('int')} when {of('int')} then {of()} else {of()} end",
             lambda: f"{self.pick('coalesce', 'nullif', 'least', 'greatest')}({of()}, {of()})",
         ]
-        if kind in ("int", "float"):
+        if kind in ("int", "float", "decimal"):
             forms += [
                 lambda: f"({of()} {self.pick('+', '-', '*')} {of(self.pick('int', kind))})"
             ] * 2
@@ -137,7 +133,7 @@ class Writer:
 
         distinct = self.pick("", "", "", "distinct ")
         forms = [lambda: f"{self.pick('min', 'max')}({own(kind)})"]
-        if kind in ("int", "float"):
+        if kind in ("int", "float", "decimal"):
             forms += [lambda: f"sum({'' if is_window else distinct}{own(kind)})"]
         if kind == "int":
             forms += [lambda: "count(*)", lambda: f"count({distinct}{own(self.pick(*KINDS))})"]
@@ -230,35 +226,3 @@ class Writer:
                 f" order by all {direction} limit {self.pick(1, 2, 5)} offset {self.pick(0, 0, 1)}"
             )
         return text
-
-
-@contextmanager
-def several_threads():
-    """With morsels so small that even these tables are shared out."""
-    with using_threads(3), using_thresholds(least_morsel_rows=3, most_morsel_rows=3):
-        yield
-
-
-def check_seed(seed):
-    """Compare some queries over one set of tables. Gives how many rows each of them had."""
-    oracle, writer, lengths = Oracle(**random_tables(seed)), Writer(seed), []
-    for number in range(QUERIES_PER_SEED):
-        # Nearly half of all statements give no rows, and so compare no value. One may stay.
-        query = writer.statement()
-        while not (rows := oracle.expected(query)) and 0 in lengths:
-            query = writer.statement()
-        with using_threads(1) if number % 2 else several_threads():
-            oracle.check(query)
-        lengths.append(len(rows))
-    return lengths
-
-
-if __name__ == "__main__":
-    first, seeds = map(int, sys.argv[1:])
-    agreed = 0
-    for seed in range(first, first + seeds):
-        try:
-            agreed += len(check_seed(seed))
-        except Exception as error:
-            print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
-        print(f"{agreed} queries agree up to seed {seed}", end="\r", file=sys.stderr)

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from tabular.devices.pool import using_threads
 from tests.query.oracle import Oracle
-from tests.query.random_queries import several_threads
 from tests.query.tables import TABLES
+from tests.thresholds import using_thresholds
 
 LINES = (Path(__file__).parent / "answers.sql").read_text().splitlines()
 QUERIES = {number: line for number, line in enumerate(LINES, 1) if line and line[:2] != "--"}
@@ -21,5 +22,5 @@ def oracle():
 def test_answer(oracle, line):
     query = QUERIES[line]
     oracle.check(query, in_order=query.endswith("-- in order"))
-    with several_threads():
+    with using_threads(3), using_thresholds(least_morsel_rows=3, most_morsel_rows=3):
         oracle.check(query, in_order=query.endswith("-- in order"), optimise=[True])
