@@ -12,26 +12,22 @@ from tests.benchmarks.harness import Case
 from tests.benchmarks.peers import duckdb_calls, polars_calls
 
 
-def query_cases(queries, paths, polars_forms):
-    """`polars_forms(name)` gives, by label, functions from lazy tables to that query in Polars."""
+def query_cases(queries, paths, with_polars=True):
     connection = connect()
     for table, path in paths.items():
         connection.read_parquet(str(path)).create_view(table)
     for name, sql in queries.items():
         used = {table: path for table, path in paths.items() if re.search(rf"\b{table}\b", sql)}
         peers = duckdb_calls(sql, connection)
-        for label, form in polars_forms(name).items():
-            peers |= polars_calls(partial(_in_polars, form, used), label)
+        if with_polars:
+            peers |= polars_calls(partial(_in_polars, sql, used))
         yield Case(name, partial(_ours, sql, used), peers, same_in_order)
-
-
-def polars_sql(sql):
-    return lambda **tables: pl.SQLContext(tables).execute(sql)
 
 
 def _ours(sql, paths):
     return tb.sql(sql, {table: tb.scan(path) for table, path in paths.items()}).collect()
 
 
-def _in_polars(form, paths):
-    return form(**{table: pl.scan_parquet(path) for table, path in paths.items()})
+def _in_polars(sql, paths):
+    tables = {table: pl.scan_parquet(path) for table, path in paths.items()}
+    return pl.SQLContext(tables).execute(sql)

@@ -40,10 +40,10 @@ class Peers:
         return {form: call for form, call in calls.items() if categories_matter or " " not in form}
 
 
-def polars_calls(query, form="polars"):
+def polars_calls(query):
     """Runs the lazy frame that `query()` builds, on each of Polars' engines."""
     return {
-        f"{form} {engine}": lambda engine=engine: query().collect(engine=engine)
+        f"polars {engine}": lambda engine=engine: query().collect(engine=engine)
         for engine in ("streaming", "in-memory")
     }
 

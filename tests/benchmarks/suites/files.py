@@ -15,7 +15,11 @@ from tests.benchmarks.data import connect
 from tests.benchmarks.harness import Case
 from tests.benchmarks.peers import duckdb_calls, polars_calls
 
-SCAN_CSV = partial(pl.scan_csv, try_parse_dates=True)
+SCAN_PARQUET = {"": pl.scan_parquet}
+SCAN_CSV = {
+    "": partial(pl.scan_csv, try_parse_dates=True),
+    ", told of the dates": partial(pl.scan_csv, schema_overrides={"day": pl.Date}),
+}
 # Each kind of file that is written: its suffix, and the options that every engine gets.
 WRITES = {
     "zstd Parquet": ("parquet", {"compression": "zstd"}),
@@ -33,16 +37,18 @@ def cases(settings):
 def read_cases(settings):
     connection = connect()
 
-    def case(name, path, scan, narrow=lambda rows, engine: rows, clause=""):
-        peers = polars_calls(lambda: narrow(scan(path), pl))
-        peers |= duckdb_calls(f"from '{path}' {clause}", connection)
+    def case(name, path, scans, narrow=lambda rows, engine: rows, clause=""):
+        peers = duckdb_calls(f"from '{path}' {clause}", connection)
+        for form, scan in scans.items():
+            calls = polars_calls(lambda scan=scan: narrow(scan(path), pl))
+            peers |= {who + form: call for who, call in calls.items()}
         ours = (lambda: narrow(tb.scan(path), tb).collect()) if clause else partial(tb.read, path)
         return Case(name, ours, peers, same_values)
 
-    yield case("Parquet with text", file_data.text_parquet(settings), pl.scan_parquet)
-    yield case("Parquet with lists", file_data.lists_parquet(settings), pl.scan_parquet)
-    yield case("Parquet with embeddings", file_data.embeddings_parquet(settings), pl.scan_parquet)
-    yield case("small Parquet files", file_data.small_files(settings, "parquet"), pl.scan_parquet)
+    yield case("Parquet with text", file_data.text_parquet(settings), SCAN_PARQUET)
+    yield case("Parquet with lists", file_data.lists_parquet(settings), SCAN_PARQUET)
+    yield case("Parquet with embeddings", file_data.embeddings_parquet(settings), SCAN_PARQUET)
+    yield case("small Parquet files", file_data.small_files(settings, "parquet"), SCAN_PARQUET)
     yield case("small CSVs", file_data.small_files(settings, "csv"), SCAN_CSV)
     yield case("gzipped CSV", file_data.gzipped_csv(settings), SCAN_CSV)
     path = file_data.orders_csv(settings)
@@ -57,7 +63,7 @@ def read_cases(settings):
     yield case(
         "one row of sorted Parquet",
         file_data.sorted_parquet(settings),
-        pl.scan_parquet,
+        SCAN_PARQUET,
         lambda rows, engine: rows.filter(engine.col("id") == key),
         f"where id = {key}",
     )

@@ -5,4 +5,4 @@ from tests.benchmarks.star import QUERIES, generate
 
 
 def cases(settings):
-    return query_cases(QUERIES, generate(settings), polars_forms=lambda name: {})
+    return query_cases(QUERIES, generate(settings), with_polars=False)
