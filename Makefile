@@ -4,7 +4,7 @@ PYTHONS ?= python3.11 python3.13
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-optimised test-nvidia test-tensorflow test-oldest test-install test-platforms fuzz lint format docs surface bench
+.PHONY: demo test test-optimised test-nvidia test-gpu test-tensorflow test-oldest test-install test-platforms fuzz lint format docs surface bench
 
 demo: .venv/base
 	$(BIN)/tabular sql "select carrier, count(*) as flights, avg(delay) as mean_delay \
@@ -23,6 +23,15 @@ test-optimised: .venv/dev
 # NVIDIA's assembler and CuPy check the GPU code. Neither needs a GPU.
 test-nvidia: .venv/dev
 	$(BIN)/pytest -q -n auto tests/nvidia/test_*.py $(ARGS)
+
+# Needs a card, and installs nothing: it runs on PYTHON if that is given, or else on .venv if
+# there is one.
+GPU_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
+test-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/io$(if $(PYTHONPATH),:$(PYTHONPATH))
+test-gpu:
+	$(GPU_PYTHON) -m tests.devices.require_gpu
+	$(GPU_PYTHON) -m pytest -q tests/devices $(ARGS)
+	$(GPU_PYTHON) -m tests.benchmarks cuda
 
 # TensorFlow 2.16 needs a NumPy that pyarrow refuses, so it gets an environment of its own.
 test-tensorflow: .venv/dev .venv-tensorflow/ready
