@@ -33,6 +33,8 @@ def simplify_aggregates(plan: Plan, estimator: CardinalityEstimator) -> Plan:
                     del aggregates[name]
                     computed = {x: substitute(y, {name: answer}) for x, y in computed.items()}
                     computed[name] = answer
+            if not aggregates:  # nothing will be read
+                node.input.table.check_unchanged()
         if not computed:
             return node
         rest: Plan = node.replace(keys=keys, aggregates=aggregates)
