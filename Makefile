@@ -25,9 +25,10 @@ test-nvidia: .venv/dev
 	$(BIN)/pytest -q -n auto tests/nvidia/test_*.py $(ARGS)
 
 # Needs a card, and installs nothing: it runs on PYTHON if that is given, or else on .venv if
-# there is one.
+# there is one. tests/devices/checkout declares "cuda" where the project is not installed.
 GPU_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
-test-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/io$(if $(PYTHONPATH),:$(PYTHONPATH))
+CHECKOUT := $(CURDIR):$(CURDIR)/io:$(CURDIR)/tests/devices/checkout
+test-gpu: export PYTHONPATH := $(CHECKOUT)$(if $(PYTHONPATH),:$(PYTHONPATH))
 test-gpu:
 	$(GPU_PYTHON) -m tests.devices.require_gpu
 	$(GPU_PYTHON) -m pytest -q tests/devices $(ARGS)
