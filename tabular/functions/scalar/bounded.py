@@ -60,12 +60,12 @@ class Bounded(NamedTuple):
         if divisor == 1:
             return self
         bound = self.bound // divisor + (rounding != Rounding.TOWARD_ZERO)
+        # Compiled in, a divisor becomes a multiplication.
+        by = divisor if divisor < 2**63 else constant(divisor).node
         if rounding == Rounding.DOWN and self.node.dtype is _holding(divisor) is dtypes.int64:
-            # Compiled in, the divisor becomes a multiplication.
-            quotient = invoke(arithmetic.floor_divide, dtypes.int64, self.node, divisor)
+            quotient = invoke(arithmetic.floor_divide, dtypes.int64, self.node, by)
         else:
-            operands = self.node, constant(divisor).node, Literal(dtypes.int64, int(rounding))
-            quotient = invoke(int128.rounded_quotient, INT128, *operands)
+            quotient = invoke(int128.rounded_quotient, INT128, self.node, by, rounding)
         return Bounded(cast(quotient, _holding(bound)), bound, self.fits)
 
     def modulo(self, divisor: int) -> Bounded:

@@ -65,14 +65,15 @@ def _part_type(kind: DataType, part: str) -> DataType:
 
 
 def _lower_part(x: Operand, part: str) -> Fused | None:
-    days, ticks = days_and_ticks(x)
     if part in _OF_DAYS:
+        days, _ = days_and_ticks(x)
         node = cast(days.node, dtypes.int32) if days.bound <= 2**31 else days.node
         return Fused(invoke(_OF_DAYS[part], dtypes.int64, node))
     if part not in _OF_CLOCKS:
         return None
-    length, whole = _OF_CLOCKS[part]
-    return ticks.times(tick_of(x.type)).modulo(whole).over(length).result()
+    (length, whole), tick = _OF_CLOCKS[part], tick_of(x.type)
+    ticks = Bounded.of(x).modulo(max(whole // tick, 1))
+    return (ticks.over(length // tick) if length >= tick else ticks.times(tick // length)).result()
 
 
 @null_if_any("dt.part", _part_type, lower=without_zones(_lower_part))

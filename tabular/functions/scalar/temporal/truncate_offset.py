@@ -35,7 +35,7 @@ from tabular.functions.scalar.temporal.ticks import (
     without_zones,
 )
 from tabular.jit import Array, kernel
-from tabular.jit.language import select
+from tabular.jit.language import select, unlikely
 from tabular.ops.graph import invoke
 
 # More than any timestamp spans, and few enough for their days to fit in int64.
@@ -88,8 +88,9 @@ def _on_day(x: Operand, day: Bounded, ticks: Bounded) -> Fused:
 
 @kernel
 def _months_later(day: int, months: int) -> int:
-    month = calendar.months_since_1970(day) + months
-    into_month = min(calendar.day_of_month(day), calendar.month_length(month))
+    month, into_month = calendar.months_since_1970(day) + months, calendar.day_of_month(day)
+    if unlikely(into_month > 28):
+        into_month = min(into_month, calendar.month_length(month))
     return calendar.first_day(month) + into_month - 1
 
 
@@ -100,6 +101,8 @@ def _month_edge(day: int, last: int) -> int:
 
 @kernel
 def _period_edge(day: int, months: int, origin: int, nearest: int, afternoon: int) -> int:
+    if months == 1 and not nearest:
+        return day - calendar.day_of_month(day) + 1
     month = (calendar.months_since_1970(day) - origin) // months * months + origin
     start = calendar.first_day(month)
     if not nearest:
