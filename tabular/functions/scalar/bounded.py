@@ -14,7 +14,7 @@ from tabular.dtypes import DType
 from tabular.functions.scalar import int128
 from tabular.functions.scalar.fused import Fused, Operand, all_hold
 from tabular.functions.scalar.int128 import MOST_DIGITS, Rounding
-from tabular.jit import Scalar, i64, i128, kernel
+from tabular.jit import Scalar, i128, kernel
 from tabular.ops import arithmetic, comparison
 from tabular.ops.graph import INT128, Literal, Node, cast, integer_range, invoke, invoke_for_pair
 
@@ -146,4 +146,4 @@ def _is_same(value: Scalar, wider: Scalar) -> Scalar:
 
 @kernel
 def _clipped(value: Scalar, limit: int) -> int:
-    return i64(max(min(value, limit), -limit))
+    return int(max(min(value, limit), -limit))

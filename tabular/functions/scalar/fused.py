@@ -109,7 +109,7 @@ def run_fused(
     shapes = tuple([(x.type, len(x) != length) for x in columns])
     program, nodes = _program(lower, kind, shapes, tuple(options.items()))
     tensors = [x.values for x in columns if isinstance(x, FixedColumn)]
-    value, fits, valid = arrays = [node and allocate_output(node, length) for node in nodes]
+    value, fits, valid = arrays = [allocate_output(x, length) if x else None for x in nodes]
     if program:
         pairs = zip(arrays, nodes, strict=True)
         outputs = [kernel_view(x, node.dtype) for x, node in pairs if node and x is not None]

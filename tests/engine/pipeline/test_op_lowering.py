@@ -1,14 +1,17 @@
 """Decimals and checked functions inside the fused loop, against Python's `decimal`."""
 
+import datetime as dt
 import decimal
 import operator
 from decimal import Decimal as D
 
+import duckdb
 import numpy as np
 import pytest
 
 import tabular as tb
 from tabular import dtypes
+from tabular.column import types
 from tabular.column.types import Decimal
 from tabular.engine.pipeline.op_lowering import Lowering, explain_fault, leaves_of
 from tabular.errors import ComputeError
@@ -135,3 +138,55 @@ def test_an_overflow_names_its_values_and_spares_guarded_rows():
     assert rows.select(x=guarded).to_dict() == {"x": [6, None, None]}
     assert rows.lazy().filter(a > 0).select(x=(a * b).sum()).collect().to_dict() == {"x": [6]}
     assert len(rows.filter((a > 0) & (a * b > 0))) == 1
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "a * (1 - b) * (1 + b)",
+        "case when a >= 2 then a - b else -b end",
+        "round(a * b, 2)",
+        "cast(a as decimal(20, 1)) + cast(b as bigint)",
+        "a in (2.5, 0.01, 7)",
+    ],
+)
+def test_formulas_agree_with_duckdb(formula):
+    values = edges(Decimal(9, 2))
+    rows = frame(Decimal(9, 2), a=values, b=[None, *values[:0:-1]])
+    query = f"select {formula} as x from rows"
+    theirs = duckdb.connect().register("rows", rows.to_arrow()).sql(query).fetchall()
+    assert tb.sql(query, {"rows": rows}).collect().rows() == theirs
+
+
+def test_dates_stay_in_the_loop_unless_a_zone_changes_its_clocks():
+    def calls_of(moment):
+        return [
+            calls.function("dt.part", moment, part="year"),
+            calls.function("dt.truncate", moment, months=1, strict=True),
+            calls.function("dt.offset", moment, constant(3), strict=True),
+            calls.cast(moment, types.date),
+        ]
+
+    for kind in types.date, types.Timestamp("ns"), types.Timestamp("us", "UTC"):
+        moment = Ref(kind, "t")
+        assert leaves_of([*calls_of(moment), calls.apply("subtract", moment, moment)]) == [moment]
+    zoned = calls_of(Ref(types.Timestamp("us", "Europe/Paris"), "t"))
+    assert leaves_of(zoned) == zoned
+
+
+def test_the_calendar_holds_for_every_part_of_an_era_and_at_the_ends_of_dates():
+    days = np.concatenate([np.arange(-146_100, 400), [-(2**31), 2**31 - 1]]).astype(np.int32)
+    dates = a.cast(tb.date).dt
+    found = tb.Frame({"a": days}).select(y=dates.year(), m=dates.month(), d=dates.day())
+    months = days.astype("M8[D]").astype("M8[M]")
+    count, day = months.astype(np.int64), days - months.astype("M8[D]").astype(np.int64) + 1
+    expected = np.stack([1970 + count // 12, count % 12 + 1, day])
+    np.testing.assert_array_equal([found[name].to_numpy() for name in "ymd"], expected)
+
+
+def test_a_fault_in_date_arithmetic_says_which_check_failed():
+    rows = tb.Frame({"a": [dt.date(2024, 2, 29)], "b": [dt.timedelta(hours=5)]})
+    with pytest.raises(ComputeError, match="for 2024-02-29, the result falls between two values"):
+        rows.select(a + b)
+    with pytest.raises(ComputeError, match="for 2024-02-29, the result is out of the range of"):
+        rows.select((a + (2**31 - 1)).max())

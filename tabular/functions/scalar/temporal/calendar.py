@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tabular.jit import i64, kernel
+from tabular.jit import kernel
 from tabular.text.parsing.date_lexer import civil_from_days, days_from_civil
 
 
@@ -56,7 +56,7 @@ def days_in_month(days: int) -> int:
 @kernel
 def weekday(days: int) -> int:
     """From 1 for Monday to 7 for Sunday."""
-    return i64((days % 7 + 3) % 7 + 1)
+    return int((days % 7 + 3) % 7 + 1)
 
 
 @kernel
