@@ -39,20 +39,21 @@ class Thresholds:
     # Where a step runs in Python, its cost for each block counts for more than the cache.
     python_block_rows = 1 << 16
     python_block_bytes = 1 << 23
-    # Each morsel of a batch in memory costs some Python.
-    least_morsel_rows = 1 << 16
+    # Fewer rows of a batch in memory are done before another thread has its registers.
+    least_morsel_rows = 1 << 15
     most_morsel_rows = 1 << 19
     aggregate_table_bytes = 1 << 24
     aggregate_run_bytes = 1 << 24
     aggregate_partition_bytes = 1 << 17
     aggregate_merge_task_bytes = 1 << 22
     aggregate_least_compacted_bytes = 1 << 28
-    join_batch_pairs = 1 << 20
     join_least_encoded_rows = 1024
     join_least_ranked_rows = 1024
     # So few rows are sorted sooner than the kernels are called, let alone compiled.
     sort_few_rows = 256
     sort_least_parallel_rows = 1 << 17
+    # A top-N of more rows than this sorts each morsel, and may spill.
+    sort_most_streamed_rows = 1 << 15
     spill_least_buffer_bytes = 1 << 17
     spill_least_partitions = 16
 

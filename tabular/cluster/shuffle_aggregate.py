@@ -20,8 +20,8 @@ from tabular.cluster.fragments import Fragment, IpcBatch, Materialised, make_tas
 from tabular.engine.execute import partial_aggregate
 from tabular.engine.operators.hash_aggregate.partial_states import (
     finish_states,
+    has_partial_states,
 )
-from tabular.engine.operators.hash_aggregate.sink import has_partial_states
 from tabular.engine.partitioning.by_hash import HashPartitioner
 from tabular.plan import aggregate_terms, nodes, window_terms
 from tabular.plan.node_builder import unused_name

@@ -89,7 +89,7 @@ class DictionaryBuilder:
     def __init__(self, kind: DataType, budget: tuple[int, int] | None = None) -> None:
         self.abandoned = False
         self._type, self._budget = kind, budget
-        self._count = np.zeros(1, np.int64)  # kept by the kernel, so Ctrl-C cannot leave it behind
+        self.count = np.zeros(1, np.int64)  # kept by the kernel, so Ctrl-C cannot leave it behind
         self._adding = threading.Lock()
         self._expects_new = True
         self._column: BytesColumn | None = None
@@ -98,7 +98,14 @@ class DictionaryBuilder:
         self._table = _new_table(128, 2048, _MOST_PROBES if budget else sys.maxsize)
 
     def __len__(self) -> int:
-        return int(self._count[0])
+        return int(self.count[0])
+
+    @property
+    def nbytes(self) -> int:
+        """About the memory of the strings so far, with their table and its slack."""
+        return 2 * int(
+            self._table.offsets[min(len(self), len(self._table.offsets) - 1)]
+        ) + 56 * len(self)
 
     def add(self, column: Column) -> Array:
         """Each row's int32 code, numbering new strings. A null row gets some code in range."""
@@ -114,9 +121,9 @@ class DictionaryBuilder:
         with self._adding:
             row, before = 0, len(self)
             while row < len(codes) and not self.abandoned:
-                row, needed = _add_unknown(self._table, spans, codes, row, self._count)
+                row, needed = add_unknown(self._table, spans, codes, row, self.count)
                 if row < len(codes):
-                    self._grow(needed)
+                    self.grow(needed)
             self._expects_new = 4 * (len(self) - before) > len(codes)
 
     def dictionary(self) -> BytesColumn:
@@ -154,7 +161,8 @@ class DictionaryBuilder:
                 self.add_unknown(spans, part)
         return codes
 
-    def _grow(self, needed: int) -> None:
+    def grow(self, needed: int) -> None:
+        """Make room for one more string, of so many bytes."""
         old, count = self._table, len(self)
         used = int(old.offsets[count])
         if self._budget and (
@@ -305,7 +313,7 @@ def find_codes(table: Table, spans: Spans, codes: Array) -> bool:
 
 
 @kernel
-def _add_unknown(
+def add_unknown(
     table: Table, spans: Spans, codes: Array, row: int, count: Array
 ) -> tuple[int, int]:
     """Code the unknown rows until the table is full: `(row to go on from, bytes needed or -1)`."""

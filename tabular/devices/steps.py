@@ -80,7 +80,8 @@ class StepProgram:
         self._records: list[int] = []
         # Each register that has memory of its own, with its elements for a row and besides.
         self._buffers: list[tuple[Register, int, int]] = []
-        self._shared: list[Array] = []
+        #: What must live for as long as the steps may run.
+        self.kept: list[Any] = []
         #: A record of the most rows that a step may put in a block.
         self.block_limit = self.record(0)
 
@@ -91,7 +92,7 @@ class StepProgram:
 
     def shared(self, array: Array) -> Register:
         """A register that starts as this contiguous array in every thread."""
-        self._shared.append(array)
+        self.kept.append(array)
         self._words += (array.ctypes.data, array.size)
         return Register(len(self._words) - 2, array.dtype)
 
@@ -132,7 +133,7 @@ class StepProgram:
 
     def close(self) -> None:
         """Let go of the steps, whose services hold much memory and refer back to the program."""
-        self.steps, self._shared = [], []
+        self.steps, self.kept = [], []
 
     @cached_property
     def _layout(self) -> tuple[Array, Array, int]:
@@ -188,6 +189,7 @@ class ThreadState:
         self._flow = int(Flow.AGAIN)
         # The current step, the number of steps to go back to, and those steps.
         self._control = np.zeros(len(program.steps) + 2, np.int64)
+        self._row_bytes: dict[int, float] = {}
         self._held: dict[Register, Array] = {}
 
     def __getitem__(self, register: Register) -> Array:
@@ -212,9 +214,10 @@ class ThreadState:
         self._table[2 * number : 2 * number + 2] = call.code.address, words.ctypes.data
 
     def grow_blocks(self, row_bytes: float) -> None:
-        """From a service: size the blocks to come for rows of which it holds so many bytes."""
+        """From a service: size the blocks to come, given the bytes that it holds for a row."""
+        self._row_bytes[self._control[0]] = row_bytes
+        fitting = int(thresholds.python_block_bytes / max(*self._row_bytes.values(), 1))
         limit = self[self.program.block_limit]
-        fitting = int(thresholds.python_block_bytes / max(row_bytes, 1))
         limit[0] = max(min(8 * limit[0], fitting, self.program.block_rows), 1)
 
     def run(self, should_stop: Callable[[], object] = bool) -> bool:

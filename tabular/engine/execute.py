@@ -10,8 +10,9 @@ from tabular.column import Batch
 from tabular.devices import CPU, Device, get_device
 from tabular.engine.device.residency import batch_device, common_device
 from tabular.engine.physical import planner
-from tabular.engine.pipeline.executor import Executor
-from tabular.engine.spill import Size, executor_for
+from tabular.engine.physical.pipelines import describe_pipelines
+from tabular.engine.pipeline.executor import Executor, Size as Size
+from tabular.engine.pipeline.scheduler import Profile
 from tabular.formats.protocol import Morsel
 from tabular.formats.rejects import Reject
 from tabular.plan import nodes
@@ -32,7 +33,7 @@ def collect(
         batch = device_executor.collect(plan, chosen, optimise, memory_limit)
     else:
         chosen_plan = planner.optimise(plan) if optimise else plan
-        with closing(executor_for(chosen_plan, memory_limit)) as executor:
+        with closing(Executor(chosen_plan, memory_limit)) as executor:
             batch = executor.collect(chosen_plan)
     warn_of_rejects(plan)
     return batch
@@ -56,7 +57,7 @@ def _prepare(
         plan = device_executor.run_device_nodes(plan, chosen, memory_limit)
     elif optimise:
         plan = planner.optimise(plan)
-    return executor_for(plan, memory_limit), plan
+    return Executor(plan, memory_limit), plan
 
 
 def write(
@@ -80,10 +81,7 @@ def write(
 
 def partial_aggregate(node: nodes.Aggregate, number: int) -> Batch:
     """The partial states of the node's input, which is the split with this place among all."""
-    from tabular.engine.operators.hash_aggregate.partial_states import as_partials
-
-    aggregation, tables = Executor().aggregate_sink(node, True, number << _SPLIT_BITS).run()
-    return as_partials(node, aggregation.partials(tables, merged=True))
+    return Executor(node, limited=False).partial_states(node, number << _SPLIT_BITS)
 
 
 def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoice = None) -> str:
@@ -92,15 +90,13 @@ def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoic
 
         return device_executor.explain(plan, chosen, analyze, optimise)
     plan = planner.optimise(plan) if optimise else plan
-    if not analyze:
-        return plan_text(plan)
-    with closing(executor_for(plan, None, measures=True)) as executor:
-        executor.collect(plan)
-    remarks = {
-        node: f"{rows:,} rows, {1000 * executor.seconds.get(node, 0):.1f} ms"
-        for node, rows in executor.rows.items()
-    }
-    return plan_text(plan, remarks)
+    profile = Profile()
+    if analyze:
+        with closing(Executor(plan, None, profile)) as executor:
+            executor.collect(plan)
+    remarks = {node: f"{1000 * seconds:.1f} ms" for node, seconds in profile.seconds.items()}
+    remarks |= {node: f"{rows:,} rows, {remarks[node]}" for node, rows in profile.rows.items()}
+    return plan_text(plan, remarks) + (describe_pipelines(plan) if optimise else "")
 
 
 def _device_for(plan: nodes.Plan, asked: DeviceChoice) -> Device[Any] | None:

@@ -160,13 +160,11 @@ class Project(Unary):
 class Filter(Unary):
     """The rows for which the condition is true. Its parts are tried in order.
 
-    `keep` names the columns to pass on, if not all. With `late_materialise`, the node above
-    selects again, so the rows pass as a selection vector and are not gathered yet.
+    `keep` names the columns to pass on, if not all.
     """
 
     condition: Term
     keep: tuple[str, ...] | None = None
-    late_materialise: bool = False
 
     def _schema(self) -> Schema:
         return self.input.schema if self.keep is None else self.input.schema.select(self.keep)
@@ -174,15 +172,11 @@ class Filter(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Aggregate(Unary):
-    """A row for each distinct key; with no keys, exactly one row.
-
-    `small_input` is the optimiser's guess that the input is better computed whole than streamed.
-    """
+    """A row for each distinct key; with no keys, exactly one row."""
 
     keys: Mapping[str, Term]
     aggregates: Mapping[str, Reduce]
     maintain_order: bool = False
-    small_input: bool = False
 
     def _schema(self) -> Schema:
         return self._schema_of({**self.keys, **self.aggregates})
@@ -329,7 +323,7 @@ class Join(Binary):
     The right input is the build side, and the left one probes it, keeping its order. A semi or an
     anti join gives the left columns; a mark join adds the column `mark`, true where a row has a
     match. A null key matches only where `nulls_equal` has its position. An inner join may give its
-    rows in any order, unless it `was_left`. `keep` and `late_materialise` are as in `Filter`.
+    rows in any order, unless it `was_left`. `keep` is as in `Filter`.
     """
 
     kind: JoinKind = "inner"
@@ -337,7 +331,6 @@ class Join(Binary):
     nulls_equal: frozenset[int] = frozenset()
     mark: str = ""
     keep: tuple[str, ...] | None = None
-    late_materialise: bool = False
     was_left: bool = False
 
     @property

@@ -1,11 +1,8 @@
-import pickle
-
 import numpy as np
 import pytest
 
-from tabular.column import Batch, take
+from tabular.column import take
 from tabular.column.from_python import from_python
-from tabular.column.selection_vector import SelectedBatch
 from tabular.column.to_python import to_python
 from tabular.jit import KernelFault
 from tests.thresholds import set_thresholds
@@ -35,14 +32,3 @@ def test_a_string_of_megabytes_is_taken_whole():
         *texts[1:],
         *texts[:2],
     ]
-
-
-def test_deferred_rows_are_those_taken_step_by_step():
-    left = Batch({"a": from_python([1, None, 3]), "s": from_python(["x", "y", None])})
-    right = Batch({"b": from_python([[1], [2, 3]])})
-    picked = SelectedBatch.of(left).select_rows(np.array([2, 1, 1]))
-    joined = picked.hstack(SelectedBatch.of(right).select_rows(np.array([0, 1, 0])))
-    assert to_python(joined["a"]) == [3, None, None]
-    last = joined.select_rows(np.array([1, 0]))
-    expected = {"a": [None, 3], "s": ["y", None], "b": [[2, 3], [1]]}
-    assert values(last) == values(pickle.loads(pickle.dumps(last))) == expected

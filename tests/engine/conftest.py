@@ -13,6 +13,8 @@ def small_steps(request):
     set_thresholds(
         **small(
             "least_",
+            "block_",
+            "python_block_",
             "aggregate_table",
             "aggregate_run",
             "aggregate_partition",

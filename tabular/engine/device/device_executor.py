@@ -15,7 +15,8 @@ from tabular.engine.device.device_join import join
 from tabular.engine.device.device_keys import equality_words, number_groups, sort_order
 from tabular.engine.device.placement import Placement, Transfer, optimise_without_sampling
 from tabular.engine.device.residency import slice_batch, transfer_batch
-from tabular.engine.spill import Size, executor_for
+from tabular.engine.pipeline.executor import Executor, Size
+from tabular.engine.pipeline.scheduler import Profile
 from tabular.plan import nodes
 from tabular.plan.explain import explain as plan_text
 
@@ -48,7 +49,8 @@ class DeviceExecutor:
         self, placement: Placement, memory_limit: Size = None, measures: bool = False
     ) -> None:
         self._placement = placement
-        self._cpu = executor_for(placement.plan, memory_limit, measures)
+        self._profile = Profile()
+        self._cpu = Executor(placement.plan, memory_limit, self._profile if measures else None)
         self._for_cpu: dict[nodes.Plan, nodes.Plan] = {}
         self._shared: dict[nodes.Plan, Batch] = {}
         self._measured: dict[nodes.Plan, tuple[int, float]] = {}
@@ -72,9 +74,9 @@ class DeviceExecutor:
     def measures(self) -> dict[nodes.Plan, tuple[int, float]]:
         """Each node's rows and seconds."""
         on_cpu = {
-            plan: (self._cpu.rows[twin], self._cpu.seconds.get(twin, 0))
+            plan: (self._profile.rows[twin], self._profile.seconds.get(twin, 0))
             for plan, twin in self._for_cpu.items()
-            if twin in self._cpu.rows
+            if twin in self._profile.rows
         }
         return on_cpu | self._measured
 

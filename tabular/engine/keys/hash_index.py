@@ -12,11 +12,13 @@ import numpy as np
 from tabular.column import FixedColumn
 from tabular.column.hashing import hash_words
 from tabular.column.take import true_rows
+from tabular.column.vectors import FixedVector
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.devices.pool import parallel_ranges
+from tabular.devices.steps import StepProgram, over_block
 from tabular.engine.keys.packing import KeyLayout, KeyRange, PackedField, field_bits
 from tabular.errors import LimitError
-from tabular.jit import Array, Const, Scalar, i64, kernel, u64
+from tabular.jit import Array, Const, Register, Scalar, i64, kernel, u64
 from tabular.jit.language import (
     atomic_max,
     compare_and_swap,
@@ -130,6 +132,23 @@ class KeyIndex:
                     )
 
         parallel_ranges(find_share, length)
+        return rows
+
+    def add_find(
+        self, program: StepProgram, count: Register, keys: Sequence[FixedVector]
+    ) -> Register:
+        """`find`, as steps."""
+        rows, layout = program.vector(np.int32), self._layout
+        if self._direct and len(keys) == 1 and layout.places[0].null < 0:
+            arguments = *keys[0], layout.fields[0], self._slots, self._length, rows
+            program.add(over_block, count, _find_single, arguments)
+            return rows
+        words, inside = layout.add_encoding(program, count, keys)
+        if self._words is None:
+            program.add(_find_direct_block, count, words, inside, self._slots, self._length, rows)
+        else:
+            table = self._words, layout.words, self._slots
+            program.add(_find_hashed_block, count, words, inside, *table, rows)
         return rows
 
     def first_rows(self) -> Array:
@@ -249,7 +268,7 @@ def _find_hashed(
     for base in range(0, len(rows), _BLOCK):
         size, pending = min(_BLOCK, len(rows) - base), 0
         for k in range(size):
-            hashes[k] = hash_words(words, base + k, len(rows), count)
+            hashes[k] = hash_words(words, base + k, len(words) // count, count)
             prefetch(slots, i64(hashes[k]) & mask)
         # Rows whose slot is free are weeded out without a branch that could be mispredicted.
         for k in range(size):
@@ -265,6 +284,26 @@ def _find_hashed(
                     rows[base + k] = length - i64(slots[position] & _ROW_BITS)
                     break
                 position = (position + 1) & mask
+
+
+@kernel
+def _find_direct_block(
+    size: Array, words: Array, inside: Array, slots: Array, length: int, rows: Array
+) -> None:
+    _find_direct(words, inside, slots, length, rows[: size[0]])
+
+
+@kernel
+def _find_hashed_block(
+    size: Array,
+    words: Array,
+    inside: Array,
+    own: Array,
+    count: Const[int],
+    slots: Array,
+    rows: Array,
+) -> None:
+    _find_hashed(words, inside, own, count, slots, rows[: size[0]])
 
 
 @kernel

@@ -16,14 +16,21 @@ from tabular.column import (
     StructColumn,
     types,
 )
-from tabular.column.dictionary import encode
+from tabular.column.dictionary import decode, encode
 from tabular.column.take import gather
+from tabular.column.vector_columns import is_narrow_decimal
 from tabular.devices.stack import recursive
-from tabular.dtypes import DType
+from tabular.dtypes import DataType, DType
 from tabular.engine.keys.group_ids import number_groups
 from tabular.engine.keys.packing import KeyLayout, KeyRange
 from tabular.engine.operators.sort.radix_sort import rank_text, rank_words
+from tabular.functions.aggregate.definition import is_simple_key
 from tabular.jit import Array
+
+
+def is_word_key(kind: DataType) -> bool:
+    """Whether a pipeline holds a value of this type, or its code in a dictionary, in one word."""
+    return is_simple_key(kind) or is_narrow_decimal(kind)
 
 
 @recursive
@@ -34,6 +41,8 @@ def numeric_key(column: Column, ordered: bool = False) -> FixedColumn:
             return numeric_key(cells_as_lists(column), ordered)
         case FixedColumn():
             parts = _parts(column)
+        case DictionaryColumn() if ordered and len(column) < len(column.dictionary):
+            parts = [rank_text(decode(column))]
         case DictionaryColumn() if ordered:
             parts = [gather(rank_text(column.dictionary), column.codes.numpy())]
         case BytesColumn() if ordered:

@@ -12,9 +12,11 @@ import numpy as np
 
 from tabular.column import FixedColumn
 from tabular.column.ordinals import ordinal, ordinal_range
+from tabular.column.vectors import FixedVector
 from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_ranges
-from tabular.jit import Array, Const, Scalar, kernel, u64
+from tabular.devices.steps import StepProgram
+from tabular.jit import Array, Const, Register, Scalar, kernel, u64
 from tabular.jit.language import grid, select
 
 
@@ -106,6 +108,41 @@ class KeyLayout:
             _encode(
                 values, valid, field, place.null >= 0, alone, words[place.value], null_words, inside
             )
+
+    def add_encoding(
+        self, program: StepProgram, count: Register, keys: Sequence[FixedVector]
+    ) -> tuple[Register, Register]:
+        """`encode_into`, as steps: the words, one vector after another, and `inside`."""
+        words, inside = program.vector(np.uint64, self.words), program.vector(np.bool_)
+        program.add(_clear_words, count, self.words, words, inside)
+        for key, place, field in zip(keys, self.places, self.fields, strict=True):
+            where = place.null >= 0, self.words, place
+            program.add(_encode_block, count, *key, field, *where, words, inside)
+        return words, inside
+
+
+@kernel
+def _clear_words(size: Array, count: int, words: Array, inside: Array) -> None:
+    for first in range(0, len(words), len(words) // count):
+        for i in grid(size[0]):
+            words[first + i], inside[i] = 0, True
+
+
+@kernel
+def _encode_block(
+    size: Array,
+    values: Array,
+    valid: Array | None,
+    field: PackedField,
+    nullable: Const[bool],
+    count: int,
+    place: WordPosition,
+    words: Array,
+    inside: Array,
+) -> None:
+    step = len(words) // count
+    own, nulls = words[place.value * step :], words[place.null * step :] if nullable else None
+    _encode(values[: size[0]], valid, field, nullable, False, own, nulls, inside)
 
 
 @kernel

@@ -11,8 +11,7 @@ from tabular.column.ordinals import ordinal
 from tabular.column.take import gather, true_rows
 from tabular.devices.cpu import CPU, empty
 from tabular.engine.keys.normalisation import numeric_key
-from tabular.engine.operators.hash_join.hash_join import comparable_keys
-from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable
+from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, comparable_keys
 from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import SchemaError

@@ -1,21 +1,17 @@
-"""The physical planner: late materialisation, key encoding, and the order of all passes.
+"""The physical planner: key encoding, and the order of all passes.
 
-Its choices are flags on the logical nodes, not a second tree. They alternate with the optimiser's
-logical passes, so both are listed here.
+`pipelines` then cuts the plan into the pipelines that the executor runs.
 """
 
 from __future__ import annotations
 
-from functools import cache
+import numpy as np
 
 from tabular.column import Batch, BytesColumn, Column, types
 from tabular.column.repetition import encoded_if_repetitive
-from tabular.devices.cpu import empty
-from tabular.devices.stack import recursive
 from tabular.engine.operators.sample import sample_evenly
 from tabular.engine.physical.order_relaxation import relax_order
-from tabular.engine.pipeline.expression_executor import evaluate
-from tabular.engine.pipeline.selection import Predicate
+from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.errors import ComputeError
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
@@ -40,12 +36,10 @@ from tabular.plan.optimiser.projection_pushdown import (
 from tabular.plan.optimiser.rewrite import bottom_up
 from tabular.plan.optimiser.semi_join_reduction import push_down_semi_joins, reduce_by_semi_joins
 from tabular.plan.statistics import origin
-from tabular.plan.terms import Const, Ref, Term, columns_of, substitute
+from tabular.plan.terms import Const, Term, columns_of
 from tabular.thresholds import thresholds
 
 _SAMPLE_ROWS = 1024
-_FEW_MATCHES = 0.15
-_MOST_ROWS_COMPUTED_WHOLE = 1_000_000
 
 
 class Sampler:
@@ -57,82 +51,8 @@ class Sampler:
 
     def selectivity(self, batch: Batch, condition: Term) -> float:
         sample = sample_evenly(batch.select(columns_of([condition])), _SAMPLE_ROWS)
-        passing = Predicate(condition).rows(sample, empty)
-        return 1.0 if passing is None else max(len(passing), 0.5) / len(sample)
-
-
-def pull_up_filters(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """Filter a table in memory after a join that keeps far fewer of its rows, not before."""
-
-    def pull_up(node: Plan) -> Plan:
-        if not (isinstance(node, nodes.Join) and node.kind in ("inner", "semi") and node.left_keys):
-            return node
-        if any(calls.can_fail(term) for term in (*node.left_keys, node.condition) if term):
-            return node
-        renaming = node.left if isinstance(node.left, nodes.Project) else None
-        filtering = renaming.input if renaming else node.left
-        if not (isinstance(filtering, nodes.Filter) and isinstance(filtering.input, nodes.Source)):
-            return node
-        terms = renaming.terms if renaming else filtering.refs()
-        names = {x.name: node.left.ref(name) for name, x in terms.items() if isinstance(x, Ref)}
-        if len(names) < len(terms) or not columns_of([filtering.condition]) <= names.keys():
-            return node
-        selectivity = estimator.rows(filtering) / estimator.rows(filtering.input)
-        if estimator.matches(node) > min(_FEW_MATCHES, selectivity / 2):
-            return node
-        left = renaming.with_inputs(filtering.input) if renaming else filtering.input
-        condition = substitute(filtering.condition, names)
-        return nodes.Filter(node.with_inputs(left, node.right), condition)
-
-    return bottom_up(plan, pull_up)
-
-
-def mark_small_inputs(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """A pipeline costs some Python for every batch, which one with little output does not repay."""
-
-    @cache
-    @recursive
-    def joins_in_memory(node: Plan) -> tuple[bool, bool]:
-        """Whether there is a join at or below a node, and whether all there is in memory."""
-        below = list(map(joins_in_memory, node.inputs))
-        return (
-            isinstance(node, nodes.Join) or any(has_join for has_join, _ in below),
-            not isinstance(node, nodes.Scan | nodes.MapBatches) and all(x for _, x in below),
-        )
-
-    @cache
-    @recursive
-    def joins_are_small(node: Plan) -> bool:
-        if isinstance(node, nodes.Join) and estimator.rows(node) > _MOST_ROWS_COMPUTED_WHOLE:
-            return False
-        return all(map(joins_are_small, node.inputs))
-
-    def mark(node: Plan) -> Plan:
-        if isinstance(node, nodes.Aggregate) and all(joins_in_memory(node)):
-            return node.replace(small_input=True) if joins_are_small(node) else node
-        return node
-
-    return bottom_up(plan, mark)
-
-
-def plan_late_materialisation(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """Let a filter or a join over tables in memory pass a selection vector to the node above."""
-    if any(isinstance(node, nodes.Scan) for node in nodes.walk_plan(plan)):
-        return plan  # a selection vector would keep whole batches of a file alive
-
-    def mark(node: Plan) -> Plan:
-        selects = isinstance(node, nodes.Filter | nodes.Join)
-        return node.replace(late_materialise=True) if selects else node
-
-    def mark_inputs(node: Plan) -> Plan:
-        picks = isinstance(node, nodes.Filter | nodes.Join) or (
-            isinstance(node, nodes.Aggregate)
-            and node.small_input
-            and any(reduce.function == "first" for reduce in node.aggregates.values())
-        )
-        return node.map_inputs(mark) if picks else node
-
-    return bottom_up(plan, mark_inputs)
+        (passes,) = evaluate([calls.as_test(condition)], sample)
+        return max(int(np.count_nonzero(true_flags(passes))), 0.5) / max(len(sample), 1)
 
 
 def dictionary_encode_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:
@@ -174,23 +94,19 @@ PASSES = (
     push_down_semi_joins,  # a selective one makes its table small before the joins are ordered
     order_joins,
     reduce_by_semi_joins,  # needs to know which side is small
-    pull_up_filters,  # once each join has its sides
     inline_projections,
     simplify_aggregates,  # once they read their scans' columns
     split_distinct_counts,
     aggregate_before_joins,
-    mark_small_inputs,
-    drop_dependent_keys,  # only where the rows will be at hand anyway
+    drop_dependent_keys,
     dictionary_encode_keys,
     order_conjuncts,
     push_down_limits,
     eliminate_common_subexpressions,
     prune_columns,  # after all that change what is read
-    plan_late_materialisation,
 )
 _JOIN_PASSES = {lift_projections, push_down_semi_joins, order_joins, reduce_by_semi_joins}
-_JOIN_PASSES |= {pull_up_filters, aggregate_before_joins, mark_small_inputs, drop_dependent_keys}
-_JOIN_PASSES |= {plan_late_materialisation}
+_JOIN_PASSES |= {aggregate_before_joins, drop_dependent_keys}
 
 
 def optimise(plan: Plan) -> Plan:

@@ -1,182 +1,425 @@
-"""The morsel-driven executor. A morsel is a call that gives a batch, on any thread.
+"""The executor: runs a plan's pipelines, each after the joins that it probes have been built.
 
-An operator that works batch by batch wraps the morsels of its input, so that a thread takes one
-batch through a whole pipeline while it is in the cache. One that needs all its input runs first,
-and its result is the source of the next pipeline.
+Between pipelines rows pass as morsels. A blocking operator buffers its input, and takes its
+external form if that does not fit in the memory limit.
 """
 
 from __future__ import annotations
 
-import threading
-import time
-from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from itertools import chain, islice
+from math import inf
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from tabular.column import Batch
+from tabular.caching import cached_property
+from tabular.column import Batch, Schema
 from tabular.devices.stack import Link, LinkedIterator, is_deep, recursive
 from tabular.engine.operators.asof_join import join_asof
-from tabular.engine.operators.distinct import distinct
+from tabular.engine.operators.distinct import distinct, first_and_last
 from tabular.engine.operators.explode import explode
-from tabular.engine.operators.hash_aggregate.group_by import aggregate_batch, can_stream
-from tabular.engine.operators.hash_aggregate.sink import AggregateSink, fuse_filter, rows_of
-from tabular.engine.operators.hash_join.hash_join import HashJoin, can_stream_probe
+from tabular.engine.operators.hash_aggregate.materialised import aggregate_batch
+from tabular.engine.operators.hash_aggregate.partial_states import has_partial_states
+from tabular.engine.operators.hash_aggregate.sink import AggregateSink
+from tabular.engine.operators.hash_join.hash_join import HashJoin, has_word_keys, join_batches
 from tabular.engine.operators.sample import sample
 from tabular.engine.operators.sort.order_by import sort_batch
+from tabular.engine.operators.sort.top_n import TopN, has_threshold
 from tabular.engine.operators.window.window_functions import add_windows
+from tabular.engine.physical.pipelines import is_stage, pipeline_of
+from tabular.engine.physical.properties import unordered_nodes
+from tabular.engine.pipeline.collect import Collector
 from tabular.engine.pipeline.expression_executor import Evaluator
+from tabular.engine.pipeline.filter_passing import (
+    Filters,
+    filters_below,
+    filters_for_build,
+)
 from tabular.engine.pipeline.morsels import map_morsels, morsels_of, slice_morsels
-from tabular.engine.pipeline.selection import Predicate, apply_selection
+from tabular.engine.pipeline.scheduler import Pipeline, Profile
+from tabular.engine.pipeline.sources import (
+    MOST_TABLE_ROWS,
+    MorselSource,
+    Source,
+    table_source,
+)
+from tabular.engine.pipeline.stages import Stages
+from tabular.engine.spill.buffering import (
+    Rows,
+    Shrink,
+    as_batches,
+    buffer_rows,
+    buffer_tail,
+    footprint,
+)
+from tabular.engine.spill.memory_budget import MemoryBudget, Quota
+from tabular.formats.limits import check_fits_memory, default_memory_limit, parse_size
 from tabular.formats.protocol import Morsel, run_morsel, run_morsels
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
+from tabular.plan.statistics import largest_input
 
-Transform = Callable[[Batch, Workspace], Batch]
+if TYPE_CHECKING:
+    from tabular.engine.spill.spill_files import SpilledPartition
+
+#: Bytes, text such as "2GB", or None for the default.
+Size: TypeAlias = int | str | None
+Result: TypeAlias = Batch | Iterator[Morsel]
+
+_NO_LIMIT = 1 << 62
+# A result that is collected is looked at after each so many bytes, in case it cannot fit.
+_CHECKED_BYTES = 1 << 30
+
+
+class _Demand(NamedTuple):
+    """How a node's rows will be used."""
+
+    #: Whether they are all wanted at once, so that rows in memory had better stay one morsel.
+    whole: bool = False
+    filters: Filters = ()
+    #: No more than so many will be taken.
+    rows: float = inf
+    #: Whether they will all be held in memory, whatever the limit.
+    must_fit: bool = False
 
 
 class Executor:
-    """Runs one plan. If it `measures`, it counts each node's rows and its threads' seconds."""
+    """Runs `root` within a memory limit, beside the frames that it reads and the one it makes.
 
-    def __init__(self, measures: bool = False) -> None:
-        self.measures = measures
-        self.rows: Counter[nodes.Plan] = Counter()
-        self.seconds: dict[nodes.Plan, float] = {}
-        self._counting = threading.Lock()
-        self._shared: dict[nodes.Plan, Batch] = {}
+    By default only a plan that reads files has a limit: other rows have shown that they fit.
+    """
+
+    def __init__(
+        self,
+        root: nodes.Plan,
+        memory_limit: Size = None,
+        profile: Profile | None = None,
+        limited: bool = True,
+    ) -> None:
+        limit = _NO_LIMIT
+        if memory_limit is not None:
+            limit = parse_size(memory_limit)
+        elif limited and any(isinstance(node, nodes.Scan) for node in nodes.walk_plan(root)):
+            limit = default_memory_limit()
+        self._root, self._profile, self._budget = root, profile, MemoryBudget(limit)
+        self._is_limited = limit < _NO_LIMIT
+        self._shared: dict[nodes.Plan, Batch | SpilledPartition] = {}
 
     def close(self) -> None:
         """Give back what the plan holds outside memory. No morsel may run afterwards."""
+        self._budget.close()
 
-    def collect(self, plan: nodes.Plan) -> Batch:
-        """All the rows of a plan."""
-        if isinstance(plan, nodes.Scan) and plan.request.limit is None:
-            with self.timing(plan):
+    def collect(self, plan: nodes.Plan, filters: Filters = ()) -> Batch:
+        """All the rows of a plan, but perhaps not those that fail the filters."""
+        if isinstance(plan, nodes.Scan) and plan.request.limit is None and not filters:
+            with self._timing(plan):
                 return self._count_rows(plan, plan.table.read(plan.request)[1])
-        return self._collect_morsels(plan, self.stream(plan, whole=True))
+        result = self._run(plan, _Demand(True, filters, must_fit=True))
+        if isinstance(result, Batch):
+            return result
+        batches, total = [], 0
+        for batch in _batches_of(result):
+            batches.append(batch)
+            # Joining them takes as much again.
+            if len(batches) > 1:
+                check_fits_memory(total := total + footprint(batch), "the query's result")
+        return Batch.concat(batches) if batches else Batch.empty(plan.schema)
+
+    def stream(self, plan: nodes.Plan) -> Iterator[Morsel]:
+        """The rows of a plan in order. Its blocking operators have run on return."""
+        return self._stream(plan, _Demand())
+
+    def partial_states(self, node: nodes.Aggregate, first_morsel: int) -> Batch:
+        """With no limit: a state for each group, the morsels being numbered from this one."""
+        sink = self._aggregate_sink(node, (), inf, first_morsel)
+        assert not list(sink.run())
+        return sink.take_states(merged=True)
+
+    def _stream(self, plan: nodes.Plan, demand: _Demand) -> Iterator[Morsel]:
+        return self._as_morsels(plan, self._run(plan, demand), demand)
+
+    def _as_morsels(self, plan: nodes.Plan, result: Result, demand: _Demand) -> Iterator[Morsel]:
+        if not isinstance(result, Batch):
+            # Taking a morsel, and running it, both go down a whole chain of nodes.
+            return (
+                LinkedIterator(partial(_run_deep, Link(x)) for x in result) if is_deep() else result
+            )
+        if not self._is_limited:
+            return morsels_of(result, demand.whole)
+        size = footprint(result)
+        morsels = morsels_of(result, demand.whole and size <= self._budget.quota().buffer_bytes)
+        is_own = not isinstance(plan, nodes.Source | nodes.Shared)
+        return self._budget.reserve_during(size, morsels) if is_own else morsels
 
     @recursive
-    def stream(self, plan: nodes.Plan, whole: bool = False) -> Iterator[Morsel]:
-        """The rows of a plan in order. What must run before the first morsel has run on return.
-
-        With `whole`, rows in memory stay one morsel: each operator then works in parallel inside
-        itself and allocates its result where it ends up.
-        """
-        morsels = self._stream(plan, whole)
-        # Taking a morsel, and running it, both go down the whole of a pipeline.
+    def _run(self, plan: nodes.Plan, demand: _Demand) -> Result:
+        """A node's rows: in memory, or else as morsels still to come."""
+        below = demand._replace(filters=filters_below(plan, demand.filters))
+        match plan:
+            case nodes.Filter() | nodes.Join() if is_stage(plan):
+                return self._collect_pipeline(plan, demand)
+            case nodes.Scan() | nodes.Source() if demand.filters:
+                return self._collect_pipeline(plan, demand)
+            case nodes.Scan():
+                return self._measure(plan, plan.table.morsels(plan.request))
+            case nodes.Project() | nodes.MapBatches(streamable=True) | nodes.Explode():
+                below = below if isinstance(plan, nodes.Project) else _Demand(demand.whole)
+                return self._map(plan, self._stream(plan.input, below))
+            case nodes.Union():
+                return chain.from_iterable([self._stream(part, below) for part in plan.parts])
+            case nodes.Shared():
+                return self._run_shared(plan)
+            case nodes.Source():
+                result: Result = plan.batch
+            case nodes.Slice():
+                result = self._slice(plan)
+            case nodes.Aggregate() if has_partial_states(plan):
+                result = self._aggregate(plan, below.filters)
+            case nodes.Sort() if has_threshold(plan) and not _is_in_memory(plan.input):
+                top_n = TopN(plan)
+                result = top_n.run(self._open(plan.input, (), top_n))
+            case nodes.Binary():
+                result = self._join(plan, *self._buffer(plan.right), demand)
+            case _:
+                result = self._run_blocking(plan, below.filters)
         return (
-            LinkedIterator(partial(_run_deep, Link(x)) for x in morsels) if is_deep() else morsels
+            self._count_rows(plan, result)
+            if isinstance(result, Batch)
+            else self._measure(plan, result)
         )
 
-    def _stream(self, plan: nodes.Plan, whole: bool) -> Iterator[Morsel]:
-        match plan:
-            case nodes.Scan():
-                return self._measure_each(plan, plan.table.morsels(plan.request))
-            case nodes.Union():
-                return chain.from_iterable([self.stream(part, whole) for part in plan.parts])
-            case nodes.Slice() if plan.offset >= 0 and not _is_in_memory(plan.input):
-                morsels = slice_morsels(self.stream(plan.input), plan.offset, plan.length)
-                return self._measure_each(plan, morsels)
-        if transform := self._transform(plan):
-            morsels = self.stream(plan.inputs[0], whole)
-            return (self._add_transform(plan, transform, morsel) for morsel in morsels)
-        return morsels_of(self._count_rows(plan, self._compute(plan)), whole)
+    # Pipelines
 
-    def _transform(self, plan: nodes.Plan) -> Transform | None:
-        """What a node does to each batch of its first input, if it can work so."""
-        match plan:
-            case nodes.Project():
-                evaluator, names = Evaluator(list(plan.terms.values())), list(plan.terms)
-                return lambda batch, _: Batch(
-                    dict(zip(names, evaluator.columns(batch), strict=True)), len(batch)
-                )
-            case nodes.Filter():
-                return _make_filter(plan)
-            case nodes.Explode():
-                return lambda batch, _: explode(batch, plan)
-            case nodes.MapBatches(streamable=True):
-                return lambda batch, _: plan.function(batch)
-            case nodes.Join() if can_stream_probe(plan):
-                right = self.collect(plan.right)
-                with self.timing(plan):
-                    join = HashJoin(plan, right)
-                return lambda batch, _: join(batch)
-        return None
+    def _open(
+        self, plan: nodes.Plan, filters: Filters, top_n: TopN | None = None, must_fit: bool = False
+    ) -> Pipeline:
+        """Build the joins of the pipeline that gives a node's rows, and compile its stages."""
+        (node, nodes_above), result = pipeline_of(plan), None
+        stages = Stages(filters, top_n)
+        with ExitStack() as reserved:
+            for stage in nodes_above:
+                built = None
+                if isinstance(stage, nodes.Join):
+                    built = self._build(stage, stages.filters, reserved)
+                    if not isinstance(built, HashJoin):
+                        node, result = stage, built
+                        break
+                    if must_fit and stage is plan and _is_table(stage.left):
+                        built.check_fits(
+                            largest_input(stage.left), partial(self.collect, stage.left)
+                        )
+                stages.descend(stage, built)
+            pipeline = Pipeline(self._source(node, result, stages), self._profile)
+            pipeline.resources = reserved.pop_all()
+        if isinstance(node, nodes.Scan | nodes.Source):
+            pipeline.count_rows(node)
+        stages.add_steps(pipeline)
+        pipeline.builder.program.owner = plan
+        return pipeline
 
-    def _compute(self, plan: nodes.Plan) -> Batch:
-        """The result of a node that needs all of its input."""
-        match plan:
-            case nodes.Source():
-                return plan.batch
-            case nodes.Aggregate() if can_stream(plan):
-                aggregation, tables = self.aggregate_sink(plan).run()
-                with self.timing(plan):
-                    return rows_of(plan, aggregation.finish(tables))
-            case nodes.Shared():
-                if plan not in self._shared:
-                    self._shared[plan] = self.collect(plan.input)
-                return self._shared[plan]
-            case nodes.Sort(limit=int()) if not _is_in_memory(plan.input):
-                inputs = [self._top_n_of_each_morsel(plan)]
-            case _:
-                inputs = [self.collect(each) for each in plan.inputs]
-        with self.timing(plan):
-            return _apply(plan, *inputs)
+    def _build(self, node: nodes.Join, filters: Filters, reserved: ExitStack) -> HashJoin | Result:
+        """A join that is ready to probe; or if it cannot be a stage after all, its result."""
+        quota, right = self._buffer(node.right, filters_for_build(node, filters))
+        if not node.right_keys:
+            right = self._budget.collect_whole(right, "the right side of a join without keys")
+        if not isinstance(right, Batch):
+            result = self._join(node, quota, right, _Demand())
+            return result if isinstance(result, Batch) else self._measure(node, result)
+        with self._timing(node):
+            join = HashJoin(node, right)
+            if join.is_empty:
+                return self._count_rows(node, Batch.empty(node.schema))
+            _ = join.fan_out  # this builds the table, while every thread is free to help
+        if self._is_limited:
+            reserved.enter_context(self._budget.reserve(2 * footprint(right)))  # with its table
+        return join
 
-    def aggregate_sink(
-        self, node: nodes.Aggregate, portable: bool = False, first_morsel: int = 0
+    def _source(self, node: nodes.Plan, result: Result | None, stages: Stages) -> Source:
+        """The start of a pipeline, from a node's rows; `result` has them if the node has run."""
+        if isinstance(node, nodes.Scan):
+            with self._timing(node):
+                if blocks := node.table.blocks(node.request):
+                    return stages.scan(node, blocks)
+            result = node.table.morsels(node.request)
+        elif isinstance(node, nodes.Source):
+            result = node.batch
+        elif result is None:
+            result = self._run(node, _Demand(filters=stages.filters))
+        if isinstance(result, Batch) and len(result) <= MOST_TABLE_ROWS:
+            return table_source(node, result, stages.fan_out)
+        morsels = self._as_morsels(node, result, _Demand())
+        rows = int(largest_input(node) * stages.fan_out)
+        return MorselSource(node, node.schema, morsels, rows, not isinstance(node, nodes.Scan))
+
+    def _collect_pipeline(self, plan: nodes.Plan, demand: _Demand) -> Result:
+        pipeline = self._open(plan, demand.filters, must_fit=demand.must_fit)
+        scope = {name: pipeline.builder.scope[name] for name in plan.schema}
+        collector = Collector(pipeline, scope, self._round_bytes(demand))
+        collector.most_rows = max(demand.rows, 1)
+        return self._from_rounds(collector.batches(), demand)
+
+    def _round_bytes(self, demand: _Demand) -> int:
+        quota = self._budget.quota()
+        return min(quota.buffer_bytes, _CHECKED_BYTES) if demand.whole else quota.round_bytes
+
+    def _from_rounds(self, batches: Iterator[Batch], demand: _Demand) -> Iterator[Morsel]:
+        rows = 0
+        for batch in batches:
+            rows += len(batch)
+            yield from morsels_of(batch, demand.whole)
+            del batch
+            if rows >= demand.rows:
+                return
+
+    def _aggregate_sink(
+        self, node: nodes.Aggregate, filters: Filters, most_bytes: float, first_morsel: int = 0
     ) -> AggregateSink:
-        """The node's sink, connected to its input's morsels, which are numbered from the first."""
-        source, predicate = (node.input, None) if self.measures else fuse_filter(node)
-        if node.small_input:
-            source = nodes.Source(self.collect(source), source.schema)
-        morsels = enumerate(self.stream(source), first_morsel)
-        return AggregateSink(node, source, predicate, morsels, partial(self.timing, node), portable)
+        last = node.input if isinstance(node.input, nodes.Filter) and not filters else None
+        pipeline = self._open(last.input if last else node.input, filters)
+        return AggregateSink(node, pipeline, last, most_bytes, first_morsel)
 
-    def _top_n_of_each_morsel(self, plan: nodes.Sort) -> Batch:
-        top_n = partial(sort_batch, keys=plan.keys, limit=plan.limit)
-        return self._collect_morsels(plan, map_morsels(self.stream(plan.input), top_n))
+    def _aggregate(self, node: nodes.Aggregate, filters: Filters) -> Result:
+        quota = self._budget.quota()
+        sink = self._aggregate_sink(
+            node, filters, quota.buffer_bytes // 2 if self._is_limited else inf
+        )
+        rounds = sink.run()
+        if not (first := list(islice(rounds, 1))):
+            with self._timing(node):
+                return sink.finish()
+        from tabular.engine.spill.external_aggregate import aggregate_states
 
-    def _collect_morsels(self, plan: nodes.Plan, morsels: Iterator[Morsel]) -> Batch:
-        first = list(islice(morsels, 2))
-        if len(first) < 2:  # run here, so that every other thread is free to help inside it
-            return run_morsel(first[0], Workspace()) if first else Batch.empty(plan.schema)
-        return Batch.concat(list(run_morsels(chain(first, morsels))))
+        def states() -> Iterator[Batch]:
+            yield first.pop()
+            yield from rounds
+            yield sink.take_states(merged=False)
 
-    def _add_transform(self, plan: nodes.Plan, transform: Transform, morsel: Morsel) -> Morsel:
-        if not self.measures:
-            return lambda workspace: transform(morsel(workspace), workspace)
+        return aggregate_states(quota, node, states())
 
-        def run(workspace: Workspace) -> Batch:
-            batch = morsel(workspace)
-            return self._measure(plan, lambda _: transform(batch, workspace))(workspace)
+    # Operators that take morsels, or all of their input
 
-        return run
+    def _map(self, node: nodes.Plan, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
+        change: Callable[[Batch], Batch]
+        if isinstance(node, nodes.Project):
+            change = partial(_project, Evaluator(list(node.terms.values())), list(node.terms))
+        elif isinstance(node, nodes.Explode):
+            change = partial(explode, node=node)
+        else:
+            assert isinstance(node, nodes.MapBatches)
+            change = node.function
 
-    def _measure_each(self, plan: nodes.Plan, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
-        return (self._measure(plan, morsel) for morsel in morsels) if self.measures else morsels
+        def measured(batch: Batch) -> Batch:
+            with self._timing(node):
+                return self._count_rows(node, change(batch))
 
-    def _measure(self, plan: nodes.Plan, morsel: Morsel) -> Morsel:
-        def run(workspace: Workspace) -> Batch:
-            with self.timing(plan):
-                return self._count_rows(plan, morsel(workspace))
+        return map_morsels(morsels, measured if self._profile else change)
 
-        return run
+    def _slice(self, node: nodes.Slice) -> Result:
+        is_head = node.offset >= 0 and node.length is not None
+        demand = _Demand(rows=node.offset + (node.length or 0) if is_head else inf)
+        rows = self._run(node.input, demand)
+        if not isinstance(rows, Batch):
+            morsels = self._as_morsels(node.input, rows, demand)
+            if node.offset >= 0:
+                return slice_morsels(morsels, node.offset, node.length)
+            rows = buffer_tail(run_morsels(morsels), node.schema, -node.offset)
+        return rows.slice(*node.bounds(len(rows)))
 
-    def _count_rows(self, plan: nodes.Plan, batch: Batch) -> Batch:
-        if self.measures:
-            with self._counting:
-                self.rows[plan] = len(batch) + (0 if plan in self._shared else self.rows[plan])
+    def _run_blocking(self, node: nodes.Plan, filters: Filters) -> Result:
+        """An operator that needs all its input: in memory if that fits, else its external form."""
+        (below,) = node.inputs
+        if isinstance(node, nodes.Sort) and node.limit is not None and not _is_in_memory(below):
+            top_n = partial(sort_batch, keys=node.keys, limit=node.limit)
+            morsels = map_morsels(self.stream(below), top_n)
+            quota, rows = self._buffer_morsels(morsels, node.schema, top_n)
+        elif isinstance(node, nodes.Distinct):
+            quota, rows = self._buffer(below, filters, partial(first_and_last, keys=node.keys))
+        else:
+            quota, rows = self._buffer(below, filters)
+        if not isinstance(rows, Batch):
+            from tabular.engine.spill.external_operators import run_external
+
+            result = run_external(quota, node, rows, node not in self._unordered)
+            if not isinstance(result, Batch):
+                return result
+            rows = result
+        with self._timing(node):
+            return _apply(node, rows)
+
+    def _join(self, node: nodes.Binary, quota: Quota, right: Rows, demand: _Demand) -> Result:
+        """A join that is no stage: it needs all of its left input, or its right one spills."""
+        budget, left = self._budget, None
+        if not node.right_keys:
+            right = budget.collect_whole(right, "the right side of a join without keys")
+        if isinstance(right, Batch):
+            with budget.reserve(2 * footprint(right)):
+                if isinstance(node, nodes.Join) and has_word_keys(node):
+                    join = HashJoin(node, right)
+                    if demand.must_fit and _is_table(node.left):
+                        join.check_fits(largest_input(node.left), partial(self.collect, node.left))
+                    source = self._source(node.left, None, Stages((), None, join.fan_out))
+                    return self._from_rounds(join.join(source, self._round_bytes(demand)), demand)
+                quota, left = self._buffer(node.left)
+            if isinstance(left, Batch) or not node.left_keys:
+                left = budget.collect_whole(left, "the left side of a join without keys")
+                if isinstance(node, nodes.Join):
+                    batches = join_batches(node, left, right, self._round_bytes(demand))
+                    return self._from_rounds(batches, demand)
+                assert isinstance(node, nodes.AsofJoin)
+                with self._timing(node):
+                    return join_asof(node, left, right)
+        from tabular.engine.spill.grace_join import GraceJoin
+
+        right = as_batches(right)  # so that this name does not keep the rows once they are spilled
+        grace = GraceJoin(quota, node, right, node not in self._unordered)
+        if left is None:
+            quota, left = self._buffer(node.left)
+        return grace.probe(quota, as_batches(left))
+
+    def _run_shared(self, node: nodes.Shared) -> Result:
+        if node not in self._shared:
+            quota, rows = self._buffer(node.input)
+            if isinstance(rows, Batch):
+                self._budget.reserve_for_query(footprint(self._count_rows(node, rows)))
+            self._shared[node] = rows if isinstance(rows, Batch) else quota.spill(rows)
+        kept = self._shared[node]
+        return kept if isinstance(kept, Batch) else kept.morsels(self._budget.quota().morsel_bytes)
+
+    def _buffer(
+        self, plan: nodes.Plan, filters: Filters = (), shrink: Shrink | None = None
+    ) -> tuple[Quota, Rows]:
+        """An operator's quota of the memory that its input leaves, and that input's rows."""
+        if not self._is_limited:
+            return self._budget.quota(), self.collect(plan, filters)
+        return self._buffer_morsels(self._stream(plan, _Demand(True, filters)), plan.schema, shrink)
+
+    def _buffer_morsels(
+        self, morsels: Iterator[Morsel], schema: Schema, shrink: Shrink | None = None
+    ) -> tuple[Quota, Rows]:
+        quota, batches = self._budget.quota(), _batches_of(morsels)
+        return quota, buffer_rows(batches, quota.buffer_bytes, shrink, Batch.empty(schema))
+
+    @cached_property
+    def _unordered(self) -> set[nodes.Plan]:
+        return unordered_nodes(self._root)
+
+    # EXPLAIN ANALYZE
+
+    def _timing(self, node: nodes.Plan) -> AbstractContextManager[None]:
+        return self._profile.timing(node) if self._profile else nullcontext()
+
+    def _count_rows(self, node: nodes.Plan, batch: Batch) -> Batch:
+        if self._profile:
+            self._profile.add(node, rows=len(batch))
         return batch
 
-    @contextmanager
-    def timing(self, plan: nodes.Plan) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        if self.measures:
-            with self._counting:
-                self.seconds[plan] = self.seconds.get(plan, 0) + time.perf_counter() - started
+    def _measure(self, node: nodes.Plan, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
+        def measure(morsel: Morsel, workspace: Workspace) -> Batch:
+            with self._timing(node):
+                return self._count_rows(node, morsel(workspace))
+
+        return (partial(measure, morsel) for morsel in morsels) if self._profile else morsels
 
 
 @recursive
@@ -184,12 +427,22 @@ def _run_deep(morsel: Link[Morsel], workspace: Workspace) -> Batch:
     return morsel.target(workspace)
 
 
-def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
+def _batches_of(morsels: Iterator[Morsel]) -> Iterator[Batch]:
+    first = list(islice(morsels, 2))
+    if len(first) == 2:
+        yield from run_morsels(chain((first.pop(0) for _ in range(2)), morsels))
+    elif first:  # run here, so that every other thread is free to help inside it
+        yield run_morsel(first.pop(), Workspace())
+
+
+def _project(evaluator: Evaluator, names: list[str], batch: Batch) -> Batch:
+    return Batch(dict(zip(names, evaluator.columns(batch), strict=True)), len(batch))
+
+
+def _apply(plan: nodes.Plan, batch: Batch) -> Batch:
     match plan:
         case nodes.Sort():
             return sort_batch(batch, plan.keys, plan.limit)
-        case nodes.Slice():
-            return batch.slice(*plan.bounds(len(batch)))
         case nodes.Aggregate():
             return aggregate_batch(plan, batch)
         case nodes.Windows():
@@ -200,24 +453,17 @@ def _apply(plan: nodes.Plan, batch: Batch, right: Batch | None = None) -> Batch:
             return sample(batch, plan)
         case nodes.MapBatches():
             return plan.function(batch)
-        case nodes.Join() if right is not None:
-            return HashJoin(plan, right, batch)(batch)
-        case nodes.AsofJoin() if right is not None:
-            return join_asof(plan, batch, right)
     raise TypeError(f"no operator runs {plan}")
 
 
-def _make_filter(plan: nodes.Filter) -> Transform:
-    predicate = Predicate(plan.condition)
-
-    def transform(batch: Batch, workspace: Workspace) -> Batch:
-        return apply_selection(plan, batch, predicate.rows(batch, workspace.working))
-
-    return transform
+def _is_table(plan: nodes.Plan) -> bool:
+    return isinstance(plan.input if isinstance(plan, nodes.Project) else plan, nodes.Source)
 
 
 def _is_in_memory(plan: nodes.Plan) -> bool:
-    """Whether all of a plan's rows are at hand as soon as its first is."""
+    """Whether all of a plan's rows are likely to be at hand as soon as its first is."""
+    while isinstance(plan, nodes.Project):
+        plan = plan.input
     return isinstance(
         plan, nodes.Source | nodes.Sort | nodes.Aggregate | nodes.Windows | nodes.Shared
     )

@@ -1,15 +1,13 @@
-"""The filter operator: evaluates a predicate, conjunct by conjunct, into a selection vector."""
+"""The filter operator: tests a predicate conjunct by conjunct, each on the rows that are left."""
 
 from __future__ import annotations
 
-from tabular.column import Batch
-from tabular.column.selection_vector import SelectedBatch
-from tabular.column.take import gather, true_rows
 from tabular.devices.stack import recursive
-from tabular.engine.pipeline.expression_executor import Allocator, Evaluator, true_flags
+from tabular.engine.pipeline.blocks import is_true
+from tabular.engine.pipeline.builder import PipelineBuilder
 from tabular.engine.pipeline.op_lowering import leaves_of
-from tabular.jit import Array
-from tabular.plan import calls, nodes
+from tabular.engine.pipeline.values import StoredValue, Value
+from tabular.plan import calls
 from tabular.plan.terms import Call, Const, Ref, Term
 
 
@@ -36,27 +34,26 @@ def split_stages(condition: Term) -> list[Term]:
     return stages + [calls.as_test(part) for part in parts if part not in cheap]
 
 
-class Predicate:
-    """Tests each stage of a condition on the rows that the earlier ones left."""
-
-    def __init__(self, condition: Term) -> None:
-        self._stages = [(Evaluator([x]), sorted(x.columns)) for x in split_stages(condition)]
-
-    def rows(self, batch: Batch, scratch: Allocator) -> Array | None:
-        """The positions of the rows that pass, or None if all do."""
-        rows = None
-        for evaluator, names in self._stages:
-            left = batch if rows is None else batch.select(names).take(rows)
-            passing = true_rows(true_flags(evaluator.columns(left, scratch)[0]))
-            if len(passing) < len(left):
-                rows = passing if rows is None else gather(rows, passing)
-            if not len(passing):  # a later stage could fail on a constant
-                break
-        return rows
+def is_at_hand(builder: PipelineBuilder, value: Value) -> bool:
+    """Whether a value's vector costs next to nothing for the current rows."""
+    level, latest = builder.levels.current, value.latest()
+    is_window = isinstance(value, StoredValue) and value.table.home is level
+    return is_window or (latest is not None and latest[0] is level)
 
 
-def apply_selection(node: nodes.Filter, batch: Batch, passing: Array | None) -> Batch:
-    """What a filter gives for a batch, of which `Predicate.rows` found these to pass."""
-    kept = SelectedBatch.of(batch if node.keep is None else batch.select(node.keep))
-    kept = kept if passing is None else kept.select_rows(passing)
-    return kept if node.late_materialise else kept.materialise()
+def add_filter(builder: PipelineBuilder, condition: Term, drops_empty: bool = True) -> None:
+    """Cheap conjuncts share a loop if that loads no column for more rows than need it."""
+    parts = calls.parts_of(condition)
+    cheap = [part for part in parts if is_cheap(part)]
+    others = [calls.as_test(part) for part in parts if part not in cheap]
+    while cheap:
+        scope, first = builder.scope, cheap[0].columns
+        together = [
+            part
+            for part in cheap
+            if all(is_at_hand(builder, scope[name]) for name in part.columns - first)
+        ]
+        cheap = [part for part in cheap if part not in together]
+        builder.levels.select(is_true, builder.holds(calls.all_of(together)), drops_empty)
+    for part in others:
+        builder.levels.select(is_true, builder.holds(part), drops_empty)

@@ -13,14 +13,12 @@ from itertools import chain
 from tabular import dtypes
 from tabular.column import Batch
 from tabular.engine.operators.distinct import distinct, first_and_last
-from tabular.engine.operators.hash_aggregate.group_by import aggregate_batch
+from tabular.engine.operators.hash_aggregate.materialised import aggregate_batch
 from tabular.engine.operators.hash_aggregate.partial_states import (
-    as_partials,
     finish_states,
     finished_columns,
     merge_states,
 )
-from tabular.engine.operators.hash_aggregate.sink import AggregateSink, rows_of
 from tabular.engine.pipeline.morsels import morsels_of
 from tabular.engine.spill.buffering import Shrink, buffer_rows
 from tabular.engine.spill.external_sort import add_positions, restore_order
@@ -65,28 +63,17 @@ class PartitionedOperator:
 
 
 def aggregate_states(
-    quota: Quota, node: nodes.Aggregate, fold: AggregateSink
+    quota: Quota, node: nodes.Aggregate, rounds: Iterator[Batch]
 ) -> Batch | Iterator[Morsel]:
-    """Aggregate through the sink, spilling its partial states whenever they fill the buffer."""
+    """Finish an aggregate from its partial states, which spill if they fill the buffer."""
     position = unused_name("position", node.schema, node.input.schema)
-    most = quota.buffer_bytes // 2 if node.keys else None
-    rounds = [fold.run(most)]
-    if fold.is_over:
-        with fold.timing():
-            return rows_of(node, rounds[0][0].finish(rounds[0][1]))
-
-    def next_states() -> Batch | None:
-        if not rounds and fold.is_over:
-            return None
-        aggregation, tables = rounds.pop() if rounds else fold.run(most)
-        return as_partials(node, aggregation.partials(tables, merged=False))
 
     def finish(states: Batch) -> Batch:
         columns = finished_columns(node, states)
         return Batch(dict(zip([*node.schema, position], columns, strict=False)))
 
     shrink = partial(merge_states, node)
-    states = buffer_rows(iter(next_states, None), quota.buffer_bytes, shrink)
+    states = buffer_rows(rounds, quota.buffer_bytes, shrink)
     if isinstance(states, Batch):
         return finish_states(node, states)
     keys = list(node.refs(node.keys).values())

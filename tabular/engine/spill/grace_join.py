@@ -16,8 +16,9 @@ from tabular import dtypes
 from tabular.column import Batch, FixedColumn, Schema
 from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators.asof_join import join_asof
-from tabular.engine.operators.hash_join.hash_join import HashJoin, can_stream_probe
+from tabular.engine.operators.hash_join.hash_join import HashJoin, has_word_keys, join_batches
 from tabular.engine.pipeline.morsels import map_morsels, morsels_of
+from tabular.engine.pipeline.sources import MorselSource
 from tabular.engine.spill.deferred_columns import DeferredColumns
 from tabular.engine.spill.external_sort import add_positions, restore_order, sort_by_position
 from tabular.engine.spill.memory_budget import Quota
@@ -135,7 +136,7 @@ class _PartitionJoiner:
 
     @property
     def _streams(self) -> bool:
-        return isinstance(self.node, nodes.Join) and can_stream_probe(self.node)
+        return isinstance(self.node, nodes.Join) and has_word_keys(self.node)
 
     def _join_pair(
         self, left: SpilledPartition, right: SpilledPartition, depth: int, can_split: bool
@@ -143,24 +144,25 @@ class _PartitionJoiner:
         quota, node = self.quota, self.node
         if not left.rows and not _is_full(node):
             return iter(())
-        if left.footprint + right.footprint <= quota.morsel_bytes:
-            return iter([lambda _: self._join_in_memory(left, right)])
         if self._footprint(left, right) > quota.buffer_bytes and can_split:
             rights = quota.spill_by_hash(right.batches(), node.right_keys, depth + 1)
             return self.morsels(left.batches(), rights, depth + 1)
-        if isinstance(node, nodes.Join) and self._streams:
-            join = HashJoin(node, self._read_whole(right, node.right))
-            return left.morsels(quota.morsel_bytes, join)
-        return morsels_of(self._join_in_memory(left, right))
+        return chain.from_iterable(map(morsels_of, self._join(left, right)))
 
-    def _join_in_memory(self, *pair: SpilledPartition) -> Batch:
-        left, right = map(self._read_whole, pair, self.node.inputs)
-        # As sources, the inputs tell the hash table how many probes to expect.
-        node = self.node.with_inputs(*(nodes.Source(x, x.schema) for x in (left, right)))
+    def _join(self, left: SpilledPartition, right: SpilledPartition) -> Iterator[Batch]:
+        node, most = self.node, self.quota.round_bytes
+        built = self._read_whole(right, node.right)
+        if isinstance(node, nodes.Join) and self._streams:
+            morsels = left.morsels(self.quota.morsel_bytes)
+            source = MorselSource(None, node.left.schema, morsels, left.rows, runs_pipelines=False)
+            # Its size is not that of the whole input, of which the plan's statistics speak.
+            node = node.with_inputs(nodes.empty_source(node.left.schema), node.right)
+            return HashJoin(node, built).join(source, most)
+        whole = self._read_whole(left, node.left)
         if isinstance(node, nodes.AsofJoin):
-            return join_asof(node, left, right)
+            return iter([join_asof(node, whole, built)])
         assert isinstance(node, nodes.Join)
-        return HashJoin(node, right, None if self._streams else left)(left)
+        return join_batches(node, whole, built, most)
 
     def _read_whole(self, partition: SpilledPartition, side: nodes.Plan) -> Batch:
         if partition.footprint > self.quota.buffer_bytes:

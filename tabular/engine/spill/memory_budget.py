@@ -61,8 +61,10 @@ class MemoryBudget:
     def reserve(self, nbytes: int) -> Iterator[None]:
         """Set memory aside from the operators that start inside this block."""
         self._held.append(nbytes)
-        yield
-        self._held.remove(nbytes)
+        try:
+            yield
+        finally:
+            self._held.remove(nbytes)
 
     def reserve_for_query(self, nbytes: int) -> None:
         """Set memory aside for the rest of the query."""
@@ -107,6 +109,11 @@ class Quota(NamedTuple):
     def morsel_bytes(self) -> int:
         """The footprint of the rows that one thread may work on while the others do the same."""
         return min(2 * self.buffer_bytes // min(5 * thread_count(), 64), _LARGEST_MORSEL_BYTES)
+
+    @property
+    def round_bytes(self) -> int:
+        """The rows that a pipeline may gather before it hands them on."""
+        return min(self.morsel_bytes, _LARGEST_MORSEL_BYTES // 4) * thread_count()
 
     @property
     def partition_count(self) -> int:

@@ -84,6 +84,11 @@ class MorselQueue:
         """Give a thread just the morsels `order[start:stop]`."""
         state[self.claims] = np.array([start, stop], np.int64)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether all the shared morsels have been claimed."""
+        return bool(self._shared[0] >= self._shared[1])
+
     def close(self) -> None:
         """Let no more of the shared morsels be claimed."""
         self._shared[1] = 0

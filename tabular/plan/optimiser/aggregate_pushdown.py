@@ -79,7 +79,7 @@ def drop_dependent_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Text that depends on another key is taken from each group's first row, and never hashed."""
 
     def rewrite_node(node: Plan) -> Plan:
-        if not (isinstance(node, nodes.Aggregate) and node.small_input):
+        if not isinstance(node, nodes.Aggregate):
             return node
         refs = {name: key for name, key in node.keys.items() if isinstance(key, Ref)}
         texts = [name for name, key in refs.items() if _is_plain_text(node.input, key)]

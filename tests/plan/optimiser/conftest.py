@@ -47,7 +47,8 @@ class Files(Oracle):
     def plan(self, query, in_order=False):
         """The lines of the optimised plan, once its rows are known to be DuckDB's."""
         self.check(query, in_order, optimise=[True])
-        return [line.strip() for line in tb.sql(query, self.frames).explain().splitlines()]
+        tree = tb.sql(query, self.frames).explain().partition("\nPipelines")[0]
+        return [line.strip() for line in tree.splitlines()]
 
     def count(self, query, operator):
         return sum(line.startswith(operator) for line in self.plan(query))

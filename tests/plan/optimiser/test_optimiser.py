@@ -18,7 +18,7 @@ def table(rows, **values):
 def operators(query):
     """The optimised plan's lines, once its rows are known to be those of the plan as written."""
     assert_same_rows(query.collect(), query.collect(optimize=False))
-    return [line.strip() for line in query.explain().splitlines()]
+    return [line.strip() for line in query.explain().partition("\nPipelines")[0].splitlines()]
 
 
 def test_a_scan_gets_its_columns_conditions_and_limit(tmp_path):

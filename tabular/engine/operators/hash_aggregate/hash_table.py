@@ -5,7 +5,6 @@ A table hands its groups over as runs: flat arrays of records, each a state and 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -42,93 +41,85 @@ class Placing(NamedTuple):
     place: Kernel[..., Any]
 
 
-#: Adds a batch's rows from some row on: `(start, rows, used, placing) -> (next row, used)`.
-Adder = Callable[[int, Array, int, Placing], tuple[int, int]]
+class Table:
+    """What the update loop is given: `rows` with so many records `used`, and how to place them."""
+
+    rows: Array
+    placing: Placing
+    used = 0
+    #: The rows that have been added since `make_room` last emptied the table.
+    rows_seen = 0
+
+    def runs(self) -> list[Array]:
+        raise NotImplementedError
 
 
-class DirectTable:
+class DirectTable(Table):
     """A state for every value of a key of few bits, at the position that the key spells."""
 
     def __init__(self, shape: RecordShape, bits: int) -> None:
         self._shape = shape
-        self.states = zeros(shape.state << bits, np.uint64)
-        self._placing = _direct(shape.state, self.states.nbytes > _CACHE_BYTES)
-
-    def add(self, adder: Adder, length: int) -> None:
-        row = 0
-        while row < length:
-            row, _ = adder(row, self.states, 0, self._placing)
+        self.rows = zeros(shape.state << bits, np.uint64)
+        self.placing = first_placing(shape, bits, True, False)
 
     def absorb(self, other: DirectTable, merges: Any) -> None:
         state = self._shape.state
         CPU.launch(
             _merge_direct,
-            len(self.states) // state,
-            self.states,
-            other.states,
+            len(self.rows) // state,
+            self.rows,
+            other.rows,
             state,
             merges,
             cost=state,
         )
 
     def runs(self) -> list[Array]:
-        count = int(np.count_nonzero(self.states[:: self._shape.state]))
+        count = int(np.count_nonzero(self.rows[:: self._shape.state]))
         run = empty(count * sum(self._shape), np.uint64)
-        _list_direct(self.states, self._shape.state, run)
+        _list_direct(self.rows, self._shape.state, run)
         return [run]
 
 
-class HashTable:
+class HashTable(Table):
     """Records in an open hash table, which is emptied into a run when it outgrows the cache.
 
     Once that shows that few rows share a key, rows go straight to the runs instead. So they do
-    from the start if the keys are expected to be `ascending`, and each batch then has its own run.
+    from the start if the keys are expected to be `ascending`, and each morsel then has its own run.
     """
 
     def __init__(self, shape: RecordShape, ascending: bool = False) -> None:
-        self._shape, self._stride, self._ascending = shape, sum(shape), ascending
-        self._rows = zeros(4 * BLOCK * self._stride, np.uint64)
-        self._used = self._rows_seen = 0
+        self._shape, self._stride, self.is_ascending = shape, sum(shape), ascending
+        self.rows = zeros(4 * BLOCK * self._stride, np.uint64)
         self._hashing = not ascending
+        self.placing = first_placing(shape, 0, False, ascending)
         self._runs: list[Array] = []
         #: Whether a key may be in more than one of the records handed over.
         self.repeats = ascending
 
-    def add(self, adder: Adder, length: int) -> None:
-        row = 0
-        while row < length:
-            placing = (_hashed if self._hashing else _appended)(*self._shape)
-            start = row
-            row, self._used = adder(row, self._rows, self._used, placing)
-            self._rows_seen += row - start
-            if row == start:
-                self._make_room()
-        if self._ascending:
-            self._close_run()
-
-    def _make_room(self) -> None:
-        if self._hashing and 4 * self._rows.nbytes <= thresholds.aggregate_table_bytes:
-            old, self._rows = self._rows, zeros(4 * len(self._rows), np.uint64)
-            _move_records(old, self._rows, *self._shape)
+    def make_room(self) -> None:
+        if self._hashing and 4 * self.rows.nbytes <= thresholds.aggregate_table_bytes:
+            old, self.rows = self.rows, zeros(4 * len(self.rows), np.uint64)
+            _move_records(old, self.rows, *self._shape)
             return
         self.repeats = True
-        worthwhile = self._hashing and self._rows_seen >= _LEAST_REDUCTION * self._used
-        self._close_run()
+        worthwhile = self._hashing and self.rows_seen >= _LEAST_REDUCTION * self.used
+        self.close_run()
         if not worthwhile:
-            self._hashing = False
-            self._rows = empty(
+            self._hashing, self.placing = False, _appended(*self._shape)
+            self.rows = empty(
                 max(thresholds.aggregate_run_bytes // 8, 4 * BLOCK * self._stride), np.uint64
             )
 
-    def _close_run(self) -> None:
-        run = self._rows[: self._used * self._stride]
+    def close_run(self) -> None:
+        run = self.rows[: self.used * self._stride]
         if self._hashing:
             run = empty(len(run), np.uint64)
-            _empty_into(self._rows, self._stride, run)
+            _empty_into(self.rows, self._stride, run)
         else:
-            self._rows = self._rows[len(run) :]
+            self.rows = self.rows[len(run) :]
         self._runs.append(run)
-        self._used = self._rows_seen = 0
+        self.used = self.rows_seen = 0
 
     @property
     def run_bytes(self) -> int:
@@ -137,17 +128,24 @@ class HashTable:
     @property
     def nbytes(self) -> int:
         """The memory of the groups so far."""
-        return self.run_bytes + 8 * self._used * self._stride
+        return self.run_bytes + 8 * self.used * self._stride
 
     def runs(self) -> list[Array]:
         """The groups so far. The table is then empty."""
-        self._close_run()
+        self.close_run()
         runs, self._runs = self._runs, []
         return runs
 
     def restore(self, runs: list[Array]) -> None:
         """Take back what `runs` gave, once it has been merged."""
         self._runs += runs
+
+
+def first_placing(shape: RecordShape, bits: int, is_direct: bool, ascending: bool) -> Placing:
+    """The `placing` with which a new table starts."""
+    if is_direct:
+        return _direct(shape.state, 8 * shape.state << bits > _CACHE_BYTES)
+    return (_appended if ascending else _hashed)(*shape)
 
 
 @cache

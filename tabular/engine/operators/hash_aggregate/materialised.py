@@ -12,21 +12,22 @@ from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import Batch, Column, FixedColumn
 from tabular.column.layouts import valid_in_all
+from tabular.column.ordinals import ordinal_range
 from tabular.column.take import gather, take, take_all, true_rows
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.devices.pool import parallel_fold, parallel_map, split_range
 from tabular.engine.keys.group_ids import Groups, arrange, number_groups
 from tabular.engine.keys.normalisation import numbers, numeric_key
-from tabular.engine.operators.hash_aggregate.streaming import Aggregation
+from tabular.engine.operators.hash_aggregate.aggregation import BatchAggregation
 from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.operators.sort.radix_sort import scatter
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.errors import ComputeError
 from tabular.jit import Array
+from tabular.plan import nodes
 from tabular.plan.explain import show
 from tabular.plan.node_builder import unused_name
-from tabular.plan.statistics import Origin
-from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of
+from tabular.plan.terms import Reduce, Ref, SortKey, columns_of
 
 #: More aggregates than this in one loop would take too long to compile.
 MOST_IN_A_LOOP = 16
@@ -35,6 +36,16 @@ MOST_IN_A_LOOP = 16
 Accumulate = Callable[[Batch, Sequence[Reduce]], list[Column]]
 #: Gives the column of an aggregate, from its arguments and the rows that it is to take.
 Holistic = Callable[[Reduce, Sequence[Column], Array | None], Column]
+
+
+def aggregate_batch(node: nodes.Aggregate, batch: Batch) -> Batch:
+    keys = evaluate(list(node.keys.values()), batch) if node.keys else []
+    groups, first_rows = group_rows(keys, len(batch))
+    columns = [
+        *take_all(keys, first_rows),
+        *reduce_groups(batch, [*node.aggregates.values()], groups),
+    ]
+    return Batch(dict(zip(node.schema, columns, strict=True)), groups.size)
 
 
 def group_rows(keys: Sequence[Column], length: int) -> tuple[Groups, Array]:
@@ -102,15 +113,6 @@ def reduce_with(
     return [done[reduce] for reduce in reduces]
 
 
-def origins_in(batch: Batch) -> Callable[[Term], Origin | None]:
-    def origin(term: Term) -> Origin | None:
-        if not isinstance(term, Ref):
-            return None
-        return Origin(batch[term.name], batch[term.name].validity is not None)
-
-    return origin
-
-
 def _pick_rows(
     name: str, columns: list[Column], is_ranked: bool, wanted: Array | None, accumulate: Accumulate
 ) -> Column:
@@ -133,19 +135,17 @@ def _accumulate(groups: Groups, batch: Batch, reduces: Sequence[Reduce]) -> list
     batch = batch.select(columns_of(reduces))
     name = unused_name("group", batch.columns)
     batch = Batch({**batch.columns, name: numbers(groups.ids)})
-    key, origin = Ref(dtypes.int32, name), origins_in(batch)
-    span = Origin(numbers(np.array([0, max(groups.size - 1, 0)], np.int32)), False)
-    keys = [] if groups.size == 1 else [key]
-    aggregation = Aggregation(
-        keys, reduces, lambda term: span if term == key else origin(term), len(batch)
-    )
+    span = ordinal_range(numbers(np.array([0, max(groups.size - 1, 0)], np.int32)))
+    key = None if groups.size == 1 else (Ref(dtypes.int32, name), span)
+    aggregation = BatchAggregation(batch, reduces, key)
+    update = aggregation.update()
     tables = parallel_fold(
         aggregation.table,
-        lambda table, share: aggregation.add(table, batch.slice(*share), share[0]),
+        lambda table, share: aggregation.add(table, update, *share),
         split_range(len(batch)),
     )
     columns = aggregation.finish(tables)
-    if not keys:
+    if key is None:
         return columns
     assert isinstance(columns[0], FixedColumn)
     return take_all(columns[1:], invert_order(columns[0].values.numpy()))

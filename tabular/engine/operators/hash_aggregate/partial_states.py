@@ -9,20 +9,46 @@ from typing import Any
 
 import numpy as np
 
+from tabular import dtypes
 from tabular.column import Batch, Column, FixedColumn
 from tabular.column.take import take_all
 from tabular.devices.cpu import zeros
 from tabular.devices.pool import parallel_ranges, split_range
-from tabular.engine.operators.hash_aggregate.materialised import group_rows
-from tabular.engine.operators.hash_aggregate.sink import reduces_of, rows_of
+from tabular.engine.keys.normalisation import is_word_key
+from tabular.engine.operators.hash_aggregate.materialised import MOST_IN_A_LOOP, group_rows
 from tabular.engine.operators.hash_aggregate.state_layout import (
     StateLayout,
     merge_states as merge_one,
 )
-from tabular.engine.operators.hash_aggregate.streaming import Aggregation
+from tabular.engine.operators.sort.order_by import sort_order
 from tabular.jit import Array, Const, i64, kernel
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
+from tabular.plan.terms import Reduce, SortKey
+
+_FIRST_POSITION = Reduce(dtypes.int64, "first_position", ())
+
+
+def has_partial_states(node: nodes.Aggregate) -> bool:
+    """Whether a group's rows can be forgotten once they are added to its state."""
+    return (
+        all(is_word_key(key.type) for key in node.keys.values())
+        and all(reduce.accumulator for reduce in node.aggregates.values())
+        and len(node.keys) + len(node.aggregates) <= 2 * MOST_IN_A_LOOP
+    )
+
+
+def reduces_of(node: nodes.Aggregate) -> list[Reduce]:
+    """The node's aggregates, and after them what is needed to put its groups in order."""
+    ordering = [_FIRST_POSITION] if node.maintain_order and node.keys else []
+    return [*node.aggregates.values(), *ordering]
+
+
+def rows_of(node: nodes.Aggregate, columns: list[Column]) -> Batch:
+    """The node's result, from the columns of its keys and of `reduces_of` it."""
+    if len(columns) > len(node.schema):
+        columns = take_all(columns[:-1], sort_order(columns[-1:], [SortKey(_FIRST_POSITION)]))
+    return Batch(dict(zip(node.schema, columns, strict=True)), len(columns[0]) if columns else 1)
 
 
 def as_partials(node: nodes.Aggregate, columns: list[Column]) -> Batch:
@@ -55,7 +81,7 @@ def finished_columns(node: nodes.Aggregate, batch: Batch) -> list[Column]:
 
 
 def _layout(node: nodes.Aggregate) -> StateLayout:
-    return Aggregation(list(node.keys.values()), reduces_of(node), lambda _: None, 0).states
+    return StateLayout.portable(reduces_of(node))
 
 
 def _merged(batch: Batch, layout: StateLayout) -> list[Column]:

@@ -1,126 +1,305 @@
-"""The hash aggregate sink: streams its input into one table for each thread."""
+"""The hash aggregate sink: one generated loop that adds each block to its thread's table.
+
+Keys are packed by what statistics say of their ranges. A thread that meets a key outside them goes
+on in a second table, laid out for any key.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from enum import IntEnum
+from functools import partial
+from math import inf
+from typing import Any
+
+import numpy as np
 
 from tabular import dtypes
-from tabular.column import Batch, Column, DictionaryColumn, types
-from tabular.column.take import take_all
-from tabular.devices.pool import parallel_fold, thread_count
-from tabular.engine.operators.hash_aggregate.hash_table import DirectTable, HashTable
-from tabular.engine.operators.hash_aggregate.materialised import MOST_IN_A_LOOP
-from tabular.engine.operators.hash_aggregate.streaming import Aggregation
-from tabular.engine.operators.sort.order_by import sort_order
-from tabular.engine.pipeline.selection import is_cheap
-from tabular.formats.protocol import Morsel
-from tabular.functions.aggregate.definition import is_simple_key
-from tabular.memory.workspace import Workspace
+from tabular.caching import cached_property
+from tabular.column import Batch, Column, DictionaryColumn, FixedColumn, types
+from tabular.column.dictionary import DictionaryBuilder
+from tabular.column.dictionary_steps import SharedDictionary
+from tabular.column.layouts import nulls
+from tabular.column.ordinals import possible_range
+from tabular.column.vectors import FixedVector, TextVector, Vector
+from tabular.devices.steps import Flow, ThreadState
+from tabular.engine.operators.hash_aggregate.aggregation import Aggregation, arguments_of
+from tabular.engine.operators.hash_aggregate.hash_table import HashTable, Table
+from tabular.engine.operators.hash_aggregate.partial_states import (
+    as_partials,
+    finish_states,
+    merge_states,
+    reduces_of,
+    rows_of,
+)
+from tabular.engine.pipeline.op_lowering import explain_fault, leaves_of
+from tabular.engine.pipeline.scheduler import Pipeline
+from tabular.engine.pipeline.selection import add_filter, is_at_hand, is_cheap
+from tabular.engine.pipeline.values import StoredValue
+from tabular.formats.scan.block_source import Position
+from tabular.jit import Array, Kernel, kernel
 from tabular.plan import nodes
-from tabular.plan.statistics import Origin, largest_input, origin
-from tabular.plan.terms import Reduce, SortKey, Term
+from tabular.plan.statistics import ValueFacts, value_facts
+from tabular.plan.terms import Ref, Term
 
 # A row's position is its morsel's number above this many bits of its place in the morsel.
 _MORSEL_BITS = 31
 _BYTES_FOR_A_ROW = 128
-_FIRST_POSITION = Reduce(dtypes.int64, "first_position", ())
-
-Tables = list[DirectTable | HashTable]
-
-
-def has_partial_states(node: nodes.Aggregate) -> bool:
-    """Whether a group's rows can be forgotten once they are added to its state."""
-    return (
-        all(is_simple_key(key.type) for key in node.keys.values())
-        and all(reduce.accumulator for reduce in node.aggregates.values())
-        and len(node.keys) + len(node.aggregates) <= 2 * MOST_IN_A_LOOP
-    )
+_FIRST_CODE = possible_range(dtypes.int32)[0] + (1 << 31)
+# Clustered keys are not hashed, which pays only if few rows share each.
+_MOST_CLUSTERED_REPEATS = 64
 
 
-def reduces_of(node: nodes.Aggregate) -> list[Reduce]:
-    """The node's aggregates, and after them what is needed to put its groups in order."""
-    ordering = [_FIRST_POSITION] if node.maintain_order and node.keys else []
-    return [*node.aggregates.values(), *ordering]
+class _Progress(IntEnum):
+    """The words that say how far a thread has got."""
+
+    #: The next row of the block.
+    ROW = 0
+    USED = 1
+    ROWS_SEEN = 2
+    MORSEL = 3
+    #: The rows of that morsel that came before the block.
+    BEFORE = 4
+    ASKS = 5
 
 
-def rows_of(node: nodes.Aggregate, columns: list[Column]) -> Batch:
-    """The node's result, from the columns of its keys and of `reduces_of` it."""
-    if len(columns) > len(node.schema):
-        columns = take_all(columns[:-1], sort_order(columns[-1:], [SortKey(_FIRST_POSITION)]))
-    return Batch(dict(zip(node.schema, columns, strict=True)), len(columns[0]) if columns else 1)
-
-
-def fuse_filter(node: nodes.Aggregate) -> tuple[nodes.Plan, Term | None]:
-    """The plan that feeds the sink, and the condition of a filter that can run in its loop."""
-    if isinstance(node.input, nodes.Filter) and _joins_the_loop(node.input, node):
-        return node.input.input, node.input.condition
-    return node.input, None
+class _Ask(IntEnum):
+    ROOM = 0
+    ANY_KEY = 1
+    NEW_RUN = 2
 
 
 class AggregateSink:
-    """One pass over the numbered morsels of `source`, for the rows that meet `predicate`.
+    """Ends a pipeline, and takes over its `last` filter, which can often run in the same loop.
 
-    With `portable`, states are laid out the same whatever is known of the input.
+    Its tables are emptied as partial states whenever they hold `most_bytes`. The input's morsels
+    are numbered from `first_morsel`.
     """
 
     def __init__(
         self,
         node: nodes.Aggregate,
-        source: nodes.Plan,
-        predicate: Term | None,
-        morsels: Iterator[tuple[int, Morsel]],
-        timing: Callable[[], AbstractContextManager[None]],
-        portable: bool,
+        pipeline: Pipeline,
+        last: nodes.Filter | None,
+        most_bytes: float = inf,
+        first_morsel: int = 0,
     ) -> None:
-        self._node, self._source, self._predicate = node, source, predicate
-        self._morsels, self.timing, self._portable = morsels, timing, portable
-        self.is_over = False
+        self._node, self._pipeline, self._builder = node, pipeline, pipeline.builder
+        self._most_bytes, self._first_morsel = most_bytes if node.keys else inf, first_morsel
+        self._keys, self._reduces = list(node.keys.values()), reduces_of(node)
+        self._terms = [*self._keys, *arguments_of(self._reduces)]
+        self._predicate = last and self._add_last_filter(last)
+        builder, program = self._builder, self._builder.program
+        program.owner = node
+        # Or each thread might make a direct table that is too large.
+        self._rows = min(
+            pipeline.rows, self._most_bytes / (_BYTES_FOR_A_ROW * pipeline.source.threads)
+        )
+        self._is_full = np.zeros(1, np.bool_)
+        if self._most_bytes < inf:
+            program.add(_wait_while, self._is_full, service=lambda _: Flow.PAUSE)
+        self._texts: dict[Term, SharedDictionary] = {}
+        codes = {key: self._add_codes(key) for key in self._keys if types.is_text(key.type)}
+        looped = [self._predicate, *self._terms] if self._predicate else self._terms
+        self._lowering, self._inputs = builder.lower(looped, builder.scope, codes)
+        self._tables: dict[Aggregation, list[Table]] = {}
+        self._usual = self._choose_layout()
+        self._progress, self._table_rows = (
+            program.record(0, 0, 0, -1, 0, 0),
+            program.register(np.uint64),
+        )
+        self._updates = {self._usual: self._usual.update(self._predicate)}
+        program.add(
+            _add_block,
+            *self._arguments(self._usual, self._usual.first_placing),
+            service=self._serve,
+            explain_fault=partial(explain_fault, looped),
+        )
 
-    def run(self, most_bytes: int | None = None) -> tuple[Aggregation, Tables]:
-        """Add the rest of the input to new tables, or as much as fills them to this size."""
-        keys, rows = list(self._node.keys.values()), largest_input(self._source)
-        if most_bytes is not None:  # or each thread might make a direct table that is too large
-            rows = min(rows, most_bytes // (_BYTES_FOR_A_ROW * thread_count()))
-        aggregation = Aggregation(keys, reduces_of(self._node), self._origin, rows, self._predicate)
-        tables: Tables = []
+    def _add_last_filter(self, last: nodes.Filter) -> Term | None:
+        """A filter's condition, if it can be left to the loop, which sees the failing rows too."""
+        builder, terms = self._builder, [last.condition, *self._terms]
+        texts = (key for key in self._keys if types.is_text(key.type))
+        are_at_hand = (
+            isinstance(leaf, Ref) and is_at_hand(builder, builder.scope[leaf.name])
+            for leaf in leaves_of(terms)
+        )
+        if (
+            all(map(is_cheap, terms))
+            and all(are_at_hand)
+            and all(map(self._known_dictionary, texts))
+        ):
+            self._pipeline.count_rows(last, last.condition)
+            return last.condition
+        builder.program.owner = last
+        add_filter(builder, last.condition)
+        self._pipeline.count_rows(last)
+        return None
 
-        def morsels() -> Iterator[tuple[int, Morsel]]:
-            for numbered in self._morsels:
-                yield numbered
-                if most_bytes is not None and aggregation.held_bytes(tables) > most_bytes:
-                    return
-            self.is_over = True
+    def _known_dictionary(self, key: Term) -> DictionaryColumn | None:
+        value = self._builder.value(key)
+        column = value.column if isinstance(value, StoredValue) else None
+        return column if isinstance(column, DictionaryColumn) and len(column) else None
 
-        def start() -> tuple[DirectTable | HashTable, Workspace]:
-            tables.append(table := aggregation.table())
-            return table, Workspace()
+    def _add_codes(self, key: Term) -> Vector:
+        builder = self._builder
+        text = builder.vector(builder.value(key))
+        assert isinstance(text, TextVector)
+        if self._known_dictionary(key):
+            return text
+        shared = self._texts.setdefault(key, SharedDictionary(DictionaryBuilder(key.type)))
+        shared.on_growth = self._check_size
+        codes = shared.add_encoding(builder.program, builder.count, text, adding=True)
+        return FixedVector(codes, text.valid)
 
-        def add(
-            state: tuple[DirectTable | HashTable, Workspace], numbered: tuple[int, Morsel]
-        ) -> None:
-            (table, workspace), (number, morsel) = state, numbered
-            with workspace.scope():
-                batch = morsel(workspace)
-                with self.timing():
-                    aggregation.add(table, batch, number << _MORSEL_BITS, workspace.working)
+    def _choose_layout(self) -> Aggregation:
+        facts = [value_facts(self._node.input, key) for key in self._keys]
+        ranges = [self._likely_range(*pair) for pair in zip(self._keys, facts, strict=True)]
+        ascending = len(facts) == 1 and _is_ascending(facts[0])
+        return Aggregation(self._lowering, self._keys, ranges, self._reduces, self._rows, ascending)
 
-        parallel_fold(start, add, morsels())
-        return aggregation, tables
+    def _likely_range(self, key: Term, facts: ValueFacts) -> tuple[int, int] | None:
+        value = self._builder.value(key)
+        if not types.is_text(key.type):
+            return value.ordinal_range() or facts.ordinal_range
+        if known := self._known_dictionary(key):
+            most = len(known.dictionary)
+        elif isinstance(value, StoredValue) and value.column is not None:
+            most = len(value.column)
+        else:
+            most = 4 * facts.distinct if facts.distinct else 1 << 31
+        return _FIRST_CODE, _FIRST_CODE + min(max(most, 1), 1 << 31) - 1
 
-    def _origin(self, term: Term) -> Origin | None:
-        known = origin(self._source, term)
-        return known._replace(nullable=True) if known and self._portable else known
+    @cached_property
+    def _for_any_key(self) -> Aggregation:
+        ranges = [None] * len(self._keys)
+        aggregation = Aggregation(self._lowering, self._keys, ranges, self._reduces, self._rows)
+        self._updates[aggregation] = aggregation.update(self._predicate)
+        return aggregation
+
+    def _arguments(self, aggregation: Aggregation, placing: Any) -> tuple[Any, ...]:
+        update, builder = self._updates[aggregation], self._builder
+        loop = self._inputs, update.literals, tuple(aggregation.layout.fields)
+        table = self._table_rows, placing if self._keys else None, aggregation.wants_run_for_morsel
+        block = builder.count, builder.position, self._first_morsel, self._progress
+        return update.kernel, loop, *table, *block
+
+    def _serve(self, state: ThreadState) -> None:
+        progress = state[self._progress]
+        aggregation, table = state.local.get(self) or (self._usual, None)
+        placing = table and table.placing
+        if table:
+            table.used, table.rows_seen = progress[_Progress.USED : _Progress.MORSEL].tolist()
+        if table is None or progress[_Progress.ASKS] == _Ask.ANY_KEY:
+            aggregation = self._for_any_key if table else aggregation
+            table, placing = aggregation.table(), None
+            self._tables.setdefault(aggregation, []).append(table)
+            state.local[self] = aggregation, table
+        else:
+            assert isinstance(table, HashTable)
+            table.close_run() if progress[_Progress.ASKS] == _Ask.NEW_RUN else table.make_room()
+            aggregation.compact(table)
+            self._check_size()
+        progress[_Progress.USED : _Progress.MORSEL] = table.used, table.rows_seen
+        state[self._table_rows] = table.rows
+        if table.placing is not state.local.get((self, "placing"), self._usual.first_placing) or (
+            placing is None and len(self._updates) > 1
+        ):
+            state.local[self, "placing"] = table.placing
+            state.rebind(_add_block, *self._arguments(aggregation, table.placing))
+
+    def _check_size(self) -> None:
+        if self._most_bytes < inf:
+            tables = [x for each in list(self._tables.values()) for x in each]
+            held = sum(table.nbytes for table in tables if isinstance(table, HashTable))
+            held += sum(shared.builder.nbytes for shared in self._texts.values())
+            self._is_full |= held > self._most_bytes
+
+    def run(self) -> Iterator[Batch]:
+        """The partial states that did not fit. Those that are left go to `finish`."""
+        with closing(self._pipeline.rounds(bool)) as rounds:
+            for horizon in rounds:
+                for state in self._pipeline.states:
+                    if self in state.local:
+                        state.local[self][1].used = int(state[self._progress][_Progress.USED])
+                if self._is_full and horizon < inf:
+                    yield self.take_states(merged=False)
+                    self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._is_full[0] = False
+        for key, shared in self._texts.items():
+            shared.restart(DictionaryBuilder(key.type))
+        for state in self._pipeline.states:
+            state.local.pop(self, None)
+            state[self._table_rows] = np.empty(0, np.uint64)
+
+    def take_states(self, merged: bool) -> Batch:
+        """The partial states so far. Unless `merged`, a key may have several rows."""
+        tables, self._tables = self._tables or {self._usual: []}, {}
+        parts = [self._with_texts(x.partials(own, merged)) for x, own in tables.items()]
+        states = Batch.concat([as_partials(self._node, columns) for columns in parts])
+        return merge_states(self._node, states) if merged and len(parts) > 1 else states
+
+    def finish(self) -> Batch:
+        if len(self._tables) > 1:
+            return finish_states(self._node, self.take_states(merged=False))
+        tables, self._tables = self._tables.get(self._usual, []), {}
+        return rows_of(self._node, self._with_texts(self._usual.finish(tables)))
+
+    def _with_texts(self, columns: list[Column]) -> list[Column]:
+        """The same columns, with the codes of text keys turned into text."""
+        for k, key in enumerate(self._keys):
+            if types.is_text(key.type):
+                codes, known = columns[k], self._known_dictionary(key)
+                assert isinstance(codes, FixedColumn)
+                entries = known.dictionary if known else self._texts[key].builder.dictionary()
+                columns[k] = (
+                    DictionaryColumn(codes.values, entries, codes.validity)
+                    if len(entries)
+                    else nulls(key.type, len(codes))
+                )
+        return columns
 
 
-def _joins_the_loop(filtering: nodes.Filter, node: nodes.Aggregate) -> bool:
-    """Whether the filter can be left to the aggregate's loop, which sees the failing rows too."""
-    arguments = (child for reduce in node.aggregates.values() for child in reduce.children)
-    terms = filtering.condition, *node.keys.values(), *arguments
-    return all(map(is_cheap, terms)) and has_known_texts(filtering, node)
+def _is_ascending(facts: ValueFacts) -> bool:
+    is_sorted = facts.is_clustered and not facts.nullable and facts.ordinal_range is not None
+    return is_sorted and (facts.rows or 0) <= _MOST_CLUSTERED_REPEATS * (facts.distinct or 0)
 
 
-def has_known_texts(source: nodes.Plan, node: nodes.Aggregate) -> bool:
-    """Whether each text key comes from a column with one dictionary."""
-    texts = (origin(source, key) for key in node.keys.values() if types.is_text(key.type))
-    return all(known and isinstance(known.column, DictionaryColumn) for known in texts)
+@kernel
+def _wait_while(flag: Array) -> int:
+    return Flow.SERVICE if flag[0] else Flow.NEXT
+
+
+@kernel
+def _add_block(
+    update: Kernel[..., Any],
+    loop: Sequence[Any],
+    rows: Array,
+    placing: Any,
+    wants_run_for_morsel: bool,
+    count: Array,
+    position: Array,
+    first_morsel: int,
+    progress: Array,
+) -> int:
+    if not len(rows):
+        return Flow.SERVICE
+    if progress[_Progress.MORSEL] != position[Position.MORSEL]:
+        progress[_Progress.MORSEL], progress[_Progress.BEFORE] = position[Position.MORSEL], 0
+        if wants_run_for_morsel and progress[_Progress.USED]:
+            progress[_Progress.ASKS] = _Ask.NEW_RUN
+            return Flow.SERVICE
+    start, before = progress[_Progress.ROW], progress[_Progress.BEFORE]
+    first = (first_morsel + position[Position.MORSEL] << _MORSEL_BITS) + before
+    row, used, fits = update(start, count[0], *loop, first, rows, progress[_Progress.USED], placing)
+    progress[_Progress.USED] = used
+    progress[_Progress.ROWS_SEEN] += row - start
+    if row < count[0]:
+        progress[_Progress.ROW] = row
+        progress[_Progress.ASKS] = _Ask.ROOM if fits else _Ask.ANY_KEY
+        return Flow.SERVICE
+    progress[_Progress.ROW], progress[_Progress.BEFORE] = 0, before + row
+    return Flow.NEXT

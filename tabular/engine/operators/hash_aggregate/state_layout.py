@@ -69,6 +69,22 @@ class StateLayout:
             *((slot.accumulator.merge, slot.offset) for slot in self.slots),
         )
 
+    @classmethod
+    def portable(cls, reduces: Sequence[Reduce]) -> StateLayout:
+        """The layout that is the same whatever is known of the input, for states that travel."""
+        return cls(reduces, lambda _: True)
+
+    def portable_words(self) -> list[int]:
+        """For each word of the portable layout, the word of this one that it is."""
+        portable = StateLayout.portable(self._reduces)
+        words = [0] * portable.words
+        for (accumulator, offset, counter), own in zip(
+            portable._results, self._results, strict=True
+        ):
+            words[offset : offset + accumulator.words] = range(own[1], own[1] + accumulator.words)
+            words[counter] = own[2]
+        return words
+
     def _claim(self, words: int) -> int:
         self.words += words
         return self.words - words

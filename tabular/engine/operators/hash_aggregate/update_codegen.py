@@ -12,9 +12,10 @@ from tabular.engine.operators.hash_aggregate.state_layout import (
     StateLayout,
     StateSlot,
 )
+from tabular.engine.pipeline.blocks import append_set_bits
 from tabular.engine.pipeline.op_lowering import Lowering, accumulator_value, all_valid
-from tabular.jit import Array, Kernel, i64, kernel, language, u8, u16, u64
-from tabular.jit.language import bitmask, load_vector, trailing_zeros
+from tabular.jit import Array, Kernel, i32, i64, kernel, language, u8, u64
+from tabular.jit.language import bitmask, load_vector
 from tabular.ops.writer import KernelWriter
 from tabular.plan.terms import Term
 
@@ -26,10 +27,11 @@ class Update(NamedTuple):
     """Call as `kernel(start, stop, inputs, literals, fields, position, rows, used, placing)`.
 
     `position` is that of the batch's first row. `placing` says where a key's state lies in `rows`;
-    see `tables`. The kernel returns the next row to add, early if there is no room, and `used`.
+    see `hash_table`. The kernel returns the next row to add, `used`, and whether the keys were in
+    their ranges. It stops early if they are not, or if there is no room.
     """
 
-    kernel: Kernel[..., tuple[int, int]]
+    kernel: Kernel[..., tuple[int, int, bool]]
     literals: tuple[Any, ...]
 
 
@@ -50,7 +52,7 @@ def write_update(
     local("words", BLOCK * layout.words, u64)
     local("hashes", BLOCK, u64)
     local("passes", BLOCK, u8)
-    local("picked", BLOCK, u16)
+    local("picked", BLOCK + 8, i32)
     if single:
         local("state", states.words, u64)
         writer.line(writer.call(language.copy, "state", 0, "rows", 0, states.words))
@@ -61,7 +63,7 @@ def write_update(
         _write_keys(writer, lowering, predicate, keys, layout)
         if not single:
             with writer.block("if not placing.prepare(rows, words, hashes, size, used)"):
-                writer.line("return first, used")
+                writer.line("return first, used, True")
         count = writer.call(_pick_passing, "passes", "size", "picked") if predicate else "size"
         with writer.block(f"for j in range({count})"):
             writer.line(f"k = {writer.call(i64, 'picked[j]') if predicate else 'j'}")
@@ -74,7 +76,7 @@ def write_update(
                 _write_updates(writer, lowering, condition, counter, slots)
     if single:
         writer.line(writer.call(language.copy, "rows", 0, "state", 0, states.words))
-    writer.line("return stop, used")
+    writer.line("return stop, used, True")
     parameters = (
         "start",
         "stop",
@@ -110,7 +112,9 @@ def _write_keys(
             writer.line(f"held &= {bits}[2]")
         for word, bit_fields in enumerate(parts if keys else ()):
             writer.line(f"words[{word * BLOCK} + i - first] = {' | '.join(bit_fields)}")
-    writer.line('assert held, "a key is outside the range of its column"')
+    if keys:
+        with writer.block("if not held"):
+            writer.line("return first, used, False")
 
 
 def _write_updates(
@@ -138,8 +142,5 @@ def _pick_passing(passes: Array, size: int, picked: Array) -> int:
     count = 0
     for base in range(0, size, 64):
         bits = bitmask(load_vector(passes, base, 64) != 0) & ~(~u64(0) << u64(size - base))
-        while bits:
-            picked[count] = base + trailing_zeros(bits)
-            bits &= bits - 1
-            count += 1
+        count = append_set_bits(bits, base, picked, count)
     return count

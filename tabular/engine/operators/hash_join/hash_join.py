@@ -1,201 +1,251 @@
-"""The hash join operator: builds on the right input, and probes with batches of the left.
+"""The hash join: builds on the right input, and adds its probe to the left input's pipeline.
 
-With no keys it is a nested-loop join. Payload columns are materialised late.
+With no keys it is a nested-loop join. A probe that has many matches gives them a block at a time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from math import inf
 
 import numpy as np
 
+from tabular import dtypes
 from tabular.caching import cached_property
-from tabular.column import Batch, BytesColumn, Column
-from tabular.column.concat import concat_arrays
-from tabular.column.dictionary import encode
-from tabular.column.selection_vector import SelectedBatch
-from tabular.column.take import gather, true_rows
-from tabular.devices.cpu import empty, zeros
-from tabular.engine.keys.normalisation import numbers
-from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, normalise_key_pair
-from tabular.engine.pipeline.expression_executor import Evaluator, evaluate
-from tabular.engine.pipeline.selection import Predicate
+from tabular.column import Batch, Schema, types
+from tabular.column.layouts import nulls
+from tabular.column.ordinals import ordinal_range
+from tabular.column.take import true_rows
+from tabular.devices.cpu import zeros
+from tabular.engine.keys.normalisation import is_word_key
+from tabular.engine.operators.hash_join import probe
+from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, comparable_keys
+from tabular.engine.operators.hash_join.runtime_filter import PushedFilter, fits_bitmap
+from tabular.engine.pipeline.builder import PipelineBuilder
+from tabular.engine.pipeline.collect import Collector
+from tabular.engine.pipeline.expression_executor import evaluate
+from tabular.engine.pipeline.scheduler import Pipeline
+from tabular.engine.pipeline.selection import add_filter
+from tabular.engine.pipeline.sources import Source, table_source
+from tabular.engine.pipeline.values import StoredTable, Value
 from tabular.errors import LimitError
 from tabular.formats.limits import free_memory
-from tabular.functions.aggregate.definition import is_simple_key
-from tabular.jit import Array, kernel
-from tabular.plan import nodes
-from tabular.plan.statistics import largest_input
-from tabular.plan.terms import columns_of
-from tabular.thresholds import thresholds
+from tabular.jit import Register
+from tabular.plan import calls, nodes
+from tabular.plan.node_builder import unused_name
+from tabular.plan.statistics import largest_input, value_facts
+from tabular.plan.terms import Call, Ref, Term
 
-_ALL_PAIRS = 1 << 62
-# Right rows that are each given this often are worth making compact first.
-_MANY_REPEATS = 8
+# A runtime filter that keeps more of the rows than this does not repay its own test.
+_MOST_SELECTIVITY = 0.6
+_PAIRS_THAT_FIT = 1 << 26
+
+
+def has_word_keys(node: nodes.Join) -> bool:
+    """Whether the left keys can be looked up without first seeing all of them."""
+    return all(is_word_key(key.type) for key in node.left_keys)
 
 
 def can_stream_probe(node: nodes.Join) -> bool:
-    """Whether the left input can be joined a batch at a time."""
-    return node.kind != "full" and all(is_simple_key(key.type) for key in node.left_keys)
+    """Whether each left row can be joined by itself, as a stage of its pipeline."""
+    return node.kind != "full" and has_word_keys(node)
 
 
 class HashJoin:
-    """Joins left batches, on any thread. A join that does not stream is given its `left` whole."""
+    """For a node that `has_word_keys`."""
 
-    def __init__(self, node: nodes.Join, right: Batch, left: Batch | None = None) -> None:
-        self._node, self._right = node, SelectedBatch.of(right)
-        self._payload = self._right.select(_names_in(self._right, node.schema))
-        self._evaluator = Evaluator(node.left_keys)
-        self._left_keys: list[Column] | None = None
+    def __init__(self, node: nodes.Join, right: Batch) -> None:
+        self._node, self._right = node, right
+        self._left_keys = list(map(_widen_small_float, node.left_keys))
         keys = evaluate(node.right_keys, right)
-        if left is not None:
-            self._left_keys, keys = comparable_keys(self._evaluator.columns(left), keys)
         self._table = JoinHashTable(keys, len(right), node.nulls_equal, largest_input(node.left))
-        self._predicate = Predicate(node.condition) if node.condition else None
-        self._tested = columns_of([node.condition] if node.condition else [])
-        self._has_runtime_filter = (
-            left is None and node.kind in ("inner", "semi") and self._table.add_runtime_filter()
-        )
-        only_tests_key = node.kind == "semi" and len(keys) == 1 and not node.condition
-        self._filter_is_exact = self._has_runtime_filter and only_tests_key
-        pairs_up = node.condition or node.kind in ("inner", "left", "full")
-        if not self._filter_is_exact and not self._table.is_unique and pairs_up:
-            self._table.rows_by_key  # noqa: B018 - built now, while every thread is free to help
+        #: Whether the result is sure to have no rows.
+        self.is_empty = not len(right) and node.kind in ("inner", "semi")
+        self._matched = zeros(len(right) + 1, np.bool_) if node.kind == "full" else None
+        self.runtime_filters = [] if self.is_empty else list(self._make_runtime_filters())
 
-    def __call__(self, left: Batch) -> Batch:
-        joined = self._probe(SelectedBatch.of(left)).select(self._node.schema)
-        return joined if self._node.late_materialise else joined.materialise()
-
-    def _probe(self, left: SelectedBatch) -> SelectedBatch:
-        if self._has_runtime_filter:
-            candidates = self._table.apply_runtime_filter(self._evaluator.columns(left))
-            if self._filter_is_exact:
-                return self._select_output(left, candidates, None)
-            left = left.select_rows(candidates)
-        keys = self._evaluator.columns(left) if self._left_keys is None else self._left_keys
-        firsts = self._table.probe(keys, len(left))
-        kind = self._node.kind
-        if kind in ("semi", "anti", "mark"):
-            matched = self._mark_matches(left, firsts)
-            if kind == "mark":
-                return left.hstack(Batch({self._node.mark: numbers(matched)}))
-            kept = true_rows(matched if kind == "semi" else ~matched)
-            return self._select_output(left, kept, None)
-        if kind == "left" and self._table.is_unique and self._predicate is None:
-            return self._select_output(left, None, firsts)
-        left_rows, right_rows = self._all_pairs(left, firsts)
-        if kind != "inner":
-            left_rows, right_rows = _add_unmatched_left(left_rows, right_rows, len(left))
-        if kind == "full":
-            matched = zeros(len(self._right) + 1, np.bool_)
-            matched[right_rows] = True
-            unmatched = true_rows(~matched[:-1])
-            left_rows = np.concatenate([left_rows, np.full(len(unmatched), -1)])
-            right_rows = np.concatenate([right_rows, unmatched])
-        each_once = kind == "inner" and self._table.is_unique and len(left_rows) == len(left)
-        return self._select_output(left, None if each_once else left_rows, right_rows)
-
-    def _select_output(
-        self, left: SelectedBatch, left_rows: Array | None, right_rows: Array | None
-    ) -> SelectedBatch:
-        kind, kept = self._node.kind, left.select(_names_in(left, self._node.schema))
-        if left_rows is not None and kind == "full":
-            kept = SelectedBatch.of(kept.take(left_rows, nullable=True))
-        elif left_rows is not None:
-            kept = kept.select_rows(left_rows)
-        if right_rows is None:
-            return kept
-        repeats = (
-            len(right_rows) > _MANY_REPEATS * len(self._right) + thresholds.join_least_encoded_rows
-        )
-        right = self._compact_payload if repeats else self._payload
-        if kind == "inner":
-            return kept.hstack(right.select_rows(right_rows))
-        return kept.hstack(right.take(right_rows, nullable=True))
+    def _make_runtime_filters(self) -> Iterator[PushedFilter]:
+        node = self._node
+        for k, key in enumerate(self._left_keys if node.kind in ("inner", "semi") else ()):
+            column = _column_behind(key)
+            if column is None or k in node.nulls_equal or types.is_text(key.type):
+                continue
+            low, high = ordinal_range(own := self._table.keys[k])
+            probed = value_facts(node.left, key).distinct or min(
+                high - low + 1, largest_input(node.left)
+            )
+            # Repeats may hide how few the keys are, and a bitmap counts them.
+            likely = min(len(own) / (4 if fits_bitmap(own) else 1), high - low + 1)
+            if likely <= _MOST_SELECTIVITY * probed:
+                keys = self._table.runtime_filter(k)
+                if keys.count <= _MOST_SELECTIVITY * probed:
+                    yield PushedFilter(column, keys, keys.count / probed)
 
     @cached_property
-    def _compact_payload(self) -> SelectedBatch:
-        """The right columns gathered, and their text as codes."""
-        columns = self._payload.columns.items()
-        encoded = {name: encode(x) if isinstance(x, BytesColumn) else x for name, x in columns}
-        return SelectedBatch.of(Batch(encoded, len(self._right)))
+    def _only_tests_key(self) -> bool:
+        """Whether an exact runtime filter does all that the join would."""
+        node = self._node
+        if len(self._left_keys) != 1 or node.nulls_equal or node.condition:
+            return False
+        if types.is_text(self._left_keys[0].type) or not fits_bitmap(self._table.keys[0]):
+            return False
+        if node.kind == "inner" and not any(name in node.right.schema for name in node.schema):
+            return self._table.runtime_filter(0).is_exact and self._table.is_unique
+        return node.kind == "semi"
 
-    def _pairs(self, left: SelectedBatch, firsts: Array) -> Iterator[tuple[Array, Array]]:
-        if self._predicate is None:
-            yield from self._table.pairs(firsts, _ALL_PAIRS)
+    @property
+    def fan_out(self) -> float:
+        """About how many pairs a left row makes."""
+        node = self._node
+        pairs_up = node.condition or node.kind in ("inner", "left", "full")
+        if self.is_empty or self._only_tests_key or not pairs_up or self._table.is_unique:
+            return 1
+        starts, rows = self._table.rows_by_key
+        return len(rows) / max(np.count_nonzero(starts[1:] != starts[:-1]), 1)
+
+    def check_fits(self, rows: int, left: Callable[[], Batch]) -> None:
+        """Refuse at once a result that could not be held, for a left input of so many rows."""
+        node, table = self._node, self._table
+        if node.condition or self.fan_out <= 1 or rows * len(self._right) < _PAIRS_THAT_FIT:
             return
-        sides = [side.select(_names_in(side, self._tested)) for side in (left, self._right)]
-        for left_rows, right_rows in self._table.pairs(firsts, thresholds.join_batch_pairs):
-            columns = sides[0].take(left_rows).columns | sides[1].take(right_rows).columns
-            passing = self._predicate.rows(Batch(columns, len(left_rows)), empty)
-            if passing is not None:
-                left_rows, right_rows = gather(left_rows, passing), gather(right_rows, passing)
-            yield left_rows, right_rows
-
-    def _mark_matches(self, left: SelectedBatch, firsts: Array) -> Array:
-        if self._predicate is None:
-            return firsts >= 0
-        matched = zeros(len(left), np.bool_)
-        for left_rows, _ in self._pairs(left, firsts):
-            matched[left_rows] = True
-        return matched
-
-    def _all_pairs(self, left: SelectedBatch, firsts: Array) -> tuple[Array, Array]:
-        if self._predicate is None and not self._table.is_unique:
-            self._check_memory(left, int(self._table.pair_offsets(firsts)[-1]))
-        chunks, count = [], 0
-        for pair in self._pairs(left, firsts):
-            chunks.append(pair)
-            self._check_memory(left, count := count + len(pair[0]))
-        if len(chunks) == 1:
-            return chunks[0]
-        left_rows, right_rows = zip(*chunks, strict=True)
-        return concat_arrays(left_rows), concat_arrays(right_rows)
-
-    def _check_memory(self, left: SelectedBatch, pairs: int) -> None:
-        if pairs <= max(len(left), thresholds.join_batch_pairs):
+        widest = int(np.diff(table.rows_by_key[0]).max())
+        if rows * widest < _PAIRS_THAT_FIT:
             return
-        sides = left.select(_names_in(left, self._node.schema)), self._payload
-        needed = pairs * (12 + sum(side.nbytes / len(side) for side in sides))
+        batch = left()
+        firsts = table.probe(evaluate(self._left_keys, batch), len(batch))
+        pairs = int(np.diff(table.rows_by_key[0])[firsts[firsts >= 0]].sum())
+        sides = (x.select(x.columns.keys() & node.schema.keys()) for x in (batch, self._right))
+        needed = pairs * (8 + sum(side.nbytes / max(len(side), 1) for side in sides))
         if needed > (free := free_memory()):
             raise LimitError(
                 f"the join gives at least {pairs:,} rows, which need {needed / 1e9:,.1f} GB of "
                 f"memory, but {free / 1e9:,.1f} GB is free; is a key missing?"
             )
 
+    def add_probe(self, builder: PipelineBuilder) -> None:
+        node = self._node
+        if self._only_tests_key:
+            key = self._left_keys[0]
+            column = _column_behind(key)
+            self._table.runtime_filter(0).apply(
+                builder, builder.scope[column] if column else builder.value(key)
+            )
+        else:
+            keys = [builder.vector(builder.value(key)) for key in self._left_keys]
+            firsts = self._table.add_probe(builder.program, builder.count, keys)
+            if node.kind == "inner":
+                self._add_inner(builder, firsts)
+            elif node.condition or (node.kind in ("left", "full") and not self._table.is_unique):
+                self._add_tested(builder, firsts)
+            else:
+                self._add_outcome(builder, firsts)
+        builder.scope = {name: builder.scope[name] for name in node.schema}
 
-def _names_in(batch: SelectedBatch, names: Container[str]) -> list[str]:
-    return [name for name in batch.names if name in names]
+    def _add_inner(self, builder: PipelineBuilder, firsts: Register) -> None:
+        rows = self._keep_matches(builder, firsts)
+        if not self._table.is_unique:
+            rows = builder.given(dtypes.int32, self._expand(builder, rows, pads=False).right)
+        self._add_right_columns(builder, rows)
+        if self._node.condition:
+            add_filter(builder, self._node.condition)
+
+    def _keep_matches(self, builder: PipelineBuilder, firsts: Register) -> Value:
+        rows = builder.given(dtypes.int32, firsts)
+        filters = [x for x in self.runtime_filters if x.keys.is_exact and len(self._left_keys) == 1]
+        if not any((x.keys, builder.scope[x.column]) in builder.filtered for x in filters):
+            builder.levels.select(probe.is_found, firsts)
+        return rows
+
+    def _expand(self, builder: PipelineBuilder, firsts: Value, pads: bool) -> probe.Pairs:
+        node = self._node
+        needed = {*node.schema, *(node.condition.columns if node.condition else ())}
+        builder.decode_now(value for name, value in builder.scope.items() if name in needed)
+        return probe.add_pairs(builder, builder.fixed(firsts).values, self._table.rows_by_key, pads)
+
+    def _add_tested(self, builder: PipelineBuilder, firsts: Register) -> None:
+        """Any join but an inner one, where a left row's fate depends on all its pairs."""
+        node, levels, scope = self._node, builder.levels, builder.scope
+        rows = builder.given(dtypes.int32, firsts)
+        if node.kind == "semi":
+            rows = self._keep_matches(builder, firsts)
+        before = levels.current
+        pairs = self._expand(builder, rows, pads=True)
+        outcomes = pairs.right
+        if node.condition:
+            paired, right_rows = levels.current, builder.given(dtypes.int32, pairs.right)
+            levels.select(probe.is_found, pairs.right, drops_empty=False)
+            self._add_right_columns(builder, right_rows)
+            add_filter(builder, node.condition, drops_empty=False)
+            passing = levels.places_in(paired), builder.count
+            levels.return_to(before)
+            builder.scope = scope
+            outcomes = probe.add_outcomes(builder, pairs, *passing, node.kind in ("left", "full"))
+        self._add_outcome(builder, outcomes)
+
+    def _add_outcome(self, builder: PipelineBuilder, rows: Register) -> None:
+        """Finish a join whose current rows each have their right row, or -1."""
+        node = self._node
+        if node.kind in ("semi", "anti"):
+            builder.levels.select(probe.is_found if node.kind == "semi" else probe.is_missing, rows)
+            return
+        in_range, found = probe.add_null_padding(builder, rows, self._matched)
+        if node.kind == "mark":
+            builder.scope = {**builder.scope, node.mark: builder.given(dtypes.bool_, found)}
+        else:
+            self._add_right_columns(builder, builder.given(dtypes.int32, in_range, found))
+
+    def _add_right_columns(self, builder: PipelineBuilder, rows: Value) -> None:
+        kinds = {name: column.type for name, column in self._right.columns.items()}
+        # A row that has no match still points at the first row, so there has to be one.
+        right = self._right if len(self._right) else _null_rows(Schema(kinds), 1)
+        builder.scope = {**builder.scope, **StoredTable(right, rows).values(kinds)}
+
+    def join(self, left: Source, most_bytes: float = inf) -> Iterator[Batch]:
+        """The result for all of a source, in batches of about so many bytes."""
+        self.add_probe(left.builder)
+        yield from Collector(Pipeline(left), left.builder.scope, most_bytes).batches()
+        if self._matched is not None and len(rows := true_rows(~self._matched[1:])):
+            columns = _null_rows(self._node.left.schema, len(rows)).columns
+            yield Batch(columns | self._right.take(rows).columns, len(rows)).select(
+                self._node.schema
+            )
 
 
-def comparable_keys(
-    left: Sequence[Column], right: Sequence[Column]
-) -> tuple[list[Column], list[Column]]:
-    """Whole key columns in types that a `JoinHashTable` takes."""
-    pairs = [
-        (a, b) if is_simple_key(a.type) else normalise_key_pair(a, b)
-        for a, b in zip(left, right, strict=True)
-    ]
-    return [a for a, _ in pairs], [b for _, b in pairs]
+def join_batches(node: nodes.Join, left: Batch, right: Batch, most_bytes: float) -> Iterator[Batch]:
+    """Any join of two inputs in memory."""
+    if not has_word_keys(node):
+        node, left, right = _with_word_keys(node, left, right)
+    join = HashJoin(node, right)
+    return join.join(table_source(None, left, join.fan_out), most_bytes)
 
 
-def _add_unmatched_left(left_rows: Array, right_rows: Array, length: int) -> tuple[Array, Array]:
-    """The pairs, with each left row that has none in its place beside -1."""
-    matched = int(np.count_nonzero(left_rows[1:] != left_rows[:-1])) + bool(len(left_rows))
-    size = len(left_rows) + length - matched
-    all_left, all_right = empty(size, np.int64), empty(size, np.int32)
-    _pad_left(left_rows, right_rows, length, all_left, all_right)
-    return all_left, all_right
+def _with_word_keys(node: nodes.Join, left: Batch, right: Batch) -> tuple[nodes.Join, Batch, Batch]:
+    """The same join on new columns of numbers, which stand for the keys."""
+    pair = comparable_keys(evaluate(node.left_keys, left), evaluate(node.right_keys, right))
+    sides, keys = [], []
+    for side, batch, columns in zip("lr", (left, right), pair, strict=True):
+        taken = left.columns, right.columns, node.schema
+        added = {unused_name(f"{side}{k}_", *taken): x for k, x in enumerate(columns)}
+        batch = Batch(batch.columns | added, len(batch))
+        sides.append(nodes.Source(batch, batch.schema))
+        keys.append(tuple(sides[-1].refs(added).values()))
+    node = node.replace(left_keys=keys[0], right_keys=keys[1], keep=tuple(node.schema))
+    return node.with_inputs(*sides), sides[0].batch, sides[1].batch
 
 
-@kernel
-def _pad_left(left: Array, right: Array, length: int, all_left: Array, all_right: Array) -> None:
-    pair = end = 0
-    for row in range(length):
-        before = end
-        while pair < len(left) and left[pair] == row:
-            all_left[end], all_right[end] = row, right[pair]
-            pair, end = pair + 1, end + 1
-        if end == before:
-            all_left[end], all_right[end] = row, -1
-            end += 1
+def _null_rows(schema: Schema, count: int) -> Batch:
+    return Batch({name: nulls(kind, count) for name, kind in schema.items()}, count)
+
+
+def _widen_small_float(key: Term) -> Term:
+    return calls.cast(key, dtypes.float32) if getattr(key.type, "is_small_float", False) else key
+
+
+def _column_behind(key: Term) -> str | None:
+    """The column whose values have the same ordinals as a key's, if there is one."""
+    if isinstance(key, Call) and key.function == "cast":
+        source = key.arguments[0]
+        kinds = source.type, key.type
+        if all(isinstance(x, dtypes.DType) and x.is_integer and x.is_signed for x in kinds):
+            key = source if kinds[0].itemsize <= kinds[1].itemsize else key  # type: ignore[attr-defined]
+    return key.name if isinstance(key, Ref) else None

@@ -1,162 +1,159 @@
-"""The join hash table: build from the right keys, probe with the left, and list the matches.
+"""The join hash table: finds the first build row that has a probe row's key.
 
-A slot holds only a key's first row. Duplicates lie together in an array, not in a chain.
+Duplicates lie together in an array, not in a chain. Sparse keys are replaced by their ranks in a
+bitmap, and if the keys only rise, that rank is the row and no table is built.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from tabular.caching import cached_property
-from tabular.column import Column, DictionaryColumn, FixedColumn, types
+from tabular.column import Column, FixedColumn, types
 from tabular.column.concat import concat
 from tabular.column.dictionary import DictionaryBuilder
-from tabular.column.take import accumulate_offsets, gather, true_rows
-from tabular.devices.cpu import CPU, empty
+from tabular.column.dictionary_steps import SharedDictionary
+from tabular.column.ordinals import ordinal_range, spread_of
+from tabular.column.vector_columns import is_narrow_decimal
+from tabular.column.vectors import FixedVector, TextVector, Vector
+from tabular.devices.steps import StepProgram
 from tabular.engine.keys.group_ids import Groups, arrange
 from tabular.engine.keys.hash_index import KeyIndex
-from tabular.engine.keys.normalisation import numbers, numeric_key
+from tabular.engine.keys.normalisation import is_word_key, numbers, numeric_key
 from tabular.engine.keys.packing import KeyRange
-from tabular.engine.operators.hash_join.runtime_filter import RuntimeFilter, key_density
-from tabular.jit import Array, kernel
-from tabular.jit.language import grid, select
+from tabular.engine.operators.hash_join.runtime_filter import RuntimeFilter, fits_bitmap
+from tabular.jit import Array, Register
 from tabular.thresholds import thresholds
 
-_MOST_FILTER_DENSITY = 0.3
+_MOST_RANKED_DENSITY = 0.3
 
 
 class JoinHashTable:
-    """An index of the right rows by keys that are real numbers or text."""
+    """An index of the right rows by keys for which `is_word_key`."""
 
     def __init__(
         self, keys: Sequence[Column], length: int, nulls_equal: Collection[int], probe_rows: int
     ) -> None:
-        self._length = length
+        self._length, self._nulls_equal, self._probe_rows = length, nulls_equal, probe_rows
         self._texts = {
             k: DictionaryBuilder(key.type) for k, key in enumerate(keys) if types.is_text(key.type)
         }
-        self._dictionaries: dict[int, Column] = {}
-        self._keys = [self._build_key(k, key) for k, key in enumerate(keys)]
-        self._nulls_equal, self._probe_rows = nulls_equal, probe_rows
-        self._runtime_filter: tuple[int, RuntimeFilter] | None = None
+        self.keys = [
+            numbers(self._texts[k].add(key), key.valid) if k in self._texts else _as_words(key)
+            for k, key in enumerate(keys)
+        ]
+        self._filters: dict[int, RuntimeFilter] = {}
 
-    def add_runtime_filter(self) -> bool:
-        """Make `apply_runtime_filter` work, if some key takes few of the values in its range."""
-        strict = [k for k in range(len(self._keys)) if k not in self._nulls_equal]
-        density, k = min(((key_density(self._keys[k]), k) for k in strict), default=(1, 0))
-        if density <= _MOST_FILTER_DENSITY:
-            self._runtime_filter = k, RuntimeFilter(self._keys[k])
-            self._probe_rows = int(self._probe_rows * density)
-        return self._runtime_filter is not None
+    def runtime_filter(self, k: int) -> RuntimeFilter:
+        if k not in self._filters:
+            self._filters[k] = RuntimeFilter(self.keys[k])
+        return self._filters[k]
 
-    def apply_runtime_filter(self, keys: Sequence[Column]) -> Array:
-        """The left rows that match in the key of the runtime filter."""
-        assert self._runtime_filter is not None
-        k, bitmap = self._runtime_filter
-        return bitmap.select_rows(self._probe_key(k, keys[k]))
+    @cached_property
+    def is_unique(self) -> bool:
+        if len(self.keys) == 1 and (known := self._filters.get(0)) and known.is_exact:
+            return known.count == self._length - self.keys[0].null_count
+        return self._ranks_are_rows or self._index.is_unique
+
+    @cached_property
+    def _ranks_are_rows(self) -> bool:
+        if len(self.keys) != 1 or self._length < thresholds.join_least_ranked_rows:
+            return False
+        (key,) = self.keys
+        if self._nulls_equal or key.valid is not None or not key.values.dtype.is_integer:
+            return False
+        spread = spread_of(key)
+        return spread.is_ascending and spread.runs == self._length and fits_bitmap(key)
+
+    @cached_property
+    def _ranked(self) -> dict[int, RuntimeFilter]:
+        """The keys that are looked up by rank, which suits a small array."""
+        if self._length < thresholds.join_least_ranked_rows:
+            return {}
+        return {
+            k: self.runtime_filter(k)
+            for k, key in enumerate(self.keys)
+            if k not in self._nulls_equal and (self._ranks_are_rows or self._is_sparse(k, key))
+        }
+
+    def _is_sparse(self, k: int, key: FixedColumn) -> bool:
+        low, high = ordinal_range(key)
+        known = self._filters.get(k)
+        is_sparse = (known.count if known else len(key)) <= _MOST_RANKED_DENSITY * (high - low)
+        return is_sparse and fits_bitmap(key)
+
+    def _with_ranks(self, keys: Sequence[FixedColumn]) -> list[FixedColumn]:
+        return [self._ranked[k].ranks(x) if k in self._ranked else x for k, x in enumerate(keys)]
+
+    @cached_property
+    def _dense_keys(self) -> list[FixedColumn]:
+        return self._with_ranks(self.keys)
 
     @cached_property
     def _index(self) -> KeyIndex:
         bounds = [
-            KeyRange.of(key)._replace(nullable=k in self._nulls_equal)
+            KeyRange(*ordinal_range(key), k in self._nulls_equal)
             for k, key in enumerate(self._dense_keys)
         ]
         return KeyIndex(self._dense_keys, self._length, bounds, self._probe_rows)
 
-    @cached_property
-    def _dense_keys(self) -> list[FixedColumn]:
-        return self._rank_filter_key(self._keys)
-
-    def _rank_filter_key(self, keys: Sequence[FixedColumn]) -> list[FixedColumn]:
-        """The keys, with the runtime filter's replaced by its rank, which suits a small array."""
-        dense = list(keys)
-        if self._runtime_filter is not None and self._length >= thresholds.join_least_ranked_rows:
-            k, bitmap = self._runtime_filter
-            dense[k] = bitmap.ranks(keys[k])
-        return dense
-
-    @property
-    def is_unique(self) -> bool:
-        return self._index.is_unique
-
-    def _build_key(self, k: int, key: Column) -> FixedColumn:
-        if k not in self._texts:
-            return numeric_key(key)
-        if isinstance(key, DictionaryColumn):
-            self._dictionaries[k] = key.dictionary  # an empty builder numbers it in its own order
-        return numbers(self._texts[k].add(key), key.valid)
-
     def probe(self, keys: Sequence[Column], length: int) -> Array:
         """For each left row, the first right row with its key, or -1."""
-        numeric = [self._probe_key(k, key) for k, key in enumerate(keys)]
-        return self._index.find(self._rank_filter_key(numeric), length)
+        words = [
+            numbers(self._texts[k].find(key), key.valid) if k in self._texts else _as_words(key)
+            for k, key in enumerate(keys)
+        ]
+        return self._index.find(self._with_ranks(words), length)
 
-    def _probe_key(self, k: int, key: Column) -> FixedColumn:
-        if k not in self._texts:
-            return numeric_key(key)
-        if isinstance(key, DictionaryColumn) and key.dictionary is self._dictionaries.get(k):
-            return numbers(key.codes.numpy(), key.valid)
-        return numbers(self._texts[k].find(key), key.valid)
+    def add_probe(self, program: StepProgram, count: Register, keys: Sequence[Vector]) -> Register:
+        """`probe`, as steps."""
+        words = []
+        for k, key in enumerate(keys):
+            values = key[0]
+            if isinstance(key, TextVector):
+                shared = SharedDictionary(self._texts[k])
+                values = shared.add_encoding(program, count, key, adding=False)
+            if k in self._ranked:
+                key = FixedVector(
+                    self._ranked[k].add_ranks(program, count, values, key.valid), None
+                )
+                values = key.values
+            words.append(FixedVector(values, key.valid))
+        return (
+            words[0].values if self._ranks_are_rows else self._index.add_find(program, count, words)
+        )
 
     @cached_property
     def rows_by_key(self) -> tuple[Array, Array]:
         """`(starts, rows)`: a first row `r` has the key of `rows[starts[r] : starts[r + 1]]`."""
+        if self.is_unique:
+            return np.arange(self._length + 1), np.arange(self._length, dtype=np.int32)
         firsts = self._index.find(self._dense_keys, self._length)
         return arrange(Groups(firsts, self._length), firsts >= 0)
 
-    def pair_offsets(self, firsts: Array) -> Array:
-        """Where each left row's pairs start among all the pairs, and at the end their number."""
-        offsets = empty(len(firsts) + 1, np.int64)
-        CPU.launch(_count_pairs, len(firsts), firsts, self.rows_by_key[0], offsets)
-        accumulate_offsets(offsets)
-        return offsets
 
-    def pairs(self, firsts: Array, most: int) -> Iterator[tuple[Array, Array]]:
-        """The left and the right row of every match, in the left rows' order, `most` at a time."""
-        if self.is_unique:
-            left = true_rows(firsts >= 0)
-            yield left, firsts if len(left) == len(firsts) else gather(firsts, left)
-            return
-        offsets = self.pair_offsets(firsts)
-        for start in range(0, max(int(offsets[-1]), 1), most):
-            size = min(most, int(offsets[-1]) - start)
-            left, right = empty(size, np.int64), empty(size, np.int32)
-            CPU.launch(_list_pairs, size, start, firsts, offsets, *self.rows_by_key, left, right)
-            yield left, right
+def _as_words(key: Column) -> FixedColumn:
+    """Numbers that depend on nothing but each row's own value."""
+    if is_narrow_decimal(key.type):
+        assert isinstance(key, FixedColumn)
+        return numbers(np.ascontiguousarray(key.values.numpy().view(np.int64)[:, 0]), key.valid)
+    return numeric_key(key)
 
 
-def normalise_key_pair(left: Column, right: Column) -> tuple[FixedColumn, FixedColumn]:
+def comparable_keys(
+    left: Sequence[Column], right: Sequence[Column]
+) -> tuple[list[Column], list[Column]]:
+    """Whole key columns in types that a `JoinHashTable` takes."""
+    pairs = [
+        (a, b) if is_word_key(a.type) else _normalise_pair(a, b)
+        for a, b in zip(left, right, strict=True)
+    ]
+    return [a for a, _ in pairs], [b for _, b in pairs]
+
+
+def _normalise_pair(left: Column, right: Column) -> tuple[FixedColumn, FixedColumn]:
     """Keys of any one type as numbers that are equal across the two where the keys are."""
     both = numeric_key(concat([left, right]))
     return both.slice(0, len(left)), both.slice(len(left), len(both))
-
-
-@kernel
-def _count_pairs(start: int, stop: int, firsts: Array, starts: Array, counts: Array) -> None:
-    for i in grid(start, stop):
-        first = max(firsts[i], 0)
-        counts[i + 1] = select(firsts[i] < 0, 0, starts[first + 1] - starts[first])
-
-
-@kernel
-def _list_pairs(
-    start: int,
-    stop: int,
-    skipped: int,
-    firsts: Array,
-    offsets: Array,
-    starts: Array,
-    rows: Array,
-    left: Array,
-    right: Array,
-) -> None:
-    row, beyond = 0, len(firsts)
-    while beyond - row > 1:
-        middle = (row + beyond) // 2
-        row, beyond = (middle, beyond) if offsets[middle] <= skipped + start else (row, middle)
-    for k in range(start, stop):
-        while offsets[row + 1] <= skipped + k:
-            row += 1
-        left[k], right[k] = row, rows[starts[firsts[row]] + skipped + k - offsets[row]]

@@ -14,13 +14,12 @@ from tabular.column.concat import concat
 from tabular.column.take import gather, take_all
 from tabular.devices.cpu import zeros
 from tabular.engine.keys.group_ids import Groups
+from tabular.engine.operators.hash_aggregate.aggregation import BatchAggregation
 from tabular.engine.operators.hash_aggregate.materialised import (
-    origins_in,
     reduce_holistic,
     reduce_with,
 )
 from tabular.engine.operators.hash_aggregate.state_layout import merge_states
-from tabular.engine.operators.hash_aggregate.streaming import Aggregation
 from tabular.jit import Array, Const, kernel, u64
 from tabular.jit.language import copy, local_array
 from tabular.plan.terms import Reduce
@@ -38,8 +37,8 @@ def reduce_windows(
 
 
 def _slide_states(low: Array, high: Array, batch: Batch, reduces: Sequence[Reduce]) -> list[Column]:
-    aggregation = Aggregation([], reduces, origins_in(batch), len(batch))
-    states = aggregation.states_of_rows(batch)
+    aggregation = BatchAggregation(batch, reduces)
+    states = aggregation.states_of_rows()
     windows = zeros(len(states), np.uint64)
     _slide(states, low, high, aggregation.states.words, aggregation.states.merges, windows)
     return aggregation.columns([windows], aggregation.states.words)

@@ -1,0 +1,89 @@
+"""The physical plan: an optimised plan cut into pipelines, each a source, stages and a sink.
+
+A stage works on each block of rows by itself. Any other node breaks the pipeline: it is the sink of
+those below it, and the source of the one above.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tabular.engine.operators.hash_aggregate.partial_states import has_partial_states
+from tabular.engine.operators.hash_join.hash_join import can_stream_probe
+from tabular.plan import nodes
+
+
+class PipelinePlan(NamedTuple):
+    source: nodes.Plan
+    #: From the last to the first, the order in which their joins are built.
+    stages: list[nodes.Plan]
+
+
+def is_stage(node: nodes.Plan) -> bool:
+    if isinstance(node, nodes.Join):
+        return can_stream_probe(node)
+    return isinstance(node, nodes.Filter | nodes.Project)
+
+
+def pipeline_of(node: nodes.Plan) -> PipelinePlan:
+    """The pipeline that gives a node's rows."""
+    stages = []
+    while is_stage(node):
+        stages.append(node)
+        node = node.inputs[0]
+    return PipelinePlan(node, stages)
+
+
+def describe_pipelines(root: nodes.Plan) -> str:
+    """For EXPLAIN: a line for each pipeline, after the lines of those that it waits for."""
+    numbers: dict[nodes.Plan, int] = {}
+    lines = []
+    for node, sink in _in_running_order(root):
+        source, stages = pipeline_of(node)
+        numbers[node] = len(lines) + 1
+        steps = [_stage(stage, numbers) for stage in reversed(stages)]
+        lines.append(
+            f"\n  {numbers[node]}. {' -> '.join([_source(source, numbers), *steps, sink])}"
+        )
+    return "\nPipelines" + "".join(lines)
+
+
+def _in_running_order(root: nodes.Plan) -> Iterator[tuple[nodes.Plan, str]]:
+    def waited_for(node: nodes.Plan) -> Iterator[tuple[nodes.Plan, str]]:
+        source, stages = pipeline_of(node)
+        yield from ((x.right, "build") for x in stages if isinstance(x, nodes.Join))
+        yield from ((x, _sink(source)) for x in source.inputs)
+
+    seen, pending = {root}, [(root, "result", waited_for(root))]
+    while pending:
+        for node, sink in pending[-1][2]:
+            if node not in seen:
+                seen.add(node)
+                pending.append((node, sink, waited_for(node)))
+                break
+        else:
+            yield pending.pop()[:2]
+
+
+def _source(node: nodes.Plan, numbers: dict[nodes.Plan, int]) -> str:
+    if isinstance(node, nodes.Scan):
+        return f"scan {getattr(node.table, 'name', 'table')!r}"
+    if isinstance(node, nodes.Source):
+        return f"{len(node.batch):,} in memory"
+    return f"output of {', '.join(str(numbers[x]) for x in node.inputs)}"
+
+
+def _stage(node: nodes.Plan, numbers: dict[nodes.Plan, int]) -> str:
+    if isinstance(node, nodes.Join):
+        return f"probe {numbers[node.right]}"
+    return type(node).__name__.lower()
+
+
+def _sink(node: nodes.Plan) -> str:
+    if isinstance(node, nodes.Aggregate):
+        return "hash aggregate" if has_partial_states(node) else "collect and aggregate"
+    if isinstance(node, nodes.Sort) and node.limit is not None:
+        return "top-N"
+    names = {nodes.Slice: "limit", nodes.MapBatches: "function", nodes.AsofJoin: "as-of join"}
+    return names.get(type(node), type(node).__name__.lower())
