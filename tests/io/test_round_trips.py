@@ -1,5 +1,11 @@
 """What is written is read back, in every format: past each size threshold, and under odd names."""
 
+import csv
+import datetime as dt
+import json
+from decimal import Decimal
+from functools import partial
+
 import h5py
 import numpy as np
 import pytest
@@ -225,3 +231,27 @@ def test_parquet_refuses_more_row_groups_than_can_be_read(tmp_path):
     frame = tb.Frame({"x": np.zeros(1_000_001, np.int8)})
     set_thresholds(least_morsel_rows=1 << 20, most_morsel_rows=1 << 20)
     assert not is_written(lambda path: frame.write(path, row_group_size=1), tmp_path / "a.parquet")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_python_reads_the_text_of_many_rows(tmp_path, suffix):
+    """Enough rows for numbers to be written in place, and for dates to be looked up."""
+    rows = range(5000)
+    data = {
+        "day": [dt.date(1969, 12, 1) + dt.timedelta(k % 99) if k % 7 else None for k in rows],
+        "small": [k % 256 - 128 for k in rows],
+        "large": [2**32 - 1 - k if k % 5 else None for k in rows],
+        "text": ["é" * (k % 45) + '"\\\n'[: k % 4] * (k % 3) + "x" * (1 + k % 71) for k in rows],
+    }
+    kinds = {"small": "int8", "large": "uint32"}
+    units = [0, -1, 5, 10**8, -(10**17) - 1, 2**63 - 1, -(2**63), 2**63, -(2**63) - 1]
+    for scale in 0, 1, 8, 9:
+        kinds[f"scale {scale}"] = f"decimal(30, {scale})"
+        data[f"scale {scale}"] = [Decimal(units[k % 9]).scaleb(-scale) for k in rows]
+    tb.Frame(data, schema=kinds).write(path := tmp_path / f"t.{suffix}")
+    with path.open(encoding="utf-8", newline="") as file:
+        parse = partial(json.loads, parse_int=str, parse_float=str)
+        found = list(csv.DictReader(file) if suffix == "csv" else map(parse, file))
+    for name, values in data.items():
+        texts = [x if x is None else format(x, "f" * ("scale" in name)) for x in values]
+        assert [row[name] or None for row in found] == texts, name

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, Schema, types
+from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, FixedColumn, Schema, types
 from tabular.column.dictionary import decode
 from tabular.column.from_python import from_python
 from tabular.column.hashing import short_word
@@ -24,8 +24,9 @@ from tabular.jit import Array, Scalar, i64, kernel, u8, u64
 from tabular.jit.language import bitmask, likely, load_vector
 from tabular.text.formatting import to_text
 from tabular.text.formatting.column_text import is_scalar
-from tabular.text.formatting.digits import SLACK, word_of, write_bytes, write_word
+from tabular.text.formatting.digits import SLACK, word_of, write_until, write_word
 from tabular.text.formatting.record_text import TextField, is_plain_number
+from tabular.text.formatting.scalar_text import date_text
 from tabular_io.csv.round_trip import Misreadings
 from tabular_io.csv.settings import SPACES, checked_settings
 from tabular_io.csv.sniffer.cell_shapes import NULL_WORDS, kind_of
@@ -34,7 +35,7 @@ from tabular_io.text_writer import TextWriter, refusing_binary
 _LINE_END = b"\n"
 #: A separator that starts with one of these, a letter or a digit can turn up in a number or a date.
 _IN_SCALARS = b"+-.:"
-_LANES = 32
+_LANES = 64
 _QUOTE, _SPACE = b'" '
 _NULL_WORDS = tuple(map(word_of, NULL_WORDS))
 # A space, a comment, the other kind of quote, and the first byte of a byte-order mark.
@@ -110,8 +111,11 @@ class CsvWriter(TextWriter):
                 known = column.dictionary, quoted(column.dictionary, self._quoting)
                 self._dictionaries[name] = known
             return DictionaryColumn(column.codes, known[1], column.validity)
-        if is_plain_number(column.type) and not self._quotes_scalars:
-            return column
+        if isinstance(column, FixedColumn) and not self._quotes_scalars:
+            if is_plain_number(column.type):
+                return column
+            if column.type is types.date:
+                return date_text(column)
         with refusing_binary(name, "CSV"):
             text = to_text(column, lossy=self._lossy)
         if not _reads_as_typed(column.type):
@@ -171,6 +175,11 @@ def quoted(text: BytesColumn, quoting: Quoting) -> BytesColumn:
 
 
 @kernel
+def _is_quote(byte: Scalar) -> Scalar:
+    return byte == _QUOTE
+
+
+@kernel
 def _is_special(byte: Scalar, quoting: Quoting) -> Scalar:
     """Every separator that a reader may try counts, so that none can pass for the real one."""
     separates = (byte == ord(",")) | (byte == ord(";")) | (byte == ord("|")) | (byte < _SPACE)
@@ -213,12 +222,12 @@ def _choose_forms(offsets: Array, data: Array, quoting: Quoting, forms: Array) -
 def _write_cells(offsets: Array, data: Array, forms: Array, out: Array, starts: Array) -> None:
     position = starts[0] = 0
     for row in range(len(forms)):
-        pending, stop, form = offsets[row], offsets[row + 1], i64(forms[row])
+        at, stop, form = offsets[row], offsets[row + 1], i64(forms[row])
         # A form's number is the length of its opening.
         position = write_word(out, position, _QUOTE | ord("'") << 8, form)
-        for at in range(pending, stop if form else pending):
-            if data[at] == _QUOTE:
-                position = write_bytes(out, position, data, pending, at + 1)
-                pending = at
-        position = write_bytes(out, position, data, pending, stop)
+        while True:
+            position, at = write_until(out, position, data, at, stop, _is_quote)
+            if likely(at == stop):
+                break
+            position, at = write_word(out, position, _QUOTE | _QUOTE << 8, 2), at + 1
         position = starts[row + 1] = write_word(out, position, _QUOTE, min(form, 1))

@@ -13,7 +13,7 @@ from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.text.formatting.escaping import binary_text, json_strings
 from tabular.text.formatting.record_text import TextField, is_plain_number, join_fields, join_lists
-from tabular.text.formatting.scalar_text import scalar_text
+from tabular.text.formatting.scalar_text import date_text, scalar_text
 
 
 def to_text(column: Column, *, separator: str = "T", lossy: bool = True) -> BytesColumn:
@@ -64,6 +64,8 @@ def json_values(column: Column, lossy: bool) -> Column:
     match column:
         case FixedColumn() if is_plain_number(column.type):
             return column
+        case FixedColumn() if column.type is types.date:
+            return json_strings(date_text(column))
         case FixedColumn() if is_scalar(column.type):
             text = scalar_text(column, json=True)
             return json_strings(text) if types.is_temporal(column.type) else text

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from tabular.jit import Array, i64, kernel, u8, u32, u64, u128
-from tabular.jit.language import copy, local_array, store, view
-from tabular.text.formatting.digits import ASCII_ZEROS, eight_digits, write_minus
+import numpy as np
 
+from tabular.jit import Array, i64, kernel, u8, u32, u64, u128
+from tabular.jit.language import copy, likely, local_array, select, store, view
+from tabular.text.formatting.digits import (
+    ASCII_ZEROS,
+    eight_digits,
+    write_minus,
+    write_unsigned,
+    write_word,
+)
+
+_TENS = 10 ** np.arange(9, dtype=np.uint64)
 _MOST_WORDS = 4
 _ROOM = 80  # 2**255 has 77 digits
 
@@ -14,6 +23,13 @@ _ROOM = 80  # 2**255 has 77 digits
 def write_decimal(out: Array, position: int, words: Array, scale: int) -> int:
     """The two's complement integer in two or four uint64 `words`, over `10 ** scale`."""
     negative = i64(words[len(words) - 1]) < 0
+    if likely(len(words) == 2 and words[1] == u64(i64(words[0]) >> 63) and scale < len(_TENS)):
+        units = select(negative, -words[0], words[0])
+        whole = units // _TENS[scale]
+        position = write_unsigned(out, write_minus(out, position, negative), whole)
+        fraction = eight_digits(units - whole * _TENS[scale]) | ASCII_ZEROS
+        out[position] = ord(".")
+        return write_word(out, position + int(scale > 0), fraction >> u64(64 - 8 * scale), scale)
     size, carry = local_array(_MOST_WORDS, u64), u128(negative)
     for k in range(len(words)):
         carry += words[k] ^ -u64(negative)

@@ -6,14 +6,15 @@ so `out` needs `SLACK` bytes to spare after that.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tabular.jit import Array, Scalar, i64, kernel, u64
-from tabular.jit.language import copy, likely, load_vector, select, store, trailing_zeros
+from tabular.jit.language import bitmask, copy, likely, load_vector, select, store, trailing_zeros
 
-SLACK = 64
 #: So many bytes are copied as one vector.
-SHORT = 32
+SLACK = 64
 ASCII_ZEROS = 0x3030_3030_3030_3030
 _EIGHT_DIGITS = 10**8
 
@@ -40,11 +41,29 @@ def write_word(out: Array, position: int, word: Scalar, size: int) -> int:
 @kernel
 def write_bytes(out: Array, position: int, data: Array, start: int, stop: int) -> int:
     """A copy of `data[start:stop]`."""
-    if likely((stop - start <= SHORT) & (start + SHORT <= len(data))):
-        store(out, position, load_vector(data, start, SHORT))
+    if likely((stop - start <= SLACK) & (start + SLACK <= len(data))):
+        store(out, position, load_vector(data, start, SLACK))
     else:
         copy(out, position, data, start, stop - start)
     return position + stop - start
+
+
+@kernel
+def write_until(
+    out: Array, position: int, data: Array, start: int, stop: int, is_special: Any
+) -> tuple[int, int]:
+    """A copy of `data[start:stop]` up to its first special byte, and where in `data` that is."""
+    while likely(start + SLACK <= len(data)):
+        block = load_vector(data, start, SLACK)
+        store(out, position, block)
+        size = min(trailing_zeros(bitmask(is_special(block))), stop - start)
+        position, start = position + size, start + size
+        if size < SLACK:
+            return position, start
+    while start < stop and not is_special(data[start]):
+        out[position] = data[start]
+        position, start = position + 1, start + 1
+    return position, start
 
 
 @kernel

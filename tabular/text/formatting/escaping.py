@@ -10,7 +10,8 @@ from tabular.column.dictionary import decode
 from tabular.devices.cpu import CPU, empty
 from tabular.errors import ComputeError
 from tabular.jit import Array, Scalar, i64, kernel, u64
-from tabular.text.formatting.digits import SLACK, word_of, write_bytes, write_word
+from tabular.jit.language import bitmask, count_ones, likely, load_vector
+from tabular.text.formatting.digits import SLACK, word_of, write_bytes, write_until, write_word
 from tabular.text.parsing.utf8 import first_invalid, sequence_size
 
 _HEX = b"0123456789abcdef"
@@ -31,7 +32,7 @@ def json_strings(column: Column) -> Column:
     escapes = _count_escapes(data, start, stop)
     out = empty(stop - start + 5 * escapes + 2 * len(text) + SLACK, np.uint8)
     offsets = empty(len(text) + 1, np.int64)
-    _quote(text.offsets.numpy(), data, escapes > 0, out, offsets)
+    _quote(text.offsets.numpy(), data, out, offsets)
     return BytesColumn(types.string, offsets, out, text.validity)
 
 
@@ -71,24 +72,25 @@ def _hex_pair(byte: Scalar) -> Scalar:
 
 @kernel
 def _count_escapes(data: Array, start: int, stop: int) -> int:
-    count = 0
-    for position in range(start, stop):
-        count += i64(_needs_escape(data[position]))
+    count, whole = 0, stop - (stop - start) % 64
+    for position in range(start, whole, 64):
+        count += count_ones(bitmask(_needs_escape(load_vector(data, position, 64))))
+    while whole < stop:
+        count, whole = count + i64(_needs_escape(data[whole])), whole + 1
     return count
 
 
 @kernel
-def _quote(offsets: Array, data: Array, has_escapes: bool, out: Array, starts: Array) -> None:
+def _quote(offsets: Array, data: Array, out: Array, starts: Array) -> None:
     position = starts[0] = 0
     for row in range(len(offsets) - 1):
         position = write_word(out, position, ord('"'), 1)
-        pending = offsets[row]
-        for at in range(pending, offsets[row + 1] if has_escapes else pending):
-            if _needs_escape(data[at]):
-                position = write_bytes(out, position, data, pending, at)
-                position = _write_escape(out, position, data[at])
-                pending = at + 1
-        position = write_bytes(out, position, data, pending, offsets[row + 1])
+        at, stop = offsets[row], offsets[row + 1]
+        while True:
+            position, at = write_until(out, position, data, at, stop, _needs_escape)
+            if likely(at == stop):
+                break
+            position, at = _write_escape(out, position, data[at]), at + 1
         position = starts[row + 1] = write_word(out, position, ord('"'), 1)
 
 

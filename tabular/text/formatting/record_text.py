@@ -15,15 +15,17 @@ from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import DataType
 from tabular.jit import Array, boolean, f64, i32, i64, kernel, u8
 from tabular.jit.language import array_at, likely, load_vector, select, store, view
-from tabular.text.formatting.digits import SHORT, SLACK, write_bytes, write_integer
+from tabular.text.formatting.digits import SLACK, write_bytes, write_integer
 from tabular.text.formatting.float_text import powers_of_ten, write_float
 from tabular.text.formatting.scalar_text import scalar_text
 from tabular.thresholds import thresholds
 
-_LANES = np.arange(SHORT, dtype=np.uint8)
 _WIDEST_NUMBER = 24
 #: The room for one staged cell, and how many of them fit in the first-level cache.
-_CELL, _STAGED_CELLS = 2 * SHORT, 320
+_CELL, _STAGED_CELLS = 64, 320
+#: What may follow a number in its cell.
+_SHORT = 32
+_LANES = np.arange(_CELL, dtype=np.uint8)
 #: The size of a cell that is too long to have been staged.
 _UNSTAGED = 255
 
@@ -60,7 +62,7 @@ _TABLE_WIDTH = 12
 
 def is_plain_number(kind: DataType) -> bool:
     """Whether a field can be of this type, which spares making a column of its text."""
-    return kind is dtypes.int64 or kind is dtypes.float64
+    return kind is dtypes.float64 or (kind in dtypes.INTEGERS and kind is not dtypes.uint64)
 
 
 def join_fields(
@@ -74,7 +76,7 @@ def join_fields(
     if before:
         fields = [TextField(nulls(types.string, length), null=before), *fields]
     fields = [_stageable(field, json) for field in fields]
-    literals, table, size = bytearray(SHORT), [], 0
+    literals, table, size = bytearray(_CELL), [], 0
     for column, after, null in fields:
         table += [*_described(column), len(literals), len(literals) + len(after)]
         literals += after + null + after
@@ -82,9 +84,10 @@ def join_fields(
         size += _most_bytes(column) + length * len(after) + column.null_count * len(null)
     offsets, data = empty(length + 1, np.int64), allocate(size + SLACK)
     staged = max(_STAGED_CELLS // len(fields), 8) * len(fields)
+    cells = empty((staged + 1) * _CELL, np.uint8)  # so that each can be one line of the cache
     stage = _Stage(
-        np.frombuffer(literals + bytes(SHORT), np.uint8),
-        empty(staged * _CELL, np.uint8),
+        np.frombuffer(literals + bytes(_CELL), np.uint8),
+        cells[-cells.ctypes.data % _CELL :],
         empty(staged, np.uint8),
         powers_of_ten() if any(is_plain_number(field.column.type) for field in fields) else None,
         json,
@@ -103,12 +106,20 @@ def join_lists(offsets: Array, fields: Sequence[TextField], brackets: bytes) -> 
 
 
 def _stageable(field: TextField, json: bool) -> TextField:
-    column, fits = field.column, len(field.after) + len(field.null) <= SHORT
-    if isinstance(column, FixedColumn) and not (
-        fits and len(column) >= thresholds.format_least_fused_rows
-    ):
+    column, fits = field.column, len(field.after) + len(field.null) <= _SHORT
+    if isinstance(column, DictionaryColumn) and column.dictionary.span[1] < len(column):
+        # Without room after them, the last entries could not be loaded as vectors.
+        entries = column.dictionary
+        data = np.concatenate([entries.data.numpy()[: entries.span[1]], _LANES])
+        padded = BytesColumn(entries.type, entries.offsets, data)
+        return field._replace(column=DictionaryColumn(column.codes, padded, column.validity))
+    if not isinstance(column, FixedColumn):
+        return field
+    if not fits or len(column) < thresholds.format_least_fused_rows:
         return field._replace(column=scalar_text(column, json))
-    return field
+    if (values := column.values.numpy()).itemsize < 8:
+        column = FixedColumn(dtypes.int64, values.astype(np.int64), column.validity)
+    return field._replace(column=column)
 
 
 def _described(column: Column) -> list[int]:
@@ -144,7 +155,7 @@ def _total_size(offsets: Array, codes: Array) -> int:
 
 
 class _Stage(NamedTuple):
-    literals: Array  # with `SHORT` bytes to spare at both ends
+    literals: Array  # with `_CELL` bytes to spare at both ends
     cells: Array
     sizes: Array
     powers: Array | None  # None if no field is of numbers
@@ -172,14 +183,11 @@ def _join_fields(table: Array, stage: _Stage, out: Array, starts: Array) -> None
         for row in range(base, stop):
             for k in range(width):
                 size = i64(stage.sizes[cell])
-                if likely(size <= SHORT):
-                    store(out, position, load_vector(stage.cells, cell * _CELL, SHORT))
-                    position += size
-                elif size == _UNSTAGED:
-                    position = _write_text(out, position, _source(table, k), stage.literals, row)
-                else:
+                if likely(size != _UNSTAGED):
                     store(out, position, load_vector(stage.cells, cell * _CELL, _CELL))
                     position += size
+                else:
+                    position = _write_text(out, position, _source(table, k), stage.literals, row)
                 cell += 1
             starts[row + 1] = position
 
@@ -188,15 +196,15 @@ def _join_fields(table: Array, stage: _Stage, out: Array, starts: Array) -> None
 def _stage_text(
     source: _KernelField, stage: _Stage, start: int, stop: int, cell: int, step: int
 ) -> None:
-    lanes = load_vector(_LANES, 0, SHORT)
+    lanes = load_vector(_LANES, 0, _CELL)
     for row in range(start, stop):
         first, last = _span(source, row)
         size = last - first + source.null - source.after
         if not _is_valid(source, row):
             size = _stage_null(source, stage, cell)
-        elif likely((size <= SHORT) & (first + SHORT <= len(source.data))):
-            text = load_vector(source.data, first, SHORT)
-            after = load_vector(stage.literals, source.after - (last - first), SHORT)
+        elif likely((size <= _CELL) & (first + _CELL <= len(source.data))):
+            text = load_vector(source.data, first, _CELL)
+            after = load_vector(stage.literals, source.after - (last - first), _CELL)
             store(stage.cells, cell * _CELL, select(lanes < u8(last - first), text, after))
         else:
             size = _UNSTAGED
@@ -209,7 +217,7 @@ def _stage_numbers(
     source: _KernelField, stage: _Stage, start: int, stop: int, cell: int, step: int
 ) -> None:
     assert stage.powers is not None
-    after = load_vector(stage.literals, source.after, SHORT)
+    after = load_vector(stage.literals, source.after, _SHORT)
     for row in range(start, stop):
         if _is_valid(source, row):
             room = stage.cells[cell * _CELL :]
@@ -229,8 +237,8 @@ def _stage_numbers(
 
 @kernel
 def _stage_null(source: _KernelField, stage: _Stage, cell: int) -> int:
-    store(stage.cells, cell * _CELL, load_vector(stage.literals, source.null, SHORT))
-    return source.end - source.null if source.end - source.null <= SHORT else _UNSTAGED
+    store(stage.cells, cell * _CELL, load_vector(stage.literals, source.null, _CELL))
+    return source.end - source.null if source.end - source.null <= _CELL else _UNSTAGED
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabular.column import BytesColumn, FixedColumn, types
+from tabular.column import BytesColumn, Column, DictionaryColumn, FixedColumn, types
 from tabular.column.concat import concat
 from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map
@@ -44,6 +44,16 @@ def scalar_text(column: FixedColumn, json: bool = False, separator: str = "T") -
     text = concat(parts).with_validity(column.validity)
     assert isinstance(text, BytesColumn)
     return text
+
+
+def date_text(column: FixedColumn) -> Column:
+    """`scalar_text` of dates. If they span few days, it is a dictionary of every one of those."""
+    days = column.values.numpy()
+    first, last = (int(days.min()), int(days.max())) if len(days) else (0, 0)
+    if 2 * (last - first + 1) > len(days):
+        return scalar_text(column)
+    calendar = FixedColumn(types.date, np.arange(first, last + 1).astype(np.int32))
+    return DictionaryColumn(days - first, scalar_text(calendar), column.validity)
 
 
 def _style(kind: DataType, json: bool, separator: str) -> _Style:
