@@ -13,7 +13,8 @@ import numpy as np
 from tabular.column import types
 from tabular.devices.steps import StepProgram
 from tabular.dtypes import DataType
-from tabular.jit import Register
+from tabular.jit import Array, Register, kernel
+from tabular.jit.language import grid
 from tabular.ops.writer import kernel_dtype
 
 #: A decimal of at most this precision is one int64 in a vector.
@@ -71,3 +72,15 @@ def new_entries(program: StepProgram) -> Entries:
     """Registers that point at nothing yet."""
     arrays = (program.register(dtype) for dtype in (np.uint8, np.int64, np.int64))
     return Entries(*arrays, program.record(0))  # type: ignore[call-arg]
+
+
+def add_both(program: StepProgram, count: Register, left: Register, right: Register) -> Register:
+    """Where two flags are both true."""
+    program.add(_both, left, right, count, out := program.vector(np.bool_))
+    return out
+
+
+@kernel
+def _both(left: Array, right: Array, count: Array, out: Array) -> None:
+    for k in grid(count[0]):
+        out[k] = left[k] & right[k]

@@ -15,7 +15,7 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import Batch
 from tabular.column.vector_columns import filled, row_numbers
-from tabular.column.vectors import FixedVector, Vector, vector_layout
+from tabular.column.vectors import FixedVector, Vector, add_both, vector_layout
 from tabular.devices.stack import recursive
 from tabular.devices.steps import Flow, StepProgram, ThreadState, over_block
 from tabular.engine.pipeline.blocks import Selections
@@ -31,8 +31,7 @@ from tabular.engine.pipeline.values import (
     width_of,
 )
 from tabular.formats.scan.block_source import MorselQueue
-from tabular.jit import Array, Register, kernel
-from tabular.jit.language import grid
+from tabular.jit import Register
 from tabular.ops.graph import Input, Node
 from tabular.ops.program import Program
 from tabular.plan.terms import Call, Const, Ref, Term
@@ -103,9 +102,7 @@ class PipelineBuilder:
 
     def both(self, left: Register, right: Register) -> Register:
         """Where two flags are both true."""
-        out = self.program.vector(np.bool_)
-        self.program.add(_both, left, right, self.count, out)
-        return out
+        return add_both(self.program, self.count, left, right)
 
     def decode_now(self, values: Iterable[Value]) -> None:
         """Load what these need of a file, before a step that repeats rows."""
@@ -253,9 +250,3 @@ class ComputedValue(Value):
 def _row_bytes(*columns: Any) -> float:
     texts = (getattr(column, "dictionary", column) for column in columns)
     return sum(column.nbytes / max(len(column), 1) for column in texts)
-
-
-@kernel
-def _both(left: Array, right: Array, count: Array, out: Array) -> None:
-    for k in grid(count[0]):
-        out[k] = left[k] & right[k]

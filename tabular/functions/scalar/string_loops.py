@@ -16,7 +16,7 @@ import numpy as np
 from tabular.column import Column
 from tabular.column.dictionary import decode
 from tabular.column.hashing import same_bytes
-from tabular.column.vectors import Entries, FixedVector, TextVector, Vector, new_entries
+from tabular.column.vectors import Entries, FixedVector, TextVector, Vector, add_both, new_entries
 from tabular.devices.cpu import empty
 from tabular.devices.steps import PADDING, Flow, StepProgram, ThreadState
 from tabular.devices.system_memory import installed_memory
@@ -184,8 +184,7 @@ def add_joint_validity(
 ) -> Register | None:
     if left is None or right is None:
         return left or right
-    program.add(_both, count, left, right, valid := program.vector(np.bool_))
-    return valid
+    return add_both(program, count, left, right)
 
 
 @kernel
@@ -285,9 +284,3 @@ def _make_entries(
     point(entries.starts, strings.starts[:size])
     point(entries.stops, strings.stops[:size])
     entries.version[0] = select(is_filled, memo[_Memo.VERSION], 0)
-
-
-@kernel
-def _both(count: Array, left: Array, right: Array, out: Array) -> None:
-    for k in grid(count[0]):
-        out[k] = left[k] & right[k]
