@@ -6,11 +6,12 @@ import errno
 import os
 import sys
 import time
-import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from isal.isal_zlib import crc32
 
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
@@ -138,7 +139,7 @@ class File:
             return self.read(0, HEAD_BYTES)
         head, rest, status = self._read_ends()
         self._check_status(status)
-        self._checksum = zlib.crc32(rest, zlib.crc32(head))
+        self._checksum = crc32(rest, crc32(head))
         if len(head) + len(rest) == min(self.size, 2 * HEAD_BYTES):
             self._tail = (head[-_TAIL_BYTES:] + rest[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         return head
@@ -213,7 +214,7 @@ class File:
             return False
         if self._checksum is not None:
             head, rest, _ = self._read_ends()
-            if zlib.crc32(rest, zlib.crc32(head)) != self._checksum:
+            if crc32(rest, crc32(head)) != self._checksum:
                 return False
             if self.size <= 2 * HEAD_BYTES:
                 return True
