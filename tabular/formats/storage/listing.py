@@ -40,8 +40,6 @@ class ListedFile(NamedTuple):
 
 
 def list_local(name: str) -> list[ListedFile]:
-    if not os.path.lexists(name):
-        name = os.path.expanduser(name)
     folders: dict[str, LocalFolder] = {}
 
     def listed(path: str) -> ListedFile:
@@ -50,6 +48,10 @@ def list_local(name: str) -> list[ListedFile]:
             folder = folders[parent] = LocalFolder(Path(parent).absolute())
         return ListedFile(path, folder, key, folder.file(key, path))
 
+    if (entry := listed(name)).file:
+        return [entry]
+    if not os.path.lexists(name):
+        name = os.path.expanduser(name)
     if os.path.isdir(name):
         return _found(name, name, name, {path: listed(path) for path in _walk(name)})
     if os.path.lexists(name) or not _WILDCARD.search(name):

@@ -104,7 +104,7 @@ class Statement:
     plan_query: Callable[[exp.Expr, OuterContext], Relation]
     began: datetime = field(default_factory=lambda: datetime.now(UTC))
     names: NameGenerator = field(default_factory=NameGenerator)
-    opened: dict[str, Plan] = field(default_factory=dict)
+    opened: dict[str | tuple[str, ...], Plan] = field(default_factory=dict)
     #: Where its files are opened and it runs, if not here.
     cluster: ClusterChoice = None
 

@@ -47,7 +47,7 @@ def plan_table(node: exp.Expr, context: OuterContext) -> Relation:
     if isinstance(node.this, exp.Placeholder):
         path = constant_of(Binder(Scope(context)).term(node.this), str, "a file's name")
         statement = context.statement
-        return _whole(open_file("read", path, {}, statement.cluster), _stem(path), statement)
+        return _whole(_open_once("read", path, {}, statement), _stem(path), statement)
     if not isinstance(node, exp.Table) or not all(
         isinstance(x, exp.Identifier) for x in node.parts
     ):
@@ -70,14 +70,17 @@ def _plan_named_table(node: exp.Table, context: OuterContext) -> Relation:
         raise SchemaError(
             f"no table {name!r}{hint or '; a file needs single quotes around its name'}"
         )
-    key = found[0] if found else name
-    if key not in statement.opened:
-        statement.opened[key] = (
-            _plan_of(statement.tables[key], key)
-            if found
-            else open_file("read", key, {}, statement.cluster)
-        )
-    return _whole(statement.opened[key], name if found else _stem(name), statement)
+    if not found:
+        return _whole(_open_once("read", name, {}, statement), _stem(name), statement)
+    if (key := found[0]) not in statement.opened:
+        statement.opened[key] = _plan_of(statement.tables[key], key)
+    return _whole(statement.opened[key], name, statement)
+
+
+def _open_once(reader: str, source: Any, settings: dict[str, Any], statement: Statement) -> Plan:
+    if (key := (reader, repr(source), repr(settings))) not in statement.opened:
+        statement.opened[key] = open_file(reader, source, settings, statement.cluster)
+    return statement.opened[key]
 
 
 def _plan_of(frame: Any, name: str) -> Plan:
@@ -121,7 +124,7 @@ def _read(name: str, arguments: Sequence[exp.Expr], binder: Binder, statement: S
     if not arguments or isinstance(arguments[0], exp.EQ | exp.Kwarg | exp.PropertyEQ):
         raise SchemaError(f"{name} needs the name of a file first")
     source, settings = constant_value(arguments[0], binder), settings_of(arguments[1:], binder)
-    return open_file(name, source, settings, statement.cluster)
+    return _open_once(name, source, settings, statement)
 
 
 def settings_of(arguments: Sequence[exp.Expr], binder: Binder) -> dict[str, Any]:

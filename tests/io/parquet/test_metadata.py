@@ -19,7 +19,7 @@ import tabular as tb
 from tabular.column.ordinals import ordinal
 from tabular.formats.protocol import Condition, Request
 from tabular.formats.read import open_dataset
-from tabular_io.parquet.footer import Field
+from tabular_io.parquet.footer import Field, Footer
 from tests.io.parquet.selected_rows import read_selected
 from tests.thresholds import set_thresholds
 
@@ -302,6 +302,16 @@ def test_shards_that_differ_in_attrs_are_united(tmp_path):
     assert statistics(tmp_path).highest == 2
     frame = tb.read(tmp_path)
     assert (frame.rows(), frame.attrs) == ([(0,), (1,), (2,)], {"same": "yes"})
+
+
+def test_a_file_named_twice_in_a_query_is_opened_once(path, monkeypatch):
+    opened, construct = [], Footer.__init__
+    monkeypatch.setattr(Footer, "__init__", lambda *given: opened.append(construct(*given)))
+    write(path, [1, 2])
+    for table in f"'{path}'", f"read_parquet('{path}')":
+        query = tb.sql(f"select x from {table} where x = (select max(x) from {table})")
+        assert query.collect().rows() == [(2,)]
+    assert len(opened) == 2
 
 
 def test_a_damaged_shard_is_named_or_skipped(lake):
