@@ -88,7 +88,7 @@ def small_files(settings, kind):
 
     def write(folder):
         folder.mkdir(exist_ok=True)
-        table = orders(replace(settings, scale=1), int(PARTS * settings.scale) * 2000)
+        table = orders(replace(settings, scale=1), max(int(PARTS * settings.scale), 1) * 2000)
         for number, part in enumerate(table.iter_slices(2000)):
             getattr(part, f"write_{kind}")(folder / f"part-{number:04}.{kind}")
 
