@@ -140,6 +140,7 @@ class Thresholds:
     parquet_write_page_bytes = 1 << 20
     # Fewer values are written plain before a kernel would have been loaded.
     parquet_write_least_encoded_values = 128
+    parquet_write_least_sampled_values = 1 << 14
     parquet_write_most_entries = 1 << 18
     parquet_write_dictionary_bytes = 1 << 23
 

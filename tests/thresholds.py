@@ -81,6 +81,7 @@ SMALL = {
     "parquet_write_page_rows": 45,
     "parquet_write_page_bytes": 300,
     "parquet_write_least_encoded_values": 4,
+    "parquet_write_least_sampled_values": 20,
     "parquet_write_most_entries": 30,
     "parquet_write_dictionary_bytes": 3000,
     "hdf5_record_block_bytes": 1000,

@@ -6,4 +6,6 @@ A write goes through these modules in order:
     shredding      the schema, and nested columns as leaves with definition and repetition levels
     values         a leaf's values in the plain or the dictionary encoding, and their bounds
     column_chunk   pages: cut, encoded, compressed and checksummed
+
+`encoders` holds their kernels, and `thrift` spells the headers.
 """

@@ -6,8 +6,7 @@ Data pages are of version 1, since older readers crash on the run-length boolean
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +14,8 @@ import pyarrow as pa
 from isal.isal_zlib import crc32
 
 from tabular.column import Column
-from tabular.devices.pool import parallel_ranges, stop_if_interrupted
 from tabular.errors import LimitError
+from tabular.formats.protocol import runs_of
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.parquet.writer.encoders import encode_hybrid
@@ -67,98 +66,98 @@ class _Cut(NamedTuple):
     value: int
 
 
-class _Page(NamedTuple):
+_Spans = Sequence[tuple[_Cut, _Cut]]
+
+
+class Page(NamedTuple):
     header: bytes
     body: Any
     plain_size: int
 
-    @property
-    def size(self) -> int:
-        return len(self.header) + len(self.body)
 
+class ChunkRecord(NamedTuple):
+    """What the end of the file says of a written chunk."""
 
-@dataclass
-class ColumnChunk:
-    """Encoded pages, which can go at any place in the file."""
-
-    leaf: Leaf
-    compression: Compression
-    dictionary: _Page | None
-    pages: list[_Page]
-    cuts: list[_Cut]
-    statistics: Value
+    metadata: Value
     column_index: bytes | None
+    offset_index: bytes
+    plain_size: int
+    data_pages: int
 
-    @property
-    def all_pages(self) -> list[_Page]:
-        return [self.dictionary, *self.pages] if self.dictionary else self.pages
 
-    @property
-    def plain_size(self) -> int:
-        return sum(len(page.header) + page.plain_size for page in self.all_pages)
+class ColumnChunk:
+    """One leaf in one row group, from what `shred` made of each batch, ready to be encoded."""
 
-    def _data_offset(self, offset: int) -> int:
-        return offset + (self.dictionary.size if self.dictionary else 0)
-
-    def metadata(self, offset: int) -> Value:
-        """The footer's `ColumnMetaData`, for pages that start at this offset."""
-        encodings, kinds = [_PLAIN, _RLE], [(_DATA_PAGE, _PLAIN, len(self.pages))]
-        if self.dictionary:
-            encodings.append(_RLE_DICTIONARY)
-            kinds = [(_DICTIONARY_PAGE, _PLAIN, 1), (_DATA_PAGE, _RLE_DICTIONARY, len(self.pages))]
-        return struct(
-            {
-                1: int32(self.leaf.physical),
-                2: listed(encodings),
-                3: listed([binary(name.encode()) for name in self.leaf.path]),
-                4: int32(CODECS[self.compression.name][0]),
-                5: int64(self.cuts[-1].slot),
-                6: int64(self.plain_size),
-                7: int64(sum(page.size for page in self.all_pages)),
-                9: int64(self._data_offset(offset)),
-                11: int64(offset) if self.dictionary else None,
-                12: self.statistics,
-                13: listed([struct({1: kind, 2: how, 3: int32(n)}) for kind, how, n in kinds]),
-            }
+    def __init__(
+        self, leaf: Leaf, parts: Sequence[tuple[Levels, Column]], compression: Compression
+    ) -> None:
+        self._leaf, self._compression = leaf, compression
+        self._levels = levels = concat_levels([levels for levels, _ in parts])
+        self._values = values = encoded_values(leaf, [column for _, column in parts])
+        self._spans = spans = list(pairwise(_cut_pages(levels, values)))
+        filled = [(start.value, stop.value) for start, stop in spans if stop.value > start.value]
+        whole, each = values.page_bounds(filled) if filled else (None, [])
+        # Equal floats can differ in their bits.
+        entries = None if leaf.physical in (Physical.FLOAT, Physical.DOUBLE) else values.dictionary
+        distinct = entries.count if entries else None
+        self._statistics = _statistics(levels.slots - values.count, distinct, whole)
+        self._column_index = (
+            None if values.has_nan or len(spans) == 1 else _column_index(spans, each)
         )
+        #: The offset, the size and the plain size of each page so far, with its header.
+        self._written: list[tuple[int, int, int]] = []
 
-    def offset_index(self, offset: int) -> bytes:
-        sizes = [page.size for page in self.pages]
-        starts = accumulate(sizes, initial=self._data_offset(offset))
+    def page_runs(self) -> list[_Spans]:
+        """The data pages, in runs that are each worth a task."""
+
+        def size(span: tuple[_Cut, _Cut]) -> int:
+            start, stop = span
+            return self._values.nbytes(start.value, stop.value) + stop.slot - start.slot
+
+        return list(runs_of(self._spans, size, thresholds.parquet_write_page_bytes))
+
+    def encode(self, run: _Spans) -> list[Page]:
+        """A run's pages, after any dictionary if it is the first. This runs on any thread."""
+        codec, pages = self._compression.codec(), []
+        if (entries := self._values.dictionary) and run[0] == self._spans[0]:
+            header = struct({1: int32(entries.count), 2: _PLAIN})
+            plain = entries.encode(0, entries.count, b"")
+            pages.append(_page(_DICTIONARY_PAGE, 7, header, plain, codec))
+        return pages + [_data_page(self._levels, self._values, *span, codec) for span in run]
+
+    def note_written(self, offset: int, page: Page) -> ChunkRecord | None:
+        """Take the place of the next page. After the last, give the chunk's record."""
+        header = len(page.header)
+        self._written.append((offset, header + len(page.body), header + page.plain_size))
+        has_dictionary = self._values.dictionary is not None
+        is_last = len(self._written) == len(self._spans) + has_dictionary
+        return self._record(has_dictionary) if is_last else None
+
+    def _record(self, has_dictionary: bool) -> ChunkRecord:
+        offsets, sizes, plain_sizes = zip(*self._written, strict=True)
+        encodings, kinds = [_PLAIN, _RLE], [(_DATA_PAGE, _PLAIN, count := len(self._spans))]
+        if has_dictionary:
+            encodings.append(_RLE_DICTIONARY)
+            kinds = [(_DICTIONARY_PAGE, _PLAIN, 1), (_DATA_PAGE, _RLE_DICTIONARY, count)]
+        metadata = {
+            1: int32(self._leaf.physical),
+            2: listed(encodings),
+            3: listed([binary(name.encode()) for name in self._leaf.path]),
+            4: int32(CODECS[self._compression.name][0]),
+            5: int64(self._levels.slots),
+            6: int64(sum(plain_sizes)),
+            7: int64(sum(sizes)),
+            9: int64(offsets[-count]),
+            11: int64(offsets[0]) if has_dictionary else None,
+            12: self._statistics,
+            13: listed([struct({1: kind, 2: how, 3: int32(n)}) for kind, how, n in kinds]),
+        }
         places = [
-            struct({1: int64(start), 2: int32(size), 3: int64(cut.row)})
-            for start, size, cut in zip(starts, sizes, self.cuts, strict=False)
+            struct({1: int64(offset), 2: int32(size), 3: int64(span[0].row)})
+            for (offset, size, _), span in zip(self._written[-count:], self._spans, strict=True)
         ]
-        return struct({1: listed(places)})[1]
-
-
-def encode_chunk(
-    leaf: Leaf, parts: Sequence[tuple[Levels, Column]], compression: Compression
-) -> ColumnChunk:
-    """One leaf in one row group, from what `shred` made of each batch."""
-    levels = concat_levels([levels for levels, _ in parts])
-    values = encoded_values(leaf, [column for _, column in parts])
-    cuts = _cut_pages(levels, values)
-    spans = list(pairwise(cuts))
-
-    def encode_pages(first: int, last: int) -> list[_Page]:
-        codec = compression.codec()
-        return [_data_page(levels, values, *span, codec) for span in spans[first:last]]
-
-    cost = (values.nbytes(0, values.count) // 4 + levels.slots // 8) // len(spans) + 1
-    pages = [page for run in parallel_ranges(encode_pages, len(spans), cost) for page in run]
-    dictionary, distinct = None, None
-    if entries := values.dictionary:
-        header = struct({1: int32(distinct := entries.count), 2: _PLAIN})
-        plain = entries.encode(0, entries.count, b"")
-        dictionary = _page(_DICTIONARY_PAGE, 7, header, plain, compression.codec())
-    filled = [(start.value, stop.value) for start, stop in spans if stop.value > start.value]
-    whole, each = values.page_bounds(filled) if filled else (None, [])
-    if leaf.physical in (Physical.FLOAT, Physical.DOUBLE):
-        distinct = None  # equal floats can differ in their bits
-    statistics = _statistics(levels.slots - values.count, distinct, whole)
-    index = None if values.has_nan else _column_index(spans, each)
-    return ColumnChunk(leaf, compression, dictionary, pages, cuts, statistics, index)
+        indexes = self._column_index, struct({1: listed(places)})[1]
+        return ChunkRecord(struct(metadata), *indexes, sum(plain_sizes), count)
 
 
 def _cut_pages(levels: Levels, values: Values) -> list[_Cut]:
@@ -190,8 +189,7 @@ def _check_page_size(size: int) -> None:
 
 def _data_page(
     levels: Levels, values: Values, start: _Cut, stop: _Cut, codec: pa.Codec | None
-) -> _Page:
-    stop_if_interrupted()
+) -> Page:
     slots, prefix = stop.slot - start.slot, b""
     for each, highest in (levels.repetitions, levels.lists), (levels.definitions, levels.depth):
         if each is not None:
@@ -205,13 +203,13 @@ def _data_page(
     return _page(_DATA_PAGE, 5, header, values.encode(start.value, stop.value, prefix), codec)
 
 
-def _page(kind: Value, field: int, header: Value, plain: Array, codec: pa.Codec | None) -> _Page:
+def _page(kind: Value, field: int, header: Value, plain: Array, codec: pa.Codec | None) -> Page:
     body = codec.compress(plain, asbytes=True) if codec else plain.data
     _check_page_size(len(body))
     checksum = crc32(body)
     signed = int32(checksum - (checksum >> 31 << 32))
     fields = {1: kind, 2: int32(len(plain)), 3: int32(len(body)), 4: signed, field: header}
-    return _Page(struct(fields)[1], body, len(plain))
+    return Page(struct(fields)[1], body, len(plain))
 
 
 def _statistics(null_count: int, distinct: int | None, bounds: Bounds) -> Value:
@@ -222,7 +220,7 @@ def _statistics(null_count: int, distinct: int | None, bounds: Bounds) -> Value:
     return struct(fields)
 
 
-def _column_index(spans: Sequence[tuple[_Cut, _Cut]], each: Sequence[Bounds]) -> bytes | None:
+def _column_index(spans: _Spans, each: Sequence[Bounds]) -> bytes | None:
     """`each` has the bounds of the pages that hold a value. None if one cannot be stored."""
     known = [bounds for bounds in each if bounds]
     stored = [(_lower(low.stored), _upper(high.stored)) for low, high in known]

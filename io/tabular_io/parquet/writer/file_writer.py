@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -18,7 +19,13 @@ from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.thresholds import thresholds
 from tabular_io.arrow.writer import checked_codec, checked_nesting
-from tabular_io.parquet.writer.column_chunk import CODECS, ColumnChunk, Compression, encode_chunk
+from tabular_io.parquet.writer.column_chunk import (
+    CODECS,
+    ChunkRecord,
+    ColumnChunk,
+    Compression,
+    Page,
+)
 from tabular_io.parquet.writer.shredding import FileSchema, shred
 from tabular_io.parquet.writer.thrift import Value, binary, int32, int64, listed, struct
 from tabular_io.writeback import WritebackFile
@@ -28,18 +35,11 @@ _MAGIC = b"PAR1"
 _MOST_GROUPS = 1_000_000
 
 
-class _WrittenChunk(NamedTuple):
-    metadata: Value
-    column_index: bytes | None
-    offset_index: bytes
-    plain_size: int
-
-
 class _WrittenGroup(NamedTuple):
     rows: int
     start: int
     stop: int
-    chunks: list[_WrittenChunk]
+    chunks: list[ChunkRecord]
 
 
 class ParquetWriter(Writer):
@@ -59,7 +59,7 @@ class ParquetWriter(Writer):
         self._held: list[Batch] = []
         self._rows = self._bytes = 0
         self._groups: list[_WrittenGroup] = []
-        self._needs_index = False
+        self._leaf_count = sum(map(len, self._schema.leaves.values()))
         self._file = WritebackFile(path)
         self._offset = self._file.write(_MAGIC)
 
@@ -80,9 +80,6 @@ class ParquetWriter(Writer):
             self._rows, self._bytes = self._rows + len(part), self._bytes + len(part) * row_bytes
             if len(part) == room:
                 full.append(self._take_held())
-        # The last rows of a long batch may as well be encoded beside the others.
-        if len(full) > 1 and self._held and not self._is_size_chosen:
-            full.append(self._take_held())
         self._write_groups(full)
 
     def _take_held(self) -> list[Batch]:
@@ -90,32 +87,32 @@ class ParquetWriter(Writer):
         return held
 
     def _write_groups(self, groups: Sequence[Sequence[Batch]]) -> None:
-        names = list(self._schema.leaves)
-        tasks = ((name, batches) for batches in groups for name in names)
-        # Columns differ in their cost, so a thread must be free to pass a slow one.
-        ahead = max(2 * thread_count(), len(names))
-        with closing(parallel_stream(self._encode_column, tasks, ahead)) as encoded:
-            for batches in groups:
-                start = self._offset
-                chunks = [self._append(chunk) for _ in names for chunk in next(encoded)]
-                rows = sum(map(len, batches))
-                self._groups.append(_WrittenGroup(rows, start, self._offset, chunks))
+        columns = ((name, batches) for batches in groups for name in self._schema.leaves)
+        # Columns are prepared while the pages of those before them are compressed.
+        with closing(parallel_stream(self._prepare, columns)) as prepared:
+            runs = ((c, run) for chunks in prepared for c in chunks for run in c.page_runs())
+            with closing(parallel_stream(_encode, runs, 4 * thread_count())) as encoded:
+                records = self._append(encoded)
+                for batches in groups:
+                    start, chunks = self._offset, list(islice(records, self._leaf_count))
+                    rows = sum(map(len, batches))
+                    self._groups.append(_WrittenGroup(rows, start, self._offset, chunks))
 
-    def _encode_column(self, task: tuple[str, Sequence[Batch]]) -> list[ColumnChunk]:
-        name, batches = task
+    def _prepare(self, column: tuple[str, Sequence[Batch]]) -> list[ColumnChunk]:
+        name, batches = column
         with naming_column(name):
             parts = zip(*(shred(batch[name]) for batch in batches), strict=True)
             leaves = zip(self._schema.leaves[name], parts, strict=True)
-            return parallel_map(lambda leaf: encode_chunk(*leaf, self._compression), leaves)
+            return parallel_map(lambda leaf: ColumnChunk(*leaf, self._compression), leaves)
 
-    def _append(self, chunk: ColumnChunk) -> _WrittenChunk:
-        start = self._offset
-        for page in chunk.all_pages:
-            self._offset += self._file.write(page.header) + self._file.write(page.body)
-        self._needs_index |= len(chunk.pages) > 1
-        return _WrittenChunk(
-            chunk.metadata(start), chunk.column_index, chunk.offset_index(start), chunk.plain_size
-        )
+    def _append(self, encoded: Iterable[tuple[ColumnChunk, list[Page]]]) -> Iterator[ChunkRecord]:
+        """Write pages as far as records are asked for."""
+        for chunk, pages in encoded:
+            for page in pages:
+                record = chunk.note_written(self._offset, page)
+                self._offset += self._file.write(page.header) + self._file.write(page.body)
+                if record:
+                    yield record
 
     def close(self) -> None:
         with self._file:
@@ -131,16 +128,17 @@ class ParquetWriter(Writer):
         places: list[dict[int, Value | None]] = []
         for index in indexes:
             places.append({})
-            # Some readers expect an offset index for every chunk or for none.
-            if index and self._needs_index:
+            if index:
                 places[-1] = {field: int64(self._offset), field + 1: int32(len(index))}
                 self._offset += self._file.write(index)
         return places
 
     def _footer(self) -> bytes:
         chunks = [chunk for group in self._groups for chunk in group.chunks]
-        bounds = self._write_indexes((chunk.column_index for chunk in chunks), 6)
-        pages = self._write_indexes((chunk.offset_index for chunk in chunks), 4)
+        # Some readers expect an offset index for every chunk or for none.
+        is_paged = any(chunk.data_pages > 1 for chunk in chunks)
+        bounds = self._write_indexes((c.column_index if is_paged else None for c in chunks), 6)
+        pages = self._write_indexes((c.offset_index if is_paged else None for c in chunks), 4)
         columns = (
             struct({2: int64(0), 3: chunk.metadata, **offset_index, **column_index})
             for chunk, offset_index, column_index in zip(chunks, pages, bounds, strict=True)
@@ -165,9 +163,14 @@ class ParquetWriter(Writer):
             4: listed(map(struct, groups)),
             5: listed(struct({1: binary(key), 2: binary(note)}) for key, note in notes.items()),
             6: binary(f"tabular version {__version__}".encode()),
-            7: listed([type_order] * sum(map(len, self._schema.leaves.values()))),
+            7: listed([type_order] * self._leaf_count),
         }
         return struct(fields)[1]
+
+
+def _encode(task: tuple[ColumnChunk, Any]) -> tuple[ColumnChunk, list[Page]]:
+    chunk, run = task
+    return chunk, chunk.encode(run)
 
 
 def _checked_compression(options: WriteOptions) -> Compression:

@@ -6,6 +6,7 @@ A value is its type's number and its bytes. A struct's fields are given by id, a
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ def int8(number: int) -> Value:
     return _BYTE, _BYTES[number]
 
 
+@lru_cache(256)
 def int32(number: int) -> Value:
     return _I32, varint(number << 1 ^ number >> 31)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -209,6 +210,7 @@ def _most_entries(count: int) -> int:
     return min(max(count // 4, min(count // 2, 1 << 15)), thresholds.parquet_write_most_entries)
 
 
+@lru_cache(16)
 def _sample_rows(count: int) -> Array:
     """Distinct rows at random. If each value comes four times, about 100 pairs of them agree."""
     size = min(8 * isqrt(count), count)
@@ -229,7 +231,7 @@ def _from_numbers(values: Array) -> Values:
     if values.dtype.kind != "f":
         low, high = int(values.min()), int(values.max())
         span = (low, high - low + 1) if high - low < 4 * most else None
-    if span is None or span[1] > most:
+    if len(words) >= thresholds.parquet_write_least_sampled_values and (not span or span[1] > most):
         sample = np.unique(words[_sample_rows(len(words))], return_inverse=True)[1]
         most = int(min(most, 4 * (estimate := estimate_distinct(sample)) + 4096))
         if estimate > most:
@@ -243,14 +245,19 @@ def _from_numbers(values: Array) -> Values:
 def _from_bytes(column: BytesColumn, plain: type[_ByteArrays]) -> Values:
     if most := _most_entries(len(column)):
         budget = most, thresholds.parquet_write_dictionary_bytes
-        sample = row_spans(column).take(_sample_rows(len(column)))
-        codes = np.full(len(sample.stops), UNKNOWN, np.int32)
-        (trial := DictionaryBuilder(column.type, budget)).add_unknown(sample, codes)
-        if not trial.abandoned and estimate_distinct(codes) <= most:
+        is_short = len(column) < thresholds.parquet_write_least_sampled_values
+        if is_short or _sample_repeats(column, budget):
             codes = (builder := DictionaryBuilder(column.type, budget)).add(column)
             if not builder.abandoned and len(builder) <= most and _repays(codes, len(builder)):
                 return _Codes(codes, plain(builder.dictionary()))
     return plain(column)
+
+
+def _sample_repeats(column: BytesColumn, budget: tuple[int, int]) -> bool:
+    sample = row_spans(column).take(_sample_rows(len(column)))
+    codes = np.full(len(sample.stops), UNKNOWN, np.int32)
+    (trial := DictionaryBuilder(column.type, budget)).add_unknown(sample, codes)
+    return not trial.abandoned and estimate_distinct(codes) <= budget[0]
 
 
 def _from_dictionary(column: DictionaryColumn) -> Values:
