@@ -97,6 +97,12 @@ def _call_bound(emit: Emitter, function: Value, arguments: Value, registers: Val
     emit.builder.call(callee, [block, emit.buffer(registers).pointer])
 
 
+def _call_c(emit: Emitter, function: Value, *words: Value) -> Number:
+    kind = ir.FunctionType(WORD, [WORD] * len(words))
+    callee = emit.builder.inttoptr(emit.index(function), kind.as_pointer())
+    return Number(emit.builder.call(callee, list(map(emit.index, words))), i64)
+
+
 def _view(emit: Emitter, array: Value, kind: ScalarType) -> ArrayValue:
     buffer = emit.buffer(array)
     size = emit.builder.mul(buffer.length, WORD(buffer.type.size))
@@ -292,6 +298,7 @@ _FORMS: dict[Any, Callable[..., Value]] = {
     language.address_of: _address_of,
     language.point: _point,
     language.call_bound: _call_bound,
+    language.call_c: _call_c,
     language.clock_ticks: lambda emit: Number(emit.call("llvm.readcyclecounter", WORD), i64),
     language.view: _view,
     language.load: lambda emit, array, index, kind: emit.load(emit.buffer(array), index, kind),

@@ -139,6 +139,12 @@ def call_bound(function: Scalar, arguments: Scalar, registers: Array) -> None:
     raise NotImplementedError("only compiled code can make a bound call")
 
 
+def call_c(function: Scalar, *words: Scalar) -> int:
+    """Call the C function at an address. It takes and returns integers or addresses."""
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(words))
+    return int(prototype(int(function))(*map(int, words)))
+
+
 def clock_ticks() -> int:
     """A counter that rises steadily, in a unit that depends on the processor."""
     return time.perf_counter_ns()

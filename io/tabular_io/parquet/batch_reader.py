@@ -107,16 +107,16 @@ class _Sink:
         self._leaf_type = leaf = leaf_type(kind)
         self._chunks = source.scan.chunks[:, source.scan.columns[name].leaves[0]]
         self._record, self._position = program.record(*[0] * len(Sink)), queue.rows.position
-        repetitions = None if leaf == kind else program.vector(np.uint32)
-        vector = source.load_leaf(program, name, queue.rows, repetitions)
+        levels = None if leaf == kind else program.vector(np.uint32, 2)
+        vector = source.load_leaf(program, name, queue.rows, levels)
         valid = as_elements(vector.valid or program.register(np.uint8), np.uint8)
         self._has_validity = vector.valid is not None
         if isinstance(kind, types.TensorType):
-            cells = firsts, self._position, repetitions, valid, prod(kind.shape)
+            cells = firsts, self._position, levels, valid, prod(kind.shape)
             program.add(sinks.check_cells, *cells, service=self._refuse_cells)
             self._has_validity = False
-        elif repetitions:
-            program.add(sinks.mark_rows, self._position, repetitions, valid)
+        elif levels:
+            program.add(sinks.mark_rows, self._position, levels, valid)
         common = self._record, firsts, self._position, valid
         if isinstance(vector, TextVector):
             program.add(sinks.store_text, *common, vector.codes, vector.entries, service=self._grow)

@@ -20,6 +20,7 @@ from tabular.dtypes import DataType, DType
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.scan.block_source import BlockRows, BlockSource
+from tabular.formats.storage.descriptor import Descriptor, open_descriptor
 from tabular.jit import Array, Kernel, Register
 from tabular.jit.compiled import FAULT_WORDS
 from tabular.jit.kernels import BoundCall
@@ -35,6 +36,7 @@ from tabular_io.parquet import (
     transcoding,
 )
 from tabular_io.parquet.cursor import SLACK, At, Buffer, Morsel, Need, Routine
+from tabular_io.parquet.levels import index_levels
 from tabular_io.parquet.page_reader import Encoding
 from tabular_io.parquet.scan import CODECS, Chunk, Group, Physical, Scan, leaf_type
 
@@ -44,6 +46,7 @@ _KERNELS: dict[int, Kernel[..., None]] = {
     Routine.CRC32: crc32.verify_crc32,
     Routine.SNAPPY: snappy.decompress,
     Routine.LZ4: lz4.decompress,
+    Routine.INDEX_LEVELS: index_levels,
     Routine.UNPACK: rle.unpack,
     Routine.PICK: rle.pick,
     Routine.PLAIN_TEXT: column_reader.plain_text,
@@ -62,8 +65,8 @@ _CURSOR = Register(int(At.SELF), np.dtype(np.int64))
 # About what a draft of a routine takes for a byte of a file.
 _DRAFT_SECONDS = 5e-9
 _CODED = 1 << Encoding.PLAIN_DICTIONARY | 1 << Encoding.RLE_DICTIONARY
-# A read costs about as much as copying so many bytes.
-_READ_BYTES = 1 << 15
+# A call of Python costs about as much as copying so many bytes.
+_SMALL_BYTES = 1 << 15
 # The pages that are decompressed at once stay in the cache.
 _BATCH_BYTES = 1 << 18
 _NANOSECONDS_IN_A_DAY = 86_400 * 10**9
@@ -96,9 +99,9 @@ class ParquetBlocks(BlockSource):
         return self.load_leaf(program, name, rows, None)
 
     def load_leaf(
-        self, program: StepProgram, name: str, rows: BlockRows, repetitions: Register | None
+        self, program: StepProgram, name: str, rows: BlockRows, levels: Register | None
     ) -> Vector:
-        """`load`, or for a nested column the same of its entries, with their `repetitions`."""
+        """`load`, or for a nested column the same of its entries, with their `levels`."""
         if program not in self._columns:
             self._columns[program] = _Columns(self.scan, self.morsels, program)
         columns = self._columns[program]
@@ -112,7 +115,7 @@ class ParquetBlocks(BlockSource):
             rows.count,
             columns.scratch,
             as_elements(valid or columns.nothing, np.uint8),
-            as_elements(repetitions or columns.nothing, np.uint32),
+            as_elements(levels or columns.nothing, np.uint32),
         )
         service = columns.add(name, leaf, cursor)
         if types.is_text(kind):
@@ -133,6 +136,7 @@ class ParquetBlocks(BlockSource):
         words[At.CHUNKS_STRIDE] = 8 * len(Chunk) * chunks.shape[1]
         words[At.MORSELS] = self.morsels.ctypes.data
         words[At.GROUP] = words[At.WINDOW_GROUP] = words[At.BATCH_GROUP] = -1
+        words[At.DESCRIPTOR_FILE] = -1
         words[At.IS_STRING], words[At.BOOLEANS] = kind is types.string, 0x0100
         if layout := vector_layout(kind):
             words[At.WIDTH] = layout[0].itemsize * layout[1]
@@ -204,7 +208,8 @@ def cut_into_morsels(scan: Scan, steps: Array | None = None) -> Array:
     morsels[:, Morsel.ROWS] = np.where(parts + 1 < counts[whole], sizes, stops[whole] - firsts)
     morsels[:, Morsel.GROUP_ROWS] = rows[groups]
     file_sizes = np.array([file.size for file in scan.files], np.int64)
-    morsels[:, Morsel.FILE_SIZE] = file_sizes[scan.groups[groups, Group.FILE]]
+    morsels[:, Morsel.FILE] = files = scan.groups[groups, Group.FILE]
+    morsels[:, Morsel.FILE_SIZE] = file_sizes[files]
     return morsels
 
 
@@ -277,10 +282,10 @@ class _ThreadReader:
         self._addresses = [record.ctypes.data for record in records]
         self._frames = np.empty(0, np.uint8)
         self._buffers: dict[tuple[int, int], Array] = {}
-        #: For each column, its own memory for a window, with its address; and what it points into.
-        self._own: list[tuple[memoryview, int]] = [(memoryview(b""), 0)] * len(self._cursors)
+        # What each column points into besides its buffers.
         self._held: dict[tuple[int, Need], Any] = {}
-        self._group = -1
+        self._descriptor: Descriptor | None = None
+        self._group = self._file = -1
         share = thresholds.parquet_window_bytes
         self._window_bytes = max(min(share, 32 * share // len(self._cursors)), share // 16)
 
@@ -311,7 +316,7 @@ class _ThreadReader:
 
     def _check_fits(self, number: int, size: int) -> None:
         if size > thresholds.parquet_window_bytes:
-            file = self._scan.file_of(self._cursors[number][At.GROUP])
+            file = self._scan.files[self._file]
             check_fits_memory(size, f"{file.name}: column {self._columns.loaded[number].name!r}")
 
     def _allocate(self, number: int, size: int) -> Array:
@@ -327,65 +332,69 @@ class _ThreadReader:
         cursor[At.BUFFERS + 2 * which + 1] = len(grown) - SLACK
 
     def _read(self, number: int) -> None:
-        """Move a column's window, and in a new row group those of others that will need it."""
-        cursors = self._cursors
-        cursor = cursors[number]
-        group, start = cursor[At.GROUP], cursor[At.NEXT_PAGE]
-        file, extents = self._scan.file_of(group), self._columns.extents[group].tolist()
-        _, first_row, rows, group_rows, _ = self._columns.morsels[cursor[At.MORSEL]].tolist()
-        first, last = extents[number]
-        most = self._window_bytes
-        if file.url is not None:
-            most = max(thresholds.parquet_most_fetched_bytes // len(cursors), most)
-        if rows < group_rows:
-            row_bytes = (last - first) / group_rows
-            ahead = (first_row + rows - cursor[At.NEXT_ROW]) * row_bytes
-            is_far = (cursor[At.SOUGHT] - cursor[At.NEXT_ROW]) * row_bytes > 8 * _READ_BYTES
-            # Of large pages that are only passed, the headers are enough.
-            is_passing = is_far and not 0 < cursor[At.PASSED_SIZE] < _READ_BYTES and not file.url
-            most = min(most, 1 << 12 if is_passing else int(ahead) + _READ_BYTES)
-        stop = max(min(start + most, last), start + cursor[At.AMOUNT])
-        wanted = {number: (start, stop)}
-        if group != self._group:
-            previous, self._group = self._group, group
-            low, high = min(extents)[0], max([last for _, last in extents])
-            if high - low <= min(_READ_BYTES * len(cursors), most) and low <= start < stop <= high:
-                return self._read_together(number, extents, low, high)
-            for k, other in enumerate(cursors if not first_row else ()):
-                if other[At.GROUP] != group and (file.url or other[At.GROUP] == previous >= 0):
-                    wanted[k] = extents[k][0], min(extents[k][0] + most, extents[k][1])
-                    other[At.GROUP] = -1
-        parts = []
-        for k, (start, stop) in wanted.items():
-            if len(self._own[k][0]) < stop - start + SLACK:
-                memory = self._allocate(number, stop - start)
-                self._own[k] = memory.data, memory.ctypes.data
-            view, address = self._own[k]
-            parts.append((start, view[: stop - start]))
-            _set_window(cursors[k], group, start, stop, address)
-        return file.read_each(parts)
+        """Move a column's window. If they can, the kernels do so for the rest of the file."""
+        cursor = self._cursors[number]
+        start, stop = cursor[At.PAGE], cursor[At.PAGE] + cursor[At.AMOUNT]
+        morsel = self._columns.morsels[cursor[At.MORSEL]].tolist()
+        group, index = morsel[Morsel.GROUP], morsel[Morsel.FILE]
+        file, extents = self._scan.files[index], self._columns.extents[group].tolist()
+        is_new_group, is_new_file = group != self._group, index != self._file
+        self._group, self._file = group, index
+        low, high = min(extents)[0], max([last for _, last in extents])
+        is_small = high - low <= min(_SMALL_BYTES * len(extents), self._window_bytes)
+        if is_new_group and is_small and low <= start < stop <= high:
+            if self._read_together(number, extents, low, high) or is_new_file:
+                return
+        else:
+            self._read_windows(number, morsel, extents, is_new_group)
+        self._descriptor = open_descriptor(file)
+        for each in self._cursors:
+            each[At.DESCRIPTOR_FILE] = index if self._descriptor else -1
+            each[At.DESCRIPTOR] = self._descriptor.address if self._descriptor else 0
 
-    def _read_together(self, number: int, extents: list[list[int]], start: int, stop: int) -> None:
-        """Give the columns of a small row group one window, and one call to decompress it."""
+    def _read_windows(
+        self, number: int, morsel: list[int], extents: list[list[int]], is_new_group: bool
+    ) -> None:
+        """From a store, the other columns come in the same requests."""
+        cursors, (group, first_row, rows, group_rows, index, _) = self._cursors, morsel
+        cursor, file, most = cursors[number], self._scan.files[index], self._window_bytes
+        if file.url:
+            most = max(thresholds.parquet_most_fetched_bytes // len(cursors), most)
+        starts = {number: (cursor[At.PAGE], cursor[At.NEXT_ROW], cursor[At.AMOUNT])}
+        for k, other in enumerate(cursors if file.url and is_new_group else ()):
+            if other[At.GROUP] != group:
+                starts[k], other[At.GROUP] = (extents[k][0], 0, 0), -1
+        parts = []
+        for k, (start, row, needed) in starts.items():
+            first, last = extents[k]
+            # About as far as the morsel goes.
+            ahead = (first_row + rows - row) * (last - first) // group_rows + _SMALL_BYTES
+            stop = last if first_row + rows == group_rows else min(start + ahead, last)
+            size = max(min(stop - start, most), needed)
+            if size >= cursors[k][At.BUFFERS + 2 * Buffer.WINDOW + 1]:
+                self._grow(k, Buffer.WINDOW, size)
+            parts.append((start, window := self._buffers[k, Buffer.WINDOW][:size]))
+            _set_window(cursors[k], group, start, start + size, window.ctypes.data)
+        file.read_each(parts)
+
+    def _read_together(self, number: int, extents: list[list[int]], start: int, stop: int) -> bool:
+        """Give the columns of a small row group one window. Say if one call decompressed it too."""
         group, memory = self._group, np.empty(stop - start + SLACK, np.uint8)
-        self._scan.file_of(group).read_each([(start, memory[: stop - start])])
-        address, codec_numbers, packed = (
-            memory.ctypes.data,
-            self._columns.codecs[group].tolist(),
-            {},
-        )
-        for k, cursor in enumerate(self._cursors):
-            if cursor[At.GROUP] != group:
+        self._scan.files[self._file].read_each([(start, memory[: stop - start])])
+        address, packed = memory.ctypes.data, {}
+        for k, codec in enumerate(self._columns.codecs[group].tolist()):
+            if (cursor := self._cursors[k])[At.GROUP] != group:
                 cursor[At.GROUP] = -1
             elif k != number:
                 continue  # its vector may point into the window that it has
             self._held[k, Need.READ] = memory
             _set_window(cursor, group, start, stop, address)
-            if CODECS[codec_numbers[k]] == "zstd":
+            if CODECS[codec] == "zstd":
                 packed[k] = extents[k]
         if len(packed) > 1:
             with suppress(*codecs.ERRORS):  # a damaged page is reported if it is needed
                 self._decompress_frames(group, packed, stop - start, _BATCH_BYTES)
+        return bool(packed)
 
     def _decompress(self, number: int) -> None:
         cursor = self._cursors[number]

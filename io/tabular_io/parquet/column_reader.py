@@ -10,16 +10,18 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tabular.column.vectors import Entries
-from tabular.devices.steps import PADDING, Flow
+from tabular.devices.steps import Flow
 from tabular.formats.scan.block_source import Position
 from tabular.jit import Array, Const, i32, i64, kernel, u8, u32
 from tabular.jit.language import (
     address_of,
     array_at,
     bitmask,
+    can_permute,
     copy,
     load,
     load_vector,
+    permute,
     point,
     select,
     splat,
@@ -37,10 +39,11 @@ from tabular_io.parquet.cursor import (
     call,
     room,
 )
+from tabular_io.parquet.levels import rank, spread_all, spread_some
 
-#: The uint32s for each row of a block in the scratch vector: levels, picks, codes, starts, stops.
-SCRATCH_WIDTH = 8
-_LEVELS, _PICKS, _UNPACKED, _CODES, _SPANS = range(5)
+#: The uint32s for each row of a block in the scratch vector: picks, codes twice, starts, stops.
+SCRATCH_WIDTH = 7
+_PICKS, _UNPACKED, _CODES, _SPANS = range(4)
 _MORSEL_WORDS = len(Morsel)
 # Unpacking a code by itself costs as much as unpacking so many in a vector.
 _SPARSE = 16
@@ -88,78 +91,48 @@ def next_piece(cursor: Array) -> None:
     # From here on the piece lies among the `span` values from the page's `first` on.
     first, skew = row - cursor[At.PAGE_ROW], select(picks, row - start, 0)
     picks = select(count == span, 0, picks)
-    if cursor[At.REPETITIONS]:
-        levels = cursor[At.REPETITIONS] + 4 * done
-        if not _unpack(cursor, At.REPETITION_RUNS, first, span, levels):
+    if cursor[At.LEVELS]:
+        repetitions = cursor[At.LEVELS] + 4 * done
+        definitions = repetitions + 4 * cursor[At.SCRATCH_ROWS]
+        if not _unpack(cursor, At.REPETITION_RUNS, first, span, repetitions):
             return
-    present = span
+        if cursor[At.HAS_NULLS] and not _unpack(
+            cursor, At.DEFINITION_RUNS, first, span, definitions
+        ):
+            return
+    present, row, is_dense = span, first, False
     if cursor[At.HAS_NULLS]:
-        first, present = _read_levels(cursor, first, span)
-    valid = array_at(cursor[At.VALID] + done, select(cursor[At.VALID], count, 0), u8)
-    if present == span:
-        for k in range(len(valid)):
+        first = rank(cursor[At.BITMAP], cursor[At.RANKS], row)[0]
+        present = rank(cursor[At.BITMAP], cursor[At.RANKS], row + span)[0] - first
+    valid = array_at(cursor[At.VALID] + done, count + 16, u8)
+    if present < span:
+        assert cursor[At.VALID], "it has a null, but the footer says that there is none"
+        spread = array_at(_scratch(cursor, _PICKS), count + 16, u32)
+        if picks:
+            spread_some(cursor, selection[:count], row - skew, first, present, spread, valid)
+        else:
+            spread_all(cursor, row, count, present, spread, valid)
+        is_dense, picks, skew = picks == 0, address_of(spread), 0
+    elif cursor[At.VALID]:
+        for k in range(count):
             valid[k] = 1
-    elif not cursor[At.NEED]:
-        assert len(valid), "it has a null, but the footer says that there is none"
-        _spread(cursor, picks, skew, span, present, valid)
-        picks, skew = _scratch(cursor, _PICKS), 0
-    if cursor[At.NEED]:
-        return
     cursor[At.PICKS], cursor[At.SHIFT] = picks, first - select(picks, skew, 0)
     cursor[At.FIRST], cursor[At.COUNT] = first, present
     cursor[At.IS_LOOKUP] = cursor[At.IS_CODED] | i64(present == 0)
     if cursor[At.IS_LOOKUP]:
-        _read_codes(cursor, first, present, count)
+        _read_codes(cursor, first, present, count, is_dense)
     else:
         assert (first + present) * cursor[At.WIDTH] <= cursor[At.VALUES_SIZE], _TOO_FEW
 
 
 @kernel
-def _read_levels(cursor: Array, first: int, span: int) -> tuple[int, int]:
-    """Unpack the levels of some rows, and count the values before them and in them."""
-    levels, highest = _scratch(cursor, _LEVELS), u32(cursor[At.MAX_DEFINITION])
-    at, before, present = cursor[At.LEVELS_READ], cursor[At.PRESENT], 0
-    while at < first + span:
-        count = select(at < first, min(first - at, cursor[At.SCRATCH_ROWS] - PADDING), span)
-        if not _unpack(cursor, At.DEFINITION_RUNS, at, count, levels):
-            break
-        found, top, unpacked = u32(0), u32(0), array_at(levels, count, u32)
-        for k in range(count):
-            found, top = found + u32(unpacked[k] == highest), max(top, unpacked[k])
-        assert top <= highest, "a level is out of range"
-        at, before, present = at + count, before + present, i64(found)
-    cursor[At.LEVELS_READ], cursor[At.PRESENT] = at, before + present
-    return before, present
-
-
-@kernel
-def _spread(
-    cursor: Array, selection: int, skew: int, span: int, present: int, valid: Array
-) -> None:
-    """List the value of each row of the piece. `valid` has 1 for a value, else twice the level."""
-    levels, highest = array_at(_scratch(cursor, _LEVELS), span, u32), u32(cursor[At.MAX_DEFINITION])
-    picks, last = array_at(_scratch(cursor, _PICKS), span, u32), u32(max(present - 1, 0))
-    number, k = u32(0), 0
-    while k < span:
-        picks[k] = min(number, last)
-        number, k = number + u32(levels[k] == highest), k + 1
-    if selection:
-        rows, k = array_at(selection, len(valid), u32), 0
-        while k < len(valid):
-            row = i64(rows[k]) - skew
-            picks[k], levels[k], k = picks[row], levels[row], k + 1
-    for k in range(len(valid)):
-        valid[k] = select(levels[k] == highest, 1, u8(2 * levels[k]))
-
-
-@kernel
-def _read_codes(cursor: Array, first: int, span: int, count: int) -> None:
-    """Have the piece's picks be places in the dictionary."""
+def _read_codes(cursor: Array, first: int, span: int, count: int, is_dense: bool) -> None:
+    """Have the piece's picks be places in the dictionary. If `is_dense`, they rise by 0 or 1."""
     picks, shift = cursor[At.PICKS], cursor[At.SHIFT]
     target = select(
         cursor[At.CODES], cursor[At.CODES] + 4 * cursor[At.DONE], _scratch(cursor, _CODES)
     )
-    codes, highest = array_at(target, count, u32), u32(0)
+    codes, highest = array_at(target, count + 16, u32), u32(0)
     cursor[At.PICKS], cursor[At.SHIFT] = target, 0
     if span == 0:
         for k in range(count):
@@ -174,10 +147,14 @@ def _read_codes(cursor: Array, first: int, span: int, count: int) -> None:
         unpacked = select(picks, _scratch(cursor, _UNPACKED), target)
         if not _unpack(cursor, At.CODE_RUNS, first, span, unpacked):
             return
-        if picks:
-            _gather(
-                codes, array_at(unpacked, span, u32), array_at(picks, count, u32), shift - first, 1
-            )
+        found, places, k = array_at(unpacked, span + 16, u32), array_at(picks, count + 16, u32), 0
+        if can_permute(u32, 16) and is_dense:
+            while k < count:
+                near = load_vector(places, k, 16) - places[k]
+                store(codes, k, permute(load_vector(found, places[k], 16), near))
+                k += 16
+        elif picks:
+            _gather(codes, found, places[:count], shift - first, 1)
     for k in range(count):
         highest = max(highest, codes[k])
     assert highest < cursor[At.DICTIONARY_COUNT], "a code is not in the dictionary"
@@ -206,17 +183,18 @@ class Block(NamedTuple):
     size: Any
     scratch: Any
     valid: Any
-    repetitions: Any
+    #: For a nested column, the repetition levels of a block and then its definition levels.
+    levels: Any
 
 
 @kernel
 def _start_block(block: Block) -> tuple[Array, Array]:
-    cursor, position, selection, count, scratch, valid, repetitions = block
+    cursor, position, selection, count, scratch, valid, levels = block
     cursor[At.SELF], cursor[At.SELECTED] = address_of(cursor), count[0]
     cursor[At.MORSEL], cursor[At.BLOCK_START] = position[Position.MORSEL], position[Position.START]
     cursor[At.SELECTION] = select(len(selection), address_of(selection), 0)
     cursor[At.VALID] = select(len(valid), address_of(valid), 0)
-    cursor[At.REPETITIONS] = select(len(repetitions), address_of(repetitions), 0)
+    cursor[At.LEVELS] = select(len(levels), address_of(levels), 0)
     cursor[At.SCRATCH], cursor[At.SCRATCH_ROWS] = address_of(scratch), len(scratch) // SCRATCH_WIDTH
     return cursor, count
 

@@ -32,6 +32,7 @@ class Routine(_Counted):
     CRC32 = auto()
     SNAPPY = auto()
     LZ4 = auto()
+    INDEX_LEVELS = auto()
     UNPACK = auto()
     PICK = auto()
     PLAIN_TEXT = auto()
@@ -60,6 +61,9 @@ class Need(_Counted):
 
 
 class Buffer(_Counted):
+    WINDOW = auto()
+    #: The bitmap and the ranks of a page with nulls.
+    LEVELS = auto()
     DECOMPRESSED = auto()
     #: A page in a rare encoding, as plain values.
     TRANSCODED = auto()
@@ -121,6 +125,9 @@ class At(_Counted):
     WINDOW_START = auto()
     WINDOW_STOP = auto()
     ORIGIN = auto()
+    #: What `read_at` takes, and the index of its file, or -1.
+    DESCRIPTOR = auto()
+    DESCRIPTOR_FILE = auto()
     # The chunk.
     GROUP = auto()
     GROUP_ROWS = auto()
@@ -138,9 +145,9 @@ class At(_Counted):
     NEXT_ROW = auto()
     #: The row after the last that was read.
     UNREAD_ROW = auto()
-    #: The row that is sought, and the size of the last page that was passed on the way.
+    #: The row that is sought, and the stored size of the last page that was seen.
     SOUGHT = auto()
-    PASSED_SIZE = auto()
+    LAST_SIZE = auto()
     #: The offsets of the last page that was verified, and of the one decompressed to `BODY`.
     VERIFIED = auto()
     DECOMPRESSED = auto()
@@ -150,9 +157,8 @@ class At(_Counted):
     #: Plain values: their address and their bytes.
     VALUES = auto()
     VALUES_SIZE = auto()
-    #: So many of the page's rows hold so many values.
-    LEVELS_READ = auto()
-    PRESENT = auto()
+    BITMAP = auto()
+    RANKS = auto()
     #: So many of the page's strings take so many bytes.
     STRINGS_READ = auto()
     STRINGS_SIZE = auto()
@@ -164,11 +170,11 @@ class At(_Counted):
     DONE = auto()
     SCRATCH = auto()
     SCRATCH_ROWS = auto()
-    #: Where a piece's codes, spans, validity and repetition levels go; 0 for nowhere.
+    #: Where a piece's codes, spans, validity and levels go; 0 for nowhere.
     CODES = auto()
     SPANS = auto()
     VALID = auto()
-    REPETITIONS = auto()
+    LEVELS = auto()
     #: The bytes in `Buffer.JOINED`, and whether any row of the block is coded or plain.
     JOINED_SIZE = auto()
     ANY_CODED = auto()
@@ -203,6 +209,7 @@ class Morsel(_Counted):
     FIRST_ROW = auto()
     ROWS = auto()
     GROUP_ROWS = auto()
+    FILE = auto()
     FILE_SIZE = auto()
 
 

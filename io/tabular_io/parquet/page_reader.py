@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from tabular.formats.storage.descriptor import read_at
 from tabular.jit import Array, i64, kernel, u8, u32
 from tabular.jit.language import (
     address_of,
@@ -32,11 +33,14 @@ from tabular_io.parquet.rle import read_run, start_stream
 from tabular_io.parquet.scan import Chunk, Physical
 from tabular_io.parquet.varint import read_varint
 
-_UNCOMPRESSED, _SNAPPY, _LZ4 = 0, 1, 7
+_UNCOMPRESSED, _SNAPPY, _ZSTD, _LZ4 = 0, 1, 6, 7
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_2 = 0, 2, 3
 _CHUNK_WORDS, _MORSEL_WORDS = len(Chunk), len(Morsel)
 # parquet-mr before 1.2.9 left the header of the dictionary out of a chunk's size.
 _UNCOUNTED_BYTES = 100
+# What is read past a page: after a large one, a small one, and one that is decompressed with others.
+_HEADER_BYTES, _AHEAD_BYTES, _BATCH_BYTES = 1 << 9, 1 << 15, 1 << 18
+_TOO_MANY = "it has more values than the footer says"
 
 
 class Encoding(IntEnum):
@@ -147,27 +151,46 @@ def open_page(cursor: Array) -> None:
         is_here = (cursor[At.WINDOW_GROUP] == group) & (cursor[At.WINDOW_START] <= page)
         held = min(select(is_here, max(cursor[At.WINDOW_STOP] - page, 0), 0), left)
         size = parse_header(array_at(cursor[At.ORIGIN] + page, held, u8), header)
-        assert size > 0, "its header is malformed"
-        if size > held:
-            assert size <= left, "its header is cut short"
-            return ask(cursor, Need.READ, 0, min(2 * size, left))
-        kind, stored, count = header[Header.KIND], header[Header.STORED_SIZE], header[Header.VALUES]
-        assert 0 <= stored <= left - size, "it reaches past the end of its column"
-        is_data, is_dictionary = kind in (_DATA_PAGE, _DATA_PAGE_2), kind == _DICTIONARY_PAGE
-        rows = select(is_data, count, 0)
-        assert 0 <= rows <= cursor[At.GROUP_ROWS] - cursor[At.NEXT_ROW], (
-            "it has more values than the footer says"
-        )
-        if is_dictionary | (cursor[At.SOUGHT] < cursor[At.NEXT_ROW] + rows):
-            assert is_data | (page == chunk[Chunk.START]), "a dictionary follows another page"
-            if size + stored > held:
-                return ask(cursor, Need.READ, 0, size + stored)
-            if not _open(cursor, chunk, header, cursor[At.ORIGIN] + page + size):
-                return None
-        cursor[At.PASSED_SIZE] = stored
+        assert 0 < size <= left, "its header is malformed"
+        needed, is_wanted, stored, rows = min(2 * size, left), True, 0, 0
+        if size <= held:
+            kind, stored = header[Header.KIND], header[Header.STORED_SIZE]
+            assert 0 <= stored <= left - size, "it reaches past the end of its column"
+            is_data, is_dictionary = kind in (_DATA_PAGE, _DATA_PAGE_2), kind == _DICTIONARY_PAGE
+            rows = select(is_data, header[Header.VALUES], 0)
+            assert 0 <= rows <= cursor[At.GROUP_ROWS] - cursor[At.NEXT_ROW], _TOO_MANY
+            assert ~is_dictionary | (page == chunk[Chunk.START]), "a dictionary is out of place"
+            is_wanted = is_dictionary | (cursor[At.SOUGHT] < cursor[At.NEXT_ROW] + rows)
+            needed, cursor[At.LAST_SIZE] = size + stored, stored
+        if is_wanted & (needed > held):
+            if not _move_window(cursor, morsel, chunk, needed):
+                return
+            continue
+        if is_wanted and not _open(cursor, chunk, header, cursor[At.ORIGIN] + page + size):
+            return
         cursor[At.NEXT_PAGE] += size + stored
         cursor[At.NEXT_ROW] += rows
-    return None
+
+
+@kernel
+def _move_window(cursor: Array, morsel: Array, chunk: Array, needed: int) -> bool:
+    """Have the window hold at least so many bytes from `PAGE` on."""
+    page = cursor[At.PAGE]
+    if cursor[At.DESCRIPTOR_FILE] == morsel[Morsel.FILE]:
+        # Large pages come singly, with the next header, so that one that is passed is never read.
+        most = select(chunk[Chunk.CODEC] == _ZSTD, _BATCH_BYTES, _AHEAD_BYTES)
+        ahead = select(cursor[At.LAST_SIZE] > most // 4, _HEADER_BYTES, most)
+        size = min(needed + ahead, cursor[At.CHUNK_STOP] - page)
+        cursor[At.WINDOW_GROUP] = -1
+        address = room(cursor, Buffer.WINDOW, size)
+        if not address:
+            return False
+        if read_at(cursor[At.DESCRIPTOR], page, array_at(address, size, u8)):
+            cursor[At.WINDOW_GROUP], cursor[At.ORIGIN] = cursor[At.GROUP], address - page
+            cursor[At.WINDOW_START], cursor[At.WINDOW_STOP] = page, page + size
+            return True
+    ask(cursor, Need.READ, 0, needed)
+    return False
 
 
 @kernel
@@ -175,7 +198,7 @@ def _start_chunk(cursor: Array, morsel: Array, chunk: Array) -> None:
     start, size, file_size = chunk[Chunk.START], chunk[Chunk.STORED_SIZE], morsel[Morsel.FILE_SIZE]
     cursor[At.GROUP], cursor[At.GROUP_ROWS] = morsel[Morsel.GROUP], morsel[Morsel.GROUP_ROWS]
     cursor[At.PAGE] = cursor[At.NEXT_PAGE] = start
-    cursor[At.PAGE_ROW] = cursor[At.NEXT_ROW] = cursor[At.PASSED_SIZE] = 0
+    cursor[At.PAGE_ROW] = cursor[At.NEXT_ROW] = cursor[At.LAST_SIZE] = 0
     assert (start > 0) & (size > 0) & (size <= file_size - start), "it lies outside the file"
     assert chunk[Chunk.VALUES] == morsel[Morsel.GROUP_ROWS], (
         "the column and its row group differ in length"
@@ -218,6 +241,8 @@ def _open(cursor: Array, chunk: Array, header: Array, stored: int) -> bool:
         encoding = i64(Encoding.PLAIN)
     else:
         taken = _open_levels(cursor, chunk, header, stored, body, size)
+        if cursor[At.HAS_NULLS] and not call(cursor, Routine.INDEX_LEVELS):
+            return False
         body, size = body + taken, size - taken
     cursor[At.VALUES], cursor[At.VALUES_SIZE] = body, size
     cursor[At.STRINGS_READ] = cursor[At.STRINGS_SIZE] = 0
@@ -291,7 +316,7 @@ def _open_levels(
             repeats, data, _ = read_run(address, address + length, width)
             has_nulls = (repeats < count) | (data != ~highest)
         kind += 1
-    cursor[At.HAS_NULLS], cursor[At.LEVELS_READ], cursor[At.PRESENT] = i64(has_nulls), 0, 0
+    cursor[At.HAS_NULLS], cursor[At.COUNT] = i64(has_nulls), count
     return taken
 
 

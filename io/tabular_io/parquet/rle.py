@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabular.jit import Array, i64, kernel, u8, u32, u64
+from tabular.jit import Array, Scalar, i64, kernel, u8, u32, u64
 from tabular.jit.language import (
+    address_of,
     array_at,
     can_permute,
     likely,
@@ -16,7 +17,6 @@ from tabular.jit.language import (
     load_vector,
     permute,
     select,
-    splat,
     store,
     unroll,
 )
@@ -64,44 +64,44 @@ def unpack(cursor: Array) -> None:
     start, stop, data = runs[Run.START], runs[Run.STOP], runs[Run.DATA]
     first, count = cursor[At.FIRST], cursor[At.COUNT]
     out, done = array_at(cursor[At.TARGET], count + 32, u32), 0
+    mask, spare = (1 << width) - 1, address_of(cursor)
     while done < count:
-        if first + done < stop:
-            until = min(stop - first, count)
-            if data < 0:
-                while done < until:
-                    store(out, done, splat(u32(~data), 32))
-                    done += 32
-            else:
-                bit = (first + done - start) * width
-                _unpack_bits(data + (bit >> 3), bit & 7, width, out, done, until)
-            done = until
-        else:
+        while first + done >= stop:
             length, data, following = read_run(following, end, width)
             start, stop = stop, stop + length
+        # With no branch on the kind of run, since short runs make that hard to predict.
+        is_repeated, until = data >> 63, min(stop - first, count)
+        bit = (first + done - start) * width
+        address = data + (bit >> 3) & ~is_repeated | spare & is_repeated
+        kept, added = u32(mask & ~is_repeated), u32(~data & is_repeated)
+        step = width & ~is_repeated
+        while done < until:
+            _unpack_32(address, bit & 7, step, kept, added, out[done : done + 32])
+            done, address = done + 32, address + 4 * step
+        done = until
     runs[Run.NEXT], runs[Run.START], runs[Run.STOP], runs[Run.DATA] = following, start, stop, data
 
 
 @kernel
-def _unpack_bits(address: int, phase: int, width: int, out: Array, done: int, until: int) -> None:
+def _unpack_32(
+    address: int, phase: int, width: int, mask: Scalar, added: Scalar, out: Array
+) -> None:
     """Eight values take whole bytes, so each eight lie at the same bits as the first."""
-    mask = u32((1 << width) - 1)
     if can_permute(u32, 8):
         lanes = 16 if can_permute(u32, 16) else 8
         bits = load_vector(_LANES, 0, lanes) * u32(width) + u32(phase)
         places, shifts = bits >> 5, bits & 31
-        while done < until:
-            words = array_at(address, lanes + 1, u32)
+        for part in unroll(32 // lanes):
+            words = array_at(address + part * lanes // 8 * width, lanes + 1, u32)
             low = permute(load_vector(words, 0, lanes), places) >> shifts
             high = permute(load_vector(words, 1, lanes), places) << 32 - shifts
-            store(out, done, (low | high) & mask)
-            done, address = done + lanes, address + lanes // 8 * width
+            store(out, part * lanes, (low | high) & mask | added)
     else:
-        while done < until:
+        for part in range(4):
             for k in unroll(8):
                 bit = phase + k * width
-                word = load(bytes_at(address, 0), bit >> 3, u64)
-                out[done + k] = u32(word >> u64(bit & 7)) & mask
-            done, address = done + 8, address + width
+                word = load(bytes_at(address + part * width, 0), bit >> 3, u64)
+                out[8 * part + k] = u32(word >> u64(bit & 7)) & mask | added
 
 
 @kernel

@@ -39,7 +39,8 @@ class Sink(IntEnum):
     NEEDED_ENTRIES = 13
 
 
-#: In a list, an entry's `valid` from the column reader, plus this if it starts a row.
+#: In a list, an entry is marked 1 for a value, or else with twice its definition level; and with
+#: this too if it starts a row.
 STARTS_ROW = 8
 
 
@@ -119,9 +120,11 @@ def store_text(
 
 
 @kernel
-def mark_rows(position: Array, repetitions: Array, valid: Array) -> None:
+def mark_rows(position: Array, levels: Array, valid: Array) -> None:
+    definitions = levels[len(levels) // 2 :]
     for k in grid(position[Position.SIZE]):
-        valid[k] |= select(repetitions[k] == 0, u8(STARTS_ROW), u8(0))
+        mark = select(valid[k], u8(1), u8(2 * definitions[k]))
+        valid[k] = mark | select(levels[k] == 0, u8(STARTS_ROW), u8(0))
 
 
 @kernel

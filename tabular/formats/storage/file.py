@@ -126,6 +126,11 @@ class File:
         """The user's files that it stands for."""
         return [self]
 
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether its bytes are just those of a file on this host, at `path`."""
+        return self._stamp is not None
+
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes; fewer only where the file ends."""
         size = max(min(size, self.size - offset), 0)
