@@ -209,6 +209,8 @@ def memory(data, counters, at):
         swapped,
         words[3],
         block[5],
+        lang.permute(block, block + 3)[7],
+        lang.permute(lang.load_vector(words, 0, 8), lang.load_vector(words, 8, 8))[2],
     )
 
 

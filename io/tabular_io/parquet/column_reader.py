@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tabular.column.vectors import Entries
 from tabular.devices.steps import Flow
 from tabular.formats.scan.block_source import Position
-from tabular.jit import Array, Const, i32, i64, kernel, u8, u32
+from tabular.jit import Array, Const, i32, i64, kernel, u8, u32, u64
 from tabular.jit.language import (
     address_of,
     array_at,
@@ -27,7 +27,6 @@ from tabular.jit.language import (
     splat,
     store,
     type_of,
-    unroll,
 )
 from tabular.text.parsing.utf8 import first_invalid
 from tabular_io.parquet.cursor import (
@@ -40,6 +39,7 @@ from tabular_io.parquet.cursor import (
     room,
 )
 from tabular_io.parquet.levels import rank, spread_all, spread_some
+from tabular_io.parquet.rle import LANES
 
 #: The uint32s for each row of a block in the scratch vector: picks, codes twice, starts, stops.
 SCRATCH_WIDTH = 7
@@ -162,16 +162,35 @@ def _read_codes(cursor: Array, first: int, span: int, count: int, is_dense: bool
 
 @kernel
 def _gather(out: Array, values: Array, picks: Array, shift: int, parts: int) -> None:
-    """Written out by fours, since LLVM would choose gather instructions, which are slower."""
+    """Written out, since LLVM would choose gather instructions, which are slower."""
     k = 0
-    while k + 4 <= len(picks):
-        for j in unroll(4):
-            place = (shift + i64(picks[k + j])) * parts
-            store(out, (k + j) * parts, load_vector(values, place, parts))
-        k += 4
-    while k < len(picks):
-        store(out, k * parts, load_vector(values, (shift + i64(picks[k])) * parts, parts))
-        k += 1
+    while k + 8 <= len(picks):
+        for j in (0, 2, 4, 6):
+            pair = load(picks, k + j, u64)
+            for half, pick in enumerate((pair & 0xFFFF_FFFF, pair >> 32)):
+                value = load_vector(values, (shift + i64(pick)) * parts, parts)
+                store(out, (k + j + half) * parts, value)
+        k += 8
+    for j in range(k, min(k + 7, len(picks))):
+        store(out, j * parts, load_vector(values, (shift + i64(picks[j])) * parts, parts))
+
+
+@kernel
+def _look_up_few(out: Array, dictionary: int, picks: int, count: int, words: int) -> None:
+    """`_gather` from a dictionary that fits in two registers, with values of so many uint32s."""
+    table, codes = array_at(dictionary, 32, u32), array_at(picks, count + 16, u32)
+    low, high, lanes = (
+        load_vector(table, 0, 16),
+        load_vector(table, 16, 16),
+        load_vector(LANES, 0, 16),
+    )
+    k = 0
+    while k < count:
+        places = load_vector(codes, k, 16)
+        if words == 2:
+            places = 2 * permute(places, lanes >> 1) + (lanes & 1)
+        store(out, k, select(places < 16, permute(low, places), permute(high, places)))
+        k += 16 // words
 
 
 class Block(NamedTuple):
@@ -213,7 +232,10 @@ def read_fixed(block: Block, out: Array, values: Array, parts: Const[int]) -> in
         if cursor[At.IS_LOOKUP]:
             size = max(cursor[At.DICTIONARY_COUNT], 1) * parts
             source = array_at(cursor[At.DICTIONARY], size, kind)
-        if cursor[At.PICKS]:
+        is_few = (cursor[At.IS_LOOKUP] != 0) & (len(source) * kind.size <= 128)
+        if can_permute(u32, 16) and parts == 1 and kind.size >= 4 and is_few:
+            _look_up_few(out[done:], address_of(source), cursor[At.PICKS], rows, kind.size // 4)
+        elif cursor[At.PICKS]:
             _gather(
                 out[done * parts :], source, array_at(cursor[At.PICKS], rows, u32), shift, parts
             )

@@ -5,8 +5,6 @@ So a row finds its value in constant time, whichever rows were read before it.
 
 from __future__ import annotations
 
-import numpy as np
-
 from tabular.jit import Array, i64, kernel, u8, u16, u32, u64
 from tabular.jit.language import (
     array_at,
@@ -17,9 +15,7 @@ from tabular.jit.language import (
     store,
 )
 from tabular_io.parquet.cursor import At, Buffer, Run, bytes_at, room
-from tabular_io.parquet.rle import read_run
-
-_LANES = np.arange(16, dtype=np.uint32)
+from tabular_io.parquet.rle import LANES, read_run
 
 
 @kernel
@@ -82,7 +78,7 @@ def spread_all(
     cursor: Array, first: int, rows: int, present: int, picks: Array, valid: Array
 ) -> None:
     """For the rows from `first` on, their validity and which of their `present` values each has."""
-    lanes, last, number, k = load_vector(_LANES, 0, 16), u32(max(present - 1, 0)), u32(0), 0
+    lanes, last, number, k = load_vector(LANES, 0, 16), u32(max(present - 1, 0)), u32(0), 0
     bitmap = cursor[At.BITMAP]
     while k < rows:
         flags = u16(load(bytes_at(bitmap + (first + k >> 3), 0), 0, u32) >> u32(first + k & 7))

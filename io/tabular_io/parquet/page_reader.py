@@ -38,7 +38,7 @@ _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_2 = 0, 2, 3
 _CHUNK_WORDS, _MORSEL_WORDS = len(Chunk), len(Morsel)
 # parquet-mr before 1.2.9 left the header of the dictionary out of a chunk's size.
 _UNCOUNTED_BYTES = 100
-# What is read past a page: after a large one, a small one, and one that is decompressed with others.
+# What is read past a large page, a small one, and one that is decompressed with others.
 _HEADER_BYTES, _AHEAD_BYTES, _BATCH_BYTES = 1 << 9, 1 << 15, 1 << 18
 _TOO_MANY = "it has more values than the footer says"
 

@@ -22,7 +22,7 @@ from tabular.jit.language import (
 )
 from tabular_io.parquet.cursor import At, Run, bytes_at
 
-_LANES = np.arange(16, dtype=np.uint32)
+LANES = np.arange(16, dtype=np.uint32)
 
 
 @kernel
@@ -89,7 +89,7 @@ def _unpack_32(
     """Eight values take whole bytes, so each eight lie at the same bits as the first."""
     if can_permute(u32, 8):
         lanes = 16 if can_permute(u32, 16) else 8
-        bits = load_vector(_LANES, 0, lanes) * u32(width) + u32(phase)
+        bits = load_vector(LANES, 0, lanes) * u32(width) + u32(phase)
         places, shifts = bits >> 5, bits & 31
         for part in unroll(32 // lanes):
             words = array_at(address + part * lanes // 8 * width, lanes + 1, u32)

@@ -1,7 +1,7 @@
 """Snappy decompression.
 
 A tag's place depends on the tag before it, which holds a scalar loop to some seven cycles a tag.
-Where the CPU can permute 64 bytes, sixteen tags are found at once by pointer doubling, decoded as
+Where the CPU can permute 64 bytes, a batch of tags is found by pointer doubling, decoded as
 vectors, and then copied with no branch.
 """
 
@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabular.jit import Array, Scalar, i64, kernel, u8, u32
+from tabular.jit import Array, Scalar, i32, i64, kernel, u8, u32, u64
 from tabular.jit.language import (
     array_at,
     bitmask,
     can_permute,
     copy,
+    count_ones,
     likely,
     load,
     load_vector,
@@ -24,14 +25,16 @@ from tabular.jit.language import (
     splat,
     store,
     unroll,
-    view,
 )
 from tabular_io.parquet.cursor import At, bytes_at, room
 from tabular_io.parquet.varint import read_varint
 
-_TAGS = 16
+_LANES = 16
+# The tags that are found before any is copied. A window can add 32, and stores whole vectors.
+_BATCH = 256
+_ROOM = _BATCH + 64
 _PLACES = np.arange(64, dtype=np.uint8)
-_LANES = np.arange(_TAGS, dtype=np.uint32)
+_NUMBERS = np.arange(_LANES, dtype=np.uint32)
 # Row `d - 1` repeats the first `d` bytes of a vector.
 _REPEATS = (_PLACES % np.arange(1, 65, dtype=np.uint8)[:, None]).reshape(-1)
 # Three bytes can stand for 64.
@@ -72,13 +75,17 @@ def decompress(cursor: Array) -> None:
     if not first:
         return
     last = first + size
+    singly = 0
     while (position < stop) & (end < last):
-        if can_permute(u8, 64):
-            taken, end = _copy_sixteen(cursor, position, stop, first, end, last)
-            position += taken
-            if likely(taken):
-                continue
-        position, end = _copy_one(position, stop, first, end, last)
+        if can_permute(u8, 64) and singly <= 0:
+            planes = local_array(3 * _ROOM, u8)
+            count = _find_tags(position, stop, planes)
+            position, end = _copy_tags(planes, count, position, first, end, last)
+            # What ended the batch is a rare tag. Where those abound, batches do not pay.
+            singly = select(count < _LANES, 2 * _LANES, i64(count < _BATCH))
+        else:
+            position, end = _copy_one(position, stop, first, end, last)
+            singly -= 1
     assert (position == stop) & (end == last), "its Snappy data has the wrong size"
 
 
@@ -114,59 +121,97 @@ def _copy_one(position: int, stop: int, first: int, end: int, last: int) -> tupl
 
 
 @kernel
-def _find_sixteen(data: Scalar, size: int) -> tuple[Scalar, Scalar, int]:
-    """Where the first 16 tags start and stop, each four times over, and where the last stops.
+def _find_tags(base: int, stop: int, planes: Array) -> int:
+    """List the first three bytes of the tags from an address on, up to the first rare one.
 
-    A tag that is not wholly in the first `size` bytes, or is of a rare kind, stops where it starts.
+    In each 64 bytes, where a tag would lead from every place does not depend on the bytes before.
     """
-    places, kinds = load_vector(_PLACES, 0, 64), data & 3
-    following = places + select(kinds == 0, (data >> 2) + 2, kinds + 1)
-    is_usual = (kinds != 3) & (data & 0xF3 != 0xF0) & (following <= u8(size))
-    following = jumps = select(is_usual, following, places)
-    starts = splat(u8(0), 64)
-    for bit in (4, 8, 16, 32):
-        starts = select(places & bit != 0, permute(jumps, starts), starts)
-        jumps = permute(jumps, jumps)
-    return starts, permute(following, starts), i64(jumps[0])
+    places, entry, count = load_vector(_PLACES, 0, 64), splat(u8(0), 64), 0
+    while count < _BATCH:
+        window = bytes_at(base, 0)
+        data = load_vector(window, 0, 64)
+        following = places + select(data & 3 == 0, (data >> 2) + 2, (data & 3) + 1)
+        is_usual = (
+            (data & 3 != 3) & (data & 0xF3 != 0xF0) & (following <= u8(min(stop - base, 127)))
+        )
+        jumps, starts = select(is_usual & (following < 64), following, places), entry
+        for bit in (1, 2, 4, 8, 16):
+            starts = select(places & bit != 0, permute(jumps, starts), starts)
+            jumps = permute(jumps, jumps)
+        final = permute(jumps, entry)
+        entry = permute(select(is_usual, following, places), final) - 64
+        for plane in unroll(3):
+            store(planes, plane * _ROOM + count, permute(load_vector(window, plane, 64), starts))
+        count += count_ones(u32(bitmask(starts != final)))
+        if entry[0] >= 64:
+            break
+        base, count = base + 64, count + 1
+    return count
 
 
 @kernel
-def _as_words(vector: Scalar) -> Scalar:
-    memory = local_array(64, u8)
-    store(memory, 0, vector)
-    return load_vector(view(memory, u32), 0, _TAGS)
-
-
-@kernel
-def _copy_sixteen(
-    cursor: Array, position: int, stop: int, first: int, end: int, last: int
+def _copy_tags(
+    planes: Array, count: int, position: int, first: int, end: int, last: int
 ) -> tuple[int, int]:
-    """Write up to 16 tags from `position` on. Give the bytes that they take, and the new end."""
-    data = load_vector(bytes_at(position, 0), 0, 64)
-    starts, stops, taken = _find_sixteen(data, min(stop - position, 63))
-    words = _as_words(permute(data, starts + (load_vector(_PLACES, 0, 64) & 3)))
-    is_tag, is_near = _as_words(starts) != _as_words(stops), words & 3 == 1
-    is_match = is_tag & (words & 3 != 0)
-    lengths = select(is_tag, select(is_near, (words >> 2 & 7) + 4, (words >> 2 & 63) + 1), 0)
-    distances = select(is_near, words << 3 & 0x700 | words >> 8 & 255, words >> 8 & 0xFFFF)
-    ends, lanes = lengths, load_vector(_LANES, 0, _TAGS)
-    for step in (1, 2, 4, 8):
-        ends += select(lanes >= step, permute(ends, lanes - step), 0)
-    targets, total = ends - lengths, i64(ends[_TAGS - 1])
-    is_outside = is_match & (distances - 1 >= targets + u32(end - first))
-    assert (bitmask(is_outside) == 0) & (end + total <= last), "its Snappy data is not valid"
-    literals = i64(_as_words(starts) & 63) + (position + 1)
-    # Through memory, since reading a lane there is quicker than taking it from a register.
-    sources = array_at(cursor[At.SCRATCH], 2 * _TAGS, i64)
-    places, out = view(sources[_TAGS:], u32), bytes_at(end, total)
-    store(sources, 0, select(is_match, i64(targets) - i64(distances) + end, literals))
-    store(places, 0, targets)
-    if likely(bitmask((lengths > 16) | is_match & (distances < lengths)) == 0):
-        for k in unroll(_TAGS):
-            store(out, places[k], load_vector(bytes_at(sources[k], 0), 0, 16))
-    else:
-        store(places, _TAGS, select(is_match, min(distances - 1, 63), 63) * 64)
-        for k in range(_TAGS):
-            repeats = load_vector(_REPEATS, places[_TAGS + k], 64)
-            store(out, places[k], permute(load_vector(bytes_at(sources[k], 0), 0, 64), repeats))
-    return taken, end + total
+    """As `_copy_one`, for the tags that `_find_tags` listed."""
+    sources, targets = local_array(_ROOM, i64), local_array(_ROOM, u32)
+    periods, is_short = local_array(_ROOM, u32), local_array(_ROOM, u8)
+    lanes, total, outside, k = load_vector(_NUMBERS, 0, _LANES), 0, u64(0), 0
+    while k < count:
+        tags, low = u32(load_vector(planes, k, _LANES)), u32(load_vector(planes, _ROOM + k, _LANES))
+        high, kinds = u32(load_vector(planes, 2 * _ROOM + k, _LANES)), tags & 3
+        is_tag = lanes < u32(count - k)
+        is_match = is_tag & (kinds != 0)
+        lengths = select(kinds == 1, (tags >> 2 & 7) + 4, (tags >> 2) + 1)
+        distances = select(kinds == 1, tags >> 5, high) << 8 | low
+        # The bytes that each gives and takes, as the halves of a word, are summed together.
+        sums = sizes = select(is_tag, lengths | select(is_match, kinds, lengths) + 1 << 16, 0)
+        for step in (1, 2, 4, 8):
+            sums += select(lanes >= step, permute(sums, lanes - step), 0)
+        places, literals = (sums - sizes & 0xFFFF) + u32(total), (sums - sizes >> 16) + 1
+        outside |= bitmask(is_match & (distances - 1 >= places + u32(end - first)))
+        overlaps = is_match & (distances < lengths)
+        is_short[k] = u8(bitmask(overlaps | (sizes & 0xFFFF > 16)) == 0)
+        store(periods, k, select(overlaps, distances - 1, 63) * 64)
+        distances = _skip_chains(is_match & ~overlaps, places, lengths, distances)
+        store(
+            sources,
+            k,
+            select(is_match, i64(i32(places - distances)) + end, i64(literals) + position),
+        )
+        store(targets, k, places)
+        total, position = total + i64(sums[15] & 0xFFFF), position + i64(sums[15] >> 16)
+        k += _LANES
+    assert (outside == 0) & (end + total <= last), "its Snappy data is not valid"
+    out, k = bytes_at(end, total), 0
+    while k < count:
+        if likely(is_short[k]):
+            for j in unroll(_LANES):
+                store(out, targets[k + j], load_vector(bytes_at(sources[k + j], 0), 0, 16))
+            k += _LANES
+            continue
+        while True:
+            for j in unroll(4):
+                data = load_vector(bytes_at(sources[k + j], 0), 0, 64)
+                store(out, targets[k + j], permute(data, load_vector(_REPEATS, periods[k + j], 64)))
+            k += 4
+            if k % _LANES == 0:
+                break
+    return position, end + total
+
+
+@kernel
+def _skip_chains(is_match: Scalar, places: Scalar, lengths: Scalar, distances: Scalar) -> Scalar:
+    """Have a match of what the last tag but one matched go to that one's source.
+
+    Sorted integers make chains of those, and reading what was just written stalls the CPU.
+    """
+    lanes = load_vector(_NUMBERS, 0, _LANES)
+    is_link = is_match & (lanes >= 2) & (places - distances == permute(places, lanes - 2))
+    if likely(count_ones(bitmask(is_link)) < 4):
+        return distances
+    is_link &= lengths <= permute(select(is_match, lengths, 0), lanes - 2)
+    roots = select(is_link, lanes - 2, lanes)
+    for _ in unroll(3):
+        roots = permute(roots, roots)
+    return places - permute(places - distances, roots)
