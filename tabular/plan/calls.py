@@ -8,7 +8,6 @@ from typing import Any
 
 from tabular import dtypes
 from tabular.column import types
-from tabular.column.concat import concat
 from tabular.column.from_python import from_python
 from tabular.column.take import take, true_rows
 from tabular.dtypes import DataType, DType
@@ -20,7 +19,7 @@ from tabular.ops.casts import fits
 from tabular.ops.catalog import OPS
 from tabular.ops.graph import Input, fits_integer
 from tabular.ops.rounding import MOST_EXACT_PLACES
-from tabular.plan.literals import adapt_literal, constant
+from tabular.plan.literals import adapt_literal, constant, parse_plain_date, stack_constants
 from tabular.plan.terms import (
     Call,
     Const,
@@ -28,6 +27,7 @@ from tabular.plan.terms import (
     Term,
     Window,
     as_options,
+    has_plain_values,
     inputs_first,
     rewrite,
 )
@@ -323,9 +323,9 @@ def is_in(term: Term, values: Sequence[Term]) -> Term:
             ] or values[:1]
         if len(values) > 1 or not is_scalar(term.type):
             common, *unified = unify([term, *values])
-            columns = [value.column for value in unified if isinstance(value, Const)]
-            if len(columns) == len(values):
-                return function("any.is_in", common, values=concat(columns))
+            constants = [value for value in unified if isinstance(value, Const)]
+            if len(constants) == len(values):
+                return function("any.is_in", common, values=stack_constants(constants))
     return any_of(compare("==", term, value) for value in values)
 
 
@@ -454,7 +454,10 @@ def cast(term: Term, kind: DataType, strict: bool = True, rounding: bool = False
     """A value out of range raises, or is null unless `strict`. SQL asks for `rounding`."""
     source = term.type
     if source == kind:
-        return Const(kind, term.column) if isinstance(term, Const) else term
+        if not (isinstance(term, Const) and term.weak):
+            return term
+        is_plain = has_plain_values(kind)
+        return Const(kind, None, value=term.value) if is_plain else Const(kind, term.column)
     if isinstance(term, Const) and (folded := _cast_constant(term, kind, strict, rounding)):
         return folded
     if isinstance(source, DType) and isinstance(kind, DType):
@@ -471,8 +474,17 @@ def widen_integer(term: Term) -> Term:
 
 
 def _cast_constant(term: Const, kind: DataType, strict: bool, rounding: bool) -> Const | None:
-    if term.column.null_count:
+    if term.value is None:
         return constant(None, kind)
+    if term.type is types.string and kind is types.date and (day := parse_plain_date(term)):
+        return day
+    if (
+        isinstance(source := term.type, types.Decimal)
+        and isinstance(kind, types.Decimal)
+        and source.scale == kind.scale
+        and source.precision <= kind.precision
+    ):
+        return Const(kind, None, value=term.value)
     if isinstance(kind, DType) and type(term.value) is int and term.weak:
         candidate = adapt_literal(term, kind)
         if isinstance(candidate, Const) and candidate.type is kind:
@@ -492,13 +504,16 @@ def unify(terms: Sequence[Term]) -> list[Term]:
 
 
 def _adapted(terms: Sequence[Term], exactly: bool = False) -> tuple[Term, ...]:
+    if Const not in map(type, terms):
+        return tuple(terms)
     typed = [term for term in terms if term.type is not types.null]
     firm = [term.type for term in typed if not (isinstance(term, Const) and term.weak)]
     if firm:
         numbers = [kind for kind in firm if isinstance(kind, DType)]
         beside = reduce(dtypes.promote, numbers) if len(numbers) == len(firm) > 1 else firm[0]
         return tuple(adapt_literal(term, beside, exactly) for term in terms)
-    return tuple(adapt_literal(x, typed[0].type) if typed and x not in typed else x for x in terms)
+    beside = typed[0].type if typed else types.null
+    return tuple(adapt_literal(x, beside) if x.type is types.null else x for x in terms)
 
 
 def can_fail(term: Term) -> bool:

@@ -61,16 +61,18 @@ class Plan:
         return self
 
     def map_inputs(self, change: Callable[[Plan], Plan]) -> Self:
-        inputs = self.inputs
+        if not (inputs := self.inputs):
+            return self
         changed = tuple(map(change, inputs))
         return self if changed == inputs else self.with_inputs(*changed)
 
     def replace(self, **changes: Any) -> Self:
         """`dataclasses.replace`, in a fraction of its time."""
         node = object.__new__(type(self))
-        node.__dict__.update(self.__dict__, **changes)
-        node.__dict__.pop("schema", None)
-        node.__dict__.pop("_link", None)
+        state = node.__dict__
+        state.update(self.__dict__, **changes)
+        state.pop("schema", None)
+        state.pop("_link", None)
         node.__post_init__()
         return node
 

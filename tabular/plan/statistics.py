@@ -153,7 +153,7 @@ def _own_facts(plan: nodes.Plan, term: Term, reach: int) -> ValueFacts:
             return _union_facts([value_facts(x, term, reach // len(parts)) for x in parts])
         case Const(), _:
             value = stored_value(term)
-            is_null = bool(term.column.null_count)
+            is_null = term.value is None
             return ValueFacts(term.type, None, value, value, 1, float(is_null), is_null)
         case Call(arguments=arguments), _ if term.reads_columns:
             varying = [x for x in arguments if x.reads_columns]
@@ -164,18 +164,16 @@ def _own_facts(plan: nodes.Plan, term: Term, reach: int) -> ValueFacts:
 
 def stored_value(term: Const) -> Any:
     """A constant in the units of `Statistics`; None for a null or a nested value."""
-    column = term.column
     if term.value is None:
         return None
     if types.is_text(term.type):
         return term.value.encode() if isinstance(term.value, str) else term.value
-    if not isinstance(column, FixedColumn):
-        return None
     if isinstance(term.type, types.Decimal):
-        return int.from_bytes(column.values.numpy().tobytes(), "little", signed=True)
-    if is_whole(term.type):
-        return int(column.values.numpy()[0])
-    return term.value if getattr(term.type, "is_float", False) else None
+        numerator, denominator = term.value.as_integer_ratio()
+        return numerator * 10**term.type.scale // denominator
+    if types.is_temporal(term.type) and isinstance(term.column, FixedColumn):
+        return int(term.column.values.numpy()[0])
+    return term.value if isinstance(term.value, int | float) else None
 
 
 def _ordinal_of_zero(kind: DataType) -> int:

@@ -9,14 +9,16 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from operator import attrgetter, eq, is_
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from tabular.caching import cached_property
-from tabular.column import Column, FixedColumn
+from tabular.column import Column, FixedColumn, types
+from tabular.column.from_python import from_python
 from tabular.column.to_python import to_python
 from tabular.devices.stack import SHORT_CHAIN, Link, recursive
-from tabular.dtypes import DataType
+from tabular.dtypes import DataType, DType
 from tabular.errors import LimitError
 from tabular.functions.aggregate.definition import AGGREGATES, Accumulator, Aggregate
 from tabular.functions.scalar.definition import FUNCTIONS, Function
@@ -82,9 +84,7 @@ class Term:
             raise LimitError(f"this expression is more than {MAX_DEPTH:,} operations deep")
         state, identity, is_large = self.__dict__, self._identify(), size > _LARGEST_LOOP
         if not is_wide:
-            state["columns"] = columns = (
-                frozenset([self.name]) if isinstance(self, Ref) else columns
-            )
+            state["columns"] = columns
         state["reads_columns"] = reads_columns = is_wide or bool(columns)
         state["has_constant_call"] = has_constant_call or (not reads_columns and type(self) is Call)
         state["can_fail"], state["is_large"], state["_is_wide"] = can_fail, is_large, is_wide
@@ -140,34 +140,78 @@ def _link_terms(unlinked: list[Term]) -> Term:
     return term
 
 
+class _Leaf(Term):
+    """A term with no children. These are the most common, so they keep little of their own."""
+
+    has_constant_call = is_large = can_fail = _is_wide = False
+    depth = _size = 1
+
+    def __init_subclass__(cls) -> None:
+        cls._classes = frozenset([cls])
+
+
 @dataclass(frozen=True, eq=False)
-class Ref(Term):
+class Ref(_Leaf):
     """A column of the input."""
 
     name: str
 
-    def _identify(self) -> tuple[Any, ...]:
-        return (self.type, self.name) if type(self) is Ref else super()._identify()
+    reads_columns = True
+
+    def __post_init__(self) -> None:
+        state = self.__dict__
+        state["_identity"] = identity = tuple(state.values())
+        state["_hash"], state["columns"] = hash(identity), frozenset([self.name])
 
 
-@dataclass(frozen=True, eq=False)
-class Const(Term):
-    """One value, held as a column of one row. A `weak` one adapts to the type that it meets."""
+@dataclass(frozen=True, eq=False, init=False)
+class Const(_Leaf):
+    """One value, given as a column of one row or else as a Python value that its type holds.
 
-    column: Column
-    weak: bool = False
+    A `weak` one adapts to the type that it meets.
+    """
+
+    weak: bool
+
+    reads_columns = False
+    columns = frozenset()
+
+    def __init__(
+        self, kind: DataType, column: Column | None, weak: bool = False, value: Any = None
+    ) -> None:
+        state = self.__dict__
+        state["type"], state["weak"] = kind, weak
+        state["value" if column is None else "column"] = value if column is None else column
+        state["_identity"] = identity = self._identify()
+        state["_hash"] = hash(identity)
+
+    @cached_property
+    def column(self) -> Column:
+        return from_python([self.value], self.type)
 
     @cached_property
     def value(self) -> Any:
         return to_python(self.column)[0]
 
     def _identify(self) -> tuple[Any, ...]:
+        if has_plain_values(self.type):
+            return self.type, self.weak, self.value
         if isinstance(self.column, FixedColumn) and not self.column.null_count:
             return self.type, self.weak, self.column.values.numpy().tobytes()
         return self.type, self.weak, repr(self.value)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Const, (self.type, self.column, self.weak)
 
-@dataclass(frozen=True, eq=False)
+
+def has_plain_values(kind: DataType) -> bool:
+    """Whether two values of a type are the same just if they are equal in Python."""
+    if isinstance(kind, DType):
+        return kind.is_integer or kind.is_bool
+    return kind is types.string or kind is types.null or isinstance(kind, types.Decimal)
+
+
+@dataclass(frozen=True, eq=False, init=False)
 class Call(Term):
     """A function of each row: an op, a declared scalar function, or one of `calls.SPECIAL`."""
 
@@ -175,14 +219,21 @@ class Call(Term):
     arguments: tuple[Term, ...]
     options: Options = ()
 
+    def __init__(
+        self, type: DataType, function: str, arguments: tuple[Term, ...], options: Options = ()
+    ) -> None:
+        # A frozen dataclass's own would take several times as long.
+        self.__dict__.update(type=type, function=function, arguments=arguments, options=options)
+        self.__post_init__()
+
     @property
     def children(self) -> tuple[Term, ...]:
         return self.arguments
 
-    @property
+    @cached_property
     def declaration(self) -> Function | None:
         """None for an op or a special call."""
-        return FUNCTIONS.get(self.function)
+        return FUNCTIONS.get(self.function) if "." in self.function else None
 
     @cached_property
     def fused_form(self) -> Fused | None:
@@ -194,10 +245,11 @@ class Call(Term):
 
     @property
     def fails_itself(self) -> bool:
+        if (declared := self.declaration) is None:
+            return False
         if form := self.fused_form:
             return form.fits is not None and ("strict", False) not in self.options
-        declared = self.declaration
-        return declared is not None and (declared.can_fail or ("strict", True) in self.options)
+        return declared.can_fail or ("strict", True) in self.options
 
     def _identify(self) -> tuple[Any, ...]:
         return self.type, self.function, self.arguments, self.options
@@ -316,12 +368,21 @@ def walk(*terms: Term) -> Iterator[Term]:
 
 
 def contains(term: Term, kind: type[Term] | tuple[type[Term], ...]) -> bool:
-    return any(issubclass(each, kind) for each in term._classes)
+    for each in term._classes:  # noqa: SIM110 - quicker than a generator
+        if issubclass(each, kind):
+            return True
+    return False
+
+
+def find(terms: Iterable[Term], kind: type[T] | tuple[type[T], ...]) -> list[T]:
+    """Each distinct term of some classes in these trees, parents first."""
+    having = [term for term in terms if contains(term, kind)]  # type: ignore[arg-type]
+    return [part for part in walk(*having) if isinstance(part, kind)] if having else []
 
 
 def columns_of(terms: Iterable[Term]) -> set[str]:
     """The names of the columns that these terms read."""
-    return {name for term in terms for name in term.columns}
+    return set().union(*[term.columns for term in terms])
 
 
 def inputs_first(root: T, inputs: Callable[[T], Iterable[T]]) -> list[T]:
@@ -338,13 +399,26 @@ def inputs_first(root: T, inputs: Callable[[T], Iterable[T]]) -> list[T]:
     return list(ordered)
 
 
-@recursive
 def rewrite(term: Term, rule: Callable[[Term], Term | None]) -> Term:
     """Replace the outermost terms for which `rule` gives something, and keep the rest."""
-    if not term.children:
+    if term.depth == 1:
         return rule(term) or term
     done: dict[Term, Term] = {}
+    if term.depth <= _SHALLOW:
+        return _rewrite_shallow(rule, done, term)
+    return _rewrite_deep(rule, done, term)
 
+
+def _rewrite_shallow(
+    rule: Callable[[Term], Term | None], done: dict[Term, Term], term: Term
+) -> Term:
+    if (new := done.get(term)) is None:
+        new = done[term] = rule(term) or term.map_children(partial(_rewrite_shallow, rule, done))
+    return new
+
+
+@recursive
+def _rewrite_deep(rule: Callable[[Term], Term | None], done: dict[Term, Term], term: Term) -> Term:
     def unreplaced_children(part: Term) -> tuple[Term, ...]:
         if (replacement := rule(part)) is None:
             return part.children
@@ -366,6 +440,8 @@ def substitute(term: Term, values: Mapping[str, Term]) -> Term:
         for name in term.columns
         if name in values and not (type(new := values[name]) is Ref and new.name == name)
     }
+    if not changed:
+        return term
 
     def replaced(part: Term) -> Term | None:
         if not part._is_wide and changed.isdisjoint(part.columns):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from math import inf
 from numbers import Integral
@@ -156,7 +155,7 @@ def as_value(value: Any) -> ExprBase:
         raise SchemaError(f"an expression cannot hold a {type(value).__name__}; {_ADD_AS_COLUMN}")
     term = constant(value)
     if isinstance(term.type, TensorType):
-        term = replace(term, weak=True)  # it is one cell only beside other cells
+        term = Const(term.type, term.column, weak=True)  # it is one cell only beside other cells
     return ExprBase(lambda schema: [Named("literal", term, is_literal=True)], f"{value!r:.60}")
 
 

@@ -11,7 +11,7 @@ from sqlglot import exp
 from tabular.errors import SchemaError
 from tabular.plan import calls
 from tabular.plan.literals import constant
-from tabular.plan.terms import Extent, Reduce, Ref, SortKey, Term, Window, contains, rewrite, walk
+from tabular.plan.terms import Extent, Reduce, Ref, SortKey, Term, Window, contains, find, rewrite
 from tabular.plan.window_terms import window
 from tabular.query.binder.placeholders import Refined, Unnest
 from tabular.query.binder.scalar_calls import bind_arguments
@@ -73,7 +73,7 @@ def _aggregate(binder: Binder, written: WrittenCall) -> Term:
 
 
 def _refuse_nesting(terms: Sequence[Term], kinds: tuple[type[Term], ...]) -> None:
-    if any(isinstance(part, kinds) for part in walk(*terms)):
+    if any(contains(term, kinds) for term in terms):
         what = "an aggregate, a window function" if Reduce in kinds else "a window function"
         raise SchemaError(f"this call cannot contain {what} or UNNEST; use a subquery")
 
@@ -115,7 +115,7 @@ def _refined(
 
 def _at_its_level(binder: Binder, aggregate: Reduce) -> Term:
     """An aggregate of nothing but an outer query's columns belongs to that query."""
-    read = [part for part in walk(aggregate) if isinstance(part, Ref)]
+    read = find([aggregate], Ref) if contains(aggregate, OuterRef) else []
     if not read or not all(isinstance(part, OuterRef) for part in read):
         return aggregate
     boundaries = {part.boundary for part in read if isinstance(part, OuterRef)}

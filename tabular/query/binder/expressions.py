@@ -18,7 +18,7 @@ from tabular.devices.stack import recursive
 from tabular.errors import SchemaError
 from tabular.plan import calls
 from tabular.plan.literals import constant
-from tabular.plan.terms import Reduce, SortKey, Term, Window, walk
+from tabular.plan.terms import Reduce, SortKey, Term, Window, find
 from tabular.query.binder import aggregate_calls, scalar_calls
 from tabular.query.binder.placeholders import Subquery, Unnest
 from tabular.query.binder.scope import Scope
@@ -76,7 +76,6 @@ class Binder:
             raise QueryError(reason, node)
         return term
 
-    @recursive
     def operand(self, node: exp.Expr) -> Term:
         """As `term`, but it may be an interval of months."""
         bind = _BINDERS.get(type(node))
@@ -86,8 +85,11 @@ class Binder:
             with suppress(SchemaError):
                 if (key := self.among_columns().operand(node)) in self.scope.keys:
                     return key
-        with at(node):
+        try:
             return bind(self, node)
+        except SchemaError:
+            with at(node):
+                raise
 
     def condition(self, node: exp.Expr) -> Term:
         with at(node):
@@ -119,6 +121,9 @@ class Binder:
         return constant(bytes.fromhex(node.this))
 
     def _column(self, node: exp.Column) -> Term:
+        name = node.args["this"]
+        if type(name) is exp.Identifier and not node.args.get("table"):
+            return self.scope.resolve([name.args["this"]])[0]
         if not all(isinstance(part, exp.Identifier) for part in node.parts):
             raise unsupported("* in this place" if node.is_star else "this name", node)
         return self._bind_path(node.parts)
@@ -334,9 +339,12 @@ _BINDERS: dict[type[exp.Expr], Callable[[Binder, Any], Term]] = {
     exp.Bracket: Binder._index,
     exp.AtTimeZone: lambda self, node: self.call("timezone", node.args["zone"], node.this),
 }
+_BINDERS |= {x: recursive(_BINDERS[x]) for x in _BINDERS.keys() - {exp.Column, exp.Literal}}
 
 
 def _number(text: str) -> Term:
+    if len(text) < 19 and text.isascii() and text.isdigit():
+        return constant(int(text))
     text = text.replace("_", "")
     try:
         value = decimal.Decimal(text)
@@ -382,7 +390,6 @@ def flatten_chain(node: exp.Expr, kind: type[exp.Expr]) -> Iterator[exp.Expr]:
 def forbid(terms: Sequence[Term], node: exp.Expr, place: str, *kinds: type[Term]) -> None:
     """Refuse these kinds of term, by default all that need other rows, in some place."""
     refused = kinds or tuple(_SPECIAL_TERMS)
-    for part in walk(*terms):
-        if isinstance(part, refused):
-            what = next(name for kind, name in _SPECIAL_TERMS.items() if isinstance(part, kind))
-            raise QueryError(f"{place} cannot contain {what}", node)
+    if found := find(terms, refused):
+        what = next(name for kind, name in _SPECIAL_TERMS.items() if isinstance(found[0], kind))
+        raise QueryError(f"{place} cannot contain {what}", node)

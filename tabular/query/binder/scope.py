@@ -90,8 +90,8 @@ class NameGenerator:
         if is_as_it_was and len(terms) == len(plan.schema):
             return relation
         plan = nodes.Project(plan, terms)
-        pairs = zip(relation.fields, terms, strict=True)
-        return Relation(plan, [each._replace(term=plan.ref(name)) for each, name in pairs])
+        pairs = zip(relation.fields, plan.refs().values(), strict=True)
+        return Relation(plan, [Binding(each.name, term, *each[2:]) for each, term in pairs])
 
 
 @dataclass(frozen=True)
@@ -200,7 +200,10 @@ class Scope:
 
     def column(self, name: str) -> Binding | None:
         """The field with this name, without a table."""
-        return named(name, [x for x in self.alike(name) if not x.hidden])
+        alike = self._by_name.get(name.lower(), ())
+        if len(alike) == 1:
+            return None if alike[0].hidden else alike[0]
+        return named(name, [x for x in alike if not x.hidden])
 
     def _find(self, parts: Sequence[str]) -> tuple[Term, Sequence[str]] | None:
         first = parts[0]
@@ -234,6 +237,8 @@ def spelt_like(name: str, known: Iterable[str]) -> list[str]:
 
 def named(name: str, fields: Sequence[Binding]) -> Binding | None:
     """The one field that a name means, if any."""
+    if not fields:
+        return None
     spellings = spelt_like(name, (each.name for each in fields))
     found = [each for each in fields if each.name in spellings]
     if len({each.term for each in found}) > 1:
@@ -246,6 +251,8 @@ def named(name: str, fields: Sequence[Binding]) -> Binding | None:
 def distinct_names(fields: Sequence[Binding]) -> list[Binding]:
     """The fields with `_1`, `_2` and so on after each repeated name."""
     taken, seen = {each.name for each in fields}, set()
+    if len(taken) == len(fields):
+        return list(fields)
     result = []
     for each in fields:
         name, number = each.name, 0

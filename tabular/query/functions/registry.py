@@ -47,7 +47,14 @@ class SqlFunction:
     def _signature(self) -> Signature:
         return signature(self.build)
 
+    @cached_property
+    def _fitting_counts(self) -> set[int]:
+        """The numbers of positional arguments that have been found to fit the signature."""
+        return set()
+
     def call(self, name: str, arguments: Sequence[Term], named: Mapping[str, Term]) -> Term:
+        if not named and len(arguments) in self._fitting_counts:
+            return self.build(*arguments)
         if not any(p.kind is p.VAR_KEYWORD for p in self._signature.parameters.values()):
             named = {word.lower(): term for word, term in named.items()}
         try:
@@ -55,6 +62,8 @@ class SqlFunction:
         except TypeError:
             usage = ", ".join(map(_usage, self._signature.parameters.values()))
             raise SchemaError(f"wrong arguments for {name}; write {name}({usage})") from None
+        if not named:
+            self._fitting_counts.add(len(arguments))
         return self.build(*arguments, **named)
 
 
@@ -64,6 +73,7 @@ class Registry:
     def __init__(self, catalog: Catalog[Any], bind: Callable[..., Term]) -> None:
         self._catalog, self._bind = catalog, bind
         self.entries: dict[str, SqlFunction] = {}
+        self._declared: dict[str, SqlFunction] = {}
 
     def register(self, *names: str, **traits: bool) -> Callable[[F], F]:
         """A decorator that enters a function under these names, which are in lower case."""
@@ -85,7 +95,9 @@ class Registry:
             return self.entries[name]
         if (found := self._catalog.find_sql(name)) is None:
             raise KeyError(name)
-        return self._entry_of(*found)
+        if name not in self._declared:
+            self._declared[name] = self._entry_of(*found)
+        return self._declared[name]
 
     def _entry_of(self, name: str, fixed: Mapping[str, Any]) -> SqlFunction:
         """A declared function takes its columns, then as constants the options not `fixed`."""

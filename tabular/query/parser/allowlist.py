@@ -97,7 +97,7 @@ def check_allowed(tree: exp.Expr) -> None:
         if allowed is None:
             raise unsupported(name_of(node), node)
         for name, value in node.args.items():
-            if not value:
+            if not value or (type(value) in (str, bool) and name in allowed):
                 continue
             parts = [
                 x for x in (value if type(value) is list else [value]) if isinstance(x, exp.Expr)

@@ -26,6 +26,9 @@ _BEFORE_A_NAME = (TokenType.DOT, TokenType.ALIAS)
 _ENDINGS = {TokenType.SEMICOLON, TokenType.R_PAREN, TokenType.COMMA, TokenType.WHERE}
 _ENDINGS |= {TokenType.GROUP_BY, TokenType.ORDER_BY, TokenType.HAVING, TokenType.JOIN}
 _ENDINGS |= {TokenType.ALIAS, TokenType.FROM}
+_WORDS = {TokenType.VAR, TokenType.NUMBER, TokenType.STRING}
+_AFTER_AN_EXPRESSION = {TokenType.COMMA, TokenType.R_PAREN, TokenType.FROM, TokenType.ALIAS}
+_AFTER_AN_OPERAND = {*_AFTER_AN_EXPRESSION, TokenType.EQ, TokenType.AND, TokenType.OR}
 #: How deeply brackets of any kind may nest.
 MAX_NESTING = 4_000
 _NESTING = dict.fromkeys((TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE), 1)
@@ -35,10 +38,24 @@ _NESTING |= dict.fromkeys((TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_B
 class _DeepParser(Parser):
     """Nested expressions, queries, joins and subscripts each recurse through one of these."""
 
-    _parse_unary = recursive(Parser._parse_unary)
+    _parse_any_unary = recursive(Parser._parse_unary)
     _parse_select = recursive(Parser._parse_select)
     _parse_table = recursive(Parser._parse_table)  # type: ignore[arg-type]
-    _parse_bracket = recursive(Parser._parse_bracket)  # type: ignore[arg-type]
+    _parse_any_bracket = recursive(Parser._parse_bracket)
+
+    def _parse_bracket(self, this: exp.Expr | None = None) -> exp.Expr | None:
+        return self._parse_any_bracket(this) if self._curr.token_type in self.BRACKETS else this
+
+    def _parse_unary(self) -> exp.Expr | None:
+        return self._parse_type() if self._at_lone_word() else self._parse_any_unary()
+
+    def _parse_disjunction(self) -> exp.Expr | None:
+        """A word that is a whole expression need not go down through every level of operators."""
+        is_whole = self._next.token_type in _AFTER_AN_EXPRESSION and self._at_lone_word()
+        return self._parse_type() if is_whole else super()._parse_disjunction()
+
+    def _at_lone_word(self) -> bool:
+        return self._curr.token_type in _WORDS and self._next.token_type in _AFTER_AN_OPERAND
 
 
 def statements_of(text: str) -> list[list[Token]]:

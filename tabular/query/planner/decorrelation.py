@@ -17,9 +17,9 @@ from tabular.plan import calls, nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.rewrite import add_filter, map_terms, terms_of
-from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, contains, rewrite, walk
+from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, contains, find, rewrite, walk
 from tabular.plan.window_terms import window
-from tabular.query.binder.scope import NameGenerator
+from tabular.query.binder.scope import NameGenerator, OuterRef
 from tabular.query.planner.join_conditions import JoinKey, JoinSpec
 
 #: For each outer value, the column that holds it.
@@ -37,7 +37,7 @@ class Correlation:
         self._shared: dict[Plan, tuple[Plan, Carried]] = {}
 
     def reads_outer(self, terms: Iterable[Term]) -> bool:
-        return any(part in self._arguments for part in walk(*terms))
+        return any(part in self._arguments for part in find(terms, OuterRef))
 
     @recursive
     def is_dependent(self, plan: Plan) -> bool:

@@ -14,7 +14,7 @@ from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls, node_builder, nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
-from tabular.plan.terms import Ref, Term, columns_of, rewrite, walk
+from tabular.plan.terms import Ref, Term, columns_of, contains, find, rewrite
 from tabular.query.binder.expressions import Binder, forbid
 from tabular.query.binder.placeholders import Subquery
 from tabular.query.binder.scope import (
@@ -210,6 +210,8 @@ def _build_join(
     left: Plan, right: Plan, kind: str, conditions: list[Term], boundary: SubqueryBoundary
 ) -> Plan:
     names = boundary.scope.names
+    if kind == "inner" and not (conditions or boundary.captured):
+        return nodes.Join(left, right, (), ())
     if boundary.captured and kind in ("right", "full"):
         raise SchemaError(f"the right side of a {kind.upper()} JOIN cannot read the left side")
     if kind == "right":
@@ -223,7 +225,7 @@ def _build_join(
     left = correlation.outer
     if kind != "inner":
         return match.narrow(left, conditions).join(left, _KINDS[kind])
-    plain = [part for part in conditions if not any(isinstance(x, Subquery) for x in walk(part))]
+    plain = [part for part in conditions if not contains(part, Subquery)]
     match = match.narrow(left, plain)
     plan = match._replace(conditions=()).join(left, "inner")
     rest = [*match.conditions, *(part for part in conditions if part not in plain)]
@@ -249,7 +251,7 @@ def _plan_on_subqueries(
 ) -> tuple[Plan, Plan, list[Term]]:
     """The sides of an outer join, each with columns for the subqueries of ON that read it."""
     sides = [left, right]
-    while found := [part for part in walk(*conditions) if isinstance(part, Subquery)]:
+    while found := find(conditions, Subquery):
         read = [{name for name in columns_of(found[:1]) if name in side.schema} for side in sides]
         if all(read):
             raise SchemaError("in an outer join, a subquery that reads both sides is not supported")

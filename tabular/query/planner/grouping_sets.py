@@ -17,7 +17,7 @@ from tabular.plan import calls, nodes
 from tabular.plan.aggregate_terms import aggregate, combine_parts
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
-from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, rewrite, walk
+from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, find, rewrite
 from tabular.plan.window_terms import window
 from tabular.query.binder.placeholders import Refined
 from tabular.query.binder.scope import NameGenerator, OuterRef
@@ -73,7 +73,7 @@ def plan_group_by(
 ) -> tuple[Plan, list[Term]]:
     """A row for each group, and the terms as they read those rows."""
     keys = list(dict.fromkeys(chain(*sets)))
-    reduces = [part for part in walk(*terms) if isinstance(part, Reduce)]
+    reduces = find(terms, Reduce)
     plan, plain = lower_placeholders(plan, [*keys, *reduces], names)
     columns: dict[Term, Ref] = {
         term: term if type(term) is Ref else Ref(term.type, names.fresh(_stem(term)))

@@ -17,6 +17,7 @@ from tabular.plan.terms import (
     Window,
     columns_of,
     contains,
+    find,
     rewrite,
     walk,
 )
@@ -31,8 +32,8 @@ def lower_placeholders(
     plan: Plan, terms: Sequence[Term], names: NameGenerator
 ) -> tuple[Plan, list[Term]]:
     """The plan with a column for each such part, and the terms that read those."""
-    terms = [rewrite(term, _guard_subqueries) for term in terms]
-    while ready := [part for part in walk(*terms) if _is_ready(part)]:
+    terms = [rewrite(x, _guard_subqueries) if contains(x, Subquery) else x for x in terms]
+    while ready := [part for part in find(terms, _PENDING) if _is_ready(part)]:
         columns: dict[Term, Term] = {}
         for part in ready:
             if isinstance(part, Subquery):
@@ -50,10 +51,11 @@ def lower_windows(
     plan: Plan, terms: Sequence[Term], names: NameGenerator
 ) -> tuple[Plan, list[Term]]:
     """As `lower_placeholders`, for only the windows and what they need."""
-    windows = [part for part in walk(*terms) if isinstance(part, Window)]
+    if not (windows := find(terms, Window)):
+        return plan, list(terms)
     plan, columns = lower_placeholders(plan, windows, names)
     replacements: dict[Term, Term] = dict(zip(windows, columns, strict=True))
-    return plan, [rewrite(term, replacements.get) for term in terms] if windows else list(terms)
+    return plan, [rewrite(term, replacements.get) for term in terms]
 
 
 def where(plan: Plan, condition: Term, names: NameGenerator) -> Plan:
@@ -63,6 +65,8 @@ def where(plan: Plan, condition: Term, names: NameGenerator) -> Plan:
     for part in parts:
         if contains(part, Subquery) or (later and part.can_fail):
             later.append(part)
+    if not later:
+        return nodes.Filter(plan, condition)
     plan = add_filter(plan, [part for part in parts if part not in later])
     for part in later:
         if (joined := plan_semi_or_anti_join(plan, part, names)) is None:
@@ -113,6 +117,4 @@ def _can_fail_on_input(subquery: Subquery) -> bool:
 
 
 def _is_ready(part: Term) -> bool:
-    return isinstance(part, _PENDING) and not any(
-        isinstance(below, _PENDING) for below in walk(*part.children)
-    )
+    return not any(contains(child, _PENDING) for child in part.children)

@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from tabular.plan import nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.terms import Reduce, Ref, SortKey, Term, Window, contains, walk
+from tabular.plan.terms import Reduce, Ref, SortKey, Term, Window, contains, find, walk
 from tabular.query.binder.expressions import Binder, forbid, position
 from tabular.query.binder.placeholders import Unnest
 from tabular.query.binder.scope import Binding, NameGenerator, OuterContext, Relation, Scope
@@ -56,11 +56,7 @@ def plan_select(select: exp.Select, context: OuterContext) -> Relation:
 
     sets = _key_sets(select, outputs, Binder(scope))
     clauses, order = _bind_clauses(select, outputs, scope, sets)
-    if (
-        sets is not None
-        or clauses.having
-        or any(isinstance(x, Reduce) for x in walk(*clauses.terms))
-    ):
+    if sets is not None or clauses.having or find(clauses.terms, Reduce):
         try:
             plan = clauses.lower(lambda terms: plan_group_by(plan, sets or [()], terms, names))
         except Ungrouped as error:
@@ -125,7 +121,7 @@ def _bind_clauses(
     select: exp.Select, outputs: Outputs, scope: Scope, sets: list[KeySet] | None
 ) -> tuple[_Clauses, list[SortKey]]:
     terms = [each.term for each in outputs.fields]
-    if sets or select.args.get("having") or any(isinstance(x, Reduce) for x in walk(*terms)):
+    if sets or select.args.get("having") or find(terms, Reduce):
         # A column that is not a key is out of reach here, so an alias of its name is what is meant.
         keys = {key for keys in sets or () for key in keys}
         free = [x for x in outputs.aliases if not any(y.term in keys for y in scope.alike(x.name))]

@@ -9,11 +9,10 @@ from sqlglot import exp
 
 from tabular.column import Batch
 from tabular.column.attrs_merge import stack_attrs
-from tabular.column.concat import concat
 from tabular.errors import SchemaError
 from tabular.functions.supertype import common_type
 from tabular.plan import calls, nodes
-from tabular.plan.literals import constant
+from tabular.plan.literals import constant, stack_constants
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Const, Term
 from tabular.plan.window_terms import window
@@ -48,10 +47,12 @@ def plan_values(node: exp.Values, context: OuterContext) -> Relation:
 def _of_constants(columns: dict[str, list[Term]]) -> Plan | None:
     if not all(isinstance(term, Const) for terms in columns.values() for term in terms):
         return None
-    cells = {
-        name: [x.column for x in terms if isinstance(x, Const)] for name, terms in columns.items()
-    }
-    batch = Batch({name: concat(parts) for name, parts in cells.items()})
+    batch = Batch(
+        {
+            name: stack_constants([x for x in terms if isinstance(x, Const)])
+            for name, terms in columns.items()
+        }
+    )
     return nodes.Source(batch, batch.schema)
 
 
