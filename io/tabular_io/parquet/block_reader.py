@@ -263,9 +263,11 @@ class _Columns:
             rows, group_rows = self.morsels[:, Morsel.ROWS], self.morsels[:, Morsel.GROUP_ROWS]
             sizes = np.diff(self.extents).sum(axis=(1, 2))[self.morsels[:, Morsel.GROUP]]
             nbytes = int(np.maximum(sizes / group_rows, 1) @ rows)
-            call = _KERNELS[number].bind((_CURSOR,), nbytes)
+            # That is the slowest to optimise, and runs only once for a page.
+            work = nbytes >> 10 if number == Routine.OPEN_PAGE else nbytes
+            call = _KERNELS[number].bind((_CURSOR,), work)
             if call.draft:
-                call.draft.code_after(nbytes * _DRAFT_SECONDS)
+                call.draft.code_after(work * _DRAFT_SECONDS)
             else:
                 _optimised[number] = call
             self._calls[number] = call

@@ -23,6 +23,7 @@ from tabular.jit.language import (
     load_vector,
     permute,
     point,
+    prefetch,
     select,
     splat,
     store,
@@ -132,7 +133,7 @@ def _read_codes(cursor: Array, first: int, span: int, count: int, is_dense: bool
     target = select(
         cursor[At.CODES], cursor[At.CODES] + 4 * cursor[At.DONE], _scratch(cursor, _CODES)
     )
-    codes, highest = array_at(target, count + 16, u32), u32(0)
+    codes, highest = array_at(target, count + 16, u32), splat(u32(0), 16)
     cursor[At.PICKS], cursor[At.SHIFT] = target, 0
     if span == 0:
         for k in range(count):
@@ -155,9 +156,13 @@ def _read_codes(cursor: Array, first: int, span: int, count: int, is_dense: bool
                 k += 16
         elif picks:
             _gather(codes, found, places[:count], shift - first, 1)
-    for k in range(count):
-        highest = max(highest, codes[k])
-    assert highest < cursor[At.DICTIONARY_COUNT], "a code is not in the dictionary"
+    store(codes, count, highest)
+    k = 0
+    while k < count:
+        highest, k = max(highest, load_vector(codes, k, 16)), k + 16
+    assert not bitmask(highest >= u32(cursor[At.DICTIONARY_COUNT])), (
+        "a code is not in the dictionary"
+    )
 
 
 @kernel
@@ -281,7 +286,7 @@ def plain_text(cursor: Array) -> None:
     """Note where a piece's strings are. After a block's last, `TARGET` is where they count from."""
     done, rows, count = cursor[At.DONE], cursor[At.PIECE_ROWS], cursor[At.SELECTED]
     most, picks, first = cursor[At.SCRATCH_ROWS], cursor[At.PICKS], cursor[At.FIRST]
-    spans, codes = array_at(cursor[At.SPANS], 2 * most, i64), array_at(cursor[At.CODES], count, i32)
+    spans, codes = array_at(cursor[At.SPANS], 2 * most, i64), array_at(cursor[At.CODES], most, i32)
     joined = array_at(
         cursor[At.BUFFERS + 2 * Buffer.JOINED], cursor[At.BUFFERS + 2 * Buffer.JOINED + 1], u8
     )
@@ -291,12 +296,19 @@ def plain_text(cursor: Array) -> None:
         cursor[At.TARGET], cursor[At.TARGET_SIZE] = target, most
         if not call(cursor, Routine.SPLIT_TEXT):
             return
+        # Strings that are not selected are checked too, unless that is far more work.
+        is_sparse = rows * _SPARSE < cursor[At.COUNT]
+        if cursor[At.IS_UNCHECKED] and not is_sparse and not call(cursor, Routine.CHECK_UTF8):
+            return
         found, shift = array_at(target, 2 * most, i64), cursor[At.SHIFT] - first
         while (picks != 0) & (k < done + rows):
             place = shift + i64(array_at(picks, rows, u32)[k - done])
             is_valid = not cursor[At.VALID] or array_at(cursor[At.VALID], count, u8)[k] == 1
             spans[k], spans[most + k] = found[place], found[select(is_valid, most, 0) + place]
             k += 1
+        cursor[At.TARGET], cursor[At.COUNT] = address_of(spans) + 8 * done, rows
+        if cursor[At.IS_UNCHECKED] and is_sparse and not call(cursor, Routine.CHECK_UTF8):
+            return
         cursor[At.TARGET], cursor[At.TARGET_SIZE] = cursor[At.VALUES], cursor[At.VALUES_SIZE]
         cursor[At.ANY_PLAIN] = 1
         if rows < count:
@@ -304,8 +316,10 @@ def plain_text(cursor: Array) -> None:
             copy(joined, used, array_at(cursor[At.VALUES], stop, u8), start, stop - start)
             k = done
             while k < done + rows:
-                spans[k], spans[most + k] = spans[k] + used - start, spans[most + k] + used - start
-                codes[k], k = -1, k + 1
+                for at in (k, most + k):
+                    store(spans, at, load_vector(spans, at, 8) + (used - start))
+                store(codes, k, splat(i32(-1), 8))
+                k += 8
             used = cursor[At.JOINED_SIZE] = used + stop - start
     if done + rows < count:
         return
@@ -320,15 +334,18 @@ def plain_text(cursor: Array) -> None:
         used += size
     if rows < count:
         cursor[At.TARGET], cursor[At.TARGET_SIZE] = address_of(joined), used
-    for k in range(count):
-        codes[k] = i32(k)
+    k = 0
+    while k < count:
+        store(codes, k, load_vector(LANES, 0, 16) + u32(k))
+        k += 16
 
 
 @kernel
 def split_text(cursor: Array) -> None:
-    """Find and check `COUNT` plain strings of `VALUES`, from number `FIRST` on.
+    """Find `COUNT` plain strings of `VALUES`, from number `FIRST` on.
 
-    Their starts go to `TARGET`, and their stops `TARGET_SIZE` words further.
+    Their starts go to `TARGET`, and their stops `TARGET_SIZE` words further. `IS_UNCHECKED` is
+    set unless they are binary or ASCII.
     """
     count, second, size = cursor[At.COUNT], cursor[At.TARGET_SIZE], cursor[At.VALUES_SIZE]
     data, spans = (
@@ -340,28 +357,37 @@ def split_text(cursor: Array) -> None:
         position, k = position + 4 + i64(load(data, position, u32)), k + 1
     start = position
     while (k < count) & (position <= size):
+        prefetch(data, position + 1024)
         spans[k] = position + 4
         position = spans[second + k] = position + 4 + i64(load(data, position, u32))
         k += 1
     assert position <= size, _TOO_FEW
     cursor[At.STRINGS_READ], cursor[At.STRINGS_SIZE] = cursor[At.FIRST] + count, position
-    if cursor[At.IS_STRING]:
-        # This may look at some bytes too many, and at the lengths, which only costs a closer look.
-        bits = splat(u8(0), 64)
-        while start < position:
-            bits, start = bits | load_vector(data, start, 64), start + 64
-        if bitmask(bits >= 0x80):
-            call(cursor, Routine.CHECK_UTF8)
+    # This looks at some bytes too many, and at the lengths, which only costs a closer look.
+    bits = splat(u8(0), 64)
+    while (start < position) & (cursor[At.IS_STRING] != 0):
+        bits, start = bits | load_vector(data, start, 64), start + 64
+    cursor[At.IS_UNCHECKED] = i64(bitmask(bits >= 0x80) != 0)
 
 
 @kernel
 def check_utf8(cursor: Array) -> None:
-    """Check what `split_text` found. A length that looks like ASCII is checked with the rest."""
+    """Check `COUNT` strings that are listed as `split_text` lists them.
+
+    Neighbours are checked in one go, with zeros in place of the lengths between them.
+    """
     count, second = cursor[At.COUNT], cursor[At.TARGET_SIZE]
     data = array_at(cursor[At.VALUES], cursor[At.VALUES_SIZE], u8)
     spans, k = array_at(cursor[At.TARGET], second + count, i64), 0
     while k < count:
-        start, k = spans[k], k + 1
-        while k < count and (spans[second + k] - spans[k]) & 0x80808080 == 0:
+        first, k = k, k + 1
+        while k < count and spans[k] == spans[second + k - 1] + 4:
+            if load(data, spans[k] - 4, u32) != spans[second + k] - spans[k]:
+                break  # a null
+            store(data, spans[k] - 4, u32(0))
             k += 1
-        assert first_invalid(data, start, spans[second + k - 1]) < 0, "its text is not UTF-8"
+        is_valid = first_invalid(data, spans[first], spans[second + k - 1]) < 0
+        assert is_valid, "its text is not UTF-8"
+        while first + 1 < k:
+            first += 1
+            store(data, spans[first] - 4, u32(spans[second + first] - spans[first]))

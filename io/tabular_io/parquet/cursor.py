@@ -162,6 +162,7 @@ class At(_Counted):
     #: So many of the page's strings take so many bytes.
     STRINGS_READ = auto()
     STRINGS_SIZE = auto()
+    IS_UNCHECKED = auto()
     # The block. Its places are those in `SELECTION`, or if that is 0 all of them.
     MORSEL = auto()
     BLOCK_START = auto()

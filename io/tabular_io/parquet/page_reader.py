@@ -373,6 +373,8 @@ def _keep_dictionary(cursor: Array, count: int) -> bool:
         cursor[At.TARGET], cursor[At.TARGET_SIZE] = spans, count
         if not call(cursor, Routine.SPLIT_TEXT):
             return False
+        if cursor[At.IS_UNCHECKED] and not call(cursor, Routine.CHECK_UTF8):
+            return False
         cursor[At.DICTIONARY_SPANS] = spans
     cursor[At.DICTIONARY], cursor[At.DICTIONARY_COUNT], cursor[At.DICTIONARY_SIZE] = (
         kept,

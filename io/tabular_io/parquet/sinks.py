@@ -12,7 +12,19 @@ from tabular.column.vectors import Entries
 from tabular.devices.steps import Flow
 from tabular.formats.scan.block_source import Position
 from tabular.jit import Array, Const, i32, i64, kernel, u8, u32
-from tabular.jit.language import address_of, array_at, copy, grid, load_vector, select, store
+from tabular.jit.language import (
+    address_of,
+    array_at,
+    bitmask,
+    copy,
+    count_ones,
+    grid,
+    load_vector,
+    select,
+    splat,
+    store,
+    trailing_zeros,
+)
 from tabular_io.parquet.cursor import bytes_at
 
 
@@ -121,10 +133,11 @@ def store_text(
 
 @kernel
 def mark_rows(position: Array, levels: Array, valid: Array) -> None:
-    definitions = levels[len(levels) // 2 :]
-    for k in grid(position[Position.SIZE]):
-        mark = select(valid[k], u8(1), u8(2 * definitions[k]))
-        valid[k] = mark | select(levels[k] == 0, u8(STARTS_ROW), u8(0))
+    definitions, k = levels[len(levels) // 2 :], 0
+    while k < position[Position.SIZE]:
+        marks = select(load_vector(valid, k, 32), u8(1), 2 * u8(load_vector(definitions, k, 32)))
+        store(valid, k, marks | select(load_vector(levels, k, 32) == 0, u8(STARTS_ROW), u8(0)))
+        k += 32
 
 
 @kernel
@@ -179,14 +192,29 @@ def assemble_lists(
     and are squeezed out of `items` and `marks`. The result is -1 if the levels make no sense.
     """
     row, rows, is_wrong = 0, len(valid) - 1, marks[first] < STARTS_ROW
-    for entry in range(first, first + entries):
-        mark, starts = i64(marks[entry] & STARTS_ROW - 1), marks[entry] >= STARTS_ROW
-        is_item = (mark == 1) | (mark >= 2 * level)
-        # Only the entry that starts a row leaves anything in these places.
-        offsets[row], valid[row] = item, (mark == 1) | (mark + 2 >= 2 * level)
-        store(items, item * parts, load_vector(items, entry * parts, parts))
-        marks[item] = u8(mark == 1)
-        is_wrong |= ~(starts | is_item) | starts & (row == rows)
-        row, item = min(row + i64(starts), rows), item + i64(is_item)
+    entry, stop = first, first + entries
+    while entry < stop:
+        if entry + 64 <= stop and not bitmask(load_vector(marks, entry, 64) & 1 == 0):
+            starts = bitmask(load_vector(marks, entry, 64) >= STARTS_ROW)
+            if row + count_ones(starts) > rows:
+                return -1
+            while starts:
+                offsets[row], valid[row] = item + trailing_zeros(starts), True
+                row, starts = row + 1, starts & starts - 1
+            if item < entry:
+                copy(items, item * parts, items, entry * parts, 64 * parts)
+            store(marks, item, splat(u8(1), 64))
+            entry, item = entry + 64, item + 64
+            continue
+        pause = min(entry + 64, stop)
+        while entry < pause:
+            mark, is_start = i64(marks[entry] & STARTS_ROW - 1), marks[entry] >= STARTS_ROW
+            is_item = (mark == 1) | (mark >= 2 * level)
+            # Only the entry that starts a row leaves anything in these places.
+            offsets[row], valid[row] = item, (mark == 1) | (mark + 2 >= 2 * level)
+            store(items, item * parts, load_vector(items, entry * parts, parts))
+            marks[item] = u8(mark == 1)
+            is_wrong |= ~(is_start | is_item) | is_start & (row == rows)
+            entry, row, item = entry + 1, min(row + i64(is_start), rows), item + i64(is_item)
     offsets[row] = item
     return select(is_wrong | (row < rows), -1, item)

@@ -6,10 +6,23 @@ that there can be.
 
 from __future__ import annotations
 
-from tabular.jit import Array, ScalarType, i8, i16, i32, i64, i128, kernel, u8, u32, u64
-from tabular.jit.language import address_of, array_at, copy, grid, load, select, store, swap_bytes
+from tabular.jit import Array, i8, i16, i32, i64, i128, kernel, u8, u32, u64
+from tabular.jit.language import (
+    address_of,
+    array_at,
+    bitmask,
+    copy,
+    grid,
+    load,
+    load_vector,
+    select,
+    splat,
+    store,
+    swap_bytes,
+)
 from tabular_io.parquet.cursor import At, Buffer, bytes_at, room
 from tabular_io.parquet.page_reader import Encoding
+from tabular_io.parquet.rle import LANES
 from tabular_io.parquet.varint import read_varint
 
 _TOO_LARGE = "a value does not fit the column's type"
@@ -32,21 +45,21 @@ def from_int32(cursor: Array) -> None:
     address = _result(cursor, Buffer.CONVERTED, len(values) * width)
     if not address:
         return
-    if width == 8:
-        lowest, highest = _convert(values, address, i64)
-    elif width == 2:
-        lowest, highest = _convert(values, address, i16)
-    else:
-        lowest, highest = _convert(values, address, i8)
-    assert (lowest >= cursor[At.LOWEST]) & (highest <= cursor[At.HIGHEST]), _TOO_LARGE
-
-
-@kernel
-def _convert(values: Array, address: int, kind: ScalarType) -> tuple[int, int]:
-    out, lowest, highest = array_at(address, len(values), kind), i32(0), i32(0)
-    for k in grid(len(values)):
-        out[k], lowest, highest = kind(values[k]), min(lowest, values[k]), max(highest, values[k])
-    return i64(lowest), i64(highest)
+    out, k = bytes_at(address, len(values) * width), 0
+    lowest = highest = splat(i32(0), 16)
+    while k < len(values):
+        vector = load_vector(array_at(address_of(values), len(values) + 16, i32), k, 16)
+        vector = select(load_vector(LANES, 0, 16) < u32(len(values) - k), vector, 0)
+        lowest, highest = min(lowest, vector), max(highest, vector)
+        if width == 8:
+            store(out, 8 * k, i64(vector))
+        elif width == 2:
+            store(out, 2 * k, i16(vector))
+        else:
+            store(out, k, i8(vector))
+        k += 16
+    is_outside = (i64(lowest) < cursor[At.LOWEST]) | (i64(highest) > cursor[At.HIGHEST])
+    assert not bitmask(is_outside), _TOO_LARGE
 
 
 @kernel
