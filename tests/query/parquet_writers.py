@@ -24,7 +24,7 @@ def _pyarrow(table, path, chance):
         compression=chance.choice(["none", "snappy", "zstd"]),
         store_decimal_as_integer=chance.random() < 0.5,
         write_page_index=chance.random() > 0.3,
-        write_statistics=chance.random() < 0.9,
+        write_statistics=[name for name in table.column_names if chance.random() < 0.85],
     )
 
 
