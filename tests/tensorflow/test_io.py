@@ -31,6 +31,16 @@ def test_parquet(tmp_path):
     assert read_back(FLAT, tmp_path / "table.parquet") == as_lists(FLAT)
 
 
+def test_parquet_with_dictionaries_and_several_pages(tmp_path):
+    rows = range(9000)
+    columns = {
+        "ratio": np.array(rows) % 50 / 7,
+        "short runs": [f"{k // 3:300}" for k in rows],
+        "plain": [f"{k:200}" for k in rows],
+    }
+    assert read_back(columns, tmp_path / "table.parquet") == as_lists(columns)
+
+
 def test_arrow(tmp_path):
     items = [[k, 2 * k] for k in range(len(ROWS))]
     columns = FLAT | {"flag": ROWS % 3 == 0, "half": (ROWS / 4).astype(np.float16), "items": items}

@@ -112,7 +112,7 @@ def test_peers_read_every_encoding_and_codec(path, compression):
     set_thresholds(parquet_write_page_rows=700, parquet_write_page_bytes=9000)
     table = patterns(3000)
     write_batches([batch_from_arrow(table)], path, compression=compression, row_group_size=3000)
-    assert sum(chunk.has_dictionary_page for chunk in chunks_of(path)) >= 24
+    assert sum(chunk.has_dictionary_page for chunk in chunks_of(path)) >= 20
     expected = pl.from_arrow(table)
     assert pl.from_arrow(pq.read_table(path)).equals(expected)
     assert pl.read_parquet(path).equals(expected)

@@ -46,6 +46,8 @@ _PLAIN, _RLE, _RLE_DICTIONARY = int32(0), int32(3), int32(8)
 _DATA_PAGE, _DICTIONARY_PAGE = int32(0), int32(2)
 _MOST_PAGE_BYTES = (1 << 31) - (1 << 24)
 _INDEX_BOUND_BYTES = 64
+# Pages end where the batches of common readers do.
+_READER_BATCH_ROWS = 4096
 
 
 class Compression(NamedTuple):
@@ -166,6 +168,7 @@ def _cut_pages(levels: Levels, values: Values) -> list[_Cut]:
     rows = levels.slots if starts is None else len(starts) - 1
     nbytes = values.nbytes(0, values.count) + levels.slots // 8
     step = min(max(most * rows // (nbytes + 1), 1), thresholds.parquet_write_page_rows)
+    step = step & -_READER_BATCH_ROWS or step
     cuts, waiting = [_Cut(0, 0, 0)], [rows, *reversed(range(step, rows, step))]
     while waiting:
         last, row = cuts[-1], waiting[-1]

@@ -207,7 +207,7 @@ def _most_entries(count: int) -> int:
     """How many distinct values may be worth a dictionary. A small one has short codes."""
     if count < thresholds.parquet_write_least_encoded_values:
         return 0
-    return min(max(count // 4, min(count // 2, 1 << 15)), thresholds.parquet_write_most_entries)
+    return min(max(count // 4, min(count // 2, 1 << 17)), thresholds.parquet_write_most_entries)
 
 
 @lru_cache(16)
@@ -217,9 +217,10 @@ def _sample_rows(count: int) -> Array:
     return np.random.default_rng(0).choice(count, size, replace=False, shuffle=False)
 
 
-def _repays(codes: Array, entries: int) -> bool:
-    """Values that come only in short runs, as the keys of a sorted table do, compress better."""
-    return 16 * entries <= len(codes) or np.count_nonzero(codes[1:] != codes[:-1]) > 1.5 * entries
+def _repays(codes: Array, entries: int, least_runs: float = 1.5) -> bool:
+    """A value must come in several runs. One that comes in a single short run compresses better."""
+    is_few = 64 * entries <= len(codes)
+    return is_few or np.count_nonzero(codes[1:] != codes[:-1]) > least_runs * entries
 
 
 def _from_numbers(values: Array) -> Values:
@@ -233,23 +234,50 @@ def _from_numbers(values: Array) -> Values:
         span = (low, high - low + 1) if high - low < 4 * most else None
     if len(words) >= thresholds.parquet_write_least_sampled_values and (not span or span[1] > most):
         sample = np.unique(words[_sample_rows(len(words))], return_inverse=True)[1]
-        most = int(min(most, 4 * (estimate := estimate_distinct(sample)) + 4096))
+        most = int(min(most, 16 * (estimate := estimate_distinct(sample)) + 4096))
         if estimate > most:
             return _Numbers(values)
     numbered = encoders.number_values(words, most, span)
-    if numbered is None or not _repays(numbered[0], len(numbered[1])):
+    # Among floats, a common value such as zero often separates others that never repeat.
+    least_runs = 2.5 if values.dtype.kind == "f" else 1.5
+    if numbered is None or not _repays(numbered[0], len(numbered[1]), least_runs):
         return _Numbers(values)
     return _Codes(numbered[0], _Numbers(numbered[1].view(values.dtype)))
 
 
+def _keeps_codes(codes: Array, entries: BytesColumn, plain_bytes: int) -> bool:
+    """A dictionary of one page is also kept in place of several plain pages.
+
+    TensorFlow I/O reads plain strings from freed memory where a read crosses the end of a page.
+    """
+    if (
+        _is_paged(len(codes), plain_bytes)
+        and _plain_bytes(entries) <= thresholds.parquet_write_page_bytes
+    ):
+        return True
+    return len(entries) <= _most_entries(len(codes)) and _repays(codes, len(entries))
+
+
+def _is_paged(count: int, nbytes: int) -> bool:
+    most_rows, most_bytes = thresholds.parquet_write_page_rows, thresholds.parquet_write_page_bytes
+    return count > most_rows or nbytes + count >= most_bytes
+
+
+def _plain_bytes(column: BytesColumn) -> int:
+    return _ByteArrays(column).nbytes(0, len(column))
+
+
 def _from_bytes(column: BytesColumn, plain: type[_ByteArrays]) -> Values:
-    if most := _most_entries(len(column)):
-        budget = most, thresholds.parquet_write_dictionary_bytes
-        is_short = len(column) < thresholds.parquet_write_least_sampled_values
-        if is_short or _sample_repeats(column, budget):
-            codes = (builder := DictionaryBuilder(column.type, budget)).add(column)
-            if not builder.abandoned and len(builder) <= most and _repays(codes, len(builder)):
-                return _Codes(codes, plain(builder.dictionary()))
+    count, nbytes = len(column), _plain_bytes(column)
+    most = _most_entries(count)
+    if _is_paged(count, nbytes):
+        most = max(most, thresholds.parquet_write_page_bytes * count // nbytes)
+    budget = most, thresholds.parquet_write_dictionary_bytes
+    is_short = count < thresholds.parquet_write_least_sampled_values or count < 2 * most
+    if most and (is_short or _sample_repeats(column, budget)):
+        codes = (builder := DictionaryBuilder(column.type, budget)).add(column)
+        if not builder.abandoned and _keeps_codes(codes, builder.dictionary(), nbytes):
+            return _Codes(codes, plain(builder.dictionary()))
     return plain(column)
 
 
@@ -257,7 +285,8 @@ def _sample_repeats(column: BytesColumn, budget: tuple[int, int]) -> bool:
     sample = row_spans(column).take(_sample_rows(len(column)))
     codes = np.full(len(sample.stops), UNKNOWN, np.int32)
     (trial := DictionaryBuilder(column.type, budget)).add_unknown(sample, codes)
-    return not trial.abandoned and estimate_distinct(codes) <= budget[0]
+    # Where each value comes only twice, the estimate is double the truth.
+    return not trial.abandoned and estimate_distinct(codes) <= 2 * budget[0]
 
 
 def _from_dictionary(column: DictionaryColumn) -> Values:
@@ -268,10 +297,10 @@ def _from_dictionary(column: DictionaryColumn) -> Values:
     if numbered := encoders.number_values(words, most, span if size <= 16 * most else None):
         codes, entries = numbered
         used = take_bytes(stored, entries.view(np.int32))
-        is_small = len(used) <= _most_entries(len(codes)) and _repays(codes, len(used))
-        # Where a few long strings repeat among many others, the rows would not fit in memory.
-        lengths = np.diff(used.offsets.numpy())
-        is_needed = is_small or lengths[codes].sum() > 4 * used.nbytes
+        if not (is_needed := 64 * len(used) <= len(codes)):
+            # Where a few long strings repeat among many others, the rows would not fit in memory.
+            nbytes = int(np.diff(used.offsets.numpy())[codes].sum()) + 4 * len(codes)
+            is_needed = nbytes > 4 * used.nbytes or _keeps_codes(codes, used, nbytes)
         if len(used) and is_needed and used.nbytes < 1 << 30:
             return _Codes(codes, _ByteArrays(used))
     return _ByteArrays(take_bytes(stored, column.codes.numpy()))
