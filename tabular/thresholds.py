@@ -43,6 +43,7 @@ class Thresholds:
     least_morsel_rows = 1 << 15
     most_morsel_rows = 1 << 19
     aggregate_table_bytes = 1 << 24
+    aggregate_arena_bytes = 1 << 20
     aggregate_run_bytes = 1 << 24
     aggregate_partition_bytes = 1 << 17
     aggregate_merge_task_bytes = 1 << 22

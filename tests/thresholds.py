@@ -26,6 +26,7 @@ SMALL = {
     "least_morsel_rows": 16,
     "most_morsel_rows": 300,
     "aggregate_table_bytes": 1,
+    "aggregate_arena_bytes": 1,
     "aggregate_run_bytes": 1,
     "aggregate_partition_bytes": 512,
     "aggregate_merge_task_bytes": 4096,

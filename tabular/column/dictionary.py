@@ -303,7 +303,14 @@ def find_codes(table: Table, spans: Spans, codes: Array) -> bool:
         found = codes[base : min(base + BLOCK, len(codes))]
         # Long strings are compared from the cache, which leaves time to fetch the next block's.
         ahead = block.stops[len(found) - 1] - block.starts[0]
-        for miss in range(try_first_slots(table, block, None, found, keys, missed)):
+        misses = try_first_slots(table, block, None, found, keys, missed)
+        for miss in range(misses):
+            prefetch(table.offsets, found[missed[miss]])
+        for miss in range(misses):
+            entry_start = table.offsets[max(found[missed[miss]], 0)]
+            prefetch(table.data, entry_start)
+            prefetch(table.data, entry_start + 64)
+        for miss in range(misses):
             k = i64(missed[miss])
             start, stop = span_at(block, k)
             prefetch(spans.data, start + ahead)

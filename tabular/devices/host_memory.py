@@ -10,6 +10,7 @@ import os
 import threading
 import time
 from collections import defaultdict, deque
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -75,14 +76,20 @@ def release(idle_seconds: float = 0.0) -> None:
             pass
 
 
-def _block(nbytes: int) -> Array:
-    # Four sizes for each power of two; the pages that are rounded up are never touched.
+def _rounded_up(nbytes: int) -> int:
+    """Four sizes for each power of two; the pages that are rounded up are never touched."""
     step = 1 << nbytes.bit_length() - 3
-    size = -(-nbytes // step) * step
-    try:
-        return _idle[size].pop()[1]
-    except IndexError:
-        _make_room(size)
+    return -(-nbytes // step) * step
+
+
+def _block(nbytes: int) -> Array:
+    size = larger = _rounded_up(nbytes)
+    # A block up to twice too large is better than pages that must be faulted in and cleared.
+    while larger <= 2 * size:
+        with suppress(IndexError):
+            return _idle[larger].pop()[1]
+        larger = _rounded_up(larger + 1)
+    _make_room(size)
     if not _sweepers:
         _sweepers.append(threading.Thread(target=_sweep, name="tabular-memory", daemon=True))
         _sweepers[-1].start()
@@ -95,7 +102,9 @@ def _block(nbytes: int) -> Array:
 
 def _make_room(nbytes: int) -> None:
     """Drop idle blocks of other sizes, oldest first, so that a new one adds nothing to the peak."""
-    excess = sum(size * len(blocks) for size, blocks in list(_idle.items())) - _SPARE_BYTES
+    excess = sum(size * len(blocks) for size, blocks in list(_idle.items())) - max(
+        _SPARE_BYTES, 4 * nbytes
+    )
     nbytes = min(nbytes, excess)
     while nbytes > 0:
         try:

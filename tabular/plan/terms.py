@@ -17,6 +17,7 @@ from tabular.caching import cached_property
 from tabular.column import Column, FixedColumn, types
 from tabular.column.from_python import from_python
 from tabular.column.to_python import to_python
+from tabular.column.types import is_text
 from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType, DType
 from tabular.errors import LimitError
@@ -286,6 +287,13 @@ class Reduce(Term):
     def accumulator(self) -> Accumulator | None:
         """None if the aggregate needs its group's rows at hand."""
         return self.declaration.accumulator(*self.argument_types)
+
+    @cached_property
+    def streaming_accumulator(self) -> Accumulator | None:
+        """As `accumulator`, for a pipeline, whose states can also hold text."""
+        if self.accumulator or not (self.arguments and is_text(self.arguments[0].type)):
+            return self.accumulator
+        return self.declaration.text_accumulator(*self.argument_types)
 
     def map_children(self, change: Callable[[Term], Term]) -> Reduce:
         arguments, where = tuple(map(change, self.arguments)), self.where and change(self.where)

@@ -64,6 +64,14 @@ def numeric_key(column: Column, ordered: bool = False) -> FixedColumn:
     return numbers(parts[0], column.valid)
 
 
+def word_key(key: Column) -> FixedColumn:
+    """For a column that `is_word_key` but not text: numbers that compare across calls."""
+    if is_narrow_decimal(key.type):
+        assert isinstance(key, FixedColumn)
+        return numbers(np.ascontiguousarray(key.values.numpy().view(np.int64)[:, 0]), key.valid)
+    return numeric_key(key)
+
+
 def numbers(values: Array, valid: Array | None = None) -> FixedColumn:
     return FixedColumn(dtypes.from_numpy_dtype(values.dtype), values, valid)
 

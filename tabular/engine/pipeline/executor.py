@@ -68,6 +68,7 @@ Size: TypeAlias = int | str | None
 Result: TypeAlias = Batch | Iterator[Morsel]
 
 _NO_LIMIT = 1 << 62
+_USUAL_CELL_BYTES = 64
 # A result that is collected is looked at after each so many bytes, in case it cannot fit.
 _CHECKED_BYTES = 1 << 30
 
@@ -176,9 +177,9 @@ class Executor:
                 result = self._slice(plan)
             case nodes.Aggregate() if has_partial_states(plan):
                 result = self._aggregate(plan, below.filters)
-            case nodes.Sort() if has_threshold(plan) and not _is_in_memory(plan.input):
+            case nodes.Sort() if self._streams_top_n(plan):
                 top_n = TopN(plan)
-                result = top_n.run(self._open(plan.input, (), top_n))
+                result = top_n.run(self._open(plan.input, (), top_n), self._round_bytes(_Demand()))
             case nodes.Binary():
                 result = self._join(plan, *self._buffer(plan.right), demand)
             case _:
@@ -271,6 +272,12 @@ class Executor:
             del batch
             if rows >= demand.rows:
                 return
+
+    def _streams_top_n(self, node: nodes.Sort) -> bool:
+        if not has_threshold(node) or not self._is_limited:
+            return has_threshold(node) and not _is_in_memory(node.input)
+        kept = (node.limit or 0) * len(node.schema) * _USUAL_CELL_BYTES
+        return kept <= self._budget.quota().buffer_bytes
 
     def _aggregate_sink(
         self, node: nodes.Aggregate, filters: Filters, most_bytes: float, first_morsel: int = 0

@@ -63,6 +63,7 @@ class Pipeline:
         self.rows: float = source.builder.program.rows
         #: A sink sets this to end the round, wherever each thread is.
         self.is_stopping = False
+        self.has_ended = False
         #: What to give back when the pipeline ends.
         self.resources = ExitStack()
         self._workers = [_Worker() for _ in range(source.threads)]
@@ -111,6 +112,7 @@ class Pipeline:
                 parallel_map(run, [x for x in self._workers if not (x.has_ended or x.error)])
                 unfinished = (x for x in self._workers if x.state and not x.has_ended)
                 first = min(unfinished, key=lambda x: x.turn, default=None)
+                self.has_ended = first is None
                 yield inf if first is None else first.turn
                 if first is None:
                     return

@@ -47,6 +47,8 @@ class Accumulator(NamedTuple):
     option: int = 0
     #: For a list as the result: `out` has this many items a group, of which `count` at most stay.
     items: int = 0
+    #: For text as the result, the word at which the state has it; see `held_text`.
+    text: int | None = None
 
 
 class GroupedRows(Protocol):
@@ -107,6 +109,10 @@ class Aggregate:
 
     def accumulator(self, *kinds: Any, **_: Any) -> Accumulator | None:
         """The streaming form, with which rows need not be kept, spilled or shuffled."""
+        return None
+
+    def text_accumulator(self, *kinds: Any, **_: Any) -> Accumulator | None:
+        """The streaming form for a first argument of text, which only a pipeline can run."""
         return None
 
     def row_picker(self, *kinds: Any, **_: Any) -> str | None:

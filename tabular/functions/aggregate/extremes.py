@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -24,11 +25,14 @@ from tabular.functions.aggregate.definition import (
     is_ordered,
     is_simple_key,
 )
+from tabular.functions.aggregate.held_text import TEXT_WORDS, beats_held, held_bytes, hold_text
 from tabular.jit import Array, Scalar, i64, i128, kernel, u64, u128
-from tabular.jit.language import load, select, store, type_of
+from tabular.jit.language import copy, load, select, store, type_of
 
 #: The longest list that `top_k` keeps in a group's state.
 _MOST_KEPT = 8
+# Where a picked value is in its state.
+_PICKED = 3
 
 
 @aggregate("min", order_sensitive=False)
@@ -50,6 +54,9 @@ class Min(Aggregate):
             update = _lower_wide_to if self.is_least else _raise_wide_to
             return Accumulator(2, update, _merge_wide_extreme, _finish_wide_extreme, self.is_least)
         return None
+
+    def text_accumulator(self, x: DataType) -> Accumulator | None:
+        return _text_extreme(-1 if self.is_least else 1)
 
     def row_picker(self, x: DataType) -> str | None:
         return None if isinstance(x, types.TensorType) else f"{self.name}_by"
@@ -131,6 +138,14 @@ class First(AnyType):
         if isinstance(x, types.Decimal) and x.precision <= types.DECIMAL_DIGITS:
             return Accumulator(5, update, _merge_wide_pick, _finish_wide_pick)
         return None
+
+    def text_accumulator(self, *kinds: DataType) -> Accumulator | None:
+        if not (picking := self.accumulator(dtypes.int64, *kinds[1:])):
+            return None
+        words = _PICKED + TEXT_WORDS
+        return picking._replace(
+            words=words, merge=_merge_text_pick, finish=_finish_text, text=_PICKED
+        )
 
     def row_picker(self, *kinds: DataType) -> str:
         return self.name
@@ -234,6 +249,26 @@ def _finish_wide_extreme(rows: Array, at: int, count: int, out: Array, i: int, l
     return count > 0
 
 
+@cache
+def _text_extreme(sign: int) -> Accumulator:
+    @kernel
+    def update(rows: Array, at: int, position: int, text: Any) -> None:
+        if beats_held(rows, at, text[0], sign):
+            hold_text(rows, at, text)
+
+    @kernel
+    def merge(rows: Array, at: int, other: Array, start: int) -> None:
+        if other[start] and beats_held(rows, at, held_bytes(other, start), sign):
+            copy(rows, at, other, start, TEXT_WORDS)
+
+    @kernel
+    def finish(rows: Array, at: int, count: int, out: Array, i: int, option: int) -> bool:
+        copy(out, 2 * i, rows, at, 2)
+        return count > 0
+
+    return Accumulator(TEXT_WORDS, update, merge, finish, text=0)
+
+
 @kernel
 def _note_position(rows: Array, at: int, position: int) -> None:
     _raise_to(rows, at, position, ~position)
@@ -282,12 +317,15 @@ def _pick(
 ) -> None:
     if rank > rows[at] or (rank == rows[at] and earliness > rows[at + 1]):
         rows[at], rows[at + 1], rows[at + 2] = rank, earliness, valid
-        store(rows, at + 3, value)
+        if isinstance(value, tuple):
+            hold_text(rows, at + _PICKED, value)
+        else:
+            store(rows, at + _PICKED, value)
 
 
 @kernel
 def _held(x: Scalar) -> Scalar:
-    return x if type_of(x).bits == 128 else exact_ordinal(x)
+    return x if isinstance(x, tuple) or type_of(x).bits == 128 else exact_ordinal(x)
 
 
 @kernel
@@ -318,6 +356,19 @@ def _merge_pick(rows: Array, at: int, other: Array, start: int) -> None:
 @kernel
 def _merge_wide_pick(rows: Array, at: int, other: Array, start: int) -> None:
     _pick(rows, at, other[start], other[start + 1], load(other, start + 3, i128), other[start + 2])
+
+
+@kernel
+def _merge_text_pick(rows: Array, at: int, other: Array, start: int) -> None:
+    rank, earliness = other[start], other[start + 1]
+    if rank > rows[at] or (rank == rows[at] and earliness > rows[at + 1]):
+        copy(rows, at, other, start, _PICKED + TEXT_WORDS)
+
+
+@kernel
+def _finish_text(rows: Array, at: int, count: int, out: Array, i: int, only: int) -> bool:
+    copy(out, 2 * i, rows, at + _PICKED, 2)
+    return _is_picked(rows, at, count, only)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -15,6 +15,7 @@ from tabular.column.vector_columns import fixed_column, is_narrow_decimal
 from tabular.devices.cpu import empty, zeros
 from tabular.devices.pool import parallel_map
 from tabular.dtypes import DataType, DType
+from tabular.engine.keys.normalisation import numbers
 from tabular.engine.keys.packing import KeyLayout, KeyRange, PackedField
 from tabular.engine.operators.hash_aggregate.hash_table import (
     DirectTable,
@@ -26,7 +27,11 @@ from tabular.engine.operators.hash_aggregate.hash_table import (
     in_turn,
 )
 from tabular.engine.operators.hash_aggregate.radix_merge import merge_runs, merge_seams
-from tabular.engine.operators.hash_aggregate.state_layout import ResultColumn, StateLayout
+from tabular.engine.operators.hash_aggregate.state_layout import (
+    ResultColumn,
+    StateLayout,
+    portable_columns,
+)
 from tabular.engine.operators.hash_aggregate.update_codegen import Update, write_update
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.op_lowering import (
@@ -42,6 +47,7 @@ from tabular.plan.terms import Reduce, Term
 from tabular.thresholds import thresholds
 
 _LARGEST_DIRECT_BYTES = 1 << 25
+_MOST_CODES = 1 << 31
 _ROWS_PER_CALL = 1 << 21
 _FINISHING_BYTES = 1 << 19
 
@@ -51,6 +57,16 @@ def key_dtype(kind: DataType) -> DType:
     return dtypes.int64 if is_narrow_decimal(kind) else storage_dtype(kind)
 
 
+def code_range(count: int) -> tuple[int, int]:
+    """The ordinals of the codes of so many strings."""
+    zero = possible_range(dtypes.int32)[0] + _MOST_CODES
+    return zero, zero + min(max(count, 1), _MOST_CODES) - 1
+
+
+def _any_range(kind: DataType) -> tuple[int, int]:
+    return code_range(_MOST_CODES) if types.is_text(kind) else possible_range(key_dtype(kind))
+
+
 def arguments_of(reduces: Sequence[Reduce]) -> list[Term]:
     return [child for reduce in reduces for child in reduce.children]
 
@@ -58,8 +74,8 @@ def arguments_of(reduces: Sequence[Reduce]) -> list[Term]:
 class Aggregation:
     """Groups by keys of one word each, with aggregates that all have accumulators.
 
-    `ranges` bound each key's ordinals, and `rows` is about how many rows there will be. Each thread
-    makes a `table` and runs the `update` loop on it, and `finish` merges the tables.
+    `ranges` bound each key's ordinals. `rows` is about how many rows there will be, or 0 to hash in
+    any case. Each thread runs the `update` loop on a `table` of its own, and `finish` merges them.
     """
 
     def __init__(
@@ -72,16 +88,17 @@ class Aggregation:
         ascending: bool = False,
     ) -> None:
         self._lowering, self._keys, self._ascending = lowering, keys, ascending
+        self._reduces = reduces
         self.states = StateLayout(reduces, lambda term: lowering(term).valid is not None)
         self.layout = KeyLayout(
             [
-                KeyRange(*bounds or possible_range(key_dtype(key.type)), bool(lowering(key).valid))
+                KeyRange(*bounds or _any_range(key.type), bool(lowering(key).valid))
                 for key, bounds in zip(keys, ranges, strict=True)
             ]
         )
         self._shape = RecordShape(self.states.words, self.layout.words)
         slots = 1 << self.layout.bits
-        self.is_direct = (
+        self.is_direct = rows > 0 and (
             slots <= max(4 * rows, 1024) and 8 * self._shape.state * slots <= _LARGEST_DIRECT_BYTES
         )
         self.wants_run_for_morsel = ascending and not self.is_direct
@@ -104,6 +121,19 @@ class Aggregation:
             table.restore([run.copy() for run in merged])
             self._compact_at = max(self._compact_at, 4 * table.run_bytes)
 
+    def adopt(self, other: Aggregation, tables: Sequence[Table]) -> Table:
+        """The groups of an aggregation that has the same states, and keys of narrower ranges."""
+        stride, state = sum(other._shape), self._shape.state
+        runs = other._runs(tables, merged=False)
+        keys = [numbers(*x) for x in other._unpack_keys(runs, stride, [])]
+        records = empty((len(keys[0]), sum(self._shape)), np.uint64)
+        records[:, :state] = concat_arrays([run.reshape(-1, stride)[:, :state] for run in runs])
+        records[:, state:] = self.layout.encode(keys, len(records)).T
+        table = HashTable(self._shape)
+        table.restore([records.reshape(-1)])
+        table.repeats = True
+        return table
+
     def finish(self, tables: Sequence[Table]) -> list[Column]:
         """The key columns, then the aggregates. Without keys there is always one row."""
         return self.columns(self._runs(tables, merged=True), sum(self._shape))
@@ -112,9 +142,9 @@ class Aggregation:
         """The key columns, then portable states. Unless `merged`, a key may have several rows."""
         stride, words = sum(self._shape), self.states.portable_words()
         runs = self._runs(tables, merged)
-        keys = self._filled(runs, stride, lambda _: [])
+        keys = self._filled(runs, stride, [])
         states = concat_arrays([run.reshape(-1, stride)[:, words] for run in runs])
-        return [*keys, FixedColumn(types.TensorType(dtypes.uint64, len(words)), states)]
+        return [*keys, *portable_columns(StateLayout.portable(self._reduces), states)]
 
     def _runs(self, tables: Sequence[Table], merged: bool) -> list[Array]:
         tables = tables or [self.table()]
@@ -135,15 +165,22 @@ class Aggregation:
 
     def columns(self, runs: Sequence[Array], stride: int) -> list[Column]:
         """The keys and the aggregates of records that are each a different group."""
-        return self._filled(runs, stride, self.states.results)
+        return self._filled(runs, stride, self.states.results(sum(map(len, runs)) // stride))
 
     def _filled(
-        self, runs: Sequence[Array], stride: int, results_for: Callable[[int], list[ResultColumn]]
+        self, runs: Sequence[Array], stride: int, results: list[ResultColumn]
     ) -> list[Column]:
+        outputs = self._unpack_keys(runs, stride, results)
+        keys = [self._key_column(key, *x) for key, x in zip(self._keys, outputs, strict=True)]
+        return [*keys, *(result.column() for result in results)]
+
+    def _unpack_keys(
+        self, runs: Sequence[Array], stride: int, results: list[ResultColumn]
+    ) -> list[tuple[Array, Array | None]]:
+        """Each key's values and validity. The results are filled while a chunk is in the cache."""
         step = max(_FINISHING_BYTES // 8 // stride, 1) * stride
         chunks = [run[start : start + step] for run in runs for start in range(0, len(run), step)]
         starts = [0, *accumulate(len(chunk) // stride for chunk in chunks)]
-        results = results_for(starts[-1])
         outputs = [self._key_output(k, starts[-1]) for k in range(len(self._keys))]
 
         def finish_chunk(k: int) -> None:
@@ -156,10 +193,7 @@ class Aggregation:
                 result.fill(chunks[k], stride, starts[k])
 
         parallel_map(finish_chunk, range(len(chunks)))
-        keys = [
-            self._key_column(key, *output) for key, output in zip(self._keys, outputs, strict=True)
-        ]
-        return [*keys, *(result.column() for result in results)]
+        return outputs
 
     def _key_output(self, k: int, length: int) -> tuple[Array, Array | None]:
         dtype = key_dtype(self._keys[k].type)
@@ -187,7 +221,7 @@ class BatchAggregation(Aggregation):
         leaves = leaves_of(self._terms)
         self._inputs, pattern = kernel_inputs(evaluate(leaves, batch))
         self._length = len(batch)
-        super().__init__(Lowering(leaves, pattern), keys, ranges, reduces, len(batch))
+        super().__init__(Lowering(leaves, pattern), keys, ranges, reduces, len(batch) + 1)
 
     def add(self, table: Table, update: Update, start: int, stop: int) -> None:
         while start < stop:
@@ -210,7 +244,7 @@ class BatchAggregation(Aggregation):
     def _run(
         self, update: Update, start: int, stop: int, rows: Array, used: int, placing: Placing | None
     ) -> tuple[int, int]:
-        fixed = self._inputs, update.literals, tuple(self.layout.fields), 0
+        fixed = self._inputs, (), update.literals, tuple(self.layout.fields), 0
         try:
             reached, used, fits = update.kernel(
                 start, min(start + _ROWS_PER_CALL, stop), *fixed, rows, used, placing

@@ -1,6 +1,6 @@
 """Partial aggregation: states that can be spilled or sent, and merged later.
 
-Partial states are a batch: the node's keys, and then one column with a state in each row.
+Partial states are a batch: the node's keys, any text that states hold, and the states.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch, Column, FixedColumn
+from tabular.column.dictionary import decode
 from tabular.column.take import take_all
 from tabular.devices.cpu import zeros
 from tabular.devices.pool import parallel_ranges, split_range
@@ -19,8 +20,10 @@ from tabular.engine.operators.hash_aggregate.materialised import MOST_IN_A_LOOP,
 from tabular.engine.operators.hash_aggregate.state_layout import (
     StateLayout,
     merge_states as merge_one,
+    portable_columns,
 )
 from tabular.engine.operators.sort.order_by import sort_order
+from tabular.functions.aggregate.held_text import point_at_column
 from tabular.jit import Array, Const, i64, kernel
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
@@ -33,7 +36,7 @@ def has_partial_states(node: nodes.Aggregate) -> bool:
     """Whether a group's rows can be forgotten once they are added to its state."""
     return (
         all(is_word_key(key.type) for key in node.keys.values())
-        and all(reduce.accumulator for reduce in node.aggregates.values())
+        and all(reduce.streaming_accumulator for reduce in node.aggregates.values())
         and len(node.keys) + len(node.aggregates) <= 2 * MOST_IN_A_LOOP
     )
 
@@ -52,12 +55,15 @@ def rows_of(node: nodes.Aggregate, columns: list[Column]) -> Batch:
 
 
 def as_partials(node: nodes.Aggregate, columns: list[Column]) -> Batch:
-    return Batch(dict(zip([*node.keys, unused_name("state", node.keys)], columns, strict=True)))
+    added = [unused_name(f"state{k}_", node.keys) for k in range(len(columns) - len(node.keys))]
+    return Batch(dict(zip([*node.keys, *added], columns, strict=True)))
 
 
 def merge_states(node: nodes.Aggregate, batch: Batch) -> Batch:
     """Partial states with one row for each key."""
-    return as_partials(node, _merged(batch, _layout(node)))
+    layout = _layout(node)
+    keys, states, _texts = _merged(batch, layout)
+    return as_partials(node, [*keys, *portable_columns(layout, states)])
 
 
 def finish_states(node: nodes.Aggregate, batch: Batch) -> Batch:
@@ -68,15 +74,14 @@ def finish_states(node: nodes.Aggregate, batch: Batch) -> Batch:
 def finished_columns(node: nodes.Aggregate, batch: Batch) -> list[Column]:
     """The columns of the keys and of `reduces_of` the node, with groups in any order."""
     layout = _layout(node)
-    *keys, column = _merged(batch, layout)
-    assert isinstance(column, FixedColumn)
-    held, results = column.values.numpy(), layout.results(len(column))
+    keys, held, _texts = _merged(batch, layout)
+    results = layout.results(len(held))
 
     def fill(start: int, stop: int) -> None:
         for result in results:
             result.fill(held[start:stop].reshape(-1), layout.words, start)
 
-    parallel_ranges(fill, len(column), layout.words)
+    parallel_ranges(fill, len(held), layout.words)
     return [*keys, *(result.column() for result in results)]
 
 
@@ -84,16 +89,22 @@ def _layout(node: nodes.Aggregate) -> StateLayout:
     return StateLayout.portable(reduces_of(node))
 
 
-def _merged(batch: Batch, layout: StateLayout) -> list[Column]:
-    *keys, column = batch.columns.values()
+def _merged(batch: Batch, layout: StateLayout) -> tuple[list[Column], Array, list[Column]]:
+    """The distinct keys, their states, and the text that those point into while it is kept."""
+    *others, column = batch.columns.values()
     assert isinstance(column, FixedColumn)
+    keys, given = others[: len(others) - len(layout.texts)], column.values.numpy()
+    texts = [decode(text) for text in others[len(keys) :]]
+    given = given.copy() if texts else given
+    for at, text in zip(layout.texts, texts, strict=True):
+        point_at_column(given[:, at : at + 2], text)
     groups, first_rows = group_rows(keys, len(batch))
     if keys and groups.size == len(batch):
-        return [*keys, column]
-    merged, given = zeros((groups.size, layout.words), np.uint64), column.values.numpy()
+        return keys, given, [*texts]
+    merged = zeros((groups.size, layout.words), np.uint64)
     for start, stop in split_range(len(batch), layout.words):
         _merge_rows(start, stop, groups.ids, given, merged, layout.words, layout.merges)
-    return [*take_all(keys, first_rows), FixedColumn(column.type, merged)]
+    return take_all(keys, first_rows), merged, [*texts]
 
 
 @kernel

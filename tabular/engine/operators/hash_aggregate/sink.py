@@ -15,21 +15,23 @@ from typing import Any
 
 import numpy as np
 
-from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import Batch, Column, DictionaryColumn, FixedColumn, types
 from tabular.column.dictionary import DictionaryBuilder
 from tabular.column.dictionary_steps import SharedDictionary
 from tabular.column.layouts import nulls
-from tabular.column.ordinals import possible_range
-from tabular.column.vectors import FixedVector, TextVector, Vector
+from tabular.column.vector_columns import text_bytes
+from tabular.column.vectors import Entries, FixedVector, TextVector, Vector
+from tabular.devices.cpu import empty
 from tabular.devices.steps import Flow, ThreadState
-from tabular.engine.operators.hash_aggregate.aggregation import Aggregation, arguments_of
+from tabular.engine.operators.hash_aggregate.aggregation import (
+    Aggregation,
+    arguments_of,
+    code_range,
+)
 from tabular.engine.operators.hash_aggregate.hash_table import HashTable, Table
 from tabular.engine.operators.hash_aggregate.partial_states import (
     as_partials,
-    finish_states,
-    merge_states,
     reduces_of,
     rows_of,
 )
@@ -38,15 +40,16 @@ from tabular.engine.pipeline.scheduler import Pipeline
 from tabular.engine.pipeline.selection import add_filter, is_at_hand, is_cheap
 from tabular.engine.pipeline.values import StoredValue
 from tabular.formats.scan.block_source import Position
-from tabular.jit import Array, Kernel, kernel
+from tabular.functions.aggregate.held_text import MOST_SLACK
+from tabular.jit import Array, Kernel, Register, kernel
 from tabular.plan import nodes
 from tabular.plan.statistics import ValueFacts, value_facts
 from tabular.plan.terms import Ref, Term
+from tabular.thresholds import thresholds
 
 # A row's position is its morsel's number above this many bits of its place in the morsel.
 _MORSEL_BITS = 31
 _BYTES_FOR_A_ROW = 128
-_FIRST_CODE = possible_range(dtypes.int32)[0] + (1 << 31)
 # Clustered keys are not hashed, which pays only if few rows share each.
 _MOST_CLUSTERED_REPEATS = 64
 
@@ -105,6 +108,9 @@ class AggregateSink:
         self._lowering, self._inputs = builder.lower(looped, builder.scope, codes)
         self._tables: dict[Aggregation, list[Table]] = {}
         self._usual = self._choose_layout()
+        self._arenas: list[Array] = []
+        self._arena_records: list[Register] = []
+        self._held_texts = tuple(map(self._add_arena, self._usual.states.texts.values()))
         self._progress, self._table_rows = (
             program.record(0, 0, 0, -1, 0, 0),
             program.register(np.uint64),
@@ -153,34 +159,62 @@ class AggregateSink:
         codes = shared.add_encoding(builder.program, builder.count, text, adding=True)
         return FixedVector(codes, text.valid)
 
+    def _add_arena(self, term: Term) -> tuple[Any, ...]:
+        """Add the step that makes room for copies of a block's text."""
+        builder = self._builder
+        text, arena = builder.vector(builder.value(term)), builder.program.record(0, 0, 0)
+        assert isinstance(text, TextVector)
+
+        def grow(state: ThreadState) -> None:
+            words = state[arena]
+            memory = empty(max(2 * int(words[2]), thresholds.aggregate_arena_bytes), np.uint8)
+            self._arenas.append(memory)
+            words[:2] = memory.ctypes.data, memory.ctypes.data + len(memory)
+            self._check_size()
+
+        builder.program.add(
+            _reserve_text, text.codes, text.entries, builder.count, arena, service=grow
+        )
+        self._arena_records.append(arena)
+        return text.codes, text.entries, arena
+
     def _choose_layout(self) -> Aggregation:
         facts = [value_facts(self._node.input, key) for key in self._keys]
         ranges = [self._likely_range(*pair) for pair in zip(self._keys, facts, strict=True)]
         ascending = len(facts) == 1 and _is_ascending(facts[0])
-        return Aggregation(self._lowering, self._keys, ranges, self._reduces, self._rows, ascending)
+        likely = self._aggregation(ranges, max(self._rows, 1), ascending)
+        if likely.is_direct or not self._texts:
+            return likely
+        # The number of distinct strings is only a guess, worth relying on if it saves a word.
+        safe = self._aggregation(
+            [None if x in self._texts else y for x, y in zip(self._keys, ranges, strict=True)], 0
+        )
+        return likely if likely.layout.words < safe.layout.words else safe
+
+    def _aggregation(
+        self, ranges: Sequence[tuple[int, int] | None], rows: float, ascending: bool = False
+    ) -> Aggregation:
+        return Aggregation(self._lowering, self._keys, ranges, self._reduces, rows, ascending)
 
     def _likely_range(self, key: Term, facts: ValueFacts) -> tuple[int, int] | None:
         value = self._builder.value(key)
         if not types.is_text(key.type):
             return value.ordinal_range() or facts.ordinal_range
         if known := self._known_dictionary(key):
-            most = len(known.dictionary)
-        elif isinstance(value, StoredValue) and value.column is not None:
-            most = len(value.column)
-        else:
-            most = 4 * facts.distinct if facts.distinct else 1 << 31
-        return _FIRST_CODE, _FIRST_CODE + min(max(most, 1), 1 << 31) - 1
+            return code_range(len(known.dictionary))
+        if isinstance(value, StoredValue) and value.column is not None:
+            return code_range(len(value.column))
+        return code_range(4 * facts.distinct) if facts.distinct else None
 
     @cached_property
     def _for_any_key(self) -> Aggregation:
-        ranges = [None] * len(self._keys)
-        aggregation = Aggregation(self._lowering, self._keys, ranges, self._reduces, self._rows)
+        aggregation = self._aggregation([None] * len(self._keys), 0)
         self._updates[aggregation] = aggregation.update(self._predicate)
         return aggregation
 
     def _arguments(self, aggregation: Aggregation, placing: Any) -> tuple[Any, ...]:
         update, builder = self._updates[aggregation], self._builder
-        loop = self._inputs, update.literals, tuple(aggregation.layout.fields)
+        loop = self._inputs, self._held_texts, update.literals, tuple(aggregation.layout.fields)
         table = self._table_rows, placing if self._keys else None, aggregation.wants_run_for_morsel
         block = builder.count, builder.position, self._first_morsel, self._progress
         return update.kernel, loop, *table, *block
@@ -214,6 +248,9 @@ class AggregateSink:
             tables = [x for each in list(self._tables.values()) for x in each]
             held = sum(table.nbytes for table in tables if isinstance(table, HashTable))
             held += sum(shared.builder.nbytes for shared in self._texts.values())
+            held += sum(
+                map(len, self._arenas[len(self._held_texts) * self._pipeline.source.threads :])
+            )
             self._is_full |= held > self._most_bytes
 
     def run(self) -> Iterator[Batch]:
@@ -228,25 +265,30 @@ class AggregateSink:
                     self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._is_full[0] = False
+        self._is_full[0], self._arenas = False, []
         for key, shared in self._texts.items():
             shared.restart(DictionaryBuilder(key.type))
         for state in self._pipeline.states:
             state.local.pop(self, None)
             state[self._table_rows] = np.empty(0, np.uint64)
+            for arena in self._arena_records:
+                state[arena][:] = 0
 
     def take_states(self, merged: bool) -> Batch:
         """The partial states so far. Unless `merged`, a key may have several rows."""
-        tables, self._tables = self._tables or {self._usual: []}, {}
-        parts = [self._with_texts(x.partials(own, merged)) for x, own in tables.items()]
-        states = Batch.concat([as_partials(self._node, columns) for columns in parts])
-        return merge_states(self._node, states) if merged and len(parts) > 1 else states
+        aggregation, tables = self._take_tables()
+        return as_partials(self._node, self._with_texts(aggregation.partials(tables, merged)))
 
     def finish(self) -> Batch:
-        if len(self._tables) > 1:
-            return finish_states(self._node, self.take_states(merged=False))
-        tables, self._tables = self._tables.get(self._usual, []), {}
-        return rows_of(self._node, self._with_texts(self._usual.finish(tables)))
+        aggregation, tables = self._take_tables()
+        return rows_of(self._node, self._with_texts(aggregation.finish(tables)))
+
+    def _take_tables(self) -> tuple[Aggregation, list[Table]]:
+        tables, self._tables = self._tables, {}
+        usual = tables.pop(self._usual, [])
+        for aggregation, own in tables.items():
+            return aggregation, [*own, aggregation.adopt(self._usual, usual)]
+        return self._usual, usual
 
     def _with_texts(self, columns: list[Column]) -> list[Column]:
         """The same columns, with the codes of text keys turned into text."""
@@ -271,6 +313,13 @@ def _is_ascending(facts: ValueFacts) -> bool:
 @kernel
 def _wait_while(flag: Array) -> int:
     return Flow.SERVICE if flag[0] else Flow.NEXT
+
+
+@kernel
+def _reserve_text(codes: Array, entries: Entries, count: Array, arena: Array) -> int:
+    """The arena is its next free address, its end, and the bytes that this block may need."""
+    arena[2] = MOST_SLACK * text_bytes(entries, codes[: count[0]]) + 1
+    return Flow.SERVICE if arena[0] + arena[2] > arena[1] else Flow.NEXT
 
 
 @kernel

@@ -14,6 +14,7 @@ from tabular.devices.cpu import empty
 from tabular.engine.pipeline.op_lowering import kernel_view
 from tabular.errors import ComputeError
 from tabular.functions.aggregate.definition import Accumulator
+from tabular.functions.aggregate.held_text import held_column
 from tabular.jit import Array, Const, Kernel, KernelFault, i64, kernel
 from tabular.plan.explain import show
 from tabular.plan.terms import Reduce, Term
@@ -49,7 +50,7 @@ class StateLayout:
         self._results: list[tuple[Accumulator, int, int]] = []
         slots: dict[tuple[Any, ...], StateSlot] = {}
         for reduce in reduces:
-            accumulator, takes_nulls = reduce.accumulator, reduce.declaration.takes_nulls
+            accumulator, takes_nulls = reduce.streaming_accumulator, reduce.declaration.takes_nulls
             assert accumulator is not None
             needed = reduce.arguments[takes_nulls:]
             condition = AggregateFilter(tuple(filter(can_be_null, needed)), reduce.where)
@@ -63,6 +64,12 @@ class StateLayout:
                 )
             self._results.append((accumulator, slots[same].offset, self.counters[condition]))
         self.slots = [slot for slot in slots.values() if slot.accumulator.update]
+        #: The words at which text is held, and the term that each is a value of.
+        self.texts = {
+            slot.offset + slot.accumulator.text: slot.arguments[0]
+            for slot in self.slots
+            if slot.accumulator.text is not None
+        }
         #: Pairs of a merging kernel and the offset of what it merges.
         self.merges = (
             *((_merge_counter, offset) for offset in self.counters.values()),
@@ -94,6 +101,12 @@ class StateLayout:
         return [ResultColumn(reduce, *place, length) for reduce, place in pairs]
 
 
+def portable_columns(layout: StateLayout, states: Array) -> list[Column]:
+    """States that can leave the process: a column for each text that they hold, then themselves."""
+    texts = (held_column(term.type, states[:, at : at + 2]) for at, term in layout.texts.items())
+    return [*texts, FixedColumn(types.TensorType(dtypes.uint64, layout.words), states)]
+
+
 class ResultColumn:
     """One aggregate's column, while it is being filled from states."""
 
@@ -104,7 +117,7 @@ class ResultColumn:
         self._place = offset, counter
         self._option, items = int(accumulator.option), accumulator.items
         kind = reduce.type.item if isinstance(reduce.type, types.List) else reduce.type
-        layout = types.fixed_layout(kind)
+        layout = types.fixed_layout(kind) if accumulator.text is None else (dtypes.uint64, (2,))
         assert layout is not None
         self._dtype, cell = layout
         held = dtypes.float32 if self._dtype.is_small_float else self._dtype
@@ -136,7 +149,8 @@ class ResultColumn:
     def column(self) -> Column:
         values = self._values.astype(self._dtype.numpy, copy=False)
         if self._counts is None:
-            return FixedColumn(self._reduce.type, values, self._valid if self._has_nulls else None)
+            make = held_column if types.is_text(self._reduce.type) else FixedColumn
+            return make(self._reduce.type, values, self._valid if self._has_nulls else None)
         assert isinstance(self._reduce.type, types.List)
         offsets, most = self._counts, values.shape[1]
         np.minimum(offsets, most, out=offsets)

@@ -24,8 +24,9 @@ BLOCK = 256
 
 
 class Update(NamedTuple):
-    """Call as `kernel(start, stop, inputs, literals, fields, position, rows, used, placing)`.
+    """`kernel(start, stop, inputs, texts, literals, fields, position, rows, used, placing)`.
 
+    `texts` has the codes, the entries and an arena for each of the layout's `texts`.
     `position` is that of the batch's first row. `placing` says where a key's state lies in `rows`;
     see `hash_table`. The kernel returns the next row to add, `used`, and whether the keys were in
     their ranges. It stops early if they are not, or if there is no room.
@@ -73,21 +74,22 @@ def write_update(
             )
             for condition, counter in states.counters.items():
                 slots = [slot for slot in states.slots if slot.condition == condition]
-                _write_updates(writer, lowering, condition, counter, slots)
+                _write_updates(writer, lowering, condition, counter, slots, [*states.texts])
     if single:
         writer.line(writer.call(language.copy, "rows", 0, "state", 0, states.words))
     writer.line("return stop, used, True")
-    parameters = (
+    parameters = [
         "start",
         "stop",
         "inputs",
+        "texts",
         "literals",
         "fields",
         "position",
         "rows",
         "used",
         "placing",
-    )
+    ]
     return Update(writer.finish("aggregate", *parameters), tuple(writer.literals))
 
 
@@ -123,6 +125,7 @@ def _write_updates(
     condition: AggregateFilter,
     counter: int,
     slots: Sequence[StateSlot],
+    texts: Sequence[int],
 ) -> None:
     where = lowering.holds(condition.where) if condition.where else None
     taken = all_valid(where, *(lowering(term).valid for term in condition.present))
@@ -130,11 +133,20 @@ def _write_updates(
         writer.line(f"state[at + {counter}] += 1")
         for slot in slots:
             values = [accumulator_value(writer, lowering, x) for x in slot.arguments]
+            if slot.accumulator.text is not None:
+                number = texts.index(slot.offset + slot.accumulator.text)
+                values[0] = writer.call(_text_at, f"texts[{number}]", "i")
             if slot.takes_nulls:
                 valid = lowering(slot.arguments[0]).valid
                 values.insert(1, writer.value(valid) if valid else "True")
             place = "state", f"at + {slot.offset}", "position + i"
             writer.line(writer.call(slot.accumulator.update, *place, *values))
+
+
+@kernel
+def _text_at(text: Any, i: int) -> Any:
+    codes, entries, arena = text
+    return entries.data[entries.starts[codes[i]] : entries.stops[codes[i]]], arena
 
 
 @kernel

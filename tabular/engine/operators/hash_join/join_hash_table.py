@@ -16,12 +16,11 @@ from tabular.column.concat import concat
 from tabular.column.dictionary import DictionaryBuilder
 from tabular.column.dictionary_steps import SharedDictionary
 from tabular.column.ordinals import ordinal_range, spread_of
-from tabular.column.vector_columns import is_narrow_decimal
 from tabular.column.vectors import FixedVector, TextVector, Vector
 from tabular.devices.steps import StepProgram
 from tabular.engine.keys.group_ids import Groups, arrange
 from tabular.engine.keys.hash_index import KeyIndex
-from tabular.engine.keys.normalisation import is_word_key, numbers, numeric_key
+from tabular.engine.keys.normalisation import is_word_key, numbers, numeric_key, word_key
 from tabular.engine.keys.packing import KeyRange
 from tabular.engine.operators.hash_join.runtime_filter import RuntimeFilter, fits_bitmap
 from tabular.jit import Array, Register
@@ -41,7 +40,7 @@ class JoinHashTable:
             k: DictionaryBuilder(key.type) for k, key in enumerate(keys) if types.is_text(key.type)
         }
         self.keys = [
-            numbers(self._texts[k].add(key), key.valid) if k in self._texts else _as_words(key)
+            numbers(self._texts[k].add(key), key.valid) if k in self._texts else word_key(key)
             for k, key in enumerate(keys)
         ]
         self._filters: dict[int, RuntimeFilter] = {}
@@ -102,7 +101,7 @@ class JoinHashTable:
     def probe(self, keys: Sequence[Column], length: int) -> Array:
         """For each left row, the first right row with its key, or -1."""
         words = [
-            numbers(self._texts[k].find(key), key.valid) if k in self._texts else _as_words(key)
+            numbers(self._texts[k].find(key), key.valid) if k in self._texts else word_key(key)
             for k, key in enumerate(keys)
         ]
         return self._index.find(self._with_ranks(words), length)
@@ -132,14 +131,6 @@ class JoinHashTable:
             return np.arange(self._length + 1), np.arange(self._length, dtype=np.int32)
         firsts = self._index.find(self._dense_keys, self._length)
         return arrange(Groups(firsts, self._length), firsts >= 0)
-
-
-def _as_words(key: Column) -> FixedColumn:
-    """Numbers that depend on nothing but each row's own value."""
-    if is_narrow_decimal(key.type):
-        assert isinstance(key, FixedColumn)
-        return numbers(np.ascontiguousarray(key.values.numpy().view(np.int64)[:, 0]), key.valid)
-    return numeric_key(key)
 
 
 def comparable_keys(
