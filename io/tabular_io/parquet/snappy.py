@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabular.jit import Array, Scalar, i32, i64, kernel, u8, u32, u64
+from tabular.jit import Array, Scalar, ScalarType, i64, kernel, u8, u16, u32, u64
 from tabular.jit.language import (
     array_at,
     bitmask,
@@ -25,16 +25,19 @@ from tabular.jit.language import (
     splat,
     store,
     unroll,
+    view,
 )
 from tabular_io.parquet.cursor import At, bytes_at, room
 from tabular_io.parquet.varint import read_varint
 
-_LANES = 16
+_LANES = 32
 # The tags that are found before any is copied. A window can add 32, and stores whole vectors.
-_BATCH = 256
+_BATCH = 512
 _ROOM = _BATCH + 64
+# A batch's bytes are put after the output, so that literals and matches have one base.
+_OVERRUN, _STAGED_BYTES = 64, 64 * _ROOM
 _PLACES = np.arange(64, dtype=np.uint8)
-_NUMBERS = np.arange(_LANES, dtype=np.uint32)
+_NUMBERS = np.arange(_LANES, dtype=np.uint16)
 # Row `d - 1` repeats the first `d` bytes of a vector.
 _REPEATS = (_PLACES % np.arange(1, 65, dtype=np.uint8)[:, None]).reshape(-1)
 # Three bytes can stand for 64.
@@ -71,7 +74,7 @@ def decompress(cursor: Array) -> None:
     if is_literal & (position + 1 + _FOLLOWING[tag] + size == stop):
         cursor[At.BODY] = stop - size
         return
-    first = end = cursor[At.BODY] = room(cursor, cursor[At.WHICH], size)
+    first = end = cursor[At.BODY] = room(cursor, cursor[At.WHICH], size + _STAGED_BYTES)
     if not first:
         return
     last = first + size
@@ -79,10 +82,10 @@ def decompress(cursor: Array) -> None:
     while (position < stop) & (end < last):
         if can_permute(u8, 64) and singly <= 0:
             planes = local_array(3 * _ROOM, u8)
-            count = _find_tags(position, stop, planes)
-            position, end = _copy_tags(planes, count, position, first, end, last)
+            count, position = _find_tags(position, stop, planes, array_at(last, _STAGED_BYTES, u8))
+            end = first + _copy_tags(planes, count, first, end - first, size)
             # What ended the batch is a rare tag. Where those abound, batches do not pay.
-            singly = select(count < _LANES, 2 * _LANES, i64(count < _BATCH))
+            singly = select(count < _LANES // 2, _LANES, i64(count < _BATCH))
         else:
             position, end = _copy_one(position, stop, first, end, last)
             singly -= 1
@@ -121,83 +124,94 @@ def _copy_one(position: int, stop: int, first: int, end: int, last: int) -> tupl
 
 
 @kernel
-def _find_tags(base: int, stop: int, planes: Array) -> int:
-    """List the first three bytes of the tags from an address on, up to the first rare one.
+def _find_tags(position: int, stop: int, planes: Array, staged: Array) -> tuple[int, int]:
+    """List the tags from an address on, up to the first rare one. Give their number and their end.
 
-    In each 64 bytes, where a tag would lead from every place does not depend on the bytes before.
+    The planes get each tag, and the two bytes after it or else where a literal is `staged`. In each
+    64 bytes, where a tag would lead from every place does not depend on the bytes before.
     """
-    places, entry, count = load_vector(_PLACES, 0, 64), splat(u8(0), 64), 0
-    while count < _BATCH:
-        window = bytes_at(base, 0)
+    places, entry, count, base = load_vector(_PLACES, 0, 64), splat(u8(0), 64), 0, 0
+    while True:
+        window, size = bytes_at(position + base, 0), u8(min(stop - position - base, 127))
         data = load_vector(window, 0, 64)
         following = places + select(data & 3 == 0, (data >> 2) + 2, (data & 3) + 1)
-        is_usual = (
-            (data & 3 != 3) & (data & 0xF3 != 0xF0) & (following <= u8(min(stop - base, 127)))
-        )
+        is_usual = (data & 3 != 3) & (data & 0xF3 != 0xF0) & (following <= size)
         jumps, starts = select(is_usual & (following < 64), following, places), entry
         for bit in (1, 2, 4, 8, 16):
             starts = select(places & bit != 0, permute(jumps, starts), starts)
             jumps = permute(jumps, jumps)
         final = permute(jumps, entry)
-        entry = permute(select(is_usual, following, places), final) - 64
-        for plane in unroll(3):
-            store(planes, plane * _ROOM + count, permute(load_vector(window, plane, 64), starts))
-        count += count_ones(u32(bitmask(starts != final)))
-        if entry[0] >= 64:
-            break
-        base, count = base + 64, count + 1
-    return count
+        entry = permute(select(is_usual, following, places), final)
+        low = select(data & 3 == 0, places + u8(base), load_vector(window, 1, 64))
+        high = select(data & 3 == 0, u8(base >> 8), load_vector(window, 2, 64))
+        for plane, values in enumerate((data, low, high)):
+            store(planes, plane * _ROOM + count, permute(values, starts))
+        store(staged, _OVERRUN + base, data)
+        count += count_ones(u32(bitmask(starts != final))) + i64(entry[0] >= 64)
+        if (entry[0] < 64) | (count >= _BATCH):
+            store(staged, _OVERRUN + base + 64, load_vector(window, 64, 64))
+            return count, position + base + i64(entry[0])
+        base, entry = base + 64, entry - 64
 
 
 @kernel
-def _copy_tags(
-    planes: Array, count: int, position: int, first: int, end: int, last: int
-) -> tuple[int, int]:
-    """As `_copy_one`, for the tags that `_find_tags` listed."""
-    sources, targets = local_array(_ROOM, i64), local_array(_ROOM, u32)
-    periods, is_short = local_array(_ROOM, u32), local_array(_ROOM, u8)
-    lanes, total, outside, k = load_vector(_NUMBERS, 0, _LANES), 0, u64(0), 0
+def _recast(vector: Scalar, kind: ScalarType) -> Scalar:
+    """The same 64 bytes as lanes of another type."""
+    memory = local_array(64, u8)
+    store(memory, 0, vector)
+    return load_vector(view(memory, kind), 0, 64 // kind.size)
+
+
+@kernel
+def _pick(vector: Scalar, lanes: Scalar) -> Scalar:
+    """`permute` for uint16s."""
+    return _recast(permute(_recast(vector, u8), _recast(lanes * 0x0202 + 0x0100, u8)), u16)
+
+
+@kernel
+def _copy_tags(planes: Array, count: int, first: int, end: int, size: int) -> int:
+    """Write the tags that `_find_tags` listed, `end` bytes into the output. Give its new end."""
+    sources, targets = local_array(_ROOM, u32), local_array(_ROOM, u16)
+    periods, long_ones = local_array(_ROOM, u16), local_array(_ROOM // 16, u16)
+    lanes, total, outside, k = load_vector(_NUMBERS, 0, _LANES), splat(u16(0), _LANES), u64(0), 0
     while k < count:
-        tags, low = u32(load_vector(planes, k, _LANES)), u32(load_vector(planes, _ROOM + k, _LANES))
-        high, kinds = u32(load_vector(planes, 2 * _ROOM + k, _LANES)), tags & 3
-        is_tag = lanes < u32(count - k)
-        is_match = is_tag & (kinds != 0)
-        lengths = select(kinds == 1, (tags >> 2 & 7) + 4, (tags >> 2) + 1)
-        distances = select(kinds == 1, tags >> 5, high) << 8 | low
-        # The bytes that each gives and takes, as the halves of a word, are summed together.
-        sums = sizes = select(is_tag, lengths | select(is_match, kinds, lengths) + 1 << 16, 0)
-        for step in (1, 2, 4, 8):
-            sums += select(lanes >= step, permute(sums, lanes - step), 0)
-        places, literals = (sums - sizes & 0xFFFF) + u32(total), (sums - sizes >> 16) + 1
-        outside |= bitmask(is_match & (distances - 1 >= places + u32(end - first)))
+        tags, low = u16(load_vector(planes, k, _LANES)), u16(load_vector(planes, _ROOM + k, _LANES))
+        high, is_near = u16(load_vector(planes, 2 * _ROOM + k, _LANES)), tags & 3 == 1
+        is_tag = lanes < u16(count - k)
+        is_match = is_tag & (tags & 3 != 0)
+        lengths = select(is_tag, select(is_near, (tags >> 2 & 7) + 4, (tags >> 2) + 1), 0)
+        distances = select(is_tag, select(is_near, tags >> 5, high) << 8 | low, 0)
+        ends = _recast(_recast(lengths, u64) * 0x0001_0001_0001_0001, u16)
+        for step in (4, 8, 16):
+            ends += select(lanes & step != 0, _pick(ends, (lanes & 32 - step) - 1), 0)
+        places = total + ends - lengths
+        total += _pick(ends, splat(u16(_LANES - 1), _LANES))
+        reach = places + min(~places, u16(min(end, 0xFFFF)))
+        outside |= bitmask(is_match & (distances - 1 >= reach))
         overlaps = is_match & (distances < lengths)
-        is_short[k] = u8(bitmask(overlaps | (sizes & 0xFFFF > 16)) == 0)
+        store(long_ones, k >> 4, u32(bitmask(overlaps | (lengths > 16))))
         store(periods, k, select(overlaps, distances - 1, 63) * 64)
         distances = _skip_chains(is_match & ~overlaps, places, lengths, distances)
-        store(
-            sources,
-            k,
-            select(is_match, i64(i32(places - distances)) + end, i64(literals) + position),
-        )
+        matched = u32(places) + u32(end) - u32(distances)
+        store(sources, k, select(is_match, matched, u32(distances) + u32(size + _OVERRUN + 1)))
         store(targets, k, places)
-        total, position = total + i64(sums[15] & 0xFFFF), position + i64(sums[15] >> 16)
         k += _LANES
-    assert (outside == 0) & (end + total <= last), "its Snappy data is not valid"
-    out, k = bytes_at(end, total), 0
+    assert (outside == 0) & (end + i64(total[0]) <= size), "its Snappy data is not valid"
+    data, out, k = bytes_at(first, size + _STAGED_BYTES), bytes_at(first + end, size - end), 0
     while k < count:
-        if likely(is_short[k]):
-            for j in unroll(_LANES):
-                store(out, targets[k + j], load_vector(bytes_at(sources[k + j], 0), 0, 16))
-            k += _LANES
+        if likely(long_ones[k >> 4] == 0):
+            for j in unroll(16):
+                store(out, targets[k + j], load_vector(data, sources[k + j], 16))
+            k += 16
             continue
         while True:
             for j in unroll(4):
-                data = load_vector(bytes_at(sources[k + j], 0), 0, 64)
-                store(out, targets[k + j], permute(data, load_vector(_REPEATS, periods[k + j], 64)))
+                repeats = load_vector(_REPEATS, periods[k + j], 64)
+                store(out, targets[k + j], permute(load_vector(data, sources[k + j], 64), repeats))
             k += 4
-            if k % _LANES == 0:
+            if k % 16 == 0:
                 break
-    return position, end + total
+    return end + i64(total[0])
 
 
 @kernel
@@ -207,11 +221,11 @@ def _skip_chains(is_match: Scalar, places: Scalar, lengths: Scalar, distances: S
     Sorted integers make chains of those, and reading what was just written stalls the CPU.
     """
     lanes = load_vector(_NUMBERS, 0, _LANES)
-    is_link = is_match & (lanes >= 2) & (places - distances == permute(places, lanes - 2))
-    if likely(count_ones(bitmask(is_link)) < 4):
+    is_link = is_match & (lanes >= 2) & (distances == places - _pick(places, lanes - 2))
+    if likely(count_ones(bitmask(is_link)) < 8):
         return distances
-    is_link &= lengths <= permute(select(is_match, lengths, 0), lanes - 2)
+    is_link &= lengths <= _pick(select(is_match & (distances < 1 << 15), lengths, 0), lanes - 2)
     roots = select(is_link, lanes - 2, lanes)
-    for _ in unroll(3):
-        roots = permute(roots, roots)
-    return places - permute(places - distances, roots)
+    for _ in unroll(4):
+        roots = _pick(roots, roots)
+    return places - _pick(places - distances, roots)
