@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tabular as tb
+from tests.io.parquet import page_samples
 from tests.io.tfrecord.oracle import example, framed, payloads_of
 
 _SAMPLES = Path(__file__).parents[2] / "samples"
@@ -136,7 +137,7 @@ def _flat_table(rows):
 
 
 def parquet():
-    """Only the first has page checksums, which would keep damage from the decoders."""
+    """Most have no page checksums, which would keep damage from the decoders."""
     settings = [
         {"compression": "snappy"},
         {"compression": "none", "data_page_version": "2.0", "row_group_size": 50},
@@ -146,6 +147,16 @@ def parquet():
     ]
     table = _flat_table(100)
     made = [_in_memory(lambda to, s=s: pq.write_table(table, to, **s)) for s in settings]
+    table = page_samples.table_of(100, 0.2)
+    for k, chosen in enumerate(page_samples.ENCODINGS.values()):
+        names = chosen.get("column_encoding") or ["flag", "i8", "cents", "huge", "words", "names"]
+        codec, version = ("lz4", "zstd", "gzip", "none")[min(k, 3)], f"{1 + k % 2}.0"
+        how = chosen | {"compression": codec, "data_page_version": version, "write_batch_size": 30}
+        made.append(page_samples.written(table.select(names), **how))
+    cells = pa.FixedSizeListArray.from_arrays(np.arange(90.0), 3)
+    lists = {"n": [[1, None, 3] * 30, [], None] * 10, "s": [["é", "b"], [None], []] * 10}
+    nested = pa.table({**lists, "cells": cells})
+    made += [page_samples.written(nested, compression=codec) for codec in ("none", "snappy")]
     return [_ours(".parquet"), *made]
 
 

@@ -13,8 +13,11 @@ from unittest import mock
 import pyarrow as pa
 
 import tabular as tb
+from tabular.formats.protocol import Request
+from tabular.formats.read import open_dataset
 from tabular.jit import KernelCompileError, KernelFault
 from tests.fuzz.targets import TARGETS
+from tests.io.parquet.selected_rows import read_selected
 from tests.thresholds import small, using_thresholds
 
 # A few bytes can rightly declare billions of nulls.
@@ -49,6 +52,8 @@ def gives_frame(name, path, settings):
             outcomes["scan"] = _contents(
                 lambda: tb.scan(path, **settings).head(_MOST_ROWS).collect()
             )
+        if name == "parquet":
+            _check_selected_rows(path)
         if TARGETS[name].holds_tensors:
             _load_tensors(path)
     frames = {way: found for way, found in outcomes.items() if found is not None}
@@ -76,6 +81,20 @@ def _contents(read):
         return f"{frame.schema} {frame.to_dict()}"
     except tb.ComputeError:  # Python's dates end sooner than ours
         return str(frame.schema)
+
+
+def _check_selected_rows(path):
+    """Some rows of a pipeline's source must be those of all its rows, if it gives both."""
+    with suppress(tb.FormatError, tb.LimitError, tb.SchemaError, tb.ComputeError):
+        dataset = open_dataset(path)
+        source = dataset.blocks(Request())
+        if source is None or source.morsel_rows.sum(dtype=float) > _MOST_ROWS:
+            return
+        for block_rows, share in (17, 0.5), (2048, 0.04):
+            with using_thresholds(block_rows=block_rows):
+                some, rows = read_selected(source, dataset.schema, share)
+            for name, values in read_selected(source, dataset.schema, None)[0].items():
+                assert str(some[name]) == str([values[row] for row in rows]), name
 
 
 def _load_tensors(path):

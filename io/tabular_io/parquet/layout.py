@@ -113,7 +113,8 @@ def _unwrapped(stored: pa.DataType) -> pa.DataType:
 
 def _is_stored_as_it_is(kind: DataType, stored: pa.DataType) -> bool:
     """Whether the numbers in the pages are the column's own, in the same unit and order."""
-    if type_from_arrow(stored) != kind or getattr(stored, "permutation", None):
+    axes = list(getattr(stored, "permutation", None) or ())
+    if type_from_arrow(stored) != kind or axes != sorted(axes):
         return False
     stored = _unwrapped(stored)
     if isinstance(kind, types.List | types.TensorType):
