@@ -169,7 +169,7 @@ def _number_by_hash(words: Array, shift: int, slots: Array, codes: Array, entrie
 @kernel
 def _home(word: int, shift: int) -> int:
     # Round floats differ only in their high bits.
-    return i64((u64(word) ^ u64(word) >> 32) * _MULTIPLIER >> u64(shift))
+    return int((u64(word) ^ u64(word) >> 32) * _MULTIPLIER >> u64(shift))
 
 
 @kernel

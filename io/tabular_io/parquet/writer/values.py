@@ -220,7 +220,7 @@ def _sample_rows(count: int) -> Array:
 def _repays(codes: Array, entries: int, least_runs: float = 1.5) -> bool:
     """A value must come in several runs. One that comes in a single short run compresses better."""
     is_few = 64 * entries <= len(codes)
-    return is_few or np.count_nonzero(codes[1:] != codes[:-1]) > least_runs * entries
+    return is_few or int(np.count_nonzero(codes[1:] != codes[:-1])) > least_runs * entries
 
 
 def _from_numbers(values: Array) -> Values:
