@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import re
+import threading
+from collections import deque
 from collections.abc import Iterator
+from math import inf
 from pathlib import Path
+from typing import IO
 
+from tabular.devices.pool import parallel_stream
 from tabular.errors import FormatError
 from tabular.formats.storage.compression import DamagedStreamError, without_compression_suffix
 from tabular.formats.storage.file import File
@@ -54,14 +59,32 @@ class Spool:
             self._folder = self._folder or TemporaryFolder()
             path = self._folder.path / plain_name(self._name)
             with open(path, "ab") as copy:
-                while not self.is_complete and (at_least is None or copy.tell() < at_least):
-                    copy.write(self._next_chunk())
+                self._extend(copy, inf if at_least is None else at_least)
         except OSError as error:
             reason = f"cannot make a temporary copy of it: {error.strerror or error}"
             detail = "Set TMPDIR to a folder with more room."
             self._failure = FormatError(self._name, reason, detail=detail)
             raise self._failure from error
         return SpooledFile(self._folder, path, self._name)
+
+    def _extend(self, copy: IO[bytes], at_least: float) -> None:
+        """Another thread writes each chunk while this one inflates or fetches the next."""
+        unwritten, writing = deque[bytes](), threading.Lock()
+
+        def take_chunks(size: int) -> Iterator[None]:
+            while not self.is_complete and size < at_least:
+                unwritten.append(chunk := self._next_chunk())
+                size += len(chunk)
+                yield
+
+        def write_oldest(_: None) -> None:
+            with writing:
+                copy.write(unwritten.popleft())
+
+        try:
+            deque(parallel_stream(write_oldest, take_chunks(copy.tell()), ahead=2), maxlen=0)
+        finally:
+            copy.writelines(unwritten)
 
     def _next_chunk(self) -> bytes:
         try:
