@@ -60,6 +60,14 @@ def take_all(columns: Sequence[Column], rows: Array, nullable: bool = False) -> 
     return taken
 
 
+def take_parts(columns: Sequence[Column], parts: list[Array]) -> list[Column]:
+    """`take_all` of some arrays of rows end to end, which need not be joined first."""
+    gathering = FusedGather(parts)
+    taken = [_take(column, gathering) for column in columns]
+    gathering.run()
+    return taken
+
+
 @recursive
 def _take(column: Column, gathering: FusedGather, found: Array | None = None) -> Column:
     """A column that has its rows once `gathering` has run."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+
 import numpy as np
 
 from tabular.caching import cached_property
 from tabular.devices.cpu import CPU, empty
+from tabular.devices.pool import parallel_map
 from tabular.jit import Array, Const, ScalarType, i64, kernel, u8, u32, u64
 from tabular.jit.language import (
     array_at,
@@ -26,22 +29,24 @@ _TABLE_WIDTH = 3
 class FusedGather:
     """Hands out a result for each array that it is asked for, and fills them all in `run`.
 
-    With `found`, a row of -1 is allowed where that is false, and stands for row 0.
+    `rows` may come in parts. Where `found` is false a row of -1 is allowed, and stands for row 0.
     """
 
-    def __init__(self, rows: Array, found: Array | None = None) -> None:
-        self._rows, self._found = rows, found
+    def __init__(self, rows: Array | list[Array], found: Array | None = None) -> None:
+        self._parts, self._found = rows if isinstance(rows, list) else [rows], found
+        self._length = sum(map(len, self._parts))
         self._pairs: list[tuple[Array, Array]] = []
         self._validities: list[Array] = []
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._length
 
     @cached_property
     def rows_in_range(self) -> Array:
+        rows = self._parts[0] if len(self._parts) == 1 else np.concatenate(self._parts)
         if self._found is None:
-            return self._rows
-        return np.maximum(self._rows, 0, out=empty(len(self), self._rows.dtype))
+            return rows
+        return np.maximum(rows, 0, out=empty(len(self), rows.dtype))
 
     def of(self, values: Array) -> Array:
         result = empty((len(self), *values.shape[1:]), values.dtype)
@@ -68,8 +73,12 @@ class FusedGather:
         width = sum(table[2::_TABLE_WIDTH])
         lowest = 0 if self._found is None else -1
         uncached = width * len(self) >= thresholds.take_least_uncached_bytes
-        arguments = self._rows, lowest, count, np.array(table, np.int64), uncached
-        CPU.launch(_gather, len(self), *arguments, cost=max(width // 8, 1))
+        arguments, cost = (lowest, count, np.array(table, np.int64), uncached), max(width // 8, 1)
+        if len(self._parts) == 1:
+            CPU.launch(_gather, len(self), self._parts[0], 0, *arguments, cost=cost)
+        else:
+            parts = zip(self._parts, accumulate(map(len, self._parts), initial=0), strict=False)
+            parallel_map(lambda part: _gather(0, len(part[0]), *part, *arguments), parts)
         if self._found is not None:
             for valid in self._validities:
                 valid &= self._found
@@ -77,7 +86,14 @@ class FusedGather:
 
 @kernel
 def _gather(
-    start: int, stop: int, rows: Array, lowest: int, count: int, table: Array, uncached: Const[bool]
+    start: int,
+    stop: int,
+    rows: Array,
+    skipped: int,
+    lowest: int,
+    count: int,
+    table: Array,
+    uncached: Const[bool],
 ) -> None:
     block = local_array(_BLOCK, i64)
     for first in range(start, stop, _BLOCK):
@@ -89,7 +105,7 @@ def _gather(
         assert in_range, "a row number is out of range"
         for entry in range(0, len(table), _TABLE_WIDTH):
             width = table[entry + 2]
-            source, target = table[entry], table[entry + 1] + first * width
+            source, target = table[entry], table[entry + 1] + (skipped + first) * width
             if width == 8:
                 _copy_words(block[:size], source, count, target, u64, uncached)
             elif width == 4:

@@ -27,6 +27,8 @@ _SPARE_BYTES = 1 << 26
 # By size: the blocks that nothing uses, oldest first, each with the time it was given up.
 # A lease can end inside any allocation, so all changes are single calls that need no lock.
 _idle: defaultdict[int, deque[tuple[float, Array]]] = defaultdict(deque)
+# The bytes of new blocks for which no idle ones have been dropped yet.
+_owed = [0]
 _sweepers: list[threading.Thread] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_sweepers.clear)
@@ -101,19 +103,16 @@ def _block(nbytes: int) -> Array:
 
 
 def _make_room(nbytes: int) -> None:
-    """Drop idle blocks of other sizes, oldest first, so that a new one adds nothing to the peak."""
-    excess = sum(size * len(blocks) for size, blocks in list(_idle.items())) - max(
-        _SPARE_BYTES, 4 * nbytes
-    )
-    nbytes = min(nbytes, excess)
-    while nbytes > 0:
-        try:
-            oldest = min(
-                (blocks for blocks in list(_idle.values()) if blocks), key=lambda b: b[0][0]
-            )
-            nbytes -= len(oldest.popleft()[1])
-        except (IndexError, ValueError):
-            return
+    """Drop idle blocks of other sizes, oldest first, so that new ones add nothing to the peak."""
+    idle = sum(size * len(blocks) for size, blocks in list(_idle.items()))
+    _owed[0] = max(min(_owed[0] + nbytes, idle - max(_SPARE_BYTES, 4 * nbytes)), 0)
+    with suppress(IndexError, ValueError):
+        while True:
+            oldest = min((x for x in list(_idle.values()) if x), key=lambda x: x[0][0])
+            # A large block is not given up for a small one, or the two would take turns for ever.
+            if len(oldest[0][1]) > 2 * _owed[0]:
+                return
+            _owed[0] -= len(oldest.popleft()[1])
 
 
 def _sweep() -> None:

@@ -27,9 +27,12 @@ from tabular.thresholds import thresholds
 #: A step's own vectors have room for this many more rows, so that its loops can end in whole
 #: strides. The vectors that it is given may not.
 PADDING = 64
+#: `enlarge_blocks` makes a block at most this many times larger.
+MOST_ENLARGED = 4
 
 _RESULT = FAULT_WORDS
 _ALIGNMENT = 64
+_VECTOR_BYTES = 1 << 18
 _INT64 = np.dtype(np.int64)
 # Steps times rows between two looks for Ctrl-C: some milliseconds.
 _WORK_IN_A_CALL = 1 << 22
@@ -130,6 +133,13 @@ class StepProgram:
         if each_block:
             self.block_rows = max(self.block_rows, thresholds.python_block_rows)
         self.steps.append(_Step(None, service, None, self.owner))
+
+    def enlarge_blocks(self) -> None:
+        """Give blocks more rows if the steps have so few vectors that those still fit the cache."""
+        row_bytes = sum(width * register.dtype.itemsize for register, width, _ in self._buffers)
+        most = min(MOST_ENLARGED * thresholds.block_rows, self.rows)
+        while self.block_rows < most and 2 * self.block_rows * row_bytes <= _VECTOR_BYTES:
+            self.block_rows *= 2
 
     def close(self) -> None:
         """Let go of the steps, whose services hold much memory and refer back to the program."""

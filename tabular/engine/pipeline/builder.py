@@ -17,7 +17,7 @@ from tabular.column import Batch
 from tabular.column.vector_columns import filled, row_numbers
 from tabular.column.vectors import FixedVector, Vector, add_both, vector_layout
 from tabular.devices.stack import recursive
-from tabular.devices.steps import Flow, StepProgram, ThreadState, over_block
+from tabular.devices.steps import MOST_ENLARGED, Flow, StepProgram, ThreadState, over_block
 from tabular.engine.pipeline.blocks import Selections
 from tabular.engine.pipeline.expression_executor import Evaluator
 from tabular.engine.pipeline.op_lowering import Lowering, explain_fault, is_fused, leaves_of
@@ -98,7 +98,7 @@ class PipelineBuilder:
 
     @property
     def most_rows(self) -> int:
-        return max(thresholds.block_rows, thresholds.python_block_rows)
+        return max(MOST_ENLARGED * thresholds.block_rows, thresholds.python_block_rows)
 
     def both(self, left: Register, right: Register) -> Register:
         """Where two flags are both true."""

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, FixedColumn, types
+from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, types
 from tabular.column.concat import concat, concat_arrays
 from tabular.column.dictionary import DictionaryBuilder, encode
 from tabular.column.dictionary_steps import SharedDictionary
 from tabular.column.layouts import valid_in_all
-from tabular.column.take import take_all
+from tabular.column.take import take_parts
 from tabular.column.vector_columns import append_text, fixed_column, text_bytes
 from tabular.column.vectors import Entries, FixedVector, TextVector
 from tabular.devices.cpu import empty
@@ -38,7 +38,7 @@ from tabular.engine.pipeline.values import (
 )
 from tabular.formats.scan.block_source import Position
 from tabular.jit import Array, Register, kernel
-from tabular.jit.language import copy
+from tabular.jit.language import load_vector, prefetch, store, type_of
 from tabular.thresholds import thresholds
 
 _MOST_RUNS = 256
@@ -84,7 +84,8 @@ class Collector:
 
         def keep(state: ThreadState) -> Flow:
             batch, turn = read(state), int(state[builder.position][Position.TURN])
-            state.local[self].append(_Run(turn, batch, 0, len(batch), _own_bytes(batch)))
+            nbytes = 8 * len(batch) + sum(map(_own_bytes, batch.columns.values()))
+            state.local[self].append(_Run(turn, batch, 0, len(batch), nbytes))
             if most_bytes < inf or self.most_rows < inf:
                 pipeline.is_stopping |= not self._has_room(state)
             return Flow.NEXT
@@ -145,9 +146,8 @@ def _outlives_its_block(value: Value) -> bool:
     return has_vector(value.type)
 
 
-def _own_bytes(batch: Batch) -> int:
-    own = (x.codes if isinstance(x, DictionaryColumn) else x for x in batch.columns.values())
-    return 8 * len(batch) + sum(x.nbytes for x in own)
+def _own_bytes(column: Column) -> int:
+    return column.codes.nbytes if isinstance(column, DictionaryColumn) else column.nbytes
 
 
 class _Buffers:
@@ -169,10 +169,17 @@ class _Buffers:
         for name, value in scope.items():
             if isinstance(value, StoredValue) and (column := value.column) is not None:
                 self._tables.setdefault(value.table, {})[name] = column
-                self._row_bytes += _own_bytes(Batch({name: column})) / max(len(column), 1)
-                value = value.table.rows
-            if value not in self._columns:
+                if value.table.home is not builder.levels.current:
+                    self._row_bytes += _own_bytes(column) / max(len(column), 1)
+            elif value not in self._columns:
                 self._columns[value] = self._add_column(value)
+        #: For each table, the buffers of its row numbers and their validity; none if all are kept.
+        self._rows = {
+            table: [x and self._add_array(x, 1) for x in builder.fixed(table.rows)]
+            for table in self._tables
+            if table.home is not builder.levels.current
+        }
+        self._rows_given = 0
         arguments = builder.position, builder.count, self._fill, self._runs
         program.add(_note_run, *arguments, service=when_filled)
 
@@ -260,21 +267,28 @@ class _Buffers:
                 spans.append([buffers, start, stop])
         made = {value: make(spans) for value, make in self._columns.items()}
         columns = {name: made.get(value) for name, value in self._scope.items()}
+        length = sum(stop - start for _, start, stop in spans)
         for table in self._tables:
-            columns |= self._gather(table, made[table.rows])
-        return Batch(columns, sum(stop - start for _, start, stop in spans))  # type: ignore[arg-type]
+            columns |= self._gather(table, spans, length)
+        self._rows_given += length
+        return Batch(columns, length)  # type: ignore[arg-type]
 
-    def _gather(self, table: StoredTable, numbers: FixedColumn) -> dict[str, Column]:
-        columns, rows = self._tables[table], numbers.values.numpy()
+    def _gather(self, table: StoredTable, spans: list[list[Any]], length: int) -> dict[str, Column]:
+        columns, first = self._tables[table], self._rows_given
         assert table.batch is not None
+        if table not in self._rows:
+            return {name: x.slice(first, first + length) for name, x in columns.items()}
+        numbers, found = self._rows[table]
+        parts = [buffers[numbers][start:stop] for buffers, start, stop in spans]
         is_rising = table.home is not None and not self._builder.levels.current.expansions
-        if is_rising and rows[-1] - rows[0] + 1 == len(rows):
-            return {name: x.slice(int(rows[0]), int(rows[-1]) + 1) for name, x in columns.items()}
-        if len(rows) > _MANY_REPEATS * len(table.batch) + thresholds.join_least_encoded_rows:
+        if is_rising and parts[-1][-1] - (first := int(parts[0][0])) + 1 == length:
+            return {name: x.slice(first, first + length) for name, x in columns.items()}
+        if length > _MANY_REPEATS * len(table.batch) + thresholds.join_least_encoded_rows:
             columns |= {name: encode(x) for name, x in columns.items() if types.is_text(x.type)}
-        taken = take_all(list(columns.values()), rows)
-        if numbers.valid is not None:
-            taken = [x.with_validity(valid_in_all(x.valid, numbers.valid)) for x in taken]
+        is_fine = length < len(parts) * thresholds.least_morsel_rows
+        taken = take_parts(list(columns.values()), [concat_arrays(parts)] if is_fine else parts)
+        if (valid := self._validity(found, spans)) is not None:
+            taken = [x.with_validity(valid_in_all(x.valid, valid)) for x in taken]
         return dict(zip(columns, taken, strict=True))
 
     def _array(self, register: Register | None, spans: list[list[Any]]) -> Any:
@@ -317,7 +331,13 @@ class _Buffers:
 
 @kernel
 def _append(values: Array, out: Array, width: int, count: Array, fill: Array) -> None:
-    copy(out, fill[_Fill.ROWS] * width, values, 0, count[0] * width)
+    # A loop, since the C library's copy of this size is several times slower on some processors.
+    start, size, lanes = fill[_Fill.ROWS] * width, count[0] * width, 64 // type_of(out).size
+    for k in range(0, size - lanes + 1, lanes):
+        prefetch(out, start + k + 8 * lanes)
+        store(out, start + k, load_vector(values, k, lanes))
+    for k in range(size - size % lanes, size):
+        out[start + k] = values[k]
 
 
 @kernel

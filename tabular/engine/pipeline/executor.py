@@ -70,7 +70,7 @@ Result: TypeAlias = Batch | Iterator[Morsel]
 _NO_LIMIT = 1 << 62
 _USUAL_CELL_BYTES = 64
 # A result that is collected is looked at after each so many bytes, in case it cannot fit.
-_CHECKED_BYTES = 1 << 30
+_CHECKED_BYTES = 1 << 31
 
 
 class _Demand(NamedTuple):

@@ -105,6 +105,7 @@ class Pipeline:
                 return
             self._run(worker, worker.state)
 
+        self.builder.program.enlarge_blocks()
         try:
             while True:
                 self.is_stopping = False

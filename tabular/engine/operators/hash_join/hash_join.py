@@ -74,8 +74,9 @@ class HashJoin:
             probed = value_facts(node.left, key).distinct or min(
                 high - low + 1, largest_input(node.left)
             )
+            is_small = 4 * len(own) <= largest_input(node.left)
             # Repeats may hide how few the keys are, and a bitmap counts them.
-            likely = min(len(own) / (4 if fits_bitmap(own) else 1), high - low + 1)
+            likely = min(len(own) / (4 if is_small and fits_bitmap(own) else 1), high - low + 1)
             if likely <= _MOST_SELECTIVITY * probed:
                 keys = self._table.runtime_filter(k)
                 if keys.count <= _MOST_SELECTIVITY * probed:
