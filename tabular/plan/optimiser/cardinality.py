@@ -60,6 +60,11 @@ class Domain(NamedTuple):
         kind, _, lowest, highest, *_ = self.facts
         return highest - lowest + 1 if lowest is not None and is_whole(kind) else None
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether the key numbers its table's rows, without gaps."""
+        return self.span == self.values == self.rows
+
 
 class CardinalityEstimator:
     def __init__(self, evaluator: TermEvaluator) -> None:
@@ -216,13 +221,13 @@ def values_of_equal_keys(domains: Sequence[Domain]) -> list[float]:
 
 
 def _values_among(own: Domain, domains: Sequence[Domain]) -> float:
-    if (span := own.span) == own.values == own.rows:
+    if own.is_serial:
         # A dimension such as a calendar spans far more than the facts do. A filter that leaves
         # about as few rows as they span is taken to have chosen from among those.
         used = min(other.span or own.values for other in domains)
-        return min(max(used, own.kept), span) if own.kept <= 2 * used else span
+        return min(max(used, own.kept), own.values) if own.kept <= 2 * used else own.values
     # A sparse key has fewer values than its bounds allow, and no more than the key it refers to.
-    if span:
+    if own.span:
         return min(x.values for x in domains if _covers(x, own))
     is_guess = own.values > own.rows / 2
     return min(x.values for x in domains if x is own or (is_guess and x.facts.rows))

@@ -38,6 +38,7 @@ _MATCH_COST = 3
 _UNCACHED_ROWS = 500_000
 _MISS_COST = 10
 _RISK, _RISK_ROWS = 1.5, 1000
+_FEW_USED = 0.1
 _MOST_LOG_ROWS = 69
 
 
@@ -164,22 +165,27 @@ class _QueryGraph:
 
     def _estimate_keys(self) -> None:
         links: dict[int, list[tuple[float, tuple[Domain, Domain]]]] = {}
-        for keys in self._classes:
-            domains = [
-                self._estimator.domain(self._tables[_first(needs)], key)
-                for key, needs in keys.items()
-                if needs.bit_count() == 1
-            ]
-            values = values_of_equal_keys(domains)
-            singles = [needs for needs in keys.values() if needs.bit_count() == 1]
-            members = list(zip(singles, values, domains, strict=True))
+        singles = [
+            [(needs, key) for key, needs in keys.items() if needs.bit_count() == 1]
+            for keys in self._classes
+        ]
+        domains = [
+            [self._estimator.domain(self._tables[_first(needs)], key) for needs, key in own]
+            for own in singles
+        ]
+        classes = [
+            list(zip((needs for needs, _ in own), values_of_equal_keys(each), each, strict=True))
+            for own, each in zip(singles, domains, strict=True)
+        ]
+        self._clip_to_used_ranges(classes)
+        for keys, members in zip(self._classes, classes, strict=True):
             for (a, ours, x), (b, theirs, y) in combinations(members, 2):
                 if a != b:
                     links.setdefault(a | b, []).append((max(ours, theirs), (x, y)))
-            wide = [
-                (needs, max(values, default=10)) for needs in keys.values() if needs not in singles
-            ]
-            counts = sorted([*zip(singles, values, strict=True), *wide], key=lambda x: x[1])
+            counts = [(needs, values) for needs, values, _ in members]
+            most = max((values for _, values in counts), default=10)
+            counts += [(needs, most) for needs in keys.values() if needs.bit_count() > 1]
+            counts.sort(key=lambda x: x[1])
             self._log_values.append([(needs, log(count)) for needs, count in counts])
         for pair, found in links.items():
             values = [count for count, _ in found]
@@ -187,6 +193,24 @@ class _QueryGraph:
             if len(found) > 1:
                 self._correlations.append((pair, sum(map(log, values)) - self._edges[pair]))
         self._correlations.sort(key=lambda x: -x[1])
+
+    def _clip_to_used_ranges(self, classes: list[list[tuple[int, float, Domain]]]) -> None:
+        """Count only the part of a table such as a calendar that other tables refer to.
+
+        Its other keys of many values, such as the week, are taken to narrow with it.
+        """
+        coverage: dict[int, float] = {}
+        for members in classes:
+            for k, (needs, values, own) in enumerate(members):
+                used = min(x.span or own.values for _, _, x in members)
+                if own.is_serial and used < _FEW_USED * own.values and needs not in coverage:
+                    coverage[needs], clipped = used / own.values, min(used, values)
+                    self._log_rows[_first(needs)] += log(clipped / values)
+                    members[k] = needs, clipped, own
+        for members in classes if coverage else ():
+            for k, (needs, values, own) in enumerate(members):
+                if needs in coverage and not own.is_serial and own.values > _FEW_USED * own.rows:
+                    members[k] = needs, max(values * coverage[needs], 1), own
 
     def _rows(self, tables: int) -> float:
         total = sum(self._log_rows[k] for k in _bits(tables))
