@@ -31,6 +31,7 @@ class Thresholds:
     aggregate_pushdown_least_rows = 50_000
     semi_join_least_rows = 50_000
     conjunct_order_least_rows = 50_000
+    distinct_least_streamed_rows = 50_000
     plan_least_encoded_rows = 1 << 16
 
     # The operators

@@ -19,6 +19,7 @@ SMALL = {
     "aggregate_pushdown_least_rows": 0,
     "semi_join_least_rows": 0,
     "conjunct_order_least_rows": 0,
+    "distinct_least_streamed_rows": 20,
     "plan_least_encoded_rows": 0,
     "block_rows": 7,
     "python_block_rows": 50,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tabular.column import types
+from tabular.dtypes import DType
 from tabular.functions.aggregate.definition import AGGREGATES
 from tabular.functions.scalar.fused import can_carry
 from tabular.plan import calls
@@ -29,6 +30,18 @@ def aggregate(name: str, *arguments: Term, where: Term | None = None, **options:
     if name == "count" and arguments[0].can_fail and can_carry(arguments[0].type):
         where = calls.is_not_null(arguments[0])  # or the fused loop would never compute the value
     return Reduce(result, name, arguments, as_options(options), where)
+
+
+def as_combinable(term: Term) -> Term | None:
+    """An aggregate as a formula of some that `combine_parts` takes, if there is one."""
+    if type(term) is not Reduce:
+        return None
+    if term.function == "mean" and isinstance(kind := term.arguments[0].type, DType):
+        is_wide = kind.is_integer and kind.itemsize == 8  # its sum could overflow
+        x = calls.cast(term.arguments[0], types.Decimal(20, 0)) if is_wide else term.arguments[0]
+        total, count = (aggregate(part, x, where=term.where) for part in ("sum", "count"))
+        return calls.apply("divide", calls.cast(total, term.type), count)
+    return term if term.declaration.combiner(*term.argument_types) else None
 
 
 def combine_parts(reduce: Reduce, part: Term) -> Reduce:

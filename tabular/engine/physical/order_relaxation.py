@@ -8,11 +8,12 @@ from tabular.functions.aggregate.definition import is_simple_key
 from tabular.plan import nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
+from tabular.plan.optimiser.distinct_aggregates import is_worth_streaming
 from tabular.plan.optimiser.rewrite import inputs_first, is_exact_key
 
 
 def relax_order(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """Free inner joins to be reordered, and make a distinct over a file's rows an aggregate."""
+    """Free inner joins to be reordered, and make a distinct of whole rows an aggregate."""
     order = inputs_first(plan)
     if not any(getattr(node, "was_left", False) or _only_groups(node) for node in order):
         return plan
@@ -27,7 +28,12 @@ def relax_order(plan: Plan, estimator: CardinalityEstimator) -> Plan:
         if isinstance(new, nodes.Join) and new.was_left and is_free:
             new = new.replace(was_left=False)
         elif isinstance(new, nodes.Distinct) and _only_groups(new):
-            new = nodes.Aggregate(new.input, new.input.refs(), {}, maintain_order=not is_free)
+            grouped = nodes.Aggregate(new.input, new.input.refs(), {}, maintain_order=not is_free)
+            # In memory, an aggregate is the quicker only if it need not restore an order.
+            pays = (
+                is_worth_streaming(new.input, estimator) if is_free else nodes.Scan in new.classes
+            )
+            new = grouped if pays else new
         done[node] = new
     return done[plan]
 
@@ -36,12 +42,8 @@ def _only_groups(node: Plan) -> bool:
     if not isinstance(node, nodes.Distinct) or node.keep != "first":
         return False
     kinds = node.schema.values()
-    return (
-        nodes.Scan in node.classes
-        and 0 < len(kinds) == len(set(node.keys))
-        and all(
-            is_exact_key(x) and (is_simple_key(x) or isinstance(x, types.Decimal)) for x in kinds
-        )
+    return 0 < len(kinds) == len(set(node.keys)) and all(
+        is_exact_key(x) and (is_simple_key(x) or isinstance(x, types.Decimal)) for x in kinds
     )
 
 

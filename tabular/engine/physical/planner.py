@@ -15,8 +15,12 @@ from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.errors import ComputeError
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.aggregate_merging import merge_scalar_aggregates
-from tabular.plan.optimiser.aggregate_pushdown import aggregate_before_joins, drop_dependent_keys
+from tabular.plan.optimiser.aggregate_merging import merge_scalar_aggregates, share_aggregate_inputs
+from tabular.plan.optimiser.aggregate_pushdown import (
+    aggregate_before_joins,
+    drop_dependent_keys,
+    group_before_dimensions,
+)
 from tabular.plan.optimiser.aggregate_simplification import simplify_aggregates
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.conjunct_order import order_conjuncts
@@ -84,6 +88,7 @@ def _keys_of(node: Plan) -> list[tuple[Plan, Term]]:
 
 PASSES = (
     merge_scalar_aggregates,  # first, while each table is still one node
+    share_aggregate_inputs,
     narrow_inputs,
     eliminate_common_subplans,  # while a plan that is used twice is still one node
     merge_projections,  # keeps a long chain of verbs from being a deep plan
@@ -98,6 +103,7 @@ PASSES = (
     simplify_aggregates,  # once they read their scans' columns
     split_distinct_counts,
     aggregate_before_joins,
+    group_before_dimensions,
     drop_dependent_keys,
     dictionary_encode_keys,
     order_conjuncts,
@@ -106,7 +112,7 @@ PASSES = (
     prune_columns,  # after all that change what is read
 )
 _JOIN_PASSES = {lift_projections, push_down_semi_joins, order_joins, reduce_by_semi_joins}
-_JOIN_PASSES |= {aggregate_before_joins, drop_dependent_keys}
+_JOIN_PASSES |= {aggregate_before_joins, group_before_dimensions, drop_dependent_keys}
 
 
 def optimise(plan: Plan) -> Plan:

@@ -36,7 +36,7 @@ from tabular.engine.pipeline.filter_passing import (
     filters_below,
     filters_for_build,
 )
-from tabular.engine.pipeline.morsels import map_morsels, morsels_of, slice_morsels
+from tabular.engine.pipeline.morsels import map_morsels, morsels_of, number_rows, slice_morsels
 from tabular.engine.pipeline.scheduler import Pipeline, Profile
 from tabular.engine.pipeline.sources import (
     MOST_TABLE_ROWS,
@@ -173,6 +173,8 @@ class Executor:
                 return self._run_shared(plan)
             case nodes.Source():
                 result: Result = plan.batch
+            case nodes.Windows() if plan.only_counts_rows and nodes.Scan in plan.classes:
+                result = number_rows(self._stream(plan.input, below), plan.windows)
             case nodes.Slice():
                 result = self._slice(plan)
             case nodes.Aggregate() if has_partial_states(plan):
@@ -471,6 +473,6 @@ def _is_in_memory(plan: nodes.Plan) -> bool:
     """Whether all of a plan's rows are likely to be at hand as soon as its first is."""
     while isinstance(plan, nodes.Project):
         plan = plan.input
-    return isinstance(
-        plan, nodes.Source | nodes.Sort | nodes.Aggregate | nodes.Windows | nodes.Shared
-    )
+    if isinstance(plan, nodes.Windows):
+        return not (plan.only_counts_rows and nodes.Scan in plan.classes)
+    return isinstance(plan, nodes.Source | nodes.Sort | nodes.Aggregate | nodes.Shared)

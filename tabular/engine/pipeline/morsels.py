@@ -1,11 +1,15 @@
-"""Morsels, the units of parallel work: splitting a batch into them, mapping them, and LIMIT."""
+"""Morsels, the units of parallel work: splitting a batch into them, mapping, numbering, LIMIT."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
+from functools import partial
 
-from tabular.column import Batch
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import Batch, FixedColumn
 from tabular.devices.pool import thread_count
 from tabular.formats.protocol import Morsel, given_morsel, run_morsels
 from tabular.thresholds import thresholds
@@ -28,6 +32,20 @@ def map_morsels(morsels: Iterator[Morsel], change: Callable[[Batch], Batch]) -> 
         return lambda workspace: change(morsel(workspace))
 
     return map(then, morsels)
+
+
+def number_rows(morsels: Iterator[Morsel], names: Collection[str]) -> Iterator[Morsel]:
+    """The same rows, with columns of these names that count them from 1."""
+
+    def numbered(batch: Batch, first: int, _: object) -> Batch:
+        numbers = FixedColumn(dtypes.int64, np.arange(first, first + len(batch), dtype=np.int64))
+        return Batch(batch.columns | dict.fromkeys(names, numbers), len(batch))
+
+    first = 1
+    with closing(run_morsels(morsels)) as batches:
+        for batch in batches:
+            yield partial(numbered, batch, first)
+            first += len(batch)
 
 
 def slice_morsels(morsels: Iterator[Morsel], start: int, length: int | None) -> Iterator[Morsel]:

@@ -111,8 +111,9 @@ class Sum(Aggregate):
         return None if self.is_mean or isinstance(x, types.TensorType) else "sum"
 
     def can_overflow(self, x: DataType) -> bool:
-        is_short = isinstance(x, DType) and x.itemsize <= 4
-        return not (self.result_type(x) is dtypes.float64 or is_narrow(x) or is_short)
+        if isinstance(x, types.Decimal):
+            return x.precision + len(str(2**32)) > types.DECIMAL_DIGITS
+        return not isinstance(x, DType) or (x.is_integer and x.itemsize > 4)
 
     def device_form(self, x: DataType) -> Callable[..., Column] | None:
         kind = self.result_type(x)

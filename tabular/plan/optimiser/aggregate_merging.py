@@ -1,11 +1,11 @@
-"""Merging of scalar aggregates: those over the same tables and joins share one pass.
+"""Common subplans of aggregates: those that read the same tables and joins share one pass.
 
-What their filters have in common stays a filter. The rest of each becomes its aggregates' `where`,
-and the pass sees the rows that any of them wants.
+The tables are compared as a filtered product, so names and the order of conditions do not matter.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
+from tabular.plan.optimiser.filter_pushdown import push_down_filters
 from tabular.plan.optimiser.rewrite import REACH, add_filter, bottom_up, inputs_first
 from tabular.plan.terms import Reduce, Ref, Term, substitute
 
@@ -20,6 +21,7 @@ from tabular.plan.terms import Reduce, Ref, Term, substitute
 _MOST_AGGREGATES = 48
 # A plan that joins itself doubles at each level when it is written out as a product.
 _MOST_JOINED = 10
+_MOST_KEPT = 0.1
 
 
 class _Query(NamedTuple):
@@ -29,17 +31,20 @@ class _Query(NamedTuple):
     #: The conditions that tie tables together, and those on one table.
     ties: dict[Term, None]
     filters: dict[Term, None]
+    keys: dict[str, Term]
     aggregates: dict[str, Reduce]
 
 
 def merge_scalar_aggregates(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    """What their filters have in common stays a filter, and the rest of each becomes a `where`."""
     found = [x for x in inputs_first(plan, nodes.Aggregate) if _is_mergeable(x)]
     if len(found) < 2:
         return plan
     alike: dict[tuple[tuple[Plan, ...], object], list[list[_Query]]] = {}
     for node in found:
         tables: list[Plan] = []
-        if isinstance(node, nodes.Aggregate) and (query := _as_query(node, tables)):
+        query = _as_query(node, tables) if isinstance(node, nodes.Aggregate) else None
+        if query and not any(x.can_fail for x in query.aggregates.values()):
             # With filters on other tables, their OR could narrow none.
             filtered = frozenset().union(*map(_tables_read, query.filters if tables[1:] else ()))
             runs = alike.setdefault((tuple(tables), (frozenset(query.ties), filtered)), [[]])
@@ -54,6 +59,34 @@ def merge_scalar_aggregates(plan: Plan, estimator: CardinalityEstimator) -> Plan
         return plan
     plan = bottom_up(plan, lambda node: merged.get(node, node), nodes.Aggregate)
     return bottom_up(plan, _join_once, nodes.Join)
+
+
+def share_aggregate_inputs(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    """A join that several aggregates each spell out is computed once, if it leaves few rows."""
+    found = [
+        x
+        for x in inputs_first(plan, nodes.Aggregate)
+        if isinstance(x, nodes.Aggregate) and nodes.Join in x.classes and x.depth <= REACH
+    ]
+    alike: dict[tuple[tuple[Plan, ...], frozenset[Term]], list[_Query]] = {}
+    for node in found if len(found) > 1 else ():
+        tables: list[Plan] = []
+        if not (node.maintain_order or node.is_order_sensitive) and (
+            query := _as_query(node, tables)
+        ):
+            conditions = frozenset([*query.ties, *query.filters])
+            alike.setdefault((tuple(tables), conditions), []).append(query)
+    merged: dict[Plan, Plan] = {}
+    for (leaves, _), (first, *others) in alike.items():
+        if not others:
+            continue
+        rows = add_filter(_product(leaves), [*first.ties, *first.filters])
+        estimate = estimator.rows(push_down_filters(rows, estimator))
+        if estimate <= _MOST_KEPT * max(map(estimator.rows, leaves)):
+            for query in (first, *others):
+                grouped = nodes.Aggregate(rows, query.keys, query.aggregates)
+                merged[query.node] = nodes.Project(grouped, grouped.refs(), query.node.schema)
+    return bottom_up(plan, lambda node: merged.get(node, node), nodes.Aggregate) if merged else plan
 
 
 def _join_once(join: nodes.Join) -> Plan:
@@ -114,10 +147,13 @@ def _as_query(node: nodes.Aggregate, tables: list[Plan]) -> _Query | None:
         name: reduce.map_children(lambda x: substitute(x, columns))
         for name, reduce in node.aggregates.items()
     }
-    if any(term.can_fail for term in (*conditions, *aggregates.values())):
+    if any(term.can_fail for term in conditions):
         return None
+    keys = {name: substitute(key, columns) for name, key in node.keys.items()}
     ties = dict.fromkeys(x for x in conditions if len(_tables_read(x)) > 1)
-    return _Query(node, ties, dict.fromkeys(x for x in conditions if x not in ties), aggregates)
+    return _Query(
+        node, ties, dict.fromkeys(x for x in conditions if x not in ties), keys, aggregates
+    )
 
 
 def _only_selects(node: Plan) -> bool:
@@ -130,13 +166,16 @@ def _tables_read(term: Term) -> set[str]:
     return {name.partition(".")[0] for name in term.columns}
 
 
+def _product(tables: tuple[Plan, ...]) -> Plan:
+    renamed: list[Plan] = [
+        nodes.Project(table, {f"${k}.{name}": x for name, x in table.refs().items()})
+        for k, table in enumerate(tables, 1)
+    ]
+    return functools.reduce(lambda left, right: nodes.Join(left, right, (), ()), renamed)
+
+
 def _merge(tables: tuple[Plan, ...], queries: list[_Query]) -> Iterator[tuple[Plan, Plan]]:
     """Each query's node, and what replaces it."""
-    product: Plan | None = None
-    for k, table in enumerate(tables, 1):
-        renamed = nodes.Project(table, {f"${k}.{name}": x for name, x in table.refs().items()})
-        product = renamed if product is None else nodes.Join(product, renamed, (), ())
-    assert product is not None
     common = [x for x in queries[0].filters if all(x in query.filters for query in queries)]
     rests = [[x for x in query.filters if x not in common] for query in queries]
     either = [calls.any_of(dict.fromkeys(map(calls.all_of, rests)))] if all(rests) else []
@@ -149,7 +188,7 @@ def _merge(tables: tuple[Plan, ...], queries: list[_Query]) -> Iterator[tuple[Pl
                 where = calls.all_of([*rest, *filter(None, [reduce.where])])
                 reduce = replace(reduce, where=where)
             outputs[-1][name] = Ref(reduce.type, names.setdefault(reduce, f"$merged{len(names)}"))
-    rows = add_filter(product, [*queries[0].ties, *common, *either])
+    rows = add_filter(_product(tables), [*queries[0].ties, *common, *either])
     totals = nodes.Aggregate(rows, {}, {name: reduce for reduce, name in names.items()})
     for query, terms in zip(queries, outputs, strict=True):
         yield query.node, nodes.Project(totals, terms, query.node.schema)

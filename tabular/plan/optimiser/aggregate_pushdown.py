@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from tabular.column import BytesColumn, Column, FixedColumn
+from tabular.column import BytesColumn, Column, FixedColumn, types
 from tabular.column.ordinals import spread_of
 from tabular.devices.stack import recursive
 from tabular.functions.scalar.arguments import is_integer
 from tabular.plan import calls, nodes
-from tabular.plan.aggregate_terms import combine_parts
+from tabular.plan.aggregate_terms import as_combinable, combine_parts
 from tabular.plan.literals import constant
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
-from tabular.plan.optimiser.rewrite import bottom_up, project_columns
+from tabular.plan.optimiser.rewrite import REACH, bottom_up, is_exact_key, project_columns, terms_of
 from tabular.plan.statistics import origin
-from tabular.plan.terms import Reduce, Ref, Term
+from tabular.plan.terms import Reduce, Ref, Term, columns_of, find, rewrite
 from tabular.thresholds import thresholds
 
 _LEAST_MATCHES = 4
@@ -48,6 +48,106 @@ def aggregate_before_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
         )
 
     return bottom_up(plan, rewrite_node, nodes.Aggregate)
+
+
+def group_before_dimensions(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    """Group many rows by a dimension's join key, and only those groups by its several columns."""
+
+    def rewrite_node(node: nodes.Aggregate) -> Plan:
+        if not isinstance(node.input, nodes.Join) or len(node.keys) < 2 or node.maintain_order:
+            return node
+        if (rows := estimator.rows(node.input)) < 4 * thresholds.aggregate_pushdown_least_rows:
+            return node
+        facts, deferred = _defer_dimensions(node, estimator)
+        late = {name: x for name, x in node.keys.items() if not x.columns <= facts.schema.keys()}
+        read = columns_of([*late.values(), *(x for join, _ in deferred for x in terms_of(join))])
+        carried = facts.refs(name for name in facts.schema if name in read)
+        early = {name: x for name, x in node.keys.items() if name not in late}
+        # The dimension's own key is the surer count of the values that refer to it.
+        referred = {
+            x: y
+            for join, _ in deferred
+            for x, y in zip(join.left_keys, join.right_keys, strict=True)
+        }
+        groups = estimator.groups(
+            node.input, (referred.get(x, x) for x in (*carried.values(), *early.values()))
+        )
+        if len(late) < 2 or groups > rows / _LEAST_MATCHES:
+            return node
+        if (
+            estimator.groups(node.input, late.values())
+            < thresholds.aggregate_pushdown_least_rows / 16
+        ):
+            return node  # so few are found without hashing
+        return _group_twice(node, facts, deferred, carried, early) or node
+
+    return bottom_up(plan, rewrite_node, nodes.Aggregate)
+
+
+def _defer_dimensions(
+    node: nodes.Aggregate, estimator: CardinalityEstimator
+) -> tuple[Plan, list[tuple[nodes.Join, bool]]]:
+    """The input without the joins that only bring text to group by; and those, the lowest first.
+
+    Each comes with whether the rest of the input was its left side.
+    """
+    read = columns_of(node.aggregates.values())
+    needed, wanted = set(read), columns_of(x for x in node.keys.values() if types.is_text(x.type))
+    path: list[tuple[nodes.Join, bool, bool]] = []
+    facts = node.input
+    while isinstance(join := facts, nodes.Join) and not join.keeps_order and len(path) < REACH:
+        sides = [side for side in join.inputs if read <= side.schema.keys()]
+        if not sides or any(term.can_fail for term in terms_of(join)):
+            break
+        facts = max(sides, key=estimator.unfiltered_rows)
+        other = (join.right if facts is join.left else join.left).schema
+        waits = needed.isdisjoint(other) and not wanted.isdisjoint(other)
+        (wanted if waits else needed).update(columns_of(terms_of(join)))
+        path.append((join, facts is join.left, waits))
+    for join, is_left, waits in reversed(path):
+        facts = facts if waits else _with_side(join, is_left, facts)
+    return facts, [(join, is_left) for join, is_left, waits in reversed(path) if waits]
+
+
+def _with_side(join: nodes.Join, is_left: bool, side: Plan) -> Plan:
+    return join.replace(left=side) if is_left else join.replace(right=side)
+
+
+def _group_twice(
+    node: nodes.Aggregate,
+    facts: Plan,
+    deferred: list[tuple[nodes.Join, bool]],
+    carried: dict[str, Term],
+    early: dict[str, Term],
+) -> Plan | None:
+    """None if the groups that the joins would have dropped could raise, or hide a value."""
+    formulas = {name: as_combinable(x) for name, x in node.aggregates.items()}
+    reduces = find(filter(None, formulas.values()), Reduce)
+    if (
+        None in formulas.values()
+        or any(x.declaration.can_overflow(*x.argument_types) for x in reduces)
+        or any(x.can_fail for x in (*reduces, *early.values()))
+        or not all(is_exact_key(x.type) for x in carried.values())
+    ):
+        return None
+    taken = node.input.schema, node.schema
+    columns = {x: Ref(x.type, unused_name(f"part{k}_", *taken)) for k, x in enumerate(reduces)}
+    keys = {name: unused_name(f"by{k}_", *taken) for k, name in enumerate(early)}
+    rows: Plan = nodes.Aggregate(
+        facts,
+        carried | {keys[name]: x for name, x in early.items()},
+        {ref.name: x for x, ref in columns.items()},
+    )
+    for join, is_left in deferred:
+        rows = _with_side(join, is_left, rows)
+    totals = nodes.Aggregate(
+        rows,
+        {name: rows.ref(keys[name]) if name in keys else x for name, x in node.keys.items()},
+        {ref.name: combine_parts(x, ref) for x, ref in columns.items()},
+    )
+    known: dict[Term, Term] = {**columns}  # type: ignore[dict-item]
+    values = {name: rewrite(x, known.get) for name, x in formulas.items() if x}
+    return nodes.Project(totals, totals.refs(node.keys) | values, node.schema)
 
 
 def _can_aggregate_first(node: nodes.Aggregate, join: nodes.Join) -> bool:

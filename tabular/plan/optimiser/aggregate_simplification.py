@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -73,8 +73,9 @@ def _share_sums(
     columns = {reduce: name for name, reduce in aggregates.items()}
     computed: dict[str, Term] = {}
 
-    def column(reduce: Reduce) -> Term:
-        if reduce not in columns:
+    @cache
+    def column(function: str, term: Term, where: Term | None) -> Term:
+        if (reduce := Reduce(dtypes.int64, function, (term,), (), where)) not in columns:
             columns[reduce] = unused_name(reduce.function, node.schema, aggregates)
             aggregates[columns[reduce]] = reduce
         return Ref(reduce.type, columns[reduce])
@@ -84,8 +85,7 @@ def _share_sums(
         if uses[term, reduce.where] < 2:
             continue
         if (_magnitude(node.input, term, estimator) + abs(step)) * rows < 2**63:
-            total = column(replace(reduce, arguments=(term,)))
-            count = column(replace(reduce, function="count", arguments=(term,)))
+            total, count = column("sum", term, reduce.where), column("count", term, reduce.where)
             added = Call(dtypes.int64, "multiply", (count, constant(step, dtypes.int64)))
             computed[name] = Call(dtypes.int64, "add", (total, added))
             del aggregates[name]

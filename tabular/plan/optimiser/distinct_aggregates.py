@@ -13,19 +13,20 @@ from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.rewrite import bottom_up, project_columns
 from tabular.plan.terms import Reduce, Term
+from tabular.thresholds import thresholds
 
 # Each distinct argument takes a pass over the input.
 _MOST_ARGUMENTS = 16
-# Of a file's rows, up to this share is kept for those passes rather than read again.
+# Of a table's rows, up to this share is kept for those passes rather than read again.
 _MOST_KEPT = 0.1
 
 
 def split_distinct_counts(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """Compute each distinct count of a file's rows apart, and join it to the other aggregates."""
+    """Compute each distinct count of many rows apart, and join it to the other aggregates."""
 
     def split(node: nodes.Aggregate) -> Plan:
         counts = {name: x for name, x in node.aggregates.items() if x.function == "n_unique"}
-        if not 0 < len(counts) <= _MOST_ARGUMENTS or nodes.Scan not in node.classes:
+        if not 0 < len(counts) <= _MOST_ARGUMENTS or not is_worth_streaming(node.input, estimator):
             return node
         others = {name: x for name, x in node.aggregates.items() if name not in counts}
         hashed = (*node.keys.values(), *(x.arguments[0] for x in counts.values()))
@@ -55,8 +56,21 @@ def split_distinct_counts(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     return bottom_up(plan, split, nodes.Aggregate)
 
 
+def is_worth_streaming(plan: Plan, estimator: CardinalityEstimator) -> bool:
+    """Whether rows may not fit in memory, or are enough to repay the setting up of a pipeline."""
+    if nodes.Scan in plan.classes:
+        return True
+    return estimator.unfiltered_rows(plan) >= thresholds.distinct_least_streamed_rows
+
+
 def _is_cheap_to_repeat(plan: Plan, estimator: CardinalityEstimator) -> bool:
-    only_streams = plan.classes <= {nodes.Scan, nodes.Project, nodes.Filter, nodes.Union}
+    only_streams = plan.classes <= {
+        nodes.Scan,
+        nodes.Source,
+        nodes.Project,
+        nodes.Filter,
+        nodes.Union,
+    }
     return only_streams and estimator.rows(plan) > _MOST_KEPT * estimator.unfiltered_rows(plan)
 
 

@@ -33,6 +33,8 @@ def _apply_limit(plan: Plan, rows: int, reach: int) -> Plan:
             return plan.replace(request=replace(plan.request, limit=rows))
         case nodes.Union() | nodes.Project():
             return plan.map_inputs(lambda each: _push_slice(nodes.Slice(each, 0, rows), reach))
+        case nodes.Windows() if plan.only_counts_rows:
+            return plan.with_inputs(_push_slice(nodes.Slice(plan.input, 0, rows), reach))
         case nodes.Join(kind="left" | "mark"):
             return plan.with_inputs(_push_slice(nodes.Slice(plan.left, 0, rows), reach), plan.right)
     return plan

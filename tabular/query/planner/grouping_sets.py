@@ -10,11 +10,9 @@ from typing import TypeAlias
 from sqlglot import exp
 
 from tabular import dtypes
-from tabular.column import types
-from tabular.dtypes import DType
 from tabular.errors import LimitError, SchemaError
 from tabular.plan import calls, nodes
-from tabular.plan.aggregate_terms import aggregate, combine_parts
+from tabular.plan.aggregate_terms import aggregate, as_combinable, combine_parts
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, find, rewrite
@@ -133,7 +131,7 @@ def _plan_sets(
         parts[name := names.fresh(_stem(part))] = part
         return Ref(part.type, name)
 
-    formulas = {name: _as_combinable(x) for name, x in reduces.items()}
+    formulas = {name: as_combinable(x) for name, x in reduces.items()}
     if len(sets) > _MOST_SETS_COMBINED or None in formulas.values():
         plan = shared(plan)
         return [_plan_aggregates(plan, keys, reduces, names) for keys in sets], {}
@@ -156,18 +154,6 @@ def _plan_sets(
     }
     values = {name: rewrite(value, filled.get) for name, value in values.items()}
     return [done[frozenset(keys)] for keys in sets], values
-
-
-def _as_combinable(term: Term) -> Term | None:
-    """An aggregate as a formula of some that can be combined from those of finer groups."""
-    if type(term) is not Reduce:
-        return None
-    if term.function == "mean" and isinstance(kind := term.arguments[0].type, DType):
-        is_wide = kind.is_integer and kind.itemsize == 8  # its sum could overflow
-        x = calls.cast(term.arguments[0], types.Decimal(20, 0)) if is_wide else term.arguments[0]
-        total, count = (aggregate(part, x, where=term.where) for part in ("sum", "count"))
-        return calls.apply("divide", calls.cast(total, term.type), count)
-    return term if term.declaration.combiner(*term.argument_types) else None
 
 
 def _without_guards(term: Term) -> tuple[Term, Term] | None:

@@ -6,6 +6,7 @@ import pytest
 
 import tabular as tb
 from tabular import col
+from tests.thresholds import set_thresholds
 
 
 @pytest.mark.parametrize("table", ["t", "nothing"])
@@ -125,3 +126,36 @@ def test_a_shifted_sum_that_overflows_still_raises():
     frame = tb.Frame({"a": [2**61, 2**61]}).lazy()
     with pytest.raises(tb.ComputeError):
         frame.select(b=(col("a") + 2**61).sum(), c=(col("a") + 1).sum()).collect()
+
+
+@pytest.mark.parametrize(("size", "scans"), [("key = 3", 2), ("size < 3", 4)])
+def test_a_join_that_is_written_twice_runs_once_if_it_is_small(files, size, scans):
+    rows = f"from t, d where k = key and {size}"
+    query = f"select g, sum(n) {rows} group by g having sum(n) > (select avg(n) {rows})"
+    assert files.count(query, "Scan") == scans
+
+
+@pytest.mark.parametrize(
+    ("totals", "levels"),
+    [
+        ("count(*), sum(m), avg(n) filter (where x > 0), max(day)", 2),
+        ("sum(id * 3)", 1),
+        ("median(n)", 1),
+    ],
+)
+def test_facts_are_grouped_before_their_dimension_is_joined(files, totals, levels):
+    set_thresholds(aggregate_pushdown_least_rows=0)
+    # Its keys repeat, so each group of facts joins several rows.
+    names = "(select key // 2 as half, 'a' || size as a, 'b' || key % 3 as b from d)"
+    query = f"select a, b, g > 0, {totals} from t, {names} where k = half group by all"
+    assert files.count(query, "Aggregate") == levels
+
+
+def test_a_row_index_over_a_file_is_counted_batch_by_batch(files):
+    query = tb.concat([files.frames["t"].filter(col("id") % 3 > 0)] * 2).select("id")
+    numbered = query.with_row_index(offset=5)
+    expected = list(enumerate(query.collect()["id"].to_list(), 5))
+    assert numbered.collect().rows() == expected
+    assert numbered.filter(col("index") > 200).head(2).collect().rows() == expected[196:198]
+    assert numbered.head(3).collect().rows() == expected[:3]
+    assert query.filter(col("id") < 0).with_row_index().collect().rows() == []

@@ -71,9 +71,7 @@ class HashJoin:
             if column is None or k in node.nulls_equal or types.is_text(key.type):
                 continue
             low, high = ordinal_range(own := self._table.keys[k])
-            probed = value_facts(node.left, key).distinct or min(
-                high - low + 1, largest_input(node.left)
-            )
+            probed = _count_probed(node, k) or min(high - low + 1, largest_input(node.left))
             is_small = 4 * len(own) <= largest_input(node.left)
             # Repeats may hide how few the keys are, and a bitmap counts them.
             likely = min(len(own) / (4 if is_small and fits_bitmap(own) else 1), high - low + 1)
@@ -232,6 +230,15 @@ def _with_word_keys(node: nodes.Join, left: Batch, right: Batch) -> tuple[nodes.
         keys.append(tuple(sides[-1].refs(added).values()))
     node = node.replace(left_keys=keys[0], right_keys=keys[1], keep=tuple(node.schema))
     return node.with_inputs(*sides), sides[0].batch, sides[1].batch
+
+
+def _count_probed(node: nodes.Join, key: int) -> int | None:
+    """About how many values a left key takes. A file's own estimate can be far too low."""
+    left = value_facts(node.left, node.left_keys[key])
+    if left.distinct is None or left.ordinal_range is None or nodes.Scan not in node.left.classes:
+        return left.distinct
+    referred = value_facts(node.right, node.right_keys[key]).distinct or 0
+    return max(left.distinct, min(referred, left.highest - left.lowest + 1))
 
 
 def _null_rows(schema: Schema, count: int) -> Batch:
