@@ -21,6 +21,7 @@ from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.scan.block_source import BlockRows, BlockSource
 from tabular.formats.storage.descriptor import Descriptor, open_descriptor
+from tabular.formats.storage.file import File
 from tabular.jit import Array, Kernel, Register
 from tabular.jit.compiled import FAULT_WORDS
 from tabular.jit.kernels import BoundCall
@@ -258,6 +259,13 @@ class _Columns:
         sizes = np.minimum(np.maximum(self._chunks[..., Chunk.STORED_SIZE], 0), limits - starts)
         return np.stack([starts, starts + sizes], -1)
 
+    @cached_property
+    def spare_bytes(self) -> int:
+        """About enough for a thread's buffers, if the pages are small."""
+        most = thresholds.parquet_window_bytes // 4
+        sizes = self._chunks[..., Chunk.PLAIN_SIZE].max(axis=0).tolist()
+        return min(sum(min(4 * max(size, 0) + _SMALL_BYTES * 2, most) for size in sizes), 32 * most)
+
     def routine(self, number: int) -> BoundCall:
         if number not in self._calls:
             rows, group_rows = self.morsels[:, Morsel.ROWS], self.morsels[:, Morsel.GROUP_ROWS]
@@ -283,6 +291,11 @@ class _ThreadReader:
         self._cursors: list[Any] = [record.data for record in records]
         self._addresses = [record.ctypes.data for record in records]
         self._frames = np.empty(0, np.uint8)
+        # Kernels take small buffers from here. They need none before the first read.
+        self._arena = empty(columns.spare_bytes, np.uint8)
+        self._spare = np.array([self._arena.ctypes.data, len(self._arena)], np.int64)
+        for cursor in self._cursors:
+            cursor[At.SPARE] = self._spare.ctypes.data
         self._buffers: dict[tuple[int, int], Array] = {}
         # What each column points into besides its buffers.
         self._held: dict[tuple[int, Need], Any] = {}
@@ -347,12 +360,18 @@ class _ThreadReader:
         if is_new_group and is_small and low <= start < stop <= high:
             if self._read_together(number, extents, low, high) or is_new_file:
                 return
-        else:
+            self._open(file)
+        elif not is_new_file or not self._open(file):
             self._read_windows(number, morsel, extents, is_new_group)
-        self._descriptor = open_descriptor(file)
-        for each in self._cursors:
-            each[At.DESCRIPTOR_FILE] = index if self._descriptor else -1
-            each[At.DESCRIPTOR] = self._descriptor.address if self._descriptor else 0
+            self._open(file)
+
+    def _open(self, file: File) -> bool:
+        """Let the kernels read this file themselves, if they can."""
+        self._descriptor = found = open_descriptor(file)
+        for cursor in self._cursors:
+            cursor[At.DESCRIPTOR_FILE] = self._file if found else -1
+            cursor[At.DESCRIPTOR] = found.address if found else 0
+        return found is not None
 
     def _read_windows(
         self, number: int, morsel: list[int], extents: list[list[int]], is_new_group: bool
@@ -373,7 +392,7 @@ class _ThreadReader:
             ahead = (first_row + rows - row) * (last - first) // group_rows + _SMALL_BYTES
             stop = last if first_row + rows == group_rows else min(start + ahead, last)
             size = max(min(stop - start, most), needed)
-            if size >= cursors[k][At.BUFFERS + 2 * Buffer.WINDOW + 1]:
+            if size + SLACK > len(self._buffers.get((k, Buffer.WINDOW), ())):
                 self._grow(k, Buffer.WINDOW, size)
             parts.append((start, window := self._buffers[k, Buffer.WINDOW][:size]))
             _set_window(cursors[k], group, start, start + size, window.ctypes.data)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from enum import IntEnum, auto
 
-from tabular.jit import Array, kernel, u8
+from tabular.jit import Array, i64, kernel, u8
 from tabular.jit.compiled import FAULT_WORDS
 from tabular.jit.language import address_of, array_at, call_bound, select
 
@@ -197,8 +197,10 @@ class At(_Counted):
     BATCH_DATA = auto()
     BATCH_COUNT = auto()
     BATCH = auto()
+    #: Where the address and the size are of the thread's memory for small buffers.
+    SPARE = BATCH + 2 * BATCH_PAGES
     #: For each `Buffer`, its address and its size.
-    BUFFERS = BATCH + 2 * BATCH_PAGES
+    BUFFERS = auto()
     ROUTINES = BUFFERS + 2 * len(Buffer)
     END = ROUTINES + len(Routine)
 
@@ -235,8 +237,14 @@ def room(cursor: Array, buffer: int, size: int) -> int:
     """The address of a buffer of at least this size, or 0 if one had to be asked for."""
     if size < cursor[At.BUFFERS + 2 * buffer + 1]:
         return int(cursor[At.BUFFERS + 2 * buffer])
-    ask(cursor, Need.ROOM, buffer, size)
-    return 0
+    spare, grown = array_at(cursor[At.SPARE], 2, i64), size + (size >> 1) + 4096 & -64
+    if (grown + SLACK > spare[1]) | (buffer == Buffer.JOINED):
+        ask(cursor, Need.ROOM, buffer, size)
+        return 0
+    address = cursor[At.BUFFERS + 2 * buffer] = spare[0]
+    cursor[At.BUFFERS + 2 * buffer + 1] = grown
+    spare[0], spare[1] = address + grown + SLACK, spare[1] - grown - SLACK
+    return int(address)
 
 
 @kernel

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from tabular.jit import Array, Scalar, kernel
-from tabular.jit.language import bitmask, load_vector, select
+import numpy as np
+
+from tabular.jit import Array, Scalar, kernel, u8, u64
+from tabular.jit.language import bitmask, can_permute, load_vector, permute, select, unroll
 
 _LANES = 32
+# For each byte from 0xC0 on, the lowest that may follow it, and how many may.
+_SECONDS = {0xE0: (0xA0, 32), 0xED: (0x80, 32), 0xF0: (0x90, 48), 0xF4: (0x80, 16)}
+_LOWEST, _CHOICES = np.array(
+    [_SECONDS.get(lead, (0x80, 64 * (0xC2 <= lead < 0xF4))) for lead in range(0xC0, 0x100)],
+    np.uint8,
+).T.copy()
 
 
 @kernel
@@ -52,7 +60,7 @@ def _is_bad_pair(lead: Scalar, second: Scalar) -> Scalar:
 @kernel
 def _skip_valid(data: Array, start: int, stop: int) -> int:
     """The start of a character up to which all is valid, going by whole vectors."""
-    position = start
+    position = _skip_by_tables(data, start, stop) if can_permute(u8, 64) else start
     while position + _LANES <= stop:
         here, third_last = (
             load_vector(data, position, _LANES),
@@ -69,4 +77,25 @@ def _skip_valid(data: Array, start: int, stop: int) -> int:
         position -= 1
         while data[position] & 0xC0 == 0x80:
             position -= 1
+    return position
+
+
+@kernel
+def _skip_by_tables(data: Array, position: int, stop: int) -> int:
+    """Pass valid bytes 256 at a time, so that text with ASCII between its words seldom branches."""
+    lowest, choices = load_vector(_LOWEST, 0, 64), load_vector(_CHOICES, 0, 64)
+    while position + 256 <= stop:
+        bits, errors = load_vector(data, position - 3, 64), u64(0)
+        for part in unroll(4):
+            bits |= load_vector(data, position + 64 * part, 64)
+        at = select(bitmask(bits >= 0x80), position, position + 256)
+        while at < position + 256:
+            here, last = load_vector(data, at, 64), load_vector(data, at - 1, 64)
+            must_continue = (last >= 0xC0) | (load_vector(data, at - 2, 64) >= 0xE0)
+            must_continue |= load_vector(data, at - 3, 64) >= 0xF0
+            is_bad = (last >= 0xC0) & (here - permute(lowest, last) >= permute(choices, last))
+            errors, at = errors | bitmask(must_continue ^ (here & 0xC0 == 0x80) | is_bad), at + 64
+        if errors:
+            break
+        position += 256
     return position
