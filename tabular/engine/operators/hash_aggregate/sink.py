@@ -179,9 +179,9 @@ class AggregateSink:
         return text.codes, text.entries, arena
 
     def _choose_layout(self) -> Aggregation:
-        facts = [value_facts(self._node.input, key) for key in self._keys]
-        ranges = [self._likely_range(*pair) for pair in zip(self._keys, facts, strict=True)]
-        ascending = len(facts) == 1 and _is_ascending(facts[0])
+        ranges = list(map(self._likely_range, self._keys))
+        is_alone = len(self._keys) == 1 and not types.is_text(self._keys[0].type)
+        ascending = is_alone and _is_ascending(value_facts(self._node.input, self._keys[0]))
         likely = self._aggregation(ranges, max(self._rows, 1), ascending)
         if likely.is_direct or not self._texts:
             return likely
@@ -196,15 +196,16 @@ class AggregateSink:
     ) -> Aggregation:
         return Aggregation(self._lowering, self._keys, ranges, self._reduces, rows, ascending)
 
-    def _likely_range(self, key: Term, facts: ValueFacts) -> tuple[int, int] | None:
+    def _likely_range(self, key: Term) -> tuple[int, int] | None:
         value = self._builder.value(key)
         if not types.is_text(key.type):
-            return value.ordinal_range() or facts.ordinal_range
+            return value.ordinal_range() or value_facts(self._node.input, key).ordinal_range
         if known := self._known_dictionary(key):
             return code_range(len(known.dictionary))
         if isinstance(value, StoredValue) and value.column is not None:
             return code_range(len(value.column))
-        return code_range(4 * facts.distinct) if facts.distinct else None
+        distinct = value_facts(self._node.input, key).distinct
+        return code_range(4 * distinct) if distinct else None
 
     @cached_property
     def _for_any_key(self) -> Aggregation:
