@@ -45,7 +45,7 @@ class Batch:
 
     @property
     def schema(self) -> Schema:
-        return Schema({name: column.type for name, column in self.columns.items()})
+        return Schema.unchecked({name: x.type for name, x in self.columns.items()}, {}, {})
 
     @property
     def nbytes(self) -> int:

@@ -7,9 +7,7 @@ Under a null a row's contents are arbitrary, but its offsets and its code are st
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from copy import copy
 from typing import Self
 
 import numpy as np
@@ -22,11 +20,14 @@ from tabular.tensors.tensor import Tensor, adopt, row_slice
 
 
 def _held(data: Tensor | Array) -> Tensor:
-    return data if isinstance(data, Tensor) else adopt(data, writable=False)
+    return data if isinstance(data, Tensor) else adopt(data, False)
 
 
-class Column(ABC):
-    """Rows of one type. `validity` is False at a null, and may be None if there is none."""
+class Column:
+    """Rows of one type. `validity` is False at a null, and may be None if there is none.
+
+    It is abstract, but no `ABC`, for which `isinstance` is several times as slow.
+    """
 
     def __init__(self, kind: DataType, length: int, validity: Tensor | Array | None) -> None:
         self.type = kind
@@ -46,7 +47,7 @@ class Column(ABC):
 
     @property
     def null_count(self) -> int:
-        return 0 if self.valid is None else self.length - int(np.count_nonzero(self.valid))
+        return 0 if (valid := self.valid) is None else self.length - int(np.count_nonzero(valid))
 
     @property
     def nbytes(self) -> int:
@@ -55,14 +56,17 @@ class Column(ABC):
 
     def with_validity(self, validity: Tensor | Array | None) -> Self:
         """The same rows with other nulls."""
-        column = copy(self)
+        if validity is None and self.validity is None:
+            return self
+        column = object.__new__(type(self))
+        column.__dict__.update(self.__dict__)
         column.validity = None if validity is None else _held(validity)
         return column
 
     def slice(self, start: int, stop: int) -> Self:
         """Rows `start` up to `stop`, with no copy. `stop` may be past the end."""
-        stop = min(stop, self.length)
-        start = min(start, stop)
+        stop = stop if stop < self.length else self.length
+        start = start if start < stop else stop
         if stop - start == self.length:
             return self
         column = object.__new__(type(self))
@@ -72,12 +76,12 @@ class Column(ABC):
         column._narrow(start, stop)
         return column
 
-    @abstractmethod
     def _narrow(self, start: int, stop: int) -> None:
         """Cut a fresh copy's own tensors down to a slice."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def _data_bytes(self) -> int: ...
+    def _data_bytes(self) -> int:
+        raise NotImplementedError
 
 
 class FixedColumn(Column):

@@ -10,7 +10,6 @@ import os
 import threading
 import time
 from collections import defaultdict, deque
-from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -19,6 +18,7 @@ import numpy as np
 from tabular.devices.pool import parallel_ranges
 from tabular.errors import LimitError
 from tabular.jit import Array
+from tabular.jit.language import address_of
 from tabular.thresholds import thresholds
 
 _IDLE_SECONDS = 5.0
@@ -42,7 +42,8 @@ class _Lease:
 
     def __init__(self, block: Array, nbytes: int) -> None:
         self._block, self._home = block, _idle[len(block)]
-        self.__array_interface__ = {**block.__array_interface__, "shape": (nbytes,)}
+        data = address_of(block), False
+        self.__array_interface__ = {"data": data, "shape": (nbytes,), "typestr": "|u1"}
 
     def __del__(self) -> None:
         self._home.append((self._now(), self._block))
@@ -62,6 +63,8 @@ def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
 def zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """As `empty`, but filled with zeros."""
     array = empty(shape, dtype)
+    if array.nbytes < thresholds.least_pooled_bytes:
+        return np.zeros(shape, dtype)
     raw = array.reshape(-1).view(np.uint8)
     parallel_ranges(lambda start, stop: raw[64 * start : 64 * stop].fill(0), -(-len(raw) // 64))
     return array
@@ -88,8 +91,11 @@ def _block(nbytes: int) -> Array:
     size = larger = _rounded_up(nbytes)
     # A block up to twice too large is better than pages that must be faulted in and cleared.
     while larger <= 2 * size:
-        with suppress(IndexError):
-            return _idle[larger].pop()[1]
+        if blocks := _idle.get(larger):
+            try:
+                return blocks.pop()[1]
+            except IndexError:  # another thread has just taken it
+                pass
         larger = _rounded_up(larger + 1)
     _make_room(size)
     if not _sweepers:

@@ -39,7 +39,7 @@ class Launch:
             Fixed(x) if constant else x
             for x, constant in zip(self.stand_ins, kernel.source.is_constant, strict=True)
         ]
-        self.signature = tuple(split(marked, self._words, []))
+        self.signature = split(marked, self._words, [])
 
     def parameters(self, interface: Interface) -> list[Any]:
         """An array and then its length for each array, and a 64-bit scalar for each number."""

@@ -38,7 +38,7 @@ def _compiler_version() -> str:
 
 def has(name: str) -> bool:
     """Whether there is such an entry, whole or not."""
-    return os.path.exists(folder() / name)
+    return os.path.exists(os.path.join(folder(), name))
 
 
 def fetch(name: str) -> tuple[Interface, bytes] | None:

@@ -12,6 +12,9 @@ from tabular.jit.scalars import Array
 #: A report starts with the number of the failed check, or 0, and some numbers about it.
 FAULT_WORDS = 8
 
+#: Every NumPy array object keeps its data pointer just after the object header.
+DATA_POINTER_OFFSET = object.__basicsize__
+
 # ctypes releases the GIL around a call through CFUNCTYPE.
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)
 
@@ -51,20 +54,20 @@ class MachineCode:
         result = struct.Struct(f"{8 * FAULT_WORDS}x{interface.result_codes}")
         self._unpack = result.unpack
         self._report = ctypes.c_int64 * (result.size // 8)
+        self._written, self._has_result = interface.written_arrays, bool(interface.result_codes)
 
     def check_writable(self, arrays: list[Array]) -> None:
-        for position in self.interface.written_arrays:
+        for position in self._written:
             if not arrays[position].flags.writeable:
                 raise KernelCompileError(f"{self._name} writes to its read-only array {position}")
 
     def run(self, words: list[Any], arrays: list[Array]) -> Any:
-        interface = self.interface
         self.check_writable(arrays)
         report = self._report()
         self._function(self.pack(*words), report)
         if report[0]:
-            raise interface.fault(*report[:FAULT_WORDS])
-        if not interface.result_codes:
+            raise self.interface.fault(*report[:FAULT_WORDS])
+        if not self._has_result:
             return None
         results = self._unpack(report)
-        return results if interface.returns_tuple else results[0]
+        return results if self.interface.returns_tuple else results[0]

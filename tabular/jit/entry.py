@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from tabular.jit.compiled import FAULT_WORDS, Interface
+from tabular.jit.compiled import DATA_POINTER_OFFSET, FAULT_WORDS, Interface
 from tabular.jit.emitter import Emitter, Target
 from tabular.jit.errors import KernelCompileError
 from tabular.jit.scalars import ScalarType, f64, i64, scalar_type, u64
@@ -18,9 +18,8 @@ from tabular.jit.source import KernelSource
 from tabular.jit.statements import inline
 from tabular.jit.values import POINTER, WORD, ArrayValue, Number, Value, register_type
 
-# Every NumPy array object keeps its data pointer just after the object header. Reading it in
-# machine code saves a microsecond an argument, all of it under the GIL.
-_DATA_POINTER_SLOT = object.__basicsize__ // 8
+# Reading an array's address in machine code spares Python that work, all of it under the GIL.
+_DATA_POINTER_SLOT = DATA_POINTER_OFFSET // 8
 # Among the origins of an array, any register.
 _REGISTER = -1
 

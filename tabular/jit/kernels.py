@@ -73,6 +73,7 @@ class Kernel(Generic[P, R]):
         self.__doc__ = function.__doc__
         self._checked = checked
         self._constants = [k for k, constant in enumerate(self.source.is_constant) if constant]
+        self._arity = len(self.source.parameters)
         self._loaded: dict[Signature, MachineCode | Draft] = {}
 
     def __repr__(self) -> str:
@@ -95,12 +96,34 @@ class Kernel(Generic[P, R]):
         signature = self._signature(arguments, {}, words, arrays)
         is_small = drafts.ENABLED and rows <= drafts.LARGEST_ARRAY
         loaded = self._loaded.get(signature) or self._load(signature, is_small)
+        draft = loaded if isinstance(loaded, Draft) else None
         code = loaded.code_after(0, is_small) if isinstance(loaded, Draft) else loaded
-        code.check_writable(arrays)
-        draft = self._loaded[signature]
-        return BoundCall(
-            code, code.pack(*words), arrays, draft if isinstance(draft, Draft) else None
-        )
+        if arrays:
+            code.check_writable(arrays)
+        is_drafted = draft and not draft.is_replaced
+        return BoundCall(code, code.pack(*words), arrays, draft if is_drafted else None)
+
+    def prepare(self, *arguments: P.args, **named: P.kwargs) -> Callable[[list[Array]], R]:
+        """This call, to be made again and again on other memory.
+
+        It then takes just its arrays, in order. Each must be contiguous and have at least the bytes
+        of the one that it replaces, whose type and length it is seen to have.
+        """
+        words: list[Any] = []
+        arrays: list[Array] = []
+        signature = self._signature(arguments, named, words, arrays)
+        code = self._loaded.get(signature) or self._load(signature, drafts.suits(arrays))
+        codes = code.interface.argument_codes
+        places = list(enumerate(at for at, letter in enumerate(codes) if letter == "P"))
+
+        def call(others: list[Array]) -> R:
+            own = words.copy()
+            for number, at in places:
+                own[at] = id(others[number])
+            result: R = code.run(own, others)
+            return result
+
+        return call
 
     def as_python(self, *arguments: P.args, **named: P.kwargs) -> R:
         """Run this kernel, and those that it calls, as plain Python on NumPy scalars."""
@@ -128,12 +151,14 @@ class Kernel(Generic[P, R]):
     def _signature(
         self, given: tuple[Any, ...], named: dict[str, Any], words: list[Any], arrays: list[Array]
     ) -> Signature:
-        if named or len(given) != len(self.source.parameters):
+        if named or len(given) != self._arity:
             given = self.source.bind(given, named)
+        if not self._constants:
+            return split(given, words, arrays)
         arguments = list(given)
         for position in self._constants:
             arguments[position] = Fixed(given[position])
-        return tuple(split(arguments, words, arrays))
+        return split(arguments, words, arrays)
 
     def _load(self, signature: Signature, is_small: bool) -> MachineCode | Draft:
         with _compiling:

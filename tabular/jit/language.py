@@ -14,7 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from tabular.jit.compiled import DATA_POINTER_OFFSET
 from tabular.jit.scalars import Array, Scalar, ScalarType, WideInteger, scalar_type, u32, u64
+
+_word_at = ctypes.c_size_t.from_address
 
 # Types and loops
 
@@ -72,7 +75,7 @@ def array_at(address: Scalar, length: Scalar, kind: ScalarType) -> Array:
 
 def address_of(array: Array) -> int:
     """Where an array starts, for `array_at`."""
-    return int(array.ctypes.data)
+    return _word_at(id(array) + DATA_POINTER_OFFSET).value  # `array.ctypes` is ten times as slow
 
 
 def view(array: Array, kind: ScalarType) -> Array:

@@ -34,6 +34,7 @@ class ScalarType:
         self.is_integer = not (self.is_bool or self.is_float)
         self.min = -(1 << bits - 1) if self.is_signed else 0
         self.max = (1 << bits - self.is_signed) - 1
+        self._numpy: Any = None if bits == 128 else np.dtype(name).type
 
     def __repr__(self) -> str:
         return self.name
@@ -42,11 +43,11 @@ class ScalarType:
         if isinstance(value, np.ndarray):
             return np.array([self(lane) for lane in value], self.name)
         if not self.is_integer:
-            return np.dtype(self.name).type(value)
-        if isinstance(value, float | np.floating):
+            return self._numpy(value)
+        if isinstance(value, (float, np.floating)):
             value = 0 if value != value else min(max(float(value), self.min), self.max)
         wrapped = (int(value) - self.min) % (1 << self.bits) + self.min
-        return WideInteger(wrapped, self) if self.bits == 128 else np.dtype(self.name).type(wrapped)
+        return WideInteger(wrapped, self) if self.bits == 128 else self._numpy(wrapped)
 
     def holds(self, other: ScalarType) -> bool:
         """Whether every value of `other` is also a value of this type."""

@@ -66,7 +66,9 @@ class RegisterOf:
 _register_part = cache(RegisterOf)
 
 
-def split(arguments: Iterable[Any], words: list[Any], arrays: list[Array]) -> list[Any]:
+def split(
+    arguments: Iterable[Any], words: list[Any], arrays: list[Array], *head: type
+) -> Signature:
     """Each argument's part of the signature. Its run-time part is added to `words` and `arrays`.
 
     An array's part is its NumPy dtype, a register's a `RegisterOf` that, a scalar's its
@@ -74,26 +76,26 @@ def split(arguments: Iterable[Any], words: list[Any], arrays: list[Array]) -> li
     None stays None; a kernel or a type is `Fixed`.
     """
     # Every call of a kernel comes through here with the GIL held, so the usual cases come first.
-    parts: list[Any] = []
+    parts: list[Any] = [*head]
     for argument in arguments:
         kind = type(argument)
-        if kind in _SCALARS:
-            words.append(argument)
-            parts.append(_SCALARS[kind])
-        elif kind is Register:
+        if kind is Register:
             words.append(argument.index)
             parts.append(_register_part(argument.dtype))
-        elif isinstance(argument, _ARRAY):
+        elif kind in _SCALARS:
+            words.append(argument)
+            parts.append(_SCALARS[kind])
+        elif argument is None or kind is Fixed:
+            parts.append(argument)
+        elif kind is _ARRAY or (kind is not tuple and isinstance(argument, _ARRAY)):
             if not argument.flags.c_contiguous:
                 raise KernelCompileError("an array passed to a kernel must be contiguous")
             words.append(id(argument))
             words.append(argument.size)
             arrays.append(argument)
             parts.append(argument.dtype)
-        elif argument is None or kind is Fixed:
-            parts.append(argument)
         elif isinstance(argument, tuple):
-            parts.append((kind, *split(argument, words, arrays)))
+            parts.append(split(argument, words, arrays, kind))
         elif isinstance(argument, np.generic):
             words.append(argument.item())
             parts.append(_numpy_scalar(argument.dtype))
@@ -106,7 +108,7 @@ def split(arguments: Iterable[Any], words: list[Any], arrays: list[Array]) -> li
             raise KernelCompileError(
                 f"cannot pass a {kind.__name__} to a kernel, except as a Const"
             )
-    return parts
+    return tuple(parts)
 
 
 def describe_signature(part: Any) -> str:

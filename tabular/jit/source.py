@@ -89,12 +89,14 @@ class KernelSource:
 
 def _global_names(code: CodeType) -> dict[str, None]:
     """The globals that code reads. `co_names` alone would include the names of attributes."""
+    operations, arguments = code.co_code[::2], code.co_code[1::2]
     names: dict[str, None] = {}
-    extension = 0
-    for operation, argument in zip(code.co_code[::2], code.co_code[1::2], strict=True):
-        if operation == _LOAD_GLOBAL:
-            names[code.co_names[(extension | argument) >> 1]] = None
-        extension = (extension | argument) << 8 if operation == opcode.EXTENDED_ARG else 0
+    at = -1
+    while (at := operations.find(_LOAD_GLOBAL, at + 1)) >= 0:
+        first = at
+        while operations[first - 1] == opcode.EXTENDED_ARG:
+            first -= 1
+        names[code.co_names[int.from_bytes(arguments[first : at + 1]) >> 1]] = None
     return names
 
 

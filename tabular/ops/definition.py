@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tabular import dtypes
@@ -61,21 +62,20 @@ class Op:
         return f"<op {self.name}>"
 
     def __call__(self, *operands: Any) -> Any:
-        if not any(isinstance(operand, Node) for operand in operands):
+        given = [operand.dtype for operand in operands if isinstance(operand, Node)]
+        if not given:
             return self.scalar(*operands)
-        nodes = self._with_literals(operands)
-        wanted, result = self.signature(*(node.dtype for node in nodes))
-        pairs = zip(nodes, wanted, strict=True)
-        converted = [n if n.dtype is to else Cast(to, n, rounds=False) for n, to in pairs]
-        simpler = self.simpler and self.simpler(*converted)
-        return simpler or Apply(result, self, tuple(converted))
+        if len(given) < len(operands):
+            return self(*self._with_literals(operands))
+        wanted, result = _signature(self, *given)
+        if wanted != given:
+            pairs = zip(operands, wanted, strict=True)
+            operands = tuple([n if n.dtype is to else Cast(to, n, False) for n, to in pairs])
+        return (self.simpler and self.simpler(*operands)) or Apply(result, self, operands)
 
     def signature(self, *given: DType) -> tuple[Sequence[DType], DType]:
         """The dtypes that operands of these dtypes are converted to, and the result's."""
-        wanted, result = self.rule(*given)
-        if any(dtype.kind not in self.accepts for dtype in wanted):
-            raise SchemaError(f"{self.name} does not apply to {' and '.join(map(str, given))}")
-        return wanted, result
+        return _signature(self, *given)
 
     def _with_literals(self, operands: Sequence[Operand]) -> list[Node]:
         """Python numbers take the dtype of the nodes beside them, as in NumPy."""
@@ -88,6 +88,14 @@ class Op:
             return literal(value, None if outside and self.rule is comparison else dtype)
 
         return [operand if isinstance(operand, Node) else typed(operand) for operand in operands]
+
+
+@lru_cache(maxsize=4096)
+def _signature(op: Op, *given: DType) -> tuple[Sequence[DType], DType]:
+    wanted, result = op.rule(*given)
+    if any(dtype.kind not in op.accepts for dtype in wanted):
+        raise SchemaError(f"{op.name} does not apply to {' and '.join(map(str, given))}")
+    return list(wanted), result
 
 
 def elementwise(

@@ -7,7 +7,7 @@ Nodes compare by identity, so a node that is used twice is computed once.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import cache
 from math import inf, nextafter
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -36,18 +36,14 @@ _OVERFLOWS_AT = {
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[[Node, Operand], Node]:
-    return lambda x, y: _apply(name, y, x) if swapped else _apply(name, x, y)
+    return lambda x, y: _op(name)(y, x) if swapped else _op(name)(x, y)
 
 
-@dataclass(frozen=True, eq=False)
 class Node:
-    """One number per element. Arithmetic on nodes builds more nodes."""
+    """One number per element. Arithmetic on nodes builds more nodes. None is ever changed."""
 
     dtype: DType
-
-    @property
-    def operands(self) -> tuple[Node, ...]:
-        return ()
+    operands: tuple[Node, ...] = ()
 
     __add__ = _operator("add")
     __radd__ = _operator("add", swapped=True)
@@ -65,78 +61,60 @@ class Node:
     __or__ = _operator("bitwise_or")
 
     def __neg__(self) -> Node:
-        return _apply("negative", self)
+        return _op("negative")(self)
 
     def __invert__(self) -> Node:
-        return _apply("bitwise_invert", self)
+        return _op("bitwise_invert")(self)
 
 
-@dataclass(frozen=True, eq=False)
 class Input(Node):
-    """The elements of the input array numbered `slot`; if `constant`, its only element."""
+    """The elements of the input array numbered `slot`; if `constant`, its only element.
 
-    slot: int
-    constant: bool = False
-    #: The elements from one row to the next.
-    stride: int = 1
+    `stride` counts the elements from one row to the next.
+    """
+
+    def __init__(self, dtype: DType, slot: int, constant: bool = False, stride: int = 1) -> None:
+        self.dtype, self.slot, self.constant, self.stride = dtype, slot, constant, stride
 
 
-@dataclass(frozen=True, eq=False)
 class Literal(Node):
     """A number. It reaches the kernel as an argument, so that changing it compiles nothing."""
 
-    value: complex
+    def __init__(self, dtype: DType, value: complex) -> None:
+        self.dtype, self.value = dtype, value
 
 
-@dataclass(frozen=True, eq=False)
 class Lookup(Node):
     """`inputs[slot][index]`, for an index that is known to be in range."""
 
-    slot: int
-    index: Node
-
-    @property
-    def operands(self) -> tuple[Node, ...]:
-        return (self.index,)
+    def __init__(self, dtype: DType, slot: int, index: Node) -> None:
+        self.dtype, self.slot, self.index, self.operands = dtype, slot, index, (index,)
 
 
-@dataclass(frozen=True, eq=False)
 class Cast(Node):
     """An unchecked conversion: integers wrap, and floats truncate and saturate.
 
     Small floats are computed in float32. Only a cast that `rounds`, or storing, narrows them.
     """
 
-    operand: Node
-    rounds: bool = True
-
-    @property
-    def operands(self) -> tuple[Node, ...]:
-        return (self.operand,)
+    def __init__(self, dtype: DType, operand: Node, rounds: bool = True) -> None:
+        self.dtype, self.operand, self.rounds, self.operands = dtype, operand, rounds, (operand,)
 
 
-@dataclass(frozen=True, eq=False)
 class Apply(Node):
     """An op on operands that already have the dtypes that its rule asks for."""
 
-    op: Op
-    arguments: tuple[Node, ...]
-
-    @property
-    def operands(self) -> tuple[Node, ...]:
-        return self.arguments
+    def __init__(self, dtype: DType, op: Op, arguments: tuple[Node, ...]) -> None:
+        self.dtype, self.op = dtype, op
+        self.arguments = self.operands = arguments
 
 
-@dataclass(frozen=True, eq=False)
 class Invoke(Node):
     """A kernel's result. Arguments other than nodes are compiled in: integers, kernels or types."""
 
-    function: object
-    arguments: tuple[object, ...]
-
-    @property
-    def operands(self) -> tuple[Node, ...]:
-        return tuple([argument for argument in self.arguments if isinstance(argument, Node)])
+    def __init__(self, dtype: DType, function: object, arguments: tuple[object, ...]) -> None:
+        self.dtype, self.function, self.arguments = dtype, function, arguments
+        self.operands = tuple([argument for argument in arguments if isinstance(argument, Node)])
 
 
 def invoke(function: object, dtype: DType, *arguments: object) -> Node:
@@ -191,11 +169,11 @@ def fits_number(value: complex, dtype: DType) -> bool:
     if dtype.is_integer:
         return fits_integer(value, dtype)
     limit = _OVERFLOWS_AT.get(dtype, 2**1024 - 2**970)
-    return not any(limit <= abs(part) < inf for part in (value.real, value.imag))
+    return not (limit <= abs(value.real) < inf or limit <= abs(value.imag) < inf)
 
 
-def _apply(name: str, *operands: Operand) -> Node:
+@cache
+def _op(name: str) -> Callable[..., Node]:
     from tabular.ops.catalog import OPS
 
-    node: Node = OPS[name](*operands)
-    return node
+    return OPS[name]

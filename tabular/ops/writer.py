@@ -5,8 +5,6 @@ Only slots, dtypes and op names reach the text. Literals are arguments.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -31,7 +29,10 @@ from tabular.ops import small_floats
 from tabular.ops.definition import real_dtype
 from tabular.ops.graph import INT128, Apply, Cast, Input, Invoke, Literal, Lookup, Node
 
+_INDENT = "    "
 
+
+@cache
 def register_type(dtype: DType) -> ScalarType:
     """The kernel type in which a dtype, or each part of a complex one, is computed."""
     return f32 if dtype.is_small_float else scalar_type(real_dtype(dtype).name)
@@ -56,37 +57,51 @@ class KernelWriter:
         self.literals: list[Any] = []
         self._lines: list[str] = []
         self._globals: dict[str, Any] = {}
-        # One scope for each open block: a value computed inside a block is gone after it.
-        self._scopes: list[dict[Node, str]] = [{}]
+        self._names: dict[int, str] = {}
+        self._known: dict[Node, str] = {}
+        # For each open block, how many values were known and lines written when it began.
+        self._blocks: list[tuple[int, int]] = []
+        self._indent = _INDENT
         self._variables = 0
 
     def line(self, text: str) -> None:
-        self._lines.append("    " * len(self._scopes) + text)
+        self._lines.append(self._indent + text)
 
-    @contextmanager
-    def block(self, head: str) -> Iterator[None]:
-        """Indent what follows under `head`, such as `if x` or `for i in range(n)`."""
+    def block(self, head: str) -> KernelWriter:
+        """In a `with`: indent what follows under `head`, such as `if x` or `for i in range(n)`."""
         self.line(f"{head}:")
-        self._scopes.append({})
-        written = len(self._lines)
-        yield
+        return self
+
+    def __enter__(self) -> None:
+        self._blocks.append((len(self._known), len(self._lines)))
+        self._indent += _INDENT
+
+    def __exit__(self, *_: object) -> None:
+        known, written = self._blocks.pop()
         if len(self._lines) == written:
             self.line("pass")
-        self._scopes.pop()
+        # A value that was computed inside a block is gone after it.
+        while len(self._known) > known:
+            self._known.popitem()
+        self._indent = self._indent.removesuffix(_INDENT)
 
     def let(self, expression: str) -> str:
         """Assign to a new variable, and return its name."""
         self._variables += 1
-        self.line(f"v{self._variables} = {expression}")
-        return f"v{self._variables}"
+        name = f"v{self._variables}"
+        self._lines.append(f"{self._indent}{name} = {expression}")
+        return name
 
     def name(self, thing: Any) -> str:
         """The global name under which the source can use a kernel, a type or a constant."""
+        if name := self._names.get(id(thing)):
+            return name
         source = getattr(thing, "source", thing)
         stem = getattr(source, "name", None) or getattr(source, "__name__", "constant")
         name = f"{stem}_"
-        while self._globals.setdefault(name, thing) is not thing:
+        while name in self._globals:
             name += "_"
+        self._globals[name], self._names[id(thing)] = thing, name
         return name
 
     def call(self, function: Any, *arguments: object) -> str:
@@ -95,13 +110,17 @@ class KernelWriter:
 
     def value(self, node: Node) -> str:
         """The variable that holds the node's value, writing the lines that compute it."""
+        known = self._known
         pending = [node]  # a loop, since a long chain of ops would overflow the Python stack
-        while pending:
-            if missing := [x for x in pending[-1].operands if not self._variable(x)]:
-                pending += reversed(missing)
-            elif not self._variable(current := pending.pop()):
-                self._scopes[-1][current] = self.let(self._expression(current))
-        return self._variable(node)
+        while node not in known:
+            current = pending[-1]
+            for operand in current.operands:
+                if operand not in known:
+                    pending.append(operand)
+                    break
+            else:
+                known[pending.pop()] = self.let(self._expression(current))
+        return known[node]
 
     def input_index(self, node: Input) -> str:
         """Where in its array an input is read. A loop over strided tensors overrides this."""
@@ -142,32 +161,32 @@ class KernelWriter:
             return text
         return self.call(function, text, self.name(small_floats.ENCODINGS[dtype]))
 
-    def _variable(self, node: Node) -> str:
-        return next((scope[node] for scope in self._scopes if node in scope), "")
+    def _operands(self, node: Node) -> list[str]:
+        return [self._known[operand] for operand in node.operands]
 
     def _expression(self, node: Node) -> str:
-        operands = [self._variable(operand) for operand in node.operands]
-        match node:
-            case Input():
-                return self.load(f"inputs[{node.slot}]", self.input_index(node), node.dtype)
-            case Lookup():
-                return self.load(f"inputs[{node.slot}]", operands[0], node.dtype)
-            case Literal():
-                self.literals.append(_argument(node))
-                text = f"literals[{len(self.literals) - 1}]"
-                return self.call(_join_words, text) if node.dtype is INT128 else text
-            case Invoke():
-                return self.call(node.function, *map(self._argument_text, node.arguments))
-            case Cast():
-                return self._cast(operands[0], node)
-            case Apply():
-                is_complex = any(operand.dtype.is_complex for operand in node.operands)
-                return self.call(node.op.complex if is_complex else node.op.scalar, *operands)
-        raise TypeError(f"unknown node {node!r}")
+        if isinstance(node, Apply):
+            function: Any = node.op.scalar
+            for operand in node.operands:
+                if operand.dtype.is_complex:
+                    function = node.op.complex
+            return f"{self.name(function)}({', '.join(self._operands(node))})"
+        if isinstance(node, Input):
+            return self.load(f"inputs[{node.slot}]", self.input_index(node), node.dtype)
+        if isinstance(node, Literal):
+            self.literals.append(_argument(node))
+            text = f"literals[{len(self.literals) - 1}]"
+            return self.call(_join_words, text) if node.dtype is INT128 else text
+        if isinstance(node, Invoke):
+            return self.call(node.function, *map(self._argument_text, node.arguments))
+        if isinstance(node, Cast):
+            return self._cast(self._known[node.operand], node)
+        assert isinstance(node, Lookup)
+        return self.load(f"inputs[{node.slot}]", self._known[node.index], node.dtype)
 
     def _argument_text(self, argument: object) -> str:
         if isinstance(argument, Node):
-            return self._variable(argument)
+            return self._known[argument]
         return str(int(argument)) if isinstance(argument, int) else self.name(argument)
 
     def _cast(self, value: str, node: Cast) -> str:
@@ -192,6 +211,8 @@ def _argument(node: Literal) -> Any:
     if node.dtype is INT128:
         return u64(node.value), i64(int(node.value.real) >> 64)
     convert = register_type(node.dtype)
+    if not (node.dtype.is_complex or (node.dtype.is_float and node.dtype.itemsize < 8)):
+        return convert(node.value)
     with np.errstate(over="ignore"):
         if node.dtype.is_complex:
             return convert(node.value.real), convert(node.value.imag)

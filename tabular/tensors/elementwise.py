@@ -71,11 +71,15 @@ def _named(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
 
 
 def _unary(name: str) -> UnaryFunction:
-    return cast(UnaryFunction, _named(lambda x, /: apply(OPS[name], x), name))
+    op = OPS[name]
+    return cast(UnaryFunction, _named(lambda x, /: _apply(op, as_operand(x)), name))
 
 
 def _binary(name: str) -> BinaryFunction:
-    return cast(BinaryFunction, _named(lambda x, y, /: apply(OPS[name], x, y), name))
+    op = OPS[name]
+    return cast(
+        BinaryFunction, _named(lambda x, y, /: _apply(op, as_operand(x), as_operand(y)), name)
+    )
 
 
 def where(condition: TensorLike, x: TensorLike, y: TensorLike, /) -> Tensor:

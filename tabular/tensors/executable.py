@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from tabular.devices import CPU, Device
 from tabular.dtypes import DType, from_numpy_dtype
 from tabular.errors import ComputeError, LimitError
+from tabular.jit import Array
 from tabular.memory.accounting import note_allocation
 from tabular.memory.planner import Buffer, MemoryPlan
 from tabular.memory.storage import Storage
@@ -71,6 +72,25 @@ class Executable:
             (self._blocks[place.buffer] - len(self._inputs), place.dtype, *place.layout[:2])
             for place in schedule.results
         ]
+        #: For a graph that is one short loop from its arguments to a new result, the call of it.
+        self._call: Callable[[list[Array]], None] | None = None
+        self._operands = self._operands_of_one_loop()
+
+    def _operands_of_one_loop(self) -> list[tuple[int, int, int]] | None:
+        """For each array that the loop reads: its argument, an element's bytes, its first byte."""
+        if self.graph.device is not CPU or self._assigns or self._working_sizes:
+            return None
+        if not len(self._steps) == len(self._results) == len(self._result_sizes) == 1:
+            return None
+        action, (*reads, target) = self._steps[0]
+        sources = [self._inputs[x.block] if x.block < len(self._inputs) else None for x in reads]
+        positions = [x.position for x in sources if isinstance(x, Argument)]
+        if not isinstance(action, Loop) or target.offset or len(positions) < len(reads):
+            return None
+        return [
+            (position, x.dtype.itemsize * x.parts, x.dtype.itemsize * x.offset)
+            for position, x in zip(positions, reads, strict=True)
+        ]
 
     def _accesses(self, step: Step) -> list[_Access]:
         access = self._flat if isinstance(step.action, Loop) else self._shaped
@@ -87,6 +107,8 @@ class Executable:
         )
 
     def run(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        if self._call:
+            return [self._run_call(self._call, arguments)]
         device = self.graph.device
         blocks, offsets = [], []
         for source in self._inputs:
@@ -112,6 +134,18 @@ class Executable:
             Tensor(storages[at], dtype, shape, strides, 0, device)
             for at, dtype, shape, strides in self._results
         ]
+
+    def _run_call(self, call: Callable[[list[Array]], None], arguments: Sequence[Tensor]) -> Tensor:
+        arrays = []
+        for position, size, start in self._operands or ():
+            tensor = arguments[position]
+            start += tensor._offset * size
+            arrays.append(tensor._storage.read(CPU)[start:] if start else tensor._storage.read(CPU))
+        storage = Storage.allocate(self._result_sizes[0], CPU)
+        arrays.append(storage.read(CPU))
+        call(arrays)
+        _, dtype, shape, strides = self._results[0]
+        return Tensor(storage, dtype, shape, strides)
 
     def _run_on_device(self, blocks: list[Any], offsets: list[int]) -> None:
         """A device pools its own memory."""
@@ -140,6 +174,8 @@ class Executable:
             ]
             if isinstance(action, Loop):
                 action.run(tuple(reads), last)
+                if self._operands is not None:
+                    self._call = action.prepare(tuple(reads), last)
             elif isinstance(action, Routine):
                 _run_routine(action, device, last, reads)
             elif not last.item():

@@ -7,7 +7,7 @@ out the same on any number of threads.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from math import prod
@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 
 from tabular.caching import cached_property
 from tabular.devices import CPU, Device
-from tabular.jit import Kernel, language
+from tabular.jit import Array, Kernel, language
 from tabular.ops import reducers
 from tabular.ops.definition import Op
 from tabular.ops.graph import Apply, Input, Node
 from tabular.ops.writer import KernelWriter, register_type
 from tabular.tensors.layout import Shape
+from tabular.thresholds import thresholds
 
 # A tile's length along the innermost axis: short enough for the cache and for an accurate sum.
 _RUN = 4096
@@ -121,6 +122,15 @@ class Loop:
             device.launch(
                 code.kernel, code.tiles, inputs, output, *code.numbers, None, cost=code.cost
             )
+
+    def prepare(
+        self, inputs: tuple[Array, ...], output: Array
+    ) -> Callable[[list[Array]], None] | None:
+        """If this is one short call, the same for other arrays; see `Kernel.prepare`."""
+        code = self._quick
+        if code.took_shortcut or code.tiles * code.cost >= thresholds.least_task_work:
+            return None
+        return code.kernel.prepare(0, code.tiles, inputs, output, *code.numbers, None)
 
 
 class _Writer(KernelWriter):
@@ -253,7 +263,7 @@ class _Writer(KernelWriter):
             return self.call(register_type(node.dtype), self.input_index(node))
         if not isinstance(node, Apply) or node.operands[0].dtype.is_complex:
             return super()._expression(node)
-        op, operands = node.op, [self._variable(operand) for operand in node.operands]
+        op, operands = node.op, self._operands(node)
         self._work += op.cost
         if self._loop.fast and op.fast:
             return self.call(op.fast, *operands)

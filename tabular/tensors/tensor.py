@@ -23,6 +23,8 @@ ArrayT = TypeVar("ArrayT")
 TensorLike: TypeAlias = "Tensor | ArrayLike"
 DTypeLike: TypeAlias = DType | str | type | np.dtype[Any]
 
+_BYTE = np.dtype(np.uint8)
+
 
 class Tensor(TensorMethods):
     """An N-dimensional array whose dtype is a run-time value. Make one with `tabular.tensor`.
@@ -31,7 +33,7 @@ class Tensor(TensorMethods):
     """
 
     __slots__ = (
-        "_arrays",
+        "_host",
         "_offset",
         "_storage",
         "device",
@@ -58,7 +60,7 @@ class Tensor(TensorMethods):
         self._offset = offset
         self.device = device
         self.writable = writable
-        self._arrays: dict[Device[Any], Any] = {}
+        self._host: Array | None = None
 
     @property
     def ndim(self) -> int:
@@ -87,12 +89,9 @@ class Tensor(TensorMethods):
 
     def read(self, device: Device[ArrayT]) -> ArrayT:
         """A read-only array on `device`, copying there only if that copy is stale."""
-        array: ArrayT
-        if device in self._storage.current and device in self._arrays:
-            array = self._arrays[device]
-        else:
-            array = self._arrays[device] = self._over(device, self._storage.read(device), False)
-        return array
+        if device is CPU:
+            return self.numpy()  # type: ignore[return-value]
+        return self._over(device, self._storage.read(device), False)
 
     def write(self, device: Device[ArrayT]) -> ArrayT:
         """A writable array on `device`. The copies on other devices become stale."""
@@ -105,7 +104,9 @@ class Tensor(TensorMethods):
 
     def numpy(self) -> Array:
         """A read-only NumPy view."""
-        return self.read(CPU)
+        if self._host is None or CPU not in self._storage.current:
+            self._host = self._over(CPU, self._storage.read(CPU), False)
+        return self._host
 
     def to(self, device: str | Device[Any]) -> Tensor:
         """The same tensor with another home device. Its data moves when it is first used there."""
@@ -128,15 +129,26 @@ def adopt(array: Array, writable: bool = True) -> Tensor:
     It is copied only if it is not row-major or not in this machine's byte order.
     """
     dtype = from_numpy_dtype(array.dtype)
-    array = np.asarray(array, dtype.numpy, order="C")
-    storage = Storage(CPU, array.reshape(-1).view(np.uint8), array.nbytes)
+    array = np.asarray(array, dtype.numpy, "C")
+    is_flat = array.ndim == 1
+    storage = Storage(CPU, (array if is_flat else array.reshape(-1)).view(_BYTE), array.nbytes)
     expire_with_loan(storage, array)
-    return Tensor(storage, dtype, array.shape, writable=writable and array.flags.writeable)
+    strides = (1,) if is_flat else None
+    tensor = Tensor(
+        storage, dtype, array.shape, strides, 0, CPU, writable and array.flags.writeable
+    )
+    if is_flat:  # as most columns are, and each is soon read
+        tensor._host = array.view()
+        tensor._host.setflags(False)
+    return tensor
 
 
 def row_slice(tensor: Tensor, start: int, stop: int) -> Tensor:
     """`tensor[start:stop]` for bounds that are known to be in range."""
     shape, offset = (stop - start, *tensor.shape[1:]), tensor._offset + start * tensor.strides[0]
-    return Tensor(
+    rows = Tensor(
         tensor._storage, tensor.dtype, shape, tensor.strides, offset, tensor.device, tensor.writable
     )
+    if tensor._host is not None:
+        rows._host = tensor._host[start:stop]
+    return rows

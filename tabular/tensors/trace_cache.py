@@ -90,8 +90,15 @@ def signature(tree: Any, tensors: list[Tensor]) -> Any:
         return tree.dtype, tree.shape, tree.strides, tree.device
     if kind in _PLAIN_KINDS:
         return kind, tree
-    if isinstance(tree, (tuple, list)):
-        return (kind, *[signature(item, tensors) for item in tree])
+    if kind is tuple or isinstance(tree, (tuple, list)):
+        parts = [kind]
+        for item in tree:
+            if type(item) is Tensor:  # as above, since this is half the work of a small op
+                tensors.append(item)
+                parts.append((item.dtype, item.shape, item.strides, item.device))
+            else:
+                parts.append(signature(item, tensors))
+        return tuple(parts)
     if isinstance(tree, _NUMBERS):
         return kind, repr(tree)  # 0.0 equals -0.0, and NaN does not equal itself
     if kind is Traced:

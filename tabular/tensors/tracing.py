@@ -93,7 +93,7 @@ class Traced(Tensor):
     def __getattr__(self, name: str) -> Any:
         if name == "device":
             return self.trace.device or CPU
-        if name == "_storage":
+        if name in ("_storage", "_host"):
             self.refuse()
         raise AttributeError(f"a tensor has no attribute {name!r}")
 

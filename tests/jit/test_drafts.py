@@ -74,3 +74,12 @@ def test_a_draft_reports_faults(made):
     with pytest.raises(KernelFault, match="must be positive"):
         Kernel(first_and_last)(-FEW)
     assert made == ["draft"]
+
+
+def test_a_prepared_call_takes_other_arrays_and_outlasts_its_draft(made, monkeypatch):
+    call = Kernel(first_and_last).prepare(FEW)
+    assert (call([np.array([3, 4, 100])]), made) == (7, ["draft"])
+    monkeypatch.setattr(drafts, "MOST_SECONDS", -1)
+    assert (call([FEW]), call([FEW]), made) == (3, 3, ["draft", "optimised"])
+    with pytest.raises(KernelFault, match="must be positive"):
+        call([-FEW])

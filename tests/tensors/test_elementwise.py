@@ -135,3 +135,12 @@ def test_a_pickled_view_carries_only_its_own_elements(dtype):
     data = pickle.dumps(x)
     assert len(data) < 300
     assert_same(pickle.loads(data), x.numpy())
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float64", "complex64"])
+def test_a_repeated_op_reads_each_view_from_its_own_place(dtype):
+    array = np.arange(40).astype(dtype).reshape(5, 8)
+    x = tb.tensor(array)
+    results = [x[k, 6::-2] + x[4 - k, :4] for k in range(5)]
+    for k, result in enumerate(results):
+        assert result.numpy().tolist() == (array[k, 6::-2] + array[4 - k, :4]).tolist()

@@ -254,7 +254,10 @@ def _flag(value: bool) -> Node:
 
 
 def _constant(term: Term) -> Lowered:
-    assert isinstance(term, Const) and isinstance(term.column, FixedColumn)
+    assert isinstance(term, Const)
+    if isinstance(term.type, dtypes.DType) and term.value is not None:
+        return Lowered(Literal(term.type, term.value), None)
+    assert isinstance(term.column, FixedColumn)
     values = term.column.values
     if isinstance(term.type, types.Decimal):
         value = bounded.constant(
@@ -302,7 +305,13 @@ def _compare(test: str, left: Node, right: Node) -> Node:
     if test == "!=":
         return ~_compare("==", left, right)
     by_ieee: Any = {"==": comparison.equal, "<": comparison.less, "<=": comparison.less_equal}[test]
+    is_real = left.dtype.is_float and right.dtype.is_float
+    if is_real and _is_number(left) and test != "==":
+        # Negating the opposite test puts NaN above the number.
+        return ~(right <= left) if test == "<" else ~(right < left)
     result: Node = by_ieee(left, right)
+    if is_real and (_is_number(left) or _is_number(right)):
+        return result
     if _may_round(left, right) or _may_round(right, left):
         # Rounding keeps the order, so it can only make a tie, which the integer then breaks.
         less, greater = _off_rounded(left) if left.dtype.is_integer else _off_rounded(right)[::-1]
@@ -318,10 +327,15 @@ def _compare(test: str, left: Node, right: Node) -> Node:
     return result | {"==": left_nan & right_nan, "<": ~left_nan & right_nan, "<=": right_nan}[test]
 
 
+def _is_number(node: Node) -> bool:
+    return isinstance(node, Literal) and node.value == node.value
+
+
 def _may_round(integer: Node, other: Node) -> bool:
     """Whether comparing these as float64 could find two different numbers equal."""
-    is_small = any(isinstance(x, Literal) and abs(x.value) < 2**53 for x in (integer, other))
-    return rounds_beside(integer.dtype, other.dtype) and not is_small
+    return rounds_beside(integer.dtype, other.dtype) and not any(
+        isinstance(x, Literal) and abs(x.value) < 2**53 for x in (integer, other)
+    )
 
 
 def _off_rounded(integer: Node) -> tuple[Node, Node]:
