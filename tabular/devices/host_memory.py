@@ -10,6 +10,7 @@ import os
 import threading
 import time
 from collections import defaultdict, deque
+from contextlib import suppress
 from math import prod
 from typing import Any
 
