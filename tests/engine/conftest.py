@@ -1,6 +1,12 @@
+from collections import defaultdict
+
+import numpy as np
 import pytest
 
 from tabular.devices import pool
+from tabular.jit import kernel
+from tabular.jit.language import atomic_add
+from tabular_io.parquet.block_reader import ParquetBlocks
 from tests.thresholds import set_thresholds, small
 
 
@@ -25,3 +31,22 @@ def small_steps(request):
     )
     with pool.using_threads(3):
         yield
+
+
+@kernel
+def _tally(count, total):
+    atomic_add(total, 0, count[0])
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """Gives the rows of a Parquet column that pipelines have decoded since it was last asked."""
+    totals, load = defaultdict(lambda: np.zeros(1, np.int64)), ParquetBlocks.load
+
+    def counted(self, program, name, rows):
+        program.add(_tally, rows.count, totals[name])
+        return load(self, program, name, rows)
+
+    monkeypatch.setattr(ParquetBlocks, "load", counted)
+    set_thresholds(parquet_least_native_values=0)
+    return lambda name: int(totals.pop(name)[0])
