@@ -35,8 +35,6 @@ class SharedDictionary:
     """A `DictionaryBuilder` for steps to use, which nothing else may while they run."""
 
     def __init__(self, builder: DictionaryBuilder) -> None:
-        #: Called after the table has grown.
-        self.on_growth: Callable[[], object] = bool
         self._control = np.zeros(3, np.int64)
         self.restart(builder)
 
@@ -54,7 +52,12 @@ class SharedDictionary:
         return int(self._tables[-1][1].ctypes.data)
 
     def add_encoding(
-        self, program: StepProgram, count: Register, text: TextVector, adding: bool
+        self,
+        program: StepProgram,
+        count: Register,
+        text: TextVector,
+        adding: bool,
+        on_growth: Callable[[], object] = bool,
     ) -> Register:
         """Add the steps that give int32 codes. A new string is added, or else is `UNKNOWN`."""
         memo, out = program.register(np.int32), program.register(np.int32)
@@ -68,6 +71,7 @@ class SharedDictionary:
 
         def grow_table(state: ThreadState) -> None:
             self._grow(*state[needed].tolist())
+            on_growth()
 
         seen = program.record(0, 0)
         program.kept.append(self)  # the steps know its table only by address
@@ -90,7 +94,6 @@ class SharedDictionary:
                 address = self._locate()
         finally:
             _unlock(self._control, address)
-        self.on_growth()
 
 
 @kernel

@@ -34,8 +34,10 @@ _RESULT = FAULT_WORDS
 _ALIGNMENT = 64
 _VECTOR_BYTES = 1 << 18
 _INT64 = np.dtype(np.int64)
-# Steps times rows between two looks for Ctrl-C: some milliseconds.
+# Steps times rows between two looks for Ctrl-C: some milliseconds, or else it is cut down.
 _WORK_IN_A_CALL = 1 << 22
+_FIRST_CALLS = 64
+_SECONDS_IN_A_CALL = 0.02
 
 
 class Flow(IntEnum):
@@ -223,19 +225,24 @@ class ThreadState:
         words = self.local[_Step, number] = np.frombuffer(call.arguments, np.uint8)
         self._table[2 * number : 2 * number + 2] = call.code.address, words.ctypes.data
 
-    def grow_blocks(self, row_bytes: float) -> None:
+    def grow_blocks(self, row_bytes: float, growth: int = 8) -> None:
         """From a service: size the blocks to come, given the bytes that it holds for a row."""
         self._row_bytes[self._control[0]] = row_bytes
         fitting = int(thresholds.python_block_bytes / max(*self._row_bytes.values(), 1))
         limit = self[self.program.block_limit]
-        limit[0] = max(min(8 * limit[0], fitting, self.program.block_rows), 1)
+        limit[0] = max(min(growth * limit[0], fitting, self.program.block_rows), 1)
+
+    def limit_blocks(self, nbytes: int, count: Register) -> None:
+        """From a service: keep later blocks small, if this one needs too many bytes."""
+        self.grow_blocks(nbytes / max(int(self[count][0]), thresholds.block_rows), 1)
 
     def run(self, should_stop: Callable[[], object] = bool) -> bool:
         """Run until the program ends, or else pauses or `should_stop`, and say whether it ended.
 
         Once it has ended, it can be run again from its first step.
         """
-        seconds, calls = self.seconds, max(_WORK_IN_A_CALL // self.program.block_rows, 1)
+        seconds, most_calls = self.seconds, max(_WORK_IN_A_CALL // self.program.block_rows, 1)
+        calls = min(most_calls, _FIRST_CALLS)
         ticks = None if seconds is None else np.zeros(len(seconds), np.int64)
         has_drafts = any(step.call and step.call.draft for step in self._steps)
         while True:
@@ -249,6 +256,11 @@ class ThreadState:
                 self._charge_drafts(stopped - started)
             if flow == _ENDED:
                 return True
+            if (
+                flow == Flow.AGAIN
+            ):  # a row of long text may cost a thousand times what a number does
+                fitting = int(calls * _SECONDS_IN_A_CALL / max(stopped - started, 1e-6))
+                calls = max(min(fitting, 8 * calls, most_calls), 1)
             step = self._steps[number := self._control[0]]
             if flow == _FAULTED:
                 raise self._fault(step)

@@ -238,8 +238,8 @@ class ComputedValue(Value):
                 batch = read(state)
                 (column,) = state.local[term].columns(batch)
                 table.hold(state, Batch({"": column}))
-                if varies_in_size:
-                    state.grow_blocks(_row_bytes(column, *batch.columns.values()))
+                columns = column, *batch.columns.values()
+                state.grow_blocks(_row_bytes(*columns) if varies_in_size else 0)
             return Flow.NEXT
 
         program.add_python(evaluate)

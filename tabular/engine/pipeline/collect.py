@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from enum import IntEnum
-from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from tabular.column.dictionary_steps import SharedDictionary
 from tabular.column.layouts import valid_in_all
 from tabular.column.take import take_parts
 from tabular.column.vector_columns import append_text, fixed_column, text_bytes
-from tabular.column.vectors import Entries, FixedVector, TextVector
+from tabular.column.vectors import Entries, FixedVector, TextVector, vector_layout
 from tabular.devices.cpu import empty
 from tabular.devices.steps import Flow, ThreadState
 from tabular.dtypes import DataType
@@ -81,11 +80,13 @@ class Collector:
             self._buffers = _Buffers(builder, scope, self._when_filled)
             return
         read = builder.batch_reader(scope)
+        builder.program.starts_small |= not all(vector_layout(x.type) for x in scope.values())
 
         def keep(state: ThreadState) -> Flow:
             batch, turn = read(state), int(state[builder.position][Position.TURN])
             nbytes = 8 * len(batch) + sum(map(_own_bytes, batch.columns.values()))
             state.local[self].append(_Run(turn, batch, 0, len(batch), nbytes))
+            state.grow_blocks(nbytes / len(batch))
             if most_bytes < inf or self.most_rows < inf:
                 pipeline.is_stopping |= not self._has_room(state)
             return Flow.NEXT
@@ -184,17 +185,17 @@ class _Buffers:
         program.add(_note_run, *arguments, service=when_filled)
 
     def _add_column(self, value: Value) -> Any:
-        """Add the steps for a value, and give the function that makes its column from runs."""
+        """Add the steps for a value, and give the method, unbound, that makes its column."""
         builder, kind = self._builder, value.type
         vector = builder.vector(value)
         valid = vector.valid and self._add_array(vector.valid, 1)
         if isinstance(vector, FixedVector):
-            return partial(self._fixed, kind, self._add_array(vector.values, width_of(kind)), valid)
+            return _Buffers._fixed, kind, self._add_array(vector.values, width_of(kind)), valid
         if isinstance(value, ScannedValue) and value.source.is_repetitive(value.name):
             shared = SharedDictionary(DictionaryBuilder(kind))
             codes = shared.add_encoding(builder.program, builder.count, vector, adding=True)
-            return partial(self._coded, shared.builder, self._add_array(codes, 1), valid)
-        return partial(self._plain, kind, self._add_text(vector), valid)
+            return _Buffers._coded, shared.builder, self._add_array(codes, 1), valid
+        return _Buffers._plain, kind, self._add_text(vector), valid
 
     def _add_array(self, values: Register, width: int) -> Register:
         program = self._builder.program
@@ -206,13 +207,14 @@ class _Buffers:
         return out
 
     def _add_text(self, text: TextVector) -> Register:
-        program = self._builder.program
+        program, count = self._builder.program, self._builder.count
         offsets, data, needed = (
             program.register(np.int64),
             program.register(np.uint8),
             program.record(0),
         )
         self._widths[offsets], self._texts[offsets] = 1, data
+        program.starts_small = True
 
         def grow(state: ThreadState) -> None:
             buffers, fill = state.local[self], state[self._fill]
@@ -220,9 +222,10 @@ class _Buffers:
             larger = empty(used + 3 * int(state[needed][0]), np.uint8)
             larger[:used] = buffers[data][:used]
             state[data] = buffers[data] = larger
+            state.limit_blocks(int(state[needed][0]) - used, count)
             fill[_Fill.LIMIT] = 0  # there may be too many bytes by now
 
-        arguments = text.entries, text.codes, self._builder.count, self._fill, offsets, data, needed
+        arguments = text.entries, text.codes, count, self._fill, offsets, data, needed
         program.add(_append_text, *arguments, service=grow)
         return offsets
 
@@ -265,7 +268,7 @@ class _Buffers:
                 spans[-1][2] = stop
             else:
                 spans.append([buffers, start, stop])
-        made = {value: make(spans) for value, make in self._columns.items()}
+        made = {value: make(self, *x, spans) for value, (make, *x) in self._columns.items()}
         columns = {name: made.get(value) for name, value in self._scope.items()}
         length = sum(stop - start for _, start, stop in spans)
         for table in self._tables:

@@ -134,7 +134,8 @@ class Executor:
     def partial_states(self, node: nodes.Aggregate, first_morsel: int) -> Batch:
         """With no limit: a state for each group, the morsels being numbered from this one."""
         sink = self._aggregate_sink(node, (), inf, first_morsel)
-        assert not list(sink.run())
+        spilled = list(sink.run())
+        assert not spilled
         return sink.take_states(merged=True)
 
     def _stream(self, plan: nodes.Plan, demand: _Demand) -> Iterator[Morsel]:
@@ -213,12 +214,16 @@ class Executor:
                             largest_input(stage.left), partial(self.collect, stage.left)
                         )
                 stages.descend(stage, built)
-            pipeline = Pipeline(self._source(node, result, stages), self._profile)
+            pipeline = self._start(node, self._source(node, result, stages))
             pipeline.resources = reserved.pop_all()
-        if isinstance(node, nodes.Scan | nodes.Source):
-            pipeline.count_rows(node)
         stages.add_steps(pipeline)
         pipeline.builder.program.owner = plan
+        return pipeline
+
+    def _start(self, node: nodes.Plan, source: Source) -> Pipeline:
+        pipeline = Pipeline(source, self._profile)
+        if isinstance(node, nodes.Scan | nodes.Source):
+            pipeline.count_rows(node)
         return pipeline
 
     def _build(self, node: nodes.Join, filters: Filters, reserved: ExitStack) -> HashJoin | Result:
@@ -257,10 +262,8 @@ class Executor:
 
     def _collect_pipeline(self, plan: nodes.Plan, demand: _Demand) -> Result:
         pipeline = self._open(plan, demand.filters, must_fit=demand.must_fit)
-        scope = {name: pipeline.builder.scope[name] for name in plan.schema}
-        collector = Collector(pipeline, scope, self._round_bytes(demand))
-        collector.most_rows = max(demand.rows, 1)
-        return self._from_rounds(collector.batches(), demand)
+        batches = _collect(pipeline, plan.schema, self._round_bytes(demand), demand.rows)
+        return self._from_rounds(batches, demand)
 
     def _round_bytes(self, demand: _Demand) -> int:
         quota = self._budget.quota()
@@ -368,7 +371,9 @@ class Executor:
                     if demand.must_fit and _is_table(node.left):
                         join.check_fits(largest_input(node.left), partial(self.collect, node.left))
                     source = self._source(node.left, None, Stages((), None, join.fan_out))
-                    return self._from_rounds(join.join(source, self._round_bytes(demand)), demand)
+                    pipeline = self._start(node.left, source)
+                    pipeline.builder.program.owner = node
+                    return self._from_rounds(join.join(pipeline, self._round_bytes(demand)), demand)
                 quota, left = self._buffer(node.left)
             if isinstance(left, Batch) or not node.left_keys:
                 left = budget.collect_whole(left, "the left side of a join without keys")
@@ -429,6 +434,14 @@ class Executor:
                 return self._count_rows(node, morsel(workspace))
 
         return (partial(measure, morsel) for morsel in morsels) if self._profile else morsels
+
+
+def _collect(pipeline: Pipeline, schema: Schema, most_bytes: int, rows: float) -> Iterator[Batch]:
+    """The sink is added only once rows are asked for, since it makes a reference cycle."""
+    scope = {name: pipeline.builder.scope[name] for name in schema}
+    collector = Collector(pipeline, scope, most_bytes)
+    collector.most_rows = max(rows, 1)
+    yield from collector.batches()
 
 
 @recursive

@@ -70,6 +70,14 @@ class Pipeline:
         self._failed_turn = inf
         self._counters: dict[nodes.Plan, Register] = {}
 
+    def __del__(self) -> None:
+        self.builder.program.close()  # it may never have run
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether an error is waiting for the rows before it."""
+        return self._failed_turn < inf
+
     @property
     def states(self) -> list[ThreadState]:
         return [worker.state for worker in self._workers if worker.state]
@@ -101,7 +109,7 @@ class Pipeline:
                 self.source.start(state)
                 start(state)
                 worker.position, worker.state = state[self.builder.position], state
-            elif not may_run(worker.state):
+            elif worker.turn > self._failed_turn or not may_run(worker.state):
                 return
             self._run(worker, worker.state)
 
@@ -124,7 +132,7 @@ class Pipeline:
 
     def _run(self, worker: _Worker, state: ThreadState) -> None:
         def should_stop() -> bool:
-            return self.is_stopping or (self._failed_turn < inf and worker.turn > self._failed_turn)
+            return self.is_stopping or (self.has_failed and worker.turn > self._failed_turn)
 
         try:
             worker.has_ended = state.run(should_stop)

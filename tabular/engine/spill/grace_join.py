@@ -18,6 +18,7 @@ from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators.asof_join import join_asof
 from tabular.engine.operators.hash_join.hash_join import HashJoin, has_word_keys, join_batches
 from tabular.engine.pipeline.morsels import map_morsels, morsels_of
+from tabular.engine.pipeline.scheduler import Pipeline
 from tabular.engine.pipeline.sources import MorselSource
 from tabular.engine.spill.deferred_columns import DeferredColumns
 from tabular.engine.spill.external_sort import add_positions, restore_order, sort_by_position
@@ -157,7 +158,7 @@ class _PartitionJoiner:
             source = MorselSource(None, node.left.schema, morsels, left.rows, runs_pipelines=False)
             # Its size is not that of the whole input, of which the plan's statistics speak.
             node = node.with_inputs(nodes.empty_source(node.left.schema), node.right)
-            return HashJoin(node, built).join(source, most)
+            return HashJoin(node, built).join(Pipeline(source), most)
         whole = self._read_whole(left, node.left)
         if isinstance(node, nodes.AsofJoin):
             return iter([join_asof(node, whole, built)])

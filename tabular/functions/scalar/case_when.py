@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from functools import partial
 from math import gcd, prod
 
 import numpy as np
@@ -81,7 +82,8 @@ def add_choice(
         b.entries,
         program.record(*[0] * len(_Merged)),
     )
-    program.add(_choose_text, *inputs, out, *places, codes, entries, service=out.grow)
+    grow = partial(out.grow, count)
+    program.add(_choose_text, *inputs, out, *places, codes, entries, service=grow)
     return TextVector(codes, valid, entries)
 
 

@@ -85,10 +85,12 @@ class TextBuffer(NamedTuple):
 
     @classmethod
     def new(cls, program: StepProgram) -> TextBuffer:
+        program.starts_small = True
         return cls(program.vector(np.uint8, _LANES), program.record(0))
 
-    def grow(self, state: ThreadState) -> None:
+    def grow(self, count: Register, state: ThreadState) -> None:
         check_room(wanted := int(state[self.wanted][0]))
+        state.limit_blocks(wanted, count)
         state[self.data] = empty(2 * wanted + PADDING, np.uint8)
 
 

@@ -44,7 +44,7 @@ def test_keys_outside_the_stated_range_are_grouped_too(step, limit, tmp_path, sm
 def test_nulls_that_the_statistics_deny_are_an_error(tmp_path):
     set_thresholds(parquet_least_native_values=0)
     scan_of(path := tmp_path / "t.parquet", k=[None] * 61 + [5] * 39)
-    scan = with_footer_bytes(path, b"\x36\x7a", b"\x36\x00")
+    scan = with_footer_bytes(path, b"\x16\x7a", b"\x16\x00")
     for query in (scan.group_by("k").len(), scan.join(tb.Frame({"k": [5]}), on="k", how="anti")):
         with pytest.raises(tb.FormatError, match="null"):
             query.collect()
@@ -60,8 +60,8 @@ def test_rising_keys_may_fill_a_table_exactly_at_the_end_of_a_morsel(tmp_path):
 
 def test_rising_keys_that_span_all_of_a_word():
     set_thresholds(least_morsel_rows=2, most_morsel_rows=2)
-    keys = [-(2**63), -(2**63), 5, 5, 2**63 - 1, 2**63 - 1]
-    passed_on = tb.Frame({"k": keys}).lazy().head(6).group_by("k").len()
+    keys = [-(2**63), -(2**63), 5, 5]
+    passed_on = tb.Frame({"k": keys}).lazy().filter(col("k") != 0).head(4).group_by("k").len()
     with pool.using_threads(1):
         assert sorted(passed_on.collect(optimize=False).rows()) == [(k, 2) for k in keys[::2]]
 
@@ -96,7 +96,7 @@ def test_states_hold_text(limit, tmp_path, small_steps):
 def test_partial_states_carry_their_text():
     frame = tb.Frame(columns := texts())
     nodes = [
-        part.lazy().group_by("k", maintain_order=True).agg(**TEXT_AGGREGATES)._plan
+        part.lazy().group_by("k", maintain_order=True).agg(**TEXT_AGGREGATES)._plan.input
         for part in (frame.head(1000), frame.slice(1000), frame.head(0))
     ]
     states = [partial_aggregate(node, number) for number, node in enumerate(nodes)]

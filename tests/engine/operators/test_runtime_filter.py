@@ -7,7 +7,7 @@ from tests.engine.oracles import assert_same_rows, seeded
 from tests.engine.parquet_files import scan_of
 
 ROWS = 2000
-KEYS = [3, 4, 1205]
+KEYS = [3, 4, 1250]
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def joined(left, keys=KEYS, on="k", how="inner"):
 
 
 def test_a_bitmap_skips_morsels_and_rows(facts, decoded):
-    assert joined(facts).rows() == [(3, 6, 0), (4, 8, 1), (1205, 2410, 2)]
+    assert joined(facts).rows() == [(3, 6, 0), (4, 8, 1), (1250, 2500, 2)]
     assert (decoded("k"), decoded("v")) == (200, 3)
 
 

@@ -159,7 +159,7 @@ class Aggregation:
                 run for each in parallel_map(lambda table: table.runs(), tables) for run in each
             ]
             if merged and (len(tables) > 1 or first.repeats):
-                merge = merge_seams if self._ascending else merge_runs
+                merge = merge_seams if self._ascending and self._shape.key == 1 else merge_runs
                 runs = merge(runs, self._shape, self.states.merges)
         return runs
 

@@ -155,8 +155,7 @@ class AggregateSink:
         if self._known_dictionary(key):
             return text
         shared = self._texts.setdefault(key, SharedDictionary(DictionaryBuilder(key.type)))
-        shared.on_growth = self._check_size
-        codes = shared.add_encoding(builder.program, builder.count, text, adding=True)
+        codes = shared.add_encoding(builder.program, builder.count, text, True, self._check_size)
         return FixedVector(codes, text.valid)
 
     def _add_arena(self, term: Term) -> tuple[Any, ...]:
@@ -262,11 +261,13 @@ class AggregateSink:
                     if self in state.local:
                         state.local[self][1].used = int(state[self._progress][_Progress.USED])
                 if self._is_full and horizon < inf:
-                    yield self.take_states(merged=False)
+                    # A thread that failed has left its table half updated.
+                    if not self._pipeline.has_failed:
+                        yield self.take_states(merged=False)
                     self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._is_full[0], self._arenas = False, []
+        self._is_full[0], self._arenas, self._tables = False, [], {}
         for key, shared in self._texts.items():
             shared.restart(DictionaryBuilder(key.type))
         for state in self._pipeline.states:
@@ -335,7 +336,8 @@ def _add_block(
     first_morsel: int,
     progress: Array,
 ) -> int:
-    if not len(rows):
+    if not len(rows):  # there is no table yet, or its last run took all its room
+        progress[_Progress.ASKS] = _Ask.ROOM
         return Flow.SERVICE
     if progress[_Progress.MORSEL] != position[Position.MORSEL]:
         progress[_Progress.MORSEL], progress[_Progress.BEFORE] = position[Position.MORSEL], 0

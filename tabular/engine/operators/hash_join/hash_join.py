@@ -26,7 +26,7 @@ from tabular.engine.pipeline.collect import Collector
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.scheduler import Pipeline
 from tabular.engine.pipeline.selection import add_filter
-from tabular.engine.pipeline.sources import Source, table_source
+from tabular.engine.pipeline.sources import table_source
 from tabular.engine.pipeline.values import StoredTable, Value
 from tabular.errors import LimitError
 from tabular.formats.limits import free_memory
@@ -199,10 +199,10 @@ class HashJoin:
         right = self._right if len(self._right) else _null_rows(Schema(kinds), 1)
         builder.scope = {**builder.scope, **StoredTable(right, rows).values(kinds)}
 
-    def join(self, left: Source, most_bytes: float = inf) -> Iterator[Batch]:
-        """The result for all of a source, in batches of about so many bytes."""
+    def join(self, left: Pipeline, most_bytes: float = inf) -> Iterator[Batch]:
+        """The result for all of a pipeline, in batches of about so many bytes."""
         self.add_probe(left.builder)
-        yield from Collector(Pipeline(left), left.builder.scope, most_bytes).batches()
+        yield from Collector(left, left.builder.scope, most_bytes).batches()
         if self._matched is not None and len(rows := true_rows(~self._matched[1:])):
             columns = _null_rows(self._node.left.schema, len(rows)).columns
             yield Batch(columns | self._right.take(rows).columns, len(rows)).select(
@@ -215,7 +215,7 @@ def join_batches(node: nodes.Join, left: Batch, right: Batch, most_bytes: float)
     if not has_word_keys(node):
         node, left, right = _with_word_keys(node, left, right)
     join = HashJoin(node, right)
-    return join.join(table_source(None, left, join.fan_out), most_bytes)
+    return join.join(Pipeline(table_source(None, left, join.fan_out)), most_bytes)
 
 
 def _with_word_keys(node: nodes.Join, left: Batch, right: Batch) -> tuple[nodes.Join, Batch, Batch]:

@@ -121,9 +121,8 @@ def _add_concat(
         elif isinstance(text, Column):
             program.add(_describe_part, strings_of(text), None, table, k)
     between, out = np.frombuffer(separator.encode(), np.uint8), TextBuffer.new(program)
-    program.add(
-        _concatenate, each.strings.stops, table, between, out, *each.results, service=out.grow
-    )
+    grow = partial(out.grow, count)
+    program.add(_concatenate, each.strings.stops, table, between, out, *each.results, service=grow)
     return each.text(Strings(out.data, *each.results), valid)
 
 

@@ -123,7 +123,7 @@ def add_built_text(
 
     def serve(state: ThreadState) -> Flow | None:
         if state[out.wanted][0] > len(state[out.data]):
-            return out.grow(state)
+            return out.grow(count, state)
         data, *places = strings_of(fallback(current_column(each, state)))
         state[out.data] = data.copy()
         for result, positions in zip(each.results, places, strict=True):
