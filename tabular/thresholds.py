@@ -56,6 +56,8 @@ class Thresholds:
     sort_least_parallel_rows = 1 << 17
     # A top-N of more rows than this sorts each morsel, and may spill.
     sort_most_streamed_rows = 1 << 15
+    # A thread takes the frames of this many rows at a time.
+    window_share_rows = 1 << 15
     spill_least_buffer_bytes = 1 << 17
     spill_least_partitions = 16
 

@@ -37,6 +37,7 @@ SMALL = {
     "sort_few_rows": -1,
     "sort_least_parallel_rows": 64,
     "sort_most_streamed_rows": 40,
+    "window_share_rows": 23,
     "spill_least_buffer_bytes": 16_000,
     "spill_least_partitions": 6,
     "stream_chunk_bytes": 1000,

@@ -26,7 +26,6 @@ from tabular.jit import Array, i64, kernel, u8
 from tabular.jit.language import (
     bitmask,
     copy,
-    grid,
     likely,
     load_vector,
     prefetch,
@@ -38,6 +37,7 @@ from tabular.jit.language import (
 
 _PREFETCH_DISTANCE = 16
 _SIZE_BITS = 20
+_LANES = np.arange(8)
 
 
 def take(column: Column, rows: Array, nullable: bool = False) -> Column:
@@ -82,8 +82,7 @@ def _take(column: Column, gathering: FusedGather, found: Array | None = None) ->
         case ListColumn():
             rows = gathering.rows_in_range
             offsets = _taken_offsets(column, rows)
-            positions = empty(int(offsets[-1]), np.int64)
-            CPU.launch(_spread_spans, len(rows), column.offsets.numpy(), rows, offsets, positions)
+            positions = expand_spans(offsets, gather(column.offsets.numpy(), rows), 1)
             return ListColumn(column.type, offsets, take(column.items, positions), validity)
         case StructColumn():
             fields = {name: _take(field, gathering) for name, field in column.fields.items()}
@@ -132,6 +131,21 @@ def repeat(column: Column, length: int) -> Column:
     if isinstance(column, BytesColumn) and not column.null_count:
         return DictionaryColumn(codes, column.with_validity(None))
     return take(column, codes)
+
+
+def expand_spans(offsets: Array, firsts: Array | None, step: int) -> Array:
+    """For each span in turn, as many int64 as it has items: from its first, by `step`.
+
+    The offsets start at 0. Without `firsts`, a span's first is its own number.
+    """
+    out = empty(int(offsets[-1]), np.int64)
+    CPU.launch(_expand_spans, len(out), offsets, firsts, step, out)
+    return out
+
+
+def row_numbers(length: int, first: int = 0) -> Array:
+    """`np.arange(first, first + length)`, in parallel."""
+    return expand_spans(np.array([0, length]), np.array([first]), 1)
 
 
 def _taken_offsets(column: SpanColumn, rows: Array) -> Array:
@@ -201,13 +215,30 @@ def _copy_spans(
 
 
 @kernel
-def _spread_spans(
-    start: int, stop: int, offsets: Array, rows: Array, new_offsets: Array, positions: Array
+def span_holding(offsets: Array, item: int) -> int:
+    """The last span that starts at or before an item."""
+    low, high = 0, len(offsets) - 1
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if offsets[middle] <= item else (low, middle)
+    return low
+
+
+@kernel
+def _expand_spans(
+    start: int, stop: int, offsets: Array, firsts: Array | None, step: int, out: Array
 ) -> None:
-    for i in grid(start, stop):
-        shift = offsets[rows[i]] - new_offsets[i]
-        for position in range(new_offsets[i], new_offsets[i + 1]):
-            positions[position] = position + shift
+    span, ramp = span_holding(offsets, start), load_vector(_LANES, 0, 8) * step
+    while start < stop:
+        end = min(i64(offsets[span + 1]), stop)
+        value = (span if firsts is None else i64(firsts[span])) + (start - offsets[span]) * step
+        # A short span is written as one vector; the spans after it overwrite the excess.
+        if likely(end - start <= 8 and start + 8 <= stop):
+            store(out, start, ramp + value)
+        else:
+            for k in range(end - start):
+                out[start + k] = value + k * step
+        start, span = end, span + 1
 
 
 @kernel

@@ -42,22 +42,32 @@ def arrange(
 
     The result is `(starts, rows)`; with `values`, their exact ordinals stand in for the rows.
     """
-    ids, count = groups
-    # Each thread needs a counter for every group.
-    threads = max(min(thread_count(), len(ids) // max(count, _LEAST_SHARE)), 1)
-    bounds = [len(ids) * k // threads for k in range(threads + 1)]
-    cursors = zeros((threads, count), np.int64)
-    parallel_map(
-        lambda k: _count(bounds[k], bounds[k + 1], ids, wanted, cursors[k]), range(threads)
-    )
+    ids = groups.ids
+    bounds, cursors = _count_shares(groups, wanted)
     starts = counts_to_cursors(cursors)
     arranged = empty(int(starts[-1]), np.int32 if values is None else np.uint64)
 
     def place(k: int) -> None:
         _scatter(bounds[k], bounds[k + 1], ids, wanted, values, cursors[k], arranged)
 
-    parallel_map(place, range(threads))
+    parallel_map(place, range(len(cursors)))
     return starts, arranged
+
+
+def group_sizes(groups: Groups, wanted: Array | None = None) -> Array:
+    """The number of wanted rows in each group."""
+    return np.asarray(_count_shares(groups, wanted)[1].sum(0))
+
+
+def _count_shares(groups: Groups, wanted: Array | None) -> tuple[list[int], Array]:
+    """Where each thread's share of the rows starts, and how many of each group it has."""
+    ids, count = groups
+    # Each thread needs a counter for every group.
+    threads = max(min(thread_count(), len(ids) // max(count, _LEAST_SHARE)), 1)
+    bounds = [len(ids) * k // threads for k in range(threads + 1)]
+    counts = zeros((threads, count), np.int64)
+    parallel_map(lambda k: _count(bounds[k], bounds[k + 1], ids, wanted, counts[k]), range(threads))
+    return bounds, counts
 
 
 def counts_to_cursors(counts: Array) -> Array:

@@ -67,6 +67,18 @@ class GroupedRows(Protocol):
         """A row for each value of each group; where it first is; the rows grouped by those."""
 
 
+class FramedRows(Protocol):
+    """Rows in memory, each with a frame of rows. The methods see only those that are taken."""
+
+    def count_distinct(self, column: Column) -> Array:
+        """The number of distinct values in each frame."""
+
+    def select(
+        self, column: Column, place_of: Kernel[..., int], option: tuple[float, int]
+    ) -> tuple[Array, Array, Array]:
+        """Each frame's row at `place_of(size, option)` by value, the next if any, and the size."""
+
+
 class Aggregate:
     """An aggregate. It needs `result_type`, and `accumulator` or `reduce_rows`.
 
@@ -125,6 +137,10 @@ class Aggregate:
     def reduce_rows(self, rows: GroupedRows, *columns: Any, **_: Any) -> Column:
         """The holistic form, used failing the others. It may raise `OverflowError`."""
         raise NotImplementedError
+
+    def reduce_frames(self, rows: FramedRows, *columns: Any, **_: Any) -> Column | None:
+        """The holistic form for moving frames. Without one, each frame is copied as a group."""
+        return None
 
     def combiner(self, *kinds: Any, **_: Any) -> str | None:
         """The aggregate that makes the result from those of some parts of the rows."""

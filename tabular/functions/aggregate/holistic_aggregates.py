@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
+from math import inf
 from numbers import Real
 
 import numpy as np
@@ -16,16 +18,26 @@ from tabular.errors import SchemaError, suggestion
 from tabular.functions.aggregate.definition import (
     Aggregate,
     AnyType,
+    FramedRows,
     GroupedRows,
     Statistic,
     aggregate,
     is_ordered,
 )
-from tabular.jit import Array, Scalar, kernel, u64
-from tabular.jit.language import grid, type_of
+from tabular.jit import Array, Scalar, f64, i64, kernel, u64
+from tabular.jit.language import ceil, floor, grid, rint, select, type_of
 
 _INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
 _MICROSECONDS_A_DAY = 86_400 * 10**6
+
+
+class _Method(IntEnum):
+    NEAREST = 0
+    LINEAR = 1
+    LOWER = 2
+    HIGHER = 3
+    MIDPOINT = 4
+    DISCRETE = 5
 
 
 @aggregate("list", order_sensitive=True)
@@ -75,8 +87,7 @@ class Quantile(Statistic):
         if interpolation not in (*_INTERPOLATIONS, "discrete"):
             hint = suggestion(interpolation, _INTERPOLATIONS)
             raise SchemaError(f"no interpolation {interpolation!r}{hint}")
-        self.share: float = quantile
-        self.interpolation: str = interpolation
+        self.rule: tuple[float, int] = float(quantile), int(_Method[interpolation.upper()])
         self.is_discrete: bool = interpolation == "discrete"
 
     def argument_type(self, kind: DataType) -> DataType:
@@ -92,50 +103,72 @@ class Quantile(Statistic):
     def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
         if self.is_discrete:
             sizes = rows.sizes()
-            places = np.maximum(np.ceil(sizes * self.share).astype(np.int64) - 1, 0)
+            places = np.maximum(np.ceil(sizes * self.rule[0]).astype(np.int64) - 1, 0)
             return _take_from_groups(x, rows.sort(x), sizes, places)
-        assert isinstance(x, FixedColumn)
-        return _interpolate(rows, x, self.bind(x.type), self.share, self.interpolation)
+        values = _widened(x)
+        starts, ordinals = rows.arrange(values)
+        lower, higher = (empty(len(starts) - 1, values.dtype) for _ in range(2))
+        cost = 4 + 4 * len(ordinals) // max(len(lower), 1)
+        CPU.launch(_select, len(lower), ordinals, starts, self.rule, lower, higher, cost=cost)
+        return self._interpolate(x.type, lower, higher, np.diff(starts))
+
+    def reduce_frames(self, rows: FramedRows, x: Column) -> Column:
+        lower, higher, sizes = rows.select(x, _place_of, self.rule)
+        if self.is_discrete:
+            return take(x, np.where(sizes > 0, lower, -1), nullable=True)
+        values = _widened(x)
+        return self._interpolate(x.type, gather(values, lower), gather(values, higher), sizes)
+
+    def _interpolate(self, source: DataType, lower: Array, higher: Array, sizes: Array) -> Column:
+        kind = self.bind(source)
+        out = empty(len(sizes), np.float64 if isinstance(kind, DType) else np.int64)
+        scale = _MICROSECONDS_A_DAY if source is types.date else 1
+        CPU.launch(_interpolate, len(out), lower, higher, sizes, self.rule, scale, out, cost=2)
+        return FixedColumn(kind, out, None if sizes.all() else sizes > 0)
 
 
-def _interpolate(
-    rows: GroupedRows, column: FixedColumn, kind: DataType, quantile: float, interpolation: str
-) -> Column:
+def _widened(column: Column) -> Array:
+    assert isinstance(column, FixedColumn)
     values = column.values.numpy()
-    if column.values.dtype.is_small_float:
-        values = values.astype(np.float32)
-    starts, ordinals = rows.arrange(values)
-    sizes = np.diff(starts)
-    exact = np.maximum(sizes - 1, 0) * quantile
-    rounded = {"nearest": np.floor(exact + 0.5), "higher": np.ceil(exact)}.get(
-        interpolation, np.floor(exact)
-    )
-    lower, higher = (empty(len(sizes), values.dtype) for _ in range(2))
-    cost = 4 + 4 * len(ordinals) // max(len(sizes), 1)
-    CPU.launch(
-        _select, len(sizes), ordinals, starts, rounded.astype(np.int64), lower, higher, cost=cost
-    )
-    share = exact - rounded if interpolation in ("linear", "midpoint") else np.zeros_like(exact)
-    if interpolation == "midpoint":
-        share = np.where(share > 0, 0.5, 0)
-    if isinstance(kind, DType):
-        result = _between(lower.astype(np.float64), higher.astype(np.float64), share)
-    else:
-        scale = _MICROSECONDS_A_DAY if column.type is types.date else 1
-        lower, higher = lower.astype(np.int64) * scale, higher.astype(np.int64) * scale
-        result = lower + np.rint((higher - lower).view(np.uint64) * share).astype(np.uint64).view(
-            np.int64
-        )
-    return FixedColumn(kind, result, None if sizes.all() else sizes > 0)
+    return values.astype(np.float32) if column.values.dtype.is_small_float else values
 
 
-def _between(lower: Array, higher: Array, share: Array) -> Array:
-    with np.errstate(all="ignore"):
-        gap = higher - lower
-        mixed = np.where(
-            np.isfinite(gap), lower + gap * share, lower * (1 - share) + higher * share
-        )
-    return np.where((share == 0) | (lower == higher), lower, mixed)
+@kernel
+def _place_of(size: int, rule: tuple[float, int]) -> int:
+    """Which of so many values in order is the quantile, or the one before it."""
+    share, method = rule
+    exact = (size - 1) * share
+    if method == _Method.DISCRETE:
+        return max(int(ceil(size * share)) - 1, 0)
+    if method == _Method.HIGHER:
+        return int(ceil(exact))
+    return int(exact + 0.5 if method == _Method.NEAREST else exact)
+
+
+@kernel
+def _interpolate(
+    start: int,
+    stop: int,
+    lower: Array,
+    higher: Array,
+    sizes: Array,
+    rule: tuple[float, int],
+    scale: int,
+    out: Array,
+) -> None:
+    for i in grid(start, stop):
+        exact = max(sizes[i] - 1, 0) * rule[0]
+        share = exact - floor(exact)
+        if rule[1] != _Method.LINEAR:
+            share = select((rule[1] == _Method.MIDPOINT) & (share > 0), 0.5, 0.0)
+        if type_of(out).is_float:
+            low, high = f64(lower[i]), f64(higher[i])
+            gap = high - low
+            mixed = select(abs(gap) < inf, low + gap * share, low * (1 - share) + high * share)
+            out[i] = select((share == 0) | (low == high), low, mixed)
+        else:
+            first, last = i64(lower[i]) * scale, i64(higher[i]) * scale
+            out[i] = first + i64(u64(rint(f64(u64(last - first)) * share)))
 
 
 @kernel
@@ -144,15 +177,16 @@ def _select(
     stop: int,
     ordinals: Array,
     starts: Array,
-    places: Array,
+    rule: tuple[float, int],
     lower: Array,
     higher: Array,
 ) -> None:
     """The value at each group's place in order, and the one after it, by quickselect."""
     for group in grid(start, stop):
         here = after = u64(0)
-        if starts[group] < starts[group + 1]:
-            here, after = _nth_and_next(ordinals[starts[group] : starts[group + 1]], places[group])
+        words = ordinals[starts[group] : starts[group + 1]]
+        if len(words):
+            here, after = _nth_and_next(words, _place_of(len(words), rule))
         lower[group] = from_ordinal(here, type_of(lower))
         higher[group] = from_ordinal(after, type_of(lower))
 

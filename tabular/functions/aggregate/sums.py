@@ -11,6 +11,7 @@ from tabular.functions.aggregate.definition import (
     Accumulator,
     Aggregate,
     AnyType,
+    FramedRows,
     GroupedRows,
     Statistic,
     aggregate,
@@ -60,6 +61,9 @@ class CountDistinct(AnyType):
 
     def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
         return FixedColumn(dtypes.int64, rows.distinct(x)[0].sizes())
+
+    def reduce_frames(self, rows: FramedRows, x: Column) -> Column:
+        return FixedColumn(dtypes.int64, rows.count_distinct(x))
 
     def device_form(self, x: DataType) -> Callable[..., Column] | None:
         return (lambda rows, column: rows.count_distinct(column)) if is_simple_key(x) else None
@@ -232,7 +236,7 @@ def merge_float(rows: Array, at: int, other: Array, start: int) -> None:
 
 @kernel
 def _finish_float(rows: Array, at: int, count: int, out: Array, i: int, mean: int) -> bool:
-    out[i] = load(rows, at, f64) / (count if mean else 1)
+    out[i] = load(rows, at, f64) / count if mean else load(rows, at, f64)
     return count > 0
 
 

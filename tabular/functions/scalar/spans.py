@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tabular.column.take import accumulate_offsets
+from tabular.column.take import accumulate_offsets, expand_spans
 from tabular.devices.cpu import empty
 from tabular.functions.scalar.arguments import FARTHEST
 from tabular.jit import Array
@@ -28,7 +28,7 @@ def offsets_of(sizes: Array) -> Array:
 
 def parent_rows(offsets: Array) -> Array:
     """The row to which each item belongs."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return expand_spans(offsets, None, 0)
 
 
 def cut(rule: str, sizes: Array, *counts: Array) -> Bounds:

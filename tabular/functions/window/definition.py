@@ -27,6 +27,10 @@ class SortedRows(Protocol):
     partition_count: int
 
     @property
+    def starts(self) -> Array:
+        """Where each partition starts, and where the last ends."""
+
+    @property
     def places(self) -> Array: ...
 
     @property

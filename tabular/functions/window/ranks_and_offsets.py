@@ -8,25 +8,24 @@ import numpy as np
 
 from tabular.column import Column
 from tabular.column.concat import concat
-from tabular.column.take import gather, repeat, take
+from tabular.column.take import expand_spans, gather, repeat, span_holding, take
+from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import float64, int64
 from tabular.functions.scalar.arguments import spread
 from tabular.functions.window.definition import SortedRows, window_function
-from tabular.jit import Array
+from tabular.jit import Array, kernel
 
 
 @window_function("row_number", dtype=int64, sql=["row_number"], keeps_ties=False)
 def row_number(rows: SortedRows) -> Any:
     """The row's place in its partition."""
-    if rows.partition_count == 1:
-        return np.arange(1, rows.length + 1)
-    return rows.places - rows.bounds[0] + 1
+    return expand_spans(rows.starts, np.ones(len(rows.starts), np.int64), 1)
 
 
 @window_function("rank", dtype=int64, sql=["rank"])
 def rank(rows: SortedRows) -> Any:
     """The row number of the first row that ties with this one."""
-    return _rows_before(rows, 0) + 1
+    return _rows_before(rows, 0, 1)
 
 
 @window_function("last_rank", dtype=int64)
@@ -38,7 +37,8 @@ def last_rank(rows: SortedRows) -> Any:
 @window_function("dense_rank", dtype=int64, sql=["dense_rank", "rank_dense"])
 def dense_rank(rows: SortedRows) -> Any:
     """The number of the row's peer group."""
-    return rows.ties[0] - gather(rows.ties[0], rows.bounds[0]) + 1
+    peers = rows.ties[0]
+    return _from_origins(rows, peers, peers[rows.starts[:-1]] - 1) if rows.length else peers
 
 
 @window_function("percent_rank", dtype=float64, sql=["percent_rank"])
@@ -63,10 +63,28 @@ def ntile(rows: SortedRows, buckets: int) -> Any:
     return np.where(in_large, before // (small + 1), (before - extra) // np.maximum(small, 1)) + 1
 
 
-def _rows_before(rows: SortedRows, step: int) -> Array:
+def _rows_before(rows: SortedRows, step: int, extra: int = 0) -> Array:
     """The rows of the partition before each row's peer group, or before the one `step` later."""
     peers, starts = rows.ties
-    return gather(starts, peers + step if step else peers) - rows.bounds[0]
+    return _from_origins(rows, gather(starts[step:], peers), rows.starts - extra)
+
+
+def _from_origins(rows: SortedRows, values: Array, origins: Array) -> Array:
+    """Each place's value less its partition's origin."""
+    out = empty(rows.length, np.int64)
+    CPU.launch(_subtract_origins, rows.length, rows.starts, values, origins, out)
+    return out
+
+
+@kernel
+def _subtract_origins(
+    start: int, stop: int, starts: Array, values: Array, origins: Array, out: Array
+) -> None:
+    partition = span_holding(starts, start)
+    while start < stop:
+        for place in range(start, min(starts[partition + 1], stop)):
+            out[place] = values[place] - origins[partition]
+        start, partition = starts[partition + 1], partition + 1
 
 
 @window_function("shift")

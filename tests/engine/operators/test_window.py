@@ -4,6 +4,7 @@ import pytest
 
 import tabular as tb
 from tests.engine.oracles import ask_duckdb, assert_same_rows, seeded
+from tests.thresholds import set_thresholds
 
 x, s = tb.col("x"), tb.col("s")
 
@@ -75,3 +76,46 @@ def test_an_order_within_partitions_agrees_with_duckdb(frame, small_steps):
 def test_a_rolling_sum_forgets_what_has_left_its_window():
     values = [1e30, float("nan"), 1.0, 2.0, 3.0]
     assert tb.Frame({"x": values}).select(x.rolling_sum(2))["x"].to_list()[3:] == [3.0, 5.0]
+
+
+FRAMES = [
+    "order by index rows between 7 preceding and 2 following",
+    "partition by k order by index rows unbounded preceding",
+    "partition by k order by index rows between 2 following and unbounded following",
+    "partition by k order by index rows between 9 preceding and 3 preceding",
+    'order by "at"',
+    'partition by k order by "at" range between 5 preceding and 3 following',
+    'order by "at" groups between 1 following and unbounded following',
+]
+
+
+@pytest.mark.parametrize("share_rows", [23, 1 << 15])
+@pytest.mark.parametrize("window", FRAMES)
+def test_moving_aggregates_agree_with_duckdb(window, share_rows, frame):
+    set_thresholds(window_share_rows=share_rows)
+    calls = [
+        "sum(x)",
+        "median(x)",
+        "quantile_cont(x, 0.9) filter (where k > 1)",
+        "quantile_disc(s, 0.3)",
+        "count(distinct s)",
+    ]
+    listed = ", ".join(f"{call} over w as c{n}" for n, call in enumerate(calls))
+    query = f"select {listed} from t window w as ({window}) order by index"
+    table = frame.with_row_index()
+    assert_same_rows(tb.sql(query, {"t": table}).collect(), ask_duckdb(query, t=table), True)
+
+
+@pytest.mark.parametrize("size", [2, 300, 9000])
+def test_a_rolling_median_finds_values_that_are_far_apart_in_order(size):
+    """Small and large values alternate before those between them come, over three bitset levels."""
+    values = seeded(1).normal(size=9000)
+    values[:3000] += np.resize([-100, 100], 3000)
+    found = tb.Frame({"x": values}).select(x.rolling_median(size, min_samples=1))["x"].to_numpy()
+    np.testing.assert_allclose(found, pl.Series(values).rolling_median(size, min_samples=1))
+
+
+def test_a_moving_sum_that_overflows_is_named():
+    table = tb.Frame({"x": [2**62] * 3})
+    with pytest.raises(tb.ComputeError, match=r"in sum\(x\).*64 bits"):
+        table.select(a=x.cum_sum(), b=x.cum_max())

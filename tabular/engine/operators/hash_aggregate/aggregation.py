@@ -12,7 +12,7 @@ from tabular.column import Batch, Column, FixedColumn, types
 from tabular.column.concat import concat_arrays
 from tabular.column.ordinals import from_ordinal, possible_range
 from tabular.column.vector_columns import fixed_column, is_narrow_decimal
-from tabular.devices.cpu import empty, zeros
+from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_map
 from tabular.dtypes import DataType, DType
 from tabular.engine.keys.normalisation import numbers
@@ -24,7 +24,6 @@ from tabular.engine.operators.hash_aggregate.hash_table import (
     RecordShape,
     Table,
     first_placing,
-    in_turn,
 )
 from tabular.engine.operators.hash_aggregate.radix_merge import merge_runs, merge_seams
 from tabular.engine.operators.hash_aggregate.state_layout import (
@@ -105,9 +104,8 @@ class Aggregation:
         self.first_placing = first_placing(self._shape, self.layout.bits, self.is_direct, ascending)
         self._compact_at = thresholds.aggregate_least_compacted_bytes
 
-    def update(self, predicate: Term | None = None, single: bool | None = None) -> Update:
-        single = not self._keys if single is None else single
-        return write_update(self._lowering, predicate, self._keys, self.layout, self.states, single)
+    def update(self, predicate: Term | None = None) -> Update:
+        return write_update(self._lowering, predicate, self._keys, self.layout, self.states)
 
     def table(self) -> Table:
         if self.is_direct:
@@ -232,14 +230,6 @@ class BatchAggregation(Aggregation):
                 assert isinstance(table, HashTable)
                 table.make_room()
             start = reached
-
-    def states_of_rows(self) -> Array:
-        """Without a key, the state of each row by itself."""
-        states = zeros(self._length * self._shape.state, np.uint64)
-        update, row = self.update(single=False), 0
-        while row < self._length:
-            row, _ = self._run(update, row, self._length, states, row, in_turn(self._shape.state))
-        return states
 
     def _run(
         self, update: Update, start: int, stop: int, rows: Array, used: int, placing: Placing | None

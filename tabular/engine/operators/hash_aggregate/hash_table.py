@@ -164,17 +164,6 @@ def _direct(state: int, is_large: bool) -> Placing:
 
 
 @cache
-def in_turn(state: int) -> Placing:
-    """A state of its own for each row, one after another."""
-
-    @kernel
-    def place(rows: Array, words: Array, hashes: Array, k: int, used: int) -> tuple[int, int]:
-        return used * state, used + 1
-
-    return _direct(state, False)._replace(place=place)
-
-
-@cache
 def _hashed(state: int, key: int) -> Placing:
     stride = state + key
 

@@ -13,17 +13,17 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Column, FixedColumn
 from tabular.column.layouts import valid_in_all
 from tabular.column.ordinals import ordinal_range
-from tabular.column.take import gather, take, take_all, true_rows
+from tabular.column.take import gather, row_numbers, take, take_all, true_rows
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.devices.pool import parallel_fold, parallel_map, split_range
-from tabular.engine.keys.group_ids import Groups, arrange, number_groups
+from tabular.engine.keys.group_ids import Groups, arrange, group_sizes, number_groups
 from tabular.engine.keys.normalisation import numbers, numeric_key
 from tabular.engine.operators.hash_aggregate.aggregation import BatchAggregation
 from tabular.engine.operators.sort.order_by import sort_order
-from tabular.engine.operators.sort.radix_sort import scatter
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.errors import ComputeError
-from tabular.jit import Array
+from tabular.jit import Array, kernel
+from tabular.jit.language import select
 from tabular.plan import nodes
 from tabular.plan.explain import show
 from tabular.plan.node_builder import unused_name
@@ -58,8 +58,14 @@ def group_rows(keys: Sequence[Column], length: int) -> tuple[Groups, Array]:
 def invert_order(order: Array) -> Array:
     """The place of each row, given the row at each place."""
     places = empty(len(order), np.int32)
-    CPU.launch(scatter, len(order), np.arange(len(order), dtype=np.int32), order, places)
+    CPU.launch(_invert, len(order), order, places)
     return places
+
+
+@kernel
+def _invert(start: int, stop: int, order: Array, places: Array) -> None:
+    for i in range(start, stop):
+        places[order[i]] = i
 
 
 def reduce_groups(batch: Batch, reduces: Sequence[Reduce], groups: Groups) -> list[Column]:
@@ -84,8 +90,8 @@ def _firsts(
     }
     if not len(batch) or all(reduce.accumulator for reduce in names):
         return {}
-    row_numbers = Batch({"row": numbers(np.arange(len(batch)))})
-    (rows,) = accumulate(row_numbers, [Reduce(dtypes.int64, "first", (Ref(dtypes.int64, "row"),))])
+    numbered = Batch({"row": numbers(row_numbers(len(batch)))})
+    (rows,) = accumulate(numbered, [Reduce(dtypes.int64, "first", (Ref(dtypes.int64, "row"),))])
     assert isinstance(rows, FixedColumn)
     taken = batch.select(names.values()).take(rows.values.numpy())
     return {reduce: taken[name] for reduce, name in names.items()}
@@ -117,7 +123,7 @@ def _pick_rows(
     name: str, columns: list[Column], is_ranked: bool, wanted: Array | None, accumulate: Accumulate
 ) -> Column:
     """An aggregate that picks one row's value, of any type, by picking the row's number."""
-    inputs: dict[str, Column] = {"row": numbers(np.arange(len(columns[0])))}
+    inputs: dict[str, Column] = {"row": numbers(row_numbers(len(columns[0])))}
     if is_ranked:
         inputs["by"] = numeric_key(columns[-1], ordered=True)
     arguments = tuple(Ref(column.type, label) for label, column in inputs.items())
@@ -126,9 +132,17 @@ def _pick_rows(
     (rows,) = accumulate(batch, [Reduce(dtypes.int64, name, arguments, where=where)])
     assert isinstance(rows, FixedColumn)
     positions = rows.values.numpy()
-    return take(
-        columns[0], positions if rows.valid is None else np.where(rows.valid, positions, -1), True
-    )
+    if rows.valid is not None:
+        marked = empty(len(positions), np.int64)
+        CPU.launch(_mark_missing, len(marked), positions, rows.valid, marked)
+        positions = marked
+    return take(columns[0], positions, rows.valid is not None)
+
+
+@kernel
+def _mark_missing(start: int, stop: int, rows: Array, valid: Array, out: Array) -> None:
+    for i in range(start, stop):
+        out[i] = select(valid[i], rows[i], -1)
 
 
 def _accumulate(groups: Groups, batch: Batch, reduces: Sequence[Reduce]) -> list[Column]:
@@ -171,7 +185,7 @@ class _GroupedRows:
     wanted: Array | None = None
 
     def sizes(self) -> Array:
-        return np.bincount(self._ids, minlength=self.groups.size)
+        return group_sizes(self.groups, self.wanted)
 
     def arrange(self, values: Array | None = None) -> tuple[Array, Array]:
         return arrange(self.groups, self.wanted, values)

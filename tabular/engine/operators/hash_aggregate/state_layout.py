@@ -127,6 +127,21 @@ class ResultColumn:
         self._counts = empty(length + 1, np.int64) if items else None
         self._has_nulls = False
 
+    @property
+    def finisher(self) -> tuple[Kernel[..., Any], int, int]:
+        """For a loop that fills the column itself: `finish`, and its state's and count's words."""
+        return self._finish, *self._place
+
+    @property
+    def outputs(self) -> tuple[int, Array, Array, Array | None]:
+        """For such a loop: the option, the values, their validity, and the sizes of lists."""
+        counts = None if self._counts is None else self._counts[1:]
+        return self._option, self._out, self._valid, counts
+
+    def look_for_nulls(self) -> None:
+        """Call this after such a loop."""
+        self._has_nulls = not self._valid.all()
+
     def fill(self, states: Array, stride: int, start: int) -> None:
         """Work out the rows from `start` on, one for each of these states."""
         counts = None if self._counts is None else self._counts[1:]

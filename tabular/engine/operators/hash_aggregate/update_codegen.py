@@ -42,10 +42,9 @@ def write_update(
     keys: Sequence[Term],
     layout: KeyLayout,
     states: StateLayout,
-    single: bool,
 ) -> Update:
-    """The loop for these terms. If `single`, there is one state, which stays in registers."""
-    writer = KernelWriter()
+    """The loop for these terms. Without keys there is one state, which stays in registers."""
+    writer, single = KernelWriter(), not keys
 
     def local(name: str, length: int, kind: Any) -> None:
         writer.line(f"{name} = {writer.call(language.local_array, length, writer.name(kind))}")
@@ -72,9 +71,7 @@ def write_update(
             writer.line(
                 "at = 0" if single else "at, used = placing.place(rows, words, hashes, k, used)"
             )
-            for condition, counter in states.counters.items():
-                slots = [slot for slot in states.slots if slot.condition == condition]
-                _write_updates(writer, lowering, condition, counter, slots, [*states.texts])
+            _write_row(writer, lowering, states)
     if single:
         writer.line(writer.call(language.copy, "rows", 0, "state", 0, states.words))
     writer.line("return stop, used, True")
@@ -91,6 +88,20 @@ def write_update(
         "placing",
     ]
     return Update(writer.finish("aggregate", *parameters), tuple(writer.literals))
+
+
+def write_row_update(lowering: Lowering, states: StateLayout) -> tuple[Kernel[..., None], Any]:
+    """`kernel(state, i, inputs, literals)`, which adds row `i` to one state, and its literals."""
+    writer = KernelWriter()
+    writer.line("at = position = 0")
+    _write_row(writer, lowering, states)
+    return writer.finish("add_row", "state", "i", "inputs", "literals"), tuple(writer.literals)
+
+
+def _write_row(writer: KernelWriter, lowering: Lowering, states: StateLayout) -> None:
+    for condition, counter in states.counters.items():
+        slots = [slot for slot in states.slots if slot.condition == condition]
+        _write_updates(writer, lowering, condition, counter, slots, [*states.texts])
 
 
 def _write_keys(

@@ -1,89 +1,128 @@
-"""Sliding-window aggregation by the two-stacks method, for frames that only move forward."""
+"""Sliding-window aggregation by the two-stacks method, for frames that only move forward.
+
+One loop adds the rows, merges the states and finishes them, so only a frame's worth is ever held.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tabular.column import Batch, Column
-from tabular.column.concat import concat
-from tabular.column.take import gather, take_all
-from tabular.devices.cpu import zeros
-from tabular.engine.keys.group_ids import Groups
-from tabular.engine.operators.hash_aggregate.aggregation import BatchAggregation
-from tabular.engine.operators.hash_aggregate.materialised import (
-    reduce_holistic,
-    reduce_with,
-)
-from tabular.engine.operators.hash_aggregate.state_layout import merge_states
-from tabular.jit import Array, Const, kernel, u64
-from tabular.jit.language import copy, local_array
+from tabular.column.take import span_holding
+from tabular.devices.cpu import empty
+from tabular.devices.pool import parallel_map
+from tabular.engine.operators.hash_aggregate.materialised import reduce_with
+from tabular.engine.operators.hash_aggregate.state_layout import StateLayout, merge_states
+from tabular.engine.operators.hash_aggregate.update_codegen import write_row_update
+from tabular.engine.operators.window.moving_holistic import reduce_frames
+from tabular.engine.operators.window.window_frames import FrameBounds, Frames, frame_at
+from tabular.engine.pipeline.expression_executor import evaluate
+from tabular.engine.pipeline.op_lowering import Lowering, kernel_inputs, leaves_of
+from tabular.errors import ComputeError
+from tabular.jit import Array, Const, Kernel, KernelFault, i64, kernel, u64
+from tabular.jit.language import local_array, unlikely
+from tabular.plan.explain import show
 from tabular.plan.terms import Reduce
 
-_ROWS_COPIED_AT_ONCE = 1 << 22
 
-
-def reduce_windows(
-    batch: Batch, reduces: Sequence[Reduce], low: Array, high: Array
-) -> list[Column]:
-    """Each aggregate of rows `low[i]` up to `high[i]`, for each `i`."""
+def reduce_windows(batch: Batch, reduces: Sequence[Reduce], frames: Frames) -> list[Column]:
+    """Each aggregate of each row's frame."""
     return reduce_with(
-        batch, reduces, partial(_slide_states, low, high), partial(_reduce_copies, low, high)
+        batch, reduces, partial(_slide_states, frames), partial(reduce_frames, frames)
     )
 
 
-def _slide_states(low: Array, high: Array, batch: Batch, reduces: Sequence[Reduce]) -> list[Column]:
-    aggregation = BatchAggregation(batch, reduces)
-    states = aggregation.states_of_rows()
-    windows = zeros(len(states), np.uint64)
-    _slide(states, low, high, aggregation.states.words, aggregation.states.merges, windows)
-    return aggregation.columns([windows], aggregation.states.words)
+def _slide_states(frames: Frames, batch: Batch, reduces: Sequence[Reduce]) -> list[Column]:
+    terms = [child for reduce in reduces for child in reduce.children]
+    leaves = leaves_of(terms)
+    inputs, pattern = kernel_inputs(evaluate(leaves, batch))
+    lowering = Lowering(leaves, pattern)
+    layout = StateLayout(reduces, lambda term: lowering(term).valid is not None)
+    add, literals = write_row_update(lowering, layout)
+    results = layout.results(len(batch))
+    plan = add, layout.words, layout.merges, tuple(result.finisher for result in results)
+    outputs = tuple(result.outputs for result in results)
+    # Frames that all reach their partition's end only grow, if they are taken from the last.
+    walk, path = (frames.mirrored(), (len(batch) - 1, -1)) if frames.shrinks else (frames, (0, 1))
+    room = 0 if walk.grows else (walk.widest + 1) * layout.words
 
+    def slide(share: tuple[int, int]) -> None:
+        older = empty(room, np.uint64) if room else None
+        _slide(*share, walk.bounds, *path, inputs, literals, *plan, older, outputs)
 
-def _reduce_copies(
-    low: Array, high: Array, reduce: Reduce, columns: Sequence[Column], wanted: Array | None
-) -> Column:
-    """An aggregate with no accumulator: each window becomes a group, with a copy of its rows."""
-    sizes = high - low
-    ends = np.cumsum(sizes)
-    cuts = np.searchsorted(ends, range(0, int(sizes.sum()), _ROWS_COPIED_AT_ONCE))
-    parts = []
-    for start, stop in pairwise([0, *np.unique(cuts[cuts > 0]), len(low)]):
-        counts = sizes[start:stop]
-        ids = np.repeat(np.arange(stop - start, dtype=np.int32), counts)
-        rows = np.arange(len(ids)) + gather(low[start:stop] - (np.cumsum(counts) - counts), ids)
-        taken = None if wanted is None else gather(wanted, rows)
-        parts.append(
-            reduce_holistic(Groups(ids, int(stop - start)), reduce, take_all(columns, rows), taken)
-        )
-    return concat(parts)
+    try:
+        parallel_map(slide, walk.shares())
+    except KernelFault as fault:
+        # The fused loop does not say who failed, so each suspect runs by itself.
+        evaluate(terms, batch)
+        for reduce in reduces[:-1]:
+            _slide_states(frames, batch, [reduce])
+        raise ComputeError(f"in {show(reduces[-1])}: {fault.reason}") from None
+    for result in results:
+        result.look_for_nulls()
+    return [result.column() for result in results]
 
 
 @kernel
 def _slide(
-    states: Array, low: Array, high: Array, words: Const[int], merges: Const[Any], windows: Array
+    start: int,
+    stop: int,
+    bounds: FrameBounds,
+    origin: int,
+    direction: int,
+    inputs: Any,
+    literals: Any,
+    add: Kernel[..., None],
+    words: Const[int],
+    merges: Const[Any],
+    finishers: Const[Any],
+    older: Array | None,
+    outputs: Any,
 ) -> None:
     """A window is a suffix of older rows merged with the newer ones: nothing is subtracted.
 
-    Rows before `middle` have been turned into the merge of themselves and all up to `middle`.
-    `newer` is the merge of the rows from `middle` up to `end`.
+    `older` has the state of the last 0, 1, 2... rows before `middle`, and `newer` that of the rows
+    from `middle` up to `end`. Frames that only grow need no `older`.
     """
-    newer = local_array(words, u64)
+    newer, window = local_array(words, u64), local_array(words, u64)
+    _clear(newer, words)
     middle = end = -1
-    for i in range(len(low)):
-        if low[i] > middle:
-            for row in range(high[i] - 2, low[i] - 1, -1):
-                merge_states(states, row * words, states, (row + 1) * words, merges)
-            middle = end = high[i]
-            for word in range(words):
-                newer[word] = 0
-        while end < high[i]:
-            merge_states(newer, 0, states, end * words, merges)
+    partition = span_holding(bounds.starts, start)
+    first, last = bounds.starts[partition], bounds.starts[partition + 1]
+    for place in range(start, stop):
+        while unlikely(place >= last):
+            partition += 1
+            first, last = last, bounds.starts[partition + 1]
+        low, high = frame_at(bounds, place, first, last)
+        if unlikely(low > middle):
+            _clear(newer, words)
+            middle = end = low if older is None else high
+            if older is not None:
+                _clear(older, words)
+                for count in range(1, high - low + 1):
+                    add(newer, origin + direction * (high - count), inputs, literals)
+                    for word in range(words):
+                        older[count * words + word] = newer[word]
+                _clear(newer, words)
+        while end < high:
+            add(newer, origin + direction * end, inputs, literals)
             end += 1
-        copy(windows, i * words, newer, 0, words)
-        if low[i] < middle:
-            merge_states(windows, i * words, states, low[i] * words, merges)
+        for word in range(words):
+            window[word] = newer[word]
+        if older is not None:
+            merge_states(window, 0, older, (middle - low) * words, merges)
+        row = origin + direction * place
+        for (finish, offset, counter), (option, out, valid, counts) in zip(finishers, outputs):  # noqa: B905
+            valid[row] = finish(window, offset, i64(window[counter]), out, row, option)
+            if counts is not None:
+                counts[row] = i64(window[counter])
+
+
+@kernel
+def _clear(state: Array, words: Const[int]) -> None:
+    for word in range(words):
+        state[word] = 0

@@ -36,7 +36,7 @@ def _over(partitions: Partitions, batch: Batch, windows: Sequence[Window]) -> di
         if declared := window.declaration:
             placed = partitions.in_places(batch.select(columns_of(window.arguments)))
             columns = Evaluator(window.arguments).compact(placed) if window.arguments else []
-            frame = {"frame": partitions.extent(window.extent)} if declared.uses_frame else {}
+            frame = {"frame": partitions.frames(window.extent).edges} if declared.uses_frame else {}
             values = declared.compute(partitions, *columns, **frame)
             column = FixedColumn(declared.dtype, values) if declared.dtype else values
             done[window] = partitions.in_rows(column)
@@ -54,7 +54,7 @@ def _aggregates(
     partitions: Partitions, batch: Batch, reduces: list[Reduce], extent: Extent | None
 ) -> list[Column]:
     if extent is not None:
-        columns = reduce_windows(partitions.in_places(batch), reduces, *partitions.extent(extent))
+        columns = reduce_windows(partitions.in_places(batch), reduces, partitions.frames(extent))
         return [partitions.in_rows(column) for column in columns]
     groups = partitions.groups
     if partitions.order_by:
