@@ -38,7 +38,7 @@ class Plan:
     def __post_init__(self) -> None:
         depth, classes = 0, frozenset([type(self)])
         for each in self.inputs:
-            if type(each) is not int:  # in a pickle, an input is a number
+            if isinstance(each, Plan):  # in a pickle, an input is a number
                 depth = each.depth if each.depth > depth else depth
                 classes = each.classes if classes <= each.classes else classes | each.classes
         state = self.__dict__

@@ -105,8 +105,8 @@ def value_facts(plan: nodes.Plan, term: Term, reach: int = _REACH) -> ValueFacts
     while isinstance(term, Ref) and (reach := reach - 1) > 0:
         name = term.name
         match plan:
-            case nodes.Project():
-                plan, term = plan.input, plan.terms[name]
+            case nodes.Project(terms=terms):
+                plan, term = plan.input, terms[name]
             case nodes.Join() if name != plan.mark:
                 from_left = name in plan.left.schema
                 is_padded |= plan.kind == "full" or (plan.kind == "left" and not from_left)
@@ -114,10 +114,10 @@ def value_facts(plan: nodes.Plan, term: Term, reach: int = _REACH) -> ValueFacts
                 plan = plan.left if from_left else plan.right
             case nodes.Filter() | nodes.Slice() | nodes.Distinct() | nodes.Shared():
                 plan = plan.input
-            case nodes.Aggregate() if name in plan.keys:
-                plan, term, is_clustered = plan.input, plan.keys[name], False
-            case nodes.Aggregate() if plan.aggregates[name].function in ("min", "max", "first"):
-                plan, term = plan.input, plan.aggregates[name].arguments[0]
+            case nodes.Aggregate(keys=keys) if name in keys:
+                plan, term, is_clustered = plan.input, keys[name], False
+            case nodes.Aggregate(aggregates=own) if own[name].function in ("min", "max", "first"):
+                plan, term = plan.input, own[name].arguments[0]
                 is_clustered, is_padded = False, True
             case nodes.Sort():
                 plan, is_clustered = plan.input, False

@@ -18,6 +18,7 @@ from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.aggregate_merging import merge_scalar_aggregates, share_aggregate_inputs
 from tabular.plan.optimiser.aggregate_pushdown import (
     aggregate_before_joins,
+    compare_with_extremes,
     drop_dependent_keys,
     group_before_dimensions,
 )
@@ -99,6 +100,7 @@ PASSES = (
     push_down_semi_joins,  # a selective one makes its table small before the joins are ordered
     order_joins,
     reduce_by_semi_joins,  # needs to know which side is small
+    compare_with_extremes,
     inline_projections,
     simplify_aggregates,  # once they read their scans' columns
     split_distinct_counts,

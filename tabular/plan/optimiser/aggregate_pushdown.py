@@ -5,6 +5,7 @@ from __future__ import annotations
 from tabular.column import BytesColumn, Column, FixedColumn, types
 from tabular.column.ordinals import spread_of
 from tabular.devices.stack import recursive
+from tabular.functions.aggregate.definition import has_ordinal
 from tabular.functions.scalar.arguments import is_integer
 from tabular.plan import calls, nodes
 from tabular.plan.aggregate_terms import as_combinable, combine_parts
@@ -48,6 +49,41 @@ def aggregate_before_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
         )
 
     return bottom_up(plan, rewrite_node, nodes.Aggregate)
+
+
+def compare_with_extremes(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    """To find if any right row of a key is unequal to a value, test just that key's extremes."""
+
+    def rewrite_node(join: nodes.Join) -> Plan:
+        found = join.condition and calls.compared(join.condition)
+        if join.kind not in ("semi", "anti", "mark") or not found or found[0] == "==":
+            return join
+        test, ours, theirs = found
+        if not ours.columns <= join.left.schema.keys():
+            test, ours, theirs = calls.MIRRORED[test], theirs, ours
+        if (
+            not (
+                ours.columns <= join.left.schema.keys()
+                and theirs.columns <= join.right.schema.keys()
+            )
+            or any(term.can_fail for term in terms_of(join))
+            or not (theirs.reads_columns and has_ordinal(theirs.type) and is_exact_key(theirs.type))
+            or estimator.rows(join.right) < thresholds.aggregate_pushdown_least_rows
+            or 2 * estimator.groups(join.right, join.right_keys)
+            > estimator.unfiltered_rows(join.right)
+        ):
+            return join
+        taken = join.left.schema, join.schema
+        keys = {unused_name(f"by{k}_", *taken): x for k, x in enumerate(join.right_keys)}
+        ends = {"<": ["max"], ">": ["min"], "!": ["min", "max"]}[test[0]]
+        extremes = {unused_name(end, *taken): Reduce(theirs.type, end, (theirs,)) for end in ends}
+        right = nodes.Aggregate(join.right, keys, extremes)
+        tests = (calls.compare(test, ours, x) for x in right.refs(extremes).values())
+        return join.replace(
+            right=right, right_keys=tuple(right.refs(keys).values()), condition=calls.any_of(tests)
+        )
+
+    return bottom_up(plan, rewrite_node, nodes.Join)
 
 
 def group_before_dimensions(plan: Plan, estimator: CardinalityEstimator) -> Plan:

@@ -72,7 +72,7 @@ class CardinalityEstimator:
         self._rows: dict[Plan, float] = {}
         self._unfiltered: dict[Plan, float] = {}
         self._facts: dict[tuple[Plan, Term], ValueFacts] = {}
-        self._shares: dict[tuple[object, Term], dict[tuple[Term, ...], float]] = {}
+        self._shares: dict[tuple[object, ...], float] = {}
 
     def rows(self, plan: Plan) -> float:
         if (rows := self._rows.get(plan)) is None:
@@ -99,8 +99,11 @@ class CardinalityEstimator:
             if isinstance(node, nodes.Project):
                 term = node.terms[term.name]
             elif isinstance(node, nodes.Filter):
-                shares = self.selectivities(node).items()
-                share *= prod(x for parts, x in shares if parts[0].columns == term.columns)
+                if term.name in node.condition.columns:
+                    parts = calls.parts_of(node.condition)
+                    share *= self.selectivity(
+                        node.input, [x for x in parts if x.columns == term.columns]
+                    )
             elif isinstance(node, nodes.Aggregate) and term.name in node.keys:
                 groups = groups or self.rows(node) * (len(node.keys) == 1)
                 rows, term = min(rows, self.rows(node)), node.keys[term.name]
@@ -113,21 +116,19 @@ class CardinalityEstimator:
             facts, facts.distinct or facts.rows or rows, rows, share, self.rows(plan), groups
         )
 
-    def selectivities(self, node: nodes.Filter) -> dict[tuple[Term, ...], float]:
-        """The parts of a condition, grouped by the columns that they read, and what each passes."""
-        source = node.input
-        asked = source.table if isinstance(source, nodes.Scan) else source, node.condition
-        if (shares := self._shares.get(asked)) is None:
-            groups: dict[tuple[frozenset[str], bool], list[Term]] = {}
-            for part in calls.parts_of(node.condition):
-                groups.setdefault((part.columns, part.can_fail), []).append(part)
-            shares = self._shares[asked] = {
-                tuple(parts): self.evaluator.selectivity(source.batch, calls.all_of(parts))
-                if isinstance(source, nodes.Source) and not can_fail
-                else selectivity(parts, partial(self._facts_after_filters, source))
-                for (_, can_fail), parts in groups.items()
-            }
-        return shares
+    def selectivity(self, plan: Plan, conjuncts: Sequence[Term]) -> float:
+        """The share of a plan's rows that pass all of these conditions."""
+        asked = plan.table if isinstance(plan, nodes.Scan) else plan, *conjuncts
+        if (share := self._shares.get(asked)) is None:
+            share = 1.0
+            if isinstance(plan, nodes.Source) and (
+                safe := [x for x in conjuncts if not x.can_fail]
+            ):
+                share = self.evaluator.selectivity(plan.batch, calls.all_of(safe))
+                conjuncts = [x for x in conjuncts if x.can_fail]
+            share *= selectivity(conjuncts, partial(self._facts_after_filters, plan))
+            self._shares[asked] = share
+        return share
 
     def _facts_after_filters(self, plan: Plan, term: Term) -> ValueFacts:
         facts = self.facts(plan, term)
@@ -178,7 +179,9 @@ class CardinalityEstimator:
                     return count
                 return sum(x.size for x in getattr(plan.table, "files", ())) / _BYTES_IN_A_ROW
             case nodes.Filter():
-                return self.rows(plan.input) * prod(self.selectivities(plan).values())
+                return self.rows(plan.input) * self.selectivity(
+                    plan.input, calls.parts_of(plan.condition)
+                )
             case nodes.Source():
                 return len(plan.batch)
             case nodes.Join():

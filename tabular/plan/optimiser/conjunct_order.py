@@ -23,13 +23,18 @@ def order_conjuncts(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Parts that can fail go last and keep their order, so each still has all of its guards."""
 
     def reorder(node: nodes.Filter) -> Plan:
+        if nodes.Scan not in node.classes:  # in memory, cheap parts all run in one loop
+            return node
         parts = calls.parts_of(node.condition)
-        if not 1 < len({part.columns for part in parts}) <= _MOST_GROUPS:
+        groups: dict[frozenset[str], list[Term]] = {}
+        for part in parts:
+            if not part.can_fail:
+                groups.setdefault(part.columns, []).append(part)
+        if not 1 < len(groups) <= _MOST_GROUPS:
             return node
         if estimator.rows(node.input) < thresholds.conjunct_order_least_rows:
             return node
-        groups = estimator.selectivities(node).items()
-        pending = {group: share for group, share in groups if not group[0].can_fail}
+        pending = {tuple(x): estimator.selectivity(node.input, x) for x in groups.values()}
         costs = {group: _costs(node.input, group, estimator) for group in pending}
         ordered: list[Term] = []
         while pending:

@@ -265,7 +265,7 @@ def _factor_conjuncts(condition: Term) -> list[Term]:
     for part in calls.parts_of(condition):
         is_either = isinstance(part, Call) and part.function == "or" and not part.can_fail
         sides = [calls.parts_of(side) for side in calls.parts_of(part, "or")] if is_either else []
-        common = sides and [x for x in sides[0] if all(x in side for side in sides[1:])]
+        common = [x for x in sides[0] if all(x in side for side in sides[1:])] if sides else []
         if not common:
             parts.append(part)
         else:

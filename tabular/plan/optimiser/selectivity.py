@@ -91,7 +91,8 @@ def _share_below(facts: ValueFacts, value: Const, inclusive: bool) -> float | No
     if (number := _in_units_of(facts, value)) is None:
         return None
     span = facts.highest - facts.lowest
-    step = span / (facts.distinct - 1) if (facts.distinct or 0) > 1 else float(is_whole(facts.type))
+    gaps = (facts.distinct or 1) - 1
+    step = span / gaps if gaps else float(is_whole(facts.type))
     if not 0 < span + step < float("inf"):
         return None
     return float(min(max((number - facts.lowest + step * inclusive) / (span + step), 0), 1))

@@ -93,8 +93,9 @@ def plan_group_by(
         columns[x].name: inputs[columns[x].name] for x in reduces if x.function != "grouping"
     }
     by = [{columns[key].name: inputs[columns[key].name] for key in chosen} for chosen in sets]
+    values: dict[str, Term] = {}
     if len(sets) == 1:
-        grouped, values = [_plan_aggregates(plan, by[0], computed, names)], {}
+        grouped = [_plan_aggregates(plan, by[0], computed, names)]
     else:
         grouped, values = _plan_sets(plan, by, computed, names)
     if len(sets) == 1 and len(computed) == len(reduces):

@@ -159,3 +159,18 @@ def test_a_row_index_over_a_file_is_counted_batch_by_batch(files):
     assert numbered.filter(col("index") > 200).head(2).collect().rows() == expected[196:198]
     assert numbered.head(3).collect().rows() == expected[:3]
     assert query.filter(col("id") < 0).with_row_index().collect().rows() == []
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "exists (from u where u.k = t.k and u.g <> t.g)",
+        "not exists (from u where u.k = t.k and u.day < t.day)",
+        "g = 1 or exists (from u where u.k = t.k and t.n + 1 <= u.n)",
+        "not exists (from u where u.n > t.n)",
+        "not exists (from u where u.id < 0 and u.n <> t.n)",
+    ],
+)
+def test_a_test_for_an_unequal_row_needs_only_the_extremes(files, condition):
+    set_thresholds(aggregate_pushdown_least_rows=0)
+    assert files.count(f"select id from t where {condition}", "Aggregate") == 1
