@@ -126,7 +126,7 @@ class Thresholds:
     arrow_write_batch_bytes = 64 << 20
     # A larger row group is decoded a part at a time.
     parquet_whole_group_bytes = 24 << 20
-    # For fewer values, pyarrow is done before a kernel would have been loaded.
+    # For fewer rows, pyarrow is done before the decoders would have been loaded.
     parquet_least_native_values = 1 << 15
     # A column is read so many bytes at a time, or a page if that is more.
     parquet_window_bytes = 2 << 20

@@ -156,7 +156,7 @@ class _Sink:
         expected = int(np.sum(sizes * (morsels[:, Morsel.ROWS] / morsels[:, Morsel.GROUP_ROWS])))
         self._most_bytes = _MOST_EXPANSION * expected + thresholds.parquet_window_bytes
         # The size is the footer's word, so it is trusted only as far as compression usually goes.
-        expected = min(expected, 32 * sum(file.size for file in self._scan.files))
+        expected = min(expected, 32 * sum(morsels[:, Morsel.FILE_SIZE].tolist()))
         size = 0 if self._is_coded else expected // threads + expected // 8 * (threads > 1)
         self._data, self._offsets = (
             [np.empty(0, np.uint8)] * threads,
@@ -223,7 +223,7 @@ class _Sink:
         offsets = [
             o[: w[Sink.ENTRIES] + 1] for o, w in zip(self._offsets, self._words, strict=True)
         ]
-        self._data = self._offsets = []
+        self._data, self._offsets = [], []
         firsts = (
             self._firsts[self._span.start : self._span.stop + 1] - self._firsts[self._span.start]
         )
@@ -236,7 +236,7 @@ class _Sink:
             bases = np.array([0, *accumulate(map(len, codes))], np.int64)[threads]
             if len(builder) < sum(map(len, codes)) or bases.any():
                 arguments = firsts, bases, np.concatenate(codes), self._values
-                parallel_ranges(lambda *share: sinks.renumber(*share, *arguments), len(bases), cost)
+                parallel_ranges(lambda a, b: sinks.renumber(a, b, *arguments), len(bases), cost)
             return builder.dictionary()
         self._values[0] = 0
         if len(datas) == 1:
@@ -246,7 +246,7 @@ class _Sink:
         data = empty(int(ends[-1]), np.uint8)
         sources = np.array([each.ctypes.data for each in datas], np.int64)[threads] + starts
         moves = firsts, sources, ends, self._values[1:], data
-        parallel_ranges(lambda *share: sinks.join_text(*share, *moves), len(threads), cost)
+        parallel_ranges(lambda a, b: sinks.join_text(a, b, *moves), len(threads), cost)
         return data
 
     def _assemble_lists(self, items: Array, marks: Array) -> tuple[Array, Array, int]:

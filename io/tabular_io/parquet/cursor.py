@@ -9,6 +9,7 @@ A failed `assert` in a routine means a damaged page.
 from __future__ import annotations
 
 from enum import IntEnum, auto
+from typing import cast
 
 from tabular.jit import Array, i64, kernel, u8
 from tabular.jit.compiled import FAULT_WORDS
@@ -119,7 +120,7 @@ class At(_Counted):
     #: If `IS_BOUNDED`, a value must lie in this range, of two words at each end.
     IS_BOUNDED = auto()
     LOWEST = auto()
-    HIGHEST = LOWEST + 2
+    HIGHEST = cast(int, LOWEST) + 2
     # The bytes of a file that are at hand. `ORIGIN` is where its offset 0 would be.
     WINDOW_GROUP = HIGHEST + 2
     WINDOW_START = auto()
@@ -189,7 +190,7 @@ class At(_Counted):
     #: The dictionary of booleans, and that of a chunk without one.
     BOOLEANS = auto()
     BLANK = auto()
-    CODE_RUNS = BLANK + 2
+    CODE_RUNS = cast(int, BLANK) + 2
     DEFINITION_RUNS = CODE_RUNS + len(Run)
     REPETITION_RUNS = DEFINITION_RUNS + len(Run)
     #: Pages that were decompressed together: the offset of each, and its place from `BATCH_DATA`.
@@ -198,10 +199,10 @@ class At(_Counted):
     BATCH_COUNT = auto()
     BATCH = auto()
     #: Where the address and the size are of the thread's memory for small buffers.
-    SPARE = BATCH + 2 * BATCH_PAGES
+    SPARE = cast(int, BATCH) + 2 * BATCH_PAGES
     #: For each `Buffer`, its address and its size.
     BUFFERS = auto()
-    ROUTINES = BUFFERS + 2 * len(Buffer)
+    ROUTINES = cast(int, BUFFERS) + 2 * len(Buffer)
     END = ROUTINES + len(Routine)
 
 

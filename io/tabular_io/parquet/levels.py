@@ -5,7 +5,7 @@ So a row finds its value in constant time, whichever rows were read before it.
 
 from __future__ import annotations
 
-from tabular.jit import Array, i64, kernel, u8, u16, u32, u64
+from tabular.jit import Array, Scalar, i64, kernel, u8, u16, u32, u64
 from tabular.jit.language import (
     array_at,
     count_ones,
@@ -54,7 +54,7 @@ def index_levels(cursor: Array) -> None:
 
 
 @kernel
-def _match_pairs(word: int, level: int) -> int:
+def _match_pairs(word: Scalar, level: int) -> Scalar:
     """A bit for each of the 32 levels of two bits in a word, set if it is this one."""
     same = ~(word ^ u64(level) * 0x5555_5555_5555_5555)
     same = same & same >> 1 & 0x5555_5555_5555_5555

@@ -258,7 +258,7 @@ def _open(cursor: Array, chunk: Array, header: Array, stored: int) -> bool:
         assert width <= 32, "its codes are too wide"
         start_stream(cursor[At.CODE_RUNS :], body + skipped, size - skipped, width, is_plain)
         return True
-    if not _make_plain(cursor, chunk, encoding, count):
+    if not _make_plain(cursor, chunk, int(encoding), count):
         return False
     return not is_dictionary or _keep_dictionary(cursor, count)
 

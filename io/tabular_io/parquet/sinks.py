@@ -149,7 +149,7 @@ def check_cells(firsts: Array, position: Array, repetitions: Array, valid: Array
     expected, k = count, -_first_row(firsts, position) % size
     while k < count:
         expected, both, k = expected - 1, both & u8(repetitions[k] == 0), k + size
-    return select((both == 1) & (continued == expected), Flow.NEXT, Flow.SERVICE)
+    return Flow.NEXT if both and continued == expected else Flow.SERVICE
 
 
 @kernel
@@ -217,4 +217,4 @@ def assemble_lists(
             is_wrong |= ~(is_start | is_item) | is_start & (row == rows)
             entry, row, item = entry + 1, min(row + i64(is_start), rows), item + i64(is_item)
     offsets[row] = item
-    return select(is_wrong | (row < rows), -1, item)
+    return -1 if is_wrong or row < rows else item

@@ -211,7 +211,7 @@ def _copy_tags(planes: Array, count: int, first: int, end: int, size: int) -> in
             k += 4
             if k % 16 == 0:
                 break
-    return end + i64(total[0])
+    return end + int(total[0])
 
 
 @kernel
