@@ -8,7 +8,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ import click
 
 from tabular import __version__
 from tabular.cli.options import debug_option
+from tabular.cli.process import without_teardown
 from tabular.cli.terminal import explained, say
 from tabular.errors import TabularWarning, suggestion
 
@@ -118,5 +119,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         from tabular.cli.windows_console import prepare_streams
 
         prepare_streams()
-    # On Windows click would expand globs, which name one source, and `%` and `$` inside SQL.
-    tabular.main(arguments, prog_name="tabular", windows_expand_args=False)
+    with without_teardown() if arguments is None else nullcontext():
+        # On Windows click would expand globs, which name one source, and `%` and `$` inside SQL.
+        tabular.main(arguments, prog_name="tabular", windows_expand_args=False)

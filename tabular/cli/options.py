@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from tabular.cli.process import import_for_good
 from tabular.errors import SchemaError
 
 if TYPE_CHECKING:
@@ -255,6 +256,7 @@ def reader_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_reader(**given: Any) -> None:
+        import_for_good("tabular.formats.read")
         settings = {name: given.pop(name) for name in _READER_OPTIONS}
         settings["null_values"] = list(settings["null_values"]) or None
         format, storage_options = settings.pop("format"), settings.pop("storage_options")

@@ -13,6 +13,7 @@ from tabular.cli.options import (
     layout_option,
     memory_limit_option,
 )
+from tabular.cli.process import import_for_good
 from tabular.cli.terminal import chosen_layout, say, show_table, standard_output
 from tabular.errors import FormatError, SchemaError
 
@@ -46,6 +47,7 @@ def command(
     \b
     tabular sql "select carrier, avg(delay) from 'flights.csv' group by carrier"
     """
+    import_for_good("tabular.query.api")
     from tabular.query.api import sql
 
     to_file = output not in (None, "-")

@@ -1,4 +1,4 @@
-"""A whole process that groups a CSV of 1,000 rows and prints the result."""
+"""The whole `tabular sql` process beside a Polars script: group a CSV of 1,000 rows."""
 
 import compileall
 import os
@@ -17,6 +17,7 @@ import sys, {module} as e
 table = e.read_csv(sys.argv[1])
 print(table.group_by("id1").agg(e.col("v1").sum(), e.col("v3").mean()).sort("id1"))
 """
+QUERY = "select id1, sum(v1), avg(v3) from '{path}' group by id1 order by id1"
 
 
 def cases(settings):
@@ -25,13 +26,20 @@ def cases(settings):
     for package in (tabular, tabular_io):  # as installing does, and has done for the peer
         compileall.compile_dir(Path(package.__file__).parent, quiet=1)
 
-    def run(module, **environment):
-        command = [sys.executable, "-c", SCRIPT.format(module=module), path]
+    def run(*arguments, **environment):
+        command = [sys.executable, *arguments]
         return subprocess.check_output(command, env=os.environ | environment, text=True)
 
-    def run_cold():
+    def script(module):
+        return run("-c", SCRIPT.format(module=module), path)
+
+    def sql(**environment):
+        query = QUERY.format(path=path)
+        return run("-m", "tabular", "sql", "--format", "table", query, **environment)
+
+    def sql_cold():
         with tempfile.TemporaryDirectory() as empty:
-            return run("tabular", TABULAR_CACHE_DIR=empty)
+            return sql(TABULAR_CACHE_DIR=empty)
 
     def check(ours, theirs):
         first_rows = (
@@ -44,6 +52,7 @@ def cases(settings):
         )
         assert next(first_rows)[:2] == next(first_rows)[:2]
 
-    peers = {"polars": lambda: run("polars")}
-    yield Case("warm cache", lambda: run("tabular"), peers, check, elsewhere=True)
-    yield Case("cold cache", run_cold, peers, check, counts=False, elsewhere=True)
+    peers = {"polars": lambda: script("polars")}
+    yield Case("tabular sql", sql, peers, check, elsewhere=True)
+    yield Case("tabular sql, cold cache", sql_cold, peers, check, counts=False, elsewhere=True)
+    yield Case("script", lambda: script("tabular"), peers, check, counts=False, elsewhere=True)
