@@ -78,7 +78,7 @@ class FusedGather:
             CPU.launch(_gather, len(self), self._parts[0], 0, *arguments, cost=cost)
         else:
             parts = zip(self._parts, accumulate(map(len, self._parts), initial=0), strict=False)
-            parallel_map(lambda part: _gather(0, len(part[0]), *part, *arguments), parts)
+            parallel_map(lambda part: _gather(0, len(part[0]), part[0], part[1], *arguments), parts)
         if self._found is not None:
             for valid in self._validities:
                 valid &= self._found

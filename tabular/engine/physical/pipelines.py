@@ -38,7 +38,7 @@ def pipeline_of(node: nodes.Plan) -> PipelinePlan:
 def describe_pipelines(root: nodes.Plan) -> str:
     """For EXPLAIN: a line for each pipeline, after the lines of those that it waits for."""
     numbers: dict[nodes.Plan, int] = {}
-    lines = []
+    lines: list[str] = []
     for node, sink in _in_running_order(root):
         source, stages = pipeline_of(node)
         numbers[node] = len(lines) + 1

@@ -118,7 +118,8 @@ class PipelineBuilder:
         self, terms: Sequence[Term], scope: Scope, given: Mapping[Term, Vector] | None = None
     ) -> tuple[Lowering, tuple[Register | None, ...]]:
         """The lowering for one loop over some terms, and the `inputs` of that loop."""
-        leaves, inputs = leaves_of(terms), []
+        leaves = leaves_of(terms)
+        inputs: list[Register | None] = []
         for leaf in leaves:
             vector = (given or {}).get(leaf) or self.vector(self.value(leaf, scope))
             inputs += vector[:2]

@@ -237,7 +237,7 @@ class _Buffers:
         used, capacity = int(fill[_Fill.ROWS]), state.local.get((self, "capacity"), 0)
         wanted = int(min(rows, nbytes / self._row_bytes, _MOST_BUFFER_ROWS))
         if afresh or used + block > capacity:
-            old = state.local.get(self)
+            old = state.local.get(self, {})
             capacity = state.local[self, "capacity"] = block + min(max(8 * used, block), wanted)
             buffers = {x: empty(width * capacity + 1, x.dtype) for x, width in self._widths.items()}
             for offsets, data in self._texts.items():

@@ -203,17 +203,18 @@ class Executor:
         stages = Stages(filters, top_n)
         with ExitStack() as reserved:
             for stage in nodes_above:
-                built = None
+                join = None
                 if isinstance(stage, nodes.Join):
                     built = self._build(stage, stages.filters, reserved)
                     if not isinstance(built, HashJoin):
                         node, result = stage, built
                         break
+                    join = built
                     if must_fit and stage is plan and _is_table(stage.left):
                         built.check_fits(
                             largest_input(stage.left), partial(self.collect, stage.left)
                         )
-                stages.descend(stage, built)
+                stages.descend(stage, join)
             pipeline = self._start(node, self._source(node, result, stages))
             pipeline.resources = reserved.pop_all()
         stages.add_steps(pipeline)

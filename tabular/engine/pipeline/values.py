@@ -140,7 +140,8 @@ class StoredTable:
         is_coded = isinstance(column, DictionaryColumn)
         # Each row of a small build side is met many times, as the entry of a dictionary is.
         lasts = is_coded or (self.home is None and 2 * len(column) <= builder.program.rows)
-        entries = Entries(*map(shared, _entries(column)), builder.program.record(lasts))
+        data, starts, stops = map(shared, _entries(column))
+        entries = Entries(data, starts, stops, builder.program.record(lasts))
         codes = column.codes.numpy() if isinstance(column, DictionaryColumn) else row_numbers(0)
         return TextVector(shared(codes), valid, entries)
 

@@ -49,6 +49,8 @@ class Table:
     used = 0
     #: The rows that have been added since `make_room` last emptied the table.
     rows_seen = 0
+    #: Whether a key may be in more than one of the records handed over.
+    repeats = False
 
     def runs(self) -> list[Array]:
         raise NotImplementedError
@@ -94,7 +96,6 @@ class HashTable(Table):
         self._hashing = not ascending
         self.placing = first_placing(shape, 0, False, ascending)
         self._runs: list[Array] = []
-        #: Whether a key may be in more than one of the records handed over.
         self.repeats = ascending
 
     def make_room(self) -> None:

@@ -92,7 +92,7 @@ class AggregateSink:
         self._most_bytes, self._first_morsel = most_bytes if node.keys else inf, first_morsel
         self._keys, self._reduces = list(node.keys.values()), reduces_of(node)
         self._terms = [*self._keys, *arguments_of(self._reduces)]
-        self._predicate = last and self._add_last_filter(last)
+        self._predicate = self._add_last_filter(last) if last else None
         builder, program = self._builder, self._builder.program
         program.owner = node
         # Or each thread might make a direct table that is too large.

@@ -100,7 +100,7 @@ class HashJoin:
         if self.is_empty or self._only_tests_key or not pairs_up or self._table.is_unique:
             return 1
         starts, rows = self._table.rows_by_key
-        return len(rows) / max(np.count_nonzero(starts[1:] != starts[:-1]), 1)
+        return len(rows) / max(int(np.count_nonzero(starts[1:] != starts[:-1])), 1)
 
     def check_fits(self, rows: int, left: Callable[[], Batch]) -> None:
         """Refuse at once a result that could not be held, for a left input of so many rows."""

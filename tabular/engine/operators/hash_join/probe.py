@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,12 @@ class _Cursor(IntEnum):
 
 
 class Pairs(NamedTuple):
-    left: Register
-    right: Register
-    size: Register
-    cursor: Register
+    """Each is a register outside a kernel, and an array inside."""
+
+    left: Any
+    right: Any
+    size: Any
+    cursor: Any
 
 
 def add_pairs(
