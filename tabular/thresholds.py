@@ -25,7 +25,7 @@ class Thresholds:
     cast_least_simd_rows = 1 << 13
     # The work of one call, in multiply-adds by BLAS: a few tenths of a second on one core.
     tile_work = 1 << 32
-    nearest_block_elements = 1 << 22
+    nearest_block_elements = 1 << 20
 
     # The optimiser
     aggregate_pushdown_least_rows = 50_000
@@ -49,6 +49,7 @@ class Thresholds:
     aggregate_partition_bytes = 1 << 17
     aggregate_merge_task_bytes = 1 << 22
     aggregate_least_compacted_bytes = 1 << 28
+    quantile_least_sampled_rows = 1 << 16
     join_least_encoded_rows = 1024
     join_least_ranked_rows = 1024
     # So few rows are sorted sooner than the kernels are called, let alone compiled.
@@ -58,6 +59,8 @@ class Thresholds:
     sort_most_streamed_rows = 1 << 15
     # A thread takes the frames of this many rows at a time.
     window_share_rows = 1 << 15
+    # An operator that needs only a few of its rows drops the rest after so many bytes.
+    shrink_buffer_bytes = 1 << 26
     spill_least_buffer_bytes = 1 << 17
     spill_least_partitions = 16
 

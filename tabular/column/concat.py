@@ -79,12 +79,17 @@ def _all(layout: type[C], parts: Sequence[Column]) -> list[C]:
 
 
 def _concat_offsets(parts: Sequence[SpanColumn]) -> Array:
-    offsets = empty(sum(map(len, parts)) + 1, np.int64)
-    offsets[0] = row = 0
-    for part in parts:
-        shift = offsets[row] - part.span[0]
-        np.add(part.offsets.numpy()[1:], shift, out=offsets[row + 1 : row + 1 + len(part)])
-        row += len(part)
+    rows = [0, *accumulate(map(len, parts))]
+    bases = [0, *accumulate(stop - start for start, stop in (part.span for part in parts))]
+    offsets = empty(rows[-1] + 1, np.int64)
+    offsets[0] = 0
+
+    def place(k: int) -> None:
+        own = parts[k].offsets.numpy()
+        np.add(own[1:], bases[k] - own[0], out=offsets[rows[k] + 1 : rows[k + 1] + 1])
+
+    is_large = offsets.nbytes >= thresholds.concat_least_parallel_bytes
+    list((parallel_map if is_large else map)(place, range(len(parts))))
     return offsets
 
 

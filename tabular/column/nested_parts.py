@@ -9,6 +9,7 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
 from tabular.column.layouts import valid_in_all
+from tabular.devices.cpu import empty
 from tabular.jit import Array
 from tabular.ops.definition import real_dtype
 
@@ -18,7 +19,9 @@ C = TypeVar("C", bound=Column)
 def list_items(column: ListColumn) -> tuple[Array, Column]:
     """Offsets from 0, and just the items that they span. Those under a null row are null."""
     start, stop = column.span
-    offsets, items = column.offsets.numpy() - start, column.items.slice(start, stop)
+    offsets, items = column.offsets.numpy(), column.items.slice(start, stop)
+    if start:
+        offsets = np.subtract(offsets, start, out=empty(len(offsets), np.int64))
     if column.valid is not None and (sizes := np.diff(offsets))[~column.valid].any():
         items = masked(items, np.repeat(column.valid, sizes))
     return offsets, items

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import compress, pairwise
 from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
-from tabular.column import Batch, Schema, types
+from tabular.column import Batch, FixedColumn, ListColumn, Schema, types
 from tabular.column.to_python import to_python
 from tabular.devices import CPU, Device, get_device
+from tabular.devices.pool import parallel_map
 from tabular.dtypes import DataType, bool_, int64
 from tabular.engine.device.residency import batch_device, column_device, common_device
 from tabular.errors import SchemaError
@@ -294,7 +295,10 @@ class Frame(Verbs, FrameExports):
         """A frame for each distinct value of these columns, in the order of their first rows."""
         row = unused_name("row", self.schema)
         groups = self.with_row_index(row).group_by(self._names(list(keys)), maintain_order=True)
-        return [self[np.array(rows, np.int64)] for rows in groups.agg(row)[row]]
+        lists = groups.agg(row).to(CPU)._batch[row]
+        assert isinstance(lists, ListColumn) and isinstance(lists.items, FixedColumn)
+        rows, spans = lists.items.values.numpy(), pairwise(lists.offsets.numpy().tolist())
+        return parallel_map(lambda span: self[rows[slice(*span)]], spans)
 
     def null_count(self) -> Frame:
         """One row, with each column's number of nulls."""
@@ -329,14 +333,6 @@ class Frame(Verbs, FrameExports):
 
         wide = pivot(self.to(CPU), on, index, values, aggregate_function, sort_columns)
         return wide.to(self.device)
-
-    def nearest(self, column: str, queries: Any, k: int = 10, metric: str = "cosine") -> Frame:
-        """The `k` rows whose tensor in `column` is nearest to each query, the nearest first."""
-        from tabular.frame.nearest import nearest
-
-        self.schema.type_of(column)
-        batch = _moved(nearest(self.to(CPU)._batch, column, queries, k, metric), self.device)
-        return Frame._of(batch, Schema(batch.schema, self.attrs, self.schema.column_attrs))
 
     def __repr__(self) -> str:
         from tabular.frame.display import render_table

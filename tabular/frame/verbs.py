@@ -305,6 +305,15 @@ class Verbs(JoinVerbs):
         index = calls.apply("add", window_terms.window("row_number"), constant(first - 1))
         return self._then(node_builder.project(self._plan, {name: index, **self._plan.refs()}))
 
+    def nearest(self, column: str, queries: Any, k: int = 10, metric: str = "cosine") -> Self:
+        """The `k` rows whose tensor in `column` is nearest to each query, the nearest first.
+
+        A `LazyFrame` streams its rows, and keeps only those that are the nearest so far.
+        """
+        from tabular.frame.nearest import nearest
+
+        return self._then(nearest(self._plan, column, queries, k, metric))
+
     def map_batches(
         self,
         function: Callable[[Frame], Frame],

@@ -268,6 +268,8 @@ class MapBatches(Unary):
     function: Callable[[Batch], Batch]
     result: Schema
     streamable: bool
+    #: Keeps those of some first rows, in order, that can matter to the function whatever follows.
+    shrink: Callable[[Batch], Batch] | None = None
 
     def _schema(self) -> Schema:
         return self.result

@@ -16,9 +16,11 @@ from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import SchemaError
 from tabular.jit import Array, Scalar, f64, kernel, u64
-from tabular.jit.language import grid, type_of
+from tabular.jit.language import type_of
 from tabular.plan import nodes
 from tabular.plan.terms import SortKey
+
+_NEAR = 4
 
 
 def join_asof(node: nodes.AsofJoin, left: Batch, right: Batch) -> Batch:
@@ -48,7 +50,7 @@ def join_asof(node: nodes.AsofJoin, left: Batch, right: Batch) -> Batch:
         *directions,
         tolerance,
         found,
-        cost=8,
+        cost=4,
     )
     return Batch(left.columns | right.take(found, nullable=True).columns, len(left))
 
@@ -83,6 +85,20 @@ def first_above(values: Array, start: int, stop: int, bound: Scalar, or_equal: b
 
 
 @kernel
+def _first_above_from(
+    values: Array, start: int, stop: int, bound: Scalar, or_equal: bool, last: int
+) -> int:
+    """`first_above`, sooner if it is at or just after the last result, as for rows in order."""
+    if start < last <= stop and ordinal(values[last - 1]) < bound:
+        start = last
+        if start == stop or ordinal(values[start]) > bound:
+            return start
+        if start + _NEAR < stop and ordinal(values[start + _NEAR]) > bound:
+            stop = start + _NEAR
+    return first_above(values, start, stop, bound, or_equal)
+
+
+@kernel
 def _search(
     start: int,
     stop: int,
@@ -97,16 +113,22 @@ def _search(
     tolerance: Scalar,
     found: Array,
 ) -> None:
-    for i in grid(start, stop):
+    after = before = -1
+    for i in range(start, stop):
         found[i] = -1
         if firsts[i] < 0:
             continue
         low, high, least = starts[firsts[i]], starts[firsts[i] + 1], tolerance
         if forward:
-            after = first_above(offered, low, high, ordinal(wanted[i]), allow_equal)
+            after = _first_above_from(offered, low, high, ordinal(wanted[i]), allow_equal, after)
             if after < high and _distance(wanted[i], offered[after]) <= least:
                 found[i], least = rows[after], _distance(wanted[i], offered[after])
         if backward:
-            before = first_above(offered, low, high, ordinal(wanted[i]), not allow_equal) - 1
+            before = (
+                _first_above_from(
+                    offered, low, high, ordinal(wanted[i]), not allow_equal, before + 1
+                )
+                - 1
+            )
             if before >= low and _distance(offered[before], wanted[i]) <= least:
                 found[i] = rows[before]

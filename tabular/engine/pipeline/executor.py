@@ -51,6 +51,7 @@ from tabular.engine.spill.buffering import (
     as_batches,
     buffer_rows,
     buffer_tail,
+    fold_rows,
     footprint,
 )
 from tabular.engine.spill.memory_budget import MemoryBudget, Quota
@@ -59,6 +60,7 @@ from tabular.formats.protocol import Morsel, run_morsel, run_morsels
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
 from tabular.plan.statistics import largest_input
+from tabular.thresholds import thresholds
 
 if TYPE_CHECKING:
     from tabular.engine.spill.spill_files import SpilledPartition
@@ -348,6 +350,10 @@ class Executor:
             quota, rows = self._buffer_morsels(morsels, node.schema, top_n)
         elif isinstance(node, nodes.Distinct):
             quota, rows = self._buffer(below, filters, partial(first_and_last, keys=node.keys))
+        elif isinstance(node, nodes.MapBatches) and node.shrink and not _is_in_memory(below):
+            quota = self._budget.quota()
+            most = min(quota.buffer_bytes // 2, thresholds.shrink_buffer_bytes)
+            rows = fold_rows(_batches_of(self.stream(below)), below.schema, most, node.shrink)
         else:
             quota, rows = self._buffer(below, filters)
         if not isinstance(rows, Batch):

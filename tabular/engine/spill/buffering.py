@@ -56,6 +56,17 @@ def buffer_rows(
     return concat_and_release(held) if held else Batch({}) if nothing is None else nothing
 
 
+def fold_rows(batches: Iterator[Batch], schema: Schema, most: int, shrink: Shrink) -> Batch:
+    """Rows that stand for all, shrunk whenever they take so many bytes, or twice what was kept."""
+    held, total = deque([Batch.empty(schema)]), 0
+    for batch in batches:
+        held.append(batch)
+        if (total := total + footprint(batch)) > most:
+            held.append(shrink(concat_and_release(held)))
+            most = max(most, 2 * (total := footprint(held[0])))
+    return concat_and_release(held)
+
+
 def as_batches(rows: Rows) -> Iterator[Batch]:
     return _drain(deque([rows]), iter(())) if isinstance(rows, Batch) else rows
 

@@ -54,6 +54,13 @@ class Accumulator(NamedTuple):
 class GroupedRows(Protocol):
     """Rows in memory, each in one group. The methods see only the rows that the aggregate takes."""
 
+    @property
+    def group_count(self) -> int: ...
+
+    @property
+    def wanted(self) -> Array | None:
+        """Which rows the aggregate takes; None for all."""
+
     def sizes(self) -> Array:
         """The number of rows in each group."""
 

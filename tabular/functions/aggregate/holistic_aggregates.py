@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from math import inf
+from math import inf, isqrt
 from numbers import Real
 
 import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, ListColumn, types
-from tabular.column.ordinals import from_ordinal
+from tabular.column.concat import concat_arrays
+from tabular.column.ordinals import exact_ordinal, from_ordinal
 from tabular.column.take import gather, take
 from tabular.devices.cpu import CPU, empty
+from tabular.devices.pool import parallel_ranges
 from tabular.dtypes import DataType, DType
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.aggregate.definition import (
@@ -24,8 +26,20 @@ from tabular.functions.aggregate.definition import (
     aggregate,
     is_ordered,
 )
-from tabular.jit import Array, Scalar, f64, i64, kernel, u64
-from tabular.jit.language import ceil, floor, grid, rint, select, type_of
+from tabular.jit import Array, Scalar, f64, i64, kernel, u8, u64
+from tabular.jit.language import (
+    bitmask,
+    ceil,
+    floor,
+    grid,
+    load_vector,
+    local_array,
+    rint,
+    select,
+    trailing_zeros,
+    type_of,
+)
+from tabular.thresholds import thresholds
 
 _INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
 _MICROSECONDS_A_DAY = 86_400 * 10**6
@@ -106,6 +120,8 @@ class Quantile(Statistic):
             places = np.maximum(np.ceil(sizes * self.rule[0]).astype(np.int64) - 1, 0)
             return _take_from_groups(x, rows.sort(x), sizes, places)
         values = _widened(x)
+        if rows.group_count == 1 and (found := _select_by_sample(values, rows.wanted, self.rule)):
+            return self._interpolate(x.type, *found)
         starts, ordinals = rows.arrange(values)
         lower, higher = (empty(len(starts) - 1, values.dtype) for _ in range(2))
         cost = 4 + 4 * len(ordinals) // max(len(lower), 1)
@@ -125,6 +141,70 @@ class Quantile(Statistic):
         scale = _MICROSECONDS_A_DAY if source is types.date else 1
         CPU.launch(_interpolate, len(out), lower, higher, sizes, self.rule, scale, out, cost=2)
         return FixedColumn(kind, out, None if sizes.all() else sizes > 0)
+
+
+def _select_by_sample(
+    values: Array, wanted: Array | None, rule: tuple[float, int]
+) -> tuple[Array, Array, Array] | None:
+    """Floyd and Rivest's selection: only the values between two bounds from a sample are kept.
+
+    It gives the value, the next and the count, or None if the bounds were wrong.
+    """
+    if len(values) < thresholds.quantile_least_sampled_rows:
+        return None
+    places = np.random.default_rng(0).integers(len(values), size=8 * isqrt(len(values)))
+    sample = values[places if wanted is None else places[wanted[places]]]
+    words = empty(len(sample), np.uint64)
+    _keep_between(0, len(sample), sample, None, u64(0), ~u64(0), words)
+    words.sort()
+    middle, margin = int(len(words) * rule[0]), 2 * isqrt(len(words)) + 1
+    low = words[middle - margin] if middle >= margin else u64(0)
+    high = words[middle + margin] if middle + margin < len(words) else ~u64(0)
+
+    def keep(start: int, stop: int) -> tuple[int, int, Array]:
+        out = empty(stop - start, np.uint64)
+        size, below, kept = _keep_between(start, stop, values, wanted, low, high, out)
+        return size, below, out[:kept].copy()
+
+    sizes, belows, parts = zip(*parallel_ranges(keep, len(values)), strict=True)
+    size, between = sum(sizes), concat_arrays(parts)
+    place = _place_of(size, rule) - sum(belows)
+    if not (0 <= place < len(between) and (place + 1 < len(between) or high == ~u64(0))):
+        return None
+    lower, higher = empty((2, 1), values.dtype)
+    _select_one(between, place, lower, higher)
+    return lower, higher, np.array([size])
+
+
+@kernel
+def _keep_between(
+    start: int,
+    stop: int,
+    values: Array,
+    wanted: Array | None,
+    low: Scalar,
+    high: Scalar,
+    out: Array,
+) -> tuple[int, int, int]:
+    """Copy the ordinals within bounds. Count the wanted values, those below, and those copied."""
+    words, inside = local_array(64, u64), local_array(64, u8)
+    size = below = kept = 0
+    for base in range(start, stop, 64):
+        count = min(stop - base, 64)
+        for k in range(count):
+            word, counts = exact_ordinal(values[base + k]), wanted is None or wanted[base + k]
+            size, below = size + counts, below + (counts & (word < low))
+            words[k], inside[k] = word, u8(counts & (low <= word) & (word <= high))
+        bits = bitmask(load_vector(inside, 0, 64) != 0) & ~u64(0) >> u64(64 - count)
+        while bits:
+            out[kept], kept, bits = words[trailing_zeros(bits)], kept + 1, bits & bits - 1
+    return size, below, kept
+
+
+@kernel
+def _select_one(words: Array, place: int, lower: Array, higher: Array) -> None:
+    here, after = _nth_and_next(words, place)
+    lower[0], higher[0] = from_ordinal(here, type_of(lower)), from_ordinal(after, type_of(lower))
 
 
 def _widened(column: Column) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
+from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, StructColumn, types
 from tabular.column.broadcast import first_failure, joint_validity, row_count
 from tabular.column.concat import concat
 from tabular.column.dictionary import encode
@@ -19,8 +19,9 @@ from tabular.column.from_python import from_python
 from tabular.column.layouts import nulls
 from tabular.column.nested_parts import list_items, masked, struct_fields, tensor_as_list
 from tabular.column.ordinals import ordinal
-from tabular.column.take import take, true_rows
+from tabular.column.take import expand_spans, take, true_rows
 from tabular.column.to_python import to_python
+from tabular.devices.cpu import empty
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.catalog import alias
@@ -42,11 +43,18 @@ from tabular.functions.scalar.compare import compare
 from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.int128 import has_digits, load_decimal, store_decimal
 from tabular.functions.scalar.spans import cut, offsets_of, parent_rows
-from tabular.functions.scalar.strings.string_construction import concat_texts
-from tabular.functions.scalar.strings.string_kernels import copy_spans
+from tabular.functions.scalar.string_loops import Strings, append, check_room, strings_of
 from tabular.functions.supertype import common_type
-from tabular.jit import Array, i128, kernel, u64
-from tabular.jit.language import type_of
+from tabular.jit import Array, Scalar, i64, i128, kernel, u8, u64
+from tabular.jit.language import (
+    bitmask,
+    count_ones,
+    load_vector,
+    select,
+    trailing_zeros,
+    type_of,
+    view,
+)
 
 
 def list_type(kind: DataType, **options: Any) -> DataType:
@@ -72,15 +80,16 @@ def filter_items(offsets: Array, items: Column, mask: Array | None) -> tuple[Arr
     """The lists with only the items that a mask marks."""
     if mask is None:
         return offsets, items
-    places = true_rows(mask)
-    return np.searchsorted(places, offsets), take(items, places)
+    kept = empty(len(offsets), np.int64)
+    _count_marked(offsets, mask, kept)
+    return kept, take(items, true_rows(mask))
 
 
 def find_first(offsets: Array, mask: Array) -> Array:
     """The place among all items of each list's first marked one, or -1."""
-    places = np.append(true_rows(mask), len(mask))
-    firsts = places[np.searchsorted(places, offsets[:-1])]
-    return np.where(firsts < offsets[1:], firsts, -1)
+    places = empty(len(offsets) - 1, np.int64)
+    _find_marked(offsets, mask, places)
+    return places
 
 
 # Making lists from values and from other lists, and text from lists
@@ -106,10 +115,13 @@ def concat_lists(*lists: Column, ignore_nulls: bool = False) -> Column:
     typed = (nulls(kind, rows) if x.type is types.null else spread(x, rows) for x in lists)
     parts = list(map(_present_items, typed))
     items = concat([cast(items, kind.item) for _, items in parts])
-    order = np.argsort(
-        np.concatenate([parent_rows(offsets) for offsets, _ in parts]), kind="stable"
-    )
-    joined = pack_lists(np.sum([offsets for offsets, _ in parts], axis=0), take(items, order))
+    firsts, sizes = empty((2, rows, len(parts)), np.int64)
+    for k, (offsets, _) in enumerate(parts):
+        np.add(offsets[:-1], sum(len(earlier) for _, earlier in parts[:k]), out=firsts[:, k])
+        np.subtract(offsets[1:], offsets[:-1], out=sizes[:, k])
+    pieces = offsets_of(sizes.reshape(-1))
+    order = expand_spans(pieces, firsts.reshape(-1), 1)
+    joined = pack_lists(pieces[:: len(parts)].copy(), take(items, order))
     return joined if ignore_nulls else masked(joined, joint_validity(*lists))
 
 
@@ -140,8 +152,7 @@ def drop_nulls(lists: Column) -> Column:
 @null_if_any("list.reverse", list_type, sql=["list_reverse", "array_reverse"])
 def reverse(lists: Column) -> Column:
     offsets, items = unpack_lists(lists)
-    mirrors = np.repeat(offsets[:-1] + offsets[1:] - 1, np.diff(offsets))
-    return pack_lists(offsets, take(items, mirrors - np.arange(len(items))))
+    return pack_lists(offsets, take(items, expand_spans(offsets, offsets[1:] - 1, -1)))
 
 
 def _join_type(kind: DataType, separator: str = "", ignore_nulls: bool = True) -> DataType:
@@ -155,11 +166,14 @@ def join(lists: Column, separator: str = "", ignore_nulls: bool = True) -> Colum
     """The strings of each list end to end. A null makes the row null, unless it is ignored."""
     offsets, items = unpack_lists(lists)
     whole = None if ignore_nulls else find_first(offsets, null_flags(items)) < 0
-    offsets, items = filter_items(offsets, items, items.valid)
-    followed = concat_texts(items, from_python([separator]))
-    bounds = followed.offsets.numpy()[offsets]
-    stops = np.maximum(bounds[1:] - len(separator.encode()), bounds[:-1])
-    return masked(copy_spans(followed.data.numpy(), bounds[:-1], stops), whole)
+    if items.type is types.null:
+        items = nulls(types.string, len(items))
+    strings, between = strings_of(items), strings_of(from_python([separator]))
+    room = int((strings.stops - strings.starts).sum()) + len(items) * int(between.stops[0])
+    check_room(room)
+    bounds, data = empty(len(offsets), np.int64), empty(room, np.uint8)
+    _join_strings(offsets, strings, items.valid, between, bounds, data)
+    return BytesColumn(types.string, bounds, data[: bounds[-1]], whole)
 
 
 # Finding items, by position or by value
@@ -167,7 +181,9 @@ def join(lists: Column, separator: str = "", ignore_nulls: bool = True) -> Colum
 
 @null_if_any("list.len", returning(dtypes.int64, item_type), sql=["array_length", "cardinality"])
 def length(lists: Column) -> Column:
-    return FixedColumn(dtypes.int64, np.diff(unpack_lists(lists)[0]))
+    offsets = lists.offsets.numpy() if isinstance(lists, ListColumn) else unpack_lists(lists)[0]
+    sizes = np.subtract(offsets[1:], offsets[:-1], out=empty(len(lists), np.int64))
+    return FixedColumn(dtypes.int64, sizes)
 
 
 def _get_type(kind: DataType, index: DataType, strict: bool = True) -> DataType:
@@ -179,14 +195,14 @@ def _get_type(kind: DataType, index: DataType, strict: bool = True) -> DataType:
 def get(lists: Column, index: Column, strict: bool = True) -> Column:
     """The item at a position from 0, or from the end if negative."""
     offsets, items = unpack_lists(lists)
-    sizes, asked = np.diff(offsets), np.broadcast_to(counts_of(index), len(lists))
-    places = np.where(asked < 0, sizes + asked, asked)
-    inside = (places >= 0) & (places < sizes)
-    if strict and (row := first_failure(inside, lists.valid)) is not None:
+    asked, places = counts_of(index), empty(len(lists), np.int64)
+    _locate_items(offsets, asked, places)
+    if strict and (row := first_failure(places >= 0, lists.valid)) is not None:
         raise ComputeError(
-            f"index {asked[row]} is outside a list of {sizes[row]}; null_on_oob=True gives a null"
+            f"index {asked[row % len(asked)]} is outside a list of "
+            f"{offsets[row + 1] - offsets[row]}; null_on_oob=True gives a null"
         )
-    return take(items, np.where(inside, offsets[:-1] + places, -1), nullable=True)
+    return take(items, places, nullable=True)
 
 
 def _slice_type(kind: DataType, *counts: DataType, step: int = 1) -> DataType:
@@ -199,10 +215,8 @@ def _slice_type(kind: DataType, *counts: DataType, step: int = 1) -> DataType:
 def _sliced(rule: str, lists: Column, *counts: Column, step: int = 1) -> Column:
     offsets, items = unpack_lists(lists)
     starts, stops = cut(rule, np.diff(offsets), *map(counts_of, counts))
-    new = offsets_of(-((starts - stops) // step))
-    owners = parent_rows(new)
-    places = (offsets[:-1] + starts)[owners] + (np.arange(len(owners)) - new[owners]) * step
-    return pack_lists(new, take(items, places))
+    new = offsets_of(stops - starts if step == 1 else -((starts - stops) // step))
+    return pack_lists(new, take(items, expand_spans(new, offsets[:-1] + starts, step)))
 
 
 for _rule in ("slice", "head", "tail", "between"):
@@ -289,6 +303,8 @@ def lookup(maps: Column, key: Column) -> Column:
 
 
 _DIGITS = types.DECIMAL_DIGITS
+# So many keys are compared with one at once.
+_RUN = 16
 
 
 def _is_real(kind: DataType) -> bool:
@@ -310,14 +326,22 @@ def _sum_type(kind: DataType, strict: bool = True) -> DataType:
 @null_if_any("list.sum", _sum_type, sql=alias("list_sum", strict=True))
 def total(lists: Column, strict: bool = True) -> Column:
     """Null for a list with nothing to add."""
-    kind, (offsets, items) = _sum_type(lists.type), _present(lists)
-    values = values_of(cast(items, kind))
-    out, fits = np.zeros((len(lists), *values.shape[1:]), values.dtype), np.ones(len(lists), bool)
-    add = _add_decimals if isinstance(kind, types.Decimal) else _add_numbers
-    add(offsets, values.reshape(-1), out.reshape(-1), fits)
+    kind = _sum_type(lists.type)
+    sums, counts, fits = _add_up(lists, kind)
     if strict and first_failure(fits, lists.valid) is not None:
         raise ComputeError(f"the sum of a list is out of the range of {kind}")
-    return FixedColumn(kind, out, fits & (np.diff(offsets) > 0))
+    return FixedColumn(kind, sums, fits & (counts > 0))
+
+
+def _add_up(lists: Column, kind: DataType) -> tuple[Array, Array, Array]:
+    """Each list's sum in a type, its number of values, and whether the sum is in range."""
+    offsets, items = unpack_lists(lists)
+    values, rows = values_of(cast(items, kind)), len(lists)
+    sums = empty((rows, *values.shape[1:]), values.dtype)
+    counts, fits = empty(rows, np.int64), np.ones(rows, bool)
+    add = _add_decimals if isinstance(kind, types.Decimal) else _add_numbers
+    add(offsets, values.reshape(-1), items.valid, sums.reshape(-1), counts, fits)
+    return sums, counts, fits
 
 
 def _mean_type(kind: DataType) -> DataType:
@@ -327,9 +351,8 @@ def _mean_type(kind: DataType) -> DataType:
 
 @null_if_any("list.mean", _mean_type, sql=["list_avg"])
 def mean(lists: Column) -> Column:
-    offsets, items = _present(lists)
-    sums = total(pack_lists(offsets, cast(items, dtypes.float64)))
-    return FixedColumn(sums.type, values_of(sums) / np.maximum(np.diff(offsets), 1), sums.valid)
+    sums, counts, _ = _add_up(lists, dtypes.float64)
+    return FixedColumn(dtypes.float64, np.divide(sums, np.maximum(counts, 1), out=sums), counts > 0)
 
 
 def _ordered_item(kind: DataType, **options: Any) -> DataType:
@@ -350,18 +373,16 @@ def _ordered_list(kind: DataType, **options: Any) -> DataType:
     sql=alias("list_min", greatest=False) | alias("list_max", greatest=True),
 )
 def extreme(lists: Column, greatest: bool) -> Column:
-    offsets, items = _present(lists)
-    keys, places = _keys(items), np.empty(len(lists), np.int64)
-    _find_least(offsets, ~keys if greatest else keys, places)
+    offsets, items = unpack_lists(lists)
+    places = empty(len(lists), np.int64)
+    _find_least(offsets, _keys(items), items.valid, u64(-greatest), places)
     return take(items, places, nullable=True)
 
 
 @null_if_any("list.sort", _ordered_list)
 def sort(lists: Column, descending: bool = False, nulls_last: bool = True) -> Column:
     offsets, items = unpack_lists(lists)
-    keys = _keys(items)
-    late = null_flags(items) if nulls_last else ~null_flags(items)
-    order = np.lexsort((~keys if descending else keys, 2 * parent_rows(offsets) + late))
+    order = _order_items(offsets, _keys(items), items.valid, descending, nulls_last)
     return pack_lists(offsets, take(items, order))
 
 
@@ -369,22 +390,26 @@ def sort(lists: Column, descending: bool = False, nulls_last: bool = True) -> Co
 def unique(lists: Column) -> Column:
     """The first of each value, a null too, in the order that they had."""
     offsets, items = unpack_lists(lists)
-    keys, groups = _keys(items) * ~null_flags(items), 2 * parent_rows(offsets) + null_flags(items)
-    order, is_first = np.lexsort((keys, groups)), np.ones(len(items), np.bool_)
-    is_first[order[1:]] = (np.diff(keys[order]) != 0) | (np.diff(groups[order]) != 0)
+    keys, is_first = _keys(items), empty(len(items), np.bool_)
+    order = _order_items(offsets, keys, items.valid, False, True)
+    _mark_firsts(offsets, keys, items.valid, order, is_first)
     return pack_lists(*filter_items(offsets, items, is_first))
 
 
-def _present(lists: Column) -> tuple[Array, Column]:
-    offsets, items = unpack_lists(lists)
-    return filter_items(offsets, items, items.valid)
+def _order_items(
+    offsets: Array, keys: Array, valid: Array | None, descending: bool, nulls_last: bool
+) -> Array:
+    """The places of the items, each list's in a stable order."""
+    order, room = empty(len(keys), np.int64), int(np.diff(offsets).max(initial=0)) + _RUN
+    scratch = tuple(empty((4, room), np.uint64))
+    _sort_lists(offsets, keys, valid, u64(-descending), nulls_last, scratch, order)
+    return order
 
 
 def _keys(items: Column) -> Array:
     """A uint64 for each item, which compares as the items do."""
-    keys = np.zeros(len(items), np.uint64)
     if items.null_count == len(items):
-        return keys
+        return np.zeros(len(items), np.uint64)
     if types.is_text(items.type):
         encoded = encode(items)
         entries = to_python(cast(encoded.dictionary, types.binary))
@@ -395,6 +420,7 @@ def _keys(items: Column) -> Array:
         return np.unique(words, axis=0, return_inverse=True)[1].reshape(-1).astype(np.uint64)
     if getattr(items.type, "is_small_float", False):
         items = cast(items, dtypes.float32)
+    keys = empty(len(items), np.uint64)
     _to_ordinals(values_of(items), keys)
     return keys
 
@@ -406,32 +432,164 @@ def _to_ordinals(values: Array, keys: Array) -> None:
 
 
 @kernel
-def _find_least(offsets: Array, keys: Array, places: Array) -> None:
+def _count_marked(offsets: Array, mask: Array, kept: Array) -> None:
+    """The number of marked items before each offset."""
+    flags, position, count = view(mask, u8), 0, 0
+    for i in range(len(offsets)):
+        stop = offsets[i]
+        while position < stop:
+            size = min(stop - position, 64) if position + 64 <= len(flags) else 1
+            count += count_ones(_marks(flags, position, size))
+            position += size
+        kept[i] = count
+
+
+@kernel
+def _find_marked(offsets: Array, mask: Array, places: Array) -> None:
+    flags = view(mask, u8)
     for i in range(len(places)):
-        place, least = -1, u64(0)
-        for k in range(offsets[i], offsets[i + 1]):
-            if place < 0 or keys[k] < least:
-                place, least = k, keys[k]
+        position, stop, place = offsets[i], offsets[i + 1], -1
+        while (position < stop) & (place < 0):
+            size = min(stop - position, 64) if position + 64 <= len(flags) else 1
+            marks = _marks(flags, position, size)
+            place, position = (
+                select(marks != 0, position + trailing_zeros(marks), -1),
+                position + size,
+            )
         places[i] = place
 
 
 @kernel
-def _add_numbers(offsets: Array, values: Array, out: Array, fits: Array) -> None:
+def _marks(flags: Array, position: int, size: int) -> Scalar:
+    """A bit for each of up to 64 flags. Near their end it takes just one."""
+    if position + 64 > len(flags):
+        return u64(flags[position] != 0)
+    return bitmask(load_vector(flags, position, 64) != 0) & ~u64(0) >> u64(64 - size)
+
+
+@kernel
+def _locate_items(offsets: Array, asked: Array, places: Array) -> None:
+    for i in range(len(places)):
+        index = asked[i if len(asked) > 1 else 0]
+        place = select(index < 0, offsets[i + 1], offsets[i]) + index
+        places[i] = select((offsets[i] <= place) & (place < offsets[i + 1]), place, -1)
+
+
+@kernel
+def _join_strings(
+    offsets: Array, items: Strings, valid: Array | None, between: Strings, bounds: Array, out: Array
+) -> None:
+    position = bounds[0] = 0
+    for i in range(len(offsets) - 1):
+        gap = 0
+        for k in range(offsets[i], offsets[i + 1]):
+            if valid is None or valid[k]:
+                position, gap = append(out, position, between.data, 0, gap), between.stops[0]
+                position = append(out, position, items.data, items.starts[k], items.stops[k])
+        bounds[i + 1] = position
+
+
+@kernel
+def _find_least(
+    offsets: Array, keys: Array, valid: Array | None, flip: Scalar, places: Array
+) -> None:
+    for i in range(len(places)):
+        place, least, k = -1, ~u64(0), offsets[i + 1]
+        while k > offsets[i]:  # from the end, so that the first of equals wins
+            k -= 1
+            wins = (keys[k] ^ flip <= least) & (valid is None or valid[k])
+            place, least = select(wins, k, place), select(wins, keys[k] ^ flip, least)
+        places[i] = place
+
+
+@kernel
+def _sort_lists(
+    offsets: Array,
+    keys: Array,
+    valid: Array | None,
+    flip: Scalar,
+    nulls_last: bool,
+    scratch: tuple[Array, ...],
+    order: Array,
+) -> None:
+    """A merge sort of each list. In a first run, a key's place is the count of those before it."""
+    for i in range(len(offsets) - 1):
+        start, stop, size = offsets[i], offsets[i + 1], 0
+        words, places, new_words, new_places = scratch
+        for k in range(start, stop):
+            words[size], places[size] = keys[k] ^ flip, u64(k)
+            size += valid is None or valid[k]
+        if valid is not None and size < stop - start:
+            at = start + size if nulls_last else start
+            for k in range(start, stop):
+                if not valid[k]:
+                    order[at], at = k, at + 1
+        for base in range(0, size, _RUN):
+            run, count = load_vector(words, base, _RUN), min(size - base, _RUN)
+            inside = (u64(1) << u64(count)) - 1
+            for k in range(count):
+                word, earlier = words[base + k], (u64(1) << u64(k)) - 1
+                at = base + count_ones(
+                    bitmask(run < word) & inside | bitmask(run == word) & earlier
+                )
+                new_words[at], new_places[at] = word, places[base + k]
+        width = _RUN
+        while width < size:
+            words, places, new_words, new_places = new_words, new_places, words, places
+            for base in range(0, size, 2 * width):
+                middle, end = min(base + width, size), min(base + 2 * width, size)
+                left, right = base, middle
+                for at in range(base, end):
+                    is_left = (left < middle) & ((right >= end) | (words[left] <= words[right]))
+                    k = select(is_left, left, right)
+                    new_words[at], new_places[at] = words[k], places[k]
+                    left, right = left + is_left, right + 1 - is_left
+            width *= 2
+        first = start if nulls_last else stop - size
+        for k in range(size):
+            order[first + k] = i64(new_places[k])
+
+
+@kernel
+def _mark_firsts(
+    offsets: Array, keys: Array, valid: Array | None, order: Array, is_first: Array
+) -> None:
+    for k in range(1, len(order)):
+        item, before = order[k], order[k - 1]
+        differs = keys[item] != keys[before]
+        if valid is not None:
+            differs = (differs & valid[item]) | (valid[item] != valid[before])
+        is_first[item] = differs
+    for i in range(len(offsets) - 1):
+        if offsets[i] < len(order):
+            is_first[order[offsets[i]]] = True
+
+
+@kernel
+def _add_numbers(
+    offsets: Array, values: Array, valid: Array | None, out: Array, counts: Array, fits: Array
+) -> None:
     kind = type_of(values)
     for i in range(len(fits)):
-        total = kind(0) if kind.is_float else i128(0)
+        total, count = kind(0) if kind.is_float else i128(0), 0
         for k in range(offsets[i], offsets[i + 1]):
-            total += values[k] if kind.is_float else i128(values[k])
-        out[i] = kind(total)
+            value = values[k] if valid is None else select(valid[k], values[k], kind(0))
+            total += value if kind.is_float else i128(value)
+            count += valid is None or valid[k]
+        out[i], counts[i] = kind(total), count
         if not kind.is_float:
             fits[i] = i128(out[i]) == total
 
 
 @kernel
-def _add_decimals(offsets: Array, words: Array, out: Array, fits: Array) -> None:
+def _add_decimals(
+    offsets: Array, words: Array, valid: Array | None, out: Array, counts: Array, fits: Array
+) -> None:
     for i in range(len(fits)):
-        total = i128(0)
+        total, counts[i] = i128(0), 0
         for k in range(offsets[i], offsets[i + 1]):
-            total += load_decimal(words, k)
-            fits[i] &= has_digits(total, _DIGITS)
+            if valid is None or valid[k]:
+                total += load_decimal(words, k)
+                fits[i] &= has_digits(total, _DIGITS)
+                counts[i] += 1
         store_decimal(out, i, total)

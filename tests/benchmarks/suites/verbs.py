@@ -57,8 +57,6 @@ def either(m, ours, theirs):
 def running(c, m):
     x, y, i = c("x"), c("y"), c("i")
     return {
-        # Polars would otherwise leave the two pieces of the result for the next verb to join.
-        "shift": y.shift(1) if m is tb else y.shift(1).rechunk(),
         "diff": i.diff(),
         "cum_sum": y.cum_sum(),
         "cum_max": i.cum_max(),
@@ -177,10 +175,22 @@ def ordered(m):
 
 
 def prices(table):
-    return table.select("tick", price="x").head(len(table) // 10)
+    return table.filter(table["k"] < 10).select("tick", price="x")
+
+
+def describe(table, m):
+    """The numbers of distinct values, which our description has and that of Polars lacks."""
+    described = table.describe()
+    return described["distinct"] if m is tb else table.select(pl.all().n_unique()).row(0)
+
+
+def joined_up(table, m):
+    """Polars would otherwise leave the pieces of its result for the next verb to join."""
+    return table if m is tb else table.rechunk()
 
 
 VERBS = {
+    "shift": lambda t, m: joined_up(t.select(m.col("y").shift(1)), m),
     "filter": lambda t, m: t.filter(m.col("x") > 0),
     "drop_nulls": lambda t, m: flat(t).drop_nulls(),
     "reverse": lambda t, m: flat(t).reverse(),
@@ -191,8 +201,8 @@ VERBS = {
     "explode": lambda t, m: t.select("id", "items").explode(
         "items", **either(m, {}, {"empty_as_null": True})
     ),
-    "unpivot": lambda t, m: t.select("id", "x", "y").unpivot(["x", "y"], index="id"),
-    "concat": lambda t, m: m.concat([flat(t), flat(t)], **either(m, {}, {"rechunk": True})),
+    "unpivot": lambda t, m: joined_up(t.select("id", "x", "y").unpivot(["x", "y"], index="id"), m),
+    "concat": lambda t, m: joined_up(m.concat([flat(t), flat(t)]), m),
     "with_row_index": lambda t, m: flat(t).with_row_index(),
     "join_asof": lambda t, m: t.select("tick", "y").join_asof(prices(t), on="tick"),
 }
@@ -220,7 +230,7 @@ SIZED = {
     "sample": lambda t, m: flat(t).sample(fraction=0.1, seed=1),
     "shuffle": lambda t, m: flat(t).sample(fraction=1.0, shuffle=True, seed=1),
     "partition_by": lambda t, m: flat(t).partition_by("k"),
-    "describe": lambda t, m: t.select("i", "x", "y").describe().columns[:1],
+    "describe": lambda t, m: describe(t.select("i", "x", "y"), m),
     "to_numpy": lambda t, m: t.select("k", "x").to_numpy(),
 }
 

@@ -212,3 +212,16 @@ def test_repetitive_plain_text_is_encoded_once():
         )
     column = frame._plan.batch["k"]
     assert encoded_if_repetitive(column) is encoded_if_repetitive(column) is not column
+
+
+@pytest.mark.parametrize("least_sampled", [20, 1 << 16])
+@pytest.mark.parametrize("distinct", [1, 3, 10**6])
+def test_a_quantile_of_all_rows_agrees_with_numpy(distinct, least_sampled):
+    set_thresholds(quantile_least_sampled_rows=least_sampled, least_task_work=500)
+    random = np.random.default_rng(0)
+    values = np.ma.array(random.integers(distinct, size=5000) - 1.5, mask=random.random(5000) < 0.3)
+    frame, shares = tb.Frame({"x": values}), [0, 0.001, 0.37, 0.5, 0.999, 1]
+    for method in ("linear", "lower", "higher", "midpoint"):
+        found = frame.select(**{str(q): tb.col("x").quantile(q, method) for q in shares}).row(0)
+        np.testing.assert_allclose(found, np.quantile(values.compressed(), shares, method=method))
+    assert frame.select(tb.col("x").filter(tb.col("x") < -9).median()).item() is None

@@ -2,6 +2,7 @@ import math
 import re
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -82,3 +83,24 @@ def test_structs():
 def test_a_type_that_does_not_fit_is_refused(expr):
     with pytest.raises(tb.SchemaError):
         FRAME.lazy().select(expr)
+
+
+LONG_AND_SHORT = """
+sort(nulls_last=True); sort(descending=True, nulls_last=False); unique(); reverse(); min(); max()
+mean(); drop_nulls(); contains(7).fill_null(False); slice(3, 40); get(-20, null_on_oob=True)
+concat("x")
+"""
+
+
+@pytest.mark.parametrize("text", re.split(r"; |\n", LONG_AND_SHORT.strip()))
+def test_lists_of_any_length_agree_with_polars(text):
+    random = np.random.default_rng(0)
+    rows = [
+        [None if item < 0 else item for item in random.integers(-5, 50, size).tolist()]
+        for size in random.permutation([*range(70), 0, 0, 128, 129, 300])
+    ]
+    table = {"x": [*rows[:9], None, *rows[9:]]}
+    theirs = text.replace("unique()", "unique(maintain_order=True)")
+    expected = pl.DataFrame(table).select(eval(f"pl.col('x').list.{theirs}"))["x"].to_list()
+    found = tb.Frame(table).select(eval(f"tb.col('x').list.{text}"))["x"].to_list()
+    assert found == (pytest.approx(expected) if text == "mean()" else expected)

@@ -184,6 +184,10 @@ class _GroupedRows:
     groups: Groups
     wanted: Array | None = None
 
+    @property
+    def group_count(self) -> int:
+        return self.groups.size
+
     def sizes(self) -> Array:
         return group_sizes(self.groups, self.wanted)
 

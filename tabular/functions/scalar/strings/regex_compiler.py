@@ -52,7 +52,7 @@ class Regex(NamedTuple):
 
     code: Array
     classes: Array
-    #: Some bytes that every match has, and whether it starts with them.
+    #: Some bytes that every match has, in any case if it `ignores_case`, and whether they lead.
     clue: Array
     clue_leads: bool
     is_anchored: bool
@@ -228,6 +228,13 @@ def _required(node: _Node) -> Iterator[_Node]:
         yield node
 
 
+def _as_letter(node: _Node) -> _Node:
+    """A class of one letter's two cases as that letter."""
+    if type(node) is int and node.bit_count() == 2 and node == _with_cases(node & _UPPER, "i"):
+        return bytes([node.bit_length() - 1])
+    return node
+
+
 def _join_literals(nodes: list[_Node]) -> Iterator[_Node]:
     for is_literal, run in groupby(nodes, lambda node: isinstance(node, bytes)):
         parts: list[Any] = list(run)
@@ -256,6 +263,8 @@ class _Compiler:
             instruction[1] = CLASS_BYTES * len(sets)
             instruction[4] = instruction[1] + CLASS_BYTES if gives_back else -1
             sets += (members, following) if gives_back else (members,)
+        if ignores_case:
+            parts = list(_join_literals(list(map(_as_letter, parts))))
         clue = max((part for part in parts if isinstance(part, bytes)), key=len, default=b"")
         place, first = next(x for x in enumerate(self._code) if x[1][0] != Op.SAVE)
         leads = first[0] == Op.RUN and first[3] == UNBOUNDED and place not in self._skips

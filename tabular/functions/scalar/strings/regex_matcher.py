@@ -25,7 +25,7 @@ from tabular.functions.scalar.strings.regex_compiler import (
     Regex,
 )
 from tabular.functions.scalar.strings.string_kernels import continues, find
-from tabular.jit import Array, i64, kernel, u64
+from tabular.jit import Array, i64, kernel, u8, u64
 from tabular.jit.language import bitmask, load_vector, local_array, select, trailing_zeros
 
 _LANES = 64
@@ -148,7 +148,7 @@ def _search(
     budget: int,
 ) -> tuple[int, int]:
     """Find a string's leftmost match from a position on. Also gives the steps that are left."""
-    if regex.ignores_case and position == start:
+    if regex.ignores_case and position == start and _may_have_odd_case(data, start, stop):
         for k in range(2):
             if find(data, start, stop, _ODD_CASES[2 * k : 2 + 3 * k]) >= 0:
                 return _Outcome.GAVE_UP, budget
@@ -163,7 +163,7 @@ def _search(
                 break
         else:
             if len(regex.clue) and clue_at < position:
-                clue_at = find(data, position, stop, regex.clue)
+                clue_at = find(data, position, stop, regex.clue, u8(regex.ignores_case) << 5)
                 if clue_at < 0:
                     break
             if regex.clue_leads:
@@ -178,6 +178,13 @@ def _search(
             return _Outcome.FOUND, budget
         position = max(position + 1, resume)
     return _Outcome.NONE, budget
+
+
+@kernel
+def _may_have_odd_case(data: Array, start: int, stop: int) -> bool:
+    if stop - start > _LANES or start + _LANES > len(data):
+        return True
+    return bool(bitmask(load_vector(data, start, _LANES) >= _ODD_CASES[0]) != 0)
 
 
 @kernel

@@ -62,8 +62,10 @@ from tabular.functions.scalar.strings.string_kernels import (
     text_of,
     used_bytes,
 )
-from tabular.jit import Array, Register, kernel
+from tabular.jit import Array, Register, kernel, u64
+from tabular.jit.language import bitmask, count_ones, load_vector, trailing_zeros
 
+_LANES = 64
 _MARK = b"\xff"  # no UTF-8 has this byte
 _SPECIAL = frozenset("\\.^$*+?()[]{}|")
 _PATTERN_TOKEN = re.compile(
@@ -85,13 +87,19 @@ def is_plain(pattern: str) -> bool:
     return _SPECIAL.isdisjoint(pattern)
 
 
-def literal_matches(text: BytesColumn, needle: BytesColumn) -> Matches:
-    """An empty needle is found before each character, and at the end."""
-    offsets, none = empty(len(text) + 1, np.int64), np.zeros(0, np.int64)
-    _occurrences(text_of(text), text_of(needle), Matches(offsets, none, none))
-    found = Matches(offsets, empty(int(offsets[-1]), np.int64), empty(int(offsets[-1]), np.int64))
-    _occurrences(text_of(text), text_of(needle), found)
-    return found
+def literal_matches(text: BytesColumn, needle: BytesColumn, listed: bool = True) -> Matches:
+    """An empty needle is found before each character, and at the end.
+
+    Unless they are `listed`, the matches are only counted.
+    """
+    offsets = empty(len(text) + 1, np.int64)
+    room = listed * (len(text) + len(used_bytes(text)) // 8)
+    while True:
+        starts, stops = empty((2, room), np.int64)
+        _occurrences(text_of(text), text_of(needle), Matches(offsets, starts, stops))
+        if (count := int(offsets[-1])) <= room or not listed:
+            return Matches(offsets, starts[:count], stops[:count])
+        room = count
 
 
 def regex_matches(
@@ -260,6 +268,14 @@ def _occurrences(text: Text, needles: Text, found: Matches) -> None:
     for i in range(len(found.offsets) - 1):
         position, stop = span(text, i)
         first, last = span(needles, i)
+        while last - first == 1 and position < stop and position + _LANES <= len(text.data):
+            hits = bitmask(load_vector(text.data, position, _LANES) == needles.data[first])
+            hits &= ~u64(0) >> u64(max(position + _LANES - stop, 0))
+            while hits and count < len(found.starts):
+                found.starts[count] = position + trailing_zeros(hits)
+                found.stops[count] = found.starts[count] + 1
+                count, hits = count + 1, hits & hits - 1
+            count, position = count + count_ones(hits), position + _LANES
         while position <= stop:
             start = find(text.data, position, stop, needles.data[first:last])
             if start < 0:
@@ -289,11 +305,11 @@ def _with_matches(
 ) -> Column:
     def by_regex(rows: BytesColumn, regex: str) -> Column:
         if is_plain(regex):
-            return use(rows, literal_matches(rows, _single(regex)), **options)
+            return use(rows, literal_matches(rows, _single(regex), use is not _count), **options)
         return use(rows, regex_matches(rows, regex)[0], **options)
 
     if literal:
-        return use(text, literal_matches(text, pattern), **options)
+        return use(text, literal_matches(text, pattern, use is not _count), **options)
     return per_pattern(by_regex, text, pattern)
 
 
@@ -325,18 +341,28 @@ def _find(text: BytesColumn, found: Matches) -> Column:
 def _split(text: BytesColumn, found: Matches, inclusive: bool = False) -> Column:
     """The text between the matches. An empty match at either end of a row splits nothing off."""
     offsets, data, _ = text_of(text)
-    owners = parent_rows(found.offsets)
-    real = np.flatnonzero((found.stops > offsets[owners]) & (found.starts < offsets[owners + 1]))
-    firsts, cuts, resumes = np.searchsorted(real, found.offsets), found.starts, found.stops
-    starts = np.insert(resumes[real], firsts[:-1], offsets[:-1])
-    stops = np.insert((resumes if inclusive else cuts)[real], firsts[1:], offsets[1:])
-    bounds = firsts + np.arange(len(firsts))
-    # Empty text has no characters to split into, and a kept separator at the end starts no piece.
-    is_void = (np.diff(offsets) == 0) & (np.diff(found.offsets) > 0)
-    if inclusive or is_void.any():
-        filled = np.flatnonzero(stops > starts if inclusive else ~is_void[parent_rows(bounds)])
-        bounds, starts, stops = np.searchsorted(filled, bounds), starts[filled], stops[filled]
-    return ListColumn(_STRINGS, bounds, copy_spans(data, starts, stops))
+    bounds = empty(len(offsets), np.int64)
+    starts, stops = empty((2, len(text) + len(found.starts)), np.int64)
+    _cut_pieces(offsets, found, inclusive, bounds, starts, stops)
+    return ListColumn(_STRINGS, bounds, copy_spans(data, starts[: bounds[-1]], stops[: bounds[-1]]))
+
+
+@kernel
+def _cut_pieces(
+    offsets: Array, found: Matches, inclusive: bool, bounds: Array, starts: Array, stops: Array
+) -> None:
+    count = bounds[0] = 0
+    for i in range(len(offsets) - 1):
+        start, stop = offsets[i], offsets[i + 1]
+        for k in range(found.offsets[i], found.offsets[i + 1]):
+            if found.stops[k] > offsets[i] and found.starts[k] < stop:
+                end = found.stops[k] if inclusive else found.starts[k]
+                starts[count], stops[count] = start, end
+                count, start = count + (end > start or not inclusive), found.stops[k]
+        starts[count], stops[count] = start, stop
+        # Empty text has no characters to split into, and a kept separator starts no empty piece.
+        is_void = offsets[i] == stop and found.offsets[i] < found.offsets[i + 1]
+        count = bounds[i + 1] = count + (stop > start or not (inclusive or is_void))
 
 
 null_if_any("str.count_matches", from_texts(dtypes.int64))(partial(_with_matches, _count))
@@ -367,7 +393,7 @@ def contains(
         return per_pattern(_contains_regex, text, pattern)
     if len(pattern) == 1:
         return match_like(text, [b"", to_python(pattern)[0].encode(), b""])
-    return FixedColumn(dtypes.bool_, np.diff(literal_matches(text, pattern).offsets) > 0)
+    return FixedColumn(dtypes.bool_, np.diff(literal_matches(text, pattern, False).offsets) > 0)
 
 
 def _contains_regex(text: BytesColumn, pattern: str) -> Column:

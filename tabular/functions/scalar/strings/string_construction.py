@@ -64,6 +64,8 @@ from tabular.jit.language import (
     leading_zeros,
     load_vector,
     select,
+    splat,
+    store,
     trailing_zeros,
     type_of,
 )
@@ -158,6 +160,8 @@ def _pad_type(kind: DataType, length: DataType, fill: DataType, at_end: bool) ->
 @null_if_any("str.pad", _pad_type, can_fail=True)
 def pad(text: BytesColumn, length: Column, fill: BytesColumn, at_end: bool) -> Column:
     """At least `length` characters, the new ones taken from `fill` in turn; null if it has none."""
+    if len(fill) == len(used_bytes(fill)) == 1:
+        return _pad_with_byte(text, length, used_bytes(fill)[0], at_end, False)
     missing, period = _wanted(text, counts_of(length) - lengths_of(text)), lengths_of(fill)
     whole, rest = np.divmod(missing * (period > 0), np.maximum(period, 1))
     padding = _cycled(fill, np.diff(fill.offsets.numpy()), whole, rest)
@@ -168,11 +172,18 @@ def pad(text: BytesColumn, length: Column, fill: BytesColumn, at_end: bool) -> C
 @null_if_any("str.zfill", from_text_and_counts, can_fail=True)
 def zfill(text: BytesColumn, length: Column) -> BytesColumn:
     """At least `length` characters, with zeros after any sign."""
-    missing = _wanted(text, counts_of(length) - lengths_of(text))
-    check_room(missing.sum(dtype=np.float64))
-    offsets = offsets_of(np.diff(text.offsets.numpy()) + missing)
-    out = np.full(offsets[-1], ord("0"), np.uint8)
-    _fill_zeros(text_of(text), offsets, out)
+    return _pad_with_byte(text, length, ord("0"), False, True)
+
+
+def _pad_with_byte(
+    text: BytesColumn, length: Column, byte: int, at_end: bool, after_sign: bool
+) -> BytesColumn:
+    offsets = empty(len(text) + 1, np.int64)
+    check_room(
+        _padded_offsets(text_of(text), text.valid, lengths_of(text), counts_of(length), offsets)
+    )
+    out = empty(int(offsets[-1]), np.uint8)
+    _pad(text_of(text), u8(byte), at_end, after_sign, offsets, out)
     return BytesColumn(types.string, offsets, out)
 
 
@@ -311,13 +322,35 @@ def _concatenate(
 
 
 @kernel
-def _fill_zeros(text: Text, offsets: Array, out: Array) -> None:
-    for i in range(len(offsets) - 1):
+def _padded_offsets(
+    text: Text, valid: Array | None, characters: Array, lengths: Array, offsets: Array
+) -> float:
+    """Also gives the total as a float, which cannot overflow."""
+    total, offsets[0] = 0.0, 0
+    for i in range(len(characters)):
         start, stop = span(text, i)
-        if start < stop and text.data[start] in (43, 45):  # + and -
-            out[offsets[i]] = text.data[start]
-            start += 1
-        copy(out, offsets[i + 1] - (stop - start), text.data, start, stop - start)
+        missing = max(lengths[i if len(lengths) > 1 else 0] - characters[i], 0)
+        size = stop - start + select(valid is None or valid[i], missing, 0)
+        total, offsets[i + 1] = total + size, offsets[i] + size
+    return total
+
+
+@kernel
+def _pad(
+    text: Text, byte: Scalar, at_end: bool, after_sign: bool, offsets: Array, out: Array
+) -> None:
+    for i in range(len(offsets) - 1):
+        (start, stop), position = span(text, i), offsets[i]
+        missing = offsets[i + 1] - position - (stop - start)
+        has_sign = after_sign and start < stop and text.data[start] in (43, 45)  # + and -
+        cut = stop if at_end else start + has_sign
+        position = append(out, position, text.data, start, cut)
+        if missing <= 32 and position + 32 <= len(out):
+            store(out, position, splat(byte, 32))
+        else:
+            for k in range(missing):
+                out[position + k] = byte
+        append(out, position + missing, text.data, cut, stop)
 
 
 @kernel

@@ -187,13 +187,13 @@ def backward(data: Array, start: int, position: int, characters: int) -> int:
 
 
 @kernel
-def _candidates(data: Array, start: int, needle: Array) -> Scalar:
+def _candidates(data: Array, start: int, needle: Array, fold: Scalar = 0) -> Scalar:
     """A bit for each of the next places at which a needle's first, middle and last bytes fit."""
     half, last = len(needle) >> 1, len(needle) - 1
     return bitmask(
-        (load_vector(data, start, _LANES) == needle[0])
-        & (load_vector(data, start + half, _LANES) == needle[half])
-        & (load_vector(data, start + last, _LANES) == needle[last])
+        (load_vector(data, start, _LANES) | fold == needle[0] | fold)
+        & (load_vector(data, start + half, _LANES) | fold == needle[half] | fold)
+        & (load_vector(data, start + last, _LANES) | fold == needle[last] | fold)
     )
 
 
@@ -212,8 +212,8 @@ def rarest(needles: Strings, sample: Array) -> Array:
 
 
 @kernel
-def find(data: Array, start: int, stop: int, needle: Array) -> int:
-    """Where the needle first is within a span, or -1."""
+def find(data: Array, start: int, stop: int, needle: Array, fold: Scalar = 0) -> int:
+    """Where the needle first is within a span, or -1. The bits of `fold` are not compared."""
     size = len(needle)
     if size == 0:
         return start
@@ -221,12 +221,12 @@ def find(data: Array, start: int, stop: int, needle: Array) -> int:
     while start <= latest:
         hits, stride = u64(1), 1  # near the end of the data, one place is tried at a time
         if likely(start + size + _LANES <= len(data)):
-            hits, stride = _candidates(data, start, needle), _LANES
+            hits, stride = _candidates(data, start, needle, fold), _LANES
         if hits:
             hits &= ~u64(0) >> u64(max(start + _LANES - 1 - latest, 0))
         while hits:
             position, k = start + trailing_zeros(hits), 0
-            while k < size and data[position + k] == needle[k]:
+            while k < size and data[position + k] | fold == needle[k] | fold:
                 k += 1
             if k == size:
                 return position
