@@ -363,11 +363,12 @@ def split_text(cursor: Array) -> None:
         k += 1
     assert position <= size, _TOO_FEW
     cursor[At.STRINGS_READ], cursor[At.STRINGS_SIZE] = cursor[At.FIRST] + count, position
-    # This looks at some bytes too many, and at the lengths, which only costs a closer look.
-    bits = splat(u8(0), 64)
-    while (start < position) & (cursor[At.IS_STRING] != 0):
+    # This looks at the lengths too, which only costs a closer look.
+    bits, is_string = splat(u8(0), 64), cursor[At.IS_STRING] != 0
+    while (start + 64 < position) & is_string:
         bits, start = bits | load_vector(data, start, 64), start + 64
-    cursor[At.IS_UNCHECKED] = i64(bitmask(bits >= 0x80) != 0)
+    last = bitmask(load_vector(data, start, 64) >= 0x80) & ~(~u64(0) << u64(position - start))
+    cursor[At.IS_UNCHECKED] = i64(is_string & (bitmask(bits >= 0x80) | last != 0))
 
 
 @kernel
