@@ -167,7 +167,7 @@ def test_a_row_index_over_a_file_is_counted_batch_by_batch(files):
         "exists (from u where u.k = t.k and u.g <> t.g)",
         "not exists (from u where u.k = t.k and u.day < t.day)",
         "g = 1 or exists (from u where u.k = t.k and t.n + 1 <= u.n)",
-        "not exists (from u where u.n > t.n)",
+        "not exists (from u where u.n > t.n and u.g = 1)",
         "not exists (from u where u.id < 0 and u.n <> t.n)",
     ],
 )
