@@ -52,6 +52,8 @@ class Thresholds:
     quantile_least_sampled_rows = 1 << 16
     join_least_encoded_rows = 1024
     join_least_ranked_rows = 1024
+    # With fewer left rows, or right rows of one key, trying each pair beats a search by range.
+    join_least_range_rows = 64
     # So few rows are sorted sooner than the kernels are called, let alone compiled.
     sort_few_rows = 256
     sort_least_parallel_rows = 1 << 17

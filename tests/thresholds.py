@@ -35,6 +35,7 @@ SMALL = {
     "quantile_least_sampled_rows": 20,
     "join_least_encoded_rows": 0,
     "join_least_ranked_rows": 0,
+    "join_least_range_rows": 0,
     "sort_few_rows": -1,
     "sort_least_parallel_rows": 64,
     "sort_most_streamed_rows": 40,

@@ -132,7 +132,8 @@ def _details(node: nodes.Plan) -> str:
             return _names(node.columns)
         case nodes.Join():
             condition = node.condition and show(node.condition)
-            return f"{node.kind} {_clauses(on=_equalities(node), where=condition)}"
+            kind = f"{node.mark} = count" if node.counts else node.kind
+            return f"{kind} {_clauses(on=_equalities(node), where=condition)}"
         case nodes.AsofJoin():
             on = f"{show(node.left_on)}, {show(node.right_on)}"
             return f"{node.strategy} {_clauses(on=on, by=_equalities(node))}"

@@ -322,12 +322,13 @@ class Binary(Plan):
 
 @dataclass(frozen=True, eq=False)
 class Join(Binary):
-    """Pairs of rows with equal keys for which `condition` holds. With no keys, every pair is tried.
+    """Pairs of rows with equal keys for which `condition` holds.
 
     The right input is the build side, and the left one probes it, keeping its order. A semi or an
     anti join gives the left columns; a mark join adds the column `mark`, true where a row has a
-    match. A null key matches only where `nulls_equal` has its position. An inner join may give its
-    rows in any order, unless it `was_left`. `keep` is as in `Filter`.
+    match, or if it `counts` their number. A null key matches only where `nulls_equal` has its
+    position. An inner join may give its rows in any order, unless it `was_left`. `keep` is as in
+    `Filter`.
     """
 
     kind: JoinKind = "inner"
@@ -336,6 +337,7 @@ class Join(Binary):
     mark: str = ""
     keep: tuple[str, ...] | None = None
     was_left: bool = False
+    counts: bool = False
 
     @property
     def keeps_order(self) -> bool:
@@ -345,7 +347,8 @@ class Join(Binary):
     def _schema(self) -> Schema:
         schema = super()._schema() if self.kind in ("inner", "left", "full") else self.left.schema
         if self.kind == "mark":
-            schema = Schema({**schema, self.mark: dtypes.bool_}, schema.attrs, schema.column_attrs)
+            mark = dtypes.int64 if self.counts else dtypes.bool_
+            schema = Schema({**schema, self.mark: mark}, schema.attrs, schema.column_attrs)
         return schema if self.keep is None else schema.select(self.keep)
 
 

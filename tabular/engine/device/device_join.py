@@ -22,7 +22,8 @@ from tabular.plan.terms import Term, columns_of
 def can_join(node: nodes.Join) -> bool:
     terms = [*node.left_keys, *node.right_keys, *([node.condition] if node.condition else [])]
     return (
-        all(map(can_evaluate, terms))
+        not node.counts
+        and all(map(can_evaluate, terms))
         and all(map(is_transferable, node.schema.values()))
         and all(a.type == b.type and is_simple_key(a.type) for a, b in _key_pairs(node))
     )

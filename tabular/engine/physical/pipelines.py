@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tabular.engine.operators.hash_aggregate.partial_states import has_partial_states
 from tabular.engine.operators.hash_join.hash_join import can_stream_probe
 from tabular.plan import nodes
+from tabular.plan.inequalities import inequalities_of
 
 
 class PipelinePlan(NamedTuple):
@@ -76,7 +77,7 @@ def _source(node: nodes.Plan, numbers: dict[nodes.Plan, int]) -> str:
 
 def _stage(node: nodes.Plan, numbers: dict[nodes.Plan, int]) -> str:
     if isinstance(node, nodes.Join):
-        return f"probe {numbers[node.right]}"
+        return f"probe {numbers[node.right]}{' by range' if inequalities_of(node) else ''}"
     return type(node).__name__.lower()
 
 

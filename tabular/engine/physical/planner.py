@@ -29,6 +29,7 @@ from tabular.plan.optimiser.constant_folding import fold_constants
 from tabular.plan.optimiser.cse import eliminate_common_subexpressions, eliminate_common_subplans
 from tabular.plan.optimiser.distinct_aggregates import split_distinct_counts
 from tabular.plan.optimiser.filter_pushdown import push_down_filters
+from tabular.plan.optimiser.join_counting import count_range_matches
 from tabular.plan.optimiser.join_order import order_joins
 from tabular.plan.optimiser.limit_pushdown import push_down_limits
 from tabular.plan.optimiser.projection_pushdown import (
@@ -104,6 +105,7 @@ PASSES = (
     inline_projections,
     simplify_aggregates,  # once they read their scans' columns
     split_distinct_counts,
+    count_range_matches,
     aggregate_before_joins,
     group_before_dimensions,
     drop_dependent_keys,
@@ -115,6 +117,7 @@ PASSES = (
 )
 _JOIN_PASSES = {lift_projections, push_down_semi_joins, order_joins, reduce_by_semi_joins}
 _JOIN_PASSES |= {aggregate_before_joins, group_before_dimensions, drop_dependent_keys}
+_JOIN_PASSES |= {count_range_matches}
 
 
 def optimise(plan: Plan) -> Plan:

@@ -1,12 +1,14 @@
 """The hash join: builds on the right input, and adds its probe to the left input's pipeline.
 
-With no keys it is a nested-loop join. A probe that has many matches gives them a block at a time.
+With inequalities it is a range join, and with neither those nor keys a nested-loop join. A probe
+that has many matches gives them a block at a time.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from math import inf
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from tabular.engine.keys.normalisation import is_word_key
 from tabular.engine.operators.hash_join import probe
 from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, comparable_keys
 from tabular.engine.operators.hash_join.runtime_filter import PushedFilter, fits_bitmap
+from tabular.engine.pipeline.blocks import is_true
 from tabular.engine.pipeline.builder import PipelineBuilder
 from tabular.engine.pipeline.collect import Collector
 from tabular.engine.pipeline.expression_executor import evaluate
@@ -32,13 +35,20 @@ from tabular.errors import LimitError
 from tabular.formats.limits import free_memory
 from tabular.jit import Register
 from tabular.plan import calls, nodes
+from tabular.plan.inequalities import inequalities_of
+from tabular.plan.literals import constant
 from tabular.plan.node_builder import unused_name
 from tabular.plan.statistics import largest_input, value_facts
 from tabular.plan.terms import Call, Ref, Term
+from tabular.thresholds import thresholds
+
+if TYPE_CHECKING:
+    from tabular.engine.operators.hash_join.range_index import RangeIndex
 
 # A runtime filter that keeps more of the rows than this does not repay its own test.
 _MOST_SELECTIVITY = 0.6
 _PAIRS_THAT_FIT = 1 << 26
+_USUAL_RANGE_MATCHES = 16
 
 
 def has_word_keys(node: nodes.Join) -> bool:
@@ -92,6 +102,27 @@ class HashJoin:
             return self._table.runtime_filter(0).is_exact and self._table.is_unique
         return node.kind == "semi"
 
+    @cached_property
+    def _ranges(self) -> RangeIndex | None:
+        """An index for the condition's inequalities, if a left row may have many pairs to try."""
+        node, table, least = self._node, self._table, thresholds.join_least_range_rows
+        if not (node.condition and len(self._right) > least) or table.is_unique:
+            return None
+        may_grow = not node.left.classes.isdisjoint((nodes.Join, nodes.Explode, nodes.Union))
+        is_few = not may_grow and 0 < largest_input(node.left) < least
+        if is_few or not (inequalities := inequalities_of(node)):
+            return None
+        if np.diff(table.rows_by_key[0]).max() <= least:
+            return None
+        from tabular.engine.operators.hash_join.range_index import index_ranges
+
+        return index_ranges(node, inequalities, self._right, table.first_rows())
+
+    @property
+    def _residual(self) -> Term | None:
+        """What the listed pairs have still to pass."""
+        return self._ranges.residual if self._ranges else self._node.condition
+
     @property
     def fan_out(self) -> float:
         """About how many pairs a left row makes."""
@@ -99,6 +130,8 @@ class HashJoin:
         pairs_up = node.condition or node.kind in ("inner", "left", "full")
         if self.is_empty or self._only_tests_key or not pairs_up or self._table.is_unique:
             return 1
+        if self._ranges:
+            return _USUAL_RANGE_MATCHES
         starts, rows = self._table.rows_by_key
         return len(rows) / max(int(np.count_nonzero(starts[1:] != starts[:-1])), 1)
 
@@ -134,6 +167,9 @@ class HashJoin:
             firsts = self._table.add_probe(builder.program, builder.count, keys)
             if node.kind == "inner":
                 self._add_inner(builder, firsts)
+            elif self._ranges and not self._residual and node.kind not in ("left", "full"):
+                counts = self._ranges.add_counts(builder, firsts, 1 << 62 if node.counts else 1)
+                self._add_counted(builder, counts)
             elif node.condition or (node.kind in ("left", "full") and not self._table.is_unique):
                 self._add_tested(builder, firsts)
             else:
@@ -145,8 +181,8 @@ class HashJoin:
         if not self._table.is_unique:
             rows = builder.given(dtypes.int32, self._expand(builder, rows, pads=False).right)
         self._add_right_columns(builder, rows)
-        if self._node.condition:
-            add_filter(builder, self._node.condition)
+        if self._residual:
+            add_filter(builder, self._residual)
 
     def _keep_matches(self, builder: PipelineBuilder, firsts: Register) -> Value:
         rows = builder.given(dtypes.int32, firsts)
@@ -159,6 +195,8 @@ class HashJoin:
         node = self._node
         needed = {*node.schema, *(node.condition.columns if node.condition else ())}
         builder.decode_now(value for name, value in builder.scope.items() if name in needed)
+        if self._ranges:
+            return self._ranges.add_pairs(builder, builder.fixed(firsts).values, pads)
         return probe.add_pairs(builder, builder.fixed(firsts).values, self._table.rows_by_key, pads)
 
     def _add_tested(self, builder: PipelineBuilder, firsts: Register) -> None:
@@ -170,16 +208,32 @@ class HashJoin:
         before = levels.current
         pairs = self._expand(builder, rows, pads=True)
         outcomes = pairs.right
-        if node.condition:
+        if self._residual:
             paired, right_rows = levels.current, builder.given(dtypes.int32, pairs.right)
             levels.select(probe.is_found, pairs.right, drops_empty=False)
             self._add_right_columns(builder, right_rows)
-            add_filter(builder, node.condition, drops_empty=False)
+            add_filter(builder, self._residual, drops_empty=False)
             passing = levels.places_in(paired), builder.count
             levels.return_to(before)
             builder.scope = scope
+            if node.counts:
+                self._add_counted(builder, probe.add_counts(builder, pairs, *passing))
+                return
             outcomes = probe.add_outcomes(builder, pairs, *passing, node.kind in ("left", "full"))
         self._add_outcome(builder, outcomes)
+
+    def _add_counted(self, builder: PipelineBuilder, counts: Register) -> None:
+        """Finish a semi, an anti or a mark join whose current rows have so many matches."""
+        node, matches = self._node, builder.given(dtypes.int64, counts)
+        if not node.counts:
+            test = calls.compare(
+                "==" if node.kind == "anti" else ">", Ref(dtypes.int64, ""), constant(0)
+            )
+            matches = builder.value(test, {"": matches})
+        if node.kind == "mark":
+            builder.scope = {**builder.scope, node.mark: matches}
+        else:
+            builder.levels.select(is_true, builder.fixed(matches).values)
 
     def _add_outcome(self, builder: PipelineBuilder, rows: Register) -> None:
         """Finish a join whose current rows each have their right row, or -1."""

@@ -129,8 +129,12 @@ class JoinHashTable:
         """`(starts, rows)`: a first row `r` has the key of `rows[starts[r] : starts[r + 1]]`."""
         if self.is_unique:
             return np.arange(self._length + 1), np.arange(self._length, dtype=np.int32)
-        firsts = self._index.find(self._dense_keys, self._length)
+        firsts = self.first_rows()
         return arrange(Groups(firsts, self._length), firsts >= 0)
+
+    def first_rows(self) -> Array:
+        """For each right row, the first with its key; -1 if that key matches nothing."""
+        return self._index.find(self._dense_keys, self._length)
 
 
 def comparable_keys(

@@ -15,7 +15,7 @@ from tabular.jit.language import copy, grid, load_vector, prefetch, select, spla
 _AHEAD = 8
 
 
-class _Cursor(IntEnum):
+class Cursor(IntEnum):
     """Where the listing of a block's pairs has got to."""
 
     ROW = 0
@@ -32,13 +32,18 @@ class Pairs(NamedTuple):
     cursor: Any
 
 
+def open_pairs(builder: PipelineBuilder) -> Pairs:
+    """Go on to a level of pairs, for a step to list."""
+    left, size = builder.levels.open(repeats=True)
+    return Pairs(left, builder.program.vector(np.int32), size, builder.program.record(0, 0))
+
+
 def add_pairs(
     builder: PipelineBuilder, firsts: Register, rows_by_key: tuple[Array, Array], pads: bool
 ) -> Pairs:
     """Go on with a row for each match. If it `pads`, a left row with none is paired with -1."""
     program, count = builder.program, builder.count
-    left, size = builder.levels.open(repeats=True)
-    pairs = Pairs(left, program.vector(np.int32), size, program.record(0, 0))
+    pairs = open_pairs(builder)
     program.add(_list_pairs, firsts, count, *rows_by_key, pads, program.block_limit, pairs)
     return pairs
 
@@ -59,6 +64,16 @@ def add_outcomes(
     outputs = *builder.levels.open(repeats=True), right
     program.add(_judge_pairs, pairs, passing, count, keeps_all, has_match, *outputs)
     return right
+
+
+def add_counts(
+    builder: PipelineBuilder, pairs: Pairs, passing: Register | None, count: Register
+) -> Register:
+    """From the left rows' level, go on with each one once, and give its `passing` pairs' number."""
+    program = builder.program
+    outputs = *builder.levels.open(repeats=True), (counts := program.vector(np.int64))
+    program.add(_count_pairs, pairs, passing, count, program.record(0), *outputs)
+    return counts
 
 
 def add_null_padding(
@@ -84,7 +99,7 @@ def is_missing(row: Scalar) -> Scalar:
 def _list_pairs(
     firsts: Array, count: Array, starts: Array, rows: Array, pads: bool, limit: Array, pairs: Pairs
 ) -> int:
-    row, given = pairs.cursor[_Cursor.ROW], pairs.cursor[_Cursor.GIVEN]
+    row, given = pairs.cursor[Cursor.ROW], pairs.cursor[Cursor.GIVEN]
     total, most, last = 0, limit[0], count[0] - 1
     while row <= last and total < most:
         prefetch(starts, firsts[min(row + _AHEAD, last)])
@@ -103,9 +118,17 @@ def _list_pairs(
                 copy(pairs.right, total + k, rows, start + k, size - k)
         total += size
         row, given = (row + 1, 0) if start + size == stop else (row, given + size)
-    pairs.size[0], pairs.cursor[_Cursor.GIVEN] = total, given
-    pairs.cursor[_Cursor.ROW] = row if row <= last else 0
+    pairs.size[0], pairs.cursor[Cursor.GIVEN] = total, given
+    pairs.cursor[Cursor.ROW] = row if row <= last else 0
     return Flow.MORE if row <= last else Flow.NEXT if total else Flow.BACK
+
+
+@kernel
+def _is_last(pairs: Pairs, k: int) -> Scalar:
+    """Whether a pair's left row has no more, in this block or the next."""
+    if k + 1 < pairs.size[0]:
+        return pairs.left[k + 1] != pairs.left[k]
+    return pairs.cursor[Cursor.GIVEN] == 0
 
 
 @kernel
@@ -122,14 +145,26 @@ def _judge_pairs(
     total, seen, matched, size = 0, 0, has_match[0] != 0, pairs.size[0]
     for k in range(size):
         passes = seen < count[0] and passing[seen] == k
-        if k + 1 < size:
-            is_last = pairs.left[k + 1] != pairs.left[k]
-        else:
-            is_last = pairs.cursor[_Cursor.GIVEN] == 0
+        is_last = _is_last(pairs, k)
         left[total], right[total] = pairs.left[k], select(passes, pairs.right[k], -1)
         total += select(passes, keeps_all | ~matched, is_last & ~matched)
         seen, matched = seen + passes, (matched | passes) & ~is_last
-    kept[0], has_match[0] = total, matched
+    if matched and not keeps_all:  # the rest of its pairs need not be listed
+        pairs.cursor[Cursor.ROW], pairs.cursor[Cursor.GIVEN] = pairs.left[size - 1] + 1, 0
+    kept[0], has_match[0] = total, matched & keeps_all
+    return Flow.NEXT if total else Flow.BACK
+
+
+@kernel
+def _count_pairs(
+    pairs: Pairs, passing: Array, count: Array, so_far: Array, left: Array, kept: Array, out: Array
+) -> int:
+    total, seen, matches = 0, 0, so_far[0]
+    for k in range(pairs.size[0]):
+        passes, is_last = seen < count[0] and passing[seen] == k, _is_last(pairs, k)
+        left[total], out[total] = pairs.left[k], matches + passes
+        total, seen, matches = total + is_last, seen + passes, select(is_last, 0, matches + passes)
+    kept[0], so_far[0] = total, matches
     return Flow.NEXT if total else Flow.BACK
 
 
