@@ -18,6 +18,7 @@ from tabular.plan.literals import constant
 from tabular.plan.terms import Call, Const, Term
 
 _Comparison = tuple[str, Term, Term]
+_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
 class Inequality(NamedTuple):
@@ -39,9 +40,10 @@ def inequalities_of(node: nodes.Join) -> list[Inequality]:
     found = []
     on_left, on_right = node.left.schema.keys(), node.right.schema.keys()
     for conjunct in calls.parts_of(node.condition) if node.condition else ():
-        if (compared := calls.compared(conjunct)) is None or compared[0] in ("==", "!="):
+        compared = calls.compared(conjunct)
+        if compared and compared[0] not in _NEGATED:
             continue
-        for each in (compared, *_implied_by_distance(conjunct)):
+        for each in [compared, *_implied_by_distance(conjunct)] if compared else _denied(conjunct):
             for test, a, b in (each, (calls.MIRRORED[each[0]], each[2], each[1])):
                 is_across = a.columns <= on_right and b.columns <= on_left
                 if is_across and a.columns and b.columns and (pair := _in_one_type(a, b)):
@@ -71,11 +73,21 @@ def _in_one_type(a: Term, b: Term) -> tuple[Term, Term, bool] | None:
     return a, b, True
 
 
+def _denied(conjunct: Term) -> Iterator[_Comparison]:
+    """The inequalities of `not (a > b or c > d)`."""
+    if _name(conjunct) == "logical_not":
+        for found in map(calls.compared, calls.parts_of(conjunct.children[0], "or")):
+            if found and found[0] in _NEGATED:
+                yield _NEGATED[found[0]], found[1], found[2]
+
+
 def _implied_by_distance(conjunct: Term) -> Iterator[_Comparison]:
     """What `a - b < 5` or `abs(a - b) < 5` asks of `a` against `b`."""
     if not (found := calls.compared_with_constant(conjunct)) or found[2].value is None:
         return
     test, term, limit = found
+    if _name(term) == "cast" and isinstance(term.type, types.Decimal):  # beside a limit of 0.5
+        term = term.children[0] if getattr(term.children[0].type, "is_integer", False) else term
     is_absolute = _name(term) == "abs" and test[0] == "<"
     term = term.children[0] if is_absolute else term
     if _name(term) == "subtract":

@@ -34,7 +34,7 @@ def _count_matches(node: nodes.Aggregate, estimator: CardinalityEstimator) -> Pl
     if not (all(isinstance(x, Ref) for x in counted) and (inequalities := inequalities_of(join))):
         return node
     # A match has no null in a column that it compares.
-    compared = {side for x in inequalities for side in x.conjunct.children}
+    compared = {side for x in inequalities if x.is_exact for side in x.conjunct.children}
     grouped = columns_of(node.keys.values())
     if not set(grouped) <= join.left.schema.keys():
         if join.keeps_order or not set(grouped) <= join.right.schema.keys():

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeGuard
 
 from tabular.devices.stack import recursive
 from tabular.plan import calls, nodes
+from tabular.plan.inequalities import inequalities_of
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import (
     BUILD_COST,
@@ -62,10 +63,27 @@ def order_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
         best = _QueryGraph(list(map(visit, tables)), joins, movable, estimator).best()
         for join in reversed(outer_joins):
             best = join.with_inputs(best, visit(join.right))
-        best = add_filter(best, (x for x in conditions if x.can_fail))
+        best = _test_last(best, [x for x in conditions if x.can_fail])
         return project_columns(best, root.schema)
 
     return visit(plan)
+
+
+def _test_last(plan: Plan, conditions: list[Term]) -> Plan:
+    """A filter, unless the last join can search by these conditions."""
+    if conditions and _is_unordered(plan):
+        own = calls.parts_of(plan.condition) if plan.condition else []
+        join = plan.replace(condition=calls.all_of([*own, *conditions]))
+        if any(x.conjunct.can_fail for x in inequalities_of(join)):
+            return join
+    return add_filter(plan, conditions)
+
+
+def _is_pinned(join: nodes.Join) -> bool:
+    """Whether what a join searches by can fail, so that its inputs have to stay as they are."""
+    if join.left_keys or not (join.condition and join.condition.can_fail):
+        return any(key.can_fail for key in (*join.left_keys, *join.right_keys))
+    return any(x.conjunct.can_fail for x in inequalities_of(join))
 
 
 def _is_unordered(node: Plan) -> TypeGuard[nodes.Join]:
@@ -82,7 +100,7 @@ def _flatten(
 
     Waiting pays for a left join with a large right side, which few left rows can then reduce.
     """
-    if any(key.can_fail for key in (*root.left_keys, *root.right_keys)):
+    if _is_pinned(root):
         return list(root.inputs), [root], []
     tables: list[Plan] = []
     joins: list[nodes.Join] = []
@@ -91,7 +109,7 @@ def _flatten(
     pending: list[Plan] = [root]
     while pending:
         node = pending.pop()
-        if _is_unordered(node) and not any(x.can_fail for x in (*node.left_keys, *node.right_keys)):
+        if _is_unordered(node) and not _is_pinned(node):
             joins.append(node)
             read |= columns_of(terms_of(node))
             pending += node.right, node.left

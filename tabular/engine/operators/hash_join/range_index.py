@@ -149,10 +149,10 @@ class RangeIndex:
         assert node.condition is not None
         self._node, self._inequalities, self._scales = node, inequalities, scales
         parts = calls.parts_of(node.condition)
-        # Whether a key or another conjunct may keep a left row from a term that would fail for it.
-        self._is_guarded = bool(node.left_keys) or len(parts) > 1
+        # Another conjunct may keep a left row from a term that would fail for it.
+        is_guarded = len(parts) > 1
         for x in inequalities:
-            if x.is_exact and not (x.left.can_fail and self._is_guarded):
+            if x.is_exact and not (x.left.can_fail and is_guarded):
                 parts = [part for part in parts if part != x.conjunct]
         self._settled = set(calls.parts_of(node.condition)).difference(parts)
         #: What the pairs that this lists have still to pass.
@@ -216,6 +216,7 @@ class RangeIndex:
         program, width = builder.program, len(self._in_tree)
         names = sorted({name for x in self._inequalities for name in x.left.columns})
         read = builder.batch_reader({name: builder.scope[name] for name in names})
+        can_fail = any(x.left.can_fail for x in self._inequalities)
         vectors = (program.vector(np.int64) for _ in range(2))
         ranges = _Ranges(*vectors, program.vector(np.uint64, max(width, 1)))  # type: ignore[call-arg]
 
@@ -224,6 +225,12 @@ class RangeIndex:
             starts, stops, least = (state[x] for x in ranges)
             _find_keys(state[firsts][: len(batch)], self._starts, starts, stops)
             least[: width * len(batch)] = 0
+            if can_fail:  # it must not see a row that has no pair
+                has_pair = (starts < stops)[: len(batch)]
+                columns = batch.columns.items()
+                batch = Batch(
+                    {k: x.with_validity(valid_in_all(x.valid, has_pair)) for k, x in columns}
+                )
             for x in self._inequalities:
                 if (self, x.left) not in state.local:
                     state.local[self, x.left] = Evaluator([x.left])
