@@ -120,11 +120,16 @@ class PipelineBuilder:
         """The lowering for one loop over some terms, and the `inputs` of that loop."""
         leaves = leaves_of(terms)
         inputs: list[Register | None] = []
+        in_place = set()
         for leaf in leaves:
-            vector = (given or {}).get(leaf) or self.vector(self.value(leaf, scope))
-            inputs += vector[:2]
+            value = self.value(leaf, scope)
+            if isinstance(value, StoredValue) and (window := value.wide_window(self)):
+                in_place.add(leaf)
+                inputs += window
+            else:
+                inputs += ((given or {}).get(leaf) or self.vector(value))[:2]
         pattern = tuple([valid is not None for valid in inputs[1::2]])
-        return Lowering(leaves, pattern, vectors=True), tuple(inputs)
+        return Lowering(leaves, pattern, True, in_place), tuple(inputs)
 
     def holds(self, condition: Term) -> Register:
         """Where a condition is true, and so not null."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -112,17 +112,25 @@ def kernel_inputs(columns: Sequence[Column]) -> tuple[tuple[Array | None, ...], 
 class Lowering:
     """The graph for terms over some leaves. Leaf `k` has input slots `2k` and `2k + 1`.
 
-    Leaves and stored values are laid out as columns are, or as `vectors` are. In between, a decimal
-    is an int64 wherever that is known to hold it. See `explain_fault` for terms that can fail.
+    Leaves and stored values are laid out as columns are, or as `vectors` are, but for leaves that
+    are read `in_place`. In between, a decimal is an int64 wherever that is known to hold it.
+    See `explain_fault` for terms that can fail.
     """
 
-    def __init__(self, leaves: Sequence[Term], pattern: Pattern, vectors: bool = False) -> None:
+    def __init__(
+        self,
+        leaves: Sequence[Term],
+        pattern: Pattern,
+        vectors: bool = False,
+        in_place: Container[Term] = (),
+    ) -> None:
         self._vectors = vectors
         self._done: dict[Term, Lowered] = {}
         for k, (leaf, has_validity) in enumerate(zip(leaves, pattern, strict=True)):
             constant = not leaf.reads_columns
             valid = Input(dtypes.bool_, 2 * k + 1, constant) if has_validity else None
-            self._done[leaf] = Lowered(read_input(leaf.type, 2 * k, constant, vectors), valid)
+            value = read_input(leaf.type, 2 * k, constant, vectors and leaf not in in_place)
+            self._done[leaf] = Lowered(value, valid)
 
     def __call__(self, term: Term) -> Lowered:
         if term not in self._done:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tabular.column import types
 from tabular.devices.stack import recursive
 from tabular.engine.pipeline.blocks import is_true
 from tabular.engine.pipeline.builder import PipelineBuilder
@@ -41,18 +42,22 @@ def is_at_hand(builder: PipelineBuilder, value: Value) -> bool:
     return is_window or (latest is not None and latest[0] is level)
 
 
+def first_stage(builder: PipelineBuilder, parts: list[Term]) -> list[Term]:
+    """The cheap conjuncts that share the first one's loop: those that load nothing dear for it."""
+
+    def is_free(value: Value) -> bool:
+        return is_at_hand(builder, value) and not isinstance(value.type, types.Decimal)
+
+    scope, first = builder.scope, parts[0].columns
+    return [x for x in parts if all(is_free(scope[name]) for name in x.columns - first)]
+
+
 def add_filter(builder: PipelineBuilder, condition: Term, drops_empty: bool = True) -> None:
-    """Cheap conjuncts share a loop if that loads no column for more rows than need it."""
     parts = calls.parts_of(condition)
     cheap = [part for part in parts if is_cheap(part)]
     others = [calls.as_test(part) for part in parts if part not in cheap]
     while cheap:
-        scope, first = builder.scope, cheap[0].columns
-        together = [
-            part
-            for part in cheap
-            if all(is_at_hand(builder, scope[name]) for name in part.columns - first)
-        ]
+        together = first_stage(builder, cheap)
         cheap = [part for part in cheap if part not in together]
         builder.levels.select(is_true, builder.holds(calls.all_of(together)), drops_empty)
     for part in others:

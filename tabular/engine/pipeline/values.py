@@ -26,7 +26,7 @@ from tabular.dtypes import DataType
 from tabular.engine.pipeline.blocks import Level
 from tabular.formats.scan.block_source import BlockRows, BlockSource, Position
 from tabular.jit import Array, Register, i32, kernel
-from tabular.jit.language import grid, point
+from tabular.jit.language import grid, point, prefetch
 
 if TYPE_CHECKING:
     from tabular.engine.pipeline.builder import PipelineBuilder
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 #: Gives a value's rows in a thread's current block, as a column.
 Reader = Callable[[ThreadState], Column]
 
+_AHEAD = 32
 _versions = counter(1)
 
 
@@ -132,6 +133,14 @@ class StoredTable:
             )
         return self._registers[name]
 
+    def window(self, builder: PipelineBuilder, whole: Register, stride: int) -> Register:
+        """The part of a column that the source's block is; all of it if this is not the source."""
+        if self.morsel_rows is None:
+            return whole
+        window = builder.program.register(whole.dtype)
+        builder.program.add(_window, whole, builder.position, self.morsel_rows, stride, window)
+        return window
+
     def _shared_registers(self, builder: PipelineBuilder, column: Column) -> Vector:
         shared = builder.program.shared
         valid = None if column.valid is None else shared(column.valid)
@@ -202,6 +211,16 @@ class StoredValue(Value):
         """The column, if all threads have the same."""
         return None if self.table.batch is None else self.table.batch[self.name]
 
+    def wide_window(self, builder: PipelineBuilder) -> FixedVector | None:
+        """For a narrow decimal of which no row is dropped yet, its rows as the column has them."""
+        table = self.table
+        if table.home is not builder.levels.current or not is_narrow_decimal(self.type):
+            return None
+        values, valid = table.whole(builder, self.name, self.type)[:2]
+        return FixedVector(
+            table.window(builder, values, 2), valid and table.window(builder, valid, 1)
+        )
+
     def produce(self, builder: PipelineBuilder) -> Vector:
         table, levels, kind = self.table, builder.levels, self.type
         vector = table.whole(builder, self.name, kind)
@@ -214,11 +233,7 @@ class StoredValue(Value):
             rows, found = levels.places_in(table.home), None  # type: ignore[assignment]
 
         def load(whole: Register, stride: int) -> Register:
-            if table.morsel_rows is not None:
-                window = builder.program.register(whole.dtype)
-                place = builder.position, table.morsel_rows, stride
-                builder.program.add(_window, whole, *place, window)
-                whole = window
+            whole = table.window(builder, whole, stride)
             if is_narrow and stride == 2:
                 narrow = builder.program.vector(np.int64)
                 builder.program.add(_low_words, whole, rows, builder.count, narrow)
@@ -299,5 +314,8 @@ def _number_rows(
 
 @kernel
 def _low_words(wide: Array, rows: Array | None, count: Array, out: Array) -> None:
-    for k in grid(count[0]):
+    last = count[0] - 1
+    for k in range(count[0]):
+        if rows is not None:
+            prefetch(wide, 2 * int(rows[min(k + _AHEAD, last)]))
         out[k] = wide[2 * (k if rows is None else int(rows[k]))]

@@ -37,12 +37,12 @@ from tabular.engine.operators.hash_aggregate.partial_states import (
 )
 from tabular.engine.pipeline.op_lowering import explain_fault, leaves_of
 from tabular.engine.pipeline.scheduler import Pipeline
-from tabular.engine.pipeline.selection import add_filter, is_at_hand, is_cheap
+from tabular.engine.pipeline.selection import add_filter, first_stage, is_at_hand, is_cheap
 from tabular.engine.pipeline.values import StoredValue
 from tabular.formats.scan.block_source import Position
 from tabular.functions.aggregate.held_text import MOST_SLACK
 from tabular.jit import Array, Kernel, Register, kernel
-from tabular.plan import nodes
+from tabular.plan import calls, nodes
 from tabular.plan.statistics import ValueFacts, value_facts
 from tabular.plan.terms import Ref, Term
 from tabular.thresholds import thresholds
@@ -124,7 +124,7 @@ class AggregateSink:
         )
 
     def _add_last_filter(self, last: nodes.Filter) -> Term | None:
-        """A filter's condition, if it can be left to the loop, which sees the failing rows too."""
+        """A filter's condition, if the loop can test it, packing the failing rows' keys too."""
         builder, terms = self._builder, [last.condition, *self._terms]
         texts = (key for key in self._keys if types.is_text(key.type))
         are_at_hand = (
@@ -132,7 +132,8 @@ class AggregateSink:
             for leaf in leaves_of(terms)
         )
         if (
-            all(map(is_cheap, terms))
+            all(map(is_cheap, [last.condition, *self._keys]))
+            and first_stage(builder, parts := calls.parts_of(last.condition)) == parts
             and all(are_at_hand)
             and all(map(self._known_dictionary, texts))
         ):
