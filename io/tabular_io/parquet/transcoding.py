@@ -97,7 +97,7 @@ def join_streams(cursor: Array) -> None:
     data, count = array_at(cursor[At.VALUES], size, u8), size // width
     assert count * width == size, "its values are cut short"
     address = _result(cursor, Buffer.TRANSCODED, size)
-    if not address:
+    if not (address and count):
         return
     out = array_at(address, size, u8)
     for stream in range(0, width & -4, 4):
