@@ -28,6 +28,8 @@ class Thresholds:
     nearest_block_elements = 1 << 20
 
     # The optimiser
+    # One verb on fewer rows is over before any rewrite would have repaid itself.
+    eager_least_optimised_rows = 1 << 14
     aggregate_pushdown_least_rows = 50_000
     semi_join_least_rows = 50_000
     conjunct_order_least_rows = 50_000

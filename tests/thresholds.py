@@ -16,6 +16,7 @@ SMALL = {
     "cast_least_simd_rows": 0,
     "tile_work": 1 << 15,
     "nearest_block_elements": 1000,
+    "eager_least_optimised_rows": 0,
     "aggregate_pushdown_least_rows": 0,
     "semi_join_least_rows": 0,
     "conjunct_order_least_rows": 0,

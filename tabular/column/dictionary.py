@@ -22,6 +22,7 @@ from tabular.dtypes import DataType
 from tabular.errors import LimitError
 from tabular.jit import Array, Scalar, i32, i64, kernel, u8, u32, u64
 from tabular.jit.language import (
+    address_of,
     array_at,
     compare_and_swap,
     copy,
@@ -138,7 +139,7 @@ class DictionaryBuilder:
         """The table, and its words for `table_at`, which are good while the table is held."""
         table, located = self._table, self._located
         if located is None or located[0] is not table:
-            words = [word for array in table[:4] for word in (array.ctypes.data, len(array))]
+            words = [word for array in table[:4] for word in (address_of(array), len(array))]
             located = self._located = table, [*words, table.most_probes]
         return located
 

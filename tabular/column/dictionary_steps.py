@@ -24,7 +24,7 @@ from tabular.column.vectors import Entries, TextVector
 from tabular.devices.cpu import empty
 from tabular.devices.steps import Flow, StepProgram, ThreadState
 from tabular.jit import Array, Register, i32, i64, kernel
-from tabular.jit.language import array_at, atomic_add, compare_and_swap, grid, point
+from tabular.jit.language import address_of, array_at, atomic_add, compare_and_swap, grid, point
 
 _LOCK, _TABLE, _EPOCH = range(3)
 _UNSEEN = -2
@@ -48,7 +48,7 @@ class SharedDictionary:
 
     def _locate(self) -> int:
         table, words = self.builder.locate_table()
-        self._tables.append((table, np.array([*words, self.builder.count.ctypes.data], np.int64)))
+        self._tables.append((table, np.array([*words, address_of(self.builder.count)], np.int64)))
         return int(self._tables[-1][1].ctypes.data)
 
     def add_encoding(

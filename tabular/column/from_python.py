@@ -221,7 +221,7 @@ def _misfit(value: Any, kind: DataType) -> SchemaError:
 
 
 def _offsets(cells: Sequence[Sequence[Any]]) -> Array:
-    return np.cumsum([0, *map(len, cells)], dtype=np.int64)
+    return np.array([0, *map(len, cells)], np.int64).cumsum()
 
 
 def _encoded(value: Any, kind: DataType) -> bytes:

@@ -11,6 +11,7 @@ from tabular.devices.cpu import CPU, empty
 from tabular.devices.pool import parallel_map
 from tabular.jit import Array, Const, ScalarType, i64, kernel, u8, u32, u64
 from tabular.jit.language import (
+    address_of,
     array_at,
     copy,
     finish_stores,
@@ -49,7 +50,9 @@ class FusedGather:
         return np.maximum(rows, 0, out=empty(len(self), rows.dtype))
 
     def of(self, values: Array) -> Array:
-        result = empty((len(self), *values.shape[1:]), values.dtype)
+        result = empty(
+            (self._length, *values.shape[1:]) if values.ndim > 1 else self._length, values.dtype
+        )
         if result.size:
             self._pairs.append((np.ascontiguousarray(values), result))
         return result
@@ -64,11 +67,7 @@ class FusedGather:
             return
         table: list[int] = []
         for values, result in self._pairs:
-            table += (
-                values.ctypes.data,
-                result.ctypes.data,
-                result.nbytes // len(result),
-            )
+            table += address_of(values), address_of(result), result.nbytes // self._length
         count = min([len(values) for values, _ in self._pairs])
         width = sum(table[2::_TABLE_WIDTH])
         lowest = 0 if self._found is None else -1

@@ -250,6 +250,9 @@ def parallel_fold(
 
     Each state sees its items in their order. Of several errors, the earliest item's is raised.
     """
+    if isinstance(items, list) and len(items) == 1:
+        step(state := start(), items[0])
+        return [state]
     numbered, taking = enumerate(items), threading.Lock()
     errors: dict[int, BaseException] = {}
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
-from itertools import accumulate
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,7 +20,7 @@ from tabular.devices.pool import stop_if_interrupted
 from tabular.jit import Array, Kernel, KernelFault, Register, kernel
 from tabular.jit.compiled import FAULT_WORDS
 from tabular.jit.kernels import BoundCall
-from tabular.jit.language import call_bound, clock_ticks
+from tabular.jit.language import address_of, call_bound, clock_ticks
 from tabular.thresholds import thresholds
 
 #: A step's own vectors have room for this many more rows, so that its loops can end in whole
@@ -33,7 +32,7 @@ MOST_ENLARGED = 4
 _RESULT = FAULT_WORDS
 _ALIGNMENT = 64
 _VECTOR_BYTES = 1 << 18
-_INT64 = np.dtype(np.int64)
+_BYTE, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 # Steps times rows between two looks for Ctrl-C: some milliseconds, or else it is cut down.
 _WORK_IN_A_CALL = 1 << 22
 _FIRST_CALLS = 64
@@ -98,7 +97,7 @@ class StepProgram:
     def shared(self, array: Array) -> Register:
         """A register that starts as this contiguous array in every thread."""
         self.kept.append(array)
-        self._words += (array.ctypes.data, array.size)
+        self._words += (address_of(array), array.size)
         return Register(len(self._words) - 2, array.dtype)
 
     def vector(self, dtype: Any, width: int = 1) -> Register:
@@ -164,15 +163,13 @@ class StepProgram:
     @cached_property
     def _table(self) -> Array:
         """For each step, the address of its code or 0, and the place of its arguments after it."""
-        calls = [step.call for step in self.steps]
-        packed = [call.arguments if call else b"" for call in calls]
-        places = accumulate(map(len, packed), initial=16 * len(calls))
-        heads = [
-            (call.code.address if call else 0, at) for call, at in zip(calls, places, strict=False)
-        ]
-        data = bytearray(np.array(heads, np.int64).tobytes() + b"".join(packed))
-        table = np.frombuffer(data, np.int64)
-        table[1 : 2 * len(calls) : 2] += table.ctypes.data
+        packed = b"".join([step.call.arguments for step in self.steps if step.call])
+        table = np.frombuffer(bytearray(16 * len(self.steps)) + packed, np.int64)
+        heads, place = [], address_of(table) + 16 * len(self.steps)
+        for call, *_ in self.steps:
+            heads += (call.code.address, place) if call else (0, place)
+            place += len(call.arguments) if call else 0
+        table[: len(heads)] = heads
         return table
 
 
@@ -192,11 +189,14 @@ class ThreadState:
         #: If it `measures`, the seconds that each step has taken.
         self.seconds = np.zeros(len(program.steps)) if measures else None
         words, addresses, size = program._layout
-        memory = empty(size + _ALIGNMENT, np.uint8)
-        start = -(address := memory.ctypes.data) % _ALIGNMENT
-        self._registers = memory[start : start + words.nbytes].view(np.int64)
+        self._memory = empty(size + _ALIGNMENT, _BYTE)
+        self._address = address_of(self._memory)
+        start = -self._address % _ALIGNMENT
+        self._registers: Array = np.ndarray(len(words), _INT64, self._memory, start)
         self._registers[:] = words
-        self._registers[addresses] += address + start
+        self._registers[addresses] += self._address + start
+        # A memoryview gives and takes Python's integers several times as fast.
+        self._words = self._registers.data
         self._steps, self._table = program.steps, program._table
         self._flow = int(Flow.AGAIN)
         # The current step, the number of steps to go back to, and those steps.
@@ -206,16 +206,18 @@ class ThreadState:
 
     def __getitem__(self, register: Register) -> Array:
         """A register's array as it is now. It is good only until the program runs again."""
-        address, length = self._registers[register.index : register.index + 2].tolist()
+        address, length = self._words[register.index], self._words[register.index + 1]
         if not length:
             return np.empty(0, register.dtype)
+        if 0 <= (start := address - self._address) < len(self._memory):
+            return np.ndarray(length, register.dtype, self._memory, start)
         return np.asarray(_Memory(address, length, register.dtype))
 
     def __setitem__(self, register: Register, array: Array) -> None:
         """Point a register at a contiguous array, which is kept alive for as long as it does."""
         assert array.dtype == register.dtype and array.flags.c_contiguous
         self._held[register] = array
-        self._registers[register.index : register.index + 2] = array.ctypes.data, array.size
+        self._words[register.index], self._words[register.index + 1] = address_of(array), array.size
 
     def rebind(self, step: Kernel[..., Any], *arguments: Any) -> None:
         """From a service: make its step another call, for this thread alone."""
@@ -223,7 +225,7 @@ class ThreadState:
         self._steps, self._table = self._steps.copy(), self._table.copy()
         self._steps[number] = self._steps[number]._replace(call=call)
         words = self.local[_Step, number] = np.frombuffer(call.arguments, np.uint8)
-        self._table[2 * number : 2 * number + 2] = call.code.address, words.ctypes.data
+        self._table[2 * number : 2 * number + 2] = call.code.address, address_of(words)
 
     def grow_blocks(self, row_bytes: float, growth: int = 8) -> None:
         """From a service: size the blocks to come, given the bytes that it holds for a row."""
@@ -256,9 +258,8 @@ class ThreadState:
                 self._charge_drafts(stopped - started)
             if flow == _ENDED:
                 return True
-            if (
-                flow == Flow.AGAIN
-            ):  # a row of long text may cost a thousand times what a number does
+            # A row of long text may cost a thousand times what a number does.
+            if flow == Flow.AGAIN:
                 fitting = int(calls * _SECONDS_IN_A_CALL / max(stopped - started, 1e-6))
                 calls = max(min(fitting, 8 * calls, most_calls), 1)
             step = self._steps[number := self._control[0]]

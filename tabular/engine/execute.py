@@ -101,9 +101,15 @@ def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoic
 
 def _device_for(plan: nodes.Plan, asked: DeviceChoice) -> Device[Any] | None:
     """The device asked for, or else that of the plan's frames; None if all is on the CPU."""
-    batches = [node.batch for node in nodes.walk_plan(plan) if isinstance(node, nodes.Source)]
     # An empty source may be the planner's own, and can join a frame on any device.
-    devices = [x for batch in batches if (x := batch_device(batch)) is not CPU or len(batch)]
+    devices = [
+        device
+        for node in nodes.walk_plan(plan)
+        if isinstance(node, nodes.Source)
+        if (device := batch_device(node.batch)) is not CPU or node.batch.length
+    ]
+    if asked is None and devices.count(CPU) == len(devices):
+        return None
     device = (common_device(*devices) or CPU) if asked is None else get_device(asked)
     return None if {device, *devices} <= {CPU, None} else device
 
@@ -118,6 +124,8 @@ def warn_of_rejects(plan: nodes.Plan) -> None:
         dataset.warn_of_rejects()
 
 
-def datasets_of(plan: nodes.Plan) -> Iterator[Any]:
+def datasets_of(plan: nodes.Plan) -> list[Any]:
+    if nodes.Scan not in plan.classes:
+        return []
     tables = {node.table: None for node in nodes.walk_plan(plan) if isinstance(node, nodes.Scan)}
-    return (table for table in tables if hasattr(table, "warn_of_rejects"))
+    return [table for table in tables if hasattr(table, "warn_of_rejects")]

@@ -61,7 +61,7 @@ def write(
 
 def chosen_cluster(plan: nodes.Plan, asked: ClusterChoice) -> ClusterChoice:
     """The cluster asked for, or else the one on which the plan's files were scanned."""
-    if asked is not None:
+    if asked is not None or nodes.Scan not in plan.classes:
         return asked
     worker_maps = (getattr(dataset, "worker_map", None) for dataset in execute.datasets_of(plan))
     found = [getattr(worker_map, "cluster", None) for worker_map in worker_maps if worker_map]

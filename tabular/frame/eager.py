@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import compress, pairwise
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -24,6 +25,7 @@ from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 from tabular.tensors.masks import is_masked_array
 from tabular.tensors.tensor import Tensor
+from tabular.thresholds import thresholds
 
 if TYPE_CHECKING:
     from tabular.cluster import ClusterChoice
@@ -77,14 +79,12 @@ class Frame(Verbs, FrameExports):
         memory_limit: int | str | None = None,
         cluster: ClusterChoice = None,
     ) -> Self:
-        from tabular.engine.execute import rejects_of
-        from tabular.frame.dispatch import collect
-
-        batch = collect(plan, optimise, device, memory_limit, cluster)
-        return cls._of(batch, plan.schema, rejects_of(plan))
+        execute, dispatch = _engine()
+        batch = dispatch.collect(plan, optimise, device, memory_limit, cluster)
+        return cls._of(batch, plan.schema, execute.rejects_of(plan))
 
     def _then(self, plan: nodes.Plan) -> Self:
-        return self._run(plan)
+        return self._run(plan, _is_worth_optimising(plan) or self.device is not CPU)
 
     @property
     def _batch(self) -> Batch:
@@ -343,6 +343,26 @@ class Frame(Verbs, FrameExports):
         from tabular.frame.display import render_html
 
         return render_html(self._batch)
+
+
+@cache
+def _engine() -> tuple[Any, Any]:
+    """The modules that run a plan, which a frame that is only read and shown does not need."""
+    from tabular.engine import execute
+    from tabular.frame import dispatch
+
+    return execute, dispatch
+
+
+def _is_worth_optimising(verb: nodes.Plan) -> bool:
+    rows = 0
+    for node in nodes.walk_plan(verb):
+        if isinstance(node, nodes.Source):
+            rows += node.batch.length
+        # A join's condition may hide keys, and its other frame may be a whole lazy query.
+        elif isinstance(node, nodes.Binary) and (getattr(node, "condition", 0) or node.depth > 3):
+            return True
+    return rows >= thresholds.eager_least_optimised_rows or nodes.Scan in verb.classes
 
 
 def _moved(batch: Batch, device: Device[Any]) -> Batch:

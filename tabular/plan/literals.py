@@ -49,6 +49,8 @@ def _plain_type(value: Any, kind: DataType | None) -> DataType | None:
     own: DataType | None = None
     if value is None or form is bool:
         own = kind or types.null if value is None else dtypes.bool_
+    elif form is float:
+        own = dtypes.float64
     elif form is str and value.isascii():
         own = types.string
     elif form is decimal.Decimal and value.is_finite() and (value or not value.is_signed()):
@@ -128,6 +130,8 @@ def _as_number(term: Const, other: DType, exactly: bool) -> Const:
     dtype = dtypes.promote_scalar(other, value)
     if dtype.is_integer:
         return constant(value, dtype) if fits_integer(value, dtype) else term
+    if dtype is dtypes.float64 and (isinstance(value, float) or abs(value) <= 2**53):
+        return constant(float(value), dtype)
     with np.errstate(over="ignore"):
         narrowed = complex(dtype.numpy.type(value if dtype.is_complex else float(value)))
     overflows = np.isfinite(complex(value)) and not np.isfinite(narrowed)

@@ -24,6 +24,7 @@ from tabular.plan.terms import (
     Term,
     Window,
     contains,
+    find,
     inputs_first,
     rewrite,
     walk,
@@ -32,6 +33,7 @@ from tabular.plan.terms import (
 #: Calls that choose the rows of the aggregate around them, by a condition or by their places.
 ROW_CHOICES = ("filter", "sort_by")
 _ANY_INTEGER = types.Decimal(20, 0)
+_PLAIN_KEYS = (*dtypes.INTEGERS, types.string, types.date)
 _LOOSE_CHOICE = (
     "an expression's filter() must be followed by an aggregate, such as sum(), "
     "and its sort_by() by first() or last()"
@@ -125,6 +127,8 @@ def reduce_rows(name: str, *arguments: Term, **options: object) -> Term:
 
 
 def varies_by_row(term: Term) -> bool:
+    if not contains(term, Reduce):
+        return contains(term, (Ref, Window))
     outside = inputs_first(term, lambda part: () if isinstance(part, Reduce) else part.children)
     return any(isinstance(part, Ref | Window) for part in outside)
 
@@ -154,7 +158,9 @@ def union(plans: Sequence[Plan], names: Sequence[str]) -> Plan:
 
 def join_keys(left: Term, right: Term) -> tuple[Term, Term]:
     """A pair of keys in the one type in which a join compares them as `==` does."""
-    left, right = (row_by_row(key, "a join's key") for key in (left, right))
+    left, right = row_by_row(left, "a join's key"), row_by_row(right, "a join's key")
+    if isinstance(left, Ref) and isinstance(right, Ref) and left.type is right.type in _PLAIN_KEYS:
+        return left, right
     try:
         equality = calls.compare("==", left, right)
         sides = equality.children or (left, right)
@@ -195,13 +201,15 @@ def _project_schema(plan: Plan, schema: Schema) -> Plan:
 def _extract_windows(plan: Plan, terms: Iterable[Term]) -> tuple[Plan, list[Term]]:
     """The plan with a column for each window and aggregate, and the terms that read those."""
     plain = list(terms)
-    parts = list(walk(*plain))
-    if any(isinstance(part, Call) and part.function in ROW_CHOICES for part in parts):
-        raise SchemaError(_LOOSE_CHOICE)
-    if not any(isinstance(part, Reduce | Window) for part in parts):
+    has_windows = False
+    for part in walk(*[term for term in plain if not isinstance(term, Ref)]):
+        if isinstance(part, Call) and part.function in ROW_CHOICES:
+            raise SchemaError(_LOOSE_CHOICE)
+        has_windows = has_windows or isinstance(part, (Reduce, Window))
+    if not has_windows:
         return plan, plain
     plain = [window_terms.within(term) for term in plain]
-    while innermost := [part for part in walk(*plain) if _is_innermost_window(part)]:
+    while innermost := list(filter(_is_innermost_window, find(plain, Window))):
         named: dict[str, Window] = {}
         for part in innermost:
             assert isinstance(part, Window)
@@ -213,7 +221,7 @@ def _extract_windows(plan: Plan, terms: Iterable[Term]) -> tuple[Plan, list[Term
 
 
 def _is_innermost_window(term: Term) -> bool:
-    return isinstance(term, Window) and not any(contains(x, Window) for x in term.children)
+    return not any(contains(x, Window) for x in term.children)
 
 
 def asof_keys(left: Term, right: Term) -> tuple[Term, Term]:

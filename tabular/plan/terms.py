@@ -7,6 +7,7 @@ Terms are immutable and compare by structure. Build them with `calls`, `aggregat
 from __future__ import annotations
 
 import builtins
+import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -19,7 +20,7 @@ from tabular.column.from_python import from_python
 from tabular.column.to_python import to_python
 from tabular.column.types import is_text
 from tabular.devices.stack import SHORT_CHAIN, Link, recursive
-from tabular.dtypes import DataType, DType
+from tabular.dtypes import DataType, DType, float64
 from tabular.errors import LimitError
 from tabular.functions.aggregate.definition import AGGREGATES, Accumulator, Aggregate
 from tabular.functions.scalar.definition import FUNCTIONS, Function
@@ -197,6 +198,8 @@ class Const(_Leaf):
     def _identify(self) -> tuple[Any, ...]:
         if has_plain_values(self.type):
             return self.type, self.weak, self.value
+        if self.type is float64 and self.value is not None:
+            return self.type, self.weak, struct.pack("d", self.value)
         if isinstance(self.column, FixedColumn) and not self.column.null_count:
             return self.type, self.weak, self.column.values.numpy().tobytes()
         return self.type, self.weak, repr(self.value)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tabular.functions.window.definition import WINDOW_FUNCTIONS
-from tabular.plan.terms import Extent, Reduce, SortKey, Term, Window, as_options, rewrite
+from tabular.plan.terms import Extent, Reduce, SortKey, Term, Window, as_options, contains, rewrite
 
 
 def window(name: str, *arguments: Term, **options: Any) -> Window:
@@ -26,7 +26,7 @@ def within(term: Term, extent: Extent | None = None) -> Term:
         parts = inner.type, inner.function, inner.arguments, inner.options, inner.where
         return Window(*parts, extent=extent)
 
-    return rewrite(term, convert)
+    return rewrite(term, convert) if contains(term, Reduce) else term
 
 
 def over(term: Term, partition_by: Sequence[Term], order_by: Sequence[SortKey] = ()) -> Term:
@@ -43,4 +43,4 @@ def over(term: Term, partition_by: Sequence[Term], order_by: Sequence[SortKey] =
         order = inner.order_by if keeps_ties else (*inner.order_by, *order_by)
         return replace(inner, partition_by=(*partition_by, *inner.partition_by), order_by=order)
 
-    return rewrite(within(term), place)
+    return rewrite(within(term), place) if contains(term, (Reduce, Window)) else term

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import tabular as tb
+from tabular.engine.physical import planner
 from tests.engine.oracles import assert_same_rows
 
 a = tb.col("a")
@@ -229,3 +230,14 @@ def test_equality_and_pickling():
 
 def test_every_public_name_exists():
     assert all(getattr(tb, name) is not None for name in tb.__all__)
+
+
+def test_a_verb_on_few_rows_skips_the_optimiser_unless_a_join_has_a_condition(monkeypatch):
+    plans, optimise = [], planner.optimise
+    monkeypatch.setattr(planner, "optimise", lambda plan: plans.append(plan) or optimise(plan))
+    left, right = tb.Frame({"k": [1, 2, 3]}), tb.Frame({"j": [2, 3, 4]})
+    expected = {"k": [2, 3], "j": [2, 3]}
+    assert left.join(right, left_on="k", right_on="j", coalesce=False).to_dict() == expected
+    assert not plans
+    assert left.join_where(right, tb.col("k") == tb.col("j")).sort("k").to_dict() == expected
+    assert len(plans) == 1

@@ -21,6 +21,7 @@ from tabular.errors import FormatError, LimitError
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.scan.block_source import MorselQueue, Position
 from tabular.jit import Array
+from tabular.jit.language import address_of
 from tabular.thresholds import thresholds
 from tabular_io.parquet import sinks
 from tabular_io.parquet.block_reader import ParquetBlocks, as_elements, is_repetitive
@@ -138,11 +139,11 @@ class _Sink:
         self._values = empty((rows + extra, *shape), dtype)
         self._valid = empty(rows, np.uint8) if self._has_validity else None
         words = [0] * len(Sink)
-        words[Sink.VALUES] = self._values.ctypes.data + (extra - first) * width
-        words[Sink.VALID] = 0 if self._valid is None else self._valid.ctypes.data - first
+        words[Sink.VALUES] = address_of(self._values) + (extra - first) * width
+        words[Sink.VALID] = 0 if self._valid is None else address_of(self._valid) - first
         if is_text:
             self._origins = np.empty((stop - start, 2), np.int64)
-            words[Sink.ORIGINS] = self._origins.ctypes.data - 16 * start
+            words[Sink.ORIGINS] = address_of(self._origins) - 16 * start
         self._words = [state[self._record] for state in states]
         for number, record in enumerate(self._words):
             words[Sink.THREAD] = number
@@ -173,13 +174,13 @@ class _Sink:
         if size > words[Sink.DATA_SIZE]:
             data, used = empty(size + SLACK, np.uint8), words[Sink.DATA_USED]
             data[:used], self._data[thread] = self._data[thread][:used], data
-            words[Sink.DATA], words[Sink.DATA_SIZE] = data.ctypes.data, size
+            words[Sink.DATA], words[Sink.DATA_SIZE] = address_of(data), size
         if entries > words[Sink.OFFSETS_SIZE]:
             if words[Sink.OFFSETS_SIZE] == 1 << 31:
                 raise LimitError(f"{self._place(self._span.start)} has too many strings")
             offsets, used = empty(min(entries, 1 << 31), np.int64), words[Sink.ENTRIES] + 1
             offsets[:used], self._offsets[thread] = self._offsets[thread][:used], offsets
-            words[Sink.OFFSETS], words[Sink.OFFSETS_SIZE] = offsets.ctypes.data, len(offsets)
+            words[Sink.OFFSETS], words[Sink.OFFSETS_SIZE] = address_of(offsets), len(offsets)
 
     def _grow(self, state: ThreadState) -> None:
         words = state[self._record].tolist()
@@ -244,7 +245,7 @@ class _Sink:
         ends = np.concatenate([[0], np.cumsum(self._values[firsts[1:]] - starts)])
         check_fits_memory(int(ends[-1]), self._place(self._span.start))
         data = empty(int(ends[-1]), np.uint8)
-        sources = np.array([each.ctypes.data for each in datas], np.int64)[threads] + starts
+        sources = np.array([address_of(each) for each in datas], np.int64)[threads] + starts
         moves = firsts, sources, ends, self._values[1:], data
         parallel_ranges(lambda a, b: sinks.join_text(a, b, *moves), len(threads), cost)
         return data

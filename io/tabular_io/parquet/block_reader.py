@@ -16,6 +16,7 @@ from tabular.dtypes import DataType, DType
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.scan.block_source import BlockRows, BlockSource
 from tabular.jit import Array, Register
+from tabular.jit.language import address_of
 from tabular.thresholds import thresholds
 from tabular_io.parquet import (
     column_reader,
@@ -89,9 +90,9 @@ class ParquetBlocks(BlockSource):
     def _first_words(self, leaf: int, kind: DataType) -> list[int]:
         chunks, words = self.scan.chunks, [0] * At.END
         words[At.SELF_LENGTH], words[At.ARGUMENTS] = At.END, At.SELF
-        words[At.CHUNKS] = chunks.ctypes.data + 8 * len(Chunk) * leaf
+        words[At.CHUNKS] = address_of(chunks) + 8 * len(Chunk) * leaf
         words[At.CHUNKS_STRIDE] = 8 * len(Chunk) * chunks.shape[1]
-        words[At.MORSELS] = self.morsels.ctypes.data
+        words[At.MORSELS] = address_of(self.morsels)
         words[At.GROUP] = words[At.WINDOW_GROUP] = words[At.BATCH_GROUP] = -1
         words[At.DESCRIPTOR_FILE] = -1
         words[At.IS_STRING], words[At.BOOLEANS] = kind is types.string, 0x0100

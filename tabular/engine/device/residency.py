@@ -10,7 +10,7 @@ from copy import copy
 from typing import Any
 
 from tabular import dtypes
-from tabular.column import Batch, Column, StructColumn, types
+from tabular.column import Batch, Column, FixedColumn, StructColumn, types
 from tabular.column.dictionary import encode
 from tabular.devices import CPU, Device
 from tabular.devices.stack import recursive
@@ -22,7 +22,12 @@ from tabular.tensors.tensor import Tensor
 
 def batch_device(batch: Batch) -> Device[Any] | None:
     """The device of a batch's columns, or None if it has none."""
-    return next(filter(None, map(column_device, batch.columns.values())), None)
+    for column in batch.columns.values():
+        if isinstance(column, FixedColumn):
+            return column.values.device
+        if device := column_device(column):
+            return device
+    return None
 
 
 def common_device(*devices: Device[Any] | None) -> Device[Any] | None:

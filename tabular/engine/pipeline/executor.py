@@ -103,7 +103,7 @@ class Executor:
         limit = _NO_LIMIT
         if memory_limit is not None:
             limit = parse_size(memory_limit)
-        elif limited and any(isinstance(node, nodes.Scan) for node in nodes.walk_plan(root)):
+        elif limited and nodes.Scan in root.classes:
             limit = default_memory_limit()
         self._root, self._profile, self._budget = root, profile, MemoryBudget(limit)
         self._is_limited = limit < _NO_LIMIT
@@ -159,7 +159,9 @@ class Executor:
     @recursive
     def _run(self, plan: nodes.Plan, demand: _Demand) -> Result:
         """A node's rows: in memory, or else as morsels still to come."""
-        below = demand._replace(filters=filters_below(plan, demand.filters))
+        below = demand
+        if demand.filters:
+            below = demand._replace(filters=filters_below(plan, demand.filters))
         match plan:
             case nodes.Filter() | nodes.Join() if is_stage(plan):
                 return self._collect_pipeline(plan, demand)

@@ -50,10 +50,9 @@ _LARGEST_DICTIONARY_SHARE = 8
 class _FusedLoop:
     """One fused loop for some terms."""
 
-    def __init__(self, terms: Sequence[Term]) -> None:
-        self.terms = terms
-        self.leaves = leaves_of(terms)
-        self._varies = any(leaf.reads_columns for leaf in self.leaves)
+    def __init__(self, terms: Sequence[Term], leaves: Sequence[Term]) -> None:
+        self.terms, self.leaves = terms, leaves
+        self._varies = any(leaf.reads_columns for leaf in leaves)
         self._programs: dict[Pattern, tuple[Program, list[Node], list[Lowered]]] = {}
 
     def run(self, leaves: Sequence[Column], length: int, allocate: Allocator) -> list[Column]:
@@ -92,21 +91,30 @@ class Evaluator:
     def __init__(self, terms: Sequence[Term]) -> None:
         self._terms = terms
         # A term that reads a function's result loops alone: the function may need another term.
-        fused = list(dict.fromkeys(filter(_reads_only_columns, terms)))
-        groups = (fused[k : k + _TERMS_IN_A_LOOP] for k in range(0, len(fused), _TERMS_IN_A_LOOP))
-        self._loops = {term: loop for loop in map(_FusedLoop, groups) for term in loop.terms}
+        leaves = {
+            term: leaves_of([term]) for term in terms if type(term) is Call and is_fused(term)
+        }
+        fused = [term for term, own in leaves.items() if set(map(type, own)) == {Ref}]
+        self._loops: dict[Term, _FusedLoop] = {}
+        for start in range(0, len(fused), _TERMS_IN_A_LOOP):
+            group = fused[start : start + _TERMS_IN_A_LOOP]
+            needed = {leaf: None for term in group for leaf in leaves[term]}
+            self._loops |= dict.fromkeys(group, _FusedLoop(group, list(needed)))
         self._per_entry: dict[Term, tuple[BytesColumn, Column | None]] = {}
         self._operands: dict[Term, Evaluator] = {}
 
     def columns(self, batch: Batch, allocate: Allocator = empty) -> list[Column]:
         """A column of the batch's length for each term."""
-        length = len(batch)
-        return [x if len(x) == length else repeat(x, length) for x in self.compact(batch, allocate)]
+        length, columns = batch.length, self.compact(batch, allocate)
+        return [x if x.length == length else repeat(x, length) for x in columns]
 
     def compact(self, batch: Batch, allocate: Allocator = empty) -> list[Column]:
         """As `columns`, but a term that reads no column gives a single row."""
         known: dict[Term, Column] = {}
-        return [self._column(term, batch, known, allocate) for term in self._terms]
+        return [
+            batch.columns[x.name] if type(x) is Ref else self._column(x, batch, known, allocate)
+            for x in self._terms
+        ]
 
     @recursive
     def _column(
@@ -121,7 +129,8 @@ class Evaluator:
         assert isinstance(term, Call)
         compute = partial(self._column, batch=batch, known=known, allocate=allocate)
         if is_fused(term):
-            loop = self._loops.get(term) or self._loops.setdefault(term, _FusedLoop([term]))
+            if (loop := self._loops.get(term)) is None:
+                loop = self._loops[term] = _FusedLoop([term], leaves_of([term]))
             columns = loop.run(list(map(compute, loop.leaves)), len(batch), allocate)
             known.update(zip(loop.terms, columns, strict=True))
         elif short_circuits(term):
@@ -175,11 +184,6 @@ class Evaluator:
             return _by_row(term, [decode(first), *others])
         rows = take(entries, first.codes.numpy())
         return rows.with_validity(valid_in_all(rows.valid, first.valid))
-
-
-def _reads_only_columns(term: Term) -> bool:
-    leaves = leaves_of([term]) if is_fused(term) else []
-    return bool(leaves) and all(isinstance(leaf, Ref) for leaf in leaves)
 
 
 def evaluate(terms: Sequence[Term], batch: Batch) -> list[Column]:

@@ -85,9 +85,10 @@ def leaves_of(terms: Sequence[Term], is_fused: Callable[[Term], bool] = is_fused
     seen: set[Term] = set()
     pending = list(reversed(terms))
     while pending:
-        if (term := pending.pop()) in seen:
+        count = len(seen)  # a term is hashed in Python, so only once
+        seen.add(term := pending.pop())
+        if len(seen) == count:
             continue
-        seen.add(term)
         if not is_fused(term):
             leaves[term] = None
         elif term.is_large:
@@ -133,12 +134,13 @@ class Lowering:
             self._done[leaf] = Lowered(value, valid)
 
     def __call__(self, term: Term) -> Lowered:
-        if term not in self._done:
+        if (lowered := self._done.get(term)) is None:
             if isinstance(term, Call):
-                self._done[term] = self._call(term, list(map(self, term.arguments)))
+                lowered = self._call(term, list(map(self, term.arguments)))
             else:
-                self._done[term] = _constant(term)
-        return self._done[term]
+                lowered = _constant(term)
+            self._done[term] = lowered
+        return lowered
 
     def stored(self, term: Term) -> Lowered:
         """The term's value as a column or a vector would hold it."""
@@ -156,7 +158,7 @@ class Lowering:
     def _call(self, term: Call, operands: list[Lowered]) -> Lowered:
         first, name = operands[0], term.function
         values = [operand.value for operand in operands]
-        valid = all_valid(*(operand.valid for operand in operands))
+        valid = all_valid(*[operand.valid for operand in operands])
         if name in COMPARISONS:
             return Lowered(_compare(name, *values), valid)
         if term.fused_form:

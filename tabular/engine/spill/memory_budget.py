@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
-from weakref import WeakSet
+from weakref import ref
 
 from tabular.column import Batch
 from tabular.devices.pool import thread_count
@@ -40,7 +40,7 @@ class MemoryBudget:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self._held: list[int] = []
-        self._files: WeakSet[SpillFile] = WeakSet()
+        self._files: list[ref[SpillFile]] = []
 
     def quota(self) -> Quota:
         room = max(self.limit - sum(self._held), self.limit // 8)
@@ -71,12 +71,13 @@ class MemoryBudget:
         self._held.append(nbytes)
 
     def new_file(self) -> SpillFile:
-        self._files.add(file := SpillFile())
+        self._files.append(ref(file := SpillFile()))
         return file
 
     def close(self) -> None:
-        for file in list(self._files):
-            file.close()
+        for reference in self._files:
+            if (file := reference()) is not None:
+                file.close()
 
     def collect_whole(self, rows: Rows, need: str) -> Batch:
         """Rows that cannot be split, even if they are past the limit. `need` says who asks."""

@@ -52,12 +52,14 @@ def can_carry(kind: DataType) -> bool:
 
 
 def all_hold(*conditions: Node | None) -> Node | None:
-    present = list(dict.fromkeys(condition for condition in conditions if condition is not None))
+    present = dict.fromkeys(filter(None, conditions))
     return reduce(and_, present) if present else None
 
 
 def storage_dtype(kind: DataType) -> DType:
     """The dtype of a fixed type's values. Text is read as its dictionary codes."""
+    if isinstance(kind, DType):
+        return kind
     layout = types.fixed_layout(kind)
     return layout[0] if layout else dtypes.int32
 

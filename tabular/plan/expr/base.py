@@ -15,7 +15,7 @@ from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.plan.expr.suggestions import no_attribute
 from tabular.plan.literals import constant
-from tabular.plan.terms import Const, Ref, Term, columns_of, inputs_first
+from tabular.plan.terms import Const, Ref, Term, columns_of
 
 
 class Named(NamedTuple):
@@ -72,7 +72,7 @@ class ExprBase:
         An other that is not an expression is a value. `label` names the method, for `repr`.
         """
         operands: list[ExprBase] = [self, *map(as_value, others)]
-        shown = ", ".join(operand._text for operand in operands[1:])
+        shown = ", ".join([operand._text for operand in operands[1:]])
         text = (
             f"{self._text}.{label}({shown})"
             if label.replace(".", "_").isidentifier()
@@ -81,6 +81,10 @@ class ExprBase:
         return type(self)(
             Combined(build, operands), text if len(text) < 500 else f"{text[:497]}..."
         )
+
+
+# What most arguments are. Testing for an abstract class takes several times as long.
+_SINGLE = (str, ExprBase)
 
 
 @recursive
@@ -99,24 +103,35 @@ class Combined:
         self, build: Callable[..., Term], operands: list[ExprBase], naming: slice = _ALL
     ) -> None:
         self._build, self._naming = build, naming
-        self._operands = [operand._bind for operand in operands]
-        self._depth: int = 1 + max([getattr(x, "_depth", 0) for x in self._operands], default=0)
+        self._operands: list[Binder] = []
+        self._depth: int = 1
+        for operand in operands:
+            self._operands.append(bind := operand._bind)
+            if isinstance(bind, Combined) and bind._depth >= self._depth:
+                self._depth = bind._depth + 1
         if self._depth > SHORT_CHAIN:
             self._link = Link(self._operands)
 
     def __call__(self, schema: Schema) -> list[Named]:
         # Each operand is bound once however often it is used, and with no recursion.
         bound: dict[Binder, list[Named]] = {}
-        root: Binder = self
-        for bind in inputs_first(root, lambda each: getattr(each, "_operands", ())):
-            if isinstance(bind, Combined):
-                bound[bind] = bind._of([bound[operand] for operand in bind._operands])
+        pending = [self]
+        while pending:
+            for bind in pending[-1]._operands:
+                if bind not in bound:
+                    if isinstance(bind, Combined):
+                        pending.append(bind)
+                        break
+                    bound[bind] = bind(schema)
             else:
-                bound[bind] = bind(schema)
+                done = pending.pop()
+                bound[done] = done._of([bound[operand] for operand in done._operands])
         return bound[self]
 
     def _of(self, bound: list[list[Named]]) -> list[Named]:
         widths = set(map(len, bound)) - {1}
+        if not widths and bound:
+            return [self._built(tuple([named[0] for named in bound]), None)]
         if len(widths) > 1:
             raise SchemaError(f"cannot combine expressions of {sorted(widths)} columns")
         width = widths.pop() if widths else 1
@@ -125,14 +140,14 @@ class Combined:
         return [self._built(row, naming) for row in rows]
 
     def _built(self, row: tuple[Named, ...], naming: int | None) -> Named:
-        first = (
-            next((x for x in row[self._naming] if not x.is_literal), row[0])
-            if naming is None
-            else row[naming]
-        )
+        first = row[naming or 0]
+        for named in row[self._naming] if naming is None else ():
+            if not named.is_literal:
+                first = named
+                break
         terms = [named.term for named in row]
         try:
-            return first._replace(term=self._build(*terms))
+            return Named(first.name, self._build(*terms), first.is_literal)
         except SchemaError as error:
             involved = " and ".join(map(repr, sorted(columns_of(terms))[:4]))
             where = f" (in an expression of {involved})" if involved else ""
@@ -168,10 +183,12 @@ def as_expr(value: Any) -> ExprBase:
 
 def column_terms(name: str, schema: Schema) -> list[Named]:
     """The column of this name; failing that, all of them for `*`, or those matching `^...$`."""
+    if name in schema:
+        return [Named(name, Ref(schema[name], name))]
     names = [name]
-    if name == "*" and name not in schema:
+    if name == "*":
         names = list(schema)
-    elif name.startswith("^") and name.endswith("$") and name not in schema:
+    elif name.startswith("^") and name.endswith("$"):
         import re
 
         try:
@@ -184,7 +201,10 @@ def column_terms(name: str, schema: Schema) -> list[Named]:
 def flattened(values: Iterable[Any]) -> Iterator[Any]:
     """Arguments that may be given one by one, or as one list."""
     for value in values:
-        yield from value if isinstance(value, list | tuple | Iterator) else (value,)
+        if isinstance(value, _SINGLE) or not isinstance(value, list | tuple | Iterator):
+            yield value
+        else:
+            yield from value
 
 
 def bind_each(schema: Schema, values: Iterable[Any]) -> list[Named]:
@@ -193,16 +213,14 @@ def bind_each(schema: Schema, values: Iterable[Any]) -> list[Named]:
 
 
 def _bound(schema: Schema, value: Any) -> list[Named]:
-    if isinstance(value, Mapping):
+    if not isinstance(value, _SINGLE) and isinstance(value, Mapping):
         raise SchemaError("pass expressions, not a dict: write name=tb.col(...).sum() and so on")
     bound = as_expr(value)._bind(schema)
-    if any(
-        isinstance(x.term, Const) and x.term.weak and isinstance(x.term.type, TensorType)
-        for x in bound
-    ):
-        raise SchemaError(
-            f"a bare array is ambiguous: for one cell use tb.lit; else {_ADD_AS_COLUMN}"
-        )
+    for _, term, _ in bound:
+        if isinstance(term, Const) and term.weak and isinstance(term.type, TensorType):
+            raise SchemaError(
+                f"a bare array is ambiguous: for one cell use tb.lit; else {_ADD_AS_COLUMN}"
+            )
     return bound
 
 

@@ -30,6 +30,8 @@ from tabular.plan.terms import Ref, Term
 
 def col(*names: str | DataType | Sequence[str | DataType]) -> Expr:
     """One or more columns: by name, by type, all with `"*"`, or by a pattern such as `"^x.*$"`."""
+    if len(names) == 1 and isinstance(names[0], str):
+        return Expr(partial(column_terms, names[0]), f"col({names[0]!r})")
     wanted = list(flattened(names))
     if odd := [each for each in wanted if not isinstance(each, str | DataType)]:
         raise SchemaError(f"col takes names and types, not {odd[0]!r}")

@@ -13,7 +13,7 @@ from tabular.functions.scalar.arguments import require_choice
 from tabular.plan import calls, coercion
 from tabular.plan.expr.aggregate_methods import Aggregates
 from tabular.plan.expr.arithmetic_methods import ArithmeticMethods
-from tabular.plan.expr.base import ExprBase, as_expr, bind_each
+from tabular.plan.expr.base import ExprBase, Named, as_expr, bind_each
 from tabular.plan.expr.namespaces.namespace import NameNamespace
 from tabular.plan.expr.window_methods import WindowMethods
 from tabular.plan.terms import Term
@@ -41,7 +41,10 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
         """Name the result."""
         if not isinstance(name, str):
             raise SchemaError(f"a column's name must be a string, not {name!r}")
-        return Expr(self.name.map(lambda _: name)._bind, f"{self!r}.alias({name!r})")
+        return Expr(
+            lambda schema: [Named(name, each.term) for each in self._bind(schema)],
+            f"{self._text}.alias({name!r})",
+        )
 
     def exclude(self, *columns: Any) -> Expr:
         """Leave these out of the columns that this stands for."""

@@ -23,6 +23,8 @@ def sort_keys(
     terms: Sequence[Term], descending: bool | Sequence[bool], nulls_last: bool | Sequence[bool]
 ) -> list[SortKey]:
     """Keys from flags that are given once for all, or once for each."""
+    if isinstance(descending, bool) and isinstance(nulls_last, bool):
+        return [SortKey(term, descending, nulls_last) for term in terms]
     flags = [
         np.broadcast_to(x, len(terms)) if np.ndim(x) == 0 else np.array(x)
         for x in (descending, nulls_last)

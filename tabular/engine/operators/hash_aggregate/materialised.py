@@ -12,13 +12,12 @@ from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import Batch, Column, FixedColumn
 from tabular.column.layouts import valid_in_all
-from tabular.column.ordinals import ordinal_range
 from tabular.column.take import gather, row_numbers, take, take_all, true_rows
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.devices.pool import parallel_fold, parallel_map, split_range
 from tabular.engine.keys.group_ids import Groups, arrange, group_sizes, number_groups
 from tabular.engine.keys.normalisation import numbers, numeric_key
-from tabular.engine.operators.hash_aggregate.aggregation import BatchAggregation
+from tabular.engine.operators.hash_aggregate.aggregation import BatchAggregation, code_range
 from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.errors import ComputeError
@@ -149,8 +148,7 @@ def _accumulate(groups: Groups, batch: Batch, reduces: Sequence[Reduce]) -> list
     batch = batch.select(columns_of(reduces))
     name = unused_name("group", batch.columns)
     batch = Batch({**batch.columns, name: numbers(groups.ids)})
-    span = ordinal_range(numbers(np.array([0, max(groups.size - 1, 0)], np.int32)))
-    key = None if groups.size == 1 else (Ref(dtypes.int32, name), span)
+    key = None if groups.size == 1 else (Ref(dtypes.int32, name), code_range(groups.size))
     aggregation = BatchAggregation(batch, reduces, key)
     update = aggregation.update()
     tables = parallel_fold(
