@@ -6,6 +6,8 @@ down the paths of many. A size that a format or a kernel fixes stays beside its 
 
 
 class Thresholds:
+    progress_delay_seconds = 1.0
+
     # Columns and threads
     # Work on fewer elements than this is over before another thread would wake.
     least_task_work = 1 << 16

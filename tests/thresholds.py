@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from tabular.thresholds import Thresholds, thresholds
 
 SMALL = {
+    "progress_delay_seconds": 0,
     "least_task_work": 64,
     "least_pooled_bytes": 256,
     "huge_page_bytes": 1000,

@@ -24,7 +24,7 @@ from tabular.cli.options import (
     parse_separator,
     reader_options,
 )
-from tabular.cli.terminal import counted, progress, say, standard_output
+from tabular.cli.terminal import counted, say, standard_output
 from tabular.cluster import ClusterMap
 from tabular.column import Batch, Schema, types
 from tabular.errors import SchemaError
@@ -37,6 +37,7 @@ from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.open_inputs import Opened
 from tabular.formats.tensor_files import Tensors, tensor_format
 from tabular.memory.workspace import Workspace
+from tabular.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,7 @@ def command(
 
 def _convert_table(job: _Conversion, worker_map: ClusterMap | None) -> str:
     dataset = dataset_of(job.opened, job.options, worker_map)
-    with progress("Finding the types", None):
-        schema = dataset.schema if job.columns is None else dataset.schema.select(job.columns)
+    schema = dataset.schema if job.columns is None else dataset.schema.select(job.columns)
     rows = (
         _write_there(job, dataset, worker_map) if worker_map else _write_here(job, dataset, schema)
     )
@@ -160,11 +160,11 @@ def _write_here(job: _Conversion, dataset: Dataset, schema: Schema) -> int:
     def verify(paths: Sequence[Path]) -> None:
         verify_rows(run_morsels(morsels()), schema, paths, job.output)
 
-    with progress("Converting", dataset.row_count) as advance:
+    with Progress("Converting", dataset.row_count, "rows") as work:
 
         def run(morsel: Morsel, workspace: Workspace) -> Batch:
             batch = morsel(workspace)
-            advance(len(batch))
+            work.advance(len(batch))
             return batch
 
         return write_output(
@@ -184,7 +184,7 @@ def _write_there(job: _Conversion, dataset: Dataset, worker_map: ClusterMap) -> 
     from tabular.plan.nodes import Scan
 
     scan = Scan(dataset, Request(job.columns))
-    with progress("Converting", None), job_on(worker_map.cluster, job.memory_limit) as work:
+    with Progress("Converting"), job_on(worker_map.cluster, job.memory_limit) as work:
         return write(
             work, scan, job.output, shards=job.shards, sources=dataset.files, verify=job.verify
         )

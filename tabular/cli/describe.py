@@ -12,7 +12,7 @@ from tabular.cli.options import (
     json_option,
     reader_options,
 )
-from tabular.cli.terminal import progress, show, show_json
+from tabular.cli.terminal import show, show_json
 
 
 @click.command("describe")
@@ -42,8 +42,6 @@ def command(
         options = reader.options(on_error="skip" if skip_bad else "raise")
         dataset = dataset_of(reader.open_shards(file, options), options)
         scan = Scan(dataset, Request(columns))
-        with progress("Finding the types", None):
-            _ = scan.schema
         description = reports.describe(scan)
         if as_json:
             show_json({"file": file, "key": options.key, **reports.as_json(description)})

@@ -1,7 +1,4 @@
-"""Text tables and trees for reports. The cells given here have been made safe to print.
-
-rich draws only our progress bars: its tables would slow both the start and long reports.
-"""
+"""Text tables and trees for reports. The cells given here have been made safe to print."""
 
 from __future__ import annotations
 

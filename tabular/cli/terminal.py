@@ -1,4 +1,4 @@
-"""Terminal output: results, messages and progress bars.
+"""Terminal output: results and messages.
 
 Text from a file can hold escape codes, which must never reach a terminal as such.
 """
@@ -10,8 +10,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from tabular.errors import TabularError
@@ -126,29 +125,6 @@ class _EscapingOutput(io.TextIOBase):
 def standard_output() -> Any:
     """The target for data: untouched in a pipe, and as harmless text on a terminal."""
     return _EscapingOutput() if sys.stdout.isatty() else "-"
-
-
-@contextmanager
-def progress(label: str, total: int | None, unit: str = "rows") -> Iterator[Callable[[int], None]]:
-    """A call that advances a bar by so many rows, from any thread. Only a terminal shows it."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = (
-        bars.TextColumn(label),
-        bars.BarColumn(),
-        bars.TaskProgressColumn(),
-        bars.TextColumn("{task.completed:,.0f} " + unit),
-        bars.TimeRemainingColumn(),
-    )
-    with bars.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda rows: bar.advance(task, rows)
 
 
 # The library's advice, in the words of the command line.

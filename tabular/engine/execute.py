@@ -17,8 +17,11 @@ from tabular.formats.protocol import Morsel
 from tabular.formats.rejects import Reject
 from tabular.plan import nodes
 from tabular.plan.explain import explain as plan_text
+from tabular.progress import Progress
 
 DeviceChoice: TypeAlias = "str | Device[Any] | None"
+
+RUNNING = "Running the query"
 
 # Leaves each of 131,072 splits room for 32,768 morsels.
 _SPLIT_BITS = 15
@@ -27,14 +30,15 @@ _SPLIT_BITS = 15
 def collect(
     plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None, memory_limit: Size = None
 ) -> Batch:
-    if chosen := _device_for(plan, device):
-        from tabular.engine.device import device_executor
+    with Progress(RUNNING):
+        if chosen := _device_for(plan, device):
+            from tabular.engine.device import device_executor
 
-        batch = device_executor.collect(plan, chosen, optimise, memory_limit)
-    else:
-        chosen_plan = planner.optimise(plan) if optimise else plan
-        with closing(Executor(chosen_plan, memory_limit)) as executor:
-            batch = executor.collect(chosen_plan)
+            batch = device_executor.collect(plan, chosen, optimise, memory_limit)
+        else:
+            chosen_plan = planner.optimise(plan) if optimise else plan
+            with closing(Executor(chosen_plan, memory_limit)) as executor:
+                batch = executor.collect(chosen_plan)
     warn_of_rejects(plan)
     return batch
 
@@ -43,8 +47,9 @@ def stream(
     plan: nodes.Plan, device: DeviceChoice = None, memory_limit: Size = None, optimise: bool = True
 ) -> Iterator[Morsel]:
     """The rows in order, on the host. What they spill goes with the last of the morsels."""
-    executor, plan = _prepare(plan, device, memory_limit, optimise)
-    return executor.stream(plan)
+    with Progress(RUNNING):
+        executor, plan = _prepare(plan, device, memory_limit, optimise)
+        return executor.stream(plan)
 
 
 def _prepare(
@@ -71,10 +76,11 @@ def write(
     from tabular.formats.commit.write_rows import write_morsels
 
     sources = [file for dataset in datasets_of(plan) for file in dataset.files]
-    executor, on_host = _prepare(plan, device, memory_limit, optimise=True)
-    with closing(executor):
-        morsels = executor.stream(on_host)
-        rows = write_morsels(morsels, plan.schema, target, sources=sources, **options)
+    with Progress(RUNNING):
+        executor, on_host = _prepare(plan, device, memory_limit, optimise=True)
+        with closing(executor):
+            morsels = executor.stream(on_host)
+            rows = write_morsels(morsels, plan.schema, target, sources=sources, **options)
     warn_of_rejects(plan)
     return rows
 
@@ -92,7 +98,7 @@ def explain(plan: nodes.Plan, analyze: bool, optimise: bool, device: DeviceChoic
     plan = planner.optimise(plan) if optimise else plan
     profile = Profile()
     if analyze:
-        with closing(Executor(plan, None, profile)) as executor:
+        with Progress(RUNNING), closing(Executor(plan, None, profile)) as executor:
             executor.collect(plan)
     remarks = {node: f"{1000 * seconds:.1f} ms" for node, seconds in profile.seconds.items()}
     remarks |= {node: f"{rows:,} rows, {remarks[node]}" for node, rows in profile.rows.items()}

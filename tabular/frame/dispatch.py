@@ -12,6 +12,7 @@ from tabular.engine import execute
 from tabular.engine.execute import DeviceChoice
 from tabular.errors import SchemaError
 from tabular.plan import nodes
+from tabular.progress import Progress
 
 if TYPE_CHECKING:
     from tabular.cluster import ClusterChoice
@@ -29,7 +30,7 @@ def collect(
         return execute.collect(plan, optimise, device, memory_limit)
     from tabular.cluster.cluster_execute import collect as collect_there
 
-    with _job(cluster, memory_limit, device) as job:
+    with Progress(execute.RUNNING), _job(cluster, memory_limit, device) as job:
         batch = collect_there(job, plan, optimise)
     execute.warn_of_rejects(plan)
     return batch
@@ -53,7 +54,7 @@ def write(
     format, key, lossy, shards = map(settings.pop, ("format", "key", "lossy", "shards"))
     output = Output(target, format, key, lossy, settings)
     sources = [file for dataset in execute.datasets_of(plan) for file in dataset.files]
-    with _job(cluster, memory_limit, device) as job:
+    with Progress(execute.RUNNING), _job(cluster, memory_limit, device) as job:
         rows = write_there(job, plan, output, shards=shards, sources=sources)
     execute.warn_of_rejects(plan)
     return rows

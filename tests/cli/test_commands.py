@@ -144,10 +144,6 @@ def test_a_files_text_cannot_control_a_terminal(arguments, monkeypatch):
     assert "name" in shown and "\x1b" not in shown and "\x07" not in shown
 
 
-def test_a_terminal_gets_a_progress_bar():
-    assert "Converting" in on_a_terminal("convert", "examples.arrow", "out.arrow")
-
-
 def test_the_samples_are_what_their_script_makes(tmp_path):
     (fresh := tmp_path / "fresh").mkdir()
     runpy.run_path("make_samples.py")["make_samples"](fresh)

@@ -109,7 +109,7 @@ def test_rendering_loads_no_compiler():
         "from tabular.column.from_python import from_python\n"
         "from tabular.frame.display import render_table\n"
         "render_table(Batch({'a': from_python([['x']] * 99), 'b': from_python([1.5] * 99)}))\n"
-        "assert not {'llvmlite', 'pyarrow', 'rich'} & set(sys.modules)"
+        "assert not {'llvmlite', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

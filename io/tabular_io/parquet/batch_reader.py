@@ -22,6 +22,7 @@ from tabular.formats.limits import check_fits_memory
 from tabular.formats.scan.block_source import MorselQueue, Position
 from tabular.jit import Array
 from tabular.jit.language import address_of
+from tabular.progress import Progress
 from tabular.thresholds import thresholds
 from tabular_io.parquet import sinks
 from tabular_io.parquet.block_reader import ParquetBlocks, as_elements, is_repetitive
@@ -87,7 +88,9 @@ class _Run:
                 claims[1] = 0
                 raise
 
-        parallel_map(run, states)
+        is_whole = stop - start == len(self._queue.order)
+        with Progress(total=stop - start if is_whole else 0, done=lambda: int(claims[0]) - start):
+            parallel_map(run, states)
         return {name: column.finish() for name, column in self._columns.items()}
 
 

@@ -20,6 +20,7 @@ from tabular.formats.limits import check_fits_memory
 from tabular.formats.rejects import Rejects
 from tabular.formats.storage.file import File
 from tabular.jit import Array
+from tabular.progress import measured
 from tabular.thresholds import thresholds
 from tabular_io.arrow.arrow_table import Converter, decoding, least_row_bytes
 from tabular_io.parquet.batch_reader import BatchReader
@@ -72,7 +73,8 @@ def scan_morsels(
             rejects.add(error)
             return Batch.empty(schema)
 
-    for start, stop in zip(starts.tolist(), [*starts[1:].tolist(), len(morsels)], strict=True):
+    spans = zip(starts.tolist(), [*starts[1:].tolist(), len(morsels)], strict=True)
+    for start, stop in measured(spans, len(starts)):
         if reader.is_seekable or not is_large[group := int(groups[start])]:
             yield partial(read, start, stop)
             continue

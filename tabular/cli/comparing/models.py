@@ -13,7 +13,7 @@ from tabular.cli.comparing.cells import gaps, widened
 from tabular.cli.comparing.quantised import Dequantised
 from tabular.cli.comparing.tables import Side, compare_rows
 from tabular.cli.layout import show_grid
-from tabular.cli.terminal import counted, progress, show
+from tabular.cli.terminal import counted, show
 from tabular.column import Batch
 from tabular.devices.pool import parallel_map
 from tabular.formats.protocol import ReadOptions, Request
@@ -23,6 +23,7 @@ from tabular.formats.tensor_files import Tensors
 from tabular.frame.cell_text import escaped, readable
 from tabular.frame.eager import Frame
 from tabular.jit import Array
+from tabular.progress import Progress
 from tabular.tensors.tensor import Tensor
 
 _SHARE = 1 << 18
@@ -135,7 +136,7 @@ def _compare(
     a: Checkpoint, b: Checkpoint, names: Sequence[str], tolerance: float
 ) -> tuple[dict[str, Errors], dict[str, str]]:
     changed, mismatched = {}, {}
-    with progress("Comparing", len(names), "tensors") as advance:
+    with Progress("Comparing", len(names), "tensors") as work:
         for name in names:
             if name in a.tensors and name in b.tensors:
                 x, y = a.tensors[name], b.tensors[name]
@@ -147,7 +148,7 @@ def _compare(
                     changed[name] = errors
             elif _tables_differ(a.table(name), b.table(name), tolerance):
                 mismatched[name] = "differs; compare it with --key"
-            advance(1)
+            work.advance()
     return changed, mismatched
 
 

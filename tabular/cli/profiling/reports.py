@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tabular.cli.layout import GAP, grid_width, show_grid
-from tabular.cli.terminal import one_line, output_width, progress, show, table_size
+from tabular.cli.terminal import one_line, output_width, show, table_size
 from tabular.column import Column, types
 from tabular.column.to_python import to_python
 from tabular.devices import CPU
@@ -18,6 +18,7 @@ from tabular.formats.protocol import run_morsels
 from tabular.frame.cell_text import NULL, cell_text, escaped, readable, screen_width, shortened
 from tabular.functions.aggregate.sketches import Counts, Profile, subject_of
 from tabular.plan import nodes
+from tabular.progress import Progress
 from tabular.text.formatting import to_json
 
 _TOP_VALUES = 5
@@ -36,9 +37,9 @@ class Description(NamedTuple):
 def describe(plan: nodes.Plan) -> Description:
     """The profiles of a plan's columns, from one pass over its rows."""
     total = plan.table.row_count if isinstance(plan, nodes.Scan) else None
-    with progress("Describing", total) as advance:
+    with Progress("Describing", total, "rows") as work:
         batches = run_morsels(execute.stream(plan, CPU))
-        return Description(*profile_batches(batches, dict(plan.schema), advance))
+        return Description(*profile_batches(batches, dict(plan.schema), work.advance))
 
 
 def show_description(title: str, description: Description) -> None:

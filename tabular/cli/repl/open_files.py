@@ -10,7 +10,7 @@ from tabular.cli.layout import tree_lines
 from tabular.cli.options import ReaderOptions, keys_of
 from tabular.cli.repl.names import as_variable, named_after
 from tabular.cli.repl.session import Session
-from tabular.cli.terminal import progress, show, table_size
+from tabular.cli.terminal import show, table_size
 from tabular.errors import TabularError
 from tabular.formats.protocol import ReadOptions
 from tabular.formats.read import dataset_of
@@ -36,8 +36,7 @@ def open_source(
     if len(keys := keys_of(opened[0], options)) > 1:
         lines = _open_all(session, source, opened, options, keys, name)
     else:
-        with progress("Finding the types", None):
-            query = _scan(opened, options)
+        query = _scan(opened, options)
         name = name or _free_name(session, source, options.key, named_after(source)[0])
         _bind(session, name, source, options.key, query)
         lines = [f"{name}: {size_of(query)}, from {escaped(source)}"]

@@ -12,6 +12,7 @@ from tabular import dtypes
 from tabular.column import Batch, FixedColumn
 from tabular.devices.pool import thread_count
 from tabular.formats.protocol import Morsel, given_morsel, run_morsels
+from tabular.progress import measured
 from tabular.thresholds import thresholds
 
 
@@ -22,7 +23,8 @@ def morsels_of(batch: Batch, whole: bool = False) -> Iterator[Morsel]:
         max(len(batch) // (4 * thread_count()), thresholds.least_morsel_rows),
         thresholds.most_morsel_rows,
     )
-    return (given_morsel(batch.slice(start, start + size)) for start in range(0, len(batch), size))
+    starts = range(0, len(batch), size)
+    return (given_morsel(batch.slice(at, at + size)) for at in measured(starts, len(starts)))
 
 
 def map_morsels(morsels: Iterator[Morsel], change: Callable[[Batch], Batch]) -> Iterator[Morsel]:

@@ -115,6 +115,7 @@ class Pipeline:
 
         self.builder.program.enlarge_blocks()
         try:
+            self.resources.enter_context(self.source.queue.progress())
             while True:
                 self.is_stopping = False
                 self.source.refill()

@@ -20,6 +20,7 @@ from tabular.formats.storage.file import File
 from tabular.formats.storage.folders import Folder, LocalFolder, RemoteFolder
 from tabular.formats.storage.stores import StorageOptions, Store, is_url, is_web_url, shown_url
 from tabular.formats.storage.temporary import TemporaryFolder
+from tabular.progress import printing
 
 Target: TypeAlias = str | os.PathLike[str] | IO[Any]
 
@@ -215,7 +216,12 @@ class Stream(Destination):
 
     def send(self, growing: Path) -> None:
         """Pass on what a file has gained since the last call."""
-        with writing_errors(self.name, Exception), open(growing, "rb") as file, self._open() as out:
+        with (
+            printing(),
+            writing_errors(self.name, Exception),
+            open(growing, "rb") as file,
+            self._open() as out,
+        ):
             file.seek(self._sent)
             for chunk in chunks_of(file):
                 self._sent += len(chunk)

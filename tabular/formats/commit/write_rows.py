@@ -29,6 +29,7 @@ from tabular.formats.scan.open_inputs import open_inputs
 from tabular.formats.storage.compression import without_compression_suffix
 from tabular.formats.storage.file import File
 from tabular.formats.storage.sources import find_inputs
+from tabular.progress import Progress
 
 _MOST_SHARDS = 99_999
 
@@ -68,7 +69,8 @@ def write_output(
 
     Without a `row_count`, the rows for shards pass through a temporary file to be counted.
     """
-    with output.staging(checked_names(output, shards, sources)) as paths:
+    names = checked_names(output, shards, sources)
+    with Progress(f"Writing {output.name}"), output.staging(names) as paths:
         if shards is None:
             sent = None if before_publishing else _sender(output, paths[0])
             rows = write_file(morsels, schema, paths[0], output.format, output.options, sent)

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tabular.column.vectors import Vector
+from tabular.devices.pool import thread_count
 from tabular.devices.steps import Flow, StepProgram, ThreadState
 from tabular.jit import Array, Register, kernel
 from tabular.jit.language import atomic_add
+from tabular.progress import Progress
 
 
 class Position(IntEnum):
@@ -88,6 +90,11 @@ class MorselQueue:
     def is_empty(self) -> bool:
         """Whether all the shared morsels have been claimed."""
         return bool(self._shared[0] >= self._shared[1])
+
+    def progress(self) -> Progress:
+        """The shared morsels as work. Each thread is still on the last that it claimed."""
+        shared, running = self._shared, thread_count()
+        return Progress(total=len(self.order), done=lambda: max(int(shared[0]) - running, 0))
 
     def close(self) -> None:
         """Let no more of the shared morsels be claimed."""

@@ -31,6 +31,7 @@ from tabular.formats.scan.pruning import ZoneMap
 from tabular.formats.scan.schema_merge import Conformer, Shard, merge_schemas
 from tabular.formats.storage.file import AccessError, File
 from tabular.jit import Array
+from tabular.progress import Progress, measured
 
 
 class _UnitedScan(NamedTuple):
@@ -68,7 +69,9 @@ class Dataset(Table):
         tables: dict[int, Table] = {}
         for format in {each.format.name: each.format for each in self.opened}.values():
             files = {k: each.file for k, each in enumerate(self.opened) if each.format is format}
-            own = self._open_tables(format, list(files.values()), options_for(format, self.options))
+            with Progress(f"Opening {self.name}"):
+                options = options_for(format, self.options)
+                own = self._open_tables(format, list(files.values()), options)
             tables.update(zip(files, own, strict=True))
         return [
             Shard(file, tables[k], {name: key.slice(k, k + 1) for name, key in self._keys.items()})
@@ -102,7 +105,8 @@ class Dataset(Table):
     @cached_property
     def schema(self) -> Schema:
         overrides = dict(self.options.schema)
-        named = [(shard.file.name, shard.table.schema) for shard in self.shards]
+        with Progress(f"Finding the types of {self.name}"):
+            named = [(shard.file.name, shard.table.schema) for shard in self.shards]
         merged = merge_schemas(named, overrides)
         kinds = dict(merged)
         for name, kind in self._partition_types.items():
@@ -208,7 +212,7 @@ class Dataset(Table):
         if (scan := self._united_scan(request)) and not scan.keys:
             yield from scan.table.morsels(scan.request)
             return
-        for shard in self.shards:
+        for shard in measured(self.shards, len(self.shards)):
             yield from self.conformer.morsels(shard, request)
 
     @cached_property
@@ -219,6 +223,10 @@ class Dataset(Table):
     def read(self, request: Request) -> tuple[Schema, Batch]:
         if request.columns is not None and len(set(request.columns)) < len(request.columns):
             raise SchemaError(f"columns= names a column twice: {list(request.columns)}")
+        with Progress(f"Reading {self.name}"):
+            return self._read(request)
+
+    def _read(self, request: Request) -> tuple[Schema, Batch]:
         if not self._is_one_table:
             if united := self._read_united(request):
                 return united

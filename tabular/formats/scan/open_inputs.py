@@ -23,6 +23,7 @@ from tabular.formats.scan.detection import detect_compression, detect_format
 from tabular.formats.storage.compression import compression_by_suffix
 from tabular.formats.storage.file import HEAD_BYTES, File
 from tabular.formats.storage.sources import Input
+from tabular.progress import Progress
 
 _USUAL_COMPRESSION = 5
 _DISK_FULL = errno.ENOSPC, errno.EDQUOT
@@ -66,8 +67,9 @@ def open_inputs(
 
     # Handing a file to a thread takes longer than opening it in place.
     in_place = [_open_in_place(found, format) for found in inputs]
-    others = (found for found, outcome in zip(inputs, in_place, strict=True) if outcome is None)
-    later = iter(parallel_map(attempt, others))
+    others = [found for found, outcome in zip(inputs, in_place, strict=True) if outcome is None]
+    with Progress(f"Opening {others[0].name}" if others else "", len(others)) as work:
+        later = iter(parallel_map(work.counting(attempt), others))
     return accepted(inputs, [outcome or next(later) for outcome in in_place], format, rejects)
 
 

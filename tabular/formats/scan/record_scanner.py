@@ -17,6 +17,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from tabular.devices.pool import parallel_stream, stop_if_interrupted
 from tabular.errors import TabularError
 from tabular.memory.workspace import Workspace, WorkspacePool
+from tabular.progress import Progress
 
 B = TypeVar("B")
 R = TypeVar("R")
@@ -116,12 +117,13 @@ def scan_records(
     The work runs on the thread that loaded the block, and only on blocks that are proved right.
     """
     tasks = [task for scanner in scanners for task in _plan_tasks(scanner, extent)]
-    run = partial(_run_task, work, WorkspacePool())
-    if len(tasks) < 2 or not on_threads:
-        yield from filter(None, map(run, tasks))
-        return
-    with closing(parallel_stream(run, tasks)) as results:
-        yield from filter(None, results)
+    with Progress(total=len(tasks)) as ranges:
+        run = ranges.counting(partial(_run_task, work, WorkspacePool()))
+        if len(tasks) < 2 or not on_threads:
+            yield from filter(None, map(run, tasks))
+            return
+        with closing(parallel_stream(run, tasks)) as results:
+            yield from filter(None, results)
 
 
 def scan_start(

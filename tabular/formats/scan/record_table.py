@@ -19,6 +19,7 @@ from tabular.errors import FormatError
 from tabular.formats.protocol import Morsel, ReadOptions, Request, Split, Table, Unreadable, runs_of
 from tabular.formats.scan.record_scanner import Boundary, RecordScanner, RecordSplit, Scanned
 from tabular.formats.storage.file import File
+from tabular.progress import Progress, measured
 
 _MOST_CACHED_FILES = 4096
 
@@ -164,9 +165,9 @@ class RecordShards(Generic[F]):
         if workers := self.options.workers:
             outcomes = workers.run_pass(self.open_file, work, readers, is_first)
         else:
-            outcomes = parallel_map(
-                self.options.rejects.attempt, [partial(work, r, None) for r in readers]
-            )
+            with Progress(total=len(readers)) as files:
+                attempt = files.counting(self.options.rejects.attempt)
+                outcomes = parallel_map(attempt, [partial(work, r, None) for r in readers])
         surveys = {}
         for reader, outcome in zip(readers, outcomes, strict=True):
             if isinstance(outcome, Survey):
@@ -202,7 +203,8 @@ class RecordTable(Table, Generic[F, G]):
         schema = self.select(request)
         self._reader.file.check_unchanged()
         types, splits = self.bind(request)
-        yield from self._reader.read_splits(types, schema, splits, request.limit)
+        morsels = self._reader.read_splits(types, schema, splits, request.limit)
+        yield from measured(morsels, len(splits) if isinstance(splits, list) else 0)
 
     def splits(self, request: Request, about_bytes: int | None) -> list[Split]:
         reader, (types, splits) = self._reader, self.bind(request, about_bytes)

@@ -29,6 +29,7 @@ from tabular.formats.storage.stores import (
     select_options,
     shown_url,
 )
+from tabular.progress import measured
 
 OneSource: TypeAlias = str | os.PathLike[str] | IO[Any] | bytes
 Source: TypeAlias = OneSource | Iterable[OneSource]
@@ -87,7 +88,7 @@ class Input:
 
     def _plain_chunks(self) -> Iterator[bytes]:
         raw = self.stored.chunks() if self.stored else _streamed(self.name, self._stream)
-        return self._decompress(raw)
+        return self._decompress(measured(raw, self.stored.size if self.stored else 0, len))
 
     def _decompress(self, raw: Iterator[bytes]) -> Iterator[bytes]:
         head = b""
