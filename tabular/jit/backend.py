@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+import weakref
+from functools import cache, lru_cache
 from itertools import count
 from typing import Any
 
@@ -12,8 +13,11 @@ from tabular.jit.errors import KernelCompileError
 
 _PTX_TRIPLE = "nvptx64-nvidia-cuda"
 _library_numbers = count()
-# LLVM unloads a library when its tracker is collected.
-_loaded_libraries: list[Any] = []
+# A linker keeps 9 kB of each library that it has unloaded, so it is replaced after this many. It
+# is freed with the last of them.
+_LIBRARIES_OF_A_LINKER = 64
+# The trackers of libraries that nothing uses, each with its linker.
+_unused: list[tuple[Any, Any]] = []
 
 
 @cache
@@ -70,15 +74,16 @@ def _gpu_machine(architecture: str) -> Any:
     return llvm.Target.from_triple(_PTX_TRIPLE).create_target_machine(cpu=architecture, opt=3)
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     # ORC raises on a missing symbol, where MCJIT would crash.
     machine = _host_machine()
     return llvm.create_lljit_compiler(machine, use_jit_link=_has_jitlink(), suppress_errors=True)
 
 
 def _parsed(text: str, machine: Any) -> Any:
-    module = llvm.parse_assembly(text)
+    # The global context would keep every constant and type that it had ever seen.
+    module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     return module
@@ -91,7 +96,11 @@ def _optimised(text: str, machine: Any) -> Any:
     # It merges unlike steps into one vector, and on AVX-512 LLVM then loses a mask beside a shift.
     tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    manager.run(module, passes)
+    # Its own `close` inherits an empty `_dispose`, and leaks 55 kB.
+    llvm.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()
     return module
 
 
@@ -111,12 +120,21 @@ def assembly(text: str, architecture: str | None = None) -> str:
     return str(machine.emit_assembly(_optimised(text, machine)))
 
 
-def load(code: bytes, symbol: str) -> int:
-    """Link an object file into this process and return the address of its function."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    try:
-        tracker = library.export_symbol(symbol).link(_linker(), f"k{next(_library_numbers)}")
-    except RuntimeError as error:
-        raise KernelCompileError(f"cannot link {symbol}: {error}") from error
-    _loaded_libraries.append(tracker)
-    return int(tracker[symbol])
+class Library:
+    """An object file, linked into this process for as long as this object lives."""
+
+    def __init__(self, code: bytes, symbol: str) -> None:
+        # Libraries are collected on any thread, but only here is the lock on compiling held.
+        while _unused:
+            _unused[0][0].close()
+            del _unused[0]
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_OF_A_LINKER)
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        try:
+            tracker = library.export_symbol(symbol).link(linker, f"k{number}")
+        except RuntimeError as error:
+            raise KernelCompileError(f"cannot link {symbol}: {error}") from error
+        #: The address of its function.
+        self.address = int(tracker[symbol])
+        weakref.finalize(self, _unused.append, (tracker, linker)).atexit = False

@@ -54,7 +54,12 @@ class Build:
     def loaded(self, code: Code) -> MachineCode:
         from tabular.jit import backend
 
-        return MachineCode(self._source.name, code[0], backend.load(code[1], self._symbol))
+        return MachineCode(self._source.name, code[0], backend.Library(code[1], self._symbol))
+
+    @cached_property
+    def optimised_code(self) -> MachineCode:
+        """Loaded once, so that threads which replace one draft all keep the same code alive."""
+        return self.loaded(self.optimised())
 
     def ptx(self, architecture: str) -> Ptx:
         interface, code = self.compiled(

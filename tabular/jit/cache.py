@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import sys
 from contextlib import suppress
 from functools import cache
@@ -13,6 +14,9 @@ from pathlib import Path
 from tabular.jit.compiled import Interface
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
+#: About how large the folder may grow.
+MOST_BYTES = 1 << 29
+_DISK_BLOCK = 4096
 
 
 def folder() -> Path:
@@ -66,6 +70,25 @@ def keep(name: str, interface: Interface, code: bytes) -> None:
     except OSError:
         with suppress(OSError):
             partial.unlink()
+    if name.startswith("00"):  # one entry in 256
+        prune()
+
+
+def prune() -> None:
+    """If the entries take too much room, delete those that were read longest ago."""
+    entries = []
+    with suppress(OSError), os.scandir(folder()) as listing:
+        # The user may have named a folder that holds other things.
+        for entry in (x for x in listing if re.match(r"[0-9a-f]{40}\.(draft|host|sm_)", x.name)):
+            with suppress(OSError):
+                status = entry.stat()
+                size = status.st_size + -status.st_size % _DISK_BLOCK
+                entries.append((max(status.st_atime, status.st_mtime), size, entry.path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        if (total := total + size) > MOST_BYTES:
+            with suppress(OSError):
+                os.unlink(path)
 
 
 def _checksum(name: str, body: bytes) -> bytes:

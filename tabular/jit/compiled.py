@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tabular.jit.errors import KernelCompileError, KernelFault, SourceLine
 from tabular.jit.scalars import Array
+
+if TYPE_CHECKING:
+    from tabular.jit.backend import Library
 
 #: A report starts with the number of the failed check, or 0, and some numbers about it.
 FAULT_WORDS = 8
@@ -44,12 +47,14 @@ class Ptx(NamedTuple):
 
 
 class MachineCode:
-    """A kernel loaded into this process."""
+    """A kernel loaded into this process. Whoever keeps its `address` must keep it too."""
 
-    def __init__(self, name: str, interface: Interface, address: int) -> None:
-        self._name = name
-        self.interface, self.address = interface, address
-        self._function = _PROTOTYPE(address)
+    def __init__(self, name: str, interface: Interface, library: Library) -> None:
+        self._name, self._library = name, library
+        #: The draft that this replaced, whose address stays good for as long as this one's.
+        self.replaced: MachineCode | None = None
+        self.interface, self.address = interface, library.address
+        self._function = _PROTOTYPE(self.address)
         self.pack = struct.Struct(interface.argument_codes).pack
         result = struct.Struct(f"{8 * FAULT_WORDS}x{interface.result_codes}")
         self._unpack = result.unpack

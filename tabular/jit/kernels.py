@@ -6,6 +6,7 @@ import hashlib
 import linecache
 import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import FunctionType
@@ -29,6 +30,9 @@ R = TypeVar("R")
 
 #: Whether every access is bounds-checked.
 CHECKED = os.environ.get("TABULAR_CHECKED", "0") not in ("", "0")
+
+#: The most generated kernels to keep loaded, and the most signatures of any one kernel.
+MOST_LOADED = 512
 
 # LLVM is not thread-safe. Holding the lock across a fork keeps the child's LLVM whole.
 _compiling = threading.RLock()
@@ -165,20 +169,32 @@ class Kernel(Generic[P, R]):
             if signature not in self._loaded:
                 build = self._build(signature)
                 if is_small and (draft := build.draft()):
-                    optimise = partial(self._optimise, signature, build)
-                    self._loaded[signature] = Draft(build.loaded(draft), optimise)
+                    code = build.loaded(draft)
+                    optimise = partial(_optimise, weakref.ref(self), signature, build, code)
+                    self._keep(signature, Draft(code, optimise))
                 else:
-                    self._optimise(signature, build)
+                    self._keep(signature, build.optimised_code)
             return self._loaded[signature]
 
-    def _optimise(self, signature: Signature, build: Build) -> MachineCode:
-        with _compiling:
-            if not isinstance(code := self._loaded.get(signature), MachineCode):
-                code = self._loaded[signature] = build.loaded(build.optimised())
-            return code
+    def _keep(self, signature: Signature, code: MachineCode | Draft) -> None:
+        # A kernel that takes generated kernels meets new signatures for ever.
+        if signature not in self._loaded and len(self._loaded) >= MOST_LOADED:
+            del self._loaded[next(iter(self._loaded))]
+        self._loaded[signature] = code
 
     def _build(self, signature: Signature, target: Target = "cpu") -> Build:
         return Build(self.source, signature, target, self._checked)
+
+
+def _optimise(
+    owner: weakref.ref[Kernel[..., Any]], signature: Signature, build: Build, draft: MachineCode
+) -> MachineCode:
+    """A draft holds its kernel weakly, or both would wait for the cycle collector."""
+    with _compiling:
+        build.optimised_code.replaced = draft
+        if kept := owner():
+            kept._keep(signature, build.optimised_code)
+        return build.optimised_code
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:
@@ -206,6 +222,8 @@ def kernel_from_source(text: str, names: Mapping[str, Any]) -> Kernel[..., Any]:
     defined: dict[str, Any] = {}
     exec(compile(text, file, "exec"), dict(names), defined)
     (function,) = defined.values()
+    function.__source__ = text
+    weakref.finalize(function, linecache.cache.pop, file, None)
     return Kernel(function)
 
 

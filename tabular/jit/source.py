@@ -8,7 +8,7 @@ import hashlib
 import linecache
 import opcode
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -21,7 +21,7 @@ _LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
 
 
 class KernelSource:
-    """The function under `@kernel`."""
+    """The function under `@kernel`. One that is in no file carries its text as `__source__`."""
 
     def __init__(self, function: FunctionType) -> None:
         code = function.__code__
@@ -34,7 +34,8 @@ class KernelSource:
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
-        text = "".join(linecache.getlines(self.file, self.function.__globals__))
+        text = getattr(self.function, "__source__", "")
+        text = text or "".join(linecache.getlines(self.file, self.function.__globals__))
         tree = _functions_by_line(text).get(self.function.__code__.co_firstlineno)
         if tree is None or tree.name != self.name:
             raise KernelCompileError(f"cannot find the source of {self.name} in {self.file}")
@@ -116,7 +117,7 @@ def describe(constant: Any) -> str:
     return "field" if type(constant).__name__ == "_tuplegetter" else repr(constant)
 
 
-@cache
+@lru_cache(maxsize=64)
 def _functions_by_line(text: str) -> dict[int, ast.FunctionDef]:
     functions = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
     return {min([f.lineno, *(d.lineno for d in f.decorator_list)]): f for f in functions}

@@ -25,6 +25,7 @@ from tabular.jit import (
     scalar_type,
     u64,
 )
+from tabular.jit.kernels import MOST_LOADED
 from tabular.ops import small_floats
 from tabular.ops.definition import real_dtype
 from tabular.ops.graph import INT128, Apply, Cast, Input, Invoke, Literal, Lookup, Node
@@ -232,6 +233,6 @@ def _store_words(array: Array, row: int, value: Scalar) -> None:
     array[2 * row], array[2 * row + 1] = u64(value), u64(value >> 64)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=MOST_LOADED)
 def _kernel(text: str, names: tuple[tuple[str, Any], ...]) -> Kernel[..., Any]:
     return kernel_from_source(text, dict(names))

@@ -61,7 +61,9 @@ class SimulatedDevice(CudaDevice):
 def _loaded(kernel, signature):
     with kernels._compiling:
         interface, code = kernel._build(signature, "ptx").compiled(_VERSION, _for_the_host)
-        run_block = _BLOCK(backend.load(code, "run_block"))
+        library = backend.Library(code, "run_block")
+    run_block = _BLOCK(library.address)
+    run_block.library = library
 
     def function(grid, block, parameters):
         words, blocks = b"".join(map(_word, parameters)), min(grid[0], _MOST_BLOCKS)

@@ -1,6 +1,8 @@
+import os
+
 import pytest
 
-from tabular.jit import Kernel, backend, drafts, kernel_from_source
+from tabular.jit import Kernel, backend, cache, drafts, kernel_from_source
 
 TEXT = "def scaled(x):\n    return helper(x) * FACTOR\n"
 
@@ -56,3 +58,16 @@ def test_an_unwritable_cache_only_costs_time(compiled, tmp_path):
     (tmp_path / "cache").write_text("a file is in the way")
     assert [fresh()(1), fresh()(1)] == [4, 4]
     assert len(compiled) == 2
+
+
+def test_a_full_cache_loses_its_oldest_entries_and_nothing_else(compiled, monkeypatch):
+    fresh(factor=2)(1)
+    (cache.folder() / "notes.txt").write_text("mine")
+    for path in cache.folder().iterdir():
+        os.utime(path, (0, 0))
+    fresh(factor=3)(1)
+    monkeypatch.setattr(cache, "MOST_BYTES", 4096)
+    cache.prune()
+    assert (fresh(factor=3)(1), len(compiled)) == (6, 2)
+    assert (fresh(factor=2)(1), len(compiled)) == (4, 3)
+    assert (cache.folder() / "notes.txt").exists()
