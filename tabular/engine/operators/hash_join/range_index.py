@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,9 +61,9 @@ class _Tree(NamedTuple):
 class _Ranges(NamedTuple):
     """For each left row, its places in the sorted rows, and the least words that pass there."""
 
-    starts: Register
-    stops: Register
-    least: Register
+    starts: Any  # each is a register outside a kernel, and an array inside
+    stops: Any
+    least: Any
 
 
 class _Walk(IntEnum):
