@@ -153,6 +153,8 @@ class DictionaryBuilder:
         assert isinstance(column, BytesColumn)
         codes, step = empty(len(column), np.int32), thresholds.dictionary_call_rows
         data, starts, stops, *_ = row_spans(column)
+        if adding and column.valid is not None:  # the bytes under a null may not be text
+            stops = np.where(column.valid, stops, starts[:-1])
         for row in range(0, len(column), step):
             spans, part = Spans(data, starts[row:], stops[row:], 1, 0), codes[row : row + step]
             if adding and self._expects_new:  # looking first would be wasted

@@ -24,7 +24,15 @@ from tabular.column.vectors import Entries, TextVector
 from tabular.devices.cpu import empty
 from tabular.devices.steps import Flow, StepProgram, ThreadState
 from tabular.jit import Array, Register, i32, i64, kernel
-from tabular.jit.language import address_of, array_at, atomic_add, compare_and_swap, grid, point
+from tabular.jit.language import (
+    address_of,
+    array_at,
+    atomic_add,
+    compare_and_swap,
+    grid,
+    point,
+    select,
+)
 
 _LOCK, _TABLE, _EPOCH = range(3)
 _UNSEEN = -2
@@ -75,7 +83,7 @@ class SharedDictionary:
 
         seen = program.record(0, 0)
         program.kept.append(self)  # the steps know its table only by address
-        program.add(_list_unseen, *coded, self._control, seen, spans, service=grow_memo)
+        program.add(_list_unseen, *coded, text.valid, self._control, seen, spans, service=grow_memo)
         program.add(_find, self._control, spans, pending, found)
         if adding:
             program.add(_add, self._control, spans, pending, found, needed, service=grow_table)
@@ -120,6 +128,7 @@ def _list_unseen(
     known: Array,
     listed: Array,
     pending: Array,
+    valid: Array | None,
     control: Array,
     seen: Array,
     spans: Spans,
@@ -128,6 +137,8 @@ def _list_unseen(
     if not entries.version[0]:
         for k in range(size):
             spans.starts[k], spans.stops[k] = entries.starts[codes[k]], entries.stops[codes[k]]
+            if valid is not None:  # the bytes under a null may not be text
+                spans.stops[k] = select(valid[k], spans.stops[k], spans.starts[k])
         pending[0] = size
         return Flow.NEXT
     if seen[0] != entries.version[0] or seen[1] != control[_EPOCH]:

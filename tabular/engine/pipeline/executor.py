@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tabular.caching import cached_property
 from tabular.column import Batch, Schema
+from tabular.column.types import is_text
 from tabular.devices.stack import Link, LinkedIterator, is_deep, recursive
 from tabular.engine.operators.asof_join import join_asof
 from tabular.engine.operators.distinct import distinct, first_and_last
@@ -164,6 +165,8 @@ class Executor:
             below = demand._replace(filters=filters_below(plan, demand.filters))
         match plan:
             case nodes.Filter() | nodes.Join() if is_stage(plan):
+                return self._collect_pipeline(plan, demand)
+            case nodes.Project() if self._is_limited and not demand.must_fit and _spells_out(plan):
                 return self._collect_pipeline(plan, demand)
             case nodes.Scan() | nodes.Source() if demand.filters:
                 return self._collect_pipeline(plan, demand)
@@ -485,6 +488,17 @@ def _apply(plan: nodes.Plan, batch: Batch) -> Batch:
         case nodes.MapBatches():
             return plan.function(batch)
     raise TypeError(f"no operator runs {plan}")
+
+
+def _spells_out(node: nodes.Project) -> bool:
+    """Whether it may write out a dictionary's text row by row, which can dwarf a morsel."""
+    kinds = node.input.schema
+    return any(
+        is_text(term.type)
+        and len(term.columns) > 1
+        and any(is_text(kinds[x]) for x in term.columns)
+        for term in node.terms.values()
+    )
 
 
 def _is_table(plan: nodes.Plan) -> bool:

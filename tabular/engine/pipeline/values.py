@@ -149,8 +149,12 @@ class StoredTable:
         is_coded = isinstance(column, DictionaryColumn)
         # Each row of a small build side is met many times, as the entry of a dictionary is.
         lasts = is_coded or (self.home is None and 2 * len(column) <= builder.program.rows)
-        data, starts, stops = map(shared, _entries(column))
-        entries = Entries(data, starts, stops, builder.program.record(lasts))
+        data, starts, stops = _entries(column)
+        if lasts and not is_coded and column.valid is not None:  # every entry must be valid text
+            stops = np.where(column.valid, stops, starts)
+        entries = Entries(
+            shared(data), shared(starts), shared(stops), builder.program.record(lasts)
+        )
         codes = column.codes.numpy() if isinstance(column, DictionaryColumn) else row_numbers(0)
         return TextVector(shared(codes), valid, entries)
 

@@ -1,5 +1,4 @@
 import numpy as np
-import pyarrow as pa
 import pytest
 
 import tabular as tb
@@ -115,10 +114,13 @@ def test_text_keys_are_numbered_afresh_after_each_spill(tmp_path, small_steps):
 
 
 def test_bytes_under_a_null_key_stay_out_of_the_result():
-    raw = tb.Frame({"b": [b"\xff\xfe", b"a", b"\xfd"] * 3}).lazy()
-    found = raw.group_by(k=col("b").cast(tb.string, strict=False)).len().collect()
-    pa.table(found).validate(full=True)
-    assert dict(found.rows()) == {None: 6, "a": 3}
+    raw = tb.Frame({"k": [0, 1, 2], "s": [b"\xff\xfe", "ß".encode(), b"\xfd"]})
+    words, upper = raw.with_columns(s.cast(tb.string, strict=False)), s.str.to_uppercase()
+    repeated = tb.Frame({"k": np.arange(3000) % 3}).lazy().join(words, on="k", how="left")
+    expected = words.select(upper)["s"].to_list()
+    for groups in (words.group_by("s").len().select(upper), repeated.collect().select(upper)):
+        assert set(groups["s"]) == set(expected)
+    assert set(repeated.group_by(upper).len().collect()["s"]) == set(expected)
 
 
 def test_an_error_while_groups_spill_names_the_first_bad_row():

@@ -1,5 +1,7 @@
 import gc
 import re
+import signal
+import threading
 import weakref
 
 import numpy as np
@@ -85,6 +87,17 @@ def test_an_error_names_the_first_bad_row(small_steps):
             ending.collect()
 
 
+def test_ctrl_c_stops_every_thread_of_an_endless_pipeline():
+    rows = tb.Frame({"k": np.arange(5_000_000)}).lazy()
+    total = (k * col("k_right") % 7).sum()
+    few = rows.head(3).collect().lazy()
+    assert few.join(few, how="cross").select(total).collect().item() == 9
+    with pool.using_threads(3), pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        rows.join(rows, how="cross").select(total).collect()
+    assert few.join(few, how="cross").select(total).collect().item() == 9
+
+
 def test_a_limit_stops_a_cross_join():
     tables = {"t": tb.Frame({"k": np.arange(600_000)})}
     found = tb.sql("select p.k, q.k j from t p, t q limit 3 offset 2", tables).collect()
@@ -108,6 +121,15 @@ def test_blocks_of_long_text_stay_small(text, monkeypatch):
     total = rows.filter(k.cast(tb.string) != "").select(text.str.len_bytes().sum()).collect()
     assert total.item() > 19_000_000
     assert max(sizes) < 1_000_000
+
+
+def test_repeated_text_is_written_out_a_few_rows_at_a_time(tmp_path):
+    set_thresholds(**small("spill_", "block_", "python_block_", "parquet_least_native"))
+    scan = scan_of(tmp_path / "t.parquet", 1000, k=np.arange(1000), s=["x" * 1000] * 1000)
+    plan = scan.select(col("s") + k.cast(tb.string))._plan
+    sizes = list(map(len, run_morsels(execute.stream(plan, memory_limit="60KB"))))
+    assert sum(sizes) == 1000
+    assert max(sizes) < 100
 
 
 def test_explain_lists_pipelines_and_counts_their_rows(tmp_path):
