@@ -218,3 +218,4 @@ select * exclude (u.a, t.a) from u join (select id, a from t) t using (a) join (
 select * exclude (u.a, w.a) from u join ((select id, a from t) t join (select c e, a from u) w using (a)) using (a)
 select k from (select * rename (u.a as k) from u full join t using (a))
 select * replace (a + 7 as a) from u join (select id, a from t) t using (a)
+select date '2020-01-31' + interval 1 month, date '2020-03-15' + interval 10 month, date '2020-01-15' + interval '-13' month, date '2020-02-28' + interval 36 hour, date '2020-02-29' + interval 1 year, null::date + interval 1 year

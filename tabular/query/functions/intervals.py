@@ -109,12 +109,31 @@ def add_interval(moment: Term, span: Term) -> Term:
     """A date, a time or another interval, plus an interval. A date becomes a timestamp."""
     if isinstance(moment, Interval) or (is_interval(moment) and isinstance(span, Interval)):
         return _sum(moment, span)
+    if moved := _move_literal_date(moment, span):
+        return moved
     if moment.type is types.date or moment.type is types.null:
         moment = convert(moment, types.Timestamp())
     if not isinstance(span, Interval):
         return calls.apply("add", moment, span)
     shifted = calls.function("dt.offset", moment, span.months, strict=True)
     return shifted if span.rest is None else calls.apply("add", shifted, span.rest)
+
+
+def _move_literal_date(day: Term, span: Term) -> Const | None:
+    """The common `date '1995-01-01' + interval 1 year`, with no kernel to write and compile."""
+    step = span.months if isinstance(span, Interval) and span.rest is None else span
+    if not (isinstance(day, Const) and type(day.value) is dt.date and isinstance(step, Const)):
+        return None
+    start = dt.datetime.combine(day.value, dt.time())
+    try:
+        if step.type == types.Duration() and type(step.value) is dt.timedelta:
+            return constant(start + step.value, types.Timestamp())
+        if step is not span and step.value is not None:
+            years, month = divmod(start.month - 1 + step.value, 12)
+            return constant(start.replace(start.year + years, month + 1), types.Timestamp())
+    except (ValueError, OverflowError):  # a month that is too short, or a year past Python's
+        pass
+    return None
 
 
 def scale_interval(span: Interval, factor: Term) -> Term:
