@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import TypeVar
@@ -20,7 +21,7 @@ from tabular.column.layouts import (
     StructColumn,
 )
 from tabular.devices.cpu import empty
-from tabular.devices.pool import parallel_map
+from tabular.devices.pool import parallel_map, parallel_ranges
 from tabular.devices.stack import recursive
 from tabular.jit import Array
 from tabular.thresholds import thresholds
@@ -64,10 +65,13 @@ def concat_arrays(arrays: Sequence[Array]) -> Array:
     if result.nbytes < thresholds.concat_least_parallel_bytes:
         return np.concatenate(arrays, out=result)
 
-    def place(k: int) -> None:
-        result[ends[k] - len(arrays[k]) : ends[k]] = arrays[k]
+    def place(start: int, stop: int) -> None:
+        for k in range(bisect_right(ends, start), bisect_left(ends, stop) + 1):
+            first = ends[k] - len(arrays[k])
+            low, high = max(start, first), min(stop, ends[k])
+            result[low:high] = arrays[k][low - first : high - first]
 
-    parallel_map(place, range(len(arrays)))
+    parallel_ranges(place, len(result), max(result.nbytes // (8 * len(result) or 1), 1))
     return result
 
 

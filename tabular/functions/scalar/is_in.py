@@ -73,7 +73,7 @@ def lookup(column: Column, keys: Column, values: Column) -> Column:
     numbering = _Numbering()
     _, first_of_code = np.unique(numbering.codes(keys, adding=True), return_index=True)
     codes = numbering.codes(column, adding=False)
-    return take(values, np.where(codes < 0, -1, first_of_code[np.maximum(codes, 0)]), nullable=True)
+    return take(take(values, first_of_code), np.maximum(codes, -1, out=codes), nullable=True)
 
 
 class _ValueSet:

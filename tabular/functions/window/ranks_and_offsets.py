@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tabular.column import Column
+from tabular.column import Column, FixedColumn
 from tabular.column.concat import concat
 from tabular.column.take import expand_spans, gather, repeat, span_holding, take
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import float64, int64
-from tabular.functions.scalar.arguments import spread
+from tabular.functions.scalar.arguments import spread, values_of
 from tabular.functions.window.definition import SortedRows, window_function
 from tabular.jit import Array, kernel
+from tabular.jit.language import grid
 
 
 @window_function("row_number", dtype=int64, sql=["row_number"], keeps_ties=False)
@@ -100,6 +101,41 @@ def shift(rows: SortedRows, x: Column, fill: Column, by: int) -> Column:
         return take(x, np.where(inside, sources, -1), nullable=True)
     fills = len(x) + (rows.places if len(fill) > 1 else 0)
     return take(concat([x, fill]), np.where(inside, sources, fills))
+
+
+@window_function("difference")
+def difference(rows: SortedRows, x: Column, by: int) -> Column:
+    """`x` less its `shift`, in one pass, for signed integers, float32 and float64."""
+    values, by = values_of(x := spread(x, rows.length)), min(max(by, -rows.length), rows.length)
+    out, valid = empty(rows.length, values.dtype), empty(rows.length, np.bool_)
+    CPU.launch(_subtract_earlier, rows.length, rows.starts, values, x.valid, by, out, valid)
+    return FixedColumn(x.type, out, valid)
+
+
+@kernel
+def _subtract_earlier(
+    start: int,
+    stop: int,
+    starts: Array,
+    values: Array,
+    present: Array | None,
+    by: int,
+    out: Array,
+    valid: Array,
+) -> None:
+    partition = span_holding(starts, start)
+    while start < stop:
+        first, last = starts[partition], starts[partition + 1]
+        end = min(last, stop)
+        low = min(max(start, first + by), end)
+        high = max(min(end, last + by), low)
+        for edge, beyond in ((start, low), (high, end)):
+            for i in range(edge, beyond):
+                out[i], valid[i] = 0, False
+        for i in grid(low, high):
+            out[i] = values[i] - values[i - by]
+            valid[i] = True if present is None else present[i] & present[i - by]
+        start, partition = last, partition + 1
 
 
 @window_function("nth_value", sql=["nth_value"], uses_frame=True, count="n")

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tabular import dtypes
 from tabular.column import Schema
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls, coercion, window_terms
@@ -16,6 +17,7 @@ from tabular.plan.expr.base import ExprBase, Named, bind_each, whole_number
 from tabular.plan.literals import constant
 from tabular.plan.terms import Extent, SortKey, Term
 
+_PLAIN_NUMBERS = dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64
 _RANKS = {"min": "rank", "max": "last_rank", "dense": "dense_rank", "ordinal": "row_number"}
 
 
@@ -90,6 +92,8 @@ class WindowMethods(ExprBase):
         def build(term: Term) -> Term:
             if getattr(term.type, "is_unsigned", False):
                 term = calls.cast(term, constant(0).type)
+            if term.type in _PLAIN_NUMBERS:
+                return window_terms.window("difference", term, by=whole_number("n", n, -inf))
             return calls.apply("subtract", term, _shifted(term, constant(None), n))
 
         return self._derive("diff", build)

@@ -25,6 +25,7 @@ AS_IN_POLARS = {
     "shift": lambda e: e.col("s").shift(2),
     "shift back, filled": lambda e: e.col("x").shift(-1, fill_value=0),
     "diff": lambda e: e.col("x").diff(),
+    "diff back": lambda e: (e.col("x") / 2).diff(-70),
     "rank": lambda e: e.col("x").rank(),
     **{
         f"rank {m}": lambda e, m=m: e.col("s").rank(m, descending=True)

@@ -94,6 +94,9 @@ def write_row_update(lowering: Lowering, states: StateLayout) -> tuple[Kernel[..
     """`kernel(state, i, inputs, literals)`, which adds row `i` to one state, and its literals."""
     writer = KernelWriter()
     writer.line("at = position = 0")
+    for slot in states.slots:  # read whatever the condition, so that it need not be a branch
+        for term in slot.arguments:
+            accumulator_value(writer, lowering, term)
     _write_row(writer, lowering, states)
     return writer.finish("add_row", "state", "i", "inputs", "literals"), tuple(writer.literals)
 

@@ -6,7 +6,7 @@ One loop adds the rows, merges the states and finishes them, so only a frame's w
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.op_lowering import Lowering, kernel_inputs, leaves_of
 from tabular.errors import ComputeError
 from tabular.jit import Array, Const, Kernel, KernelFault, i64, kernel, u64
-from tabular.jit.language import local_array, unlikely
+from tabular.jit.language import likely, local_array, unlikely
 from tabular.plan.explain import show
 from tabular.plan.terms import Reduce
 
@@ -44,7 +44,7 @@ def _slide_states(frames: Frames, batch: Batch, reduces: Sequence[Reduce]) -> li
     layout = StateLayout(reduces, lambda term: lowering(term).valid is not None)
     add, literals = write_row_update(lowering, layout)
     results = layout.results(len(batch))
-    plan = add, layout.words, layout.merges, tuple(result.finisher for result in results)
+    loop = _sliding_loop(add, layout.words, layout.merges, tuple(x.finisher for x in results))
     outputs = tuple(result.outputs for result in results)
     # Frames that all reach their partition's end only grow, if they are taken from the last.
     walk, path = (frames.mirrored(), (len(batch) - 1, -1)) if frames.shrinks else (frames, (0, 1))
@@ -52,7 +52,7 @@ def _slide_states(frames: Frames, batch: Batch, reduces: Sequence[Reduce]) -> li
 
     def slide(share: tuple[int, int]) -> None:
         older = empty(room, np.uint64) if room else None
-        _slide(*share, walk.bounds, *path, inputs, literals, *plan, older, outputs)
+        loop(*share, walk.bounds, *path, inputs, literals, older, outputs)
 
     try:
         parallel_map(slide, walk.shares())
@@ -67,59 +67,73 @@ def _slide_states(frames: Frames, batch: Batch, reduces: Sequence[Reduce]) -> li
     return [result.column() for result in results]
 
 
-@kernel
-def _slide(
-    start: int,
-    stop: int,
-    bounds: FrameBounds,
-    origin: int,
-    direction: int,
-    inputs: Any,
-    literals: Any,
-    add: Kernel[..., None],
-    words: Const[int],
-    merges: Const[Any],
-    finishers: Const[Any],
-    older: Array | None,
-    outputs: Any,
-) -> None:
-    """A window is a suffix of older rows merged with the newer ones: nothing is subtracted.
+@lru_cache(maxsize=256)
+def _sliding_loop(
+    add: Kernel[..., None], words: int, merges: Any, finishers: Any
+) -> Kernel[..., None]:
+    @kernel
+    def slide(
+        start: int,
+        stop: int,
+        bounds: FrameBounds,
+        origin: int,
+        direction: int,
+        inputs: Any,
+        literals: Any,
+        older: Array | None,
+        outputs: Any,
+    ) -> None:
+        """A window is a suffix of older rows merged with the newer ones: nothing is subtracted.
 
-    `older` has the state of the last 0, 1, 2... rows before `middle`, and `newer` that of the rows
-    from `middle` up to `end`. Frames that only grow need no `older`.
-    """
-    newer, window = local_array(words, u64), local_array(words, u64)
-    _clear(newer, words)
-    middle = end = -1
-    partition = span_holding(bounds.starts, start)
-    first, last = bounds.starts[partition], bounds.starts[partition + 1]
-    for place in range(start, stop):
-        while unlikely(place >= last):
-            partition += 1
-            first, last = last, bounds.starts[partition + 1]
-        low, high = frame_at(bounds, place, first, last)
-        if unlikely(low > middle):
-            _clear(newer, words)
-            middle = end = low if older is None else high
-            if older is not None:
-                _clear(older, words)
-                for count in range(1, high - low + 1):
-                    add(newer, origin + direction * (high - count), inputs, literals)
-                    for word in range(words):
-                        older[count * words + word] = newer[word]
+        `older` has the state of the last 0, 1, 2... rows before `middle`, and `newer` that of the
+        rows from `middle` up to `end`. Frames that only grow need no `older`.
+        """
+        newer, window = local_array(words, u64), local_array(words, u64)
+        _clear(newer, words)
+        middle = end = -1
+        place, partition = start, span_holding(bounds.starts, start)
+        while place < stop:
+            while place >= bounds.starts[partition + 1]:
+                partition += 1
+            first, last = bounds.starts[partition], bounds.starts[partition + 1]
+            low, high = frame_at(bounds, place, first, last)
+            if low > middle:
                 _clear(newer, words)
-        while end < high:
-            add(newer, origin + direction * end, inputs, literals)
-            end += 1
-        for word in range(words):
-            window[word] = newer[word]
-        if older is not None:
-            merge_states(window, 0, older, (middle - low) * words, merges)
-        row = origin + direction * place
-        for (finish, offset, counter), (option, out, valid, counts) in zip(finishers, outputs):  # noqa: B905
-            valid[row] = finish(window, offset, i64(window[counter]), out, row, option)
-            if counts is not None:
-                counts[row] = i64(window[counter])
+                middle = end = low if older is None else high
+                if older is not None:
+                    _clear(older, words)
+                    for count in range(1, high - low + 1):
+                        add(newer, origin + direction * (high - count), inputs, literals)
+                        for word in range(words):
+                            older[count * words + word] = newer[word]
+                    _clear(newer, words)
+            # So many frames in a row each take in one more row, and drop one unless they grow.
+            run = 1
+            if bounds.low is None and high == place + bounds.ahead:
+                run = min(min(stop, last) - place, last + 1 - high)
+                if older is not None:
+                    run = min(run, middle + 1 - low) if low == place + bounds.back else 1
+            # A step adds a row, and finishes the frame that ends with it, if one does.
+            is_pending = end < high
+            for step in range(min(end + 1 - high, 0), run):
+                if likely(is_pending):
+                    add(newer, origin + direction * (high + step - 1), inputs, literals)
+                is_pending = True
+                if unlikely(step < 0):
+                    continue
+                for word in range(words):
+                    window[word] = newer[word]
+                if older is not None:
+                    merge_states(window, 0, older, (middle - low - step) * words, merges)
+                row = origin + direction * (place + step)
+                for finisher, (option, out, valid, counts) in zip(finishers, outputs):  # noqa: B905
+                    finish, offset, counter = finisher
+                    valid[row] = finish(window, offset, i64(window[counter]), out, row, option)
+                    if counts is not None:
+                        counts[row] = i64(window[counter])
+            place, end = place + run, high + run - 1
+
+    return slide
 
 
 @kernel
