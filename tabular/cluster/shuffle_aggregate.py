@@ -23,7 +23,7 @@ from tabular.engine.operators.hash_aggregate.partial_states import (
     has_partial_states,
 )
 from tabular.engine.partitioning.by_hash import HashPartitioner
-from tabular.plan import aggregate_terms, nodes, window_terms
+from tabular.plan import aggregate_terms, nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.terms import Reduce, Term, Window
 
@@ -129,7 +129,7 @@ def _over_all_rows(
     exchange: Exchange, node: nodes.Windows, held: Sequence[Materialised]
 ) -> list[Fragment]:
     """Row numbers and grand totals leave the rows where they are."""
-    numbers = [name for name, x in node.windows.items() if x == window_terms.window("row_number")]
+    numbers = node.row_counters
     totals = {
         name: x.as_aggregate()
         for name, x in node.windows.items()
@@ -138,9 +138,11 @@ def _over_all_rows(
     if len(numbers) + len(totals) < len(node.windows):
         return [node.with_inputs(exchange.gather(held, "a window without partitions"))]
     fragments: list[Fragment] = [*held]
-    starts = list(accumulate((x.rows for x in held[:-1]), initial=1))
-    for name in numbers:
-        fragments = [number_rows(x, name, k) for x, k in zip(fragments, starts, strict=True)]
+    starts = list(accumulate((x.rows for x in held[:-1]), initial=0))
+    for name, first in numbers.items():
+        fragments = [
+            number_rows(x, name, first + k) for x, k in zip(fragments, starts, strict=True)
+        ]
     if totals:
         summary = aggregate(exchange, nodes.Aggregate(node.input, {}, totals), held, False)
         [row] = exchange.materialise("totals", summary)

@@ -6,6 +6,8 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch
+from tabular.devices.cpu import empty
+from tabular.devices.pool import parallel_ranges
 from tabular.dtypes import DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.frame.series import Series
@@ -33,9 +35,14 @@ def as_matrix(batch: Batch) -> Array:
         kinds.add(kind)
     ordered = [dtype for dtype in dtypes.DTYPES if dtype in kinds] or [dtypes.float64]
     dtype = ordered[0] if len(ordered) == 1 else dtypes.promote(*ordered)
-    matrix = np.empty((len(batch), len(batch.columns)), dtype.numpy)
-    for position, (name, array) in enumerate(_arrays(batch).items()):
-        matrix[:, position] = array
+    matrix, arrays = empty((len(batch), len(batch.columns)), dtype.numpy), _arrays(batch)
+
+    def fill(start: int, stop: int) -> None:
+        for position, array in enumerate(arrays.values()):
+            matrix[start:stop, position] = array[start:stop]
+
+    parallel_ranges(fill, len(batch), max(len(arrays), 1))
+    for name, array in arrays.items():
         if array.dtype.kind in "iu" and array.itemsize == 8 and not dtype.is_integer:
             _refuse_rounding(name, array, dtype)
     return matrix

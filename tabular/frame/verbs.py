@@ -302,7 +302,7 @@ class Verbs(JoinVerbs):
             raise SchemaError(f"there is already a column {name!r}; give the index another name")
         if abs(first := whole_number("offset", offset, -inf)) > _FARTHEST_OFFSET:
             raise SchemaError(f"offset must be within 2**62 of zero, not {offset}")
-        index = calls.apply("add", window_terms.window("row_number"), constant(first - 1))
+        index = window_terms.window("row_index", first=first)
         return self._then(node_builder.project(self._plan, {name: index, **self._plan.refs()}))
 
     def nearest(self, column: str, queries: Any, k: int = 10, metric: str = "cosine") -> Self:

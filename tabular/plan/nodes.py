@@ -201,7 +201,16 @@ class Windows(Unary):
     @property
     def only_counts_rows(self) -> bool:
         """Whether each window is the row's number in the whole input, which needs no rows held."""
-        return all(x.function == "row_number" and not x.children for x in self.windows.values())
+        return len(self.row_counters) == len(self.windows)
+
+    @property
+    def row_counters(self) -> dict[str, int]:
+        """The windows that number the rows of the whole input, and the number of the first."""
+        return {
+            name: dict(x.options).get("first", 1)
+            for name, x in self.windows.items()
+            if x.declaration and x.declaration.numbers_rows and not x.children
+        }
 
 
 @dataclass(frozen=True, eq=False)

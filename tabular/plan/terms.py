@@ -321,6 +321,8 @@ class Extent(NamedTuple):
     unit: str
     start: float | None
     end: float | None
+    #: With fewer values the result is null. Only for `rows`, and an aggregate with an accumulator.
+    least: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -182,7 +182,7 @@ class Executor:
             case nodes.Source():
                 result: Result = plan.batch
             case nodes.Windows() if plan.only_counts_rows and nodes.Scan in plan.classes:
-                result = number_rows(self._stream(plan.input, below), plan.windows)
+                result = number_rows(self._stream(plan.input, below), plan.row_counters)
             case nodes.Slice():
                 result = self._slice(plan)
             case nodes.Aggregate() if has_partial_states(plan):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 
-import numpy as np
-
 from tabular import dtypes
 from tabular.column import Batch, FixedColumn
+from tabular.column.take import row_numbers
 from tabular.devices.pool import thread_count
 from tabular.formats.protocol import Morsel, given_morsel, run_morsels
 from tabular.progress import measured
@@ -36,18 +35,21 @@ def map_morsels(morsels: Iterator[Morsel], change: Callable[[Batch], Batch]) -> 
     return map(then, morsels)
 
 
-def number_rows(morsels: Iterator[Morsel], names: Collection[str]) -> Iterator[Morsel]:
-    """The same rows, with columns of these names that count them from 1."""
+def number_rows(morsels: Iterator[Morsel], firsts: Mapping[str, int]) -> Iterator[Morsel]:
+    """The same rows, with columns of these names that count them from these numbers."""
 
-    def numbered(batch: Batch, first: int, _: object) -> Batch:
-        numbers = FixedColumn(dtypes.int64, np.arange(first, first + len(batch), dtype=np.int64))
-        return Batch(batch.columns | dict.fromkeys(names, numbers), len(batch))
+    def numbered(batch: Batch, before: int, _: object) -> Batch:
+        numbers = {
+            name: FixedColumn(dtypes.int64, row_numbers(len(batch), first + before))
+            for name, first in firsts.items()
+        }
+        return Batch(batch.columns | numbers, len(batch))
 
-    first = 1
+    before = 0
     with closing(run_morsels(morsels)) as batches:
         for batch in batches:
-            yield partial(numbered, batch, first)
-            first += len(batch)
+            yield partial(numbered, batch, before)
+            before += len(batch)
 
 
 def slice_morsels(morsels: Iterator[Morsel], start: int, length: int | None) -> Iterator[Morsel]:

@@ -57,6 +57,8 @@ class WindowFunction:
     uses_frame: bool = False
     #: Whether rows that tie in the order are treated alike, so that the order must not be refined.
     keeps_ties: bool = True
+    #: Whether it counts the rows of a partition, from its option `first` or else from 1.
+    numbers_rows: bool = False
     #: The option, if any, that must be a whole number from 1 up.
     count: str | None = None
 

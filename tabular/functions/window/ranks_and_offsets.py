@@ -17,10 +17,16 @@ from tabular.jit import Array, kernel
 from tabular.jit.language import grid
 
 
-@window_function("row_number", dtype=int64, sql=["row_number"], keeps_ties=False)
+@window_function("row_number", dtype=int64, sql=["row_number"], keeps_ties=False, numbers_rows=True)
 def row_number(rows: SortedRows) -> Any:
     """The row's place in its partition."""
-    return expand_spans(rows.starts, np.ones(len(rows.starts), np.int64), 1)
+    return row_index(rows, 1)
+
+
+@window_function("row_index", dtype=int64, keeps_ties=False, numbers_rows=True)
+def row_index(rows: SortedRows, first: int) -> Any:
+    """The row's place in its partition, counting from any number."""
+    return expand_spans(rows.starts, np.full(len(rows.starts), first), 1)
 
 
 @window_function("rank", dtype=int64, sql=["rank"])
@@ -33,6 +39,14 @@ def rank(rows: SortedRows) -> Any:
 def last_rank(rows: SortedRows) -> Any:
     """The row number of the last row that ties with this one."""
     return _rows_before(rows, 1)
+
+
+@window_function("average_rank", dtype=float64)
+def average_rank(rows: SortedRows) -> Any:
+    """The mean of the row numbers of the rows that tie with this one."""
+    peers, starts = rows.ties
+    doubled = _from_origins(rows, gather(starts[:-1] + starts[1:], peers), 2 * rows.starts - 1)
+    return np.multiply(doubled, 0.5, out=empty(rows.length, np.float64))
 
 
 @window_function("dense_rank", dtype=int64, sql=["dense_rank", "rank_dense"])

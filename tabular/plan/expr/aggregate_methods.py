@@ -26,9 +26,7 @@ def _position_of(extreme: str, term: Term) -> Term:
         raise SchemaError(
             "a position cannot follow filter() or sort_by(); filter or sort the frame"
         )
-    return calls.apply(
-        "subtract", reduce_rows(extreme, window_terms.window("row_number"), term), constant(1)
-    )
+    return reduce_rows(extreme, window_terms.window("row_index", first=0), term)
 
 
 class Aggregates(ExprBase):

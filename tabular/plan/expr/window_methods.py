@@ -15,10 +15,16 @@ from tabular.plan import calls, coercion, window_terms
 from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.expr.base import ExprBase, Named, bind_each, whole_number
 from tabular.plan.literals import constant
-from tabular.plan.terms import Extent, SortKey, Term
+from tabular.plan.terms import Extent, Reduce, SortKey, Term, walk
 
 _PLAIN_NUMBERS = dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64
-_RANKS = {"min": "rank", "max": "last_rank", "dense": "dense_rank", "ordinal": "row_number"}
+_RANKS = {
+    "average": "average_rank",
+    "min": "rank",
+    "max": "last_rank",
+    "dense": "dense_rank",
+    "ordinal": "row_number",
+}
 
 
 def sort_keys(
@@ -45,9 +51,6 @@ def _shifted(term: Term, fill: Term, by: int) -> Term:
 
 
 def _rank(term: Term, method: str, descending: bool) -> Term:
-    if method == "average":
-        ends = (_rank(term, end, descending) for end in ("min", "max"))
-        return calls.apply("divide", calls.apply("add", *ends), constant(2))
     ranked = window_terms.over(window_terms.window(_RANKS[method]), (), [SortKey(term, descending)])
     return calls.only_if(ranked, calls.is_not_null(term))
 
@@ -113,7 +116,7 @@ class WindowMethods(ExprBase):
         Ties share their "average", "min" or "max" place. "dense" leaves no gap after a tie,
         and "ordinal" numbers ties in their order.
         """
-        if method not in (methods := ["average", *_RANKS]):
+        if method not in (methods := list(_RANKS)):
             raise SchemaError(f"no rank method {method!r}{suggestion(method, methods)}")
         return self._derive("rank", lambda x: _rank(x, method, descending))
 
@@ -157,10 +160,11 @@ class WindowMethods(ExprBase):
         extent = Extent("rows", ahead + 1 - size, ahead)
 
         def build(term: Term) -> Term:
+            reduced = aggregate(name, term, **options)
+            if all(x.accumulator for x in walk(reduced) if isinstance(x, Reduce)):
+                return window_terms.within(reduced, extent._replace(least=least))
             enough = calls.compare(">=", aggregate("count", term), constant(least))
-            return window_terms.within(
-                calls.only_if(aggregate(name, term, **options), enough), extent
-            )
+            return window_terms.within(calls.only_if(reduced, enough), extent)
 
         return self._derive(f"rolling_{name}", build)
 

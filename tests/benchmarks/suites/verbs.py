@@ -231,7 +231,7 @@ SIZED = {
     "shuffle": lambda t, m: flat(t).sample(fraction=1.0, shuffle=True, seed=1),
     "partition_by": lambda t, m: flat(t).partition_by("k"),
     "describe": lambda t, m: describe(t.select("i", "x", "y"), m),
-    "to_numpy": lambda t, m: t.select("k", "id").to_numpy(),
+    "to_numpy": lambda t, m: t.select("k", "id").to_numpy(**either(m, {}, {"order": "c"})),
 }
 
 

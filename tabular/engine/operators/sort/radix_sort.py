@@ -46,6 +46,8 @@ def order_words(words: Array) -> Array:
         return np.lexsort(words[::-1]).astype(np.int32)
     if count == 1 and length and all(parallel_ranges(lambda a, b: _survey(a, b, words)[2], length)):
         return np.arange(length, dtype=np.int32)
+    if count == 1 and all((x[:-1] > x[1:]).all() for x in (words[0, :64], words[0])):
+        return np.arange(length - 1, -1, -1, dtype=np.int32)
     return _order(_Keys(_table_word, _table_continues, (words, length)), length)
 
 

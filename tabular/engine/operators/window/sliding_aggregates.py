@@ -29,14 +29,18 @@ from tabular.plan.explain import show
 from tabular.plan.terms import Reduce
 
 
-def reduce_windows(batch: Batch, reduces: Sequence[Reduce], frames: Frames) -> list[Column]:
-    """Each aggregate of each row's frame."""
+def reduce_windows(
+    batch: Batch, reduces: Sequence[Reduce], frames: Frames, least: int
+) -> list[Column]:
+    """Each aggregate of each row's frame, which is null if that has under `least` values."""
     return reduce_with(
-        batch, reduces, partial(_slide_states, frames), partial(reduce_frames, frames)
+        batch, reduces, partial(_slide_states, frames, least), partial(reduce_frames, frames)
     )
 
 
-def _slide_states(frames: Frames, batch: Batch, reduces: Sequence[Reduce]) -> list[Column]:
+def _slide_states(
+    frames: Frames, least: int, batch: Batch, reduces: Sequence[Reduce]
+) -> list[Column]:
     terms = [child for reduce in reduces for child in reduce.children]
     leaves = leaves_of(terms)
     inputs, pattern = kernel_inputs(evaluate(leaves, batch))
@@ -52,7 +56,7 @@ def _slide_states(frames: Frames, batch: Batch, reduces: Sequence[Reduce]) -> li
 
     def slide(share: tuple[int, int]) -> None:
         older = empty(room, np.uint64) if room else None
-        loop(*share, walk.bounds, *path, inputs, literals, older, outputs)
+        loop(*share, walk.bounds, *path, inputs, literals, older, least, outputs)
 
     try:
         parallel_map(slide, walk.shares())
@@ -60,7 +64,7 @@ def _slide_states(frames: Frames, batch: Batch, reduces: Sequence[Reduce]) -> li
         # The fused loop does not say who failed, so each suspect runs by itself.
         evaluate(terms, batch)
         for reduce in reduces[:-1]:
-            _slide_states(frames, batch, [reduce])
+            _slide_states(frames, least, batch, [reduce])
         raise ComputeError(f"in {show(reduces[-1])}: {fault.reason}") from None
     for result in results:
         result.look_for_nulls()
@@ -81,6 +85,7 @@ def _sliding_loop(
         inputs: Any,
         literals: Any,
         older: Array | None,
+        least: int,
         outputs: Any,
     ) -> None:
         """A window is a suffix of older rows merged with the newer ones: nothing is subtracted.
@@ -128,9 +133,10 @@ def _sliding_loop(
                 row = origin + direction * (place + step)
                 for finisher, (option, out, valid, counts) in zip(finishers, outputs):  # noqa: B905
                     finish, offset, counter = finisher
-                    valid[row] = finish(window, offset, i64(window[counter]), out, row, option)
+                    count = i64(window[counter])
+                    valid[row] = finish(window, offset, count, out, row, option) & (count >= least)
                     if counts is not None:
-                        counts[row] = i64(window[counter])
+                        counts[row] = count
             place, end = place + run, high + run - 1
 
     return slide

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabular.caching import cached_property
-from tabular.column import Batch, Column
+from tabular.column import Batch, Column, FixedColumn
 from tabular.column.ordinals import ordinal
 from tabular.column.take import expand_spans, gather, row_numbers, span_holding, take, true_rows
 from tabular.devices.cpu import CPU, empty, zeros
@@ -20,7 +20,7 @@ from tabular.engine.keys.normalisation import numbers, numeric_key
 from tabular.engine.operators.asof_join import first_above
 from tabular.engine.operators.hash_aggregate.materialised import group_rows, invert_order
 from tabular.engine.operators.sort.order_by import sort_words
-from tabular.engine.operators.sort.radix_sort import order_words
+from tabular.engine.operators.sort.radix_sort import order_words, scatter
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.functions.scalar.spans import offsets_of, parent_rows
 from tabular.jit import Array, Scalar, f64, i128, kernel, u64
@@ -145,11 +145,21 @@ class Partitions:
 
     def in_rows(self, column: Column) -> Column:
         """A column by place as one by row."""
-        return column if self._places_of_rows is None else take(column, self._places_of_rows)
+        if self._rows is None:
+            return column
+        if isinstance(column, FixedColumn) and column.valid is None:
+            values = column.values.numpy()
+            if values.ndim == 1 and values.itemsize == 8:  # no need to invert the order
+                out = empty(self.length, values.dtype)
+                CPU.launch(
+                    scatter, self.length, values.view(np.int64), self._rows, out.view(np.int64)
+                )
+                return FixedColumn(column.type, out)
+        return take(column, self._places_of_rows)
 
     @cached_property
-    def _places_of_rows(self) -> Array | None:
-        return None if self._rows is None else invert_order(self._rows)
+    def _places_of_rows(self) -> Array:
+        return self.places if self._rows is None else invert_order(self._rows)
 
     @cached_property
     def places(self) -> Array:
@@ -179,7 +189,7 @@ class Partitions:
         return parent_rows(starts), starts
 
     def frames(self, extent: Extent | None) -> Frames:
-        unit, start, end = extent or ("rows", None, None)
+        unit, start, end, _ = extent or Extent("rows", None, None)
         if unit == "rows":
             far = self.length
             back = -far if start is None else int(min(max(start, -far), far))

@@ -41,7 +41,7 @@ def _over(partitions: Partitions, batch: Batch, windows: Sequence[Window]) -> di
             column = FixedColumn(declared.dtype, values) if declared.dtype else values
             done[window] = partitions.in_rows(column)
         else:
-            unbounded = window.extent is None or window.extent[1:] == (None, None)
+            unbounded = window.extent is None or window.extent[1:3] == (None, None)
             by_extent[None if unbounded else window.extent].append(window)
     for extent, some in by_extent.items():
         reduces = [window.as_aggregate() for window in some]
@@ -54,7 +54,9 @@ def _aggregates(
     partitions: Partitions, batch: Batch, reduces: list[Reduce], extent: Extent | None
 ) -> list[Column]:
     if extent is not None:
-        columns = reduce_windows(partitions.in_places(batch), reduces, partitions.frames(extent))
+        columns = reduce_windows(
+            partitions.in_places(batch), reduces, partitions.frames(extent), extent.least
+        )
         return [partitions.in_rows(column) for column in columns]
     groups = partitions.groups
     if partitions.order_by:
