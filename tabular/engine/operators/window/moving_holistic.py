@@ -78,18 +78,18 @@ class _FramedRows:
         key = numeric_key(column, ordered=True).with_validity(None)
         words = KeyLayout([KeyRange.of(key)]).encode([key], len(key))
         low, high = self.frames.edges
-        found = [empty(len(key), np.int32) for _ in range(3)]
+        lower, higher, sizes = empty((3, len(key)), np.int32)
 
         def select_share(share: tuple[int, int]) -> None:
             first, last = int(low[share[0]]), int(high[share[1] - 1])
             order = order_words(words[:, first:last])
             # The ranks start at 1, between two that are always present and so end every search.
             ranks, bits = empty(last - first, np.int32), zeros((last - first) // 63 + 16, np.uint64)
-            scratch = first, order, ranks, bits
-            _select(*share, low, high, self.wanted, *scratch, place_of, option, *found)
+            rule, ranked = (place_of, option), (first, order, ranks, bits)
+            _select(*share, low, high, self.wanted, *ranked, *rule, lower, higher, sizes)
 
         parallel_map(select_share, self.frames.shares())
-        return found[0], found[1], found[2]
+        return lower, higher, sizes
 
 
 @kernel
