@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +13,7 @@ import click
 
 from tabular.cli.process import import_for_good
 from tabular.errors import SchemaError
+from tabular.records import frozen
 
 if TYPE_CHECKING:
     from tabular.formats.protocol import ReadOptions
@@ -217,7 +217,7 @@ _READER_OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen()
 class ReaderOptions:
     """The reader options of one call."""
 

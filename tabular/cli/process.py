@@ -11,15 +11,16 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 
 
-def import_for_good(module: str) -> None:
-    """Import a module without the garbage collector, which would search it again and again."""
-    if module in sys.modules or not gc.isenabled():
+def import_for_good(*modules: str) -> None:
+    """Import modules without the garbage collector, which would search them again and again."""
+    if modules[0] in sys.modules or not gc.isenabled():
         return
     # OpenBLAS starts its threads with NumPy, and by default they spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     gc.disable()
     try:
-        import_module(module)
+        for module in modules:
+            import_module(module)
     finally:
         gc.freeze()
         gc.enable()

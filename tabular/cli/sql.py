@@ -47,7 +47,7 @@ def command(
     \b
     tabular sql "select carrier, avg(delay) from 'flights.csv' group by carrier"
     """
-    import_for_good("tabular.query.api")
+    import_for_good("tabular.query.api", "tabular.formats.read")
     from tabular.query.api import sql
 
     to_file = output not in (None, "-")

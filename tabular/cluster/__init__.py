@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
+
+from tabular.records import frozen
 
 #: A `distributed.Client`, a Dask cluster, a scheduler's address, or None for this process.
 ClusterChoice: TypeAlias = Any
 
 
-@dataclass(frozen=True)
+@frozen()
 class ClusterMap:
     """A `map` on a cluster, with which a dataset finds its types."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +19,7 @@ from tabular.errors import ComputeError
 from tabular.formats.protocol import Morsel, run_morsels
 from tabular.formats.scan.workers.split_table import rejects_of_part
 from tabular.plan import nodes
+from tabular.records import frozen
 
 #: Consecutive rows for one task: a plan whose leaves are `SplitScan` or `ExchangeSource`.
 Fragment: TypeAlias = nodes.Plan
@@ -46,14 +47,14 @@ class IpcBatch(NamedTuple):
         return from_ipc(self.stream if is_aligned else self.stream.to_pybytes())
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class SplitScan(nodes.Scan):
     """A scan of part of a table. `number` is the table's place in `Job.rejects`, if it skips."""
 
     number: int | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ExchangeSource(nodes.Plan):
     """The results of other tasks, end to end. On a worker, `results` are places in its inputs."""
 
@@ -64,7 +65,7 @@ class ExchangeSource(nodes.Plan):
         return self.described
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Materialised(ExchangeSource):
     """Results that have been computed and measured."""
 

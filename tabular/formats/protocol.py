@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -20,6 +20,7 @@ from tabular.formats.scan.block_source import BlockSource
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace, WorkspacePool
+from tabular.records import frozen
 from tabular.tensors.tensor import Tensor
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ class Workers(Protocol):
     def call(self, open_file: Any, work: Callable[[Any], R], reader: Any) -> R: ...
 
 
-@dataclass(frozen=True)
+@frozen()
 class ReadOptions:
     """How the caller wants files to be read.
 
@@ -59,7 +60,7 @@ class ReadOptions:
     workers: Workers | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class WriteOptions:
     """How the caller wants a file to be written. Unless `lossy`, no value may change."""
 
@@ -81,7 +82,7 @@ class Condition(NamedTuple):
     value: Any = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Request:
     """The part of a table that is wanted.
 
@@ -241,7 +242,7 @@ class Writer(ABC):
         """Finish the file. This is called after a failure too."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Format:
     """A file format. A package adds one through the entry point group `tabular.formats`.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from tabular.errors import SchemaError
 from tabular.jit import Kernel, kernel
 from tabular.jit.source import KernelSource
 from tabular.ops.graph import Apply, Cast, Node, Operand, fits_number, literal
+from tabular.records import frozen
 
 #: From the operands' dtypes: those to convert them to, and the result's.
 Rule = Callable[..., tuple[Sequence[DType], DType]]
@@ -33,7 +33,7 @@ class Shortcut(NamedTuple):
     fails: Kernel[..., Any]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Op:
     """An elementwise operation. Called on nodes it builds a node; a kernel may call it as well."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter, methodcaller
 from typing import Any, ClassVar, Literal, Self, SupportsIndex, cast
@@ -18,6 +17,7 @@ from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import Request, Table
 from tabular.functions.scalar import arguments
 from tabular.plan.terms import MAX_DEPTH, Reduce, Ref, SortKey, Term, Window, inputs_first
+from tabular.records import frozen
 
 JoinKind = Literal["inner", "left", "full", "semi", "anti", "mark"]
 
@@ -28,7 +28,7 @@ SHALLOW = 24
 _ref = lru_cache(maxsize=1 << 12)(Ref)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Plan:
     #: The number of nodes on the longest path from here to a source.
     depth: ClassVar[int]
@@ -95,7 +95,7 @@ class Plan:
         return {name: self.ref(name) for name in names}
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Source(Plan):
     """Rows in memory. `described` is their schema with its attrs."""
 
@@ -106,19 +106,19 @@ class Source(Plan):
         return self.described
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Scan(Plan):
     """Rows in files."""
 
     table: Table
-    request: Request = Request()  # noqa: RUF009
+    request: Request = Request()
 
     def _schema(self) -> Schema:
         wanted = self.request.columns
         return self.table.schema if wanted is None else self.table.schema.select(wanted)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Unary(Plan):
     input: Plan
 
@@ -144,7 +144,7 @@ class Unary(Plan):
         return Schema.unchecked(kinds, known.attrs, notes)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Project(Unary):
     """A column for each term. The terms work row by row.
 
@@ -158,7 +158,7 @@ class Project(Unary):
         return _with_attrs(self._schema_of(self.terms), self.labels)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Filter(Unary):
     """The rows for which the condition is true. Its parts are tried in order.
 
@@ -172,7 +172,7 @@ class Filter(Unary):
         return self.input.schema if self.keep is None else self.input.schema.select(self.keep)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Aggregate(Unary):
     """A row for each distinct key; with no keys, exactly one row."""
 
@@ -189,7 +189,7 @@ class Aggregate(Unary):
         return any(x.declaration.order_sensitive for x in self.aggregates.values())
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Windows(Unary):
     """The input with a new column for each window. No window has another inside it."""
 
@@ -213,7 +213,7 @@ class Windows(Unary):
         }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Sort(Unary):
     """The rows in a stable order; only the first `limit` of them if there is one."""
 
@@ -221,7 +221,7 @@ class Sort(Unary):
     limit: int | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Slice(Unary):
     """`length` rows, or all, from `offset`, which counts from the end if it is negative."""
 
@@ -234,7 +234,7 @@ class Slice(Unary):
         return max(start, 0), rows if self.length is None else max(start + self.length, 0)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Distinct(Unary):
     """The first or the last row of each key, or with `"none"` those whose key occurs once."""
 
@@ -242,7 +242,7 @@ class Distinct(Unary):
     keep: Literal["first", "last", "none"] = "first"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Sample(Unary):
     """`count` random rows, or that `fraction` of them; in their order unless `shuffle`."""
 
@@ -253,7 +253,7 @@ class Sample(Unary):
     seed: int | None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Explode(Unary):
     """A row for each item of the lists, or of the tensors' first axis, in these columns.
 
@@ -270,7 +270,7 @@ class Explode(Unary):
         return self._schema_of(self.input.refs() | items)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class MapBatches(Unary):
     """A Python function of the whole input or, if `streamable`, of each batch."""
 
@@ -284,12 +284,12 @@ class MapBatches(Unary):
         return self.result
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Shared(Unary):
     """An input that is computed once, however many nodes have this very node as their input."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Union(Plan):
     """Inputs of one schema, end to end. `labels` has their merged attrs."""
 
@@ -307,7 +307,7 @@ class Union(Plan):
         return self.replace(parts=inputs)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Binary(Plan):
     """Two inputs with no column name in common. Their keys are paired, and each pair comparable."""
 
@@ -329,7 +329,7 @@ class Binary(Plan):
         return self.replace(left=inputs[0], right=inputs[1])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Join(Binary):
     """Pairs of rows with equal keys for which `condition` holds.
 
@@ -361,7 +361,7 @@ class Join(Binary):
         return schema if self.keep is None else schema.select(self.keep)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class AsofJoin(Binary):
     """Each left row with the right row of equal keys whose `right_on` is next to its `left_on`.
 

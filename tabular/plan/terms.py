@@ -9,7 +9,7 @@ from __future__ import annotations
 import builtins
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 from operator import attrgetter, eq, is_
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
@@ -26,6 +26,7 @@ from tabular.functions.aggregate.definition import AGGREGATES, Accumulator, Aggr
 from tabular.functions.scalar.definition import FUNCTIONS, Function
 from tabular.functions.scalar.fused import Fused, probe
 from tabular.functions.window.definition import WINDOW_FUNCTIONS, WindowFunction
+from tabular.records import frozen
 
 Options: TypeAlias = tuple[tuple[str, Any], ...]
 T = TypeVar("T")
@@ -39,7 +40,7 @@ _SHALLOW = 8
 _MOST_COLUMNS_STORED = 64
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Term:
     type: DataType
 
@@ -152,7 +153,7 @@ class _Leaf(Term):
         cls._classes = frozenset([cls])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Ref(_Leaf):
     """A column of the input."""
 
@@ -160,13 +161,17 @@ class Ref(_Leaf):
 
     reads_columns = True
 
+    def __init__(self, type: DataType, name: str) -> None:
+        self.__dict__.update(type=type, name=name)
+        self.__post_init__()
+
     def __post_init__(self) -> None:
         state = self.__dict__
         state["_identity"] = identity = tuple(state.values())
         state["_hash"], state["columns"] = hash(identity), frozenset([self.name])
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@frozen(eq=False)
 class Const(_Leaf):
     """One value, given as a column of one row or else as a Python value that its type holds.
 
@@ -215,7 +220,7 @@ def has_plain_values(kind: DataType) -> bool:
     return kind is types.string or kind is types.null or isinstance(kind, types.Decimal)
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@frozen(eq=False)
 class Call(Term):
     """A function of each row: an op, a declared scalar function, or one of `calls.SPECIAL`."""
 
@@ -226,7 +231,7 @@ class Call(Term):
     def __init__(
         self, type: DataType, function: str, arguments: tuple[Term, ...], options: Options = ()
     ) -> None:
-        # A frozen dataclass's own would take several times as long.
+        # Calls are so many that they repay an initialiser of their own.
         self.__dict__.update(type=type, function=function, arguments=arguments, options=options)
         self.__post_init__()
 
@@ -265,7 +270,7 @@ class Call(Term):
         return Call(self.type, self.function, arguments, self.options)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Reduce(Term):
     """An aggregate of the rows of a group for which `where` holds."""
 
@@ -325,7 +330,7 @@ class Extent(NamedTuple):
     least: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Window(Term):
     """A value for each row, computed from the rows of its partition in order.
 

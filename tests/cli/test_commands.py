@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -151,3 +152,26 @@ def test_the_samples_are_what_their_script_makes(tmp_path):
     assert samples
     for made in samples:
         assert repr(tb.read(made).to_dict()) == repr(tb.read(made.name).to_dict())
+
+
+def test_a_short_query_imports_only_what_its_plan_needs(tmp_path):
+    (tmp_path / "a.csv").write_text("k,v\na,1\nb,2\na,3\n")
+    query = "select k, sum(v) from 'a.csv' group by k order by k"
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "sql", query]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout == "k,sum(v)\na,4\nb,2\n"
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    heavy = ["pyarrow", "pandas", "scipy", "h5py", "rich", "fsspec", "dask", "prompt_toolkit"]
+    operators = ["hash_join", "window", "asof_join", "explode", "distinct"]
+    heavy += [f"tabular.engine.operators.{name}" for name in operators]
+    heavy += ["tabular.tensors.executable", "tabular.functions.scalar.strings", "tabular.models"]
+    assert "tabular.engine.execute" in imported and not imported & set(heavy)
+
+
+def test_a_quick_exit_keeps_the_status_and_leaves_no_temporary_file(tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    run = partial(subprocess.run, input=b"k\n1\nx\n", env=environment, capture_output=True)
+    assert run([*COMMAND, "head", "-"]).stdout == b"k\n1\nx\n"
+    assert run([*COMMAND, "head", "-", "--schema", "k=int64"]).returncode == 1
+    assert not list(temporary.iterdir())

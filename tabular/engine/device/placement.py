@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from tabular.column import Schema
@@ -20,11 +19,12 @@ from tabular.functions.aggregate.definition import is_simple_key
 from tabular.plan import nodes
 from tabular.plan.optimiser.rewrite import bottom_up, terms_of
 from tabular.plan.terms import Call, Ref, Term, walk
+from tabular.records import frozen
 
 _MOST_NESTED_KERNELS = 64
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Transfer(nodes.Unary):
     """The same rows on another device."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,13 +25,14 @@ from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.jit import Array, Scalar, f64, i64, kernel, u64
 from tabular.jit.language import grid, type_of
 from tabular.plan.terms import Term
+from tabular.records import frozen
 
 _NULL = 0x5851_F42D_4C95_7F2D
 # Keeps these hashes apart from those of the tables that each partition goes on to fill.
 _SALT = 0x1405_7B7E_F767_814F
 
 
-@dataclass(frozen=True)
+@frozen()
 class HashPartitioner:
     keys: Sequence[Term]
     partitions: int

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tabular.engine.keys.normalisation import is_word_key
 from tabular.engine.operators.hash_aggregate.partial_states import has_partial_states
-from tabular.engine.operators.hash_join.hash_join import can_stream_probe
 from tabular.plan import nodes
 from tabular.plan.inequalities import inequalities_of
 
@@ -21,9 +21,14 @@ class PipelinePlan(NamedTuple):
     stages: list[nodes.Plan]
 
 
+def has_word_keys(node: nodes.Join) -> bool:
+    """Whether the left keys can be looked up without first seeing all of them."""
+    return all(is_word_key(key.type) for key in node.left_keys)
+
+
 def is_stage(node: nodes.Plan) -> bool:
     if isinstance(node, nodes.Join):
-        return can_stream_probe(node)
+        return node.kind != "full" and has_word_keys(node)
     return isinstance(node, nodes.Filter | nodes.Project)
 
 

@@ -1,7 +1,8 @@
 """The executor: runs a plan's pipelines, each after the joins that it probes have been built.
 
 Between pipelines rows pass as morsels. A blocking operator buffers its input, and takes its
-external form if that does not fit in the memory limit.
+external form if that does not fit in the memory limit. An operator that many plans lack is imported
+by the first that has it.
 """
 
 from __future__ import annotations
@@ -17,18 +18,13 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Schema
 from tabular.column.types import is_text
 from tabular.devices.stack import Link, LinkedIterator, is_deep, recursive
-from tabular.engine.operators.asof_join import join_asof
-from tabular.engine.operators.distinct import distinct, first_and_last
-from tabular.engine.operators.explode import explode
 from tabular.engine.operators.hash_aggregate.materialised import aggregate_batch
 from tabular.engine.operators.hash_aggregate.partial_states import has_partial_states
 from tabular.engine.operators.hash_aggregate.sink import AggregateSink
-from tabular.engine.operators.hash_join.hash_join import HashJoin, has_word_keys, join_batches
 from tabular.engine.operators.sample import sample
 from tabular.engine.operators.sort.order_by import sort_batch
 from tabular.engine.operators.sort.top_n import TopN, has_threshold
-from tabular.engine.operators.window.window_functions import add_windows
-from tabular.engine.physical.pipelines import is_stage, pipeline_of
+from tabular.engine.physical.pipelines import has_word_keys, is_stage, pipeline_of
 from tabular.engine.physical.properties import unordered_nodes
 from tabular.engine.pipeline.collect import Collector
 from tabular.engine.pipeline.expression_executor import Evaluator
@@ -64,6 +60,7 @@ from tabular.plan.statistics import largest_input
 from tabular.thresholds import thresholds
 
 if TYPE_CHECKING:
+    from tabular.engine.operators.hash_join.hash_join import HashJoin
     from tabular.engine.spill.spill_files import SpilledPartition
 
 #: Bytes, text such as "2GB", or None for the default.
@@ -213,7 +210,7 @@ class Executor:
                 join = None
                 if isinstance(stage, nodes.Join):
                     built = self._build(stage, stages.filters, reserved)
-                    if not isinstance(built, HashJoin):
+                    if isinstance(built, Batch | Iterator):
                         node, result = stage, built
                         break
                     join = built
@@ -236,6 +233,8 @@ class Executor:
 
     def _build(self, node: nodes.Join, filters: Filters, reserved: ExitStack) -> HashJoin | Result:
         """A join that is ready to probe; or if it cannot be a stage after all, its result."""
+        from tabular.engine.operators.hash_join.hash_join import HashJoin
+
         quota, right = self._buffer(node.right, filters_for_build(node, filters))
         if not node.right_keys:
             right = self._budget.collect_whole(right, "the right side of a join without keys")
@@ -324,6 +323,8 @@ class Executor:
         if isinstance(node, nodes.Project):
             change = partial(_project, Evaluator(list(node.terms.values())), list(node.terms))
         elif isinstance(node, nodes.Explode):
+            from tabular.engine.operators.explode import explode
+
             change = partial(explode, node=node)
         else:
             assert isinstance(node, nodes.MapBatches)
@@ -354,6 +355,8 @@ class Executor:
             morsels = map_morsels(self.stream(below), top_n)
             quota, rows = self._buffer_morsels(morsels, node.schema, top_n)
         elif isinstance(node, nodes.Distinct):
+            from tabular.engine.operators.distinct import first_and_last
+
             quota, rows = self._buffer(below, filters, partial(first_and_last, keys=node.keys))
         elif isinstance(node, nodes.MapBatches) and node.shrink and not _is_in_memory(below):
             quota = self._budget.quota()
@@ -373,6 +376,8 @@ class Executor:
 
     def _join(self, node: nodes.Binary, quota: Quota, right: Rows, demand: _Demand) -> Result:
         """A join that is no stage: it needs all of its left input, or its right one spills."""
+        from tabular.engine.operators.hash_join.hash_join import HashJoin, join_batches
+
         budget, left = self._budget, None
         if not node.right_keys:
             right = budget.collect_whole(right, "the right side of a join without keys")
@@ -392,6 +397,8 @@ class Executor:
                 if isinstance(node, nodes.Join):
                     batches = join_batches(node, left, right, self._round_bytes(demand))
                     return self._from_rounds(batches, demand)
+                from tabular.engine.operators.asof_join import join_asof
+
                 assert isinstance(node, nodes.AsofJoin)
                 with self._timing(node):
                     return join_asof(node, left, right)
@@ -480,8 +487,12 @@ def _apply(plan: nodes.Plan, batch: Batch) -> Batch:
         case nodes.Aggregate():
             return aggregate_batch(plan, batch)
         case nodes.Windows():
+            from tabular.engine.operators.window.window_functions import add_windows
+
             return add_windows(batch, plan.windows)
         case nodes.Distinct():
+            from tabular.engine.operators.distinct import distinct
+
             return distinct(batch, plan)
         case nodes.Sample():
             return sample(batch, plan)

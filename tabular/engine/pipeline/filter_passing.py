@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from tabular.engine.operators.hash_join.runtime_filter import PushedFilter
 from tabular.plan import nodes
 from tabular.plan.terms import Ref, Term
 
+if TYPE_CHECKING:
+    from tabular.engine.operators.hash_join.runtime_filter import PushedFilter
+
 #: Filters on a node's columns. The rows that fail one will be dropped further up in any case.
-Filters: TypeAlias = Sequence[PushedFilter]
+Filters: TypeAlias = "Sequence[PushedFilter]"
 
 
 def filters_below(node: nodes.Plan, filters: Filters) -> Filters:

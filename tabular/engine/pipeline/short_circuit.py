@@ -7,7 +7,6 @@ cannot fail never come here: they are branch-free code in the fused loop.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -16,9 +15,10 @@ import numpy as np
 from tabular.devices.stack import recursive
 from tabular.plan import calls
 from tabular.plan.terms import Call, Term
+from tabular.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class ShortCircuit:
     """Evaluates conditions in the arrays of the module `xp`.
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tabular.engine.operators.hash_join.hash_join import HashJoin
 from tabular.engine.operators.sort.top_n import TopN
 from tabular.engine.pipeline.filter_passing import Filters, column_below, filters_below
 from tabular.engine.pipeline.scheduler import Pipeline
@@ -14,6 +14,9 @@ from tabular.engine.pipeline.selection import add_filter
 from tabular.engine.pipeline.sources import Source, scan_source
 from tabular.formats.scan.block_source import BlockSource
 from tabular.plan import nodes
+
+if TYPE_CHECKING:
+    from tabular.engine.operators.hash_join.hash_join import HashJoin
 
 # A runtime filter that keeps fewer of the rows than this goes before the source's own filter.
 _EARLY_SELECTIVITY = 0.25

@@ -16,7 +16,8 @@ from tabular import dtypes
 from tabular.column import Batch, FixedColumn, Schema
 from tabular.engine.keys.normalisation import numbers
 from tabular.engine.operators.asof_join import join_asof
-from tabular.engine.operators.hash_join.hash_join import HashJoin, has_word_keys, join_batches
+from tabular.engine.operators.hash_join.hash_join import HashJoin, join_batches
+from tabular.engine.physical.pipelines import has_word_keys
 from tabular.engine.pipeline.morsels import map_morsels, morsels_of
 from tabular.engine.pipeline.scheduler import Pipeline
 from tabular.engine.pipeline.sources import MorselSource

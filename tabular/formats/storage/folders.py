@@ -11,7 +11,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,6 +29,7 @@ from tabular.formats.storage.local_files import (
 from tabular.formats.storage.remote_file import RemoteFile, is_transcoded, version_of
 from tabular.formats.storage.stores import Store, concurrently, is_denied
 from tabular.formats.storage.temporary import TemporaryFolder
+from tabular.records import frozen
 
 #: How long a copy within a store may take: so many seconds, and one more for each 10 MB.
 COPY_SECONDS = 20.0
@@ -102,7 +103,7 @@ class Folder(ABC):
         return nullcontext()
 
 
-@dataclass(frozen=True)
+@frozen()
 class LocalFolder(Folder):
     path: Path
 
@@ -199,7 +200,7 @@ class LocalFolder(Folder):
             yield
 
 
-@dataclass(frozen=True)
+@frozen()
 class RemoteFolder(Folder):
     """It uses fsspec's calls for one file, since the others take a name for a glob."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from inspect import Parameter, signature
 from typing import Any, Protocol, TypeVar
@@ -12,6 +12,7 @@ from tabular.dtypes import DType
 from tabular.errors import SchemaError
 from tabular.functions.catalog import Catalog, SqlNames
 from tabular.jit import Array
+from tabular.records import frozen
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,7 +43,7 @@ class SortedRows(Protocol):
         """Which peer group, of rows that tie in the order, each place is in; where those start."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class WindowFunction:
     """`compute(rows, *columns, **options)` gives the value at each place of `SortedRows`.
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Reduce, SortKey, Term
+from tabular.records import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Subquery(Term):
     """A query as a value: its one row, whether it has any, or whether any passes a `test`.
 
@@ -35,7 +36,7 @@ class Subquery(Term):
         return replace(self, operands=operands, arguments=arguments)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Unnest(Term):
     """Each item of a list, in a row of its own."""
 
@@ -49,7 +50,7 @@ class Unnest(Term):
         return replace(self, items=change(self.items))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Refined(Reduce):
     """An aggregate that sees the rows in an order, or only one row for each `distinct` value."""
 

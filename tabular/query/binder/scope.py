@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from tabular.plan import nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Ref, Term
+from tabular.records import frozen
 
 
 class Parameters:
@@ -94,7 +95,7 @@ class NameGenerator:
         return Relation(plan, [Binding(each.name, term, *each[2:]) for each, term in pairs])
 
 
-@dataclass(frozen=True)
+@frozen()
 class Statement:
     """What all parts of one statement share. `plan_query` lets an expression plan a subquery."""
 
@@ -109,7 +110,7 @@ class Statement:
     cluster: ClusterChoice = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class OuterRef(Ref):
     """In a subquery, a value from the current row of the query around it."""
 
@@ -135,7 +136,7 @@ class SubqueryBoundary:
         return {outer: term for term, outer in self.captured.items()}
 
 
-@dataclass(frozen=True)
+@frozen()
 class OuterContext:
     """What a query can see before it has a FROM: the CTEs, and the queries around it."""
 
@@ -151,7 +152,7 @@ class OuterContext:
             boundary = boundary.scope.context.boundary
 
 
-@dataclass(frozen=True)
+@frozen()
 class Scope:
     """A name is one of `preferred`, else a field, else one of `aliases`, else an outer query's.
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import datetime as dt
 import decimal
 import re
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 
@@ -21,6 +20,7 @@ from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, is_literal
 from tabular.query.functions.registry import scalar
+from tabular.records import frozen
 
 MONTHS = types.SimpleType("an interval of months")
 
@@ -55,7 +55,7 @@ _PART = re.compile(
 )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Interval(Term):
     """Some months, as int64, and then perhaps a duration."""
 

@@ -9,7 +9,6 @@ syntax are entries too; `tabular.query.binder.expressions` says under which name
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
 from typing import Any, TypeVar
 
@@ -24,13 +23,14 @@ from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.terms import Term
 from tabular.plan.window_terms import window
 from tabular.query.functions.arguments import constant_of
+from tabular.records import frozen
 
 F = TypeVar("F", bound=Callable[..., Term])
 
 _OPTION_TYPES: dict[str, type] = {kind.__name__: kind for kind in (int, float, str, bool)}
 
 
-@dataclass(frozen=True)
+@frozen()
 class SqlFunction:
     """`takes_months` lets in an `intervals.Interval`, which nothing else may see.
 

@@ -19,10 +19,10 @@ from tabular.column.layouts import nulls
 from tabular.column.ordinals import ordinal_range
 from tabular.column.take import true_rows
 from tabular.devices.cpu import zeros
-from tabular.engine.keys.normalisation import is_word_key
 from tabular.engine.operators.hash_join import probe
 from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, comparable_keys
 from tabular.engine.operators.hash_join.runtime_filter import PushedFilter, fits_bitmap
+from tabular.engine.physical.pipelines import has_word_keys
 from tabular.engine.pipeline.blocks import is_true
 from tabular.engine.pipeline.builder import PipelineBuilder
 from tabular.engine.pipeline.collect import Collector
@@ -49,16 +49,6 @@ if TYPE_CHECKING:
 _MOST_SELECTIVITY = 0.6
 _PAIRS_THAT_FIT = 1 << 26
 _USUAL_RANGE_MATCHES = 16
-
-
-def has_word_keys(node: nodes.Join) -> bool:
-    """Whether the left keys can be looked up without first seeing all of them."""
-    return all(is_word_key(key.type) for key in node.left_keys)
-
-
-def can_stream_probe(node: nodes.Join) -> bool:
-    """Whether each left row can be joined by itself, as a stage of its pipeline."""
-    return node.kind != "full" and has_word_keys(node)
 
 
 class HashJoin:
