@@ -35,6 +35,7 @@ _VECTOR_BYTES = 1 << 18
 _BYTE, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 # Steps times rows between two looks for Ctrl-C: some milliseconds, or else it is cut down.
 _WORK_IN_A_CALL = 1 << 22
+_SECONDS_TO_CHARGE = 1e-5
 _FIRST_CALLS = 64
 _SECONDS_IN_A_CALL = 0.02
 
@@ -247,6 +248,7 @@ class ThreadState:
         calls = min(most_calls, _FIRST_CALLS)
         ticks = None if seconds is None else np.zeros(len(seconds), np.int64)
         has_drafts = any(step.call and step.call.draft for step in self._steps)
+        uncharged = 0.0
         while True:
             started = perf_counter()
             flow = _drive(self._table, self._registers, self._control, self._flow, calls, ticks)
@@ -254,8 +256,11 @@ class ThreadState:
             if seconds is not None and ticks is not None and ticks.any():
                 seconds += ticks * ((stopped - started) / ticks.sum())
                 ticks[:] = 0
-            if has_drafts:
-                self._charge_drafts(stopped - started)
+            uncharged += stopped - started
+            # A wide program calls many services, and must not visit all its steps for each.
+            if has_drafts and (uncharged > len(self._steps) * _SECONDS_TO_CHARGE or flow == _ENDED):
+                self._charge_drafts(uncharged)
+                uncharged = 0.0
             if flow == _ENDED:
                 return True
             # A row of long text may cost a thousand times what a number does.

@@ -59,11 +59,13 @@ class _Sides:
         self, left_out: Sequence[Term] = (), merged: Mapping[Term, Term] | None = None
     ) -> dict[str, Term]:
         """The result's columns: the left ones, then the right ones with a suffix where needed."""
-        terms = {
-            name: (merged or {}).get(ref, ref)
-            for name, ref in self.left.refs().items()
-            if ref not in left_out
-        }
+        terms = self.left.refs()
+        for key, term in (merged or {}).items():
+            if isinstance(key, Ref) and key.name in terms:
+                terms[key.name] = term
+        for key in left_out:
+            if isinstance(key, Ref):
+                terms.pop(key.name, None)
         taken = set(terms)
         for old, new in self._renamed.items():
             if (ref := self.right.ref(new)) not in left_out:

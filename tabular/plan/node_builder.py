@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Container, Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import count
@@ -42,8 +43,13 @@ _LOOSE_CHOICE = (
 
 def unused_name(stem: str, *taken: Container[str]) -> str:
     """A name for a column that only the plan sees."""
-    names = (f"${stem}{number}" for number in count(1))
-    return next(name for name in names if not any(name in group for group in taken))
+
+    def is_free(number: int) -> bool:
+        return not any(f"${stem}{number}" in group for group in taken)
+
+    # Numbers are mostly taken from 1 up, and trying each in turn would be quadratic in a wide plan.
+    free = next(filter(is_free, (1 << bits for bits in count())))
+    return f"${stem}{bisect_left(range(free), True, free // 2 + 1, key=is_free)}"
 
 
 def project(plan: Plan, terms: Mapping[str, Term]) -> Plan:
