@@ -112,3 +112,11 @@ def test_a_trillion_pairs_are_not_tried():
         ("t a anti join t b on a.x < b.x", 1),
     ]:
         assert tb.sql(f"select count(*) from {sql}", frames).collect().rows() == [(expected,)]
+
+
+def test_many_matches_come_in_the_order_of_their_rows():
+    values, bounds = seeded(0).permutation(70_000), np.arange(70) * 100
+    right = tb.Frame({"y": values}).with_row_index("r")
+    joined = tb.Frame({"x": bounds}).join(right, how="left", condition=col("y") <= col("x"))
+    expected = np.concatenate([np.flatnonzero(values <= bound) for bound in bounds])
+    assert np.array_equal(joined["r"].numpy(), expected)

@@ -24,15 +24,14 @@ from tabular.devices.pool import parallel_ranges
 from tabular.devices.steps import Flow, ThreadState
 from tabular.engine.keys.group_ids import Groups, arrange
 from tabular.engine.keys.normalisation import is_word_key, numbers, word_key
-from tabular.engine.operators.asof_join import first_above
 from tabular.engine.operators.hash_join.probe import Cursor, Pairs, open_pairs
 from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.pipeline.builder import PipelineBuilder
 from tabular.engine.pipeline.expression_executor import Evaluator, evaluate
 from tabular.errors import ComputeError
 from tabular.functions.scalar.string_loops import Strings, strings_of
-from tabular.jit import Array, Register, i64, kernel
-from tabular.jit.language import grid, local_array
+from tabular.jit import Array, Register, i64, kernel, u64
+from tabular.jit.language import grid, local_array, select
 from tabular.plan import calls, nodes
 from tabular.plan.inequalities import Inequality
 from tabular.plan.terms import SortKey, Term
@@ -42,6 +41,7 @@ _LEVEL_BITS = 3
 # The candidates that a left row is first given, if one match will settle it.
 _FIRST_TRY = 32
 _UNORDERED_BATCH = 1024
+_LANES = 32
 _MOST_INSERTION_SORTED = 48
 # What counting a row's matches may cost, so that Ctrl-C is seen between a few thousand rows.
 _COUNT_COST = 1024
@@ -169,6 +169,10 @@ class RangeIndex:
         self._rows = gather(rows, places)
         self._sorted = gather(words, self._rows)
         self._tree = self._build_tree()
+        if self._in_tree:
+            # No row before the first at which this passes can match, so a walk starts there.
+            self._reach = empty(len(self._rows), np.uint64)
+            _running_maxima(self._starts, self._tree, self._reach)
         for scale in scales.values():
             del scale.words
 
@@ -249,6 +253,8 @@ class RangeIndex:
                         words += np.uint64(1)
                         stops[: len(batch)] *= words != 0
                     least[k : width * len(batch) : width] = words
+                    if not k:
+                        _narrow(words, self._reach, True, starts, stops, starts)
                 else:
                     ends = starts if test[0] == ">" else stops
                     _narrow(words, self._sorted, test in (">=", "<"), starts, stops, ends)
@@ -290,8 +296,33 @@ def _find_keys(firsts: Array, key_starts: Array, starts: Array, stops: Array) ->
 def _narrow(
     words: Array, ordered: Array, or_equal: bool, starts: Array, stops: Array, ends: Array
 ) -> None:
-    for i in range(len(words)):
-        ends[i] = first_above(ordered, starts[i], stops[i], words[i], or_equal)
+    """Set `ends` to the first place in each range that is above its word, or equal to it."""
+    # Several binary searches take each step together, so that their cache misses overlap.
+    lows, sizes = local_array(_LANES, i64), local_array(_LANES, i64)
+    for base in range(0, len(words), _LANES):
+        lanes, longest = min(len(words) - base, _LANES), 0
+        for k in range(lanes):
+            lows[k], sizes[k] = starts[base + k], max(stops[base + k] - starts[base + k], 0)
+            longest = max(longest, sizes[k])
+        while longest:
+            for k in range(lanes):
+                half, word = sizes[k] >> 1, words[base + k]
+                found = ordered[min(lows[k] + half, len(ordered) - 1)]
+                is_before = (sizes[k] > 0) & ((found < word) | ((found == word) & ~or_equal))
+                lows[k] += select(is_before, half + 1, 0)
+                sizes[k] = select(is_before, sizes[k] - half - 1, half)
+            longest >>= 1
+        for k in range(lanes):
+            ends[base + k] = lows[k]
+
+
+@kernel
+def _running_maxima(key_starts: Array, tree: _Tree, out: Array) -> None:
+    for key in range(len(key_starts) - 1):
+        greatest = u64(0)
+        for place in range(key_starts[key], key_starts[key + 1]):
+            greatest = max(greatest, tree.maxima[place * tree.width])
+            out[place] = greatest
 
 
 @kernel
