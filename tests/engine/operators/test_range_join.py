@@ -119,4 +119,4 @@ def test_many_matches_come_in_the_order_of_their_rows():
     right = tb.Frame({"y": values}).with_row_index("r")
     joined = tb.Frame({"x": bounds}).join(right, how="left", condition=col("y") <= col("x"))
     expected = np.concatenate([np.flatnonzero(values <= bound) for bound in bounds])
-    assert np.array_equal(joined["r"].numpy(), expected)
+    assert np.array_equal(joined["r"].to_numpy(), expected)
