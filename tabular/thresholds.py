@@ -64,7 +64,7 @@ class Thresholds:
     # A top-N of more rows than this sorts each morsel, and may spill.
     sort_most_streamed_rows = 1 << 15
     # A thread takes the frames of this many rows at a time.
-    window_share_rows = 1 << 15
+    window_share_rows = 1 << 17
     # An operator that needs only a few of its rows drops the rest after so many bytes.
     shrink_buffer_bytes = 1 << 26
     spill_least_buffer_bytes = 1 << 17

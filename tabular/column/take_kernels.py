@@ -17,12 +17,15 @@ from tabular.jit.language import (
     finish_stores,
     load_vector,
     local_array,
+    prefetch,
     store,
     store_uncached,
+    unroll,
 )
 from tabular.thresholds import thresholds
 
 _BLOCK = 2048
+_AHEAD = 512
 # For each array, the table has its address, its result's, and the bytes of a row.
 _TABLE_WIDTH = 3
 
@@ -122,6 +125,14 @@ def _copy_words(
     rows: Array, source: int, count: int, target: int, kind: ScalarType, uncached: bool
 ) -> None:
     values, out = array_at(source, count, kind), array_at(target, len(rows), kind)
+    if uncached and len(rows) and 0 < rows[len(rows) - 1] - rows[0] < 4 * len(rows):
+        # The rows are probably those left by a filter. The next ones then come soon after.
+        for base in range(0, len(rows) - 7, 8):
+            prefetch(values, rows[base] + _AHEAD)
+            prefetch(values, rows[base + 4] + _AHEAD)
+            for k in unroll(8):
+                store_uncached(out, base + k, values[rows[base + k]])
+        rows, out = rows[len(rows) & ~7 :], out[len(rows) & ~7 :]
     for k in range(len(rows)):
         if uncached:
             store_uncached(out, k, values[rows[k]])

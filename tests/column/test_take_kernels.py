@@ -32,3 +32,12 @@ def test_a_string_of_megabytes_is_taken_whole():
         *texts[1:],
         *texts[:2],
     ]
+
+
+@pytest.mark.parametrize("least_uncached", [0, 1 << 25])
+@pytest.mark.parametrize("dtype", [np.int32, np.float64])
+def test_the_rows_that_a_filter_leaves_are_gathered(dtype, least_uncached):
+    set_thresholds(take_least_uncached_bytes=least_uncached)
+    values = np.arange(7001).astype(dtype)
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(values)) < 0.8)
+    np.testing.assert_array_equal(take.gather(values, rows), values[rows])

@@ -13,7 +13,7 @@ from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import float64, int64
 from tabular.functions.scalar.arguments import spread, values_of
 from tabular.functions.window.definition import SortedRows, window_function
-from tabular.jit import Array, kernel
+from tabular.jit import Array, Const, i64, kernel
 from tabular.jit.language import grid
 
 
@@ -149,6 +149,44 @@ def _subtract_earlier(
         for i in grid(low, high):
             out[i] = values[i] - values[i - by]
             valid[i] = True if present is None else present[i] & present[i - by]
+        start, partition = last, partition + 1
+
+
+@window_function("fill")
+def fill_nulls(rows: SortedRows, x: Column, backward: bool, limit: int | None) -> Column:
+    """For a null, the nearest value before it, or after it, that is at most `limit` rows away."""
+    x, reach = spread(x, rows.length), rows.length if limit is None else min(limit, rows.length)
+    if x.valid is None:
+        return x
+    sources, valid = empty(rows.length, np.int32), empty(rows.length, np.bool_)
+    CPU.launch(_find_sources, rows.length, rows.starts, x.valid, backward, reach, sources, valid)
+    return take(x.with_validity(None), sources).with_validity(valid)
+
+
+@kernel
+def _find_sources(
+    start: int,
+    stop: int,
+    starts: Array,
+    present: Array,
+    backward: Const[bool],
+    reach: int,
+    sources: Array,
+    valid: Array,
+) -> None:
+    partition, step = span_holding(starts, start), -1 if backward else 1
+    while start < stop:
+        first, last = starts[partition], starts[partition + 1]
+        end = min(last, stop)
+        source = begin = end - 1 if backward else start
+        while first <= source - step < last and not present[source]:
+            source -= step
+        has_one = start < end and present[source]
+        for k in range(end - start):
+            i = begin + step * k
+            source ^= (source ^ i) & -i64(present[i])  # a choice here would become a branch
+            has_one |= present[i]
+            sources[i], valid[i] = source, has_one & (step * (i - source) <= reach)
         start, partition = last, partition + 1
 
 

@@ -225,19 +225,18 @@ class WindowMethods(ExprBase):
 
     def forward_fill(self, limit: int | None = None) -> Self:
         """Replace each null with the last value before it, at most `limit` rows back."""
-        return self._filled(
-            "last", Extent("rows", None if limit is None else -whole_number("limit", limit), 0)
-        )
+        return self._filled(False, limit)
 
     def backward_fill(self, limit: int | None = None) -> Self:
         """Replace each null with the first value after it, at most `limit` rows on."""
-        return self._filled("first", Extent("rows", 0, limit and whole_number("limit", limit)))
+        return self._filled(True, limit)
 
-    def _filled(self, name: str, extent: Extent) -> Self:
-        def build(term: Term) -> Term:
-            return window_terms.within(aggregate(name, term, where=calls.is_not_null(term)), extent)
-
-        return self._derive("forward_fill" if name == "last" else "backward_fill", build)
+    def _filled(self, backward: bool, limit: int | None) -> Self:
+        reach = None if limit is None else whole_number("limit", limit)
+        return self._derive(
+            "backward_fill" if backward else "forward_fill",
+            lambda x: window_terms.window("fill", x, backward=backward, limit=reach),
+        )
 
     def is_duplicated(self) -> Self:
         """Whether another row has the same value."""

@@ -41,6 +41,8 @@ AS_IN_POLARS = {
     "rolling_median": lambda e: e.col("x").rolling_median(5, min_samples=1),
     "forward": lambda e: e.col("s").fill_null(strategy="forward"),
     "backward, limited": lambda e: e.col("x").fill_null(strategy="backward", limit=1),
+    "forward, limited": lambda e: e.when(e.col("x") > 24).then(e.col("at")).forward_fill(3),
+    "backward": lambda e: e.when(e.col("x") > 28).then(e.col("s")).backward_fill(),
     "centred": lambda e: e.col("x") - e.col("x").mean(),
     "last": lambda e: e.col("s").last(),
     "is_duplicated": lambda e: e.col("at").is_duplicated(),
