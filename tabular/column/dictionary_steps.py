@@ -57,7 +57,7 @@ class SharedDictionary:
     def _locate(self) -> int:
         table, words = self.builder.locate_table()
         self._tables.append((table, np.array([*words, address_of(self.builder.count)], np.int64)))
-        return int(self._tables[-1][1].ctypes.data)
+        return address_of(self._tables[-1][1])
 
     def add_encoding(
         self,

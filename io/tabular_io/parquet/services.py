@@ -22,6 +22,7 @@ from tabular.formats.storage.file import File
 from tabular.jit import Array, Kernel, Register
 from tabular.jit.compiled import FAULT_WORDS
 from tabular.jit.kernels import BoundCall
+from tabular.jit.language import address_of
 from tabular.thresholds import thresholds
 from tabular_io.parquet import (
     codecs,
@@ -142,13 +143,13 @@ class _ThreadReader:
         self._columns, self._scan = columns, columns.scan
         records = [state[column.cursor] for column in columns.loaded]
         self._cursors: list[Any] = [record.data for record in records]
-        self._addresses = [record.ctypes.data for record in records]
+        self._addresses = [address_of(record) for record in records]
         self._frames = np.empty(0, np.uint8)
         # Kernels take small buffers from here. They need none before the first read.
         self._arena = empty(columns.spare_bytes, np.uint8)
-        self._spare = np.array([self._arena.ctypes.data, len(self._arena)], np.int64)
+        self._spare = np.array([address_of(self._arena), len(self._arena)], np.int64)
         for cursor in self._cursors:
-            cursor[At.SPARE] = self._spare.ctypes.data
+            cursor[At.SPARE] = address_of(self._spare)
         self._buffers: dict[tuple[int, int], Array] = {}
         # What each column points into besides its buffers.
         self._held: dict[tuple[int, Need], Any] = {}
@@ -196,7 +197,7 @@ class _ThreadReader:
         if which == Buffer.JOINED and (used := cursor[At.JOINED_SIZE]):
             grown[:used] = self._buffers[number, which][:used]
         self._buffers[number, which] = grown
-        cursor[At.BUFFERS + 2 * which] = grown.ctypes.data
+        cursor[At.BUFFERS + 2 * which] = address_of(grown)
         cursor[At.BUFFERS + 2 * which + 1] = len(grown) - SLACK
 
     def _read(self, number: int) -> None:
@@ -248,14 +249,14 @@ class _ThreadReader:
             if size + SLACK > len(self._buffers.get((k, Buffer.WINDOW), ())):
                 self._grow(k, Buffer.WINDOW, size)
             parts.append((start, window := self._buffers[k, Buffer.WINDOW][:size]))
-            _set_window(cursors[k], group, start, start + size, window.ctypes.data)
+            _set_window(cursors[k], group, start, start + size, address_of(window))
         file.read_each(parts)
 
     def _read_together(self, number: int, extents: list[list[int]], start: int, stop: int) -> bool:
         """Give the columns of a small row group one window. Say if one call decompressed it too."""
         group, memory = self._group, np.empty(stop - start + SLACK, np.uint8)
         self._scan.files[self._file].read_each([(start, memory[: stop - start])])
-        address, packed = memory.ctypes.data, {}
+        address, packed = address_of(memory), {}
         for k, codec in enumerate(self._columns.codecs[group].tolist()):
             if (cursor := self._cursors[k])[At.GROUP] != group:
                 cursor[At.GROUP] = -1
@@ -292,7 +293,7 @@ class _ThreadReader:
             codecs.decompress_stream(codec, cursor[At.SOURCE], stored, memory[:size])
         except codecs.ERRORS as error:
             raise self._damage(number, f"it cannot be decompressed: {error}") from None
-        cursor[At.BATCH_GROUP], cursor[At.BATCH_DATA] = group, memory.ctypes.data
+        cursor[At.BATCH_GROUP], cursor[At.BATCH_DATA] = group, address_of(memory)
         cursor[At.BATCH_COUNT], cursor[At.BATCH], cursor[At.BATCH + 1] = 1, page, 0
 
     def _decompress_frames(

@@ -50,7 +50,7 @@ class Descriptor:
         self._number, self._fstat = number, functions[1]
         addresses = (ctypes.cast(function, ctypes.c_void_p).value for function in functions)
         self._words = np.array([number, *addresses, *[0] * _STATUS_WORDS], np.int64)
-        self.address: int = self._words.ctypes.data
+        self.address: int = address_of(self._words)
 
     def note_status(self, file: File) -> None:
         """Take the file's status now as the one to expect, unless its bytes have changed."""

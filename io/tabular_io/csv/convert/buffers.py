@@ -45,7 +45,3 @@ def cut_down(array: Array, length: int) -> Array:
         array.resize((length, *array.shape[1:]), refcheck=False)
         return array
     return array[:length]
-
-
-def address_of(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])

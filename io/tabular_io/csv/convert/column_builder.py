@@ -11,8 +11,9 @@ from tabular.column import Column, FixedColumn, types
 from tabular.column.layouts import nulls
 from tabular.formats.scan.record_scanner import Visit
 from tabular.jit import Array
+from tabular.jit.language import address_of
 from tabular_io.csv.convert import dispatch
-from tabular_io.csv.convert.buffers import ColumnBuffers, address_of, cut_down
+from tabular_io.csv.convert.buffers import ColumnBuffers, cut_down
 from tabular_io.csv.convert.cell_loop import (
     COLUMN,
     HAS_NULLS,

@@ -24,10 +24,19 @@ from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
 from tabular.formats.scan.record_scanner import Visit
 from tabular.jit import Array, i32, i64, kernel, u8, u64
-from tabular.jit.language import array_at, copy, likely, load_vector, local_array, store, unlikely
+from tabular.jit.language import (
+    address_of,
+    array_at,
+    copy,
+    likely,
+    load_vector,
+    local_array,
+    store,
+    unlikely,
+)
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
-from tabular_io.csv.convert.buffers import ColumnBuffers, address_of, cut_down
+from tabular_io.csv.convert.buffers import ColumnBuffers, cut_down
 from tabular_io.csv.convert.cell_loop import COLUMN, HAS_NULLS, VALUES, column_spans, mark_null
 from tabular_io.csv.inference.column_plans import ColumnPlan
 from tabular_io.csv.scanner.csv_scanner import Cells, CsvBlock, span
