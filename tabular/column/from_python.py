@@ -112,7 +112,7 @@ def _is_all_masked(value: Any) -> bool:
 def _plain_values(values: Iterable[Any]) -> list[Any]:
     """The values with arrays for tensors, and None for NumPy's `masked`."""
     rows = list(values)
-    if not any(issubclass(each, Tensor | np.ndarray) for each in set(map(type, rows))):
+    if not any(issubclass(each, (Tensor, np.ndarray)) for each in set(map(type, rows))):
         return rows
     arrays = (value.numpy() if isinstance(value, Tensor) else value for value in rows)
     return [None if _is_all_masked(x) and not x.ndim else x for x in arrays]

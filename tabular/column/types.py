@@ -19,11 +19,11 @@ DECIMAL_DIGITS = 38
 MAX_DEPTH = 500
 
 
-@dataclass(frozen=True, repr=False)
 class SimpleType(DataType):
-    """A type with no parameters. There is one object for each."""
+    """A type with no parameters. There is one object for each, so it compares by identity."""
 
-    label: str
+    def __init__(self, label: str) -> None:
+        self.label = label
 
     @property
     def name(self) -> str:
@@ -225,7 +225,7 @@ def is_text(kind: DataType) -> bool:
 
 def is_temporal(kind: DataType) -> bool:
     """Whether the type is a date, time, timestamp or duration."""
-    return kind is date or kind is time or isinstance(kind, Timestamp | Duration)
+    return kind is date or kind is time or isinstance(kind, (Timestamp, Duration))
 
 
 def _check_unit(unit: str) -> None:

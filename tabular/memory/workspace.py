@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -45,14 +45,15 @@ class Workspace:
         self._free: dict[Role, list[Array]] = {"input": [], "working": []}
         self._scopes: list[list[_Loan]] = []
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self) -> AbstractContextManager[None]:
+        return self
+
+    def __enter__(self) -> None:
         self._scopes.append([])
-        try:
-            yield
-        finally:
-            for loan in self._scopes.pop():
-                self._take_back(loan)
+
+    def __exit__(self, *_: object) -> None:
+        for loan in self._scopes.pop():
+            self._take_back(loan)
 
     def attempt(self, work: Callable[[], T | None]) -> T | None:
         """Run work that may give None. If it does, its buffers come back at once."""

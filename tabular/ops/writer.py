@@ -133,7 +133,8 @@ class KernelWriter:
             return self.call(language.load, array, f"2 * ({index})", self.name(i128))
         if dtype.is_complex:
             return f"({array}[2 * ({index})], {array}[2 * ({index}) + 1])"
-        return self.decoded(f"{array}[{index}]", dtype)
+        text = f"{array}[{index}]"
+        return self.decoded(text, dtype) if dtype.is_small_float else text
 
     def store(self, array: str, index: str, dtype: DType, value: str) -> None:
         """Write one element from its register form."""

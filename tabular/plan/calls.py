@@ -58,12 +58,16 @@ def rounds_beside(kind: DataType, other: DataType) -> bool:
 
 def function(name: str, *arguments: Term, **options: Any) -> Term:
     """A call of a declared scalar function, such as `"str.contains"`."""
-    kind = FUNCTIONS[name].result_type(*(argument.type for argument in arguments), **options)
+    kind = FUNCTIONS[name].result_type(*[argument.type for argument in arguments], **options)
     return Call(kind, name, arguments, as_options(options))
 
 
 def apply(name: str, *arguments: Term) -> Term:
     """An op of `tabular.ops`. A `dt.` or `decimal.` function of the same name overloads it."""
+    if name != "pow" and all(map(_is_number, arguments)):  # the usual case, made quick
+        arguments = _adapted(arguments)
+        given: list[Any] = [argument.type for argument in arguments]
+        return Call(OPS[name].signature(*given)[1], name, arguments)
     if any(types.is_temporal(x.type) for x in arguments) and FUNCTIONS.get(f"dt.{name}"):
         # A bare null stands for what moves a time, or scales a duration.
         step = types.Duration() if name in ("add", "subtract") else dtypes.int64
@@ -97,6 +101,10 @@ def apply(name: str, *arguments: Term) -> Term:
     if name == "pow" and result.is_integer and numbers[1].is_signed:
         arguments = arguments[0], _not_negative(arguments[1])
     return Call(result, name, arguments)
+
+
+def _is_number(term: Term) -> bool:
+    return isinstance(term.type, DType) and not term.type.is_bool
 
 
 def _not_negative(exponent: Term) -> Term:
@@ -162,11 +170,13 @@ def compare(test: str, left: Term, right: Term) -> Term:
     """One of `COMPARISONS`, by the rules of frames: NaN equals NaN and is above all else."""
     left, right = _adapted((left, right), exactly=True)
     kinds = left.type, right.type
-    if types.null in kinds:
+    if left.type is types.null or right.type is types.null:
         return constant(None, dtypes.bool_)
     if isinstance(left.type, DType) and isinstance(right.type, DType):
         OPS["equal" if test in ("==", "!=") else "less"].signature(left.type, right.type)
         return Call(dtypes.bool_, test, (left, right))
+    if left.type is right.type is types.string:
+        return function("any.compare", cast(left, types.string), cast(right, left.type), test=test)
     if all(isinstance(k, types.Decimal) or getattr(k, "is_integer", False) for k in kinds):
         return function("decimal.compare", _as_decimal(left), _as_decimal(right), test=test)
     try:
@@ -511,7 +521,7 @@ def _adapted(terms: Sequence[Term], exactly: bool = False) -> tuple[Term, ...]:
     if firm:
         numbers = [kind for kind in firm if isinstance(kind, DType)]
         beside = reduce(dtypes.promote, numbers) if len(numbers) == len(firm) > 1 else firm[0]
-        return tuple(adapt_literal(term, beside, exactly) for term in terms)
+        return tuple([adapt_literal(term, beside, exactly) for term in terms])
     beside = typed[0].type if typed else types.null
     return tuple(adapt_literal(x, beside) if x.type is types.null else x for x in terms)
 

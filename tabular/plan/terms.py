@@ -60,6 +60,9 @@ class Term:
     _identity: ClassVar[tuple[Any, ...]]
     _hash: ClassVar[int]
 
+    def __init_subclass__(cls) -> None:
+        cls._classes = frozenset([cls])
+
     @property
     def children(self) -> tuple[Term, ...]:
         return ()
@@ -70,7 +73,7 @@ class Term:
 
     def __post_init__(self) -> None:
         # Worked out as the tree grows, so that no question about it has to recurse.
-        size, depth, can_fail, classes = 1, 0, self.fails_itself, frozenset([type(self)])
+        size, depth, can_fail, classes = 1, 0, self.fails_itself, self._classes
         is_wide = has_constant_call = False
         columns: frozenset[str] = frozenset()
         children = self.children
@@ -148,9 +151,6 @@ class _Leaf(Term):
 
     has_constant_call = is_large = can_fail = _is_wide = False
     depth = _size = 1
-
-    def __init_subclass__(cls) -> None:
-        cls._classes = frozenset([cls])
 
 
 @frozen(eq=False)
@@ -254,7 +254,7 @@ class Call(Term):
 
     @property
     def fails_itself(self) -> bool:
-        if (declared := self.declaration) is None:
+        if "." not in self.function or (declared := self.declaration) is None:
             return False
         if form := self.fused_form:
             return form.fits is not None and ("strict", False) not in self.options

@@ -19,6 +19,8 @@ from tabular.devices.steps import StepProgram
 from tabular.jit import Array, Const, Register, Scalar, kernel, u64
 from tabular.jit.language import grid, select
 
+_WORD_BITS = (1 << 64) - 1
+
 
 class KeyRange(NamedTuple):
     """What a key can hold, as ordinals, and which way it sorts."""
@@ -79,9 +81,8 @@ class KeyLayout:
             flags = (flag, 0) if key.nulls_last else (0, flag)
             numbers = (key.low, key.high - key.low, (used[word] - end) % 64, (1 << bits) - 1)
             self.places.append(WordPosition(word, null_word if key.nullable else -1))
-            self.fields.append(
-                PackedField._make([*map(u64, numbers), key.descending, *map(u64, flags)])
-            )
+            words = [np.uint64(number & _WORD_BITS) for number in (*numbers, *flags)]
+            self.fields.append(PackedField._make([*words[:4], key.descending, *words[4:]]))
 
     def encode(self, columns: Sequence[FixedColumn], length: int) -> Array:
         """The words of every row, as an array of shape `(words, length)`."""

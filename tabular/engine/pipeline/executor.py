@@ -161,6 +161,8 @@ class Executor:
         if demand.filters:
             below = demand._replace(filters=filters_below(plan, demand.filters))
         match plan:
+            case nodes.Source() if not demand.filters:
+                result: Result = plan.batch
             case nodes.Filter() | nodes.Join() if is_stage(plan):
                 return self._collect_pipeline(plan, demand)
             case nodes.Project() if self._is_limited and not demand.must_fit and _spells_out(plan):
@@ -169,15 +171,18 @@ class Executor:
                 return self._collect_pipeline(plan, demand)
             case nodes.Scan():
                 return self._measure(plan, plan.table.morsels(plan.request))
-            case nodes.Project() | nodes.MapBatches(streamable=True) | nodes.Explode():
-                below = below if isinstance(plan, nodes.Project) else _Demand(demand.whole)
-                return self._map(plan, self._stream(plan.input, below))
+            case nodes.Project():
+                result = self._run(plan.input, below)
+                if self._is_limited or not (demand.whole and isinstance(result, Batch)):
+                    return self._map(plan, self._as_morsels(plan.input, result, below))
+                with self._timing(plan):
+                    result = _project(Evaluator([*plan.terms.values()]), [*plan.terms], result)
+            case nodes.MapBatches(streamable=True) | nodes.Explode():
+                return self._map(plan, self._stream(plan.input, _Demand(demand.whole)))
             case nodes.Union():
                 return chain.from_iterable([self._stream(part, below) for part in plan.parts])
             case nodes.Shared():
                 return self._run_shared(plan)
-            case nodes.Source():
-                result: Result = plan.batch
             case nodes.Windows() if plan.only_counts_rows and nodes.Scan in plan.classes:
                 result = number_rows(self._stream(plan.input, below), plan.row_counters)
             case nodes.Slice():
@@ -227,7 +232,7 @@ class Executor:
 
     def _start(self, node: nodes.Plan, source: Source) -> Pipeline:
         pipeline = Pipeline(source, self._profile)
-        if isinstance(node, nodes.Scan | nodes.Source):
+        if self._profile and isinstance(node, nodes.Scan | nodes.Source):
             pipeline.count_rows(node)
         return pipeline
 

@@ -161,7 +161,7 @@ class Lowering:
         valid = all_valid(*[operand.valid for operand in operands])
         if name in COMPARISONS:
             return Lowered(_compare(name, *values), valid)
-        if term.fused_form:
+        if "." in name and term.fused_form:
             return self._declared(term, valid)
         match name:
             case "and" | "or":

@@ -15,6 +15,8 @@ from tabular.plan.terms import Call, Const, Ref, Term
 @recursive
 def is_cheap(term: Term) -> bool:
     """Whether computing a term for every row costs less than first picking out the rows."""
+    if term.depth == 1:
+        return isinstance(term, (Ref, Const))
     return not term.can_fail and all(
         isinstance(leaf, Ref | Const)
         or (
@@ -59,6 +61,8 @@ def add_filter(builder: PipelineBuilder, condition: Term, drops_empty: bool = Tr
     while cheap:
         together = first_stage(builder, cheap)
         cheap = [part for part in cheap if part not in together]
-        builder.levels.select(is_true, builder.holds(calls.all_of(together)), drops_empty)
+        is_whole = len(together) == len(parts) and not condition.is_large
+        test = condition if is_whole else calls.all_of(together)
+        builder.levels.select(is_true, builder.holds(test), drops_empty)
     for part in others:
         builder.levels.select(is_true, builder.holds(part), drops_empty)
