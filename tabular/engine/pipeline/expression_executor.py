@@ -199,6 +199,8 @@ def true_flags(condition: Column) -> Array:
 
 def _by_row(term: Call, arguments: list[Column]) -> Column:
     apply = partial(FUNCTIONS[term.function].apply, **dict(term.options))
+    if FUNCTIONS[term.function].is_parallel:
+        return apply(*arguments)
     lengths = {len(argument) for argument in arguments} - {1}
 
     def share(start: int, stop: int) -> Column:

@@ -36,6 +36,8 @@ class Function(NamedTuple):
     can_fail: bool = False
     #: Whether computing it for every row costs less than first selecting the rows.
     is_cheap: bool = False
+    #: Whether `apply` spreads its own work over the threads, so that its rows are not divided.
+    is_parallel: bool = False
     #: Whether `apply` also takes columns that are on a device.
     runs_on_device: bool = False
     #: `add_steps(program, count, *arguments, **options)` adds the function to a compiled pipeline.

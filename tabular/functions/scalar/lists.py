@@ -22,6 +22,7 @@ from tabular.column.ordinals import ordinal
 from tabular.column.take import expand_spans, take, true_rows
 from tabular.column.to_python import to_python
 from tabular.devices.cpu import empty
+from tabular.devices.pool import parallel_ranges
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.catalog import alias
@@ -179,10 +180,18 @@ def join(lists: Column, separator: str = "", ignore_nulls: bool = True) -> Colum
 # Finding items, by position or by value
 
 
-@null_if_any("list.len", returning(dtypes.int64, item_type), sql=["array_length", "cardinality"])
+@null_if_any(
+    "list.len",
+    returning(dtypes.int64, item_type),
+    sql=["array_length", "cardinality"],
+    is_parallel=True,
+)
 def length(lists: Column) -> Column:
     offsets = lists.offsets.numpy() if isinstance(lists, ListColumn) else unpack_lists(lists)[0]
-    sizes = np.subtract(offsets[1:], offsets[:-1], out=empty(len(lists), np.int64))
+    sizes = empty(len(lists), np.int64)
+    parallel_ranges(
+        lambda a, b: np.subtract(offsets[1:][a:b], offsets[a:b], sizes[a:b]), len(sizes)
+    )
     return FixedColumn(dtypes.int64, sizes)
 
 
