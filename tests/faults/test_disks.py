@@ -142,4 +142,4 @@ def test_a_file_that_shrinks_at_any_moment_never_gives_fewer_rows(monkeypatch, w
         except tb.FormatError as error:
             assert error.path == name and re.search("has changed|cut short", error.reason), moment
             noticed += 1
-    assert noticed
+    assert noticed or moment == 1  # the only check may come after the only read

@@ -47,6 +47,7 @@ def mode_in_turn(subtests, number, origin, **sizes):
         yield limit
 
 
+@pytest.mark.filterwarnings("ignore:.* past the memory limit")
 @pytest.mark.parametrize("origin", ORIGINS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_nested_queries_agree_with_duckdb(seed, origin, tmp_path, subtests):

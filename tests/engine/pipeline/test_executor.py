@@ -176,7 +176,7 @@ def test_a_query_frees_its_pipelines_without_the_cycle_collector(name, tmp_path,
     watch(StepProgram)
     watch(ThreadState)
     QUERIES[name](scan).collect()  # compiling makes cycles of its own
-    gc.collect()
+    alive.clear()
     gc.disable()
     try:
         QUERIES[name](scan).collect()
