@@ -59,7 +59,7 @@ class CpuDevice(Device[Array]):
         start = 0 if 0 in shape else offset * size
         array: Array = np.ndarray(shape, dtype.numpy, buffer, start, [size * x for x in strides])
         if not writable:
-            array.setflags(False)
+            array.setflags(write=False)
         return array
 
     def launch(self, kernel: Kernel[..., None], size: int, *arguments: Any, cost: int = 1) -> None:

@@ -166,7 +166,8 @@ class StepProgram:
         """For each step, the address of its code or 0, and the place of its arguments after it."""
         packed = b"".join([step.call.arguments for step in self.steps if step.call])
         table = np.frombuffer(bytearray(16 * len(self.steps)) + packed, np.int64)
-        heads, place = [], address_of(table) + 16 * len(self.steps)
+        heads: list[int] = []
+        place = address_of(table) + 16 * len(self.steps)
         for call, *_ in self.steps:
             heads += (call.code.address, place) if call else (0, place)
             place += len(call.arguments) if call else 0

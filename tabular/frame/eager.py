@@ -360,7 +360,7 @@ def _is_worth_optimising(verb: nodes.Plan) -> bool:
         if isinstance(node, nodes.Source):
             rows += node.batch.length
         # A join's condition may hide keys, and its other frame may be a whole lazy query.
-        elif isinstance(node, nodes.Binary) and (getattr(node, "condition", 0) or node.depth > 3):
+        elif len(node.inputs) > 1 and (node.depth > 3 or getattr(node, "condition", None)):
             return True
     return rows >= thresholds.eager_least_optimised_rows or nodes.Scan in verb.classes
 

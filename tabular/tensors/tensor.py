@@ -139,7 +139,7 @@ def adopt(array: Array, writable: bool = True) -> Tensor:
     )
     if is_flat:  # as most columns are, and each is soon read
         tensor._host = array.view()
-        tensor._host.setflags(False)
+        tensor._host.setflags(write=False)
     return tensor
 
 
