@@ -157,7 +157,10 @@ def nested(c, m):
         "list.contains": items.contains(7).fill_null(False),
         "list.head": items.head(2),
         "list.reverse": items.reverse(),
-        "list.sort": items.sort(nulls_last=True),
+        # On several threads, the `list.sort` of Polars takes many times longer than this form.
+        "list.sort": items.sort(nulls_last=True)
+        if m is tb
+        else items.eval(pl.element().sort(nulls_last=True)),
         "list.unique": items.unique(**either(m, {}, {"maintain_order": True})),
         "list.drop_nulls": items.drop_nulls(),
         "list.concat": items.concat("items"),
