@@ -85,8 +85,8 @@ class _FramedRows:
             order = order_words(words[:, first:last])
             # The ranks start at 1, between two that are always present and so end every search.
             ranks, bits = empty(last - first, np.int32), zeros((last - first) // 63 + 16, np.uint64)
-            rule, ranked = (place_of, option), (first, order, ranks, bits)
-            _select(*share, low, high, self.wanted, *ranked, *rule, lower, higher, sizes)
+            inputs = low, high, self.wanted, first, order, ranks, bits, place_of, option
+            _select(share[0], share[1], *inputs, lower, higher, sizes)
 
         parallel_map(select_share, self.frames.shares())
         return lower, higher, sizes
