@@ -132,7 +132,7 @@ print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     prefix = "tabular.functions.aggregate."
     modules = {name.removeprefix(prefix) for name in loaded if name.startswith(prefix)}
-    assert {"sums"} <= modules <= {"definition", "sums", "extremes"}
+    assert {"sums"} <= modules <= {"definition", "held_text", "sums", "extremes"}
 
 
 def test_a_function_that_can_fail_sees_only_the_rows_of_its_branch():
