@@ -142,8 +142,7 @@ class File:
         """The first `HEAD_BYTES`, which a first read needs for the checksum anyway."""
         if self._stamp is None or self._checksum is not None:
             return self.read(0, HEAD_BYTES)
-        head, rest, status = self._read_ends()
-        self._check_status(status)
+        head, rest = self._read_ends(checks=True)
         self._checksum = crc32(rest, crc32(head))
         if len(head) + len(rest) == min(self.size, 2 * HEAD_BYTES):
             self._tail = (head[-_TAIL_BYTES:] + rest[-_TAIL_BYTES:])[-_TAIL_BYTES:]
@@ -203,9 +202,6 @@ class File:
             status = os.stat(opened)
         except OSError as error:
             raise self._inaccessible(error) from error
-        self._check_status(status)
-
-    def _check_status(self, status: os.stat_result) -> None:
         if (status.st_size, status.st_mtime_ns) != (self.size, self._modified_ns):
             raise changed(self.name)
         if self._stamp and (stamp := Stamp.of(status)) != self._stamp:
@@ -218,22 +214,24 @@ class File:
         if new.inode != old.inode:
             return False
         if self._checksum is not None:
-            head, rest, _ = self._read_ends()
+            head, rest = self._read_ends(checks=False)
             if crc32(rest, crc32(head)) != self._checksum:
                 return False
             if self.size <= 2 * HEAD_BYTES:
                 return True
         return new.changed_ns == old.changed_ns or new.metadata != old.metadata
 
-    def _read_ends(self) -> tuple[bytes, bytes, os.stat_result]:
-        """The head, as much of the end beyond it, and the status of the file that they are from."""
+    def _read_ends(self, checks: bool) -> tuple[bytes, bytes]:
+        """The head, and as much of the end beyond it."""
         try:
             with FileIO(self._path) as stream:
                 head, rest = stream.read(min(self.size, HEAD_BYTES)), b""
                 if (size := min(self.size - HEAD_BYTES, HEAD_BYTES)) > 0:
                     stream.seek(self.size - size)
                     rest = stream.read(size)
-                return head, rest, os.stat(stream.fileno())
+                if checks:
+                    self.check_opened(stream.fileno())
+                return head, rest
         except OSError as error:
             raise self._inaccessible(error) from error
 

@@ -161,3 +161,12 @@ def test_a_flipped_bit_never_reaches_outside_a_page(compression, checksums):
         assert [len(values) for values in found.values()] == [60] * 3
         assert found == table.to_pydict() or not checksums
     assert 5 < refused < 100
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_pages_of_only_nulls(without_pyarrow, version, encoding):
+    table = table_of(300, 0)
+    table = pa.concat_tables([table.take(pa.nulls(300, pa.int32())), table] * 2)
+    source = written(table, data_page_version=version, row_group_size=900, **ENCODINGS[encoding])
+    assert_same_batch(tb.read(source)._batch, arrow.batch_from_arrow(table))
