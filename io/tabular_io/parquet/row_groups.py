@@ -54,7 +54,11 @@ def scan_morsels(
     rows, sizes = scan.groups[:, Group.ROWS], reader.sizes()
     is_large = sizes > thresholds.parquet_whole_group_bytes
     steps = np.where(is_large, np.maximum(rows * (nbytes / sizes), 1).astype(np.int64), rows)
-    if not reader.is_seekable and limit is not None:
+    if reader.is_seekable and not rejects.skipping:
+        # Several morsels are held at once, so a group of many rows is cut even if it is not large.
+        halves = (rows * np.minimum(nbytes / 2 / sizes, 1)).astype(np.int64)
+        steps = np.minimum(steps, np.maximum(halves, thresholds.parquet_least_part_rows))
+    elif not reader.is_seekable and limit is not None:
         is_large |= (rows > limit) & (sizes > nbytes // 8)
         steps = np.minimum(steps, max(limit, thresholds.parquet_least_limited_rows))
     morsels = cut_into_morsels(reader.scan, steps if reader.is_seekable else rows)

@@ -170,3 +170,11 @@ def test_pages_of_only_nulls(without_pyarrow, version, encoding):
     table = pa.concat_tables([table.take(pa.nulls(300, pa.int32())), table] * 2)
     source = written(table, data_page_version=version, row_group_size=900, **ENCODINGS[encoding])
     assert_same_batch(tb.read(source)._batch, arrow.batch_from_arrow(table))
+
+
+def test_a_row_group_of_many_rows_comes_in_several_morsels():
+    set_thresholds(arrow_morsel_bytes=8000, parquet_least_part_rows=100)
+    source = written(pa.table({"a": np.arange(2000)}), row_group_size=2000, use_dictionary=False)
+    parts = list(run_morsels(open_dataset(source).morsels(Request())))
+    assert max(map(len, parts)) < 2000
+    assert Batch.concat(parts)["a"].values.numpy().tolist() == list(range(2000))
