@@ -18,15 +18,11 @@ from tabular.formats.scan.block_source import BlockRows, BlockSource
 from tabular.jit import Array, Register
 from tabular.jit.language import address_of
 from tabular.thresholds import thresholds
-from tabular_io.parquet import (
-    column_reader,
-)
+from tabular_io.parquet import column_reader
 from tabular_io.parquet.cursor import At, Morsel
-from tabular_io.parquet.page_reader import Encoding
-from tabular_io.parquet.scan import Chunk, Group, Physical, Scan, leaf_type
+from tabular_io.parquet.scan import CODED, Chunk, Group, Physical, Scan, leaf_type
 from tabular_io.parquet.services import LoadedColumns, optimised_routines
 
-_CODED = 1 << Encoding.PLAIN_DICTIONARY | 1 << Encoding.RLE_DICTIONARY
 _NANOSECONDS_IN_A_DAY = 86_400 * 10**9
 
 
@@ -136,7 +132,7 @@ def is_repetitive(scan: Scan, name: str) -> bool:
     """
     column = scan.columns[name]
     chunks = scan.chunks[:, column.leaves[0]].astype(np.float64)
-    is_coded = scan.chunks[:, column.leaves[0], Chunk.ENCODINGS] & _CODED != 0
+    is_coded = scan.chunks[:, column.leaves[0], Chunk.ENCODINGS] & CODED != 0
     size, values = chunks[:, Chunk.PLAIN_SIZE].sum(), chunks[:, Chunk.VALUES].sum()
     is_coded &= chunks[:, Chunk.PHYSICAL] == Physical.BYTE_ARRAY
     return types.is_text(leaf_type(column.type)) and bool(is_coded.all() and size < 6 * values)

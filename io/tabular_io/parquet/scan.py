@@ -32,6 +32,9 @@ class Physical(IntEnum):
 
 #: pyarrow's name for each `CompressionCodec` that the page decoders take.
 CODECS = {0: "none", 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
+ZSTD = 6
+#: The bits of `Chunk.ENCODINGS` for `PLAIN_DICTIONARY` and `RLE_DICTIONARY`.
+CODED = 1 << 2 | 1 << 8
 
 
 class Group(IntEnum):

@@ -8,12 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabular.caching import cached_property
 from tabular.devices.host_memory import empty
+from tabular.devices.pool import parallel_map, thread_count
 from tabular.devices.steps import StepProgram, ThreadState
 from tabular.errors import FormatError
 from tabular.formats.limits import check_fits_memory
@@ -36,7 +38,7 @@ from tabular_io.parquet import (
 )
 from tabular_io.parquet.cursor import SLACK, At, Buffer, Morsel, Need, Routine
 from tabular_io.parquet.levels import index_levels
-from tabular_io.parquet.scan import CODECS, Chunk, Scan
+from tabular_io.parquet.scan import CODECS, CODED, ZSTD, Chunk, Scan
 
 _KERNELS: dict[int, Kernel[..., None]] = {
     Routine.NEXT_PIECE: column_reader.next_piece,
@@ -66,6 +68,7 @@ _DRAFT_SECONDS = 5e-9
 _SMALL_BYTES = 1 << 15
 # The pages that are decompressed at once stay in the cache.
 _BATCH_BYTES = 1 << 18
+_USUAL_PAGE_BYTES = 1 << 20
 
 
 class _Column(NamedTuple):
@@ -103,6 +106,16 @@ class LoadedColumns:
     def codecs(self) -> Array:
         """By row group and column."""
         return self._chunks[..., Chunk.CODEC]
+
+    @cached_property
+    def has_costly_first_page(self) -> Array:
+        """By row group and column: it is Zstandard, and likely a dictionary or the only page."""
+        chunks = self._chunks
+        plain, stored = chunks[..., Chunk.PLAIN_SIZE], chunks[..., Chunk.STORED_SIZE]
+        is_needed = (chunks[..., Chunk.ENCODINGS] & CODED != 0) | (plain < _USUAL_PAGE_BYTES)
+        is_costly: Array = (self.codecs == ZSTD) & (plain - stored > _BATCH_BYTES // 2)
+        is_costly &= is_needed
+        return is_costly
 
     @cached_property
     def extents(self) -> Array:
@@ -144,7 +157,6 @@ class _ThreadReader:
         records = [state[column.cursor] for column in columns.loaded]
         self._cursors: list[Any] = [record.data for record in records]
         self._addresses = [address_of(record) for record in records]
-        self._frames = np.empty(0, np.uint8)
         # Kernels take small buffers from here. They need none before the first read.
         self._arena = empty(columns.spare_bytes, np.uint8)
         self._spare = np.array([address_of(self._arena), len(self._arena)], np.int64)
@@ -154,7 +166,7 @@ class _ThreadReader:
         # What each column points into besides its buffers.
         self._held: dict[tuple[int, Need], Any] = {}
         self._descriptor: Descriptor | None = None
-        self._group = self._file = -1
+        self._group = self._group_ahead = self._file = -1
         share = thresholds.parquet_window_bytes
         self._window_bytes = max(min(share, 32 * share // len(self._cursors)), share // 16)
 
@@ -164,7 +176,11 @@ class _ThreadReader:
         if need == Need.READ:
             self._read(number)
         elif need == Need.DECOMPRESS:
-            self._decompress(number)
+            if later := self._columns_ahead(cursor):
+                tasks = [partial(self._decompress_ahead, k, cursor[At.GROUP]) for k in later]
+                parallel_map(call, [partial(self._decompress, number), *tasks])
+            else:
+                self._decompress(number)
         elif need == Need.ROOM:
             self._grow(number, cursor[At.WHICH], cursor[At.AMOUNT])
         elif need == Need.LINK:
@@ -271,6 +287,27 @@ class _ThreadReader:
                 self._decompress_frames(group, packed, stop - start, _BATCH_BYTES)
         return bool(packed)
 
+    def _columns_ahead(self, cursor: Any) -> list[int]:
+        """Once rows have passed a filter, the later columns for threads that have no morsel."""
+        group = cursor[At.GROUP]
+        is_idle = len(self._columns.morsels) < thread_count() and group != self._group_ahead
+        if not (is_idle and cursor[At.SELECTION]) or self._scan.file_of(group).url:
+            return []
+        self._group_ahead = group
+        found = np.flatnonzero(self._columns.has_costly_first_page[group]).tolist()
+        return [k for k in found if self._cursors[k][At.GROUP] != group]
+
+    def _decompress_ahead(self, number: int, group: int) -> None:
+        """Read and decompress the first page of a column that has not reached this row group."""
+        cursor, (start, stop) = self._cursors[number], self._columns.extents[group, number].tolist()
+        size = min(stop - start, self._window_bytes // 2)
+        memory = self._held[number, Need.READ] = empty(size + SLACK, np.uint8)
+        cursor[At.GROUP] = cursor[At.WINDOW_GROUP] = -1
+        self._scan.file_of(group).read_each([(start, memory[:size])])
+        _set_window(cursor, group, start, start + size, address_of(memory))
+        with suppress(*codecs.ERRORS):  # a damaged page is reported if it is needed
+            self._decompress_frames(group, {number: (start, stop)}, size, 0)
+
     def _decompress(self, number: int) -> None:
         cursor = self._cursors[number]
         group, page, size = cursor[At.GROUP], cursor[At.PAGE], cursor[At.AMOUNT]
@@ -300,14 +337,13 @@ class _ThreadReader:
         self, group: int, extents: Mapping[int, Sequence[int]], stored: int, budget: int
     ) -> None:
         """Decompress the first pages of each column's extent. They take at most `stored` bytes."""
-        if len(self._frames) < stored + codecs.FRAMES_EXTRA:
-            self._frames = empty(2 * stored + codecs.FRAMES_EXTRA, np.uint8)
+        frames = empty(stored + codecs.FRAMES_EXTRA, np.uint8)
         jobs: list[int] = []
         for k, extent in extents.items():
             jobs += self._addresses[k], *extent
             self._cursors[k][At.BATCH_GROUP] = -1
-        used, size = codecs.join_frames(np.array(jobs, np.int64), budget, self._frames)
-        plain = codecs.decompress_frames(self._frames[:used], size)
+        used, size = codecs.join_frames(np.array(jobs, np.int64), budget, frames)
+        plain = codecs.decompress_frames(frames[:used], size)
         address = plain.address
         for k in extents:
             self._held[k, Need.DECOMPRESS] = plain

@@ -16,7 +16,7 @@ from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular_io.parquet.footer import Field
 from tabular_io.parquet.layout import ColumnLayout
-from tabular_io.parquet.scan import Physical
+from tabular_io.parquet.scan import CODED, Physical
 from tabular_io.parquet.thrift import StructParser
 
 _NUMBERS: dict[int, str] = {
@@ -29,7 +29,6 @@ _NUMBERS: dict[int, str] = {
 # The size of a page's plain bytes, and the entries of a dictionary page.
 _PAGE_HEADER = StructParser({(2,): 0, (7, 1): 1})
 _HEADER_BYTES = 64
-_CODED = 1 << 2 | 1 << 8  # PLAIN_DICTIONARY and RLE_DICTIONARY
 
 
 def number_format(column: ColumnLayout) -> str | None:
@@ -183,7 +182,7 @@ def estimate_distinct(file: File, chunk: Array, values: int, zones: ZoneMap, zon
 
 def _dictionary_sample(file: File, chunk: list[int], values: int) -> tuple[int, int]:
     """The entries of a chunk's dictionary, and how many of its values are codes for them."""
-    if file.url or chunk[Field.ENCODINGS] < 0 or not chunk[Field.ENCODINGS] & _CODED:
+    if file.url or chunk[Field.ENCODINGS] < 0 or not chunk[Field.ENCODINGS] & CODED:
         return 0, values
     starts = chunk[Field.DICTIONARY_OFFSET], chunk[Field.DATA_OFFSET]
     nbytes = entries = 0

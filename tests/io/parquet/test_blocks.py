@@ -4,6 +4,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tabular as tb
@@ -151,3 +152,14 @@ def test_a_file_that_changes_while_kernels_read_it_is_refused(tmp_path):
     queue.assign(state, 2, 3)
     with pytest.raises(tb.FormatError, match="has changed"):
         state.run()
+
+
+@pytest.mark.parametrize("window_bytes", [2 << 20, 1 << 14])
+def test_idle_threads_decompress_later_columns(tmp_path, window_bytes):
+    set_thresholds(block_rows=2048, parquet_window_bytes=window_bytes)
+    numbers = np.random.default_rng(0).permutation(60_000)
+    table = pa.table({"a": numbers, "b": numbers * 3, "c": numbers.astype(str), "d": -numbers})
+    settings = {"row_group_size": 30_000, "use_dictionary": ["b", "c"], "compression": "zstd"}
+    pq.write_table(table, tmp_path / "a", **settings)
+    with using_threads(4):
+        assert_reads(tmp_path / "a", table, 0.01)
