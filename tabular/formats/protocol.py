@@ -290,9 +290,9 @@ def run_morsel(morsel: Morsel, workspace: Workspace) -> Batch:
         return morsel(workspace)
 
 
-def run_morsels(morsels: Iterator[Morsel]) -> Generator[Batch]:
+def run_morsels(morsels: Iterator[Morsel], ahead: int | None = None) -> Generator[Batch]:
     """The batches of some morsels in order, read in parallel."""
-    return map_morsels(lambda batch: batch, morsels)
+    return map_morsels(lambda batch: batch, morsels, ahead)
 
 
 def gather_morsels(morsels: Iterator[Morsel], schema: Schema, name: str) -> Batch:
@@ -309,7 +309,9 @@ def gather_morsels(morsels: Iterator[Morsel], schema: Schema, name: str) -> Batc
     return Batch.concat(batches) if batches else Batch.empty(schema)
 
 
-def map_morsels(function: Callable[[Batch], R], morsels: Iterable[Morsel]) -> Generator[R]:
+def map_morsels(
+    function: Callable[[Batch], R], morsels: Iterable[Morsel], ahead: int | None = None
+) -> Generator[R]:
     """`function` of each morsel's batch, in order. Both run in parallel."""
     workspaces = WorkspacePool()
 
@@ -318,7 +320,7 @@ def map_morsels(function: Callable[[Batch], R], morsels: Iterable[Morsel]) -> Ge
             batch = morsel(workspace)
         return function(batch)
 
-    return parallel_stream(run, morsels)
+    return parallel_stream(run, morsels, ahead)
 
 
 def runs_of(

@@ -46,7 +46,8 @@ def number_rows(morsels: Iterator[Morsel], firsts: Mapping[str, int]) -> Iterato
         return Batch(batch.columns | numbers, len(batch))
 
     before = 0
-    with closing(run_morsels(morsels)) as batches:
+    # Whatever takes these morsels reads ahead too.
+    with closing(run_morsels(morsels, ahead=thread_count())) as batches:
         for batch in batches:
             yield partial(numbered, batch, before)
             before += len(batch)
