@@ -8,7 +8,6 @@ import hashlib
 import linecache
 import opcode
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -34,10 +33,10 @@ class KernelSource:
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
-        text = getattr(self.function, "__source__", "")
-        text = text or "".join(linecache.getlines(self.file, self.function.__globals__))
-        tree = _functions_by_line(text).get(self.function.__code__.co_firstlineno)
-        if tree is None or tree.name != self.name:
+        lines = getattr(self.function, "__source__", "").splitlines(keepends=True)
+        lines = lines or linecache.getlines(self.file, self.function.__globals__)
+        tree = _parse_function(lines, self.function.__code__)
+        if not isinstance(tree, ast.FunctionDef) or tree.name != self.name:
             raise KernelCompileError(f"cannot find the source of {self.name} in {self.file}")
         return tree
 
@@ -117,7 +116,19 @@ def describe(constant: Any) -> str:
     return "field" if type(constant).__name__ == "_tuplegetter" else repr(constant)
 
 
-@lru_cache(maxsize=64)
-def _functions_by_line(text: str) -> dict[int, ast.FunctionDef]:
-    functions = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
-    return {min([f.lineno, *(d.lineno for d in f.decorator_list)]): f for f in functions}
+def _parse_function(lines: list[str], code: CodeType) -> ast.stmt | None:
+    """Just this function, at its own line numbers. Parsing whole files would take far longer."""
+    first = code.co_firstlineno
+    stop = max(last or line or first for line, last, _, _ in code.co_positions())
+    if stop > len(lines):
+        return None
+    margin = lines[first - 1].removesuffix(lines[first - 1].lstrip())
+    # Code that was optimised away has no position.
+    while stop < len(lines) and (lines[stop].isspace() or lines[stop].startswith(f"{margin} ")):
+        stop += 1
+    above = "\n" * (first - 2) + "if True:\n" if margin else "\n" * (first - 1)
+    try:
+        found = ast.parse(above + "".join(lines[first - 1 : stop])).body[0]
+    except (SyntaxError, IndexError):  # the file has changed since it was imported
+        return None
+    return found.body[0] if isinstance(found, ast.If) else found
