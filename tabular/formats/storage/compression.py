@@ -94,7 +94,8 @@ def decompress(chunks: Iterator[bytes], codec: str) -> Iterator[bytes]:
 
     flag = igzip_lib.DECOMP_GZIP if codec == "gzip" else igzip_lib.DECOMP_ZLIB
     start = partial(igzip_lib.IgzipDecompressor, flag)
-    return _decompress_members(chunks, codec, start, igzip_lib.IsalError)
+    fault: Any = igzip_lib.IsalError  # its stub declares an instance
+    return _decompress_members(chunks, codec, start, fault)
 
 
 class _Decompressor(Protocol):
