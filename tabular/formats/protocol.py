@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import field
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -272,12 +273,22 @@ class Format:
 
 def deferred(module: str, name: str, **settings: Any) -> Callable[..., Any]:
     """A function or class that is imported when called: detection must not load every reader."""
-    return lambda *given: getattr(import_module(module), name)(*given, **settings)
+    return partial(_call_imported, module, name, **settings)  # unlike a closure, it pickles
+
+
+def _call_imported(module: str, name: str, /, *given: Any, **settings: Any) -> Any:
+    return getattr(import_module(module), name)(*given, **settings)
 
 
 def open_each(open_table: Callable[[File, ReadOptions], Table]) -> Callable[..., list[Table]]:
     """`Format.open` for a format whose files have types of their own."""
-    return lambda files, options: [open_table(file, options) for file in files]
+    return partial(_open_each, open_table)
+
+
+def _open_each(
+    open_table: Callable[[File, ReadOptions], Table], files: Sequence[File], options: ReadOptions
+) -> list[Table]:
+    return [open_table(file, options) for file in files]
 
 
 def given_morsel(batch: Batch) -> Morsel:

@@ -3,6 +3,7 @@
 import csv
 import datetime as dt
 import json
+import pickle
 from decimal import Decimal
 from functools import partial
 
@@ -255,3 +256,9 @@ def test_python_reads_the_text_of_many_rows(tmp_path, suffix):
     for name, values in data.items():
         texts = [x if x is None else format(x, "f" * ("scale" in name)) for x in values]
         assert [row[name] or None for row in found] == texts, name
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl", "arrow", "tfrecord"])
+def test_a_new_scan_can_be_sent_to_another_process(tmp_path, suffix):
+    tb.Frame({"a": [1, 2], "b": [3, 4]}).write(path := tmp_path / f"t.{suffix}")
+    assert pickle.loads(pickle.dumps(tb.scan(path))).collect()["b"].to_numpy().tolist() == [3, 4]
