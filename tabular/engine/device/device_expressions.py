@@ -15,7 +15,7 @@ from tabular.engine.device.device_arrays import Arrays, both, values_of
 from tabular.engine.device.residency import is_transferable, transfer_column
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.op_lowering import Lowering, is_fused_on_devices, leaves_of
-from tabular.engine.pipeline.selection import split_stages
+from tabular.engine.pipeline.selection import split_conjuncts
 from tabular.engine.pipeline.short_circuit import ShortCircuit
 from tabular.errors import ComputeError
 from tabular.functions.scalar.definition import FUNCTIONS
@@ -61,8 +61,8 @@ def _is_checked_cast(term: Call) -> bool:
 
 def passing_rows(arrays: Arrays, batch: Batch, condition: Term) -> Any:
     """The rows for which a condition is true. As on the CPU, a costly part sees only those left."""
-    rows = None
-    for stage in split_stages(condition):
+    rows, (cheap, others) = None, split_conjuncts(condition)
+    for stage in [calls.all_of(cheap), *others] if cheap else others:
         left = batch.select(columns_of([stage]))
         left = left if rows is None else arrays.take_rows(left, rows)
         passing = arrays.xp.flatnonzero(

@@ -84,7 +84,7 @@ class Collector:
 
         def keep(state: ThreadState) -> Flow:
             batch, turn = read(state), int(state[builder.position][Position.TURN])
-            nbytes = 8 * len(batch) + sum(map(_own_bytes, batch.columns.values()))
+            nbytes = 8 * len(batch) + sum(map(_gathered_bytes, batch.columns.values()))
             state.local[self].append(_Run(turn, batch, 0, len(batch), nbytes))
             state.grow_blocks(nbytes / len(batch))
             if most_bytes < inf or self.most_rows < inf:
@@ -147,7 +147,7 @@ def _outlives_its_block(value: Value) -> bool:
     return has_vector(value.type)
 
 
-def _own_bytes(column: Column) -> int:
+def _gathered_bytes(column: Column) -> int:
     return column.codes.nbytes if isinstance(column, DictionaryColumn) else column.nbytes
 
 
@@ -171,7 +171,7 @@ class _Buffers:
             if isinstance(value, StoredValue) and (column := value.column) is not None:
                 self._tables.setdefault(value.table, {})[name] = column
                 if value.table.home is not builder.levels.current:
-                    self._row_bytes += _own_bytes(column) / max(len(column), 1)
+                    self._row_bytes += _gathered_bytes(column) / max(len(column), 1)
             elif value not in self._columns:
                 self._columns[value] = self._add_column(value)
         #: For each table, the buffers of its row numbers and their validity; none if all are kept.

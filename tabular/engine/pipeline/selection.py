@@ -29,12 +29,11 @@ def is_cheap(term: Term) -> bool:
     )
 
 
-def split_stages(condition: Term) -> list[Term]:
-    """The cheap parts of a condition as one test, then each other part in order."""
+def split_conjuncts(condition: Term) -> tuple[list[Term], list[Term]]:
+    """The cheap parts of a condition, which are tested first, and then the others in order."""
     parts = calls.parts_of(condition)
     cheap = list(filter(is_cheap, parts))
-    stages = [calls.all_of(cheap)] if cheap else []
-    return stages + [calls.as_test(part) for part in parts if part not in cheap]
+    return cheap, [calls.as_test(part) for part in parts if part not in cheap]
 
 
 def is_at_hand(builder: PipelineBuilder, value: Value) -> bool:
@@ -55,13 +54,12 @@ def first_stage(builder: PipelineBuilder, parts: list[Term]) -> list[Term]:
 
 
 def add_filter(builder: PipelineBuilder, condition: Term, drops_empty: bool = True) -> None:
-    parts = calls.parts_of(condition)
-    cheap = [part for part in parts if is_cheap(part)]
-    others = [calls.as_test(part) for part in parts if part not in cheap]
+    cheap, others = split_conjuncts(condition)
+    count = len(cheap) + len(others)
     while cheap:
         together = first_stage(builder, cheap)
         cheap = [part for part in cheap if part not in together]
-        is_whole = len(together) == len(parts) and not condition.is_large
+        is_whole = len(together) == count and not condition.is_large
         test = condition if is_whole else calls.all_of(together)
         builder.levels.select(is_true, builder.holds(test), drops_empty)
     for part in others:

@@ -221,28 +221,30 @@ class AggregateSink:
         return update.kernel, loop, *table, *block
 
     def _serve(self, state: ThreadState) -> None:
+        """Give a thread its first table, more room, or a table for any key."""
         progress = state[self._progress]
         aggregation, table = state.local.get(self) or (self._usual, None)
-        placing = table and table.placing
         if table:
             table.used, table.rows_seen = progress[_Progress.USED : _Progress.MORSEL].tolist()
         if table is None or progress[_Progress.ASKS] == _Ask.ANY_KEY:
             aggregation = self._for_any_key if table else aggregation
-            table, placing = aggregation.table(), None
+            table = aggregation.table()
             self._tables.setdefault(aggregation, []).append(table)
             state.local[self] = aggregation, table
         else:
             assert isinstance(table, HashTable)
-            table.close_run() if progress[_Progress.ASKS] == _Ask.NEW_RUN else table.make_room()
+            if progress[_Progress.ASKS] == _Ask.NEW_RUN:
+                table.close_run()
+            else:
+                table.make_room()
             aggregation.compact(table)
             self._check_size()
         progress[_Progress.USED : _Progress.MORSEL] = table.used, table.rows_seen
         state[self._table_rows] = table.rows
-        if table.placing is not state.local.get((self, "placing"), self._usual.first_placing) or (
-            placing is None and len(self._updates) > 1
-        ):
-            state.local[self, "placing"] = table.placing
-            state.rebind(_add_block, *self._arguments(aggregation, table.placing))
+        loop, first_loop = (aggregation, table.placing), (self._usual, self._usual.first_placing)
+        if loop != state.local.get((self, "loop"), first_loop):
+            state.local[self, "loop"] = loop
+            state.rebind(_add_block, *self._arguments(*loop))
 
     def _check_size(self) -> None:
         if self._most_bytes < inf:
