@@ -14,6 +14,7 @@ from tabular.errors import LimitError
 from tabular.query.errors import QueryError
 from tabular.query.parser.allowlist import check_allowed
 from tabular.query.parser.dialect import Parser, Tabular
+from tabular.query.parser.fast_paths import plain_arithmetic, plain_tokens
 
 _DIALECT = Tabular()
 _CLOSED = re.compile(
@@ -29,6 +30,7 @@ _ENDINGS |= {TokenType.ALIAS, TokenType.FROM}
 _WORDS = {TokenType.VAR, TokenType.NUMBER, TokenType.STRING}
 _AFTER_AN_EXPRESSION = {TokenType.COMMA, TokenType.R_PAREN, TokenType.FROM, TokenType.ALIAS}
 _AFTER_AN_OPERAND = {*_AFTER_AN_EXPRESSION, TokenType.EQ, TokenType.AND, TokenType.OR}
+_PLAIN_ALIAS = TokenType.ALIAS, TokenType.VAR
 #: How deeply brackets of any kind may nest.
 MAX_NESTING = 4_000
 _NESTING = dict.fromkeys((TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE), 1)
@@ -50,9 +52,19 @@ class _DeepParser(Parser):
         return self._parse_type() if self._at_lone_word() else self._parse_any_unary()
 
     def _parse_disjunction(self) -> exp.Expr | None:
-        """A word that is a whole expression need not go down through every level of operators."""
+        """A plain expression need not go down through every level of operators."""
+        found = plain_arithmetic(self._tokens, self._index)
+        if found and self._tokens[found[1]].token_type in _AFTER_AN_EXPRESSION:
+            self._advance(found[1] - self._index)
+            return found[0]
         is_whole = self._next.token_type in _AFTER_AN_EXPRESSION and self._at_lone_word()
         return self._parse_type() if is_whole else super()._parse_disjunction()
+
+    def _parse_alias(self, this: exp.Expr | None, explicit: bool = False) -> exp.Expr | None:
+        if (self._curr.token_type, self._next.token_type) != _PLAIN_ALIAS:
+            return super()._parse_alias(this, explicit)
+        self._advance(2)
+        return self.expression(exp.Alias(this=this, alias=self._identifier_expression(None, False)))
 
     def _at_lone_word(self) -> bool:
         return self._curr.token_type in _WORDS and self._next.token_type in _AFTER_AN_OPERAND
@@ -66,7 +78,7 @@ def statements_of(text: str) -> list[list[Token]]:
 
 def tokens_of(text: str) -> list[Token]:
     try:
-        return _DIALECT.tokenize(text)
+        return plain_tokens(text) or _DIALECT.tokenize(text)
     except TokenError as error:
         closed = _CLOSED.match(text)
         if closed and closed.end() < len(text):
