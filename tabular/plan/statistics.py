@@ -13,7 +13,7 @@ from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
 from tabular.ops.graph import fits_integer
 from tabular.plan import nodes
-from tabular.plan.terms import Call, Const, Ref, Term
+from tabular.plan.terms import Call, Const, Reduce, Ref, Term
 
 _UNKNOWN_ROWS = 1 << 24
 # Every node may ask, so an answer looks at only so many of the nodes below.
@@ -116,7 +116,7 @@ def value_facts(plan: nodes.Plan, term: Term, reach: int = _REACH) -> ValueFacts
                 plan = plan.input
             case nodes.Aggregate(keys=keys) if name in keys:
                 plan, term, is_clustered = plan.input, keys[name], False
-            case nodes.Aggregate(aggregates=own) if own[name].function in ("min", "max", "first"):
+            case nodes.Aggregate(aggregates=own) if _picks_a_value(own[name]):
                 plan, term = plan.input, own[name].arguments[0]
                 is_clustered, is_padded = False, True
             case nodes.Sort():
@@ -131,6 +131,10 @@ def value_facts(plan: nodes.Plan, term: Term, reach: int = _REACH) -> ValueFacts
             nullable=found.nullable or is_padded, is_clustered=found.is_clustered and is_clustered
         )
     return found
+
+
+def _picks_a_value(reduce: Reduce) -> bool:
+    return reduce.declaration.row_picker(*reduce.argument_types) is not None
 
 
 @recursive

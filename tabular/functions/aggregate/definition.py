@@ -102,6 +102,10 @@ class Aggregate:
     takes_nulls: ClassVar[bool] = False
     #: The result for no rows. None is null.
     of_no_rows: ClassVar[int | None] = None
+    #: Whether the result is the number of rows that it takes.
+    counts_rows: ClassVar[bool] = False
+    #: Whether the result is the least or the greatest value of the argument.
+    is_extreme: ClassVar[bool] = False
 
     def __init__(self) -> None:
         """Check the options, and keep them."""

@@ -40,7 +40,7 @@ class Min(Aggregate):
     """The least value. Tensor cells are compared element by element."""
 
     duplicate_sensitive = False
-    is_least = True
+    is_extreme = is_least = True
 
     def result_type(self, x: DataType) -> DataType | None:
         return x if is_ordered(x) else None

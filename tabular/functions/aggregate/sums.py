@@ -27,6 +27,7 @@ class Len(AnyType):
     """The number of rows."""
 
     of_no_rows = 0
+    counts_rows = True
 
     def result_type(self) -> DataType:
         return dtypes.int64

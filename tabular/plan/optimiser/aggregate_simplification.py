@@ -130,7 +130,8 @@ def _magnitude(plan: Plan, term: Term, estimator: CardinalityEstimator) -> int:
 
 def _from_statistics(table: Table, reduce: Reduce) -> Const | None:
     """A count, a minimum or a maximum of all of a table's rows, if its file states it exactly."""
-    if reduce.where is not None or reduce.function not in ("len", "count", "min", "max"):
+    declared = reduce.declaration
+    if reduce.where is not None or not (declared.counts_rows or declared.is_extreme):
         return None
     if getattr(getattr(table, "rejects", None), "skipping", False):
         return None  # the rows of a damaged part would not count

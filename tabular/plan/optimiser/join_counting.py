@@ -28,7 +28,7 @@ def _count_matches(node: nodes.Aggregate, estimator: CardinalityEstimator) -> Pl
     join, counts = node.input, node.aggregates.values()
     if not (isinstance(join, nodes.Join) and join.kind in ("inner", "left") and join.condition):
         return node
-    if not counts or any(x.function not in ("len", "count") or x.where for x in counts):
+    if not counts or any(not x.declaration.counts_rows or x.where for x in counts):
         return node
     counted = {term for x in counts for term in x.arguments}
     if not (all(isinstance(x, Ref) for x in counted) and (inequalities := inequalities_of(join))):
