@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from tabular.plan.terms import Call, Const, Ref, Term
 _MOST_LISTED = 1000
 _DEEPEST = 16
 _FIRST_SURROGATE = "\ud800"
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
 def skip_conditions(condition: Term) -> Iterator[Condition]:
@@ -75,9 +77,9 @@ def _either(alternatives: Sequence[Term]) -> Iterator[Condition]:
             yield Condition(name, "in", tuple(listed))
             continue
         if lows := _values_of_each(own, (">", ">=")):
-            yield Condition(name, ">=", min(lows))
+            yield Condition(name, ">=", min(lows, key=_rank))
         if highs := _values_of_each(own, ("<", "<=")):
-            yield Condition(name, "<=", max(highs))
+            yield Condition(name, "<=", max(highs, key=_rank))
 
 
 def _values_of_each(sides: list[list[Condition]], tests: tuple[str, ...]) -> list[Any]:
@@ -90,6 +92,11 @@ def _values_of_each(sides: list[list[Condition]], tests: tuple[str, ...]) -> lis
         values += found.value if found.test == "in" else [found.value]
     is_ordered = len(set(map(type, values))) == 1 and all(map(_is_ordered, values))
     return values if is_ordered and len(values) <= _MOST_LISTED else []
+
+
+def _rank(value: Any) -> Any:
+    """Python orders times of one zone by the clock, which goes back when summer time ends."""
+    return value - _EPOCH if isinstance(value, dt.datetime) and value.tzinfo else value
 
 
 def _is_ordered(value: Any) -> bool:

@@ -1,5 +1,11 @@
+import datetime as dt
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+import tabular as tb
 from tests.thresholds import set_thresholds
 
 
@@ -27,6 +33,17 @@ def skipping(lines, table):
 )
 def test_conditions_by_which_a_scan_skips(files, condition, expected):
     assert skipping(files.plan(f"select id from t where {condition}"), "t") == expected
+
+
+def test_the_bounds_of_an_or_hold_in_the_hour_that_comes_twice(tmp_path):
+    start, zone = dt.datetime(2021, 10, 31, tzinfo=dt.UTC), ZoneInfo("Europe/London")
+    times = [(start + dt.timedelta(minutes=10 * k)).astimezone(zone) for k in range(12)]
+    table = pa.table({"t": pa.array(times, pa.timestamp("us", zone.key)), "k": range(12)})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=1)
+    rows, t, early, late = tb.scan(tmp_path / "t.parquet"), tb.col("t"), times[5], times[7]
+    assert early > late  # to Python, which reads the clock
+    assert len(rows.filter((t >= early) | (t >= late)).collect()) == 7
+    assert len(rows.filter((t <= early) | (t <= late)).collect()) == 8
 
 
 @pytest.mark.parametrize(
