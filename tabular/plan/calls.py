@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 from tabular import dtypes
@@ -472,9 +472,14 @@ def cast(term: Term, kind: DataType, strict: bool = True, rounding: bool = False
         return folded
     if isinstance(source, DType) and isinstance(kind, DType):
         rounds = rounding and source.is_float and kind.is_integer
-        if not rounds and (not strict or fits(Input(source, 0), kind) is None):
+        if not rounds and (not strict or _always_fits(source, kind)):
             return Call(kind, "cast", (term,))
     return function("any.cast", term, to=kind, strict=strict, rounding=rounding)
+
+
+@cache
+def _always_fits(source: DType, kind: DType) -> bool:
+    return fits(Input(source, 0), kind) is None
 
 
 def widen_integer(term: Term) -> Term:
@@ -516,6 +521,8 @@ def unify(terms: Sequence[Term]) -> list[Term]:
 def _adapted(terms: Sequence[Term], exactly: bool = False) -> tuple[Term, ...]:
     if Const not in map(type, terms):
         return tuple(terms)
+    if [x.type for x in terms] == [dtypes.int64] * 2 and not isinstance(terms[0], Const):
+        return terms[0], cast(terms[1], dtypes.int64)  # the usual case, made quick
     typed = [term for term in terms if term.type is not types.null]
     firm = [term.type for term in typed if not (isinstance(term, Const) and term.weak)]
     if firm:

@@ -279,6 +279,19 @@ class Reduce(Term):
     options: Options = ()
     where: Term | None = None
 
+    def __init__(
+        self,
+        type: DataType,
+        function: str,
+        arguments: tuple[Term, ...],
+        options: Options = (),
+        where: Term | None = None,
+    ) -> None:
+        self.__dict__.update(
+            type=type, function=function, arguments=arguments, options=options, where=where
+        )
+        self.__post_init__()
+
     @property
     def children(self) -> tuple[Term, ...]:
         return self.arguments if self.where is None else (*self.arguments, self.where)
@@ -394,8 +407,13 @@ def contains(term: Term, kind: type[Term] | tuple[type[Term], ...]) -> bool:
 
 def find(terms: Iterable[Term], kind: type[T] | tuple[type[T], ...]) -> list[T]:
     """Each distinct term of some classes in these trees, parents first."""
-    having = [term for term in terms if contains(term, kind)]  # type: ignore[arg-type]
-    return [part for part in walk(*having) if isinstance(part, kind)] if having else []
+    seen: dict[Term, None] = {}
+    pending = [*terms][::-1]
+    while pending:
+        if contains(term := pending.pop(), kind) and term not in seen:  # type: ignore[arg-type]
+            seen[term] = None
+            pending += reversed(term.children)
+    return [part for part in seen if isinstance(part, kind)]
 
 
 def columns_of(terms: Iterable[Term]) -> set[str]:

@@ -37,13 +37,13 @@ class _Query(NamedTuple):
 
 def merge_scalar_aggregates(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """What their filters have in common stays a filter, and the rest of each becomes a `where`."""
-    found = [x for x in inputs_first(plan, nodes.Aggregate) if _is_mergeable(x)]
+    found = [x for x in inputs_first(plan, nodes.Aggregate) if isinstance(x, nodes.Aggregate)]
     if len(found) < 2:
         return plan
     alike: dict[tuple[tuple[Plan, ...], object], list[list[_Query]]] = {}
     for node in found:
         tables: list[Plan] = []
-        query = _as_query(node, tables) if isinstance(node, nodes.Aggregate) else None
+        query = _as_query(node, tables) if _is_mergeable(node) else None
         if query and not any(x.can_fail for x in query.aggregates.values()):
             # With filters on other tables, their OR could narrow none.
             filtered = frozenset().union(*map(_tables_read, query.filters if tables[1:] else ()))
@@ -113,8 +113,8 @@ def _single_row(plan: Plan) -> nodes.Project | None:
     return nodes.Project(plan, terms) if is_one else None
 
 
-def _is_mergeable(node: Plan) -> bool:
-    if not isinstance(node, nodes.Aggregate) or node.keys or node.depth > REACH:
+def _is_mergeable(node: nodes.Aggregate) -> bool:
+    if node.keys or node.depth > REACH:
         return False
     return all(
         x.accumulator and not x.declaration.order_sensitive for x in node.aggregates.values()

@@ -72,6 +72,7 @@ def _share_sums(
     uses = Counter((term, aggregates[name].where) for name, (term, _) in shifts.items())
     columns = {reduce: name for name, reduce in aggregates.items()}
     computed: dict[str, Term] = {}
+    magnitude = cache(lambda term: _magnitude(node.input, term, estimator))
 
     @cache
     def column(function: str, term: Term, where: Term | None) -> Term:
@@ -84,7 +85,7 @@ def _share_sums(
         reduce = aggregates[name]
         if uses[term, reduce.where] < 2:
             continue
-        if (_magnitude(node.input, term, estimator) + abs(step)) * rows < 2**63:
+        if (magnitude(term) + abs(step)) * rows < 2**63:
             total, count = column("sum", term, reduce.where), column("count", term, reduce.where)
             added = Call(dtypes.int64, "multiply", (count, constant(step, dtypes.int64)))
             computed[name] = Call(dtypes.int64, "add", (total, added))
