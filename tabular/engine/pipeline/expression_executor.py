@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tabular.caching import cached_property
 from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, FixedColumn
 from tabular.column.concat import concat
 from tabular.column.dictionary import decode, encode
@@ -16,6 +17,7 @@ from tabular.column.take import repeat, take
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.pool import parallel_ranges
 from tabular.devices.stack import recursive
+from tabular.engine.pipeline.like_terms import LEAST_PACKED, pack_like_terms
 from tabular.engine.pipeline.op_lowering import (
     Lowered,
     Lowering,
@@ -90,18 +92,22 @@ class Evaluator:
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self._terms = terms
+        self._per_entry: dict[Term, tuple[BytesColumn, Column | None]] = {}
+        self._operands: dict[Term, Evaluator] = {}
+
+    @cached_property
+    def _loops(self) -> dict[Term, _FusedLoop]:
         # A term that reads a function's result loops alone: the function may need another term.
         leaves = {
-            term: leaves_of([term]) for term in terms if type(term) is Call and is_fused(term)
+            term: leaves_of([term]) for term in self._terms if type(term) is Call and is_fused(term)
         }
         fused = [term for term, own in leaves.items() if set(map(type, own)) == {Ref}]
-        self._loops: dict[Term, _FusedLoop] = {}
+        loops: dict[Term, _FusedLoop] = {}
         for start in range(0, len(fused), _TERMS_IN_A_LOOP):
             group = fused[start : start + _TERMS_IN_A_LOOP]
             needed = {leaf: None for term in group for leaf in leaves[term]}
-            self._loops |= dict.fromkeys(group, _FusedLoop(group, list(needed)))
-        self._per_entry: dict[Term, tuple[BytesColumn, Column | None]] = {}
-        self._operands: dict[Term, Evaluator] = {}
+            loops |= dict.fromkeys(group, _FusedLoop(group, list(needed)))
+        return loops
 
     def columns(self, batch: Batch, allocate: Allocator = empty) -> list[Column]:
         """A column of the batch's length for each term."""
@@ -111,6 +117,10 @@ class Evaluator:
     def compact(self, batch: Batch, allocate: Allocator = empty) -> list[Column]:
         """As `columns`, but a term that reads no column gives a single row."""
         known: dict[Term, Column] = {}
+        if batch.length == 1 and len(self._terms) >= LEAST_PACKED:
+            for pack in pack_like_terms(self._terms, batch):
+                (values,) = evaluate([pack.template], pack.rows)
+                known |= {term: values.slice(k, k + 1) for k, term in enumerate(pack.terms)}
         return [
             batch.columns[x.name] if type(x) is Ref else self._column(x, batch, known, allocate)
             for x in self._terms
