@@ -108,14 +108,13 @@ class LoadedColumns:
         return self._chunks[..., Chunk.CODEC]
 
     @cached_property
-    def has_costly_first_page(self) -> Array:
-        """By row group and column: it is Zstandard, and likely a dictionary or the only page."""
+    def costly_starts(self) -> list[list[int]]:
+        """Each row group's columns whose first page is slow to decompress, and likely needed."""
         chunks = self._chunks
         plain, stored = chunks[..., Chunk.PLAIN_SIZE], chunks[..., Chunk.STORED_SIZE]
         is_needed = (chunks[..., Chunk.ENCODINGS] & CODED != 0) | (plain < _USUAL_PAGE_BYTES)
-        is_costly: Array = (self.codecs == ZSTD) & (plain - stored > _BATCH_BYTES // 2)
-        is_costly &= is_needed
-        return is_costly
+        is_costly = (self.codecs == ZSTD) & (plain - stored > _BATCH_BYTES // 2)
+        return [np.flatnonzero(each).tolist() for each in is_costly & is_needed]
 
     @cached_property
     def extents(self) -> Array:
@@ -166,7 +165,7 @@ class _ThreadReader:
         # What each column points into besides its buffers.
         self._held: dict[tuple[int, Need], Any] = {}
         self._descriptor: Descriptor | None = None
-        self._group = self._group_ahead = self._file = -1
+        self._group = self._file = -1
         share = thresholds.parquet_window_bytes
         self._window_bytes = max(min(share, 32 * share // len(self._cursors)), share // 16)
 
@@ -288,14 +287,16 @@ class _ThreadReader:
         return bool(packed)
 
     def _columns_ahead(self, cursor: Any) -> list[int]:
-        """Once rows have passed a filter, the later columns for threads that have no morsel."""
-        group = cursor[At.GROUP]
-        is_idle = len(self._columns.morsels) < thread_count() and group != self._group_ahead
-        if not (is_idle and cursor[At.SELECTION]) or self._scan.file_of(group).url:
+        """The later columns for threads that have no morsel: few, until rows pass a filter."""
+        group, threads = cursor[At.GROUP], thread_count()
+        if len(self._columns.morsels) >= threads or self._scan.file_of(group).url:
             return []
-        self._group_ahead = group
-        found = np.flatnonzero(self._columns.has_costly_first_page[group]).tolist()
-        return [k for k in found if self._cursors[k][At.GROUP] != group]
+        later = [
+            k
+            for k in self._columns.costly_starts[group]
+            if group not in (self._cursors[k][At.GROUP], self._cursors[k][At.WINDOW_GROUP])
+        ]
+        return later if cursor[At.SELECTION] else later[:threads]
 
     def _decompress_ahead(self, number: int, group: int) -> None:
         """Read and decompress the first page of a column that has not reached this row group."""

@@ -163,3 +163,4 @@ def test_idle_threads_decompress_later_columns(tmp_path, window_bytes):
     pq.write_table(table, tmp_path / "a", **settings)
     with using_threads(4):
         assert_reads(tmp_path / "a", table, 0.01)
+        assert_reads(tmp_path / "a", table)
