@@ -44,18 +44,18 @@ _MOST_COLUMNS_STORED = 64
 class Term:
     type: DataType
 
-    reads_columns: ClassVar[bool]
+    reads_columns: ClassVar[bool] = True
     #: Whether some call in this reads no column, and so could be computed once.
-    has_constant_call: ClassVar[bool]
+    has_constant_call: ClassVar[bool] = False
     #: Whether this is too much for one loop to compile quickly, so that its children get their own.
-    is_large: ClassVar[bool]
+    is_large: ClassVar[bool] = False
     #: Whether some value could make this raise, so that it must not see rows it was not given.
-    can_fail: ClassVar[bool]
+    can_fail: ClassVar[bool] = False
     #: The number of terms on the longest path from here to a leaf.
     depth: ClassVar[int]
     _size: ClassVar[int]
     #: Whether `columns` has to be found by a walk.
-    _is_wide: ClassVar[bool]
+    _is_wide: ClassVar[bool] = False
     _classes: ClassVar[frozenset[builtins.type[Term]]]
     _identity: ClassVar[tuple[Any, ...]]
     _hash: ClassVar[int]
@@ -91,9 +91,13 @@ class Term:
         state, identity, is_large = self.__dict__, self._identify(), size > _LARGEST_LOOP
         if not is_wide:
             state["columns"] = columns
-        state["reads_columns"] = reads_columns = is_wide or bool(columns)
-        state["has_constant_call"] = has_constant_call or (not reads_columns and type(self) is Call)
-        state["can_fail"], state["is_large"], state["_is_wide"] = can_fail, is_large, is_wide
+        # The classes have the usual answers, so that most terms need only a small dictionary.
+        if not (is_wide or columns):
+            state["reads_columns"] = False
+            has_constant_call = has_constant_call or type(self) is Call
+        if has_constant_call or can_fail or is_large or is_wide:
+            state["has_constant_call"], state["can_fail"] = has_constant_call, can_fail
+            state["is_large"], state["_is_wide"] = is_large, is_wide
         state["_size"], state["depth"] = 1 + len(children) if is_large else size, depth + 1
         state["_classes"], state["_identity"], state["_hash"] = classes, identity, hash(identity)
         if depth > SHORT_CHAIN:
@@ -149,7 +153,6 @@ def _link_terms(unlinked: list[Term]) -> Term:
 class _Leaf(Term):
     """A term with no children. These are the most common, so they keep little of their own."""
 
-    has_constant_call = is_large = can_fail = _is_wide = False
     depth = _size = 1
 
 
@@ -158,8 +161,6 @@ class Ref(_Leaf):
     """A column of the input."""
 
     name: str
-
-    reads_columns = True
 
     def __init__(self, type: DataType, name: str) -> None:
         self.__dict__.update(type=type, name=name)

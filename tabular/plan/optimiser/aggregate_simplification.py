@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
-from functools import cache
 
 import numpy as np
 
@@ -69,27 +67,29 @@ def _share_sums(
     shifts = {name: shift for name, x in aggregates.items() if (shift := _shifted_sum(x))}
     if len(shifts) < 2 or (rows := _most_rows(node.input)) is None:
         return aggregates, {}
-    uses = Counter((term, aggregates[name].where) for name, (term, _) in shifts.items())
+    alike: dict[tuple[Term, Term | None], dict[str, int]] = {}
+    for name, (term, step) in shifts.items():
+        alike.setdefault((term, aggregates[name].where), {})[name] = step
     columns = {reduce: name for name, reduce in aggregates.items()}
     computed: dict[str, Term] = {}
-    magnitude = cache(lambda term: _magnitude(node.input, term, estimator))
 
-    @cache
     def column(function: str, term: Term, where: Term | None) -> Term:
         if (reduce := Reduce(dtypes.int64, function, (term,), (), where)) not in columns:
             columns[reduce] = unused_name(reduce.function, node.schema, aggregates)
             aggregates[columns[reduce]] = reduce
         return Ref(reduce.type, columns[reduce])
 
-    for name, (term, step) in shifts.items():
-        reduce = aggregates[name]
-        if uses[term, reduce.where] < 2:
+    for (term, where), steps in alike.items():
+        is_plain = not isinstance(term, Call) or calls.is_widened(term)
+        if len(steps) < 2 or not is_plain or term.type is not dtypes.int64:
             continue
-        if (magnitude(term) + abs(step)) * rows < 2**63:
-            total, count = column("sum", term, reduce.where), column("count", term, reduce.where)
-            added = Call(dtypes.int64, "multiply", (count, constant(step, dtypes.int64)))
-            computed[name] = Call(dtypes.int64, "add", (total, added))
-            del aggregates[name]
+        most = (2**63 - 1) // rows - _magnitude(node.input, term, estimator)
+        if safe := {name: step for name, step in steps.items() if abs(step) <= most}:
+            total, count = column("sum", term, where), column("count", term, where)
+            for name, step in safe.items():
+                added = Call(dtypes.int64, "multiply", (count, constant(step, dtypes.int64)))
+                computed[name] = Call(dtypes.int64, "add", (total, added))
+                del aggregates[name]
     return aggregates, computed
 
 
@@ -106,8 +106,7 @@ def _shifted_sum(reduce: Reduce) -> tuple[Term, int] | None:
             step = -step
         case _:
             return None
-    is_plain = (term.type is dtypes.int64 and not isinstance(term, Call)) or calls.is_widened(term)
-    return (term, step) if is_plain and fits_integer(step, dtypes.int64) else None
+    return term, step
 
 
 def _most_rows(plan: Plan) -> int | None:

@@ -99,9 +99,11 @@ def check_allowed(tree: exp.Expr) -> None:
         for name, value in node.args.items():
             if not value or (type(value) in (str, bool) and name in allowed):
                 continue
-            parts = [
-                x for x in (value if type(value) is list else [value]) if isinstance(x, exp.Expr)
-            ]
+            if type(value) in _ALLOWED:  # one node, which is quicker to see than by `isinstance`
+                parts = [value]
+            else:
+                items = value if type(value) is list else [value]
+                parts = [x for x in items if isinstance(x, exp.Expr)]
             if name not in allowed:
                 raise unsupported(_spelt(name), parts[0] if parts else node)
             pending += parts
