@@ -18,8 +18,9 @@ from tabular.errors import LimitError
 from tabular.formats.protocol import runs_of
 from tabular.jit import Array
 from tabular.thresholds import thresholds
+from tabular_io.parquet.scan import Physical
 from tabular_io.parquet.writer.encoders import encode_hybrid
-from tabular_io.parquet.writer.shredding import Leaf, Levels, Physical, concat_levels
+from tabular_io.parquet.writer.shredding import Leaf, Levels, concat_levels
 from tabular_io.parquet.writer.thrift import (
     Value,
     binary,

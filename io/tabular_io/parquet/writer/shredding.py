@@ -6,7 +6,6 @@ Also the Parquet schema, from which the levels follow. Every field but a map's k
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import IntEnum
 from math import prod
 from typing import Any, NamedTuple
 
@@ -31,22 +30,13 @@ from tabular.devices.stack import recursive
 from tabular.dtypes import DType
 from tabular.errors import SchemaError
 from tabular.jit import Array
+from tabular_io.parquet.scan import Physical
 from tabular_io.parquet.writer import thrift
 from tabular_io.parquet.writer.thrift import Value, binary, boolean, int32, optional, struct
 
 _REQUIRED, _OPTIONAL, _REPEATED = range(3)
 _UNITS = {"ms": 1, "us": 2, "ns": 3}
 _EMPTY = struct({})
-
-
-class Physical(IntEnum):
-    BOOLEAN = 0
-    INT32 = 1
-    INT64 = 2
-    FLOAT = 4
-    DOUBLE = 5
-    BYTE_ARRAY = 6
-    FIXED_LEN_BYTE_ARRAY = 7
 
 
 class Leaf(NamedTuple):

@@ -23,8 +23,9 @@ from tabular.column.take import take_bytes
 from tabular.devices.cpu import empty
 from tabular.jit import Array
 from tabular.thresholds import thresholds
+from tabular_io.parquet.scan import Physical
 from tabular_io.parquet.writer import encoders
-from tabular_io.parquet.writer.shredding import Leaf, Physical
+from tabular_io.parquet.writer.shredding import Leaf
 
 _PHYSICAL_DTYPES: dict[Physical, Any] = {
     Physical.INT32: np.int32,
