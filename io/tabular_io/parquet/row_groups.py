@@ -160,7 +160,9 @@ class _ScanReader:
         """Some morsels as one batch. Unless `is_seekable`, they are whole row groups."""
         run, threads = parallel_map if threads is None else map, threads or thread_count()
         columns: dict[str, Column] = {}
-        for found in run(lambda lane: lane.read(start, stop, threads), lanes):
+        # A thread that has finished its lane would wait, and not help inside a longer one.
+        run_lanes = map if stop - start >= 2 * threads else run
+        for found in run_lanes(lambda lane: lane.read(start, stop, threads), lanes):
             columns |= found
         if self._others:
             groups = np.unique(morsels[start:stop, Morsel.GROUP]).tolist()
