@@ -73,5 +73,6 @@ nav:
       - compatibility.md
       - performance.md
       - architecture.md
+      - optimiser.md
       - kernels.md
       - CONTRIBUTING.md
