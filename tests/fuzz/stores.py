@@ -7,6 +7,7 @@ from contextlib import suppress
 import h5py
 import numpy as np
 
+from tabular_io.hdf5.attributes import attribute_value
 from tests.fuzz import bytewise, texts
 
 _LABELS = [
@@ -48,7 +49,7 @@ def _pickled(random, data):
 @_editing
 def attribute(random, nodes):
     holder, name = random.choice([(node, name) for node in nodes for name in node.attrs])
-    old = holder.attrs[name]
+    old = attribute_value(holder.attrs, name)
     choices = [
         np.bytes_(random.choice(_LABELS)),
         np.bytes_(pickle.dumps(texts.hostile_value(random), 0)),
@@ -83,7 +84,8 @@ def values(random, nodes):
 def node(random, nodes):
     """Drop a group or a dataset, or put one of another kind, shape or type in its place."""
     old = random.choice(nodes[1:])
-    file, name, attributes = old.file, old.name, dict(old.attrs)
+    file, name = old.file, old.name
+    attributes = {key: attribute_value(old.attrs, key) for key in old.attrs}
     shape, dtype = (old.shape, old.dtype) if isinstance(old, h5py.Dataset) else ((3,), "i8")
     del file[name]
     if (kind := random.randrange(8)) == 0:

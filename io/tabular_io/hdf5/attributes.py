@@ -6,9 +6,11 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5t
 
 from tabular import dtypes
 from tabular.jit import Array
+from tabular_io.hdf5.element_types import memory_type
 from tabular_io.hdf5.linked_files import FAULTS, Hdf5Object, LinkedFiles
 from tabular_io.tensor_tables import metadata
 
@@ -23,11 +25,22 @@ def read_attrs(store: LinkedFiles, node: Hdf5Object) -> dict[str, Any]:
     for name in attrs:
         if name not in PLUMBING:
             try:
-                value = plain(attrs[name], holder)
+                value = plain(attribute_value(attrs, name), holder)
             except FAULTS:
                 value = None
             found[name if isinstance(name, str) else name.decode(errors="backslashreplace")] = value
     return found
+
+
+def attribute_value(attrs: Any, name: str | bytes) -> Any:
+    """`attrs[name]`, also for a bitfield of any precision."""
+    attribute = attrs.get_id(name)
+    stored = attribute.get_type()
+    if stored.get_class() != h5t.BITFIELD or attribute.shape is None:
+        return attrs[name]
+    value = np.empty(attribute.shape, attribute.dtype)
+    attribute.read(value, mtype=memory_type(value.dtype, stored))
+    return value[()]
 
 
 def plain(value: Any, holder: Any) -> Any:

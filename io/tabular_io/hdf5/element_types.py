@@ -62,6 +62,11 @@ def memory_type(dtype: np.dtype[Any], stored: Any) -> Any:
         if dtype.itemsize == 2:
             kind.set_order(h5t.ORDER_NATIVE)
         return kind
+    if stored.get_class() == h5t.BITFIELD:
+        # h5py makes integers only of bitfields that use every bit; PyTables' booleans use one.
+        return getattr(h5t, f"STD_B{8 * dtype.itemsize}{'BE' if dtype.str[0] == '>' else 'LE'}")
+    if dtype.shape and _holds_bitfields(stored):
+        return h5t.array_create(memory_type(dtype.base, stored.get_super()), dtype.shape)
     if not dtype.names:
         return h5t.py_create(dtype)
     kind = h5t.create(h5t.COMPOUND, dtype.itemsize)
@@ -72,6 +77,10 @@ def memory_type(dtype: np.dtype[Any], stored: Any) -> Any:
         except ValueError as error:
             raise ValueError(f"field {name!r}: {error}") from None
     return kind
+
+
+def _holds_bitfields(stored: Any) -> bool:
+    return bool(stored.get_class() == h5t.ARRAY and stored.get_super().get_class() == h5t.BITFIELD)
 
 
 def has_text(dtype: np.dtype[Any]) -> bool:

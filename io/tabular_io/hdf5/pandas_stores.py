@@ -24,6 +24,7 @@ from tabular.errors import TabularWarning
 from tabular.jit import Array
 from tabular.thresholds import thresholds
 from tabular_io.hdf5 import pickles
+from tabular_io.hdf5.attributes import attribute_value
 from tabular_io.hdf5.datasets import Hdf5Dataset
 from tabular_io.hdf5.groups import table_of
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
@@ -362,7 +363,7 @@ class Attributes:
     def get(self, name: str, default: Any = None) -> Any:
         if name not in self._attrs:
             return default
-        value = self._attrs[name]
+        value = attribute_value(self._attrs, name)
         if isinstance(value, h5py.Empty):
             return ""
         if not isinstance(value, bytes):

@@ -280,3 +280,24 @@ def test_a_netcdf_dimension_with_no_values_is_no_column(path):
         file["n"].make_scale("This is a netCDF dimension but not a netCDF variable.     2")
         file["t"].dims[0].attach_scale(file["n"])
     assert (rows(path), tb.read(path).schema.column_attrs) == ({"t": [1.5, 2]}, {})
+
+
+def test_bitfields_of_one_bit_as_pytables_stores_booleans(path):
+    bit = h5py.h5t.STD_B8LE.copy()
+    encoded = bytearray(bit.encode())
+    encoded[-2] = 1  # the precision, for which h5py has no setter
+    bit, pair = h5py.h5t.decode(bytes(encoded)), h5py.h5s.create_simple((2,))
+    record = h5py.h5t.create(h5py.h5t.COMPOUND, 3)
+    record.insert(b"one", 0, bit)
+    record.insert(b"two", 1, h5py.h5t.array_create(bit, (2,)))
+    with h5py.File(path, "w") as file:
+        for name, kind, values in [
+            (b"flags", bit, [1, 0]),
+            (b"records", record, [1, 0, 1, 0, 1, 1]),
+        ]:
+            dataset = h5py.h5d.create(file.id, name, kind, pair)
+            dataset.write(pair, pair, np.array(values, "u1"), kind)
+        h5py.h5a.create(file["flags"].id, b"seen", bit, pair).write(np.array([0, 1], "u1"), bit)
+    assert rows(path, key="flags") == {"flags": [1, 0]}
+    assert rows(path, key="records") == {"one": [1, 0], "two": [[0, 1], [1, 1]]}
+    assert tb.read(path, key="flags").schema.column_attrs["flags"]["seen"].tolist() == [0, 1]
