@@ -27,8 +27,8 @@ from tabular.dtypes import DataType
 from tabular.formats.protocol import ReadOptions
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
+from tabular.text.parsing import json_tokens as lexer
 from tabular_io.json.convert import value_kernels
-from tabular_io.json.scanner import lexer
 from tabular_io.json.scanner.bad_records import Damage
 from tabular_io.json.scanner.found_values import NOTHING, Found
 from tabular_io.json.scanner.json_block import JsonBlock

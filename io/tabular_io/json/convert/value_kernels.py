@@ -16,13 +16,7 @@ from tabular.text.parsing.fast_numbers import (
     float_value,
     parse_digits,
 )
-from tabular.text.parsing.number_lexer import (
-    parse_float64,
-    parse_int64,
-    parse_magnitude,
-    rounds_as_float64,
-)
-from tabular_io.json.scanner.lexer import (
+from tabular.text.parsing.json_tokens import (
     BACKSLASH,
     BOOL,
     ESCAPED,
@@ -38,6 +32,12 @@ from tabular_io.json.scanner.lexer import (
     STRING,
     WHOLE_DIGITS,
     unescape,
+)
+from tabular.text.parsing.number_lexer import (
+    parse_float64,
+    parse_int64,
+    parse_magnitude,
+    rounds_as_float64,
 )
 from tabular_io.json.scanner.tape_index import OWNER, PROSE, row_of
 from tabular_io.json.scanner.tape_parser import END, ENTRY, START, TAG

@@ -8,8 +8,8 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
+from tabular.text.parsing import json_tokens as lexer
 from tabular_io.json.convert import value_kernels
-from tabular_io.json.scanner import lexer
 from tabular_io.json.scanner.tape_index import PROSE
 
 _KIND_NAMES = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tabular_io.json.scanner.lexer import Fault
+from tabular.text.parsing.json_tokens import Fault
 from tabular_io.json.sniffer.json_source import JsonSource
 from tabular_io.text_encoding import UNDECODABLE
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from tabular.jit import Array
 from tabular.memory.workspace import Workspace
+from tabular.text.parsing import json_tokens as lexer
 from tabular_io.json.convert import value_kernels
 from tabular_io.json.inference.path_profile import PathProfile
-from tabular_io.json.scanner import lexer, path_tree, tape_index
+from tabular_io.json.scanner import path_tree, tape_index
 from tabular_io.json.scanner.tape_parser import ENTRY, START
 
 

@@ -10,10 +10,10 @@ from tabular.errors import LimitError
 from tabular.formats.limits import Limits
 from tabular.formats.scan.record_scanner import Boundary, RecordSplit
 from tabular.memory.workspace import Workspace
+from tabular.text.parsing.json_tokens import ARRAY, OBJECT, PADDING, Fault
 from tabular.thresholds import thresholds
 from tabular_io.json.scanner import bad_records, path_tree
 from tabular_io.json.scanner.found_values import FoundTree
-from tabular_io.json.scanner.lexer import ARRAY, OBJECT, PADDING, Fault
 from tabular_io.json.scanner.tape_parser import END, ENTRY, LEVEL, START, TAG, Stop, rewind, walk
 from tabular_io.json.scanner.walk_plan import WalkPlan
 from tabular_io.json.sniffer.json_source import JsonSource

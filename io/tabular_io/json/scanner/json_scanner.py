@@ -24,9 +24,9 @@ from tabular.formats.scan.record_scanner import (
 )
 from tabular.jit import Array, i64, kernel
 from tabular.memory.workspace import Workspace
+from tabular.text.parsing.json_tokens import BACKSLASH, QUOTE
 from tabular.thresholds import thresholds
 from tabular_io.json.scanner.json_block import JsonBlock, WrongGuess
-from tabular_io.json.scanner.lexer import BACKSLASH, QUOTE
 from tabular_io.json.scanner.walk_plan import WalkPlan
 from tabular_io.json.sniffer.json_source import JsonSource
 

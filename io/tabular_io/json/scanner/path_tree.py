@@ -12,7 +12,7 @@ import numpy as np
 
 from tabular.column.hashing import hash_bytes, same_bytes
 from tabular.jit import Array, i64, kernel
-from tabular_io.json.scanner.lexer import PADDING
+from tabular.text.parsing.json_tokens import PADDING
 
 (
     RULE,

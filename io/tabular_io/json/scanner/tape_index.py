@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tabular.jit import Array, i64, kernel, u8, u32
 from tabular.jit.language import load_vector, local_array, select, splat, store, view
-from tabular_io.json.scanner.lexer import PLACES, STRING, WHOLE_DIGITS
+from tabular.text.parsing.json_tokens import PLACES, STRING, WHOLE_DIGITS
 from tabular_io.json.scanner.path_tree import (
     COUNT,
     FIRST,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tabular.jit import Array, i64, kernel, u32, u64
 from tabular.jit.language import bitmask, likely, load_vector, select, store, unlikely
-from tabular_io.json.scanner.lexer import (
+from tabular.text.parsing.json_tokens import (
     ARRAY,
     KINDS,
     LANES,

@@ -11,10 +11,10 @@ import numpy as np
 from tabular.errors import SchemaError, suggestion
 from tabular.formats.protocol import ReadOptions
 from tabular.memory.workspace import Workspace
+from tabular.text.parsing.json_tokens import ARRAY, KINDS, NULL, OBJECT
 from tabular_io.json.inference.path_profile import PathProfile
 from tabular_io.json.scanner.json_block import JsonBlock
 from tabular_io.json.scanner.json_scanner import JsonScanner
-from tabular_io.json.scanner.lexer import ARRAY, KINDS, NULL, OBJECT
 from tabular_io.json.scanner.path_tree import EXPLORE, ITEMS, KEYS, RECORD, with_children
 from tabular_io.json.scanner.tape_parser import ENTRY, TAG
 from tabular_io.json.scanner.walk_plan import VALUE, JsonLayout, Path, RowShape, WalkPlan

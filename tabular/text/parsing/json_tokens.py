@@ -1,4 +1,4 @@
-"""The tokeniser of the tape: it checks JSON's strings, numbers and words, and tags them.
+"""The tokeniser of JSON: it checks strings, numbers and words, and tags them.
 
 `data` always ends in `PADDING` zero bytes. No token can hold one, so a scan stops there unasked,
 and may load a whole vector wherever it stands.
