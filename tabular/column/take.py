@@ -34,6 +34,7 @@ from tabular.jit.language import (
     trailing_zeros,
     view,
 )
+from tabular.thresholds import thresholds
 
 _PREFETCH_DISTANCE = 16
 _SIZE_BITS = 20
@@ -93,7 +94,7 @@ def _take(column: Column, gathering: FusedGather, found: Array | None = None) ->
 def take_bytes(column: BytesColumn, rows: Array, validity: Array | None = None) -> BytesColumn:
     """The bytes of these rows, under a validity that the caller has worked out."""
     source, data = column.offsets.numpy(), column.data.numpy()
-    shares = split_range(len(rows), 4 + int(source[-1] - source[0]) // (8 * len(column) + 1))
+    shares = split_range(len(rows), 4 + (source.item(-1) - source.item(0)) // (8 * len(source)))
     offsets = empty(len(rows) + 1, np.int64)
     sizes = parallel_map(lambda share: _note_spans(*share, source, rows, offsets), shares)
     starts = [0, *accumulate(sizes)]
@@ -117,6 +118,8 @@ def gather(values: Array, rows: Array) -> Array:
 
 def true_rows(mask: Array) -> Array:
     """The int64 positions at which a boolean array is true."""
+    if len(mask) < thresholds.least_pooled_bytes // 8:
+        return mask.nonzero()[0]
     shares = split_range(len(mask))
     counts = parallel_map(lambda share: int(np.count_nonzero(mask[slice(*share)])), shares)
     rows = empty(sum(counts), np.int64)

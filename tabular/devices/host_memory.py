@@ -22,6 +22,7 @@ from tabular.jit import Array
 from tabular.jit.language import address_of
 from tabular.thresholds import thresholds
 
+_WIDEST_NUMBER = 16
 _IDLE_SECONDS = 5.0
 _SPARE_BYTES = 1 << 26
 
@@ -52,6 +53,8 @@ class _Lease:
 
 def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """A host array with undefined contents. Every array that grows with the data starts here."""
+    if type(shape) is int and _WIDEST_NUMBER * shape < thresholds.least_pooled_bytes:
+        return np.empty(shape, dtype)
     dtype = np.dtype(dtype)
     nbytes = (prod(map(int, shape)) if isinstance(shape, tuple) else int(shape)) * dtype.itemsize
     # Raw bytes cannot be viewed as Python objects, nor as a dtype that has a shape of its own.

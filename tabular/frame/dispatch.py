@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tabular.column import Batch
 from tabular.devices import Device
-from tabular.engine import execute
+from tabular.engine import execute, few_rows
 from tabular.engine.execute import DeviceChoice
 from tabular.errors import SchemaError
 from tabular.plan import nodes
@@ -34,6 +34,13 @@ def collect(
         batch = collect_there(job, plan, optimise)
     execute.warn_of_rejects(plan)
     return batch
+
+
+def collect_if_few_rows(verb: nodes.Plan) -> Batch | None:
+    if not few_rows.has_few_rows(verb):
+        return None
+    with Progress(execute.RUNNING):
+        return few_rows.collect(verb)
 
 
 def write(

@@ -25,7 +25,6 @@ from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 from tabular.tensors.masks import is_masked_array
 from tabular.tensors.tensor import Tensor
-from tabular.thresholds import thresholds
 
 if TYPE_CHECKING:
     from tabular.cluster import ClusterChoice
@@ -84,7 +83,8 @@ class Frame(Verbs, FrameExports):
         return cls._of(batch, plan.schema, execute.rejects_of(plan))
 
     def _then(self, plan: nodes.Plan) -> Self:
-        return self._run(plan, _is_worth_optimising(plan) or self.device is not CPU)
+        batch = _engine()[1].collect_if_few_rows(plan)
+        return self._run(plan) if batch is None else self._of(batch, plan.schema)
 
     @property
     def _batch(self) -> Batch:
@@ -352,17 +352,6 @@ def _engine() -> tuple[Any, Any]:
     from tabular.frame import dispatch
 
     return execute, dispatch
-
-
-def _is_worth_optimising(verb: nodes.Plan) -> bool:
-    rows = 0
-    for node in nodes.walk_plan(verb):
-        if isinstance(node, nodes.Source):
-            rows += node.batch.length
-        # A join's condition may hide keys, and its other frame may be a whole lazy query.
-        elif len(node.inputs) > 1 and (node.depth > 3 or getattr(node, "condition", None)):
-            return True
-    return rows >= thresholds.eager_least_optimised_rows or nodes.Scan in verb.classes
 
 
 def _moved(batch: Batch, device: Device[Any]) -> Batch:

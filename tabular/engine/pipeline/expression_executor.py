@@ -197,6 +197,8 @@ class Evaluator:
 
 
 def evaluate(terms: Sequence[Term], batch: Batch) -> list[Column]:
+    if set(map(type, terms)) == {Ref}:
+        return [batch.columns[term.name] for term in terms]  # type: ignore[attr-defined]
     return Evaluator(terms).columns(batch)
 
 

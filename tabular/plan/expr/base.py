@@ -34,7 +34,8 @@ class GroupedSchema(Schema):
     """A schema whose keys can be named, but are left out by `all()` and by patterns."""
 
     def __init__(self, schema: Schema, keys: Iterable[str]) -> None:
-        super().__init__(schema)
+        super().__init__()
+        self._types = schema._types
         self._keys = set(keys)
 
     def __iter__(self) -> Iterator[str]:
@@ -215,7 +216,9 @@ def bind_each(schema: Schema, values: Iterable[Any]) -> list[Named]:
 def _bound(schema: Schema, value: Any) -> list[Named]:
     if not isinstance(value, _SINGLE) and isinstance(value, Mapping):
         raise SchemaError("pass expressions, not a dict: write name=tb.col(...).sum() and so on")
-    bound = as_expr(value)._bind(schema)
+    if isinstance(value, str):
+        return column_terms(value, schema)
+    bound = as_value(value)._bind(schema)
     for _, term, _ in bound:
         if isinstance(term, Const) and term.weak and isinstance(term.type, TensorType):
             raise SchemaError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -13,7 +14,7 @@ from tabular.column.concat import concat_arrays
 from tabular.column.ordinals import from_ordinal, possible_range
 from tabular.column.vector_columns import fixed_column, is_narrow_decimal
 from tabular.devices.cpu import empty
-from tabular.devices.pool import parallel_map
+from tabular.devices.pool import parallel_fold, parallel_map, split_range
 from tabular.dtypes import DataType, DType
 from tabular.engine.keys.normalisation import numbers
 from tabular.engine.keys.packing import KeyLayout, KeyRange, PackedField
@@ -206,22 +207,28 @@ class Aggregation:
 
 
 class BatchAggregation(Aggregation):
-    """Of the rows of one batch, by at most one key, which takes its values from a range."""
+    """Of the rows of one batch, by keys that each take their values from a range."""
 
     def __init__(
         self,
         batch: Batch,
         reduces: Sequence[Reduce],
-        key: tuple[Term, tuple[int, int]] | None = None,
+        bounded_keys: Sequence[tuple[Term, tuple[int, int]]],
     ) -> None:
-        keys, ranges = ([key[0]], [key[1]]) if key else ([], [])
+        keys, ranges = [key for key, _ in bounded_keys], [bounds for _, bounds in bounded_keys]
         self._terms = [*keys, *arguments_of(reduces)]
         leaves = leaves_of(self._terms)
         self._inputs, pattern = kernel_inputs(evaluate(leaves, batch))
         self._length = len(batch)
         super().__init__(Lowering(leaves, pattern), keys, ranges, reduces, len(batch) + 1)
 
-    def add(self, table: Table, update: Update, start: int, stop: int) -> None:
+    def run(self) -> list[Column]:
+        """As `finish`, of all the rows."""
+        add = partial(self._add, self.update())
+        return self.finish(parallel_fold(self.table, add, split_range(self._length)))
+
+    def _add(self, update: Update, table: Table, share: tuple[int, int]) -> None:
+        start, stop = share
         while start < stop:
             placing = table.placing if self._keys else None
             reached, table.used = self._run(update, start, stop, table.rows, table.used, placing)

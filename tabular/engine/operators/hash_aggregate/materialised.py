@@ -14,7 +14,7 @@ from tabular.column import Batch, Column, FixedColumn
 from tabular.column.layouts import valid_in_all
 from tabular.column.take import gather, row_numbers, take, take_all, true_rows
 from tabular.devices.cpu import CPU, empty, zeros
-from tabular.devices.pool import parallel_fold, parallel_map, split_range
+from tabular.devices.pool import parallel_map
 from tabular.engine.keys.group_ids import Groups, arrange, group_sizes, number_groups
 from tabular.engine.keys.normalisation import numbers, numeric_key
 from tabular.engine.operators.hash_aggregate.aggregation import BatchAggregation, code_range
@@ -148,17 +148,10 @@ def _accumulate(groups: Groups, batch: Batch, reduces: Sequence[Reduce]) -> list
     batch = batch.select(columns_of(reduces))
     name = unused_name("group", batch.columns)
     batch = Batch({**batch.columns, name: numbers(groups.ids)})
-    key = None if groups.size == 1 else (Ref(dtypes.int32, name), code_range(groups.size))
-    aggregation = BatchAggregation(batch, reduces, key)
-    update = aggregation.update()
-    tables = parallel_fold(
-        aggregation.table,
-        lambda table, share: aggregation.add(table, update, *share),
-        split_range(len(batch)),
-    )
-    columns = aggregation.finish(tables)
-    if key is None:
-        return columns
+    keys = [] if groups.size == 1 else [(Ref(dtypes.int32, name), code_range(groups.size))]
+    columns = (aggregation := BatchAggregation(batch, reduces, keys)).run()
+    if not keys or aggregation.is_direct:  # a direct table lists its groups in order
+        return columns[len(keys) :]
     assert isinstance(columns[0], FixedColumn)
     return take_all(columns[1:], invert_order(columns[0].values.numpy()))
 
