@@ -19,6 +19,7 @@ def small_steps(request):
     set_thresholds(
         **small(
             "least_",
+            "eager_",
             "block_",
             "python_block_",
             "aggregate_table",
