@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from tabular.cluster.exchange import Exchange
+from tabular.cluster.exchange import DaskExchange
 from tabular.cluster.fragment_planner import FragmentPlanner
 from tabular.cluster.fragments import Fragment, make_task
 from tabular.cluster.job import Job
@@ -26,7 +26,7 @@ from tabular.plan import nodes
 
 def collect(job: Job, plan: nodes.Plan, optimise: bool = True) -> Batch:
     plan = planner.optimise(plan) if optimise else plan
-    fragments = FragmentPlanner(Exchange(job), plan).fragments(plan)
+    fragments = FragmentPlanner(DaskExchange(job), plan).fragments(plan)
     results = job.run("result", [make_task(x) for x in fragments])
     return Batch.concat([result.batch() for result in results])
 
@@ -42,7 +42,7 @@ def write(
 ) -> int:
     """Write all the rows or none, and give their number."""
     names = checked_names(output, shards, sources)
-    schema, plan, exchange = plan.schema, planner.optimise(plan), Exchange(job)
+    schema, plan, exchange = plan.schema, planner.optimise(plan), DaskExchange(job)
     if not isinstance(output.destination, Files):  # only the client has this pipe or file object
         fragments = FragmentPlanner(exchange, plan).fragments(plan)
         morsels = map(given_morsel, _stream_results(job, fragments))

@@ -5,13 +5,12 @@ It is adaptive: the stages below an exchange run first, and their sizes decide t
 
 from __future__ import annotations
 
-import secrets
-from dataclasses import replace
-
-from tabular.cluster import distributed_join, distributed_sort, scans, shuffle_aggregate
-from tabular.cluster.exchange import Exchange, coalesce, map_fragments, size_of
-from tabular.cluster.fragments import Fragment
+from tabular.cluster import scans
+from tabular.cluster.exchange import DaskExchange, coalesce, size_of
+from tabular.cluster.fragments import Fragment, map_fragments
 from tabular.devices.stack import recursive
+from tabular.engine.physical.distribution import split_global_windows
+from tabular.engine.physical.properties import unordered_nodes
 from tabular.plan import nodes
 
 
@@ -21,14 +20,14 @@ class FragmentPlanner:
     A fragment must come out the same if a worker dies and it is computed again.
     """
 
-    def __init__(self, exchange: Exchange, plan: nodes.Plan) -> None:
-        self._exchange = exchange
+    def __init__(self, exchange: DaskExchange, plan: nodes.Plan) -> None:
+        self._exchange, self._unordered = exchange, unordered_nodes(plan)
         self._frames = scans.FrameSender(exchange, plan)
         self._shared: dict[nodes.Plan, list[Fragment]] = {}
 
     @recursive
-    def fragments(self, node: nodes.Plan, ordered: bool = True) -> list[Fragment]:
-        """At least one fragment. Restoring an order costs a shuffle, so only if `ordered`."""
+    def fragments(self, node: nodes.Plan) -> list[Fragment]:
+        """At least one fragment."""
         exchange = self._exchange
         match node:
             case nodes.Source():
@@ -36,9 +35,9 @@ class FragmentPlanner:
             case nodes.Scan():
                 return scans.scan_fragments(exchange, node)
             case nodes.Union():
-                return [x for branch in node.inputs for x in self.fragments(branch, ordered)]
+                return [x for branch in node.inputs for x in self.fragments(branch)]
             case nodes.Project() | nodes.Filter() | nodes.Explode():
-                return map_fragments(node, self.fragments(node.input, ordered))
+                return map_fragments(node, self.fragments(node.input))
             case nodes.MapBatches(streamable=True):
                 return map_fragments(node, self.fragments(node.input))
             case nodes.Shared():
@@ -47,41 +46,12 @@ class FragmentPlanner:
                     # Or the fragments would multiply from one union to the next.
                     self._shared[node] = [*coalesce(held, exchange.partition_count(size_of(held)))]
                 return self._shared[node]
-            case nodes.Binary():
-                return self._join(node, ordered)
-            case nodes.Aggregate():
-                ordered = ordered and node.maintain_order
-                fragments = self.fragments(node.input, ordered or node.is_order_sensitive)
-                return shuffle_aggregate.aggregate(exchange, node, fragments, ordered)
-            case nodes.Distinct():
-                picks = node.keep != "none" and len(node.keys) < len(node.schema)
-                fragments = self.fragments(node.input, ordered or picks)
-                return shuffle_aggregate.distinct(exchange, node, fragments, ordered)
-            case nodes.Windows():
-                fragments = self.fragments(node.input)
-                return shuffle_aggregate.add_windows(exchange, node, fragments, ordered)
-            case nodes.Sort():
-                return distributed_sort.sort(exchange, node, self.fragments(node.input))
             case nodes.Slice():
-                fragments = self.fragments(node.input)
-                return distributed_sort.slice_rows(exchange, fragments, node.offset, node.length)
-            case nodes.Sample(seed=None):
-                node = replace(node, seed=secrets.randbits(63))
-        return [node.map_inputs(lambda branch: self._gather_input(branch, node))]
-
-    def _join(self, node: nodes.Binary, ordered: bool) -> list[Fragment]:
-        if isinstance(node, nodes.Join) and node.kind == "inner" and node.left_keys:
-            ordered = ordered and node.keeps_order
-        # An as-of join picks among ties by their order.
-        shows_right_order = not isinstance(node, nodes.Join) or (
-            ordered and node.kind in ("inner", "left", "full")
-        )
-        right = self._exchange.materialise("right", self.fragments(node.right, shows_right_order))
-        left = self.fragments(node.left, ordered)
-        return distributed_join.join(self._exchange, node, left, right, ordered)
-
-    def _gather_input(self, branch: nodes.Plan, parent: nodes.Plan) -> Fragment:
-        if len(fragments := self.fragments(branch)) == 1:
-            return fragments[0]
-        purpose = "sample" if isinstance(parent, nodes.Sample) else "map_batches"
-        return self._exchange.gather(self._exchange.materialise("rows", fragments), purpose)
+                return exchange.slice(self.fragments(node.input), node.offset, node.length)
+            case nodes.Windows() if node.only_counts_rows:
+                return exchange.number_rows(self.fragments(node.input), node.row_counters)
+            case nodes.Windows() if split := split_global_windows(node):
+                self._unordered.update(split.inputs if node in self._unordered else ())
+                return self.fragments(split)
+        inputs = [self.fragments(branch) for branch in node.inputs]
+        return exchange.run(node, inputs, node not in self._unordered)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -71,6 +71,24 @@ class Materialised(ExchangeSource):
 
     rows: int
     nbytes: int
+
+
+def map_fragments(node: nodes.Plan, fragments: Sequence[Fragment]) -> list[Fragment]:
+    """A node of one input, on each fragment alone."""
+    return [node.with_inputs(x) for x in fragments]
+
+
+def slice_fragments(
+    fragments: Sequence[Fragment], counts: Sequence[int], start: int, stop: int | None
+) -> list[Fragment]:
+    """The rows from `start` up to `stop`, of fragments with so many rows each."""
+    kept, before = [], 0
+    for fragment, count in zip(fragments, counts, strict=True):
+        low, high = max(start - before, 0), count if stop is None else min(stop - before, count)
+        if low < high:
+            kept.append(fragment if high - low == count else nodes.Slice(fragment, low, high - low))
+        before += count
+    return kept
 
 
 def stream_fragment(plan: nodes.Plan) -> Iterator[Morsel]:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 from math import ceil
 
-from tabular.cluster.exchange import Exchange
+from tabular.cluster.exchange import DaskExchange
 from tabular.cluster.fragments import Fragment, IpcBatch, Materialised, SplitScan
 from tabular.cluster.job import Job, TaskCall
 from tabular.column import Batch, Column
@@ -16,7 +16,7 @@ from tabular.formats.scan.workers.split_table import split_table
 from tabular.plan import nodes
 
 
-def scan_fragments(exchange: Exchange, scan: nodes.Scan) -> list[Fragment]:
+def scan_fragments(exchange: DaskExchange, scan: nodes.Scan) -> list[Fragment]:
     size = stored_bytes(scan)
     about_bytes = ceil(size / exchange.partition_count(size)) or exchange.sizes.partition
     return split_scan(exchange.job, scan, about_bytes)
@@ -42,7 +42,7 @@ def union_all(fragments: Sequence[Fragment]) -> Fragment:
 class FrameSender:
     """Sends each column of a plan's frames once, however many of its nodes read it."""
 
-    def __init__(self, exchange: Exchange, plan: nodes.Plan) -> None:
+    def __init__(self, exchange: DaskExchange, plan: nodes.Plan) -> None:
         self._exchange = exchange
         #: For each frame, the columns that are read of it, by their identity.
         self._frames: list[dict[str, Column]] = []

@@ -7,10 +7,16 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from tabular.cluster.distributed_sort import slice_fragments
-from tabular.cluster.exchange import Exchange, map_fragments
+from tabular.cluster.exchange import DaskExchange
 from tabular.cluster.fragment_planner import FragmentPlanner
-from tabular.cluster.fragments import Fragment, check_same_count, make_task, stream_fragment
+from tabular.cluster.fragments import (
+    Fragment,
+    check_same_count,
+    make_task,
+    map_fragments,
+    slice_fragments,
+    stream_fragment,
+)
 from tabular.cluster.scans import split_scan, stored_bytes, union_all
 from tabular.column import Schema
 from tabular.devices.stack import recursive
@@ -37,7 +43,9 @@ class WriteSpec(NamedTuple):
     verify: bool
 
 
-def write_files(exchange: Exchange, plan: nodes.Plan, names: Sequence[str], spec: WriteSpec) -> int:
+def write_files(
+    exchange: DaskExchange, plan: nodes.Plan, names: Sequence[str], spec: WriteSpec
+) -> int:
     """Stage the files, and give their number of rows.
 
     Rows that are only copied are read by the task that writes them. Others pass through Arrow
@@ -68,7 +76,7 @@ def write_files(exchange: Exchange, plan: nodes.Plan, names: Sequence[str], spec
 
 
 @recursive
-def _copy_only_fragments(exchange: Exchange, plan: nodes.Plan, count: int) -> list[Fragment]:
+def _copy_only_fragments(exchange: DaskExchange, plan: nodes.Plan, count: int) -> list[Fragment]:
     """The fragments of a plan that only picks columns from files; none for any other."""
     if isinstance(plan, nodes.Scan):
         about_bytes = max(stored_bytes(plan) // count, exchange.sizes.least_partition // 4, 1)
@@ -86,7 +94,7 @@ def _known_rows(fragment: Fragment) -> int | None:
 
 
 def _stage_rows(
-    exchange: Exchange, fragments: Sequence[Fragment], spec: WriteSpec
+    exchange: DaskExchange, fragments: Sequence[Fragment], spec: WriteSpec
 ) -> list[Fragment]:
     places = [spec.staging.scratch(f"rows-{k}.arrow") for k in range(len(fragments))]
     options = spec.output.storage_options

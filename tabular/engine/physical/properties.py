@@ -1,6 +1,6 @@
 """Required-ordering analysis: which operators must keep their input's row order.
 
-Restoring an order after spilling costs a sort, so it is done only where a result can show it.
+Restoring an order after an exchange costs a sort, so it is done only where a result can show it.
 """
 
 from __future__ import annotations
@@ -10,26 +10,36 @@ from tabular.plan import nodes
 
 def unordered_nodes(root: nodes.Plan) -> set[nodes.Plan]:
     """The nodes that need not give their rows in the order that they have in memory."""
-    ordered = {root}
-    pending, seen = [root], {(root, True)}
+    pending, seen = [(root, True)], {(root, True)}
     while pending:
-        node = pending.pop()
-        only_tests = isinstance(node, nodes.Join) and node.kind in ("semi", "anti", "mark")
+        node, is_seen = pending.pop()
         for place, each in enumerate(node.inputs):
-            needed = _sees_order(node, node in ordered) and not (place and only_tests)
-            if (each, needed) not in seen:
-                seen.add((each, needed))
-                pending.append(each)
-                ordered.update([each] if needed else [])
-    return {node for node, _ in seen} - ordered
+            if (demand := (each, _sees_order(node, place, is_seen))) not in seen:
+                seen.add(demand)
+                pending.append(demand)
+    return {node for node, _ in seen if (node, True) not in seen}
 
 
-def _sees_order(node: nodes.Plan, is_seen: bool) -> bool:
+def promises_order(node: nodes.Plan) -> bool:
+    """Whether a node's rows come in an order that a result may rely on."""
+    if isinstance(node, nodes.Join):
+        return node.keeps_order or not node.left_keys
+    return node.maintain_order and bool(node.keys) if isinstance(node, nodes.Aggregate) else True
+
+
+def _sees_order(node: nodes.Plan, place: int, is_seen: bool) -> bool:
+    """Whether the order of a node's input matters, given whether that of its own rows does."""
     match node:
         case nodes.Project() | nodes.Filter() | nodes.Explode() | nodes.Union() | nodes.Shared():
             return is_seen
+        case nodes.Join(kind="semi" | "anti" | "mark") if place:
+            return False
         case nodes.Join():
-            return is_seen and node.keeps_order
+            return is_seen and promises_order(node)
+        case nodes.AsofJoin():  # it picks among right rows that tie by their order
+            return is_seen or place == 1
         case nodes.Aggregate():
-            return node.maintain_order or node.is_order_sensitive
+            return (is_seen and promises_order(node)) or node.is_order_sensitive
+        case nodes.Distinct():
+            return is_seen or (node.keep != "none" and len(set(node.keys)) < len(node.schema))
     return True

@@ -1,8 +1,8 @@
 """The executor: runs a plan's pipelines, each after the joins that it probes have been built.
 
-Between pipelines rows pass as morsels. A blocking operator buffers its input, and takes its
-external form if that does not fit in the memory limit. An operator that many plans lack is imported
-by the first that has it.
+Between pipelines rows pass as morsels. A blocking operator buffers its input, and goes through
+the disk exchange if that does not fit in the memory limit. An operator that many plans lack is
+imported by the first that has it.
 """
 
 from __future__ import annotations
@@ -18,11 +18,9 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Schema
 from tabular.column.types import is_text
 from tabular.devices.stack import Link, LinkedIterator, is_deep, recursive
-from tabular.engine.operators.hash_aggregate.materialised import aggregate_batch
+from tabular.engine.operators.blocking import apply_join, apply_operator, combiner
 from tabular.engine.operators.hash_aggregate.partial_states import has_partial_states
 from tabular.engine.operators.hash_aggregate.sink import AggregateSink
-from tabular.engine.operators.sample import sample
-from tabular.engine.operators.sort.order_by import sort_batch
 from tabular.engine.operators.sort.top_n import TopN, has_threshold
 from tabular.engine.physical.pipelines import has_word_keys, is_stage, pipeline_of
 from tabular.engine.physical.properties import unordered_nodes
@@ -51,7 +49,7 @@ from tabular.engine.spill.buffering import (
     fold_rows,
     footprint,
 )
-from tabular.engine.spill.memory_budget import MemoryBudget, Quota
+from tabular.engine.spill.memory_budget import MemoryBudget
 from tabular.formats.limits import check_fits_memory, default_memory_limit, parse_size
 from tabular.formats.protocol import Morsel, run_morsel, run_morsels
 from tabular.memory.workspace import Workspace
@@ -183,7 +181,9 @@ class Executor:
                 return chain.from_iterable([self._stream(part, below) for part in plan.parts])
             case nodes.Shared():
                 return self._run_shared(plan)
-            case nodes.Windows() if plan.only_counts_rows and nodes.Scan in plan.classes:
+            case nodes.Windows() if plan.only_counts_rows and (
+                self._is_limited or nodes.Scan in plan.classes
+            ):
                 result = number_rows(self._stream(plan.input, below), plan.row_counters)
             case nodes.Slice():
                 result = self._slice(plan)
@@ -193,7 +193,7 @@ class Executor:
                 top_n = TopN(plan)
                 result = top_n.run(self._open(plan.input, (), top_n), self._round_bytes(_Demand()))
             case nodes.Binary():
-                result = self._join(plan, *self._buffer(plan.right), demand)
+                result = self._join(plan, self._buffer(plan.right), demand)
             case _:
                 result = self._run_blocking(plan, below.filters)
         return (
@@ -240,11 +240,11 @@ class Executor:
         """A join that is ready to probe; or if it cannot be a stage after all, its result."""
         from tabular.engine.operators.hash_join.hash_join import HashJoin
 
-        quota, right = self._buffer(node.right, filters_for_build(node, filters))
+        right = self._buffer(node.right, filters_for_build(node, filters))
         if not node.right_keys:
             right = self._budget.collect_whole(right, "the right side of a join without keys")
         if not isinstance(right, Batch):
-            result = self._join(node, quota, right, _Demand())
+            result = self._join(node, right, _Demand())
             return result if isinstance(result, Batch) else self._measure(node, result)
         with self._timing(node):
             join = HashJoin(node, right)
@@ -304,22 +304,19 @@ class Executor:
         return AggregateSink(node, pipeline, last, most_bytes, first_morsel)
 
     def _aggregate(self, node: nodes.Aggregate, filters: Filters) -> Result:
-        quota = self._budget.quota()
-        sink = self._aggregate_sink(
-            node, filters, quota.buffer_bytes // 2 if self._is_limited else inf
-        )
+        most_bytes = self._budget.quota().buffer_bytes // 2 if self._is_limited else inf
+        sink = self._aggregate_sink(node, filters, most_bytes)
         rounds = sink.run()
         if not (first := list(islice(rounds, 1))):
             with self._timing(node):
                 return sink.finish()
-        from tabular.engine.spill.external_aggregate import aggregate_states
 
         def states() -> Iterator[Batch]:
             yield first.pop()
             yield from rounds
             yield sink.take_states(merged=False)
 
-        return aggregate_states(quota, node, states())
+        return self._spill(node, states())
 
     # Operators that take morsels, or all of their input
 
@@ -353,35 +350,29 @@ class Executor:
         return rows.slice(*node.bounds(len(rows)))
 
     def _run_blocking(self, node: nodes.Plan, filters: Filters) -> Result:
-        """An operator that needs all its input: in memory if that fits, else its external form."""
-        (below,) = node.inputs
-        if isinstance(node, nodes.Sort) and node.limit is not None and not _is_in_memory(below):
-            top_n = partial(sort_batch, keys=node.keys, limit=node.limit)
-            morsels = map_morsels(self.stream(below), top_n)
-            quota, rows = self._buffer_morsels(morsels, node.schema, top_n)
-        elif isinstance(node, nodes.Distinct):
-            from tabular.engine.operators.distinct import first_and_last
-
-            quota, rows = self._buffer(below, filters, partial(first_and_last, keys=node.keys))
+        """An operator that needs all its input: in memory if that fits, else by partitions."""
+        (below,), combine = node.inputs, combiner(node)
+        if isinstance(node, nodes.Sort) and combine and not _is_in_memory(below):
+            morsels = map_morsels(self.stream(below), combine)
+            rows = self._buffer_morsels(morsels, node.schema, combine)
         elif isinstance(node, nodes.MapBatches) and node.shrink and not _is_in_memory(below):
-            quota = self._budget.quota()
-            most = min(quota.buffer_bytes // 2, thresholds.shrink_buffer_bytes)
+            most = min(self._budget.quota().buffer_bytes // 2, thresholds.shrink_buffer_bytes)
             rows = fold_rows(_batches_of(self.stream(below)), below.schema, most, node.shrink)
         else:
-            quota, rows = self._buffer(below, filters)
+            rows = self._buffer(below, filters, combine)
         if not isinstance(rows, Batch):
-            from tabular.engine.spill.external_operators import run_external
-
-            result = run_external(quota, node, rows, node not in self._unordered)
-            if not isinstance(result, Batch):
-                return result
-            rows = result
+            return self._spill(node, rows)
         with self._timing(node):
-            return _apply(node, rows)
+            return apply_operator(node, rows)
 
-    def _join(self, node: nodes.Binary, quota: Quota, right: Rows, demand: _Demand) -> Result:
+    def _spill(self, node: nodes.Plan, *inputs: Iterator[Batch]) -> Iterator[Morsel]:
+        from tabular.engine.spill.disk_exchange import DiskExchange
+
+        return DiskExchange(self._budget).run(node, inputs, node not in self._unordered)
+
+    def _join(self, node: nodes.Binary, right: Rows, demand: _Demand) -> Result:
         """A join that is no stage: it needs all of its left input, or its right one spills."""
-        from tabular.engine.operators.hash_join.hash_join import HashJoin, join_batches
+        from tabular.engine.operators.hash_join.hash_join import HashJoin
 
         budget, left = self._budget, None
         if not node.right_keys:
@@ -396,47 +387,44 @@ class Executor:
                     pipeline = self._start(node.left, source)
                     pipeline.builder.program.owner = node
                     return self._from_rounds(join.join(pipeline, self._round_bytes(demand)), demand)
-                quota, left = self._buffer(node.left)
+                left = self._buffer(node.left)
             if isinstance(left, Batch) or not node.left_keys:
                 left = budget.collect_whole(left, "the left side of a join without keys")
-                if isinstance(node, nodes.Join):
-                    batches = join_batches(node, left, right, self._round_bytes(demand))
-                    return self._from_rounds(batches, demand)
-                from tabular.engine.operators.asof_join import join_asof
-
-                assert isinstance(node, nodes.AsofJoin)
                 with self._timing(node):
-                    return join_asof(node, left, right)
-        from tabular.engine.spill.grace_join import GraceJoin
+                    batches = apply_join(node, left, right, self._round_bytes(demand))
+                return self._from_rounds(batches, demand)
 
-        right = as_batches(right)  # so that this name does not keep the rows once they are spilled
-        grace = GraceJoin(quota, node, right, node not in self._unordered)
-        if left is None:
-            quota, left = self._buffer(node.left)
-        return grace.probe(quota, as_batches(left))
+        def start_left() -> Iterator[Batch]:
+            yield from as_batches(self._buffer(node.left))
+
+        # So that these names do not keep the rows once they are spilled.
+        left, right = start_left() if left is None else as_batches(left), as_batches(right)
+        return self._spill(node, left, right)
 
     def _run_shared(self, node: nodes.Shared) -> Result:
         if node not in self._shared:
-            quota, rows = self._buffer(node.input)
+            rows = self._buffer(node.input)
             if isinstance(rows, Batch):
                 self._budget.reserve_for_query(footprint(self._count_rows(node, rows)))
-            self._shared[node] = rows if isinstance(rows, Batch) else quota.spill(rows)
+                self._shared[node] = rows
+            else:
+                self._shared[node] = self._budget.quota().spill(rows)
         kept = self._shared[node]
         return kept if isinstance(kept, Batch) else kept.morsels(self._budget.quota().morsel_bytes)
 
     def _buffer(
         self, plan: nodes.Plan, filters: Filters = (), shrink: Shrink | None = None
-    ) -> tuple[Quota, Rows]:
-        """An operator's quota of the memory that its input leaves, and that input's rows."""
+    ) -> Rows:
+        """A plan's rows, as one batch if they fit in a quota of the memory that it leaves."""
         if not self._is_limited:
-            return self._budget.quota(), self.collect(plan, filters)
+            return self.collect(plan, filters)
         return self._buffer_morsels(self._stream(plan, _Demand(True, filters)), plan.schema, shrink)
 
     def _buffer_morsels(
         self, morsels: Iterator[Morsel], schema: Schema, shrink: Shrink | None = None
-    ) -> tuple[Quota, Rows]:
-        quota, batches = self._budget.quota(), _batches_of(morsels)
-        return quota, buffer_rows(batches, quota.buffer_bytes, shrink, Batch.empty(schema))
+    ) -> Rows:
+        most = self._budget.quota().buffer_bytes
+        return buffer_rows(_batches_of(morsels), most, shrink, Batch.empty(schema))
 
     @cached_property
     def _unordered(self) -> set[nodes.Plan]:
@@ -483,27 +471,6 @@ def _batches_of(morsels: Iterator[Morsel]) -> Iterator[Batch]:
 
 def _project(evaluator: Evaluator, names: list[str], batch: Batch) -> Batch:
     return Batch(dict(zip(names, evaluator.columns(batch), strict=True)), len(batch))
-
-
-def _apply(plan: nodes.Plan, batch: Batch) -> Batch:
-    match plan:
-        case nodes.Sort():
-            return sort_batch(batch, plan.keys, plan.limit)
-        case nodes.Aggregate():
-            return aggregate_batch(plan, batch)
-        case nodes.Windows():
-            from tabular.engine.operators.window.window_functions import add_windows
-
-            return add_windows(batch, plan.windows)
-        case nodes.Distinct():
-            from tabular.engine.operators.distinct import distinct
-
-            return distinct(batch, plan)
-        case nodes.Sample():
-            return sample(batch, plan)
-        case nodes.MapBatches():
-            return plan.function(batch)
-    raise TypeError(f"no operator runs {plan}")
 
 
 def _spells_out(node: nodes.Project) -> bool:

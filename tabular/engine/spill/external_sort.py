@@ -1,7 +1,4 @@
-"""External sort, and the restoring of row order after hash partitioning.
-
-It is a distribution sort, not a merge of runs: each range partition is sorted in memory.
-"""
+"""External sort. It is a distribution sort, not a merge of runs: each range is sorted in memory."""
 
 from __future__ import annotations
 
@@ -9,28 +6,19 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from tabular import dtypes
 from tabular.column import Batch
 from tabular.engine.operators.sort.order_by import sort_batch
-from tabular.engine.partitioning import add_row_numbers
 from tabular.engine.partitioning.by_range import choose_bounds, range_partition_ids, sample_keys
-from tabular.engine.pipeline.morsels import map_morsels, morsels_of, slice_morsels
-from tabular.engine.spill.buffering import buffer_rows
-from tabular.engine.spill.memory_budget import MemoryBudget, Quota
+from tabular.engine.pipeline.morsels import morsels_of
+from tabular.engine.spill.memory_budget import Quota
 from tabular.engine.spill.spill_files import SpilledPartition
-from tabular.formats.protocol import Morsel, run_morsels
-from tabular.plan import nodes
-from tabular.plan.terms import Ref, SortKey
+from tabular.formats.protocol import Morsel
+from tabular.plan.terms import SortKey
 
 _SAMPLE_ROWS = 1 << 14
 
 
-def external_sort(quota: Quota, node: nodes.Sort, batches: Iterator[Batch]) -> Iterator[Morsel]:
-    morsels = _distribution_sort(quota, batches, node.keys)
-    return morsels if node.limit is None else slice_morsels(morsels, 0, node.limit)
-
-
-def _distribution_sort(
+def external_sort(
     quota: Quota, batches: Iterator[Batch], keys: Sequence[SortKey]
 ) -> Iterator[Morsel]:
     # The first rows stand for all. Where they mislead, a partition is too large and is split again.
@@ -64,30 +52,3 @@ def _sort_partition(
         for k, x in enumerate(smaller):
             # Rows that tie are in order already, however many there are.
             yield from x.morsels(quota.morsel_bytes) if k % 2 else _sort_partition(quota, x, keys)
-
-
-def add_positions(batches: Iterator[Batch], name: str, start: int = 0) -> Iterator[Batch]:
-    """The same rows with their numbers in a new column."""
-    for batch in batches:
-        yield add_row_numbers(name, start, batch)
-        start += len(batch)
-
-
-def by_position(name: str) -> list[SortKey]:
-    return [SortKey(Ref(dtypes.int64, name))]
-
-
-def sort_by_position(
-    budget: MemoryBudget, morsels: Iterator[Morsel], name: str
-) -> Iterator[Morsel]:
-    quota, keys = budget.quota(), by_position(name)
-    rows = buffer_rows(run_morsels(morsels), quota.buffer_bytes)
-    if not isinstance(rows, Batch):
-        return _distribution_sort(quota, rows, keys)
-    return morsels_of(sort_batch(rows, keys)) if len(rows) else iter(())
-
-
-def restore_order(budget: MemoryBudget, morsels: Iterator[Morsel], name: str) -> Iterator[Morsel]:
-    """The rows in the order of a column of positions, and without it."""
-    morsels = sort_by_position(budget, morsels, name)
-    return map_morsels(morsels, lambda batch: batch.select(x for x in batch.columns if x != name))

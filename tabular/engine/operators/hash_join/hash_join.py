@@ -29,10 +29,11 @@ from tabular.engine.pipeline.collect import Collector
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.scheduler import Pipeline
 from tabular.engine.pipeline.selection import add_filter
-from tabular.engine.pipeline.sources import table_source
+from tabular.engine.pipeline.sources import MorselSource, table_source
 from tabular.engine.pipeline.values import StoredTable, Value
 from tabular.errors import LimitError
 from tabular.formats.limits import free_memory
+from tabular.formats.protocol import Morsel
 from tabular.jit import Register
 from tabular.plan import calls, nodes
 from tabular.plan.inequalities import inequalities_of
@@ -260,6 +261,14 @@ def join_batches(node: nodes.Join, left: Batch, right: Batch, most_bytes: float)
         node, left, right = _with_word_keys(node, left, right)
     join = HashJoin(node, right)
     return join.join(Pipeline(table_source(None, left, join.fan_out)), most_bytes)
+
+
+def join_morsels(
+    node: nodes.Join, left: Iterator[Morsel], rows: int, right: Batch, most_bytes: float
+) -> Iterator[Batch]:
+    """A join that `has_word_keys`, of so many left rows that are still to be read."""
+    source = MorselSource(None, node.left.schema, left, rows, runs_pipelines=False)
+    return HashJoin(node, right).join(Pipeline(source), most_bytes)
 
 
 def _with_word_keys(node: nodes.Join, left: Batch, right: Batch) -> tuple[nodes.Join, Batch, Batch]:
