@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tabular.column import Batch
 from tabular.devices import Device
-from tabular.engine import execute, few_rows
+from tabular.engine import execute, whole_batches
 from tabular.engine.execute import DeviceChoice
 from tabular.errors import SchemaError
 from tabular.plan import nodes
@@ -36,11 +36,12 @@ def collect(
     return batch
 
 
-def collect_if_few_rows(verb: nodes.Plan) -> Batch | None:
-    if not few_rows.has_few_rows(verb):
+def collect_directly(verb: nodes.Plan) -> Batch | None:
+    """An eager verb's rows, or None if it is worth optimising."""
+    if not whole_batches.suits(verb):
         return None
     with Progress(execute.RUNNING):
-        return few_rows.collect(verb)
+        return whole_batches.collect(verb)
 
 
 def write(

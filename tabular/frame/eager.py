@@ -83,7 +83,7 @@ class Frame(Verbs, FrameExports):
         return cls._of(batch, plan.schema, execute.rejects_of(plan))
 
     def _then(self, plan: nodes.Plan) -> Self:
-        batch = _engine()[1].collect_if_few_rows(plan)
+        batch = _engine()[1].collect_directly(plan)
         return self._run(plan) if batch is None else self._of(batch, plan.schema)
 
     @property

@@ -94,7 +94,7 @@ class _Sides:
                     notes[name] = merge_attrs(sides, f"key {name!r}", stacked=False)
         attrs = join_attrs(self.left.schema.attrs, self.right.schema.attrs, "these frames")
         notes = {name: found for name, found in notes.items() if found}
-        return plain.replace(labels=Schema(plain.schema, attrs, notes))
+        return plain.replace(labels=Schema.unchecked(dict(plain.schema.items()), attrs, notes))
 
     def condition(self, conditions: Any) -> Term | None:
         """An expression in the names that the result would have with all its columns."""

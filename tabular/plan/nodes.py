@@ -384,7 +384,9 @@ def empty_source(schema: Schema) -> Source:
 
 
 def _with_attrs(schema: Schema, labels: Schema | None) -> Schema:
-    return schema if labels is None else Schema(schema, labels.attrs, labels.column_attrs)
+    if labels is None:
+        return schema
+    return Schema.unchecked(dict(schema.items()), labels.attrs, labels.column_attrs)
 
 
 def _link_nodes(unlinked: list[Plan]) -> Plan:

@@ -27,7 +27,7 @@ from tabular.functions.aggregate.definition import (
 )
 from tabular.functions.aggregate.held_text import TEXT_WORDS, beats_held, held_bytes, hold_text
 from tabular.jit import Array, Scalar, i64, i128, kernel, u64, u128
-from tabular.jit.language import copy, load, select, store, type_of
+from tabular.jit.language import copy, load, select, store, type_of, unlikely
 
 #: The longest list that `top_k` keeps in a group's state.
 _MOST_KEPT = 8
@@ -315,7 +315,8 @@ def _top_k(k: int, descending: bool) -> Accumulator:
 def _pick(
     rows: Array, at: int, rank: Scalar, earliness: Scalar, value: Scalar, valid: Scalar
 ) -> None:
-    if rank > rows[at] or (rank == rows[at] and earliness > rows[at + 1]):
+    # A branch that is seldom taken keeps each row from waiting for the one before it.
+    if unlikely(rank >= rows[at]) and (rank > rows[at] or earliness > rows[at + 1]):
         rows[at], rows[at + 1], rows[at + 2] = rank, earliness, valid
         if isinstance(value, tuple):
             hold_text(rows, at + _PICKED, value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from tabular.formats.protocol import Request
 from tabular.ops.catalog import OPS
@@ -77,24 +78,25 @@ def _inline_all(plan: Plan, into_aggregates: bool) -> Plan:
         return node
 
     def inline_one(node: Plan) -> Plan:
-        takes_terms = isinstance(node, nodes.Project) or (
-            into_aggregates and isinstance(node, nodes.Aggregate)
-        )
-        if not (
-            takes_terms and isinstance(node, nodes.Unary) and isinstance(node.input, nodes.Project)
-        ):
+        if not (isinstance(node, nodes.Unary) and isinstance(below := node.input, nodes.Project)):
             return node
-        below = node.input
-        # A column that is only picked needs no inlining: its term just moves up.
-        terms = [
-            x
-            for x in terms_of(node)
-            if not (isinstance(x, Ref) and isinstance(node, nodes.Project))
-        ]
-        if not all(can_inline(below.terms[name]) for name in columns_of(terms)):
+        if isinstance(node, nodes.Project):
+            # A column that is only picked needs no inlining: its term just moves up.
+            terms: Iterable[Term] = [x for x in node.terms.values() if type(x) is not Ref]
+        elif into_aggregates and isinstance(node, nodes.Aggregate):
+            terms = terms_of(node)
+        else:
             return node
-        merged = map_terms(node, lambda term: substitute(term, below.terms))
-        return merged.with_inputs(below.input)
+        known = below.terms
+        if not all(can_inline(known[name]) for name in columns_of(terms)):
+            return node
+        if isinstance(node, nodes.Project):  # in a chain of verbs, nearly all are picked
+            merged = {
+                name: known[x.name] if type(x) is Ref else substitute(x, known)
+                for name, x in node.terms.items()
+            }
+            return node.replace(terms=merged, input=below.input)
+        return map_terms(node, lambda term: substitute(term, known)).with_inputs(below.input)
 
     return bottom_up(plan, inline)
 
@@ -148,8 +150,9 @@ def _columns_read(node: Plan, wanted: set[str]) -> set[str]:
 
 
 def _changes_nothing(node: nodes.Project, source: Plan) -> bool:
-    only_picks = all(type(x) is Ref and x.name == name for name, x in node.terms.items())
-    return only_picks and list(node.terms) == list(source.schema)
+    return list(node.terms) == list(source.schema) and all(
+        type(x) is Ref and x.name == name for name, x in node.terms.items()
+    )
 
 
 def _rebuild_node(node: Plan, inputs: list[Plan], wanted: set[str]) -> Plan:

@@ -1,10 +1,12 @@
-"""Operator-at-a-time execution, for an eager verb on few rows in the host's memory.
+"""Operator-at-a-time execution, for an eager verb that has little to do in the host's memory.
 
 There, setting up a pipeline costs more than running it. So each node hands its whole input to its
 operator's form for a batch. A node that has no such form goes to the executor, with its inputs.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 from tabular.column import Batch, Column, DictionaryColumn, FixedColumn
 from tabular.column.dictionary import encode
@@ -22,11 +24,11 @@ from tabular.engine.physical.pipelines import has_word_keys
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
-from tabular.plan.terms import Ref
+from tabular.plan.terms import Ref, Term
 from tabular.thresholds import thresholds
 
 
-def has_few_rows(verb: nodes.Plan) -> bool:
+def suits(verb: nodes.Plan) -> bool:
     """Whether `collect` suits a plan, which is then not worth optimising either."""
     rows, pending = 0, [verb]
     while pending:
@@ -41,7 +43,30 @@ def has_few_rows(verb: nodes.Plan) -> bool:
             return False
         else:
             pending += inputs
-    return rows < thresholds.eager_least_optimised_rows and verb.depth <= nodes.SHALLOW
+    if rows < thresholds.eager_least_optimised_rows:
+        return verb.depth <= nodes.SHALLOW
+    return _is_one_pass(verb)
+
+
+def _is_one_pass(verb: nodes.Plan) -> bool:
+    """Whether it picks columns, numbers the rows or totals columns: there is nothing to fuse."""
+    if not isinstance(verb, nodes.Project) or not _are_columns(verb.terms.values()):
+        return False
+    match verb.input:
+        case nodes.Windows(input=nodes.Source()) as node:
+            return node.only_counts_rows
+        case nodes.Aggregate(input=nodes.Source()) as node if not node.keys and _are_plain(node):
+            return _are_columns(x for reduce in node.aggregates.values() for x in reduce.children)
+    return isinstance(verb.input, nodes.Source)
+
+
+def _are_columns(terms: Iterable[Term]) -> bool:
+    return set(map(type, terms)) <= {Ref}
+
+
+def _are_plain(node: nodes.Aggregate) -> bool:
+    reduces = node.aggregates.values()
+    return 0 < len(reduces) <= MOST_IN_A_LOOP and all(reduce.accumulator for reduce in reduces)
 
 
 def collect(node: nodes.Plan) -> Batch:
@@ -71,10 +96,7 @@ def collect(node: nodes.Plan) -> Batch:
 
 def _aggregate(node: nodes.Aggregate, batch: Batch) -> Batch | None:
     """For plain aggregates by columns of integers or text."""
-    reduces = list(node.aggregates.values())
-    if node.maintain_order or not batch.length or not 0 < len(reduces) <= MOST_IN_A_LOOP:
-        return None
-    if not all(reduce.accumulator for reduce in reduces):
+    if node.maintain_order or not batch.length or not _are_plain(node):
         return None
     keys, texts, inputs = [], {}, dict(batch.columns)
     for name, key in node.keys.items():
@@ -91,7 +113,7 @@ def _aggregate(node: nodes.Aggregate, batch: Batch) -> Batch | None:
             keys.append((key, ordinal_range(column)))
         else:
             return None
-    aggregation = BatchAggregation(Batch(inputs, batch.length), reduces, keys)
+    aggregation = BatchAggregation(Batch(inputs, batch.length), [*node.aggregates.values()], keys)
     columns: dict[str, Column] = dict(zip(node.schema, aggregation.run(), strict=True))
     for name, dictionary in texts.items():
         codes = columns[name]
@@ -107,7 +129,7 @@ def _look_up(node: nodes.Join) -> Batch | None:
     if node.kind in ("full", "mark") or not (node.left_keys and has_word_keys(node)):
         return None
     # The executor may have to start again, and nothing is to be computed twice.
-    if not all(map(_only_picks, node.inputs)) or set(map(type, node.right_keys)) != {Ref}:
+    if not all(map(_only_picks, node.inputs)) or not _are_columns(node.right_keys):
         return None
     left, right = collect(node.left), collect(node.right)
     keys = evaluate(node.right_keys, right)
@@ -125,6 +147,6 @@ def _look_up(node: nodes.Join) -> Batch | None:
 
 
 def _only_picks(node: nodes.Plan) -> bool:
-    if isinstance(node, nodes.Project) and set(map(type, node.terms.values())) == {Ref}:
+    if isinstance(node, nodes.Project) and _are_columns(node.terms.values()):
         node = node.input
     return isinstance(node, nodes.Source)

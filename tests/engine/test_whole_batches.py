@@ -61,12 +61,19 @@ def listed(name, frame):
 @pytest.mark.parametrize("name", VERBS)
 def test_a_verb_needs_no_pipeline(name, monkeypatch):
     for length in (0, 1, 200):
-        with using_thresholds(eager_least_optimised_rows=0):
-            expected = listed(name, VERBS[name](rows(length)))
+        expected = listed(name, VERBS[name](rows(length).lazy()).collect())
         with using_thresholds(eager_least_optimised_rows=1000), monkeypatch.context() as patch:
             if length:
                 patch.delattr(execute, "Executor")
             assert listed(name, VERBS[name](rows(length))) == expected
+
+
+def test_one_pass_over_many_rows_needs_no_pipeline(monkeypatch):
+    monkeypatch.delattr(execute, "Executor")
+    with using_thresholds(eager_least_optimised_rows=0, least_task_work=16):
+        numbered = tb.Frame({"n": range(500, 0, -1)}).rename({"n": "m"}).with_row_index()
+        totals = numbered.select(col("index").sum(), col("m").last(), first=col("m").first())
+    assert totals.to_dict() == {"index": [499 * 250], "m": [1], "first": [500]}
 
 
 def test_a_cheap_condition_keeps_rows_from_one_that_fails():
