@@ -6,7 +6,7 @@ evaluated in Python, block by block.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -30,7 +30,7 @@ from tabular.engine.pipeline.values import (
     has_vector,
     width_of,
 )
-from tabular.formats.scan.block_source import MorselQueue
+from tabular.formats.scan.block_source import BlockRows
 from tabular.jit import Register
 from tabular.ops.graph import Input, Node
 from tabular.ops.program import Program
@@ -42,11 +42,11 @@ Scope: TypeAlias = Mapping[str, Value]
 
 
 class PipelineBuilder:
-    """A program that starts with the blocks of `queue`. Operators add their steps to it in turn."""
+    """A program that starts with the blocks in `rows`. Operators add their steps to it in turn."""
 
-    def __init__(self, program: StepProgram, queue: MorselQueue) -> None:
-        self.program, self.position = program, queue.rows.position
-        self.levels = Selections(program, queue.rows.count)
+    def __init__(self, program: StepProgram, rows: BlockRows) -> None:
+        self.program, self.position = program, rows.position
+        self.levels = Selections(program, rows.count)
         self.source_node = program.owner
         #: The columns that the last operator gives.
         self.scope: Scope = {}
@@ -100,9 +100,13 @@ class PipelineBuilder:
     def most_rows(self) -> int:
         return max(MOST_ENLARGED * thresholds.block_rows, thresholds.python_block_rows)
 
-    def both(self, left: Register, right: Register) -> Register:
-        """Where two flags are both true."""
-        return add_both(self.program, self.count, left, right)
+    def both(self, left: Register, right: Register | None) -> Register:
+        """Where two flags are both true. None is true everywhere."""
+        return left if right is None else add_both(self.program, self.count, left, right)
+
+    def true_flags(self, value: Value) -> Register:
+        """Where a boolean is true, and so not null."""
+        return self.both(*self.fixed(value))
 
     def decode_now(self, values: Iterable[Value]) -> None:
         """Load what these need of a file, before a step that repeats rows."""
@@ -134,8 +138,7 @@ class PipelineBuilder:
     def holds(self, condition: Term) -> Register:
         """Where a condition is true, and so not null."""
         if not is_fused(condition):
-            values, valid = self.fixed(self.value(condition))
-            return values if valid is None else self.both(values, valid)
+            return self.true_flags(self.value(condition))
         lowering, inputs = self.lower([condition], self.scope)
         out = self.program.vector(np.bool_)
         self.add_loop(condition, inputs, {lowering.holds(condition): out})
@@ -149,7 +152,7 @@ class PipelineBuilder:
         explain = partial(explain_fault, [term])
         self.program.add(over_block, self.count, loop.kernel, arguments, explain_fault=explain)
 
-    def batch_reader(self, scope: Scope) -> Any:
+    def batch_reader(self, scope: Scope) -> Callable[[ThreadState], Batch]:
         """Add the steps for Python to read some columns, and give the function that does."""
         readers, count = {name: value.reader(self) for name, value in scope.items()}, self.count
 
@@ -215,10 +218,8 @@ class ComputedValue(Value):
             return None
         if term.function == "only_if" and has_vector(term.type):
             vector = builder.vector(builder.value(term.arguments[0], self.scope))
-            wanted, valid = builder.fixed(builder.value(term.arguments[1], self.scope))
-            for flags in filter(None, (valid, vector.valid)):
-                wanted = builder.both(wanted, flags)
-            return vector._replace(valid=wanted)
+            wanted = builder.true_flags(builder.value(term.arguments[1], self.scope))
+            return vector._replace(valid=builder.both(wanted, vector.valid))
         if not (term.declaration and term.declaration.add_steps and term.reads_columns):
             return None
         arguments = [

@@ -70,8 +70,12 @@ class Pipeline:
         self._failed_turn = inf
         self._counters: dict[nodes.Plan, Register] = {}
 
-    def __del__(self) -> None:
-        self.builder.program.close()  # it may never have run
+    def _close(self) -> None:
+        self._workers = []
+        self.builder.program.close()
+        self.resources.close()
+
+    __del__ = _close  # it may never have run
 
     @property
     def has_failed(self) -> bool:
@@ -115,7 +119,7 @@ class Pipeline:
 
         self.builder.program.enlarge_blocks()
         try:
-            self.resources.enter_context(self.source.queue.progress())
+            self.resources.enter_context(self.source.progress())
             while True:
                 self.is_stopping = False
                 self.source.refill()
@@ -129,6 +133,8 @@ class Pipeline:
                 if first.error:
                     raise first.error
         finally:
+            if self.profile:
+                self._add_to(self.profile)
             self._close()
 
     def _run(self, worker: _Worker, state: ThreadState) -> None:
@@ -141,17 +147,13 @@ class Pipeline:
             worker.error, self._failed_turn = error, min(self._failed_turn, worker.turn)
             self.source.close()
 
-    def _close(self) -> None:
-        program = self.builder.program
-        for state in self.states if self.profile else ():
-            assert self.profile is not None and state.seconds is not None
-            for step, seconds in zip(program.steps, state.seconds.tolist(), strict=True):
-                self.profile.add(step.owner, seconds=seconds)
+    def _add_to(self, profile: Profile) -> None:
+        for state in self.states:
+            assert state.seconds is not None
+            for step, seconds in zip(state.program.steps, state.seconds.tolist(), strict=True):
+                profile.add(step.owner, seconds=seconds)
             for node, total in self._counters.items():
-                self.profile.add(node, rows=int(state[total][0]))
-        self._workers = []
-        program.close()
-        self.resources.close()
+                profile.add(node, rows=int(state[total][0]))
 
 
 @kernel

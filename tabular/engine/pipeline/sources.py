@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 
 import numpy as np
@@ -16,8 +18,8 @@ from tabular.devices.steps import Flow, StepProgram, ThreadState
 from tabular.engine.pipeline.builder import PipelineBuilder
 from tabular.engine.pipeline.values import RowNumbers, ScannedValue, StoredTable
 from tabular.formats.protocol import Morsel, run_morsel
-from tabular.formats.scan.block_source import BlockSource, MorselQueue, Position
-from tabular.jit import Array
+from tabular.formats.scan.block_source import BlockRows, BlockSource, MorselQueue, Position
+from tabular.jit import Array, kernel
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
 from tabular.thresholds import thresholds
@@ -28,28 +30,51 @@ MOST_TABLE_ROWS = (1 << 31) - 1
 _MORSELS_FOR_A_THREAD = 8
 
 
-class Source:
-    """The start of a program. Its morsels are claimed in compiled code."""
+class Source(ABC):
+    """The start of a program, which gives the blocks of its morsels."""
+
+    builder: PipelineBuilder
+    #: How many threads can be of use.
+    threads: int
+
+    def start(self, state: ThreadState) -> None:  # noqa: B027
+        """Let a new thread take morsels."""
+
+    def refill(self) -> None:  # noqa: B027
+        """Prepare the next round, while no thread is running."""
+
+    def progress(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    @property
+    @abstractmethod
+    def is_exhausted(self) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give out no more morsels."""
+
+
+class _QueuedSource(Source):
+    """Morsels of known sizes, which are claimed in compiled code."""
 
     def __init__(self, program: StepProgram, morsel_rows: Array, order: Array) -> None:
-        self.queue = MorselQueue(program, morsel_rows, order)
-        self.builder = PipelineBuilder(program, self.queue)
-        #: How many threads can be of use.
+        self._queue = MorselQueue(program, morsel_rows, order)
+        self.builder = PipelineBuilder(program, self._queue.rows)
         self.threads = max(min(len(order), thread_count()), 1)
 
     def start(self, state: ThreadState) -> None:
-        self.queue.share(state)
+        self._queue.share(state)
 
-    def refill(self) -> None:
-        """Prepare the next round, while no thread is running."""
+    def progress(self) -> AbstractContextManager[object]:
+        return self._queue.progress()
 
     @property
     def is_exhausted(self) -> bool:
-        return self.queue.is_empty
+        return self._queue.is_empty
 
     def close(self) -> None:
-        """Give out no more morsels."""
-        self.queue.close()
+        self._queue.close()
 
 
 def new_program(node: nodes.Plan | None, rows: int) -> StepProgram:
@@ -66,7 +91,7 @@ def table_source(node: nodes.Plan | None, batch: Batch, fan_out: float = 1) -> S
     whole, rest = divmod(len(batch), size)
     sizes = np.array([size] * whole + [rest] * (rest > 0), np.int64)
     program = new_program(node, int(len(batch) * max(fan_out, 1)))
-    source = Source(program, sizes, np.arange(len(sizes)))
+    source = _QueuedSource(program, sizes, np.arange(len(sizes)))
     builder = source.builder
     table = StoredTable(batch, RowNumbers(dtypes.int32, size), builder.levels.source, size)
     builder.scope = table.values({name: x.type for name, x in batch.columns.items()})
@@ -76,7 +101,7 @@ def table_source(node: nodes.Plan | None, batch: Batch, fan_out: float = 1) -> S
 def scan_source(node: nodes.Scan, blocks: BlockSource, order: Array) -> Source:
     """The morsels with these numbers, in this order."""
     program = new_program(node, int(blocks.morsel_rows.sum()))
-    source = Source(program, blocks.morsel_rows, order)
+    source = _QueuedSource(program, blocks.morsel_rows, order)
     source.builder.scope = {
         name: ScannedValue(kind, blocks, name) for name, kind in node.schema.items()
     }
@@ -100,8 +125,9 @@ class MorselSource(Source):
     ) -> None:
         program = new_program(node, rows)
         program.add_python(self._next_morsel, each_block=False)
-        super().__init__(program, np.zeros(0, np.int64), np.zeros(0, np.int64))
-        self.threads = thread_count()
+        block = BlockRows(program.record(*[0] * len(Position)), None, program.record(0))
+        program.add(_cut_block, program.block_limit, block.position, block.count)
+        self.builder, self.threads = PipelineBuilder(program, block), thread_count()
         self._morsels, self._runs_pipelines = morsels, runs_pipelines
         self._ready: deque[Morsel] = deque()
         self._taken, self._has_ended, self._taking = 0, False, threading.Lock()
@@ -122,7 +148,7 @@ class MorselSource(Source):
         self._ready.clear()
 
     def _next_morsel(self, state: ThreadState) -> Flow:
-        position = state[self.queue.rows.position]
+        position = state[self.builder.position]
         with self._taking:
             position[:] = 0
             position[Position.MORSEL] = position[Position.TURN] = self._taken
@@ -140,3 +166,11 @@ class MorselSource(Source):
         morsel = next(self._morsels, None)
         self._has_ended = morsel is None
         return morsel
+
+
+@kernel
+def _cut_block(limit: Array, position: Array, count: Array) -> int:
+    position[Position.START] += position[Position.SIZE]
+    size = min(position[Position.MORSEL_SIZE] - position[Position.START], limit[0])
+    position[Position.SIZE], count[0] = size, size
+    return Flow.MORE if size else Flow.BACK

@@ -246,7 +246,7 @@ class StoredValue(Value):
 
         valid = vector.valid and load(vector.valid, 1)
         if found is not None:
-            valid = found if valid is None else builder.both(valid, found)
+            valid = builder.both(found, valid)
         if isinstance(vector, TextVector):
             codes = builder.fixed(table.rows).values if is_plain else load(vector.codes, 1)
             return TextVector(codes, valid, vector.entries)

@@ -93,6 +93,14 @@ class HashJoin:
             return self._table.runtime_filter(0).is_exact and self._table.is_unique
         return node.kind == "semi"
 
+    @property
+    def _has_one_pair(self) -> bool:
+        """Whether each left row meets the one right row, as for a scalar subquery, with no table."""
+        node = self._node
+        if node.right_keys or len(self._right) != 1:
+            return False
+        return node.kind in ("inner", "semi") or (node.kind == "left" and not node.condition)
+
     @cached_property
     def _ranges(self) -> RangeIndex | None:
         """An index for the condition's inequalities, if a left row may have many pairs to try."""
@@ -119,7 +127,9 @@ class HashJoin:
         """About how many pairs a left row makes."""
         node = self._node
         pairs_up = node.condition or node.kind in ("inner", "left", "full")
-        if self.is_empty or self._only_tests_key or not pairs_up or self._table.is_unique:
+        if self.is_empty or self._has_one_pair or self._only_tests_key:
+            return 1
+        if not pairs_up or self._table.is_unique:
             return 1
         if self._ranges:
             return _USUAL_RANGE_MATCHES
@@ -147,7 +157,11 @@ class HashJoin:
 
     def add_probe(self, builder: PipelineBuilder) -> None:
         node = self._node
-        if self._only_tests_key:
+        if self._has_one_pair:
+            self._add_right_columns(builder, builder.constant(0, dtypes.int32))
+            if node.condition:
+                add_filter(builder, node.condition)
+        elif self._only_tests_key:
             key = self._left_keys[0]
             column = _column_behind(key)
             self._table.runtime_filter(0).apply(
