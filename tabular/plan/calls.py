@@ -431,7 +431,7 @@ def first_case(cases: Sequence[tuple[Term, Term]], otherwise: Term) -> Term:
     conditions = [condition for condition, _ in cases]
 
     def among(start: int, stop: int, rest: Term) -> Term:
-        if stop - start <= _LONGEST_CHAIN or any(map(can_fail, conditions[start:stop])):
+        if stop - start <= _LONGEST_CHAIN or any(x.can_fail for x in conditions[start:stop]):
             for k in reversed(range(start, stop)):
                 rest = choose(conditions[k], values[k], rest)
             return rest
@@ -531,11 +531,6 @@ def _adapted(terms: Sequence[Term], exactly: bool = False) -> tuple[Term, ...]:
         return tuple([adapt_literal(term, beside, exactly) for term in terms])
     beside = typed[0].type if typed else types.null
     return tuple(adapt_literal(x, beside) if x.type is types.null else x for x in terms)
-
-
-def can_fail(term: Term) -> bool:
-    """Whether some value could make this raise, so that it must not see rows it was not given."""
-    return term.can_fail
 
 
 def _guarded(term: Term, condition: Term) -> Term:

@@ -43,6 +43,8 @@ class ValueFacts(NamedTuple):
     nullable: bool = True
     #: Whether the rows come in ascending order, or at least their morsels do.
     is_clustered: bool = False
+    #: The column in memory that has all the values, if they only pass through from one.
+    column: Column | None = None
 
     @property
     def ordinal_range(self) -> tuple[int, int] | None:
@@ -51,45 +53,6 @@ class ValueFacts(NamedTuple):
             return None
         low, high = (x + _ordinal_of_zero(self.type) for x in (self.lowest, self.highest))
         return (low, high) if 0 <= low <= high < 1 << 64 else None
-
-
-class Origin(NamedTuple):
-    """A column in memory that has every value which a term can take."""
-
-    column: Column
-    nullable: bool
-    #: Whether the values still come in the column's order.
-    in_order: bool = False
-
-
-def origin(plan: nodes.Plan, term: Term | None, reach: int = _REACH) -> Origin | None:
-    """Where the values of a term over `plan` come from, if they only pass through from a source."""
-    if not isinstance(term, Ref) or not reach:
-        return None
-    match plan:
-        case nodes.Source():
-            column = plan.batch[term.name]
-            return Origin(column, column.validity is not None, in_order=True)
-        case nodes.Project():
-            return origin(plan.input, plan.terms[term.name], reach - 1)
-        case nodes.Aggregate():
-            found = origin(plan.input, plan.keys.get(term.name), reach - 1)
-            return found and found._replace(in_order=False)
-        case nodes.Sort():
-            found = origin(plan.input, term, reach - 1)
-            return found and found._replace(in_order=False)
-        case nodes.Windows() if term.name not in plan.windows:
-            return origin(plan.input, term, reach - 1)
-        case nodes.Filter() | nodes.Slice() | nodes.Distinct() | nodes.Shared():
-            return origin(plan.input, term, reach - 1)
-        case nodes.Join() if term.name != plan.mark:
-            from_left = term.name in plan.left.schema
-            found = origin(plan.left if from_left else plan.right, term, reach - 1)
-            padded = plan.kind == "full" or (plan.kind == "left" and not from_left)
-            return found and Origin(
-                found.column, found.nullable or padded, found.in_order and from_left
-            )
-    return None
 
 
 def is_whole(kind: DataType) -> bool:
@@ -185,7 +148,9 @@ def _ordinal_of_zero(kind: DataType) -> int:
 
 
 def _column_facts(column: Column) -> ValueFacts:
-    facts = ValueFacts(column.type, len(column), nullable=column.validity is not None)
+    facts = ValueFacts(
+        column.type, len(column), nullable=column.validity is not None, column=column
+    )
     if isinstance(column, DictionaryColumn):
         return _tighten(facts._replace(distinct=len(column.dictionary)))
     if not (isinstance(column, FixedColumn) and is_whole(column.type) and column.values.ndim == 1):
@@ -193,7 +158,7 @@ def _column_facts(column: Column) -> ValueFacts:
     spread, zero = spread_of(column), _ordinal_of_zero(column.type)
     bounds = spread.low - zero, spread.high - zero
     return _tighten(
-        ValueFacts(*facts[:2], *bounds, spread.runs, 0.0, facts.nullable, spread.is_ascending)
+        ValueFacts(*facts[:2], *bounds, spread.runs, *facts[5:7], spread.is_ascending, column)
     )
 
 

@@ -41,7 +41,7 @@ from tabular.plan.optimiser.projection_pushdown import (
 )
 from tabular.plan.optimiser.rewrite import bottom_up
 from tabular.plan.optimiser.semi_join_reduction import push_down_semi_joins, reduce_by_semi_joins
-from tabular.plan.statistics import origin
+from tabular.plan.statistics import value_facts
 from tabular.plan.terms import Const, Term, columns_of
 from tabular.thresholds import thresholds
 
@@ -66,8 +66,7 @@ def dictionary_encode_keys(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     encoded: dict[Column, Column] = {}
     for node in nodes.walk_plan(plan):
         for rows, key in _keys_of(node):
-            known = origin(rows, key) if types.is_text(key.type) else None
-            column = known.column if known else None
+            column = value_facts(rows, key).column if types.is_text(key.type) else None
             if not isinstance(column, BytesColumn):
                 continue
             if thresholds.plan_least_encoded_rows <= len(column) <= 4 * estimator.rows(rows):

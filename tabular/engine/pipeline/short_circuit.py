@@ -89,6 +89,6 @@ def _flip(wanted: bool | None) -> bool | None:
 def _operands(term: Term, connective: str) -> Iterator[Term]:
     """The operands in order, with each run of those that cannot fail joined for one loop."""
     join = calls.all_of if connective == "and" else calls.any_of
-    for can_fail, run in groupby(calls.parts_of(term, connective), calls.can_fail):
+    for can_fail, run in groupby(calls.parts_of(term, connective), lambda part: part.can_fail):
         parts = list(run)
         yield from parts if can_fail else [join(parts)]

@@ -14,7 +14,7 @@ from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.rewrite import REACH, bottom_up, is_exact_key, project_columns, terms_of
-from tabular.plan.statistics import origin
+from tabular.plan.statistics import value_facts
 from tabular.plan.terms import Reduce, Ref, Term, columns_of, find, rewrite
 from tabular.thresholds import thresholds
 
@@ -267,8 +267,7 @@ def _dependents_in_join(join: nodes.Join, names: set[str]) -> set[str]:
 
 
 def _is_plain_text(plan: Plan, key: Term) -> bool:
-    known = origin(plan, key)
-    return known is not None and isinstance(known.column, BytesColumn)
+    return types.is_text(key.type) and isinstance(value_facts(plan, key).column, BytesColumn)
 
 
 def _is_unique(column: Column) -> bool:

@@ -250,7 +250,7 @@ def _split(
     going: list[Term] = []
     staying: list[Term] = []
     for condition in conditions:
-        goes = can_go(condition) and not ((staying or drops_rows) and calls.can_fail(condition))
+        goes = can_go(condition) and not ((staying or drops_rows) and condition.can_fail)
         (going if goes else staying).append(condition)
     return going, staying
 
@@ -294,7 +294,7 @@ def _key_pair(
     condition: Term, on_left: Callable[[Term], bool], on_right: Callable[[Term], bool]
 ) -> tuple[Term, Term] | None:
     test, a, b = calls.compared(condition) or ("", condition, condition)
-    if test != "==" or not (a.reads_columns and b.reads_columns) or calls.can_fail(condition):
+    if test != "==" or not (a.reads_columns and b.reads_columns) or condition.can_fail:
         return None
     for left, right in ((a, b), (b, a)):
         if on_left(left) and on_right(right):

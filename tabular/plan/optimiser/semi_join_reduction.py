@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tabular.plan import calls, nodes
+from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import (
@@ -67,7 +67,7 @@ def reduce_by_semi_joins(plan: Plan, estimator: CardinalityEstimator) -> Plan:
 
 def _is_plain(join: nodes.Join) -> bool:
     keys = (*join.left_keys, *join.right_keys)
-    return bool(keys) and not (join.condition or join.nulls_equal or any(map(calls.can_fail, keys)))
+    return bool(keys) and not (join.condition or join.nulls_equal or any(x.can_fail for x in keys))
 
 
 def _grouped_input(plan: Plan) -> Plan | None:

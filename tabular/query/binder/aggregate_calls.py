@@ -58,7 +58,7 @@ def _aggregate(binder: Binder, written: WrittenCall) -> Term:
     if where is not None:
         where = calls.as_test(where)
         arguments = [
-            calls.choose(where, x, constant(None)) if calls.can_fail(x) and contains(x, Ref) else x
+            calls.choose(where, x, constant(None)) if x.can_fail and contains(x, Ref) else x
             for x in arguments
         ]
     distinct = tuple(arguments) if "DISTINCT" in clauses else ()

@@ -95,7 +95,7 @@ class HashJoin:
 
     @property
     def _has_one_pair(self) -> bool:
-        """Whether each left row meets the one right row, as for a scalar subquery, with no table."""
+        """Whether each left row meets the one right row, as of a scalar subquery."""
         node = self._node
         if node.right_keys or len(self._right) != 1:
             return False
