@@ -116,3 +116,13 @@ def test_the_nearest_time_within_a_tolerance():
     left, right = tb.Frame({"at": at(9, 15, 17, 40)}), tb.Frame({"at": at(20, 10), "v": [20, 10]})
     joined = left.join_asof(right, on="at", strategy="nearest", tolerance=dt.timedelta(minutes=5))
     assert joined["v"].to_list() == [10, 10, 20, None]
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "full", "semi", "anti"])
+def test_one_right_row_and_no_keys(how):
+    a = tb.Frame({"x": [1, None, 7, 4]})
+    rows = tb.Frame({"y": [3, None], "s": ["three", None], "l": [[1], None]})
+    for b in rows.head(1), rows.tail(1):
+        for on in ("true", "x > y"):
+            sql = f"from a {how} join b on {on}"
+            assert_same_rows(tb.sql(sql, {"a": a, "b": b}).collect(), ask_duckdb(sql, a=a, b=b))
