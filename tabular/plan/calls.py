@@ -12,6 +12,7 @@ from tabular.column.from_python import from_python
 from tabular.column.take import take, true_rows
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
+from tabular.functions.scalar.arguments import item_type
 from tabular.functions.scalar.definition import FUNCTIONS
 from tabular.functions.scalar.fused import can_carry
 from tabular.functions.supertype import common_type
@@ -371,6 +372,13 @@ def is_among(term: Term, values: Sequence[Any]) -> Term:
             kept = column if column.valid is None else take(column, true_rows(column.valid))
             return function("any.is_in", term, values=kept)
     return is_in(term, [constant(value) for value in values])
+
+
+def look_up(name: str, lists: Term, wanted: Term) -> Term:
+    """A search for an item or a key. A literal takes the type of those that it is among."""
+    by_key = name == "list.lookup" and isinstance(lists.type, types.Map)
+    among = lists.type.key if by_key else item_type(lists.type)  # type: ignore[attr-defined]
+    return function(name, lists, adapt_literal(wanted, among, exactly=True))
 
 
 def only_if(term: Term, condition: Term) -> Term:

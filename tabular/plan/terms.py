@@ -384,6 +384,29 @@ class Window(Term):
         )
 
 
+@frozen()
+class Lambda:
+    """An option of a higher-order function: a term of that call's arguments, by their positions.
+
+    It reads no column of the plan. `tabular.plan.lambdas` builds one.
+    """
+
+    term: Term
+
+    @property
+    def type(self) -> DataType:
+        return self.term.type
+
+    @staticmethod
+    def argument(kind: DataType, position: int) -> Ref:
+        return Ref(kind, f"$arg{position + 1}")
+
+    def __repr__(self) -> str:
+        from tabular.plan.explain import show
+
+        return show(self.term)
+
+
 def as_options(options: Mapping[str, Any]) -> Options:
     return tuple(sorted(options.items()))
 

@@ -66,7 +66,7 @@ def relabel(column: Column, to: DataType) -> Column:
     return column
 
 
-@null_if_any("struct.to_json", lambda kind: types.string, can_fail=True, sql=["to_json"])
+@null_if_any("struct.to_json", lambda kind: types.string, can_fail=True)
 def json_text(column: Column) -> Column:
     from tabular.text.formatting import to_json
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import decimal
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +28,7 @@ from tabular.query.functions import tensor
 from tabular.query.functions.arguments import as_truth, convert, is_literal
 from tabular.query.functions.conditional import as_choice, case, compare, is_in, not_distinct
 from tabular.query.functions.intervals import Interval, parse_interval
+from tabular.query.functions.nested import is_json
 from tabular.query.parser.allowlist import name_of
 from tabular.query.parser.call_syntax import CALLS, as_written
 from tabular.query.planner.decorrelation import used_outers
@@ -58,8 +60,16 @@ OPERATORS: dict[type[exp.Expr], str] = {
     exp.RegexpLike: "regexp_matches",
     exp.RegexpFullMatch: "regexp_full_match",
     exp.StartsWith: "starts_with",
+    exp.JSONExtract: "json_extract",
+    exp.JSONExtractScalar: "json_extract_string",
+    exp.Distance: "list_distance",
+    exp.CosineDistance: "list_cosine_distance",
+    exp.ArrayOverlaps: "list_has_any",
+    exp.ArrayContainsAll: "list_has_all",
+    exp.ArrayContainedBy: "<@",
 }
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+_JSON_TYPE = re.compile(r"\bjson\s*(?:[\[,)]|$)", re.IGNORECASE)
 _SPECIAL_TERMS = {Reduce: "an aggregate", Window: "a window function", Unnest: "UNNEST"}
 
 
@@ -232,9 +242,21 @@ class Binder:
         is_strict = not isinstance(node, exp.TryCast)
         if is_strict and isinstance(kind, types.Duration) and is_literal(term, types.string):
             return parse_interval(term.value)
+        spelling = node.args["to"].meta["text"]
+        if is_json(term) or _JSON_TYPE.search(spelling):
+            from tabular.query.functions import json
+
+            return json.cast(term, kind, spelling if _JSON_TYPE.search(spelling) else "", is_strict)
         return convert(term, kind, is_strict)
 
     # Lists and structs
+
+    def _list(self, node: exp.Array) -> Term:
+        if [type(x) for x in node.expressions] != [exp.Comprehension]:
+            return self.call("list_value", *node.expressions)
+        from tabular.query.binder.lambdas import comprehension
+
+        return comprehension(self, node.expressions[0])
 
     def _struct(self, node: exp.Struct) -> Term:
         return self.call("struct_pack", *node.expressions)
@@ -262,11 +284,16 @@ class Binder:
                 tensor.element if is_tensor else partial(scalar_calls.build_scalar, "list_extract")
             )
             return pick(whole, self.term(index))
-        start = index.this or exp.Literal.number(1)
-        stop = index.expression or exp.Neg(this=exp.Literal.number(1))
-        step = [index.args["step"]] if index.args.get("step") else []
+        step = [self.term(index.args["step"])] if index.args.get("step") else []
+        start: Term = constant(1)
+        stop: Term = constant(-1)
+        if step and not is_tensor:  # a negative step starts from the end
+            is_back = compare("<", step[0], constant(0))
+            start, stop = calls.choose(is_back, stop, start), calls.choose(is_back, start, stop)
+        start = self.term(index.this) if index.this else start
+        stop = self.term(index.expression) if index.expression else stop
         cut = tensor.part if is_tensor else partial(scalar_calls.build_scalar, "list_slice")
-        return cut(whole, *map(self.term, (start, stop, *step)))
+        return cut(whole, start, stop, *step)
 
     # Subqueries
 
@@ -291,11 +318,25 @@ class Binder:
         result = values[0].type if kind == "scalar" else dtypes.bool_
         return Subquery(result, kind, relation.plan, values, outers, arguments, (*operands,), test)
 
+    def _collected(self, node: exp.Anonymous) -> Term:
+        """`ARRAY(subquery)`: a list of its one column."""
+        if len(node.expressions) != 1 or not isinstance(node.expressions[0], QUERIES):
+            raise SchemaError("ARRAY takes one subquery; write a list of values as [a, b]")
+        (query,) = node.expressions
+        items = exp.Anonymous(this="list", expressions=[exp.PositionalColumn(this=exp.Literal.number(1))])
+        if len(self.scope.context.statement.plan_query(query, self.scope.inside()[1]).fields) != 1:
+            raise QueryError("this subquery must have 1 column", query)
+        source = exp.From(this=exp.Subquery(this=query.copy()))
+        found = self.subquery("scalar", exp.Select(expressions=[items], from_=source))
+        return calls.coalesce(found, constant([]))
+
     def _function(self, node: exp.Expr) -> Term:
         if isinstance(node, exp.Anonymous) and node.name.lower() == "exists":
             if len(node.expressions) != 1 or not isinstance(node.expressions[0], QUERIES):
                 raise SchemaError("EXISTS takes one subquery")
             return self.subquery("exists", node.expressions[0])
+        if isinstance(node, exp.Anonymous) and node.name.lower() == "array":
+            return self._collected(node)
         written = as_written(node)
         if aggregate_calls.reads_many_rows(written):
             return aggregate_calls.call(self, written)
@@ -332,7 +373,7 @@ _BINDERS: dict[type[exp.Expr], Callable[[Binder, Any], Term]] = {
     exp.Between: Binder._between,
     exp.In: Binder._in,
     exp.Case: Binder._case,
-    exp.Array: lambda self, node: self.call("list_value", *node.expressions),
+    exp.Array: Binder._list,
     exp.Tuple: lambda self, node: self.call("row", *node.expressions),
     exp.Struct: Binder._struct,
     exp.Dot: Binder._dot,

@@ -21,6 +21,7 @@ from tabular.plan import nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Ref, Term
+from tabular.query.functions.nested import is_json
 from tabular.records import frozen
 
 
@@ -156,6 +157,7 @@ class OuterContext:
 class Scope:
     """A name is one of `preferred`, else a field, else one of `aliases`, else an outer query's.
 
+    The `parameters` of lambdas, by their names in lower case, come before all those.
     In an expression that is one of the `keys` of a GROUP BY, no alias is preferred.
     """
 
@@ -165,6 +167,7 @@ class Scope:
     preferred: Sequence[Binding] = ()
     keys: Container[Term] = ()
     windows: Sequence[exp.Window] = ()
+    parameters: Mapping[str, Binding] = field(default_factory=dict)
 
     @property
     def names(self) -> NameGenerator:
@@ -213,10 +216,12 @@ class Scope:
             tables = spelt_like(first, {each.table for each in candidates})
             if found := named(parts[1], [each for each in candidates if each.table in tables]):
                 return found.term, parts[2:]
-        found = named(first, self.preferred) or self.column(first) or named(first, self.aliases)
-        if found is None or (len(parts) > 1 and not hasattr(found.term.type, "fields")):
+        found = self.parameters.get(first.lower()) or named(first, self.preferred)
+        found = found or self.column(first) or named(first, self.aliases)
+        if found is None:
             return None
-        return found.term, parts[1:]
+        is_whole = len(parts) == 1 or hasattr(found.term.type, "fields") or is_json(found.term)
+        return (found.term, parts[1:]) if is_whole else None
 
     def _not_found(self, parts: Sequence[str]) -> str:
         scopes = [self, *(boundary.scope for boundary in self.context.boundaries())]

@@ -1,16 +1,36 @@
-"""Functions of lists, structs and maps."""
+"""The common functions of lists, structs and maps. `lists` and `json` have the others."""
 
 from __future__ import annotations
 
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
-from tabular.functions.scalar.cast.rows import RowField
+from tabular.functions.scalar.cast.rows import RowField, is_row
 from tabular.plan import calls
-from tabular.plan.expr.namespaces.list_namespace import look
 from tabular.plan.literals import constant
-from tabular.plan.terms import Const, Term
+from tabular.plan.terms import Call, Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting
-from tabular.query.functions.registry import scalar
+from tabular.query.functions.registry import AGGREGATES, SCALARS, scalar
+
+SCALARS.deferred += f"{__package__}.lists", f"{__package__}.json"
+
+
+def mark_json(term: Term) -> Term:
+    """Text, or a list of texts, as JSON. That has no type of its own."""
+    return term if is_json(term) else calls.function("json.mark", term)
+
+
+def is_json(term: Term) -> bool:
+    return type(term) is Call and term.function == "json.mark"
+
+
+def _json_group(name: str, *arguments: Term) -> Term:
+    from tabular.query.functions import json
+
+    return json.group(name, *arguments)
+
+
+AGGREGATES.register("json_group_array")(lambda x: _json_group("array", x))
+AGGREGATES.register("json_group_object")(lambda key, x: _json_group("object", key, x))
 
 
 @scalar("list_value", "list_pack")
@@ -23,10 +43,14 @@ def list_value(*items: Term) -> Term:
 @scalar("list_extract", "array_extract", "list_element")
 def list_extract(items: Term, index: Term) -> Term:
     """`items[index]`, from 1, or from the end if negative."""
+    if is_json(items) and items.type is types.string:
+        return SCALARS["json_extract"].build(items, index)
+    if is_json(items):
+        return mark_json(list_extract(items.children[0], index))
     if isinstance(items.type, types.Struct):
         return struct_extract(items, index)
     if isinstance(items.type, types.Map):
-        return look("list.lookup", items, index)
+        return calls.look_up("list.lookup", items, index)
     index = as_integer(index, "an index")
     if items.type is types.string:
         return calls.function("str.substring", items, index, constant(1))
@@ -51,7 +75,11 @@ def row(first: Term, *others: Term) -> Term:
 @scalar("struct_extract")
 def struct_extract(struct: Term, field: Term) -> Term:
     """`struct.field`, whatever its case unless one matches exactly."""
+    if is_row(struct.type) and field.type is not types.string:
+        return struct_extract_at(struct, field)
     name = constant_of(field, str, "the name of a field")
+    if is_json(struct):
+        return SCALARS["json_extract"].build(struct, constant('$."' + name.replace('"', r"\"") + '"'))
     if not isinstance(struct.type, types.Struct):
         raise SchemaError(f"{struct.type} is not a struct, so it has no field {name!r}")
     names = [each for each, _ in struct.type.fields]
@@ -61,11 +89,19 @@ def struct_extract(struct: Term, field: Term) -> Term:
     return calls.function("struct.field", struct, field=found[0])
 
 
+@scalar("struct_extract_at")
+def struct_extract_at(struct: Term, position: Term) -> Term:
+    fields, number = getattr(struct.type, "fields", ()), constant_of(position, int, "a position")
+    if not 1 <= number <= len(fields):
+        raise SchemaError(f"{struct.type} has no field number {number}")
+    return calls.function("struct.field", struct, field=fields[number - 1][0])
+
+
 def is_list(term: Term) -> bool:
     return isinstance(term.type, types.List | types.Map | types.TensorType)
 
 
-scalar("map_extract_value")(lambda pairs, key: look("list.lookup", pairs, key))
+scalar("map_extract_value")(lambda pairs, key: calls.look_up("list.lookup", pairs, key))
 scalar("list_first")(lambda items: list_extract(items, constant(1)))
 scalar("list_last")(lambda items: list_extract(items, constant(-1)))
 scalar("list_count")(
@@ -77,15 +113,25 @@ scalar("list_count")(
 def list_slice(items: Term, first: Term, last: Term, step: Term | None = None) -> Term:
     """`items[first:last]` of a list or of text, with both ends included."""
     bounds = as_integer(first, "a bound"), as_integer(last, "a bound")
-    if items.type is types.string and step is None:
+    if items.type is types.string:
+        if step is not None:
+            raise SchemaError("a slice of text cannot have a step")
         return calls.function("str.between", items, *bounds)
-    stride = 1 if step is None else constant_of(step, int, "the step")
-    return calls.function("list.between", items, *bounds, step=stride)
+    if step is None:
+        return calls.function("list.between", items, *bounds)
+    from tabular.plan.lambdas import int_range, length, pick
+
+    step = as_integer(step, "the step")
+    step = calls.refusing(step, calls.compare("==", step, constant(0)), "a step cannot be 0")
+    forward, backward = (calls.function("list.between", items, *bounds[::x]) for x in (1, -1))
+    is_back = calls.compare("<", step, constant(0))
+    run = calls.choose(is_back, calls.function("list.reverse", backward), forward)
+    return pick(run, int_range(0, length(run), calls.apply("abs", step)))
 
 
 @scalar("list_contains", "array_contains", "list_has", "array_has")
 def list_contains(items: Term, wanted: Term) -> Term:
-    found = look("list.contains", items, wanted)
+    found = calls.look_up("list.contains", items, wanted)
     if isinstance(wanted, Const) and wanted.value is not None:
         return found
     is_empty = calls.compare("==", calls.function("list.len", items), constant(0))
@@ -94,7 +140,7 @@ def list_contains(items: Term, wanted: Term) -> Term:
 
 @scalar("list_position", "list_indexof", "array_position", "array_indexof")
 def list_position(items: Term, wanted: Term) -> Term:
-    found = look("list.find", items, wanted)
+    found = calls.look_up("list.find", items, wanted)
     if not isinstance(wanted, Const) or wanted.value is None:
         found = calls.choose(calls.is_null(wanted), calls.function("list.find_null", items), found)
     return calls.apply("add", found, constant(1))
@@ -124,11 +170,15 @@ def _is_second(word: Term | None, what: str, first: str, second: str) -> bool:
     return choice == second
 
 
-@scalar("list_sort", "array_sort")
-def list_sort(items: Term, order: Term | None = None, nulls: Term | None = None) -> Term:
+def sort_options(order: Term | None, nulls: Term | None) -> dict[str, bool]:
     descending = _is_second(order, "the order", "ASC", "DESC")
     nulls_first = _is_second(nulls, "the place of nulls", "NULLS LAST", "NULLS FIRST")
-    return calls.function("list.sort", items, descending=descending, nulls_last=not nulls_first)
+    return {"descending": descending, "nulls_last": not nulls_first}
+
+
+@scalar("list_sort", "array_sort")
+def list_sort(items: Term, order: Term | None = None, nulls: Term | None = None) -> Term:
+    return calls.function("list.sort", items, **sort_options(order, nulls))
 
 
 scalar("list_reverse_sort")(lambda items, nulls=None: list_sort(items, constant("DESC"), nulls))

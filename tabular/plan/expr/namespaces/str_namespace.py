@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.functions.scalar.arguments import require_text
+from tabular.functions.scalar.arguments import require_string, require_text
 from tabular.functions.scalar.strings.search import (
     check_regex,
     from_dollars,
+    group_names,
     group_template,
     is_plain,
 )
 from tabular.plan import calls
-from tabular.plan.expr.base import as_expr
+from tabular.plan.expr.base import as_expr, whole_number
 from tabular.plan.expr.namespaces.namespace import Namespace
 from tabular.plan.node_builder import reduce_rows
 from tabular.plan.terms import Const, Term
@@ -74,6 +75,55 @@ class StringNamespace(Namespace):
         """A list of the matches."""
         return self._search("str.extract_all", pattern)
 
+    def extract_groups(self, pattern: str) -> Expr:
+        """A struct of the groups of the first match, each under its name or else its number.
+
+        >>> import tabular as tb
+        >>> groups = tb.col("file").str.extract_groups(r"(?P<name>[a-z]+)-(\\d+)")
+        >>> tb.Frame({"file": ["run-7", "?"]}).select(groups).to_dict()
+        {'file': [{'name': 'run', '2': '7'}, {'name': None, '2': None}]}
+        """
+        require_string("the pattern", pattern)
+        check_regex(pattern)
+        names = tuple(name or str(k) for k, name in enumerate(group_names(pattern), 1))
+        if not 1 <= len(names) <= 9:
+            raise SchemaError(f"the pattern needs 1 to 9 groups, not {len(names)}")
+
+        def build(text: Term, regex: Term) -> Term:
+            groups = (search("str.extract", text, regex, group=k + 1) for k in range(len(names)))
+            packed = calls.function("struct.pack", *groups, names=names)
+            return calls.only_if(packed, calls.is_not_null(text))
+
+        return self._expr._derive("str.extract_groups", build, pattern)
+
+    def json_decode(self, dtype: DataType | str, *, strict: bool = True) -> Expr:
+        """JSON as a value of a type. Keys that the type has no field for are left out.
+
+        Text that is not JSON, or a part that its type cannot hold, raises, or is null unless `strict`.
+
+        >>> import tabular as tb
+        >>> events = tb.Frame({"e": ['{"id": 7, "tags": ["a"], "x": 0}', '{"id": 8}']})
+        >>> events.select(tb.col("e").str.json_decode("struct<id: int64, tags: list<string>>")).rows()
+        [({'id': 7, 'tags': ['a']},), ({'id': 8, 'tags': None},)]
+        """
+        return self._call("json.decode", to=types.as_type(dtype), strict=strict, rules="python")
+
+    def json_path_match(self, json_path: str | Expr) -> Expr:
+        """The first value at a JSONPath, as text; null if there is none, or the text is not JSON.
+
+        >>> import tabular as tb
+        >>> events = tb.Frame({"e": ['{"at": {"x": [4, 5]}}', '{"at": null}', "?"]})
+        >>> events.select(tb.col("e").str.json_path_match("$.at.x[-1]")).to_dict()
+        {'e': ['5', None, None]}
+        """
+        from tabular.functions.scalar.json.paths import parse_path
+
+        if isinstance(json_path, str):
+            if not json_path.startswith("$"):
+                raise SchemaError(f"a JSONPath starts with $, as in '$.a[0]', unlike {json_path!r}")
+            parse_path(json_path)
+        return self._call("json.extract", json_path, answer="text", matches="first", strict=False)
+
     def replace(
         self, pattern: str | Expr, value: str | Expr, *, literal: bool = False, n: int = 1
     ) -> Expr:
@@ -98,6 +148,22 @@ class StringNamespace(Namespace):
     def split(self, by: str | Expr, *, inclusive: bool = False, literal: bool = True) -> Expr:
         """A list of the pieces between separators, each keeping the next if `inclusive`."""
         return self._search("str.split", by, literal=literal, inclusive=inclusive)
+
+    def split_exact(self, by: str | Expr, n: int, *, inclusive: bool = False) -> Expr:
+        """A struct of the first `n + 1` pieces, named `field_0` and so on, and null if missing."""
+        return self._pieces(self.split(by, inclusive=inclusive), whole_number("n", n) + 1)
+
+    def splitn(self, by: str, n: int) -> Expr:
+        """As `split_exact`, in `n` pieces, of which the last has the rest of the text."""
+        pieces, n = self.split(by).list, whole_number("n", n, 1)
+        rest = pieces.slice(n - 1).list.join(by)
+        rest = rest._derive("only_if", calls.only_if, pieces.len() >= n)
+        return self._pieces(pieces.head(n - 1).list.concat(rest), n)
+
+    def _pieces(self, lists: Expr, count: int) -> Expr:
+        from tabular.plan.expr.namespaces.list_namespace import as_struct
+
+        return lists._derive("to_struct", partial(as_struct, names=[f"field_{k}" for k in range(count)]))
 
     def slice(self, offset: int | Expr, length: int | Expr | None = None) -> Expr:
         """`length` characters, or all, from a position that counts from the end if negative."""

@@ -1,0 +1,3 @@
+"""The `json.` functions, of text that holds JSON. Importing this registers them."""
+
+from tabular.functions.scalar.json import decoding, paths  # noqa: F401

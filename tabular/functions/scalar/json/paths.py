@@ -1,0 +1,162 @@
+"""JSONPath and JSON Pointer: the values at a path in each document."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabular import dtypes
+from tabular.column import BytesColumn, Column, DictionaryColumn, FixedColumn, ListColumn, types
+from tabular.column.dictionary import decode
+from tabular.column.from_python import from_python
+from tabular.dtypes import DataType
+from tabular.errors import SchemaError
+from tabular.functions.scalar.arguments import null_if_any, require_text
+from tabular.functions.scalar.definition import function
+from tabular.functions.scalar.json.tape import (
+    NO_INDEX,
+    Tape,
+    children,
+    kinds_of,
+    members,
+    parse,
+    texts,
+)
+from tabular.functions.scalar.strings.string_kernels import from_texts, per_pattern
+from tabular.jit import Array
+from tabular.text.parsing.json_tokens import ARRAY, FLOAT, INTEGER, NEGATIVE, NULL, OBJECT
+
+_STEP = re.compile(
+    r"""\."((?:[^"\\]|\\.)+)"|\['((?:[^'\\]|\\.)*)'\]|\.([^."\[*][^.\[]*)"""
+    r"|\[(?:\#(?=-))?(-?[0-9]{1,18})\]|(\.\*(?!\*)|\[\*\]|\[\#\])",
+    re.DOTALL,
+)
+#: By the bit of each kind, and then for an integer with no sign.
+_TYPE_NAMES = ["NULL", "BOOLEAN", "BIGINT", "DOUBLE", "VARCHAR", "OBJECT", "ARRAY", "UBIGINT"]
+
+
+class Step(NamedTuple):
+    """Into an object by a key or an array by an index, or else to all that is in a `container`."""
+
+    key: str | None = None
+    position: int = NO_INDEX
+    container: int = 0
+
+
+def parse_path(path: str) -> list[Step]:
+    """`$.a[0]` is a JSONPath and `/a/0` a pointer. Any other text is one key."""
+    if not path or path.startswith("/"):
+        keys = (x.replace("~1", "/").replace("~0", "~") for x in path.split("/")[1:])
+        return [Step(x, int(x) if re.fullmatch("0|[1-9][0-9]{,17}", x) else NO_INDEX) for x in keys]
+    if not path.startswith("$"):
+        return [Step(path)]
+    steps, position = [], 1
+    while position < len(path):
+        if not (found := _STEP.match(path, position)):
+            raise SchemaError(
+                f"the JSON path {path!r} cannot go on with {path[position:]!r};"
+                ' a step is .key, ."key", .*, [n], [-n] or [*]'
+            )
+        quoted, bracketed, bare, index, sign = found.groups()
+        if sign:
+            steps.append(Step(container={".*": OBJECT, "[*]": ARRAY}.get(sign, 0)))
+        elif index:
+            steps.append(Step(position=NO_INDEX if found[0] == "[#-0]" else int(index)))
+        else:
+            steps.append(Step(bare or re.sub(r"""\\(["'\\])""", r"\1", quoted or bracketed)))
+        position = found.end()
+    return steps
+
+
+def has_wildcard(path: str) -> bool:
+    return any(step.container for step in parse_path(path))
+
+
+def _follow(tape: Tape, nodes: Array, steps: list[Step]) -> tuple[Array | None, Array]:
+    """Each row's node; or after a wildcard, offsets into the nodes that the rows have."""
+    offsets = None
+    for key, position, container in steps:
+        if container:
+            inner, nodes = children(tape, nodes, container)
+            offsets = inner if offsets is None else inner[offsets]
+            nodes = nodes + (container == OBJECT)
+        else:
+            nodes = members(tape, nodes, key, position)
+    if offsets is None:
+        return None, nodes
+    found = np.flatnonzero(nodes)
+    return np.searchsorted(found, offsets), nodes[found]
+
+
+def _type_names(tape: Tape, nodes: Array) -> Column:
+    kinds, is_negative = kinds_of(tape, nodes), tape.tags[nodes] & NEGATIVE != 0
+    for k in np.flatnonzero((kinds == INTEGER) & (tape.stops[nodes] - tape.starts[nodes] >= 20)):
+        digits = tape.data[tape.starts[nodes[k]] : tape.stops[nodes[k]]].tobytes()
+        if len(digits) > 20 or not -(2**63) <= int(digits) < 2**64:
+            kinds[k] = FLOAT
+    codes = np.where((kinds == INTEGER) & ~is_negative, 7, np.log2(np.maximum(kinds, 1)))
+    return DictionaryColumn(codes.astype(np.int32), decode(from_python(_TYPE_NAMES)), nodes > 0)
+
+
+def _keys(tape: Tape, nodes: Array) -> Column:
+    offsets, keys = children(tape, nodes, OBJECT)
+    return ListColumn(types.List(types.string), offsets, texts(tape, keys, True), nodes > 0)
+
+
+def _lengths(tape: Tape, nodes: Array) -> Column:
+    return FixedColumn(dtypes.int64, np.diff(children(tape, nodes, ARRAY)[0]), nodes > 0)
+
+
+def _text_of(unquote: bool, as_null: int) -> Callable[[Tape, Array], Column]:
+    """Gives the text of the nodes, but null for those of some kinds."""
+    return lambda tape, nodes: texts(tape, nodes, unquote).with_validity(
+        kinds_of(tape, nodes) & ~as_null != 0
+    )
+
+
+#: What can be asked of the value at a path.
+_ANSWERS: dict[str, tuple[DataType, Callable[[Tape, Array], Column]]] = {
+    "json": (types.string, _text_of(False, 0)),
+    "text": (types.string, _text_of(True, NULL)),
+    "scalar": (types.string, _text_of(False, NULL | OBJECT | ARRAY)),
+    "type": (types.string, _type_names),
+    "keys": (types.List(types.string), _keys),
+    "length": (dtypes.int64, _lengths),
+    "exists": (dtypes.bool_, lambda tape, nodes: FixedColumn(dtypes.bool_, nodes > 0)),
+}
+
+
+def _extract_type(*kinds: DataType, answer: str, matches: str, **options: Any) -> DataType:
+    require_text(*kinds)
+    return types.List(_ANSWERS[answer][0]) if matches == "all" else _ANSWERS[answer][0]
+
+
+@null_if_any("json.extract", _extract_type)
+def extract(text: BytesColumn, path: Column, answer: str, matches: str, strict: bool) -> Column:
+    """One of `_ANSWERS`. With a wildcard, `matches` is "all" for a list, or "first"; else "one"."""
+
+    def at_path(rows: BytesColumn, spelt: str) -> Column:
+        tape, roots = parse(rows, strict)
+        offsets, nodes = _follow(tape, roots, parse_path(spelt))
+        if offsets is not None and matches == "one":
+            raise SchemaError(f"a path that varies by row cannot have a wildcard, as {spelt!r} has")
+        if offsets is not None and matches == "first":
+            offsets, nodes = None, np.append(nodes, 0)[offsets[:-1]] * (np.diff(offsets) > 0)
+        values = _ANSWERS[answer][1](tape, nodes)
+        return values if offsets is None else ListColumn(types.List(values.type), offsets, values)
+
+    return per_pattern(at_path, text, path)
+
+
+@null_if_any("json.is_valid", from_texts(dtypes.bool_), sql=["json_valid"])
+def is_valid(text: BytesColumn) -> Column:
+    return FixedColumn(dtypes.bool_, parse(text, strict=False)[1] > 0)
+
+
+@function("json.mark", lambda kind: kind, propagates_nulls=True, is_cheap=True, is_parallel=True)
+def mark(column: Column) -> Column:
+    """The text itself. There is no type for JSON, so SQL knows JSON by this call around it."""
+    return column

@@ -1,0 +1,198 @@
+"""The functions and casts of JSON, which is text. `nested.is_json` tells which text it is."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tabular.column import types
+from tabular.devices.stack import recursive
+from tabular.dtypes import DataType
+from tabular.errors import SchemaError
+from tabular.functions.scalar.arguments import is_integer, is_number, item_type
+from tabular.functions.scalar.json.decoding import RawJson
+from tabular.functions.scalar.json.paths import has_wildcard
+from tabular.plan import calls
+from tabular.plan.lambdas import map_items
+from tabular.plan.literals import constant
+from tabular.plan.terms import Call, Term
+from tabular.query.functions.arguments import as_text, constant_of, evaluated, is_constant
+from tabular.query.functions.nested import is_json, list_value, mark_json
+from tabular.query.functions.registry import scalar
+from tabular.query.parser.parse import parse
+
+_ROOT = constant("$")
+
+# Reading
+
+
+def extract(answer: str, text: Term, path: Term = _ROOT) -> Term:
+    """Something about the value at a path, at a position in an array, or at each of some paths."""
+    if isinstance(path.type, types.List):
+        paths = constant_of(path, list, "a list of paths")
+        if None in paths or any(isinstance(x, str) and has_wildcard(x) for x in paths):
+            raise SchemaError("a path in a list can neither be NULL nor have a wildcard")
+        each = list_value(*(extract(answer, text, constant(x)) for x in paths))
+        result = calls.only_if(each, calls.is_not_null(text))
+    else:
+        if is_integer(path.type):
+            path = _concat("$[", as_text(path), "]")
+        spelt = evaluated(path).value if is_constant(path) else None
+        matches = "all" if isinstance(spelt, str) and has_wildcard(spelt) else "one"
+        options = {"answer": answer, "matches": matches, "strict": True}
+        result = calls.function("json.extract", text, path, **options)
+    return mark_json(result) if answer == "json" else result
+
+
+def _at_path(answer: str, text: Term, path: Term) -> Term:
+    return extract(answer, text, path)
+
+
+scalar("json_extract", "json_extract_path")(partial(_at_path, "json"))
+scalar("json_extract_string", "json_extract_path_text")(partial(_at_path, "text"))
+scalar("json_value")(partial(_at_path, "scalar"))
+scalar("json_exists")(partial(_at_path, "exists"))
+scalar("json_type")(partial(extract, "type"))
+scalar("json_keys")(partial(extract, "keys"))
+scalar("json_array_length")(partial(extract, "length"))
+scalar("json")(lambda x: extract("json", x if x.type is types.string else to_json(x)))
+
+
+def _transform(strict: bool, text: Term, structure: Term) -> Term:
+    try:
+        shape = json.loads(constant_of(structure, str, "the structure"))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise SchemaError(f"the structure is not JSON: {error}") from None
+    return _decode(text, _type_of(shape), strict, "transform")
+
+
+@recursive
+def _type_of(shape: Any) -> DataType:
+    if isinstance(shape, dict) and shape:
+        return types.Struct({name: _type_of(field) for name, field in shape.items()})
+    if isinstance(shape, list) and len(shape) == 1:
+        return types.List(_type_of(shape[0]))
+    if not isinstance(shape, str):
+        raise SchemaError(f'a structure is like {{"a": "INT", "b": ["TEXT"]}}, unlike {shape!r:.60}')
+    if special := {"json": RawJson(), "null": types.null}.get(shape.lower()):
+        return special
+    try:
+        cast = parse(f"select cast(null as {shape})").expressions[0].args["to"]
+    except (SchemaError, KeyError):
+        cast = None
+    if cast is None or cast.meta["text"] != shape.strip() or "json" in shape.lower():
+        raise SchemaError(f"the structure has {shape!r}, which is no type")
+    kind: DataType = cast.meta["type"]
+    return kind
+
+
+def _decode(text: Term, kind: DataType, strict: bool, rules: str) -> Term:
+    result = calls.function("json.decode", text, to=kind, strict=strict, rules=rules)
+    return mark_json(result) if kind in (RawJson(), types.List(RawJson())) else result
+
+
+scalar("from_json", "json_transform")(partial(_transform, False))
+scalar("from_json_strict", "json_transform_strict")(partial(_transform, True))
+
+
+def cast(term: Term, kind: DataType, spelling: str, strict: bool) -> Term:
+    """A cast from JSON, or to a type that is spelt with JSON."""
+    spelling = "".join(spelling.lower().split())
+    if spelling == "json":
+        if is_json(term) and term.type is types.string:
+            return term
+        if term.type is not types.string:
+            return to_json(term)
+        is_valid = calls.function("json.is_valid", term)
+        if not strict:
+            return mark_json(calls.only_if(term, is_valid))
+        return mark_json(calls.refusing(term, calls.negate(is_valid), "this text is not JSON"))
+    if spelling == "json[]":
+        if term.type is types.string:
+            return _decode(term, types.List(RawJson()), strict, "cast")
+        if is_json(term):
+            return term
+        return mark_json(map_items(lambda x: cast(x, types.string, "json", strict), term))
+    if "json" in spelling:
+        raise SchemaError("JSON can only be a whole type or the item of a list; see from_json")
+    if term.type is not types.string:
+        return map_items(lambda x: cast(mark_json(x), item_type(kind), "", strict), term)
+    return term.children[0] if kind is types.string else _decode(term, kind, strict, "cast")
+
+
+# Writing
+
+
+@scalar("to_json", "json_quote", "array_to_json", "row_to_json")
+@recursive
+def to_json(value: Term) -> Term:
+    """Text is quoted, unless it is JSON already."""
+    if is_json(value) and value.type is types.string:
+        return extract("json", value)
+    if is_json(value):
+        items = map_items(lambda x: _member(mark_json(x)), value)
+        return mark_json(_concat("[", calls.function("list.join", items, separator=","), "]"))
+    if isinstance(value, Call) and _holds_json(value):
+        if isinstance(value.type, types.Struct):
+            names = (constant(name) for name, _ in value.type.fields)
+            return json_object(*(x for pair in zip(names, value.arguments, strict=True) for x in pair))
+        return json_array(*value.arguments)
+    text = calls.function("struct.to_json", value)
+    return extract("json", text) if _has_fractions(value.type) else mark_json(text)
+
+
+def _holds_json(term: Term) -> bool:
+    """Whether a term is JSON, or is written as a list or a struct with JSON in it."""
+    is_packed = isinstance(term, Call) and term.function.endswith(".pack")
+    return is_json(term) or (is_packed and any(map(_holds_json, term.children)))
+
+
+@recursive
+def _has_fractions(kind: DataType) -> bool:
+    if isinstance(kind, types.Struct):
+        return any(_has_fractions(field) for _, field in kind.fields)
+    if isinstance(kind, types.List | types.Map | types.TensorType):
+        return _has_fractions(item_type(kind))
+    return is_number(kind) and not is_integer(kind)
+
+
+def _member(value: Term) -> Term:
+    return calls.coalesce(to_json(value), constant("null"))
+
+
+def _concat(*parts: Term | str) -> Term:
+    return calls.function("str.concat", *(constant(x) if isinstance(x, str) else x for x in parts))
+
+
+def _enclosed(members: Sequence[Term], brackets: str) -> Term:
+    separated = [part for member in members for part in (",", member)][1:]
+    return mark_json(_concat(brackets[0], *separated, brackets[1]))
+
+
+def entry(key: Term, value: Term) -> Term:
+    """The text `"key":value`."""
+    name = calls.function("struct.to_json", as_text(key))
+    name = calls.refusing(calls.coalesce(name, constant("")), calls.is_null(key), "a key is NULL")
+    return _concat(name, ":", _member(value))
+
+
+@scalar("json_array")
+def json_array(*values: Term) -> Term:
+    return _enclosed([*map(_member, values)], "[]")
+
+
+@scalar("json_object")
+def json_object(*pairs: Term) -> Term:
+    if len(pairs) % 2 or any(key.type is not types.string for key in pairs[::2]):
+        raise SchemaError("json_object takes a key that is text before each value")
+    return _enclosed([*map(entry, pairs[::2], pairs[1::2])], "{}")
+
+
+def group(name: str, *arguments: Term) -> Term:
+    """`json_group_array` of a value, or `json_group_object` of a key and a value."""
+    from tabular.plan.aggregate_terms import aggregate
+
+    member, ends = (_member, "[]") if name == "array" else (entry, "{}")
+    return mark_json(_concat(ends[0], aggregate("join", member(*arguments), separator=","), ends[1]))
