@@ -101,6 +101,12 @@ from tabular.plan.expr.constructors import (
     when as when,
 )
 from tabular.plan.expr.expression import Expr as Expr
+from tabular.plan.expr.nested import (
+    concat_list as concat_list,
+    element as element,
+    field as field,
+    int_ranges as int_ranges,
+)
 from tabular.query.api import sql as sql
 from tabular.tensors.concatenate import (
     delete as delete,

@@ -37,7 +37,7 @@ from tabular.ops.graph import Input, Node
 from tabular.ops.program import Program
 from tabular.plan.calls import short_circuits
 from tabular.plan.explain import show
-from tabular.plan.terms import Call, Const, Ref, Term
+from tabular.plan.terms import Call, Const, Lambda, Ref, Term
 
 Allocator: TypeAlias = Callable[[int, Any], Array]
 
@@ -210,7 +210,12 @@ def true_flags(condition: Column) -> Array:
 
 
 def _by_row(term: Call, arguments: list[Column]) -> Column:
-    apply = partial(FUNCTIONS[term.function].apply, **dict(term.options))
+    options = dict(term.options)
+    if isinstance(body := options.get("body"), Lambda):
+        from tabular.engine.operators.list_lambdas import LambdaEvaluator
+
+        options["body"] = LambdaEvaluator(body)
+    apply = partial(FUNCTIONS[term.function].apply, **options)
     if FUNCTIONS[term.function].is_parallel:
         return apply(*arguments)
     lengths = {len(argument) for argument in arguments} - {1}

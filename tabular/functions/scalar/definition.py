@@ -62,6 +62,7 @@ FUNCTIONS: Catalog[Function] = Catalog(
         "list": ["lists"],
         "dt": ["temporal"],
         "struct": ["structs"],
+        "json": ["json"],
         "any": ["generic"],
         "decimal": ["decimal_arithmetic"],
         "tensor": ["tensor_functions"],

@@ -22,6 +22,15 @@ def _logic(bitwise: str, left: Term, right: Term) -> Term:
     return calls.apply(bitwise, left, right)
 
 
+def _apply(name: str, *terms: Term) -> Term:
+    """An op, which for lists is of their items."""
+    if types.List not in [type(term.type) for term in terms]:
+        return calls.apply(name, *terms)
+    from tabular.plan.lambdas import apply_to_items
+
+    return apply_to_items(name, *terms)
+
+
 def _reflect(method: F) -> F:
     """The form of an operator for an expression on its right."""
     return cast(F, lambda self, other: method(self._reflected(other), self))
@@ -29,7 +38,7 @@ def _reflect(method: F) -> F:
 
 class ArithmeticMethods(ExprBase):
     def _op(self, name: str, *others: Any, label: str | None = None) -> Self:
-        return self._derive(label or name, partial(calls.apply, name), *others)
+        return self._derive(label or name, partial(_apply, name), *others)
 
     def _reflected(self, other: Any) -> Self:
         value = as_value(other)

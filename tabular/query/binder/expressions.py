@@ -323,7 +323,9 @@ class Binder:
         if len(node.expressions) != 1 or not isinstance(node.expressions[0], QUERIES):
             raise SchemaError("ARRAY takes one subquery; write a list of values as [a, b]")
         (query,) = node.expressions
-        items = exp.Anonymous(this="list", expressions=[exp.PositionalColumn(this=exp.Literal.number(1))])
+        items = exp.Anonymous(
+            this="list", expressions=[exp.PositionalColumn(this=exp.Literal.number(1))]
+        )
         if len(self.scope.context.statement.plan_query(query, self.scope.inside()[1]).fields) != 1:
             raise QueryError("this subquery must have 1 column", query)
         source = exp.From(this=exp.Subquery(this=query.copy()))

@@ -38,9 +38,13 @@ class Subquery(Term):
 
 @frozen(eq=False)
 class Unnest(Term):
-    """Each item of a list, in a row of its own."""
+    """Each item of a list, in a row of its own. Those of one `level` go side by side.
+
+    A recursive UNNEST counts its levels down to 0 at the innermost lists.
+    """
 
     items: Term
+    level: int = 0
 
     @property
     def children(self) -> tuple[Term, ...]:

@@ -93,12 +93,14 @@ def _unknown(name: str) -> SchemaError:
 
 
 def bind_unnest(binder: Binder, arguments: Sequence[exp.Expr]) -> tuple[Term, int, bool]:
-    """The items of nested lists, how deep to go on into structs, and whether to keep their names."""
+    """The items of nested lists, the depth left for structs, and whether to keep their names."""
     terms, named = bind_arguments(arguments, binder.term)
     kinds: dict[str, type] = {"recursive": bool, "max_depth": int, "keep_parent_names": bool}
     if unknown := next((name for name in named if name.lower() not in kinds), None):
         raise SchemaError(f"unnest has no option {unknown!r}{suggestion(unknown, kinds)}")
-    options: dict[str, Any] = {k.lower(): constant_of(x, kinds[k.lower()], k) for k, x in named.items()}
+    options: dict[str, Any] = {
+        k.lower(): constant_of(x, kinds[k.lower()], k) for k, x in named.items()
+    }
     depth = options.get("max_depth", types.MAX_DEPTH if options.get("recursive") else 1)
     if len(terms) != 1 or depth < 1:
         raise SchemaError("unnest takes one list or struct, and a max_depth from 1 up")

@@ -21,7 +21,7 @@ from tabular.plan import nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Ref, Term
-from tabular.query.functions.nested import is_json
+from tabular.query.functions.nested import is_json, mark_json
 from tabular.records import frozen
 
 
@@ -58,6 +58,13 @@ class Binding(NamedTuple):
     table: str = ""
     hidden: bool = False
     using: str = ""
+    #: Whether the query that made this text made it as JSON.
+    is_json: bool = False
+
+    @property
+    def value(self) -> Term:
+        """The term as an expression sees it."""
+        return mark_json(self.term) if self.is_json else self.term
 
 
 class Relation(NamedTuple):
@@ -215,13 +222,13 @@ class Scope:
             candidates = [x for x in self.alike(parts[1]) if x.table]
             tables = spelt_like(first, {each.table for each in candidates})
             if found := named(parts[1], [each for each in candidates if each.table in tables]):
-                return found.term, parts[2:]
+                return found.value, parts[2:]
         found = self.parameters.get(first.lower()) or named(first, self.preferred)
         found = found or self.column(first) or named(first, self.aliases)
         if found is None:
             return None
-        is_whole = len(parts) == 1 or hasattr(found.term.type, "fields") or is_json(found.term)
-        return (found.term, parts[1:]) if is_whole else None
+        is_whole = len(parts) == 1 or hasattr(found.term.type, "fields") or is_json(found.value)
+        return (found.value, parts[1:]) if is_whole else None
 
     def _not_found(self, parts: Sequence[str]) -> str:
         scopes = [self, *(boundary.scope for boundary in self.context.boundaries())]

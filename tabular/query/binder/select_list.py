@@ -5,6 +5,7 @@ A column with no alias gets DuckDB's name, or else its text as it was written.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from tabular.devices.stack import recursive
 from tabular.errors import SchemaError, suggestion
 from tabular.plan.terms import Term
 from tabular.query.binder.expressions import Binder, field_of
+from tabular.query.binder.scalar_calls import bind_unnest
 from tabular.query.binder.scope import Binding, Scope, spelt_like
 from tabular.query.errors import QueryError, at
 
@@ -53,7 +55,9 @@ def bind_outputs(select: exp.Expr, scope: Scope) -> Outputs:
     binder = Binder(replace(scope, aliases=outputs.aliases))
     for item in select.expressions:
         with at(item):
-            if isinstance(item, exp.Alias):
+            if fields := _unnested_struct(item.unalias(), binder):
+                outputs.fields.extend(fields)
+            elif isinstance(item, exp.Alias):
                 outputs.aliases.append(Binding(item.alias, binder.term(item.this)))
                 outputs.fields.append(outputs.aliases[-1])
             else:
@@ -74,16 +78,28 @@ def _bind_unaliased(item: exp.Expr, binder: Binder) -> list[Binding]:
         return _apply_star_modifiers(
             _struct_fields(binder.term(item.this)), item.expression, binder
         )
-    if isinstance(item, exp.Anonymous) and item.name.lower() == "unnest":
-        arguments = [binder.term(argument) for argument in item.expressions]
-        if len(arguments) == 1 and isinstance(arguments[0].type, types.Struct):
-            return _struct_fields(arguments[0])
     term = binder.term(item)
     bare = item.unnest() if isinstance(item, exp.Paren) else item
     if not isinstance(bare, exp.Column):
         return [Binding(result_name(item), term)]
     spellings = (x.name for x in binder.scope.alike(bare.name) if x.term == term)
     return [Binding(next(spellings, bare.name), term)]
+
+
+def _unnested_struct(item: exp.Expr, binder: Binder) -> list[Binding]:
+    """The columns of an UNNEST that ends in a struct; none for any other item."""
+    if not (isinstance(item, exp.Anonymous) and item.name.lower() == "unnest"):
+        return []
+    term, depth, keeps_parents = bind_unnest(binder, item.expressions)
+
+    def leaves(struct: Term, prefix: str, depth: int) -> Iterator[Binding]:
+        for name, field, *_ in _struct_fields(struct):
+            if depth > 1 and isinstance(field.type, types.Struct):
+                yield from leaves(field, f"{prefix}{name}." * keeps_parents, depth - 1)
+            else:
+                yield Binding(prefix + name, field)
+
+    return [*leaves(term, "", depth)] if depth and isinstance(term.type, types.Struct) else []
 
 
 def _star_fields(scope: Scope) -> list[Binding]:
@@ -147,7 +163,7 @@ def _apply_star_modifiers(fields: list[Binding], star: exp.Star, binder: Binder)
                 edited[k] = Binding(item.alias, term)
     shown: dict[str | int, Binding] = {}
     for k, each in edited.items():
-        shown.setdefault(fields[k].using or k, Binding(each.name, each.term))
+        shown.setdefault(fields[k].using or k, Binding(each.name, each.value))
     return list(shown.values())
 
 

@@ -22,7 +22,8 @@ _SPELLINGS: dict[DataType, str] = {
     dtypes.float32: "float, real, float4",
     dtypes.float64: "double, double precision, float8",
     types.Decimal(18, 3): "decimal, numeric, dec",
-    types.string: "varchar, string, text, char, character, character varying, nvarchar, bpchar",
+    types.string: "varchar, string, text, char, character, character varying, nvarchar, bpchar"
+    ", json",
     types.binary: "blob, binary, varbinary, bytea",
     types.date: "date",
     types.time: "time, time without time zone",

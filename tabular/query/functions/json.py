@@ -75,7 +75,9 @@ def _type_of(shape: Any) -> DataType:
     if isinstance(shape, list) and len(shape) == 1:
         return types.List(_type_of(shape[0]))
     if not isinstance(shape, str):
-        raise SchemaError(f'a structure is like {{"a": "INT", "b": ["TEXT"]}}, unlike {shape!r:.60}')
+        raise SchemaError(
+            f'a structure is like {{"a": "INT", "b": ["TEXT"]}}, unlike {shape!r:.60}'
+        )
     if special := {"json": RawJson(), "null": types.null}.get(shape.lower()):
         return special
     try:
@@ -137,7 +139,9 @@ def to_json(value: Term) -> Term:
     if isinstance(value, Call) and _holds_json(value):
         if isinstance(value.type, types.Struct):
             names = (constant(name) for name, _ in value.type.fields)
-            return json_object(*(x for pair in zip(names, value.arguments, strict=True) for x in pair))
+            return json_object(
+                *(x for pair in zip(names, value.arguments, strict=True) for x in pair)
+            )
         return json_array(*value.arguments)
     text = calls.function("struct.to_json", value)
     return extract("json", text) if _has_fractions(value.type) else mark_json(text)
@@ -195,4 +199,6 @@ def group(name: str, *arguments: Term) -> Term:
     from tabular.plan.aggregate_terms import aggregate
 
     member, ends = (_member, "[]") if name == "array" else (entry, "{}")
-    return mark_json(_concat(ends[0], aggregate("join", member(*arguments), separator=","), ends[1]))
+    return mark_json(
+        _concat(ends[0], aggregate("join", member(*arguments), separator=","), ends[1])
+    )

@@ -18,7 +18,7 @@ from tabular.plan.terms import Term
 from tabular.query.binder.scalar_calls import unnest
 from tabular.query.functions import nested
 from tabular.query.functions.arguments import as_integer, constant_of, convert
-from tabular.query.functions.conditional import compare, not_distinct
+from tabular.query.functions.conditional import not_distinct
 from tabular.query.functions.registry import AGGREGATES, SCALARS, scalar
 
 _ZERO, _ONE = constant(0), constant(1)
@@ -36,11 +36,15 @@ def list_aggregate(items: Term, name: Term, *options: Term) -> Term:
     return aggregate_items(items, lambda x: AGGREGATES[word].call(word, [x, *options], {}))
 
 
-_SHORTHANDS = """any_value approx_count_distinct bit_and bit_or bit_xor bool_and bool_or entropy
-histogram kurtosis kurtosis_pop mad median mode product sem skewness stddev_pop stddev_samp
-string_agg var_pop var_samp""".split()
+_SHORTHANDS = (
+    *("any_value", "approx_count_distinct", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or"),
+    *("entropy", "histogram", "kurtosis", "kurtosis_pop", "mad", "median", "mode", "product"),
+    *("sem", "skewness", "stddev_pop", "stddev_samp", "string_agg", "var_pop", "var_samp"),
+)
 for _word in _SHORTHANDS:
-    scalar(f"list_{_word}")(partial(lambda word, items: list_aggregate(items, word), constant(_word)))
+    scalar(f"list_{_word}")(
+        partial(lambda word, items: list_aggregate(items, word), constant(_word))
+    )
 
 # Picking items
 
@@ -77,7 +81,9 @@ def list_resize(items: Term, size: Term, fill: Term | None = None) -> Term:
         return resized
     filler = fill if item_type(items.type) is types.null else convert(fill, item_type(items.type))
     return map_items(
-        lambda x, k: calls.choose(calls.compare("<", k, length(items)), x, filler), resized, positions
+        lambda x, k: calls.choose(calls.compare("<", k, length(items)), x, filler),
+        resized,
+        positions,
     )
 
 
@@ -114,7 +120,11 @@ def array_length(items: Term, dimension: Term = _ONE) -> Term:
     shape = items.type.shape if isinstance(items.type, types.TensorType) else (0,)
     if not 1 <= axis <= len(shape):
         raise SchemaError(f"{items.type} has no dimension {axis}")
-    return length(items) if axis == 1 else calls.only_if(constant(shape[axis - 1]), calls.is_not_null(items))
+    return (
+        length(items)
+        if axis == 1
+        else calls.only_if(constant(shape[axis - 1]), calls.is_not_null(items))
+    )
 
 
 @scalar("generate_subscripts")
@@ -170,7 +180,9 @@ def cross_product(left: Term, right: Term) -> Term:
         )
         return calls.apply("multiply", a, b)
 
-    parts = [calls.apply("subtract", product(k + 1, k + 2), product(k + 2, k + 1)) for k in range(3)]
+    parts = [
+        calls.apply("subtract", product(k + 1, k + 2), product(k + 2, k + 1)) for k in range(3)
+    ]
     return calls.only_if(nested.list_value(*parts), calls.is_not_null(parts[0]))
 
 
@@ -228,7 +240,9 @@ def struct_position(struct: Term, wanted: Term) -> Term:
     if not is_row(struct.type):
         raise SchemaError(f"only a row can be searched, not a {struct.type}")
     fields = enumerate(_fields(struct).values(), 1)
-    found = calls.first_case([(not_distinct(x, wanted), constant(k)) for k, x in fields], constant(None))
+    found = calls.first_case(
+        [(not_distinct(x, wanted), constant(k)) for k, x in fields], constant(None)
+    )
     return calls.only_if(found, calls.is_not_null(struct))
 
 
@@ -272,8 +286,10 @@ def map_contains_value(pairs: Term, value: Term) -> Term:
 
 @scalar("map_contains_entry")
 def map_contains_entry(pairs: Term, key: Term, value: Term) -> Term:
-    found = calls.all_of([
-        calls.coalesce(nested.map_contains(pairs, key), constant(False)),
-        not_distinct(nested.list_extract(pairs, key), value),
-    ])
+    found = calls.all_of(
+        [
+            calls.coalesce(nested.map_contains(pairs, key), constant(False)),
+            not_distinct(nested.list_extract(pairs, key), value),
+        ]
+    )
     return calls.only_if(found, calls.is_not_null(pairs))

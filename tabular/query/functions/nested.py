@@ -79,7 +79,9 @@ def struct_extract(struct: Term, field: Term) -> Term:
         return struct_extract_at(struct, field)
     name = constant_of(field, str, "the name of a field")
     if is_json(struct):
-        return SCALARS["json_extract"].build(struct, constant('$."' + name.replace('"', r"\"") + '"'))
+        return SCALARS["json_extract"].build(
+            struct, constant('$."' + name.replace('"', r"\"") + '"')
+        )
     if not isinstance(struct.type, types.Struct):
         raise SchemaError(f"{struct.type} is not a struct, so it has no field {name!r}")
     names = [each for each, _ in struct.type.fields]
@@ -149,6 +151,17 @@ def list_position(items: Term, wanted: Term) -> Term:
 @scalar("list_concat", "list_cat", "array_concat", "array_cat")
 def list_concat(first: Term, *others: Term) -> Term:
     return calls.function("list.concat", first, *others, ignore_nulls=True)
+
+
+@scalar("repeat")
+def repeat(items: Term, times: Term) -> Term:
+    """Text or a list, so many times over."""
+    if not is_list(items):
+        return calls.function("str.repeat", items, times)
+    from tabular.plan.lambdas import int_range, map_items
+
+    copies = map_items(lambda _: items, int_range(0, as_integer(times, "the count")))
+    return calls.only_if(calls.function("list.flatten", copies), calls.is_not_null(items))
 
 
 @scalar("list_distinct", "array_distinct")

@@ -9,6 +9,7 @@ syntax are entries too; `tabular.query.binder.expressions` says under which name
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from inspect import Parameter, Signature, signature
 from typing import Any, TypeVar
 
@@ -73,6 +74,8 @@ class Registry:
     def __init__(self, catalog: Catalog[Any], bind: Callable[..., Term]) -> None:
         self._catalog, self._bind = catalog, bind
         self.entries: dict[str, SqlFunction] = {}
+        #: Modules with more entries, which are imported when a name is found nowhere else.
+        self.deferred: tuple[str, ...] = ()
         self._declared: dict[str, SqlFunction] = {}
 
     def register(self, *names: str, **traits: bool) -> Callable[[F], F]:
@@ -85,13 +88,17 @@ class Registry:
         return enter
 
     def names(self) -> set[str]:
+        for module in self.deferred:
+            import_module(module)
         return {*self.entries, *self._catalog.sql_names()}
 
     def __contains__(self, name: str) -> bool:
-        return name in self.entries or self._catalog.find_sql(name) is not None
+        if name in self.entries or self._catalog.find_sql(name) is not None:
+            return True
+        return any(import_module(module) and name in self.entries for module in self.deferred)
 
     def __getitem__(self, name: str) -> SqlFunction:
-        if name in self.entries:
+        if name in self and name in self.entries:
             return self.entries[name]
         if (found := self._catalog.find_sql(name)) is None:
             raise KeyError(name)

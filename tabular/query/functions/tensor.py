@@ -58,8 +58,18 @@ for _name, _method in vars(TensorNamespace).items():
         _short = [_name] if _name in (*_UNPREFIXED, *_UNPREFIXED_SIGNALS) else []
         scalar(f"tensor_{_name}", *_short)(_entry_of(_method))
 
-scalar("array_cosine_similarity")(SCALARS["cosine"].build)
-scalar("array_inner_product", "array_dot_product")(SCALARS["dot"].build)
+
+def _of_arrays(measure: str) -> Callable[..., Term]:
+    """A measure of two vectors, the first of which is a tensor or a list."""
+    return lambda x, y: (
+        SCALARS[measure].build(x, y)
+        if isinstance(x.type, types.TensorType)
+        else calls.function("list.distance", x, y, measure=measure)
+    )
+
+
+scalar("array_cosine_similarity")(_of_arrays("cosine"))
+scalar("array_inner_product", "array_dot_product")(_of_arrays("dot"))
 scalar("matmul", "tensor_matmul")(lambda x, y: calls.function("tensor.matmul", x, y))
 
 

@@ -17,6 +17,8 @@ _BINARY = (
     *(exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ),
     *(exp.And, exp.Or, exp.Escape, exp.RegexpLike, exp.RegexpFullMatch, exp.Glob, exp.StartsWith),
     *(exp.Dot, exp.Kwarg, exp.PropertyEQ, exp.Filter, exp.WithinGroup),
+    *(exp.JSONExtract, exp.JSONExtractScalar, exp.Distance, exp.CosineDistance),
+    *(exp.ArrayOverlaps, exp.ArrayContainsAll, exp.ArrayContainedBy),
 )
 _UNARY = (
     *(exp.Neg, exp.Not, exp.BitwiseNot, exp.Paren, exp.Boolean, exp.Null, exp.Var, exp.DataType),
@@ -59,6 +61,8 @@ _SPELT: dict[type[exp.Expr], str] = {
     exp.Identifier: "this quoted",
     exp.Literal: "this is_string",
     exp.Anonymous: "this expressions",
+    exp.Lambda: "this expressions",
+    exp.Comprehension: "this expression position iterator condition",
     exp.Case: "this ifs default",
     exp.If: "this true",
     exp.In: "this expressions query field",
@@ -84,8 +88,6 @@ _NAMES = {
     "Comprehension": "a list comprehension",
     "ColumnDef": "a type in a list of column names",
     "Concat": "text beside text, without ||,",
-    "JSONExtract": "the -> operator",
-    "JSONExtractScalar": "the ->> operator",
 }
 
 

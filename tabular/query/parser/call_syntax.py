@@ -15,6 +15,12 @@ _AFTER_ARGUMENTS = _NULLS | {exp.Order: "ORDER BY"}
 _AFTER_A_CALL = _NULLS | {exp.Window: "OVER", exp.Filter: "FILTER", exp.WithinGroup: "WITHIN GROUP"}
 
 CALLS: tuple[type[exp.Expr], ...] = (exp.Anonymous, *_AFTER_A_CALL)
+#: The functions whose second argument is a lambda, and what each does with it.
+LAMBDA_FUNCTIONS = {
+    prefix + name: job
+    for name, job in (("apply", "transform"), ("filter", "filter"), ("reduce", "reduce"))
+    for prefix in ("", "list_", "array_")
+} | dict.fromkeys(("list_transform", "array_transform"), "transform")
 
 
 @dataclass

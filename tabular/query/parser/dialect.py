@@ -18,7 +18,7 @@ from tabular.query.binder.sql_types import TYPES
 from tabular.query.errors import QueryError
 from tabular.query.functions.intervals import UNITS
 from tabular.query.parser.base_parser import DuckDBParser
-from tabular.query.parser.type_grammar import TypeParser
+from tabular.query.parser.nested_grammar import NestedParser
 
 T = TypeVar("T")
 E = TypeVar("E", bound=exp.Expr)
@@ -29,7 +29,7 @@ _TYPE_TOKENS = DuckDBParser.TYPE_TOKENS - {
     TokenType.RANGE,
     TokenType.UNKNOWN,
 }
-_OTHER_DIALECTS_WORDS = ("/*+", "SORT BY", "DIV", "XOR", "RLIKE", "REGEXP", "<=>", "UNNEST")
+_OTHER_DIALECTS_WORDS = ("/*+", "SORT BY", "DIV", "XOR", "RLIKE", "REGEXP", "UNNEST")
 _QUERY_STARTS = (TokenType.SELECT, TokenType.FROM, TokenType.WITH, TokenType.VALUES)
 _CLAUSE_ORDER = {TokenType.WHERE: 1, TokenType.GROUP_BY: 2, TokenType.HAVING: 3}
 _CLAUSE_ORDER |= {TokenType.WINDOW: 4, TokenType.QUALIFY: 4, TokenType.ORDER_BY: 5}
@@ -57,6 +57,8 @@ class Tokenizer(tokens.Tokenizer):
         "//": TokenType.DIV,
         "**": TokenType.DSTAR,
         "^@": TokenType.CARET_AT,
+        "@>": TokenType.AT_GT,
+        "<@": TokenType.LT_AT,
         "POSITIONAL": TokenType.POSITIONAL,
     }
 
@@ -65,7 +67,7 @@ def _call(name: str, *arguments: exp.Expr | None) -> exp.Expr:
     return exp.Anonymous(this=name, expressions=[x for x in arguments if x is not None])
 
 
-class Parser(TypeParser):
+class Parser(NestedParser):
     FUNCTIONS: ClassVar[dict[str, Any]] = {}
     FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         "CAST": lambda self: self._cast(exp.Cast),
@@ -247,7 +249,7 @@ class Parser(TypeParser):
         if kind == TokenType.VAR and word in TYPES and (found := self._typed_literal()):
             return self._parse_column_ops(found)
         if kind == TokenType.VAR and word == "map" and self._next.token_type == TokenType.L_BRACE:
-            raise QueryError("a MAP literal is not supported", self._curr.start)
+            return self._parse_column_ops(self._map_literal())
         if fallback_to_identifier:
             return self._parse_id_var()
         return self._parse_atom() or self._parse_column()

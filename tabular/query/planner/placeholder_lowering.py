@@ -42,7 +42,9 @@ def lower_placeholders(
             plan = nodes.Windows(plan, windows)
             columns |= {window: plan.ref(name) for name, window in windows.items()}
         if not columns:
-            plan, columns = plan_unnest(plan, [x for x in ready if isinstance(x, Unnest)], names)
+            lists = [x for x in ready if isinstance(x, Unnest)]
+            level = max(x.level for x in lists)
+            plan, columns = plan_unnest(plan, [x for x in lists if x.level == level], names)
         terms = [rewrite(term, columns.get) for term in terms]
     return plan, terms
 

@@ -16,6 +16,7 @@ from tabular.query.binder.placeholders import Unnest
 from tabular.query.binder.scope import Binding, NameGenerator, OuterContext, Relation, Scope
 from tabular.query.binder.select_list import Outputs, bind_outputs
 from tabular.query.errors import QueryError
+from tabular.query.functions.nested import is_json
 from tabular.query.planner.from_clause import plan_from
 from tabular.query.planner.grouping_sets import KeySet, Ungrouped, key_sets, plan_group_by
 from tabular.query.planner.order_limit import plan_limit, result_or_term, sort_keys
@@ -74,7 +75,8 @@ def plan_select(select: exp.Select, context: OuterContext) -> Relation:
         plan, order = _distinct(plan, clauses, order, labels, names)
     plan = plan_limit(nodes.Sort(plan, tuple(order)) if order else plan, select, context)
     plan, columns = _as_columns(plan, clauses.outputs, labels, names)
-    return Relation(plan, list(map(Binding, labels, columns)))
+    pairs = zip(outputs.fields, columns, strict=True)
+    return Relation(plan, [Binding(x.name, term, is_json=is_json(x.term)) for x, term in pairs])
 
 
 def _named_windows(select: exp.Select) -> list[exp.Window]:

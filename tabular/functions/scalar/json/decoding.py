@@ -80,7 +80,9 @@ class _Decoder(NamedTuple):
             return ListColumn(types.List(items.type), offsets, items, valid)
         keys = convert(texts(self.tape, inner, True), kind.key, self.mode)
         pairs = StructColumn({"key": keys, "value": self.column(inner + 1, kind.value)}, len(keys))
-        return assembled_list(ListColumn(kind, offsets, pairs, valid), kind, offsets, pairs, self.mode)
+        return assembled_list(
+            ListColumn(kind, offsets, pairs, valid), kind, offsets, pairs, self.mode
+        )
 
     def _struct(self, nodes: Array, kind: types.Struct) -> Column:
         is_object = self._require(nodes, OBJECT, kind)
@@ -119,7 +121,9 @@ class _Decoder(NamedTuple):
 
     def _refuse(self, nodes: Array, bad: Array, reason: str) -> None:
         if bad.any():
-            raise ComputeError(f"the JSON {shown(texts(self.tape, nodes[bad][:1], False), 0)} {reason}")
+            raise ComputeError(
+                f"the JSON {shown(texts(self.tape, nodes[bad][:1], False), 0)} {reason}"
+            )
 
 
 def _sources(kind: DataType) -> int:

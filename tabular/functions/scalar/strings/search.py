@@ -171,10 +171,14 @@ def may_be_empty(pattern: str, group: int) -> bool:
     return r"\b" in own or bool(matched.true_count)
 
 
+def group_names(pattern: str) -> list[str | None]:
+    """The name of each capturing group, if it has one."""
+    return [token[1] for token in _PATTERN_TOKEN.finditer(pattern) if token[1] or token[0] == "("]
+
+
 def from_dollars(template: str, pattern: str) -> str:
     r"""A replacement that says `$1`, `${name}` and `$$`, as RE2 takes it."""
-    tokens = _PATTERN_TOKEN.finditer(pattern)
-    names = [token[1] for token in tokens if token[1] or token[0] == "("]
+    names = group_names(pattern)
 
     def translated(reference: re.Match[str]) -> str:
         if (name := reference[2] or reference[3]) is None:

@@ -147,7 +147,7 @@ def concat_texts(*texts: Column, separator: str = "", ignore_nulls: bool = False
     return BytesColumn(types.string, offsets, out, None if ignore_nulls else joint_validity(*texts))
 
 
-@null_if_any("str.repeat", from_text_and_counts, can_fail=True, sql=["repeat"])
+@null_if_any("str.repeat", from_text_and_counts, can_fail=True)
 def repeat_text(text: BytesColumn, times: Column) -> Column:
     return _cycled(text, np.diff(text.offsets.numpy()), _wanted(text, counts_of(times)), 0)
 

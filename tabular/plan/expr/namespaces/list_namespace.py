@@ -73,7 +73,9 @@ class ListNamespace(Namespace):
 
         def build(lists: Term, step: Term, start: Term) -> Term:
             is_bad = [calls.compare("<", step, constant(1)), calls.compare("<", start, constant(0))]
-            step = calls.refusing(step, calls.any_of(is_bad), "n must be from 1 up, and offset from 0")
+            step = calls.refusing(
+                step, calls.any_of(is_bad), "n must be from 1 up, and offset from 0"
+            )
             return lambdas.pick(lists, lambdas.int_range(start, lambdas.length(lists), step))
 
         return self._expr._derive("list.gather_every", build, as_expr(n), as_expr(offset))
@@ -154,7 +156,9 @@ class ListNamespace(Namespace):
 
     def contains(self, item: Any) -> Expr:
         """Whether some item equals this; null if this is null."""
-        return self._expr._derive("list.contains", lambda x, y: calls.look_up("list.contains", x, y), item)
+        return self._expr._derive(
+            "list.contains", lambda x, y: calls.look_up("list.contains", x, y), item
+        )
 
     def count_matches(self, element: Any) -> Expr:
         """How many items equal this, or for None how many are null."""
@@ -238,7 +242,10 @@ class ListNamespace(Namespace):
         """This list followed by other lists and single values. A string names a column."""
 
         def build(lists: Term, *more: Term) -> Term:
-            whole = (calls.cast(x, types.List(item_type(x.type))) if _is_like_list(x) else x for x in more)
+            whole = (
+                calls.cast(x, types.List(item_type(x.type))) if _is_like_list(x) else x
+                for x in more
+            )
             return concat_items([calls.cast(lists, types.List(item_type(lists.type))), *whole])
 
         return self._expr._derive("list.concat", build, *map(as_expr, flattened(others)))
@@ -265,7 +272,9 @@ class ListNamespace(Namespace):
         return self._set("symmetric_difference", other)
 
     def _set(self, operation: str, other: Any) -> Expr:
-        given = as_expr(list(other) if isinstance(other, tuple | set | frozenset | range) else other)
+        given = as_expr(
+            list(other) if isinstance(other, tuple | set | frozenset | range) else other
+        )
         return self._call("list.set_operation", given, operation=operation)
 
     def to_struct(self, fields: Sequence[str]) -> Expr:
@@ -306,7 +315,9 @@ class ListNamespace(Namespace):
 
     def lookup(self, key: Any) -> Expr:
         """The value that a map has for a key, or null."""
-        return self._expr._derive("list.lookup", lambda x, y: calls.look_up("list.lookup", x, y), key)
+        return self._expr._derive(
+            "list.lookup", lambda x, y: calls.look_up("list.lookup", x, y), key
+        )
 
 
 def _is_like_list(term: Term) -> bool:
@@ -321,7 +332,9 @@ def _shift(lists: Term, by: Term) -> Term:
 
 def _difference(*items: Term) -> Term:
     """Of integers it is an int64, so that it can be negative."""
-    return calls.apply("subtract", *(calls.cast(x, dtypes.int64) if is_integer(x.type) else x for x in items))
+    return calls.apply(
+        "subtract", *(calls.cast(x, dtypes.int64) if is_integer(x.type) else x for x in items)
+    )
 
 
 def _has_truth(truth: bool, ignore_nulls: bool, lists: Term) -> Term:
@@ -347,6 +360,8 @@ def _evaluate(lists: Term, item: Term, body: Term, always_list: bool) -> Term:
 
 def as_struct(lists: Term, names: Sequence[str]) -> Term:
     """A field for each of the first items, null where there is none."""
-    items = (calls.function("list.get", lists, constant(k), strict=False) for k in range(len(names)))
+    items = (
+        calls.function("list.get", lists, constant(k), strict=False) for k in range(len(names))
+    )
     packed = calls.function("struct.pack", *items, names=tuple(names))
     return calls.only_if(packed, calls.is_not_null(lists))

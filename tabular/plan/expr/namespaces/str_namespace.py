@@ -99,11 +99,12 @@ class StringNamespace(Namespace):
     def json_decode(self, dtype: DataType | str, *, strict: bool = True) -> Expr:
         """JSON as a value of a type. Keys that the type has no field for are left out.
 
-        Text that is not JSON, or a part that its type cannot hold, raises, or is null unless `strict`.
+        Malformed text, or a part that its type cannot hold, raises, or is null unless `strict`.
 
         >>> import tabular as tb
         >>> events = tb.Frame({"e": ['{"id": 7, "tags": ["a"], "x": 0}', '{"id": 8}']})
-        >>> events.select(tb.col("e").str.json_decode("struct<id: int64, tags: list<string>>")).rows()
+        >>> kind = "struct<id: int64, tags: list<string>>"
+        >>> events.select(tb.col("e").str.json_decode(kind)).rows()
         [({'id': 7, 'tags': ['a']},), ({'id': 8, 'tags': None},)]
         """
         return self._call("json.decode", to=types.as_type(dtype), strict=strict, rules="python")
@@ -163,7 +164,9 @@ class StringNamespace(Namespace):
     def _pieces(self, lists: Expr, count: int) -> Expr:
         from tabular.plan.expr.namespaces.list_namespace import as_struct
 
-        return lists._derive("to_struct", partial(as_struct, names=[f"field_{k}" for k in range(count)]))
+        return lists._derive(
+            "to_struct", partial(as_struct, names=[f"field_{k}" for k in range(count)])
+        )
 
     def slice(self, offset: int | Expr, length: int | Expr | None = None) -> Expr:
         """`length` characters, or all, from a position that counts from the end if negative."""

@@ -62,7 +62,9 @@ class StructNamespace(Namespace):
 
             return expr._derive("with_fields", of)._bind(schema)
 
-        return type(expr)(bind, f"{expr!r}.struct.with_fields({', '.join([*map(repr, exprs), *named])})")
+        return type(expr)(
+            bind, f"{expr!r}.struct.with_fields({', '.join([*map(repr, exprs), *named])})"
+        )
 
     def drop(self, names: str | Sequence[str], *, strict: bool = True) -> Expr:
         """The struct without these fields, each of which it must have if `strict`."""
