@@ -49,6 +49,8 @@ class Accumulator(NamedTuple):
     items: int = 0
     #: For text as the result, the word at which the state has it; see `held_text`.
     text: int | None = None
+    #: `may_change(rows, at, last_value)`, for an `update` that seldom does and cannot vectorise.
+    may_change: Kernel[..., bool] | None = None
 
 
 class GroupedRows(Protocol):

@@ -27,7 +27,7 @@ from tabular.functions.aggregate.definition import (
 )
 from tabular.functions.aggregate.held_text import TEXT_WORDS, beats_held, held_bytes, hold_text
 from tabular.jit import Array, Scalar, i64, i128, kernel, u64, u128
-from tabular.jit.language import copy, load, select, store, type_of, unlikely
+from tabular.jit.language import copy, load, select, store, type_of
 
 #: The longest list that `top_k` keeps in a group's state.
 _MOST_KEPT = 8
@@ -132,9 +132,10 @@ class First(AnyType):
         update = ((_pick_least, _pick_greatest) if by else (_pick_first, _pick_last))[self.greatest]
         if not (has_ordinal(*by) or is_narrow(by[0])):
             return None
+        may_change = (_reaches_least, _reaches_greatest)[self.greatest] if by else None
         if has_ordinal(x) or is_narrow(x):
             finish = _finish_narrow_pick if is_narrow(x) else _finish_pick
-            return Accumulator(4, update, _merge_pick, finish)
+            return Accumulator(4, update, _merge_pick, finish, may_change=may_change)
         if isinstance(x, types.Decimal) and x.precision <= types.DECIMAL_DIGITS:
             return Accumulator(5, update, _merge_wide_pick, _finish_wide_pick)
         return None
@@ -315,8 +316,7 @@ def _top_k(k: int, descending: bool) -> Accumulator:
 def _pick(
     rows: Array, at: int, rank: Scalar, earliness: Scalar, value: Scalar, valid: Scalar
 ) -> None:
-    # A branch that is seldom taken keeps each row from waiting for the one before it.
-    if unlikely(rank >= rows[at]) and (rank > rows[at] or earliness > rows[at + 1]):
+    if rank > rows[at] or (rank == rows[at] and earliness > rows[at + 1]):
         rows[at], rows[at + 1], rows[at + 2] = rank, earliness, valid
         if isinstance(value, tuple):
             hold_text(rows, at + _PICKED, value)
@@ -347,6 +347,16 @@ def _pick_least(rows: Array, at: int, position: int, x: Scalar, valid: bool, by:
 @kernel
 def _pick_greatest(rows: Array, at: int, position: int, x: Scalar, valid: bool, by: Scalar) -> None:
     _pick(rows, at, ordinal(by), ~u64(position), _held(x), valid)
+
+
+@kernel
+def _reaches_least(rows: Array, at: int, by: Scalar) -> bool:
+    return bool(~ordinal(by) >= rows[at])
+
+
+@kernel
+def _reaches_greatest(rows: Array, at: int, by: Scalar) -> bool:
+    return bool(ordinal(by) >= rows[at])
 
 
 @kernel

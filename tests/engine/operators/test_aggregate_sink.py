@@ -134,3 +134,22 @@ def test_an_error_while_groups_spill_names_the_first_bad_row():
         for _ in range(10):
             with pytest.raises(tb.ComputeError, match=r"\b10000000000\b"):
                 query.collect(memory_limit="60KB")
+
+
+@pytest.mark.parametrize("odd", [0.0, np.inf, np.nan])
+def test_one_group_s_pick_passes_over_blocks_and_keeps_the_first_of_ties(odd):
+    random = np.random.default_rng(0)
+    values, valid = random.integers(-300, 300, 5000).astype(float), random.random(5000) < 0.8
+    values[[3000, 4000]], valid[[3000, 4000]] = odd, True
+    values[~valid] = random.choice([-1e9, 1e9], (~valid).sum())
+    frame = tb.Frame({"x": np.ma.array(values, mask=~valid), "row": np.arange(5000)}).lazy()
+    for first in (0, 700):
+        rows = np.flatnonzero(valid[first:])
+        present = values[first:][rows]
+        found = frame.filter(col("row") >= first).select(
+            least=col("x").arg_min(), most=col("x").arg_max()
+        )
+        expected = {"least": [rows[np.nanargmin(present)]], "most": [rows[present.argmax()]]}
+        assert found.collect().to_dict() == expected
+        picked = frame.filter(col("row") >= first).select(col("row").sort_by("x").first())
+        assert picked.collect().to_dict() == {"row": [first + expected["least"][0]]}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from tabular.engine.keys.packing import KeyLayout, field_bits
@@ -16,6 +16,7 @@ from tabular.engine.pipeline.blocks import append_set_bits
 from tabular.engine.pipeline.op_lowering import Lowering, accumulator_value, all_valid
 from tabular.jit import Array, Kernel, i32, i64, kernel, language, u8, u64
 from tabular.jit.language import bitmask, load_vector
+from tabular.ops.graph import Node
 from tabular.ops.writer import KernelWriter
 from tabular.plan.terms import Term
 
@@ -65,13 +66,21 @@ def write_update(
             with writer.block("if not placing.prepare(rows, words, hashes, size, used)"):
                 writer.line("return first, used, True")
         count = writer.call(_pick_passing, "passes", "size", "picked") if predicate else "size"
-        with writer.block(f"for j in range({count})"):
-            writer.line(f"k = {writer.call(i64, 'picked[j]') if predicate else 'j'}")
-            writer.line("i = first + k")
+        # With one state, a loop that vectorises tells whether these can pass over the block.
+        screened = [slot for slot in states.slots if single and _can_screen(slot)]
+        if screened:
+            writer.line("changes = False")
+        with _each_row(writer, count, predicate):
             writer.line(
                 "at = 0" if single else "at, used = placing.place(rows, words, hashes, k, used)"
             )
-            _write_row(writer, lowering, states)
+            _write_row(writer, lowering, states, screened)
+        if screened:
+            with writer.block("if changes"), _each_row(writer, count, predicate):
+                writer.line("at = 0")
+                for slot in screened:
+                    with _if_taken(writer, lowering, slot.condition):
+                        _write_slot(writer, lowering, slot, states)
     if single:
         writer.line(writer.call(language.copy, "rows", 0, "state", 0, states.words))
     writer.line("return stop, used, True")
@@ -101,10 +110,31 @@ def write_row_update(lowering: Lowering, states: StateLayout) -> tuple[Kernel[..
     return writer.finish("add_row", "state", "i", "inputs", "literals"), tuple(writer.literals)
 
 
-def _write_row(writer: KernelWriter, lowering: Lowering, states: StateLayout) -> None:
+@contextmanager
+def _each_row(writer: KernelWriter, count: str, predicate: Term | None) -> Iterator[None]:
+    with writer.block(f"for j in range({count})"):
+        writer.line(f"k = {writer.call(i64, 'picked[j]') if predicate else 'j'}")
+        writer.line("i = first + k")
+        yield
+
+
+def _write_row(
+    writer: KernelWriter,
+    lowering: Lowering,
+    states: StateLayout,
+    screened: Sequence[StateSlot] = (),
+) -> None:
     for condition, counter in states.counters.items():
-        slots = [slot for slot in states.slots if slot.condition == condition]
-        _write_updates(writer, lowering, condition, counter, slots, [*states.texts])
+        with _if_taken(writer, lowering, condition):
+            writer.line(f"state[at + {counter}] += 1")
+            for slot in states.slots:
+                if slot.condition == condition and slot not in screened:
+                    _write_slot(writer, lowering, slot, states)
+    for slot in screened:
+        last = accumulator_value(writer, lowering, slot.arguments[-1])
+        test = writer.call(slot.accumulator.may_change, "state", slot.offset, last)
+        taken = _taken(lowering, slot.condition)
+        writer.line(f"changes |= {test} & {writer.value(taken) if taken else True}")
 
 
 def _write_keys(
@@ -133,28 +163,35 @@ def _write_keys(
             writer.line("return first, used, False")
 
 
-def _write_updates(
-    writer: KernelWriter,
-    lowering: Lowering,
-    condition: AggregateFilter,
-    counter: int,
-    slots: Sequence[StateSlot],
-    texts: Sequence[int],
-) -> None:
+def _can_screen(slot: StateSlot) -> bool:
+    """An argument that can fail must be computed for just the rows that are taken."""
+    return bool(slot.accumulator.may_change) and not any(x.can_fail for x in slot.arguments)
+
+
+def _taken(lowering: Lowering, condition: AggregateFilter) -> Node | None:
     where = lowering.holds(condition.where) if condition.where else None
-    taken = all_valid(where, *(lowering(term).valid for term in condition.present))
-    with writer.block(f"if {writer.value(taken)}") if taken else nullcontext():
-        writer.line(f"state[at + {counter}] += 1")
-        for slot in slots:
-            values = [accumulator_value(writer, lowering, x) for x in slot.arguments]
-            if slot.accumulator.text is not None:
-                number = texts.index(slot.offset + slot.accumulator.text)
-                values[0] = writer.call(_text_at, f"texts[{number}]", "i")
-            if slot.takes_nulls:
-                valid = lowering(slot.arguments[0]).valid
-                values.insert(1, writer.value(valid) if valid else "True")
-            place = "state", f"at + {slot.offset}", "position + i"
-            writer.line(writer.call(slot.accumulator.update, *place, *values))
+    return all_valid(where, *(lowering(term).valid for term in condition.present))
+
+
+def _if_taken(
+    writer: KernelWriter, lowering: Lowering, condition: AggregateFilter
+) -> AbstractContextManager[None]:
+    taken = _taken(lowering, condition)
+    return writer.block(f"if {writer.value(taken)}") if taken else nullcontext()
+
+
+def _write_slot(
+    writer: KernelWriter, lowering: Lowering, slot: StateSlot, states: StateLayout
+) -> None:
+    values = [accumulator_value(writer, lowering, x) for x in slot.arguments]
+    if slot.accumulator.text is not None:
+        number = [*states.texts].index(slot.offset + slot.accumulator.text)
+        values[0] = writer.call(_text_at, f"texts[{number}]", "i")
+    if slot.takes_nulls:
+        valid = lowering(slot.arguments[0]).valid
+        values.insert(1, writer.value(valid) if valid else "True")
+    place = "state", f"at + {slot.offset}", "position + i"
+    writer.line(writer.call(slot.accumulator.update, *place, *values))
 
 
 @kernel
