@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,7 +28,7 @@ from tabular.cli.options import (
 from tabular.cli.terminal import counted, say, standard_output
 from tabular.cluster import ClusterMap
 from tabular.column import Batch, Schema, types
-from tabular.errors import SchemaError
+from tabular.errors import SchemaError, TabularWarning
 from tabular.formats import registry
 from tabular.formats.commit.output import Output
 from tabular.formats.commit.write_rows import write_output
@@ -136,18 +137,41 @@ def command(
 def _convert_table(job: _Conversion, worker_map: ClusterMap | None) -> str:
     dataset = dataset_of(job.opened, job.options, worker_map)
     schema = dataset.schema if job.columns is None else dataset.schema.select(job.columns)
-    rows = (
-        _write_there(job, dataset, worker_map) if worker_map else _write_here(job, dataset, schema)
-    )
+    attrs = _variables_to_keep(job, dataset)
+    if worker_map:
+        rows = _write_there(job, dataset, worker_map)
+    else:
+        rows = _write_here(job, dataset, schema, attrs)
     dataset.warn_of_rejects()
     parts = [counted(rows, "row"), counted(len(schema), "column")]
     parts += [counted(job.shards, "shard")] if job.shards else []
     checked = "rows counted" if job.output.options.lossy else "verified"
-    return ", ".join(parts + [checked] * job.verify)
+    summary = ", ".join(parts + [checked] * job.verify)
+    is_listing = {"dtype", "shape", "nan_count"} <= schema.keys() and _may_hold_tensors(job.opened[0])
+    return summary + " as a list of the tensors, without their values" * (job.verify and is_listing)
 
 
-def _write_here(job: _Conversion, dataset: Dataset, schema: Schema) -> int:
-    from tabular.formats.commit.verify import verify_rows
+def _variables_to_keep(job: _Conversion, dataset: Dataset) -> dict[str, Any]:
+    """The variables that travel as attrs. What cannot is an error with --verify, else a warning."""
+    if job.columns or job.output.options.lossy:
+        return {}
+    from tabular.formats.commit.verify import keeps_attrs, variables_in_attrs, verify_whole
+
+    names = variables_in_attrs(dataset)
+    if job.verify:
+        listed = (keys_of(each, job.options) for each in job.opened)
+        tables = next((keys for keys in listed if len(keys) > 1 and "tensors" not in keys), [])
+        verify_whole(dataset, tables, job.output)
+        return {name: dataset.schema.attrs[name] for name in names}
+    if names and not keeps_attrs(job.output.format):
+        listed = ", ".join(map(repr, names))
+        message = f"{job.output.name}: {listed} left out, since this format has no attrs"
+        warnings.warn(message, TabularWarning, stacklevel=1)
+    return {}
+
+
+def _write_here(job: _Conversion, dataset: Dataset, schema: Schema, attrs: dict[str, Any]) -> int:
+    from tabular.formats.commit.verify import verify_attrs, verify_rows
 
     def morsels() -> Iterator[Morsel]:
         if job.memory_limit is None:  # the engine takes a while to import
@@ -159,6 +183,7 @@ def _write_here(job: _Conversion, dataset: Dataset, schema: Schema) -> int:
 
     def verify(paths: Sequence[Path]) -> None:
         verify_rows(run_morsels(morsels()), schema, paths, job.output)
+        verify_attrs(attrs, paths, job.output)
 
     with Progress("Converting", dataset.row_count, "rows") as work:
 
@@ -202,11 +227,11 @@ def _tensors_to_carry(job: _Conversion) -> Tensors | None:
         return None
     if job.columns or job.shards or options.schema or options.key or job.output.options.key:
         return None
-    first = Tensors(job.opened[:1], options)
+    first = Tensors(job.opened[:1], options, unpack=True)
     is_table = first.was_frame or (first.left_out and len(keys_of(job.opened[0], options)) < 2)
     if is_table:
         return None
-    return first if len(job.opened) == 1 else Tensors(job.opened, options)
+    return first if len(job.opened) == 1 else Tensors(job.opened, options, unpack=True)
 
 
 def _carry(tensors: Tensors, job: _Conversion) -> str:
@@ -224,7 +249,8 @@ def _carry(tensors: Tensors, job: _Conversion) -> str:
         output.format.save_tensors(tensors, path, output.options)
         if job.verify:
             verify_tensors(tensors, path, output)
-    return counted(len(tensors), "tensor") + ", verified" * job.verify
+    checked = ", names checked" if output.options.lossy else ", verified"
+    return counted(len(tensors), "tensor") + checked * job.verify
 
 
 def _rejects_output(path: str, opened: Sequence[Opened], settings: dict[str, Any]) -> Output:

@@ -19,7 +19,7 @@ FORMATS = (
         [".h5", ".hdf5", ".hdf", ".he5", ".h5ad"],
         recognises,
         __name__,
-        read_settings=["allow_external"],
+        read_settings=["allow_external", "raw"],
         write_settings=["compression"],
     ),
 )

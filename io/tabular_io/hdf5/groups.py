@@ -8,10 +8,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tabular.errors import FormatError, SchemaError, TabularWarning
+from tabular.formats.protocol import IN_ATTRS, LEFT_OUT
 from tabular_io.hdf5.attributes import plain, read_attrs
 from tabular_io.hdf5.datasets import Hdf5Dataset
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
+from tabular_io.hdf5.netcdf import Variable, is_netcdf, row_dimension
 from tabular_io.tensor_tables.parts import ColumnGroup, PartsTable
+from tabular_io.tensor_tables.stored import Stored
 
 MOST_ATTR_BYTES = 16 << 20
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
@@ -34,7 +37,7 @@ def table_keys(group: Hdf5Object, datasets: Sequence[Hdf5Dataset]) -> list[str]:
     """The tables that a group's own datasets make. A compound is a table by itself."""
     arrays = [x for x in datasets if x.has_rows and not x.dtype.names]
     records = [x.node.path for x in datasets if x.dtype.names and x.shape is not None]
-    if _row_count(arrays) is not None:
+    if _rows(arrays) is not None:
         return [group.path or "/", *records]
     return sorted([*(x.node.path for x in arrays), *records])
 
@@ -42,6 +45,10 @@ def table_keys(group: Hdf5Object, datasets: Sequence[Hdf5Dataset]) -> list[str]:
 def dataset_table(store: LinkedFiles, node: Hdf5Object) -> PartsTable:
     dataset = Hdf5Dataset(store, node)
     attrs = read_attrs(store, node)
+    if is_netcdf(store, [dataset]) and not dataset.dtype.names:
+        variable = Variable(dataset)
+        part, attrs = variable.part(), variable.attrs
+        return table_of(store, node, dataset.length, [part], attrs, {dataset.name: attrs})
     noted = {} if dataset.dtype.names else {dataset.name: attrs}
     return table_of(store, node, dataset.length, [dataset.part(split=True)], attrs, noted)
 
@@ -50,15 +57,19 @@ def group_table(store: LinkedFiles, group: Hdf5Object) -> PartsTable:
     children = store.children(group)
     datasets = datasets_among(store, children)
     arrays = [x for x in datasets if x.has_rows]
-    length = _row_count([x for x in arrays if not x.dtype.names] or arrays)
-    if length is None and arrays:
+    rows = _rows([x for x in arrays if not x.dtype.names] or arrays)
+    if rows is None and arrays:
         listed = ", ".join(f"{x.node.path!r} ({x.length:,} rows)" for x in arrays[:40])
         raise SchemaError(
             f"{store.file.name}: the datasets of {group.path or '/'!r} differ in length, "
             f"so they are not one table; choose one with key=: {listed}"
         )
-    table = table_of(store, group, length or 0, [], read_attrs(store, group), {})
-    add_datasets(table, datasets)
+    length, dimension = rows or (0, None)
+    table = table_of(store, group, length, [], read_attrs(store, group), {})
+    if is_netcdf(store, datasets):
+        _add_variables(table, [*map(Variable, datasets)], dimension)
+    else:
+        add_datasets(table, datasets)
     if subgroups := [child.name for child in children if child.is_group]:
         table.remarks["subgroups, not read"] = ", ".join(subgroups[:40])
     return table
@@ -86,22 +97,56 @@ def add_datasets(table: PartsTable, datasets: Iterable[Hdf5Dataset]) -> None:
             table.parts.append(dataset.part())
             if dataset.has_attributes and (attrs := read_attrs(store, dataset.node)):
                 table.column_attrs[dataset.name] = attrs
-        elif reason := _add_attr(table, dataset):
-            path = dataset.node.path
-            message = f"{table.where}: {path!r} is no column, and is left out of attrs: {reason}"
-            warnings.warn(message, TabularWarning, stacklevel=2)
+        else:
+            _set_aside(table, dataset, dataset.stored())
 
 
-def _add_attr(table: PartsTable, dataset: Hdf5Dataset) -> str | None:
-    """Keep the dataset's values in the table's attrs, or say why not."""
-    if dataset.length * dataset.row_bytes > MOST_ATTR_BYTES:
-        return f"it is too large; read it with key={dataset.node.path!r}"
-    try:
-        value = None if dataset.shape is None else dataset.stored().read()
-    except FormatError as error:
-        return error.reason
-    table.attrs[dataset.name] = plain(value, dataset.store.get(dataset.node))
-    return None
+def _add_variables(table: PartsTable, variables: Sequence[Variable], dimension: str | None) -> None:
+    """Those along the table's dimension become columns, and the others attrs."""
+    ancillary = {name for variable in variables for name in variable.refers_to}
+    strays = []
+    for variable in variables:
+        dataset = variable.dataset
+        if variable.lies_along(dimension, table.length):
+            table.parts.append(variable.part())
+            if attrs := variable.attrs:
+                table.column_attrs[dataset.name] = attrs
+        elif _set_aside(table, dataset, variable.stored()) and dataset.has_rows:
+            strays += [] if variable.is_coordinate or dataset.name in ancillary else [dataset.name]
+    if strays:
+        along = repr(dimension.rpartition("/")[2]) if dimension else "the rows"
+        message = (
+            f"{table.where}: {', '.join(map(repr, strays))} left out of the columns and put in "
+            f"attrs, for not lying along {along}; read a variable with key=, or use read_netcdf"
+        )
+        warnings.warn(message, TabularWarning, stacklevel=2)
+
+
+def _set_aside(table: PartsTable, dataset: Hdf5Dataset, stored: Stored) -> bool:
+    """Keep the dataset's values in the table's attrs, or warn and give False."""
+    path = dataset.node.path
+    reason = f"it is too large; read it with key={path!r}"
+    if dataset.length * dataset.row_bytes <= MOST_ATTR_BYTES:
+        try:
+            value = None if dataset.shape is None else stored.read()
+        except FormatError as error:
+            reason = error.reason
+        else:
+            table.attrs[dataset.name] = plain(value, dataset.store.get(dataset.node))
+            table.note(IN_ATTRS, dataset.name)
+            return True
+    table.note(LEFT_OUT, path)
+    message = f"{table.where}: {path!r} is no column, and is left out of attrs: {reason}"
+    warnings.warn(message, TabularWarning, stacklevel=3)
+    return False
+
+
+def _rows(arrays: Sequence[Hdf5Dataset]) -> tuple[int, str | None] | None:
+    """The length of the table that some arrays make, and in netCDF its dimension."""
+    length = _row_count(arrays)
+    if arrays and is_netcdf(arrays[0].store, arrays):
+        return row_dimension(arrays, breaks_ties=length is not None)
+    return None if length is None else (length, None)
 
 
 def _row_count(arrays: Sequence[Hdf5Dataset]) -> int | None:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import h5py
-from h5py import h5d, h5g, h5l, h5p, h5t
+from h5py import h5d, h5g, h5i, h5l, h5p, h5r, h5t
 
 from tabular.errors import FormatError, LimitError
 from tabular.formats.protocol import ReadOptions
@@ -60,12 +60,15 @@ class LinkedFiles:
         self.file = file
         self.limits = options.limits
         self._allow_external = bool(options.settings.get("allow_external"))
+        #: Whether the stored values are wanted, with no convention of netCDF's applied.
+        self.is_raw = bool(options.settings.get("raw"))
         self._local = threading.local()
         self._children: dict[Hdf5Object, list[Hdf5Object]] = {}
         self._sound_heaps: dict[Any, set[int]] = {}
         self._sound_attrs: set[Hdf5Object] = set()
         #: What has been learnt of each dataset, for whoever opens it next.
         self.known: dict[Hdf5Object, Any] = {}
+        self._paths: dict[Any, str] = {}
 
     @contextmanager
     def opened(self, what: str = "it as HDF5") -> Iterator[None]:
@@ -114,6 +117,13 @@ class LinkedFiles:
                         self.check_handles(node.file, handles[: counts[name]])
             self._sound_attrs.add(node)
         return holder.attrs
+
+    def path_of(self, file: File, reference: Any) -> str:
+        """The path of the object that a reference points to, which takes a search of the file."""
+        target = h5r.dereference(reference, self._handle(file).id)
+        if (key := (file.identity, h5g.get_objinfo(target).objno)) not in self._paths:
+            self._paths[key] = h5i.get_name(target).decode(errors="backslashreplace").lstrip("/")
+        return self._paths[key]
 
     def check_handles(self, file: File, handles: Array) -> None:
         validation.check_handles(file, handles, self._sound_heaps.setdefault(file.identity, set()))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from tabular.errors import FormatError, SchemaError, suggestion
-from tabular.formats.protocol import ReadOptions, Table
+from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
+from tabular.formats.protocol import LEFT_OUT, ReadOptions, Table
 from tabular.formats.storage.file import File
 from tabular_io.hdf5.attributes import read_attrs
 from tabular_io.hdf5.column_groups import own_metadata, own_table, own_tensors
 from tabular_io.hdf5.groups import dataset_table, datasets_among, group_table, table_keys
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
+from tabular_io.hdf5.netcdf import Variable, is_netcdf
 from tabular_io.hdf5.pandas_stores import is_pandas, pandas_table
 from tabular_io.tensor_tables.parts import PartsTable
 from tabular_io.tensor_tables.stored import Stored, StoredTensors
@@ -38,6 +41,8 @@ def open_table(file: File, options: ReadOptions) -> Table:
         if key == TENSORS and _is_checkpoint(store):
             return tensors_table(load_tensors(file, options))
         table = _table_at(store, node)
+        if options.key is None:
+            _note_the_rest(store, table)
     options.limits.check("columns", len(table.names), table.where)
     return table
 
@@ -51,9 +56,11 @@ def load_tensors(file: File, options: ReadOptions) -> StoredTensors:
         for group, children in store.walk(root):
             if is_pandas(store, group) or _frame_metadata(store, group) is not None:
                 frame = {}
-            for dataset in datasets_among(store, children):
-                if dataset.shape is not None:
-                    arrays[dataset.node.path] = dataset.stored(mmap)
+            datasets = datasets_among(store, children)
+            unpacks = options.settings.get("unpack") and is_netcdf(store, datasets)
+            for dataset in (x for x in datasets if x.shape is not None):
+                stored = Variable(dataset).stored() if unpacks else dataset.stored(mmap)
+                arrays[dataset.node.path] = stored
         return StoredTensors(file, own_tensors(store, arrays), read_attrs(store, root), frame)
 
 
@@ -71,6 +78,23 @@ def _table_at(store: LinkedFiles, node: Hdf5Object) -> PartsTable:
     if len(datasets) == 1 and datasets[0].dtype.names:
         return dataset_table(store, datasets[0].node)
     return group_table(store, node)
+
+
+def _note_the_rest(store: LinkedFiles, table: PartsTable) -> None:
+    """A file of one table may also have scalars in other groups."""
+    key = table.remarks["key"].strip("/")
+    plain = (datasets_among(store, children) for _, children in _groups(store) if children)
+    rest = [
+        dataset
+        for datasets in plain
+        for dataset in datasets
+        if key not in (dataset.node.path, dataset.node.path.rpartition("/")[0])
+    ]
+    for dataset in rest:
+        table.note(LEFT_OUT, dataset.node.path)
+    if rest and is_netcdf(store, rest):
+        message = f"{table.where}: {table.remarks[LEFT_OUT]} left out; read a variable with key="
+        warnings.warn(message, TabularWarning, stacklevel=2)
 
 
 def _only_key(store: LinkedFiles) -> str:
@@ -94,16 +118,25 @@ def _keys(store: LinkedFiles, top: Hdf5Object | None = None) -> list[str]:
     if top is None and _is_checkpoint(store):
         return [TENSORS]
     found: list[str] = []
-    whole: set[str] = set()  # groups whose subgroups are parts of their own table
+    for group, children in _groups(store, top):
+        if children is None:
+            found.append(group.path or "/")
+        else:
+            found += table_keys(group, datasets_among(store, children))
+    return found
+
+
+def _groups(
+    store: LinkedFiles, top: Hdf5Object | None = None
+) -> Iterator[tuple[Hdf5Object, list[Hdf5Object] | None]]:
+    """Each group with its children, or with None if those are the parts of one marked table."""
+    whole: set[str] = set()
     for group, children in store.walk(
         top or store.root(), lambda parent, child: _is_own_table(store, parent, child, whole)
     ):
         if _frame_metadata(store, group) is not None or is_pandas(store, group):
             whole.add(group.path)
-            found.append(group.path or "/")
-        else:
-            found += table_keys(group, datasets_among(store, children))
-    return found
+        yield group, None if group.path in whole else children
 
 
 def _is_own_table(

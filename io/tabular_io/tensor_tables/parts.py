@@ -65,6 +65,10 @@ class PartsTable(Table):
     def notes(self) -> Mapping[str, str]:
         return self.remarks
 
+    def note(self, heading: str, name: str) -> None:
+        """Add a name to the list under one of the `notes`."""
+        self.remarks[heading] = ", ".join(filter(None, [self.remarks.get(heading), repr(name)]))
+
     @cached_property
     def schema(self) -> Schema:
         return Schema(self._types(self.names), self.attrs, self.column_attrs)

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tabular.column import Batch, Column, FixedColumn, ListColumn, Schema, StructColumn, types
 from tabular.column.take import take, true_rows
 from tabular.column.to_python import to_python
+from tabular.column.attrs_merge import are_equal
 from tabular.errors import FormatError
+from tabular.formats import registry
+from tabular.formats.storage.listing import list_local
 from tabular.formats.commit.output import Output
 from tabular.formats.commit.write_rows import Rations
-from tabular.formats.protocol import ReadOptions, Request, run_morsels
+from tabular.formats.protocol import IN_ATTRS, LEFT_OUT, Format, ReadOptions, Request, run_morsels
 from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.open_inputs import Opened
 from tabular.formats.storage.file import File
@@ -47,6 +51,45 @@ def verify_rows(
         raise _failure(output, f"it has only the first {row:,} rows")
 
 
+def variables_in_attrs(dataset: Dataset) -> list[str]:
+    """The input's variables that are no columns, but attrs."""
+    found = (
+        name
+        for shard in dataset.shards
+        for name in shard.table.schema.attrs
+        if repr(name) in shard.table.notes.get(IN_ATTRS, "")
+    )
+    return list(dict.fromkeys(found))
+
+
+def verify_whole(dataset: Dataset, other_tables: Sequence[str], output: Output) -> None:
+    """Raise if the output is bound to lack some of the input, before any work is done."""
+    kept = dataset.schema.attrs if keeps_attrs(output.format) else {}
+    lost = [repr(name) for name in variables_in_attrs(dataset) if name not in kept]
+    lost += filter(None, [dataset.notes.get(LEFT_OUT)])
+    if other_tables:
+        lost.append(f"all but one of the tables {', '.join(map(repr, other_tables[:20]))}")
+    if lost:
+        raise FormatError(
+            output.name,
+            f"it would lack {', '.join(lost)} of {dataset.name}; nothing was written",
+            detail="Say what to convert with --key or --columns, or accept the loss with --lossy.",
+        )
+
+
+def keeps_attrs(format: Format) -> bool:
+    return format.name != "npy" and registry.family(format) not in ("csv", "json", "tfrecord")
+
+
+def verify_attrs(expected: Mapping[str, Any], paths: Sequence[Path], output: Output) -> None:
+    """Raise unless each file has these attrs."""
+    for path in paths if expected else ():
+        found = Dataset(*_reopened(path, output)).schema.attrs
+        for name, value in expected.items():
+            if name not in found or not are_equal(value, found[name]):
+                raise _failure(output, f"the variable {name!r} is missing from its attrs")
+
+
 def verify_tensors(expected: Mapping[str, Tensor], path: Path, output: Output) -> None:
     """Raise unless the file holds these tensors, bit for bit."""
     assert output.format.load_tensors is not None
@@ -66,19 +109,25 @@ def _have_same_bits(left: Tensor, right: Tensor) -> bool:
 
 
 def _read_back(paths: Sequence[Path], schema: Schema, output: Output) -> Iterator[Batch]:
-    settings = output.options.settings
-    shared = {name: settings[name] for name in output.format.read_settings if name in settings}
-    if output.format.name == "csv":
-        shared = {"header": True, "skip_rows": 0, **shared}
-    options = ReadOptions(output.options.key, settings=shared)
     for path in paths:
-        if path.stat().st_size:
-            opened = [Opened(Input(str(path)), File(path), output.format)]
+        if path.is_dir() or path.stat().st_size:
+            opened, options = _reopened(path, output)
             present = {*Dataset(opened, options).names}
             kinds = {name: kind for name, kind in schema.items() if name in present}
             yield from run_morsels(
                 Dataset(opened, replace(options, schema=kinds)).morsels(Request())
             )
+
+
+def _reopened(path: Path, output: Output) -> tuple[list[Opened], ReadOptions]:
+    settings = output.options.settings
+    shared = {name: settings[name] for name in output.format.read_settings if name in settings}
+    if output.format.name == "csv":
+        shared = {"header": True, "skip_rows": 0, **shared}
+    [listed] = list_local(str(path))
+    assert listed.file is not None
+    opened = Opened(Input(str(path)), listed.file, output.format)
+    return [opened], ReadOptions(output.options.key, settings=shared)
 
 
 def _compare(name: str, expected: Column, found: Column | None, row: int, output: Output) -> None:
