@@ -147,7 +147,9 @@ def _convert_table(job: _Conversion, worker_map: ClusterMap | None) -> str:
     parts += [counted(job.shards, "shard")] if job.shards else []
     checked = "rows counted" if job.output.options.lossy else "verified"
     summary = ", ".join(parts + [checked] * job.verify)
-    is_listing = {"dtype", "shape", "nan_count"} <= schema.keys() and _may_hold_tensors(job.opened[0])
+    is_listing = {"dtype", "shape", "nan_count"} <= schema.keys() and _may_hold_tensors(
+        job.opened[0]
+    )
     return summary + " as a list of the tensors, without their values" * (job.verify and is_listing)
 
 

@@ -204,7 +204,9 @@ _READER_OPTIONS = {
         "--null-values", multiple=True, help="CSV: a spelling of null; may be repeated."
     ),
     "dayfirst": _switch("--dayfirst/--monthfirst", help="CSV: the order in 01/02/2024."),
-    "raw": _switch("--raw", help="TFRecord: records as one binary column."),
+    "raw": _switch(
+        "--raw", help="TFRecord: records as one binary column. netCDF-4: stored values."
+    ),
     "allow_external": _switch(
         "--allow-external", help="Read side files outside the file's folder."
     ),
@@ -233,7 +235,7 @@ class ReaderOptions:
     def options(self, **more: Any) -> ReadOptions:
         from tabular.formats.read import read_options
 
-        return read_options(**{**self.settings, **more})
+        return read_options(self.format, **{**self.settings, **more})
 
     def open_files(self, inputs: Sequence[Input], options: ReadOptions) -> list[Opened]:
         from tabular.formats.registry import get_format

@@ -33,6 +33,10 @@ Morsel: TypeAlias = Callable[[Workspace], Batch]
 #: A `map` that may run in other processes, so its function, items and results have to pickle.
 WorkerMap: TypeAlias = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
 
+#: The `Table.notes` that list, each as its `repr`, the file's variables that are in no column:
+#: those that are among the table's attrs, and those that are nowhere. `--verify` reads them.
+IN_ATTRS, LEFT_OUT = "in attrs", "left out"
+
 
 class Workers(Protocol):
     """Runs the passes over files of records in other processes; see `RecordShards`."""

@@ -45,7 +45,9 @@ def open_dataset(
     With `worker_map`, this process only lists the files. What it takes to find their formats and
     types is done through that, by file or by range of bytes.
     """
-    options = read_options(key=key, schema=schema, on_error=on_error, limits=limits, **settings)
+    options = read_options(
+        format, key=key, schema=schema, on_error=on_error, limits=limits, **settings
+    )
     asked = None if format is None else registry.get_format(format)
     opened = open_shards(find_inputs(source, storage_options), asked, options.rejects, worker_map)
     return dataset_of(opened, options, worker_map)
@@ -102,6 +104,7 @@ def preview_source(
 
 
 def read_options(
+    format: str | None = None,
     *,
     key: str | None = None,
     schema: Mapping[str, Any] | None = None,
@@ -118,4 +121,6 @@ def read_options(
         raise SchemaError("limits= takes a tb.Limits(...)")
     kinds = {name: types.as_type(kind) for name, kind in (schema or {}).items()}
     given = {name: value for name, value in settings.items() if value is not None}
+    if format is not None and registry.get_format(format).name == "hdf5":
+        given.setdefault("raw", True)  # whoever names the container wants what it stores
     return ReadOptions(key, kinds, limits or Limits(), Rejects(on_error == "skip"), given)

@@ -12,7 +12,6 @@ from typing import Any
 from tabular.column import Column
 from tabular.column.concat import concat
 from tabular.column.layouts import nulls
-
 from tabular_io.hdf5.attributes import read_attrs
 from tabular_io.hdf5.datasets import Hdf5Dataset
 from tabular_io.hdf5.linked_files import LinkedFiles

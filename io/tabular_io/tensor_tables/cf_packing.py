@@ -148,7 +148,11 @@ class Packing:
         pair = _numbers(attrs.get("valid_range"))
         given = pair if len(pair) == 2 else [attrs.get("valid_min"), attrs.get("valid_max")]
         low, high = (self._bound(_numbers(bound)) for bound in given)
-        if self._factors is not None and self._factors[0] < 0 and any(map(self._is_unpacked, given)):
+        if (
+            self._factors is not None
+            and self._factors[0] < 0
+            and any(map(self._is_unpacked, given))
+        ):
             low, high = high, low
         return (None, None) if None not in (low, high) and low > high else (low, high)
 

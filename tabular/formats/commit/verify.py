@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from tabular.column import Batch, Column, FixedColumn, ListColumn, Schema, StructColumn, types
+from tabular.column.attrs_merge import are_equal
 from tabular.column.take import take, true_rows
 from tabular.column.to_python import to_python
-from tabular.column.attrs_merge import are_equal
 from tabular.errors import FormatError
 from tabular.formats import registry
-from tabular.formats.storage.listing import list_local
 from tabular.formats.commit.output import Output
 from tabular.formats.commit.write_rows import Rations
 from tabular.formats.protocol import IN_ATTRS, LEFT_OUT, Format, ReadOptions, Request, run_morsels
 from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.open_inputs import Opened
 from tabular.formats.storage.file import File
+from tabular.formats.storage.listing import list_local
 from tabular.formats.storage.sources import Input
 from tabular.functions.scalar.compare import compare
 from tabular.jit import Array

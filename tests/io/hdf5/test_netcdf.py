@@ -116,7 +116,9 @@ def test_cells_have_nan_and_times_stay_stored():
 
 def test_each_file_is_unpacked_by_its_own_attrs():
     write("a.nc", **STATIONS)
-    write("b.nc", **{**STATIONS, "t2m": ("station", np.int16([1, 2, 3]), PACKED | {"add_offset": 0})})
+    write(
+        "b.nc", **{**STATIONS, "t2m": ("station", np.int16([1, 2, 3]), PACKED | {"add_offset": 0})}
+    )
     assert tb.read("*.nc")["t2m"].to_list() == [281.5, None, 290, 0.25, 0.5, 0.75]
 
 
