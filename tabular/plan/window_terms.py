@@ -7,7 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from tabular.functions.window.definition import WINDOW_FUNCTIONS
-from tabular.plan.terms import Extent, Reduce, SortKey, Term, Window, as_options, contains, rewrite
+from tabular.plan import calls
+from tabular.plan.aggregate_terms import aggregate
+from tabular.plan.literals import constant
+from tabular.plan.terms import inputs_first, Extent, Reduce, SortKey, Term, Window, as_options, contains, rewrite
 
 
 def window(name: str, *arguments: Term, **options: Any) -> Window:
@@ -16,17 +19,34 @@ def window(name: str, *arguments: Term, **options: Any) -> Window:
     return Window(kind, name, arguments, as_options(options))
 
 
-def within(term: Term, extent: Extent | None = None) -> Term:
-    """The term with each of its outermost aggregates computed for every row, over `extent`."""
+def along(key: Term, name: str, *arguments: Term, **options: Any) -> Window:
+    """A window function over all rows in the order of a key, which its arguments do not follow."""
+    return replace(window(name, *arguments, **options), order_by=(SortKey(key),))
+
+
+def within(term: Term, extent: Extent | None = None, key: Term | None = None) -> Term:
+    """The term with each of its outermost aggregates computed for every row, over `extent`.
+
+    The rows are in the order of `key`, if there is one.
+    """
 
     def convert(part: Term) -> Term | None:
         if not isinstance(part, Reduce):
             return None
         inner = part.map_children(within)
         parts = inner.type, inner.function, inner.arguments, inner.options, inner.where
-        return Window(*parts, extent=extent)
+        return Window(*parts, order_by=(SortKey(key),) if key else (), extent=extent)
 
     return rewrite(term, convert) if contains(term, Reduce) else term
+
+
+def moving(reduced: Term, argument: Term, extent: Extent, key: Term | None = None) -> Term:
+    """`within`, and null where a frame has fewer than `extent.least` values of `argument`."""
+    outermost = inputs_first(reduced, lambda x: () if isinstance(x, Reduce) else x.children)
+    if extent.least and not all(x.accumulator for x in outermost if isinstance(x, Reduce)):
+        enough = calls.compare(">=", aggregate("count", argument), constant(extent.least))
+        reduced, extent = calls.only_if(reduced, enough), extent._replace(least=0)
+    return within(reduced, extent, key)
 
 
 def over(term: Term, partition_by: Sequence[Term], order_by: Sequence[SortKey] = ()) -> Term:

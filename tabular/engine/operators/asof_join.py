@@ -15,12 +15,12 @@ from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, co
 from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import SchemaError
-from tabular.jit import Array, Scalar, f64, kernel, u64
-from tabular.jit.language import type_of
+from tabular.jit import Array, Scalar, f64, i64, kernel, u64
+from tabular.jit.language import type_of, unroll
 from tabular.plan import nodes
 from tabular.plan.terms import SortKey
 
-_NEAR = 4
+_NEAR, _FAR = 4, 256
 
 
 def join_asof(node: nodes.AsofJoin, left: Batch, right: Batch) -> Batch:
@@ -72,12 +72,16 @@ def _distance(low: Scalar, high: Scalar) -> Scalar:
 
 
 @kernel
+def _is_above(value: Scalar, bound: Scalar, or_equal: bool) -> bool:
+    return bool((ordinal(value) > bound) | (or_equal & (ordinal(value) == bound)))
+
+
+@kernel
 def first_above(values: Array, start: int, stop: int, bound: Scalar, or_equal: bool) -> int:
     """The first place in a sorted range whose ordinal is above `bound`, or equal to it."""
     while start < stop:
         middle = (start + stop) // 2
-        number = ordinal(values[middle])
-        if number > bound or (or_equal and number == bound):
+        if _is_above(values[middle], bound, or_equal):
             stop = middle
         else:
             start = middle + 1
@@ -85,16 +89,19 @@ def first_above(values: Array, start: int, stop: int, bound: Scalar, or_equal: b
 
 
 @kernel
-def _first_above_from(
+def first_above_from(
     values: Array, start: int, stop: int, bound: Scalar, or_equal: bool, last: int
 ) -> int:
-    """`first_above`, sooner if it is at or just after the last result, as for rows in order."""
-    if start < last <= stop and ordinal(values[last - 1]) < bound:
+    """`first_above`, sooner if it is at or soon after the last result, as for rows in order."""
+    if start < last <= stop and not _is_above(values[last - 1], bound, or_equal):
         start = last
-        if start == stop or ordinal(values[start]) > bound:
-            return start
-        if start + _NEAR < stop and ordinal(values[start + _NEAR]) > bound:
-            stop = start + _NEAR
+        if start + _NEAR <= stop:
+            for k in unroll(_NEAR):  # counted, since a branch here cannot be predicted
+                start += i64(not _is_above(values[last + k], bound, or_equal))
+            if start < last + _NEAR:
+                return start
+        if start + _FAR < stop and _is_above(values[start + _FAR], bound, or_equal):
+            stop = start + _FAR
     return first_above(values, start, stop, bound, or_equal)
 
 
@@ -120,12 +127,12 @@ def _search(
             continue
         low, high, least = starts[firsts[i]], starts[firsts[i] + 1], tolerance
         if forward:
-            after = _first_above_from(offered, low, high, ordinal(wanted[i]), allow_equal, after)
+            after = first_above_from(offered, low, high, ordinal(wanted[i]), allow_equal, after)
             if after < high and _distance(wanted[i], offered[after]) <= least:
                 found[i], least = rows[after], _distance(wanted[i], offered[after])
         if backward:
             before = (
-                _first_above_from(
+                first_above_from(
                     offered, low, high, ordinal(wanted[i]), not allow_equal, before + 1
                 )
                 - 1

@@ -17,7 +17,7 @@ from tabular.records import frozen
 F = TypeVar("F", bound=Callable[..., Any])
 
 WINDOW_FUNCTIONS: Catalog[WindowFunction] = Catalog(
-    "window function", "tabular.functions.window", {"": ["ranks_and_offsets"]}
+    "window function", "tabular.functions.window", {"": ["ranks_and_offsets", "smoothing"]}
 )
 
 
@@ -42,6 +42,9 @@ class SortedRows(Protocol):
     def ties(self) -> tuple[Array, Array]:
         """Which peer group, of rows that tie in the order, each place is in; where those start."""
 
+    def require_sorted(self) -> None:
+        """Raise unless the rows came in the order of the one key, with no null."""
+
 
 @frozen()
 class WindowFunction:
@@ -54,7 +57,7 @@ class WindowFunction:
     compute: Callable[..., Any]
     #: The type of the array that `compute` gives. None: it gives a column like its first argument.
     dtype: DType | None = None
-    #: Whether it sees only each row's frame. `compute` then gets those bounds as `frame`.
+    #: Whether it sees only each row's frame. `compute` then gets `frame`, its pieces' bounds.
     uses_frame: bool = False
     #: Whether rows that tie in the order are treated alike, so that the order must not be refined.
     keeps_ties: bool = True

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tabular.column import Column, FixedColumn
 from tabular.column.concat import concat
-from tabular.column.take import expand_spans, gather, repeat, span_holding, take
+from tabular.column.nested_parts import masked
+from tabular.column.take import expand_spans, gather, repeat, span_holding, take, true_rows
 from tabular.devices.cpu import CPU, empty
 from tabular.dtypes import float64, int64
-from tabular.functions.scalar.arguments import spread, values_of
+from tabular.functions.scalar.arguments import counts_of, spread, values_of
+from tabular.functions.scalar.spans import offsets_of
 from tabular.functions.window.definition import SortedRows, window_function
 from tabular.jit import Array, Const, i64, kernel
 from tabular.jit.language import grid
@@ -158,9 +161,17 @@ def fill_nulls(rows: SortedRows, x: Column, backward: bool, limit: int | None) -
     x, reach = spread(x, rows.length), rows.length if limit is None else min(limit, rows.length)
     if x.valid is None:
         return x
-    sources, valid = empty(rows.length, np.int32), empty(rows.length, np.bool_)
-    CPU.launch(_find_sources, rows.length, rows.starts, x.valid, backward, reach, sources, valid)
+    sources, valid = nearest_values(rows, x.valid, backward, reach)
     return take(x.with_validity(None), sources).with_validity(valid)
+
+
+def nearest_values(
+    rows: SortedRows, present: Array, backward: bool, reach: int
+) -> tuple[Array, Array]:
+    """The last place with a value up to each, or the first from it on, and whether there is one."""
+    sources, valid = empty(rows.length, np.int32), empty(rows.length, np.bool_)
+    CPU.launch(_find_sources, rows.length, rows.starts, present, backward, reach, sources, valid)
+    return sources, valid
 
 
 @kernel
@@ -190,8 +201,36 @@ def _find_sources(
         start, partition = last, partition + 1
 
 
-@window_function("nth_value", sql=["nth_value"], uses_frame=True, count="n")
-def nth_value(rows: SortedRows, x: Column, n: int, frame: tuple[Array, Array]) -> Column:
-    """`x` in the `n`-th row of the frame, from 1."""
-    sources = frame[0] + min(n - 1, rows.length)
-    return take(spread(x, rows.length), np.where(sources < frame[1], sources, -1), True)
+@window_function("nth_value", uses_frame=True)
+def nth_value(
+    rows: SortedRows, x: Column, n: Column, ignore_nulls: bool, frame: Sequence[tuple[Array, Array]]
+) -> Column:
+    """`x` in the `n`-th row of the frame, from 1, or in the `n`-th that has a value."""
+    x, skipped = spread(x, rows.length), counts_of(n) - 1
+    before, counted = _counted_places(x, ignore_nulls)
+    sources = np.full(rows.length, -1)
+    for low, high in frame:
+        first, last = gather(before, low), gather(before, high)
+        sources = np.where((skipped >= 0) & (first + skipped < last), first + skipped, sources)
+        skipped = skipped - (last - first)
+    return masked(take(x, counted[sources], True), spread(n, rows.length).valid)
+
+
+@window_function("lead")
+def lead(rows: SortedRows, x: Column, by: Column, fill: Column, ignore_nulls: bool) -> Column:
+    """As `shift` the other way, by a number that may vary by row, or that counts only values."""
+    x, steps = spread(x, rows.length), counts_of(by)
+    before, counted = _counted_places(x, ignore_nulls)
+    wanted = np.where(steps > 0, before[1:] - 1, before[:-1]) + steps
+    first, last = (gather(before, side) for side in rows.bounds)
+    inside = (first <= wanted) & (wanted < last)
+    fills = len(x) + (rows.places if len(fill) > 1 else 0)
+    sources = np.where(inside, counted[np.where(inside, wanted, -1)], fills)
+    sources = np.where(steps == 0, rows.places, sources)
+    return masked(take(concat([x, fill]), sources), spread(by, rows.length).valid)
+
+
+def _counted_places(x: Column, ignore_nulls: bool) -> tuple[Array, Array]:
+    """How many rows that count come before each place; and their places, then -1."""
+    counts = x.valid if ignore_nulls and x.valid is not None else np.ones(len(x), np.bool_)
+    return offsets_of(counts), np.append(true_rows(counts), -1)

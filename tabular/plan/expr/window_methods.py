@@ -13,9 +13,10 @@ from tabular.column import Schema
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls, coercion, window_terms
 from tabular.plan.aggregate_terms import aggregate
-from tabular.plan.expr.base import ExprBase, Named, bind_each, whole_number
+from tabular.plan.expr.base import Named, bind_each, whole_number
+from tabular.plan.expr.time_series_methods import TimeSeriesMethods
 from tabular.plan.literals import constant
-from tabular.plan.terms import Extent, Reduce, SortKey, Term, walk
+from tabular.plan.terms import Extent, SortKey, Term
 
 _PLAIN_NUMBERS = dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64
 _RANKS = {
@@ -55,7 +56,7 @@ def _rank(term: Term, method: str, descending: bool) -> Term:
     return calls.only_if(ranked, calls.is_not_null(term))
 
 
-class WindowMethods(ExprBase):
+class WindowMethods(TimeSeriesMethods):
     def over(
         self,
         *partition_by: Any,
@@ -157,16 +158,10 @@ class WindowMethods(ExprBase):
         if least > size:
             raise SchemaError(f"min_samples is {least}, but a window has only {size} rows")
         ahead = (size - 1) // 2 if center else 0
-        extent = Extent("rows", ahead + 1 - size, ahead)
-
-        def build(term: Term) -> Term:
-            reduced = aggregate(name, term, **options)
-            if all(x.accumulator for x in walk(reduced) if isinstance(x, Reduce)):
-                return window_terms.within(reduced, extent._replace(least=least))
-            enough = calls.compare(">=", aggregate("count", term), constant(least))
-            return window_terms.within(calls.only_if(reduced, enough), extent)
-
-        return self._derive(f"rolling_{name}", build)
+        extent = Extent("rows", ahead + 1 - size, ahead, least)
+        return self._derive(
+            f"rolling_{name}", lambda x: window_terms.moving(aggregate(name, x, **options), x, extent)
+        )
 
     def rolling_sum(
         self, window_size: int, *, min_samples: int | None = None, center: bool = False
@@ -200,6 +195,14 @@ class WindowMethods(ExprBase):
     ) -> Self:
         """The median of a moving window; see `rolling_sum`."""
         return self._rolling("median", window_size, min_samples, center)
+
+    def rolling_quantile(
+        self, quantile: float, interpolation: str = "nearest", window_size: int = 2, *,
+        min_samples: int | None = None, center: bool = False,
+    ) -> Self:
+        """A `quantile` of a moving window; see `rolling_sum`."""
+        rule = {"quantile": quantile, "interpolation": interpolation}
+        return self._rolling("quantile", window_size, min_samples, center, **rule)
 
     def rolling_var(
         self,

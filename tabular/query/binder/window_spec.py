@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlglot import exp
 
-from tabular import dtypes
 from tabular.column import FixedColumn, types
 from tabular.errors import SchemaError, suggestion
 from tabular.functions.scalar.arguments import is_integer, is_number
-from tabular.plan import calls
-from tabular.plan.literals import constant
 from tabular.plan.terms import Extent, SortKey, Term, Window, contains
 from tabular.query.binder.placeholders import Unnest
 from tabular.query.binder.scope import spelt_like
 from tabular.query.errors import QueryError, at
-from tabular.query.functions.arguments import constant_of, convert, evaluated
+from tabular.query.functions.arguments import constant_of, evaluated
+from tabular.query.functions.window import unscale_decimal
+
+from tabular.query.functions.intervals import Interval
 
 if TYPE_CHECKING:
+    from tabular.functions.scalar.temporal.periods import CalendarDistance
     from tabular.query.binder.expressions import Binder
 
 _SECONDS_IN_A_DAY = 86400
@@ -70,14 +71,16 @@ def _bind_frame(
     if unit == "range" and len(order) != 1:
         raise SchemaError("RANGE with a distance needs exactly one ORDER BY key")
 
-    def distance(bound: Any, side: str, outward: str) -> float | None:
+    def distance(bound: Any, side: str, outward: str) -> float | CalendarDistance | None:
         if bound == "CURRENT ROW" and not side:
             return 0
         if bound == "UNBOUNDED" and side == outward:
             return None
         if not isinstance(bound, exp.Expr) or not side:
             raise SchemaError("this is not a valid frame")
-        term = binder.term(bound)
+        term = binder.operand(bound) if unit == "range" else binder.term(bound)
+        if isinstance(term, Interval):
+            return _calendar_distance(term, order[0], side == "preceding")
         size = (
             _ticks(term, order[0].term)
             if unit == "range"
@@ -89,14 +92,24 @@ def _bind_frame(
 
     start, end = map(distance, bounds, sides, ("preceding", "following"))
     if unit == "range" and isinstance(kind := order[0].term.type, types.Decimal):
-        order = (order[0]._replace(term=_unscale_decimal(order[0].term, kind)),)
-    return Over(
-        partition, order, None if start is None and end is None else Extent(unit, start, end)
-    )
+        order = (order[0]._replace(term=unscale_decimal(order[0].term, kind)),)
+    exclude = spec.text("exclude").lower().replace("no others", "")
+    is_whole = start is None and end is None and not exclude
+    return Over(partition, order, None if is_whole else Extent(unit, start, end, exclude=exclude))
 
 
-def _unscale_decimal(key: Term, kind: types.Decimal) -> Term:
-    return convert(calls.apply("multiply", key, constant(10**kind.scale)), dtypes.int64)
+def _calendar_distance(span: Interval, key: SortKey, precedes: bool) -> CalendarDistance:
+    from tabular.functions.scalar.temporal.periods import CalendarDistance, Step
+    from tabular.functions.scalar.temporal.ticks import require_moment
+
+    require_moment(key.term.type)
+    ticks = 0 if span.rest is None else _ticks(span.rest, key.term)
+    step = Step(constant_of(span.months, int, "a frame's size"), 0, int(ticks))
+    if min(step) < 0:
+        raise SchemaError("a frame's size cannot be negative")
+    if ticks != step.ticks:
+        raise SchemaError(f"this is not a whole number of the ticks of {key.term.type}")
+    return CalendarDistance((-step if precedes != key.descending else step,))
 
 
 def _ticks(distance: Term, key: Term) -> float:

@@ -17,7 +17,7 @@ from tabular.column import types
 from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls
 from tabular.plan.literals import constant
-from tabular.plan.terms import Const, Term
+from tabular.plan.terms import Call, Const, Term
 from tabular.query.functions.arguments import as_integer, constant_of, convert, is_literal
 from tabular.query.functions.registry import scalar
 from tabular.records import frozen
@@ -101,12 +101,33 @@ def parse_interval(text: str) -> Term:
     return Interval(MONTHS, _months(int(months)), _duration(int(ticks)) if ticks else None)
 
 
+def with_months(term: Term) -> Term:
+    """An `age` with its months, which it can keep only where an `Interval` may stand."""
+    if not (isinstance(term, Call) and term.function == "dt.age" and ("part", "whole") in term.options):
+        return term
+    months, rest = (calls.function("dt.age", *term.arguments, part=x) for x in ("months", "rest"))
+    return Interval(MONTHS, months, rest)
+
+
+def months_and_rest(span: Term) -> tuple[Term, Term]:
+    """The months of an interval, and its duration."""
+    if is_literal(span, types.string):
+        span = parse_interval(span.value)
+    if isinstance(span := with_months(span), Interval):
+        return span.months, span.rest or _duration(0)
+    if not (is_interval(span) or span.type is types.null):
+        raise SchemaError(f"expected an interval, not {span.type}")
+    return _months(0), span if is_interval(span) else constant(None, types.Duration())
+
+
 def is_interval(term: Term) -> bool:
     return isinstance(term, Interval) or isinstance(term.type, types.Duration)
 
 
 def add_interval(moment: Term, span: Term) -> Term:
     """A date, a time or another interval, plus an interval. A date becomes a timestamp."""
+    if not is_interval(moment):
+        span = with_months(span)
     if isinstance(moment, Interval) or (is_interval(moment) and isinstance(span, Interval)):
         return _sum(moment, span)
     if moved := _move_literal_date(moment, span):

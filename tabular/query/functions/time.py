@@ -10,21 +10,27 @@ from typing import Any
 from tabular import dtypes
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
-from tabular.functions.scalar.arguments import is_integer
+from tabular.functions.scalar.arguments import is_integer, require
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Term
-from tabular.query.functions.arguments import constant_of, convert, is_literal
+from tabular.query.functions.arguments import as_integer, constant_of, convert, is_literal
 from tabular.query.functions.intervals import (
     MICROSECONDS_IN,
+    MONTHS,
     MONTHS_IN,
     Interval,
     add_interval,
     is_interval,
+    months_and_rest,
+    parse_interval,
+    scale_interval,
+    with_months,
 )
 from tabular.query.functions.registry import scalar
 
 _FIRST_MONDAY, _MONDAY_IN_2000 = 4, 10_959  # in days since 1970
+_JULIAN_1970 = 2_440_588
 _UTC = types.Timestamp("us", "UTC")
 
 _SPELLINGS = {
@@ -36,7 +42,8 @@ _SPELLINGS = {
         *("hour hours h hr hrs", "minute minutes m min mins", "second seconds s sec secs"),
         *("millisecond milliseconds ms msec msecs", "microsecond microseconds us usec usecs"),
         *("dayofweek dow weekday", "isodow", "dayofyear doy", "isoyear", "yearweek"),
-        *("epoch", "era"),
+        *("epoch", "era", "julian jd", "nanosecond nanoseconds ns nsec nsecs"),
+        *("timezone", "timezone_hour", "timezone_minute"),
     )
     for spelling in spellings.split()
 }
@@ -65,6 +72,10 @@ def _part(name: str, moment: Term) -> Term:
     def own(part: str) -> Term:
         return calls.function("dt.part", _moment(moment), part=part)
 
+    if name != "epoch" and isinstance(span := with_months(moment), Interval):
+        return _part_of_months(name, span)
+    if isinstance(moment, Interval):
+        raise SchemaError("months have no fixed number of seconds")
     if name == "epoch":
         return calls.function("dt.fractional_count", _moment(moment), unit="s")
     if isinstance(moment.type, types.Duration):
@@ -75,6 +86,18 @@ def _part(name: str, moment: Term) -> Term:
         case "millisecond" | "microsecond":
             seconds = _op("multiply", own("second"), 10**6 // MICROSECONDS_IN[name])
             return calls.apply("add", seconds, own(name))
+        case "nanosecond":
+            return calls.apply("add", _op("multiply", own("second"), 10**9), own(name))
+        case "julian":
+            clock = calls.function("dt.time", _as_timestamp(moment))
+            fraction = calls.function("dt.fractional_count", clock, unit="d")
+            return calls.apply("add", _op("add", own("days_since_1970"), _JULIAN_1970), fraction)
+        case "timezone":
+            return own("utc_offset")
+        case "timezone_hour":
+            return _op("truncated_divide", own("utc_offset"), 3600)
+        case "timezone_minute":
+            return _op("truncated_divide", _op("truncated_remainder", own("utc_offset"), 3600), 60)
         case "decade":
             return _op("truncated_divide", own("year"), 10)
         case "century" | "millennium":  # which start with the year 1, and have no number 0
@@ -87,6 +110,16 @@ def _part(name: str, moment: Term) -> Term:
     return own(_RENAMED.get(name, name))
 
 
+def _part_of_months(name: str, span: Interval) -> Term:
+    months, rest = months_and_rest(span)
+    if name not in MONTHS_IN:
+        return _part_of_interval(name, rest)
+    if name not in ("month", "quarter"):
+        return _op("truncated_divide", months, MONTHS_IN[name])
+    month = _op("truncated_remainder", months, 12)
+    return month if name == "month" else _op("add", _op("truncated_divide", month, 3), 1)
+
+
 def _part_of_interval(name: str, span: Term) -> Term:
     if name not in MICROSECONDS_IN or name == "week":
         raise SchemaError(f"a duration has no {name}")
@@ -96,9 +129,21 @@ def _part_of_interval(name: str, span: Term) -> Term:
     return _op("truncated_divide", rest, MICROSECONDS_IN[name])
 
 
-scalar("date_part", "datepart")(lambda part, moment: _part(_part_name(part), moment))
+@scalar("date_part", "datepart", takes_months=True)
+def date_part(part: Term, moment: Term) -> Term:
+    """A list of parts gives a struct."""
+    if not isinstance(part.type, types.List):
+        return _part(_part_name(part), moment)
+    names = constant_of(part, list, "the parts")
+    if not names or len(set(names)) < len(names):
+        raise SchemaError("name one part or more, and each only once")
+    fields = [_part(_part_name(constant(name)), moment) for name in names]
+    return calls.function("struct.pack", *fields, names=tuple(names))
+
+
 for _spelling in (*set(_SPELLINGS.values()), "dayofmonth", "weekday", "weekofyear"):
-    scalar(_spelling)(partial(_part, _SPELLINGS[_spelling]))
+    scalar(_spelling, takes_months=True)(partial(_part, _SPELLINGS[_spelling]))
+scalar("days_in_month")(lambda moment: _part("days_in_month", moment))
 
 
 def _truncated(moment: Term, **period: Any) -> Term:
@@ -125,16 +170,164 @@ def date_trunc(part: Term, moment: Term) -> Term:
 
 
 @scalar("time_bucket", takes_months=True)
-def time_bucket(width: Term, moment: Term) -> Term:
-    """Buckets of months start with 2000, and others with its first Monday."""
+def time_bucket(width: Term, moment: Term, origin: Term | None = None) -> Term:
+    """Buckets of months start with 2000, and others with its first Monday.
+
+    `origin` is another start, an interval by which to move them, or the zone to count them in.
+    """
+    if is_literal(width, types.string):
+        width = parse_interval(width.value)
     if not is_interval(width) or (isinstance(width, Interval) and width.rest is not None):
         raise SchemaError("the width must be an interval of either months or shorter units")
-    if isinstance(width, Interval):
-        months = constant_of(width.months, int, "the width")
-        return _truncated(_moment(moment), months=months, origin=30 * 12)
-    length = constant_of(calls.function("dt.count", width, unit="us"), int, "the width")
-    bucket = _truncated(_as_timestamp(moment), nanoseconds=1000 * length, origin=_MONDAY_IN_2000)
+    if isinstance(moment, Interval):
+        raise SchemaError("time_bucket needs a date or a time after its width")
+    stamp = _as_timestamp(moment)
+    if origin is None:
+        bucket = _bucket(width, stamp)
+    elif is_interval(origin):
+        back = _negated(origin)
+        bucket = add_interval(_bucket(width, add_interval(stamp, back)), origin)
+    elif origin.type is types.string and getattr(stamp.type, "tz", None):
+        bucket = _bucket_in_zone(width, stamp, constant_of(origin, str, "the time zone"))
+    else:
+        bucket = _bucket(width, stamp, _as_timestamp(origin))
     return convert(bucket, types.date) if moment.type is types.date else bucket
+
+
+def _negated(span: Term) -> Term:
+    if isinstance(span, Interval):
+        return scale_interval(span, constant(-1))
+    return calls.apply("negative", span)
+
+
+def _bucket(width: Term, moment: Term, origin: Term | None = None) -> Term:
+    """Of the origin of buckets of months, only the month counts."""
+    if isinstance(width, Interval):
+        first = 2000 * 12 if origin is None else constant_of(_month_number(origin), int, "the origin")
+        months = constant_of(width.months, int, "the width")
+        return _truncated(moment, months=months, origin=first - 1970 * 12)
+    length = _width(width)
+    if origin is None:
+        return _truncated(moment, nanoseconds=1000 * length, origin=_MONDAY_IN_2000)
+    moment, origin = calls.unify([moment, origin])
+    since = calls.function("dt.count", calls.apply("subtract", moment, origin), unit="us", strict=True)
+    start = _op("multiply", _op("floor_divide", since, length), length)
+    return calls.apply("add", origin, convert(start, types.Duration()))
+
+
+def _width(width: Term) -> int:
+    length = constant_of(calls.function("dt.count", width, unit="us"), int, "the width")
+    if length <= 0:
+        raise SchemaError("the width must be positive")
+    return length
+
+
+def _bucket_in_zone(width: Term, moment: Term, zone: str) -> Term:
+    """Days and months follow the zone's clocks, and anything shorter counts from its midnight."""
+    if isinstance(width, Interval) or not _width(width) % MICROSECONDS_IN["day"]:
+        there = _bucket(width, calls.function("dt.convert_zone", moment, zone=zone))
+        return convert(there, moment.type)
+    origin = at_time_zone(constant(zone), constant(dt.datetime(2000, 1, 3)))
+    return _bucket(width, moment, convert(origin, moment.type))
+
+
+def _month_number(moment: Term) -> Term:
+    month = _op("subtract", _part("month", moment), 1)
+    return calls.apply("add", _op("multiply", _part("year", moment), 12), month)
+
+
+def _same_timestamps(*moments: Term) -> list[Term]:
+    """Dates and timestamps in microseconds and in one zone."""
+    moments = tuple(map(_as_timestamp, moments))
+    for moment in moments:
+        require(moment.type, isinstance(moment.type, types.Timestamp), "a date or a timestamp")
+    zone = next(filter(None, (getattr(x.type, "tz", None) for x in moments)), None)
+    return [convert(moment, types.Timestamp("us", zone)) for moment in moments]
+
+
+@scalar("date_sub", "datesub")
+def date_sub(part: Term, start: Term, end: Term) -> Term:
+    """How many whole units lie between two moments."""
+    name = _unit_name(part)
+    if not start.type is end.type is types.time:
+        start, end = _same_timestamps(start, end)
+    if name not in MONTHS_IN:
+        ticks = calls.function("dt.count", calls.apply("subtract", end, start), unit="us", strict=True)
+        return _op("truncated_divide", ticks, MICROSECONDS_IN[name])
+    is_back = calls.compare(">", start, end)
+    first, last = calls.choose(is_back, end, start), calls.choose(is_back, start, end)
+    months = calls.apply("subtract", _month_number(last), _month_number(first))
+    overshoots = calls.compare(">", calls.function("dt.offset", first, months, strict=True), last)
+    count = _op("floor_divide", calls.apply("subtract", months, overshoots), MONTHS_IN[name])
+    return calls.choose(is_back, calls.apply("negative", count), count)
+
+
+@scalar("age", reads_clock=True)
+def age(began: dt.datetime, end: Term, start: Term | None = None) -> Term:
+    """A duration, which raises at a month or more unless `with_months` takes it apart."""
+    if start is None:
+        end, start = convert(now(began), types.date), end
+    return calls.function("dt.age", *_same_timestamps(end, start), part="whole")
+
+
+def time_series(name: str, start: Term, stop: Term, step: Term) -> Term:
+    """`range` or `generate_series` of timestamps, as a list."""
+    months, rest = months_and_rest(step)
+    ticks = calls.function("dt.count", rest, unit="us", strict=True)
+    arguments = *_same_timestamps(start, stop), months, constant(0, dtypes.int64), ticks
+    closed = "left" if name == "range" else "both"
+    return calls.function("dt.range", *arguments, closed=closed, cumulative=True)
+
+
+@scalar("make_date")
+def make_date(year: Term, month: Term | None = None, day: Term | None = None) -> Term:
+    """From its three parts, from a struct of them, or from the days since 1970."""
+    if month is not None and day is not None:
+        return calls.function("dt.make_date", year, month, day, strict=True)
+    if month is not None:
+        raise SchemaError("make_date takes a year, a month and a day, or one number of days")
+    if isinstance(year.type, types.Struct):
+        fields = (calls.function("struct.field", year, field=x) for x in ("year", "month", "day"))
+        return make_date(*fields)
+    return convert(as_integer(year, "the days"), types.date)
+
+
+def _since_midnight(hour: Term, minute: Term, seconds: Term) -> Term:
+    """A duration. A leap second runs into the next minute."""
+    from tabular.plan.time_terms import make_time
+
+    start = calls.function("dt.count", make_time({"hour": hour, "minute": minute}), unit="us")
+    micros = _microseconds(seconds)
+    tests = calls.compare("<", micros, constant(0)), calls.compare(">", micros, constant(61 * 10**6))
+    micros = calls.refusing(micros, calls.any_of(tests), "the second of a time must be from 0 to 60")
+    return convert(calls.apply("add", start, micros), types.Duration())
+
+
+@scalar("make_time")
+def make_time(hour: Term, minute: Term, seconds: Term) -> Term:
+    since = calls.function("dt.count", _since_midnight(hour, minute, seconds), unit="ns")
+    return convert(since, types.time)
+
+
+@scalar("make_timestamp")
+def make_timestamp(*parts: Term) -> Term:
+    if len(parts) == 1:
+        return convert(as_integer(parts[0], "the microseconds"), types.Timestamp())
+    if len(parts) != 6:
+        raise SchemaError("give a year, month, day, hour, minute and second, or microseconds alone")
+    return calls.apply("add", _as_timestamp(make_date(*parts[:3])), _since_midnight(*parts[3:]))
+
+
+@scalar("make_timestamptz")
+def make_timestamptz(*parts: Term) -> Term:
+    zone = parts[6] if len(parts) == 7 else constant("UTC")
+    return at_time_zone(zone, make_timestamp(*(parts[:6] if len(parts) == 7 else parts)))
+
+
+scalar("make_timestamp_ms")(lambda count: epoch_ms(as_integer(count, "the milliseconds")))
+scalar("make_timestamp_ns")(
+    lambda count: convert(as_integer(count, "the nanoseconds"), types.Timestamp("ns"))
+)
 
 
 @scalar("date_diff", "datediff")
@@ -144,9 +337,7 @@ def date_diff(part: Term, start: Term, end: Term) -> Term:
 
     def number(moment: Term) -> Term:
         if name in MONTHS_IN:
-            month = _op("subtract", _part("month", moment), 1)
-            months = calls.apply("add", _op("multiply", _part("year", moment), 12), month)
-            return _op("floor_divide", months, MONTHS_IN[name])
+            return _op("floor_divide", _month_number(moment), MONTHS_IN[name])
         if name in ("day", "week"):
             return calls.function("dt.part", moment, part="days_since_1970")
         ticks = calls.function("dt.count", moment, unit="us", strict=True)
@@ -206,6 +397,11 @@ def strftime(moment: Term, format: Term) -> Term:
 def _parsed(text: Term, format: Term, strict: bool) -> Term:
     from tabular.functions.scalar.temporal.time_formats import has_offset
 
+    if isinstance(format.type, types.List):  # the first that fits
+        if not (formats := [*map(constant, constant_of(format, list, "the formats"))]):
+            raise SchemaError("give one format or more")
+        tries = [_parsed(text, x, strict and x is formats[-1]) for x in formats]
+        return calls.coalesce(*tries)
     directives = _format(format)
     unit = "ns" if "%9f" in directives else "us"
     kind = types.Timestamp(unit, "UTC" if has_offset(directives) else None)
@@ -218,6 +414,10 @@ scalar("try_strptime")(lambda text, format: _parsed(text, format, strict=False))
 
 
 @scalar("timezone")
+def timezone(zone: Term, moment: Term | None = None) -> Term:
+    return _part("timezone", zone) if moment is None else at_time_zone(zone, moment)
+
+
 def at_time_zone(zone: Term, moment: Term) -> Term:
     """What the zone's clocks show at an instant, or the instant at which they show a time."""
     name, moment = constant_of(zone, str, "the time zone"), _as_timestamp(moment)
@@ -229,9 +429,20 @@ def at_time_zone(zone: Term, moment: Term) -> Term:
     return calls.function("dt.convert_zone", there, zone="UTC")
 
 
-@scalar("now", "current_timestamp", "get_current_timestamp", reads_clock=True)
+@scalar("now", "current_timestamp", "get_current_timestamp", "transaction_timestamp", reads_clock=True)
 def now(began: dt.datetime) -> Term:
     return constant(began, _UTC)
 
 
+@scalar("ago", reads_clock=True, takes_months=True)
+def ago(began: dt.datetime, span: Term) -> Term:
+    return add_interval(now(began), _negated(Interval(MONTHS, *months_and_rest(span))))
+
+
+scalar("current_localtimestamp", "localtimestamp", reads_clock=True)(
+    lambda began: constant(began.replace(tzinfo=None))
+)
+scalar("current_localtime", "localtime", "current_time", "get_current_time", reads_clock=True)(
+    lambda began: constant(began.time())
+)
 scalar("current_date", "today", reads_clock=True)(lambda began: convert(now(began), types.date))

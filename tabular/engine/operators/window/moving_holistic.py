@@ -29,32 +29,39 @@ from tabular.jit.language import leading_zeros, likely, local_array, trailing_ze
 from tabular.plan.terms import Reduce
 
 _ROWS_COPIED_AT_ONCE = 1 << 22
+# Copying each row so often costs less than ranking the rows.
+_FEW_COPIES = 2
 # Enough levels of 64 for any int32 rank.
 _MOST_LEVELS = 6
 
 
 def reduce_frames(
-    frames: Frames, reduce: Reduce, columns: Sequence[Column], wanted: Array | None
+    pieces: Sequence[Frames], reduce: Reduce, columns: Sequence[Column], wanted: Array | None
 ) -> Column:
     """An aggregate that has no accumulator, of the wanted rows of each frame."""
-    needed = columns[reduce.declaration.takes_nulls :]
-    rows = _FramedRows(frames, valid_in_all(wanted, *(column.valid for column in needed)))
-    moved = reduce.declaration.reduce_frames(rows, *columns) if frames.length else None
-    return _reduce_copies(*frames.edges, reduce, columns, wanted) if moved is None else moved
+    frames, needed = pieces[0], columns[reduce.declaration.takes_nulls :]
+    low, high = frames.edges
+    if len(pieces) == 1 and (high - low).sum() > _FEW_COPIES * len(columns[0]):
+        rows = _FramedRows(frames, valid_in_all(wanted, *(column.valid for column in needed)))
+        if (moved := reduce.declaration.reduce_frames(rows, *columns)) is not None:
+            return moved
+    low, high = (np.column_stack([piece.edges[side] for piece in pieces]) for side in (0, 1))
+    return _reduce_copies(low, high, reduce, columns, wanted)
 
 
 def _reduce_copies(
     low: Array, high: Array, reduce: Reduce, columns: Sequence[Column], wanted: Array | None
 ) -> Column:
-    sizes = high - low
-    ends = np.cumsum(sizes)
-    cuts = np.searchsorted(ends, range(0, int(sizes.sum()), _ROWS_COPIED_AT_ONCE))
+    """`low` and `high` have a row for each frame, and a column for each of its pieces."""
+    lengths = high - low
+    sizes = lengths.sum(axis=1)
+    cuts = np.searchsorted(np.cumsum(sizes), range(0, int(sizes.sum()), _ROWS_COPIED_AT_ONCE))
     parts = []
     for start, stop in pairwise([0, *np.unique(cuts[cuts > 0]), len(low)]):
-        offsets = offsets_of(sizes[start:stop])
-        groups = Groups(parent_rows(offsets).astype(np.int32), int(stop - start))
-        rows = expand_spans(offsets, low[start:stop], 1)
+        ids = parent_rows(offsets_of(sizes[start:stop])).astype(np.int32)
+        rows = expand_spans(offsets_of(lengths[start:stop].ravel()), low[start:stop].ravel(), 1)
         taken = None if wanted is None else gather(wanted, rows)
+        groups = Groups(ids, int(stop - start))
         parts.append(reduce_holistic(groups, reduce, take_all(columns, rows), taken))
     return concat(parts)
 
@@ -68,7 +75,7 @@ class _FramedRows:
 
     def count_distinct(self, column: Column) -> Array:
         (ids, size), _ = number_groups([numeric_key(column)], len(column))
-        out = empty(len(column), np.int64)
+        out = empty(self.frames.length, np.int64)
         _count_distinct(*self.frames.edges, ids, self.wanted, zeros(size, np.int32), out)
         return out
 
@@ -78,10 +85,10 @@ class _FramedRows:
         key = numeric_key(column, ordered=True).with_validity(None)
         words = KeyLayout([KeyRange.of(key)]).encode([key], len(key))
         low, high = self.frames.edges
-        lower, higher, sizes = empty((3, len(key)), np.int32)
+        lower, higher, sizes = empty((3, len(low)), np.int32)
 
         def select_share(share: tuple[int, int]) -> None:
-            first, last = int(low[share[0]]), int(high[share[1] - 1])
+            first, last = int(low[slice(*share)].min()), int(high[slice(*share)].max())
             order = order_words(words[:, first:last])
             # The ranks start at 1, between two that are always present and so end every search.
             ranks, bits = empty(last - first, np.int32), zeros((last - first) // 63 + 16, np.uint64)
@@ -98,14 +105,16 @@ def _count_distinct(
 ) -> None:
     begin = end = distinct = 0
     for place in range(len(out)):
-        for row in range(end, high[place]):
-            if wanted is None or wanted[row]:
-                distinct += counts[ids[row]] == 0
-                counts[ids[row]] += 1
-        for row in range(begin, low[place]):
-            if wanted is None or wanted[row]:
-                counts[ids[row]] -= 1
-                distinct -= counts[ids[row]] == 0
+        for first, last in ((end, high[place]), (low[place], begin)):
+            for row in range(first, last):
+                if wanted is None or wanted[row]:
+                    distinct += counts[ids[row]] == 0
+                    counts[ids[row]] += 1
+        for first, last in ((begin, low[place]), (high[place], end)):
+            for row in range(first, last):
+                if wanted is None or wanted[row]:
+                    counts[ids[row]] -= 1
+                    distinct -= counts[ids[row]] == 0
         begin, end = low[place], high[place]
         out[place] = distinct
 
@@ -140,18 +149,20 @@ def _select(
     begin = end = first
     cursor, below, size = 1, 0, 0
     for place in range(start, stop):
-        while end < high[place]:
-            if wanted is None or wanted[end]:
-                rank = i64(ranks[end - first])
+        while end < high[place] or begin > low[place]:
+            row = end if end < high[place] else begin - 1
+            if wanted is None or wanted[row]:
+                rank = i64(ranks[row - first])
                 _insert(bits, levels, depth, rank)
                 size, below = size + 1, below + (rank < cursor)
-            end += 1
-        while begin < low[place]:
-            if wanted is None or wanted[begin]:
-                rank = i64(ranks[begin - first])
+            begin, end = min(begin, row), max(end, row + 1)
+        while begin < low[place] or end > high[place]:
+            row = begin if begin < low[place] else end - 1
+            if wanted is None or wanted[row]:
+                rank = i64(ranks[row - first])
                 _remove(bits, levels, depth, rank)
                 size, below = size - 1, below - (rank < cursor)
-            begin += 1
+            begin, end = (row + 1, end) if begin < low[place] else (begin, row)
         sizes[place] = size
         lower[place] = higher[place] = 0
         if size:

@@ -1,4 +1,4 @@
-"""Sliding-window aggregation by the two-stacks method, for frames that only move forward.
+"""Sliding-window aggregation by the two-stacks method, for frames that mostly move forward.
 
 One loop adds the rows, merges the states and finishes them, so only a frame's worth is ever held.
 """
@@ -13,7 +13,7 @@ import numpy as np
 
 from tabular.column import Batch, Column
 from tabular.column.take import span_holding
-from tabular.devices.cpu import empty
+from tabular.devices.cpu import empty, zeros
 from tabular.devices.pool import parallel_map
 from tabular.engine.operators.hash_aggregate.materialised import reduce_with
 from tabular.engine.operators.hash_aggregate.state_layout import StateLayout, merge_states
@@ -30,16 +30,16 @@ from tabular.plan.terms import Reduce
 
 
 def reduce_windows(
-    batch: Batch, reduces: Sequence[Reduce], frames: Frames, least: int
+    batch: Batch, reduces: Sequence[Reduce], pieces: Sequence[Frames], least: int
 ) -> list[Column]:
-    """Each aggregate of each row's frame, which is null if that has under `least` values."""
+    """Each aggregate of each frame, which is null if its pieces have under `least` values."""
     return reduce_with(
-        batch, reduces, partial(_slide_states, frames, least), partial(reduce_frames, frames)
+        batch, reduces, partial(_slide_states, pieces, least), partial(reduce_frames, pieces)
     )
 
 
 def _slide_states(
-    frames: Frames, least: int, batch: Batch, reduces: Sequence[Reduce]
+    pieces: Sequence[Frames], least: int, batch: Batch, reduces: Sequence[Reduce]
 ) -> list[Column]:
     terms = [child for reduce in reduces for child in reduce.children]
     leaves = leaves_of(terms)
@@ -47,24 +47,26 @@ def _slide_states(
     lowering = Lowering(leaves, pattern)
     layout = StateLayout(reduces, lambda term: lowering(term).valid is not None)
     add, literals = write_row_update(lowering, layout)
-    results = layout.results(len(batch))
+    results = layout.results(length := pieces[0].length)
     loop = _sliding_loop(add, layout.words, layout.merges, tuple(x.finisher for x in results))
     outputs = tuple(result.outputs for result in results)
-    # Frames that all reach their partition's end only grow, if they are taken from the last.
-    walk, path = (frames.mirrored(), (len(batch) - 1, -1)) if frames.shrinks else (frames, (0, 1))
-    room = 0 if walk.grows else (walk.widest + 1) * layout.words
+    held = zeros(length * layout.words, np.uint64) if len(pieces) > 1 else None
 
-    def slide(share: tuple[int, int]) -> None:
+    def slide(frames: Frames, path: tuple[int, int], is_last: bool, share: tuple[int, int]) -> None:
+        room = 0 if frames.grows else (frames.widest + 1) * layout.words
         older = empty(room, np.uint64) if room else None
-        loop(*share, walk.bounds, *path, inputs, literals, older, least, outputs)
+        loop(*share, frames.bounds, *path, inputs, literals, older, held, is_last, least, outputs)
 
     try:
-        parallel_map(slide, walk.shares())
+        for piece in pieces:
+            # Frames that all reach their partition's end only grow, if taken from the last.
+            walk, path = (piece.mirrored(), (length - 1, -1)) if piece.shrinks else (piece, (0, 1))
+            parallel_map(partial(slide, walk, path, piece is pieces[-1]), walk.shares())
     except KernelFault as fault:
         # The fused loop does not say who failed, so each suspect runs by itself.
         evaluate(terms, batch)
         for reduce in reduces[:-1]:
-            _slide_states(frames, least, batch, [reduce])
+            _slide_states(pieces, least, batch, [reduce])
         raise ComputeError(f"in {show(reduces[-1])}: {fault.reason}") from None
     for result in results:
         result.look_for_nulls()
@@ -85,24 +87,28 @@ def _sliding_loop(
         inputs: Any,
         literals: Any,
         older: Array | None,
+        held: Array | None,
+        is_last: bool,
         least: int,
         outputs: Any,
     ) -> None:
         """A window is a suffix of older rows merged with the newer ones: nothing is subtracted.
 
         `older` has the state of the last 0, 1, 2... rows before `middle`, and `newer` that of the
-        rows from `middle` up to `end`. Frames that only grow need no `older`.
+        rows from `middle` up to `end`. Frames that only grow, or lie apart, need no `older`.
+        `held` has each frame's state from its earlier pieces.
         """
         newer, window = local_array(words, u64), local_array(words, u64)
         _clear(newer, words)
-        middle = end = -1
+        oldest = middle = end = -1
         place, partition = start, span_holding(bounds.starts, start)
         while place < stop:
             while place >= bounds.starts[partition + 1]:
                 partition += 1
             first, last = bounds.starts[partition], bounds.starts[partition + 1]
             low, high = frame_at(bounds, place, first, last)
-            if low > middle:
+            if low > middle or (bounds.low is not None and (low < oldest or high < end)):
+                oldest = low
                 _clear(newer, words)
                 middle = end = low if older is None else high
                 if older is not None:
@@ -131,6 +137,12 @@ def _sliding_loop(
                 if older is not None:
                     merge_states(window, 0, older, (middle - low - step) * words, merges)
                 row = origin + direction * (place + step)
+                if held is not None:
+                    merge_states(window, 0, held, row * words, merges)
+                    if not is_last:
+                        for word in range(words):
+                            held[row * words + word] = window[word]
+                        continue
                 for finisher, (option, out, valid, counts) in zip(finishers, outputs):  # noqa: B905
                     finish, offset, counter = finisher
                     count = i64(window[counter])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ import numpy as np
 from tabular.column import Column, FixedColumn
 from tabular.column.nested_parts import masked
 from tabular.column.to_python import time_zone
-from tabular.column.types import Timestamp
+from tabular.column.types import TICKS_PER_SECOND, Duration, Timestamp
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import null_if_any, require, require_choice
 from tabular.functions.scalar.cast.time_zones import from_wall_clock, to_wall_clock
-from tabular.functions.scalar.temporal.ticks import DAY, checked, tick_of, ticks_of, wall_ticks
+from tabular.functions.scalar.temporal.ticks import DAY, checked, tick_of, ticks_of, wall_ticks, zone_of
+
+# The seconds since 1970 that a `datetime` can show in any zone.
+_DATETIME_SECONDS = -62_135_000_000, 253_402_000_000
 
 
 def check_zone(zone: str | None) -> None:
@@ -42,6 +46,25 @@ def _zoned_type(
 def convert_zone(moment: Column, zone: str) -> Column:
     """The same instants. A timestamp without a zone is taken to be in UTC."""
     return FixedColumn(_zoned_type(moment.type, zone), ticks_of(moment))
+
+
+def _offset_type(kind: DataType) -> DataType:
+    require(kind, zone_of(kind) is not None, "a timestamp with a time zone")
+    return Duration("ms")
+
+
+@null_if_any("dt.dst_offset", _offset_type)
+def dst_offset(moment: Column) -> Column:
+    """How far daylight saving has moved the clocks. It is looked up once for a day and an offset."""
+    assert isinstance(kind := moment.type, Timestamp)
+    rules, per_second, ticks = time_zone(str(kind.tz)), TICKS_PER_SECOND[kind.unit], ticks_of(moment)
+    seconds = np.clip(ticks // per_second, *_DATETIME_SECONDS)
+    keys = (seconds // 86_400 << 18) + (wall_ticks(moment) - ticks) // per_second
+    _, rows, alike = np.unique(keys, return_index=True, return_inverse=True)
+    epoch = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+    shifts = [(epoch + dt.timedelta(0, x)).astimezone(rules).dst() for x in seconds[rows].tolist()]
+    milliseconds = np.array([x // dt.timedelta(milliseconds=1) if x else 0 for x in shifts])
+    return FixedColumn(Duration("ms"), milliseconds[alike])
 
 
 @null_if_any("dt.replace_zone", _zoned_type)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, types
 from tabular.dtypes import DataType
@@ -149,6 +151,32 @@ def fractional_count(column: Column, unit: str) -> Column:
     return FixedColumn(dtypes.float64, counts)
 
 
+@null_if_any("dt.age", lambda *kinds, part: dtypes.int64 if part == "months" else types.Duration(), can_fail=True)
+def age(end: Column, start: Column, part: str) -> Column:
+    """The "months" between two timestamps in microseconds, the "rest", or the "whole" if no months.
+
+    The fields are subtracted one by one, and a month is borrowed at the length of the earlier one.
+    """
+    per_day = DAY // tick_of(end.type)
+
+    def fields(moment: Column) -> Array:
+        year, month, day, length = (
+            part_of(moment, name) for name in ("year", "month", "day", "days_in_month")
+        )
+        into_month = day * per_day + wall_ticks(moment) % per_day
+        return np.stack([12 * year + month, into_month, length * per_day])
+
+    later, earlier = fields(end), fields(start)
+    sign = np.where(ticks_of(end) < ticks_of(start), -1, 1)
+    months, rest = sign * (later[:2] - earlier[:2])
+    borrows = (rest < 0) & (months > 0)
+    months, rest = months - borrows, rest + borrows * np.where(sign > 0, earlier[2], later[2])
+    if part == "months":
+        return FixedColumn(dtypes.int64, sign * months)
+    reason = "the age has months, which a duration cannot hold; take a date_part of it, or subtract"
+    return checked(end, types.Duration(), sign * rest, (months == 0) | (part == "rest"), reason=reason)
+
+
 def _lower_make_date(*fields: Operand, strict: bool = True) -> Fused:
     nodes = (Bounded.of(field).clipped(2**32).node for field in fields)
     return Fused(*invoke_for_pair(_make_date, dtypes.int32, *nodes))
@@ -157,7 +185,6 @@ def _lower_make_date(*fields: Operand, strict: bool = True) -> Fused:
 @null_if_any(
     "dt.make_date",
     returning(types.date, require_integers),
-    sql=alias("make_date", strict=True),
     lower=_lower_make_date,
 )
 def make_date(year: Column, month: Column, day: Column, strict: bool = True) -> Column:

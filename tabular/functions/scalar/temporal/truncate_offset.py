@@ -52,7 +52,7 @@ def _lower_offset(
     x: Operand, months: Operand, days: Operand | None = None, strict: bool = True
 ) -> Fused:
     (day, ticks), count = days_and_ticks(x), Bounded.of(months).clipped(_MOST_MONTHS)
-    day = _moved(day, count.bound, _months_later, count.node)
+    day = _moved(day, count.bound, months_later, count.node)
     return _on_day(x, day.plus(Bounded.of(days).clipped(FARTHEST)) if days else day, ticks)
 
 
@@ -62,7 +62,7 @@ def offset(
 ) -> Column:
     """The same time of day, months and then days later. A day that a month lacks is its last."""
     counts = [months] if days is None else [months, days]
-    return _same_offset(moment, *on_wall_clock(_lower_offset, moment.type, moment, *counts), strict)
+    return same_offset(moment, *on_wall_clock(_lower_offset, moment.type, moment, *counts), strict)
 
 
 def _lower_month_edge(x: Operand, last: bool, strict: bool = True) -> Fused:
@@ -74,7 +74,7 @@ def _lower_month_edge(x: Operand, last: bool, strict: bool = True) -> Fused:
 def month_edge(moment: Column, last: bool, strict: bool = True) -> Column:
     """The same time of day on the first or the last day of the month."""
     wall, fits = on_wall_clock(_lower_month_edge, moment.type, moment, last=last)
-    return _same_offset(moment, wall, fits, strict)
+    return same_offset(moment, wall, fits, strict)
 
 
 def _moved(day: Bounded, months: int, rule: object, *arguments: object) -> Bounded:
@@ -87,7 +87,7 @@ def _on_day(x: Operand, day: Bounded, ticks: Bounded) -> Fused:
 
 
 @kernel
-def _months_later(day: int, months: int) -> int:
+def months_later(day: int, months: int) -> int:
     month, into_month = calendar.months_since_1970(day) + months, calendar.day_of_month(day)
     if unlikely(into_month > 28):
         into_month = min(into_month, calendar.month_length(month))
@@ -228,7 +228,7 @@ def _first_instant(wall: Array, kind: types.Timestamp) -> tuple[Array, Array]:
     return instants, fits
 
 
-def _same_offset(moment: Column, wall: Array, fits: Array, strict: bool) -> Column:
+def same_offset(moment: Column, wall: Array, fits: Array, strict: bool) -> Column:
     """Where the clocks show a time twice, it is the one at the offset that `moment` had."""
     kind = moment.type
     if isinstance(kind, types.Timestamp) and has_changes(kind):

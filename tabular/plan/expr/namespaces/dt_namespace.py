@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import datetime as dt
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import require
-from tabular.functions.scalar.temporal.ticks import DAY, NANOSECONDS_IN, require_moment, tick_of
-from tabular.plan import calls
+from tabular.functions.scalar.temporal.ticks import DAY, NANOSECONDS_IN, require_moment, tick_of, zone_of
+from tabular.functions.scalar.temporal.periods import FIRST_MONDAY, parse_period
+from tabular.plan import calls, time_terms
+from tabular.plan.expr.base import as_expr
 from tabular.plan.expr.namespaces.namespace import Namespace
 from tabular.plan.literals import constant
 from tabular.plan.terms import Term
@@ -22,16 +23,7 @@ from tabular.plan.terms import Term
 if TYPE_CHECKING:
     from tabular.plan.expr.expression import Expr
 
-_MONTHS_IN = {"mo": 1, "q": 3, "y": 12}
-_AMOUNT = r"([0-9]{1,18})(ns|us|ms|mo|[smhdwqy])"
-_FIRST_MONDAY = 4  # in days since 1970
-
-
-class _Period(NamedTuple):
-    months: int
-    days: int
-    nanoseconds: int
-    in_weeks: bool = False
+WEEKDAYS = (True, True, True, True, True, False, False)
 
 
 class TemporalNamespace(Namespace):
@@ -50,6 +42,14 @@ class TemporalNamespace(Namespace):
     def year(self) -> Expr:
         """The year. The one before 1 is 0."""
         return self._call("dt.part", part="year")
+
+    def century(self) -> Expr:
+        """The century, of which the 21st starts with 2001."""
+        return (self.year() - 1) // 100 + 1
+
+    def millennium(self) -> Expr:
+        """The millennium, of which the third starts with 2001."""
+        return (self.year() - 1) // 1000 + 1
 
     def iso_year(self) -> Expr:
         """The year to which the ISO `week` belongs."""
@@ -121,6 +121,34 @@ class TemporalNamespace(Namespace):
         """The time of day of a timestamp."""
         return self._call("dt.time")
 
+    def combine(self, time: dt.time | Expr | str, time_unit: str = "us") -> Expr:
+        """The timestamp with this date and that time of day, in this one's zone."""
+
+        def build(term: Term, clock: Term) -> Term:
+            return time_terms.combine(term, clock, time_unit, zone_of(term.type), "raise")
+
+        return self._expr._derive("dt.combine", build, as_expr(time))
+
+    def replace(
+        self, *, year: Any = None, month: Any = None, day: Any = None, hour: Any = None, minute: Any = None,
+        second: Any = None, microsecond: Any = None, ambiguous: str = "raise",
+    ) -> Expr:
+        """The value with other parts, which are numbers or columns. A null keeps the old part.
+
+        >>> import datetime, tabular as tb
+        >>> days = tb.Frame({"day": [datetime.date(2021, 1, 31)]})
+        >>> days.select(tb.col("day").dt.replace(month=6, day=1)).item()
+        datetime.date(2021, 6, 1)
+        """
+        fields = {"year": year, "month": month, "day": day, "hour": hour, "minute": minute}
+        fields |= {"second": second, "microsecond": microsecond}
+        given = {name: as_expr(x) for name, x in fields.items() if x is not None}
+
+        def build(term: Term, *parts: Term) -> Term:
+            return time_terms.replace_fields(term, dict(zip(given, parts, strict=True)), ambiguous)
+
+        return self._expr._derive("dt.replace", build, *given.values())
+
     def truncate(self, every: str | dt.timedelta) -> Expr:
         """The start of the period that each value is in. Weeks start on Monday."""
         return self._rounded(every, nearest=False)
@@ -138,14 +166,14 @@ class TemporalNamespace(Namespace):
         A day that the new month lacks becomes its last. `"1d"` keeps the time on the clock when
         daylight saving changes, while `"24h"` does not.
         """
-        months, days, nanoseconds, _ = _period(by)
+        months, days, nanoseconds, _ = parse_period(by)
 
         def build(term: Term) -> Term:
             require_moment(term.type)
             if months or days:
                 counts = constant(months, dtypes.int64), constant(days, dtypes.int64)
                 term = calls.function("dt.offset", term, *counts, strict=True)
-            return calls.apply("add", term, _duration(nanoseconds)) if nanoseconds else term
+            return calls.apply("add", term, time_terms.duration(nanoseconds)) if nanoseconds else term
 
         return self._expr._derive("dt.offset_by", build)
 
@@ -156,6 +184,23 @@ class TemporalNamespace(Namespace):
     def month_end(self) -> Expr:
         """The same time of day on the last of the month."""
         return self._call("dt.month_edge", last=True, strict=True)
+
+    def is_business_day(
+        self, *, week_mask: Iterable[bool] = WEEKDAYS, holidays: Iterable[dt.date] = ()
+    ) -> Expr:
+        """Whether the day is true in `week_mask`, which starts with Monday, and is no holiday."""
+        return self._call("dt.is_business_day", week_mask=tuple(week_mask), holidays=tuple(holidays))
+
+    def add_business_days(
+        self, n: Any, *, week_mask: Iterable[bool] = WEEKDAYS, holidays: Iterable[dt.date] = (), roll: str = "raise"
+    ) -> Expr:
+        """The same time, `n` business days later. Other days raise, or `roll` "forward" or "backward"."""
+        calendar = {"week_mask": tuple(week_mask), "holidays": tuple(holidays)}
+        return self._call("dt.add_business_days", as_expr(n), roll=roll, **calendar)
+
+    def timestamp(self, time_unit: str = "us") -> Expr:
+        """The same as `epoch`."""
+        return self.epoch(time_unit)
 
     def epoch(self, time_unit: str = "us") -> Expr:
         """The whole units since 1970 in UTC, rounded down: "ns", "us", "ms", "s" or "d"."""
@@ -214,6 +259,15 @@ class TemporalNamespace(Namespace):
         choices = {"ambiguous": ambiguous, "non_existent": non_existent}
         return self._call("dt.replace_zone", zone=time_zone, strict=True, **choices)
 
+    def dst_offset(self) -> Expr:
+        """The duration by which daylight saving has moved the zone's clocks."""
+        return self._call("dt.dst_offset")
+
+    def base_utc_offset(self) -> Expr:
+        """The duration by which the zone is ahead of UTC, without daylight saving."""
+        seconds = self._call("dt.part", part="utc_offset")
+        return seconds.cast(types.Duration("s")) - self.dst_offset()
+
     def strftime(self, format: str) -> Expr:
         """The value as text in a format such as `"%d %b %Y"`."""
         return self._call("dt.strftime", format=format)
@@ -225,12 +279,12 @@ class TemporalNamespace(Namespace):
         return self.strftime(format)
 
     def _rounded(self, every: str | dt.timedelta, nearest: bool) -> Expr:
-        months, days, nanoseconds, in_weeks = _period(every)
+        months, days, nanoseconds, in_weeks = parse_period(every)
         return self._call(
             "dt.truncate",
             months=months,
             nanoseconds=days * DAY + nanoseconds,
-            origin=_FIRST_MONDAY * in_weeks,
+            origin=FIRST_MONDAY * in_weeks,
             nearest=nearest,
             strict=True,
         )
@@ -254,27 +308,3 @@ class TemporalNamespace(Namespace):
             return calls.cast(term, target(term.type))
 
         return self._expr._derive(label, build)
-
-
-def _period(period: str | dt.timedelta) -> _Period:
-    if isinstance(period, dt.timedelta):
-        return _Period(0, 0, period // dt.timedelta(microseconds=1) * 1000)
-    if not isinstance(period, str) or not re.fullmatch(f"[-+]?(?:{_AMOUNT})+", period):
-        units = ", ".join([*NANOSECONDS_IN, *_MONTHS_IN])
-        raise SchemaError(f"{period!r} is not a period; write it like '1d12h', in units of {units}")
-    sign = -1 if period.startswith("-") else 1
-    amounts = [(sign * int(count), unit) for count, unit in re.findall(_AMOUNT, period)]
-    months = sum(count * _MONTHS_IN.get(unit, 0) for count, unit in amounts)
-    days = sum(count * {"d": 1, "w": 7}.get(unit, 0) for count, unit in amounts)
-    rest = sum(count * NANOSECONDS_IN.get(unit, 0) for count, unit in amounts) - days * DAY
-    if max(abs(months), abs(days)) >= 2**63:
-        raise SchemaError(f"the period {period!r} is too long")
-    return _Period(months, days, rest, all(unit == "w" for _, unit in amounts))
-
-
-def _duration(nanoseconds: int) -> Term:
-    """In the coarsest unit that holds it, so that adding it keeps a timestamp's unit if it can."""
-    unit = next(unit for unit in types.TICKS_PER_SECOND if not nanoseconds % NANOSECONDS_IN[unit])
-    if abs(ticks := nanoseconds // NANOSECONDS_IN[unit]) >= 2**63:
-        raise SchemaError("this period is too long")
-    return calls.cast(constant(ticks, dtypes.int64), types.Duration(unit))

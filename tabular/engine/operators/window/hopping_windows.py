@@ -1,0 +1,196 @@
+"""Tumbling and hopping windows over sorted times, each as a slice of its partition's rows.
+
+Window `k` of a partition starts `k` steps from its origin. Those that may hold a row are found from
+a step's average length; their edges are then worked out exactly, and looked up among the rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from tabular.column import Column, FixedColumn, ListColumn, types
+from tabular.column.ordinals import ordinal
+from tabular.column.take import expand_spans, gather, take, true_rows
+from tabular.devices.cpu import CPU, empty, zeros
+from tabular.dtypes import DataType
+from tabular.engine.operators.asof_join import first_above_from
+from tabular.engine.operators.window.window_frames import FrameBounds, Frames, Partitions
+from tabular.errors import ComputeError
+from tabular.formats.limits import check_fits_memory
+from tabular.functions.scalar.cast.time_zones import from_wall_clock, has_changes
+from tabular.functions.scalar.spans import offsets_of
+from tabular.functions.scalar.temporal.periods import (
+    CLOSED,
+    FIRST_MONDAY,
+    LIMITS,
+    Hopping,
+    Step,
+    time_column,
+)
+from tabular.functions.scalar.temporal.ticks import DAY, is_moment, tick_of, ticks_of, wall_ticks
+from tabular.functions.scalar.temporal.truncate_offset import truncate
+from tabular.jit import Array, f64, i64, i128, kernel
+from tabular.jit.language import floor
+from tabular.thresholds import thresholds
+
+_BYTES_A_WINDOW = 96
+
+
+@dataclass
+class Slices(Frames):
+    """Frames that belong to no row, and may be far fewer than the rows."""
+
+    def shares(self) -> list[tuple[int, int]]:
+        low, high = self.edges
+        step = max(thresholds.window_share_rows, 0 if self.grows else 4 * self.widest)
+        cuts = np.unique(np.searchsorted(low, np.arange(0, high.max(initial=0), step)))
+        return list(pairwise([*cuts[cuts < self.length].tolist(), self.length]))
+
+
+class HoppingWindows:
+    """The windows that hold a row, partition by partition and in the order of their starts."""
+
+    def __init__(self, partitions: Partitions, spec: Hopping) -> None:
+        partitions.require_sorted()
+        self._spec, self._kind = spec, partitions.key.type
+        ticks, starts = ticks_of(partitions.key), partitions.starts
+        self._firsts = gather(ticks, starts[:-1])
+        owners, numbers = self._candidates(ticks, starts)
+        lower = self._start_of(owners, numbers)
+        if spec.period == spec.every:  # they leave no gap, however long the months are
+            upper = self._start_of(owners, numbers + 1)
+        else:
+            upper = spec.period.advance(lower, self._kind)
+        has_lower, has_upper = CLOSED[spec.closed]
+        low, high = empty((2, len(owners)), np.int64)
+        for edges, or_equal, out in ((lower, has_lower, low), (upper, not has_upper, high)):
+            CPU.launch(_find_edges, len(out), ticks, starts, owners, edges, or_equal, out, cost=8)
+        kept = low < high
+        # Before the origin, windows go back only until one starts ahead of the first row.
+        if len(early := np.flatnonzero(kept & (numbers < 0))):
+            following = self._start_of(owners[early], numbers[early] + 1)
+            firsts = self._firsts[owners[early]]
+            is_late = following > firsts if has_lower else following >= firsts
+            kept[early] = is_late & (spec.grid is not None)
+        rows = true_rows(kept)
+        owners, lower, upper, low, high = (
+            gather(x, rows) for x in (owners, lower, upper, low, high)
+        )
+        self.edges = [self._checked(lower), self._checked(upper)]
+        are_apart = bool((low[1:] >= high[:-1]).all())
+        self.frames = Slices(FrameBounds(np.array([0, len(low)]), 0, 0, low, high), are_apart)
+        self._lay_out_lists(partitions, owners)
+
+    def as_lists(self, column: Column) -> Column:
+        """A value for each window as a list in each partition's first row, and null elsewhere."""
+        items = column if self._order is None else take(column, self._order)
+        return ListColumn(types.List(column.type), self._offsets, items, self._is_first)
+
+    def _lay_out_lists(self, partitions: Partitions, owners: Array) -> None:
+        rows = partitions.rows_at(partitions.starts[:-1])
+        by_row = np.argsort(rows)
+        sizes = np.bincount(owners, minlength=len(rows))
+        ends = offsets_of(sizes[by_row])
+        spans = np.concatenate([[0], rows[by_row] + 1, [partitions.length + 1]])
+        self._offsets = expand_spans(spans, ends, 0)
+        self._order = expand_spans(ends, offsets_of(sizes)[by_row], 1) if len(rows) > 1 else None
+        self._is_first = zeros(partitions.length, np.bool_)
+        self._is_first[rows] = True
+
+    def _checked(self, ticks: Array) -> FixedColumn:
+        column = time_column(ticks, self._kind)
+        if ((ticks_of(column) != ticks) | (ticks == LIMITS.min) | (ticks == LIMITS.max)).any():
+            raise ComputeError(f"the edge of a window is out of the range of {self._kind}")
+        return column
+
+    def _origins(self, firsts: Array, kind: DataType) -> Array:
+        grid, day = self._spec.grid, FIRST_MONDAY * self._spec.from_monday
+        if grid is None:
+            return firsts
+        if not is_moment(kind):
+            return np.asarray(firsts - firsts % grid.ticks)
+        nanoseconds = grid.days * DAY + grid.ticks * tick_of(kind)
+        return ticks_of(truncate(time_column(firsts, kind), grid.months, nanoseconds, day))
+
+    def _start_of(self, owners: Array, numbers: Array) -> Array:
+        """Where these windows of these partitions start."""
+        kind, every, offset = self._kind, self._spec.every, self._spec.offset
+        if every.is_fixed:
+            origins = offset.advance(self._origins(self._firsts, kind), kind)
+            return every.advance(gather(origins, owners), kind, numbers)
+        # Days and months are counted on the wall clock, and then the offset.
+        clock = replace(kind, tz=None) if isinstance(kind, types.Timestamp) else kind
+        origins = self._origins(wall_ticks(time_column(self._firsts, kind)), clock)
+        wall = offset.advance(every.advance(gather(origins, owners), clock, numbers), clock)
+        if not (isinstance(kind, types.Timestamp) and has_changes(kind)):
+            return wall
+        instants, fits = from_wall_clock(wall, kind)
+        if self._spec.grid is None:  # the clocks may have shown the first time once already
+            instants = np.where(numbers == 0, gather(self._firsts, owners), instants)
+        return np.where(fits & (wall != LIMITS.min) & (wall != LIMITS.max), instants, wall)
+
+    def _candidates(self, ticks: Array, starts: Array) -> tuple[Array, Array]:
+        """The partition and the number of each window that is near a row."""
+        kind, (every, period, *_), count = self._kind, self._spec, len(starts) - 1
+        bases = self._start_of(np.arange(count), np.zeros(count, np.int64))
+        self._checked(bases)
+        lasts, longest = gather(ticks, starts[1:] - 1), period.length(kind, 31)
+        reach = max(np.abs(x - bases.astype(np.float64)).max() for x in (self._firsts, lasts))
+        if reach + longest >= 2**63 - 2**40:
+            raise ComputeError(f"these windows span more than half of the range of {kind}")
+        # How far an edge may be from its estimate, by months, by clock changes and by rounding.
+        drift = 10 * bool(every.months) + 2 * bool(every.days or period.days and has_changes(kind))
+        slack = Step(days=drift).length(kind) + (reach + longest) * 2.0**-50
+        runs = empty((3, len(ticks)), np.int64)
+        found = _list_runs(ticks, starts, bases, every.length(kind), longest, slack, *runs)
+        owners, firsts, sizes = runs[:, :found]
+        check_fits_memory(int(sizes.sum(dtype=np.float64)) * _BYTES_A_WINDOW, "the time windows")
+        offsets = offsets_of(sizes)
+        return expand_spans(offsets, owners, 0), expand_spans(offsets, firsts, 1)
+
+
+@kernel
+def _list_runs(
+    ticks: Array,
+    starts: Array,
+    bases: Array,
+    every: float,
+    period: float,
+    slack: float,
+    owners: Array,
+    firsts: Array,
+    sizes: Array,
+) -> int:
+    """Note runs of window numbers, from only those rows that may be in a window not yet noted."""
+    count = 0
+    for partition in range(len(bases)):
+        row, last, base = starts[partition], starts[partition + 1], bases[partition]
+        unseen = i64.min
+        while row < last:
+            time = f64(ticks[row] - base)
+            first = max(i64(floor((time - period - slack) / every)), unseen)
+            unseen = max(i64(floor((time + slack) / every)) + 1, first)
+            owners[count], firsts[count], sizes[count] = partition, first, unseen - first
+            bound = i128(ordinal(base)) + i64(floor(f64(unseen) * every - slack))
+            row, count = first_above_from(ticks, row + 1, last, bound, True, row), count + 1
+    return count
+
+
+@kernel
+def _find_edges(
+    start: int,
+    stop: int,
+    ticks: Array,
+    starts: Array,
+    owners: Array,
+    edges: Array,
+    or_equal: bool,
+    out: Array,
+) -> None:
+    found = 0
+    for i in range(start, stop):
+        first, last = starts[owners[i]], starts[owners[i] + 1]
+        out[i] = found = first_above_from(ticks, first, last, ordinal(edges[i]), or_equal, found)
