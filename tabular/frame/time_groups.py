@@ -94,7 +94,9 @@ class _TimeGroupBy(GroupBy[F]):
         lists = {x: aggregate("list", source.ref(x)) for x in sorted(columns_of(terms.values()))}
         lists[size] = aggregate("list", constant(True))
         rows = self._window_rows(labels, lists)
-        rows = nodes.Shared(node_builder.project(rows, rows.refs() | {number: window("row_number")}))
+        rows = nodes.Shared(
+            node_builder.project(rows, rows.refs() | {number: window("row_number")})
+        )
         copies = nodes.Explode(rows, tuple(lists), keep_empty=False)
         filled = node_builder.summarise(copies, copies.refs([number, *labels]), terms)
         is_empty = calls.compare("==", calls.function("list.len", rows.ref(size)), constant(0))
@@ -106,7 +108,13 @@ class _TimeGroupBy(GroupBy[F]):
 
 class RollingGroupBy(_TimeGroupBy[F]):
     def __init__(
-        self, frame: F, index: Any, group_by: Any, period: PeriodLike, offset: PeriodLike | None, closed: str
+        self,
+        frame: F,
+        index: Any,
+        group_by: Any,
+        period: PeriodLike,
+        offset: PeriodLike | None,
+        closed: str,
     ) -> None:
         super().__init__(frame, index, group_by)
         self._extent = time_terms.period_extent(self._time.type, period, offset, closed)
@@ -137,14 +145,21 @@ class DynamicGroupBy(_TimeGroupBy[F]):
         self._extent = Extent("rows", None, None, hopping=self._hopping(*windows))
 
     def _hopping(
-        self, every: PeriodLike, period: PeriodLike | None, offset: PeriodLike | None, closed: str, start_by: str
+        self,
+        every: PeriodLike,
+        period: PeriodLike | None,
+        offset: PeriodLike | None,
+        closed: str,
+        start_by: str,
     ) -> Hopping:
         require_choice("closed", closed, CLOSED)
         require_choice("start_by", start_by, ("window", "datapoint", *_DAYS))
         kind = self._time.type
         step = Step.of(every, kind, "every")
         if sum(map(bool, step)) > 1:
-            raise SchemaError(f"every cannot be {every!r}; give months, days or shorter units alone")
+            raise SchemaError(
+                f"every cannot be {every!r}; give months, days or shorter units alone"
+            )
         length = step if period is None else Step.of(period, kind, "period")
         shift = Step() if offset is None else Step.of(offset, kind, "offset", positive=False)
         if start_by == "datapoint":
@@ -163,7 +178,9 @@ class DynamicGroupBy(_TimeGroupBy[F]):
         return replace(moving, type=types.List(term.type), extent=self._extent)
 
     def _labels(self) -> dict[str, Term]:
-        lower, upper = (along(self._time, "window_edge", self._time, upper=x) for x in (False, True))
+        lower, upper = (
+            along(self._time, "window_edge", self._time, upper=x) for x in (False, True)
+        )
         label = {"left": lower, "right": upper, "datapoint": aggregate("first", self._time)}
         edges = {"_lower_boundary": lower, "_upper_boundary": upper} if self._has_edges else {}
         labels = {**edges, self._name: label[self._label]}

@@ -22,7 +22,12 @@ from tabular.plan.terms import Term
 
 
 def _ranges(
-    label: str, convert: Callable[[Term, Term], Term], start: Any, end: Any, interval: PeriodLike, closed: str,
+    label: str,
+    convert: Callable[[Term, Term], Term],
+    start: Any,
+    end: Any,
+    interval: PeriodLike,
+    closed: str,
 ) -> Expr:
     """`convert` gives one end in the type of the range, given the other too."""
 
@@ -35,7 +40,7 @@ def _ranges(
 
 def _result(ranges: Expr, eager: bool, as_rows: bool) -> Any:
     if not eager:
-        return EXPLODE if as_rows else ranges
+        return ranges.explode(keep_nulls=False) if as_rows else ranges
     terms = bind_named(Schema(), [ranges], {})
     plan = node_builder.project(nodes.Source(Batch({}, 1), Schema()), terms)
     frame = Frame()._then(nodes.Explode(plan, tuple(terms), False) if as_rows else plan)
@@ -76,8 +81,14 @@ def date_ranges(
 
 
 def datetime_range(
-    start: Any, end: Any, interval: PeriodLike = "1d", *, closed: str = "both",
-    time_unit: str | None = None, time_zone: str | None = None, eager: bool = False,
+    start: Any,
+    end: Any,
+    interval: PeriodLike = "1d",
+    *,
+    closed: str = "both",
+    time_unit: str | None = None,
+    time_zone: str | None = None,
+    eager: bool = False,
 ) -> Any:
     """As `date_range`, for timestamps. An end without a zone is read on the clocks of `time_zone`.
 
@@ -86,22 +97,34 @@ def datetime_range(
     >>> len(tb.datetime_range(*ends, "1h", closed="left", time_zone="Europe/Paris", eager=True))
     23
     """
-    ranges = datetime_ranges(start, end, interval, closed=closed, time_unit=time_unit, time_zone=time_zone)
+    ranges = datetime_ranges(
+        start, end, interval, closed=closed, time_unit=time_unit, time_zone=time_zone
+    )
     return _result(ranges, eager, True)
 
 
 def datetime_ranges(
-    start: Any, end: Any, interval: PeriodLike = "1d", *, closed: str = "both",
-    time_unit: str | None = None, time_zone: str | None = None, eager: bool = False,
+    start: Any,
+    end: Any,
+    interval: PeriodLike = "1d",
+    *,
+    closed: str = "both",
+    time_unit: str | None = None,
+    time_zone: str | None = None,
+    eager: bool = False,
 ) -> Any:
     """A `datetime_range` for each row, as a list."""
 
     def convert(term: Term, other: Term) -> Term:
         require_moment(term.type)
-        kinds: list[DataType] = [x.type for x in (term, other) if isinstance(x.type, types.Timestamp)]
+        kinds: list[DataType] = [
+            x.type for x in (term, other) if isinstance(x.type, types.Timestamp)
+        ]
         zones = {zone_of(kind) for kind in kinds} - {None}
         if time_zone is None and len(zones) > 1:
-            raise SchemaError("the ends of this range are in different zones; name one in time_zone")
+            raise SchemaError(
+                "the ends of this range are in different zones; name one in time_zone"
+            )
         zone = time_zone or next(iter(zones), None)
         is_fine = parse_period(interval).nanoseconds % 1000
         unit = time_unit or ("ns" if is_fine else finest_unit(*kinds) if kinds else "us")
@@ -118,7 +141,12 @@ def _as_time(end: Term, other: Term) -> Term:
 
 
 def time_range(
-    start: Any = None, end: Any = None, interval: PeriodLike = "1h", *, closed: str = "both", eager: bool = False
+    start: Any = None,
+    end: Any = None,
+    interval: PeriodLike = "1h",
+    *,
+    closed: str = "both",
+    eager: bool = False,
 ) -> Any:
     """As `date_range`, for times of day: by default from midnight to the day's end.
 
@@ -130,7 +158,12 @@ def time_range(
 
 
 def time_ranges(
-    start: Any = None, end: Any = None, interval: PeriodLike = "1h", *, closed: str = "both", eager: bool = False
+    start: Any = None,
+    end: Any = None,
+    interval: PeriodLike = "1h",
+    *,
+    closed: str = "both",
+    eager: bool = False,
 ) -> Any:
     """A `time_range` for each row, as a list."""
     ends = dt.time.min if start is None else start, dt.time.max if end is None else end

@@ -17,9 +17,17 @@ if TYPE_CHECKING:
 
 class TimeVerbs(FrameBase):
     def group_by_dynamic(
-        self, index_column: Any, *, every: PeriodLike, period: PeriodLike | None = None,
-        offset: PeriodLike | None = None, include_boundaries: bool = False, closed: str = "left",
-        label: str = "left", group_by: Any = None, start_by: str = "window",
+        self,
+        index_column: Any,
+        *,
+        every: PeriodLike,
+        period: PeriodLike | None = None,
+        offset: PeriodLike | None = None,
+        include_boundaries: bool = False,
+        closed: str = "left",
+        label: str = "left",
+        group_by: Any = None,
+        start_by: str = "window",
     ) -> GroupBy[Self]:
         """Group the rows into windows of time that start `every` so often; follow it with `agg`.
 
@@ -40,8 +48,13 @@ class TimeVerbs(FrameBase):
         return DynamicGroupBy(self, index_column, group_by, label, include_boundaries, *windows)
 
     def rolling(
-        self, index_column: Any, *, period: PeriodLike, offset: PeriodLike | None = None,
-        closed: str = "right", group_by: Any = None,
+        self,
+        index_column: Any,
+        *,
+        period: PeriodLike,
+        offset: PeriodLike | None = None,
+        closed: str = "right",
+        group_by: Any = None,
     ) -> GroupBy[Self]:
         """Give each row the group of the rows in the `period` up to it; follow it with `agg`.
 
@@ -57,7 +70,12 @@ class TimeVerbs(FrameBase):
         return RollingGroupBy(self, index_column, group_by, period, offset, closed)
 
     def upsample(
-        self, time_column: str, *, every: PeriodLike, group_by: Any = None, maintain_order: bool = False
+        self,
+        time_column: str,
+        *,
+        every: PeriodLike,
+        group_by: Any = None,
+        maintain_order: bool = False,
     ) -> Self:
         """A row `every` so often from the first time to the last, with nulls where there was none.
 

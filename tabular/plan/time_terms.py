@@ -24,7 +24,13 @@ from tabular.functions.scalar.temporal.periods import (
     Step,
     parse_period,
 )
-from tabular.functions.scalar.temporal.ticks import DAY, NANOSECONDS_IN, require_moment, tick_of, zone_of
+from tabular.functions.scalar.temporal.ticks import (
+    DAY,
+    NANOSECONDS_IN,
+    require_moment,
+    tick_of,
+    zone_of,
+)
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Extent, Term
@@ -85,7 +91,7 @@ def fixed_length(period: PeriodLike, kind: DataType, name: str) -> tuple[int, in
 def time_range(start: Term, end: Term, interval: PeriodLike, closed: str, name: str) -> Term:
     """The list of the times from one to another of the same type."""
     step = (constant(x, dtypes.int64) for x in Step.of(interval, start.type, name))
-    return calls.function("dt.range", start, end, *step, closed=closed)
+    return calls.function("calendar.range", start, end, *step, closed=closed)
 
 
 def in_zone(moment: Term, zone: str | None, ambiguous: str = "raise") -> Term:

@@ -10,7 +10,17 @@ from tabular.functions.window.definition import WINDOW_FUNCTIONS
 from tabular.plan import calls
 from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.literals import constant
-from tabular.plan.terms import inputs_first, Extent, Reduce, SortKey, Term, Window, as_options, contains, rewrite
+from tabular.plan.terms import (
+    inputs_first,
+    Extent,
+    Reduce,
+    SortKey,
+    Term,
+    Window,
+    as_options,
+    contains,
+    rewrite,
+)
 
 
 def window(name: str, *arguments: Term, **options: Any) -> Window:

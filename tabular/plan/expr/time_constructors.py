@@ -44,8 +44,17 @@ def time(hour: Any = None, minute: Any = None, second: Any = None, microsecond: 
 
 
 def datetime(
-    year: Any, month: Any, day: Any, hour: Any = None, minute: Any = None, second: Any = None,
-    microsecond: Any = None, *, time_unit: str = "us", time_zone: str | None = None, ambiguous: str = "raise",
+    year: Any,
+    month: Any,
+    day: Any,
+    hour: Any = None,
+    minute: Any = None,
+    second: Any = None,
+    microsecond: Any = None,
+    *,
+    time_unit: str = "us",
+    time_zone: str | None = None,
+    ambiguous: str = "raise",
 ) -> Expr:
     """A timestamp from its parts, as the clocks of `time_zone` show them.
 
@@ -62,8 +71,16 @@ def datetime(
 
 
 def duration(
-    *, weeks: Any = None, days: Any = None, hours: Any = None, minutes: Any = None, seconds: Any = None,
-    milliseconds: Any = None, microseconds: Any = None, nanoseconds: Any = None, time_unit: str | None = None,
+    *,
+    weeks: Any = None,
+    days: Any = None,
+    hours: Any = None,
+    minutes: Any = None,
+    seconds: Any = None,
+    milliseconds: Any = None,
+    microseconds: Any = None,
+    nanoseconds: Any = None,
+    time_unit: str | None = None,
 ) -> Expr:
     """The sum of these amounts, with days of 24 hours: in "us", or in "ns" if it has nanoseconds.
 
@@ -113,5 +130,5 @@ def business_day_count(
     2
     """
     calendar = {"week_mask": tuple(week_mask), "holidays": tuple(holidays)}
-    build = partial(calls.function, "dt.business_day_count", **calendar)
+    build = partial(calls.function, "calendar.business_day_count", **calendar)
     return from_arguments("business_day_count", build, start, end)

@@ -152,33 +152,62 @@ class TimeSeriesMethods(ExprBase):
         return self._rolling_by("median", by, window_size, min_samples, closed)
 
     def rolling_var_by(
-        self, by: Any, window_size: PeriodLike, *, min_samples: int = 1, closed: str = "right", ddof: int = 1
+        self,
+        by: Any,
+        window_size: PeriodLike,
+        *,
+        min_samples: int = 1,
+        closed: str = "right",
+        ddof: int = 1,
     ) -> Self:
         """The variance of a moving period; see `rolling_sum_by`."""
         return self._rolling_by("var", by, window_size, min_samples, closed, ddof=ddof)
 
     def rolling_std_by(
-        self, by: Any, window_size: PeriodLike, *, min_samples: int = 1, closed: str = "right", ddof: int = 1
+        self,
+        by: Any,
+        window_size: PeriodLike,
+        *,
+        min_samples: int = 1,
+        closed: str = "right",
+        ddof: int = 1,
     ) -> Self:
         """The standard deviation of a moving period; see `rolling_sum_by`."""
         return self._rolling_by("std", by, window_size, min_samples, closed, ddof=ddof)
 
     def rolling_quantile_by(
-        self, by: Any, window_size: PeriodLike, *, quantile: float, interpolation: str = "nearest",
-        min_samples: int = 1, closed: str = "right",
+        self,
+        by: Any,
+        window_size: PeriodLike,
+        *,
+        quantile: float,
+        interpolation: str = "nearest",
+        min_samples: int = 1,
+        closed: str = "right",
     ) -> Self:
         """A `quantile` of a moving period; see `rolling_sum_by`."""
         rule = {"quantile": quantile, "interpolation": interpolation}
         return self._rolling_by("quantile", by, window_size, min_samples, closed, **rule)
 
     def _ewm(self, statistic: str, alpha: float, least: int, **flags: bool) -> Self:
-        options = {"statistic": statistic, "alpha": alpha, "least": whole_number("min_samples", least)}
+        options = {
+            "statistic": statistic,
+            "alpha": alpha,
+            "least": whole_number("min_samples", least),
+        }
         options |= {name: bool(flag) for name, flag in flags.items()}
         return self._derive("ewm", lambda x: window_terms.window("ewm", _as_float(x), **options))
 
     def ewm_mean(
-        self, *, com: float | None = None, span: float | None = None, half_life: float | None = None,
-        alpha: float | None = None, adjust: bool = True, min_samples: int = 1, ignore_nulls: bool = False,
+        self,
+        *,
+        com: float | None = None,
+        span: float | None = None,
+        half_life: float | None = None,
+        alpha: float | None = None,
+        adjust: bool = True,
+        min_samples: int = 1,
+        ignore_nulls: bool = False,
     ) -> Self:
         """The mean so far, in which each row counts `1 - alpha` times as much as the next.
 
@@ -194,8 +223,16 @@ class TimeSeriesMethods(ExprBase):
         return self._ewm("mean", decay, min_samples, adjust=adjust, ignore_nulls=ignore_nulls)
 
     def ewm_var(
-        self, *, com: float | None = None, span: float | None = None, half_life: float | None = None,
-        alpha: float | None = None, adjust: bool = True, bias: bool = False, min_samples: int = 1, ignore_nulls: bool = False,
+        self,
+        *,
+        com: float | None = None,
+        span: float | None = None,
+        half_life: float | None = None,
+        alpha: float | None = None,
+        adjust: bool = True,
+        bias: bool = False,
+        min_samples: int = 1,
+        ignore_nulls: bool = False,
     ) -> Self:
         """The variance with the weights of `ewm_mean`: that of a sample, unless `bias`."""
         decay = _alpha(com=com, span=span, half_life=half_life, alpha=alpha)
@@ -203,13 +240,25 @@ class TimeSeriesMethods(ExprBase):
         return self._ewm(statistic, decay, min_samples, adjust=adjust, ignore_nulls=ignore_nulls)
 
     def ewm_std(
-        self, *, com: float | None = None, span: float | None = None, half_life: float | None = None,
-        alpha: float | None = None, adjust: bool = True, bias: bool = False, min_samples: int = 1, ignore_nulls: bool = False,
+        self,
+        *,
+        com: float | None = None,
+        span: float | None = None,
+        half_life: float | None = None,
+        alpha: float | None = None,
+        adjust: bool = True,
+        bias: bool = False,
+        min_samples: int = 1,
+        ignore_nulls: bool = False,
     ) -> Self:
         """The square root of `ewm_var`."""
         decay = _alpha(com=com, span=span, half_life=half_life, alpha=alpha)
         variance = self.ewm_var(
-            alpha=decay, adjust=adjust, bias=bias, min_samples=min_samples, ignore_nulls=ignore_nulls
+            alpha=decay,
+            adjust=adjust,
+            bias=bias,
+            min_samples=min_samples,
+            ignore_nulls=ignore_nulls,
         )
         return variance._derive("sqrt", lambda x: calls.apply("sqrt", x))
 

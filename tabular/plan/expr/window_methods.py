@@ -160,7 +160,8 @@ class WindowMethods(TimeSeriesMethods):
         ahead = (size - 1) // 2 if center else 0
         extent = Extent("rows", ahead + 1 - size, ahead, least)
         return self._derive(
-            f"rolling_{name}", lambda x: window_terms.moving(aggregate(name, x, **options), x, extent)
+            f"rolling_{name}",
+            lambda x: window_terms.moving(aggregate(name, x, **options), x, extent),
         )
 
     def rolling_sum(
@@ -197,8 +198,13 @@ class WindowMethods(TimeSeriesMethods):
         return self._rolling("median", window_size, min_samples, center)
 
     def rolling_quantile(
-        self, quantile: float, interpolation: str = "nearest", window_size: int = 2, *,
-        min_samples: int | None = None, center: bool = False,
+        self,
+        quantile: float,
+        interpolation: str = "nearest",
+        window_size: int = 2,
+        *,
+        min_samples: int | None = None,
+        center: bool = False,
     ) -> Self:
         """A `quantile` of a moving window; see `rolling_sum`."""
         rule = {"quantile": quantile, "interpolation": interpolation}

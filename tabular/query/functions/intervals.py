@@ -103,7 +103,9 @@ def parse_interval(text: str) -> Term:
 
 def with_months(term: Term) -> Term:
     """An `age` with its months, which it can keep only where an `Interval` may stand."""
-    if not (isinstance(term, Call) and term.function == "dt.age" and ("part", "whole") in term.options):
+    if not (
+        isinstance(term, Call) and term.function == "dt.age" and ("part", "whole") in term.options
+    ):
         return term
     months, rest = (calls.function("dt.age", *term.arguments, part=x) for x in ("months", "rest"))
     return Interval(MONTHS, months, rest)

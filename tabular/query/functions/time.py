@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -203,14 +204,18 @@ def _negated(span: Term) -> Term:
 def _bucket(width: Term, moment: Term, origin: Term | None = None) -> Term:
     """Of the origin of buckets of months, only the month counts."""
     if isinstance(width, Interval):
-        first = 2000 * 12 if origin is None else constant_of(_month_number(origin), int, "the origin")
+        first = (
+            2000 * 12 if origin is None else constant_of(_month_number(origin), int, "the origin")
+        )
         months = constant_of(width.months, int, "the width")
         return _truncated(moment, months=months, origin=first - 1970 * 12)
     length = _width(width)
     if origin is None:
         return _truncated(moment, nanoseconds=1000 * length, origin=_MONDAY_IN_2000)
     moment, origin = calls.unify([moment, origin])
-    since = calls.function("dt.count", calls.apply("subtract", moment, origin), unit="us", strict=True)
+    since = calls.function(
+        "dt.count", calls.apply("subtract", moment, origin), unit="us", strict=True
+    )
     start = _op("multiply", _op("floor_divide", since, length), length)
     return calls.apply("add", origin, convert(start, types.Duration()))
 
@@ -252,7 +257,9 @@ def date_sub(part: Term, start: Term, end: Term) -> Term:
     if not start.type is end.type is types.time:
         start, end = _same_timestamps(start, end)
     if name not in MONTHS_IN:
-        ticks = calls.function("dt.count", calls.apply("subtract", end, start), unit="us", strict=True)
+        ticks = calls.function(
+            "dt.count", calls.apply("subtract", end, start), unit="us", strict=True
+        )
         return _op("truncated_divide", ticks, MICROSECONDS_IN[name])
     is_back = calls.compare(">", start, end)
     first, last = calls.choose(is_back, end, start), calls.choose(is_back, start, end)
@@ -270,13 +277,21 @@ def age(began: dt.datetime, end: Term, start: Term | None = None) -> Term:
     return calls.function("dt.age", *_same_timestamps(end, start), part="whole")
 
 
+def is_time_series(arguments: Sequence[Term]) -> bool:
+    if not any(is_interval(x) or types.is_temporal(x.type) for x in arguments):
+        return False
+    if len(arguments) != 3:
+        raise SchemaError("a series of times needs a start, a stop and an interval")
+    return True
+
+
 def time_series(name: str, start: Term, stop: Term, step: Term) -> Term:
     """`range` or `generate_series` of timestamps, as a list."""
     months, rest = months_and_rest(step)
     ticks = calls.function("dt.count", rest, unit="us", strict=True)
     arguments = *_same_timestamps(start, stop), months, constant(0, dtypes.int64), ticks
     closed = "left" if name == "range" else "both"
-    return calls.function("dt.range", *arguments, closed=closed, cumulative=True)
+    return calls.function("calendar.range", *arguments, closed=closed, cumulative=True)
 
 
 @scalar("make_date")
@@ -298,8 +313,13 @@ def _since_midnight(hour: Term, minute: Term, seconds: Term) -> Term:
 
     start = calls.function("dt.count", make_time({"hour": hour, "minute": minute}), unit="us")
     micros = _microseconds(seconds)
-    tests = calls.compare("<", micros, constant(0)), calls.compare(">", micros, constant(61 * 10**6))
-    micros = calls.refusing(micros, calls.any_of(tests), "the second of a time must be from 0 to 60")
+    tests = (
+        calls.compare("<", micros, constant(0)),
+        calls.compare(">", micros, constant(61 * 10**6)),
+    )
+    micros = calls.refusing(
+        micros, calls.any_of(tests), "the second of a time must be from 0 to 60"
+    )
     return convert(calls.apply("add", start, micros), types.Duration())
 
 
@@ -429,7 +449,9 @@ def at_time_zone(zone: Term, moment: Term) -> Term:
     return calls.function("dt.convert_zone", there, zone="UTC")
 
 
-@scalar("now", "current_timestamp", "get_current_timestamp", "transaction_timestamp", reads_clock=True)
+@scalar(
+    "now", "current_timestamp", "get_current_timestamp", "transaction_timestamp", reads_clock=True
+)
 def now(began: dt.datetime) -> Term:
     return constant(began, _UTC)
 

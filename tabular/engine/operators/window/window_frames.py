@@ -241,7 +241,9 @@ class Partitions:
         if not (extent and extent.exclude):
             return [whole]
         (low, high), own = whole.edges, (self.places, self.places + 1)
-        gap = own if extent.exclude == "current row" else [self._edge("groups", 0, k) for k in (0, 1)]
+        gap = (
+            own if extent.exclude == "current row" else [self._edge("groups", 0, k) for k in (0, 1)]
+        )
         pieces = [(low, np.minimum(high, gap[0])), (np.maximum(low, gap[1]), high)]
         if extent.exclude == "ties":
             pieces.insert(1, (np.maximum(low, own[0]), np.minimum(high, own[1])))

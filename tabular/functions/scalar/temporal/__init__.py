@@ -1,11 +1,9 @@
 """The `dt.` functions. Importing this registers them."""
 
 from tabular.functions.scalar.temporal import (
-    business_days,  # noqa: F401
     convert_zone,  # noqa: F401
     date_arithmetic,  # noqa: F401
     date_parts,  # noqa: F401
     time_formats,  # noqa: F401
-    time_ranges,  # noqa: F401
     truncate_offset,  # noqa: F401
 )

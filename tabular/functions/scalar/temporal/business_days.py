@@ -44,7 +44,7 @@ def _test_type(kind: DataType, **calendar: Any) -> DataType:
     return dtypes.bool_
 
 
-@null_if_any("dt.is_business_day", _test_type)
+@null_if_any("calendar.is_business_day", _test_type)
 def is_business_day(moment: Column, **calendar: Any) -> Column:
     return FixedColumn(dtypes.bool_, np.is_busday(_days(moment), busdaycal=_calendar(**calendar)))
 
@@ -56,7 +56,7 @@ def _moved_type(kind: DataType, count: DataType, roll: str, **calendar: Any) -> 
     return kind
 
 
-@null_if_any("dt.add_business_days", _moved_type, can_fail=True)
+@null_if_any("calendar.add_business_days", _moved_type, can_fail=True)
 def add_business_days(moment: Column, count: Column, roll: str, **calendar: Any) -> Column:
     days, known = _days(moment), _calendar(**calendar)
     if roll == "raise":
@@ -76,7 +76,7 @@ def _count_type(*kinds: DataType, **calendar: Any) -> DataType:
     return dtypes.int64
 
 
-@null_if_any("dt.business_day_count", _count_type)
+@null_if_any("calendar.business_day_count", _count_type)
 def business_day_count(start: Column, end: Column, **calendar: Any) -> Column:
     counts = np.busday_count(_days(start), _days(end), busdaycal=_calendar(**calendar))
     return FixedColumn(dtypes.int64, np.asarray(counts))

@@ -15,7 +15,14 @@ from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import null_if_any, require, require_choice
 from tabular.functions.scalar.cast.time_zones import from_wall_clock, to_wall_clock
-from tabular.functions.scalar.temporal.ticks import DAY, checked, tick_of, ticks_of, wall_ticks, zone_of
+from tabular.functions.scalar.temporal.ticks import (
+    DAY,
+    checked,
+    tick_of,
+    ticks_of,
+    wall_ticks,
+    zone_of,
+)
 
 # The seconds since 1970 that a `datetime` can show in any zone.
 _DATETIME_SECONDS = -62_135_000_000, 253_402_000_000
@@ -57,7 +64,11 @@ def _offset_type(kind: DataType) -> DataType:
 def dst_offset(moment: Column) -> Column:
     """How far daylight saving has moved the clocks. It is looked up once for a day and an offset."""
     assert isinstance(kind := moment.type, Timestamp)
-    rules, per_second, ticks = time_zone(str(kind.tz)), TICKS_PER_SECOND[kind.unit], ticks_of(moment)
+    rules, per_second, ticks = (
+        time_zone(str(kind.tz)),
+        TICKS_PER_SECOND[kind.unit],
+        ticks_of(moment),
+    )
     seconds = np.clip(ticks // per_second, *_DATETIME_SECONDS)
     keys = (seconds // 86_400 << 18) + (wall_ticks(moment) - ticks) // per_second
     _, rows, alike = np.unique(keys, return_index=True, return_inverse=True)

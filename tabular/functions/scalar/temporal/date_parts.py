@@ -151,7 +151,11 @@ def fractional_count(column: Column, unit: str) -> Column:
     return FixedColumn(dtypes.float64, counts)
 
 
-@null_if_any("dt.age", lambda *kinds, part: dtypes.int64 if part == "months" else types.Duration(), can_fail=True)
+@null_if_any(
+    "dt.age",
+    lambda *kinds, part: dtypes.int64 if part == "months" else types.Duration(),
+    can_fail=True,
+)
 def age(end: Column, start: Column, part: str) -> Column:
     """The "months" between two timestamps in microseconds, the "rest", or the "whole" if no months.
 
@@ -174,7 +178,9 @@ def age(end: Column, start: Column, part: str) -> Column:
     if part == "months":
         return FixedColumn(dtypes.int64, sign * months)
     reason = "the age has months, which a duration cannot hold; take a date_part of it, or subtract"
-    return checked(end, types.Duration(), sign * rest, (months == 0) | (part == "rest"), reason=reason)
+    return checked(
+        end, types.Duration(), sign * rest, (months == 0) | (part == "rest"), reason=reason
+    )
 
 
 def _lower_make_date(*fields: Operand, strict: bool = True) -> Fused:

@@ -32,7 +32,7 @@ def _range_type(
     return types.List(start)
 
 
-@null_if_any("dt.range", _range_type, can_fail=True)
+@null_if_any("calendar.range", _range_type, can_fail=True)
 def time_range(
     start: Column,
     end: Column,

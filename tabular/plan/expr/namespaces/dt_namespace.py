@@ -12,7 +12,13 @@ from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import require
-from tabular.functions.scalar.temporal.ticks import DAY, NANOSECONDS_IN, require_moment, tick_of, zone_of
+from tabular.functions.scalar.temporal.ticks import (
+    DAY,
+    NANOSECONDS_IN,
+    require_moment,
+    tick_of,
+    zone_of,
+)
 from tabular.functions.scalar.temporal.periods import FIRST_MONDAY, parse_period
 from tabular.plan import calls, time_terms
 from tabular.plan.expr.base import as_expr
@@ -130,8 +136,16 @@ class TemporalNamespace(Namespace):
         return self._expr._derive("dt.combine", build, as_expr(time))
 
     def replace(
-        self, *, year: Any = None, month: Any = None, day: Any = None, hour: Any = None, minute: Any = None,
-        second: Any = None, microsecond: Any = None, ambiguous: str = "raise",
+        self,
+        *,
+        year: Any = None,
+        month: Any = None,
+        day: Any = None,
+        hour: Any = None,
+        minute: Any = None,
+        second: Any = None,
+        microsecond: Any = None,
+        ambiguous: str = "raise",
     ) -> Expr:
         """The value with other parts, which are numbers or columns. A null keeps the old part.
 
@@ -173,7 +187,9 @@ class TemporalNamespace(Namespace):
             if months or days:
                 counts = constant(months, dtypes.int64), constant(days, dtypes.int64)
                 term = calls.function("dt.offset", term, *counts, strict=True)
-            return calls.apply("add", term, time_terms.duration(nanoseconds)) if nanoseconds else term
+            return (
+                calls.apply("add", term, time_terms.duration(nanoseconds)) if nanoseconds else term
+            )
 
         return self._expr._derive("dt.offset_by", build)
 
@@ -189,14 +205,21 @@ class TemporalNamespace(Namespace):
         self, *, week_mask: Iterable[bool] = WEEKDAYS, holidays: Iterable[dt.date] = ()
     ) -> Expr:
         """Whether the day is true in `week_mask`, which starts with Monday, and is no holiday."""
-        return self._call("dt.is_business_day", week_mask=tuple(week_mask), holidays=tuple(holidays))
+        return self._call(
+            "calendar.is_business_day", week_mask=tuple(week_mask), holidays=tuple(holidays)
+        )
 
     def add_business_days(
-        self, n: Any, *, week_mask: Iterable[bool] = WEEKDAYS, holidays: Iterable[dt.date] = (), roll: str = "raise"
+        self,
+        n: Any,
+        *,
+        week_mask: Iterable[bool] = WEEKDAYS,
+        holidays: Iterable[dt.date] = (),
+        roll: str = "raise",
     ) -> Expr:
         """The same time, `n` business days later. Other days raise, or `roll` "forward" or "backward"."""
         calendar = {"week_mask": tuple(week_mask), "holidays": tuple(holidays)}
-        return self._call("dt.add_business_days", as_expr(n), roll=roll, **calendar)
+        return self._call("calendar.add_business_days", as_expr(n), roll=roll, **calendar)
 
     def timestamp(self, time_unit: str = "us") -> Expr:
         """The same as `epoch`."""
