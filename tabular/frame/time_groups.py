@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from tabular import dtypes
 from tabular.column import Schema, types
 from tabular.errors import SchemaError
 from tabular.frame.group_by import F, GroupBy
@@ -61,6 +60,11 @@ class _TimeGroupBy(GroupBy[F]):
         """A window term in each group. Its keys and its order are those of the whole frame."""
         assert isinstance(term, Window)
         return replace(term, partition_by=tuple(self._keys.values()))
+
+    def _by_keys(self, rows: Plan) -> Plan:
+        """Sorted by the keys, which are the first columns."""
+        keys = [*rows.refs().values()][: len(self._keys)]
+        return node_builder.sort(rows, [*map(SortKey, keys)])
 
     def agg(self, *exprs: Any, **named: Any) -> F:
         plan = self._frame._plan
@@ -127,12 +131,7 @@ class RollingGroupBy(_TimeGroupBy[F]):
             name: self._partitioned(within(term, self._extent, self._time))
             for name, term in reduces.items()
         }
-        rows = node_builder.project(self._frame._plan, {**labels, **moving})
-        if not self._keys:
-            return rows
-        keys = tuple(rows.refs(list(labels)[: len(self._keys)]).values())
-        first_row = Window(dtypes.int64, "min", (window("row_number"),), partition_by=keys)
-        return node_builder.sort(rows, [SortKey(first_row)])
+        return self._by_keys(node_builder.project(self._frame._plan, {**labels, **moving}))
 
 
 class DynamicGroupBy(_TimeGroupBy[F]):
@@ -191,7 +190,7 @@ class DynamicGroupBy(_TimeGroupBy[F]):
         rows = node_builder.project(self._frame._plan, {**labels, **lists})
         names = tuple(rows.schema)[len(self._keys) :]
         firsts = nodes.Filter(rows, calls.is_not_null(rows.ref(names[0])))
-        return nodes.Explode(firsts, names, keep_empty=False)
+        return nodes.Explode(self._by_keys(firsts), names, keep_empty=False)
 
 
 def upsample(plan: Plan, time: str, every: PeriodLike, groups: Sequence[str]) -> Plan:
@@ -208,7 +207,8 @@ def upsample(plan: Plan, time: str, every: PeriodLike, groups: Sequence[str]) ->
     grid = nodes.Explode(ranges, (hidden[time],), keep_empty=False)
     keys = tuple(grid.refs(hidden.values()).values()), tuple(rows.refs(hidden).values())
     joined = nodes.Join(grid, rows, *keys, "left", None, frozenset(range(len(groups))))
-    terms: dict[str, Term] = {x: joined.ref(hidden.get(x, x)) for x in (time, *plan.schema)}
+    names = plan.schema if groups else (time, *plan.schema)  # as in Polars
+    terms: dict[str, Term] = {x: joined.ref(hidden.get(x, x)) for x in names}
     if is_integer(kind):
         terms[time] = calls.cast(terms[time], kind)
     return nodes.Project(joined, terms, plan.schema)

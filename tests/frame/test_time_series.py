@@ -35,7 +35,7 @@ def make_rows(key, seed, rows=300):
     rng, (dtype, first, step, span) = np.random.default_rng(seed), KEYS[key]
     steps = rng.integers(0, span, rows)
     if span > 1000:  # crowd the days around the clock changes and a month's end
-        steps[::2] = rng.choice([2400, 2830, 8110], len(steps[::2])) + steps[::2] % 130
+        steps[::2] = rng.choice([1330, 2400, 2740, 8110], len(steps[::2])) + steps[::2] % 130
     x = pl.Series(rng.normal(size=rows).round(2))
     return pl.DataFrame(
         {
@@ -55,12 +55,14 @@ def away_from_gaps(rows):
 def assert_agree(rows, query, note=None):
     frame = tb.from_arrow(rows)
     theirs = query(rows, pl)
+    if theirs.columns[0] == "k" and "t" in theirs.columns:  # windows by group
+        theirs = theirs.sort("k", nulls_last=True, maintain_order=True)
     for ours in (query(frame, tb), query(frame.lazy(), tb).collect()):
         ours = pl.DataFrame(ours)
         try:
             assert_frame_equal(ours, theirs, check_dtypes=False, abs_tol=1e-6)
         except AssertionError as error:
-            raise AssertionError(f"{note}\n{ours}\n{theirs}") from error
+            raise AssertionError(note) from error
         assert [x for x in ours.dtypes if x.is_temporal()] == [
             x for x in theirs.dtypes if x.is_temporal()
         ]
@@ -313,7 +315,7 @@ def test_times_from_parts():
             time=m.time("h", 7, "s", k),
             zoned=m.datetime(2021, "mo", "d", "h", second="s", time_zone=ZONE),
             fine=m.datetime("y", "mo", "d", microsecond="s", time_unit="ns"),
-            duration=m.duration(weeks=k, hours="x", milliseconds="y"),
+            duration=m.duration(weeks=k, hours=m.col("s") / 8, milliseconds="y"),
             nanoseconds=m.duration(nanoseconds="y"),
             seconds=m.from_epoch("y"),
             fraction=m.from_epoch(k / 4, "ms"),

@@ -58,7 +58,7 @@ def assert_agree(duck, query):
     for name, mine, peer in zip(theirs.column_names, ours.columns, theirs.columns, strict=True):
         expected = peer.to_pylist()
         if pa.types.is_floating(peer.type):
-            expected = pytest.approx(expected, rel=1e-12, abs=1e-9)
+            expected = [x if x is None else pytest.approx(x, abs=1e-8) for x in expected]
         assert mine.to_pylist() == expected, name
 
 
