@@ -124,7 +124,7 @@ class RollingGroupBy(_TimeGroupBy[F]):
         self._extent = time_terms.period_extent(self._time.type, period, offset, closed)
 
     def _labels(self) -> dict[str, Term]:
-        return {self._name: self._partitioned(along(self._time, "sorted_key", self._time))}
+        return {self._name: self._partitioned(along(self._time, "series.sorted_key", self._time))}
 
     def _window_rows(self, labels: Mapping[str, Term], reduces: Mapping[str, Term]) -> Plan:
         moving = {
@@ -178,7 +178,7 @@ class DynamicGroupBy(_TimeGroupBy[F]):
 
     def _labels(self) -> dict[str, Term]:
         lower, upper = (
-            along(self._time, "window_edge", self._time, upper=x) for x in (False, True)
+            along(self._time, "series.window_edge", self._time, upper=x) for x in (False, True)
         )
         label = {"left": lower, "right": upper, "datapoint": aggregate("first", self._time)}
         edges = {"_lower_boundary": lower, "_upper_boundary": upper} if self._has_edges else {}
@@ -198,7 +198,7 @@ def upsample(plan: Plan, time: str, every: PeriodLike, groups: Sequence[str]) ->
     if time in groups:
         raise SchemaError(f"{time!r} cannot be both the time_column and in group_by")
     kind, key = plan.ref(time).type, time_terms.time_key(plan.ref(time))
-    checked = over(along(key, "sorted_key", key), [*plan.refs(groups).values()])
+    checked = over(along(key, "series.sorted_key", key), [*plan.refs(groups).values()])
     rows = nodes.Shared(node_builder.project(plan, plan.refs() | {time: checked}))
     hidden = {x: node_builder.unused_name(f"{x}_", plan.schema) for x in (*groups, time)}
     first, last = (aggregate(end, rows.ref(time)) for end in ("min", "max"))

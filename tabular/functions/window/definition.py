@@ -17,7 +17,9 @@ from tabular.records import frozen
 F = TypeVar("F", bound=Callable[..., Any])
 
 WINDOW_FUNCTIONS: Catalog[WindowFunction] = Catalog(
-    "window function", "tabular.functions.window", {"": ["ranks_and_offsets", "smoothing"]}
+    "window function",
+    "tabular.functions.window",
+    {"": ["ranks_and_offsets"], "series": ["smoothing"]},
 )
 
 

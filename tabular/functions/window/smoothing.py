@@ -19,14 +19,14 @@ from tabular.jit.language import ceil, floor, likely, rint, type_of
 from tabular.ops.exponential import exp2
 
 
-@window_function("sorted_key")
+@window_function("series.sorted_key")
 def sorted_key(rows: SortedRows, x: Column) -> Column:
     """`x`, which is the order key, if the rows came in its order and it has no null."""
     rows.require_sorted()
     return spread(x, rows.length)
 
 
-@window_function("window_edge", uses_frame=True)
+@window_function("series.window_edge", uses_frame=True)
 def window_edge(rows: SortedRows, x: Column, upper: bool, frame: Sequence[Column]) -> Column:
     """Where each hopping window starts or ends. `x` is their key."""
     return frame[upper]
@@ -43,7 +43,7 @@ def _by_partition(
     return FixedColumn(x.type, out, None if valid.all() else valid)
 
 
-@window_function("ewm")
+@window_function("series.ewm")
 def ewm(
     rows: SortedRows,
     x: Column,
@@ -104,7 +104,7 @@ def _weigh_by_row(
                 valid[i] = (count >= least) & (freedom > 0 or not is_unbiased)
 
 
-@window_function("ewm_by", keeps_ties=False)
+@window_function("series.ewm_by", keeps_ties=False)
 def ewm_by(rows: SortedRows, x: Column, by: Column, half_life: float) -> Column:
     """The mean in which the past counts half as much for each `half_life` of the ticks `by`."""
     return _by_partition(_weigh_by_time, rows, x, values_of(spread(by, rows.length)), half_life)
@@ -133,7 +133,7 @@ def _weigh_by_time(
             out[i] = mean
 
 
-@window_function("nearest_fill")
+@window_function("series.nearest_fill")
 def nearest_fill(rows: SortedRows, x: Column) -> Column:
     """For a null between two values, the nearer one; the later in a tie."""
     if (x := spread(x, rows.length)).valid is None:
@@ -145,7 +145,7 @@ def nearest_fill(rows: SortedRows, x: Column) -> Column:
     return take(x.with_validity(None), sources).with_validity(has_before & has_after)
 
 
-@window_function("interpolate", keeps_ties=False)
+@window_function("series.interpolate", keeps_ties=False)
 def interpolate(
     rows: SortedRows, x: Column, *by: Column, extend: bool = False, truncate: bool = False
 ) -> Column:

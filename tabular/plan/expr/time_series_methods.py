@@ -196,7 +196,9 @@ class TimeSeriesMethods(ExprBase):
             "least": whole_number("min_samples", least),
         }
         options |= {name: bool(flag) for name, flag in flags.items()}
-        return self._derive("ewm", lambda x: window_terms.window("ewm", _as_float(x), **options))
+        return self._derive(
+            "ewm", lambda x: window_terms.window("series.ewm", _as_float(x), **options)
+        )
 
     def ewm_mean(
         self,
@@ -277,7 +279,9 @@ class TimeSeriesMethods(ExprBase):
             if length <= 0:
                 raise SchemaError(f"half_life must be positive, not {half_life!r}")
             values = calls.only_if(_as_float(term), calls.is_not_null(key))
-            return window_terms.along(key, "ewm_by", values, ticks(key), half_life=length / tick)
+            return window_terms.along(
+                key, "series.ewm_by", values, ticks(key), half_life=length / tick
+            )
 
         return self._derive("ewm_mean_by", build, as_expr(by))
 
@@ -294,8 +298,8 @@ class TimeSeriesMethods(ExprBase):
 
         def build(term: Term) -> Term:
             if method == "nearest":
-                return window_terms.window("nearest_fill", term)
-            return _interpolated(term, lambda x: window_terms.window("interpolate", x))
+                return window_terms.window("series.nearest_fill", term)
+            return _interpolated(term, lambda x: window_terms.window("series.interpolate", x))
 
         return self._derive("interpolate", build)
 
@@ -311,6 +315,8 @@ class TimeSeriesMethods(ExprBase):
 
         def build(term: Term, key: Term) -> Term:
             key = position(key)
-            return _interpolated(term, lambda x: window_terms.along(key, "interpolate", x, key))
+            return _interpolated(
+                term, lambda x: window_terms.along(key, "series.interpolate", x, key)
+            )
 
         return self._derive("interpolate_by", build, as_expr(by))

@@ -280,7 +280,7 @@ def age(began: dt.datetime, end: Term, start: Term | None = None) -> Term:
 def is_time_series(arguments: Sequence[Term]) -> bool:
     if not any(is_interval(x) or types.is_temporal(x.type) for x in arguments):
         return False
-    if len(arguments) != 3:
+    if len(arguments) != 3 or is_integer(arguments[2].type):
         raise SchemaError("a series of times needs a start, a stop and an interval")
     return True
 

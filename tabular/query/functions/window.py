@@ -59,7 +59,9 @@ def fill(x: Term, order_key: Term) -> Term:
 
     def filled(values: Term) -> Term:
         truncate = not types.is_temporal(kind)
-        return window("interpolate", values, position(order_key), extend=True, truncate=truncate)
+        return window(
+            "series.interpolate", values, position(order_key), extend=True, truncate=truncate
+        )
 
     if isinstance(kind := x.type, types.Decimal):
         whole = convert(filled(unscale_decimal(x, kind)), types.Decimal(19, 0))
