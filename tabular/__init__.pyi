@@ -80,6 +80,14 @@ from tabular.frame.shorthands import (
     sum as sum,
     var as var,
 )
+from tabular.frame.time_ranges import (
+    date_range as date_range,
+    date_ranges as date_ranges,
+    datetime_range as datetime_range,
+    datetime_ranges as datetime_ranges,
+    time_range as time_range,
+    time_ranges as time_ranges,
+)
 from tabular.models.export import export_onnx as export_onnx
 from tabular.models.model import Model as Model, load_model as load_model
 from tabular.plan.expr.constructors import (
@@ -106,6 +114,12 @@ from tabular.plan.expr.nested import (
     element as element,
     field as field,
     int_ranges as int_ranges,
+)
+from tabular.plan.expr.time_constructors import (
+    business_day_count as business_day_count,
+    datetime as datetime,
+    duration as duration,
+    from_epoch as from_epoch,
 )
 from tabular.query.api import sql as sql
 from tabular.tensors.concatenate import (

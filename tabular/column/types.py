@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from tabular import dtypes
@@ -33,12 +34,21 @@ class SimpleType(DataType):
         return self.label
 
 
+class ConstructibleType(SimpleType):
+    """`tb.date(year, month, day)` and `tb.time(hour, ...)`: calling one gives an expression."""
+
+    def __call__(self, *parts: Any, **named: Any) -> Any:
+        # By name, as a catalog finds its functions: expressions are a layer above types.
+        constructors = import_module("tabular.plan.expr.time_constructors")
+        return getattr(constructors, self.label)(*parts, **named)
+
+
 string = SimpleType("string")
 binary = SimpleType("binary")
 #: Days since 1970-01-01, as int32.
-date = SimpleType("date")
+date = ConstructibleType("date")
 #: Nanoseconds since midnight, as int64.
-time = SimpleType("time")
+time = ConstructibleType("time")
 #: The type of a column with nothing but nulls.
 null = SimpleType("null")
 

@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, Self
 
-from tabular.column import FixedColumn, Schema, types
+from tabular.column import Schema, types
 from tabular.column.attrs_merge import join_attrs, merge_attrs
 from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
 from tabular.functions.scalar.arguments import require_choice, require_string
 from tabular.plan import calls, node_builder, nodes
 from tabular.plan.expr.base import bind_each
-from tabular.plan.literals import constant
 from tabular.plan.terms import Ref, Term, substitute
 
 How = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
@@ -180,7 +179,7 @@ class JoinVerbs(FrameBase):
         by_left: Any = None,
         by_right: Any = None,
         strategy: Literal["backward", "forward", "nearest"] = "backward",
-        tolerance: float | dt.timedelta | None = None,
+        tolerance: float | str | dt.timedelta | None = None,
         allow_exact_matches: bool = True,
         suffix: str = "_right",
     ) -> Self:
@@ -188,7 +187,8 @@ class JoinVerbs(FrameBase):
 
         "forward" takes the first at or after it, and "nearest" the closer of the two or on a tie
         the earlier, if it is within `tolerance`. `on` is a number or a time. Neither frame need
-        be sorted.
+        be sorted. For times, `tolerance` is a timedelta or a period such as "1h30m" or "2d", whose
+        days have 24 hours.
         """
         require_choice("strategy", strategy, ("backward", "forward", "nearest"))
         sides = _Sides(self, other, suffix)
@@ -211,19 +211,16 @@ class JoinVerbs(FrameBase):
         return self._then(sides.result(joined, sides.columns([key for _, key in merging]), merging))
 
 
-def _ticks(tolerance: float | dt.timedelta, key: Term) -> float:
+def _ticks(tolerance: float | str | dt.timedelta, key: Term) -> float:
     """A distance in the key's own unit."""
-    if not isinstance(tolerance, dt.timedelta if types.is_temporal(key.type) else Real):
-        wanted = "a timedelta" if types.is_temporal(key.type) else "a number"
+    is_time = types.is_temporal(key.type)
+    counts: Any = Real if getattr(key.type, "is_float", False) else Real | str
+    if not isinstance(tolerance, dt.timedelta | str if is_time else counts):
+        wanted = "a timedelta or a period" if is_time else "a number"
         raise SchemaError(f"the tolerance for a key of {key.type} must be {wanted}")
-    if not isinstance(tolerance, dt.timedelta):
+    if not isinstance(tolerance, dt.timedelta | str):
         return tolerance
-    if key.type is types.date:
-        return tolerance.days
-    column = constant(tolerance, types.Duration("us")).column
-    assert isinstance(column, FixedColumn)
-    return (
-        int(column.values.numpy()[0])
-        * types.TICKS_PER_SECOND[getattr(key.type, "unit", "ns")]
-        // 10**6
-    )
+    from tabular.plan.time_terms import fixed_length
+
+    length, tick = fixed_length(tolerance, key.type, "the tolerance")
+    return length // tick

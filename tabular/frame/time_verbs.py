@@ -58,7 +58,7 @@ class TimeVerbs(FrameBase):
     ) -> GroupBy[Self]:
         """Give each row the group of the rows in the `period` up to it; follow it with `agg`.
 
-        With `offset`, the window starts that far from the row. The rest is as in `group_by_dynamic`.
+        With `offset`, a window starts that far from its row. The rest is as in `group_by_dynamic`.
 
         >>> import tabular as tb
         >>> log = tb.Frame({"t": [1, 4, 5, 17], "x": [1, 2, 4, 8]})

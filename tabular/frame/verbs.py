@@ -15,6 +15,7 @@ from tabular.dtypes import DataType, bool_
 from tabular.errors import SchemaError
 from tabular.frame.group_by import GroupBy
 from tabular.frame.join_verbs import JoinVerbs
+from tabular.frame.time_verbs import TimeVerbs
 from tabular.functions.scalar.arguments import require_choice, require_string
 from tabular.plan import calls, node_builder, nodes, window_terms
 from tabular.plan.expr.base import bind_each, bind_named, flattened, whole_number
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 _FARTHEST_OFFSET = 2**62
 
 
-class Verbs(JoinVerbs):
+class Verbs(JoinVerbs, TimeVerbs):
     def select(self, *exprs: Any, **named: Any) -> Self:
         """These columns alone. If all are aggregates the result is one row.
 

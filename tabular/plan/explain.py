@@ -95,6 +95,10 @@ def _clauses(**clauses: object) -> str:
 
 def _window(term: Window, depth: int) -> str:
     extent = term.extent and f"{term.extent.start} to {term.extent.end} {term.extent.unit}"
+    if term.extent and term.extent.hopping:
+        extent = f"windows every {term.extent.hopping.every}"
+    if term.extent and term.extent.exclude:
+        extent = f"{extent} without the {term.extent.exclude}"
     if term.extent and term.extent.least:
         extent = f"{extent} with at least {term.extent.least} values"
     partition = ", ".join(show(key, depth) for key in term.partition_by)

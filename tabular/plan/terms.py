@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import partial
 from operator import attrgetter, eq, is_
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from tabular.caching import cached_property
 from tabular.column import Column, FixedColumn, types
@@ -27,6 +27,9 @@ from tabular.functions.scalar.definition import FUNCTIONS, Function
 from tabular.functions.scalar.fused import Fused, probe
 from tabular.functions.window.definition import WINDOW_FUNCTIONS, WindowFunction
 from tabular.records import frozen
+
+if TYPE_CHECKING:
+    from tabular.functions.scalar.temporal.periods import CalendarDistance, Hopping
 
 Options: TypeAlias = tuple[tuple[str, Any], ...]
 T = TypeVar("T")
@@ -334,14 +337,19 @@ class Extent(NamedTuple):
     """The rows that a window aggregate sees, from `start` to `end` relative to the current one.
 
     None is unbounded and a negative distance looks back. A distance counts `rows`, `groups` of
-    rows that tie in the order, or for a `range` the ticks of the one order key.
+    rows that tie in the order, or for a `range` the ticks of the one order key, or steps of a
+    calendar from it.
     """
 
     unit: str
-    start: float | None
-    end: float | None
-    #: With fewer values the result is null. Only for `rows`, and an aggregate with an accumulator.
+    start: float | CalendarDistance | None
+    end: float | CalendarDistance | None
+    #: With fewer values the result is null. Only for an aggregate with an accumulator.
     least: int = 0
+    #: SQL's EXCLUDE: "current row", "group" or "ties".
+    exclude: str = ""
+    #: Windows of time in the place of frames. A partition's first row gets a list of their results.
+    hopping: Hopping | None = None
 
 
 @frozen(eq=False)

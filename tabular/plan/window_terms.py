@@ -11,7 +11,6 @@ from tabular.plan import calls
 from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.literals import constant
 from tabular.plan.terms import (
-    inputs_first,
     Extent,
     Reduce,
     SortKey,
@@ -19,6 +18,7 @@ from tabular.plan.terms import (
     Window,
     as_options,
     contains,
+    inputs_first,
     rewrite,
 )
 

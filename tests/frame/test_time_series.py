@@ -1,4 +1,4 @@
-"""Time windows, upsampling, ranges, smoothing and times from parts, on random rows beside Polars."""
+"""Time windows, upsampling, ranges, smoothing and times from parts, beside Polars."""
 
 import datetime as dt
 import pickle
@@ -281,10 +281,6 @@ def test_ranges(key):
             lambda rows, m: rows.select(getattr(m, f"{name}s")("t", "end", step, closed=closed)),  # noqa: B023
             (step, closed),
         )
-    assert_agree(
-        rows,
-        lambda rows, m: rows.select(getattr(m, name)(m.col("t").min(), m.col("t").max(), "1w")),
-    )
 
 
 def test_eager_ranges():

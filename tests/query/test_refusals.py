@@ -66,7 +66,6 @@ REFUSALS = {
     "select rank() ‸filter (where f) over () from t": "FILTER with rank() is not supported",
     "select sum(a ‸ignore nulls) from t": "IGNORE NULLS with sum() is not supported",
     "select list(a ‸order by b) over () from t": "ORDER BY with list() is not supported",
-    "select sum(a) over (rows 1 preceding ‸exclude ties) from t": "EXCLUDE in a window's frame",
     "with ‸recursive p as (select 1 union from p) from p": "RECURSIVE use of a CTE",
     "select 1 as k ‸except by name select 1 as k": "EXCEPT BY NAME is not supported",
     "select ‸interval 1 month": "can only be added to a date",

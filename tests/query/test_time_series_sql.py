@@ -78,14 +78,16 @@ def test_exclude(duck, exclude):
         items = ", ".join(f"{call} over w" for call in calls)
         assert_agree(
             duck,
-            f"select {items} from t window w as (partition by k {frame} exclude {exclude}) order by id",
+            f"select {items} from t window w as "
+            f"(partition by k {frame} exclude {exclude}) order by id",
         )
 
 
 def test_a_range_of_months(duck):
     frames = [
         "order by a range interval 1 month preceding",
-        "order by a::date desc range between interval '1 month 2 days' preceding and interval 1 year following",
+        "order by a::date desc range between interval '1 month 2 days' preceding "
+        "and interval 1 year following",
     ]
     assert_agree(
         duck, f"select {', '.join(f'sum(x) over ({x})' for x in frames)} from t order by id"
@@ -118,19 +120,31 @@ def test_fill(duck):
 @pytest.mark.parametrize(
     "items",
     [
-        "make_timestamp(2000 + o, k + 1, o + 1, k, o, u / 16), make_time(k, o, u / 16), make_date(x::int)",
-        "make_timestamp(x), make_timestamp_ms(x), make_timestamptz(x), make_date({'year': 2000, 'month': k + 1, 'day': 3})",
+        "make_timestamp(2000 + o, k + 1, o + 1, k, o, u / 16), make_time(k, o, u / 16), "
+        "make_date(x::int)",
+        "make_timestamp(x), make_timestamp_ms(x), make_timestamptz(x), "
+        "make_date({'year': 2000, 'month': k + 1, 'day': 3})",
         "make_timestamptz(2021, 3 + 7 * (k % 2), 28 + 3 * (k % 2), o // 5, 30, 0, 'Europe/Paris')",
-        "year(age(a, b)), date_part('month', age(a, b)), day(age(a, b)), hour(age(a, b)), b + age(a, b)",
+        "year(age(a, b)), date_part('month', age(a, b)), day(age(a, b)), hour(age(a, b)), "
+        "b + age(a, b)",
         "year(age(a::timestamptz, b::timestamptz)), day(age(a::timestamptz, b::timestamptz))",
         "epoch(age(a, a - to_days(o))), quarter(age(a::date, b::date))",
-        "date_sub('month', a, b), date_sub('year', a::date, b::date), datesub('week', a, b), date_sub('hour', a::time, b::time)",
-        "julian(a), julian(a::date), nanosecond(a), timezone(a), timezone_hour(a), days_in_month(a), date_part(['year', 'dow'], a)",
-        "time_bucket(interval 5 hour, a, b), time_bucket(interval 3 day, a::date, date '2020-05-05'), time_bucket(interval 5 hour, a::date, interval 2 hour)",
-        "time_bucket(interval 2 month, a, timestamp '2000-02-15'), time_bucket(interval 1 year, a, interval 3 month), time_bucket('1 day', a, interval 7 hour)",
-        "time_bucket(interval 1 day, a::timestamptz, 'Europe/Paris'), time_bucket(interval 5 hour, a::timestamptz, 'Europe/Paris'), time_bucket(interval 1 month, a::timestamptz, 'Asia/Tokyo')",
+        "date_sub('month', a, b), date_sub('year', a::date, b::date), datesub('week', a, b), "
+        "date_sub('hour', a::time, b::time)",
+        "julian(a), julian(a::date), nanosecond(a), timezone(a), timezone_hour(a), "
+        "days_in_month(a), date_part(['year', 'dow'], a)",
+        "time_bucket(interval 5 hour, a, b), "
+        "time_bucket(interval 3 day, a::date, date '2020-05-05'), "
+        "time_bucket(interval 5 hour, a::date, interval 2 hour)",
+        "time_bucket(interval 2 month, a, timestamp '2000-02-15'), "
+        "time_bucket(interval 1 year, a, interval 3 month), "
+        "time_bucket('1 day', a, interval 7 hour)",
+        "time_bucket(interval 1 day, a::timestamptz, 'Europe/Paris'), "
+        "time_bucket(interval 5 hour, a::timestamptz, 'Europe/Paris'), "
+        "time_bucket(interval 1 month, a::timestamptz, 'Asia/Tokyo')",
         "strptime(case when k = 0 then '2020-03-04' else '05/06/2021' end, ['%Y-%m-%d', '%d/%m/%Y'])",
-        "range(a, b, interval 1 month), generate_series(a::date, b::date, to_days(n * 200)), generate_series(a, b, interval '-1 year -2 days')",
+        "range(a, b, interval 1 month), generate_series(a::date, b::date, to_days(n * 200)), "
+        "generate_series(a, b, interval '-1 year -2 days')",
     ],
 )
 def test_functions_of_time(duck, items):

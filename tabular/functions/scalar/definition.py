@@ -61,6 +61,7 @@ FUNCTIONS: Catalog[Function] = Catalog(
         "str": ["strings"],
         "list": ["lists"],
         "dt": ["temporal"],
+        "calendar": ["temporal.time_ranges", "temporal.business_days"],
         "struct": ["structs"],
         "json": ["json"],
         "any": ["generic"],

@@ -214,11 +214,12 @@ class TimeSeriesMethods(ExprBase):
         """The mean so far, in which each row counts `1 - alpha` times as much as the next.
 
         Give `alpha`, or `com` for `1 / (1 + com)`, `span` for `2 / (1 + span)`, or the `half_life`
-        in rows. Without `adjust` it is the recurrence `(1 - alpha) * last + alpha * x`. A null stays
-        null, and ages the earlier rows unless `ignore_nulls`.
+        in rows. Without `adjust` it is the recurrence `(1 - alpha) * last + alpha * x`. A null
+        stays null, and ages the earlier rows unless `ignore_nulls`.
 
         >>> import tabular as tb
-        >>> tb.Frame({"x": [4, 0, 0]}).select(tb.col("x").ewm_mean(alpha=0.5, adjust=False)).to_dict()
+        >>> log = tb.Frame({"x": [4, 0, 0]})
+        >>> log.select(tb.col("x").ewm_mean(alpha=0.5, adjust=False)).to_dict()
         {'x': [4.0, 2.0, 1.0]}
         """
         decay = _alpha(com=com, span=span, half_life=half_life, alpha=alpha)
@@ -265,7 +266,7 @@ class TimeSeriesMethods(ExprBase):
         return variance._derive("sqrt", lambda x: calls.apply("sqrt", x))
 
     def ewm_mean_by(self, by: Any, *, half_life: PeriodLike) -> Self:
-        """The mean so far in the order of `by`, in which the past fades by half in each `half_life`.
+        """The mean so far in the order of `by`, where the past fades by half each `half_life`.
 
         >>> import tabular as tb
         >>> log = tb.Frame({"t": [0, 1, 3], "x": [8, 0, 0]})

@@ -19,6 +19,7 @@ from tabular.query.binder.scope import OuterRef
 from tabular.query.binder.window_spec import Over, bind_over
 from tabular.query.errors import unsupported
 from tabular.query.functions.registry import AGGREGATES, WINDOWS
+from tabular.query.functions.window import ignoring_nulls
 from tabular.query.parser.call_syntax import WrittenCall
 
 if TYPE_CHECKING:
@@ -150,23 +151,21 @@ def _window_function(binder: Binder, written: WrittenCall) -> Term:
         raise SchemaError(f"{name} needs OVER (...)")
     written.refuse_all_but("OVER", "IGNORE NULLS", "RESPECT NULLS")
     over = bind_over(binder, written.clauses["OVER"])
-    term = WINDOWS[name].call(name, *bind_arguments(written.arguments, binder.term))
-    assert isinstance(term, Window)
-    _refuse_nesting(term.children, (Window, Unnest))
-    is_aggregate = term.declaration is None
-    extent = None if term.declaration and not term.declaration.uses_frame else over.extent
-    term = replace(term, partition_by=over.partition_by, order_by=over.order_by, extent=extent)
-    if "IGNORE NULLS" not in written.clauses:
-        return term
-    if is_aggregate:
-        return replace(term, where=calls.is_not_null(term.arguments[0]))
-    if (by := dict(term.options).get("by")) not in (1, -1):
-        advice = "it works with first_value, last_value, and lag and lead by one row"
-        raise unsupported("IGNORE NULLS here", written.clauses["IGNORE NULLS"], advice)
-    value, fill = term.arguments
-    end, extent = (
-        ("last", Extent("rows", None, -1)) if by == 1 else ("first", Extent("rows", 1, None))
-    )
-    keys = over.partition_by, over.order_by
-    nearest = Window(term.type, end, (value,), (), calls.is_not_null(value), *keys, extent)
-    return calls.coalesce(nearest, fill)
+    arguments, named = bind_arguments(written.arguments, binder.term)
+    _refuse_nesting(arguments, (Window, Unnest))
+    if name == "fill":
+        if len(arguments) != 1 or len(over.order_by) != 1:
+            raise SchemaError("fill needs one value, and one ORDER BY key in its window")
+        arguments.append(over.order_by[0].term)
+
+    def place(term: Term) -> Term | None:
+        if not isinstance(term, Window):
+            return None
+        if "IGNORE NULLS" in written.clauses:
+            if (skipping := ignoring_nulls(term)) is None:
+                raise unsupported(f"IGNORE NULLS in {name}", written.clauses["IGNORE NULLS"])
+            term = skipping
+        extent = None if term.declaration and not term.declaration.uses_frame else over.extent
+        return replace(term, partition_by=over.partition_by, order_by=over.order_by, extent=extent)
+
+    return rewrite(WINDOWS[name].call(name, arguments, named), place)

@@ -52,7 +52,8 @@ def call_scalar(binder: Binder, name: str, arguments: Sequence[exp.Expr]) -> Ter
         raise _unknown(name)
     entry = SCALARS[name]
     if entry.reads_clock:
-        entry = SqlFunction(partial(entry.build, binder.scope.context.statement.began))
+        began = binder.scope.context.statement.began
+        entry = SqlFunction(partial(entry.build, began), entry.takes_months)
     bind = binder.operand if entry.takes_months else binder.term
     return entry.call(name, *bind_arguments(arguments, bind))
 

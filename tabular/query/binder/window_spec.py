@@ -16,9 +16,8 @@ from tabular.query.binder.placeholders import Unnest
 from tabular.query.binder.scope import spelt_like
 from tabular.query.errors import QueryError, at
 from tabular.query.functions.arguments import constant_of, evaluated
-from tabular.query.functions.window import unscale_decimal
-
 from tabular.query.functions.intervals import Interval
+from tabular.query.functions.window import unscale_decimal
 
 if TYPE_CHECKING:
     from tabular.functions.scalar.temporal.periods import CalendarDistance

@@ -20,6 +20,7 @@ from tabular.query.functions import nested
 from tabular.query.functions.arguments import as_integer, constant_of, convert
 from tabular.query.functions.conditional import not_distinct
 from tabular.query.functions.registry import AGGREGATES, SCALARS, scalar
+from tabular.query.functions.time import is_time_series, time_series
 
 _ZERO, _ONE = constant(0), constant(1)
 
@@ -132,22 +133,16 @@ def generate_subscripts(items: Term, dimension: Term) -> Term:
     return unnest([int_range(1, array_length(items, dimension), inclusive=True)])
 
 
-def _series(inclusive: bool, first: Term, stop: Term | None = None, step: Term = _ONE) -> Term:
-    if stop is None or not isinstance(step.type, types.Duration):
-        bounds = (_ZERO, first, step) if stop is None else (first, stop, step)
-        start, end, by = (as_integer(x, "a bound") for x in bounds)
-        return int_range(start, end, by, inclusive)
-    kind = calls.unify([first, stop])[0].type
-    if kind is not types.date and not isinstance(kind, types.Timestamp):
-        raise SchemaError(f"a series with an interval for its step is of timestamps, not of {kind}")
-    kind = types.Timestamp("us", getattr(kind, "tz", None))
-    moments = convert(first, kind), convert(stop, kind), convert(step, types.Duration("us"))
-    start, end, by = (calls.cast(x, dtypes.int64) for x in moments)
-    return calls.cast(int_range(start, end, by, inclusive), types.List(kind))
+def _series(name: str, first: Term, stop: Term | None = None, step: Term = _ONE) -> Term:
+    if stop is not None and is_time_series([first, stop, step]):
+        return time_series(name, first, stop, step)
+    bounds = (_ZERO, first, step) if stop is None else (first, stop, step)
+    start, end, by = (as_integer(x, "a bound") for x in bounds)
+    return int_range(start, end, by, name != "range")
 
 
-scalar("range")(partial(_series, False))
-scalar("generate_series")(partial(_series, True))
+for _name in ("range", "generate_series"):
+    scalar(_name, takes_months=True)(partial(_series, _name))
 
 # Lists as sets, in which a null is no value, and as vectors
 

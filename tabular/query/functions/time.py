@@ -139,7 +139,8 @@ def date_part(part: Term, moment: Term) -> Term:
     if not names or len(set(names)) < len(names):
         raise SchemaError("name one part or more, and each only once")
     fields = [_part(_part_name(constant(name)), moment) for name in names]
-    return calls.function("struct.pack", *fields, names=tuple(names))
+    packed = calls.function("struct.pack", *fields, names=tuple(names))
+    return calls.only_if(packed, calls.is_not_null(fields[0]))
 
 
 for _spelling in (*set(_SPELLINGS.values()), "dayofmonth", "weekday", "weekofyear"):

@@ -26,6 +26,7 @@ from tabular.query.binder.scope import (
 )
 from tabular.query.errors import QueryError, unsupported
 from tabular.query.functions.arguments import ONE_ROW, constant_of, evaluated
+from tabular.query.functions.time import is_time_series, time_series
 from tabular.query.planner.placeholder_lowering import lower_placeholders
 from tabular.query.planner.table_functions import READERS, RangeTable, open_file
 
@@ -109,15 +110,18 @@ def _plan_table_function(call: exp.Anonymous, context: OuterContext) -> Relation
     binder = Binder(Scope(context))
     if name in READERS:
         return _whole(_read(name, call.expressions, binder, statement), name, statement)
-    arguments, named = bind_arguments(call.expressions, binder.term)
+    bind = binder.term if name == "unnest" else binder.operand
+    arguments, named = bind_arguments(call.expressions, bind)
     forbid(arguments, call, name)
     if named:
         raise SchemaError(f"{name} takes no named arguments")
-    if name != "unnest":
+    if name != "unnest" and is_time_series(arguments):
+        arguments = [time_series(name, *arguments)]
+    elif name != "unnest":
         bounds = [constant_of(term, int, f"an argument of {name}") for term in arguments]
         return _whole(nodes.Scan(RangeTable(name, bounds)), name, statement)
     plan, (items,) = lower_placeholders(ONE_ROW, [unnest(arguments)], statement.names)
-    return Relation(plan, [Binding("unnest", items, "unnest")])
+    return Relation(plan, [Binding(name, items, name)])
 
 
 def _read(name: str, arguments: Sequence[exp.Expr], binder: Binder, statement: Statement) -> Plan:

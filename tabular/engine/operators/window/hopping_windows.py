@@ -142,7 +142,8 @@ class HoppingWindows:
         if reach + longest >= 2**63 - 2**40:
             raise ComputeError(f"these windows span more than half of the range of {kind}")
         # How far an edge may be from its estimate, by months, by clock changes and by rounding.
-        drift = 10 * bool(every.months) + 2 * bool(every.days or period.days and has_changes(kind))
+        changes = has_changes(kind) and not (every.is_fixed and period.is_fixed)
+        drift = 10 * bool(every.months) + 2 * changes
         slack = Step(days=drift).length(kind) + (reach + longest) * 2.0**-50
         runs = empty((3, len(ticks)), np.int64)
         found = _list_runs(ticks, starts, bases, every.length(kind), longest, slack, *runs)

@@ -62,8 +62,9 @@ def _offset_type(kind: DataType) -> DataType:
 
 @null_if_any("dt.dst_offset", _offset_type)
 def dst_offset(moment: Column) -> Column:
-    """How far daylight saving has moved the clocks. It is looked up once for a day and an offset."""
-    assert isinstance(kind := moment.type, Timestamp)
+    """How far daylight saving has moved the clocks. It is looked up once a day for each offset."""
+    kind = moment.type
+    assert isinstance(kind, Timestamp)
     rules, per_second, ticks = (
         time_zone(str(kind.tz)),
         TICKS_PER_SECOND[kind.unit],

@@ -9,6 +9,7 @@ import numpy as np
 from tabular.column import Column, ListColumn, types
 from tabular.column.take import expand_spans, gather, span_holding, true_rows
 from tabular.devices.cpu import CPU, empty
+from tabular.devices.system_memory import installed_memory
 from tabular.dtypes import DataType
 from tabular.errors import ComputeError, LimitError
 from tabular.functions.scalar.arguments import null_if_any, require_choice, require_integers
@@ -18,7 +19,6 @@ from tabular.functions.scalar.temporal.periods import CLOSED, time_column
 from tabular.functions.scalar.temporal.ticks import DAY, tick_of, ticks_of, wall_ticks
 from tabular.functions.scalar.temporal.truncate_offset import months_later, same_offset
 from tabular.jit import Array, i64, i128, kernel
-from tabular.devices.system_memory import installed_memory
 
 # A list and the arrays from which it is made.
 _BYTES_AN_ITEM = 24

@@ -12,6 +12,7 @@ from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import require
+from tabular.functions.scalar.temporal.periods import FIRST_MONDAY, parse_period
 from tabular.functions.scalar.temporal.ticks import (
     DAY,
     NANOSECONDS_IN,
@@ -19,7 +20,6 @@ from tabular.functions.scalar.temporal.ticks import (
     tick_of,
     zone_of,
 )
-from tabular.functions.scalar.temporal.periods import FIRST_MONDAY, parse_period
 from tabular.plan import calls, time_terms
 from tabular.plan.expr.base import as_expr
 from tabular.plan.expr.namespaces.namespace import Namespace
@@ -217,7 +217,10 @@ class TemporalNamespace(Namespace):
         holidays: Iterable[dt.date] = (),
         roll: str = "raise",
     ) -> Expr:
-        """The same time, `n` business days later. Other days raise, or `roll` "forward" or "backward"."""
+        """The same time of day, `n` business days later.
+
+        A day that is no business day raises, unless `roll` is "forward" or "backward".
+        """
         calendar = {"week_mask": tuple(week_mask), "holidays": tuple(holidays)}
         return self._call("calendar.add_business_days", as_expr(n), roll=roll, **calendar)
 
