@@ -21,8 +21,12 @@ __all__ = sorted(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        raise AttributeError(f"module 'tabular' has no attribute {name!r}")
+        from tabular.plan.expr.suggestions import module_hint
+
+        raise AttributeError(f"module 'tabular' has no attribute {name!r}{module_hint(name)}")
     module, original = _HOMES[name]
+    if module == __name__:  # a submodule
+        return import_module(f"{module}.{original}")
     value = globals()[name] = getattr(import_module(module), original)
     return value
 

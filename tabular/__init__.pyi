@@ -1,3 +1,4 @@
+from tabular import selectors as selectors
 from tabular.column.schema import Schema as Schema
 from tabular.column.types import (
     Decimal as Decimal,
@@ -47,7 +48,7 @@ from tabular.errors import (
 from tabular.formats.limits import Limits as Limits
 from tabular.formats.tensor_files import load_tensors as load_tensors, save_tensors as save_tensors
 from tabular.frame.concatenation import concat as concat
-from tabular.frame.eager import Frame as Frame
+from tabular.frame.eager import Frame as Frame, select as select
 from tabular.frame.format_readers import (
     read_arrow as read_arrow,
     read_csv as read_csv,
@@ -93,14 +94,18 @@ from tabular.models.model import Model as Model, load_model as load_model
 from tabular.plan.expr.constructors import (
     all_horizontal as all_horizontal,
     any_horizontal as any_horizontal,
+    arctan2 as arctan2,
     coalesce as coalesce,
     col as col,
     concat_str as concat_str,
     corr as corr,
     cov as cov,
     exclude as exclude,
+    format_text as format,
+    int_range as int_range,
     lit as lit,
     max_horizontal as max_horizontal,
+    mean_horizontal as mean_horizontal,
     min_horizontal as min_horizontal,
     row_count as len,
     row_number as row_number,
@@ -283,5 +288,5 @@ from tabular.tensors.views import (
 )
 
 # Type checkers take a name as exported only if it is imported as itself, or listed here.
-__all__ = ["bool", "len"]
+__all__ = ["bool", "format", "len"]
 __version__: str

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
+from io import BytesIO
+from typing import IO, TYPE_CHECKING, Any, Self, TypeAlias
 
 from tabular.column import Schema
 from tabular.devices import Device
 from tabular.dtypes import DataType
 from tabular.plan import node_builder
 from tabular.plan.expr.base import bind_each
-from tabular.plan.expr.suggestions import no_attribute
+from tabular.plan.expr.suggestions import Suggesting
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Term
 
 if TYPE_CHECKING:
     from tabular.cluster import ClusterChoice
 
+Target: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
-class FrameBase:
+
+class FrameBase(Suggesting):
     _plan: Plan
     #: Where the query runs, unless a call says otherwise.
     _cluster: ClusterChoice = None
@@ -33,6 +36,10 @@ class FrameBase:
         """Each column's name and type, in order."""
         return self._plan.schema
 
+    def collect_schema(self) -> Schema:
+        """`schema`, which is known without running anything."""
+        return self.schema
+
     @property
     def columns(self) -> list[str]:
         """The column names, in order."""
@@ -43,11 +50,6 @@ class FrameBase:
         """The column types, in order."""
         return list(self.schema.values())
 
-    if not TYPE_CHECKING:  # or a type checker would accept any attribute
-
-        def __getattr__(self, name: str) -> NoReturn:
-            raise no_attribute(self, name)
-
     @property
     def attrs(self) -> Mapping[str, Any]:
         """Notes on the whole frame, such as a file's attributes. Change them with `with_attrs`."""
@@ -57,7 +59,7 @@ class FrameBase:
 
     def write(
         self,
-        target: str | os.PathLike[str] | IO[bytes],
+        target: Target,
         *,
         format: str | None = None,
         key: str | None = None,
@@ -82,6 +84,35 @@ class FrameBase:
         options = {"format": format, "key": key, "lossy": lossy, "shards": shards}
         cluster = self._cluster if cluster is None else cluster
         write(self._plan, target, device, memory_limit, cluster, options | settings)
+
+    def write_csv(self, target: Target | None = None, **settings: Any) -> str | None:
+        """`write` as CSV, whatever the suffix. With no target, it gives the text.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"x": [1], "y": ["a"]}).write_csv(sep=";")
+        'x;y\\n1;a\\n'
+        """
+        return self._write_text("csv", target, settings)
+
+    def write_json(self, target: Target | None = None, **settings: Any) -> str | None:
+        """`write` as one JSON array of objects. With no target, it gives the text."""
+        return self._write_text("json", target, settings)
+
+    def write_ndjson(self, target: Target | None = None, **settings: Any) -> str | None:
+        """`write` as JSON Lines. With no target, it gives the text."""
+        return self._write_text("jsonl", target, settings)
+
+    def write_parquet(self, target: Target, **settings: Any) -> None:
+        """`write` as Parquet."""
+        self.write(target, format="parquet", **settings)
+
+    def write_ipc(self, target: Target, **settings: Any) -> None:
+        """`write` as an Arrow IPC file."""
+        self.write(target, format="arrow", **settings)
+
+    def _write_text(self, format: str, target: Target | None, settings: Any) -> str | None:
+        self.write(buffer := BytesIO() if target is None else target, format=format, **settings)
+        return buffer.getvalue().decode() if isinstance(buffer, BytesIO) and not target else None
 
     def _replacing(self, terms: Mapping[str, Term]) -> Self:
         return self._then(node_builder.project(self._plan, {**self._plan.refs(), **terms}))

@@ -44,11 +44,22 @@ def build_batch(data: Any, schema: Schema) -> Batch:
     )
 
 
+def series_column(name: Any, values: Any, dtype: Any) -> Column:
+    """The column of `Series(name, values, dtype)`."""
+    if not isinstance(name, str):
+        raise SchemaError(f"a series' name comes first and must be a string, not {name!r:.60}")
+    if not isinstance(values, Column) and _is_single(values):
+        raise SchemaError(f"a series takes a collection of values, not {values!r:.60}")
+    return as_column(values, None if dtype is None else types.as_type(dtype))
+
+
 def as_column(values: Any, kind: DataType | None = None) -> Column:
     """A column that shares no memory with anything that can still be written."""
     if isinstance(values, set | frozenset):
         raise SchemaError("a set has no order, so its values have no rows; sort it first")
-    if isinstance(values, Series):
+    if isinstance(values, Column):
+        column = values
+    elif isinstance(values, Series):
         column = values._column
     elif isinstance(values, Tensor):
         column = from_numpy(values.numpy().copy())

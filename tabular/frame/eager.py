@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import compress, pairwise
-from typing import TYPE_CHECKING, Any, Self, overload
+from math import inf
+from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 import numpy as np
 
@@ -20,8 +21,10 @@ from tabular.frame.construction import as_column, build_batch
 from tabular.frame.export import FrameExports
 from tabular.frame.lazy import LazyFrame
 from tabular.frame.series import Series
-from tabular.frame.verbs import Verbs
+from tabular.frame.verbs import Columns, Verbs
 from tabular.plan import nodes
+from tabular.plan.expr.base import flattened, whole_number
+from tabular.plan.expr.suggestions import suggests_keywords
 from tabular.plan.node_builder import unused_name
 from tabular.tensors.masks import is_masked_array
 from tabular.tensors.tensor import Tensor
@@ -38,7 +41,8 @@ _REJECTS |= {"reason": types.string, "data": types.binary}
 class Frame(Verbs, FrameExports):
     """Named columns of one length. A frame never changes: each verb gives a new one.
 
-    `data` is a dict of columns, a list of rows as dicts, or a structured array; it is copied.
+    `data` is a dict of columns, a list of series or of rows as dicts, or a structured array; it
+    is copied.
     An array with several axes becomes a tensor column. `schema` sets the types of some columns.
 
     >>> import numpy as np, tabular as tb
@@ -49,6 +53,7 @@ class Frame(Verbs, FrameExports):
     _plan: nodes.Source
     _rejects: Sequence[Reject] = ()
 
+    @suggests_keywords
     def __init__(
         self,
         data: Any = None,
@@ -56,6 +61,8 @@ class Frame(Verbs, FrameExports):
         *,
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
+        if isinstance(data, list) and data and all(isinstance(x, Series) for x in data):
+            data = dict(zip(Schema((x.name, x.dtype) for x in data), data, strict=True))
         batch = build_batch(data, Schema(schema or {}))
         given = data.items() if isinstance(data, Mapping) else ()
         notes = {name: x.attrs for name, x in given if isinstance(x, Series) and x.attrs}
@@ -144,6 +151,7 @@ class Frame(Verbs, FrameExports):
 
         A series, array or tensor given by name is a column of values, one for each row.
         """
+        exprs = tuple(flattened(exprs))
         given: dict[str, Any] = {x.name: x for x in exprs if isinstance(x, Series)}
         given |= {
             name: x for name, x in named.items() if isinstance(x, Series | Tensor | np.ndarray)
@@ -178,7 +186,7 @@ class Frame(Verbs, FrameExports):
         }
         if not masks:
             return super().filter(*conditions, **equalities)
-        flags = {name: Series(name, as_column(mask), {}) for name, mask in masks.items()}
+        flags = {name: Series(name, mask) for name, mask in masks.items()}
         others = [each for each in conditions if not _is_mask(each)]
         return self.with_columns(**flags).filter(*masks, *others, **equalities).select(self.columns)
 
@@ -215,7 +223,7 @@ class Frame(Verbs, FrameExports):
             return self[:, key]
         if isinstance(key, str):
             self.schema.type_of(key)
-            return Series(key, self._batch[key], self.schema.column_attrs.get(key, {}))
+            return Series(key, self._batch[key], attrs=self.schema.column_attrs.get(key))
         if isinstance(key, Series) and key.dtype is bool_:
             return self.filter(key)
         if isinstance(key, slice):
@@ -252,30 +260,60 @@ class Frame(Verbs, FrameExports):
             raise IndexError(f"row {outside[0]} is outside a frame of {len(self)} rows")
         return rows.astype(np.int64) % max(len(self), 1)
 
-    def to_dict(self) -> dict[str, list[Any]]:
-        """Each column as a list of Python values, with None for a null."""
+    def get_column(self, name: str) -> Series:
+        """`frame[name]`."""
+        self.schema.type_of(name)
+        return self[name]
+
+    def to_series(self, index: int = 0) -> Series:
+        """The column at a position."""
+        return self[_column_names(self.schema, index)[0]]
+
+    def hstack(self, columns: Frame | Sequence[Series]) -> Self:
+        """The frame with more columns, of the same length and with new names."""
+        added = list(columns) if isinstance(columns, Frame | list | tuple) else [columns]
+        if not all(isinstance(column, Series) for column in added):
+            raise SchemaError("hstack takes a frame or a list of series")
+        Schema([*self.schema.items(), *((x.name, x.dtype) for x in added)])  # refuses a repeat
+        return self.with_columns(*added) if self.width else type(self)(added)
+
+    def vstack(self, other: Frame) -> Self:
+        """The frame with the rows of another after its own; see `tb.concat`."""
+        from tabular.frame.concatenation import concat
+
+        frames: list[Any] = [self, other] if self.width else [other]
+        return cast(Self, concat(frames))
+
+    def to_dict(self, *, as_series: bool = False) -> dict[str, Any]:
+        """Each column as a list of Python values, with None for a null; or as a series."""
+        if as_series:
+            return {column.name: column for column in self}
         return {name: to_python(column) for name, column in self._batch.columns.items()}
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """Each row as a dict."""
-        return [dict(zip(self.columns, row, strict=True)) for row in self.iter_rows()]
+        return self.rows(named=True)
 
-    def iter_rows(self) -> Iterator[tuple[Any, ...]]:
-        """Each row as a tuple."""
+    def iter_rows(self, *, named: bool = False) -> Iterator[Any]:
+        """Each row as a tuple, or as a dict if `named`."""
         for start in range(0, len(self), _ROWS_AT_A_TIME):
             batch = self._batch.slice(start, start + _ROWS_AT_A_TIME)
-            yield from zip(*map(to_python, batch.columns.values()), strict=True)
+            rows = zip(*map(to_python, batch.columns.values()), strict=True)
+            yield from (dict(zip(batch.columns, x, strict=True)) for x in rows) if named else rows
 
-    def rows(self) -> list[tuple[Any, ...]]:
-        """Each row as a tuple."""
-        return list(self.iter_rows())
+    def rows(self, *, named: bool = False) -> list[Any]:
+        """Each row as a tuple, or as a dict if `named`."""
+        return list(self.iter_rows(named=named))
 
-    def row(self, index: int) -> tuple[Any, ...]:
-        """One row as a tuple."""
-        return tuple(column[index] for column in self)
+    def row(self, index: int, *, named: bool = False) -> Any:
+        """One row as a tuple, or as a dict if `named`."""
+        values = {column.name: column[index] for column in self}
+        return values if named else tuple(values.values())
 
-    def item(self) -> Any:
-        """The value of a frame of one row and one column."""
+    def item(self, row: int | None = None, column: int | str | None = None) -> Any:
+        """The value in a row and a column, or that of a frame which has just one."""
+        if row is not None or column is not None:
+            return self[whole_number("row", row, -inf), column]
         if self.shape != (1, 1):
             raise SchemaError(f"item() needs one row and one column, but the shape is {self.shape}")
         return self.row(0)[0]
@@ -310,12 +348,77 @@ class Frame(Verbs, FrameExports):
 
         return describe(self.to(CPU))
 
+    def glimpse(self, *, max_items_per_column: int = 10) -> None:
+        """Print a line for each column, with its name, its type and its first values.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"id": [1, None], "model": ["mlp", "cnn"]}).glimpse()
+        Rows: 2
+        Columns: 2
+        $ id     <int64> 1, null
+        $ model <string> mlp, cnn
+        """
+        from tabular.frame.summaries import glimpse
+
+        print(glimpse(self.head(max_items_per_column).to(CPU), len(self)))
+
+    def corr(self, *, label: str | None = None) -> Frame:
+        """Pearson's correlation of each pair of columns, over the rows where both have a value.
+
+        `label` names a first column that says which column each row is for.
+        """
+        from tabular.frame.summaries import correlate
+
+        return correlate(self.to(CPU), label)
+
+    def transpose(
+        self,
+        *,
+        include_header: bool = False,
+        header_name: str = "column",
+        column_names: str | Iterable[str] | None = None,
+    ) -> Frame:
+        """A column for each row. The columns must have a type in common.
+
+        `column_names` are the new names, or the column that has them.
+
+        >>> import tabular as tb
+        >>> runs = tb.Frame({"run": ["a", "b"], "loss": [0.5, 0.25], "steps": [3, 4]})
+        >>> runs.transpose(include_header=True, column_names="run").to_dict()
+        {'column': ['loss', 'steps'], 'a': [0.5, 3.0], 'b': [0.25, 4.0]}
+        """
+        from tabular.frame.reshaping import transpose
+
+        header = header_name if include_header else None
+        return transpose(self.to(CPU), header, column_names).to(self.device)
+
+    def to_dummies(
+        self,
+        columns: Columns | None = None,
+        *,
+        separator: str = "_",
+        drop_first: bool = False,
+        drop_nulls: bool = False,
+    ) -> Frame:
+        """One-hot encoding: in place of these columns, or all, one of uint8 for each value.
+
+        `drop_first` leaves out the value that comes first.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"pet": ["dog", "cat", None]}).to_dummies().to_dict()
+        {'pet_cat': [0, 1, 0], 'pet_dog': [1, 0, 0], 'pet_null': [0, 0, 1]}
+        """
+        from tabular.frame.reshaping import to_dummies
+
+        wide = to_dummies(self.to(CPU), self._names(columns), separator, drop_first, drop_nulls)
+        return wide.to(self.device)
+
     def pivot(
         self,
         on: str,
         *,
-        index: str | Sequence[str] | None = None,
-        values: str | Sequence[str] | None = None,
+        index: Columns | None = None,
+        values: Columns | None = None,
         aggregate_function: str | None = None,
         sort_columns: bool = False,
     ) -> Frame:
@@ -343,6 +446,16 @@ class Frame(Verbs, FrameExports):
         from tabular.frame.display import render_html
 
         return render_html(self._batch)
+
+
+def select(*exprs: Any, **named: Any) -> Frame:
+    """A frame of expressions that read no column.
+
+    >>> import tabular as tb
+    >>> tb.select(n=tb.int_range(1, 4)).to_dict()
+    {'n': [1, 2, 3]}
+    """
+    return Frame().select(*exprs, **named)
 
 
 @cache

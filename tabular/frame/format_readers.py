@@ -11,11 +11,13 @@ from tabular.formats.storage.stores import StorageOptions
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.frame.read_scan import OnError, Types, read, scan
+from tabular.plan.expr.suggestions import suggests_keywords
 
 if TYPE_CHECKING:
     from tabular.cluster import ClusterChoice
 
 
+@suggests_keywords
 def read_csv(
     source: Source,
     *,
@@ -65,6 +67,7 @@ def read_csv(
     )
 
 
+@suggests_keywords
 def scan_csv(
     source: Source,
     *,
@@ -106,6 +109,7 @@ def scan_csv(
     )
 
 
+@suggests_keywords
 def read_json(
     source: Source,
     *,
@@ -135,6 +139,7 @@ def read_json(
     )
 
 
+@suggests_keywords
 def scan_json(
     source: Source,
     *,
@@ -162,6 +167,7 @@ def scan_json(
     )
 
 
+@suggests_keywords
 def read_parquet(
     source: Source,
     *,
@@ -183,6 +189,7 @@ def read_parquet(
     )
 
 
+@suggests_keywords
 def scan_parquet(
     source: Source,
     *,
@@ -206,6 +213,7 @@ def scan_parquet(
     )
 
 
+@suggests_keywords
 def read_arrow(
     source: Source,
     *,
@@ -227,6 +235,7 @@ def read_arrow(
     )
 
 
+@suggests_keywords
 def scan_arrow(
     source: Source,
     *,

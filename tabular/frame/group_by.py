@@ -9,13 +9,14 @@ from tabular.frame.base import FrameBase
 from tabular.plan import calls, node_builder, window_terms
 from tabular.plan.expr.base import GroupedSchema, bind_named, whole_number
 from tabular.plan.expr.constructors import all_columns, row_count
+from tabular.plan.expr.suggestions import Suggesting
 from tabular.plan.literals import constant
 from tabular.plan.terms import SortKey, Term
 
 F = TypeVar("F", bound=FrameBase)
 
 
-class GroupBy(Generic[F]):
+class GroupBy(Suggesting, Generic[F]):
     """The rows of a frame in groups. `sum`, `mean` and the like apply to every other column."""
 
     def __init__(self, frame: F, keys: Mapping[str, Term], maintain_order: bool) -> None:

@@ -1,20 +1,23 @@
-"""`join`, `join_where` and `join_asof`."""
+"""`join`, `join_where`, `join_asof` and `update`."""
 
 from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from tabular.column import Schema, types
 from tabular.column.attrs_merge import join_attrs, merge_attrs
 from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
 from tabular.functions.scalar.arguments import require_choice, require_string
-from tabular.plan import calls, node_builder, nodes
+from tabular.plan import calls, node_builder, nodes, window_terms
+from tabular.plan.aggregate_terms import aggregate
+from tabular.plan.coercion import cast_losslessly, coerce_to_column
 from tabular.plan.expr.base import bind_each
-from tabular.plan.terms import Ref, Term, substitute
+from tabular.plan.literals import constant
+from tabular.plan.terms import Ref, Term, Window, substitute
 
 How = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
 
@@ -27,15 +30,15 @@ class _Sides:
             raise SchemaError(f"can only join a frame, not a {type(right).__name__}")
         require_string("suffix", suffix)
         self.left, self._original, self._suffix = left._plan, right._plan, suffix
-        self._renamed: dict[str, str] = {}
+        self.renamed: dict[str, str] = {}
         for name in right.schema:
             free = name not in left.schema
-            self._renamed[name] = (
+            self.renamed[name] = (
                 name if free else node_builder.unused_name(f"{name}_", left.schema, right.schema)
             )
         refs = self._original.refs()
-        self.right = nodes.Project(
-            self._original, {self._renamed[name]: refs[name] for name in refs}
+        self.right: nodes.Plan = nodes.Project(
+            self._original, {self.renamed[name]: refs[name] for name in refs}
         )
 
     def keys(self, on: Any, left_on: Any, right_on: Any, word: str) -> list[tuple[Term, Term]]:
@@ -51,7 +54,7 @@ class _Sides:
             raise SchemaError(f"cannot join {len(left)} keys with {len(right)}")
         for a, b in zip(left, right, strict=True):
             node_builder.join_keys(a.term, b.term)  # so that an error has the caller's names
-        refs = {old: self.right.ref(new) for old, new in self._renamed.items()}
+        refs = {old: self.right.ref(new) for old, new in self.renamed.items()}
         return [(a.term, substitute(b.term, refs)) for a, b in zip(left, right, strict=True)]
 
     def columns(
@@ -66,7 +69,7 @@ class _Sides:
             if isinstance(key, Ref):
                 terms.pop(key.name, None)
         taken = set(terms)
-        for old, new in self._renamed.items():
+        for old, new in self.renamed.items():
             if (ref := self.right.ref(new)) not in left_out:
                 name = old + self._suffix if old in taken else old
                 if name in terms:
@@ -106,14 +109,39 @@ class _Sides:
 
 
 def _comparable(pairs: Sequence[tuple[Term, Term]]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
-    cast = [node_builder.join_keys(*pair) for pair in pairs]
-    return tuple(left for left, _ in cast), tuple(right for _, right in cast)
+    keys = [node_builder.join_keys(*pair) for pair in pairs]
+    return tuple(left for left, _ in keys), tuple(right for _, right in keys)
 
 
 def _plain(pairs: Sequence[tuple[Term, Term]]) -> list[tuple[Term, Term]]:
     """The pairs of bare columns, of which neither is in another pair."""
     keys = [key for pair in pairs for key in pair]
     return [pair for pair in pairs if all(isinstance(x, Ref) and keys.count(x) == 1 for x in pair)]
+
+
+def _require_unique(
+    plan: nodes.Plan, keys: Sequence[Term], nulls_equal: bool, side: str, rule: str
+) -> nodes.Plan:
+    """The same rows, but running it is an error if two of them could match one row."""
+    if not keys:
+        raise SchemaError("validate= needs keys in on=")
+    name = (
+        "validate" if "validate" not in plan.schema else node_builder.unused_name("n", plan.schema)
+    )
+    count = window_terms.over(aggregate("len"), keys)
+    # Since this reads the rows' numbers, no filter, not the join's own, can drop a key unchecked.
+    row = node_builder.unused_name("row", plan.schema)
+    counted = nodes.Windows(
+        plan, {name: cast(Window, count), row: window_terms.window("row_number")}
+    )
+    repeats = [calls.compare(">", counted.ref(name), constant(1))]
+    repeats += [] if nulls_equal else map(calls.is_not_null, keys)
+    reason = f"a key repeats in the {side} frame, which {rule!r} forbids; see is_duplicated()"
+    checked = calls.refusing(counted.ref(name), calls.all_of(repeats), reason)
+    kept = nodes.Filter(
+        counted, calls.compare(">", calls.apply("add", checked, counted.ref(row)), constant(0))
+    )
+    return nodes.Project(kept, plan.refs())
 
 
 class JoinVerbs(FrameBase):
@@ -129,6 +157,7 @@ class JoinVerbs(FrameBase):
         suffix: str = "_right",
         coalesce: bool | None = None,
         nulls_equal: bool = False,
+        validate: Literal["m:m", "1:1", "1:m", "m:1"] = "m:m",
     ) -> Self:
         """The pairs of rows whose keys are equal, and for which `condition` is true.
 
@@ -136,7 +165,8 @@ class JoinVerbs(FrameBase):
         keep the left rows that have one or have none; "cross" takes no keys. A null key matches
         nothing unless `nulls_equal`. A right column whose name is taken gets `suffix`, in
         `condition` too. Each pair of key columns becomes one if `coalesce`, which is the default
-        for all but a full join. A left join keeps the order of the left rows.
+        for all but a full join. A left join keeps the order of the left rows. A "1" in `validate`
+        makes it an error for a key to repeat on that side.
 
         >>> import tabular as tb
         >>> runs = tb.Frame({"id": [1, 2, None], "loss": [0.5, 0.25, 0.75]})
@@ -151,9 +181,15 @@ class JoinVerbs(FrameBase):
         if how != "cross" and not pairs and condition is None:
             raise SchemaError("a join needs keys in on=, or a condition; or else how='cross'")
         left_keys, right_keys = _comparable(pairs)
-        inputs: tuple[Any, Any, Any, Any] = sides.left, sides.right, left_keys, right_keys
+        require_choice("validate", validate, ("m:m", "1:1", "1:m", "m:1"))
+        probe, build = sides.left, sides.right
+        if validate[0] == "1":
+            probe = _require_unique(probe, left_keys, nulls_equal, "left", validate)
+        if validate[2] == "1":
+            build = _require_unique(build, right_keys, nulls_equal, "right", validate)
+        inputs: tuple[Any, Any, Any, Any] = probe, build, left_keys, right_keys
         if how == "right":
-            inputs = sides.right, sides.left, right_keys, left_keys
+            inputs = build, probe, right_keys, left_keys
         kind: nodes.JoinKind = "inner" if how == "cross" else "left" if how == "right" else how
         equal = frozenset(range(len(pairs)) if nulls_equal else ())
         joined = nodes.Join(*inputs, kind, sides.condition(condition), equal)
@@ -163,6 +199,50 @@ class JoinVerbs(FrameBase):
         left_out = [left if how == "right" else right for left, right in merging]
         merged = {left: calls.coalesce(left, right) for left, right in merging if how == "full"}
         return self._then(sides.result(joined, sides.columns(left_out, merged), merging))
+
+    def update(
+        self,
+        other: FrameBase,
+        on: Any = None,
+        how: Literal["left", "inner", "full"] = "left",
+        *,
+        left_on: Any = None,
+        right_on: Any = None,
+        include_nulls: bool = False,
+    ) -> Self:
+        """The frame with its values replaced by those of `other`, in columns of the same names.
+
+        Rows match by their keys, or else by position. A null replaces nothing unless
+        `include_nulls`. "inner" drops the rows with no match, and "full" adds the other's.
+
+        >>> import tabular as tb
+        >>> prices = tb.Frame({"item": ["tea", "jam"], "price": [3, 4]})
+        >>> prices.update(tb.Frame({"item": ["jam"], "price": [5]}), on="item").rows()
+        [('tea', 3), ('jam', 5)]
+        """
+        require_choice("how", how, ("left", "inner", "full"))
+        sides = _Sides(self, other, "")
+        pairs = sides.keys(on, left_on, right_on, "on")
+        taken = sides.left.schema, sides.right.schema
+        numbers = [node_builder.unused_name(stem, *taken) for stem in ("left", "right")]
+        number = window_terms.window("row_number")
+        left = sides.left if pairs else nodes.Windows(sides.left, {numbers[0]: number})
+        right = nodes.Windows(sides.right, {numbers[1]: number})
+        matched = calls.is_not_null(right.ref(numbers[1]))
+        keys = _comparable(pairs or [(left.ref(numbers[0]), right.ref(numbers[1]))])
+        joined: nodes.Plan = nodes.Join(left, right, *keys, "full" if how == "full" else "left")
+        if how == "inner":
+            joined = nodes.Filter(joined, matched)
+        terms, left_keys = sides.left.refs(), dict(pairs)
+        for name, old in terms.items():
+            if old in left_keys and how == "full":
+                terms[name] = calls.coalesce(*coerce_to_column(old, left_keys[old]))
+            elif name in other.schema and old not in left_keys:
+                old, value = coerce_to_column(old, new := right.ref(sides.renamed[name]))
+                replaces = matched if include_nulls else calls.is_not_null(new)
+                if new not in left_keys.values():
+                    terms[name] = calls.choose(replaces, cast_losslessly(new, value.type), old)
+        return self._then(nodes.Project(joined, terms, self.schema))
 
     def join_where(self, other: FrameBase, *conditions: Any, suffix: str = "_right") -> Self:
         """The pairs of rows for which every condition is true; see `join`."""

@@ -38,6 +38,9 @@ class LazyFrame(Verbs, Exports):
     def __repr__(self) -> str:
         return f"LazyFrame({dict(self.schema)})"
 
+    sink_csv, sink_ndjson = Verbs.write_csv, Verbs.write_ndjson
+    sink_parquet, sink_ipc = Verbs.write_parquet, Verbs.write_ipc
+
     def lazy(self) -> Self:
         """This query itself."""
         return self

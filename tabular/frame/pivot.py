@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tabular.column import Batch, Schema, types
@@ -13,6 +11,7 @@ from tabular.engine.keys.normalisation import numeric_key
 from tabular.errors import ComputeError, SchemaError
 from tabular.formats.limits import Limits, check_fits_memory
 from tabular.frame.eager import Frame
+from tabular.frame.verbs import Columns
 from tabular.functions.scalar.arguments import require_choice
 from tabular.plan.expr.constructors import col
 
@@ -22,8 +21,8 @@ _FUNCTIONS = ("sum", "mean", "min", "max", "median", "first", "last", "count", "
 def pivot(
     frame: Frame,
     on: str,
-    index: str | Sequence[str] | None,
-    values: str | Sequence[str] | None,
+    index: Columns | None,
+    values: Columns | None,
     function: str | None,
     sort_columns: bool,
 ) -> Frame:
@@ -31,7 +30,8 @@ def pivot(
         raise SchemaError("pivot needs index=, values= or both")
     if not isinstance(on, str):
         raise SchemaError(f"pivot takes the name of one column for on, not {on!r}")
-    named = [*frame._names(on), *frame._names(index or ()), *frame._names(values or ())]
+    named = [*frame._names(on), *frame._names([] if index is None else index)]
+    named += frame._names([] if values is None else values)
     others = [name for name in frame.columns if name not in named]
     keys, spread = (others if names is None else frame._names(names) for names in (index, values))
     if function is not None:

@@ -13,6 +13,7 @@ from tabular.formats.scan.dataset import Dataset
 from tabular.formats.storage.sources import Source
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
+from tabular.plan.expr.suggestions import suggests_keywords
 from tabular.plan.nodes import Scan
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ OnError: TypeAlias = Literal["raise", "skip"]
 Types: TypeAlias = Mapping[str, Any]
 
 
+@suggests_keywords
 def read(
     source: Source,
     *,
@@ -51,6 +53,7 @@ def read(
     return _load_frame(dataset, columns)
 
 
+@suggests_keywords
 def scan(
     source: Source,
     *,

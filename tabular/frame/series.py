@@ -24,21 +24,42 @@ _ROWS_AT_A_TIME = 4096
 
 
 class Series(Computing):
-    """A column's values, as `frame["name"]` gives them.
+    """A named column: `frame["name"]`, or values as `tb.Frame` takes them, in a `dtype` if given.
 
     It has the operators and the methods of `Expr`, which run at once: an aggregate gives a value,
     and anything else a series.
 
     >>> import tabular as tb
-    >>> loss = tb.Frame({"loss": [0.5, None, 0.25]})["loss"]
+    >>> loss = tb.Series("loss", [0.5, None, 0.25])
     >>> loss.min(), (loss.fill_null(1) * 4).to_list()
     (0.25, [2.0, 4.0, 1.0])
     """
 
-    def __init__(self, name: str, column: Column, attrs: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        name: Any = "",
+        values: Any = None,
+        dtype: Any = None,
+        *,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        if values is None and not isinstance(name, str):
+            name, values = "", name
+        if isinstance(values, Column) and isinstance(dtype, Mapping):  # as 0.1 took them
+            dtype, attrs = None, dtype
+        if dtype is not None or not isinstance(values, Column):
+            from tabular.frame.construction import series_column
+
+            values = series_column(name, () if values is None else values, dtype)
         self.name = name
-        self.attrs = MappingProxyType(attrs)
-        self._column = column
+        self.attrs = MappingProxyType(attrs or {})
+        self._column: Column = values
+
+    def alias(self, name: str) -> Series:
+        """The same values under another name."""
+        return Series(name, self, attrs=self.attrs)
+
+    rename = alias
 
     @property
     def dtype(self) -> DataType:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,6 +12,7 @@ from tabular.column import types
 from tabular.errors import SchemaError
 from tabular.plan.expr.constructors import col
 from tabular.plan.expr.expression import Expr
+from tabular.plan.expr.suggestions import Suggesting, no_attribute
 from tabular.plan.node_builder import varies_by_row
 
 if TYPE_CHECKING:
@@ -21,13 +22,14 @@ if TYPE_CHECKING:
 _NAMESPACES = ("str", "dt", "list", "struct", "tensor")
 #: The verbs of a frame that change its rows, and so give a series again.
 _VERBS = ("head", "tail", "slice", "sample", "reverse", "unique", "drop_nulls", "filter")
+_TAKE_COLLECTIONS = [(name,) for name in ("is_in", "gather", "cut", "qcut")]
 
 
 def _operator(name: str) -> Callable[..., Any]:
     return lambda self, *others: self._run((f"__{name}__",), *others)
 
 
-class Computing:
+class Computing(Suggesting):
     name: str
 
     def to_frame(self) -> Frame:
@@ -39,7 +41,7 @@ class Computing:
                 self.name
             ]
         if name.startswith("_") or not hasattr(Expr, name):
-            raise AttributeError(f"a Series has no attribute {name!r}")
+            raise no_attribute(self, name, Expr)
         return _Namespace(self, name) if name in _NAMESPACES else partial(self._run, (name,))
 
     def sort(self, *, descending: bool = False, nulls_last: bool = True) -> Series:
@@ -48,9 +50,42 @@ class Computing:
             self.name
         ]
 
-    def value_counts(self, *, name: str = "count") -> Frame:
-        """How often each value occurs, the commonest first."""
-        return self.to_frame().value_counts(name=name)
+    def value_counts(
+        self, *, name: str = "count", sort: bool = True, normalize: bool = False
+    ) -> Frame:
+        """How often each value occurs, or its `proportion`; always the commonest first."""
+        if not normalize:
+            return self.to_frame().value_counts(name=name)
+        name = "proportion" if name == "count" else name
+        return self.value_counts(name=name).with_columns(col(name) / col(name).sum())
+
+    def hist(
+        self,
+        bins: Sequence[float] | None = None,
+        *,
+        bin_count: int | None = None,
+        include_category: bool = True,
+        include_breakpoint: bool = True,
+    ) -> Frame:
+        """A frame with a row for each bin of `Expr.hist`."""
+        flags = {"include_category": include_category, "include_breakpoint": include_breakpoint}
+        counts = self.to_frame().select(
+            count=col(self.name).hist(bins, bin_count=bin_count, **flags)
+        )
+        return counts.unnest("count") if any(flags.values()) else counts
+
+    def to_dummies(self, **options: Any) -> Frame:
+        """`Frame.to_dummies` of this column."""
+        return self.to_frame().to_dummies(**options)
+
+    def describe(self) -> Frame:
+        """`Frame.describe` of this column."""
+        return self.to_frame().describe()
+
+    def equals(self, other: Series) -> bool:
+        """Whether the types and the values are the same, whatever the names."""
+        is_series = isinstance(other, Computing)
+        return is_series and self.to_frame().equals(other.alias(self.name).to_frame())
 
     def _run(self, path: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
         frame = self.to_frame()
@@ -58,7 +93,7 @@ class Computing:
         operands = list(args)
         for k, arg in enumerate(args):
             by_row = isinstance(arg, Computing) or (isinstance(arg, np.ndarray) and not of_cells)
-            if by_row and path != ("is_in",):
+            if by_row and path not in _TAKE_COLLECTIONS:
                 frame = frame.with_columns(**{f"{self.name}{k}": arg})
                 operands[k] = col(f"{self.name}{k}")
         method: Any = reduce(getattr, path, col(self.name))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from math import inf
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -20,12 +20,15 @@ from tabular.functions.scalar.arguments import require_choice, require_string
 from tabular.plan import calls, node_builder, nodes, window_terms
 from tabular.plan.expr.base import bind_each, bind_named, flattened, whole_number
 from tabular.plan.expr.constructors import all_columns, col
+from tabular.plan.expr.expression import Expr
 from tabular.plan.expr.window_methods import sort_keys
 from tabular.plan.literals import constant
 from tabular.plan.terms import SortKey, Term
 
 if TYPE_CHECKING:
     from tabular.frame.eager import Frame
+
+Columns: TypeAlias = str | Expr | Sequence[str | Expr]
 
 # No count of rows can carry an index from here past int64, where it would wrap.
 _FARTHEST_OFFSET = 2**62
@@ -70,8 +73,9 @@ class Verbs(JoinVerbs, TimeVerbs):
         *more_by: Any,
         descending: bool | Sequence[bool] = False,
         nulls_last: bool | Sequence[bool] = True,
+        maintain_order: bool = True,
     ) -> Self:
-        """The rows in order. Ties keep their order, and NaN is above every number."""
+        """The rows in order. Ties always keep their order, and NaN is above every number."""
         keys = self._sort_keys([by, *more_by], descending, nulls_last)
         return self._then(node_builder.sort(self._plan, keys))
 
@@ -140,7 +144,7 @@ class Verbs(JoinVerbs, TimeVerbs):
 
     def unique(
         self,
-        subset: str | Sequence[str] | None = None,
+        subset: Columns | None = None,
         *,
         keep: Literal["first", "last", "any", "none"] = "first",
         maintain_order: bool = True,
@@ -179,13 +183,16 @@ class Verbs(JoinVerbs, TimeVerbs):
         return self._then(nodes.Project(self._plan, self._plan.refs(kept)))
 
     def cast(
-        self, dtypes: Mapping[str, DataType | str] | DataType | str, *, strict: bool = True
+        self, dtypes: Mapping[Any, DataType | str] | DataType | str, *, strict: bool = True
     ) -> Self:
-        """Convert the named columns, or all of them, as `Expr.cast` does."""
+        """Convert all columns, or those of some names, types or selectors, as `Expr.cast` does."""
         wanted = dtypes if isinstance(dtypes, Mapping) else dict.fromkeys(self.columns, dtypes)
-        return self.with_columns(col(name).cast(to, strict=strict) for name, to in wanted.items())
+        return self.with_columns(
+            (key if isinstance(key, Expr) else col(key)).cast(to, strict=strict)
+            for key, to in wanted.items()
+        )
 
-    def drop_nulls(self, subset: str | Sequence[str] | None = None) -> Self:
+    def drop_nulls(self, subset: Columns | None = None) -> Self:
         """The rows with no null in these columns, or in any."""
         present = (calls.is_not_null(self._plan.ref(name)) for name in self._names(subset))
         return self._then(nodes.Filter(self._plan, calls.all_of(present)))
@@ -228,6 +235,18 @@ class Verbs(JoinVerbs, TimeVerbs):
     def mean(self) -> Self:
         """One row, with `Expr.mean` of every column."""
         return self.select(all_columns().mean())
+
+    def median(self) -> Self:
+        """One row, with `Expr.median` of every column."""
+        return self.select(all_columns().median())
+
+    def std(self, ddof: int = 1) -> Self:
+        """One row, with `Expr.std` of every column."""
+        return self.select(all_columns().std(ddof))
+
+    def var(self, ddof: int = 1) -> Self:
+        """One row, with `Expr.var` of every column."""
+        return self.select(all_columns().var(ddof))
 
     def min(self) -> Self:
         """One row, with `Expr.min` of every column."""
@@ -272,9 +291,9 @@ class Verbs(JoinVerbs, TimeVerbs):
 
     def unpivot(
         self,
-        on: str | Sequence[str] | None = None,
+        on: Columns | None = None,
         *,
-        index: str | Sequence[str] = (),
+        index: Columns = (),
         variable_name: str = "variable",
         value_name: str = "value",
     ) -> Self:

@@ -13,6 +13,8 @@ D = TypeVar("D")
 
 #: A function's names in SQL, or for each of them the options that it fixes; see `alias`.
 SqlNames: TypeAlias = Collection[str] | Mapping[str, Mapping[str, Any]]
+#: The families that have no names in SQL, and so are not imported in search of one.
+_NOT_IN_SQL = ("bins", "seq", "sketch")
 
 
 def alias(*names: str, **options: Any) -> dict[str, Mapping[str, Any]]:
@@ -62,7 +64,7 @@ class Catalog(Generic[D]):
 
     def find_sql(self, word: str) -> tuple[str, Mapping[str, Any]] | None:
         """The name and the options that a word of SQL stands for, with few imports."""
-        for module in chain(*self._modules.values()):
+        for module in chain(*(x for k, x in self._modules.items() if k not in _NOT_IN_SQL)):
             if word not in self._sql_names:
                 self._load(module)
         return self._sql_names.get(word)

@@ -18,7 +18,7 @@ from tabular.plan.coercion import cast_losslessly
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import (
-    Call,
+    Items,
     Reduce,
     Ref,
     SortKey,
@@ -28,17 +28,10 @@ from tabular.plan.terms import (
     find,
     inputs_first,
     rewrite,
-    walk,
 )
 
-#: Calls that choose the rows of the aggregate around them, by a condition or by their places.
-ROW_CHOICES = ("filter", "sort_by")
 _ANY_INTEGER = types.Decimal(20, 0)
 _PLAIN_KEYS = (*dtypes.INTEGERS, types.string, types.date)
-_LOOSE_CHOICE = (
-    "an expression's filter() must be followed by an aggregate, such as sum(), "
-    "and its sort_by() by first() or last()"
-)
 
 
 def unused_name(stem: str, *taken: Container[str]) -> str:
@@ -59,7 +52,11 @@ def project(plan: Plan, terms: Mapping[str, Term]) -> Plan:
 
 
 def select(plan: Plan, terms: Mapping[str, Term]) -> Plan:
-    """As `project`, but terms that are all aggregates or constants give one row."""
+    """As `project`, but aggregates and constants alone give one row, and `Items` their own."""
+    if any(contains(term, Items) for term in terms.values()):
+        from tabular.plan.sequence_terms import has_rows, select_items
+
+        return (project if has_rows([*terms.values()]) else select_items)(plan, terms)
     if terms and not any(map(varies_by_row, terms.values())):
         return summarise(plan, {}, terms)
     return project(plan, terms)
@@ -92,7 +89,7 @@ def summarise(
             return None
         return Ref(part.type, reduces.setdefault(part, unused_name(f"agg{len(reduces)}_", keys)))
 
-    listed = {name: reduce_rows("list", x) if varies_by_row(x) else x for name, x in terms.items()}
+    listed = {name: as_list(x) if varies_by_row(x) else x for name, x in terms.items()}
     results = {name: rewrite(term, extract) for name, term in listed.items()}
     plan, key_terms = _extract_windows(plan, keys.values())
     # An aggregate or a window inside an aggregate works within the group.
@@ -109,34 +106,33 @@ def summarise(
     return nodes.Project(grouped, grouped.refs(keys) | results)
 
 
+def as_list(term: Term) -> Term:
+    """A list for each group of a term that varies by row."""
+    if not contains(term, Items):
+        return aggregate("list", term)
+    from tabular.plan.sequence_terms import implode
+
+    return implode(term)
+
+
 def reduce_rows(name: str, *arguments: Term, **options: object) -> Term:
-    """An aggregate of the rows that its arguments' `Expr.filter` calls let through."""
-    conditions: list[Term] = []
-    places: list[Term] = []
+    """An aggregate of what an `Expr` gives, which may be fewer or more than the frame's rows."""
+    if not any(contains(x, (Items, Reduce)) for x in arguments):
+        return aggregate(name, *arguments, **options)
+    from tabular.plan.sequence_terms import as_sequence, reduce_items
 
-    def unfiltered(part: Term) -> Term | None:
-        if isinstance(part, Call) and part.function in ROW_CHOICES:
-            (conditions if part.function == "filter" else places).append(part.arguments[1])
-            return rewrite(part.arguments[0], unfiltered)
-        return part if isinstance(part, Reduce | Window) else None
-
-    plain = [rewrite(argument, unfiltered) for argument in arguments]
-    if not any(map(varies_by_row, plain)) and any(contains(x, Reduce) for x in plain):
+    if not any(map(varies_by_row, arguments)):
+        arguments = tuple(map(as_sequence, arguments))
+    if not any(map(varies_by_row, arguments)):
         raise SchemaError(f"cannot take the {name} of an aggregate, which is already one value")
-    if places and name in ("first", "last"):
-        name, plain = "min_by" if name == "first" else "max_by", [*plain, places[0]]
-    elif places:
-        raise SchemaError(_LOOSE_CHOICE)
-    return aggregate(
-        name, *plain, where=calls.all_of(conditions) if conditions else None, **options
-    )
+    return reduce_items(name, arguments, options)
 
 
 def varies_by_row(term: Term) -> bool:
     if not contains(term, Reduce):
-        return contains(term, (Ref, Window))
+        return contains(term, (Ref, Window, Items))
     outside = inputs_first(term, lambda part: () if isinstance(part, Reduce) else part.children)
-    return any(isinstance(part, Ref | Window) for part in outside)
+    return any(isinstance(part, Ref | Window | Items) for part in outside)
 
 
 def union(plans: Sequence[Plan], names: Sequence[str]) -> Plan:
@@ -207,14 +203,9 @@ def _project_schema(plan: Plan, schema: Schema) -> Plan:
 def _extract_windows(plan: Plan, terms: Iterable[Term]) -> tuple[Plan, list[Term]]:
     """The plan with a column for each window and aggregate, and the terms that read those."""
     plain = list(terms)
-    has_windows = False
-    for part in walk(*[term for term in plain if not isinstance(term, Ref)]):
-        if isinstance(part, Call) and part.function in ROW_CHOICES:
-            raise SchemaError(_LOOSE_CHOICE)
-        has_windows = has_windows or isinstance(part, (Reduce, Window))
-    if not has_windows:
+    if not any(contains(term, (Reduce, Window, Items)) for term in plain):
         return plan, plain
-    plain = [window_terms.within(term) for term in plain]
+    plain = [window_terms.within(window_terms.without_items(term)) for term in plain]
     while innermost := list(filter(_is_innermost_window, find(plain, Window))):
         named: dict[str, Window] = {}
         for part in innermost:
@@ -243,6 +234,6 @@ def asof_keys(left: Term, right: Term) -> tuple[Term, Term]:
 
 def row_by_row(term: Term, place: str) -> Term:
     """The term itself, unless it has an aggregate or a window."""
-    if contains(term, (Reduce, Window)):
+    if contains(term, (Reduce, Window, Items)):
         raise SchemaError(f"{place} cannot have an aggregate or a window; make that a column first")
     return term

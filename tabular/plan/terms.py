@@ -392,6 +392,15 @@ class Window(Term):
         )
 
 
+@frozen(eq=False)
+class Items(_Leaf):
+    """The items of a list that is computed once for a group, as rows; see `sequence_terms`."""
+
+    lists: Term
+    #: The method that made it, for messages.
+    label: str
+
+
 @frozen()
 class Lambda:
     """An option of a higher-order function: a term of that call's arguments, by their positions.

@@ -12,6 +12,7 @@ from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.literals import constant
 from tabular.plan.terms import (
     Extent,
+    Items,
     Reduce,
     SortKey,
     Term,
@@ -73,4 +74,14 @@ def over(term: Term, partition_by: Sequence[Term], order_by: Sequence[SortKey] =
         order = inner.order_by if keeps_ties else (*inner.order_by, *order_by)
         return replace(inner, partition_by=(*partition_by, *inner.partition_by), order_by=order)
 
+    term = without_items(term)
     return rewrite(within(term), place) if contains(term, (Reduce, Window)) else term
+
+
+def without_items(term: Term) -> Term:
+    """The term with a window in place of each part that changes the order of the rows."""
+    if not contains(term, Items):
+        return term
+    from tabular.plan.sequence_terms import as_rows_of_frame
+
+    return as_rows_of_frame(term)

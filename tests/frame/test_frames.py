@@ -173,7 +173,6 @@ def test_a_choice_is_never_named_after_its_condition():
         lambda f: f.group_by("k").agg({"a": "sum"}),
         lambda f: f.rename({"a": 1}),
         lambda f: f.select(a.forward_fill(-1)),
-        lambda f: f.select(a.sort_by("k")),
         lambda f: f.select(a.is_in(5)),
         lambda f: f.sort("k", "a", descending="no"),
         lambda f: f.slice("a"),
@@ -186,7 +185,7 @@ def test_a_mistaken_call_is_refused(mistake):
 
 def test_another_library_s_spelling_gets_ours():
     with pytest.raises(AttributeError, match=r"use write\(path\)"):
-        tb.Frame(DATA).write_csv("x.csv")
+        tb.Frame(DATA).to_csv("x.csv")
     with pytest.raises(AttributeError, match="did you mean 'cum_sum'"):
         a.cumsum()
 

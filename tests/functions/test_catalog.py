@@ -16,15 +16,21 @@ from tabular.functions.aggregate.definition import AGGREGATES, Aggregate, Statis
 from tabular.functions.scalar.definition import FUNCTIONS
 from tabular.functions.window.definition import WINDOW_FUNCTIONS
 from tabular.ops.catalog import OPS
-from tabular.plan import aggregate_terms, calls, node_builder
-from tabular.plan.terms import Reduce, Ref, walk
+from tabular.plan import aggregate_terms, calls
+from tabular.plan.terms import Lambda, Reduce, Ref, walk
 from tabular.query import functions as sql_functions
 from tests.functions import example_aggregate
 from tests.random_columns import ALL_TYPES
 from tests.thresholds import set_thresholds
 
 ROOT = Path(tb.__file__).parent
-OPTIONS = {"k": 3, "descending": True, "quantile": 0.5, "interpolation": "discrete"}
+OPTIONS = {
+    "body": Lambda(aggregate_terms.aggregate("len")),
+    "k": 3,
+    "descending": True,
+    "quantile": 0.5,
+    "interpolation": "discrete",
+}
 
 
 def source_nodes():
@@ -44,7 +50,7 @@ def test_the_source_names_only_what_is_declared_and_keeps_no_lists():
     reducing = {*AGGREGATES.declarations(), *WINDOW_FUNCTIONS.declarations()}
     scalars = set(FUNCTIONS.declarations())
     known = {*reducing, *scalars, *OPS, *calls.SPECIAL, *aggregate_terms.FORMULAS}
-    known |= {*node_builder.ROW_CHOICES, "grouping"}
+    known |= {"grouping"}
     # The position of the name among the arguments of each way to build a term.
     builders = dict.fromkeys(["aggregate", "reduce_rows", "_reduce", "window", "function"], 0)
     builders |= {"_call": 0, "apply": 0, "Reduce": 1, "Window": 1, "Call": 1}

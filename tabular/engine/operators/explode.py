@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -34,18 +34,18 @@ def explode(batch: Batch, node: nodes.Explode) -> Batch:
     others = batch.select(name for name in batch.columns if name not in lists)
     total = int(offsets[-1])
     check_fits_memory(total * (16 + others.nbytes // max(len(batch), 1)), "the exploded rows")
-    rows = parent_rows(offsets)
-    columns = others.take(rows).columns
+    rows = cache(lambda: parent_rows(offsets))
+    columns = others.take(rows()).columns if others.columns else {}
     for name, column in lists.items():
         start, stop = column.span
         if total == stop - start == lengths[name].sum():
             columns[name] = column.items.slice(start, stop)
             continue
         items = empty(total, np.int64)
-        arguments = rows, offsets, column.offsets.numpy(), lengths[name], items
+        arguments = rows(), offsets, column.offsets.numpy(), lengths[name], items
         CPU.launch(_place_items, total, *arguments)
         columns[name] = take(column.items, items, nullable=True)
-    return Batch(columns, len(rows)).select(batch.columns)
+    return Batch(columns, total).select(batch.columns)
 
 
 def _as_lists(column: Column) -> ListColumn:

@@ -5,7 +5,7 @@ The planner, SQL, the spiller, the cluster, the windows and the devices all read
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from inspect import Parameter, signature
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
@@ -24,6 +24,7 @@ AGGREGATES: Catalog[type[Aggregate]] = Catalog(
     "tabular.functions.aggregate",
     {
         "": ["sums", "extremes", "moments", "holistic_aggregates"],
+        "seq": ["sequences"],
         "sketch": ["sketches"],
     },
 )
@@ -72,6 +73,12 @@ class GroupedRows(Protocol):
     def sort(self, column: Column, descending: bool = False) -> Array:
         """The rows by group, and within it by value."""
 
+    def sort_by(self, keys: Sequence[Column], directions: Sequence[tuple[bool, bool]]) -> Array:
+        """As `sort`, by several keys that each have a (descending, nulls_last)."""
+
+    def evaluate(self, formula: Any, columns: Sequence[Column]) -> Column:
+        """For each group, a lambda of aggregates of these columns."""
+
     def distinct(self, column: Column) -> tuple[GroupedRows, Array, GroupedRows]:
         """A row for each value of each group; where it first is; the rows grouped by those."""
 
@@ -102,6 +109,8 @@ class Aggregate:
     #: Whether rows count whose first argument is null. `update` then gets its validity after it.
     #: A null in any other argument always leaves the row out.
     takes_nulls: ClassVar[bool] = False
+    #: Whether no null in any argument leaves a row out. Only for `reduce_rows`.
+    takes_every_row: ClassVar[bool] = False
     #: The result for no rows. None is null.
     of_no_rows: ClassVar[int | None] = None
     #: Whether the result is the number of rows that it takes.

@@ -12,7 +12,7 @@ from tabular import dtypes
 from tabular.column import Column, FixedColumn, ListColumn, types
 from tabular.column.concat import concat_arrays
 from tabular.column.ordinals import exact_ordinal, from_ordinal
-from tabular.column.take import gather, take
+from tabular.column.take import gather, take, true_rows
 from tabular.devices.cpu import CPU, empty
 from tabular.devices.pool import parallel_ranges
 from tabular.dtypes import DataType, DType
@@ -64,6 +64,9 @@ class Collect(AnyType):
         return types.List(x)
 
     def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
+        if rows.group_count == 1:
+            kept = x if rows.wanted is None else take(x, true_rows(rows.wanted))
+            return ListColumn(types.List(x.type), np.array([0, len(kept)]), kept)
         starts, order = rows.arrange()
         return ListColumn(types.List(x.type), starts, take(x, order))
 

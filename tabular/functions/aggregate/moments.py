@@ -1,4 +1,4 @@
-"""Variance, covariance and correlation, from shifted sums of squares."""
+"""Variance, covariance, correlation, skewness and kurtosis, from shifted sums of powers."""
 
 from __future__ import annotations
 
@@ -59,6 +59,30 @@ class Correlation(_OfPairs):
 
     def accumulator(self, y: DataType, x: DataType) -> Accumulator:
         return Accumulator(8, _add_pair, _merge_pairs, _finish_correlation)
+
+
+@aggregate("skew", order_sensitive=False, sql=alias("skewness", bias=False, flat_is_null=True))
+class Skew(Statistic):
+    """The third standardised moment: as it is, with its `bias`, or corrected for a sample."""
+
+    def __init__(self, bias: bool = True, flat_is_null: bool = False) -> None:
+        self.flags = _BIASED * bias | _FLAT_IS_NULL * flat_is_null
+
+    def accumulator(self, x: DataType) -> Accumulator:
+        return Accumulator(8, _add_powers, _merge_powers, _finish_skew, self.flags)
+
+
+@aggregate(
+    "kurtosis",
+    order_sensitive=False,
+    sql=alias("kurtosis", bias=False, flat_is_null=True)
+    | alias("kurtosis_pop", bias=True, flat_is_null=True),
+)
+class Kurtosis(Skew):
+    """The fourth standardised moment, less the 3 of a normal distribution."""
+
+    def accumulator(self, x: DataType) -> Accumulator:
+        return Accumulator(8, _add_powers, _merge_powers, _finish_kurtosis, self.flags)
 
 
 # Moments are summed about a group's first value, which keeps a large mean from cancelling the
@@ -194,3 +218,108 @@ def _finish_correlation(rows: Array, at: int, count: int, out: Array, i: int, op
     scale = sqrt(x * y) if 1e-300 < x * y < 1e300 else sqrt(x) * sqrt(y)
     out[i] = max(min(_joint_spread(rows, at, count) / scale, 1.0), -1.0) if scale > 0 else nan
     return count > 0
+
+
+# For the higher moments the state is the count, the pivot, a reach that no distance from the pivot
+# exceeds, its reciprocal, and the sums of four powers. Distances are in units of the reach, so a
+# fourth power neither overflows nor vanishes.
+_PIVOT, _REACH, _UNIT, _SUMS = 1, 2, 3, 4
+_BIASED, _FLAT_IS_NULL = 1, 2
+
+
+@kernel
+def _sums_in_unit(rows: Array, at: int, unit: Scalar) -> tuple[Scalar, Scalar, Scalar, Scalar]:
+    ratio, sums = load(rows, at + _REACH, f64) * unit, at + _SUMS
+    square = ratio * ratio
+    return (
+        load(rows, sums, f64) * ratio,
+        load(rows, sums + 1, f64) * square,
+        load(rows, sums + 2, f64) * square * ratio,
+        load(rows, sums + 3, f64) * square * square,
+    )
+
+
+@kernel
+def _shift_sums(
+    count: Scalar, sums: tuple[Scalar, Scalar, Scalar, Scalar], by: Scalar
+) -> tuple[Scalar, Scalar, Scalar, Scalar]:
+    """The sums of powers once `by` is added to each distance, by the binomial theorem."""
+    one, two, three, four = sums
+    return (
+        one + by * count,
+        two + by * (2 * one + by * count),
+        three + by * (3 * two + by * (3 * one + by * count)),
+        four + by * (4 * three + by * (6 * two + by * (4 * one + by * count))),
+    )
+
+
+@kernel
+def _add_sums(rows: Array, at: int, sums: tuple[Scalar, Scalar, Scalar, Scalar]) -> None:
+    add_float(rows, at + _SUMS, 0, sums[0])
+    add_float(rows, at + _SUMS + 1, 0, sums[1])
+    add_float(rows, at + _SUMS + 2, 0, sums[2])
+    add_float(rows, at + _SUMS + 3, 0, sums[3])
+
+
+@kernel
+def _extend_reach(rows: Array, at: int, reach: Scalar) -> None:
+    sums = _sums_in_unit(rows, at, 1 / reach)
+    for k in range(4):
+        rows[at + _SUMS + k] = 0
+    _add_sums(rows, at, sums)
+    store(rows, at + _REACH, reach)
+    store(rows, at + _UNIT, 1 / reach)
+
+
+@kernel
+def _add_powers(rows: Array, at: int, position: int, x: Scalar) -> None:
+    if unlikely(rows[at] == 0):
+        store(rows, at + _PIVOT, f64(x))
+    distance = f64(x) - load(rows, at + _PIVOT, f64)
+    if unlikely(abs(distance) > load(rows, at + _REACH, f64)):
+        _extend_reach(rows, at, 4 * abs(distance))
+    distance *= load(rows, at + _UNIT, f64)
+    square = distance * distance
+    _add_sums(rows, at, (distance, square, square * distance, square * square))
+    rows[at] += 1
+
+
+@kernel
+def _merge_powers(rows: Array, at: int, other: Array, start: int) -> None:
+    if other[start]:
+        if rows[at] == 0:
+            rows[at + _PIVOT] = other[start + _PIVOT]
+        gap = load(other, start + _PIVOT, f64) - load(rows, at + _PIVOT, f64)
+        reach = max(abs(gap), load(other, start + _REACH, f64))
+        if reach > load(rows, at + _REACH, f64):
+            _extend_reach(rows, at, reach)
+        unit = load(rows, at + _UNIT, f64)
+        theirs = _sums_in_unit(other, start, unit)
+        _add_sums(rows, at, _shift_sums(f64(other[start]), theirs, gap * unit))
+        rows[at] += other[start]
+
+
+@kernel
+def _central_moments(rows: Array, at: int, count: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    sums = at + _SUMS
+    one, two = load(rows, sums, f64), load(rows, sums + 1, f64)
+    three, four = load(rows, sums + 2, f64), load(rows, sums + 3, f64)
+    central = _shift_sums(count, (one, two, three, four), -one / count)
+    return central[1] / count, central[2] / count, central[3] / count
+
+
+@kernel
+def _finish_skew(rows: Array, at: int, count: int, out: Array, i: int, flags: int) -> bool:
+    n, is_biased = f64(count), flags & _BIASED != 0
+    second, third, _ = _central_moments(rows, at, n)
+    out[i] = third / (second * sqrt(second)) * select(is_biased, 1.0, sqrt(n * (n - 1)) / (n - 2))
+    return (count > select(is_biased, 0, 2)) & ((second != 0) | (flags & _FLAT_IS_NULL == 0))
+
+
+@kernel
+def _finish_kurtosis(rows: Array, at: int, count: int, out: Array, i: int, flags: int) -> bool:
+    n, is_biased = f64(count), flags & _BIASED != 0
+    second, _, fourth = _central_moments(rows, at, n)
+    excess = fourth / (second * second) - 3
+    out[i] = select(is_biased, excess, ((n + 1) * excess + 6) * (n - 1) / ((n - 2) * (n - 3)))
+    return (count > select(is_biased, 0, 3)) & ((second != 0) | (flags & _FLAT_IS_NULL == 0))

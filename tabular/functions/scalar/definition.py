@@ -64,6 +64,7 @@ FUNCTIONS: Catalog[Function] = Catalog(
         "calendar": ["temporal.time_ranges", "temporal.business_days"],
         "struct": ["structs"],
         "json": ["json"],
+        "bins": ["binning"],
         "any": ["generic"],
         "decimal": ["decimal_arithmetic"],
         "tensor": ["tensor_functions"],

@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 WINDOW_FUNCTIONS: Catalog[WindowFunction] = Catalog(
     "window function",
     "tabular.functions.window",
-    {"": ["ranks_and_offsets"], "series": ["smoothing"]},
+    {"": ["ranks_and_offsets"], "seq": ["sequences"], "series": ["smoothing"]},
 )
 
 
@@ -43,6 +43,9 @@ class SortedRows(Protocol):
     @property
     def ties(self) -> tuple[Array, Array]:
         """Which peer group, of rows that tie in the order, each place is in; where those start."""
+
+    def evaluate(self, formula: Any, columns: Any) -> Any:
+        """For each partition, a lambda of aggregates of these columns, which go by place."""
 
     def require_sorted(self) -> None:
         """Raise unless the rows came in the order of the one key, with no null."""

@@ -3,64 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from tabular import dtypes
-from tabular.errors import SchemaError
-from tabular.plan import calls, window_terms
-from tabular.plan.expr.base import ExprBase, as_expr, flattened, whole_number
-from tabular.plan.expr.window_methods import sort_keys
+from tabular.plan import calls
+from tabular.plan.expr.base import as_expr, whole_number
+from tabular.plan.expr.sequence_methods import SequenceMethods, position_of
 from tabular.plan.literals import constant
-from tabular.plan.node_builder import ROW_CHOICES, reduce_rows
-from tabular.plan.terms import Call, Term, walk
+from tabular.plan.node_builder import reduce_rows
+from tabular.plan.terms import Term
 
 
-def _filtered(term: Term, condition: Term) -> Term:
-    return Call(term.type, "filter", (term, calls.as_condition(condition)))
-
-
-def _position_of(extreme: str, term: Term) -> Term:
-    if any(isinstance(x, Call) and x.function in ROW_CHOICES for x in walk(term)):
-        raise SchemaError(
-            "a position cannot follow filter() or sort_by(); filter or sort the frame"
-        )
-    return reduce_rows(extreme, window_terms.window("row_index", first=0), term)
-
-
-class Aggregates(ExprBase):
+class Aggregates(SequenceMethods):
     def _reduce(self, name: str, *others: Any, **options: Any) -> Self:
         return self._derive(name, partial(reduce_rows, name, **options), *others)
 
-    def filter(self, condition: Any) -> Self:
-        """Only the rows where `condition` is true, for the aggregate that follows.
-
-        >>> import tabular as tb
-        >>> x = tb.col("x")
-        >>> tb.Frame({"x": [3, -1, 4]}).select(x.filter(x > 0).sum()).item()
-        7
-        """
-        return self._derive("filter", _filtered, as_expr(condition))
-
-    def sort_by(self, by: Any, *more_by: Any, descending: bool | Sequence[bool] = False) -> Self:
-        """The rows in the order of other columns, for the `first` or `last` that follows."""
-        keys = [as_expr(key) for key in flattened([by, *more_by])]
-
-        def build(term: Term, *terms: Term) -> Term:
-            order = tuple(sort_keys(terms, descending, True))
-            place = replace(window_terms.window("row_number"), order_by=order)
-            return Call(term.type, "sort_by", (term, place))
-
-        return self._derive("sort_by", build, *keys)
-
-    def drop_nulls(self) -> Self:
-        """Only the rows that are not null, for the aggregate that follows."""
-        return self._derive("drop_nulls", lambda x: _filtered(x, calls.is_not_null(x)))
-
     def len(self) -> Self:
         """The number of rows, nulls included."""
-        return self._derive("len", lambda x: reduce_rows("count", calls.is_null(x)))
+        return self._rearrange("len", lambda x: reduce_rows("count", calls.is_null(x)))
 
     def count(self) -> Self:
         """The number of rows that are not null."""
@@ -68,7 +29,7 @@ class Aggregates(ExprBase):
 
     def null_count(self) -> Self:
         """The number of nulls."""
-        return self._derive(
+        return self._rearrange(
             "null_count",
             lambda x: calls.coalesce(reduce_rows("sum", calls.is_null(x)), constant(0)),
         )
@@ -107,11 +68,11 @@ class Aggregates(ExprBase):
 
     def arg_min(self) -> Self:
         """The position, from 0, of the first least value."""
-        return self._derive("arg_min", partial(_position_of, "min_by"))
+        return self._rearrange("arg_min", partial(position_of, "min_by"))
 
     def arg_max(self) -> Self:
         """The position, from 0, of the first greatest value."""
-        return self._derive("arg_max", partial(_position_of, "max_by"))
+        return self._rearrange("arg_max", partial(position_of, "max_by"))
 
     def first(self, *, ignore_nulls: bool = False) -> Self:
         """The value in the first row, which may be null unless `ignore_nulls`."""
@@ -141,6 +102,25 @@ class Aggregates(ExprBase):
         """The standard deviation of a sample; `ddof=0` for that of a population."""
         return self._reduce("std", ddof=whole_number("ddof", ddof))
 
+    def skew(self, *, bias: bool = True) -> Self:
+        """The third central moment over the cube of the standard deviation; NaN if that is 0.
+
+        `bias=False` corrects it for the size of the sample, and is null for under 3 values.
+        """
+        return self._reduce("skew", bias=bool(bias))
+
+    def kurtosis(self, *, fisher: bool = True, bias: bool = True) -> Self:
+        """The fourth central moment over the square of the variance, less 3 if `fisher`.
+
+        `bias=False` corrects it for the size of the sample, and is null for under 4 values.
+        """
+
+        def build(term: Term) -> Term:
+            excess = reduce_rows("kurtosis", term, bias=bool(bias))
+            return excess if fisher else calls.apply("add", excess, constant(3))
+
+        return self._derive("kurtosis", build)
+
     def median(self) -> Self:
         """The middle value, or the mean of the middle two."""
         return self._reduce("median")
@@ -153,12 +133,34 @@ class Aggregates(ExprBase):
         """
         return self._reduce("quantile", quantile=quantile, interpolation=interpolation)
 
+    def approx_quantile(self, quantile: float | Sequence[float]) -> Self:
+        """One of the values, near this share of the way up; for several shares, a list.
+
+        It is found by exact selection, as the "nearest" `quantile` is, and takes the same memory.
+        """
+
+        def build(term: Term) -> Term:
+            shares = quantile if isinstance(quantile, Sequence) else [quantile]
+            each = [
+                reduce_rows("quantile", term, quantile=x, interpolation="nearest") for x in shares
+            ]
+            each = [calls.cast(x, term.type) for x in each]
+            return calls.function("list.pack", *each) if shares is quantile else each[0]
+
+        return self._derive("approx_quantile", build)
+
     def mode(self) -> Self:
-        """The most frequent value; of several, the one that comes first."""
+        """The most frequent value; of several, the one that comes first.
+
+        A method that takes rows, as in `mode().sort().first()` or `mode().implode()`, gets all.
+        """
         return self._reduce("mode")
 
     def top_k(self, k: int = 5) -> Self:
-        """A list of the `k` greatest values, the greatest first."""
+        """A list of the `k` greatest values, the greatest first; `explode` makes rows of it.
+
+        A method that takes rows, as in `top_k(3).sum()`, gets its items.
+        """
         return self._reduce("top_k", k=whole_number("k", k), descending=True)
 
     def bottom_k(self, k: int = 5) -> Self:

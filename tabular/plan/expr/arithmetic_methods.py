@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, cast
 from tabular import dtypes
 from tabular.column import types
 from tabular.plan import calls
-from tabular.plan.expr.base import ExprBase, as_value, whole_number
+from tabular.plan.expr.base import ExprBase, as_expr, as_value, whole_number
 from tabular.plan.terms import Term
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -232,6 +232,22 @@ class ArithmeticMethods(ExprBase):
     def arctan(self) -> Self:
         """The inverse tangent."""
         return self._op("atan")
+
+    def atan2(self, x: Any) -> Self:
+        """The angle of the point (x, this), in radians."""
+        return self._op("atan2", as_expr(x))
+
+    def arcsinh(self) -> Self:
+        """The inverse hyperbolic sine."""
+        return self._op("asinh")
+
+    def arccosh(self) -> Self:
+        """The inverse hyperbolic cosine."""
+        return self._op("acosh")
+
+    def arctanh(self) -> Self:
+        """The inverse hyperbolic tangent."""
+        return self._op("atanh")
 
     def sinh(self) -> Self:
         """The hyperbolic sine."""

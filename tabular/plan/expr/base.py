@@ -6,14 +6,14 @@ from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from functools import partial
 from math import inf
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 from tabular.column import Schema
 from tabular.column.types import TensorType
 from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.plan.expr.suggestions import no_attribute
+from tabular.plan.expr.suggestions import Suggesting
 from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Ref, Term, columns_of
 
@@ -45,7 +45,7 @@ class GroupedSchema(Schema):
         return ItemsView(self)
 
 
-class ExprBase:
+class ExprBase(Suggesting):
     def __init__(self, bind: Binder, text: str) -> None:
         self._bind: Binder = bind if isinstance(bind, Combined) else partial(_call_binder, bind)
         self._text = text
@@ -55,11 +55,6 @@ class ExprBase:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # it never changes
-
-    if not TYPE_CHECKING:  # or a type checker would accept any attribute
-
-        def __getattr__(self, name: str) -> NoReturn:
-            raise no_attribute(self, name)
 
     def __bool__(self) -> NoReturn:
         raise SchemaError(

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import inf
 from typing import Any
 
 from tabular.column import Schema
 from tabular.column.types import as_type
-from tabular.dtypes import DataType
+from tabular.dtypes import DataType, bool_, float64, int64
 from tabular.errors import SchemaError
+from tabular.functions.scalar.arguments import is_number, require
 from tabular.plan import calls, window_terms
 from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.expr.base import (
@@ -21,8 +23,10 @@ from tabular.plan.expr.base import (
     bind_named,
     column_terms,
     flattened,
+    whole_number,
 )
 from tabular.plan.expr.expression import Expr
+from tabular.plan.expr.suggestions import suggests_keywords
 from tabular.plan.literals import constant
 from tabular.plan.node_builder import reduce_rows
 from tabular.plan.terms import Ref, Term
@@ -130,6 +134,24 @@ def sum_horizontal(*values: Any) -> Expr:
     return across("sum_horizontal", total, values)
 
 
+def mean_horizontal(*values: Any, ignore_nulls: bool = True) -> Expr:
+    """The mean of these in each row, as float64. Nulls are skipped, if `ignore_nulls`."""
+
+    def mean(terms: list[Term]) -> Term:
+        for term in terms:
+            require(term.type, is_number(term.type) or term.type is bool_, "numbers to average")
+        floats = [calls.cast(term, float64) for term in terms]
+        add = partial(calls.balanced, partial(calls.apply, "add"))
+        if not ignore_nulls:
+            return calls.apply("divide", add(floats), constant(len(floats)))
+        count = add([calls.cast(calls.is_not_null(x), float64) for x in floats])
+        total = add([calls.coalesce(x, constant(0)) for x in floats])
+        has_some = calls.compare(">", count, constant(0))
+        return calls.only_if(calls.apply("divide", total, count), has_some)
+
+    return across("mean_horizontal", mean, values)
+
+
 def all_horizontal(*conditions: Any) -> Expr:
     """Whether all of these are true in each row."""
     return across("all_horizontal", calls.all_of, conditions)
@@ -148,6 +170,63 @@ def concat_str(*values: Any, separator: str = "", ignore_nulls: bool = False) ->
         return calls.function("str.concat", *texts, separator=separator, ignore_nulls=ignore_nulls)
 
     return across("concat_str", build, values)
+
+
+def format_text(f_string: str, *values: Any) -> Expr:
+    """Text with one of the values in place of each `{}`, or a column in place of `{name}`.
+
+    It is null if a value is. `{{` and `}}` are braces.
+
+    >>> import tabular as tb
+    >>> tb.Frame({"n": [7]}).select(tb.format("run {} of {n}", tb.col("n") - 1)).item()
+    'run 6 of 7'
+    """
+    from string import Formatter
+
+    try:
+        pieces = list(Formatter().parse(f_string))
+    except (ValueError, TypeError) as error:
+        raise SchemaError(f"cannot format with {f_string!r:.60}: {error}") from None
+    if any(spec or conversion for _, _, spec, conversion in pieces):
+        raise SchemaError("format takes no ':' or '!' in its braces; round or pad the value first")
+    if (wanted := [field for _, field, _, _ in pieces].count("")) != len(values):
+        raise SchemaError(
+            f"{f_string!r:.60} has {wanted} of {{}}, but there are {len(values)} values"
+        )
+    given, parts = iter(values), []
+    for text, field, _, _ in pieces:
+        parts += [lit(text)] * bool(text) + ([] if field is None else [field or next(given)])
+    return Expr(Combined(_join_texts, [*map(as_expr, parts or [lit("")])]), f"format({f_string!r})")
+
+
+def _join_texts(*terms: Term) -> Term:
+    return calls.function("str.concat", *(calls.cast(term, as_type(str)) for term in terms))
+
+
+def arctan2(y: Any, x: Any) -> Expr:
+    """The angle of the point (x, y), in radians. A string names a column."""
+    operands = [as_expr(y), as_expr(x)]
+    return Expr(Combined(partial(calls.apply, "atan2"), operands), f"arctan2({y!r}, {x!r})")
+
+
+@suggests_keywords
+def int_range(start: Any = 0, end: Any = None, step: int = 1, *, dtype: Any = int64) -> Expr:
+    """A row for each whole number from `start` up to `end`, or from 0 up to a lone argument.
+
+    >>> import tabular as tb
+    >>> tb.Frame({"k": ["a", "b", "a"]}).select(tb.int_range(tb.len()).over("k")).to_dict()
+    {'literal': [0, 0, 1]}
+    """
+    from tabular.plan import sequence_terms
+
+    if not (step := whole_number("step", step, -inf)):
+        raise SchemaError("the step of int_range cannot be 0")
+    bounds = [as_expr(x) for x in ((0, start) if end is None else (start, end))]
+
+    def build(*terms: Term) -> Term:
+        return calls.cast(sequence_terms.int_range(terms[0], terms[1], step), as_type(dtype))
+
+    return Expr(Combined(build, bounds, slice(1)), f"int_range({start!r}, {end!r})")
 
 
 def struct(*values: Any, **named: Any) -> Expr:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from tabular.column import types
@@ -13,7 +13,7 @@ from tabular.functions.scalar.arguments import require_choice
 from tabular.plan import calls, coercion
 from tabular.plan.expr.aggregate_methods import Aggregates
 from tabular.plan.expr.arithmetic_methods import ArithmeticMethods
-from tabular.plan.expr.base import ExprBase, Named, as_expr, bind_each
+from tabular.plan.expr.base import ExprBase, Named, as_expr, bind_each, flattened
 from tabular.plan.expr.namespaces.namespace import NameNamespace
 from tabular.plan.expr.window_methods import WindowMethods
 from tabular.plan.terms import Term
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tabular.plan.expr.namespaces.struct_namespace import StructNamespace
     from tabular.plan.expr.namespaces.tensor_namespace import TensorNamespace
 
+_REFUSE: Any = object()
 _BOUND_TESTS = {"both": (">=", "<="), "left": (">=", "<"), "right": (">", "<="), "none": (">", "<")}
 
 
@@ -47,10 +48,14 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
         )
 
     def exclude(self, *columns: Any) -> Expr:
-        """Leave these out of the columns that this stands for."""
+        """Leave these names, types or selectors out of the columns that this stands for."""
+        given = list(flattened(columns))
 
         def bind(schema: Any) -> Any:
-            excluded = {named.name for named in bind_each(schema, columns)}
+            kinds = [x for x in given if isinstance(x, DataType)]
+            names = [x for x in given if not isinstance(x, DataType)]
+            excluded = {named.name for named in bind_each(schema, names)}
+            excluded |= {name for name, kind in schema.items() if kind in kinds}
             return [named for named in self._bind(schema) if named.name not in excluded]
 
         return Expr(bind, f"{self!r}.exclude({', '.join(map(repr, columns))})")
@@ -173,11 +178,27 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
             old = dict(zip(olds, news, strict=True))
         return self.replace_strict(old, default=self)
 
-    def replace_strict(self, mapping: Mapping[Any, Any], *, default: Any) -> Self:
-        """Replace the values that are keys of `mapping`, and all others with `default`."""
-        return self._derive(
-            "replace", lambda x, rest: coercion.replace_values(x, mapping, rest), default
-        )
+    def replace_strict(
+        self, mapping: Mapping[Any, Any], *, default: Any = _REFUSE, return_dtype: Any = None
+    ) -> Self:
+        """Replace the values that are keys of `mapping`, and all others with `default`.
+
+        With no default, any other value is an error, and a null stays null.
+        """
+
+        def build(term: Term, rest: Term) -> Term:
+            if default is _REFUSE:
+                is_known = calls.is_among(term, [key for key in mapping if key is not None])
+                reason = "a value is not a key of the mapping; add it, or pass default="
+                term = calls.refusing(term, calls.negate(is_known), reason)
+            return coercion.replace_values(term, mapping, rest)
+
+        replaced = self._derive("replace", build, None if default is _REFUSE else default)
+        return replaced if return_dtype is None else replaced.cast(return_dtype)
+
+    def pipe(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """`function(self, *args, **kwargs)`, to keep a chain of methods going."""
+        return function(self, *args, **kwargs)
 
     @property
     def name(self) -> NameNamespace:

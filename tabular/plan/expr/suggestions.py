@@ -1,26 +1,241 @@
-"""Did-you-mean hints for a method that Polars or pandas has, and we spell another way."""
+"""Did-you-mean hints for names and keywords that Polars or pandas has, and we spell otherwise."""
 
 from __future__ import annotations
 
-from tabular.errors import suggestion
+from collections.abc import Callable, Iterable
+from functools import wraps
+from inspect import signature
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
-_INSTEAD = {
-    "write(path)": ("write_", "sink_", "to_csv", "to_parquet", "to_json", "to_hdf"),
-    "group_by(...)": ("groupby",),
-    "group_by(col(...).dt.truncate(...))": ("group_by_dynamic",),
-    "tb.concat([...])": ("vstack", "hstack", "append", "extend"),
-    "join(...)": ("merge",),
-    "unpivot(...)": ("melt",),
-    "the frame's sort(...), or implode().list.sort() in agg": ("sort", "sort_values"),
-    "the frame's unique(...), or implode().list.unique() in agg": ("unique", "drop_duplicates"),
-    "the frame's map_batches(...)": ("map_elements", "map_batches", "apply"),
+from tabular.errors import SchemaError, suggestion
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NUMBERS = "Int8 Int16 Int32 Int64 UInt8 UInt16 UInt32 UInt64 Float16 Float32 Float64"
+_OPERATORS = {"+": "add", "-": "sub neg", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"}
+_OPERATORS |= {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+_OPERATORS |= {"&": "and_", "|": "or_", "^": "xor"}
+
+#: By the name of a class or of one of its bases: what to use, and the names that it stands for.
+_NAMES: dict[str, dict[str, str]] = {
+    "tabular": {
+        **{f"tb.{x.lower()}": x for x in f"{_NUMBERS} Binary Date Time Null".split()},
+        "tb.string": "String Utf8",
+        "tb.string, which stores repeated text once": "Categorical Enum",
+        "tb.bool": "Boolean",
+        "tb.Timestamp(unit, zone)": "Datetime",
+        "tb.TensorType(dtype, shape)": "Array",
+        "tb.Decimal(38, 0)": "Int128 UInt128",
+        "tb.Struct({name: type})": "Field",
+        "tb.Frame": "DataFrame from_dict from_dicts from_records",
+        "tb.from_arrow": "from_dataframe",
+        "tb.read_arrow": "read_ipc read_ipc_stream",
+        "tb.scan_arrow": "scan_ipc",
+        "tb.read_json": "read_ndjson",
+        "tb.scan_json": "scan_ndjson",
+        "tb.read(path, format='lines')": "read_lines scan_lines",
+        "tb.scan(path).schema": "read_parquet_schema read_ipc_schema",
+        "tb.sql(query, tables)": "SQLContext sql_expr",
+        "tb.concat": "union",
+        "tb.len(), or tb.col(...).count()": "count",
+        "tb.int_range(tb.len())": "row_index",
+        "tb.selectors.by_index": "nth",
+        "tb.col(...).arg_true()": "arg_where",
+        "tb.col(...).n_unique()": "approx_n_unique",
+        "tb.int_range(tb.len()).sort_by(...)": "arg_sort_by",
+        "functools.reduce over expressions": "fold reduce",
+        "tb.SchemaError, tb.ComputeError and their kin": "exceptions",
+        **{
+            f"tb.col(...).{x}()": x
+            for x in ("first", "last", "median", "n_unique", "quantile", "head", "tail", "implode")
+        },
+    },
+    "FrameBase": {
+        "write(path)": "to_csv to_parquet to_json to_hdf to_excel write_excel write_ipc_stream",
+        "group_by(...)": "groupby",
+        "tb.concat([...])": "vstack append extend",
+        "tb.concat([...], how='horizontal')": "hstack",
+        "join(...)": "merge",
+        "unpivot(...)": "melt",
+        "sort(...)": "sort_values",
+        "unique(...)": "drop_duplicates",
+        "drop_nulls(...)": "dropna",
+        "fill_null(...)": "fillna",
+        "cast(...)": "astype",
+        "map_batches(...)": "map_rows apply",
+        "with_columns(...)": "with_columns_seq insert_column replace_column assign",
+        "select(...)": "select_seq",
+        "with_row_index()": "with_row_count",
+        "drop(...)": "drop_in_place",
+        "head(0)": "clear",
+        "filter(~condition)": "remove",
+        "frame[rows]": "gather gather_every iloc",
+        "list(frame)": "get_columns iter_columns",
+        "columns.index(name)": "get_column_index",
+        "len(frame.unique())": "n_unique",
+        "batches(size)": "iter_slices collect_batches",
+        "batches(size, framework='torch')": "to_torch",
+        "tb.sql(query, tables)": "sql",
+        "explain()": "show_graph",
+        "print(frame)": "show",
+        "the frame as it is": "clone rechunk shrink_to_fit set_sorted cache",
+        "select(tb.struct(tb.all()))": "to_struct",
+        **{f"select(tb.all().{x}(...))": x for x in ("product", "quantile", "shift", "null_count")},
+        **{f"select(tb.struct(tb.all()).{x}())": x for x in ("is_duplicated", "is_unique")},
+        **{
+            f"select(tb.{x}_horizontal(tb.all()))": f"{x}_horizontal"
+            for x in ("sum", "mean", "min", "max")
+        },
+    },
+    "GroupBy": {
+        "partition_by(...) on the frame": "map_groups apply",
+        "agg(tb.all())": "all",
+        "agg(tb.all().quantile(...))": "quantile",
+        "len()": "size",
+    },
+    "ExprBase": {
+        **{f"the operator {symbol}": names for symbol, names in _OPERATORS.items()},
+        ".tensor or .list": "arr",
+        ".str": "cat",
+        "head(n)": "limit",
+        "n_unique()": "approx_n_unique nunique",
+        "max()": "nan_max",
+        "min()": "nan_min",
+        "null_count() > 0": "has_nulls",
+        "cut(...)": "bin_intervals",
+        "qcut(...)": "bin_quantiles bin_ranks",
+        "rle_id()": "rle",
+        "(x == value).arg_true().first()": "index_of",
+        "is_first_distinct().arg_true()": "arg_unique",
+        "(x * y).sum()": "dot",
+        "x * (180 / math.pi)": "degrees",
+        "x * (math.pi / 180)": "radians",
+        "cast(...)": "astype to_physical",
+        "first()": "item",
+        "the frame's sample(...)": "sample shuffle",
+        "the expression as it is": "set_sorted rechunk",
+        "map_elements(...)": "apply",
+        "is_null()": "isna isnull",
+    },
+    "ListNamespace": {
+        "len()": "lengths",
+        "to_tensor(shape)": "to_array",
+        "Expr.explode()": "explode",
+    },
+    "StringNamespace": {
+        "len_chars()": "len lengths n_chars",
+        "to_lowercase()": "lower",
+        "to_uppercase()": "upper",
+        "strip_chars()": "strip",
+        "join(...)": "concat",
+        "contains('a|b')": "contains_any",
+        "split(...).list.get(k)": "split_exact splitn",
+    },
+    "TemporalNamespace": {
+        "weekday()": "dayofweek",
+        "ordinal_day()": "dayofyear",
+        "epoch": "timestamp",
+    },
+    "NameNamespace": {"map(str.lower)": "to_lowercase", "map(str.upper)": "to_uppercase"},
+}
+
+#: What to do in place of some keywords. One that ends in `=` serves only a call that takes it.
+_KEYWORDS = {
+    "sep=": "separator delimiter",
+    "header=": "has_header include_header",
+    "quote=": "quote_char",
+    "comment=": "comment_prefix",
+    "names=": "new_columns",
+    "skip_rows=": "skip_lines skiprows",
+    "key=": "sheet_name",
+    "schema=": "schema_overrides dtypes dtype",
+    "source_column=": "include_file_paths",
+    "min_samples=": "min_periods",
+    "nulls_equal=": "join_nulls",
+    "descending=": "reverse",
+    "on=": "columns",
+    "on_error='skip'": "ignore_errors truncate_ragged_lines",
+    "decimal=','": "decimal_comma",
+    "excel=True": "include_bom",
+    "tb.scan(...).head(n)": "n_rows nrows",
+    "with_row_index()": "row_index_name row_index_offset",
+    "round(...) first": "float_precision",
+    "dt.strftime(...) first": "date_format datetime_format time_format",
+    "fill_null(...) first": "null_value",
+    "cast(...) afterwards": "return_dtype",
+    "tb.select(...).to_series()": "eager",
+    "implode() before over": "mapping_strategy",
+    "the result, since a frame never changes": "in_place inplace",
+    "a dict of columns, or a list of dicts": "orient",
+    "none: types come from all the rows, dates too": "try_parse_dates infer_schema_length",
+    "none: a left join and a sort keep the order": "maintain_order",
+    "none: the engine chooses": "low_memory rechunk parallel multithreaded engine streaming "
+    "use_pyarrow statistics",
 }
 
 
-def no_attribute(owner: object, name: str) -> AttributeError:
-    instead = next((ours for ours, theirs in _INSTEAD.items() if name.startswith(theirs)), None)
-    hint = f"; use {instead}" if instead else ""
-    if not hint and not name.startswith("_"):
-        nearest = suggestion(name, (each for each in dir(type(owner)) if not each.startswith("_")))
-        hint = nearest if nearest.endswith("?") else ""
+def _lookup(table: dict[str, str], name: str) -> str | None:
+    return next((ours for ours, theirs in table.items() if name in theirs.split()), None)
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    hint = suggestion(name, (each for each in known if not each.startswith("_")))
+    return hint if hint.endswith("?") else ""
+
+
+def module_hint(name: str) -> str:
+    """The end of the message for a name that `tabular` lacks."""
+    return f"; use {ours}" if (ours := _lookup(_NAMES["tabular"], name)) else ""
+
+
+def no_attribute(owner: object, name: str, like: type | None = None) -> AttributeError:
+    """The error for a missing attribute, with the hints of its class or of one `like` it."""
+    kind, hint = like or type(owner), ""
+    if not name.startswith("_"):
+        found = (_lookup(_NAMES.get(base.__name__, {}), name) for base in kind.__mro__)
+        ours = next(filter(None, found), None)
+        hint = f"; use {ours}" if ours else _nearest(name, {*dir(kind), *dir(type(owner))})
     return AttributeError(f"{type(owner).__name__} has no attribute {name!r}{hint}")
+
+
+def suggests_keywords(function: F) -> F:
+    """Makes the error for an unknown keyword, or setting of a format, say what to use."""
+
+    @wraps(function)
+    def suggesting(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (TypeError, SchemaError) as error:
+            for name in kwargs:
+                is_refused = any(f"{x} {name!r}" in str(error) for x in ("argument", "setting"))
+                if is_refused and (hint := _keyword_hint(function, name)):
+                    raise type(error)(f"{function.__name__}() takes no {name!r}{hint}") from None
+            raise
+
+    return cast(F, suggesting)
+
+
+def _keyword_hint(function: Callable[..., Any], name: str) -> str:
+    known = signature(function).parameters
+    if name in known:
+        return ""
+    ours = _lookup(_KEYWORDS, name)
+    if ours and (not ours.endswith("=") or ours[:-1] in known or "settings" in known):
+        return f"; use {ours}".replace("use none", "leave it out")
+    return "" if "settings" in known else _nearest(name, known)
+
+
+class Suggesting:
+    """A class whose missing attributes, and whose methods' unknown keywords, get hints."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name, member in vars(cls).items():
+            if isinstance(member, FunctionType) and not name.startswith("_"):
+                setattr(cls, name, suggests_keywords(member))
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise no_attribute(self, name)

@@ -92,6 +92,13 @@ entry("quantile_disc", "percentile_disc", is_ordered_set=True)(
 entry("quantile")(AGGREGATES["quantile_disc"].build)
 
 
+@entry("approx_quantile")
+def approximate_quantile(x: Term, share: Term) -> Term:
+    """Exact selection stands in for DuckDB's t-digest. The result has the type of the values."""
+    exact = _quantiles(x, share, "linear")
+    return convert(exact, types.List(x.type) if isinstance(share.type, types.List) else x.type)
+
+
 @entry("median")
 def median(x: Term) -> Term:
     has_midpoint = calls.is_scalar(x.type) or isinstance(x.type, types.Decimal)

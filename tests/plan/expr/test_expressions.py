@@ -134,7 +134,6 @@ def test_the_rules_of_frames(expr, schema, columns, expected):
         (tb.col("name").mean(), "mean does not apply to string"),
         (tb.col("big") + a, "no integer dtype holds both uint64 and int64; cast"),
         (tb.col("day") > "soon", "'soon' is not a date"),
-        (a.filter(a > 0), "must be followed by an aggregate"),
         (tb.when(a).then(1), "a condition must be bool"),
         (a.sum().sum(), "cannot take the sum of an aggregate"),
         (np.arange(3), "a bare array is ambiguous"),

@@ -11,6 +11,7 @@ import numpy as np
 from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import Batch, Column, FixedColumn
+from tabular.column.concat import concat
 from tabular.column.layouts import valid_in_all
 from tabular.column.take import gather, row_numbers, take, take_all, true_rows
 from tabular.devices.cpu import CPU, empty, zeros
@@ -26,7 +27,7 @@ from tabular.jit.language import select
 from tabular.plan import nodes
 from tabular.plan.explain import show
 from tabular.plan.node_builder import unused_name
-from tabular.plan.terms import Reduce, Ref, SortKey, columns_of
+from tabular.plan.terms import Lambda, Reduce, Ref, SortKey, Term, columns_of, find, rewrite
 
 #: More aggregates than this in one loop would take too long to compile.
 MOST_IN_A_LOOP = 16
@@ -75,6 +76,22 @@ def reduce_groups(batch: Batch, reduces: Sequence[Reduce], groups: Groups) -> li
     columns = reduce_with(batch, rest, accumulate, partial(reduce_holistic, groups))
     done.update(zip(rest, columns, strict=True))
     return [done[reduce] for reduce in reduces]
+
+
+def evaluate_groups(formula: Lambda, columns: Sequence[Column], groups: Groups) -> Column:
+    """A formula of aggregates of its arguments for each group, which may have no rows."""
+    named = {Lambda.argument(x.type, k).name: x for k, x in enumerate(columns)}
+    batch, reduces = Batch(named, len(groups.ids)), find([formula.term], Reduce)
+    has_states = any(x.accumulator or x.declaration.row_picker(*x.argument_types) for x in reduces)
+    if has_states and groups.size > 1 and not (filled := group_sizes(groups) > 0).all():
+        count, places = int(filled.sum()), np.cumsum(filled, dtype=np.int32) - 1
+        present = evaluate_groups(formula, columns, Groups(gather(places, groups.ids), count))
+        no_rows = [x.slice(0, 0) for x in columns], Groups(groups.ids[:0], 1)
+        places[~filled] = count
+        return take(concat([present, evaluate_groups(formula, *no_rows)]), places)
+    results = {str(k): x for k, x in enumerate(reduce_groups(batch, reduces, groups))}
+    refs: dict[Term, Term] = {x: Ref(x.type, str(k)) for k, x in enumerate(reduces)}
+    return evaluate([rewrite(formula.term, refs.get)], Batch(results, groups.size))[0]
 
 
 def _firsts(
@@ -160,10 +177,11 @@ def reduce_holistic(
     groups: Groups, reduce: Reduce, columns: Sequence[Column], wanted: Array | None
 ) -> Column:
     """An aggregate that needs all of a group's values at once, of the wanted rows."""
-    needed = columns[reduce.declaration.takes_nulls :]
+    declared = reduce.declaration
+    needed = [] if declared.takes_every_row else columns[declared.takes_nulls :]
     rows = _GroupedRows(groups, valid_in_all(wanted, *(column.valid for column in needed)))
     try:
-        return reduce.declaration.reduce_rows(rows, *columns)
+        return declared.reduce_rows(rows, *columns)
     except OverflowError as error:
         raise ComputeError(f"in {show(reduce)}: {error}") from None
 
@@ -180,14 +198,26 @@ class _GroupedRows:
         return self.groups.size
 
     def sizes(self) -> Array:
+        if self.groups.size == 1:
+            return np.array([len(self._ids)])
         return group_sizes(self.groups, self.wanted)
 
     def arrange(self, values: Array | None = None) -> tuple[Array, Array]:
         return arrange(self.groups, self.wanted, values)
 
     def sort(self, column: Column, descending: bool = False) -> Array:
-        keys = [SortKey(Ref(dtypes.int32, "group")), SortKey(Ref(column.type, "x"), descending)]
-        return self._among_all(sort_order(self._pairs(column), keys))
+        return self.sort_by([column], [(descending, True)])
+
+    def sort_by(self, keys: Sequence[Column], directions: Sequence[tuple[bool, bool]]) -> Array:
+        columns = list(keys) if self._rows is None else take_all(keys, self._rows)
+        if self.groups.size > 1:
+            columns, directions = [numbers(self._ids), *columns], [(False, True), *directions]
+        order = [SortKey(Ref(x.type, ""), *way) for x, way in zip(columns, directions, strict=True)]
+        return self._among_all(sort_order(columns, order))
+
+    def evaluate(self, formula: Lambda, columns: Sequence[Column]) -> Column:
+        columns = columns if self._rows is None else take_all(columns, self._rows)
+        return evaluate_groups(formula, columns, Groups(self._ids, self.groups.size))
 
     def distinct(self, column: Column) -> tuple[_GroupedRows, Array, _GroupedRows]:
         by_value, firsts = number_groups([*map(numeric_key, self._pairs(column))], len(self._ids))

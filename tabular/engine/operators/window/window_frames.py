@@ -19,7 +19,11 @@ from tabular.devices.cpu import CPU, empty, zeros
 from tabular.engine.keys.group_ids import Groups, arrange, group_sizes
 from tabular.engine.keys.normalisation import numbers, numeric_key
 from tabular.engine.operators.asof_join import first_above_from
-from tabular.engine.operators.hash_aggregate.materialised import group_rows, invert_order
+from tabular.engine.operators.hash_aggregate.materialised import (
+    evaluate_groups,
+    group_rows,
+    invert_order,
+)
 from tabular.engine.operators.sort.order_by import sort_words
 from tabular.engine.operators.sort.radix_sort import order_words, scatter
 from tabular.engine.pipeline.expression_executor import evaluate
@@ -29,7 +33,7 @@ from tabular.functions.scalar.spans import offsets_of, parent_rows
 from tabular.jit import Array, Scalar, f64, i128, kernel, u64
 from tabular.jit.language import grid, type_of
 from tabular.plan.explain import show
-from tabular.plan.terms import Extent, SortKey, Term
+from tabular.plan.terms import Extent, Lambda, SortKey, Term
 from tabular.thresholds import thresholds
 
 if TYPE_CHECKING:
@@ -189,6 +193,9 @@ class Partitions:
 
     def in_places(self, batch: Batch) -> Batch:
         return batch if self._rows is None else batch.take(self._rows)
+
+    def evaluate(self, formula: Lambda, columns: Sequence[Column]) -> Column:
+        return evaluate_groups(formula, columns, Groups(self.ids, self.partition_count))
 
     def in_rows(self, column: Column) -> Column:
         """A column by place as one by row."""

@@ -12,13 +12,13 @@ from tabular.column import Schema, types
 from tabular.dtypes import DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import is_integer, item_type, require_choice
-from tabular.plan import calls, lambdas
+from tabular.plan import calls, lambdas, window_terms
 from tabular.plan.expr.base import ExprBase, Named, as_expr, flattened, whole_number
 from tabular.plan.expr.namespaces.namespace import Namespace
 from tabular.plan.expr.nested import NestedSchema, concat_items, element
 from tabular.plan.literals import constant
-from tabular.plan.node_builder import ROW_CHOICES, reduce_rows
-from tabular.plan.terms import Call, Reduce, Term, Window, contains, inputs_first
+from tabular.plan.node_builder import as_list
+from tabular.plan.terms import Items, Reduce, Term, Window, contains, inputs_first
 from tabular.tensors.layout import as_integers
 
 if TYPE_CHECKING:
@@ -133,6 +133,7 @@ class ListNamespace(Namespace):
         """
 
         def build(lists: Term, item: Term, condition: Term) -> Term:
+            condition = window_terms.without_items(condition)
             return lambdas.keep(lists, *lambdas.per_list({item: lists}, condition))
 
         return self._of_element("filter", predicate, build)
@@ -349,8 +350,9 @@ def _has_truth(truth: bool, ignore_nulls: bool, lists: Term) -> Term:
 def _evaluate(lists: Term, item: Term, body: Term, always_list: bool) -> Term:
     outside = inputs_first(body, lambda x: () if isinstance(x, Reduce) else x.children)
     is_single = contains(body, Reduce) and not any(x == item or type(x) is Window for x in outside)
-    if not is_single and any(isinstance(x, Call) and x.function in ROW_CHOICES for x in outside):
-        return lambdas.per_list({item: lists}, reduce_rows("list", body))[1]
+    if contains(body, Items):
+        result = lambdas.per_list({item: lists}, as_list(body))[1]
+        return calls.only_if(result, calls.is_not_null(lists))
     items, result = lambdas.per_list({item: lists}, body)
     if not is_single:
         return lambdas.transform(items, result)

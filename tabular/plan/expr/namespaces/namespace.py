@@ -11,12 +11,13 @@ from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import require_string
 from tabular.plan import calls
 from tabular.plan.expr.base import Named, as_expr
+from tabular.plan.expr.suggestions import Suggesting
 
 if TYPE_CHECKING:
     from tabular.plan.expr.expression import Expr
 
 
-class Namespace:
+class Namespace(Suggesting):
     def __init__(self, expr: Expr) -> None:
         self._expr = expr
 
