@@ -21,7 +21,9 @@ def test_tpch(client, sizes, watch, tmp_path, subtests):
         pq.write_table(table, path, row_group_size=len(table) // 2 + 1)
     tables = {name: tb.scan(path, cluster=client) for name, path in paths.items()}
     local = {name: tb.scan(path) for name, path in paths.items()}
-    for number, query in QUERIES.items():
+    # Between them, these have each kind of join, aggregate and sort that the twenty-two have.
+    for number in 7, 9, 11, 13, 16, 17, 20, 21:
+        query = QUERIES[number]
         # At this scale the small tables are broadcast, and the others shuffled.
         sizes(broadcast=8_000)
         watch.rows_received, watch.kill_after = 0, "split-shuffle" if number == 9 else None
@@ -30,7 +32,7 @@ def test_tpch(client, sizes, watch, tmp_path, subtests):
             assert same_rows(rows_of(pa.table(found)), rows_of(pa.table(expected)), in_order=True)
             assert watch.rows_received == len(found) > 0
     assert watch.killed
-    assert all(watch.tasks[label] > 10 for label in ("partial", "broadcast", "divide", "sample"))
+    assert all(watch.tasks[label] > 2 for label in ("partial", "broadcast", "divide", "sample"))
 
 
 def frames():

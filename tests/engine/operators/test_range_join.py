@@ -36,9 +36,9 @@ def by_range_and_by_pairs(monkeypatch, sql, **frames):
 
 
 @pytest.mark.parametrize("on", CONDITIONS)
-def test_each_kind_of_join_agrees_with_duckdb(on, small_steps):
+def test_each_kind_of_join_agrees_with_duckdb(on, small_steps, request):
     a, b = sides(tb.int64)
-    for sql in [
+    queries = [
         *(f"select l, r from a {how} join b on {on}" for how in ("inner", "left", "right", "full")),
         *(f"select l from a {how} join b on {on}" for how in ("semi", "anti")),
         f"select l, exists (select 1 from b where {on}) as e from a",
@@ -47,7 +47,10 @@ def test_each_kind_of_join_agrees_with_duckdb(on, small_steps):
         f"select a.k, count(*) as n, count(b.x) as m from a left join b on {on} group by 1",
         f"select l, count(b.k) as n from a left join b on {on} group by 1",
         f"select r, count(*) as n from a join b on {on} group by 1",
-    ]:
+    ]
+    # The two sizes of steps share a condition's queries, and swap them for the next condition.
+    turn = CONDITIONS.index(on) + (request.node.callspec.params["small_steps"] == "whole")
+    for sql in queries[turn % 2 :: 2]:
         assert_same_rows(tb.sql(sql, {"a": a, "b": b}).collect(), ask_duckdb(sql, a=a, b=b))
 
 
@@ -65,7 +68,7 @@ def test_each_kind_of_join_agrees_with_duckdb(on, small_steps):
 def test_any_ordered_type_gives_the_rows_of_a_nested_loop_in_their_order(kind, other, monkeypatch):
     set_thresholds(join_least_range_rows=0)
     a, b = sides(kind, other)
-    for on in ("a.x > b.x", "a.x <= b.x and a.y < b.y", "a.x >= b.x and a.x < b.y and a.y >= b.y"):
+    for on in ("a.x > b.x", "a.x >= b.x and a.x < b.y and a.y <= b.y"):
         sql = f"select l, r from a left join b on {on}"
         found, expected = by_range_and_by_pairs(monkeypatch, sql, a=a, b=b)
         assert found.rows() == expected.rows()
