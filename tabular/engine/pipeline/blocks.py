@@ -114,6 +114,11 @@ def is_true(flag: Any) -> Any:
 
 
 @kernel
+def is_false(flag: Any) -> Any:
+    return flag == 0
+
+
+@kernel
 def _select(
     test: Kernel[..., Any], values: Array, count: Array, drops_empty: bool, rows: Array, kept: Array
 ) -> int:

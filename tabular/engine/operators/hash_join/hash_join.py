@@ -23,12 +23,12 @@ from tabular.engine.operators.hash_join import probe
 from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, comparable_keys
 from tabular.engine.operators.hash_join.runtime_filter import PushedFilter, fits_bitmap
 from tabular.engine.physical.pipelines import has_word_keys
-from tabular.engine.pipeline.blocks import is_true
+from tabular.engine.pipeline.blocks import is_false, is_true
 from tabular.engine.pipeline.builder import PipelineBuilder
 from tabular.engine.pipeline.collect import Collector
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.engine.pipeline.scheduler import Pipeline
-from tabular.engine.pipeline.selection import add_filter
+from tabular.engine.pipeline.selection import add_filter, is_cheap
 from tabular.engine.pipeline.sources import MorselSource, table_source
 from tabular.engine.pipeline.values import StoredTable, Value
 from tabular.errors import LimitError
@@ -99,6 +99,8 @@ class HashJoin:
         node = self._node
         if node.right_keys or len(self._right) != 1:
             return False
+        if node.kind == "anti":
+            return node.condition is not None and is_cheap(node.condition)
         return node.kind in ("inner", "semi") or (node.kind == "left" and not node.condition)
 
     @cached_property
@@ -159,7 +161,9 @@ class HashJoin:
         node = self._node
         if self._has_one_pair:
             self._add_right_columns(builder, builder.constant(0, dtypes.int32))
-            if node.condition:
+            if node.condition and node.kind == "anti":
+                builder.levels.select(is_false, builder.holds(node.condition))
+            elif node.condition:
                 add_filter(builder, node.condition)
         elif self._only_tests_key:
             key = self._left_keys[0]

@@ -13,14 +13,15 @@ from tabular import dtypes
 from tabular.caching import cached_property
 from tabular.column import FixedColumn
 from tabular.column.hashing import mix
-from tabular.column.ordinals import ordinal, ordinal_range
+from tabular.column.ordinals import ordinal, ordinal_range, spread_of
 from tabular.devices.cpu import CPU, empty, zeros
-from tabular.devices.steps import StepProgram, over_block
+from tabular.devices.steps import Flow, StepProgram, over_block
 from tabular.engine.pipeline.blocks import is_true
 from tabular.engine.pipeline.builder import PipelineBuilder
-from tabular.engine.pipeline.values import Value
+from tabular.engine.pipeline.values import StoredValue, Value
 from tabular.jit import Array, Register, Scalar, kernel, u8, u32, u64
 from tabular.jit.language import count_ones, grid, select
+from tabular.plan import nodes
 
 _MOST_BITS = 1 << 27
 # A bitmap this small is cleared in no time, however few keys it has.
@@ -57,6 +58,9 @@ class RuntimeFilter:
         if (self, key) in builder.filtered:
             return
         builder.filtered.add((self, key))
+        if self.is_exact and _is_sorted_source(builder, key):
+            values = builder.fixed(key).values
+            builder.program.add(_skip_block, values, builder.count, *self._range, self._words)
         flags = builder.program.vector(np.uint8)
         test, extent = (_test_bits, self._range) if self.is_exact else (_test_bloom_bits, ())
         arguments = *builder.fixed(key), *extent, self._words, flags
@@ -99,6 +103,16 @@ class PushedFilter(NamedTuple):
     column: str
     keys: RuntimeFilter
     selectivity: float
+
+
+def _is_sorted_source(builder: PipelineBuilder, key: Value) -> bool:
+    """Whether a key is a frame's ascending column, of which a block's ends can be read for free."""
+    if not (isinstance(key, StoredValue) and isinstance(builder.source_node, nodes.Source)):
+        return False
+    column, is_window = key.column, key.table.home is builder.levels.current
+    if not (is_window and isinstance(column, FixedColumn) and key.ordinal_range()):
+        return False
+    return column.valid is None and spread_of(column).is_ascending
 
 
 @kernel
@@ -157,15 +171,28 @@ def _test_bloom_bits(
 
 
 @kernel
+def _may_have_key(first: Scalar, last: Scalar, low: Scalar, size: Scalar, words: Array) -> bool:
+    """Whether a bitmap may have a key from one ordinal to another."""
+    if last < low:
+        return False
+    word, end = (max(first, low) - low) >> 5, min(last - low, size) >> 5
+    while word <= end and not words[word]:
+        word += 1
+    return bool(word <= end)
+
+
+@kernel
 def _drop_empty_ranges(
     lows: Array, highs: Array, low: Scalar, size: Scalar, words: Array, inside: Array
 ) -> None:
     for k in range(len(inside)):
-        if inside[k]:
-            word, last = (max(lows[k], low) - low) >> 5, min(highs[k] - low, size) >> 5
-            while word <= last and not words[word]:
-                word += 1
-            inside[k] = word <= last
+        inside[k] &= _may_have_key(lows[k], highs[k], low, size, words)
+
+
+@kernel
+def _skip_block(values: Array, count: Array, low: Scalar, size: Scalar, words: Array) -> int:
+    first, last = ordinal(values[0]), ordinal(values[count[0] - 1])
+    return Flow.NEXT if _may_have_key(first, last, low, size, words) else Flow.BACK
 
 
 @kernel
