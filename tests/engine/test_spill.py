@@ -10,7 +10,7 @@ import tabular as tb
 from tabular import col
 from tabular.column import types
 from tabular.devices import pool
-from tabular.engine.spill import spill_files
+from tabular.engine.spill import disk_exchange, spill_files
 from tabular.formats import limits
 from tests.engine.oracles import assert_same_rows, random_frame, seeded
 from tests.random_columns import assert_same_batch
@@ -159,6 +159,16 @@ def test_windows_over_several_partitions_and_over_none(spilled):
         total=x.cum_sum().over("k"), before=x.shift().over("s"), rest=x - x.mean()
     )
     check(query, spilled)
+
+
+def test_an_order_that_nothing_sees_is_not_restored(spilled, monkeypatch):
+    monkeypatch.setattr(disk_exchange, "external_sort", None)
+    rows, x = table(rows=2500).lazy(), col("x")
+    windows = rows.with_columns(total=x.cum_sum().over("k"), before=x.shift().over("s"))
+    check(windows.select((col("total") * col("before")).sum()), spilled)
+    groups = rows.group_by("row", maintain_order=True).agg(x.median())
+    check(groups.select((x * col("row")).sum()), spilled)
+    check(rows.join(rows, "k", "left").select((x * col("x_right")).sum()), spilled)
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

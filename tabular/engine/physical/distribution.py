@@ -115,7 +115,7 @@ def distribute(node: Plan, ordered: bool, can_defer: bool = False) -> Distributi
     ordered = ordered and promises_order(node)
     match node:
         case nodes.Sort():
-            before = None if node.limit is None else node
+            before: Plan | None = None if node.limit is None else node
             shuffle = Shuffle(ByRange(node.keys), [node], "a sort", before, combiner(node))
             return Distribution([shuffle], limit=node.limit)
         case nodes.Aggregate():
