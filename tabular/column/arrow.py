@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tabular.column.arrow_export import export
+from tabular.column.arrow_foreign import share_out
 from tabular.column.arrow_import import Importer
+from tabular.column.arrow_pandas import range_index, read_periods
 from tabular.column.arrow_types import (
     field_from_arrow as field_from_arrow,
-    field_to_arrow as field_to_arrow,
     schema_from_arrow as schema_from_arrow,
     schema_to_arrow as schema_to_arrow,
     type_from_arrow as type_from_arrow,
@@ -30,7 +32,7 @@ from tabular.errors import LimitError, SchemaError
 
 
 def to_arrow(column: Column) -> pa.Array:
-    """The column as an Arrow array. `field_to_arrow` gives the field that restores its type."""
+    """The column as an Arrow array of the type in which it is stored."""
     return export(column, type_to_arrow(column.type))
 
 
@@ -43,7 +45,8 @@ def from_arrow(array: pa.Array | pa.ChunkedArray, field: pa.Field | None = None)
 
 def batch_to_arrow(batch: Batch, schema: Schema | None = None) -> pa.RecordBatch:
     """The batch as an Arrow record batch that carries the attrs of `schema`."""
-    return export_batch(batch, schema_to_arrow(batch.schema if schema is None else schema))
+    stored = schema_to_arrow(batch.schema if schema is None else schema, rows=len(batch))
+    return export_batch(batch, stored)
 
 
 def export_batch(batch: Batch, stored: pa.Schema) -> pa.RecordBatch:
@@ -70,6 +73,21 @@ def batch_from_arrow(data: pa.RecordBatch | pa.Table) -> Batch:
 
     columns = parallel_map(imported, enumerate(schema))
     return Batch(dict(zip(schema, columns, strict=True)), data.num_rows)
+
+
+def table_from_arrow(table: pa.Table) -> tuple[Batch, Schema]:
+    """Another program's table, with what its metadata says of the columns applied."""
+    schema, columns = schema_from_arrow(table.schema), batch_from_arrow(table).columns
+    notes, metadata, rows = schema.column_attrs, table.schema.metadata, table.num_rows
+    for name, field in zip(schema, table.schema, strict=True):
+        if periods := read_periods(field):
+            with naming_column(name):
+                columns[name] = periods.decode(columns[name])
+            notes[name] = {**notes.get(name, {}), **periods.attrs}
+    if index := range_index(schema, metadata, rows, "the table"):
+        columns[index.name] = index.at(np.arange(rows))
+    batch = Batch(columns, rows)
+    return batch, share_out(Schema(batch.schema, schema.attrs, notes), metadata, rows)
 
 
 def table_of(data: Any) -> pa.Table:

@@ -34,6 +34,8 @@ _MOST_SECONDS = (2**63 - 1) // 1000
 @recursive
 def export(column: Column, stored: pa.DataType) -> pa.Array:
     """The column as an array of `stored`, which `type_to_arrow` gave, sharing what it can."""
+    if isinstance(stored, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(stored, export(column, stored.storage_type))
     match column:
         case FixedColumn() if isinstance(column.type, types.TensorType):
             return _tensors(column, column.type, stored)
@@ -41,11 +43,16 @@ def export(column: Column, stored: pa.DataType) -> pa.Array:
             return _numbers(column, column.type, stored)
         case FixedColumn():
             return _array(stored, column, ticks_or_words(column, stored))
+        case BytesColumn() | DictionaryColumn() if isinstance(stored, pa.FixedSizeBinaryType):
+            return _array(stored, column, fixed_width_bytes(column, stored.byte_width))
         case BytesColumn() | DictionaryColumn():
             text = decode(column)
             return _array(
                 stored, text, _offsets(text, stored), text.data.numpy()[slice(*text.span)]
             )
+        case ListColumn() if isinstance(stored, pa.FixedSizeListType):
+            items = take(column.items, _fixed_places(column, stored.list_size), nullable=True)
+            return _array(stored, column, children=[export(items, stored.value_type)])
         case ListColumn():
             return _lists(_emptied_under_nulls(column), stored)
         case StructColumn():
@@ -81,11 +88,28 @@ def _numbers(column: FixedColumn, dtype: DType, stored: pa.DataType) -> pa.Array
 def _tensors(column: FixedColumn, kind: types.TensorType, stored: pa.DataType) -> pa.Array:
     elements = FixedColumn(kind.dtype, column.values.numpy().reshape(-1))
     children = [export(elements, stored.value_type)]
-    if isinstance(stored, pa.FixedShapeTensorType):
-        storage = _array(stored.storage_type, column, children=children)
-        return pa.ExtensionArray.from_storage(stored, storage)
+    if isinstance(stored, pa.FixedSizeListType):
+        return _array(stored, column, children=children)
     offsets = np.arange(len(column) + 1, dtype=np.int32) * prod(kind.shape)
     return _array(stored, column, offsets, children=children)
+
+
+def _fixed_places(column: SpanColumn, size: int) -> Array:
+    """The place of each item or byte of rows that have so many; -1 for those of a null."""
+    offsets = column.offsets.numpy()
+    valid = np.ones(len(column), np.bool_) if column.valid is None else column.valid
+    if (np.diff(offsets) != size)[valid].any():
+        raise SchemaError(f"its extension type needs each value to have the length {size}")
+    return np.where(valid[:, None], offsets[:-1, None] + np.arange(size), -1).reshape(-1)
+
+
+def fixed_width_bytes(column: Column, width: int) -> Array:
+    """Binary values of one width as the rows of a matrix. Under a null they are arbitrary."""
+    text = decode(column)
+    data = text.data.numpy()
+    if (np.diff(text.offsets.numpy()) == width).all():
+        return data[slice(*text.span)].reshape(len(text), width)
+    return np.append(data, np.uint8(0))[_fixed_places(text, width)].reshape(len(text), width)
 
 
 def ticks_or_words(column: FixedColumn, stored: pa.DataType) -> Array:

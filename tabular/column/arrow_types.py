@@ -7,6 +7,7 @@ field's metadata names the original, and is believed only where it fits the stor
 from __future__ import annotations
 
 import json
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from math import prod
@@ -17,6 +18,14 @@ import pyarrow as pa
 from tabular import dtypes
 from tabular.column import types
 from tabular.column.arrow_attrs import decode_attrs, encode_attrs
+from tabular.column.arrow_extensions import (
+    describe_extensions,
+    has_extension,
+    unregistered,
+    with_extensions,
+)
+from tabular.column.arrow_foreign import GEO, HUGGING_FACE, described, put_together
+from tabular.column.attrs_merge import DESCRIPTIONS, EXTENSION
 from tabular.column.schema import Schema
 from tabular.devices.stack import recursive
 from tabular.dtypes import DataType, DType
@@ -31,6 +40,10 @@ METADATA_KEY = b"tabular"
 METADATA_VERSION = 1
 # Other programs' accounts of the columns, which go stale once a column changes.
 _NOT_ATTRS = (METADATA_KEY, b"pandas", b"ARROW:", b"PARQUET:", b"org.apache.spark.")
+# Text under such a name is also written where other programs see it. Their own accounts of a file
+# have names with a namespace, as "parquet.avro.schema", or of one letter, as R's.
+_PLAIN_NAME = re.compile(rf"(?!(pandas|tabular|{GEO}|{HUGGING_FACE})$)[A-Za-z][\w -]+")
+_MOST_PLAIN_CHARACTERS = 1 << 20
 
 WIDENED = (dtypes.bfloat16, dtypes.float8_e4m3fn, dtypes.float8_e5m2)
 _NATIVE = {
@@ -123,14 +136,16 @@ def type_from_arrow(stored: pa.DataType) -> DataType:
     raise SchemaError(f"there is no {family} type to hold Arrow's {stored}")
 
 
-def field_to_arrow(
-    name: str, kind: DataType, attrs: Mapping[str, Any] | None = None, to: Destination = "memory"
-) -> pa.Field:
+def _field_to_arrow(schema: Schema, name: str, to: Destination) -> pa.Field:
     """The Arrow field for a column, with whatever metadata restores its type and attrs."""
+    kind, attrs = schema[name], schema.column_attrs.get(name, {})
     try:
-        stored = type_to_arrow(kind, to)
-        original = {} if type_from_arrow(stored) == kind else {"type": kind.name}
-        return pa.field(name, stored, metadata=_metadata(original, attrs))
+        field = pa.field(name, type_to_arrow(kind, to))
+        if attrs and (tree := described(schema, name, EXTENSION)):
+            field = with_extensions(field, tree, to == "parquet")
+        original = {} if type_from_arrow(field.type) == kind else {"type": kind.name}
+        ours = _metadata(original, {key: x for key, x in attrs.items() if key not in DESCRIPTIONS})
+        return field.with_metadata({**(field.metadata or {}), **ours}) if ours else field
     except (SchemaError, UnicodeEncodeError, OverflowError, pa.ArrowException) as error:
         raise SchemaError(f"column {name!r}: {error}") from None
 
@@ -142,24 +157,27 @@ def field_from_arrow(field: pa.Field) -> tuple[DataType, dict[str, Any]]:
     except SchemaError as error:
         reason = f"column {field.name!r}: {error}; leave it out with columns=[...]"
         raise SchemaError(reason) from None
-    return restore_field(field.name, plain, field.metadata)
+    return restore_field(field.name, plain, field)
 
 
-def restore_field(
-    name: str, plain: DataType, metadata: Mapping[bytes, bytes] | None
-) -> tuple[DataType, dict[str, Any]]:
-    """The type and attrs of a column that is stored as `plain`, with this metadata."""
-    if not metadata:
-        return plain, {}
-    original, attrs = _read_metadata(metadata, f"column {name!r}")
-    return original if original and _stands_for(plain, original) else plain, attrs
+def restore_field(name: str, plain: DataType, field: pa.Field) -> tuple[DataType, dict[str, Any]]:
+    """The type and attrs of a column whose field has the type `plain`."""
+    kind, attrs = plain, dict[str, Any]()
+    if metadata := field.metadata:
+        original, attrs = _read_metadata(metadata, f"column {name!r}")
+        kind = original if original and _stands_for(plain, original) else plain
+    if has_extension(field) and (tree := describe_extensions(unregistered(field))):
+        attrs[EXTENSION] = {**tree, "type": kind.name}
+    return kind, attrs
 
 
-def schema_to_arrow(schema: Schema, to: Destination = "memory") -> pa.Schema:
-    """The Arrow schema, with the attrs in its metadata."""
-    notes = schema.column_attrs
-    fields = [field_to_arrow(name, kind, notes.get(name), to) for name, kind in schema.items()]
-    return pa.schema(fields, _metadata({}, schema.attrs))
+def schema_to_arrow(
+    schema: Schema, to: Destination = "memory", rows: int | None = None
+) -> pa.Schema:
+    """The Arrow schema of so many rows, if that is known, with the attrs in its metadata."""
+    fields = [_field_to_arrow(schema, name, to) for name in schema]
+    attrs, documents = put_together(schema, rows)
+    return pa.schema(fields, {**_metadata({}, attrs), **documents} or None)
 
 
 def schema_from_arrow(stored: pa.Schema) -> Schema:
@@ -190,10 +208,19 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     return listed
 
 
-def _metadata(entries: dict[str, Any], attrs: Mapping[str, Any] | None) -> dict[bytes, str] | None:
-    if encoded := encode_attrs(attrs or {}):
+def _metadata(entries: dict[str, Any], attrs: Mapping[str, Any]) -> dict[bytes | str, str]:
+    if encoded := encode_attrs(attrs):
         entries = {**entries, "attrs": encoded}
-    return {METADATA_KEY: json.dumps({"version": METADATA_VERSION, **entries})} if entries else None
+    if not entries:
+        return {}
+    shown = {name: x for name, x in encoded.items() if _is_shown(name, x)}
+    return {METADATA_KEY: json.dumps({"version": METADATA_VERSION, **entries}), **shown}
+
+
+def _is_shown(name: str, value: Any) -> bool:
+    if not isinstance(value, str) or len(value) > _MOST_PLAIN_CHARACTERS:
+        return False
+    return bool(_PLAIN_NAME.fullmatch(name)) and not re.search("[\ud800-\udfff]", value)
 
 
 def _read_metadata(
@@ -215,7 +242,11 @@ def _read_metadata(
         entries = json.loads(metadata[METADATA_KEY])
         if (version := entries["version"]) == METADATA_VERSION:
             original = types.as_type(entries["type"]) if "type" in entries else None
-            return original, attrs | decode_attrs(entries.get("attrs", {}))
+            ours = decode_attrs(entries.get("attrs", {}))
+            # Another program may have changed the text that it was shown.
+            return original, ours | {
+                key: x for key, x in attrs.items() if key not in ours or _is_shown(key, ours[key])
+            }
     except (ValueError, TypeError, KeyError, RecursionError, SchemaError) as error:
         message = f"tabular's metadata on {owner} is ignored: {error}"
         warnings.warn(message, TabularWarning, stacklevel=2)
@@ -240,7 +271,8 @@ def _stands_for(plain: DataType, original: DataType) -> bool:
             return plain.shape == original.shape and _stands_for(plain.dtype, original.dtype)
         case types.List(), types.TensorType():
             unshaped = original.dtype.is_complex or not prod(original.shape)
-            return unshaped and _stands_for(plain.item, original.dtype)
+            is_vector = len(original.shape) == 1 and plain.item == original.dtype
+            return is_vector or (unshaped and _stands_for(plain.item, original.dtype))
         case (types.List(), types.List()) | (types.Map(), types.Map()):
             return _stands_for(plain.item, original.item)  # type: ignore[attr-defined]
         case types.Struct(), types.Struct():

@@ -15,6 +15,12 @@ from tabular.errors import TabularWarning
 
 Attrs = Mapping[str, Any]
 
+#: A column's attrs that hold another program's description of its values. Each has the column's
+#: `type` as it was read, and is void once that changes.
+EXTENSION, FEATURE = "arrow.extension", "huggingface.feature"
+GEOMETRY, GEO_EXTENT = "geoparquet.column", "geoparquet.extent"
+DESCRIPTIONS = (EXTENSION, FEATURE, GEOMETRY, GEO_EXTENT)
+
 _UNIT_OR_AXIS = re.compile(
     r"(.*[\W_])?(b?units?|axis|axes|calendar|scale_factor|add_offset)([\W_].*)?", re.IGNORECASE
 )
@@ -47,16 +53,17 @@ def are_equal(a: Any, b: Any) -> bool:
 def merge_attrs(parts: Sequence[Attrs], owner: str | None, stacked: bool = True) -> dict[str, Any]:
     """The attrs that do not differ. Dropping a unit or an axis warns, if there is an `owner`.
 
-    A unit or an axis of `stacked` parts must be in all of them, or it would label the others' rows.
+    A unit, an axis or a description of `stacked` parts must be in all of them, or it would label
+    the others' rows.
     """
     merged = {}
     for name in dict.fromkeys(name for part in parts for name in part):
         first, *rest = (part[name] for part in parts if name in part)
         others = [value for value in rest if not are_equal(first, value)]
-        matters = is_unit_or_axis(name, first)
+        matters = is_unit_or_axis(name, first) or name in DESCRIPTIONS
         if not others and not (matters and stacked and len(rest) + 1 < len(parts)):
             merged[name] = first
-        elif matters and owner:
+        elif matters and owner and not _is_dispensable(name, first):
             other = _show(others[0]) if others else "missing"
             message = (
                 f"the attr {name!r} of {owner} is dropped, since it is {_show(first)} in one part "
@@ -64,6 +71,13 @@ def merge_attrs(parts: Sequence[Attrs], owner: str | None, stacked: bool = True)
             )
             warnings.warn(message, TabularWarning, stacklevel=2)
     return merged
+
+
+def _is_dispensable(name: str, value: Any) -> bool:
+    """Whether the values mean the same without a description: bounds, or a bare mark like UUID."""
+    if name == EXTENSION and isinstance(value, Mapping):
+        return value.get("metadata") == ""
+    return name == GEO_EXTENT
 
 
 def stack_attrs(
@@ -92,7 +106,9 @@ def stack_attrs(
 
 def join_attrs(left: Attrs, right: Attrs, owner: str | None = None) -> dict[str, Any]:
     """The attrs of two sides. The left one's win, but a unit or an axis must not differ."""
-    own = {name: x for name, x in left.items() if not is_unit_or_axis(name, x)}
+    own = {
+        name: x for name, x in left.items() if not (is_unit_or_axis(name, x) or name in DESCRIPTIONS)
+    }
     return merge_attrs([left, right], owner, stacked=False) | own
 
 

@@ -31,7 +31,7 @@ def _format(
         name,
         suffixes,
         recognises,
-        open=open_each(deferred(f"{__name__}.reader", "IpcTable")),
+        open=open_each(deferred(f"{__name__}.reader", "open_table")),
         writer=deferred(f"{__name__}.writer", "IpcWriter", is_stream=is_stream),
         write_settings=("compression",),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from math import prod
 from typing import Any
@@ -16,13 +16,14 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema, types
 from tabular.column.arrow import naming_column, schema_from_arrow, type_from_arrow
 from tabular.column.arrow_import import Importer
+from tabular.column.arrow_pandas import Decoder, read_periods
 from tabular.column.arrow_types import METADATA_KEY, distinct_names, restore_field
 from tabular.column.concat import concat
 from tabular.column.layouts import nulls
 from tabular.dtypes import DataType
 from tabular.errors import FormatError, LimitError, SchemaError
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import Morsel, ReadOptions, Request, Table, given_morsel
+from tabular.formats.protocol import Morsel, ReadOptions, Request, Table, UnitedShards, given_morsel
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.thresholds import thresholds
@@ -39,9 +40,32 @@ class ArrowTable(Table):
         self.name = file.name
         self.options = options
         self._refused: dict[str, str] = {}
+        #: For `DerivedTable`, by column. They are set once the schema has been read.
+        self.decoders: dict[str, Decoder] = {}
 
     @abstractmethod
     def _read_stored_schema(self) -> pa.Schema: ...
+
+    @property
+    @abstractmethod
+    def file_rows(self) -> int:
+        """The rows of the whole file, of which the table may be a part."""
+
+    @property
+    @abstractmethod
+    def first_row(self) -> int:
+        """The number in the file of the table's first row."""
+
+    @property
+    def metadata(self) -> Mapping[bytes, bytes] | None:
+        found: Mapping[bytes, bytes] | None = self.stored.metadata
+        return found
+
+    def unite_without(
+        self, tables: Sequence[ArrowTable], hidden: Collection[str]
+    ) -> UnitedShards | None:
+        """`unite`, less some columns."""
+        return None
 
     @cached_property
     def stored(self) -> pa.Schema:
@@ -70,10 +94,15 @@ class ArrowTable(Table):
         except SchemaError as error:
             self._refused[name] = str(error)
             return types.null, {}
-        if metadata and METADATA_KEY in metadata and self.options.schema.get(name) == plain:
-            # The caller wants the values as they are stored, whatever they are marked as.
+        # The caller may want the values as they are stored, whatever they are marked as.
+        is_wanted_plain = self.options.schema.get(name) == plain
+        if metadata and METADATA_KEY in metadata and is_wanted_plain:
             return plain, {}
-        return restore_field(name, plain, metadata)
+        kind, attrs = restore_field(name, plain, field)
+        if not is_wanted_plain and (periods := read_periods(field)):
+            self.decoders[name] = periods.decode
+            attrs |= periods.attrs
+        return kind, attrs
 
     @property
     def notes(self) -> Mapping[str, str]:

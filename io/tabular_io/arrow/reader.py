@@ -22,6 +22,7 @@ from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.arrow import FILE_MAGIC
 from tabular_io.arrow.arrow_table import ArrowTable, Converter, arrow_source, sliced_morsels
+from tabular_io.arrow.derived_table import DerivedTable
 from tabular_io.arrow.messages import BatchMessage, IpcLayout, file_layout, stream_layout
 from tabular_io.arrow.ranges import (
     ArrayIndex,
@@ -45,6 +46,10 @@ class _BatchBody(NamedTuple):
 
     file: File
     dictionaries: Mapping[int, pa.Array]
+
+
+def open_table(file: File, options: ReadOptions) -> DerivedTable:
+    return DerivedTable(IpcTable(file, options))
 
 
 class IpcTable(ArrowTable):
@@ -75,6 +80,15 @@ class IpcTable(ArrowTable):
     @property
     def row_count(self) -> int:
         return sum(span.length for span in self._spans)
+
+    @property
+    def file_rows(self) -> int:
+        return sum(block.rows for block in self._layout.blocks)
+
+    @property
+    def first_row(self) -> int:
+        number, start, _ = self._only[0] if self._only else (0, 0, 0)
+        return start + sum(block.rows for block in self._layout.blocks[:number])
 
     @cached_property
     def _spans(self) -> list[RowRange]:

@@ -1,0 +1,177 @@
+"""Table formats over Parquet, whose folders also hold deleted rows.
+
+A Delta Lake table is its live files. Iceberg and Hudi are refused.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tabular.column import Column, Schema, types
+from tabular.column.take import take
+from tabular.dtypes import DataType
+from tabular.errors import FormatError
+from tabular.formats.storage.folders import Folder, LocalFolder, RemoteFolder
+from tabular.formats.storage.listing import ListedFile
+from tabular.formats.storage.stores import Store, shown_url
+from tabular.jit import Array
+
+if TYPE_CHECKING:
+    from tabular.formats.scan.delta_log import DeltaLog
+    from tabular.formats.storage.file import File
+
+DELTA_LOG = "_delta_log"
+_REFUSED = {
+    "Iceberg": "PyIceberg, as in tb.from_arrow(table.scan().to_arrow())",
+    "Hudi": "the hudi package or Spark, and pass the rows to tb.from_arrow",
+}
+# Each format puts one in the names of its data files.
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class DeltaFile(NamedTuple):
+    """What a Delta table's log says of one of its files. It is that file's `context`."""
+
+    version: int
+    schema: Schema
+    #: Each column's name and type as they are in the files.
+    physical: Sequence[tuple[str, DataType]]
+    #: The partition columns, in which this file's values are at `number`.
+    partitions: Mapping[str, Column]
+    number: int
+    #: The rows in its deletion vector, in order.
+    deleted: Array | None
+
+
+class Root(NamedTuple):
+    """The folder of a table. `path` ends in a separator, and is a real path or a store's."""
+
+    path: str
+    format: str
+    store: Store | None
+
+    @property
+    def name(self) -> str:
+        return (shown_url(self.store.url_of(self.path)) if self.store else self.path)[:-1]
+
+    def folder(self) -> Folder:
+        return RemoteFolder(self.store, self.path) if self.store else LocalFolder(Path(self.path))
+
+
+class Lakehouse:
+    """Finds the tables in which the files of one read lie, and reads each log once."""
+
+    def __init__(self) -> None:
+        self._roots: dict[tuple[str | None, str], Root | None] = {}
+        self._logs: dict[str, DeltaLog] = {}
+
+    def live_files(self, name: str, entries: list[ListedFile]) -> list[ListedFile]:
+        """The files that a source matched, less those that a table's log has removed."""
+        if DELTA_LOG in name or "_change_data" in name:  # the user wants the log's own files
+            return entries
+        if root := self._named_root(name, entries):
+            return self._log(root).all_files(name, entries)
+        by_root: dict[Root, list[ListedFile]] = {}
+        plain, by_folder = [], dict[int, Root | None]()
+        for entry in entries:
+            if id(entry.folder) not in by_folder and _may_be_data(entry):
+                by_folder[id(entry.folder)] = self._root_above(entry.folder)
+            root = by_folder.get(id(entry.folder))
+            (by_root.setdefault(root, []) if root else plain).append(entry)
+        if not by_root:
+            return entries
+        if entries[0].pattern is None:
+            if root and root.format == "Delta":
+                from tabular.formats.scan.delta_log import warn_unless_live
+
+                warn_unless_live(lambda: self._log(root), entries[0], root)
+            return entries
+        live = [x for root, own in by_root.items() for x in self._log(root).live_among(own)]
+        if not (plain or live):
+            reason = f"none of these files is live in the Delta table {next(iter(by_root)).name}"
+            raise FormatError(shown_url(name), reason, detail="Name a file to read it all the same.")
+        return plain + live
+
+    def _log(self, root: Root) -> DeltaLog:
+        if root.format in _REFUSED:
+            raise FormatError(
+                root.name,
+                f"it is an Apache {root.format} table, whose files also hold deleted rows",
+                detail=f"Read it with {_REFUSED[root.format]}.",
+            )
+        if root.name not in self._logs:
+            from tabular.formats.scan.delta_log import DeltaLog
+
+            self._logs[root.name] = DeltaLog(root)
+        return self._logs[root.name]
+
+    def _named_root(self, name: str, entries: Sequence[ListedFile]) -> Root | None:
+        """The table whose very folder the source is."""
+        if entries and not entries[0].in_folder:
+            return None
+        if entries and isinstance(folder := entries[0].folder, RemoteFolder):
+            return _root_at(folder.store, folder.store.path.rstrip("/") + "/")
+        return _root_at(None, os.path.join(os.path.realpath(os.path.expanduser(name)), ""))
+
+    def _root_above(self, folder: Folder) -> Root | None:
+        if isinstance(folder, RemoteFolder):
+            return self._root_from(folder.store, folder.prefix)
+        return self._root_from(None, os.path.join(os.path.realpath(folder.address("")), ""))
+
+    def _root_from(self, store: Store | None, path: str) -> Root | None:
+        if (place := (store and store.url_of(path), path)) not in self._roots:
+            paths = posixpath if store else os.path
+            parent, step = paths.split(paths.dirname(path))
+            # In a store each look is a request, and a partition's folder is hardly a table's.
+            found = None if store and "=" in step else _root_at(store, path)
+            if not found and step and (parent.strip("/") or not store):
+                found = self._root_from(store, paths.join(parent, ""))
+            self._roots[place] = found
+        return self._roots[place]
+
+
+def _may_be_data(entry: ListedFile) -> bool:
+    is_worth_a_request = isinstance(entry.folder, LocalFolder) or _UUID.search(entry.key)
+    return entry.key.endswith(".parquet") and bool(is_worth_a_request)
+
+
+def _root_at(store: Store | None, path: str) -> Root | None:
+    def names(inner: str) -> list[str]:
+        with suppress(Exception):  # what cannot be listed cannot be told from what is not there
+            return store.system.ls(path + inner, detail=False) if store else os.listdir(path + inner)
+        return []
+
+    if any(name.endswith((".json", ".parquet")) for name in names(DELTA_LOG)):
+        return Root(path, "Delta", store)
+    if any(re.search(r"\.metadata\.json(\.gz)?$", name) for name in names("metadata")):
+        return Root(path, "Iceberg", store)
+    is_hudi = any(name.endswith("hoodie.properties") for name in names(".hoodie"))
+    return Root(path, "Hudi", store) if is_hudi else None
+
+
+def is_delta_folder(path: str) -> bool:
+    return os.path.isdir(os.path.join(os.path.expanduser(path), DELTA_LOG))
+
+
+def logged_partitions(files: Sequence[File | None]) -> dict[str, Column]:
+    """If the files are of one Delta table, its partition columns that a zone map can hold."""
+    first = files[0] and files[0].context
+    if not isinstance(first, DeltaFile):
+        return {}
+    logged = [file and file.context for file in files]
+    if not all(isinstance(x, DeltaFile) and x.partitions is first.partitions for x in logged):
+        return {}
+    rows = np.array([x.number for x in logged if x], np.int64)
+    return {name: take(x, rows) for name, x in first.partitions.items() if has_zones(x.type)}
+
+
+def has_zones(kind: DataType) -> bool:
+    return not (isinstance(kind, types.Decimal) or kind is types.binary)
