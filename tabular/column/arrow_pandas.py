@@ -17,7 +17,14 @@ import pyarrow as pa
 
 from tabular import dtypes
 from tabular.column import types
-from tabular.column.arrow_extensions import METADATA, NAME, PERIOD, child_fields, has_extension, unregistered
+from tabular.column.arrow_extensions import (
+    METADATA,
+    NAME,
+    PERIOD,
+    child_fields,
+    has_extension,
+    unregistered,
+)
 from tabular.column.arrow_types import distinct_names
 from tabular.column.layouts import Column, FixedColumn, ListColumn, StructColumn
 from tabular.column.nested_parts import list_items, struct_fields

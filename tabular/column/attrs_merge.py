@@ -107,7 +107,9 @@ def stack_attrs(
 def join_attrs(left: Attrs, right: Attrs, owner: str | None = None) -> dict[str, Any]:
     """The attrs of two sides. The left one's win, but a unit or an axis must not differ."""
     own = {
-        name: x for name, x in left.items() if not (is_unit_or_axis(name, x) or name in DESCRIPTIONS)
+        name: x
+        for name, x in left.items()
+        if not (is_unit_or_axis(name, x) or name in DESCRIPTIONS)
     }
     return merge_attrs([left, right], owner, stacked=False) | own
 

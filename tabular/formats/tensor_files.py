@@ -1,4 +1,4 @@
-"""Files of named tensors: ONNX, safetensors, npy, npz and HDF5."""
+"""Files of named tensors: ONNX, safetensors, npy, npz, HDF5 and MAT-files."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from tabular.formats.commit.targets import Target
 from tabular.formats.limits import Limits
 from tabular.formats.protocol import Format, ReadOptions
 from tabular.formats.read import read_options
+from tabular.formats.scan.checkpoints import model_inputs
 from tabular.formats.scan.open_inputs import Opened, open_inputs
-from tabular.formats.storage.sources import Input, Source, find_inputs
+from tabular.formats.storage.sources import Source, find_inputs
 from tabular.formats.storage.stores import StorageOptions
 from tabular.tensors.masks import fill_masks
 from tabular.tensors.tensor import Tensor, adopt
@@ -47,18 +48,9 @@ def load_tensors(
     """
     options = read_options(limits=limits, **settings)
     asked = None if format is None else registry.get_format(format)
-    inputs = find_inputs(path, storage_options)
-    # A model's folder also has its settings and its vocabulary.
-    inputs = [
-        found for found in inputs if not found.in_folder or _is_named_for_tensors(found)
-    ] or inputs
+    inputs = model_inputs(find_inputs(path, storage_options))
     opened = open_inputs(inputs, asked, options.rejects)
     return Tensors(opened, options, mmap=mmap, allow_external=allow_external)
-
-
-def _is_named_for_tensors(found: Input) -> bool:
-    named = registry.format_by_suffix(found.name)
-    return named is not None and named.load_tensors is not None
 
 
 def tensor_format(opened: Opened) -> Format | None:

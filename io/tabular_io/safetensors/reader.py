@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from math import prod
 from typing import Any
 
@@ -9,9 +10,11 @@ import ml_dtypes
 import numpy as np
 
 from tabular import dtypes
+from tabular.column.attrs_merge import merge_attrs
 from tabular.errors import FormatError
 from tabular.formats.protocol import ReadOptions, Table
 from tabular.formats.storage.file import File
+from tabular.formats.storage.remote_file import RemoteFile
 from tabular.jit import Array
 from tabular_io.safetensors import MOST_HEADER_BYTES, is_index
 from tabular_io.safetensors.header import TensorEntry, parse_object, read_header
@@ -71,17 +74,32 @@ def _stored(file: File, entry: TensorEntry, mmap: bool) -> Stored:
 
 def _load_shards(file: File, options: ReadOptions) -> StoredTensors:
     index: dict[str, Any] = parse_object(file, 0, min(file.size, MOST_HEADER_BYTES))
-    allowed = bool(options.settings.get("allow_external"))
+    if not isinstance(index.get("weight_map"), dict):
+        raise FormatError(file.name, "it is JSON, but has no weight_map of tensors to shards")
     shards: dict[str, StoredTensors] = {}
     arrays = {}
     for name, location in index["weight_map"].items():
         if not isinstance(location, str):
             raise FormatError(file.name, f"the shard of tensor {name!r} is not a file name")
         if location not in shards:
-            shard = side_file(file, location, f"tensor {name!r} is in the shard", allowed)
+            shard = _shard_file(file, location, f"tensor {name!r} is in the shard", options)
             shards[location] = _load_one(shard, options)
         if name not in shards[location]:
             raise FormatError(file.name, f"tensor {name!r} is not in its shard {location!r}")
         arrays[name] = shards[location].arrays[name]
-    attrs = {name: value for shard in shards.values() for name, value in shard.attrs.items()}
+    attrs = merge_attrs([shard.attrs for shard in shards.values()], "these shards")
     return StoredTensors(file, arrays, attrs)
+
+
+def _shard_file(index: File, location: str, what: str, options: ReadOptions) -> File:
+    """The `context` of an index that was found in a folder has the shards found with it."""
+    if listed := (index.context or {}).get(location):
+        assert isinstance(listed, File)
+        return listed
+    if not isinstance(index, RemoteFile):
+        return side_file(index, location, what, bool(options.settings.get("allow_external")))
+    if {"", ".."} & {*re.split(r"[/\\]", location)}:
+        raise FormatError(index.name, f"{what} {location!r}, which lies outside the file's folder")
+    if (found := index.beside(location)) is None:
+        raise FormatError(index.name, f"{what} {location!r}, which is missing")
+    return found

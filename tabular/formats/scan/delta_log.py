@@ -94,7 +94,9 @@ class DeltaLog:
         mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
         lacking = sorted({*(table.protocol().reader_features or ())} - _KNOWN_FEATURES)
         lacking += ["column mapping by id"] * (mapping == "id")
-        lacking += ["the variant type"] * bool(re.search(r'[tT]ype":"variant"', table.schema().to_json()))
+        lacking += ["the variant type"] * bool(
+            re.search(r'[tT]ype":"variant"', table.schema().to_json())
+        )
         if lacking:
             reason = f"this Delta table uses {' and '.join(lacking)}, which tabular cannot read"
             advice = "Read it with deltalake, and pass the rows to tb.from_arrow."
@@ -112,7 +114,9 @@ class DeltaLog:
         deleted = self._deleted_rows(table, actions, paths, folder)
         self._shared = DeltaFile(table.version(), schema, physical, partitions, 0, None)
         # Rows come in the order in which their files were written.
-        order = sorted(zip(actions["modification_time"].to_pylist(), paths, range(len(paths)), strict=True))
+        order = sorted(
+            zip(actions["modification_time"].to_pylist(), paths, range(len(paths)), strict=True)
+        )
         self._files = {
             path: self._shared._replace(number=k, deleted=deleted.get(path)) for _, path, k in order
         }
@@ -133,7 +137,9 @@ class DeltaLog:
                 self._confined(vector["pathOrInlineDv"][:-20])
         if store := self._root.store:
             with store.errors("read"):
-                found = [path[len(self._root.path) :] for path in store.system.find(self._root.path)]
+                found = [
+                    path[len(self._root.path) :] for path in store.system.find(self._root.path)
+                ]
             self._fetch(store, [x for x in found if "deletion_vector_" in x], folder)
         deleted, by_name = {}, dict[str, list[str]]()
         for path in counts:
@@ -178,7 +184,9 @@ class DeltaLog:
                 # Only the folders above the table's can name further columns.
                 above = entry.folders[: max(len(entry.folders) - path.count("/"), 0)]
                 found.append(self._marked(entry._replace(folders=above), logged))
-            elif not self._root.store and posixpath.dirname(path) in folders and not folder.has(path):
+            elif (
+                not self._root.store and posixpath.dirname(path) in folders and not folder.has(path)
+            ):
                 raise self._missing(path)
         return found
 

@@ -3,31 +3,18 @@
 from __future__ import annotations
 
 import re
-from functools import cache
 
 from tabular.errors import FormatError
 from tabular.formats import registry
 from tabular.formats.protocol import Format
-from tabular.formats.storage.compression import compression_by_magic
+from tabular.formats.scan import other_formats
+from tabular.formats.storage.compression import compression_by_magic, without_compression_suffix
 from tabular.formats.storage.file import File
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _TEXT_FORMATS = ("csv", "json", "jsonl")
-# What people most often try to open that is none of our formats.
-_STRANGERS = {
-    rb"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
-    rb"(?i)\s*<(!doctype html|html)": "a web page; did a download fail?",
-    rb"PK\x03\x04": "a ZIP archive or a spreadsheet; unpack it, or export it as CSV",
-    rb"\xd0\xcf\x11\xe0": "an old Excel or Office file; export it as CSV",
-    rb"\x80[\x02-\x05].*\0": "a Python pickle, which is never loaded because that runs code",
-    rb"SQLite format 3\0": "an SQLite database",
-    rb"Obj\x01": "an Avro file",
-    rb"FEA1.*\0": "a Feather file of version 1; save it again as version 2",
-    rb"CDF[\x01\x02\x05]": "a classic netCDF file; only netCDF-4, which is HDF5, can be read",
-    rb"\x04\x22\x4d\x18": "compressed with LZ4; decompress it first",
-    rb".{257}ustar[\0 ]": "a tar archive; unpack it first",
-    rb"%PDF-": "a PDF document",
-}
+# No other format's first line is a list of names.
+_PLAIN_TABLE = re.compile(rb'[\w "./()-]*([,;\t|][\w "./()-]*)+\r?\n')
 
 
 def detect_compression(head: bytes) -> str | None:
@@ -44,6 +31,8 @@ def detect_format(file: File, head: bytes | None = None) -> Format:
     """The format of a decompressed file that is not empty, whose `head` may have been read."""
     head = head or file.read_head()
     named = registry.format_by_suffix(file.name)
+    if named and named.name == "json" and _is_checkpoint_index(file, head):
+        return registry.get_format("safetensors")
     if named and named.name != "csv" and named.recognises(head):
         return named
     for format in registry.built_in_formats():
@@ -53,15 +42,18 @@ def detect_format(file: File, head: bytes | None = None) -> Format:
     is_worth_it = file.url is None or named is None or named.name not in _TEXT_FORMATS
     if is_worth_it and _has_late_hdf5_signature(file, head):
         return registry.get_format("hdf5")
-    for pattern, what in _strangers():
-        if pattern.match(head, 0, 512):
-            return _plugin_for(head) or _refuse(file, f"it is {what}")
+    # Compiling the patterns would slow the start of every query on a CSV file.
+    is_usual = named and named.name == "csv" and _PLAIN_TABLE.match(head)
+    if not is_usual and (reason := other_formats.by_magic(head)):
+        return _plugin_for(head) or _refuse(file, reason)
     return _last_resort(file, head, named)
 
 
-@cache
-def _strangers() -> list[tuple[re.Pattern[bytes], str]]:
-    return [(re.compile(pattern, re.DOTALL), what) for pattern, what in _STRANGERS.items()]
+def _is_checkpoint_index(file: File, head: bytes) -> bool:
+    if file.name.endswith(".safetensors.index.json"):
+        return True
+    is_likely = b'"weight_map"' in head and b'.safetensors"' in head
+    return is_likely and registry.get_format("safetensors").recognises(head)
 
 
 def _last_resort(file: File, head: bytes, named: Format | None) -> Format:
@@ -76,7 +68,7 @@ def _last_resort(file: File, head: bytes, named: Format | None) -> Format:
     if named is None or named is csv:
         known = ", ".join(registry.BUILT_IN)
         reason = f"it is not text, nor in any known format ({known}); it starts {head[:12]!r}"
-        return _refuse(file, reason)
+        return _refuse(file, other_formats.by_name(without_compression_suffix(file.name)) or reason)
     if is_text and named.name in registry.BUILT_IN and named.name not in _TEXT_FORMATS:
         return _refuse(file, f"it is named as {named.name}, but holds text: {head[:40]!r}")
     # Its start is damaged, and its own reader can best say how.

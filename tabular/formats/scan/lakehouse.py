@@ -97,7 +97,9 @@ class Lakehouse:
         live = [x for root, own in by_root.items() for x in self._log(root).live_among(own)]
         if not (plain or live):
             reason = f"none of these files is live in the Delta table {next(iter(by_root)).name}"
-            raise FormatError(shown_url(name), reason, detail="Name a file to read it all the same.")
+            raise FormatError(
+                shown_url(name), reason, detail="Name a file to read it all the same."
+            )
         return plain + live
 
     def _log(self, root: Root) -> DeltaLog:
@@ -146,7 +148,9 @@ def _may_be_data(entry: ListedFile) -> bool:
 def _root_at(store: Store | None, path: str) -> Root | None:
     def names(inner: str) -> list[str]:
         with suppress(Exception):  # what cannot be listed cannot be told from what is not there
-            return store.system.ls(path + inner, detail=False) if store else os.listdir(path + inner)
+            return (
+                store.system.ls(path + inner, detail=False) if store else os.listdir(path + inner)
+            )
         return []
 
     if any(name.endswith((".json", ".parquet")) for name in names(DELTA_LOG)):
@@ -155,10 +159,6 @@ def _root_at(store: Store | None, path: str) -> Root | None:
         return Root(path, "Iceberg", store)
     is_hudi = any(name.endswith("hoodie.properties") for name in names(".hoodie"))
     return Root(path, "Hudi", store) if is_hudi else None
-
-
-def is_delta_folder(path: str) -> bool:
-    return os.path.isdir(os.path.join(os.path.expanduser(path), DELTA_LOG))
 
 
 def logged_partitions(files: Sequence[File | None]) -> dict[str, Column]:
