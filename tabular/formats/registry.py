@@ -21,6 +21,7 @@ BUILT_IN = {
     "hdf5": "hdf5",
     "npy": "numpy",
     "npz": "numpy",
+    "mat": "matlab",
     "tfrecord": "tfrecord",
     "safetensors": "safetensors",
     "arrows": "arrow",

@@ -54,6 +54,10 @@ class Dataset(Table):
         self.name = self.files[0].name + more
         self._warned = 0
         self._keys = partition_columns([each.input.folders for each in opened], options.schema)
+        if opened[0].input.stored and opened[0].input.stored.context:
+            from tabular.formats.scan.lakehouse import logged_partitions
+
+            self._keys |= logged_partitions([each.input.stored for each in opened])
         self._partition_types = {name: column.type for name, column in self._keys.items()}
         self._is_one_table = len(opened) == 1 and not self._keys
         _check_options(opened, options)

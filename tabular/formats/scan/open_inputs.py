@@ -109,6 +109,11 @@ def _free_temporary_bytes() -> int:
 
 
 def wanted_inputs(inputs: Sequence[Input], format: Format | None) -> Sequence[Input]:
+    may_be_model = format is None or format.name == "safetensors"
+    if may_be_model and any(x.in_folder and ".safetensors" in x.name for x in inputs):
+        from tabular.formats.scan.checkpoints import is_model_folder, model_inputs
+
+        inputs = model_inputs(inputs) if is_model_folder(inputs) else inputs
     return [found for found in inputs if not (format and _is_bystander(found, format))] or inputs
 
 
@@ -174,6 +179,8 @@ def join_small_files(opened: Sequence[Opened], options: ReadOptions) -> list[Ope
 
 def _is_bystander(found: Input, format: Format) -> bool:
     """Whether a file in a folder is named as another format than the one asked for."""
+    if found.stored and found.stored.context:  # a checkpoint's index is named as JSON
+        return False
     named = found.in_folder and registry.format_by_suffix(found.name, plugins=False)
     return bool(named and registry.family(named) != registry.family(format))
 

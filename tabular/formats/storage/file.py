@@ -86,6 +86,8 @@ class File:
     is_recent = False
     #: Its address, size and version, which change when the file does.
     identity: tuple[str, int, Hashable]
+    #: What its folder says of it, for its format: a Delta log's entry, or an index's shards.
+    context: Any = None
     _stamp: Stamp | None = None
     #: Of its ends, or of all of a small file, as they were at the first read.
     _checksum: int | None = None

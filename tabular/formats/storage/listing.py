@@ -53,7 +53,9 @@ def list_local(name: str) -> list[ListedFile]:
     if not os.path.lexists(name):
         name = os.path.expanduser(name)
     if os.path.isdir(name):
-        return _found(name, name, name, {path: listed(path) for path in _walk(name)})
+        entries = {path: listed(path) for path in _walk(name)}
+        is_empty_table = not entries and os.path.isdir(os.path.join(name, "_delta_log"))
+        return [] if is_empty_table else _found(name, name, name, entries)
     if os.path.lexists(name) or not _WILDCARD.search(name):
         return [listed(name)]
     entries = {}

@@ -63,6 +63,16 @@ class RemoteFile(File):
             yield self.read(offset, size)
             offset, size = offset + size, min(4 * size, 4 * thresholds.store_request_bytes)
 
+    def beside(self, location: str) -> RemoteFile | None:
+        """The file at a path from this one's folder, if it is there."""
+        store, key = self._object._store, f"{self._object._key.rpartition('/')[0]}/{location}"
+        with store.errors("read", name := shown_url(store.url_of(key))):
+            try:
+                details = store.info(key)
+            except FileNotFoundError:
+                return None
+        return RemoteFile(store, key, name, details) if details["type"] == "file" else None
+
     def check_unchanged(self) -> None:
         if not self._copies:
             self._object.check_unchanged()

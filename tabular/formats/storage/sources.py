@@ -151,7 +151,12 @@ def find_inputs(source: Source, storage_options: StorageOptions = None) -> list[
     names = [os.fsdecode(item) for item in items if not isinstance(item, Input)]
     listing = partial(_listed, storage_options)
     each: Any = concurrently if sum(map(is_url, names)) > 1 else map
-    listed = zip(names, list_snapshot(lambda: list(each(listing, names))), strict=True)
+    sources = list_snapshot(lambda: list(each(listing, names)))
+    if not all(sources) or any(x.in_folder or ".parquet" in x.key for x in chain(*sources)):
+        from tabular.formats.scan.lakehouse import Lakehouse
+
+        sources = list(map(Lakehouse().live_files, names, sources))
+    listed = zip(names, sources, strict=True)
     inputs = []
     for item in items:
         inputs += [item] if isinstance(item, Input) else _inputs(*next(listed))

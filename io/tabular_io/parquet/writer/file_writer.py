@@ -54,6 +54,7 @@ class ParquetWriter(Writer):
             raise SchemaError(f"row_group_size must be a count of rows, not {self._group_rows!r}")
         self._is_size_chosen = "row_group_size" in settings
         self._compression = _checked_compression(options)
+        self._columns = schema
         self._stored = checked_nesting(schema_to_arrow(schema, "parquet"))
         self._schema = FileSchema(self._stored)
         self._held: list[Batch] = []
@@ -153,13 +154,15 @@ class ParquetWriter(Writer):
             }
             for group in self._groups
         )
-        notes = {**(self._stored.metadata or {})}
-        notes[b"ARROW:schema"] = b64encode(self._stored.serialize())
+        stored, rows = self._stored, sum(group.rows for group in self._groups)
+        if b"geo" in (stored.metadata or ()):  # its bounds hold if all the rows are still there
+            stored = schema_to_arrow(self._columns, "parquet", rows)
+        notes = {**(stored.metadata or {}), b"ARROW:schema": b64encode(stored.serialize())}
         type_order = struct({1: struct({})})
         fields = {
             1: int32(2),
             2: listed(self._schema.elements),
-            3: int64(sum(group.rows for group in self._groups)),
+            3: int64(rows),
             4: listed(map(struct, groups)),
             5: listed(struct({1: binary(key), 2: binary(note)}) for key, note in notes.items()),
             6: binary(f"tabular version {__version__}".encode()),

@@ -65,11 +65,13 @@ class FileSchema:
         repetition: int,
         presence: int = _OPTIONAL,
     ) -> list[Leaf]:
+        extension = getattr(stored, "extension_name", "")
         stored = getattr(stored, "storage_type", stored)
         definition += presence == _OPTIONAL
         fields: dict[int, Value | None] = {3: int32(presence), 4: binary(path[-1].encode())}
         if not pa.types.is_nested(stored):
             physical, width, annotations = _primitive(stored)
+            annotations = _EXTENSIONS.get(extension, annotations)
             typed = {1: int32(physical), 2: optional(int32, width)}
             self.elements.append(struct(typed | fields | annotations))
             return [Leaf(path, physical, width, definition, repetition)]
@@ -123,9 +125,12 @@ def _primitive(stored: pa.DataType) -> tuple[Physical, int | None, dict[int, Val
         parameters = struct({1: is_utc, 2: struct({_UNITS[stored.unit]: _EMPTY})})
         old, new = {"ms": 9, "us": 10}.get(stored.unit), 7 if pa.types.is_time(stored) else 8
         return Physical.INT64, None, _annotated(old, new, parameters)
+    if pa.types.is_fixed_size_binary(stored):
+        return Physical.FIXED_LEN_BYTE_ARRAY, stored.byte_width, {}
     return _PRIMITIVES[stored.id]
 
 
+_EXTENSIONS = {"arrow.uuid": _annotated(None, 14), "arrow.json": _annotated(19, 12)}
 _PRIMITIVES: dict[int, tuple[Physical, int | None, dict[int, Value | None]]] = {
     pa.bool_().id: (Physical.BOOLEAN, None, {}),
     pa.float16().id: (Physical.FIXED_LEN_BYTE_ARRAY, 2, _annotated(None, 15)),

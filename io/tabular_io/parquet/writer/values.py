@@ -15,6 +15,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, DictionaryColumn, FixedColumn, types
+from tabular.column.arrow_export import fixed_width_bytes
 from tabular.column.concat import concat
 from tabular.column.dictionary import UNKNOWN, DictionaryBuilder, encode
 from tabular.column.repetition import estimate_distinct
@@ -133,11 +134,18 @@ class _ByteArrays(Values):
         return Bound(key, key)
 
 
-class _WideDecimals(_ByteArrays):
+class _FixedBytes(_ByteArrays):
+    """Values of one width, which are stored without their lengths."""
+
+    def encode(self, start: int, stop: int, prefix: bytes) -> Array:
+        return _prefixed(prefix, self._data[self._offsets[start] : self._offsets[stop]])
+
+
+class _WideDecimals(_FixedBytes):
     """Big-endian integers of one width. Until they are stored, a flipped sign bit sorts them."""
 
     def encode(self, start: int, stop: int, prefix: bytes) -> Array:
-        out = _prefixed(prefix, self._data[self._offsets[start] : self._offsets[stop]])
+        out = super().encode(start, stop, prefix)
         if stop > start:
             out[len(prefix) :: self._offsets[1] - self._offsets[0]] ^= 0x80
         return out
@@ -180,6 +188,10 @@ def encoded_values(leaf: Leaf, parts: Sequence[Column]) -> Values:
     if any(isinstance(part, DictionaryColumn) for part in parts):
         parts = [encode(part) for part in parts if len(part)] or parts  # so that none is expanded
     match column := concat(parts):
+        case BytesColumn() | DictionaryColumn() if leaf.width:
+            data = fixed_width_bytes(column, leaf.width).reshape(-1)
+            offsets = np.arange(len(column) + 1) * leaf.width
+            return _from_bytes(BytesColumn(types.binary, offsets, data), _FixedBytes)
         case DictionaryColumn():
             return _from_dictionary(column)
         case BytesColumn():
