@@ -41,9 +41,9 @@ def is_anndata_table(store: LinkedFiles, group: Hdf5Object) -> bool:
     return _encoding(store, group) in ("dataframe", *_SPARSE)
 
 
-def anndata_table(store: LinkedFiles, node: Hdf5Object, raw: bool) -> PartsTable | None:
-    """The table of an object, if AnnData has encoded it. If `raw`, stored datasets stay so."""
-    encoding = _encoding(store, node)
+def anndata_table(store: LinkedFiles, node: Hdf5Object) -> PartsTable | None:
+    """The table of an object, if AnnData has encoded it. Read raw, its datasets stay as stored."""
+    encoding, raw = _encoding(store, node), store.is_raw
     if encoding == "dataframe":
         return _frame_table(store, node, list(_frame_columns(store, node, node)), raw)
     if raw:

@@ -1,4 +1,4 @@
-"""The tables and the tensors of a MAT-file. The file and each scalar struct are groups of arrays."""
+"""The tables and the tensors of a MAT-file. Like the file, a scalar struct is a group."""
 
 from __future__ import annotations
 
@@ -85,8 +85,8 @@ class _Workspace:
         if self.refused:
             listed = ", ".join(f"{path!r} is {what}" for path, what in self.refused.items())
             message = (
-                f"{self.file.name}: only MATLAB can read these, so they are left out: {listed:.600}; "
-                "save their contents as arrays or structs"
+                f"{self.file.name}: only MATLAB can read these, so they are left out: "
+                f"{listed:.600}; save their contents as arrays or structs"
             )
             warnings.warn(message, TabularWarning, stacklevel=2)
 

@@ -42,7 +42,7 @@ def _matching(name: str, names: Iterable[str]) -> str | None:
 
 @recursive
 def _conformed(physical: DataType, kind: DataType, column: Column) -> Column:
-    """The column as `kind`. `physical` is that type with the names which its fields have in files."""
+    """The column as `kind`. `physical` is that type with the names of its fields in files."""
     if column.type is types.null:
         return nulls(kind, len(column))
     match column, physical, kind:

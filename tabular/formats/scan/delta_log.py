@@ -109,7 +109,8 @@ class DeltaLog:
         paths = [self._confined(unquote(path)) for path in actions["path"].to_pylist()]
         partitions = {}
         if paths and table.metadata().partition_columns:
-            assert isinstance(values := from_arrow(actions["partition"]), StructColumn)
+            values = from_arrow(actions["partition"])
+            assert isinstance(values, StructColumn)
             partitions = {name: values.fields[name] for name in table.metadata().partition_columns}
         deleted = self._deleted_rows(table, actions, paths, folder)
         self._shared = DeltaFile(table.version(), schema, physical, partitions, 0, None)
@@ -145,8 +146,8 @@ class DeltaLog:
         for path in counts:
             by_name.setdefault(posixpath.basename(path), []).append(path)
         for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
-            assert isinstance(masks := from_arrow(batch["selection_vector"]), ListColumn)
-            assert isinstance(masks.items, FixedColumn)
+            masks = from_arrow(batch["selection_vector"])
+            assert isinstance(masks, ListColumn) and isinstance(masks.items, FixedColumn)
             offsets, is_kept = masks.offsets.numpy(), masks.items.values.numpy()
             for k, address in enumerate(map(unquote, batch["filepath"].to_pylist())):
                 own = (x for x in by_name[posixpath.basename(address)] if address.endswith(f"/{x}"))
