@@ -9,6 +9,7 @@ from typing import Any
 from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
 from tabular.formats.protocol import LEFT_OUT, ReadOptions, Table
 from tabular.formats.storage.file import File
+from tabular_io.hdf5.anndata import anndata_table, is_anndata_table
 from tabular_io.hdf5.attributes import read_attrs
 from tabular_io.hdf5.column_groups import own_metadata, own_table, own_tensors
 from tabular_io.hdf5.groups import dataset_table, datasets_among, group_table, table_keys
@@ -65,10 +66,12 @@ def load_tensors(file: File, options: ReadOptions) -> StoredTensors:
 
 
 def _table_at(store: LinkedFiles, node: Hdf5Object) -> PartsTable:
+    if node.is_group and (frame := _frame_metadata(store, node)) is not None:
+        return own_table(store, node, frame)
+    if table := anndata_table(store, node):
+        return table
     if node.is_dataset:
         return dataset_table(store, node)
-    if (frame := _frame_metadata(store, node)) is not None:
-        return own_table(store, node, frame)
     if is_pandas(store, node):
         return pandas_table(store, node)
     children = store.children(node)
@@ -134,7 +137,8 @@ def _groups(
     for group, children in store.walk(
         top or store.root(), lambda parent, child: _is_own_table(store, parent, child, whole)
     ):
-        if _frame_metadata(store, group) is not None or is_pandas(store, group):
+        is_ours = _frame_metadata(store, group) is not None
+        if is_ours or is_pandas(store, group) or is_anndata_table(store, group):
             whole.add(group.path)
         yield group, None if group.path in whole else children
 
