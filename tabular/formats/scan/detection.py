@@ -43,8 +43,7 @@ def detect_format(file: File, head: bytes | None = None) -> Format:
     if is_worth_it and _has_late_hdf5_signature(file, head):
         return registry.get_format("hdf5")
     # Compiling the patterns would slow the start of every query on a CSV file.
-    is_usual = named and named.name == "csv" and _PLAIN_TABLE.match(head)
-    if not is_usual and (reason := other_formats.by_magic(head)):
+    if not _PLAIN_TABLE.match(head) and (reason := other_formats.by_magic(head)):
         return _plugin_for(head) or _refuse(file, reason)
     return _last_resort(file, head, named)
 

@@ -50,7 +50,7 @@ OTHER_FORMATS: list[tuple[str, bytes, str, str]] = [
     ("a GGUF model", rb"GGUF.\0\0\0", ".gguf", _ARRAY.format("gguf.GGUFReader")),
     ("a TIFF image", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", _ARRAY.format("tifffile")),
     ("a PNG or JPEG image", rb"\x89PNG\r\n|\xff\xd8\xff", "", _ARRAY.format("Pillow")),
-    ("a DICOM image", rb"[^\n]{128}DICM\2\0", ".dcm", _ARRAY.format("pydicom")),
+    ("a DICOM image", rb"[^\n]{128}DICM\x02\0", ".dcm", _ARRAY.format("pydicom")),
     ("a NIfTI image", rb".{344}n[+i]1\0", ".nii", _ARRAY.format("nibabel")),
     ("a shapefile", rb"\0\0\x27\x0a\0{20}", ".shp .dbf", "convert it to GeoParquet with ogr2ogr"),
     ("a PDF document", rb"%PDF-", "", "extract its tables with a tool such as pdfplumber"),
