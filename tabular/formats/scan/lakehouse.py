@@ -70,7 +70,7 @@ class Lakehouse:
     """Finds the tables in which the files of one read lie, and reads each log once."""
 
     def __init__(self) -> None:
-        self._roots: dict[tuple[str | None, str], Root | None] = {}
+        self._roots: dict[str, Root | None] = {}
         self._logs: dict[str, DeltaLog] = {}
 
     def live_files(self, name: str, entries: list[ListedFile]) -> list[ListedFile]:
@@ -79,17 +79,20 @@ class Lakehouse:
             return entries
         if root := self._named_root(name, entries):
             return self._log(root).all_files(name, entries)
+        folders = {_place(entry): entry.folder for entry in entries if _may_be_data(entry)}
+        roots = {key: self._root_above(folder) for key, folder in folders.items()}
         by_root: dict[Root, list[ListedFile]] = {}
-        plain, by_folder = [], dict[int, Root | None]()
-        for entry in entries:
-            if id(entry.folder) not in by_folder and _may_be_data(entry):
-                by_folder[id(entry.folder)] = self._root_above(entry.folder)
-            root = by_folder.get(id(entry.folder))
-            (by_root.setdefault(root, []) if root else plain).append(entry)
+        plain: list[ListedFile] = []
+        for entry in entries if any(roots.values()) else ():
+            if root := roots.get(_place(entry)):
+                by_root.setdefault(root, []).append(entry)
+            elif not _is_bookkeeping(entry):
+                plain.append(entry)
         if not by_root:
             return entries
         if entries[0].pattern is None:
-            if root and root.format == "Delta":
+            [root] = by_root
+            if root.format == "Delta":
                 from tabular.formats.scan.delta_log import warn_unless_live
 
                 warn_unless_live(lambda: self._log(root), entries[0], root)
@@ -129,7 +132,7 @@ class Lakehouse:
         return self._root_from(None, os.path.join(os.path.realpath(folder.address("")), ""))
 
     def _root_from(self, store: Store | None, path: str) -> Root | None:
-        if (place := (store and store.url_of(path), path)) not in self._roots:
+        if (place := store.url_of(path) if store else path) not in self._roots:
             paths = posixpath if store else os.path
             parent, step = paths.split(paths.dirname(path))
             # In a store each look is a request, and a partition's folder is hardly a table's.
@@ -138,6 +141,14 @@ class Lakehouse:
                 found = self._root_from(store, paths.join(parent, ""))
             self._roots[place] = found
         return self._roots[place]
+
+
+def _place(entry: ListedFile) -> str:
+    return entry.name.removesuffix(entry.key)
+
+
+def _is_bookkeeping(entry: ListedFile) -> bool:
+    return DELTA_LOG in entry.folders or entry.key.startswith("deletion_vector_")
 
 
 def _may_be_data(entry: ListedFile) -> bool:

@@ -34,7 +34,7 @@ OTHER_FORMATS: list[tuple[str, bytes, str, str]] = [
     ("an Avro file", rb"Obj\x01", ".avro", _ARROW.format("polars.read_avro")),
     ("a Feather file of version 1", rb"FEA1.*\0", "", "save it again as version 2"),
     ("an SQLite database", rb"SQLite format 3\0", "", _PANDAS.format("read_sql")),
-    ("a DuckDB database", rb".{8}DUCK.\0", ".duckdb", _ARROW.format("duckdb's query")),
+    ("a DuckDB database", rb".{8}DUCK.{4}\0", ".duckdb", _ARROW.format("duckdb's query")),
     (
         "a Python pickle, which is never loaded because that runs code",
         rb"\x80[\x02-\x05].*\0",
