@@ -99,8 +99,7 @@ def from_arrow(data: Any) -> Frame:
     """
     from tabular.column import arrow
 
-    table = arrow.table_of(data)
-    return Frame._of(arrow.batch_from_arrow(table), arrow.schema_from_arrow(table.schema))
+    return Frame._of(*arrow.table_from_arrow(arrow.table_of(data)))
 
 
 def _map_on(cluster: ClusterChoice) -> ClusterMap:
