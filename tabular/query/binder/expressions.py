@@ -28,7 +28,7 @@ from tabular.query.functions import tensor
 from tabular.query.functions.arguments import as_truth, convert, is_literal
 from tabular.query.functions.conditional import as_choice, case, compare, is_in, not_distinct
 from tabular.query.functions.intervals import Interval, parse_interval
-from tabular.query.functions.nested import is_json
+from tabular.query.functions.nested import is_json, mark_json
 from tabular.query.parser.allowlist import name_of
 from tabular.query.parser.call_syntax import CALLS, as_written
 from tabular.query.planner.decorrelation import used_outers
@@ -316,7 +316,8 @@ class Binder:
         used = used_outers(relation.plan, boundary.arguments)
         outers, arguments = tuple(used), tuple(used.values())
         result = values[0].type if kind == "scalar" else dtypes.bool_
-        return Subquery(result, kind, relation.plan, values, outers, arguments, (*operands,), test)
+        found = Subquery(result, kind, relation.plan, values, outers, arguments, (*operands,), test)
+        return mark_json(found) if kind == "scalar" and relation.fields[0].is_json else found
 
     def _collected(self, node: exp.Anonymous) -> Term:
         """`ARRAY(subquery)`: a list of its one column."""

@@ -30,6 +30,7 @@ _ROOT = constant("$")
 
 def extract(answer: str, text: Term, path: Term = _ROOT) -> Term:
     """Something about the value at a path, at a position in an array, or at each of some paths."""
+    text = to_json(text) if isinstance(text.type, types.NestedType) else text
     if isinstance(path.type, types.List):
         paths = constant_of(path, list, "a list of paths")
         if None in paths or any(isinstance(x, str) and has_wildcard(x) for x in paths):
@@ -121,7 +122,7 @@ def cast(term: Term, kind: DataType, spelling: str, strict: bool) -> Term:
         raise SchemaError("JSON can only be a whole type or the item of a list; see from_json")
     if term.type is not types.string:
         return map_items(lambda x: cast(mark_json(x), item_type(kind), "", strict), term)
-    return term.children[0] if kind is types.string else _decode(term, kind, strict, "cast")
+    return _concat(term) if kind is types.string else _decode(term, kind, strict, "cast")
 
 
 # Writing

@@ -261,7 +261,7 @@ def make_map(keys: Term | None = None, values: Term | None = None) -> Term:
 @scalar("map_concat")
 def map_concat(first: Term, second: Term, *others: Term) -> Term:
     maps = first, second, *others
-    entries = (x if x.type is types.null else nested.map_entries(x) for x in maps)
+    entries = map(nested.map_entries, maps)
     merged = calls.function("list.to_map", nested.list_concat(*entries), strict=False)
     return calls.only_if(merged, calls.any_of(map(calls.is_not_null, maps)))
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import re
+
 from tabular.column import types
 from tabular.errors import SchemaError, suggestion
+from tabular.functions.scalar.arguments import item_type
 from tabular.functions.scalar.cast.rows import RowField, is_row
 from tabular.plan import calls
 from tabular.plan.literals import constant
-from tabular.plan.terms import Call, Const, Term
+from tabular.plan.terms import Call, Const, Reduce, Term, Window, inputs_first
 from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting
 from tabular.query.functions.registry import AGGREGATES, SCALARS, scalar
 
 SCALARS.deferred += f"{__package__}.lists", f"{__package__}.json"
+
+_TEXTS = types.string, types.List(types.string)
+_PICKS = re.compile(r"only_if|any\.choose|list\.(?!join|transform|reduce|aggregate)\w+")
 
 
 def mark_json(term: Term) -> Term:
@@ -20,7 +26,18 @@ def mark_json(term: Term) -> Term:
 
 
 def is_json(term: Term) -> bool:
-    return type(term) is Call and term.function == "json.mark"
+    """Whether a term's values come unchanged from JSON, or else from literals beside it."""
+    sources = [x for x in inputs_first(term, _passed_on) if not _passed_on(x)]
+    marks = [x for x in sources if type(x) is Call and x.function == "json.mark"]
+    return bool(marks) and all(x in marks or isinstance(x, Const) for x in sources)
+
+
+def _passed_on(term: Term) -> list[Term]:
+    """The texts that a choice, a function of lists or an aggregate just picks among."""
+    if term.type not in _TEXTS or not isinstance(term, Call | Reduce | Window):
+        return []
+    picks = not isinstance(term, Call) or _PICKS.fullmatch(term.function)
+    return [x for x in term.arguments if x.type in _TEXTS] if picks else []
 
 
 def _json_group(name: str, *arguments: Term) -> Term:
@@ -31,6 +48,12 @@ def _json_group(name: str, *arguments: Term) -> Term:
 
 AGGREGATES.register("json_group_array")(lambda x: _json_group("array", x))
 AGGREGATES.register("json_group_object")(lambda key, x: _json_group("object", key, x))
+
+
+def _look_up(name: str, items: Term, wanted: Term) -> Term:
+    """A search, in which a literal text is read as the numbers that it is among."""
+    among = items.type.key if isinstance(items.type, types.Map) else item_type(items.type)
+    return calls.look_up(name, items, meeting([wanted, constant(None, among)])[0])
 
 
 @scalar("list_value", "list_pack")
@@ -45,12 +68,10 @@ def list_extract(items: Term, index: Term) -> Term:
     """`items[index]`, from 1, or from the end if negative."""
     if is_json(items) and items.type is types.string:
         return SCALARS["json_extract"].build(items, index)
-    if is_json(items):
-        return mark_json(list_extract(items.children[0], index))
     if isinstance(items.type, types.Struct):
         return struct_extract(items, index)
     if isinstance(items.type, types.Map):
-        return calls.look_up("list.lookup", items, index)
+        return _look_up("list.lookup", items, index)
     index = as_integer(index, "an index")
     if items.type is types.string:
         return calls.function("str.substring", items, index, constant(1))
@@ -103,7 +124,7 @@ def is_list(term: Term) -> bool:
     return isinstance(term.type, types.List | types.Map | types.TensorType)
 
 
-scalar("map_extract_value")(lambda pairs, key: calls.look_up("list.lookup", pairs, key))
+scalar("map_extract_value")(lambda pairs, key: _look_up("list.lookup", pairs, key))
 scalar("list_first")(lambda items: list_extract(items, constant(1)))
 scalar("list_last")(lambda items: list_extract(items, constant(-1)))
 scalar("list_count")(
@@ -133,7 +154,7 @@ def list_slice(items: Term, first: Term, last: Term, step: Term | None = None) -
 
 @scalar("list_contains", "array_contains", "list_has", "array_has")
 def list_contains(items: Term, wanted: Term) -> Term:
-    found = calls.look_up("list.contains", items, wanted)
+    found = _look_up("list.contains", items, wanted)
     if isinstance(wanted, Const) and wanted.value is not None:
         return found
     is_empty = calls.compare("==", calls.function("list.len", items), constant(0))
@@ -142,7 +163,7 @@ def list_contains(items: Term, wanted: Term) -> Term:
 
 @scalar("list_position", "list_indexof", "array_position", "array_indexof")
 def list_position(items: Term, wanted: Term) -> Term:
-    found = calls.look_up("list.find", items, wanted)
+    found = _look_up("list.find", items, wanted)
     if not isinstance(wanted, Const) or wanted.value is None:
         found = calls.choose(calls.is_null(wanted), calls.function("list.find_null", items), found)
     return calls.apply("add", found, constant(1))
@@ -218,6 +239,6 @@ def map_contains(pairs: Term, key: Term) -> Term:
 
 @scalar("map_entries")
 def map_entries(pairs: Term) -> Term:
-    if not isinstance(pairs.type, types.Map):
+    if not isinstance(pairs.type, types.Map) and pairs.type is not types.null:
         raise SchemaError(f"expected a map, not {pairs.type}")
     return calls.function("list.slice", pairs, constant(0))

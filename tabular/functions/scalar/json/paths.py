@@ -25,13 +25,14 @@ from tabular.functions.scalar.json.tape import (
     parse,
     texts,
 )
+from tabular.functions.scalar.spans import offsets_of, parent_rows
 from tabular.functions.scalar.strings.string_kernels import from_texts, per_pattern
 from tabular.jit import Array
 from tabular.text.parsing.json_tokens import ARRAY, FLOAT, INTEGER, NEGATIVE, NULL, OBJECT
 
 _STEP = re.compile(
     r"""\."((?:[^"\\]|\\.)+)"|\['((?:[^'\\]|\\.)*)'\]|\.([^."\[*][^.\[]*)"""
-    r"|\[(?:\#(?=-))?(-?[0-9]{1,18})\]|(\.\*(?!\*)|\[\*\]|\[\#\])",
+    r"|\[(?:\#(?=-))?(-?[0-9]{1,18})\]|(\.\*|\[\*\]|\[\#\])",
     re.DOTALL,
 )
 #: By the bit of each kind, and then for an integer with no sign.
@@ -39,7 +40,10 @@ _TYPE_NAMES = ["NULL", "BOOLEAN", "BIGINT", "DOUBLE", "VARCHAR", "OBJECT", "ARRA
 
 
 class Step(NamedTuple):
-    """Into an object by a key or an array by an index, or else to all that is in a `container`."""
+    """Into an object by a key or an array by a position, or else to all in a `container`.
+
+    With both kinds of container, it is to all that lies `position` or more levels down.
+    """
 
     key: str | None = None
     position: int = NO_INDEX
@@ -55,16 +59,20 @@ def parse_path(path: str) -> list[Step]:
         return [Step(path)]
     steps, position = [], 1
     while position < len(path):
+        if descent := re.match(r"\.\*\*|\.\.\*$|\.(?=\.)", path[position:]):
+            position += descent.end()
+            steps.append(Step(position=int(position == len(path)), container=OBJECT | ARRAY))
+            continue
         if not (found := _STEP.match(path, position)):
             raise SchemaError(
                 f"the JSON path {path!r} cannot go on with {path[position:]!r};"
-                ' a step is .key, ."key", .*, [n], [-n] or [*]'
+                ' a step is .key, ."key", ..key, .*, [n], [-n] or [*]'
             )
         quoted, bracketed, bare, index, sign = found.groups()
         if sign:
             steps.append(Step(container={".*": OBJECT, "[*]": ARRAY}.get(sign, 0)))
         elif index:
-            steps.append(Step(position=NO_INDEX if found[0] == "[#-0]" else int(index)))
+            steps.append(Step(position=int(index)))
         else:
             steps.append(Step(bare or re.sub(r"""\\(["'\\])""", r"\1", quoted or bracketed)))
         position = found.end()
@@ -80,15 +88,36 @@ def _follow(tape: Tape, nodes: Array, steps: list[Step]) -> tuple[Array | None, 
     offsets = None
     for key, position, container in steps:
         if container:
-            inner, nodes = children(tape, nodes, container)
+            deep = container == OBJECT | ARRAY
+            inner, nodes = (
+                _below(tape, nodes, position) if deep else _inside(tape, nodes, container)
+            )
             offsets = inner if offsets is None else inner[offsets]
-            nodes = nodes + (container == OBJECT)
         else:
             nodes = members(tape, nodes, key, position)
     if offsets is None:
         return None, nodes
     found = np.flatnonzero(nodes)
     return np.searchsorted(found, offsets), nodes[found]
+
+
+def _inside(tape: Tape, nodes: Array, container: int) -> tuple[Array, Array]:
+    offsets, found = children(tape, nodes, container)
+    return offsets, found + (container == OBJECT)
+
+
+def _below(tape: Tape, nodes: Array, least_depth: int) -> tuple[Array, Array]:
+    """The descendants of each node, breadth first."""
+    levels = [(np.arange(len(nodes)), nodes)]
+    while len(levels[-1][1]):
+        owners, parents = levels[-1]
+        parts = [_inside(tape, parents, container) for container in (OBJECT, ARRAY)]
+        places = np.concatenate([parent_rows(offsets) for offsets, _ in parts])
+        order = np.argsort(places, kind="stable")
+        levels.append((owners[places[order]], np.concatenate([x for _, x in parts])[order]))
+    owners, found = np.concatenate([levels[-1], *levels[least_depth:]], axis=1)
+    order = np.argsort(owners, kind="stable")
+    return offsets_of(np.bincount(owners, minlength=len(nodes))), found[order]
 
 
 def _type_names(tape: Tape, nodes: Array) -> Column:

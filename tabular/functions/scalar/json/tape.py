@@ -96,7 +96,8 @@ def children(tape: Tape, nodes: Array, container: int) -> tuple[Array, Array]:
 
     A key's value is the node after it.
     """
-    offsets, found = empty(len(nodes) + 1, np.int64), empty(len(tape.tags), np.int64)
+    offsets = empty(len(nodes) + 1, np.int64)
+    found = empty(int((tape.afters[nodes] - nodes).sum()), np.int64)
     _list_children(tape, nodes, container, offsets, found)
     return offsets, found[: offsets[-1]]
 
