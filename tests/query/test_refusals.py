@@ -60,7 +60,7 @@ REFUSALS = {
     "select * from t ‸limit 10 percent": "PERCENT",
     "select s ‸collate nocase from t": "COLLATE is not supported",
     "select 1 from t ‸positional join u": "POSITIONAL JOIN is not supported",
-    "select abs(‸x -> x) from t": "a lambda is not supported",
+    "select abs(lambda ‸x: x) from t": "a lambda in this place is not supported",
     "select abs(‸distinct a) from t": "DISTINCT with abs() is not supported",
     "select abs(a) ‸over () from t": "OVER with abs() is not supported",
     "select rank() ‸filter (where f) over () from t": "FILTER with rank() is not supported",

@@ -25,11 +25,12 @@ def mark_json(term: Term) -> Term:
     return term if is_json(term) else calls.function("json.mark", term)
 
 
-def is_json(term: Term) -> bool:
-    """Whether a term's values come unchanged from JSON, or else from literals beside it."""
-    sources = [x for x in inputs_first(term, _passed_on) if not _passed_on(x)]
-    marks = [x for x in sources if type(x) is Call and x.function == "json.mark"]
-    return bool(marks) and all(x in marks or isinstance(x, Const) for x in sources)
+def is_json(*terms: Term) -> bool:
+    """Whether the terms' values come unchanged from JSON, or else from literals beside it."""
+    texts = [x for x in terms if not isinstance(x, Const) and x.type in _TEXTS]
+    parts = (x for term in texts for x in inputs_first(term, _passed_on))
+    sources = [x for x in parts if not (isinstance(x, Const) or _passed_on(x))]
+    return bool(sources) and all(type(x) is Call and x.function == "json.mark" for x in sources)
 
 
 def _passed_on(term: Term) -> list[Term]:

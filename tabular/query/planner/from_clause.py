@@ -107,7 +107,8 @@ def apply_alias(relation: Relation, alias: exp.Expr) -> Relation:
         raise QueryError(f"this names {len(labels)} columns, but there are {len(fields)}", alias)
     labels += [each.name for each in fields[len(labels) :]]
     renamed = [
-        Binding(name, each.term, alias.name) for name, each in zip(labels, fields, strict=True)
+        Binding(name, each.term, alias.name, is_json=each.is_json)
+        for name, each in zip(labels, fields, strict=True)
     ]
     return Relation(relation.plan, distinct_names(renamed))
 

@@ -20,6 +20,7 @@ from tabular.query.binder.expressions import Binder, forbid
 from tabular.query.binder.scope import Binding, NameGenerator, OuterContext, Relation, Scope
 from tabular.query.errors import QueryError, at, unsupported
 from tabular.query.functions.arguments import ONE_ROW, meeting, name_rows
+from tabular.query.functions.nested import is_json
 from tabular.query.parser.allowlist import CLAUSES_AROUND
 from tabular.query.planner.join_conditions import JoinKey, JoinSpec
 from tabular.query.planner.placeholder_lowering import lower_placeholders
@@ -41,7 +42,16 @@ def plan_values(node: exp.Values, context: OuterContext) -> Relation:
             for k, column in enumerate(zip(*rows, strict=True))
         }
     plan = _of_constants(columns) or _of_terms(columns, names)
-    return Relation(plan, [Binding(f"col{k}", plan.ref(name)) for k, name in enumerate(columns)])
+    return _stacked(plan, [f"col{k}" for k in range(len(columns))], [*columns], rows)
+
+
+def _stacked(plan: Plan, labels: list[str], names: list[str], rows: list[list[Term]]) -> Relation:
+    """The columns of a plan in which these rows of terms lie one above another."""
+    parts = zip(labels, names, zip(*rows, strict=True), strict=True)
+    fields = [
+        Binding(label, plan.ref(name), is_json=is_json(*terms)) for label, name, terms in parts
+    ]
+    return Relation(plan, fields)
 
 
 def _of_constants(columns: dict[str, list[Term]]) -> Plan | None:
@@ -68,8 +78,8 @@ def plan_set_operation(node: exp.SetOperation, context: OuterContext) -> Relatio
         raise unsupported(f"{node.key.upper()} BY NAME", node)
     sides = [context.statement.plan_query(side, context) for side in _operands(node)]
     with at(node.expression):
-        labels, rows = _by_name(sides) if node.args.get("by_name") else _by_position(sides, node)
-        uncast, rows = rows, _in_common_types(labels, rows)
+        labels, uncast = _by_name(sides) if node.args.get("by_name") else _by_position(sides, node)
+        rows = _in_common_types(labels, uncast)
     columns = [names.fresh(label) for label in labels]
     plan: Plan
     if isinstance(node, exp.Union):
@@ -91,7 +101,7 @@ def plan_set_operation(node: exp.SetOperation, context: OuterContext) -> Relatio
         ]
         plan = JoinSpec(right, keys).join(left, "anti" if isinstance(node, exp.Except) else "semi")
     plan = nodes.Distinct(plan, tuple(columns)) if is_distinct else plan
-    return Relation(plan, list(map(Binding, labels, map(plan.ref, columns))))
+    return _stacked(plan, labels, columns, uncast)
 
 
 def _operands(node: exp.SetOperation) -> list[exp.Expr]:
@@ -119,14 +129,14 @@ def _by_position(sides: Sequence[Relation], node: exp.Expr) -> tuple[list[str], 
         raise SchemaError(
             f"the sides of {node.key.upper()} must be equally wide, not {found} columns"
         )
-    return [each.name for each in sides[0].fields], [side.terms for side in sides]
+    return [each.name for each in sides[0].fields], [[x.value for x in y.fields] for y in sides]
 
 
 def _by_name(sides: Sequence[Relation]) -> tuple[list[str], list[list[Term]]]:
     labels: dict[str, str] = {}
     rows = []
     for side in sides:
-        rows.append({each.name.lower(): each.term for each in side.fields})
+        rows.append({each.name.lower(): each.value for each in side.fields})
         if len(rows[-1]) < len(side.fields):
             raise SchemaError("UNION BY NAME needs each column of a side to have a name of its own")
         for each in side.fields:
