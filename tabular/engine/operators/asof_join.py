@@ -15,12 +15,12 @@ from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable, co
 from tabular.engine.operators.sort.order_by import sort_order
 from tabular.engine.pipeline.expression_executor import evaluate
 from tabular.errors import SchemaError
-from tabular.jit import Array, Scalar, f64, i64, kernel, u64
+from tabular.jit import Array, Const, Scalar, f64, i64, kernel, u64
 from tabular.jit.language import type_of, unroll
 from tabular.plan import nodes
 from tabular.plan.terms import SortKey
 
-_NEAR, _FAR = 4, 256
+_NEAR, _STRIDE, _FAR = 4, 16, 2048
 
 
 def join_asof(node: nodes.AsofJoin, left: Batch, right: Batch) -> Batch:
@@ -90,18 +90,30 @@ def first_above(values: Array, start: int, stop: int, bound: Scalar, or_equal: b
 
 @kernel
 def first_above_from(
-    values: Array, start: int, stop: int, bound: Scalar, or_equal: bool, last: int
+    values: Array,
+    start: int,
+    stop: int,
+    bound: Scalar,
+    or_equal: bool,
+    last: int,
+    mostly_same: Const[bool] = False,
 ) -> int:
     """`first_above`, sooner if it is at or soon after the last result, as for rows in order."""
     if start < last <= stop and not _is_above(values[last - 1], bound, or_equal):
         start = last
+        if mostly_same and (start == stop or _is_above(values[start], bound, or_equal)):
+            return start
         if start + _NEAR <= stop:
             for k in unroll(_NEAR):  # counted, since a branch here cannot be predicted
                 start += i64(not _is_above(values[last + k], bound, or_equal))
             if start < last + _NEAR:
                 return start
-        if start + _FAR < stop and _is_above(values[start + _FAR], bound, or_equal):
-            stop = start + _FAR
+        if not mostly_same:  # reading on in order is quicker than a search that misses the cache
+            while start + _STRIDE < min(stop, last + _FAR):
+                if _is_above(values[start + _STRIDE], bound, or_equal):
+                    stop = start + _STRIDE
+                else:
+                    start += _STRIDE
     return first_above(values, start, stop, bound, or_equal)
 
 
@@ -127,13 +139,15 @@ def _search(
             continue
         low, high, least = starts[firsts[i]], starts[firsts[i] + 1], tolerance
         if forward:
-            after = first_above_from(offered, low, high, ordinal(wanted[i]), allow_equal, after)
+            after = first_above_from(
+                offered, low, high, ordinal(wanted[i]), allow_equal, after, True
+            )
             if after < high and _distance(wanted[i], offered[after]) <= least:
                 found[i], least = rows[after], _distance(wanted[i], offered[after])
         if backward:
             before = (
                 first_above_from(
-                    offered, low, high, ordinal(wanted[i]), not allow_equal, before + 1
+                    offered, low, high, ordinal(wanted[i]), not allow_equal, before + 1, True
                 )
                 - 1
             )

@@ -161,17 +161,9 @@ def fill_nulls(rows: SortedRows, x: Column, backward: bool, limit: int | None) -
     x, reach = spread(x, rows.length), rows.length if limit is None else min(limit, rows.length)
     if x.valid is None:
         return x
-    sources, valid = nearest_values(rows, x.valid, backward, reach)
-    return take(x.with_validity(None), sources).with_validity(valid)
-
-
-def nearest_values(
-    rows: SortedRows, present: Array, backward: bool, reach: int
-) -> tuple[Array, Array]:
-    """The last place with a value up to each, or the first from it on, and whether there is one."""
     sources, valid = empty(rows.length, np.int32), empty(rows.length, np.bool_)
-    CPU.launch(_find_sources, rows.length, rows.starts, present, backward, reach, sources, valid)
-    return sources, valid
+    CPU.launch(_find_sources, rows.length, rows.starts, x.valid, backward, reach, sources, valid)
+    return take(x.with_validity(None), sources).with_validity(valid)
 
 
 @kernel

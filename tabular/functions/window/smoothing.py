@@ -13,7 +13,6 @@ from tabular.column.take import take
 from tabular.devices.cpu import CPU, empty
 from tabular.functions.scalar.arguments import spread, values_of
 from tabular.functions.window.definition import SortedRows, window_function
-from tabular.functions.window.ranks_and_offsets import nearest_values
 from tabular.jit import Array, Const, Kernel, Scalar, f64, i64, i128, kernel, u64
 from tabular.jit.language import ceil, floor, likely, rint, type_of
 from tabular.ops.exponential import exp2
@@ -138,11 +137,25 @@ def nearest_fill(rows: SortedRows, x: Column) -> Column:
     """For a null between two values, the nearer one; the later in a tie."""
     if (x := spread(x, rows.length)).valid is None:
         return x
-    (before, has_before), (after, has_after) = (
-        nearest_values(rows, x.valid, backward, rows.length) for backward in (False, True)
-    )
-    sources = np.where(rows.places - before < after - rows.places, before, after)
-    return take(x.with_validity(None), sources).with_validity(has_before & has_after)
+    sources, valid = empty(rows.length, np.int32), empty(rows.length, np.bool_)
+    count = len(rows.starts) - 1
+    cost = 1 + rows.length // count
+    CPU.launch(_find_nearest, count, rows.starts, x.valid, sources, valid, cost=cost)
+    return take(x.with_validity(None), sources).with_validity(valid)
+
+
+@kernel
+def _find_nearest(
+    start: int, stop: int, starts: Array, present: Array, sources: Array, valid: Array
+) -> None:
+    for partition in range(start, stop):
+        last = -1
+        for i in range(starts[partition], starts[partition + 1]):
+            sources[i], valid[i] = i, present[i]
+            if present[i]:
+                for j in range(i if last < 0 else last + 1, i):
+                    sources[j], valid[j] = last if j - last < i - j else i, True
+                last = i
 
 
 @window_function("series.interpolate", keeps_ties=False)

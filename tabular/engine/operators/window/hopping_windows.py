@@ -6,7 +6,7 @@ a step's average length; their edges are then worked out exactly, and looked up 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -58,24 +58,20 @@ class HoppingWindows:
         self._spec, self._kind = spec, partitions.key.type
         ticks, starts = ticks_of(partitions.key), partitions.starts
         self._firsts = gather(ticks, starts[:-1])
+        self._origins = self._find_origins()
         owners, numbers = self._candidates(ticks, starts)
-        lower = self._start_of(owners, numbers)
-        if spec.period == spec.every:  # they leave no gap, however long the months are
-            upper = self._start_of(owners, numbers + 1)
-        else:
-            upper = spec.period.advance(lower, self._kind)
+        both = self._start_of(np.tile(owners, 2), np.concatenate([numbers, numbers + 1]))
+        lower, following = np.split(both, 2)
+        # Windows as long as their step leave no gap, however long the months are.
+        upper = following if spec.period == spec.every else spec.period.advance(lower, self._kind)
         has_lower, has_upper = CLOSED[spec.closed]
         low, high = empty((2, len(owners)), np.int64)
-        for edges, or_equal, out in ((lower, has_lower, low), (upper, not has_upper, high)):
-            CPU.launch(_find_edges, len(out), ticks, starts, owners, edges, or_equal, out, cost=8)
-        kept = low < high
+        inputs = ticks, starts, owners, lower, upper, has_lower, has_upper
+        CPU.launch(_find_rows, len(low), *inputs, low, high, cost=32)
         # Before the origin, windows go back only until one starts ahead of the first row.
-        if len(early := np.flatnonzero(kept & (numbers < 0))):
-            following = self._start_of(owners[early], numbers[early] + 1)
-            firsts = self._firsts[owners[early]]
-            is_late = following > firsts if has_lower else following >= firsts
-            kept[early] = is_late & (spec.grid is not None)
-        rows = true_rows(kept)
+        firsts = gather(self._firsts, owners)
+        is_needed = (following > firsts if has_lower else following >= firsts) & bool(spec.grid)
+        rows = true_rows((low < high) & ((numbers >= 0) | is_needed))
         owners, lower, upper, low, high = (
             gather(x, rows) for x in (owners, lower, upper, low, high)
         )
@@ -106,25 +102,30 @@ class HoppingWindows:
             raise ComputeError(f"the edge of a window is out of the range of {self._kind}")
         return column
 
-    def _origins(self, firsts: Array, kind: DataType) -> Array:
-        grid, day = self._spec.grid, FIRST_MONDAY * self._spec.from_monday
+    @property
+    def _clock(self) -> DataType:
+        """The type in which windows are counted. Days and months go by the wall clock."""
+        by_wall = isinstance(self._kind, types.Timestamp) and not self._spec.every.is_fixed
+        return types.Timestamp(getattr(self._kind, "unit", "us")) if by_wall else self._kind
+
+    def _find_origins(self) -> Array:
+        kind, firsts, grid = self._clock, self._firsts, self._spec.grid
+        if kind != self._kind:
+            firsts = wall_ticks(time_column(firsts, self._kind))
         if grid is None:
             return firsts
         if not is_moment(kind):
             return np.asarray(firsts - firsts % grid.ticks)
-        nanoseconds = grid.days * DAY + grid.ticks * tick_of(kind)
-        return ticks_of(truncate(time_column(firsts, kind), grid.months, nanoseconds, day))
+        length = grid.days * DAY + grid.ticks * tick_of(kind)
+        origin = FIRST_MONDAY if self._spec.from_monday else 0
+        return ticks_of(truncate(time_column(firsts, kind), grid.months, length, origin))
 
     def _start_of(self, owners: Array, numbers: Array) -> Array:
         """Where these windows of these partitions start."""
-        kind, every, offset = self._kind, self._spec.every, self._spec.offset
+        kind, clock, every, offset = self._kind, self._clock, self._spec.every, self._spec.offset
         if every.is_fixed:
-            origins = offset.advance(self._origins(self._firsts, kind), kind)
-            return every.advance(gather(origins, owners), kind, numbers)
-        # Days and months are counted on the wall clock, and then the offset.
-        clock = replace(kind, tz=None) if isinstance(kind, types.Timestamp) else kind
-        origins = self._origins(wall_ticks(time_column(self._firsts, kind)), clock)
-        wall = offset.advance(every.advance(gather(origins, owners), clock, numbers), clock)
+            return every.advance(gather(offset.advance(self._origins, kind), owners), kind, numbers)
+        wall = offset.advance(every.advance(gather(self._origins, owners), clock, numbers), clock)
         if not (isinstance(kind, types.Timestamp) and has_changes(kind)):
             return wall
         instants, fits = from_wall_clock(wall, kind)
@@ -170,9 +171,13 @@ def _list_runs(
     for partition in range(len(bases)):
         row, last, base = starts[partition], starts[partition + 1], bases[partition]
         unseen = i64.min
+        # Where windows are fewer than rows, it costs less to list them all.
+        is_dense = f64(ticks[last - 1]) - f64(ticks[row]) < every * f64(last - row)
         while row < last:
             time = f64(ticks[row] - base)
             first = max(i64(floor((time - period - slack) / every)), unseen)
+            if is_dense:
+                row, time = last - 1, f64(ticks[last - 1] - base)
             unseen = max(i64(floor((time + slack) / every)) + 1, first)
             owners[count], firsts[count], sizes[count] = partition, first, unseen - first
             bound = i128(ordinal(base)) + i64(floor(f64(unseen) * every - slack))
@@ -181,17 +186,27 @@ def _list_runs(
 
 
 @kernel
-def _find_edges(
+def _find_rows(
     start: int,
     stop: int,
     ticks: Array,
     starts: Array,
     owners: Array,
-    edges: Array,
-    or_equal: bool,
-    out: Array,
+    lower: Array,
+    upper: Array,
+    has_lower: bool,
+    has_upper: bool,
+    low: Array,
+    high: Array,
 ) -> None:
-    found = 0
+    begin = end = 0
     for i in range(start, stop):
         first, last = starts[owners[i]], starts[owners[i] + 1]
-        out[i] = found = first_above_from(ticks, first, last, ordinal(edges[i]), or_equal, found)
+        follows = i > start and lower[i] >= upper[i - 1]
+        begin = first_above_from(
+            ticks, first, last, ordinal(lower[i]), has_lower, end if follows else begin
+        )
+        end = first_above_from(
+            ticks, first, last, ordinal(upper[i]), not has_upper, max(begin, end)
+        )
+        low[i], high[i] = begin, end

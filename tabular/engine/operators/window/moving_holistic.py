@@ -23,7 +23,7 @@ from tabular.engine.keys.packing import KeyLayout, KeyRange
 from tabular.engine.operators.hash_aggregate.materialised import reduce_holistic
 from tabular.engine.operators.sort.radix_sort import order_words
 from tabular.engine.operators.window.window_frames import Frames
-from tabular.functions.scalar.spans import offsets_of, parent_rows
+from tabular.functions.scalar.spans import offsets_of
 from tabular.jit import Array, Const, Kernel, i64, kernel, u64
 from tabular.jit.language import leading_zeros, likely, local_array, trailing_zeros
 from tabular.plan.terms import Reduce
@@ -53,16 +53,22 @@ def _reduce_copies(
     low: Array, high: Array, reduce: Reduce, columns: Sequence[Column], wanted: Array | None
 ) -> Column:
     """`low` and `high` have a row for each frame, and a column for each of its pieces."""
-    lengths = high - low
-    sizes = lengths.sum(axis=1)
+    sizes = (high - low).sum(axis=1)
     cuts = np.searchsorted(np.cumsum(sizes), range(0, int(sizes.sum()), _ROWS_COPIED_AT_ONCE))
     parts = []
     for start, stop in pairwise([0, *np.unique(cuts[cuts > 0]), len(low)]):
-        ids = parent_rows(offsets_of(sizes[start:stop])).astype(np.int32)
-        rows = expand_spans(offsets_of(lengths[start:stop].ravel()), low[start:stop].ravel(), 1)
-        taken = None if wanted is None else gather(wanted, rows)
-        groups = Groups(ids, int(stop - start))
-        parts.append(reduce_holistic(groups, reduce, take_all(columns, rows), taken))
+        ids = np.repeat(np.arange(stop - start, dtype=np.int32), sizes[start:stop])
+        firsts, lasts = low[start:stop].ravel(), high[start:stop].ravel()
+        if len(firsts) and (firsts[1:] == lasts[:-1]).all():  # they tile their rows
+            copies = [column.slice(int(firsts[0]), int(lasts[-1])) for column in columns]
+            taken = None if wanted is None else wanted[firsts[0] : lasts[-1]]
+        else:
+            rows = expand_spans(offsets_of(lasts - firsts), firsts, 1)
+            copies, taken = (
+                take_all(columns, rows),
+                None if wanted is None else gather(wanted, rows),
+            )
+        parts.append(reduce_holistic(Groups(ids, int(stop - start)), reduce, copies, taken))
     return concat(parts)
 
 

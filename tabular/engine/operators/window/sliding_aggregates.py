@@ -124,6 +124,10 @@ def _sliding_loop(
                 run = min(min(stop, last) - place, last + 1 - high)
                 if older is not None:
                     run = min(run, middle + 1 - low) if low == place + bounds.back else 1
+            if older is None and bounds.low is not None:  # a loop of its own can be vectorised
+                for row in range(end, high):
+                    add(newer, row, inputs, literals)
+                end = high
             # A step adds a row, and finishes the frame that ends with it, if one does.
             is_pending = end < high
             for step in range(min(end + 1 - high, 0), run):
