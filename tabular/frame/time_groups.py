@@ -25,6 +25,7 @@ from tabular.plan import calls, node_builder, nodes, time_terms
 from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.expr.base import GroupedSchema, bind_each, bind_named
 from tabular.plan.literals import constant
+from tabular.plan.node_builder import as_list, varies_by_row
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Extent, SortKey, Term, Window, columns_of
 from tabular.plan.window_terms import along, over, window, within
@@ -95,7 +96,8 @@ class _TimeGroupBy(GroupBy[F]):
         """For terms that are more than aggregates of rows: each window's rows become a group."""
         source = self._frame._plan
         size, number = (node_builder.unused_name(x, source.schema, terms) for x in ("size", "id"))
-        lists = {x: aggregate("list", source.ref(x)) for x in sorted(columns_of(terms.values()))}
+        read = columns_of(as_list(x) if varies_by_row(x) else x for x in terms.values())
+        lists = {name: aggregate("list", source.ref(name)) for name in sorted(read)}
         lists[size] = aggregate("list", constant(True))
         rows = self._window_rows(labels, lists)
         rows = nodes.Shared(

@@ -165,7 +165,7 @@ def test_windows_inside_an_aggregate_work_within_each_window(verb):
     def query(rows, m):
         x = m.col("x")
         return getattr(rows, verb)("t", period="9i", group_by="k", **settings).agg(
-            m.len(), spread=(x - x.mean()).max(), steps=x.diff(), high=x.filter(x > 0).min()
+            m.len(), spread=(x - x.mean()).max(), steps=x.diff(), high=x.filter(x > 0).min(), two=x.drop_nulls().sort().head(2), rises=x.diff().tail(1)
         )
 
     assert_agree(make_rows("integer", 1), query)
@@ -194,6 +194,8 @@ def test_rolling_expressions_with_nulls():
         return rows.select(
             by=x.rolling_mean_by("t", "9i"),
             rolling=(x.max() - x.min()).rolling("t", period="9i", offset="-2i"),
+            skew=x.rolling_skew(20, min_samples=5),
+            kurtosis=x.rolling_kurtosis(20, min_samples=5, fisher=False),
             lists=x.rolling("t", period="2i"),
             quantile=x.rolling_quantile(0.25, "linear", 7, min_samples=2, center=True),
         )
@@ -256,7 +258,7 @@ def test_interpolation_keeps_times_exact_and_works_on_a_series():
     with pytest.raises(tb.ComputeError, match="would be rounded"):
         times["t"].interpolate()
     log = tb.Frame({"t": [0.0, 1.0, 4.0], "x": [0.0, None, 8.0]})
-    assert log["x"].interpolate_by(log["t"]).to_list() == [0, 2, 8]
+    assert log["x"].interpolate_by(by=log["t"]).to_list() == [0, 2, 8]
 
 
 @pytest.mark.parametrize("key", KEYS)
@@ -281,6 +283,17 @@ def test_ranges(key):
             lambda rows, m: rows.select(getattr(m, f"{name}s")("t", "end", step, closed=closed)),  # noqa: B023
             (step, closed),
         )
+
+
+def test_a_range_as_rows():
+    def query(rows, m):
+        t = m.col("t")
+        return rows.select(m.datetime_range(t.min(), t.max(), "1w"))
+
+    assert_agree(away_from_gaps(make_rows("zoned", 8)), query)
+    assert_agree(make_rows("date", 8), lambda rows, m: rows.group_by("k", maintain_order=True).agg(
+        days=m.date_range(m.col("t").min(), m.col("t").max(), "1mo")
+    ))  # fmt: skip
 
 
 def test_eager_ranges():
@@ -356,6 +369,21 @@ def test_sparse_times_cost_only_their_own_windows():
     assert frame.group_by_dynamic("t", every=1).len().rows() == [(0, 1), (1, 1), (10**17, 1)]
     with pytest.raises(tb.LimitError, match="the time windows"):
         frame.group_by_dynamic("t", every=1, period=10**15).len()
+
+
+def test_keys_keep_their_types_and_may_be_expressions():
+    frame = tb.Frame({"t": [0, 1, 70], "k": ["b", "a", "b"], "x": [1, 2, 4]})
+    for kind, every in (tb.uint8, "60i"), (tb.Duration("s"), "1m"), (tb.Timestamp("s"), "1m"):
+        typed = frame.cast({"t": kind})
+        upper = col("k").str.to_uppercase()
+        found = typed.group_by_dynamic("t", every=every, group_by=upper).sum()
+        assert found.schema["t"] == kind == typed.upsample("t", every=every).schema["t"]
+        assert found.cast({"t": tb.int64}).rows() == [("A", 0, 2), ("B", 0, 1), ("B", 60, 4)]
+        assert typed.rolling("t", period=every).agg(col("k").max())["k"].to_list() == ["b"] * 3
+    windows = frame.lazy().group_by_dynamic("t", every=60, group_by="k").agg(col("x").sum())
+    assert windows.filter(col("t") > 0, k="b").select("x").collect().rows() == [(4,)]
+    assert windows.select(tb.len()).collect().item() == 3
+    assert "windows every" in windows.explain()
 
 
 def test_groups_spill():

@@ -75,7 +75,7 @@ class TimeSeriesMethods(ExprBase):
 
         def reduce(term: Term) -> Term:
             if node_builder.varies_by_row(term):
-                term = node_builder.reduce_rows("list", term)
+                term = node_builder.as_list(term)
             if any(contains(y, (Reduce, Window)) for x in find([term], Reduce) for y in x.children):
                 raise SchemaError("for a window or an aggregate inside another, use Frame.rolling")
             return term

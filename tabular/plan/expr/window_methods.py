@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import inf
 from typing import Any, Self
 
@@ -231,6 +232,19 @@ class WindowMethods(TimeSeriesMethods):
     ) -> Self:
         """The standard deviation of a moving window; see `rolling_sum`."""
         return self._rolling("std", window_size, min_samples, center, ddof=ddof)
+
+    def rolling_skew(
+        self, window_size: int, *, bias: bool = True, min_samples: int | None = None, center: bool = False
+    ) -> Self:
+        """The `skew` of a moving window; see `rolling_sum`."""
+        return self._rolling("skew", window_size, min_samples, center, bias=bool(bias))
+
+    def rolling_kurtosis(
+        self, window_size: int, *, fisher: bool = True, bias: bool = True, min_samples: int | None = None, center: bool = False
+    ) -> Self:
+        """The `kurtosis` of a moving window; see `rolling_sum`."""
+        excess = self._rolling("kurtosis", window_size, min_samples, center, bias=bool(bias))
+        return excess if fisher else excess._derive("+", partial(calls.apply, "add"), 3)
 
     def forward_fill(self, limit: int | None = None) -> Self:
         """Replace each null with the last value before it, at most `limit` rows back."""
