@@ -165,7 +165,12 @@ def test_windows_inside_an_aggregate_work_within_each_window(verb):
     def query(rows, m):
         x = m.col("x")
         return getattr(rows, verb)("t", period="9i", group_by="k", **settings).agg(
-            m.len(), spread=(x - x.mean()).max(), steps=x.diff(), high=x.filter(x > 0).min(), two=x.drop_nulls().sort().head(2), rises=x.diff().tail(1)
+            m.len(),
+            spread=(x - x.mean()).max(),
+            steps=x.diff(),
+            high=x.filter(x > 0).min(),
+            two=x.drop_nulls().sort().head(2),
+            rises=x.diff().tail(1),
         )
 
     assert_agree(make_rows("integer", 1), query)

@@ -234,13 +234,24 @@ class WindowMethods(TimeSeriesMethods):
         return self._rolling("std", window_size, min_samples, center, ddof=ddof)
 
     def rolling_skew(
-        self, window_size: int, *, bias: bool = True, min_samples: int | None = None, center: bool = False
+        self,
+        window_size: int,
+        *,
+        bias: bool = True,
+        min_samples: int | None = None,
+        center: bool = False,
     ) -> Self:
         """The `skew` of a moving window; see `rolling_sum`."""
         return self._rolling("skew", window_size, min_samples, center, bias=bool(bias))
 
     def rolling_kurtosis(
-        self, window_size: int, *, fisher: bool = True, bias: bool = True, min_samples: int | None = None, center: bool = False
+        self,
+        window_size: int,
+        *,
+        fisher: bool = True,
+        bias: bool = True,
+        min_samples: int | None = None,
+        center: bool = False,
     ) -> Self:
         """The `kurtosis` of a moving window; see `rolling_sum`."""
         excess = self._rolling("kurtosis", window_size, min_samples, center, bias=bool(bias))

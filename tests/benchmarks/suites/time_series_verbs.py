@@ -1,6 +1,13 @@
 """The time-series cases of the `verbs` suite. `logged` is sorted, with about a row a second."""
 
 import datetime as dt
+from functools import partial
+
+import polars as pl
+
+import tabular as tb
+from tests.benchmarks.answers import same_in_order
+from tests.benchmarks.harness import Case
 
 
 def time_series(c, m):
@@ -40,7 +47,7 @@ def second_by_second(table, m):
     return m.datetime_range(start, start + dt.timedelta(0, len(table)), "1s", eager=True).to_frame()
 
 
-TIME_VERBS = {
+VERBS = {
     "group_by_dynamic": lambda t, m: t.group_by_dynamic("logged", every="1m").agg(summary(m)),
     "group_by_dynamic, hopping": lambda t, m: t.group_by_dynamic(
         "logged", every="5m", period="1h"
@@ -59,3 +66,16 @@ TIME_VERBS = {
     "upsample": lambda t, m: t.select("tick", "y").upsample("tick", every="2i"),
     "datetime_range": second_by_second,
 }
+
+
+def cases(table):
+    logged = (pl.col("tick") * 200_000 + 16 * 10**14).cast(pl.Datetime("us"))
+    theirs = table.select("k", "id", "x", "y", "tick", logged=logged)
+    ours = tb.from_arrow(theirs.to_arrow())
+    pairs = zip(time_series(tb.col, tb).items(), time_series(pl.col, pl).values(), strict=True)
+    for (name, mine), peer in pairs:
+        polars = {"polars": partial(theirs.select, peer)}
+        yield Case(name, partial(ours.select, mine), polars, same_in_order)
+    for name, verb in VERBS.items():
+        polars = {"polars": partial(verb, theirs, pl)}
+        yield Case(name, partial(verb, ours, tb), polars, same_in_order)
