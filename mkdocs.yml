@@ -44,6 +44,7 @@ nav:
   - Computing:
       - frames.md
       - functions.md
+      - time-series.md
       - sql.md
       - tensors.md
       - models.md

@@ -90,14 +90,14 @@ class Computing(Suggesting):
     def _run(self, path: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
         frame = self.to_frame()
         of_cells = isinstance(frame.schema[self.name], types.TensorType)
-        operands = list(args)
-        for k, arg in enumerate(args):
+        operands: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        for k, arg in operands.items():
             by_row = isinstance(arg, Computing) or (isinstance(arg, np.ndarray) and not of_cells)
-            if by_row and path not in _TAKE_COLLECTIONS:
+            if by_row and path not in _TAKE_COLLECTIONS and (isinstance(k, int) or k == "by"):
                 frame = frame.with_columns(**{f"{self.name}{k}": arg})
                 operands[k] = col(f"{self.name}{k}")
         method: Any = reduce(getattr, path, col(self.name))
-        expr = method(*operands, **kwargs)
+        expr = method(*[operands.pop(k) for k in range(len(args))], **operands)
         result = frame.select(expr)
         if result.width != 1:
             return result
