@@ -390,7 +390,8 @@ class Frame(Verbs, FrameExports):
         from tabular.frame.reshaping import transpose
 
         header = header_name if include_header else None
-        return transpose(self.to(CPU), header, column_names).to(self.device)
+        wide = transpose(self.to(CPU), header, column_names)
+        return wide if self.device is CPU else wide.to(self.device)
 
     def to_dummies(
         self,

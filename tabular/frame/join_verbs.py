@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 from tabular.column import Schema, types
 from tabular.column.attrs_merge import join_attrs, merge_attrs
@@ -17,7 +17,7 @@ from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.coercion import cast_losslessly, coerce_to_column
 from tabular.plan.expr.base import bind_each
 from tabular.plan.literals import constant
-from tabular.plan.terms import Ref, Term, Window, substitute
+from tabular.plan.terms import Ref, Term, substitute
 
 How = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
 
@@ -125,23 +125,14 @@ def _require_unique(
     """The same rows, but running it is an error if two of them could match one row."""
     if not keys:
         raise SchemaError("validate= needs keys in on=")
-    name = (
-        "validate" if "validate" not in plan.schema else node_builder.unused_name("n", plan.schema)
-    )
-    count = window_terms.over(aggregate("len"), keys)
-    # Since this reads the rows' numbers, no filter, not the join's own, can drop a key unchecked.
-    row = node_builder.unused_name("row", plan.schema)
-    counted = nodes.Windows(
-        plan, {name: cast(Window, count), row: window_terms.window("row_number")}
-    )
-    repeats = [calls.compare(">", counted.ref(name), constant(1))]
+    repeats = [calls.compare(">", window_terms.over(aggregate("len"), keys), constant(1))]
     repeats += [] if nulls_equal else map(calls.is_not_null, keys)
+    name = node_builder.unused_name("validate", plan.schema)
+    flagged = node_builder.project(plan, plan.refs() | {name: calls.all_of(repeats)})
     reason = f"a key repeats in the {side} frame, which {rule!r} forbids; see is_duplicated()"
-    checked = calls.refusing(counted.ref(name), calls.all_of(repeats), reason)
-    kept = nodes.Filter(
-        counted, calls.compare(">", calls.apply("add", checked, counted.ref(row)), constant(0))
-    )
-    return nodes.Project(kept, plan.refs())
+    # Inside an aggregate, the check also sees the rows that the join's runtime filter drops.
+    checked = aggregate("max", calls.refusing(flagged.ref(name), flagged.ref(name), reason))
+    return nodes.Project(node_builder.filter_rows(flagged, calls.negate(checked)), plan.refs())
 
 
 class JoinVerbs(FrameBase):

@@ -8,9 +8,13 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
-from tabular.column.take import gather, take, true_rows
+from tabular.column.layouts import nulls
+from tabular.column.take import expand_spans, gather, take, true_rows
 from tabular.dtypes import DataType
 from tabular.functions.aggregate.definition import AnyType, GroupedRows, aggregate, is_ordered
+from tabular.functions.aggregate.holistic_aggregates import Collect
+from tabular.functions.scalar.arguments import item_type
+from tabular.functions.scalar.lists.layout import unpack_lists
 from tabular.functions.scalar.spans import offsets_of, parent_rows
 from tabular.jit import Array
 
@@ -45,6 +49,35 @@ class Sort(AnyType):
 
     def reduce_rows(self, rows: GroupedRows, x: Column, *keys: Column) -> Column:
         return _pack(offsets_of(rows.sizes()), take(x, rows.sort_by(keys, self.directions)))
+
+
+@aggregate("seq.explode", order_sensitive=True)
+class Explode(AnyType):
+    """A list of the items of all the lists, with a null for a null or an empty one if asked."""
+
+    takes_nulls = True
+
+    def __init__(self, empty_as_null: bool = False, keep_nulls: bool = True) -> None:
+        self.empty_as_null, self.keep_nulls = empty_as_null, keep_nulls
+
+    def result_type(self, x: DataType) -> DataType:
+        return types.List(item_type(x))
+
+    def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
+        starts, lists = unpack_lists(Collect().reduce_rows(rows, x))
+        if lists.type is types.null:
+            lists = nulls(types.List(types.null), len(lists))
+        offsets, items = unpack_lists(lists)
+        sizes = np.diff(offsets)
+        is_gap = (sizes == 0) & self.empty_as_null
+        if lists.valid is not None:
+            is_gap, sizes = np.where(lists.valid, is_gap, self.keep_nulls), sizes * lists.valid
+        elif not is_gap.any():
+            return _pack(offsets[starts], items)
+        padded = offsets_of(sizes + is_gap)
+        places = expand_spans(padded, offsets, 1)
+        places[gather(padded, true_rows(is_gap))] = -1
+        return _pack(padded[starts], take(items, places, nullable=True))
 
 
 @aggregate("seq.unique", order_sensitive=True)

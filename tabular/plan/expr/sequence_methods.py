@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tabular import dtypes
 from tabular.column import Schema, types
 from tabular.errors import SchemaError
-from tabular.functions.scalar.arguments import is_number, item_type, require
+from tabular.functions.scalar.arguments import is_number, require
 from tabular.plan import calls, window_terms
 from tabular.plan.expr.base import ExprBase, Named, as_expr, bind_each, whole_number
 from tabular.plan.expr.window_methods import sort_keys
@@ -188,15 +188,10 @@ class SequenceMethods(ExprBase):
 
     def explode(self, *, empty_as_null: bool = False, keep_nulls: bool = True) -> Self:
         """The items of all the lists. A null list gives a null, and an empty one nothing."""
-
-        def build(term: Term) -> Term:
-            term = calls.cast(term, kind := types.List(item_type(term.type)))
-            is_empty = calls.compare("==", calls.function("list.len", term), constant(0))
-            if gaps := [calls.is_null(term)] * keep_nulls + [is_empty] * empty_as_null:
-                term = calls.choose(calls.any_of(gaps), constant([None], kind), term)
-            return sequences.items_of(sequences.call_on_list("list.flatten", term), "explode")
-
-        return self._derive("explode", build)
+        flags = {"empty_as_null": bool(empty_as_null), "keep_nulls": bool(keep_nulls)}
+        return self._derive(
+            "explode", lambda x: sequences.items_of(_aggregate("seq.explode", x, **flags), "explode")
+        )
 
     def unique(self, *, maintain_order: bool = True) -> Self:
         """The first of each value, a null too. Their order is always kept."""
