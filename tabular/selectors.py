@@ -17,7 +17,7 @@ import builtins
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 from tabular import dtypes
 from tabular.column import Schema, types
@@ -47,20 +47,20 @@ class Selector(Expr):
         """These columns, less some that are given by name, type or selector."""
         return self & exclude(*columns)
 
-    def __or__(self, other: Any) -> Self:
+    def __or__(self, other: Any) -> Any:
         return self._combine(operator.or_, "|", other)
 
-    def __and__(self, other: Any) -> Self:
+    def __and__(self, other: Any) -> Any:
         return self._combine(operator.and_, "&", other)
 
-    def __sub__(self, other: Any) -> Self:
+    def __sub__(self, other: Any) -> Any:
         return self._combine(operator.sub, "-", other)
 
-    def __xor__(self, other: Any) -> Self:
+    def __xor__(self, other: Any) -> Any:
         return self._combine(operator.xor, "^", other)
 
-    def __invert__(self) -> Self:
-        return all()._combine(operator.sub, "-", self)  # type: ignore[no-any-return]
+    def __invert__(self) -> Any:
+        return all()._combine(operator.sub, "-", self)
 
     def _combine(self, operation: Callable[[Any, Any], Any], symbol: str, other: Any) -> Any:
         if not isinstance(other, Selector):
@@ -176,7 +176,7 @@ def contains(*parts: str) -> Selector:
 def matches(pattern: str) -> Selector:
     """The columns in whose names a regular expression finds a match."""
     try:
-        return _where_name(re.compile(*_texts([pattern])).search, f"matches({pattern!r})")
+        return _where_name(re.compile(_texts([pattern])[0]).search, f"matches({pattern!r})")
     except re.error as error:
         raise SchemaError(f"{pattern!r} is not a regular expression: {error}") from None
 

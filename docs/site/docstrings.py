@@ -16,6 +16,8 @@ _EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
 class Docstrings(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
         for name, (module, original) in tb._HOMES.items():
+            if inspect.ismodule(getattr(tb, name)):
+                continue
             home, value = pkg[module.removeprefix("tabular.")], getattr(tb, name)
             if name != original:
                 home.set_member(name, griffe.Attribute(name))

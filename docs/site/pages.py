@@ -24,7 +24,7 @@ PAGES = {
     "files": ("Reading and writing", ("formats", "frame.read")),
     "tensors": ("Tensors", ("tensors", "frame.shorthands")),
     "frames": ("Frames and SQL", ("frame", "query")),
-    "expressions": ("Expressions", ("plan",)),
+    "expressions": ("Expressions", ("plan", "selectors")),
     "types": ("Types", ("column", "dtypes")),
     "models": ("Models", ("models",)),
     "errors": ("Errors", ("errors",)),
@@ -56,7 +56,7 @@ def _reference() -> dict[str, str]:
         members[owner].append(name)
     texts = {page: f"# {title}\n\n" for page, (title, _) in PAGES.items()}
     for heading, (module, name) in (_exported() | _reached()).items():
-        inside = module.removeprefix("tabular.")
+        inside = f"{module}.{name}".removeprefix("tabular.")
         page = next(page for page, (_, starts) in PAGES.items() if inside.startswith(starts))
         listed = members[heading.replace("(...)", "[]")] or members[heading.removeprefix("tb.")]
         options = {"heading": heading, "toc_label": heading, "members": listed}

@@ -32,6 +32,7 @@ from tabular.tensors.tensor import Tensor
 if TYPE_CHECKING:
     from tabular.cluster import ClusterChoice
     from tabular.formats.rejects import Reject
+    from tabular.plan.expr.expression import Expr
 
 _ROWS_AT_A_TIME = 4096
 _REJECTS = {"file": types.string, "line": int64, "record": int64, "offset": int64}
@@ -271,7 +272,7 @@ class Frame(Verbs, FrameExports):
 
     def hstack(self, columns: Frame | Sequence[Series]) -> Self:
         """The frame with more columns, of the same length and with new names."""
-        added = list(columns) if isinstance(columns, Frame | list | tuple) else [columns]
+        added: list[Any] = list(columns) if isinstance(columns, Frame | list | tuple) else [columns]
         if not all(isinstance(column, Series) for column in added):
             raise SchemaError("hstack takes a frame or a list of series")
         Schema([*self.schema.items(), *((x.name, x.dtype) for x in added)])  # refuses a repeat
@@ -329,14 +330,30 @@ class Frame(Verbs, FrameExports):
         """Whether there are no rows."""
         return not len(self)
 
-    def partition_by(self, *keys: Any) -> list[Self]:
-        """A frame for each distinct value of these columns, in the order of their first rows."""
-        row = unused_name("row", self.schema)
-        groups = self.with_row_index(row).group_by(self._names(list(keys)), maintain_order=True)
-        lists = groups.agg(row).to(CPU)._batch[row]
+    def n_unique(self, subset: Columns | None = None) -> int:
+        """The number of distinct rows, in these columns or in all."""
+        return len(self.select(self._names(subset)).unique())
+
+    def head(self, n: int = 5) -> Self:
+        """The first `n` rows, or all but the last `-n`."""
+        return self[: whole_number("n", n, -inf)]
+
+    def tail(self, n: int = 5) -> Self:
+        """The last `n` rows, or all but the first `-n`."""
+        return self.slice(-n) if whole_number("n", n, -inf) < 0 else super().tail(n)
+
+    def partition_by(self, *keys: Any, as_dict: bool = False, include_key: bool = True) -> Any:
+        """A frame for each distinct value of these columns, in the order of their first rows.
+
+        They come in a list, or with `as_dict` by the tuples of their keys.
+        """
+        row, names = unused_name("row", self.schema), self._names(list(keys))
+        groups = self.with_row_index(row).group_by(names, maintain_order=True).agg(row).to(CPU)
+        lists, kept = groups._batch[row], self if include_key else self.drop(names)
         assert isinstance(lists, ListColumn) and isinstance(lists.items, FixedColumn)
         rows, spans = lists.items.values.numpy(), pairwise(lists.offsets.numpy().tolist())
-        return parallel_map(lambda span: self[rows[slice(*span)]], spans)
+        parts = parallel_map(lambda span: kept[rows[slice(*span)]], spans)
+        return dict(zip(groups.drop(row).rows(), parts, strict=True)) if as_dict else parts
 
     def null_count(self) -> Frame:
         """One row, with each column's number of nulls."""
@@ -416,17 +433,18 @@ class Frame(Verbs, FrameExports):
 
     def pivot(
         self,
-        on: str,
+        on: Columns,
         *,
         index: Columns | None = None,
         values: Columns | None = None,
-        aggregate_function: str | None = None,
+        aggregate_function: str | Expr | None = None,
         sort_columns: bool = False,
     ) -> Frame:
         """A column for each distinct value of `on`, and a row for each distinct `index`.
 
         Several rows for one cell are an error, unless `aggregate_function` reduces them:
-        "sum", "mean", "min", "max", "median", "first", "last", "count" or "len".
+        "sum", "mean", "min", "max", "median", "first", "last", "count", "len", or an aggregate
+        of `tb.element()`.
 
         >>> import tabular as tb
         >>> long = tb.Frame({"run": [1, 1, 2], "of": ["acc", "loss", "acc"], "x": [0.5, 2.0, 0.75]})

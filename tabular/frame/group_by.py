@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from tabular.frame.base import FrameBase
@@ -37,6 +37,13 @@ class GroupBy(Suggesting, Generic[F]):
         return self._frame._then(
             node_builder.summarise(plan, self._keys, terms, self._maintain_order)
         )
+
+    def __iter__(self) -> Iterator[tuple[tuple[Any, ...], F]]:
+        """Each group's keys and rows, in the order of their first rows. Only for a `Frame`."""
+        schema, keys = self._frame.schema, self._keys.values()
+        named = {node_builder.unused_name(f"key{k}_", schema): x for k, x in enumerate(keys)}
+        keyed: Any = self._frame._replacing(named)
+        yield from keyed.partition_by(*named, as_dict=True, include_key=False).items()
 
     def len(self, name: str = "len") -> F:
         """The number of rows in each group."""

@@ -149,6 +149,7 @@ class JoinVerbs(FrameBase):
         coalesce: bool | None = None,
         nulls_equal: bool = False,
         validate: Literal["m:m", "1:1", "1:m", "m:1"] = "m:m",
+        maintain_order: Literal["none", "left"] | None = None,
     ) -> Self:
         """The pairs of rows whose keys are equal, and for which `condition` is true.
 
@@ -156,8 +157,8 @@ class JoinVerbs(FrameBase):
         keep the left rows that have one or have none; "cross" takes no keys. A null key matches
         nothing unless `nulls_equal`. A right column whose name is taken gets `suffix`, in
         `condition` too. Each pair of key columns becomes one if `coalesce`, which is the default
-        for all but a full join. A left join keeps the order of the left rows. A "1" in `validate`
-        makes it an error for a key to repeat on that side.
+        for all but a full join. A left join keeps the order of the left rows, and so does an inner
+        one with `maintain_order="left"`. A "1" in `validate` forbids a key to repeat on that side.
 
         >>> import tabular as tb
         >>> runs = tb.Frame({"id": [1, 2, None], "loss": [0.5, 0.25, 0.75]})
@@ -184,6 +185,11 @@ class JoinVerbs(FrameBase):
         kind: nodes.JoinKind = "inner" if how == "cross" else "left" if how == "right" else how
         equal = frozenset(range(len(pairs)) if nulls_equal else ())
         joined = nodes.Join(*inputs, kind, sides.condition(condition), equal)
+        require_choice("maintain_order", maintain_order or "none", ("none", "left"))
+        if maintain_order == "left" and how == "right":
+            raise SchemaError("a right join keeps the order of the right rows; sort its result")
+        if maintain_order == "left" and kind == "inner":
+            joined = joined.replace(was_left=True)
         if how in ("semi", "anti"):
             return self._then(joined)
         merging = _plain(pairs) if (how != "full" if coalesce is None else coalesce) else []

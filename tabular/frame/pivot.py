@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tabular.column import Batch, Schema, types
@@ -14,29 +16,32 @@ from tabular.frame.eager import Frame
 from tabular.frame.verbs import Columns
 from tabular.functions.scalar.arguments import require_choice
 from tabular.plan.expr.constructors import col
+from tabular.plan.expr.expression import Expr
+from tabular.plan.expr.nested import NestedSchema
+from tabular.plan.terms import Ref
 
 _FUNCTIONS = ("sum", "mean", "min", "max", "median", "first", "last", "count", "len")
 
 
 def pivot(
     frame: Frame,
-    on: str,
+    columns_from: Columns,
     index: Columns | None,
     values: Columns | None,
-    function: str | None,
+    function: str | Expr | None,
     sort_columns: bool,
 ) -> Frame:
     if index is None and values is None:
         raise SchemaError("pivot needs index=, values= or both")
-    if not isinstance(on, str):
-        raise SchemaError(f"pivot takes the name of one column for on, not {on!r}")
-    named = [*frame._names(on), *frame._names([] if index is None else index)]
+    if len(chosen := frame._names(columns_from)) != 1:
+        raise SchemaError(f"pivot takes one column for on, not {chosen}; see tb.concat_str")
+    on = chosen[0]
+    named = [on, *frame._names([] if index is None else index)]
     named += frame._names([] if values is None else values)
     others = [name for name in frame.columns if name not in named]
     keys, spread = (others if names is None else frame._names(names) for names in (index, values))
     if function is not None:
-        require_choice("aggregate_function", function, _FUNCTIONS)
-        cells = (getattr(col(name), function)() for name in spread)
+        cells = (_reduce_cells(name, function) for name in spread)
         frame = frame.group_by(*keys, on, maintain_order=True).agg(cells)
     batch = frame._batch
     rows, first_rows = number_groups([numeric_key(batch[key]) for key in keys], len(batch))
@@ -58,3 +63,12 @@ def pivot(
         [(name, x.type) for name, x in result], frame.attrs, frame.schema.select(keys).column_attrs
     )
     return Frame._of(Batch(dict(result), rows.size), schema)
+
+
+def _reduce_cells(name: str, function: str | Expr) -> Any:
+    if not isinstance(function, Expr):
+        require_choice("aggregate_function", function, _FUNCTIONS)
+        return getattr(col(name), function)()
+    return Expr(
+        lambda schema: function._bind(NestedSchema(schema, element=Ref(schema[name], name))), name
+    ).alias(name)

@@ -66,6 +66,23 @@ class Series(Computing):
         """The column's type."""
         return self._column.type
 
+    @property
+    def shape(self) -> tuple[int]:
+        """The number of rows, in a tuple."""
+        return (len(self),)
+
+    def is_empty(self) -> bool:
+        """Whether there are no rows."""
+        return not len(self)
+
+    def item(self, index: int | None = None) -> Any:
+        """The value at a position, or that of a series which has just one."""
+        return self.to_frame().item() if index is None else self[index]
+
+    def to_pandas(self) -> Any:
+        """A pandas copy; see `Frame.to_pandas`."""
+        return self.to_frame().to_pandas()[self.name]
+
     def null_count(self) -> int:
         """The number of nulls."""
         return self._column.null_count

@@ -176,9 +176,10 @@ class Verbs(JoinVerbs, TimeVerbs):
         terms = dict(zip(names, self._plan.refs().values(), strict=True))
         return self._then(nodes.Project(self._plan, terms))
 
-    def drop(self, *columns: Any) -> Self:
-        """All the columns but these."""
-        dropped = set(self._names(list(columns)))
+    def drop(self, *columns: Any, strict: bool = True) -> Self:
+        """All the columns but these. A name that is not there is an error if `strict`."""
+        given = [x for x in flattened(columns) if strict or not _is_missing(x, self.schema)]
+        dropped = set(self._names(given))
         kept = [name for name in self.columns if name not in dropped]
         return self._then(nodes.Project(self._plan, self._plan.refs(kept)))
 
@@ -357,3 +358,7 @@ class Verbs(JoinVerbs, TimeVerbs):
     def pipe(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """`function(self, *args, **kwargs)`, to keep a chain of verbs going."""
         return function(self, *args, **kwargs)
+
+
+def _is_missing(column: Any, schema: Schema) -> bool:
+    return isinstance(column, str) and column not in schema and not column.startswith("^")

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Container, Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import count
+from typing import Any
 
 from tabular import dtypes
 from tabular.column import Schema, types
@@ -115,7 +116,7 @@ def as_list(term: Term) -> Term:
     return implode(term)
 
 
-def reduce_rows(name: str, *arguments: Term, **options: object) -> Term:
+def reduce_rows(name: str, *arguments: Term, **options: Any) -> Term:
     """An aggregate of what an `Expr` gives, which may be fewer or more than the frame's rows."""
     if not any(contains(x, (Items, Reduce)) for x in arguments):
         return aggregate(name, *arguments, **options)

@@ -78,6 +78,8 @@ def call_on_list(function: str, term: Term, *counts: Term, **options: Any) -> Te
 def require_single(*terms: Term) -> None:
     if any(map(varies_by_row, terms)):
         raise SchemaError("a position or a length must be one value, not one for each row")
+    if any(isinstance(term, Const) and term.value is None for term in terms):
+        raise SchemaError("a position or a length cannot be null")
 
 
 def int_range(start: Term, end: Term, step: int) -> Term:

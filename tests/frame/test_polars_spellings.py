@@ -86,6 +86,13 @@ def newer(f, m):
         lambda f, m: f.vstack(f.head(2)).to_series(-2).alias("new").to_frame(),
         lambda f, m: f.update(newer(f, m).drop("t")),
         lambda f, m: f.update(newer(f, m), on="t"),
+        lambda f, m: f.head(-50).vstack(f.tail(-55)).drop("s", "none", strict=False),
+        lambda f, m: f.pivot(["s"], index="k", values="t", aggregate_function=m.element().max()),
+        lambda f, m: f.join(f.unique("k", keep="first"), on="k", maintain_order="left"),
+        lambda f, m: f.select(
+            m.first("x"), m.last("s"), m.median("y"), m.count("k"), m.n_unique("t")
+        ),
+        lambda f, m: f.select(m.col("x").replace_strict([1, 2], [10, 20], default=0)),
         lambda f, m: f.update(newer(f, m), on="t", how="inner", include_nulls=True),
         lambda f, m: f.update(newer(f, m), on="t", how="full").sort("t"),
         lambda f, m: (
@@ -129,6 +136,15 @@ def test_validation_sees_the_rows_that_a_join_would_drop():
         left.lazy().join(tb.Frame({"k": [1]}), on="k", validate="1:1").collect()
 
 
+def test_groups_can_be_iterated():
+    def groups(frame, key):
+        return [(keys, x.to_dicts()) for keys, x in frame.group_by("s", key, maintain_order=True)]
+
+    ours, theirs = tb.Frame(make_data(0)), pl.DataFrame(make_data(0))
+    assert groups(ours, col("x") > 4) == groups(theirs, pl.col("x") > 4)
+    assert ours.n_unique(["s", "k"]) == theirs.n_unique(["s", "k"])
+
+
 def test_writers(tmp_path):
     frame = tb.Frame({"x": [1, None], "s": ["a", "b"]})
     assert json.loads(frame.write_json()) == frame.to_dicts()
@@ -145,6 +161,7 @@ def test_series_can_be_constructed():
     assert (series.name, series.dtype, series.to_list()) == ("x", tb.int8, [1, 2])
     assert tb.Series([1.5]).name == "" and tb.Series("x", dtype="string").dtype is tb.string
     assert tb.Frame([series, series.alias("y")]).item(1, "y") == 2
+    assert (series.shape, series.item(1), series.to_pandas().tolist()) == ((2,), 2, [1, 2])
     assert series.equals(series.alias("y")) and not series.equals(series + 1)
 
 

@@ -40,5 +40,6 @@ def test_approximate_quantiles_keep_the_type():
     frame = tb.Frame({"x": [1, 2, 4, 9, None]})
     query = "select approx_quantile(x, 0.5), approx_quantile(x, [0, 1]) from t"
     assert tb.sql(query, {"t": frame}).collect().row(0) == (3, [1, 9])
+    assert tb.Series([2**62 + 1]).approx_quantile(0.5) == 2**62 + 1
     both = frame.select(col("x").approx_quantile(0.3), y=col("x").approx_quantile([0, 1]))
     assert (both.row(0), both.dtypes[0]) == ((2, [1, 9]), tb.int64)

@@ -36,6 +36,13 @@ def _sections():
     exported = {name: getattr(tb, name) for name in tb.__all__}
     classes = {name: value for name, value in exported.items() if inspect.isclass(value)}
     yield [_entry(f"tb.{name}", value) for name, value in exported.items() if name not in classes]
+    for name, module in exported.items():
+        if inspect.ismodule(module):
+            yield [
+                _entry(f"tb.{name}.{member}", value)
+                for member, value in inspect.getmembers(module, inspect.isfunction)
+                if value.__module__ == module.__name__ and not member.startswith("_")
+            ]
     samples = _samples()
     for name, kind in classes.items():
         yield [*_about_class(name, kind), *_members(name, kind, samples.get(name))]

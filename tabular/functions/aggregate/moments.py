@@ -309,7 +309,7 @@ def _central_moments(rows: Array, at: int, count: Scalar) -> tuple[Scalar, Scala
 
 
 @kernel
-def _finish_skew(rows: Array, at: int, count: int, out: Array, i: int, flags: int) -> bool:
+def _finish_skew(rows: Array, at: int, count: int, out: Array, i: int, flags: int) -> Scalar:
     n, is_biased = f64(count), flags & _BIASED != 0
     second, third, _ = _central_moments(rows, at, n)
     out[i] = third / (second * sqrt(second)) * select(is_biased, 1.0, sqrt(n * (n - 1)) / (n - 2))
@@ -317,7 +317,7 @@ def _finish_skew(rows: Array, at: int, count: int, out: Array, i: int, flags: in
 
 
 @kernel
-def _finish_kurtosis(rows: Array, at: int, count: int, out: Array, i: int, flags: int) -> bool:
+def _finish_kurtosis(rows: Array, at: int, count: int, out: Array, i: int, flags: int) -> Scalar:
     n, is_biased = f64(count), flags & _BIASED != 0
     second, _, fourth = _central_moments(rows, at, n)
     excess = fourth / (second * second) - 3

@@ -9,14 +9,16 @@ import numpy as np
 from tabular import dtypes
 from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
 from tabular.column.layouts import nulls
-from tabular.column.take import expand_spans, gather, take, true_rows
+from tabular.column.take import gather, take, true_rows
+from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
 from tabular.functions.aggregate.definition import AnyType, GroupedRows, aggregate, is_ordered
 from tabular.functions.aggregate.holistic_aggregates import Collect
 from tabular.functions.scalar.arguments import item_type
 from tabular.functions.scalar.lists.layout import unpack_lists
 from tabular.functions.scalar.spans import offsets_of, parent_rows
-from tabular.jit import Array
+from tabular.jit import Array, kernel
+from tabular.jit.language import select
 
 
 @aggregate("seq.nested", order_sensitive=True)
@@ -68,16 +70,34 @@ class Explode(AnyType):
         if lists.type is types.null:
             lists = nulls(types.List(types.null), len(lists))
         offsets, items = unpack_lists(lists)
-        sizes = np.diff(offsets)
-        is_gap = (sizes == 0) & self.empty_as_null
-        if lists.valid is not None:
-            is_gap, sizes = np.where(lists.valid, is_gap, self.keep_nulls), sizes * lists.valid
-        elif not is_gap.any():
+        if lists.valid is None and not self.empty_as_null:
             return _pack(offsets[starts], items)
-        padded = offsets_of(sizes + is_gap)
-        places = expand_spans(padded, offsets, 1)
-        places[gather(padded, true_rows(is_gap))] = -1
-        return _pack(padded[starts], take(items, places, nullable=True))
+        padded, places = empty(len(offsets), np.int64), empty(len(items) + len(lists) + 8, np.int64)
+        _pad_lists(offsets, lists.valid, self.empty_as_null, self.keep_nulls, padded, places)
+        return _pack(padded[starts], take(items, places[: padded[-1]], nullable=True))
+
+
+@kernel
+def _pad_lists(
+    offsets: Array,
+    valid: Array | None,
+    empty_as_null: bool,
+    keep_nulls: bool,
+    padded: Array,
+    places: Array,
+) -> None:
+    """The new offsets, and each new item's place among the old, or -1. `places` has 8 to spare."""
+    at = padded[0] = 0
+    for i in range(len(offsets) - 1):
+        start, is_there = offsets[i], valid is None or valid[i]
+        size = select(is_there, offsets[i + 1] - start, 0)
+        for k in range(8):  # most lists are short, and a loop of their length would mispredict
+            places[at + k] = start + k
+        for k in range(8, size):
+            places[at + k] = start + k
+        places[at] = select(size == 0, -1, start)
+        at += size + ((size == 0) & select(is_there, empty_as_null, keep_nulls))
+        padded[i + 1] = at
 
 
 @aggregate("seq.unique", order_sensitive=True)

@@ -11,10 +11,10 @@ from tabular.column.nested_parts import list_items
 from tabular.devices.cpu import empty
 from tabular.dtypes import int64
 from tabular.errors import ComputeError
-from tabular.functions.scalar.arguments import spread, values_of
+from tabular.functions.scalar.arguments import is_integer, spread, values_of
 from tabular.functions.scalar.compare import compare
 from tabular.functions.window.definition import SortedRows, window_function
-from tabular.jit import Array, kernel
+from tabular.jit import Array, Const, kernel
 
 
 @window_function("seq.items", keeps_ties=False)
@@ -38,21 +38,25 @@ def items(rows: SortedRows, *columns: Column, body: Any, label: str) -> Column:
 def rle_id(rows: SortedRows, x: Column) -> Array:
     """The number, from 0, of the row's run of equal values in its partition."""
     x, ids = spread(x, rows.length), empty(rows.length, np.int64)
+    if x.valid is None and is_integer(x.type):
+        _number_runs(rows.starts, values_of(x), False, ids)
+        return ids
     differs = np.zeros(0, np.bool_)
     if rows.length > 1:
         differs = values_of(compare(x.slice(1, len(x)), x.slice(0, len(x) - 1), "!="))
     if x.valid is not None:
         differs = (differs & x.valid[1:]) | (x.valid[1:] != x.valid[:-1])
-    _number_runs(rows.starts, differs, ids)
+    _number_runs(rows.starts, differs, True, ids)
     return ids
 
 
 @kernel
-def _number_runs(starts: Array, differs: Array, ids: Array) -> None:
+def _number_runs(starts: Array, values: Array, are_changes: Const[bool], ids: Array) -> None:
+    """From the values themselves, or from whether each differs from the next."""
     for partition in range(len(starts) - 1):
         first, last, run = starts[partition], starts[partition + 1], 0
         if first < last:
             ids[first] = 0
         for place in range(first + 1, last):
-            run += differs[place - 1]
+            run += values[place - 1] != (0 if are_changes else values[place])
             ids[place] = run

@@ -136,15 +136,13 @@ class Aggregates(SequenceMethods):
     def approx_quantile(self, quantile: float | Sequence[float]) -> Self:
         """One of the values, near this share of the way up; for several shares, a list.
 
-        It is found by exact selection, as the "nearest" `quantile` is, and takes the same memory.
+        It is found by exact selection, as `quantile` is, and takes the same memory.
         """
 
         def build(term: Term) -> Term:
             shares = quantile if isinstance(quantile, Sequence) else [quantile]
-            each = [
-                reduce_rows("quantile", term, quantile=x, interpolation="nearest") for x in shares
-            ]
-            each = [calls.cast(x, term.type) for x in each]
+            rule = "nearest" if term.type is dtypes.float64 else "discrete"  # which keeps the type
+            each = [reduce_rows("quantile", term, quantile=x, interpolation=rule) for x in shares]
             return calls.function("list.pack", *each) if shares is quantile else each[0]
 
         return self._derive("approx_quantile", build)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from math import inf
+from math import inf, pi
 from typing import Any, Self, TypeVar, cast
 
 from tabular import dtypes
@@ -248,6 +248,14 @@ class ArithmeticMethods(ExprBase):
     def arctanh(self) -> Self:
         """The inverse hyperbolic tangent."""
         return self._op("atanh")
+
+    def degrees(self) -> Self:
+        """Radians as degrees."""
+        return self * (180 / pi)
+
+    def radians(self) -> Self:
+        """Degrees as radians."""
+        return self * (pi / 180)
 
     def sinh(self) -> Self:
         """The hyperbolic sine."""

@@ -81,6 +81,28 @@ def _fixed(name: str, term: Term) -> Expr:
     return Expr(lambda schema: [Named(name, term)], f"{name}()")
 
 
+def _shorthand(method: str, example: object) -> Callable[..., Expr]:
+    def of_columns(name: str, *more_names: str) -> Expr:
+        reduced: Expr = getattr(col(name, *more_names), method)()
+        return reduced
+
+    of_columns.__name__ = of_columns.__qualname__ = method
+    of_columns.__doc__ = f"""`tb.col(...).{method}()`.
+
+    >>> import tabular as tb
+    >>> tb.Frame({{"x": [4, 4, 7]}}).select(tb.{method}("x")).item()
+    {example}
+    """
+    return of_columns
+
+
+count = _shorthand("count", 3)
+first = _shorthand("first", 4)
+last = _shorthand("last", 7)
+median = _shorthand("median", 4.0)
+n_unique = _shorthand("n_unique", 2)
+
+
 def corr(a: str | Expr, b: str | Expr) -> Expr:
     """Pearson's correlation, over the rows where both have a value."""
     return Expr(
@@ -135,7 +157,12 @@ def sum_horizontal(*values: Any) -> Expr:
 
 
 def mean_horizontal(*values: Any, ignore_nulls: bool = True) -> Expr:
-    """The mean of these in each row, as float64. Nulls are skipped, if `ignore_nulls`."""
+    """The mean of these in each row, as float64. Nulls are skipped, if `ignore_nulls`.
+
+    >>> import tabular as tb
+    >>> tb.Frame({"a": [1, None], "b": [2, 5]}).select(tb.mean_horizontal("a", "b")).to_dict()
+    {'a': [1.5, 5.0]}
+    """
 
     def mean(terms: list[Term]) -> Term:
         for term in terms:
@@ -144,10 +171,10 @@ def mean_horizontal(*values: Any, ignore_nulls: bool = True) -> Expr:
         add = partial(calls.balanced, partial(calls.apply, "add"))
         if not ignore_nulls:
             return calls.apply("divide", add(floats), constant(len(floats)))
-        count = add([calls.cast(calls.is_not_null(x), float64) for x in floats])
+        counted = add([calls.cast(calls.is_not_null(x), float64) for x in floats])
         total = add([calls.coalesce(x, constant(0)) for x in floats])
-        has_some = calls.compare(">", count, constant(0))
-        return calls.only_if(calls.apply("divide", total, count), has_some)
+        has_some = calls.compare(">", counted, constant(0))
+        return calls.only_if(calls.apply("divide", total, counted), has_some)
 
     return across("mean_horizontal", mean, values)
 
@@ -204,7 +231,12 @@ def _join_texts(*terms: Term) -> Term:
 
 
 def arctan2(y: Any, x: Any) -> Expr:
-    """The angle of the point (x, y), in radians. A string names a column."""
+    """The angle of the point (x, y), in radians. A string names a column.
+
+    >>> import tabular as tb
+    >>> tb.Frame({"y": [1], "x": [-1]}).select(tb.arctan2("y", "x").degrees()).item()
+    135.0
+    """
     operands = [as_expr(y), as_expr(x)]
     return Expr(Combined(partial(calls.apply, "atan2"), operands), f"arctan2({y!r}, {x!r})")
 

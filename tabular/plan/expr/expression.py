@@ -170,21 +170,22 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
 
     def replace(self, old: Any, new: Any = None) -> Self:
         """Replace `old` with `new`, or the keys of a mapping with its values; keep the others."""
-        if not isinstance(old, Mapping):
-            olds = old if isinstance(old, list | tuple) else [old]
-            news = new if isinstance(new, list | tuple) else [new] * len(olds)
-            if len(news) != len(olds):
-                raise SchemaError(f"cannot replace {len(olds)} values with {len(news)}")
-            old = dict(zip(olds, news, strict=True))
-        return self.replace_strict(old, default=self)
+        return self.replace_strict(old, new, default=self)
 
     def replace_strict(
-        self, mapping: Mapping[Any, Any], *, default: Any = _REFUSE, return_dtype: Any = None
+        self, mapping: Any, new: Any = None, *, default: Any = _REFUSE, return_dtype: Any = None
     ) -> Self:
         """Replace the values that are keys of `mapping`, and all others with `default`.
 
-        With no default, any other value is an error, and a null stays null.
+        With no default, any other value is an error, and a null stays null. As in `replace`, the
+        old values and the `new` may also be given apart.
         """
+        if not isinstance(mapping, Mapping):
+            olds = mapping if isinstance(mapping, list | tuple) else [mapping]
+            news = new if isinstance(new, list | tuple) else [new] * len(olds)
+            if len(news) != len(olds):
+                raise SchemaError(f"cannot replace {len(olds)} values with {len(news)}")
+            mapping = dict(zip(olds, news, strict=True))
 
         def build(term: Term, rest: Term) -> Term:
             if default is _REFUSE:

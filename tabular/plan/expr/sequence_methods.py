@@ -7,7 +7,7 @@ from importlib import import_module
 from itertools import pairwise
 from math import isnan, nan
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from tabular import dtypes
 from tabular.column import Schema, types
@@ -165,7 +165,9 @@ class SequenceMethods(ExprBase):
         """The values at some positions, given as numbers or by an expression; see `get`."""
         if not isinstance(indices, ExprBase | str):
             indices = list(indices) if isinstance(indices, Iterable) else [indices]
-            if odd := [x for x in indices if not isinstance(x, Integral | None) or x is True]:
+            if odd := [
+                x for x in indices if isinstance(x, bool) or not isinstance(x, Integral | None)
+            ]:
                 raise SchemaError(f"a position must be a whole number, not {odd[0]!r}")
 
         def build(term: Term, positions: Term) -> Term:
@@ -190,7 +192,8 @@ class SequenceMethods(ExprBase):
         """The items of all the lists. A null list gives a null, and an empty one nothing."""
         flags = {"empty_as_null": bool(empty_as_null), "keep_nulls": bool(keep_nulls)}
         return self._derive(
-            "explode", lambda x: sequences.items_of(_aggregate("seq.explode", x, **flags), "explode")
+            "explode",
+            lambda x: sequences.items_of(_aggregate("seq.explode", x, **flags), "explode"),
         )
 
     def unique(self, *, maintain_order: bool = True) -> Self:
@@ -221,6 +224,11 @@ class SequenceMethods(ExprBase):
             return Named(named.name, both)
 
         return type(self)(lambda x: list(map(count, self._bind(x))), f"{self!r}.value_counts()")
+
+    def is_last_distinct(self) -> Self:
+        """Whether this is the last row with its value."""
+        backwards: Any = self.reverse()
+        return cast(Self, backwards.is_first_distinct().reverse())
 
     def rle_id(self) -> Self:
         """The number, from 0, of each row's run of equal values."""

@@ -38,7 +38,6 @@ _NAMES: dict[str, dict[str, str]] = {
         "tb.scan(path).schema": "read_parquet_schema read_ipc_schema",
         "tb.sql(query, tables)": "SQLContext sql_expr",
         "tb.concat": "union",
-        "tb.len(), or tb.col(...).count()": "count",
         "tb.int_range(tb.len())": "row_index",
         "tb.selectors.by_index": "nth",
         "tb.col(...).arg_true()": "arg_where",
@@ -46,10 +45,7 @@ _NAMES: dict[str, dict[str, str]] = {
         "tb.int_range(tb.len()).sort_by(...)": "arg_sort_by",
         "functools.reduce over expressions": "fold reduce",
         "tb.SchemaError, tb.ComputeError and their kin": "exceptions",
-        **{
-            f"tb.col(...).{x}()": x
-            for x in ("first", "last", "median", "n_unique", "quantile", "head", "tail", "implode")
-        },
+        **{f"tb.col(...).{x}()": x for x in ("cum_sum", "quantile", "head", "tail", "implode")},
     },
     "FrameBase": {
         "write(path)": "to_csv to_parquet to_json to_hdf to_excel write_excel write_ipc_stream",
@@ -73,7 +69,6 @@ _NAMES: dict[str, dict[str, str]] = {
         "frame[rows]": "gather gather_every iloc",
         "list(frame)": "get_columns iter_columns",
         "columns.index(name)": "get_column_index",
-        "len(frame.unique())": "n_unique",
         "batches(size)": "iter_slices collect_batches",
         "batches(size, framework='torch')": "to_torch",
         "tb.sql(query, tables)": "sql",
@@ -109,8 +104,6 @@ _NAMES: dict[str, dict[str, str]] = {
         "(x == value).arg_true().first()": "index_of",
         "is_first_distinct().arg_true()": "arg_unique",
         "(x * y).sum()": "dot",
-        "x * (180 / math.pi)": "degrees",
-        "x * (math.pi / 180)": "radians",
         "cast(...)": "astype to_physical",
         "first()": "item",
         "the frame's sample(...)": "sample shuffle",
@@ -169,7 +162,7 @@ _KEYWORDS = {
     "the result, since a frame never changes": "in_place inplace",
     "a dict of columns, or a list of dicts": "orient",
     "none: types come from all the rows, dates too": "try_parse_dates infer_schema_length",
-    "none: a left join and a sort keep the order": "maintain_order",
+    "none: the order is always kept": "maintain_order",
     "none: the engine chooses": "low_memory rechunk parallel multithreaded engine streaming "
     "use_pyarrow statistics",
 }

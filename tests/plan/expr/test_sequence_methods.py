@@ -61,6 +61,8 @@ SAME_LENGTH = [
     "s.reverse()",
     "t.arg_sort(descending=True)",
     "x.rle_id()",
+    "(t // 30).rle_id()",
+    "x.is_last_distinct()",
     f"s.sort({LAST}).rle_id()",
     f"x.sort({LAST}).cum_sum() - x.reverse() + t",
     "x.gather(t.arg_sort())",
@@ -174,6 +176,7 @@ def test_lengths_that_disagree_are_an_error(query, message):
     ("make", "message"),
     [
         (lambda: X.head(col("k")), "must be one value"),
+        (lambda: X.head(None), "cannot be null"),
         (lambda: X.gather([0.5]), "whole number"),
         (lambda: X.gather_every(0), "from 1 up"),
         (lambda: X.explode(), "expected a list"),
@@ -203,6 +206,10 @@ def test_filter_and_sort_by_choose_whole_rows_for_an_aggregate():
     assert FRAME.select(X.sort_by("x").filter(col("k") == 1).last()).item() == 3
     text = tb.Frame({"s": ["1", "no"]}).select(col("s").filter(col("s") != "no").cast(tb.int64))
     assert text.rows() == [(1,)]
+
+
+def test_each_sort_by_keeps_its_own_order():
+    assert FRAME.select((X.sort_by("x") * 10 + X.sort_by("k")).first()).item() == 13
 
 
 def test_top_k_and_mode_alone_are_one_value():
