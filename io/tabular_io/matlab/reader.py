@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
@@ -140,11 +141,11 @@ class _Workspace:
         if array.is_column:
             return self._table_of(key, array.length, {name: partial(_column, array)}, [key])
         value = array.load()
-        columns: dict[str, Callable[[], Column]]
+        columns: dict[str, Callable[[str], Column]]
         if array.kind == Class.SPARSE:
             with blaming(self.file, repr(key)):
                 entries = _entries(value)
-            columns = {field: partial(column_of, x) for field, x in entries.items()}
+            columns = {field: partial(_plain, x) for field, x in entries.items()}
             table = self._table_of(key, len(entries["value"]), columns, [])
             table.attrs["shape"] = np.array(array.shape)
             return table
@@ -157,13 +158,14 @@ class _Workspace:
         return self._table_of(key, len(value), columns, [])
 
     def _table_of(
-        self, key: str, length: int, columns: Mapping[str, Callable[[], Column]], used: list[str]
+        self, key: str, length: int, columns: Mapping[str, Callable[[str], Column]], used: list[str]
     ) -> PartsTable:
         def reader(name: str) -> Callable[[int, int], Column]:
-            whole = cache(columns[name])
+            what = f"column {name!r} of {key!r}"
+            whole = cache(lambda: columns[name](f"{self.file.name}: {what}"))
 
             def read(start: int, stop: int) -> Column:
-                with blaming(self.file, f"column {name!r} of {key!r}"):
+                with blaming(self.file, what):
                     return whole().slice(start, stop)
 
             return read
@@ -244,25 +246,34 @@ def _entries(matrix: Any) -> dict[str, Array]:
     return {"row": matrix.indices.astype(np.int64), "column": column, "value": _native(matrix.data)}
 
 
-def _column(array: _Array) -> Column:
+def _plain(values: Array, _: str = "") -> Column:
+    return column_of(np.ascontiguousarray(_native(values)))
+
+
+def _column(array: _Array, where: str) -> Column:
     values = array.load()
     if array.kind == Class.CHAR:  # SciPy gives no rows for rows of no characters
         return column_of(values if values.size else np.zeros(array.length, "U1"))
     values = values.ravel() if array.is_vector else values
-    return _cells(values) if array.kind else column_of(np.ascontiguousarray(_native(values)))
+    return _cells(values, where) if array.kind else _plain(values)
 
 
-def _cells(cells: Array) -> Column:
+def _cells(cells: Array, where: str) -> Column:
     """A column of whatever the cells hold. Among longer arrays, a scalar is a list of one."""
-    try:
-        return from_python([_python_value(cell, True) for cell in cells])
-    except SchemaError:
+    values = [_python_value(cell, True) for cell in cells]
+    with suppress(SchemaError):
+        return from_python(values)
+    with suppress(SchemaError):
         return from_python([_python_value(cell, False) for cell in cells])
+    warnings.warn(f"{where} mixes types, so it is read as text", TabularWarning, stacklevel=2)
+    return from_python([None if value is None else str(value) for value in values])
 
 
 def _python_value(value: Any, squeezes: bool) -> Any:
+    if value is None:  # a struct with no fields
+        return None
     if refusal := _refusal(value):
-        raise ValueError(f"it holds {refusal}, which only MATLAB reads")
+        raise ValueError(f"it holds {refusal}, which only MATLAB reads; pick others with columns=")
     if _is_sparse(value):
         return {name: x.tolist() for name, x in _entries(value).items()}
     if value.dtype.kind == "U":
@@ -278,8 +289,8 @@ def _python_value(value: Any, squeezes: bool) -> Any:
     for at, item in np.ndenumerate(value):
         if names := value.dtype.names:
             converted[at] = {name: _python_value(item[name], squeezes) for name in names}
-        else:  # a struct with no fields is None
-            converted[at] = None if item is None else _python_value(item, squeezes)
+        else:
+            converted[at] = _python_value(item, squeezes)
     return converted.tolist()
 
 

@@ -37,7 +37,7 @@ class Class(IntEnum):
 
 _NUMERIC = dict(enumerate(("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), 6))
 # The types of a data element.
-_INT32, _UINT32, _SINGLE, _MATRIX, _COMPRESSED = 5, 6, 7, 14, 15
+_INT32, _UINT32, _SINGLE, _MATRIX, _COMPRESSED, _UTF8 = 5, 6, 7, 14, 15, 16
 _PLAIN_TYPES = {*range(1, 8), 9, 12, 13, 16, 17, 18}
 _COMPLEX, _LOGICAL = 1 << 11, 1 << 9
 # It holds the flags, the shape and the name of any variable.
@@ -188,6 +188,8 @@ class Variable:
             if header.kind != Class.SPARSE:
                 is_backed = parts and size <= len(matrix)
                 check_fits_memory(size * (8 if is_backed else 256), where)
+            if header.kind == Class.CHAR and kinds[0] == _UTF8:
+                str(parts[0].data, "utf-8")  # SciPy would replace what is not
             if is_complex and header.kind in _NUMERIC:
                 has_complex, dtype = True, _NUMERIC[header.kind]
                 if dtype[1] == "8" and (dtype != "f8" or kinds[0] in (_INT32, _UINT32, _SINGLE)):

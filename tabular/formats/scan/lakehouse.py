@@ -9,7 +9,6 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +20,7 @@ from tabular.dtypes import DataType
 from tabular.errors import FormatError
 from tabular.formats.storage.folders import Folder, LocalFolder, RemoteFolder
 from tabular.formats.storage.listing import ListedFile
-from tabular.formats.storage.stores import Store, shown_url
+from tabular.formats.storage.stores import Store, is_url, shown_url
 from tabular.jit import Array
 
 if TYPE_CHECKING:
@@ -29,6 +28,12 @@ if TYPE_CHECKING:
     from tabular.formats.storage.file import File
 
 DELTA_LOG = "_delta_log"
+#: Each format's own subfolder, and the name of a file in it.
+_MARKS = (
+    ("Delta", DELTA_LOG, r"\d+\.(json|checkpoint\..*)"),
+    ("Iceberg", "metadata", r"(v\d+|\d+-[0-9a-f-]+)(\.gz)?\.metadata\.json(\.gz)?"),
+    ("Hudi", ".hoodie", r"hoodie\.properties"),
+)
 _REFUSED = {
     "Iceberg": "PyIceberg, as in tb.from_arrow(table.scan().to_arrow())",
     "Hudi": "the hudi package or Spark, and pass the rows to tb.from_arrow",
@@ -120,25 +125,27 @@ class Lakehouse:
 
     def _named_root(self, name: str, entries: Sequence[ListedFile]) -> Root | None:
         """The table whose very folder the source is."""
-        if entries and not entries[0].in_folder:
+        if not (entries[0].in_folder if entries else os.path.isdir(name.removeprefix("file://"))):
             return None
         if entries and isinstance(folder := entries[0].folder, RemoteFolder):
-            return _root_at(folder.store, folder.store.path.rstrip("/") + "/")
-        return _root_at(None, os.path.join(os.path.realpath(os.path.expanduser(name)), ""))
+            return _root_at(folder.store, folder.store.path.rstrip("/"))
+        return _root_at(None, Store(name).path if is_url(name) else os.path.expanduser(name))
 
     def _root_above(self, folder: Folder) -> Root | None:
         if isinstance(folder, RemoteFolder):
-            return self._root_from(folder.store, folder.prefix)
-        return self._root_from(None, os.path.join(os.path.realpath(folder.address("")), ""))
+            return self._root_from(folder.store, folder.prefix.rstrip("/"))
+        return self._root_from(None, os.path.normpath(folder.address("")))
 
     def _root_from(self, store: Store | None, path: str) -> Root | None:
         if (place := store.url_of(path) if store else path) not in self._roots:
-            paths = posixpath if store else os.path
-            parent, step = paths.split(paths.dirname(path))
-            # In a store each look is a request, and a partition's folder is hardly a table's.
-            found = None if store and "=" in step else _root_at(store, path)
+            if not store and os.path.islink(path):
+                path = os.path.realpath(path)
+            parent, step = (posixpath if store else os.path).split(path)
+            # A partition's folder is seldom a table's, and in a store each look is a request.
+            is_likely = "=" not in step or (not store and os.path.isdir(f"{path}/{DELTA_LOG}"))
+            found = _root_at(store, path) if is_likely else None
             if not found and step and (parent.strip("/") or not store):
-                found = self._root_from(store, paths.join(parent, ""))
+                found = self._root_from(store, parent)
             self._roots[place] = found
         return self._roots[place]
 
@@ -157,19 +164,16 @@ def _may_be_data(entry: ListedFile) -> bool:
 
 
 def _root_at(store: Store | None, path: str) -> Root | None:
-    def names(inner: str) -> list[str]:
-        with suppress(Exception):  # what cannot be listed cannot be told from what is not there
-            return (
-                store.system.ls(path + inner, detail=False) if store else os.listdir(path + inner)
-            )
-        return []
-
-    if any(name.endswith((".json", ".parquet")) for name in names(DELTA_LOG)):
-        return Root(path, "Delta", store)
-    if any(re.search(r"\.metadata\.json(\.gz)?$", name) for name in names("metadata")):
-        return Root(path, "Iceberg", store)
-    is_hudi = any(name.endswith("hoodie.properties") for name in names(".hoodie"))
-    return Root(path, "Hudi", store) if is_hudi else None
+    for format, inner, mark in _MARKS:
+        try:
+            folder = f"{path}/{inner}"
+            names = store.system.ls(folder, detail=False) if store else os.listdir(folder)
+        except Exception:  # what cannot be listed cannot be told from what is not there
+            continue
+        if any(re.fullmatch(mark, name.rpartition("/")[2]) for name in names):
+            whole = f"{path}/" if store else os.path.join(os.path.realpath(path), "")
+            return Root(whole, format, store)
+    return None
 
 
 def logged_partitions(files: Sequence[File | None]) -> dict[str, Column]:

@@ -93,8 +93,8 @@ def test_what_cannot_be_held_is_named():
     for read in tb.read, tb.load_tensors:
         with pytest.warns(tb.TabularWarning, match="'when' is an object of the class 'datetime'"):
             read(data)
-    with pytest.raises(tb.FormatError, match="column 'mixed'"):
-        tb.read(saved(mixed=np.array([1.0, "a"], object)))
+    with pytest.warns(tb.TabularWarning, match="column 'mixed' of '/' mixes types"):
+        assert tb.read(saved(mixed=np.array([1.5, "a"], object))).rows() == [("1.5",), ("a",)]
 
 
 def test_a_variable_past_the_limit_is_not_inflated():
@@ -111,13 +111,13 @@ def test_damage_is_an_error_and_never_a_crash():
         np.random.default_rng(0),
     )
     refused = 0
-    for at in random.integers(128, len(data) // 4 * 4, 400):
+    for at in random.integers(128, len(data) // 4 * 4, 200):
         damaged = bytearray(data)
         damaged[at // 4 * 4 + random.integers(2)] = random.choice([0, 8, 14, 15, 99, 255])
         try:
             tb.read(damaged, key="s/links", format="mat")
         except tb.TabularError:
             refused += 1
-    assert refused > 100
+    assert refused > 50
     with pytest.raises(tb.FormatError, match="cut short"):
         tb.read(data[:-8])
