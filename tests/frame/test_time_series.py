@@ -391,6 +391,14 @@ def test_keys_keep_their_types_and_may_be_expressions():
     assert "windows every" in windows.explain()
 
 
+def test_an_edge_that_its_type_cannot_hold_raises_only_if_it_is_shown():
+    clock = tb.Frame({"t": [dt.time(1), dt.time(23)]})
+    halves = clock.group_by_dynamic("t", every="12h").len()
+    assert halves.rows() == [(dt.time(0), 1), (dt.time(12), 1)]
+    with pytest.raises(tb.ComputeError, match="out of the range of time"):
+        clock.group_by_dynamic("t", every="12h", label="right").len()
+
+
 def test_groups_spill():
     set_thresholds(spill_least_buffer_bytes=16_000, least_morsel_rows=300, most_morsel_rows=300)
     frame = tb.Frame({"t": np.arange(6000), "k": np.arange(6000) * 7 % 50}).lazy()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from math import inf
 from typing import Any
 
@@ -26,9 +26,11 @@ def sorted_key(rows: SortedRows, x: Column) -> Column:
 
 
 @window_function("series.window_edge", uses_frame=True)
-def window_edge(rows: SortedRows, x: Column, upper: bool, frame: Sequence[Column]) -> Column:
+def window_edge(
+    rows: SortedRows, x: Column, upper: bool, frame: Callable[[bool], Column]
+) -> Column:
     """Where each hopping window starts or ends. `x` is their key."""
-    return frame[upper]
+    return frame(upper)
 
 
 def _by_partition(
@@ -175,7 +177,7 @@ def interpolate(
 
 
 @kernel
-def _gap(low: Scalar, high: Scalar) -> float:
+def _gap(low: Scalar, high: Scalar) -> Scalar:
     if type_of(low).is_float:
         return f64(high - low)
     return f64(u64(high - low)) if high >= low else -f64(u64(low - high))

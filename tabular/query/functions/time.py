@@ -345,7 +345,11 @@ def make_timestamptz(*parts: Term) -> Term:
     return at_time_zone(zone, make_timestamp(*(parts[:6] if len(parts) == 7 else parts)))
 
 
-scalar("make_timestamp_ms")(lambda count: epoch_ms(as_integer(count, "the milliseconds")))
+@scalar("make_timestamp_ms")
+def make_timestamp_ms(count: Term) -> Term:
+    return epoch_ms(as_integer(count, "the milliseconds"))
+
+
 scalar("make_timestamp_ns")(
     lambda count: convert(as_integer(count, "the nanoseconds"), types.Timestamp("ns"))
 )

@@ -75,10 +75,13 @@ class HoppingWindows:
         owners, lower, upper, low, high = (
             gather(x, rows) for x in (owners, lower, upper, low, high)
         )
-        self.edges = [self._checked(lower), self._checked(upper)]
+        self._edges = lower, upper
         are_apart = bool((low[1:] >= high[:-1]).all())
         self.frames = Slices(FrameBounds(np.array([0, len(low)]), 0, 0, low, high), are_apart)
         self._lay_out_lists(partitions, owners)
+
+    def edge(self, upper: bool) -> Column:
+        return self._checked(self._edges[upper])
 
     def as_lists(self, column: Column) -> Column:
         """A value for each window as a list in each partition's first row, and null elsewhere."""
@@ -98,7 +101,8 @@ class HoppingWindows:
 
     def _checked(self, ticks: Array) -> FixedColumn:
         column = time_column(ticks, self._kind)
-        if ((ticks_of(column) != ticks) | (ticks == LIMITS.min) | (ticks == LIMITS.max)).any():
+        low, high = (-1, DAY) if self._kind is types.time else (LIMITS.min, LIMITS.max)
+        if ((ticks_of(column) != ticks) | (ticks <= low) | (ticks >= high)).any():
             raise ComputeError(f"the edge of a window is out of the range of {self._kind}")
         return column
 
@@ -123,10 +127,13 @@ class HoppingWindows:
     def _start_of(self, owners: Array, numbers: Array) -> Array:
         """Where these windows of these partitions start."""
         kind, clock, every, offset = self._kind, self._clock, self._spec.every, self._spec.offset
-        if every.is_fixed:
-            return every.advance(gather(offset.advance(self._origins, kind), owners), kind, numbers)
-        wall = offset.advance(every.advance(gather(self._origins, owners), clock, numbers), clock)
-        if not (isinstance(kind, types.Timestamp) and has_changes(kind)):
+        if every.months:  # so that "-1d" is the last day of every month
+            wall = every.advance(gather(self._origins, owners), clock, numbers)
+            wall = offset.advance(wall, clock)
+        else:
+            wall = gather(offset.advance(self._origins, clock), owners)
+            wall = every.advance(wall, clock, numbers)
+        if every.is_fixed or not (isinstance(kind, types.Timestamp) and has_changes(kind)):
             return wall
         instants, fits = from_wall_clock(wall, kind)
         if self._spec.grid is None:  # the clocks may have shown the first time once already
@@ -137,7 +144,8 @@ class HoppingWindows:
         """The partition and the number of each window that is near a row."""
         kind, (every, period, *_), count = self._kind, self._spec, len(starts) - 1
         bases = self._start_of(np.arange(count), np.zeros(count, np.int64))
-        self._checked(bases)
+        if kind is not types.time:
+            self._checked(bases)
         lasts, longest = gather(ticks, starts[1:] - 1), period.length(kind, 31)
         reach = max(np.abs(x - bases.astype(np.float64)).max() for x in (self._firsts, lasts))
         if reach + longest >= 2**63 - 2**40:

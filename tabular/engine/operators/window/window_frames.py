@@ -263,6 +263,7 @@ class Partitions:
     def _whole_frames(self, extent: Extent) -> Frames:
         unit, start, end = extent.unit, extent.start, extent.end
         if unit == "rows":
+            assert not isinstance(start, tuple) and not isinstance(end, tuple)
             far = self.length
             back = -far if start is None else int(min(max(start, -far), far))
             ahead = far if end is None else int(min(max(end + 1, -far), far))
@@ -271,9 +272,9 @@ class Partitions:
         high = self.bounds[1] if end is None else self._edge(unit, end, 1)
         return self._listed(low, high, start is None)
 
-    def _edge(self, unit: str, distance: float, beyond: int) -> Array:
+    def _edge(self, unit: str, distance: float | CalendarDistance, beyond: int) -> Array:
         """The first place at `distance` or, if `beyond`, the first past it."""
-        if unit == "range":
+        if unit == "range" or isinstance(distance, tuple):
             return self._range_edge(distance, bool(beyond))
         steps = int(min(max(distance, -self.length - 1), self.length)) + beyond
         runs, starts = self.ties

@@ -79,7 +79,7 @@ def _over_hopping(
     done = dict(zip(reduces, columns, strict=True))
     for window in windows:
         if declared := window.declaration:
-            done[window] = declared.compute(partitions, partitions.key, frame=found.edges)
+            done[window] = declared.compute(partitions, partitions.key, frame=found.edge)
     return {window: found.as_lists(column) for window, column in done.items()}
 
 

@@ -61,12 +61,13 @@ def add_business_days(moment: Column, count: Column, roll: str, **calendar: Any)
     days, known = _days(moment), _calendar(**calendar)
     if roll == "raise":
         reason = "which is not a business day, pass roll='forward' or 'backward'"
-        checked(moment, dtypes.int64, days.view(np.int64), np.is_busday(days, busdaycal=known),
-                reason=reason)  # fmt: skip
+        is_open = np.is_busday(days, busdaycal=known)
+        checked(moment, dtypes.int64, days.view(np.int64), is_open, reason=reason)
     counts = values_of(cast(count, dtypes.int32))
     direction: Any = "backward" if roll == "backward" else "forward"
     gaps = (np.busday_offset(days, counts, direction, busdaycal=known) - days).view(np.int64)
-    return offset(moment, *(FixedColumn(dtypes.int64, x) for x in (np.zeros(1, np.int64), gaps)))
+    no_months = FixedColumn(dtypes.int64, np.zeros(1, np.int64))
+    return offset(moment, no_months, FixedColumn(dtypes.int64, gaps))
 
 
 def _count_type(*kinds: DataType, **calendar: Any) -> DataType:

@@ -130,8 +130,8 @@ class Step(NamedTuple):
         limit = np.where((counts > 0) == (max(self) > 0), LIMITS.max, LIMITS.min)
         fits = (ticks != LIMITS.max) & (ticks != LIMITS.min)
         if not self.is_fixed:
-            amounts = (FixedColumn(dtypes.int64, counts * x) for x in (self.months, self.days))
-            moved = offset(time_column(ticks, kind), *amounts, strict=False)
+            months, days = (FixedColumn(dtypes.int64, counts * x) for x in self[:2])
+            moved = offset(time_column(ticks, kind), months, days, strict=False)
             ticks, fits = ticks_of(moved), fits if moved.valid is None else fits & moved.valid
         if self.ticks:
             ticks, is_exact = weighted_sum(ticks, 1, counts, self.ticks)
