@@ -49,7 +49,7 @@ def _zoned_type(
     return Timestamp(getattr(kind, "unit", "us"), zone)
 
 
-@null_if_any("dt.convert_zone", _zoned_type)
+@null_if_any("dt.convert_zone", _zoned_type, is_parallel=True)  # nothing is copied
 def convert_zone(moment: Column, zone: str) -> Column:
     """The same instants. A timestamp without a zone is taken to be in UTC."""
     return FixedColumn(_zoned_type(moment.type, zone), ticks_of(moment))
