@@ -291,8 +291,8 @@ class JoinVerbs(FrameBase):
 def _ticks(tolerance: float | str | dt.timedelta, key: Term) -> float:
     """A distance in the key's own unit."""
     is_time = types.is_temporal(key.type)
-    counts: Any = Real if getattr(key.type, "is_float", False) else Real | str
-    if not isinstance(tolerance, dt.timedelta | str if is_time else counts):
+    is_text = isinstance(tolerance, str) and not getattr(key.type, "is_float", False)
+    if not (is_text or isinstance(tolerance, dt.timedelta if is_time else Real)):
         wanted = "a timedelta or a period" if is_time else "a number"
         raise SchemaError(f"the tolerance for a key of {key.type} must be {wanted}")
     if not isinstance(tolerance, dt.timedelta | str):
