@@ -35,7 +35,7 @@ def expressions(m):
         "struct.with_fields": m.struct("k", "x").struct.with_fields(z=m.field("k") * m.field("x")),
         "str.json_decode": text.json_decode(record),
         "str.json_path_match": text.json_path_match("$.name"),
-        "str.extract_groups": m.col("url").str.extract_groups(r"//(\w+)\.(\w+)/"),
+        "str.extract_groups": m.col("url").str.extract_groups(r"//([^.]+)\.([a-z]+)/"),
     }
 
 

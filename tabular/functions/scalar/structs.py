@@ -28,7 +28,7 @@ def _field_type(kind: DataType, field: str) -> DataType:
     return fields[field]
 
 
-@function("struct.field", _field_type)
+@function("struct.field", _field_type, is_parallel=True)
 def get_field(struct: StructColumn, field: str) -> Column:
     return masked(struct.fields[field], struct.valid)
 
@@ -41,7 +41,7 @@ def _packed_type(*kinds: DataType, names: Sequence[str]) -> DataType:
     return types.Struct(zip(names, kinds, strict=True))
 
 
-@function("struct.pack", _packed_type, keeps_nulls=False)
+@function("struct.pack", _packed_type, keeps_nulls=False, is_parallel=True)
 def pack(*values: Column, names: Sequence[str]) -> Column:
     rows = row_count(*values)
     return StructColumn({k: spread(v, rows) for k, v in zip(names, values, strict=True)}, rows)

@@ -114,7 +114,9 @@ def cast(term: Term, kind: DataType, spelling: str, strict: bool) -> Term:
         return mark_json(calls.refusing(term, calls.negate(is_valid), "this text is not JSON"))
     if spelling == "json[]":
         if term.type is types.string:
-            return _decode(term, types.List(RawJson()), strict, "cast")
+            items = _decode(term, types.List(RawJson()), strict, "cast")
+            # In DuckDB a null in plain text stays JSON's own.
+            return items if is_json(term) else mark_json(map_items(_or_null, items))
         if is_json(term):
             return term
         return mark_json(map_items(lambda x: cast(x, types.string, "json", strict), term))
@@ -164,7 +166,11 @@ def _has_fractions(kind: DataType) -> bool:
 
 
 def _member(value: Term) -> Term:
-    return calls.coalesce(to_json(value), constant("null"))
+    return _or_null(to_json(value))
+
+
+def _or_null(text: Term) -> Term:
+    return calls.coalesce(text, constant("null"))
 
 
 def _concat(*parts: Term | str) -> Term:

@@ -99,8 +99,6 @@ class _Decoder(NamedTuple):
 
     def _scalar(self, nodes: Array, kind: DataType) -> Column:
         valid = self._require(nodes, _sources(kind) if self.rules == "python" else KINDS, kind)
-        if isinstance(kind, RawJson) and self.rules == "cast":
-            valid = nodes > 0  # a null is JSON too
         text = texts(self.tape, nodes, not isinstance(kind, RawJson)).with_validity(valid)
         if self.rules == "python" or not isinstance(kind, DType | types.Decimal):
             return convert(text, _stored_type(kind), self.mode)

@@ -90,24 +90,25 @@ def _range_type(*bounds: DataType, inclusive: bool = False) -> DataType:
     return types.List(dtypes.int64)
 
 
-@null_if_any("list.range", _range_type, can_fail=True)
+@function("list.range", _range_type, propagates_nulls=True, can_fail=True)
 def ranges(start: Column, stop: Column, step: Column, inclusive: bool = False) -> Column:
     """Whole numbers up to a stop, which is left out unless `inclusive`. A step of 0 gives none."""
-    bounds = (values_of(spread(cast(x, dtypes.int64), len(start))) for x in (start, stop, step))
-    starts, stops, steps = bounds
-    sizes = empty(len(start), np.int64)
+    starts, stops, steps = (values_of(cast(x, dtypes.int64)) for x in (start, stop, step))
+    rows, valid = row_count(start, stop, step), joint_validity(start, stop, step)
+    starts, stops = (x if len(x) == rows else np.full(rows, x[0]) for x in (starts, stops))
+    sizes = empty(rows, np.int64)
     _count_steps(starts, stops, steps, inclusive, sizes)
-    if start.valid is not None:
-        sizes *= start.valid
+    if valid is not None:
+        sizes *= valid
     if 8 * (total := sizes.sum(dtype=np.float64)) > installed_memory():
         raise LimitError(f"these ranges have {total:.3g} numbers, more than the memory holds")
     offsets = offsets_of(sizes)
     if len(step) == 1:
         values = expand_spans(offsets, starts, int(steps[0]))
     else:
-        rows = parent_rows(offsets)
-        values = starts[rows] + steps[rows] * (np.arange(len(rows)) - offsets[rows])
-    return pack_lists(offsets, FixedColumn(dtypes.int64, values))
+        owners = parent_rows(offsets)
+        values = starts[owners] + steps[owners] * (np.arange(len(owners)) - offsets[owners])
+    return pack_lists(offsets, FixedColumn(dtypes.int64, values)).with_validity(valid)
 
 
 def _join_type(kind: DataType, separator: str = "", ignore_nulls: bool = True) -> DataType:
@@ -134,11 +135,12 @@ def join(lists: Column, separator: str = "", ignore_nulls: bool = True) -> Colum
 @kernel
 def _count_steps(starts: Array, stops: Array, steps: Array, inclusive: bool, sizes: Array) -> None:
     for i in range(len(sizes)):
-        low, high = (starts[i], stops[i]) if steps[i] > 0 else (stops[i], starts[i])
-        further, stride = u64(high) - u64(low) - u64(not inclusive), u64(abs(steps[i]))
+        step = steps[i if len(steps) > 1 else 0]
+        low, high = (starts[i], stops[i]) if step > 0 else (stops[i], starts[i])
+        further, stride = u64(high) - u64(low) - u64(not inclusive), u64(abs(step))
         if stride > 1:
             further //= stride
-        has_any = (steps[i] != 0) & ((low < high) | (inclusive & (low == high)))
+        has_any = (step != 0) & ((low < high) | (inclusive & (low == high)))
         sizes[i] = select(has_any, i64(min(further, u64(FARTHEST))) + 1, 0)
 
 

@@ -11,14 +11,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tabular.column import Column, ListColumn, StructColumn, types
+from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
 from tabular.column.broadcast import joint_validity, row_count
 from tabular.column.concat import concat
 from tabular.column.layouts import nulls
 from tabular.column.nested_parts import masked
-from tabular.column.take import take, take_all
+from tabular.column.take import expand_spans, take, take_all
 from tabular.dtypes import DataType
-from tabular.functions.scalar.arguments import spread
+from tabular.functions.scalar.arguments import spread, values_of
 from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.lists.layout import align_lists, pack_lists
 from tabular.functions.scalar.spans import parent_rows
@@ -39,25 +39,36 @@ def _body_type(*kinds: DataType, body: Body, **options: Any) -> DataType:
     return body.type
 
 
-@function("list.transform", lambda *kinds, body, **options: types.List(body.type))
+@function("list.transform", lambda *kinds, body, **options: types.List(body.type), is_parallel=True)
 def transform(*columns: Column, body: Body, lists: int, strict: bool) -> Column:
     """The lambda's value for each item."""
     rows, valid = row_count(*columns), joint_validity(*columns[:lists])
     offsets, items = align_lists(columns[:lists], rows, valid)
+    captured = [spread(column, rows) for column in columns[lists:]]
     if not offsets[-1]:
         values = nulls(body.type, 0)
-    elif captured := [spread(column, rows) for column in columns[lists:]]:
-        values = concat([body(block) for block in _blocks(offsets, items, captured)])
+    elif all(_is_number(column) for column in captured):
+        values = body([*items, *(_repeat_rows(column, offsets) for column in captured)], offsets)
     else:
-        values = body(items, offsets)
+        values = concat([body(block) for block in _blocks(offsets, items, captured)])
     return pack_lists(offsets, values).with_validity(valid)
+
+
+def _is_number(column: Column) -> bool:
+    return isinstance(column, FixedColumn) and column.values.ndim == 1
+
+
+def _repeat_rows(column: Column, offsets: Array) -> Column:
+    values = values_of(column)
+    if values.itemsize != 8 or column.null_count:
+        return take(column, parent_rows(offsets))
+    return FixedColumn(column.type, expand_spans(offsets, values.view(np.int64), 0).view(values.dtype))
 
 
 def _blocks(offsets: Array, items: list[Column], captured: list[Column]) -> Iterator[list[Column]]:
     """Some items at a time, since a captured list is copied for every one of them."""
     parents = parent_rows(offsets)
-    widest = sum(map(_widest_row, captured))
-    step = max(thresholds.python_block_bytes // max(widest, 1), 1)
+    step = max(thresholds.python_block_bytes // max(sum(map(_widest_row, captured)), 1), 1)
     for start in range(0, len(parents), step):
         own = [column.slice(start, start + step) for column in items]
         yield [*own, *take_all(captured, parents[start : start + step])]

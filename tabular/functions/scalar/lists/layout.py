@@ -83,9 +83,14 @@ def filter_items(offsets: Array, items: Column, mask: Array | None) -> tuple[Arr
     """The lists with only the items that a mask marks."""
     if mask is None:
         return offsets, items
+    return marked_offsets(offsets, mask), take(items, true_rows(mask))
+
+
+def marked_offsets(offsets: Array, mask: Array) -> Array:
+    """The number of marked items before each offset."""
     kept = empty(len(offsets), np.int64)
     _count_marked(offsets, mask, kept)
-    return kept, take(items, true_rows(mask))
+    return kept
 
 
 def find_first(offsets: Array, mask: Array) -> Array:
@@ -97,7 +102,6 @@ def find_first(offsets: Array, mask: Array) -> Array:
 
 @kernel
 def _count_marked(offsets: Array, mask: Array, kept: Array) -> None:
-    """The number of marked items before each offset."""
     flags, position, count = view(mask, u8), 0, 0
     for i in range(len(offsets)):
         stop = offsets[i]

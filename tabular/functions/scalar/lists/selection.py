@@ -35,6 +35,7 @@ from tabular.functions.scalar.lists.layout import (
     filter_items,
     find_first,
     list_type,
+    marked_offsets,
     null_flags,
     pack_lists,
     present_items,
@@ -155,18 +156,29 @@ def _meeting_type(item: DataType, wanted: DataType) -> DataType:
 
 
 def _first_equal(offsets: Array, items: Column, wanted: Column) -> Array:
+    return find_first(offsets, _mark_equal(offsets, items, wanted))
+
+
+def _mark_equal(offsets: Array, items: Column, wanted: Column) -> Array:
     if not len(items) or items.type is types.null:
-        return np.full(len(offsets) - 1, -1)
+        return np.zeros(len(items), np.bool_)
     kind = _meeting_type(items.type, wanted.type)
     beside = wanted if len(wanted) == 1 else take(wanted, parent_rows(offsets))
     equal = compare(cast(items, kind), cast(beside, kind), "==")
     flags = values_of(equal)
-    return find_first(offsets, flags if equal.valid is None else flags & equal.valid)
+    return flags if equal.valid is None else flags & equal.valid
 
 
 @null_if_any("list.contains", returning(dtypes.bool_, _check_search))
 def contains(lists: Column, wanted: Column) -> Column:
     return FixedColumn(dtypes.bool_, _first_equal(*unpack_lists(lists), wanted) >= 0)
+
+
+@null_if_any("list.count_matches", returning(dtypes.int64, _check_search))
+def count_matches(lists: Column, wanted: Column) -> Column:
+    offsets, items = unpack_lists(lists)
+    before = marked_offsets(offsets, _mark_equal(offsets, items, wanted))
+    return FixedColumn(dtypes.int64, np.subtract(before[1:], before[:-1], empty(len(lists), np.int64)))
 
 
 @null_if_any("list.find", returning(dtypes.int64, _check_search))

@@ -18,7 +18,7 @@ from tabular.plan.expr.namespaces.namespace import Namespace
 from tabular.plan.expr.nested import NestedSchema, concat_items, element
 from tabular.plan.literals import constant
 from tabular.plan.node_builder import as_list
-from tabular.plan.terms import Items, Reduce, Term, Window, contains, inputs_first
+from tabular.plan.terms import Const, Items, Reduce, Term, Window, contains, inputs_first
 from tabular.tensors.layout import as_integers
 
 if TYPE_CHECKING:
@@ -165,9 +165,11 @@ class ListNamespace(Namespace):
         """How many items equal this, or for None how many are null."""
 
         def build(lists: Term, wanted: Term) -> Term:
-            item = lambdas.each_item(lists)
-            matches = lambdas.keep(lists, {item: lists}, calls.not_distinct(item, wanted))
-            return lambdas.length(matches)
+            found = calls.look_up("list.count_matches", lists, wanted)
+            if isinstance(wanted, Const) and wanted.value is not None:
+                return found
+            sizes = map(lambdas.length, (lists, calls.function("list.drop_nulls", lists)))
+            return calls.coalesce(found, calls.apply("subtract", *sizes))
 
         return self._expr._derive("list.count_matches", build, element)
 
@@ -285,7 +287,8 @@ class ListNamespace(Namespace):
         def build(lists: Term) -> Term:
             is_long = calls.compare(">", lambdas.length(lists), constant(len(names)))
             reason = f"a list has more items than the {len(names)} fields; cut it with list.head"
-            return as_struct(calls.refusing(lists, is_long, reason), names)
+            packed = as_struct(calls.refusing(lists, is_long, reason), names)
+            return calls.only_if(packed, calls.is_not_null(lists))
 
         return self._expr._derive("list.to_struct", build)
 
@@ -365,5 +368,4 @@ def as_struct(lists: Term, names: Sequence[str]) -> Term:
     items = (
         calls.function("list.get", lists, constant(k), strict=False) for k in range(len(names))
     )
-    packed = calls.function("struct.pack", *items, names=tuple(names))
-    return calls.only_if(packed, calls.is_not_null(lists))
+    return calls.function("struct.pack", *items, names=tuple(names))
