@@ -44,6 +44,7 @@ nav:
   - Computing:
       - frames.md
       - functions.md
+      - nested.md
       - time-series.md
       - sql.md
       - tensors.md

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -129,4 +130,18 @@ class _Namespace:
 
     def __getattr__(self, method: str) -> Any:
         getattr(getattr(col(""), self._name), method)  # raises if there is none
+        if method == "json_decode":
+            return self._json_decode
         return partial(self._series._run, (self._name, method))
+
+    def _json_decode(self, dtype: Any = None, *, strict: bool = True) -> Any:
+        """Without a type, it takes the one that the JSON reader infers from all the rows."""
+        if dtype is None:
+            from tabular.frame.read_scan import scan
+
+            text = col(self._series.name).str
+            values = text._call("json.extract", "$", answer="json", matches="one", strict=strict)
+            lines = self._series.to_frame().select(('{"v":' + values + "}\n").str.join()).item()
+            source = io.BytesIO((lines or '{"v":null}').encode())
+            dtype = scan(source, format="jsonl").schema["v"]
+        return self._series._run(("str", "json_decode"), dtype, strict=strict)

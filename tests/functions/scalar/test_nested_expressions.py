@@ -104,6 +104,13 @@ def test_json_that_does_not_fit_is_null_unless_strict():
     assert found == [[1, 2], [None, None, None], None, None, None]
 
 
+def test_a_series_infers_the_type_of_its_json():
+    assert FRAME["record"].str.json_decode().struct.field("l").dtype == tb.List(tb.int64)
+    texts = tb.Frame({"x": ["[1,\n 2]", "[0.5]", None, "["]})["x"]
+    assert texts.str.json_decode(strict=False).to_list() == [[1.0, 2.0], [0.5], None, None]
+    assert texts.tail(2).str.json_decode(strict=False).to_list() == [None, None]
+
+
 @pytest.mark.parametrize(
     ("rows", "build", "message"),
     [

@@ -62,7 +62,9 @@ def _repeat_rows(column: Column, offsets: Array) -> Column:
     values = values_of(column)
     if values.itemsize != 8 or column.null_count:
         return take(column, parent_rows(offsets))
-    return FixedColumn(column.type, expand_spans(offsets, values.view(np.int64), 0).view(values.dtype))
+    return FixedColumn(
+        column.type, expand_spans(offsets, values.view(np.int64), 0).view(values.dtype)
+    )
 
 
 def _blocks(offsets: Array, items: list[Column], captured: list[Column]) -> Iterator[list[Column]]:

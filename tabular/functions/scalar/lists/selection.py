@@ -178,7 +178,9 @@ def contains(lists: Column, wanted: Column) -> Column:
 def count_matches(lists: Column, wanted: Column) -> Column:
     offsets, items = unpack_lists(lists)
     before = marked_offsets(offsets, _mark_equal(offsets, items, wanted))
-    return FixedColumn(dtypes.int64, np.subtract(before[1:], before[:-1], empty(len(lists), np.int64)))
+    return FixedColumn(
+        dtypes.int64, np.subtract(before[1:], before[:-1], empty(len(lists), np.int64))
+    )
 
 
 @null_if_any("list.find", returning(dtypes.int64, _check_search))
