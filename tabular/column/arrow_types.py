@@ -208,13 +208,13 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     return listed
 
 
-def _metadata(entries: dict[str, Any], attrs: Mapping[str, Any]) -> dict[bytes | str, str]:
+def _metadata(entries: dict[str, Any], attrs: Mapping[str, Any]) -> dict[str, str]:
     if encoded := encode_attrs(attrs):
         entries = {**entries, "attrs": encoded}
     if not entries:
         return {}
     shown = {name: x for name, x in encoded.items() if _is_shown(name, x)}
-    return {METADATA_KEY: json.dumps({"version": METADATA_VERSION, **entries}), **shown}
+    return {METADATA_KEY.decode(): json.dumps({"version": METADATA_VERSION, **entries}), **shown}
 
 
 def _is_shown(name: str, value: Any) -> bool:

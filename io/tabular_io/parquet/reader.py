@@ -93,7 +93,7 @@ class ParquetTable(ArrowTable):
 
     def _find_decoders(self, schema: Schema) -> tuple[dict[str, Decoder], dict[str, Decoder]]:
         """The decoders of periods and intervals, and those of Spark's calendar."""
-        outline, decoders, rebasers = self._outline[0], dict(self.decoders), {}
+        outline, decoders, rebasers = self._outline[0], dict(self.decoders), dict[str, Decoder]()
         is_spark = b"org.apache.spark." in self.footer.description.metadata
         if not is_spark and all(x.converted_type != "INTERVAL" for x in self._leaves):
             return decoders, {}
@@ -153,7 +153,7 @@ class ParquetTable(ArrowTable):
     def _read_stored_schema(self) -> pa.Schema:
         stored = self._outline[1]
         if self._has_int96:
-            settings = {"coerce_int96_timestamp_unit": self._int96_unit, **_EXTENSIONS}
+            settings: Any = {"coerce_int96_timestamp_unit": self._int96_unit, **_EXTENSIONS}
             with closing(self._open(metadata=self._metadata, **settings)) as reader:
                 stored = reader.schema_arrow
         return _with_geometries(stored, self._leaves)

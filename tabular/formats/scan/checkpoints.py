@@ -61,7 +61,7 @@ def _is_index(found: Input) -> bool:
 
 def _is_named_for_tensors(found: Input) -> bool:
     named = registry.format_by_suffix(found.name)
-    return named.load_tensors is not None if named else found.name.endswith(".mat")
+    return named is not None and named.load_tensors is not None
 
 
 def _shard_names(index: Input) -> set[str]:

@@ -161,8 +161,8 @@ class DeltaLog:
         root, folder = self._root, self._root.folder()
         if not self._files:
             pq.ParquetWriter(empty := pa.BufferOutputStream(), self._declared).close()
-            file = Spool(name, iter([empty.getvalue().to_pybytes()])).file()
-            return [ListedFile(name, folder, "", file)]
+            spool = Spool(name, iter([empty.getvalue().to_pybytes()]))
+            return [ListedFile(name, folder, "", spool.file())]
         known = {self.path_of(entry): entry for entry in listed} if root.store else {}
         found = []
         for path, logged in self._files.items():
