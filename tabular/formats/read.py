@@ -22,7 +22,13 @@ from tabular.formats.limits import Limits
 from tabular.formats.protocol import Format, ReadOptions, WorkerMap
 from tabular.formats.rejects import Rejects
 from tabular.formats.scan.dataset import Dataset
-from tabular.formats.scan.open_inputs import Opened, join_small_files, open_if_room, open_inputs
+from tabular.formats.scan.open_inputs import (
+    Opened,
+    join_small_files,
+    open_if_room,
+    open_inputs,
+    wanted_inputs,
+)
 from tabular.formats.storage.sources import Input, Source, find_inputs
 from tabular.formats.storage.stores import StorageOptions
 from tabular.thresholds import thresholds
@@ -86,8 +92,8 @@ def preview_source(
     storage_options: StorageOptions = None,
 ) -> tuple[Batch, bool]:
     """The first rows and whether their types are provisional, from as little input as will do."""
-    inputs = find_inputs(source, storage_options)
     asked = None if format is None else registry.get_format(format)
+    inputs = wanted_inputs(find_inputs(source, storage_options), asked)
     with suppress(FormatError, SchemaError):  # the rest of the input may set these right
         start = open_inputs(inputs[:1], asked, Rejects(), at_least=thresholds.preview_bytes)
         is_whole = start[0].input.is_complete
