@@ -17,7 +17,7 @@ from tabular.query.functions.registry import AGGREGATES, SCALARS, scalar
 SCALARS.deferred += f"{__package__}.lists", f"{__package__}.json"
 
 _TEXTS = types.string, types.List(types.string)
-_PICKS = re.compile(r"only_if|any\.choose|list\.(?!join|transform|reduce|aggregate)\w+")
+_PICKS = re.compile(r"only_if|any\.choose|list\.(?!join|lookup|transform|reduce|aggregate)\w+")
 
 
 def mark_json(term: Term) -> Term:
