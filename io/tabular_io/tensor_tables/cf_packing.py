@@ -60,9 +60,12 @@ class Packing:
         if default_fill and "_FillValue" not in attrs and dtype.name in DEFAULT_FILLS:
             self._fills += self._as_stored(DEFAULT_FILLS[dtype.name])
 
-    def column(self, stored: Array) -> Column:
-        """A row for each index of the first axis. A gap is a null, or NaN inside a cell."""
-        if stored.ndim > 1 and self.dtype.kind == "f":
+    def column(self, stored: Array, whole_cells: bool = False) -> Column:
+        """A row for each index of the first axis. A gap is a null, or NaN inside a cell.
+
+        With `whole_cells`, or in integers that declare no gaps, a cell of only gaps is a null.
+        """
+        if stored.ndim > 1 and self.dtype.kind == "f" and not whole_cells:
             return column_of(self.array(stored))
         stored = self._viewed(stored)
         missing = self._missing(stored, self._fills)

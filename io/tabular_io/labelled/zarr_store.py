@@ -1,0 +1,265 @@
+"""Zarr stores of version 2 and 3, through the zarr library, which takes a lot on trust.
+
+Its metadata is checked first, and each chunk as it is fetched.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import struct
+import warnings
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from math import prod
+from pathlib import Path
+from posixpath import basename, dirname, join
+from typing import Any
+
+import numpy as np
+
+from tabular.column import Schema
+from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
+from tabular.formats.protocol import ReadOptions, Table, WriteOptions, Writer
+from tabular.formats.storage.file import File
+from tabular.formats.storage.folders import RemoteFolder
+from tabular.formats.storage.stores import concurrently
+from tabular.formats.storage.zarr_folder import DOCUMENTS, ZarrFolder
+from tabular_io.labelled import OWN_GROUP, library
+from tabular_io.labelled.source import Source, Written, group_paths, no_group, reading
+from tabular_io.labelled.table import tables_of
+from tabular_io.tensor_tables import metadata
+from tabular_io.tensor_tables.cf_packing import Packing, is_packable
+
+zarr = library("zarr")
+
+
+def keys(file: File, options: ReadOptions) -> list[str]:
+    return _Hierarchy(file, options).keys()
+
+
+def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:
+    return tables_of([_open(file, options) for file in files], options)
+
+
+def _open(file: File, options: ReadOptions) -> Source:
+    xarray, tree = library("xarray"), _Hierarchy(file, options)
+    paths = group_paths(file.name, options.key, tree.keys)
+    if not all(_is_group(tree.members(dirname(x)).get(basename(x), {})) for x in paths[1:]):
+        raise no_group(file.name, options.key, tree.keys())
+    store, groups, written = _CheckedStore(tree.file), [], None
+    for path in paths:
+        with reading(file.name, f"the group {path or '/'!r}"):
+            group = xarray.backends.ZarrStore.open_group(
+                store, "r", group=path or None, consolidated=False, zarr_format=tree.version
+            )
+            attrs = group.get_attrs()
+            if OWN_GROUP in tree.members(path) and path == paths[-1]:
+                written = Written.parse(file, group.members[OWN_GROUP].attrs.get(metadata.KEY))
+        variables = {}
+        for name, document in sorted(tree.members(path).items()):
+            if not _is_group(document):
+                with reading(file.name, f"the array {join(path, name)!r}"):
+                    variables[name] = _variable(group, name)
+                    store.watch(group.members[name], variables[name], document, written)
+        groups.append((variables, attrs))
+    with reading(file.name, "its variables"):
+        source = Source.of_groups(file.name, groups)
+    source.opened, source.written = partial(_unchanged, file), written
+    return source
+
+
+def _variable(group: Any, name: str) -> Any:
+    array = group.members[name]
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    if array.ndim and not names:
+        raise ValueError("it lacks the metadata that names its dimensions, which xarray writes")
+    return group.open_store_variable(name)
+
+
+@contextmanager
+def _unchanged(file: File) -> Iterator[None]:
+    yield
+    file.check_unchanged()
+
+
+def _is_group(document: Mapping[str, Any]) -> bool:
+    return bool(document) and "shape" not in document
+
+
+class _Hierarchy:
+    """The groups and arrays of a store, by their own metadata. A consolidated copy may be stale."""
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        if not isinstance(file, ZarrFolder):
+            raise FormatError(file.name, "it is not a Zarr store: no folder with zarr.json or .zgroup")
+        self.file, self._limits = file, options.limits
+        self._members: dict[str, dict[str, dict[str, Any]]] = {}
+        self._documents: Sequence[str] = DOCUMENTS
+        root = self._document("")
+        if not _is_group(root):
+            raise FormatError(file.name, "it is one Zarr array; read the group above it, with variables=")
+        self.version = 3 if "node_type" in root else 2
+        self._documents = DOCUMENTS[:1] if self.version == 3 else DOCUMENTS[:0:-1]
+        copy = root.get("consolidated_metadata") if self.version == 3 else self._json(".zmetadata")
+        listed = (copy or {}).get("metadata", {})
+        self._expected = {*listed} if self.version == 3 else {*map(dirname, listed)} - {""}
+
+    def keys(self, path: str = "") -> list[str]:
+        """The groups that have more than coordinates."""
+        self._limits.check("nesting", path.count("/"), self.file.name)
+        members = self.members(path)
+        inner = sorted(name for name, document in members.items() if _is_group(document))
+        found = [key for name in inner for key in self.keys(join(path, name))]
+        arrays = sorted(members.keys() - inner)
+        has_data = any(not found or self._dims(path, name) != [name] for name in arrays)
+        return [path or "/"] * has_data + found
+
+    def _dims(self, path: str, name: str) -> Any:
+        if self.version == 3:
+            return self.members(path)[name].get("dimension_names")
+        return (self._json(join(path, name, ".zattrs")) or {}).get("_ARRAY_DIMENSIONS")
+
+    def members(self, path: str) -> dict[str, dict[str, Any]]:
+        if path not in self._members:
+            names = [name for name in self.file.subfolders(path) if not name.startswith(".")]
+            inner = [join(path, name) for name in names]
+            for lost in sorted({x for x in self._expected if dirname(x) == path} - {*inner}):
+                raise FormatError(self.file.name, f"its metadata lists {lost!r}, which is missing")
+            each: Any = concurrently if self.file.url else map
+            self._members[path] = dict(zip(names, each(self._document, inner), strict=True))
+        return self._members[path]
+
+    def _document(self, path: str) -> dict[str, Any]:
+        for name in self._documents:
+            if (document := self._json(key := join(path, name))) is not None:
+                if re.search("pickle", _codecs(document), re.IGNORECASE):
+                    raise FormatError(self.file.name, f"{key} asks for pickle, which would run code")
+                return document
+        lacking = " or ".join(join(path, name) for name in self._documents)
+        raise FormatError(self.file.name, f"metadata is missing, so it is damaged or half written: no {lacking}")
+
+    def _json(self, key: str) -> dict[str, Any] | None:
+        with self.file.folder.reading(self.file.name):
+            text = self.file.folder.read(key)
+        with reading(self.file.name, f"the metadata in {key}"):
+            return None if text is None else dict(json.loads(text))
+
+
+def _codecs(document: Mapping[str, Any]) -> str:
+    return json.dumps([document.get(field) for field in ("codecs", "filters", "compressor")])
+
+
+class _CheckedStore(zarr.storage.WrapperStore):  # type: ignore[name-defined,misc]
+    """A chunk that is absent stands for the fill value, so only some losses can be told."""
+
+    def __init__(self, file: ZarrFolder) -> None:
+        if isinstance(folder := file.folder, RemoteFolder):
+            from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+
+            system = AsyncFileSystemWrapper(folder.store.system, asynchronous=True)
+            inner = zarr.storage.FsspecStore(system, read_only=True, path=folder.prefix.rstrip("/"))
+        else:
+            inner = zarr.storage.LocalStore(Path(file.path), read_only=True)
+        super().__init__(inner)
+        self._file = file
+        self._complete: set[str] = set()
+        self._needed: set[str] = set()
+        self._in_blosc: set[str] = set()
+        #: The arrays whose fill value looks like data, with that value.
+        self._plausible: dict[str, Any] = {}
+        self._arrays: set[str] = set()
+
+    def watch(self, array: Any, variable: Any, document: Any, written: Written | None) -> None:
+        path, shape = array.path, array.shards or array.chunks
+        self._arrays.add(path)
+        last = (document.get("codecs") or [document.get("compressor") or {}])[-1]
+        self._in_blosc |= {path} if "blosc" in (last.get("name"), last.get("id")) else set()
+        if written and basename(path) in written.schema and variable.sizes.items() <= written.sizes.items():
+            self._complete.add(path)
+        elif variable.dims == (basename(path),):  # no two of a dimension's labels are equal
+            chunks = range(-(-(array.shape[0] - 1) // shape[0]) * (shape[0] > 1))
+            self._needed |= {join(path, array.metadata.encode_chunk_key((k,))) for k in chunks}
+        elif is_packable(array.dtype) and min(prod(shape), array.size) > 1:
+            fill = np.array([array.fill_value or 0], array.dtype)
+            if not np.isnan(value := Packing(fill.dtype, variable.attrs, False, True).array(fill)[0]):
+                self._plausible[path] = value
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        name, path = self._file.name, dirname(key)
+        with self._file.folder.reading(name):
+            found = await super().get(key, prototype, byte_range)
+        while path and path not in self._arrays:
+            path = dirname(path)
+        if not path or basename(key).startswith((".", "zarr.json")):
+            return found
+        if found is None and (path in self._complete or key in self._needed):
+            raise FormatError(name, f"the chunk {key} is missing")
+        if found is None and (value := self._plausible.pop(path, None)) is not None:
+            message = (
+                f"{name}: the chunk {key} is absent, and is read as {value} throughout; Zarr leaves "
+                "out such a chunk, but so does a write that did not finish"
+            )
+            warnings.warn(message, TabularWarning, stacklevel=1)
+        if found is not None and byte_range is None and path in self._in_blosc:
+            # Blosc would read past the end.
+            stated = int.from_bytes(found[12:16].to_bytes(), "little")
+            if len(found) < max(stated, 16):
+                raise FormatError(name, f"the chunk {key} is cut short or damaged")
+        return found
+
+
+def writer(path: Path, schema: Schema, options: WriteOptions) -> Writer:
+    from tabular_io.labelled.writer import GridWriter
+
+    codec = options.settings.get("compression", "zstd")
+    if codec not in (known := ("none", "gzip", "zstd")):
+        raise SchemaError(f"no compression {codec!r}{suggestion(str(codec), known)}")
+    if (version := options.settings.get("zarr_format", 3)) not in (2, 3):
+        raise SchemaError(f"zarr_format is 2 or 3, not {version!r}")
+    return GridWriter(path, schema, options, partial(_creating, path, codec, version), "Zarr")
+
+
+@contextmanager
+def _creating(path: Path, codec: str, version: int) -> Iterator[_NewStore]:
+    store = zarr.storage.LocalStore(path)
+    yield _NewStore(zarr.create_group(store, zarr_format=version), codec, version)
+    with warnings.catch_warnings():  # version 3 has not yet adopted what xarray looks for first
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(store)
+
+
+class _NewStore:
+    def __init__(self, group: Any, codec: str, version: int) -> None:
+        self._group, self._version = group, version
+        named = {"id": codec} if version == 2 else {"name": codec, "configuration": {}}
+        self._compressor = None if codec == "none" else named
+
+    def create(self, name: str, layout: Any) -> Any:
+        attrs, fill = _as_json(layout.attrs), layout.fill
+        if self._version == 2:
+            attrs["_ARRAY_DIMENSIONS"] = layout.dims
+        elif fill is not None:  # as xarray spells it
+            is_float = layout.dtype.kind == "f"
+            attrs["_FillValue"] = b64encode(struct.pack("<d", fill)).decode() if is_float else int(fill)
+        return self._group.create_array(
+            name,
+            shape=layout.shape,
+            chunks=layout.chunks,
+            dtype=str if layout.dtype.kind == "O" else layout.dtype,
+            fill_value=fill,
+            compressors=self._compressor,
+            attributes=attrs,
+            dimension_names=layout.dims if self._version == 3 else None,
+            config={"write_empty_chunks": True},  # so that a missing one is known to be lost
+        )
+
+    def finish(self, attrs: Mapping[str, Any], written: str) -> None:
+        self._group.update_attributes(_as_json(attrs))
+        self._group.create_group(OWN_GROUP, attributes={metadata.KEY: written})
+
+
+def _as_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: np.asarray(value).tolist() for name, value in attrs.items()}
