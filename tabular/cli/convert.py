@@ -21,6 +21,7 @@ from tabular.cli.options import (
     debug_option,
     keys_of,
     memory_limit_option,
+    parse_columns,
     parse_format,
     parse_separator,
     reader_options,
@@ -75,6 +76,14 @@ class _Conversion:
 )
 @click.option("--excel", is_flag=True, default=None, help="CSV: write it safe for a spreadsheet.")
 @click.option("--compression", metavar="CODEC", help="Such as zstd, gzip or none.")
+@click.option(
+    "--dims",
+    multiple=True,
+    callback=parse_columns,
+    metavar="A,B",
+    help="netCDF and Zarr: the columns to write as dimensions.",
+)
+@click.option("--zarr-format", type=click.IntRange(2, 3), metavar="2|3", help="Zarr: its version.")
 @click.option("--like", metavar="MODEL", help="ONNX: the model whose weights to replace.")
 @memory_limit_option
 @cluster_option
@@ -116,6 +125,8 @@ def command(
     worker_map = None if client is None else ClusterMap(client)
     format = registry.get_format(reader.format) if reader.format else None
     opened = open_shards(inputs, format, options.rejects, worker_map)
+    if registry.family(output.format) == "labelled" and format is None:
+        opened = [*map(_with_dimensions, opened)]
     if not registry.takes_key(opened[0].format) and output.format.name == "hdf5" and not out_key:
         # The input has one table, so the key can only be meant for the output.
         output.options = replace(output.options, key=options.key)
@@ -132,6 +143,15 @@ def command(
         _write_rejects(options, listing)
     if target != "-":
         say(f"{output.name}: {written}")
+
+
+def _with_dimensions(opened: Opened) -> Opened:
+    """For a format that can hold them, netCDF-4 is read with all its dimensions and times."""
+    named = registry.format_by_suffix(opened.file.name, plugins=False)
+    is_netcdf = opened.format.name == "hdf5" and named is not None and named.name == "netcdf"
+    if not (is_netcdf and opened.file.is_readable_here):
+        return opened
+    return opened._replace(format=registry.get_format("netcdf4"))
 
 
 def _convert_table(job: _Conversion, worker_map: ClusterMap | None) -> str:

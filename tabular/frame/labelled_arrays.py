@@ -151,5 +151,7 @@ def from_xarray(dataset: Any, rows: Names = None) -> Frame:
     >>> tb.from_xarray(rain).to_dict()
     {'day': [1, 2], 'mm': [0.5, None]}
     """
-    schema, batch = deferred("tabular_io.labelled.table", "dataset_table")(dataset, rows).read(Request())
+    schema, batch = deferred("tabular_io.labelled.table", "dataset_table")(dataset, rows).read(
+        Request()
+    )
     return Frame._of(batch, schema)

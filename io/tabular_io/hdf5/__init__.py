@@ -16,10 +16,10 @@ def recognises(head: bytes) -> bool:
 FORMATS = (
     deferred_format(
         "hdf5",
-        [".h5", ".hdf5", ".hdf", ".he5", ".h5ad"],
+        [".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc"],
         recognises,
         __name__,
-        read_settings=["allow_external", "raw"],
+        read_settings=["allow_external", "raw", "variables", "rows"],
         write_settings=["compression"],
     ),
 )

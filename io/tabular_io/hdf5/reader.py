@@ -16,6 +16,7 @@ from tabular_io.hdf5.groups import dataset_table, datasets_among, group_table, t
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
 from tabular_io.hdf5.netcdf import Variable, is_netcdf
 from tabular_io.hdf5.pandas_stores import is_pandas, pandas_table
+from tabular_io.labelled import OWN_GROUP
 from tabular_io.tensor_tables.parts import PartsTable
 from tabular_io.tensor_tables.stored import Stored, StoredTensors
 from tabular_io.tensor_tables.tables import tensors_table
@@ -26,11 +27,21 @@ TENSORS = "tensors"
 def keys(file: File, options: ReadOptions) -> list[str]:
     store = LinkedFiles(file, options)
     with store.opened():
-        return _keys(store)
+        if not _is_labelled(store, options):
+            return _keys(store)
+    from tabular_io.labelled import netcdf
+
+    return netcdf.keys(file, options)
 
 
 def open_table(file: File, options: ReadOptions) -> Table:
     store = LinkedFiles(file, options)
+    with store.opened():
+        is_labelled = _is_labelled(store, options)
+    if is_labelled:
+        from tabular_io.labelled.netcdf import open_tables
+
+        return open_tables([file], options)[0]
     with store.opened():
         key = _only_key(store) if options.key is None else options.key
         node = store.find(store.root(), key)
@@ -62,7 +73,15 @@ def load_tensors(file: File, options: ReadOptions) -> StoredTensors:
             for dataset in (x for x in datasets if x.shape is not None):
                 stored = Variable(dataset).stored() if unpacks else dataset.stored(mmap)
                 arrays[dataset.node.path] = stored
+        frame = {} if _is_labelled(store, options) else frame
         return StoredTensors(file, own_tensors(store, arrays), read_attrs(store, root), frame)
+
+
+def _is_labelled(store: LinkedFiles, options: ReadOptions) -> bool:
+    """Whether netCDF's full reading is asked for, or is how the frame in the file was written."""
+    if options.settings.keys() & {"variables", "rows"}:
+        return True
+    return not store.is_raw and store.find(store.root(), OWN_GROUP) is not None
 
 
 def _table_at(store: LinkedFiles, node: Hdf5Object) -> PartsTable:

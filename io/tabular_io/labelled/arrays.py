@@ -53,7 +53,9 @@ def dense(column: Column) -> tuple[Array, Array | None]:
     if isinstance(kind, types.Timestamp | types.Duration):
         values = values.view(f"{'M' if isinstance(kind, types.Timestamp) else 'm'}8[{kind.unit}]")
     elif types.is_temporal(kind):
-        values = values.view("m8[ns]") if kind is types.time else values.astype("M8[D]").astype("M8[s]")
+        values = (
+            values.view("m8[ns]") if kind is types.time else values.astype("M8[D]").astype("M8[s]")
+        )
     if valid is None or valid.all():
         return values, None
     return values, np.broadcast_to(valid.reshape(-1, *[1] * (values.ndim - 1)), values.shape)
@@ -69,7 +71,10 @@ def as_array(column: Column, calendar: str | None = None) -> Array:
         return dates
     if valid is None or values.dtype == object:
         return values.copy()
-    if values.dtype.kind in "iu" and max(int(values[valid].max(initial=0)), -int(values[valid].min(initial=0))) > 2**53:
+    if (
+        values.dtype.kind in "iu"
+        and max(int(values[valid].max(initial=0)), -int(values[valid].min(initial=0))) > 2**53
+    ):
         raise ValueError("its nulls need NaN, and a float would round its integers")
     filled = values.astype(np.float64 if values.dtype.kind in "iub" else values.dtype)
     filled[~valid] = "NaT" if values.dtype.kind in "Mm" else np.nan

@@ -74,11 +74,15 @@ class Decoder:
         if self._convert:
             values = self._convert(values)
         if values.dtype.kind == "O":
-            column = from_python(values.tolist(), types.string if self._convert else self._item_type)
+            column = from_python(
+                values.tolist(), types.string if self._convert else self._item_type
+            )
         else:
             column = column_of(values)
             column = relabel(column, self._item_type or column.type)
-        return column if valid is None else take(column, np.where(valid, valid.cumsum() - 1, -1), True)
+        return (
+            column if valid is None else take(column, np.where(valid, valid.cumsum() - 1, -1), True)
+        )
 
     def _present(self, stored: Array) -> tuple[Array, Array | None]:
         """The values that are not missing, and where they were."""

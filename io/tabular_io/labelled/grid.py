@@ -28,7 +28,14 @@ from tabular_io.tensor_tables.cf_packing import SCALING
 from tabular_io.tensor_tables.parts import unique_name
 
 # How netCDF-4 keeps its books in HDF5.
-_PLUMBING = ("CLASS", "NAME", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties", "_nc3_strict")
+_PLUMBING = (
+    "CLASS",
+    "NAME",
+    "_Netcdf4Dimid",
+    "_Netcdf4Coordinates",
+    "_NCProperties",
+    "_nc3_strict",
+)
 
 
 class Variable(NamedTuple):
@@ -43,7 +50,9 @@ def check_columns(schema: Schema) -> None:
     for name, kind in schema.items():
         item = item_type(kind)
         if isinstance(kind, types.List) and isinstance(item, DType):
-            raise SchemaError(f"column {name!r} is {kind}; cast it to a tensor type, to give it axes")
+            raise SchemaError(
+                f"column {name!r} is {kind}; cast it to a tensor type, to give it axes"
+            )
         if isinstance(item, types.Struct | types.Map | types.Decimal):
             raise SchemaError(f"column {name!r} is {kind}, which a labelled array cannot hold")
 
@@ -132,7 +141,9 @@ class Grid:
         """The dimensions of the rows, and the names for the axes of cells."""
         schema = self._schema
         if dims is None:
-            stated = (x[: len(x) - cell_rank(schema[name])] for name, x in self._stated.items() if x)
+            stated = (
+                x[: len(x) - cell_rank(schema[name])] for name, x in self._stated.items() if x
+            )
             rows = max(stated, key=len, default=[])
             is_flat = all(dim in schema and not cell_rank(schema[dim]) for dim in rows)
             is_bare = len(rows) == 1 and rows[0] not in schema
@@ -159,7 +170,9 @@ class Grid:
 
     def _survey(self, keys: Mapping[str, list[str]]) -> dict[str, Batch]:
         """Count the rows, and give the distinct ones of each of these columns with its keys."""
-        found = {name: [Batch.empty(self._schema).select([*own, name])] for name, own in keys.items()}
+        found = {
+            name: [Batch.empty(self._schema).select([*own, name])] for name, own in keys.items()
+        }
         self._count, self._cells = 0, dict[str, tuple[int, ...]]()
         for batch in (part() for part in self._parts):
             self._count += len(batch)
@@ -175,7 +188,9 @@ class Grid:
         return {name: _distinct(Batch.concat(pieces)) for name, pieces in found.items()}
 
     def _is_whole_grid(self) -> bool:
-        if prod(self.sizes.values()) != self._count or any(x.null_count for x in self._labels.values()):
+        if prod(self.sizes.values()) != self._count or any(
+            x.null_count for x in self._labels.values()
+        ):
             return False
         done = 0
         for part in self._parts if len(self.rows) > 1 else ():
@@ -204,12 +219,18 @@ class Grid:
     def _axes(self, name: str, given: Sequence[str]) -> list[str]:
         kind, stated = self._schema[name], self._stated[name] or []
         rank = cell_rank(kind)
-        shape = kind.shape if isinstance(kind, types.TensorType) else self._cells.get(name, [0] * rank)
+        shape = (
+            kind.shape if isinstance(kind, types.TensorType) else self._cells.get(name, [0] * rank)
+        )
         names = stated[len(stated) - rank :] if stated else given if len(given) == rank else []
         axes: list[str] = []
         for axis, size in enumerate(shape):
             dim = names[axis] if names else None
-            if dim is None or dim in (*self._schema, *self.rows, *axes) or self.sizes.get(dim, size) != size:
+            if (
+                dim is None
+                or dim in (*self._schema, *self.rows, *axes)
+                or self.sizes.get(dim, size) != size
+            ):
                 dim = self._unnamed(f"{name}_axis_{axis}")
             self.sizes[dim] = size
             axes.append(dim)
@@ -224,7 +245,10 @@ class Grid:
             if dims is None or name in self.variables or np.ndim(value) != len(dims):
                 continue
             sizes = dict(zip(dims, np.shape(value), strict=True))
-            if all(x not in self._schema and x not in self.rows and self.sizes.get(x, n) == n for x, n in sizes.items()):
+            if all(
+                x not in self._schema and x not in self.rows and self.sizes.get(x, n) == n
+                for x, n in sizes.items()
+            ):
                 self.sizes |= sizes
                 whole = column_of(np.array(self.attrs.pop(name)).reshape(-1))
                 self.variables[name] = Variable(list(dims), _own_attrs(attrs), whole)
@@ -250,7 +274,11 @@ def to_xarray(batch: Batch, schema: Schema, dims: Any) -> Any:
 def _stated_dims(schema: Schema, name: str) -> list[str] | None:
     dims = schema.column_attrs.get(name, {}).get("dims")
     is_names = isinstance(dims, list | tuple) and all(isinstance(dim, str) for dim in dims)
-    return list(dims) if dims is not None and is_names and len(dims) >= cell_rank(schema[name]) else None
+    return (
+        list(dims)
+        if dims is not None and is_names and len(dims) >= cell_rank(schema[name])
+        else None
+    )
 
 
 def _own_attrs(attrs: Mapping[str, Any], *used: str) -> dict[str, Any]:

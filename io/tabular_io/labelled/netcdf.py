@@ -23,7 +23,9 @@ from tabular_io.tensor_tables import metadata
 # The library is not thread-safe.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
+    )  # type: ignore[attr-defined]
 
 
 def keys(file: File, options: ReadOptions) -> list[str]:
@@ -44,7 +46,9 @@ def _open(file: File, options: ReadOptions) -> Source:
     handles = _Handles(file)
     with handles.opened(), reading(file.name, "it as netCDF"):
         for path in paths:
-            handles.stores.append(xarray.backends.NetCDF4DataStore.open(str(file.path), group=path or None))
+            handles.stores.append(
+                xarray.backends.NetCDF4DataStore.open(str(file.path), group=path or None)
+            )
         source = Source.of_groups(file.name, [store.load() for store in handles.stores])
     source.opened, source.default_fill = handles.opened, True
     source.written = None if paths[-1] else written

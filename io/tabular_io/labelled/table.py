@@ -213,8 +213,13 @@ class LabelledTable(Table):
         for name in sorted(names, key=lambda x: [*frame, x].index(x)) if frame else names:
             if name in self._decoders:
                 cell = [self._sizes[dim] for dim in self._cell_dims(name)]
-                kinds[name] = self._decoded(name, np.zeros((0, *cell), self._variables[name].dtype)).type
-                dims, attrs = [*self._row_dims(name), *self._cell_dims(name)], self._decoders[name].attrs
+                kinds[name] = self._decoded(
+                    name, np.zeros((0, *cell), self._variables[name].dtype)
+                ).type
+                dims, attrs = (
+                    [*self._row_dims(name), *self._cell_dims(name)],
+                    self._decoders[name].attrs,
+                )
             else:
                 kinds[name], dims, attrs = dtypes.int64, [name], {}
             noted[name] = {**attrs, **frame.column_attrs.get(name, {})}
@@ -250,7 +255,9 @@ class LabelledTable(Table):
         if not self.row_count:
             return
         stored = [x for x in wanted if x in self._decoders and not self._is_held(x)]
-        grains = [max((self._chunks(x).get(dim, 1) for x in stored), default=1) for dim in self._rows]
+        grains = [
+            max((self._chunks(x).get(dim, 1) for x in stored), default=1) for dim in self._rows
+        ]
         kept = self._kept(request.conditions, stored, grains)
         shape = [len(positions) for positions in kept]
         size = slab_size = max(thresholds.tensor_morsel_bytes // _row_bytes(wanted), 1)
@@ -291,7 +298,9 @@ class LabelledTable(Table):
         """Along each dimension of the rows, the positions that its coordinates do not rule out."""
         masks: dict[str, Array] = {}
         for name in dict.fromkeys(condition.column for condition in conditions):
-            if (passing := self._passing(name, [c for c in conditions if c.column == name])) is None:
+            if (
+                passing := self._passing(name, [c for c in conditions if c.column == name])
+            ) is None:
                 continue
             if not passing.any():
                 return [range(0) for _ in self._rows]
@@ -302,7 +311,9 @@ class LabelledTable(Table):
         for axis, (dim, grain) in enumerate(zip(self._rows, grains, strict=True)):
             if not any(map(self._chunks, stored)):  # then a short gap is not worth another read
                 inner = prod(self._sizes[later] for later in self._rows[axis + 1 :])
-                grain = thresholds.labelled_gap_bytes // max(inner * self._stored_bytes(stored), 1) + 1
+                grain = (
+                    thresholds.labelled_gap_bytes // max(inner * self._stored_bytes(stored), 1) + 1
+                )
             kept.append(covering(masks[dim], grain) if dim in masks else range(self._sizes[dim]))
         return kept
 
@@ -311,7 +322,9 @@ class LabelledTable(Table):
         kind, dims = self._schema[name], self._row_dims(name)
         is_real = isinstance(kind, dtypes.DType) and kind.numpy.kind in "iuf"
         shape = [self._sizes[dim] for dim in dims]
-        if kind is dtypes.uint64 or not (is_real or kind is types.string or types.is_temporal(kind)):
+        if kind is dtypes.uint64 or not (
+            is_real or kind is types.string or types.is_temporal(kind)
+        ):
             return None
         if name not in self._coordinates or 8 * prod(shape) > thresholds.labelled_slab_bytes:
             return None
@@ -367,7 +380,9 @@ class LabelledTable(Table):
 
     def _whole(self, name: str) -> Array:
         if name not in self._held:
-            self._held[name] = self._read(name, [[slice(0, n)] for n in self._variables[name].shape])
+            self._held[name] = self._read(
+                name, [[slice(0, n)] for n in self._variables[name].shape]
+            )
         return self._held[name]
 
     def _read(self, name: str, runs: Sequence[Sequence[slice]]) -> Array:
@@ -460,7 +475,11 @@ def _broadcast(column: Column, own: Sequence[int], shape: Sequence[int]) -> Colu
 
     def spread(array: Array) -> Array:
         cell = array.shape[1:]
-        return np.broadcast_to(array.reshape(*own, *cell), (*shape, *cell)).copy().reshape(prod(shape), *cell)
+        return (
+            np.broadcast_to(array.reshape(*own, *cell), (*shape, *cell))
+            .copy()
+            .reshape(prod(shape), *cell)
+        )
 
     if isinstance(column, FixedColumn):
         valid = None if column.valid is None else spread(column.valid)

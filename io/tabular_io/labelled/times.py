@@ -42,7 +42,9 @@ def choose_dtype(sample: Array, units: str, calendar: str) -> tuple[np.dtype[Any
     if calendar in _FITTING:
         with suppress(ValueError):
             moments = sample if sample.dtype.kind == "M" else as_dtype(sample, np.dtype("M8[us]"))
-            is_fine = units.strip().startswith("nano") or (moments.astype("M8[us]") != moments).any()
+            is_fine = (
+                units.strip().startswith("nano") or (moments.astype("M8[us]") != moments).any()
+            )
             is_julian = calendar != "proleptic_gregorian" and (moments < _REFORM).any()
             is_implied = calendar in _GREGORIAN and not is_julian
             return np.dtype("M8[ns]" if is_fine else "M8[us]"), None if is_implied else calendar

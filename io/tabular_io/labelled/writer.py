@@ -144,7 +144,9 @@ class GridWriter(Writer):
             attrs |= {"coordinates": " ".join(grid.coordinates)} if grid.coordinates else {}
             nullable = [x for x in schema if encoders[x].has_nulls and cell_rank(schema[x])]
             frame = Schema(schema, left_over, left)
-            container.finish(attrs, Written(frame, grid.rows, grid.sizes, grid.unnamed, nullable).dump())
+            container.finish(
+                attrs, Written(frame, grid.rows, grid.sizes, grid.unnamed, nullable).dump()
+            )
 
 
 class _Encoder:
@@ -157,13 +159,19 @@ class _Encoder:
         item = item_type(kind)
         self._is_time = types.is_temporal(item) or bool(self._calendar)
         self._is_span = item is types.time or isinstance(item, types.Duration)
-        self._unit: str = "us" if self._calendar else getattr(item, "unit", "ns" if self._is_span else "s")
+        self._unit: str = (
+            "us" if self._calendar else getattr(item, "unit", "ns" if self._is_span else "s")
+        )
         self._ticks_per_count = types.TICKS_PER_SECOND[self._unit]
         self._is_bool = item is dtypes.bool_
         if isinstance(item, dtypes.DType):
-            self._dtype = np.dtype("f4" if item.is_small_float else "i1" if self._is_bool else item.numpy)
+            self._dtype = np.dtype(
+                "f4" if item.is_small_float else "i1" if self._is_bool else item.numpy
+            )
         else:
-            self._dtype = np.dtype("i8" if self._is_time else "f4" if item is types.null else object)
+            self._dtype = np.dtype(
+                "i8" if self._is_time else "f4" if item is types.null else object
+            )
         self._free = self._candidates()
         self._fill: Any = None
 
@@ -181,11 +189,15 @@ class _Encoder:
         values, valid = self._numbers(column)
         self.has_nulls |= valid is not None
         values = values if valid is None else values[valid]
-        self._free = [x for x in self._free if not (values == x if x == x else values != values).any()]
+        self._free = [
+            x for x in self._free if not (values == x if x == x else values != values).any()
+        ]
         if self._is_time and (values % self._ticks_per_count).any():
             self._ticks_per_count = 1
         if has_c_strings and values.dtype == object and any("\0" in text for text in values.flat):
-            raise SchemaError(f"column {self._name!r} has a NUL, at which netCDF would end the text")
+            raise SchemaError(
+                f"column {self._name!r} has a NUL, at which netCDF would end the text"
+            )
 
     def settle(self) -> tuple[np.dtype[Any], Any, dict[str, Any]]:
         attrs, dtype = self._attrs, self._dtype
@@ -217,14 +229,19 @@ class _Encoder:
     def encode(self, column: Column) -> Array:
         values, valid = self._numbers(column)
         values = values // self._ticks_per_count if self._is_time else values
-        return values if valid is None else np.where(valid, values, np.array(self._fill, self._dtype))
+        return (
+            values if valid is None else np.where(valid, values, np.array(self._fill, self._dtype))
+        )
 
     def _numbers(self, column: Column) -> tuple[Array, Array | None]:
         with about_column(self._name):
             values, valid = dense(column)
             if self._calendar:
                 present = np.ones(values.shape, np.bool_) if valid is None else valid
-                dates, values = times.in_calendar(values[present], self._calendar), np.zeros(values.shape, int)
+                dates, values = (
+                    times.in_calendar(values[present], self._calendar),
+                    np.zeros(values.shape, int),
+                )
                 since = "microseconds since 1970-01-01"
                 values[present] = library("cftime").date2num(dates, since, self._calendar)
         return values.astype(self._dtype, copy=False), valid
@@ -265,7 +282,11 @@ def _split_attrs(attrs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
     def is_scalar(value: Any) -> bool:
         if isinstance(value, str):
             return not re.search("[\0\ud800-\udfff]", value)
-        return np.isscalar(value) and np.asarray(value).dtype.name in (*DEFAULT_FILLS, "int8", "uint8")
+        return np.isscalar(value) and np.asarray(value).dtype.name in (
+            *DEFAULT_FILLS,
+            "int8",
+            "uint8",
+        )
 
     native = {k: x for k, x in attrs.items() if _NAME.fullmatch(str(k)) and is_native(x)}
     return native, {name: value for name, value in attrs.items() if name not in native}

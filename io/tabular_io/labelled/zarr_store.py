@@ -94,13 +94,17 @@ class _Hierarchy:
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         if not isinstance(file, ZarrFolder):
-            raise FormatError(file.name, "it is not a Zarr store: no folder with zarr.json or .zgroup")
+            raise FormatError(
+                file.name, "it is not a Zarr store: no folder with zarr.json or .zgroup"
+            )
         self.file, self._limits = file, options.limits
         self._members: dict[str, dict[str, dict[str, Any]]] = {}
         self._documents: Sequence[str] = DOCUMENTS
         root = self._document("")
         if not _is_group(root):
-            raise FormatError(file.name, "it is one Zarr array; read the group above it, with variables=")
+            raise FormatError(
+                file.name, "it is one Zarr array; read the group above it, with variables="
+            )
         self.version = 3 if "node_type" in root else 2
         self._documents = DOCUMENTS[:1] if self.version == 3 else DOCUMENTS[:0:-1]
         copy = root.get("consolidated_metadata") if self.version == 3 else self._json(".zmetadata")
@@ -136,10 +140,14 @@ class _Hierarchy:
         for name in self._documents:
             if (document := self._json(key := join(path, name))) is not None:
                 if re.search("pickle", _codecs(document), re.IGNORECASE):
-                    raise FormatError(self.file.name, f"{key} asks for pickle, which would run code")
+                    raise FormatError(
+                        self.file.name, f"{key} asks for pickle, which would run code"
+                    )
                 return document
         lacking = " or ".join(join(path, name) for name in self._documents)
-        raise FormatError(self.file.name, f"metadata is missing, so it is damaged or half written: no {lacking}")
+        raise FormatError(
+            self.file.name, f"metadata is missing, so it is damaged or half written: no {lacking}"
+        )
 
     def _json(self, key: str) -> dict[str, Any] | None:
         with self.file.folder.reading(self.file.name):
@@ -177,14 +185,20 @@ class _CheckedStore(zarr.storage.WrapperStore):  # type: ignore[name-defined,mis
         self._arrays.add(path)
         last = (document.get("codecs") or [document.get("compressor") or {}])[-1]
         self._in_blosc |= {path} if "blosc" in (last.get("name"), last.get("id")) else set()
-        if written and basename(path) in written.schema and variable.sizes.items() <= written.sizes.items():
+        if (
+            written
+            and basename(path) in written.schema
+            and variable.sizes.items() <= written.sizes.items()
+        ):
             self._complete.add(path)
         elif variable.dims == (basename(path),):  # no two of a dimension's labels are equal
             chunks = range(-(-(array.shape[0] - 1) // shape[0]) * (shape[0] > 1))
             self._needed |= {join(path, array.metadata.encode_chunk_key((k,))) for k in chunks}
         elif is_packable(array.dtype) and min(prod(shape), array.size) > 1:
             fill = np.array([array.fill_value or 0], array.dtype)
-            if not np.isnan(value := Packing(fill.dtype, variable.attrs, False, True).array(fill)[0]):
+            if not np.isnan(
+                value := Packing(fill.dtype, variable.attrs, False, True).array(fill)[0]
+            ):
                 self._plausible[path] = value
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
@@ -243,7 +257,9 @@ class _NewStore:
             attrs["_ARRAY_DIMENSIONS"] = layout.dims
         elif fill is not None:  # as xarray spells it
             is_float = layout.dtype.kind == "f"
-            attrs["_FillValue"] = b64encode(struct.pack("<d", fill)).decode() if is_float else int(fill)
+            attrs["_FillValue"] = (
+                b64encode(struct.pack("<d", fill)).decode() if is_float else int(fill)
+            )
         return self._group.create_array(
             name,
             shape=layout.shape,

@@ -14,7 +14,9 @@ DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
 
 def is_zarr(folder_name: str, file_names: Iterable[str] = ()) -> bool:
     """By its name too, so that one which has lost its metadata is not read as so many files."""
-    return folder_name.rstrip("/").lower().endswith(".zarr") or not {*DOCUMENTS}.isdisjoint(file_names)
+    return folder_name.rstrip("/").lower().endswith(".zarr") or not {*DOCUMENTS}.isdisjoint(
+        file_names
+    )
 
 
 class ZarrFolder(File):
