@@ -83,12 +83,12 @@ def check_whole(file: File) -> None:
     )
     if record < records:
         reason = (
-            f"the file is cut short, in the variable {name!r}; it should have {records:,} records"
+            f"the file is cut short, in the variable {name!r}, of {records:,} records"
         )
         raise FormatError(file.name, reason, record=record + 1, offset=file.size)
     end = min(growing)[0] + records * stride
     if record > records and stride > 3 and any(file.read(end, min(stride, HEAD_BYTES))):
         raise header.fault(
-            f"it holds more than the {records:,} records that it counts, so its writer has not finished",
+            f"it holds more than the {records:,} records that it counts, so it is half written",
             end,
         )

@@ -176,7 +176,7 @@ class Grid:
         self._count, self._cells = 0, dict[str, tuple[int, ...]]()
         for batch in (part() for part in self._parts):
             self._count += len(batch)
-            for name, pieces in found.items():
+            for pieces in found.values():
                 pieces.append(_distinct(batch.select(pieces[0].columns)))
                 if sum(map(len, pieces[1:])) > len(pieces[0]):
                     pieces[:] = [_distinct(Batch.concat(pieces))]

@@ -213,8 +213,8 @@ class _CheckedStore(zarr.storage.WrapperStore):  # type: ignore[name-defined,mis
             raise FormatError(name, f"the chunk {key} is missing")
         if found is None and (value := self._plausible.pop(path, None)) is not None:
             message = (
-                f"{name}: the chunk {key} is absent, and is read as {value} throughout; Zarr leaves "
-                "out such a chunk, but so does a write that did not finish"
+                f"{name}: the chunk {key} is absent, and is read as {value} throughout; "
+                "Zarr leaves out such a chunk, but so does a write that did not finish"
             )
             warnings.warn(message, TabularWarning, stacklevel=1)
         if found is not None and byte_range is None and path in self._in_blosc:

@@ -10,11 +10,28 @@ import numpy as np
 from tabular.column import Column, FixedColumn, types
 from tabular.column.ordinals import exact_ordinal
 from tabular.devices.cpu import CPU, zeros
-from tabular.dtypes import DataType, from_numpy_dtype
-from tabular.functions.aggregate.definition import GroupedRows
+from tabular.dtypes import DataType, float64, from_numpy_dtype
+from tabular.functions.aggregate.definition import Aggregate, GroupedRows, aggregate
 from tabular.jit import Array, Kernel, Scalar, kernel
 from tabular.jit.language import grid, select, type_of
 from tabular.ops.writer import kernel_dtype
+
+
+@aggregate("tensor.skip_nan", order_sensitive=False)
+class SkipNan(Aggregate):
+    """The sum, mean, min or max of cells of floats, of each element's values that are not NaN."""
+
+    def __init__(self, statistic: str = "mean") -> None:
+        self.statistic = statistic
+
+    def result_type(self, x: DataType) -> DataType | None:
+        if not (isinstance(x, types.TensorType) and x.dtype.is_float):
+            return None
+        return x if self.statistic in ("min", "max") else types.TensorType(float64, x.shape)
+
+    def reduce_rows(self, rows: GroupedRows, x: FixedColumn) -> Column:
+        combine = {"min": lesser, "max": greater}.get(self.statistic, add)
+        return reduce_cells(rows, x, self.bind(x.type), combine, self.statistic == "mean", True)
 
 
 def reduce_cells(
@@ -23,6 +40,7 @@ def reduce_cells(
     kind: DataType,
     combine: Kernel[..., Any],
     mean: bool = False,
+    skip_nan: bool = False,
 ) -> Column:
     assert isinstance(kind, types.TensorType)
     dtype, values = kind.dtype, column.values.numpy()
@@ -35,11 +53,19 @@ def reduce_cells(
     source, target = (x.view(kernel_dtype(from_numpy_dtype(x.dtype))) for x in (values, result))
     wraps = zeros(result.shape, np.int64) if combine is add and dtype.is_integer else None
     cost = max(width * len(rows) // max(len(sizes), 1), 1)
-    CPU.launch(_reduce, len(sizes), source, width, starts, rows, combine, target, wraps, cost=cost)
+    counts = np.maximum(sizes, 1).reshape(-1, *[1] * len(kind.shape))
+    given = source, width, starts, rows, combine, target
+    if skip_nan:
+        counts = zeros(result.shape, np.int64)
+        CPU.launch(_reduce_present, len(sizes), *given, counts, cost=cost)
+        if mean or combine is not add:
+            result[counts == 0] = np.nan
+    else:
+        CPU.launch(_reduce, len(sizes), *given, wraps, cost=cost)
     if wraps is not None and wraps.any():
         raise OverflowError("the sum does not fit in 64 bits; cast to float64 first")
     if mean:
-        result /= np.maximum(sizes, 1).reshape(-1, *[1] * len(kind.shape))
+        result /= counts
     return FixedColumn(
         kind, result.astype(dtype.numpy, copy=False), None if sizes.all() else sizes > 0
     )
@@ -80,3 +106,25 @@ def _reduce(
                 if wraps is not None:
                     wraps[at] += int((x > 0) & (new < out[at])) - int((x < 0) & (new > out[at]))
                 out[at] = new
+
+
+@kernel
+def _reduce_present(
+    start: int,
+    stop: int,
+    values: Array,
+    width: int,
+    starts: Array,
+    rows: Array,
+    combine: Kernel[..., Any],
+    out: Array,
+    counts: Array,
+) -> None:
+    for group in range(start, stop):
+        for place in range(starts[group], starts[group + 1]):
+            first = rows[place] * width
+            for k in grid(width):
+                at, x = group * width + k, type_of(out)(values[first + k])
+                new = select(counts[at] == 0, x, combine(out[at], x))
+                out[at] = select(x == x, new, out[at])
+                counts[at] += int(x == x)

@@ -18,7 +18,7 @@ from tabular.dtypes import DataType, DType, float64
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.scalar.definition import function
 from tabular.ops.catalog import OPS
-from tabular.ops.definition import inexact
+from tabular.ops.definition import inexact, real_dtype
 from tabular.tensors import elementwise, products, reductions, signal, sorting, views
 from tabular.tensors.creation import full
 from tabular.tensors.from_host import as_tensor
@@ -28,7 +28,7 @@ from tabular.tensors.layout import Axes, Shape, as_axes, as_axis
 from tabular.tensors.routines import OutOfRange
 from tabular.tensors.tensor import Tensor, contiguous_strides
 from tabular.tensors.trace_cache import TraceCache
-from tabular.tensors.tracing import Trace, Traced, convert, recording
+from tabular.tensors.tracing import Trace, Traced, convert, recording, widen
 
 TensorFunction = Callable[..., Tensor]
 
@@ -145,6 +145,64 @@ def _over_axes(compute: TensorFunction, x: Tensor, axis: Axes, **options: Any) -
     return compute(x, axis=[at + 1 for at in as_axes(axis, x.shape[1:])], **options)
 
 
+def _statistic_of_rows(
+    x: Tensor,
+    weights: Tensor | None = None,
+    *,
+    op: str,
+    axis: Axes,
+    keepdims: bool,
+    skip_nan: bool,
+    correction: float = 0,
+) -> Tensor:
+    """A reduction of each cell that leaves out NaN, or weighs the elements, or both."""
+    name, axes = op.removeprefix("tensor."), [at + 1 for at in as_axes(axis, x.shape[1:])]
+    has_nan = x.dtype.is_float or x.dtype.is_complex
+    if weights is None and not (skip_nan and has_nan):
+        options = {"correction": correction} if name in ("var", "std") else {}
+        return _OVER_AXES[name](x, axes, keepdims=keepdims, **options)
+    if name in ("min", "max"):
+        worst = np.inf if name == "min" else -np.inf
+        best = _OVER_AXES[name](elementwise.where(x == x, x, worst), axes, keepdims=keepdims)
+        return elementwise.where(reductions.any(x == x, axes, keepdims=keepdims), best, np.nan)
+    dtype = inexact(x.dtype, *([] if weights is None else [weights.dtype]))[1]
+    x = widen(convert(x, dtype))
+    shares: Any = 1 if weights is None else _spread_weights(weights, x.shape[1:], axes)
+    kept = (x == x) & (shares == shares) if skip_nan else (x == x) | True
+
+    def total(terms: Any, keepdims: bool = keepdims) -> Tensor:
+        return reductions.sum(elementwise.where(kept, terms, 0), axes, keepdims=keepdims)
+
+    if name in ("sum", "mean"):
+        result = total(x * shares)
+        return convert(result if name == "sum" else result / total(shares), dtype)
+    mean = total(x * shares, True) / total(shares, True)
+    freedom = total(shares) - correction
+    variance = total(abs(x - mean) ** 2 * shares) / elementwise.where(freedom > 0, freedom, np.nan)
+    return convert(variance if name == "var" else elementwise.sqrt(variance), real_dtype(dtype))
+
+
+def _spread_weights(weights: Tensor, cell: Shape, axes: list[int]) -> Tensor:
+    """So that they broadcast against the cells. A vector lies along the one axis that it fits."""
+    own = weights.shape[1:]
+    if len(own) == 1 and len(cell) > 1:
+        fitting = [at for at in axes if cell[at - 1] == own[0]]
+        if len(fitting) != 1:
+            raise SchemaError(
+                f"weights of shape {own} fit {len(fitting)} of the reduced axes of a cell of shape "
+                f"{cell}; give them an axis for each of its own, as weights[:, None] does"
+            )
+        own = (*own, *(1,) * (len(cell) - fitting[0]))
+    pairs = zip(own[::-1], cell[::-1], strict=False)
+    if len(own) > len(cell) or any(size not in (1, full) for size, full in pairs):
+        raise SchemaError(f"weights of shape {own} do not fit a cell of shape {cell}")
+    return views.reshape(weights, (len(weights), *(1,) * (len(cell) - len(own)), *own))
+
+
+def _statistic_of_cell(*cells: Tensor, **options: Any) -> Tensor:
+    return _statistic_of_rows(*(cell[None] for cell in cells), **options)[0]
+
+
 def _along_an_axis(compute: TensorFunction, x: Tensor, axis: int | None, **options: Any) -> Tensor:
     if axis is None:
         x, axis = _reshape_rows(x, (-1,)), 0
@@ -257,6 +315,7 @@ for _name, _compute in {"convolve": signal.convolve, "correlate": signal.correla
     _register(_name, _compute, partial(_convolve_rows, _compute))
 
 _register("apply", _apply_to_cells, partial(_broadcasting, _apply_to_cells))
+_register("statistic", _statistic_of_cell, _statistic_of_rows)
 _register("index", lambda x, key: x[_decoded(key)], lambda x, key: x[:, *_decoded(key)])
 _register("take", _take_from_cell, partial(_along_an_axis, _take_from_cell))
 _register("reshape", views.reshape, _reshape_rows)

@@ -19,7 +19,7 @@ def test_a_classic_file_cut_anywhere(format, unlimited):
     assert len(tb.read("a.nc")) == 72
     for size in range(len(whole) - 1, 4, -37):
         Path("b.nc").write_bytes(whole[:size])
-        with pytest.raises(tb.FormatError, match="cut short, in the variable|header") as raised:
+        with pytest.raises(tb.FormatError, match=r"cut short, in the variable|header") as raised:
             tb.read("b.nc")
         assert raised.value.offset is not None
 

@@ -58,33 +58,42 @@ class TensorNamespace(Namespace):
         """Each cell reversed along these axes, or all."""
         return self._call("tensor.flip", axis=_axes(axis))
 
-    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
-        """The total over these axes of each cell, or all."""
-        return self._call("tensor.sum", axis=_axes(axis), keepdims=keepdims)
+    def sum(self, axis: Axes = None, *, keepdims: bool = False, skip_nan: bool = False, weights: Any = None) -> Expr:
+        """The total over these axes of each cell, or all; see `mean`."""
+        return self._reduce("sum", axis, skip_nan, weights, keepdims=keepdims)
 
     def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
         """The product over these axes of each cell, or all."""
         return self._call("tensor.prod", axis=_axes(axis), keepdims=keepdims)
 
-    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
-        """The average over these axes of each cell, or all."""
-        return self._call("tensor.mean", axis=_axes(axis), keepdims=keepdims)
+    def mean(self, axis: Axes = None, *, keepdims: bool = False, skip_nan: bool = False, weights: Any = None) -> Expr:
+        """The average over these axes of each cell, or all.
 
-    def var(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Expr:
-        """The variance over these axes of each cell, or all."""
-        return self._call("tensor.var", axis=_axes(axis), correction=correction, keepdims=keepdims)
+        With `skip_nan`, a NaN and its weight are left out. `weights` is an array or an expression
+        that broadcasts against the cell; a vector lies along the one reduced axis of its length.
 
-    def std(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Expr:
-        """The standard deviation over these axes of each cell, or all."""
-        return self._call("tensor.std", axis=_axes(axis), correction=correction, keepdims=keepdims)
+        >>> import numpy as np, tabular as tb
+        >>> frame = tb.Frame({"v": np.array([[1.0, np.nan, 4.0]])})
+        >>> frame["v"].tensor.mean(skip_nan=True, weights=[2, 5, 1]).to_list()
+        [2.0]
+        """
+        return self._reduce("mean", axis, skip_nan, weights, keepdims=keepdims)
 
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
+    def var(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, skip_nan: bool = False, weights: Any = None) -> Expr:
+        """The variance over these axes of each cell, or all; see `mean`."""
+        return self._reduce("var", axis, skip_nan, weights, keepdims=keepdims, correction=correction)
+
+    def std(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, skip_nan: bool = False, weights: Any = None) -> Expr:
+        """The standard deviation over these axes of each cell, or all; see `mean`."""
+        return self._reduce("std", axis, skip_nan, weights, keepdims=keepdims, correction=correction)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False, skip_nan: bool = False) -> Expr:
         """The least element over these axes of each cell, or all."""
-        return self._call("tensor.min", axis=_axes(axis), keepdims=keepdims)
+        return self._reduce("min", axis, skip_nan, None, keepdims=keepdims)
 
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
+    def max(self, axis: Axes = None, *, keepdims: bool = False, skip_nan: bool = False) -> Expr:
         """The greatest element over these axes of each cell, or all."""
-        return self._call("tensor.max", axis=_axes(axis), keepdims=keepdims)
+        return self._reduce("max", axis, skip_nan, None, keepdims=keepdims)
 
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
         """Whether some element is not zero, over these axes of each cell, or all."""
@@ -165,6 +174,16 @@ class TensorNamespace(Namespace):
     def cosine(self, other: Any) -> Expr:
         """The cosine of the angle to `other` along the last axis; NaN if either is all zeros."""
         return self._call("tensor.cosine", _operand(other))
+
+    def _reduce(self, name: str, axis: Axes, skip_nan: bool, weights: Any, **options: Any) -> Expr:
+        options["axis"] = _axes(axis)
+        if weights is None and not skip_nan:
+            return self._call(f"tensor.{name}", **options)
+        if hasattr(type(weights), "dims"):
+            weights = np.asarray(weights)  # one of xarray's
+        others = [] if weights is None else [_operand(weights)]
+        options |= {"op": f"tensor.{name}", "skip_nan": bool(skip_nan)}
+        return self._call("tensor.statistic", *others, **options)
 
     def _along(self, name: str, axis: int, *others: Any, **options: Any) -> Expr:
         return self._call(f"tensor.{name}", *others, axis=as_integer(axis, "an axis"), **options)
