@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from tabular.column import types
-from tabular.dtypes import DType
+from tabular.dtypes import DType, float64
 from tabular.functions.aggregate.definition import AGGREGATES
 from tabular.functions.scalar.fused import can_carry
 from tabular.plan import calls
@@ -76,6 +77,48 @@ def _variance_of_cells(cells: Term, where: Term | None, ddof: int = 1) -> Term |
     )
 
 
+def _skipping_nan(x: Term, where: Term | None, statistic: str, **options: Any) -> Term:
+    """An aggregate of the values that are not NaN; in cells, element by element."""
+    element = x.type.dtype if isinstance(x.type, types.TensorType) else x.type
+    if not (isinstance(element, DType) and (element.is_float or element.is_complex)):
+        return aggregate(statistic, x, where=where, **options)
+    present = calls.apply("logical_not", calls.apply("isnan", x))
+    if x.type is element:
+        return aggregate(statistic, x, where=_both(where, present), **options)
+    if statistic not in ("var", "std"):
+        return aggregate("tensor.skip_nan", x, where=where, statistic=statistic)
+    distance = calls.apply("subtract", x, _skipping_nan(x, where, "mean"))
+    count = aggregate("sum", present, where=where)
+    freedom = calls.apply("subtract", count, constant(float(options["ddof"])))
+    is_free = calls.compare_elements(">", freedom, constant(0))
+    squares = _skipping_nan(calls.apply("square", distance), where, "sum")
+    variance = calls.apply("divide", squares, calls.choose(is_free, freedom, constant(math.nan)))
+    return variance if statistic == "var" else calls.apply("sqrt", variance)
+
+
+def _weighted(x: Term, weights: Term, where: Term | None, statistic: str, skip_nan: bool) -> Term:
+    """The sum or the mean. A value that is left out takes its weight with it."""
+    if not isinstance(weights.type, types.TensorType):
+        weights = calls.cast(weights, float64)
+    product = calls.apply("multiply", x, weights)
+    where = _both(where, calls.is_not_null(product))
+
+    def total(term: Term) -> Term:
+        return (
+            _skipping_nan(term, where, "sum") if skip_nan else aggregate("sum", term, where=where)
+        )
+
+    if statistic == "sum":
+        return total(product)
+    if skip_nan:
+        weights = calls.choose(calls.apply("isnan", product), constant(math.nan), weights)
+    return calls.apply("divide", total(product), total(weights))
+
+
+def _both(where: Term | None, condition: Term) -> Term:
+    return condition if where is None else calls.all_of([where, condition])
+
+
 #: Aggregates that are formulas of others, and so need no declaration. Each takes its arguments,
 #: `where` and its options. None leaves a type to the declaration of the same name.
 FORMULAS: dict[str, Callable[..., Term | None]] = {
@@ -90,4 +133,6 @@ FORMULAS: dict[str, Callable[..., Term | None]] = {
     "join": _join,
     "mean": _mean_of_decimals,
     "var": _variance_of_cells,
+    "skip_nan": _skipping_nan,
+    "weighted": _weighted,
 }

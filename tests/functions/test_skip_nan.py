@@ -61,7 +61,9 @@ def test_down_the_rows(name):
     reduced = (getattr(x, name)(skip_nan=True) for x in (col("x"), one))
     found = FRAME.group_by("key").agg(*reduced).sort("key")
     np.testing.assert_allclose(found["x"].to_numpy(), expected)
-    np.testing.assert_allclose(found["one"].fill_null(np.nan).to_numpy(), np.array(expected)[:, 1, 1])
+    np.testing.assert_allclose(
+        found["one"].fill_null(np.nan).to_numpy(), np.array(expected)[:, 1, 1]
+    )
 
 
 def test_weights_down_the_rows():

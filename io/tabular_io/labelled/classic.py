@@ -82,9 +82,7 @@ def check_whole(file: File) -> None:
         for start, size, name in growing
     )
     if record < records:
-        reason = (
-            f"the file is cut short, in the variable {name!r}, of {records:,} records"
-        )
+        reason = f"the file is cut short, in the variable {name!r}, of {records:,} records"
         raise FormatError(file.name, reason, record=record + 1, offset=file.size)
     end = min(growing)[0] + records * stride
     if record > records and stride > 3 and any(file.read(end, min(stride, HEAD_BYTES))):

@@ -19,6 +19,15 @@ class Aggregates(SequenceMethods):
     def _reduce(self, name: str, *others: Any, **options: Any) -> Self:
         return self._derive(name, partial(reduce_rows, name, **options), *others)
 
+    def _statistic(self, name: str, skip_nan: bool, weights: Any = None, **options: Any) -> Self:
+        if weights is not None:
+            return self._reduce(
+                "weighted", as_expr(weights), statistic=name, skip_nan=bool(skip_nan)
+            )
+        if skip_nan:
+            return self._reduce("skip_nan", statistic=name, **options)
+        return self._reduce(name, **options)
+
     def len(self) -> Self:
         """The number of rows, nulls included."""
         return self._rearrange("len", lambda x: reduce_rows("count", calls.is_null(x)))
@@ -38,25 +47,34 @@ class Aggregates(SequenceMethods):
         """The number of distinct values. Null is not one; NaN is."""
         return self._reduce("n_unique")
 
-    def sum(self) -> Self:
+    def sum(self, *, skip_nan: bool = False, weights: Any = None) -> Self:
         """The sum, as a 64-bit number; null if there are no values. An overflow raises."""
-        return self._reduce("sum")
+        return self._statistic("sum", skip_nan, weights)
 
     def product(self) -> Self:
         """The product, as float64."""
         return self._reduce("product")
 
-    def mean(self) -> Self:
-        """The mean, as float64. Of a tensor column it is a tensor; see also `.tensor.mean`."""
-        return self._reduce("mean")
+    def mean(self, *, skip_nan: bool = False, weights: Any = None) -> Self:
+        """The mean, as float64. Of a tensor column it is a tensor; see also `.tensor.mean`.
 
-    def min(self) -> Self:
+        `skip_nan` leaves out NaN, in tensor cells element by element. `weights` is a column with a
+        weight for each row, which is left out with its value.
+
+        >>> import tabular as tb
+        >>> frame = tb.Frame({"x": [1.0, float("nan"), 4.0], "days": [2, 5, 1]})
+        >>> frame.select(tb.col("x").mean(skip_nan=True, weights="days")).item()
+        2.0
+        """
+        return self._statistic("mean", skip_nan, weights)
+
+    def min(self, *, skip_nan: bool = False) -> Self:
         """The least value."""
-        return self._reduce("min")
+        return self._statistic("min", skip_nan)
 
-    def max(self) -> Self:
-        """The greatest value, which is NaN if there is one."""
-        return self._reduce("max")
+    def max(self, *, skip_nan: bool = False) -> Self:
+        """The greatest value, which is NaN if there is one, unless `skip_nan`."""
+        return self._statistic("max", skip_nan)
 
     def min_by(self, by: Any) -> Self:
         """The value in the first row where `by` is least."""
@@ -94,13 +112,13 @@ class Aggregates(SequenceMethods):
         default = constant(of_nothing, dtypes.bool_)
         return self._derive(name, lambda x: calls.coalesce(reduce_rows(name, x), default))
 
-    def var(self, ddof: int = 1) -> Self:
+    def var(self, ddof: int = 1, *, skip_nan: bool = False) -> Self:
         """The variance of a sample; `ddof=0` for that of a population."""
-        return self._reduce("var", ddof=whole_number("ddof", ddof))
+        return self._statistic("var", skip_nan, ddof=whole_number("ddof", ddof))
 
-    def std(self, ddof: int = 1) -> Self:
+    def std(self, ddof: int = 1, *, skip_nan: bool = False) -> Self:
         """The standard deviation of a sample; `ddof=0` for that of a population."""
-        return self._reduce("std", ddof=whole_number("ddof", ddof))
+        return self._statistic("std", skip_nan, ddof=whole_number("ddof", ddof))
 
     def skew(self, *, bias: bool = True) -> Self:
         """The third central moment over the cube of the standard deviation; NaN if that is 0.

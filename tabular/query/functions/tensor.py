@@ -10,12 +10,13 @@ from typing import Any
 from tabular.column import Schema, types
 from tabular.errors import SchemaError
 from tabular.plan import calls
+from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.expr.base import Named
 from tabular.plan.expr.expression import Expr
 from tabular.plan.expr.namespaces.tensor_namespace import TensorNamespace
 from tabular.plan.terms import Term
 from tabular.query.functions.arguments import constant_of, evaluated, is_constant
-from tabular.query.functions.registry import SCALARS, scalar
+from tabular.query.functions.registry import AGGREGATES, SCALARS, scalar
 
 #: The methods whose names mean nothing else in SQL, and so need no prefix.
 _UNPREFIXED = ("softmax", "log_softmax", "logsumexp", "norm", "dot", "cosine", "reshape")
@@ -33,7 +34,9 @@ def _plain(value: Any) -> Any:
 
 
 def _argument(name: str, term: Term) -> Any:
-    if name == "other" and not (is_constant(term) and isinstance(term.type, types.List)):
+    if name in ("other", "weights") and not (
+        is_constant(term) and isinstance(term.type, types.List)
+    ):
         return _as_expr(term)
     return _plain(evaluated(term, name).value)
 
@@ -71,6 +74,18 @@ def _of_arrays(measure: str) -> Callable[..., Term]:
 scalar("array_cosine_similarity")(_of_arrays("cosine"))
 scalar("array_inner_product", "array_dot_product")(_of_arrays("dot"))
 scalar("matmul", "tensor_matmul")(lambda x, y: calls.function("tensor.matmul", x, y))
+
+
+def _skipping_nan(statistic: str, x: Term, weights: Term | None = None) -> Term:
+    if weights is None:
+        return aggregate("skip_nan", x, statistic=statistic)
+    return aggregate("weighted", x, weights, statistic=statistic, skip_nan=True)
+
+
+AGGREGATES.register("nansum")(lambda x, weights=None: _skipping_nan("sum", x, weights))
+AGGREGATES.register("nanmean")(lambda x, weights=None: _skipping_nan("mean", x, weights))
+AGGREGATES.register("nanmin")(lambda x: _skipping_nan("min", x))
+AGGREGATES.register("nanmax")(lambda x: _skipping_nan("max", x))
 
 
 def _from_zero(position: Term) -> int:

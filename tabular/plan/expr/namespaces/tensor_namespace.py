@@ -58,7 +58,14 @@ class TensorNamespace(Namespace):
         """Each cell reversed along these axes, or all."""
         return self._call("tensor.flip", axis=_axes(axis))
 
-    def sum(self, axis: Axes = None, *, keepdims: bool = False, skip_nan: bool = False, weights: Any = None) -> Expr:
+    def sum(
+        self,
+        axis: Axes = None,
+        *,
+        keepdims: bool = False,
+        skip_nan: bool = False,
+        weights: Any = None,
+    ) -> Expr:
         """The total over these axes of each cell, or all; see `mean`."""
         return self._reduce("sum", axis, skip_nan, weights, keepdims=keepdims)
 
@@ -66,7 +73,14 @@ class TensorNamespace(Namespace):
         """The product over these axes of each cell, or all."""
         return self._call("tensor.prod", axis=_axes(axis), keepdims=keepdims)
 
-    def mean(self, axis: Axes = None, *, keepdims: bool = False, skip_nan: bool = False, weights: Any = None) -> Expr:
+    def mean(
+        self,
+        axis: Axes = None,
+        *,
+        keepdims: bool = False,
+        skip_nan: bool = False,
+        weights: Any = None,
+    ) -> Expr:
         """The average over these axes of each cell, or all.
 
         With `skip_nan`, a NaN and its weight are left out. `weights` is an array or an expression
@@ -79,13 +93,33 @@ class TensorNamespace(Namespace):
         """
         return self._reduce("mean", axis, skip_nan, weights, keepdims=keepdims)
 
-    def var(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, skip_nan: bool = False, weights: Any = None) -> Expr:
+    def var(
+        self,
+        axis: Axes = None,
+        *,
+        correction: float = 0,
+        keepdims: bool = False,
+        skip_nan: bool = False,
+        weights: Any = None,
+    ) -> Expr:
         """The variance over these axes of each cell, or all; see `mean`."""
-        return self._reduce("var", axis, skip_nan, weights, keepdims=keepdims, correction=correction)
+        return self._reduce(
+            "var", axis, skip_nan, weights, keepdims=keepdims, correction=correction
+        )
 
-    def std(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, skip_nan: bool = False, weights: Any = None) -> Expr:
+    def std(
+        self,
+        axis: Axes = None,
+        *,
+        correction: float = 0,
+        keepdims: bool = False,
+        skip_nan: bool = False,
+        weights: Any = None,
+    ) -> Expr:
         """The standard deviation over these axes of each cell, or all; see `mean`."""
-        return self._reduce("std", axis, skip_nan, weights, keepdims=keepdims, correction=correction)
+        return self._reduce(
+            "std", axis, skip_nan, weights, keepdims=keepdims, correction=correction
+        )
 
     def min(self, axis: Axes = None, *, keepdims: bool = False, skip_nan: bool = False) -> Expr:
         """The least element over these axes of each cell, or all."""
