@@ -170,6 +170,10 @@ class Thresholds:
     hdf5_flush_bytes = 16 << 20
     hdf5_most_flush_bytes = 64 << 20
     hdf5_chunk_bytes = 1 << 20
+    # The most that is read at once from netCDF or Zarr, to take in whole chunks.
+    labelled_slab_bytes = 128 << 20
+    labelled_gap_bytes = 1 << 16
+    labelled_chunk_bytes = 4 << 20
     tensor_morsel_bytes = 8 << 20
     tensor_read_bytes = 4 << 20
     tensor_write_bytes = 8 << 20

@@ -207,6 +207,20 @@ _READER_OPTIONS = {
     "raw": _switch(
         "--raw", help="TFRecord: records as one binary column. netCDF-4: stored values."
     ),
+    "variables": click.option(
+        "--variables",
+        multiple=True,
+        callback=parse_columns,
+        metavar="A,B",
+        help="netCDF and Zarr: only these, with their coordinates.",
+    ),
+    "row_dims": click.option(
+        "--row-dims",
+        multiple=True,
+        callback=parse_columns,
+        metavar="A,B",
+        help="netCDF and Zarr: the dimensions that become rows; the others are axes of cells.",
+    ),
     "allow_external": _switch(
         "--allow-external", help="Read side files outside the file's folder."
     ),
@@ -261,6 +275,7 @@ def reader_options(command: Callable[..., None]) -> Callable[..., None]:
         import_for_good("tabular.formats.read")
         settings = {name: given.pop(name) for name in _READER_OPTIONS}
         settings["null_values"] = list(settings["null_values"]) or None
+        settings["rows"] = settings.pop("row_dims")
         format, storage_options = settings.pop("format"), settings.pop("storage_options")
         command(reader=ReaderOptions(format, settings, storage_options), **given)
 

@@ -244,7 +244,11 @@ class Writer(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Finish the file. This is called after a failure too."""
+        """Finish the file."""
+
+    def abort(self) -> None:
+        """Let go of the file after a failure."""
+        self.close()
 
 
 @frozen()

@@ -18,7 +18,10 @@ from tabular.formats.storage.compression import without_compression_suffix
 BUILT_IN = {
     "parquet": "parquet",
     "arrow": "arrow",
+    "netcdf": "labelled",
+    "zarr": "labelled",
     "hdf5": "hdf5",
+    "netcdf4": "labelled",
     "npy": "numpy",
     "npz": "numpy",
     "mat": "matlab",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tabular.column import Batch
+from tabular.formats.protocol import deferred
 from tabular.frame.base import FrameBase
 from tabular.jit import Array
 
@@ -80,6 +81,19 @@ class FrameExports(Exports):
         from tabular.frame.pandas_frames import to_pandas
 
         return to_pandas(self._batch, self.schema)
+
+    def to_xarray(self, dims: str | Sequence[str] | None = None) -> Any:
+        """A copy as an `xarray.Dataset`, whose dimensions are the columns `dims`.
+
+        Further names in `dims` are for the axes of tensor cells. A null, and a point of the grid
+        that no row has, is NaN. Without `dims`, they are those that the frame was read with.
+
+        >>> import tabular as tb
+        >>> rain = tb.Frame({"day": [1, 1, 2], "site": [7, 8, 7], "mm": [0.5, 1.0, 2.0]})
+        >>> rain.to_xarray(["day", "site"])["mm"].values.tolist()
+        [[0.5, 1.0], [2.0, nan]]
+        """
+        return deferred("tabular_io.labelled.grid", "to_xarray")(self._batch, self.schema, dims)
 
     def to_numpy(self, *, structured: bool = False) -> Array:
         """A new matrix of the numbers, with a row for each row; or a structured array of anything.

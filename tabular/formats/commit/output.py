@@ -37,6 +37,10 @@ class Output:
         self.name = self.destination.name
         self.format = self._named_format() if format is None else registry.get_format(format)
         self.compression = compression.compression_by_suffix(self.name)
+        if self.format.name == "zarr":
+            from tabular.formats.commit.zarr_target import ZarrTarget
+
+            self.destination, self.compression = ZarrTarget(self.destination), None
         if "compression" in given and "compression" not in self.format.write_settings:
             self.compression = _checked_codec(given.pop("compression"))
         suffix = compression.without_compression_suffix(self.name).rpartition(".")[2].lower()
@@ -90,7 +94,8 @@ class Output:
         """As `staging`, for writers in other processes. Each file needs a successful attempt."""
         destination = self.destination
         if not isinstance(destination, Files):
-            raise SchemaError(f"other processes cannot write to {self.name}; give a path or a URL")
+            advice = "give a path or a URL" if isinstance(destination, Stream) else "collect first"
+            raise SchemaError(f"other processes cannot write to {self.name}; {advice}")
         self._check_names(file_names)
         with writing_errors(self.name):
             destination.prepare()

@@ -149,7 +149,7 @@ def write_file(
                     after_each()
     except BaseException:
         with suppress(Exception):  # the first error is the one that explains
-            writer.close()
+            writer.abort()
         raise
     writer.close()
     return sum(lengths)
@@ -162,6 +162,8 @@ def _shard_names(output: Output, count: int) -> list[str]:
         )
     if isinstance(output.destination, Stream):
         raise SchemaError("shards are several files, so they need a path")
+    if output.format.name == "zarr":
+        raise SchemaError("a Zarr store is in chunks already; leave out shards")
     name = output.destination.file_name or f"part{output.format.suffixes[0]}"
     stem = os.path.splitext(without_compression_suffix(name))[0]
     return [f"{stem}-{k:05}-of-{count:05}{name[len(stem) :]}" for k in range(count)]

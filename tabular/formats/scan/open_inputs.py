@@ -182,7 +182,8 @@ def _is_bystander(found: Input, format: Format) -> bool:
     if found.stored and found.stored.context:  # a checkpoint's index is named as JSON
         return False
     named = found.in_folder and registry.format_by_suffix(found.name, plugins=False)
-    return bool(named and registry.family(named) != registry.family(format))
+    is_other = named and registry.family(named) != registry.family(format)
+    return bool(named and is_other and {*named.suffixes}.isdisjoint(format.suffixes))
 
 
 def open_input(

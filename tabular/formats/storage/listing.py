@@ -16,6 +16,7 @@ from tabular.formats.storage.file import AccessError, File
 from tabular.formats.storage.folders import Folder, LocalFolder, RemoteFolder
 from tabular.formats.storage.remote_file import version_of
 from tabular.formats.storage.stores import Store, is_denied, shown_url
+from tabular.formats.storage.zarr_folder import DOCUMENTS, ZarrFolder, is_zarr
 
 _WILDCARD = re.compile(r"[*?\[]")
 # What writers of shards leave beside them.
@@ -46,7 +47,10 @@ def list_local(name: str) -> list[ListedFile]:
         parent, key = os.path.split(path)
         if (folder := folders.get(parent)) is None:
             folder = folders[parent] = LocalFolder(Path(parent).absolute())
-        return ListedFile(path, folder, key, folder.file(key, path))
+        file = folder.file(key, path)
+        if file is None and os.path.isdir(path) and is_zarr(path, _documents_in(path)):
+            file = ZarrFolder(LocalFolder(Path(path).absolute()), path)
+        return ListedFile(path, folder, key, file)
 
     if (entry := listed(name)).file:
         return [entry]
@@ -67,6 +71,10 @@ def list_local(name: str) -> list[ListedFile]:
     return _found(name, name, _before_wildcards(name), entries)
 
 
+def _documents_in(folder: str) -> list[str]:
+    return [name for name in DOCUMENTS if os.path.exists(os.path.join(folder, name))]
+
+
 def _walk(root: str) -> Iterator[str]:
     def fail(error: OSError) -> None:
         raise FormatError(error.filename, f"cannot list this folder: {error.strerror}")
@@ -77,6 +85,10 @@ def _walk(root: str) -> Iterator[str]:
             subfolders.clear()
             continue
         visited.add(real)
+        if is_zarr(folder, names):
+            subfolders.clear()
+            yield folder
+            continue
         subfolders[:] = sorted(filter(_holds_data, subfolders))
         yield from (os.path.join(folder, name) for name in filter(_holds_data, names))
 
@@ -123,9 +135,25 @@ def _remote_files(store: Store, found: Mapping[str, Mapping[str, Any]]) -> dict[
 
 
 def _walk_remote(store: Store, folder: str) -> dict[str, ListedFile]:
+    if ".zarr" in os.path.basename(folder):  # it may have millions of chunks to list
+        remote = RemoteFolder(store, f"{folder}/")
+        if is_zarr(folder) or is_zarr(folder, filter(remote.has, DOCUMENTS)):
+            return {folder: _remote_zarr(store, folder)}
     found = store.system.find(folder, detail=True)
-    wanted = {name: found[name] for name in found if all(map(_holds_data, _steps(folder, name)))}
-    return _remote_files(store, wanted)
+    inside = {os.path.dirname(name) for name in found if os.path.basename(name) in DOCUMENTS}
+    stores = {path for path in inside if os.path.dirname(path) not in inside}
+    prefixes = tuple(f"{path}/" for path in stores)
+    shown = (name for name in [*found, *stores] if not name.startswith(prefixes))
+    wanted = {name for name in shown if all(map(_holds_data, _steps(folder, name)))}
+    files = _remote_files(store, {name: found[name] for name in wanted - stores})
+    return files | {path: _remote_zarr(store, path) for path in wanted & stores}
+
+
+def _remote_zarr(store: Store, path: str) -> ListedFile:
+    parent, slash, key = path.rpartition("/")
+    name = shown_url(store.url_of(path))
+    file = ZarrFolder(RemoteFolder(store, f"{path}/"), name)
+    return ListedFile(name, RemoteFolder(store, parent + slash), key, file)
 
 
 def _glob_remote(store: Store) -> dict[str, ListedFile]:

@@ -25,6 +25,7 @@ READERS = {
     **dict.fromkeys(("read_ndjson", "read_ndjson_auto"), "jsonl"),
     **dict.fromkeys(("read_parquet", "parquet_scan"), "parquet"),
     **{f"read_{x}": x for x in ("arrow", "tfrecord", "hdf5", "onnx", "numpy", "safetensors")},
+    **{f"read_{x}": x for x in ("netcdf", "zarr")},
 }
 _OUR_NAMES = {"delim": "sep", "delimiter": "sep", "separator": "sep", "skip": "skip_rows"}
 _OUR_NAMES |= {"nullstr": "null_values", "decimal_separator": "decimal", "types": "schema"}
