@@ -59,23 +59,18 @@ class _Handles:
     """A file is open only during a read, so that nothing stays locked. xarray reopens it."""
 
     def __init__(self, file: File) -> None:
-        self._file, self._depth = file, 0
+        self._file = file
         self.stores: list[Any] = []
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         with _lock:
-            self._depth += 1
             try:
-                if self._depth == 1:
-                    self._file.check_unchanged()
                 yield
             finally:
-                self._depth -= 1
-                for store in () if self._depth else self.stores:
+                for store in self.stores:
                     store.close()
-            if not self._depth:
-                self._file.check_unchanged()
+                self._file.check_unchanged()  # which is also the better explanation of an error
 
 
 def _inspect(file: File, options: ReadOptions) -> tuple[dict[str, bool], Written | None]:

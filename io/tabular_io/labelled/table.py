@@ -391,15 +391,13 @@ class LabelledTable(Table):
         check_fits_memory(count * variable.dtype.itemsize, f"{self.name}, variable {name!r}")
         if not count:
             return np.zeros([sum(shape_of(tuple(along))) for along in runs], variable.dtype)
-        with self._source.opened():
-            try:
-                with reading(self.name, f"variable {name!r}"):
-                    array = _joined(lambda key: variable[key].values, runs)
-            except AccessError:
-                raise
-            except FormatError:
+        try:
+            with reading(self.name, f"variable {name!r}"):
+                array = _joined(lambda key: variable[key].values, runs)
+        except FormatError as error:
+            if not isinstance(error, AccessError):
                 self._blame_a_chunk(name, runs)
-                raise
+            raise
         return array.copy() if self._in_memory else array
 
     def _blame_a_chunk(self, name: str, runs: Sequence[Sequence[slice]]) -> None:

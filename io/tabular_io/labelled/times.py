@@ -11,9 +11,9 @@ import numpy as np
 from tabular.jit import Array
 from tabular_io.labelled import library
 
-_GREGORIAN = ("standard", "gregorian", "proleptic_gregorian")
+GREGORIAN = ("standard", "gregorian", "proleptic_gregorian")
 # Every date of these is a Gregorian date too. The others have such days as 30 February.
-_FITTING = (*_GREGORIAN, "noleap", "365_day")
+_FITTING = (*GREGORIAN, "noleap", "365_day")
 _REFORM = np.datetime64("1582-10-15")
 UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
@@ -28,11 +28,14 @@ def decode(numbers: Array, units: str, calendar: str) -> Array:
         return np.zeros(0, "M8[us]")
     xarray = library("xarray")
     variable = xarray.Variable("n", numbers, {"units": units, "calendar": calendar})
-    if calendar in _GREGORIAN:
+    if calendar in GREGORIAN:
         with suppress(ValueError, OverflowError):
             unit = "ns" if numbers.dtype.kind == "f" else "us"
             coder = xarray.coders.CFDatetimeCoder(use_cftime=False, time_unit=unit)
-            return np.asarray(coder.decode(variable).values)
+            dates = np.asarray(coder.decode(variable).values)
+            # The standard calendar is the Julian one before the reform.
+            if calendar == "proleptic_gregorian" or dates.min().astype("M8[D]") >= _REFORM:
+                return dates
     library("cftime")
     return np.asarray(xarray.coders.CFDatetimeCoder(use_cftime=True).decode(variable).values)
 
@@ -45,8 +48,10 @@ def choose_dtype(sample: Array, units: str, calendar: str) -> tuple[np.dtype[Any
             is_fine = (
                 units.strip().startswith("nano") or (moments.astype("M8[us]") != moments).any()
             )
-            is_julian = calendar != "proleptic_gregorian" and (moments < _REFORM).any()
-            is_implied = calendar in _GREGORIAN and not is_julian
+            is_julian = (
+                calendar != "proleptic_gregorian" and (moments.astype("M8[D]") < _REFORM).any()
+            )
+            is_implied = calendar in GREGORIAN and not is_julian
             return np.dtype("M8[ns]" if is_fine else "M8[us]"), None if is_implied else calendar
     return np.dtype(object), calendar
 

@@ -155,6 +155,8 @@ class _Encoder:
     def __init__(self, name: str, kind: Any, attrs: Mapping[str, Any], has_holes: bool) -> None:
         self._name, self._attrs, self._is_cells = name, dict(attrs), cell_rank(kind) > 0
         self._calendar = calendar_of(kind, attrs)
+        # xarray allows for Julian dates only if the count starts among them.
+        self._epoch = "0001-01-01" if self._calendar in times.GREGORIAN[:2] else "1970-01-01"
         self.has_nulls = has_holes
         item = item_type(kind)
         self._is_time = types.is_temporal(item) or bool(self._calendar)
@@ -219,7 +221,7 @@ class _Encoder:
             attrs["dtype"] = "bool"
         if self._is_time:
             unit = times.UNITS["s" if self._ticks_per_count > 1 else self._unit]
-            attrs["units"] = unit if self._is_span else f"{unit} since 1970-01-01"
+            attrs["units"] = unit if self._is_span else f"{unit} since {self._epoch}"
             if self._is_span:
                 attrs["dtype"] = f"timedelta64[{self._unit}]"
             else:
@@ -242,7 +244,7 @@ class _Encoder:
                     times.in_calendar(values[present], self._calendar),
                     np.zeros(values.shape, int),
                 )
-                since = "microseconds since 1970-01-01"
+                since = f"microseconds since {self._epoch}"
                 values[present] = library("cftime").date2num(dates, since, self._calendar)
         return values.astype(self._dtype, copy=False), valid
 

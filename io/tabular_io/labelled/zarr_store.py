@@ -81,8 +81,10 @@ def _variable(group: Any, name: str) -> Any:
 
 @contextmanager
 def _unchanged(file: File) -> Iterator[None]:
-    yield
-    file.check_unchanged()
+    try:
+        yield
+    finally:  # a change is also the better explanation of an error
+        file.check_unchanged()
 
 
 def _is_group(document: Mapping[str, Any]) -> bool:

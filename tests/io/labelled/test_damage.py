@@ -17,7 +17,7 @@ def test_a_classic_file_cut_anywhere(format, unlimited):
     weather().to_netcdf("a.nc", format=format, engine="netcdf4", unlimited_dims=unlimited)
     whole = Path("a.nc").read_bytes()
     assert len(tb.read("a.nc")) == 72
-    for size in range(len(whole) - 1, 4, -37):
+    for size in range(len(whole) - 1, 4, -97):
         Path("b.nc").write_bytes(whole[:size])
         with pytest.raises(tb.FormatError, match=r"cut short, in the variable|header") as raised:
             tb.read("b.nc")

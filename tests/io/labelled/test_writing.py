@@ -46,7 +46,7 @@ def test_a_plain_table_comes_back(name, settings):
             "span": [timedelta(days=1), None, timedelta(0)],
             "cell": np.ma.masked_equal(np.int16([[1, 2], [0, 0], [3, 4]]), 0),
         }
-    ).with_attrs(run=7, setup={"gain": 2})
+    ).with_attrs({"run": 7, "setup": {"gain": 2}})
     frame.write(name, **settings)
     found = tb.read(name)
     assert (found.schema, found.attrs) == (frame.schema, frame.attrs)
@@ -138,7 +138,9 @@ def test_in_an_object_store(server, bucket):  # noqa: F811
     server.log.clear()
     late = col("time") >= datetime(2001, 2, 3)
     assert tb.scan_zarr(url).filter(late).collect().rows() == frame.filter(late).rows()
-    assert [x.path.rpartition("t2m/")[2] for x in server.log if "t2m/c" in x.path] == ["c/2/0/0"]
+    assert [
+        x.path.rpartition("t2m/")[2] for x in server.log if "t2m/c" in x.path and x.bytes_sent
+    ] == ["c/2/0/0"]
     server.system.put(
         save(weather(2).t2m.to_dataset(), "two.zarr"), f"{bucket}/plain", recursive=True
     )
