@@ -66,6 +66,13 @@ from tabular.frame.format_readers import (
     scan_parquet as scan_parquet,
     scan_tfrecord as scan_tfrecord,
 )
+from tabular.frame.labelled_arrays import (
+    from_xarray as from_xarray,
+    read_netcdf as read_netcdf,
+    read_zarr as read_zarr,
+    scan_netcdf as scan_netcdf,
+    scan_zarr as scan_zarr,
+)
 from tabular.frame.lazy import LazyFrame as LazyFrame
 from tabular.frame.pandas_frames import from_pandas as from_pandas
 from tabular.frame.plugin_formats import Format as Format
