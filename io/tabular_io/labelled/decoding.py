@@ -54,6 +54,8 @@ class Decoder:
         elif self._packing and str(attrs.get("dtype")).startswith("timedelta64"):
             self._convert = self._durations
             self.attrs = {k: x for k, x in self.attrs.items() if k not in ("units", "dtype")}
+        elif dtype.kind == "T":
+            self._item_type = types.string
         elif dtype.kind in "OS":
             self._choose_objects(sample().reshape(-1))
 
@@ -70,7 +72,7 @@ class Decoder:
         return column
 
     def _items(self, stored: Array) -> Column:
-        values, valid = self._present(stored)
+        values, valid = self._present(stored.astype(object) if stored.dtype.kind == "T" else stored)
         if self._convert:
             values = self._convert(values)
         if values.dtype.kind == "O":
