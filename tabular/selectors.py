@@ -45,7 +45,8 @@ class Selector(Expr):
 
     def exclude(self, *columns: Any) -> Selector:
         """These columns, less some that are given by name, type or selector."""
-        return self & exclude(*columns)
+        kept: Selector = self & exclude(*columns)
+        return kept
 
     def __or__(self, other: Any) -> Any:
         return self._combine(operator.or_, "|", other)
