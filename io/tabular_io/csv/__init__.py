@@ -3,7 +3,7 @@
 A read goes through these modules in order:
 
     small_files runs of small files with one header, as one file
-    sniffer     the dialect and header that the start of the file shows: a `CsvSource`
+    sniffer     the dialect, header and footer that the ends of the file show: a `CsvSource`
     scanner     bytes cut into cells
     inference   what the cells of each column are, and so its type
     convert     cells converted into columns
@@ -29,6 +29,10 @@ FORMATS = (
             "sep",
             "header",
             "skip_rows",
+            "skip_rows_after_header",
+            "skip_footer",
+            "comment",
+            "names",
             "encoding",
             "quote",
             "decimal",

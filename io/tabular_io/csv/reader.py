@@ -12,7 +12,7 @@ import numpy as np
 from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema, types
 from tabular.dtypes import DataType
-from tabular.errors import SchemaError, suggestion
+from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Morsel, ReadOptions
 from tabular.formats.scan.record_scanner import Boundary, RecordSplit, Visit, scan_records
@@ -33,12 +33,17 @@ from tabular_io.csv.scanner.csv_scanner import (
     check_block,
     load_block,
 )
-from tabular_io.csv.settings import checked_settings
+from tabular_io.csv.settings import Leader, Settings, checked_settings
 from tabular_io.csv.sniffer.csv_source import CsvSource, Sniffed, open_source, reopened, sniffed
 from tabular_io.text_encoding import UTF_8
 
 R = TypeVar("R")
 Plans = Mapping[int, ColumnPlan]
+
+
+def settings_of(options: ReadOptions) -> Settings:
+    text = tuple(name for name, kind in options.schema.items() if types.is_text(parsed_type(kind)))
+    return checked_settings(options.settings)._replace(text_columns=text)
 
 
 class GuessFailed(Exception):
@@ -48,9 +53,15 @@ class GuessFailed(Exception):
 class CsvFile(RecordFile[FileStats]):
     """Columns are known here by position. With `at_least`, only so many bytes need be read."""
 
-    def __init__(self, file: File, options: ReadOptions, at_least: int | None = None) -> None:
+    def __init__(
+        self,
+        file: File,
+        options: ReadOptions,
+        at_least: int | None = None,
+        leader: Leader | None = None,
+    ) -> None:
         super().__init__(file, options)
-        self.settings, self._at_least = checked_settings(options.settings), at_least
+        self.settings, self._at_least = settings_of(options)._replace(leader=leader), at_least
         #: Those of the whole file, once a pass has been over it.
         self.splits: list[RecordSplit] | None = None
         self._is_sampled = False
@@ -95,6 +106,20 @@ class CsvFile(RecordFile[FileStats]):
         else:
             self._correct(reopened(header, self.file))
         self._is_sampled = True
+
+    def as_leader(self) -> Leader | None:
+        try:
+            source = self.source
+        except FormatError:  # reading it will report this
+            return None
+        leader = Leader(tuple(source.names), source.shape, tuple(source.units))
+        return leader if source.has_header else None
+
+    def line_at(self, offset: int) -> int:
+        return self.source.lines.line_at(offset)
+
+    def with_attrs(self, schema: Schema) -> Schema:
+        return self.source.with_attrs(schema, bool(self.findings.repeats))
 
     def scanner(self) -> CsvScanner:
         return CsvScanner(self.source)
@@ -185,8 +210,12 @@ class CsvFile(RecordFile[FileStats]):
         extent: RecordSplit | None = None,
         rows: int | None = None,
     ) -> Survey[FileStats]:
+        def noting_repeats(visit: Visit[CsvBlock]) -> None:
+            findings.repeats.update(visit.block.repeats)
+            work(visit)
+
         survey = Survey(findings)
-        with closing(scan_records([self.scanner()], work, extent)) as scan:
+        with closing(scan_records([self.scanner()], noting_repeats, extent)) as scan:
             for scanned in scan:
                 survey.add(scanned)
                 if rows is not None and scanned.split.before + scanned.split.rows >= rows:

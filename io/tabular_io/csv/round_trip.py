@@ -13,10 +13,10 @@ from tabular.errors import FormatError, LimitError, SchemaError
 from tabular.formats.limits import Limits
 from tabular.formats.scan.detection import detect_compression, detect_format
 from tabular.formats.storage.file import File
+from tabular_io.cell_shapes import kind_of
 from tabular_io.csv.settings import Settings
-from tabular_io.csv.sniffer.cell_shapes import kind_of
-from tabular_io.csv.sniffer.csv_source import open_source
-from tabular_io.csv.sniffer.header import SEP_LINE, column_names
+from tabular_io.csv.sniffer.csv_source import SEP_LINE, CsvSource, open_source
+from tabular_io.table_finder import column_names
 from tabular_io.text_encoding import UTF_8, is_text, unicode_encoding
 
 
@@ -29,6 +29,8 @@ class Misreadings:
         self._path, self._names, self._separator = path, names, separator
         self._header = separator.join(labels)
         self.has_blank_rows = False
+        #: Whether some first or last row has no number or date to show that it is data.
+        self.has_untyped_ends = False
         #: The columns that have `""` for a null, to keep a row from being blank.
         self.padded: set[str] = set()
         self._with_values: set[str] = set()
@@ -96,18 +98,24 @@ class Misreadings:
                 " and the spaces around it do not count".format(*changed[0])
             )
         is_plain = all(kind_of(name.strip()) == "text" for name in self._names)
-        if not is_plain and not self._is_header_found(read):
+        if is_plain and not self.has_untyped_ends:
+            return
+        source = self._sniffed()
+        if source and source.names == read and source.asides:
+            settings = ", ".join(f"{aside.part.value[2]}=0" for aside in source.asides)
+            yield f"{source.asides[0].place} could pass for no row; read the file with {settings}"
+        elif self._names and not (source and source.names == read):
             yield (
                 "the column names could pass for values;"
                 " read the file with header=True and skip_rows=0"
             )
 
-    def _is_header_found(self, names: Sequence[str]) -> bool:
+    def _sniffed(self) -> CsvSource | None:
         settings = Settings(sep=self._separator.decode())
         try:
-            return open_source(File(self._path), settings, Limits()).names == names
+            return open_source(File(self._path), settings, Limits())
         except (FormatError, LimitError):
-            return False
+            return None
 
 
 def _is_utf8_text(head: bytes) -> bool:

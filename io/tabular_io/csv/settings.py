@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from tabular.errors import SchemaError
+from tabular_io.table_finder import Shape
 from tabular_io.text_encoding import check_encoding
 
 #: The value of `sep` for columns that are lined up with spaces or tabs.
@@ -31,6 +32,14 @@ _MARKS |= dict.fromkeys(" \u00a0\u202f", Mark.SPACE | Mark.HARD_SPACE)
 _MARKS |= dict.fromkeys("'\u2019", Mark.APOSTROPHE)
 
 
+class Leader(NamedTuple):
+    """The header of the first shard, for later ones that have none."""
+
+    names: tuple[str, ...]
+    shape: Shape
+    units: tuple[tuple[int, str], ...]
+
+
 class Settings(NamedTuple):
     """What the caller has settled. None leaves a thing to be inferred."""
 
@@ -43,6 +52,14 @@ class Settings(NamedTuple):
     thousands: str | None = None
     null_values: tuple[str, ...] | None = None
     dayfirst: bool | None = None
+    skip_rows_after_header: int | None = None
+    skip_footer: int | None = None
+    comment: str | None = None
+    names: tuple[str, ...] | None = None
+    #: The rest are not the caller's own: they follow from `schema=`, other shards and late rows.
+    text_columns: tuple[str, ...] = ()
+    leader: Leader | None = None
+    stray_quote_line: int = 0
 
     @property
     def marks(self) -> int:
@@ -62,6 +79,8 @@ def checked_settings(given: Mapping[str, Any]) -> Settings:
         values["sep"] = "\t"
     if (words := values.get("null_values")) is not None:
         values["null_values"] = (words,) if isinstance(words, str) else tuple(words)
+    if "names" in values:
+        values["names"] = tuple(values["names"])
     if values.get("thousands") in (",", "."):
         values.setdefault("decimal", "," if values["thousands"] == "." else ".")
     settings = Settings(**values, encoding=encoding)
@@ -69,6 +88,8 @@ def checked_settings(given: Mapping[str, Any]) -> Settings:
         raise SchemaError(f"decimal= and thousands= are both {settings.decimal!r}")
     if settings.quote and settings.quote in (settings.sep or ""):
         raise SchemaError(f"sep= and quote= are both {settings.quote!r}")
+    if settings.comment and settings.comment[0] in (settings.quote, settings.sep):
+        raise SchemaError(f"comment= cannot start with {settings.comment[0]!r}, which parts cells")
     return settings
 
 
@@ -87,10 +108,18 @@ def _are_words(value: Any) -> bool:
     return all(isinstance(word, str) for word in words)
 
 
+def _are_names(value: Any) -> bool:
+    is_listed = isinstance(value, list | tuple) and _are_words(value)
+    return is_listed and 0 < len(value) == len(set(value))
+
+
+_LINE_COUNT = (lambda value: type(value) is int and value >= 0, "a number of lines")
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "sep": (_is_separator, f"one to eight characters with no line break, or '{SPACES}'"),
     "header": (lambda value: isinstance(value, bool), "True or False"),
-    "skip_rows": (lambda value: type(value) is int and value >= 0, "a number of lines"),
+    **dict.fromkeys(("skip_rows", "skip_rows_after_header", "skip_footer"), _LINE_COUNT),
+    "comment": (lambda value: value == "" or _is_separator(value), "up to eight characters"),
+    "names": (_are_names, "a list of distinct names"),
     "quote": (_is_quote, "one ASCII character, or '' for no quoting"),
     "decimal": (lambda value: value in (".", ","), "'.' or ','"),
     "thousands": (lambda value: value in tuple(_MARKS), "one of , . ' _, a space, or ''"),

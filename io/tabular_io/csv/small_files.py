@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 
 from tabular.devices.pool import parallel_ranges
@@ -18,9 +19,9 @@ from tabular.formats.storage.joined_file import Extent, JoinedFile
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.csv.inference.column_plans import parsed_type
-from tabular_io.csv.scanner.csv_scanner import cut_regular
+from tabular_io.csv.reader import settings_of
+from tabular_io.csv.scanner.csv_scanner import Cells, cut_regular
 from tabular_io.csv.scanner.tokeniser import MARGIN, fill_margins
-from tabular_io.csv.settings import checked_settings
 from tabular_io.csv.sniffer.csv_source import CsvSource, open_source
 from tabular_io.text_encoding import UTF_8
 
@@ -32,7 +33,8 @@ def join_files(files: Sequence[File], options: ReadOptions) -> Iterator[File]:
     """The same rows in order, with runs of files as one where they can be."""
     # A cast that fails could not say in which file.
     is_parsed = all(parsed_type(kind) == kind for kind in options.schema.values())
-    if len(files) < thresholds.csv_least_joined_files or not is_parsed:
+    skips = any(options.settings.get(name) for name in ("skip_rows_after_header", "skip_footer"))
+    if len(files) < thresholds.csv_least_joined_files or skips or not is_parsed:
         yield from files
         return
     most = min(thresholds.csv_most_joined_bytes, options.limits.record_bytes)
@@ -53,12 +55,12 @@ def _first_line(file: File) -> bytes:
 def _plain_source(file: File, options: ReadOptions) -> CsvSource | None:
     """The file as sniffed, if it is UTF-8 that starts with a name for each of several columns."""
     try:
-        source = open_source(file, checked_settings(options.settings), options.limits)
+        source = open_source(file, settings_of(options), options.limits)
     except (FormatError, LimitError):  # reading it will report this
         return None
     is_named = source.has_header and len(source.names) > 1 and not source.unnamed
-    is_plain = source.encoding == UTF_8 and source.dialect.is_simple and not source.skipped
-    return source if is_named and is_plain else None
+    is_plain = source.encoding == UTF_8 and source.dialect.is_simple
+    return source if is_named and is_plain and not (source.asides or source.doubts) else None
 
 
 def _join_regular(files: Sequence[File], source: CsvSource, options: ReadOptions) -> Iterator[File]:
@@ -91,4 +93,16 @@ def _check_rows(file: File, source: CsvSource, space: Workspace) -> tuple[int, b
             return stop, None
         fill_margins(data := data[: stop + 2 * MARGIN], source.line_end)
         block = cut_regular(source._replace(stop=stop), data, -MARGIN, source.start, stop, space)
-        return stop, block and source.all_quoted and not block.any_bare
+        if not block or (block.merges_lines and not source.trusts_quotes):
+            return stop, None
+        # Units or a total are only found at the ends of a file that is read by itself.
+        cells = block.cells
+        if not all(
+            source.shape.is_plainly_data(partial(_text, cells, k)) for k in {0, cells.rows - 1}
+        ):
+            return stop, None
+        return stop, source.all_quoted and not block.any_bare
+
+
+def _text(cells: Cells, row: int, column: int) -> str:
+    return cells.text(row, column).decode(errors="replace").strip()

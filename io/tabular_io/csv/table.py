@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema
+from tabular.column.attrs_merge import stack_attrs
 from tabular.column.layouts import nulls
 from tabular.devices.locks import ProcessLock
 from tabular.devices.pool import parallel_map
@@ -25,6 +27,7 @@ from tabular_io.csv.inference.column_plans import (
 )
 from tabular_io.csv.inference.prober import Prober
 from tabular_io.csv.inference.resolve import kept_columns, plans_from, settle, warn_of_doubts
+from tabular_io.csv.inference.stats import FileStats
 from tabular_io.csv.reader import CsvFile, GuessFailed, Plans
 from tabular_io.csv.scanner.bad_records import report_faults
 
@@ -41,6 +44,11 @@ class _CsvShards(RecordShards[CsvFile]):
 
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         super().__init__(CsvFile, files, options)
+        settings = self.readers[0].settings
+        if len(files) > 1 and settings.header is None and not settings.names:
+            leader = self.call(CsvFile.as_leader, self.readers[0])
+            self.open_file = partial(CsvFile, leader=leader)
+            self.readers[1:] = [self.open_file(file, options) for file in files[1:]]
         self.settled: dict[str, ColumnPlan] | None = None
         self._settling = ProcessLock()
 
@@ -53,7 +61,7 @@ class _CsvShards(RecordShards[CsvFile]):
                 readable = list(self.surveys)
                 self.settled = settle(self, readable) if readable else {}
                 if readable:
-                    warn_of_doubts(readable, self.settled)
+                    warn_of_doubts(self, readable, self.settled)
         self.survey_of(asking)
         return self.settled
 
@@ -76,10 +84,11 @@ class CsvTable(RecordTable[CsvFile, _CsvShards]):
     def schema(self) -> Schema:
         reader = self._reader
         if self._is_declared:
-            return Schema(zip(reader.source.names, reader.declared.values(), strict=True))
+            kinds = zip(reader.source.names, reader.declared.values(), strict=True)
+            return reader.with_attrs(Schema(kinds))
         settled = self._shards.plans(reader)
         names = reader.source.names[: len(kept_columns(reader, reader.findings.facts))]
-        return Schema((name, settled[name].type) for name in names)
+        return reader.with_attrs(Schema((name, settled[name].type) for name in names))
 
     @property
     def names(self) -> Sequence[str]:
@@ -124,8 +133,10 @@ class CsvTable(RecordTable[CsvFile, _CsvShards]):
         by_name = plans_from([(reader, prober.facts)])
         if request.limit is None or reader.options.rejects.skipping or reader.source.all_quoted:
             reader.complete(())
-        splits = reader.splits or reader.examine((), rows=request.limit).splits
-        warn_of_doubts([reader], {})
+        if not (splits := reader.splits):
+            start = reader.examine((), rows=request.limit)
+            splits, reader.findings.repeats = start.splits, start.stats.repeats
+        warn_of_doubts(self._shards, [reader], {})
         return by_name, splits
 
     def read(self, request: Request) -> tuple[Schema, Batch]:
@@ -139,7 +150,7 @@ class CsvTable(RecordTable[CsvFile, _CsvShards]):
             columns, dropped = reader.convert_settled(reader.plans_by_position(by_name, wanted))
             batch = reader.batch(columns, wanted, reader.rows, dropped)
         reader.file.check_unchanged()
-        return batch.schema, batch
+        return reader.with_attrs(batch.schema), batch
 
     def read_together(
         self, tables: Sequence[Table], request: Request
@@ -163,7 +174,10 @@ class CsvTable(RecordTable[CsvFile, _CsvShards]):
             return Batch({**batch.columns, **lacking}, len(batch)).select(schema)
 
         batches = parallel_map(finished, range(len(own)))
-        warn_of_doubts(readers, {name: settled[name] for name in schema})
+        warn_of_doubts(self._shards, readers, {name: settled[name] for name in schema})
+        if any(r.source.asides or r.findings.repeats for r in readers):
+            parts = (r.with_attrs(schema.select(_among(wanted, r.source.names))) for r in readers)
+            schema = stack_attrs(schema, parts, "these files")
         return schema, Batch.concat(batches)
 
     def _read_guessing(self, request: Request) -> Batch:
@@ -175,7 +189,7 @@ class CsvTable(RecordTable[CsvFile, _CsvShards]):
             self._shards, [reader], (reader.source.names[column] for column in guess.plans)
         )
         batch = self._corrected(guess, settled, self._kept(request))
-        warn_of_doubts([reader], {name: settled[name] for name in batch.columns})
+        warn_of_doubts(self._shards, [reader], {name: settled[name] for name in batch.columns})
         return batch
 
     def _guessed(self, request: Request) -> _Guess:
@@ -215,11 +229,11 @@ class CsvTable(RecordTable[CsvFile, _CsvShards]):
 
     def preview(self, rows: int) -> tuple[Batch, bool]:
         own = self._reader
-        reader = CsvFile(own.file, own.options, at_least=_PREVIEW_BYTES)
-        batch, is_whole = reader.retrying(lambda: _preview(reader, rows))
+        reader = CsvFile(own.file, own.options, _PREVIEW_BYTES, own.settings.leader)
+        batch, is_whole = reader.retrying(lambda: _preview(self._shards, reader, rows))
         is_cut = reader.source.file is not own.file and reader.source.file.size >= _PREVIEW_BYTES
         if is_cut and (len(batch) < rows or is_whole):
-            batch, is_whole = own.retrying(lambda: _preview(own, rows))
+            batch, is_whole = own.retrying(lambda: _preview(self._shards, own, rows))
         is_final = is_whole and len(self._shards.readers) == 1
         return batch, not (is_final or len(reader.declared) == len(reader.source.names))
 
@@ -228,7 +242,7 @@ def _among(wanted: Sequence[str] | None, names: Sequence[str]) -> Sequence[str]:
     return names if wanted is None else list(filter(set(names).__contains__, wanted))
 
 
-def _preview(reader: CsvFile, rows: int) -> tuple[Batch, bool]:
+def _preview(shards: _CsvShards, reader: CsvFile, rows: int) -> tuple[Batch, bool]:
     """The first rows in the types of a sample, and whether that was the whole file."""
     source, size = reader.source, thresholds.csv_sample_bytes[0]
     every = tuple(range(len(source.names)))
@@ -236,6 +250,7 @@ def _preview(reader: CsvFile, rows: int) -> tuple[Batch, bool]:
         with (space := Workspace()).scope():
             block, prober = reader.sample(space, size), reader.new_prober()
             cells, is_whole = block.cells, block.end >= source.stop
+            repeats = set(block.repeats)
             prober.examine(cells, every)
             exact = [c for c in every if needs_digits(int(prober.facts.seen[c]))]
             prober.count_digits(cells, exact)
@@ -247,6 +262,7 @@ def _preview(reader: CsvFile, rows: int) -> tuple[Batch, bool]:
                 break
         size *= 4
     if is_whole:
-        warn_of_doubts([reader], by_name)
+        reader.findings.merge(FileStats(prober.facts, repeats=repeats))
+        warn_of_doubts(shards, [reader], by_name)
     batch = reader.batch(columns, kept_columns(reader, prober.facts), cells.rows, list(bad_cells))
     return batch.slice(0, rows), is_whole

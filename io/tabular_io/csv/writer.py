@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import warnings
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, FixedCo
 from tabular.column.dictionary import decode
 from tabular.column.from_python import from_python
 from tabular.column.hashing import short_word
+from tabular.column.to_python import to_python
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, TabularWarning
@@ -27,15 +28,16 @@ from tabular.text.formatting.column_text import is_scalar
 from tabular.text.formatting.digits import SLACK, word_of, write_until, write_word
 from tabular.text.formatting.record_text import TextField, is_plain_number
 from tabular.text.formatting.scalar_text import date_text
+from tabular_io.cell_shapes import NULL_WORDS, kind_of
 from tabular_io.csv.round_trip import Misreadings
 from tabular_io.csv.settings import SPACES, checked_settings
-from tabular_io.csv.sniffer.cell_shapes import NULL_WORDS, kind_of
 from tabular_io.text_writer import TextWriter, refusing_binary
 
 _LINE_END = b"\n"
 #: A separator that starts with one of these, a letter or a digit can turn up in a number or a date.
 _IN_SCALARS = b"+-.:"
 _LANES = 64
+_END_ROWS, _JUDGED_COLUMNS = 10, 100
 _QUOTE, _SPACE = b'" '
 _NULL_WORDS = tuple(map(word_of, NULL_WORDS))
 # A space, a comment, the other kind of quote, and the first byte of a byte-order mark.
@@ -66,7 +68,8 @@ class CsvWriter(TextWriter):
     def encode_rows(self, batch: Batch) -> Array:
         if not batch.columns:
             raise SchemaError("CSV cannot hold rows that have no columns")
-        cells = {name: self._cells(name, column) for name, column in batch.columns.items()}
+        mixed = self._mixed_at_ends(batch)
+        cells = {name: self._cells(name, x, name in mixed) for name, x in batch.columns.items()}
         self._misreadings.note_rows(batch, cells)
         if (blank := _null_rows(batch)) is not None:
             self._misreadings.has_blank_rows = not (self._typed or self._is_lone_text)
@@ -103,7 +106,27 @@ class CsvWriter(TextWriter):
         # Quotes tell a reader that a name such as 2024 is not a value.
         return [x if x[:1] == b'"' or kind_of(x.decode()) == "text" else b'"%s"' % x for x in cells]
 
-    def _cells(self, name: str, column: Column) -> Column:
+    def _mixed_at_ends(self, batch: Batch) -> set[str]:
+        """The columns of text with both words and numbers in the first rows, or in the last.
+
+        The words could pass for units or a footer, unless quotes mark the numbers as text.
+        """
+        mixed: set[str] = set()
+        for edge, start in (0, 0), (len(batch) - 1, max(len(batch) - _END_ROWS, 0)):
+            masks = (batch[name].valid for name in self._typed)
+            if edge < 0 or any(valid is None or valid[edge] for valid in masks):
+                continue
+            self._misreadings.has_untyped_ends = True
+            for name, column in islice(batch.columns.items(), _JUDGED_COLUMNS):
+                if column.type is types.string:
+                    texts = to_python(column.slice(start, min(start + _END_ROWS, len(batch))))
+                    kinds = {kind_of(text.strip()) for text in texts if text} - {None}
+                    mixed |= {name} if "text" in kinds and len(kinds) > 1 else set()
+        return mixed
+
+    def _cells(self, name: str, column: Column, is_mixed: bool) -> Column:
+        if is_mixed:
+            return quoted(to_text(column), self._quoting._replace(always=True))
         if isinstance(column, DictionaryColumn) and column.type is types.string:
             # Batches tend to share a dictionary.
             known = self._dictionaries.get(name)
@@ -158,6 +181,7 @@ class Quoting(NamedTuple):
     separator: int
     also: int = _QUOTE
     excel: bool = False
+    always: bool = False
 
 
 def quoted(text: BytesColumn, quoting: Quoting) -> BytesColumn:
@@ -210,7 +234,7 @@ def _is_formula(data: Array, start: int, stop: int) -> bool:
 def _choose_forms(offsets: Array, data: Array, quoting: Quoting, forms: Array) -> None:
     for row in range(len(forms)):
         start, stop = offsets[row], offsets[row + 1]
-        needs_quotes = start == stop or _has_special(data, start, stop, quoting)
+        needs_quotes = quoting.always or start == stop or _has_special(data, start, stop, quoting)
         needs_quotes = needs_quotes or (data[start] in _RISKY_STARTS) | (data[stop - 1] == _SPACE)
         if not needs_quotes and stop - start <= 8:
             needs_quotes = short_word(data, start, stop - start) in _NULL_WORDS

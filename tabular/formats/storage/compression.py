@@ -11,6 +11,7 @@ from functools import partial
 from typing import IO, Any, Protocol
 
 from tabular.devices.pool import parallel_stream
+from tabular.errors import LimitError
 from tabular.thresholds import thresholds
 
 SUFFIXES = {
@@ -25,12 +26,15 @@ SUFFIXES = {
     ".xz": "xz",
 }
 _HEADER_BYTES = 1 << 17
+# An archive may unpack to this much, or else to so many times its size.
+_ANY_UNPACKED_BYTES, _MOST_EXPANSION = 1 << 28, 200
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
     "zlib": rb"\x78[\x01\x9c\xda]",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
     "xz": rb"\xfd7zXZ\x00",
+    "zip": rb"PK\x03\x04",
 }
 _ANY_MAGIC = re.compile(b"|".join(b"(?P<%s>%s)" % (k.encode(), x) for k, x in _MAGIC.items()))
 
@@ -42,6 +46,13 @@ class DamagedStreamError(Exception):
         self.cut = cause is None
         fault = "ends early; the file is cut short" if self.cut else f"is corrupt ({cause})"
         super().__init__(f"the {codec} data {fault}")
+
+
+class UnreadableArchiveError(DamagedStreamError):
+    """A ZIP archive that is whole, but is not just one file."""
+
+    def __init__(self, reason: str) -> None:
+        self.cut, self.args = False, (reason,)
 
 
 def compression_by_suffix(name: str) -> str | None:
@@ -82,6 +93,8 @@ def decompress(chunks: Iterator[bytes], codec: str) -> Iterator[bytes]:
     """Every member of a compressed stream. Anything but zeros after the last one is damage."""
     if codec == "zstd":
         return _decompress_zstd(chunks)
+    if codec == "zip":
+        return _unzip(chunks)
     if codec == "bzip2":
         import bz2
 
@@ -155,6 +168,45 @@ def _decompress_zstd(chunks: Iterator[bytes]) -> Iterator[bytes]:
             yield from chunks_of(stream)
     except OSError as error:
         raise DamagedStreamError("zstd", None if "Truncated" in str(error) else error) from None
+
+
+def check_unpacked_size(unpacked: int, packed: int, where: str) -> None:
+    """Refuse a ZIP bomb, by the sizes that it states."""
+    if unpacked > (most := max(_ANY_UNPACKED_BYTES, _MOST_EXPANSION * packed)):
+        raise LimitError(
+            f"{where}: it unpacks to {unpacked:,} bytes, but the limit for an archive of "
+            f"{packed:,} bytes is {most:,}; if it is to be trusted, unpack it first"
+        )
+
+
+def _unzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The one file in an archive. Its directory comes last, so the archive is copied first."""
+    import tempfile
+    import zipfile
+
+    with tempfile.TemporaryFile() as copy:
+        copy.writelines(chunks)
+        size = copy.tell()
+        try:
+            archive = zipfile.ZipFile(copy)
+            # macOS and Windows add files of their own.
+            litter = r"(^|/)(__MACOSX/|\._|\.DS_Store$|Thumbs\.db$|desktop\.ini$)|/$"
+            members = [x for x in archive.infolist() if not re.search(litter, x.filename)]
+            if len(members) != 1:
+                names = ", ".join(repr(x.filename) for x in members[:10]) + ", ..." * (len(members) > 10)
+                raise UnreadableArchiveError(
+                    f"it is a ZIP archive of {len(members)} files ({names}); "
+                    "unpack it, or name one as zip://NAME::ARCHIVE"
+                )
+            if members[0].flag_bits & 1:
+                raise UnreadableArchiveError("it is an encrypted ZIP archive; unpack it first")
+            check_unpacked_size(members[0].file_size, size, f"{members[0].filename!r} in a ZIP archive")
+            with archive.open(members[0]) as stream:
+                yield from chunks_of(stream)
+        except (DamagedStreamError, LimitError):
+            raise
+        except Exception as error:  # each method of compression has an error of its own
+            raise DamagedStreamError("ZIP", str(error) or "it ends early") from None
 
 
 def compress(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:

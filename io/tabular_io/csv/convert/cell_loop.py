@@ -24,9 +24,9 @@ from tabular.jit.language import (
     trailing_zeros,
 )
 from tabular.text.parsing.number_lexer import trim
+from tabular_io.cell_shapes import NULL_WORDS
 from tabular_io.csv.inference.stats import ColumnStats, Seen, add_bits
 from tabular_io.csv.scanner.csv_scanner import Cells, span
-from tabular_io.csv.sniffer.cell_shapes import NULL_WORDS
 
 _NULL_WORDS = tuple(int.from_bytes(word, "little") | len(word) << 56 for word in NULL_WORDS)
 _NAN, _LOWER_CASE = int.from_bytes(b"nan", "little") | 3 << 56, 0x202020

@@ -11,10 +11,10 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.jit import i128, scalar_type
+from tabular_io.cell_shapes import may_be_moment, may_be_number
 from tabular_io.csv.convert import fast
 from tabular_io.csv.convert.cell_loop import CellOptions, Method
 from tabular_io.csv.settings import Settings
-from tabular_io.csv.sniffer.cell_shapes import may_be_moment, may_be_number
 
 _DIGITS_AS_ONES = bytes.maketrans(b"23456789", b"1" * 8)
 _FAST: dict[DataType, Method] = {

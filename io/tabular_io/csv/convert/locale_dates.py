@@ -13,10 +13,10 @@ import numpy as np
 from tabular.jit import Array, Scalar, i32, i64, kernel, u8
 from tabular.jit.language import select
 from tabular.text.parsing import date_lexer
+from tabular_io.cell_shapes import MONTHS, WEEKDAYS
 from tabular_io.csv.convert.cell_loop import Context, Method
 from tabular_io.csv.convert.fast import datetime_bits
 from tabular_io.csv.inference.stats import DATETIME, Seen
-from tabular_io.csv.sniffer.cell_shapes import MONTHS, WEEKDAYS
 
 
 def _code(word: str) -> int:

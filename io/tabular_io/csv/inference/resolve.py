@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from operator import or_
 
@@ -11,9 +12,10 @@ from tabular.errors import TabularWarning
 from tabular.formats.scan.record_table import RecordShards
 from tabular_io.csv.inference import column_plans
 from tabular_io.csv.inference.column_plans import ColumnPlan, InferenceContext
-from tabular_io.csv.inference.stats import ColumnStats, Seen
+from tabular_io.csv.inference.stats import DATETIME, ColumnStats, Seen
 from tabular_io.csv.reader import CsvFile
 from tabular_io.csv.sniffer.dialect import NO_SEPARATOR
+from tabular_io.table_finder import are_few, describe, doubt_of_cell
 
 #: `Seen` bits, and the most digits before and after the decimal mark.
 _ColumnFacts = tuple[int, int, int]
@@ -85,14 +87,16 @@ def kept_columns(reader: CsvFile, stats: ColumnStats) -> range:
     return range(count)
 
 
-def warn_of_doubts(readers: Sequence[CsvFile], settled: Mapping[str, ColumnPlan]) -> None:
+def warn_of_doubts(
+    shards: RecordShards[CsvFile], readers: Sequence[CsvFile], settled: Mapping[str, ColumnPlan]
+) -> None:
     """Warn of what is ambiguous: once for each cause, however many columns or files share it."""
     by_cause: dict[str, list[str]] = {}
     for name, plan in settled.items():
         if plan.doubt:
             by_cause.setdefault(plan.doubt, []).append(name)
     where = readers[0].file.name + (f" and {len(readers) - 1} more" if readers[1:] else "")
-    messages = [doubt for reader in readers for doubt in reader.source.doubts()][:3]
+    messages = [*_about_layouts(shards, readers), *_about_odd_cells(shards, readers, settled)]
     by_header = {r.source.has_header: r.file.name for r in readers if r.source.names}
     if len(by_header) > 1:
         messages.append(
@@ -112,3 +116,71 @@ def warn_of_doubts(readers: Sequence[CsvFile], settled: Mapping[str, ColumnPlan]
         )
     for message in messages:
         warnings.warn(message, TabularWarning, stacklevel=2)
+
+
+def _about_layouts(shards: RecordShards[CsvFile], readers: Sequence[CsvFile]) -> Iterator[str]:
+    """What was set aside, or could have been. One file speaks for those that are like it."""
+    alike: dict[Hashable, list[CsvFile]] = {}
+    for reader in readers:
+        source, has_repeats = reader.source, bool(reader.findings.repeats)
+        parts = tuple(aside.part for aside in source.asides if aside.is_guess)
+        if parts or source.doubts or has_repeats:
+            advice = tuple(re.sub(r".*; |\d", "", doubt) for doubt in source.doubts)
+            alike.setdefault((parts, advice, has_repeats), []).append(reader)
+    for reader, *others in alike.values():
+        source, repeats = reader.source, reader.findings.repeats
+        asides, doubts = list(source.asides), list(source.doubts)
+        if repeats:
+            line = shards.call(partial(CsvFile.line_at, offset=min(repeats)), reader)
+            place = f"line {line}" + f" and {len(repeats) - 1:,} more" * (len(repeats) > 1)
+            if source.drops_repeats:
+                asides.append(source.repeat_at(place))
+            else:
+                doubts.append(
+                    f"the header is repeated on {place}, and was kept as a row of text; "
+                    "filter it out, or pass skip_rows_after_header=0 to confirm that"
+                )
+        likewise = f" (likewise {len(others):,} more)" * bool(others)
+        yield f"{reader.file.name}{likewise}: {describe(asides, doubts)}"
+
+
+def _about_odd_cells(
+    shards: RecordShards[CsvFile], readers: Sequence[CsvFile], settled: Mapping[str, ColumnPlan]
+) -> Iterator[str]:
+    """The columns that would be numbers or dates but for a few cells."""
+    texts = {name for name, plan in settled.items() if plan == column_plans.TEXT}
+    kinds: dict[str, str] = {}
+    culprits: dict[str, tuple[CsvFile, int]] = {}
+    clean_rows = dict.fromkeys(texts, 0)
+    for reader in readers if texts else ():
+        seen, usual = reader.findings.facts.seen.tolist(), reader.source.shape.kinds
+        for column, name in enumerate(reader.source.names):
+            if name not in texts or column in reader.declared:
+                continue
+            # A pass stops looking at a column's first text, so it may have seen no value.
+            kind = usual[column] if column < len(usual) else None
+            if seen[column] & (DATETIME | Seen.TIME | Seen.NUMBER) and kind in (None, "text"):
+                kind = "number" if seen[column] & Seen.NUMBER else "moment"
+            if kind in ("number", "moment"):
+                kinds.setdefault(name, kind)
+            if seen[column] & Seen.TEXT:
+                culprits.setdefault(name, (reader, column))
+            elif kind in ("number", "moment"):
+                clean_rows[name] += reader.rows
+    if not (suspects := {name: culprits[name] for name in culprits if name in kinds}):
+        return
+    from tabular_io.csv.inference.odd_cells import find_odd_cells
+
+    for reader in dict.fromkeys(reader for reader, _ in suspects.values()):
+        known = reader.findings.odd_cells
+        own = {
+            c: kinds[name] for name, (r, c) in suspects.items() if r is reader and c not in known
+        }
+        known |= shards.call(partial(find_odd_cells, kinds=own), reader) if own else {}
+    found = ((name, reader.findings.odd_cells[c]) for name, (reader, c) in suspects.items())
+    odd = [(name, x) for name, x in found if x and are_few(x.alike, x.others + clean_rows[name])]
+    if odd:
+        (name, cell), others = odd[0], [f"{name!r} at line {x.line}" for name, x in odd[1:9]]
+        values = "numbers" if kinds[name] == "number" else "dates or times"
+        doubt = doubt_of_cell(name, values, f"line {cell.line}", cell.text)
+        yield f"{cell.file}: {doubt}" + f" (likewise {', '.join(others)})" * bool(others)

@@ -70,6 +70,17 @@ class ColumnStats(NamedTuple):
     places: Array
 
 
+class OddCell(NamedTuple):
+    """A column's first cell that is text, and how many there are like it and unlike it so far."""
+
+    text: str
+    offset: int
+    alike: int
+    others: int
+    file: str = ""
+    line: int = 0
+
+
 @dataclass
 class FileStats:
     """What passes have learnt of a file. The statistics are complete for the `examined` columns."""
@@ -79,6 +90,9 @@ class FileStats:
     #: The columns whose digits have been counted.
     counted: set[int] = field(default_factory=set)
     has_faults: bool = False
+    #: The offsets of the lines that repeat the header.
+    repeats: set[int] = field(default_factory=set)
+    odd_cells: dict[int, OddCell | None] = field(default_factory=dict)
 
     def merge(self, later: FileStats, shift: int = 0) -> None:
         total, more = self.facts, later.facts
@@ -88,6 +102,7 @@ class FileStats:
         self.examined |= later.examined
         self.counted |= later.counted
         self.has_faults |= later.has_faults
+        self.repeats |= later.repeats
 
 
 def empty_stats(width: int) -> ColumnStats:

@@ -11,17 +11,19 @@ from tabular.errors import FormatError
 from tabular.formats.rejects import Rejects
 from tabular.formats.storage.joined_file import JoinedFile
 from tabular.memory.workspace import Workspace
+from tabular_io.cell_shapes import may_be_moment, may_be_number
 from tabular_io.csv.inference.column_plans import ColumnPlan
 from tabular_io.csv.scanner.csv_scanner import CsvBlock
 from tabular_io.csv.scanner.tokeniser import (
     MARGIN,
+    MISALIGNED,
     NOT_UTF8,
+    REPEATED,
     TOO_WIDE,
     CsvRecords,
     fill_margins,
     split_records,
 )
-from tabular_io.csv.sniffer.cell_shapes import may_be_moment, may_be_number
 from tabular_io.csv.sniffer.csv_source import ENCODING_HINT, CsvSource
 from tabular_io.line_counter import LineCounter, count_line_ends
 
@@ -69,7 +71,7 @@ class _Report:
     def faults(self, bad_cells: BadCells) -> Iterator[tuple[int, FormatError, bytes]]:
         cells, starts = self._block.cells, self._records.starts
         by_record: dict[int, int | None] = dict.fromkeys(
-            np.flatnonzero(self._records.flaws).tolist()
+            np.flatnonzero(self._records.flaws > REPEATED).tolist()
         )
         for row, (column, _) in bad_cells.items():
             position = cells.before[row * cells.stride + column] + np.uint32(1)
@@ -80,6 +82,9 @@ class _Report:
                 error = self._wrong_type(bad_row, *bad_cells[bad_row])
             elif (flaw := int(self._records.flaws[record])) == TOO_WIDE:
                 error = self._too_wide(record)
+            elif flaw == MISALIGNED:
+                reason = "this row lacks some cells, and does not line up with the columns"
+                error = self._error(start, reason, "", "Write NA in each cell that is blank.")
             else:
                 error = self._not_text(start, stop) if flaw == NOT_UTF8 else self._open_quote(flaw)
             yield record, error, self._raw[start:stop].rstrip(b"\r\n")
@@ -110,6 +115,8 @@ class _Report:
             hint += " If the table starts further down, pass skip_rows=."
             if source.has_header and last - first == width + 1:
                 hint += " If rows start with a name, as R's do, pass skip_rows=1 and header=False."
+        elif self._block.origin + int(records.starts[record + 1]) >= source.stop:
+            hint += " If the line is a footer, pass skip_footer=."
         reason = f"found {last - first} fields, but {owner} has {width}"
         return self._error(position, reason, f"this {separator} starts field {width + 1}", hint)
 

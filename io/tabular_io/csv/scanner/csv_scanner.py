@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,11 +22,16 @@ from tabular.memory.workspace import Workspace
 from tabular.text.parsing.utf8 import first_invalid
 from tabular.thresholds import thresholds
 from tabular_io.csv.scanner.tokeniser import (
+    BACKSLASH,
+    COMMENT,
     MARGIN,
+    MISALIGNED,
     NOT_UTF8,
+    REPEATED,
     CsvRecords,
     arrange,
     fill_margins,
+    prefixes_of,
     split_records,
 )
 from tabular_io.csv.sniffer.csv_source import CsvSource, open_source
@@ -39,6 +45,9 @@ _SPLIT_CELLS = 1 << 22
 _BYTES_AT_ONCE = 1 << 26
 # A guess that no neighbour will soon check is judged by the records in this many bytes.
 _TRIAL_BYTES = 1 << 16
+# A block with more cells in quotes than this has them on purpose.
+_MOST_STRAY_QUOTES = 1 << 10
+_MOST_SUSPECTS = 32
 
 
 class Cells(NamedTuple):
@@ -74,6 +83,11 @@ class CsvBlock(NamedTuple):
     #: The records, unless the block was regular, and how many of them the grid leaves out as bad.
     records: CsvRecords | None = None
     bad: int = 0
+    #: The offsets of the lines that repeat the header.
+    repeats: Sequence[int] = ()
+    #: False if it surely has no line end in quotes, or no `\N`.
+    merges_lines: bool = True
+    has_null_marks: bool = True
 
 
 class Misread(SniffingDisproved):
@@ -160,6 +174,11 @@ def check_block(source: CsvSource, block: CsvBlock) -> None:
     """Raise if a block, known to start at a record, passes a limit or disproves the sniffing."""
     if source.all_quoted and block.any_bare:
         raise Misread(source._replace(all_quoted=False))
+    if suspects := _suspect_quotes(source, block):
+        from tabular_io.csv.sniffer.quoting import revise_quoting
+
+        if revised := revise_quoting(source, suspects):
+            raise Misread(revised)
     if block.records is None:
         return
     if block.end - block.start > source.limits.record_bytes:
@@ -174,6 +193,39 @@ def check_block(source: CsvSource, block: CsvBlock) -> None:
         found = unicode_encoding(source.file.read(0, 3)) or detect_8_bit(source.file)
         if found != UTF_8:
             raise Misread(open_source(source.original, source.settings, source.limits, found))
+
+
+def _suspect_quotes(source: CsvSource, block: CsvBlock) -> list[int]:
+    """The offsets of records whose quotes may be escaped by backslashes, or be no quoting."""
+    cells, records, quote = block.cells, block.records, _quote(source)
+    if quote < 0 or (records is None and (source.trusts_quotes or not block.merges_lines)):
+        return []
+    data, first = cells.data, block.start - block.origin
+    if records is None:
+        before, after = cells.before, cells.after
+        starts = before[:: cells.stride] + np.uint32(1)
+        starts -= data[starts - 1] == quote
+    elif (data[first : block.end - block.origin] == quote).any():
+        starts, count = records.starts, records.firsts[-1]
+        before, after = records.before[:count], records.after[:count]
+    else:
+        return []
+    places, is_quoted = list[int](), data[before] == quote
+    if records is not None and not source.dialect.backslash and (data == BACKSLASH).any():
+        unquoted = before[~is_quoted & (data[before + 1] == quote)] + 1
+        strays = np.concatenate([unquoted, records.flaws[records.flaws > MISALIGNED]])
+        escapes = np.flatnonzero((data[first:-1] == BACKSLASH) & (data[first + 1 :] == quote))
+        both = (starts.searchsorted(at, "right") - 1 for at in (strays, escapes + first))
+        places += starts[np.intersect1d(*both)].tolist()
+    if not source.trusts_quotes and np.count_nonzero(is_quoted) <= _MOST_STRAY_QUOTES:
+        separator = source.dialect.separator
+        for start, stop in zip(before[is_quoted].tolist(), after[is_quoted].tolist(), strict=True):
+            text = data[start:stop].tobytes()
+            if separator in text and (separator == b"\t" or len(text.splitlines()) > 1):
+                places.append(start)
+        places += records.flaws[records.flaws > MISALIGNED].tolist() if records else []
+    found = np.unique(starts.searchsorted(places, "right") - 1)[:_MOST_SUSPECTS] if places else []
+    return [block.origin + int(starts[record]) for record in found]
 
 
 def _overhang(source: CsvSource, size: int) -> int:
@@ -210,10 +262,13 @@ def _cut(
     ):
         block = space.attempt(partial(cut_regular, source, data, origin, start, limit, space))
     block = block or _cut_any(source, data, origin, start, limit, space)
-    if block and source.settings.null_values:
+    words, quote = source.settings.null_values, -1
+    if block and block.has_null_marks and words is None:
+        words, quote = ("\\N",), _quote(source)
+    if block and words:
         from tabular_io.csv.scanner.null_values import without_words
 
-        return block._replace(cells=without_words(block.cells, source.settings.null_values, space))
+        return block._replace(cells=without_words(block.cells, words, quote, space))
     return block
 
 
@@ -231,8 +286,9 @@ def cut_regular(
         return None
     # A row that is no longer than this may be blank.
     blank_bytes = 0 if width == 1 else 3 * width if source.all_quoted else width
+    others = prefixes_of(source.repeatable, source.dialect.comment)
     rows, stride = simd.count_rows(
-        data, marks[: found.total], found.line_ends, limit - origin, width, blank_bytes + 1
+        data, marks[: found.total], found.line_ends, limit - origin, width, blank_bytes + 1, others
     )
     count, stop = rows * stride, origin + len(data) - MARGIN
     end = origin + int(marks[count]) + 1
@@ -246,7 +302,8 @@ def cut_regular(
         after = space.working(count, np.uint32)
         quoted = simd.strip_quotes(data, marks, quote, escaped[: found.escaped], after)
     cells = Cells(data, marks[:count], after, stride, rows)
-    return CsvBlock(start, end, cells, origin, any_bare=quoted < rows * width)
+    block = CsvBlock(start, end, cells, origin, any_bare=quoted < rows * width)
+    return block._replace(merges_lines=found.merges_lines, has_null_marks=found.has_null_marks)
 
 
 def _cut_any(
@@ -265,13 +322,19 @@ def _cut_any(
         where = f"{source.file.name}, from line {source.lines.line_at(start)} on"
         raise LimitError(f"{where}: too many short rows to pad to {width:,} columns")
     grid = space.working(count, np.uint32), space.working(count, np.uint32)
-    rows, bad, any_bare = arrange(data, records, width, _quote(source), source.all_quoted, grid)
+    repeated = prefixes_of(source.repeatable, None), source.drops_repeats
+    rows, bad, any_bare = arrange(
+        data, records, width, _quote(source), source.all_quoted, *repeated, grid
+    )
+    repeats = [origin + start for start in records.starts[:-1][records.flaws == REPEATED].tolist()]
     cells = Cells(data, *grid, width, rows)
-    return CsvBlock(start, origin + stop, cells, origin, any_bare, records, bad)
+    block = CsvBlock(start, origin + stop, cells, origin, any_bare, records, bad, repeats)
+    return block._replace(has_null_marks=b"\\N" in data[first:stop].tobytes())
 
 
 @kernel
 def _mark_invalid(data: Array, records: CsvRecords) -> None:
     for record in range(len(records.flaws)):
-        if first_invalid(data, i64(records.starts[record]), i64(records.starts[record + 1])) >= 0:
+        start, stop = i64(records.starts[record]), i64(records.starts[record + 1])
+        if records.flaws[record] != COMMENT and first_invalid(data, start, stop) >= 0:
             records.flaws[record] = NOT_UTF8

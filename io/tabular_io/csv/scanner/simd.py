@@ -1,7 +1,7 @@
 """The SIMD tokeniser: cuts regular CSV into cells, 64 bytes at a time.
 
 Regular means that the rows are equally wide and none is blank, that their ends are alike, and that
-quotes only surround cells. Anything else is noticed, and left to `records`.
+quotes only surround cells. Anything else is noticed, and left to the scalar tokeniser.
 """
 
 from __future__ import annotations
@@ -16,9 +16,18 @@ from tabular.jit.language import (
     prefetch,
     splat,
     trailing_zeros,
+    unlikely,
     unroll,
 )
-from tabular_io.csv.scanner.tokeniser import CR, LF, MARGIN, unescape
+from tabular_io.csv.scanner.tokeniser import (
+    BACKSLASH,
+    CR,
+    LF,
+    MARGIN,
+    Prefixes,
+    has_prefix,
+    unescape,
+)
 
 
 class Marks(NamedTuple):
@@ -30,6 +39,9 @@ class Marks(NamedTuple):
     escaped: int
     is_ascii: bool
     regular: bool
+    #: Whether some line end is in quotes, and whether there is a `\N`.
+    merges_lines: bool
+    has_null_marks: bool
 
 
 @kernel
@@ -44,12 +56,15 @@ def find_marks(
     marks[0] = start - 1
     count, line_ends, escapes, last_escaped = 1, 0, 0, -1
     all_bytes = splat(u8(0), 64)
-    inside, any_quotes, strays = u64(0), u64(0), u64(0)
+    inside, any_quotes, strays, merged, null_marks = u64(0), u64(0), u64(0), u64(0), u64(0)
     for base in range(start, stop, 64):
         block = load_vector(data, base, 64)
         all_bytes |= block
         ends = bitmask((block == LF) | (block == CR))
         found = ends | bitmask(block == u8(separator))
+        backslashes = bitmask(block == BACKSLASH)
+        if unlikely(backslashes != 0):
+            null_marks |= backslashes & bitmask(load_vector(data, base + 1, 64) == ord("N"))
         quotes = bitmask(block == u8(quote)) if quote >= 0 else u64(0)
         if quotes | inside:
             within = _prefix_parity(quotes) ^ inside
@@ -60,6 +75,7 @@ def find_marks(
             strays |= closing & ~(edges >> 1 | u64(following in (separator, quote, LF, CR)) << 63)
             any_quotes |= quotes
             found &= ~within
+            merged |= ends & within
             ends &= ~within
             doubled = opening & (quotes << 1 | u64(previous == quote))
             while doubled:
@@ -71,7 +87,16 @@ def find_marks(
         line_ends += count_ones(ends)
         count = _append_positions(found, base, marks, count)
     is_ascii = not bitmask(all_bytes >= 0x80)
-    return Marks(count, line_ends, any_quotes != 0, escapes, is_ascii, not strays)
+    return Marks(
+        count,
+        line_ends,
+        any_quotes != 0,
+        escapes,
+        is_ascii,
+        not strays,
+        merged != 0,
+        null_marks != 0,
+    )
 
 
 @kernel
@@ -96,11 +121,18 @@ def _append_positions(bits: Scalar, base: int, positions: Array, count: int) -> 
 
 @kernel
 def count_rows(
-    data: Array, marks: Array, line_ends: int, limit: int, width: int, least_bytes: int
+    data: Array,
+    marks: Array,
+    line_ends: int,
+    limit: int,
+    width: int,
+    least_bytes: int,
+    others: Prefixes,
 ) -> tuple[int, int]:
     """`(rows, marks in a row)` for the rows that start before `limit`; no rows unless regular.
 
     A CR LF counts as two marks, so that a row has an empty cell more, as with a last separator.
+    A line that starts as one of the `others` is not regular.
     """
     stride = 1
     while stride < len(marks) - 1 and data[marks[stride]] not in (LF, CR):
@@ -119,7 +151,7 @@ def count_rows(
         regular &= last_cell_end - i64(marks[first]) >= least_bytes
         if ending == CR:
             regular &= (data[end - pair + 1] == LF) == bool(pair)
-        if not regular:
+        if not regular or has_prefix(data, i64(marks[first]) + 1, others):
             return 0, 0
         rows, first = rows + 1, first + stride
     for mark in range(first + 1, len(marks)):

@@ -7,12 +7,23 @@ there is no telling where the cell ends, and the record is broken.
 
 from __future__ import annotations
 
+import codecs
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tabular.jit import Array, i64, kernel, u8, u64
-from tabular.jit.language import bitmask, load_vector, select, splat, store, trailing_zeros
+from tabular.jit.language import (
+    bitmask,
+    load,
+    load_vector,
+    select,
+    splat,
+    store,
+    trailing_zeros,
+    unlikely,
+)
 from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 
@@ -21,8 +32,10 @@ LF, CR, SPACE, TAB, BACKSLASH = b"\n\r \t\\"
 MARGIN = 128
 #: An empty cell that is not in the file lies just after this byte of the margin.
 NOWHERE = MARGIN // 2
-#: `CsvRecords.flaws` of a record with an extra cell, and of one that is not UTF-8.
-TOO_WIDE, NOT_UTF8 = 1, 2
+#: `CsvRecords.flaws` of a comment and of a repeat of the header, which are no faults; then of a
+#: record with an extra cell, one that is not UTF-8, and one that is out of line with its columns.
+COMMENT, REPEATED, TOO_WIDE, NOT_UTF8, MISALIGNED = range(1, 6)
+_HASH_FACTOR, _HASH_BITS = 0x1E37_79B9_7F4A_7C15, 12
 _LANES = np.arange(64, dtype=np.uint8)
 
 
@@ -34,11 +47,14 @@ class Dialect(NamedTuple):
     aligned: bool = False  # any run of spaces and tabs is one separator
     padded: bool = False  # spaces may come before an opening quote
     backslash: bool = False  # in quotes, a backslash escapes a quote or a backslash
+    comment: bytes | None = None  # what a line that is no record starts with, if the caller says
+    edges: tuple[int, ...] = ()  # if the columns are lined up, the places between them
+    has_phrases: bool = False  # and whether single spaces are then part of a cell
 
     @property
     def is_simple(self) -> bool:
         """Whether the SIMD scanner knows it."""
-        return len(self.separator) == 1 and not any(self[2:])
+        return len(self.separator) == 1 and not any(self[2:5])
 
 
 class _Syntax(NamedTuple):
@@ -47,6 +63,51 @@ class _Syntax(NamedTuple):
     aligned: bool
     padded: bool
     backslash: bool
+    comment: Array
+
+
+class Prefixes(NamedTuple):
+    """What some lines start with. `filter` is set at the hash of each one's first bytes."""
+
+    text: Array
+    offsets: Array
+    filter: Array
+    mask: int
+
+
+@lru_cache(64)
+def prefixes_of(lines: tuple[bytes, ...], comment: bytes | None) -> Prefixes:
+    """To find these whole lines, after a byte order mark too, and comments."""
+    marks, ends = (b"", codecs.BOM_UTF8), (b"\n", b"\r")
+    texts = [mark + line + end for line in lines for mark in marks for end in ends]
+    texts += [comment] if comment else []
+    size, table = min([7, *map(len, texts)]), np.zeros(1 << _HASH_BITS, np.bool_)
+    for text in texts:
+        table[int.from_bytes(text[:size], "little") * _HASH_FACTOR % 2**64 >> 64 - _HASH_BITS] = (
+            True
+        )
+    offsets = np.cumsum([0, *map(len, texts)])
+    return Prefixes(np.frombuffer(b"".join(texts), np.uint8), offsets, table, 256**size - 1)
+
+
+@kernel
+def has_prefix(data: Array, start: int, prefixes: Prefixes) -> bool:
+    word = load(data, start, u64) & u64(prefixes.mask)
+    if unlikely(prefixes.filter[word * u64(_HASH_FACTOR) >> u64(64 - _HASH_BITS)]):
+        for k in range(len(prefixes.offsets) - 1):
+            if _starts_with(
+                data, start, prefixes.text[prefixes.offsets[k] : prefixes.offsets[k + 1]]
+            ):
+                return True
+    return False
+
+
+@kernel
+def _starts_with(data: Array, start: int, prefix: Array) -> bool:
+    matched, most = 0, min(len(prefix), len(data) - start)
+    while matched < most and data[start + matched] == prefix[matched]:
+        matched += 1
+    return matched == len(prefix)
 
 
 class CsvRecords(NamedTuple):
@@ -83,10 +144,16 @@ def split_records(
         *(space.working(n, np.uint32) for n in (most + 1, most + 1, most, cells, cells))
     )
     quote = dialect.quote[0] if dialect.quote else -1
-    syntax = _Syntax(np.frombuffer(dialect.separator, np.uint8), quote, *dialect[2:])
+    separator, comment = (np.frombuffer(x or b"", np.uint8) for x in (dialect[0], dialect.comment))
+    syntax = _Syntax(separator, quote, dialect.aligned, dialect.padded, dialect.backslash, comment)
     count, whole = _split(data, start, limit, at_end, syntax, room)
     starts, firsts = room.starts[: count + 1], room.firsts[: count + 1]
-    return CsvRecords(starts, firsts, room.flaws[:count], room.before, room.after), whole
+    records = CsvRecords(starts, firsts, room.flaws[:count], room.before, room.after)
+    if dialect.edges:
+        from tabular_io.csv.scanner.fixed_width import place_cells
+
+        records = place_cells(data, records, dialect, space)
+    return records, whole
 
 
 @kernel
@@ -113,6 +180,10 @@ def _split(
         out.flaws[count] = 0
         while syntax.aligned and _is_blank(data[position]):
             position += 1
+        if len(syntax.comment) and _starts_with(data, position, syntax.comment):
+            out.flaws[count] = COMMENT
+            while data[position] not in (LF, CR):
+                position += 1
         while True:
             before, after, position, broken, reach = _read_cell(data, position, stop, syntax)
             # One byte more is needed to tell a CR from a CR LF.
@@ -173,10 +244,7 @@ def _past_blanks(data: Array, start: int, syntax: _Syntax) -> int:
 def _is_separator(data: Array, position: int, syntax: _Syntax) -> bool:
     if syntax.aligned:
         return _is_blank(data[position])
-    matched = 0
-    while matched < len(syntax.separator) and data[position + matched] == syntax.separator[matched]:
-        matched += 1
-    return matched == len(syntax.separator)
+    return _starts_with(data, position, syntax.separator)
 
 
 @kernel
@@ -259,6 +327,8 @@ def arrange(
     width: int,
     quote: int,
     all_quoted: bool,
+    repeats: Prefixes,
+    drops_repeats: bool,
     grid: tuple[Array, Array],
 ) -> tuple[int, int, bool]:
     """Copy the good records to a grid: `(rows, bad records, whether any cell is unquoted)`.
@@ -269,6 +339,8 @@ def arrange(
     rows, bad, any_bare = 0, 0, False
     for record in range(len(records.flaws)):
         first, last = i64(records.firsts[record]), i64(records.firsts[record + 1])
+        if not records.flaws[record] and has_prefix(data, i64(records.starts[record]), repeats):
+            records.flaws[record] = REPEATED
         filled = bare = False
         cell = first
         while cell < last:
@@ -285,8 +357,9 @@ def arrange(
                 records.flaws[record] = TOO_WIDE
             filled |= right > left + 1 or (quoted and not all_quoted)
             cell += 1
-        if records.flaws[record]:
-            bad += 1
+        flaw = records.flaws[record]
+        if flaw and (flaw != REPEATED or drops_repeats):
+            bad += i64(flaw > REPEATED)
         elif filled or width == 1:
             while cell - first < width:
                 before[rows * width + cell - first] = NOWHERE

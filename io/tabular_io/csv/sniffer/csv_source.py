@@ -7,25 +7,28 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tabular.errors import FormatError
+from tabular.column import Schema
+from tabular.errors import FormatError, SchemaError
 from tabular.formats.limits import Limits
 from tabular.formats.storage.file import File
+from tabular_io.cell_shapes import may_be_number
 from tabular_io.csv.scanner.tokeniser import Dialect
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffer.dialect import NO_SEPARATOR, Reading, sniff
-from tabular_io.csv.sniffer.header import (
-    COMMENTS,
-    SEP_LINE,
-    before_closing_fence,
-    column_names,
-    commented_names,
-    is_header,
-    is_surely_header,
-    may_be_numbered_header,
-    usual_width,
-)
-from tabular_io.csv.sniffer.sample import Row
+from tabular_io.csv.sniffer.sample import SAMPLE_ROWS, Record, sample_rows
 from tabular_io.line_counter import LineCounter, skip_lines
+from tabular_io.table_finder import (
+    Aside,
+    Heading,
+    Part,
+    Shape,
+    attrs_of,
+    column_names,
+    doubt_of_footer,
+    find_bottom,
+    find_heading,
+    span_of,
+)
 from tabular_io.text_encoding import (
     SAMPLE_BYTES,
     UTF_8,
@@ -37,16 +40,25 @@ from tabular_io.text_encoding import (
 )
 
 ENCODING_HINT = "If the file is in another encoding, name it: encoding='windows-1252', say."
+#: Excel's way to name the separator. With a letter or a digit, the line is only a cell.
+SEP_LINE = re.compile(rb'("?)sep=([^\r\na-z0-9])\1[,;\t]*(?:\r\n?|\n|\Z)', re.IGNORECASE)
 
 _HEAD_BYTES = 1 << 15
 _LARGE_HEAD_BYTES = 1 << 22
+_LONG_PREAMBLE_ROWS = 2000
+_TAIL_BYTES = 1 << 12, 1 << 16
+# A footer further in than this is placed from the end, which spares counting the lines.
+_MOST_COUNTED_BYTES = 1 << 24
+_MOST_KEPT_BYTES = 1 << 20
+_MOST_REPEATED_LINES = 32
 _LEAST_LINES = 4
 _SEPARATOR_NAMES = {b"\t": "tab", NO_SEPARATOR: "none"}
 _LINE_END_NAMES = {b"\n": "LF", b"\r\n": "CRLF", b"\r": "CR"}
+_OPENING_FENCE = rb"(?m)^```\w*\s*\Z"
 
 
 class CsvSource(NamedTuple):
-    """What the start of a file shows. The rest can still disprove `encoding` and `all_quoted`."""
+    """What the ends of a file show. The rest can still disprove its encoding and its quoting."""
 
     original: File
     file: File
@@ -65,47 +77,42 @@ class CsvSource(NamedTuple):
     unnamed: int = 0
     #: Whether every cell is in quotes, which makes `""` null even among text.
     all_quoted: bool = False
+    #: Whether the caller or the first rows say that quotes go round cells.
+    trusts_quotes: bool = True
     row_bytes: float = 1
-    #: The lines above the table, and whether they are surely no part of it.
-    skipped: bytes = b""
-    skipped_surely: bool = True
-    #: Whether the first row, which is read as data, could as well be a header of numbers.
-    may_be_numbered: bool = False
+    shape: Shape = Shape()
+    units: Sequence[tuple[int, str]] = ()
+    asides: Sequence[Aside] = ()
+    #: What could be read in another way.
+    doubts: Sequence[str] = ()
+    #: The header and the lines around it, to look for further down, and whether they are no rows.
+    repeatable: tuple[bytes, ...] = ()
+    drops_repeats: bool = False
 
     def notes(self) -> dict[str, str]:
         """What was inferred or skipped, in words."""
         dialect = self.dialect
         separator = _SEPARATOR_NAMES.get(dialect.separator, repr(dialect.separator.decode()))
         quote = repr(dialect.quote.decode()) if dialect.quote else "none"
-        notes = {
+        return {
             "encoding": "windows-1252" if self.encoding == WINDOWS_1252 else self.encoding,
             "separator": "runs of spaces" if dialect.aligned else separator,
             "quote": quote + (", escaped by a backslash" if dialect.backslash else ""),
             "line ends": _LINE_END_NAMES[self.line_end],
             "header": "yes" if self.has_header else "none",
+            "skipped": ", ".join(aside.place for aside in self.asides if aside.lines),
         }
-        if self.skipped.strip():
-            lines = self.skipped.splitlines()
-            first = next(line for line in lines if line.strip()).decode(errors="replace")
-            count = "1 line:" if len(lines) == 1 else f"{len(lines):,} lines, from"
-            notes["skipped"] = f"{count} {first[:60]!r}"
-        return notes
 
-    def doubts(self) -> list[str]:
-        """Warnings about what could be read in another way."""
-        doubts = []
-        if not self.skipped_surely:
-            lines = len(self.skipped.splitlines())
-            doubts.append(
-                f"skipped a title above the header ({self.notes()['skipped']}); "
-                f"pass skip_rows={lines} to confirm that, or skip_rows=0 to keep it"
-            )
-        if self.may_be_numbered:
-            doubts.append(
-                "its first row counts from 0, as pandas names columns, and was read as data; "
-                "pass header=False to confirm that, or header=True to take it for the names"
-            )
-        return [f"{self.file.name}: {doubt}" for doubt in doubts]
+    def with_attrs(self, schema: Schema, has_repeats: bool) -> Schema:
+        """The schema with the lines that were set aside, and the units."""
+        attrs = attrs_of(self.asides)
+        if has_repeats and self.drops_repeats:
+            attrs |= attrs_of([self.repeat_at("")])
+        units = {self.names[c]: {"units": unit} for c, unit in self.units if c < len(self.names)}
+        return Schema(schema, attrs, units) if attrs or units else schema
+
+    def repeat_at(self, place: str) -> Aside:
+        return Aside(Part.REPEATED, (self.repeatable[0].decode(errors="replace"),), place, 1)
 
 
 #: The fields of a `CsvSource` but for its files, which can be sent to another process.
@@ -133,27 +140,54 @@ def open_source(
     """Sniff a file. With `at_least`, one that needs transcoding may be cut after so many bytes."""
     encoding = encoding or _starting_encoding(original, settings.encoding)
     file = as_utf8(original, encoding, at_least)
-    source = CsvSource(original, file, settings, limits, LineCounter(file), encoding)
-    text_start = len(codecs.BOM_UTF8) * (file.read(0, 3) == codecs.BOM_UTF8)
+    return sniff_source(CsvSource(original, file, settings, limits, LineCounter(file), encoding))
+
+
+def sniff_source(known: CsvSource) -> CsvSource:
+    """Sniff a file afresh, in its encoding and with its settings."""
+    source = CsvSource(*known[:6])
+    file, settings = source.file, source.settings
+    opening = file.read(0, 256)
+    text_start = len(codecs.BOM_UTF8) * opening.startswith(codecs.BOM_UTF8)
     start = skip_lines(file, text_start, settings.skip_rows or 0)
-    if declared := SEP_LINE.match(file.read(start, 256)):
-        settings = settings._replace(sep=settings.sep or declared[2].decode("latin-1"))
-        start += declared.end()
-    comments, start, reading = _sniff_head(source, start, settings)
+    opening = file.read(start, 256) if start else opening
+    # Any other mark has to part some cells, or the line is the name of a lone column.
+    if (line := SEP_LINE.match(opening)) and line[2] in b",;\t|" + opening[line.end() :]:
+        settings = settings._replace(sep=settings.sep or line[2].decode("latin-1"))
+        text_start += line.end() * (start == text_start)
+        start += line.end()
+    end, tail = _end_of_text(file, start)
+    stop = _before_last_lines(file, start, end, settings.skip_footer or 0)
+    source = source._replace(stop=stop)
+    head = _sniff_head(source, start, settings, SAMPLE_ROWS)
+    if settings.skip_rows is None and not head.is_whole and _ends_otherwise(head.reading, tail):
+        longer = _sniff_head(source, start, settings, _LONG_PREAMBLE_ROWS)
+        head = longer if longer.reading.top.row else head
+    reading = head.reading
     if not reading.rows:
-        return source
-    source = _with_header(source._replace(dialect=reading.dialect), reading, comments, start)
-    limits.check("columns", len(source.names), file.name)
+        names = list(settings.names or ())
+        return source._replace(names=names, stop=0, shape=Shape(len(names)))
     top, last = reading.rows[0], reading.all_rows[-1]
     line_end = re.search(rb"\r\n?\Z", reading.text[max(top.end - 2, 0) : top.end])
-    skipped = file.read(text_start, min(start + top.start - text_start, 1 << 20))
-    return source._replace(
+    source = source._replace(
+        dialect=reading.dialect,
         line_end=line_end[0] if line_end else b"\n",
-        stop=before_closing_fence(file, skipped, source.start, _end_of_rows(file, source.start)),
         row_bytes=(last.end - top.start) / (len(reading.all_rows) - reading.top.row),
-        skipped=skipped,
-        skipped_surely=reading.top.sure and not _may_skip_header(source, reading, comments),
+        trusts_quotes=settings.quote is not None or reading.shows_quoting,
     )
+    source = _with_header(source, head, text_start)
+    source.limits.check("columns", len(source.names), file.name)
+    if settings.skip_footer is None:
+        source = _with_footer(source, head, tail)
+    elif stop < end:
+        source = _set_aside(source, Part.FOOTER, skip_lines(file, stop, 1), end)
+    if line_number := settings.stray_quote_line:
+        doubt = (
+            f"quote marks were read as text, since the one on line {line_number} would join cells "
+            "of an even table; pass quote='' to confirm that, or quote='\"'"
+        )
+        source = source._replace(doubts=(*source.doubts, doubt))
+    return source._replace(stop=max(source.stop, source.start))
 
 
 def _starting_encoding(file: File, asked: str | None) -> str:
@@ -169,24 +203,61 @@ def _starting_encoding(file: File, asked: str | None) -> str:
     return unicode_encoding(head) or (UTF_8 if head.isascii() else detect_8_bit(file))
 
 
-def _sniff_head(source: CsvSource, start: int, settings: Settings) -> tuple[bytes, int, Reading]:
+def _end_of_text(file: File, start: int) -> tuple[int, bytes]:
+    """Where a file ends, less its last line ends and DOS's Ctrl-Z, and the bytes before that."""
+    stop, tail = file.size, b""
+    while stop > start and not tail:
+        tail = file.read(offset := max(stop - _TAIL_BYTES[0], start), stop - offset)
+        is_closed = stop == file.size and tail.endswith((b"\n\x1a", b"\r\x1a"))
+        tail = tail[: len(tail) - is_closed].rstrip(b"\r\n")
+        stop = offset + len(tail)
+    return stop, tail
+
+
+def _before_last_lines(file: File, start: int, stop: int, count: int) -> int:
+    """The end of the text above so many lines."""
+    size = _TAIL_BYTES[0]
+    while count:
+        text = file.read(offset := max(stop - size, start), stop - offset)
+        if len(lines := text.splitlines(keepends=True)) > count + 1 or offset == start:
+            return offset + len(b"".join(lines[:-count]).rstrip(b"\r\n"))
+        size *= 16
+    return stop
+
+
+class _Head(NamedTuple):
     """The leading comments, the offset after them, and the best reading of what is there."""
-    file, size = source.file, _HEAD_BYTES
+
+    comments: bytes
+    offset: int
+    reading: Reading
+    is_whole: bool
+
+
+def _sniff_head(source: CsvSource, start: int, settings: Settings, rows: int) -> _Head:
+    file, size = source.file, _HEAD_BYTES * (1 if rows == SAMPLE_ROWS else 8)
+    end = source.stop if settings.skip_footer else file.size
+    # Only a space or another # shows that a # starts a comment, rather than a name or a colour.
+    mark = rb"#(?![^ #\r\n])" if settings.skip_rows is None else rb"(?!)"
+    if settings.comment is not None:
+        mark = re.escape(settings.comment.encode()) or rb"(?!)"
+    leading = re.compile(rb"(?:[ \t]*(?:\r\n?|\n)|%s[^\r\n]*(?:\r\n?|\n|\Z))*+" % mark)
     while True:
-        head = file.read(start, size)
-        at_end, is_large = start + size >= file.size, size > _LARGE_HEAD_BYTES
-        preamble = COMMENTS.match(head) if settings.skip_rows is None else None
-        comments = preamble[0] if preamble else b""
+        head = file.read(start, min(size, end - start))
+        at_end, is_large = start + size >= end, size > _LARGE_HEAD_BYTES
+        comments = found[0] if (found := leading.match(head)) else b""
         text = head[len(comments) :]
         if is_large:
             _check_first_line(source, text)
         if at_end or is_large or max(text.count(b"\n"), text.count(b"\r")) >= _LEAST_LINES:
-            reading = sniff(text, at_end, settings, file.name)
+            reading = sniff(text, at_end, settings, file.name, rows)
             if len(reading.all_rows) > 1 and not reading.rows:  # nothing but blank rows so far
                 start += len(comments) + reading.all_rows[-1].end
                 continue
             if at_end or len(reading.rows) >= (1 if is_large else 2):
-                return comments, start + len(comments), reading
+                if _is_lone_name(comments, reading, settings):
+                    return _Head(b"", start, reading.with_header_above(comments), reading.is_whole)
+                return _Head(comments, start + len(comments), reading, reading.is_whole)
         if is_large:
             source.limits.check("record_bytes", len(text), f"{file.name}, near its start")
         size *= 4
@@ -200,40 +271,121 @@ def _check_first_line(source: CsvSource, text: bytes) -> None:
         source.limits.check("columns", cells, source.file.name)
 
 
-def _with_header(source: CsvSource, reading: Reading, comments: bytes, offset: int) -> CsvSource:
-    first, below = reading.rows[0], reading.rows[1:20]
-    line = source.lines.line_at
+def _ends_otherwise(reading: Reading, tail: bytes) -> bool:
+    """Whether a file ends in a row of numbers that its first rows do not lead one to expect."""
+    last = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
+    if reading.fit > 0.95 and reading.rows[-1].typed * 2 > min(reading.width, 100):
+        return False
+    words = re.split(r"[,;|\s]+", last[:200].decode(errors="replace").strip())
+    numbers = sum(map(may_be_number, words))
+    expected = max((row.typed for row in reading.rows[-3:]), default=0)
+    is_wider = last.count(reading.dialect.separator) >= reading.width and b'"' not in last
+    return numbers > 1 and (is_wider or (2 * numbers > len(words) and expected < 2))
+
+
+def _is_lone_name(comments: bytes, reading: Reading, settings: Settings) -> bool:
+    """Whether the one comment above a single column of text, such as `# tags`, is its header."""
+    if reading.width != 1 or len(comments.splitlines()) != 1 or settings.comment is not None:
+        return False
+    names = _commented_names(comments, reading.rows[0], reading.dialect)
+    is_text_only = not any(row.typed for row in reading.rows[:20])
+    return bool(names) and is_text_only and settings.header is not False and not reading.top.row
+
+
+def _commented_names(comments: bytes, first: Record, dialect: Dialect) -> list[str] | None:
+    """The names in a last comment such as `# x,y`, which is how NumPy writes a header."""
+    line = comments.splitlines()[-1] if comments else b""
+    if not line.startswith(b"# "):
+        return None
+    plain = dialect._replace(comment=b"", edges=())
+    rows = sample_rows(line if line.startswith(b"# of ") else line[2:], True, plain)
+    if len(rows) != 1 or rows[0].broken or rows[0].typed or rows[0].width != first.width:
+        return None
+    # Any sentence is as wide as a single column.
+    is_sentence = first.width == 1 and len(rows[0].cell(0).removeprefix("# of ").split()) > 2
+    return None if is_sentence or not rows[0].reach else rows[0].cells
+
+
+def _with_header(source: CsvSource, head: _Head, text_start: int) -> CsvSource:
+    comments, offset, reading, _ = head
+    settings, rows, line = source.settings, reading.rows, source.lines.line_at
+    first, skipped = rows[0], settings.skip_rows_after_header
     if first.broken:
         reason = "a quote in the first row is not closed where its cell ends"
         hint = "If quotes are ordinary characters in this file, pass quote=''."
         raise FormatError(source.file.name, reason, line=line(offset + first.start), detail=hint)
-    asked = source.settings.header
-    header: Row | None = first if asked or (asked is None and is_header(first, below)) else None
-    cells = header.cells if header else None
-    if header is None and asked is None and reading.top.row == 0:
-        cells = commented_names(comments, first, source.dialect)
-    if header and "\ufffd" in "".join(header.cells):
-        _check_encoding(source, reading.text[first.start : first.end], line(offset + first.start))
-    has_header, cells = cells is not None, cells or [""] * usual_width(reading.rows)
-    named = max((k + 1 for k, cell in enumerate(cells) if cell), default=first.reach)
+    # The caller counts blank lines too.
+    own = reading.all_rows[reading.top.row :]
+    levels = skipped and sum(bool(row.reach or row.broken) for row in own[1 : 1 + skipped])
+    heading, names = _find_heading(rows, settings, levels)
+    cells, top = heading.cells, offset + first.start
+    if cells and "\ufffd" in "".join(cells):
+        _check_encoding(source, reading.text[first.start : first.end], line(top))
+    below = offset + (first.end if cells else first.start)
+    start = offset + rows[heading.levels].end if cells and not skipped else below
+    if skipped:
+        passed = own[bool(cells) :][:skipped]
+        start = skip_lines(
+            source.file, offset + passed[-1].end if passed else below, skipped - len(passed)
+        )
+    source = source._replace(start=start, shape=heading.shape, units=heading.units)
+    if cells:
+        source = _with_repeatable(source, reading, heading.levels)
+    elif settings.header is None and not reading.top.row and not names:
+        cells = _commented_names(comments, first, source.dialect)
+        top -= len(comments.splitlines(keepends=True)[-1]) if cells else 0
+    source = _set_aside(source, Part.PREAMBLE, text_start, top)
+    source = _set_aside(source, Part.SUBHEADER, below, start)
+    written = cells or [""] * heading.shape.width
+    named = max((k + 1 for k, cell in enumerate(written) if cell), default=first.reach)
+    if names and (len(names) < named or (heading.cells and len(names) > len(written))):
+        counts = f"{len(names)} names, but {source.file.name} has {named} columns"
+        raise SchemaError(f"names= has {counts}")
+    doubts = [heading.doubt] if heading.doubt else []
+    if first.is_comment and reading.width == 1 and settings.header is None and cells == first.cells:
+        doubts += [
+            f"its first line, {first.label!r}, was taken for the name; "
+            "pass header=True to confirm that, or comment='#' if it is a comment"
+        ] * (first.label.startswith("# ") and settings.skip_rows is None)
     return source._replace(
-        start=offset + (first.end if header else first.start),
-        names=column_names(cells),
-        has_header=has_header,
-        may_be_numbered=asked is None and not has_header and may_be_numbered_header(first, below),
-        unnamed=len(cells) - named,
+        names=list(names or column_names(written)),
+        has_header=bool(cells) or (bool(names) and not settings.names),
+        unnamed=0 if names else len(written) - named,
         all_quoted=all(first.quoted(source.dialect.quote)[: first.reach]),
+        doubts=doubts,
     )
 
 
-def _may_skip_header(source: CsvSource, reading: Reading, comments: bytes) -> bool:
-    """Whether the last comment, such as `# city,country`, is as good a header as the row below."""
-    first, dialect = reading.rows[0], source.dialect
-    names = None if reading.top.row else commented_names(comments, first, dialect)
-    if not names or source.names == column_names(names) or source.settings.header is not None:
-        return False
-    is_prose = dialect.aligned or dialect.separator + b" " in comments.splitlines()[-1]
-    return not is_prose and not is_surely_header(first, reading.rows[1:20])
+def _find_heading(
+    rows: Sequence[Record], settings: Settings, levels: int | None
+) -> tuple[Heading, Sequence[str] | None]:
+    """The heading, and the names that replace its own: the caller's, or the first shard's."""
+    first, header, leader = rows[0], settings.header, settings.leader
+    if leader and header is None and not settings.names and first.width == len(leader.names):
+        if column_names(first.cells) == list(leader.names):
+            header = True
+        elif not set(first.cells) & set(leader.names) and not leader.shape.excludes(first):
+            own = find_heading(rows, None, levels, leader.names, settings.text_columns)
+            doubt = (
+                "it seems to have no header, and was given the names of the first file; "
+                "pass header=True if each file has one, or header=False if none has"
+            )
+            if own.cells is None:
+                return own._replace(units=leader.units, doubt=doubt), leader.names
+    return find_heading(rows, header, levels, settings.names, settings.text_columns), settings.names
+
+
+def _with_repeatable(source: CsvSource, reading: Reading, levels: int) -> CsvSource:
+    """Files that were joined end to end repeat their first lines."""
+    header, shape = reading.rows[0], source.shape
+    is_sure = bool(shape.clashes(header))
+    may_be_data = header.typed or header.width == 1
+    if source.settings.skip_rows_after_header == 0 or (may_be_data and not is_sure):
+        return source
+    around = [*reading.rows[1 : 1 + levels], *reading.all_rows[: reading.top.row]]
+    rows = [header, *(row for row in around if is_sure and shape.excludes(row))]
+    lines = [reading.text[r.start : r.end].rstrip(b"\r\n") for r in rows[:_MOST_REPEATED_LINES]]
+    return source._replace(repeatable=tuple(lines), drops_repeats=is_sure)
 
 
 def _check_encoding(source: CsvSource, header: bytes, line: int) -> None:
@@ -244,12 +396,79 @@ def _check_encoding(source: CsvSource, header: bytes, line: int) -> None:
         raise FormatError(source.file.name, reason, line=line, detail=ENCODING_HINT) from None
 
 
-def _end_of_rows(file: File, start: int) -> int:
-    """The end of the file, less its last line ends and the Ctrl-Z with which DOS closed a file."""
-    stop = file.size - (file.size > start and file.read(file.size - 2, 2) in (b"\n\x1a", b"\r\x1a"))
-    while stop > start:
-        tail = file.read(offset := max(stop - 4096, start), stop - offset).rstrip(b"\r\n")
-        stop = offset + len(tail)
-        if tail:
-            break
-    return stop
+def _with_footer(source: CsvSource, head: _Head, tail: bytes) -> CsvSource:
+    end = source.stop
+    if tail.endswith((b"\n```", b"\r```")) and re.search(
+        _OPENING_FENCE, source.file.read(0, min(head.offset + head.reading.rows[0].start, 4096))
+    ):
+        tail = tail[:-3].rstrip(b"\r\n")
+        end = _before_last_lines(source.file, 0, end, 1)
+    offset, rows = _last_rows(source._replace(stop=end), tail, 4 * int(source.row_bytes) + 64)
+    if rows and rows[-1].fits(source.shape.width) and source.shape.is_plainly_data(rows[-1].cell):
+        return source._replace(stop=end)
+    offset, rows = _last_rows(source._replace(stop=end), tail, _TAIL_BYTES[1])
+    bottom = find_bottom(rows, source.shape, offset == source.start)
+    source = source._replace(stop=end)
+    if bottom.doubtful is not None:
+        start = offset + rows[bottom.doubtful].start
+        lines = source.file.read(start, end - start).splitlines()
+        place, text = _place(source, start, 1, len(lines)), lines[0].decode(errors="replace")
+        source = source._replace(doubts=(*source.doubts, doubt_of_footer(place, text, len(lines))))
+    if bottom.row == len(rows):
+        return source
+    start = offset + rows[bottom.row].start
+    stop = _end_of_line(source.file, start)
+    return _set_aside(source._replace(stop=stop), Part.FOOTER, start, end)
+
+
+def _end_of_line(file: File, following: int) -> int:
+    """Where the line before an offset ends."""
+    return following - 1 - (file.read(max(following - 2, 0), 2) == b"\r\n")
+
+
+def _last_rows(source: CsvSource, tail: bytes, size: int) -> tuple[int, list[Record]]:
+    """The records in about so many last bytes, and their offset. `tail` has been read already."""
+    dialect, size = source.dialect, max(min(size, source.stop - source.start), 0)
+    text = (
+        tail[len(tail) - size :]
+        if size <= len(tail)
+        else source.file.read(source.stop - size, size)
+    )
+    if source.stop - size > source.start:
+        # The file ends outside quotes, so a record starts where an even number of them follow.
+        lines, first, quotes = text.splitlines(keepends=True), None, 0
+        for k in range(len(lines) - 1, 0, -1):
+            if dialect.quote:
+                quotes += lines[k].count(dialect.quote)
+                quotes -= lines[k].count(b"\\" + dialect.quote) * dialect.backslash
+            first = first if quotes % 2 else k
+        text = b"".join(lines[first:]) if first else b""
+    return source.stop - len(text), sample_rows(text, True, dialect, len(text))
+
+
+def _set_aside(source: CsvSource, part: Part, start: int, stop: int) -> CsvSource:
+    """The source with a note of the lines between two offsets."""
+    if start >= stop:
+        return source
+    text = source.file.read(start, min(stop - start, _MOST_KEPT_BYTES))
+    every = re.sub(_OPENING_FENCE, b"", text).splitlines()
+    blank = b" \t" + source.dialect.separator
+    places = [k for k, line in enumerate(every) if line.strip(blank + b'"')]
+    if not places:
+        return source
+    lines = tuple(every[k].decode(errors="replace") for k in places)
+    comment = source.settings.comment
+    is_guess = getattr(source.settings, part.value[2]) is None and not (
+        comment and all(line.startswith(comment) for line in lines)
+    )
+    count = len(text.splitlines())
+    if part is Part.PREAMBLE:  # skip_rows counts from the start of the file
+        count = source.lines.line_at(stop) - 1
+    place = _place(source, start, places[-1] + 1 - places[0], count - places[0], places[0])
+    return source._replace(asides=(*source.asides, Aside(part, lines, place, count, is_guess)))
+
+
+def _place(source: CsvSource, offset: int, count: int, from_end: int, blanks: int = 0) -> str:
+    if offset > _MOST_COUNTED_BYTES:
+        return "the last line" if from_end == 1 else f"the last {from_end} lines"
+    return span_of("line", source.lines.line_at(offset) + blanks, count)

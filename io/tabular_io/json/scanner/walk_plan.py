@@ -11,7 +11,7 @@ from tabular.column import types
 from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular_io.json.scanner import path_tree
-from tabular_io.json.scanner.found_values import NOTHING, Found
+from tabular_io.json.scanner.found_values import NOTHING, Found, column_name
 from tabular_io.json.scanner.path_tree import ITEM, RECORD, STRICT, Planter, with_children
 from tabular_io.json.scanner.tape_parser import END_OF_ARRAY, END_OF_OBJECT, LEVEL, WalkRoute
 
@@ -20,6 +20,8 @@ Path: TypeAlias = tuple[str | None, ...]
 
 #: The one column of rows that are neither objects nor arrays.
 VALUE = "value"
+#: The keys of pandas' split layout.
+NAMES, DATA, INDEX = "columns", "data", "index"
 
 
 class RowShape(Enum):
@@ -37,6 +39,9 @@ class JsonLayout:
     shape: RowShape
     record_size: int = 0
     length: int = 0
+    #: In pandas' split layout: the names of the items of `data`'s rows, and that of `index`.
+    names: tuple[str, ...] | None = None
+    index: str | None = None
 
     def table(self, rows: Found) -> Found:
         """The values at the end of the path as a table, whose fields are its columns."""
@@ -45,9 +50,15 @@ class JsonLayout:
         table = Found(NOTHING.cells)
         if self.shape is RowShape.VALUES:
             table.cells, table.count, table.fields = rows.cells, rows.count, {VALUE: rows}
-        else:
-            table.count = self.length * rows.count
-            table.fields = {name: column.items for name, column in rows.members.items()}
+            return table
+        table.count = self.length * rows.count
+        table.fields = {name: column.items for name, column in rows.members.items()}
+        if self.names is not None:
+            index, cells = table.fields.get(INDEX), rows.members.get(DATA, NOTHING).items.members
+            named = {column_name(k): name for k, name in enumerate(self.names)}
+            table.fields = {self.index: index} if self.index and index is not None else {}
+            table.fields |= {name: Found(NOTHING.cells) for name in self.names}
+            table.fields |= {named.get(position, position): x for position, x in cells.items()}
         return table
 
 
@@ -82,6 +93,9 @@ class WalkPlan:
             is_wanted = wanted is None or VALUE in wanted
             plan = cls(layout.path, _rule(declared.get(VALUE)) if is_wanted else RECORD)
             plan._plant_inside(plan.rows, declared.get(VALUE) if is_wanted else None)
+        elif layout.names is not None:
+            plan = cls(layout.path, with_children(RECORD | STRICT | path_tree.KEYS, path_tree.IGNORE))
+            plan._plant_split(layout, declared)
         else:
             looks = path_tree.POSITIONS if layout.shape is RowShape.ARRAYS else path_tree.KEYS
             others = path_tree.EXPLORE if wanted is None else path_tree.IGNORE
@@ -97,6 +111,17 @@ class WalkPlan:
             kind = types.List(kind)
         if key is not None:
             self._plant_inside(self._planter.member(self.rows, key, _rule(kind)), kind)
+
+    def _plant_split(self, layout: JsonLayout, declared: Mapping[str, DataType]) -> None:
+        planter = self._planter
+        if layout.index:
+            labels = (kind := declared.get(layout.index)) and types.List(kind)
+            self._plant_inside(planter.member(self.rows, _encoded(INDEX), _rule(labels)), labels)
+        data = planter.member(self.rows, _encoded(DATA), RECORD | path_tree.ITEMS)
+        row = planter.unnamed(data, ITEM, with_children(RECORD | path_tree.POSITIONS, path_tree.EXPLORE))
+        for k, name in enumerate(layout.names or ()):
+            if kind := declared.get(name):
+                self._plant_inside(planter.member(row, k.to_bytes(4, "little"), _rule(kind)), kind)
 
     @recursive
     def _plant_inside(self, node: int, kind: DataType | None) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +15,14 @@ from tabular.formats.protocol import ReadOptions
 from tabular.memory.workspace import Workspace
 from tabular.text.parsing.json_tokens import ARRAY, KINDS, NULL, OBJECT
 from tabular_io.json.inference.path_profile import PathProfile
+from tabular_io.json.scanner.found_values import Found
 from tabular_io.json.scanner.json_block import JsonBlock
 from tabular_io.json.scanner.json_scanner import JsonScanner
 from tabular_io.json.scanner.path_tree import EXPLORE, ITEMS, KEYS, RECORD, with_children
-from tabular_io.json.scanner.tape_parser import ENTRY, TAG
-from tabular_io.json.scanner.walk_plan import VALUE, JsonLayout, Path, RowShape, WalkPlan
+from tabular_io.json.scanner.tape_parser import END, ENTRY, START, TAG
+from tabular_io.json.scanner.walk_plan import DATA, INDEX, NAMES, VALUE, JsonLayout, Path, RowShape, WalkPlan
 from tabular_io.json.sniffer.json_source import JsonSource
+from tabular_io.table_finder import column_names
 
 _SAMPLE = 1 << 16
 _LONGEST_FIRST_LINE = 1 << 20
@@ -81,6 +85,8 @@ def _sample(
             return replace(layout, shape=RowShape.ARRAYS) if is_arrays else layout
         is_alone = rows.count == 1 and block.base == source.start
         if is_alone and not block.following and not block.damaged:
+            if split := _split_layout(source, block, layout):
+                return split
             lengths = {field.items.count for field in rows.members.values()}
             if len(lengths) == 1 and all(f.tags & KINDS == ARRAY for f in rows.fields.values()):
                 return replace(layout, shape=RowShape.COLUMNS, length=lengths.pop())
@@ -90,6 +96,33 @@ def _sample(
     plan = WalkPlan(path, _TWO_LEVELS if may_be_columns else RECORD)
     scanner = JsonScanner(source, plan, options.limits, options.rejects.skipping, lambda *_: None)
     return next((x.result for x in scanner.scan_start(look, _SAMPLE) if x.result), None)
+
+
+def _split_layout(source: JsonSource, block: JsonBlock, layout: JsonLayout) -> JsonLayout | None:
+    """pandas' `orient="split"`: the names, perhaps an index, and an array for each row."""
+    members = block.found.rows.members
+    if members.keys() - {INDEX} != {NAMES, DATA}:
+        return None
+    rows = members[DATA].items
+    are_arrays = all(member.tags & KINDS == ARRAY for member in members.values())
+    if not are_arrays or rows.tags & KINDS not in (0, ARRAY):
+        return None
+
+    def parse(found: Found) -> Any:
+        start, end = int(found.cells[START]), int(found.cells[END])
+        return json.loads(source.read(block.base + start, end - start), parse_int=str, parse_float=str)
+
+    labels, index = parse(members[NAMES]), parse(members[INDEX]) if INDEX in members else None
+    levels = [label if isinstance(label, list) else [label] for label in labels]
+    if not all(isinstance(part, str) for parts in levels for part in parts):
+        return None
+    if (rows.count and len(parse(rows)) != len(labels)) or (index and len(index) != rows.count):
+        return None
+    # An index that only counts the rows is pandas' own, and no column.
+    has_index = bool(index) and index != list(map(str, range(rows.count)))
+    names = column_names(["_".join(filter(None, parts)) for parts in levels] + [INDEX] * has_index)
+    split = replace(layout, shape=RowShape.COLUMNS, length=rows.count, names=tuple(names[: len(labels)]))
+    return replace(split, index=names[-1]) if has_index else split
 
 
 def _profile(source: JsonSource, path: Path, options: ReadOptions) -> PathProfile:

@@ -31,6 +31,29 @@ _NUMBER = re.compile(
     r"[-+\u2212]?(?:(?:[.,]?[0-9][0-9.,'_ \u00a0\u202f\u2019]*)(?:e[-+]?[0-9]+)?|nan|inf|infinity)",
     re.IGNORECASE,
 )
+_TWO_NUMBERS = re.compile("[0-9][^0-9]+[0-9]")
+_SYMBOL = (
+    "[pnuµμmcdhkMGT]?(?:m|g|s|A|K|mol|Hz|N|Pa|J|Wh?|V|Ah|Ω|S|T|[lL]|M|bar|eV|Bq|Gy|Sv|B|rad|cal)"
+    "|[CFh]|ha|ft|in|mi|oz|yr|wk|pp[mbt]v?|dB[mA]?|pH|UTC|GMT|USD|EUR|GBP|JPY|CHF|NTU|AU|TS|RN"
+)
+_UNIT_WORD = (
+    "(?:milli|centi|kilo|micro|nano)?(?:met(?:er|re)|gram|second|sec|lit(?:er|re)|volt|watt|amp)"
+    "|deg(?:ree)?s?[ _]?(?:[cfkne]|north|east|celsius|true)?|celsius|fahrenheit|kelvin|percent|pct"
+    "|min(?:ute)?|hour|hr|day|week|month|year|count|dollar|euro|ton(?:ne)?|lb|pound|feet|inch(?:es)?"
+    "|mile|knot|kt|mph|kph|rpm|bpm|ps[iu]|atm|torr|mmhg|ohm|a\\.u\\.|unit(?:less)?|dimensionless"
+    "|[ymdhs]{2,4}(?:[-/.: ][ymdhs]{2,4})+"
+)
+_FACTOR = rf"(?:{_SYMBOL}|(?i:(?:{_UNIT_WORD})s?)|[°º] ?[CFKNE]?|[%‰$€£])(?:\^?-?[1-4]|[²³⁻¹]+)?"
+_UNIT = rf"\[.*\]|\(\D.*\)|(?:1/)?{_FACTOR}(?:(?:[ ./*·]| per ){_FACTOR}){{0,5}}|.* since \d.*"
+
+
+def is_unit(cell: str) -> bool:
+    """Whether a cell is in brackets, or is made of the symbols and names of common units.
+
+    >>> [is_unit(cell) for cell in ("kg m-2", "degree_C", "[beats]", "mg/L", "Oslo", "(1)")]
+    [True, True, True, True, False, False]
+    """
+    return len(cell) < 60 and re.fullmatch(_UNIT, cell) is not None
 
 
 def may_be_number(cell: str) -> bool:
@@ -40,7 +63,7 @@ def may_be_number(cell: str) -> bool:
 
 def may_be_moment(cell: str) -> bool:
     """True of every date, time and timestamp, and of some things that are not."""
-    if len(cell) > 100 or not cell.isascii():
+    if len(cell) > 100 or not cell.isascii() or not _TWO_NUMBERS.search(cell):
         return False
     numbers, words = re.findall("[0-9]+", cell), re.findall("[a-z]+", cell.lower())
     if len(numbers) < 2 or not _DATE_WORDS.issuperset(words):
