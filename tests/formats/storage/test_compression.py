@@ -1,9 +1,12 @@
+import io
 import random
 import struct
+import zipfile
 import zlib
 
 import pytest
 
+import tabular as tb
 from tabular.formats.storage import compression
 from tabular.formats.storage.compression import DamagedStreamError, decompress
 from tests.thresholds import set_thresholds
@@ -54,3 +57,28 @@ def test_a_cut_or_a_flipped_bit_never_gives_other_bytes(codec, member):
             continue
     with pytest.raises(DamagedStreamError):
         inflated([member + b"some more text than a header has"], codec)
+
+
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def test_a_zip_of_one_file_is_that_file():
+    litter = {"data/": "", "__MACOSX/data/._a.csv": "\0", "data/.DS_Store": "\0"}
+    for content in "x\n1\n", '{"x": 1}\n':
+        assert tb.read(zipped({**litter, "data/a": content})).to_dict() == {"x": [1]}
+
+
+def test_other_zips_are_refused(monkeypatch):
+    with pytest.raises(tb.FormatError, match=r"2 files \('a.csv', 'b.csv'\)"):
+        tb.read(zipped({"a.csv": "x\n1\n", "b.csv": "x\n2\n"}))
+    data = zipped({"a.csv": TEXT})
+    for damaged in data[:-30], data[:60] + b"\0\0" + data[62:]:
+        with pytest.raises(tb.FormatError, match="ZIP data is corrupt"):
+            tb.read(damaged)
+    monkeypatch.setattr(compression, "_ANY_UNPACKED_BYTES", 0)
+    with pytest.raises(tb.LimitError, match="unpacks to 1,000,000 bytes"):
+        tb.read(zipped({"a.csv": "1\n" * 500_000}))

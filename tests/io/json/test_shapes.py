@@ -156,3 +156,17 @@ def test_every_long_start_of_json_is_recognised():
 
 def test_a_csv_with_a_bracketed_header_is_read_as_csv(read):
     assert read("[id],[name]\n1,x\n", ".txt").to_dict() == {"[id]": [1], "[name]": ["x"]}
+
+
+@pytest.mark.parametrize(
+    ("index", "labels"),
+    [("", {}), ('"index": [0, 1],', {}), ('"index": ["p", "q"],', {"index": ["p", "q"]})],
+)
+def test_pandas_split_layout(tmp_path, index, labels):
+    path = tmp_path / "split.json"
+    path.write_text(f'{{"columns": ["w", 7], {index} "data": [[30, null], [25, "x"]]}}')
+    expected = {**labels, "w": [30, 25], "7": [None, "x"]}
+    assert tb.read(path).to_dict() == tb.scan(path).collect().to_dict() == expected
+    assert tb.read(path, columns=["w"], schema={"w": "int8"}).to_dict() == {"w": [30, 25]}
+    path.write_text('{"columns": ["w"], "index": [], "data": []}')
+    assert tb.read(path).to_dict() == {"w": []}
