@@ -56,6 +56,7 @@ nav:
       - formats.md
       - formats/csv.md
       - formats/json.md
+      - formats/excel.md
       - formats/tfrecord.md
       - formats/hdf5.md
       - formats/tensors.md

@@ -52,6 +52,7 @@ from tabular.frame.eager import Frame as Frame, select as select
 from tabular.frame.format_readers import (
     read_arrow as read_arrow,
     read_csv as read_csv,
+    read_excel as read_excel,
     read_hdf5 as read_hdf5,
     read_json as read_json,
     read_numpy as read_numpy,

@@ -75,8 +75,12 @@ def may_be_moment(cell: str) -> bool:
 
 def kind_of(cell: str) -> str | None:
     """`"number"`, `"moment"`, `"bool"` or `"text"`; None if the cell could be in any column."""
+    if len(cell) > 400:
+        return "text"
     if not cell or cell.encode() in NULL_WORDS or cell.lower() == "nan":
         return None
     if cell.lower() in ("true", "false"):
         return "bool"
-    return "number" if may_be_number(cell) else "moment" if may_be_moment(cell) else "text"
+    if may_be_number(cell):
+        return "text" if "  " in cell else "number"
+    return "moment" if may_be_moment(cell) else "text"

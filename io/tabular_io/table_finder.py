@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import Enum, IntEnum
-from itertools import pairwise, takewhile
+from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
 from tabular.caching import cached_property
@@ -18,11 +18,14 @@ from tabular_io.cell_shapes import is_unit, kind_of
 
 _WITNESSES = 12
 _MOST_LEVELS = 8
+_MOST_FOOTER_LINES = 200
 # Judging more columns than this costs time and changes no verdict.
 _JUDGED_COLUMNS = 100
 _UNTYPED = None, "text"
 # Most files need none of these patterns, so they are compiled when first used.
 _NO_VALUE = r"[-–—?.*/]+"
+#: A line such as [Data], which parts a preamble from the table as a blank line does.
+_MARKER = r"[\[<>*$=-].{2,60}|[A-Z_: ]{4,30}"
 _RULE = r"[-=_+: ]{2,}"
 _NEARLY_A_VALUE = r"#[A-Z/0]+[!?]|[-+<>=~≤≥$€£( ]*\d[-\d.,:/ T]*[%)*$€£]*"
 _TOTAL = r"(?i)\W*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|gesamt|overall)\b.{0,30}"
@@ -95,7 +98,7 @@ class Shape(NamedTuple):
         """The shape of the run that starts in the first few rows. Columns in `text` are that."""
         first = next((k for k, row in enumerate(rows[: _MOST_LEVELS + 1]) if row.typed), 0)
         run = list(rows[first : first + _WITNESSES])
-        while len(run) > 1 and not run[-1].typed and 2 * run[-1].filled <= width:
+        while len(run) > 1 and _may_end_table(run[-1], width):
             run.pop()
         kinds: list[str | None] = []
         for column in range(min(width, _JUDGED_COLUMNS)):
@@ -132,6 +135,13 @@ class Shape(NamedTuple):
         return not is_odd and (bool(label) or not any(map(cell, typed)))
 
 
+def _may_end_table(row: Row, width: int) -> bool:
+    """Whether a row is too like a footer to have a say in the shape."""
+    if row.typed:
+        return row.kinds[0] == "text" and _is_summary(row.label)
+    return 2 * row.filled <= width
+
+
 # The preamble
 
 
@@ -153,8 +163,8 @@ def find_top(rows: Sequence[Row]) -> Top:
         widest = max(widest, 0 if last.is_comment else last.reach)
         has_begun = has_begun or last.typed == last.width or (n > 1 and last.width != 2)
         is_after_gap = places[n - 1] < places[n] - 1
-        # A line of one cell, such as [Data], parts what is above it as a blank line does.
-        is_parted = is_after_gap or (n > 1 and last.reach == 1 < row.reach and not last.typed)
+        is_marked = n > 1 and last.reach == 1 < row.reach and re.fullmatch(_MARKER, last.label)
+        is_parted = is_after_gap or bool(is_marked)
         is_change = row.reach > widest or row.width != last.width or last.is_comment
         if is_parted or is_change or not has_begun:
             is_set_apart = is_parted and places[n + 1 : n + 2] in ([], [places[n] + 1])
@@ -179,8 +189,16 @@ def _starts_table(
     shape = Shape.of(below, row.width)
     is_label = _has_numbers_for_names(row, witnesses) if row.typed else bool(shape.clashes(row))
     if not titles:
+        if row.is_comment and above[-1].width == row.width and _is_units(row):
+            return None  # both lines of the header start with #
         return True if is_label or all(c.width != row.width for c in above) else None
     are_single = all(title.reach == 1 for title in titles)
+    if not is_label and row.typed and _is_headless(titles, row, shape, is_set_apart):
+        return True
+    if not is_label and any(
+        title.fits(row.width) and title.filled == row.width for title in titles
+    ):
+        return None  # that is the header, or a row
     if is_label:
         if any(title.cells == row.cells for title in titles):
             return None
@@ -189,14 +207,11 @@ def _starts_table(
         if is_table and len(titles) > len(below) and (titles[0].reach > 2 or not is_set_apart):
             return None
         if are_narrow:
-            is_units = not is_set_apart and not are_single and _is_units(row)
-            return None if is_units else are_single or not is_table
+            return are_single or not is_table
         return _is_under_settings(titles, row, below, shape, is_set_apart)
-    if are_narrow and is_set_apart and (are_single or not row.typed) and not titles[-1].typed:
+    if are_narrow and is_set_apart and (not row.typed or (are_single and not titles[-1].typed)):
         return are_single
-    if row.typed:
-        return _is_headless(titles, row, shape, is_set_apart) or None
-    if not are_narrow or not are_single or any(title.typed for title in titles):
+    if row.typed or not are_narrow or not are_single or any(title.typed for title in titles):
         return None
     # Over two columns of text, one word or a cell and a blank is more likely a header itself.
     is_name = row.width == 2 and (titles[0].width == 2 or " " not in titles[0].cell(0))
@@ -209,9 +224,23 @@ def _is_under_settings(
     """`_starts_table` for a header under lines that are as wide as it is, or wider."""
     alike = [title for title in titles if title.fits(row.width)]
     agreeing = sum(bool(shape.matches(title)) and not shape.clashes(title) for title in alike)
-    if 2 * agreeing >= len(titles) or _is_units(row):
+    may_be_units = titles[-1].fits(row.width) and not (is_set_apart and len(titles) > 1)
+    if 2 * agreeing >= len(titles) or row.width < 2 or (may_be_units and _is_units(row)):
         return None
     is_plain = len(shape.clashes(row)) > 1 and len(set(row.cells)) > 1
+    # They could be the table's own header and first rows, unless they look like names and values.
+    if len(alike) > 1 and 2 * len(alike) > len(titles):
+        run = list(dropwhile(shape.excludes, below[:_WITNESSES]))
+        keys = [*(title.cell(0) for title in alike), row.cell(0)]
+        is_solid = len(run) > 1 and all(shape.matches(r) and not shape.clashes(r) for r in run[:3])
+        are_full = row.width > 2 and 2 * sum(title.filled > 2 for title in alike) > len(alike)
+        if (
+            not is_solid
+            or len(set(keys)) < len(keys)
+            or not all(keys)
+            or (are_full and not is_plain)
+        ):
+            return None
     if is_set_apart:
         is_prose = " " in titles[0].cell(0) or not alike
         return is_plain if is_plain or is_prose or len(titles) > 1 else None
@@ -226,13 +255,19 @@ def _is_under_settings(
 
 
 def _is_headless(titles: Sequence[Row], row: Row, shape: Shape, is_set_apart: bool) -> bool:
-    """Whether a row of values starts a table that has no header, under lines of prose."""
+    """Whether a row of values starts a table that has no header, under prose or settings."""
     if len(shape.matches(row)) < 2 or shape.kinds[0] in _UNTYPED or shape.clashes(row):
         return False
-    last = titles[-1]
+    if any(shape.matches(title)[:1] == [0] for title in titles):
+        return False
+    last, alike = titles[-1], [t for t in titles if t.fits(row.width) and t.filled == row.width]
+    if alike:  # one of them is the header, unless they are names with values
+        has_values = any(title.typed for title in alike[1:]) and shape.rows > 1
+        return (
+            is_set_apart and row.width == 2 and has_values and not _quoted_columns(alike[0], [row])
+        )
     is_prose = last.reach == 1 and (len(titles) > 1 or ":" in last.label or is_set_apart)
-    is_wider = last.reach > row.width + 1 and len(titles) > 1
-    return (is_prose or is_wider) and not any(shape.matches(t)[:1] == [0] for t in titles)
+    return is_prose or (len(titles) > 1 and (is_set_apart or last.reach > row.width + 1))
 
 
 # The header
@@ -475,7 +510,7 @@ def _is_units(row: Row) -> bool:
     cells = [
         cell for cell in row.cells[:_JUDGED_COLUMNS] if not re.fullmatch(_NO_VALUE, cell or "-")
     ]
-    units = [cell for cell in cells if is_unit(cell)]
+    units = [cell for cell in cells if is_unit(cell) and (cell != "min" or "max" not in cells)]
     # A few single letters are as likely to be names.
     is_clear = len(units) == len(cells) or any(len(unit) > 1 for unit in units)
     return bool(units) and is_clear and 2 * len(units) >= len(cells)
@@ -565,15 +600,14 @@ class Bottom(NamedTuple):
 def find_bottom(rows: Sequence[Row], shape: Shape, is_whole: bool) -> Bottom:
     """Where the table ends, among the last rows below its header or, if `is_whole`, all of them."""
     places = [k for k, row in enumerate(rows) if row.reach or row.broken]
-    verdicts: dict[int, _Verdict] = {}
-    for n in reversed(range(len(places))):
-        above = [rows[k] for k in places[:n]]
-        if not (verdict := _judge(rows[places[n]], above, shape, is_whole)):
+    full, verdicts = [rows[k] for k in places], dict[int, _Verdict]()
+    for n in reversed(range(max(len(places) - _MOST_FOOTER_LINES, 0), len(places))):
+        if not (verdict := _judge(full[n], full[:n], shape, is_whole)):
             break
         verdicts[n] = verdict
     else:
         return Bottom(len(rows))
-    has_gaps = shape.width > 1 and 2 * n < places[n] - places[0] + 2 and n > 0
+    has_gaps = shape.width > 1 and places[n] - places[0] >= 2 * n > 0
     doubtful = None
     for n in sorted(verdicts):
         is_parted = places[n - 1] < places[n] - 1 and not has_gaps

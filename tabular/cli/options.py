@@ -196,6 +196,19 @@ _READER_OPTIONS = {
     "skip_rows": click.option(
         "--skip-rows", type=click.IntRange(0), metavar="N", help="CSV: lines before the table."
     ),
+    "skip_rows_after_header": click.option(
+        "--skip-rows-after-header",
+        type=click.IntRange(0),
+        metavar="N",
+        help="CSV: lines under the header, such as units.",
+    ),
+    "skip_footer": click.option(
+        "--skip-footer", type=click.IntRange(0), metavar="N", help="CSV: lines after the table."
+    ),
+    "comment": click.option("--comment", help="CSV: what a line that is no row starts with."),
+    "names": click.option(
+        "--names", multiple=True, callback=parse_columns, metavar="A,B", help="CSV: column names."
+    ),
     "encoding": click.option("--encoding", help="CSV and JSON: the text encoding."),
     "quote": click.option("--quote", help="CSV: the quote mark."),
     "decimal": click.option("--decimal", help="CSV: the decimal mark."),

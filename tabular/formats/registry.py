@@ -25,6 +25,7 @@ BUILT_IN = {
     "npy": "numpy",
     "npz": "numpy",
     "mat": "matlab",
+    "excel": "excel",
     "tfrecord": "tfrecord",
     "safetensors": "safetensors",
     "arrows": "arrow",

@@ -25,6 +25,10 @@ def read_csv(
     sep: str | None = None,
     header: bool | None = None,
     skip_rows: int | None = None,
+    skip_rows_after_header: int | None = None,
+    skip_footer: int | None = None,
+    comment: str | None = None,
+    names: Sequence[str] | None = None,
     encoding: str | None = None,
     quote: str | None = None,
     decimal: str | None = None,
@@ -39,9 +43,11 @@ def read_csv(
     """The table in delimited text. Whatever is not given is inferred from the whole file.
 
     `sep` and `quote` are the separator and the quote mark. `header` says whether the first row
-    names the columns, and `skip_rows` how many lines come before it. `decimal` and `thousands` are
-    the marks in numbers, `null_values` the spellings of null, and `dayfirst` the order in
-    `01/02/2024`. The other arguments are those of `read`.
+    names the columns, and `names` replaces its names. `skip_rows`, `skip_rows_after_header` and
+    `skip_footer` count the lines above the header, under it and below the rows, which go to
+    `attrs`. A line that starts with `comment` is no row. `decimal` and `thousands` are the marks in
+    numbers, `null_values` the spellings of null, and `dayfirst` the order in `01/02/2024`. The
+    other arguments are those of `read`.
 
     >>> import io, tabular as tb
     >>> tb.read_csv(io.StringIO("a;b\\n1,5;-\\n"), decimal=",", null_values="-").to_dict()
@@ -54,6 +60,10 @@ def read_csv(
         sep=sep,
         header=header,
         skip_rows=skip_rows,
+        skip_rows_after_header=skip_rows_after_header,
+        skip_footer=skip_footer,
+        comment=comment,
+        names=names,
         encoding=encoding,
         quote=quote,
         decimal=decimal,
@@ -75,6 +85,10 @@ def scan_csv(
     sep: str | None = None,
     header: bool | None = None,
     skip_rows: int | None = None,
+    skip_rows_after_header: int | None = None,
+    skip_footer: int | None = None,
+    comment: str | None = None,
+    names: Sequence[str] | None = None,
     encoding: str | None = None,
     quote: str | None = None,
     decimal: str | None = None,
@@ -95,6 +109,10 @@ def scan_csv(
         sep=sep,
         header=header,
         skip_rows=skip_rows,
+        skip_rows_after_header=skip_rows_after_header,
+        skip_footer=skip_footer,
+        comment=comment,
+        names=names,
         encoding=encoding,
         quote=quote,
         decimal=decimal,
@@ -110,6 +128,53 @@ def scan_csv(
 
 
 @suggests_keywords
+def read_excel(
+    source: Source,
+    *,
+    columns: Sequence[str] | None = None,
+    key: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    skip_rows_after_header: int | None = None,
+    skip_footer: int | None = None,
+    names: Sequence[str] | None = None,
+    null_values: str | Sequence[str] | None = None,
+    schema: Types | None = None,
+    on_error: OnError = "raise",
+    limits: Limits | None = None,
+    storage_options: StorageOptions = None,
+) -> Frame:
+    """The table in a sheet of an xlsx, xls or ods workbook. It needs the `excel` extra.
+
+    `key` is the sheet's name, and is needed if several hold something. The other arguments are
+    those of `read_csv`.
+
+    >>> import io, openpyxl, tabular as tb
+    >>> book, file = openpyxl.Workbook(), io.BytesIO()
+    >>> for row in ["agent", "cases"], ["007", 12]:
+    ...     book.active.append(row)
+    >>> book.save(file)
+    >>> tb.read_excel(file.getvalue(), key="Sheet").to_dict()
+    {'agent': ['007'], 'cases': [12]}
+    """
+    return read(
+        source,
+        format="excel",
+        columns=columns,
+        key=key,
+        header=header,
+        skip_rows=skip_rows,
+        skip_rows_after_header=skip_rows_after_header,
+        skip_footer=skip_footer,
+        names=names,
+        null_values=null_values,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+        storage_options=storage_options,
+    )
+
+
 def read_json(
     source: Source,
     *,

@@ -20,7 +20,7 @@ from tabular.memory.workspace import Workspace
 from tabular.thresholds import thresholds
 from tabular_io.csv.inference.column_plans import parsed_type
 from tabular_io.csv.reader import settings_of
-from tabular_io.csv.scanner.csv_scanner import Cells, cut_regular
+from tabular_io.csv.scanner.csv_scanner import Cells, cut_regular, suspect_quotes
 from tabular_io.csv.scanner.tokeniser import MARGIN, fill_margins
 from tabular_io.csv.sniffer.csv_source import CsvSource, open_source
 from tabular_io.text_encoding import UTF_8
@@ -93,7 +93,7 @@ def _check_rows(file: File, source: CsvSource, space: Workspace) -> tuple[int, b
             return stop, None
         fill_margins(data := data[: stop + 2 * MARGIN], source.line_end)
         block = cut_regular(source._replace(stop=stop), data, -MARGIN, source.start, stop, space)
-        if not block or (block.merges_lines and not source.trusts_quotes):
+        if not block or suspect_quotes(source, block):
             return stop, None
         # Units or a total are only found at the ends of a file that is read by itself.
         cells = block.cells

@@ -1,8 +1,8 @@
 """Workbooks: Excel's xlsx and xls, and OpenDocument's ods. Their sheets are the keys.
 
-    workbook    the cells of a sheet, through calamine
-    survey      what calamine does not tell: how far a sheet reaches, and its error cells
-    reader      the table among the cells, and its columns
+workbook    the cells of a sheet, through calamine
+survey      what calamine does not tell: how far a sheet reaches, and its error cells
+reader      the table among the cells, and its columns
 """
 
 from __future__ import annotations

@@ -148,7 +148,9 @@ class _Layout:
         lines = [rows[row.position] for row in above if shape.excludes(row)]
         if repeats := [k for k in self.body if rows[k] in lines]:
             self.body = sorted({*self.body} - {*repeats})
-            place = self._place(repeats[0], 1) + f" and {len(repeats) - 1:,} more" * (len(repeats) > 1)
+            place = self._place(repeats[0], 1) + f" and {len(repeats) - 1:,} more" * (
+                len(repeats) > 1
+            )
             self.asides.append(Aside(Part.REPEATED, (self._line(top),), place, 1))
 
     def _name_columns(self, heading: finder.Heading, left: int, where: str) -> None:

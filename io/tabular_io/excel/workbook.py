@@ -69,7 +69,9 @@ class Workbook:
                 self._book = python_calamine.CalamineWorkbook.from_filelike(stream)
         kinds, listed = python_calamine.SheetTypeEnum, self._book.sheets_metadata
         self.names = [x.name for x in listed if x.typ in (kinds.WorkSheet, kinds.MacroSheet)]
-        self._hidden = {x.name for x in listed if x.visible != python_calamine.SheetVisibleEnum.Visible}
+        self._hidden = {
+            x.name for x in listed if x.visible != python_calamine.SheetVisibleEnum.Visible
+        }
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -151,7 +153,9 @@ class Workbook:
         return Sheet(rows, (top, left), merged, survey)
 
 
-def _from_corner(rows: list[list[Any]], top: int, left: int, survey: SheetSurvey) -> list[list[Any]]:
+def _from_corner(
+    rows: list[list[Any]], top: int, left: int, survey: SheetSurvey
+) -> list[list[Any]]:
     """The rows of the whole surveyed rectangle."""
     width = max(left + len(rows[0]) if rows else 0, survey.columns)
     padded = [[]] * top + rows + [[]] * (survey.rows - top - len(rows))

@@ -123,7 +123,8 @@ def _reopened(path: Path, output: Output) -> tuple[list[Opened], ReadOptions]:
     settings = output.options.settings
     shared = {name: settings[name] for name in output.format.read_settings if name in settings}
     if output.format.name == "csv":
-        shared = {"header": True, "skip_rows": 0, **shared}
+        skips = "skip_rows", "skip_rows_after_header", "skip_footer"
+        shared = {"header": True, "quote": '"', **dict.fromkeys(skips, 0), **shared}
     [listed] = list_local(str(path))
     assert listed.file is not None
     opened = Opened(Input(str(path)), listed.file, output.format)

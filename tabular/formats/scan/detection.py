@@ -22,6 +22,12 @@ def detect_compression(head: bytes) -> str | None:
     codec = compression_by_magic(head)
     if codec is None:
         return None
+    if codec == "zip":  # some formats are ZIP archives
+        return (
+            None
+            if any(f.recognises(head) for f in registry.built_in_formats() if not f.of_records)
+            else codec
+        )
     # These start with a length, which can spell any magic number.
     plain = filter(None, map(registry.built_in_format, ("tfrecord", "safetensors")))
     return None if any(format.recognises(head) for format in plain) else codec

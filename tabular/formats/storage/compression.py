@@ -193,14 +193,18 @@ def _unzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
             litter = r"(^|/)(__MACOSX/|\._|\.DS_Store$|Thumbs\.db$|desktop\.ini$)|/$"
             members = [x for x in archive.infolist() if not re.search(litter, x.filename)]
             if len(members) != 1:
-                names = ", ".join(repr(x.filename) for x in members[:10]) + ", ..." * (len(members) > 10)
+                names = ", ".join(repr(x.filename) for x in members[:10]) + ", ..." * (
+                    len(members) > 10
+                )
                 raise UnreadableArchiveError(
                     f"it is a ZIP archive of {len(members)} files ({names}); "
                     "unpack it, or name one as zip://NAME::ARCHIVE"
                 )
             if members[0].flag_bits & 1:
                 raise UnreadableArchiveError("it is an encrypted ZIP archive; unpack it first")
-            check_unpacked_size(members[0].file_size, size, f"{members[0].filename!r} in a ZIP archive")
+            check_unpacked_size(
+                members[0].file_size, size, f"{members[0].filename!r} in a ZIP archive"
+            )
             with archive.open(members[0]) as stream:
                 yield from chunks_of(stream)
         except (DamagedStreamError, LimitError):

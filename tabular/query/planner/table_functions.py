@@ -21,6 +21,7 @@ from tabular.query.binder.sql_types import TYPES
 READERS = {
     "read": None,
     **dict.fromkeys(("read_csv", "read_csv_auto"), "csv"),
+    **dict.fromkeys(("read_excel", "read_xlsx"), "excel"),
     **dict.fromkeys(("read_json", "read_json_auto"), "json"),
     **dict.fromkeys(("read_ndjson", "read_ndjson_auto"), "jsonl"),
     **dict.fromkeys(("read_parquet", "parquet_scan"), "parquet"),
@@ -29,6 +30,7 @@ READERS = {
 }
 _OUR_NAMES = {"delim": "sep", "delimiter": "sep", "separator": "sep", "skip": "skip_rows"}
 _OUR_NAMES |= {"nullstr": "null_values", "decimal_separator": "decimal", "types": "schema"}
+_OUR_NAMES |= {"sheet": "key", "column_names": "names"}
 #: A format checks its own settings.
 _COMMON_SETTINGS: dict[str, tuple[type, str]] = {
     **dict.fromkeys(("format", "key", "on_error"), (str, "text")),

@@ -68,6 +68,7 @@ def test_hdf5_is_found_after_a_user_block(tmp_path, size):
 def zipped():
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr("a.csv", "a\n1\n")
+        archive.writestr("b.csv", "a\n1\n")
     return file.getvalue()
 
 

@@ -32,7 +32,7 @@ def test_an_extra_cell_is_shown_in_its_line(csv_file):
 def test_a_bad_row_is_refused_or_skipped(read, shrink, ending, bad, reason):
     shrink()
     good = ['7,"é\né"'.encode()] * 40
-    content = ending.join([b"# note", b"a,b", *good, bad, *good, bad])
+    content = ending.join([b"", b"a,b", *good, bad, *good, bad])
     with pytest.raises(tb.FormatError, match=f"line 83: .*{reason}"):
         read(content, schema={"a": "int64"})
     with pytest.warns(TabularWarning, match="skipped 2 bad records"):

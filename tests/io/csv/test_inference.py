@@ -124,7 +124,7 @@ def test_ambiguous_cells_stay_text_with_a_warning(column, cells, sep, remedy):
         (["1/2/2024", "1/2/69"], {"dayfirst": True}, [dt.date(2024, 2, 1), dt.date(1969, 2, 1)]),
         (["1/2/2024"], {"dayfirst": False}, [dt.date(2024, 1, 2)]),
         (["1", " -999", "?"], {"null_values": ["-999", "?"]}, [1, None, None]),
-        (["x", "NA", '"?"'], {"null_values": "?"}, ["x", "NA", None]),
+        (["y", "NA", '"?"'], {"null_values": "?"}, ["y", "NA", None]),
         (["1", "NA"], {"null_values": []}, ["1", "NA"]),
     ],
 )
@@ -176,7 +176,7 @@ def test_declared(column, kind, cells, values):
 
 @pytest.mark.parametrize(
     ("kind", "cell"),
-    [("int8", "128"), ("int8", "1.5"), ("int8", "x"), ("float32", "1e39"),
+    [("int8", "128"), ("int8", "1.5"), ("int8", "y"), ("float32", "1e39"),
      ("decimal(5, 2)", "0.001"), ("date", "2024-01-01 10:00"),
      ("date", "1/2/2024"), ("timestamp[s]", "2024-01-01 10:00:00.5")],
 )  # fmt: skip
@@ -198,7 +198,8 @@ def test_integers_of_every_length(column, read):
     values = [rng.randrange(-(2**bits), 2**bits) for bits in range(64) for _ in range(20)]
     assert column(list(map(str, values))) == ("int64", values)
     cells = ["1" * at + "x" + "1" * (size - at - 1) for size in range(1, 20) for at in range(size)]
-    frame = read(f"{','.join(cells)}\n{','.join('1' * len(cells))}\n{','.join(cells)}", header=True)
+    text = f"{','.join(cells)}\n{','.join('1' * len(cells))}\n{','.join(cells)}"
+    frame = read(text, header=True, skip_rows_after_header=0)
     assert set(frame.schema.values()) == {tb.string}
 
 

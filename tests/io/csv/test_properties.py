@@ -41,6 +41,7 @@ def random_text(rng, separator):
 
 
 @pytest.mark.parametrize("seed", range(64))
+@pytest.mark.filterwarnings("ignore:.*kept as a row")
 def test_cells_agree_with_pythons_csv_module(read, shrink, seed):
     rng = random.Random(seed)
     text, width = random_text(rng, separator := rng.choice(",;\t"))

@@ -31,8 +31,8 @@ def passes(monkeypatch):
     [
         ("1", "0.5", 1.0, 0.5),
         ("1", "007", "1", "007"),
-        ("1.50", "x", "1.50", "x"),
-        ("NA", "x", "NA", "x"),
+        ("1.50", "y", "1.50", "y"),
+        ("NA", "y", "NA", "y"),
         ("", "2", None, 2),
         ("1", str(2**63), 1, 2**63),
         (str(2**53 + 1), "0.5", 2**53 + 1, 0.5),
@@ -41,6 +41,7 @@ def passes(monkeypatch):
         ("2024-01-01", "2024-01-01 10:00", dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 1, 10)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*among numbers")
 def test_a_late_cell_decides_the_whole_column(read, shrink, early, late, first, last):
     shrink()
     values = read("k,x\n" + f"k,{early}\n" * 200 + f"k,{late}\n").to_dict()["x"]
@@ -79,7 +80,8 @@ def test_the_type_pass_is_remembered_or_skipped(csv_file, shrink, passes):
     assert tb.scan(path).schema == tb.scan(path).schema == {"a": tb.int64, "b": tb.string}
     assert len(passes) == 1
     path.write_text("a,b\n" + "1,x\n" * 200 + "y,x\n")
-    assert tb.scan(path).schema["a"] == tb.string
+    with pytest.warns(tb.TabularWarning, match="line 202"):
+        assert tb.scan(path).schema["a"] == tb.string
 
 
 def test_types_come_from_every_shard(csv_file):

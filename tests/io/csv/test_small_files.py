@@ -80,7 +80,7 @@ def test_an_odd_file_only_ends_a_run(write):
 
 
 def test_a_bad_cell_is_placed_in_its_own_file(write):
-    folder = write([b"n,s\n1,a\n", b"n,s\n2,b", b'n,s\n3,"c\nd"\nx,e\n'])
+    folder = write([b"n,s\n1,a\n", b"n,s\n2,b", b'n,s\n3,"c\nd"\nx,e\n4,f\n'])
     assert run_lengths(folder, schema={"n": "int8"}) == [3]
     with pytest.raises(tb.FormatError, match=r"02\.csv, line 4: cannot read 'x' as int8"):
         tb.read(folder, schema={"n": "int8"})

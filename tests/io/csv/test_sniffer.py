@@ -24,14 +24,8 @@ LINES = "name,n\nZoë,1\nBo,2\n"
         "name,n\r\nZoë,1\nBo,2\r",
         "sep=:\n" + LINES.replace(",", ":"),
         "\n\n" + LINES + ",\n  \n",
-        '# made by "hand, today\n#\n' + LINES,
         pytest.param(",\n" * 20_000 + LINES, id="many blank rows"),
-        "#made,today\n" + LINES,
-        "Staff list\n" + LINES,
-        "Staff list,\n,\n" + LINES,
         "```csv\n" + LINES + "```\n",
-        "Staff, by name, with counts\n\n" + LINES.replace(",", ";"),
-        "Staff list\n# note\nExported 2024-01-01\n\n" + LINES,
         "# name,n\nZoë,1\nBo,2\n",
         " name , n \nZoë, 1\nBo,2 \n",
         '"name","n"\n"Zoë","1"\n"Bo","2"\n"",""\n',
@@ -73,12 +67,10 @@ def test_one_table_however_it_is_saved(read, content):
         ("0,1\n2,3\n", {"column_1": [0, 2], "column_2": [1, 3]}),
         ("# of items\n1\n2\n", {"# of items": [1, 2]}),
         ("# x\n1.5\n", {"x": [1.5]}),
-        ("# made by hand\n1.5\n", {"column_1": [1.5]}),
-        ("# note\nx\n1.5\n", {"x": [1.5]}),
         ("sep=x\n", {"sep=x": []}),
         ("sep=x\nbox\n", {"sep=x": ["box"]}),
+        ("sep=-\nbox\n", {"sep=-": ["box"]}),
         ("sep=;\na\n1\n", {"a": [1]}),
-        ("a,b\nx,y\n```\n", {"a": ["x", "```"], "b": ["y", None]}),
         ("0\n5\n", {"column_1": [0, 5]}),
         ("full name\nAda King\nBo Li\n", {"full name": ["Ada King", "Bo Li"]}),
         ("name\nKing, Ada\nLi, Bo\n", {"name": ["King, Ada", "Li, Bo"]}),
@@ -121,7 +113,8 @@ def test_settings(read, content, settings, expected):
     "settings",
     [{"sep": ""}, {"sep": "\n"}, {"header": 0}, {"skip_rows": -1}, {"encoding": "hex"},
      {"quote": "ab"}, {"decimal": ";"}, {"decimal": ",", "thousands": ","}, {"null_values": [1]},
-     {"dayfirst": "yes"}, {"sep": "'", "quote": "'"}],
+     {"dayfirst": "yes"}, {"sep": "'", "quote": "'"}, {"skip_footer": -1}, {"names": ["a", "a"]},
+     {"names": "ab"}, {"comment": "\n"}, {"skip_rows_after_header": 0.5}],
 )  # fmt: skip
 def test_a_bad_setting_is_named(read, settings):
     with pytest.raises(tb.SchemaError, match=next(iter(settings))):
@@ -130,13 +123,14 @@ def test_a_bad_setting_is_named(read, settings):
 
 def test_notes_say_what_was_inferred(csv_file):
     path = csv_file("Prices\r\n\r\nday;café\r\n13.1.2024;1.234,5\r\n".encode("cp1252"))
-    notes = open_dataset(path).notes
+    with pytest.warns(TabularWarning, match="preamble"):
+        notes = open_dataset(path).notes
     assert (notes["encoding"], notes["separator"], notes["line ends"]) == (
         "windows-1252",
         "';'",
         "CRLF",
     )
-    assert notes["skipped"] == "2 lines, from 'Prices'"
+    assert notes["skipped"] == "line 1"
     assert (notes["decimal comma"], notes["day first"]) == ("'café'", "'day'")
 
 
@@ -164,13 +158,13 @@ def test_a_comment_that_could_be_the_header_is_warned_of(read):
 
 
 @pytest.mark.parametrize("name", ["# tags", "# of legs"])
-def test_a_comment_that_could_head_one_column_of_text_is_warned_of(read, name):
-    with pytest.warns(TabularWarning, match="skip_rows=0"):
-        read(f"{name}\nfew\nmany\n")
+def test_a_comment_heads_one_column_of_text(read, name):
+    with pytest.warns(TabularWarning, match="comment='#'"):
+        assert read(f"{name}\nfew\nmany\n").to_dict() == {name: ["few", "many"]}
     assert read(f"{name}\nfew\nmany\n", skip_rows=0).to_dict() == {name: ["few", "many"]}
 
 
-@pytest.mark.parametrize("content", ["0,1,2\n5,6,7\n", "0,1,2\n1,1.5,4\n", "0\n1.5\n", "0\na\n"])
+@pytest.mark.parametrize("content", ["0,1,2\n2,0,1\n", "0,1,2\n1,1.5,4\n", "0\n1.5\n", "0\na\n"])
 def test_numbers_that_could_be_a_header_are_kept_and_warned_of(read, content):
     with pytest.warns(TabularWarning, match="header=True"):
         assert len(read(content)) == 2
@@ -193,18 +187,17 @@ def test_wavelengths_are_a_header_only_over_far_smaller_numbers(read):
         ('"x"\n"1" 1.5\n"2" 2\n', [(1, 1.5), (2, 2)]),
     ],
 )
-def test_row_names_as_r_writes_them_get_a_way_out(read, content, rows, sep):
+@pytest.mark.filterwarnings("ignore:.*the row's name")
+def test_row_names_as_r_writes_them_are_a_column(read, content, rows, sep):
     content = content.replace(" ", sep)
-    with pytest.raises(tb.FormatError, match=r"(?s)line 2.*skip_rows=1 and header=False"):
-        read(content)
+    frame = read(content)
+    assert (frame.columns[:2], frame.rows()) == (["column_1", "x"], rows)
     assert read(content, skip_rows=1, header=False).rows() == rows
 
 
-def test_shards_that_differ_in_having_a_header_are_warned_of(csv_file):
+def test_a_shard_that_starts_with_the_first_ones_names_has_a_header(csv_file):
     shards = [csv_file("id,2019\n1,2\n"), csv_file("id,2019\n")]
-    with pytest.warns(TabularWarning, match="header=True"):
-        tb.read(shards)
-    assert tb.read_csv(shards, header=True).to_dict() == {"id": [1], "2019": [2]}
+    assert tb.read_csv(shards).to_dict() == {"id": [1], "2019": [2]}
 
 
 @pytest.mark.parametrize("cells", [("1.250", "1,5"), ("1.5", "1,250"), ('"1,250"', "1,5")])

@@ -73,7 +73,9 @@ def with_part(data, member, change):
     source, file = zipfile.ZipFile(io.BytesIO(data)), io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for name in source.namelist():
-            archive.writestr(name, change(source.read(name)) if name == member else source.read(name))
+            archive.writestr(
+                name, change(source.read(name)) if name == member else source.read(name)
+            )
     return file.getvalue()
 
 
@@ -96,7 +98,15 @@ def test_cells_keep_their_types(save):
 
 @each_kind
 def test_the_table_is_found_as_in_text(save):
-    rows = [["id", "depth"], [None, "m"], [1, 5.5], ["id", "depth"], [2, 6], [3, 7], ["Total", 18.5]]
+    rows = [
+        ["id", "depth"],
+        [None, "m"],
+        [1, 5.5],
+        ["id", "depth"],
+        [2, 6],
+        [3, 7],
+        ["Total", 18.5],
+    ]
     data = save({"s": [[], ["Wells"], [], *([None, None, *row] for row in rows), [], ["By: us"]]})
     with pytest.warns(TabularWarning, match="row 2 .*row 5 .*rows 10 to 12 .*row 7 .*skip_rows=3"):
         frame = tb.read_excel(data)
@@ -119,7 +129,11 @@ def test_odd_cells_lose_nothing(save):
     data = save({"s": [["k", "x", "y"], [1, 1.5, "#N/A"], [2, "#DIV/0!", 4], [3, 2, "NA"]]})
     with pytest.warns(TabularWarning, match="cell B3 has '#DIV/0!'"):
         assert tb.read(data).rows() == [(1, "1.5", None), (2, "#DIV/0!", 4), (3, "2", None)]
-    assert tb.read_excel(data, null_values=["#DIV/0!", "#N/A", "NA"])["x"].to_list() == [1.5, None, 2]
+    assert tb.read_excel(data, null_values=["#DIV/0!", "#N/A", "NA"])["x"].to_list() == [
+        1.5,
+        None,
+        2,
+    ]
 
 
 def test_a_formula_with_no_result_is_warned_of():
@@ -130,7 +144,9 @@ def test_a_formula_with_no_result_is_warned_of():
 @each_kind
 def test_sheets_are_keys(save, tmp_path):
     assert tb.read(save({"empty": [], "one": [["a"], [1]]})).to_dict() == {"a": [1]}
-    (path := tmp_path / "book").write_bytes(save({"one": [["a"], [1]], "two": [["b"], [2]], "no": []}))
+    (path := tmp_path / "book").write_bytes(
+        save({"one": [["a"], [1]], "two": [["b"], [2]], "no": []})
+    )
     with pytest.raises(tb.SchemaError, match="key=: 'one', 'two'"):
         tb.read(path)
     with pytest.raises(tb.SchemaError, match="did you mean 'two'"):
@@ -158,9 +174,13 @@ def test_an_encrypted_workbook_says_so():
 
 def test_a_far_cell_is_refused_before_it_is_loaded():
     rows = {"s": [["a"], [1]]}
-    far = with_part(xlsx(rows), "xl/worksheets/sheet1.xml", lambda x: x.replace(b'"A2"', b'"XFD1048576"'))
+    far = with_part(
+        xlsx(rows), "xl/worksheets/sheet1.xml", lambda x: x.replace(b'"A2"', b'"XFD1048576"')
+    )
     repeats = b'<table:table-row table:number-rows-repeated="99999999">'
-    repeated = with_part(ods(rows), "content.xml", lambda x: x.replace(b"<table:table-row>", repeats))
+    repeated = with_part(
+        ods(rows), "content.xml", lambda x: x.replace(b"<table:table-row>", repeats)
+    )
     for data in far, repeated:
         with pytest.raises(tb.LimitError, match="nearly all blank"):
             tb.read(data)

@@ -114,9 +114,7 @@ class _Report:
         if record == 0 and self._block.start == source.start:
             hint += " If the table starts further down, pass skip_rows=."
             if source.has_header and last - first == width + 1:
-                hint += " If rows start with a name, as R's do, pass skip_rows=1 and header=False."
-        elif self._block.origin + int(records.starts[record + 1]) >= source.stop:
-            hint += " If the line is a footer, pass skip_footer=."
+                hint += " If each row starts with its name, pass skip_rows=1 and header=False."
         reason = f"found {last - first} fields, but {owner} has {width}"
         return self._error(position, reason, f"this {separator} starts field {width + 1}", hint)
 

@@ -174,7 +174,7 @@ def check_block(source: CsvSource, block: CsvBlock) -> None:
     """Raise if a block, known to start at a record, passes a limit or disproves the sniffing."""
     if source.all_quoted and block.any_bare:
         raise Misread(source._replace(all_quoted=False))
-    if suspects := _suspect_quotes(source, block):
+    if suspects := suspect_quotes(source, block):
         from tabular_io.csv.sniffer.quoting import revise_quoting
 
         if revised := revise_quoting(source, suspects):
@@ -195,7 +195,7 @@ def check_block(source: CsvSource, block: CsvBlock) -> None:
             raise Misread(open_source(source.original, source.settings, source.limits, found))
 
 
-def _suspect_quotes(source: CsvSource, block: CsvBlock) -> list[int]:
+def suspect_quotes(source: CsvSource, block: CsvBlock) -> list[int]:
     """The offsets of records whose quotes may be escaped by backslashes, or be no quoting."""
     cells, records, quote = block.cells, block.records, _quote(source)
     if quote < 0 or (records is None and (source.trusts_quotes or not block.merges_lines)):

@@ -50,7 +50,7 @@ _TAIL_BYTES = 1 << 12, 1 << 16
 # A footer further in than this is placed from the end, which spares counting the lines.
 _MOST_COUNTED_BYTES = 1 << 24
 _MOST_KEPT_BYTES = 1 << 20
-_MOST_REPEATED_LINES = 32
+_MOST_REPEATED_LINES = 128
 _LEAST_LINES = 4
 _SEPARATOR_NAMES = {b"\t": "tab", NO_SEPARATOR: "none"}
 _LINE_END_NAMES = {b"\n": "LF", b"\r\n": "CRLF", b"\r": "CR"}
@@ -330,7 +330,7 @@ def _with_header(source: CsvSource, head: _Head, text_start: int) -> CsvSource:
         )
     source = source._replace(start=start, shape=heading.shape, units=heading.units)
     if cells:
-        source = _with_repeatable(source, reading, heading.levels)
+        source = _with_repeatable(source, head, heading.levels)
     elif settings.header is None and not reading.top.row and not names:
         cells = _commented_names(comments, first, source.dialect)
         top -= len(comments.splitlines(keepends=True)[-1]) if cells else 0
@@ -375,17 +375,19 @@ def _find_heading(
     return find_heading(rows, header, levels, settings.names, settings.text_columns), settings.names
 
 
-def _with_repeatable(source: CsvSource, reading: Reading, levels: int) -> CsvSource:
+def _with_repeatable(source: CsvSource, head: _Head, levels: int) -> CsvSource:
     """Files that were joined end to end repeat their first lines."""
-    header, shape = reading.rows[0], source.shape
+    reading, shape = head.reading, source.shape
+    header = reading.rows[0]
     is_sure = bool(shape.clashes(header))
     may_be_data = header.typed or header.width == 1
     if source.settings.skip_rows_after_header == 0 or (may_be_data and not is_sure):
         return source
     around = [*reading.rows[1 : 1 + levels], *reading.all_rows[: reading.top.row]]
     rows = [header, *(row for row in around if is_sure and shape.excludes(row))]
-    lines = [reading.text[r.start : r.end].rstrip(b"\r\n") for r in rows[:_MOST_REPEATED_LINES]]
-    return source._replace(repeatable=tuple(lines), drops_repeats=is_sure)
+    lines = [reading.text[r.start : r.end].rstrip(b"\r\n") for r in rows]
+    lines += filter(bytes.strip, head.comments.splitlines() if is_sure and shape.width > 1 else ())
+    return source._replace(repeatable=tuple(lines[:_MOST_REPEATED_LINES]), drops_repeats=is_sure)
 
 
 def _check_encoding(source: CsvSource, header: bytes, line: int) -> None:
@@ -403,12 +405,12 @@ def _with_footer(source: CsvSource, head: _Head, tail: bytes) -> CsvSource:
     ):
         tail = tail[:-3].rstrip(b"\r\n")
         end = _before_last_lines(source.file, 0, end, 1)
-    offset, rows = _last_rows(source._replace(stop=end), tail, 4 * int(source.row_bytes) + 64)
+    source, size = source._replace(stop=end), min(3 * int(source.row_bytes) + 64, _MOST_KEPT_BYTES)
+    offset, rows = _last_rows(source, tail, size)
     if rows and rows[-1].fits(source.shape.width) and source.shape.is_plainly_data(rows[-1].cell):
-        return source._replace(stop=end)
-    offset, rows = _last_rows(source._replace(stop=end), tail, _TAIL_BYTES[1])
+        return source
+    offset, rows = _last_rows(source, tail, max(size, _TAIL_BYTES[1]))
     bottom = find_bottom(rows, source.shape, offset == source.start)
-    source = source._replace(stop=end)
     if bottom.doubtful is not None:
         start = offset + rows[bottom.doubtful].start
         lines = source.file.read(start, end - start).splitlines()
@@ -443,7 +445,8 @@ def _last_rows(source: CsvSource, tail: bytes, size: int) -> tuple[int, list[Rec
                 quotes -= lines[k].count(b"\\" + dialect.quote) * dialect.backslash
             first = first if quotes % 2 else k
         text = b"".join(lines[first:]) if first else b""
-    return source.stop - len(text), sample_rows(text, True, dialect, len(text))
+    most = text.count(b"\n") + text.count(b"\r") + 1
+    return source.stop - len(text), sample_rows(text, True, dialect, most)
 
 
 def _set_aside(source: CsvSource, part: Part, start: int, stop: int) -> CsvSource:

@@ -94,7 +94,9 @@ class WalkPlan:
             plan = cls(layout.path, _rule(declared.get(VALUE)) if is_wanted else RECORD)
             plan._plant_inside(plan.rows, declared.get(VALUE) if is_wanted else None)
         elif layout.names is not None:
-            plan = cls(layout.path, with_children(RECORD | STRICT | path_tree.KEYS, path_tree.IGNORE))
+            plan = cls(
+                layout.path, with_children(RECORD | STRICT | path_tree.KEYS, path_tree.IGNORE)
+            )
             plan._plant_split(layout, declared)
         else:
             looks = path_tree.POSITIONS if layout.shape is RowShape.ARRAYS else path_tree.KEYS
@@ -118,7 +120,9 @@ class WalkPlan:
             labels = (kind := declared.get(layout.index)) and types.List(kind)
             self._plant_inside(planter.member(self.rows, _encoded(INDEX), _rule(labels)), labels)
         data = planter.member(self.rows, _encoded(DATA), RECORD | path_tree.ITEMS)
-        row = planter.unnamed(data, ITEM, with_children(RECORD | path_tree.POSITIONS, path_tree.EXPLORE))
+        row = planter.unnamed(
+            data, ITEM, with_children(RECORD | path_tree.POSITIONS, path_tree.EXPLORE)
+        )
         for k, name in enumerate(layout.names or ()):
             if kind := declared.get(name):
                 self._plant_inside(planter.member(row, k.to_bytes(4, "little"), _rule(kind)), kind)

@@ -20,7 +20,16 @@ from tabular_io.json.scanner.json_block import JsonBlock
 from tabular_io.json.scanner.json_scanner import JsonScanner
 from tabular_io.json.scanner.path_tree import EXPLORE, ITEMS, KEYS, RECORD, with_children
 from tabular_io.json.scanner.tape_parser import END, ENTRY, START, TAG
-from tabular_io.json.scanner.walk_plan import DATA, INDEX, NAMES, VALUE, JsonLayout, Path, RowShape, WalkPlan
+from tabular_io.json.scanner.walk_plan import (
+    DATA,
+    INDEX,
+    NAMES,
+    VALUE,
+    JsonLayout,
+    Path,
+    RowShape,
+    WalkPlan,
+)
 from tabular_io.json.sniffer.json_source import JsonSource
 from tabular_io.table_finder import column_names
 
@@ -110,7 +119,9 @@ def _split_layout(source: JsonSource, block: JsonBlock, layout: JsonLayout) -> J
 
     def parse(found: Found) -> Any:
         start, end = int(found.cells[START]), int(found.cells[END])
-        return json.loads(source.read(block.base + start, end - start), parse_int=str, parse_float=str)
+        return json.loads(
+            source.read(block.base + start, end - start), parse_int=str, parse_float=str
+        )
 
     labels, index = parse(members[NAMES]), parse(members[INDEX]) if INDEX in members else None
     levels = [label if isinstance(label, list) else [label] for label in labels]
@@ -121,7 +132,9 @@ def _split_layout(source: JsonSource, block: JsonBlock, layout: JsonLayout) -> J
     # An index that only counts the rows is pandas' own, and no column.
     has_index = bool(index) and index != list(map(str, range(rows.count)))
     names = column_names(["_".join(filter(None, parts)) for parts in levels] + [INDEX] * has_index)
-    split = replace(layout, shape=RowShape.COLUMNS, length=rows.count, names=tuple(names[: len(labels)]))
+    split = replace(
+        layout, shape=RowShape.COLUMNS, length=rows.count, names=tuple(names[: len(labels)])
+    )
     return replace(split, index=names[-1]) if has_index else split
 
 
