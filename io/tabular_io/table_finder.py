@@ -209,8 +209,9 @@ def _starts_table(
         if are_narrow:
             return are_single or not is_table
         return _is_under_settings(titles, row, below, shape, is_set_apart)
-    if are_narrow and is_set_apart and (not row.typed or (are_single and not titles[-1].typed)):
-        return are_single
+    is_longer = len(below) >= len(titles) and not any(title.typed > 1 for title in titles)
+    if are_narrow and is_set_apart and (are_single or not row.typed):
+        return are_single if not titles[-1].typed or (is_longer and not row.typed) else None
     if row.typed or not are_narrow or not are_single or any(title.typed for title in titles):
         return None
     # Over two columns of text, one word or a cell and a blank is more likely a header itself.

@@ -23,11 +23,12 @@ def detect_compression(head: bytes) -> str | None:
     if codec is None:
         return None
     if codec == "zip":  # some formats are ZIP archives
-        return (
-            None
-            if any(f.recognises(head) for f in registry.built_in_formats() if not f.of_records)
-            else codec
+        is_format = any(
+            format.recognises(head)
+            for format in registry.built_in_formats()
+            if not format.of_records
         )
+        return None if is_format or other_formats.by_magic(head) else codec
     # These start with a length, which can spell any magic number.
     plain = filter(None, map(registry.built_in_format, ("tfrecord", "safetensors")))
     return None if any(format.recognises(head) for format in plain) else codec

@@ -54,8 +54,6 @@ OTHER_FORMATS: list[tuple[str, bytes, str, str]] = [
     ("a NIfTI image", rb".{344}n[+i]1\0", ".nii", _ARRAY.format("nibabel")),
     ("a shapefile", rb"\0\0\x27\x0a\0{20}", ".shp .dbf", "convert it to GeoParquet with ogr2ogr"),
     ("a PDF document", rb"%PDF-", "", "extract its tables with a tool such as pdfplumber"),
-    ("a ZIP archive", rb"PK\x03\x04", "", _UNPACK),
-    ("an old Office file", rb"\xd0\xcf\x11\xe0", "", "export it as CSV"),
     ("a tar archive", rb".{257}ustar[\0 ]", "", _UNPACK),
     ("a 7-Zip or RAR archive", rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07", "", _UNPACK),
     ("compressed with LZ4", rb"\x04\x22\x4d\x18", "", "decompress it first"),

@@ -170,6 +170,7 @@ LATE_SURPRISES = {
 
 
 @pytest.mark.parametrize("content", LATE_SURPRISES.values(), ids=LATE_SURPRISES)
+@pytest.mark.filterwarnings("ignore:.*among numbers")
 def test_csv_types_come_from_the_whole_file(tmp_path, worker_map, content):
     (path := tmp_path / "t.csv").write_bytes(content)
     set_thresholds(worker_split_bytes=(len(content) // 5 + 1,) * 2)
