@@ -9,11 +9,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from types import ModuleType
-from typing import Any
-
-_METADATA = "importlib.metadata"
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 def import_for_good(*modules: str) -> None:
@@ -24,32 +19,11 @@ def import_for_good(*modules: str) -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     gc.disable()
     try:
-        if modules[0].startswith("tabular.query"):
-            _import_sqlglot()
         for module in modules:
             import_module(module)
     finally:
         gc.freeze()
-        # Readers and operators are still to be imported.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
-
-
-def _import_sqlglot() -> None:
-    """sqlglot imports `importlib.metadata`, and so `email`, only to find other dialects."""
-    if _METADATA in sys.modules:
-        return
-
-    def entry_points(**selection: Any) -> Any:
-        return import_module(_METADATA).entry_points(**selection)
-
-    stand_in = sys.modules[_METADATA] = ModuleType(_METADATA)
-    vars(stand_in)["entry_points"] = entry_points
-    try:
-        with suppress(ImportError, AttributeError):  # a release that needs more gets the real one
-            import_module("sqlglot")
-    finally:
-        del sys.modules[_METADATA]
 
 
 @contextmanager
