@@ -83,6 +83,8 @@ def write_output(
 
 def checked_names(output: Output, shards: int | None, sources: Sequence[File]) -> list[str]:
     """The names of the files to write, unless writing them would lose something."""
+    if output.format.writer is None and output.format.save_tensors is None:
+        raise SchemaError(f"{output.format.name} can be read, but not written")
     if output.format.writer is None:
         raise SchemaError(f"{output.format.name} holds tensors, not a table; see save_tensors")
     names = [output.file_name] if shards is None else _shard_names(output, shards)
