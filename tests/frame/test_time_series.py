@@ -342,6 +342,7 @@ def test_times_from_parts():
             base=t.base_utc_offset(),
             open=t.is_business_day(holidays=holidays),
             due=t.add_business_days(k - 1, holidays=holidays, roll="backward"),
+            next=t.date().dt.add_business_days("d", roll="forward"),
             count=m.business_day_count(t.date(), dt.date(2021, 7, 1), holidays=holidays),
         )
 

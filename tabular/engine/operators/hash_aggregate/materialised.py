@@ -13,6 +13,7 @@ from tabular.caching import cached_property
 from tabular.column import Batch, Column, FixedColumn
 from tabular.column.concat import concat
 from tabular.column.layouts import valid_in_all
+from tabular.column.ordinals import exact_ordinal
 from tabular.column.take import gather, row_numbers, take, take_all, true_rows
 from tabular.devices.cpu import CPU, empty, zeros
 from tabular.devices.pool import parallel_map
@@ -174,16 +175,26 @@ def _accumulate(groups: Groups, batch: Batch, reduces: Sequence[Reduce]) -> list
 
 
 def reduce_holistic(
-    groups: Groups, reduce: Reduce, columns: Sequence[Column], wanted: Array | None
+    groups: Groups,
+    reduce: Reduce,
+    columns: Sequence[Column],
+    wanted: Array | None,
+    offsets: Array | None = None,
 ) -> Column:
     """An aggregate that needs all of a group's values at once, of the wanted rows."""
     declared = reduce.declaration
     needed = [] if declared.takes_every_row else columns[declared.takes_nulls :]
-    rows = _GroupedRows(groups, valid_in_all(wanted, *(column.valid for column in needed)))
+    rows = _GroupedRows(groups, valid_in_all(wanted, *(column.valid for column in needed)), offsets)
     try:
         return declared.reduce_rows(rows, *columns)
     except OverflowError as error:
         raise ComputeError(f"in {show(reduce)}: {error}") from None
+
+
+@kernel
+def _take_ordinals(start: int, stop: int, values: Array, rows: Array | None, out: Array) -> None:
+    for i in range(start, stop):
+        out[i] = exact_ordinal(values[i if rows is None else rows[i]])
 
 
 @dataclass
@@ -192,6 +203,8 @@ class _GroupedRows:
 
     groups: Groups
     wanted: Array | None = None
+    #: Where each group starts, if they already lie end to end.
+    offsets: Array | None = None
 
     @property
     def group_count(self) -> int:
@@ -203,7 +216,14 @@ class _GroupedRows:
         return group_sizes(self.groups, self.wanted)
 
     def arrange(self, values: Array | None = None) -> tuple[Array, Array]:
-        return arrange(self.groups, self.wanted, values)
+        if self.offsets is None or values is None:
+            return arrange(self.groups, self.wanted, values)
+        rows, starts = self._rows, self.offsets
+        if rows is not None:
+            starts = np.searchsorted(rows, starts.astype(rows.dtype))
+        ordinals = empty(int(starts[-1]), np.uint64)
+        CPU.launch(_take_ordinals, len(ordinals), values, rows, ordinals)
+        return starts, ordinals
 
     def sort(self, column: Column, descending: bool = False) -> Array:
         return self.sort_by([column], [(descending, True)])

@@ -68,7 +68,8 @@ def _reduce_copies(
                 take_all(columns, rows),
                 None if wanted is None else gather(wanted, rows),
             )
-        parts.append(reduce_holistic(Groups(ids, int(stop - start)), reduce, copies, taken))
+        groups, offsets = Groups(ids, int(stop - start)), offsets_of(sizes[start:stop])
+        parts.append(reduce_holistic(groups, reduce, copies, taken, offsets))
     return concat(parts)
 
 

@@ -19,8 +19,16 @@ from tabular.functions.scalar.arguments import (
     values_of,
 )
 from tabular.functions.scalar.cast import cast
+from tabular.functions.scalar.cast.time_zones import has_changes
 from tabular.functions.scalar.temporal.date_parts import part_of
-from tabular.functions.scalar.temporal.ticks import checked, require_moment
+from tabular.functions.scalar.temporal.ticks import (
+    DAY,
+    checked,
+    require_moment,
+    tick_of,
+    ticks_of,
+    weighted_sum,
+)
 from tabular.functions.scalar.temporal.truncate_offset import offset
 from tabular.jit import Array
 
@@ -66,6 +74,8 @@ def add_business_days(moment: Column, count: Column, roll: str, **calendar: Any)
     counts = values_of(cast(count, dtypes.int32))
     direction: Any = "backward" if roll == "backward" else "forward"
     gaps = (np.busday_offset(days, counts, direction, busdaycal=known) - days).view(np.int64)
+    if not has_changes(kind := moment.type):
+        return checked(moment, kind, *weighted_sum(gaps, DAY // tick_of(kind), ticks_of(moment)))
     no_months = FixedColumn(dtypes.int64, np.zeros(1, np.int64))
     return offset(moment, no_months, FixedColumn(dtypes.int64, gaps))
 
