@@ -37,7 +37,7 @@ struct_insert(s, z := i); struct_update(s, x := a); struct_concat(s, {k: i}); st
 struct_values(s); struct_position(row(i, s.x), 2); struct_contains(row(i, s.x), 1); row(i, a)[2]
 map {'k': i, 'l': s.x}; map(range(len(a)), a); map_concat(m, map {'a': i, 'z': 0})
 map_extract(m, 'a'); map_contains_value(m, 1); map_contains_entry(m, 'b', 2)
-map_from_entries(map_entries(m)); map {1: w}[i]
+struct_pack(i, k := a); map_from_entries(map_entries(m)); map {1: w}[i]
 doc -> 'a'; doc ->> 'q"'; doc -> 0 ->> '/b'; doc -> '$."é"[#-1]'; doc -> i; doc ->> '$.*[*]'
 json(doc); json_extract(doc, '$..a'); json_extract_string(doc, ['a', '$[1]']); doc ->> w[1]
 json_type(doc); json_type(doc, '$[*]'); json_keys(doc); json_array_length(doc, 'b')

@@ -50,6 +50,11 @@ def call_scalar(binder: Binder, name: str, arguments: Sequence[exp.Expr]) -> Ter
         return lambdas.call(binder, name, arguments)
     if name not in SCALARS:
         raise _unknown(name)
+    if name == "struct_pack":  # a bare column gives its field its own name
+        arguments = [
+            exp.Kwarg(this=exp.var(x.name), expression=x.copy()) if type(x) is exp.Column else x
+            for x in arguments
+        ]
     entry = SCALARS[name]
     if entry.reads_clock:
         began = binder.scope.context.statement.began

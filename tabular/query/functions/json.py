@@ -30,7 +30,7 @@ _ROOT = constant("$")
 
 def extract(answer: str, text: Term, path: Term = _ROOT) -> Term:
     """Something about the value at a path, at a position in an array, or at each of some paths."""
-    text = to_json(text) if isinstance(text.type, types.NestedType) else text
+    text = _as_json(text) if isinstance(text.type, types.NestedType) else text
     if isinstance(path.type, types.List):
         paths = constant_of(path, list, "a list of paths")
         if None in paths or any(isinstance(x, str) and has_wildcard(x) for x in paths):
@@ -47,6 +47,10 @@ def extract(answer: str, text: Term, path: Term = _ROOT) -> Term:
     return mark_json(result) if answer == "json" else result
 
 
+def _as_json(value: Term) -> Term:
+    return value if value.type is types.string else to_json(value)
+
+
 def _at_path(answer: str, text: Term, path: Term) -> Term:
     return extract(answer, text, path)
 
@@ -58,7 +62,7 @@ scalar("json_exists")(partial(_at_path, "exists"))
 scalar("json_type")(partial(extract, "type"))
 scalar("json_keys")(partial(extract, "keys"))
 scalar("json_array_length")(partial(extract, "length"))
-scalar("json")(lambda x: extract("json", x if x.type is types.string else to_json(x)))
+scalar("json")(lambda x: extract("json", _as_json(x)))
 
 
 def _transform(strict: bool, text: Term, structure: Term) -> Term:
@@ -130,8 +134,6 @@ def cast(term: Term, kind: DataType, spelling: str, strict: bool) -> Term:
 # Writing
 
 
-@scalar("to_json", "json_quote", "array_to_json", "row_to_json")
-@recursive
 def to_json(value: Term) -> Term:
     """Text is quoted, unless it is JSON already."""
     if is_json(value) and value.type is types.string:
@@ -148,6 +150,9 @@ def to_json(value: Term) -> Term:
         return json_array(*value.arguments)
     text = calls.function("struct.to_json", value)
     return extract("json", text) if _has_fractions(value.type) else mark_json(text)
+
+
+scalar("to_json", "json_quote", "array_to_json", "row_to_json")(to_json)
 
 
 def _holds_json(term: Term) -> bool:

@@ -173,7 +173,8 @@ def extract(text: BytesColumn, path: Column, answer: str, matches: str, strict: 
         if offsets is not None and matches == "one":
             raise SchemaError(f"a path that varies by row cannot have a wildcard, as {spelt!r} has")
         if offsets is not None and matches == "first":
-            offsets, nodes = None, np.append(nodes, 0)[offsets[:-1]] * (np.diff(offsets) > 0)
+            nodes = np.append(nodes, 0)[offsets[:-1]] * (np.diff(offsets) > 0)
+            offsets = None
         values = _ANSWERS[answer][1](tape, nodes)
         return values if offsets is None else ListColumn(types.List(values.type), offsets, values)
 

@@ -106,7 +106,8 @@ def distance(left: Column, right: Column, measure: str) -> Column:
         raise ComputeError("a vector cannot have a null item")
     kind = _distance_type(left.type, right.type, measure=measure)
     dots, lefts, rights, gaps = sums = tuple(empty((4, len(left)), np.float64))
-    _add_products(offsets, *(values_of(cast(side, kind)) for side in sides), sums)
+    a, b = (values_of(cast(side, kind)) for side in sides)
+    _add_products(offsets, a, b, sums)
     if "cosine" not in measure:
         values = np.sqrt(gaps) if measure == "euclidean" else dots if measure == "dot" else -dots
         return cast(FixedColumn(dtypes.float64, values), kind)

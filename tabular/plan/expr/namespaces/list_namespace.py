@@ -280,6 +280,10 @@ class ListNamespace(Namespace):
         )
         return self._call("list.set_operation", given, operation=operation)
 
+    def explode(self, *, empty_as_null: bool = False, keep_nulls: bool = True) -> Expr:
+        """A row for each item, as by `Expr.explode`."""
+        return self._expr.explode(empty_as_null=empty_as_null, keep_nulls=keep_nulls)
+
     def to_struct(self, fields: Sequence[str]) -> Expr:
         """A struct of the first items under these names. A list that is too long raises."""
         names = tuple(flattened([fields]))
