@@ -38,6 +38,7 @@ struct_values(s); struct_position(row(i, s.x), 2); struct_contains(row(i, s.x), 
 map {'k': i, 'l': s.x}; map(range(len(a)), a); map_concat(m, map {'a': i, 'z': 0})
 map_extract(m, 'a'); map_contains_value(m, 1); map_contains_entry(m, 'b', 2)
 struct_pack(i, k := a); map_from_entries(map_entries(m)); map {1: w}[i]
+i in map {1: 2}
 doc -> 'a'; doc ->> 'q"'; doc -> 0 ->> '/b'; doc -> '$."é"[#-1]'; doc -> i; doc ->> '$.*[*]'
 json(doc); json_extract(doc, '$..a'); json_extract_string(doc, ['a', '$[1]']); doc ->> w[1]
 json_type(doc); json_type(doc, '$[*]'); json_keys(doc); json_array_length(doc, 'b')
@@ -143,6 +144,7 @@ def test_a_bad_value_is_named(text, message):
         ("unnest([[1]], depth := 2)", "did you mean 'max_depth'"),
         ("'{}' -> '$.'", "cannot go on with"),
         ("""from_json('1', '"int) as x, (1"')""", "which is no type"),
+        ("x {a: 1}", "syntax error at '{'"),
         ("null::struct(a json)", "JSON can only be a whole type"),
     ],
 )

@@ -219,11 +219,12 @@ class Parser(NestedParser):
     # Expressions
 
     def _parse_bracket(self, this: exp.Expr | None = None) -> exp.Expr | None:
-        is_stray_struct = this is not None and self._curr.token_type == TokenType.L_BRACE
-        return this if is_stray_struct else super()._parse_bracket(this)
+        if this is not None and self._curr.token_type == TokenType.L_BRACE:
+            self.raise_error("Stray struct")  # which sqlglot would put in the place of `this`
+        return super()._parse_bracket(this)
 
     def _parse_in(self, this: exp.Expr | None, alias: bool = False) -> exp.In:
-        if self._curr.token_type == TokenType.L_BRACKET:
+        if self._curr.token_type == TokenType.L_BRACKET or self._curr.text.lower() == "map":
             return self.expression(exp.In(this=this, field=self._parse_bitwise()))
         return super()._parse_in(this, alias)
 
