@@ -102,14 +102,17 @@ def find_first(offsets: Array, mask: Array) -> Array:
 
 @kernel
 def _count_marked(offsets: Array, mask: Array, kept: Array) -> None:
-    flags, position, count = view(mask, u8), 0, 0
+    flags, base, count = view(mask, u8), -64, 0
+    word = u64(0)  # a bit for each of the 64 flags from `base`
     for i in range(len(offsets)):
-        stop = offsets[i]
-        while position < stop:
-            size = min(stop - position, 64) if position + 64 <= len(flags) else 1
-            count += count_ones(_marks(flags, position, size))
-            position += size
-        kept[i] = count
+        while base + 64 <= offsets[i]:
+            base, count, word = base + 64, count + count_ones(word), u64(0)
+            if base + 64 <= len(flags):
+                word = _marks(flags, base, 64)
+            else:
+                for k in range(base, len(flags)):
+                    word |= u64(flags[k] != 0) << u64(k - base)
+        kept[i] = count + count_ones(word & (u64(1) << u64(offsets[i] - base)) - 1)
 
 
 @kernel
