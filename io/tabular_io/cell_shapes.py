@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 MONTHS = [
     "january",
@@ -24,6 +25,9 @@ NULL_WORDS = (
     b"NA", b"N/A", b"n/a", b"na", b"N.A.", b"n.a.", b"#N/A", b"#NA", b"<NA>", b"NULL", b"Null",
     b"null", b"(null)", b"None", b"nil", b"NaT", b"\\N",
 )  # fmt: skip
+
+#: Cells that differ only in their digits are of one kind, so it is worked out once.
+DIGITS_AS_ONES = bytes.maketrans(b"23456789", b"1" * 8)
 
 _DATE_WORDS = {word[:size] for word in MONTHS + WEEKDAYS for size in (3, 9)}
 _DATE_WORDS |= {"sept", "t", "z", "utc", "gmt", "am", "pm", "st", "nd", "rd", "th"}
@@ -77,7 +81,13 @@ def kind_of(cell: str) -> str | None:
     """`"number"`, `"moment"`, `"bool"` or `"text"`; None if the cell could be in any column."""
     if len(cell) > 400:
         return "text"
-    if not cell or cell.encode() in NULL_WORDS or cell.lower() == "nan":
+    return _kind_of_shape(cell.encode(errors="replace").translate(DIGITS_AS_ONES))
+
+
+@lru_cache(4096)
+def _kind_of_shape(shape: bytes) -> str | None:
+    cell = shape.decode()
+    if not cell or shape in NULL_WORDS or cell.lower() == "nan":
         return None
     if cell.lower() in ("true", "false"):
         return "bool"

@@ -72,7 +72,7 @@ class Row:
     def kinds(self) -> list[str | None]:
         return [kind_of(self.cell(column)) for column in range(min(self.width, _JUDGED_COLUMNS))]
 
-    @property
+    @cached_property
     def typed(self) -> int:
         """The number of cells that look like something other than text."""
         return sum(kind not in _UNTYPED for kind in self.kinds)
@@ -171,6 +171,8 @@ def find_top(rows: Sequence[Row]) -> Top:
             if is_after_gap or not _is_upper_level(last, row):
                 sure = _starts_table(full[:n], row, full[n + 1 :], is_set_apart)
                 top = top if sure is None else Top(places[n], sure)
+            elif places[n - 1] == top.row and _names_all(row, full[n + 1 :]):
+                top = Top(places[n])
     return top
 
 
@@ -217,6 +219,13 @@ def _starts_table(
     # Over two columns of text, one word or a cell and a blank is more likely a header itself.
     is_name = row.width == 2 and (titles[0].width == 2 or " " not in titles[0].cell(0))
     return None if row.is_spaced or is_name else False
+
+
+def _names_all(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the lower level of a header tells the columns apart by itself."""
+    if len(set(row.cells) - {""}) < row.width or row.typed or _is_units(row):
+        return False
+    return len(Shape.of(below, row.width).clashes(row)) > 1
 
 
 def _is_under_settings(
@@ -307,7 +316,7 @@ def find_heading(
         declared = [c for c, name in enumerate(names or column_names([""] * width)) if name in text]
         return Heading(None, Shape.of(rows, width, declared), doubt=doubt)
     declared = [c for c, name in enumerate(names or column_names(cells)) if name in text]
-    if as_text := {*declared, *_quoted_columns(first, below)}:
+    if as_text := {*declared, *_quoted_columns(first, below)} & {*shape.typed}:
         shape = Shape.of(below[levels or 0 :], len(cells), as_text)
     if has_row_names and not first.is_quoted(0):
         doubt = (
@@ -457,10 +466,11 @@ def _number(cell: str) -> float | None:
 
 def _quoted_columns(header: Row, below: Sequence[Row]) -> list[int]:
     """Those whose numbers are in quotes that they do not need, and that their name has not."""
-    row = next((row for row in below[: _MOST_LEVELS + 1] if row.typed), header)
-    typed = (c for c, kind in enumerate(row.kinds[: header.width]) if kind not in _UNTYPED)
-    quoted = [c for c in typed if row.is_quoted(c) and "," not in row.cell(c)]
-    return [] if all(map(header.is_quoted, range(header.width))) else quoted
+    if all(map(header.is_quoted, range(header.width))):
+        return []
+    rows = below[:_MOST_LEVELS]
+    typed = ((r, c) for r in rows for c, kind in enumerate(r.kinds) if kind not in _UNTYPED)
+    return [c for row, c in typed if row.is_quoted(c) and "," not in row.cell(c)]
 
 
 def _count_levels(header: Row, below: Sequence[Row], shape: Shape) -> int:
@@ -633,8 +643,12 @@ def _judge(row: Row, above: Sequence[Row], shape: Shape, is_whole: bool) -> _Ver
         is_sum = _adds_up(row, above, matches, is_whole)
         if first not in clashes:
             return _Verdict.DOUBTFUL if is_sum else _Verdict.ODD
-        is_sure = is_sum or shape.kinds[first] != "number" or not re.fullmatch(_TOTAL, label)
-        return _Verdict.FOOTER if is_sure else _Verdict.DOUBTFUL
+        # A record has its date and its words, and may be one of several with a word here.
+        is_record = any(kind in ("text", "moment") for kind in row.kinds[first + 1 :]) or any(
+            first in shape.clashes(other) and not _is_summary(other.label) for other in above
+        )
+        is_plain = shape.kinds[first] != "number" or not re.fullmatch(_TOTAL, label)
+        return _Verdict.FOOTER if is_sum or (is_plain and not is_record) else _Verdict.DOUBTFUL
     if matches:
         is_unlabelled = first > 0 and len(above) > 2 and all(other.cell(0) for other in above)
         if is_unlabelled and _adds_up(row, above, matches, is_whole):

@@ -79,11 +79,14 @@ def survey_xlsx(archive: ZipFile, member: str, first_only: bool = False) -> Shee
         while text := rest + (chunk := stream.read(thresholds.stream_chunk_bytes)):
             cut = text.rfind(b"row>") + 4 if chunk else len(text)
             text, rest = text[:cut], text[cut:]
-            if found := _XLSX_CELL.findall(text):
+            values, found = (text.count(b"v>") + text.count(b"is>")) // 2, _XLSX_CELL.findall(text)
+            # A row may have only formats. Its number matters where cells have none of their own.
+            addressed = [pair for pair in found if pair[0]]
+            if found := addressed if len(addressed) >= values else found:
                 letters, numbers = zip(*found, strict=True)
                 survey.rows = max(survey.rows, *map(int, set(numbers)))
                 survey.columns = max(survey.columns, *map(_column_number, set(letters)))
-            survey.cells += (text.count(b"v>") + text.count(b"is>")) // 2
+            survey.cells += values
             if first_only and survey.cells:
                 break
             if b'"e"' in text or b"'e'" in text:

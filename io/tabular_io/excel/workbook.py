@@ -158,5 +158,5 @@ def _from_corner(
 ) -> list[list[Any]]:
     """The rows of the whole surveyed rectangle."""
     width = max(left + len(rows[0]) if rows else 0, survey.columns)
-    padded = [[]] * top + rows + [[]] * (survey.rows - top - len(rows))
+    padded: list[list[Any]] = [[]] * top + rows + [[]] * (survey.rows - top - len(rows))
     return [[""] * left + row + [""] * (width - left - len(row)) for row in padded]

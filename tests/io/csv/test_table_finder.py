@@ -42,6 +42,7 @@ def written_lines(text):
         ("Instrument,UV-1\nOperator,lab\n", "", ""),
         ("[Header]\nName,run 4,draft\nDate,2024-01-01,\n[Data]\n", "", "[End]\n"),
         ("TOA5,mast,CR1000,1111,Std.30,CPU:met,2222,Min10\n", "RN,,m\n,,Avg\n", ""),
+        ("Well,,Measured\n", "", ""),
         ("TOA5,mast,1111\n", "count,,m\n", ""),
         ("".join(f"setting {k}: on\n" for k in range(300)), "", ""),
         ("".join(f"key{k},{k}\n" for k in range(150)) + "\n", "", ""),

@@ -186,6 +186,13 @@ def test_a_far_cell_is_refused_before_it_is_loaded():
             tb.read(data)
 
 
+def test_a_far_format_is_no_cell():
+    styled = b'<row r="1048576"><c r="XFD1048576" s="0"/></row></sheetData>'
+    data = xlsx({"s": [list("abcdef"), [1] * 6]})
+    data = with_part(data, "xl/worksheets/sheet1.xml", lambda x: x.replace(b"</sheetData>", styled))
+    assert tb.read(data).shape == (1, 6)
+
+
 def test_a_workbook_that_unpacks_too_far_is_refused(monkeypatch):
     monkeypatch.setattr("tabular.formats.storage.compression._ANY_UNPACKED_BYTES", 0)
     data = with_part(xlsx({"s": []}), "xl/styles.xml", lambda x: x + b" " * 5_000_000)

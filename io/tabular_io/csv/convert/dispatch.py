@@ -11,12 +11,11 @@ from tabular import dtypes
 from tabular.column import types
 from tabular.dtypes import DataType, DType
 from tabular.jit import i128, scalar_type
-from tabular_io.cell_shapes import may_be_moment, may_be_number
+from tabular_io.cell_shapes import DIGITS_AS_ONES, may_be_moment, may_be_number
 from tabular_io.csv.convert import fast
 from tabular_io.csv.convert.cell_loop import CellOptions, Method
 from tabular_io.csv.settings import Settings
 
-_DIGITS_AS_ONES = bytes.maketrans(b"23456789", b"1" * 8)
 _FAST: dict[DataType, Method] = {
     dtypes.int64: fast.INTEGERS,
     dtypes.float64: fast.FLOATS,
@@ -83,7 +82,7 @@ def declared_probe(kind: DataType, settings: Settings) -> Probe | None:
 
 def probes_for(cell: bytes, settings: Settings) -> Iterator[Probe]:
     """The probes that might take a cell, cheapest first. If it is not text, one of them will."""
-    shape = cell.translate(_DIGITS_AS_ONES).strip(b" \t")
+    shape = cell.translate(DIGITS_AS_ONES).strip(b" \t")
     classify = _classify_cached if len(shape) < 40 else _classify
     cheapest, is_number, is_datetime = classify(shape, settings.decimal)
     if cheapest:

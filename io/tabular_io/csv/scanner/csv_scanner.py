@@ -215,8 +215,8 @@ def suspect_quotes(source: CsvSource, block: CsvBlock) -> list[int]:
         unquoted = before[~is_quoted & (data[before + 1] == quote)] + 1
         strays = np.concatenate([unquoted, records.flaws[records.flaws > MISALIGNED]])
         escapes = np.flatnonzero((data[first:-1] == BACKSLASH) & (data[first + 1 :] == quote))
-        both = (starts.searchsorted(at, "right") - 1 for at in (strays, escapes + first))
-        places += starts[np.intersect1d(*both)].tolist()
+        stray, escaped = (starts.searchsorted(at, "right") - 1 for at in (strays, escapes + first))
+        places += starts[np.intersect1d(stray, escaped)].tolist()
     if not source.trusts_quotes and np.count_nonzero(is_quoted) <= _MOST_STRAY_QUOTES:
         separator = source.dialect.separator
         for start, stop in zip(before[is_quoted].tolist(), after[is_quoted].tolist(), strict=True):
@@ -224,8 +224,8 @@ def suspect_quotes(source: CsvSource, block: CsvBlock) -> list[int]:
             if separator in text and (separator == b"\t" or len(text.splitlines()) > 1):
                 places.append(start)
         places += records.flaws[records.flaws > MISALIGNED].tolist() if records else []
-    found = np.unique(starts.searchsorted(places, "right") - 1)[:_MOST_SUSPECTS] if places else []
-    return [block.origin + int(starts[record]) for record in found]
+    found = sorted({int(starts.searchsorted(np.uint32(at), "right")) - 1 for at in places})
+    return [block.origin + int(starts[record]) for record in found[:_MOST_SUSPECTS]]
 
 
 def _overhang(source: CsvSource, size: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tabular.caching import cached_property
 from tabular.memory.workspace import Workspace
 from tabular_io.csv.scanner.tokeniser import (
     COMMENT,
@@ -33,6 +34,16 @@ class Record(Row):
     def cell(self, column: int) -> str:
         raw = self._data[self._before[column] + 1 : self._after[column]]
         return raw.decode(errors="replace").strip()
+
+    @cached_property
+    def reach(self) -> int:
+        """In most rows, the last byte of the last cell settles it."""
+        end = self._after[-1] - 1
+        return (
+            self.width
+            if end > self._before[-1] and SPACE < self._data[end] < 0x80
+            else super().reach
+        )
 
     def is_quoted(self, column: int) -> bool:
         return self._data[self._before[column]] == _QUOTE
