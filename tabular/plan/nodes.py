@@ -14,6 +14,7 @@ from tabular.column.attrs_merge import join_attrs
 from tabular.devices.stack import SHORT_CHAIN, Link, recursive
 from tabular.dtypes import DataType
 from tabular.errors import LimitError, SchemaError
+from tabular.formats.limits import Limits
 from tabular.formats.protocol import Request, Table
 from tabular.functions.scalar import arguments
 from tabular.plan.terms import MAX_DEPTH, Reduce, Ref, SortKey, Term, Window, inputs_first
@@ -116,6 +117,11 @@ class Scan(Plan):
     def _schema(self) -> Schema:
         wanted = self.request.columns
         return self.table.schema if wanted is None else self.table.schema.select(wanted)
+
+
+@frozen(eq=False)
+class WorkingTable(Scan):
+    """In the step of the `RecursiveUnion` that has this `table`, the rows of the step before."""
 
 
 @frozen(eq=False)
@@ -244,13 +250,35 @@ class Distinct(Unary):
 
 @frozen(eq=False)
 class Sample(Unary):
-    """`count` random rows, or that `fraction` of them; in their order unless `shuffle`."""
+    """`count` random rows, or that `fraction` of them; in their order unless `shuffle`.
+
+    SQL's `method`s: a "reservoir" rounds its size and takes all of a smaller input, and
+    "bernoulli" keeps each row by chance.
+    """
 
     count: int | None
     fraction: float | None
     with_replacement: bool
     shuffle: bool
     seed: int | None
+    method: Literal["exact", "reservoir", "bernoulli"] = "exact"
+
+
+@frozen(eq=False)
+class Pivot(Unary):
+    """A row for each distinct key; with no keys, exactly one row.
+
+    The integer column `slot` says where in its key's row an input row belongs, and a null nowhere.
+    Each of `cells` is an input column's value in one slot, or null if no row has that slot.
+    """
+
+    keys: tuple[str, ...]
+    slot: str
+    cells: Mapping[str, tuple[str, int]]
+
+    def _schema(self) -> Schema:
+        cells = {name: self.input.ref(source) for name, (source, _) in self.cells.items()}
+        return self._schema_of(self.input.refs(self.keys) | cells)
 
 
 @frozen(eq=False)
@@ -305,6 +333,39 @@ class Union(Plan):
 
     def with_inputs(self, *inputs: Plan) -> Self:
         return self.replace(parts=inputs)
+
+
+@frozen(eq=False)
+class RecursiveUnion(Plan):
+    """The rows of `anchor`, then those of `step` again and again, until it gives none.
+
+    Both have the schema of `table`. If `is_distinct`, a row that came before is dropped.
+    """
+
+    anchor: Plan
+    step: Plan
+    table: Table
+    is_distinct: bool
+    limits: Limits
+
+    def _schema(self) -> Schema:
+        return self.table.schema
+
+    @property
+    def inputs(self) -> tuple[Plan, ...]:
+        return self.anchor, self.step
+
+    def with_inputs(self, *inputs: Plan) -> Self:
+        return self.replace(anchor=inputs[0], step=inputs[1])
+
+    def varying_nodes(self) -> set[Plan]:
+        """The nodes of the step that read the working table, however indirectly."""
+        found: set[Plan] = set()
+        for node in inputs_first(self.step, attrgetter("inputs")):
+            is_ours = isinstance(node, WorkingTable) and node.table is self.table
+            if is_ours or not found.isdisjoint(node.inputs):
+                found.add(node)
+        return found
 
 
 @frozen(eq=False)
