@@ -11,6 +11,7 @@ from tabular.cluster.fragments import Fragment, map_fragments
 from tabular.devices.stack import recursive
 from tabular.engine.physical.distribution import split_global_windows
 from tabular.engine.physical.properties import unordered_nodes
+from tabular.errors import SchemaError
 from tabular.plan import nodes
 
 
@@ -34,6 +35,8 @@ class FragmentPlanner:
                 return self._frames.fragments(node)
             case nodes.Scan():
                 return scans.scan_fragments(exchange, node)
+            case nodes.RecursiveUnion():
+                raise SchemaError("a recursive CTE cannot run on a cluster; collect it first")
             case nodes.Union():
                 return [x for branch in node.inputs for x in self.fragments(branch)]
             case nodes.Project() | nodes.Filter() | nodes.Explode():

@@ -15,6 +15,7 @@ from tabular.devices.system_memory import available_memory, installed_memory
 from tabular.errors import LimitError, SchemaError
 
 _UNITS = {"nesting": "levels of nesting", "columns": "columns", "record_bytes": "bytes in a record"}
+_UNITS |= {"recursion_steps": "steps", "recursion_rows": "rows", "partitions": "partitions or more"}
 # Asking the system takes longer than allocating this much.
 _ALWAYS_FITS = 32 << 20
 _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
@@ -30,6 +31,11 @@ class Limits:
     nesting: int = 128
     columns: int = 100_000
     record_bytes: int = 2 << 30
+    #: Of one recursive CTE.
+    recursion_steps: int = 50_000
+    recursion_rows: int = 50_000_000
+    #: The folders of one partitioned write.
+    partitions: int = 10_000
 
     def check(self, limit: str, found: int, where: str) -> None:
         """Raise if `found` is past the limit of that name. `where` names the file and the place."""

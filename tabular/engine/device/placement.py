@@ -56,6 +56,8 @@ class Placement:
     def _device_for(self, node: nodes.Plan) -> Device[Any]:
         if isinstance(node, nodes.Source):
             return batch_device(node.batch) or self.device
+        if nodes.WorkingTable in node.classes:
+            return CPU
         if _only_passes_rows_on(node) and self.devices[node.inputs[0]] is CPU:
             return CPU
         return self.device if _has_device_form(node) else CPU

@@ -16,11 +16,16 @@ def sample(batch: Batch, node: nodes.Sample) -> Batch:
 
 
 def choose_sample_rows(length: int, node: nodes.Sample, row_bytes: int) -> Array:
-    count = int(length * node.fraction) if node.fraction is not None else node.count or 0
+    chance = np.random.default_rng(node.seed)
+    wanted = length * node.fraction if node.fraction is not None else node.count or 0
+    if node.method == "bernoulli":
+        count = int(chance.binomial(length, node.fraction or 0))
+    else:
+        count = min(int(wanted + 0.5), length) if node.method == "reservoir" else int(wanted)
     if count > length and not (node.with_replacement and length):
         raise ComputeError(f"cannot sample {count:,} rows from {length:,} without replacement")
     check_fits_memory(count * (8 + row_bytes), "the sample")
-    rows = np.random.default_rng(node.seed).choice(length, count, replace=node.with_replacement)
+    rows = chance.choice(length, count, replace=node.with_replacement)
     return rows if node.shuffle else np.sort(rows)
 
 

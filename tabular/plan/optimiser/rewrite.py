@@ -71,8 +71,8 @@ def terms_of(node: Plan) -> Iterable[Term]:
             return (*node.left_keys, *node.right_keys, node.left_on, node.right_on)
         case nodes.Distinct(keys=names) | nodes.Explode(columns=names):
             return node.input.refs(names).values()
-        case nodes.MapBatches():
-            return node.input.refs().values()
+        case nodes.MapBatches() | nodes.Pivot() | nodes.RecursiveUnion():
+            return node.inputs[0].refs().values()
     return ()
 
 

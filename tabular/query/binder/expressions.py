@@ -30,7 +30,7 @@ from tabular.query.functions.conditional import as_choice, case, compare, is_in,
 from tabular.query.functions.intervals import Interval, parse_interval
 from tabular.query.functions.nested import is_json, mark_json
 from tabular.query.parser.allowlist import name_of
-from tabular.query.parser.call_syntax import CALLS, as_written
+from tabular.query.parser.call_syntax import CALLS, WrittenCall, as_written
 from tabular.query.planner.decorrelation import used_outers
 
 QUERIES = (exp.Select, exp.SetOperation, exp.Subquery, exp.Values)
@@ -70,6 +70,7 @@ OPERATORS: dict[type[exp.Expr], str] = {
 }
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _JSON_TYPE = re.compile(r"\bjson\s*(?:[\[,)]|$)", re.IGNORECASE)
+_BYTE = re.compile(rb"\\x([0-9a-fA-F]{2})")
 _SPECIAL_TERMS = {Reduce: "an aggregate", Window: "a window function", Unnest: "UNNEST"}
 
 
@@ -144,6 +145,12 @@ class Binder:
             term = field_of(term, name)
         return term
 
+    def _expanded_column(self, node: exp.Columns) -> Term:
+        if "term" not in node.meta:  # which `columns_expression` sets
+            raise unsupported("COLUMNS in this place", node)
+        term: Term = node.meta["term"]()
+        return term
+
     def _numbered_column(self, node: exp.PositionalColumn) -> Term:
         fields = [each for each in self.scope.fields if not each.hidden]
         return fields[position(node.this, len(fields))].term
@@ -183,7 +190,8 @@ class Binder:
             items = exp.Anonymous(this="unnest", expressions=[among.copy()])
             among = exp.Select(expressions=[items])
         left = left.unnest() if isinstance(left, exp.Paren) else left
-        operands = left.expressions if isinstance(left, exp.Tuple) else [left]
+        is_row = isinstance(left, exp.Anonymous) and left.name.lower() == "row"
+        operands = left.expressions if is_row or isinstance(left, exp.Tuple) else [left]
         if len(operands) > 1 and test not in ("==", "!="):
             raise SchemaError("several columns can only be compared with a subquery by = or <>")
         return self.subquery("any", among, [self.term(x) for x in operands], test)
@@ -242,6 +250,9 @@ class Binder:
         is_strict = not isinstance(node, exp.TryCast)
         if is_strict and isinstance(kind, types.Duration) and is_literal(term, types.string):
             return parse_interval(term.value)
+        if kind is types.binary and node.this.is_string:
+            text = node.this.name.encode()
+            return constant(_BYTE.sub(lambda x: bytes([int(x[1], 16)]), text), kind)
         spelling = node.args["to"].meta["text"]
         if is_json(term) or _JSON_TYPE.search(spelling):
             from tabular.query.functions import json
@@ -264,7 +275,12 @@ class Binder:
     def _dot(self, node: exp.Dot) -> Term:
         right = node.expression
         if isinstance(right, exp.Anonymous):
-            return self.call(right.name.lower(), node.this, *right.expressions)
+            arguments = [node.this, *right.expressions]
+            if aggregate_calls.reads_many_rows(
+                written := WrittenCall(right.name.lower(), arguments)
+            ):
+                return aggregate_calls.call(self, written)
+            return self.call(written.name, *arguments)
         if not isinstance(right, exp.Identifier):
             raise unsupported("* in this place" if right.is_star else "this name", node)
         # Before a method's name, sqlglot leaves the name of a column as bare words.
@@ -309,6 +325,10 @@ class Binder:
             raise unsupported("an alias in this place", node.args["alias"])
         relation = context.statement.plan_query(node, context)
         values = tuple(relation.terms)
+        fields = getattr(values[0].type, "fields", ())
+        if len(values) == 1 and fields and operands and len(fields) == len(operands):
+            is_whole = len(fields) == 1 and isinstance(operands[0].type, types.Struct)
+            values = values if is_whole else tuple(field_of(values[0], x) for x, _ in fields)
         if kind != "exists" and len(values) != (wanted := len(operands) or 1):
             raise QueryError(f"this subquery must have {wanted} column(s), not {len(values)}", node)
         for operand, value in zip(operands, values, strict=False):
@@ -366,6 +386,7 @@ _BINDERS: dict[type[exp.Expr], Callable[[Binder, Any], Term]] = {
     exp.Column: Binder._column,
     exp.Identifier: lambda self, node: self._bind_path([node]),
     exp.PositionalColumn: Binder._numbered_column,
+    exp.Columns: Binder._expanded_column,
     exp.Paren: lambda self, node: self.operand(node.this),
     exp.Neg: Binder._negative,
     exp.Not: lambda self, node: calls.negate(self.condition(node.this)),

@@ -56,6 +56,13 @@ def call_scalar(binder: Binder, name: str, arguments: Sequence[exp.Expr]) -> Ter
             for x in arguments
         ]
     entry = SCALARS[name]
+    if name == "struct_pack":  # a column names its own field
+        arguments = [
+            exp.Kwarg(this=exp.Var(this=x.name), expression=x.copy())
+            if isinstance(x, exp.Column | exp.Columns)
+            else x
+            for x in arguments
+        ]
     if entry.reads_clock:
         began = binder.scope.context.statement.began
         entry = SqlFunction(partial(entry.build, began), entry.takes_months)

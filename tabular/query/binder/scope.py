@@ -6,6 +6,7 @@ A `Binding` ties what the user calls a column to the term that reads it.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import field, replace
@@ -17,11 +18,12 @@ from sqlglot import exp
 from tabular.caching import cached_property
 from tabular.cluster import ClusterChoice
 from tabular.errors import SchemaError, suggestion
+from tabular.formats.limits import Limits
 from tabular.plan import nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Ref, Term
-from tabular.query.functions.nested import is_json, mark_json
+from tabular.query.functions.nested import is_json, mark_json, struct_pack
 from tabular.records import frozen
 
 
@@ -60,6 +62,8 @@ class Binding(NamedTuple):
     using: str = ""
     #: Whether the query that made this text made it as JSON.
     is_json: bool = False
+    #: Whether its table's name means it, as for the one column of `range(3) r`.
+    is_table: bool = False
 
     @property
     def value(self) -> Term:
@@ -116,6 +120,12 @@ class Statement:
     opened: dict[str | tuple[str, ...], Plan] = field(default_factory=dict)
     #: Where its files are opened and it runs, if not here.
     cluster: ClusterChoice = None
+    limits: Limits = field(default_factory=Limits)
+
+    @cached_property
+    def uses_columns(self) -> bool:
+        """False if there is surely no `COLUMNS(...)`, which spares a search of each expression."""
+        return re.search(r"columns\b", self.text, re.IGNORECASE) is not None
 
 
 @frozen(eq=False)
@@ -187,11 +197,12 @@ class Scope:
 
     def resolve(self, parts: Sequence[str]) -> tuple[Term, Sequence[str]]:
         """The column that a dotted name starts with, and the struct fields that follow it."""
-        if found := self._find(parts):
-            return found
-        for boundary in self.context.boundaries():
-            if found := boundary.scope._find(parts):
-                return boundary.capture(found[0]), found[1]
+        for find in (Scope._find, Scope._find_otherwise):
+            if found := find(self, parts):
+                return found
+            for boundary in self.context.boundaries():
+                if found := find(boundary.scope, parts):
+                    return boundary.capture(found[0]), found[1]
         raise SchemaError(self._not_found(parts))
 
     def of_table(self, table: str) -> list[Binding]:
@@ -229,6 +240,22 @@ class Scope:
             return None
         is_whole = len(parts) == 1 or hasattr(found.term.type, "fields") or is_json(found.value)
         return (found.value, parts[1:]) if is_whole else None
+
+    def _find_otherwise(self, parts: Sequence[str]) -> tuple[Term, Sequence[str]] | None:
+        """A table's row as a struct, `alias.name`, or a name in the schema `main`."""
+        first, *rest = parts
+        fields = self.of_table(first)
+        if fields and fields[0].is_table:
+            is_repeated = bool(rest) and rest[0].lower() == first.lower()
+            if is_repeated or not rest or hasattr(fields[0].term.type, "fields"):
+                return fields[0].value, rest[is_repeated:]
+        if not rest:
+            return (struct_pack(**{x.name: x.value for x in fields}), ()) if fields else None
+        if first.lower() == "alias" and (found := named(rest[0], self.aliases)):
+            return found.value, rest[1:]
+        if first.lower() == "main" and self.of_table(rest[0]):
+            return self._find(rest) or self._find_otherwise(rest)
+        return None
 
     def _not_found(self, parts: Sequence[str]) -> str:
         scopes = [self, *(boundary.scope for boundary in self.context.boundaries())]
