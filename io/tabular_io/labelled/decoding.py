@@ -104,13 +104,21 @@ class Decoder:
 
     def _choose_times(self, sample: Array, units: str) -> None:
         calendar = str(self.attrs.get("calendar", "standard")).lower()
+        counts = np.unique(sample) if len(sample) else np.zeros(1, int)
         try:
-            dates = times.decode(sample if len(sample) else np.zeros(1, int), units, calendar)
+            dates = times.decode(counts, units, calendar)
         except (ValueError, OverflowError):
             self.fault = f"{units!r} gives no dates in the {calendar} calendar"
             return
-        dtype = self._note_calendar(dates, units, calendar)
-        self._convert = lambda x: times.as_dtype(times.decode(x, units, calendar), dtype)
+        known = times.as_dtype(dates, self._note_calendar(dates, units, calendar))
+
+        def convert(numbers: Array) -> Array:
+            at = np.searchsorted(counts, numbers).clip(max=len(counts) - 1)
+            if (counts[at] == numbers).all():  # as for any coordinate of a usual size
+                return known[at]
+            return times.as_dtype(times.decode(numbers, units, calendar), known.dtype)
+
+        self._convert = convert
 
     def _note_calendar(self, dates: Array, units: str, calendar: str) -> np.dtype[Any]:
         dtype, kept = times.choose_dtype(dates, units, calendar)

@@ -17,7 +17,7 @@ from tabular.formats.storage.file import File
 from tabular_io.labelled import OWN_GROUP, library
 from tabular_io.labelled.classic import check_whole
 from tabular_io.labelled.source import Source, Written, group_paths, no_group, reading
-from tabular_io.labelled.table import tables_of
+from tabular_io.labelled.table import LabelledTable, as_shards
 from tabular_io.tensor_tables import metadata
 
 # The library is not thread-safe.
@@ -33,10 +33,10 @@ def keys(file: File, options: ReadOptions) -> list[str]:
 
 
 def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:
-    return tables_of([_open(file, options) for file in files], options)
+    return as_shards([_open(file, options) for file in files])
 
 
-def _open(file: File, options: ReadOptions) -> Source:
+def _open(file: File, options: ReadOptions) -> Table:
     xarray, _ = library("xarray"), library("netCDF4")
     groups, written = _inspect(file, options)
     found = [path or "/" for path, has_data in groups.items() if has_data]
@@ -44,15 +44,15 @@ def _open(file: File, options: ReadOptions) -> Source:
     if paths[-1] not in groups:
         raise no_group(file.name, options.key, found)
     handles = _Handles(file)
-    with handles.opened(), reading(file.name, "it as netCDF"):
-        for path in paths:
-            handles.stores.append(
-                xarray.backends.NetCDF4DataStore.open(str(file.path), group=path or None)
-            )
-        source = Source.of_groups(file.name, [store.load() for store in handles.stores])
-    source.opened, source.default_fill = handles.opened, True
-    source.written = None if paths[-1] else written
-    return source
+    with handles.opened():
+        with reading(file.name, "it as netCDF"):
+            for path in paths:
+                store = xarray.backends.NetCDF4DataStore.open(str(file.path), group=path or None)
+                handles.stores.append(store)
+            source = Source.of_groups(file.name, [store.load() for store in handles.stores])
+        source.opened, source.default_fill = handles.opened, True
+        source.written = None if paths[-1] else written
+        return LabelledTable(source, options)
 
 
 class _Handles:
@@ -81,13 +81,12 @@ def _inspect(file: File, options: ReadOptions) -> tuple[dict[str, bool], Written
     if not head.startswith(b"\x89HDF"):
         raise FormatError(file.name, f"it is not a netCDF file; it starts {head[:12]!r}")
     from tabular_io.hdf5.datasets import check_storage
-    from tabular_io.hdf5.groups import datasets_among
     from tabular_io.hdf5.linked_files import LinkedFiles
 
     store, groups, written = LinkedFiles(file, options), {}, None
     with store.opened():
         for group, children in store.walk(store.root()):
-            nodes = [dataset.node for dataset in datasets_among(store, children)]
+            nodes = [node for node in children if node.is_dataset]
             for node in nodes:
                 check_storage(store, node)
             groups[group.path] = not all(store.get(node).is_scale for node in nodes)

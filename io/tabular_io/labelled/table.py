@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from math import prod
@@ -51,13 +52,12 @@ VARIABLE_ATTRS = "variable_attrs"
 MOST_ATTR_BYTES = 16 << 20
 
 
-def tables_of(sources: Sequence[Source], options: ReadOptions) -> list[Table]:
-    tables = [LabelledTable(source, options) for source in sources]
-    # These describe one file's values or packing, so they would differ.
+def as_shards(tables: list[Table]) -> list[Table]:
+    """Without the attrs that describe one file's values or packing, and so are bound to differ."""
     for table in tables if len(tables) > 1 else ():
         for attrs, name in product(table.schema.column_attrs.values(), ("actual_range", *RANGES)):
             attrs.pop(name, None)
-    return [*tables]
+    return tables
 
 
 def dataset_table(data: Any, rows: Any) -> Table:
@@ -80,7 +80,10 @@ def dataset_table(data: Any, rows: Any) -> Table:
 
 
 class LabelledTable(Table):
-    """Variables that lack some of the rows' dimensions repeat along them."""
+    """Variables that lack some of the rows' dimensions repeat along them.
+
+    The source is open while the table is made.
+    """
 
     def __init__(self, source: Source, options: ReadOptions, in_memory: bool = False) -> None:
         self.name, self._source, self._in_memory = source.name, source, in_memory
@@ -104,9 +107,8 @@ class LabelledTable(Table):
         self._rows = self._widest(asked, chosen) if rows is None else rows
         columns, aside = self._place(chosen, asked or (), keeps_cells=rows is not None)
         options.limits.check("columns", len(columns), self.name)
-        with source.opened():
-            self._decoders = {name: self._decoder(name) for name in (*columns, *aside)}
-            self._schema = self._describe(columns, aside, "rows" in options.settings)
+        self._decoders = {name: self._decoder(name) for name in (*columns, *aside)}
+        self._schema = self._describe(columns, aside, "rows" in options.settings)
 
     @property
     def schema(self) -> Schema:
@@ -356,7 +358,8 @@ class LabelledTable(Table):
     def _read_slab(self, names: Sequence[str], part: Mapping[str, Positions]) -> dict[str, Array]:
         """The stored values, each with its dimensions of the rows first."""
         found = {}
-        with self._source.opened():
+        is_at_hand = all(name in self._held or name not in self._decoders for name in names)
+        with nullcontext() if is_at_hand else self._source.opened():
             for name in names:
                 if name not in self._decoders:
                     found[name] = np.concatenate([np.r_[run] for run in runs_of(part[name])])

@@ -24,8 +24,6 @@ def is_since(units: Any) -> bool:
 
 def decode(numbers: Array, units: str, calendar: str) -> Array:
     """A vector of counts as datetime64 or, where that cannot be, as cftime's objects."""
-    if not len(numbers):
-        return np.zeros(0, "M8[us]")
     xarray = library("xarray")
     units = re.sub(r"(?<=since )\d{1,3}(?=-)", lambda year: year[0].zfill(4), units)  # as in 1-1-1
     variable = xarray.Variable("n", numbers, {"units": units, "calendar": calendar})

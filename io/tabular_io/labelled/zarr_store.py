@@ -29,7 +29,7 @@ from tabular.formats.storage.stores import concurrently
 from tabular.formats.storage.zarr_folder import DOCUMENTS, ZarrFolder
 from tabular_io.labelled import OWN_GROUP, library
 from tabular_io.labelled.source import Source, Written, group_paths, no_group, reading
-from tabular_io.labelled.table import tables_of
+from tabular_io.labelled.table import LabelledTable, as_shards
 from tabular_io.tensor_tables import metadata
 from tabular_io.tensor_tables.cf_packing import Packing, is_packable
 
@@ -41,10 +41,10 @@ def keys(file: File, options: ReadOptions) -> list[str]:
 
 
 def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:
-    return tables_of([_open(file, options) for file in files], options)
+    return as_shards([_open(file, options) for file in files])
 
 
-def _open(file: File, options: ReadOptions) -> Source:
+def _open(file: File, options: ReadOptions) -> Table:
     xarray, tree = library("xarray"), _Hierarchy(file, options)
     paths = group_paths(file.name, options.key, tree.keys)
     if not all(_is_group(tree.members(dirname(x)).get(basename(x), {})) for x in paths[1:]):
@@ -68,7 +68,7 @@ def _open(file: File, options: ReadOptions) -> Source:
     with reading(file.name, "its variables"):
         source = Source.of_groups(file.name, groups)
     source.opened, source.written = partial(_unchanged, file), written
-    return source
+    return LabelledTable(source, options)
 
 
 def _variable(group: Any, name: str) -> Any:
