@@ -181,8 +181,8 @@ def _variables_to_keep(job: _Conversion, dataset: Dataset) -> dict[str, Any]:
 
     names = variables_in_attrs(dataset)
     if job.verify:
-        listed = (keys_of(each, job.options) for each in job.opened)
-        tables = next((keys for keys in listed if len(keys) > 1 and "tensors" not in keys), [])
+        held = (keys_of(each, job.options) for each in job.opened)
+        tables = next((keys for keys in held if len(keys) > 1 and "tensors" not in keys), [])
         verify_whole(dataset, tables, job.output)
         return {name: dataset.schema.attrs[name] for name in names}
     if names and not keeps_attrs(job.output.format):

@@ -115,7 +115,7 @@ class Decoder:
         def convert(numbers: Array) -> Array:
             at = np.searchsorted(counts, numbers).clip(max=len(counts) - 1)
             if (counts[at] == numbers).all():  # as for any coordinate of a usual size
-                return known[at]
+                return np.asarray(known[at])
             return times.as_dtype(times.decode(numbers, units, calendar), known.dtype)
 
         self._convert = convert

@@ -308,7 +308,7 @@ class LabelledTable(Table):
                 return [range(0) for _ in self._rows]
             for axis, dim in enumerate(self._row_dims(name)):
                 others = tuple(k for k in range(passing.ndim) if k != axis)
-                masks[dim] = masks.get(dim, True) & passing.any(axis=others)
+                masks[dim] = np.asarray(masks.get(dim, True) & passing.any(axis=others))
         kept: list[Positions] = []
         for axis, (dim, grain) in enumerate(zip(self._rows, grains, strict=True)):
             if not any(map(self._chunks, stored)):  # then a short gap is not worth another read
@@ -343,7 +343,7 @@ class LabelledTable(Table):
         columns = {}
         for name, array in slab.take().items():
             dims = self._row_dims(name)
-            array = array[(*(runs[dim] for dim in dims), ...)]
+            array = np.asarray(array[tuple(runs[dim] for dim in dims)], array.dtype)
             own = [n if dim in dims else 1 for dim, n in zip(self._rows, shape, strict=True)]
             column = self._decoded(name, array.reshape(prod(own), *array.shape[len(dims) :]))
             columns[name] = _broadcast(column, own, shape)

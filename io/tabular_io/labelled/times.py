@@ -61,7 +61,7 @@ def as_dtype(dates: Array, dtype: np.dtype[Any]) -> Array:
         return np.array([date.isoformat() for date in dates], dtype)
     if dtype.kind != "M":
         return np.array([date.isoformat() for date in dates.astype("M8[us]").tolist()], dtype)
-    if (dates.dtype, dtype) == ("M8[ns]", "M8[us]"):
+    if dates.dtype == "M8[ns]" and dtype == "M8[us]":
         dates = dates + np.timedelta64(500, "ns")  # a float's last bits are noise, so round
     return dates.astype(dtype)
 

@@ -183,7 +183,7 @@ class _Encoder:
             return ["", "NA", "\N{REPLACEMENT CHARACTER}missing\N{REPLACEMENT CHARACTER}"]
         if dtype.kind in "fc":
             return [np.nan, DEFAULT_FILLS["float64"]]
-        limits = np.iinfo(dtype)
+        limits = np.iinfo(dtype.name)
         ends = [limits.min, limits.max] if dtype.kind == "i" else [limits.max, limits.max - 1]
         return ends if self._is_time else [DEFAULT_FILLS.get(dtype.name, ends[0]), *ends]
 

@@ -49,7 +49,7 @@ class Packing:
         self._stored = _signedness(self._as_written, attrs)
         self._factors = _factors(self._stored, attrs)
         self._fills = [fill for name in FILLS for fill in self._as_stored(attrs.get(name))]
-        self._low, self._high = self._range(attrs) if ranges else (None, None)
+        self._low, self._high = self._range(attrs if ranges else {})
         limits = (self._low, self._high) != (None, None)
         #: The dtype of `array`'s results. Only a float can show a gap there.
         self.dtype = self._stored
@@ -72,7 +72,7 @@ class Packing:
         column = column_of(self._unpacked(stored, missing) if self._is_float else stored)
         if missing is None:
             return column
-        return column.with_validity(~missing.reshape(len(stored), -1).all(axis=1))
+        return column.with_validity(np.asarray(~missing.reshape(len(stored), -1).all(axis=1)))
 
     def array(self, stored: Array) -> Array:
         """The values in `dtype`, with NaN in the gaps."""
