@@ -125,7 +125,7 @@ def command(
     worker_map = None if client is None else ClusterMap(client)
     format = registry.get_format(reader.format) if reader.format else None
     opened = open_shards(inputs, format, options.rejects, worker_map)
-    if registry.family(output.format) == "labelled" and format is None:
+    if "dims" in output.format.write_settings and format is None:
         opened = [*map(_with_dimensions, opened)]
     if not registry.takes_key(opened[0].format) and output.format.name == "hdf5" and not out_key:
         # The input has one table, so the key can only be meant for the output.

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from tabular.errors import TabularError
 from tabular.formats.protocol import Format, deferred
-from tabular.formats.storage.zarr_folder import ZarrFolder
 
 #: The subgroup in which a file that was written from a frame says so.
 OWN_GROUP = "_tabular"
@@ -22,25 +21,21 @@ def library(name: str) -> Any:
         raise TabularError(f"netCDF, Zarr and xarray's datasets need {name}; {advice}") from error
 
 
-def _format(
-    name: str, suffixes: Sequence[str], recognises: Callable[[bytes], bool], module: str
-) -> Format:
-    is_zarr = name == "zarr"
+def _netcdf(name: str, recognises: Callable[[bytes], bool]) -> Format:
     return Format(
         name,
-        suffixes,
+        [".nc"],
         recognises,
-        open=deferred(f"{__name__}.{module}", "open_tables"),
-        keys=deferred(f"{__name__}.{module}", "keys"),
-        writer=deferred(f"{__name__}.{module}", "writer"),
-        read_settings=("variables", "rows", *["allow_external"] * (not is_zarr)),
-        write_settings=("dims", "compression", *["zarr_format"] * is_zarr),
+        open=deferred(f"{__name__}.netcdf", "open_tables"),
+        keys=deferred(f"{__name__}.netcdf", "keys"),
+        writer=deferred(f"{__name__}.netcdf", "writer"),
+        read_settings=("variables", "rows", "allow_external"),
+        write_settings=("dims", "compression"),
     )
 
 
 FORMATS = (
-    _format("netcdf", [".nc"], lambda head: head[:4] in (b"CDF\1", b"CDF\2", b"CDF\5"), "netcdf"),
+    _netcdf("netcdf", lambda head: head[:4] in (b"CDF\1", b"CDF\2", b"CDF\5")),
     # Detection finds HDF5 first, so this is reached only by asking for netCDF.
-    _format("netcdf4", [".nc"], lambda head: head.startswith(b"\x89HDF"), "netcdf"),
-    _format("zarr", [".zarr"], lambda head: head == ZarrFolder.HEAD, "zarr_store"),
+    _netcdf("netcdf4", lambda head: head.startswith(b"\x89HDF")),
 )

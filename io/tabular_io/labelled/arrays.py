@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import Column, FixedColumn, ListColumn, types
+from tabular.column import Column, FixedColumn, ListColumn, NullColumn, types
 from tabular.column.take import take
 from tabular.column.to_python import to_python
 from tabular.dtypes import DataType, DType
@@ -93,7 +93,7 @@ def restored(column: Column, kind: DataType | None) -> Column:
     if kind is None or column.type == kind or cell_rank(kind) != cell_rank(column.type):
         return column
     if kind is types.null:
-        return column
+        return NullColumn(len(column)) if column.null_count == len(column) else column
     if isinstance(column, ListColumn) and isinstance(kind, types.List):
         return ListColumn(kind, column.offsets, restored(column.items, kind.item), column.validity)
     if isinstance(kind, types.Timestamp):  # a cast would take the instants for wall-clock times

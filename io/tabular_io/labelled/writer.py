@@ -128,8 +128,8 @@ class GridWriter(Writer):
                 if labels and name not in (*grid.coordinates, *grid.sizes):
                     attrs["coordinates"] = " ".join(labels)
                 attrs, left[name] = _split_attrs(attrs)
-                own = chunk if whole is None else []
-                rest = _chunk(sizes[name][len(own) :], 8 * prod(own))
+                own: list[int] = chunk if whole is None else []
+                rest = _chunk(sizes[name][len(own) :], prod([8, *own]))
                 layout = Layout(dims, sizes[name], [*own, *rest], dtype, fill, attrs)
                 targets[name] = container.create(name, layout)
                 if whole is not None and prod(sizes[name]):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from tabular.errors import FormatError, SchemaError
 from tabular.formats.commit.journal import hidden_name
@@ -105,9 +106,22 @@ class ZarrTarget(Destination):
             folder.each(move, roots)
         finally:
             folder.each(folder.remove, sent)
+            _remove_emptied(folder, [*sent, *old], kept=files)
 
     @staticmethod
     def _remote_names(folder: RemoteFolder) -> list[str]:
         folder.store.system.invalidate_cache()
         found = folder.store.system.find(folder.prefix.rstrip("/"))
         return [name.removeprefix(folder.prefix) for name in found if not name.endswith("/")]
+
+
+def _remove_emptied(folder: RemoteFolder, removed: Iterable[str], kept: Iterable[str]) -> None:
+    """Where folders are real, an empty one would be taken for an array with no metadata."""
+
+    def above(names: Iterable[str]) -> set[str]:
+        return {str(parent) for name in names for parent in PurePosixPath(name).parents}
+
+    if not folder.store.holds_objects:
+        for inner in sorted(above(removed) - above(kept), reverse=True):
+            with suppress(OSError):
+                folder.store.system.rmdir(folder.prefix + inner)

@@ -150,3 +150,15 @@ def test_in_an_object_store(server, bucket):  # noqa: F811
     server.system.rm_file(f"{url}/t2m/c/1/0/0")
     with pytest.raises(tb.FormatError, match="the chunk t2m/c/1/0/0 is missing"):
         tb.read(f"{bucket}/in/*.zarr")
+
+
+def test_a_store_is_replaced_where_folders_are_real(tmp_path):
+    for name in "old", "new":
+        tb.Frame({name: [1]}).write(url := f"memory://{tmp_path.name}/a.zarr")
+    assert tb.read(url).to_dict() == {"new": [1]}
+
+
+def test_a_format_picks_its_own_from_a_folder():
+    for number, name in enumerate(["a.nc", "b.zarr"]):
+        tb.Frame({"x": [number]}).write(name)
+    assert (tb.read_netcdf(".").item(), tb.read_zarr(".").item()) == (0, 1)
