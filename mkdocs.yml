@@ -59,6 +59,7 @@ nav:
       - formats/excel.md
       - formats/tfrecord.md
       - formats/hdf5.md
+      - formats/netcdf.md
       - formats/tensors.md
   - The command:
       - cli.md

@@ -19,7 +19,7 @@ BUILT_IN = {
     "parquet": "parquet",
     "arrow": "arrow",
     "netcdf": "labelled",
-    "zarr": "labelled",
+    "zarr": "labelled.zarr_format",
     "hdf5": "hdf5",
     "netcdf4": "labelled",
     "npy": "numpy",

@@ -92,6 +92,19 @@ def _tfrecord():
         Path(name).write_bytes(records)
 
 
+def _netcdf():
+    import xarray as xr
+
+    for year in range(2001, 2011):
+        days = np.arange(f"{year}-01", f"{year + 1}-01", dtype="M8[D]").astype("M8[s]")
+        values = np.full((len(days), 3, 4), 280 + (year - 2001) / 10)
+        values[:, :, 0] = np.nan
+        labels = {"time": days, "lat": [60.0, 30, 0], "lon": [0.0, 90, 180, 270]}
+        data = xr.Dataset({"t2m": (list(labels), values, {"units": "K"})}, labels)
+        packing = {"dtype": "int16", "scale_factor": 0.01, "add_offset": 280.0, "_FillValue": -999}
+        data.to_netcdf(f"t2m_{year}.nc", encoding={"t2m": packing})
+
+
 INPUTS = {
     "README.md": _readme,
     "docs/architecture.md": _flights,
@@ -101,6 +114,7 @@ INPUTS = {
     "docs/formats/csv.md": _csv,
     "docs/formats/hdf5.md": _hdf5,
     "docs/formats/json.md": _json,
+    "docs/formats/netcdf.md": _netcdf,
     "docs/formats/tensors.md": _tensor_files,
     "docs/formats/tfrecord.md": _tfrecord,
     "docs/interchange.md": _interchange,
