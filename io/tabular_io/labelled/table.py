@@ -45,7 +45,7 @@ from tabular_io.labelled.decoding import Decoder, plain_attrs
 from tabular_io.labelled.source import Source, reading
 from tabular_io.labelled.times import is_since
 from tabular_io.tensor_tables.arrays import row_bytes
-from tabular_io.tensor_tables.cf_packing import RANGES
+from tabular_io.tensor_tables.cf_packing import RANGES, SCALING
 
 #: The attr that has the dimensions and the attrs of each variable that is itself an attr.
 VARIABLE_ATTRS = "variable_attrs"
@@ -353,7 +353,10 @@ class LabelledTable(Table):
         if name not in self._decoders:
             return FixedColumn(dtypes.int64, stored)
         with reading(self.name, f"variable {name!r}"):
-            return restored(self._decoders[name].column(stored), self._frame.get(name))
+            column = self._decoders[name].column(stored)
+            # A frame of stored numbers was written with the attrs that unpack them.
+            is_packed = self._variables[name].attrs.keys() & {*SCALING, "_Unsigned"}
+            return column if is_packed else restored(column, self._frame.get(name))
 
     def _read_slab(self, names: Sequence[str], part: Mapping[str, Positions]) -> dict[str, Array]:
         """The stored values, each with its dimensions of the rows first."""

@@ -112,6 +112,11 @@ def test_the_plain_reading_converts_onward():
     xr.testing.assert_equal(load("a.nc").t2m, load("four.nc").t2m.drop_vars("height"))
 
 
+def test_stored_numbers_keep_their_meaning():
+    tb.read_hdf5(save(weather().drop_vars("land"), "four.nc")).write("a.nc")
+    np.testing.assert_array_equal(tb.read("a.nc")["t2m"].to_numpy(), load("four.nc").t2m)
+
+
 def test_a_store_is_replaced_whole_and_nothing_else_is():
     tb.Frame({"old": [1]}).write("a.zarr")
     query = tb.scan("a.zarr")
