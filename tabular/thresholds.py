@@ -185,6 +185,12 @@ class Thresholds:
     onnx_export_inline_bytes = 2**31 - 2**26
     # A result that streams past this is left as a query, and only its start is shown.
     repl_result_bytes = 1 << 30
+    # A plot's rows are held for its passes up to the first, and drawn one by one up to the second.
+    plot_most_held_rows = 1 << 20
+    plot_most_drawn_rows = 20_000
+    plot_image_side = 1000
+    # A file is summarised in groups of columns that have about so many values.
+    summary_group_cells = 1 << 26
 
 
 thresholds = Thresholds()

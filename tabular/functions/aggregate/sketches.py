@@ -61,7 +61,7 @@ class Summarise(AnyType):
 
     def _finish(self, profile: Profile) -> Column:
         values, counts, _ = profile.commonest(self.k)
-        extremes = profile.extremes or _measure(nulls(profile.type, 0))
+        extremes = profile.extremes or measure_subject(nulls(profile.type, 0))
         lists = {"extremes": extremes, "values": values, "counts": _as_column(counts)}
         fields = {
             k: ListColumn(types.List(x.type), np.array([0, len(x)]), x) for k, x in lists.items()
@@ -106,9 +106,9 @@ class Profile(NamedTuple):
         if len(hashes) > _KEPT_HASHES:
             hashes = np.partition(hashes, _KEPT_HASHES)[:_KEPT_HASHES]
         if subject_of(kind) == "values":
-            spread = _find_spread(_measure(take(column, firsts)), counts)
+            spread = _find_spread(measure_subject(take(column, firsts)), counts)
         else:
-            spread = _find_spread(_measure(column), None)
+            spread = _find_spread(measure_subject(column), None)
         return cls(kind, rows, missing, np.sort(hashes), frequent, *spread)
 
     def merge(self, later: Profile) -> Profile:
@@ -152,7 +152,11 @@ class Profile(NamedTuple):
         if (grid := self.grid) is None or not isinstance(self.extremes, FixedColumn):
             return None
         kept, kind, low, high = self.frequent, self.extremes.type, grid.low, grid.high
-        if kept and not kept.slack and (exact := _positions(_measure(kept.values))) is not None:
+        if (
+            kept
+            and not kept.slack
+            and (exact := _positions(measure_subject(kept.values))) is not None
+        ):
             finite = np.isfinite(exact)  # every value was kept, so the grid is not needed
             points, counts, is_exact = exact[finite], kept.counts[finite], True
         else:
@@ -307,7 +311,7 @@ def subject_of(kind: DataType) -> Subject:
     return "values" if dtype is kind else "elements"
 
 
-def _measure(column: Column) -> Column:
+def measure_subject(column: Column) -> Column:
     """The subject of a column, or no rows if it has no order."""
     subject = subject_of(column.type)
     if subject == "values":
