@@ -129,10 +129,10 @@ class GridWriter(Writer):
                     attrs["coordinates"] = " ".join(labels)
                 attrs, left[name] = _split_attrs(attrs)
                 own: list[int] = chunk if whole is None else []
-                rest = _chunk(sizes[name][len(own) :], prod([8, *own]))
+                rest = _chunk(sizes[name][len(own) :], 8 * prod(own))
                 layout = Layout(dims, sizes[name], [*own, *rest], dtype, fill, attrs)
                 targets[name] = container.create(name, layout)
-                if whole is not None and prod(sizes[name]):
+                if whole is not None and all(sizes[name]):
                     targets[name][...] = encoders[name].encode(whole).reshape(sizes[name])
             size = thresholds.labelled_slab_bytes // (32 * (sum(cells) + len(schema) + 1))
             slabs = list(boxes(grid.shape, max(size, prod(chunk)), chunk))
