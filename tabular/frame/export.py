@@ -1,4 +1,4 @@
-"""Export methods: Arrow, pandas, NumPy, pickle and training batches."""
+"""Export methods: Arrow, pandas, NumPy, Narwhals, pickle and training batches."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from tabular.column import Batch
 from tabular.formats.protocol import deferred
 from tabular.frame.base import FrameBase
 from tabular.jit import Array
+from tabular.tensors.methods import call_on_arrays
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -113,7 +114,21 @@ class FrameExports(Exports):
         # Without this NumPy would iterate over the columns, and give the matrix transposed.
         if copy is False:
             raise ValueError("a frame cannot become an array without a copy")
-        return self.to_numpy() if dtype is None else self.to_numpy().astype(dtype)
+        from tabular.frame.matrices import as_array
+
+        return as_array(self._batch, dtype)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
+        return call_on_arrays(function, arguments, named)
+
+    def __dataframe__(self, nan_as_null: bool = False, allow_copy: bool = True) -> Any:
+        """The dataframe interchange protocol, by which seaborn knows a frame."""
+        return self.to_arrow().__dataframe__(nan_as_null, allow_copy)
+
+    def __narwhals_dataframe__(self) -> Any:
+        from tabular.frame.narwhals_adapter import NarwhalsFrame
+
+        return NarwhalsFrame(_ours=self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from tabular.frame.pickling import reduce_frame

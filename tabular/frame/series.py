@@ -15,6 +15,7 @@ from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.frame.series_methods import Computing
 from tabular.jit import Array
+from tabular.tensors.methods import call_on_arrays
 from tabular.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -152,7 +153,18 @@ class Series(Computing):
         return np.fromiter(self, object, len(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.to_numpy(), dtype, copy=copy)
+        from tabular.frame.matrices import nulls_as_nan
+
+        column = self._column if copy is False else nulls_as_nan(self.name, self._column, dtype)
+        return np.array(Series(self.name, column).to_numpy(), dtype, copy=copy)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
+        return call_on_arrays(function, arguments, named)
+
+    def __narwhals_series__(self) -> Any:
+        from tabular.frame.narwhals_adapter import NarwhalsSeries
+
+        return NarwhalsSeries(_ours=self)
 
     def __arrow_c_array__(self, requested_schema: Any = None) -> Any:
         from tabular.column.arrow import batch_to_arrow

@@ -84,7 +84,9 @@ def asarray(
     return astype(x if device is None else x.to(device), wanted, copy=False)
 
 
-def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+def astype(
+    x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike = None
+) -> Tensor:
     """`x` in another dtype. Floats are rounded or truncated, but a value out of range raises.
 
     >>> import tabular as tb
@@ -93,6 +95,7 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
     tabular.errors.ComputeError: the float64 value 300.0 at index (1,) does not fit in uint8
     """
     x, wanted = as_tensor(x), as_dtype(dtype)
+    x = x if device is None else x.to(device)
     if wanted is x.dtype:
         return copy_of(x) if copy else x
     try:

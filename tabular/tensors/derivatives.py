@@ -13,7 +13,7 @@ from itertools import accumulate
 from typing import Any
 
 from tabular.errors import SchemaError
-from tabular.tensors import graph, routines, signal
+from tabular.tensors import graph, linalg, routines, signal
 from tabular.tensors.concatenate import stack
 from tabular.tensors.creation import ones, positions
 from tabular.tensors.elementwise import conj, where
@@ -170,3 +170,18 @@ def _linear_filter(
         return stack([sum(through_a[..., lag:] * series[..., : length - lag]) for lag in lags])
 
     return [by_lag(x, len(b)), -by_lag(out, len(a)), flip(signal.lfilter(b, a, backward), -1)]
+
+
+@derivative.register
+def _linear_algebra(
+    primitive: routines.LinearAlgebra, grad: Tensor, out: Tensor, x: Tensor, *_: Tensor
+) -> Gradients:
+    match primitive.function:
+        case "solve":
+            of_sides = linalg.solve(x.mT, grad)
+            return [-of_sides @ out.mT, of_sides]
+        case "inv":
+            return [-out.mT @ grad @ out.mT]
+        case "det":
+            return [(grad * out)[..., None, None] * linalg.inv(x).mT]
+    raise SchemaError(f"{primitive.name} has no gradient")

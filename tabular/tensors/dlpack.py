@@ -111,8 +111,22 @@ class _AsUnsigned:
         return capsule
 
 
-def from_dlpack(source: Any, /) -> Tensor:
-    """A tensor over the memory of another library's array, such as a PyTorch tensor."""
+def from_dlpack(
+    source: Any, /, *, device: str | Device[Any] | None = None, copy: bool | None = None
+) -> Tensor:
+    """A tensor over the memory of another library's array, such as a PyTorch tensor.
+
+    With `copy=True` it has memory of its own.
+    """
+    shared = _share(source)
+    if device is not None and get_device(device) is not shared.device:
+        if copy is False:
+            raise DeviceError(f"an array on {shared.device} cannot go to {device} without a copy")
+        shared = shared.to(device)
+    return shared.copy() if copy else shared
+
+
+def _share(source: Any) -> Tensor:
     if isinstance(source, Tensor):
         return source
     if isinstance(source, np.ndarray):

@@ -10,11 +10,13 @@ import numpy as np
 from tabular import dtypes
 from tabular.errors import SchemaError
 from tabular.ops.catalog import OPS
-from tabular.ops.definition import Op
+from tabular.ops.definition import Op, inexact
 from tabular.ops.graph import Node, integer_range, literal
 from tabular.tensors.from_host import as_tensor
 from tabular.tensors.graph import Check, Reduce
-from tabular.tensors.tensor import Tensor, TensorLike
+from tabular.tensors.layout import broadcast_shapes
+from tabular.tensors.routines import NextAfter
+from tabular.tensors.tensor import Tensor, TensorLike, adopt
 from tabular.tensors.trace_cache import TraceCache
 from tabular.tensors.tracing import convert, current_trace, record, record_nodes
 
@@ -135,6 +137,34 @@ def isclose(x: TensorLike, y: TensorLike, /, rtol: float = 1e-5, atol: float = 1
 @TraceCache
 def _isclose(x: Tensor, y: Tensor, rtol: float, atol: float) -> Tensor:
     return (x == y) | isfinite(y) & (abs(x * 1.0 - y) <= atol + rtol * abs(y * 1.0))
+
+
+def nextafter(x: TensorLike, y: TensorLike, /) -> Tensor:
+    """The float next to `x` in the direction of `y`.
+
+    >>> import tabular as tb
+    >>> tb.nextafter(tb.tensor(1, tb.bfloat16), 2).item()
+    1.0078125
+    """
+    result: Tensor = _nextafter(as_operand(x), as_operand(y))
+    return result
+
+
+@TraceCache
+def _nextafter(*operands: Any) -> Tensor:
+    given = {x.dtype for x in operands if isinstance(x, Tensor)}
+    given |= {dtypes.as_dtype(x.dtype) for x in operands if isinstance(x, np.generic)}
+    dtype = next(iter(given), dtypes.float64)
+    if len(given) > 1 or not dtype.is_float:
+        dtype = inexact(*given)[1]
+    if dtype.is_complex or any(isinstance(x, complex) for x in operands):
+        raise SchemaError("nextafter does not apply to complex numbers")
+    pair = [
+        convert(x, dtype) if isinstance(x, Tensor) else adopt(np.array(x, dtype.numpy))
+        for x in operands
+    ]
+    pair = [x.to(current_trace().device or x.device) for x in pair]
+    return record(NextAfter(), pair, dtype, broadcast_shapes(*(x.shape for x in pair)))
 
 
 abs = _unary("abs")

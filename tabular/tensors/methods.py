@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -141,9 +143,20 @@ class TensorMethods:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
-        """NumPy's functions see a tensor as its read-only array."""
-        arguments, named = tensors.tracing.map_tensors(np.asanyarray, (arguments, named))
-        return getattr(function, "_implementation", function)(*arguments, **named)
+        return call_on_arrays(function, arguments, named)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        """`tabular` itself, for code that is written to the array API standard."""
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+            raise ValueError(f"tabular follows the array API up to 2024.12, not {api_version!r}")
+        return import_module("tabular")
+
+    def to_device(self: Any, device: Any, /, *, stream: None = None) -> Tensor:
+        """The array API standard's name for `to`."""
+        if stream is not None:
+            raise SchemaError("to_device takes no stream")
+        moved: Tensor = self.to(device)
+        return moved
 
     def __dlpack__(self: Any, *, copy: bool | None = None, **options: Any) -> Any:
         return tensors.dlpack.export(self, copy, **options)
@@ -301,6 +314,13 @@ _OPERANDS: tuple[Any, ...] = (
     list,
     tuple,
 )
+
+
+def call_on_arrays(function: Any, arguments: Any, named: Any) -> Any:
+    """One of NumPy's functions, which sees each tensor, series and frame as its array."""
+    if function is not np.shape:  # which reads no values
+        arguments, named = tensors.tracing.map_tensors(np.asanyarray, (arguments, named))
+    return getattr(function, "_implementation", function)(*arguments, **named)
 
 
 def _either(correction: float, ddof: float) -> float:

@@ -14,16 +14,17 @@ from tabular.ops.catalog import OPS
 from tabular.ops.definition import inexact, real_dtype
 from tabular.tensors import elementwise
 from tabular.tensors.concatenate import concat
-from tabular.tensors.conversion import astype
+from tabular.tensors.conversion import asarray, astype, result_type
 from tabular.tensors.creation import filled, positions
 from tabular.tensors.elementwise import require, where
+from tabular.tensors.from_host import as_tensor
 from tabular.tensors.graph import Reduce
 from tabular.tensors.layout import Axes, as_axes, as_axis, as_integer, with_size
 from tabular.tensors.routines import Cumulative
-from tabular.tensors.tensor import DTypeLike, Tensor
+from tabular.tensors.tensor import DTypeLike, Tensor, TensorLike
 from tabular.tensors.trace_cache import traceable
 from tabular.tensors.tracing import Traced, convert, current_trace, record, widen
-from tabular.tensors.views import reshape, slice_along, squeeze, stop_gradient
+from tabular.tensors.views import broadcast_to, reshape, slice_along, squeeze, stop_gradient
 
 
 def _reduce(name: str, x: Tensor, axis: Axes, keepdims: bool, empty: int | None = None) -> Tensor:
@@ -291,10 +292,33 @@ def cumulative_prod(
     return _scan("multiply", x, axis, dtype, include_initial)
 
 
-@traceable()
-def diff(x: Tensor, /, n: int = 1, axis: int = -1) -> Tensor:
-    """Each element less the one before it along an axis, taken `n` times over."""
+def diff(
+    x: TensorLike,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    *,
+    prepend: TensorLike | None = None,
+    append: TensorLike | None = None,
+) -> Tensor:
+    """Each element less the one before it along an axis, taken `n` times over.
+
+    `prepend` and `append`, numbers or tensors, are first joined to the ends of that axis.
+    """
+    x = as_tensor(x)
     axis = as_axis(axis, x.shape)
+
+    def as_end(given: TensorLike) -> Tensor:
+        end = given if isinstance(given, Tensor) else asarray(given, device=x.device)
+        end = astype(end, result_type(x, given), copy=False)
+        return end if end.ndim else broadcast_to(end, with_size(x.shape, axis, 1))
+
+    parts = [as_end(part) for part in (prepend, x, append) if part is not None]
+    return _differences(concat(parts, axis) if len(parts) > 1 else x, n, axis)
+
+
+@traceable()
+def _differences(x: Tensor, /, n: int, axis: int) -> Tensor:
     if as_integer(n, "n") < 0:
         raise SchemaError(f"n cannot be negative, as {n} is")
     for _ in range(builtins.min(n, x.shape[axis])):

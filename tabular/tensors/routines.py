@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tabular.devices import CPU, Device
 from tabular.errors import ComputeError
 from tabular.ops.definition import Op
@@ -219,3 +221,32 @@ class LinearFilter(Routine):
             tiling.map_lines(partial(tiling.filter_lines, lfilter, order), x.ndim - 1, out, x)
         else:
             out[...] = lfilter(x)
+
+
+@dataclass(frozen=True)
+class NextAfter(Routine):
+    """No op, since a loop would step a small float as the float32 in which it is computed."""
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        device.namespace.nextafter(*arrays, out=out)
+
+
+@dataclass(frozen=True)
+class LinearAlgebra(Routine):
+    """A function of `numpy.linalg`. Several results lie end to end in one vector."""
+
+    function: str
+    options: tuple[tuple[str, Any], ...]
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    def run(self, device: Device[Any], out: Any, *arrays: Any) -> None:
+        try:
+            found = getattr(device.namespace.linalg, self.function)(*arrays, **dict(self.options))
+        except np.linalg.LinAlgError as error:
+            raise ComputeError(f"{self.function} of shape {arrays[0].shape}: {error}") from None
+        if isinstance(found, tuple):
+            found = device.namespace.concatenate([part.reshape(-1) for part in found])
+        out[...] = found
