@@ -140,6 +140,21 @@ from tabular.plan.expr.time_constructors import (
     from_epoch as from_epoch,
 )
 from tabular.query.api import sql as sql
+from tabular.tensors import linalg as linalg, random as random
+from tabular.tensors.array_api import (
+    __array_api_version__ as __array_api_version__,
+    __array_namespace_info__ as __array_namespace_info__,
+    broadcast_shapes as broadcast_shapes,
+    can_cast as can_cast,
+    e as e,
+    finfo as finfo,
+    iinfo as iinfo,
+    inf as inf,
+    isdtype as isdtype,
+    nan as nan,
+    newaxis as newaxis,
+    pi as pi,
+)
 from tabular.tensors.concatenate import (
     delete as delete,
     insert as insert,
@@ -227,6 +242,7 @@ from tabular.tensors.elementwise import (
     minimum as minimum,
     multiply as multiply,
     negative as negative,
+    nextafter as nextafter,
     not_equal as not_equal,
     positive as positive,
     pow as pow,
@@ -247,6 +263,7 @@ from tabular.tensors.elementwise import (
     trunc as trunc,
     where as where,
 )
+from tabular.tensors.fourier import fft as fft
 from tabular.tensors.from_host import from_numpy as from_numpy
 from tabular.tensors.fusion import fuse as fuse
 from tabular.tensors.gradients import grad as grad, value_and_grad as value_and_grad
@@ -272,7 +289,6 @@ from tabular.tensors.reductions import (
 from tabular.tensors.signal import (
     convolve as convolve,
     correlate as correlate,
-    fft as fft,
     ifft as ifft,
     irfft as irfft,
     lfilter as lfilter,
@@ -280,8 +296,12 @@ from tabular.tensors.signal import (
 )
 from tabular.tensors.sorting import (
     argsort as argsort,
+    isin as isin,
     searchsorted as searchsorted,
     sort as sort,
+    unique_all as unique_all,
+    unique_counts as unique_counts,
+    unique_inverse as unique_inverse,
     unique_values as unique_values,
 )
 from tabular.tensors.tensor import Tensor as Tensor

@@ -228,7 +228,7 @@ def test_equality_and_pickling():
 
 
 def test_every_public_name_exists():
-    assert all(getattr(tb, name) is not None for name in tb.__all__)
+    assert all(hasattr(tb, name) for name in tb.__all__)
 
 
 def test_a_verb_on_few_rows_skips_the_optimiser_unless_a_join_has_a_condition(monkeypatch):
