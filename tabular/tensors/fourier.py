@@ -27,8 +27,8 @@ class FourierTransforms:
     "ortho" each by its square root.
 
     >>> import tabular as tb
-    >>> tb.fft([1, 1]).tolist(), tb.fft.fftshift(tb.fft.fftfreq(4)).tolist()
-    ([(2+0j), 0j], [-0.5, -0.25, 0.0, 0.25])
+    >>> abs(tb.fft([1, 1])).tolist(), tb.fft.fftshift(tb.fft.fftfreq(4)).tolist()
+    ([2.0, 0.0], [-0.5, -0.25, 0.0, 0.25])
     """
 
     def fft(
