@@ -108,7 +108,7 @@ def _is_ours(value):
 
 
 def _entry(name, value, is_method=False):
-    if not callable(value):
+    if not callable(value) or isinstance(value, tb.DataType):  # `tb.date` is a type above all
         return name
     parameters = list(inspect.signature(value).parameters.values())[is_method:]
     plain = [each.replace(annotation=each.empty, default=_default(each)) for each in parameters]
