@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from tabular.cluster import ClusterChoice
 from tabular.errors import LimitError, SchemaError
+from tabular.formats.limits import Limits
 from tabular.frame.lazy import LazyFrame
 from tabular.query.binder import scalar_calls
 from tabular.query.binder.scope import OuterContext, Parameters, Statement
@@ -25,7 +26,7 @@ _KEYWORDS = """
     NATURAL, NOT, NULL, NULLS FIRST, NULLS LAST, OFFSET, ON, OR, ORDER BY, OUTER, OVER,
     PARTITION BY, PRECEDING, QUALIFY, RANGE, RENAME, REPLACE, RIGHT, ROLLUP, ROWS, SELECT, SEMI,
     SHOW TABLES, THEN, TO, TRUE, TRY_CAST, UNBOUNDED, UNION, USING, VALUES, WHEN, WHERE,
-    WINDOW, WITH
+    WINDOW, WITH, COLUMNS, PERCENT, PIVOT, POSITIONAL, RECURSIVE, SAMPLE, TABLESAMPLE, UNPIVOT
 """
 
 
@@ -35,6 +36,7 @@ def sql(
     *,
     params: Sequence[Any] | Mapping[str, Any] | None = None,
     cluster: ClusterChoice = None,
+    limits: Limits | None = None,
 ) -> LazyFrame:
     """The result of one SQL statement, as a query that runs at `collect` or `write`.
 
@@ -42,6 +44,8 @@ def sql(
     `params` is a list of values for `?` and `$1`, or a dict for `$name`; they are never read as
     SQL. The dialect is DuckDB's. COPY and EXPLAIN ANALYZE run at once. With a `cluster`, as in
     `LazyFrame.collect`, its workers find the types of the files, and the query runs there too.
+    `limits` bound its files, its recursive CTEs and its pivots. A PIVOT without a list of values
+    reads its table at once, to find its columns.
 
     >>> import tabular as tb
     >>> runs = tb.Frame({"tag": ["a", "b", "a"], "loss": [0.5, 4.0, 0.25]})
@@ -54,12 +58,14 @@ def sql(
     tables = {} if tables is None else tables
     if not isinstance(tables, Mapping) or not all(isinstance(name, str) for name in tables):
         raise SchemaError("tables must be a mapping from names to frames, such as {'runs': frame}")
+    if not isinstance(limits := limits or Limits(), Limits):
+        raise SchemaError("limits= takes a tb.Limits(...)")
     parameters = Parameters(params)
     try:
         tree = parse(query)
         if params:
             parameters.check_all_used({node.name for node in tree.find_all(exp.Placeholder)})
-        statement = Statement(query, tables, parameters, plan_query, cluster=cluster)
+        statement = Statement(query, tables, parameters, plan_query, cluster=cluster, limits=limits)
         return plan_statement(tree, OuterContext(statement))
     except QueryError as error:
         raise error.shown_in(query) from None
@@ -86,4 +92,4 @@ def function_names() -> list[str]:
 
 def keywords() -> list[str]:
     """The words of the language, in order, for completion."""
-    return [word.strip() for word in _KEYWORDS.split(",")]
+    return sorted(word.strip() for word in _KEYWORDS.split(","))

@@ -31,6 +31,10 @@ def apply_operator(node: nodes.Plan, batch: Batch) -> Batch:
             return distinct(batch, node)
         case nodes.Sample():
             return sample(batch, node)
+        case nodes.Pivot():
+            from tabular.engine.operators.pivot import pivot
+
+            return pivot(batch, node)
         case nodes.MapBatches():
             return node.function(batch)
     raise TypeError(f"no operator runs {node}")

@@ -8,7 +8,7 @@ imported by the first that has it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import partial
 from itertools import chain, islice
 from math import inf
@@ -179,6 +179,10 @@ class Executor:
                 return self._map(plan, self._stream(plan.input, _Demand(demand.whole)))
             case nodes.Union():
                 return chain.from_iterable([self._stream(part, below) for part in plan.parts])
+            case nodes.RecursiveUnion():
+                from tabular.engine.operators.recursive_union import recursive_union
+
+                result = recursive_union(plan, self.collect, _collect_apart, demand.rows)
             case nodes.Shared():
                 return self._run_shared(plan)
             case nodes.Windows() if plan.only_counts_rows and (
@@ -446,6 +450,11 @@ class Executor:
                 return self._count_rows(node, morsel(workspace))
 
         return (partial(measure, morsel) for morsel in morsels) if self._profile else morsels
+
+
+def _collect_apart(plan: nodes.Plan) -> Batch:
+    with closing(Executor(plan)) as executor:
+        return executor.collect(plan)
 
 
 def _collect(pipeline: Pipeline, schema: Schema, most_bytes: int, rows: float) -> Iterator[Batch]:

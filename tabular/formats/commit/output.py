@@ -168,11 +168,11 @@ def finished_files(scratch: TemporaryFolder, names: Sequence[str], codec: str | 
     paths = [scratch.path / name for name in names]
     if codec:
         for path in paths:
-            _compress_in_place(path, codec)
+            compress_in_place(path, codec)
     return [*sorted(set(scratch.path.iterdir()) - set(paths)), *paths]
 
 
-def _compress_in_place(path: Path, codec: str) -> None:
+def compress_in_place(path: Path, codec: str) -> None:
     packed = path.with_name(".compressed")
     with open(path, "rb") as plain, open(packed, "wb") as out:
         out.writelines(compression.compress(compression.chunks_of(plain), codec))

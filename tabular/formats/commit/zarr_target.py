@@ -1,127 +1,18 @@
-"""The destination of a Zarr store: a folder that is replaced whole."""
+"""The destination of a Zarr store."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
 
-from tabular.errors import FormatError, SchemaError
-from tabular.formats.commit.journal import hidden_name
-from tabular.formats.commit.targets import Destination, Files
-from tabular.formats.storage.file import File
-from tabular.formats.storage.folders import RemoteFolder
-from tabular.formats.storage.local_files import flush_file, flush_folder
-from tabular.formats.storage.stores import shown_url
-from tabular.formats.storage.temporary import TemporaryFolder
+from tabular.errors import FormatError
+from tabular.formats.commit.folder_target import FolderTarget
 from tabular.formats.storage.zarr_folder import DOCUMENTS
 
 
-class ZarrTarget(Destination):
-    """A store has no rename, so there the root's metadata goes first and comes back last."""
+class ZarrTarget(FolderTarget):
+    _ROOTS = (*DOCUMENTS, ".zmetadata")
 
-    def __init__(self, given: Destination) -> None:
-        if not isinstance(given, Files):
-            raise SchemaError("a Zarr store is a folder, so it needs a path or a URL")
-        super().__init__(given.name.rstrip("/" + os.sep), "store")
-        self._given = given
-        self._address = given.folder.address(given.file_name).rstrip("/" + os.sep)
-        self._remote = None
-        if isinstance(folder := given.folder, RemoteFolder):
-            prefix = (folder.prefix + given.file_name).rstrip("/") + "/"
-            self._remote = RemoteFolder(folder.store, prefix)
-
-    def prepare(self) -> None:
-        path = Path(self._address)
-        if self._remote:
-            self._given.prepare()
-            with self._given.errors():
-                names = self._remote_names(self._remote)
-        elif not path.parent.is_dir():
-            raise FormatError(self.name, "cannot write it: its folder does not exist")
-        else:
-            names = os.listdir(path) if path.is_dir() else [path.name] * path.exists()
-        visible = [name for name in names if not name.startswith(".tabular-")]
-        if visible and {*DOCUMENTS}.isdisjoint(names):
+    def _check_replaceable(self, names: Sequence[str]) -> None:
+        if names and {*DOCUMENTS}.isdisjoint(names):
             reason = "cannot write it: something is there that is not a whole Zarr store"
             raise FormatError(self.name, reason, detail="Delete it first, or use another name.")
-
-    def staging_folder(self) -> TemporaryFolder:
-        if self._remote:
-            return TemporaryFolder()
-        return TemporaryFolder(Path(self._address).parent, ".tabular-")
-
-    def overwritten(self, file_names: Sequence[str], sources: Sequence[File]) -> File | None:
-        def place(name: str) -> str:
-            if self._remote:
-                return str(self._remote.store.system._strip_protocol(shown_url(name))) + "/"
-            return os.path.join(os.path.realpath(name), "")
-
-        return next((x for x in sources if place(x.name).startswith(place(self._address))), None)
-
-    def publish(self, staged: Sequence[Path]) -> None:
-        [store] = staged
-        files = {x.relative_to(store).as_posix(): x for x in store.rglob("*") if x.is_file()}
-        if self._remote:
-            with self._given.errors():
-                return self._upload(self._remote, files)
-        for file in files.values():
-            flush_file(file)
-        path, old = Path(self._address), store.with_name("old")
-        if path.exists():
-            path.rename(old)
-        try:
-            store.rename(path)
-        except BaseException:
-            if old.exists():
-                old.rename(path)
-            raise
-        flush_folder(path.parent)
-
-    def _upload(self, folder: RemoteFolder, files: dict[str, Path]) -> None:
-        old = self._remote_names(folder)
-        inner = f"{hidden_name()}/" if old else ""
-        roots = [name for name in (*DOCUMENTS, ".zmetadata") if name in files]
-        rest = sorted(files.keys() - roots)
-        sent: list[str] = []
-
-        def send(name: str) -> None:
-            sent.append(inner + name)
-            folder.make(os.path.dirname(inner + name))
-            folder.receive(files[name], inner + name)
-
-        def move(name: str) -> None:
-            folder.make(os.path.dirname(name))
-            folder.move(inner + name, name)
-
-        try:
-            folder.each(send, rest)
-            folder.each(send, roots)
-            if not old:
-                return sent.clear()
-            folder.each(folder.remove, [name for name in old if "/" not in name])
-            folder.each(folder.remove, [name for name in old if "/" in name])
-            folder.each(move, rest)
-            folder.each(move, roots)
-        finally:
-            folder.each(folder.remove, sent)
-            _remove_emptied(folder, [*sent, *old], kept=files)
-
-    @staticmethod
-    def _remote_names(folder: RemoteFolder) -> list[str]:
-        folder.store.system.invalidate_cache()
-        found = folder.store.system.find(folder.prefix.rstrip("/"))
-        return [name.removeprefix(folder.prefix) for name in found if not name.endswith("/")]
-
-
-def _remove_emptied(folder: RemoteFolder, removed: Iterable[str], kept: Iterable[str]) -> None:
-    """Where folders are real, an empty one would be taken for an array with no metadata."""
-
-    def above(names: Iterable[str]) -> set[str]:
-        return {str(parent) for name in names for parent in PurePosixPath(name).parents}
-
-    if not folder.store.holds_objects:
-        for inner in sorted(above(removed) - above(kept), reverse=True):
-            with suppress(OSError):
-                folder.store.system.rmdir(folder.prefix + inner)

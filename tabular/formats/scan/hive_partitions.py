@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import datetime as dt
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from tabular import dtypes
 from tabular.column import Column, types
 from tabular.dtypes import DataType
+
+#: A partition's value of each key, as text.
+Labels: TypeAlias = tuple[str | None, ...]
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 # A parser and its inverse: text takes a type only if it can be written back the same.
@@ -18,6 +22,21 @@ _SPELLINGS: list[tuple[DataType, Callable[[str], Any], Callable[[Any], Sequence[
     (dtypes.bool_, lambda text: text.lower() == "true", lambda x: [str(x), str(x).lower()]),
     (types.date, dt.date.fromisoformat, lambda x: [x.isoformat()]),
 ]
+
+
+def folder_name(key: str, text: str | None) -> str:
+    """One step of a path, whatever is in the key and the value.
+
+    >>> folder_name("site", "../a b"), folder_name("site", "NULL"), folder_name("site", None)
+    ('site=..%2Fa%20b', 'site=%4EULL', 'site=__HIVE_DEFAULT_PARTITION__')
+    """
+    from urllib.parse import quote
+
+    value = _NULL if text is None else quote(text, safe="")
+    if text is not None and text.upper() in (_NULL, "NULL"):  # which readers take for a null
+        value = f"%{ord(text[0]):X}{text[1:]}"
+    # Listings pass over `.hidden` and `notes.md`, and Windows drops a last dot.
+    return re.sub(r"(?i)^\.|\.(?=(md)?$)", "%2E", f"{quote(key, safe='')}={value}")
 
 
 def partition_columns(
@@ -31,10 +50,11 @@ def partition_columns(
 
     from tabular.column.from_python import from_python
 
-    by_file = [{unquote(key): unquote(value) for key, _, value in path} for path in pairs]
+    by_file = [{unquote(key): value for key, _, value in path} for path in pairs]
     columns = {}
     for key in dict.fromkeys(key for values in by_file for key in values):
-        texts = [None if values.get(key, _NULL) == _NULL else values[key] for values in by_file]
+        escaped = (values.get(key, _NULL) for values in by_file)
+        texts = [None if value == _NULL else unquote(value) for value in escaped]
         columns[key] = from_python(*((texts, types.string) if key in overrides else _typed(texts)))
     return columns
 

@@ -38,6 +38,7 @@ _INFIX: dict[type[exp.Expr], str] = {
     exp.DPipe: "||",
     exp.Is: "IS",
 }
+_PATTERNS = (exp.Like, exp.ILike, exp.Glob, exp.RegexpLike, exp.RegexpFullMatch)
 
 
 class Outputs(NamedTuple):
@@ -53,7 +54,7 @@ def bind_outputs(select: exp.Expr, scope: Scope) -> Outputs:
     outputs = Outputs([], [])
     # An item can use the aliases of those before it, so this scope sees the list as it grows.
     binder = Binder(replace(scope, aliases=outputs.aliases))
-    for item in select.expressions:
+    for item in (x for each in select.expressions for x in expand_columns(each, binder)):
         with at(item):
             if fields := _unnested_struct(item.unalias(), binder):
                 outputs.fields.extend(fields)
@@ -67,7 +68,25 @@ def bind_outputs(select: exp.Expr, scope: Scope) -> Outputs:
     return outputs
 
 
-def _bind_unaliased(item: exp.Expr, binder: Binder) -> list[Binding]:
+def expand_columns(item: exp.Expr, binder: Binder) -> list[exp.Expr]:
+    """The item; or with `COLUMNS(...)` or `* LIKE`, a copy with an alias for each column."""
+    if not (binder.scope.context.statement.uses_columns or filtered_star(item.unalias())):
+        return [item]
+    from tabular.query.binder.columns_expression import expand
+
+    return expand(item, binder)
+
+
+def filtered_star(node: exp.Expr) -> exp.Expr | None:
+    """The star of `* [NOT] LIKE pattern`, and of the other operators that take a pattern."""
+    while isinstance(node, exp.Not | exp.Escape):
+        node = node.this
+    is_star = isinstance(node, _PATTERNS) and isinstance(node.this, exp.Star | exp.Column)
+    return node.this if is_star and node.this.is_star else None
+
+
+def star_columns(item: exp.Expr, binder: Binder) -> list[Binding] | None:
+    """The columns of `*`, `table.*` or `struct.*`; None for any other item."""
     if isinstance(item, exp.Star):
         if not binder.scope.fields:
             raise SchemaError("* needs a table with columns in FROM")
@@ -78,6 +97,12 @@ def _bind_unaliased(item: exp.Expr, binder: Binder) -> list[Binding]:
         return _apply_star_modifiers(
             _struct_fields(binder.term(item.this)), item.expression, binder
         )
+    return None
+
+
+def _bind_unaliased(item: exp.Expr, binder: Binder) -> list[Binding]:
+    if (fields := star_columns(item, binder)) is not None:
+        return fields
     term = binder.term(item)
     bare = item.unnest() if isinstance(item, exp.Paren) else item
     if not isinstance(bare, exp.Column):
@@ -183,6 +208,8 @@ def _print_name(node: exp.Expr) -> str:
     match node:
         case exp.Column():
             return ".".join(part.name for part in node.parts)
+        case exp.Columns():
+            return node.name
         case exp.Literal():
             return "'" + node.name.replace("'", "''") + "'" if node.is_string else node.name
         case exp.Null():

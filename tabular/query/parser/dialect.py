@@ -6,6 +6,7 @@ word.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, TypeVar
@@ -18,7 +19,7 @@ from tabular.query.binder.sql_types import TYPES
 from tabular.query.errors import QueryError
 from tabular.query.functions.intervals import UNITS
 from tabular.query.parser.base_parser import DuckDBParser
-from tabular.query.parser.nested_grammar import NestedParser
+from tabular.query.parser.relation_grammar import PIVOTS, RelationParser
 
 T = TypeVar("T")
 E = TypeVar("E", bound=exp.Expr)
@@ -30,7 +31,11 @@ _TYPE_TOKENS = DuckDBParser.TYPE_TOKENS - {
     TokenType.UNKNOWN,
 }
 _OTHER_DIALECTS_WORDS = ("/*+", "SORT BY", "DIV", "XOR", "RLIKE", "REGEXP", "UNNEST")
+_QUERY_STARTS: tuple[TokenType, ...]
 _QUERY_STARTS = (TokenType.SELECT, TokenType.FROM, TokenType.WITH, TokenType.VALUES)
+_QUERY_STARTS += (TokenType.TABLE, *PIVOTS)
+_ESCAPE = re.compile(rb"''|\\(?:x([0-9a-fA-F]{1,2})|([0-7]{1,3})|(.))", re.DOTALL)
+_ESCAPED = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", None: b"'"}
 _CLAUSE_ORDER = {TokenType.WHERE: 1, TokenType.GROUP_BY: 2, TokenType.HAVING: 3}
 _CLAUSE_ORDER |= {TokenType.WINDOW: 4, TokenType.QUALIFY: 4, TokenType.ORDER_BY: 5}
 _CLAUSE_ORDER |= {TokenType.LIMIT: 6, TokenType.OFFSET: 6, TokenType.FETCH: 6}
@@ -43,6 +48,8 @@ class Tokenizer(tokens.Tokenizer):
     HEREDOC_TAG_IS_IDENTIFIER = True
     HEREDOC_STRING_ALTERNATIVE = TokenType.PARAMETER
     HEX_STRINGS: ClassVar = [("x'", "'"), ("X'", "'")]
+    BYTE_STRINGS: ClassVar = [("e'", "'"), ("E'", "'")]
+    BYTE_STRING_ESCAPES: ClassVar = ["'", "\\"]
     SINGLE_TOKENS: ClassVar = {**tokens.Tokenizer.SINGLE_TOKENS, "$": TokenType.PARAMETER}
     VAR_SINGLE_TOKENS: ClassVar = {"$"}
     COMMANDS: ClassVar[set[TokenType]] = set()
@@ -60,6 +67,9 @@ class Tokenizer(tokens.Tokenizer):
         "@>": TokenType.AT_GT,
         "<@": TokenType.LT_AT,
         "POSITIONAL": TokenType.POSITIONAL,
+        "PIVOT_WIDER": TokenType.PIVOT,
+        "PIVOT_LONGER": TokenType.UNPIVOT,
+        "USING SAMPLE": TokenType.TABLE_SAMPLE,
     }
 
 
@@ -67,11 +77,12 @@ def _call(name: str, *arguments: exp.Expr | None) -> exp.Expr:
     return exp.Anonymous(this=name, expressions=[x for x in arguments if x is not None])
 
 
-class Parser(NestedParser):
+class Parser(RelationParser):
     FUNCTIONS: ClassVar[dict[str, Any]] = {}
     FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         "CAST": lambda self: self._cast(exp.Cast),
         "TRY_CAST": lambda self: self._cast(exp.TryCast),
+        "COLUMNS": lambda self: self._closed(self._columns()),
         "EXTRACT": lambda self: self._extract(),
         "POSITION": lambda self: self._position(),
         "SUBSTRING": lambda self: self._substring(),
@@ -85,6 +96,11 @@ class Parser(NestedParser):
         TokenType.CURRENT_DATE: lambda: _call("current_date"),
         TokenType.CURRENT_TIME: lambda: _call("current_time"),
         TokenType.CURRENT_TIMESTAMP: lambda: _call("current_timestamp"),
+    }
+    PRIMARY_PARSERS: ClassVar[dict[TokenType, Any]] = {
+        **DuckDBParser.PRIMARY_PARSERS,
+        TokenType.BYTE_STRING: lambda self, token: self._escaped_string(token),
+        TokenType.HEX_STRING: lambda self, token: self._hex_string(token),
     }
     UNARY_PARSERS: ClassVar[dict[TokenType, Any]] = {
         **DuckDBParser.UNARY_PARSERS,
@@ -138,16 +154,20 @@ class Parser(NestedParser):
         if self._match_text_seq("SHOW", "TABLES"):
             return self.expression(exp.Show(this="TABLES"), first)
         if self._match_texts(("DESCRIBE", "DESC")):
-            return self.expression(exp.Describe(this=self._query_or_table()), first)
+            return self._parse_describe()
         if self._match_text_seq("COPY"):
             return self.expression(self._copy(), first)
         return self._query()
+
+    def _parse_describe(self) -> exp.Describe:
+        first = self._prev
+        return self.expression(exp.Describe(this=self._query_or_table()), first)
 
     def _query(self) -> exp.Expr:
         if self._curr and self._curr.token_type not in (*_QUERY_STARTS, TokenType.L_PAREN):
             raise QueryError(
                 f"{self._curr.text.upper()} is not supported; a statement starts with SELECT,"
-                " FROM, WITH, VALUES, DESCRIBE, EXPLAIN, COPY or SHOW TABLES",
+                " FROM, WITH, VALUES, PIVOT, UNPIVOT, DESCRIBE, EXPLAIN, COPY or SHOW TABLES",
                 self._curr.start,
             )
         query = self._require(self._parse_select(nested=True), "a query")
@@ -254,6 +274,28 @@ class Parser(NestedParser):
         if fallback_to_identifier:
             return self._parse_id_var()
         return self._parse_atom() or self._parse_column()
+
+    def _escaped_string(self, token: Token) -> exp.Expr:
+        """`E'...'`, which has C's escapes."""
+
+        def byte(escape: re.Match[bytes]) -> bytes:
+            if escape[3] in (b"u", b"U"):
+                raise ValueError
+            if escape[1] or escape[2]:
+                return bytes([int(escape[1], 16) if escape[1] else int(escape[2], 8)])
+            return _ESCAPED.get(escape[3], escape[3])
+
+        try:
+            text = _ESCAPE.sub(byte, self.sql[token.start + 2 : token.end].encode()).decode()
+        except ValueError:
+            reason = "the escapes of this text must give bytes of UTF-8"
+            raise QueryError(reason, token.start) from None
+        return self.expression(exp.Literal.string(text), token)
+
+    def _hex_string(self, token: Token) -> exp.Expr:
+        if self.sql[token.start] == "0":
+            raise QueryError("a number cannot be hexadecimal; write x'1f' for bytes", token.start)
+        return self.expression(exp.HexString(this=token.text), token)
 
     def _anonymous_parameter(self) -> exp.Expr:
         earlier = self._tokens[: self._index]

@@ -14,7 +14,7 @@ from tabular.query.parser.dialect import Parser, Tokenizer
 
 _END = r"(?=[-\s(),+*/<>=!;%]|\Z)"
 _PIECE = re.compile(
-    rf"\s*+(?:([a-z_]\w*+(?:\s++(?:by|sets|to|key|security)\b)?+)(?:{_END}|(?=\.))"
+    rf"\s*+(?:([a-z_]\w*+(?:\s++(?:by|sets|to|key|security|sample)\b)?+)(?:{_END}|(?=\.))"
     rf"|([(),;]|\.(?=[a-z_])|[-+*/<>=!%]++(?=[\s\w(),']|\Z))"
     rf"|(\d++(?:\.\d++)?+){_END}|('[^']*+'){_END}|(\S)|\Z)",
     re.ASCII | re.IGNORECASE,

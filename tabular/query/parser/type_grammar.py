@@ -58,7 +58,7 @@ class TypeParser(DuckDBParser):
     def _type(self) -> DataType:
         kind: DataType
         name = self._type_name()
-        if name == "struct":
+        if name in ("struct", "row"):
             fields = self._parse_wrapped_csv(lambda: (self._field_name(), self._type()))
             if len(dict(fields)) < len(fields):
                 raise SchemaError("two fields of this struct have the same name")
@@ -70,6 +70,8 @@ class TypeParser(DuckDBParser):
         else:
             has_sizes = self._curr.token_type == TokenType.L_PAREN
             kind = named_type(name, self._parse_wrapped_csv(self._size) if has_sizes else ())
+        if self._match_text_seq("ARRAY") and self._curr.token_type != TokenType.L_BRACKET:
+            return types.List(kind)
         while self._match(TokenType.L_BRACKET):
             kind = self._collection_of(kind)
         return kind

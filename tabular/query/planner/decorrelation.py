@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
+from tabular.column import Schema
 from tabular.devices.stack import recursive
 from tabular.errors import SchemaError
+from tabular.formats.protocol import Table
 from tabular.plan import calls, nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
@@ -35,6 +37,7 @@ class Correlation:
         self._names = names
         self._dependent: dict[Plan, bool] = {}
         self._shared: dict[Plan, tuple[Plan, Carried]] = {}
+        self._working: dict[Table, tuple[Plan, Carried]] = {}
 
     def reads_outer(self, terms: Iterable[Term]) -> bool:
         return any(part in self._arguments for part in find(terms, OuterRef))
@@ -118,6 +121,12 @@ class Correlation:
             return self._push_union(plan)
         if isinstance(plan, nodes.Slice):
             return self._push_slice(plan)
+        if isinstance(plan, nodes.RecursiveUnion):
+            return self._push_recursion(plan)
+        if isinstance(plan, nodes.WorkingTable):
+            return self._rename(*self._working[plan.table], plan.schema)
+        if isinstance(plan, nodes.Sample):
+            raise SchemaError("a sample of rows that depend on an outer query is not supported")
         assert isinstance(plan, nodes.Unary)
         if isinstance(plan, nodes.Shared):
             if plan not in self._shared:
@@ -136,6 +145,12 @@ class Correlation:
                 plan = replace(plan, terms={**plan.terms, **columns})
             case nodes.Distinct():
                 plan = replace(plan, keys=(*columns, *plan.keys))
+            case nodes.Pivot():
+                spread = replace(plan, keys=(*columns, *plan.keys))
+                if plan.keys:
+                    return spread, carried
+                domain, every = self._fresh_domain()
+                return JoinSpec(spread, _same_values(every, carried)).join(domain, "left"), every
             case nodes.Windows():
                 windows = {
                     name: replace(each, partition_by=(*columns.values(), *each.partition_by))
@@ -173,14 +188,30 @@ class Correlation:
         return nodes.Project(kept, kept.refs(below.schema)), carried
 
     def _push_union(self, plan: nodes.Union) -> tuple[Plan, Carried]:
-        common = {x: Ref(x.type, self._names.fresh("$domain")) for x in self._arguments}
-        parts = [
+        common = self._common_columns()
+        return nodes.Union(self._push_inputs(plan, common)), common
+
+    def _push_recursion(self, plan: nodes.RecursiveUnion) -> tuple[Plan, Carried]:
+        """The working table carries the domain from one step to the next."""
+        from tabular.query.planner.recursive_cte import WorkingRows
+
+        common = self._common_columns()
+        schema = Schema({**plan.schema, **{x.name: x.type for x in common.values()}})
+        table = WorkingRows(getattr(plan.table, "name", ""), schema)
+        self._working[plan.table] = nodes.WorkingTable(table), common
+        self._dependent |= dict.fromkeys(plan.varying_nodes(), True)
+        return plan.replace(table=table).with_inputs(*self._push_inputs(plan, common)), common
+
+    def _common_columns(self) -> Carried:
+        return {x: Ref(x.type, self._names.fresh("$domain")) for x in self._arguments}
+
+    def _push_inputs(self, plan: Plan, common: Carried) -> tuple[Plan, ...]:
+        return tuple(
             nodes.Project(
                 part, part.refs(plan.schema) | {common[x].name: carried[x] for x in common}
             )
-            for part, carried in map(self._push, plan.parts)
-        ]
-        return nodes.Union(tuple(parts)), common
+            for part, carried in map(self._push, plan.inputs)
+        )
 
     def _push_join(self, plan: nodes.Binary) -> tuple[Plan, Carried]:
         kind = plan.kind if isinstance(plan, nodes.Join) else "asof"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from sqlglot import exp
 
@@ -14,7 +16,8 @@ from tabular.errors import SchemaError, suggestion
 from tabular.plan import calls, node_builder, nodes
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
-from tabular.plan.terms import Ref, Term, columns_of, contains, find, rewrite
+from tabular.plan.terms import Ref, Term, contains, find, rewrite
+from tabular.plan.window_terms import window
 from tabular.query.binder.expressions import Binder, forbid
 from tabular.query.binder.placeholders import Subquery
 from tabular.query.binder.scope import (
@@ -27,13 +30,13 @@ from tabular.query.binder.scope import (
     distinct_names,
 )
 from tabular.query.errors import QueryError, at, unsupported
-from tabular.query.functions.arguments import ONE_ROW
+from tabular.query.functions.arguments import ONE_ROW, constant_of
 from tabular.query.functions.conditional import compare
 from tabular.query.parser.allowlist import CLAUSES_AROUND
 from tabular.query.planner.decorrelation import Correlation
-from tabular.query.planner.join_conditions import JoinSpec, reads_only
+from tabular.query.planner.join_conditions import JoinKey, JoinSpec, reads_only
 from tabular.query.planner.placeholder_lowering import lower_placeholders, where
-from tabular.query.planner.table_refs import plan_table
+from tabular.query.planner.table_refs import SERIES, plan_table
 
 _ORDERINGS = ("<", "<=", ">", ">=")
 _KINDS: dict[str, nodes.JoinKind] = {"left": "left", "full": "full", "semi": "semi", "anti": "anti"}
@@ -70,33 +73,99 @@ def _plan_chain(first: exp.Expr, joins: Sequence[exp.Expr], context: OuterContex
     relation = _plan_item(first, context)
     for join in joins:
         with at(join):
-            relation = _plan_join(relation, join, context)
+            relation = _plan_pivots(_plan_join(relation, join, context), join, context)
     return relation
 
 
 @recursive
 def _plan_item(node: exp.Expr, context: OuterContext) -> Relation:
     if joins := node.args.get("joins"):
-        node.set("joins", None)
-        try:
+        with _without(node, "joins"):
             return _plan_list(node, joins, context)
-        finally:
-            node.set("joins", joins)
+    if node.args.get("pivots") or node.args.get("sample"):
+        with _without(node, "pivots", "sample"):
+            relation = _plan_item(node, context)
+        relation = _plan_pivots(relation, node, context)
+        return relation._replace(plan=plan_sample(relation.plan, node, context))
     if (isinstance(node, exp.Subquery) and _is_parenthesised_join(node)) or (
-        isinstance(node, exp.Lateral) and isinstance(node.this, exp.Subquery)
+        isinstance(node, exp.Lateral | exp.Table)
+        and isinstance(node.this, exp.Subquery | exp.Values)
     ):
         relation = _plan_item(node.this, context)
     else:
         with at(node):
             relation = plan_table(node, context)
-    return apply_alias(relation, node.args["alias"]) if node.args.get("alias") else relation
+    if not (alias := node.args.get("alias")):
+        return relation
+    plan, fields = apply_alias(relation, alias)
+    if isinstance(node.this, exp.Anonymous) and node.this.name.lower() in SERIES:
+        fields = [fields[0]._replace(is_table=not alias.args.get("columns")), *fields[1:]]
+    return Relation(plan, fields)
+
+
+@contextmanager
+def _without(node: exp.Expr, *clauses: str) -> Iterator[None]:
+    taken = {name: node.args.pop(name) for name in clauses if name in node.args}
+    try:
+        yield
+    finally:
+        node.args.update(taken)
+
+
+def _plan_pivots(relation: Relation, node: exp.Expr, context: OuterContext) -> Relation:
+    for pivot in node.args.get("pivots") or ():
+        from tabular.query.planner.pivot import plan_pivot
+
+        relation = plan_pivot(relation, pivot, context)
+        relation = (
+            apply_alias(relation, pivot.args["alias"]) if pivot.args.get("alias") else relation
+        )
+    return relation
+
+
+def plan_sample(plan: Plan, node: exp.Expr, context: OuterContext) -> Plan:
+    """The rows that the TABLESAMPLE of a table, or the USING SAMPLE of a SELECT, leaves."""
+    if not (sample := node.args.get("sample")):
+        return plan
+
+    def number(name: str, kind: type[Any]) -> Any:
+        given = sample.args.get(name)
+        if given and (value := constant_of(binder.term(given), kind, f"a sample's {name}")) >= 0:
+            return value
+        if given:
+            raise SchemaError(f"a sample's {name} cannot be negative")
+        return None
+
+    with at(sample):
+        binder = Binder(Scope(context))
+        count, percent, seed = number("size", int), number("percent", float), number("seed", int)
+        method = sample.text("method") or ("RESERVOIR" if percent is None else "SYSTEM")
+        if method not in ("RESERVOIR", "BERNOULLI", "SYSTEM"):
+            raise SchemaError(f"no sampling method {method}; use reservoir, bernoulli or system")
+        if percent is None and method != "RESERVOIR":
+            raise SchemaError(f"{method} sampling takes a percentage, not a number of rows")
+        if percent is not None and not percent <= 100:
+            raise SchemaError("a percentage is from 0 to 100")
+    share = None if percent is None else percent / 100
+    return nodes.Sample(
+        plan,
+        count,
+        share,
+        False,
+        False,
+        seed,
+        "reservoir" if method == "RESERVOIR" else "bernoulli",
+    )
 
 
 def _is_parenthesised_join(node: exp.Subquery) -> bool:
     inner = node.this
     if any(map(node.args.get, CLAUSES_AROUND)):
         return False
-    return isinstance(inner, exp.Subquery | exp.Table) or bool(inner.args.get("alias"))
+    is_item = isinstance(inner, exp.Values) and any(
+        map(inner.args.get, ("joins", "pivots", "sample"))
+    )
+    return is_item or isinstance(inner, exp.Subquery | exp.Table) or bool(inner.args.get("alias"))
 
 
 def apply_alias(relation: Relation, alias: exp.Expr) -> Relation:
@@ -115,6 +184,8 @@ def apply_alias(relation: Relation, alias: exp.Expr) -> Relation:
 
 def _plan_join(left: Relation, join: exp.Expr, context: OuterContext) -> Relation:
     method, kind = join.text("method").upper(), _kind(join)
+    if method == "POSITIONAL":
+        return _plan_positional_join(left, join, context)
     boundary, beside = Scope(context, left.fields).inside()
     right = _plan_item(join.this, beside)
     fields, conditions = [*left.fields, *right.fields], []
@@ -133,14 +204,33 @@ def _plan_join(left: Relation, join: exp.Expr, context: OuterContext) -> Relatio
             left = _drop_unlike_units(left, right, pairs)
     elif join.text("kind").upper() != "CROSS":
         raise SchemaError("this join needs ON or USING")
-    if method == "ASOF":
-        return Relation(_plan_asof_join(left.plan, right.plan, kind, conditions, boundary), fields)
-    plan = _build_join(left.plan, right.plan, kind, conditions, boundary)
+    build = _plan_asof_join if method == "ASOF" else _build_join
+    plan = build(left.plan, right.plan, kind, conditions, boundary)
     return Relation(plan, left.fields if kind in ("semi", "anti") else fields)
+
+
+def _plan_positional_join(left: Relation, join: exp.Expr, context: OuterContext) -> Relation:
+    """Rows side by side, with nulls after the shorter table."""
+    if join.args.get("on") or join.args.get("using"):
+        raise SchemaError("a POSITIONAL JOIN has no condition")
+    right, names = _plan_item(join.this, context), context.statement.names
+    (a, row_a), (b, row_b) = (_number_rows(side.plan, names) for side in (left, right))
+    plan = JoinSpec(b, [JoinKey(row_a, row_b)]).join(a, "full")
+    return Relation(plan, [*left.fields, *right.fields])
+
+
+def _number_rows(plan: Plan, names: NameGenerator) -> tuple[Plan, Ref]:
+    """The plan with its rows' numbers, which are the same for all that read it."""
+    numbered = nodes.Shared(
+        nodes.Windows(plan, {(name := names.fresh("$row")): window("row_number")})
+    )
+    return numbered, numbered.ref(name)
 
 
 def _kind(join: exp.Expr) -> str:
     method, side, kind = (join.text(part).lower() for part in ("method", "side", "kind"))
+    if method == "positional" and not (side or kind):
+        return "full"
     if method in ("", "natural", "asof"):
         if side and kind in ("", "outer"):
             return side
@@ -217,6 +307,10 @@ def _build_join(
         raise SchemaError(f"the right side of a {kind.upper()} JOIN cannot read the left side")
     if kind == "right":
         left, right, kind = right, left, "left"
+    if kind != "inner" and any(
+        all(_sides_read(x, left, right)) for x in find(conditions, Subquery)
+    ):
+        return _join_by_pairs(left, right, kind, conditions, boundary)
     if kind != "inner":
         left, right, conditions = _plan_on_subqueries(left, right, conditions, boundary)
     if boundary.captured and kind == "inner" and (plan := _inline_lateral(right, left, boundary)):
@@ -231,6 +325,35 @@ def _build_join(
     plan = match._replace(conditions=()).join(left, "inner")
     rest = [*match.conditions, *(part for part in conditions if part not in plain)]
     return where(plan, calls.all_of(rest), names) if rest else plan
+
+
+def _sides_read(term: Term, *sides: Plan) -> list[bool]:
+    return [any(name in side.schema for name in term.columns) for side in sides]
+
+
+def _join_by_pairs(
+    left: Plan, right: Plan, kind: str, conditions: list[Term], boundary: SubqueryBoundary
+) -> Plan:
+    """Any join as an inner one, whose pairs are then matched with the rows by their numbers."""
+    names = boundary.scope.names
+    left, left_row = _number_rows(left, names)
+    right, right_row = _number_rows(right, names) if kind == "full" else (right, None)
+    inner = _build_join(left, right, "inner", conditions, boundary)
+    pairs = nodes.Project(inner, {(key := names.fresh("$row")): left_row, **right.refs()})
+    match = JoinSpec(pairs, [JoinKey(left_row, pairs.ref(key))])
+    if right_row is None:
+        return match.join(left, _KINDS[kind])
+    return _add_unmatched(match.join(left, "left"), left, right, right_row, "full", names)
+
+
+def _add_unmatched(
+    joined: Plan, left: Plan, right: Plan, right_row: Ref, kind: str, names: NameGenerator
+) -> Plan:
+    """A right or a full join, from the left join of the same sides."""
+    rows = nodes.Project(joined, left.refs() | {(key := names.fresh("$row")): right_row})
+    if kind == "full":
+        return JoinSpec(right, [JoinKey(rows.ref(key), right_row)]).join(rows, "full")
+    return JoinSpec(rows, [JoinKey(right_row, rows.ref(key))]).join(right, "left")
 
 
 def _inline_lateral(right: Plan, left: Plan, boundary: SubqueryBoundary) -> Plan | None:
@@ -253,10 +376,9 @@ def _plan_on_subqueries(
     """The sides of an outer join, each with columns for the subqueries of ON that read it."""
     sides = [left, right]
     while found := find(conditions, Subquery):
-        read = [{name for name in columns_of(found[:1]) if name in side.schema} for side in sides]
-        if all(read):
-            raise SchemaError("in an outer join, a subquery that reads both sides is not supported")
-        k = int(bool(read[1]))
+        if all(read := _sides_read(found[0], *sides)):
+            raise SchemaError("in an ASOF JOIN, a subquery that reads both sides is not supported")
+        k = int(read[1])
         sides[k], values = lower_placeholders(sides[k], found[:1], boundary.scope.names)
         columns: dict[Term, Term] = {found[0]: values[0]}
         conditions = [rewrite(condition, columns.get) for condition in conditions]
@@ -266,8 +388,12 @@ def _plan_on_subqueries(
 def _plan_asof_join(
     left: Plan, right: Plan, kind: str, conditions: list[Term], boundary: SubqueryBoundary
 ) -> Plan:
-    if kind not in ("inner", "left") or boundary.captured:
-        raise SchemaError("an ASOF JOIN must be an inner or a left one, and not lateral")
+    if boundary.captured:
+        raise SchemaError("an ASOF JOIN cannot be lateral")
+    if kind in ("right", "full"):
+        right, row = _number_rows(right, boundary.scope.names)
+        joined: Plan = _plan_asof_join(left, right, "left", conditions, boundary)
+        return _add_unmatched(joined, left, right, row, kind, boundary.scope.names)
     left, right, conditions = _plan_on_subqueries(left, right, conditions, boundary)
     match = JoinSpec(right).narrow(left, conditions)
     parts = calls.compared(match.conditions[0]) if len(match.conditions) == 1 else None
@@ -283,11 +409,13 @@ def _plan_asof_join(
     marked = nodes.Project(right, {**right.refs(), found.name: constant(True)})
     joined = nodes.AsofJoin(
         left,
-        marked if kind == "inner" else right,
+        right if kind == "left" else marked,
         tuple(key.left for key in match.keys),
         tuple(key.right for key in match.keys),
         *node_builder.asof_keys(left_on, right_on),
         strategy="backward" if test[0] == ">" else "forward",
         allow_equal=test.endswith("="),
     )
-    return nodes.Filter(joined, found) if kind == "inner" else joined
+    if kind == "left":
+        return joined
+    return nodes.Filter(joined, calls.is_null(found) if kind == "anti" else found)

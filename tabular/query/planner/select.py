@@ -8,18 +8,18 @@ from itertools import islice
 
 from sqlglot import exp
 
-from tabular.plan import nodes
+from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, Window, contains, find, walk
 from tabular.query.binder.expressions import Binder, forbid, position
 from tabular.query.binder.placeholders import Unnest
 from tabular.query.binder.scope import Binding, NameGenerator, OuterContext, Relation, Scope
-from tabular.query.binder.select_list import Outputs, bind_outputs
+from tabular.query.binder.select_list import Outputs, bind_outputs, expand_columns
 from tabular.query.errors import QueryError
 from tabular.query.functions.nested import is_json
-from tabular.query.planner.from_clause import plan_from
+from tabular.query.planner.from_clause import plan_from, plan_sample
 from tabular.query.planner.grouping_sets import KeySet, Ungrouped, key_sets, plan_group_by
-from tabular.query.planner.order_limit import plan_limit, result_or_term, sort_keys
+from tabular.query.planner.order_limit import key_terms, plan_limit, sort_keys
 from tabular.query.planner.placeholder_lowering import lower_placeholders, lower_windows, where
 
 
@@ -49,6 +49,7 @@ class _Clauses:
 def plan_select(select: exp.Select, context: OuterContext) -> Relation:
     names = context.statement.names
     plan, fields = plan_from(select, context)
+    plan = plan_sample(plan, select, context)
     scope = Scope(context, fields, windows=_named_windows(select))
     outputs = bind_outputs(select, scope)
     scope = replace(scope, aliases=outputs.aliases)
@@ -90,7 +91,9 @@ def _named_windows(select: exp.Select) -> list[exp.Window]:
 def _condition(select: exp.Select, clause: str, binder: Binder) -> list[Term]:
     if not (node := select.args.get(clause)):
         return []
-    terms = [binder.condition(node.this)]
+    parts = expand_columns(node.this, binder) if clause == "where" else [node.this]
+    terms = [binder.condition(part.unalias() if part is not node.this else part) for part in parts]
+    terms = [calls.all_of(terms)] if len(terms) > 1 else terms
     refused = {"where": (), "having": (Window, Unnest), "qualify": (Unnest,)}[clause]
     forbid(terms, node, clause.upper(), *refused)
     return terms
@@ -99,7 +102,8 @@ def _condition(select: exp.Select, clause: str, binder: Binder) -> list[Term]:
 def _key_sets(select: exp.Select, outputs: Outputs, binder: Binder) -> list[KeySet] | None:
     if not (group := select.args.get("group")):
         return None
-    if group.args.get("all") and not group.expressions:
+    is_all = group.args.get("all") and not group.expressions
+    if is_all or group.expressions == [exp.Star()]:
         terms = (each.term for each in outputs.fields)
         sets = [tuple(x for x in terms if contains(x, Ref) and not contains(x, (Reduce, Window)))]
         if not sets[0]:
@@ -131,7 +135,9 @@ def _bind_clauses(
     binder = Binder(scope)
     order = sort_keys(select, outputs, binder)
     on = select.args.get("distinct") and select.args["distinct"].args.get("on")
-    distinct_on = [result_or_term(node, outputs, binder) for node in on.expressions] if on else []
+    distinct_on = [
+        term for node in (on.expressions if on else ()) for term in key_terms(node, outputs, binder)
+    ]
     having, qualify = (_condition(select, clause, binder) for clause in ("having", "qualify"))
     return _Clauses(terms, having, qualify, [key.term for key in order], distinct_on), order
 

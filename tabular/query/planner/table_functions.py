@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tabular import dtypes
-from tabular.cluster import ClusterChoice
 from tabular.column import Batch, FixedColumn, Schema
 from tabular.errors import SchemaError
 from tabular.formats.protocol import Morsel, Request, Table
 from tabular.memory.workspace import Workspace
 from tabular.plan.nodes import Plan
+from tabular.query.binder.scope import Statement
 from tabular.query.binder.sql_types import TYPES
 
 #: The format that each table function reads; None is whichever the file is.
@@ -42,9 +42,7 @@ _COMMON_SETTINGS: dict[str, tuple[type, str]] = {
 _MORSEL_ROWS = 1 << 17
 
 
-def open_file(
-    reader: str, source: Any, settings: Mapping[str, Any], cluster: ClusterChoice
-) -> Plan:
+def open_file(reader: str, source: Any, settings: Mapping[str, Any], statement: Statement) -> Plan:
     from tabular.frame import read_scan
 
     paths = source if isinstance(source, list) else [source]
@@ -58,7 +56,9 @@ def open_file(
     if spare := settings.keys() & {"source", "limits"}:
         raise SchemaError(f"{spare.pop()} cannot be set from SQL")
     settings.setdefault("format", format)
-    return read_scan.scan(source, cluster=cluster, **settings)._plan
+    return read_scan.scan(
+        source, cluster=statement.cluster, limits=statement.limits, **settings
+    )._plan
 
 
 def our_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

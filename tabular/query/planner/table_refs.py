@@ -12,9 +12,10 @@ from tabular.errors import SchemaError, suggestion
 from tabular.frame.base import FrameBase
 from tabular.plan import nodes
 from tabular.plan.nodes import Plan
+from tabular.plan.terms import Term
 from tabular.plan.window_terms import window
 from tabular.query.binder.expressions import QUERIES, Binder, forbid
-from tabular.query.binder.scalar_calls import bind_arguments, unnest
+from tabular.query.binder.scalar_calls import bind_arguments, build_scalar, unnest
 from tabular.query.binder.scope import (
     Binding,
     OuterContext,
@@ -25,12 +26,14 @@ from tabular.query.binder.scope import (
     spelt_like,
 )
 from tabular.query.errors import QueryError, unsupported
-from tabular.query.functions.arguments import ONE_ROW, constant_of, evaluated
+from tabular.query.functions.arguments import ONE_ROW, constant_of, evaluated, is_constant
 from tabular.query.functions.time import is_time_series, time_series
 from tabular.query.planner.placeholder_lowering import lower_placeholders
 from tabular.query.planner.table_functions import READERS, RangeTable, open_file
 
-TABLE_FUNCTIONS = (*READERS, "range", "generate_series", "unnest")
+#: The table functions of one column.
+SERIES = ("range", "generate_series", "unnest", "repeat")
+TABLE_FUNCTIONS = (*READERS, *SERIES)
 
 
 def plan_table(node: exp.Expr, context: OuterContext) -> Relation:
@@ -60,9 +63,12 @@ def _plan_named_table(node: exp.Table, context: OuterContext) -> Relation:
     statement, name = context.statement, ".".join(part.name for part in node.parts)
     if ctes := spelt_like(name, context.ctes):
         if (cte := context.ctes[ctes[-1]]) is None:
-            raise unsupported("RECURSIVE use of a CTE", node)
+            raise SchemaError(f"{name!r} can read itself only on the right of its last UNION")
         return statement.names.renamed(cte)
     found = spelt_like(name, statement.tables)
+    if not found and node.text("db").lower() == "main" and not node.args.get("catalog"):
+        found = spelt_like(node.name, statement.tables)
+        name = node.name if found else name
     if len(found) > 1:
         raise SchemaError(f"the table name {name!r} is ambiguous; write {' or '.join(found)}")
     is_text = statement.text[node.this.meta.get("start", 0)] == "'"
@@ -80,7 +86,7 @@ def _plan_named_table(node: exp.Table, context: OuterContext) -> Relation:
 
 def _open_once(reader: str, source: Any, settings: dict[str, Any], statement: Statement) -> Plan:
     if (key := (reader, repr(source), repr(settings))) not in statement.opened:
-        statement.opened[key] = open_file(reader, source, settings, statement.cluster)
+        statement.opened[key] = open_file(reader, source, settings, statement)
     return statement.opened[key]
 
 
@@ -115,13 +121,27 @@ def _plan_table_function(call: exp.Anonymous, context: OuterContext) -> Relation
     forbid(arguments, call, name)
     if named:
         raise SchemaError(f"{name} takes no named arguments")
+    if name == "repeat":
+        return _repeat(arguments, statement)
     if name != "unnest" and is_time_series(arguments):
         arguments = [time_series(name, *arguments)]
+    elif name != "unnest" and not all(
+        is_constant(x) and evaluated(x).value is not None for x in arguments
+    ):
+        arguments = [build_scalar(name, *arguments)]
     elif name != "unnest":
         bounds = [constant_of(term, int, f"an argument of {name}") for term in arguments]
         return _whole(nodes.Scan(RangeTable(name, bounds)), name, statement)
     plan, (items,) = lower_placeholders(ONE_ROW, [unnest(arguments)], statement.names)
     return Relation(plan, [Binding(name, items, name)])
+
+
+def _repeat(arguments: Sequence[Term], statement: Statement) -> Relation:
+    if len(arguments) != 2 or (count := constant_of(arguments[1], int, "the count")) < 0:
+        raise SchemaError("write repeat(value, count), with a count from 0 up")
+    rows, name = nodes.Scan(RangeTable("range", [count])), statement.names.fresh("repeat")
+    plan = nodes.Project(rows, {name: evaluated(arguments[0], "the value to repeat")})
+    return Relation(plan, [Binding("repeat", plan.ref(name), "repeat")])
 
 
 def _read(name: str, arguments: Sequence[exp.Expr], binder: Binder, statement: Statement) -> Plan:
@@ -147,7 +167,9 @@ def constant_value(node: exp.Expr, binder: Binder) -> Any:
     """A setting. A bare word stands for itself, and a list may mix types."""
     if isinstance(node, exp.Column) and not node.table:
         return node.name
-    if isinstance(node, exp.Array):
+    if isinstance(node, exp.Paren):
+        return constant_value(node.this, binder)
+    if isinstance(node, exp.Array | exp.Tuple):
         return [constant_value(item, binder) for item in node.expressions]
     if isinstance(node, exp.Struct) and all(
         isinstance(x, exp.PropertyEQ) for x in node.expressions
