@@ -67,6 +67,14 @@ class _Conversion:
 @click.option(
     "--shards", type=click.IntRange(1, 99_999), metavar="N", help="Write N files of equal length."
 )
+@click.option(
+    "--partition-by",
+    multiple=True,
+    callback=parse_columns,
+    metavar="A,B",
+    help="Write DST as a folder, with a key=value folder for each value of these columns.",
+)
+@click.option("--overwrite", is_flag=True, default=None, help="Replace the partitions in DST.")
 @click.option("--lossy", is_flag=True, help="Write even if the format would change values.")
 @click.option("--skip-bad", is_flag=True, help="Leave out bad records.")
 @click.option("--rejects", metavar="FILE", help="Leave out bad records, and list them in FILE.")
@@ -96,6 +104,7 @@ def command(
     columns: tuple[str, ...] | None,
     verify: bool,
     shards: int | None,
+    partition_by: tuple[str, ...] | None,
     lossy: bool,
     skip_bad: bool,
     rejects: str | None,
@@ -114,9 +123,17 @@ def command(
     if rejects and os.path.realpath(rejects) == os.path.realpath(target):
         raise click.UsageError("--rejects names the output itself")
     storage = {"storage_options": reader.storage_options}
+    kind = Output
+    if partition_by and cluster:
+        raise click.UsageError("a cluster cannot write partitions")
+    if partition_by:
+        from tabular.formats.commit.partitioned_output import PartitionedOutput
+
+        kind = PartitionedOutput
+        settings |= {"partition_by": partition_by, "shards": shards}
     try:
         destination = standard_output() if target == "-" else target
-        output = Output(destination, to, out_key, lossy, {"sep": separator, **storage, **settings})
+        output = kind(destination, to, out_key, lossy, {"sep": separator, **storage, **settings})
     except SchemaError as error:
         raise click.UsageError(str(error).replace("format=", "--to")) from None
     options = reader.options(on_error="skip" if skip_bad or rejects else "raise")
@@ -134,7 +151,7 @@ def command(
     listing = None if rejects is None else _rejects_output(rejects, opened, storage)
     job = _Conversion(opened, options, output, columns, shards, verify, memory_limit)
     tensors = None
-    if output.format.save_tensors and all(map(_may_hold_tensors, opened)):
+    if output.format.save_tensors and not partition_by and all(map(_may_hold_tensors, opened)):
         # Tensors are carried by this process, so it needs the files itself.
         here = opened if opened[0].file.is_readable_here else reader.open_files(inputs, options)
         tensors = _tensors_to_carry(replace(job, opened=here))
@@ -214,8 +231,16 @@ def _write_here(job: _Conversion, dataset: Dataset, schema: Schema, attrs: dict[
             work.advance(len(batch))
             return batch
 
+        rows = (partial(run, morsel) for morsel in morsels())
+        if type(job.output) is not Output:
+            from tabular.engine.partitioned_write import write_partitions
+
+            output: Any = job.output
+            return write_partitions(
+                rows, schema, output, dataset.files, job.memory_limit, job.verify
+            )
         return write_output(
-            (partial(run, morsel) for morsel in morsels()),
+            rows,
             schema,
             job.output,
             shards=job.shards,

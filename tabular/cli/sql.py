@@ -27,6 +27,12 @@ _TERMINAL_ROWS = 40
 @click.option("--max-rows", type=click.IntRange(1), metavar="N", help="The most rows in a table.")
 @click.option("--lossy", is_flag=True, help="Write even if the format would change values.")
 @click.option("--device", metavar="NAME", help="Where to compute, such as cuda or cuda:1.")
+@click.option(
+    "--max-recursion",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The most steps of a recursive CTE.",
+)
 @memory_limit_option
 @cluster_option
 @debug_option
@@ -39,6 +45,7 @@ def command(
     max_rows: int | None,
     lossy: bool,
     device: str | None,
+    max_recursion: int | None,
     memory_limit: int | None,
     cluster: str | None,
 ) -> None:
@@ -48,14 +55,16 @@ def command(
     tabular sql "select carrier, avg(delay) from 'flights.csv' group by carrier"
     """
     import_for_good("tabular.query.api", "tabular.formats.read")
+    from tabular.formats.limits import Limits
     from tabular.query.api import sql
 
+    limits = Limits(recursion_steps=max_recursion) if max_recursion else None
     to_file = output not in (None, "-")
     if to_file and layout == "table":
         raise click.UsageError("--format table is for printing; a file takes csv or jsonl")
     with client_for(cluster) as client:
         try:
-            result = sql(query, cluster=client)
+            result = sql(query, cluster=client, limits=limits)
         except SchemaError as error:
             if isinstance(error, FormatError) or context.meta.get("debug"):
                 raise

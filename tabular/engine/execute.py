@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeAlias
 
 from tabular.column import Batch
@@ -76,11 +77,18 @@ def write(
     from tabular.formats.commit.write_rows import write_morsels
 
     sources = [file for dataset in datasets_of(plan) for file in dataset.files]
+    sink = partial(write_morsels, target=target, sources=sources, **options)
+    if options.get("partition_by") is not None:
+        from tabular.engine.partitioned_write import write_partitions
+        from tabular.formats.commit.partitioned_output import PartitionedOutput
+
+        format, key, lossy = (options.pop(name, None) for name in ("format", "key", "lossy"))
+        output = PartitionedOutput(target, format, key, bool(lossy), options)
+        sink = partial(write_partitions, output=output, sources=sources, memory_limit=memory_limit)
     with Progress(RUNNING):
         executor, on_host = _prepare(plan, device, memory_limit, optimise=True)
         with closing(executor):
-            morsels = executor.stream(on_host)
-            rows = write_morsels(morsels, plan.schema, target, sources=sources, **options)
+            rows = sink(executor.stream(on_host), plan.schema)
     warn_of_rejects(plan)
     return rows
 

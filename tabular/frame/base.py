@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 from typing import IO, TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -65,6 +65,7 @@ class FrameBase(Suggesting):
         key: str | None = None,
         lossy: bool = False,
         shards: int | None = None,
+        partition_by: str | Sequence[str] | None = None,
         device: str | Device[Any] | None = None,
         memory_limit: int | str | None = None,
         cluster: ClusterChoice = None,
@@ -76,12 +77,16 @@ class FrameBase(Suggesting):
         refused unless `lossy`. `settings` are the format's own, such as `sep` or `excel` for CSV.
         `storage_options` are fsspec's, for a URL. `shards` writes so many files of equal length.
 
+        With `partition_by`, the target is a folder that gets `key=value/data_0.parquet` for each
+        value of those columns. Earlier partitions in it are an error, unless `overwrite=True`.
+
         `device`, `memory_limit` and `cluster` are as in `collect`. On a cluster the workers write
         the files, so they must all see the target's folder.
         """
         from tabular.frame.dispatch import write
 
         options = {"format": format, "key": key, "lossy": lossy, "shards": shards}
+        settings |= {} if partition_by is None else {"partition_by": partition_by}
         cluster = self._cluster if cluster is None else cluster
         write(self._plan, target, device, memory_limit, cluster, options | settings)
 

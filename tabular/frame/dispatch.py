@@ -55,6 +55,8 @@ def write(
     """Write the rows, and give their number."""
     if (cluster := chosen_cluster(plan, cluster)) is None:
         return execute.write(plan, target, device, memory_limit, **options)
+    if options.get("partition_by") is not None:
+        raise SchemaError("a cluster cannot write partitions; write shards, or leave out cluster=")
     from tabular.cluster.cluster_execute import write as write_there
     from tabular.formats.commit.output import Output
 

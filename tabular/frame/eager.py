@@ -17,6 +17,7 @@ from tabular.devices.pool import parallel_map
 from tabular.dtypes import DataType, bool_, int64
 from tabular.engine.device.residency import batch_device, column_device, common_device
 from tabular.errors import SchemaError
+from tabular.formats.limits import Limits
 from tabular.frame.construction import as_column, build_batch
 from tabular.frame.export import FrameExports
 from tabular.frame.lazy import LazyFrame
@@ -439,6 +440,7 @@ class Frame(Verbs, FrameExports):
         values: Columns | None = None,
         aggregate_function: str | Expr | None = None,
         sort_columns: bool = False,
+        limits: Limits | None = None,
     ) -> Frame:
         """A column for each distinct value of `on`, and a row for each distinct `index`.
 
@@ -453,7 +455,7 @@ class Frame(Verbs, FrameExports):
         """
         from tabular.frame.pivot import pivot
 
-        wide = pivot(self.to(CPU), on, index, values, aggregate_function, sort_columns)
+        wide = pivot(self.to(CPU), on, index, values, aggregate_function, sort_columns, limits)
         return wide.to(self.device)
 
     def __repr__(self) -> str:

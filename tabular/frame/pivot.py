@@ -30,6 +30,7 @@ def pivot(
     values: Columns | None,
     function: str | Expr | None,
     sort_columns: bool,
+    limits: Limits | None,
 ) -> Frame:
     if index is None and values is None:
         raise SchemaError("pivot needs index=, values= or both")
@@ -46,7 +47,7 @@ def pivot(
     batch = frame._batch
     rows, first_rows = number_groups([numeric_key(batch[key]) for key in keys], len(batch))
     columns, first_of_column = number_groups([numeric_key(batch[on])], len(batch))
-    Limits().check("columns", columns.size * len(spread), "the pivot")
+    (limits or Limits()).check("columns", columns.size * len(spread), "the pivot")
     check_fits_memory(16 * rows.size * columns.size * len(spread), "the pivot")
     sources = np.full((columns.size, rows.size), -1)
     sources[columns.ids, rows.ids] = np.arange(len(batch))
