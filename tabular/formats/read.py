@@ -25,6 +25,7 @@ from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.open_inputs import (
     Opened,
     join_small_files,
+    lists_files,
     open_if_room,
     open_inputs,
     wanted_inputs,
@@ -55,8 +56,8 @@ def open_dataset(
         format, key=key, schema=schema, on_error=on_error, limits=limits, **settings
     )
     asked = None if format is None else registry.get_format(format)
-    opened = open_shards(find_inputs(source, storage_options), asked, options.rejects, worker_map)
-    return dataset_of(opened, options, worker_map)
+    inputs = find_inputs(source, storage_options, format)
+    return dataset_of(open_shards(inputs, asked, options.rejects, worker_map), options, worker_map)
 
 
 def open_shards(
@@ -66,6 +67,8 @@ def open_shards(
     worker_map: WorkerMap | None = None,
 ) -> list[Opened]:
     """The files of a dataset. Those that cannot all be unpacked at once are only recognised."""
+    if lists_files(format):
+        return open_inputs(inputs, format, rejects)
     most = thresholds.most_kept_copy_bytes
     if worker_map is None and (opened := open_if_room(inputs, format, rejects, most)):
         return opened
@@ -77,7 +80,7 @@ def open_shards(
 def dataset_of(
     opened: Sequence[Opened], options: ReadOptions, worker_map: WorkerMap | None = None
 ) -> Dataset:
-    if worker_map is None and opened[0].file.is_readable_here:
+    if (worker_map is None or lists_files(opened[0].format)) and opened[0].file.is_readable_here:
         return Dataset(join_small_files(opened, options), options)
     from tabular.formats.scan.workers.worker_dataset import WorkerDataset
 
@@ -93,7 +96,7 @@ def preview_source(
 ) -> tuple[Batch, bool]:
     """The first rows and whether their types are provisional, from as little input as will do."""
     asked = None if format is None else registry.get_format(format)
-    inputs = wanted_inputs(find_inputs(source, storage_options), asked)
+    inputs = wanted_inputs(find_inputs(source, storage_options, format), asked)
     with suppress(FormatError, SchemaError):  # the rest of the input may set these right
         start = open_inputs(inputs[:1], asked, Rejects(), at_least=thresholds.preview_bytes)
         is_whole = start[0].input.is_complete
@@ -116,6 +119,7 @@ def read_options(
     schema: Mapping[str, Any] | None = None,
     on_error: str = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     **settings: Any,
 ) -> ReadOptions:
     """A caller's arguments, checked."""
@@ -125,8 +129,11 @@ def read_options(
         raise SchemaError("schema= maps column names to types, as in {'zip': 'string'}")
     if not isinstance(limits, Limits | None):
         raise SchemaError("limits= takes a tb.Limits(...)")
+    if not isinstance(source_column, str | None) or source_column == "":
+        raise SchemaError(f"source_column= names a column, such as 'path', not {source_column!r}")
     kinds = {name: types.as_type(kind) for name, kind in (schema or {}).items()}
     given = {name: value for name, value in settings.items() if value is not None}
     if format is not None and registry.get_format(format).name == "hdf5":
         given.setdefault("raw", True)  # whoever names the container wants what it stores
-    return ReadOptions(key, kinds, limits or Limits(), Rejects(on_error == "skip"), given)
+    rejects = Rejects(on_error == "skip")
+    return ReadOptions(key, kinds, limits or Limits(), rejects, given, source_column=source_column)

@@ -33,6 +33,7 @@ def read(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     **settings: Any,
 ) -> Frame:
     """The table in a file, with its format, compression and types taken from its bytes.
@@ -41,6 +42,8 @@ def read(
     them. Shards are matched by column name, and `key=value` folders become columns.
     `key` picks one table in a file that has several. `schema` overrides the types of some columns.
     With `on_error="skip"`, bad records are left out and listed in the frame's `rejects`.
+    `source_column` names a further column, which holds the path of each row's file.
+    `format="lines"` gives a row for each `line`, and `"files"` the `path` and `bytes` of each file.
     `settings` are the format's own, as in `read_csv`, and `storage_options`, fsspec's for a URL.
 
     >>> import io, tabular as tb
@@ -48,7 +51,14 @@ def read(
     {'zip': ['01234', '99501'], 'n': [1, None]}
     """
     dataset = open_dataset(
-        source, format=format, key=key, schema=schema, on_error=on_error, limits=limits, **settings
+        source,
+        format=format,
+        key=key,
+        schema=schema,
+        on_error=on_error,
+        limits=limits,
+        source_column=source_column,
+        **settings,
     )
     return _load_frame(dataset, columns)
 
@@ -64,6 +74,7 @@ def scan(
     on_error: OnError = "raise",
     limits: Limits | None = None,
     cluster: ClusterChoice = None,
+    source_column: str | None = None,
     **settings: Any,
 ) -> LazyFrame:
     """A query over a file, which reads only the columns and rows that it needs, as a stream.
@@ -79,6 +90,7 @@ def scan(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         worker_map=None if cluster is None else _map_on(cluster),
         **settings,
     )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tabular.column import Column, types
 from tabular.column.vectors import (
     Entries,
     FixedVector,
@@ -17,8 +18,17 @@ from tabular.column.vectors import (
 from tabular.devices.steps import PADDING, StepProgram
 from tabular.formats.scan.block_source import BlockRows, BlockSource, Position
 from tabular.formats.scan.pruning import ZoneMap
+from tabular.formats.storage.file import File
 from tabular.jit import Array, Register, kernel
 from tabular.jit.language import point
+
+
+def path_column(files: Sequence[File]) -> Column:
+    """The files' names. A byte of one that is not UTF-8 is spelt `\\xNN`."""
+    from tabular.column.from_python import from_python
+
+    names = (file.name.encode(errors="surrogateescape") for file in files)
+    return from_python([name.decode(errors="backslashreplace") for name in names], types.string)
 
 
 class ConstantColumns(BlockSource):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +24,10 @@ from tabular.formats.protocol import (
 )
 from tabular.formats.rejects import describe
 from tabular.formats.scan.block_source import BlockSource
-from tabular.formats.scan.constant_columns import ConstantColumns
+from tabular.formats.scan.constant_columns import ConstantColumns, path_column
 from tabular.formats.scan.hive_partitions import partition_columns
-from tabular.formats.scan.open_inputs import Opened, options_for
-from tabular.formats.scan.pruning import ZoneMap
+from tabular.formats.scan.open_inputs import Opened, lists_files, options_for
+from tabular.formats.scan.pruning import ZoneMap, rules_out_rows
 from tabular.formats.scan.schema_merge import Conformer, Shard, merge_schemas
 from tabular.formats.storage.file import AccessError, File
 from tabular.jit import Array
@@ -58,10 +58,18 @@ class Dataset(Table):
             from tabular.formats.scan.lakehouse import logged_partitions
 
             self._keys |= logged_partitions([each.input.stored for each in opened])
+        #: The column that is added to name each row's file. A table of files has its own.
+        self._source = None if lists_files(opened[0].format) else options.source_column
+        if self._source is not None:
+            self._check_source_is_new(self._keys)
+            self._keys[self._source] = path_column([each.file for each in opened])
         self._partition_types = {name: column.type for name, column in self._keys.items()}
         self._is_one_table = len(opened) == 1 and not self._keys
         _check_options(opened, options)
-        if not (self.files[0].size or options.schema or options.settings.get("raw")):
+        has_columns = (
+            options.schema or options.settings.get("raw") or opened[0].format.fits_any_file
+        )
+        if not (self.files[0].size or has_columns):
             message = f"{self.name}: the file is empty, so it has no rows and no columns"
             warnings.warn(f"{message}; name them with schema=", TabularWarning, stacklevel=5)
         if self.files[0].is_readable_here:
@@ -112,7 +120,7 @@ class Dataset(Table):
         with Progress(f"Finding the types of {self.name}"):
             named = [(shard.file.name, shard.table.schema) for shard in self.shards]
         merged = merge_schemas(named, overrides)
-        kinds = dict(merged)
+        self._check_source_is_new(kinds := dict(merged))
         for name, kind in self._partition_types.items():
             kinds.setdefault(name, overrides.get(name, kind))
         self._check_overrides(list(kinds))
@@ -122,6 +130,11 @@ class Dataset(Table):
     @property
     def names(self) -> Sequence[str]:
         return self._all_shards[0].table.names if self._is_one_table else list(self.schema)
+
+    @property
+    def path_column(self) -> str | None:
+        default = "path" if lists_files(self.opened[0].format) else None
+        return self.options.source_column or default
 
     @property
     def row_count(self) -> int | None:
@@ -176,7 +189,7 @@ class Dataset(Table):
         is_out = np.zeros(len(self.files), np.bool_)
         for condition in request.conditions:
             if self._keys and self._is_key(condition.column):
-                is_out |= ZoneMap.of_rows(self._keys[condition.column]).rules_out(condition)
+                is_out |= rules_out_rows(self._keys[condition.column], condition)
         if is_out.any():
             if not len(left := np.flatnonzero(~is_out)):
                 left, limit = np.zeros(1, np.int64), 0
@@ -268,6 +281,7 @@ class Dataset(Table):
                 provisional = True
                 break
             batch, guessed = shard.table.preview(missing)
+            self._check_source_is_new(batch.columns)
             parts.append((shard, batch))
             provisional |= guessed
         named = [(shard.file.name, batch.schema) for shard, batch in parts]
@@ -287,6 +301,12 @@ class Dataset(Table):
             self._warned, first = len(listed), listed[0]
             count = "1 bad record:" if len(listed) == 1 else f"{len(listed):,} bad records, first"
             warnings.warn(f"skipped {count} {describe(first)}", TabularWarning, stacklevel=4)
+
+    def _check_source_is_new(self, names: Collection[str]) -> None:
+        if self._source in names:
+            raise SchemaError(
+                f"{self.name} has a column {self._source!r} already; give source_column= another name"
+            )
 
     def _check_overrides(self, names: Sequence[str]) -> None:
         for name in self.options.schema.keys() - names:

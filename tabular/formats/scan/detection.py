@@ -29,8 +29,8 @@ def detect_compression(head: bytes) -> str | None:
             if not format.of_records
         )
         return None if is_format or other_formats.by_magic(head) else codec
-    # These start with a length, which can spell any magic number.
-    plain = filter(None, map(registry.built_in_format, ("tfrecord", "safetensors")))
+    # These start with a length or a name, which can spell any magic number.
+    plain = filter(None, map(registry.built_in_format, ("tfrecord", "safetensors", "webdataset")))
     return None if any(format.recognises(head) for format in plain) else codec
 
 

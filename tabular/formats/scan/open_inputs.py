@@ -47,6 +47,10 @@ def open_inputs(
     room: int | None = None,
 ) -> list[Opened]:
     """Each input that holds data, decompressed wholly or for `at_least` bytes."""
+    if format and lists_files(format):
+        from tabular.formats.storage.file_list import list_files
+
+        return [Opened(found, found.file(), format) for found in list_files(inputs)]
     inputs = wanted_inputs(inputs, format)
     copied: list[int] = []
 
@@ -71,6 +75,11 @@ def open_inputs(
     with Progress(f"Opening {others[0].name}" if others else "", len(others)) as work:
         later = iter(parallel_map(work.counting(attempt), others))
     return accepted(inputs, [outcome or next(later) for outcome in in_place], format, rejects)
+
+
+def lists_files(format: Format | None) -> bool:
+    """Whether each file is a row, and so is neither recognised nor decompressed."""
+    return format is not None and format.name == "files"
 
 
 def _open_in_place(found: Input, format: Format | None) -> Opened | FormatError | None:
@@ -146,7 +155,7 @@ def _headerless_format(found: Input, asked: Format | None) -> str | None:
     format = (
         named if asked is None or (asked.name, named and named.name) == ("json", "jsonl") else asked
     )
-    return format.name if format and format.name in ("jsonl", "tfrecord") else None
+    return format.name if format and format.name in ("jsonl", "tfrecord", "lines") else None
 
 
 def options_for(format: Format, options: ReadOptions) -> ReadOptions:
@@ -164,6 +173,8 @@ def join_small_files(opened: Sequence[Opened], options: ReadOptions) -> list[Ope
         folders = tuple(name for name in each.input.folders if "=" in name)
         return each.format, folders, is_in_place and each.input.is_shareable
 
+    if options.source_column is not None:
+        return list(opened)
     result: list[Opened] = []
     for (format, folders, is_local), group in groupby(opened, likeness):
         run = list(group)
@@ -180,6 +191,8 @@ def join_small_files(opened: Sequence[Opened], options: ReadOptions) -> list[Ope
 def _is_bystander(found: Input, format: Format) -> bool:
     """Whether a file in a folder is named as another format than the one asked for."""
     if found.stored and found.stored.context:  # a checkpoint's index is named as JSON
+        return False
+    if format.fits_any_file:
         return False
     named = found.in_folder and registry.format_by_suffix(found.name, plugins=False)
     is_other = named and registry.family(named) != registry.family(format)
@@ -207,7 +220,7 @@ def _format_of(file: File, head: bytes, asked: Format | None) -> Format:
         return detect_format(file, head)
     if asked.name == "json" and (named := registry.format_by_suffix(file.name, plugins=False)):
         asked = named if named.name == "jsonl" else asked  # the bytes of the two can be the same
-    if asked.name not in registry.BUILT_IN or asked.recognises(head):
+    if asked.fits_any_file or asked.name not in registry.BUILT_IN or asked.recognises(head):
         return asked
     for other in registry.built_in_formats():
         if registry.family(other) == registry.family(asked) and other.recognises(head):

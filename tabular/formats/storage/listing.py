@@ -40,7 +40,8 @@ class ListedFile(NamedTuple):
     version: str | None = None
 
 
-def list_local(name: str) -> list[ListedFile]:
+def list_local(name: str, every: bool = False) -> list[ListedFile]:
+    """With `every`, only hidden files are left out of a folder, and no folder is one file."""
     folders: dict[str, LocalFolder] = {}
 
     def listed(path: str) -> ListedFile:
@@ -48,7 +49,7 @@ def list_local(name: str) -> list[ListedFile]:
         if (folder := folders.get(parent)) is None:
             folder = folders[parent] = LocalFolder(Path(parent).absolute())
         file = folder.file(key, path)
-        if file is None and os.path.isdir(path) and is_zarr(path, _documents_in(path)):
+        if not (file or every) and os.path.isdir(path) and is_zarr(path, _documents_in(path)):
             file = ZarrFolder(LocalFolder(Path(path).absolute()), path)
         return ListedFile(path, folder, key, file)
 
@@ -57,25 +58,25 @@ def list_local(name: str) -> list[ListedFile]:
     if not os.path.lexists(name):
         name = os.path.expanduser(name)
     if os.path.isdir(name):
-        entries = {path: listed(path) for path in _walk(name)}
+        entries = {path: listed(path) for path in _walk(name, every)}
         is_empty_table = not entries and os.path.isdir(os.path.join(name, "_delta_log"))
-        return [] if is_empty_table else _found(name, name, name, entries)
+        return [] if is_empty_table else _found(name, name, name, entries, every)
     if os.path.lexists(name) or not _WILDCARD.search(name):
         return [listed(name)]
     entries = {}
     for match in glob.glob(name, recursive=True):
         if (entry := listed(match)).file is None and os.path.isdir(match):
-            entries.update({path: listed(path) for path in _walk(match)})
+            entries.update({path: listed(path) for path in _walk(match, every)})
         else:
             entries[match] = entry
-    return _found(name, name, _before_wildcards(name), entries)
+    return _found(name, name, _before_wildcards(name), entries, every)
 
 
 def _documents_in(folder: str) -> list[str]:
     return [name for name in DOCUMENTS if os.path.exists(os.path.join(folder, name))]
 
 
-def _walk(root: str) -> Iterator[str]:
+def _walk(root: str, every: bool) -> Iterator[str]:
     def fail(error: OSError) -> None:
         raise FormatError(error.filename, f"cannot list this folder: {error.strerror}")
 
@@ -85,15 +86,15 @@ def _walk(root: str) -> Iterator[str]:
             subfolders.clear()
             continue
         visited.add(real)
-        if is_zarr(folder, names):
+        if not every and is_zarr(folder, names):
             subfolders.clear()
             yield folder
             continue
-        subfolders[:] = sorted(filter(_holds_data, subfolders))
-        yield from (os.path.join(folder, name) for name in filter(_holds_data, names))
+        subfolders[:] = sorted(name for name in subfolders if _holds_data(name, every))
+        yield from (os.path.join(folder, name) for name in names if _holds_data(name, every))
 
 
-def list_remote(store: Store) -> list[ListedFile]:
+def list_remote(store: Store, every: bool = False) -> list[ListedFile]:
     """A file that is named outright needs permission to read it, and no other."""
     path = store.path
     with store.errors("read"):
@@ -113,7 +114,11 @@ def list_remote(store: Store) -> list[ListedFile]:
             return [_remote(store, path, details)]
         is_glob = not details and _WILDCARD.search(path) is not None
         try:
-            files = _glob_remote(store) if is_glob else _walk_remote(store, path.rstrip("/"))
+            files = (
+                _glob_remote(store, every)
+                if is_glob
+                else _walk_remote(store, path.rstrip("/"), every)
+            )
         except Exception as error:
             may_be_file = denial and not is_glob and "/" in path and not store.url.endswith("/")
             if is_denied(error) and store.holds_objects and not may_be_file:
@@ -123,7 +128,7 @@ def list_remote(store: Store) -> list[ListedFile]:
             raise denial
         if is_glob and not files and (missing := store.missing_bucket()):
             raise AccessError(store.name, missing)
-        return _found(store.name, path, _before_wildcards(path) if is_glob else path, files)
+        return _found(store.name, path, _before_wildcards(path) if is_glob else path, files, every)
 
 
 def _remote_files(store: Store, found: Mapping[str, Mapping[str, Any]]) -> dict[str, ListedFile]:
@@ -134,17 +139,17 @@ def _remote_files(store: Store, found: Mapping[str, Mapping[str, Any]]) -> dict[
     }
 
 
-def _walk_remote(store: Store, folder: str) -> dict[str, ListedFile]:
-    if ".zarr" in os.path.basename(folder):  # it may have millions of chunks to list
+def _walk_remote(store: Store, folder: str, every: bool) -> dict[str, ListedFile]:
+    if ".zarr" in os.path.basename(folder) and not every:  # it may have millions of chunks to list
         remote = RemoteFolder(store, f"{folder}/")
         if is_zarr(folder) or is_zarr(folder, filter(remote.has, DOCUMENTS)):
             return {folder: _remote_zarr(store, folder)}
     found = store.system.find(folder, detail=True)
     inside = {os.path.dirname(name) for name in found if os.path.basename(name) in DOCUMENTS}
-    stores = {path for path in inside if os.path.dirname(path) not in inside}
+    stores = {path for path in inside if os.path.dirname(path) not in inside and not every}
     prefixes = tuple(f"{path}/" for path in stores)
     shown = (name for name in [*found, *stores] if not name.startswith(prefixes))
-    wanted = {name for name in shown if all(map(_holds_data, _steps(folder, name)))}
+    wanted = {name for name in shown if all(_holds_data(x, every) for x in _steps(folder, name))}
     files = _remote_files(store, {name: found[name] for name in wanted - stores})
     return files | {path: _remote_zarr(store, path) for path in wanted & stores}
 
@@ -156,7 +161,7 @@ def _remote_zarr(store: Store, path: str) -> ListedFile:
     return ListedFile(name, RemoteFolder(store, parent + slash), key, file)
 
 
-def _glob_remote(store: Store) -> dict[str, ListedFile]:
+def _glob_remote(store: Store, every: bool) -> dict[str, ListedFile]:
     path, base = store.path, _before_wildcards(store.path)
     hidden = [step for step in _steps(base, path) if step.startswith(".")]
     listed = {}
@@ -171,7 +176,7 @@ def _glob_remote(store: Store) -> dict[str, ListedFile]:
     for name, details in matches.items():
         # Below "**" everything has matched already.
         if details["type"] == "directory" and not path.endswith("**"):
-            files |= _walk_remote(store, name.rstrip("/"))
+            files |= _walk_remote(store, name.rstrip("/"), every)
     return files
 
 
@@ -195,17 +200,21 @@ def _steps(base: str, path: str) -> list[str]:
     return path[len(base) :].replace(os.sep, "/").strip("/").split("/")
 
 
-def _holds_data(name: str) -> bool:
+def _holds_data(name: str, every: bool) -> bool:
+    if every:  # cameras name pictures `_DSC0001.JPG`
+        return not name.startswith(".")
     hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
     return not hidden and not _DOCUMENTATION.match(name)
 
 
-def _found(name: str, asked: str, base: str, entries: Mapping[str, ListedFile]) -> list[ListedFile]:
+def _found(
+    name: str, asked: str, base: str, entries: Mapping[str, ListedFile], every: bool
+) -> list[ListedFile]:
     is_folder, last = asked == base, os.path.basename(asked)
     found = []
     for path in sorted(entries):
         shown, folder, key, file, *_, version = entries[path]
-        if not _MARKER.match(key):
+        if every or not _MARKER.match(key):
             pattern = last if not is_folder and fnmatchcase(key, last) else "*"
             folders = tuple(_steps(base, path)[:-1])
             found.append(ListedFile(shown, folder, key, file, pattern, folders, is_folder, version))

@@ -36,6 +36,8 @@ Source: TypeAlias = OneSource | Iterable[OneSource]
 Opener: TypeAlias = Callable[[], AbstractContextManager[IO[Any]]]
 
 _OWN_TO_A_PROCESS = re.compile(r"/dev/(stdin$|fd/)|/proc/")
+_RANGE = r"\{([0-9]{1,18})\.\.([0-9]{1,18})\}"
+_MOST_IN_A_RANGE = 10**6
 
 
 class Input:
@@ -86,9 +88,13 @@ class Input:
             self._spool = Spool(self.name, self._plain_chunks())
         return self._spool.file(at_least)
 
+    def raw_chunks(self) -> Iterator[bytes]:
+        """The bytes as they are stored."""
+        return self.stored.chunks() if self.stored else _streamed(self.name, self._stream)
+
     def _plain_chunks(self) -> Iterator[bytes]:
-        raw = self.stored.chunks() if self.stored else _streamed(self.name, self._stream)
-        return self._decompress(measured(raw, self.stored.size if self.stored else 0, len))
+        size = self.stored.size if self.stored else 0
+        return self._decompress(measured(self.raw_chunks(), size, len))
 
     def _decompress(self, raw: Iterator[bytes]) -> Iterator[bytes]:
         head = b""
@@ -106,13 +112,17 @@ class _WebInput(Input):
         super().__init__(shown_url(url), is_shareable=True)
         self._url, self._options = url, select_options(url, options)
 
-    def _plain_chunks(self) -> Iterator[bytes]:
+    def raw_chunks(self) -> Iterator[bytes]:
         from tabular.formats.storage.download import Download  # it imports ssl, which is slow
 
         download = Download(self._url, self._options, self.version)
-        chunks = self._decompress(download.chunks())
+        rest = download.chunks()
+        chunks = chain([next(rest, b"")], rest)
         # A file that is compressed already can be compressed again by the server.
         yield from self._decompress(chunks) if download.is_encoded else chunks
+
+    def _plain_chunks(self) -> Iterator[bytes]:
+        yield from self._decompress(filter(None, self.raw_chunks()))
 
 
 def _streamed(name: str, opener: Opener | None) -> Iterator[bytes]:
@@ -143,16 +153,20 @@ def _nearest_file(name: str) -> str:
     return hint if hint.endswith("?") else ""
 
 
-def find_inputs(source: Source, storage_options: StorageOptions = None) -> list[Input]:
+def find_inputs(
+    source: Source, storage_options: StorageOptions = None, format: str | None = None
+) -> list[Input]:
     """The files that a source stands for. A glob or folder is sorted; a list keeps its order."""
-    items = [_stream_of(item, storage_options) or item for item in _flattened(source)]
+    given = chain.from_iterable(map(_expand_range, _flattened(source)))
+    items = [_stream_of(item, storage_options) or item for item in given]
     if not items:
         raise SchemaError("the list of files to read is empty")
     names = [os.fsdecode(item) for item in items if not isinstance(item, Input)]
-    listing = partial(_listed, storage_options)
+    listing = partial(_listed, storage_options, every := format == "files")
     each: Any = concurrently if sum(map(is_url, names)) > 1 else map
     sources = list_snapshot(lambda: list(each(listing, names)))
-    if not all(sources) or any(x.in_folder or ".parquet" in x.key for x in chain(*sources)):
+    may_be_table = any(x.in_folder or ".parquet" in x.key for x in chain(*sources))
+    if not every and (may_be_table or not all(sources)):
         from tabular.formats.scan.lakehouse import Lakehouse
 
         sources = list(map(Lakehouse().live_files, names, sources))
@@ -188,6 +202,20 @@ def _flattened(source: Any) -> Iterator[Any]:
         )
 
 
+def _expand_range(source: Any) -> Iterator[Any]:
+    """`train-{000..127}.tar` stands for each of those names, as in a shell."""
+    found = isinstance(source, str) and "{" in source and re.search(_RANGE, source)
+    if not found or os.path.lexists(source):
+        yield source
+        return
+    first, last = int(found[1]), int(found[2])
+    if not first <= last < first + _MOST_IN_A_RANGE:
+        raise SchemaError(f"{found[0]} must count up, through at most {_MOST_IN_A_RANGE:,} names")
+    width = len(found[1]) * found[1].startswith("0")
+    for number in range(first, last + 1):
+        yield f"{source[: found.start()]}{number:0{width}}{source[found.end() :]}"
+
+
 def _stream_of(source: Any, storage_options: StorageOptions) -> Input | None:
     """The input, for a source that needs no listing."""
     if isinstance(source, bytes | bytearray | memoryview):
@@ -200,12 +228,12 @@ def _stream_of(source: Any, storage_options: StorageOptions) -> Input | None:
     return _WebInput(name, storage_options) if is_web_url(name) else None
 
 
-def _listed(storage_options: StorageOptions, name: str) -> list[ListedFile]:
+def _listed(storage_options: StorageOptions, every: bool, name: str) -> list[ListedFile]:
     if is_url(name):
         store = Store(name, storage_options)
-        return list_local(store.path) if store.is_local else list_remote(store)
+        return list_local(store.path, every) if store.is_local else list_remote(store, every)
     with reading_errors(name):
-        return list_local(name)
+        return list_local(name, every)
 
 
 def _inputs(name: str, entries: list[ListedFile]) -> list[Input]:
