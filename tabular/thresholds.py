@@ -86,6 +86,8 @@ class Thresholds:
     # With fewer rows than this, a dictionary saves less than it costs to set up.
     read_least_encoded_rows = 4096
     read_least_sample_rows = 32
+    # A morsel of whole files, tar members or lines.
+    blob_morsel_bytes = 4 << 20
 
     # CSV
     # Each split costs some Python. With its read-ahead, this fills a workspace's buffer.

@@ -55,6 +55,7 @@ SMALL = {
     "writeback_bytes": 5000,
     "read_least_encoded_rows": 16,
     "read_least_sample_rows": 4,
+    "blob_morsel_bytes": 700,
     "csv_split_bytes": 300,
     "csv_read_ahead_bytes": 8,
     "csv_long_buffer_bytes": 1500,
@@ -112,6 +113,10 @@ SMALL = {
     "onnx_protobuf_bytes": 10_000,
     "onnx_export_inline_bytes": 100,
     "repl_result_bytes": 1000,
+    "plot_most_held_rows": 1 << 20,
+    "plot_most_drawn_rows": 20_000,
+    "plot_image_side": 1000,
+    "summary_group_cells": 1 << 26,
 }
 assert list(SMALL) == [name for name in vars(Thresholds) if not name.startswith("_")]
 

@@ -17,6 +17,7 @@ from tabular.formats.storage.file import File
 UTF_8 = "utf-8"
 WINDOWS_1252 = "cp1252"
 SAMPLE_BYTES = 1 << 16
+ENCODING_HINT = "If the file is in another encoding, name it: encoding='windows-1252', say."
 
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's, with which it starts
@@ -116,6 +117,19 @@ def _is_mostly_utf8(sample: bytes, is_whole: bool = True) -> bool:
     """Whether it has at least as many good characters beyond ASCII as bad bytes."""
     good, size = codecs.utf_8_decode(sample, "ignore", is_whole)
     return len(good) - len(good.encode("ascii", "ignore")) >= size - len(good.encode())
+
+
+def starting_encoding(file: File, asked: str | None) -> str:
+    """The encoding as far as the caller and the start of a file can tell. ASCII counts as UTF-8."""
+    head = file.read(0, SAMPLE_BYTES)
+    if asked in ("utf-16", "utf-32"):
+        found = unicode_encoding(head)
+        return found if found and found.startswith(asked) else f"{asked}-le"
+    if asked is not None:
+        return UTF_8 if asked == "utf-8-sig" else asked
+    if not is_text(head):
+        raise FormatError(file.name, f"it is binary data, not text; it starts {head[:12]!r}")
+    return unicode_encoding(head) or (UTF_8 if head.isascii() else detect_8_bit(file))
 
 
 def check_encoding(name: object) -> str:

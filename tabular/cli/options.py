@@ -189,6 +189,9 @@ _READER_OPTIONS = {
         metavar="NAME=TYPE,...",
         help="Types for some columns.",
     ),
+    "source_column": click.option(
+        "--source-column", metavar="NAME", help="Add a column with the path of each row's file."
+    ),
     "sep": click.option(
         "--sep", callback=parse_separator, help="CSV: the separator; \\t is a tab."
     ),
@@ -209,7 +212,7 @@ _READER_OPTIONS = {
     "names": click.option(
         "--names", multiple=True, callback=parse_columns, metavar="A,B", help="CSV: column names."
     ),
-    "encoding": click.option("--encoding", help="CSV and JSON: the text encoding."),
+    "encoding": click.option("--encoding", help="CSV, JSON and lines: the text encoding."),
     "quote": click.option("--quote", help="CSV: the quote mark."),
     "decimal": click.option("--decimal", help="CSV: the decimal mark."),
     "thousands": click.option("--thousands", help="CSV: the thousands mark."),
@@ -257,7 +260,7 @@ class ReaderOptions:
     def find_inputs(self, source: Source) -> list[Input]:
         from tabular.formats.storage.sources import find_inputs
 
-        return find_inputs(source, self.storage_options)
+        return find_inputs(source, self.storage_options, self.format)
 
     def options(self, **more: Any) -> ReadOptions:
         from tabular.formats.read import read_options

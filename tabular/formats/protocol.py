@@ -63,6 +63,8 @@ class ReadOptions:
     rejects: Rejects = field(default_factory=Rejects)
     settings: Mapping[str, Any] = field(default_factory=dict)
     workers: Workers | None = None
+    #: The name for a column of each row's file.
+    source_column: str | None = None
 
 
 @frozen()
@@ -79,11 +81,12 @@ class WriteOptions:
 class Condition(NamedTuple):
     """`column <test> value`, by the rules of frames: NaN is highest, and a null passes nothing.
 
-    The value of `in` is a tuple.
+    The value of `in` is a tuple. That of `passes` is a function from the column to a flag for each
+    row, and is given only for a table's `path_column`.
     """
 
     column: str
-    test: Literal["==", "!=", "<", "<=", ">", ">=", "in", "is_null", "is_not_null"]
+    test: Literal["==", "!=", "<", "<=", ">", ">=", "in", "is_null", "is_not_null", "passes"]
     value: Any = None
 
 
@@ -159,6 +162,11 @@ class Table(ABC):
     def notes(self) -> Mapping[str, str]:
         """What was inferred or skipped, such as `{"separator": "';'"}`, for `tabular schema`."""
         return {}
+
+    @property
+    def path_column(self) -> str | None:
+        """The column that names each row's file, so that any filter on it can spare reading."""
+        return None
 
     def select(self, request: Request) -> Schema:
         """The wanted columns."""
@@ -276,6 +284,8 @@ class Format:
     read_settings: Sequence[str] = ()
     write_settings: Sequence[str] = ()
     of_records: bool = False
+    #: Whether it is a way to read files of other formats, and so is used only if asked for.
+    fits_any_file: bool = False
     join: Callable[[Sequence[File], ReadOptions], Iterable[File]] | None = None
 
 

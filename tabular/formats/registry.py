@@ -18,6 +18,7 @@ from tabular.formats.storage.compression import without_compression_suffix
 BUILT_IN = {
     "parquet": "parquet",
     "arrow": "arrow",
+    "webdataset": "unstructured",
     "netcdf": "labelled",
     "zarr": "labelled.zarr_format",
     "hdf5": "hdf5",
@@ -33,6 +34,8 @@ BUILT_IN = {
     "json": "json",
     "jsonl": "json",
     "csv": "csv",
+    "lines": "unstructured",
+    "files": "unstructured",
 }
 _SHARD_NUMBER = re.compile(r"[-_.]\d+(-of-\d+)?$")
 
@@ -105,7 +108,7 @@ def family(format: Format) -> str:
 
 def takes_key(format: Format) -> bool:
     """Whether `key` can mean anything. Another package's format is taken to know for itself."""
-    return family(format) not in ("csv", "parquet", "arrow", "tfrecord")
+    return family(format) not in ("csv", "parquet", "arrow", "tfrecord", "unstructured")
 
 
 def check_settings(settings: Mapping[str, Any], known: Iterable[str], action: str) -> None:

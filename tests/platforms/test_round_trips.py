@@ -32,7 +32,16 @@ def make_frame(format):
 
 
 def test_every_format_is_covered():
-    assert {*CONTENTS} == {*registry.BUILT_IN} - {"excel", "mat", "netcdf", "netcdf4", "zarr"}
+    assert {*CONTENTS} == {*registry.BUILT_IN} - {
+        "excel",
+        "mat",
+        "files",
+        "lines",
+        "webdataset",
+        "netcdf",
+        "netcdf4",
+        "zarr",
+    }
 
 
 @pytest.mark.parametrize("format", CONTENTS)

@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tabular.column import Batch, BytesColumn, Column, types
@@ -13,7 +15,9 @@ from tabular.engine.operators.sample import sample_evenly
 from tabular.engine.physical.order_relaxation import relax_order
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.errors import ComputeError
+from tabular.jit import Array
 from tabular.plan import calls, nodes
+from tabular.plan.explain import show
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.aggregate_merging import merge_scalar_aggregates, share_aggregate_inputs
 from tabular.plan.optimiser.aggregate_pushdown import (
@@ -48,7 +52,26 @@ from tabular.thresholds import thresholds
 _SAMPLE_ROWS = 1024
 
 
+class RowTest(NamedTuple):
+    """A condition on one column, for a scan to call. Any error is left for the filter to raise."""
+
+    condition: Term
+
+    def __call__(self, column: Column) -> Array:
+        batch = Batch(dict.fromkeys(self.condition.columns, column))
+        try:
+            return true_flags(evaluate([calls.as_test(self.condition)], batch)[0])
+        except ComputeError:
+            return np.ones(len(column), np.bool_)
+
+    def __repr__(self) -> str:
+        return show(self.condition)
+
+
 class Sampler:
+    def row_test(self, condition: Term) -> RowTest:
+        return RowTest(condition)
+
     def constant(self, term: Term) -> Const | None:
         try:
             return Const(term.type, evaluate([term], Batch({}, 1))[0])

@@ -305,7 +305,8 @@ class Dataset(Table):
     def _check_source_is_new(self, names: Collection[str]) -> None:
         if self._source in names:
             raise SchemaError(
-                f"{self.name} has a column {self._source!r} already; give source_column= another name"
+                f"{self.name} has a column {self._source!r} already; "
+                "give source_column= another name"
             )
 
     def _check_overrides(self, names: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ _PANDAS = "read it with pandas.{}, and pass that to tb.from_pandas"
 _ARROW = "read it with {}, and pass that to tb.from_arrow"
 _ARRAY = "read it with {}, and pass the array to tb.tensor"
 _R = "save it in R with arrow::write_parquet"
+_IMAGE = "read it with format='files', and decode its bytes with .image.decode"
 _UNPACK = "unpack it first"
 
 #: What a file is, how it starts, the suffixes that tell it if it is not text, and what to do.
@@ -48,13 +49,14 @@ OTHER_FORMATS: list[tuple[str, bytes, str, str]] = [
         "if you trust it, load it with torch.load and save it as safetensors",
     ),
     ("a GGUF model", rb"GGUF.\0\0\0", ".gguf", _ARRAY.format("gguf.GGUFReader")),
-    ("a TIFF image", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", _ARRAY.format("tifffile")),
-    ("a PNG or JPEG image", rb"\x89PNG\r\n|\xff\xd8\xff", "", _ARRAY.format("Pillow")),
+    ("a TIFF image", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", _IMAGE),
+    ("a PNG or JPEG image", rb"\x89PNG\r\n|\xff\xd8\xff", "", _IMAGE),
+    ("a WebP image", rb"RIFF.{4}WEBP", "", _IMAGE),
     ("a DICOM image", rb"[^\n]{128}DICM\x02\0", ".dcm", _ARRAY.format("pydicom")),
     ("a NIfTI image", rb".{344}n[+i]1\0", ".nii", _ARRAY.format("nibabel")),
     ("a shapefile", rb"\0\0\x27\x0a\0{20}", ".shp .dbf", "convert it to GeoParquet with ogr2ogr"),
     ("a PDF document", rb"%PDF-", "", "extract its tables with a tool such as pdfplumber"),
-    ("a tar archive", rb".{257}ustar[\0 ]", "", _UNPACK),
+    ("a tar archive, with a damaged header", rb".{257}ustar[\0 ]", "", "fetch it again"),
     ("a 7-Zip or RAR archive", rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07", "", _UNPACK),
     ("compressed with LZ4", rb"\x04\x22\x4d\x18", "", "decompress it first"),
 ]

@@ -134,6 +134,13 @@ class ZoneMap(NamedTuple):
         return int(rows.sum()) / max(int(rows[meeting].sum()), 1)
 
 
+def rules_out_rows(column: Column, condition: Condition) -> Array:
+    """For each of a few rows, such as one for each file, whether it certainly fails."""
+    if condition.test == "passes":
+        return np.logical_not(condition.value(column))
+    return ZoneMap.of_rows(column).rules_out(condition)
+
+
 def _ordinals(bounds: Array, kind: DataType) -> Array:
     if not (isinstance(kind, DType) and kind.is_float):
         is_signed = not isinstance(kind, DType) or kind.is_signed

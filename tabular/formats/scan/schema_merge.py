@@ -19,7 +19,7 @@ from tabular.column.take import repeat
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, FormatError, SchemaError
 from tabular.formats.protocol import Morsel, Request, Table
-from tabular.formats.scan.pruning import ZoneMap
+from tabular.formats.scan.pruning import rules_out_rows
 from tabular.formats.storage.file import File
 from tabular.memory.workspace import Workspace
 
@@ -57,7 +57,7 @@ class Conformer:
         # A condition is on the final type; a shard's statistics are in its own.
         held = {**own, **{name: value.type for name, value in keys.items()}}
         usable = [c for c in request.conditions if held.get(c.column) == self.schema[c.column]]
-        if any(c.column in keys and ZoneMap.of_rows(keys[c.column]).rules_out(c) for c in usable):
+        if any(c.column in keys and rules_out_rows(keys[c.column], c) for c in usable):
             return None
         columns = tuple(name for name in self.wanted(request) if name in own)
         conditions = tuple(c for c in usable if c.column in own)

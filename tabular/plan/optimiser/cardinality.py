@@ -39,6 +39,9 @@ class TermEvaluator(Protocol):
     def selectivity(self, batch: Batch, condition: Term) -> float:
         """The fraction of the rows that pass, from a sample."""
 
+    def row_test(self, condition: Term) -> object:
+        """A condition on one column, as the value of a scan's `passes`."""
+
 
 class Domain(NamedTuple):
     """About which values a key takes in some plan."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from tabular.devices.stack import recursive
-from tabular.formats.protocol import Request
+from tabular.formats.protocol import Condition, Request
 from tabular.ops.catalog import OPS
 from tabular.plan import calls, nodes
 from tabular.plan.literals import constant
@@ -103,6 +103,12 @@ class _FilterPushdown:
                 hints = tuple(
                     hint for x in dict.fromkeys(conditions) for hint in skip_conditions(x)
                 )
+                if path := plan.table.path_column:
+                    own = (x for x in conditions if x.columns == {path})
+                    hints = tuple(hint for hint in hints if hint.column != path)
+                    hints += tuple(
+                        Condition(path, "passes", self._evaluator.row_test(x)) for x in own
+                    )
                 request = Request(plan.request.columns, hints, plan.request.limit)
                 return add_filter(plan.replace(request=request), conditions)
             case nodes.Shared():

@@ -26,14 +26,14 @@ READERS = {
     **dict.fromkeys(("read_ndjson", "read_ndjson_auto"), "jsonl"),
     **dict.fromkeys(("read_parquet", "parquet_scan"), "parquet"),
     **{f"read_{x}": x for x in ("arrow", "tfrecord", "hdf5", "onnx", "numpy", "safetensors")},
-    **{f"read_{x}": x for x in ("netcdf", "zarr")},
+    **{f"read_{x}": x for x in ("netcdf", "zarr", "files", "lines", "webdataset")},
 }
 _OUR_NAMES = {"delim": "sep", "delimiter": "sep", "separator": "sep", "skip": "skip_rows"}
 _OUR_NAMES |= {"nullstr": "null_values", "decimal_separator": "decimal", "types": "schema"}
 _OUR_NAMES |= {"sheet": "key", "column_names": "names"}
 #: A format checks its own settings.
 _COMMON_SETTINGS: dict[str, tuple[type, str]] = {
-    **dict.fromkeys(("format", "key", "on_error"), (str, "text")),
+    **dict.fromkeys(("format", "key", "on_error", "source_column"), (str, "text")),
     "schema": (dict, "written as {'column': 'type'}"),
     "columns": (list, "a list of names; give their types with schema"),
     "lossy": (bool, "true or false"),

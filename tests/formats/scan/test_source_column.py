@@ -29,7 +29,7 @@ def test_each_row_names_its_file(suffix):
     counts = f"select path, sum(x) from read('*.{suffix}', source_column => 'path') group by all"
     assert sorted(tb.sql(counts).collect().rows()) == [(x, 2 * k) for k, x in enumerate(names)]
     batch, _ = preview_source(names, 3, None, read_options(source_column="path"))
-    assert tb.Frame._of(batch).rows() == expected[:3]
+    assert tb.Frame._of(batch, batch.schema).rows() == expected[:3]
 
 
 def test_a_filter_on_the_path_skips_files(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import tabular as tb
 from tabular import col
-from tabular.cli import main
+from tabular.cli import tabular
 from tabular.formats.protocol import Request, run_morsels
 from tabular.formats.scan.workers.split_table import split_table
 from tabular.formats.storage.file import File
@@ -98,14 +98,14 @@ def test_parts_can_be_read_by_another_process():
     table = tb.scan("pets", format="files")._plan.table
     parts = pickle.loads(pickle.dumps(split_table(table, Request(), 10_000)))
     batches = (batch for part in parts for batch in run_morsels(part.morsels(Request())))
-    assert [row for x in batches for row in tb.Frame._of(x).rows()] == tb.read(
+    assert [row for x in batches for row in tb.Frame._of(x, x.schema).rows()] == tb.read(
         "pets", format="files"
     ).rows()
 
 
 def test_convert(capsys):
     with pytest.raises(SystemExit) as ending:
-        main.main(["convert", "pets", "pets.parquet", "--from", "files"])
+        tabular.main(["convert", "pets", "pets.parquet", "--from", "files"])
     assert not ending.value.code
     assert rows_of(tb.read("pets.parquet")) == SHOWN
 

@@ -69,7 +69,7 @@ def test_splits_and_compressed_shards_that_are_not_kept(tmp_path, encoding):
     parts = split_table(tb.scan(path, format="lines")._plan.table, Request(), 50)
     batches = (batch for part in parts for batch in run_morsels(part.morsels(Request())))
     assert len(parts) > 3
-    assert [line for x in batches for (line,) in tb.Frame._of(x).rows()] == expected
+    assert [line for x in batches for (line,) in tb.Frame._of(x, x.schema).rows()] == expected
     set_thresholds(most_kept_copy_bytes=1)
     for name in "bc":
         (tmp_path / f"{name}.gz").write_bytes(gzip.compress(path.read_bytes()))

@@ -96,7 +96,7 @@ def test_a_complete_schema_or_a_preview_spares_the_pass(tmp_path):
         query.collect()
     (path := tmp_path / "cut.tar").write_bytes(data[:9000])
     batch, is_provisional = preview_source(path, 2, None, read_options())
-    assert tb.Frame._of(batch).rows() == [("0", 0), ("1", 1)] and is_provisional
+    assert tb.Frame._of(batch, batch.schema).rows() == [("0", 0), ("1", 1)] and is_provisional
 
 
 def test_a_cut_anywhere_is_an_error():
@@ -117,7 +117,7 @@ def test_damage_to_a_header_is_an_error():
         tb.read(data[:1540] + b"?" + data[1541:])
     for _ in range(150):
         damaged = bytearray(data)
-        damaged[chance.randrange(512, 11_000) % len(data)] ^= 1 << chance.randrange(8)
+        damaged[chance.randrange(512, len(data))] ^= 1 << chance.randrange(8)
         with warnings.catch_warnings(action="ignore"):
             try:
                 assert len(tb.read(damaged)) == 4

@@ -24,8 +24,9 @@ from tabular_io.csv.scanner.tokeniser import (
     fill_margins,
     split_records,
 )
-from tabular_io.csv.sniffer.csv_source import ENCODING_HINT, CsvSource
+from tabular_io.csv.sniffer.csv_source import CsvSource
 from tabular_io.line_counter import LineCounter, count_line_ends
+from tabular_io.text_encoding import ENCODING_HINT
 
 _SEPARATOR_NAMES = {b",": "comma", b";": "semicolon", b"\t": "tab", b"|": "bar", b" ": "space"}
 _SHOWN_BEFORE, _SHOWN_AFTER = 60, 30

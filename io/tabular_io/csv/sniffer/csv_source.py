@@ -30,16 +30,12 @@ from tabular_io.table_finder import (
     span_of,
 )
 from tabular_io.text_encoding import (
-    SAMPLE_BYTES,
-    UTF_8,
+    ENCODING_HINT,
     WINDOWS_1252,
     as_utf8,
-    detect_8_bit,
-    is_text,
-    unicode_encoding,
+    starting_encoding,
 )
 
-ENCODING_HINT = "If the file is in another encoding, name it: encoding='windows-1252', say."
 #: Excel's way to name the separator. With a letter or a digit, the line is only a cell.
 SEP_LINE = re.compile(rb'("?)sep=([^\r\na-z0-9])\1[,;\t]*(?:\r\n?|\n|\Z)', re.IGNORECASE)
 
@@ -138,7 +134,7 @@ def open_source(
     at_least: int | None = None,
 ) -> CsvSource:
     """Sniff a file. With `at_least`, one that needs transcoding may be cut after so many bytes."""
-    encoding = encoding or _starting_encoding(original, settings.encoding)
+    encoding = encoding or starting_encoding(original, settings.encoding)
     file = as_utf8(original, encoding, at_least)
     return sniff_source(CsvSource(original, file, settings, limits, LineCounter(file), encoding))
 
@@ -188,19 +184,6 @@ def sniff_source(known: CsvSource) -> CsvSource:
         )
         source = source._replace(doubts=(*source.doubts, doubt))
     return source._replace(stop=max(source.stop, source.start))
-
-
-def _starting_encoding(file: File, asked: str | None) -> str:
-    """The encoding as far as the caller and the start of a file can tell. ASCII counts as UTF-8."""
-    head = file.read(0, SAMPLE_BYTES)
-    if asked in ("utf-16", "utf-32"):
-        found = unicode_encoding(head)
-        return found if found and found.startswith(asked) else f"{asked}-le"
-    if asked is not None:
-        return UTF_8 if asked == "utf-8-sig" else asked
-    if not is_text(head):
-        raise FormatError(file.name, f"it is binary data, not text; it starts {head[:12]!r}")
-    return unicode_encoding(head) or (UTF_8 if head.isascii() else detect_8_bit(file))
 
 
 def _end_of_text(file: File, start: int) -> tuple[int, bytes]:
@@ -347,6 +330,11 @@ def _with_header(source: CsvSource, head: _Head, text_start: int) -> CsvSource:
             f"its first line, {first.label!r}, was taken for the name; "
             "pass header=True to confirm that, or comment='#' if it is a comment"
         ] * (first.label.startswith("# ") and settings.skip_rows is None)
+    if cells and settings.header is None and not names and _is_prose(reading):
+        doubts += [
+            f"its first line, {cells[0][:60]!r}, reads like the text below it but was taken for "
+            "the header; pass format='lines' to keep every line, or header=True to confirm that"
+        ]
     return source._replace(
         names=list(names or column_names(written)),
         has_header=bool(cells) or (bool(names) and not settings.names),
@@ -354,6 +342,22 @@ def _with_header(source: CsvSource, head: _Head, text_start: int) -> CsvSource:
         all_quoted=all(first.quoted(source.dialect.quote)[: first.reach]),
         doubts=doubts,
     )
+
+
+def _is_prose(reading: Reading) -> bool:
+    """Whether the first row is a sentence, or a title over a blank line, among sentences."""
+    rows = reading.rows[:20]
+    if rows[0].typed or (rows[0].width > 1 and not rows[0].is_spaced):
+        return False
+    first, *lines = (reading.text[x.start : x.end].decode(errors="replace").strip() for x in rows)
+
+    def is_sentence(line: str) -> bool:
+        is_long = len(line.split()) > 2
+        is_closed = line.rstrip("\"'”’»」)").endswith(tuple(".!?…。！？।؟"))
+        return (is_long or is_closed) if rows[0].width == 1 else (is_long and is_closed)
+
+    is_title = rows[0].width == 1 and bool(lines) and rows[0].end < rows[1].start
+    return (is_sentence(first) or is_title) and 2 * sum(map(is_sentence, lines)) > len(lines)
 
 
 def _find_heading(
