@@ -28,25 +28,15 @@ from tabular.column.arrow_extensions import (
 from tabular.column.arrow_types import distinct_names
 from tabular.column.layouts import Column, FixedColumn, ListColumn, StructColumn
 from tabular.column.nested_parts import list_items, struct_fields
+from tabular.column.pandas_periods import period_starts
 from tabular.column.schema import Schema
 from tabular.devices.stack import recursive
-from tabular.errors import SchemaError, TabularWarning
+from tabular.errors import TabularWarning
 from tabular.jit import Array
 
 #: It raises `SchemaError` for a value that it cannot decode, but never for an empty column.
 Decoder: TypeAlias = Callable[[Column], Column]
 
-_FREQUENCY = re.compile(r"\d*([A-Za-z]+)(?:-([A-Z]{3}))?")
-_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
-_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
-_MONTHS_IN = {"Y": 12, "A": 12, "YE": 12, "Q": 3, "QE": 3, "M": 1, "ME": 1}
-# pandas 2.2 renamed the capitals.
-_TICKS_IN = {
-    **dict.fromkeys(("h", "H"), ("s", 3600)),
-    **dict.fromkeys(("min", "T"), ("s", 60)),
-    **{unit: (unit, 1) for unit in types.TICKS_PER_SECOND},
-    **{old: (unit, 1) for old, unit in zip("SLUN", types.TICKS_PER_SECOND, strict=True)},
-}
 _UNNAMED_RANGE = re.compile(rb'"kind": "range", "name": null')
 
 
@@ -111,35 +101,7 @@ def _period_frequency(field: pa.Field) -> str | None:
 
 def _period_decoder(field: pa.Field) -> Decoder | None:
     frequency = _period_frequency(field)
-    return None if frequency is None else partial(_period_starts, frequency)
-
-
-def _period_starts(frequency: str, column: Column) -> Column:
-    """Each period as its first day or, if shorter than a day, its first moment."""
-    ordinals, found = present_values(column), _FREQUENCY.fullmatch(frequency)
-    base, anchor = found.groups() if found else ("", None)
-    unit, ticks = _TICKS_IN.get(base, (None, 1))
-    most = (2**63 - 1) // ticks if unit else 2**31 // (366 if base in _MONTHS_IN else 8)
-    if not -most <= ordinals.min(initial=0) <= ordinals.max(initial=0) <= most:
-        raise SchemaError(f"one of its pandas periods ({frequency}) is too far from 1970")
-    if unit:
-        return FixedColumn(types.Timestamp(unit), ordinals * ticks, column.validity)
-    if base in _MONTHS_IN and anchor in (None, *_MONTHS):
-        # A fiscal year is numbered for the calendar year in which it ends.
-        months = ordinals * _MONTHS_IN[base] + _MONTHS.index(anchor or "DEC") - 11
-        days = months.view("M8[M]").astype("M8[D]").view(np.int64)
-    elif base == "W" and anchor in (None, *_WEEKDAYS):
-        days = ordinals * 7 + _WEEKDAYS.index(anchor or "SUN") - 10
-    elif base == "B":
-        days = (ordinals + 3) // 5 * 7 + (ordinals + 3) % 5 - 3
-    elif base == "D" or not len(column):
-        days = ordinals
-    else:
-        raise SchemaError(
-            f"its pandas periods have the unknown frequency {frequency!r}; "
-            "schema= with the type int64 gives their ordinals"
-        )
-    return FixedColumn(types.date, days.astype(np.int32), column.validity)
+    return None if frequency is None else partial(period_starts, frequency)
 
 
 class RangeIndex(NamedTuple):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
+
 from tabular.column import Batch
 from tabular.formats.protocol import deferred
 from tabular.frame.base import FrameBase
@@ -119,6 +121,8 @@ class FrameExports(Exports):
         return as_array(self._batch, dtype)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
+        if function is np.may_share_memory:  # which scikit-learn asks of a frame with nulls too
+            return False
         return call_on_arrays(function, arguments, named)
 
     def __dataframe__(self, nan_as_null: bool = False, allow_copy: bool = True) -> Any:
@@ -128,7 +132,7 @@ class FrameExports(Exports):
     def __narwhals_dataframe__(self) -> Any:
         from tabular.frame.narwhals_adapter import NarwhalsFrame
 
-        return NarwhalsFrame(_ours=self)
+        return NarwhalsFrame(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from tabular.frame.pickling import reduce_frame

@@ -14,6 +14,7 @@ import numpy as np
 from tabular.column import Batch, Column, FixedColumn, Schema, types
 from tabular.column.from_python import from_numpy, from_python
 from tabular.column.layouts import valid_in_all
+from tabular.column.pandas_periods import frequency_of, read_ordinals
 from tabular.dtypes import DType
 from tabular.errors import SchemaError, TabularError
 from tabular.frame.construction import as_column
@@ -94,13 +95,18 @@ def from_pandas(data: Any, *, nan_to_null: bool = False) -> Frame:
     # Where names clash, it is the index that gives way.
     names = distinct_names(name for name, _ in own + levels)
     named = [(name, series) for name, (_, series) in zip(names, own + levels, strict=True)]
-    columns = {}
+    columns, notes = {}, {}
     for name, series in named[len(own) :] + named[: len(own)]:
+        plain = getattr(series.dtype, "categories", series).dtype
         with naming_column(name):
-            column = _column(series)
+            if frequency := frequency_of(str(plain)):
+                column = read_ordinals(frequency, series.astype(plain).array.asi8)
+                notes[name] = {"period": frequency}
+            else:
+                column = _column(series)
         columns[name] = _without_nan(column) if nan_to_null else column
     batch = Batch(columns, len(data))
-    return Frame._of(batch, Schema(batch.schema, data.attrs))
+    return Frame._of(batch, Schema(batch.schema, data.attrs, notes))
 
 
 def _levels(index: Any) -> list[tuple[str, Any]]:

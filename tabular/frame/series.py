@@ -164,7 +164,7 @@ class Series(Computing):
     def __narwhals_series__(self) -> Any:
         from tabular.frame.narwhals_adapter import NarwhalsSeries
 
-        return NarwhalsSeries(_ours=self)
+        return NarwhalsSeries(self)
 
     def __arrow_c_array__(self, requested_schema: Any = None) -> Any:
         from tabular.column.arrow import batch_to_arrow

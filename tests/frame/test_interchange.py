@@ -178,7 +178,6 @@ def test_an_index_that_says_something_becomes_columns():
     [
         pd.Series([1, "a"]),
         pd.Series([BIG, 0.5], dtype=object),
-        pd.period_range("2020", periods=2, freq="M"),
         pd.cut([1, 2], 2),
         pd.arrays.SparseArray([1, 0]),
     ],

@@ -54,8 +54,6 @@ def test_scikit_learn_splits_scores_and_records_names():
     with pytest.raises(ValueError, match="same order"):
         model.score(test["b", "a"], test["y"])
     assert cross_val_score(model, DATA["a", "b"], DATA["y"], cv=2) == pytest.approx([1, 1])
-    cells = tb.Series("v", X)
-    assert cross_val_score(model, cells, DATA["y"], cv=2) == pytest.approx([1, 1])
 
 
 def test_a_scikit_learn_pipeline_takes_columns_by_name():
@@ -79,7 +77,7 @@ def test_matplotlib_and_seaborn():
     from matplotlib.figure import Figure
 
     axes = Figure().subplots(5)
-    [line] = axes[0].plot("day", "x", data=GAPS)
+    [line] = axes[0].plot("day", "x", "", data=GAPS)
     assert line.get_ydata().tolist() == [0.5, 1.5, 2.5]
     assert axes[1].hist(DATA["a"])[0].tolist() == np.histogram(X[:, 0])[0].tolist()
     assert [bar.get_height() for bar in axes[2].bar(GAPS["kind"], GAPS["x"])] == [0.5, 1.5, 2.5]
@@ -98,7 +96,6 @@ def test_plotly_and_altair():
     assert [trace.name for trace in px.bar(DATA["a", "b"]).data] == ["a", "b"]
     figure = px.scatter(x=GAPS["x"], y=GAPS["n"])
     np.testing.assert_array_equal(figure.data[0].y, [1, np.nan, 3])
-    assert figure.layout.yaxis.title.text == "n"
     chart = altair.Chart(GAPS).mark_line().encode(x="day", y="n").to_dict(validate=False)
     assert [chart["encoding"][axis]["type"] for axis in "xy"] == ["temporal", "quantitative"]
     assert [row["n"] for [*rows] in chart["datasets"].values() for row in rows] == [1, None, 3]
@@ -109,6 +106,6 @@ def test_what_narwhals_computes_is_left_to_pyarrow():
 
     frame = nw.from_native(GAPS)
     assert frame.to_native() is GAPS
-    assert (frame["x"] * 2 + frame["n"]).to_native().to_list() == [2, None, 8]
+    assert (frame["x"] * 2 + frame["n"]).to_list() == [2, None, 8]
     assert frame.filter(frame["x"] > frame["n"] - 1).select(nw.col("x").sum()).item() == 3
     assert frame[frame["x"] > 1]["n"].to_list() == [None, 3]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from tabular.column import BytesColumn, Column, FixedColumn, types
 from tabular.column.dictionary import encode
 from tabular.column.from_python import from_python
 from tabular.column.layouts import nulls
+from tabular.column.pandas_periods import anchored_frequency, frequency_of, read_ordinals
 from tabular.column.take import take
 from tabular.column.to_python import to_python
 from tabular.errors import TabularWarning
@@ -37,6 +38,9 @@ _UNFOLDING = 1000
 _PLAIN_DTYPE = r"bool|(u?int|float|complex)\d+"
 _NAT = np.iinfo(np.int64).min
 _ORDINAL_OF_1970 = 719_163
+_OFFSETS = {"YearEnd": "Y", "QuarterEnd": "Q", "MonthEnd": "M", "Week": "W", "BusinessDay": "B"}
+_OFFSETS |= {"Day": "D", "Hour": "h", "Minute": "min", "Second": "s"}
+_OFFSETS |= {"Milli": "ms", "Micro": "us", "Nano": "ns"}
 _PICKLE_START = re.compile(rb"N\.|[(\x80]|[IFLV].*\n|S['\"]|c[\w.]+\n", re.DOTALL)
 
 
@@ -50,8 +54,8 @@ class _Block(NamedTuple):
     read: Callable[[Sequence[int], int, int], Sequence[Column]]
     length: int
     row_bytes: int = 8
-    #: The positions of the columns that hold periods.
-    periods: Sequence[int] = ()
+    #: By position, the frequency of each column of periods, or "" if it is not known.
+    periods: Mapping[int, str] = {}
 
     def whole(self) -> Column:
         return self.read([0], 0, self.length)[0]
@@ -86,8 +90,11 @@ def _assemble(store: LinkedFiles, group: Hdf5Object, frame: _Frame) -> PartsTabl
 
     def add(block: _Block, labels: Sequence[Any]) -> list[str]:
         names = [unique_name(each, taken) for each in labels]
-        for position in block.periods:
-            warn_of_periods(table.where, names[position])
+        for position, frequency in block.periods.items():
+            if frequency:
+                table.column_attrs[names[position]] = {"period": frequency}
+            else:
+                warn_of_periods(table.where, names[position])
         if names:
             read = partial(_read, store, block, {name: k for k, name in enumerate(names)})
             table.parts.append(ColumnGroup(names, read, block.row_bytes, guesses_text=True))
@@ -197,8 +204,9 @@ class _FixedFormat(_Format):
         # A column may well be named "nan".
         elif key == "axis0" or key.endswith("_items"):
             meaning = replace(meaning, missing=None)
-        block = self._block(key, [_name(attrs.get("name"))], meaning)
-        return block._replace(periods=[0] if attrs.text("index_class") == "period" else ())
+        if attrs.text("index_class") == "period":
+            meaning = replace(meaning, kind=_period_dtype(attrs.get("freq")))
+        return self._block(key, [_name(attrs.get("name"))], meaning)
 
     def _block(
         self, key: str, labels: Sequence[str | None], meaning: Meaning | None = None
@@ -220,7 +228,7 @@ class _FixedFormat(_Format):
         elif dataset.row_shape not in ((len(labels),), () if len(labels) == 1 else None):
             raise ValueError(f"{key!r} has the shape {dataset.shape}, for {len(labels)} columns")
         read = partial(_columns, meaning, rows)
-        periods = range(len(labels)) if stored.startswith("period") else ()
+        periods = _frequencies([meaning] * len(labels))
         return _Block(labels, read, length, dataset.row_bytes, periods)
 
     def _pickled(
@@ -297,7 +305,7 @@ class _TableFormat(_Format):
         notes = self._info.get(field, {})
         kind = self._table_attrs.text(f"{field}_kind")
         if kind == "integer" and notes.get("freq") is not None:
-            kind = "period"
+            kind = _period_dtype(notes["freq"])
         missing = self._table_attrs.text(f"{field}_nan_rep", "nan") or None
         meaning = self._meaning(field, kind, missing)
         return self._block([_Cell(_name(notes.get("index_name")), field, 0, meaning)])
@@ -329,7 +337,7 @@ class _TableFormat(_Format):
             return [x.meaning.column(_matrix(arrays[x.field])[:, x.position]) for x in wanted]
 
         size = sum(table.dtype[cell.field].base.itemsize for cell in cells)
-        periods = [k for k, cell in enumerate(cells) if cell.meaning.kind.startswith("period")]
+        periods = _frequencies([cell.meaning for cell in cells])
         return _Block([cell.label for cell in cells], read, table.length, size, periods)
 
     def _categories(self, field: str) -> Column | None:
@@ -400,6 +408,8 @@ class Meaning:
             return self._text(array)
         if found := re.fullmatch(r"(datetime|timedelta)64(?:\[(\w+)(?:, (.+))?\])?", self.kind):
             return self._temporal(array, found[1], found[2] or "ns", self.zone or found[3])
+        if frequency := frequency_of(self.kind):
+            return read_ordinals(frequency, array.astype(np.int64, casting="safe"))
         if self.kind == "date":
             days = array.astype(np.int32, casting="same_kind") - _ORDINAL_OF_1970
             return FixedColumn(types.date, days)
@@ -437,6 +447,24 @@ def decoded(codes: Array, categories: Column) -> Column:
     return take(categories, rows, nullable=True)
 
 
+def _period_dtype(offset: Any) -> str:
+    """The name of an index's dtype, from the pickled offset that is its frequency."""
+    base = _OFFSETS.get(getattr(offset, "name", "").rpartition(".")[2])
+    match base, getattr(offset, "arguments", None):
+        case "Y" | "Q" | "W" as unit, (int(count), _, int(anchor)):
+            base = anchored_frequency(unit, anchor)
+        case str(unit), (int(count), *_) if unit not in ("Y", "Q", "W"):
+            pass
+        case _:
+            return "period[]"
+    return f"period[{count if count > 1 else ''}{base}]"
+
+
+def _frequencies(meanings: Sequence[Meaning]) -> dict[int, str]:
+    found = enumerate(frequency_of(meaning.kind) for meaning in meanings)
+    return {position: frequency for position, frequency in found if frequency is not None}
+
+
 def warn_of_periods(where: str, name: str) -> None:
-    message = f"{where}: column {name!r} holds pandas periods, which are read as their ordinals"
-    warnings.warn(f"{message}, counted from 1970", TabularWarning, stacklevel=2)
+    message = f"{where}: column {name!r} holds pandas periods of unknown frequency"
+    warnings.warn(f"{message}, which are read as their ordinals", TabularWarning, stacklevel=2)

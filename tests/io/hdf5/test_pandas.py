@@ -152,10 +152,19 @@ def test_pickled_objects_of_known_classes(tmp_path):
 def test_what_is_ambiguous_is_warned_of(tmp_path):
     with pytest.warns(tb.TabularWarning, match="'x' is read as text"):
         assert_holds(stored(tmp_path, pd.DataFrame({"x": [1, "a"]})), {"x": ["1", "a"]})
-    for format in ["fixed", "table"]:
-        with pytest.warns(tb.TabularWarning, match="periods"):
-            months = pd.period_range("1970-03", periods=1, freq="M")
-            assert stored(tmp_path, pd.DataFrame({"x": [1]}, months), format).row(0) == (2, 1)
+
+
+@pytest.mark.parametrize("frequency", ["Y-JUN", "Q-DEC", "2M", "W-TUE", "D", "min"])
+def test_periods_are_their_starts_by_every_road(tmp_path, frequency):
+    periods = pd.period_range("1969-03-05", periods=2, freq=frequency, name="at")
+    data = pd.DataFrame({"p": [periods[1], pd.NaT]}, periods)
+    data.to_parquet(tmp_path / "a.parquet")
+    expected = tb.read(tmp_path / "a.parquet").select("at", "p")
+    assert list(map(pd.Timestamp, expected["at"])) == list(periods.start_time)
+    frames = [stored(tmp_path, data, format) for format in ["fixed", "table"]]
+    for frame in [*frames, tb.from_pandas(data), tb.from_pandas(data.astype("category"))]:
+        assert frame.equals(expected)
+        assert frame["at"].attrs == frame["p"].attrs == {"period": frequency}
 
 
 def test_several_stores_are_listed_without_their_insides(tmp_path):
