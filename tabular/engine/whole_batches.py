@@ -14,6 +14,7 @@ from tabular.column.ordinals import ordinal_range
 from tabular.column.take import true_rows
 from tabular.column.types import is_text
 from tabular.devices import CPU
+from tabular.dtypes import DataType, DType
 from tabular.engine import execute
 from tabular.engine.device.residency import batch_device
 from tabular.engine.keys.normalisation import numbers
@@ -24,7 +25,7 @@ from tabular.engine.physical.pipelines import has_word_keys
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
-from tabular.plan.terms import Ref, Term
+from tabular.plan.terms import Ref, Term, columns_of
 from tabular.thresholds import thresholds
 
 
@@ -45,7 +46,7 @@ def suits(verb: nodes.Plan) -> bool:
             pending += inputs
     if rows < thresholds.eager_least_optimised_rows:
         return verb.depth <= nodes.SHALLOW
-    return _is_one_pass(verb)
+    return _is_one_pass(verb) or _filters_one_column(verb)
 
 
 def _is_one_pass(verb: nodes.Plan) -> bool:
@@ -58,6 +59,22 @@ def _is_one_pass(verb: nodes.Plan) -> bool:
         case nodes.Aggregate(input=nodes.Source()) as node if not node.keys and _are_plain(node):
             return _are_columns(x for reduce in node.aggregates.values() for x in reduce.children)
     return isinstance(verb.input, nodes.Source)
+
+
+def _filters_one_column(verb: nodes.Plan) -> bool:
+    """Whether it gives one column of numbers where a column passes one plain test."""
+    if len(verb.schema) != 1 or not _is_word(*verb.schema.values()):
+        return False
+    while isinstance(verb, nodes.Project) and _are_columns(verb.terms.values()):
+        verb = verb.input
+    if not isinstance(verb, nodes.Filter) or not _only_picks(verb.input):
+        return False
+    test, schema = verb.condition, verb.input.schema
+    return test.depth <= 2 and not test.can_fail and all(_is_word(schema[x]) for x in test.columns)
+
+
+def _is_word(kind: DataType) -> bool:
+    return isinstance(kind, DType) and not kind.is_complex
 
 
 def _are_columns(terms: Iterable[Term]) -> bool:
@@ -74,13 +91,15 @@ def collect(node: nodes.Plan) -> Batch:
     if isinstance(node, nodes.Source):
         return node.batch
     if isinstance(node, nodes.Project):
-        batch = collect(node.input)
+        if isinstance(node.input, nodes.Filter) and not node.input.condition.can_fail:
+            batch = _filter(node.input, columns_of(node.terms.values()))
+        else:
+            batch = collect(node.input)
         columns = evaluate([*node.terms.values()], batch)
         return Batch(dict(zip(node.terms, columns, strict=True)), batch.length)
     # In a pipeline, the cheap parts of a condition keep rows from a part that can fail.
     if isinstance(node, nodes.Filter) and not node.condition.can_fail:
-        batch = collect(node.input)
-        return batch.take(true_rows(true_flags(*evaluate([node.condition], batch))))
+        return _filter(node, node.schema)
     if isinstance(node, nodes.Sort):
         return sort_batch(collect(node.input), node.keys, node.limit)
     if isinstance(node, nodes.Windows):
@@ -92,6 +111,18 @@ def collect(node: nodes.Plan) -> Batch:
     elif isinstance(node, nodes.Join):
         result = _look_up(node)
     return execute.collect(node, optimise=False) if result is None else result
+
+
+def _filter(node: nodes.Filter, wanted: Iterable[str]) -> Batch:
+    batch = collect(node.input)
+    mask, kept = true_flags(*evaluate([node.condition], batch)), batch.select(wanted)
+    if len(kept.columns) == 1 and batch.length >= thresholds.eager_least_optimised_rows:
+        from tabular.engine.operators.compress import compress
+
+        [(name, column)] = kept.columns.items()
+        if _is_word(column.type):
+            return Batch({name: compress(column, mask)})
+    return kept.take(true_rows(mask))
 
 
 def _aggregate(node: nodes.Aggregate, batch: Batch) -> Batch | None:

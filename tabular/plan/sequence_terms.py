@@ -241,6 +241,16 @@ def as_rows_of_frame(term: Term) -> Term:
     return rewrite(term, convert)
 
 
+def is_in_list(term: Term, lists: Term) -> Term:
+    """`list.contains`; but a list that an aggregate gives is hashed, not repeated in each row."""
+    found = calls.function("list.contains", lists, term)
+    is_shared = contains(lists, Reduce) and not varies_by_row(lists)
+    if not is_shared or not varies_by_row(term) or contains(found, Items):
+        return found
+    body, arguments = _abstract(lists)
+    return Window(found.type, "seq.is_in", (term, *arguments), as_options({"body": body}))
+
+
 def _abstract(term: Term) -> tuple[Lambda, tuple[Term, ...]]:
     """A formula of aggregates as a lambda, and its arguments: what those aggregates read."""
     arguments: dict[Term, Term] = {}

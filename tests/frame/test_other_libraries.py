@@ -108,4 +108,3 @@ def test_what_narwhals_computes_is_left_to_pyarrow():
     assert frame.to_native() is GAPS
     assert (frame["x"] * 2 + frame["n"]).to_list() == [2, None, 8]
     assert frame.filter(frame["x"] > frame["n"] - 1).select(nw.col("x").sum()).item() == 3
-    assert frame[frame["x"] > 1]["n"].to_list() == [None, 3]

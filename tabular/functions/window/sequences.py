@@ -1,4 +1,4 @@
-"""The window functions `seq.*`: the items of a list dealt out to rows, and the numbers of runs."""
+"""The window functions `seq.*`: a list's items dealt out to rows or searched, and runs."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tabular.column import Column, ListColumn
+from tabular.column import Column, FixedColumn, ListColumn, StructColumn, types
+from tabular.column.layouts import nulls, valid_in_all
 from tabular.column.nested_parts import list_items
+from tabular.column.take import expand_spans
 from tabular.devices.cpu import empty
-from tabular.dtypes import int64
+from tabular.dtypes import bool_, int64
 from tabular.errors import ComputeError
 from tabular.functions.scalar.arguments import is_integer, spread, values_of
+from tabular.functions.scalar.cast import cast
 from tabular.functions.scalar.compare import compare
 from tabular.functions.window.definition import SortedRows, window_function
 from tabular.jit import Array, Const, kernel
@@ -32,6 +35,30 @@ def items(rows: SortedRows, *columns: Column, body: Any, label: str) -> Column:
             "or end it with an aggregate such as first() or implode()"
         )
     return values
+
+
+@window_function("seq.is_in", keeps_ties=False)
+def is_in_list(rows: SortedRows, x: Column, *columns: Column, body: Any) -> Column:
+    """Whether a value is in the list that `body`, a formula of aggregates, gives its partition."""
+    from tabular.functions.scalar.is_in import is_in
+    from tabular.functions.scalar.lists.selection import meeting_type
+
+    lists = rows.evaluate(body, [spread(column, rows.length) for column in columns])
+    assert isinstance(lists, ListColumn)
+    offsets, values = list_items(lists)
+    kind = meeting_type(values.type, x.type)
+    x, values = cast(spread(x, rows.length), kind), cast(values, kind)
+    wanted, valid = x, x.valid
+    if kind is types.null:
+        return nulls(bool_, rows.length)
+    if len(lists) > 1 or lists.null_count:  # the key is then a partition's number and a value
+        owners = [expand_spans(spans, None, 0) for spans in (rows.starts, offsets)]
+        wanted, values = (
+            StructColumn({"list": FixedColumn(int64, owner), "value": column}, len(column))
+            for owner, column in zip(owners, (x, values), strict=True)
+        )
+        valid = valid_in_all(valid, None if lists.valid is None else lists.valid[owners[0]])
+    return FixedColumn(bool_, values_of(is_in(wanted, values)), valid)
 
 
 @window_function("seq.rle_id", dtype=int64, keeps_ties=False)

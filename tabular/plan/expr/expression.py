@@ -143,9 +143,9 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
     def is_in(self, values: Iterable[Any] | Expr) -> Self:
         """Whether this is one of the values, or is in a list column's row; null for a null."""
         if isinstance(values, ExprBase):
-            return self._derive(
-                "is_in", lambda x, items: calls.function("list.contains", items, x), values
-            )
+            from tabular.plan.sequence_terms import is_in_list
+
+            return self._derive("is_in", is_in_list, values)
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise SchemaError(f"is_in takes a collection; write [{values!r}]")
         present = [value for value in values if value is not None]

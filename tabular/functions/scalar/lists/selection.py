@@ -143,10 +143,10 @@ def keep_marked(lists: Column, masks: Column) -> Column:
 
 
 def _check_search(kind: DataType, wanted: DataType) -> None:
-    _meeting_type(item_type(kind), wanted)
+    meeting_type(item_type(kind), wanted)
 
 
-def _meeting_type(item: DataType, wanted: DataType) -> DataType:
+def meeting_type(item: DataType, wanted: DataType) -> DataType:
     if is_integer(item) and is_integer(wanted) and dtypes.uint64 in (item, wanted):
         return types.Decimal(20, 0)
     try:
@@ -162,7 +162,7 @@ def _first_equal(offsets: Array, items: Column, wanted: Column) -> Array:
 def _mark_equal(offsets: Array, items: Column, wanted: Column) -> Array:
     if not len(items) or items.type is types.null:
         return np.zeros(len(items), np.bool_)
-    kind = _meeting_type(items.type, wanted.type)
+    kind = meeting_type(items.type, wanted.type)
     beside = wanted if len(wanted) == 1 else take(wanted, parent_rows(offsets))
     equal = compare(cast(items, kind), cast(beside, kind), "==")
     flags = values_of(equal)
@@ -221,7 +221,7 @@ def map_side(maps: Column, side: str) -> Column:
 
 
 def _lookup_type(kind: DataType, key: DataType) -> DataType:
-    _meeting_type(_side_type(kind, "key"), key)
+    meeting_type(_side_type(kind, "key"), key)
     return _side_type(kind, "value")
 
 
