@@ -10,7 +10,8 @@ from click.testing import CliRunner
 import tabular as tb
 from tabular.cli.convert import command as convert
 
-TEXTS = ["a/b", "../up", "..", "", None, "NULL", "__HIVE_DEFAULT_PARTITION__", "007", "x.md"]
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+TEXTS = ["a/b", "../up", "..", "", None, "NULL", HIVE_NULL, "007", "x.md"]
 TEXTS += ["é =%2F\\\n", "a.", "a/b"]
 ROWS = tb.Frame({"year": [2020, 2021, None, 2020], "n": [0, 1, 2, 3]})
 
@@ -30,9 +31,11 @@ def test_every_reader_gets_the_values_back(tmp_path, keys):
     assert all(name.startswith("out/k=") and name.count("/") == 2 for name in files(tmp_path))
     back = tb.read(folder).sort("n")
     assert back.schema == frame.schema and back.rows() == frame.rows()
-    assert pl.read_parquet(folder).sort("n").rows() == frame.rows()
-    query = "select k, n from read_parquet(?) order by n"
+    is_hive = not isinstance(keys[0], dt.datetime)  # DuckDB takes such a folder's name as text
+    query = f"select k, n from read_parquet(?, hive_partitioning = {is_hive}) order by n"
     assert duckdb.execute(query, [f"{folder}/**/*.parquet"]).fetchall() == frame.rows()
+    in_polars = [(None if k == HIVE_NULL else k, n) for k, n in frame.rows()]
+    assert pl.read_parquet(folder).sort("n").rows() == in_polars
 
 
 def test_rows_past_the_memory_limit_keep_their_order(tmp_path):

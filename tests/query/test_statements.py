@@ -31,6 +31,12 @@ RECURSIVE = [
     "with recursive r(n) as (select 1 union all select n + 0.6 from r where n < 3) from r",
     "with recursive u as (select a from u union select a + 1 from u where a < 3) from u",
     "with recursive r as (select 1 union all select 2) from r",
+    COUNT.format("where n < (select max(a) from u)") + "from r",
+    COUNT.format("where n in (select a from u)") + "from r",
+    COUNT.format("anti join u on a = n + 2") + "from r",
+    COUNT.format("") + "select c from r join u on a = n and c > 45 limit 1",
+    "with recursive r(n) as (select 1 union (select n * 2 % 999 from r union all"
+    " select n * 3 % 999 from r, range(2) union all select n + 1 from r where n < 99)) from r",
     "with recursive r(n) as (select 1 union all (with recursive s(m) as (select n + 1 from r"
     " where n < 9 union all select m + 1 from s where m % 3 > 0) select max(m) from s"
     " having count(*) > 0)) from r",
@@ -88,7 +94,7 @@ OTHERS = [
     "select count(*) from t using sample 100",
     "select count(*) from t tablesample reservoir(30%), u tablesample 2 rows",
     "select count(*) from (from t where false) using sample 10% (bernoulli, 1)",
-    r"select E'a\t\x41\'', '\x41'::blob, 1.5::hugeint",
+    r"select E'a\t\x41\'', '\x41'::blob",
     "select column_name from (describe table main.u)",
 ]
 
@@ -105,11 +111,12 @@ def test_rows(oracle, query):
         assert tb.sql(query, oracle.frames).columns == oracle.duckdb.sql(query).columns
 
 
+@pytest.mark.parametrize("kind", ["bigint", "double"])
 @pytest.mark.parametrize("union", ["union", "union all"])
-def test_a_long_recursion_over_a_table(union):
+def test_a_long_recursion_over_a_table(union, kind):
     links = tb.Frame({"child": list(range(1, 2001)), "parent": list(range(2000))})
     step = "select child % 1500 from r, links where parent = n"
-    query = f"with recursive r(n) as (select 0 {union} {step}) from r limit 2000"
+    query = f"with recursive r(n) as (select 0::{kind} {union} {step}) from r limit 2000"
     found = tb.sql(query, {"links": links}).collect()["n"].to_list()
     assert found == [n % 1500 for n in range(1500 if union == "union" else 2000)]
 

@@ -1,7 +1,7 @@
 """The recursive CTE operator: semi-naive evaluation, in which a step reads the last one's rows.
 
 A step often has a row or two, for which setting up a pipeline costs more than running it. So
-projections, filters and inner joins are prepared once, and what no step changes is computed once.
+projections, filters and most joins are prepared once, and what no step changes is computed once.
 """
 
 from __future__ import annotations
@@ -13,8 +13,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tabular import dtypes
 from tabular.column import Batch, Column
 from tabular.column.take import true_rows
+from tabular.column.to_python import to_python
 from tabular.engine.keys.group_ids import number_groups
 from tabular.engine.keys.normalisation import is_word_key, numeric_key
 from tabular.engine.operators.hash_join.join_hash_table import JoinHashTable
@@ -25,9 +27,10 @@ from tabular.errors import TabularError
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Morsel
 from tabular.plan import calls, nodes
+from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.rewrite import bottom_up
-from tabular.plan.terms import Term, inputs_first
+from tabular.plan.terms import Term, has_plain_values, inputs_first
 from tabular.thresholds import thresholds
 
 Collect: TypeAlias = Callable[[Plan], Batch]
@@ -36,6 +39,8 @@ Operator: TypeAlias = Callable[..., Batch]
 # Readers take many morsels ahead, and a LIMIT should not wait for many more steps than it needs.
 _MOST_STEPS_IN_A_MORSEL = 64
 _LEAST_ROWS_FOR_AN_INDEX = 1 << 16
+_MOST_CROSSED_ROWS = 1 << 12
+_MOST_ROWS_AS_TUPLES = 64
 
 
 def recursive_union(
@@ -109,14 +114,31 @@ class _Step:
                 return lambda x: Batch(dict(zip(names, terms.columns(x), strict=True)), x.length)
             case nodes.Filter():
                 return partial(_filter, _tests(node.condition), names)
-            case nodes.Join(kind="inner") if node.left_keys and has_word_keys(node):
-                if (right := self._fixed.get(node.right)) and len(right):
-                    return _IndexJoin(node, right, is_flipped=False).join
-                if (left := self._fixed.get(node.left)) and len(left) and not node.was_left:
-                    return _IndexJoin(node, left, is_flipped=True).join
+            case nodes.Union():
+                return lambda *parts: Batch.concat(parts)
+            case nodes.Join() if join := self._index_join(node):
+                return join.join if node.left_keys else partial(self._cross_join, node, join)
             case nodes.RecursiveUnion():
                 return partial(self._run_nested, node)
-        return lambda *inputs: self._run_apart(node.with_inputs(*map(_source, inputs)))
+        return partial(self._run_node, node)
+
+    def _index_join(self, node: nodes.Join) -> _IndexJoin | None:
+        left, right = (self._fixed.get(side, ()) for side in node.inputs)
+        is_filter = node.kind in ("semi", "anti") and node.condition is None
+        if not has_word_keys(node) or not (node.kind == "inner" or is_filter):
+            return None
+        if isinstance(right, Batch) and len(right):
+            return _IndexJoin(node, right, is_flipped=False)
+        if isinstance(left, Batch) and len(left) and not node.keeps_order:
+            return _IndexJoin(node, left, is_flipped=True)
+        return None
+
+    def _cross_join(self, node: Plan, join: _IndexJoin, left: Batch, right: Batch) -> Batch:
+        is_small = left.length * right.length <= _MOST_CROSSED_ROWS
+        return join.join(left, right) if is_small else self._run_node(node, left, right)
+
+    def _run_node(self, node: Plan, *inputs: Batch) -> Batch:
+        return self._run_apart(node.with_inputs(*map(_source, inputs)))
 
     def _run_nested(self, inner: Plan, working: Batch) -> Batch:
         def fill(node: nodes.WorkingTable) -> Plan:
@@ -148,17 +170,20 @@ def _index(keys: Sequence[Column], nulls_equal: Collection[int]) -> JoinHashTabl
 
 
 class _IndexJoin:
-    """An inner join of which one side is the same at every step: the left, if `is_flipped`."""
+    """A join of which one side is the same at every step: the left, if `is_flipped`."""
 
     def __init__(self, node: nodes.Join, fixed: Batch, is_flipped: bool) -> None:
-        probed, indexed = (node.left_keys, node.right_keys)[:: -1 if is_flipped else 1]
+        keys = [x or (constant(0, dtypes.int64),) for x in (node.left_keys, node.right_keys)]
+        probed, indexed = keys[::-1] if is_flipped else keys
         self._table = _index(evaluate(indexed, fixed), node.nulls_equal)
-        self._keys, self._is_flipped = Evaluator(probed), is_flipped
+        self._keys, self._is_flipped, self._kind = Evaluator(probed), is_flipped, node.kind
         self._finish = partial(_filter, _tests(node.condition), list(node.schema))
 
     def join(self, left: Batch, right: Batch) -> Batch:
         probe, fixed = (right, left) if self._is_flipped else (left, right)
         matches = self._table.probe(self._keys.columns(probe), probe.length)
+        if self._kind != "inner":
+            return self._finish(probe.take(true_rows((matches < 0) == (self._kind == "anti"))))
         if (matches < 0).any():
             found = true_rows(matches >= 0)
             probe, matches = probe.take(found), matches[found]
@@ -174,16 +199,26 @@ class _IndexJoin:
 
 
 class _SeenRows:
-    """A set of rows. The latest are grouped anew at each step, until that has cost an index."""
+    """A set of rows. The latest are grouped anew at each step, until that has cost an index.
+
+    While each step has only a few plain rows, Python's own set is quicker than either.
+    """
 
     def __init__(self, node: Plan) -> None:
         self._indexed = self._latest = self._none = Batch.empty(node.schema)
         self._can_index = all(map(is_word_key, node.schema.values()))
         self._table: JoinHashTable | None = None
         self._regrouped = 0
+        is_plain = all(map(has_plain_values, node.schema.values()))
+        self._tuples: set[tuple[object, ...]] | None = set() if is_plain else None
+        self._few: list[Batch] = [self._none]
 
     def add(self, batch: Batch) -> Batch:
         """The rows that are new, each once."""
+        if self._tuples is not None and batch.length <= _MOST_ROWS_AS_TUPLES:
+            return self._add_tuples(batch, self._tuples)
+        if self._tuples is not None:
+            self._latest, self._tuples, self._few = Batch.concat(self._few), None, []
         if self._regrouped > len(self._indexed) + _LEAST_ROWS_FOR_AN_INDEX and self._can_index:
             self._indexed = Batch.concat([self._indexed, self._latest])
             self._latest, self._regrouped = self._none, 0
@@ -198,3 +233,12 @@ class _SeenRows:
             both, batch = both.take(firsts), both.take(firsts[before:])
         self._latest = both
         return batch
+
+    def _add_tuples(self, batch: Batch, seen: set[tuple[object, ...]]) -> Batch:
+        new = []
+        for k, row in enumerate(zip(*map(to_python, batch.columns.values()), strict=True)):
+            if row not in seen:
+                seen.add(row)
+                new.append(k)
+        self._few.append(batch if len(new) == batch.length else batch.take(np.array(new, np.int64)))
+        return self._few[-1]

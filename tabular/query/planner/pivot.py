@@ -152,6 +152,7 @@ def _axis(plan: Plan, node: exp.Expr, binder: Binder) -> _Axis:
     found = collect(plan, True, "cpu", None, context.statement.cluster)
     context.statement.limits.check("columns", len(found), _WHERE)
     labels = [x[0] if len(x) == 1 else f"({', '.join(x)})" for x in _texts(found)]
+    labels = [label or "''" for label in labels]
     if query:
         return _Axis(keys, found, labels)
     order = sorted(range(len(labels)), key=labels.__getitem__)
@@ -176,7 +177,7 @@ def _listed_axis(keys: list[Term], entries: Sequence[exp.Expr], binder: Binder) 
         if same in seen:
             raise QueryError("this value is listed twice", entry)
         seen.add(same)
-        labels.append(entry.alias or "_".join(texts))
+        labels.append(entry.alias or "_".join(texts) or "''")
     return _Axis(keys, values, labels)
 
 
