@@ -33,7 +33,7 @@ class Limits:
     record_bytes: int = 2 << 30
     #: Of one recursive CTE.
     recursion_steps: int = 50_000
-    recursion_rows: int = 50_000_000
+    recursion_rows: int = 20_000_000
     #: The folders of one partitioned write.
     partitions: int = 10_000
 

@@ -446,7 +446,7 @@ class Frame(Verbs, FrameExports):
 
         Several rows for one cell are an error, unless `aggregate_function` reduces them:
         "sum", "mean", "min", "max", "median", "first", "last", "count", "len", or an aggregate
-        of `tb.element()`.
+        of `tb.element()`. More columns than `limits` allow, by default 100,000, are an error.
 
         >>> import tabular as tb
         >>> long = tb.Frame({"run": [1, 1, 2], "of": ["acc", "loss", "acc"], "x": [0.5, 2.0, 0.75]})

@@ -195,6 +195,8 @@ class CardinalityEstimator:
                 return min(most, self.rows(plan.input))
             case nodes.Union():
                 return sum(map(self.rows, plan.parts))
+            case nodes.RecursiveUnion():  # beside a small table it streams, so LIMIT can stop it
+                return 1000 * self.rows(plan.anchor)
         return self.rows(plan.inputs[0])
 
     def groups(self, plan: Plan, keys: Iterable[Term]) -> float:

@@ -19,7 +19,7 @@ from tabular.devices.stack import recursive
 from tabular.errors import SchemaError
 from tabular.plan import calls
 from tabular.plan.literals import constant
-from tabular.plan.terms import Reduce, SortKey, Term, Window, find
+from tabular.plan.terms import Const, Reduce, SortKey, Term, Window, find
 from tabular.query.binder import aggregate_calls, scalar_calls
 from tabular.query.binder.placeholders import Subquery, Unnest
 from tabular.query.binder.scope import Scope
@@ -250,9 +250,9 @@ class Binder:
         is_strict = not isinstance(node, exp.TryCast)
         if is_strict and isinstance(kind, types.Duration) and is_literal(term, types.string):
             return parse_interval(term.value)
-        if kind is types.binary and node.this.is_string:
-            text = node.this.name.encode()
-            return constant(_BYTE.sub(lambda x: bytes([int(x[1], 16)]), text), kind)
+        is_blob = kind is types.binary and not node.find(exp.Placeholder, exp.Column)
+        if is_blob and isinstance(term, Const) and isinstance(term.value, str):
+            return constant(_BYTE.sub(lambda x: bytes([int(x[1], 16)]), term.value.encode()), kind)
         spelling = node.args["to"].meta["text"]
         if is_json(term) or _JSON_TYPE.search(spelling):
             from tabular.query.functions import json

@@ -22,7 +22,6 @@ _SPELLINGS: dict[DataType, str] = {
     dtypes.float32: "float, real, float4",
     dtypes.float64: "double, double precision, float8",
     types.Decimal(18, 3): "decimal, numeric, dec",
-    types.Decimal(38, 0): "hugeint, int128",
     types.string: "varchar, string, text, char, character, character varying, nvarchar, bpchar"
     ", json",
     types.binary: "blob, binary, varbinary, bytea",
@@ -53,7 +52,7 @@ def named_type(name: str, sizes: Sequence[int] = ()) -> DataType:
     kind = TYPES[name]
     if not sizes or (kind is types.string and len(sizes) == 1):
         return kind
-    if isinstance(kind, types.Decimal) and kind.scale and len(sizes) <= 2:
+    if isinstance(kind, types.Decimal) and len(sizes) <= 2:
         return types.Decimal(*sizes)
     if name == "float" and len(sizes) == 1:
         return dtypes.float32 if sizes[0] <= _FLOAT32_BITS else dtypes.float64
