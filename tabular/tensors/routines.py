@@ -247,6 +247,12 @@ class LinearAlgebra(Routine):
             found = getattr(device.namespace.linalg, self.function)(*arrays, **dict(self.options))
         except np.linalg.LinAlgError as error:
             raise ComputeError(f"{self.function} of shape {arrays[0].shape}: {error}") from None
+        # CuPy does not raise as NumPy does, but leaves NaN or infinity.
+        if device is not CPU and self.function in ("cholesky", "inv", "solve"):
+            is_finite = [device.namespace.isfinite(array).all() for array in (found, *arrays)]
+            if not is_finite[0] and all(is_finite[1:]):
+                reason = "not positive definite" if self.function == "cholesky" else "singular"
+                raise ComputeError(f"{self.function} of shape {arrays[0].shape}: it is {reason}")
         if isinstance(found, tuple):
             found = device.namespace.concatenate([part.reshape(-1) for part in found])
         out[...] = found

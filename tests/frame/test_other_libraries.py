@@ -94,7 +94,7 @@ def test_plotly_and_altair():
     traces = px.line(GAPS, x="day", y="n", color="kind").data
     assert (traces[0].name, traces[0].y.tolist()) == ("p", [1, 3])
     assert [trace.name for trace in px.bar(DATA["a", "b"]).data] == ["a", "b"]
-    figure = px.scatter(x=GAPS["x"], y=GAPS["n"])
+    figure = px.scatter(GAPS, x="x", y=GAPS["n"], text=GAPS["kind"])
     np.testing.assert_array_equal(figure.data[0].y, [1, np.nan, 3])
     chart = altair.Chart(GAPS).mark_line().encode(x="day", y="n").to_dict(validate=False)
     assert [chart["encoding"][axis]["type"] for axis in "xy"] == ["temporal", "quantitative"]
