@@ -76,6 +76,7 @@ def _reached() -> dict[str, tuple[str, str]]:
     samples: dict[str, Any] = {
         **{f"Expr.{n}": getattr(x, n) for n in ("dt", "list", "name", "str", "struct", "tensor")},
         "Frame.group_by(...)": tb.Frame({"x": [1]}).group_by("x"),
+        "tb.fft": tb.fft,
         "tb.fuse(...)": tb.fuse(abs),
         "tb.when(...)": tb.when(x),
         "tb.when(...).then(...)": tb.when(x).then(1),

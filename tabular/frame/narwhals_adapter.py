@@ -96,6 +96,10 @@ class NarwhalsSeries(_Adapter):
     def __getitem__(self, rows: Any) -> NarwhalsSeries:
         return NarwhalsSeries(self._ours[_as_key(rows)], self._version)
 
+    def alias(self, name: str) -> NarwhalsSeries:
+        # plotly renames a series and compares it with a column, which only an adapter can unwrap.
+        return NarwhalsSeries(self._ours.alias(name), self._version)
+
     # Python finds these on the class, or on `object`, and never asks `__getattr__`.
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__, __iter__, __contains__, __invert__ = (
         _delegate(f"__{name}__")

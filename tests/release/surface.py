@@ -72,6 +72,7 @@ def _reached():
         **{f"Expr.{n}": getattr(x, n) for n in ("dt", "list", "name", "str", "struct", "tensor")},
         "Frame.group_by[]": tb.Frame({"x": [1]}).group_by("x"),
         "Model.inputs[]": Port(tb.int8, ()),
+        "tb.fft": tb.fft,
         "tb.fuse[]": tb.fuse(lambda x: x),
         "tb.when[]": tb.when(x),
         "tb.when[].then[]": tb.when(x).then(1),
