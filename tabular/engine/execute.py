@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from typing import Any, TypeAlias
@@ -77,7 +77,7 @@ def write(
     from tabular.formats.commit.write_rows import write_morsels
 
     sources = [file for dataset in datasets_of(plan) for file in dataset.files]
-    sink = partial(write_morsels, target=target, sources=sources, **options)
+    sink: Callable[..., int] = partial(write_morsels, target=target, sources=sources, **options)
     if options.get("partition_by") is not None:
         from tabular.engine.partitioned_write import write_partitions
         from tabular.formats.commit.partitioned_output import PartitionedOutput

@@ -52,11 +52,9 @@ class _Axis(NamedTuple):
 
 def plan_pivot(source: Relation, node: exp.Expr, context: OuterContext) -> Relation:
     binder = Binder(Scope(context, source.fields))
+    reshape = _unpivot if node.args.get("unpivot") else _pivot
     with at(node):
-        fields = star_columns(exp.Star(), binder) or []
-        plan, fields = (_unpivot if node.args.get("unpivot") else _pivot)(
-            source.plan, fields, node, binder
-        )
+        plan, fields = reshape(source.plan, star_columns(exp.Star(), binder) or [], node, binder)
     return Relation(plan, distinct_names(fields))
 
 
