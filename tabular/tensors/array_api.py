@@ -74,7 +74,7 @@ def finfo(dtype: Tensor | DTypeLike, /) -> FloatInfo:
 
     if not (kind := real_dtype(_dtype_of(dtype))).is_float:
         raise SchemaError(f"finfo describes floats, not {kind}; for integers, use iinfo")
-    info = ml_dtypes.finfo(kind.numpy)
+    info = ml_dtypes.finfo(kind.numpy)  # type: ignore[no-untyped-call]
     eps, most, least = float(info.eps), float(info.max), float(info.smallest_normal)
     return FloatInfo(info.bits, eps, most, -most, least, kind)
 
