@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
+from tabular.column import types
 from tabular.errors import SchemaError
 from tabular.plan import calls
 from tabular.plan.literals import constant
@@ -18,6 +19,7 @@ from tabular.query.binder.scalar_calls import bind_arguments
 from tabular.query.binder.scope import OuterRef
 from tabular.query.binder.window_spec import Over, bind_over
 from tabular.query.errors import unsupported
+from tabular.query.functions.arguments import constant_of, evaluated
 from tabular.query.functions.registry import AGGREGATES, WINDOWS
 from tabular.query.functions.window import ignoring_nulls
 from tabular.query.parser.call_syntax import WrittenCall
@@ -43,7 +45,7 @@ def _aggregate(binder: Binder, written: WrittenCall) -> Term:
     clauses = written.clauses
     over = bind_over(binder, clauses["OVER"]) if "OVER" in clauses else None
     if over:
-        written.refuse_all_but("OVER", "FILTER", "DISTINCT")
+        written.refuse_all_but("OVER", "FILTER", "DISTINCT", "ORDER BY")
     else:
         written.refuse_all_but("FILTER", "DISTINCT", "ORDER BY", "WITHIN GROUP")
         binder = binder.among_columns()
@@ -90,9 +92,19 @@ def _within_group(
         or "ORDER BY" in written.clauses
     ):
         raise unsupported(f"WITHIN GROUP of this form with {written.name}()", node)
-    if order[0].descending:
-        raise unsupported("DESC in WITHIN GROUP", node)
-    return [order[0].term, *arguments], []
+    if arguments and order[0].descending:
+        arguments = [_from_the_top(arguments[0]), *arguments[1:]]
+    return [order[0].term, *arguments], [] if arguments else order
+
+
+def _from_the_top(shares: Term) -> Term:
+    """The negative quantiles that stand for these in falling order."""
+    is_list = isinstance(shares.type, types.List)
+    given = constant_of(shares, list, "a quantile") if is_list else [evaluated(shares).value]
+    negated = [-constant_of(constant(share), float, "a quantile") for share in given]
+    if any(share > 0 for share in negated):
+        raise SchemaError("a quantile is between 0 and 1")
+    return constant(negated if is_list else negated[0])
 
 
 def _refined(
@@ -131,8 +143,13 @@ def _at_its_level(binder: Binder, aggregate: Reduce) -> Term:
 
 def _over(aggregate: Reduce, over: Over) -> Term:
     where = aggregate.where
-    if isinstance(aggregate, Refined):
-        if over.extent is not None and over.extent != Extent("groups", None, 0):
+    if isinstance(aggregate, Refined) and aggregate.order_by:
+        if over.extent is not None and over.extent[1:] != Extent("rows", None, None)[1:]:
+            raise SchemaError("an aggregate's own ORDER BY needs a frame of the whole partition")
+        order = (*aggregate.order_by, *over.order_by)
+        over = over._replace(order_by=order, extent=Extent("rows", None, None))
+    if isinstance(aggregate, Refined) and aggregate.distinct:
+        if over.extent not in (None, Extent("groups", None, 0), Extent("rows", None, None)):
             raise SchemaError("DISTINCT with a frame is only supported for count")
         # The first row with each value is the one that counts, in a running frame too.
         alike = (*over.partition_by, *aggregate.distinct, *([where] if where else []))

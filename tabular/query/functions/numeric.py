@@ -8,6 +8,7 @@ from inspect import Parameter, Signature
 
 from tabular import dtypes
 from tabular.column import types
+from tabular.dtypes import DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import is_integer, is_number
 from tabular.ops.catalog import OPS
@@ -15,7 +16,7 @@ from tabular.ops.definition import Op, inexact
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
-from tabular.query.functions.arguments import constant_of, convert, evaluated, is_literal
+from tabular.query.functions.arguments import as_integer, constant_of, convert, evaluated, is_constant, is_literal
 from tabular.query.functions.intervals import Interval, add_interval, is_interval, scale_interval
 from tabular.query.functions.registry import scalar
 
@@ -118,6 +119,15 @@ scalar("pi")(lambda: constant(math.pi, dtypes.float64))
 scalar("degrees")(lambda x: _in_doubles("multiply", x, constant(180 / math.pi)))
 scalar("radians")(lambda x: _in_doubles("multiply", x, constant(math.pi / 180)))
 scalar("cot")(lambda x: _in_doubles("divide", constant(1.0), _in_doubles("tan", x)))
+scalar("fdiv")(lambda x, y: calls.apply("floor", _in_doubles("divide", x, y)))
+scalar("fmod")(lambda x, y: _in_doubles("remainder", x, y))
+
+
+@scalar("bit_count")
+def bit_count(x: Term) -> Term:
+    # A negative literal has as many bits as in DuckDB, where it is an INTEGER.
+    is_small = is_literal(x, dtypes.int64) and -(2**31) <= x.value < 0
+    return calls.function("number.count_ones", convert(x, dtypes.int32) if is_small else x)
 
 
 @scalar("log")
@@ -130,6 +140,9 @@ def logarithm(base_or_x: Term, x: Term | None = None) -> Term:
 def _rounded(x: Term, digits: Term | None, half_away: bool) -> Term:
     if isinstance(x, Const):
         x = convert(x, x.type)
+    if digits is not None and not is_constant(digits) and is_number(x.type) and isinstance(x.type, DType):
+        places = as_integer(digits, "the number of digits")
+        return calls.function("number.round", x, places, half_away=half_away)
     if digits is not None and evaluated(digits, "the number of digits").value is None:
         return constant(None, x.type)
     count = 0 if digits is None else constant_of(digits, int, "the number of digits")
@@ -142,6 +155,8 @@ scalar("round_even", "roundbankers")(lambda x, digits=None: _rounded(x, digits, 
 
 @scalar("trunc")
 def truncate(x: Term, digits: Term | None = None) -> Term:
+    if digits is not None and evaluated(digits, "the number of digits").value is None:
+        return constant(None, x.type)
     count = 0 if digits is None else constant_of(digits, int, "the number of digits")
     if count == 0 or (count > 0 and is_integer(x.type)):
         return calls.apply("trunc", x)

@@ -15,7 +15,9 @@ from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
 from tabular.query.functions import nested
 from tabular.query.functions.arguments import as_integer, as_text, constant_of
-from tabular.query.functions.registry import scalar
+from tabular.query.functions.registry import SCALARS, scalar
+
+SCALARS.deferred += f"{__package__}.formatting", f"{__package__}.utilities"
 
 #: What TRIM takes off unless it is told: Unicode's space separators, so neither tabs nor newlines.
 _SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -43,7 +45,7 @@ def joined(left: Term, right: Term) -> Term:
     if nested.is_list(left) or nested.is_list(right):
         return calls.function("list.concat", left, right)
     if left.type is right.type is types.binary:
-        raise SchemaError("|| does not apply to binary")
+        return calls.function("str.concat", left, right)
     return calls.function("str.concat", as_text(left), as_text(right))
 
 
@@ -58,8 +60,20 @@ def concat(first: Term, *others: Term) -> Term:
 def concat_ws(separator: Term, first: Term, *others: Term) -> Term:
     if separator.type is types.null:
         return constant(None, types.string)
-    between, texts = constant_of(separator, str, "the separator"), map(as_text, (first, *others))
-    return calls.function("str.concat", *texts, separator=between, ignore_nulls=True)
+    between = as_text(separator)
+
+    def spelt(part: Term) -> Term:
+        if not isinstance(part.type, types.List):
+            return as_text(part)
+        has_items = calls.compare(">", SCALARS["list_count"].build(part), constant(0))
+        return calls.only_if(nested.array_to_string(part, between), has_items)
+
+    texts = [spelt(part) for part in (first, *others)]
+    if isinstance(between, Const) and between.value is not None:
+        return calls.function("str.concat", *texts, separator=between.value, ignore_nulls=True)
+    led = (calls.function("str.concat", between, text) for text in texts)
+    whole = calls.function("str.concat", *led, ignore_nulls=True)
+    return calls.function("str.strip_affix", whole, between, at_end=False)
 
 
 @scalar("length", "len", "char_length", "character_length")
@@ -70,6 +84,7 @@ def length(value: Term) -> Term:
 scalar("bit_length")(
     lambda x: calls.apply("multiply", calls.function("str.len_bytes", x), constant(8))
 )
+scalar("reverse")(lambda text: calls.function("unicode.reverse", text))
 scalar("left")(lambda text, count: calls.function("str.head", text, count))
 scalar("right")(lambda text, count: calls.function("str.tail", text, count))
 
@@ -160,6 +175,8 @@ def _like(text: Term, pattern: Term, escape: Term | None, ignore_case: bool) -> 
 
 scalar("like_escape")(lambda text, pattern, escape=None: _like(text, pattern, escape, False))
 scalar("ilike_escape")(lambda text, pattern, escape=None: _like(text, pattern, escape, True))
+scalar("not_like_escape")(lambda x, pattern, escape: calls.negate(_like(x, pattern, escape, False)))
+scalar("not_ilike_escape")(lambda x, pattern, escape: calls.negate(_like(x, pattern, escape, True)))
 
 
 @scalar("glob")
@@ -218,9 +235,22 @@ def regexp_replace(text: Term, pattern: Term, new: Term, options: Term | None = 
 def _extract(
     name: str, text: Term, pattern: Term, group: Term | None = None, options: Term | None = None
 ) -> Term:
+    if group is not None and isinstance(group.type, types.List) and name == "str.extract":
+        return _extract_struct(text, pattern, constant_of(group, list, "the names"), options)
+    if group is not None and options is None and group.type is types.string:
+        group, options = None, group
     number = 0 if group is None else constant_of(group, int, "the group")
     found = _search(name, text, _with_options(pattern, options)[0], group=number)
     return _or_else(found, _text(""), text, pattern) if name == "str.extract" else found
+
+
+def _extract_struct(text: Term, pattern: Term, names: list[Any], options: Term | None) -> Term:
+    """The groups in turn, as fields of these names."""
+    if not names or len({x.lower() for x in names if isinstance(x, str)}) < len(names):
+        raise SchemaError("each group needs a name of its own")
+    groups = (_extract("str.extract", text, pattern, constant(k + 1), options) for k in range(len(names)))
+    fields = nested.struct_pack(**dict(zip(names, groups, strict=True)))
+    return calls.only_if(fields, calls.is_not_null(text))
 
 
 scalar("regexp_extract")(partial(_extract, "str.extract"))

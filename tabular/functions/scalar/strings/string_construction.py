@@ -46,10 +46,13 @@ from tabular.functions.scalar.strings.string_kernels import (
     build_text,
     compute_column,
     continues,
+    decode_point,
     forward,
+    from_bytes_and_counts,
     from_text_and_counts,
     from_texts,
     lengths_of,
+    next_point,
     span,
     text_of,
     used_bytes,
@@ -95,10 +98,12 @@ _CASES = {
 
 
 def _concat_type(*kinds: DataType, separator: str = "", ignore_nulls: bool = False) -> DataType:
-    require_text(*kinds)
     require_string("the separator", separator)
     if not kinds:
         raise SchemaError("joining text takes at least one value")
+    if all(kind is types.binary for kind in kinds):
+        return types.binary
+    require_text(*kinds)
     return types.string
 
 
@@ -144,10 +149,10 @@ def concat_texts(*texts: Column, separator: str = "", ignore_nulls: bool = False
     buffer = TextBuffer(out, np.zeros(1, np.int64))
     _concatenate(offsets[1:], table, between, buffer, offsets[:-1], offsets[1:])
     out = out[: offsets[-1]]
-    return BytesColumn(types.string, offsets, out, None if ignore_nulls else joint_validity(*texts))
+    return BytesColumn(columns[0].type, offsets, out, None if ignore_nulls else joint_validity(*texts))
 
 
-@null_if_any("str.repeat", from_text_and_counts, can_fail=True)
+@null_if_any("str.repeat", from_bytes_and_counts, can_fail=True)
 def repeat_text(text: BytesColumn, times: Column) -> Column:
     return _cycled(text, np.diff(text.offsets.numpy()), _wanted(text, counts_of(times)), 0)
 
@@ -187,7 +192,7 @@ def _pad_with_byte(
     return BytesColumn(types.string, offsets, out)
 
 
-@null_if_any("str.reverse", from_texts(types.string), sql=["reverse"])
+@null_if_any("str.reverse", from_texts(types.string))
 def reverse(text: BytesColumn) -> Column:
     offsets, data = text.offsets.numpy() - text.span[0], used_bytes(text)
     out = empty(len(data), np.uint8)
@@ -265,7 +270,7 @@ def _cycled(text: BytesColumn, sizes: Array, times: Array, extra: Array | int) -
     offsets = offsets_of(totals)
     out = empty(int(offsets[-1]), np.uint8)
     _cycle(text_of(text), offsets, out)
-    return BytesColumn(types.string, offsets, out)
+    return BytesColumn(text.type, offsets, out)
 
 
 @kernel
@@ -391,7 +396,7 @@ def _change_case(
         while leads and base + trailing_zeros(leads) < size:
             position, leads = base + trailing_zeros(leads), leads & leads - 1
             length = min(leading_zeros(~packed[position]), size - position, 4)
-            point = _decode(packed, position, length)
+            point = decode_point(packed, position, length)
             if point < len(table):
                 for k in range(length):
                     # Under a null, a character may be cut short by the next string.
@@ -402,18 +407,8 @@ def _change_case(
 
 
 @kernel
-def _decode(data: Array, start: int, size: int) -> int:
-    """The code point of a character of one to four bytes."""
-    point = i64(data[start]) & (0x7F if size == 1 else 0x7F >> size)
-    for k in range(1, size):
-        point = point << 6 | i64(data[start + k] & 0x3F)
-    return int(point)
-
-
-@kernel
 def _first_code_points(text: Text, points: Array) -> None:
     for i in range(len(points)):
         start, stop = span(text, i)
-        size = min(forward(text.data, start, stop, 1) - start, 4)
-        if size:
-            points[i] = type_of(points)(_decode(text.data, start, size))
+        if start < stop:
+            points[i] = type_of(points)(next_point(text.data, start, stop)[0])

@@ -60,6 +60,12 @@ def from_text_and_counts(kind: DataType, *counts: DataType, **options: Any) -> D
     return types.string
 
 
+def from_bytes_and_counts(kind: DataType, *counts: DataType) -> DataType:
+    """As `from_text_and_counts`, but binary gives binary."""
+    require_integers(*counts)
+    return kind if kind is types.binary else from_text_and_counts(kind)
+
+
 def used_bytes(column: BytesColumn) -> Array:
     return column.data.numpy()[slice(*column.span)]
 
@@ -134,7 +140,7 @@ def add_built_text(
     return each.text(Strings(out.data, *each.results), text.valid)
 
 
-def per_pattern(apply: Callable[..., Column], text: BytesColumn, *settings: Column) -> Column:
+def per_pattern(apply: Callable[..., Column], text: Column, *settings: Column) -> Column:
     """`apply(rows, *values)` for each distinct choice of some arguments, such as a pattern.
 
     Some row of `text` must not be null, and it must be null wherever a setting is.
@@ -184,6 +190,24 @@ def backward(data: Array, start: int, position: int, characters: int) -> int:
         position -= 1
         characters -= i64(not continues(data[position]))
     return position
+
+
+@kernel
+def decode_point(data: Array, start: int, size: int) -> int:
+    """The code point of a character of one to four bytes."""
+    point = i64(data[start]) & (0x7F if size == 1 else 0x7F >> size)
+    for k in range(1, size):
+        point = point << 6 | i64(data[start + k] & 0x3F)
+    return int(point)
+
+
+@kernel
+def next_point(data: Array, start: int, stop: int) -> tuple[int, int]:
+    """The code point at a position before `stop`, and where the next one is."""
+    if likely(data[start] < 0x80):
+        return int(data[start]), start + 1
+    after = forward(data, start, stop, 1)
+    return decode_point(data, start, min(after - start, 4)), after
 
 
 @kernel
