@@ -26,6 +26,7 @@ AGGREGATES: Catalog[type[Aggregate]] = Catalog(
         "": ["sums", "extremes", "moments", "holistic_aggregates"],
         "seq": ["sequences"],
         "sketch": ["sketches"],
+        "stats": ["statistics"],
         "tensor": ["tensor_cells"],
     },
 )

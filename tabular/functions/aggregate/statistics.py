@@ -122,7 +122,9 @@ class BinnedHistogram(Histogram):
         )
         bins = np.searchsorted(edges[:-1], values)
         bins = np.where(edges[bins] == values, bins, width - 1) if self.exact else bins
-        counts = np.bincount(parent_rows(starts) * np.int64(width) + bins, None, rows.group_count * width)
+        counts = np.bincount(
+            parent_rows(starts) * np.int64(width) + bins, None, rows.group_count * width
+        )
         shown = (counts.reshape(-1, width) > 0) | (np.arange(width) < width - 1)
         kept = np.flatnonzero(shown)
         return _as_maps(rows, shown.sum(axis=1), take(keys, kept % width), counts[kept])
@@ -141,7 +143,9 @@ class MedianAbsoluteDeviation(Statistic):
 
     def argument_type(self, kind: DataType) -> DataType:
         kind = super().argument_type(kind)
-        return types.Timestamp() if kind is types.date else dtypes.float64 if is_real(kind) else kind
+        return (
+            types.Timestamp() if kind is types.date else dtypes.float64 if is_real(kind) else kind
+        )
 
     def result_type(self, x: DataType) -> DataType | None:
         if types.is_temporal(x):
@@ -151,8 +155,12 @@ class MedianAbsoluteDeviation(Statistic):
     def reduce_rows(self, rows: GroupedRows, x: Column) -> Column:
         median, values = Quantile(0.5, "linear"), values_of(x)
         centres = values_of(median.reduce_rows(rows, x))
+        if len(centres) != 1:
+            (starts, order), own = rows.arrange(), np.zeros_like(values)
+            own[order] = np.repeat(centres, np.diff(starts))
+            centres = own
         with np.errstate(all="ignore"):
-            distances = values - (centres if len(centres) == 1 else gather(centres, rows.group_ids))
+            distances = values - centres
         return median.reduce_rows(rows, FixedColumn(self.bind(x.type), np.abs(distances)))
 
 

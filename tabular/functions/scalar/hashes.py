@@ -140,7 +140,9 @@ def _signature_type(kind: DataType, count: int, ngram: int, seed: int) -> DataTy
     require_text(kind)
     _check_seed(seed)
     if not (1 <= count <= _MOST_PERMUTATIONS and 1 <= ngram < 2**63):
-        raise SchemaError(f"minhash needs a count of 1 to {_MOST_PERMUTATIONS}, and an ngram from 1")
+        raise SchemaError(
+            f"minhash needs a count of 1 to {_MOST_PERMUTATIONS}, and an ngram from 1"
+        )
     return types.TensorType(dtypes.uint32, count)
 
 

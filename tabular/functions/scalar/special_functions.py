@@ -89,20 +89,22 @@ def _combine(function: Any, left: Array, right: Array, out: Array) -> None:
     "number.of_integers",
     returning(dtypes.int64, require_integers),
     can_fail=True,
-    sql=alias("gcd", "greatest_common_divisor", name="gcd")
-    | alias("lcm", "least_common_multiple", name="lcm")
-    | alias("binom", name="binom"),
+    sql=alias("gcd", "greatest_common_divisor", which="gcd")
+    | alias("lcm", "least_common_multiple", which="lcm")
+    | alias("binom", which="binom"),
 )
-def of_integers(x: Column, y: Column, name: str) -> Column:
+def of_integers(x: Column, y: Column, which: str) -> Column:
     left, right = (values_of(spread(cast(each, dtypes.int64), len(x))) for each in (x, y))
     out = empty(len(x), np.int64)
-    _combine({"gcd": _gcd, "lcm": _lcm, "binom": _binom}[name], left, right, out)
+    _combine({"gcd": _gcd, "lcm": _lcm, "binom": _binom}[which], left, right, out)
     if (row := first_failure(out >= 0, x.valid)) is not None:
-        raise ComputeError(f"{name}({left[row]}, {right[row]}) has no value that fits in int64")
+        raise ComputeError(f"{which}({left[row]}, {right[row]}) has no value that fits in int64")
     return FixedColumn(dtypes.int64, out)
 
 
-@null_if_any("number.factorial", returning(_WHOLE, require_integers), can_fail=True, sql=["factorial"])
+@null_if_any(
+    "number.factorial", returning(_WHOLE, require_integers), can_fail=True, sql=["factorial"]
+)
 def factorial(n: Column) -> Column:
     counts = counts_of(n)
     if (row := first_failure((counts >= 0) & (counts <= _MOST_FACTORS), n.valid)) is not None:

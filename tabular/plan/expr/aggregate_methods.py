@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
 from tabular import dtypes
+from tabular.errors import SchemaError
 from tabular.plan import calls
 from tabular.plan.expr.base import as_expr, whole_number
 from tabular.plan.expr.sequence_methods import SequenceMethods, position_of
@@ -138,6 +140,43 @@ class Aggregates(SequenceMethods):
             return excess if fisher else calls.apply("add", excess, constant(3))
 
         return self._derive("kurtosis", build)
+
+    def bitwise_and(self) -> Self:
+        """The bits that every integer has."""
+        return self._reduce("stats.bit_and")
+
+    def bitwise_or(self) -> Self:
+        """The bits that some integer has."""
+        return self._reduce("stats.bit_or")
+
+    def bitwise_xor(self) -> Self:
+        """The bits that an odd number of the integers have."""
+        return self._reduce("stats.bit_xor")
+
+    def entropy(self, base: float = math.e, *, normalize: bool = True) -> Self:
+        """`-sum(p * log(p))` of probabilities, which `normalize` first scales to a sum of 1.
+
+        The values are weights; SQL's `entropy` is of how often each value occurs.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"count": [3, 3, 0]}).select(tb.col("count").entropy(2).round(9)).item()
+        1.0
+        """
+        if not (base > 0 and base != 1):
+            raise SchemaError(f"the base of a logarithm cannot be {base!r}")
+
+        def build(term: Term) -> Term:
+            p = calls.cast(term, dtypes.float64)
+            product = calls.apply("multiply", p, calls.apply("log", p))
+            is_zero = calls.compare("==", p, constant(0))
+            total = reduce_rows("sum", calls.choose(is_zero, p, product))
+            if normalize:
+                weight = reduce_rows("sum", p)
+                mean = calls.apply("divide", total, weight)
+                total = calls.apply("subtract", mean, calls.apply("log", weight))
+            return calls.apply("divide", total, constant(-math.log(base)))
+
+        return self._derive("entropy", build)
 
     def median(self) -> Self:
         """The middle value, or the mean of the middle two."""

@@ -13,7 +13,7 @@ from tabular.functions.scalar.arguments import require_choice
 from tabular.plan import calls, coercion
 from tabular.plan.expr.aggregate_methods import Aggregates
 from tabular.plan.expr.arithmetic_methods import ArithmeticMethods
-from tabular.plan.expr.base import ExprBase, Named, as_expr, bind_each, flattened
+from tabular.plan.expr.base import ExprBase, Named, as_expr, bind_each, flattened, whole_number
 from tabular.plan.expr.namespaces.namespace import NameNamespace
 from tabular.plan.expr.window_methods import WindowMethods
 from tabular.plan.terms import Term
@@ -46,6 +46,26 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
             lambda schema: [Named(name, each.term) for each in self._bind(schema)],
             f"{self._text}.alias({name!r})",
         )
+
+    def hash(self, seed: int = 0) -> Expr:
+        """A uint64 for each value, a null too, that is the same in each release and on any machine.
+
+        It is XXH64 of canonical bytes, so equal numbers hash alike whatever their types.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"id": ["abc"]}).select(tb.col("id").hash()).item() == 0x44BC2CF5AD770999
+        True
+        """
+        number = whole_number("seed", seed)
+        return self._derive("hash", lambda x: calls.function("hash.xxh64", x, seed=number))
+
+    def bitwise_count_ones(self) -> Expr:
+        """The number of set bits of an integer."""
+        return self._derive("bitwise_count_ones", lambda x: calls.function("number.count_ones", x))
+
+    def bitwise_count_zeros(self) -> Expr:
+        """The number of clear bits of an integer, at its own width."""
+        return (~self).bitwise_count_ones()
 
     def exclude(self, *columns: Any) -> Expr:
         """Leave these names, types or selectors out of the columns that this stands for."""

@@ -54,6 +54,10 @@ def _aggregate(binder: Binder, written: WrittenCall) -> Term:
     order = [binder.sort_key(x) for x in clauses.get("ORDER BY", exp.Order()).expressions]
     if "WITHIN GROUP" in clauses:
         arguments, order = _within_group(binder, written, arguments)
+    elif AGGREGATES[written.name].is_ordered_set and len(arguments) == 2:
+        x, shares = arguments
+        if [key[:2] for key in order] == [(x, True)]:
+            arguments, order = [x, _from_the_top(shares)], []
     inputs = [*arguments, *named.values(), *([where] if where else []), *(x.term for x in order)]
     _refuse_nesting(inputs, (Window, Unnest) if over else (Window, Unnest, Reduce))
     if "DISTINCT" in clauses and not arguments:

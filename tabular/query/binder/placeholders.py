@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Reduce, SortKey, Term
@@ -52,6 +52,18 @@ class Unnest(Term):
 
     def map_children(self, change: Callable[[Term], Term]) -> Term:
         return replace(self, items=change(self.items))
+
+
+@frozen(eq=False)
+class Draw(Term):
+    """A number for each row, of which one call of `random` or `uuid` is a pure function.
+
+    It becomes a column of this name, so the optimiser may move or repeat the function freely.
+    """
+
+    name: str
+
+    PREFIX: ClassVar[str] = "$draw"
 
 
 @frozen(eq=False)

@@ -63,6 +63,8 @@ def call_scalar(binder: Binder, name: str, arguments: Sequence[exp.Expr]) -> Ter
             else x
             for x in arguments
         ]
+    if entry.is_volatile and binder.scope.parameters:
+        raise SchemaError(f"{name}() in a lambda is not supported; use it beside unnest")
     if entry.reads_clock:
         began = binder.scope.context.statement.began
         entry = SqlFunction(partial(entry.build, began), entry.takes_months)

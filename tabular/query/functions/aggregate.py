@@ -84,7 +84,9 @@ def _first_items(items: Term, count: Term) -> Term:
     return _unless_none(head, calls.function("list.len", items))
 
 
-def _ranked(descending: bool, keeps_nulls: bool, x: Term, by: Term, count: Term | None = None) -> Term:
+def _ranked(
+    descending: bool, keeps_nulls: bool, x: Term, by: Term, count: Term | None = None
+) -> Term:
     """The value where `by` is least or greatest, or a list of so many."""
     if count is None and not keeps_nulls:
         return aggregate("max_by" if descending else "min_by", x, by, where=calls.is_not_null(x))
@@ -105,7 +107,7 @@ def commonest(x: Term, count: Term) -> Term:
     from tabular.plan.lambdas import map_items
 
     counted = aggregate("seq.value_counts", x, where=calls.is_not_null(x), sort=True)
-    value_of = partial(calls.function, "struct.field", name="value")
+    value_of = partial(calls.function, "struct.field", field="value")
     return map_items(value_of, _first_items(counted, count))
 
 
@@ -167,8 +169,12 @@ def _quantiles(x: Term, shares: Term, interpolation: str) -> Term:
             return aggregate("quantile", x, quantile=quantile, interpolation=interpolation)
         if interpolation != "discrete":
             return aggregate("quantile", x, quantile=1 + quantile, interpolation=interpolation)
-        falling = aggregate("seq.sort", x, x, where=calls.is_not_null(x), directions=((True, True),))
-        rank = calls.apply("ceil", calls.apply("multiply", aggregate("count", x), constant(-quantile)))
+        falling = aggregate(
+            "seq.sort", x, x, where=calls.is_not_null(x), directions=((True, True),)
+        )
+        rank = calls.apply(
+            "ceil", calls.apply("multiply", aggregate("count", x), constant(-quantile))
+        )
         place = calls.extreme(">", [convert(rank, dtypes.int64), constant(1)])
         return SCALARS["list_extract"].build(falling, place)
 

@@ -77,7 +77,9 @@ def decode(data: Term) -> Term:
 def _format_size(step: int, units: list[str], size: Term) -> Term:
     """Tenths are cut, not rounded, so that a size never reads as more than it is."""
     size = as_integer(size, "a size")
-    word = calls.choose(calls.compare("==", _sql("abs", size), constant(1)), *map(constant, ("byte", "bytes")))
+    word = calls.choose(
+        calls.compare("==", _sql("abs", size), constant(1)), *map(constant, ("byte", "bytes"))
+    )
     text = _sql("printf", "%d %s", size, word)
     for power, unit in enumerate(units):
         parts = _sql("//", size, step**power)
@@ -98,15 +100,24 @@ def bar(value: Term, least: Term, most: Term, width: Term | None = None) -> Term
     """A bar in eighths of a character, padded to its width."""
     given = value, least, most, width or constant(80)
     x, low, high, size = (convert(each, dtypes.float64) for each in given)
-    fits = [calls.compare(">=", size, constant(1)), calls.compare("<=", size, constant(_WIDEST_BAR))]
+    fits = [
+        calls.compare(">=", size, constant(1)),
+        calls.compare("<=", size, constant(_WIDEST_BAR)),
+    ]
     size = calls.refusing(size, calls.negate(calls.all_of(fits)), "a bar is 1 to 1000 wide")
-    is_empty = calls.any_of([*(_sql("isnan", v) for v in (x, low, high)), calls.compare("<=", x, low)])
+    is_empty = calls.any_of(
+        [*(_sql("isnan", v) for v in (x, low, high)), calls.compare("<=", x, low)]
+    )
     length = _sql("/", _sql("*", size, _sql("-", x, low)), _sql("-", high, low))
-    length = calls.first_case([(is_empty, constant(0.0)), (calls.compare(">=", x, high), size)], length)
+    length = calls.first_case(
+        [(is_empty, constant(0.0)), (calls.compare(">=", x, high), size)], length
+    )
     eighths = calls.cast(_sql("*", length, 8), dtypes.int64)
     end = _sql("ltrim", _sql("substring", " ▏▎▍▌▋▊▉", _sql("+", _sql("%", eighths, 8), 1), 1))
     drawn = _sql("||", _sql("repeat", "█", _sql("//", eighths, 8)), end)
-    padded = calls.function("str.pad", drawn, calls.cast(size, dtypes.int64), constant(" "), at_end=True)
+    padded = calls.function(
+        "str.pad", drawn, calls.cast(size, dtypes.int64), constant(" "), at_end=True
+    )
     return calls.only_if(padded, calls.all_of(map(calls.is_not_null, given)))
 
 
@@ -117,7 +128,9 @@ def overlay(text: Term, new: Term, start: Term, length: Term | None = None) -> T
     if length is not None:
         is_negative = calls.compare("<", length := as_integer(length, "the length"), constant(0))
         count = calls.choose(is_negative, count, length)
-    head = _sql("left", text, calls.choose(calls.compare("<", before, constant(0)), constant(0), before))
+    head = _sql(
+        "left", text, calls.choose(calls.compare("<", before, constant(0)), constant(0), before)
+    )
     after = _sql("+", before, count)
     after = calls.choose(calls.compare("<", after, constant(0)), constant(0), after)
     return calls.function("str.concat", head, new, calls.function("str.slice", text, after))
@@ -137,8 +150,7 @@ scalar("jaro_winkler_similarity")(partial(_similarity, "jaro_winkler"))
 
 def _of_graphemes(rule: str, text: Term, count: Term, length: Term | None = None) -> Term:
     counts = (as_integer(x, "a count") for x in (count, length) if x is not None)
-    chosen = calls.function(f"list.{rule}", calls.function("unicode.graphemes", text), *counts)
-    return calls.function("list.join", chosen, separator="")
+    return calls.function("unicode.slice", text, *counts, rule=rule)
 
 
 scalar("length_grapheme")(lambda text: _sql("len", calls.function("unicode.graphemes", text)))
@@ -153,7 +165,9 @@ scalar("substring_grapheme")(partial(_of_graphemes, "substring"))
 def _separators(choice: Term | None) -> str:
     """As the inside of a class of characters."""
     is_absent = choice is None or evaluated(choice, "the separator").value is None
-    word = "both_slash" if choice is None or is_absent else constant_of(choice, str, "the separator")
+    word = (
+        "both_slash" if choice is None or is_absent else constant_of(choice, str, "the separator")
+    )
     if word not in _SEPARATORS:
         raise SchemaError(f"the separator is one of {', '.join(_SEPARATORS)}, not {word!r}")
     return _SEPARATORS[word].replace("\\", "\\\\")

@@ -137,10 +137,11 @@ scalar("list_count")(
 def list_slice(items: Term, first: Term, last: Term, step: Term | None = None) -> Term:
     """`items[first:last]` of a list or of text, with both ends included."""
     bounds = as_integer(first, "a bound"), as_integer(last, "a bound")
-    if items.type is types.string:
+    if types.is_text(items.type):
         if step is not None:
             raise SchemaError("a slice of text cannot have a step")
-        return calls.function("str.between", items, *bounds)
+        name = "str.between" if items.type is types.string else "str.bytes_between"
+        return calls.function(name, items, *bounds)
     if step is None:
         return calls.function("list.between", items, *bounds)
     from tabular.plan.lambdas import int_range, length, pick

@@ -16,7 +16,14 @@ from tabular.ops.definition import Op, inexact
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Const, Term
-from tabular.query.functions.arguments import as_integer, constant_of, convert, evaluated, is_constant, is_literal
+from tabular.query.functions.arguments import (
+    as_integer,
+    constant_of,
+    convert,
+    evaluated,
+    is_constant,
+    is_literal,
+)
 from tabular.query.functions.intervals import Interval, add_interval, is_interval, scale_interval
 from tabular.query.functions.registry import scalar
 
@@ -140,7 +147,12 @@ def logarithm(base_or_x: Term, x: Term | None = None) -> Term:
 def _rounded(x: Term, digits: Term | None, half_away: bool) -> Term:
     if isinstance(x, Const):
         x = convert(x, x.type)
-    if digits is not None and not is_constant(digits) and is_number(x.type) and isinstance(x.type, DType):
+    if (
+        digits is not None
+        and not is_constant(digits)
+        and is_number(x.type)
+        and isinstance(x.type, DType)
+    ):
         places = as_integer(digits, "the number of digits")
         return calls.function("number.round", x, places, half_away=half_away)
     if digits is not None and evaluated(digits, "the number of digits").value is None:

@@ -37,12 +37,14 @@ class SqlFunction:
 
     One that `reads_clock` is given the time at which the statement began, before its arguments.
     An aggregate that `is_ordered_set` may have its first argument in WITHIN GROUP.
+    One that `is_volatile` has a new value in each row; see `placeholders.Draw`.
     """
 
     build: Callable[..., Term]
     takes_months: bool = False
     reads_clock: bool = False
     is_ordered_set: bool = False
+    is_volatile: bool = False
 
     @cached_property
     def _signature(self) -> Signature:

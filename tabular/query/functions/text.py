@@ -240,15 +240,19 @@ def _extract(
     if group is not None and options is None and group.type is types.string:
         group, options = None, group
     number = 0 if group is None else constant_of(group, int, "the group")
-    found = _search(name, text, _with_options(pattern, options)[0], group=number)
-    return _or_else(found, _text(""), text, pattern) if name == "str.extract" else found
+    regex = _with_options(pattern, options)[0]
+    if name != "str.extract":
+        return _search(name, text, regex, group=number, abutting=True)
+    return _or_else(_search(name, text, regex, group=number), _text(""), text, pattern)
 
 
 def _extract_struct(text: Term, pattern: Term, names: list[Any], options: Term | None) -> Term:
     """The groups in turn, as fields of these names."""
     if not names or len({x.lower() for x in names if isinstance(x, str)}) < len(names):
         raise SchemaError("each group needs a name of its own")
-    groups = (_extract("str.extract", text, pattern, constant(k + 1), options) for k in range(len(names)))
+    groups = (
+        _extract("str.extract", text, pattern, constant(k + 1), options) for k in range(len(names))
+    )
     fields = nested.struct_pack(**dict(zip(names, groups, strict=True)))
     return calls.only_if(fields, calls.is_not_null(text))
 

@@ -35,13 +35,15 @@ def _random_words(count: int) -> list[Term]:
     return [calls.function("hash.xxh64", draw, seed=seed) for seed in seeds]
 
 
-@scalar("random")
+@scalar("random", is_volatile=True)
 def uniform() -> Term:
     top = calls.apply("bitwise_right_shift", *_random_words(1), constant(11))
     return calls.apply("multiply", calls.cast(top, dtypes.float64), constant(2.0**-53))
 
 
-scalar("uuid", "uuidv4", "gen_random_uuid")(lambda: calls.function("utility.uuid", *_random_words(2)))
+scalar("uuid", "uuidv4", "gen_random_uuid", is_volatile=True)(
+    lambda: calls.function("utility.uuid", *_random_words(2))
+)
 
 
 @scalar("setseed")
@@ -61,4 +63,6 @@ def assert_true(condition: Term, message: Term | None = None) -> Term:
 
 
 scalar("cast_to_type")(lambda value, like: convert(value, like.type))
-scalar("regexp_split_to_table")(lambda text, pattern: Unnest(types.string, regexp_split(text, pattern)))
+scalar("regexp_split_to_table")(
+    lambda text, pattern: Unnest(types.string, regexp_split(text, pattern))
+)

@@ -84,6 +84,7 @@ class Parser(RelationParser):
         "TRY_CAST": lambda self: self._cast(exp.TryCast),
         "COLUMNS": lambda self: self._closed(self._columns()),
         "EXTRACT": lambda self: self._extract(),
+        "OVERLAY": lambda self: self._overlay(),
         "POSITION": lambda self: self._position(),
         "SUBSTRING": lambda self: self._substring(),
         "TRIM": lambda self: self._trim(),
@@ -339,6 +340,14 @@ class Parser(RelationParser):
         self._require(self._match_set((TokenType.FROM, TokenType.COMMA)), "FROM")
         value = self._require(self._parse_assignment())
         return self._closed(_call("date_part", exp.Literal.string(part.text.lower()), value))
+
+    def _overlay(self) -> exp.Expr:
+        arguments = self._parse_csv(self._parse_bitwise)
+        for word in "PLACING", "FROM", "FOR":
+            if not self._match_text_seq(word):
+                break
+            arguments.append(self._require(self._parse_bitwise()))
+        return self._closed(_call("overlay", *arguments))
 
     def _position(self) -> exp.Expr:
         needle = self._require(self._parse_bitwise())

@@ -21,6 +21,7 @@ from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.rewrite import add_filter, map_terms, terms_of
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, contains, find, rewrite, walk
 from tabular.plan.window_terms import window
+from tabular.query.binder.placeholders import Draw
 from tabular.query.binder.scope import NameGenerator, OuterRef
 from tabular.query.planner.join_conditions import JoinKey, JoinSpec
 
@@ -151,7 +152,8 @@ class Correlation:
                     return spread, carried
                 domain, every = self._fresh_domain()
                 return JoinSpec(spread, _same_values(every, carried)).join(domain, "left"), every
-            case nodes.Windows():
+            # A draw numbers all rows, or each outer value would get the same random numbers.
+            case nodes.Windows() if not is_draw(plan):
                 windows = {
                     name: replace(each, partition_by=(*columns.values(), *each.partition_by))
                     for name, each in plan.windows.items()
@@ -244,6 +246,10 @@ def used_outers(plan: Plan, arguments: Mapping[Term, Term]) -> Mapping[Term, Ter
         return arguments
     read = {part for node in nodes.walk_plan(plan) for part in walk(*terms_of(node))}
     return {outer: term for outer, term in arguments.items() if outer in read}
+
+
+def is_draw(plan: Plan) -> bool:
+    return isinstance(plan, nodes.Windows) and any(x.startswith(Draw.PREFIX) for x in plan.windows)
 
 
 def shared(plan: Plan) -> Plan:

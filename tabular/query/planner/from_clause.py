@@ -19,7 +19,7 @@ from tabular.plan.nodes import Plan
 from tabular.plan.terms import Ref, Term, contains, find, rewrite
 from tabular.plan.window_terms import window
 from tabular.query.binder.expressions import Binder, forbid
-from tabular.query.binder.placeholders import Subquery
+from tabular.query.binder.placeholders import Draw, Subquery
 from tabular.query.binder.scope import (
     Binding,
     NameGenerator,
@@ -192,6 +192,8 @@ def _plan_join(left: Relation, join: exp.Expr, context: OuterContext) -> Relatio
     if on := join.args.get("on"):
         conditions = calls.parts_of(Binder(Scope(context, fields)).condition(on))
         forbid(conditions, on, "ON")
+        if (kind != "inner" or method == "ASOF") and find(conditions, Draw):
+            raise unsupported("a random value in the ON of any join but an inner one", on)
     elif join.args.get("using") or method == "NATURAL":
         pairs = _shared_columns(left, right, join, context)
         conditions = [compare("==", a.term, b.term) for a, b in pairs]
@@ -320,7 +322,7 @@ def _build_join(
     left = correlation.outer
     if kind != "inner":
         return match.narrow(left, conditions).join(left, _KINDS[kind])
-    plain = [part for part in conditions if not contains(part, Subquery)]
+    plain = [part for part in conditions if not contains(part, (Subquery, Draw))]
     match = match.narrow(left, plain)
     plan = match._replace(conditions=()).join(left, "inner")
     rest = [*match.conditions, *(part for part in conditions if part not in plain)]

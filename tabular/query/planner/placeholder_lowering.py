@@ -21,11 +21,12 @@ from tabular.plan.terms import (
     rewrite,
     walk,
 )
-from tabular.query.binder.placeholders import Subquery, Unnest
+from tabular.plan.window_terms import window
+from tabular.query.binder.placeholders import Draw, Subquery, Unnest
 from tabular.query.binder.scope import NameGenerator
 from tabular.query.planner.subqueries import plan_semi_or_anti_join, plan_subquery
 
-_PENDING = (Subquery, Window, Unnest)
+_PENDING = (Subquery, Window, Unnest, Draw)
 
 
 def lower_placeholders(
@@ -40,7 +41,13 @@ def lower_placeholders(
                 plan, columns[part] = plan_subquery(plan, part, names)
         if windows := {names.fresh(f"${x.function}"): x for x in ready if isinstance(x, Window)}:
             plan = nodes.Windows(plan, windows)
-            columns |= {window: plan.ref(name) for name, window in windows.items()}
+            columns |= {each: plan.ref(name) for name, each in windows.items()}
+        # A draw waits for UNNEST to make its rows, unless another of these parts needs it.
+        others = find(terms, (Subquery, Window, Unnest))
+        for draw in find(others or terms, Draw):
+            if draw.name not in plan.schema:
+                plan = nodes.Windows(plan, {draw.name: window("row_number")})
+            columns[draw] = plan.ref(draw.name)
         if not columns:
             lists = [x for x in ready if isinstance(x, Unnest)]
             level = max(x.level for x in lists)
@@ -65,7 +72,7 @@ def where(plan: Plan, condition: Term, names: NameGenerator) -> Plan:
     parts = calls.parts_of(condition)
     later: list[Term] = []
     for part in parts:
-        if contains(part, Subquery) or (later and part.can_fail):
+        if contains(part, (Subquery, Draw)) or (later and part.can_fail):
             later.append(part)
     if not later:
         return nodes.Filter(plan, condition)

@@ -16,6 +16,7 @@ from tabular.plan import nodes
 from tabular.query.binder.scope import OuterContext, Relation
 from tabular.query.errors import QueryError, at, unsupported
 from tabular.query.functions.arguments import convert
+from tabular.query.planner.decorrelation import is_draw
 from tabular.query.planner.from_clause import apply_alias
 
 
@@ -71,6 +72,9 @@ def plan_recursive_union(
         if union.args.get(clause):
             advice = "put it in the query that reads the CTE"
             raise unsupported(f"{clause.upper()} in a recursive CTE", union.args[clause], advice)
+    if any(is_draw(x) and working in nodes.walk_plan(x) for x in nodes.walk_plan(step.plan)):
+        advice = "use hash() of a column that counts the steps"
+        raise unsupported("a random value in the step of a recursive CTE", union.expression, advice)
     if union.args.get("by_name"):
         raise unsupported("UNION BY NAME in a recursive CTE", union)
     with at(union.expression):

@@ -11,7 +11,7 @@ from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Call, Reduce, Ref, Term, columns_of, contains, rewrite
-from tabular.query.binder.placeholders import Subquery
+from tabular.query.binder.placeholders import Draw, Subquery
 from tabular.query.binder.scope import NameGenerator
 from tabular.query.functions.conditional import compare
 from tabular.query.planner.decorrelation import Correlation, or_empty, shared
@@ -39,7 +39,7 @@ def plan_semi_or_anti_join(plan: Plan, condition: Term, names: NameGenerator) ->
         condition, is_negated = condition.arguments[0], not is_negated
     if not isinstance(condition, Subquery) or condition.kind == "scalar":
         return None
-    if any(contains(child, Subquery) for child in condition.children):
+    if any(contains(child, (Subquery, Draw)) for child in condition.children):
         return None
     correlation = _correlation(plan, condition, names)
     matches = _matches(condition, correlation, names, needs_unknown=is_negated)

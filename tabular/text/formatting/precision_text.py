@@ -27,7 +27,9 @@ _NAN, _INF, _CASE_BITS = word_of(b"nan"), word_of(b"inf"), word_of(b"   ")
 _ZERO = ord("0")
 
 
-def radix_text(values: Array, base: int, least: int, is_signed: bool, is_upper: bool) -> BytesColumn:
+def radix_text(
+    values: Array, base: int, least: int, is_signed: bool, is_upper: bool
+) -> BytesColumn:
     """At least so many digits. Unless it `is_signed`, an integer's 64 bits are its size."""
     digits = np.frombuffer((_DIGITS.upper() if is_upper else _DIGITS)[:base], np.uint8)
     room = len(values) * (max(least, 64 // (base.bit_length() - 1) + 1) + 1) + SLACK
@@ -43,7 +45,10 @@ def float_text(
     widest = precision + 8
     if letter in "fF":
         widest += len(f"{np.abs(values).max(initial=0, where=np.isfinite(values)):.0f}")
-    offsets, out = np.zeros(len(values) + 1, np.int64), empty(len(values) * widest + SLACK, np.uint8)
+    offsets, out = (
+        np.zeros(len(values) + 1, np.int64),
+        empty(len(values) * widest + SLACK, np.uint8),
+    )
     _write_floats(values, ord(letter), precision, keeps_zeros, keeps_point, offsets, out)
     return BytesColumn(types.string, offsets, out[: offsets[-1]].copy())
 

@@ -52,8 +52,12 @@ def _sha1(state: Array, words: Array) -> None:
     for stage, root in enumerate((0x5A827999, 0x6ED9EBA1, 0x8F1BBCDC, 0xCA62C1D6)):
         for k in range(20 * stage, 20 * stage + 20):
             if k >= 16:
-                words[k] = rotate_left(words[k - 3] ^ words[k - 8] ^ words[k - 14] ^ words[k - 16], 1)
-            mixed = d ^ b & (c ^ d) if stage == 0 else b & c | d & (b | c) if stage == 2 else b ^ c ^ d
+                words[k] = rotate_left(
+                    words[k - 3] ^ words[k - 8] ^ words[k - 14] ^ words[k - 16], 1
+                )
+            mixed = (
+                d ^ b & (c ^ d) if stage == 0 else b & c | d & (b | c) if stage == 2 else b ^ c ^ d
+            )
             total = e + root + words[k] + mixed + rotate_left(a, 5)
             a, b, c, d, e = total, a, rotate_left(b, 30), c, d
     for place, word in enumerate((a, b, c, d, e)):

@@ -171,7 +171,9 @@ def measure_pairs(left: BytesColumn, right: BytesColumn, measure: str) -> Column
             f"not {steps.max():,.0f}"
         )
     points, out = np.empty(longest, np.int32), np.zeros(len(left))
-    scratch = np.zeros(_POINTS, np.uint8) if measure == "jaccard" else np.zeros(4 * longest + 8, int)
+    scratch = (
+        np.zeros(_POINTS, np.uint8) if measure == "jaccard" else np.zeros(4 * longest + 8, int)
+    )
     _measure_pairs(_MEASURES[measure], text_of(left), text_of(right), valid, points, scratch, out)
     if (row := first_failure(out >= 0, valid)) is not None:
         pair = " and ".join(shown(x, min(row, len(x) - 1)) for x in (left, right))

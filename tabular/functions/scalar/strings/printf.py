@@ -148,7 +148,9 @@ def _template_type(template: DataType, *kinds: DataType, is_printf: bool) -> Dat
     return from_texts(types.string)(template)
 
 
-@function("format.template", _template_type, keeps_nulls=False, propagates_nulls=True, can_fail=True)
+@function(
+    "format.template", _template_type, keeps_nulls=False, propagates_nulls=True, can_fail=True
+)
 def fill_template(template: Column, *values: Column, is_printf: bool) -> Column:
     """The values are text, booleans, integers, float64 or whole decimals."""
     rows, valid = row_count(template, *values), joint_validity(template, *values)
@@ -182,6 +184,7 @@ def _write_field(field: Field, values: Sequence[Column]) -> Column:
 def _spell(field: Field, column: Column) -> tuple[Column, bool]:
     """A value's digits and any minus, or else its text; and whether it is a number."""
     kind, letter, precision = column.type, field.letter, field.precision
+    letter = "d" if letter == "s" and is_integer(kind) else letter
     if letter == "c":
         return FUNCTIONS["unicode.chr"].apply(cast(column, dtypes.int64)), False
     if kind is types.string or letter == "s" or (kind is dtypes.bool_ and not letter):
@@ -277,7 +280,9 @@ def to_base(number: Column, base: Column, digits: Column, wraps: bool) -> Column
 
     def write(numbers: FixedColumn, radix: int, least: int) -> Column:
         if not (2 <= radix <= 36 and 0 <= least <= 64):
-            raise SchemaError(f"to_base needs a base of 2 to 36 and 0 to 64 digits: {radix}, {least}")
+            raise SchemaError(
+                f"to_base needs a base of 2 to 36 and 0 to 64 digits: {radix}, {least}"
+            )
         return radix_text(values_of(numbers), radix, max(least, 1), False, True)
 
     return per_pattern(write, number, base, digits)

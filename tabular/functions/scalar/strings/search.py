@@ -17,6 +17,7 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import BytesColumn, Column, FixedColumn, ListColumn, types
+from tabular.column.concat import concat
 from tabular.column.from_python import from_python
 from tabular.column.take import take
 from tabular.column.to_python import to_python
@@ -68,6 +69,7 @@ from tabular.jit.language import bitmask, count_ones, load_vector, trailing_zero
 _LANES = 64
 _MARK = b"\xff"  # no UTF-8 has this byte
 _SPECIAL = frozenset("\\.^$*+?()[]{}|")
+_ASSERTIONS = ("^", "$", r"\b", r"\B", r"\A", r"\z")
 _PATTERN_TOKEN = re.compile(
     r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*+\]|\(\?P?<(\w+)>|\(\??|\)", re.DOTALL
 )
@@ -406,16 +408,28 @@ def _contains_regex(text: BytesColumn, pattern: str) -> Column:
     return _first_match(text, pattern)
 
 
-def _groups(text: BytesColumn, pattern: str, group: int) -> ListColumn:
+def _groups(text: BytesColumn, pattern: str, group: int, abutting: bool = False) -> ListColumn:
+    """With `abutting`, a pattern that matches nothing anywhere also does so after a match."""
     found, captured = regex_matches(text, pattern, group_template(group))
     if not may_be_empty(pattern, group):
         captured = captured.with_validity(np.diff(captured.offsets.numpy()) > 0)
-    return ListColumn(_STRINGS, found.offsets, captured)
+    is_anywhere = abutting and not any(x in pattern.replace("[^", "") for x in _ASSERTIONS)
+    if not (is_anywhere and len(nothing := _groups(_single(""), pattern, group).items)):
+        return ListColumn(_STRINGS, found.offsets, captured)
+    # Each place then has a match, so one is missing where the next does not start at the end.
+    is_missing = np.append(found.starts[1:], -1) != found.stops
+    is_missing[found.offsets[1:][found.offsets[1:] > 0] - 1] = True
+    ends = offsets_of(1 + (is_missing & (found.stops > found.starts)))
+    places = np.full(ends[-1], len(captured))
+    places[ends[:-1]] = np.arange(len(captured))
+    return ListColumn(_STRINGS, ends[found.offsets], take(concat([captured, nothing]), places))
 
 
 @null_if_any("str.extract_all", from_texts(_STRINGS))
-def extract_all(text: BytesColumn, pattern: Column, group: int = 0, strict: bool = False) -> Column:
-    return per_pattern(partial(_groups, group=group), text, pattern)
+def extract_all(
+    text: BytesColumn, pattern: Column, group: int = 0, strict: bool = False, abutting: bool = False
+) -> Column:
+    return per_pattern(partial(_groups, group=group, abutting=abutting), text, pattern)
 
 
 @with_constants

@@ -149,7 +149,9 @@ def concat_texts(*texts: Column, separator: str = "", ignore_nulls: bool = False
     buffer = TextBuffer(out, np.zeros(1, np.int64))
     _concatenate(offsets[1:], table, between, buffer, offsets[:-1], offsets[1:])
     out = out[: offsets[-1]]
-    return BytesColumn(columns[0].type, offsets, out, None if ignore_nulls else joint_validity(*texts))
+    return BytesColumn(
+        columns[0].type, offsets, out, None if ignore_nulls else joint_validity(*texts)
+    )
 
 
 @null_if_any("str.repeat", from_bytes_and_counts, can_fail=True)

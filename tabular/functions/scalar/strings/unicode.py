@@ -9,7 +9,9 @@ import numpy as np
 from tabular.column import BytesColumn, Column, types
 from tabular.column.broadcast import first_failure
 from tabular.column.concat import concat
+from tabular.column.dictionary import decode
 from tabular.column.from_python import from_python
+from tabular.column.nested_parts import list_items
 from tabular.column.take import take
 from tabular.devices.cpu import empty
 from tabular.dtypes import DataType
@@ -25,11 +27,14 @@ from tabular.functions.scalar.arguments import (
     values_of,
 )
 from tabular.functions.scalar.definition import FUNCTIONS
+from tabular.functions.scalar.spans import cut
 from tabular.functions.scalar.strings import string_construction
 from tabular.functions.scalar.strings.search import extract_all
 from tabular.functions.scalar.strings.string_kernels import (
     Text,
     compute_column,
+    copy_spans,
+    from_text_and_counts,
     from_texts,
     next_point,
     per_pattern,
@@ -45,18 +50,24 @@ _FORMS = {"NFC": _FIRST_MARK, "NFD": 0x80, "NFKC": 0x80, "NFKD": 0x80}
 
 # The extended grapheme clusters of Unicode's annex 29, from the classes that RE2 has.
 _EXTEND = "\\pM\u200c\u0e33\u0eb3\uff9e\uff9f\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f"
-_PICTURE = "[\xa9\xae\u203c\u2049\u2122-\u2bff\U0001f000-\U0001f1e5\U0001f200-\U0001faff]"
+_EMOJI = "\U0001f000-\U0001f1e5\U0001f200-\U0001f3fa\U0001f400-\U0001faff"
+_PICTURE = f"[\xa9\xae\u203c\u2049\u2122-\u2bff{_EMOJI}]"
 _LEAD, _VOWEL, _TAIL = "[\u1100-\u115f]", "[\u1160-\u11a7]", "[\u11a8-\u11ff]"
-_CONSONANT = "[\u0915-\u0939\u0958-\u095f\u0995-\u09b9\u0a95-\u0ab9\u0b15-\u0b39\u0c15-\u0c39\u0d15-\u0d3a]"
+#: The Hangul syllables that have no final consonant.
+_OPEN = f"[{''.join(map(chr, range(0xAC00, 0xD7A4, 28)))}]"
+_CONSONANT = (
+    "[\u0915-\u0939\u0958-\u095f\u0995-\u09b9\u0a95-\u0ab9\u0b15-\u0b39\u0c15-\u0c39\u0d15-\u0d3a]"
+)
 _LINKER = "[\u094d\u09cd\u0acd\u0b4d\u0c4d\u0d4d]"
 _CORES = (
     "[\U0001f1e6-\U0001f1ff]{2}",
-    f"{_LEAD}*(?:{_VOWEL}|[\uac00-\ud7a3]){_VOWEL}*{_TAIL}*|{_LEAD}+|{_TAIL}+",
+    f"{_LEAD}*(?:(?:{_VOWEL}|{_OPEN}){_VOWEL}*|[\uac00-\ud7a3]){_TAIL}*|{_LEAD}+|{_TAIL}+",
     f"{_PICTURE}(?:[{_EXTEND}]*\u200d{_PICTURE})*",
     f"{_CONSONANT}(?:[\\p{{Mn}}\u200d]*{_LINKER}[\\p{{Mn}}\u200d]*{_CONSONANT})*",
     ".",
 )
-_GRAPHEME = f"\r\n|[\\p{{Cc}}\xad\u200b\u200e\u200f\u2028-\u202e\ufeff]|(?:{'|'.join(_CORES)})[{_EXTEND}\u200d]*"
+_CONTROL = "[\\p{Cc}\xad\u200b\u200e\u200f\u2028-\u202e\ufeff]"
+_GRAPHEME = f"\r\n|{_CONTROL}|(?:{'|'.join(_CORES)})[{_EXTEND}\u200d]*"
 
 
 def _change_some(
@@ -102,6 +113,15 @@ def strip_accents(text: BytesColumn) -> Column:
 def graphemes(text: Column) -> Column:
     """What a reader takes for characters: a letter with its marks, a flag, a composed emoji."""
     return extract_all(text, from_python([_GRAPHEME]))
+
+
+@null_if_any("unicode.slice", from_text_and_counts)
+def slice_graphemes(text: BytesColumn, *counts: Column, rule: str) -> Column:
+    """The clusters that one of `spans.RULES` picks."""
+    firsts, clusters = list_items(graphemes(text))
+    offsets, data, _ = text_of(decode(clusters))
+    starts, stops = cut(rule, np.diff(firsts), *map(counts_of, counts))
+    return copy_spans(data, offsets[firsts[:-1] + starts], offsets[firsts[:-1] + stops])
 
 
 @null_if_any("unicode.reverse", from_texts(types.string))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tabular.column import types
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.functions.scalar.arguments import require_string, require_text
+from tabular.functions.scalar.arguments import require_choice, require_string, require_text
 from tabular.functions.scalar.strings.search import (
     check_regex,
     from_dollars,
@@ -235,6 +235,43 @@ class StringNamespace(Namespace):
             return reduce_rows("join", calls.cast(term, types.string), separator=delimiter)
 
         return self._expr._derive("str.join", build)
+
+    def encode(self, encoding: str) -> Expr:
+        """The bytes of text, or of binary, in "hex" or "base64".
+
+        >>> import tabular as tb
+        >>> hexed = tb.col("s").str.encode("hex")
+        >>> tb.Frame({"s": ["é"]}).select(hexed, back=hexed.str.decode("hex")).rows()
+        [('c3a9', b'\\xc3\\xa9')]
+        """
+        require_choice("the encoding", encoding, ("hex", "base64"))
+        return self._call("codec.encode", encoding=encoding)
+
+    def decode(self, encoding: str, *, strict: bool = True) -> Expr:
+        """The binary that "hex" or "base64" stands for. Bad text raises, or else is null."""
+        require_choice("the encoding", encoding, ("hex", "base64"))
+        return self._call("codec.decode", encoding=encoding, strict=bool(strict))
+
+    def escape_regex(self) -> Expr:
+        """A regular expression that matches just this text."""
+        return self._call("codec.encode", encoding="metacharacters")
+
+    def normalize(self, form: str = "NFC") -> Expr:
+        """In one of Unicode's normal forms: "NFC", "NFD", "NFKC" or "NFKD"."""
+        return self._call("unicode.normalize", form=form)
+
+    def minhash(self, count: int, *, ngram: int = 5, seed: int = 0) -> Expr:
+        """A signature of `count` uint32s, from the runs of `ngram` characters. It never changes.
+
+        The share of places at which two signatures agree estimates the Jaccard similarity.
+
+        >>> import tabular as tb
+        >>> texts = tb.Frame({"s": ["abab", "bababa", "abc"]})
+        >>> texts.select(tb.col("s").str.minhash(16, ngram=2).n_unique()).item()
+        2
+        """
+        given = {"count": count, "ngram": ngram, "seed": seed}
+        return self._call("hash.minhash", **{k: whole_number(k, x) for k, x in given.items()})
 
     def to_integer(self, *, base: int = 10, strict: bool = True) -> Expr:
         """The text as int64. Other text raises, or with `strict=False` is null."""
