@@ -62,7 +62,8 @@ SCALARS = {
     "unicode": "chr(k * k * k + 1 & 53247), chr(k + 129000), translate(s, 'aé🦆a', '漢x'),"
     " translate(s, t, 'xy'), nfc_normalize(u),"
     " strip_accents(replace(s, chr(0), ''))",
-    "graphemes": "length_grapheme(u || 'é'), reverse(u || 'é'), left_grapheme(u, n), right_grapheme(u, n),"
+    "graphemes": "length_grapheme(u || 'é'), reverse(u || 'é'), left_grapheme(u, n),"
+    " right_grapheme(u, n),"
     " substring_grapheme(u, abs(n) + 1, 2)",
     "splicing": "overlay(s placing t from n), overlay(s, t, k % 5, n), concat_ws(t, s, n, u),"
     " concat_ws('-', [s, t], u), regexp_extract(s, '(a+)(b)', ['p', 'q']),"

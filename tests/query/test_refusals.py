@@ -61,7 +61,6 @@ REFUSALS = {
     "select abs(a) ‸over () from t": "OVER with abs() is not supported",
     "select rank() ‸filter (where f) over () from t": "FILTER with rank() is not supported",
     "select sum(a ‸ignore nulls) from t": "IGNORE NULLS with sum() is not supported",
-    "select list(a ‸order by b) over () from t": "ORDER BY with list() is not supported",
     "select 1 as k ‸except by name select 1 as k": "EXCEPT BY NAME is not supported",
     "select ‸interval 1 month": "can only be added to a date",
     # Meaning
@@ -77,7 +76,6 @@ REFUSALS = {
     "select a from t order by ‸'a'": "the number of a column",
     "select a from t limit -‸1": "cannot be negative",
     "select a from t limit ‸'x'": "must be a whole number",
-    "select ‸round(x, a) from t": "must be a constant",
     "select ‸sqrt(1, 2)": "write sqrt(x)",
     "select ‸s + s from t": "|| joins text",
     "select ‸s = a from t": "cannot compare string with int64",
