@@ -30,6 +30,7 @@ COMMANDS = (
     "schema",
     "head",
     "describe",
+    "plot",
     "check",
     "devices",
     "diff",

@@ -12,7 +12,15 @@ from tabular.cli.options import (
     layout_option,
     reader_options,
 )
-from tabular.cli.terminal import chosen_layout, one_line, say, show, show_table, standard_output
+from tabular.cli.terminal import (
+    TEXT_LAYOUTS,
+    chosen_layout,
+    one_line,
+    say,
+    show,
+    show_rows,
+    standard_output,
+)
 
 
 @click.command("head")
@@ -53,9 +61,11 @@ def command(
         if columns:
             batch = batch.select(batch.schema.select(columns))
         if len(files) > 1:
-            (show if layout == "table" else say)(f"==> {one_line(file)} <==")
-        if layout == "table":
-            show_table(batch)
+            (show if layout in ("table", "record") else say)(f"==> {one_line(file)} <==")
+        if layout in TEXT_LAYOUTS:
+            show_rows(batch, layout)
+            if layout == "markdown" and len(files) > 1:
+                show()  # or the next table would be more rows of this one
         else:
             write_morsels(
                 iter([given_morsel(batch)]), batch.schema, standard_output(), format=layout

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from tabular.cli.process import import_for_good
+from tabular.cli.terminal import LAYOUTS
 from tabular.errors import SchemaError
 from tabular.records import frozen
 
@@ -44,7 +45,7 @@ debug_option = click.option(
 layout_option = click.option(
     "--format",
     "layout",
-    type=click.Choice(["table", "csv", "jsonl"]),
+    type=click.Choice(LAYOUTS),
     help="How to print rows.  [default: a table on a terminal, CSV in a pipe]",
 )
 

@@ -14,7 +14,7 @@ from tabular.cli.options import (
     memory_limit_option,
 )
 from tabular.cli.process import import_for_good
-from tabular.cli.terminal import chosen_layout, say, show_table, standard_output
+from tabular.cli.terminal import TEXT_LAYOUTS, chosen_layout, say, show_rows, standard_output
 from tabular.errors import FormatError, SchemaError
 
 _TERMINAL_ROWS = 40
@@ -60,8 +60,8 @@ def command(
 
     limits = Limits(recursion_steps=max_recursion) if max_recursion else None
     to_file = output not in (None, "-")
-    if to_file and layout == "table":
-        raise click.UsageError("--format table is for printing; a file takes csv or jsonl")
+    if to_file and layout in TEXT_LAYOUTS:
+        raise click.UsageError(f"--format {layout} is for printing; a file takes csv or jsonl")
     with client_for(cluster) as client:
         try:
             result = sql(query, cluster=client, limits=limits)
@@ -73,8 +73,8 @@ def command(
         how: dict[str, Any] = {"device": device, "memory_limit": memory_limit}
         if output and to_file:
             result.write(output, format=layout, lossy=lossy, **how)
-        elif chosen_layout(layout) == "table":
+        elif chosen_layout(layout) in TEXT_LAYOUTS:
             most = max_rows or (None if layout else _TERMINAL_ROWS)
-            show_table(result.collect(**how)._batch, most)
+            show_rows(result.collect(**how)._batch, chosen_layout(layout), most)
         else:
             result.write(standard_output(), format=chosen_layout(layout), lossy=lossy, **how)

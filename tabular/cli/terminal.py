@@ -17,6 +17,11 @@ from tabular.errors import TabularError
 
 if TYPE_CHECKING:
     from tabular.column import Batch
+    from tabular.frame.plotting.plot import Plot
+
+#: The ways to print rows: first those that are for reading, then the formats of data.
+TEXT_LAYOUTS = ("table", "record", "markdown")
+LAYOUTS = (*TEXT_LAYOUTS, "csv", "jsonl")
 
 # Control characters but tab and newline, those that reorder text, and undecodable bytes.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -113,6 +118,24 @@ def show_table(batch: Batch, max_rows: int | None = None, total_rows: int | None
         colour=has_colour(sys.stdout),
     )
     _print(table, sys.stdout)
+
+
+def show_rows(batch: Batch, layout: str, max_rows: int | None = None) -> None:
+    """Print rows in one of the `TEXT_LAYOUTS`."""
+    from tabular.frame.display import render_markdown, render_records
+
+    most = max_rows or max(len(batch), 1)
+    if layout == "record":
+        width, colour = output_width(), has_colour(sys.stdout)
+        _print(render_records(batch, max_rows=most, width=width, colour=colour), sys.stdout)
+    elif layout == "markdown":
+        _print(render_markdown(batch, max_rows=most), sys.stdout)
+    else:
+        show_table(batch, max_rows)
+
+
+def show_plot(plot: Plot) -> None:
+    _print(plot.to_text(colour=has_colour(sys.stdout)), sys.stdout)
 
 
 class _EscapingOutput(io.TextIOBase):

@@ -1,13 +1,15 @@
-"""Table rendering, for a terminal or a notebook. Only the cells shown are converted."""
+"""Table rendering: columns, records, Markdown and HTML. Only the cells shown are converted."""
 
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tabular.column import Batch
+from tabular.column import Batch, Column, types
+from tabular.column.to_python import to_python
 from tabular.frame.cell_text import (
     ELLIPSIS,
     LONGEST,
@@ -26,6 +28,8 @@ _DEFAULT_WIDTH = 100
 _NARROW_TEXT = 24
 _MOST_HTML_COLUMNS = 100
 _BOLD, _FAINT = "\x1b[1m{}\x1b[0m", "\x1b[2m{}\x1b[0m"
+# An underscore inside a word is no markup.
+_MARKUP = r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])"
 
 
 class _Shown(NamedTuple):
@@ -71,6 +75,77 @@ def render_table(
     lines = [_GAP.join(cells).rstrip(" ") for cells in zip(*blocks, strict=True)]
     summary = _summary(total, len(batch.columns), hidden)
     return "\n".join([*lines, _FAINT.format(summary) if colour else summary])
+
+
+def render_records(
+    batch: Batch, *, max_rows: int = 10, width: int | None = None, colour: bool = False
+) -> str:
+    """The first and last rows with a line for each column, so that none is left out.
+
+    >>> from tabular.column.from_python import from_python
+    >>> print(render_records(Batch({"city": from_python(["Oslo"]), "n": from_python([None])})))
+    ── row 1 ──
+    city  Oslo
+    n     null
+    1 row, 2 columns
+    """
+    bold, faint = (_BOLD.format, _FAINT.format) if colour else ("{}".format, "{}".format)
+    names = [readable(name) for name in batch.columns]
+    widest = min(max(map(screen_width, names), default=0), (width or _terminal_width()) // 2)
+    labels = [bold(name) + " " * (widest - screen_width(name)) + _GAP for name in names]
+    lines = []
+    for row in _chosen_rows(len(batch), len(batch), max_rows):
+        if row is None:
+            lines.append(ELLIPSIS)
+            continue
+        lines.append(faint(f"── row {row + 1:,} ──"))
+        for label, column in zip(labels, batch.columns.values(), strict=True):
+            lines.append(label + (_whole_text(column, row) or faint(NULL)))
+    return "\n".join([*lines, faint(_summary(len(batch), len(names), 0))])
+
+
+def render_markdown(batch: Batch, *, max_rows: int = 10) -> str:
+    r"""The first and last rows as a table in GitHub's Markdown, in which no cell is markup.
+
+    >>> from tabular.column.from_python import from_python
+    >>> print(render_markdown(Batch({"a|b": from_python(["<i>"]), "n": from_python([250])})))
+    | a\|b   |   n |
+    |--------|----:|
+    | &lt;i> | 250 |
+    """
+    rows, blocks = _chosen_rows(len(batch), len(batch), max_rows), []
+    for name, column in batch.columns.items():
+        cells = (ELLIPSIS if row is None else _whole_text(column, row) or NULL for row in rows)
+        texts = [_as_markdown(text) for text in (readable(name), *cells)]
+        width, is_right = max(3, *map(screen_width, texts)), is_number(column.type)
+        pairs = ((text, " " * (width - screen_width(text))) for text in texts)
+        head, *body = (f" {pad}{text} " if is_right else f" {text}{pad} " for text, pad in pairs)
+        blocks.append([head, "-" * (width + 1) + "-:"[is_right], *body])
+    return "\n".join(f"|{'|'.join(cells)}|" for cells in zip(*blocks, strict=True))
+
+
+def _as_markdown(text: str) -> str:
+    return re.sub(_MARKUP, r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;")
+
+
+def _whole_text(column: Column, row: int) -> str | None:
+    """As `cell_text`, but text is never cut."""
+    if column.type is not types.string:
+        return cell_text(column, row)
+    (text,) = to_python(column.slice(row, row + 1))
+    return None if text is None else readable(text)
+
+
+def split_to_fit(batch: Batch, width: int) -> list[Batch]:
+    """The columns as tables that each fit in `width`, and that each start with the first."""
+    key, *names = batch.columns
+    rows, parts = range(len(batch)), [[key]]
+    for name in names:
+        _, hidden = _fitting_columns(batch.select([*parts[-1], name]), rows, width)
+        if hidden and len(parts[-1]) > 1:
+            parts.append([key])
+        parts[-1].append(name)
+    return [batch.select(part) for part in parts]
 
 
 def render_html(batch: Batch, *, max_rows: int = 10) -> str:

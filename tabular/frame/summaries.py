@@ -1,7 +1,9 @@
-"""`Frame.describe`, `glimpse`, `corr` and `equals`."""
+"""`Frame.describe`, `glimpse`, `corr` and `equals`, and SQL's SUMMARIZE."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from decimal import Decimal
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -9,14 +11,18 @@ import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch, types
-from tabular.dtypes import DataType, DType
+from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.frame.cell_text import NULL, cell_text, escaped, readable, screen_width, shortened
 from tabular.frame.eager import Frame
+from tabular.frame.lazy import LazyFrame
 from tabular.frame.series import Series
-from tabular.functions.aggregate.definition import is_real
+from tabular.functions.aggregate.definition import is_ordered, is_real
+from tabular.functions.scalar.arguments import is_number
+from tabular.plan import nodes
 from tabular.plan.expr.constructors import col, corr
 from tabular.plan.expr.expression import Expr
+from tabular.thresholds import thresholds
 
 _QUARTILES = {"25%": 0.25, "50%": 0.5, "75%": 0.75}
 _LONGEST_GLIMPSE = 50
@@ -27,23 +33,73 @@ _DESCRIPTION: dict[str, DataType] = {
     **dict.fromkeys(("min", "max"), types.string),
     **dict.fromkeys(("mean", "std", *_QUARTILES), dtypes.float64),
 }
+_SUMMARY: dict[str, DataType] = {
+    **dict.fromkeys(("column_name", "column_type", "min", "max"), types.string),
+    "approx_unique": dtypes.int64,
+    **dict.fromkeys(("avg", "std", "q25", "q50", "q75"), types.string),
+    "count": dtypes.int64,
+    "null_percentage": types.Decimal(9, 2),
+}
 
 
-def describe(frame: Frame) -> Frame:
+def describe(frame: Frame | LazyFrame) -> Frame:
     rows = []
-    for name, kind in frame.schema.items():
-        measured = frame.select(**_measures(col(name), kind)).to_dicts()[0]
+    for name, values in _each_column(frame):
+        measured = values.select(**_measures(col("x"), kind := values.dtypes[0])).to_dicts()[0]
         rows.append({"column": name, "type": kind.name, **measured})
     return Frame(rows, _DESCRIPTION).select(list(_DESCRIPTION))
+
+
+def summarize(query: LazyFrame) -> Frame:
+    """A row for each column, with the names and types of DuckDB's SUMMARIZE. All is exact."""
+    rows = []
+    for name, values in _each_column(query):
+        figures = _figures(col("x"), kind := values.dtypes[0])
+        if kind is not types.binary:
+            figures = {key: x.cast(types.string, strict=False) for key, x in figures.items()}
+        row = values.select(approx_unique=col("x").n_unique(), **figures).row(0, named=True)
+        row |= {key: repr(x) for key, x in row.items() if isinstance(x, bytes)}
+        if len(values):
+            row["null_percentage"] = round(Decimal(100 * values["x"].null_count()) / len(values), 2)
+        rows.append({"column_name": name, "column_type": kind.name, "count": len(values), **row})
+    return Frame({key: [row.get(key) for row in rows] for key in _SUMMARY}, _SUMMARY)
+
+
+def _figures(x: Expr, kind: DataType) -> dict[str, Expr]:
+    if not is_ordered(kind) or isinstance(kind, types.TensorType):
+        return {}
+    figures = {"min": x.min(), "max": x.max()}
+    if is_number(kind):
+        figures |= {"avg": x.cast(dtypes.float64).mean(), "std": x.cast(dtypes.float64).std()}
+    elif types.is_temporal(kind):
+        figures["avg"] = x.mean()
+    for share in _QUARTILES.values() if "avg" in figures else ():
+        is_float = getattr(kind, "is_float", False)
+        quartile = x.quantile(share, "linear") if is_float else x.approx_quantile(share)
+        figures[f"q{100 * share:.0f}"] = quartile
+    return figures
+
+
+def _each_column(frame: Frame | LazyFrame) -> Iterator[tuple[str, Frame]]:
+    """Each column's name, and a frame of it as `x`. A large file is read in groups of columns."""
+    names, plan = frame.columns, frame._plan
+    while isinstance(plan, nodes.Project):
+        plan = plan.input
+    rows = plan.table.row_count if isinstance(plan, nodes.Scan) else None
+    size = max(thresholds.summary_group_cells // rows if rows else len(names), 1)
+    for start in range(0, len(names), size):
+        group = frame.select(names[start : start + size])
+        for column in group.collect().to("cpu") if isinstance(group, LazyFrame) else group:
+            yield column.name, column.alias("x").to_frame()
 
 
 def _measures(column: Expr, kind: DataType) -> dict[str, Any]:
     measures = {"count": column.count(), "null_count": column.null_count()}
     measures["distinct"] = column.n_unique()
-    is_number = isinstance(kind, types.Decimal) or (isinstance(kind, DType) and not kind.is_complex)
-    if is_number or types.is_temporal(kind) or kind is types.string:
+    is_numeric = is_real(kind) or isinstance(kind, types.Decimal)
+    if is_numeric or types.is_temporal(kind) or kind is types.string:
         measures |= {"min": column.min().cast(types.string), "max": column.max().cast(types.string)}
-    if is_number:
+    if is_numeric:
         number = column.cast(dtypes.float64)
         measures |= {"mean": number.mean(), "std": number.std()}
         measures |= {name: number.quantile(share, "linear") for name, share in _QUARTILES.items()}

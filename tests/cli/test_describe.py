@@ -1,13 +1,14 @@
 import json
 import tracemalloc
 from collections import Counter
+from contextlib import suppress
 from decimal import Decimal
 
 import numpy as np
 import pytest
 
 import tabular as tb
-from tabular.cli.profiling import charts, reports
+from tabular.cli.profiling import reports
 from tabular.column import Batch
 from tabular.devices.pool import using_threads
 from tabular.engine.operators.hash_aggregate.sketching import profile_batches
@@ -125,7 +126,8 @@ def test_every_type_is_described_alike_however_it_is_batched(kind, capsys):
     description = reports.describe(tb.Frame._of(batch, batch.schema)._plan)
     reports.show_description("t", description)
     if whole["histogram"] or whole["top"]:
-        charts.show_chart("x", description.profiles["x"])
+        with suppress(tb.LimitError):  # some floats are near the largest
+            print(tb.Frame._of(batch, batch.schema).plot.hist())
     assert capsys.readouterr().out.replace("\n", "").replace("\u200d", "").isprintable()
 
 

@@ -82,7 +82,11 @@ def test_python_blocks_keep_their_blank_lines(script):
         ("select dealy from flights;", "did you mean 'delay'"),
         ("flihgts", "did you mean 'flights'"),
         ("delay", "write col('delay')"),
-        ("flights.shape", ".collect()"),
+        ("tb.scan('flights.csv').shape", ".collect()"),
+        ("flights.shpae", "did you mean 'shape'"),
+        ("flights['dealy']", "did you mean 'delay'"),
+        (".save a.png", "last plot"),
+        (".mode wide", "record|markdown"),
         ("1 / 0", "ZeroDivisionError"),
         ("1 +* 2", "SyntaxError"),
         ("create table kept as select 1;", "CREATE OR REPLACE"),
@@ -156,9 +160,9 @@ def test_open_takes_a_name_and_reading_options(script):
         (".describe", "EK (95), CV (83)"),
         (".desc select fare from flights limit 7", "result: 7 rows, 1 column"),
         (".describe flights.head(3)", "result: 3 rows, 9 columns"),
-        ("summarize flights;", "EK (95), CV (83)"),
-        (".hist carrier", "EK  95  █"),
-        (".hist flights.delay", "null   18  █"),
+        ("summarize flights;", "carrier,string,AX,EK,5,,,,,,400,0.00"),
+        (".hist carrier", "EK  95┤█"),
+        (".hist flights.delay", "not drawn: 18 rows"),
         (".explain from flights where fare > 9", "Filter (fare > 9"),
         ("from flights limit 1;\n.explain analyze", " ms]"),
         ("explain from flights;", "Scan 'flights.parquet'"),
@@ -234,9 +238,10 @@ def completed(session, text):
         ("SELECT 1 WHE", ["SELECT 1 WHEN", "SELECT 1 WHERE"]),
         ("select medi", ["select median("]),
         ("from 'fol", ["from 'folder/"]),
-        ("runs.group", ["runs.group_by"]),
+        ("runs.drop_n", ["runs.drop_nulls"]),
         ("runs.sort('loss').hea", ["runs.sort('loss').head"]),
         ("runs.select(col('loss').fill_nu", ["runs.select(col('loss').fill_null"]),
+        ("runs.head().plot.sca", ["runs.head().plot.scatter"]),
         ("tb.read_pa", ["tb.read_parquet"]),
         (".he", [".help"]),
         (".schema ru", [".schema runs"]),
@@ -251,7 +256,7 @@ def test_completions(session, text, expected):
 @pytest.mark.parametrize(
     ("text", "ending", "value"),
     [
-        ("from runs select sa", ";", 3),
+        ("from runs select say", ";", 3),
         ('from runs select "sa', ";", 3),
         ('runs.select("sa', ")", 3),
         ("from 'it", ";", 4),
@@ -263,3 +268,57 @@ def test_completions_of_awkward_names_run(session, text, ending, value):
     [line] = completed(session, text)
     run_lines(session, (line + ending).split("\n"))
     assert session.variables["_"].item() == value
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "t.shape, len(t), t.height, t.width, 'fare' in t, t.is_empty(), t.row(-1), t.row(3)",
+        "t['delay'].mean(), t[2, 'fare'], t[-2, 'fare'], t[1:3, ['dest']].rows(), t[3].rows()",
+        "t[['dest', 'fare']].rows(), t['dest', 'fare'].shape, t[:2, 1].to_list(), t[398:].rows()",
+        "t.describe().rows(), t.null_count().rows(), t.glimpse(), t.head(2).to_dicts()",
+        "t.filter(col('fare') > 99).shape, t.filter(t['fare'] > 99)['fare'].min()",
+        "t.with_columns(twice=t['fare'] * 2)['twice'][0], t.select('fare').to_numpy().shape",
+    ],
+)
+def test_a_file_answers_as_its_frame_does(script, code):
+    set_thresholds(summary_group_cells=1000)
+    lazy = script(f"t = flights\n{code}", "flights.parquet").out
+    assert lazy == script(f"t = flights.collect()\n{code}", "flights.parquet").out
+
+
+def test_a_view_reads_no_further_than_it_must(script):
+    text = "create view v as from range(1000000000000);\nv[3, 'range'], v.row(1), v.is_empty()"
+    assert script(text).out == "(3, (1,), False)\n"
+
+
+def test_a_plot_leaves_the_last_result_and_can_be_saved(script):
+    printed = script("select 7 as a;\n_.plot.bar()\n.save a.svg\n_.item()").out
+    assert "7  1┤█" in printed and printed.endswith("\n7\n") and "<svg" in Path("a.svg").read_text()
+
+
+def test_records_and_markdown(script, run):
+    query = "select 'a|b *c* <d>\x1b' as _k_k, repeat('x', 600) as long, null::int as n;"
+    record = script(f".mode record\n{query}").out
+    assert record.splitlines()[1:4] == [
+        '_k_k  "a|b *c* <d>\\x1b"',
+        f"long  {'x' * 600}",
+        "n     null",
+    ]
+    markdown = script(f".mode markdown\n{query}").out
+    head, rule, row = (
+        [x.strip() for x in line[1:-1].split(" | ")] for line in markdown.splitlines()
+    )
+    assert head == [r"\_k_k", "long", "n"] and rule[0].endswith("-|-----:")
+    assert row == [r'"a\|b \*c\* &lt;d>\\x1b"', "x" * 600, "null"]
+    for layout, printed in (("record", record), ("markdown", markdown)):
+        assert run("sql", query, "--format", layout).out == printed
+    assert len(run("head", "flights.parquet", "--format", "markdown").out.splitlines()) == 12
+    assert len(script(".mode markdown\nflights", "flights.parquet").out.splitlines()) == 402
+
+
+def test_a_summary_shows_all_its_figures_on_a_narrow_terminal(script, monkeypatch):
+    monkeypatch.setattr("tabular.cli.repl.evaluate.output_width", lambda: 60)
+    printed = script(".mode table\nsummarize select fare from flights;", "flights.parquet").out
+    assert {"avg", "q25", "q50", "q75"} <= {*printed.split()}
+    assert max(map(len, printed.splitlines())) <= 60

@@ -13,22 +13,24 @@ import click
 
 from tabular.cli.layout import show_grid
 from tabular.cli.options import ReaderOptions, reader_options
-from tabular.cli.profiling import charts, reports
+from tabular.cli.profiling import reports
 from tabular.cli.repl.entries import language_of
 from tabular.cli.repl.names import as_variable
 from tabular.cli.repl.open_files import known_rows, open_source, origin_of, size_of
 from tabular.cli.repl.session import Session, as_query
-from tabular.cli.terminal import say, show
+from tabular.cli.terminal import LAYOUTS, say, show
 from tabular.devices.registry import get_device
 from tabular.errors import SchemaError, suggestion
 from tabular.frame.cell_text import escaped, readable
 from tabular.frame.lazy import LazyFrame
+from tabular.frame.plotting.plot import PICTURE_FORMATS
 from tabular.plan import nodes
 
 _INTRODUCTION = """\
 SQL ends with a semicolon:  select avg(delay) from flights where fare > 99;
 Anything else is Python:    flights.filter(col("delay") > 60).sort("delay")
 Both see the same tables. CREATE TABLE x AS makes one; `_` is the last result.
+Plots are drawn here too:   flights.plot.scatter("fare", "delay")
 """
 _KEYS = """
 A TABLE is a name, a query or a Python expression; left out, it is `_`.
@@ -55,7 +57,8 @@ def run_command(session: Session, line: str) -> None:
 
 
 def _misuse(name: str) -> SchemaError:
-    return SchemaError(f"write {name} {COMMANDS[name].arguments}")
+    command = COMMANDS[name]
+    return SchemaError(f"write {name} {'|'.join(command.choices) or command.arguments}")
 
 
 def _words(text: str) -> list[str]:
@@ -97,7 +100,7 @@ def _open_words(
     if not words or "-" in words:
         raise _misuse(".open")
     for source in words:
-        is_quiet = session.layout != "table"
+        is_quiet = session.layout not in ("table", "record")
         open_source(session, os.path.expanduser(source), reader, skip_bad, name, is_quiet)
 
 
@@ -148,8 +151,7 @@ def _hist(session: Session, text: str) -> None:
     if name[0] == name[-1] in "'\"":
         name = name[1:-1].replace('""', '"')
     query = _table(session, table or _table_with(session, name))
-    column = nodes.Project(query._plan, {name: query._plan.ref(name)})
-    charts.show_chart(name, reports.describe(column).profiles[name])
+    session.present(query.plot.hist(name))
 
 
 def _table_with(session: Session, column: str) -> str:
@@ -171,9 +173,13 @@ def _save(session: Session, text: str) -> None:
     (path,), table = _words(found[1]), found[2]
     if path in session.tables and table:
         raise _misuse(".save")
-    _table(session, table).write(
-        os.path.expanduser(path), lossy=bool(is_lossy), device=session.device
-    )
+    if os.path.splitext(path)[1][1:].lower() in PICTURE_FORMATS:
+        if table or session.last_plot is None:
+            raise SchemaError("a picture is of the last plot; draw one, and then write .save FILE")
+        session.last_plot.save(path)
+    else:
+        target = os.path.expanduser(path)
+        _table(session, table).write(target, lossy=bool(is_lossy), device=session.device)
     say(f"Saved {escaped(path)}.")
 
 
@@ -229,11 +235,11 @@ COMMANDS = {
     ".schema": Command(_schema, "[TABLE]", "lists the columns of one table, or of all"),
     ".describe": Command(_describe, "[TABLE]", "nulls, distinct and top values, ranges"),
     ".hist": Command(_hist, "[TABLE] COLUMN", "draws a histogram"),
-    ".save": Command(_save, "FILE [TABLE] [--lossy]", "writes in the format of the suffix"),
+    ".save": Command(_save, "FILE [TABLE] [--lossy]", "writes a table, or as .png a plot"),
     ".explain": Command(_explain, "[analyze] [TABLE]", "shows a plan; by default the last one"),
     ".device": Command(_device, "[NAME]", "shows or sets where queries run"),
     ".timer": Command(_timer, "[on|off]", "says how long each entry takes", ("on", "off")),
-    ".mode": Command(_mode, "[table|csv|jsonl]", "how rows print", ("table", "csv", "jsonl")),
+    ".mode": Command(_mode, "[LAYOUT]", f"how rows print: {', '.join(LAYOUTS)}", LAYOUTS),
     ".maxrows": Command(_maxrows, "N", "the most rows that a table shows"),
     ".help": Command(_help, "", "shows this"),
     ".quit": Command(_quit, "", "leaves, as Ctrl-D does"),

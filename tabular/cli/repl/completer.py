@@ -144,9 +144,11 @@ class ReplCompleter(Completer):
         owner = self._session.variables.get(root)
         for step in steps:
             if step.endswith("§"):
-                is_frame = owner in (Frame, LazyFrame) if inspect.isclass(owner) else False
+                is_frame = inspect.isclass(owner) and issubclass(owner, Frame | LazyFrame)
                 kind = type(owner) if isinstance(owner, Frame | LazyFrame) else None
                 owner = Frame if step == "collect§" else owner if is_frame else kind
+            elif step == "plot" and inspect.getattr_static(owner, step, None):
+                owner = Frame().plot
             else:
                 found = inspect.getattr_static(owner, step, None)
                 owner = None if isinstance(found, property) else found

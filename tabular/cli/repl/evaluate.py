@@ -12,13 +12,14 @@ from contextlib import contextmanager
 
 import click
 
-from tabular.cli.profiling import reports
 from tabular.cli.repl.commands import run_command
 from tabular.cli.repl.entries import SQL_TEXT, Language, bare_sql, language_of, split_entries
 from tabular.cli.repl.names import PROVIDED
 from tabular.cli.repl.session import Session
-from tabular.cli.terminal import explained, say, show
+from tabular.cli.repl.table import Table
+from tabular.cli.terminal import explained, output_width, say, show, show_table
 from tabular.errors import SchemaError, TabularError, TabularWarning, suggestion
+from tabular.frame.display import split_to_fit
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
 from tabular.query.api import split_statements
@@ -135,9 +136,13 @@ def _run_statement(session: Session, statement: str) -> None:
             _create(session, statement, _CREATE.match(plain))
         case "drop":
             _drop(session, _DROP.fullmatch(plain))
-        case "summarize":
-            query = session.query(f"from {rest}" if re.fullmatch(rf"{_NAME}|'.*'", rest) else rest)
-            reports.show_description("result", reports.describe(query._plan))
+        case "summarize" if session.layout == "table":
+            # One table would leave out its middle columns, which are the mean and the quartiles.
+            summary = session.variables["_"] = session.query(statement).collect()
+            for number, part in enumerate(split_to_fit(summary._batch, output_width())):
+                if number:
+                    show()
+                show_table(part)
         case "explain":
             show("\n".join(session.query(statement).collect()["plan"]))
         case "show" if rest.lower() == "tables":
@@ -170,7 +175,8 @@ def _create(session: Session, statement: str, found: re.Match[str] | None) -> No
             return
         raise SchemaError(f"{name!r} exists already; write CREATE OR REPLACE to replace it")
     query = session.last_query = session.query(statement[found.end() :])
-    session.variables[name] = query if found["kind"].lower() == "view" else session.collect(query)
+    is_view = found["kind"].lower() == "view"
+    session.variables[name] = Table._of(query._plan) if is_view else session.collect(query)
 
 
 def _drop(session: Session, found: re.Match[str] | None) -> None:

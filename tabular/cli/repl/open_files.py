@@ -10,6 +10,7 @@ from tabular.cli.layout import tree_lines
 from tabular.cli.options import ReaderOptions, keys_of
 from tabular.cli.repl.names import as_variable, named_after
 from tabular.cli.repl.session import Session
+from tabular.cli.repl.table import Table
 from tabular.cli.terminal import show, table_size
 from tabular.errors import TabularError
 from tabular.formats.protocol import ReadOptions
@@ -72,7 +73,7 @@ def _open_all(
 
 
 def _scan(opened: Sequence[Opened], options: ReadOptions) -> LazyFrame:
-    query = LazyFrame._of(nodes.Scan(dataset_of(opened, options)))
+    query = Table._of(nodes.Scan(dataset_of(opened, options)))
     _ = query.schema  # so that a bad file fails now, and completion never waits for one
     return query
 

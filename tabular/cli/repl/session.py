@@ -6,10 +6,20 @@ import ast
 from typing import Any
 
 import tabular
-from tabular.cli.terminal import chosen_layout, counted, say, show, show_table, standard_output
+from tabular.cli.terminal import (
+    TEXT_LAYOUTS,
+    chosen_layout,
+    counted,
+    say,
+    show,
+    show_plot,
+    show_rows,
+    standard_output,
+)
 from tabular.errors import SchemaError, suggestion
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
+from tabular.frame.plotting.plot import Plot
 from tabular.frame.read_scan import from_arrow
 from tabular.frame.series import Series
 from tabular.plan.expr.constructors import col
@@ -29,6 +39,7 @@ class Session:
         #: For each table that was opened: its source, its key, and the query that scans it.
         self.origins: dict[str, tuple[str, str | None, LazyFrame]] = {}
         self.last_query: LazyFrame | None = None
+        self.last_plot: Plot | None = None
         self.layout = chosen_layout(layout)
         self.max_rows = _TERMINAL_ROWS
         #: None leaves a query where its frames are.
@@ -82,6 +93,9 @@ class Session:
                 return
         if value is None:
             return
+        if isinstance(value, Plot):  # `_` stays the table, to be drawn another way
+            self.last_plot = value
+            return show_plot(value)
         if isinstance(value, Frame | Series):
             self._show_rows(value if isinstance(value, Frame) else Frame({value.name: value}))
         else:
@@ -102,14 +116,15 @@ class Session:
         return self.collect(query.map_batches(watch, streamable=True) if is_watched else query)
 
     def _show_start(self, query: LazyFrame, rows: int) -> None:
-        if self.layout != "table":
+        if self.layout not in TEXT_LAYOUTS:
             return query.write(standard_output(), format=self.layout)
-        show_table(query.head(self.max_rows).collect()._batch)
+        show_rows(query.head(self.max_rows).collect()._batch, self.layout)
         say(f"That is the start of {counted(rows, 'row')} or more. `_` is the whole query.")
 
     def _show_rows(self, frame: Frame) -> None:
-        if self.layout == "table":
-            show_table(frame._batch, self.max_rows)
+        if self.layout in TEXT_LAYOUTS:
+            most = None if self.layout == "markdown" else self.max_rows
+            show_rows(frame._batch, self.layout, most)
         else:
             frame.write(standard_output(), format=self.layout)
 
