@@ -46,6 +46,7 @@ nav:
       - functions.md
       - nested.md
       - time-series.md
+      - plots.md
       - sql.md
       - tensors.md
       - models.md

@@ -77,6 +77,8 @@ def _reached() -> dict[str, tuple[str, str]]:
         **{f"Expr.{n}": getattr(x, n) for n in ("dt", "list", "name", "str", "struct", "tensor")},
         "Frame.group_by(...)": tb.Frame({"x": [1]}).group_by("x"),
         "tb.fft": tb.fft,
+        "Frame.plot": tb.Frame({"x": [1]}).plot,
+        "Frame.plot.line(...)": tb.Frame({"x": [1]}).plot.line(),
         "tb.fuse(...)": tb.fuse(abs),
         "tb.when(...)": tb.when(x),
         "tb.when(...).then(...)": tb.when(x).then(1),

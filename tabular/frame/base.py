@@ -18,6 +18,7 @@ from tabular.plan.terms import Term
 
 if TYPE_CHECKING:
     from tabular.cluster import ClusterChoice
+    from tabular.frame.plotting.namespace import PlotNamespace
 
 Target: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
@@ -56,6 +57,19 @@ class FrameBase(Suggesting):
         from types import MappingProxyType
 
         return MappingProxyType(self.schema.attrs)
+
+    @property
+    def plot(self) -> PlotNamespace:
+        """Draw the rows: `plot.line`, `plot.scatter`, `plot.bar`, `plot.hist` or `plot.image`.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"step": [1, 2], "loss": [0.5, 0.25]}).plot.line("step").figure.axes[0]
+        <Axes: xlabel='step', ylabel='loss'>
+        """
+        from tabular.frame.lazy import LazyFrame
+        from tabular.frame.plotting.namespace import PlotNamespace
+
+        return PlotNamespace(LazyFrame._of(self._plan, self._cluster))
 
     def write(
         self,

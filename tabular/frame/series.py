@@ -20,6 +20,7 @@ from tabular.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
     from tabular.frame.eager import Frame
+    from tabular.frame.plotting.namespace import PlotNamespace
 
 _ROWS_AT_A_TIME = 4096
 
@@ -71,6 +72,16 @@ class Series(Computing):
     def shape(self) -> tuple[int]:
         """The number of rows, in a tuple."""
         return (len(self),)
+
+    @property
+    def plot(self) -> PlotNamespace:
+        """`Frame.plot` of this one column, which need not be named.
+
+        >>> import tabular as tb
+        >>> tb.Series("loss", [0.5, 0.25]).plot.line().figure.axes[0]
+        <Axes: xlabel='row', ylabel='loss'>
+        """
+        return self.to_frame().plot
 
     def is_empty(self) -> bool:
         """Whether there are no rows."""

@@ -71,6 +71,8 @@ def _reached():
     return {
         **{f"Expr.{n}": getattr(x, n) for n in ("dt", "list", "name", "str", "struct", "tensor")},
         "Frame.group_by[]": tb.Frame({"x": [1]}).group_by("x"),
+        "Frame.plot": tb.Frame({"x": [1]}).plot,
+        "Frame.plot.line[]": tb.Frame({"x": [1]}).plot.line(),
         "Model.inputs[]": Port(tb.int8, ()),
         "tb.fft": tb.fft,
         "tb.fuse[]": tb.fuse(lambda x: x),

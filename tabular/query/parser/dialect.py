@@ -156,19 +156,27 @@ class Parser(RelationParser):
             return self.expression(exp.Show(this="TABLES"), first)
         if self._match_texts(("DESCRIBE", "DESC")):
             return self._parse_describe()
+        if self._match_text_seq("SUMMARIZE"):
+            return self._parse_describe("summarize")
         if self._match_text_seq("COPY"):
             return self.expression(self._copy(), first)
         return self._query()
 
-    def _parse_describe(self) -> exp.Describe:
+    def _parse_describe(self, style: str | None = None) -> exp.Describe:
         first = self._prev
-        return self.expression(exp.Describe(this=self._query_or_table()), first)
+        return self.expression(exp.Describe(this=self._query_or_table(), style=style), first)
+
+    def _parse_wrapped_select(self, table: bool = False) -> exp.Expr | None:
+        if table and self._match_text_seq("SUMMARIZE"):
+            return self._parse_describe("summarize")
+        return super()._parse_wrapped_select(table)
 
     def _query(self) -> exp.Expr:
         if self._curr and self._curr.token_type not in (*_QUERY_STARTS, TokenType.L_PAREN):
             raise QueryError(
                 f"{self._curr.text.upper()} is not supported; a statement starts with SELECT,"
-                " FROM, WITH, VALUES, PIVOT, UNPIVOT, DESCRIBE, EXPLAIN, COPY or SHOW TABLES",
+                " FROM, WITH, VALUES, PIVOT, UNPIVOT, DESCRIBE, SUMMARIZE, EXPLAIN, COPY or"
+                " SHOW TABLES",
                 self._curr.start,
             )
         query = self._require(self._parse_select(nested=True), "a query")

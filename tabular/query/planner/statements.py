@@ -49,7 +49,11 @@ def plan_statement(tree: exp.Expr, context: OuterContext) -> LazyFrame:
 
 def _describe(tree: exp.Describe, context: OuterContext) -> LazyFrame:
     result = _result(tree.this, context)
-    if style := tree.args.get("style"):
+    if (style := tree.args.get("style")) == "summarize":
+        from tabular.frame.summaries import summarize
+
+        return summarize(result).lazy()
+    if style:
         return _text_frame(plan=result.explain(analyze=style == "analyze").splitlines())
     kinds = [kind.name for kind in result.schema.values()]
     return _text_frame(column_name=result.columns, column_type=kinds)
@@ -113,7 +117,7 @@ def plan_query(node: exp.Expr, context: OuterContext) -> Relation:
             relation = plan_values(node, context)
         elif isinstance(node, exp.Subquery):
             relation = plan_query(node.this, context)
-        elif isinstance(node, exp.Describe) and not node.args.get("style"):
+        elif isinstance(node, exp.Describe) and node.args.get("style") in (None, "summarize"):
             plan = _describe(node, context)._plan
             fields = [Binding(name, term) for name, term in plan.refs().items()]
             return context.statement.names.renamed(Relation(plan, fields))
