@@ -83,8 +83,8 @@ def test_fits_and_crops():
     boxes = [[1, 2, 3, 4], [21, 32, 3, 4], [22, 0, 3, 4], None]
     frame = tb.Frame({"file": [data] * 4, "box": boxes})
     found = frame.select(FILE.image.decode((3, 4), crop="box", strict=False))["file"].to_list()
-    assert [x if x is None else x.tolist() for x in found] == [
-        *(RGB[1:4, 2:6].tolist(), RGB[21:, 32:].tolist(), None, None)
+    assert found == [
+        RGB[1:4, 2:6].tolist(), RGB[21:, 32:].tolist(), None, None
     ]
 
 
