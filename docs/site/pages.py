@@ -33,6 +33,7 @@ STYLE = """
 .doc-contents { margin-left: 1.5em; }
 h3.doc-heading { font-size: 1.2em; }
 """
+NAMESPACES = ("bin", "dt", "image", "list", "name", "str", "struct", "tensor")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -74,7 +75,7 @@ def _reached() -> dict[str, tuple[str, str]]:
     """The classes that have no public name, by the call that gives them."""
     x = tb.col("x")
     samples: dict[str, Any] = {
-        **{f"Expr.{n}": getattr(x, n) for n in ("dt", "list", "name", "str", "struct", "tensor")},
+        **{f"Expr.{n}": getattr(x, n) for n in NAMESPACES},
         "Frame.group_by(...)": tb.Frame({"x": [1]}).group_by("x"),
         "tb.fft": tb.fft,
         "Frame.plot": tb.Frame({"x": [1]}).plot,

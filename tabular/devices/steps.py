@@ -78,6 +78,8 @@ class StepProgram:
         self.block_rows = thresholds.block_rows
         #: Whether blocks start small, for a service to `grow_blocks` once it has seen their bytes.
         self.starts_small = False
+        #: The rows of such a first block.
+        self.first_rows = thresholds.block_rows
         #: Whom the time of the steps that are added next is charged to.
         self.owner: Any = None
         self.steps: list[_Step] = []
@@ -151,7 +153,7 @@ class StepProgram:
     def _layout(self) -> tuple[Array, Array, int]:
         """The register file for memory at address 0, its words that are addresses, and the size."""
         words, addresses = self._words.copy(), self._records.copy()
-        size, first_block = 8 * len(words), min(self.block_rows, thresholds.block_rows)
+        size, first_block = 8 * len(words), min(self.block_rows, self.first_rows)
         words[self.block_limit.index + 2] = first_block if self.starts_small else self.block_rows
         for register, width, extra in self._buffers:
             size += -size % _ALIGNMENT

@@ -14,8 +14,10 @@ from tabular.engine.physical import planner
 from tabular.engine.physical.pipelines import describe_pipelines
 from tabular.engine.pipeline.executor import Executor, Size as Size
 from tabular.engine.pipeline.scheduler import Profile
+from tabular.errors import ComputeError, LimitError
 from tabular.formats.protocol import Morsel
 from tabular.formats.rejects import Reject
+from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
 from tabular.plan.explain import explain as plan_text
 from tabular.progress import Progress
@@ -28,10 +30,34 @@ RUNNING = "Running the query"
 _SPLIT_BITS = 15
 
 
+class locating_errors:  # a class, which is entered sooner than a generator
+    """Adds the file and the row to an error that a function has blamed on one value."""
+
+    def __init__(self, plan: nodes.Plan) -> None:
+        self._plan = plan
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, ComputeError | LimitError):
+            from tabular.engine.error_location import add_location
+
+            add_location(error, self._plan)
+
+    def around(self, morsels: Iterator[Morsel]) -> Iterator[Morsel]:
+        def run(morsel: Morsel, workspace: Workspace) -> Batch:
+            with self:
+                return morsel(workspace)
+
+        with self:
+            yield from map(partial(partial, run), morsels)
+
+
 def collect(
     plan: nodes.Plan, optimise: bool = True, device: DeviceChoice = None, memory_limit: Size = None
 ) -> Batch:
-    with Progress(RUNNING):
+    with Progress(RUNNING), locating_errors(plan):
         if chosen := _device_for(plan, device):
             from tabular.engine.device import device_executor
 
@@ -48,9 +74,9 @@ def stream(
     plan: nodes.Plan, device: DeviceChoice = None, memory_limit: Size = None, optimise: bool = True
 ) -> Iterator[Morsel]:
     """The rows in order, on the host. What they spill goes with the last of the morsels."""
-    with Progress(RUNNING):
+    with Progress(RUNNING), locating_errors(plan):
         executor, plan = _prepare(plan, device, memory_limit, optimise)
-        return executor.stream(plan)
+        return locating_errors(plan).around(executor.stream(plan))
 
 
 def _prepare(
@@ -85,7 +111,7 @@ def write(
         format, key, lossy = (options.pop(name, None) for name in ("format", "key", "lossy"))
         output = PartitionedOutput(target, format, key, bool(lossy), options)
         sink = partial(write_partitions, output=output, sources=sources, memory_limit=memory_limit)
-    with Progress(RUNNING):
+    with Progress(RUNNING), locating_errors(plan):
         executor, on_host = _prepare(plan, device, memory_limit, optimise=True)
         with closing(executor):
             rows = sink(executor.stream(on_host), plan.schema)

@@ -40,7 +40,7 @@ def collect_directly(verb: nodes.Plan) -> Batch | None:
     """An eager verb's rows, or None if it is worth optimising."""
     if not whole_batches.suits(verb):
         return None
-    with Progress(execute.RUNNING):
+    with Progress(execute.RUNNING), execute.locating_errors(verb):
         return whole_batches.collect(verb)
 
 

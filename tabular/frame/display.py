@@ -37,6 +37,8 @@ class _Shown(NamedTuple):
 
     lines: Sequence[str | None]
     is_number: bool = False
+    #: For a notebook, the HTML of each line that is a picture.
+    pictures: Sequence[str | None] = ()
 
     def width(self, most_text: int) -> int:
         """Numbers are never cut, since what remained would read as another number."""
@@ -152,7 +154,7 @@ def render_html(batch: Batch, *, max_rows: int = 10) -> str:
     """The first and last rows as an HTML table."""
     rows, names = _chosen_rows(len(batch), len(batch), max_rows), list(batch.columns)
     picks = _chosen_rows(len(names), len(names), _MOST_HTML_COLUMNS)
-    columns = [_gap(rows) if k is None else _shown(batch, names[k], rows) for k in picks]
+    columns = [_gap(rows) if k is None else _illustrated(batch, names[k], rows) for k in picks]
     lines = [
         f"<tr>{''.join(_html_cell(column, line) for column in columns)}</tr>"
         for line in range(2 + len(rows))
@@ -189,6 +191,13 @@ def _shown(batch: Batch, name: str, rows: Sequence[int | None]) -> _Shown:
     column, kind = batch[name], batch[name].type
     cells = [ELLIPSIS if row is None else cell_text(column, row) for row in rows]
     return _Shown([readable(name), escaped(kind.name), *cells], is_number(kind))
+
+
+def _illustrated(batch: Batch, name: str, rows: Sequence[int | None]) -> _Shown:
+    from tabular.frame.thumbnails import thumbnail_html
+
+    pictures = (None if row is None else thumbnail_html(batch[name], row) for row in rows)
+    return _shown(batch, name, rows)._replace(pictures=[None, None, *pictures])
 
 
 def _gap(rows: Sequence[int | None]) -> _Shown:
@@ -241,6 +250,7 @@ def _html_cell(column: _Shown, line: int) -> str:
     text = column.lines[line]
     content = f"<i>{NULL}</i>" if text is None else escape(shortened(text, LONGEST))
     content = f"<small>{content}</small>" if line == 1 else content
+    content = (column.pictures and column.pictures[line]) or content
     tag, side = "td" if line else "th", "right" if column.is_number else "left"
     return f'<{tag} style="text-align: {side}; white-space: pre-wrap">{content}</{tag}>'
 

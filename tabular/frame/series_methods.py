@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tabular.frame.eager import Frame
     from tabular.frame.series import Series
 
-_NAMESPACES = ("str", "dt", "list", "struct", "tensor")
+_NAMESPACES = ("str", "dt", "list", "struct", "tensor", "bin", "image")
 #: The verbs of a frame that change its rows, and so give a series again.
 _VERBS = ("head", "tail", "slice", "sample", "reverse", "unique", "drop_nulls", "filter")
 _TAKE_COLLECTIONS = [(name,) for name in ("is_in", "gather", "cut", "qcut")]

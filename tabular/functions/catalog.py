@@ -14,7 +14,7 @@ D = TypeVar("D")
 #: A function's names in SQL, or for each of them the options that it fixes; see `alias`.
 SqlNames: TypeAlias = Collection[str] | Mapping[str, Mapping[str, Any]]
 #: The families that have no names in SQL, and so are not imported in search of one.
-_NOT_IN_SQL = ("bins", "calendar", "seq", "series", "sketch", "stats")
+_NOT_IN_SQL = ("bin", "image", "bins", "calendar", "seq", "series", "sketch", "stats")
 
 
 def alias(*names: str, **options: Any) -> dict[str, Mapping[str, Any]]:

@@ -21,6 +21,7 @@ ENGINES_OWN = {"DType.is_small_float", "Limits.check", "Map.item"}
 _NO_PROTOCOL = {"__init__", "__post_init__", "__getattr__", "__setattr__", "__delattr__"}
 _NO_PROTOCOL |= {"__repr__", "__reduce__", "__init_subclass__", "__replace__", "__new__"}
 _NO_PROTOCOL |= {"__getnewargs__", "__annotate_func__"}
+NAMESPACES = ("bin", "dt", "image", "list", "name", "str", "struct", "tensor")
 
 
 def recorded():
@@ -69,7 +70,7 @@ def _reached():
     """Objects whose classes have no public name, by the call that gives them."""
     x = tb.col("x")
     return {
-        **{f"Expr.{n}": getattr(x, n) for n in ("dt", "list", "name", "str", "struct", "tensor")},
+        **{f"Expr.{n}": getattr(x, n) for n in NAMESPACES},
         "Frame.group_by[]": tb.Frame({"x": [1]}).group_by("x"),
         "Frame.plot": tb.Frame({"x": [1]}).plot,
         "Frame.plot.line[]": tb.Frame({"x": [1]}).plot.line(),

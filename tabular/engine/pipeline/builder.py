@@ -19,7 +19,7 @@ from tabular.column.vectors import FixedVector, Vector, add_both, vector_layout
 from tabular.devices.stack import recursive
 from tabular.devices.steps import MOST_ENLARGED, Flow, StepProgram, ThreadState, over_block
 from tabular.engine.pipeline.blocks import Selections
-from tabular.engine.pipeline.expression_executor import Evaluator
+from tabular.engine.pipeline.expression_executor import Evaluator, fitting_rows
 from tabular.engine.pipeline.op_lowering import Lowering, explain_fault, is_fused, leaves_of
 from tabular.engine.pipeline.values import (
     Reader,
@@ -237,6 +237,7 @@ class ComputedValue(Value):
         kinds = term.type, *(value.type for value in self.scope.values())
         varies_in_size = not all(map(vector_layout, kinds))
         program.starts_small |= varies_in_size
+        program.first_rows = min(program.first_rows, fitting_rows([term]) or program.first_rows)
 
         def evaluate(state: ThreadState) -> Flow:
             if state[count][0]:

@@ -25,13 +25,19 @@ from tabular.engine.operators.sort.top_n import TopN, has_threshold
 from tabular.engine.physical.pipelines import has_word_keys, is_stage, pipeline_of
 from tabular.engine.physical.properties import unordered_nodes
 from tabular.engine.pipeline.collect import Collector
-from tabular.engine.pipeline.expression_executor import Evaluator
+from tabular.engine.pipeline.expression_executor import Evaluator, fitting_rows
 from tabular.engine.pipeline.filter_passing import (
     Filters,
     filters_below,
     filters_for_build,
 )
-from tabular.engine.pipeline.morsels import map_morsels, morsels_of, number_rows, slice_morsels
+from tabular.engine.pipeline.morsels import (
+    map_morsels,
+    morsels_of,
+    number_rows,
+    slice_morsels,
+    split_morsels,
+)
 from tabular.engine.pipeline.scheduler import Pipeline, Profile
 from tabular.engine.pipeline.sources import (
     MOST_TABLE_ROWS,
@@ -169,6 +175,11 @@ class Executor:
                 return self._collect_pipeline(plan, demand)
             case nodes.Scan():
                 return self._measure(plan, plan.table.morsels(plan.request))
+            case nodes.Project() if rows := fitting_rows(plan.terms.values()):
+                result = self._run(plan.input, below)
+                is_result = demand.whole and plan is self._root and isinstance(result, Batch)
+                morsels = self._as_morsels(plan.input, result, below)
+                return self._map(plan, morsels if is_result else split_morsels(morsels, rows))
             case nodes.Project():
                 result = self._run(plan.input, below)
                 if self._is_limited or not (demand.whole and isinstance(result, Batch)):

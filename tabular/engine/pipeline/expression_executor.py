@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tabular.caching import cached_property
-from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, FixedColumn
+from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, FixedColumn, types
 from tabular.column.concat import concat
 from tabular.column.dictionary import decode, encode
 from tabular.column.layouts import valid_in_all
 from tabular.column.take import repeat, take
 from tabular.devices.cpu import CPU, empty
-from tabular.devices.pool import parallel_ranges
+from tabular.devices.pool import parallel_map, parallel_ranges
 from tabular.devices.stack import recursive
 from tabular.engine.pipeline.like_terms import LEAST_PACKED, pack_like_terms
 from tabular.engine.pipeline.op_lowering import (
@@ -37,7 +38,8 @@ from tabular.ops.graph import Input, Node
 from tabular.ops.program import Program
 from tabular.plan.calls import short_circuits
 from tabular.plan.explain import show
-from tabular.plan.terms import Call, Const, Lambda, Ref, Term
+from tabular.plan.terms import Call, Const, Lambda, Ref, Term, walk
+from tabular.thresholds import thresholds
 
 Allocator: TypeAlias = Callable[[int, Any], Array]
 
@@ -94,6 +96,8 @@ class Evaluator:
         self._terms = terms
         self._per_entry: dict[Term, tuple[BytesColumn, Column | None]] = {}
         self._operands: dict[Term, Evaluator] = {}
+        # Decoded images that are only a step on the way are never all held at once.
+        self._chunk_rows = fitting_rows(x for term in terms if term.can_fail for x in term.children)
 
     @cached_property
     def _loops(self) -> dict[Term, _FusedLoop]:
@@ -111,6 +115,15 @@ class Evaluator:
 
     def columns(self, batch: Batch, allocate: Allocator = empty) -> list[Column]:
         """A column of the batch's length for each term."""
+        if (step := self._chunk_rows) and batch.length > step:
+            starts = range(0, batch.length, step)
+            parts = parallel_map(
+                lambda start: self.columns(batch.slice(start, start + step)), starts
+            )
+            return [
+                batch[term.name] if type(term) is Ref else concat(own)
+                for term, *own in zip(self._terms, *parts, strict=True)
+            ]
         length, columns = batch.length, self.compact(batch, allocate)
         return [x if x.length == length else repeat(x, length) for x in columns]
 
@@ -194,6 +207,16 @@ class Evaluator:
             return _by_row(term, [decode(first), *others])
         rows = take(entries, first.codes.numpy())
         return rows.with_validity(valid_in_all(rows.valid, first.valid))
+
+
+def fitting_rows(terms: Iterable[Term]) -> int | None:
+    """How many rows to take at a time, if some function in these terms `inflates` them."""
+    nbytes, fallible = 0, [term for term in terms if term.can_fail]
+    for term in walk(*fallible) if fallible else ():
+        is_inflated = isinstance(term, Call) and term.declaration and term.declaration.inflates
+        if is_inflated and isinstance(term.type, types.TensorType):
+            nbytes += prod(term.type.shape) * term.type.dtype.itemsize
+    return max(thresholds.python_block_bytes // nbytes, 1) if nbytes else None
 
 
 def evaluate(terms: Sequence[Term], batch: Batch) -> list[Column]:

@@ -35,6 +35,15 @@ def map_morsels(morsels: Iterator[Morsel], change: Callable[[Batch], Batch]) -> 
     return map(then, morsels)
 
 
+def split_morsels(morsels: Iterator[Morsel], rows: int) -> Iterator[Morsel]:
+    """The same rows, in morsels of at most so many."""
+    with closing(run_morsels(morsels, ahead=thread_count())) as batches:
+        for batch in batches:
+            yield from (
+                given_morsel(batch.slice(at, at + rows)) for at in range(0, len(batch), rows)
+            )
+
+
 def number_rows(morsels: Iterator[Morsel], firsts: Mapping[str, int]) -> Iterator[Morsel]:
     """The same rows, with columns of these names that count them from these numbers."""
 

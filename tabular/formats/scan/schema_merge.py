@@ -5,6 +5,7 @@ Types widen only where no value changes.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -39,6 +40,8 @@ class Conformer:
     ) -> None:
         self.schema = schema
         self._overridden = set(overridden)
+        #: Those of the last morsels read, where the search for a bad value starts.
+        self.recent_files: deque[str] = deque(maxlen=64)
         #: For a column on which shards differ, the first file that has each of its types.
         self._firsts: dict[str, dict[DataType, str]] = {}
         named = _distinct(named)
@@ -72,6 +75,7 @@ class Conformer:
                 yield partial(self._read_morsel, morsel, shard, wanted)
 
     def _read_morsel(self, morsel: Morsel, shard: Shard, wanted: Schema, space: Workspace) -> Batch:
+        self.recent_files.append(shard.file.name)
         return self.conformed(morsel(space), shard, wanted)
 
     def conformed(self, batch: Batch, shard: Shard, wanted: Schema) -> Batch:

@@ -38,6 +38,8 @@ class Function(NamedTuple):
     is_cheap: bool = False
     #: Whether `apply` spreads its own work over the threads, so that its rows are not divided.
     is_parallel: bool = False
+    #: Whether its tensor cells may dwarf its arguments, so that it is given few rows at a time.
+    inflates: bool = False
     #: Whether `apply` also takes columns that are on a device.
     runs_on_device: bool = False
     #: `add_steps(program, count, *arguments, **options)` adds the function to a compiled pipeline.
@@ -76,6 +78,8 @@ FUNCTIONS: Catalog[Function] = Catalog(
         "utility": ["utilities"],
         "number": ["special_functions"],
         "tensor": ["tensor_functions"],
+        "bin": ["binary"],
+        "image": ["images"],
     },
 )
 

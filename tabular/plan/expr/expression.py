@@ -19,7 +19,9 @@ from tabular.plan.expr.window_methods import WindowMethods
 from tabular.plan.terms import Term
 
 if TYPE_CHECKING:
+    from tabular.plan.expr.namespaces.bin_namespace import BinaryNamespace
     from tabular.plan.expr.namespaces.dt_namespace import TemporalNamespace
+    from tabular.plan.expr.namespaces.image_namespace import ImageNamespace
     from tabular.plan.expr.namespaces.list_namespace import ListNamespace
     from tabular.plan.expr.namespaces.str_namespace import StringNamespace
     from tabular.plan.expr.namespaces.struct_namespace import StructNamespace
@@ -260,3 +262,17 @@ class Expr(ArithmeticMethods, Aggregates, WindowMethods):
         from tabular.plan.expr.namespaces.tensor_namespace import TensorNamespace
 
         return TensorNamespace(self)
+
+    @property
+    def bin(self) -> BinaryNamespace:
+        """Methods of bytes."""
+        from tabular.plan.expr.namespaces.bin_namespace import BinaryNamespace
+
+        return BinaryNamespace(self)
+
+    @property
+    def image(self) -> ImageNamespace:
+        """Methods that decode and encode images."""
+        from tabular.plan.expr.namespaces.image_namespace import ImageNamespace
+
+        return ImageNamespace(self)

@@ -18,6 +18,8 @@ from tabular.plan.terms import Term
 from tabular.query.functions.arguments import constant_of, evaluated, is_constant
 from tabular.query.functions.registry import AGGREGATES, SCALARS, scalar
 
+SCALARS.deferred += (f"{__package__}.images",)
+
 #: The methods whose names mean nothing else in SQL, and so need no prefix.
 _UNPREFIXED = ("softmax", "log_softmax", "logsumexp", "norm", "dot", "cosine", "reshape")
 _UNPREFIXED_SIGNALS = ("fft", "ifft", "rfft", "irfft", "convolve", "correlate", "lfilter")
@@ -38,10 +40,15 @@ def _argument(name: str, term: Term) -> Any:
         is_constant(term) and isinstance(term.type, types.List)
     ):
         return _as_expr(term)
+    if name in ("crop", "offset", "length", "n") and not is_constant(term):
+        return _as_expr(term)
     return _plain(evaluated(term, name).value)
 
 
-def _entry_of(method: Callable[..., Expr]) -> Callable[..., Term]:
+def entry_of(
+    method: Callable[..., Expr], namespace: type = TensorNamespace, first: str = "tensor"
+) -> Callable[..., Term]:
+    """The SQL form of a namespace's method, whose first argument has the name `first`."""
     form = signature(method)
     receiver, *parameters = form.parameters.values()
 
@@ -49,9 +56,9 @@ def _entry_of(method: Callable[..., Expr]) -> Callable[..., Term]:
         names = [*(each.name for each in parameters), *["shape"] * len(terms)]
         values = map(_argument, names, terms)
         settings = {name: _argument(name, term) for name, term in named.items()}
-        return method(TensorNamespace(_as_expr(cells)), *values, **settings)._bind(Schema())[0].term
+        return method(namespace(_as_expr(cells)), *values, **settings)._bind(Schema())[0].term
 
-    tensor = receiver.replace(name="tensor", kind=receiver.POSITIONAL_ONLY)
+    tensor = receiver.replace(name=first, kind=receiver.POSITIONAL_ONLY)
     vars(build)["__signature__"] = form.replace(parameters=[tensor, *parameters])
     return build
 
@@ -59,7 +66,7 @@ def _entry_of(method: Callable[..., Expr]) -> Callable[..., Term]:
 for _name, _method in vars(TensorNamespace).items():
     if not _name.startswith("_"):
         _short = [_name] if _name in (*_UNPREFIXED, *_UNPREFIXED_SIGNALS) else []
-        scalar(f"tensor_{_name}", *_short)(_entry_of(_method))
+        scalar(f"tensor_{_name}", *_short)(entry_of(_method))
 
 
 def _of_arrays(measure: str) -> Callable[..., Term]:

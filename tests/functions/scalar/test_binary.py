@@ -57,3 +57,6 @@ def test_sql():
         bin_to_tensor(bin_tail(raw, 2), 'uint16', endianness := 'big'), bin_size(raw) from t"""
     frame = tb.Frame({"raw": [b"#\1\0\0\2"], "n": [1]})
     assert tb.sql(query, {"t": frame}).collect().rows() == [(b"\1\0\0\2", 2, 5)]
+    query = "select raw[2:3], substring(raw, 5), left(raw, 1), right(raw, 2), raw[-1] from t"
+    expected = b"\1\0", b"\2", b"#", b"\0\2", b"\2"
+    assert tb.sql(query, {"t": frame}).collect().rows() == [expected]

@@ -83,9 +83,7 @@ def test_fits_and_crops():
     boxes = [[1, 2, 3, 4], [21, 32, 3, 4], [22, 0, 3, 4], None]
     frame = tb.Frame({"file": [data] * 4, "box": boxes})
     found = frame.select(FILE.image.decode((3, 4), crop="box", strict=False))["file"].to_list()
-    assert found == [
-        RGB[1:4, 2:6].tolist(), RGB[21:, 32:].tolist(), None, None
-    ]
+    assert found == [RGB[1:4, 2:6].tolist(), RGB[21:, 32:].tolist(), None, None]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -148,9 +146,7 @@ def test_deep_images_are_never_clipped():
 def test_a_frame_must_be_chosen(format):
     more = {"save_all": True, "append_images": [Image.fromarray(~RGB)], "lossless": True}
     data = save(RGB, format, **more)
-    assert info(data) == dict(
-        format=format, height=24, width=36, mode="RGB", bits=8, frames=2, orientation=1
-    )
+    assert list(info(data).values()) == [format, 24, 36, "RGB", 8, 2, 1]
     assert np.array_equal(decode(data, frame=1), ~RGB)
     for frame, message in (None, "it has 2 frames"), (2, "no frame 2"):
         with pytest.raises(tb.ComputeError, match=message):

@@ -168,8 +168,8 @@ class Decoder(NamedTuple):
             held = values.astype(self.dtype.numpy)
         if not np.array_equal(held, values, equal_nan=True):
             raise ComputeError(
-                f"it is {values.dtype.name}, from {np.nanmin(values)} to {np.nanmax(values)}, which "
-                f"{self.dtype} cannot hold; choose another dtype="
+                f"it is {values.dtype.name}, from {np.nanmin(values)} to {np.nanmax(values)}, "
+                f"which {self.dtype} cannot hold; choose another dtype="
                 + ", or keep the top 8 bits with lossy=True"
                 * can_narrow
             )

@@ -20,7 +20,7 @@ class BinaryNamespace(Namespace):
 
     >>> import tabular as tb
     >>> records = tb.Frame({"raw": [b"v1\\x01\\x00\\x02\\x00"]})
-    >>> records.select(tb.col("raw").bin.slice(2).bin.to_tensor("int16", 2)).item().tolist()
+    >>> records.select(tb.col("raw").bin.slice(2).bin.to_tensor("int16", 2)).item()
     [1, 2]
     """
 

@@ -89,7 +89,7 @@ class ImageNamespace(Namespace):
     def encode(self, format: str = "png", *, quality: int | None = None) -> Expr:
         """Each cell of (height, width) or (height, width, channels) as the bytes of a file.
 
-        `"png"`, `"tiff"` and `"webp"` keep every value. `"jpeg"`, and WebP with a `quality`, do not.
+        `"png"`, `"tiff"` and `"webp"` keep every value; `"jpeg"`, or WebP with a `quality`, not.
         """
         pillow()
         format = {"jpg": "jpeg", "tif": "tiff"}.get(name := str(format).lower(), name)

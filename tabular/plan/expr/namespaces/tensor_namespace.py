@@ -46,6 +46,10 @@ class TensorNamespace(Namespace):
         sizes = as_integers(shape[0] if len(shape) == 1 else shape, "a size")
         return self._call("tensor.reshape", shape=sizes)
 
+    def to_bytes(self, *, endianness: str = "little") -> Expr:
+        """The bytes of each cell, or of a number, in C order. `bin.to_tensor` undoes this."""
+        return self._call("bin.from_tensor", endianness=endianness)
+
     def flatten(self) -> Expr:
         """Each cell as a vector."""
         return self.reshape(-1)
