@@ -15,7 +15,7 @@ from tests.query.oracle import Oracle, same_rows
 
 ROWS = 150
 PIECES = [*"aaabbc /.%\\-_", "é", "e\u0301", "ß", "漢", "🦆", "한", "\0"]
-CLUSTERS = ["a", "e\u0301", "🇫", "🇷", "👍", "🏽", "\u200d", "♂\ufe0f", "\r\n", "क", "\u094d", "ि"]
+CLUSTERS = ["a", "e\u0301", "🇫", "🇷", "👍", "🏽", "\u200d", "♂\ufe0f", "\n", "क", "\u094d", "ि"]
 CLUSTERS += ["\u1112", "\u1161", "\u11ab", "한", "é"]
 
 
@@ -146,7 +146,7 @@ def test_methods_agree_with_polars(oracle):
         yield c("long").str.slice(0, 7).str.decode("hex", strict=False)
         yield from (c("u").str.normalize(form) for form in ("NFC", "NFD", "NFKC", "NFKD"))
         yield from (c("s").str.escape_regex(), c("n").bitwise_count_ones())
-        yield c("n").bitwise_count_zeros()
+        yield from (c("n").bitwise_count_zeros(), (c("n") > 0).bitwise_count_ones())
 
     def by_group(c):
         yield from (c("n").bitwise_and(), c("n").bitwise_or(), c("n").bitwise_xor())

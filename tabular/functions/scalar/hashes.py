@@ -30,8 +30,8 @@ from tabular.functions.scalar.arguments import null_if_any, plain, require_text,
 from tabular.functions.scalar.cast import cast
 from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.strings.string_kernels import Text, forward, span, text_of
-from tabular.jit import Array, Scalar, i64, kernel, u32, u64
-from tabular.jit.language import bitcast, grid, load, select, trunc, type_of
+from tabular.jit import Array, Const, Scalar, i64, kernel, u32, u64
+from tabular.jit.language import bitcast, grid, load, select, trunc, type_of, unroll
 
 _P1, _P2, _P3 = 0x9E37_79B1_85EB_CA87, 0xC2B2_AE3D_27D4_EB4F, 0x1656_67B1_9E37_79F9
 _P4, _P5 = 0x85EB_CA77_C2B2_AE63, 0x27D4_EB2F_1656_67C5
@@ -173,6 +173,16 @@ def _add_word(state: Scalar, word: Scalar) -> Scalar:
 
 
 @kernel
+def _add_half(state: Scalar, half: Scalar) -> Scalar:
+    return rotate_left(state ^ u64(half) * _P1, 23) * _P2 + _P3
+
+
+@kernel
+def _add_byte(state: Scalar, byte: Scalar) -> Scalar:
+    return rotate_left(state ^ u64(byte) * _P5, 11) * _P1
+
+
+@kernel
 def _avalanche(state: Scalar) -> Scalar:
     state = (state ^ state >> 33) * _P2
     state = (state ^ state >> 29) * _P3
@@ -180,7 +190,7 @@ def _avalanche(state: Scalar) -> Scalar:
 
 
 @kernel
-def _xxh64(data: Array, start: int, stop: int, seed: Scalar) -> Scalar:
+def _xxh64(data: Array, start: int, stop: int, seed: Scalar, is_ragged: Const[bool]) -> Scalar:
     state, at = seed + _P5, start
     if at + 32 <= stop:
         a, b, c, d = seed + _P1 + _P2, seed + _P2, seed, seed - _P1
@@ -192,19 +202,29 @@ def _xxh64(data: Array, start: int, stop: int, seed: Scalar) -> Scalar:
         for lane in (a, b, c, d):
             state = (state ^ _round(u64(0), lane)) * _P1 + _P4
     state += u64(stop - start)
+    if is_ragged and at + 32 <= len(data):
+        # Every step is computed and the spare ones dropped, since such branches are mispredicted.
+        for _ in unroll(3):
+            fits = at + 8 <= stop
+            state, at = select(fits, _add_word(state, load(data, at, u64)), state), at + 8 * fits
+        fits = at + 4 <= stop
+        state, at = select(fits, _add_half(state, load(data, at, u32)), state), at + 4 * fits
+        for k in unroll(3):
+            state = select(at + k < stop, _add_byte(state, data[at + k]), state)
+        return _avalanche(state)
     while at + 8 <= stop:
         state, at = _add_word(state, load(data, at, u64)), at + 8
     if at + 4 <= stop:
-        state, at = rotate_left(state ^ u64(load(data, at, u32)) * _P1, 23) * _P2 + _P3, at + 4
+        state, at = _add_half(state, load(data, at, u32)), at + 4
     while at < stop:
-        state, at = rotate_left(state ^ u64(data[at]) * _P5, 11) * _P1, at + 1
+        state, at = _add_byte(state, data[at]), at + 1
     return _avalanche(state)
 
 
 @kernel
 def _hash_strings(offsets: Array, data: Array, seed: Scalar, out: Array) -> None:
     for i in range(len(out)):
-        out[i] = _xxh64(data, offsets[i], offsets[i + 1], seed)
+        out[i] = _xxh64(data, offsets[i], offsets[i + 1], seed, True)
 
 
 @kernel
@@ -234,7 +254,7 @@ def _sign(text: Text, ngram: int, seed: Scalar, factors: Array, addends: Array, 
             least[k] = ~u32(0)
         end = forward(text.data, start, stop, ngram)
         while True:
-            shingle = u32(_xxh64(text.data, start, end, seed))
+            shingle = u32(_xxh64(text.data, start, end, seed, False))
             for k in grid(count):
                 least[k] = min(least[k], factors[k] * shingle + addends[k])
             if end == stop:

@@ -29,10 +29,12 @@ from tabular.functions.scalar.arguments import (
     values_of,
 )
 from tabular.functions.scalar.cast import cast
+from tabular.functions.scalar.fused import Fused, Operand, run_fused
 from tabular.functions.scalar.round_digits import round_floats, round_integers
 from tabular.functions.scalar.strings.string_kernels import per_pattern
-from tabular.jit import Array, Scalar, i64, kernel, u64, u128
-from tabular.jit.language import copysign, count_ones, grid, rint, select, trailing_zeros
+from tabular.jit import Array, Scalar, i64, kernel, u8, u64, u128
+from tabular.jit.language import copysign, count_ones, rint, select, trailing_zeros, type_of
+from tabular.ops.definition import BOOLS, INTEGERS, elementwise
 from tabular.ops.exponential import exp
 from tabular.ops.logarithm import log
 from tabular.ops.maths import power, sin
@@ -118,17 +120,18 @@ def _count_type(kind: DataType) -> DataType:
     return dtypes.int64
 
 
-@null_if_any("number.count_ones", _count_type)
+@elementwise(lambda x: ([x], dtypes.int64), BOOLS | INTEGERS)
+def _population_count(x: Scalar) -> Scalar:
+    return count_ones(u8(x) if type_of(x).bits <= 8 else x)
+
+
+def _lower_count(x: Operand) -> Fused:
+    return Fused(_population_count(x.node))
+
+
+@null_if_any("number.count_ones", _count_type, lower=_lower_count)
 def count_set_bits(x: Column) -> Column:
-    values, out = values_of(x), empty(len(x), np.int64)
-    _count_ones(values.view(f"u{values.itemsize}"), out)
-    return FixedColumn(dtypes.int64, out)
-
-
-@kernel
-def _count_ones(words: Array, out: Array) -> None:
-    for i in grid(len(out)):
-        out[i] = count_ones(words[i])
+    return run_fused(_lower_count, dtypes.int64, [x])[0]
 
 
 def _require_numbers(*kinds: DataType) -> None:

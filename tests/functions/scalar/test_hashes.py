@@ -32,6 +32,8 @@ def test_text_has_the_published_values_of_xxh64():
     known = [0xEF46DB3751D8E999, 0xD24EC4F1A98C6E5B, 0x44BC2CF5AD770999, 0xFBCEA83C8A378BF1]
     assert hashes(texts) == known
     assert hashes(["xxhash"], seed=20141025) == [0xB559B98D844E0635]
+    starts = [texts[-1][:size] for size in range(40)]
+    assert hashes(starts) == [xxh64(x.encode()) for x in starts]  # at the end of a buffer or not
     rows = from_python([*texts, None] * 3)
     assert to_python(hash_rows(encode(rows), seed=0)) == [*known, xxh64(b"\xff")] * 3
 

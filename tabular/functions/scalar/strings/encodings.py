@@ -93,11 +93,11 @@ def encode(text: BytesColumn, encoding: str) -> Column:
 @null_if_any(
     "codec.decode",
     from_bytes(types.binary),
-    sql=alias("from_base64", encoding="base64", strict=True)
+    sql=alias("from_base64", encoding="base64", strict=True, pads=False)
     | alias("unhex", "from_hex", encoding="hex", strict=True, pads=True)
     | alias("unbin", "from_binary", encoding="bits", strict=True, pads=True),
 )
-def decode(text: BytesColumn, encoding: str, strict: bool, *, pads: bool = False) -> Column:
+def decode(text: BytesColumn, encoding: str, strict: bool, pads: bool = False) -> Column:
     """The bytes that digits stand for. If it `pads`, zeros in front make up a whole byte."""
     ok, radix = empty(len(text), np.bool_), (_RADIXES[encoding][0], _digit_values(encoding))
     decoded = _rewrite(text, types.binary, len(used_bytes(text)), _read_digits, *radix, pads, ok)

@@ -166,10 +166,11 @@ def _translate(text: BytesColumn, old: str, new: str) -> Column:
 @kernel
 def _flag_rows(text: Text, least_byte: int, flags: Array) -> None:
     for i in range(len(flags)):
-        (start, stop), highest = span(text, i), u8(0)
+        (start, stop), highest, has_return = span(text, i), u8(0), False
         for at in range(start, stop):
-            highest = max(highest, text.data[at])
-        flags[i] = highest >= least_byte
+            highest, has_return = max(highest, text.data[at]), has_return | (text.data[at] == 13)
+        # CR LF is one cluster too, but DuckDB reverses ASCII byte by byte.
+        flags[i] = highest >= (0x80 if has_return else least_byte)
 
 
 @kernel
