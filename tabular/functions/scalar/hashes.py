@@ -30,11 +30,23 @@ from tabular.functions.scalar.arguments import null_if_any, plain, require_text,
 from tabular.functions.scalar.cast import cast
 from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.strings.string_kernels import Text, forward, span, text_of
-from tabular.jit import Array, Const, Scalar, i64, kernel, u32, u64
-from tabular.jit.language import bitcast, grid, load, select, trunc, type_of, unroll
+from tabular.jit import Array, Scalar, i64, kernel, u8, u32, u64
+from tabular.jit.language import (
+    bitcast,
+    copy,
+    grid,
+    load,
+    local_array,
+    select,
+    trunc,
+    type_of,
+    unlikely,
+    unroll,
+)
 
 _P1, _P2, _P3 = 0x9E37_79B1_85EB_CA87, 0xC2B2_AE3D_27D4_EB4F, 0x1656_67B1_9E37_79F9
 _P4, _P5 = 0x85EB_CA77_C2B2_AE63, 0x27D4_EB2F_1656_67C5
+_BLOCK = 64
 _NAN = 0x7FF8_0000_0000_0000
 #: No text has this byte.
 _NULL = np.array([0xFF], np.uint8)
@@ -173,16 +185,6 @@ def _add_word(state: Scalar, word: Scalar) -> Scalar:
 
 
 @kernel
-def _add_half(state: Scalar, half: Scalar) -> Scalar:
-    return rotate_left(state ^ u64(half) * _P1, 23) * _P2 + _P3
-
-
-@kernel
-def _add_byte(state: Scalar, byte: Scalar) -> Scalar:
-    return rotate_left(state ^ u64(byte) * _P5, 11) * _P1
-
-
-@kernel
 def _avalanche(state: Scalar) -> Scalar:
     state = (state ^ state >> 33) * _P2
     state = (state ^ state >> 29) * _P3
@@ -190,41 +192,54 @@ def _avalanche(state: Scalar) -> Scalar:
 
 
 @kernel
-def _xxh64(data: Array, start: int, stop: int, seed: Scalar, is_ragged: Const[bool]) -> Scalar:
-    state, at = seed + _P5, start
-    if at + 32 <= stop:
-        a, b, c, d = seed + _P1 + _P2, seed + _P2, seed, seed - _P1
-        while at + 32 <= stop:
+def _xxh64(data: Array, starts: Array, stops: Array, seed: Scalar, out: Array) -> None:
+    """Of at most `_BLOCK` spans. Their last 63 bytes are hashed side by side, with no branch."""
+    lanes, words = local_array(4 * _BLOCK, u64), local_array(8 * _BLOCK, u64)
+    spare = local_array(64, u8)
+    for i in range(len(starts)):
+        a, b, c, d, at = seed + _P1 + _P2, seed + _P2, seed, seed - _P1, starts[i]
+        while at + 64 <= stops[i]:
             a, b = _round(a, load(data, at, u64)), _round(b, load(data, at + 8, u64))
             c, d = _round(c, load(data, at + 16, u64)), _round(d, load(data, at + 24, u64))
             at += 32
-        state = rotate_left(a, 1) + rotate_left(b, 7) + rotate_left(c, 12) + rotate_left(d, 18)
-        for lane in (a, b, c, d):
-            state = (state ^ _round(u64(0), lane)) * _P1 + _P4
-    state += u64(stop - start)
-    if is_ragged and at + 32 <= len(data):
-        # Every step is computed and the spare ones dropped, since such branches are mispredicted.
-        for _ in unroll(3):
-            fits = at + 8 <= stop
-            state, at = select(fits, _add_word(state, load(data, at, u64)), state), at + 8 * fits
-        fits = at + 4 <= stop
-        state, at = select(fits, _add_half(state, load(data, at, u32)), state), at + 4 * fits
-        for k in unroll(3):
-            state = select(at + k < stop, _add_byte(state, data[at + k]), state)
-        return _avalanche(state)
-    while at + 8 <= stop:
-        state, at = _add_word(state, load(data, at, u64)), at + 8
-    if at + 4 <= stop:
-        state, at = _add_half(state, load(data, at, u32)), at + 4
-    while at < stop:
-        state, at = _add_byte(state, data[at]), at + 1
+        for k, lane in enumerate((a, b, c, d)):
+            lanes[k * _BLOCK + i] = lane
+        rest = data[at:]
+        if unlikely(len(rest) < 64):
+            copy(spare, 0, data, at, stops[i] - at)
+            rest = spare
+        for k in unroll(8):
+            words[k * _BLOCK + i] = load(rest, 8 * k, u64)
+    for i in grid(len(starts)):
+        out[i] = _finish(lanes[i:], words[i:], stops[i] - starts[i], seed)
+
+
+@kernel
+def _finish(lanes: Array, words: Array, size: int, seed: Scalar) -> Scalar:
+    """The last whole stripe of 32 bytes, if there is one, and then what is left."""
+    a, b = _round(lanes[0], words[0]), _round(lanes[_BLOCK], words[_BLOCK])
+    c = _round(lanes[2 * _BLOCK], words[2 * _BLOCK])
+    d = _round(lanes[3 * _BLOCK], words[3 * _BLOCK])
+    state = rotate_left(a, 1) + rotate_left(b, 7) + rotate_left(c, 12) + rotate_left(d, 18)
+    for lane in (a, b, c, d):
+        state = (state ^ _round(u64(0), lane)) * _P1 + _P4
+    state, last = select(size >= 32, state, seed + _P5) + u64(size), u64(0)
+    for k in unroll(4):
+        word = select(size >= 32, words[(4 + k) * _BLOCK], words[k * _BLOCK])
+        state = select(k < size >> 3 & 3, _add_word(state, word), state)
+        last = select(k == size >> 3 & 3, word, last)
+    halved = rotate_left(state ^ (last & 0xFFFF_FFFF) * _P1, 23) * _P2 + _P3
+    state, last = select(size & 4 != 0, halved, state), last >> u64(8 * (size & 4))
+    for k in unroll(3):
+        byte = last >> u64(8 * k) & 0xFF
+        state = select(k < size & 3, rotate_left(state ^ byte * _P5, 11) * _P1, state)
     return _avalanche(state)
 
 
 @kernel
 def _hash_strings(offsets: Array, data: Array, seed: Scalar, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = _xxh64(data, offsets[i], offsets[i + 1], seed, True)
+    for i in range(0, len(out), _BLOCK):
+        _xxh64(data, offsets[i : min(i + _BLOCK, len(out))], offsets[i + 1 :], seed, out[i:])
 
 
 @kernel
@@ -247,16 +262,20 @@ def _fill_nulls(valid: Array, null: Scalar, out: Array) -> None:
 
 @kernel
 def _sign(text: Text, ngram: int, seed: Scalar, factors: Array, addends: Array, out: Array) -> None:
-    count = len(factors)
+    starts, stops = local_array(_BLOCK, i64), local_array(_BLOCK, i64)
+    count, hashes = len(factors), local_array(_BLOCK, u64)
     for i in range(len(text.offsets) - 1):
         (start, stop), least = span(text, i), out[i * count :]
         for k in grid(count):
             least[k] = ~u32(0)
-        end = forward(text.data, start, stop, ngram)
-        while True:
-            shingle = u32(_xxh64(text.data, start, end, seed, False))
-            for k in grid(count):
-                least[k] = min(least[k], factors[k] * shingle + addends[k])
-            if end == stop:
-                break
-            start, end = forward(text.data, start, stop, 1), forward(text.data, end, stop, 1)
+        end, is_done = forward(text.data, start, stop, ngram), False
+        while not is_done:
+            runs = 0
+            while runs < _BLOCK and not is_done:
+                starts[runs], stops[runs], runs, is_done = start, end, runs + 1, end == stop
+                start, end = forward(text.data, start, stop, 1), forward(text.data, end, stop, 1)
+            _xxh64(text.data, starts[:runs], stops, seed, hashes)
+            for run in range(runs):
+                x = u32(hashes[run])
+                for k in grid(count):
+                    least[k] = min(least[k], factors[k] * x + addends[k])

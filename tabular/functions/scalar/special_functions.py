@@ -32,7 +32,7 @@ from tabular.functions.scalar.cast import cast
 from tabular.functions.scalar.fused import Fused, Operand, run_fused
 from tabular.functions.scalar.round_digits import round_floats, round_integers
 from tabular.functions.scalar.strings.string_kernels import per_pattern
-from tabular.jit import Array, Scalar, i64, kernel, u8, u64, u128
+from tabular.jit import Array, Scalar, i32, i64, kernel, u8, u64, u128
 from tabular.jit.language import copysign, count_ones, rint, select, trailing_zeros, type_of
 from tabular.ops.definition import BOOLS, INTEGERS, elementwise
 from tabular.ops.exponential import exp
@@ -117,21 +117,21 @@ def factorial(n: Column) -> Column:
 
 def _count_type(kind: DataType) -> DataType:
     require(kind, is_integer(kind) or kind is dtypes.bool_, "a whole number")
-    return dtypes.int64
+    return dtypes.int32
 
 
-@elementwise(lambda x: ([x], dtypes.int64), BOOLS | INTEGERS)
+@elementwise(lambda x: ([x], dtypes.int32), BOOLS | INTEGERS)
 def _population_count(x: Scalar) -> Scalar:
-    return count_ones(u8(x) if type_of(x).bits <= 8 else x)
+    return i32(count_ones(u8(x) if type_of(x).bits <= 8 else x))
 
 
 def _lower_count(x: Operand) -> Fused:
     return Fused(_population_count(x.node))
 
 
-@null_if_any("number.count_ones", _count_type, lower=_lower_count)
+@null_if_any("number.count_ones", _count_type, is_parallel=True)
 def count_set_bits(x: Column) -> Column:
-    return run_fused(_lower_count, dtypes.int64, [x])[0]
+    return run_fused(_lower_count, dtypes.int32, [x])[0]
 
 
 def _require_numbers(*kinds: DataType) -> None:

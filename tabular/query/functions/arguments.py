@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import decimal
-import re
 from collections.abc import Sequence
 from typing import Any, TypeGuard, TypeVar
 
@@ -22,7 +21,6 @@ T = TypeVar("T")
 #: What a SELECT without FROM reads.
 ONE_ROW = nodes.Source(Batch({}, 1), Schema())
 
-_BYTE_ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})")
 _DESCRIPTIONS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 
 
@@ -60,9 +58,6 @@ def constant_of(term: Term, kind: type[T], what: str) -> T:
 
 def convert(term: Term, kind: DataType, strict: bool = True) -> Term:
     """SQL's CAST."""
-    if kind is types.binary and is_literal(term, types.string) and term.value is not None:
-        raw = _BYTE_ESCAPE.sub(lambda x: bytes.fromhex(x[1].decode()), term.value.encode())
-        return constant(raw, kind)
     return calls.cast(_name_like(term, kind), kind, strict, rounding=True)
 
 

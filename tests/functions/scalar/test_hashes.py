@@ -4,6 +4,8 @@ import datetime as dt
 import math
 import struct
 from decimal import Decimal
+from functools import reduce
+from operator import xor
 
 import numpy as np
 import pytest
@@ -32,8 +34,9 @@ def test_text_has_the_published_values_of_xxh64():
     known = [0xEF46DB3751D8E999, 0xD24EC4F1A98C6E5B, 0x44BC2CF5AD770999, 0xFBCEA83C8A378BF1]
     assert hashes(texts) == known
     assert hashes(["xxhash"], seed=20141025) == [0xB559B98D844E0635]
-    starts = [texts[-1][:size] for size in range(40)]
-    assert hashes(starts) == [xxh64(x.encode()) for x in starts]  # at the end of a buffer or not
+    every_length = [bytes(k * 7 % 251 for k in range(size)) for size in range(300)]
+    # From the reference library.
+    assert reduce(xor, hashes(every_length, seed=9)) == 0x2F3914D81B4FAA75
     rows = from_python([*texts, None] * 3)
     assert to_python(hash_rows(encode(rows), seed=0)) == [*known, xxh64(b"\xff")] * 3
 
@@ -76,7 +79,8 @@ def test_nested_values_hash_their_parts_hashes():
 
 
 @pytest.mark.parametrize(
-    ("text", "grams"), [("naïve", ["naï", "aïv", "ïve"]), ("é", ["é"]), ("", [""])]
+    ("text", "grams"),
+    [("naïve", ["naï", "aïv", "ïve"]), ("é", ["é"]), ("a" * 70 + "b", ["aaa", "aab"]), ("", [""])],
 )
 def test_minhash_follows_its_definition(text, grams):
     words, shingles = hashes(range(19), seed=5), hashes(grams, seed=5)
