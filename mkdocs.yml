@@ -48,6 +48,7 @@ nav:
       - time-series.md
       - plots.md
       - sql.md
+      - sql-functions.md
       - tensors.md
       - models.md
       - interchange.md

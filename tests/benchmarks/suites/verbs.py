@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 import tabular as tb
-from tests.benchmarks import nested_cases, sequence_cases, time_series_cases
+from tests.benchmarks import nested_cases, sequence_cases, sql_function_cases, time_series_cases
 from tests.benchmarks.answers import as_polars, same_in_order
 from tests.benchmarks.harness import Case
 
@@ -259,6 +259,7 @@ def cases(settings):
             yield Case(name, lambda mine=mine: ours.select(mine), polars, same_in_order)
     yield from sequence_cases.cases(ours, theirs)
     yield from nested_cases.cases(theirs)
+    yield from sql_function_cases.cases(theirs)
     yield from time_series_cases.cases(theirs)
     for verbs, check in (VERBS, same_in_order), (UNORDERED, same_in_any_order), (SIZED, same_size):
         for name, verb in verbs.items():
