@@ -15,17 +15,24 @@ from tabular.frame.padding import make_pad_item, pad_lists
 from tabular.frame.series import Series
 from tabular.functions.scalar.arguments import require_choice
 from tabular.jit import Array
+from tabular.plan.expr.base import whole_number
 
 
 class Collator:
     """Checks once that a framework can hold every column, and then converts batch after batch."""
 
-    def __init__(self, schema: Schema, pad: Any, framework: str) -> None:
+    def __init__(self, schema: Schema, pad: Any, pad_to: Any, truncate: bool, framework: str) -> None:
         require_choice("framework", framework, ("numpy", "torch", "tensorflow"))
-        self._framework = framework
-        for name in pad if isinstance(pad, Mapping) else ():
-            if not isinstance(schema.type_of(name), types.List):
-                raise SchemaError(f"pad= names column {name!r}, which is not a list")
+        self._framework, self._truncate = framework, truncate
+        for option, given in ("pad", pad), ("pad_to", pad_to):
+            for name in given if isinstance(given, Mapping) else ():
+                if not isinstance(schema.type_of(name), types.List):
+                    raise SchemaError(f"{option}= names column {name!r}, which is not a list")
+        if pad_to is None and truncate:
+            raise SchemaError("truncate= needs a length to cut lists to; give pad_to=")
+        if not isinstance(pad_to, Mapping):
+            pad_to = {} if pad_to is None else dict.fromkeys(schema, pad_to)
+        self._widths = {name: whole_number("pad_to", x, 1) for name, x in pad_to.items()}
         self._fillers = {}
         for name, kind in schema.items():
             item = kind.item if isinstance(kind, types.List) else kind
@@ -53,7 +60,7 @@ class Collator:
         for name, column in batch.columns.items():
             _refuse_nulls(name, column)
             if isinstance(column, ListColumn):
-                items, mask = pad_lists(column, self._fillers[name])
+                items, mask = pad_lists(column, self._fillers[name], self._width(name, column))
                 _refuse_nulls(name, items)
                 flat = _own_array(name, items)
                 arrays[name] = flat.reshape(*mask.shape, *flat.shape[1:])
@@ -61,6 +68,15 @@ class Collator:
             else:
                 arrays[name] = _own_array(name, column)
         return {name: self._convert(array) for name, array in arrays.items()}
+
+    def _width(self, name: str, column: ListColumn) -> int | None:
+        width = self._widths.get(name)
+        if width and not self._truncate and (most := np.diff(column.offsets.numpy()).max()) > width:
+            raise ComputeError(
+                f"column {name!r} has a list of {most:,} items, but pad_to is {width:,}; "
+                "raise it, filter such rows out, or pass truncate=True"
+            )
+        return width
 
     def _convert(self, array: Array) -> Any:
         library = self._library

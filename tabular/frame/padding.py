@@ -39,7 +39,7 @@ def make_pad_item(pad: Any, item: DataType) -> Column:
 def pad_lists(column: ListColumn, fill: Column, width: int | None = None) -> tuple[Column, Array]:
     """The items with `fill` after each row's own, and a mask of shape (rows, width) of the real.
 
-    `width` is by default the longest row's length, and may not be less.
+    `width` is by default the longest row's length. A longer row is cut.
     """
     offsets, (start, stop) = column.offsets.numpy(), column.span
     lengths = np.diff(offsets)

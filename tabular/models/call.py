@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tabular import dtypes
 from tabular.column import Batch, Column, FixedColumn, ListColumn, StructColumn, types
-from tabular.column.broadcast import joint_validity, row_count
 from tabular.column.concat import concat
 from tabular.column.from_python import from_numpy, from_python
 from tabular.column.layouts import nulls
 from tabular.column.take import take
+from tabular.devices.pool import parallel_ranges, stop_if_interrupted
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.frame.padding import make_pad_item, pad_lists
 from tabular.frame.series import Series
-from tabular.functions.scalar.arguments import spread
-from tabular.functions.scalar.definition import function
+from tabular.functions.scalar.user_functions import UserFunction
 from tabular.jit import Array
 from tabular.models.ports import broadcast_scalars, named_sizes
 from tabular.models.session import RuntimeSession
+from tabular.progress import Progress
 
 # Rows and list length of the trial runs. They differ, so that each is recognised in a shape.
 _TRIALS = ((2, 19), (3, 23))
@@ -61,8 +62,10 @@ class OutputColumn(NamedTuple):
     sizes: Sizes
 
 
-class ModelCall:
+class ModelCall(UserFunction):
     """A model with the types of the columns that it is given, and its other inputs' values."""
+
+    skips_nulls = True
 
     def __init__(
         self,
@@ -88,24 +91,47 @@ class ModelCall:
             if array.ndim:
                 self.session.check_shape(name, array.shape)
         self._tried: list[dict[str, tuple[int, ...]]] = []
-        self.results = {name: self._result(name) for name in options.outputs}
+        self._set_results({name: self._result(name) for name in options.outputs})
+        values = [(k, x.shape, x.dtype, _as_key(x)) for k, x in constants.items()]
+        settings = options.batch_size, repr(options.pad), options.mask, options.pool
+        self._family = session, *kinds.items(), *values, *settings
+
+    def _set_results(self, results: dict[str, OutputColumn]) -> None:
+        self.results, self.outputs = results, tuple(results)
+        kinds = {name: result.type for name, result in results.items()}
+        self.type = types.Struct(kinds) if len(kinds) > 1 else kinds[self.outputs[0]]
 
     def __repr__(self) -> str:
         return Path(self.session.path).name
 
     @property
-    def type(self) -> DataType:
-        kinds = {name: result.type for name, result in self.results.items()}
-        return types.Struct(kinds) if len(kinds) > 1 else next(iter(kinds.values()))
+    def family(self) -> Hashable:
+        return self._family
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ModelCall):
+            return False
+        return (self._family, self.outputs) == (other._family, other.outputs)
+
+    def __hash__(self) -> int:
+        return hash((self._family, self.outputs))
+
+    def merge(self, other: Self) -> Self:
+        merged = copy(self)
+        merged._set_results(self.results | other.results)
+        return merged
+
+    def run(self, columns: Sequence[Column], rows: Array | None) -> Column:
+        # The mask, if there is one, is the last of the shapes and has no column.
+        return _run_on_columns(self, Batch(dict(zip(self.shapes, columns, strict=False))))
 
     def fixed_length(self, name: str) -> int | None:
         """The one length that the model takes for an input's lists, if it declares one."""
         declared = self.session.inputs[name].shape[1:2]
         return declared[0] if declared and isinstance(declared[0], int) else None
 
-    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    def run_arrays(self, arrays: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         inputs = broadcast_scalars(self.session.inputs, {**arrays, **self.constants})
-        names = self.options.outputs
         return dict(zip(names, self.session.run(inputs, names), strict=True))
 
     def _shape_of(self, name: str, kind: DataType) -> Sizes:
@@ -197,37 +223,41 @@ class ModelCall:
             value = np.array(is_mask, dtype.numpy) if isinstance(dtype, DType) else ""
             arrays[name] = np.full(tuple(map(size, shape)), value)
         try:
-            return {name: array.shape for name, array in self.run(arrays).items()}
+            return {k: x.shape for k, x in self.run_arrays(arrays, self.options.outputs).items()}
         except ComputeError as error:
             raise SchemaError(
                 f"the shapes of the outputs are not declared, and on rows of zeros {error}"
             ) from None
 
 
+def _as_key(array: Array) -> Hashable:
+    return repr(array.tolist()) if array.dtype == object else array.tobytes()
+
+
 # Running the model, a batch at a time
 
 
-@function("model", lambda *kinds, call: call.type, keeps_nulls=False)
-def run_on_columns(*columns: Column, call: ModelCall) -> Column:
-    """The model's result for each row. A row with a null input is null, and is not run."""
-    length, valid = row_count(*columns), joint_validity(*columns)
-    order = np.arange(length) if valid is None else np.flatnonzero(valid)
-    if not len(order):
-        return nulls(call.type, length)
-    # The mask, if there is one, is the last of the shapes and has no column.
-    rows = Batch(dict(zip(call.shapes, (spread(x, length) for x in columns), strict=False)))
-    lengths = {name: _lengths(rows[name])[order] for name in call.fillers}
+def _run_on_columns(call: ModelCall, rows: Batch) -> Column:
+    order = np.arange(len(rows))
+    lengths = {name: _lengths(rows[name]) for name in call.fillers}
     _check_lengths(call, lengths)
     if lengths:  # lists of like lengths go together, and so need little padding
-        by_length = np.lexsort(list(lengths.values()))
-        order, lengths = order[by_length], {name: x[by_length] for name, x in lengths.items()}
-    cuts = _cuts(call, len(order), lengths)
-    result = concat([_run_batch(call, rows, order[start:stop]) for start, stop in cuts])
-    if valid is None and not lengths:
-        return result
-    places = np.full(length, -1)
-    places[order] = np.arange(len(order))
-    return take(result, places, nullable=True)
+        order = np.lexsort(list(lengths.values()))
+        lengths = {name: x[order] for name, x in lengths.items()}
+    cuts = list(_cuts(call, len(order), lengths))
+
+    def run_batches(first: int, last: int) -> Column:
+        results = []
+        for start, stop in cuts[first:last]:
+            stop_if_interrupted()
+            results.append(_run_batch(call, rows, order[start:stop]))
+            progress.advance(stop - start)
+        return concat(results)
+
+    # The runtime has threads of its own, so only very many rows are worth ours too.
+    with Progress(total=len(rows)) as progress:
+        result = concat(parallel_ranges(run_batches, len(cuts), 2 * len(rows) // len(cuts)))
+    return take(result, np.argsort(order)) if lengths else result
 
 
 def _lengths(column: Column) -> Array:
@@ -269,7 +299,7 @@ def _run_batch(call: ModelCall, rows: Batch, chosen: Array) -> Column:
     batch = rows.take(np.pad(chosen, (0, (call.fixed_rows or count) - count), "edge"))
     arrays, masks = _arrays(call, batch)
     fields = {}
-    for name, array in call.run(arrays).items():
+    for name, array in call.run_arrays(arrays, call.outputs).items():
         result = call.results[name]
         along = result.sizes[0] if result.sizes else None
         mask = masks.get(along.of_input or "") if isinstance(along, Free) else None

@@ -20,10 +20,10 @@ from tabular.jit import Array
 from tabular.models.call import CallOptions, ModelCall
 from tabular.models.ports import Port, broadcast_scalars
 from tabular.models.session import RuntimeSession
-from tabular.plan import calls
 from tabular.plan.expr.base import Combined, ExprBase, as_expr, whole_number
 from tabular.plan.expr.expression import Expr
 from tabular.plan.terms import Term
+from tabular.plan.user_calls import user_call
 from tabular.tensors.from_host import as_tensor
 from tabular.tensors.tensor import adopt
 
@@ -150,8 +150,7 @@ class Model:
 
         def build(*terms: Term) -> Term:
             kinds = {name: term.type for name, term in zip(operands, terms, strict=True)}
-            call = ModelCall(self._session, kinds, constants, options)
-            return calls.function("model", *terms, call=call)
+            return user_call(ModelCall(self._session, kinds, constants, options), *terms)
 
         text = f"model({', '.join(map(repr, operands.values()))})"
         return Expr(Combined(build, list(operands.values())), text)

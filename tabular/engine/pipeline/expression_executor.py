@@ -179,6 +179,8 @@ class Evaluator:
     def _call(self, term: Call, arguments: list[Column]) -> Column:
         if term.function == "only_if":
             return _only_if(*arguments)
+        if term.function == "user.call":  # its errors name it, and may be the user's own
+            return _by_row(term, arguments)
         try:
             column = self._by_entry(term, arguments)
             return _by_row(term, arguments) if column is None else column

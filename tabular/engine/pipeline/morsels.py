@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
+from math import prod
 
 from tabular import dtypes
-from tabular.column import Batch, FixedColumn
+from tabular.column import Batch, FixedColumn, types
 from tabular.column.take import row_numbers
-from tabular.devices.pool import thread_count
+from tabular.devices.pool import parallel_map, thread_count
+from tabular.engine.spill.buffering import footprint
 from tabular.formats.protocol import Morsel, given_morsel, run_morsels
 from tabular.progress import measured
 from tabular.thresholds import thresholds
+
+_USUAL_CELL_BYTES = 16
 
 
 def morsels_of(batch: Batch, whole: bool = False) -> Iterator[Morsel]:
@@ -42,6 +46,27 @@ def split_morsels(morsels: Iterator[Morsel], rows: int) -> Iterator[Morsel]:
             yield from (
                 given_morsel(batch.slice(at, at + rows)) for at in range(0, len(batch), rows)
             )
+
+
+def cell_bytes(kind: dtypes.DataType) -> int:
+    """The size of a value, as far as its type tells."""
+    if isinstance(kind, types.Struct):
+        return max(sum(cell_bytes(field) for _, field in kind.fields), 1)
+    layout = types.fixed_layout(kind)
+    return max(layout[0].itemsize * prod(layout[1]), 1) if layout else _USUAL_CELL_BYTES
+
+
+def rows_for_python(batch: Batch) -> int:
+    """How many of these rows to give to a user's function at a time."""
+    fitting = thresholds.python_block_bytes * len(batch) // max(footprint(batch), 1)
+    return max(min(fitting, thresholds.python_block_rows), 1)
+
+
+def call_in_batches(function: Callable[[Batch], Batch], batch: Batch) -> Batch:
+    """A user's function of each part of a morsel, which may be of any size."""
+    size = rows_for_python(batch)
+    parts = [batch.slice(at, at + size) for at in range(0, len(batch), size)]
+    return Batch.concat(parallel_map(function, parts or [batch]))
 
 
 def number_rows(morsels: Iterator[Morsel], firsts: Mapping[str, int]) -> Iterator[Morsel]:

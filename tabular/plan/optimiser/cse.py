@@ -12,6 +12,7 @@ from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.rewrite import bottom_up, inputs_first, map_terms
+from tabular.plan.optimiser.udf_extraction import calls_user
 from tabular.plan.terms import Call, Term, rewrite, walk
 
 _STREAMING = (nodes.Source, nodes.Scan, nodes.Project, nodes.Filter, nodes.Union)
@@ -33,7 +34,7 @@ def eliminate_common_subplans(plan: Plan, estimator: CardinalityEstimator) -> Pl
     unions: dict[Plan, int] = {}
     for node in order:
         below = all(streams[each] for each in node.inputs)
-        streams[node] = below and isinstance(node, (*_STREAMING, nodes.Shared))
+        streams[node] = below and isinstance(node, (*_STREAMING, nodes.Shared)) and not calls_user(node)
         inner = (
             done[node.input]
             if isinstance(node, nodes.Shared)

@@ -103,15 +103,15 @@ def _inline_all(plan: Plan, into_aggregates: bool) -> Plan:
 
 def narrow_inputs(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """Drop the columns that nothing reads, so that later passes see few, and know their costs."""
-    return _prune(plan, is_final=False) if nodes.Join in plan.classes else plan
+    return prune(plan, is_final=False) if nodes.Join in plan.classes else plan
 
 
 def prune_columns(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     """As `narrow_inputs`, and let each filter and join pass on only what is read above it."""
-    return _prune(plan, is_final=True)
+    return prune(plan, is_final=True)
 
 
-def _prune(plan: Plan, is_final: bool) -> Plan:
+def prune(plan: Plan, is_final: bool) -> Plan:
     order = inputs_first(plan)
     wanted: defaultdict[Plan, set[str]] = defaultdict(set, {plan: set(plan.schema)})
     narrowed: dict[Plan, Plan] = {}
