@@ -175,7 +175,7 @@ def _plan_rounds(plan: nodes.Plan, sampler: Sampler, start: int) -> tuple[Genera
             # Balancing has to trace each row that is given to one that is read.
             is_indexed = not sampler.is_balanced or all(map(is_traceable, stages))
         else:  # a position is then a row's number, and only resuming has use for an index
-            is_indexed = bool(start) and not stages
+            is_indexed = bool(start) and all(table.stages.keeps_rows for table in tables)
         if is_indexed:
             return sampler.of_tables(tables, Stages(late), start), Stages(late)
     early, late = split_late(plan, with_filters=sampler.world == 1)

@@ -100,7 +100,7 @@ class Sampler:
         if self.shuffle:
             yield from self._interleave(_permuted(ranges, self._random(0)), start >> _ROUND_BITS)
             return
-        skipped = 0 if any(table.stages.nodes for table in tables) else start
+        skipped = start if all(table.stages.keeps_rows for table in tables) else 0
         yield from _in_order(_read_in_order(_cut(ranges, skipped, None)), skipped)
 
     def _deal(self, batches: Iterable[Batch]) -> Iterator[Batch]:

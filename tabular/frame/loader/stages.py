@@ -66,6 +66,7 @@ class Stages:
         self.nodes = stages
         #: The size of a row where it is widest, as far as the types tell.
         self.row_bytes = max((row_bytes(node.schema) for node in stages), default=1)
+        self.keeps_rows = all(isinstance(node, nodes.Project) for node in stages)
         self._evaluators = [_evaluators(node) for node in stages]
 
     def run(self, batch: Batch) -> Batch:
