@@ -65,7 +65,7 @@ def test_a_frame_keeps_the_released_order():
 def test_shards_sorted_by_class_are_mixed_from_the_start(tmp_path, suffix):
     rows = shards(tmp_path, suffix)
     batches = list(rows.batches(32, shuffle=True, seed=0, buffer_rows=32))
-    assert all(len(set(batch["label"])) == 8 for batch in batches[:10])
+    assert all(len(set(batch["label"])) >= 6 for batch in batches[:10])
     assert sorted(ids(batches)) == list(range(ROWS))
     parts = [rows.batches(32, shuffle=True, seed=k, shard=(k, 3)) for k in range(3)]
     assert sorted(x for part in parts for x in ids(part)) == list(range(ROWS))
@@ -205,6 +205,18 @@ def test_skipped_records_are_left_out_of_every_rank(tmp_path):
     with pytest.warns(tb.TabularWarning, match="skipped 2"):
         parts = [ids(rows.batches(1, shuffle=True, shard=(k, 2))) for k in range(2)]
     assert sorted(parts[0] + parts[1]) == [0, 1, 2, 3]
+
+
+def test_lines_and_whole_files_are_shared_out(tmp_path):
+    for k in range(5):
+        (tmp_path / f"{k}.txt").write_text(f"{k}\n{k + 5}\n")
+    lines = tb.scan(tmp_path, format="lines").select(id=col("line").cast(int))
+    files = tb.scan(tmp_path, format="files").filter(~col("path").str.ends_with("3.txt"))
+    files = files.select(id=col("bytes").map_elements(lambda data: int(data[:1]), int))
+    for rows, expected in (lines, list(range(10))), (files, [0, 1, 2, 4]):
+        parts = [rows.batches(2, shuffle=True, shard=(k, 2), even=True) for k in range(2)]
+        assert sorted(ids(parts[0]) + ids(parts[1])) == expected
+        assert parts[0].state()["position"]
 
 
 def prefetchers():

@@ -5,6 +5,7 @@ It holds no path or time of a local file, so a copy of a dataset passes for the 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from hashlib import sha256
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from tabular.column.to_python import to_python
 from tabular.formats.scan.dataset import Dataset
+from tabular.formats.scan.open_inputs import lists_files
 from tabular.frame.loader.stages import row_bytes
 from tabular.plan import nodes
 from tabular.plan.explain import explain
@@ -36,8 +38,11 @@ def _facts(node: nodes.Plan) -> Iterator[object]:
         sample = node.batch.take(np.linspace(0, length - 1, count).astype(np.int64))
         yield from map(to_python, sample.columns.values())
     elif isinstance(node, nodes.Scan) and isinstance(node.table, Dataset):
-        for found, opened, _ in node.table.opened:
+        for found, opened, format in node.table.opened:
             yield [name for name in found.folders if "=" in name]
             for file in (found.stored or opened).members:
                 yield file.size
-                yield file.read_head() + file.read_tail() if file.is_on_disk else file.identity[2]
+                if lists_files(format):  # there may be millions
+                    yield os.path.basename(file.name)
+                else:
+                    yield file.read_head() + file.read_tail() if file.is_on_disk else file.identity[2]

@@ -18,7 +18,7 @@ from tabular.devices.pool import parallel_map
 from tabular.errors import FormatError
 from tabular.formats.protocol import Morsel, Request, Split, given_morsel, run_morsels
 from tabular.formats.scan.dataset import Dataset
-from tabular.formats.scan.open_inputs import Opened, options_for
+from tabular.formats.scan.open_inputs import Opened, lists_files, options_for
 from tabular.formats.scan.schema_merge import Shard
 from tabular.frame.loader.stages import Stages, is_row_by_row, row_bytes, with_numbers
 from tabular.plan import nodes
@@ -29,7 +29,7 @@ Runner: TypeAlias = Callable[[Iterator[Morsel]], Generator[Batch]]
 # These decide the order that a seed gives, and so are no thresholds.
 # A range of records starts and ends inside a split, so it should span a few.
 _RECORD_RANGE_BYTES = 1 << 24
-_ROW_GROUP_RANGE_BYTES = 1 << 22
+_SPLIT_BYTES = 1 << 22
 _RANGES_OF_A_FRAME = 256
 _USUAL_COMPRESSION = 4
 
@@ -80,8 +80,9 @@ class IndexedTable:
         else:
             assert isinstance(leaf, nodes.Scan) and isinstance(dataset := leaf.table, Dataset)
             opened = {each.file: each for each in dataset.opened}
-            found = [_index(dataset, opened[x.file], x, leaf.request) for x in dataset.shards]
-            found = parallel_map(lambda finish: finish(), found)
+            # A format's shards share their passes, so only the counting is for many threads.
+            calls = [_index(dataset, opened[x.file], x, leaf.request) for x in dataset.shards]
+            found = parallel_map(lambda finish: finish(), calls)
             self._pieces = [piece for pieces, _ in found for piece in pieces]
             sizes = [size for _, sizes in found for size in sizes]
         self._starts = [0, *accumulate(piece.rows for piece in self._pieces)]
@@ -150,28 +151,33 @@ def _index(
     if (own := conformer.request_for(shard, request)) is None:
         return lambda: ([], [])
     size = (found.stored or file).size * (_USUAL_COMPRESSION if found.compression else 1)
-    is_counted = not dataset.rejects.skipping
-    about = 1 if format.of_records else _ROW_GROUP_RANGE_BYTES
-    splits = shard.table.splits(own, about) if is_counted and not found.compression else None
+    is_skipping = dataset.rejects.skipping
+    can_split = getattr(file, "is_splittable", True) and not (is_skipping or found.compression)
+    splits = shard.table.splits(own, _SPLIT_BYTES) if can_split else None
+    # Other formats may or may not heed a condition, and their rows must be those counted.
+    conditions = request.conditions if lists_files(format) else ()
 
-    def read_split(split: Split, request: Request) -> Iterator[Morsel]:
-        table = split.open(file.open(dataset.rejects), options_for(format, dataset.options))
-        return conformer.morsels(shard._replace(table=table), request)
+    def read(split: Split | None, request: Request) -> Iterator[Morsel]:
+        table = shard.table
+        if split:
+            table = split.open(file.open(dataset.rejects), options_for(format, dataset.options))
+        return conformer.morsels(shard._replace(table=table), Request(request.columns, conditions))
 
-    def index_whole() -> tuple[list[_Piece], list[tuple[int, int]]]:
-        morsels = partial(conformer.morsels, shard)
-        if not is_counted or (rows := shard.table.row_count) is None:
+    def make_piece(split: Split | None) -> _Piece:
+        rows = split.rows if split else shard.table.row_count
+        if rows is None or is_skipping or conditions:
             # Which records are skipped depends on the columns that are read.
-            asked = Request(() if is_counted else request.columns)
-            rows = sum(map(len, run_morsels(morsels(asked))))
-        return [_Piece(morsels, rows)], [(rows, size)]
+            asked = Request(request.columns if is_skipping else ())
+            rows = sum(map(len, run_morsels(read(split, asked))))
+        return _Piece(partial(read, split), rows)
 
-    if splits is None or any(split.rows is None for split in splits):
-        return index_whole
-    pieces = [_Piece(partial(read_split, split), split.rows or 0) for split in splits]
-    if format.of_records:
+    def finish() -> tuple[list[_Piece], list[tuple[int, int]]]:
+        if splits is None:
+            return [whole := make_piece(None)], [(whole.rows, size)]
+        pieces = parallel_map(make_piece, splits)
+        if not format.of_records:
+            return pieces, [(x.rows, split.nbytes) for x, split in zip(pieces, splits, strict=True)]
         count = size // _RECORD_RANGE_BYTES or 1
-        sizes = [(x, size // count) for x in even_sizes(sum(x.rows for x in pieces), count)]
-    else:
-        sizes = [(split.rows or 0, split.nbytes) for split in splits]
-    return lambda: (pieces, sizes)
+        return pieces, [(x, size // count) for x in even_sizes(sum(x.rows for x in pieces), count)]
+
+    return finish

@@ -12,6 +12,7 @@ from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.rewrite import bottom_up, project_columns
+from tabular.plan.optimiser.udf_extraction import calls_user
 from tabular.plan.terms import Reduce, Term
 from tabular.thresholds import thresholds
 
@@ -71,6 +72,8 @@ def _is_cheap_to_repeat(plan: Plan, estimator: CardinalityEstimator) -> bool:
         nodes.Filter,
         nodes.Union,
     }
+    if any(map(calls_user, nodes.walk_plan(plan))):
+        return False
     return only_streams and estimator.rows(plan) > _MOST_KEPT * estimator.unfiltered_rows(plan)
 
 
