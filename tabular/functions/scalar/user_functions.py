@@ -47,6 +47,7 @@ class UserFunction(ABC):
     keeps_nulls=False,
     can_fail=True,
     is_parallel=True,
+    inflates=True,
 )
 def call(wanted: Column, *arguments: Column, function: UserFunction) -> Column:
     """The function's result in the rows where `wanted`, true or the row's number, is not null.
