@@ -44,6 +44,8 @@ class Thresholds:
     # Where a step runs in Python, its cost for each block counts for more than the cache.
     python_block_rows = 1 << 16
     python_block_bytes = 1 << 23
+    # A user's function may be slow, and should still be spread over the threads.
+    function_batch_rows = 1 << 13
     # Fewer rows of a batch in memory are done before another thread has its registers.
     least_morsel_rows = 1 << 15
     most_morsel_rows = 1 << 19

@@ -26,6 +26,7 @@ SMALL = {
     "block_rows": 7,
     "python_block_rows": 50,
     "python_block_bytes": 2000,
+    "function_batch_rows": 11,
     "least_morsel_rows": 16,
     "most_morsel_rows": 300,
     "aggregate_table_bytes": 1,

@@ -6,15 +6,16 @@ parallel work inside parallel work neither deadlocks nor starts more threads.
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
 from itertools import islice
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar, cast
 
 from tabular.errors import LimitError, TabularError
@@ -233,6 +234,56 @@ def call_on_new_thread(call: Callable[[], R], name: str) -> R:
         raise
     finally:
         task.cancel()
+
+
+def prefetch(items: Generator[T], depth: int) -> Generator[T]:
+    """The items, which a thread of their own makes at most `depth` before they are taken.
+
+    Once the generator ends or is closed, or the program exits, that thread has stopped.
+    """
+    ready: SimpleQueue[list[T] | BaseException] = SimpleQueue()
+    room, stopping = threading.Semaphore(depth), list[bool]()
+
+    def produce() -> None:
+        _interruptions.set(stopping)
+        try:
+            with closing(items):
+                while room.acquire() and not stopping:
+                    ready.put(list(islice(items, 1)))
+        except BaseException as error:
+            ready.put(error)
+
+    def stop() -> None:
+        stopping.append(True)
+        if thread.is_alive() and thread is not threading.current_thread():
+            room.release()
+            thread.join()
+
+    thread = threading.Thread(
+        target=copy_context().run, args=[produce], name="tabular-prefetch", daemon=True
+    )
+    atexit.register(stop)
+    try:
+        thread.start()
+        while True:
+            stop_if_interrupted()
+            try:
+                made = ready.get(timeout=0.1)  # on Windows, Ctrl-C does not end a wait
+            except Empty:
+                if thread.is_alive() or not ready.empty():
+                    continue
+                raise TabularError(
+                    "this iterator was started before a fork; make it after"
+                ) from None
+            if isinstance(made, BaseException):
+                raise made
+            if not made:
+                return
+            room.release()
+            yield made.pop()
+    finally:
+        atexit.unregister(stop)
+        stop()
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -25,6 +25,7 @@ from tabular.engine.physical.pipelines import has_word_keys
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
+from tabular.plan.optimiser.udf_extraction import calls_user
 from tabular.plan.terms import Ref, Term, columns_of
 from tabular.thresholds import thresholds
 
@@ -37,6 +38,8 @@ def suits(verb: nodes.Plan) -> bool:
             if batch_device(node.batch) not in (CPU, None):
                 return False
             rows += node.batch.length
+        elif calls_user(node):  # the optimiser sees that it runs once
+            return False
         elif len(inputs := node.inputs) == 1:
             pending += inputs
         # A join's condition may hide keys, and its other frame may be a whole lazy query.

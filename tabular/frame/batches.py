@@ -154,7 +154,9 @@ def _load(
     rows = parallel_stream(lambda job: job(), jobs) if late.nodes else (job() for job in jobs)
     with closing(rounds), closing(rows):
         batches = rebatch(sampler.size, rows)
-        for batch in _even_out(batches, sampler) if sampler.even and not sampler.drop_last else batches:
+        for batch in (
+            _even_out(batches, sampler) if sampler.even and not sampler.drop_last else batches
+        ):
             if len(batch) == sampler.size or not sampler.drop_last:
                 yield collate(batch.select(plan.schema)), int(positions_of(batch)[-1]) + 1
     execute.warn_of_rejects(plan)

@@ -21,7 +21,9 @@ from tabular.plan.expr.base import whole_number
 class Collator:
     """Checks once that a framework can hold every column, and then converts batch after batch."""
 
-    def __init__(self, schema: Schema, pad: Any, pad_to: Any, truncate: bool, framework: str) -> None:
+    def __init__(
+        self, schema: Schema, pad: Any, pad_to: Any, truncate: bool, framework: str
+    ) -> None:
         require_choice("framework", framework, ("numpy", "torch", "tensorflow"))
         self._framework, self._truncate = framework, truncate
         for option, given in ("pad", pad), ("pad_to", pad_to):

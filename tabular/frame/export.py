@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ from tabular.tensors.methods import call_on_arrays
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from tabular.frame.batches import Batches
 
 
 class Exports(FrameBase):
@@ -31,23 +33,47 @@ class Exports(FrameBase):
         drop_last: bool = False,
         framework: Literal["numpy", "torch", "tensorflow"] = "numpy",
         buffer_rows: int = 65_536,
-    ) -> Iterator[dict[str, Any]]:
+        epoch: int = 0,
+        even: bool = False,
+        pad_to: int | Mapping[str, int] | None = None,
+        truncate: bool = False,
+        prefetch: int = 2,
+        resume: Mapping[str, Any] | None = None,
+    ) -> Batches:
         """One pass over the rows, `size` at a time, as dicts of arrays that are yours to write.
 
-        Lists are filled out with `pad` to the longest in the batch, and `NAME_mask` marks their
-        real items. `shard=(rank, world)` keeps one of `world` parts that share no row. A query
-        streams, and shuffles within a buffer of `buffer_rows`. A null is an error.
+        Lists are filled out with `pad` to the longest in the batch, or to `pad_to`, and `NAME_mask`
+        marks their real items. A longer list is an error unless `truncate`, and so is a null.
+
+        `seed` and `epoch` decide a shuffle. A query streams: it interleaves its files in a random
+        order, and shuffles within a buffer of `buffer_rows`. `shard=(rank, world)` keeps one of
+        `world` parts that share no row; with `even` or `drop_last`, all have as many batches.
+
+        A thread prepares `prefetch` batches ahead. The iterator's `state()` is what `resume` takes
+        to go on from there.
 
         >>> import tabular as tb
         >>> batch = next(tb.Frame({"ids": [[7, 8], [9]]}).batches(2, pad=0))
         >>> batch["ids"].tolist(), batch["ids_mask"].tolist()
         ([[7, 8], [9, 0]], [[True, True], [True, False]])
         """
-        from tabular.frame.batches import BatchSampler
+        from tabular.frame.batches import Batches
         from tabular.frame.collate import Collator
 
-        sampler = BatchSampler(size, shuffle, seed, shard, drop_last, buffer_rows)
-        return map(Collator(self.schema, pad, framework), sampler.batches(self._plan))
+        return Batches(
+            self._plan,
+            Collator(self.schema, pad, pad_to, truncate, framework),
+            size=size,
+            shuffle=shuffle,
+            seed=seed,
+            epoch=epoch,
+            shard=shard,
+            drop_last=drop_last,
+            even=even,
+            buffer_rows=buffer_rows,
+            ahead=prefetch,
+            resume=resume,
+        )
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         """The rows as an Arrow stream. A query runs as the stream is read, and not before."""

@@ -63,7 +63,9 @@ def pack_sequences(
     try:
         item = None if separator is None else make_pad_item(separator, kind.item)
     except SchemaError:
-        raise SchemaError(f"a list of {kind.item} cannot hold the separator {separator!r}") from None
+        raise SchemaError(
+            f"a list of {kind.item} cannot hold the separator {separator!r}"
+        ) from None
     packer = _Packer(name, kind, whole_number("length", length, 1), item, drop_remainder)
     lists, schema = nodes.Project(plan, plan.refs([name])), Schema({name: kind}, plan.schema.attrs)
     return nodes.MapBatches(lists, packer.pack, schema, False, in_order=packer.pack_stream)

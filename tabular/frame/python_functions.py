@@ -75,7 +75,9 @@ class BatchFunction(UserFunction):
             raise self._located(error, where)  # noqa: B904 - it is the same error
         try:
             if isinstance(given, Frame | Mapping) and isinstance(self.type, types.Struct):
-                frame = Frame(given, dict(self.type.fields)) if isinstance(given, Mapping) else given
+                frame = (
+                    Frame(given, dict(self.type.fields)) if isinstance(given, Mapping) else given
+                )
                 given = StructColumn(frame.to(CPU)._batch.columns, len(frame))
             result = series_column("", given, self.type)
         except (SchemaError, ComputeError) as error:

@@ -335,6 +335,22 @@ class Verbs(JoinVerbs, TimeVerbs):
 
         return self._then(nearest(self._plan, column, queries, k, metric))
 
+    def pack_sequences(
+        self, column: str, length: int, *, separator: Any = None, drop_remainder: bool = False
+    ) -> Self:
+        """The lists of `column` joined end to end, and cut into lists of `length`; no other column.
+
+        `separator` follows each list that is not null. The last row has what is left over, and so
+        may be shorter, unless `drop_remainder`.
+
+        >>> import tabular as tb
+        >>> tb.Frame({"ids": [[1, 2], [3, 4, 5]]}).pack_sequences("ids", 3, separator=0).to_dict()
+        {'ids': [[1, 2, 0], [3, 4, 5], [0]]}
+        """
+        from tabular.frame.packing import pack_sequences
+
+        return self._then(pack_sequences(self._plan, column, length, separator, drop_remainder))
+
     def map_batches(
         self,
         function: Callable[[Frame], Frame],
@@ -344,7 +360,7 @@ class Verbs(JoinVerbs, TimeVerbs):
     ) -> Self:
         """Pass the rows through a Python function from frame to frame.
 
-        It is called once with all the rows or, if `streamable`, with each batch, on any thread.
+        It is called once with all the rows or, if `streamable`, with bounded batches on any thread.
         Its result must have `schema`, by default the same as its input.
         """
         from tabular.frame.eager import batch_function

@@ -7,7 +7,6 @@ from copy import copy
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from math import prod
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -102,7 +101,7 @@ class ModelCall(UserFunction):
         self.type = types.Struct(kinds) if len(kinds) > 1 else kinds[self.outputs[0]]
 
     def __repr__(self) -> str:
-        return Path(self.session.path).name
+        return "model"
 
     @property
     def family(self) -> Hashable:

@@ -24,6 +24,8 @@ def show(term: Term, depth: int = 8) -> str:
     match term:
         case Call(function="any.refuse"):
             return part(term.arguments[0])
+        case Call(function="user.call"):
+            return f"{term.options[0][1]}({', '.join(map(part, term.arguments[1:]))})"
         case Ref():
             return _name(term.name)
         case Const():

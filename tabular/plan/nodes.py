@@ -307,6 +307,8 @@ class MapBatches(Unary):
     streamable: bool
     #: Keeps those of some first rows, in order, that can matter to the function whatever follows.
     shrink: Callable[[Batch], Batch] | None = None
+    #: Gives the function's rows bit by bit, from the input's batches in their order.
+    in_order: Callable[[Iterator[Batch]], Iterator[Batch]] | None = None
 
     def _schema(self) -> Schema:
         return self.result

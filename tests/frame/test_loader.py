@@ -131,7 +131,9 @@ def test_ranks_that_cannot_be_even_all_say_so():
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_rank_reads_and_decodes_only_its_share(tmp_path, read, shuffle):
     decoded = []
-    rows = shards(tmp_path).with_columns(col("id").map_elements(lambda x: decoded.append(x) or x, int))
+    rows = shards(tmp_path).with_columns(
+        col("id").map_elements(lambda x: decoded.append(x) or x, int)
+    )
     own = ids(rows.batches(8, shuffle=shuffle, shard=(1, 4)))
     assert sorted(decoded) == sorted(own) and len(own) == 100
     assert read["id", "label"] <= 151
@@ -142,7 +144,9 @@ def test_a_rank_reads_and_decodes_only_its_share(tmp_path, read, shuffle):
 
 def test_rows_are_decoded_after_the_shuffle_and_a_few_at_a_time(tmp_path):
     decoded = []
-    image = col("id").map_elements(lambda x: decoded.append(x) or np.zeros(1 << 17), "float64[131072]")
+    image = col("id").map_elements(
+        lambda x: decoded.append(x) or np.zeros(1 << 17), "float64[131072]"
+    )
     with using_threads(2):
         batches = shards(tmp_path).select("id", image=image).batches(2, shuffle=True)
         assert set(ids([next(batches)])) <= set(decoded)

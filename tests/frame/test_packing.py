@@ -10,7 +10,9 @@ from tests.thresholds import set_thresholds
 def test_packing_keeps_every_token_in_order(tmp_path, separator, length):
     set_thresholds(arrow_morsel_rows=5)
     random = np.random.default_rng(0)
-    lists = [random.integers(1, 99, n).tolist() if n < 9 else None for n in random.integers(0, 11, 40)]
+    lists = [
+        random.integers(1, 99, n).tolist() if n < 9 else None for n in random.integers(0, 11, 40)
+    ]
     frame = tb.Frame({"ids": lists, "other": 1}, {"ids": "list<uint16>"})[1:]
     frame.write(tmp_path / "ids.arrow", shards=3)
     ends = [] if separator is None else [separator]

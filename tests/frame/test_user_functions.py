@@ -49,7 +49,9 @@ def test_batches_are_bounded_and_run_on_several_threads():
 def test_large_values_make_smaller_batches():
     set_thresholds(python_block_bytes=4000)
     sizes = []
-    cells = col("x").map_batches(lambda x: sizes.append(len(x)) or np.ones((len(x), 50)), "float64[50]")
+    cells = col("x").map_batches(
+        lambda x: sizes.append(len(x)) or np.ones((len(x), 50)), "float64[50]"
+    )
     assert FRAME.select(cells)["x"].to_tensor().shape == (ROWS, 50)
     assert set(sizes) == {10}
 
@@ -168,7 +170,8 @@ def test_a_streamable_function_of_frames_gets_bounded_batches(rows, verb):
 
 def test_a_model_runs_once_for_all_its_outputs(tmp_path, monkeypatch):
     text = """<ir_version: 10, opset_import: ["" : 21]> main (int64[n] x)
-    => (int64[n] label, int64[n] score, int64[n] same) { label = Neg(x) score = Add(x, x) same = Abs(x) }"""
+    => (int64[n] label, int64[n] score, int64[n] same)
+    { label = Neg(x) score = Add(x, x) same = Abs(x) }"""
     onnx.save(parse_model(text), tmp_path / "model.onnx")
     model, runs, run = tb.load_model(tmp_path / "model.onnx"), [], RuntimeSession.run
     monkeypatch.setattr(RuntimeSession, "run", lambda *given: runs.append(given[2]) or run(*given))
@@ -180,5 +183,5 @@ def test_a_model_runs_once_for_all_its_outputs(tmp_path, monkeypatch):
     query = frame.lazy().filter(model("x", output="score") > 2).select(model("x", output="label"))
     assert query.collect().rows() == [(-3,)]
     assert [sorted(names) for names in runs[2:]] == [["label", "score"]]
-    assert "model.onnx(x)" in query.explain()
+    assert "model(x)" in query.explain()
     assert tb.LazyFrame._of(pickle.loads(pickle.dumps(query._plan))).collect().rows() == [(-3,)]

@@ -13,6 +13,7 @@ from tabular.engine.keys.normalisation import is_word_key
 from tabular.engine.operators.hash_aggregate.partial_states import has_partial_states
 from tabular.plan import nodes
 from tabular.plan.inequalities import inequalities_of
+from tabular.plan.user_calls import find_user_calls
 
 
 class PipelinePlan(NamedTuple):
@@ -29,7 +30,10 @@ def has_word_keys(node: nodes.Join) -> bool:
 def is_stage(node: nodes.Plan) -> bool:
     if isinstance(node, nodes.Join):
         return node.kind != "full" and has_word_keys(node)
-    return isinstance(node, nodes.Filter | nodes.Project)
+    if isinstance(node, nodes.Project):
+        # A stage computes a column at each late use, and again for each match of a join.
+        return not find_user_calls(node.terms.values())
+    return isinstance(node, nodes.Filter)
 
 
 def pipeline_of(node: nodes.Plan) -> PipelinePlan:
@@ -92,4 +96,5 @@ def _sink(node: nodes.Plan) -> str:
     if isinstance(node, nodes.Sort) and node.limit is not None:
         return "top-N"
     names = {nodes.Slice: "limit", nodes.MapBatches: "function", nodes.AsofJoin: "as-of join"}
+    names[nodes.Project] = "function"
     return names.get(type(node), type(node).__name__.lower())

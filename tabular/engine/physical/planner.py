@@ -45,6 +45,7 @@ from tabular.plan.optimiser.projection_pushdown import (
 )
 from tabular.plan.optimiser.rewrite import bottom_up
 from tabular.plan.optimiser.semi_join_reduction import push_down_semi_joins, reduce_by_semi_joins
+from tabular.plan.optimiser.udf_extraction import extract_user_calls, share_user_calls
 from tabular.plan.statistics import value_facts
 from tabular.plan.terms import Const, Term, columns_of
 from tabular.thresholds import thresholds
@@ -117,6 +118,7 @@ PASSES = (
     eliminate_common_subplans,  # while a plan that is used twice is still one node
     merge_projections,  # keeps a long chain of verbs from being a deep plan
     fold_constants,  # so that scans get plain bounds, and estimates plain conditions
+    extract_user_calls,  # while each filter is where it was written
     push_down_filters,  # turns filtered cross joins into keyed ones
     relax_order,
     lift_projections,  # leaves joins next to each other
@@ -135,6 +137,7 @@ PASSES = (
     order_conjuncts,
     push_down_limits,
     eliminate_common_subexpressions,
+    share_user_calls,  # after all that give a plan a second reader
     prune_columns,  # after all that change what is read
 )
 _JOIN_PASSES = {lift_projections, push_down_semi_joins, order_joins, reduce_by_semi_joins}

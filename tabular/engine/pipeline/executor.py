@@ -32,6 +32,7 @@ from tabular.engine.pipeline.filter_passing import (
     filters_for_build,
 )
 from tabular.engine.pipeline.morsels import (
+    call_in_batches,
     map_morsels,
     morsels_of,
     number_rows,
@@ -57,7 +58,7 @@ from tabular.engine.spill.buffering import (
 )
 from tabular.engine.spill.memory_budget import MemoryBudget
 from tabular.formats.limits import check_fits_memory, default_memory_limit, parse_size
-from tabular.formats.protocol import Morsel, run_morsel, run_morsels
+from tabular.formats.protocol import Morsel, given_morsel, run_morsel, run_morsels
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
 from tabular.plan.statistics import largest_input
@@ -186,7 +187,11 @@ class Executor:
                     return self._map(plan, self._as_morsels(plan.input, result, below))
                 with self._timing(plan):
                     result = _project(Evaluator([*plan.terms.values()]), [*plan.terms], result)
-            case nodes.MapBatches(streamable=True) | nodes.Explode():
+            case nodes.MapBatches(streamable=True):
+                return self._map(plan, self.stream(plan.input))
+            case nodes.MapBatches() if plan.in_order:
+                result = map(given_morsel, plan.in_order(_batches_of(self.stream(plan.input))))
+            case nodes.Explode():
                 return self._map(plan, self._stream(plan.input, _Demand(demand.whole)))
             case nodes.Union():
                 return chain.from_iterable([self._stream(part, below) for part in plan.parts])
@@ -345,7 +350,7 @@ class Executor:
             change = partial(explode, node=node)
         else:
             assert isinstance(node, nodes.MapBatches)
-            change = node.function
+            change = partial(call_in_batches, node.function)
 
         def measured(batch: Batch) -> Batch:
             with self._timing(node):
@@ -496,7 +501,7 @@ def _project(evaluator: Evaluator, names: list[str], batch: Batch) -> Batch:
 def _spells_out(node: nodes.Project) -> bool:
     """Whether it may write out a dictionary's text row by row, which can dwarf a morsel."""
     kinds = node.input.schema
-    return any(
+    return is_stage(node) and any(
         is_text(term.type)
         and len(term.columns) > 1
         and any(is_text(kinds[x]) for x in term.columns)
@@ -505,7 +510,8 @@ def _spells_out(node: nodes.Project) -> bool:
 
 
 def _is_table(plan: nodes.Plan) -> bool:
-    return isinstance(plan.input if isinstance(plan, nodes.Project) else plan, nodes.Source)
+    is_projected = isinstance(plan, nodes.Project) and is_stage(plan)
+    return isinstance(plan.inputs[0] if is_projected else plan, nodes.Source)
 
 
 def _is_in_memory(plan: nodes.Plan) -> bool:

@@ -45,4 +45,6 @@ def _facts(node: nodes.Plan) -> Iterator[object]:
                 if lists_files(format):  # there may be millions
                     yield os.path.basename(file.name)
                 else:
-                    yield file.read_head() + file.read_tail() if file.is_on_disk else file.identity[2]
+                    yield (
+                        file.read_head() + file.read_tail() if file.is_on_disk else file.identity[2]
+                    )

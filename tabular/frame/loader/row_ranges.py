@@ -78,7 +78,8 @@ class IndexedTable:
             self._pieces = [_Piece(lambda _: iter([given_morsel(leaf.batch)]), length)]
             sizes = [(rows, 0) for rows in even_sizes(length, _RANGES_OF_A_FRAME)]
         else:
-            assert isinstance(leaf, nodes.Scan) and isinstance(dataset := leaf.table, Dataset)
+            assert isinstance(leaf, nodes.Scan) and isinstance(leaf.table, Dataset)
+            dataset = leaf.table
             opened = {each.file: each for each in dataset.opened}
             # A format's shards share their passes, so only the counting is for many threads.
             calls = [_index(dataset, opened[x.file], x, leaf.request) for x in dataset.shards]
@@ -86,7 +87,10 @@ class IndexedTable:
             self._pieces = [piece for pieces, _ in found for piece in pieces]
             sizes = [size for _, sizes in found for size in sizes]
         self._starts = [0, *accumulate(piece.rows for piece in self._pieces)]
-        least, stops = max(row_bytes(leaf.schema), self.stages.row_bytes), accumulate(x for x, _ in sizes)
+        least, stops = (
+            max(row_bytes(leaf.schema), self.stages.row_bytes),
+            accumulate(x for x, _ in sizes),
+        )
         return [
             RowRange(self, stop - rows, stop, max(nbytes // rows, least))
             for stop, (rows, nbytes) in zip(stops, sizes, strict=True)

@@ -87,11 +87,13 @@ class Sampler:
             if not self.shuffle:
                 yield from _in_order(batches, 0)
                 return
-            for number, batch in enumerate(rebatch(self._round_rows(row_bytes(plan.schema)), batches)):
+            for number, batch in enumerate(
+                rebatch(self._round_rows(row_bytes(plan.schema)), batches)
+            ):
                 yield self._shuffled(batch, number)
 
     def of_tables(self, tables: list[IndexedTable], late: Stages, start: int) -> Generator[Round]:
-        """A rank reads only its own ranges of rows, from the round that has the position `start`."""
+        """A rank reads only its own ranges, from the round that has the position `start`."""
         ranges = [each for table in tables for each in table.list_ranges()]
         if self.shuffle and self.world > 1:
             # The seed has no say in a rank's share, so ranks may differ in their seeds.

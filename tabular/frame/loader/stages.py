@@ -1,4 +1,4 @@
-"""The row-by-row nodes at the top of a plan, which the loader runs on rows in an order of its own."""
+"""The row-by-row nodes at the top of a plan, which the loader runs in an order of its own."""
 
 from __future__ import annotations
 

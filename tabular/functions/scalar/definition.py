@@ -78,6 +78,7 @@ FUNCTIONS: Catalog[Function] = Catalog(
         "utility": ["utilities"],
         "number": ["special_functions"],
         "tensor": ["tensor_functions"],
+        "user": ["user_functions"],
         "bin": ["binary"],
         "image": ["images"],
     },

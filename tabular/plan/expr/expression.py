@@ -14,6 +14,7 @@ from tabular.plan import calls, coercion
 from tabular.plan.expr.aggregate_methods import Aggregates
 from tabular.plan.expr.arithmetic_methods import ArithmeticMethods
 from tabular.plan.expr.base import ExprBase, Named, as_expr, bind_each, flattened, whole_number
+from tabular.plan.expr.function_methods import FunctionMethods
 from tabular.plan.expr.namespaces.namespace import NameNamespace
 from tabular.plan.expr.window_methods import WindowMethods
 from tabular.plan.terms import Term
@@ -31,7 +32,7 @@ _REFUSE: Any = object()
 _BOUND_TESTS = {"both": (">=", "<="), "left": (">=", "<"), "right": (">", "<="), "none": (">", "<")}
 
 
-class Expr(ArithmeticMethods, Aggregates, WindowMethods):
+class Expr(ArithmeticMethods, FunctionMethods, Aggregates, WindowMethods):
     """A formula over columns, begun by `tb.col` or `tb.lit`. A frame checks its types.
 
     >>> import tabular as tb

@@ -60,4 +60,6 @@ class FunctionMethods(ExprBase):
             raise SchemaError(f"{label} takes a function, not {function!r:.60}")
         # It hands a `Series` to the function, and so lives beside that.
         make = deferred("tabular.frame.python_functions", form)
-        return self._derive(label, partial(user_call, make(function, types.as_type(dtype), *options)))
+        return self._derive(
+            label, partial(user_call, make(function, types.as_type(dtype), *options))
+        )

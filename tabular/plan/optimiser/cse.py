@@ -34,7 +34,9 @@ def eliminate_common_subplans(plan: Plan, estimator: CardinalityEstimator) -> Pl
     unions: dict[Plan, int] = {}
     for node in order:
         below = all(streams[each] for each in node.inputs)
-        streams[node] = below and isinstance(node, (*_STREAMING, nodes.Shared)) and not calls_user(node)
+        streams[node] = (
+            below and isinstance(node, (*_STREAMING, nodes.Shared)) and not calls_user(node)
+        )
         inner = (
             done[node.input]
             if isinstance(node, nodes.Shared)

@@ -88,9 +88,13 @@ def map_terms(node: Plan, change: Callable[[Term], Term]) -> Plan:
             reduces = {name: term.map_children(change) for name, term in node.aggregates.items()}
             return node.replace(keys=keys, aggregates=reduces)
         case nodes.Windows():
-            return node.replace(windows={k: x.map_children(change) for k, x in node.windows.items()})
+            return node.replace(
+                windows={k: x.map_children(change) for k, x in node.windows.items()}
+            )
         case nodes.Sort():
-            return node.replace(keys=tuple(key._replace(term=change(key.term)) for key in node.keys))
+            return node.replace(
+                keys=tuple(key._replace(term=change(key.term)) for key in node.keys)
+            )
         case nodes.Join():
             left, right = (tuple(map(change, keys)) for keys in (node.left_keys, node.right_keys))
             condition = node.condition and change(node.condition)

@@ -60,7 +60,9 @@ def share_user_calls(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     done: dict[Plan, Plan] = {}
     for node in order:
         done[node] = node.map_inputs(done.__getitem__)
-        if node in calling or not (isinstance(node, nodes.Shared) or calling.isdisjoint(node.inputs)):
+        if node in calling or not (
+            isinstance(node, nodes.Shared) or calling.isdisjoint(node.inputs)
+        ):
             if parents[node] > 1:
                 done[node] = nodes.Shared(done[node])
                 calling.discard(node)
@@ -198,7 +200,9 @@ class _Extraction:
                 return Ref(part.type, name)
             unguarded, conditions = _without_guards(part)
             if conditions and (name := rows.hidden.get(self._number(unguarded, rows))):
-                return calls.only_if(Ref(part.type, name), rewrite(calls.all_of(conditions), column))
+                return calls.only_if(
+                    Ref(part.type, name), rewrite(calls.all_of(conditions), column)
+                )
             return None
 
         return rewrite(term, column)
@@ -235,7 +239,11 @@ def _without_guards(call: Call) -> tuple[Term, list[Term]]:
 
     def unguard(part: Term) -> Term | None:
         is_guard = isinstance(part, Call) and part.function == "only_if"
-        return rewrite(part.children[0], unguard) if is_guard and part.children[1] in conditions else None
+        return (
+            rewrite(part.children[0], unguard)
+            if is_guard and part.children[1] in conditions
+            else None
+        )
 
     arguments = (rewrite(x, unguard) for x in call.arguments[1:])
     return user_call(function_of(call), *arguments), conditions
