@@ -239,7 +239,7 @@ COMMANDS = {
     ".explain": Command(_explain, "[analyze] [TABLE]", "shows a plan; by default the last one"),
     ".device": Command(_device, "[NAME]", "shows or sets where queries run"),
     ".timer": Command(_timer, "[on|off]", "says how long each entry takes", ("on", "off")),
-    ".mode": Command(_mode, "[LAYOUT]", f"how rows print: {', '.join(LAYOUTS)}", LAYOUTS),
+    ".mode": Command(_mode, "[LAYOUT]", f"prints as {', '.join(LAYOUTS)}", LAYOUTS),
     ".maxrows": Command(_maxrows, "N", "the most rows that a table shows"),
     ".help": Command(_help, "", "shows this"),
     ".quit": Command(_quit, "", "leaves, as Ctrl-D does"),
