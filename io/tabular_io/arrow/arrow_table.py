@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tabular_io.file_stream import FileStream
 from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema, types
 from tabular.column.arrow import naming_column, schema_from_arrow, type_from_arrow
@@ -227,7 +227,7 @@ def _depth(stored: pa.Schema) -> int:
 def arrow_source(file: File) -> pa.NativeFile:
     """For one reader. A file in a store is read by ranges."""
     if file.url is not None:
-        return pa.PythonFile(_Positioned(file), "r")
+        return pa.PythonFile(FileStream(file), "r")
     try:
         source = pa.OSFile(str(file.path))
     except OSError:
@@ -235,23 +235,3 @@ def arrow_source(file: File) -> pa.NativeFile:
         raise
     file.check_opened(source.fileno())
     return source
-
-
-class _Positioned(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self._file, self._position = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def read(self, size: int = -1, /) -> bytes:
-        data = self._file.read(self._position, self._file.size if size < 0 else size)
-        self._position += len(data)
-        return data

@@ -18,6 +18,7 @@ from tabular.formats.storage.remote_file import RemoteFile
 from tabular.jit import Array
 from tabular_io.safetensors import MOST_HEADER_BYTES, is_index
 from tabular_io.safetensors.header import TensorEntry, parse_object, read_header
+from tabular_io.shard_index import load_shards
 from tabular_io.tensor_tables import metadata
 from tabular_io.tensor_tables.side_files import side_file
 from tabular_io.tensor_tables.stored import Region, Stored, StoredTensors
@@ -27,9 +28,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 def load_tensors(file: File, options: ReadOptions) -> StoredTensors:
-    if is_index(file.read(0, 1 << 16)):
-        return _load_shards(file, options)
-    return _load_one(file, options)
+    return load_shards(file, options, _load_one)
 
 
 def open_table(file: File, options: ReadOptions) -> Table:
@@ -70,36 +69,3 @@ def _stored(file: File, entry: TensorEntry, mmap: bool) -> Stored:
         return np.asarray(nibbles.view(dtype), _FLOAT32).reshape(entry.shape)
 
     return Stored(_FLOAT32, entry.shape, unpacked)
-
-
-def _load_shards(file: File, options: ReadOptions) -> StoredTensors:
-    index: dict[str, Any] = parse_object(file, 0, min(file.size, MOST_HEADER_BYTES))
-    if not isinstance(index.get("weight_map"), dict):
-        raise FormatError(file.name, "it is JSON, but has no weight_map of tensors to shards")
-    shards: dict[str, StoredTensors] = {}
-    arrays = {}
-    for name, location in index["weight_map"].items():
-        if not isinstance(location, str):
-            raise FormatError(file.name, f"the shard of tensor {name!r} is not a file name")
-        if location not in shards:
-            shard = _shard_file(file, location, f"tensor {name!r} is in the shard", options)
-            shards[location] = _load_one(shard, options)
-        if name not in shards[location]:
-            raise FormatError(file.name, f"tensor {name!r} is not in its shard {location!r}")
-        arrays[name] = shards[location].arrays[name]
-    attrs = merge_attrs([shard.attrs for shard in shards.values()], "these shards")
-    return StoredTensors(file, arrays, attrs)
-
-
-def _shard_file(index: File, location: str, what: str, options: ReadOptions) -> File:
-    """The `context` of an index that was found in a folder has the shards found with it."""
-    if listed := (index.context or {}).get(location):
-        assert isinstance(listed, File)
-        return listed
-    if not isinstance(index, RemoteFile):
-        return side_file(index, location, what, bool(options.settings.get("allow_external")))
-    if {"", ".."} & {*re.split(r"[/\\]", location)}:
-        raise FormatError(index.name, f"{what} {location!r}, which lies outside the file's folder")
-    if (found := index.beside(location)) is None:
-        raise FormatError(index.name, f"{what} {location!r}, which is missing")
-    return found
