@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import Batch, FixedColumn, Schema, types
+from tabular.column import Batch, FixedColumn, ListColumn, Schema, types
+from tabular.column.to_python import to_python
 from tabular.engine.operators.flat_search import Matches, Metric, search
 from tabular.errors import SchemaError, suggestion
 from tabular.jit import Array
-from tabular.plan import nodes
+from tabular.functions.scalar.vector_lists import as_vectors, is_vector_list, vector_type
+from tabular.plan import node_builder, nodes, window_terms
 from tabular.tensors.from_host import as_tensor
 from tabular.tensors.layout import as_integer
 from tabular.tensors.tensor import Tensor
@@ -26,12 +28,15 @@ class _Search(NamedTuple):
     k: int
     metric: Metric
     is_stack: bool
+    #: A column that numbers the rows, for an error about a list. The result leaves it out.
+    row_index: str | None
 
     def result(self, batch: Batch) -> Batch:
         query, row, distance = self._matches(batch)
         numbers = {"query": FixedColumn(dtypes.int64, query)} if self.is_stack else {}
         distances = {"distance": FixedColumn(dtypes.float64, distance)}
-        return Batch(numbers | batch.take(row).columns | distances)
+        found = {name: x for name, x in batch.take(row).columns.items() if name != self.row_index}
+        return Batch(numbers | found | distances)
 
     def candidates(self, batch: Batch) -> Batch:
         """The rows that some query has among its nearest, in their order."""
@@ -39,6 +44,14 @@ class _Search(NamedTuple):
 
     def _matches(self, batch: Batch) -> Matches:
         cells = batch[self.column]
+        if isinstance(cells, ListColumn) and self.row_index:
+            numbers = batch[self.row_index]
+            cells = as_vectors(
+                cells,
+                self.asked.shape[1],
+                lambda row: f"row {to_python(numbers.slice(row, row + 1))[0]:,} of {self.column!r}",
+                "a query has",
+            )
         assert isinstance(cells, FixedColumn)
         points = cells.values.numpy().reshape(len(cells), self.asked.shape[1])
         return search(points, cells.valid, self.asked, min(self.k, len(cells)), self.metric)
@@ -52,8 +65,12 @@ def nearest(plan: nodes.Plan, column: str, queries: Any, k: int, metric: str) ->
     """
     schema = plan.schema
     kind, given, k = schema.type_of(column), as_tensor(queries), as_integer(k, "k")
+    row_index = None
+    if is_vector_list(kind):
+        kind, row_index = vector_type(kind, (1, *given.shape)[-1]), "#" + max(schema, key=len)
+        plan = node_builder.project(plan, {**plan.refs(), row_index: window_terms.window("row_index", first=0)})
     if not isinstance(kind, types.TensorType):
-        raise SchemaError(f"nearest needs a tensor column, but {column!r} is {kind}")
+        raise SchemaError(f"nearest needs a tensor column, or lists of numbers, but {column!r} is {kind}")
     _check(kind, given, k, metric)
     is_stack = given.shape != kind.shape
     for name in ("distance", "query")[: 1 + is_stack]:
@@ -64,7 +81,7 @@ def nearest(plan: nodes.Plan, column: str, queries: Any, k: int, metric: str) ->
     if not np.isfinite(asked).all() or (metric == "cosine" and not asked.any(1).all()):
         raise SchemaError("a query must be finite, and for the cosine must not be all zeros")
     kinds = {**({"query": dtypes.int64} if is_stack else {}), **schema, "distance": dtypes.float64}
-    wanted = _Search(column, asked, k, Metric[metric.upper()], is_stack)
+    wanted = _Search(column, asked, k, Metric[metric.upper()], is_stack, row_index)
     result = Schema(kinds, schema.attrs, schema.column_attrs)
     return nodes.MapBatches(plan, wanted.result, result, False, wanted.candidates)
 

@@ -25,6 +25,7 @@ from tabular.jit import Array
 from tabular.models.graph_builder import GraphBuilder, OnnxNode, OnnxValue, refusal
 from tabular.models.onnx_lowering import lower_graph
 from tabular.models.ports import ELEMENT_CODES, Port
+from tabular.models.weight_names import name_weights
 from tabular.tensors.from_host import as_tensor, is_array
 from tabular.tensors.layout import Shape, with_size
 from tabular.tensors.tensor import Tensor
@@ -54,7 +55,8 @@ def export_onnx(
     `example_inputs` is a tensor, a tuple or list of them, or a dict by parameter name. They fix
     the dtypes and shapes, except that `dynamic` frees the first axis of every input, or of those
     named. As a dict it frees any axes: `{"x": [0, 1]}`, or with names `{"x": {1: "length"}}`. The
-    function returns a tensor, or a tuple or dict of them.
+    function returns a tensor, or a tuple or dict of them. A weight is named as the function finds
+    it: by its key in a dict, its name in the file that it was loaded from, or its variable.
     """
     if not callable(function):
         raise SchemaError(f"expected a function, not {type(function).__name__}")
@@ -73,7 +75,7 @@ def export_onnx(
         _traced_for_any_sizes(call, examples, places, traced, LARGE_SIZE)
         traced = _traced_for_any_sizes(call, examples, places, traced, HUGE_SIZE)
     with output.staging([output.file_name]) as [staged]:
-        _save(traced, staged)
+        _save(traced, function, staged)
 
 
 def _named_examples(function: Callable[..., Any], given: Any) -> dict[str, Tensor]:
@@ -176,12 +178,14 @@ def _resized(example: Tensor, axis: int, size: int) -> Tensor:
     return broadcast_to(zero, with_size(example.shape, axis, size))
 
 
-def _save(traced: _Traced, path: Path) -> None:
+def _save(traced: _Traced, function: Callable[..., Any], path: Path) -> None:
     import onnx
     from onnx import helper, numpy_helper
 
+    weights = {k: x for k, x in traced.builder.weights.items() if k in traced.builder.constants}
+    names = name_weights(function, weights, [*traced.inputs, *traced.outputs])
     nodes = [
-        helper.make_node(node.op, node.inputs, [node.output], **node.attributes)
+        helper.make_node(node.op, [names.get(x, x) for x in node.inputs], [node.output], **node.attributes)
         for node in traced.builder.nodes
     ]
     inputs, outputs = (
@@ -199,7 +203,7 @@ def _save(traced: _Traced, path: Path) -> None:
         producer_version=tabular.__version__,
     )
     used = {name for node in traced.builder.nodes for name in node.inputs}
-    constants = {name: array for name, array in traced.builder.constants.items() if name in used}
+    constants = {names.get(k, k): x for k, x in traced.builder.constants.items() if k in used}
     model.graph.initializer.extend(numpy_helper.from_array(x, k) for k, x in constants.items())
     is_large = (
         sum(array.nbytes for array in constants.values()) > thresholds.onnx_export_inline_bytes

@@ -12,6 +12,7 @@ from tabular.dtypes import DType
 from tabular.errors import SchemaError
 from tabular.jit import Array
 from tabular.models.ports import ELEMENT_CODES
+from tabular.tensors.tensor import Tensor
 
 _TESTS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
 # The dtypes in which onnxruntime has no `Where`.
@@ -31,6 +32,8 @@ class GraphBuilder:
     def __init__(self) -> None:
         self.nodes: list[OnnxNode] = []
         self.constants: dict[str, Array] = {}
+        #: The constants that are tensors which the function uses.
+        self.weights: dict[str, Tensor] = {}
 
     def constant(self, value: Any, dtype: DType = dtypes.int64) -> OnnxValue:
         name = f"#constant{len(self.constants)}"

@@ -57,7 +57,9 @@ class _Lowering:
             case graph.Argument():
                 return OnnxValue(self.builder, self._inputs[primitive.position], value.dtype)
             case graph.Constant():
-                return constant(primitive.tensor.numpy(), value.dtype)
+                weight = constant(primitive.tensor.numpy(), value.dtype)
+                self.builder.weights[weight.name] = primitive.tensor
+                return weight
             case graph.Fill():
                 rounded = np.asarray(primitive.number, value.dtype.numpy)
                 return self._spread(constant(rounded, _computed(value.dtype)), value.shape)

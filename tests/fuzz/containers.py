@@ -2,6 +2,7 @@
 
 import ast
 import io
+import pickletools
 import struct
 import zipfile
 
@@ -156,6 +157,37 @@ def npz_member(random, data):
                 content = random.choice([inside, inside, bytewise.anyhow])(random, content)
             out.writestr(member, content)
     return new.getvalue()
+
+
+def _opcodes(random, data):
+    """Drop, repeat, swap or replace whole opcodes, so that the interpreter gets past them."""
+    starts = [at for _, _, at in pickletools.genops(data)]
+    steps = [data[a:b] for a, b in zip(starts, [*starts[1:], len(data)], strict=True)]
+    at, other = random.randrange(1, len(steps)), random.randrange(len(steps))
+    number = (hostile_number(random) % 2**64).to_bytes(8, "little")
+    if random.random() < 0.5:  # a size, an offset or a stride
+        at = random.choice([k for k, step in enumerate(steps) if step.startswith(b"K")] or [at])
+    choices = [b"", steps[at] * 2, steps[other], steps[at] + steps[other], b"\x8a\x08" + number]
+    steps[at] = random.choice([*choices, b"N", b"]", b")", b"K" + bytes([random.randrange(30)])])
+    return b"".join(steps)
+
+
+def torch_pickle(random, data):
+    """Change the pickle of a checkpoint, in its archive or after the legacy form's three."""
+    if not data.startswith(b"PK"):
+        stream = io.BytesIO(data)
+        *_, start, stop = ([*pickletools.genops(stream)][-1][2] + 1 for _ in range(4))
+        return data[:start] + _opcodes(random, data[start:stop]) + data[stop:]
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(new := io.BytesIO(), "w") as out:
+        for name in old.namelist():
+            mutate = random.choice([_opcodes, _opcodes, bytewise.anyhow])
+            is_pickle = name.endswith("data.pkl")
+            out.writestr(name, mutate(random, old.read(name)) if is_pickle else old.read(name))
+    return new.getvalue()
+
+
+def gguf_header(random, data):
+    return within(random, data, 4, 500, random.choice([bytewise.set_integer, bytewise.in_place]))
 
 
 def zip_directory(random, data):

@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tabular as tb
+from tests.io.gguf.written import write_model
+from tests.io.pytorch.make_files import SAVED
 from tests.io.parquet import page_samples
 from tests.io.tfrecord.oracle import example, framed, payloads_of
 
@@ -92,6 +94,15 @@ def tfrecord():
 
 def safetensors():
     return [_sample("weights.safetensors"), _ours(".safetensors")]
+
+
+def pytorch():
+    names = "dtypes.pt", "views.pt", "legacy.pth", "run.ckpt", "protocol5.pt", "sparse.pt"
+    return [(SAVED / name).read_bytes() for name in names]
+
+
+def gguf():
+    return [_written(".gguf", write_model)]
 
 
 def npy():

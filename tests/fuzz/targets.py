@@ -68,6 +68,8 @@ TARGETS = {
         settings=_AS_TENSORS,
         holds_tensors=True,
     ),
+    "pytorch": Target(".pt", corpus.pytorch, [containers.torch_pickle], holds_tensors=True),
+    "gguf": Target(".gguf", corpus.gguf, [containers.gguf_header], holds_tensors=True),
     "pandas": Target(
         ".h5", corpus.pandas_stores, [*[stores.attribute, stores.values] * 2, stores.node], ()
     ),
