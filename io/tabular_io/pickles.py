@@ -184,7 +184,10 @@ class Interpreter:
                 return b""
             case "_codecs.encode", (str(text), "latin1"):  # how the old protocols spell bytes
                 return self._latin1(text)
-            case (("builtins.getattr" | "__builtin__.getattr"), (PickledCall(name=owner), str(member))):
+            case (
+                ("builtins.getattr" | "__builtin__.getattr"),
+                (PickledCall(name=owner), str(member)),
+            ):
                 return self._named(owner, member)
         return PickledCall(function.name, arguments)
 
@@ -224,7 +227,10 @@ def class_of(value: Any) -> str:
 
 
 def _dtype(pickled: PickledCall) -> np.dtype[Any]:
-    code, order = as_text(text_atom((pickled.arguments or ())[0])), as_text(text_atom(pickled.state[1]))
+    code, order = (
+        as_text(text_atom((pickled.arguments or ())[0])),
+        as_text(text_atom(pickled.state[1])),
+    )
     if not re.fullmatch(r"[<>|=]([biufcSU]\d{1,6}|[Mm]8)", order + code):
         raise ValueError(f"it holds pickled NumPy values of dtype {code!r:.20}")
     unit = f"[{as_text(text_atom(pickled.state[-1][1][0]))}]" if code[0] in "Mm" else ""

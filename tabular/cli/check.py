@@ -24,11 +24,14 @@ if TYPE_CHECKING:
 @click.pass_context
 def command(context: click.Context, files: tuple[str, ...], reader: ReaderOptions) -> None:
     """Read each file in full and list its bad records. Exit with 1 if there are any."""
+    from tabular.formats.registry import get_format
+    from tabular.formats.scan.open_inputs import wanted_inputs
 
-    faults = 0
+    faults, format = 0, get_format(reader.format) if reader.format else None
     for file in files:
         try:
-            faults += sum(_check(found, reader) for found in reader.find_inputs(file))
+            inputs = wanted_inputs(reader.find_inputs(file), format)
+            faults += sum(_check(found, reader) for found in inputs)
         except FormatError as error:
             show(str(error))
             faults += 1
@@ -61,10 +64,11 @@ def _read_everything(opened: Opened, options: ReadOptions) -> str:
     """What the file holds, in words, once all of it has been decoded."""
     from tabular.formats.protocol import Request, run_morsels
     from tabular.formats.scan.dataset import Dataset
+    from tabular.formats.tensor_files import Tensors
 
     keys = keys_of(opened, options)
     if "tensors" in keys and opened.format.load_tensors:
-        tensors = opened.format.load_tensors(opened.file, options)
+        tensors = Tensors([opened], options, dequantize=True)
         return counted(sum(tensors[name] is not None for name in tensors), "tensor")
     rows = 0
     for key in keys if len(keys) > 1 else [options.key]:

@@ -37,7 +37,13 @@ from tabular.formats.protocol import Morsel, ReadOptions, Request, given_morsel,
 from tabular.formats.read import dataset_of, open_shards
 from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.open_inputs import Opened
-from tabular.formats.tensor_files import Tensors, tensor_format
+from tabular.formats.storage.file import File
+from tabular.formats.tensor_files import (
+    Tensors,
+    tensor_format,
+    warn_of_skipped,
+    write_tensors,
+)
 from tabular.memory.workspace import Workspace
 from tabular.progress import Progress
 
@@ -92,6 +98,18 @@ class _Conversion:
     help="netCDF and Zarr: the columns to write as dimensions.",
 )
 @click.option("--zarr-format", type=click.IntRange(2, 3), metavar="2|3", help="Zarr: its version.")
+@click.option("--dtype", metavar="T", help="Models: round the floats to T, such as bfloat16.")
+@click.option(
+    "--max-shard-size",
+    metavar="SIZE",
+    help="safetensors: write shards, such as of 5GB, and an index.",
+)
+@click.option(
+    "--tensors-as-lists",
+    is_flag=True,
+    default=None,
+    help="Parquet and Arrow: tensor columns as plain fixed-size lists.",
+)
 @click.option("--like", metavar="MODEL", help="ONNX: the model whose weights to replace.")
 @memory_limit_option
 @cluster_option
@@ -110,6 +128,8 @@ def command(
     rejects: str | None,
     out_key: str | None,
     separator: str | None,
+    dtype: str | None,
+    max_shard_size: str | None,
     memory_limit: int | None,
     cluster: str | None,
     reader: ReaderOptions,
@@ -133,6 +153,8 @@ def command(
         settings |= {"partition_by": partition_by, "shards": shards}
     try:
         destination = standard_output() if target == "-" else target
+        if max_shard_size:
+            destination, to = sharded_target(destination, to)
         output = kind(destination, to, out_key, lossy, {"sep": separator, **storage, **settings})
     except SchemaError as error:
         raise click.UsageError(str(error).replace("format=", "--to")) from None
@@ -155,7 +177,15 @@ def command(
         # Tensors are carried by this process, so it needs the files itself.
         here = opened if opened[0].file.is_readable_here else reader.open_files(inputs, options)
         tensors = _tensors_to_carry(replace(job, opened=here))
-    written = _convert_table(job, worker_map) if tensors is None else _carry(tensors, job)
+    if tensors is not None:
+        written = _carry(tensors, job, dtype, max_shard_size)
+    elif dtype or max_shard_size:
+        raise click.UsageError(
+            "--dtype and --max-shard-size apply between files of tensors; "
+            "for a table, use --schema and --shards"
+        )
+    else:
+        written = _convert_table(job, worker_map)
     if listing:
         _write_rejects(options, listing)
     if target != "-":
@@ -281,7 +311,7 @@ def _tensors_to_carry(job: _Conversion) -> Tensors | None:
     return first if len(job.opened) == 1 else Tensors(job.opened, options, unpack=True)
 
 
-def _carry(tensors: Tensors, job: _Conversion) -> str:
+def _carry(tensors: Tensors, job: _Conversion, dtype: str | None, shard_size: str | None) -> str:
     from tabular.formats.commit.verify import verify_tensors
 
     output = job.output
@@ -290,14 +320,18 @@ def _carry(tensors: Tensors, job: _Conversion) -> str:
             f"{', '.join(map(repr, tensors.left_out[:5]))} cannot be carried as tensors; "
             "leave them out with --lossy, or convert one table with --key"
         )
-    output.protect([each.file for each in job.opened], [output.file_name])
-    with output.staging([output.file_name]) as [path]:
-        assert output.format.save_tensors is not None
-        output.format.save_tensors(tensors, path, output.options)
-        if job.verify:
-            verify_tensors(tensors, path, output)
+    sources = [file for each in job.opened for file in (each.file, *_shards_of(each))]
+    verify = verify_tensors if job.verify else None
+    files = write_tensors(tensors, output, dtype, shard_size, sources, verify)
+    warn_of_skipped(job.options)
+    shards = f", {counted(files, 'shard')}" if shard_size else ""
     checked = ", names checked" if output.options.lossy else ", verified"
-    return counted(len(tensors), "tensor") + checked * job.verify
+    return counted(len(tensors), "tensor") + shards + checked * job.verify
+
+
+def _shards_of(opened: Opened) -> list[File]:
+    """Those that were found in a folder with a checkpoint's index."""
+    return list(listed.values()) if isinstance(listed := opened.file.context, dict) else []
 
 
 def _rejects_output(path: str, opened: Sequence[Opened], settings: dict[str, Any]) -> Output:

@@ -44,7 +44,6 @@ _SHOWN_ROWS = 10
     metavar="X",
     help="Numbers this close count as the same.",
 )
-@click.option("--dequantize", is_flag=True, help="Pair quantised weights with their originals.")
 @click.option(
     "--max-rows",
     type=click.IntRange(0),
@@ -60,7 +59,6 @@ def command(
     b: str,
     on: tuple[str, ...] | None,
     tolerance: float,
-    dequantize: bool,
     max_rows: int | None,
     reader: ReaderOptions,
 ) -> None:
@@ -69,6 +67,7 @@ def command(
         raise click.BadParameter("it must be a finite number", param_hint="--tolerance")
     if a == b == "-":
         raise click.UsageError("only one of A and B can be standard input")
+    dequantize = bool(reader.settings.pop("dequantize"))
     if dequantize and (on or reader.settings["key"]):
         raise click.UsageError("--dequantize compares models; --on and --key compare tables")
     from tabular.cli.comparing import models, tables

@@ -238,6 +238,9 @@ _READER_OPTIONS = {
         metavar="A,B",
         help="netCDF and Zarr: the dimensions that become rows; the others are axes of cells.",
     ),
+    "dequantize": _switch(
+        "--dequantize", help="GGUF: quantised tensors as float32. diff: ONNX's too."
+    ),
     "allow_external": _switch(
         "--allow-external", help="Read side files outside the file's folder."
     ),

@@ -65,8 +65,10 @@ _BY_ID: dict[int, DataType] = {
 
 
 @recursive
-def type_to_arrow(kind: DataType, to: Destination = "memory") -> pa.DataType:
-    """The Arrow type in which a column of this type is stored."""
+def type_to_arrow(
+    kind: DataType, to: Destination = "memory", as_lists: bool = False
+) -> pa.DataType:
+    """The Arrow type in which a column is stored. Tensors `as_lists` have no extension type."""
     large = to == "memory"
     match kind:
         case DType() if kind.is_complex:
@@ -78,6 +80,8 @@ def type_to_arrow(kind: DataType, to: Destination = "memory") -> pa.DataType:
             item = type_to_arrow(kind.dtype)
             if to == "parquet" and 0 in kind.shape:
                 return pa.list_(item)
+            if as_lists:
+                return pa.list_(item, prod(kind.shape))
             return pa.fixed_shape_tensor(item, kind.shape)
         case types.Timestamp():
             return pa.timestamp("ms" if (kind.unit, to) == ("s", "parquet") else kind.unit, kind.tz)
@@ -87,15 +91,19 @@ def type_to_arrow(kind: DataType, to: Destination = "memory") -> pa.DataType:
             decimal = pa.decimal128 if kind.precision <= types.DECIMAL_DIGITS else pa.decimal256
             return decimal(kind.precision, kind.scale)
         case types.List():
-            return (pa.large_list if large else pa.list_)(type_to_arrow(kind.item, to))
+            return (pa.large_list if large else pa.list_)(type_to_arrow(kind.item, to, as_lists))
         case types.Map():
             if kind.key is types.null:
                 raise SchemaError("Arrow has no maps whose keys are null")
-            return pa.map_(type_to_arrow(kind.key, to), type_to_arrow(kind.value, to))
+            return pa.map_(
+                type_to_arrow(kind.key, to, as_lists), type_to_arrow(kind.value, to, as_lists)
+            )
         case types.Struct():
             if to == "parquet" and not kind.fields:
                 return pa.bool_()
-            return pa.struct([(name, type_to_arrow(field, to)) for name, field in kind.fields])
+            return pa.struct(
+                [(name, type_to_arrow(field, to, as_lists)) for name, field in kind.fields]
+            )
     if types.is_text(kind):
         return pa.type_for_alias(f"large_{kind}" if large else kind.name)
     return {types.date: pa.date32(), types.time: pa.time64("ns"), types.null: pa.null()}[kind]  # type: ignore[index]
@@ -136,12 +144,13 @@ def type_from_arrow(stored: pa.DataType) -> DataType:
     raise SchemaError(f"there is no {family} type to hold Arrow's {stored}")
 
 
-def _field_to_arrow(schema: Schema, name: str, to: Destination) -> pa.Field:
+def _field_to_arrow(schema: Schema, name: str, to: Destination, as_lists: bool) -> pa.Field:
     """The Arrow field for a column, with whatever metadata restores its type and attrs."""
     kind, attrs = schema[name], schema.column_attrs.get(name, {})
     try:
-        field = pa.field(name, type_to_arrow(kind, to))
-        if attrs and (tree := described(schema, name, EXTENSION)):
+        field = pa.field(name, type_to_arrow(kind, to, as_lists))
+        tree = attrs and described(schema, name, EXTENSION)
+        if tree and (not as_lists or field.type == type_to_arrow(kind, to)):
             field = with_extensions(field, tree, to == "parquet")
         original = {} if type_from_arrow(field.type) == kind else {"type": kind.name}
         ours = _metadata(original, {key: x for key, x in attrs.items() if key not in DESCRIPTIONS})
@@ -172,10 +181,10 @@ def restore_field(name: str, plain: DataType, field: pa.Field) -> tuple[DataType
 
 
 def schema_to_arrow(
-    schema: Schema, to: Destination = "memory", rows: int | None = None
+    schema: Schema, to: Destination = "memory", rows: int | None = None, as_lists: bool = False
 ) -> pa.Schema:
     """The Arrow schema of so many rows, if that is known, with the attrs in its metadata."""
-    fields = [_field_to_arrow(schema, name, to) for name in schema]
+    fields = [_field_to_arrow(schema, name, to, as_lists) for name in schema]
     attrs, documents = put_together(schema, rows)
     return pa.schema(fields, {**_metadata({}, attrs), **documents} or None)
 
@@ -270,9 +279,7 @@ def _stands_for(plain: DataType, original: DataType) -> bool:
         case types.TensorType(), types.TensorType():
             return plain.shape == original.shape and _stands_for(plain.dtype, original.dtype)
         case types.List(), types.TensorType():
-            unshaped = original.dtype.is_complex or not prod(original.shape)
-            is_vector = len(original.shape) == 1 and plain.item == original.dtype
-            return is_vector or (unshaped and _stands_for(plain.item, original.dtype))
+            return _stands_for(plain.item, original.dtype)
         case (types.List(), types.List()) | (types.Map(), types.Map()):
             return _stands_for(plain.item, original.item)  # type: ignore[attr-defined]
         case types.Struct(), types.Struct():

@@ -17,27 +17,27 @@ import numpy as np
 from tabular import dtypes
 from tabular.dtypes import DType
 from tabular.errors import ComputeError, FormatError, SchemaError, TabularWarning
-from tabular.formats.commit.journal import INDEX_SUFFIX
-from tabular.formats.rejects import describe
-from tabular.formats.storage.file import File
-from tabular.memory.storage import Storage
-from tabular.tensors.from_host import as_tensor
-from tabular.tensors.layout import Shape
 from tabular.formats import registry
+from tabular.formats.commit.journal import INDEX_SUFFIX
 from tabular.formats.commit.output import Output
 from tabular.formats.commit.targets import Target
 from tabular.formats.limits import Limits, parse_size
 from tabular.formats.protocol import Format, ReadOptions
 from tabular.formats.read import read_options
+from tabular.formats.rejects import describe
 from tabular.formats.scan.checkpoints import model_inputs
 from tabular.formats.scan.open_inputs import Opened, open_inputs
+from tabular.formats.storage.file import File
 from tabular.formats.storage.sources import Source, find_inputs
 from tabular.formats.storage.stores import StorageOptions
+from tabular.memory.storage import Storage
+from tabular.tensors.from_host import as_tensor
+from tabular.tensors.layout import Shape
 from tabular.tensors.masks import fill_masks
 from tabular.tensors.tensor import Tensor, adopt
 
 #: The name in its file, and the layout, of each loaded tensor that is still alive.
-_LOADED: WeakKeyDictionary[Storage, tuple[str, Shape, Shape]] = WeakKeyDictionary()
+_LOADED: WeakKeyDictionary[Storage, tuple[str, tuple[Any, ...]]] = WeakKeyDictionary()
 
 
 def load_tensors(
@@ -77,10 +77,10 @@ def warn_of_skipped(options: ReadOptions) -> None:
         warnings.warn(f"skipped a part of {describe(reject)}", TabularWarning, stacklevel=3)
 
 
-def loaded_name(tensor: Tensor) -> str | None:
-    """The name of a tensor in the file that `load_tensors` took it from."""
-    name, *layout = _LOADED.get(tensor._storage, (None,))
-    return name if layout == [tensor.shape, tensor.strides] else None
+def loaded_source(tensor: Tensor) -> tuple[str, Tensor] | None:
+    """The tensor from `load_tensors` that this is, or is a view of, with its name in the file."""
+    found = _LOADED.get(tensor._storage)
+    return found and (found[0], Tensor(tensor._storage, *found[1]))
 
 
 def tensor_format(opened: Opened) -> Format | None:
@@ -130,7 +130,10 @@ class Tensors(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         tensor = self.parts[self._homes.get(name, 0)][name]
-        _LOADED[tensor._storage] = name, tensor.shape, tensor.strides
+        _LOADED[tensor._storage] = (
+            name,
+            (tensor.dtype, tensor.shape, tensor.strides, tensor._offset),
+        )
         return tensor
 
     def __contains__(self, name: object) -> bool:

@@ -12,8 +12,8 @@ from tabular.column import Batch, FixedColumn, ListColumn, Schema, types
 from tabular.column.to_python import to_python
 from tabular.engine.operators.flat_search import Matches, Metric, search
 from tabular.errors import SchemaError, suggestion
-from tabular.jit import Array
 from tabular.functions.scalar.vector_lists import as_vectors, is_vector_list, vector_type
+from tabular.jit import Array
 from tabular.plan import node_builder, nodes, window_terms
 from tabular.tensors.from_host import as_tensor
 from tabular.tensors.layout import as_integer
@@ -68,9 +68,13 @@ def nearest(plan: nodes.Plan, column: str, queries: Any, k: int, metric: str) ->
     row_index = None
     if is_vector_list(kind):
         kind, row_index = vector_type(kind, (1, *given.shape)[-1]), "#" + max(schema, key=len)
-        plan = node_builder.project(plan, {**plan.refs(), row_index: window_terms.window("row_index", first=0)})
+        plan = node_builder.project(
+            plan, {**plan.refs(), row_index: window_terms.window("row_index", first=0)}
+        )
     if not isinstance(kind, types.TensorType):
-        raise SchemaError(f"nearest needs a tensor column, or lists of numbers, but {column!r} is {kind}")
+        raise SchemaError(
+            f"nearest needs a tensor column, or lists of numbers, but {column!r} is {kind}"
+        )
     _check(kind, given, k, metric)
     is_stack = given.shape != kind.shape
     for name in ("distance", "query")[: 1 + is_stack]:

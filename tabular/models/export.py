@@ -74,8 +74,9 @@ def export_onnx(
     ):
         _traced_for_any_sizes(call, examples, places, traced, LARGE_SIZE)
         traced = _traced_for_any_sizes(call, examples, places, traced, HUGE_SIZE)
+    name_weights(traced.builder, function, [*traced.inputs, *traced.outputs])
     with output.staging([output.file_name]) as [staged]:
-        _save(traced, function, staged)
+        _save(traced, staged)
 
 
 def _named_examples(function: Callable[..., Any], given: Any) -> dict[str, Tensor]:
@@ -178,14 +179,12 @@ def _resized(example: Tensor, axis: int, size: int) -> Tensor:
     return broadcast_to(zero, with_size(example.shape, axis, size))
 
 
-def _save(traced: _Traced, function: Callable[..., Any], path: Path) -> None:
+def _save(traced: _Traced, path: Path) -> None:
     import onnx
     from onnx import helper, numpy_helper
 
-    weights = {k: x for k, x in traced.builder.weights.items() if k in traced.builder.constants}
-    names = name_weights(function, weights, [*traced.inputs, *traced.outputs])
     nodes = [
-        helper.make_node(node.op, [names.get(x, x) for x in node.inputs], [node.output], **node.attributes)
+        helper.make_node(node.op, node.inputs, [node.output], **node.attributes)
         for node in traced.builder.nodes
     ]
     inputs, outputs = (
@@ -203,7 +202,7 @@ def _save(traced: _Traced, function: Callable[..., Any], path: Path) -> None:
         producer_version=tabular.__version__,
     )
     used = {name for node in traced.builder.nodes for name in node.inputs}
-    constants = {names.get(k, k): x for k, x in traced.builder.constants.items() if k in used}
+    constants = {name: array for name, array in traced.builder.constants.items() if name in used}
     model.graph.initializer.extend(numpy_helper.from_array(x, k) for k, x in constants.items())
     is_large = (
         sum(array.nbytes for array in constants.values()) > thresholds.onnx_export_inline_bytes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,11 +33,12 @@ class GraphBuilder:
     def __init__(self) -> None:
         self.nodes: list[OnnxNode] = []
         self.constants: dict[str, Array] = {}
+        self._numbers = count()
         #: The constants that are tensors which the function uses.
         self.weights: dict[str, Tensor] = {}
 
     def constant(self, value: Any, dtype: DType = dtypes.int64) -> OnnxValue:
-        name = f"#constant{len(self.constants)}"
+        name = f"#constant{next(self._numbers)}"
         self.constants[name] = np.asarray(value, dtype.numpy)
         return OnnxValue(self, name, dtype)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, count, islice
@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from tabular.formats.tensor_files import loaded_name
+from tabular.formats.tensor_files import loaded_source
 from tabular.jit import Array
+from tabular.models.graph_builder import GraphBuilder, OnnxValue
 from tabular.tensors.tensor import Tensor
 
 # A function can reach any amount of data that holds no weights.
@@ -24,21 +25,45 @@ _Path = tuple[tuple[str, bool], ...]
 
 
 def name_weights(
-    function: Callable[..., Any], weights: Mapping[str, Tensor], taken: Collection[str]
-) -> dict[str, str]:
-    """A new name for each of these constants that has one. Equal ones of one name share it."""
-    paths = _find_paths(function, {_memory(x.numpy()) for x in weights.values()})
+    builder: GraphBuilder, function: Callable[..., Any], taken: Collection[str]
+) -> None:
+    """Store each weight that has a name under it, and as the user has it: `w.T` as `w`."""
+    used = {name for node in builder.nodes for name in node.inputs} & builder.constants.keys()
+    weights = {name: tensor for name, tensor in builder.weights.items() if name in used}
+    found = _find_arrays(function, {_extent(x.numpy()) for x in weights.values()})
     owners: dict[str, Array | None] = dict.fromkeys(taken)
-    names = {}
+    body, names = list(builder.nodes), {}
     for constant, tensor in weights.items():
-        array = tensor.numpy()
-        choices = _choices(paths.get(_memory(array), ()), loaded_name(tensor))
-        numbered = (f"{choices[0]}_{k}" for k in count(2)) if choices else ()
-        for name in chain(choices, numbered):
-            if (owner := owners.setdefault(name, array)) is array or _is_same(owner, array):
-                names[constant] = name
-                break
-    return names
+        view, loaded = tensor.numpy(), loaded_source(tensor)
+        path, array = found.get(_extent(view), ((), view))
+        if loaded and _extent(loaded[1].numpy()) != _extent(view):
+            loaded = None  # only a part of it
+        if loaded and not any(is_key for _, is_key in path):
+            array = loaded[1].numpy()
+        choices = _choices(path, loaded[0] if loaded else None)
+        if not choices or (axes := _permutation(array, view)) is None:
+            continue
+        names_to_try = chain(choices, (f"{choices[0]}_{k}" for k in count(2)))
+        name = next(x for x in names_to_try if _is_same(owners.setdefault(x, array), array))
+        builder.constants[name] = array
+        weight = OnnxValue(builder, name, tensor.dtype)
+        if axes != sorted(axes):
+            weight = weight.op("Transpose", perm=axes)
+        if array.transpose(axes).shape != view.shape:
+            weight = weight.op("Reshape", builder.constant(view.shape))
+        names[constant] = weight.name
+    renamed = (x._replace(inputs=tuple(names.get(k, k) for k in x.inputs)) for x in body)
+    builder.nodes = [*builder.nodes[len(body) :], *renamed]
+
+
+def _permutation(array: Array, view: Array) -> list[int] | None:
+    """The order of its axes in which `array` can be reshaped to `view`, if there is one."""
+    ranks = {step: at for at, step in enumerate(view.strides) if view.shape[at] > 1}
+    by_stride = sorted(range(array.ndim), key=lambda axis: ranks.get(array.strides[axis], -1))
+    for axes in list(range(array.ndim)), by_stride:
+        if view.size and _layout(array.transpose(axes).reshape(view.shape)) == _layout(view):
+            return axes
+    return None
 
 
 def _choices(path: _Path, loaded: str | None) -> list[str]:
@@ -51,29 +76,37 @@ def _choices(path: _Path, loaded: str | None) -> list[str]:
 
 
 def _is_same(one: Array | None, other: Array) -> bool:
-    is_alike = one is not None and (one.dtype, one.shape) == (other.dtype, other.shape)
-    return is_alike and one is not None and one.tobytes() == other.tobytes()
+    if one is None or (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    return _layout(one) == _layout(other) or one.tobytes() == other.tobytes()
 
 
-def _memory(array: Array) -> Hashable:
-    """What a NumPy array has in common with the tensor that a trace made of it."""
-    strides = tuple(step for step, size in zip(array.strides, array.shape, strict=True) if size > 1)
-    return array.ctypes.data, array.shape, strides, array.dtype
+def _extent(array: Array) -> Hashable:
+    """What an array has in common with a tensor over it, and with its transposes."""
+    return array.ctypes.data, array.size, array.dtype
 
 
-def _find_paths(function: Callable[..., Any], wanted: set[Hashable]) -> dict[Hashable, _Path]:
-    """The shortest path to each of these arrays, by a search from the function outwards."""
-    found: dict[Hashable, _Path] = {}
+def _layout(array: Array) -> Hashable:
+    steps = (step for step, size in zip(array.strides, array.shape, strict=True) if size > 1)
+    return array.ctypes.data, *steps
+
+
+def _find_arrays(function: Any, wanted: set[Hashable]) -> dict[Hashable, tuple[_Path, Array]]:
+    """The shortest path to an array of each extent, by a search from the function outwards."""
+    found: dict[Hashable, tuple[_Path, Array]] = {}
     pending: deque[tuple[_Path, Any]] = deque([((), function)])
     seen = {id(function)}
     while pending and len(found) < len(wanted):
         path, value = pending.popleft()
         if isinstance(value, np.ndarray) or type(value) is Tensor:
-            if (memory := _memory(value.numpy() if isinstance(value, Tensor) else value)) in wanted:
-                found.setdefault(memory, path)
+            array = value.numpy() if isinstance(value, Tensor) else np.asarray(value)
+            if _extent(array) in wanted:
+                found.setdefault(_extent(array), (path, array))
             continue
         for below, child in islice(_children(path, value), max(_MOST_OBJECTS - len(seen), 0)):
-            if id(child) not in seen and not isinstance(child, str | int | float | ModuleType | type):
+            if id(child) not in seen and not isinstance(
+                child, str | int | float | ModuleType | type
+            ):
                 seen.add(id(child))
                 pending.append((below, child))
     return found
@@ -112,4 +145,6 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
     codes = [function.__code__]
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-        yield from ((x, function.__globals__[x]) for x in code.co_names if x in function.__globals__)
+        yield from (
+            (x, function.__globals__[x]) for x in code.co_names if x in function.__globals__
+        )

@@ -50,7 +50,7 @@ def test_lists_as_polars_writes_them_are_vectors(tmp_path, kind):
             tensors.nearest("v", VECTORS[:2], 2).to_dict()
         )
     schema = lists.select(**terms).schema
-    assert (schema["softmax"].name, schema["square"].name) == ("list[float32]", "float32[2, 2]")
+    assert (schema["softmax"].name, schema["square"].name) == ("list<float32>", "float32[2, 2]")
     assert lists.head(1).select(v.norm()).collect().rows() == [(None,)]
     norms = tb.sql(f"select norm(v) from '{path}'").collect().rows()
     assert norms == tensors.select(v.norm()).rows()
@@ -64,5 +64,5 @@ def test_ragged_lists_are_an_error_with_the_row():
         frame.lazy().nearest("v", [1, 0]).collect()
     with pytest.raises(tb.ComputeError, match="row 0 of 'v' has a null"):
         tb.Frame({"v": [[1.0, None]]}).nearest("v", [1, 0])
-    with pytest.raises(tb.ComputeError, match="length does not fit"):
+    with pytest.raises(tb.ComputeError, match="out of range"):
         frame.head(2).select(tb.col("v").tensor[5])

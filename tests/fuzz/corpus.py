@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 import tabular as tb
 from tests.io.gguf.written import write_model
-from tests.io.pytorch.make_files import SAVED
 from tests.io.parquet import page_samples
+from tests.io.pytorch.make_files import SAVED
 from tests.io.tfrecord.oracle import example, framed, payloads_of
 
 _SAMPLES = Path(__file__).parents[2] / "samples"

@@ -15,6 +15,7 @@ def export(tmp_path):
     def export(function):
         tb.export_onnx(function, W, path := tmp_path / "model.onnx", dynamic=True)
         onnx.checker.check_model(path)
+        assert tb.load_model(path)(W).tolist() == function(tb.tensor(W)).tolist()
         return {k: x.tolist() for k, x in tb.load_tensors(path).items() if k[0] != "#"}
 
     return export
@@ -24,7 +25,7 @@ def test_weights_from_a_file_keep_their_names(export, tmp_path):
     tb.save_tensors({"fc.w": W, "fc.b": W[0]}, path := tmp_path / "a.safetensors")
     weights = tb.load_tensors(path)
     b = weights["fc.b"]
-    found = export(lambda x: x @ weights["fc.w"].T @ weights["fc.w"] + b)
+    found = export(lambda x: x @ weights["fc.w"].T @ weights["fc.w"].T + b[None])
     assert found == {"fc.w": W.tolist(), "fc.b": [1, 2]}
 
 

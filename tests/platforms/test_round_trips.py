@@ -35,6 +35,9 @@ def test_every_format_is_covered():
     assert {*CONTENTS} == {*registry.BUILT_IN} - {
         "excel",
         "mat",
+        "pytorch",
+        "gguf",
+        "keras",
         "files",
         "lines",
         "webdataset",

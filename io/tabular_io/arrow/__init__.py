@@ -33,7 +33,7 @@ def _format(
         recognises,
         open=open_each(deferred(f"{__name__}.reader", "open_table")),
         writer=deferred(f"{__name__}.writer", "IpcWriter", is_stream=is_stream),
-        write_settings=("compression",),
+        write_settings=("compression", "tensors_as_lists"),
     )
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tabular_io.file_stream import FileStream
 from tabular.caching import cached_property
 from tabular.column import Batch, Column, Schema, types
 from tabular.column.arrow import naming_column, schema_from_arrow, type_from_arrow
@@ -27,6 +26,7 @@ from tabular.formats.protocol import Morsel, ReadOptions, Request, Table, United
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular.thresholds import thresholds
+from tabular_io.file_stream import FileStream
 
 
 class ArrowTable(Table):

@@ -17,7 +17,7 @@ from tabular.thresholds import thresholds
 
 class IpcWriter(Writer):
     def __init__(self, path: Path, schema: Schema, options: WriteOptions, is_stream: bool) -> None:
-        self._stored = checked_nesting(schema_to_arrow(schema, "ipc"))
+        self._stored = checked_nesting(schema_to_arrow(schema, "ipc", as_lists=as_lists(options)))
         codec = checked_codec(options.settings.get("compression", "none"), ("none", "lz4", "zstd"))
         settings = pa.ipc.IpcWriteOptions(compression=None if codec == "none" else codec)
         self._sink = pa.OSFile(str(path), "wb")
@@ -41,6 +41,12 @@ class IpcWriter(Writer):
     def close(self) -> None:
         with self._sink:
             self._writer.close()
+
+
+def as_lists(options: WriteOptions) -> bool:
+    if not isinstance(wish := options.settings.get("tensors_as_lists", False), bool):
+        raise SchemaError(f"tensors_as_lists is True or False, not {wish!r}")
+    return wish
 
 
 def checked_nesting(stored: pa.Schema) -> pa.Schema:

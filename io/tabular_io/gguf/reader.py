@@ -108,7 +108,9 @@ def _load_one(file: File, options: ReadOptions) -> tuple[dict[str, Stored], dict
     return arrays, header.metadata
 
 
-def _stored(gguf: Any, file: File, header: Header, entry: TensorEntry, options: ReadOptions) -> Stored:
+def _stored(
+    gguf: Any, file: File, header: Header, entry: TensorEntry, options: ReadOptions
+) -> Stored:
     if entry.code not in gguf.GGML_QUANT_SIZES:
         raise ValueError(f"its type, number {entry.code}, is unknown to this version of gguf")
     scheme, shape = gguf.GGMLQuantizationType(entry.code), entry.shape

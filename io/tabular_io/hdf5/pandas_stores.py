@@ -24,12 +24,13 @@ from tabular.column.to_python import to_python
 from tabular.errors import TabularWarning
 from tabular.jit import Array
 from tabular.thresholds import thresholds
-from tabular_io.hdf5 import pickles
+from tabular_io import pickles
 from tabular_io.hdf5.attributes import attribute_value
 from tabular_io.hdf5.datasets import Hdf5Dataset
 from tabular_io.hdf5.groups import table_of
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
-from tabular_io.hdf5.pickles import as_text, label, object_array, object_column, zone_name
+from tabular_io.hdf5.pickled_cells import label, object_column, zone_name
+from tabular_io.pickles import as_text, object_array
 from tabular_io.tensor_tables.arrays import column_of
 from tabular_io.tensor_tables.parts import ColumnGroup, PartsTable, unique_name
 

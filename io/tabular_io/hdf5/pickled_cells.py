@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import datetime as dt
 import decimal
 import math
-import pickletools
 import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -21,8 +17,16 @@ from tabular.column import Column, types
 from tabular.column.from_python import from_python
 from tabular.column.to_python import time_zone
 from tabular.errors import SchemaError, TabularWarning
-from tabular.jit import Array
-from tabular_io.pickles import NUMPY_BUILDERS, PickledCall, as_text, class_of, object_array, rebuild, short_name, text_atom
+from tabular_io.pickles import (
+    NUMPY_BUILDERS,
+    PickledCall,
+    as_text,
+    class_of,
+    object_array,
+    rebuild,
+    short_name,
+    text_atom,
+)
 
 _MOST_NESTING = 64
 # pandas' numbers for NumPy's time units.

@@ -19,6 +19,7 @@ from tabular.column.dictionary import decode
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, suggestion
 from tabular.formats.protocol import WriteOptions, Writer
+from tabular.formats.tensor_files import text_attrs
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
 from tabular.thresholds import thresholds
@@ -28,7 +29,7 @@ from tabular_io.hdf5.new_file import NewFile
 from tabular_io.names import check_name, check_names
 from tabular_io.tensor_tables import metadata
 from tabular_io.tensor_tables.arrays import approximate, blank_under_nulls
-from tabular_io.tensor_tables.outgoing import check_nothing_left_out, text_attrs
+from tabular_io.tensor_tables.outgoing import check_nothing_left_out
 from tabular_io.tensor_tables.small_floats import widen, widened_dtype
 
 # The file's oldest layout, which every reader knows, keeps an object's attributes within 64 KiB.

@@ -104,7 +104,9 @@ def _name(path: str, model: dict[str, Any], siblings: int) -> str:
         is_listed = False
     known = next((x for pattern, x in _WEIGHTS.items() if re.fullmatch(pattern, kind)), ())
     made = [x for x in known if x not in _SWITCHES or settings.get(_SWITCHES[x], True)]
-    labels = dict(zip(map(str, range(siblings)), made, strict=True)) if len(made) == siblings else {}
+    labels = (
+        dict(zip(map(str, range(siblings)), made, strict=True)) if len(made) == siblings else {}
+    )
     return "/".join([*names, labels.get(steps[-1], steps[-1])])
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from tabular_io.tensor_tables import deferred_format
+from tabular_io.tensor_tables import deferred_format, first_member
 
 MAGIC = b"\x93NUMPY"
-_ZIP_MEMBER = b"PK\x03\x04"
 _EMPTY_ZIP = b"PK\x05\x06"
 
 
@@ -14,9 +13,7 @@ def recognises_npy(head: bytes) -> bool:
 
 
 def recognises_npz(head: bytes) -> bool:
-    first_name = head[30 : 30 + int.from_bytes(head[26:28], "little")]
-    is_arrays = head.startswith(_ZIP_MEMBER) and first_name.endswith(b".npy")
-    return is_arrays or head.startswith(_EMPTY_ZIP)
+    return (first_member(head) or b"").endswith(b".npy") or head.startswith(_EMPTY_ZIP)
 
 
 FORMATS = (

@@ -2,14 +2,7 @@
 
 from __future__ import annotations
 
-import lzma
-import shutil
-import tempfile
 import warnings
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from math import prod
 from pathlib import PurePath
@@ -17,15 +10,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from tabular.devices.cpu import empty
-from tabular.devices.locks import ProcessLock
-from tabular.errors import FormatError, LimitError, TabularWarning
-from tabular.formats.limits import check_fits_memory
+from tabular.errors import FormatError, TabularWarning
 from tabular.formats.protocol import ReadOptions, Table
 from tabular.formats.storage.file import File
-from tabular.formats.storage.spool import Spool
 from tabular.jit import Array
-from tabular.thresholds import thresholds
 from tabular_io.numpy import MAGIC
 from tabular_io.numpy.header import TRAILER_MAGIC, NpyHeader, read_header
 from tabular_io.tensor_tables import metadata

@@ -24,6 +24,7 @@ from tabular.formats.protocol import WriteOptions, Writer
 from tabular.formats.storage.file import File
 from tabular.formats.storage.sources import find_input
 from tabular.formats.storage.stores import StorageOptions, is_url
+from tabular.formats.tensor_files import text_attrs
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
 from tabular.thresholds import thresholds
@@ -49,7 +50,6 @@ from tabular_io.tensor_tables.outgoing import (
     Target,
     as_bytes,
     outgoing_tensors,
-    text_attrs,
 )
 from tabular_io.tensor_tables.stored import Stored, blaming
 

@@ -19,6 +19,6 @@ FORMATS = (
         recognises=_recognises,
         open=deferred(f"{__name__}.reader", "open_tables"),
         writer=deferred(f"{__name__}.writer.file_writer", "ParquetWriter"),
-        write_settings=("compression", "compression_level", "row_group_size"),
+        write_settings=("compression", "compression_level", "row_group_size", "tensors_as_lists"),
     ),
 )

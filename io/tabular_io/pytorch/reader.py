@@ -15,7 +15,7 @@ from tabular.formats.storage.compression import without_compression_suffix
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular_io.file_stream import FileStream
-from tabular_io.pickles import Interpreter, as_text, decode, text_atom
+from tabular_io.pickles import Interpreter, as_text, text_atom
 from tabular_io.pytorch import is_legacy
 from tabular_io.pytorch.state_dict import Flattener, foreign_names
 from tabular_io.pytorch.views import Storage, StorageId, storage_id
@@ -68,7 +68,9 @@ def _load_archive(file: File, options: ReadOptions) -> StoredTensors:
         detail = "If you trust it, save torch.jit.load(path).state_dict() with torch.save."
         raise FormatError(file.name, "it is a TorchScript archive, which is code", detail=detail)
     if "data.pkl" not in members:
-        raise FormatError(file.name, "it is a ZIP archive, but not torch.save's: it has no data.pkl")
+        raise FormatError(
+            file.name, "it is a ZIP archive, but not torch.save's: it has no data.pkl"
+        )
 
     def text_of(name: str) -> bytes:
         options.limits.check("record_bytes", members[name].size, f"{file.name}, {name}")

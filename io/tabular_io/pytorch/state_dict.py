@@ -173,7 +173,9 @@ class Flattener:
             case (pointer,) if name == PERSISTENT_ID:
                 if not (stored := storage_id(pointer)):
                     return _PLACED  # the legacy form refers so to a module's class
-                inner = PickledCall("torch._utils._rebuild_tensor", (call, 0, (stored.count,), (1,)))
+                inner = PickledCall(
+                    "torch._utils._rebuild_tensor", (call, 0, (stored.count,), (1,))
+                )
             case (first, *_) if name in _WRAPPERS:
                 inner = first
             case (PickledCall(function), _, tuple(arguments), *_) if name in _WITH_ATTRIBUTES:

@@ -23,10 +23,22 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"torch.{name}": np.dtype(getattr(ml_dtypes, name)) for name in _WIDENED},
 }
 _STORAGES = {
-    **{"Double": "float64", "Float": "float32", "Half": "float16", "BFloat16": "bfloat16"},
-    **{"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"},
-    **{"Bool": "bool", "ComplexDouble": "complex128", "ComplexFloat": "complex64"},
-    **{"Untyped": "uint8", "QInt8": "int8", "QUInt8": "uint8", "QInt32": "int32"},
+    "Double": "float64",
+    "Float": "float32",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Long": "int64",
+    "Int": "int32",
+    "Short": "int16",
+    "Char": "int8",
+    "Byte": "uint8",
+    "Bool": "bool",
+    "ComplexDouble": "complex128",
+    "ComplexFloat": "complex64",
+    "Untyped": "uint8",
+    "QInt8": "int8",
+    "QUInt8": "uint8",
+    "QInt32": "int32",
 }
 
 

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from math import prod
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from tabular import dtypes
-from tabular.column.attrs_merge import merge_attrs
-from tabular.errors import FormatError
 from tabular.formats.protocol import ReadOptions, Table
 from tabular.formats.storage.file import File
-from tabular.formats.storage.remote_file import RemoteFile
 from tabular.jit import Array
-from tabular_io.safetensors import MOST_HEADER_BYTES, is_index
-from tabular_io.safetensors.header import TensorEntry, parse_object, read_header
+from tabular_io.safetensors.header import TensorEntry, read_header
 from tabular_io.shard_index import load_shards
 from tabular_io.tensor_tables import metadata
-from tabular_io.tensor_tables.side_files import side_file
 from tabular_io.tensor_tables.stored import Region, Stored, StoredTensors
 from tabular_io.tensor_tables.tables import choose_table
 

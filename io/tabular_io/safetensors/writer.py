@@ -10,6 +10,7 @@ from typing import Any
 from tabular.column import Schema
 from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
+from tabular.formats.tensor_files import text_attrs
 from tabular.tensors.tensor import Tensor
 from tabular_io.safetensors import MOST_HEADER_BYTES
 from tabular_io.safetensors.header import DTYPES, METADATA
@@ -20,7 +21,6 @@ from tabular_io.tensor_tables.outgoing import (
     Target,
     as_bytes,
     outgoing_tensors,
-    text_attrs,
 )
 
 _CODES = {name: code for code, (name, _) in DTYPES.items()}

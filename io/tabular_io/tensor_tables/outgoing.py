@@ -19,7 +19,7 @@ from tabular.column.to_python import to_python
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError, TabularWarning
 from tabular.formats.protocol import WriteOptions, Writer
-from tabular.formats.tensor_files import mappings_behind
+from tabular.formats.tensor_files import mappings_behind, tensor_forms
 from tabular.jit import Array
 from tabular.tensors.tensor import Tensor
 from tabular.thresholds import thresholds
@@ -47,24 +47,10 @@ class Outgoing:
 def outgoing_tensors(tensors: Mapping[str, Tensor], options: WriteOptions) -> dict[str, Outgoing]:
     """These tensors, none of which is held: a lazy mapping loads each when its turn comes."""
     check_nothing_left_out(tensors, options)
-    described = {name: x for origin in _origins(tensors) for name, x in origin.tensors.items()}
-    forms = {}
-    for name in tensors:
-        if name in described:
-            forms[name] = described[name].dtype.newbyteorder("="), described[name].shape
-        else:
-            tensor = tensors[name]
-            forms[name] = tensor.dtype.numpy, tensor.shape
-            del tensor
+    forms = tensor_forms(tensors)
     for name in forms:
         check_name(name)
     return {name: Outgoing(*form, partial(_chunks, tensors, name)) for name, form in forms.items()}
-
-
-def text_attrs(tensors: Mapping[str, Tensor]) -> dict[str, str]:
-    """The notes of the file that the tensors come from, which go with them to the next."""
-    notes = (note for origin in _origins(tensors) for note in origin.attrs.items())
-    return {name: value for name, value in notes if isinstance(value, str)}
 
 
 def as_bytes(chunk: Array) -> memoryview:

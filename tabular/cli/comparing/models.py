@@ -36,7 +36,7 @@ class Checkpoint:
         self, name: str, opened: Sequence[Opened], options: ReadOptions, dequantize: bool
     ) -> None:
         self.name, self._opened, self._options = name, opened, options
-        stored = Tensors(opened, options)
+        stored = Tensors(opened, options, dequantize=dequantize)
         self.tensors: Mapping[str, Tensor] = stored
         self.other_arrays = stored.left_out
         self.graph = self.table("nodes") if opened[0].format.name == "onnx" else None

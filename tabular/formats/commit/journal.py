@@ -16,7 +16,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tabular.errors import FormatError
-from tabular.formats.storage.file import AccessError
+from tabular.formats.storage.file import AccessError, File
 from tabular.formats.storage.folders import Folder, LocalFolder
 from tabular.formats.storage.listing import ListedFile
 from tabular.formats.storage.stores import shown_url
@@ -24,6 +24,8 @@ from tabular.formats.storage.stores import shown_url
 _SHARD = re.compile(r"(.*)-\d{5}-of-\d{5}((?:\.[^/]*)?)", re.DOTALL)
 _HIDDEN_FOLDER = re.compile(r"\.tabular-[0-9a-f]+")
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\0]+" if os.sep == "/" else r"(?!\.\.?\Z)[^/\\:\0]+")
+#: The index of the shards of `model.safetensors` has that name, and then this.
+INDEX_SUFFIX = ".index.json"
 _VERSION = 1
 _MOST_LISTINGS = 8
 _FILES_FOR_A_LISTING = 4
@@ -47,9 +49,14 @@ def is_shard(name: str) -> bool:
 
 
 def journal_name(file_name: str) -> str:
-    """The shards of one output have one journal, however many they are."""
-    shard = _SHARD.fullmatch(file_name)
+    """The shards of one output have one journal, however many they are, and so has their index."""
+    shard = _SHARD.fullmatch(file_name := file_name.removesuffix(INDEX_SUFFIX))
     return f".{shard[1] + shard[2] if shard else file_name}.journal"
+
+
+def is_earlier_copy(file: File) -> bool:
+    """Whether this was set aside by a write that has not finished."""
+    return file.is_on_disk and _HIDDEN_FOLDER.fullmatch(file.path.parent.name) is not None
 
 
 def earlier_shards(folder: Folder, shard: str) -> list[str]:
@@ -84,6 +91,9 @@ def publish(folder: Folder, staged: str, names: Sequence[str], are_shards: bool)
         _undo(folder, journal_file)
         old = earlier_shards(folder, names[-1]) if are_shards else []
         old += [name for name in names if not (are_shards and is_shard(name)) and folder.has(name)]
+        # A checkpoint in one file would hide the shards that replace it.
+        whole = (name.removesuffix(INDEX_SUFFIX) for name in names if name.endswith(INDEX_SUFFIX))
+        old += filter(folder.has, whole) if are_shards else ()
         journal = Journal(hidden_name(), old, list(names))
         try:
             _begin(folder, journal_file, journal)
@@ -156,13 +166,14 @@ def _list_published(
     for entry in entries:
         place = entry.folder, journal_name(entry.key)
         # In a store only shards are worth the request.
-        if place not in journals and (is_shard(entry.key) or isinstance(entry.folder, LocalFolder)):
+        is_sharded = is_shard(entry.key) or entry.key.endswith(INDEX_SUFFIX)
+        if place not in journals and (is_sharded or isinstance(entry.folder, LocalFolder)):
             with entry.folder.reading(entry.name):
                 journals[place] = read_journal(*place)
         journal = journals.get(place)
         if journal is None or not (entry.key in journal.new or entry.key in journal.old):
             yield entry
-        elif entry.pattern is None or not is_shard(entry.key):
+        elif entry.pattern is None or not any(map(is_shard, journal.new[-1:])):
             if entry.key not in journal.old:
                 raise unfinished(entry.name)
             yield _copy(entry, journal, entry.key)

@@ -38,8 +38,8 @@ def detect_format(file: File, head: bytes | None = None) -> Format:
     """The format of a decompressed file that is not empty, whose `head` may have been read."""
     head = head or file.read_head()
     named = registry.format_by_suffix(file.name)
-    if named and named.name == "json" and _is_checkpoint_index(file, head):
-        return registry.get_format("safetensors")
+    if named and named.name == "json" and (indexed := _indexed_format(file, head)):
+        return indexed
     if named and named.name != "csv" and named.recognises(head):
         return named
     for format in registry.built_in_formats():
@@ -55,11 +55,14 @@ def detect_format(file: File, head: bytes | None = None) -> Format:
     return _last_resort(file, head, named)
 
 
-def _is_checkpoint_index(file: File, head: bytes) -> bool:
-    if file.name.endswith(".safetensors.index.json"):
-        return True
-    is_likely = b'"weight_map"' in head and b'.safetensors"' in head
-    return is_likely and registry.get_format("safetensors").recognises(head)
+def _indexed_format(file: File, head: bytes) -> Format | None:
+    """The format of the shards, if this JSON file is a checkpoint's index."""
+    for suffix, name in (".safetensors", "safetensors"), (".bin", "pytorch"):
+        if file.name.endswith(f"{suffix}.index.json") or (
+            b'"weight_map"' in head and registry.get_format(name).recognises(head)
+        ):
+            return registry.get_format(name)
+    return None
 
 
 def _last_resort(file: File, head: bytes, named: Format | None) -> Format:

@@ -118,11 +118,12 @@ def _free_temporary_bytes() -> int:
 
 
 def wanted_inputs(inputs: Sequence[Input], format: Format | None) -> Sequence[Input]:
-    may_be_model = format is None or format.name == "safetensors"
-    if may_be_model and any(x.in_folder and ".safetensors" in x.name for x in inputs):
-        from tabular.formats.scan.checkpoints import is_model_folder, model_inputs
+    may_be_model = format is None or format.name in ("safetensors", "pytorch", "gguf")
+    marks = ".safetensors", "_model", ".gguf"
+    if may_be_model and any(mark in x.name for x in inputs for mark in marks):
+        from tabular.formats.scan.checkpoints import is_model_folder, model_inputs, whole_models
 
-        inputs = model_inputs(inputs) if is_model_folder(inputs) else inputs
+        inputs = model_inputs(inputs, format) if is_model_folder(inputs) else whole_models(inputs)
     return [found for found in inputs if not (format and _is_bystander(found, format))] or inputs
 
 

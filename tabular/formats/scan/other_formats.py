@@ -42,13 +42,6 @@ OTHER_FORMATS: list[tuple[str, bytes, str, str]] = [
         ".pkl .pickle .joblib",
         "if you trust it, load it yourself and save it as Parquet or safetensors",
     ),
-    (
-        "a PyTorch checkpoint, a pickle, which is never loaded because that runs code",
-        rb"PK\x03\x04.{26}[^\0]*data\.pkl",
-        ".pt .pth .ckpt",
-        "if you trust it, load it with torch.load and save it as safetensors",
-    ),
-    ("a GGUF model", rb"GGUF.\0\0\0", ".gguf", _ARRAY.format("gguf.GGUFReader")),
     ("a TIFF image", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", _IMAGE),
     ("a PNG or JPEG image", rb"\x89PNG\r\n|\xff\xd8\xff", "", _IMAGE),
     ("a WebP image", rb"RIFF.{4}WEBP", "", _IMAGE),

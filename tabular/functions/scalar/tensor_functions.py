@@ -17,6 +17,7 @@ from tabular.column.layouts import valid_in_all
 from tabular.dtypes import DataType, DType, float64
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.scalar.definition import function
+from tabular.functions.scalar.vector_lists import apply_to_lists, is_vector_list, type_with_lists
 from tabular.ops.catalog import OPS
 from tabular.ops.definition import inexact, real_dtype
 from tabular.tensors import elementwise, products, reductions, signal, sorting, views
@@ -65,10 +66,15 @@ def _register(name: str, on_cell: TensorFunction, on_rows: TensorFunction) -> No
     stage = TraceCache(partial(_without_junk, on_rows))
 
     def result_type(*kinds: DataType, **options: Any) -> DataType:
+        if any(map(is_vector_list, kinds)):
+            return type_with_lists(partial(result_type, **options), kinds, options.get("shape"))
         return _result_type(name, on_cell, kinds, options)
 
     @function(f"tensor.{name}", result_type, runs_on_device=True)
     def apply(*columns: Column, **options: Any) -> Column:
+        if any(is_vector_list(column.type) for column in columns):
+            kind = result_type(*(column.type for column in columns), **options)
+            return apply_to_lists(partial(apply, **options), columns, kind)
         fixed = [column for column in columns if isinstance(column, FixedColumn)]
         operands: list[Any] = [(column.values, column.validity) for column in fixed]
         if options.get("op") == "pow" and _is_one_float(exponent := fixed[1]):

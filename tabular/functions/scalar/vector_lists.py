@@ -34,7 +34,9 @@ def vector_type(kind: DataType, length: int) -> DataType:
     return types.TensorType(item, (length,)) if is_list else kind  # type: ignore[arg-type]
 
 
-def as_vectors(lists: ListColumn, length: int, name_row: Callable[[int], str], why: str) -> FixedColumn:
+def as_vectors(
+    lists: ListColumn, length: int, name_row: Callable[[int], str], why: str
+) -> FixedColumn:
     """The lists as tensors. `why` says what gives them that `length`."""
     kind = vector_type(lists.type, length)
     assert isinstance(kind, types.TensorType)
@@ -49,7 +51,9 @@ def as_vectors(lists: ListColumn, length: int, name_row: Callable[[int], str], w
     vectors = list_to_tensor(lists, kind, CastMode(strict=False, rounding=False))
     if vectors.valid is not None and (holed := is_valid & ~vectors.valid).any():
         row = int(holed.argmax())
-        raise ComputeError(f"{name_row(row)} has a null, which a tensor cannot: {shown(lists, row)}")
+        raise ComputeError(
+            f"{name_row(row)} has a null, which a tensor cannot: {shown(lists, row)}"
+        )
     assert isinstance(vectors, FixedColumn)
     return vectors
 
@@ -70,7 +74,9 @@ def type_with_lists(
     if len(found) < 2:
         return found.pop() if found else result_type(*(vector_type(x, size) for x in kinds))
     if not isinstance(first := found.pop(), types.TensorType) or len(first.shape) > 1:
-        raise SchemaError("the result's shape needs the lists' length; give it with .list.to_tensor")
+        raise SchemaError(
+            "the result's shape needs the lists' length; give it with .list.to_tensor"
+        )
     return types.List(first.dtype)
 
 

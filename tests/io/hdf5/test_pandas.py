@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import tabular as tb
-from tabular_io.hdf5 import pickles
+from tabular_io import pickles
 from tests.io.tensor_tables.support import is_refused, mutations, read_batch, stream_batch
 from tests.random_columns import assert_same_batch
 

@@ -12,7 +12,10 @@ MODEL = Path(__file__).with_name("model.keras")
 PATHS = {
     **{
         f"attend/{ours}_dense/{weight}": f"attend/{theirs}/{weight}"
-        for ours, theirs in [*((x, x) for x in ("query", "key", "value")), ("output", "attention_output")]
+        for ours, theirs in [
+            *((x, x) for x in ("query", "key", "value")),
+            ("output", "attention_output"),
+        ]
         for weight in ("kernel", "bias")
     },
     **{

@@ -173,7 +173,11 @@ def test_a_pickle_that_names_code_is_refused_and_not_run(tmp_path, protocol):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("namespace.pt", "argparse.Namespace"), ("sparse.pt", "sparse"), ("quantised.pt", "quantised")],
+    [
+        ("namespace.pt", "argparse.Namespace"),
+        ("sparse.pt", "sparse"),
+        ("quantised.pt", "quantised"),
+    ],
 )
 def test_what_is_not_read_is_named_and_can_be_skipped(name, message):
     with pytest.raises(tb.FormatError, match=message):

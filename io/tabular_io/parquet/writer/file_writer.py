@@ -5,6 +5,7 @@ from __future__ import annotations
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from tabular.devices.pool import parallel_map, parallel_stream, thread_count
 from tabular.errors import LimitError, SchemaError
 from tabular.formats.protocol import WriteOptions, Writer
 from tabular.thresholds import thresholds
-from tabular_io.arrow.writer import checked_codec, checked_nesting
+from tabular_io.arrow.writer import as_lists, checked_codec, checked_nesting
 from tabular_io.parquet.writer.column_chunk import (
     CODECS,
     ChunkRecord,
@@ -54,8 +55,8 @@ class ParquetWriter(Writer):
             raise SchemaError(f"row_group_size must be a count of rows, not {self._group_rows!r}")
         self._is_size_chosen = "row_group_size" in settings
         self._compression = _checked_compression(options)
-        self._columns = schema
-        self._stored = checked_nesting(schema_to_arrow(schema, "parquet"))
+        self._to_arrow = partial(schema_to_arrow, schema, "parquet", as_lists=as_lists(options))
+        self._stored = checked_nesting(self._to_arrow())
         self._schema = FileSchema(self._stored)
         self._held: list[Batch] = []
         self._rows = self._bytes = 0
@@ -156,7 +157,7 @@ class ParquetWriter(Writer):
         )
         stored, rows = self._stored, sum(group.rows for group in self._groups)
         if b"geo" in (stored.metadata or ()):  # its bounds hold if all the rows are still there
-            stored = schema_to_arrow(self._columns, "parquet", rows)
+            stored = self._to_arrow(rows)
         notes = {**(stored.metadata or {}), b"ARROW:schema": b64encode(stored.serialize())}
         type_order = struct({1: struct({})})
         fields = {
