@@ -40,6 +40,7 @@ from tabular.formats.scan.open_inputs import Opened
 from tabular.formats.storage.file import File
 from tabular.formats.tensor_files import (
     Tensors,
+    sharded_target,
     tensor_format,
     warn_of_skipped,
     write_tensors,
