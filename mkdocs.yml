@@ -50,6 +50,7 @@ nav:
       - sql.md
       - sql-functions.md
       - tensors.md
+      - images.md
       - models.md
       - interchange.md
       - scaling.md
@@ -60,6 +61,7 @@ nav:
       - formats/json.md
       - formats/excel.md
       - formats/tfrecord.md
+      - formats/files.md
       - formats/hdf5.md
       - formats/netcdf.md
       - formats/tensors.md

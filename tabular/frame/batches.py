@@ -152,7 +152,7 @@ def _load(
         rounds = prefetch(rounds, 1)
     jobs = chain.from_iterable(map(partial(_gathers, late, sampler.size, start), rounds))
     rows = parallel_stream(lambda job: job(), jobs) if late.nodes else (job() for job in jobs)
-    with closing(rounds), closing(rows):
+    with execute.locating_errors(plan), closing(rounds), closing(rows):
         batches = rebatch(sampler.size, rows)
         for batch in (
             _even_out(batches, sampler) if sampler.even and not sampler.drop_last else batches

@@ -106,11 +106,14 @@ def assert_holds(frame, saved):
     assert found.cast(expected.schema).equals(expected)
 
 
-@contextmanager
 def peer(task, columns, records):
-    """A call that has TensorFlow do the task once. One process serves all the runs."""
-    script = Path(__file__).with_name("tfrecord_peer.py")
-    command = [TENSORFLOW_PYTHON, "-P", script, task, columns, records, str(thread_count())]
+    return serving("tfrecord_peer.py", task, columns, records, thread_count())
+
+
+@contextmanager
+def serving(script, *arguments):
+    """A call that has TensorFlow run a script's task once. One process serves all the runs."""
+    command = [TENSORFLOW_PYTHON, "-P", Path(__file__).with_name(script), *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, **pipes, text=True, env=QUIET) as process:
 

@@ -74,8 +74,8 @@ def list_extract(items: Term, index: Term) -> Term:
     if isinstance(items.type, types.Map):
         return _look_up("list.lookup", items, index)
     index = as_integer(index, "an index")
-    if items.type is types.string:
-        return calls.function("str.substring", items, index, constant(1))
+    if types.is_text(items.type):
+        return slice_text("substring", items, index, constant(1))
     from_zero = calls.choose(
         calls.compare(">", index, constant(0)), calls.apply("subtract", index, constant(1)), index
     )
@@ -133,6 +133,11 @@ scalar("list_count")(
 )
 
 
+def slice_text(rule: str, text: Term, *counts: Term) -> Term:
+    """Characters of a string, or bytes of binary."""
+    return calls.function(f"{'bin' if text.type is types.binary else 'str'}.{rule}", text, *counts)
+
+
 @scalar("list_slice", "array_slice")
 def list_slice(items: Term, first: Term, last: Term, step: Term | None = None) -> Term:
     """`items[first:last]` of a list or of text, with both ends included."""
@@ -140,8 +145,7 @@ def list_slice(items: Term, first: Term, last: Term, step: Term | None = None) -
     if types.is_text(items.type):
         if step is not None:
             raise SchemaError("a slice of text cannot have a step")
-        name = "str.between" if items.type is types.string else "str.bytes_between"
-        return calls.function(name, items, *bounds)
+        return slice_text("between", items, *bounds)
     if step is None:
         return calls.function("list.between", items, *bounds)
     from tabular.plan.lambdas import int_range, length, pick

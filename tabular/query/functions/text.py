@@ -85,8 +85,8 @@ scalar("bit_length")(
     lambda x: calls.apply("multiply", calls.function("str.len_bytes", x), constant(8))
 )
 scalar("reverse")(lambda text: calls.function("unicode.reverse", text))
-scalar("left")(lambda text, count: calls.function("str.head", text, count))
-scalar("right")(lambda text, count: calls.function("str.tail", text, count))
+scalar("left")(lambda text, count: nested.slice_text("head", text, count))
+scalar("right")(lambda text, count: nested.slice_text("tail", text, count))
 
 
 @scalar("substring", "substr")
@@ -94,7 +94,7 @@ def substring(text: Term, start: Term, length: Term | None = None) -> Term:
     bounds = [as_integer(start, "the start")]
     if length is not None:
         bounds.append(as_integer(length, "the length"))
-    return calls.function("str.substring", text, *bounds)
+    return nested.slice_text("substring", text, *bounds)
 
 
 def _trim(start: bool, end: bool) -> Callable[..., Term]:

@@ -33,7 +33,6 @@ from tabular.functions.scalar.strings.string_kernels import (
     count_characters,
     find,
     forward,
-    from_bytes_and_counts,
     from_text_and_counts,
     from_texts,
     is_ascii,
@@ -112,14 +111,6 @@ def _add_slice(
     program: StepProgram, count: Register, text: TextVector, *counts: Column, rule: str
 ) -> Vector:
     return add_views(program, count, text, _slice_strings, *_bounds(rule, *counts))
-
-
-@null_if_any("str.bytes_between", from_bytes_and_counts)
-def bytes_between(data: BytesColumn, first: Column, last: Column) -> Column:
-    offsets, raw, _ = text_of(data)
-    starts, stops = cut("between", np.diff(offsets), counts_of(first), counts_of(last))
-    copied = copy_spans(raw, starts + offsets[:-1], stops + offsets[:-1])
-    return BytesColumn(data.type, copied.offsets, copied.data)
 
 
 def _slice(rule: str, text: BytesColumn, *counts: Column) -> Column:
