@@ -38,11 +38,11 @@ _NUMBER = re.compile(
 _TWO_NUMBERS = re.compile("[0-9][^0-9]+[0-9]")
 _SYMBOL = (
     "[pnuµμmcdhkMGT]?(?:m|g|s|A|K|mol|Hz|N|Pa|J|Wh?|V|Ah|Ω|S|T|[lL]|M|bar|eV|Bq|Gy|Sv|B|rad|cal)"
-    "|[CFh]|ha|ft|in|mi|oz|yr|wk|pp[mbt]v?|dB[mA]?|pH|UTC|GMT|USD|EUR|GBP|JPY|CHF|NTU|AU|TS|RN"
+    "|[CFh]|ha|ft|in|mi|oz|yr|mo|wk|dy|mn|pp[mbt]v?|dB[mA]?|pH|UTC|GMT|USD|EUR|GBP|JPY|CHF|NTU|AU|TS|RN"
 )
 _UNIT_WORD = (
     "(?:milli|centi|kilo|micro|nano)?(?:met(?:er|re)|gram|second|sec|lit(?:er|re)|volt|watt|amp)"
-    "|deg(?:ree)?s?[ _]?(?:[cfkne]|north|east|celsius|true)?|celsius|fahrenheit|kelvin|percent|pct"
+    "|deg(?:ree)?s?[ _]?(?:[cfknet]|north|east|celsius|true)?|celsius|fahrenheit|kelvin|percent|pct"
     "|min(?:ute)?|hour|hr|day|week|month|year|count|dollar|euro|ton(?:ne)?|lb|pound|feet|inch(?:es)?"
     "|mile|knot|kt|mph|kph|rpm|bpm|ps[iu]|atm|torr|mmhg|ohm|a\\.u\\.|unit(?:less)?|dimensionless"
     "|[ymdhs]{2,4}(?:[-/.: ][ymdhs]{2,4})+"

@@ -24,13 +24,20 @@ _JUDGED_COLUMNS = 100
 _UNTYPED = None, "text"
 # Most files need none of these patterns, so they are compiled when first used.
 _NO_VALUE = r"[-–—?.*/]+"
+_NOT_MEASURED = rf"(?i){_NO_VALUE}|n[./]?d\.?|bdl|<?lo[dq]|tbd|trace|missing|absent|unknown|error"
 #: A line such as [Data], which parts a preamble from the table as a blank line does.
 _MARKER = r"[\[<>*$=-].{2,60}|[A-Z_: ]{4,30}"
 _RULE = r"[-=_+: ]{2,}"
 _NEARLY_A_VALUE = r"#[A-Z/0]+[!?]|[-+<>=~≤≥$€£( ]*\d[-\d.,:/ T]*[%)*$€£]*"
-_TOTAL = r"(?i)\W*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|gesamt|overall)\b.{0,30}"
+_TOTAL_WORD = r"((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|gesamt|overall)"
+_TOTAL = rf"(?i)\W*({_TOTAL_WORD}|\w+ totals?|(closing|ending) balance)\b.{{0,30}}"
+#: Unlike "Total Energies", this is hardly the name of a record.
+_BARE_TOTAL = rf"(?i)\W*{_TOTAL_WORD}(\W*|:.*)"
+_ROW_COUNT = r"\(\d+ rows?\b.*\)|\d+ rows? (in set|selected).*"
+#: What comments start with in one program or another.
+_REMARK = r"[#*@%!]|/[/*]"
 _SUMMARY = r"(?i)(mean|average|avg|median|min|max|minimum|maximum|std|sd|count|records|rows)\W*"
-_NOTE = r"(?i)[#*©†(\[<]|//|--|==|[^\W\d][\w ]*:( |$)|(end|eof)\b|page \d|\d+ (rows?|records?)\b"
+_NOTE = r"(?i)[#*!©†(\[<]|//|--|==|[^\W\d][\w ]*:( |$)|(end|eof)\b|page \d|\d+ (rows?|records?)\b"
 
 
 class Row:
@@ -82,8 +89,22 @@ class Row:
         """The first cell that holds something."""
         return next(filter(None, map(self.cell, range(self.width))), "")
 
+    @property
+    def is_remark(self) -> bool:
+        return bool(re.match(_REMARK, self.label))
+
+    @property
+    def is_setting(self) -> bool:
+        """Whether it is a name with a colon, and a value."""
+        return self.filled == 2 and self.label.endswith(":") != self.cell(self.reach - 1).endswith(
+            ":"
+        )
+
     def fits(self, width: int) -> bool:
         return self.reach <= width <= self.width
+
+    def fills(self, width: int) -> bool:
+        return self.fits(width) and self.filled == width
 
 
 class Shape(NamedTuple):
@@ -131,8 +152,9 @@ class Shape(NamedTuple):
             return False
         if typed[:1] == [0] and label:
             return True
-        is_odd = _is_summary(label) or re.match(_NOTE, label)
-        return not is_odd and (bool(label) or not any(map(cell, typed)))
+        if not label or _is_summary(label) or re.match(_NOTE, label):
+            return False
+        return self.width == 1 or any(map(cell, {1, *typed}))
 
 
 def _may_end_table(row: Row, width: int) -> bool:
@@ -185,7 +207,12 @@ def _starts_table(
     if row.broken or 2 * fitting < min(len(witnesses), 4) or not (below or is_set_apart):
         return None
     titles = [title for title in above if not title.is_comment]
-    are_narrow = all(title.width < row.reach or 2 * title.filled <= row.filled for title in titles)
+    are_narrow = all(
+        title.width < row.reach
+        or 2 * title.filled <= row.filled
+        or title.is_setting > row.is_setting
+        for title in titles
+    )
     if row.typed and not (are_narrow or is_set_apart or titles[-1].width != row.width):
         return None
     shape = Shape.of(below, row.width)
@@ -197,15 +224,15 @@ def _starts_table(
     are_single = all(title.reach == 1 for title in titles)
     if not is_label and row.typed and _is_headless(titles, row, shape, is_set_apart):
         return True
-    if not is_label and any(
-        title.fits(row.width) and title.filled == row.width for title in titles
-    ):
+    if not is_label and any(title.fills(row.width) for title in titles):
         return None  # that is the header, or a row
     if is_label:
         if any(title.cells == row.cells for title in titles):
             return None
         # Of two tables, the longer is the one. Two columns are more likely a list of settings.
-        is_table = not are_single and Shape.of(titles[1:], titles[0].width).excludes(titles[0])
+        width = titles[0].width
+        is_even = 2 * sum(title.fits(width) for title in titles) > len(titles)
+        is_table = is_even and not are_single and Shape.of(titles[1:], width).excludes(titles[0])
         if is_table and len(titles) > len(below) and (titles[0].reach > 2 or not is_set_apart):
             return None
         if are_narrow:
@@ -214,6 +241,8 @@ def _starts_table(
     is_longer = len(below) >= len(titles) and not any(title.typed > 1 for title in titles)
     if are_narrow and is_set_apart and (are_single or not row.typed):
         return are_single if not titles[-1].typed or (is_longer and not row.typed) else None
+    if is_set_apart and below and titles[0].reach == 1 and row.filled > 2 and not row.typed:
+        return False if row.fills(row.width) else None  # the last section, as in a sample sheet
     if row.typed or not are_narrow or not are_single or any(title.typed for title in titles):
         return None
     # Over two columns of text, one word or a cell and a blank is more likely a header itself.
@@ -257,7 +286,7 @@ def _is_under_settings(
     if not is_plain or _quoted_columns(titles[0], below):
         return None
     if not titles[-1].fits(row.width):
-        return all(other.fits(row.width) for other in below[:2]) or None
+        return all(other.fits(row.width) or _is_units(other) for other in below[:2]) or None
     # With nothing to part them, names stand just above the units, or above two columns of values.
     if row.width == 2 and len(titles) > 1 and not agreeing and row.filled == 2:
         return False if below[0].typed or _is_units(below[0]) else None
@@ -266,18 +295,28 @@ def _is_under_settings(
 
 def _is_headless(titles: Sequence[Row], row: Row, shape: Shape, is_set_apart: bool) -> bool:
     """Whether a row of values starts a table that has no header, under prose or settings."""
-    if len(shape.matches(row)) < 2 or shape.kinds[0] in _UNTYPED or shape.clashes(row):
+    if len(shape.matches(row)) < 2 or shape.clashes(row):
         return False
-    if any(shape.matches(title)[:1] == [0] for title in titles):
+    last, plain = titles[-1], [title for title in titles if not title.is_remark]
+    if shape.kinds[0] in _UNTYPED:
+        if any(title.width > 1 for title in plain):
+            return False
+    elif any(shape.matches(title)[:1] == [0] for title in titles):
         return False
-    last, alike = titles[-1], [t for t in titles if t.fits(row.width) and t.filled == row.width]
+    alike = [t for t in titles if t.fills(row.width) and (t is last or not t.is_remark)]
     if alike:  # one of them is the header, unless they are names with values
         has_values = any(title.typed for title in alike[1:]) and shape.rows > 1
         return (
             is_set_apart and row.width == 2 and has_values and not _quoted_columns(alike[0], [row])
         )
-    is_prose = last.reach == 1 and (len(titles) > 1 or ":" in last.label or is_set_apart)
-    return is_prose or (len(titles) > 1 and (is_set_apart or last.reach > row.width + 1))
+    if len(titles) > 1:
+        return is_set_apart or not plain or last.reach == 1 or last.reach > row.width + 1
+    if last.is_remark and last.width > row.width:
+        return True
+    # One line could be the name of a column whose values have commas, or names with spaces between.
+    has_words = row.width > 2 and "text" in shape.kinds and not row.is_spaced
+    is_phrase = has_words and last.width == 1 and len(last.label.split()) not in (1, row.width)
+    return last.reach == 1 and (is_set_apart or is_phrase or ":" in last.label)
 
 
 # The header
@@ -316,17 +355,24 @@ def find_heading(
         declared = [c for c, name in enumerate(names or column_names([""] * width)) if name in text]
         return Heading(None, Shape.of(rows, width, declared), doubt=doubt)
     declared = [c for c, name in enumerate(names or column_names(cells)) if name in text]
-    if as_text := {*declared, *_quoted_columns(first, below)} & {*shape.typed}:
+    quoted = _quoted_columns(first, below)
+    if quoted and levels is None and _is_units(below[0]) and len(shape.clashes(below[0])) > 1:
+        doubt = (
+            "the row under its header may be units, and was kept since the numbers below are in "
+            "quotes; pass skip_rows_after_header=1 to set it aside, or 0 to confirm that"
+        )
+    if as_text := {*declared, *quoted} & {*shape.typed}:
         shape = Shape.of(below[levels or 0 :], len(cells), as_text)
-    if has_row_names and not first.is_quoted(0):
+    if has_row_names and header is None and not first.is_quoted(0):
         doubt = (
             "each row has one cell more than the header, which was taken for the row's name; "
             "pass header=True to confirm that"
-        ) * (header is None) or None
+        )
     is_guess = levels is None
     levels = _count_levels(first, rows[1:], shape) if levels is None else levels
-    lines = [row for row in rows[1 : 1 + min(levels, _MOST_LEVELS)] if not shape.matches(row)[1:]]
-    units = next(filter(_is_units, lines), None)
+    lines = rows[1 : 1 + min(levels, _MOST_LEVELS)]
+    worded = (row for row in lines if not shape.matches(row)[1:] and not _names_index(first, row))
+    units = next(filter(_is_units, worded), None)
     if is_guess:
         cells = _join_levels(first, [r for r in lines if r is not units], shape) or cells
     found = enumerate(units.cells[: len(cells)] if units else ())
@@ -444,7 +490,7 @@ def _counts_columns(row: Row, below: Sequence[Row]) -> bool:
     labels = [int(row.cell(column)) for column in columns]
     steps = {second - first for first, second in pairwise(labels)}
     cells = [other.cell(k) for other in below for k in columns[:5] if k < other.width]
-    if all(1800 <= label <= 2200 for label in labels) and len(steps) <= 1 and 0 not in steps:
+    if _are_years(labels):
         near = [cell for cell in cells if _is_count(cell) and 1500 <= int(cell) <= 2500]
         return bool(cells) and not near and (len(labels) > 1 or row.width > 1)
     has_index = columns[0] == 1 and not row.cell(0)
@@ -452,7 +498,18 @@ def _counts_columns(row: Row, below: Sequence[Row]) -> bool:
     if labels[0] >= 100 and len(labels) > 2 and len(steps) == 1 and 0 not in steps:
         values = (_number(cell) for cell in cells if kind_of(cell))
         return are_fractions and all(x is not None and abs(x) < min(labels) / 2 for x in values)
+    if labels[0] == 1:  # as over the wells of a plate
+        return steps == {1} and has_index and len(labels) > (2 if are_fractions else 5)
     return labels[0] == 0 and steps == {1} and (has_index or are_fractions)
+
+
+def _are_years(labels: Sequence[int]) -> bool:
+    """In even steps, or rising. One may recur, over the several columns that it heads."""
+    years = list(dict.fromkeys(labels))
+    steps = {second - first for first, second in pairwise(years)}
+    if len(steps) > 1:
+        return min(steps) > 0 and years[0] >= 1900 and years[-1] <= 2100
+    return all(1800 <= year <= 2200 for year in years) and (len(labels) == 1 or bool(steps))
 
 
 def _number(cell: str) -> float | None:
@@ -466,7 +523,7 @@ def _number(cell: str) -> float | None:
 
 def _quoted_columns(header: Row, below: Sequence[Row]) -> list[int]:
     """Those whose numbers are in quotes that they do not need, and that their name has not."""
-    if all(map(header.is_quoted, range(header.width))):
+    if all(map(header.is_quoted, range(header.reach))):
         return []
     rows = below[:_MOST_LEVELS]
     typed = ((r, c) for r in rows for c, kind in enumerate(r.kinds) if kind not in _UNTYPED)
@@ -490,22 +547,40 @@ def _count_levels(header: Row, below: Sequence[Row], shape: Shape) -> int:
 
     lines = list(takewhile(is_outside, below[:_MOST_LEVELS]))
     run = below[len(lines) : len(lines) + _WITNESSES]
-    if not run or not any(_is_level(header, line, run, shape) for line in lines):
+    if len(run) > 1 and _is_numbered_level(header, run[0], run[1:]):
+        lines, run = [*lines, run[0]], run[1:]
+    elif not run or not any(_is_level(header, line, run, shape) for line in lines):
         return 0
-    # Under levels of names, pandas gives the name of the index a line of its own.
-    names_index = run[0].reach == 1 < shape.width and not run[0].typed and not header.cell(0)
-    is_last_a_row = not shape.typed or _is_rule(lines[-1], shape)
-    return len(lines) + (names_index and not is_last_a_row and len(run) > 1)
+    is_under_names = bool(shape.typed) and not _is_rule(lines[-1], shape)
+    return len(lines) + (is_under_names and len(run) > 1 and _names_index(header, run[0]))
+
+
+def _names_index(header: Row, row: Row) -> bool:
+    """Whether it is the line that pandas gives the names of the index, under the columns'."""
+    is_clear_of_header = not any(header.cells[: row.reach])
+    return is_clear_of_header and row.filled == row.reach < row.width and not row.typed
+
+
+def _is_numbered_level(header: Row, row: Row, below: Sequence[Row]) -> bool:
+    """Whether years or other numbers tell apart the columns under one name, as in a pivot table."""
+    if row.typed < 2 or row.width != header.width or row.kinds[0] not in _UNTYPED:
+        return False
+    names = [header.cell(c) for c, kind in enumerate(row.kinds) if kind not in _UNTYPED]
+    if not names[0] or (all(names) and len(set(names)) == len(names)):
+        return False
+    return _names_index(header, below[0]) or _counts_columns(row, below)
 
 
 def _is_level(header: Row, row: Row, run: Sequence[Row], shape: Shape) -> bool:
     """Whether a row with no value in it is more than a record whose values are missing."""
     if _is_rule(row, shape) or (row.is_comment and row.width < shape.width):
         return True
-    clashes = [c for c in shape.clashes(row) if not re.fullmatch(_NO_VALUE, row.cell(c))]
+    clashes = [c for c in shape.clashes(row) if not re.fullmatch(_NOT_MEASURED, row.cell(c))]
     words = [row.cell(column) for column in clashes]
     if not words or any(r.cell(c) == row.cell(c) for r in run for c in clashes if c < r.width):
         return False
+    if re.match("#[a-z]", row.label) and not any(other.is_comment for other in run):
+        return True  # tags, such as #date
     texts = (cell for cell, kind in zip(row.cells, shape.kinds, strict=False) if kind == "text")
     labels = [cell for cell in texts if cell and not re.fullmatch(_NO_VALUE, cell)]
     if 2 * sum(map(is_unit, words)) >= len(words):
@@ -529,8 +604,10 @@ def _is_units(row: Row) -> bool:
 
 def _is_rule(row: Row, shape: Shape) -> bool:
     """Whether it is a line of dashes."""
-    if shape.width < 2 or "--" not in row.label.replace("=", "-"):
+    if "--" not in row.label.replace("=", "-"):
         return False
+    if shape.width < 2:  # a few dashes may stand for a missing value
+        return bool(shape.typed and re.fullmatch("-{5,}", row.label))
     is_long = any(len(cell) > 2 for cell in row.cells) and (row.filled > 1 or row.width == 1)
     return is_long and all(re.fullmatch(_RULE, cell) for cell in row.cells if cell)
 
@@ -556,7 +633,9 @@ def _join_levels(header: Row, lines: Sequence[Row], shape: Shape) -> list[str]:
     if not lines or header.width != shape.width:
         return []
     names = list(header.cells)
-    index = lines.pop().cell(0) if len(lines) > 1 and lines[-1].reach == 1 else ""
+    last = lines[-1]
+    has_index = len(lines) > 1 and (last.reach == 1 or _names_index(header, last))
+    index = lines.pop().cells[: last.reach] if has_index else []
     for row in lines:
         if len(set(names) - {""}) == len(names):
             break
@@ -570,7 +649,7 @@ def _join_levels(header: Row, lines: Sequence[Row], shape: Shape) -> list[str]:
             group = name or (group if spans and part else "")
             names[column] = "_".join(dict.fromkeys(filter(None, (group, part))))
             group = group if part else ""
-    return [index or names[0], *names[1:]]
+    return [*index, *names[len(index) :]]
 
 
 def column_names(cells: Sequence[str]) -> list[str]:
@@ -634,15 +713,17 @@ def _judge(row: Row, above: Sequence[Row], shape: Shape, is_whole: bool) -> _Ver
     if row.broken or not above:
         return _Verdict.DATA
     matches, clashes, label = shape.matches(row), shape.clashes(row), row.label
+    if clashes and re.fullmatch(_ROW_COUNT, " ".join(row.cells).strip()):
+        return _Verdict.FOOTER
     if matches[:1] == [0]:
         return _Verdict.DATA if row.fits(shape.width) else _Verdict.ODD
     first = row.cells.index(label)
     if _is_rule(row, shape):
-        return _Verdict.FOOTER
+        return _Verdict.FOOTER if shape.typed or row.width != shape.width else _Verdict.APART
     if matches and _is_summary(label):
         is_sum = _adds_up(row, above, matches, is_whole)
         if first not in clashes:
-            return _Verdict.DOUBTFUL if is_sum else _Verdict.ODD
+            return _Verdict.DOUBTFUL if is_sum or re.fullmatch(_BARE_TOTAL, label) else _Verdict.ODD
         # A record has its date and its words, and may be one of several with a word here.
         is_record = any(kind in ("text", "moment") for kind in row.kinds[first + 1 :]) or any(
             first in shape.clashes(other) and not _is_summary(other.label) for other in above
@@ -657,9 +738,8 @@ def _judge(row: Row, above: Sequence[Row], shape: Shape, is_whole: bool) -> _Ver
             return _Verdict.APART
         return _Verdict.DATA if row.fits(shape.width) else _Verdict.ODD
     usual = [other for other in above[-100:] if other.filled > 1 or shape.width == 1]
-    is_short = row.width < shape.width and 4 * sum(r.width < shape.width for r in usual) <= len(
-        usual
-    )
+    is_ragged = 4 * sum(other.width < shape.width for other in usual) > len(usual)
+    is_short = row.width < shape.width and not is_ragged
     most_words = max((len(r.cell(first).split()) for r in usual if first < r.width), default=0)
     is_note = bool(re.match(_NOTE, label)) and not any(re.match(_NOTE, r.label) for r in usual[:3])
     is_prose = is_note or len(label.split()) > max(most_words + 1, 2)
@@ -708,6 +788,9 @@ class Part(Enum):
     REPEATED = "repeated_header", "the header again", ""
     FOOTER = "footer", "a footer", "skip_footer"
 
+    def __init__(self, key: str, noun: str, setting: str) -> None:
+        self.key, self.noun, self.setting = key, noun, setting
+
 
 class Aside(NamedTuple):
     """Lines outside the table. `count` includes blank ones, and `place` says where they are."""
@@ -724,7 +807,7 @@ def span_of(noun: str, first: int, count: int) -> str:
 
 
 def attrs_of(asides: Iterable[Aside]) -> dict[str, list[str]]:
-    return {aside.part.value[0]: list(aside.lines) for aside in asides if aside.lines}
+    return {aside.part.key: list(aside.lines) for aside in asides if aside.lines}
 
 
 def describe(asides: Iterable[Aside], doubts: Iterable[str]) -> str:
@@ -732,8 +815,8 @@ def describe(asides: Iterable[Aside], doubts: Iterable[str]) -> str:
     guessed = [aside for aside in asides if aside.is_guess and aside.lines]
     if not guessed:
         return "; ".join(doubts)
-    listed = (f"{x.place} ({x.part.value[1]}: {x.lines[0][:40]!r})" for x in guessed)
-    counted = [(x.part.value[2], x.count) for x in guessed if x.part is not Part.REPEATED]
+    listed = (f"{x.place} ({x.part.noun}: {x.lines[0][:40]!r})" for x in guessed)
+    counted = [(x.part.setting, x.count) for x in guessed if x.part is not Part.REPEATED]
     confirming = ", ".join(f"{setting}={count}" for setting, count in counted)
     keeping = ", ".join(f"{setting}=0" for setting, _ in counted) or "skip_rows_after_header=0"
     advice = f"{confirming} to confirm that, or " * bool(counted) + f"{keeping} to keep them"

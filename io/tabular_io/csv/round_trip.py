@@ -102,7 +102,7 @@ class Misreadings:
             return
         source = self._sniffed()
         if source and source.names == read and source.asides:
-            settings = ", ".join(f"{aside.part.value[2]}=0" for aside in source.asides)
+            settings = ", ".join(f"{aside.part.setting}=0" for aside in source.asides)
             yield f"{source.asides[0].place} could pass for no row; read the file with {settings}"
         elif self._names and not (source and source.names == read):
             yield (

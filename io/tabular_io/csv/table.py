@@ -261,8 +261,8 @@ def _preview(shards: _CsvShards, reader: CsvFile, rows: int) -> tuple[Batch, boo
                 report_faults(source, block, bad_cells, reader.options.rejects, rows)
                 break
         size *= 4
-    if is_whole:
-        reader.findings.merge(FileStats(prober.facts, repeats=repeats))
-        warn_of_doubts(shards, [reader], by_name)
+    reader.findings.merge(FileStats(prober.facts, repeats=repeats))
+    # Provisional types may not be in doubt once the rest is read, but the layout is settled.
+    warn_of_doubts(shards, [reader], by_name if is_whole else {})
     batch = reader.batch(columns, kept_columns(reader, prober.facts), cells.rows, list(bad_cells))
     return batch.slice(0, rows), is_whole

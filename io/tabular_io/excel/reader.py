@@ -12,6 +12,7 @@ import numpy as np
 
 from tabular.column import Batch, Column, FixedColumn, Schema, types
 from tabular.column.from_python import from_python
+from tabular.column.to_python import to_python
 from tabular.dtypes import DataType, bool_, float64, int64
 from tabular.errors import SchemaError, TabularWarning, suggestion
 from tabular.formats.protocol import Morsel, ReadOptions, Request, Table, given_morsel
@@ -113,26 +114,27 @@ class _Layout:
     def _find_header(self, inside: Sequence[int]) -> tuple[int, finder.Heading]:
         """Where the rows start, and what is above them."""
         settings, skipped = self.settings, self.settings.skip_rows_after_header
-        rows = [self._unmerged(k) for k in inside[:_JUDGED_ROWS]]
+        rows = self._unmerged(inside[:_JUDGED_ROWS])
         levels = skipped and sum(0 < k - inside[0] <= skipped for k in inside[:_JUDGED_ROWS])
         heading = finder.find_heading(
             rows, settings.header, levels, settings.names, settings.text_columns
         )
         below = inside[0] + bool(heading.cells)
-        start = below + skipped if skipped else max(inside[heading.levels] + 1, below)
-        start = start if heading.cells or skipped else below
+        start = (
+            inside[heading.levels] + 1 if heading.cells and not skipped else below + (skipped or 0)
+        )
         self._set_aside(Part.SUBHEADER, below, start, start - below)
         self.doubts += [heading.doubt] if heading.doubt else []
         return start, heading
 
-    def _unmerged(self, position: int) -> _SheetRow:
-        """A row in which a name that is merged across columns stands in each."""
-        (top, left), values = self.sheet.corner, list(self.sheet.rows[position])
-        for (row, first), (_, last) in self.sheet.merged if position < _JUDGED_ROWS else ():
-            if row - top == position and 0 <= first - left < len(values):
+    def _unmerged(self, positions: Sequence[int]) -> list[_SheetRow]:
+        """Rows in which a name that is merged across columns stands in each."""
+        (top, left), rows = self.sheet.corner, {k: list(self.sheet.rows[k]) for k in positions}
+        for (row, first), (_, last) in self.sheet.merged:
+            if 0 <= first - left < len(values := rows.get(row - top, [])):
                 own = slice(first - left, last + 1 - left)
                 values[own] = [values[first - left]] * len(values[own])
-        return _SheetRow(values[self._span], position)
+        return [_SheetRow(values[self._span], k) for k, values in rows.items()]
 
     def _find_footer(self, start: int, stop: int, shape: finder.Shape) -> int:
         rows = self._rows(range(max(start, stop - _JUDGED_ROWS), stop))
@@ -148,9 +150,8 @@ class _Layout:
         lines = [rows[row.position] for row in above if shape.excludes(row)]
         if repeats := [k for k in self.body if rows[k] in lines]:
             self.body = sorted({*self.body} - {*repeats})
-            place = self._place(repeats[0], 1) + f" and {len(repeats) - 1:,} more" * (
-                len(repeats) > 1
-            )
+            more = f" and {len(repeats) - 1:,} more" if repeats[1:] else ""
+            place = self._place(repeats[0], 1) + more
             self.asides.append(Aside(Part.REPEATED, (self._line(top),), place, 1))
 
     def _name_columns(self, heading: finder.Heading, left: int, where: str) -> None:
@@ -179,7 +180,7 @@ class _Layout:
         lines = {k: text for k in range(start, min(stop, self._end)) if (text := self._line(k))}
         if lines:
             place = self._place(min(lines), max(lines) + 1 - min(lines))
-            is_guess = getattr(self.settings, part.value[2]) is None
+            is_guess = getattr(self.settings, part.setting) is None
             self.asides.append(Aside(part, tuple(lines.values()), place, count, is_guess))
 
 
@@ -211,7 +212,20 @@ class _SheetTable(Table):
             (name, place, text), others = odd[0], [f"{x[0]!r} at {x[1]}" for x in odd[1:9]]
             doubt = finder.doubt_of_cell(name, "cells of another type", f"cell {place}", text)
             yield doubt + f" (likewise {', '.join(others)})" * bool(others)
-        survey = self._layout.sheet.survey
+        sheet, body = self._layout.sheet, {*self._layout.body}
+        top, survey = sheet.corner[0], sheet.survey
+        if spans := [(a, b) for a, b in sheet.merged if a[0] < b[0] and a[0] - top in body]:
+            first = ":".join(cell_name(*corner) for corner in min(spans))
+            yield (
+                f"cells are merged across rows, first in {first}; "
+                "the top row of each has the value, and the others are null"
+            )
+        for name, column in self._batch.columns.items() if sheet.loses_early_dates else ():
+            if column.type == types.time and {*to_python(column)} <= {None, dt.time()}:
+                yield (
+                    f"column {name!r} has only the time 00:00, which is how dates before 1900 "
+                    "come out of an xls file; save it as xlsx to read those"
+                )
         if survey.uncomputed:
             yield (
                 f"{len(survey.uncomputed):,} formulas, from {cell_name(*survey.uncomputed[0])} on, "
@@ -260,7 +274,8 @@ def _column(
     first = next(k for k, family in enumerate(families) if family not in (None, usual))
     text = from_python([x if x is None else _text(x) for x in values], types.string)
     # Among words, a number is spelt as it was typed.
-    return text, None if usual is str and 2 * families.count(str) > len(families) else first
+    filled = len(families) - families.count(None)
+    return text, None if usual is str and 2 * families.count(str) > filled else first
 
 
 def _typed_column(values: list[Any], classes: set[type]) -> Column:

@@ -1,6 +1,7 @@
 """A survey of each sheet in a workbook's own bytes, before calamine loads it.
 
-calamine allocates the whole rectangle round a sheet's cells, and gives an error cell as a blank.
+calamine allocates the whole rectangle round a sheet's cells, gives an error cell as a blank, and
+gives a date before 1900 as a time of day.
 """
 
 from __future__ import annotations
@@ -27,6 +28,9 @@ _XLSX_ERROR = re.compile(
 _XLSX_UNCOMPUTED = re.compile(
     rb"""\sr=["']([A-Za-z]+)(\d+)["'](?![^>]*t=["']str)[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)"""
     rb"(?:<v ?/>|<v></v>)?</c>"
+)
+_XLSX_NEGATIVE = re.compile(
+    rb"""\sr=["']([A-Za-z]+)(\d+)["'][^>]*>(?:<f\b[^>]*(?:/>|>[^<]*</f>))?<v>(-[-+.\deE]+)<"""
 )
 _XLS_ERRORS = {
     0: "#NULL!", 7: "#DIV/0!", 15: "#VALUE!", 23: "#REF!", 29: "#NAME?", 36: "#NUM!", 42: "#N/A",
@@ -97,6 +101,11 @@ def survey_xlsx(archive: ZipFile, member: str, first_only: bool = False) -> Shee
             if b"<f" in text:
                 survey.uncomputed += (_place(*at) for at in _XLSX_UNCOMPUTED.findall(text))
     return survey
+
+
+def negative_numbers(archive: ZipFile, member: str) -> dict[Place, float]:
+    found = _XLSX_NEGATIVE.findall(archive.read(member))
+    return {_place(letters, number): float(value) for letters, number, value in found}
 
 
 def _column_number(letters: bytes) -> int:

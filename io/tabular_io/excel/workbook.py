@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime as dt
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from tabular_io.excel import COMPOUND_FILE
 from tabular_io.excel.survey import (
     Place,
     SheetSurvey,
+    negative_numbers,
     survey_ods,
     survey_xls,
     survey_xlsx,
@@ -35,6 +38,8 @@ class Sheet(NamedTuple):
     corner: Place
     merged: list[tuple[Place, Place]]
     survey: SheetSurvey
+    #: As in xls, where such a date is given as a time of day.
+    loses_early_dates: bool
 
 
 def cell_name(row: int, column: int) -> str:
@@ -60,6 +65,7 @@ class Workbook:
         self._file, self._calamine = file, python_calamine
         #: Of xlsx, whose sheets are loaded one at a time, the member that holds each.
         self._parts: dict[str, str] = {}
+        self._is_xls = file.read(0, len(COMPOUND_FILE)) == COMPOUND_FILE
         with self._reading():
             self._surveys = self._survey_whole()
             for k, survey in enumerate(self._surveys):
@@ -89,7 +95,7 @@ class Workbook:
     def _survey_whole(self) -> list[SheetSurvey]:
         """The sheets that calamine will load as soon as it opens the file."""
         file = self._file
-        if file.read(0, len(COMPOUND_FILE)) == COMPOUND_FILE:
+        if self._is_xls:
             data = file.read(0, file.size)
             if "EncryptedPackage".encode("utf-16-le") in data:
                 raise FormatError(file.name, _ENCRYPTED)
@@ -145,12 +151,27 @@ class Workbook:
             loaded = self._book.get_sheet_by_name(name)
             rows, merged = loaded.to_python(), loaded.merged_cell_ranges or []
             top, left = loaded.start or (0, 0)
+            if self._parts and any(dt.time in map(type, row) for row in rows):
+                self._restore_early_dates(name, rows, top, left)
         if survey.errors:  # a row or a column of nothing else may lie outside the rectangle
             rows, (top, left) = _from_corner(rows, top, left, survey), (0, 0)
             for (row, column), error in survey.errors.items():
                 if row < len(rows) and column < len(rows[row]) and rows[row][column] == "":
                     rows[row][column] = error
-        return Sheet(rows, (top, left), merged, survey)
+        return Sheet(rows, (top, left), merged, survey, self._is_xls)
+
+    def _restore_early_dates(self, name: str, rows: list[list[Any]], top: int, left: int) -> None:
+        """A date before the epoch is a negative number of days, which calamine makes a time."""
+        with ZipFile(self._file.path) as archive:
+            numbers = negative_numbers(archive, self._parts[name])
+            is_1904 = re.search(rb"""date1904=["'](1|true)""", archive.read("xl/workbook.xml"))
+        epoch = dt.datetime(1904, 1, 1) if is_1904 else dt.datetime(1899, 12, 30)
+        for (row, column), days in numbers.items():
+            cells = rows[row - top]
+            if isinstance(cells[column - left], dt.time):
+                offset = dt.timedelta(milliseconds=round(days * 86_400_000))
+                moment = (epoch + offset).date() if days.is_integer() else epoch + offset
+                cells[column - left] = offset if days > -1 else moment
 
 
 def _from_corner(

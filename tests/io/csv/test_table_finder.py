@@ -46,6 +46,8 @@ def written_lines(text):
         ("TOA5,mast,1111\n", "count,,m\n", ""),
         ("".join(f"setting {k}: on\n" for k in range(300)), "", ""),
         ("".join(f"key{k},{k}\n" for k in range(150)) + "\n", "", ""),
+        ("Project:,Wells,\nDate:,2024-01-01,\n", "", ""),
+        ("", "#id,#place,#depth\n", ""),
         ("", ",,m\n", ""),
         ("", "-,-,[furlongs]\n", ""),
         ("", ",,km\n", "\nRecords: 3\nPage 1 of 1\n"),
@@ -101,6 +103,19 @@ def test_lines_around_the_table_are_set_aside(read, above, under, below, sep):
         ("# run\nid,v\n1,2\n3,4\n# run\nid,v\n5,6\n", ["id", "v"], 3),
         ("# made by hand\n1.5\n", ["column_1"], 1),
         ("# note\nx\n1.5\n", ["x"], 1),
+        ("Plot Title: 7\n#,temp,light\n1,5.5,3\n2,6.5,4\n", ["#", "temp", "light"], 2),
+        ("#YY MM DD GST\n#yr mo dy m/s\n2024 1 2 6\n2024 1 3 7\n", ["#YY", "MM", "DD", "GST"], 2),
+        ("* From the ship\n** Cast four\n*END*\n 1.5  2\n 2.5  3\n", ["column_1", "column_2"], 2),
+        ('@ title "E"\n@TYPE xy\n@ s0 legend "a"\n0 1.5\n1 2.5\n', ["column_1", "column_2"], 2),
+        ("% x y\n0 1.5\n1 2.5\n", ["column_1", "column_2"], 2),
+        ("track name=a\nchr1\t5\t9\nchr2\t6\t8\n", ["column_1", "column_2", "column_3"], 2),
+        (",v,v\nyear,2020,2021\nsite,,\nx,1,2\ny,3,4\n", ["site", "v_2020", "v_2021"], 2),
+        (",v,v\nmonth,1,2\nsite,,\nx,1,2\ny,3,4\n", ["site", "v_1", "v_2"], 2),
+        (",,v,v\n,,lo,hi\nsite,year,,\nx,1,2,3\ny,3,4,5\n", ["site", "year", "v_lo", "v_hi"], 2),
+        (" count\n-------\n 12\n 13\n(2 rows)\n", ["count"], 2),
+        ("id name v\n1 a 1.5\n2 b 2.5\n\n(2 rows affected)\n", ["id", "name", "v"], 2),
+        ("team,hours\nred,4\nblue,6\n,\nMade by the county office,\n", ["team", "hours"], 2),
+        ("day,sum\n2024-01-01,4\n2024-01-02,6\nClosing balance,99\n", ["day", "sum"], 2),
     ],
 )  # fmt: skip
 def test_other_layouts(read, content, names, rows):
@@ -121,6 +136,9 @@ def test_units_are_the_columns_own(csv_file):
     ("content", "warning"),
     [
         ("team,hours\nred,4\nblue,6\nTotal,10\n", "line 4.*skip_footer=1"),
+        ("team,mean\nred,4\nblue,6\nTotal,5\n", "line 4.*skip_footer=1"),
+        ("lead,zinc\nND,BDL\n1,2\n3,4\n", "line 2 has 'ND'"),
+        ('t,x\n(s),(mm)\n"1","2"\n"3","4"\n', "may be units"),
         ("team,hours\nred,4\nblue,6\ngreen\n", "line 4.*skip_footer=1"),
         ("name,math,art\nann,absent,absent\nbob,1,2\ncy,3,4\n", "line 2 has 'absent'"),
         ("name,team\nann,red\nname,team\nbob,blue\n", "repeated on line 3"),
@@ -137,6 +155,25 @@ def test_a_line_that_might_be_data_stays_with_a_warning(read, content, warning):
     assert (len(frame), frame.attrs) == (3, {})
     with pytest.warns(TabularWarning, match=warning):
         warnings.warn(caught[0].message, stacklevel=1)
+
+
+@pytest.mark.parametrize("names", ["land,1990,2000,2005", ",1,2,3"])
+def test_years_and_wells_are_names(read, names):
+    frame = read(names + "\nA,0.5,1.5,2.5\nB,0.5,1.5,3.5\n")
+    assert (frame.columns[1:], len(frame)) == (names.split(",")[1:], 2)
+
+
+def test_a_table_that_was_not_found_is_warned_of(read):
+    with pytest.warns(TabularWarning, match="one column of text"):
+        read("Run four of\nthe rig\nwith 2 probes\n" + "1.5 2.5 3\n" * 3, ".txt")
+    assert read("phone\n" + "555 123 456\n" * 5).shape == (5, 1)
+
+
+def test_a_preview_warns_of_what_it_sets_aside(csv_file):
+    set_thresholds(csv_sample_bytes=(200, 200))
+    with pytest.warns(TabularWarning, match="line 2 .*units"):
+        batch, _ = open_dataset(csv_file(HEADER + ",,m\n" + PLAIN)).preview(2)
+    assert len(batch) == 2
 
 
 def test_settings_turn_the_guesses_off(read):
@@ -232,6 +269,11 @@ def test_a_gap_in_aligned_columns_is_null(read):
     assert read(header + "NEW YORK   2.5    3.5\n" + full, ".txt")["station"][0] == "NEW YORK"
     with pytest.raises(tb.FormatError, match=r"line 152.*line up"):
         read(header + full * 150 + "A 1\n" + full, ".txt")
+
+
+def test_row_names_as_r_prints_them(read):
+    content = "           mpg cyl\nMazda RX4 21.0   6\nFiat 128  32.4   4\nValiant   18.1   6\n"
+    assert read(content, ".txt").rows()[:2] == [("Mazda RX4", 21, 6), ("Fiat 128", 32.4, 4)]
 
 
 def test_the_separator_is_the_one_that_gives_types(read):

@@ -136,6 +136,29 @@ def test_odd_cells_lose_nothing(save):
     ]
 
 
+def test_years_under_a_merged_name_are_names():
+    rows = [["site", "sales", None], [None, 2021, 2022], ["x", 1, 2], ["y", 3, 4]]
+    with pytest.warns(TabularWarning, match="set aside"):
+        frame = tb.read(xlsx({"s": rows}, ["A1:A2", "B1:C1"]))
+    assert frame.to_dict() == {"site": ["x", "y"], "sales_2021": [1, 3], "sales_2022": [2, 4]}
+
+
+def test_cells_merged_across_rows_are_warned_of():
+    with pytest.warns(TabularWarning, match="A2:A3"):
+        frame = tb.read(xlsx({"s": [["g", "n"], ["x", 1], [None, 2]]}, ["A2:A3"]))
+    assert frame.rows() == [("x", 1), (None, 2)]
+
+
+def test_dates_before_1900():
+    row = dt.date(1850, 6, 1), dt.datetime(1899, 1, 2, 3, 4, 5), dt.time(1, 2)
+    for rows in [row], [row, (DAY, MOMENT, dt.time())]:
+        assert (
+            tb.read(xlsx({"s": [[], [None, *"abc"], *([None, *x] for x in rows)]})).rows() == rows
+        )
+    with pytest.warns(TabularWarning, match="before 1900"):
+        tb.read(xls({"s": [["a"], row[:1]]}))
+
+
 def test_a_formula_with_no_result_is_warned_of():
     with pytest.warns(TabularWarning, match="from B2 on.*without their results"):
         assert tb.read(xlsx({"s": [["a", "b"], [1, "=A2*2"]]})).rows() == [(1, None)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tabular.column import Schema
@@ -136,6 +136,8 @@ def open_source(
     """Sniff a file. With `at_least`, one that needs transcoding may be cut after so many bytes."""
     encoding = encoding or starting_encoding(original, settings.encoding)
     file = as_utf8(original, encoding, at_least)
+    if at_least and file is not original and file.size >= at_least:
+        settings = settings._replace(skip_footer=0)  # its last lines are not the original's
     return sniff_source(CsvSource(original, file, settings, limits, LineCounter(file), encoding))
 
 
@@ -325,11 +327,8 @@ def _with_header(source: CsvSource, head: _Head, text_start: int) -> CsvSource:
         counts = f"{len(names)} names, but {source.file.name} has {named} columns"
         raise SchemaError(f"names= has {counts}")
     doubts = [heading.doubt] if heading.doubt else []
-    if first.is_comment and reading.width == 1 and settings.header is None and cells == first.cells:
-        doubts += [
-            f"its first line, {first.label!r}, was taken for the name; "
-            "pass header=True to confirm that, or comment='#' if it is a comment"
-        ] * (first.label.startswith("# ") and settings.skip_rows is None)
+    if reading.width == 1 and settings.skip_rows is None:
+        doubts += _doubts_of_one_column(reading, settings, is_named=cells == first.cells)
     if cells and settings.header is None and not names and _is_prose(reading):
         doubts += [
             f"its first line, {cells[0][:60]!r}, reads like the text below it but was taken for "
@@ -358,6 +357,20 @@ def _is_prose(reading: Reading) -> bool:
 
     is_title = rows[0].width == 1 and bool(lines) and rows[0].end < rows[1].start
     return (is_sentence(first) or is_title) and 2 * sum(map(is_sentence, lines)) > len(lines)
+
+
+def _doubts_of_one_column(reading: Reading, settings: Settings, is_named: bool) -> Iterator[str]:
+    first = reading.rows[0]
+    if is_named and first.is_comment and first.label.startswith("# ") and settings.header is None:
+        yield (
+            f"its first line, {first.label!r}, was taken for the name; "
+            "pass header=True to confirm that, or comment='#' if it is a comment"
+        )
+    if settings.sep is None and reading.ends_in_spaced_numbers:
+        yield (
+            "it was read as one column of text, but seems to hold numbers parted by white space; "
+            "pass skip_rows= and sep=r'\\s+' to read those, or sep=',' to confirm that"
+        )
 
 
 def _find_heading(
@@ -465,7 +478,7 @@ def _set_aside(source: CsvSource, part: Part, start: int, stop: int) -> CsvSourc
         return source
     lines = tuple(every[k].decode(errors="replace") for k in places)
     comment = source.settings.comment
-    is_guess = getattr(source.settings, part.value[2]) is None and not (
+    is_guess = getattr(source.settings, part.setting) is None and not (
         comment and all(line.startswith(comment) for line in lines)
     )
     count = len(text.splitlines())

@@ -80,6 +80,22 @@ class Reading:
                     return True
         return False
 
+    @property
+    def ends_in_spaced_numbers(self) -> bool:
+        """Whether its last lines look like a table's, rather than like `555 123 456` or `1.5 2`."""
+
+        def is_numbers(row: Record) -> bool:
+            words = self.line(row).decode(errors="replace").split()
+            numbers = sum(map(may_be_number, words))
+            return numbers > 1 and 2 * numbers > len(words)
+
+        last = self.rows[-3:]
+        if len(self.rows) < 4 or not all(map(is_numbers, last)):
+            return False
+        if all(re.search(rb"\S(  |\t)", self.line(row)) for row in last):
+            return True
+        return not is_numbers(self.rows[1]) and all(b"." in self.line(row) for row in last)
+
     def _row_fit(self, row: Record) -> float:
         if row.broken:
             return 0
@@ -193,11 +209,14 @@ def _choose_edges(reading: Reading) -> Reading:
     places = zip_longest(*lines, fillvalue=" ")
     ink = "".join(" " if set(marks) == {" "} else "x" for marks in places)
     is_even = all(row.width == reading.width for row in reading.rows)
-    for has_phrases, column in (False, "x+"), (True, "x+(?: x+)*"):
+    # Cells are words; or phrases with wide gutters; or phrases with narrow ones, as R prints them.
+    for has_phrases, column in (False, "x+"), (True, "x+(?: x+)*"), (True, "x+"):
         spans = [found.span() for found in re.finditer(column, ink)]
         cells = [[line[start:stop].split() for start, stop in spans] for line in lines]
         if has_phrases:
-            is_cut = any(sum(map(may_be_number, words)) > 1 for row in cells for words in row)
+            # Of the cells with no name over them, the first is a row's own, such as "Fiat 128".
+            named = (words for row in cells for words in row[not cells[0][0] :])
+            is_cut = any(sum(map(may_be_number, words)) > 1 for words in named)
             is_table = not is_even and not is_cut and len(lines) > 2
         else:
             is_table = all(len(words) < 2 for row in cells for words in row)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabular.caching import cached_property
 from tabular.memory.workspace import Workspace
 from tabular_io.csv.scanner.tokeniser import (
     COMMENT,
@@ -30,20 +29,13 @@ class Record(Row):
         self._data, self._before, self._after = data, before, after
         self.start, self.end, self.broken = start - MARGIN, end - MARGIN, broken
         self.width = len(before)
+        # In most rows, the last byte of the last cell settles the reach.
+        if after[-1] - 1 > before[-1] and SPACE < data[after[-1] - 1] < 0x80:
+            self.reach = self.width
 
     def cell(self, column: int) -> str:
         raw = self._data[self._before[column] + 1 : self._after[column]]
         return raw.decode(errors="replace").strip()
-
-    @cached_property
-    def reach(self) -> int:
-        """In most rows, the last byte of the last cell settles it."""
-        end = self._after[-1] - 1
-        return (
-            self.width
-            if end > self._before[-1] and SPACE < self._data[end] < 0x80
-            else super().reach
-        )
 
     def is_quoted(self, column: int) -> bool:
         return self._data[self._before[column]] == _QUOTE
@@ -81,6 +73,9 @@ def sample_rows(
                 row = Record(
                     unescaped, starts[k], starts[k + 1], before[cells], after[cells], broken
                 )
-                row.is_comment = dialect.comment is None and unescaped[starts[k]] == ord("#")
+                if dialect.comment is None and unescaped[starts[k]] == ord("#"):
+                    # As in `#,Time,Depth`, the mark by itself may name a column.
+                    is_name = row.cell(0) == "#" and row.reach > 1
+                    row.is_comment = not is_name or dialect.separator.isspace()
                 rows.append(row)
     return rows
