@@ -152,7 +152,9 @@ class Shape(NamedTuple):
             return False
         if typed[:1] == [0] and label:
             return True
-        if not label or _is_summary(label) or re.match(_NOTE, label):
+        if not label:  # a total, or a note in a later column, may follow
+            return self.width == 2 and not any(map(cell, typed))
+        if _is_summary(label) or re.match(_NOTE, label):
             return False
         return self.width == 1 or any(map(cell, {1, *typed}))
 
@@ -298,12 +300,14 @@ def _is_headless(titles: Sequence[Row], row: Row, shape: Shape, is_set_apart: bo
     if len(shape.matches(row)) < 2 or shape.clashes(row):
         return False
     last, plain = titles[-1], [title for title in titles if not title.is_remark]
+    if len(plain) == len(titles) - 1 > 0:  # a header too may start with such a mark
+        plain = list(titles)
     if shape.kinds[0] in _UNTYPED:
         if any(title.width > 1 for title in plain):
             return False
     elif any(shape.matches(title)[:1] == [0] for title in titles):
         return False
-    alike = [t for t in titles if t.fills(row.width) and (t is last or not t.is_remark)]
+    alike = [t for t in titles if t.fills(row.width) and (t is last or t in plain)]
     if alike:  # one of them is the header, unless they are names with values
         has_values = any(title.typed for title in alike[1:]) and shape.rows > 1
         return (
@@ -722,12 +726,13 @@ def _judge(row: Row, above: Sequence[Row], shape: Shape, is_whole: bool) -> _Ver
         return _Verdict.FOOTER if shape.typed or row.width != shape.width else _Verdict.APART
     if matches and _is_summary(label):
         is_sum = _adds_up(row, above, matches, is_whole)
-        if first not in clashes:
-            return _Verdict.DOUBTFUL if is_sum or re.fullmatch(_BARE_TOTAL, label) else _Verdict.ODD
         # A record has its date and its words, and may be one of several with a word here.
-        is_record = any(kind in ("text", "moment") for kind in row.kinds[first + 1 :]) or any(
-            first in shape.clashes(other) and not _is_summary(other.label) for other in above
-        )
+        worded = (c for c, kind in enumerate(row.kinds) if c > first and kind in ("text", "moment"))
+        is_record = not all(re.fullmatch(_NO_VALUE, row.cell(column)) for column in worded)
+        if first not in clashes:
+            is_bare = re.fullmatch(_BARE_TOTAL, label) and all(r.label != label for r in above)
+            return _Verdict.DOUBTFUL if is_sum or (is_bare and not is_record) else _Verdict.ODD
+        is_record |= any(first in shape.clashes(r) and not _is_summary(r.label) for r in above)
         is_plain = shape.kinds[first] != "number" or not re.fullmatch(_TOTAL, label)
         return _Verdict.FOOTER if is_sum or (is_plain and not is_record) else _Verdict.DOUBTFUL
     if matches:

@@ -192,11 +192,9 @@ def _is_aligned_table(reading: Reading, named_csv: bool) -> bool:
     if is_lined_up and len(rows) > 1 and reading.fit > 0.8:
         return True
     enough = 0.6 if named_csv and reading.width == 2 else 0.01
-    return (
-        reading.fit > 0.95
-        and all(r.width == reading.width for r in rows)
-        and (reading.typed_share >= enough)
-    )
+    # A long preamble lowers the fit, but rows of nothing but numbers outweigh it.
+    is_sure = reading.fit > 0.95 or (len(rows) > 1 and rows[-1].typed == reading.width)
+    return is_sure and all(r.width == reading.width for r in rows) and reading.typed_share >= enough
 
 
 def _choose_edges(reading: Reading) -> Reading:
