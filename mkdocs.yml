@@ -52,6 +52,7 @@ nav:
       - tensors.md
       - images.md
       - models.md
+      - training.md
       - interchange.md
       - scaling.md
       - devices.md

@@ -77,6 +77,7 @@ def _reached() -> dict[str, tuple[str, str]]:
     samples: dict[str, Any] = {
         **{f"Expr.{n}": getattr(x, n) for n in NAMESPACES},
         "Frame.group_by(...)": tb.Frame({"x": [1]}).group_by("x"),
+        "Frame.batches(...)": tb.Frame({"x": [1]}).batches(1),
         "tb.fft": tb.fft,
         "Frame.plot": tb.Frame({"x": [1]}).plot,
         "Frame.plot.line(...)": tb.Frame({"x": [1]}).plot.line(),

@@ -53,10 +53,6 @@ def _formats():
     return {"df": df, "file_object": io.BytesIO()}
 
 
-def _interchange():
-    shutil.copy("samples/examples.tfrecord", "train-0.tfrecord")
-
-
 def _sql():
     _write("logs/a.csv", "status\n200\n503\n")
     tb.Frame({"id": [1, 2], "embedding": np.eye(2, dtype=np.float32)}).write("items.parquet")
@@ -117,6 +113,5 @@ INPUTS = {
     "docs/formats/netcdf.md": _netcdf,
     "docs/formats/tensors.md": _tensor_files,
     "docs/formats/tfrecord.md": _tfrecord,
-    "docs/interchange.md": _interchange,
     "docs/sql.md": _sql,
 }

@@ -78,6 +78,7 @@ def _reached():
         "tb.fft": tb.fft,
         "tb.fuse[]": tb.fuse(lambda x: x),
         "tb.when[]": tb.when(x),
+        "Frame.batches[]": tb.Frame({"x": [1]}).batches(1),
         "tb.when[].then[]": tb.when(x).then(1),
     }
 
