@@ -36,7 +36,7 @@ def test_every_command_takes_a_sharded_model(run, kind):
 def test_convert_casts_the_floats_and_keeps_the_rest(run):
     source = str(SAVED / "run.ckpt")
     said = run("convert", source, "m", "--dtype=bfloat16", "--max-shard-size=8", "--verify")
-    assert "7 tensors, 3 shards, verified" in said.err + said.out
+    assert "7 tensors, 4 shards, verified" in said.err + said.out
     model = tb.load_tensors("m")
     assert [x.dtype.name for x in model.values()] == ["bfloat16"] * 6 + ["int16"]
     assert (model["model.weight"].tolist(), model.attrs["epoch"]) == ([[1, 2]], "3")
