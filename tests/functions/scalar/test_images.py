@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 import tabular as tb
 from tabular import col
+from tabular.frame.batches import stream_batches
 from tabular.functions.scalar.images import decoding
 from tabular.functions.scalar.images.pillow import pillow
 from tests.thresholds import set_thresholds
@@ -207,9 +208,8 @@ def test_few_images_are_held_at_a_time(tmp_path, monkeypatch):
     for query in frame.lazy(), tb.scan(path):
         decoded = query.select(pixels)
         for source in decoded, decoded.filter(FILE.is_not_null()):
-            assert [
-                int(x["file"][k, 0, 0, 0]) for x in source.batches(8) for k in range(8)
-            ] == expected
+            cells = (x["file"].values.numpy() for x in stream_batches(source._plan))
+            assert np.concatenate([*cells])[:, 0, 0, 0].tolist() == expected
         assert query.select(first.sum()).collect().item() == sum(expected)
     assert frame.select(first)["file"].to_list() == expected
     assert max(counts) <= 5 and sum(counts) == 7 * 40
