@@ -20,6 +20,7 @@ from tabular.column import (
     types,
 )
 from tabular.column.broadcast import row_count
+from tabular.column.dictionary import decode
 from tabular.column.nested_parts import complex_as_struct, list_items, tensor_as_list
 from tabular.column.take import gather
 from tabular.devices.cpu import empty
@@ -140,7 +141,7 @@ def _hash_decimals(column: Column, seed: Scalar) -> Array:
 
     text = cast(column, types.string)
     for unwanted in "0." if getattr(column.type, "scale", 0) else "":
-        text = strip(text, from_python([unwanted]), start=False)
+        text = strip(decode(text), from_python([unwanted]), start=False)
     hashes = _hash_values(text, seed)
     for dtype in dtypes.int64, dtypes.uint64:
         whole = cast(text, dtype, strict=False)
@@ -148,7 +149,7 @@ def _hash_decimals(column: Column, seed: Scalar) -> Array:
     return hashes
 
 
-def _signature_type(kind: DataType, count: int, ngram: int, seed: int) -> DataType:
+def _signature_type(kind: DataType, count: int, ngram: int = 5, seed: int = 0) -> DataType:
     require_text(kind)
     _check_seed(seed)
     if not (1 <= count <= _MOST_PERMUTATIONS and 1 <= ngram < 2**63):

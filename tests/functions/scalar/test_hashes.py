@@ -89,6 +89,11 @@ def test_minhash_follows_its_definition(text, grams):
     assert list(found[0]) == expected and found[1] is None
 
 
+def test_minhash_has_the_same_defaults_in_sql():
+    found = tb.sql("select minhash('a longer text', 4)").collect().item()
+    assert list(found) == list(tb.Series("s", ["a longer text"]).str.minhash(4).to_list()[0])
+
+
 def test_minhash_estimates_the_jaccard_similarity():
     letters = "".join(map(chr, range(0x400, 0x400 + 300)))
     a, b = tb.Series("s", [letters[:200], letters[100:]]).str.minhash(2000, ngram=1).to_numpy()

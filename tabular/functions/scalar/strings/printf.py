@@ -113,7 +113,7 @@ def _printf_field(match: re.Match[str], unnumbered: Iterator[int]) -> Field:
 def _braced_field(match: re.Match[str], unnumbered: Iterator[int]) -> Field:
     position = int(match["position"] or next(unnumbered))
     width, precision = (
-        text and (~int(text[1:-1] or next(unnumbered)) if text[0] == "{" else int(text))
+        (~int(text[1:-1] or next(unnumbered)) if text[0] == "{" else int(text)) if text else None
         for text in match.group("width", "precision")
     )
     part = match.groupdict("")

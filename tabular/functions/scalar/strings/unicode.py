@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tabular.column import BytesColumn, Column, types
+from tabular.column import BytesColumn, Column, ListColumn, types
 from tabular.column.broadcast import first_failure
 from tabular.column.concat import concat
 from tabular.column.dictionary import decode
@@ -104,15 +104,17 @@ def strip_accents(text: BytesColumn) -> Column:
     def strip(rows: Column) -> Column:
         apart = _normal_form(rows, "NFD")
         bare = compute_column("replace_substring_regex", apart, pattern=r"\pM", replacement="")
-        return normalize(bare, form="NFC")
+        return normalize(decode(bare), form="NFC")
 
     return _change_some(text, 0x80, strip, text)
 
 
 @null_if_any("unicode.graphemes", from_texts(types.List(types.string)))
-def graphemes(text: Column) -> Column:
+def graphemes(text: Column) -> ListColumn:
     """What a reader takes for characters: a letter with its marks, a flag, a composed emoji."""
-    return extract_all(text, from_python([_GRAPHEME]))
+    lists = extract_all(decode(text), from_python([_GRAPHEME]))
+    assert isinstance(lists, ListColumn)
+    return lists
 
 
 @null_if_any("unicode.slice", from_text_and_counts)
@@ -182,7 +184,7 @@ def _write_point(out: Array, position: int, point: int) -> int:
     out[position] = u8(0xFF80 >> more | point >> 6 * more)
     for k in range(more):
         out[position + more - k] = u8(0x80 | point >> 6 * k & 0x3F)
-    return position + more + 1
+    return int(position + more + 1)
 
 
 @kernel
