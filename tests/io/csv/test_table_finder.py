@@ -101,6 +101,8 @@ def test_lines_around_the_table_are_set_aside(read, above, under, below, sep):
         ("TITLE,x\nPOINTS,3\nXYDATA\n400,0.5\n401,0.25\n402,1\n", ["column_1", "column_2"], 3),
         ("#day wind gust\n#days m/s m/s\n1 5.5 6\n2 6.5 7\n", ["#day", "wind", "gust"], 2),
         ("# run\nid,v\n1,2\n3,4\n# run\nid,v\n5,6\n", ["id", "v"], 3),
+        ("TOA5,mast,1111,met\nid,v,w\n1,2,3\n3,4,5\n" * 2, ["id", "v", "w"], 4),
+        (",v,v\nyear,2020,2021\nsite,,\nx,1,2\ny,3,4\n" * 2, ["site", "v_2020", "v_2021"], 4),
         ("# made by hand\n1.5\n", ["column_1"], 1),
         ("# note\nx\n1.5\n", ["x"], 1),
         ("Plot Title: 7\n#,temp,light\n1,5.5,3\n2,6.5,4\n", ["#", "temp", "light"], 2),

@@ -400,8 +400,11 @@ def _with_repeatable(source: CsvSource, head: _Head, levels: int) -> CsvSource:
     may_be_data = header.typed or header.width == 1
     if source.settings.skip_rows_after_header == 0 or (may_be_data and not is_sure):
         return source
-    around = [*reading.rows[1 : 1 + levels], *reading.all_rows[: reading.top.row]]
-    rows = [header, *(row for row in around if is_sure and shape.excludes(row))]
+    above = (row for row in reading.all_rows[: reading.top.row] if shape.clashes(row))
+    # The rows that a caller skips may be data, which may well recur.
+    is_guess = source.settings.skip_rows_after_header is None
+    under = (row for row in reading.rows[1 : 1 + levels] if is_guess or shape.excludes(row))
+    rows = [header, *under, *above] if is_sure else [header]
     lines = [reading.text[r.start : r.end].rstrip(b"\r\n") for r in rows]
     lines += filter(bytes.strip, head.comments.splitlines() if is_sure and shape.width > 1 else ())
     return source._replace(repeatable=tuple(lines[:_MOST_REPEATED_LINES]), drops_repeats=is_sure)
