@@ -25,7 +25,7 @@ from tabular.engine.physical.pipelines import has_word_keys
 from tabular.engine.pipeline.expression_executor import evaluate, true_flags
 from tabular.plan import nodes
 from tabular.plan.node_builder import unused_name
-from tabular.plan.optimiser.udf_extraction import calls_user
+from tabular.plan.optimiser.rewrite import calls_user
 from tabular.plan.terms import Ref, Term, columns_of
 from tabular.thresholds import thresholds
 

@@ -32,7 +32,7 @@ from tabular.frame.loader.stages import (
 )
 from tabular.plan import nodes
 from tabular.plan.expr.base import whole_number
-from tabular.plan.optimiser.udf_extraction import calls_user
+from tabular.plan.optimiser.rewrite import calls_user
 
 # Gathering rows costs some Python for each column, so small batches are gathered many at a time.
 _GATHERED_BYTES = 1 << 22

@@ -30,7 +30,12 @@ from tabular.plan.optimiser.aggregate_simplification import simplify_aggregates
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.conjunct_order import order_conjuncts
 from tabular.plan.optimiser.constant_folding import fold_constants
-from tabular.plan.optimiser.cse import eliminate_common_subexpressions, eliminate_common_subplans
+from tabular.plan.optimiser.cse import (
+    eliminate_common_subexpressions,
+    eliminate_common_subplans,
+    extract_user_calls,
+    share_user_calls,
+)
 from tabular.plan.optimiser.distinct_aggregates import split_distinct_counts
 from tabular.plan.optimiser.filter_pushdown import push_down_filters
 from tabular.plan.optimiser.join_counting import count_range_matches
@@ -45,7 +50,6 @@ from tabular.plan.optimiser.projection_pushdown import (
 )
 from tabular.plan.optimiser.rewrite import bottom_up
 from tabular.plan.optimiser.semi_join_reduction import push_down_semi_joins, reduce_by_semi_joins
-from tabular.plan.optimiser.udf_extraction import extract_user_calls, share_user_calls
 from tabular.plan.statistics import value_facts
 from tabular.plan.terms import Const, Term, columns_of
 from tabular.thresholds import thresholds

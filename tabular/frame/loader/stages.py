@@ -49,8 +49,8 @@ def split_late(plan: Plan, with_filters: bool) -> tuple[Plan, list[Plan]]:
 
     They start with the first that computes something, which may decode small rows into large ones.
     """
-    top, late = [], 0
-    node = plan
+    top: list[Plan] = []
+    node, late = plan, 0
     while isinstance(node, nodes.Project) or (with_filters and isinstance(node, nodes.Filter)):
         top.append(node)
         if isinstance(node, nodes.Project) and not all(type(x) is Ref for x in node.terms.values()):

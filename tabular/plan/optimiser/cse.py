@@ -11,9 +11,9 @@ from tabular.plan import calls, nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
-from tabular.plan.optimiser.rewrite import bottom_up, inputs_first, map_terms
-from tabular.plan.optimiser.udf_extraction import calls_user
+from tabular.plan.optimiser.rewrite import bottom_up, calls_user, inputs_first, map_terms, terms_of
 from tabular.plan.terms import Call, Term, rewrite, walk
+from tabular.plan.user_calls import find_user_calls
 
 _STREAMING = (nodes.Source, nodes.Scan, nodes.Project, nodes.Filter, nodes.Union)
 # Each input of a union passes through all the nodes above it alone. So nested unions cost the
@@ -49,6 +49,37 @@ def eliminate_common_subplans(plan: Plan, estimator: CardinalityEstimator) -> Pl
             parents[node] > 1 and (not streams[node] or nested >= _NESTED_UNIONS_READ_TWICE)
         )
         done[node], unions[node] = (nodes.Shared(inner), 0) if is_kept else (inner, nested)
+    return done[plan]
+
+
+def extract_user_calls(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    """Each call of a user's function or a model becomes a column, which is computed once."""
+    if not (found := find_user_calls(x for node in inputs_first(plan) for x in terms_of(node))):
+        return plan
+    from tabular.plan.optimiser.udf_extraction import extract
+
+    return extract(plan, found)
+
+
+def share_user_calls(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    """Keep the rows of a plan that calls a function and has two readers."""
+    if plan.classes.isdisjoint((nodes.Join, nodes.AsofJoin, nodes.Union)):
+        return plan
+    order = inputs_first(plan)
+    if not (calling := set(filter(calls_user, order))):
+        return plan
+    parents = Counter(each for node in order for each in node.inputs)
+    done: dict[Plan, Plan] = {}
+    for node in order:
+        done[node] = node.map_inputs(done.__getitem__)
+        if node in calling or not (
+            isinstance(node, nodes.Shared) or calling.isdisjoint(node.inputs)
+        ):
+            if parents[node] > 1:
+                done[node] = nodes.Shared(done[node])
+                calling.discard(node)
+            else:
+                calling.add(node)
     return done[plan]
 
 

@@ -11,8 +11,7 @@ from tabular.plan import calls, nodes
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
-from tabular.plan.optimiser.rewrite import bottom_up, project_columns
-from tabular.plan.optimiser.udf_extraction import calls_user
+from tabular.plan.optimiser.rewrite import bottom_up, calls_user, project_columns
 from tabular.plan.terms import Reduce, Term
 from tabular.thresholds import thresholds
 

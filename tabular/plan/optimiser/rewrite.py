@@ -9,6 +9,7 @@ from tabular.dtypes import DataType
 from tabular.plan import calls, nodes, terms
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Term
+from tabular.plan.user_calls import find_user_calls
 
 #: How many nodes another may be moved past. With no bound, a long plan takes quadratic time.
 REACH = 32
@@ -74,6 +75,11 @@ def terms_of(node: Plan) -> Iterable[Term]:
         case nodes.MapBatches() | nodes.Pivot() | nodes.RecursiveUnion():
             return node.inputs[0].refs().values()
     return ()
+
+
+def calls_user(node: Plan) -> bool:
+    """Whether a node calls a user's function or a model."""
+    return bool(find_user_calls(terms_of(node)))
 
 
 def map_terms(node: Plan, change: Callable[[Term], Term]) -> Plan:

@@ -6,7 +6,6 @@ No later pass inlines such a column, or moves a condition on it.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,10 +16,10 @@ from tabular.column.take import row_numbers
 from tabular.plan import calls, nodes, terms
 from tabular.plan.node_builder import unused_name
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.rewrite import (
     add_filter,
     bottom_up,
+    calls_user,
     inputs_first,
     map_terms,
     project_columns,
@@ -38,37 +37,9 @@ _CARRYING = (nodes.Sort, nodes.Slice, nodes.Sample, nodes.Distinct, nodes.Window
 _ROW = Ref(dtypes.int64, "row")
 
 
-def calls_user(node: Plan) -> bool:
-    return bool(find_user_calls(terms_of(node)))
-
-
-def extract_user_calls(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    order = inputs_first(plan)
-    if not (found := find_user_calls(term for node in order for term in terms_of(node))):
-        return plan
+def extract(plan: Plan, found: list[Call]) -> Plan:
+    """`found` has the plan's calls."""
     return _Extraction(plan).run(_merge_outputs(plan, found))
-
-
-def share_user_calls(plan: Plan, estimator: CardinalityEstimator) -> Plan:
-    """Keep the rows of a plan that calls a function and has two readers."""
-    if plan.classes.isdisjoint((nodes.Join, nodes.AsofJoin, nodes.Union)):
-        return plan
-    order = inputs_first(plan)
-    if not (calling := set(filter(calls_user, order))):
-        return plan
-    parents = Counter(each for node in order for each in node.inputs)
-    done: dict[Plan, Plan] = {}
-    for node in order:
-        done[node] = node.map_inputs(done.__getitem__)
-        if node in calling or not (
-            isinstance(node, nodes.Shared) or calling.isdisjoint(node.inputs)
-        ):
-            if parents[node] > 1:
-                done[node] = nodes.Shared(done[node])
-                calling.discard(node)
-            else:
-                calling.add(node)
-    return done[plan]
 
 
 def _merge_outputs(plan: Plan, found: list[Call]) -> Plan:
