@@ -31,6 +31,7 @@ from tabular.functions.scalar.images.pillow import (
     open_image,
     orientation_of,
     pillow,
+    pixels_of,
 )
 from tabular.functions.scalar.images.resample import (
     FILTERS,
@@ -149,10 +150,7 @@ class Decoder(NamedTuple):
                 paper = pillow().new("RGBA", image.size, self.background)
                 image = pillow().alpha_composite(paper, image)
         mode = "L" if image.mode in ("L", "1") else self.mode
-        image = image if image.mode == mode else image.convert(mode)
-        # Pillow holds three channels as four, so that is a plain copy.
-        raw = image.tobytes("raw", "L" if mode == "L" else "RGBX")
-        return np.frombuffer(raw, np.uint8).reshape(image.height, image.width, -1)
+        return pixels_of(image if image.mode == mode else image.convert(mode))
 
     def _deep_grey(self, image: Any, bits: int, is_signed: bool) -> Array:
         """Pillow's own conversion would clip these to 255."""

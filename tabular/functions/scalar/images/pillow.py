@@ -90,6 +90,18 @@ def frames_of(image: Any) -> int:
     return int(getattr(image, "n_frames", 1))
 
 
+def pixels_of(image: Any) -> Array:
+    """Those of an L image, or of an RGB one with a fourth channel, as Pillow holds them."""
+    import pyarrow as pa
+
+    image.load()
+    try:
+        raw = pa.Array._import_from_c_capsule(*image.__arrow_c_array__()).buffers()[-1]
+    except ValueError:  # a large image is in several blocks, and must be copied
+        raw = image.tobytes("raw", "L" if image.mode == "L" else "RGBX")
+    return np.frombuffer(raw, np.uint8).reshape(image.height, image.width, -1)
+
+
 def for_each_image(
     column: BytesColumn, work: Callable[[int, bytes], object], strict: bool
 ) -> Array | None:

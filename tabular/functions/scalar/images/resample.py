@@ -5,19 +5,20 @@ This works in floats and rounds once. Rows are blended first, since that pass ve
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tabular.jit import Array, Const, f32, i32, i64, kernel, u8
-from tabular.jit.language import bitcast, grid, load_vector, select, splat, store, type_of
+from tabular.jit.language import bitcast, fma, grid, load_vector, splat, store, type_of
 
 FILTERS = ("nearest", "bilinear", "bicubic", "lanczos")
 # A filter is a table with so many entries for each pixel of distance.
 _STEPS = 1024
 # Adding this to a small float leaves the nearest integer in its low bits.
-_ROUNDER = 1.5 * 2**23
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+_LANES = 64
 
 
 class Box(NamedTuple):
@@ -44,8 +45,8 @@ def resample(pixels: Array, box: Box, filter: str, out: Array) -> None:
     """
     height, width, channels = out.shape
     if filter == "nearest" or is_plain_copy(box, height, width):
-        rows = _nearest(box.top, box.height, height)
-        out[...] = pixels[rows][:, _nearest(box.left, box.width, width), :channels]
+        picked = pixels[_nearest(box.top, box.height, height)]
+        out[...] = picked[:, _nearest(box.left, box.width, width), :channels]
         return
     if pixels.dtype != np.uint8:
         pixels = pixels.astype(np.float32, copy=False)
@@ -54,9 +55,9 @@ def resample(pixels: Array, box: Box, filter: str, out: Array) -> None:
     _, stride, lanes = pixels.shape
     down = _taps(box.top, box.height, len(pixels), height, filter)
     across = _taps(box.left, box.width, stride, width, filter)
-    line = np.zeros((stride + across.weights.shape[1]) * lanes, np.float32)
-    row = np.empty(width * channels + lanes, np.float32)
-    _blend(pixels, stride, lanes, down, across, line, row, channels, blended)
+    lines = np.zeros((4, (stride + across.weights.shape[1]) * lanes), np.float32)
+    rows = np.empty((4, width * channels + lanes), np.float32)
+    _blend(pixels, stride, lanes, down, across, lines, rows, channels, blended)
     if not is_direct:
         store_rounded(blended, out)
 
@@ -92,6 +93,7 @@ def _filter_table(name: str) -> Array:
     return np.where(x < reach, values, 0)
 
 
+@lru_cache(64)  # a dataset has a few usual sizes
 def _taps(start: float, length: float, size: int, count: int, filter: str) -> _Taps:
     scale = length / count
     most = min(int(2 * FILTERS.index(filter) * max(scale, 1)) + 1, size)
@@ -126,34 +128,60 @@ def _blend(
     lanes: Const[int],
     down: _Taps,
     across: _Taps,
-    line: Array,
-    row: Array,
+    lines: Array,
+    rows: Array,
     channels: int,
     out: Array,
 ) -> None:
+    """Four rows at a time, which share each weight. `lines` has them blended downward only."""
     height, width = len(down.firsts), len(across.firsts)
-    most_down, most_across = len(down.weights) // height, len(across.weights) // width
+    most, line, row = len(across.weights) // width, len(lines) // 4, len(rows) // 4
     left = across.firsts[0] * lanes
-    used = line[left : (across.firsts[width - 1] + across.counts[width - 1]) * lanes]
-    for y in range(height):
-        for i in grid(len(used)):
-            used[i] = 0
-        for j in range(down.counts[y]):
-            source = pixels[(down.firsts[y] + j) * stride * lanes + left :]
-            weight = down.weights[y * most_down + j]
-            for i in grid(len(used)):
-                used[i] += weight * f32(source[i])
+    right = (across.firsts[width - 1] + across.counts[width - 1]) * lanes
+    for y in range(0, height, 4):
+        for k in range(min(4, height - y)):
+            target = lines[k * line + left : k * line + right]
+            _blend_down(pixels[left:], stride * lanes, down, y + k, target)
         for x in range(width):
-            first, total = across.firsts[x] * lanes, splat(f32(0), lanes)
+            a = b = c = d = splat(f32(0), lanes)
             # One count for all is quicker, but a weight of zero would spread a float's NaN.
-            for j in range(most_across if type_of(pixels).size == 1 else across.counts[x]):
-                share = across.weights[x * most_across + j]
-                total += share * load_vector(line, first + j * lanes, lanes)
-            store(row, x * channels, total)
-        target = out[y * width * channels : (y + 1) * width * channels]
-        for i in grid(len(target)):
-            if type_of(out).size == 1:
-                value = select(row[i] > 0, select(row[i] < 255, row[i], f32(255)), f32(0))
-                target[i] = u8(bitcast(value + f32(_ROUNDER), i32))
-            else:
-                target[i] = row[i]
+            for j in range(most if type_of(pixels).size == 1 else across.counts[x]):
+                weight, at = (
+                    splat(across.weights[x * most + j], lanes),
+                    (across.firsts[x] + j) * lanes,
+                )
+                a = fma(weight, load_vector(lines, at, lanes), a)
+                b = fma(weight, load_vector(lines, at + line, lanes), b)
+                c = fma(weight, load_vector(lines, at + 2 * line, lanes), c)
+                d = fma(weight, load_vector(lines, at + 3 * line, lanes), d)
+            for place, total in enumerate((a, b, c, d)):
+                store(rows, place * row + x * channels, total)
+        for k in range(min(4, height - y)):
+            _narrow(rows[k * row :], out[(y + k) * width * channels :][: width * channels])
+
+
+@kernel
+def _blend_down(pixels: Array, stride: int, down: _Taps, y: int, out: Array) -> None:
+    weights = down.weights[y * (len(down.weights) // len(down.firsts)) :][: down.counts[y]]
+    source = pixels[down.firsts[y] * stride :]
+    if len(out) < _LANES:
+        for i in range(len(out)):
+            out[i] = 0
+            for j in range(len(weights)):
+                out[i] = fma(weights[j], f32(source[j * stride + i]), out[i])
+        return
+    for start in range(0, len(out), _LANES):
+        i, total = min(start, len(out) - _LANES), splat(f32(0), _LANES)
+        for j in range(len(weights)):
+            values = f32(load_vector(source, j * stride + i, _LANES))
+            total = fma(splat(weights[j], _LANES), values, total)
+        store(out, i, total)
+
+
+@kernel
+def _narrow(values: Array, out: Array) -> None:
+    for i in grid(len(out)):
+        if type_of(out).size == 1:
+            out[i] = u8(min(max(bitcast(values[i] + f32(_ROUNDER), i32) - _ROUNDER_BITS, 0), 255))
+        else:
+            out[i] = values[i]
