@@ -199,7 +199,7 @@ def _itself(character: str) -> str:
 def _with_options(pattern: Term, options: Term | None, allowed: str = "") -> tuple[Term, str]:
     """The pattern with DuckDB's option letters written into it, and those letters."""
     letters = "" if options is None else constant_of(options, str, "the options")
-    if unknown := set(letters) - set("cilmnps " + allowed):
+    if unknown := set(letters) - set("cilmnps \t\n" + allowed):
         raise SchemaError(f"no option {min(unknown)!r} for this regular expression")
     if "l" in letters:
         pattern = _text("".join(map(_itself, constant_of(pattern, str, "a literal pattern"))))
