@@ -143,7 +143,11 @@ class Flattener:
     def _key(self, key: Any, depth: int) -> Any:
         if isinstance(key, tuple):
             return ".".join(str(self._key(part, depth)) for part in key)
-        value = self._value(key, "", depth + 1) if not isinstance(key, PickledCall) else key.name
+        if isinstance(key, PickledCall) and not _is_known(key.name):
+            return key.name
+        value = self._value(key, "", depth + 1)
+        if not isinstance(value, str | bytes | int | float | None):
+            raise ValueError("a pickled dict has a key that is not a plain value")
         return as_text(value) if isinstance(value, bytes) else value
 
     def _container(
@@ -162,7 +166,8 @@ class Flattener:
         return _PLACED
 
     def _called(self, call: PickledCall, path: str | None, depth: int) -> Any:
-        name, inner = _plain_name(call.name), None
+        name = _plain_name(call.name)
+        inner: Any
         if name != PERSISTENT_ID and not _is_known(call.name):
             return _PLACED  # the caller chose to skip it
         match call.arguments:

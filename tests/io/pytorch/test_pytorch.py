@@ -119,6 +119,11 @@ def test_a_training_run_is_flattened(name):
     }
 
 
+def test_keys_of_any_plain_type_become_names():
+    saved = {np.int64(3): GRID, ("a", 1): GRID, None: GRID}
+    assert list(tb.load_tensors(with_pickle(pickle.dumps(saved, 2)))) == ["3", "a.1", "None"]
+
+
 def test_metadata_goes_to_safetensors(tmp_path):
     tb.save_tensors(tb.load_tensors(SAVED / "run.ckpt"), path := tmp_path / "a.safetensors")
     with safe_open(path, "numpy") as file:
