@@ -34,8 +34,8 @@ from tabular.plan.optimiser.projection_pushdown import prune
 
 # These decide the order that a seed gives, and so are no thresholds.
 _ROUND_BITS = 32
-# The default buffer holds 128 MiB. One of more rows may hold as much more.
-_BUFFER_BYTES, _BUFFER_ROW_BYTES = 1 << 27, 1 << 11
+# The default buffer holds 64 MiB. One of more rows may hold as much more.
+_BUFFER_BYTES, _BUFFER_ROW_BYTES = 1 << 26, 1 << 10
 # Each open range holds a morsel, and a block of rows that it has shuffled.
 _MORSEL_BYTES, _BLOCKS_BYTES = 1 << 22, 1 << 26
 _OPEN_LARGE_RANGES, _OPEN_SMALL_RANGES = 32, 512
