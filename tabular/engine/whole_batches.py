@@ -40,10 +40,10 @@ def suits(verb: nodes.Plan) -> bool:
             rows += node.batch.length
         elif calls_user(node):  # the optimiser sees that it runs once
             return False
-        elif len(inputs := node.inputs) == 1:
-            pending += inputs
         # A join's condition may hide keys, and its other frame may be a whole lazy query.
-        elif not inputs or node.depth > 3 or getattr(node, "condition", None):
+        elif len(inputs := node.inputs) != 1 and (
+            not inputs or node.depth > 3 or getattr(node, "condition", None)
+        ):
             return False
         else:
             pending += inputs
@@ -171,10 +171,10 @@ def _look_up(node: nodes.Join) -> Batch | None:
     if not right.length or (node.kind in ("inner", "left") and not table.is_unique):
         return None
     rows = table.probe(evaluate(node.left_keys, left), left.length)
-    if node.kind != "left" and len(kept := true_rows((rows < 0) == (node.kind == "anti"))) < len(
-        rows
-    ):
-        left, rows = left.take(kept), rows[kept]
+    if node.kind != "left":
+        kept = true_rows(rows < 0 if node.kind == "anti" else rows >= 0)
+        if len(kept) < len(rows):
+            left, rows = left.take(kept), rows[kept]
     if node.kind in ("semi", "anti"):
         return left
     return Batch(left.columns | right.take(rows, node.kind == "left").columns, left.length)

@@ -130,8 +130,9 @@ class FrameBase(Suggesting):
         self.write(target, format="arrow", **settings)
 
     def _write_text(self, format: str, target: Target | None, settings: Any) -> str | None:
-        self.write(buffer := BytesIO() if target is None else target, format=format, **settings)
-        return buffer.getvalue().decode() if isinstance(buffer, BytesIO) and not target else None
+        buffer = BytesIO()
+        self.write(buffer if target is None else target, format=format, **settings)
+        return buffer.getvalue().decode() if target is None else None
 
     def _replacing(self, terms: Mapping[str, Term]) -> Self:
         return self._then(node_builder.project(self._plan, {**self._plan.refs(), **terms}))

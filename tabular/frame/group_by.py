@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
+from tabular.errors import SchemaError
 from tabular.frame.base import FrameBase
 from tabular.plan import calls, node_builder, window_terms
 from tabular.plan.expr.base import GroupedSchema, bind_named, whole_number
@@ -40,6 +41,8 @@ class GroupBy(Suggesting, Generic[F]):
 
     def __iter__(self) -> Iterator[tuple[tuple[Any, ...], F]]:
         """Each group's keys and rows, in the order of their first rows. Only for a `Frame`."""
+        if not hasattr(self._frame, "partition_by"):
+            raise SchemaError("cannot loop over the groups of a lazy query; collect() it first")
         schema, keys = self._frame.schema, self._keys.values()
         named = {node_builder.unused_name(f"key{k}_", schema): x for k, x in enumerate(keys)}
         keyed: Any = self._frame._replacing(named)

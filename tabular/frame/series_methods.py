@@ -24,6 +24,7 @@ _NAMESPACES = ("str", "dt", "list", "struct", "tensor", "bin", "image")
 #: The verbs of a frame that change its rows, and so give a series again.
 _VERBS = ("head", "tail", "slice", "sample", "reverse", "unique", "drop_nulls", "filter")
 _TAKE_COLLECTIONS = [(name,) for name in ("is_in", "gather", "cut", "qcut")]
+_TAKE_LISTS = [("replace",), ("replace_strict",)]
 
 
 def _operator(name: str) -> Callable[..., Any]:
@@ -93,8 +94,12 @@ class Computing(Suggesting):
         of_cells = isinstance(frame.schema[self.name], types.TensorType)
         operands: dict[Any, Any] = dict(enumerate(args)) | kwargs
         for k, arg in operands.items():
-            by_row = isinstance(arg, Computing) or (isinstance(arg, np.ndarray) and not of_cells)
-            if by_row and path not in _TAKE_COLLECTIONS and (isinstance(k, int) or k == "by"):
+            is_array = isinstance(arg, np.ndarray) and (isinstance(k, int) or k == "by")
+            if not (isinstance(arg, Computing) or (is_array and not of_cells)):
+                continue
+            if path in _TAKE_LISTS and k != "default":
+                operands[k] = list(operands[k])
+            elif path not in _TAKE_COLLECTIONS:
                 frame = frame.with_columns(**{f"{self.name}{k}": arg})
                 operands[k] = col(f"{self.name}{k}")
         method: Any = reduce(getattr, path, col(self.name))

@@ -57,6 +57,9 @@ class _TimeGroupBy(GroupBy[F]):
     def _filter_by_rank(self, n: int, order: list[SortKey]) -> NoReturn:
         raise SchemaError("windows of time have no head or tail; use agg(tb.all().head(n))")
 
+    def __iter__(self) -> NoReturn:
+        raise SchemaError("cannot loop over windows of time; agg(tb.all()) gives each one's rows")
+
     def _partitioned(self, term: Term) -> Term:
         """A window term in each group. Its keys and its order are those of the whole frame."""
         assert isinstance(term, Window)

@@ -88,7 +88,8 @@ class TimeVerbs(FrameBase):
         """
         from tabular.frame.time_groups import upsample
 
-        return self._then(upsample(self._plan, time_column, every, self._names(group_by or ())))
+        groups = [] if group_by is None else self._names(group_by)
+        return self._then(upsample(self._plan, time_column, every, groups))
 
     def interpolate(self) -> Self:
         """`Expr.interpolate` on each column of numbers or times."""

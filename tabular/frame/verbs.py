@@ -261,8 +261,10 @@ class Verbs(JoinVerbs, TimeVerbs):
         """One row, with `Expr.count` of every column."""
         return self.select(all_columns().count())
 
-    def explode(self, *columns: Any) -> Self:
-        """A row for each item of the lists in these columns; an empty or null list gives a null.
+    def explode(self, *columns: Any, empty_as_null: bool = True, keep_nulls: bool = True) -> Self:
+        """A row for each item of the lists in these columns.
+
+        An empty list gives a null if `empty_as_null`, and a null list if `keep_nulls`; else no row.
 
         >>> import tabular as tb
         >>> tb.Frame({"id": [1, 2], "tags": [["a", "b"], []]}).explode("tags").to_dict()
@@ -270,7 +272,13 @@ class Verbs(JoinVerbs, TimeVerbs):
         """
         if not (names := self._names(list(columns))):
             raise SchemaError("explode needs at least one column")
-        return self._then(nodes.Explode(self._plan, tuple(names)))
+        plan = self._plan
+        if bool(empty_as_null) != bool(keep_nulls):
+            sizes = (calls.function("list.len", plan.ref(name)) for name in names)
+            dropped = constant(None if empty_as_null else 0)
+            is_dropped = calls.all_of(calls.not_distinct(size, dropped) for size in sizes)
+            plan = nodes.Filter(plan, calls.negate(is_dropped))
+        return self._then(nodes.Explode(plan, tuple(names), bool(empty_as_null or keep_nulls)))
 
     def unnest(self, *columns: Any, separator: str | None = None) -> Self:
         """Put the fields of struct columns in their place; `separator` joins the two names."""

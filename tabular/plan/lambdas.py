@@ -20,7 +20,7 @@ from tabular.plan.terms import Call, Const, Lambda, Reduce, Ref, Term, Window, f
 from tabular.records import frozen
 
 #: Parameters, and the lists through which they run side by side.
-Items: TypeAlias = Mapping[Term, Term]
+Bindings: TypeAlias = Mapping[Term, Term]
 
 
 @frozen(eq=False)
@@ -62,7 +62,7 @@ def map_items(build: Callable[..., Term], *lists: Term) -> Term:
     return transform(items, build(*items))
 
 
-def transform(items: Items, body: Term) -> Term:
+def transform(items: Bindings, body: Term) -> Term:
     """A list of the body's value for each item."""
     if body in items and isinstance(items[body].type, types.List):
         return items[body]
@@ -70,17 +70,17 @@ def transform(items: Items, body: Term) -> Term:
     return _close("list.transform", items, body)
 
 
-def keep(lists: Term, items: Items, condition: Term) -> Term:
+def keep(lists: Term, items: Bindings, condition: Term) -> Term:
     """The items of `lists` beside which a condition holds."""
     return calls.function("list.filter", lists, transform(items, calls.as_test(condition)))
 
 
-def fold(items: Items, accumulator: Term, initial: Term, body: Term) -> Term:
+def fold(items: Bindings, accumulator: Term, initial: Term, body: Term) -> Term:
     """The last value of the body, which takes its own previous one as the `accumulator`."""
     return _close("list.reduce", items, body, {accumulator: initial})
 
 
-def _close(name: str, items: Items, body: Term, given: Items | None = None) -> Term:
+def _close(name: str, items: Bindings, body: Term, given: Bindings | None = None) -> Term:
     own = {**items, **(given or {})}
     used = set(find([body], Parameter))
     lists = {x: items[x] for k, x in enumerate(items) if not k or x in used}
@@ -118,7 +118,7 @@ def _is_hoisted(call: Call, parameters: Container[Term]) -> bool:
     return is_heavy and not reads(call, parameters)
 
 
-def _gather_lookups(items: Items, body: Term) -> tuple[Items, Term]:
+def _gather_lookups(items: Bindings, body: Term) -> tuple[Bindings, Term]:
     """`other[i]` as one more list to run through, so that `other` is not copied for each `i`."""
     more = dict(items)
 
@@ -135,7 +135,7 @@ def _gather_lookups(items: Items, body: Term) -> tuple[Items, Term]:
     return more, rewrite(body, gathered)
 
 
-def per_list(items: Items, term: Term) -> tuple[Items, Term]:
+def per_list(items: Bindings, term: Term) -> tuple[Bindings, Term]:
     """A term whose aggregates and windows of the items each see one list, for `transform`.
 
     An aggregate becomes a value of the row, and a window one more list to run through.
@@ -164,7 +164,7 @@ def per_list(items: Items, term: Term) -> tuple[Items, Term]:
     return more, rewrite(term, lift)
 
 
-def _over_lists(items: Items, term: Term) -> tuple[Sequence[Term], Lambda]:
+def _over_lists(items: Bindings, term: Term) -> tuple[Sequence[Term], Lambda]:
     """A list for each input of an aggregate or a window, and the lambda that takes their items."""
     inputs = [*dict.fromkeys(x for x in term.children if not isinstance(x, Const))]
     arguments: dict[Term, Term] = {x: Lambda.argument(x.type, k) for k, x in enumerate(inputs)}

@@ -125,7 +125,10 @@ def reduce_rows(name: str, *arguments: Term, **options: Any) -> Term:
     if not any(map(varies_by_row, arguments)):
         arguments = tuple(map(as_sequence, arguments))
     if not any(map(varies_by_row, arguments)):
-        raise SchemaError(f"cannot take the {name} of an aggregate, which is already one value")
+        hint = "; explode() gives its items" if isinstance(arguments[0].type, types.List) else ""
+        raise SchemaError(
+            f"cannot take the {name} of an aggregate, which is already one value{hint}"
+        )
     return reduce_items(name, arguments, options)
 
 

@@ -8,7 +8,7 @@ No plan holds one: `reduce_items` and `implode` turn those terms into lambdas ov
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -115,6 +115,7 @@ def _unwrap_choices(terms: Sequence[Term], whole_rows: bool) -> _Chosen | None:
     """None unless every `Items` in the terms is a plain `filter` or `sort_by`.
 
     With `whole_rows` those choose for the other columns too. Otherwise all must choose alike.
+    Filters that rival each other give None, since their values go side by side by position.
     """
     lists: dict[Term, Reduce] = {}
     for part in find(terms, Items):
@@ -131,11 +132,21 @@ def _unwrap_choices(terms: Sequence[Term], whole_rows: bool) -> _Chosen | None:
     if lists and not whole_rows and (len(conditions) > 1 or len(orders) > 1 or has_rows(terms)):
         return None
     orders.pop((), None)
-    if len(orders) > 1:
+    if len(orders) > 1 or _are_rivals(lists.values()):
         return None
     values = {part: made.arguments[0] for part, made in lists.items()}
     plain = [rewrite(term, values.get) for term in terms]
     return _Chosen(plain, [x for x in conditions if x], next(iter(orders), ()))
+
+
+def _are_rivals(collected: Iterable[Reduce]) -> bool:
+    """Whether none has all the conditions of the others. Those of `drop_nulls` do not count."""
+    tests = [
+        set(calls.parts_of(x.where)) - {calls.is_not_null(x.arguments[0])}
+        for x in collected
+        if x.where is not None
+    ]
+    return len(tests) > 1 and set().union(*tests) not in tests
 
 
 def _order_of(collected: Reduce) -> tuple[SortKey, ...]:
@@ -243,6 +254,8 @@ def as_rows_of_frame(term: Term) -> Term:
 
 def is_in_list(term: Term, lists: Term) -> Term:
     """`list.contains`; but a list that an aggregate gives is hashed, not repeated in each row."""
+    if calls.is_scalar(lists.type) or types.is_text(lists.type):
+        raise SchemaError(f"is_in takes a list, not {lists.type}; for a column, add implode()")
     found = calls.function("list.contains", lists, term)
     is_shared = contains(lists, Reduce) and not varies_by_row(lists)
     if not is_shared or not varies_by_row(term) or contains(found, Items):
@@ -264,8 +277,9 @@ def _abstract(term: Term) -> tuple[Lambda, tuple[Term, ...]]:
 
 def _as_aggregate(term: Term) -> Term | None:
     """Undoes `window_terms.within`, whose result would have the length of the group."""
-    is_plain = isinstance(term, Window) and not (term.declaration or term.extent)
-    if isinstance(term, Window) and is_plain and not (term.partition_by or term.order_by):
+    if isinstance(term, Window) and not (
+        term.declaration or term.extent or term.partition_by or term.order_by
+    ):
         return term.as_aggregate()
     return None if contains(term, Items) or isinstance(term, Call) else term
 
@@ -304,7 +318,7 @@ def _as_operators(plan: nodes.Plan, lists: Term) -> nodes.Plan | None:
     if not isinstance(lists, Reduce):
         return None
     is_unique = lists.function == "seq.unique"
-    if not (is_unique or lists.function == "list" or lists.function == "seq.sort"):
+    if not is_unique and lists.function not in ("list", "seq.sort"):
         return None
     order = _order_of(lists)
     terms = {"value": lists.arguments[0]} | {str(k): x.term for k, x in enumerate(order)}

@@ -1,7 +1,8 @@
 """Random tensors. NumPy's generator draws them on the host, in one stream.
 
 So a seed gives the same numbers on any device and any number of threads. Without one, each call
-gives new numbers.
+gives new numbers. The shape comes first and the rest go by name, so that a call in NumPy's order,
+such as `normal(0, 1, 5)`, is an error.
 
 >>> import tabular as tb
 >>> weights = tb.random.normal((2, 3), std=0.1, seed=0, dtype=tb.float32)
@@ -54,9 +55,9 @@ def _float_dtype(name: str, dtype: DTypeLike | None) -> DType:
 
 def normal(
     shape: ShapeLike = (),
+    *,
     mean: float = 0.0,
     std: float = 1.0,
-    *,
     seed: int | None = None,
     dtype: DTypeLike | None = None,
     device: DeviceLike = None,
@@ -72,9 +73,9 @@ def normal(
 
 def uniform(
     shape: ShapeLike = (),
+    *,
     low: float = 0.0,
     high: float = 1.0,
-    *,
     seed: int | None = None,
     dtype: DTypeLike | None = None,
     device: DeviceLike = None,
@@ -92,25 +93,25 @@ def uniform(
 
 
 def integers(
-    shape: ShapeLike,
-    low: int,
-    high: int | None = None,
+    shape: ShapeLike = (),
     *,
+    low: int = 0,
+    high: int,
     seed: int | None = None,
     dtype: DTypeLike | None = None,
     device: DeviceLike = None,
 ) -> Tensor:
-    """Integers from `low` up to but not including `high`; with one bound, from 0 up to it.
+    """Integers from `low` up to but not including `high`, int64 by default.
 
     >>> import tabular as tb
-    >>> dice = tb.random.integers(1000, 1, 7, seed=0)
+    >>> dice = tb.random.integers(1000, low=1, high=7, seed=0)
     >>> int(dice.min()), int(dice.max())
     (1, 6)
     """
     kind = as_dtype(dtype or dtypes.int64)
     if not (kind.is_integer or kind.is_bool):
         raise SchemaError(f"random.integers gives integers, not {kind}; see random.uniform")
-    low, high = (as_integer(x, "a bound") for x in ((0, low) if high is None else (low, high)))
+    low, high = (as_integer(x, "a bound") for x in (low, high))
     with _generator("integers", seed) as generator:
         drawn = generator.integers(low, high, as_shape(shape), kind.numpy)
     return adopt(drawn).to(chosen_device(device))

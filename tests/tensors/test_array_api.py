@@ -136,8 +136,9 @@ def test_linalg_keeps_a_small_float_and_has_gradients():
         (lambda: tb.fft.fftn(SQUARE, (2,), (0, 1)), tb.SchemaError, "one size for each"),
         (lambda: tb.fft.fftfreq(4, 0), tb.SchemaError, "spacing"),
         (lambda: tb.finfo(tb.int8), tb.SchemaError, "iinfo"),
-        (lambda: tb.random.integers(2, 300, dtype=tb.uint8), tb.SchemaError, "uint8"),
-        (lambda: tb.random.uniform(2, 1, 1), tb.SchemaError, "no float64"),
+        (lambda: tb.random.integers(2, high=300, dtype=tb.uint8), tb.SchemaError, "uint8"),
+        (lambda: tb.random.uniform(2, low=1, high=1), tb.SchemaError, "no float64"),
+        (lambda: tb.random.normal(0, 1, 5), TypeError, "positional"),
         (lambda: tb.random.choice(2, 3, replace=False), tb.SchemaError, "larger sample"),
         (lambda: tb.random.normal(1 << 50), tb.LimitError, "memory"),
         (lambda: tb.fuse(lambda x: x + tb.random.normal())(TALL), tb.ComputeError, "draw once"),
@@ -168,9 +169,9 @@ def test_a_seed_gives_numpys_numbers():
     def numpys():
         return np.random.default_rng(7)
 
-    assert_same(tb.random.normal((2, 3), 1, 2, seed=7), numpys().normal(1, 2, (2, 3)))
-    assert_same(tb.random.uniform((), -1, 2, seed=7), numpys().uniform(-1, 2))
-    assert_same(tb.random.integers(5, 9, seed=7), numpys().integers(9, size=5))
+    assert_same(tb.random.normal((2, 3), mean=1, std=2, seed=7), numpys().normal(1, 2, (2, 3)))
+    assert_same(tb.random.uniform(low=-1, high=2, seed=7), numpys().uniform(-1, 2))
+    assert_same(tb.random.integers(5, high=9, seed=7), numpys().integers(9, size=5))
     assert_same(tb.random.permutation(TALL, 1, seed=7), numpys().permutation(TALL, 1))
     assert_same(tb.random.choice(2, 9, p=[0.2, 0.8], seed=7), numpys().choice(2, 9, p=[0.2, 0.8]))
     assert tb.random.normal(4).tolist() != tb.random.normal(4).tolist()

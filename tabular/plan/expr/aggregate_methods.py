@@ -53,6 +53,10 @@ class Aggregates(SequenceMethods):
         """The sum, as a 64-bit number; null if there are no values. An overflow raises."""
         return self._statistic("sum", skip_nan, weights)
 
+    def dot(self, other: Any) -> Self:
+        """The sum of the products with another column."""
+        return self._derive("*", partial(calls.apply, "multiply"), as_expr(other)).sum()
+
     def product(self) -> Self:
         """The product, as float64."""
         return self._reduce("product")
@@ -182,13 +186,13 @@ class Aggregates(SequenceMethods):
         """The middle value, or the mean of the middle two."""
         return self._reduce("median")
 
-    def quantile(self, quantile: float, interpolation: str = "nearest") -> Self:
-        """The value below which this share of the values lies.
+    def quantile(self, quantile: float | Sequence[float], interpolation: str = "nearest") -> Self:
+        """The value below which this share of the values lies; for several shares, a list.
 
         Between two values, `interpolation` takes the "nearest", the "lower", the "higher",
         their "midpoint" or a "linear" mix.
         """
-        return self._reduce("quantile", quantile=quantile, interpolation=interpolation)
+        return self._derive("quantile", partial(_quantiles, quantile, interpolation))
 
     def approx_quantile(self, quantile: float | Sequence[float]) -> Self:
         """One of the values, near this share of the way up; for several shares, a list.
@@ -197,10 +201,8 @@ class Aggregates(SequenceMethods):
         """
 
         def build(term: Term) -> Term:
-            shares = quantile if isinstance(quantile, Sequence) else [quantile]
             rule = "nearest" if term.type is dtypes.float64 else "discrete"  # which keeps the type
-            each = [reduce_rows("quantile", term, quantile=x, interpolation=rule) for x in shares]
-            return calls.function("list.pack", *each) if shares is quantile else each[0]
+            return _quantiles(quantile, rule, term)
 
         return self._derive("approx_quantile", build)
 
@@ -225,3 +227,9 @@ class Aggregates(SequenceMethods):
     def implode(self) -> Self:
         """A list of the values in their order, nulls included."""
         return self._reduce("list")
+
+
+def _quantiles(shares: float | Sequence[float], rule: str, term: Term) -> Term:
+    if isinstance(shares, list | tuple) and shares:
+        return calls.function("list.pack", *(_quantiles(x, rule, term) for x in shares))
+    return reduce_rows("quantile", term, quantile=shares, interpolation=rule)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from math import inf, pi
 from typing import Any, Self, TypeVar, cast
 
@@ -49,21 +49,27 @@ class ArithmeticMethods(ExprBase):
     __hash__ = None  # type: ignore[assignment]
 
     def __add__(self, other: Any) -> Self:
+        """`self + other`."""
         return self._op("add", other, label="+")
 
     def __sub__(self, other: Any) -> Self:
+        """`self - other`."""
         return self._op("subtract", other, label="-")
 
     def __mul__(self, other: Any) -> Self:
+        """`self * other`."""
         return self._op("multiply", other, label="*")
 
     def __truediv__(self, other: Any) -> Self:
+        """`self / other`."""
         return self._op("divide", other, label="/")
 
     def __floordiv__(self, other: Any) -> Self:
+        """`self // other`."""
         return self._op("floor_divide", other, label="//")
 
     def __mod__(self, other: Any) -> Self:
+        """`self % other`."""
         return self._op("remainder", other, label="%")
 
     def __pow__(self, other: Any) -> Self:
@@ -78,6 +84,7 @@ class ArithmeticMethods(ExprBase):
         return self._derive("@", partial(calls.function, "tensor.matmul"), other)
 
     def __neg__(self) -> Self:
+        """`-self`."""
         return self._op("negative")
 
     def __pos__(self) -> Self:
@@ -93,6 +100,7 @@ class ArithmeticMethods(ExprBase):
         return self._derive("|", partial(_logic, "bitwise_or"), other)
 
     def __xor__(self, other: Any) -> Self:
+        """`self ^ other`."""
         return self._op("bitwise_xor", other, label="^")
 
     __radd__ = _reflect(__add__)
@@ -118,22 +126,41 @@ class ArithmeticMethods(ExprBase):
         return self._derive(test, partial(calls.compare_elements, test), other)
 
     def __eq__(self, other: object) -> Self:  # type: ignore[override]
+        """`self == other`."""
         return self._compare("==", other)
 
     def __ne__(self, other: object) -> Self:  # type: ignore[override]
+        """`self != other`."""
         return self._compare("!=", other)
 
     def __lt__(self, other: Any) -> Self:
+        """`self < other`."""
         return self._compare("<", other)
 
     def __le__(self, other: Any) -> Self:
+        """`self <= other`."""
         return self._compare("<=", other)
 
     def __gt__(self, other: Any) -> Self:
+        """`self > other`."""
         return self._compare(">", other)
 
     def __ge__(self, other: Any) -> Self:
+        """`self >= other`."""
         return self._compare(">=", other)
+
+    # The operators as methods, to keep a chain going.
+    add, sub, mul, truediv = __add__, __sub__, __mul__, __truediv__
+    floordiv, mod, neg, xor = __floordiv__, __mod__, __neg__, __xor__
+    eq, ne, lt, le, gt, ge = __eq__, __ne__, __lt__, __le__, __gt__, __ge__
+
+    def and_(self, *others: Any) -> Self:
+        """`self & other` for each of the others."""
+        return reduce(type(self).__and__, others, self)
+
+    def or_(self, *others: Any) -> Self:
+        """`self | other` for each of the others."""
+        return reduce(type(self).__or__, others, self)
 
     def eq_missing(self, other: Any) -> Self:
         """Equality in which null equals null, so that the answer is never null."""

@@ -11,7 +11,7 @@ from tabular.column import Schema
 from tabular.column.types import as_type
 from tabular.dtypes import DataType, bool_, float64, int64
 from tabular.errors import SchemaError
-from tabular.functions.scalar.arguments import is_number, require
+from tabular.functions.scalar.arguments import is_number, require, require_choice
 from tabular.plan import calls, window_terms
 from tabular.plan.aggregate_terms import aggregate
 from tabular.plan.expr.base import (
@@ -103,8 +103,12 @@ median = _shorthand("median", 4.0)
 n_unique = _shorthand("n_unique", 2)
 
 
-def corr(a: str | Expr, b: str | Expr) -> Expr:
-    """Pearson's correlation, over the rows where both have a value."""
+def corr(a: str | Expr, b: str | Expr, *, method: str = "pearson") -> Expr:
+    """The correlation over the rows where both have a value; for "spearman", that of ranks."""
+    require_choice("method", method, ("pearson", "spearman"))
+    if method == "spearman":
+        x, y = (col(each) if isinstance(each, str) else each for each in (a, b))
+        a, b = (when(x.is_not_null() & y.is_not_null()).then(each).rank() for each in (x, y))
     return Expr(
         Combined(partial(reduce_rows, "corr"), [as_expr(a), as_expr(b)]), f"corr({a!r}, {b!r})"
     )

@@ -358,7 +358,7 @@ def _bin_options(
     breaks: int, labels: Sequence[str] | None, left_closed: bool, include_breaks: bool
 ) -> dict[str, Any]:
     if labels is not None:
-        labels = (labels,) if isinstance(labels, str) else tuple(labels)
+        labels = (labels,) if isinstance(labels, str | Real) else tuple(labels)
         if len(labels) != breaks + 1 or not all(isinstance(label, str) for label in labels):
             raise SchemaError(f"there are {breaks + 1} bins, so labels needs {breaks + 1} strings")
     flags = {"left_closed": bool(left_closed), "include_breaks": bool(include_breaks)}

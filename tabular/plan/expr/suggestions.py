@@ -13,9 +13,6 @@ from tabular.errors import SchemaError, suggestion
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NUMBERS = "Int8 Int16 Int32 Int64 UInt8 UInt16 UInt32 UInt64 Float16 Float32 Float64"
-_OPERATORS = {"+": "add", "-": "sub neg", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"}
-_OPERATORS |= {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
-_OPERATORS |= {"&": "and_", "|": "or_", "^": "xor"}
 
 #: By the name of a class or of one of its bases: what to use, and the names that it stands for.
 _NAMES: dict[str, dict[str, str]] = {
@@ -44,8 +41,22 @@ _NAMES: dict[str, dict[str, str]] = {
         "tb.col(...).n_unique()": "approx_n_unique",
         "tb.int_range(tb.len()).sort_by(...)": "arg_sort_by",
         "functools.reduce over expressions": "fold reduce",
+        "itertools.accumulate over expressions": "cum_fold cum_reduce cum_sum_horizontal",
+        "collect() on each query": "collect_all",
+        "tb.concat([...]).sort(key)": "merge_sorted",
+        "tb.Frame(rows).unnest(..., separator='.')": "json_normalize",
+        "tb.linspace": "linear_space",
+        "tb.concat_list(...).list.to_tensor(shape)": "concat_arr",
+        "seed= in the call that draws": "set_random_seed",
+        **{
+            f"tb.{x}(a, b).rolling(index, period='5i'), after with_row_index()": f"rolling_{x}"
+            for x in ("corr", "cov")
+        },
         "tb.SchemaError, tb.ComputeError and their kin": "exceptions",
-        **{f"tb.col(...).{x}()": x for x in ("cum_sum", "quantile", "head", "tail", "implode")},
+        **{
+            f"tb.col(...).{x}()": x
+            for x in ("cum_sum", "cum_count", "quantile", "head", "tail", "implode")
+        },
     },
     "FrameBase": {
         "write(path)": "to_csv to_parquet to_json to_hdf to_excel write_excel write_ipc_stream",
@@ -65,6 +76,13 @@ _NAMES: dict[str, dict[str, str]] = {
         "with_row_index()": "with_row_count",
         "drop(...)": "drop_in_place",
         "head(0)": "clear",
+        "head(1)": "first",
+        "tail(1)": "last",
+        "collect() first, to get a Frame": "describe pivot transpose to_dummies partition_by",
+        "filter(~tb.any_horizontal(tb.selectors.float().is_nan().fill_null(False)))": "drop_nans",
+        "tb.concat([...]).sort(key)": "merge_sorted",
+        "partition_by(..., as_dict=True)": "rows_by_key",
+        "equals(frame.sort(...))": "is_sorted",
         "filter(~condition)": "remove",
         "frame[rows]": "gather gather_every iloc",
         "list(frame)": "get_columns iter_columns",
@@ -88,9 +106,9 @@ _NAMES: dict[str, dict[str, str]] = {
         "agg(tb.all())": "all",
         "agg(tb.all().quantile(...))": "quantile",
         "len()": "size",
+        "filter(...) on the result of agg": "having",
     },
     "ExprBase": {
-        **{f"the operator {symbol}": names for symbol, names in _OPERATORS.items()},
         ".tensor or .list": "arr",
         ".str": "cat",
         "head(n)": "limit",
@@ -103,7 +121,22 @@ _NAMES: dict[str, dict[str, str]] = {
         "rle_id()": "rle",
         "(x == value).arg_true().first()": "index_of",
         "is_first_distinct().arg_true()": "arg_unique",
-        "(x * y).sum()": "dot",
+        "explode()": "flatten",
+        "(x > x.shift()) & (x > x.shift(-1))": "peak_max",
+        "(x < x.shift()) & (x < x.shift(-1))": "peak_min",
+        "(x < value).sum()": "search_sorted",
+        "(x >= x.shift()).all()": "is_sorted",
+        "len() == 0": "is_empty",
+        "(x - y).abs() <= tolerance": "is_close",
+        "1 / x.tan()": "cot",
+        "tb.when(mask).then(x).otherwise(y)": "zip_with set scatter",
+        "tb.concat of frames": "append extend extend_constant",
+        "tb.int_ranges(n).list.eval(x)": "repeat_by",
+        "an aggregate's rolling(index, period=...)": "rolling_map cumulative_eval",
+        "list.eval(tb.element().rank()) on the lists that Frame.rolling gives": "rolling_rank "
+        "rolling_rank_by",
+        "round(decimals)": "round_sig_figs",
+        "implode().list.to_tensor(shape)": "reshape",
         "cast(...)": "astype to_physical",
         "first()": "item",
         "the frame's sample(...)": "sample shuffle",
@@ -114,7 +147,7 @@ _NAMES: dict[str, dict[str, str]] = {
     "ListNamespace": {
         "len()": "lengths",
         "to_tensor(shape)": "to_array",
-        "Expr.explode()": "explode",
+        "explode(...) and sample(...) on the frame": "sample",
     },
     "StringNamespace": {
         "len_chars()": "len lengths n_chars",
@@ -123,14 +156,20 @@ _NAMES: dict[str, dict[str, str]] = {
         "strip_chars()": "strip",
         "join(...)": "concat",
         "contains('a|b')": "contains_any",
-        "split(...).list.get(k)": "split_exact splitn",
+        "replace_all(...) for each pattern": "replace_many",
+        "extract_all('a|b')": "extract_many",
     },
     "TemporalNamespace": {
         "weekday()": "dayofweek",
         "ordinal_day()": "dayofyear",
-        "epoch": "timestamp",
     },
-    "NameNamespace": {"map(str.lower)": "to_lowercase", "map(str.upper)": "to_uppercase"},
+    "NameNamespace": {
+        "map(str.lower)": "to_lowercase",
+        "map(str.upper)": "to_uppercase",
+        "map(function)": "replace strip_prefix strip_suffix",
+        "alias(name)": "keep",
+        "struct.rename_fields(names)": "map_fields prefix_fields suffix_fields",
+    },
 }
 
 #: What to do in place of some keywords. One that ends in `=` serves only a call that takes it.
@@ -148,6 +187,13 @@ _KEYWORDS = {
     "nulls_equal=": "join_nulls",
     "descending=": "reverse",
     "on=": "columns",
+    "group_by=": "by",
+    "values=": "other",
+    "mapping=": "old",
+    "a sum of shift(k) * weight": "weights",
+    "slice(n) afterwards to drop the first nulls": "null_behavior",
+    "is_null() beside it": "nulls_equal",
+    "select(tb.all().quantile(...))": "percentiles",
     "on_error='skip'": "ignore_errors truncate_ragged_lines",
     "decimal=','": "decimal_comma",
     "excel=True": "include_bom",
@@ -158,13 +204,14 @@ _KEYWORDS = {
     "fill_null(...) first": "null_value",
     "cast(...) afterwards": "return_dtype",
     "tb.select(...).to_series()": "eager",
-    "implode() before over": "mapping_strategy",
+    "implode().over(...) for 'join', or group_by(...).agg(...) for 'explode'": "mapping_strategy",
     "the result, since a frame never changes": "in_place inplace",
     "a dict of columns, or a list of dicts": "orient",
     "none: types come from all the rows, dates too": "try_parse_dates infer_schema_length",
     "none: the order is always kept": "maintain_order",
+    "none: the rows need not be sorted": "check_sortedness",
     "none: the engine chooses": "low_memory rechunk parallel multithreaded engine streaming "
-    "use_pyarrow statistics",
+    "use_pyarrow statistics allow_parallel force_parallel build_side cache optimizations",
 }
 
 
@@ -216,7 +263,10 @@ def _keyword_hint(function: Callable[..., Any], name: str) -> str:
     ours = _lookup(_KEYWORDS, name)
     if ours and (not ours.endswith("=") or ours[:-1] in known or "settings" in known):
         return f"; use {ours}".replace("use none", "leave it out")
-    return "" if "settings" in known else _nearest(name, known)
+    if any(x.kind is x.VAR_KEYWORD for x in known.values()):
+        return ""
+    names = [x.name for x in known.values() if x.name != "self" and x.kind is not x.VAR_POSITIONAL]
+    return _nearest(name, names) or f"; its keywords are: {', '.join(names) or 'none'}"
 
 
 class Suggesting:

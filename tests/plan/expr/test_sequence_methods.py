@@ -149,6 +149,26 @@ def test_several_in_one_select_and_in_other_verbs():
     check(lambda f, m: f.group_by(m.col("t").qcut(3), maintain_order=True).len())
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(y.filter(t < 30) - y.filter(t >= 30)).mean()",
+        "(t.filter(t < 30) - t.filter(t >= 30)).first()",
+        "m.corr(y.filter(t < 30), x.filter(t >= 30))",
+        "t.filter(t < 30).sort_by(t.filter(t >= 30)).last()",
+        "t.filter(t < 30).filter(x.filter(t >= 30) > 3).sum()",
+    ],
+)
+def test_different_filters_go_side_by_side_by_position(text):
+    check(lambda f, m: f.select(build(text, m)))
+
+
+def test_dropped_nulls_and_a_lone_filter_choose_whole_rows():
+    frame, x, y = tb.Frame({"x": [1, None, 3, 4], "y": [10, 20, None, 40]}), col("x"), col("y")
+    assert frame.select((x.drop_nulls() * y.drop_nulls()).sum()).item() == 170
+    assert frame.select((x.filter(y > 10) * y).sum()).item() == 160
+
+
 X = col("x")
 FRAME = tb.Frame({"k": [1, 1, 2], "x": [3, 1, 2]})
 

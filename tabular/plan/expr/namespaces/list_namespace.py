@@ -12,7 +12,7 @@ from tabular.column import Schema, types
 from tabular.dtypes import DType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import is_integer, item_type, require_choice
-from tabular.plan import calls, lambdas, window_terms
+from tabular.plan import calls, lambdas, sequence_terms, window_terms
 from tabular.plan.expr.base import ExprBase, Named, as_expr, flattened, whole_number
 from tabular.plan.expr.namespaces.namespace import Namespace
 from tabular.plan.expr.nested import NestedSchema, concat_items, element
@@ -42,6 +42,9 @@ class ListNamespace(Namespace):
     def get(self, index: int | Expr, *, null_on_oob: bool = False) -> Expr:
         """The item at a position from 0, or from the end if negative. Past the end it raises."""
         return self._call("list.get", as_expr(index), strict=not null_on_oob)
+
+    __getitem__ = get
+    __iter__ = None  # or Python would index it for ever
 
     def first(self) -> Expr:
         """The first item; null for an empty list."""
@@ -355,6 +358,7 @@ def _has_truth(truth: bool, ignore_nulls: bool, lists: Term) -> Term:
 
 
 def _evaluate(lists: Term, item: Term, body: Term, always_list: bool) -> Term:
+    body = sequence_terms.as_sequence(body) if always_list else body
     outside = inputs_first(body, lambda x: () if isinstance(x, Reduce) else x.children)
     is_single = contains(body, Reduce) and not any(x == item or type(x) is Window for x in outside)
     if contains(body, Items):

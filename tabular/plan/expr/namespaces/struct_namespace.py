@@ -29,6 +29,9 @@ class StructNamespace(Namespace):
         """A column for each of these fields, under the field's name. `"*"` is all of them."""
         return self._fields(list(flattened((name, *more_names))))
 
+    __getitem__ = field
+    __iter__ = None  # or Python would index it for ever
+
     def unnest(self) -> Expr:
         """A column for each field."""
         return self._fields(None)
