@@ -56,7 +56,7 @@ def comprehension(binder: Binder, node: exp.Comprehension) -> Term:
     return _transform(items, inner.term(node.this))
 
 
-def _transform(items: lambdas.Items, body: Term) -> Term:
+def _transform(items: lambdas.Bindings, body: Term) -> Term:
     return _like(body, lambdas.transform(items, body))
 
 
@@ -74,7 +74,7 @@ def _run_through(lists: Term, names: Sequence[exp.Expr]) -> dict[Term, Term]:
     return {lambdas.each_item(x, name.name): x for x, name in zip(sources, names, strict=False)}
 
 
-def _with_parameters(binder: Binder, names: Sequence[exp.Expr], values: lambdas.Items) -> Binder:
+def _with_parameters(binder: Binder, names: Sequence[exp.Expr], values: lambdas.Bindings) -> Binder:
     own = {
         name.name.lower(): Binding(name.name, _like(source, x))
         for name, (x, source) in zip(names, values.items(), strict=True)
