@@ -139,6 +139,11 @@ class _Namespace:
             return self._json_decode
         return partial(self._series._run, (self._name, method))
 
+    def __getitem__(self, key: Any) -> Any:
+        return self._series._run((self._name, "__getitem__"), key)
+
+    __iter__ = None
+
     def _json_decode(self, dtype: Any = None, *, strict: bool = True) -> Any:
         """Without a type, it takes the one that the JSON reader infers from all the rows."""
         if dtype is None:

@@ -28,13 +28,13 @@ def _also_of_columns(reduction: Callable[P, Tensor]) -> Reduction[P]:
 
     @wraps(reduction)
     def either(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or not builtins.all(isinstance(arg, str) for arg in args):
+        if (kwargs and not args) or not builtins.all(isinstance(arg, str) for arg in args):
             return reduction(*args, **kwargs)
         from tabular.plan.expr.constructors import all_columns, col
 
         if name == "all" and not args:
             return all_columns()
-        return getattr(col(*args) if args else all_columns(), name)()
+        return getattr(col(*args) if args else all_columns(), name)(**kwargs)
 
     either.__doc__ = f"{reduction.__doc__}\n\nOf column names it is `tb.col(...).{name}()`."
     return either

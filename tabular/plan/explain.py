@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from tabular.column import Column
+from tabular.errors import ComputeError
 from tabular.plan import nodes
 from tabular.plan.calls import COMPARISONS
-from tabular.plan.terms import Call, Const, Reduce, Ref, SortKey, Term, Window
+from tabular.plan.terms import Call, Const, Lambda, Reduce, Ref, SortKey, Term, Window
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "and": "and", "or": "or"}
 _INFIX |= {test: test for test in COMPARISONS}
@@ -46,6 +47,15 @@ def show(term: Term, depth: int = 8) -> str:
     if not isinstance(term, Call) and term.where is not None:
         text += f" where {part(term.where)}"
     return f"{text} over ({_window(term, depth - 1)})" if isinstance(term, Window) else text
+
+
+def locate_error(term: Term, error: Exception) -> ComputeError:
+    """The error with the formula that raised it; with only its columns, if the plan rewrote it."""
+    named = sorted(name for name in term.columns if not name.startswith("$"))
+    has_lambda = any(isinstance(value, Lambda) for _, value in getattr(term, "options", ()))
+    if len(named) == len(term.columns) and not has_lambda:
+        return ComputeError(f"in {show(term)}: {error}")
+    return ComputeError(f"in an expression of {_names(named)}: {error}" if named else str(error))
 
 
 def explain(plan: nodes.Plan, remarks: Mapping[nodes.Plan, str] | None = None) -> str:

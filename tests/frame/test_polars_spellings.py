@@ -98,6 +98,8 @@ def newer(f, m):
         lambda f, m: f.select(m.col("x").add(1).mul(2).sub(3).truediv(4).neg().floordiv(1).mod(3)),
         lambda f, m: f.filter(m.col("x").gt(2).and_(m.col("t").le(40)).or_(m.col("s").eq("a"))),
         lambda f, m: f.select(m.col("x").dot("t"), m.col("y").quantile([0.25, 0.75], "linear")),
+        lambda f, m: f.select(m.std("y", ddof=0)),
+        lambda f, m: f.select(m.struct("x", "y")).to_series().struct["y"].to_frame(),
         lambda f, m: f.select(m.corr("x", "y", method="spearman")),
         lambda f, m: f.select(m.struct("x", "y").struct["y"], m.concat_list("t", "x").list[1]),
         lambda f, m: f.select(m.col("l").list.eval(m.element().drop_nulls().top_k(2)).list.len()),

@@ -37,7 +37,7 @@ from tabular.jit import Array, KernelFault
 from tabular.ops.graph import Input, Node
 from tabular.ops.program import Program
 from tabular.plan.calls import short_circuits
-from tabular.plan.explain import show
+from tabular.plan.explain import locate_error
 from tabular.plan.terms import Call, Const, Lambda, Ref, Term, walk
 from tabular.thresholds import thresholds
 
@@ -185,7 +185,7 @@ class Evaluator:
             column = self._by_entry(term, arguments)
             return _by_row(term, arguments) if column is None else column
         except ComputeError as error:
-            raise ComputeError(f"in {show(term)}: {error}") from None
+            raise locate_error(term, error) from None
 
     def _by_entry(self, term: Call, arguments: list[Column]) -> Column | None:
         """The function of an encoded column, from its value for each entry of the dictionary."""

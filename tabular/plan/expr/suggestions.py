@@ -136,7 +136,7 @@ _NAMES: dict[str, dict[str, str]] = {
         "list.eval(tb.element().rank()) on the lists that Frame.rolling gives": "rolling_rank "
         "rolling_rank_by",
         "round(decimals)": "round_sig_figs",
-        "implode().list.to_tensor(shape)": "reshape",
+        ".tensor.reshape(shape) for a tensor in each row": "reshape",
         "cast(...)": "astype to_physical",
         "first()": "item",
         "the frame's sample(...)": "sample shuffle",

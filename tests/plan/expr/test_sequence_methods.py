@@ -183,8 +183,8 @@ FRAME = tb.Frame({"k": [1, 1, 2], "x": [3, 1, 2]})
         (lambda f: f.group_by("k").agg(X.head(1) + X), r"head\(\) and a whole column have"),
         (lambda f: f.select(X.filter(X > 1) + X.filter(X > 2)), "different numbers of rows"),
         (lambda f: f.select(X.gather([3])), "index 3 is outside"),
-        (lambda f: f.group_by("k").agg(X.get(1)), "index 1 is outside"),
-        (lambda f: f.select(col("k").qcut(4)), "two quantiles are both 1.0"),
+        (lambda f: f.group_by("k").agg(X.get(1)), "^index 1 is outside"),
+        (lambda f: f.select(col("k").qcut(4)), "^two quantiles are both 1.0"),
     ],
 )
 def test_lengths_that_disagree_are_an_error(query, message):

@@ -90,8 +90,8 @@ def evaluate_groups(formula: Lambda, columns: Sequence[Column], groups: Groups) 
         no_rows = [x.slice(0, 0) for x in columns], Groups(groups.ids[:0], 1)
         places[~filled] = count
         return take(concat([present, evaluate_groups(formula, *no_rows)]), places)
-    results = {str(k): x for k, x in enumerate(reduce_groups(batch, reduces, groups))}
-    refs: dict[Term, Term] = {x: Ref(x.type, str(k)) for k, x in enumerate(reduces)}
+    results = {f"${k}": x for k, x in enumerate(reduce_groups(batch, reduces, groups))}
+    refs: dict[Term, Term] = {x: Ref(x.type, f"${k}") for k, x in enumerate(reduces)}
     return evaluate([rewrite(formula.term, refs.get)], Batch(results, groups.size))[0]
 
 
