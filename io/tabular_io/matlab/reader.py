@@ -15,7 +15,7 @@ from tabular.column import Column
 from tabular.column.from_python import from_python
 from tabular.errors import FormatError, SchemaError, TabularWarning, suggestion
 from tabular.formats.limits import check_fits_memory
-from tabular.formats.protocol import ReadOptions, Table
+from tabular.formats.protocol import IN_ATTRS, LEFT_OUT, ReadOptions, Table
 from tabular.formats.storage.file import File
 from tabular.jit import Array
 from tabular_io.matlab.variables import Class, Variable, list_variables
@@ -25,6 +25,7 @@ from tabular_io.tensor_tables.stored import Stored, StoredTensors, blaming
 from tabular_io.tensor_tables.tables import tensors_table
 
 _ROOT, _TENSORS = "/", "tensors"
+_STRUCT = np.dtype([("fields", "O")])
 _OBJECTS = {"MatlabFunction": "a function handle", "MatlabObject": "an object"}
 
 
@@ -58,7 +59,7 @@ class _Workspace:
     """The arrays of a file by path, such as "run/time" for the field `run.time`."""
 
     def __init__(self, file: File, options: ReadOptions) -> None:
-        self.file, self.limits = file, options.limits
+        self.file, self.limits, self.is_key_given = file, options.limits, options.key is not None
         self.arrays: dict[str, _Array] = {}
         self.groups: dict[str, list[str]] = {_ROOT: []}
         self.refused: dict[str, str] = {}
@@ -172,15 +173,22 @@ class _Workspace:
 
         self.limits.check("columns", len(columns), self.file.name)
         parts = [single(name, reader(name), 8) for name in columns]
-        attrs = {
-            path.removeprefix(f"{key}/"): _python_value(array.load(), True)
-            for path, array in self.arrays.items()
-            if array.is_scalar and path not in used
-        }
-        return PartsTable(f"{self.file.name}, {key!r}", length, parts, attrs, remarks={"key": key})
+        table = PartsTable(f"{self.file.name}, {key!r}", length, parts, {}, remarks={"key": key})
+        for path, array in self.arrays.items():
+            if array.is_scalar and path not in used:
+                table.attrs[path.removeprefix(f"{key}/")] = _python_value(array.load(), True)
+                if not self.is_key_given:
+                    table.note(IN_ATTRS, path.removeprefix(f"{key}/"))
+        for path in self.refused:
+            if not self.is_key_given or _parent(path) == key:
+                table.note(LEFT_OUT, path)
+        return table
 
     def tensors(self) -> StoredTensors:
-        return StoredTensors(self.file, {path: _stored(x) for path, x in self.arrays.items()})
+        """What is refused is listed as a struct, so that a conversion knows that it is left out."""
+        refused = dict.fromkeys(self.refused, Stored(_STRUCT, (), lambda: np.empty((), _STRUCT)))
+        arrays = {path: _stored(x) for path, x in self.arrays.items()}
+        return StoredTensors(self.file, arrays | refused)
 
 
 def _name(path: str) -> str:
@@ -230,7 +238,7 @@ def _stored(array: _Array) -> Stored:
     def read() -> Array:
         return _native(array.load())
 
-    dtype = np.dtype([("fields", "O")]) if array.kind == Class.STRUCT else array.dtype
+    dtype = _STRUCT if array.kind == Class.STRUCT else array.dtype
     return Stored(
         dtype.newbyteorder("="), array.shape, dense if array.kind == Class.SPARSE else read
     )

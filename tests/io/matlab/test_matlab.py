@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.io import savemat
 
 import tabular as tb
+from tests.cli.conftest import run  # noqa: F401
 
 
 def saved(is_compressed=False, **variables):
@@ -49,8 +50,8 @@ def test_a_workspace_is_tables(is_compressed):
     assert root.columns == ["time", "xy", "ok", "name"] and root.attrs["rate"] == 50
     assert root.drop("xy").rows() == [(0, True, "a"), (1, False, ""), (2, True, "ccc")]
     assert root["xy"].to_numpy().tolist() == WORKSPACE["xy"].tolist()
-    run = tb.scan(data, key="run").collect()
-    assert run.to_dict() == {"z": [1j, 2]} and run.attrs["note"] == "first"
+    fields = tb.scan(data, key="run").collect()
+    assert fields.to_dict() == {"z": [1j, 2]} and fields.attrs["note"] == "first"
     assert tb.read(data, key="trials").rows() == [(1, "a", [1, 2]), (2, "é", [3])]
     assert tb.read(data, key="links").rows() == [(1, 0, 2.5), (0, 1, 1.5)]
 
@@ -95,6 +96,21 @@ def test_what_cannot_be_held_is_named():
             read(data)
     with pytest.warns(tb.TabularWarning, match="column 'mixed' of '/' mixes types"):
         assert tb.read(saved(mixed=np.array([1.5, "a"], object))).rows() == [("1.5",), ("a",)]
+
+
+@pytest.mark.filterwarnings("ignore:.*only MATLAB can read")
+def test_verify_does_not_pass_over_a_variable(run, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.chdir(tmp_path)
+    data = saved(x=[1.0, 2], rate=50.0, who={"name": "é", "age": np.zeros((0, 0))})
+    (tmp_path / "a.mat").write_bytes(data)
+    assert "would lack 'rate'" in run("convert", "a.mat", "a.csv", "--verify", code=1).err
+    assert "verified" in run("convert", "a.mat", "a.parquet", "--verify").err
+    assert "verified" in run("convert", "a.mat", "a.csv", "--verify", "--key", "x").err
+    handle = matrix(b"f", 16, (1, 1), matrix(b"", 6, (0, 0), element(9, b"")))
+    (tmp_path / "b.mat").write_bytes(saved(x=[1.0, 2]) + handle)
+    for target in "b.parquet", "b.npz":
+        assert "would lack 'f'" in run("convert", "b.mat", target, "--verify", code=1).err
+    assert tb.read("b.mat", key="tensors")["name"].to_list() == ["x", "f"]
 
 
 def test_a_variable_past_the_limit_is_not_inflated():
