@@ -34,6 +34,7 @@ _KNOWN_FEATURES = {
     *("columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"),
     *("typeWidening", "typeWidening-preview", "variantType", "variantType-preview"),
 }
+_COLOURS_AND_BACKTRACE = re.compile(r"\x1b\[\d+m|\s0: .*", re.DOTALL)
 _PHYSICAL_NAME = b"delta.columnMapping.physicalName"
 
 
@@ -49,12 +50,18 @@ class DeltaLog:
                 detail="In a clone of tabular, run: pip install '.[delta]'",
             ) from None
         with self._local_folder() as folder:
+            # deltalake would take it for a commit that changes nothing.
+            for commit in Path(folder, DELTA_LOG).glob("[0-9]*.json"):
+                if not commit.stat().st_size:
+                    raise FormatError(
+                        root.name, f"its commit {commit.name} is empty, so half written"
+                    )
             try:
                 self._load(DeltaTable(folder), folder)
             except (TabularError, KeyboardInterrupt, SystemExit):
                 raise
             except BaseException as error:  # a panic in Rust is no `Exception`
-                cause = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())
+                cause = " ".join(_COLOURS_AND_BACKTRACE.sub("", str(error)).split())
                 raise FormatError(root.name, f"cannot read its Delta log: {cause}") from None
 
     @contextmanager

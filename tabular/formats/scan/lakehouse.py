@@ -129,7 +129,11 @@ class Lakehouse:
             return None
         if entries and isinstance(folder := entries[0].folder, RemoteFolder):
             return _root_at(folder.store, folder.store.path.rstrip("/"))
-        return _root_at(None, Store(name).path if is_url(name) else os.path.expanduser(name))
+        path = Store(name).path if is_url(name) else os.path.expanduser(name)
+        if not (root := _root_at(None, path)) and os.path.isdir(f"{path}/{DELTA_LOG}"):
+            reason = "its Delta log has no commit, so the table is damaged or half written"
+            raise FormatError(name, reason, detail="Name its files to read them all the same.")
+        return root
 
     def _root_above(self, folder: Folder) -> Root | None:
         if isinstance(folder, RemoteFolder):

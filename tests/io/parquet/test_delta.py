@@ -136,6 +136,13 @@ def test_a_damaged_table_is_refused(stock, monkeypatch):
     last.write_text('{"add": {"pa')
     with pytest.raises(tb.FormatError, match="cannot read its Delta log"):
         tb.read(stock)
+    last.write_text("")
+    with pytest.raises(tb.FormatError, match=r"3\.json is empty"):
+        tb.read(stock)
+    for path in last.parent.iterdir():
+        path.unlink()
+    with pytest.raises(tb.FormatError, match="has no commit"):
+        tb.read(stock)
 
 
 @pytest.mark.parametrize(
