@@ -9,12 +9,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tabular.column import Column
 from tabular.column.concat import concat
 from tabular.column.layouts import nulls
 from tabular_io.hdf5.attributes import read_attrs
 from tabular_io.hdf5.datasets import Hdf5Dataset
 from tabular_io.hdf5.linked_files import LinkedFiles
+from tabular_io.tensor_tables.arrays import ragged_column, ragged_dtype, ragged_items
 from tabular_io.tensor_tables.cf_packing import Packing, is_packable
 from tabular_io.tensor_tables.parts import ColumnGroup, single
 from tabular_io.tensor_tables.stored import Stored, blaming
@@ -76,10 +79,16 @@ class Variable:
         self._dimensions = dimensions(dataset)
         self._attrs = read_attrs(dataset.store, dataset.node)
         self.is_coordinate = self._dimensions[:1] == [dataset.node.path]
-        self._packing = None
-        if is_packable(dataset.dtype):
+        self._packing, self._ragged = None, ragged_dtype(dataset.dtype)
+        if is_packable(dtype := dataset.dtype if self._ragged is None else self._ragged):
             with blaming(dataset.node.file, self._what):
-                self._packing = Packing(dataset.dtype, self._attrs, True, not self.is_coordinate)
+                self._packing = Packing(
+                    dtype,
+                    self._attrs,
+                    default_fill=self._ragged is None,
+                    ranges=not self.is_coordinate,
+                    name=dataset.name,
+                )
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -122,12 +131,18 @@ class Variable:
 
         def unpack(array: Any) -> Any:
             with blaming(self.dataset.node.file, self._what):
-                return packing.array(array)
+                if self._ragged is None:
+                    return packing.array(array)
+                vectors = np.fromiter(map(packing.array, array.flat), object, array.size)
+                return vectors.reshape(array.shape)
 
-        return stored.converted(packing.dtype, unpack)
+        return stored.converted(packing.dtype if self._ragged is None else stored.dtype, unpack)
 
     def _column(self, start: int, stop: int) -> Column:
         if self._packing is None:
             return self.dataset.column(start, stop)
         with self.dataset.store.opened(self._what):
-            return self._packing.column(self.dataset.rows(start, stop))
+            stored = self.dataset.rows(start, stop)
+            if self._ragged is None:
+                return self._packing.column(stored)
+            return ragged_column(stored, self._packing.column(ragged_items(stored, self._ragged)))

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from tabular.column import Column, FixedColumn, ListColumn, types
+from tabular.column import Column, FixedColumn, types
 from tabular.column.from_python import from_python
 from tabular.column.layouts import valid_in_all
 from tabular.column.take import take
 from tabular.dtypes import DataType
 from tabular.jit import Array
 from tabular_io.labelled import library, times
-from tabular_io.tensor_tables.arrays import column_of, relabel
+from tabular_io.tensor_tables.arrays import (
+    column_of,
+    nest,
+    ragged_column,
+    ragged_dtype,
+    ragged_items,
+    relabel,
+)
 from tabular_io.tensor_tables.cf_packing import FILLS, SCALING, Packing, is_packable
 
 
@@ -26,12 +32,13 @@ def plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
 class Decoder:
     """`sample` gives some of the stored values, for times and text, whose types depend on them.
 
-    `default_fill` and `ranges` are those of `Packing`. With `whole_cells`, only whole rows are
-    ever missing. What cannot be decoded raises `ValueError`.
+    `name`, `default_fill` and `ranges` are those of `Packing`. With `whole_cells`, only whole rows
+    are ever missing. What cannot be decoded raises `ValueError`.
     """
 
     def __init__(
         self,
+        name: str,
         dtype: np.dtype[Any],
         attrs: Mapping[str, Any],
         sample: Callable[[], Array],
@@ -40,7 +47,13 @@ class Decoder:
         whole_cells: bool = False,
     ) -> None:
         self._given, self._whole_cells = attrs, whole_cells
-        self._packing = Packing(dtype, attrs, default_fill, ranges) if is_packable(dtype) else None
+        self._packing, self._ragged = None, ragged_dtype(dtype)
+        if self._ragged is not None:
+            dtype, default_fill = self._ragged, False
+        if is_packable(dtype):
+            self._packing = Packing(
+                dtype, attrs, default_fill=default_fill, ranges=ranges, name=name
+            )
         #: For times, what turns the values that are present into datetime64, timedelta64 or text.
         self._convert: Callable[[Array], Array] | None = None
         self._item_type: DataType | None = None
@@ -50,26 +63,30 @@ class Decoder:
         applied = (*FILLS, *SCALING, "_Unsigned")
         self.attrs = {k: x for k, x in plain_attrs(described).items() if k not in applied}
         if self._packing and times.is_since(units := attrs.get("units")):
-            self._choose_times(self._present(sample().reshape(-1))[0], str(units))
+            self._choose_times(self._present(self._flat(sample()))[0], str(units))
         elif self._packing and str(attrs.get("dtype")).startswith("timedelta64"):
             self._convert = self._durations
             self.attrs = {k: x for k, x in self.attrs.items() if k not in ("units", "dtype")}
         elif dtype.kind == "T":
             self._item_type = types.string
         elif dtype.kind in "OS":
-            self._choose_objects(sample().reshape(-1))
+            self._choose_objects(self._flat(sample()))
 
     def column(self, stored: Array) -> Column:
         """A row for each index of the first axis. Cells of times or of text are lists."""
+        if self._ragged is None:
+            return self._dense_column(stored)
+        return ragged_column(stored, self._dense_column(self._flat(stored)))
+
+    def _flat(self, stored: Array) -> Array:
+        return stored.reshape(-1) if self._ragged is None else ragged_items(stored, self._ragged)
+
+    def _dense_column(self, stored: Array) -> Column:
         if self._packing and not self._convert:
             return self._packing.column(stored, self._whole_cells)
         if not self._convert and stored.dtype.kind not in "OSUT":
             return column_of(stored)
-        column = self._items(stored.reshape(-1))
-        for axis in range(stored.ndim - 1, 0, -1):
-            offsets = np.arange(prod(stored.shape[:axis]) + 1) * stored.shape[axis]
-            column = ListColumn(types.List(column.type), offsets, column)
-        return column
+        return nest(self._items(stored.reshape(-1)), stored.shape)
 
     def _items(self, stored: Array) -> Column:
         values, valid = self._present(stored.astype(object) if stored.dtype.kind == "T" else stored)

@@ -10,13 +10,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tabular.column import Schema
 from tabular.errors import FormatError, SchemaError, suggestion
 from tabular.formats.protocol import ReadOptions, Table, WriteOptions, Writer
 from tabular.formats.storage.file import File
 from tabular_io.labelled import OWN_GROUP, library
 from tabular_io.labelled.classic import check_whole
-from tabular_io.labelled.source import Source, Written, group_paths, no_group, reading
+from tabular_io.labelled.source import (
+    Source,
+    Written,
+    group_paths,
+    lazy_variable,
+    no_group,
+    reading,
+)
 from tabular_io.labelled.table import LabelledTable, as_shards
 from tabular_io.tensor_tables import metadata
 
@@ -29,7 +38,11 @@ if hasattr(os, "register_at_fork"):
 
 
 def keys(file: File, options: ReadOptions) -> list[str]:
-    return [path or "/" for path, has_data in _inspect(file, options)[0].items() if has_data]
+    return _with_data(_inspect(file, options)[0])
+
+
+def _with_data(groups: Mapping[str, bool]) -> list[str]:
+    return [path or "/" for path, has_data in groups.items() if has_data]
 
 
 def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:
@@ -39,7 +52,7 @@ def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:
 def _open(file: File, options: ReadOptions) -> Table:
     xarray, _ = library("xarray"), library("netCDF4")
     groups, written = _inspect(file, options)
-    found = [path or "/" for path, has_data in groups.items() if has_data]
+    found = _with_data(groups)
     paths = group_paths(file.name, options.key, lambda: found)
     if paths[-1] not in groups:
         raise no_group(file.name, options.key, found)
@@ -49,10 +62,29 @@ def _open(file: File, options: ReadOptions) -> Table:
             for path in paths:
                 store = xarray.backends.NetCDF4DataStore.open(str(file.path), group=path or None)
                 handles.stores.append(store)
-            source = Source.of_groups(file.name, [store.load() for store in handles.stores])
+            source = Source.of_groups(file.name, [*map(_load, handles.stores)])
         source.opened, source.default_fill = handles.opened, True
         source.written = None if paths[-1] else written
         return LabelledTable(source, options)
+
+
+def _load(store: Any) -> tuple[dict[str, Any], Mapping[str, Any]]:
+    """A group's variables and attrs. xarray's own `load` mistypes variable-length vectors."""
+    netcdf, backend = library("netCDF4"), library("xarray.backends.netCDF4_")
+    variables = {}
+    for name, stored in store.ds.variables.items():
+        array, kind = backend.NetCDF4ArrayWrapper(name, store), stored.datatype
+        attrs = {key: stored.getncattr(key) for key in stored.ncattrs()}
+        if isinstance(kind, netcdf.VLType) and kind.dtype is not str:
+            array.dtype = np.dtype(object, metadata={"vlen": kind.dtype})
+        elif isinstance(kind, netcdf.EnumType):
+            names = kind.enum_dict
+            attrs |= {"flag_values": [*names.values()], "flag_meanings": " ".join(names)}
+        elif array.dtype.kind == "S" and "_FillValue" in attrs:
+            attrs["_FillValue"] = np.bytes_(attrs["_FillValue"])
+        chunks = chunking if isinstance(chunking := stored.chunking(), list) else None
+        variables[name] = lazy_variable(stored.dimensions, array, attrs, chunks)
+    return variables, store.get_attrs()
 
 
 class _Handles:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tabular.column import Schema
@@ -13,6 +13,8 @@ from tabular.errors import FormatError, SchemaError, TabularError, TabularWarnin
 from tabular.formats.storage.file import File
 from tabular_io.labelled import library
 from tabular_io.tensor_tables import metadata
+from tabular_io.tensor_tables.arrays import ragged_dtype
+from tabular_io.tensor_tables.parts import unique_name
 
 
 class Written(NamedTuple):
@@ -53,7 +55,8 @@ class Source:
     #: Whether netCDF's default fill values are missing values.
     default_fill: bool = False
     written: Written | None = None
-    notes: dict[str, str] = field(default_factory=dict)
+    #: False for plain Zarr arrays, whose dimensions have only the names that we gave them.
+    names_dims: bool = True
 
     @classmethod
     def of_groups(cls, name: str, groups: Sequence[tuple[Mapping[str, Any], Any]]) -> Source:
@@ -67,13 +70,23 @@ class Source:
             if dim in variables and variables[dim].sizes == {dim: size}
         }
         stored = {**inherited, **own}
-        for variable in stored.values():
-            if variable.dtype.kind == "O":
-                variable.encoding.pop("dtype", None)  # or xarray would read all its text now
+        # xarray would take an object for a scalar, and fail on a variable-length vector.
+        dense = {key: x for key, x in stored.items() if ragged_dtype(x.dtype) is None}
         variables, attrs, coordinates = library("xarray").conventions.decode_cf_variables(
-            stored, attrs, mask_and_scale=False, decode_times=False, decode_timedelta=False
+            dense, attrs, mask_and_scale=False, decode_times=False, decode_timedelta=False
         )
-        return cls(name, dict(variables), dict(attrs), set(coordinates))
+        return cls(name, {**stored, **variables}, dict(attrs), set(coordinates))
+
+
+def lazy_variable(
+    dims: Sequence[str], array: Any, attrs: Mapping[str, Any], chunks: Sequence[int] | None
+) -> Any:
+    """The `xarray.Variable` of a backend's array. Of a matrix along (n, n), the axes are n, n_2."""
+    taken: set[str] = set()
+    distinct = [unique_name(dim, taken) for dim in dims]
+    encoding = {"preferred_chunks": dict(zip(distinct, chunks, strict=True))} if chunks else {}
+    data = library("xarray.core.indexing").LazilyIndexedArray(array)
+    return library("xarray").Variable(distinct, data, attrs, encoding)
 
 
 @contextmanager

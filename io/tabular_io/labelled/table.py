@@ -87,7 +87,7 @@ class LabelledTable(Table):
 
     def __init__(self, source: Source, options: ReadOptions, in_memory: bool = False) -> None:
         self.name, self._source, self._in_memory = source.name, source, in_memory
-        self._variables, self._notes = source.variables, dict(source.notes)
+        self._variables, self._notes = source.variables, dict[str, str]()
         self._sizes = _sizes(source)
         self._coordinates = source.coordinates | self._sizes.keys()
         #: For the variable that has the bounds of a coordinate, the attrs of that coordinate.
@@ -104,7 +104,9 @@ class LabelledTable(Table):
         if rows is None and (written := source.written):
             rows = [dim for dim in written.rows if dim in self._sizes]
         chosen = self._choose_variables(asked)
-        self._rows = self._widest(asked, chosen) if rows is None else rows
+        if rows is None and not source.names_dims:
+            rows = self._default_rows(asked, chosen)[:1]
+        self._rows = self._default_rows(asked, chosen) if rows is None else rows
         columns, aside = self._place(chosen, asked or (), keeps_cells=rows is not None)
         options.limits.check("columns", len(columns), self.name)
         self._decoders = {name: self._decoder(name) for name in (*columns, *aside)}
@@ -133,17 +135,17 @@ class LabelledTable(Table):
         own = [x for x in labels if {*self._variables[x].dims} <= dims and x not in asked]
         return [*own, *asked]
 
-    def _widest(self, asked: Sequence[str] | None, chosen: Sequence[str]) -> list[str]:
-        """The dimensions of the variable that has the most."""
+    def _default_rows(self, asked: Sequence[str] | None, chosen: Sequence[str]) -> list[str]:
+        """Of the variables' dimensions, those that leave the fewest values out of the columns."""
         unbounded = [name for name in chosen if name not in self._bounds]
         data = asked or [name for name in unbounded if name not in self._coordinates]
-        found = [self._variables[name] for name in data] or [self._variables[x] for x in unbounded]
-        widest = max(found, key=lambda x: (x.ndim, x.size), default=None)
-        if widest is None or not widest.ndim:
-            return [] if data else list(self._sizes)[:1]
-        if len({*widest.dims}) < widest.ndim:
-            raise SchemaError(f"{self.name}: a variable has {widest.dims} as its dimensions")
-        return list(widest.dims)
+        found = [self._variables[name] for name in data or unbounded]
+
+        def rank(dims: tuple[str, ...]) -> tuple[int, int]:
+            return sum(x.size for x in found if {*x.dims} <= {*dims}), len(dims)
+
+        best = max(dict.fromkeys(x.dims for x in found), key=rank, default=())
+        return list(best) if best or data else list(self._sizes)[:1]
 
     def _place(
         self, chosen: Sequence[str], asked: Sequence[str], keeps_cells: bool
@@ -154,9 +156,7 @@ class LabelledTable(Table):
             variable = self._variables[name]
             dims, is_small = {*variable.dims}, variable.nbytes <= MOST_ATTR_BYTES
             has_cells = keeps_cells or name in self._bounds
-            if len(dims) < variable.ndim and dims & rows:
-                strays.append(name)
-            elif dims <= rows or (has_cells and dims & rows) or (keeps_cells and name in asked):
+            if dims <= rows or (has_cells and dims & rows) or (keeps_cells and name in asked):
                 columns.append(name)
             elif name in asked:
                 raise SchemaError(
@@ -183,8 +183,6 @@ class LabelledTable(Table):
         parent = self._bounds.get(name, {})
         inherited = parent.keys() & {"units", "calendar"} if is_since(parent.get("units")) else ()
         attrs = {**{key: parent[key] for key in inherited}, **variable.attrs}
-        if names := (np.dtype(variable.encoding.get("dtype", int)).metadata or {}).get("enum"):
-            attrs |= {"flag_values": [*names.values()], "flag_meanings": " ".join(names)}
 
         def sample() -> Array:
             if self._in_memory or self._is_small(name):
@@ -194,6 +192,7 @@ class LabelledTable(Table):
 
         with reading(self.name, f"variable {name!r}"):
             decoder = Decoder(
+                name,
                 variable.dtype,
                 attrs,
                 sample if variable.size else lambda: np.zeros(0, variable.dtype),
@@ -209,6 +208,7 @@ class LabelledTable(Table):
     def _describe(self, columns: list[str], aside: list[str], rows_were_given: bool) -> Schema:
         written = self._source.written
         frame, unnamed = self._frame, {*written.unnamed} if written else set()
+        unnamed |= set() if self._source.names_dims else self._sizes.keys()
         indexes = [dim for dim in self._rows if rows_were_given or dim not in unnamed]
         names = list(dict.fromkeys([*indexes, *columns]))
         kinds, noted = dict[str, DataType](), dict[str, dict[str, Any]]()

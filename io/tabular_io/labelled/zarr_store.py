@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import prod
-from pathlib import Path
+from pathlib import Path, PurePath
 from posixpath import basename, dirname, join
 from typing import Any
 
@@ -28,12 +28,23 @@ from tabular.formats.storage.folders import RemoteFolder
 from tabular.formats.storage.stores import concurrently
 from tabular.formats.storage.zarr_folder import DOCUMENTS, ZarrFolder
 from tabular_io.labelled import OWN_GROUP, library
-from tabular_io.labelled.source import Source, Written, group_paths, no_group, reading
+from tabular_io.labelled.source import (
+    Source,
+    Written,
+    group_paths,
+    lazy_variable,
+    no_group,
+    reading,
+)
 from tabular_io.labelled.table import LabelledTable, as_shards
 from tabular_io.tensor_tables import metadata
-from tabular_io.tensor_tables.cf_packing import Packing, is_packable
+from tabular_io.tensor_tables.cf_packing import FILLS, Packing, is_packable
 
 zarr = library("zarr")
+
+#: The attr in which version 2 has the names of an array's dimensions.
+_DIMENSIONS = "_ARRAY_DIMENSIONS"
+_BOOKKEEPING = ("_nczarr", "_ncproperties")
 
 
 def keys(file: File, options: ReadOptions) -> list[str]:
@@ -45,38 +56,77 @@ def open_tables(files: Sequence[File], options: ReadOptions) -> list[Table]:
 
 
 def _open(file: File, options: ReadOptions) -> Table:
-    xarray, tree = library("xarray"), _Hierarchy(file, options)
+    library("xarray")
+    tree = _Hierarchy(file, options)
     paths = group_paths(file.name, options.key, tree.keys)
-    if not all(_is_group(tree.members(dirname(x)).get(basename(x), {})) for x in paths[1:]):
+    if not (all(_is_group(tree.find(x)) for x in paths[:-1]) and tree.find(paths[-1])):
         raise no_group(file.name, options.key, tree.keys())
-    store, groups, written = _CheckedStore(tree.file), [], None
-    for path in paths:
-        with reading(file.name, f"the group {path or '/'!r}"):
-            group = xarray.backends.ZarrStore.open_group(
-                store, "r", group=path or None, consolidated=False, zarr_format=tree.version
-            )
-            attrs = group.get_attrs()
-            if OWN_GROUP in tree.members(path) and path == paths[-1]:
-                written = Written.parse(file, group.members[OWN_GROUP].attrs.get(metadata.KEY))
-        variables = {}
-        for name, document in sorted(tree.members(path).items()):
-            if not _is_group(document):
-                with reading(file.name, f"the array {join(path, name)!r}"):
-                    variables[name] = _variable(group, name)
-                    store.watch(group.members[name], variables[name], document, written)
-        groups.append((variables, attrs))
-    with reading(file.name, "its variables"):
-        source = Source.of_groups(file.name, groups)
-    source.opened, source.written = partial(_unchanged, file), written
+    store = _CheckedStore(tree.file)
+    if _is_group(tree.find(paths[-1])):
+        source = _group_source(tree, store, paths)
+    else:
+        name = basename(paths[-1]) or PurePath(file.name).stem
+        variable = _variable(tree, store, paths[-1], None, is_alone=True)
+        source = Source(file.name, {name: variable}, {}, set(), names_dims=False)
+    source.opened = partial(_unchanged, file)
     return LabelledTable(source, options)
 
 
-def _variable(group: Any, name: str) -> Any:
-    array = group.members[name]
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    if array.ndim and not names:
-        raise ValueError("it lacks the metadata that names its dimensions, which xarray writes")
-    return group.open_store_variable(name)
+def _group_source(tree: _Hierarchy, store: _CheckedStore, paths: Sequence[str]) -> Source:
+    file, path, written = tree.file, paths[-1], None
+    if tree.is_anndata(path):
+        raise FormatError(
+            file.name,
+            "it is AnnData, which tabular reads only from an .h5ad file",
+            detail="Convert it with anndata.read_zarr(path).write_h5ad(other).",
+        )
+    if OWN_GROUP in tree.members(path):
+        written = Written.parse(file, tree.attrs(join(path, OWN_GROUP)).get(metadata.KEY))
+    # Arrays without dimensions are plain ones, unless others show that theirs have been lost.
+    plain = [x for x in tree.arrays(path) if tree.find(x)["shape"] and not tree.dims(x)]
+    if plain and any(tree.dims(x) or tree.had_dims(x) for x in tree.arrays(path)):
+        raise FormatError(
+            file.name,
+            f"the array {plain[0]!r} lacks the metadata that names its dimensions",
+            detail="If it never had any, read it alone with key=.",
+        )
+    groups = []
+    for group in paths:
+        arrays = [x for x in tree.arrays(group) if group == path or tree.dims(x) == [basename(x)]]
+        variables = {basename(x): _variable(tree, store, x, written) for x in arrays}
+        groups.append((variables, tree.attrs(group)))
+    with reading(file.name, "its variables"):
+        source = Source.of_groups(file.name, groups)
+    source.written, source.names_dims = written, not plain
+    return source
+
+
+def _variable(
+    tree: _Hierarchy,
+    store: _CheckedStore,
+    path: str,
+    written: Written | None,
+    is_alone: bool = False,
+) -> Any:
+    backend = library("xarray.backends.zarr")
+    with reading(tree.file.name, f"the array {path or '/'!r}"):
+        array = zarr.Array.from_dict(zarr.storage.StorePath(store, path), dict(tree.find(path)))
+        dims, attrs = tree.dims(path), tree.attrs(path)
+        # In version 2, xarray marks missing values with the fill value. To other programs it is
+        # only a default, usually 0, which must not make a null of the equator.
+        if attrs.pop(_DIMENSIONS, None) is not None and tree.version == 2:
+            is_label = dims == [basename(path)] and not array.fill_value
+            attrs |= (
+                {} if array.fill_value is None or is_label else {"_FillValue": array.fill_value}
+            )
+        elif isinstance(fill := attrs.get("_FillValue"), str | list):
+            attrs["_FillValue"] = backend.FillValueCoder.decode(fill, array.dtype)
+        if is_alone or not dims:  # arrays of one length then share their rows
+            first = [f"axis_of_{size}" for size in array.shape[:1]]
+            dims = first + [f"{basename(path)}_axis_{k}" for k in range(array.ndim - 1)]
+        variable = lazy_variable(dims, backend.ZarrArrayWrapper(array), attrs, array.chunks)
+        store.watch(array, variable, tree.find(path), written)
+    return variable
 
 
 @contextmanager
@@ -102,31 +152,51 @@ class _Hierarchy:
         self.file, self._limits = file, options.limits
         self._members: dict[str, dict[str, dict[str, Any]]] = {}
         self._documents: Sequence[str] = DOCUMENTS
-        root = self._document("")
-        if not _is_group(root):
-            raise FormatError(
-                file.name, "it is one Zarr array; read the group above it, with variables="
-            )
+        self._attrs: dict[str, dict[str, Any]] = {}
+        self._root = root = self._document("")
         self.version = 3 if "node_type" in root else 2
         self._documents = DOCUMENTS[:1] if self.version == 3 else DOCUMENTS[:0:-1]
         copy = root.get("consolidated_metadata") if self.version == 3 else self._json(".zmetadata")
-        listed = (copy or {}).get("metadata", {})
+        self._listed = listed = (copy or {}).get("metadata", {})
         self._expected = {*listed} if self.version == 3 else {*map(dirname, listed)} - {""}
 
     def keys(self, path: str = "") -> list[str]:
         """The groups that have more than coordinates."""
         self._limits.check("nesting", path.count("/"), self.file.name)
-        members = self.members(path)
-        inner = sorted(name for name, document in members.items() if _is_group(document))
+        if not _is_group(self._root) or self.is_anndata(path):
+            return [path or "/"]
+        inner = sorted(name for name, x in self.members(path).items() if _is_group(x))
         found = [key for name in inner for key in self.keys(join(path, name))]
-        arrays = sorted(members.keys() - inner)
-        has_data = any(not found or self._dims(path, name) != [name] for name in arrays)
+        has_data = any(not found or self.dims(x) != [basename(x)] for x in self.arrays(path))
         return [path or "/"] * has_data + found
 
-    def _dims(self, path: str, name: str) -> Any:
-        if self.version == 3:
-            return self.members(path)[name].get("dimension_names")
-        return (self._json(join(path, name, ".zattrs")) or {}).get("_ARRAY_DIMENSIONS")
+    def find(self, path: str) -> dict[str, Any]:
+        """The metadata of the root or of a group's member; empty if there is none."""
+        return self.members(dirname(path)).get(basename(path), {}) if path else self._root
+
+    def arrays(self, path: str) -> list[str]:
+        return sorted(join(path, k) for k, x in self.members(path).items() if not _is_group(x))
+
+    def attrs(self, path: str) -> dict[str, Any]:
+        """Without the bookkeeping of netCDF's own Zarr writer."""
+        if path not in self._attrs:
+            own = self.find(path).get("attributes")
+            found = own if self.version == 3 else self._json(join(path, ".zattrs"))
+            with reading(self.file.name, f"the attrs of {path or '/'!r}"):
+                self._attrs[path] = dict(found or {})
+        return {
+            k: x for k, x in self._attrs[path].items() if not k.lower().startswith(_BOOKKEEPING)
+        }
+
+    def dims(self, path: str) -> list[str] | None:
+        names = self.find(path).get("dimension_names") or self.attrs(path).get(_DIMENSIONS)
+        return names if isinstance(names, list) and all(names) else None
+
+    def had_dims(self, path: str) -> bool:
+        return bool(self._listed.get(join(path, ".zattrs"), {}).get(_DIMENSIONS))
+
+    def is_anndata(self, path: str) -> bool:
+        return {"encoding-type", "encoding-version"} <= self.attrs(path).keys()
 
     def members(self, path: str) -> dict[str, dict[str, Any]]:
         if path not in self._members:
@@ -136,6 +206,7 @@ class _Hierarchy:
                 raise FormatError(self.file.name, f"its metadata lists {lost!r}, which is missing")
             each: Any = concurrently if self.file.url else map
             self._members[path] = dict(zip(names, each(self._document, inner), strict=True))
+            list(each(self.attrs, inner))  # in version 2, a request for each
         return self._members[path]
 
     def _document(self, path: str) -> dict[str, Any]:
@@ -179,7 +250,7 @@ class _CheckedStore(zarr.storage.WrapperStore):  # type: ignore[name-defined,mis
         self._needed: set[str] = set()
         self._in_blosc: set[str] = set()
         #: The arrays whose fill value looks like data, with that value.
-        self._plausible: dict[str, Any] = {}
+        self._plausible: dict[str, str] = {}
         self._arrays: set[str] = set()
 
     def watch(self, array: Any, variable: Any, document: Any, written: Written | None) -> None:
@@ -196,12 +267,8 @@ class _CheckedStore(zarr.storage.WrapperStore):  # type: ignore[name-defined,mis
         elif variable.dims == (basename(path),):  # no two of a dimension's labels are equal
             chunks = range(-(-(array.shape[0] - 1) // shape[0]) * (shape[0] > 1))
             self._needed |= {join(path, array.metadata.encode_chunk_key((k,))) for k in chunks}
-        elif is_packable(array.dtype) and min(prod(shape), array.size) > 1:
-            fill = np.array([array.fill_value or 0], array.dtype)
-            if not np.isnan(
-                value := Packing(fill.dtype, variable.attrs, False, True).array(fill)[0]
-            ):
-                self._plausible[path] = value
+        elif min(prod(shape), array.size) > 1 and (value := _plausible_fill(array, variable.attrs)):
+            self._plausible[path] = value
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         name, path = self._file.name, dirname(key)
@@ -209,7 +276,7 @@ class _CheckedStore(zarr.storage.WrapperStore):  # type: ignore[name-defined,mis
             found = await super().get(key, prototype, byte_range)
         while path and path not in self._arrays:
             path = dirname(path)
-        if not path or basename(key).startswith((".", "zarr.json")):
+        if path not in self._arrays or basename(key).startswith((".", "zarr.json")):
             return found
         if found is None and (path in self._complete or key in self._needed):
             raise FormatError(name, f"the chunk {key} is missing")
@@ -219,12 +286,24 @@ class _CheckedStore(zarr.storage.WrapperStore):  # type: ignore[name-defined,mis
                 "Zarr leaves out such a chunk, but so does a write that did not finish"
             )
             warnings.warn(message, TabularWarning, stacklevel=1)
+        least = 1  # the library would take an empty shard for an absent one
         if found is not None and byte_range is None and path in self._in_blosc:
-            # Blosc would read past the end.
-            stated = int.from_bytes(found[12:16].to_bytes(), "little")
-            if len(found) < max(stated, 16):
-                raise FormatError(name, f"the chunk {key} is cut short or damaged")
+            least = max(int.from_bytes(found[12:16].to_bytes(), "little"), 16)  # or Blosc overreads
+        if found is not None and len(found) < least:
+            raise FormatError(name, f"the chunk {key} is cut short or damaged")
         return found
+
+
+def _plausible_fill(array: Any, attrs: Mapping[str, Any]) -> str | None:
+    """What an absent chunk reads as, unless that is a missing value."""
+    fill = np.zeros(1, array.dtype)
+    if array.fill_value is not None:
+        fill[0] = array.fill_value
+    if is_packable(fill.dtype):
+        fill = Packing(fill.dtype, attrs, default_fill=False, ranges=True).array(fill)
+    elif fill.dtype.kind in "OSUT" and any(attrs.get(name) == fill[0] for name in FILLS):
+        return None
+    return repr(fill.tolist()[0]) if fill[0] == fill[0] else None
 
 
 def writer(path: Path, schema: Schema, options: WriteOptions) -> Writer:
@@ -256,7 +335,7 @@ class _NewStore:
     def create(self, name: str, layout: Any) -> Any:
         attrs, fill = _as_json(layout.attrs), layout.fill
         if self._version == 2:
-            attrs["_ARRAY_DIMENSIONS"] = layout.dims
+            attrs[_DIMENSIONS] = layout.dims
         elif fill is not None:  # as xarray spells it
             is_float = layout.dtype.kind == "f"
             attrs["_FillValue"] = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import accumulate
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -27,9 +28,7 @@ def column_of(array: Array, special: Callable[[Array], Column | None] | None = N
     if is_number or array.dtype.kind in "bfc":
         return from_numpy(numbers(array))
     if array.ndim > 1:
-        rows, width = array.shape[:2]
-        items = column_of(array.reshape(rows * width, *array.shape[2:]), special)
-        return ListColumn(types.List(items.type), np.arange(rows + 1) * width, items)
+        return nest(column_of(array.reshape(-1), special), array.shape)
     if array.dtype.names is not None:
         fields = {name: column_of(array[name], special) for name in array.dtype.names}
         return StructColumn(fields, len(array))
@@ -46,6 +45,31 @@ def column_of(array: Array, special: Callable[[Array], Column | None] | None = N
             )
             return BytesColumn(types.binary, np.arange(len(array) + 1) * array.itemsize, data)
     return from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+
+def nest(items: Column, shape: tuple[int, ...]) -> Column:
+    """The elements of an array of this shape, as a level of lists for each axis after the first."""
+    for axis in range(len(shape) - 1, 0, -1):
+        offsets = np.arange(prod(shape[:axis]) + 1) * shape[axis]
+        items = ListColumn(types.List(items.type), offsets, items)
+    return items
+
+
+def ragged_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """If the elements are variable-length vectors, the dtype of those, as h5py marks it."""
+    inner = (dtype.metadata or {}).get("vlen")
+    return inner if isinstance(inner, np.dtype) else None
+
+
+def ragged_items(array: Array, dtype: np.dtype[Any]) -> Array:
+    """All the variable-length vectors of an array, end to end."""
+    return np.concatenate([np.zeros(0, dtype), *array.flat])
+
+
+def ragged_column(array: Array, items: Column) -> Column:
+    """An array of variable-length vectors as lists, given the column of its `ragged_items`."""
+    offsets = offsets_of(np.fromiter(map(len, array.flat), np.int64, array.size))
+    return nest(ListColumn(types.List(items.type), offsets, items), array.shape)
 
 
 def numbers(array: Array) -> Array:

@@ -6,6 +6,7 @@ Unlike in xarray, integers with gaps stay integers, and `valid_range` is applied
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
@@ -15,6 +16,7 @@ import numpy as np
 
 from tabular.column import Column
 from tabular.devices.cpu import CPU, empty
+from tabular.errors import TabularWarning
 from tabular.jit import Array, kernel
 from tabular.jit.language import select, type_of
 from tabular_io.tensor_tables.arrays import column_of
@@ -40,15 +42,26 @@ def is_packable(dtype: np.dtype[Any]) -> bool:
 
 
 class Packing:
-    """How the stored numbers of one variable give its values. Bad attrs raise `ValueError`."""
+    """How the stored numbers of one variable give its values. Bad attrs raise `ValueError`.
+
+    `default_fill` and `ranges` say whether netCDF's default fill value, and values outside the
+    valid range, are missing. Given the variable's `name`, it warns of the latter.
+    """
 
     def __init__(
-        self, dtype: np.dtype[Any], attrs: Mapping[str, Any], default_fill: bool, ranges: bool
+        self,
+        dtype: np.dtype[Any],
+        attrs: Mapping[str, Any],
+        *,
+        default_fill: bool,
+        ranges: bool,
+        name: str | None = None,
     ) -> None:
+        self._name = name
         self._as_written = dtype.newbyteorder("=")
         self._stored = _signedness(self._as_written, attrs)
         self._factors = _factors(self._stored, attrs)
-        self._fills = [fill for name in FILLS for fill in self._as_stored(attrs.get(name))]
+        self._fills = [fill for key in FILLS for fill in self._as_stored(attrs.get(key))]
         self._low, self._high = self._range(attrs if ranges else {})
         limits = (self._low, self._high) != (None, None)
         #: The dtype of `array`'s results. Only a float can show a gap there.
@@ -115,10 +128,21 @@ class Packing:
 
     def _missing(self, stored: Array, fills: list[Any]) -> Array | None:
         masks = [stored == fill if fill == fill else np.isnan(stored) for fill in set(fills)]
-        masks += [] if self._low is None else [stored < self._low]
-        masks += [] if self._high is None else [stored > self._high]
         missing = np.asarray(reduce(np.logical_or, masks or [False]))
+        for is_beyond, bound in (np.less, self._low), (np.greater, self._high):
+            if bound is not None and (outside := is_beyond(stored, bound) & ~missing).any():
+                missing = missing | outside
+                self._warn_of_range()
         return missing if missing.any() else None
+
+    def _warn_of_range(self) -> None:
+        """Many files state a wrong range. The text names no file, so that a glob warns once."""
+        if self._name is not None:
+            message = (
+                f"the variable {self._name!r} has values outside its valid range, which are read "
+                "as missing; to keep them, use from_xarray(xarray.open_dataset(path))"
+            )
+            warnings.warn(message, TabularWarning, stacklevel=1)
 
     def _unpacked(self, stored: Array, missing: Array | None) -> Array:
         if self._factors is None:

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import h5py
 import netCDF4
 import numpy as np
@@ -74,8 +76,14 @@ GRID = {
 )
 def test_packed_and_missing_values(stored, attrs, values):
     path = write("a.nc", x=("n", stored, attrs))
-    assert tb.read(path)["x"].to_list() == values
-    assert tb.read(path, key="x")["x"].to_list() == values
+    is_outside = None in values and any(name.startswith("valid") for name in attrs)
+    for key in None, "x":
+        with (
+            pytest.warns(tb.TabularWarning, match="'x' has values outside")
+            if is_outside
+            else nullcontext()
+        ):
+            assert tb.read(path, key=key)["x"].to_list() == values
     np.testing.assert_array_equal(tb.read_hdf5(path)["x"].to_numpy(), stored)
 
 
@@ -164,3 +172,33 @@ def test_verify_does_not_pass_over_another_group(run):  # noqa: F811
         file.update({"x": [1, 2], "setup/gain": 2.5})
     assert "lack 'setup/gain'" in run("convert", "a.h5", "b.parquet", "--verify", code=1).err
     assert "verified" in run("convert", "a.h5", "b.parquet", "--key", "/", "--verify").err
+
+
+def test_variable_length_vectors_are_unpacked():
+    with netCDF4.Dataset("a.nc", "w") as file:
+        file.createDimension("cast", 3)
+        variable = file.createVariable("t", file.createVLType("i2", "profile"), "cast")
+        variable.set_auto_maskandscale(False)
+        variable.setncatts({"scale_factor": 0.5, "missing_value": np.int16(-9)})
+        for row, stored in enumerate([[1, -9], [], [3]]):
+            variable[row] = np.int16(stored)
+    for scan in tb.scan, tb.scan_netcdf:
+        assert scan("a.nc").collect()["t"].to_list() == [[0.5, None], [], [1.5]]
+        assert scan("a.nc").head(1).collect()["t"].to_list() == [[0.5, None]]
+    assert tb.read_hdf5("a.nc")["t"].to_list() == [[1, -9], [], [3]]
+
+
+def test_the_rows_are_the_dimensions_that_have_the_most_values():
+    levels = ("profile level", np.ones((2, 5)), {})
+    path = write(
+        "a.nc", pres=levels, temp=levels, gain=("profile run probe", np.ones((2, 2, 3)), {})
+    )
+    with pytest.warns(tb.TabularWarning, match="'gain' left out"):
+        assert tb.read_netcdf(path).columns == ["profile", "level", "pres", "temp"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_matrix_along_one_dimension_twice():
+    path = write("a.nc", cov=("n n", [[1.0, 2], [3, 4]], {}))
+    assert tb.read_netcdf(path).row(1) == (0, 1, 2.0)
+    assert tb.read_netcdf(path, rows="n")["cov"].to_list() == [[1, 2], [3, 4]]

@@ -44,4 +44,6 @@ def save(dataset, path, chunks=None, **encoding):
 
 
 def load(path):
-    return xr.load_dataset(path, engine="zarr" if str(path).endswith(".zarr") else "netcdf4")
+    if not str(path).endswith(".zarr"):
+        return xr.load_dataset(path, engine="netcdf4")
+    return xr.load_dataset(path, engine="zarr", consolidated="three" not in str(path))

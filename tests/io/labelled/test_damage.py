@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import zarr
 
@@ -68,14 +69,14 @@ def grow(path):
     ("key", "damage", "message"),
     [
         ("three.zarr/t2m/c/1/0/0", halve, r"'t2m', in the chunk that starts at time\[2\]"),
-        ("three.zarr/t2m/c/1/0/0", empty, r"'t2m', in the chunk that starts at time\[2\]"),
+        ("three.zarr/t2m/c/1/0/0", empty, "the chunk t2m/c/1/0/0 is cut short"),
         ("two.zarr/t2m/1.0.0", halve, "the chunk t2m/1.0.0 is cut short"),
         ("three.zarr/lat/c/0", os.remove, "the chunk lat/c/0 is missing"),
         ("three.zarr/zarr.json", os.remove, "metadata is missing.* no zarr.json"),
         ("three.zarr/t2m/zarr.json", os.remove, "metadata is missing.* no t2m/zarr.json"),
         ("three.zarr/t2m/zarr.json", halve, "the metadata in t2m/zarr.json"),
         ("three.zarr/t2m", grow, "along 'time'"),
-        ("two.zarr/t2m/.zattrs", os.remove, "'t2m': it lacks the metadata"),
+        ("two.zarr/t2m/.zattrs", os.remove, "'t2m' lacks the metadata"),
         ("two.zarr/t2m", shutil.rmtree, "lists 't2m', which is missing"),
         ("two.zarr/t2m/.zarray", ask_for_pickle, "would run code"),
     ],
@@ -93,3 +94,13 @@ def test_an_absent_chunk_is_missing_values_or_else_a_warning():
     assert tb.read("two.zarr")["t2m"].null_count() == 25
     with pytest.warns(tb.TabularWarning, match="t2m/c/1/0/0 is absent, and is read as 280.0"):
         tb.read("three.zarr")
+
+
+def test_a_shard_that_is_empty_or_absent():
+    zarr.create_array("a.zarr", data=np.ones(8, bool), chunks=(2,), shards=(4,))
+    empty("a.zarr/c/1")
+    with pytest.raises(tb.FormatError, match="the chunk c/1 is cut short"):
+        tb.read("a.zarr")
+    os.remove("a.zarr/c/1")
+    with pytest.warns(tb.TabularWarning, match="c/1 is absent, and is read as False"):
+        assert tb.read("a.zarr")["a"].sum() == 4

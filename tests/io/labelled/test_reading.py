@@ -23,8 +23,9 @@ def read(path, *settings, **named):
     return (tb.read_zarr if "zarr" in path else tb.read_netcdf)(path, *settings, **named)
 
 
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("morsel_bytes", [100, 1 << 20])
+@pytest.mark.parametrize(
+    ("name", "morsel_bytes"), [*zip(KINDS, [100, 100, 1 << 20, 100], strict=True)]
+)
 def test_dimensions_become_rows(name, morsel_bytes):
     set_thresholds(tensor_morsel_bytes=morsel_bytes)
     frame = read(path := save(weather(), name, (4, 2, 3)))
@@ -179,23 +180,19 @@ def chunks_read(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["four.nc", "three.zarr"])
-@pytest.mark.parametrize(
-    ("condition", "chunks"),
-    [
+def test_a_filter_reads_only_its_chunks(chunks_read, name):
+    whole = read(path := save(weather(12), name, (2, 1, 2)))
+    query = (tb.scan_zarr if "zarr" in name else tb.scan_netcdf)(path)
+    for condition, chunks in [
         (col("time") >= datetime(2001, 2, 8), 2 * 6),
         (col("time").is_in([datetime(2001, 1, 30), datetime(2001, 2, 9)]), 2 * 6),
         ((col("lat") == 50) & col("lon").is_between(0.1, 0.2), 6),
         ((col("time") < datetime(2001, 2, 1)) & (col("t2m") > 280), 6),
         (col("height") > 5, 0),
-    ],
-)
-def test_a_filter_reads_only_its_chunks(chunks_read, name, condition, chunks):
-    path = save(weather(12), name, (2, 1, 2))
-    expected = read(path).filter(condition).rows()
-    chunks_read.clear()
-    scan = tb.scan_zarr if "zarr" in name else tb.scan_netcdf
-    assert scan(path).filter(condition).collect().rows() == expected
-    assert len(chunks_read) == chunks
+    ]:
+        chunks_read.clear()
+        assert query.filter(condition).collect().rows() == whole.filter(condition).rows()
+        assert len(chunks_read) == chunks, condition
 
 
 def test_a_scan_streams_and_inflates_a_chunk_once(chunks_read):

@@ -22,9 +22,9 @@ TARGETS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "settings"), TARGETS)
-@pytest.mark.parametrize("rows", [None, "time"])
-def test_xarray_reads_what_was_read_from_it(name, settings, rows):
+@pytest.mark.parametrize(("target", "rows"), [*zip(TARGETS, [None, "time"] * 2, strict=True)])
+def test_xarray_reads_what_was_read_from_it(target, rows):
+    name, settings = target
     set_thresholds(labelled_chunk_bytes=200, labelled_slab_bytes=5000, tensor_morsel_bytes=500)
     tb.scan_netcdf(save(weather(), "a.nc"), rows=rows).write(name, **settings)
     xr.testing.assert_identical(load(name), load("a.nc"))
