@@ -157,7 +157,7 @@ def decoding(file: File, label: str, part: str = "", offset: int | None = None) 
         raise LimitError(f"{file.name}: {reason}") from None
     except SchemaError as error:
         raise FormatError(file.name, f"{where}{error}", offset=offset) from error
-    except (pa.ArrowException, OSError, ValueError, OverflowError, IndexError) as error:
+    except (pa.ArrowException, OSError, ValueError, OverflowError, IndexError, TypeError) as error:
         file.check_unchanged()
         cause = " ".join(str(error).split())
         reason = f"{where}the {label} data is damaged or unsupported: {cause}"

@@ -24,7 +24,7 @@ READERS = {
     **dict.fromkeys(("read_excel", "read_xlsx"), "excel"),
     **dict.fromkeys(("read_json", "read_json_auto"), "json"),
     **dict.fromkeys(("read_ndjson", "read_ndjson_auto"), "jsonl"),
-    **dict.fromkeys(("read_parquet", "parquet_scan"), "parquet"),
+    **dict.fromkeys(("read_parquet", "parquet_scan", "delta_scan"), "parquet"),
     **{f"read_{x}": x for x in ("arrow", "tfrecord", "hdf5", "onnx", "numpy", "safetensors")},
     **{f"read_{x}": x for x in ("netcdf", "zarr", "files", "lines", "webdataset")},
 }

@@ -47,6 +47,10 @@ def test_only_live_files_are_read_however_they_are_reached(stock):
     assert len(said) == 1
 
 
+def test_sql_has_duckdbs_name_for_it(stock):
+    assert tb.sql(f"from delta_scan('{stock}')").collect().rows() == tb.read(stock).rows()
+
+
 def test_a_table_in_a_store_is_read_through_fsspec(stock):
     fsspec.filesystem("memory").put(str(stock), url := f"memory://{stock.parents[1].name}", True)
     assert rows(url) == rows(f"{url}/*/*.parquet") == LIVE

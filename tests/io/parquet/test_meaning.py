@@ -71,6 +71,12 @@ def test_periods_are_their_first_moments(path):
     assert tb.from_arrow(pa.Table.from_pandas(frame)).schema == found.schema
 
 
+def test_an_extension_that_its_own_class_cannot_read_is_a_format_error(tmp_path):
+    pd.DataFrame({"bin": pd.cut([1, 2, 3], 2)}).to_feather(tmp_path / "a.arrow")
+    with pytest.raises(tb.FormatError, match="damaged or unsupported"):
+        tb.read(tmp_path / "a.arrow")
+
+
 def test_statistics_of_periods_neither_prune_nor_answer(tmp_path):
     frame = pd.DataFrame({"m": pd.period_range("2020-01", periods=4, freq="M")})
     path = save(pa.Table.from_pandas(frame), tmp_path / "t.parquet", rows=1)
