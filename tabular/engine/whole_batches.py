@@ -38,12 +38,9 @@ def suits(verb: nodes.Plan) -> bool:
             if batch_device(node.batch) not in (CPU, None):
                 return False
             rows += node.batch.length
-        elif calls_user(node):  # the optimiser sees that it runs once
-            return False
-        # A join's condition may hide keys, and its other frame may be a whole lazy query.
-        elif len(inputs := node.inputs) != 1 and (
+        elif calls_user(node) or (len(inputs := node.inputs) != 1 and (
             not inputs or node.depth > 3 or getattr(node, "condition", None)
-        ):
+        )):  # the optimiser sees that it runs once
             return False
         else:
             pending += inputs

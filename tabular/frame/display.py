@@ -250,7 +250,8 @@ def _html_cell(column: _Shown, line: int) -> str:
     text = column.lines[line]
     content = f"<i>{NULL}</i>" if text is None else escape(shortened(text, LONGEST))
     content = f"<small>{content}</small>" if line == 1 else content
-    content = (column.pictures and column.pictures[line]) or content
+    if column.pictures:
+        content = column.pictures[line] or content
     tag, side = "td" if line else "th", "right" if column.is_number else "left"
     return f'<{tag} style="text-align: {side}; white-space: pre-wrap">{content}</{tag}>'
 

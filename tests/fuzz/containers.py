@@ -98,6 +98,17 @@ def _with_header(data, at, code, mutate):
     return data[:at] + struct.pack(code, len(new)) + new + data[stop:]
 
 
+def tar_header(random, data):
+    """Changes a name, a size or a kind, and mends the checksum."""
+    starts = [at for at in range(0, len(data), 512) if data[at + 257 : at + 262] == b"ustar"]
+    header = bytearray(data[(at := random.choice(starts)) : at + 512])
+    header[random.choice([0, 1, 124, 125, 133, 134, 156, 156, 345])] = random.choice(
+        b"\0\x80\xff./-012579xgLKS"
+    )
+    header[148:156] = b"%06o\0 " % (sum(header) - sum(header[148:156]) + 8 * 32)
+    return data[:at] + header + data[at + 512 :]
+
+
 def safetensors_header(random, data):
     mutate = random.choice([texts.json_tree, texts.json_tree, texts.json_mark, bytewise.set_digits])
     return _with_header(data, 0, "<Q", lambda text: mutate(random, text))

@@ -4,6 +4,7 @@ import datetime as dt
 import decimal
 import io
 import json
+import tarfile
 import tempfile
 import warnings
 from pathlib import Path
@@ -17,6 +18,7 @@ from tests.io.gguf.written import write_model
 from tests.io.parquet import page_samples
 from tests.io.pytorch.make_files import SAVED
 from tests.io.tfrecord.oracle import example, framed, payloads_of
+from tests.io.unstructured.test_webdataset import MEMBERS, archive
 
 _SAMPLES = Path(__file__).parents[2] / "samples"
 
@@ -94,6 +96,11 @@ def tfrecord():
 
 def safetensors():
     return [_sample("weights.safetensors"), _ours(".safetensors")]
+
+
+def webdataset():
+    forms = tarfile.PAX_FORMAT, tarfile.GNU_FORMAT, tarfile.USTAR_FORMAT
+    return [archive(MEMBERS, form).rstrip(b"\0") + bytes(1536) for form in forms]
 
 
 def pytorch():

@@ -68,6 +68,7 @@ TARGETS = {
         settings=_AS_TENSORS,
         holds_tensors=True,
     ),
+    "webdataset": Target(".tar", corpus.webdataset, [containers.tar_header]),
     "pytorch": Target(".pt", corpus.pytorch, [containers.torch_pickle], holds_tensors=True),
     "gguf": Target(".gguf", corpus.gguf, [containers.gguf_header], holds_tensors=True),
     "pandas": Target(

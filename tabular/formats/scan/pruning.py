@@ -137,7 +137,8 @@ class ZoneMap(NamedTuple):
 def rules_out_rows(column: Column, condition: Condition) -> Array:
     """For each of a few rows, such as one for each file, whether it certainly fails."""
     if condition.test == "passes":
-        return np.logical_not(condition.value(column))
+        passes: Array = condition.value(column)
+        return ~passes
     return ZoneMap.of_rows(column).rules_out(condition)
 
 

@@ -23,6 +23,7 @@ from tabular.formats.storage import folders, remote_file
 from tabular.formats.storage.sources import find_inputs
 from tabular.formats.storage.stores import shown_url
 from tests.formats.storage import s3_server
+from tests.io.unstructured.test_webdataset import EXPECTED, MEMBERS, archive
 from tests.thresholds import set_thresholds
 
 ROWS, GROUP_ROWS = 160_000, 40_000
@@ -409,3 +410,16 @@ def test_one_file_is_written_with_put_object_alone(server, bucket):
     tb.Frame({"x": [1]}).write(url := f"{bucket}/a.csv")
     server.reset()
     assert tb.read(url).to_dict() == {"x": [1]}
+
+
+def test_files_lines_and_tar_members_as_rows(server, bucket):
+    contents = {"_a.txt": b"x\ny", "b.md": b"", "c.tar": archive(MEMBERS)}
+    for name, data in contents.items():
+        server.system.pipe(f"{bucket}/{name}", data)
+    files = tb.scan(bucket, format="files")
+    texts = files.filter(~tb.col("path").str.ends_with(".tar")).collect()
+    assert texts.rows() == [(f"{bucket}/_a.txt", b"x\ny"), (f"{bucket}/b.md", b"")]
+    assert not server.downloads(".tar")
+    assert tb.read(f"{bucket}/*.tar").to_dict() == EXPECTED
+    lines = tb.read(f"{bucket}/*.txt", format="lines", source_column="path")
+    assert lines.rows() == [(line, f"{bucket}/_a.txt") for line in "xy"]

@@ -14,8 +14,8 @@ from tabular.functions.scalar.arguments import null_if_any, require, require_cho
 from tabular.functions.scalar.images.pillow import IMAGE_COST, pillow
 from tabular.jit import Array
 
-#: For each format, its longest side and what it holds: the most channels of each dtype.
-_FORMATS = {
+#: For each format, its longest side and the numbers of channels that each dtype may have.
+_FORMATS: dict[str, tuple[int, dict[str, tuple[int, ...]]]] = {
     "png": (2**31 - 1, {"uint8": (1, 2, 3, 4), "uint16": (1,)}),
     "jpeg": (65_500, {"uint8": (1, 3)}),
     "webp": (16_383, {"uint8": (1, 2, 3, 4)}),
@@ -31,7 +31,8 @@ def _file_type(kind: DataType, *, format: str, quality: int | None) -> DataType:
     if not (isinstance(kind, types.TensorType) and len(kind.shape) in (2, 3)):
         require(kind, False, "cells of (height, width) or (height, width, channels)")
         return types.binary
-    (height, width, channels, *_), (longest, held) = (*kind.shape, 1), _FORMATS[format]
+    height, width, channels, *_ = *kind.shape, 1
+    longest, held = _FORMATS[format]
     if channels not in held.get(kind.dtype.name, ()):
         choices = "; ".join(f"{name} with {', '.join(map(str, x))}" for name, x in held.items())
         raise SchemaError(f"{format} cannot hold {kind}; with the channels last, it has {choices}")

@@ -97,7 +97,8 @@ def _filter_table(name: str) -> Array:
 def _taps(start: float, length: float, size: int, count: int, filter: str) -> _Taps:
     scale = length / count
     most = min(int(2 * FILTERS.index(filter) * max(scale, 1)) + 1, size)
-    taps = _Taps(*np.empty((2, count), np.int64), np.zeros((count, most), np.float32))
+    firsts, counts = np.empty((2, count), np.int64)
+    taps = _Taps(firsts, counts, np.zeros((count, most), np.float32))
     _weigh(_filter_table(filter), float(start), scale, size, taps)
     return taps
 
