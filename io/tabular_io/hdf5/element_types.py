@@ -10,13 +10,18 @@ import numpy as np
 from h5py import h5t
 
 from tabular import dtypes
-from tabular.column import BytesColumn, Column, ListColumn, types
+from tabular.column import BytesColumn, Column, types
 from tabular.column.dictionary import encode
 from tabular.column.from_python import from_python
 from tabular.column.take import take
 from tabular.jit import Array
 from tabular_io.hdf5.linked_files import Hdf5Object, LinkedFiles
-from tabular_io.tensor_tables.arrays import column_of, offsets_of, text_column
+from tabular_io.tensor_tables.arrays import (
+    column_of,
+    ragged_column,
+    ragged_items,
+    text_column,
+)
 
 # The sign's position, the exponent's position and size, the fraction's likewise, and the bias.
 _SMALL_FLOATS = {
@@ -101,18 +106,8 @@ def special_column(store: LinkedFiles, node: Hdf5Object, array: Array) -> Column
     items = h5py.check_vlen_dtype(array.dtype)
     if items is str or items is bytes:
         return _terminated_text(array.tolist())
-    cells = array.tolist()
-    offsets = offsets_of(np.fromiter(map(len, cells), np.int64, len(cells)))
-    column = column_of(_joined(cells, np.dtype(items)), partial(special_column, store, node))
-    return ListColumn(types.List(column.type), offsets, column)
-
-
-def _joined(cells: list[Array], items: np.dtype[Any]) -> Array:
-    if items.hasobject:
-        joined = np.empty(sum(map(len, cells)), items)
-        return np.concatenate(cells, out=joined) if len(joined) else joined
-    # By their bytes: h5py gives the cells of a big-endian sequence a native dtype, unswapped.
-    return np.frombuffer(b"".join(cell.tobytes() for cell in cells), items)
+    flat = ragged_items(array, np.dtype(items))
+    return ragged_column(array, column_of(flat, partial(special_column, store, node)))
 
 
 def _terminated_text(cells: list[bytes]) -> BytesColumn:

@@ -133,8 +133,8 @@ class Variable:
             with blaming(self.dataset.node.file, self._what):
                 if self._ragged is None:
                     return packing.array(array)
-                vectors = np.fromiter(map(packing.array, array.flat), object, array.size)
-                return vectors.reshape(array.shape)
+                vectors = (packing.array(x.view(self._ragged)) for x in array.flat)
+                return np.fromiter(vectors, object, array.size).reshape(array.shape)
 
         return stored.converted(packing.dtype if self._ragged is None else stored.dtype, unpack)
 

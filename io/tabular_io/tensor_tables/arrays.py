@@ -63,7 +63,12 @@ def ragged_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
 
 def ragged_items(array: Array, dtype: np.dtype[Any]) -> Array:
     """All the variable-length vectors of an array, end to end."""
-    return np.concatenate([np.zeros(0, dtype), *array.flat])
+    cells = array.ravel().tolist()
+    if dtype.hasobject:
+        joined = np.empty(sum(map(len, cells)), dtype)
+        return np.concatenate(cells, out=joined) if len(joined) else joined
+    # By their bytes: h5py gives the cells of a big-endian sequence a native dtype, unswapped.
+    return np.frombuffer(b"".join(cell.tobytes() for cell in cells), dtype)
 
 
 def ragged_column(array: Array, items: Column) -> Column:
