@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 from tabular.column import Schema, types
 from tabular.column.attrs_merge import join_attrs, merge_attrs
@@ -296,7 +296,7 @@ def _ticks(tolerance: float | str | dt.timedelta, key: Term) -> float:
         wanted = "a timedelta or a period" if is_time else "a number"
         raise SchemaError(f"the tolerance for a key of {key.type} must be {wanted}")
     if not isinstance(tolerance, dt.timedelta | str):
-        return cast(float, tolerance)
+        return tolerance
     from tabular.plan.time_terms import fixed_length
 
     length, tick = fixed_length(tolerance, key.type, "the tolerance")
