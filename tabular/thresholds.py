@@ -193,8 +193,8 @@ class Thresholds:
     plot_most_held_rows = 1 << 20
     plot_most_drawn_rows = 20_000
     plot_image_side = 1000
-    # A file is summarised in groups of columns that have about so many values.
-    summary_group_cells = 1 << 26
+    # A summary holds its rows, or else one column at a time, up to this size.
+    summary_most_held_bytes = 1 << 27
 
 
 thresholds = Thresholds()

@@ -117,7 +117,7 @@ SMALL = {
     "plot_most_held_rows": 1 << 20,
     "plot_most_drawn_rows": 20_000,
     "plot_image_side": 1000,
-    "summary_group_cells": 1 << 26,
+    "summary_most_held_bytes": 1 << 27,
 }
 assert list(SMALL) == [name for name in vars(Thresholds) if not name.startswith("_")]
 

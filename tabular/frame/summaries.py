@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from decimal import Decimal
 from itertools import combinations_with_replacement
+from math import ceil, floor
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,12 +20,15 @@ from tabular.errors import SchemaError
 from tabular.frame.cell_text import NULL, cell_text, escaped, readable, screen_width, shortened
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
+from tabular.frame.read_scan import scan
 from tabular.frame.series import Series
+from tabular.frame.size_limit import TooLargeError, limit_size
 from tabular.functions.aggregate.definition import is_ordered, is_real
 from tabular.functions.scalar.arguments import is_number
 from tabular.plan import nodes
-from tabular.plan.expr.constructors import col, corr
+from tabular.plan.expr.constructors import all_columns, col, corr, row_count
 from tabular.plan.expr.expression import Expr
+from tabular.plan.terms import Ref
 from tabular.thresholds import thresholds
 
 _QUARTILES = {"25%": 0.25, "50%": 0.5, "75%": 0.75}
@@ -43,25 +50,39 @@ _SUMMARY: dict[str, DataType] = {
 
 
 def describe(frame: Frame | LazyFrame) -> Frame:
-    rows = []
+    rows, x = [], col("x")
     for name, values in _each_column(frame):
-        measured = values.select(**_measures(col("x"), kind := values.dtypes[0])).to_dicts()[0]
-        rows.append({"column": name, "type": kind.name, **measured})
-    return Frame(rows, _DESCRIPTION).select(list(_DESCRIPTION))
+        kind = values.schema["x"]
+        is_numeric = is_real(kind) or isinstance(kind, types.Decimal)
+        figures = {"count": x.count(), "null_count": x.null_count()}
+        if is_numeric or types.is_temporal(kind) or kind is types.string:
+            figures |= {"min": x.min().cast(types.string), "max": x.max().cast(types.string)}
+        row = {"column": name, "type": kind.name, "distinct": _count_distinct(values)}
+        if is_numeric:
+            number = x.cast(dtypes.float64)
+            figures |= {"mean": number.mean(), "std": number.std()}
+            row |= _quartiles(values.select(number)).row(0, named=True)
+        rows.append(row | _compute(values, figures).row(0, named=True))
+    return Frame({key: [row.get(key) for row in rows] for key in _DESCRIPTION}, _DESCRIPTION)
 
 
 def summarize(query: LazyFrame) -> Frame:
     """A row for each column, with the names and types of DuckDB's SUMMARIZE. All is exact."""
-    rows = []
+    rows, x = [], col("x")
     for name, values in _each_column(query):
-        figures = _figures(col("x"), kind := values.dtypes[0])
+        figures = _figures(x, kind := values.schema["x"])
         if kind is not types.binary:
-            figures = {key: x.cast(types.string, strict=False) for key, x in figures.items()}
-        row = values.select(approx_unique=col("x").n_unique(), **figures).row(0, named=True)
-        row |= {key: repr(x) for key, x in row.items() if isinstance(x, bytes)}
-        if len(values):
-            row["null_percentage"] = round(Decimal(100 * values["x"].null_count()) / len(values), 2)
-        rows.append({"column_name": name, "column_type": kind.name, "count": len(values), **row})
+            figures = {key: y.cast(types.string, strict=False) for key, y in figures.items()}
+        figures |= {"count": row_count(), "nulls": x.null_count()}
+        row = _compute(values, figures).row(0, named=True)
+        row |= {key: repr(y) for key, y in row.items() if isinstance(y, bytes)}
+        if "avg" in figures:
+            texts = _quartiles(values).select(all_columns().cast(types.string, strict=False))
+            row |= zip(("q25", "q50", "q75"), texts.row(0), strict=True)
+        if row["count"]:
+            row["null_percentage"] = round(Decimal(100 * row["nulls"]) / row["count"], 2)
+        row["approx_unique"] = _count_distinct(values)
+        rows.append({"column_name": name, "column_type": kind.name, **row})
     return Frame({key: [row.get(key) for row in rows] for key in _SUMMARY}, _SUMMARY)
 
 
@@ -73,37 +94,69 @@ def _figures(x: Expr, kind: DataType) -> dict[str, Expr]:
         figures |= {"avg": x.cast(dtypes.float64).mean(), "std": x.cast(dtypes.float64).std()}
     elif types.is_temporal(kind):
         figures["avg"] = x.mean()
-    for share in _QUARTILES.values() if "avg" in figures else ():
-        is_float = getattr(kind, "is_float", False)
-        quartile = x.quantile(share, "linear") if is_float else x.approx_quantile(share)
-        figures[f"q{100 * share:.0f}"] = quartile
     return figures
 
 
-def _each_column(frame: Frame | LazyFrame) -> Iterator[tuple[str, Frame]]:
-    """Each column's name, and a frame of it as `x`. A large file is read in groups of columns."""
-    names, plan = frame.columns, frame._plan
-    while isinstance(plan, nodes.Project):
+def _compute(values: Frame | LazyFrame, figures: dict[str, Expr]) -> Frame:
+    found = values.select(**figures)
+    return found.collect() if isinstance(found, LazyFrame) else found
+
+
+def _count_distinct(values: Frame | LazyFrame) -> Any:
+    return _compute(values, {"x": col("x").n_unique()}).item()
+
+
+def _quartiles(values: Frame | LazyFrame) -> Frame:
+    """Interpolated between floats, and else values of the column."""
+    x, is_float = col("x"), getattr(values.schema["x"], "is_float", False)
+
+    def quantile(of: Expr, share: float) -> Expr:
+        return of.quantile(share, "linear") if is_float else of.approx_quantile(share)
+
+    if isinstance(values, Frame):
+        return values.select(**{name: quantile(x, share) for name, share in _QUARTILES.items()})
+    # A quantile holds its whole column, but a sort spills. Each lies between two rows of that.
+    count, figures, places = _compute(values, {"x": x.count()}).item(), {}, []
+    for name, share in _QUARTILES.items():
+        place = (count - 1) * share if is_float else ceil(count * share) - 1
+        places += (pair := [floor(place), ceil(place)])
+        figures[name] = quantile(x.filter(col("index").is_in(pair)), place % 1)
+    ordered = values.drop_nulls().sort("x").with_row_index()
+    return ordered.filter(col("index").is_in(places)).collect().select(**figures)
+
+
+def _each_column(frame: Frame | LazyFrame) -> Iterator[tuple[str, Frame | LazyFrame]]:
+    """Each column's name, and its values as `x`: in memory, or a scan if they are too large."""
+    with ExitStack() as stack:
+        if isinstance(frame := _hold_if_small(frame), LazyFrame) and not _is_columnar(frame._plan):
+            # So that the query runs once, and a text file is not parsed for each figure.
+            copy = Path(stack.enter_context(TemporaryDirectory(prefix="tabular-")), "rows.arrow")
+            frame.write(copy)
+            frame = scan(copy)
+        for name in frame.columns:
+            yield name, _hold_if_small(frame.select(x=name))
+
+
+def _hold_if_small(frame: Frame | LazyFrame) -> Frame | LazyFrame:
+    if isinstance(frame, Frame):
+        return frame
+    is_held = isinstance(_source_of(frame._plan), nodes.Source)
+    try:
+        query = frame if is_held else limit_size(frame, thresholds.summary_most_held_bytes)
+        return query.collect().to("cpu")
+    except TooLargeError:
+        return frame
+
+
+def _is_columnar(plan: nodes.Plan) -> bool:
+    """Whether these are columns of a file that knows its length, as Parquet and HDF5 do."""
+    return isinstance(plan := _source_of(plan), nodes.Scan) and plan.table.row_count is not None
+
+
+def _source_of(plan: nodes.Plan) -> nodes.Plan:
+    while isinstance(plan, nodes.Project) and all(type(x) is Ref for x in plan.terms.values()):
         plan = plan.input
-    rows = plan.table.row_count if isinstance(plan, nodes.Scan) else None
-    size = max(thresholds.summary_group_cells // rows if rows else len(names), 1)
-    for start in range(0, len(names), size):
-        group = frame.select(names[start : start + size])
-        for column in group.collect().to("cpu") if isinstance(group, LazyFrame) else group:
-            yield column.name, column.alias("x").to_frame()
-
-
-def _measures(column: Expr, kind: DataType) -> dict[str, Any]:
-    measures = {"count": column.count(), "null_count": column.null_count()}
-    measures["distinct"] = column.n_unique()
-    is_numeric = is_real(kind) or isinstance(kind, types.Decimal)
-    if is_numeric or types.is_temporal(kind) or kind is types.string:
-        measures |= {"min": column.min().cast(types.string), "max": column.max().cast(types.string)}
-    if is_numeric:
-        number = column.cast(dtypes.float64)
-        measures |= {"mean": number.mean(), "std": number.std()}
-        measures |= {name: number.quantile(share, "linear") for name, share in _QUARTILES.items()}
-    return measures
+    return plan
 
 
 def glimpse(head: Frame, height: int) -> str:

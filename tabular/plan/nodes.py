@@ -18,6 +18,7 @@ from tabular.formats.limits import Limits
 from tabular.formats.protocol import Request, Table
 from tabular.functions.scalar import arguments
 from tabular.plan.terms import MAX_DEPTH, Reduce, Ref, SortKey, Term, Window, inputs_first
+from tabular.plan.units import attrs_of
 from tabular.records import frozen
 
 JoinKind = Literal["inner", "left", "full", "semi", "anti", "mark"]
@@ -143,9 +144,7 @@ class Unary(Plan):
         known = self.input.schema
         kinds = {name: term.type for name, term in terms.items()}
         notes = known.column_attrs and {
-            name: known.column_attrs[term.name]
-            for name, term in terms.items()
-            if isinstance(term, Ref) and term.name in known.column_attrs
+            name: attrs for name, term in terms.items() if (attrs := attrs_of(term, known))
         }
         return Schema.unchecked(kinds, known.attrs, notes)
 

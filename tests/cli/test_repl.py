@@ -282,7 +282,7 @@ def test_completions_of_awkward_names_run(session, text, ending, value):
     ],
 )
 def test_a_file_answers_as_its_frame_does(script, code):
-    set_thresholds(summary_group_cells=1000)
+    set_thresholds(summary_most_held_bytes=1000)
     lazy = script(f"t = flights\n{code}", "flights.parquet").out
     assert lazy == script(f"t = flights.collect()\n{code}", "flights.parquet").out
 

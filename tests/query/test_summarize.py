@@ -6,6 +6,8 @@ import pytest
 
 import tabular as tb
 from tabular.column import Batch
+from tabular.frame import summaries
+from tabular.frame.size_limit import TooLargeError
 from tests.random_columns import ALL_TYPES, random_column
 
 QUERY = """
@@ -46,3 +48,22 @@ def test_a_summary_is_a_table_and_the_word_is_still_a_name():
     tables = {"t": tb.Frame({"summarize": [1, 3]})}
     assert tb.sql("select avg from (summarize t)", tables).collect().item() == "2.0"
     assert tb.sql("select max((summarize)) from t", tables).collect().item() == 3
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+def test_rows_too_large_to_hold_give_the_same_figures(tmp_path, monkeypatch, name):
+    random = np.random.default_rng(2)
+    x = random.normal(size=202).round(2)
+    frame = tb.Frame({"x": [None, *x, np.nan], "n": [*random.integers(0, 99, 203).tolist(), None]})
+    frame.with_columns(s=tb.col("n").cast(tb.string) + "a").write(tmp_path / name)
+    query = tb.scan(tmp_path / name)
+    held = summaries.summarize(query), summaries.describe(query)
+
+    def refuse(query, most_bytes):
+        raise TooLargeError
+
+    monkeypatch.setattr(summaries, "limit_size", refuse)
+    assert repr(summaries.summarize(query).rows()) == repr(held[0].rows())
+    assert repr(summaries.describe(query).rows()) == repr(held[1].rows())
+    empty = summaries.summarize(query.filter(tb.col("n") > 99))
+    assert empty.select("count", "q50").rows() == [(0, None)] * 3

@@ -22,15 +22,12 @@ from tabular.frame.lazy import LazyFrame
 from tabular.frame.plotting.plot import Plot
 from tabular.frame.read_scan import from_arrow
 from tabular.frame.series import Series
+from tabular.frame.size_limit import TooLargeError, limit_size
 from tabular.plan.expr.constructors import col
 from tabular.query.api import sql
 from tabular.thresholds import thresholds
 
 _TERMINAL_ROWS = 20
-
-
-class _TooLarge(Exception):
-    """Stops a query. Its argument is the number of rows so far."""
 
 
 class Session:
@@ -87,7 +84,7 @@ class Session:
             self.last_query = value
             try:
                 value = self._collect_unless_large(value)
-            except _TooLarge as stop:
+            except TooLargeError as stop:
                 self._show_start(value, stop.args[0])
                 self.variables["_"] = value
                 return
@@ -103,17 +100,9 @@ class Session:
         self.variables["_"] = value
 
     def _collect_unless_large(self, query: LazyFrame) -> Frame:
-        sizes: list[tuple[int, int]] = []
-
-        def watch(batch: Frame) -> Frame:
-            # A result that comes as one batch is in memory already.
-            if sum(size for _, size in sizes) > thresholds.repl_result_bytes:
-                raise _TooLarge(sum(rows for rows, _ in sizes))
-            sizes.append((len(batch), batch.estimated_size()))
-            return batch
-
-        is_watched = self.device in (None, "cpu")
-        return self.collect(query.map_batches(watch, streamable=True) if is_watched else query)
+        if self.device in (None, "cpu"):
+            query = limit_size(query, thresholds.repl_result_bytes)
+        return self.collect(query)
 
     def _show_start(self, query: LazyFrame, rows: int) -> None:
         if self.layout not in TEXT_LAYOUTS:

@@ -29,6 +29,8 @@ class Group(NamedTuple):
 def split_by_color(data: PlotData) -> tuple[PlotData, list[Group], str]:
     """The rows with `color` as the number of its value, the series, and the legend's title."""
     names = {key: data.variables[key].label for key in data.ys} or {"": ""}
+    if len(names) > 1 and y_label(data):  # the axis has the units that they share
+        names = {key: data.variables[key].bare_label for key in data.ys}
     if len(names) > MOST_SERIES:
         raise LimitError(
             f"{len(names)} y columns are too many: a plot takes {MOST_SERIES} series; choose some"
@@ -60,6 +62,6 @@ def y_label(data: PlotData) -> str:
 
 
 def left_out(rows: int, *variables: Variable, noun: str = "row") -> list[str]:
-    names = " or ".join(x._replace(units="").label for x in variables)
+    names = " or ".join(x.bare_label for x in variables)
     note = f"not drawn: {rows:,} {noun}{'s' * (rows > 1)} whose {names} is null or not finite"
     return [note] if rows else []

@@ -51,7 +51,7 @@ def image_chart(data: PlotData, row: int | None) -> Chart:
     edges = np.array([-0.5, width - 0.5]), np.array([height - 0.5, -0.5])
     axes = Axis("element" if is_stack else "", "whole"), Axis("row" if is_stack else "", "whole")
     traces = [Trace(cells.label, *edges, image)] if height else []
-    title = "" if is_stack else f"{cells._replace(units='').label}, row {row}"
+    title = "" if is_stack else f"{cells.bare_label}, row {row}"
     return Chart("image", *axes, traces, notes, cells.label, title=title)
 
 

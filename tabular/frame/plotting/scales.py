@@ -41,8 +41,12 @@ class Variable(NamedTuple):
     units: str = ""
 
     @property
+    def bare_label(self) -> str:
+        return shortened(readable(self.name), _LONGEST_NAME)
+
+    @property
     def label(self) -> str:
-        return with_units(shortened(readable(self.name), _LONGEST_NAME), self.units)
+        return with_units(self.bare_label, self.units)
 
     def __str__(self) -> str:
         return f"column {self.name!r}"

@@ -40,7 +40,7 @@ class Min(Aggregate):
     """The least value. Tensor cells are compared element by element."""
 
     duplicate_sensitive = False
-    is_extreme = is_least = True
+    is_extreme = is_least = keeps_units = True
 
     def result_type(self, x: DataType) -> DataType | None:
         return x if is_ordered(x) else None
@@ -121,7 +121,7 @@ class FirstPosition(Aggregate):
 class First(AnyType):
     """The value in the first row with the least or the `greatest` rank, here its position."""
 
-    takes_nulls = True
+    takes_nulls = keeps_units = True
     greatest = False
 
     def result_type(self, x: DataType) -> DataType | None:

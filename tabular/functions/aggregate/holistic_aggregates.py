@@ -75,6 +75,8 @@ class Collect(AnyType):
 class Mode(AnyType):
     """The most frequent value; of several, the one that comes first."""
 
+    keeps_units = True
+
     def result_type(self, x: DataType) -> DataType:
         return x
 
@@ -97,6 +99,8 @@ class Quantile(Statistic):
 
     SQL's "discrete" takes any ordered type: the first value with that share at or below it.
     """
+
+    keeps_units = True
 
     def __init__(self, quantile: float, interpolation: str) -> None:
         if not (isinstance(quantile, Real) and 0 <= float(quantile) <= 1):

@@ -132,7 +132,7 @@ class Sum(Aggregate):
 class Mean(Sum):
     """The arithmetic mean, which shares its state with the sum."""
 
-    is_mean = True
+    is_mean = keeps_units = True
 
     def argument_type(self, kind: DataType) -> DataType:
         return types.Timestamp() if kind is types.date else super().argument_type(kind)

@@ -70,12 +70,15 @@ class WindowFunction:
     numbers_rows: bool = False
     #: The option, if any, that must be a whole number from 1 up.
     count: str | None = None
+    #: Whether the result has the `units` attr of the first argument; or a test of the options.
+    keeps_units: bool | Callable[..., bool] = False
 
     def __call__(self, **options: Any) -> WindowFunction:
         """The function with its options checked and given."""
         if self.count and (not isinstance(n := options[self.count], int) or n < 1):
             raise SchemaError(f"{self.name} needs a whole number from 1 up, not {n!r}")
-        return replace(self, compute=partial(self.compute, **options))
+        keeps = self.keeps_units(**options) if callable(self.keeps_units) else self.keeps_units
+        return replace(self, compute=partial(self.compute, **options), keeps_units=keeps)
 
     def parameters(self) -> list[Parameter]:
         """The arguments, then the options."""

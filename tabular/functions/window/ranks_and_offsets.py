@@ -105,7 +105,7 @@ def _subtract_origins(
         start, partition = starts[partition + 1], partition + 1
 
 
-@window_function("shift")
+@window_function("shift", keeps_units=True)
 def shift(rows: SortedRows, x: Column, fill: Column, by: int) -> Column:
     """`x` from `by` rows earlier, or later if negative; else `fill`, which has the same type."""
     x, by = spread(x, rows.length), min(max(by, -rows.length), rows.length)
@@ -155,7 +155,7 @@ def _subtract_earlier(
         start, partition = last, partition + 1
 
 
-@window_function("fill")
+@window_function("fill", keeps_units=True)
 def fill_nulls(rows: SortedRows, x: Column, backward: bool, limit: int | None) -> Column:
     """For a null, the nearest value before it, or after it, that is at most `limit` rows away."""
     x, reach = spread(x, rows.length), rows.length if limit is None else min(limit, rows.length)
@@ -193,7 +193,7 @@ def _find_sources(
         start, partition = last, partition + 1
 
 
-@window_function("nth_value", uses_frame=True)
+@window_function("nth_value", uses_frame=True, keeps_units=True)
 def nth_value(
     rows: SortedRows, x: Column, n: Column, ignore_nulls: bool, frame: Sequence[tuple[Array, Array]]
 ) -> Column:
@@ -208,7 +208,7 @@ def nth_value(
     return masked(take(x, counted[sources], True), spread(n, rows.length).valid)
 
 
-@window_function("lead")
+@window_function("lead", keeps_units=True)
 def lead(rows: SortedRows, x: Column, by: Column, fill: Column, ignore_nulls: bool) -> Column:
     """As `shift` the other way, by a number that may vary by row, or that counts only values."""
     x, steps = spread(x, rows.length), counts_of(by)

@@ -44,7 +44,7 @@ def _by_partition(
     return FixedColumn(x.type, out, None if valid.all() else valid)
 
 
-@window_function("series.ewm")
+@window_function("series.ewm", keeps_units=lambda statistic, **_: statistic == "mean")
 def ewm(
     rows: SortedRows,
     x: Column,
@@ -105,7 +105,7 @@ def _weigh_by_row(
                 valid[i] = (count >= least) & (freedom > 0 or not is_unbiased)
 
 
-@window_function("series.ewm_by", keeps_ties=False)
+@window_function("series.ewm_by", keeps_ties=False, keeps_units=True)
 def ewm_by(rows: SortedRows, x: Column, by: Column, half_life: float) -> Column:
     """The mean in which the past counts half as much for each `half_life` of the ticks `by`."""
     return _by_partition(_weigh_by_time, rows, x, values_of(spread(by, rows.length)), half_life)
@@ -134,7 +134,7 @@ def _weigh_by_time(
             out[i] = mean
 
 
-@window_function("series.nearest_fill")
+@window_function("series.nearest_fill", keeps_units=True)
 def nearest_fill(rows: SortedRows, x: Column) -> Column:
     """For a null between two values, the nearer one; the later in a tie."""
     if (x := spread(x, rows.length)).valid is None:
@@ -160,7 +160,7 @@ def _find_nearest(
                 last = i
 
 
-@window_function("series.interpolate", keeps_ties=False)
+@window_function("series.interpolate", keeps_ties=False, keeps_units=True)
 def interpolate(
     rows: SortedRows, x: Column, *by: Column, extend: bool = False, truncate: bool = False
 ) -> Column:
