@@ -50,7 +50,6 @@ class _Search(NamedTuple):
                 cells,
                 self.asked.shape[1],
                 lambda row: f"row {to_python(numbers.slice(row, row + 1))[0]:,} of {self.column!r}",
-                "a query has",
             )
         assert isinstance(cells, FixedColumn)
         points = cells.values.numpy().reshape(len(cells), self.asked.shape[1])

@@ -262,6 +262,8 @@ class Call(Term):
             return False
         if form := self.fused_form:
             return form.fits is not None and ("strict", False) not in self.options
+        if callable(declared.can_fail):
+            return declared.can_fail(*(x.type for x in self.arguments))
         return declared.can_fail or ("strict", True) in self.options
 
     def _identify(self) -> tuple[Any, ...]:

@@ -56,12 +56,25 @@ def test_lists_as_polars_writes_them_are_vectors(tmp_path, kind):
     assert norms == tensors.select(v.norm()).rows()
 
 
-def test_ragged_lists_are_an_error_with_the_row():
+def test_each_list_has_its_own_length():
+    frame = tb.Frame({"v": [[3.0, 4.0], None, [1.0, 2.0, 2.0], [0.0, 1.0]]})
+    v, is_pair = tb.col("v").tensor, tb.col("v").list.len() == 2
+    assert frame.select(a=v.norm(), b=v.flip()).to_dict() == {
+        "a": [5, None, 3, 1],
+        "b": [[4, 3], None, [2, 2, 1], [1, 0]],
+    }
+    with pytest.raises(tb.ComputeError, match=r"length of \[1.0, 2.0, 2.0\] does not fit"):
+        frame.select(cosine := v.cosine(np.array([0.0, 1.0])))
+    assert frame.select(c=tb.when(is_pair).then(cosine))["c"].to_list() == [0.8, None, None, 1]
+    assert frame.filter(is_pair & (cosine > 0.9)).rows() == [([0, 1],)]
+
+
+def test_a_list_that_is_no_vector_is_an_error_that_shows_it():
     frame = tb.Frame({"v": [None, [1.0, 2.0], [3.0, 4.0, 5.0]]})
-    with pytest.raises(tb.ComputeError, match=r"row 2 .*has 3 items where row 1 has 2"):
-        frame.select(tb.col("v").tensor.sum())
-    with pytest.raises(tb.ComputeError, match="row 2 of 'v' has 3 items where a query has 2"):
+    with pytest.raises(tb.ComputeError, match="row 2 of 'v' has 3 items, not 2"):
         frame.lazy().nearest("v", [1, 0]).collect()
+    with pytest.raises(tb.ComputeError, match=r"a list has a null.*\[1.0, "):
+        tb.Frame({"v": [[1.0, None]]}).select(tb.col("v").tensor.norm())
     with pytest.raises(tb.ComputeError, match="row 0 of 'v' has a null"):
         tb.Frame({"v": [[1.0, None]]}).nearest("v", [1, 0])
     with pytest.raises(tb.ComputeError, match="out of range"):

@@ -32,8 +32,8 @@ class Function(NamedTuple):
     #: Whether a null in any argument gives a null, so that a filter on it makes a join inner.
     propagates_nulls: bool = False
     #: Whether some value can make it raise, so that it must see no row that a condition drops.
-    #: That also holds for any call with the option `strict=True`.
-    can_fail: bool = False
+    #: That also holds for any call with the option `strict=True`. It may be a test of the types.
+    can_fail: bool | Callable[..., bool] = False
     #: Whether computing it for every row costs less than first selecting the rows.
     is_cheap: bool = False
     #: Whether `apply` spreads its own work over the threads, so that its rows are not divided.

@@ -66,11 +66,11 @@ def _register(name: str, on_cell: TensorFunction, on_rows: TensorFunction) -> No
     stage = TraceCache(partial(_without_junk, on_rows))
 
     def result_type(*kinds: DataType, **options: Any) -> DataType:
-        if any(map(is_vector_list, kinds)):
+        if _has_lists(*kinds):
             return type_with_lists(partial(result_type, **options), kinds, options.get("shape"))
         return _result_type(name, on_cell, kinds, options)
 
-    @function(f"tensor.{name}", result_type, runs_on_device=True)
+    @function(f"tensor.{name}", result_type, runs_on_device=True, can_fail=_has_lists)
     def apply(*columns: Column, **options: Any) -> Column:
         if any(is_vector_list(column.type) for column in columns):
             kind = result_type(*(column.type for column in columns), **options)
@@ -81,6 +81,10 @@ def _register(name: str, on_cell: TensorFunction, on_rows: TensorFunction) -> No
             operands[1] = exponent.values.numpy()[0], None  # so that a square is a product
         with recording(None):
             return _as_column(stage(operands, **options), columns)
+
+
+def _has_lists(*kinds: DataType) -> bool:
+    return any(map(is_vector_list, kinds))
 
 
 def _is_one_float(column: FixedColumn) -> bool:

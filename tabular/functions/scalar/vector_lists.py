@@ -12,13 +12,15 @@ from math import prod
 import numpy as np
 
 from tabular.column import Column, FixedColumn, ListColumn, types
+from tabular.column.broadcast import joint_validity, row_count
+from tabular.column.concat import concat
 from tabular.column.layouts import nulls
 from tabular.column.nested_parts import tensor_as_list
+from tabular.column.take import take
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError
 from tabular.functions.scalar.cast.failures import CastMode, shown
 from tabular.functions.scalar.cast.nested_casts import list_to_tensor
-from tabular.jit import Array
 
 # A length that any index fits, and that many sizes divide.
 _LONG = 720_720 << 8
@@ -34,10 +36,7 @@ def vector_type(kind: DataType, length: int) -> DataType:
     return types.TensorType(item, (length,)) if is_list else kind  # type: ignore[arg-type]
 
 
-def as_vectors(
-    lists: ListColumn, length: int, name_row: Callable[[int], str], why: str
-) -> FixedColumn:
-    """The lists as tensors. `why` says what gives them that `length`."""
+def as_vectors(lists: ListColumn, length: int, name_row: Callable[[int], str]) -> FixedColumn:
     kind = vector_type(lists.type, length)
     assert isinstance(kind, types.TensorType)
     is_valid = np.ones(len(lists), np.bool_) if lists.valid is None else lists.valid
@@ -45,8 +44,7 @@ def as_vectors(
     if (ragged := is_valid & (sizes != length)).any():
         row = int(ragged.argmax())
         raise ComputeError(
-            f"the lists must have one length, but {name_row(row)} has {sizes[row]:,} items where "
-            f"{why} {length:,}: {shown(lists, row)}"
+            f"{name_row(row)} has {sizes[row]:,} items, not {length:,}: {shown(lists, row)}"
         )
     vectors = list_to_tensor(lists, kind, CastMode(strict=False, rounding=False))
     if vectors.valid is not None and (holed := is_valid & ~vectors.valid).any():
@@ -83,23 +81,42 @@ def type_with_lists(
 def apply_to_lists(
     apply: Callable[..., Column], columns: Sequence[Column], kind: DataType
 ) -> Column:
-    """A tensor function of these columns. The first list that is not null gives the length."""
-    rows = max(map(len, columns)) if all(map(len, columns)) else 0
-    if not rows or any(column.null_count == len(column) for column in columns):
+    """A tensor function of these columns, which is called once for each length of list."""
+    rows, valid = row_count(*columns), joint_validity(*columns)
+    live = np.arange(rows) if valid is None else np.flatnonzero(valid)
+    if not len(live):
         return nulls(kind, rows)
+    offsets = (x.offsets.numpy() for x in columns if isinstance(x, ListColumn))
+    lengths = np.stack([np.broadcast_to(np.diff(x), rows)[live] for x in offsets])
+    if len(live) == rows and (lengths == lengths[:, :1]).all():
+        return _apply_to_vectors(apply, columns, kind)
+    order = np.lexsort(lengths)
+    groups = np.split(live[order], np.flatnonzero(np.diff(lengths[:, order]).any(0)) + 1)
+    results = [
+        _apply_to_vectors(apply, [take(x, group) if len(x) > 1 else x for x in columns], kind)
+        for group in groups
+    ]
+    places = np.full(rows, -1)
+    places[live[order]] = np.arange(len(live))
+    return take(concat(results), places, nullable=len(live) < rows)
+
+
+def _apply_to_vectors(
+    apply: Callable[..., Column], columns: Sequence[Column], kind: DataType
+) -> Column:
+    """No row is null, and each column's lists have one length."""
+    lists = {k: x for k, x in enumerate(columns) if isinstance(x, ListColumn)}
+    vectors = {
+        k: as_vectors(x, int(np.diff(x.offsets.numpy()[:2])[0]), lambda _: "a list")
+        for k, x in lists.items()
+    }
     try:
-        result = apply(*(_vectors(x) if isinstance(x, ListColumn) else x for x in columns))
+        result = apply(*(vectors.get(k, x) for k, x in enumerate(columns)))
     except SchemaError as error:
-        raise ComputeError(f"the lists' length does not fit: {error}") from None
+        examples = " and ".join(shown(x, 0) for x in lists.values())
+        raise ComputeError(f"the length of {examples} does not fit: {error}") from None
     if isinstance(kind, types.List) and isinstance(result, FixedColumn):
         return tensor_as_list(result)
     if result.type != kind:
         raise ComputeError(f"these lists give {result.type}, not {kind}; use .list.to_tensor first")
     return result
-
-
-def _vectors(lists: ListColumn) -> FixedColumn:
-    offsets: Array = lists.offsets.numpy()
-    first = 0 if lists.valid is None else int(lists.valid.argmax())
-    length = int(offsets[first + 1] - offsets[first])
-    return as_vectors(lists, length, "row {:,} of a batch".format, f"row {first:,} has")
