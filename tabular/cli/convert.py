@@ -154,6 +154,8 @@ def command(
         settings |= {"partition_by": partition_by, "shards": shards}
     try:
         destination = standard_output() if target == "-" else target
+        if dtype and target.endswith("/"):  # a model's folder
+            max_shard_size = max_shard_size or "5GB"
         if max_shard_size:
             destination, to = sharded_target(destination, to)
         output = kind(destination, to, out_key, lossy, {"sep": separator, **storage, **settings})

@@ -156,6 +156,7 @@ _SPELLINGS = {
     'on_error="skip"': "--skip-bad",
     "allow_external=True": "--allow-external",
     "raw=True": "--raw",
+    "dequantize=True": "--dequantize",
 }
 
 

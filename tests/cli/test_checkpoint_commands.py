@@ -41,6 +41,8 @@ def test_convert_casts_the_floats_and_keeps_the_rest(run):
     assert [x.dtype.name for x in model.values()] == ["bfloat16"] * 6 + ["int16"]
     assert (model["model.weight"].tolist(), model.attrs["epoch"]) == ([[1, 2]], "3")
     assert "overwrite" in run("convert", "m", "m", "--max-shard-size=1GB", code=1).err
+    run("convert", "m", "half/", "--dtype=float16")
+    assert tb.load_tensors("half")["model.weight"].dtype.name == "float16"
     assert "float type" in run("convert", source, "a.npz", "--dtype=int8", code=1).err
     assert "--schema" in run("convert", "flights.csv", "a.arrow", "--dtype=float16", code=2).err
 
@@ -48,7 +50,7 @@ def test_convert_casts_the_floats_and_keeps_the_rest(run):
 def test_quantised_tensors_need_the_flag(run):
     write_model("q.gguf")
     assert "ok, 5 tensors" in run("check", "q.gguf").out
-    assert "--dequantize" in run("convert", "q.gguf", "q.safetensors", code=1).err
+    assert run("convert", "q.gguf", "q.safetensors", code=1).err.endswith("pass --dequantize\n")
     run("convert", "q.gguf", "q.safetensors", "--dequantize")
     assert tb.load_tensors("q.safetensors").attrs["general.architecture"] == "llama"
     assert "No differences" in run("diff", "q.gguf", "q.safetensors", "--dequantize").out

@@ -57,7 +57,7 @@ class _Model(StoredTensors):
         if isinstance(array := self.arrays.get(name or ""), _Quantised):
             raise SchemaError(
                 f"{name!r} in {self.file.name} is quantised, as {array.scheme}; "
-                "for its values as float32, pass dequantize=True, or --dequantize"
+                "for its values as float32, pass dequantize=True"
             )
 
 

@@ -70,7 +70,7 @@ def foreign_names(file: File, names: Iterable[str]) -> FormatError | None:
     """The refusal of a pickle that names anything but tensors and plain containers."""
     if not (foreign := [name for name in names if not _is_known(name)]):
         return None
-    skip = 'To read the rest, pass on_error="skip", or --skip-bad.'
+    skip = 'To read the rest, pass on_error="skip".'
     if unread := next((name for name in foreign if name in _UNREAD_TENSORS), None):
         kind, advice = _UNREAD_TENSORS[unread]
         return FormatError(file.name, f"it holds a {kind} tensor ({unread}); {advice}", detail=skip)

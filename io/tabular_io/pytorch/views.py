@@ -106,7 +106,7 @@ def saved_view(call: PickledCall, storage_of: Callable[[StorageId], Storage], wh
     if prod(shape) and (end := first + view.span) * dtype.itemsize > stored.nbytes:
         size = stored.nbytes // dtype.itemsize
         raise ValueError(f"it reaches element {end:,} of a storage that has {size:,}")
-    array = Stored(dtype, shape, view.read, view.rows)
+    array = Stored(dtype, shape, view.read, view.rows if view.has_separate_rows else None)
     if dtype.name in _WIDENED:
         array = array.converted(np.dtype(np.float32), lambda x: x.astype(np.float32))
     # torch only marks a tensor as conjugated or negated, and leaves its storage as it was.
@@ -127,6 +127,12 @@ class _View(NamedTuple):
     @property
     def span(self) -> int:
         return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def has_separate_rows(self) -> bool:
+        """Not so if it is transposed, when a few rows span all its bytes, or expanded."""
+        row = self._replace(shape=self.shape[1:], strides=self.strides[1:])
+        return bool(self.shape) and prod(row.shape) <= row.span <= self.strides[0]
 
     def rows(self, start: int, stop: int) -> Array:
         first = self.first + start * self.strides[0]

@@ -44,7 +44,8 @@ class Checkpoint:
         if dequantize:
             graph = self.graph or Batch({})
             self.tensors = floats = Dequantised(stored, Frame._of(graph, graph.schema).to_dicts())
-            self.summary = f"{counted(len(floats), 'tensor')}, {len(floats.recipes):,} dequantized"
+            made = f", {len(floats.recipes):,} dequantized" * (self.graph is not None)
+            self.summary = counted(len(floats), "tensor") + made
 
     def table(self, key: str) -> Batch:
         return Dataset(self._opened, replace(self._options, key=key)).read(Request())[1]

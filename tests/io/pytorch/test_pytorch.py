@@ -262,3 +262,20 @@ def test_torchs_own_tensors_are_saved(tmp_path):
         "wave": np.array([-1j], np.complex64),
     }
     assert_holds(tb.load_tensors(path), expected)
+
+
+def test_statistics_read_a_transposed_view_once_and_refuse_a_vast_expanded_one():
+    arrays = tb.load_tensors(SAVED / "views.pt").parts[0].arrays
+    in_steps = [name for name in ("grid", "stepped", "turned", "spread") if arrays[name].rows]
+    assert in_steps == ["grid", "stepped"]
+    listed = dict(tb.read(SAVED / "views.pt", columns=["name", "mean"]).rows())
+    assert listed["turned"] == listed["grid"] == GRID.mean()
+
+    def expand(members):
+        vast = pickle.dumps(1 << 45, 2)[2:-1]
+        before, name, after = members["data.pkl"].partition(b"spread")
+        after = after.replace(b"K\x03K\x04\x86", vast + b"K\x04\x86", 1)
+        members["data.pkl"] = before + name + after
+
+    with pytest.raises(tb.LimitError, match="spread"):
+        tb.read(repacked("views.pt", expand))
