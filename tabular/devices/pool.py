@@ -16,6 +16,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
+from time import monotonic
 from typing import Any, Generic, TypeVar, cast
 
 from tabular.errors import LimitError, TabularError
@@ -26,6 +27,8 @@ R = TypeVar("R")
 
 # A kernel cannot be interrupted, so Ctrl-C has to wait for this many elements.
 _LARGEST_SHARE = 1 << 21
+# Waking a thread costs more than a small batch, so `prefetch` makes items for this long at a time.
+_TURN_SECONDS = 0.002
 
 
 class _Nesting(threading.local):
@@ -237,27 +240,37 @@ def call_on_new_thread(call: Callable[[], R], name: str) -> R:
 
 
 def prefetch(items: Generator[T], depth: int) -> Generator[T]:
-    """The items, which a thread of their own makes at most `depth` before they are taken.
+    """The items, which a thread of their own makes at most `depth` turns before they are taken.
 
-    Once the generator ends or is closed, or the program exits, that thread has stopped.
+    A turn makes one item, or several if they are quick. Once the generator ends or is closed, or
+    the program exits, that thread has stopped.
     """
-    ready: SimpleQueue[list[T] | BaseException] = SimpleQueue()
+    # An item comes in a list, to be popped so that nothing here keeps it alive. None ends a turn.
+    ready: SimpleQueue[list[T] | BaseException | None] = SimpleQueue()
     room, stopping = threading.Semaphore(depth), list[bool]()
+    consumer = threading.current_thread()
 
     def produce() -> None:
         _interruptions.set(stopping)
         try:
             with closing(items):
                 while room.acquire() and not stopping:
-                    ready.put(list(islice(items, 1)))
+                    end = monotonic() + _TURN_SECONDS
+                    while (made := list(islice(items, 1))) and monotonic() < end:
+                        ready.put(made)
+                    ready.put(None)
+                    ready.put(made)
         except BaseException as error:
             ready.put(error)
 
     def stop() -> None:
         stopping.append(True)
-        if thread.is_alive() and thread is not threading.current_thread():
+        if thread.is_alive():
             room.release()
-            thread.join()
+            # The garbage collector may call this on a thread that the producer is waiting for.
+            here = threading.current_thread()
+            if here is consumer or not here.name.startswith("tabular-"):
+                thread.join()
 
     thread = threading.Thread(
         target=copy_context().run, args=[produce], name="tabular-prefetch", daemon=True
@@ -275,12 +288,14 @@ def prefetch(items: Generator[T], depth: int) -> Generator[T]:
                 raise TabularError(
                     "this iterator was started before a fork; make it after"
                 ) from None
-            if isinstance(made, BaseException):
+            if made is None:
+                room.release()
+            elif isinstance(made, BaseException):
                 raise made
-            if not made:
+            elif made:
+                yield made.pop()
+            else:
                 return
-            room.release()
-            yield made.pop()
     finally:
         atexit.unregister(stop)
         stop()

@@ -33,6 +33,7 @@ from tabular.frame.loader.stages import (
 from tabular.plan import nodes
 from tabular.plan.expr.base import whole_number
 from tabular.plan.optimiser.rewrite import calls_user
+from tabular.plan.window_terms import DRAW_PREFIX
 
 # Gathering rows costs some Python for each column, so small batches are gathered many at a time.
 _GATHERED_BYTES = 1 << 22
@@ -64,9 +65,7 @@ class Batches:
     ) -> None:
         """A request that cannot be met fails here, before the first batch."""
         for name, least in ("size", 1), ("buffer_rows", 1), ("epoch", 0):
-            settings[name] = whole_number(name, settings[name])
-            if settings[name] < least:
-                raise SchemaError(f"{name} must be at least 1")
+            settings[name] = whole_number(name, settings[name], least)
         settings |= {name: bool(settings[name]) for name in ("shuffle", "drop_last", "even")}
         is_pair = isinstance(shard, tuple | list) and len(shard) == 2
         rank, world = map(whole_number, ("rank", "world"), shard) if is_pair else (0, 0)
@@ -129,13 +128,16 @@ class Batches:
         if any(map(_varies_between_runs, nodes.walk_plan(self._plan))):
             raise SchemaError(
                 f"this query's rows may differ in order from run to run, so {or_else}; "
-                "group with maintain_order=True and sample with a seed, or write the result first"
+                "group with maintain_order=True, sample with a seed and use hash() for random(), "
+                "or write the result first"
             )
 
 
 def _varies_between_runs(node: nodes.Plan) -> bool:
     if isinstance(node, nodes.Aggregate):
         return bool(node.keys) and not node.maintain_order
+    if isinstance(node, nodes.Windows):
+        return any(name.startswith(DRAW_PREFIX) for name in node.windows)
     return isinstance(node, nodes.Sample) and node.seed is None
 
 
@@ -154,9 +156,9 @@ def _load(
     rows = parallel_stream(lambda job: job(), jobs) if late.nodes else (job() for job in jobs)
     with execute.locating_errors(plan), closing(rounds), closing(rows):
         batches = rebatch(sampler.size, rows)
-        for batch in (
-            _even_out(batches, sampler) if sampler.even and not sampler.drop_last else batches
-        ):
+        if sampler.even and not sampler.drop_last:
+            batches = _even_out(batches, sampler)
+        for batch in batches:
             if len(batch) == sampler.size or not sampler.drop_last:
                 yield collate(batch.select(plan.schema)), int(positions_of(batch)[-1]) + 1
     execute.warn_of_rejects(plan)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tabular.column import Batch, Column, ListColumn, Schema, types
+from tabular.column import Batch, Column, FixedColumn, ListColumn, Schema, types
 from tabular.dtypes import DataType, DType
 from tabular.errors import ComputeError, SchemaError, TabularError
 from tabular.frame.padding import make_pad_item, pad_lists
@@ -118,4 +118,6 @@ def _refuse_nulls(name: str, column: Column) -> None:
 
 
 def _own_array(name: str, column: Column) -> Array:
+    if isinstance(column, FixedColumn) and isinstance(column.type, DType | types.TensorType):
+        return column.values.numpy().copy()
     return np.array(Series(name, column, {}).to_numpy())

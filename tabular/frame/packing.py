@@ -17,7 +17,7 @@ from tabular.plan import nodes
 from tabular.plan.expr.base import whole_number
 
 
-class _Packer(NamedTuple):
+class Packer(NamedTuple):
     name: str
     kind: types.List
     length: int
@@ -35,7 +35,7 @@ class _Packer(NamedTuple):
         if count and not self.drop_remainder:
             yield self._rows(concat(waiting), count)
 
-    def pack(self, batch: Batch) -> Batch:
+    def __call__(self, batch: Batch) -> Batch:
         return Batch.concat([Batch({self.name: nulls(self.kind, 0)}), *self.pack_stream([batch])])
 
     def _rows(self, items: Column, length: int) -> Batch:
@@ -66,6 +66,6 @@ def pack_sequences(
         raise SchemaError(
             f"a list of {kind.item} cannot hold the separator {separator!r}"
         ) from None
-    packer = _Packer(name, kind, whole_number("length", length, 1), item, drop_remainder)
+    packer = Packer(name, kind, whole_number("length", length, 1), item, drop_remainder)
     lists, schema = nodes.Project(plan, plan.refs([name])), Schema({name: kind}, plan.schema.attrs)
-    return nodes.MapBatches(lists, packer.pack, schema, False, in_order=packer.pack_stream)
+    return nodes.MapBatches(lists, packer, schema, False, in_order=packer.pack_stream)

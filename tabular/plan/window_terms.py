@@ -23,6 +23,9 @@ from tabular.plan.terms import (
     rewrite,
 )
 
+#: Starts the name of a column that numbers the rows for SQL's `random` or `uuid`.
+DRAW_PREFIX = "$draw"
+
 
 def window(name: str, *arguments: Term, **options: Any) -> Window:
     """A window function over all rows in their order, until `over` gives it others."""

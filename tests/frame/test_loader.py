@@ -1,4 +1,5 @@
 import _thread
+import gc
 import json
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 
 import tabular as tb
 from tabular import col
-from tabular.devices.pool import using_threads
+from tabular.devices.pool import prefetch, using_threads
 from tabular.formats.scan.schema_merge import Conformer
 from tabular.frame.loader import row_ranges, sampler
 from tests.thresholds import set_thresholds, small
@@ -202,6 +203,29 @@ def test_a_state_fits_only_its_own_data_and_settings(tmp_path):
         rows.group_by("id").len().batches(8).state()
 
 
+def test_a_state_knows_long_constants_and_the_packed_length():
+    rows = tb.Frame({"t": ["a"], "ids": [[1]]}).lazy()
+    queries = [
+        *(rows.filter(col("t").is_in([*map(str, range(k, k + 99))])) for k in (0, 1)),
+        *(rows.filter(col("t") != letter * 99) for letter in "ab"),
+        *(rows.pack_sequences("ids", n, separator=x) for n, x in [(4, None), (8, None), (8, 0)]),
+    ]
+    assert len({query.batches(1, pad=0).state()["data"] for query in queries}) == len(queries)
+
+
+@pytest.mark.parametrize("clause", ["order by random()", "where random() < 0.5"])
+def test_ranks_cannot_share_rows_that_each_draws_for_itself(clause):
+    with pytest.raises(tb.SchemaError, match="shards would overlap"):
+        tb.sql(f"select id from range(9) t(id) {clause}").batches(2, shard=(0, 2))
+
+
+def test_the_buffer_of_a_stream_is_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr(sampler, "_BUFFER_BYTES", 0)
+    rows = FRAME.with_columns(text=tb.lit("x" * 10_000)).lazy().slice(1, 300)
+    order = ids(rows.batches(10, shuffle=True, seed=0, buffer_rows=100))
+    assert sorted(order[:10]) == list(range(1, 11)) and sorted(order) == list(range(1, 301))
+
+
 def test_skipped_records_are_left_out_of_every_rank(tmp_path):
     for k in range(2):
         (tmp_path / f"{k}.jsonl").write_text(f'{{"id": {k}}}\nbad\n{{"id": {k + 2}}}\n')
@@ -240,6 +264,28 @@ def test_prefetching_runs_ahead_and_stops_with_its_iterator(tmp_path):
     assert len(prefetchers()) == len(before) + 2
     del batches
     assert prefetchers() == before
+
+
+def test_the_garbage_collector_may_end_a_pass_on_a_thread_that_works_for_it():
+    def collect_when_dropped():
+        threading.current_thread().name = "tabular-1"
+        dropped.wait(60)
+        gc.collect()
+
+    def items():
+        yield 0
+        worker.join()
+
+    dropped, worker = threading.Event(), threading.Thread(target=collect_when_dropped, daemon=True)
+    worker.start()
+    cycle = [prefetch(items(), 2)]
+    cycle.append(cycle)
+    assert next(cycle[0]) == 0
+    del cycle
+    dropped.set()
+    for thread in worker, *prefetchers():
+        thread.join(20)
+        assert not thread.is_alive()
 
 
 def test_ctrl_c_stops_the_work():

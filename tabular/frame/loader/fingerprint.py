@@ -11,12 +11,16 @@ from hashlib import sha256
 
 import numpy as np
 
+from tabular.column import Column
 from tabular.column.to_python import to_python
 from tabular.formats.scan.dataset import Dataset
 from tabular.formats.scan.open_inputs import lists_files
 from tabular.frame.loader.stages import row_bytes
+from tabular.frame.packing import Packer
 from tabular.plan import nodes
 from tabular.plan.explain import explain
+from tabular.plan.optimiser.rewrite import terms_of
+from tabular.plan.terms import Call, Const, walk
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1024, 1 << 16
 
@@ -33,7 +37,15 @@ def fingerprint(plan: nodes.Plan) -> str:
 
 
 def _facts(node: nodes.Plan) -> Iterator[object]:
-    if isinstance(node, nodes.Source) and (length := len(node.batch)):
+    """What `explain` leaves out: long constants, the settings of packing, and the data."""
+    for term in walk(*terms_of(node)):
+        if isinstance(term, Const):
+            yield term.value
+        elif isinstance(term, Call):
+            yield from (to_python(x) for _, x in term.options if isinstance(x, Column))
+    if isinstance(node, nodes.MapBatches) and isinstance(packer := node.function, Packer):
+        yield packer.length, packer.separator and to_python(packer.separator)
+    elif isinstance(node, nodes.Source) and (length := len(node.batch)):
         count = min(max(_SAMPLE_BYTES // row_bytes(node.schema), 1), _SAMPLE_ROWS, length)
         sample = node.batch.take(np.linspace(0, length - 1, count).astype(np.int64))
         yield from map(to_python, sample.columns.values())

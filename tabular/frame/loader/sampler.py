@@ -9,21 +9,23 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import accumulate, groupby, repeat
+from itertools import accumulate, chain, count, groupby, repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from tabular.column import Batch
+from tabular.column import Batch, BytesColumn, Column, DictionaryColumn, ListColumn, StructColumn
+from tabular.column.dictionary import decode
+from tabular.column.take import take
 from tabular.devices.pool import parallel_map
 from tabular.engine import execute
+from tabular.engine.pipeline.morsels import cell_bytes
 from tabular.formats.protocol import Morsel, run_morsels
 from tabular.frame.loader.row_ranges import IndexedTable, RowRange, even_sizes
 from tabular.frame.loader.stages import (
     POSITION,
     Stages,
     positions_of,
-    row_bytes,
     with_numbers,
 )
 from tabular.jit import Array
@@ -39,6 +41,8 @@ _BUFFER_BYTES, _BUFFER_ROW_BYTES = 1 << 26, 1 << 10
 # Each open range holds a morsel, and a block of rows that it has shuffled.
 _MORSEL_BYTES, _BLOCKS_BYTES = 1 << 22, 1 << 26
 _OPEN_LARGE_RANGES, _OPEN_SMALL_RANGES = 32, 512
+# A stream's first rows tell how many fit the buffer.
+_MEASURED_ROWS = 64
 
 
 class Round(NamedTuple):
@@ -87,9 +91,9 @@ class Sampler:
             if not self.shuffle:
                 yield from _in_order(batches, 0)
                 return
-            for number, batch in enumerate(
-                rebatch(self._round_rows(row_bytes(plan.schema)), batches)
-            ):
+            head, batches = _peek(batches)
+            size = self._round_rows(max(_plain_bytes(head.columns.values()) // (len(head) or 1), 1))
+            for number, batch in enumerate(rebatch(size, batches)):
                 yield self._shuffled(batch, number)
 
     def of_tables(self, tables: list[IndexedTable], late: Stages, start: int) -> Generator[Round]:
@@ -127,7 +131,7 @@ class Sampler:
         """Each round has rows of every range of a group, so many that all end together."""
         least = _MORSEL_BYTES * _OPEN_LARGE_RANGES // _OPEN_SMALL_RANGES
         cost = sum(min(max(x.nbytes, least), _MORSEL_BYTES) for x in ranges)
-        count = -(-cost // (_MORSEL_BYTES * _OPEN_LARGE_RANGES))
+        groups = -(-cost // (_MORSEL_BYTES * _OPEN_LARGE_RANGES))
         number, workspaces = 0, WorkspacePool()
 
         def run(morsels: Iterator[Morsel]) -> Generator[Batch]:
@@ -140,27 +144,26 @@ class Sampler:
             block = max(_BLOCKS_BYTES // len(group) // each.row_bytes, 1)
             blocks, within = divmod(sum(sizes[:skipped]), block)
             rest = each._replace(start=each.start + blocks * block).read(run)
-            shuffled = (
-                rows.take(self._random(2, key, k).permutation(len(rows)))
-                for k, rows in enumerate(rebatch(block, rest), blocks)
-            )
+            randoms = (self._random(2, key, k) for k in count(blocks))
+            shuffled = map(_shuffle_block, rebatch(block, rest), randoms)
             parts = cut_batches([within, *sizes[skipped:]], shuffled)
             next(parts)
             for part in parts:
                 yield part and each.table.stages.run(part)
 
-        for k in range(count):
-            group = ranges[k::count]
+        for k in range(groups):
+            group = ranges[k::groups]
             rows = sum(x.rows for x in group)
             rounds = -(-rows // self._round_rows(sum(x.nbytes for x in group) // rows))
             if (skipped := max(first - number, 0)) < rounds:
                 lanes = [
-                    read(x, k + count * j, _spread(x.rows, rounds, j / len(group)), skipped)
+                    read(x, k + groups * j, _spread(x.rows, rounds, j / len(group)), skipped)
                     for j, x in enumerate(group)
                 ]
                 for at in range(number + skipped, number + rounds):
                     if parts := list(filter(len, parallel_map(next, lanes))):
-                        yield self._shuffled(Batch.concat(parts), at)
+                        parts = [Batch.concat(parts)]  # which frees them
+                        yield self._shuffled(parts.pop(), at)
                 for lane in lanes:  # it checks that no row is left
                     next(lane, None)
             number += rounds
@@ -189,10 +192,10 @@ class _FilterCounter:
     def source_row(self, ranges: list[RowRange], counts: list[int], passed: int) -> int:
         """The number, among the ranges end to end, of the row before which so many pass."""
         before = 0
-        for each, count in zip(ranges, counts, strict=True):
-            if passed < count:
+        for each, own in zip(ranges, counts, strict=True):
+            if passed < own:
                 return before + int(self._passing(each)[passed])
-            before, passed = before + each.rows, passed - count
+            before, passed = before + each.rows, passed - own
         return before
 
     def _passing(self, each: RowRange) -> Sequence[int] | Array:
@@ -211,6 +214,35 @@ class _FilterCounter:
             for x in _in_order(rebatch(step, batches), 0)
         ]
         return np.concatenate(passing)
+
+
+def _peek(batches: Iterator[Batch]) -> tuple[Batch, Iterator[Batch]]:
+    """The first rows, however the stream is cut into batches, and the whole stream."""
+    first = [Batch({})]
+    while sum(map(len, first)) < _MEASURED_ROWS and (batch := next(batches, None)) is not None:
+        first.append(batch)
+    return next(rebatch(_MEASURED_ROWS, first), first[0]), chain(first, batches)
+
+
+def _plain_bytes(columns: Iterable[Column]) -> int:
+    """The size of the values alone. That in memory depends on how they were read."""
+    total = 0
+    for column in columns:
+        if column.valid is not None:
+            column = take(column, np.flatnonzero(column.valid))
+        total += len(column) * cell_bytes(column.type)
+        match decode(column) if isinstance(column, DictionaryColumn) else column:
+            case BytesColumn(span=(start, stop)):
+                total += stop - start
+            case ListColumn(span=span, items=items):
+                total += _plain_bytes([items.slice(*span)])
+            case StructColumn(fields=fields):
+                total += _plain_bytes(fields.values()) - len(column) * cell_bytes(column.type)
+    return total
+
+
+def _shuffle_block(rows: Batch, random: np.random.Generator) -> Batch:
+    return rows.take(random.permutation(len(rows)))
 
 
 def _permuted(ranges: list[RowRange], random: np.random.Generator) -> list[RowRange]:
@@ -264,5 +296,6 @@ def cut_batches(sizes: Iterable[int], batches: Iterable[Batch]) -> Iterator[Batc
             else:
                 yield from [Batch.concat(parts)] if parts else []
                 return
-        yield Batch.concat(parts) if parts else Batch({})
+        parts = [Batch.concat(parts) if parts else Batch({})]
+        yield parts.pop()  # a waiting generator must not keep the rows alive
     next(waiting, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Literal
 
 from tabular.plan.nodes import Plan
 from tabular.plan.terms import Reduce, SortKey, Term
@@ -62,8 +62,6 @@ class Draw(Term):
     """
 
     name: str
-
-    PREFIX: ClassVar[str] = "$draw"
 
 
 @frozen(eq=False)

@@ -11,6 +11,7 @@ from tabular.errors import SchemaError
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Term
+from tabular.plan.window_terms import DRAW_PREFIX
 from tabular.query.binder.placeholders import Draw, Unnest
 from tabular.query.functions.arguments import as_truth, constant_of, convert
 from tabular.query.functions.registry import scalar
@@ -31,7 +32,7 @@ def _random_words(count: int) -> list[Term]:
     fresh = (_seeded[0].randbytes(8) if _seeded else os.urandom(8) for _ in range(count))
     seeds = [int.from_bytes(each) for each in fresh]
     # Its name is not from the seeds, which two calls share if `setseed` came between them.
-    draw = Draw(dtypes.int64, Draw.PREFIX + os.urandom(8).hex())
+    draw = Draw(dtypes.int64, DRAW_PREFIX + os.urandom(8).hex())
     return [calls.function("hash.xxh64", draw, seed=seed) for seed in seeds]
 
 

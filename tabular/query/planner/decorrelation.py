@@ -20,8 +20,7 @@ from tabular.plan.literals import constant
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.rewrite import add_filter, map_terms, terms_of
 from tabular.plan.terms import Reduce, Ref, SortKey, Term, columns_of, contains, find, rewrite, walk
-from tabular.plan.window_terms import window
-from tabular.query.binder.placeholders import Draw
+from tabular.plan.window_terms import DRAW_PREFIX, window
 from tabular.query.binder.scope import NameGenerator, OuterRef
 from tabular.query.planner.join_conditions import JoinKey, JoinSpec
 
@@ -249,7 +248,7 @@ def used_outers(plan: Plan, arguments: Mapping[Term, Term]) -> Mapping[Term, Ter
 
 
 def is_draw(plan: Plan) -> bool:
-    return isinstance(plan, nodes.Windows) and any(x.startswith(Draw.PREFIX) for x in plan.windows)
+    return isinstance(plan, nodes.Windows) and any(x.startswith(DRAW_PREFIX) for x in plan.windows)
 
 
 def shared(plan: Plan) -> Plan:
