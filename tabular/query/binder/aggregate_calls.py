@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,9 +10,21 @@ from sqlglot import exp
 
 from tabular.column import types
 from tabular.errors import SchemaError
-from tabular.plan import calls
+from tabular.plan import aggregate_terms, calls
 from tabular.plan.literals import constant
-from tabular.plan.terms import Extent, Reduce, Ref, SortKey, Term, Window, contains, find, rewrite
+from tabular.plan.terms import (
+    Extent,
+    Lambda,
+    Reduce,
+    Ref,
+    SortKey,
+    Term,
+    Window,
+    as_options,
+    contains,
+    find,
+    rewrite,
+)
 from tabular.plan.window_terms import window
 from tabular.query.binder.placeholders import Refined, Unnest
 from tabular.query.binder.scalar_calls import bind_arguments
@@ -20,6 +32,7 @@ from tabular.query.binder.scope import OuterRef
 from tabular.query.binder.window_spec import Over, bind_over
 from tabular.query.errors import unsupported
 from tabular.query.functions.arguments import constant_of, evaluated
+from tabular.query.functions.nested import list_extract, row, struct_extract_at
 from tabular.query.functions.registry import AGGREGATES, WINDOWS
 from tabular.query.functions.window import ignoring_nulls
 from tabular.query.parser.call_syntax import WrittenCall
@@ -147,14 +160,14 @@ def _at_its_level(binder: Binder, aggregate: Reduce) -> Term:
 
 def _over(aggregate: Reduce, over: Over) -> Term:
     where = aggregate.where
+    if isinstance(aggregate, Refined):
+        is_running = over.extent in (Extent("groups", None, 0), Extent("rows", None, 0))
+        if over.extent is not None and (aggregate.order_by or not is_running):
+            return _refine_each_frame(aggregate, over)
     if isinstance(aggregate, Refined) and aggregate.order_by:
-        if over.extent is not None and over.extent[1:] != Extent("rows", None, None)[1:]:
-            raise SchemaError("an aggregate's own ORDER BY needs a frame of the whole partition")
         order = (*aggregate.order_by, *over.order_by)
         over = over._replace(order_by=order, extent=Extent("rows", None, None))
     if isinstance(aggregate, Refined) and aggregate.distinct:
-        if over.extent not in (None, Extent("groups", None, 0), Extent("rows", None, None)):
-            raise SchemaError("DISTINCT with a frame is only supported for count")
         # The first row with each value is the one that counts, in a running frame too.
         alike = (*over.partition_by, *aggregate.distinct, *([where] if where else []))
         number = replace(window("row_number"), partition_by=alike, order_by=over.order_by)
@@ -166,14 +179,57 @@ def _over(aggregate: Reduce, over: Over) -> Term:
     )
 
 
+def _refine_each_frame(part: Refined, over: Over) -> Term:
+    """An aggregate with DISTINCT or ORDER BY, of a frame that moves."""
+    from tabular.plan.lambdas import aggregate_items
+
+    def of_rows(items: Term) -> Term:
+        fields = (struct_extract_at(items, constant(k + 1)) for k in range(len(part.arguments)))
+        return Reduce(part.type, part.function, tuple(fields), part.options)
+
+    def of_frame(rows: Term) -> Term:
+        return aggregate_items(
+            calls.function("list.unique", rows) if part.distinct else rows, of_rows
+        )
+
+    rows = row(*part.arguments, *part.distinct)
+    return _over(_of_sorted(of_frame, rows, part.order_by, part.where), over)
+
+
+def _of_sorted(
+    build: Callable[[Term], Term], x: Term, order: Sequence[SortKey], where: Term | None
+) -> Reduce:
+    """A function of the sorted list of a frame's values. Few such lists exist at a time."""
+    inputs = x, *(key.term for key in order)
+    arguments = (Lambda.argument(each.type, k) for k, each in enumerate(inputs))
+    options = {"directions": tuple(key[1:] for key in order)} if order else {}
+    body = Lambda(
+        build(aggregate_terms.aggregate("seq.sort" if order else "list", *arguments, **options))
+    )
+    return Reduce(body.type, "seq.nested", inputs, as_options({"body": body}), where)
+
+
+def _sorted_value(
+    name: str, arguments: Sequence[Term], order: Sequence[SortKey], skips_nulls: bool
+) -> Reduce:
+    """`first_value`, `last_value` or `nth_value` with an ORDER BY of its own."""
+    x, *rest = arguments
+    n = max(constant_of(rest[0], int, "n"), 0) if rest else -1 if name == "last_value" else 1
+    where = calls.is_not_null(x) if skips_nulls else None
+    return _of_sorted(lambda items: list_extract(items, constant(n)), x, order, where)
+
+
 def _window_function(binder: Binder, written: WrittenCall) -> Term:
     name = written.name + "_value" * (written.name in ("first", "last"))
     if "OVER" not in written.clauses:
         raise SchemaError(f"{name} needs OVER (...)")
-    written.refuse_all_but("OVER", "IGNORE NULLS", "RESPECT NULLS")
+    written.refuse_all_but(
+        "OVER", "IGNORE NULLS", "RESPECT NULLS", *["ORDER BY"] * (name != "fill")
+    )
     over = bind_over(binder, written.clauses["OVER"])
     arguments, named = bind_arguments(written.arguments, binder.term)
-    _refuse_nesting(arguments, (Window, Unnest))
+    order = (*map(binder.sort_key, written.clauses.get("ORDER BY", exp.Order()).expressions),)
+    _refuse_nesting([*arguments, *(key.term for key in order)], (Window, Unnest))
     if name == "fill":
         if len(arguments) != 1 or len(over.order_by) != 1:
             raise SchemaError("fill needs one value, and one ORDER BY key in its window")
@@ -189,4 +245,14 @@ def _window_function(binder: Binder, written: WrittenCall) -> Term:
         extent = None if term.declaration and not term.declaration.uses_frame else over.extent
         return replace(term, partition_by=over.partition_by, order_by=over.order_by, extent=extent)
 
-    return rewrite(WINDOWS[name].call(name, arguments, named), place)
+    function = WINDOWS[name].call(name, arguments, named)
+    if order and name.endswith("_value"):
+        if order == over.order_by:
+            return rewrite(function, place)
+        return _over(_sorted_value(name, arguments, order, "IGNORE NULLS" in written.clauses), over)
+    if order:
+        if over.extent is not None:
+            raise SchemaError(f"{name} with its own ORDER BY needs a frame of the whole partition")
+        has_peers = name in ("rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist")
+        over = over._replace(order_by=order if has_peers else order + over.order_by)
+    return rewrite(function, place)

@@ -25,7 +25,7 @@ from tabular.query.binder.placeholders import Subquery, Unnest
 from tabular.query.binder.scope import Scope
 from tabular.query.errors import QueryError, at, unsupported
 from tabular.query.functions import tensor
-from tabular.query.functions.arguments import as_truth, convert, is_literal
+from tabular.query.functions.arguments import as_truth, convert, evaluated, is_literal
 from tabular.query.functions.conditional import as_choice, case, compare, is_in, not_distinct
 from tabular.query.functions.intervals import Interval, parse_interval
 from tabular.query.functions.nested import is_json, mark_json
@@ -70,7 +70,6 @@ OPERATORS: dict[type[exp.Expr], str] = {
 }
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _JSON_TYPE = re.compile(r"\bjson\s*(?:[\[,)]|$)", re.IGNORECASE)
-_BYTE = re.compile(rb"\\x([0-9a-fA-F]{2})")
 _SPECIAL_TERMS = {Reduce: "an aggregate", Window: "a window function", Unnest: "UNNEST"}
 
 
@@ -250,9 +249,12 @@ class Binder:
         is_strict = not isinstance(node, exp.TryCast)
         if is_strict and isinstance(kind, types.Duration) and is_literal(term, types.string):
             return parse_interval(term.value)
-        is_blob = kind is types.binary and not node.find(exp.Placeholder, exp.Column)
-        if is_blob and isinstance(term, Const) and isinstance(term.value, str):
-            return constant(_BYTE.sub(lambda x: bytes([int(x[1], 16)]), term.value.encode()), kind)
+        if term.type is types.string and kind is types.binary:
+            blob = calls.function("codec.unescape", term)
+            return evaluated(blob) if isinstance(term, Const) else blob
+        if term.type is types.binary and kind is types.string and is_strict:
+            escaped = calls.function("codec.encode", term, encoding="blob")
+            return calls.coalesce(convert(term, kind, strict=False), escaped)
         spelling = node.args["to"].meta["text"]
         if is_json(term) or _JSON_TYPE.search(spelling):
             from tabular.query.functions import json

@@ -16,6 +16,7 @@ from tabular.functions.supertype import common_type
 from tabular.plan import calls, lambdas
 from tabular.plan.literals import constant
 from tabular.plan.terms import Term
+from tabular.query.binder.scalar_calls import POSITION
 from tabular.query.binder.scope import Binding
 from tabular.query.errors import QueryError
 from tabular.query.functions.arguments import convert, name_rows
@@ -65,22 +66,24 @@ def _like(source: Term, result: Term) -> Term:
 
 
 def _run_through(lists: Term, names: Sequence[exp.Expr]) -> dict[Term, Term]:
-    """A parameter for the item, and if there is a second name one for its position from 1."""
+    """A parameter for the item, and one for its position from 1, which may go unnamed."""
     if isinstance(lists.type, types.Map):
         raise SchemaError("a lambda takes a list, not a map; see map_entries")
     if not 1 <= len(names) <= 2:
         raise SchemaError("this lambda takes an item, and may also take its position")
     sources = [lists, lambdas.int_range(1, lambdas.length(lists), inclusive=True)]
-    return {lambdas.each_item(x, name.name): x for x, name in zip(sources, names, strict=False)}
+    labels = [*(name.name for name in names), POSITION]
+    return {lambdas.each_item(x, label): x for x, label in zip(sources, labels, strict=False)}
 
 
 def _with_parameters(binder: Binder, names: Sequence[exp.Expr], values: lambdas.Bindings) -> Binder:
     own = {
         name.name.lower(): Binding(name.name, _like(source, x))
-        for name, (x, source) in zip(names, values.items(), strict=True)
+        for name, (x, source) in zip(names, values.items(), strict=False)
     }
     if len(own) < len(names):
         raise QueryError("each parameter of a lambda needs a name of its own", names[-1])
+    own[f"{POSITION}{len(binder.scope.parameters)}"] = Binding(POSITION, [*values][-1])
     return type(binder)(replace(binder.scope, parameters={**binder.scope.parameters, **own}))
 
 

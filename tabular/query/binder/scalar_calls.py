@@ -16,7 +16,7 @@ from tabular.plan.literals import constant
 from tabular.plan.terms import Reduce, Term
 from tabular.query.binder.placeholders import Unnest
 from tabular.query.errors import QueryError
-from tabular.query.functions.arguments import constant_of
+from tabular.query.functions.arguments import NullSettingError, constant_of
 from tabular.query.functions.nested import is_json, mark_json
 from tabular.query.functions.registry import AGGREGATES, SCALARS, WINDOWS, SqlFunction
 from tabular.query.parser.call_syntax import LAMBDA_FUNCTIONS, WrittenCall
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 #: Functions that are part of the language, and so in no registry.
 SPECIAL_FUNCTIONS = ("unnest", "grouping", "grouping_id")
+#: How the hidden parameter of a lambda is named that holds its item's position.
+POSITION = "$position"
 
 
 def call(binder: Binder, written: WrittenCall) -> Term:
@@ -50,11 +52,6 @@ def call_scalar(binder: Binder, name: str, arguments: Sequence[exp.Expr]) -> Ter
         return lambdas.call(binder, name, arguments)
     if name not in SCALARS:
         raise _unknown(name)
-    if name == "struct_pack":  # a bare column gives its field its own name
-        arguments = [
-            exp.Kwarg(this=exp.var(x.name), expression=x.copy()) if type(x) is exp.Column else x
-            for x in arguments
-        ]
     entry = SCALARS[name]
     if name == "struct_pack":  # a column names its own field
         arguments = [
@@ -63,13 +60,22 @@ def call_scalar(binder: Binder, name: str, arguments: Sequence[exp.Expr]) -> Ter
             else x
             for x in arguments
         ]
-    if entry.is_volatile and binder.scope.parameters:
-        raise SchemaError(f"{name}() in a lambda is not supported; use it beside unnest")
+    if entry.is_volatile:
+        positions = [
+            x.term for key, x in binder.scope.parameters.items() if key.startswith(POSITION)
+        ]
+        entry = SqlFunction(partial(entry.build, positions))
     if entry.reads_clock:
         began = binder.scope.context.statement.began
         entry = SqlFunction(partial(entry.build, began), entry.takes_months)
     bind = binder.operand if entry.takes_months else binder.term
-    return entry.call(name, *bind_arguments(arguments, bind))
+    terms, named = bind_arguments(arguments, bind)
+    try:
+        return entry.call(name, terms, named)
+    except NullSettingError:
+        if not entry.takes_null_settings:
+            raise
+        return constant(None)
 
 
 def build_scalar(name: str, *arguments: Term) -> Term:

@@ -24,6 +24,10 @@ ONE_ROW = nodes.Source(Batch({}, 1), Schema())
 _DESCRIPTIONS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 
 
+class NullSettingError(SchemaError):
+    """An argument that must be constant is NULL; see `SqlFunction.takes_null_settings`."""
+
+
 def is_constant(term: Term) -> bool:
     """Whether the term is the same in every row."""
     return all(isinstance(part, Const | Call) for part in walk(term))
@@ -52,7 +56,8 @@ def constant_of(term: Term, kind: type[T], what: str) -> T:
         value = float(value)
     if type(value) is not kind:
         shown = "NULL" if value is None else repr(value) if isinstance(value, str) else value
-        raise SchemaError(f"{what} must be {_DESCRIPTIONS.get(kind, 'a list')}, not {shown}")
+        error = NullSettingError if value is None else SchemaError
+        raise error(f"{what} must be {_DESCRIPTIONS.get(kind, 'a list')}, not {shown}")
     return value
 
 

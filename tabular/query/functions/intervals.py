@@ -33,19 +33,15 @@ MICROSECONDS_IN |= {"week": 7 * 86400 * _SECOND}
 #: The units that may follow an amount, by each of their spellings.
 UNITS = {unit + end: unit for unit in (*MONTHS_IN, *MICROSECONDS_IN) for end in ("", "s")}
 UNITS |= {"centuries": "century", "millennia": "millennium"}
-_SHORT_UNITS = {
-    spelling: unit
-    for unit, spellings in {
-        "year": "y yr yrs",
-        "month": "mon mons",
-        "week": "w",
-        "day": "d",
-        "hour": "h hr hrs",
-        "minute": "m min mins",
-        "second": "s sec secs",
-        "millisecond": "ms msec msecs",
-        "microsecond": "us usec usecs",
-    }.items()
+#: The other spellings that they have in text.
+SHORT_UNITS = {
+    spelling: spellings.split()[0]
+    for spellings in (
+        *("millennium mil mils", "century c cent", "decade dec decs", "year y yr yrs"),
+        *("month mon mons", "week w", "day d", "hour h hr hrs", "minute m min mins"),
+        *("second s sec secs", "millisecond ms msec msecs msecond mseconds"),
+        "microsecond us usec usecs usecond useconds",
+    )
     for spelling in spellings.split()
 }
 _NUMBER = r"[-+]?\d{1,19}(?:\.\d+)?"
@@ -79,9 +75,11 @@ def interval(amount: Term, unit: Term | None = None) -> Term:
 
 
 def parse_interval(text: str) -> Term:
-    """The interval written as in `1 year 2 days 03:04:05`."""
+    """The interval written as in `1 year 2 days 03:04:05`, `3 weeks ago`, or as seconds."""
     months = ticks = Fraction(0)
-    lowered, position = text.lower(), 0
+    lowered, position = text.lower().strip().removeprefix("@"), 0
+    sign, lowered = -1 if lowered.endswith(" ago") else 1, lowered.removesuffix(" ago")
+    lowered += " seconds" * bool(re.fullmatch(_NUMBER, lowered))
     while position < len(lowered) or not position:
         if (part := _PART.match(lowered, position)) is None:
             raise SchemaError(f"{text!r} is not an interval; write it like '1 day 2 hours'")
@@ -94,6 +92,7 @@ def parse_interval(text: str) -> Term:
             units = ("hour", "minute", "second")
             clock = sum(_exactly(part[u] or 0) * MICROSECONDS_IN[u] for u in units)
             ticks += -clock if part["minus"] else clock
+    months, ticks = sign * months, sign * ticks
     if months != int(months):
         raise SchemaError(f"{text!r} is not a whole number of months")
     if not months:
@@ -180,7 +179,7 @@ def _exactly(number: str | int | decimal.Decimal) -> Fraction:
 
 
 def _unit(spelling: str) -> str:
-    if unit := UNITS.get(spelling.lower()) or _SHORT_UNITS.get(spelling.lower()):
+    if unit := UNITS.get(spelling.lower()) or SHORT_UNITS.get(spelling.lower()):
         return unit
     raise SchemaError(f"no unit of time {spelling!r}{suggestion(spelling, UNITS)}")
 

@@ -7,19 +7,23 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from tabular import dtypes
 from tabular.column import types
 from tabular.devices.stack import recursive
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import is_integer, is_number, item_type
+from tabular.functions.scalar.cast.rows import is_row
 from tabular.functions.scalar.json.decoding import RawJson
 from tabular.functions.scalar.json.paths import has_wildcard
+from tabular.functions.scalar.structs import fields_of
 from tabular.plan import calls
 from tabular.plan.lambdas import map_items
 from tabular.plan.literals import constant
 from tabular.plan.terms import Call, Term
-from tabular.query.functions.arguments import as_text, constant_of, evaluated, is_constant
-from tabular.query.functions.nested import is_json, list_value, mark_json
+from tabular.query.binder.scalar_calls import unnest
+from tabular.query.functions.arguments import as_text, constant_of, convert, evaluated, is_constant
+from tabular.query.functions.nested import is_json, list_value, mark_json, struct_extract_at
 from tabular.query.functions.registry import scalar
 from tabular.query.parser.parse import parse
 
@@ -63,6 +67,43 @@ scalar("json_type")(partial(extract, "type"))
 scalar("json_keys")(partial(extract, "keys"))
 scalar("json_array_length")(partial(extract, "length"))
 scalar("json")(lambda x: extract("json", _as_json(x)))
+scalar("json_structure")(lambda x: mark_json(calls.function("json.structure", _as_json(x))))
+
+
+@scalar("json_merge_patch")
+def merge_patch(target: Term, patch: Term, *others: Term) -> Term:
+    """A null target is replaced by the patch, and a null patch gives a null."""
+    for each in map(_as_json, (patch, *others)):
+        merged = calls.function("json.merge_patch", _as_json(target), each)
+        target = mark_json(calls.choose(calls.is_null(target), extract("json", each), merged))
+    return target
+
+
+def each_member(arguments: Sequence[Term]) -> dict[str, Term]:
+    """The columns of the table `json_each(text[, path])`."""
+    if len(arguments) not in (1, 2):
+        raise SchemaError("write json_each(text[, path])")
+    path = constant_of(arguments[1], str, "the path") if arguments[1:] else "$"
+    if not path.startswith("$") or has_wildcard(path):
+        raise SchemaError("the path of json_each must start with $, and have no wildcard")
+    member = unnest([calls.function("json.each", _as_json(arguments[0]), path=path)])
+    name, value, kind, index, number = (
+        struct_extract_at(member, constant(k + 1)) for k in range(5)
+    )
+    is_word = calls.function("str.contains", name, constant(r"\A[A-Za-z][A-Za-z0-9_]*\z"))
+    step = _concat(".", calls.choose(is_word, name, to_json(name)))
+    step = calls.coalesce(step, _concat("[", as_text(index), "]"), constant(""))
+    is_atom = calls.negate(calls.is_in(kind, [*map(constant, ("OBJECT", "ARRAY", "NULL"))]))
+    return {
+        "key": calls.coalesce(name, as_text(index)),
+        "value": mark_json(value),
+        "type": kind,
+        "atom": mark_json(calls.only_if(value, is_atom)),
+        "id": number,
+        "parent": constant(None, dtypes.int64),
+        "fullkey": _concat(path, step),
+        "path": constant(path, types.string),
+    }
 
 
 def _transform(strict: bool, text: Term, structure: Term) -> Term:
@@ -138,27 +179,50 @@ def to_json(value: Term) -> Term:
     """Text is quoted, unless it is JSON already."""
     if is_json(value) and value.type is types.string:
         return extract("json", value)
-    if is_json(value):
-        items = map_items(lambda x: _member(mark_json(x)), value)
+    if is_row(value.type):
+        picked = (calls.function("struct.field", value, field=x) for x in fields_of(value.type))
+        fields = value.children if _is_packed(value) else picked
+        return mark_json(calls.only_if(json_array(*fields), calls.is_not_null(value)))
+    if is_json(value) or (isinstance(value.type, types.List) and is_row(value.type.item)):
+        items = map_items(lambda x: _member(mark_json(x) if is_json(value) else x), value)
         return mark_json(_concat("[", calls.function("list.join", items, separator=","), "]"))
-    if isinstance(value, Call) and _holds_json(value):
+    if isinstance(value, Call) and _is_packed(value) and _holds_json(value):
         if isinstance(value.type, types.Struct):
             names = (constant(name) for name, _ in value.type.fields)
             return json_object(
                 *(x for pair in zip(names, value.arguments, strict=True) for x in pair)
             )
         return json_array(*value.arguments)
-    text = calls.function("struct.to_json", value)
+    kind = _written_type(value.type)
+    text = calls.function("struct.to_json", value if kind == value.type else convert(value, kind))
     return extract("json", text) if _has_fractions(value.type) else mark_json(text)
 
 
 scalar("to_json", "json_quote", "array_to_json", "row_to_json")(to_json)
 
 
+def _is_packed(term: Term) -> bool:
+    return isinstance(term, Call) and term.function.endswith(".pack")
+
+
 def _holds_json(term: Term) -> bool:
-    """Whether a term is JSON, or is written as a list or a struct with JSON in it."""
-    is_packed = isinstance(term, Call) and term.function.endswith(".pack")
-    return is_json(term) or (is_packed and any(map(_holds_json, term.children)))
+    """Whether a term is JSON or a row, or is written as a list or a struct with one in it."""
+    is_own = is_json(term) or is_row(term.type)
+    return is_own or (_is_packed(term) and any(map(_holds_json, term.children)))
+
+
+@recursive
+def _written_type(kind: DataType) -> DataType:
+    """DuckDB writes a timestamp as its cast to text, and a float32 as a float64."""
+    if isinstance(kind, types.Struct):
+        return types.Struct({name: _written_type(field) for name, field in kind.fields})
+    if isinstance(kind, types.Map):
+        return types.Map(_written_type(kind.key), _written_type(kind.value))
+    if isinstance(kind, types.List):
+        return types.List(_written_type(kind.item))
+    if isinstance(kind, types.Timestamp):
+        return types.string
+    return dtypes.float64 if kind is dtypes.float32 else kind
 
 
 @recursive

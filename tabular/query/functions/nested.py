@@ -216,7 +216,7 @@ def sort_options(order: Term | None, nulls: Term | None) -> dict[str, bool]:
     return {"descending": descending, "nulls_last": not nulls_first}
 
 
-@scalar("list_sort", "array_sort")
+@scalar("list_sort", "array_sort", takes_null_settings=True)
 def list_sort(items: Term, order: Term | None = None, nulls: Term | None = None) -> Term:
     return calls.function("list.sort", items, **sort_options(order, nulls))
 

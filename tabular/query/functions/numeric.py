@@ -70,6 +70,8 @@ def add(x: Term, y: Term | None = None) -> Term:
         if not (is_number(x.type) or x.type is types.null or isinstance(x.type, types.TensorType)):
             raise SchemaError(f"+ does not apply to {x.type}")
         return x
+    if isinstance(x.type, types.List) and isinstance(y.type, types.List):
+        return calls.function("list.concat", x, y, ignore_nulls=True)
     if is_interval(y):
         return add_interval(x, y)
     return add_interval(y, x) if is_interval(x) else _arithmetic("add", x, y)

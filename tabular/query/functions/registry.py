@@ -37,7 +37,9 @@ class SqlFunction:
 
     One that `reads_clock` is given the time at which the statement began, before its arguments.
     An aggregate that `is_ordered_set` may have its first argument in WITHIN GROUP.
-    One that `is_volatile` has a new value in each row; see `placeholders.Draw`.
+    One that `is_volatile` has a new value in each row; see `placeholders.Draw`. It is first given
+    the positions of the items of the lambdas around it.
+    One that `takes_null_settings` gives NULL if an argument that must be constant is NULL.
     """
 
     build: Callable[..., Term]
@@ -45,6 +47,7 @@ class SqlFunction:
     reads_clock: bool = False
     is_ordered_set: bool = False
     is_volatile: bool = False
+    takes_null_settings: bool = False
 
     @cached_property
     def _signature(self) -> Signature:

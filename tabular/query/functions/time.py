@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial, wraps
 from typing import Any
 
 from tabular import dtypes
@@ -15,11 +16,19 @@ from tabular.functions.scalar.arguments import is_integer, require
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Term
-from tabular.query.functions.arguments import as_integer, constant_of, convert, is_literal
+from tabular.query.functions.arguments import (
+    as_integer,
+    constant_of,
+    convert,
+    is_constant,
+    is_literal,
+)
 from tabular.query.functions.intervals import (
     MICROSECONDS_IN,
     MONTHS,
     MONTHS_IN,
+    SHORT_UNITS,
+    UNITS,
     Interval,
     add_interval,
     is_interval,
@@ -28,26 +37,25 @@ from tabular.query.functions.intervals import (
     scale_interval,
     with_months,
 )
-from tabular.query.functions.registry import scalar
+from tabular.query.functions.registry import SCALARS, scalar
 
 _FIRST_MONDAY, _MONDAY_IN_2000 = 4, 10_959  # in days since 1970
 _JULIAN_1970 = 2_440_588
 _UTC = types.Timestamp("us", "UTC")
 
-_SPELLINGS = {
+_SPELLINGS = UNITS | SHORT_UNITS
+_SPELLINGS |= {
     spelling: spellings.split()[0]
     for spellings in (
-        *("year years y yr yrs", "month months mon mons", "day days d dayofmonth"),
-        *("decade decades dec decs", "century centuries cent", "quarter quarters"),
-        *("millennium millennia millenniums mil mils", "week weeks w weekofyear"),
-        *("hour hours h hr hrs", "minute minutes m min mins", "second seconds s sec secs"),
-        *("millisecond milliseconds ms msec msecs", "microsecond microseconds us usec usecs"),
-        *("dayofweek dow weekday", "isodow", "dayofyear doy", "isoyear", "yearweek"),
-        *("epoch", "era", "julian jd", "nanosecond nanoseconds ns nsec nsecs"),
-        *("timezone", "timezone_hour", "timezone_minute"),
+        *("day dayofmonth", "week weekofyear", "dayofweek dow weekday", "dayofyear doy"),
+        *("isodow", "isoyear", "yearweek", "epoch", "era", "julian jd"),
+        *("nanosecond nanoseconds ns nsec nsecs", "timezone", "timezone_hour", "timezone_minute"),
     )
     for spelling in spellings.split()
 }
+#: The unit that each other part counts, for truncating and subtracting.
+_UNIT_OF = dict.fromkeys(("dayofweek", "isodow", "dayofyear", "julian"), "day")
+_UNIT_OF |= {"yearweek": "week", "epoch": "second"}
 #: The parts that are named otherwise in `dt.part`.
 _RENAMED = {"isodow": "weekday", "dayofyear": "ordinal_day", "isoyear": "iso_year"}
 #: DuckDB's directives that are spelt otherwise in `dt.strftime`.
@@ -67,6 +75,29 @@ def _part_name(part: Term) -> str:
     if spelling not in _SPELLINGS:
         raise SchemaError(f"no part of a date {spelling!r}{suggestion(spelling, _SPELLINGS)}")
     return _SPELLINGS[spelling]
+
+
+def _by_any_part(build: Callable[..., Term]) -> Callable[..., Term]:
+    """Lets a function's first argument, a part of a date, vary by row."""
+
+    @wraps(build)
+    def chosen(part: Term, *moments: Term) -> Term:
+        if is_constant(part) or part.type is not types.string:
+            return build(part, *moments)
+        word, cases = SCALARS["lower"].build(part), []
+        for name in dict.fromkeys(_SPELLINGS.values()):
+            spellings = [constant(x) for x, meant in _SPELLINGS.items() if meant == name]
+            with suppress(SchemaError):
+                cases.append((calls.is_in(word, spellings), build(constant(name), *moments)))
+        if not cases:
+            return build(constant("day"), *moments)  # which says what is wrong
+        is_unknown = calls.negate(calls.any_of(test for test, _ in cases))
+        checked = calls.refusing(
+            word, is_unknown, "a row names no part of a date that applies here"
+        )
+        return calls.only_if(calls.first_case(cases, constant(None)), calls.is_not_null(checked))
+
+    return chosen
 
 
 def _part(name: str, moment: Term) -> Term:
@@ -107,7 +138,11 @@ def _part(name: str, moment: Term) -> Term:
         case "era":
             return convert(calls.compare(">", own("year"), constant(0)), dtypes.int64)
         case "yearweek":
-            return calls.apply("add", _op("multiply", own("iso_year"), 100), own("week"))
+            year, week = own("iso_year"), own("week")
+            signed = calls.choose(
+                calls.compare(">", year, constant(0)), week, _op("multiply", week, -1)
+            )
+            return calls.apply("add", _op("multiply", year, 100), signed)
     return own(_RENAMED.get(name, name))
 
 
@@ -122,6 +157,10 @@ def _part_of_months(name: str, span: Interval) -> Term:
 
 
 def _part_of_interval(name: str, span: Term) -> Term:
+    if name in MONTHS_IN:
+        return calls.only_if(
+            constant(int(name == "quarter"), dtypes.int64), calls.is_not_null(span)
+        )
     if name not in MICROSECONDS_IN or name == "week":
         raise SchemaError(f"a duration has no {name}")
     rest = calls.function("dt.count", span, unit="us", strict=True)
@@ -130,7 +169,8 @@ def _part_of_interval(name: str, span: Term) -> Term:
     return _op("truncated_divide", rest, MICROSECONDS_IN[name])
 
 
-@scalar("date_part", "datepart", takes_months=True)
+@scalar("date_part", "datepart", takes_months=True, takes_null_settings=True)
+@_by_any_part
 def date_part(part: Term, moment: Term) -> Term:
     """A list of parts gives a struct."""
     if not isinstance(part.type, types.List):
@@ -158,20 +198,26 @@ def _as_timestamp(moment: Term) -> Term:
 
 
 def _unit_name(part: Term) -> str:
-    if (name := _part_name(part)) not in MONTHS_IN | MICROSECONDS_IN:
+    name = _part_name(part)
+    if (name := _UNIT_OF.get(name, name)) not in MONTHS_IN | MICROSECONDS_IN:
         raise SchemaError(f"{name} is not a unit of time")
     return name
 
 
-@scalar("date_trunc", "datetrunc")
+@scalar("date_trunc", "datetrunc", takes_null_settings=True)
+@_by_any_part
 def date_trunc(part: Term, moment: Term) -> Term:
-    name, moment = _unit_name(part), _as_timestamp(moment)
+    moment = _as_timestamp(moment)
+    if _part_name(part) == "isoyear":  # whose first week has the 4th of January
+        january = make_date(_part("isoyear", moment), constant(1), constant(4))
+        return date_trunc(constant("week"), convert(january, moment.type))
+    name = _unit_name(part)
     if name in MONTHS_IN:
         return _truncated(moment, months=MONTHS_IN[name], origin=-1970 * 12)
     return _truncated(moment, nanoseconds=1000 * MICROSECONDS_IN[name], origin=_FIRST_MONDAY)
 
 
-@scalar("time_bucket", takes_months=True)
+@scalar("time_bucket", takes_months=True, takes_null_settings=True)
 def time_bucket(width: Term, moment: Term, origin: Term | None = None) -> Term:
     """Buckets of months start with 2000, and others with its first Monday.
 
@@ -251,7 +297,8 @@ def _same_timestamps(*moments: Term) -> list[Term]:
     return [convert(moment, types.Timestamp("us", zone)) for moment in moments]
 
 
-@scalar("date_sub", "datesub")
+@scalar("date_sub", "datesub", takes_null_settings=True)
+@_by_any_part
 def date_sub(part: Term, start: Term, end: Term) -> Term:
     """How many whole units lie between two moments."""
     name = _unit_name(part)
@@ -355,12 +402,15 @@ scalar("make_timestamp_ns")(
 )
 
 
-@scalar("date_diff", "datediff")
+@scalar("date_diff", "datediff", takes_null_settings=True)
+@_by_any_part
 def date_diff(part: Term, start: Term, end: Term) -> Term:
     """How many starts of the unit lie between two moments; but of weeks, how many whole ones."""
-    name = _unit_name(part)
+    name = "isoyear" if _part_name(part) == "isoyear" else _unit_name(part)
 
     def number(moment: Term) -> Term:
+        if name == "isoyear":
+            return _part(name, moment)
         if name in MONTHS_IN:
             return _op("floor_divide", _month_number(moment), MONTHS_IN[name])
         if name in ("day", "week"):
@@ -412,7 +462,7 @@ def _format(format: Term) -> str:
     return re.sub("%.", lambda found: _DIRECTIVES.get(found[0], found[0]), text)
 
 
-@scalar("strftime")
+@scalar("strftime", takes_null_settings=True)
 def strftime(moment: Term, format: Term) -> Term:
     if moment.type is types.string and format.type is not types.string:
         moment, format = format, moment
@@ -434,8 +484,12 @@ def _parsed(text: Term, format: Term, strict: bool) -> Term:
     return calls.function("dt.strptime", trimmed, format=directives, to=kind, strict=strict)
 
 
-scalar("strptime")(lambda text, format: _parsed(text, format, strict=True))
-scalar("try_strptime")(lambda text, format: _parsed(text, format, strict=False))
+scalar("strptime", takes_null_settings=True)(
+    lambda text, format: _parsed(text, format, strict=True)
+)
+scalar("try_strptime", takes_null_settings=True)(
+    lambda text, format: _parsed(text, format, strict=False)
+)
 
 
 @scalar("timezone")

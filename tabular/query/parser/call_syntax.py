@@ -42,7 +42,7 @@ def as_written(node: exp.Expr) -> WrittenCall:
 
     def unwrapped(part: exp.Expr, words: Mapping[type[exp.Expr], str]) -> exp.Expr:
         while word := words.get(type(part)):
-            if word in written.clauses or part.this is None:
+            if word in written.clauses or (part.this is None and word != "ORDER BY"):
                 raise unsupported(f"{word} in this place", part)
             written.clauses[word] = part
             part = part.this
@@ -53,7 +53,8 @@ def as_written(node: exp.Expr) -> WrittenCall:
         raise unsupported(f"{next(reversed(written.clauses))} without a function before it", node)
     written.name, arguments = function.name.lower(), list(function.expressions)
     if arguments:
-        arguments[-1] = unwrapped(arguments[-1], _AFTER_ARGUMENTS)
+        last = unwrapped(arguments.pop(), _AFTER_ARGUMENTS)
+        arguments += [last] if last else []  # `rank(ORDER BY x)` has none
     if len(arguments) == 1 and isinstance(arguments[0], exp.Distinct):
         written.clauses["DISTINCT"] = arguments[0]
         arguments = list(arguments[0].expressions)

@@ -7,9 +7,12 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from tabular.column import Batch
+from tabular import dtypes
+from tabular.column import Batch, types
 from tabular.column.attrs_merge import stack_attrs
+from tabular.dtypes import DataType
 from tabular.errors import SchemaError
+from tabular.functions.scalar.arguments import is_number
 from tabular.functions.supertype import common_type
 from tabular.plan import calls, nodes
 from tabular.plan.literals import constant, stack_constants
@@ -148,10 +151,17 @@ def _in_common_types(labels: Sequence[str], rows: list[list[Term]]) -> list[list
     kinds, columns = [], list(map(name_rows, zip(*rows, strict=True)))
     for label, column in zip(labels, columns, strict=True):
         try:
-            kinds.append(common_type(*(term.type for term in column)))
+            kinds.append(_stacked_type([term.type for term in column]))
         except SchemaError as error:
             raise SchemaError(f"column {label!r}: {error}") from None
     return [list(map(calls.cast, row, kinds)) for row in zip(*columns, strict=True)]
+
+
+def _stacked_type(kinds: Sequence[DataType]) -> DataType:
+    """Numbers and dates become text under text, as in a report with a last row of 'total'."""
+    plain = (types.string, types.null, types.date, dtypes.bool_)
+    is_text = types.string in kinds and all(x in plain or is_number(x) for x in kinds)
+    return types.string if is_text else common_type(*kinds)
 
 
 def _project_side(side: Relation, columns: Sequence[str], row: Sequence[Term]) -> Plan:

@@ -27,13 +27,14 @@ from tabular.query.binder.scope import (
 )
 from tabular.query.errors import QueryError, unsupported
 from tabular.query.functions.arguments import ONE_ROW, constant_of, evaluated, is_constant
+from tabular.query.functions.nested import is_json
 from tabular.query.functions.time import is_time_series, time_series
 from tabular.query.planner.placeholder_lowering import lower_placeholders
 from tabular.query.planner.table_functions import READERS, RangeTable, open_file
 
 #: The table functions of one column.
 SERIES = ("range", "generate_series", "unnest", "repeat")
-TABLE_FUNCTIONS = (*READERS, *SERIES)
+TABLE_FUNCTIONS = (*READERS, *SERIES, "json_each")
 
 
 def plan_table(node: exp.Expr, context: OuterContext) -> Relation:
@@ -116,13 +117,15 @@ def _plan_table_function(call: exp.Anonymous, context: OuterContext) -> Relation
     binder = Binder(Scope(context))
     if name in READERS:
         return _whole(_read(name, call.expressions, binder, statement), name, statement)
-    bind = binder.term if name == "unnest" else binder.operand
+    bind = binder.term if name in ("unnest", "json_each") else binder.operand
     arguments, named = bind_arguments(call.expressions, bind)
     forbid(arguments, call, name)
     if named:
         raise SchemaError(f"{name} takes no named arguments")
     if name == "repeat":
         return _repeat(arguments, statement)
+    if name == "json_each":
+        return _json_each(arguments, statement)
     if name != "unnest" and is_time_series(arguments):
         arguments = [time_series(name, *arguments)]
     elif name != "unnest" and not all(
@@ -134,6 +137,16 @@ def _plan_table_function(call: exp.Anonymous, context: OuterContext) -> Relation
         return _whole(nodes.Scan(RangeTable(name, bounds)), name, statement)
     plan, (items,) = lower_placeholders(ONE_ROW, [unnest(arguments)], statement.names)
     return Relation(plan, [Binding(name, items, name)])
+
+
+def _json_each(arguments: Sequence[Term], statement: Statement) -> Relation:
+    from tabular.query.functions.json import each_member
+
+    columns = each_member(arguments)
+    plan, terms = lower_placeholders(ONE_ROW, [*columns.values()], statement.names)
+    pairs = zip(columns, terms, strict=True)
+    fields = [Binding(name, x, "json_each", is_json=is_json(x)) for name, x in pairs]
+    return statement.names.renamed(Relation(plan, fields))
 
 
 def _repeat(arguments: Sequence[Term], statement: Statement) -> Relation:

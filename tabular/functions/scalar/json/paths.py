@@ -9,12 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabular import dtypes
-from tabular.column import BytesColumn, Column, DictionaryColumn, FixedColumn, ListColumn, types
+from tabular.column import (
+    BytesColumn,
+    Column,
+    DictionaryColumn,
+    FixedColumn,
+    ListColumn,
+    StructColumn,
+    types,
+)
 from tabular.column.dictionary import decode
 from tabular.column.from_python import from_python
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
-from tabular.functions.scalar.arguments import null_if_any, require_text
+from tabular.functions.scalar.arguments import null_if_any, require_text, returning
 from tabular.functions.scalar.definition import function
 from tabular.functions.scalar.json.tape import (
     NO_INDEX,
@@ -179,6 +187,36 @@ def extract(text: BytesColumn, path: Column, answer: str, matches: str, strict: 
         return values if offsets is None else ListColumn(types.List(values.type), offsets, values)
 
     return per_pattern(at_path, text, path)
+
+
+_MEMBER = types.Struct(
+    dict.fromkeys(("name", "value", "type"), types.string)
+    | dict.fromkeys(("index", "id"), dtypes.int64)
+)
+
+
+@null_if_any("json.each", returning(types.List(_MEMBER), require_text), can_fail=True)
+def each(text: BytesColumn, path: str) -> Column:
+    """The members of the object or the array at a path, or else the value itself.
+
+    The `id` of one counts the keys and the values before it in its document.
+    """
+    tape, roots = parse(text, strict=True)
+    nodes = _follow(tape, roots, parse_path(path))[1]
+    parents = kinds_of(tape, nodes)
+    is_scalar = (parents & (OBJECT | ARRAY) == 0) & (nodes > 0)
+    (by_key, values), (by_index, items) = (_inside(tape, nodes, x) for x in (OBJECT, ARRAY))
+    offsets = by_key + by_index + offsets_of(is_scalar.astype(np.int64))
+    found, rows = np.sort(np.concatenate([values, items, nodes[is_scalar]])), parent_rows(offsets)
+    has_name, places = parents[rows] == OBJECT, np.arange(len(found)) - offsets[rows]
+    fields = {
+        "name": texts(tape, (found - 1) * has_name, True).with_validity(has_name),
+        "value": texts(tape, found, False),
+        "type": _type_names(tape, found),
+        "index": FixedColumn(dtypes.int64, places, parents[rows] == ARRAY),
+        "id": FixedColumn(dtypes.int64, found - roots[rows]),
+    }
+    return ListColumn(types.List(_MEMBER), offsets, StructColumn(fields, len(found)))
 
 
 @null_if_any("json.is_valid", from_texts(dtypes.bool_), sql=["json_valid"])

@@ -32,6 +32,7 @@ _EXPANSIONS: dict[str, Callable[[int], bytes]] = {
     "hex": lambda x: b"%02x" % x,
     "HEX": lambda x: b"%02X" % x,
     "bits": lambda x: f"{x:08b}".encode(),
+    "blob": lambda x: b"%c" % x if 32 <= x < 127 and x not in b"\\'\"" else b"\\x%02X" % x,
     "url": lambda x: b"%c" % x if x in _ALPHANUMERIC + b"-._~" else b"%%%02X" % x,
     "metacharacters": lambda x: b"\\" * (x in b"\\.+*?()|[]{}^$#&-~") + b"%c" % x,
     "punctuation": lambda x: (
@@ -109,10 +110,21 @@ def decode(text: BytesColumn, encoding: str, strict: bool, pads: bool = False) -
 @null_if_any("codec.url_decode", from_bytes(types.string), can_fail=True, sql=["url_decode"])
 def url_decode(text: BytesColumn) -> Column:
     """With each `%XX` as its byte. Any other `%`, and a `+`, stay."""
-    decoded = _rewrite(text, types.string, len(used_bytes(text)), _unquote, _digit_values("hex"))
+    decoded = _unescaped(text, types.string, b"%")
     if (row := first_failure(utf8_rows(decoded), text.valid)) is not None:
         raise ComputeError(f"the escapes in {shown(text, row)} are not those of UTF-8 text")
     return decoded
+
+
+@null_if_any("codec.unescape", from_bytes(types.binary))
+def unescape(text: BytesColumn) -> Column:
+    r"""SQL's cast to BLOB: each `\xFF` is one byte."""
+    return _unescaped(text, types.binary, b"\\x")
+
+
+def _unescaped(text: BytesColumn, kind: DataType, mark: bytes) -> BytesColumn:
+    given = mark[0], mark[-1], len(mark), _digit_values("hex")
+    return _rewrite(text, kind, len(used_bytes(text)), _unquote, *given)
 
 
 @kernel
@@ -163,16 +175,19 @@ def _read_digits(
 
 
 @kernel
-def _unquote(text: Text, values: Array, offsets: Array, out: Array) -> None:
+def _unquote(
+    text: Text, first: int, last: int, size: int, values: Array, offsets: Array, out: Array
+) -> None:
+    """An escape is a mark of one or two bytes, and two hexadecimal digits."""
     position = 0
     for i in range(len(offsets) - 1):
         at, stop = span(text, i)
         while at < stop:
             byte = text.data[at]
-            if byte == ord("%") and at + 2 < stop:
-                high, low = values[text.data[at + 1]], values[text.data[at + 2]]
+            if byte == first and at + size + 1 < stop and text.data[at + size - 1] == last:
+                high, low = values[text.data[at + size]], values[text.data[at + size + 1]]
                 if high | low != _NO_DIGIT:
-                    byte, at = high << 4 | low, at + 2
+                    byte, at = high << 4 | low, at + size + 1
             out[position] = byte
             position, at = position + 1, at + 1
         offsets[i + 1] = position
