@@ -38,6 +38,7 @@ EXPRESSIONS = [
     f"last_value(x order by s, i ignore nulls) {MOVING}, nth_value(x, 2 order by -i) {MOVING}",
     "rank(order by x) over (partition by s), lag(x order by -i) over ()",
     r"try(s::int), (s || '\xFF')::blob, (s || '\xFF')::blob::varchar, [i] + [x]",
+    "[{a: i}, {b: s, A: x}, null], map_concat(map {}, null)",
 ]
 
 
@@ -47,6 +48,7 @@ EXPRESSIONS = [
         *(f"select i, {x} from t" for x in EXPRESSIONS),
         "select i, e.*, json_array(e.value) from t, json_each(j) e",
         "select i, e.* from t, json_each(j, '$.a') e",
+        "select {a: i} from t union all select {b: 'x'}",
         "select x, d from t union all select 'total', 'any day'",
     ],
 )

@@ -99,6 +99,26 @@ def name_rows(terms: Sequence[Term]) -> Sequence[Term]:
     return terms if named is None else [_name_like(x, named) for x in terms]
 
 
+def with_all_fields(terms: Sequence[Term]) -> Sequence[Term]:
+    """Structs about to be listed or stacked, each with a null for the fields of the others."""
+    fields: dict[str, str] = {}
+    structs = dict.fromkeys(x.type for x in terms if isinstance(x.type, types.Struct))
+    if len(structs) < 2 or any(map(is_row, structs)):
+        return terms
+    for name, _ in (field for kind in structs for field in kind.fields):
+        fields.setdefault(name.lower(), name)
+
+    def widened(term: Term) -> Term:
+        if not isinstance(term.type, types.Struct):
+            return term
+        own = {name.lower(): kind for name, kind in term.type.fields}
+        if len(own) < len(term.type.fields):  # names that differ only in case must match exactly
+            return term
+        return calls.cast(term, types.Struct((x, own.get(k, types.null)) for k, x in fields.items()))
+
+    return [*map(widened, terms)]
+
+
 def meeting(terms: Sequence[Term]) -> list[Term]:
     """Terms about to be compared or chosen between, with text literals read as the others' type."""
     terms = name_rows(terms)

@@ -11,7 +11,7 @@ from tabular.functions.scalar.cast.rows import RowField, is_row
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Call, Const, Reduce, Term, Window, inputs_first
-from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting
+from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting, with_all_fields
 from tabular.query.functions.registry import AGGREGATES, SCALARS, scalar
 
 SCALARS.deferred += f"{__package__}.lists", f"{__package__}.json"
@@ -61,7 +61,7 @@ def _look_up(name: str, items: Term, wanted: Term) -> Term:
 def list_value(*items: Term) -> Term:
     if not items:
         return constant([])
-    return calls.function("list.pack", *calls.unify(meeting(items)))
+    return calls.function("list.pack", *calls.unify(with_all_fields(meeting(items))))
 
 
 @scalar("list_extract", "array_extract", "list_element")

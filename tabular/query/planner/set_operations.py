@@ -22,7 +22,7 @@ from tabular.plan.window_terms import window
 from tabular.query.binder.expressions import Binder, forbid
 from tabular.query.binder.scope import Binding, NameGenerator, OuterContext, Relation, Scope
 from tabular.query.errors import QueryError, at, unsupported
-from tabular.query.functions.arguments import ONE_ROW, meeting, name_rows
+from tabular.query.functions.arguments import ONE_ROW, meeting, name_rows, with_all_fields
 from tabular.query.functions.nested import is_json
 from tabular.query.parser.allowlist import CLAUSES_AROUND
 from tabular.query.planner.join_conditions import JoinKey, JoinSpec
@@ -41,7 +41,7 @@ def plan_values(node: exp.Values, context: OuterContext) -> Relation:
             )
     with at(node):
         columns = {
-            names.fresh(f"col{k}"): calls.unify(meeting(column))
+            names.fresh(f"col{k}"): calls.unify(with_all_fields(meeting(column)))
             for k, column in enumerate(zip(*rows, strict=True))
         }
     plan = _of_constants(columns) or _of_terms(columns, names)
@@ -148,7 +148,7 @@ def _by_name(sides: Sequence[Relation]) -> tuple[list[str], list[list[Term]]]:
 
 
 def _in_common_types(labels: Sequence[str], rows: list[list[Term]]) -> list[list[Term]]:
-    kinds, columns = [], list(map(name_rows, zip(*rows, strict=True)))
+    kinds, columns = [], [with_all_fields(name_rows(x)) for x in zip(*rows, strict=True)]
     for label, column in zip(labels, columns, strict=True):
         try:
             kinds.append(_stacked_type([term.type for term in column]))

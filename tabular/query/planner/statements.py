@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from tabular import dtypes
 from tabular.column import types
 from tabular.devices.stack import recursive
 from tabular.errors import SchemaError
@@ -15,7 +16,8 @@ from tabular.formats import registry
 from tabular.frame.dispatch import write
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
-from tabular.plan import nodes
+from tabular.plan import calls, nodes
+from tabular.plan.terms import Term
 from tabular.query.binder.expressions import Binder
 from tabular.query.binder.scope import (
     Binding,
@@ -61,8 +63,15 @@ def _describe(tree: exp.Describe, context: OuterContext) -> LazyFrame:
 
 def _result(query: exp.Expr, context: OuterContext) -> LazyFrame:
     plan, fields = plan_query(query, context)
-    named = nodes.Project(plan, {x.name: x.term for x in distinct_names(fields)})
+    named = nodes.Project(plan, {x.name: _with_typed_keys(x.term) for x in distinct_names(fields)})
     return LazyFrame._of(named, context.statement.cluster)
+
+
+def _with_typed_keys(term: Term) -> Term:
+    """The keys of `MAP {}` get a type, since neither Arrow nor Parquet can store it without."""
+    if isinstance(kind := term.type, types.Map) and kind.key is types.null:
+        return calls.cast(term, types.Map(dtypes.int64, kind.value))
+    return term
 
 
 def _text_frame(**columns: list[str]) -> LazyFrame:
