@@ -82,7 +82,7 @@ REFUSALS = {
     "select 1 from t where ‸s": "a condition must be bool",
     "select (select ‸a, c from u)": "must have 1 column(s), not 2",
     "select 1, 2 union select ‸3": "not 2 and 1 columns",
-    "select a from t union select ‸[s] from t": "have no common type",
+    "select a from t union select [‸s] from t": "have no common type",
     "values (1), (‸1, 2)": "the same number of values",
     "select 1 from t ‸asof join u on t.a = u.a": "needs one of <, <=, > or >=",
     "select 1 from t ‸full join lateral (select t.a) z on true": "cannot read the left side",

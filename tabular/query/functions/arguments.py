@@ -114,7 +114,9 @@ def with_all_fields(terms: Sequence[Term]) -> Sequence[Term]:
         own = {name.lower(): kind for name, kind in term.type.fields}
         if len(own) < len(term.type.fields):  # names that differ only in case must match exactly
             return term
-        return calls.cast(term, types.Struct((x, own.get(k, types.null)) for k, x in fields.items()))
+        return calls.cast(
+            term, types.Struct((x, own.get(k, types.null)) for k, x in fields.items())
+        )
 
     return [*map(widened, terms)]
 

@@ -11,7 +11,13 @@ from tabular.functions.scalar.cast.rows import RowField, is_row
 from tabular.plan import calls
 from tabular.plan.literals import constant
 from tabular.plan.terms import Call, Const, Reduce, Term, Window, inputs_first
-from tabular.query.functions.arguments import as_integer, constant_of, convert, meeting, with_all_fields
+from tabular.query.functions.arguments import (
+    as_integer,
+    constant_of,
+    convert,
+    meeting,
+    with_all_fields,
+)
 from tabular.query.functions.registry import AGGREGATES, SCALARS, scalar
 
 SCALARS.deferred += f"{__package__}.lists", f"{__package__}.json"
