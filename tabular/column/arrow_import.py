@@ -154,7 +154,22 @@ def _column(array: pa.Array, kind: DataType, within: Array | None = None) -> Col
             return StructColumn(columns, len(array), valid)
     if types.is_text(kind):
         return _text(array, kind, valid)
+    if array.type == pa.month_day_nano_interval():
+        return FixedColumn(kind, _interval_microseconds(array, valid), valid)
     return FixedColumn(kind, _ticks(array, kind, valid), valid)
+
+
+def _interval_microseconds(array: pa.Array, valid: Array | None) -> Array:
+    """Calendar intervals as durations, whose days are 24 hours."""
+    parts = _values(array, [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+    days, (ticks, rest) = parts["days"].astype(np.int64), np.divmod(parts["nanoseconds"], 1000)
+    is_bad = (parts["months"] != 0) | (rest != 0) | (abs(days) > 10**8)
+    if (is_bad if valid is None else is_bad & valid).any():
+        raise SchemaError(
+            "there is no calendar interval type, and a duration cannot hold months, nanoseconds or"
+            " over 100 million days"
+        )
+    return np.asarray(days * 86_400_000_000 + ticks)
 
 
 def _values(array: pa.Array, dtype: Any, width: int = 1, extra: int = 0, buffer: int = 1) -> Array:

@@ -140,6 +140,8 @@ def type_from_arrow(stored: pa.DataType) -> DataType:
         return types.Decimal(max(stored.precision - stored.scale, 0) + scale, scale)
     if hasattr(stored, "value_field"):
         return types.List(type_from_arrow(stored.value_type))
+    if stored == pa.month_day_nano_interval():  # as DuckDB's are; one with months is refused later
+        return types.Duration("us")
     family = "union" if pa.types.is_union(stored) else "calendar interval"
     raise SchemaError(f"there is no {family} type to hold Arrow's {stored}")
 

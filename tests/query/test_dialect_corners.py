@@ -82,3 +82,10 @@ def test_each_item_has_its_own_random_number(lists, count):
 def test_refusals(expression, reason):
     with pytest.raises(tb.TabularError, match=reason):
         ORACLE.found(f"select {expression} from t")
+
+
+def test_duckdbs_intervals_come_through_arrow_unless_they_have_months():
+    spans = ORACLE.duckdb.sql("values (interval '2 days -1 us'), (null)").to_arrow_table()
+    assert tb.from_arrow(spans).rows() == [(dt.timedelta(2, microseconds=-1),), (None,)]
+    with pytest.raises(tb.SchemaError, match="cannot hold months"):
+        tb.from_arrow(ORACLE.duckdb.sql("select interval 1 month").to_arrow_table())

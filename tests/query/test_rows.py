@@ -28,6 +28,6 @@ def test_a_struct_with_the_names_of_a_row_is_not_one():
     frame = tb.Frame({"s": [{"v1": 1, "v2": 2}]})
     with pytest.raises(tb.SchemaError, match="'v1' would be lost"):
         frame.select(tb.col("s").cast("struct<v2: int64, v3: int64>"))
-    for item in "s::struct(v2 int, v3 int)", "[s, {a: 3, b: 4}]":
+    for item in "s::struct(v2 int, v3 int)", "s = {a: 3, b: 4}":
         with pytest.raises(tb.SchemaError):
             tb.sql(f"select {item} from f", {"f": frame})
