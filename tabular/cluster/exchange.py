@@ -25,7 +25,6 @@ from tabular.cluster.job import Future, Job, TaskCall
 from tabular.column import Batch, Schema
 from tabular.engine.execute import partial_aggregate
 from tabular.engine.partitioning import split_partitions
-from tabular.engine.partitioning.by_hash import HashPartitioner
 from tabular.engine.partitioning.by_range import choose_bounds, range_partition_ids, sample_keys
 from tabular.engine.physical.distribution import (
     ByRange,
@@ -144,7 +143,7 @@ class DaskExchange(Exchange[Sequence[Fragment], list[Fragment]]):
         if isinstance(how, ByRange):
             partitioners = [self._sample_ranges(held[0], how.keys, count)]
         else:
-            partitioners = [HashPartitioner(keys, count) for keys in how.keys]
+            partitioners = [how.partitioner(side, count) for side in range(len(held))]
         sides = zip(held, partitioners, strict=True)
         moved = [self._move(coalesce(x, count), partitioner, count) for x, partitioner in sides]
         return [shuffle.plan_over(*partitions) for partitions in zip(*moved, strict=True)]
@@ -281,7 +280,8 @@ def _partition_rows(
 ) -> list[IpcBatch]:
     if not len(batch := rows(*inputs)):
         return [IpcBatch.of(batch)] * count
-    ids = (partitioner(batch) - first) // width
+    # A row that may go anywhere need not be given the same partition in both rounds.
+    ids = (partitioner(batch) - first) // width % count
     return [IpcBatch.of(x) for x in split_partitions(batch, ids, count)]
 
 

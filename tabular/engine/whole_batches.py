@@ -38,9 +38,10 @@ def suits(verb: nodes.Plan) -> bool:
             if batch_device(node.batch) not in (CPU, None):
                 return False
             rows += node.batch.length
-        elif calls_user(node) or (len(inputs := node.inputs) != 1 and (
-            not inputs or node.depth > 3 or getattr(node, "condition", None)
-        )):  # the optimiser sees that it runs once
+        elif calls_user(node) or (
+            len(inputs := node.inputs) != 1
+            and (not inputs or node.depth > 3 or getattr(node, "condition", None))
+        ):  # the optimiser sees that it runs once
             return False
         else:
             pending += inputs

@@ -115,6 +115,9 @@ def test_other_operators(client, sizes, watch, subtests):
         sizes(partition=2_400, partitions_in_one_round=2)
         query = queries["stable sort"]
         assert_same_rows(query.collect(cluster=client), query.collect(), ordered=True)
+        sizes(partition=3_000, partitions_in_one_round=2, broadcast=0)
+        query = a.join(b, "k", "full")  # whose null keys go anywhere
+        assert_same_rows(query.collect(cluster=client), query.collect(), ordered=True)
 
     with subtests.test("head leaves most parts alone"):
         watch.tasks.clear()

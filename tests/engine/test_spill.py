@@ -147,6 +147,20 @@ def test_a_left_join_carries_every_layout(spilled):
     assert spilled
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("how", ["left", "full", "anti"])
+def test_null_keys_are_not_held_as_one_heavy_key(how, spilled):
+    rows = table(rows=3000).lazy().with_columns(k=tb.when(col("few") == 0).then(col("k")))
+    check(rows.join(rows, on="k", how=how), spilled)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_pivot_is_divided_by_its_keys(spilled):
+    text = "pivot (select k, few, x from t) on few in (0, 1, 2) using sum(x) group by k"
+    check(tb.sql(text, {"t": table()}), spilled, ordered=False)
+    check(tb.sql(f'select sum(k * "1") from ({text})', {"t": table()}), spilled)
+
+
 def test_an_asof_join(spilled):
     left, right = table(1, 3000).lazy(), table(2, 3000).lazy()
     check(left.join_asof(right, on="row", by="k"), spilled)

@@ -37,9 +37,17 @@ class HashPartitioner:
     keys: Sequence[Term]
     partitions: int
     seed: int = 0
+    #: The places of the keys whose nulls equal nothing. Such rows are dealt to all the partitions.
+    unequal_nulls: Sequence[int] = ()
 
     def __call__(self, batch: Batch) -> Array:
-        return hash_partition_ids(evaluate(self.keys, batch), self.partitions, self.seed)
+        keys = evaluate(self.keys, batch)
+        ids = hash_partition_ids(keys, self.partitions, self.seed)
+        for k in self.unequal_nulls:
+            if (valid := keys[k].valid) is not None:
+                rows = np.flatnonzero(~valid)
+                ids[rows] = np.arange(len(rows)) % self.partitions
+        return ids
 
 
 def hash_partition_ids(keys: Sequence[Column], count: int, seed: int = 0) -> Array:

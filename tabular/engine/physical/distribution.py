@@ -22,6 +22,7 @@ from tabular.engine.operators.hash_aggregate.partial_states import (
     has_partial_states,
     merge_states,
 )
+from tabular.engine.partitioning.by_hash import HashPartitioner
 from tabular.engine.physical.properties import promises_order
 from tabular.plan import calls, nodes
 from tabular.plan.node_builder import unused_name
@@ -39,6 +40,11 @@ class ByHash(NamedTuple):
     """Rows with equal keys meet, in their order. There are keys for each input."""
 
     keys: Sequence[Sequence[Term]]
+    #: As in `HashPartitioner`.
+    unequal_nulls: Sequence[int] = ()
+
+    def partitioner(self, side: int, count: int, seed: int = 0) -> HashPartitioner:
+        return HashPartitioner(self.keys[side], count, seed, self.unequal_nulls)
 
 
 class ByRange(NamedTuple):
@@ -232,6 +238,9 @@ def _join(node: nodes.Binary, position: str, ordered: bool, can_defer: bool) -> 
     if is_join:
         step = step.replace(keep=(*(x for x in node.schema if x not in deferred), *names))
     keys = ByHash([node.left_keys, node.right_keys])
+    if isinstance(node, nodes.Join):
+        unequal = [k for k in range(len(node.left_keys)) if k not in node.nulls_equal]
+        keys = keys._replace(unequal_nulls=unequal)
     shuffles = [Shuffle(keys, [step], "a join with many rows of one key")]
     shuffles += [_sort_by(*names)] if ordered else []
     return Distribution(shuffles, positions, None, broadcasts, deferred)

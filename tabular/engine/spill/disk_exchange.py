@@ -120,14 +120,15 @@ class _HashPartitions:
 
     def __init__(self, quota: Quota, shuffle: Shuffle) -> None:
         assert isinstance(shuffle.partitioning, ByHash)
-        self._quota, self._shuffle, self._keys = quota, shuffle, shuffle.partitioning.keys
+        self._quota, self._shuffle, self._by = quota, shuffle, shuffle.partitioning
         self._node = node = shuffle.steps[0]
         self._streams_left = isinstance(node, nodes.Join) and has_word_keys(node)
 
     def spill(
         self, rows: Iterator[Batch], side: int, depth: int, count: int | None = None
     ) -> list[SpilledPartition]:
-        return self._quota.spill_by_hash(rows, self._keys[side], depth, count)
+        count = count or self._quota.partition_count
+        return self._quota.spill_partitions(rows, self._by.partitioner(side, count, depth), count)
 
     def of_one(self, rows: Iterator[Batch], depth: int) -> Iterator[Morsel]:
         partitions = self.spill(rows, 0, depth)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import ref
@@ -12,7 +12,6 @@ from weakref import ref
 from tabular.column import Batch
 from tabular.devices.pool import thread_count
 from tabular.engine.partitioning import sort_by_partition
-from tabular.engine.partitioning.by_hash import HashPartitioner
 from tabular.engine.spill.buffering import (
     Rows,
     concat_and_release,
@@ -25,7 +24,6 @@ from tabular.errors import TabularWarning
 from tabular.formats.limits import check_fits_memory
 from tabular.formats.protocol import Morsel
 from tabular.jit import Array
-from tabular.plan.terms import Term
 from tabular.thresholds import thresholds
 
 # Each chunk costs some Python, which a smaller one would not repay.
@@ -137,13 +135,6 @@ class Quota(NamedTuple):
         # A loop's variable would hold one buffer while the next is made.
         deque(map(write, self.rebuffer(batches)), maxlen=0)
         return partitions
-
-    def spill_by_hash(
-        self, batches: Iterator[Batch], keys: Sequence[Term], depth: int, count: int | None = None
-    ) -> list[SpilledPartition]:
-        """Each `depth` of recursion has a hash of its own, so a partition can be split again."""
-        count = count or self.partition_count
-        return self.spill_partitions(batches, HashPartitioner(keys, count, depth), count)
 
     def rebuffer(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         # Larger buffers than this gain nothing, and miss the cache more.

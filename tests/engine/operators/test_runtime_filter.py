@@ -72,7 +72,7 @@ NOT_BELOW = {
 @pytest.mark.parametrize("between", NOT_BELOW)
 def test_a_filter_stops_where_it_would_change_the_rows(between, facts):
     left = NOT_BELOW[between](facts)
-    assert_same_rows(joined(left), joined(left.lazy()))
+    assert_same_rows(joined(left), joined(left.collect().lazy()))
 
 
 @pytest.mark.parametrize("how", ["left", "anti", "full"])
