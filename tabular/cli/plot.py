@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 
 #: The arguments that each kind of plot takes.
 _KINDS = {
-    **dict.fromkeys(("line", "scatter", "bar"), ("x", "y", "color")),
-    "hist": ("x", "color", "bins"),
+    **dict.fromkeys(("line", "scatter"), ("x", "y", "color", "log_x", "log_y")),
+    "bar": ("x", "y", "color"),
+    "hist": ("x", "color", "bins", "log_x", "log_y"),
     "image": ("x", "row"),
 }
 _QUERY = re.compile(r"[\s(]*(select|from|with|values|pivot|unpivot)[\s(*']|\s*(--|/\*)\s", re.I)
@@ -32,6 +33,8 @@ _QUERY = re.compile(r"[\s(]*(select|from|with|values|pivot|unpivot)[\s(*']|\s*(-
 @click.option("--color", metavar="COLUMN", help="A series for each value of this column.")
 @click.option("--bins", type=click.IntRange(1), metavar="N", help="hist: how many bins.")
 @click.option("--row", type=int, metavar="N", help="image: which row, from 0.")
+@click.option("--log-x", is_flag=True, help="A logarithmic x axis.")
+@click.option("--log-y", is_flag=True, help="A logarithmic y axis.")
 @click.option("--title", help="A line above the plot.")
 @click.option("-o", "--output", type=PATH, metavar="FILE", help="Save as PNG, SVG or PDF.")
 @click.option("--skip-bad", is_flag=True, help="Leave out bad records.")
@@ -60,8 +63,9 @@ def command(
     if "y" not in _KINDS[kind] and chosen["x"] is None:
         chosen["x"] = chosen.pop("y")
     for name, value in chosen.items():
-        if value is not None and name not in _KINDS[kind]:
-            raise click.UsageError(f"--kind {kind} takes no {'-' * min(len(name), 2)}{name}")
+        if value is not None and value is not False and name not in _KINDS[kind]:
+            flag = "-" * min(len(name), 2) + name.replace("_", "-")
+            raise click.UsageError(f"--kind {kind} takes no {flag}")
     try:
         if output:
             picture_format(output)

@@ -322,3 +322,7 @@ def test_a_summary_shows_all_its_figures_on_a_narrow_terminal(script, monkeypatc
     printed = script(".mode table\nsummarize select fare from flights;", "flights.parquet").out
     assert {"avg", "q25", "q50", "q75"} <= {*printed.split()}
     assert max(map(len, printed.splitlines())) <= 60
+
+
+def test_a_column_is_no_attribute(script):
+    assert "write ['fare']" in script("flights.fare", "flights.parquet", code=1).err

@@ -178,8 +178,7 @@ def _save(session: Session, text: str) -> None:
             raise SchemaError("a picture is of the last plot; draw one, and then write .save FILE")
         session.last_plot.save(path)
     else:
-        target = os.path.expanduser(path)
-        _table(session, table).write(target, lossy=bool(is_lossy), device=session.device)
+        _table(session, table).write(path, lossy=bool(is_lossy), device=session.device)
     say(f"Saved {escaped(path)}.")
 
 

@@ -92,6 +92,8 @@ class Table(LazyFrame):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(Frame, name):
+            if not name.startswith("_") and name in self.schema:
+                raise AttributeError(f"{name!r} is a column; write [{name!r}] or col({name!r})")
             return super().__getattr__(name)  # type: ignore[misc]
         if not callable(getattr(Frame, name)):
             return getattr(self.collect(), name)

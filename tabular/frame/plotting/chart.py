@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -9,14 +10,28 @@ import numpy as np
 
 from tabular.jit import Array
 
+DAY = 86_400
+
 
 class Axis(NamedTuple):
-    """A position is a number, seconds since 1970 or since midnight, or an index into `names`."""
+    """A position is a number, its log10, seconds since 1970 or midnight, or an index of `names`."""
 
     label: str
-    kind: Literal["number", "whole", "time", "clock", "category"] = "number"
+    kind: Literal["number", "whole", "log", "time", "clock", "category"] = "number"
     zone: str | None = None
     names: Sequence[str] = ()
+
+    @property
+    def baseline(self) -> float:
+        """Where a histogram's bars start: at no rows or, on a log axis, at half a row."""
+        return math.log10(0.5) if self.kind == "log" else 0.0
+
+    def range_around(self, position: float) -> tuple[float, float]:
+        """The ends of an axis that has only one value to show."""
+        margin = max(abs(position) / 20, self.kind == "whole") or 1
+        if self.kind in ("time", "clock"):
+            margin = 2 * DAY if self.kind == "time" and position % DAY == 0 else 120
+        return position - margin, position + margin
 
 
 class Trace(NamedTuple):
@@ -44,6 +59,10 @@ class Chart(NamedTuple):
     is_binned: bool = False
     is_density: bool = False
     title: str = ""
+
+    @property
+    def is_empty(self) -> bool:
+        return all(np.isnan(trace.y).all() for trace in self.traces)
 
     @property
     def has_legend(self) -> bool:

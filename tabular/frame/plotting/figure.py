@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,8 +37,13 @@ def make_figure(chart: Chart) -> Figure:
     else:
         handles = [_DRAWERS[chart.kind](axes, chart, trace) for trace in chart.traces]
     across, up = (axes.yaxis, axes.xaxis) if is_lying else (axes.xaxis, axes.yaxis)
+    _set_scales(axes, chart)
     _format_axis(across, chart.x, thin=not is_lying)
     _format_axis(up, chart.y, thin=False)
+    if chart.is_empty:  # or matplotlib would make up a range
+        for axis in (across, up):
+            axis.set(major_locator=ticker.NullLocator(), major_formatter=ticker.NullFormatter())
+        axes.text(0.5, 0.5, "no values to draw", ha="center", transform=axes.transAxes)
     if chart.kind != "image":
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_axisbelow(True)
@@ -45,15 +51,33 @@ def make_figure(chart: Chart) -> Figure:
             axis.grid(color="0.9", linewidth=0.8)
     if chart.has_legend:
         _add_legend(axes, chart, handles)
-    axes.set_title(chart.title, loc="left", **_PLAIN)
+    axes.set_title(textwrap.fill(chart.title, _LABEL_ROOM), loc="left", **_PLAIN)
     if chart.notes:
         notes = "\n".join(chart.notes)
         figure.supxlabel(notes, x=0.99, ha="right", size="small", color="0.4", **_PLAIN)
     return figure
 
 
+def _set_scales(axes: Any, chart: Chart) -> None:
+    for name, axis in (("x", chart.x), ("y", chart.y)) if not chart.is_empty else ():
+        positions = np.concatenate([getattr(trace, name) for trace in chart.traces])
+        if axis.kind == "log":
+            if np.nanmax(np.abs(positions)) > 250:  # a margin would leave the range of floats
+                axes.margins(**{name: 0})
+            axes.set(**{f"{name}scale": "log"})
+        elif axis.kind in ("time", "clock") and (only := np.nanmin(positions)) == np.nanmax(
+            positions
+        ):
+            # matplotlib would show four years.
+            axes.set(**{f"{name}lim": _values(axis, np.array(axis.range_around(only)))})
+    if chart.kind == "hist":
+        axes.set_ylim(bottom=_values(chart.y, np.array(chart.y.baseline)))
+
+
 def _values(axis: Axis, positions: Array) -> Array:
-    """Times as `datetime64`, so that whoever adds to the figure can give times too."""
+    """Positions as the user's numbers or times, in which they can then add to the figure."""
+    if axis.kind == "log":
+        return np.power(10.0, positions)
     if axis.kind not in ("time", "clock"):
         return positions
     return np.rint(positions * 1e6).astype("datetime64[us]")
@@ -84,13 +108,13 @@ def _draw_points(axes: Any, chart: Chart, trace: Trace) -> Any:
 
 
 def _draw_histogram(axes: Any, chart: Chart, trace: Trace) -> Any:
-    edges = _values(chart.x, trace.x)
+    edges, rows = _values(chart.x, trace.x), _values(chart.y, trace.y)
     if len(chart.traces) > 1:
-        return axes.stairs(trace.y, edges, linewidth=1.5)
+        return axes.stairs(rows, edges, linewidth=1.5)
     if len(edges) > 100:
-        return axes.stairs(trace.y, edges, fill=True)
+        return axes.stairs(rows, edges, fill=True)
     widths = np.diff(edges)
-    return axes.bar(edges[:-1], trace.y, widths, align="edge", edgecolor="white", linewidth=0.5)
+    return axes.bar(edges[:-1], rows, widths, align="edge", edgecolor="white", linewidth=0.5)
 
 
 def _draw_image(axes: Any, chart: Chart, trace: Trace) -> Any:
@@ -104,8 +128,12 @@ def _draw_image(axes: Any, chart: Chart, trace: Trace) -> Any:
     return picture
 
 
-_DRAWERS = {"line": _draw_line, "scatter": _draw_points, "hist": _draw_histogram}
-_DRAWERS["image"] = _draw_image
+_DRAWERS = {
+    "line": _draw_line,
+    "scatter": _draw_points,
+    "hist": _draw_histogram,
+    "image": _draw_image,
+}
 
 
 def _must_lie(chart: Chart) -> bool:
@@ -127,7 +155,7 @@ def _draw_bars(axes: Any, chart: Chart, is_lying: bool) -> list[Any]:
         for k, trace in enumerate(chart.traces)
     ]
     ends = -0.6, max(len(chart.x.names), 1) - 0.4
-    _ = axes.set_ylim(ends[::-1]) if is_lying else axes.set_xlim(ends)
+    axes.set(**{"ylim": ends[::-1]} if is_lying else {"xlim": ends})
     return bars
 
 
@@ -145,7 +173,7 @@ def _format_axis(drawn: Any, axis: Axis, thin: bool) -> None:
             formatter.formats = [*["%H:%M"] * 5, "%H:%M:%S.%f"]
             formatter.zero_formats = formatter.formats
         drawn.set_major_formatter(formatter)
-    else:
+    elif axis.kind != "log":
         if axis.kind == "whole":
             steps = [1, 2, 5, 10]
             drawn.set_major_locator(

@@ -63,5 +63,6 @@ def y_label(data: PlotData) -> str:
 
 def left_out(rows: int, *variables: Variable, noun: str = "row") -> list[str]:
     names = " or ".join(x.bare_label for x in variables)
-    note = f"not drawn: {rows:,} {noun}{'s' * (rows > 1)} whose {names} is null or not finite"
+    why = "null or not finite" + ", or up to 0 on a log axis" * any(x.is_log for x in variables)
+    note = f"not drawn: {rows:,} {noun}{'s' * (rows > 1)} whose {names} is {why}"
     return [note] if rows else []

@@ -28,7 +28,7 @@ class PlotNamespace(Suggesting):
 
     Each call runs the query, and keeps only what a picture can show. `color` makes a series for
     each value of a column. An axis is labelled with its column's name and `units` attr, unless
-    `x_label` or `y_label` says otherwise.
+    `x_label` or `y_label` says otherwise. `log_x` and `log_y` make an axis logarithmic.
     """
 
     def __init__(self, query: LazyFrame) -> None:
@@ -40,6 +40,8 @@ class PlotNamespace(Suggesting):
         y: Any = None,
         *,
         color: Any = None,
+        log_x: bool = False,
+        log_y: bool = False,
         title: str | None = None,
         x_label: str | None = None,
         y_label: str | None = None,
@@ -54,7 +56,8 @@ class PlotNamespace(Suggesting):
         >>> len(runs.plot.line("step", "loss", color="run").figure.axes[0].lines)
         2
         """
-        return _labelled(line_chart(self._points(x, y, color)), title, x_label, y_label)
+        data = self._points(x, y, color).with_logs(log_x, log_y)
+        return _labelled(line_chart(data), title, x_label, y_label)
 
     def scatter(
         self,
@@ -62,6 +65,8 @@ class PlotNamespace(Suggesting):
         y: Any = None,
         *,
         color: Any = None,
+        log_x: bool = False,
+        log_y: bool = False,
         title: str | None = None,
         x_label: str | None = None,
         y_label: str | None = None,
@@ -75,7 +80,8 @@ class PlotNamespace(Suggesting):
         >>> cars.with_attrs({"units": "kg"}, column="mass").plot.scatter("mass").figure.axes[0]
         <Axes: xlabel='mass (kg)', ylabel='use'>
         """
-        return _labelled(scatter_chart(self._points(x, y, color)), title, x_label, y_label)
+        data = self._points(x, y, color).with_logs(log_x, log_y)
+        return _labelled(scatter_chart(data), title, x_label, y_label)
 
     def bar(
         self,
@@ -106,6 +112,8 @@ class PlotNamespace(Suggesting):
         *,
         bins: int | None = None,
         color: Any = None,
+        log_x: bool = False,
+        log_y: bool = False,
         title: str | None = None,
         x_label: str | None = None,
         y_label: str | None = None,
@@ -121,8 +129,8 @@ class PlotNamespace(Suggesting):
         [2, 1]
         """
         bins = None if bins is None else whole_number("bins", bins, 1)
-        chart = histogram_chart(self._data(self._one("x", x), [], color), bins)
-        return _labelled(chart, title, x_label, y_label)
+        data = self._data(self._one("x", x), [], color).with_logs(log_x, False)
+        return _labelled(histogram_chart(data, bins, log_y), title, x_label, y_label)
 
     def image(
         self,

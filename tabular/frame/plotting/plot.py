@@ -33,7 +33,8 @@ class Plot:
 
         >>> import tabular as tb
         >>> plot = tb.Frame({"loss": [4, 2, 1]}).plot.line()
-        >>> plot.figure.axes[0].set_yscale("log")
+        >>> plot.figure.axes[0].set_ylim(0, 5)
+        (0.0, 5.0)
         """
         require_matplotlib()
         from tabular.frame.plotting.figure import make_figure

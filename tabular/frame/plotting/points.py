@@ -37,6 +37,9 @@ def line_chart(data: PlotData) -> Chart:
     query, scales, rows = fit_scales(data, ["x", *data.ys])
     query = query.filter(col("x").is_not_null())
     notes = left_out(rows - scales["x"].present, data.variables["x"])
+    for key in data.ys:
+        if data.variables[key].is_log:  # a gap alone would read as a missing value
+            notes += left_out(rows - scales[key].present, data.variables[key])
     if scales["x"].present > thresholds.plot_most_drawn_rows:
         points = dict(_m4(query, scales["x"], data.ys))
         notes.append(f"{rows:,} rows, as the ends and peaks of {LINE_BINS:,} bins")
@@ -133,4 +136,6 @@ def _check_shared_axis(data: PlotData) -> None:
 
 
 def _y_axis(data: PlotData, scales: Mapping[str, Scale]) -> Axis:
-    return scales["y0"].axis if len(data.ys) == 1 else Axis(y_label(data))
+    if len(data.ys) == 1:
+        return scales["y0"].axis
+    return Axis(y_label(data), "log" if data.variables["y0"].is_log else "number")

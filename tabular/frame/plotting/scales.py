@@ -15,8 +15,8 @@ from tabular.errors import LimitError, SchemaError
 from tabular.frame.cell_text import NULL, cell_text, escaped, readable, shortened
 from tabular.frame.eager import Frame
 from tabular.frame.lazy import LazyFrame
-from tabular.frame.plotting.chart import Axis
-from tabular.frame.plotting.ticks import DAY, YEAR
+from tabular.frame.plotting.chart import DAY, Axis
+from tabular.frame.plotting.ticks import YEAR
 from tabular.frame.series import Series
 from tabular.functions.aggregate.definition import is_real
 from tabular.jit import Array
@@ -39,6 +39,7 @@ class Variable(NamedTuple):
     name: str
     type: DataType
     units: str = ""
+    is_log: bool = False
 
     @property
     def bare_label(self) -> str:
@@ -61,6 +62,11 @@ class PlotData(NamedTuple):
     @property
     def ys(self) -> list[str]:
         return [key for key in self.variables if key.startswith("y")]
+
+    def with_logs(self, log_x: bool, log_y: bool) -> PlotData:
+        logs = {"x": log_x, **dict.fromkeys(self.ys, log_y)}
+        variables = {k: x._replace(is_log=logs.get(k, False)) for k, x in self.variables.items()}
+        return self._replace(variables=variables)
 
     def held(self) -> PlotData:
         """The same, in memory unless it is large, so that the query runs once for all passes."""
@@ -160,7 +166,7 @@ def fit_scales(data: PlotData, keys: Sequence[str]) -> tuple[LazyFrame, dict[str
                     "an axis; if they are numbers or times, cast it"
                 )
             query, names[key] = numbered(query, key, values), value_labels(values[key])
-    query = query.with_columns(**{key: _ticks(key, data.variables[key]) for key in keys})
+    query = query.with_columns(**{key: _as_numbers(key, data.variables[key]) for key in keys})
     measures = ((col(key).min(), col(key).max(), col(key).count()) for key in keys)
     named = {f"{k} {n}": x for k, three in enumerate(measures) for n, x in enumerate(three)}
     rows, *found = collected(query.select(rows=row_count(), **named)).row(0)
@@ -168,7 +174,7 @@ def fit_scales(data: PlotData, keys: Sequence[str]) -> tuple[LazyFrame, dict[str
     for k, key in enumerate(keys):
         low, high, present = found[3 * k : 3 * k + 3] if found[3 * k + 2] else (0, 0, 0)
         variable = data.variables[key]
-        check_size(variable, max(-low, high))
+        check_size(variable, 10 ** min(high, 308) if variable.is_log else max(-low, high))
         is_shared = key in data.ys and len(data.ys) > 1
         axis, origin, times, over = _choose_axis(variable, low, high, is_shared)
         if key in names:
@@ -181,9 +187,13 @@ def fit_scales(data: PlotData, keys: Sequence[str]) -> tuple[LazyFrame, dict[str
     return query.with_columns(**positions), scales, rows
 
 
-def _ticks(key: str, variable: Variable) -> Expr:
+def _as_numbers(key: str, variable: Variable) -> Expr:
     """A column as finite floats, or as the integers that it is stored as."""
     kind = variable.type
+    if variable.is_log:
+        if not is_plain_number(kind):
+            raise SchemaError(f"{variable} is {kind}, but a log axis needs numbers")
+        return finite(col(key).cast(dtypes.float64).log10())
     if types.is_temporal(kind):
         return col(key).cast(dtypes.int64)
     if kind in (types.string, dtypes.uint64):
@@ -202,6 +212,8 @@ def _choose_axis(
 ) -> tuple[Axis, float, float, float]:
     """An axis, and the `origin`, `times` and `over` of a position: (x - origin) * times / over."""
     kind, label = variable.type, variable.label
+    if variable.is_log:
+        return Axis(label, "log"), 0, 1.0, 1.0
     # Floats cannot tell apart large integers that lie close together, so they count from the first.
     is_narrow = isinstance(low, int) and 0 < high - low < max(-low, high) * 1e-12 and not is_shared
     if not types.is_temporal(kind):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import plotext
 
-from tabular.frame.cell_text import NULL, screen_width, shortened
-from tabular.frame.plotting.chart import Axis, Chart, Trace, shrink_image
+from tabular.frame.cell_text import screen_width, shortened
+from tabular.frame.plotting.chart import DAY, Axis, Chart, Trace, shrink_image
 from tabular.frame.plotting.ticks import find_ticks, moment_at
 from tabular.jit import Array
 
@@ -30,8 +31,8 @@ def draw_text(chart: Chart, width: int, height: int, colour: bool) -> str:
     canvas = _Canvas(width, colour)
     across, up = (chart.y, chart.x) if chart.kind == "bar" else (chart.x, chart.y)
     lines = [canvas.styled(chart.title, "1")] if chart.title else []
-    notes = list(chart.notes)
-    if any(not np.isnan(trace.y).all() for trace in chart.traces):
+    notes = [line for note in chart.notes for line in textwrap.wrap(note, width)]
+    if not chart.is_empty:
         rows = max(height - 6 - len(lines) - len(notes), 4)
         drawer = {"bar": _draw_bars, "image": _draw_image}.get(chart.kind, _draw_traces)
         keys = drawer(canvas, chart, rows)
@@ -45,7 +46,7 @@ def draw_text(chart: Chart, width: int, height: int, colour: bool) -> str:
 
 
 class _Canvas:
-    """A plotext figure of our own. It gets shares of its size, as its floats are too coarse."""
+    """A plotext figure of our own. It gets positions from 0 to 1, as its floats are coarse."""
 
     def __init__(self, width: int, colour: bool) -> None:
         terminal = type(plotext.terminal)().limit(False, False)
@@ -72,10 +73,9 @@ class _Canvas:
 
     def draw(self, x: Array, y: Array, marker: Any, is_line: bool = False) -> None:
         """Points, or a line through them with a gap at each NaN."""
-        present = np.flatnonzero(~np.isnan(y))
-        shares = _shares(x[present], self.x).tolist(), _shares(y[present], self.y).tolist()
-        if not len(present):
+        if not len(present := np.flatnonzero(~np.isnan(y))):
             return
+        shares = _shares(x[present], self.x).tolist(), _shares(y[present], self.y).tolist()
         signal = self.figure.signal(*shares, marker=marker).lines(is_line).density("full")
         for start in np.flatnonzero(np.diff(present) > 1).tolist():
             signal.line(start + 1, False)
@@ -112,7 +112,8 @@ Key = tuple[str, str]
 
 def _draw_traces(canvas: _Canvas, chart: Chart, rows: int) -> list[Key]:
     x = _range([trace.x for trace in chart.traces], chart.x)
-    y = _range([*(x.y for x in chart.traces), np.zeros(int(chart.kind == "hist"))], chart.y)
+    base = chart.y.baseline
+    y = _range([*(x.y for x in chart.traces), np.full(int(chart.kind == "hist"), base)], chart.y)
     if chart.y.kind == "category":
         rows = len(chart.y.names) * max(rows // len(chart.y.names), 1)
     canvas.frame(chart.x, x, find_ticks(chart.y, *y, rows * 2 // 3), y, rows)
@@ -130,10 +131,11 @@ def _draw_traces(canvas: _Canvas, chart: Chart, rows: int) -> list[Key]:
             marker = canvas.marker("•", ink) if is_sparse else marker
             canvas.draw(*canvas.cells(trace, 2, 4)[:2], marker)
         elif count > 1:
-            canvas.draw(trace.x.repeat(2), np.pad(trace.y.repeat(2), 1), marker, is_line=True)
+            steps = np.pad(trace.y.repeat(2), 1, constant_values=base)
+            canvas.draw(trace.x.repeat(2), steps, marker, is_line=True)
         else:
-            for n in np.flatnonzero(trace.y):
-                canvas.fill(trace.x[n : n + 2], (0, trace.y[n]), canvas.marker("hd", ink))
+            for n in np.flatnonzero(trace.y > base + 0.1):
+                canvas.fill(trace.x[n : n + 2], (base, trace.y[n]), canvas.marker("hd", ink))
     return _legend(canvas, chart, _SYMBOLS if needs_symbols else "■" * count)
 
 
@@ -168,7 +170,7 @@ def _draw_bars(canvas: _Canvas, chart: Chart, rows: int) -> list[Key]:
         for n, name in enumerate(chart.x.names)
         for k, trace in enumerate(chart.traces)
     ]
-    values = [NULL if math.isnan(value) else _number(value) for _, _, value, _ in bars]
+    values = ["–" if math.isnan(value) else _number(value) for _, _, value, _ in bars]
     names = _padded((bar[0] for bar in bars), canvas.width // 4)
     groups = _padded((bar[1] for bar in bars), canvas.width // 6)
     widest = max(map(len, values))
@@ -238,8 +240,7 @@ def _range(arrays: Iterable[Array], axis: Axis) -> Range:
         return -0.5, len(axis.names) - 0.5
     values = np.concatenate(list(arrays))
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
-    margin = 1 if axis.kind in ("time", "clock") else max(abs(low) / 20, 1)
-    return (low, high) if high - low > 1e-290 else (low - margin, high + margin)
+    return (low, high) if high - low > 1e-290 else axis.range_around(low)
 
 
 def _shares(positions: Array, ends: Range) -> Array:
@@ -273,7 +274,7 @@ def _number(value: float) -> str:
 
 def _dated_label(axis: Axis, ends: Range) -> str:
     """Ticks that are times of day leave the date to the label."""
-    if axis.kind != "time" or ends[1] - ends[0] > 2 * 86_400:
+    if axis.kind != "time" or ends[1] - ends[0] > 2 * DAY:
         return axis.label
     return f"{axis.label}, from {moment_at(axis, ends[0]).date()}"
 

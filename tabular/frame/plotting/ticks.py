@@ -7,9 +7,8 @@ import math
 from typing import NamedTuple
 
 from tabular.column.to_python import time_zone
-from tabular.frame.plotting.chart import Axis
+from tabular.frame.plotting.chart import DAY, Axis
 
-DAY = 86_400
 YEAR = 31_556_952
 _CLOCK_STEPS = [unit * n for unit in (1, 60) for n in (1, 2, 5, 10, 15, 30)]
 _CLOCK_STEPS += [3600 * n for n in (1, 2, 3, 6, 12, 24, 48, 168, 336)]
@@ -46,7 +45,9 @@ def find_ticks(axis: Axis, low: float, high: float, most: int) -> dict[float, st
     """About `most` round positions between two, with their labels."""
     if axis.kind == "category":
         return dict(enumerate(axis.names))
-    find = _time_ticks if axis.kind in ("time", "clock") else _number_ticks
+    find = {"time": _time_ticks, "clock": _time_ticks, "log": _log_ticks}.get(
+        axis.kind, _number_ticks
+    )
     ticks = find(axis, low, high, (high - low) / max(most, 2))
     return ticks if len(ticks) > 1 else find(axis, low, high, (high - low) / 6)  # one is no scale
 
@@ -58,6 +59,16 @@ def _number_ticks(axis: Axis, low: float, high: float, least: float) -> dict[flo
     if largest >= 1e9 or largest < 1e-4:
         form = f".{max(math.floor(math.log10(largest)) - power, 0) + 1}g"
     return {x: format(x, form) for x in step.multiples(low, high)}
+
+
+def _log_ticks(axis: Axis, low: float, high: float, least: float) -> dict[float, str]:
+    if high - low < 0.7:  # too little for two of 1, 2 and 5
+        low, high, share = 10**low, 10**high, least / (high - low)
+        ticks = _number_ticks(axis, low, high, share * (high - low))
+        return {math.log10(x): text for x, text in ticks.items()}
+    powers = round_step(least, Axis("", "whole")).multiples(low - 1, high)
+    values = (float(f"{n}e{k:.0f}") for k in powers for n in ((1, 2, 5) if least < 0.4 else (1,)))
+    return {math.log10(x): f"{x:,g}" for x in values if x and low <= math.log10(x) <= high}
 
 
 def moment_at(axis: Axis, position: float) -> dt.datetime:

@@ -90,7 +90,11 @@ def test_a_histogram_counts_as_numpy_does(bins):
 @pytest.mark.parametrize(
     ("values", "edges", "counts"),
     [
-        ([k / 10 for k in range(11)], [k / 10 for k in range(11)], [1] * 9 + [2]),
+        (
+            [k / 10 for k in range(11)] + [1 / 3],
+            [k / 10 for k in range(11)],
+            [1, 1, 1, 2, *[1] * 5, 2],
+        ),
         ([1, 3, 3], [0.5, 1.5, 2.5, 3.5], [1, 0, 2]),
         (list(range(100)), list(range(0, 101, 10)), [10] * 10),
         ([2.0, 2.0], [1.5, 2.5], [2]),
@@ -267,3 +271,54 @@ def test_only_a_picture_needs_matplotlib(monkeypatch):
     assert "┌" in repr(plot)
     with pytest.raises(tb.TabularError, match=r"pip install '\.\[plot\]'"):
         plot.save(io.BytesIO())
+
+
+def test_log_axes_show_the_values_and_count_those_up_to_zero():
+    frame = tb.Frame({"x": [1, 10, 100, 1000], "y": [0.01, 0.0, 1.0, 100.0]})
+    plot = frame.plot.line("x", "y", log_x=True, log_y=True)
+    assert axes_of(plot).get_xscale() == axes_of(plot).get_yscale() == "log"
+    np.testing.assert_allclose(
+        axes_of(plot).lines[0].get_xydata().T, [[1, 10, 100, 1000], [0.01, NAN, 1, 100]]
+    )
+    assert "0.01┤" in plot.to_text(80, 16) and "1 row whose y" in plot.to_text(80, 16)
+    plot = tb.Series("x", [1, 2, 3, 1000]).plot.hist(bins=3, log_x=True, log_y=True)
+    bars = [(x.get_x(), x.get_height()) for x in axes_of(plot).patches]
+    np.testing.assert_allclose(bars, [(1, 3), (10, 0.5), (100, 1)])
+    assert axes_of(plot).get_ylim()[0] == pytest.approx(0.5)
+    with pytest.raises(tb.SchemaError, match="a log axis needs numbers"):
+        tb.Frame({"x": ["a"], "y": [1]}).plot.scatter("x", "y", log_x=True)
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (np.arange(-8.0, 9), tb.float64),
+        (np.arange(1, 11) / 2, tb.float64),
+        (np.arange(29, 58) / 100, tb.float64),
+        (np.arange(192, 208) / 2, tb.bfloat16),
+        (np.arange(256, 272) / 32, tb.bfloat16),
+    ],
+)
+def test_rounded_floats_leave_no_empty_bins_between_them(values, kind):
+    values = tb.Series("x", values.repeat(5000)).cast(kind)
+    (trace,) = traces_of(values.plot.hist())
+    assert trace.y.sum() == len(values) and trace.y.all()
+    assert kind is tb.bfloat16 or set(trace.y) == {5000}
+
+
+def test_the_bins_of_zoned_times_start_at_their_midnight():
+    times = tb.Frame({"t": np.arange(0, 9 * 86_400, 3600)}).select(
+        tb.from_epoch("t").dt.convert_time_zone("Asia/Kolkata")
+    )
+    (trace,) = traces_of(times.plot.hist())
+    assert trace.x[:2].tolist() == [-19_800, 43_200 - 19_800]
+
+
+def test_no_range_is_made_up():
+    assert np.ptp(traces_of(tb.Series("x", [0.3, 0.1 + 0.2]).plot.hist())[0].x) > 1e-6
+    assert "1e-09┤" in tb.Series("x", [1e-9, 1e-9]).plot.line().to_text()
+    day = tb.Frame({"day": [dt.date(2024, 5, 1)], "y": [1]})
+    assert np.ptp(axes_of(day.plot.line()).get_xlim()) == 4
+    empty = day.head(0).plot.line()
+    assert empty._repr_png_() and not len(axes_of(empty).get_xticks())
+    assert axes_of(tb.Series("p", [1e-320, 1e299]).plot.line(log_y=True)).get_ylim()[1] > 1e298
