@@ -221,6 +221,8 @@ def _draft(image: Any, box: Box, out: Array, mode: str) -> Box:
     least = ceil(width / spare), ceil(image.height / spare)
     if (drafted := image.draft(mode, least if spare >= 2 else None)) is None:
         return box
+    if spare >= 1.25:  # shrinking hides the cost of the quick DCT and of unsmoothed chroma
+        image.decoderconfig = image.decoderconfig[0], 1
     return Box(*(side * drafted[1][2] / width for side in box))
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabular.column import BytesColumn
+from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_ranges, stop_if_interrupted
 from tabular.errors import ComputeError, LimitError, TabularError
 from tabular.functions.scalar.binary import blame
@@ -91,15 +92,17 @@ def frames_of(image: Any) -> int:
 
 
 def pixels_of(image: Any) -> Array:
-    """Those of an L image, or of an RGB one with a fourth channel, as Pillow holds them."""
-    import pyarrow as pa
-
-    image.load()
-    try:
-        raw = pa.Array._import_from_c_capsule(*image.__arrow_c_array__()).buffers()[-1]
-    except ValueError:  # a large image is in several blocks, and must be copied
-        raw = image.tobytes("raw", "L" if image.mode == "L" else "RGBX")
-    return np.frombuffer(raw, np.uint8).reshape(image.height, image.width, -1)
+    """Those of an L or RGB image that is not yet loaded. As in Pillow, RGB has a fourth channel."""
+    layout, lanes = ("L", 1) if image.mode == "L" else ("RGBX", 4)
+    if image.format == "JPEG":
+        # Pooled memory spares a copy, and the page faults of a fresh block for each image.
+        pixels = empty((image.height, image.width, lanes), np.uint8)
+        image.im = canvas = pillow().frombuffer(layout, image.size, pixels, "raw", layout, 0, 1).im
+        image.load()
+        if image.im is canvas:
+            return pixels
+    raw = np.frombuffer(image.tobytes("raw", layout), np.uint8)
+    return raw.reshape(image.height, image.width, lanes)
 
 
 def for_each_image(

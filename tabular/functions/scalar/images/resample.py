@@ -19,6 +19,8 @@ _STEPS = 1024
 # Adding this to a small float leaves the nearest integer in its low bits.
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 _LANES = 64
+# Enough to halve an image bilinearly, which is the most that a JPEG's draft leaves to do.
+_USUAL_TAPS = 5
 
 
 class Box(NamedTuple):
@@ -57,7 +59,9 @@ def resample(pixels: Array, box: Box, filter: str, out: Array) -> None:
     across = _taps(box.left, box.width, stride, width, filter)
     lines = np.zeros((4, (stride + across.weights.shape[1]) * lanes), np.float32)
     rows = np.empty((4, width * channels + lanes), np.float32)
-    _blend(pixels, stride, lanes, down, across, lines, rows, channels, blended)
+    # A weight of zero would spread a float's NaN.
+    is_unrolled = across.weights.shape[1] == _USUAL_TAPS and pixels.dtype == np.uint8
+    _blend(pixels, stride, lanes, is_unrolled, down, across, lines, rows, channels, blended)
     if not is_direct:
         store_rounded(blended, out)
 
@@ -96,7 +100,7 @@ def _filter_table(name: str) -> Array:
 @lru_cache(64)  # a dataset has a few usual sizes
 def _taps(start: float, length: float, size: int, count: int, filter: str) -> _Taps:
     scale = length / count
-    most = min(int(2 * FILTERS.index(filter) * max(scale, 1)) + 1, size)
+    most = max(min(int(2 * FILTERS.index(filter) * max(scale, 1)) + 1, size), _USUAL_TAPS)
     firsts, counts = np.empty((2, count), np.int64)
     taps = _Taps(firsts, counts, np.zeros((count, most), np.float32))
     _weigh(_filter_table(filter), float(start), scale, size, taps)
@@ -127,6 +131,7 @@ def _blend(
     pixels: Array,
     stride: int,
     lanes: Const[int],
+    is_unrolled: Const[bool],
     down: _Taps,
     across: _Taps,
     lines: Array,
@@ -145,8 +150,7 @@ def _blend(
             _blend_down(pixels[left:], stride * lanes, down, y + k, target)
         for x in range(width):
             a = b = c = d = splat(f32(0), lanes)
-            # One count for all is quicker, but a weight of zero would spread a float's NaN.
-            for j in range(most if type_of(pixels).size == 1 else across.counts[x]):
+            for j in range(_USUAL_TAPS if is_unrolled else across.counts[x]):
                 weight, at = (
                     splat(across.weights[x * most + j], lanes),
                     (across.firsts[x] + j) * lanes,
