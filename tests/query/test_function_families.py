@@ -178,7 +178,7 @@ def test_methods_agree_with_polars(oracle):
         ("to_base(-1, 2)", "no negative number"),
         ("if(x < 2, 1, error('bad ' || x)) from range(4) t(x)", "bad 2"),
         ("assert_true(x < 2, 'small') from range(4) t(x)", "Assertion: small"),
-        ("list(x order by x) over (rows 1 preceding) from range(4) t(x)", "whole partition"),
+        ("rank(order by x) over (rows 1 preceding) from range(4) t(x)", "whole partition"),
         ("1 from range(2) a left join range(2) b on random() < 0.5", "a random value in the ON"),
         (
             "* from (with recursive r(x) as (select 0e0 union select random() from r) from r)",

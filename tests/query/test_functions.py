@@ -65,7 +65,7 @@ def test_agrees_with_duckdb(oracle, call):
         "regexp_matches(s, '[')",
         "regexp_matches(s, 'a', 'g')",
         "date_part('fortnight', t)",
-        "date_trunc('dow', t)",
+        "date_trunc('era', t)",
         "strftime(t, '%Q')",
         "t at time zone 'Nowhere'",
         "list_sort(ints, 'up')",

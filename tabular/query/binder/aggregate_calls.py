@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sqlglot import exp
 
@@ -202,7 +202,7 @@ def _of_sorted(
     """A function of the sorted list of a frame's values. Few such lists exist at a time."""
     inputs = x, *(key.term for key in order)
     arguments = (Lambda.argument(each.type, k) for k, each in enumerate(inputs))
-    options = {"directions": tuple(key[1:] for key in order)} if order else {}
+    options: dict[str, Any] = {"directions": tuple(key[1:] for key in order)} if order else {}
     body = Lambda(
         build(aggregate_terms.aggregate("seq.sort" if order else "list", *arguments, **options))
     )
