@@ -142,7 +142,7 @@ def test_fill(duck):
         "time_bucket(interval 1 day, a::timestamptz, 'Europe/Paris'), "
         "time_bucket(interval 5 hour, a::timestamptz, 'Europe/Paris'), "
         "time_bucket(interval 1 month, a::timestamptz, 'Asia/Tokyo')",
-        "strptime(case when k = 0 then '2020-03-04' else '05/06/2021' end, ['%Y-%m-%d', '%d/%m/%Y'])",
+        "strptime(if(k = 0, '2020-03-04', '05/06/2021'), ['%Y-%m-%d', '%d/%m/%Y'])",
         "range(a, b, interval 1 month), generate_series(a::date, b::date, to_days(n * 200)), "
         "generate_series(a, b, interval '-1 year -2 days')",
     ],
