@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import asdict
@@ -30,6 +31,7 @@ from tabular.frame.loader.stages import (
     split_late,
     with_numbers,
 )
+from tabular.jit import Array
 from tabular.plan import nodes
 from tabular.plan.expr.base import whole_number
 from tabular.plan.optimiser.rewrite import calls_user
@@ -154,13 +156,23 @@ def _load(
         rounds = prefetch(rounds, 1)
     jobs = chain.from_iterable(map(partial(_gathers, late, sampler.size, start), rounds))
     rows = parallel_stream(lambda job: job(), jobs) if late.nodes else (job() for job in jobs)
+    # The positions are kept aside, since cutting a column costs more than copying a small batch.
+    positions, used = deque[Array](), 0
+
+    def set_positions_aside(batch: Batch) -> Batch:
+        positions.append(positions_of(batch))
+        return batch.select(plan.schema)
+
     with execute.locating_errors(plan), closing(rounds), closing(rows):
-        batches = rebatch(sampler.size, rows)
+        batches = rebatch(sampler.size, map(set_positions_aside, rows))
         if sampler.even and not sampler.drop_last:
             batches = _even_out(batches, sampler)
         for batch in batches:
-            if len(batch) == sampler.size or not sampler.drop_last:
-                yield collate(batch.select(plan.schema)), int(positions_of(batch)[-1]) + 1
+            used += batch.length
+            while used > len(positions[0]):
+                used -= len(positions.popleft())
+            if batch.length == sampler.size or not sampler.drop_last:
+                yield collate(batch), positions[0].item(used - 1) + 1
     execute.warn_of_rejects(plan)
 
 

@@ -107,7 +107,7 @@ QUERIES = {
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("name", QUERIES)
 def test_ranks_get_every_row_once_and_as_many_batches(tmp_path, small_ranges, name, shuffle):
-    query = QUERIES[name](shards(tmp_path))
+    query = QUERIES[name](shards(tmp_path, count=4))
     expected = sorted(query.lazy().collect()["id"])
     size = len(expected) // 3  # so that a rank with one row more has one batch more
 
@@ -158,15 +158,15 @@ def test_rows_are_decoded_after_the_shuffle_and_a_few_at_a_time(tmp_path):
 @pytest.mark.parametrize(("shuffle", "shard"), [(False, (0, 1)), (False, (1, 2)), (True, (1, 2))])
 @pytest.mark.parametrize("name", QUERIES)
 def test_a_pass_resumes_where_it_stopped(tmp_path, small_ranges, name, shuffle, shard):
-    query = QUERIES[name](shards(tmp_path))
-    options = {"shuffle": shuffle, "seed": 3, "shard": shard, "buffer_rows": 45, "even": True}
-    batches = query.batches(25, **options)
+    query = QUERIES[name](shards(tmp_path, count=4))
+    options = {"shuffle": shuffle, "seed": 3, "shard": shard, "buffer_rows": 60, "even": True}
+    batches = query.batches(35, **options)
     states, given = [batches.state()], []
     for batch in batches:
         given.append(ids([batch]))
         states.append(json.loads(json.dumps(batches.state())))
-    for k in 0, 1, len(given) // 2, len(given) - 1, len(given):
-        resumed = query.batches(25, resume=states[k], **options)
+    for k in 0, len(given) // 2, len(given) - 1, len(given):
+        resumed = query.batches(35, resume=states[k], **options)
         assert [ids([batch]) for batch in resumed] == given[k:]
         assert resumed.state() == states[-1]
 

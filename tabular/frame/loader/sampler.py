@@ -288,9 +288,9 @@ def cut_batches(sizes: Iterable[int], batches: Iterable[Batch]) -> Iterator[Batc
     for size in sizes:
         parts, missing = [], size
         while missing:
-            if start < len(batch):
-                parts.append(batch.slice(start, start + missing))
-                start, missing = start + len(parts[-1]), missing - len(parts[-1])
+            if taken := min(batch.length - start, missing):
+                parts.append(batch.slice(start, start + taken))
+                start, missing = start + taken, missing - taken
             elif (following := next(waiting, None)) is not None:
                 batch, start = following, 0
             else:
