@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from tabular import dtypes
@@ -13,7 +12,7 @@ from tabular.plan.terms import Call, Const, Reduce, Ref, Term, Window
 _SAME_VALUE = ("cast", "any.cast", "only_if", "any.refuse")
 
 
-def attrs_of(term: Term, source: Schema) -> Mapping[str, Any]:
+def attrs_of(term: Term, source: Schema) -> dict[str, Any]:
     """All the attrs of a column that passes through, and the units of one that keeps its scale."""
     if isinstance(term, Ref):
         return source.column_attrs.get(term.name, {})
