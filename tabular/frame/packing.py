@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from tabular.plan import nodes
 from tabular.plan.expr.base import whole_number
 
 
-class Packer(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Packer:
     name: str
     kind: types.List
     length: int
