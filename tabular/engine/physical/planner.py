@@ -19,7 +19,11 @@ from tabular.jit import Array
 from tabular.plan import calls, nodes
 from tabular.plan.explain import show
 from tabular.plan.nodes import Plan
-from tabular.plan.optimiser.aggregate_merging import merge_scalar_aggregates, share_aggregate_inputs
+from tabular.plan.optimiser.aggregate_merging import (
+    merge_scalar_aggregates,
+    share_aggregate_inputs,
+    window_repeated_scans,
+)
 from tabular.plan.optimiser.aggregate_pushdown import (
     aggregate_before_joins,
     compare_with_extremes,
@@ -126,6 +130,7 @@ PASSES = (
     push_down_filters,  # turns filtered cross joins into keyed ones
     relax_order,
     lift_projections,  # leaves joins next to each other
+    window_repeated_scans,  # while a subquery is still joined to all of its outer query
     push_down_semi_joins,  # a selective one makes its table small before the joins are ordered
     order_joins,
     reduce_by_semi_joins,  # needs to know which side is small
@@ -146,7 +151,7 @@ PASSES = (
 )
 _JOIN_PASSES = {lift_projections, push_down_semi_joins, order_joins, reduce_by_semi_joins}
 _JOIN_PASSES |= {aggregate_before_joins, group_before_dimensions, drop_dependent_keys}
-_JOIN_PASSES |= {count_range_matches}
+_JOIN_PASSES |= {count_range_matches, window_repeated_scans}
 
 
 def optimise(plan: Plan) -> Plan:

@@ -6,22 +6,34 @@ The tables are compared as a filtered product, so names and the order of conditi
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from tabular.plan import calls, nodes
 from tabular.plan.nodes import Plan
 from tabular.plan.optimiser.cardinality import CardinalityEstimator
 from tabular.plan.optimiser.filter_pushdown import push_down_filters
-from tabular.plan.optimiser.rewrite import REACH, add_filter, bottom_up, inputs_first
-from tabular.plan.terms import Reduce, Ref, Term, substitute
+from tabular.plan.optimiser.join_order import order_joins
+from tabular.plan.optimiser.rewrite import (
+    REACH,
+    add_filter,
+    bottom_up,
+    calls_user,
+    inputs_first,
+    is_exact_key,
+    terms_of,
+)
+from tabular.plan.terms import Call, Reduce, Ref, Term, Window, columns_of, substitute
 
 # Every row that passes visits all the aggregates.
 _MOST_AGGREGATES = 48
 # A plan that joins itself doubles at each level when it is written out as a product.
 _MOST_JOINED = 10
 _MOST_KEPT = 0.1
+# A window holds and sorts its rows, which costs far more for each than a second scan.
+_MOST_WINDOWED = 0.02
 
 
 class _Query(NamedTuple):
@@ -89,6 +101,100 @@ def share_aggregate_inputs(plan: Plan, estimator: CardinalityEstimator) -> Plan:
     return bottom_up(plan, lambda node: merged.get(node, node), nodes.Aggregate) if merged else plan
 
 
+def window_repeated_scans(plan: Plan, estimator: CardinalityEstimator) -> Plan:
+    """A join to a `min` or `max` by key of the same files becomes a window over the few rows left.
+
+    This is the WinMagic rewrite, as for `x = (select min(x) from t u where u.k = t.k)`.
+    """
+
+    def rewrite_join(join: nodes.Join) -> Plan:
+        rows, groups = join.inputs
+        if not (isinstance(groups, nodes.Aggregate) and groups.keys and _only_selects(join)):
+            return join
+        if not all(map(_ignores_repeats, groups.aggregates.values())):
+            return join
+        if (columns := _same_groups(join, groups)) is None:
+            return join
+        kept = estimator.rows(order_joins(rows, estimator))  # as written, it may be a cross join
+        if kept > _MOST_WINDOWED * estimator.unfiltered_rows(groups.input):
+            return join
+        keys = {name: substitute(key, columns) for name, key in groups.keys.items()}
+        windows = {}
+        for name, reduce in groups.aggregates.items():
+            x = reduce.map_children(lambda term: substitute(term, columns))
+            parts = x.type, x.function, x.arguments, x.options, x.where
+            windows[name] = Window(*parts, partition_by=(*keys.values(),))
+        rows = nodes.Windows(rows, windows)
+        both = rows.refs() | keys
+        rows = nodes.Project(rows, {name: both[name] for name in join.schema}, join.schema)
+        return add_filter(rows, _conjuncts(join))
+
+    if not plan.classes.issuperset((nodes.Aggregate, nodes.Scan)):
+        return plan
+    return bottom_up(plan, rewrite_join, nodes.Join)
+
+
+def _ignores_repeats(reduce: Reduce) -> bool:
+    declared = reduce.declaration
+    return not declared.order_sensitive and declared.row_picker(*reduce.argument_types) is not None
+
+
+def _same_groups(join: nodes.Join, groups: nodes.Aggregate) -> dict[str, Term] | None:
+    """The aggregated columns as left ones, if each left row joins its own group, and that is whole.
+
+    It is whole if the left side has the same scans and conditions, and any others read only its
+    keys of them. Its rows may be repeated there.
+    """
+    below = [*nodes.walk_plan(join.left), *nodes.walk_plan(groups.input)]
+    if not all(map(_only_selects, below)) or any(map(calls_user, below)):
+        return None
+    tables: list[Plan] = []
+    numbers: list[int] = []
+
+    def number_of_twin(table: Plan) -> int:
+        twins = (k for k, x in enumerate(tables, 1) if k not in numbers and _scan_alike(x, table))
+        numbers.append(next(twins, 0))
+        return numbers[-1]
+
+    outer_conditions: list[Term] = []
+    inner_conditions: list[Term] = []
+    outer = _flatten(join.left, partial(_add_table, tables), outer_conditions)
+    inner = _flatten(groups.input, number_of_twin, inner_conditions)
+    keys = {name: substitute(key, inner) for name, key in groups.keys.items()}
+    if 0 in numbers or not all(isinstance(x, Ref) and is_exact_key(x.type) for x in keys.values()):
+        return None
+    held, shared = set(map(_unsided, outer_conditions)), set(map(_unsided, inner_conditions))
+    others = columns_of(x for x in outer_conditions if _unsided(x) not in shared)
+    others -= columns_of(keys.values())
+    if not shared <= held or any(x.startswith(f"${k}.") for k in numbers for x in others):
+        return None
+    joined = dict(zip(join.right_keys, join.left_keys, strict=True))
+    for name, key in keys.items():
+        if (own := joined.get(groups.ref(name))) is None or own.type != key.type:
+            return None
+        if (own := substitute(own, outer)) != key and frozenset([own, key]) not in held:
+            return None
+    named = {outer[name]: ref for name, ref in join.left.refs().items()}
+    read = columns_of(terms_of(groups))
+    return {x: named[inner[x]] for x in read} if all(inner[x] in named for x in read) else None
+
+
+def _scan_alike(a: Plan, b: Plan) -> bool:
+    if type(a) is not nodes.Scan or type(b) is not nodes.Scan:
+        return False
+    return a.table is b.table and a.request == b.request
+
+
+def _unsided(condition: Term) -> object:
+    """The same for `a == b` as for `b == a`."""
+    if (
+        isinstance(condition, Call)
+        and dict(condition.options).get("test", condition.function) == "=="
+    ):
+        return frozenset(condition.arguments)
+    return condition
+
+
 def _join_once(join: nodes.Join) -> Plan:
     """One cross join in the place of two that each add some columns of the same single row."""
     rest = join.left
@@ -123,26 +229,10 @@ def _is_mergeable(node: nodes.Aggregate) -> bool:
 
 def _as_query(node: nodes.Aggregate, tables: list[Plan]) -> _Query | None:
     """None unless the input only filters, projects and joins tables, which are added to a list."""
-    conditions: list[Term] = []
-
-    def columns_of(plan: Plan) -> dict[str, Term]:
-        if not plan.inputs:
-            tables.append(plan)
-            return {x: Ref(kind, f"${len(tables)}.{x}") for x, kind in plan.schema.items()}
-        columns = {name: x for each in plan.inputs for name, x in columns_of(each).items()}
-        if isinstance(plan, nodes.Project):
-            return {name: substitute(term, columns) for name, term in plan.terms.items()}
-        assert isinstance(plan, nodes.Filter | nodes.Join)
-        own = calls.parts_of(plan.condition) if plan.condition else []
-        if isinstance(plan, nodes.Join):
-            pairs = zip(plan.left_keys, plan.right_keys, strict=True)
-            own += [calls.compare("==", *pair) for pair in pairs]
-        conditions.extend(substitute(part, columns) for part in own)
-        return columns
-
     if not all(map(_only_selects, nodes.walk_plan(node.input))):
         return None
-    columns = columns_of(node.input)
+    conditions: list[Term] = []
+    columns = _flatten(node.input, partial(_add_table, tables), conditions)
     aggregates = {
         name: reduce.map_children(lambda x: substitute(x, columns))
         for name, reduce in node.aggregates.items()
@@ -154,6 +244,34 @@ def _as_query(node: nodes.Aggregate, tables: list[Plan]) -> _Query | None:
     return _Query(
         node, ties, dict.fromkeys(x for x in conditions if x not in ties), keys, aggregates
     )
+
+
+def _flatten(plan: Plan, number: Callable[[Plan], int], conditions: list[Term]) -> dict[str, Term]:
+    """The columns of a plan that only selects, over its numbered tables. Adds its conditions."""
+    if not plan.inputs:
+        k = number(plan)
+        return {x: Ref(kind, f"${k}.{x}") for x, kind in plan.schema.items()}
+    columns: dict[str, Term] = {}
+    for each in plan.inputs:
+        columns |= _flatten(each, number, conditions)
+    if isinstance(plan, nodes.Project):
+        return {name: substitute(term, columns) for name, term in plan.terms.items()}
+    assert isinstance(plan, nodes.Filter | nodes.Join)
+    conditions.extend(substitute(part, columns) for part in _conjuncts(plan))
+    return columns
+
+
+def _add_table(tables: list[Plan], table: Plan) -> int:
+    tables.append(table)
+    return len(tables)
+
+
+def _conjuncts(node: nodes.Filter | nodes.Join) -> list[Term]:
+    own = calls.parts_of(node.condition) if node.condition else []
+    if isinstance(node, nodes.Filter):
+        return own
+    pairs = zip(node.left_keys, node.right_keys, strict=True)
+    return [*(calls.compare("==", *pair) for pair in pairs), *own]
 
 
 def _only_selects(node: Plan) -> bool:
