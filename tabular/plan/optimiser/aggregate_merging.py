@@ -109,7 +109,9 @@ def window_repeated_scans(plan: Plan, estimator: CardinalityEstimator) -> Plan:
 
     def rewrite_join(join: nodes.Join) -> Plan:
         rows, groups = join.inputs
-        if not (isinstance(groups, nodes.Aggregate) and groups.keys and _only_selects(join)):
+        if not (isinstance(groups, nodes.Aggregate) and groups.keys):
+            return join
+        if not _only_selects(join.replace(was_left=False)):  # a window keeps the order too
             return join
         if not all(map(_ignores_repeats, groups.aggregates.values())):
             return join
@@ -126,8 +128,8 @@ def window_repeated_scans(plan: Plan, estimator: CardinalityEstimator) -> Plan:
             windows[name] = Window(*parts, partition_by=(*keys.values(),))
         rows = nodes.Windows(rows, windows)
         both = rows.refs() | keys
-        rows = nodes.Project(rows, {name: both[name] for name in join.schema}, join.schema)
-        return add_filter(rows, _conjuncts(join))
+        rows = add_filter(rows, [substitute(x, keys) for x in _conjuncts(join)])
+        return nodes.Project(rows, {name: both[name] for name in join.schema}, join.schema)
 
     if not plan.classes.issuperset((nodes.Aggregate, nodes.Scan)):
         return plan
@@ -146,7 +148,7 @@ def _same_groups(join: nodes.Join, groups: nodes.Aggregate) -> dict[str, Term] |
     keys of them. Its rows may be repeated there.
     """
     below = [*nodes.walk_plan(join.left), *nodes.walk_plan(groups.input)]
-    if not all(map(_only_selects, below)) or any(map(calls_user, below)):
+    if not all(map(_only_selects, below)) or any(map(calls_user, [join, groups, *below])):
         return None
     tables: list[Plan] = []
     numbers: list[int] = []
@@ -182,7 +184,7 @@ def _same_groups(join: nodes.Join, groups: nodes.Aggregate) -> dict[str, Term] |
 def _scan_alike(a: Plan, b: Plan) -> bool:
     if type(a) is not nodes.Scan or type(b) is not nodes.Scan:
         return False
-    return a.table is b.table and a.request == b.request
+    return a.table is b.table and replace(a.request, columns=b.request.columns) == b.request
 
 
 def _unsided(condition: Term) -> object:

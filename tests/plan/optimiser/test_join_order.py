@@ -33,7 +33,7 @@ def order_of(query, tables):
 
 TPCH = {
     1: "lineitem",
-    2: "((partsupp ((partsupp (supplier (nation region))) part)) (supplier (nation region)))",
+    2: "((partsupp part) (supplier (nation region)))",
     3: "(lineitem (orders customer))",
     4: "(orders semi (lineitem semi again))",
     5: "((lineitem (orders (customer (nation region)))) supplier)",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tabular as tb
+from tabular.plan.optimiser import aggregate_merging
 from tests.engine.oracles import assert_same_rows, seeded
 
 
@@ -53,3 +54,14 @@ def test_a_subquery_over_the_same_files(case, tables):
     in_memory = tb.sql(text, {name: table.collect() for name, table in tables.items()}).collect()
     assert len(in_memory)
     assert_same_rows(query.collect(), in_memory)
+
+
+def test_null_keys_match_no_group(tables, monkeypatch):
+    monkeypatch.setattr(aggregate_merging, "_MOST_WINDOWED", 1)
+    text = """from offer o where cost = (select max(cost) filter (cost < 9) from offer u
+                                         where u.item = o.item and u.shop = o.shop)"""
+    query = tb.sql(text, tables)
+    assert query.explain().count("scan '") == 1
+    assert_same_rows(
+        query.collect(), tb.sql(text, {"offer": tables["offer"].collect()}).collect(), True
+    )
