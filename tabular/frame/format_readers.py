@@ -38,6 +38,7 @@ def read_csv(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """The table in delimited text. Whatever is not given is inferred from the whole file.
@@ -73,6 +74,7 @@ def read_csv(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -98,6 +100,7 @@ def scan_csv(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
@@ -122,6 +125,7 @@ def scan_csv(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
         cluster=cluster,
     )
@@ -142,6 +146,7 @@ def read_excel(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """The table in a sheet of an xlsx, xls or ods workbook. It needs the `excel` extra.
@@ -171,6 +176,7 @@ def read_excel(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -184,6 +190,7 @@ def read_json(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """The table in JSON or JSON Lines. Objects become structs and arrays lists.
@@ -200,6 +207,7 @@ def read_json(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -214,6 +222,7 @@ def scan_json(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
@@ -227,6 +236,7 @@ def scan_json(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
         cluster=cluster,
     )
@@ -240,6 +250,7 @@ def read_parquet(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """The table in Parquet, with its page checksums verified. The arguments are those of `read`."""
@@ -250,6 +261,7 @@ def read_parquet(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -262,6 +274,7 @@ def scan_parquet(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
@@ -273,6 +286,7 @@ def scan_parquet(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
         cluster=cluster,
     )
@@ -286,6 +300,7 @@ def read_arrow(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """The table in an Arrow IPC file or stream, validated. The arguments are those of `read`."""
@@ -296,6 +311,7 @@ def read_arrow(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -308,6 +324,7 @@ def scan_arrow(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
@@ -319,6 +336,7 @@ def scan_arrow(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
         cluster=cluster,
     )
@@ -332,6 +350,7 @@ def read_tfrecord(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """The features of Example or SequenceExample records, a column each, with no schema needed.
@@ -346,6 +365,7 @@ def read_tfrecord(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -358,6 +378,7 @@ def scan_tfrecord(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
@@ -370,6 +391,7 @@ def scan_tfrecord(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
         cluster=cluster,
     )
@@ -384,6 +406,7 @@ def read_hdf5(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """A compound dataset, a group of datasets, a single dataset or a pandas store, as a table.
@@ -400,6 +423,7 @@ def read_hdf5(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -413,6 +437,7 @@ def scan_hdf5(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
@@ -426,6 +451,7 @@ def scan_hdf5(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
         cluster=cluster,
     )
@@ -440,6 +466,7 @@ def read_onnx(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """A table about a model: `key` is `"tensors"`, `"nodes"`, `"inputs"` or `"outputs"`.
@@ -455,6 +482,7 @@ def read_onnx(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -467,6 +495,7 @@ def read_numpy(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """The arrays of an npy or npz file as columns or, with `key="tensors"`, a table about them.
@@ -481,6 +510,7 @@ def read_numpy(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -493,6 +523,7 @@ def read_safetensors(
     schema: Types | None = None,
     on_error: OnError = "raise",
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """A table about the tensors of a checkpoint, or the columns of a frame that was written so.
@@ -507,5 +538,6 @@ def read_safetensors(
         schema=schema,
         on_error=on_error,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )

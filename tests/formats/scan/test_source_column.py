@@ -45,3 +45,11 @@ def test_the_name_must_be_new():
         tb.read("a.parquet", source_column="path")
     with pytest.raises(tb.SchemaError, match="source_column= names a column"):
         tb.read("a.parquet", source_column=True)
+
+
+@pytest.mark.parametrize("format", ["csv", "json", "parquet", "arrow", "tfrecord"])
+def test_each_formats_own_readers_take_it(tmp_path, format):
+    tb.Frame({"x": [1]}).write(path := str(tmp_path / f"a.{format}"))
+    read, scan = (getattr(tb, f"{verb}_{format}") for verb in ("read", "scan"))
+    assert read(path, source_column="file").rows() == [(1, path)]
+    assert scan(path, source_column="file").collect().rows() == [(1, path)]
