@@ -57,7 +57,7 @@ def nest(items: Column, shape: tuple[int, ...]) -> Column:
 
 def ragged_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     """If the elements are variable-length vectors, the dtype of those, as h5py marks it."""
-    inner = (dtype.metadata or {}).get("vlen")
+    inner = dict(dtype.metadata or {}).get("vlen")
     return inner if isinstance(inner, np.dtype) else None
 
 
