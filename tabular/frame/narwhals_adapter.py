@@ -7,12 +7,13 @@ to Narwhals' own pyarrow backend, and gives pyarrow's objects.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from inspect import ismethod
 from typing import Any, Self
 
 import narwhals
 
+from tabular.caching import cached_property
 from tabular.column import types
 
 

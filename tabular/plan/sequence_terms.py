@@ -318,7 +318,7 @@ def _as_operators(plan: nodes.Plan, lists: Term) -> nodes.Plan | None:
     if not isinstance(lists, Reduce):
         return None
     is_unique = lists.function == "seq.unique"
-    if not is_unique and lists.function not in ("list", "seq.sort"):
+    if not is_unique and not lists.declaration.lists_values:
         return None
     order = _order_of(lists)
     terms = {"value": lists.arguments[0]} | {str(k): x.term for k, x in enumerate(order)}

@@ -172,6 +172,6 @@ def test_a_quick_exit_keeps_the_status_and_leaves_no_temporary_file(tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     environment = os.environ | {"TMPDIR": str(temporary)}
     run = partial(subprocess.run, input=b"k\n1\nx\n", env=environment, capture_output=True)
-    assert run([*COMMAND, "head", "-"]).stdout == b"k\n1\nx\n"
+    assert run([*COMMAND, "head", "-"]).stdout == b'k\n"1"\n"x"\n'
     assert run([*COMMAND, "head", "-", "--schema", "k=int64"]).returncode == 1
     assert not list(temporary.iterdir())

@@ -112,12 +112,12 @@ def test_shards_that_are_published_during_a_listing_are_not_mixed_in(monkeypatch
     tb.Frame(OLD).write("a.arrow", shards=3)
     listing, calls = sources.list_local, itertools.count()
 
-    def torn(name):
-        entries = listing(name)
+    def torn(name, every):
+        entries = listing(name, every)
         if next(calls):
             return entries
         tb.Frame(NEW).write("a.arrow", shards=3)
-        return entries[:1] + listing(name)[1:]
+        return entries[:1] + listing(name, every)[1:]
 
     monkeypatch.setattr(sources, "list_local", torn)
     assert visible() == NEW

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import shutil
-from functools import cached_property
 from importlib.util import find_spec
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
+from tabular.caching import cached_property
 from tabular.errors import FormatError, SchemaError, TabularError
 from tabular.formats.commit.targets import Target, destination_of, writing_errors
 from tabular.frame.plotting.chart import Chart

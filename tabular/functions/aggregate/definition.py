@@ -119,6 +119,8 @@ class Aggregate:
     counts_rows: ClassVar[bool] = False
     #: Whether the result is the least or the greatest value of the argument.
     is_extreme: ClassVar[bool] = False
+    #: Whether the result is a list of the first argument's values, sorted by any others.
+    lists_values: ClassVar[bool] = False
     #: Whether the result is on the scale of the first argument, and so has its `units` attr.
     keeps_units: ClassVar[bool] = False
 

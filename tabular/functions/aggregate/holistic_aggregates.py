@@ -59,6 +59,7 @@ class Collect(AnyType):
     """A list of the values in their order, nulls included."""
 
     takes_nulls = True
+    lists_values = True
 
     def result_type(self, x: DataType) -> DataType:
         return types.List(x)

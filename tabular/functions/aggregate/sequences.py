@@ -42,6 +42,7 @@ class Sort(AnyType):
     """A list of the values by some keys. `directions` has each key's (descending, nulls_last)."""
 
     takes_every_row = True
+    lists_values = True
 
     def __init__(self, directions: tuple[tuple[bool, bool], ...] = ()) -> None:
         self.directions = directions
