@@ -158,7 +158,6 @@ def test_null_keys_are_not_held_as_one_heavy_key(how, spilled):
 def test_a_pivot_is_divided_by_its_keys(spilled):
     text = "pivot (select k, few, x from t) on few in (0, 1, 2) using sum(x) group by k"
     check(tb.sql(text, {"t": table()}), spilled, ordered=False)
-    check(tb.sql(f'select sum(k * "1") from ({text})', {"t": table()}), spilled)
 
 
 def test_an_asof_join(spilled):

@@ -133,7 +133,8 @@ def distribute(node: Plan, ordered: bool, can_defer: bool = False) -> Distributi
         case nodes.Windows():
             return _windows(node, position, ordered)
         case nodes.Pivot():
-            return _pivot(node, position, ordered)
+            keys = _by_hash(node.input.refs(node.keys))
+            return Distribution([Shuffle(keys, [node], "a row of a pivot")])
         case nodes.Binary():
             return _join(node, position, ordered, can_defer)
     need = "a sample" if isinstance(node, nodes.Sample) else "a function of the whole frame"
@@ -200,18 +201,6 @@ def _windows(node: nodes.Windows, position: str, ordered: bool) -> Distribution:
     if alike and ordered:
         return _keeping_order(shuffles, position)
     return Distribution(shuffles, [(position, 0)] if len(alike) > 1 else ())
-
-
-def _pivot(node: nodes.Pivot, position: str, ordered: bool) -> Distribution:
-    """To keep its order, a row has the position of its first cell as one more key."""
-    refs, need = node.input.refs(node.keys), "a row of a pivot"
-    if not (ordered and node.keys):
-        return Distribution([Shuffle(_by_hash(refs), [node], need)])
-    rows = _with_positions(node.input.schema, position)
-    first = Window(dtypes.int64, "min", (rows.ref(position),), partition_by=(*refs.values(),))
-    marked = nodes.Windows(rows, {position: first})
-    steps = [marked, node.replace(input=marked, keys=(*node.keys, position))]
-    return _keeping_order([Shuffle(_by_hash(refs), steps, need)], position)
 
 
 def _join(node: nodes.Binary, position: str, ordered: bool, can_defer: bool) -> Distribution:

@@ -24,7 +24,9 @@ def promises_order(node: nodes.Plan) -> bool:
     """Whether a node's rows come in an order that a result may rely on."""
     if isinstance(node, nodes.Join):
         return node.keeps_order or not node.left_keys
-    return node.maintain_order and bool(node.keys) if isinstance(node, nodes.Aggregate) else True
+    if isinstance(node, nodes.Aggregate):
+        return node.maintain_order and bool(node.keys)
+    return not isinstance(node, nodes.Pivot)  # whose rows are an aggregate's groups
 
 
 def _sees_order(node: nodes.Plan, place: int, is_seen: bool) -> bool:
@@ -34,7 +36,7 @@ def _sees_order(node: nodes.Plan, place: int, is_seen: bool) -> bool:
             return is_seen
         case nodes.Join(kind="semi" | "anti" | "mark") if place:
             return False
-        case nodes.Join():
+        case nodes.Join() | nodes.Pivot():
             return is_seen and promises_order(node)
         case nodes.AsofJoin():  # it picks among right rows that tie by their order
             return is_seen or place == 1
