@@ -29,50 +29,53 @@ from tabular.jit import Array
 from tabular.memory.workspace import Workspace
 from tabular.plan import nodes
 
-_MOST_SECONDS = 30
+_MOST_SECONDS = 5
 
 
 def add_location(error: TabularError, plan: nodes.Plan) -> None:
     """Put the place in front of the message, and keep it as `path` and `row`."""
-    blamed = [vars(x)["culprit"] for x in (error, error.__context__) if hasattr(x, "culprit")]
-    if not blamed or hasattr(error, "row"):
+    facts = vars(error)
+    if (value := facts.pop("culprit", None)) is None:
         return
+    facts.update(path=None, row=None)
+    inputs = [x for x in nodes.walk_plan(plan) if isinstance(x, nodes.Source | nodes.Scan)]
+    names = [name for node in inputs for name in node.schema]
+    # Another column may have the same bytes, above all if there are none.
+    names = [name for name in facts.pop("columns", ()) if name in names] or names
+    batches = (x for node in inputs if any(n in node.schema for n in names) for x in _read(node))
     deadline = time.monotonic() + _MOST_SECONDS
     with suppress(TabularError):  # the first error is the one to report
-        for path, before, batch, is_file in _input_batches(plan):
-            found = (_holds(column, blamed[0]) for column in batch.columns.values())
+        for path, before, batch, is_file in batches:
+            found = (_holds(x, value) for name, x in batch.columns.items() if name in names)
             if rows := [int(flags.argmax()) for flags in found if flags.any()]:
-                row = before + rows[0]
-                place = f"{path}, row {row}" if path else f"row {row}"
+                record, row = batch.slice(rows[0], rows[0] + 1), before + rows[0]
                 if is_file:
-                    place = path = to_python(next(iter(batch.columns.values())))[rows[0]]
+                    place = facts["path"] = to_python(next(iter(record.columns.values())))[0]
                 else:
-                    place += _label(batch.slice(rows[0], rows[0] + 1))
+                    place = (f"{path}, " if path else "") + f"row {row}{_label(record)}"
+                    facts.update(path=path, row=row)
                 error.args = (f"{place}: {error}",)
-                vars(error).update(path=path, row=None if is_file else row)
                 return
             if time.monotonic() > deadline:
                 return
 
 
-def _input_batches(plan: nodes.Plan) -> Iterator[tuple[str | None, int, Batch, bool]]:
-    """Each with its file, the rows before it there, and whether its rows are files themselves."""
-    for node in nodes.walk_plan(plan):
-        if isinstance(node, nodes.Source):
-            yield None, 0, node.batch, False
-        elif isinstance(node, nodes.Scan) and isinstance(dataset := node.table, Dataset):
-            latest = {name: k for k, name in enumerate(tuple(dataset.conformer.recent_files), 1)}
-            is_file = lists_files(dataset.opened[0].format)
-            for shard in sorted(dataset.shards, key=lambda x: -latest.get(x.file.name, 0)):
-                before = 0
-                for morsel in dataset.conformer.morsels(shard, Request()):
-                    yield (
-                        shard.file.name,
-                        before,
-                        (batch := run_morsel(morsel, Workspace())),
-                        is_file,
-                    )
-                    before += len(batch)
+def _read(node: nodes.Source | nodes.Scan) -> Iterator[tuple[str | None, int, Batch, bool]]:
+    """Each batch with its file, the rows before it there, and whether its rows are files.
+
+    The files that were read last come first.
+    """
+    if isinstance(node, nodes.Source):
+        yield None, 0, node.batch, False
+    elif isinstance(dataset := node.table, Dataset):
+        latest = {name: k for k, name in enumerate(tuple(dataset.conformer.recent_files), 1)}
+        is_file = lists_files(dataset.opened[0].format)
+        for shard in sorted(dataset.shards, key=lambda x: -latest.get(x.file.name, 0)):
+            before = 0
+            for morsel in dataset.conformer.morsels(shard, Request()):
+                batch = run_morsel(morsel, Workspace())
+                yield shard.file.name, before, batch, is_file
+                before += len(batch)
 
 
 def _holds(column: Column, value: bytes) -> Array:

@@ -28,6 +28,7 @@ def read_netcdf(
     key: str | None = None,
     schema: Types | None = None,
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """The variables of a netCDF file, classic or 4, decoded by the CF conventions.
@@ -51,6 +52,7 @@ def read_netcdf(
         key=key,
         schema=schema,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -64,6 +66,7 @@ def scan_netcdf(
     key: str | None = None,
     schema: Types | None = None,
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
@@ -77,6 +80,7 @@ def scan_netcdf(
         key=key,
         schema=schema,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
         cluster=cluster,
     )
@@ -91,6 +95,7 @@ def read_zarr(
     key: str | None = None,
     schema: Types | None = None,
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Frame:
     """The variables of a Zarr store, of version 2 or 3. The arguments are those of `read_netcdf`.
@@ -110,6 +115,7 @@ def read_zarr(
         key=key,
         schema=schema,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
     )
 
@@ -123,6 +129,7 @@ def scan_zarr(
     key: str | None = None,
     schema: Types | None = None,
     limits: Limits | None = None,
+    source_column: str | None = None,
     storage_options: StorageOptions = None,
     cluster: ClusterChoice = None,
 ) -> LazyFrame:
@@ -136,6 +143,7 @@ def scan_zarr(
         key=key,
         schema=schema,
         limits=limits,
+        source_column=source_column,
         storage_options=storage_options,
         cluster=cluster,
     )

@@ -13,11 +13,10 @@ from tabular.column.to_python import to_python
 from tabular.functions.scalar.images.decoding import Decoder
 from tabular.functions.scalar.images.encoding import encode_pixels
 from tabular.functions.scalar.images.pillow import (
-    TURNS,
-    format_of,
+    image_of,
     open_image,
     orientation_of,
-    pillow,
+    upright_size,
 )
 
 _SIDE = 96
@@ -34,14 +33,11 @@ def thumbnail_html(column: Column, row: int) -> str | None:
         return thumbnail_html(column.fields["bytes"], row) if is_image else None
     with suppress(Exception):  # a broken picture is shown as its bytes
         if isinstance(column, FixedColumn) and _is_picture(column):
-            cell = column.values.numpy()[row]
-            image = pillow().fromarray(cell[..., 0] if cell.shape[2:] == (1,) else cell)
+            image = image_of(column.values.numpy()[row])
             image.thumbnail((_SIDE, _SIDE))
             return _tag(encode_pixels(np.asarray(image), "png"), f"{column.type}")
-        if column.type is types.binary and format_of(
-            data := to_python(column.slice(row, row + 1))[0]
-        ):
-            return _of_file(data)
+        if column.type is types.binary:
+            return _of_file(to_python(column.slice(row, row + 1))[0])
     return None
 
 
@@ -53,7 +49,7 @@ def _is_picture(column: FixedColumn) -> bool:
 
 def _of_file(data: bytes) -> str:
     image = open_image(data)
-    height, width = image.size if TURNS[orientation_of(image)].transposes else image.size[::-1]
+    height, width = upright_size(image, orientation_of(image))
     scale = min(_SIDE / max(height, width), 1)
     size = max(round(scale * height), 1), max(round(scale * width), 1)
     pixels = np.empty((*size, 3), np.uint8)

@@ -54,8 +54,14 @@ def locate_error(term: Term, error: Exception) -> ComputeError:
     named = sorted(name for name in term.columns if not name.startswith("$"))
     has_lambda = any(isinstance(value, Lambda) for _, value in getattr(term, "options", ()))
     if len(named) == len(term.columns) and not has_lambda:
-        return ComputeError(f"in {show(term)}: {error}")
-    return ComputeError(f"in an expression of {_names(named)}: {error}" if named else str(error))
+        located = ComputeError(f"in {show(term)}: {error}")
+    else:
+        located = ComputeError(
+            f"in an expression of {_names(named)}: {error}" if named else str(error)
+        )
+    if hasattr(error, "culprit"):  # its row is looked for in these columns
+        vars(located).update(vars(error), columns=named)
+    return located
 
 
 def explain(plan: nodes.Plan, remarks: Mapping[nodes.Plan, str] | None = None) -> str:

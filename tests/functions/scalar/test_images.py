@@ -56,7 +56,12 @@ def test_with_no_resizing_the_pixels_are_pillows(format):
         data = save(Image.fromarray(RGB).convert(source), format)
         for mode in "RGB", "RGBA", "L", "LA":
             expected = Image.open(io.BytesIO(data)).convert("RGB").convert(mode)
-            assert distance(decode(data, mode=mode, draft=False), expected) == 0
+            assert distance(decode(data, mode=mode), expected) == 0
+
+
+def test_an_image_of_several_memory_blocks():
+    tall = np.tile(RGB[:, :2], (90, 1024, 1))
+    assert np.array_equal(decode(save(tall, "tiff"), 2, crop=(2158, 2046, 2, 2)), RGB[22:, :2])
 
 
 @pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
@@ -78,6 +83,12 @@ def test_fits_and_crops():
     assert np.array_equal(decode(data, 24, fit="crop"), RGB[:, 6:30])
     assert np.array_equal(decode(data, 36, fit="pad"), np.pad(RGB, [(6, 6), (0, 0), (0, 0)]))
     assert np.array_equal(decode(data, (12, 18), crop=0.5), RGB[6:18, 9:27])
+    odd = Image.fromarray(RGB[:, :35])
+    assert np.array_equal(decode(save(odd), 24, fit="crop"), RGB[:, 5:29])
+    centre = ImageOps.fit(odd, (9, 9), Image.Resampling.BILINEAR)
+    assert distance(decode(save(odd), 9, fit="crop"), centre) <= 1
+    square = np.tile(RGB[:20, :20], (5, 5, 1))  # 0.07 * 100 is not quite 7
+    assert np.array_equal(decode(save(square), 7, crop=0.07, fit="exact"), square[46:53, 46:53])
     assert np.array_equal(decode(data, (8, 12), resample="nearest"), RGB[1::3, 1::3])
     with pytest.raises(tb.ComputeError, match="it is 24 by 36 pixels, but size= is 36 by 24"):
         decode(data, (36, 24), fit="exact")
@@ -183,12 +194,30 @@ def test_an_error_names_the_file_and_the_row(tmp_path, suffix):
         tb.scan(tmp_path / "*.jpg", format="files").select(col("bytes").image.info()).collect()
 
 
+def test_an_error_names_the_row_of_its_own_column_and_only_the_settings_given():
+    frame = tb.Frame({"caption": ["", "x"], "mask": [b"", b"m"], "file": [save(RGB), b""]})
+    with pytest.raises(tb.ComputeError, match=r"^row 1 .*decode\(file, size=\(2, 2\)\): .*empty"):
+        frame.select(FILE.image.decode(2))
+    with pytest.raises(tb.ComputeError) as caught:
+        frame.head(1).select(FILE.bin.slice(1).image.decode(2))
+    assert caught.value.path is caught.value.row is None
+
+
+def test_the_checksums_of_a_png_are_verified():
+    data = png(1, 2, 8, 0, b"\0\1\2")
+    forged = png(1, 2, 8, 0, b"\0\1\3")[:-16] + data[-16:]
+    with pytest.raises(tb.ComputeError, match="checksum"):
+        decode(forged)
+
+
 def test_a_huge_size_is_refused_from_the_header():
     bomb = png(200_000, 100_000, 8, 2, b"")
     assert info(bomb)["height"] == 200_000
     for strict in True, False:
         with pytest.raises(tb.LimitError, match=r"row 0: .*200,000 by 100,000 pixels"):
             decode(bomb, strict=strict)
+    with pytest.raises(tb.LimitError, match="a side may have at most 1,000,000"):
+        decode(png(1, 100_000_000, 8, 2, b""))
     with pytest.raises(tb.LimitError, match="max_pixels="):
         decode(save(RGB), 2, max_pixels=100)
     with pytest.raises(tb.LimitError, match="more than the memory"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from math import ceil, prod
+from math import ceil, isclose, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ from tabular.functions.scalar.images.pillow import (
     orientation_of,
     pillow,
     pixels_of,
+    upright_size,
 )
 from tabular.functions.scalar.images.resample import (
     FILTERS,
@@ -44,6 +45,8 @@ from tabular.jit import Array
 
 #: Half a gigabyte, as Pillow holds it.
 MAX_PIXELS = 1 << 27
+#: As in libpng. Resizing takes some 70 bytes for each pixel of a side, however thin the image.
+_MAX_SIDE = 1_000_000
 BOX_TYPE = types.TensorType(dtypes.float64, 4)
 
 _CHANNELS = {"RGB": 3, "RGBA": 4, "L": 1, "LA": 2, "P": 1}
@@ -74,10 +77,10 @@ class Decoder(NamedTuple):
 
     def decode(self, data: bytes, box: Box | None, out: Array) -> None:
         image = self._open(data)
-        turn = TURNS[orientation_of(image) if self.orient else 1]
-        height, width = image.size if turn.transposes else image.size[::-1]
+        orientation = orientation_of(image) if self.orient else 1
+        height, width = upright_size(image, orientation)
         box, out = self._place(_checked(box, height, width), out)
-        box, out = _as_stored(box, out, turn, height, width)
+        box, out = _as_stored(box, out, TURNS[orientation], height, width)
         if self.draft and self.resample != "nearest" and image.format == "JPEG":
             box = _draft(image, box, out, self.mode)
         pixels = self._pixels(image, bits_of(image, data))
@@ -92,6 +95,8 @@ class Decoder(NamedTuple):
     def _open(self, data: bytes) -> Any:
         image = open_image(data)
         self._check_size(image)  # an animation is decoded on the way to a later frame
+        if image.format == "PNG":  # decoding alone ignores the checksums of the pixels
+            open_image(data).verify()
         if self.frame is None and (frames := frames_of(image)) > 1:
             raise ComputeError(f"it has {frames} frames; choose one with frame=")
         if self.frame:
@@ -102,23 +107,26 @@ class Decoder(NamedTuple):
         return image
 
     def _check_size(self, image: Any) -> None:
+        size = f"it is {image.height:,} by {image.width:,} pixels"
         if image.height * image.width > self.max_pixels:
             raise LimitError(
-                f"it is {image.height:,} by {image.width:,} pixels, but the limit is "
-                f"{self.max_pixels:,} in all; raise it with max_pixels=, or filter by image.info"
+                f"{size}, but the limit is {self.max_pixels:,} in all; "
+                "raise it with max_pixels=, or filter by image.info"
             )
+        if max(image.size) > _MAX_SIDE:
+            raise LimitError(f"{size}, but a side may have at most {_MAX_SIDE:,}")
 
     def _place(self, box: Box, out: Array) -> tuple[Box, Array]:
         """The part of the picture that is wanted, and the part of the cell that it fills."""
         height, width = self.size
         if self.crop < 1:
-            box = _centred(box, self.crop * box.height, self.crop * box.width)
+            box = self._centred(box, self.crop * box.height, self.crop * box.width)
         if self.fit == "exact" and not is_plain_copy(box, height, width):
             found = f"{box.height:g} by {box.width:g}"
             raise ComputeError(f"it is {found} pixels, but size= is {height} by {width}")
         if self.fit == "crop":
             scale = min(box.height / height, box.width / width)
-            box = _centred(box, scale * height, scale * width)
+            box = self._centred(box, scale * height, scale * width)
         if self.fit == "pad":
             scale = min(height / box.height, width / box.width)
             rows, columns = (max(round(scale * side), 1) for side in box[2:])
@@ -126,6 +134,12 @@ class Decoder(NamedTuple):
             out[...] = 0
             out = out[top : top + rows, left : left + columns]
         return box, out
+
+    def _centred(self, box: Box, height: float, width: float) -> Box:
+        top, left = box.top + (box.height - height) / 2, box.left + (box.width - width) / 2
+        if isclose(height, self.size[0]) and isclose(width, self.size[1]):
+            return Box(max(top // 1, 0), max(left // 1, 0), *self.size)  # half a pixel would blur
+        return Box(top, left, height, width)
 
     def _pixels(self, image: Any, bits: int) -> Array:
         """The values, as one channel or four."""
@@ -198,12 +212,6 @@ def _checked(box: Box | None, height: int, width: int) -> Box:
     return box
 
 
-def _centred(box: Box, height: float, width: float) -> Box:
-    """It starts at a whole pixel if it can, so that a crop with no scaling is not blurred."""
-    margins = max(box.height - height, 0) // 2, max(box.width - width, 0) // 2
-    return Box(box.top + margins[0], box.left + margins[1], height, width)
-
-
 def _as_stored(box: Box, out: Array, turn: Turn, height: int, width: int) -> tuple[Box, Array]:
     """A box of the picture as it is shown and a view of the cell, both as its pixels are stored."""
     if turn.flips_rows:
@@ -217,20 +225,19 @@ def _as_stored(box: Box, out: Array, turn: Turn, height: int, width: int) -> tup
 
 def _draft(image: Any, box: Box, out: Array, mode: str) -> Box:
     """Have JPEG decoded at a half, a quarter or an eighth of its size, if that is large enough."""
-    width, spare = image.width, min(box.height / out.shape[0], box.width / out.shape[1])
-    least = ceil(width / spare), ceil(image.height / spare)
-    if (drafted := image.draft(mode, least if spare >= 2 else None)) is None:
+    width, shrinkage = image.width, min(box.height / out.shape[0], box.width / out.shape[1])
+    least = ceil(width / shrinkage), ceil(image.height / shrinkage)
+    if shrinkage < 2 or (drafted := image.draft(mode, least)) is None:
         return box
-    if spare >= 1.25:  # shrinking hides the cost of the quick DCT and of unsmoothed chroma
-        image.decoderconfig = image.decoderconfig[0], 1
-    return Box(*(side * drafted[1][2] / width for side in box))
+    _, (_, _, drafted_width, _) = drafted
+    return Box(*(side * drafted_width / width for side in box))
 
 
 def _require_bytes(kind: DataType) -> None:
     require(kind, kind is types.binary, "the bytes of an image file")
 
 
-def _cell_type(kind: DataType, *_: DataType, strict: bool, **options: Any) -> DataType:
+def _cell_type(kind: DataType, *_: DataType, strict: bool = True, **options: Any) -> DataType:
     _require_bytes(kind)
     decoder = Decoder(**options)
     require_choice("mode", decoder.mode, _CHANNELS)
@@ -250,9 +257,9 @@ _of_images = partial(null_if_any, can_fail=True, is_parallel=True, keeps_nulls=F
 
 @_of_images("image.decode", _cell_type, inflates=True)
 def decode(
-    encoded: BytesColumn, boxes: Column | None = None, *, strict: bool, **options: Any
+    encoded: BytesColumn, boxes: Column | None = None, *, strict: bool = True, **options: Any
 ) -> Column:
-    decoder, kind = Decoder(**options), _cell_type(encoded.type, strict=strict, **options)
+    decoder, kind = Decoder(**options), _cell_type(encoded.type, **options)
     assert isinstance(kind, types.TensorType)
     shape = len(encoded), *kind.shape
     if (nbytes := prod(shape) * kind.dtype.itemsize) > installed_memory():
@@ -278,7 +285,7 @@ def info(encoded: BytesColumn, *, strict: bool) -> Column:
     def describe(row: int, data: bytes) -> None:
         image = open_image(data)
         orientation = orientation_of(image)
-        height, width = image.size if TURNS[orientation].transposes else image.size[::-1]
+        height, width = upright_size(image, orientation)
         facts = height, width, image.mode, bits_of(image, data), frames_of(image), orientation
         rows[row] = dict(zip(dict(_INFO.fields), (image.format.lower(), *facts), strict=True))
 

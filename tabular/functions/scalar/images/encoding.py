@@ -11,7 +11,7 @@ from tabular.devices.pool import parallel_ranges, stop_if_interrupted
 from tabular.dtypes import DataType
 from tabular.errors import SchemaError
 from tabular.functions.scalar.arguments import null_if_any, require, require_choice
-from tabular.functions.scalar.images.pillow import IMAGE_COST, pillow
+from tabular.functions.scalar.images.pillow import IMAGE_COST, image_of
 from tabular.jit import Array
 
 #: For each format, its longest side and the numbers of channels that each dtype may have.
@@ -47,8 +47,7 @@ def encode_pixels(pixels: Array, format: str, quality: int | None = None) -> byt
         settings = {"quality": quality or _JPEG_QUALITY}
     elif format == "webp":
         settings = {"quality": quality} if quality else {"lossless": True, "exact": True}
-    image = pillow().fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-    image.save(out := io.BytesIO(), format, **settings)
+    image_of(pixels).save(out := io.BytesIO(), format, **settings)
     return out.getvalue()
 
 

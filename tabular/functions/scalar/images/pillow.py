@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabular.column import BytesColumn
-from tabular.devices.cpu import empty
 from tabular.devices.pool import parallel_ranges, stop_if_interrupted
 from tabular.errors import ComputeError, LimitError, TabularError
 from tabular.functions.scalar.binary import blame
@@ -63,9 +62,7 @@ def open_image(data: bytes) -> Any:
     if (format := format_of(data)) is None:
         start = f"it starts {data[:16]!r}" if data else "it is empty"
         raise ComputeError(f"it is not JPEG, PNG, WebP or TIFF; {start}")
-    image = getattr(pillow(f"{format}ImagePlugin"), f"{format}ImageFile")(io.BytesIO(data))
-    image.decodermaxblock = len(data)  # one call, and so one wait for the GIL
-    return image
+    return getattr(pillow(f"{format}ImagePlugin"), f"{format}ImageFile")(io.BytesIO(data))
 
 
 def orientation_of(image: Any) -> int:
@@ -91,18 +88,26 @@ def frames_of(image: Any) -> int:
     return int(getattr(image, "n_frames", 1))
 
 
+def upright_size(image: Any, orientation: int) -> tuple[int, int]:
+    """(height, width), as it is shown."""
+    width, height = image.size
+    return (width, height) if TURNS[orientation].transposes else (height, width)
+
+
 def pixels_of(image: Any) -> Array:
-    """Those of an L or RGB image that is not yet loaded. As in Pillow, RGB has a fourth channel."""
-    layout, lanes = ("L", 1) if image.mode == "L" else ("RGBX", 4)
-    if image.format == "JPEG":
-        # Pooled memory spares a copy, and the page faults of a fresh block for each image.
-        pixels = empty((image.height, image.width, lanes), np.uint8)
-        image.im = canvas = pillow().frombuffer(layout, image.size, pixels, "raw", layout, 0, 1).im
-        image.load()
-        if image.im is canvas:
-            return pixels
-    raw = np.frombuffer(image.tobytes("raw", layout), np.uint8)
-    return raw.reshape(image.height, image.width, lanes)
+    """Those of an L or RGB image. As in Pillow's memory, RGB has a fourth channel."""
+    import pyarrow
+
+    image.load()
+    try:
+        raw = pyarrow.array(image).buffers()[-1]  # no copy
+    except ValueError:  # Pillow holds a large image in several blocks
+        raw = image.tobytes("raw", "L" if image.mode == "L" else "RGBX")
+    return np.frombuffer(raw, np.uint8).reshape(image.height, image.width, -1)
+
+
+def image_of(cell: Array) -> Any:
+    return pillow().fromarray(cell[..., 0] if cell.shape[2:] == (1,) else cell)
 
 
 def for_each_image(

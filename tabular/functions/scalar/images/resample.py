@@ -151,10 +151,8 @@ def _blend(
         for x in range(width):
             a = b = c = d = splat(f32(0), lanes)
             for j in range(_USUAL_TAPS if is_unrolled else across.counts[x]):
-                weight, at = (
-                    splat(across.weights[x * most + j], lanes),
-                    (across.firsts[x] + j) * lanes,
-                )
+                weight = splat(across.weights[x * most + j], lanes)
+                at = (across.firsts[x] + j) * lanes
                 a = fma(weight, load_vector(lines, at, lanes), a)
                 b = fma(weight, load_vector(lines, at + line, lanes), b)
                 c = fma(weight, load_vector(lines, at + 2 * line, lanes), c)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tabular.dtypes import as_dtype
 from tabular.errors import SchemaError
-from tabular.functions.scalar.images.decoding import BOX_TYPE, MAX_PIXELS
+from tabular.functions.scalar.images.decoding import BOX_TYPE, MAX_PIXELS, Decoder
 from tabular.functions.scalar.images.pillow import pillow
 from tabular.plan.expr.base import ExprBase, whole_number
 from tabular.plan.expr.constructors import col, lit
@@ -60,23 +60,25 @@ class ImageNamespace(Namespace):
         """
         pillow()
         boxes, share = _crop(crop)
-        return self._call(
-            "image.decode",
-            *boxes,
-            size=_sides(size),
-            mode=mode,
-            fit=fit,
-            crop=share,
-            resample=resample or ("nearest" if mode == "P" else "bilinear"),
-            dtype=as_dtype(dtype),
-            background=None if background is None else _colour(background),
-            frame=None if frame is None else whole_number("frame", frame),
-            orient=bool(orient),
-            draft=bool(draft),
-            lossy=bool(lossy),
-            max_pixels=whole_number("max_pixels", max_pixels),
-            strict=bool(strict),
-        )
+        settings = {
+            "size": _sides(size),
+            "mode": mode,
+            "fit": fit,
+            "crop": share,
+            "resample": resample or ("nearest" if mode == "P" else "bilinear"),
+            "dtype": as_dtype(dtype),
+            "background": None if background is None else _colour(background),
+            "frame": None if frame is None else whole_number("frame", frame),
+            "orient": bool(orient),
+            "draft": bool(draft),
+            "lossy": bool(lossy),
+            "max_pixels": whole_number("max_pixels", max_pixels),
+            "strict": bool(strict),
+        }
+        # Plans and errors show each setting that is passed on.
+        defaults = Decoder._field_defaults | {"strict": True}
+        given = {name: x for name, x in settings.items() if x != defaults.get(name)}
+        return self._call("image.decode", *boxes, **given)
 
     def info(self, *, strict: bool = True) -> Expr:
         """A struct of `format`, `height`, `width`, `mode`, `bits`, `frames` and `orientation`.
