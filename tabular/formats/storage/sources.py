@@ -145,6 +145,8 @@ def reading_errors(name: str) -> Iterator[None]:
 
 
 def _nearest_file(name: str) -> str:
+    if os.path.islink(name):
+        return f": it is a link to {os.readlink(name)!r}"
     folder, base = os.path.split(name)
     try:
         hint = suggestion(base, os.listdir(folder or "."))

@@ -128,3 +128,12 @@ def test_errors():
     os.remove("pets/dog/b.png")
     with pytest.raises(tb.FormatError, match="has been removed"):
         files.collect()
+
+
+def test_a_dangling_link_is_named(tmp_path):
+    try:
+        (tmp_path / "a.jpg").symlink_to("gone.jpg")
+    except OSError:
+        pytest.skip("links cannot be made here")
+    with pytest.raises(tb.FormatError, match=r"it is a link to 'gone\.jpg'"):
+        tb.read(tmp_path, format="files")
