@@ -91,7 +91,9 @@ def _walk(root: str, every: bool) -> Iterator[str]:
             yield folder
             continue
         subfolders[:] = sorted(name for name in subfolders if _holds_data(name, every))
-        yield from (os.path.join(folder, name) for name in names if _holds_data(name, every))
+        paths = (os.path.join(folder, name) for name in names if _holds_data(name, every))
+        # Among files of every kind, a named pipe would be waited on for ever.
+        yield from (path for path in paths if not (every and Path(path).is_fifo()))
 
 
 def list_remote(store: Store, every: bool = False) -> list[ListedFile]:

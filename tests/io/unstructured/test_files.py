@@ -137,3 +137,9 @@ def test_a_dangling_link_is_named(tmp_path):
         pytest.skip("links cannot be made here")
     with pytest.raises(tb.FormatError, match=r"it is a link to 'gone\.jpg'"):
         tb.read(tmp_path, format="files")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe_is_no_file(tmp_path):
+    os.mkfifo(tmp_path / "pets" / "pipe")
+    assert tb.read("pets", format="files")["path"].to_list() == list(SHOWN)
