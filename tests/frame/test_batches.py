@@ -71,7 +71,7 @@ def test_a_query_is_read_only_as_far_as_it_is_used():
         lambda frame: seen.append(1) or frame, streamable=True
     )
     with using_threads(2):
-        assert next(counted.batches(2))["id"].tolist() == [0, 1]
+        assert next(counted.batches(2, prefetch=0))["id"].tolist() == [0, 1]
     assert len(seen) < 10
 
 
@@ -133,7 +133,7 @@ def test_a_null_is_an_error(values):
         ({"x": [dt.date.min]}, {"framework": "torch"}, "torch batch cannot hold"),
         ({"x": [1]}, {"framework": "pytorch"}, "did you mean 'torch'"),
         ({"x": [1]}, {"shard": (2, 2)}, "rank < world"),
-        ({"x": [1]}, {"size": 0}, "at least 1"),
+        ({"x": [1]}, {"size": 0}, "from 1 up"),
     ],
 )
 def test_a_bad_request_fails_at_once(data, options, message):

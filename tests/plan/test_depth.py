@@ -3,7 +3,6 @@
 import _thread
 import copy
 import pickle
-import signal
 import sys
 import threading
 import time
@@ -161,9 +160,7 @@ def test_a_long_trace_is_cut_into_kernels():
     assert tb.fuse(steps).explain(tb.zeros(2)).count("kernel(") > 4
 
 
-def test_ctrl_c_stops_every_segment(request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+def test_ctrl_c_stops_every_segment():
     unwound = []
 
     @recursive

@@ -87,9 +87,7 @@ def test_an_error_names_the_first_bad_row(small_steps):
             ending.collect()
 
 
-def test_ctrl_c_stops_every_thread_of_an_endless_pipeline(request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+def test_ctrl_c_stops_every_thread_of_an_endless_pipeline():
     rows = tb.Frame({"k": np.arange(5_000_000)}).lazy()
     total = (k * col("k_right") % 7).sum()
     few = rows.head(3).collect().lazy()
