@@ -17,11 +17,11 @@ from tabular.dtypes import DataType, bool_, float64, int64
 from tabular.errors import SchemaError, TabularWarning, suggestion
 from tabular.formats.protocol import Morsel, ReadOptions, Request, Table, given_morsel
 from tabular.formats.storage.file import File
-from tabular_io import table_finder as finder
+from tabular_io import layout_warnings, table_finder as finder
 from tabular_io.cell_shapes import NULL_WORDS
 from tabular_io.csv.settings import Settings, checked_settings
 from tabular_io.excel.workbook import Sheet, Workbook, cell_name
-from tabular_io.table_finder import Aside, Part
+from tabular_io.layout_warnings import Aside, Part
 
 _JUDGED_ROWS = 300
 _MORSEL_ROWS = 1 << 16
@@ -142,7 +142,9 @@ class _Layout:
         if bottom.doubtful is not None:
             row = rows[bottom.doubtful]
             place = self._place(row.position, 1)
-            self.doubts.append(finder.doubt_of_footer(place, row.label, stop - row.position))
+            self.doubts.append(
+                layout_warnings.doubt_of_footer(place, row.label, stop - row.position)
+            )
         return stop - len(rows) + bottom.row
 
     def _find_repeats(self, top: int, start: int, shape: finder.Shape) -> None:
@@ -174,7 +176,7 @@ class _Layout:
         return "\t".join(map(_text, self.sheet.rows[position])).strip()
 
     def _place(self, position: int, count: int) -> str:
-        return finder.span_of("row", self.sheet.corner[0] + position + 1, count)
+        return layout_warnings.span_of("row", self.sheet.corner[0] + position + 1, count)
 
     def _set_aside(self, part: Part, start: int, stop: int, count: int) -> None:
         lines = {k: text for k in range(start, min(stop, self._end)) if (text := self._line(k))}
@@ -198,7 +200,7 @@ class _SheetTable(Table):
                 odd.append((name, self._cell_name(layout.body[first], c), _text(values[first])))
         self._batch = Batch(columns, len(rows))
         units = {name: {"units": unit} for name, unit in layout.units.items()}
-        self._schema = Schema(self._batch.schema, finder.attrs_of(layout.asides), units)
+        self._schema = Schema(self._batch.schema, layout_warnings.attrs_of(layout.asides), units)
         for message in filter(None, self._warnings(odd)):
             warnings.warn(f"{where}: {message}", TabularWarning, stacklevel=2)
 
@@ -207,10 +209,12 @@ class _SheetTable(Table):
         return cell_name(top + row, left + column)
 
     def _warnings(self, odd: Sequence[tuple[str, str, str]]) -> Iterator[str]:
-        yield finder.describe(self._layout.asides, self._layout.doubts)
+        yield layout_warnings.describe(self._layout.asides, self._layout.doubts)
         if odd:
             (name, place, text), others = odd[0], [f"{x[0]!r} at {x[1]}" for x in odd[1:9]]
-            doubt = finder.doubt_of_cell(name, "cells of another type", f"cell {place}", text)
+            doubt = layout_warnings.doubt_of_cell(
+                name, "cells of another type", f"cell {place}", text
+            )
             yield doubt + f" (likewise {', '.join(others)})" * bool(others)
         sheet, body = self._layout.sheet, {*self._layout.body}
         top, survey = sheet.corner[0], sheet.survey

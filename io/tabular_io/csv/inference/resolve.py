@@ -15,7 +15,7 @@ from tabular_io.csv.inference.column_plans import ColumnPlan, InferenceContext
 from tabular_io.csv.inference.stats import DATETIME, ColumnStats, Seen
 from tabular_io.csv.reader import CsvFile
 from tabular_io.csv.sniffer.dialect import NO_SEPARATOR
-from tabular_io.table_finder import are_few, describe, doubt_of_cell
+from tabular_io.layout_warnings import are_few, describe, doubt_of_cell
 
 #: `Seen` bits, and the most digits before and after the decimal mark.
 _ColumnFacts = tuple[int, int, int]

@@ -16,19 +16,9 @@ from tabular_io.csv.scanner.tokeniser import Dialect
 from tabular_io.csv.settings import Settings
 from tabular_io.csv.sniffer.dialect import NO_SEPARATOR, Reading, sniff
 from tabular_io.csv.sniffer.sample import SAMPLE_ROWS, Record, sample_rows
+from tabular_io.layout_warnings import Aside, Part, attrs_of, doubt_of_footer, span_of
 from tabular_io.line_counter import LineCounter, skip_lines
-from tabular_io.table_finder import (
-    Aside,
-    Heading,
-    Part,
-    Shape,
-    attrs_of,
-    column_names,
-    doubt_of_footer,
-    find_bottom,
-    find_heading,
-    span_of,
-)
+from tabular_io.table_finder import Heading, Shape, column_names, find_bottom, find_heading
 from tabular_io.text_encoding import (
     ENCODING_HINT,
     WINDOWS_1252,
